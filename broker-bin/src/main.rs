@@ -1,0 +1,3 @@
+//! The ottla command: a streaming log that speaks Kafka's protocol.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! One Ottla node, as a library.

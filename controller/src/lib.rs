@@ -1,0 +1,1 @@
+//! Ottla's cluster metadata and the decisions that change it.

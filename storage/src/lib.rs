@@ -1,0 +1,3 @@
+//! A crash-safe commit log in Kafka's segment format.
+
+pub use ottla_record::{LeaderEpoch, Offset, ProducerId};

@@ -1,0 +1,3 @@
+//! Ottla's long-running checks and benchmarks.
+
+fn main() {}
