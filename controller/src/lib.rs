@@ -1,1 +1,44 @@
 //! Ottla's cluster metadata and the decisions that change it.
+//!
+//! This crate is internal to Ottla: its API may change in any release.
+//!
+//! An [`Image`] is the cluster at one point of the metadata log. A command, such as
+//! [`Image::create_topics`], only reads an image and yields a [`Decision`]: some [`Record`]s and a
+//! reply. The caller commits the records, passes them to [`Image::replay`], and only then sends the
+//! reply. It decides one command at a time, each against the image that the last one left.
+//!
+//! Nothing here does I/O, reads a clock or draws a random number, so every node that replays the
+//! same records holds the same image.
+//!
+//! ```
+//! use ottla_controller::{ClusterId, Delta, Image};
+//!
+//! let (mut image, mut delta) = (Image::default(), Delta::default());
+//! let founding = image.found_cluster(ClusterId::from_random([7; 16]));
+//! image.replay(&founding.records, &mut delta)?;
+//!
+//! let block = image.allocate_producer_ids();
+//! image.replay(&block.records, &mut delta)?;
+//! assert_eq!(block.reply, 0..1000);
+//! assert_eq!(image.allocate_producer_ids().reply, 1000..2000);
+//! # Ok::<(), ottla_controller::ReplayError>(())
+//! ```
+
+mod broker;
+mod decide;
+mod ids;
+mod image;
+mod load;
+mod name;
+mod record;
+mod replay;
+mod topic;
+
+pub use broker::{Broker, Endpoint, Registration};
+pub use decide::{Created, Decision, Layout, NewTopic, TopicRef};
+pub use ids::{BrokerEpoch, ClusterId, DirectoryId, TopicId};
+pub use image::Image;
+pub use name::check_topic_name;
+pub use record::{DecodeError, Record};
+pub use replay::{Delta, ReplayError};
+pub use topic::{Partition, Topic, TopicError};

@@ -1,0 +1,53 @@
+//! Deleting topics.
+
+use std::sync::Arc;
+
+use crate::load::Tally;
+use crate::name::Quoted;
+use crate::record::Kind;
+use crate::{Decision, Image, Record, Topic, TopicError, TopicId};
+
+/// One of the two ways in which a request names a topic.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum TopicRef {
+    /// Whichever topic has this name.
+    Name(String),
+    /// This very topic.
+    Id(TopicId),
+}
+
+impl Image {
+    /// Deletes topics. The reply has, in order, each topic as it last was, or why it stays.
+    ///
+    /// As in Kafka, a topic that is named twice, in either way, is not deleted.
+    pub fn delete_topics(
+        &self,
+        topics: &[TopicRef],
+    ) -> Decision<Vec<Result<Arc<Topic>, TopicError>>> {
+        let keys: Vec<TopicRef> = topics.iter().map(|topic| self.canonical(topic)).collect();
+        let mentions: Tally<&TopicRef> = keys.iter().collect();
+        let delete = |key| match mentions.get(&key) {
+            1 => self.find(key).cloned(),
+            _ => Err(TopicError::InvalidRequest("The topic is named twice.".to_owned())),
+        };
+        let reply: Vec<_> = keys.iter().map(delete).collect();
+        let remove = |topic: &Arc<Topic>| Record(Kind::RemoveTopic { topic: topic.id.to_bytes() });
+        Decision { records: reply.iter().flatten().map(remove).collect(), reply }
+    }
+
+    /// The same value for both ways of naming a topic that exists.
+    fn canonical(&self, topic: &TopicRef) -> TopicRef {
+        self.find(topic).map_or_else(|_| topic.clone(), |found| TopicRef::Id(found.id))
+    }
+
+    fn find(&self, topic: &TopicRef) -> Result<&Arc<Topic>, TopicError> {
+        match topic {
+            TopicRef::Name(name) => self.topic(name).ok_or_else(|| {
+                TopicError::UnknownTopic(format!("Topic {} does not exist.", Quoted(name)))
+            }),
+            TopicRef::Id(id) => self
+                .topic_by_id(*id)
+                .ok_or_else(|| TopicError::UnknownTopicId(format!("No topic has the id {id}."))),
+        }
+    }
+}

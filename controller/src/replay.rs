@@ -1,0 +1,194 @@
+//! The only code that changes an image. It takes no record on trust.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use ottla_replication::NodeId;
+
+use crate::record::{ClusterRecord, FORMAT_LEVEL, Kind, Leadership};
+use crate::{Broker, Image, Partition, Record, Topic, TopicId, check_topic_name};
+
+/// What replays have touched, so that nobody need compare two whole images.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Delta {
+    topics: BTreeSet<TopicId>,
+}
+
+impl Delta {
+    /// The topics that were created, changed or removed: each once, in order of id.
+    pub fn topics(&self) -> impl Iterator<Item = TopicId> {
+        self.topics.iter().copied()
+    }
+
+    /// Whether no topic was touched.
+    pub fn is_empty(&self) -> bool {
+        self.topics.is_empty()
+    }
+}
+
+/// Why records do not fit the image that they were replayed into.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ReplayError {
+    /// A newer release founded the cluster.
+    #[error(
+        "the cluster has format level {level}, but this release of Ottla runs only up to \
+         {FORMAT_LEVEL}: run a newer release"
+    )]
+    NewerFormat {
+        /// The cluster's level.
+        level: u16,
+    },
+    /// They were decided against another image, or are damaged.
+    #[error("a metadata record contradicts those before it: {0}")]
+    Conflict(String),
+}
+
+/// Returns a conflict with the given message, unless the condition holds.
+macro_rules! require {
+    ($condition:expr, $($message:tt)+) => {
+        if !$condition {
+            return Err(ReplayError::Conflict(format!($($message)+)));
+        }
+    };
+}
+
+impl Image {
+    /// Applies `records` in order, and adds what they touched to `delta`.
+    ///
+    /// # Errors
+    ///
+    /// If any record does not fit. Then neither the image nor `delta` has changed.
+    pub fn replay(&mut self, records: &[Record], delta: &mut Delta) -> Result<(), ReplayError> {
+        let mut next = self.clone();
+        let mut touched = Vec::new();
+        for Record(kind) in records {
+            touched.extend(next.apply(kind)?);
+        }
+        *self = next;
+        delta.topics.extend(touched);
+        Ok(())
+    }
+
+    /// Becomes the image that `snapshot` was taken of, and adds the topics that differ to `delta`.
+    ///
+    /// # Errors
+    ///
+    /// If the records do not fit one another. Then neither the image nor `delta` has changed.
+    pub fn restore(&mut self, snapshot: &[Record], delta: &mut Delta) -> Result<(), ReplayError> {
+        let mut next = Self::default();
+        next.replay(snapshot, &mut Delta::default())?;
+        let ids = self.topics().chain(next.topics()).map(|topic| topic.id);
+        delta.topics.extend(ids.filter(|&id| self.topic_by_id(id) != next.topic_by_id(id)));
+        *self = next;
+        Ok(())
+    }
+
+    /// Returns the topic that the record touched.
+    fn apply(&mut self, kind: &Kind) -> Result<Option<TopicId>, ReplayError> {
+        let founds = matches!(kind, Kind::Cluster(_));
+        require!(founds || self.cluster.is_some(), "the cluster has not been founded");
+        match kind {
+            Kind::Cluster(cluster) => self.set_cluster(cluster).map(|()| None),
+            Kind::Broker(broker) => self.set_broker(broker.into()).map(|()| None),
+            Kind::Topic(topic) => self.add_topic(topic.into()).map(Some),
+            Kind::Leaderships { topic, partitions } => {
+                self.set_leaderships(TopicId::from_bytes(*topic), partitions).map(Some)
+            }
+            Kind::RemoveTopic { topic } => self.remove_topic(TopicId::from_bytes(*topic)).map(Some),
+            Kind::ProducerIds { next } => self.set_next_producer_id(*next).map(|()| None),
+        }
+    }
+
+    fn set_cluster(&mut self, cluster: &ClusterRecord) -> Result<(), ReplayError> {
+        if cluster.format_level > FORMAT_LEVEL {
+            return Err(ReplayError::NewerFormat { level: cluster.format_level });
+        }
+        require!(self.cluster.is_none(), "the cluster is founded twice");
+        self.cluster = Some(cluster.clone());
+        Ok(())
+    }
+
+    fn set_broker(&mut self, broker: Broker) -> Result<(), ReplayError> {
+        let (node, epoch) = (broker.id(), broker.epoch);
+        let newer = self.broker(node).is_none_or(|old| epoch > old.epoch);
+        require!(newer, "broker {node} registers with the stale epoch {epoch}");
+        self.last_broker_epoch = self.last_broker_epoch.max(epoch);
+        self.brokers.insert_mut(node, broker);
+        Ok(())
+    }
+
+    fn add_topic(&mut self, topic: Topic) -> Result<TopicId, ReplayError> {
+        let Topic { id, name, partitions, .. } = &topic;
+        let id = *id;
+        require!(check_topic_name(name).is_ok(), "topic {id} has an illegal name");
+        require!(self.topic_by_id(id).is_none(), "topic {id} is created twice");
+        let free = self.topic(name).is_none() && self.topics.colliding_with(name).is_none();
+        require!(free, "the name '{name}' is taken");
+        require!(!partitions.is_empty(), "topic '{name}' has no partitions");
+        for (index, partition) in partitions.iter().enumerate() {
+            let replicas = partition.replicas();
+            let known = replicas.iter().all(|&node| self.broker(node).is_some());
+            let sound = known && !replicas.is_empty() && distinct(replicas);
+            require!(sound, "{name}-{index} has impossible replicas");
+            require!(is_well_led(partition), "{name}-{index} has an impossible leader or ISR");
+        }
+        self.topics.insert(topic);
+        Ok(id)
+    }
+
+    fn set_leaderships(
+        &mut self,
+        id: TopicId,
+        changes: &[(u32, Leadership)],
+    ) -> Result<TopicId, ReplayError> {
+        let mut topic = Topic::clone(self.existing(id)?);
+        let name = &topic.name;
+        for &(index, ref leadership) in changes {
+            let Some(old) = topic.partitions.get_mut(index as usize) else {
+                return Err(ReplayError::Conflict(format!("{name}-{index} does not exist")));
+            };
+            let new = leadership.of(old.replicas.clone(), old.directories.clone());
+            require!(is_well_led(&new), "{name}-{index} gets an impossible leader or ISR");
+            require!(follows(&new, old), "{name}-{index} is changed under a stale epoch");
+            *old = new;
+        }
+        self.topics.put(topic);
+        Ok(id)
+    }
+
+    fn remove_topic(&mut self, id: TopicId) -> Result<TopicId, ReplayError> {
+        let topic = self.existing(id)?.clone();
+        self.topics.remove(&topic);
+        Ok(id)
+    }
+
+    fn set_next_producer_id(&mut self, next: i64) -> Result<(), ReplayError> {
+        require!(next > self.next_producer_id, "producer ids below {next} are issued twice");
+        self.next_producer_id = next;
+        Ok(())
+    }
+
+    fn existing(&self, id: TopicId) -> Result<&Arc<Topic>, ReplayError> {
+        let missing = || ReplayError::Conflict(format!("topic {id} does not exist"));
+        self.topic_by_id(id).ok_or_else(missing)
+    }
+}
+
+fn is_well_led(partition: &Partition) -> bool {
+    let isr = partition.isr();
+    isr.iter().all(|node| partition.replicas.contains(node))
+        && distinct(isr)
+        && partition.leader.is_none_or(|leader| isr.contains(&leader))
+}
+
+/// Whether `new` was decided with `old` in view, and gives no two leaders the same epoch.
+fn follows(new: &Partition, old: &Partition) -> bool {
+    let same_leadership = (new.leader, new.leader_epoch) == (old.leader, old.leader_epoch);
+    old.partition_epoch.checked_add(1) == Some(new.partition_epoch)
+        && (same_leadership || new.leader_epoch > old.leader_epoch)
+}
+
+/// Quadratic, so only for lists known to hold nothing but brokers. The first repeat ends it.
+fn distinct(nodes: &[NodeId]) -> bool {
+    nodes.iter().enumerate().all(|(at, node)| !nodes[..at].contains(node))
+}
