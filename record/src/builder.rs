@@ -1,0 +1,131 @@
+//! Making a batch.
+
+use std::fmt;
+
+use crate::compression::Encoder;
+use crate::header::{MAX_BATCH_BYTES, NO_TIMESTAMP};
+use crate::{
+    BatchError, BatchHeader, Compression, ProducerId, ProducerStamp, TimestampType, ValidBatch,
+    varint,
+};
+
+/// Collects records into one batch, with offsets from 0 and the producer's timestamps.
+#[derive(Clone)]
+pub struct BatchBuilder {
+    compression: Compression,
+    producer: Option<ProducerStamp>,
+    records: Vec<u8>,
+    count: i32,
+    base_timestamp: i64,
+    max_timestamp: i64,
+    /// The size of the batch before compression, counting the records that did not fit.
+    size: usize,
+}
+
+impl BatchBuilder {
+    /// An empty batch, which [`finish`](Self::finish) will compress with `compression`.
+    pub fn new(compression: Compression) -> Self {
+        Self {
+            compression,
+            producer: None,
+            records: Vec::new(),
+            count: 0,
+            base_timestamp: NO_TIMESTAMP,
+            max_timestamp: NO_TIMESTAMP,
+            size: BatchHeader::LEN,
+        }
+    }
+
+    /// Marks the batch as an idempotent producer's.
+    #[must_use]
+    pub fn producer(mut self, id: ProducerId, epoch: i16, first_sequence: i32) -> Self {
+        self.producer = Some(ProducerStamp::new(id, epoch, first_sequence));
+        self
+    }
+
+    /// Adds a record. `timestamp_ms` counts from 1970, and -1 means none.
+    pub fn push(
+        &mut self,
+        timestamp_ms: i64,
+        key: Option<&[u8]>,
+        value: Option<&[u8]>,
+        headers: &[(&str, Option<&[u8]>)],
+    ) {
+        if self.count == 0 {
+            self.base_timestamp = timestamp_ms;
+        }
+        let timestamp_delta = timestamp_ms.wrapping_sub(self.base_timestamp);
+        let header_fields = headers.iter().flat_map(|&(key, value)| [Some(key.as_bytes()), value]);
+        let numbers = [timestamp_delta, self.count.into(), headers.len() as i64];
+        let len = (header_fields.clone().chain([key, value]).map(field_len))
+            .chain(numbers.map(varint::len))
+            .fold(1, usize::saturating_add);
+        self.size = self.size.saturating_add(len).saturating_add(varint::len(len as i64));
+        if self.size > MAX_BATCH_BYTES {
+            return;
+        }
+
+        let out = &mut self.records;
+        out.reserve(self.size - BatchHeader::LEN - out.len());
+        varint::write(out, len as i64);
+        out.push(0); // No attribute of a record is defined.
+        varint::write(out, timestamp_delta);
+        varint::write(out, self.count.into());
+        write_field(out, key);
+        write_field(out, value);
+        varint::write(out, headers.len() as i64);
+        header_fields.for_each(|field| write_field(out, field));
+        self.count += 1;
+        self.max_timestamp = self.max_timestamp.max(timestamp_ms);
+    }
+
+    /// Compresses the records and completes the header.
+    ///
+    /// Fails if there is no record, if the sequence number is negative, or if the batch reaches
+    /// 2 GiB before or after compression.
+    pub fn finish(self) -> Result<ValidBatch, BatchError> {
+        if self.size > MAX_BATCH_BYTES {
+            return Err(BatchError::TooLarge { size: self.size, limit: MAX_BATCH_BYTES });
+        }
+        if self.count == 0 {
+            return Err(BatchError::Empty);
+        }
+        if let Some(sequence @ ..0) = self.producer.map(|stamp| stamp.first_sequence()) {
+            return Err(BatchError::Sequence(sequence));
+        }
+        let body = match self.compression {
+            Compression::None => self.records,
+            codec => {
+                let mut encoder = Encoder::new(codec, self.records.len(), MAX_BATCH_BYTES)?;
+                encoder.write(&self.records)?;
+                encoder.finish()?
+            }
+        };
+        let mut header = BatchHeader::new(self.count, self.base_timestamp, self.producer).stamped(
+            self.compression,
+            TimestampType::CreateTime,
+            self.max_timestamp,
+        );
+        header.seal(&body);
+        Ok(ValidBatch::new(header, body.into()))
+    }
+}
+
+impl fmt::Debug for BatchBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("BatchBuilder")
+            .field("compression", &self.compression)
+            .field("count", &self.count)
+            .field("size", &self.size)
+            .finish_non_exhaustive()
+    }
+}
+
+fn field_len(field: Option<&[u8]>) -> usize {
+    field.map_or(varint::len(-1), |bytes| varint::len(bytes.len() as i64) + bytes.len())
+}
+
+fn write_field(out: &mut Vec<u8>, field: Option<&[u8]>) {
+    varint::write(out, field.map_or(-1, |bytes| bytes.len() as i64));
+    out.extend_from_slice(field.unwrap_or_default());
+}
