@@ -1,0 +1,184 @@
+//! How each kind of value looks on the wire.
+//!
+//! Every API has a first *flexible* version. From there on, lengths are varints and each struct ends
+//! with a section of tagged fields. The reader and the writer know which form is in use, so the
+//! types here do not have to.
+
+mod field;
+mod reader;
+mod writer;
+
+use bytes::Bytes;
+
+pub use field::Field;
+pub(crate) use reader::Reader;
+pub(crate) use writer::Writer;
+
+use crate::error::{Fault, Problem};
+use crate::{ErrorCode, Records, Str, Uuid};
+
+/// A type that a table can give to a field.
+pub trait Wire: Sized {
+    fn read(reader: &mut Reader<'_>) -> Result<Self, Fault>;
+
+    fn write(&self, writer: &mut Writer) -> Result<(), Fault>;
+
+    fn is_null(&self) -> bool {
+        false
+    }
+}
+
+/// The size of a length before the flexible versions.
+#[derive(Clone, Copy, Debug)]
+pub enum Width {
+    Int16,
+    Int32,
+}
+
+/// A type that starts with its length. It can be null, which is a length of -1.
+pub trait Prefixed: Wire {
+    const WIDTH: Width;
+
+    /// Reads what follows the length.
+    fn read_contents(reader: &mut Reader<'_>, len: usize) -> Result<Self, Fault>;
+
+    #[inline]
+    fn read_present(reader: &mut Reader<'_>) -> Result<Self, Fault> {
+        let len = reader.length(Self::WIDTH)?.ok_or(Problem::Null)?;
+        Self::read_contents(reader, len)
+    }
+}
+
+impl<T: Prefixed> Wire for Option<T> {
+    #[inline]
+    fn read(reader: &mut Reader<'_>) -> Result<Self, Fault> {
+        reader.length(T::WIDTH)?.map(|len| T::read_contents(reader, len)).transpose()
+    }
+
+    #[inline]
+    fn write(&self, writer: &mut Writer) -> Result<(), Fault> {
+        match self {
+            Some(value) => value.write(writer)?,
+            None => writer.null(T::WIDTH),
+        }
+        Ok(())
+    }
+
+    fn is_null(&self) -> bool {
+        self.is_none()
+    }
+}
+
+/// Implements [`Wire`] for types of a fixed size, given the conversions from and to a byte array.
+macro_rules! fixed_size {
+    ($($type:ty: $from_bytes:expr, $to_bytes:expr;)+) => {$(
+        impl Wire for $type {
+            #[inline]
+            fn read(reader: &mut Reader<'_>) -> Result<Self, Fault> {
+                reader.fixed().map($from_bytes)
+            }
+
+            #[inline]
+            fn write(&self, writer: &mut Writer) -> Result<(), Fault> {
+                writer.put(&$to_bytes(*self));
+                Ok(())
+            }
+        }
+    )+};
+}
+
+fixed_size! {
+    bool: |[byte]: [u8; 1]| byte != 0, |flag| [u8::from(flag)];
+    i8: i8::from_be_bytes, i8::to_be_bytes;
+    i16: i16::from_be_bytes, i16::to_be_bytes;
+    i32: i32::from_be_bytes, i32::to_be_bytes;
+    i64: i64::from_be_bytes, i64::to_be_bytes;
+    Uuid: Uuid::from_bytes, Uuid::to_bytes;
+    ErrorCode: |bytes| ErrorCode(i16::from_be_bytes(bytes)), |code: ErrorCode| code.0.to_be_bytes();
+}
+
+impl Wire for Str {
+    fn read(reader: &mut Reader<'_>) -> Result<Self, Fault> {
+        Self::read_present(reader)
+    }
+
+    fn write(&self, writer: &mut Writer) -> Result<(), Fault> {
+        writer.string(self)
+    }
+}
+
+impl Prefixed for Str {
+    const WIDTH: Width = Width::Int16;
+
+    fn read_contents(reader: &mut Reader<'_>, len: usize) -> Result<Self, Fault> {
+        reader.string(len)
+    }
+}
+
+impl Wire for Bytes {
+    fn read(reader: &mut Reader<'_>) -> Result<Self, Fault> {
+        Self::read_present(reader)
+    }
+
+    fn write(&self, writer: &mut Writer) -> Result<(), Fault> {
+        writer.length(Self::WIDTH, self.len())?;
+        writer.put(self);
+        Ok(())
+    }
+}
+
+impl Prefixed for Bytes {
+    const WIDTH: Width = Width::Int32;
+
+    fn read_contents(reader: &mut Reader<'_>, len: usize) -> Result<Self, Fault> {
+        reader.bytes(len)
+    }
+}
+
+impl Wire for Records {
+    fn read(reader: &mut Reader<'_>) -> Result<Self, Fault> {
+        Self::read_present(reader)
+    }
+
+    fn write(&self, writer: &mut Writer) -> Result<(), Fault> {
+        match self {
+            Self::Bytes(bytes) => bytes.write(writer),
+            Self::Detached(len) => {
+                writer.length(Self::WIDTH, *len)?;
+                writer.gap(*len)
+            }
+        }
+    }
+}
+
+impl Prefixed for Records {
+    const WIDTH: Width = Width::Int32;
+
+    fn read_contents(reader: &mut Reader<'_>, len: usize) -> Result<Self, Fault> {
+        reader.bytes(len).map(Self::Bytes)
+    }
+}
+
+impl<T: Wire> Wire for Vec<T> {
+    fn read(reader: &mut Reader<'_>) -> Result<Self, Fault> {
+        Self::read_present(reader)
+    }
+
+    fn write(&self, writer: &mut Writer) -> Result<(), Fault> {
+        writer.length(Self::WIDTH, self.len())?;
+        self.iter().try_for_each(|element| element.write(writer))
+    }
+}
+
+impl<T: Wire> Prefixed for Vec<T> {
+    const WIDTH: Width = Width::Int32;
+
+    fn read_contents(reader: &mut Reader<'_>, len: usize) -> Result<Self, Fault> {
+        reader.admit_array(len, size_of::<T>())?;
+        let mut elements = Vec::with_capacity(len);
+        for _ in 0..len {
+            elements.push(T::read(reader)?);
+        }
+        Ok(elements)
+    }
+}

@@ -1,0 +1,165 @@
+//! The language of the tables, and the traits that a table implements.
+//!
+//! ```text
+//! table! {
+//!     api Metadata = 3, versions 0..=13, flexible 9..;
+//!     MetadataRequest => MetadataResponse;
+//!
+//!     /// Each struct has a doc comment. A field may have one.
+//!     struct MetadataRequest {
+//!         name: Type [versions, null versions, tag number] = default,
+//!     }
+//! }
+//! ```
+//!
+//! | Part | Examples | If left out |
+//! |---|---|---|
+//! | versions | `[4..]`, `[8..=10]` | Every version of the enclosing struct |
+//! | null versions | `[0.., null 1..]` | An `Option` may be null wherever it occurs |
+//! | tag | `[12.., tag 0]` | The field is written in its place |
+//! | default | `= -1`, `= Some(Str::EMPTY)` | The type's `Default` |
+//!
+//! Fields come in wire order, and tags in rising order. To add an API, write its table in a file
+//! under `apis/` and name the file in `apis/mod.rs`. The tests, and the comparison with Kafka's own
+//! schemas in `cargo xtask interop`, find it there.
+
+use std::fmt::Debug;
+use std::ops::RangeInclusive;
+
+use crate::ApiKey;
+use crate::codec::Wire;
+
+/// The body of a request or a response, in all its versions. Only this crate's tables implement it.
+pub trait Message: Wire + Clone + Debug + Default + PartialEq + Send + Sync + 'static {
+    /// Kafka's name for the message, such as `FetchResponse`.
+    const MESSAGE_NAME: &'static str;
+}
+
+/// The body of a request. It also stands for its API.
+pub trait Request: Message {
+    /// The API's number on the wire.
+    const KEY: ApiKey;
+    /// Kafka's name for the API, such as `Fetch`.
+    const NAME: &'static str;
+    /// The versions that the codec reads and writes. A broker may serve fewer.
+    const VERSIONS: RangeInclusive<i16>;
+    /// The first version with varint lengths and tagged fields.
+    const FLEXIBLE_FROM: i16;
+    /// The body of the reply.
+    type Response: Message;
+}
+
+macro_rules! table {
+    (
+        api $api:ident = $key:literal, versions $versions:expr, flexible $flexible:literal..;
+        $request:ident => $response:ident;
+        $($(#[$doc:meta])+ struct $name:ident $fields:tt)+
+    ) => {
+        impl $crate::Request for $request {
+            const KEY: $crate::ApiKey = $crate::ApiKey($key);
+            const NAME: &'static str = stringify!($api);
+            const VERSIONS: std::ops::RangeInclusive<i16> = $versions;
+            const FLEXIBLE_FROM: i16 = $flexible;
+            type Response = $response;
+        }
+
+        impl $crate::Message for $request {
+            const MESSAGE_NAME: &'static str = stringify!($request);
+        }
+
+        impl $crate::Message for $response {
+            const MESSAGE_NAME: &'static str = stringify!($response);
+        }
+
+        $($crate::table::structure! { $(#[$doc])+ $name $fields })+
+    };
+}
+
+/// Defines one struct and its codec. Inside the functions, a field's name is bound to its
+/// [`Field`](crate::codec::Field).
+macro_rules! structure {
+    (
+        $(#[$doc:meta])+
+        $name:ident {$(
+            $(#[$field_doc:meta])*
+            $field:ident: $type:ty $([$($presence:tt)+])? $(= $default:expr)?,
+        )+}
+    ) => {
+        $(#[$doc])+
+        #[derive(Clone, Debug, PartialEq)]
+        #[allow(missing_docs)]
+        pub struct $name {
+            $($(#[$field_doc])* pub $field: $type,)+
+        }
+
+        impl $name {
+            const FIELDS: [$crate::codec::Field; [$(stringify!($field)),+].len()] =
+                [$($crate::table::field!($field $($($presence)+)?)),+];
+        }
+
+        impl Default for $name {
+            #[inline]
+            fn default() -> Self {
+                Self { $($field: $crate::table::default!($($default)?),)+ }
+            }
+        }
+
+        impl $crate::codec::Wire for $name {
+            fn read(reader: &mut $crate::codec::Reader<'_>) -> Result<Self, $crate::error::Fault> {
+                let [$($field),+] = &Self::FIELDS;
+                let mut this = Self {
+                    $($field: reader.field($field, || $crate::table::default!($($default)?))?,)+
+                };
+                reader.tagged_section(|reader, tag| {
+                    let [$($field),+] = &Self::FIELDS;
+                    $(reader.tagged_field($field, tag, &mut this.$field)?;)+
+                    Ok(())
+                })?;
+                Ok(this)
+            }
+
+            fn write(&self, writer: &mut $crate::codec::Writer) -> Result<(), $crate::error::Fault> {
+                let [$($field),+] = &Self::FIELDS;
+                $(writer.field($field, &self.$field)?;)+
+                $(
+                    let default = || $crate::table::default!($($default)?);
+                    let $field = writer.tag_for($field, &self.$field, default).zip(Some($field));
+                )+
+                writer.tagged_section(0 $(+ u32::from($field.is_some()))+);
+                $(if let Some((tag, field)) = $field {
+                    writer.tagged_field(field, tag, &self.$field)?;
+                })+
+                Ok(())
+            }
+        }
+
+        #[cfg(feature = "schema")]
+        $crate::schema::reflect_struct! { $name $($field: $type,)+ }
+    };
+}
+
+macro_rules! field {
+    ($name:ident) => {
+        $crate::table::field!($name 0..)
+    };
+    (
+        $name:ident $first:literal $(..)? $(..=$last:literal)?
+        $(, null $null:literal..)? $(, tag $tag:literal)?
+    ) => {
+        $crate::codec::Field::new(stringify!($name), $first)
+            $(.until($last))?
+            $(.nullable_from($null))?
+            $(.tagged($tag))?
+    };
+}
+
+macro_rules! default {
+    () => {
+        Default::default()
+    };
+    ($value:expr) => {
+        $value
+    };
+}
+
+pub(crate) use {default, field, structure, table};

@@ -1,0 +1,62 @@
+//! The small values that messages are made of.
+
+use std::fmt;
+
+use bytes::Bytes;
+
+/// The number by which a request names its API. See [`Request::KEY`](crate::Request::KEY).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ApiKey(pub i16);
+
+impl fmt::Display for ApiKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// The id of a topic or a directory.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Uuid([u8; 16]);
+
+impl Uuid {
+    /// Stands for "no id".
+    pub const ZERO: Self = Self([0; 16]);
+
+    /// The id with these bytes, in wire order.
+    pub const fn from_bytes(bytes: [u8; 16]) -> Self {
+        Self(bytes)
+    }
+
+    /// The bytes, in wire order.
+    pub const fn to_bytes(self) -> [u8; 16] {
+        self.0
+    }
+}
+
+impl fmt::Debug for Uuid {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Uuid({:032x})", u128::from_be_bytes(self.0))
+    }
+}
+
+/// Record batches, end to end. The codec does not look inside them.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Records {
+    /// Batches in memory. Decoding always gives this, as a slice of the frame.
+    Bytes(Bytes),
+    /// This many bytes that the sender holds elsewhere, such as in a file. The encoder writes only
+    /// the length and notes the place in [`Encoded::gaps`](crate::Encoded::gaps). Only a response
+    /// can have gaps.
+    Detached(usize),
+}
+
+impl Records {
+    /// No batches.
+    pub const EMPTY: Self = Self::Bytes(Bytes::new());
+}
+
+impl Default for Records {
+    fn default() -> Self {
+        Self::EMPTY
+    }
+}
