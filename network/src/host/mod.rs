@@ -1,0 +1,81 @@
+//! The machine that code runs on: a real one, or a host of a turmoil simulation.
+
+mod pool;
+#[cfg(feature = "sim")]
+mod simulated;
+mod thread;
+
+use std::io;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+pub use pool::Pool;
+use rand::Rng;
+pub use thread::Thread;
+
+/// The source of threads, sockets, wall-clock time and randomness. Cheap to clone.
+///
+/// Monotonic time is tokio's, which a simulation controls already.
+#[derive(Clone, Debug)]
+pub struct Host(pub(crate) Kind);
+
+#[derive(Clone, Debug)]
+pub(crate) enum Kind {
+    Real,
+    #[cfg(feature = "sim")]
+    Simulated(simulated::Dice),
+}
+
+impl Host {
+    /// This machine.
+    pub fn real() -> Self {
+        Self(Kind::Real)
+    }
+
+    /// The turmoil host that the caller runs on. Its threads are tasks there, and `seed` decides
+    /// its random bytes and how long its pools take over each job.
+    #[cfg(feature = "sim")]
+    pub fn simulated(seed: u64) -> Self {
+        Self(Kind::Simulated(simulated::Dice::new(seed)))
+    }
+
+    /// Milliseconds since 1970 by the wall clock, which can step in either direction.
+    pub fn now_ms(&self) -> i64 {
+        let since_epoch = match &self.0 {
+            Kind::Real => SystemTime::now().duration_since(UNIX_EPOCH).ok(),
+            #[cfg(feature = "sim")]
+            Kind::Simulated(_) => turmoil::since_epoch(),
+        };
+        since_epoch.map_or(0, |time| time.as_millis() as i64)
+    }
+
+    /// Bytes fit for a unique id.
+    pub fn random_bytes<const N: usize>(&self) -> [u8; N] {
+        let mut bytes = [0; N];
+        match &self.0 {
+            Kind::Real => rand::rng().fill_bytes(&mut bytes),
+            #[cfg(feature = "sim")]
+            Kind::Simulated(dice) => dice.fill(&mut bytes),
+        }
+        bytes
+    }
+
+    /// Runs `main` on a thread of its own, inside a single-threaded tokio runtime.
+    ///
+    /// # Errors
+    /// When the system refuses another thread or descriptor.
+    pub fn spawn(
+        &self,
+        name: &str,
+        main: impl Future<Output = ()> + Send + 'static,
+    ) -> io::Result<Thread> {
+        Thread::spawn(self, name, main)
+    }
+
+    /// Starts `threads` threads (at least one) behind a queue of `queue_len` jobs.
+    ///
+    /// # Errors
+    /// When the system refuses another thread.
+    pub fn pool(&self, name: &str, threads: usize, queue_len: usize) -> io::Result<Pool> {
+        Pool::start(self, name, threads.max(1), queue_len)
+    }
+}

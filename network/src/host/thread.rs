@@ -1,0 +1,83 @@
+//! A future with a thread and a runtime to itself.
+
+use std::io;
+
+use tokio::sync::oneshot;
+
+use super::{Host, Kind};
+
+/// A running [`Host::spawn`]. Dropping it cancels the future and does not wait.
+#[derive(Debug)]
+pub struct Thread {
+    /// Neither channel carries a message: each signals by closing.
+    keep_running: oneshot::Sender<()>,
+    finished: oneshot::Receiver<()>,
+}
+
+impl Thread {
+    pub(super) fn spawn(
+        host: &Host,
+        name: &str,
+        main: impl Future<Output = ()> + Send + 'static,
+    ) -> io::Result<Self> {
+        let (keep_running, cancelled) = oneshot::channel();
+        let (running, finished) = oneshot::channel();
+        let main = async move {
+            tokio::select! {
+                biased;
+                _ = cancelled => {}
+                () = main => {}
+            }
+        };
+        match &host.0 {
+            Kind::Real => {
+                let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+                let mut runtime = NeverBlocks(Some(runtime));
+                std::thread::Builder::new().name(name.to_owned()).spawn(move || {
+                    if let Some(runtime) = runtime.take() {
+                        runtime.block_on(main);
+                    }
+                    drop(running);
+                })?;
+            }
+            #[cfg(feature = "sim")]
+            Kind::Simulated(_) => {
+                tokio::spawn(async move {
+                    main.await;
+                    drop(running);
+                });
+            }
+        }
+        Ok(Self { keep_running, finished })
+    }
+
+    /// Waits until the future has ended by itself and what it owned has been dropped.
+    pub async fn join(self) {
+        let _closed = self.finished.await;
+        drop(self.keep_running);
+    }
+
+    /// Cancels the future at its next await, and waits until what it owned has been dropped.
+    pub async fn stop(self) {
+        drop(self.keep_running);
+        let _closed = self.finished.await;
+    }
+}
+
+/// A runtime on its way to its thread. If that thread cannot start, the runtime is dropped by the
+/// caller, and tokio panics when a plain drop happens inside another runtime.
+struct NeverBlocks(Option<tokio::runtime::Runtime>);
+
+impl NeverBlocks {
+    fn take(&mut self) -> Option<tokio::runtime::Runtime> {
+        self.0.take()
+    }
+}
+
+impl Drop for NeverBlocks {
+    fn drop(&mut self) {
+        if let Some(runtime) = self.take() {
+            runtime.shutdown_background();
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! What a protocol plugs into the server.
+
+use std::fmt;
+use std::net::SocketAddr;
+use std::pin::Pin;
+
+use bytes::Bytes;
+
+use super::reply::Reply;
+use crate::Purgatory;
+
+/// Answers the requests of one connection.
+///
+/// Requests reach [`Self::handle`] one at a time and in order, and replies leave in that order. A
+/// request's effects belong in `handle`, which holds back the later requests until it returns.
+/// Mere waiting belongs in [`Outcome::later`], where requests that allow it overlap.
+pub trait Handler: Send + Sync + 'static {
+    /// Whether `request` may start while earlier requests that also said so are still waiting.
+    /// Any other request waits for all before it, and all after it wait for it.
+    fn may_overlap(&self, request: &[u8]) -> bool {
+        let _ = request;
+        false
+    }
+
+    /// Carries out a request: a frame without its length.
+    ///
+    /// This runs on the connection's processor, so it must not block. It is dropped half-way only
+    /// when the server stops. `request` shares the connection's buffer, which counts against the
+    /// memory budget only until this returns: copy what must live longer.
+    fn handle(&mut self, request: Bytes) -> impl Future<Output = Outcome> + Send;
+}
+
+/// What becomes of a request.
+pub struct Outcome(pub(super) Fate);
+
+pub(super) enum Fate {
+    Reply(Reply),
+    Later { held_bytes: usize, outcome: Pin<Box<dyn Future<Output = Outcome> + Send>> },
+    Silence,
+    Close(String),
+}
+
+impl Outcome {
+    /// Sends `reply`.
+    pub fn reply(reply: impl Into<Reply>) -> Self {
+        Self(Fate::Reply(reply.into()))
+    }
+
+    /// Keeps the request's place among the replies until `outcome` resolves.
+    ///
+    /// `outcome` is first polled when all earlier replies are on their way, and is dropped if the
+    /// peer leaves. `held_bytes` is roughly the memory that it holds, for the budget.
+    pub fn later(held_bytes: usize, outcome: impl Future<Output = Self> + Send + 'static) -> Self {
+        Self(Fate::Later { held_bytes, outcome: Box::pin(outcome) })
+    }
+
+    /// Sends nothing.
+    pub fn silence() -> Self {
+        Self(Fate::Silence)
+    }
+
+    /// Closes the connection once the earlier replies have left, and logs `reason`.
+    pub fn close(reason: impl fmt::Display) -> Self {
+        Self(Fate::Close(reason.to_string()))
+    }
+}
+
+impl fmt::Debug for Outcome {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.0 {
+            Fate::Reply(reply) => reply.fmt(f),
+            Fate::Later { .. } => f.write_str("Later"),
+            Fate::Silence => f.write_str("Silence"),
+            Fate::Close(reason) => f.debug_tuple("Close").field(reason).finish(),
+        }
+    }
+}
+
+/// A new connection, as told to whoever makes its [`Handler`].
+#[derive(Debug)]
+pub struct Peer {
+    pub(super) address: SocketAddr,
+    pub(super) listener: usize,
+    pub(super) purgatory: Purgatory,
+}
+
+impl Peer {
+    /// Where the connection comes from.
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// Which of the server's listeners accepted it, counted from 0 in the order given.
+    pub fn listener(&self) -> usize {
+        self.listener
+    }
+
+    /// The purgatory of the processor that owns the connection.
+    pub fn purgatory(&self) -> &Purgatory {
+        &self.purgatory
+    }
+}

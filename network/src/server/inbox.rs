@@ -1,0 +1,133 @@
+//! The reading half of a connection: bytes in, frames out.
+//!
+//! A buffer exists only while bytes do. It grows with what has arrived, never with what a length
+//! prefix claims, and all of it is charged to a budget.
+
+use std::task::{Context, Poll, ready};
+
+use bytes::{Buf, Bytes, BytesMut};
+use tokio::time::Instant;
+
+use super::budget::Account;
+use super::socket::Stream;
+use super::{Ending, PREFIX_BYTES, Shared};
+
+/// One read takes up to this much, so that pipelined requests share a system call.
+const READ_BYTES: usize = 256 << 10;
+/// While it waits for its peer, a buffer is at most this many times what it holds.
+const GROWTH: usize = 4;
+/// Frames up to this size may use the reserve when the budget has run out.
+const SMALL_FRAME_BYTES: usize = 64 << 10;
+/// What is taken from the reserve to learn a frame's length.
+const GLIMPSE_BYTES: usize = 512;
+
+pub(super) struct Inbox {
+    buffer: BytesMut,
+    /// The size of the allocation, part of which `buffer` has given away as frames.
+    allocated: usize,
+    /// One of these two is charged for `allocated`.
+    budget: Account,
+    reserve: Account,
+    max_frame_bytes: usize,
+    /// Since when the frame at the front has been waiting for its rest.
+    incomplete_since: Option<Instant>,
+}
+
+impl Inbox {
+    pub(super) fn new(shared: &Shared) -> Self {
+        Self {
+            buffer: BytesMut::new(),
+            allocated: 0,
+            budget: shared.budget.account(),
+            reserve: shared.reserve.account(),
+            max_frame_bytes: shared.options.max_frame_bytes,
+            incomplete_since: None,
+        }
+    }
+
+    /// The next frame without its length, if all of it has arrived.
+    pub(super) fn peek(&self) -> Result<Option<&[u8]>, Ending> {
+        Ok(self.buffer.get(PREFIX_BYTES..self.needed()?))
+    }
+
+    /// Removes the frame that [`Self::peek`] showed, which was `len` long.
+    pub(super) fn take(&mut self, len: usize) -> Bytes {
+        self.incomplete_since = None;
+        self.buffer.advance(PREFIX_BYTES);
+        self.buffer.split_to(len).freeze()
+    }
+
+    /// Reads more of an incomplete frame, and whatever follows it.
+    pub(super) fn poll_fill(
+        &mut self,
+        cx: &mut Context<'_>,
+        stream: &mut Stream,
+    ) -> Poll<Result<(), Ending>> {
+        ready!(stream.poll_readable(cx))?;
+        ready!(self.poll_room(cx, self.needed()?));
+        match ready!(stream.poll_read(cx, &mut self.buffer))? {
+            0 => Poll::Ready(Err(Ending::HungUp)),
+            _ => Poll::Ready(Ok(())),
+        }
+    }
+
+    /// Gives back the memory that a wait does not need. Returns since when a frame has been
+    /// incomplete, if one is.
+    pub(super) fn rest(&mut self, now: Instant) -> Option<Instant> {
+        let len = self.buffer.len();
+        if self.allocated > len * GROWTH {
+            self.reallocate(len);
+            self.budget.shrink_to(len);
+            self.reserve.shrink_to(len);
+        }
+        let is_incomplete = len > 0 && matches!(self.peek(), Ok(None));
+        is_incomplete.then(|| *self.incomplete_since.get_or_insert(now))
+    }
+
+    /// How long the buffer must be to hold the frame at its front, as far as is known.
+    fn needed(&self) -> Result<usize, Ending> {
+        let Some(prefix) = self.buffer.first_chunk() else { return Ok(PREFIX_BYTES) };
+        let claimed = i32::from_be_bytes(*prefix);
+        match usize::try_from(claimed) {
+            Ok(len) if len <= self.max_frame_bytes => Ok(PREFIX_BYTES + len),
+            _ => Err(Ending::BadLength { claimed, max: self.max_frame_bytes }),
+        }
+    }
+
+    fn poll_room(&mut self, cx: &Context<'_>, needed: usize) -> Poll<()> {
+        let (len, capacity) = (self.buffer.len(), self.buffer.capacity());
+        let is_large = needed > READ_BYTES;
+        let has_room = match is_large {
+            true => capacity > len,
+            false => capacity >= needed.max(len + READ_BYTES / GROWTH),
+        };
+        if has_room {
+            return Poll::Ready(());
+        }
+        // A large frame gets a buffer that ends with it, so that its memory is freed at once.
+        let mut size = if is_large { needed.min(READ_BYTES.max(len * GROWTH)) } else { READ_BYTES };
+        if self.budget.try_set(size) {
+            self.reserve.set(0);
+        } else if needed <= SMALL_FRAME_BYTES {
+            size = needed.max(GLIMPSE_BYTES);
+            ready!(self.reserve.poll_set(cx, size));
+            self.budget.set(0);
+        } else {
+            size = size.min(needed);
+            ready!(self.budget.poll_set(cx, size));
+            self.reserve.set(0);
+        }
+        if len >= READ_BYTES {
+            // A frame that has filled its buffer is getting somewhere.
+            self.incomplete_since = None;
+        }
+        self.reallocate(size);
+        Poll::Ready(())
+    }
+
+    fn reallocate(&mut self, size: usize) {
+        let mut buffer = BytesMut::with_capacity(size);
+        buffer.extend_from_slice(&self.buffer);
+        (self.buffer, self.allocated) = (buffer, size);
+    }
+}

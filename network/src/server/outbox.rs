@@ -1,0 +1,129 @@
+//! The replies that a connection owes, in the order of their requests.
+
+use std::collections::VecDeque;
+use std::task::{Context, Poll};
+
+use super::budget::Account;
+use super::handler::{Fate, Outcome};
+use super::socket::Stream;
+use super::writer::Writer;
+use super::{Ending, Shared};
+
+/// A connection with this many replies outstanding admits no further request.
+const MAX_REPLIES: usize = 128;
+/// Nor does one whose outstanding replies hold this much memory.
+const MAX_HELD_BYTES: usize = 1 << 20;
+
+pub(super) struct Outbox {
+    queue: VecDeque<Entry>,
+    /// How many entries still wait for their outcome, and whether one of them is a barrier.
+    waiting: usize,
+    barrier_waits: bool,
+    held_bytes: usize,
+    writer: Writer,
+    /// Charged only while the connection rests: most replies are gone before then.
+    account: Account,
+    is_charged: bool,
+}
+
+struct Entry {
+    fate: Fate,
+    held_bytes: usize,
+}
+
+impl Outbox {
+    pub(super) fn new(shared: &Shared) -> Self {
+        Self {
+            queue: VecDeque::new(),
+            waiting: 0,
+            barrier_waits: false,
+            held_bytes: 0,
+            writer: Writer::default(),
+            account: shared.budget.account(),
+            is_charged: false,
+        }
+    }
+
+    /// Whether the next request may start.
+    pub(super) fn admits(&self, overlaps: bool) -> bool {
+        let is_its_turn = self.waiting == 0 || (overlaps && !self.barrier_waits);
+        let held_bytes = self.held_bytes + self.writer.held_bytes();
+        let has_room = self.queue.len() < MAX_REPLIES && held_bytes < MAX_HELD_BYTES;
+        // When memory is short, a peer gets no new reply until it has had its earlier ones.
+        let is_in_debt = self.is_charged && !self.is_empty() && self.account.is_exhausted();
+        is_its_turn && has_room && !is_in_debt
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.queue.is_empty() && self.writer.is_empty()
+    }
+
+    pub(super) fn push(&mut self, fate: Fate, overlaps: bool) {
+        self.barrier_waits |= !overlaps && matches!(fate, Fate::Later { .. });
+        let entry = self.enter(fate);
+        self.queue.push_back(entry);
+    }
+
+    /// Sends what is ready, as far as the socket takes it.
+    pub(super) fn drive(
+        &mut self,
+        cx: &mut Context<'_>,
+        stream: &mut Stream,
+    ) -> Result<(), Ending> {
+        loop {
+            while self.writer.has_room() && self.advance_front(cx)? {}
+            if self.writer.is_empty() || self.writer.poll_flush(cx, stream)?.is_pending() {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Settles with the budget before a wait. Returns since when the peer has not been reading.
+    pub(super) fn rest(&mut self, now: tokio::time::Instant) -> Option<tokio::time::Instant> {
+        let blocked_since = self.writer.rest(now);
+        let held_bytes = self.held_bytes + self.writer.held_bytes();
+        self.account.set(held_bytes);
+        self.is_charged = held_bytes > 0;
+        blocked_since
+    }
+
+    /// Moves the first entry one step towards the socket, and says whether it could.
+    fn advance_front(&mut self, cx: &mut Context<'_>) -> Result<bool, Ending> {
+        let resolved = match self.queue.front_mut().map(|entry| &mut entry.fate) {
+            None => return Ok(false),
+            Some(Fate::Close(_)) if !self.writer.is_empty() => return Ok(false),
+            Some(Fate::Later { outcome, .. }) => match outcome.as_mut().poll(cx) {
+                Poll::Ready(Outcome(fate)) => Some(fate),
+                Poll::Pending => return Ok(false),
+            },
+            Some(_) => None,
+        };
+        let Some(Entry { fate, held_bytes }) = self.queue.pop_front() else { return Ok(false) };
+        self.held_bytes -= held_bytes;
+        match fate {
+            Fate::Reply(reply) => self.writer.push(reply)?,
+            Fate::Later { .. } => self.waiting -= 1,
+            Fate::Silence => {}
+            Fate::Close(reason) => return Err(Ending::Refused(reason)),
+        }
+        if let Some(fate) = resolved {
+            let entry = self.enter(fate);
+            self.queue.push_front(entry);
+            self.barrier_waits &= self.waiting > 0;
+        }
+        Ok(true)
+    }
+
+    fn enter(&mut self, fate: Fate) -> Entry {
+        let held_bytes = match &fate {
+            Fate::Reply(reply) => reply.held_bytes(),
+            Fate::Later { held_bytes, .. } => {
+                self.waiting += 1;
+                *held_bytes
+            }
+            Fate::Silence | Fate::Close(_) => 0,
+        };
+        self.held_bytes += held_bytes;
+        Entry { fate, held_bytes }
+    }
+}

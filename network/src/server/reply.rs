@@ -1,0 +1,81 @@
+//! A reply: bytes in memory, with stretches of files between them.
+
+use std::os::fd::BorrowedFd;
+use std::{fmt, io};
+
+use bytes::Bytes;
+
+/// A stretch of a file that a [`Reply`] carries without reading it into memory.
+///
+/// Its bytes must never change, even after it is dropped: `sendfile` hands the socket the file's
+/// own pages. They should be in the page cache, since a processor waits while they are read.
+pub trait FileRegion: Send + 'static {
+    /// How many bytes to send.
+    fn size(&self) -> usize;
+
+    /// The open file and where in it the region starts, or `None` if it can only be copied.
+    fn file(&self) -> Option<(BorrowedFd<'_>, u64)>;
+
+    /// Fills `buffer` from `offset` bytes into the region.
+    ///
+    /// # Errors
+    /// Any error, a short file included, closes the connection.
+    fn read_exact_at(&self, buffer: &mut [u8], offset: usize) -> io::Result<()>;
+}
+
+/// The payload of one frame. The server puts the length in front.
+pub struct Reply {
+    /// Apart from the rest, so that a plain reply needs no list.
+    pub(super) head: Bytes,
+    pub(super) rest: Vec<Part>,
+}
+
+pub(super) enum Part {
+    Bytes(Bytes),
+    Region { region: Box<dyn FileRegion>, sent: usize },
+}
+
+impl Reply {
+    /// Appends a stretch of a file, and the bytes that follow it.
+    pub fn push_region(&mut self, region: impl FileRegion, then: Bytes) {
+        self.rest.push(Part::Region { region: Box::new(region), sent: 0 });
+        self.rest.push(Part::Bytes(then));
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.head.len() + self.rest.iter().map(Part::remaining).sum::<usize>()
+    }
+
+    pub(super) fn held_bytes(&self) -> usize {
+        self.head.len() + self.rest.iter().map(Part::held_bytes).sum::<usize>()
+    }
+}
+
+impl Part {
+    pub(super) fn remaining(&self) -> usize {
+        match self {
+            Self::Bytes(bytes) => bytes.len(),
+            Self::Region { region, sent } => region.size() - sent,
+        }
+    }
+
+    fn held_bytes(&self) -> usize {
+        size_of::<Self>()
+            + match self {
+                Self::Bytes(bytes) => bytes.len(),
+                Self::Region { region, .. } => size_of_val(&**region),
+            }
+    }
+}
+
+impl From<Bytes> for Reply {
+    fn from(head: Bytes) -> Self {
+        Self { head, rest: Vec::new() }
+    }
+}
+
+impl fmt::Debug for Reply {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Reply").field("len", &self.len()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,6 @@
+//! The server, driven over loopback by a toy protocol.
+
+mod limits;
+mod order;
+mod regions;
+mod toy;
