@@ -1,8 +1,10 @@
 //! The tables as data, for tests and for the comparison with Kafka's own schemas.
 
+use std::ops::RangeInclusive;
+
 use bytes::Bytes;
 
-pub use crate::codec::Field;
+use crate::codec::Field;
 use crate::{ErrorCode, Records, Request, Str, Uuid};
 
 /// Something to be done with each API, by [`visit_all`].
@@ -35,9 +37,21 @@ pub enum Type {
 #[derive(Clone, Debug)]
 #[allow(missing_docs)]
 pub struct Member {
-    pub field: Field,
+    pub name: &'static str,
     pub ty: Type,
+    /// May reach past the versions of the enclosing struct.
+    pub versions: RangeInclusive<i16>,
+    /// The first version in which a [`Type::Nullable`] may be null.
+    pub null_from: i16,
+    pub tag: Option<u32>,
     pub default: Value,
+}
+
+impl Member {
+    pub(crate) fn new(field: Field, ty: Type, default: Value) -> Self {
+        let Field { name, first, last, null_from, tag } = field;
+        Self { name, ty, versions: first..=last, null_from, tag, default }
+    }
 }
 
 /// A value of any [`Type`].
@@ -150,15 +164,14 @@ macro_rules! reflect_struct {
         impl $crate::schema::Reflect for $name {
             fn ty() -> $crate::schema::Type {
                 let ([$($field),+], defaults) = (Self::FIELDS, Self::default());
-                $crate::schema::Type::Struct(vec![$($crate::schema::Member {
-                    field: $field,
-                    ty: <$type>::ty(),
-                    default: defaults.$field.to_value(),
-                }),+])
+                $crate::schema::Type::Struct(vec![$(
+                    $crate::schema::Member::new($field, <$type>::ty(), defaults.$field.to_value())
+                ),+])
             }
 
             fn to_value(&self) -> $crate::schema::Value {
-                $crate::schema::Value::Struct(vec![$((stringify!($field), self.$field.to_value())),+])
+                let fields = vec![$((stringify!($field), self.$field.to_value())),+];
+                $crate::schema::Value::Struct(fields)
             }
 
             fn from_value(value: &$crate::schema::Value) -> Option<Self> {

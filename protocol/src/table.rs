@@ -20,8 +20,8 @@
 //! | default | `= -1`, `= Some(Str::EMPTY)` | The type's `Default` |
 //!
 //! Fields come in wire order, and tags in rising order. To add an API, write its table in a file
-//! under `apis/` and name the file in `apis/mod.rs`. The tests, and the comparison with Kafka's own
-//! schemas in `cargo xtask interop`, find it there.
+//! under `apis/` and list it in `apis/mod.rs`. The tests, and the comparison with Kafka's own schemas
+//! in `cargo xtask interop`, find it there; `tests/protocol/oracle.rs` asks for one line more.
 
 use std::fmt::Debug;
 use std::ops::RangeInclusive;
@@ -118,7 +118,10 @@ macro_rules! structure {
                 Ok(this)
             }
 
-            fn write(&self, writer: &mut $crate::codec::Writer) -> Result<(), $crate::error::Fault> {
+            fn write(
+                &self,
+                writer: &mut $crate::codec::Writer,
+            ) -> Result<(), $crate::error::Fault> {
                 let [$($field),+] = &Self::FIELDS;
                 $(writer.field($field, &self.$field)?;)+
                 $(

@@ -2,15 +2,15 @@
 
 /// Which versions carry a field, and how. Always a constant, so the tests on it fold away.
 #[derive(Clone, Copy, Debug)]
-pub struct Field {
+pub(crate) struct Field {
     /// Kafka's name, in snake case.
-    pub name: &'static str,
+    pub(crate) name: &'static str,
     pub(crate) first: i16,
     pub(crate) last: i16,
     /// The first version in which an `Option` may be `None`.
-    pub null_from: i16,
+    pub(crate) null_from: i16,
     /// Set for a field that travels in the tagged section, and only when it is not its default.
-    pub tag: Option<u32>,
+    pub(crate) tag: Option<u32>,
 }
 
 impl Field {
@@ -32,7 +32,7 @@ impl Field {
 
     /// Whether `version` has the field.
     #[inline]
-    pub const fn is_in(&self, version: i16) -> bool {
+    pub(crate) const fn is_in(&self, version: i16) -> bool {
         self.first <= version && version <= self.last
     }
 }

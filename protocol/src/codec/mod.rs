@@ -10,7 +10,7 @@ mod writer;
 
 use bytes::Bytes;
 
-pub use field::Field;
+pub(crate) use field::Field;
 pub(crate) use reader::Reader;
 pub(crate) use writer::Writer;
 
