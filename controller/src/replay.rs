@@ -24,6 +24,11 @@ impl Delta {
     pub fn is_empty(&self) -> bool {
         self.topics.is_empty()
     }
+
+    /// Adds what `other` has, in time that follows the size of `other`.
+    pub fn merge(&mut self, other: Self) {
+        self.topics.extend(other.topics);
+    }
 }
 
 /// Why records do not fit the image that they were replayed into.

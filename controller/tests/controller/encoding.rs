@@ -1,0 +1,113 @@
+//! The bytes on disk. A change that fails here makes existing data folders unreadable.
+
+use ottla_controller::{
+    DecodeError, Delta, Endpoint, Image, NewTopic, Record, Registration, ReplayError, TopicRef,
+};
+
+use crate::{Cluster, broker, topic};
+
+const CLUSTER: &[&[u8]] = &[&[0], &[0xc1; 16], &[1]];
+const TOPIC_ID: &[u8] = &1u128.to_be_bytes();
+const PRODUCER_IDS: &[&[u8]] = &[&[5], &[0xd0, 0x0f]];
+
+/// Node 3, in rack `r`, listening as `L` on `h:9092`. Signed numbers are zigzag varints.
+fn broker_bytes(epoch: u8) -> Vec<u8> {
+    let endpoints = b"\x01\x01L\x01h\x84\x47";
+    [&[1, 6, epoch * 2], &b"\x01\x01r"[..], endpoints, &[1], &[0xd1; 16]].concat()
+}
+
+/// Led by node 3, which is the whole ISR.
+fn leadership_bytes(epoch: u8) -> [u8; 6] {
+    [1, 6, 1, 6, epoch * 2, epoch * 2]
+}
+
+/// Topic `t`, with `k=v` and one partition on node 3.
+fn topic_bytes(epoch: u8) -> Vec<u8> {
+    let (name, settings) = (b"\x01t", b"\x01\x01k\x01v");
+    [&[2], TOPIC_ID, name, settings, &[1, 1, 6], &[0xd1; 16], &leadership_bytes(epoch)].concat()
+}
+
+fn list(records: &[Vec<u8>]) -> Vec<u8> {
+    [vec![1, records.len() as u8], records.concat()].concat()
+}
+
+/// Has gone through every kind of record but the removal of a topic.
+fn sample() -> Cluster {
+    let mut cluster = Cluster::with_brokers(0);
+    let registration = Registration {
+        rack: Some("r".to_owned()),
+        endpoints: vec![Endpoint::new("L", "h", 9092)],
+        ..broker(3, &[0xd1])
+    };
+    cluster.run(|image| image.register_broker(registration.clone()));
+    let settings = [("k".to_owned(), "v".to_owned())].into();
+    cluster.create(NewTopic { settings, ..topic("t", 1, 1) }).unwrap();
+    cluster.run(|image| image.register_broker(registration));
+    cluster.run(Image::allocate_producer_ids);
+    cluster
+}
+
+#[test]
+fn every_kind_of_record_keeps_its_bytes() {
+    let mut cluster = sample();
+    cluster.run(|image| image.delete_topics(&[TopicRef::Name("t".into())]));
+    let bytes = list(&[
+        CLUSTER.concat(),
+        broker_bytes(1),
+        topic_bytes(0),
+        broker_bytes(2),
+        [&[3], TOPIC_ID, &[1, 0], &leadership_bytes(1)].concat(),
+        PRODUCER_IDS.concat(),
+        [&[4], TOPIC_ID].concat(),
+    ]);
+    assert_eq!(Record::encode_all(&cluster.log), bytes);
+    assert_eq!(Record::decode_all(&bytes), Ok(cluster.log));
+}
+
+#[test]
+fn a_snapshot_keeps_its_bytes() {
+    let bytes = list(&[CLUSTER.concat(), broker_bytes(2), topic_bytes(1), PRODUCER_IDS.concat()]);
+    assert_eq!(Record::encode_all(&sample().image.snapshot()), bytes);
+}
+
+#[test]
+fn records_of_a_newer_format_ask_for_a_newer_release() {
+    let error = Record::decode_all(&[2, 1, 99]).unwrap_err();
+    assert_eq!(error, DecodeError::NewerFormat { level: 2 });
+    assert!(error.to_string().contains("run a newer release"));
+}
+
+#[test]
+fn a_cluster_of_a_newer_format_asks_for_a_newer_release() {
+    let records = Record::decode_all(&list(&[[&[0][..], &[0xc1; 16], &[2]].concat()])).unwrap();
+    let error = Image::default().replay(&records, &mut Delta::default()).unwrap_err();
+    assert_eq!(error, ReplayError::NewerFormat { level: 2 });
+    assert!(error.to_string().contains("run a newer release"));
+}
+
+#[test]
+fn bytes_cut_short_or_left_over_are_malformed() {
+    let bytes = Record::encode_all(&sample().log);
+    let malformed =
+        |bytes: &[u8]| matches!(Record::decode_all(bytes), Err(DecodeError::Malformed(_)));
+    assert!((0..bytes.len()).all(|len| malformed(&bytes[..len])));
+    assert!(malformed(&[&bytes[..], &[0]].concat()));
+    assert!(malformed(&[1, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0x7f]), "a count is only a claim");
+}
+
+#[test]
+fn any_flipped_bit_is_an_error_or_a_consistent_image() {
+    let bytes = Record::encode_all(&sample().log);
+    let mut refused = 0;
+    for bit in 0..bytes.len() * 8 {
+        let mut damaged = bytes.clone();
+        damaged[bit / 8] ^= 1 << (bit % 8);
+        let (mut image, mut delta) = (Image::default(), Delta::default());
+        if Record::decode_all(&damaged).is_ok_and(|it| image.replay(&it, &mut delta).is_ok()) {
+            Image::default().restore(&image.snapshot(), &mut delta).unwrap();
+        } else {
+            refused += 1;
+        }
+    }
+    assert!(refused > 0);
+}
