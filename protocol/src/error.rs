@@ -22,7 +22,7 @@ pub(crate) enum Problem {
     Version,
     #[error("the frame is for API key {0}")]
     OtherApi(i16),
-    #[error("it needs {needed} bytes and {left} are left")]
+    #[error("too few bytes: {needed} needed, {left} left")]
     Short { needed: usize, left: usize },
     #[error("it claims {count} elements and {left} bytes are left")]
     Count { count: usize, left: usize },
@@ -36,8 +36,8 @@ pub(crate) enum Problem {
     LongString(usize),
     #[error("a length of {0} is over the limit of {max}", max = i32::MAX)]
     Long(usize),
-    #[error("the value leaves {0} bytes of its tagged field unread")]
-    TagSize(usize),
+    #[error("the value is shorter than its tagged field")]
+    TagSize,
     #[error("detached records cannot be sent here")]
     Detached,
 }

@@ -82,7 +82,7 @@ impl<'a> Reader<'a> {
         if field.tag == Some(tag) && field.is_in(self.version) {
             *slot = self.value(field)?;
             if !self.rest.is_empty() {
-                return Err(Fault::from(Problem::TagSize(self.rest.len())).in_field(field.name));
+                return Err(Fault::from(Problem::TagSize).in_field(field.name));
             }
         }
         Ok(())

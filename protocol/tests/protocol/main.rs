@@ -1,0 +1,9 @@
+//! The codec, judged by another implementation, by frames written out by hand, and by bad input.
+
+mod allocator;
+mod frames;
+mod gaps;
+mod generate;
+mod limits;
+mod oracle;
+mod tables;

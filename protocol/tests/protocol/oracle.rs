@@ -1,0 +1,210 @@
+//! Agreement with the `kafka-protocol` crate, which is generated from Kafka's schemas.
+//!
+//! Equal bytes alone would miss two fields of one type that are swapped in both our reader and our
+//! writer. So the oracle's `Debug` text is compared with our values too, name by name.
+
+use std::fmt::Debug;
+
+use bytes::{Bytes, BytesMut};
+use kafka_protocol::messages as theirs;
+use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Message, StrBytes};
+use ottla_protocol::fetch::FetchRequest;
+use ottla_protocol::schema::{self, Reflect, Type, Value};
+use ottla_protocol::{
+    ErrorCode, Records, Request, RequestHeader, decode_request, decode_response, encode_request,
+    encode_response,
+};
+
+use crate::generate;
+
+const SEEDS: u64 = 60;
+
+#[test]
+fn every_shared_version_agrees_with_the_oracle() {
+    struct Compare;
+
+    impl schema::Visitor for Compare {
+        fn visit<R: Request<Response: Reflect> + Reflect>(&mut self) {
+            match R::NAME {
+                "ApiVersions" => compare::<R, theirs::ApiVersionsRequest>(),
+                "CreateTopics" => compare::<R, theirs::CreateTopicsRequest>(),
+                "DeleteTopics" => compare::<R, theirs::DeleteTopicsRequest>(),
+                "Fetch" => compare::<R, theirs::FetchRequest>(),
+                "FindCoordinator" => compare::<R, theirs::FindCoordinatorRequest>(),
+                "InitProducerId" => compare::<R, theirs::InitProducerIdRequest>(),
+                "ListOffsets" => compare::<R, theirs::ListOffsetsRequest>(),
+                "Metadata" => compare::<R, theirs::MetadataRequest>(),
+                "Produce" => compare::<R, theirs::ProduceRequest>(),
+                name => panic!("name the oracle's request type for {name} here"),
+            }
+        }
+    }
+
+    schema::visit_all(&mut Compare);
+}
+
+#[test]
+fn unknown_tagged_fields_are_skipped_at_every_depth() {
+    let version = 18;
+    let unknown = || Bytes::from(vec![0xff; 200]);
+    for seed in 0..SEEDS {
+        let request: FetchRequest = generate::message(version, seed);
+        let frame = encode_request(1, version, None, &request).unwrap();
+        let (mut header, mut body): (theirs::RequestHeader, theirs::FetchRequest) =
+            read(frame, 2, version);
+        header.unknown_tagged_fields.insert(0, unknown());
+        body.unknown_tagged_fields.extend([(2, Bytes::new()), (70_000, unknown())]);
+        body.replica_state.unknown_tagged_fields.insert(0, unknown());
+        for partition in body.topics.iter_mut().flat_map(|topic| &mut topic.partitions) {
+            partition.unknown_tagged_fields.insert(9, unknown());
+        }
+
+        let frame = write(&header, 2, &body, version);
+
+        assert_eq!(decode_request::<FetchRequest>(frame).unwrap().1, request);
+    }
+}
+
+#[test]
+fn error_codes_have_the_names_that_the_oracle_knows() {
+    let mut compared = 0;
+    for code in -1..200 {
+        match kafka_protocol::ResponseError::try_from_code(code) {
+            None => assert_eq!(ErrorCode(code), ErrorCode::NONE),
+            Some(kafka_protocol::ResponseError::Unknown(_)) => {}
+            Some(error) => {
+                let ours = ErrorCode(code).to_string().replace('_', "");
+                assert_eq!(ours, format!("{error:?}").to_uppercase());
+                compared += 1;
+            }
+        }
+    }
+    assert!(compared > 120, "only {compared} codes were compared");
+}
+
+fn compare<R, O>()
+where
+    R: Request<Response: Reflect> + Reflect,
+    O: kafka_protocol::protocol::Request<Response: Debug> + Debug,
+{
+    assert_eq!(R::KEY.0, O::KEY);
+    // The oracle may lack the newest versions, but no others.
+    assert_eq!(*R::VERSIONS.start(), O::VERSIONS.min, "{}", R::NAME);
+    assert!(R::VERSIONS.contains(&O::VERSIONS.max), "{}", R::NAME);
+    for seed in 0..SEEDS {
+        for version in O::VERSIONS.min..=O::VERSIONS.max {
+            compare_requests::<R, O>(version, seed);
+        }
+        for version in O::Response::VERSIONS.min..=O::Response::VERSIONS.max {
+            compare_responses::<R, O::Response>(version, seed);
+        }
+    }
+}
+
+fn compare_requests<R, O>(version: i16, seed: u64)
+where
+    R: Request + Reflect,
+    O: kafka_protocol::protocol::Request + Debug,
+{
+    let case = format!("{} request v{version}, seed {seed}", R::NAME);
+    let request: R = generate::message(version, seed);
+    let (correlation_id, client_id) = (seed as i32 - 7, seed.is_multiple_of(2).then_some("client"));
+    let ours = encode_request(correlation_id, version, client_id, &request).expect(&case);
+
+    let header_version = O::header_version(version);
+    let (header, body): (theirs::RequestHeader, O) = read(ours.clone(), header_version, version);
+    let expected = theirs::RequestHeader::default()
+        .with_request_api_key(R::KEY.0)
+        .with_request_api_version(version)
+        .with_correlation_id(correlation_id)
+        .with_client_id(client_id.map(StrBytes::from_static_str));
+    assert_eq!(header, expected, "{case}");
+    // The oracle refuses a request's unstable version, yet has its fields.
+    assert_same_fields(&request, &body, O::Response::VERSIONS.max, &case);
+
+    let theirs = write(&header, header_version, &body, version);
+    assert_eq!(ours, theirs, "{case}");
+    let header = RequestHeader { version, correlation_id, client_id: client_id.map(Into::into) };
+    assert_eq!(decode_request(theirs), Ok((header, request)), "{case}");
+}
+
+fn compare_responses<R, O>(version: i16, seed: u64)
+where
+    R: Request<Response: Reflect>,
+    O: Message + Encodable + Decodable + HeaderVersion + Debug,
+{
+    let case = format!("{} response v{version}, seed {seed}", R::NAME);
+    let response: R::Response = generate::message(version, seed);
+    let correlation_id = seed as i32 - 7;
+    let ours = encode_response::<R>(correlation_id, version, &response).expect(&case).bytes;
+
+    let header_version = O::header_version(version);
+    let (header, body): (theirs::ResponseHeader, O) = read(ours.clone(), header_version, version);
+    assert_eq!(header.correlation_id, correlation_id, "{case}");
+    assert_same_fields(&response, &body, O::VERSIONS.max, &case);
+
+    let theirs = write(&header, header_version, &body, version);
+    assert_eq!(ours, theirs, "{case}");
+    assert_eq!(decode_response::<R>(version, theirs), Ok((correlation_id, response)), "{case}");
+}
+
+fn read<H: Decodable, B: Decodable>(mut frame: Bytes, header_version: i16, version: i16) -> (H, B) {
+    let header = H::decode(&mut frame, header_version).unwrap();
+    let body = B::decode(&mut frame, version).unwrap();
+    assert!(frame.is_empty(), "the oracle left {} bytes unread", frame.len());
+    (header, body)
+}
+
+fn write(
+    header: &impl Encodable,
+    header_version: i16,
+    body: &impl Encodable,
+    version: i16,
+) -> Bytes {
+    let mut frame = BytesMut::new();
+    header.encode(&mut frame, header_version).unwrap();
+    body.encode(&mut frame, version).unwrap();
+    frame.freeze()
+}
+
+fn assert_same_fields<M: Reflect>(ours: &M, theirs: &impl Debug, newest: i16, case: &str) {
+    let ours = describe(&M::ty(), &ours.to_value(), newest);
+    let theirs = format!("{theirs:?}");
+    assert_eq!(words(&ours), words(&theirs), "{case}");
+}
+
+/// Prints a value much as the oracle would, which knows the fields of versions up to `newest`.
+fn describe(ty: &Type, value: &Value, newest: i16) -> String {
+    match (ty, value) {
+        (_, Value::Null) => "None".into(),
+        (Type::Nullable(inner), _) => describe(inner, value, newest),
+        (_, Value::Bool(flag)) => flag.to_string(),
+        (_, Value::Int(number)) => number.to_string(),
+        (_, Value::String(text)) => format!("{text:?}"),
+        (_, Value::Bytes(bytes) | Value::Records(Records::Bytes(bytes))) => format!("{bytes:?}"),
+        (_, Value::Uuid(id)) => {
+            let hex = format!("{:032x}", u128::from_be_bytes(id.to_bytes()));
+            [0..8, 8..12, 12..16, 16..20, 20..32].map(|group| &hex[group]).join("-")
+        }
+        (Type::Array(element), Value::Array(values)) => {
+            Vec::from_iter(values.iter().map(|value| describe(element, value, newest))).join(", ")
+        }
+        (Type::Struct(members), Value::Struct(fields)) => members
+            .iter()
+            .zip(fields)
+            .filter(|(member, _)| *member.versions.start() <= newest)
+            .map(|(member, (name, value))| {
+                format!("{name}: {}, ", describe(&member.ty, value, newest))
+            })
+            .collect(),
+        _ => panic!("{value:?} is not of the type {ty:?}"),
+    }
+}
+
+/// Field names and values, without the punctuation and the names of types.
+fn words(text: &str) -> Vec<&str> {
+    text.split([' ', ',', '(', ')', '[', ']', '{', '}'])
+        .filter(|word| *word == "None" || word.starts_with(|first: char| !first.is_uppercase()))
+        .filter(|word| *word != "unknown_tagged_fields:")
+        .collect()
+}
