@@ -1,0 +1,189 @@
+//! From files, pairs and flags to a [`Config`].
+
+use std::collections::BTreeMap;
+use std::num::NonZero;
+use std::path::{Path, PathBuf};
+use std::thread;
+use std::time::Duration;
+
+use ottla_replication::NodeId;
+
+use super::error::{Given, Shown};
+use super::key::{Status, trim};
+use super::layer::Layer;
+use super::{Config, ConfigError, foreign, listeners, properties, table, topic};
+
+const DEFAULT_MEMORY_BUDGET_BYTES: usize = 128 << 20;
+const MAX_DEFAULT_NETWORK_THREADS: usize = 8;
+const FOR_EVER: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
+const MAX_LOG_DIRS: usize = 256;
+
+/// Gathers the settings of a node. Nothing but a file's syntax is checked before
+/// [`build`](Self::build).
+///
+/// Among [`file`](Self::file) and [`set`](Self::set) the later call wins. The other methods stand
+/// for the flags of the command line, and win over both.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct ConfigBuilder {
+    given: BTreeMap<String, Given>,
+    data_dir: Option<PathBuf>,
+    addresses: listeners::Flags,
+    node_id: Option<i32>,
+}
+
+impl ConfigBuilder {
+    /// Reads a `server.properties` of at most 1 MiB, in UTF-8, Latin-1 or UTF-16.
+    pub fn file(mut self, path: impl AsRef<Path>) -> Result<Self, ConfigError> {
+        let settings = properties::read(path.as_ref())?;
+        self.given.extend(settings.into_iter().map(|given| (given.name.clone(), given)));
+        Ok(self)
+    }
+
+    /// Sets one key, by its name in Kafka. The value is taken as it is, with no escapes.
+    pub fn set(mut self, key: impl AsRef<str>, value: impl AsRef<str>) -> Self {
+        let name = trim(key.as_ref());
+        self.given.insert(name.to_owned(), Given::direct(name, value.as_ref()));
+        self
+    }
+
+    /// Keeps all data in this one folder.
+    pub fn data_dir(self, path: impl AsRef<Path>) -> Self {
+        Self { data_dir: Some(path.as_ref().to_owned()), ..self }
+    }
+
+    /// Binds the first listener for clients to `HOST:PORT`, and forgets the address that the other
+    /// settings advertise for it. Port 0 takes any free port.
+    pub fn listen(mut self, address: &str) -> Self {
+        self.addresses.listen = Some(Given::direct("--listen", address));
+        self
+    }
+
+    /// Tells the clients of the first listener to connect to `HOST:PORT`.
+    pub fn advertise(mut self, address: &str) -> Self {
+        self.addresses.advertise = Some(Given::direct("--advertise", address));
+        self
+    }
+
+    /// Sets the number of the node.
+    pub fn node_id(self, id: i32) -> Self {
+        Self { node_id: Some(id), ..self }
+    }
+
+    /// Checks every setting. Fails on the first that is malformed, or that asks for security or
+    /// durability that Ottla cannot give. Those that merely do nothing become
+    /// [`warnings`](Config::warnings).
+    pub fn build(self) -> Result<Config, ConfigError> {
+        let mut warnings = Vec::new();
+        let mut settings = check(self.given, &mut warnings)?;
+        let id_before_flag = settings.int(table::NODE_ID);
+        if let Some(id) = self.node_id {
+            settings.set(table::NODE_ID, Given::direct("--node-id", id.to_string()))?;
+        }
+        let node_id = settings.int(table::NODE_ID);
+        let listeners = listeners::resolve(&settings, &self.addresses, &mut warnings)?;
+        listeners::check_alone(&settings, [node_id, id_before_flag])?;
+        topic::check_durability(&settings)?;
+
+        Ok(Config {
+            node_id: NodeId::new(node_id),
+            rack: Some(settings.text(table::RACK)).filter(|rack| !rack.is_empty()),
+            log_dirs: log_dirs(&settings, self.data_dir)?,
+            listeners,
+            network_threads: settings.optional_int(table::NETWORK_THREADS).unwrap_or_else(|| {
+                let cores = thread::available_parallelism().map_or(1, NonZero::get);
+                cores.min(MAX_DEFAULT_NETWORK_THREADS)
+            }),
+            io_threads: settings.int(table::IO_THREADS),
+            queued_max_requests: settings.int(table::QUEUED_REQUESTS),
+            memory_budget_bytes: (settings.optional_int(table::MEMORY_BUDGET))
+                .unwrap_or(DEFAULT_MEMORY_BUDGET_BYTES),
+            max_request_bytes: settings.int(table::MAX_REQUEST),
+            send_buffer_bytes: settings.optional_int(table::SEND_BUFFER),
+            receive_buffer_bytes: settings.optional_int(table::RECEIVE_BUFFER),
+            max_connections: settings.optional_int(table::MAX_CONNECTIONS),
+            max_idle: (settings.optional_int(table::MAX_IDLE))
+                .map_or(FOR_EVER, |ms| Duration::from_millis(ms).min(FOR_EVER)),
+            auto_create_topics: settings.bool(table::AUTO_CREATE),
+            delete_topic_enable: settings.bool(table::DELETE_TOPICS),
+            default_partitions: default_partitions(&settings)?,
+            default_replication_factor: settings.int(table::REPLICATION_FACTOR),
+            max_partitions: settings.int(table::MAX_PARTITIONS),
+            fetch_max_bytes: settings.int(table::FETCH_MAX),
+            producer_id_expiration: settings.millis(table::PRODUCER_EXPIRATION),
+            producer_id_expiration_check_interval: settings
+                .millis(table::PRODUCER_EXPIRATION_CHECK),
+            checkpoint_interval: settings.millis(table::CHECKPOINT_INTERVAL),
+            disk_reserve_bytes: settings.int(table::DISK_RESERVE),
+            settings,
+            warnings,
+        })
+    }
+}
+
+/// Checks each setting by itself.
+fn check(
+    mut given: BTreeMap<String, Given>,
+    warnings: &mut Vec<String>,
+) -> Result<Layer, ConfigError> {
+    let mut settings = Layer::default();
+    let mut without_effect = Vec::new();
+    for (name, key) in table::broker_names() {
+        let Some(given) = given.remove(name) else { continue };
+        let older = settings.get(key).cloned().map(|value| (value, settings.given(key)));
+        settings.set(key, given)?;
+        if let Some((_, older)) = older.filter(|(value, _)| settings.get(key) != Some(value)) {
+            // Kafka lets the newer name win, except where a node's identity is in doubt.
+            if key.name == table::NODE_ID.name {
+                return Err(older.refuse(format_args!("{name} differs; remove one of them")));
+            }
+            warnings
+                .push(format!("{}{} is ignored, since {name} is set", older.origin, older.name));
+        }
+        if key.status == Status::NoEffect {
+            without_effect.push(name.to_owned());
+        }
+    }
+    warnings.extend(foreign::warnings(given.into_values(), without_effect));
+    Ok(settings)
+}
+
+fn log_dirs(settings: &Layer, flag: Option<PathBuf>) -> Result<Vec<PathBuf>, ConfigError> {
+    let (dirs, given) = match flag {
+        Some(dir) => (vec![dir.clone()], Given::direct("--data-dir", dir.to_string_lossy())),
+        None => {
+            let dirs = settings.list(table::LOG_DIRS).into_iter().map(PathBuf::from).collect();
+            (dirs, settings.given(table::LOG_DIRS))
+        }
+    };
+    if !(1..=MAX_LOG_DIRS).contains(&dirs.len()) {
+        return Err(given.refuse(format_args!("name from 1 to {MAX_LOG_DIRS} folders")));
+    }
+    let mut seen: Vec<PathBuf> = Vec::new();
+    for dir in &dirs {
+        let dir = std::path::absolute(dir)
+            .map_err(|error| given.refuse(format_args!("{error}; name a folder")))?;
+        if seen.iter().any(|other| is_within(&dir, other) || is_within(other, &dir)) {
+            return Err(given.refuse(format_args!(
+                "{} repeats or overlaps another of the folders; keep them apart",
+                Shown(&dir.to_string_lossy())
+            )));
+        }
+        seen.push(dir);
+    }
+    Ok(dirs)
+}
+
+/// Judges by the names alone. The lock on each folder catches what links and `..` hide.
+fn is_within(inner: &Path, outer: &Path) -> bool {
+    inner.strip_prefix(outer).is_ok_and(|rest| rest.iter().all(|part| part != ".."))
+}
+
+fn default_partitions(settings: &Layer) -> Result<i32, ConfigError> {
+    let (partitions, max) = (settings.int(table::PARTITIONS), settings.int(table::MAX_PARTITIONS));
+    if partitions > max {
+        let advice = format!("use at most {max}, or raise {}", table::MAX_PARTITIONS.name);
+        return Err(settings.refuse(table::PARTITIONS, advice));
+    }
+    Ok(partitions)
+}

@@ -1,0 +1,81 @@
+//! Broker keys that are not in the table: Kafka's others, which do nothing here, and mistakes.
+//!
+//! Only their names are ever shown, since a value may be a password.
+
+use super::error::{Given, Shown};
+use super::{key, table};
+
+/// The other broker keys of Kafka 4.4, one to a line.
+const KAFKA_KEYS: &str = include_str!("kafka-keys.txt");
+/// Kafka hands these to a listener, an authorizer or another plug-in without defining them.
+const KAFKA_PREFIXES: &[&str] = &[
+    "allow.everyone.if.no.acl.found",
+    "config.providers.",
+    "listener.name.",
+    "rlmm.config.",
+    "rsm.config.",
+    "super.users",
+];
+
+/// A file that is not a settings file at all should not fill the log.
+const MAX_UNKNOWN_SHOWN: usize = 20;
+const MAX_WITHOUT_EFFECT_SHOWN: usize = 100;
+
+pub(super) fn kafka_keys() -> impl Iterator<Item = &'static str> {
+    KAFKA_KEYS.lines()
+}
+
+/// The warnings for `settings`. The line for those without effect also lists `without_effect`.
+pub(super) fn warnings(
+    settings: impl Iterator<Item = Given>,
+    mut without_effect: Vec<String>,
+) -> Vec<String> {
+    let mut warnings = Vec::new();
+    let mut retention = Vec::new();
+    let mut unknown = 0;
+    for Given { name, text, origin } in settings {
+        if table::RETENTION.contains(&name.as_str()) {
+            if !key::trim(&text).parse().is_ok_and(|limit: i64| limit < 0) {
+                retention.push(name);
+            }
+        } else if kafka_keys().any(|known| known == name)
+            || KAFKA_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
+        {
+            without_effect.push(Shown(&name).to_string());
+        } else {
+            unknown += 1;
+            if unknown <= MAX_UNKNOWN_SHOWN {
+                warnings.push(format!("{origin}{}", unknown_key(&name)));
+            }
+        }
+    }
+
+    if unknown > MAX_UNKNOWN_SHOWN {
+        warnings.push(format!("{} more settings are unknown", unknown - MAX_UNKNOWN_SHOWN));
+    }
+    if !retention.is_empty() {
+        let names = retention.join(", ");
+        warnings.push(format!("{names}: Ottla does not delete old records, so topics only grow"));
+    }
+    if !without_effect.is_empty() {
+        without_effect.sort_unstable();
+        if without_effect.len() > MAX_WITHOUT_EFFECT_SHOWN {
+            let more = without_effect.drain(MAX_WITHOUT_EFFECT_SHOWN..).len();
+            without_effect.push(format!("and {more} more"));
+        }
+        let names = without_effect.join(", ");
+        warnings.push(format!("these settings of Kafka's have no effect in Ottla: {names}"));
+    }
+    warnings
+}
+
+fn unknown_key(name: &str) -> String {
+    match table::TOPIC.iter().find(|key| key.name == name).and_then(|key| key.synonym) {
+        Some(meant) => key::unknown(name, "broker", [meant].into_iter()),
+        None => {
+            let ours = table::broker_names().map(|(name, _)| name);
+            let known = ours.chain(table::RETENTION.iter().copied()).chain(kafka_keys());
+            key::unknown(name, "broker", known)
+        }
+    }
+}

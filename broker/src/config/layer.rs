@@ -1,0 +1,79 @@
+//! The checked values that were set at one level: on the node, or on a topic.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::time::Duration;
+
+use super::ConfigError;
+use super::error::Given;
+use super::key::{Key, Value};
+
+/// The getters fall back on the table's default. They panic if the table gives the key another
+/// kind or range than the caller expects, which no input can cause.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Layer(BTreeMap<&'static str, (Value, Given)>);
+
+impl Layer {
+    /// Checks `given` and makes it the value of `key`.
+    pub(super) fn set(&mut self, key: &Key, given: Given) -> Result<(), ConfigError> {
+        let value = key.parse(&given.text).map_err(|advice| given.refuse(advice))?;
+        self.0.insert(key.name, (value, given));
+        Ok(())
+    }
+
+    /// The value of `key`, if it was set at this level.
+    pub(super) fn get(&self, key: &Key) -> Option<&Value> {
+        self.0.get(key.name).map(|(value, _)| value)
+    }
+
+    /// How `key` was written, or would be if its default were.
+    pub(super) fn given(&self, key: &Key) -> Given {
+        match self.0.get(key.name) {
+            Some((_, given)) => given.clone(),
+            None => Given::direct(key.name, key.default.unwrap_or_default()),
+        }
+    }
+
+    pub(super) fn refuse(&self, key: &Key, advice: impl fmt::Display) -> ConfigError {
+        self.given(key).refuse(advice)
+    }
+
+    pub(super) fn bool(&self, key: &Key) -> bool {
+        self.value(key) == Some(Value::Bool(true))
+    }
+
+    pub(super) fn int<T: TryFrom<i64>>(&self, key: &Key) -> T {
+        self.optional_int(key).unwrap_or_else(|| panic!("{} has no default", key.name))
+    }
+
+    /// `None` for -1, and for a key that is not set and has no default.
+    pub(super) fn optional_int<T: TryFrom<i64>>(&self, key: &Key) -> Option<T> {
+        match self.value(key)? {
+            Value::Int(-1) => None,
+            Value::Int(int) if let Ok(int) = T::try_from(int) => Some(int),
+            other => panic!("{} cannot be {other}", key.name),
+        }
+    }
+
+    pub(super) fn millis(&self, key: &Key) -> Duration {
+        Duration::from_millis(self.int(key))
+    }
+
+    /// Empty for a key that is not set and has no default.
+    pub(super) fn text(&self, key: &Key) -> String {
+        self.value(key).map(|value| value.to_string()).unwrap_or_default()
+    }
+
+    /// Empty for a key that is not set and has no default.
+    pub(super) fn list(&self, key: &Key) -> Vec<String> {
+        match self.value(key) {
+            None => Vec::new(),
+            Some(Value::List(items)) => items,
+            Some(other) => panic!("{} cannot be {other}", key.name),
+        }
+    }
+
+    fn value(&self, key: &Key) -> Option<Value> {
+        self.get(key).cloned().or_else(|| key.default_value())
+    }
+}

@@ -1,0 +1,231 @@
+//! Where a node listens, what it tells clients, and the check that it expects no peers.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::net::{IpAddr, Ipv6Addr};
+
+use super::ConfigError;
+use super::error::{Given, Shown};
+use super::key::{Key, trim};
+use super::layer::Layer;
+use super::table::{
+    ADVERTISED_LISTENERS, BOOTSTRAP_SERVERS, CONTROLLER_LISTENERS, LISTENERS, ONE_NODE,
+    PROTOCOL_MAP, VOTERS,
+};
+
+const PLAINTEXT: &str = "PLAINTEXT";
+const PROTOCOLS: [&str; 4] = [PLAINTEXT, "SSL", "SASL_PLAINTEXT", "SASL_SSL"];
+/// The longest name that DNS allows.
+const MAX_NAME_BYTES: usize = 253;
+const MAX_LISTENERS: usize = 32;
+
+/// A socket that clients connect to.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Listener {
+    /// In upper case.
+    pub(crate) name: String,
+    /// An empty host means all interfaces, and port 0 any free port.
+    pub(crate) bind: HostPort,
+    /// `None` means the bound address, which is then not a wildcard.
+    pub(crate) advertised: Option<HostPort>,
+}
+
+/// An address that is not resolved yet.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct HostPort {
+    /// A name or an IP address, with no brackets.
+    pub(crate) host: String,
+    pub(crate) port: u16,
+}
+
+impl HostPort {
+    fn parse(text: &str) -> Result<Self, &'static str> {
+        let (host, port) = text.rsplit_once(':').ok_or("write an address as HOST:PORT")?;
+        let port = port.parse().map_err(|_| "end an address with a port from 0 to 65535")?;
+        let host = match host.strip_prefix('[').and_then(|host| host.strip_suffix(']')) {
+            Some(host) if host.parse::<Ipv6Addr>().is_ok() => host,
+            None if host.is_empty() || is_name(host) => host,
+            _ => return Err("write HOST:PORT with a host name, an IPv4 address or [an IPv6 one]"),
+        };
+        Ok(Self { host: host.to_owned(), port })
+    }
+
+    fn is_wildcard(&self) -> bool {
+        self.host.is_empty() || self.host.parse().is_ok_and(|ip: IpAddr| ip.is_unspecified())
+    }
+
+    fn is_loopback(&self) -> bool {
+        self.host == "localhost" || self.host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
+    }
+}
+
+impl fmt::Display for HostPort {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { host, port } = self;
+        if host.contains(':') { write!(f, "[{host}]:{port}") } else { write!(f, "{host}:{port}") }
+    }
+}
+
+/// The addresses given as flags, which apply to the first listener for clients.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Flags {
+    pub(super) listen: Option<Given>,
+    pub(super) advertise: Option<Given>,
+}
+
+/// An address, and the setting to blame for it.
+type Traced<'a> = (HostPort, &'a Given);
+
+/// The listeners for clients.
+pub(super) fn resolve(
+    settings: &Layer,
+    flags: &Flags,
+    warnings: &mut Vec<String>,
+) -> Result<Vec<Listener>, ConfigError> {
+    let (bind_given, advertised_given) =
+        (settings.given(LISTENERS), settings.given(ADVERTISED_LISTENERS));
+    let mut binds = endpoints(settings, LISTENERS)?;
+    let mut advertised = BTreeMap::from_iter(endpoints(settings, ADVERTISED_LISTENERS)?);
+    binds.retain(|(name, _)| !is_for_controllers(settings, name));
+    advertised.retain(|name, _| !is_for_controllers(settings, name));
+
+    let mut listeners = Vec::new();
+    for (name, bind) in binds {
+        check_protocol(settings, &name)?;
+        let mut bind = (bind, &bind_given);
+        let mut public = advertised.remove(&name).map(|address| (address, &advertised_given));
+        if listeners.is_empty() {
+            if let Some(flag) = &flags.listen {
+                (bind, public) = (parse_flag(flag)?, None);
+            }
+            public = flags.advertise.as_ref().map(parse_flag).transpose()?.or(public);
+        }
+        listeners.push(listener(name, bind, public)?);
+    }
+
+    let Some(first) = listeners.first() else {
+        return Err(bind_given.refuse("add a listener for clients, as PLAINTEXT://HOST:PORT"));
+    };
+    if let Some(name) = advertised.keys().next() {
+        let advice = format!("{name} is not among the {}; add it there", LISTENERS.name);
+        return Err(advertised_given.refuse(advice));
+    }
+    // Kafka's default is all interfaces, so a file may count on that.
+    if settings.get(LISTENERS).is_none()
+        && flags.listen.is_none()
+        && let Some(public) = first.advertised.as_ref().filter(|public| !public.is_loopback())
+    {
+        warnings.push(format!(
+            "clients are sent to {public}, but the node listens on {} alone; set {} or --listen",
+            first.bind, LISTENERS.name
+        ));
+    }
+    Ok(listeners)
+}
+
+fn listener(
+    name: String,
+    (bind, bind_given): Traced<'_>,
+    advertised: Option<Traced<'_>>,
+) -> Result<Listener, ConfigError> {
+    match &advertised {
+        None if bind.is_wildcard() => Err(bind_given.refuse(format_args!(
+            "{name} listens on all interfaces, so say which address clients should use, with \
+             --advertise HOST:PORT or {}={name}://HOST:PORT",
+            ADVERTISED_LISTENERS.name
+        ))),
+        Some((address, given)) if address.is_wildcard() || address.port == 0 => Err(given
+            .refuse(format_args!("no client can connect to {address}; give a real host and port"))),
+        _ => Ok(Listener { name, bind, advertised: advertised.map(|(address, _)| address) }),
+    }
+}
+
+fn parse_flag(flag: &Given) -> Result<Traced<'_>, ConfigError> {
+    Ok((HostPort::parse(trim(&flag.text)).map_err(|advice| flag.refuse(advice))?, flag))
+}
+
+/// Parses a list of `NAME://HOST:PORT`.
+fn endpoints(settings: &Layer, key: &Key) -> Result<Vec<(String, HostPort)>, ConfigError> {
+    let mut endpoints: Vec<(String, HostPort)> = Vec::new();
+    for item in settings.list(key) {
+        let Some((name, address)) = item.split_once("://").filter(|(name, _)| is_name(name)) else {
+            return Err(settings.refuse(key, "write each listener as NAME://HOST:PORT"));
+        };
+        let name = name.to_ascii_uppercase();
+        if endpoints.iter().any(|(other, _)| *other == name) {
+            return Err(settings.refuse(key, format_args!("name {name} only once")));
+        }
+        let address = HostPort::parse(address).map_err(|advice| settings.refuse(key, advice))?;
+        endpoints.push((name, address));
+        if endpoints.len() > MAX_LISTENERS {
+            return Err(settings.refuse(key, format_args!("name at most {MAX_LISTENERS}")));
+        }
+    }
+    Ok(endpoints)
+}
+
+fn is_name(text: &str) -> bool {
+    (1..=MAX_NAME_BYTES).contains(&text.len())
+        && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-_".contains(&byte))
+}
+
+fn is_for_controllers(settings: &Layer, name: &str) -> bool {
+    settings.list(CONTROLLER_LISTENERS).iter().any(|other| other.eq_ignore_ascii_case(name))
+}
+
+/// Serving in the clear a listener that was meant to be secure would expose the data.
+fn check_protocol(settings: &Layer, listener: &str) -> Result<(), ConfigError> {
+    let mut mapped = None;
+    for item in settings.list(PROTOCOL_MAP) {
+        let item = item.to_ascii_uppercase();
+        let entry = item.split_once(':').and_then(|(name, protocol)| {
+            Some((trim(name), PROTOCOLS.into_iter().find(|known| *known == trim(protocol))?))
+        });
+        let Some((name, protocol)) = entry else {
+            let advice = format!("write each as NAME:PROTOCOL, with {}", PROTOCOLS.join(", "));
+            return Err(settings.refuse(PROTOCOL_MAP, advice));
+        };
+        if name == listener && mapped.replace(protocol).is_some() {
+            return Err(settings.refuse(PROTOCOL_MAP, format_args!("name {listener} only once")));
+        }
+    }
+    let advice = match mapped.or(PROTOCOLS.into_iter().find(|protocol| *protocol == listener)) {
+        Some(PLAINTEXT) => return Ok(()),
+        Some(protocol) => format!(
+            "listener {listener} uses {protocol}, and Ottla has neither TLS nor SASL; remove it"
+        ),
+        None => format!(
+            "{listener} has no protocol; add {listener}:{PLAINTEXT} to {}, or name it in {}",
+            PROTOCOL_MAP.name, CONTROLLER_LISTENERS.name
+        ),
+    };
+    Err(settings.refuse(LISTENERS, advice))
+}
+
+/// Refuses a quorum with any member but this node, whose id is one of `own_ids`. Started alone,
+/// each node of a cluster would take writes that the others never see.
+pub(super) fn check_alone(settings: &Layer, own_ids: [i32; 2]) -> Result<(), ConfigError> {
+    let is_own_id = |voter: &str| {
+        voter.split_once('@').is_some_and(|(id, address)| {
+            id.parse().is_ok_and(|id| own_ids.contains(&id)) && HostPort::parse(address).is_ok()
+        })
+    };
+    let voters = settings.list(VOTERS);
+    if voters.len() > 1 || !voters.iter().all(|voter| is_own_id(voter)) {
+        let advice = format!("{ONE_NODE}; remove the setting or use {}@HOST:PORT", own_ids[0]);
+        return Err(settings.refuse(VOTERS, advice));
+    }
+
+    let mut own = endpoints(settings, LISTENERS)?;
+    own.extend(endpoints(settings, ADVERTISED_LISTENERS)?);
+    own.retain(|(name, _)| is_for_controllers(settings, name));
+    // Whether a host name is this machine's cannot be told from the settings, but a port can.
+    let is_own_port = |server: HostPort| own.iter().any(|(_, own)| own.port == server.port);
+    let advice = match settings.list(BOOTSTRAP_SERVERS).as_slice() {
+        [] => return Ok(()),
+        [server] if HostPort::parse(server).is_ok_and(is_own_port) => return Ok(()),
+        [server] => format!("{ONE_NODE}, and {} is not its controller listener", Shown(server)),
+        _ => ONE_NODE.to_owned(),
+    };
+    Err(settings.refuse(BOOTSTRAP_SERVERS, format_args!("{advice}; remove the setting")))
+}

@@ -1,0 +1,87 @@
+//! A node's settings, under Kafka's names.
+//!
+//! [`table`] is the only place that spells a name. It says what each setting accepts and whether
+//! Ottla honours it; parsing, the listing of a topic's settings and `docs/settings.md` all follow
+//! from it. The rest of the crate sees typed fields.
+
+mod builder;
+mod error;
+mod foreign;
+mod key;
+mod layer;
+mod listeners;
+#[cfg(test)]
+mod page;
+mod properties;
+mod table;
+#[cfg(test)]
+mod tests;
+mod topic;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use ottla_replication::NodeId;
+
+pub use self::builder::ConfigBuilder;
+pub use self::error::ConfigError;
+use self::layer::Layer;
+pub(crate) use self::listeners::{HostPort, Listener};
+pub(crate) use self::topic::{AckFsync, Described, Source, TopicConfig};
+
+/// The checked settings of one node.
+///
+/// The default is a node on `127.0.0.1:9092` that keeps its data in `./data`.
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub(crate) node_id: NodeId,
+    pub(crate) rack: Option<String>,
+    /// At least one, and none inside another.
+    pub(crate) log_dirs: Vec<PathBuf>,
+    /// The listeners for clients: at least one.
+    pub(crate) listeners: Vec<Listener>,
+    pub(crate) network_threads: usize,
+    pub(crate) io_threads: usize,
+    pub(crate) queued_max_requests: usize,
+    pub(crate) memory_budget_bytes: usize,
+    pub(crate) max_request_bytes: usize,
+    /// `None` leaves the size to the system.
+    pub(crate) send_buffer_bytes: Option<usize>,
+    /// `None` leaves the size to the system.
+    pub(crate) receive_buffer_bytes: Option<usize>,
+    /// `None` leaves the number to the node, which derives it from the descriptor limit.
+    pub(crate) max_connections: Option<usize>,
+    /// At most ten years, so that it can be added to an instant.
+    pub(crate) max_idle: Duration,
+    pub(crate) auto_create_topics: bool,
+    pub(crate) delete_topic_enable: bool,
+    pub(crate) default_partitions: i32,
+    pub(crate) default_replication_factor: i16,
+    pub(crate) max_partitions: usize,
+    pub(crate) fetch_max_bytes: usize,
+    pub(crate) producer_id_expiration: Duration,
+    pub(crate) producer_id_expiration_check_interval: Duration,
+    pub(crate) checkpoint_interval: Duration,
+    pub(crate) disk_reserve_bytes: u64,
+    /// What was set on the node, which includes the defaults of its topics.
+    settings: Layer,
+    warnings: Vec<String>,
+}
+
+impl Config {
+    /// Starts from the defaults.
+    pub fn builder() -> ConfigBuilder {
+        ConfigBuilder::default()
+    }
+
+    /// What the operator should know of settings that were accepted but do nothing, a line each.
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
+    }
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self::builder().build().expect("the defaults are valid")
+    }
+}

@@ -1,0 +1,230 @@
+//! Every setting that Ottla checks. Ranges are Kafka 4.4's, or narrower where Kafka checks too
+//! little. The broker keys of Kafka that are merely recognised are in [`foreign`](super::foreign).
+
+use super::key::Key;
+use super::key::Kind::{Bool, Int, IntOrMinusOne, List, OneOf, Ratio, Replicas, SomeOf, Text};
+
+/// Declares a list of keys, and a constant for each one that the code reads by name.
+macro_rules! keys {
+    ($(#[$doc:meta])* $list:ident: $($constant:tt = $key:expr;)*) => {
+        $(#[$doc])*
+        pub(super) static $list: &[Key] = &[$($key),*];
+        $(keys!(@name $constant $key);)*
+    };
+    (@name _ $key:expr) => {};
+    (@name $constant:ident $key:expr) => { pub(super) const $constant: &Key = &$key; };
+}
+
+const SHORT: i64 = i16::MAX as i64;
+const INT: i64 = i32::MAX as i64;
+const LONG: i64 = i64::MAX;
+const MEMORY: i64 = isize::MAX as i64;
+pub(super) const NEVER: &str = "9223372036854775807";
+
+pub(super) const ONE_NODE: &str = "Ottla runs as a single node";
+const NO_JAVA: &str = "Ottla cannot load Java classes";
+const NO_RETENTION: &str = "Ottla does not delete old records";
+const NO_REMOTE: &str = "Ottla has no remote storage";
+const NO_TIMED_FLUSH: &str = "Ottla syncs by acknowledgement (see ack.fsync), not at intervals";
+
+keys! {
+    /// The settings of a node.
+    BROKER:
+
+    NODE_ID = Key::new("node.id", Int(0, INT), "The number of this node")
+        .synonym("broker.id").default("1");
+    RACK = Key::new("broker.rack", Text, "The rack that clients are told this node is in");
+    LOG_DIRS = Key::new("log.dirs", List, "The folders that hold the data")
+        .synonym("log.dir").default("./data");
+    DISK_RESERVE = Key::new("log.disk.reserve.bytes", Int(0, LONG),
+        "Produce requests are refused while a folder has less than this free. Ottla's own")
+        .default("67108864");
+    CHECKPOINT_INTERVAL = Key::new("log.flush.offset.checkpoint.interval.ms", Int(1, INT),
+        "How often the point that recovery starts from is recorded").default("60000");
+
+    LISTENERS = Key::new("listeners", List, "Where to listen, each as `NAME://HOST:PORT`")
+        .default("PLAINTEXT://127.0.0.1:9092");
+    ADVERTISED_LISTENERS = Key::new("advertised.listeners", List,
+        "The address that clients are given for each listener. By default the bound one");
+    PROTOCOL_MAP = Key::new("listener.security.protocol.map", List,
+        "The protocol of each listener, as `NAME:PROTOCOL`. A client's must be `PLAINTEXT`");
+    CONTROLLER_LISTENERS = Key::new("controller.listener.names", List,
+        "The listeners that are for controllers. They are not opened");
+    VOTERS = Key::new("controller.quorum.voters", List, "At most this node, as `ID@HOST:PORT`");
+    BOOTSTRAP_SERVERS = Key::new("controller.quorum.bootstrap.servers", List,
+        "At most this node's own controller listener, as `HOST:PORT`");
+
+    NETWORK_THREADS = Key::new("num.network.threads", Int(1, 1024),
+        "Threads that serve connections. By default one for each core, up to 8");
+    IO_THREADS = Key::new("num.io.threads", Int(1, 1024),
+        "Threads for work that can block or take long").default("8");
+    QUEUED_REQUESTS = Key::new("queued.max.requests", Int(1, 1_000_000),
+        "Jobs that may wait for those threads").default("500");
+    MEMORY_BUDGET = Key::new("queued.max.request.bytes", IntOrMinusOne(1, MEMORY),
+        "Memory for requests and replies, over all connections. -1 is 128 MiB").default("-1");
+    MAX_REQUEST = Key::new("socket.request.max.bytes", Int(1, INT),
+        "A larger request closes its connection").default("104857600");
+    SEND_BUFFER = Key::new("socket.send.buffer.bytes", IntOrMinusOne(1, INT),
+        "`SO_SNDBUF`. -1 lets the system tune it").default("-1");
+    RECEIVE_BUFFER = Key::new("socket.receive.buffer.bytes", IntOrMinusOne(1, INT),
+        "`SO_RCVBUF`. -1 lets the system tune it").default("-1");
+    MAX_CONNECTIONS = Key::new("max.connections", Int(1, INT),
+        "Connections open at once. By default derived from the limit on open files");
+    MAX_IDLE = Key::new("connections.max.idle.ms", IntOrMinusOne(1, LONG),
+        "A connection that is idle for this long is closed. -1 is never").default("600000");
+    FETCH_MAX = Key::new("fetch.max.bytes", Int(1024, INT),
+        "The most records in one fetch reply, though its first batch is always whole")
+        .default("57671680");
+
+    AUTO_CREATE = Key::new("auto.create.topics.enable", Bool,
+        "Whether a client may create a topic by asking for its metadata").default("true");
+    DELETE_TOPICS = Key::new("delete.topic.enable", Bool, "Whether topics may be deleted")
+        .default("true");
+    PARTITIONS = Key::new("num.partitions", Int(1, INT),
+        "Partitions of a topic that is created without a number").default("1");
+    MAX_PARTITIONS = Key::new("max.partitions.per.node", Int(1, INT),
+        "No topic is created that would take the node past this. Ottla's own").default("100000");
+    PRODUCER_EXPIRATION = Key::new("producer.id.expiration.ms", Int(1, INT),
+        "How long a partition remembers an idle idempotent producer").default("86400000");
+    PRODUCER_EXPIRATION_CHECK = Key::new("producer.id.expiration.check.interval.ms", Int(1, INT),
+        "How often idle producers are looked for").default("600000");
+
+    REPLICATION_FACTOR = Key::new("default.replication.factor", Int(1, SHORT),
+        "Replicas of a topic that is created without a number").only(&["1"], ONE_NODE);
+    _ = Key::new("offsets.topic.replication.factor", Int(1, SHORT),
+        "Replicas of committed offsets").only(&["1"], ONE_NODE);
+    _ = Key::new("transaction.state.log.replication.factor", Int(1, SHORT),
+        "Replicas of the state of transactions").only(&["1"], ONE_NODE);
+    _ = Key::new("transaction.state.log.min.isr", Int(1, INT),
+        "Replicas that must hold the state of transactions").only(&["1"], ONE_NODE);
+    _ = Key::new("share.coordinator.state.topic.replication.factor", Int(1, SHORT),
+        "Replicas of the state of share groups").only(&["1"], ONE_NODE);
+    _ = Key::new("share.coordinator.state.topic.min.isr", Int(1, SHORT),
+        "Replicas that must hold the state of share groups").only(&["1"], ONE_NODE);
+    _ = Key::new("process.roles", SomeOf(&["broker", "controller"]), "What the node does")
+        .only(&["broker,controller"], ONE_NODE);
+    _ = Key::new("controller.quorum.auto.join.enable", Bool, "Whether to join another quorum")
+        .only(&["false"], ONE_NODE);
+    _ = Key::new("log.flush.scheduler.interval.ms", Int(0, LONG), "Time between syncs")
+        .only(&[NEVER], NO_TIMED_FLUSH);
+    _ = Key::new("remote.log.storage.system.enable", Bool, "Tiered storage")
+        .only(&["false"], NO_REMOTE);
+    _ = Key::new("security.inter.broker.protocol", Text, "The protocol between nodes")
+        .only(&["PLAINTEXT"], "Ottla has neither TLS nor SASL");
+    _ = Key::new("authorizer.class.name", Text, "Access control")
+        .only(&[""], "Ottla has no access control, so every client could do everything");
+    _ = Key::new("principal.builder.class", Text, "Who a client is taken to be").only(
+        &["", "org.apache.kafka.common.security.authenticator.DefaultKafkaPrincipalBuilder"],
+        NO_JAVA);
+    _ = Key::new("create.topic.policy.class.name", Text, "A check on new topics")
+        .only(&[""], NO_JAVA);
+    _ = Key::new("alter.config.policy.class.name", Text, "A check on changes of settings")
+        .only(&[""], NO_JAVA);
+    _ = Key::new("config.providers", List, "Sources of `${...}` values").only(&[""], NO_JAVA);
+}
+
+keys! {
+    /// The settings of a topic: all that Kafka describes, and `ack.fsync`.
+    TOPIC:
+
+    ACK_FSYNC = Key::new("ack.fsync", OneOf(&["auto", "always", "never"]),
+        "Whether `acks=all` waits for the disk. Ottla's own")
+        .synonym("log.ack.fsync").default("auto");
+    MIN_INSYNC_REPLICAS = Key::new("min.insync.replicas", Int(1, INT),
+        "Replicas that `acks=all` needs, or all of them if the topic has fewer")
+        .synonym("min.insync.replicas").default("1");
+    COMPRESSION = Key::new("compression.type",
+        OneOf(&["producer", "uncompressed", "gzip", "snappy", "lz4", "zstd"]),
+        "The codec that batches are stored in. `producer` keeps the one that they came in")
+        .synonym("compression.type").default("producer");
+    MAX_MESSAGE = Key::new("max.message.bytes", Int(0, INT),
+        "The largest batch, both as sent and as stored")
+        .synonym("message.max.bytes").default("1048588");
+    MAX_DECOMPRESSED = Key::new("max.decompressed.message.bytes", Int(1, INT - 8),
+        "The most that a compressed batch may expand to. Kafka applies it to each record instead")
+        .synonym("max.decompressed.message.bytes").default("67108864");
+    TIMESTAMP_TYPE = Key::new("message.timestamp.type", OneOf(&["CreateTime", "LogAppendTime"]),
+        "Whether the producer or the broker dates a record")
+        .synonym("log.message.timestamp.type").default("CreateTime");
+    TIMESTAMP_BEFORE = Key::new("message.timestamp.before.max.ms", Int(0, LONG),
+        "How far in the past a producer may date a record")
+        .synonym("log.message.timestamp.before.max.ms").default(NEVER);
+    TIMESTAMP_AFTER = Key::new("message.timestamp.after.max.ms", Int(0, LONG),
+        "How far in the future a producer may date a record")
+        .synonym("log.message.timestamp.after.max.ms").default("3600000");
+    SEGMENT_BYTES = Key::new("segment.bytes", Int(1 << 20, INT), "The largest segment file")
+        .synonym("log.segment.bytes").default("1073741824");
+    SEGMENT_INDEX_BYTES = Key::new("segment.index.bytes", Int(4, INT),
+        "A segment ends when its index reaches this size")
+        .synonym("log.index.size.max.bytes").default("10485760");
+    INDEX_INTERVAL = Key::new("index.interval.bytes", Int(0, INT),
+        "Bytes of batches between entries of the index")
+        .synonym("log.index.interval.bytes").default("4096");
+
+    FLUSH_MESSAGES = Key::new("flush.messages", Int(1, LONG), "1 means `ack.fsync=always`")
+        .synonym("log.flush.interval.messages").only(&[NEVER, "1"], NO_TIMED_FLUSH);
+    _ = Key::new("flush.ms", Int(0, LONG), "Time between syncs")
+        .synonym("log.flush.interval.ms").only(&[NEVER], NO_TIMED_FLUSH);
+    _ = Key::new("cleanup.policy", SomeOf(&["compact", "delete"]), "What becomes of old records")
+        .synonym("log.cleanup.policy").only(&["delete", ""], "Ottla does not compact topics");
+    _ = Key::new("retention.ms", Int(-1, LONG), "How long records are kept")
+        .only(&["-1", NEVER], NO_RETENTION);
+    _ = Key::new("retention.bytes", Int(i64::MIN, LONG), "How much a partition keeps")
+        .only(&["-1", NEVER], NO_RETENTION);
+    _ = Key::new("segment.ms", Int(1, LONG), "The age at which a segment ends")
+        .only(&[NEVER], "Ottla ends a segment by its size alone");
+    _ = Key::new("remote.storage.enable", Bool, "Tiered storage").only(&["false"], NO_REMOTE);
+    _ = Key::new("errors.deadletterqueue.group.enable", Bool, "Dead letters of share groups")
+        .only(&["false"], "Ottla has no share groups");
+
+    _ = Key::new("compression.gzip.level", IntOrMinusOne(1, 9), "Ottla compresses at level 6")
+        .synonym("compression.gzip.level").default("-1").no_effect();
+    _ = Key::new("compression.lz4.level", Int(1, 17), "Ottla uses LZ4's fast mode")
+        .synonym("compression.lz4.level").default("9").no_effect();
+    _ = Key::new("compression.zstd.level", Int(-131_072, 22), "Ottla compresses at level 3")
+        .synonym("compression.zstd.level").default("3").no_effect();
+    _ = Key::new("preallocate", Bool, "A segment file grows as it is written")
+        .synonym("log.preallocate").default("false").no_effect();
+    _ = Key::new("file.delete.delay.ms", Int(0, LONG), "A reader keeps its file open instead")
+        .synonym("log.segment.delete.delay.ms").default("60000").no_effect();
+    _ = Key::new("segment.jitter.ms", Int(0, LONG), "Tunes `segment.ms`")
+        .synonym("log.roll.jitter.ms").default("0").no_effect();
+    _ = Key::new("delete.retention.ms", Int(0, LONG), "Tunes compaction")
+        .synonym("log.cleaner.delete.retention.ms").default("86400000").no_effect();
+    _ = Key::new("min.cleanable.dirty.ratio", Ratio, "Tunes compaction")
+        .synonym("log.cleaner.min.cleanable.ratio").default("0.5").no_effect();
+    _ = Key::new("min.compaction.lag.ms", Int(0, LONG), "Tunes compaction")
+        .synonym("log.cleaner.min.compaction.lag.ms").default("0").no_effect();
+    _ = Key::new("max.compaction.lag.ms", Int(1, LONG), "Tunes compaction")
+        .synonym("log.cleaner.max.compaction.lag.ms").default(NEVER).no_effect();
+    _ = Key::new("unclean.leader.election.enable", Bool, "Tunes replication")
+        .synonym("unclean.leader.election.enable").default("false").no_effect();
+    _ = Key::new("leader.replication.throttled.replicas", Replicas, "Tunes replication")
+        .default("").no_effect();
+    _ = Key::new("follower.replication.throttled.replicas", Replicas, "Tunes replication")
+        .default("").no_effect();
+    _ = Key::new("local.retention.ms", Int(-2, LONG), "Tunes tiered storage")
+        .synonym("log.local.retention.ms").default("-2").no_effect();
+    _ = Key::new("local.retention.bytes", Int(-2, LONG), "Tunes tiered storage")
+        .synonym("log.local.retention.bytes").default("-2").no_effect();
+    _ = Key::new("remote.copy.lag.ms", Int(-1, LONG), "Tunes tiered storage")
+        .synonym("log.remote.copy.lag.ms").default("0").no_effect();
+    _ = Key::new("remote.copy.lag.bytes", Int(-1, LONG), "Tunes tiered storage")
+        .synonym("log.remote.copy.lag.bytes").default("-1").no_effect();
+    _ = Key::new("remote.log.copy.disable", Bool, "Tunes tiered storage")
+        .default("false").no_effect();
+    _ = Key::new("remote.log.delete.on.disable", Bool, "Tunes tiered storage")
+        .default("false").no_effect();
+}
+
+/// Broker keys that ask for old records to be deleted, unless they are negative. Kafka's stock file
+/// sets one, so they get a warning of their own instead of a refusal.
+pub(super) const RETENTION: &[&str] =
+    &["log.retention.ms", "log.retention.minutes", "log.retention.hours", "log.retention.bytes"];
+
+/// Each name that the table gives a meaning on a node, with its key. A key's own name comes after
+/// its older one.
+pub(super) fn broker_names() -> impl Iterator<Item = (&'static str, &'static Key)> {
+    let synonyms = BROKER.iter().chain(TOPIC).filter_map(|key| Some((key.synonym?, key)));
+    synonyms.chain(BROKER.iter().map(|key| (key.name, key)))
+}
