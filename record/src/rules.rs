@@ -82,9 +82,9 @@ impl Rules {
     /// `records` unless it has to be recompressed. A batch that is not compressed costs no
     /// allocation, and one that is gets checked as a stream.
     ///
-    /// Faults are found in Kafka's order. Kafka lets three through that are refused here, since
-    /// each loses or misplaces records: part of a second batch, offset deltas other than 0, 1, 2
-    /// and so on, and a transaction with no producer id.
+    /// Faults are found in Kafka's order. Kafka lets two through that are refused here, since each
+    /// can lose or misplace records: part of a second batch, and offset deltas other than 0, 1, 2
+    /// and so on. Data that its codec cannot read is invalid, where Kafka reports an unknown error.
     pub fn validate(&self, mut records: Bytes, now_ms: i64) -> Result<ValidBatch, BatchError> {
         let sent = self.check_header(&records)?;
         bytes::Buf::advance(&mut records, BatchHeader::LEN);
