@@ -1,3 +1,27 @@
 //! Ottla's long-running checks and benchmarks.
 
-fn main() {}
+mod interop;
+mod peers;
+mod wire;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// Ottla's long-running checks and benchmarks.
+#[derive(Debug, Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Run real clients and raw requests against Ottla and Apache Kafka, and compare the results
+    Interop(interop::Options),
+}
+
+fn main() -> ExitCode {
+    let outcome = match Task::parse() {
+        Task::Interop(options) => interop::run(&options),
+    };
+    outcome.unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        ExitCode::FAILURE
+    })
+}

@@ -1,0 +1,178 @@
+"""Runs commands from stdin on librdkafka or kafka-python.
+
+Usage: driver.py librdkafka|kafka-python ADDRESS. xtask's `interop::client` defines the commands.
+"""
+
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from typing import Any, NamedTuple
+
+import confluent_kafka
+import confluent_kafka.admin
+import kafka  # type: ignore[import-untyped]
+
+NULL = "NULL"
+Settings = dict[str, str]
+
+
+class Record(NamedTuple):
+    time: int | None
+    key: bytes | None
+    value: bytes | None
+    headers: Any
+
+
+def records_from_stdin() -> Iterator[Record]:
+    for line in iter(sys.stdin.readline, ".\n"):
+        time, key, value, headers = line.removesuffix("\n").split("\t")
+        pairs = (header.split("=", 1) for header in headers.split(",") if header)
+        yield Record(
+            int(time) if time else None,
+            None if key == NULL else key.encode(),
+            None if value == NULL else value.encode(),
+            [(name, text.encode()) for name, text in pairs],
+        )
+
+
+def line_of(offset: int | None, append_time: bool, record: Record) -> str:
+    kind = "LogAppendTime" if append_time else "CreateTime"
+    key = NULL if record.key is None else record.key.decode()
+    value = NULL if record.value is None else record.value.decode()
+    headers = ",".join(f"{name}={text.decode()}" for name, text in record.headers or ())
+    return f"{offset}\t{kind}\t{record.time}\t{key}\t{value}\t{headers}"
+
+
+class Librdkafka:
+    def __init__(self, address: str) -> None:
+        self.config: dict[str, Any] = {"bootstrap.servers": address}
+
+    def write(self, topic: str, settings: Settings) -> Iterable[object]:
+        producer = confluent_kafka.Producer(self.config | settings)
+        offsets: list[int] = []
+
+        def delivered(error: Any, message: Any) -> None:
+            if error is not None:
+                raise confluent_kafka.KafkaException(error)
+            offset = message.offset()
+            offsets.append(-1 if offset is None else offset)
+
+        for time, key, value, headers in records_from_stdin():
+            while True:
+                try:
+                    producer.produce(
+                        topic,
+                        value,
+                        key,
+                        on_delivery=delivered,
+                        timestamp=time or 0,
+                        headers=headers,
+                    )
+                    break
+                except BufferError:
+                    producer.poll(0.1)
+        producer.flush()
+        return offsets
+
+    def read(self, topic: str, count: int) -> Iterator[str]:
+        with closing(self.consumer()) as consumer:
+            start = confluent_kafka.OFFSET_BEGINNING
+            consumer.assign([confluent_kafka.TopicPartition(topic, 0, start)])
+            while count > 0:
+                for message in consumer.consume(min(count, 10_000), 1):
+                    if message.error() is not None:
+                        raise confluent_kafka.KafkaException(message.error())
+                    kind, time = message.timestamp()
+                    stamped = kind == confluent_kafka.TIMESTAMP_LOG_APPEND_TIME
+                    record = Record(time, message.key(), message.value(), message.headers())
+                    yield line_of(message.offset(), stamped, record)
+                    count -= 1
+
+    def lookup(self, topic: str, time: int) -> int:
+        with closing(self.consumer()) as consumer:
+            asked = confluent_kafka.TopicPartition(topic, 0, time)
+            (found,) = consumer.offsets_for_times([asked])
+            if found.error is not None:
+                raise confluent_kafka.KafkaException(found.error)
+            return found.offset
+
+    def consumer(self) -> confluent_kafka.Consumer:
+        # The binding insists on a group, even for a consumer that assigns its own partitions.
+        unused_group = {"group.id": "unused", "enable.auto.commit": False}
+        return confluent_kafka.Consumer(self.config | unused_group)
+
+    def administer(self, command: str, topic: str, rest: list[str]) -> Iterable[object]:
+        admin = confluent_kafka.admin.AdminClient(self.config)
+        match command:
+            case "create":
+                config = settings_of(rest[1:])
+                wanted = confluent_kafka.admin.NewTopic(topic, int(rest[0]), 1, config=config)
+                admin.create_topics([wanted])[topic].result()
+            case "list":
+                return sorted(n for n in admin.list_topics().topics if n.startswith(topic))
+            case "delete":
+                admin.delete_topics([topic])[topic].result()
+            case _:
+                raise ValueError(f"unknown command {command}")
+        return []
+
+
+class KafkaPython:
+    def __init__(self, address: str) -> None:
+        self.address = address
+
+    def write(self, topic: str, settings: Settings) -> Iterable[object]:
+        config = {
+            key.replace(".", "_"): int(value) if value.isdigit() else value
+            for key, value in settings.items()
+        }
+        with closing(kafka.KafkaProducer(bootstrap_servers=self.address, **config)) as producer:
+            sent = [
+                producer.send(topic, value, key, headers, timestamp_ms=time)
+                for time, key, value, headers in records_from_stdin()
+            ]
+            producer.flush()
+            return [acknowledgement.get().offset for acknowledgement in sent]
+
+    def read(self, topic: str, count: int) -> Iterator[str]:
+        with closing(kafka.KafkaConsumer(bootstrap_servers=self.address)) as consumer:
+            consumer.assign([kafka.TopicPartition(topic, 0)])
+            consumer.seek_to_beginning()
+            while count > 0:
+                for messages in consumer.poll(1000).values():
+                    for message in messages:
+                        time, stamped = message.timestamp, message.timestamp_type == 1
+                        record = Record(time, message.key, message.value, message.headers)
+                        yield line_of(message.offset, stamped, record)
+                        count -= 1
+
+    def lookup(self, topic: str, time: int) -> int:
+        with closing(kafka.KafkaConsumer(bootstrap_servers=self.address)) as consumer:
+            (found,) = consumer.offsets_for_times({kafka.TopicPartition(topic, 0): time}).values()
+            return -1 if found is None else int(found.offset)
+
+
+def settings_of(words: list[str]) -> Settings:
+    return dict(word.split("=", 1) for word in words)
+
+
+def main(library: str, address: str) -> None:
+    client = Librdkafka(address) if library == "librdkafka" else KafkaPython(address)
+    for line in iter(sys.stdin.readline, ""):
+        command, topic, *rest = line.split()
+        if command == "write":
+            reply = client.write(topic, settings_of(rest))
+        elif command == "read":
+            reply = client.read(topic, int(rest[0]))
+        elif command == "lookup":
+            reply = [client.lookup(topic, int(rest[0]))]
+        elif isinstance(client, Librdkafka):
+            reply = client.administer(command, topic, rest)
+        else:
+            raise ValueError(f"unknown command {command}")
+        sys.stdout.writelines(f"{item}\n" for item in reply)
+        print(".", flush=True)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,187 @@
+//! Real clients behind one interface.
+//!
+//! A library runs inside a driver from `xtask/clients/`, which does as told and judges nothing.
+//! It reads commands from stdin, and ends each reply with a line that holds one dot.
+//!
+//! | Command | Reply |
+//! |---|---|
+//! | `write TOPIC KEY=VALUE..`, then a line per record, then a dot | The offset of each; -1 with acks=0 |
+//! | `read TOPIC COUNT` | Offset, timestamp type and record, from the start of partition 0 |
+//! | `lookup TOPIC TIME` | The offset, or -1 |
+//! | `create TOPIC PARTITIONS KEY=VALUE..`, `delete TOPIC` | Nothing |
+//! | `list PREFIX` | The topics whose names start so |
+//!
+//! A record is its time (empty for now), key, value and headers (`a=1,b=2`), separated by tabs.
+//! `NULL` stands for null.
+
+use std::fmt;
+use std::io::{BufRead, BufReader, Write};
+use std::net::SocketAddr;
+use std::process::{Command, Stdio};
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::time::Duration;
+use std::{fs, mem, thread};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use tempfile::NamedTempFile;
+
+use super::run::Run;
+use crate::peers::{self, Process, find_tool, output, tail};
+use crate::wire::Topic;
+
+/// Long enough for kafka-python to write a million records on a busy machine.
+const REPLY_LIMIT: Duration = Duration::from_secs(300);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Library {
+    Java,
+    Librdkafka,
+    KafkaPython,
+}
+
+impl Library {
+    pub(super) const ALL: [Self; 3] = [Self::Java, Self::Librdkafka, Self::KafkaPython];
+}
+
+impl fmt::Display for Library {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Java => "java",
+            Self::Librdkafka => "librdkafka",
+            Self::KafkaPython => "kafka-python",
+        })
+    }
+}
+
+/// A running driver.
+#[derive(Debug)]
+pub(super) struct Driver {
+    pub(super) library: Library,
+    input: Sender<String>,
+    replies: Receiver<Vec<String>>,
+    log: NamedTempFile,
+    _process: Process,
+}
+
+impl Driver {
+    pub(super) fn start(run: &Run, library: Library) -> Result<Self> {
+        let drivers = peers::workspace().join("xtask/clients");
+        let mut command = if library == Library::Java {
+            run.kafka.tool(drivers.join("Driver.java"))
+        } else {
+            let mut python = Command::new(peers::python()?);
+            python.args(["-X", "utf8"]).arg(drivers.join("driver.py")).arg(library.to_string());
+            python
+        };
+        let log = NamedTempFile::new_in(peers::target())?;
+        command.arg(run.address().to_string());
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(log.reopen()?);
+        let mut process = Process::spawn(&mut command)?;
+        let (mut stdin, stdout) = process.pipes().context("the driver has no pipes")?;
+
+        // A thread for each pipe leaves one place to wait, and that has a deadline. Both threads
+        // end with the process.
+        let (input, queued) = mpsc::channel::<String>();
+        thread::spawn(move || queued.iter().try_for_each(|text| stdin.write_all(text.as_bytes())));
+        let (replied, replies) = mpsc::channel();
+        thread::spawn(move || -> Result<()> {
+            let mut reply = Vec::new();
+            for line in BufReader::new(stdout).lines() {
+                match line? {
+                    end if end == "." => replied.send(mem::take(&mut reply))?,
+                    line => reply.push(line),
+                }
+            }
+            Ok(())
+        });
+        Ok(Self { library, input, replies, log, _process: process })
+    }
+
+    /// Starts a driver for each library.
+    pub(super) fn start_all(run: &Run) -> Result<Vec<Self>> {
+        Library::ALL.into_iter().map(|library| Self::start(run, library)).collect()
+    }
+
+    /// Writes `records` with a new producer, and returns the offsets that it reported.
+    pub(super) fn write(
+        &self,
+        topic: &Topic,
+        settings: &str,
+        records: &[String],
+    ) -> Result<Vec<String>> {
+        self.begin_write(topic, settings)?;
+        self.feed(records)?;
+        self.end_write()
+    }
+
+    /// Makes a producer, which writes in the background whatever it is then fed.
+    pub(super) fn begin_write(&self, topic: &Topic, settings: &str) -> Result<()> {
+        self.feed(&[format!("write {} {settings}", topic.name)])
+    }
+
+    pub(super) fn feed(&self, lines: &[String]) -> Result<()> {
+        self.input.send(lines.join("\n") + "\n").map_err(|_| self.failure("has ended"))
+    }
+
+    pub(super) fn end_write(&self) -> Result<Vec<String>> {
+        self.call(".".to_owned())
+    }
+
+    pub(super) fn read(&self, topic: &Topic, count: usize) -> Result<Vec<String>> {
+        self.call(format!("read {} {count}", topic.name))
+    }
+
+    pub(super) fn call(&self, command: String) -> Result<Vec<String>> {
+        self.feed(&[command])?;
+        self.replies.recv_timeout(REPLY_LIMIT).map_err(|error| match error {
+            mpsc::RecvTimeoutError::Timeout => self.failure("did not finish in time"),
+            mpsc::RecvTimeoutError::Disconnected => self.failure("has ended"),
+        })
+    }
+
+    fn failure(&self, what: &str) -> anyhow::Error {
+        let log = fs::read_to_string(&self.log).unwrap_or_else(|error| error.to_string());
+        anyhow!("the {} driver {what}:\n{}", self.library, tail(&log))
+    }
+}
+
+/// The `kcat` program.
+#[derive(Debug)]
+pub(super) struct Kcat(pub(super) SocketAddr);
+
+impl Kcat {
+    /// Writes the keys and values of `records`; kcat cannot set a record's own time or headers.
+    pub(super) fn write(&self, topic: &Topic, flags: &[&str], records: &[String]) -> Result<()> {
+        let mut input = String::new();
+        for record in records {
+            let mut fields = record.split('\t').skip(1);
+            let (key, value) = fields.next().zip(fields.next()).context("not a record")?;
+            input.extend([key, "\t", value, "\n"]);
+        }
+        self.run(&[&["-P", "-t", &topic.name, "-K", "\t"], flags].concat(), &input).map(drop)
+    }
+
+    /// Reads partition 0 to its end. The lines are a driver's, with `?` as the timestamp type.
+    pub(super) fn read(&self, topic: &Topic) -> Result<Vec<String>> {
+        let format = "%o\t?\t%T\t%k\t%s\t%h\n";
+        let read = self.run(&["-C", "-t", &topic.name, "-p0", "-eqZ", "-f", format], "")?;
+        Ok(read.lines().map(str::to_owned).collect())
+    }
+
+    /// The offset of the first record at or after `time`, or -1.
+    pub(super) fn lookup(&self, topic: &Topic, time: i64) -> Result<String> {
+        let answer = self.run(&["-Q", "-t", &format!("{}:0:{time}", topic.name)], "")?;
+        Ok(answer.split_whitespace().last().context("kcat printed nothing")?.to_owned())
+    }
+
+    fn run(&self, arguments: &[&str], input: &str) -> Result<String> {
+        let mut kcat = Command::new(find_tool("kcat", "kcat")?);
+        // The flag keeps a user's own kcat.conf out of it.
+        kcat.args(["-F", "/dev/null", "-b", &self.0.to_string()]).args(arguments);
+        let (stdout, stderr) = output(&mut kcat, input.as_bytes())?;
+        // kcat can fail and still exit with 0.
+        let failed = stderr.contains("ERROR") || stderr.contains("failed");
+        ensure!(!failed, "kcat complained:\n{}", tail(&stderr));
+        Ok(stdout)
+    }
+}

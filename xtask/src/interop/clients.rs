@@ -1,0 +1,292 @@
+//! Unchanged clients at work, with their default settings unless a scenario says otherwise.
+
+use std::collections::BTreeSet;
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+
+use super::client::{Driver, Kcat, Library};
+use super::run::Run;
+use crate::peers::{Kind, wait_for};
+use crate::wire::batch::{self, CODECS, Stored};
+use crate::wire::{Topic, request};
+
+const MILLION: usize = 1_000_000;
+
+/// Records that differ from each other and compress well. The producer chooses their times.
+fn numbered(count: usize) -> Vec<String> {
+    (0..count).map(|n| format!("\tk{n}\tthe value of record {n}\t")).collect()
+}
+
+/// Observes whether `read` is `written`, at offsets from 0. A time left to the producer may be any.
+fn see_read(run: &mut Run, label: &str, written: &[String], read: &[String]) {
+    let matches = |offset: usize, written: &str, read: &str| {
+        let (at, rest) = read.split_once('\t')?;
+        let (_timestamp_type, record) = rest.split_once('\t')?;
+        let record = if written.starts_with('\t') { &record[record.find('\t')?..] } else { record };
+        Some(at.parse() == Ok(offset) && record == written)
+    };
+    let mut pairs = written.iter().zip(read).enumerate();
+    let seen = match pairs.find(|(at, (written, read))| matches(*at, written, read) != Some(true)) {
+        Some((offset, (written, read))) => format!("wrote {written:?} at {offset}, read {read:?}"),
+        None => format!("{} records intact and in order", read.len()),
+    };
+    run.see(label, seen, format!("{} records intact and in order", written.len()));
+}
+
+fn see_acknowledged(run: &mut Run, label: &str, count: usize, offsets: &[String]) {
+    let in_order = offsets.iter().zip(0_usize..).take_while(|(offset, n)| offset.parse() == Ok(*n));
+    let seen = format!("{} acknowledged, {} at their own offsets", offsets.len(), in_order.count());
+    run.see(label, seen, format!("{count} acknowledged, {count} at their own offsets"));
+}
+
+/// The distinct values that `property` takes over the batches in the first MiB of `topic`.
+fn stored<T: Ord>(run: &Run, topic: &Topic, property: fn(Stored<'_>) -> T) -> Result<BTreeSet<T>> {
+    let response = run.call(12, &request::fetch(topic, 0))?;
+    let mut partitions = response.responses.into_iter().flat_map(|topic| topic.partitions);
+    let records = partitions.next().and_then(|p| p.records).context("nothing was fetched")?;
+    Ok(batch::split(&records).map(property).collect())
+}
+
+fn see_codec(run: &mut Run, label: &str, topic: &Topic, expected: &str) -> Result<()> {
+    let codecs = Vec::from_iter(stored(run, topic, |batch| batch.codec())?);
+    run.see(label, format!("stored={}", codecs.join("+")), format!("stored={expected}"));
+    Ok(())
+}
+
+fn await_records(run: &Run, topic: &Topic, count: usize) -> Result<()> {
+    wait_for(&format!("{count} records"), Duration::from_secs(120), || {
+        Ok((run.connect()?.end_offsets(topic)?[0] >= count.try_into()?).then_some(()))
+    })
+}
+
+fn million(run: &mut Run, library: Library) -> Result<()> {
+    let (driver, records) = (Driver::start(run, library)?, numbered(MILLION));
+    let topic = run.topic("t", 1, &[])?;
+    see_acknowledged(run, "written", MILLION, &driver.write(&topic, "", &records)?);
+    see_read(run, "read", &records, &driver.read(&topic, MILLION)?);
+    run.see_ends("and no more", &topic, &[MILLION as i64])
+}
+
+pub(super) fn java_million(run: &mut Run) -> Result<()> {
+    million(run, Library::Java)
+}
+
+pub(super) fn librdkafka_million(run: &mut Run) -> Result<()> {
+    million(run, Library::Librdkafka)
+}
+
+pub(super) fn kafka_python_million(run: &mut Run) -> Result<()> {
+    million(run, Library::KafkaPython)
+}
+
+pub(super) fn kcat_million(run: &mut Run) -> Result<()> {
+    let (kcat, records) = (Kcat(run.address()), numbered(MILLION));
+    let topic = run.topic("t", 1, &[])?;
+    kcat.write(&topic, &[], &records)?;
+    see_read(run, "read", &records, &kcat.read(&topic)?);
+    Ok(())
+}
+
+pub(super) fn acks(run: &mut Run) -> Result<()> {
+    let (drivers, kcat, records) = (Driver::start_all(run)?, Kcat(run.address()), numbered(2000));
+    for acks in ["acks=0", "acks=1", "acks=all"] {
+        for driver in &drivers {
+            let label = format!("{} {acks}", driver.library);
+            let topic = run.topic(&label.replace([' ', '='], "-"), 1, &[])?;
+            let offsets = driver.write(&topic, acks, &records)?;
+            if acks != "acks=0" {
+                see_acknowledged(run, &label, records.len(), &offsets);
+            }
+            await_records(run, &topic, records.len())?;
+            see_read(run, &label, &records, &driver.read(&topic, records.len())?);
+        }
+        let topic = run.topic(&acks.replace('=', "-"), 1, &[])?;
+        kcat.write(&topic, &["-X", acks], &records)?;
+        await_records(run, &topic, records.len())?;
+        see_read(run, &format!("kcat {acks}"), &records, &kcat.read(&topic)?);
+    }
+    Ok(())
+}
+
+/// Records that shrink even one at a time: clients send a batch plain if it would grow.
+fn compressible() -> Vec<String> {
+    (0..300).map(|n| format!("\tk{n}\t{}\t", format!("value {n} ").repeat(50))).collect()
+}
+
+pub(super) fn codecs(run: &mut Run) -> Result<()> {
+    let (drivers, kcat, records) = (Driver::start_all(run)?, Kcat(run.address()), compressible());
+    for codec in &CODECS[1..] {
+        for driver in &drivers {
+            let label = format!("{}-{codec}", driver.library);
+            let topic = run.topic(&label, 1, &[])?;
+            driver.write(&topic, &format!("compression.type={codec}"), &records)?;
+            see_codec(run, &label, &topic, codec)?;
+            see_read(run, &label, &records, &driver.read(&topic, records.len())?);
+        }
+        let label = format!("kcat-{codec}");
+        let topic = run.topic(&label, 1, &[])?;
+        kcat.write(&topic, &["-z", codec], &records)?;
+        see_codec(run, &label, &topic, codec)?;
+        see_read(run, &label, &records, &kcat.read(&topic)?);
+    }
+    Ok(())
+}
+
+/// Every client can read what the broker itself has compressed.
+pub(super) fn topic_codec(run: &mut Run) -> Result<()> {
+    let (drivers, kcat, records) = (Driver::start_all(run)?, Kcat(run.address()), compressible());
+    for (sent, kept) in [("zstd", "gzip"), ("none", "snappy"), ("snappy", "lz4"), ("lz4", "zstd")] {
+        let topic = run.topic(kept, 1, &[&format!("compression.type={kept}")])?;
+        kcat.write(&topic, &["-z", sent], &records)?;
+        see_codec(run, &format!("sent as {sent}"), &topic, kept)?;
+        see_all_read(run, kept, &drivers, &topic, &records)?;
+    }
+    Ok(())
+}
+
+fn see_all_read(
+    run: &mut Run,
+    label: &str,
+    drivers: &[Driver],
+    topic: &Topic,
+    records: &[String],
+) -> Result<()> {
+    for driver in drivers {
+        let read = driver.read(topic, records.len())?;
+        see_read(run, &format!("{label}, read by {}", driver.library), records, &read);
+    }
+    see_read(run, &format!("{label}, read by kcat"), records, &Kcat(run.address()).read(topic)?);
+    Ok(())
+}
+
+pub(super) fn each_reads_what_the_others_wrote(run: &mut Run) -> Result<()> {
+    let drivers = Driver::start_all(run)?;
+    let large = format!("large\t{}\t", "x".repeat(900_000));
+    let shapes = [
+        "key\tvalue\t",
+        "NULL\tno key\t",
+        "tombstone\tNULL\t",
+        "NULL\tNULL\tonly=headers",
+        "clé\t値\th=ü",
+        "key\tvalue\ta=1,b=,a=2",
+        &large,
+    ];
+    // Times run backwards, so that their deltas in a batch are negative.
+    let records: Vec<_> = shapes
+        .iter()
+        .zip(0..)
+        .map(|(shape, n)| format!("{}\t{shape}", run.time(100 - n)))
+        .collect();
+    for writer in &drivers {
+        let label = writer.library.to_string();
+        let topic = run.topic(&label, 1, &[])?;
+        writer.write(&topic, "", &records)?;
+        see_all_read(run, &label, &drivers, &topic, &records)?;
+    }
+    let (topic, records) = (run.topic("kcat", 1, &[])?, ["\tkey\tvalue\ta=1,a=2".to_owned()]);
+    Kcat(run.address()).write(&topic, &["-H", "a=1", "-H", "a=2"], &records)?;
+    see_all_read(run, "kcat", &drivers, &topic, &records)
+}
+
+pub(super) fn append_time(run: &mut Run) -> Result<()> {
+    let record = [format!("{}\tkey\tvalue\t", run.time(5))];
+    for driver in Driver::start_all(run)? {
+        for (kind, time) in [("CreateTime", "t+5"), ("LogAppendTime", "now")] {
+            let label = format!("{}-{kind}", driver.library);
+            let topic = run.topic(&label, 1, &[&format!("message.timestamp.type={kind}")])?;
+            driver.write(&topic, "", &record)?;
+            let read = driver.read(&topic, 1)?.concat();
+            let mut fields = read.split('\t').skip(1);
+            let (seen_kind, seen_time) = fields.next().zip(fields.next()).context("no record")?;
+            let seen = format!("{seen_kind} {}", run.names.time(seen_time.parse()?));
+            run.see(&label, seen, format!("{kind} {time}"));
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn time_lookups(run: &mut Run) -> Result<()> {
+    let (drivers, topic) = (Driver::start_all(run)?, run.topic("t", 1, &[])?);
+    let records: Vec<_> = (0..5000).map(|n| format!("{}\tk\tv{n}\t", run.time(10 * n))).collect();
+    drivers[0].write(&topic, "compression.type=lz4", &records)?;
+    for (ms, expected) in [(0, "0"), (31_415, "3142"), (49_990, "4999"), (49_991, "-1")] {
+        for driver in &drivers {
+            let found = driver.call(format!("lookup {} {}", topic.name, run.time(ms)))?;
+            run.see(&format!("{} t+{ms}", driver.library), found.concat(), expected);
+        }
+        run.see(
+            &format!("kcat t+{ms}"),
+            Kcat(run.address()).lookup(&topic, run.time(ms))?,
+            expected,
+        );
+    }
+    Ok(())
+}
+
+pub(super) fn admin(run: &mut Run) -> Result<()> {
+    for library in [Library::Java, Library::Librdkafka] {
+        let driver = Driver::start(run, library)?;
+        let short = library.to_string();
+        let (name, list) = (run.name(&short), format!("list {}", run.name("")));
+        driver.call(format!("create {name} 3 compression.type=gzip segment.bytes=1048576"))?;
+        let topic = run.await_topic(&short)?;
+        run.see_ends(&format!("{library} created"), &topic, &[0, 0, 0])?;
+        run.append(&topic, 0, run.batch(&["a"]))?;
+        see_codec(run, "with its settings", &topic, "gzip")?;
+        run.see("listed", driver.call(list.clone())?.join(" "), short);
+        driver.call(format!("delete {name}"))?;
+        run.connect()?.await_deletion(&name)?;
+        run.see("listed after deletion", driver.call(list)?.len(), "0");
+    }
+    Ok(())
+}
+
+pub(super) fn writing_through_a_crash(run: &mut Run) -> Result<()> {
+    const COUNT: usize = 300_000;
+    let records = numbered(COUNT);
+    let (early, late) = records.split_at(COUNT * 2 / 3);
+    let mut writers = Vec::new();
+    // With more in flight, a retry can find that Kafka has forgotten its batch.
+    let settings = match run.kind() {
+        Kind::Kafka => "enable.idempotence=true max.in.flight.requests.per.connection=1",
+        Kind::Ottla => "enable.idempotence=true",
+    };
+    for library in [Library::Java, Library::Librdkafka] {
+        let (driver, topic) =
+            (Driver::start(run, library)?, run.topic(&library.to_string(), 1, &[])?);
+        driver.begin_write(&topic, settings)?;
+        driver.feed(&early[..1])?;
+        writers.push((driver, topic));
+    }
+    // Both are up before either gets going, so that the crash finds both in mid-stream.
+    writers.iter().try_for_each(|(_, topic)| await_records(run, topic, 1))?;
+    writers.iter().try_for_each(|(driver, _)| driver.feed(&early[1..]))?;
+    writers.iter().try_for_each(|(_, topic)| await_records(run, topic, COUNT / 10))?;
+    run.broker()?.kill()?;
+    writers.iter().try_for_each(|(driver, _)| driver.feed(late))?;
+    run.broker()?.ensure_running()?;
+    for (driver, topic) in &writers {
+        let label = driver.library.to_string();
+        see_acknowledged(run, &label, COUNT, &driver.end_write()?);
+        run.see_ends(&label, topic, &[COUNT as i64])?;
+        see_read(run, &label, &records, &driver.read(topic, COUNT)?);
+    }
+    Ok(())
+}
+
+/// The broker expires producer state after a second here.
+pub(super) fn producer_outlives_its_state(run: &mut Run) -> Result<()> {
+    let (driver, topic) = (Driver::start(run, Library::Java)?, run.topic("t", 1, &[])?);
+    let records = numbered(2);
+    driver.begin_write(&topic, "")?;
+    driver.feed(&records[..1])?;
+    await_records(run, &topic, 1)?;
+    thread::sleep(Duration::from_secs(5));
+    driver.feed(&records[1..])?;
+    see_acknowledged(run, "before and after five idle seconds", 2, &driver.end_write()?);
+    let ids = stored(run, &topic, |batch| i64::from_be_bytes(batch.field(batch::PRODUCER_ID)))?;
+    run.see("under one producer id", ids.len() == 1 && !ids.contains(&-1), "true");
+    Ok(())
+}

@@ -1,0 +1,110 @@
+//! `cargo xtask interop`: every scenario runs against Apache Kafka and against Ottla. What it
+//! observes must be what it expects, and the same on both.
+
+mod client;
+mod clients;
+mod files;
+mod raw;
+mod run;
+mod show;
+mod table;
+mod verdict;
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Instant;
+
+use anyhow::{Result, ensure};
+
+use crate::peers::{self, Broker, Kafka, Kind, Program};
+use run::{Run, Target};
+use table::{SCENARIOS, Scenario};
+use verdict::Outcome;
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Options {
+    /// Run only the scenarios whose names contain one of these
+    filters: Vec<String>,
+    /// Run against one broker, checking only what is expected of it
+    #[arg(long, value_name = "BROKER")]
+    only: Option<Kind>,
+    /// Use the broker that already listens here, with whatever settings it has
+    #[arg(long, value_name = "ADDRESS", requires = "only")]
+    running: Option<SocketAddr>,
+    /// Use this `ottla` binary instead of building one
+    #[arg(long, value_name = "PATH")]
+    ottla: Option<PathBuf>,
+    /// Print every observation, not only the wrong ones
+    #[arg(long, short)]
+    verbose: bool,
+}
+
+impl Options {
+    fn selects(&self, name: &str) -> bool {
+        self.filters.is_empty() || self.filters.iter().any(|filter| name.contains(filter))
+    }
+}
+
+pub(crate) fn run(options: &Options) -> Result<ExitCode> {
+    let scenarios: Vec<_> = SCENARIOS.iter().filter(|s| options.selects(s.name)).collect();
+    ensure!(!scenarios.is_empty(), "no scenario's name contains any of {:?}", options.filters);
+    let kafka = Kafka::fetch()?;
+    let mut outcomes: Vec<Vec<Outcome>> = scenarios.iter().map(|_| Vec::new()).collect();
+    for kind in [Kind::Ottla, Kind::Kafka] {
+        if options.only.is_some_and(|only| only != kind) {
+            continue;
+        }
+        let mut record = |index: usize, outcome| outcomes[index].push(outcome);
+        if let Some(address) = options.running {
+            for (index, scenario) in scenarios.iter().enumerate() {
+                record(index, play(scenario, kind, Target::Running(address), &kafka));
+            }
+            continue;
+        }
+        let program = match kind {
+            Kind::Kafka => Program::Kafka(kafka.clone()),
+            Kind::Ottla => Program::ottla(options.ottla.as_deref())?,
+        };
+        play_all(&scenarios, &program, &kafka, record)?;
+    }
+    let rows: Vec<_> = scenarios.iter().map(|scenario| scenario.name).zip(outcomes).collect();
+    let failed = verdict::report(&rows, options.verbose);
+    println!("\n{} passed, {failed} failed", rows.len() - failed);
+    Ok(if failed == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+/// Neighbours in the table that ask for the same settings share a broker: a JVM is slow to start.
+fn play_all(
+    scenarios: &[&Scenario],
+    program: &Program,
+    kafka: &Kafka,
+    mut record: impl FnMut(usize, Outcome),
+) -> Result<()> {
+    let kind = program.kind();
+    let mut index = 0;
+    for (number, group) in scenarios.chunk_by(|a, b| a.settings == b.settings).enumerate() {
+        let folder = peers::target().join(format!("interop/{kind}-{number}").to_lowercase());
+        let mut broker = Broker::start(program, &folder, group[0].settings)?;
+        for scenario in group {
+            broker.ensure_running()?;
+            let mut outcome = play(scenario, kind, Target::Started(&mut broker), kafka);
+            if let Err(death) = broker.check_alive() {
+                outcome.error = Some(death);
+            }
+            record(index, outcome);
+            index += 1;
+        }
+        broker.discard()?;
+    }
+    Ok(())
+}
+
+fn play(scenario: &Scenario, kind: Kind, target: Target<'_>, kafka: &Kafka) -> Outcome {
+    let start = Instant::now();
+    let mut run = Run::new(kind, target, kafka);
+    let error = run.meet_broker().and_then(|()| (scenario.play)(&mut run)).err();
+    let outcome = Outcome { kind, observations: run.finish(), error, took: start.elapsed() };
+    eprintln!("{kind}: {} ... {}", scenario.name, outcome.summary());
+    outcome
+}

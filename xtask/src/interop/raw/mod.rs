@@ -1,0 +1,11 @@
+//! Scenarios that speak the protocol directly, to pin error codes and field values.
+
+pub(super) mod batches;
+pub(super) mod connections;
+pub(super) mod fetch;
+pub(super) mod idempotence;
+pub(super) mod metadata;
+pub(super) mod offsets;
+pub(super) mod produce;
+pub(super) mod topics;
+pub(super) mod versions;

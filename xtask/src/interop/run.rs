@@ -1,0 +1,185 @@
+//! What a scenario is given: a broker to talk to, and a list for what it observes.
+
+use std::fmt::Display;
+use std::net::SocketAddr;
+
+use anyhow::{Context, Result, bail};
+use kafka_protocol::protocol::Request;
+use kafka_protocol::records::Compression;
+use uuid::Uuid;
+
+use super::show::{Names, Show};
+use super::verdict::{Expected, Observation};
+use crate::peers::{Broker, Kafka, Kind};
+use crate::wire::batch::{Batch, now_ms};
+use crate::wire::{Connection, Topic, check, request};
+
+/// The broker under test.
+#[derive(Debug)]
+pub(super) enum Target<'a> {
+    Started(&'a mut Broker),
+    /// Somebody else's process, which can only be talked to.
+    Running(SocketAddr),
+}
+
+/// One scenario on one broker.
+#[derive(Debug)]
+pub(super) struct Run<'a> {
+    kind: Kind,
+    target: Target<'a>,
+    pub(super) kafka: &'a Kafka,
+    pub(super) names: Names,
+    observations: Vec<Observation>,
+}
+
+impl<'a> Run<'a> {
+    pub(super) fn new(kind: Kind, target: Target<'a>, kafka: &'a Kafka) -> Self {
+        let address = match &target {
+            Target::Started(broker) => broker.address(),
+            Target::Running(address) => *address,
+        };
+        let names = Names {
+            prefix: format!("s{:08x}-", rand::random::<u32>()),
+            ids: Vec::new(),
+            node: -1,
+            address,
+            // Recent enough to escape retention, and too old to be taken for the broker's clock.
+            base_time: now_ms() - 3_600_000,
+        };
+        Self { kind, target, kafka, names, observations: Vec::new() }
+    }
+
+    /// Learns the broker's node id.
+    pub(super) fn meet_broker(&mut self) -> Result<()> {
+        let metadata = self.call(12, &request::metadata(&[]))?;
+        self.names.node = metadata.brokers.first().context("no broker is listed")?.node_id.0;
+        Ok(())
+    }
+
+    pub(super) fn finish(self) -> Vec<Observation> {
+        self.observations
+    }
+
+    /// Records an observation. A wrong one fails the scenario but does not stop it.
+    pub(super) fn see(&mut self, label: &str, seen: impl Display, expected: impl Into<Expected>) {
+        let seen = seen.to_string().replace(&self.names.prefix, "");
+        self.observations.push(Observation {
+            label: label.into(),
+            seen,
+            expected: expected.into(),
+        });
+    }
+
+    /// Sends `request` on a new connection and observes the whole response, or `closed`.
+    pub(super) fn ask<R: Request<Response: Show>>(
+        &mut self,
+        label: &str,
+        version: i16,
+        request: &R,
+        expected: impl Into<Expected>,
+    ) -> Result<()> {
+        let mut connection = self.connect()?;
+        connection.send(version, request).with_context(|| label.to_owned())?;
+        let response = connection.receive::<R>(version).with_context(|| label.to_owned())?;
+        self.see(&format!("{label} (v{version})"), response.show(&self.names), expected);
+        Ok(())
+    }
+
+    /// Observes what `probe` finds on Ottla, and says `why` Kafka is not asked.
+    pub(super) fn see_on_ottla(
+        &mut self,
+        label: &str,
+        probe: impl FnOnce(&mut Self) -> Result<String>,
+        expected: &str,
+        why: &'static str,
+    ) -> Result<()> {
+        let seen = if self.kind == Kind::Ottla { probe(self)? } else { "not asked".to_owned() };
+        self.see(label, seen, Expected::apart("not asked", expected, why));
+        Ok(())
+    }
+
+    /// Sends `request` on a new connection without observing the response.
+    pub(super) fn call<R: Request>(&self, version: i16, request: &R) -> Result<R::Response> {
+        self.connect()?.call(version, request)
+    }
+
+    pub(super) fn connect(&self) -> Result<Connection> {
+        Connection::open(self.names.address)
+    }
+
+    pub(super) fn address(&self) -> SocketAddr {
+        self.names.address
+    }
+
+    pub(super) fn kind(&self) -> Kind {
+        self.kind
+    }
+
+    /// The broker's process and files.
+    pub(super) fn broker(&mut self) -> Result<&mut Broker> {
+        match &mut self.target {
+            Target::Started(broker) => Ok(broker),
+            Target::Running(_) => bail!("this scenario needs its own broker; drop --running"),
+        }
+    }
+
+    /// A topic name that no other run uses. Observations show it as `short`.
+    pub(super) fn name(&self, short: &str) -> String {
+        format!("{}{short}", self.names.prefix)
+    }
+
+    /// Creates a topic and waits until it is served.
+    pub(super) fn topic(
+        &mut self,
+        short: &str,
+        partitions: i32,
+        settings: &[&str],
+    ) -> Result<Topic> {
+        let topic = self.connect()?.create_topic(&self.name(short), partitions, settings)?;
+        self.names.ids.push((topic.id, short.to_owned()));
+        Ok(topic)
+    }
+
+    /// Waits for a topic that was created in some other way.
+    pub(super) fn await_topic(&mut self, short: &str) -> Result<Topic> {
+        let topic = self.connect()?.await_topic(&self.name(short))?;
+        self.names.ids.push((topic.id, short.to_owned()));
+        Ok(topic)
+    }
+
+    /// A name and an id that belong to no topic.
+    pub(super) fn missing_topic(&mut self) -> Topic {
+        let id = Uuid::from_u128(0x0123_4567_89ab_cdef_0123_4567_89ab_cdef);
+        self.names.ids.push((id, "missing".to_owned()));
+        Topic { name: self.name("missing"), id, partitions: 1 }
+    }
+
+    /// The time that observations show as `t+{ms}`.
+    pub(super) fn time(&self, ms: i64) -> i64 {
+        self.names.base_time + ms
+    }
+
+    /// An uncompressed batch of `values`, all stamped `t+0`.
+    pub(super) fn batch(&self, values: &[&str]) -> Batch {
+        self.compressed(Compression::None, values)
+    }
+
+    pub(super) fn compressed(&self, codec: Compression, values: &[&str]) -> Batch {
+        Batch::new(codec, values.iter().map(|value| (self.time(0), value)))
+    }
+
+    /// Writes a batch that the scenario takes for granted.
+    pub(super) fn append(&self, topic: &Topic, partition: i32, batch: Batch) -> Result<()> {
+        let response =
+            self.call(9, &request::produce_to(topic, [(partition, Some(batch.into()))]))?;
+        let mut partitions = response.responses.iter().flat_map(|t| &t.partition_responses);
+        check(partitions.next().context("Produce named no partition")?.error_code)
+    }
+
+    /// Observes the end offset of each partition.
+    pub(super) fn see_ends(&mut self, label: &str, topic: &Topic, expected: &[i64]) -> Result<()> {
+        let ends = self.connect()?.end_offsets(topic)?;
+        self.see(label, format!("ends={ends:?}"), format!("ends={expected:?}"));
+        Ok(())
+    }
+}

@@ -1,0 +1,206 @@
+//! Judges observations, against what was expected and against the other broker's, and reports.
+
+use std::fmt::Write;
+use std::time::Duration;
+
+use crate::peers::Kind;
+
+/// The words that an observation must contain, in this order. Others may come between them.
+#[derive(Debug, Clone)]
+pub(super) enum Expected {
+    /// Both brokers show these words, and the rest of what they show is the same too.
+    Alike(String),
+    /// The brokers may differ, for the reason given.
+    Apart { kafka: String, ottla: String, why: &'static str },
+}
+
+impl<T: AsRef<str>> From<T> for Expected {
+    fn from(words: T) -> Self {
+        Self::Alike(words.as_ref().to_owned())
+    }
+}
+
+impl Expected {
+    /// Holds each broker to its own words, and says `why` they may differ.
+    pub(super) fn apart(kafka: &str, ottla: &str, why: &'static str) -> Self {
+        Self::Apart { kafka: kafka.to_owned(), ottla: ottla.to_owned(), why }
+    }
+
+    fn of(&self, kind: Kind) -> &str {
+        match (self, kind) {
+            (Self::Alike(words), _) => words,
+            (Self::Apart { kafka, .. }, Kind::Kafka) => kafka,
+            (Self::Apart { ottla, .. }, Kind::Ottla) => ottla,
+        }
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Observation {
+    pub(super) label: String,
+    pub(super) seen: String,
+    pub(super) expected: Expected,
+}
+
+impl Observation {
+    fn is_as_expected(&self, kind: Kind) -> bool {
+        let mut seen = words(&self.seen);
+        words(self.expected.of(kind)).all(|wanted| seen.any(|word| word == wanted))
+    }
+}
+
+fn words(text: &str) -> impl Iterator<Item = &str> {
+    text.split([' ', ',', ';', '[', ']', '{', '}']).filter(|word| !word.is_empty())
+}
+
+/// What one scenario found on one broker.
+#[derive(Debug)]
+pub(super) struct Outcome {
+    pub(super) kind: Kind,
+    pub(super) observations: Vec<Observation>,
+    /// What kept the scenario from reaching its end.
+    pub(super) error: Option<anyhow::Error>,
+    pub(super) took: Duration,
+}
+
+impl Outcome {
+    fn is_as_expected(&self) -> bool {
+        self.error.is_none()
+            && !self.observations.is_empty()
+            && self.observations.iter().all(|seen| seen.is_as_expected(self.kind))
+    }
+
+    pub(super) fn summary(&self) -> String {
+        let word = if self.is_as_expected() { "ok" } else { "wrong" };
+        format!("{word} ({:.1} s)", self.took.as_secs_f64())
+    }
+}
+
+/// Prints the details of each failure, then a table. Returns how many scenarios failed.
+pub(super) fn report(rows: &[(&str, Vec<Outcome>)], verbose: bool) -> usize {
+    let width = rows.iter().map(|(name, _)| name.len()).max().unwrap_or(0);
+    let mut table = format!("{:width$}  Checks  Result", "Scenario");
+    let mut failed = 0;
+    for (name, outcomes) in rows {
+        let (passed, details) = judge(outcomes, verbose);
+        if !details.is_empty() {
+            println!("== {name}\n{details}");
+        }
+        failed += usize::from(!passed);
+        let checks = outcomes.iter().map(|outcome| outcome.observations.len()).max().unwrap_or(0);
+        table +=
+            &format!("\n{name:width$}  {checks:6}  {:6}", if passed { "pass" } else { "FAIL" });
+        for outcome in outcomes {
+            table += &format!("  {} {:14}", outcome.kind, outcome.summary());
+        }
+        table.truncate(table.trim_end().len());
+    }
+    println!("{table}");
+    failed
+}
+
+/// Whether a scenario passed, and the lines that show why not.
+fn judge(outcomes: &[Outcome], verbose: bool) -> (bool, String) {
+    let mut passed = outcomes.iter().all(Outcome::is_as_expected);
+    let stopped_early = outcomes.iter().any(|outcome| outcome.error.is_some());
+    let mut details = String::new();
+    let longest = outcomes.iter().map(|outcome| outcome.observations.len()).max().unwrap_or(0);
+    for index in 0..longest {
+        let sides: Vec<_> = outcomes
+            .iter()
+            .filter_map(|outcome| Some((outcome.kind, outcome.observations.get(index)?)))
+            .collect();
+        let fault = fault(&sides, stopped_early || sides.len() == outcomes.len());
+        passed &= fault.is_none();
+        if fault.is_some() || verbose {
+            describe(&mut details, &sides, fault).expect("a string takes any text");
+        }
+    }
+    for outcome in outcomes {
+        if let Some(error) = &outcome.error {
+            details += &format!("  stopped on {}: {error:#}\n", outcome.kind);
+        }
+    }
+    (passed, details)
+}
+
+fn fault(sides: &[(Kind, &Observation)], complete: bool) -> Option<&'static str> {
+    let first = sides[0].1;
+    let must_agree = matches!(first.expected, Expected::Alike(_));
+    if !complete || sides.iter().any(|(_, side)| side.label != first.label) {
+        Some("observed on one broker only")
+    } else if sides.iter().any(|(kind, side)| !side.is_as_expected(*kind)) {
+        Some("not as expected")
+    } else if must_agree && sides.iter().any(|(_, side)| side.seen != first.seen) {
+        Some("the brokers differ")
+    } else {
+        None
+    }
+}
+
+fn describe(
+    out: &mut String,
+    sides: &[(Kind, &Observation)],
+    fault: Option<&str>,
+) -> std::fmt::Result {
+    let first = sides[0].1;
+    if fault.is_none() && sides.iter().all(|(_, side)| side.seen == first.seen) {
+        return writeln!(out, "  {}: {}", first.label, first.seen);
+    }
+    writeln!(out, "  {}: {}", first.label, fault.unwrap_or("allowed to differ").to_uppercase())?;
+    match &first.expected {
+        Expected::Alike(words) => writeln!(out, "    expected  {words}")?,
+        Expected::Apart { kafka, ottla, why } => {
+            writeln!(out, "    expected  {ottla:?} of Ottla and {kafka:?} of Kafka: {why}")?;
+        }
+    }
+    for (kind, side) in sides {
+        writeln!(out, "    {kind:8}  {}", side.seen)?;
+    }
+    if let [(_, a), (_, b)] = sides
+        && a.seen != b.seen
+    {
+        let same = a.seen.chars().zip(b.seen.chars()).take_while(|(a, b)| a == b).count();
+        writeln!(out, "              {:same$}^", "")?;
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn passes(expected: Expected, kafka: &str, ottla: &str) -> bool {
+        let outcomes = [(Kind::Kafka, kafka), (Kind::Ottla, ottla)].map(|(kind, seen)| {
+            let observation =
+                Observation { label: "x".into(), seen: seen.into(), expected: expected.clone() };
+            Outcome { kind, observations: vec![observation], error: None, took: Duration::ZERO }
+        });
+        judge(&outcomes, false).0
+    }
+
+    #[test]
+    fn expected_words_match_whole_and_in_order() {
+        let seen = "[ok base=10 start=0]";
+        assert!(passes("ok start=0".into(), seen, seen));
+        assert!(!passes("ok base=1".into(), seen, seen));
+        assert!(!passes("start=0 ok".into(), seen, seen));
+    }
+
+    #[test]
+    fn brokers_that_fail_alike_do_not_pass() {
+        assert!(!passes("ok".into(), "closed", "closed"));
+    }
+
+    #[test]
+    fn a_difference_outside_the_expected_words_fails() {
+        assert!(!passes("ok".into(), "ok start=0", "ok start=-1"));
+    }
+
+    #[test]
+    fn a_declared_difference_holds_each_broker_to_its_own_words() {
+        let apart = || Expected::apart("closed", "ok", "it is better");
+        assert!(passes(apart(), "closed", "ok"));
+        assert!(!passes(apart(), "closed", "closed"));
+    }
+}

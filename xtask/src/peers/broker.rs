@@ -1,0 +1,215 @@
+//! One broker process on loopback: Ottla or Apache Kafka.
+
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitStatus, Stdio};
+use std::time::Duration;
+use std::{env, fmt, fs};
+
+use anyhow::{Context, Result, bail, ensure};
+use nix::sys::signal::Signal;
+
+use super::{Kafka, Process, empty_folder, output, tail, target, wait_for, workspace};
+use crate::wire::{Connection, request};
+
+/// The heap and collector settings that Kafka's start script uses.
+const KAFKA_JVM_FLAGS: [&str; 7] = [
+    "-Xms1G",
+    "-Xmx1G",
+    "-XX:+UseG1GC",
+    "-XX:MaxGCPauseMillis=20",
+    "-XX:InitiatingHeapOccupancyPercent=35",
+    "-XX:+ExplicitGCInvokesConcurrent",
+    "-XX:MaxInlineLevel=15",
+];
+
+/// Whose broker it is.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub(crate) enum Kind {
+    Kafka,
+    Ottla,
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Kafka => "Kafka",
+            Self::Ottla => "Ottla",
+        })
+    }
+}
+
+/// What to run to get a broker.
+#[derive(Debug, Clone)]
+pub(crate) enum Program {
+    Kafka(Kafka),
+    Ottla(PathBuf),
+}
+
+impl Program {
+    /// The `prebuilt` binary, or else a release build of this workspace.
+    pub(crate) fn ottla(prebuilt: Option<&Path>) -> Result<Self> {
+        if let Some(path) = prebuilt {
+            let found = path.canonicalize();
+            return Ok(Self::Ottla(found.with_context(|| format!("no {}", path.display()))?));
+        }
+        let mut cargo = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
+        cargo.current_dir(workspace()).args(["build", "--release", "--package", "broker-bin"]);
+        let status = Process::spawn(&mut cargo)?.wait(Duration::from_secs(3600))?;
+        ensure!(status.success(), "Ottla did not build");
+        Ok(Self::Ottla(target().join("release/ottla")))
+    }
+
+    pub(crate) fn kind(&self) -> Kind {
+        match self {
+            Self::Kafka(_) => Kind::Kafka,
+            Self::Ottla(_) => Kind::Ottla,
+        }
+    }
+}
+
+/// A single-node cluster. It keeps its address and data across restarts.
+#[derive(Debug)]
+pub(crate) struct Broker {
+    program: Program,
+    folder: PathBuf,
+    address: SocketAddr,
+    settings: Vec<String>,
+    process: Option<Process>,
+}
+
+impl Broker {
+    /// Empties `folder` and starts a broker in it, with `settings` of the form `key=value`.
+    pub(crate) fn start(program: &Program, folder: &Path, settings: &[&str]) -> Result<Self> {
+        empty_folder(folder)?;
+        let [address, controller] = free_addresses()?;
+        let mut broker = Self {
+            program: program.clone(),
+            folder: folder.to_owned(),
+            address,
+            settings: settings.iter().map(|&setting| setting.to_owned()).collect(),
+            process: None,
+        };
+        if let Program::Kafka(kafka) = program {
+            broker.format(kafka, controller)?;
+        }
+        broker.ensure_running()?;
+        Ok(broker)
+    }
+
+    fn format(&self, kafka: &Kafka, controller: SocketAddr) -> Result<()> {
+        let mut lines = vec![
+            "process.roles=broker,controller".to_owned(),
+            "node.id=1".to_owned(),
+            format!("listeners=PLAINTEXT://{},CONTROLLER://{controller}", self.address),
+            "controller.listener.names=CONTROLLER".to_owned(),
+            format!("controller.quorum.voters=1@{controller}"),
+            format!("log.dirs={}", self.data().display()),
+            "offsets.topic.replication.factor=1".to_owned(),
+            "transaction.state.log.replication.factor=1".to_owned(),
+            "transaction.state.log.min.isr=1".to_owned(),
+        ];
+        lines.extend_from_slice(&self.settings);
+        fs::write(self.properties(), lines.join("\n"))?;
+        let mut tool = kafka.tool("kafka.tools.StorageTool");
+        tool.args(["format", "--cluster-id", "b3R0bGEteHRhc2stcGVlcg", "--config"]);
+        output(tool.arg(self.properties()), b"").map(drop)
+    }
+
+    /// Starts the process if it was stopped, and waits until it lists itself in Metadata.
+    pub(crate) fn ensure_running(&mut self) -> Result<()> {
+        if self.process.is_none() {
+            self.launch()?;
+        }
+        wait_for("the broker to answer", Duration::from_secs(180), || {
+            self.check_alive()?;
+            let answer = Connection::open(self.address)
+                .and_then(|mut connection| connection.call(12, &request::metadata(&[])));
+            Ok(answer.is_ok_and(|metadata| !metadata.brokers.is_empty()).then_some(()))
+        })
+    }
+
+    /// Starts the process and returns without waiting for it.
+    pub(crate) fn launch(&mut self) -> Result<()> {
+        let mut command = match &self.program {
+            Program::Kafka(kafka) => {
+                let mut java = kafka.java();
+                java.args(KAFKA_JVM_FLAGS).arg("kafka.Kafka").arg(self.properties());
+                java
+            }
+            Program::Ottla(binary) => {
+                let mut ottla = Command::new(binary);
+                ottla.arg("serve").arg("--data-dir").arg(self.data());
+                ottla.arg("--listen").arg(self.address.to_string());
+                ottla.args(self.settings.iter().flat_map(|setting| ["--set", setting]));
+                ottla
+            }
+        };
+        let log = fs::File::options().create(true).append(true).open(self.log())?;
+        command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
+        self.process = Some(Process::spawn(&mut command)?);
+        Ok(())
+    }
+
+    /// Fails, with the end of the log, if the process has ended without being told to.
+    pub(crate) fn check_alive(&mut self) -> Result<()> {
+        let Some(process) = &mut self.process else { return Ok(()) };
+        let Some(status) = process.status()? else { return Ok(()) };
+        self.process = None;
+        let log = String::from_utf8_lossy(&fs::read(self.log())?).into_owned();
+        bail!(
+            "{} ended ({status}); from {}:\n{}",
+            self.program.kind(),
+            self.log().display(),
+            tail(&log)
+        )
+    }
+
+    /// `kill -9`.
+    pub(crate) fn kill(&mut self) -> Result<()> {
+        self.end(Signal::SIGKILL).map(drop)
+    }
+
+    /// A clean stop, by SIGTERM.
+    pub(crate) fn stop(&mut self) -> Result<ExitStatus> {
+        self.end(Signal::SIGTERM)
+    }
+
+    fn end(&mut self, signal: Signal) -> Result<ExitStatus> {
+        self.process.take().context("the broker is not running")?.end(signal)
+    }
+
+    /// Ends the process and deletes its data. The log stays.
+    pub(crate) fn discard(mut self) -> Result<()> {
+        self.process = None;
+        empty_folder(&self.data())
+    }
+
+    pub(crate) fn process(&self) -> Result<&Process> {
+        self.process.as_ref().context("the broker is not running")
+    }
+
+    pub(crate) fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// The folder that holds a folder per partition.
+    pub(crate) fn data(&self) -> PathBuf {
+        self.folder.join("data")
+    }
+
+    fn properties(&self) -> PathBuf {
+        self.folder.join("server.properties")
+    }
+
+    fn log(&self) -> PathBuf {
+        self.folder.join("broker.log")
+    }
+}
+
+fn free_addresses() -> Result<[SocketAddr; 2]> {
+    // Both stay bound until both are known, so that they differ.
+    let first = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+    let second = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+    Ok([first.local_addr()?, second.local_addr()?])
+}

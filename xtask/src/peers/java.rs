@@ -1,0 +1,112 @@
+//! Apache Kafka's jars, and the JVM that runs them.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
+
+use anyhow::{Context, Result, ensure};
+
+use super::{empty_folder, find_tool, output, target, workspace};
+
+const OLDEST_JAVA: u32 = 17;
+
+/// An Apache Kafka that is ready to run: broker, tools and Java client.
+#[derive(Debug, Clone)]
+pub(crate) struct Kafka {
+    jvm: Jvm,
+    jars: PathBuf,
+}
+
+#[derive(Debug, Clone)]
+struct Jvm {
+    java: PathBuf,
+    version: Vec<u32>,
+}
+
+impl Kafka {
+    pub(crate) const VERSION: &str = "4.4.0";
+
+    /// Fails, saying what to install, if Java or Maven is missing.
+    pub(crate) fn check_tools() -> Result<()> {
+        Jvm::newest()?;
+        find_tool("mvn", "maven").map(drop)
+    }
+
+    /// Downloads the jars unless an earlier run did.
+    pub(crate) fn fetch() -> Result<Self> {
+        Self::check_tools()?;
+        let jars = target().join("peers").join(format!("kafka-{}", Self::VERSION));
+        if !jars.is_dir() {
+            eprintln!("Fetching Apache Kafka {}", Self::VERSION);
+            let partial = jars.with_file_name("kafka.partial");
+            empty_folder(&partial)?;
+            let mut maven = Command::new("mvn");
+            maven.args(["--quiet", "--batch-mode", "dependency:copy-dependencies", "--file"]);
+            maven.arg(workspace().join("xtask/clients/pom.xml"));
+            maven.arg(format!("-Dkafka.version={}", Self::VERSION));
+            maven.arg(format!("-DoutputDirectory={}", partial.display()));
+            output(&mut maven, b"")?;
+            fs::rename(&partial, &jars)?;
+        }
+        Ok(Self { jvm: Jvm::newest()?, jars })
+    }
+
+    /// `java` with Kafka on its class path.
+    pub(crate) fn java(&self) -> Command {
+        let mut command = Command::new(&self.jvm.java);
+        command.arg("-Dlog4j2.level=WARN").arg("-cp").arg(self.jars.join("*"));
+        command
+    }
+
+    /// Runs a class or a source file on a JVM that is set to start quickly.
+    pub(crate) fn tool(&self, main: impl AsRef<Path>) -> Command {
+        let mut command = self.java();
+        command.args(["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"]).arg(main.as_ref());
+        command
+    }
+
+    pub(crate) fn clients_jar(&self) -> PathBuf {
+        self.jars.join(format!("kafka-clients-{}.jar", Self::VERSION))
+    }
+
+    /// For example "Apache Kafka 4.4.0 on Java 25.0.1".
+    pub(crate) fn describe(&self) -> String {
+        let java: Vec<_> = self.jvm.version.iter().map(u32::to_string).collect();
+        format!("Apache Kafka {} on Java {}", Self::VERSION, java.join("."))
+    }
+}
+
+impl Jvm {
+    fn newest() -> Result<Self> {
+        let installed =
+            [("/usr/lib/jvm", ""), ("/Library/Java/JavaVirtualMachines", "Contents/Home")]
+                .into_iter()
+                .flat_map(|(folder, home)| {
+                    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+                    entries.map(move |entry| entry.path().join(home))
+                });
+        let homes = installed.chain(env::var_os("JAVA_HOME").map(PathBuf::from));
+        let mut candidates: Vec<_> = homes
+            .map(|home| home.join("bin/java"))
+            .chain(find_tool("java", "default-jdk").ok())
+            .filter_map(|java| java.canonicalize().ok())
+            .collect();
+        candidates.sort();
+        candidates.dedup();
+        let advice = "install a JDK (on Debian: apt-get install default-jdk) or set JAVA_HOME";
+        let newest = candidates
+            .into_iter()
+            .filter_map(Self::probe)
+            .max_by(|a, b| a.version.cmp(&b.version))
+            .with_context(|| format!("found no Java; {advice}"))?;
+        ensure!(newest.version[0] >= OLDEST_JAVA, "Kafka needs Java {OLDEST_JAVA}; {advice}");
+        Ok(newest)
+    }
+
+    fn probe(java: PathBuf) -> Option<Self> {
+        let (_, banner) = output(Command::new(&java).arg("-version"), b"").ok()?;
+        let quoted = banner.split('"').nth(1)?;
+        let version: Vec<u32> = quoted.split(['.', '-']).map_while(|n| n.parse().ok()).collect();
+        (!version.is_empty()).then_some(Self { java, version })
+    }
+}

@@ -1,0 +1,25 @@
+//! A virtual environment with the pinned Python clients.
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::Result;
+
+use super::{empty_folder, find_tool, output, target, workspace};
+
+/// The environment's interpreter. The environment is built anew when the pins have changed.
+pub(crate) fn python() -> Result<PathBuf> {
+    let pins = workspace().join("xtask/clients/requirements.txt");
+    let venv = target().join("peers/python");
+    let (python, installed) = (venv.join("bin/python"), venv.join("requirements.txt"));
+    if !python.exists() || fs::read(&installed).ok() != Some(fs::read(&pins)?) {
+        eprintln!("Fetching the Python clients");
+        empty_folder(&venv)?;
+        let system = find_tool("python3", "python3-venv")?;
+        output(Command::new(system).args(["-m", "venv"]).arg(&venv), b"")?;
+        output(Command::new(&python).args(["-m", "pip", "install", "-qr"]).arg(&pins), b"")?;
+        fs::copy(&pins, &installed)?;
+    }
+    Ok(python)
+}

@@ -1,0 +1,163 @@
+//! A small blocking Kafka client on the `kafka-protocol` crate. It shares no code with Ottla, so
+//! the two cannot agree on a mistake.
+
+pub(crate) mod batch;
+pub(crate) mod request;
+mod topic;
+
+use std::io::{ErrorKind, Read, Write};
+use std::net::{SocketAddr, TcpStream};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use bytes::{Bytes, BytesMut};
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::{RequestHeader, ResponseHeader};
+use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request};
+
+pub(crate) use topic::Topic;
+
+/// How long a broker may keep a reader or writer waiting.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(30);
+
+/// Above Kafka's largest fetch reply.
+const MAX_REPLY_BYTES: usize = 128 << 20;
+
+/// A connection whose every read and write has a deadline.
+#[derive(Debug)]
+pub(crate) struct Connection {
+    stream: TcpStream,
+    last_correlation: i32,
+}
+
+impl Connection {
+    pub(crate) fn open(address: SocketAddr) -> Result<Self> {
+        let stream = TcpStream::connect_timeout(&address, PATIENCE)
+            .with_context(|| format!("cannot connect to {address}"))?;
+        stream.set_nodelay(true)?;
+        stream.set_read_timeout(Some(PATIENCE))?;
+        stream.set_write_timeout(Some(PATIENCE))?;
+        Ok(Self { stream, last_correlation: 0 })
+    }
+
+    /// Sends `request` and returns its response.
+    pub(crate) fn call<R: Request>(&mut self, version: i16, request: &R) -> Result<R::Response> {
+        self.send(version, request)?;
+        self.receive::<R>(version)?.context("the broker closed the connection")
+    }
+
+    pub(crate) fn send<R: Request>(&mut self, version: i16, request: &R) -> Result<()> {
+        self.last_correlation += 1;
+        self.write(&frame(version, self.last_correlation, request)?)
+    }
+
+    /// The response to the last request sent, or `None` if the broker closed the connection.
+    pub(crate) fn receive<R: Request>(&mut self, version: i16) -> Result<Option<R::Response>> {
+        let expected = self.last_correlation;
+        self.read()?.map(|reply| decode::<R>(version, expected, reply)).transpose()
+    }
+
+    pub(crate) fn write(&mut self, bytes: &[u8]) -> Result<()> {
+        self.stream.write_all(bytes).context("cannot write to the broker")
+    }
+
+    /// The next frame less its size, or `None` if the broker closed the connection.
+    pub(crate) fn read(&mut self) -> Result<Option<Bytes>> {
+        let mut size = [0; 4];
+        if let Err(error) = self.stream.read_exact(&mut size) {
+            return match error.kind() {
+                ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset => Ok(None),
+                ErrorKind::WouldBlock | ErrorKind::TimedOut => {
+                    bail!("the broker neither answered nor closed within {PATIENCE:?}")
+                }
+                _ => Err(error.into()),
+            };
+        }
+        let size = u32::from_be_bytes(size) as usize;
+        ensure!(size <= MAX_REPLY_BYTES, "a reply claims to be {size} bytes long");
+        let mut reply = vec![0; size];
+        self.stream.read_exact(&mut reply).context("a reply was cut short")?;
+        Ok(Some(reply.into()))
+    }
+}
+
+/// A request as it goes on the wire, size first.
+///
+/// A version newer than `kafka-protocol` knows gets the layout of the newest that it does.
+pub(crate) fn frame<R: Request>(version: i16, correlation: i32, request: &R) -> Result<Vec<u8>> {
+    let body = body(version.min(R::VERSIONS.max), request)?;
+    raw_frame(R::KEY, version, R::header_version(version), correlation, &body)
+}
+
+/// A request without size and header.
+pub(crate) fn body<R: Request>(version: i16, request: &R) -> Result<BytesMut> {
+    let mut body = BytesMut::new();
+    request.encode(&mut body, version)?;
+    Ok(body)
+}
+
+/// A frame around any bytes at all.
+pub(crate) fn raw_frame(
+    key: i16,
+    version: i16,
+    header_version: i16,
+    correlation: i32,
+    body: &[u8],
+) -> Result<Vec<u8>> {
+    let mut frame = vec![0; 4];
+    RequestHeader::default()
+        .with_request_api_key(key)
+        .with_request_api_version(version)
+        .with_correlation_id(correlation)
+        .with_client_id(Some(request::text("xtask")))
+        .encode(&mut frame, header_version)?;
+    frame.extend_from_slice(body);
+    let size = i32::try_from(frame.len() - 4)?;
+    frame[..4].copy_from_slice(&size.to_be_bytes());
+    Ok(frame)
+}
+
+/// Decodes the whole of `reply`, which must answer the request numbered `correlation`.
+pub(crate) fn decode<R: Request>(
+    version: i16,
+    correlation: i32,
+    mut reply: Bytes,
+) -> Result<R::Response> {
+    let version = version.min(R::VERSIONS.max);
+    let header = ResponseHeader::decode(&mut reply, R::Response::header_version(version))?;
+    let answered = header.correlation_id;
+    ensure!(answered == correlation, "expected the reply to request {correlation}, got {answered}");
+    let response = R::Response::decode(&mut reply, version)
+        .with_context(|| format!("cannot decode the reply to API {} v{version}", R::KEY))?;
+    ensure!(
+        reply.is_empty(),
+        "{} stray bytes end the reply to API {} v{version}",
+        reply.len(),
+        R::KEY
+    );
+    Ok(response)
+}
+
+/// An error code as Kafka spells it, such as `OFFSET_OUT_OF_RANGE`; 0 is `ok`.
+pub(crate) fn error_name(code: i16) -> String {
+    match ResponseError::try_from_code(code) {
+        None => "ok".to_owned(),
+        Some(ResponseError::Unknown(code)) => format!("ERROR_{code}"),
+        Some(error) => {
+            let mut name = String::new();
+            for letter in format!("{error:?}").chars() {
+                if letter.is_uppercase() && !name.is_empty() {
+                    name.push('_');
+                }
+                name.push(letter.to_ascii_uppercase());
+            }
+            name
+        }
+    }
+}
+
+/// Fails unless `code` is 0.
+pub(crate) fn check(code: i16) -> Result<()> {
+    ensure!(code == 0, "the broker answered {}", error_name(code));
+    Ok(())
+}
