@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import confluent_kafka
 import confluent_kafka.admin
 import kafka  # type: ignore[import-untyped]
+from confluent_kafka.cimpl import NewTopic
 
 NULL = "NULL"
 Settings = dict[str, str]
@@ -106,7 +107,7 @@ class Librdkafka:
         match command:
             case "create":
                 config = settings_of(rest[1:])
-                wanted = confluent_kafka.admin.NewTopic(topic, int(rest[0]), 1, config=config)
+                wanted = NewTopic(topic, int(rest[0]), 1, config=config)
                 admin.create_topics([wanted])[topic].result()
             case "list":
                 return sorted(n for n in admin.list_topics().topics if n.startswith(topic))

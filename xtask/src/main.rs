@@ -1,5 +1,6 @@
 //! Ottla's long-running checks and benchmarks.
 
+mod bench;
 mod interop;
 mod peers;
 mod wire;
@@ -14,11 +15,14 @@ use clap::Parser;
 enum Task {
     /// Run real clients and raw requests against Ottla and Apache Kafka, and compare the results
     Interop(interop::Options),
+    /// Measure one node of Ottla beside one node of Apache Kafka
+    Bench(bench::Options),
 }
 
 fn main() -> ExitCode {
     let outcome = match Task::parse() {
         Task::Interop(options) => interop::run(&options),
+        Task::Bench(options) => bench::run(&options),
     };
     outcome.unwrap_or_else(|error| {
         eprintln!("error: {error:#}");

@@ -168,7 +168,7 @@ pub(super) fn each_reads_what_the_others_wrote(run: &mut Run) -> Result<()> {
         "key\tvalue\t",
         "NULL\tno key\t",
         "tombstone\tNULL\t",
-        "NULL\tNULL\tonly=headers",
+        "NULL\tno key\twith=headers",
         "clé\t値\th=ü",
         "key\tvalue\ta=1,b=,a=2",
         &large,

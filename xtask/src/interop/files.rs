@@ -114,10 +114,11 @@ fn dump(run: &Run, flags: &[&str], files: &[PathBuf]) -> Result<String> {
     let files: Vec<_> = files.iter().map(|file| file.to_string_lossy()).collect();
     let mut tool = run.kafka.tool("org.apache.kafka.tools.DumpLogSegments");
     let (stdout, stderr) = output(tool.args(flags).arg("--files").arg(files.join(",")), b"")?;
-    // The tool exits with 0 whatever it finds. It lists mismatches between an index and its log
-    // on stderr, where the JVM also warns of the native codecs.
-    let complained = stderr.lines().any(|line| !line.is_empty() && !line.starts_with("WARNING:"));
-    ensure!(!complained, "DumpLogSegments complained:\n{}", tail(&stderr));
+    // The tool exits with 0 whatever it finds, and lists mismatches on stderr. The JVM's warnings
+    // go there too, and so does a false gap before the first record of each later segment.
+    let harmless = ["WARNING:", "Non-consecutive offsets in", "  -1 is followed by"];
+    let is_harmless = |line: &str| line.is_empty() || harmless.iter().any(|h| line.starts_with(h));
+    ensure!(stderr.lines().all(is_harmless), "DumpLogSegments complained:\n{}", tail(&stderr));
     ensure!(!stdout.contains("invalid bytes"), "DumpLogSegments found stray bytes in a segment");
     Ok(stdout)
 }

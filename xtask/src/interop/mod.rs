@@ -6,6 +6,7 @@ mod clients;
 mod files;
 mod raw;
 mod run;
+mod schemas;
 mod show;
 mod table;
 mod verdict;

@@ -39,6 +39,7 @@ const TUNED: &[&str] = &[
 ];
 
 pub(super) const SCENARIOS: &[Scenario] = &[
+    scenario!(versions::tables_match_kafkas_schemas),
     scenario!(versions::api_versions),
     scenario!(versions::api_versions_from_the_future),
     scenario!(versions::every_produce),

@@ -4,7 +4,7 @@ use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus, Stdio};
 use std::time::Duration;
-use std::{env, fmt, fs};
+use std::{fmt, fs};
 
 use anyhow::{Context, Result, bail, ensure};
 use nix::sys::signal::Signal;
@@ -53,7 +53,7 @@ impl Program {
             let found = path.canonicalize();
             return Ok(Self::Ottla(found.with_context(|| format!("no {}", path.display()))?));
         }
-        let mut cargo = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
+        let mut cargo = Command::new(super::cargo());
         cargo.current_dir(workspace()).args(["build", "--release", "--package", "broker-bin"]);
         let status = Process::spawn(&mut cargo)?.wait(Duration::from_secs(3600))?;
         ensure!(status.success(), "Ottla did not build");

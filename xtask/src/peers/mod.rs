@@ -5,6 +5,7 @@ mod java;
 mod process;
 mod python;
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 use std::{env, fs, io, thread};
@@ -24,6 +25,11 @@ pub(crate) fn workspace() -> &'static Path {
 /// Cargo's target folder.
 pub(crate) fn target() -> PathBuf {
     workspace().join(env::var_os("CARGO_TARGET_DIR").unwrap_or_else(|| "target".into()))
+}
+
+/// The Cargo that started this program.
+pub(crate) fn cargo() -> OsString {
+    env::var_os("CARGO").unwrap_or_else(|| "cargo".into())
 }
 
 /// Makes `path` an empty folder, whatever it held.

@@ -55,6 +55,23 @@ impl Process {
         self.wait(Duration::from_secs(60))
     }
 
+    /// User and system time used so far, by all threads.
+    #[cfg(target_os = "linux")]
+    pub(crate) fn cpu_time(&self) -> Option<Duration> {
+        let clock = nix::time::clock_getcpuclockid(Pid::from_raw(self.id().try_into().ok()?));
+        Some(clock.ok()?.now().ok()?.into())
+    }
+
+    #[cfg(not(target_os = "linux"))]
+    pub(crate) fn cpu_time(&self) -> Option<Duration> {
+        None
+    }
+
+    /// The memory that is resident now, in bytes. `None` where there is no `/proc`.
+    pub(crate) fn resident_memory(&self) -> Option<u64> {
+        self.status_bytes("VmRSS:")
+    }
+
     /// The most memory that has been resident at once, in bytes. `None` where there is no `/proc`.
     pub(crate) fn peak_memory(&self) -> Option<u64> {
         self.status_bytes("VmHWM:")

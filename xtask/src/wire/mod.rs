@@ -13,6 +13,7 @@ use anyhow::{Context, Result, bail, ensure};
 use bytes::{Bytes, BytesMut};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{RequestHeader, ResponseHeader};
+use kafka_protocol::protocol::buf::ByteBuf;
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request};
 
 pub(crate) use topic::Topic;
@@ -34,6 +35,11 @@ impl Connection {
     pub(crate) fn open(address: SocketAddr) -> Result<Self> {
         let stream = TcpStream::connect_timeout(&address, PATIENCE)
             .with_context(|| format!("cannot connect to {address}"))?;
+        Self::over(stream)
+    }
+
+    /// Takes over a blocking socket.
+    pub(crate) fn over(stream: TcpStream) -> Result<Self> {
         stream.set_nodelay(true)?;
         stream.set_read_timeout(Some(PATIENCE))?;
         stream.set_write_timeout(Some(PATIENCE))?;
@@ -73,9 +79,7 @@ impl Connection {
                 _ => Err(error.into()),
             };
         }
-        let size = u32::from_be_bytes(size) as usize;
-        ensure!(size <= MAX_REPLY_BYTES, "a reply claims to be {size} bytes long");
-        let mut reply = vec![0; size];
+        let mut reply = vec![0; reply_size(size)?];
         self.stream.read_exact(&mut reply).context("a reply was cut short")?;
         Ok(Some(reply.into()))
     }
@@ -117,11 +121,18 @@ pub(crate) fn raw_frame(
     Ok(frame)
 }
 
+/// The length of the reply that starts with `prefix`.
+pub(crate) fn reply_size(prefix: [u8; 4]) -> Result<usize> {
+    let size = u32::from_be_bytes(prefix) as usize;
+    ensure!(size <= MAX_REPLY_BYTES, "a reply claims to be {size} bytes long");
+    Ok(size)
+}
+
 /// Decodes the whole of `reply`, which must answer the request numbered `correlation`.
 pub(crate) fn decode<R: Request>(
     version: i16,
     correlation: i32,
-    mut reply: Bytes,
+    mut reply: impl ByteBuf,
 ) -> Result<R::Response> {
     let version = version.min(R::VERSIONS.max);
     let header = ResponseHeader::decode(&mut reply, R::Response::header_version(version))?;
@@ -130,9 +141,9 @@ pub(crate) fn decode<R: Request>(
     let response = R::Response::decode(&mut reply, version)
         .with_context(|| format!("cannot decode the reply to API {} v{version}", R::KEY))?;
     ensure!(
-        reply.is_empty(),
+        !reply.has_remaining(),
         "{} stray bytes end the reply to API {} v{version}",
-        reply.len(),
+        reply.remaining(),
         R::KEY
     );
     Ok(response)

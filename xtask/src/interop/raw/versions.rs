@@ -7,6 +7,7 @@ use kafka_protocol::messages::delete_topics_request::DeleteTopicState;
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, FindCoordinatorRequest};
 
 use crate::interop::run::Run;
+use crate::interop::schemas;
 use crate::interop::show::{SERVED_APIS, Show};
 use crate::interop::verdict::Expected;
 use crate::peers::wait_for;
@@ -25,6 +26,11 @@ fn hello(name: &str) -> ApiVersionsRequest {
     ApiVersionsRequest::default()
         .with_client_software_name(request::text(name))
         .with_client_software_version(request::text("1.0"))
+}
+
+pub(crate) fn tables_match_kafkas_schemas(run: &mut Run) -> Result<()> {
+    let check = |run: &mut Run| Ok(format!("ok: {}", schemas::check(&run.kafka.clients_jar())?));
+    run.see_on_ottla("the wire tables", check, "ok:", "the schemas are its own")
 }
 
 pub(crate) fn api_versions(run: &mut Run) -> Result<()> {

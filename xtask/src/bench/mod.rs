@@ -1,0 +1,119 @@
+//! `cargo xtask bench`: one node of Ottla beside one node of Apache Kafka, under the same load.
+//! `docs/benchmarks.md` gives the method.
+
+mod load;
+mod machine;
+mod report;
+mod rows;
+mod session;
+mod workloads;
+
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::{Command, ExitCode};
+use std::{env, fs};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::peers::{self, Kafka, Kind, Program};
+use report::Report;
+use rows::ROWS;
+use session::Contender;
+
+/// Without these Kafka keeps a deleted topic's files for a minute, and writes them back during
+/// later runs.
+const PROMPT_DELETION: [&str; 2] =
+    ["log.segment.delete.delay.ms=200", "log.initial.task.delay.ms=200"];
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Options {
+    /// Run only the rows whose names contain one of these: small, ingest, zstd, catch-up,
+    /// delivery, synced-1, synced-64, memory, defaults, restart
+    filters: Vec<String>,
+    /// Measured runs per row
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..))]
+    runs: u8,
+    /// Measure one broker alone
+    #[arg(long, value_name = "BROKER")]
+    only: Option<Kind>,
+    /// A broker setting for Ottla
+    #[arg(long, value_name = "KEY=VALUE")]
+    set: Vec<String>,
+    /// Use this `ottla` binary instead of building one
+    #[arg(long, value_name = "PATH")]
+    ottla: Option<PathBuf>,
+    /// Keep the unoptimised load generator. This tests the benchmark; the figures mean nothing
+    #[arg(long)]
+    unoptimised: bool,
+}
+
+pub(crate) fn run(options: &Options) -> Result<ExitCode> {
+    let filters = &options.filters;
+    let selected = |name: &str| filters.is_empty() || filters.iter().any(|f| name.contains(f));
+    let rows: Vec<_> = ROWS.iter().filter(|row| selected(row.name)).collect();
+    ensure!(!rows.is_empty(), "no row's name contains any of {filters:?}");
+    if cfg!(debug_assertions) && !options.unoptimised {
+        return Err(become_optimised()).context("cannot run cargo");
+    }
+
+    let mut report = Report::new(options.runs);
+    // Everything is built and fetched before anything is measured.
+    let contenders = contenders(options, &mut report.notes)?;
+    for contender in &contenders {
+        report.results.push(session::measure(contender, &rows, options.runs)?);
+    }
+    let path = peers::target().join("bench/results.json");
+    fs::write(&path, serde_json::to_vec_pretty(&report)?)?;
+    println!("{}", report.markdown(&rows));
+    eprintln!("Every run's raw figures are in {}", path.display());
+    Ok(ExitCode::SUCCESS)
+}
+
+fn contenders(options: &Options, notes: &mut Vec<String>) -> Result<Vec<Contender>> {
+    let mut contenders = Vec::new();
+    if options.only != Some(Kind::Kafka) {
+        let program = Program::ottla(options.ottla.as_deref())?;
+        contenders.push(Contender { name: "ottla", program, settings: options.set.clone() });
+        if !options.set.is_empty() {
+            notes.push(format!("Ottla ran with `{}`.", options.set.join("`, `")));
+        }
+    }
+    match (options.only, Kafka::check_tools()) {
+        (Some(Kind::Ottla), _) => notes.push("Ottla was measured alone.".to_owned()),
+        (None, Err(missing)) => notes.push(format!("Ottla was measured alone: {missing}.")),
+        _ => {
+            let kafka = Kafka::fetch()?;
+            notes.push(format!(
+                "{}, warmed up. Each figure is the better of its stock threads and, marked *, one \
+                 network plus one I/O thread.",
+                kafka.describe()
+            ));
+            let one_each = ["num.network.threads=1", "num.io.threads=1"];
+            for (name, threads) in [(report::KAFKA_STOCK, &[][..]), ("kafka-1+1", &one_each)] {
+                let settings = PROMPT_DELETION.iter().chain(threads).map(|&s| s.into()).collect();
+                contenders.push(Contender {
+                    name,
+                    program: Program::Kafka(kafka.clone()),
+                    settings,
+                });
+            }
+        }
+    }
+    if cfg!(debug_assertions) {
+        notes.push("The load generator was not optimised: these figures mean nothing.".to_owned());
+    }
+    Ok(contenders)
+}
+
+/// Replaces this process with an optimised build of itself, and returns only if that fails.
+///
+/// The release profile would do, but it takes minutes longer to build for no gain here.
+fn become_optimised() -> std::io::Error {
+    let profile = ["inherits='release'", "opt-level=2", "lto='off'", "codegen-units=16"];
+    let mut cargo = Command::new(peers::cargo());
+    cargo.args(["run", "--package", "xtask", "--profile", "load"]);
+    for setting in profile {
+        cargo.arg("--config").arg(format!("profile.load.{setting}"));
+    }
+    cargo.arg("--").args(env::args_os().skip(1)).exec()
+}

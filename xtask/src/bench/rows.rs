@@ -1,0 +1,195 @@
+//! What is measured, and how many times better than Kafka Ottla is meant to be.
+
+use kafka_protocol::records::Compression;
+use serde::Serialize;
+
+const MIB: usize = 1 << 20;
+
+/// One scenario of the table.
+#[derive(Debug)]
+pub(super) struct Row {
+    pub(super) name: &'static str,
+    pub(super) title: &'static str,
+    pub(super) workload: Workload,
+    /// How long a JVM runs this before it is measured.
+    pub(super) warm_up_seconds: u64,
+    /// Each figure with its target.
+    pub(super) figures: &'static [(Figure, Option<f64>)],
+}
+
+#[derive(Debug)]
+pub(super) enum Workload {
+    Write(Writes),
+    CatchUp,
+    Delivery,
+    /// The process's size when it had just started, and its peak over the rows above.
+    Memory,
+    Restart,
+}
+
+/// A stream of produce requests.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Writes {
+    pub(super) records_per_batch: usize,
+    pub(super) compression: Compression,
+    pub(super) partitions: i32,
+    pub(super) partitions_per_request: i32,
+    pub(super) durability: Durability,
+    /// A run ends when it has written this much, or when its time is up.
+    pub(super) max_bytes: usize,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Durability {
+    /// acks=1, and nothing is synced.
+    Unsynced,
+    /// acks=all and `flush.messages=1`.
+    Synced,
+    /// acks=all, on a topic with no settings. Ottla syncs and Kafka does not.
+    Shipped,
+}
+
+/// 148 records of 100 B make a batch just under 16 KiB.
+pub(super) const INGEST: Writes = Writes {
+    records_per_batch: 148,
+    compression: Compression::None,
+    partitions: 16,
+    partitions_per_request: 1,
+    durability: Durability::Unsynced,
+    max_bytes: 512 * MIB,
+};
+
+/// What the catch-up and restart rows write first.
+pub(super) const BACKLOG: Writes = Writes { max_bytes: 256 * MIB, ..INGEST };
+
+pub(super) const SMALL: Writes = Writes { records_per_batch: 1, max_bytes: 96 * MIB, ..INGEST };
+
+const ZSTD: Writes = Writes {
+    records_per_batch: 160,
+    compression: Compression::Zstd,
+    max_bytes: 256 * MIB,
+    ..INGEST
+};
+
+/// Nine records make a batch just over 1 KiB.
+const SYNCED: Writes = Writes { records_per_batch: 9, durability: Durability::Synced, ..INGEST };
+
+pub(super) const ROWS: &[Row] = &[
+    Row {
+        name: "small",
+        title: "Small requests: one 100 B record each",
+        workload: Workload::Write(SMALL),
+        warm_up_seconds: 20,
+        figures: &[(REQUEST_RATE, Some(3.0)), (CPU_PER_REQUEST, None)],
+    },
+    Row {
+        name: "ingest",
+        title: "Ingest: 16 KiB batches",
+        workload: Workload::Write(INGEST),
+        warm_up_seconds: 6,
+        figures: &[(THROUGHPUT, Some(1.5)), (CPU_PER_GIB, Some(1.5))],
+    },
+    Row {
+        name: "zstd",
+        title: "Ingest: zstd batches of 160 × 100 B",
+        workload: Workload::Write(ZSTD),
+        warm_up_seconds: 6,
+        figures: &[(CPU_PER_GIB, Some(2.0)), (THROUGHPUT, None)],
+    },
+    Row {
+        name: "catch-up",
+        title: "Catch-up read from the page cache",
+        workload: Workload::CatchUp,
+        warm_up_seconds: 4,
+        figures: &[(CPU_PER_GIB, Some(1.0)), (THROUGHPUT, None)],
+    },
+    Row {
+        name: "delivery",
+        title: "Delivery to a parked fetch, one record a millisecond",
+        workload: Workload::Delivery,
+        warm_up_seconds: 10,
+        figures: &[(P50, Some(1.5)), (P99, Some(1.5)), (CPU_PER_REQUEST, None)],
+    },
+    Row {
+        name: "synced-1",
+        title: "Synced, acks=all, 1 KiB batches, 1 partition",
+        workload: Workload::Write(Writes { partitions: 1, max_bytes: 128 * MIB, ..SYNCED }),
+        warm_up_seconds: 4,
+        figures: &[(THROUGHPUT, Some(4.0)), (CPU_PER_GIB, None)],
+    },
+    Row {
+        name: "synced-64",
+        title: "Synced, 64 partitions, all in each request",
+        workload: Workload::Write(Writes { partitions: 64, partitions_per_request: 64, ..SYNCED }),
+        warm_up_seconds: 4,
+        figures: &[(THROUGHPUT, Some(3.0)), (CPU_PER_GIB, None)],
+    },
+    Row {
+        name: "memory",
+        title: "Resident memory",
+        workload: Workload::Memory,
+        warm_up_seconds: 0,
+        figures: &[(IDLE_MEMORY, Some(15.0)), (PEAK_MEMORY, Some(8.0))],
+    },
+    Row {
+        name: "defaults",
+        title: "Default durability (Ottla syncs, Kafka does not): acks=all, 16 KiB batches",
+        workload: Workload::Write(Writes { durability: Durability::Shipped, ..INGEST }),
+        warm_up_seconds: 3,
+        figures: &[(THROUGHPUT, None), (CPU_PER_GIB, None)],
+    },
+    // Last, because it leaves a JVM cold.
+    Row {
+        name: "restart",
+        title: "`kill -9`, restart, first acknowledgement, holding 256 MiB in 16 partitions",
+        workload: Workload::Restart,
+        warm_up_seconds: 0,
+        figures: &[(ELAPSED, Some(30.0))],
+    },
+];
+
+/// The raw figures of one run. `None` does not apply to the row, or cannot be had on this system.
+#[derive(Debug, Default, Serialize)]
+pub(super) struct Sample {
+    pub(super) seconds: f64,
+    pub(super) requests: u64,
+    /// Bytes of record batches, as they were on the wire.
+    pub(super) bytes: u64,
+    pub(super) broker_cpu_seconds: Option<f64>,
+    pub(super) p50_micros: Option<f64>,
+    pub(super) p99_micros: Option<f64>,
+    pub(super) idle_bytes: Option<u64>,
+    pub(super) peak_bytes: Option<u64>,
+}
+
+/// A number worked out from a run.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Figure {
+    pub(super) unit: &'static str,
+    pub(super) more_is_better: bool,
+    pub(super) of: fn(&Sample) -> Option<f64>,
+}
+
+const fn gain(unit: &'static str, of: fn(&Sample) -> Option<f64>) -> Figure {
+    Figure { unit, more_is_better: true, of }
+}
+
+const fn cost(unit: &'static str, of: fn(&Sample) -> Option<f64>) -> Figure {
+    Figure { unit, more_is_better: false, of }
+}
+
+fn mib(bytes: u64) -> f64 {
+    bytes as f64 / MIB as f64
+}
+
+const REQUEST_RATE: Figure = gain("requests/s", |s| Some(s.requests as f64 / s.seconds));
+const THROUGHPUT: Figure = gain("MiB/s", |s| Some(mib(s.bytes) / s.seconds));
+const CPU_PER_GIB: Figure =
+    cost("CPU-s/GiB", |s| Some(s.broker_cpu_seconds? * 1024.0 / mib(s.bytes)));
+const CPU_PER_REQUEST: Figure =
+    cost("CPU-µs/record", |s| Some(s.broker_cpu_seconds? * 1e6 / s.requests as f64));
+const P50: Figure = cost("p50, µs", |s| s.p50_micros);
+const P99: Figure = cost("p99, µs", |s| s.p99_micros);
+const IDLE_MEMORY: Figure = cost("idle, MiB", |s| s.idle_bytes.map(mib));
+const PEAK_MEMORY: Figure = cost("peak, MiB", |s| s.peak_bytes.map(mib));
+const ELAPSED: Figure = cost("ms", |s| Some(s.seconds * 1e3));

@@ -1,0 +1,185 @@
+//! Takes one broker through the rows: warm-up, runs, and the housekeeping that keeps one run out
+//! of the next.
+
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+use std::{fs, thread};
+
+use anyhow::{Context, Result};
+use serde::Serialize;
+
+use super::rows::{BACKLOG, Durability, Row, SMALL, Sample, Workload, Writes};
+use super::workloads;
+use crate::peers::{self, Broker, Kind, Program, wait_for};
+use crate::wire::{Connection, Topic};
+
+const RUN_TIME: Duration = Duration::from_secs(2);
+/// Enough for a native broker to grow its buffers and start its threads.
+const NATIVE_WARM_UP: Duration = Duration::from_millis(200);
+/// For writes that end at their byte limit.
+const AMPLE_TIME: Duration = Duration::from_secs(120);
+
+/// A broker with its settings.
+#[derive(Debug)]
+pub(super) struct Contender {
+    pub(super) name: &'static str,
+    pub(super) program: Program,
+    pub(super) settings: Vec<String>,
+}
+
+/// Every run of one contender, by row.
+#[derive(Debug, Serialize)]
+pub(super) struct Results {
+    pub(super) contender: &'static str,
+    #[serde(skip)]
+    pub(super) kind: Kind,
+    pub(super) rows: BTreeMap<&'static str, Vec<Sample>>,
+}
+
+pub(super) fn measure(contender: &Contender, rows: &[&Row], runs: u8) -> Result<Results> {
+    let folder = peers::target().join("bench").join(contender.name);
+    let settings: Vec<_> = contender.settings.iter().map(String::as_str).collect();
+    let broker = Broker::start(&contender.program, &folder, &settings)?;
+    let kind = contender.program.kind();
+    let mut session = Session { broker, kind, folder, topics: 0, idle_bytes: None };
+    if rows.iter().any(|row| matches!(row.workload, Workload::Memory)) {
+        // Start-up goes on in the background for a moment after the first answer.
+        thread::sleep(Duration::from_secs(2));
+        session.idle_bytes = session.broker.process()?.resident_memory();
+    }
+    let mut results = Results { contender: contender.name, kind, rows: BTreeMap::new() };
+    for row in rows {
+        let start = Instant::now();
+        let samples = session.row(row, runs);
+        session.broker.check_alive()?;
+        let samples = samples.with_context(|| format!("{} in row {}", contender.name, row.name))?;
+        let (figure, _) = row.figures[0];
+        let values: Vec<_> = samples.iter().filter_map(figure.of).collect();
+        let (name, took) = (contender.name, start.elapsed());
+        eprintln!("{name}: {}: {values:.2?} {} ({took:.0?})", row.name, figure.unit);
+        results.rows.insert(row.name, samples);
+    }
+    session.broker.discard()?;
+    Ok(results)
+}
+
+struct Session {
+    broker: Broker,
+    kind: Kind,
+    folder: PathBuf,
+    topics: usize,
+    idle_bytes: Option<u64>,
+}
+
+impl Session {
+    fn row(&mut self, row: &Row, runs: u8) -> Result<Vec<Sample>> {
+        let warm_up = match self.kind {
+            // An unoptimised run only tests the benchmark, so it need not wait for the JIT.
+            Kind::Kafka if !cfg!(debug_assertions) => Duration::from_secs(row.warm_up_seconds),
+            _ => NATIVE_WARM_UP,
+        };
+        match &row.workload {
+            Workload::Write(writes) => {
+                let mut left = warm_up;
+                while !left.is_zero() {
+                    let spent = self.on_topic(writes, |session, topic| {
+                        Ok(workloads::write(&session.broker, topic, writes, left)?.0.seconds)
+                    })?;
+                    left = left.saturating_sub(Duration::from_secs_f64(spent));
+                }
+                (0..runs).map(|_| self.write(writes)).collect()
+            }
+            Workload::CatchUp => self.on_topic(&BACKLOG, |session, topic| {
+                let broker = &session.broker;
+                let (_, records) = workloads::write(broker, topic, &BACKLOG, AMPLE_TIME)?;
+                workloads::read_back(broker, topic, records)?;
+                nix::unistd::sync();
+                workloads::catch_up(broker, topic, warm_up)?;
+                (0..runs).map(|_| workloads::catch_up(broker, topic, RUN_TIME)).collect()
+            }),
+            Workload::Delivery => {
+                self.deliver(Duration::ZERO, warm_up)?;
+                (0..runs).map(|_| self.deliver(Duration::from_millis(1), RUN_TIME)).collect()
+            }
+            Workload::Memory => {
+                let peak_bytes = self.broker.process()?.peak_memory();
+                Ok(vec![Sample { idle_bytes: self.idle_bytes, peak_bytes, ..Sample::default() }])
+            }
+            Workload::Restart => (0..runs).map(|_| self.restart()).collect(),
+        }
+    }
+
+    fn write(&mut self, writes: &Writes) -> Result<Sample> {
+        self.on_topic(writes, |session, topic| {
+            touch_page_cache(&session.folder, 2 * writes.max_bytes)?;
+            let (sample, records) = workloads::write(&session.broker, topic, writes, RUN_TIME)?;
+            workloads::read_back(&session.broker, topic, records)?;
+            Ok(sample)
+        })
+    }
+
+    fn deliver(&mut self, interval: Duration, time: Duration) -> Result<Sample> {
+        self.on_topic(&Writes { partitions: 1, ..SMALL }, |session, topic| {
+            workloads::deliver(&session.broker, topic, interval, time)
+        })
+    }
+
+    fn restart(&mut self) -> Result<Sample> {
+        self.on_topic(&BACKLOG, |session, topic| {
+            let (written, records) =
+                workloads::write(&session.broker, topic, &BACKLOG, AMPLE_TIME)?;
+            let sample = workloads::restart(&mut session.broker, topic)?;
+            Connection::open(session.broker.address())?.await_topic(&topic.name)?;
+            workloads::read_back(&session.broker, topic, records + 1)?;
+            Ok(Sample { bytes: written.bytes, ..sample })
+        })
+    }
+
+    /// Runs `work` on a new topic, then deletes it and waits until the disk is quiet.
+    fn on_topic<T>(
+        &mut self,
+        writes: &Writes,
+        work: impl FnOnce(&mut Self, &Topic) -> Result<T>,
+    ) -> Result<T> {
+        let settings: &[&str] = match (writes.durability, self.kind) {
+            (Durability::Synced, _) => &["flush.messages=1"],
+            (Durability::Unsynced, Kind::Ottla) => &["ack.fsync=never"],
+            (Durability::Unsynced, Kind::Kafka) | (Durability::Shipped, _) => &[],
+        };
+        self.topics += 1;
+        let (name, address) = (format!("bench-{}", self.topics), self.broker.address());
+        let data = self.broker.data();
+        let before = segment_bytes(&data)?;
+        let topic = Connection::open(address)?.create_topic(&name, writes.partitions, settings)?;
+        let outcome = work(self, &topic)?;
+        Connection::open(address)?.delete_topic(&topic)?;
+        // The slack is for the metadata log, which has grown meanwhile.
+        wait_for("the topic's files to go", Duration::from_secs(90), || {
+            Ok((segment_bytes(&data)? <= before + (128 << 10)).then_some(()))
+        })?;
+        nix::unistd::sync();
+        Ok(outcome)
+    }
+}
+
+/// The size of all `.log` files under `path`, which the broker may be deleting meanwhile.
+fn segment_bytes(path: &Path) -> io::Result<u64> {
+    let size = if path.is_dir() {
+        fs::read_dir(path).and_then(|entries| entries.map(|e| segment_bytes(&e?.path())).sum())
+    } else if path.extension().is_some_and(|extension| extension == "log") {
+        path.metadata().map(|metadata| metadata.len())
+    } else {
+        Ok(0)
+    };
+    size.or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(0) } else { Err(error) })
+}
+
+/// Writes and deletes a file. A virtual machine hands free memory back to its host within seconds,
+/// and a run that had to take it again would measure that.
+fn touch_page_cache(folder: &Path, bytes: usize) -> io::Result<()> {
+    let chunk = vec![1; 1 << 20];
+    let mut file = tempfile::tempfile_in(folder)?;
+    (0..bytes / chunk.len()).try_for_each(|_| file.write_all(&chunk))
+}
