@@ -1,5 +1,4 @@
 //! What a parked request costs on the timing wheel, beside a sorted map, as the load grows.
-#![expect(missing_docs, reason = "criterion's macros generate undocumented items")]
 
 use std::collections::BTreeMap;
 use std::hint::black_box;

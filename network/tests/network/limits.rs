@@ -105,11 +105,11 @@ async fn a_connection_over_the_limit_waits_for_a_slot() {
     let mut first = toy.connect().await;
     first.ping().await;
     let mut second = toy.connect().await;
-    second.send(["second"]).await;
+    second.send(["waited"]).await;
     for _ in 0..20 {
         first.ping().await;
     }
     assert!(second.0.try_read(&mut [0]).is_err());
     drop(first);
-    second.expect(&["second"]).await;
+    second.expect(&["waited"]).await;
 }
