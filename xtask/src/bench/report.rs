@@ -47,7 +47,7 @@ impl Report {
         }
         text += &format!("\n- Machine: {}.", self.machine);
         text += &format!(
-            "\n- Medians of {} runs. Spread is highest less lowest, over the median.",
+            "\n- Runs per row: {}. Figures are medians; spread is highest less lowest, over the median.",
             self.runs
         );
         text.extend(self.notes.iter().map(|note| format!("\n- {note}")));

@@ -100,7 +100,9 @@ impl Session {
                 (0..runs).map(|_| workloads::catch_up(broker, topic, RUN_TIME)).collect()
             }),
             Workload::Delivery => {
-                self.deliver(Duration::ZERO, warm_up)?;
+                // Back to back for the most repetitions, then paced so that every fetch parks.
+                self.deliver(Duration::ZERO, warm_up / 2)?;
+                self.deliver(Duration::from_micros(500), warm_up / 2)?;
                 (0..runs).map(|_| self.deliver(Duration::from_millis(1), RUN_TIME)).collect()
             }
             Workload::Memory => {

@@ -166,7 +166,6 @@ pub(super) fn catch_up(broker: &Broker, topic: &Topic, time: Duration) -> Result
 /// Sends a record every `interval` for `time` to an empty topic, on which a fetch is parked.
 ///
 /// Latency counts from when a record was due, so a stall is charged to every record it delays.
-/// With a zero interval records follow each other at once, which warms a JVM sooner.
 pub(super) fn deliver(
     broker: &Broker,
     topic: &Topic,

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use kafka_protocol::records::Compression;
 use nix::sys::signal::Signal;
 use tempfile::NamedTempFile;
@@ -79,13 +79,15 @@ pub(super) fn kafkas_dump_tool_reads_segments(run: &mut Run) -> Result<()> {
     run.see("records", lines("| offset:").count(), (3 * BATCHES).to_string());
     // Each line holds a whole header, with the batch's position and size. The CRC covers the
     // times, which differ from run to run.
-    let headers = lines("baseOffset:").flat_map(|line| {
+    let headers = lines("baseOffset:").map(|line| {
         let words: Vec<_> = line.split(' ').collect();
         let fields = words.chunks(2).filter(|field| !["CreateTime:", "crc:"].contains(&field[0]));
-        fields.map(|field| field.concat()).collect::<Vec<_>>()
+        fields.map(|field| field.concat()).collect::<Vec<_>>().join(" ")
     });
-    let digest = crc32c::crc32c(headers.collect::<String>().as_bytes());
-    run.see("the batches' headers", format!("digest {digest:08x}"), "digest");
+    let headers: Vec<_> = headers.collect();
+    run.see("the last header", headers.last().context("nothing was dumped")?, "lastOffset:4499");
+    let digest = crc32c::crc32c(headers.concat().as_bytes());
+    run.see("all headers", format!("digest {digest:08x}"), "digest");
     for (label, start) in [("offset index", "offset:"), ("time index", "timestamp:")] {
         run.see(
             &format!("the {label} has hundreds of entries"),

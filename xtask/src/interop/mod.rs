@@ -87,16 +87,22 @@ fn play_all(
     for (number, group) in scenarios.chunk_by(|a, b| a.settings == b.settings).enumerate() {
         let folder = peers::target().join(format!("interop/{kind}-{number}").to_lowercase());
         let mut broker = Broker::start(program, &folder, group[0].settings)?;
+        let mut all_as_expected = true;
         for scenario in group {
             broker.ensure_running()?;
             let mut outcome = play(scenario, kind, Target::Started(&mut broker), kafka);
             if let Err(death) = broker.check_alive() {
                 outcome.error = Some(death);
             }
+            all_as_expected &= outcome.is_as_expected();
             record(index, outcome);
             index += 1;
         }
-        broker.discard()?;
+        if all_as_expected {
+            broker.discard()?;
+        } else {
+            eprintln!("{kind}'s log and data are kept in {}", folder.display());
+        }
     }
     Ok(())
 }

@@ -64,7 +64,7 @@ pub(super) struct Outcome {
 }
 
 impl Outcome {
-    fn is_as_expected(&self) -> bool {
+    pub(super) fn is_as_expected(&self) -> bool {
         self.error.is_none()
             && !self.observations.is_empty()
             && self.observations.iter().all(|seen| seen.is_as_expected(self.kind))
