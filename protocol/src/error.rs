@@ -3,6 +3,7 @@
 use std::fmt;
 
 use crate::Str;
+use crate::codec::MAX_REQUEST_ELEMENTS;
 
 /// A frame is malformed or passes a limit. The text names the message and the field, and quotes
 /// nothing from the frame but numbers.
@@ -22,12 +23,16 @@ pub(crate) enum Problem {
     Version,
     #[error("the frame is for API key {0}")]
     OtherApi(i16),
+    #[error("the key is of record type {0}")]
+    OtherRecord(i16),
     #[error("too few bytes: {needed} needed, {left} left")]
     Short { needed: usize, left: usize },
     #[error("it claims {count} elements and {left} bytes are left")]
     Count { count: usize, left: usize },
     #[error("it would take more memory than a frame of this size may use")]
     Budget,
+    #[error("the request has more than {MAX_REQUEST_ELEMENTS} array elements in all")]
+    Elements,
     #[error("a varint does not fit 32 bits")]
     Varint,
     #[error("it cannot be null in this version")]
@@ -52,7 +57,8 @@ struct Details {
     problem: Problem,
     /// Innermost first.
     fields: Vec<&'static str>,
-    message: Option<(&'static str, i16)>,
+    message: &'static str,
+    version: Option<i16>,
 }
 
 impl Fault {
@@ -64,7 +70,14 @@ impl Fault {
 
     #[cold]
     pub(crate) fn in_message(mut self, name: &'static str, version: i16) -> Self {
-        self.0.message = Some((name, version));
+        self.0.version = Some(version);
+        self.in_data(name)
+    }
+
+    /// For what has no version, or whose version could not be read.
+    #[cold]
+    pub(crate) fn in_data(mut self, name: &'static str) -> Self {
+        self.0.message = name;
         self
     }
 }
@@ -72,15 +85,15 @@ impl Fault {
 impl From<Problem> for Fault {
     #[cold]
     fn from(problem: Problem) -> Self {
-        Self(Box::new(Details { problem, fields: Vec::new(), message: None }))
+        Self(Box::new(Details { problem, fields: Vec::new(), message: "a request", version: None }))
     }
 }
 
 impl fmt::Display for Fault {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.0.message {
-            Some((name, version)) => write!(f, "{name} v{version}")?,
-            None => f.write_str("a request")?,
+        f.write_str(self.0.message)?;
+        if let Some(version) = self.0.version {
+            write!(f, " v{version}")?;
         }
         for (depth, field) in self.0.fields.iter().rev().enumerate() {
             write!(f, "{}{field}", if depth == 0 { " at " } else { "." })?;

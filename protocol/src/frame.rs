@@ -5,7 +5,7 @@ use std::any::Any;
 use bytes::Bytes;
 
 use crate::api_versions::{ApiVersionsRequest, ApiVersionsResponse};
-use crate::codec::{Reader, Width, Wire, Writer};
+use crate::codec::{Limits, Reader, Width, Wire, Writer};
 use crate::error::{Fault, Problem};
 use crate::{ApiKey, DecodeError, EncodeError, ErrorCode, Message, Request, Str};
 
@@ -70,7 +70,7 @@ pub fn decode_request<R: Request>(frame: Bytes) -> Result<(RequestHeader, R), De
             return Err(Problem::OtherApi(key.0).into());
         }
         let flexible = is_flexible::<R>(version)?;
-        let mut reader = Reader::new(&frame);
+        let mut reader = Reader::new(&frame, Limits::request(frame.len()));
         let _prefix = i64::read(&mut reader)?;
         // The client id has its old form even in a flexible header.
         let client_id = Wire::read(&mut reader).map_err(in_client_id)?;
@@ -149,7 +149,7 @@ pub fn decode_response<R: Request>(
     let refuses_version = is_handshake::<R>() && frame.get(4..6) == Some(&refusal);
     let version = if refuses_version { 0 } else { version };
     let decode = || {
-        let mut reader = Reader::new(&frame);
+        let mut reader = Reader::new(&frame, Limits::response(frame.len()));
         reader.set_version(version, is_flexible::<R>(version)?);
         let correlation_id = i32::read(&mut reader).map_err(in_header)?;
         if !is_handshake::<R>() {

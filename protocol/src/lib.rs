@@ -21,6 +21,9 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
+//! The same codec serves what travels inside requests ([`consumer_protocol`]) and the records of
+//! internal topics ([`consumer_offsets`]), through [`Data`] and [`RecordKey`].
+//!
 //! # Versions
 //!
 //! One struct serves every version of a message. A field that a version lacks is left out when
@@ -37,6 +40,7 @@
 //! | A string | 32,767 bytes |
 //! | Any length or count that is read | The bytes left in the frame |
 //! | Memory allocated to decode a frame | 256 KiB plus 8 times its length, and 64 MiB |
+//! | The elements of all the arrays in a request | 262,144 |
 //! | An encoded frame, with its detached records | 2,147,483,647 bytes |
 //!
 //! Decoded strings and record sets are slices of the frame and keep all of it alive. Copy what must
@@ -44,6 +48,7 @@
 
 mod apis;
 mod codec;
+mod data;
 mod error;
 mod error_code;
 mod frame;
@@ -55,6 +60,7 @@ mod table;
 mod types;
 
 pub use apis::*;
+pub use data::{Data, Origin, RecordKey, consumer_offsets, consumer_protocol, record_type};
 pub use error::{DecodeError, EncodeError};
 pub use error_code::ErrorCode;
 pub use frame::{

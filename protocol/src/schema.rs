@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use bytes::Bytes;
 
 use crate::codec::Field;
-use crate::{ErrorCode, Records, Request, Str, Uuid};
+use crate::{Data, ErrorCode, RecordKey, Records, Request, Str, Uuid};
 
 /// Something to be done with each API, by [`visit_all`].
 pub trait Visitor {
@@ -16,6 +16,20 @@ pub trait Visitor {
 /// Shows `visitor` every API that has a table.
 pub fn visit_all(visitor: &mut impl Visitor) {
     crate::apis::visit_all(visitor);
+}
+
+/// Something to be done with each table that is not an API's, by [`visit_data`].
+pub trait DataVisitor {
+    /// Called once for `D`, which travels inside requests.
+    fn embedded<D: Data + Reflect>(&mut self);
+
+    /// Called once for the records whose key is `K`.
+    fn record<K: RecordKey<Value: Reflect> + Reflect>(&mut self);
+}
+
+/// Shows `visitor` every table that is not an API's.
+pub fn visit_data(visitor: &mut impl DataVisitor) {
+    crate::data::visit_all(visitor);
 }
 
 /// The type of a field.

@@ -19,6 +19,9 @@
 //! | tag | `[12.., tag 0]` | The field is written in its place |
 //! | default | `= -1`, `= Some(Str::EMPTY)` | The type's `Default` |
 //!
+//! An API that has no flexible version leaves that part out. `embedded!` and `record!` take the
+//! same structs under other headings, for the tables in `data/`.
+//!
 //! Fields come in wire order, and tags in rising order. To add an API, write its table in a file
 //! under `apis/` and list it in `apis/mod.rs`. The tests, and the comparison with Kafka's own schemas
 //! in `cargo xtask interop`, find it there; `tests/protocol/oracle.rs` asks for one line more.
@@ -29,7 +32,8 @@ use std::ops::RangeInclusive;
 use crate::ApiKey;
 use crate::codec::Wire;
 
-/// The body of a request or a response, in all its versions. Only this crate's tables implement it.
+/// The outermost struct of a table, such as the body of a request, in all its versions. Only this
+/// crate's tables implement it.
 pub trait Message: Wire + Clone + Debug + Default + PartialEq + Send + Sync + 'static {
     /// Kafka's name for the message, such as `FetchResponse`.
     const MESSAGE_NAME: &'static str;
@@ -43,7 +47,7 @@ pub trait Request: Message {
     const NAME: &'static str;
     /// The versions that the codec reads and writes. A broker may serve fewer.
     const VERSIONS: RangeInclusive<i16>;
-    /// The first version with varint lengths and tagged fields.
+    /// The first version with varint lengths and tagged fields, or `i16::MAX` if none has them.
     const FLEXIBLE_FROM: i16;
     /// The body of the reply.
     type Response: Message;
@@ -51,7 +55,7 @@ pub trait Request: Message {
 
 macro_rules! table {
     (
-        api $api:ident = $key:literal, versions $versions:expr, flexible $flexible:literal..;
+        api $api:ident = $key:literal, versions $versions:expr $(, flexible $flexible:literal..)?;
         $request:ident => $response:ident;
         $($(#[$doc:meta])+ struct $name:ident $fields:tt)+
     ) => {
@@ -59,19 +63,69 @@ macro_rules! table {
             const KEY: $crate::ApiKey = $crate::ApiKey($key);
             const NAME: &'static str = stringify!($api);
             const VERSIONS: std::ops::RangeInclusive<i16> = $versions;
-            const FLEXIBLE_FROM: i16 = $flexible;
+            const FLEXIBLE_FROM: i16 = $crate::table::flexible_from!($($flexible)?);
             type Response = $response;
         }
 
-        impl $crate::Message for $request {
-            const MESSAGE_NAME: &'static str = stringify!($request);
-        }
-
-        impl $crate::Message for $response {
-            const MESSAGE_NAME: &'static str = stringify!($response);
-        }
-
+        $crate::table::messages!($request, $response);
         $($crate::table::structure! { $(#[$doc])+ $name $fields })+
+    };
+}
+
+/// The table of a value that clients put inside the bytes of a request.
+macro_rules! embedded {
+    (
+        $value:ident, versions $versions:expr;
+        $($(#[$doc:meta])+ struct $name:ident $fields:tt)+
+    ) => {
+        impl $crate::Data for $value {
+            const VERSIONS: std::ops::RangeInclusive<i16> = $versions;
+            const FLEXIBLE_FROM: i16 = $crate::table::flexible_from!();
+            const ORIGIN: $crate::Origin = $crate::Origin::Client;
+        }
+
+        $crate::table::messages!($value);
+        $($crate::table::structure! { $(#[$doc])+ $name $fields })+
+    };
+}
+
+/// The table of one type of record in an internal topic. The versions are those of the value.
+macro_rules! record {
+    (
+        type $type:literal, versions $versions:expr, flexible $flexible:literal..;
+        $key:ident => $value:ident;
+        $($(#[$doc:meta])+ struct $name:ident $fields:tt)+
+    ) => {
+        impl $crate::RecordKey for $key {
+            const TYPE: i16 = $type;
+            type Value = $value;
+        }
+
+        impl $crate::Data for $value {
+            const VERSIONS: std::ops::RangeInclusive<i16> = $versions;
+            const FLEXIBLE_FROM: i16 = $flexible;
+            const ORIGIN: $crate::Origin = $crate::Origin::Log;
+        }
+
+        $crate::table::messages!($key, $value);
+        $($crate::table::structure! { $(#[$doc])+ $name $fields })+
+    };
+}
+
+macro_rules! messages {
+    ($($name:ident),+) => {$(
+        impl $crate::Message for $name {
+            const MESSAGE_NAME: &'static str = stringify!($name);
+        }
+    )+};
+}
+
+macro_rules! flexible_from {
+    () => {
+        i16::MAX
+    };
+    ($version:literal) => {
+        $version
     };
 }
 
@@ -136,6 +190,8 @@ macro_rules! structure {
             }
         }
 
+        impl $crate::codec::Nullable for $name {}
+
         #[cfg(feature = "schema")]
         $crate::schema::reflect_struct! { $name $($field: $type,)+ }
     };
@@ -165,4 +221,4 @@ macro_rules! default {
     };
 }
 
-pub(crate) use {default, field, structure, table};
+pub(crate) use {default, embedded, field, flexible_from, messages, record, structure, table};

@@ -1,24 +1,72 @@
 //! A table per API. The `table` module explains how to read and write one.
 
+pub mod alter_configs;
 pub mod api_versions;
+pub mod consumer_group_describe;
+pub mod consumer_group_heartbeat;
+pub mod create_partitions;
 pub mod create_topics;
+pub mod delete_groups;
+pub mod delete_records;
 pub mod delete_topics;
+pub mod describe_acls;
+pub mod describe_cluster;
+pub mod describe_configs;
+pub mod describe_groups;
+pub mod describe_log_dirs;
+pub mod describe_topic_partitions;
 pub mod fetch;
 pub mod find_coordinator;
+pub mod heartbeat;
+pub mod incremental_alter_configs;
 pub mod init_producer_id;
+pub mod join_group;
+pub mod leave_group;
+pub mod list_config_resources;
+pub mod list_groups;
 pub mod list_offsets;
+pub mod list_partition_reassignments;
 pub mod metadata;
+pub mod offset_commit;
+pub mod offset_delete;
+pub mod offset_fetch;
+pub mod offset_for_leader_epoch;
 pub mod produce;
+pub mod sync_group;
 
 #[cfg(feature = "schema")]
 pub(crate) fn visit_all(visitor: &mut impl crate::schema::Visitor) {
+    visitor.visit::<alter_configs::AlterConfigsRequest>();
     visitor.visit::<api_versions::ApiVersionsRequest>();
+    visitor.visit::<consumer_group_describe::ConsumerGroupDescribeRequest>();
+    visitor.visit::<consumer_group_heartbeat::ConsumerGroupHeartbeatRequest>();
+    visitor.visit::<create_partitions::CreatePartitionsRequest>();
     visitor.visit::<create_topics::CreateTopicsRequest>();
+    visitor.visit::<delete_groups::DeleteGroupsRequest>();
+    visitor.visit::<delete_records::DeleteRecordsRequest>();
     visitor.visit::<delete_topics::DeleteTopicsRequest>();
+    visitor.visit::<describe_acls::DescribeAclsRequest>();
+    visitor.visit::<describe_cluster::DescribeClusterRequest>();
+    visitor.visit::<describe_configs::DescribeConfigsRequest>();
+    visitor.visit::<describe_groups::DescribeGroupsRequest>();
+    visitor.visit::<describe_log_dirs::DescribeLogDirsRequest>();
+    visitor.visit::<describe_topic_partitions::DescribeTopicPartitionsRequest>();
     visitor.visit::<fetch::FetchRequest>();
     visitor.visit::<find_coordinator::FindCoordinatorRequest>();
+    visitor.visit::<heartbeat::HeartbeatRequest>();
+    visitor.visit::<incremental_alter_configs::IncrementalAlterConfigsRequest>();
     visitor.visit::<init_producer_id::InitProducerIdRequest>();
+    visitor.visit::<join_group::JoinGroupRequest>();
+    visitor.visit::<leave_group::LeaveGroupRequest>();
+    visitor.visit::<list_config_resources::ListConfigResourcesRequest>();
+    visitor.visit::<list_groups::ListGroupsRequest>();
     visitor.visit::<list_offsets::ListOffsetsRequest>();
+    visitor.visit::<list_partition_reassignments::ListPartitionReassignmentsRequest>();
     visitor.visit::<metadata::MetadataRequest>();
+    visitor.visit::<offset_commit::OffsetCommitRequest>();
+    visitor.visit::<offset_delete::OffsetDeleteRequest>();
+    visitor.visit::<offset_fetch::OffsetFetchRequest>();
+    visitor.visit::<offset_for_leader_epoch::OffsetForLeaderEpochRequest>();
     visitor.visit::<produce::ProduceRequest>();
+    visitor.visit::<sync_group::SyncGroupRequest>();
 }

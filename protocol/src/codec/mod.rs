@@ -5,12 +5,14 @@
 //! types here do not have to.
 
 mod field;
+mod limits;
 mod reader;
 mod writer;
 
 use bytes::Bytes;
 
 pub(crate) use field::Field;
+pub(crate) use limits::{Limits, MAX_REQUEST_ELEMENTS};
 pub(crate) use reader::Reader;
 pub(crate) use writer::Writer;
 
@@ -22,6 +24,16 @@ pub trait Wire: Sized {
     fn read(reader: &mut Reader<'_>) -> Result<Self, Fault>;
 
     fn write(&self, writer: &mut Writer) -> Result<(), Fault>;
+
+    /// Reads the value of a tagged field.
+    fn read_tagged(reader: &mut Reader<'_>) -> Result<Self, Fault> {
+        Self::read(reader)
+    }
+
+    /// Writes the value of a tagged field.
+    fn write_tagged(&self, writer: &mut Writer) -> Result<(), Fault> {
+        self.write(writer)
+    }
 
     fn is_null(&self) -> bool {
         false
@@ -49,19 +61,55 @@ pub trait Prefixed: Wire {
     }
 }
 
-impl<T: Prefixed> Wire for Option<T> {
+/// A type that a table can put in an `Option`: a [`Prefixed`] one, or a struct.
+pub trait Nullable: Wire {
+    fn read_nullable(reader: &mut Reader<'_>, tagged: bool) -> Result<Option<Self>, Fault> {
+        reader.presence(tagged)?.then(|| Self::read(reader)).transpose()
+    }
+
+    fn write_nullable(
+        value: Option<&Self>,
+        writer: &mut Writer,
+        tagged: bool,
+    ) -> Result<(), Fault> {
+        writer.presence(value.is_some(), tagged);
+        value.map_or(Ok(()), |value| value.write(writer))
+    }
+}
+
+impl<T: Prefixed> Nullable for T {
     #[inline]
-    fn read(reader: &mut Reader<'_>) -> Result<Self, Fault> {
+    fn read_nullable(reader: &mut Reader<'_>, _: bool) -> Result<Option<Self>, Fault> {
         reader.length(T::WIDTH)?.map(|len| T::read_contents(reader, len)).transpose()
     }
 
     #[inline]
-    fn write(&self, writer: &mut Writer) -> Result<(), Fault> {
-        match self {
+    fn write_nullable(value: Option<&Self>, writer: &mut Writer, _: bool) -> Result<(), Fault> {
+        match value {
             Some(value) => value.write(writer)?,
             None => writer.null(T::WIDTH),
         }
         Ok(())
+    }
+}
+
+impl<T: Nullable> Wire for Option<T> {
+    #[inline]
+    fn read(reader: &mut Reader<'_>) -> Result<Self, Fault> {
+        T::read_nullable(reader, false)
+    }
+
+    #[inline]
+    fn write(&self, writer: &mut Writer) -> Result<(), Fault> {
+        T::write_nullable(self.as_ref(), writer, false)
+    }
+
+    fn read_tagged(reader: &mut Reader<'_>) -> Result<Self, Fault> {
+        T::read_nullable(reader, true)
+    }
+
+    fn write_tagged(&self, writer: &mut Writer) -> Result<(), Fault> {
+        T::write_nullable(self.as_ref(), writer, true)
     }
 
     fn is_null(&self) -> bool {

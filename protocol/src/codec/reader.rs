@@ -2,36 +2,24 @@
 
 use bytes::Bytes;
 
-use super::{Field, Width, Wire};
+use super::{Field, Limits, Width, Wire};
 use crate::Str;
 use crate::error::{Fault, Problem};
 
-// A struct is larger than its encoding, so a count that fits the frame can still ask for too much.
-// Lists of partitions grow 3 to 6 times. Lists of one-letter names grow 16 times, and live off the
-// base: it covers 10,000 of them.
-const BUDGET_BASE: usize = 256 << 10;
-const BUDGET_PER_FRAME_BYTE: usize = 8;
-const BUDGET_CAP: usize = 64 << 20;
-
-/// What the allocator adds to a block, roughly. It matters for many short arrays.
-const ALLOCATION_OVERHEAD: usize = 16;
-
-/// A position in a frame, and the memory that decoding the rest may still take.
+/// A position in a frame, and what decoding the rest may still cost.
 #[derive(Debug)]
 pub struct Reader<'a> {
     frame: &'a Bytes,
     rest: &'a [u8],
-    budget: usize,
+    limits: Limits,
     version: i16,
     flexible: bool,
 }
 
 impl<'a> Reader<'a> {
     /// Starts in the form of the oldest versions, which is how every header begins.
-    pub(crate) fn new(frame: &'a Bytes) -> Self {
-        let earned = frame.len().saturating_mul(BUDGET_PER_FRAME_BYTE);
-        let budget = earned.saturating_add(BUDGET_BASE).min(BUDGET_CAP);
-        Self { frame, rest: frame, budget, version: 0, flexible: false }
+    pub(crate) fn new(frame: &'a Bytes, limits: Limits) -> Self {
+        Self { frame, rest: frame, limits, version: 0, flexible: false }
     }
 
     pub(crate) fn set_version(&mut self, version: i16, flexible: bool) {
@@ -90,7 +78,8 @@ impl<'a> Reader<'a> {
 
     #[inline(always)]
     fn value<T: Wire>(&mut self, field: &Field) -> Result<T, Fault> {
-        let value = T::read(self).map_err(|fault| fault.in_field(field.name))?;
+        let value = if field.tag.is_some() { T::read_tagged(self) } else { T::read(self) };
+        let value = value.map_err(|fault| fault.in_field(field.name))?;
         if value.is_null() && self.version < field.null_from {
             return Err(Fault::from(Problem::Null).in_field(field.name));
         }
@@ -113,6 +102,11 @@ impl<'a> Reader<'a> {
         })
     }
 
+    /// Reads the byte that says whether a nullable struct follows.
+    pub(crate) fn presence(&mut self, tagged: bool) -> Result<bool, Fault> {
+        Ok(if tagged { self.varint()? > 0 } else { i8::read(self)? >= 0 })
+    }
+
     /// Must succeed before room for `count` elements is allocated.
     #[inline]
     pub(super) fn admit_array(&mut self, count: usize, element_size: usize) -> Result<(), Fault> {
@@ -120,12 +114,9 @@ impl<'a> Reader<'a> {
         if count > self.rest.len() {
             return Err(Problem::Count { count, left: self.rest.len() }.into());
         }
-        if count == 0 { Ok(()) } else { self.charge(count.saturating_mul(element_size)) }
-    }
-
-    fn charge(&mut self, size: usize) -> Result<(), Fault> {
-        let cost = size.saturating_add(ALLOCATION_OVERHEAD);
-        self.budget = self.budget.checked_sub(cost).ok_or(Problem::Budget)?;
+        if count > 0 {
+            self.limits.charge_array(count, element_size)?;
+        }
         Ok(())
     }
 
@@ -149,7 +140,7 @@ impl<'a> Reader<'a> {
         if len > Str::MAX_LEN {
             return Err(Problem::LongString(len).into());
         }
-        self.charge(len)?;
+        self.limits.charge(len)?;
         let mut text = String::with_capacity(len);
         text.extend(pieces());
         Ok(text.into())

@@ -105,7 +105,9 @@ impl Writer {
         if value.is_null() && self.version < field.null_from {
             return Err(Fault::from(Problem::Null).in_field(field.name));
         }
-        value.write(self).map_err(|fault| fault.in_field(field.name))
+        let written =
+            if field.tag.is_some() { value.write_tagged(self) } else { value.write(self) };
+        written.map_err(|fault| fault.in_field(field.name))
     }
 
     pub(crate) fn string(&mut self, text: &str) -> Result<(), Fault> {
@@ -133,6 +135,16 @@ impl Writer {
             Width::Int16 => self.put(&(-1_i16).to_be_bytes()),
             Width::Int32 => self.put(&(-1_i32).to_be_bytes()),
         }
+    }
+
+    /// Writes the byte that says whether a nullable struct follows. Kafka spells null as -1, but as
+    /// 0 in a tagged field.
+    pub(crate) fn presence(&mut self, present: bool, tagged: bool) {
+        self.bytes.push(match (present, tagged) {
+            (true, _) => 1,
+            (false, true) => 0,
+            (false, false) => 0xff,
+        });
     }
 
     /// Notes that the sender puts `len` bytes of its own here.
