@@ -1,0 +1,224 @@
+//! The quorum's log, state and snapshot on disk. Everything here blocks, and syncs what it writes.
+
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use openraft::LogIdOptionExt;
+use ottla_storage::{Folder, Log, Offset};
+
+use super::engine::{Entry, LogId, Snapshot, Voter};
+use super::format::{self, Malformed, VoterState};
+use super::{METADATA_LOG, QuorumError};
+
+/// Kafka's id for its own metadata log, which no topic is ever given.
+const LOG_ID: [u8; 16] = 1u128.to_be_bytes();
+
+/// The log wants the time only to expire idempotent producers, and this one has none.
+const NO_TIME: i64 = 0;
+
+pub(super) const STATE: StateFile = StateFile { name: "__cluster_metadata.state", magic: *b"OTQV" };
+pub(super) const SNAPSHOT: StateFile =
+    StateFile { name: "__cluster_metadata.snapshot", magic: *b"OTQS" };
+
+pub(super) struct Files {
+    folder: Folder,
+    /// One entry to a batch, at the offset that is its index.
+    log: Log,
+    state: VoterState,
+    /// The last entry that the snapshot covers.
+    in_snapshot: Option<LogId>,
+}
+
+impl Files {
+    /// Opens the files, or creates them in a folder that has never held a log.
+    pub(super) fn open(
+        folder: Folder,
+        voter: Voter,
+        segment_bytes: u64,
+    ) -> Result<Self, QuorumError> {
+        let state = STATE.read(&folder, format::decode_state)?;
+        let snapshot = SNAPSHOT.read(&folder, format::decode_snapshot)?;
+        let in_snapshot = snapshot.and_then(|snapshot| snapshot.meta.last_log_id);
+        if let Some(found) = state.as_ref().map(|state| state.voter).filter(|&it| it != voter) {
+            let (found, expected) = (found.to_string(), voter.to_string());
+            return Err(QuorumError::WrongVoter { path: folder.path().into(), found, expected });
+        }
+
+        let logs = folder.logs()?;
+        let unused = state.is_none() && in_snapshot.is_none();
+        let options = Log::options().segment_bytes(segment_bytes);
+        let log = if logs.iter().any(|name| name == METADATA_LOG) {
+            options.open_in(&folder, METADATA_LOG, NO_TIME)?
+        } else if unused && logs.is_empty() {
+            options.create_in(&folder, METADATA_LOG, LOG_ID)?
+        } else {
+            return Err(damaged(folder.path(), format!("{METADATA_LOG} is missing")));
+        };
+
+        let state = match state {
+            Some(state) => state,
+            // The state is written last, so a crash while formatting leaves only an empty log.
+            None if unused && logs.len() <= 1 && log.end_offset() == Offset::ZERO => {
+                let state = VoterState { voter, vote: None, committed: None, purged: None };
+                STATE.write(&folder, &format::encode_state(&state))?;
+                state
+            }
+            None => return Err(damaged(folder.path(), format!("{} is missing", STATE.name))),
+        };
+        let mut files = Self { folder, log, state, in_snapshot };
+        files.check_nothing_is_lost()?;
+        // A crash may have come between the two steps of a purge.
+        files.delete_before(files.state.purged.next_index())?;
+        Ok(files)
+    }
+
+    /// Each file is sound by its checksums. This checks that together they hold every entry.
+    fn check_nothing_is_lost(&self) -> Result<(), QuorumError> {
+        let Range { start, end } = self.indexes();
+        let covered = self.in_snapshot.next_index();
+        let start = start.max(self.state.purged.next_index());
+        if start > covered {
+            let why = format!("entries {covered} to {} are in neither log nor snapshot", start - 1);
+            return Err(damaged(self.folder.path(), why));
+        }
+        let (held, committed) = (end.max(covered), self.state.committed.next_index());
+        if held < committed {
+            let why = format!("{committed} entries were committed, but only {held} are left");
+            return Err(damaged(self.folder.path(), why));
+        }
+        Ok(())
+    }
+
+    pub(super) fn path(&self) -> PathBuf {
+        self.folder.path().into()
+    }
+
+    pub(super) fn state(&self) -> &VoterState {
+        &self.state
+    }
+
+    pub(super) fn update_state(
+        &mut self,
+        update: impl FnOnce(&mut VoterState),
+    ) -> Result<(), QuorumError> {
+        update(&mut self.state);
+        STATE.write(&self.folder, &format::encode_state(&self.state))
+    }
+
+    /// The id of the last entry, even if it has been purged.
+    pub(super) fn last(&self) -> Result<Option<LogId>, QuorumError> {
+        let end = self.indexes().end;
+        let last = self.entries(end.saturating_sub(1)..end)?.pop();
+        Ok(last.map(|entry| entry.log_id).or(self.state.purged))
+    }
+
+    /// Those of the wanted entries that are in the log.
+    pub(super) fn entries(&self, wanted: Range<u64>) -> Result<Vec<Entry>, QuorumError> {
+        let held = self.indexes();
+        let indexes = wanted.start.max(held.start)..wanted.end.min(held.end);
+        if indexes.is_empty() {
+            return Ok(Vec::new());
+        }
+        let mut stored = self.log.iter_from(offset(indexes.start))?;
+        let lost = |why| damaged(self.folder.path(), why);
+        let read = |index| match stored.next().transpose()? {
+            Some(entry) if entry.offset() == offset(index) => {
+                let decoded = format::decode_entry(index, entry.value());
+                decoded.map_err(|malformed| lost(format!("entry {index} {malformed}")))
+            }
+            _ => Err(lost(format!("entry {index} is missing"))),
+        };
+        indexes.map(read).collect()
+    }
+
+    pub(super) fn append(&mut self, entries: &[Entry]) -> Result<(), QuorumError> {
+        for entry in entries {
+            let (index, held) = (entry.log_id.index, self.indexes());
+            // An empty log may begin anywhere.
+            if held.is_empty() {
+                self.delete_before(index)?;
+            }
+            if index != self.indexes().end {
+                return Err(QuorumError::Engine(format!("entry {index} does not follow {held:?}")));
+            }
+            self.log.append([ottla_storage::Entry::new(format::encode_entry(entry))])?;
+        }
+        self.log.sync()?;
+        Ok(())
+    }
+
+    pub(super) fn truncate_from(&mut self, index: u64) -> Result<(), QuorumError> {
+        let held = self.indexes();
+        if index < held.end {
+            self.log.truncate_from(offset(index.max(held.start)))?;
+        }
+        Ok(())
+    }
+
+    /// Drops the entries up to `last`. Its id is saved first: Raft needs it when the entry is gone.
+    pub(super) fn purge(&mut self, last: LogId) -> Result<(), QuorumError> {
+        self.update_state(|state| state.purged = state.purged.max(Some(last)))?;
+        self.delete_before(last.index + 1)
+    }
+
+    pub(super) fn snapshot(&self) -> Result<Option<Snapshot>, QuorumError> {
+        SNAPSHOT.read(&self.folder, format::decode_snapshot)
+    }
+
+    /// Keeps `snapshot`, unless the one on disk covers as much.
+    pub(super) fn save_snapshot(&mut self, snapshot: &Snapshot) -> Result<(), QuorumError> {
+        if snapshot.meta.last_log_id > self.in_snapshot {
+            SNAPSHOT.write(&self.folder, &format::encode_snapshot(snapshot))?;
+            self.in_snapshot = snapshot.meta.last_log_id;
+        }
+        Ok(())
+    }
+
+    /// Spares the next start from scanning what is in the log now.
+    pub(super) fn close(mut self) -> Result<(), QuorumError> {
+        Ok(self.log.checkpoint()?)
+    }
+
+    fn delete_before(&mut self, index: u64) -> Result<(), QuorumError> {
+        if index > self.indexes().start {
+            self.log.delete_before(offset(index))?;
+        }
+        Ok(())
+    }
+
+    fn indexes(&self) -> Range<u64> {
+        self.log.start_offset().get().cast_unsigned()..self.log.end_offset().get().cast_unsigned()
+    }
+}
+
+/// A checksummed file beside the log, replaced whole.
+pub(super) struct StateFile {
+    pub(super) name: &'static str,
+    magic: [u8; 4],
+}
+
+impl StateFile {
+    const VERSION: u16 = 1;
+
+    fn read<T>(
+        &self,
+        folder: &Folder,
+        decode: fn(&[u8]) -> Result<T, Malformed>,
+    ) -> Result<Option<T>, QuorumError> {
+        let bytes = folder.read_state(self.name, self.magic, Self::VERSION)?;
+        let decoded = bytes.as_deref().map(decode).transpose();
+        decoded.map_err(|malformed| damaged(folder.path(), format!("{} {malformed}", self.name)))
+    }
+
+    fn write(&self, folder: &Folder, bytes: &[u8]) -> Result<(), QuorumError> {
+        Ok(folder.write_state(self.name, self.magic, Self::VERSION, bytes)?)
+    }
+}
+
+fn offset(index: u64) -> Offset {
+    Offset::new(index.cast_signed())
+}
+
+fn damaged(path: &Path, why: String) -> QuorumError {
+    QuorumError::Damaged { path: path.into(), why }
+}

@@ -1,0 +1,224 @@
+//! The bytes of entries, of the voter's state and of snapshots.
+//!
+//! They are postcard over the plain types in this file, whose order of fields and variants is
+//! therefore the format. None is openraft's, so a data folder outlives the engine.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use openraft::{EmptyNode, EntryPayload};
+use ottla_controller::DirectoryId;
+use ottla_replication::NodeId;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::engine::{
+    Entry, LogId, Membership, Records, Snapshot, SnapshotMeta, StoredMembership, Vote, Voter,
+};
+
+/// What a voter keeps beside its log.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct VoterState {
+    pub(super) voter: Voter,
+    pub(super) vote: Option<Vote>,
+    /// The last entry that anyone may have been told of.
+    pub(super) committed: Option<LogId>,
+    /// The last entry that has left the log for the snapshot.
+    pub(super) purged: Option<LogId>,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot be decoded: {0}")]
+pub(super) struct Malformed(String);
+
+/// The index is left out: it is the offset at which the log keeps the bytes.
+pub(super) fn encode_entry(entry: &Entry) -> Vec<u8> {
+    let (kind, records): (_, &[u8]) = match &entry.payload {
+        EntryPayload::Blank => (EntryKind::Blank, &[]),
+        EntryPayload::Membership(members) => (EntryKind::Members(members.into()), &[]),
+        EntryPayload::Normal(records) => (EntryKind::Records, &records.0),
+    };
+    encode(&EntryHeader { term: entry.log_id.leader_id.term, kind }, records)
+}
+
+pub(super) fn decode_entry(index: u64, bytes: &[u8]) -> Result<Entry, Malformed> {
+    let (EntryHeader { term, kind }, rest) = decode(bytes)?;
+    let payload = match kind {
+        EntryKind::Records => EntryPayload::Normal(Records(rest.to_vec())),
+        _ if !rest.is_empty() => return Err(left_over(rest)),
+        EntryKind::Blank => EntryPayload::Blank,
+        EntryKind::Members(members) => EntryPayload::Membership(members.try_into()?),
+    };
+    Ok(Entry { log_id: EntryId { term, index }.into(), payload })
+}
+
+pub(super) fn encode_state(state: &VoterState) -> Vec<u8> {
+    let ballot = |vote: Vote| Ballot {
+        term: vote.leader_id.term,
+        candidate: vote.leader_id.voted_for.into(),
+        won: vote.committed,
+    };
+    let file = StateFile {
+        voter: state.voter.into(),
+        vote: state.vote.map(ballot),
+        committed: state.committed.map(Into::into),
+        purged: state.purged.map(Into::into),
+    };
+    encode(&file, &[])
+}
+
+pub(super) fn decode_state(bytes: &[u8]) -> Result<VoterState, Malformed> {
+    let (file, rest) = decode::<StateFile>(bytes)?;
+    if !rest.is_empty() {
+        return Err(left_over(rest));
+    }
+    let vote = |Ballot { term, candidate, won }| Vote {
+        committed: won,
+        ..Vote::new(term, candidate.into())
+    };
+    Ok(VoterState {
+        voter: file.voter.into(),
+        vote: file.vote.map(vote),
+        committed: file.committed.map(Into::into),
+        purged: file.purged.map(Into::into),
+    })
+}
+
+pub(super) fn encode_snapshot(snapshot: &Snapshot) -> Vec<u8> {
+    let SnapshotMeta { last_log_id, last_membership, .. } = &snapshot.meta;
+    let header = SnapshotHeader {
+        last: last_log_id.map(Into::into),
+        members_since: last_membership.log_id().map(Into::into),
+        members: last_membership.membership().into(),
+    };
+    encode(&header, &snapshot.snapshot.0)
+}
+
+pub(super) fn decode_snapshot(bytes: &[u8]) -> Result<Snapshot, Malformed> {
+    let (SnapshotHeader { last, members_since, members }, records) = decode(bytes)?;
+    let meta = SnapshotMeta {
+        last_log_id: last.map(Into::into),
+        last_membership: StoredMembership::new(members_since.map(Into::into), members.try_into()?),
+    };
+    Ok(Snapshot { meta, snapshot: Records(records.to_vec()) })
+}
+
+fn encode(header: &impl Serialize, rest: &[u8]) -> Vec<u8> {
+    let mut bytes = postcard::to_stdvec(header).expect("plain values always encode");
+    bytes.extend_from_slice(rest);
+    bytes
+}
+
+fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<(T, &[u8]), Malformed> {
+    postcard::take_from_bytes(bytes).map_err(|error| Malformed(error.to_string()))
+}
+
+fn left_over(rest: &[u8]) -> Malformed {
+    Malformed(format!("{} bytes are left over", rest.len()))
+}
+
+#[derive(Serialize, Deserialize)]
+struct EntryHeader {
+    term: u64,
+    kind: EntryKind,
+}
+
+#[derive(Serialize, Deserialize)]
+enum EntryKind {
+    /// A new leader's first entry.
+    Blank,
+    Members(Members),
+    /// The controller's records follow the header.
+    Records,
+}
+
+#[derive(Serialize, Deserialize)]
+struct StateFile {
+    voter: Member,
+    vote: Option<Ballot>,
+    committed: Option<EntryId>,
+    purged: Option<EntryId>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Ballot {
+    term: u64,
+    candidate: Member,
+    won: bool,
+}
+
+/// The controller's records follow it.
+#[derive(Serialize, Deserialize)]
+struct SnapshotHeader {
+    last: Option<EntryId>,
+    members_since: Option<EntryId>,
+    members: Members,
+}
+
+#[derive(Serialize, Deserialize)]
+struct EntryId {
+    term: u64,
+    index: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Members {
+    /// One set, or the old and the new while the voters change.
+    voters: Vec<Vec<Member>>,
+    learners: Vec<Member>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Member {
+    node: i32,
+    directory: [u8; 16],
+}
+
+impl From<LogId> for EntryId {
+    fn from(id: LogId) -> Self {
+        Self { term: id.leader_id.term, index: id.index }
+    }
+}
+
+impl From<EntryId> for LogId {
+    fn from(id: EntryId) -> Self {
+        Self::new_term_index(id.term, id.index)
+    }
+}
+
+impl From<Voter> for Member {
+    fn from(voter: Voter) -> Self {
+        Self { node: voter.node.get(), directory: voter.directory.to_bytes() }
+    }
+}
+
+impl From<Member> for Voter {
+    fn from(member: Member) -> Self {
+        Self {
+            node: NodeId::new(member.node),
+            directory: DirectoryId::from_bytes(member.directory),
+        }
+    }
+}
+
+impl From<&Membership> for Members {
+    fn from(membership: &Membership) -> Self {
+        let set = |voters: &BTreeSet<Voter>| voters.iter().copied().map(Member::from).collect();
+        Self {
+            voters: membership.get_joint_config().iter().map(set).collect(),
+            learners: membership.learner_ids().map(Member::from).collect(),
+        }
+    }
+}
+
+impl TryFrom<Members> for Membership {
+    type Error = Malformed;
+
+    fn try_from(members: Members) -> Result<Self, Malformed> {
+        let set = |voters: Vec<Member>| voters.into_iter().map(Voter::from).collect();
+        let voters: Vec<BTreeSet<Voter>> = members.voters.into_iter().map(set).collect();
+        let learners = members.learners.into_iter().map(Voter::from);
+        let everyone = voters.iter().flatten().copied().chain(learners);
+        let nodes: BTreeMap<_, _> = everyone.map(|member| (member, EmptyNode {})).collect();
+        Self::new(voters, nodes).map_err(|error| Malformed(error.to_string()))
+    }
+}

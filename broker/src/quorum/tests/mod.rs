@@ -1,0 +1,83 @@
+//! The real quorum on a simulated disk, under a paused clock.
+
+mod commands;
+mod crashes;
+mod damage;
+mod engine;
+mod format;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use ottla_controller::{Endpoint, Layout};
+use ottla_network::Host;
+use ottla_storage::SimDisk;
+
+use super::*;
+
+const PATH: &str = "/data";
+const NODE: NodeId = NodeId::new(1);
+const DIRECTORY: DirectoryId = DirectoryId::from_bytes([0xd1; 16]);
+const CLUSTER: ClusterId = ClusterId::from_bytes([0xc1; 16]);
+
+/// So small that a few commands go through rolls, snapshots and purges.
+const TINY: Sizes = Sizes { max_entry_bytes: 200, segment_bytes: 300, snapshot_after_bytes: 500 };
+
+/// Runs `test` on a runtime of its own, and ends its tasks afterwards as a crash would.
+fn run<T>(test: impl Future<Output = T>) -> T {
+    let mut runtime = tokio::runtime::Builder::new_current_thread();
+    let runtime = runtime.enable_time().start_paused(true).build().unwrap();
+    let in_time = async { tokio::time::timeout(Duration::from_secs(1_000_000), test).await };
+    runtime.block_on(in_time).expect("every task is waiting for another")
+}
+
+/// The seed decides how long the pool takes over each job, and so the order of events.
+fn options(disk: &SimDisk, seed: u64) -> Result<QuorumOptions, QuorumError> {
+    Ok(QuorumOptions {
+        folder: Folder::open(&disk.disk(), PATH)?,
+        pool: Host::simulated(seed).pool("quorum", 2, 8).unwrap(),
+        node: NODE,
+        directory: DIRECTORY,
+        cluster: CLUSTER,
+        max_partitions: 1000,
+    })
+}
+
+async fn start(disk: &SimDisk, sizes: Sizes) -> Result<Quorum, QuorumError> {
+    Quorum::start_with(options(disk, 0)?, sizes).await
+}
+
+async fn start_registered(disk: &SimDisk, sizes: Sizes) -> Quorum {
+    let quorum = start(disk, sizes).await.unwrap();
+    quorum.register(registration()).await.unwrap();
+    quorum
+}
+
+fn registration() -> Registration {
+    let endpoints = vec![Endpoint::new("PLAINTEXT", "localhost", 9092)];
+    Registration { node: NODE, rack: None, endpoints, directories: vec![DIRECTORY] }
+}
+
+fn topic_id(number: u8) -> TopicId {
+    TopicId::from_bytes([number; 16])
+}
+
+fn new_topic(number: u8) -> (TopicId, NewTopic) {
+    let layout = Layout::Counts { partitions: 2, replication_factor: 1 };
+    (topic_id(number), NewTopic { name: format!("t{number}"), layout, settings: BTreeMap::new() })
+}
+
+async fn create(quorum: &Quorum, number: u8) -> Result<(), QuorumError> {
+    quorum.create_topics(vec![new_topic(number)], false).await?.remove(0).unwrap();
+    Ok(())
+}
+
+async fn delete(quorum: &Quorum, number: u8) -> Result<(), QuorumError> {
+    quorum.delete_topics(vec![TopicRef::Id(topic_id(number))]).await?.remove(0).unwrap();
+    Ok(())
+}
+
+/// Lets snapshots and purges that are under way finish.
+async fn settle() {
+    tokio::time::sleep(Duration::from_secs(1)).await;
+}
