@@ -1,5 +1,6 @@
 //! The cluster at one point of the metadata log.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use ottla_replication::NodeId;
@@ -77,6 +78,7 @@ pub(crate) struct Topics {
     by_id: RedBlackTreeMapSync<TopicId, Arc<Topic>>,
     by_collision_key: RedBlackTreeMapSync<String, Arc<str>>,
     partition_count: usize,
+    settings_bytes: usize,
     load: Arc<Load>,
 }
 
@@ -84,6 +86,11 @@ impl Topics {
     /// The name of the topic that `name` equals once `.` and `_` count as the same.
     pub(crate) fn colliding_with(&self, name: &str) -> Option<&Arc<str>> {
         self.by_collision_key.get(&collision_key(name)?)
+    }
+
+    /// The length of all topics' settings, were a topic with `settings` added.
+    pub(crate) fn settings_bytes_with(&self, settings: &BTreeMap<String, String>) -> usize {
+        self.settings_bytes + settings_bytes(settings)
     }
 
     pub(crate) fn load(&self) -> &Load {
@@ -95,13 +102,14 @@ impl Topics {
         let load = Arc::make_mut(&mut self.load);
         topic.partitions.iter().for_each(|partition| load.add(partition));
         self.partition_count += topic.partitions.len();
+        self.settings_bytes += settings_bytes(&topic.settings);
         if let Some(key) = collision_key(&topic.name) {
             self.by_collision_key.insert_mut(key, topic.name.clone());
         }
         self.put(topic);
     }
 
-    /// Replaces a topic by one with the same id, name and replicas.
+    /// Replaces a topic by one with the same id, name, settings and replicas.
     pub(crate) fn put(&mut self, topic: Topic) {
         let topic = Arc::new(topic);
         self.by_name.insert_mut(topic.name.clone(), topic.clone());
@@ -113,10 +121,15 @@ impl Topics {
         let load = Arc::make_mut(&mut self.load);
         topic.partitions.iter().for_each(|partition| load.remove(partition));
         self.partition_count -= topic.partitions.len();
+        self.settings_bytes -= settings_bytes(&topic.settings);
         if let Some(key) = collision_key(&topic.name) {
             self.by_collision_key.remove_mut(&key);
         }
         self.by_name.remove_mut(&topic.name);
         self.by_id.remove_mut(&topic.id);
     }
+}
+
+fn settings_bytes(settings: &BTreeMap<String, String>) -> usize {
+    settings.iter().map(|(name, value)| name.len() + value.len()).sum()
 }

@@ -114,7 +114,7 @@ pub enum TopicError {
     /// `INVALID_REQUEST` (42): the request names a topic twice.
     #[error("{0}")]
     InvalidRequest(String),
-    /// `POLICY_VIOLATION` (44): too many partitions for one request, or for a broker.
+    /// `POLICY_VIOLATION` (44): too much for one request, for a broker or for the cluster.
     #[error("{0}")]
     PolicyViolation(String),
     /// `UNKNOWN_TOPIC_ID` (100): no topic has this id.

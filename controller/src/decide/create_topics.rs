@@ -13,6 +13,9 @@ use crate::{Decision, Image, Record, Topic, TopicError, TopicId, check_topic_nam
 /// Kafka's limit. It also bounds what one request can make the controller allocate.
 const MAX_PARTITIONS_PER_REQUEST: usize = 10_000;
 
+/// For all topics together. Nothing else that a client chooses could outgrow a snapshot.
+const MAX_SETTINGS_MIB: usize = 128;
+
 /// A topic to create, with the broker's defaults filled in.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct NewTopic {
@@ -62,8 +65,9 @@ impl Image {
     /// Creates each topic that passes its checks, under the fresh id that comes with it.
     ///
     /// The reply has a result for each topic, in order. A request for more than 10,000 partitions
-    /// in all is refused whole, and no broker is taken past `max_partitions` replicas. With
-    /// `validate_only` the reply is the same, and there are no records.
+    /// in all is refused whole. No broker is taken past `max_partitions` replicas, nor the cluster
+    /// past 128 MiB of settings. With `validate_only` the reply is the same, but nothing is
+    /// recorded.
     pub fn create_topics(
         &self,
         topics: &[(TopicId, NewTopic)],
@@ -123,6 +127,11 @@ impl Image {
         }
         if self.topic_by_id(id).is_some() {
             return Err(TopicError::InvalidRequest(format!("Topic id {id} is taken.")));
+        }
+        if self.topics.settings_bytes_with(&new.settings) > MAX_SETTINGS_MIB << 20 {
+            return Err(TopicError::PolicyViolation(format!(
+                "The settings of all topics together may not exceed {MAX_SETTINGS_MIB} MiB."
+            )));
         }
         let placer = Placer::new(self, max_partitions);
         let partitions = match &new.layout {

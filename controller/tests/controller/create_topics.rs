@@ -170,3 +170,17 @@ fn no_broker_is_taken_past_its_limit() {
     assert!(refused, "{reply:?}");
     assert_eq!(cluster.image.partition_count(), 5);
 }
+
+#[test]
+fn the_settings_of_all_topics_are_bounded_together() {
+    let mut cluster = Cluster::with_brokers(1);
+    let of_mib = |name, mib: usize| {
+        let settings = [(String::new(), "x".repeat(mib << 20))].into();
+        NewTopic { settings, ..topic(name, 1, 1) }
+    };
+    let topics = cluster.with_ids(vec![of_mib("a", 2), of_mib("b", 127), of_mib("c", 1)]);
+
+    let reply = cluster.image.create_topics(&topics, 100, true).reply;
+
+    assert!(matches!(reply[..], [Ok(_), Err(PolicyViolation(_)), Ok(_)]), "{reply:?}");
+}
