@@ -51,7 +51,8 @@ pub(crate) struct QuorumOptions {
     pub(crate) directory: DirectoryId,
     /// What to found the cluster as, or what it must have been founded as.
     pub(crate) cluster: ClusterId,
-    /// The most replicas that one broker is given.
+    /// The most replicas that one broker is given. Past 400,000 the renewal of their leader epochs
+    /// might not fit one entry, and the broker could not register.
     pub(crate) max_partitions: usize,
 }
 

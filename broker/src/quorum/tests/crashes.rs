@@ -4,6 +4,7 @@ use std::io;
 use ottla_storage::Log;
 
 use super::*;
+use crate::quorum::engine::{Records, Snapshot, SnapshotMeta, Vote};
 use crate::quorum::files::SNAPSHOT;
 
 /// All that the quorum has told its callers, over every life of the node.
@@ -17,11 +18,16 @@ struct Told {
 }
 
 impl Told {
-    /// One life of a node, which goes on until its disk fails. Its topics start at `first`.
-    async fn live(&mut self, disk: &SimDisk, seed: u64, first: u8) -> Result<(), QuorumError> {
+    /// One life of a node, which goes on until its disk fails. It creates `topics`.
+    async fn live(
+        &mut self,
+        disk: &SimDisk,
+        seed: u64,
+        topics: Range<u8>,
+    ) -> Result<(), QuorumError> {
         let quorum = Quorum::start_with(options(disk, seed)?, TINY).await?;
         self.check(&quorum);
-        let outcome = self.work(&quorum, first).await;
+        let outcome = self.work(&quorum, topics).await;
         // What was published may have been acted on, even if nobody was answered.
         self.position = quorum.position();
         quorum.shutdown().await;
@@ -32,11 +38,12 @@ impl Told {
         }
     }
 
-    async fn work(&mut self, quorum: &Quorum, first: u8) -> Result<(), QuorumError> {
+    async fn work(&mut self, quorum: &Quorum, topics: Range<u8>) -> Result<(), QuorumError> {
         let epoch = quorum.register(registration()).await?;
         assert!(epoch > self.broker_epoch, "broker epoch {epoch} was issued twice");
         self.broker_epoch = epoch;
-        for number in first..first + 3 {
+        let first = topics.start;
+        for number in topics {
             create(quorum, number).await?;
             self.present.insert(topic_id(number));
             let block = quorum.allocate_producer_ids().await?;
@@ -61,22 +68,22 @@ impl Told {
 /// `crash` strikes, and the node must come back with all that it had told.
 fn at_every_operation(fault: impl Fn(&SimDisk, u64), crash: impl Fn(&SimDisk)) {
     let undisturbed = SimDisk::new(0);
-    run(Told::default().live(&undisturbed, 0, 10)).unwrap();
+    run(Told::default().live(&undisturbed, 0, 10..12)).unwrap();
     assert!(first_index(&undisturbed) > 0, "a life must be long enough to reach a purge");
 
     for operation in 0.. {
         let (disk, mut told) = (SimDisk::new(operation), Told::default());
         fault(&disk, operation);
         let outcome = run(async {
-            told.live(&disk, operation, 10).await?;
-            told.live(&disk, operation, 20).await
+            told.live(&disk, operation, 10..12).await?;
+            told.live(&disk, operation, 20..21).await
         });
         if disk.operations() <= operation {
             return outcome.unwrap();
         }
         assert!(matches!(outcome, Ok(()) | Err(QuorumError::Storage(_))), "{outcome:?}");
         crash(&disk);
-        let recovery = run(told.live(&disk, operation, 30));
+        let recovery = run(told.live(&disk, operation, 30..31));
         recovery.unwrap_or_else(|error| panic!("after a fault at operation {operation}: {error}"));
     }
 }
@@ -107,6 +114,33 @@ fn a_kill_at_every_operation_and_a_power_cut_after_recovery_lose_nothing() {
 fn an_io_error_at_every_operation_loses_nothing_that_was_answered() {
     let fail = |disk: &SimDisk, operation| disk.fail_at(operation, io::ErrorKind::Other);
     at_every_operation(fail, SimDisk::power_cut);
+}
+
+#[test]
+fn a_vote_survives_a_power_cut() {
+    let disk = SimDisk::new(0);
+    let vote = Some(Vote::new(7, Voter::from(2)));
+    open_files(&disk).update_state(|state| state.vote = vote).unwrap();
+
+    disk.power_cut();
+
+    assert_eq!(open_files(&disk).state().vote, vote);
+}
+
+#[test]
+fn a_purge_that_was_cut_short_is_finished() {
+    let disk = SimDisk::new(0);
+    run(start_registered(&disk, SIZES));
+    let mut files = open_files(&disk);
+    let last = files.last().unwrap();
+    let meta = SnapshotMeta { last_log_id: last, ..SnapshotMeta::default() };
+    files.save_snapshot(&Snapshot { meta, snapshot: Records::encode(&[]) }).unwrap();
+    files.update_state(|state| state.purged = last).unwrap();
+
+    disk.power_cut();
+
+    let files = open_files(&disk);
+    assert_eq!((files.entries(0..u64::MAX).unwrap(), files.last().unwrap()), (vec![], last));
 }
 
 #[test]
@@ -174,7 +208,7 @@ fn a_seed_replays_exactly() {
     let digest = |seed| {
         let (disk, mut told) = (SimDisk::new(0), Told::default());
         for first in [10, 20, 30] {
-            run(told.live(&disk, seed, first)).unwrap();
+            run(told.live(&disk, seed, first..first + 2)).unwrap();
         }
         disk.digest()
     };

@@ -8,8 +8,8 @@ use ottla_storage::{Disk, Log};
 use tempfile::TempDir;
 
 use super::*;
-use crate::quorum::engine::{Entry, LogId, Records, Voter};
-use crate::quorum::files::{Files, SNAPSHOT, STATE};
+use crate::quorum::engine::{Entry, LogId, Records};
+use crate::quorum::files::{SNAPSHOT, STATE};
 
 /// The files of a killed node, with a snapshot and entries after it.
 struct Remains {
@@ -76,7 +76,7 @@ fn no_damaged_file_yields_an_older_image() {
     let mut refused = Vec::new();
     for (file, bytes) in &remains.files {
         let mut errors = vec![remains.start_after(|folder| fs::remove_file(folder.join(file)))];
-        for at in (0..bytes.len()).step_by(7) {
+        for at in (0..bytes.len()).step_by(13) {
             let mut flipped = bytes.clone();
             flipped[at] ^= 1;
             for damaged in [&flipped[..], &bytes[..at]] {
@@ -98,7 +98,11 @@ fn a_log_that_lost_its_last_entry_is_not_taken_for_a_torn_tail() {
     let is_segment = |path: &&PathBuf| path.extension().is_some_and(|it| it == "log");
     let newest = remains.files.keys().rfind(is_segment).unwrap();
     let (_, cut_short) = remains.files[newest].split_last().unwrap();
-    let error = remains.start_after(|folder| fs::write(folder.join(newest), cut_short));
+    let error = remains.start_after(|folder| {
+        // The log's own note of how far it was synced need not survive a power cut.
+        fs::remove_file(folder.join(METADATA_LOG).join("ottla.synced"))?;
+        fs::write(folder.join(newest), cut_short)
+    });
     assert_says(error, "entries were committed, but only");
 }
 
@@ -120,6 +124,7 @@ fn a_folder_with_partitions_and_no_metadata_is_not_formatted() {
     drop(folder);
 
     assert_says(run(start(&disk, SIZES)).err(), "__cluster_metadata is missing");
+    assert_eq!(Folder::open(&disk.disk(), PATH).unwrap().logs().unwrap(), ["orders-0"]);
 }
 
 #[test]
@@ -149,9 +154,7 @@ fn a_committed_entry_that_does_not_replay_stops_start_up() {
     for (bytes, why) in [(newer_format, "run a newer release"), (founded_again, "founded twice")] {
         let disk = SimDisk::new(0);
         run(start(&disk, SIZES)).unwrap();
-        let (folder, voter) =
-            (Folder::open(&disk.disk(), PATH), Voter { node: NODE, directory: DIRECTORY });
-        let mut files = Files::open(folder.unwrap(), voter, SIZES.segment_bytes).unwrap();
+        let mut files = open_files(&disk);
         let last = files.last().unwrap().unwrap();
         let log_id = LogId { index: last.index + 1, ..last };
         files

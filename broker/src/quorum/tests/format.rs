@@ -6,7 +6,7 @@ use openraft::EntryPayload;
 
 use super::*;
 use crate::quorum::engine::{
-    Entry, LogId, Membership, Records, Snapshot, SnapshotMeta, StoredMembership, Vote, Voter,
+    Entry, LogId, Membership, Records, Snapshot, SnapshotMeta, StoredMembership, Vote,
 };
 use crate::quorum::format::{self, VoterState};
 

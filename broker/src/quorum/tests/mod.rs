@@ -3,8 +3,8 @@
 mod commands;
 mod crashes;
 mod damage;
-mod engine;
 mod format;
+mod suites;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -13,6 +13,8 @@ use ottla_controller::{Endpoint, Layout};
 use ottla_network::Host;
 use ottla_storage::SimDisk;
 
+use super::engine::Voter;
+use super::files::Files;
 use super::*;
 
 const PATH: &str = "/data";
@@ -21,7 +23,7 @@ const DIRECTORY: DirectoryId = DirectoryId::from_bytes([0xd1; 16]);
 const CLUSTER: ClusterId = ClusterId::from_bytes([0xc1; 16]);
 
 /// So small that a few commands go through rolls, snapshots and purges.
-const TINY: Sizes = Sizes { max_entry_bytes: 200, segment_bytes: 300, snapshot_after_bytes: 500 };
+const TINY: Sizes = Sizes { max_entry_bytes: 300, segment_bytes: 400, snapshot_after_bytes: 500 };
 
 /// Runs `test` on a runtime of its own, and ends its tasks afterwards as a crash would.
 fn run<T>(test: impl Future<Output = T>) -> T {
@@ -51,6 +53,11 @@ async fn start_registered(disk: &SimDisk, sizes: Sizes) -> Quorum {
     let quorum = start(disk, sizes).await.unwrap();
     quorum.register(registration()).await.unwrap();
     quorum
+}
+
+fn open_files(disk: &SimDisk) -> Files {
+    let folder = Folder::open(&disk.disk(), PATH).unwrap();
+    Files::open(folder, Voter { node: NODE, directory: DIRECTORY }, SIZES.segment_bytes).unwrap()
 }
 
 fn registration() -> Registration {

@@ -7,7 +7,7 @@ use openraft::rt::{Watch, WatchReceiver, WatchSender};
 use openraft::testing::log::{StoreBuilder, Suite};
 
 use super::*;
-use crate::quorum::engine::{Types, Voter};
+use crate::quorum::engine::Types;
 use crate::quorum::runtime::{OrderedWatch, Repeatable};
 use crate::quorum::state_machine::StateMachine;
 use crate::quorum::store::Store;
