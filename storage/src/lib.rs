@@ -1,3 +1,64 @@
-//! A crash-safe commit log in Kafka's segment format.
+//! A crash-safe commit log in Kafka's segment format. It is synchronous and starts no threads.
+//!
+//! ```
+//! use ottla_storage::{Entry, Log};
+//!
+//! # fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let temporary = tempfile::tempdir()?;
+//! # let path = temporary.path().join("wal");
+//! let mut log = Log::options().segment_bytes(64 << 20).open(path)?;
+//! let offsets = log.append([Entry::new("v1").key("k"), Entry::new("v2")])?;
+//! log.sync()?; // Durable from here on.
+//!
+//! for entry in log.iter_from(offsets.start)? {
+//!     let entry = entry?;
+//!     println!("{}: {:?}", entry.offset(), entry.value());
+//! }
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! # Under a lock
+//!
+//! A server keeps each [`Log`] under a mutex that must not wait for the disk. So whatever can
+//! block comes in steps, of which only the first and the last need the log:
+//!
+//! | Work | Under the lock | Unlocked | Under the lock again |
+//! |---|---|---|---|
+//! | Roll, open | [`Log::append_batch`] | [`Chore::run`] | [`Log::finish`] |
+//! | Checkpoint | [`Log::begin_checkpoint`] | [`Chore::run`] | [`Log::finish`] |
+//! | Sync | [`Log::begin_sync`] | [`Round::sync`] | [`Log::end_sync`] |
+//! | Read | [`Log::read_from`] | [`Read::region`] | |
+//! | Search | [`Log::search_time`] | [`TimeSearch::run`] | |
+//!
+//! The plain methods, such as [`Log::append`] and [`Log::sync`], take the same steps in a row.
+
+mod disk;
+mod envelope;
+mod epochs;
+mod error;
+mod folder;
+mod log;
+mod producers;
+mod segment;
+mod syncer;
 
 pub use ottla_record::{LeaderEpoch, Offset, ProducerId};
+
+#[cfg(feature = "sim")]
+pub use crate::disk::SimDisk;
+pub use crate::disk::{Blocking, Disk};
+pub use crate::error::{Error, ErrorKind, Result};
+pub use crate::folder::Folder;
+pub use crate::log::{
+    AppendError, Appended, Chore, ChoreDone, Entries, Entry, Log, LogOptions, Read, Recovery,
+    Region, StoredEntry, SyncTicket, Synced, TimeMatch, TimeSearch,
+};
+pub use crate::syncer::{Round, SyncTarget, SyncedRound, Syncer};
+
+/// Locks a mutex. A panic under one of ours is a broken invariant, so it spreads.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().expect(POISONED)
+}
+
+const POISONED: &str = "another thread panicked in the storage layer";

@@ -1,0 +1,211 @@
+//! The seam between the log and the file system: the real one, or a simulated one.
+
+mod real;
+#[cfg(feature = "sim")]
+mod sim;
+
+use std::io::{self, IoSlice};
+use std::ops::Range;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
+#[cfg(feature = "sim")]
+pub use self::sim::SimDisk;
+
+/// Whether a call may wait for the disk.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Blocking {
+    /// It may open files and read cold data.
+    Allowed,
+    /// It fails with [`ErrorKind::WouldBlock`](crate::ErrorKind::WouldBlock) instead.
+    Refused,
+}
+
+/// A file system. Cheap to clone.
+#[derive(Clone, Debug)]
+pub struct Disk(Backend);
+
+#[derive(Clone, Debug)]
+enum Backend {
+    Real,
+    #[cfg(feature = "sim")]
+    Sim(sim::Boot),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Mode {
+    /// An existing file or directory, for reading and syncing.
+    Read,
+    /// An existing file, for writing too.
+    Write,
+    /// Like `Write`, but a missing file is created.
+    Create,
+    /// Like `Create`, but an existing file is emptied.
+    Overwrite,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Node {
+    Directory,
+    File { len: u64 },
+}
+
+/// Evaluates one of two expressions, by whether `$value` of enum `$kind` is real or simulated.
+macro_rules! either {
+    ($value:expr, $kind:ident, $(($real:pat))? => $on_real:expr, $sim:pat => $on_sim:expr) => {
+        match $value {
+            $kind::Real$(($real))? => $on_real,
+            #[cfg(feature = "sim")]
+            $kind::Sim($sim) => $on_sim,
+        }
+    };
+}
+
+impl Disk {
+    /// The operating system's file system.
+    pub fn real() -> Self {
+        Self(Backend::Real)
+    }
+
+    pub(crate) fn open(&self, path: &Path, mode: Mode) -> io::Result<File> {
+        either!(&self.0, Backend,
+            => real::open(path, mode).map(File::Real),
+            sim => sim.open(path, mode).map(File::Sim))
+    }
+
+    pub(crate) fn stat(&self, path: &Path) -> io::Result<Node> {
+        either!(&self.0, Backend, => real::stat(path), sim => sim.stat(path))
+    }
+
+    /// The names in a directory, sorted. Those that are not UTF-8 cannot be ours and are left out.
+    pub(crate) fn list(&self, path: &Path) -> io::Result<Vec<String>> {
+        either!(&self.0, Backend, => real::list(path), sim => sim.list(path))
+    }
+
+    pub(crate) fn create_dir(&self, path: &Path) -> io::Result<()> {
+        either!(&self.0, Backend, => std::fs::create_dir(path), sim => sim.create_dir(path))
+    }
+
+    /// Renames within one directory.
+    pub(crate) fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
+        either!(&self.0, Backend, => std::fs::rename(from, to), sim => sim.rename(from, to))
+    }
+
+    pub(crate) fn remove_file(&self, path: &Path) -> io::Result<()> {
+        either!(&self.0, Backend, => std::fs::remove_file(path), sim => sim.remove(path))
+    }
+
+    pub(crate) fn remove_dir_all(&self, path: &Path) -> io::Result<()> {
+        either!(&self.0, Backend, => std::fs::remove_dir_all(path), sim => sim.remove_all(path))
+    }
+
+    pub(crate) fn free_bytes(&self, path: &Path) -> io::Result<u64> {
+        either!(&self.0, Backend, => real::free_bytes(path), sim => sim.free_bytes())
+    }
+}
+
+/// An open file or directory.
+#[derive(Debug)]
+pub(crate) enum File {
+    Real(std::fs::File),
+    #[cfg(feature = "sim")]
+    Sim(sim::File),
+}
+
+impl File {
+    pub(crate) fn len(&self) -> io::Result<u64> {
+        either!(self, File, (file) => Ok(file.metadata()?.len()), sim => sim.len())
+    }
+
+    pub(crate) fn read_exact_at(&self, buffer: &mut [u8], position: u64) -> io::Result<()> {
+        either!(self, File,
+            (file) => file.read_exact_at(buffer, position),
+            sim => sim.read_exact_at(buffer, position))
+    }
+
+    /// Writes the parts one after the other. After an error, any prefix may have been written.
+    pub(crate) fn write_all_at<const N: usize>(
+        &self,
+        parts: [&[u8]; N],
+        mut position: u64,
+    ) -> io::Result<()> {
+        let mut parts = parts.map(IoSlice::new);
+        let mut rest = &mut parts[..];
+        IoSlice::advance_slices(&mut rest, 0);
+        while !rest.is_empty() {
+            let outcome = either!(self, File,
+                (file) => real::write_at(file, rest, position),
+                sim => sim.write_at(rest, position));
+            match outcome {
+                Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
+                Ok(written) => {
+                    position += written as u64;
+                    IoSlice::advance_slices(&mut rest, written);
+                }
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn set_len(&self, len: u64) -> io::Result<()> {
+        either!(self, File, (file) => file.set_len(len), sim => sim.set_len(len))
+    }
+
+    /// Makes a file's bytes and length durable, but not its name.
+    pub(crate) fn sync_data(&self) -> io::Result<()> {
+        either!(self, File, (file) => real::sync_data(file), sim => sim.sync())
+    }
+
+    /// Makes a directory's entries durable.
+    pub(crate) fn sync_entries(&self) -> io::Result<()> {
+        either!(self, File, (file) => file.sync_all(), sim => sim.sync())
+    }
+
+    /// Asks the kernel to begin writing dirty pages. It promises nothing.
+    pub(crate) fn start_writeback(&self) {
+        either!(self, File, (file) => real::start_writeback(file), _ => ())
+    }
+
+    /// Whether the whole range is known to be in the page cache.
+    pub(crate) fn is_cached(&self, range: Range<u64>) -> bool {
+        either!(self, File, (file) => real::is_cached(file, range), sim => sim.is_cached(range))
+    }
+
+    /// Takes the exclusive lock, if it is free, for as long as this handle lives.
+    pub(crate) fn try_lock(&self) -> io::Result<bool> {
+        either!(self, File, (file) => real::try_lock(file), sim => sim.try_lock())
+    }
+
+    /// Maps the first `len` bytes, which must exist and must never change.
+    pub(crate) fn map(&self, len: usize) -> io::Result<Mapping> {
+        either!(self, File,
+            (file) => real::map(file, 0, len).map(Mapping::Real),
+            sim => sim.map(len).map(Mapping::Sim))
+    }
+
+    pub(crate) fn as_fd(&self) -> Option<BorrowedFd<'_>> {
+        either!(self, File, (file) => Some(file.as_fd()), _ => None)
+    }
+}
+
+/// A read-only mapping. It holds no descriptor.
+#[derive(Debug)]
+pub(crate) enum Mapping {
+    Real(memmap2::Mmap),
+    #[cfg(feature = "sim")]
+    Sim(sim::Mapping),
+}
+
+impl Mapping {
+    pub(crate) fn bytes(&self) -> &[u8] {
+        either!(self, Mapping, (map) => map, sim => sim.bytes())
+    }
+
+    /// Whether every page is in memory, so that reading neither waits nor raises SIGBUS.
+    pub(crate) fn is_resident(&self) -> bool {
+        either!(self, Mapping, (map) => real::is_resident(map), sim => sim.is_resident())
+    }
+}

@@ -1,0 +1,146 @@
+//! The system calls. All of this crate's unsafe code is here.
+#![allow(unsafe_code)]
+
+use std::fs::{self, File, OpenOptions, TryLockError};
+use std::io::{self, IoSlice};
+use std::ops::Range;
+use std::path::Path;
+
+use memmap2::{Mmap, MmapOptions};
+use nix::libc;
+
+use super::{Mode, Node};
+
+pub(super) fn open(path: &Path, mode: Mode) -> io::Result<File> {
+    OpenOptions::new()
+        .read(true)
+        .write(mode != Mode::Read)
+        .create(matches!(mode, Mode::Create | Mode::Overwrite))
+        .truncate(mode == Mode::Overwrite)
+        .open(path)
+}
+
+pub(super) fn stat(path: &Path) -> io::Result<Node> {
+    let metadata = fs::metadata(path)?;
+    Ok(if metadata.is_dir() { Node::Directory } else { Node::File { len: metadata.len() } })
+}
+
+pub(super) fn list(path: &Path) -> io::Result<Vec<String>> {
+    let mut names = Vec::new();
+    for entry in fs::read_dir(path)? {
+        names.extend(entry?.file_name().into_string());
+    }
+    names.sort_unstable();
+    Ok(names)
+}
+
+#[allow(clippy::useless_conversion, reason = "the widths differ between platforms")]
+pub(super) fn free_bytes(path: &Path) -> io::Result<u64> {
+    let stats = nix::sys::statvfs::statvfs(path)?;
+    Ok(u64::from(stats.blocks_available()).saturating_mul(u64::from(stats.fragment_size())))
+}
+
+pub(super) fn write_at(file: &File, parts: &[IoSlice<'_>], position: u64) -> io::Result<usize> {
+    let position = position.try_into().map_err(|_| io::ErrorKind::FileTooLarge)?;
+    Ok(nix::sys::uio::pwritev(file, parts, position)?)
+}
+
+pub(super) fn sync_data(file: &File) -> io::Result<()> {
+    file.sync_data().inspect_err(|_| platform::forget_cached_pages(file))
+}
+
+pub(super) fn try_lock(file: &File) -> io::Result<bool> {
+    match file.try_lock() {
+        Ok(()) => Ok(true),
+        Err(TryLockError::WouldBlock) => Ok(false),
+        Err(TryLockError::Error(error)) => Err(error),
+    }
+}
+
+pub(super) fn map(file: &File, position: u64, len: usize) -> io::Result<Mmap> {
+    // SAFETY: the only mappings that are read are of sealed indexes. Those lie in a locked folder,
+    // and are replaced by unlinking, never rewritten or shortened.
+    unsafe { MmapOptions::new().offset(position).len(len).map(file) }
+}
+
+pub(super) fn is_cached(file: &File, range: Range<u64>) -> bool {
+    if range.is_empty() {
+        return true;
+    }
+    let start = range.start - range.start % page_size() as u64;
+    let len = range.end - start;
+    // Only a yes from the cheap call counts: on overlayfs it sees no pages at all.
+    platform::cached_pages(file, start, len) >= len.div_ceil(page_size() as u64)
+        || map(file, start, len as usize).is_ok_and(|map| is_resident(&map))
+}
+
+/// `map` must begin on a page boundary.
+pub(super) fn is_resident(map: &Mmap) -> bool {
+    const PAGES: usize = 1024;
+    let page = page_size();
+    let mut flags = [0u8; PAGES];
+    (0..map.len()).step_by(PAGES * page).all(|start| {
+        let len = (map.len() - start).min(PAGES * page);
+        let address = map.as_ptr().wrapping_add(start).cast_mut();
+        // SAFETY: the range is mapped, and `flags` has a byte for each of its pages.
+        let status = unsafe { libc::mincore(address.cast(), len, flags.as_mut_ptr().cast()) };
+        status == 0 && flags[..len.div_ceil(page)].iter().all(|flag| flag & 1 == 1)
+    })
+}
+
+fn page_size() -> usize {
+    // SAFETY: it takes no pointers, and POSIX requires this name to have a value.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
+}
+
+pub(super) use self::platform::start_writeback;
+
+#[cfg(target_os = "linux")]
+mod platform {
+    use std::fs::File;
+    use std::os::fd::AsRawFd;
+
+    use nix::libc;
+
+    pub(in crate::disk) fn start_writeback(file: &File) {
+        // Without a WAIT flag this consumes no write error: the fdatasync that follows reports it.
+        // SAFETY: it takes no pointers, and the descriptor is open.
+        unsafe { libc::sync_file_range(file.as_raw_fd(), 0, 0, libc::SYNC_FILE_RANGE_WRITE) };
+    }
+
+    /// Linux keeps the pages of a failed write-back and calls them clean. Dropping them lets the
+    /// next process recover from what the disk really holds.
+    pub(super) fn forget_cached_pages(file: &File) {
+        // SAFETY: it takes no pointers, and the descriptor is open.
+        unsafe { libc::posix_fadvise(file.as_raw_fd(), 0, 0, libc::POSIX_FADV_DONTNEED) };
+    }
+
+    /// What `cachestat` counts in the range, or 0 where that call is missing (before Linux 6.5).
+    pub(super) fn cached_pages(file: &File, start: u64, len: u64) -> u64 {
+        const CACHESTAT: libc::c_long = 451;
+        if !cfg!(any(target_arch = "x86_64", target_arch = "aarch64")) {
+            return 0;
+        }
+        let range = [start, len];
+        let mut counts = [0u64; 5];
+        // SAFETY: on these architectures the number is cachestat's. It reads two u64 and writes
+        // five, of which the first counts cached pages.
+        let status = unsafe {
+            libc::syscall(CACHESTAT, file.as_raw_fd(), range.as_ptr(), counts.as_mut_ptr(), 0)
+        };
+        if status == 0 { counts[0] } else { 0 }
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+mod platform {
+    use std::fs::File;
+
+    pub(in crate::disk) fn start_writeback(_: &File) {}
+
+    pub(super) fn forget_cached_pages(_: &File) {}
+
+    pub(super) fn cached_pages(_: &File, _start: u64, _len: u64) -> u64 {
+        0
+    }
+}

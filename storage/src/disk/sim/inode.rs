@@ -1,0 +1,170 @@
+//! A simulated file or directory: what programs see, what the platter holds, and the changes that
+//! lie between the two.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+
+use rand::RngExt;
+use rand::rngs::Xoshiro256PlusPlus as Random;
+
+/// The unit that reaches the platter whole. Far below a real one, so that small batches tear too.
+const SECTOR: usize = 64;
+const PAGE: u64 = 4096;
+
+pub(super) type InodeId = u64;
+
+#[derive(Debug)]
+pub(super) enum Inode {
+    File(Contents),
+    Directory(Directory),
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Contents {
+    pub(super) bytes: Vec<u8>,
+    pub(super) locked: bool,
+    pub(super) unlinked: bool,
+    durable: Vec<u8>,
+    unsynced: Vec<Change>,
+    cold_pages: BTreeSet<u64>,
+}
+
+#[derive(Debug)]
+enum Change {
+    Write { position: usize, bytes: Vec<u8> },
+    SetLen(usize),
+}
+
+impl Contents {
+    pub(super) fn write(&mut self, position: usize, bytes: Vec<u8>) {
+        write(&mut self.bytes, position, &bytes);
+        self.warm(position as u64..(position + bytes.len()) as u64);
+        self.unsynced.push(Change::Write { position, bytes });
+    }
+
+    pub(super) fn set_len(&mut self, len: usize) {
+        self.bytes.resize(len, 0);
+        self.unsynced.push(Change::SetLen(len));
+    }
+
+    pub(super) fn sync(&mut self) {
+        for change in self.unsynced.drain(..) {
+            match change {
+                Change::Write { position, bytes } => write(&mut self.durable, position, &bytes),
+                Change::SetLen(len) => self.durable.resize(len, 0),
+            }
+        }
+    }
+
+    /// What a failed sync does: the length stays, the unsynced bytes are gone, and all is clean.
+    pub(super) fn drop_unsynced(&mut self) {
+        self.unsynced.clear();
+        self.durable.resize(self.bytes.len(), 0);
+        self.bytes.clone_from(&self.durable);
+    }
+
+    pub(super) fn lose_power(&mut self, random: &mut Random) {
+        let synced_len = self.durable.len();
+        let survival = survival(random);
+        for change in self.unsynced.drain(..) {
+            match change {
+                Change::SetLen(len) if random.random_bool(survival) => self.durable.resize(len, 0),
+                Change::SetLen(_) => {}
+                Change::Write { position, bytes } => {
+                    let (head, tail) = bytes.split_at(bytes.len().min(SECTOR - position % SECTOR));
+                    let mut position = position;
+                    for sector in [head].into_iter().chain(tail.chunks(SECTOR)) {
+                        if random.random_bool(survival) {
+                            write(&mut self.durable, position, sector);
+                        }
+                        position += sector.len();
+                    }
+                }
+            }
+        }
+        // The length travels apart from the bytes: it may lag behind them or run ahead.
+        let longest = self.durable.len().max(self.bytes.len());
+        if longest > synced_len && random.random_bool(0.3) {
+            self.durable.resize(random.random_range(synced_len..=longest), 0);
+        }
+        self.bytes.clone_from(&self.durable);
+        self.chill();
+    }
+
+    pub(super) fn flip(&mut self, position: usize) {
+        self.bytes[position] ^= 1;
+        if let Some(byte) = self.durable.get_mut(position) {
+            *byte ^= 1;
+        }
+    }
+
+    pub(super) fn chill(&mut self) {
+        self.cold_pages = pages(0..self.bytes.len() as u64).collect();
+    }
+
+    pub(super) fn warm(&mut self, range: Range<u64>) {
+        for page in pages(range) {
+            self.cold_pages.remove(&page);
+        }
+    }
+
+    pub(super) fn is_warm(&self, range: Range<u64>) -> bool {
+        range.end <= self.bytes.len() as u64 && self.cold_pages.range(pages(range)).next().is_none()
+    }
+}
+
+fn write(file: &mut Vec<u8>, position: usize, bytes: &[u8]) {
+    let end = position + bytes.len();
+    file.resize(file.len().max(end), 0);
+    file[position..end].copy_from_slice(bytes);
+}
+
+fn pages(range: Range<u64>) -> Range<u64> {
+    range.start / PAGE..range.end.div_ceil(PAGE)
+}
+
+/// The chance that each unsynced change to one inode survives. The extremes find most bugs.
+fn survival(random: &mut Random) -> f64 {
+    [0.0, 0.5, 0.9, 1.0][random.random_range(0..4)]
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Directory {
+    pub(super) entries: BTreeMap<String, InodeId>,
+    durable: BTreeMap<String, InodeId>,
+    unsynced: Vec<Relink>,
+}
+
+/// A creation, an unlink or (with both parts) a rename. It survives whole or not at all.
+#[derive(Debug)]
+pub(super) struct Relink {
+    pub(super) remove: Option<String>,
+    pub(super) insert: Option<(String, InodeId)>,
+}
+
+impl Relink {
+    fn apply(&self, entries: &mut BTreeMap<String, InodeId>) {
+        if let Some(name) = &self.remove {
+            entries.remove(name);
+        }
+        entries.extend(self.insert.clone());
+    }
+}
+
+impl Directory {
+    pub(super) fn relink(&mut self, change: Relink) {
+        change.apply(&mut self.entries);
+        self.unsynced.push(change);
+    }
+
+    pub(super) fn sync(&mut self) {
+        self.unsynced.drain(..).for_each(|change| change.apply(&mut self.durable));
+    }
+
+    pub(super) fn lose_power(&mut self, random: &mut Random) {
+        let survival = survival(random);
+        self.unsynced.retain(|_| random.random_bool(survival));
+        self.sync();
+        self.entries.clone_from(&self.durable);
+    }
+}

@@ -1,0 +1,274 @@
+//! An in-memory disk that keeps only the promises that POSIX makes.
+
+mod inode;
+mod machine;
+
+use std::fmt;
+use std::hash::Hash;
+use std::io::{self, ErrorKind, IoSlice};
+use std::ops::Range;
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use self::inode::{Contents, Directory, Inode, InodeId};
+use self::machine::Machine;
+use super::{Backend, Disk, Mode, Node};
+use crate::lock;
+
+/// The controls of a simulated disk. Clones control the same one.
+///
+/// The same seed and the same calls give the same outcome. Operations, which are the calls that
+/// would be system calls, are numbered from 0.
+#[derive(Clone)]
+pub struct SimDisk(Arc<Mutex<Machine>>);
+
+impl SimDisk {
+    /// An empty disk. The seed decides what survives each power cut.
+    pub fn new(seed: u64) -> Self {
+        Self(Arc::new(Mutex::new(Machine::new(seed))))
+    }
+
+    /// A handle that works until the next [`kill`](Self::kill) or [`power_cut`](Self::power_cut).
+    pub fn disk(&self) -> Disk {
+        Disk(Backend::Sim(Boot { disk: self.clone(), number: lock(&self.0).boot }))
+    }
+
+    /// Ends the process, as `kill -9` does: its handles fail for ever and its locks are released,
+    /// but unsynced changes stay in the cache. Cancels [`cut_power_at`](Self::cut_power_at).
+    pub fn kill(&self) {
+        lock(&self.0).end_process();
+    }
+
+    /// Like [`kill`](Self::kill), but each unsynced sector, length and directory entry may be
+    /// lost, whatever the order in which they were written.
+    pub fn power_cut(&self) {
+        lock(&self.0).lose_power();
+    }
+
+    /// How many operations have been tried, which is also the number of the next one.
+    pub fn operations(&self) -> u64 {
+        lock(&self.0).operations
+    }
+
+    /// Makes that operation and all later ones fail, until a kill or a power cut.
+    pub fn cut_power_at(&self, operation: u64) {
+        lock(&self.0).power_ends_at = Some(operation);
+    }
+
+    /// Makes that one operation fail with an [`io::Error`] or [`io::ErrorKind`]. A write stops half
+    /// way. A file's sync drops the unsynced bytes, so that the next one succeeds without them.
+    pub fn fail_at(&self, operation: u64, error: impl Into<io::Error>) {
+        lock(&self.0).faults.insert(operation, error.into());
+    }
+
+    /// Limits the total length of all files. A write that crosses the limit is cut short.
+    pub fn set_capacity(&self, bytes: u64) {
+        lock(&self.0).capacity = Some(bytes);
+    }
+
+    /// Empties the page cache: data is cold until a blocking read or a write touches it.
+    pub fn drop_caches(&self) {
+        lock(&self.0).files().for_each(Contents::chill);
+    }
+
+    /// Flips the lowest bit of one byte of a file, in the cache and on the platter.
+    pub fn flip_byte(&self, path: impl AsRef<Path>, position: u64) -> io::Result<()> {
+        let mut machine = lock(&self.0);
+        let id = machine.resolve(path.as_ref())?;
+        let file = machine.file(id)?;
+        if position >= file.bytes.len() as u64 {
+            return Err(ErrorKind::UnexpectedEof.into());
+        }
+        file.flip(position as usize);
+        Ok(())
+    }
+
+    /// A hash of all operations so far and of all contents. Comparable within one build.
+    pub fn digest(&self) -> u64 {
+        lock(&self.0).digest()
+    }
+}
+
+impl fmt::Debug for SimDisk {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("SimDisk").finish_non_exhaustive()
+    }
+}
+
+/// The disk as one process sees it.
+#[derive(Clone, Debug)]
+pub(super) struct Boot {
+    disk: SimDisk,
+    number: u64,
+}
+
+impl Boot {
+    pub(super) fn open(&self, path: &Path, mode: Mode) -> io::Result<File> {
+        let mut machine = self.operate(("open", path, mode))?;
+        let id = match machine.resolve(path) {
+            Ok(id) if mode == Mode::Overwrite => {
+                machine.file(id)?.set_len(0);
+                id
+            }
+            Err(_) if matches!(mode, Mode::Create | Mode::Overwrite) => {
+                machine.create(path, Inode::File(Contents::default()))?
+            }
+            found => found?,
+        };
+        Ok(File { boot: self.clone(), id, holds_lock: AtomicBool::new(false) })
+    }
+
+    pub(super) fn stat(&self, path: &Path) -> io::Result<Node> {
+        let mut machine = self.operate(("stat", path))?;
+        let id = machine.resolve(path)?;
+        let len = machine.file(id).map(|file| file.bytes.len() as u64);
+        Ok(len.map_or(Node::Directory, |len| Node::File { len }))
+    }
+
+    pub(super) fn list(&self, path: &Path) -> io::Result<Vec<String>> {
+        let mut machine = self.operate(("list", path))?;
+        let id = machine.resolve(path)?;
+        Ok(machine.directory(id)?.entries.keys().cloned().collect())
+    }
+
+    pub(super) fn create_dir(&self, path: &Path) -> io::Result<()> {
+        let directory = Inode::Directory(Directory::default());
+        self.operate(("create_dir", path))?.create(path, directory).map(drop)
+    }
+
+    pub(super) fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
+        self.operate(("rename", from, to))?.rename(from, to)
+    }
+
+    pub(super) fn remove(&self, path: &Path) -> io::Result<()> {
+        self.operate(("remove", path))?.remove(path)
+    }
+
+    pub(super) fn remove_all(&self, path: &Path) -> io::Result<()> {
+        self.list(path)?.iter().try_for_each(|name| self.remove(&path.join(name)))?;
+        self.remove(path)
+    }
+
+    pub(super) fn free_bytes(&self) -> io::Result<u64> {
+        Ok(self.operate("free_bytes")?.free_bytes())
+    }
+
+    /// Starts an operation that a fault stops before it has any effect.
+    fn operate(&self, what: impl Hash) -> io::Result<MutexGuard<'_, Machine>> {
+        let mut machine = lock(&self.disk.0);
+        match machine.begin(self.number, what)? {
+            Some(fault) => Err(fault),
+            None => Ok(machine),
+        }
+    }
+
+    fn is_cached(&self, id: InodeId, range: Range<u64>) -> bool {
+        let mut machine = lock(&self.disk.0);
+        machine.boot == self.number && machine.file(id).is_ok_and(|file| file.is_warm(range))
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct File {
+    boot: Boot,
+    id: InodeId,
+    holds_lock: AtomicBool,
+}
+
+impl File {
+    pub(super) fn len(&self) -> io::Result<u64> {
+        Ok(self.boot.operate(("len", self.id))?.file(self.id)?.bytes.len() as u64)
+    }
+
+    pub(super) fn read_exact_at(&self, buffer: &mut [u8], position: u64) -> io::Result<()> {
+        let end = position + buffer.len() as u64;
+        let mut machine = self.boot.operate(("read", self.id, position, end))?;
+        let file = machine.file(self.id)?;
+        let bytes = file.bytes.get(position as usize..end as usize);
+        buffer.copy_from_slice(bytes.ok_or(ErrorKind::UnexpectedEof)?);
+        file.warm(position..end);
+        Ok(())
+    }
+
+    pub(super) fn write_at(&self, parts: &[IoSlice<'_>], position: u64) -> io::Result<usize> {
+        let mut bytes = Vec::new();
+        parts.iter().for_each(|part| bytes.extend_from_slice(part));
+        let mut machine = lock(&self.boot.disk.0);
+        let fault = machine.begin(self.boot.number, ("write", self.id, position, bytes.len()))?;
+        let free = machine.free_bytes();
+        let file = machine.file(self.id)?;
+        let room = free.saturating_add(file.bytes.len() as u64).saturating_sub(position);
+        if room == 0 {
+            return Err(ErrorKind::StorageFull.into());
+        }
+        let wanted = if fault.is_some() { bytes.len() / 2 } else { bytes.len() };
+        let written = room.min(wanted as u64) as usize;
+        bytes.truncate(written);
+        file.write(position as usize, bytes);
+        fault.map_or(Ok(written), Err)
+    }
+
+    pub(super) fn set_len(&self, len: u64) -> io::Result<()> {
+        self.boot.operate(("set_len", self.id, len))?.file(self.id)?.set_len(len as usize);
+        Ok(())
+    }
+
+    pub(super) fn sync(&self) -> io::Result<()> {
+        let mut machine = lock(&self.boot.disk.0);
+        let fault = machine.begin(self.boot.number, ("sync", self.id))?;
+        match (machine.inodes.get_mut(&self.id), &fault) {
+            (Some(Inode::File(file)), None) => file.sync(),
+            (Some(Inode::File(file)), Some(_)) => file.drop_unsynced(),
+            (Some(Inode::Directory(directory)), None) => directory.sync(),
+            _ => {}
+        }
+        fault.map_or(Ok(()), Err)
+    }
+
+    pub(super) fn is_cached(&self, range: Range<u64>) -> bool {
+        self.boot.is_cached(self.id, range)
+    }
+
+    pub(super) fn try_lock(&self) -> io::Result<bool> {
+        let mut machine = self.boot.operate(("lock", self.id))?;
+        let was_free = !std::mem::replace(&mut machine.file(self.id)?.locked, true);
+        self.holds_lock.fetch_or(was_free, Ordering::Relaxed);
+        Ok(was_free)
+    }
+
+    pub(super) fn map(&self, len: usize) -> io::Result<Mapping> {
+        let mut bytes = vec![0; len];
+        self.read_exact_at(&mut bytes, 0)?;
+        Ok(Mapping { boot: self.boot.clone(), id: self.id, bytes })
+    }
+}
+
+impl Drop for File {
+    fn drop(&mut self) {
+        if *self.holds_lock.get_mut()
+            && let Ok(mut machine) = self.boot.disk.0.lock()
+            && machine.boot == self.boot.number
+            && let Ok(file) = machine.file(self.id)
+        {
+            file.locked = false;
+        }
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Mapping {
+    boot: Boot,
+    id: InodeId,
+    bytes: Vec<u8>,
+}
+
+impl Mapping {
+    pub(super) fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    pub(super) fn is_resident(&self) -> bool {
+        self.boot.is_cached(self.id, 0..self.bytes.len() as u64)
+    }
+}

@@ -1,0 +1,46 @@
+//! The wrapping of every file that is ours and not Kafka's: magic, version, payload, checksum.
+
+use std::path::Path;
+
+use bytes::BufMut;
+use crc_fast::crc32_iscsi;
+
+use crate::error::{Cause, Error, Result};
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Envelope {
+    pub(crate) magic: [u8; 4],
+    pub(crate) version: u16,
+}
+
+impl Envelope {
+    pub(crate) fn wrap(self, payload: &[u8]) -> Vec<u8> {
+        let mut bytes = Vec::with_capacity(payload.len() + 10);
+        bytes.put_slice(&self.magic);
+        bytes.put_u16(self.version);
+        bytes.put_slice(payload);
+        bytes.put_u32(crc32_iscsi(&bytes));
+        bytes
+    }
+
+    /// The payload of `bytes`, which were read from `path`.
+    pub(crate) fn open<'a>(self, bytes: &'a [u8], path: &Path) -> Result<&'a [u8]> {
+        let cut_short = || Error::damaged(path, "it is cut short");
+        let (covered, checksum) = bytes.split_last_chunk().ok_or_else(cut_short)?;
+        let (magic, rest) = covered.split_first_chunk().ok_or_else(cut_short)?;
+        let (version, payload) = rest.split_first_chunk().ok_or_else(cut_short)?;
+        if *magic != self.magic {
+            let expected = self.magic.escape_ascii();
+            return Err(Error::damaged(path, format_args!("it does not begin with {expected}")));
+        }
+        if u32::from_be_bytes(*checksum) != crc32_iscsi(covered) {
+            return Err(Error::damaged(path, "its checksum does not match"));
+        }
+        let found = u16::from_be_bytes(*version);
+        if found != self.version {
+            let known = self.version;
+            return Err(Cause::Unsupported { path: path.to_owned(), found, known }.into());
+        }
+        Ok(payload)
+    }
+}

@@ -1,0 +1,60 @@
+//! Where each leader epoch begins in a log. Pure.
+
+use bytes::{Buf, BufMut, TryGetError};
+
+use crate::{LeaderEpoch, Offset};
+
+/// Both the epochs and their first offsets rise strictly.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Epochs(Vec<(LeaderEpoch, Offset)>);
+
+impl Epochs {
+    pub(crate) fn last(&self) -> Option<LeaderEpoch> {
+        self.0.last().map(|&(epoch, _)| epoch)
+    }
+
+    pub(crate) fn at(&self, offset: Offset) -> Option<LeaderEpoch> {
+        self.0[..self.begun_by(offset)].last().map(|&(epoch, _)| epoch)
+    }
+
+    /// Notes that `epoch` begins at the log's end, if it is new. Returns whether it was.
+    pub(crate) fn begin(&mut self, epoch: LeaderEpoch, end: Offset) -> bool {
+        let is_new = self.last() < Some(epoch);
+        if is_new {
+            // An epoch in which nothing was written gives way to its successor.
+            self.truncate_from(end);
+            self.0.push((epoch, end));
+        }
+        is_new
+    }
+
+    pub(crate) fn truncate_from(&mut self, offset: Offset) {
+        self.0.truncate(self.0.partition_point(|&(_, first)| first < offset));
+    }
+
+    /// Forgets the epochs that ended at or before `start`.
+    pub(crate) fn delete_before(&mut self, start: Offset) {
+        self.0.drain(..self.begun_by(start).saturating_sub(1));
+    }
+
+    fn begun_by(&self, offset: Offset) -> usize {
+        self.0.partition_point(|&(_, first)| first <= offset)
+    }
+
+    pub(crate) fn encode(&self, out: &mut Vec<u8>) {
+        out.put_u32(self.0.len() as u32);
+        for (epoch, first) in &self.0 {
+            out.put_i32(epoch.get());
+            out.put_i64(first.get());
+        }
+    }
+
+    pub(crate) fn decode(input: &mut &[u8]) -> Result<Self, TryGetError> {
+        (0..input.try_get_u32()?)
+            .map(|_| {
+                Ok((LeaderEpoch::new(input.try_get_i32()?), Offset::new(input.try_get_i64()?)))
+            })
+            .collect::<Result<_, _>>()
+            .map(Self)
+    }
+}

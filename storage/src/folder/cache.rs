@@ -1,0 +1,61 @@
+//! A bound on descriptors or mappings, kept by the clock algorithm, so that using one takes no
+//! lock that other logs share.
+
+use std::collections::VecDeque;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, Weak};
+
+use crate::lock;
+
+/// How many holders are passed over before one is evicted regardless.
+const MAX_SPARED: usize = 64;
+
+/// Holds one resource that it can get again on demand.
+pub(crate) trait Evict: Send + Sync {
+    /// Whether it was used since it was last asked, or is dear to evict. Must not block.
+    fn deserves_another_turn(&self) -> bool;
+
+    /// Gives the resource up. May block.
+    fn evict(&self);
+}
+
+#[derive(Debug)]
+pub(crate) struct Cache {
+    capacity: AtomicUsize,
+    holders: Mutex<VecDeque<Weak<dyn Evict>>>,
+}
+
+impl Cache {
+    pub(super) fn new(capacity: usize) -> Self {
+        Self { capacity: AtomicUsize::new(capacity), holders: Mutex::default() }
+    }
+
+    pub(super) fn set_capacity(&self, capacity: usize) {
+        self.capacity.store(capacity.max(1), Ordering::Relaxed);
+    }
+
+    /// Evicts until there is room for one more. May block.
+    pub(crate) fn make_room(&self) {
+        while let Some(victim) = self.choose_victim() {
+            victim.evict();
+        }
+    }
+
+    pub(crate) fn admit(&self, holder: Weak<dyn Evict>) {
+        lock(&self.holders).push_back(holder);
+    }
+
+    fn choose_victim(&self) -> Option<Arc<dyn Evict>> {
+        let mut holders = lock(&self.holders);
+        let mut spared = 0;
+        while holders.len() >= self.capacity.load(Ordering::Relaxed) {
+            let Some(holder) = holders.pop_front()?.upgrade() else { continue };
+            if spared == MAX_SPARED || !holder.deserves_another_turn() {
+                return Some(holder);
+            }
+            spared += 1;
+            holders.push_back(Arc::downgrade(&holder));
+        }
+        None
+    }
+}

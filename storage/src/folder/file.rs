@@ -1,0 +1,154 @@
+//! A file of a log, whose descriptor comes and goes with the folder's cache.
+
+use std::io;
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+
+use super::{Evict, LogDir};
+use crate::disk::{Blocking, File, Mode};
+use crate::error::{Cause, Context, Error, Result};
+use crate::lock;
+
+/// A dirty file always has its descriptor, since the kernel may forget a write error once the last
+/// one is closed. Evicting it therefore syncs it.
+#[derive(Debug)]
+pub(crate) struct CachedFile {
+    dir: Arc<LogDir>,
+    path: Arc<Path>,
+    descriptor: Mutex<Option<Arc<File>>>,
+    /// Changes only while `descriptor` is locked.
+    dirty: AtomicBool,
+    used: AtomicBool,
+    retired: AtomicBool,
+    /// The kernel tells only one caller of a write error. Syncs take turns, so that the folder has
+    /// failed before the next one can succeed.
+    sync_turn: Mutex<()>,
+}
+
+impl CachedFile {
+    pub(crate) fn new(dir: &Arc<LogDir>, name: &str) -> Arc<Self> {
+        Arc::new(Self {
+            dir: Arc::clone(dir),
+            path: dir.path().join(name).into(),
+            descriptor: Mutex::default(),
+            dirty: AtomicBool::new(false),
+            used: AtomicBool::new(false),
+            retired: AtomicBool::new(false),
+            sync_turn: Mutex::default(),
+        })
+    }
+
+    pub(crate) fn dir(&self) -> &Arc<LogDir> {
+        &self.dir
+    }
+
+    pub(crate) fn path(&self) -> &Arc<Path> {
+        &self.path
+    }
+
+    /// The descriptor, for reading.
+    pub(crate) fn get(self: &Arc<Self>, blocking: Blocking) -> Result<Arc<File>> {
+        self.used.store(true, Ordering::Relaxed);
+        let cached = lock(&self.descriptor).clone();
+        match (cached, blocking) {
+            (Some(file), _) => Ok(file),
+            (None, Blocking::Allowed) => self.open(Mode::Write),
+            (None, Blocking::Refused) => Err(Cause::WouldBlock.into()),
+        }
+    }
+
+    /// Opens the file and caches the descriptor.
+    pub(crate) fn open(self: &Arc<Self>, mode: Mode) -> Result<Arc<File>> {
+        let folder = self.dir.folder();
+        folder.descriptors().make_room();
+        let opened = folder.disk().open(&self.path, mode);
+        // A name is given up only after this check has begun to fail. So if it passes now, the
+        // path did not lead to a successor's file.
+        self.check()?;
+        let opened = Arc::new(opened.context("open", &self.path)?);
+        let mut descriptor = lock(&self.descriptor);
+        if let Some(rival) = &*descriptor {
+            return Ok(Arc::clone(rival));
+        }
+        *descriptor = Some(Arc::clone(&opened));
+        drop(descriptor);
+        folder.descriptors().admit(Arc::downgrade(self) as _);
+        Ok(opened)
+    }
+
+    /// Makes a change that the next sync will cover, or returns `None` if the file is not open.
+    pub(crate) fn change<T>(&self, change: impl FnOnce(&File) -> T) -> Option<T> {
+        let descriptor = lock(&self.descriptor);
+        let file = descriptor.as_ref()?;
+        self.used.store(true, Ordering::Relaxed);
+        self.dirty.store(true, Ordering::Relaxed);
+        Some(change(file))
+    }
+
+    /// Drops whatever lies past `len`, and syncs the rest, whichever process wrote it.
+    pub(crate) fn cut_and_sync(self: &Arc<Self>, len: u64) -> Result<()> {
+        let cut = |file: &File| -> io::Result<()> {
+            if file.len()? > len { file.set_len(len) } else { Ok(()) }
+        };
+        loop {
+            match self.change(cut) {
+                Some(outcome) => break outcome.context("truncate", &self.path)?,
+                None => self.open(Mode::Write)?,
+            };
+        }
+        self.sync()
+    }
+
+    pub(crate) fn is_dirty(&self) -> bool {
+        self.dirty.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn start_writeback(&self) {
+        let descriptor = lock(&self.descriptor).clone();
+        if let Some(file) = descriptor {
+            file.start_writeback();
+        }
+    }
+
+    /// Makes every finished change durable. Costs no system call if there was none.
+    pub(crate) fn sync(&self) -> Result<()> {
+        self.sync_with(|descriptor| descriptor.clone())
+    }
+
+    fn sync_with(&self, get: fn(&mut Option<Arc<File>>) -> Option<Arc<File>>) -> Result<()> {
+        let _turn = lock(&self.sync_turn);
+        let (file, was_dirty) = {
+            let mut descriptor = lock(&self.descriptor);
+            (get(&mut descriptor), self.dirty.swap(false, Ordering::Relaxed))
+        };
+        let folder = self.dir.folder();
+        folder.check()?;
+        match file {
+            Some(file) if was_dirty => folder.sync_file(&file, &self.path),
+            _ => Ok(()),
+        }
+    }
+
+    /// Ends this handle's use of the path. Call it before unlinking or cutting the file.
+    pub(crate) fn retire(&self) {
+        self.retired.store(true, Ordering::SeqCst);
+    }
+
+    /// Fails if the file, its log or its folder is out of use.
+    pub(crate) fn check(&self) -> Result<()> {
+        self.dir.check()?;
+        if self.retired.load(Ordering::SeqCst) { Err(Error::deleted(&self.path)) } else { Ok(()) }
+    }
+}
+
+impl Evict for CachedFile {
+    fn deserves_another_turn(&self) -> bool {
+        self.used.swap(false, Ordering::Relaxed) || self.is_dirty()
+    }
+
+    fn evict(&self) {
+        // The error is not lost: it has failed the folder, where this file's owner will meet it.
+        let _ = self.sync_with(Option::take);
+    }
+}

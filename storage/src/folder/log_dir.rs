@@ -1,0 +1,89 @@
+//! The directory of an open log, and whether work on it may still go ahead.
+
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, OnceLock, RwLock, RwLockReadGuard};
+
+use super::Folder;
+use crate::error::{Context, Error, Result};
+use crate::{POISONED, lock};
+
+/// Counts the times that a log's history was rewritten. Work begun in an earlier one is void.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Generation(u64);
+
+#[derive(Debug)]
+pub(crate) struct LogDir {
+    folder: Folder,
+    path: PathBuf,
+    /// Why the log is out of use, once it is.
+    ended: OnceLock<Error>,
+    /// Unlocked work holds this shared while it changes the directory.
+    generation: RwLock<Generation>,
+    /// As with a file, a sync must not succeed while an earlier one's failure is still unreported.
+    sync_turn: Mutex<()>,
+}
+
+impl LogDir {
+    pub(super) fn new(folder: Folder, path: PathBuf) -> Self {
+        let (ended, generation, sync_turn) = Default::default();
+        Self { folder, path, ended, generation, sync_turn }
+    }
+
+    pub(crate) fn folder(&self) -> &Folder {
+        &self.folder
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Fails if the log or its folder is out of use.
+    pub(crate) fn check(&self) -> Result<()> {
+        self.folder.check()?;
+        self.ended.get().map_or(Ok(()), |reason| Err(reason.clone()))
+    }
+
+    /// Lets work begun in `generation` change the directory for as long as it holds the guard, or
+    /// returns `None` if that work is void.
+    pub(crate) fn enter(
+        &self,
+        generation: Generation,
+    ) -> Result<Option<RwLockReadGuard<'_, Generation>>> {
+        let current = self.generation.read().expect(POISONED);
+        self.check()?;
+        Ok((*current == generation).then_some(current))
+    }
+
+    /// Waits for the work that has entered, and voids all the rest.
+    pub(crate) fn next_generation(&self) -> Generation {
+        let mut current = self.generation.write().expect(POISONED);
+        current.0 += 1;
+        *current
+    }
+
+    /// Takes the log out of use, and waits for the work that has entered.
+    pub(crate) fn end(&self, reason: Error) {
+        self.ended.get_or_init(|| reason);
+        drop(self.generation.write());
+    }
+
+    pub(super) fn has_ended(&self) -> bool {
+        self.ended.get().is_some()
+    }
+
+    /// Makes the names in the directory durable.
+    pub(crate) fn sync(&self) -> Result<()> {
+        let _turn = lock(&self.sync_turn);
+        self.folder.sync_dir(&self.path)
+    }
+
+    pub(crate) fn list(&self) -> Result<Vec<String>> {
+        self.folder.disk().list(&self.path).context("list", &self.path)
+    }
+
+    /// Unlinks a file, if it exists.
+    pub(crate) fn remove(&self, name: &str) -> Result<()> {
+        let path = self.path.join(name);
+        self.folder.disk().remove_file(&path).optional("remove", &path).map(drop)
+    }
+}

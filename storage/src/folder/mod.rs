@@ -1,0 +1,239 @@
+//! A locked data folder: the logs in it, and what they share.
+
+mod cache;
+mod durable;
+mod file;
+mod log_dir;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
+
+pub(crate) use self::cache::{Cache, Evict};
+pub(crate) use self::file::CachedFile;
+pub(crate) use self::log_dir::{Generation, LogDir};
+use crate::disk::{Disk, File, Mode, Node};
+use crate::envelope::Envelope;
+use crate::error::{Cause, Context, Error, Result};
+use crate::lock;
+
+const LOCK_FILE: &str = ".lock";
+/// Begins the name of a log's directory while it is being created or deleted. No topic name can
+/// contain a plus sign.
+const STAGING_PREFIX: &str = "+staging-";
+const MAX_NAME_BYTES: usize = 255;
+const DEFAULT_MAX_OPEN_FILES: usize = 512;
+/// Each takes up to two of the 65,530 mappings that Linux usually allows a process.
+const MAX_MAPPED_SEGMENTS: usize = 2048;
+
+/// A directory of logs, locked against other processes. Cheap to clone.
+///
+/// The lock lasts until every clone, and every log opened in the folder, is dropped.
+#[derive(Clone)]
+pub struct Folder(Arc<Shared>);
+
+struct Shared {
+    disk: Disk,
+    path: PathBuf,
+    /// Kept open, so that a rename is never left unsynced for want of a descriptor.
+    directory: Mutex<File>,
+    _lock: File,
+    failure: OnceLock<Error>,
+    descriptors: Cache,
+    mappings: Cache,
+    open_logs: Mutex<BTreeMap<String, Weak<LogDir>>>,
+    staged: AtomicU64,
+    state_turn: Mutex<()>,
+}
+
+impl Folder {
+    /// Opens and locks the folder, creating it durably if need be, and clears away the logs that
+    /// a crash left half created or half deleted.
+    pub fn open(disk: &Disk, path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        durable::create_dirs(disk, path)?;
+        let directory = disk.open(path, Mode::Read).context("open", path)?;
+        let lock_path = path.join(LOCK_FILE);
+        let lock_file = disk.open(&lock_path, Mode::Create).context("create", &lock_path)?;
+        if !lock_file.try_lock().context("lock", &lock_path)? {
+            return Err(Cause::Locked(path.to_owned()).into());
+        }
+        let folder = Self(Arc::new(Shared {
+            disk: disk.clone(),
+            path: path.to_owned(),
+            directory: Mutex::new(directory),
+            _lock: lock_file,
+            failure: OnceLock::new(),
+            descriptors: Cache::new(DEFAULT_MAX_OPEN_FILES),
+            mappings: Cache::new(MAX_MAPPED_SEGMENTS),
+            open_logs: Mutex::default(),
+            staged: AtomicU64::new(0),
+            state_turn: Mutex::default(),
+        }));
+        // A killed process may have left renames unsynced. Nothing may build on those.
+        folder.sync_names()?;
+        for name in disk.list(path).context("list", path)? {
+            if name.starts_with(STAGING_PREFIX) {
+                let staging = path.join(name);
+                disk.remove_dir_all(&staging).context("remove", &staging)?;
+            }
+        }
+        Ok(folder)
+    }
+
+    /// The path that it was opened with.
+    pub fn path(&self) -> &Path {
+        &self.0.path
+    }
+
+    /// Bounds the descriptors that the folder's logs keep open: 512 unless set, and at least 1.
+    ///
+    /// A busy log uses two. Past the bound the least used are closed, and closing a file with
+    /// unsynced writes costs a sync. Each operation under way, and each [`Region`](crate::Region),
+    /// may hold one more.
+    pub fn set_max_open_files(&self, files: usize) {
+        self.0.descriptors.set_capacity(files);
+    }
+
+    /// The names of the directories in the folder, sorted, except `lost+found`. Reads the disk.
+    pub fn logs(&self) -> Result<Vec<String>> {
+        let mut logs = Vec::new();
+        for name in self.disk().list(self.path()).context("list", self.path())? {
+            let Ok(path) = self.child(&name) else { continue };
+            if self.disk().stat(&path).optional("inspect", &path)? == Some(Node::Directory) {
+                logs.push(name);
+            }
+        }
+        Ok(logs)
+    }
+
+    /// The space left on the folder's file system for an unprivileged user.
+    pub fn free_bytes(&self) -> Result<u64> {
+        self.disk().free_bytes(self.path()).context("measure", self.path())
+    }
+
+    /// Whether the folder holds a file or a directory of that name.
+    pub fn has_file(&self, name: &str) -> Result<bool> {
+        let path = self.child(name)?;
+        Ok(self.disk().stat(&path).optional("inspect", &path)?.is_some())
+    }
+
+    /// Whether a sync has failed. From then on, every log in the folder refuses all work.
+    pub fn is_failed(&self) -> bool {
+        self.0.failure.get().is_some()
+    }
+
+    /// Reads what [`write_state`](Self::write_state) stored, or `None` if there is no such file.
+    /// Another magic number, another version or a bad checksum is an error.
+    pub fn read_state(&self, name: &str, magic: [u8; 4], version: u16) -> Result<Option<Vec<u8>>> {
+        self.read_file(&self.child(name)?, Envelope { magic, version })
+    }
+
+    /// Durably replaces a checksummed file of under 1 GiB. A crash leaves the old or the new one.
+    pub fn write_state(
+        &self,
+        name: &str,
+        magic: [u8; 4],
+        version: u16,
+        state: &[u8],
+    ) -> Result<()> {
+        let _turn = lock(&self.0.state_turn);
+        self.replace_file(&self.child(name)?, Envelope { magic, version }, state)?;
+        self.sync_names()
+    }
+
+    /// Deletes a log, durably. A crash leaves all of it or none. Succeeds if there is no such log.
+    ///
+    /// If the log is open, it fails from now on with [`ErrorKind::Deleted`](crate::ErrorKind).
+    /// Regions of it stay readable.
+    pub fn delete_log(&self, name: &str) -> Result<()> {
+        let path = self.child(name)?;
+        self.check()?;
+        let open = lock(&self.0.open_logs).remove(name).and_then(|dir| dir.upgrade());
+        if let Some(dir) = open {
+            dir.end(Error::deleted(&path));
+        }
+        if self.disk().stat(&path).optional("inspect", &path)? != Some(Node::Directory) {
+            return Ok(());
+        }
+        let staging = self.staging_path();
+        self.disk().rename(&path, &staging).context("delete", &path)?;
+        self.sync_names()?;
+        self.disk().remove_dir_all(&staging).context("remove", &staging)
+    }
+
+    /// Creates a log's directory, which appears with the files that `fill` synced, or not at all.
+    pub(crate) fn create_log(&self, name: &str, fill: impl Fn(&Path) -> Result<()>) -> Result<()> {
+        let path = self.child(name)?;
+        self.check()?;
+        if self.has_file(name)? {
+            return Err(Cause::AlreadyExists(path).into());
+        }
+        let staging = self.staging_path();
+        self.disk().create_dir(&staging).context("create", &path)?;
+        let created = fill(&staging)
+            .and_then(|()| self.sync_dir(&staging))
+            .and_then(|()| self.disk().rename(&staging, &path).context("create", &path));
+        if created.is_err() {
+            // The first error is the one to report. The next `open` clears what stays behind.
+            let _ = self.disk().remove_dir_all(&staging);
+        }
+        created.and_then(|()| self.sync_names())
+    }
+
+    /// Reserves a log's directory for one user, until that user ends it.
+    pub(crate) fn claim(&self, name: &str) -> Result<Arc<LogDir>> {
+        let path = self.child(name)?;
+        let mut open_logs = lock(&self.0.open_logs);
+        if open_logs.get(name).and_then(Weak::upgrade).is_some_and(|dir| !dir.has_ended()) {
+            return Err(Cause::Locked(path).into());
+        }
+        let dir = Arc::new(LogDir::new(self.clone(), path));
+        open_logs.insert(name.to_owned(), Arc::downgrade(&dir));
+        Ok(dir)
+    }
+
+    /// Makes the folder itself the directory of a stand-alone log.
+    pub(crate) fn into_log_dir(self) -> Arc<LogDir> {
+        let path = self.path().to_owned();
+        Arc::new(LogDir::new(self, path))
+    }
+
+    pub(crate) fn disk(&self) -> &Disk {
+        &self.0.disk
+    }
+
+    pub(crate) fn mappings(&self) -> &Cache {
+        &self.0.mappings
+    }
+
+    fn descriptors(&self) -> &Cache {
+        &self.0.descriptors
+    }
+
+    fn staging_path(&self) -> PathBuf {
+        let number = self.0.staged.fetch_add(1, Ordering::Relaxed);
+        self.path().join(format!("{STAGING_PREFIX}{number}"))
+    }
+
+    fn child(&self, name: &str) -> Result<PathBuf> {
+        let problem = if name.len() > MAX_NAME_BYTES {
+            format!("a name has at most {MAX_NAME_BYTES} bytes, not {}", name.len())
+        } else if matches!(name, "" | "." | "..") || name.contains(['/', '\\', '\0']) {
+            format!("the name {name:?} is not one plain path component")
+        } else if matches!(name, LOCK_FILE | "lost+found") || name.starts_with(STAGING_PREFIX) {
+            format!("the name {name:?} is reserved")
+        } else {
+            return Ok(self.path().join(name));
+        };
+        Err(Error::invalid(self.path(), problem))
+    }
+}
+
+impl fmt::Debug for Folder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Folder").field(&self.0.path).finish()
+    }
+}

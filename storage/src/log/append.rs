@@ -1,0 +1,135 @@
+//! Appending a batch: one write, and nothing else that can block.
+
+use std::ops::Range;
+
+use ottla_record::{BatchHeader, ValidBatch};
+
+use super::{Chore, Log};
+use crate::disk::File;
+use crate::error::{Error, Result};
+use crate::segment::Span;
+use crate::{LeaderEpoch, Offset, ProducerId};
+
+/// Where a batch lies in the log.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Appended {
+    offsets: Range<Offset>,
+    max_timestamp: i64,
+    is_duplicate: bool,
+}
+
+impl Appended {
+    pub(crate) fn duplicate(offsets: Range<Offset>, max_timestamp: i64) -> Self {
+        Self { offsets, max_timestamp, is_duplicate: true }
+    }
+
+    /// The offsets of its records.
+    pub fn offsets(&self) -> Range<Offset> {
+        self.offsets.clone()
+    }
+
+    /// The greatest timestamp of the batch as stored, which a retry's may differ from.
+    pub fn max_timestamp(&self) -> i64 {
+        self.max_timestamp
+    }
+
+    /// Whether it was a retry, and nothing was written. The original may not be durable yet.
+    pub fn is_duplicate(&self) -> bool {
+        self.is_duplicate
+    }
+}
+
+/// Why a batch was not appended. The log's records and producers are as they were.
+#[derive(Debug, thiserror::Error)]
+pub enum AppendError {
+    /// A file must be created or opened first. Run the chore, finish it, and append again.
+    #[error("the log must roll or open a file first")]
+    NotReady(Chore),
+    /// No segment could hold the batch.
+    #[error("the batch is larger than a segment; send smaller batches or use larger segments")]
+    LargerThanSegment,
+    /// The batch neither follows its producer's last one nor repeats one of the last five.
+    #[error("producer {producer} sent sequence {sequence}, but {expected} is next")]
+    OutOfOrderSequence {
+        /// Who sent the batch.
+        producer: ProducerId,
+        /// The batch's first sequence number.
+        sequence: i32,
+        /// The one that would have been taken.
+        expected: i32,
+    },
+    /// The producer has written with a newer epoch.
+    #[error("producer {producer} sent epoch {epoch}, but has moved on to epoch {current}")]
+    StaleProducerEpoch {
+        /// Who sent the batch.
+        producer: ProducerId,
+        /// The batch's producer epoch.
+        epoch: i16,
+        /// The newest that the log has seen.
+        current: i16,
+    },
+    /// The write failed, the log is out of use, or the leader epoch is older than the log's last.
+    #[error(transparent)]
+    Storage(#[from] Error),
+}
+
+impl Log {
+    /// Appends a batch at the end offset, in leader epoch `epoch`, unless it is a retry.
+    ///
+    /// Makes one write to the page cache. `now_ms` is when its producer was last seen.
+    pub fn append_batch(
+        &mut self,
+        batch: &ValidBatch,
+        epoch: LeaderEpoch,
+        now_ms: i64,
+    ) -> Result<Appended, AppendError> {
+        self.shared.dir.check()?;
+        if let Some(last) = self.epochs.last().filter(|&last| epoch < last) {
+            let problem = format!("cannot append in leader epoch {epoch} after epoch {last}");
+            return Err(Error::invalid(self.path(), problem).into());
+        }
+        if let Some(stamp) = batch.header().producer()
+            && let Some(original) = self.producers.check(stamp, self.end_offset())?
+        {
+            return Ok(original);
+        }
+        if batch.header().size() as u64 > self.options.segment_bytes {
+            return Err(AppendError::LargerThanSegment);
+        }
+        let header = batch.header().placed_at(self.end_offset(), epoch);
+        self.roll_is_due |= !self.has_room_for(&header);
+        if self.roll_is_due {
+            return Err(AppendError::NotReady(self.roll_chore()));
+        }
+        match self.active().segment.file().change(|file| self.write(file, &header, batch.body())) {
+            Some(outcome) => outcome?,
+            None => return Err(AppendError::NotReady(self.open_chore())),
+        }
+        self.absorb(&header, now_ms);
+        Ok(Appended {
+            offsets: header.base_offset()..header.next_offset(),
+            max_timestamp: header.max_timestamp(),
+            is_duplicate: false,
+        })
+    }
+
+    fn has_room_for(&self, header: &BatchHeader) -> bool {
+        let extent = &self.active().extent;
+        extent.size == 0
+            || (extent.size + header.size() as u64 <= self.options.segment_bytes
+                && header.last_offset() - extent.base <= i32::MAX.into()
+                && !extent.fills_index(self.options.index_bytes))
+    }
+
+    fn write(&self, file: &File, header: &BatchHeader, body: &[u8]) -> Result<()> {
+        let Span { segment, extent } = self.active();
+        let path = segment.file().path();
+        let Err(error) = file.write_all_at([header.as_bytes(), body], extent.size) else {
+            return Ok(());
+        };
+        Err(match file.set_len(extent.size) {
+            Ok(()) => Error::io("append to", path, error),
+            Err(error) => self.shared.dir.folder().fail("cut a partial batch from", path, error),
+        })
+    }
+}

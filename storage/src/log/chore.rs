@@ -1,0 +1,118 @@
+//! Slow work that a log hands out, to be done while it is unlocked.
+//!
+//! Any number of chores may run at once, late, or never. Each checks for itself that it is still
+//! wanted, and so does [`Log::finish`].
+
+use std::sync::Arc;
+
+use super::checkpoint::Checkpoint;
+use super::{Log, Shared};
+use crate::disk::{Blocking, Mode};
+use crate::error::{ErrorKind, Result};
+use crate::folder::Generation;
+use crate::lock;
+use crate::segment::Segment;
+
+/// Blocking work for a log that does not need its lock. Dropping it unrun is harmless.
+#[derive(Debug)]
+#[must_use = "run it, and give the result to `Log::finish`"]
+pub struct Chore {
+    shared: Arc<Shared>,
+    generation: Generation,
+    task: Task,
+}
+
+#[derive(Debug)]
+pub(super) enum Task {
+    Open(Arc<Segment>),
+    Roll(Arc<Segment>),
+    Checkpoint(Box<Checkpoint>),
+}
+
+/// The result of a [`Chore`].
+#[derive(Debug)]
+#[must_use = "give it to `Log::finish`"]
+pub struct ChoreDone {
+    shared: Arc<Shared>,
+    generation: Generation,
+    outcome: Outcome,
+}
+
+#[derive(Debug)]
+pub(super) enum Outcome {
+    Nothing,
+    Rolled(Arc<Segment>),
+    Checkpointed { changes: u64 },
+}
+
+impl Chore {
+    /// Does the work. Blocks. After an error the log is as it was, and will ask again.
+    pub fn run(self) -> Result<ChoreDone> {
+        let Self { shared, generation, task } = self;
+        let outcome = match task {
+            Task::Open(segment) => open(&shared, &segment)?,
+            Task::Roll(segment) => roll(&shared, generation, segment)?,
+            Task::Checkpoint(checkpoint) => checkpoint.write(&shared, generation)?,
+        };
+        Ok(ChoreDone { shared, generation, outcome })
+    }
+}
+
+fn open(shared: &Shared, segment: &Segment) -> Result<Outcome> {
+    match segment.file().get(Blocking::Allowed) {
+        // If only the segment has gone, the next append will find its successor.
+        Err(error) if error.kind() == ErrorKind::Deleted => shared.dir.check()?,
+        opened => drop(opened?),
+    }
+    Ok(Outcome::Nothing)
+}
+
+/// Creates the next segment's file, and syncs nothing: the next ticket covers both the old
+/// segment and the new name.
+fn roll(shared: &Shared, generation: Generation, segment: Arc<Segment>) -> Result<Outcome> {
+    let Some(_entered) = shared.dir.enter(generation)? else { return Ok(Outcome::Nothing) };
+    let mut newest = lock(&shared.newest_segment);
+    if let Some(created) = newest.as_ref().filter(|created| created.base() >= segment.base()) {
+        return Ok(Outcome::Rolled(Arc::clone(created)));
+    }
+    segment.file().open(Mode::Overwrite)?;
+    *newest = Some(Arc::clone(&segment));
+    Ok(Outcome::Rolled(segment))
+}
+
+impl Log {
+    /// Takes in the result of a chore. One that was overtaken, or is another log's, is ignored.
+    pub fn finish(&mut self, done: ChoreDone) {
+        if !self.is_current(&done.shared, done.generation) {
+            return;
+        }
+        match done.outcome {
+            Outcome::Rolled(segment) if self.roll_is_due && segment.base() == self.end_offset() => {
+                self.roll_to(segment);
+            }
+            Outcome::Checkpointed { changes } => self.checkpoints.note_written(changes),
+            Outcome::Rolled(_) | Outcome::Nothing => {}
+        }
+    }
+
+    /// Whether work was begun by this log, and since its last truncation.
+    pub(super) fn is_current(&self, shared: &Arc<Shared>, generation: Generation) -> bool {
+        Arc::ptr_eq(shared, &self.shared) && generation == self.generation
+    }
+
+    pub(super) fn run_now(&mut self, chore: Chore) -> Result<()> {
+        chore.run().map(|done| self.finish(done))
+    }
+
+    pub(super) fn open_chore(&self) -> Chore {
+        self.chore(Task::Open(Arc::clone(&self.active().segment)))
+    }
+
+    pub(super) fn roll_chore(&self) -> Chore {
+        self.chore(Task::Roll(self.new_segment(self.end_offset())))
+    }
+
+    pub(super) fn chore(&self, task: Task) -> Chore {
+        Chore { shared: Arc::clone(&self.shared), generation: self.generation, task }
+    }
+}

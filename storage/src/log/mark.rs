@@ -1,0 +1,66 @@
+//! The synced point: a lower bound on how far the log is durable, rewritten after every sync.
+//!
+//! It tells recovery damage from a torn tail. Losing it costs only that, back to the last
+//! checkpoint, so raising it needs no sync of its own.
+
+use std::sync::{Arc, Mutex};
+
+use crate::disk::{Blocking, File, Mode};
+use crate::envelope::Envelope;
+use crate::error::{Context, ErrorKind, Result};
+use crate::folder::{CachedFile, LogDir};
+use crate::{Offset, lock};
+
+const FILE: &str = "ottla.synced";
+const ENVELOPE: Envelope = Envelope { magic: *b"OTSY", version: 1 };
+
+#[derive(Debug)]
+pub(super) struct SyncedMark {
+    file: Arc<CachedFile>,
+    written: Mutex<Offset>,
+}
+
+impl SyncedMark {
+    pub(super) fn new(dir: &Arc<LogDir>) -> Self {
+        Self { file: CachedFile::new(dir, FILE), written: Mutex::new(Offset::ZERO) }
+    }
+
+    /// Reads the mark. One that is missing or torn bounds nothing.
+    pub(super) fn load(&self) -> Result<Offset> {
+        let payload = match self.file.dir().folder().read_file(self.file.path(), ENVELOPE) {
+            Err(error) if error.kind() == ErrorKind::Damaged => None,
+            outcome => outcome?,
+        };
+        let bytes = payload.and_then(|payload| payload.try_into().ok());
+        let offset = Offset::new(bytes.map_or(0, i64::from_be_bytes));
+        *lock(&self.written) = offset;
+        Ok(offset)
+    }
+
+    /// Notes that all below `offset` is durable. If that fails, the old bound is still true, and
+    /// the records are no less durable, so it is only reported.
+    pub(super) fn raise(&self, offset: Offset) {
+        let mut written = lock(&self.written);
+        if offset > *written {
+            match self.write(offset) {
+                Ok(_) => *written = offset,
+                Err(error) => tracing::warn!(%error, "the synced point was not noted"),
+            }
+        }
+    }
+
+    /// Moves the mark back, durably, so that records past `offset` may be cut.
+    pub(super) fn lower(&self, offset: Offset) -> Result<()> {
+        let mut written = lock(&self.written);
+        *written = offset;
+        let file = self.write(offset)?;
+        self.file.dir().folder().sync_file(&file, self.file.path())
+    }
+
+    fn write(&self, offset: Offset) -> Result<Arc<File>> {
+        let file = self.file.get(Blocking::Refused).or_else(|_| self.file.open(Mode::Create))?;
+        let bytes = ENVELOPE.wrap(&offset.get().to_be_bytes());
+        file.write_all_at([&bytes], 0).context("write", self.file.path())?;
+        Ok(file)
+    }
+}

@@ -1,0 +1,216 @@
+//! One log. This file holds its state; each of the others holds one kind of work on it.
+
+mod append;
+mod checkpoint;
+mod chore;
+mod entries;
+mod mark;
+mod options;
+mod read;
+mod recover;
+mod search;
+mod state;
+mod sync;
+mod truncate;
+
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+
+use ottla_record::BatchHeader;
+
+pub use self::append::{AppendError, Appended};
+pub use self::chore::{Chore, ChoreDone};
+pub use self::entries::{Entries, Entry, StoredEntry};
+use self::mark::SyncedMark;
+pub use self::options::LogOptions;
+use self::read::RecentBatches;
+pub use self::read::{Read, Region};
+pub use self::recover::Recovery;
+pub use self::search::{TimeMatch, TimeSearch};
+pub use self::sync::{SyncTicket, Synced};
+use crate::epochs::Epochs;
+use crate::error::{Cause, Error, ErrorKind, Result};
+use crate::folder::{Generation, LogDir};
+use crate::producers::Producers;
+use crate::segment::{FileKind, Segment, Span};
+use crate::{LeaderEpoch, Offset};
+
+/// An append-only sequence of record batches, kept in one directory.
+///
+/// Methods that block say so; the rest are cheap enough to call under a lock. Dropping a log syncs
+/// nothing, and waits only for a chore that is changing its directory.
+#[derive(Debug)]
+pub struct Log {
+    shared: Arc<Shared>,
+    /// Its name in its folder. A stand-alone log has none.
+    name: Option<String>,
+    id: [u8; 16],
+    options: LogOptions,
+    recovery: Recovery,
+    generation: Generation,
+    /// Oldest first, without gaps, and never empty. The last is the active one.
+    spans: Vec<Span>,
+    start: Offset,
+    epochs: Epochs,
+    producers: Producers,
+    recent: RecentBatches,
+    /// Once set, the end offset stands still, so every roll chore names the same new segment.
+    roll_is_due: bool,
+    durable: Offset,
+    sync_is_requested: bool,
+    checkpoints: checkpoint::Progress,
+}
+
+/// What tickets and chores use while the log is unlocked.
+#[derive(Debug)]
+struct Shared {
+    dir: Arc<LogDir>,
+    mark: SyncedMark,
+    /// The last segment that a roll created.
+    newest_segment: Mutex<Option<Arc<Segment>>>,
+    /// The number of the last checkpoint to begin writing.
+    newest_checkpoint: Mutex<u64>,
+}
+
+impl Log {
+    /// The default options, from which a log is opened or created.
+    pub fn options() -> LogOptions {
+        LogOptions::default()
+    }
+
+    /// The id that it was created with. A stand-alone log's is all zeros.
+    pub fn id(&self) -> [u8; 16] {
+        self.id
+    }
+
+    /// Its directory.
+    pub fn path(&self) -> &Path {
+        self.shared.dir.path()
+    }
+
+    /// What opening it found.
+    pub fn recovery(&self) -> &Recovery {
+        &self.recovery
+    }
+
+    /// The first offset that can be read.
+    pub fn start_offset(&self) -> Offset {
+        self.start
+    }
+
+    /// The offset that the next record will get.
+    pub fn end_offset(&self) -> Offset {
+        self.active().extent.end
+    }
+
+    /// Every record below this offset survives a power cut. A checkpoint does not move it.
+    pub fn durable_offset(&self) -> Offset {
+        self.durable
+    }
+
+    /// Notes that `epoch` begins at the end offset, unless it is no newer than the last one.
+    /// The note is durable with the epoch's first synced batch, or with the next checkpoint.
+    pub fn begin_epoch(&mut self, epoch: LeaderEpoch) {
+        if self.epochs.begin(epoch, self.end_offset()) {
+            self.checkpoints.note_change();
+        }
+    }
+
+    /// The epoch that `offset` was or will be written in, from the start offset to the end offset.
+    pub fn epoch_at(&self, offset: Offset) -> Option<LeaderEpoch> {
+        self.epochs.at(offset).filter(|_| (self.start..=self.end_offset()).contains(&offset))
+    }
+
+    /// The newest epoch that has begun.
+    pub fn last_epoch(&self) -> Option<LeaderEpoch> {
+        self.epochs.last()
+    }
+
+    /// Forgets the producers whose last append was before `idle_since_ms`, on the clock that
+    /// appends are given, and counts them. A forgotten producer may go on at any sequence.
+    pub fn expire_producers(&mut self, idle_since_ms: i64) -> usize {
+        let expired = self.producers.expire(idle_since_ms);
+        if expired > 0 {
+            self.checkpoints.note_change();
+        }
+        expired
+    }
+
+    /// Deletes the log from its folder, as [`Folder::delete_log`](crate::Folder::delete_log) does.
+    /// Blocks. A stand-alone log refuses: drop it and remove its directory.
+    pub fn delete(self) -> Result<()> {
+        let Some(name) = &self.name else {
+            return Err(Error::invalid(self.path(), "a stand-alone log cannot delete itself"));
+        };
+        match self.shared.dir.check() {
+            // The name may belong to a newer log by now.
+            Err(error) if error.kind() == ErrorKind::Deleted => Err(error),
+            _ => self.shared.dir.folder().delete_log(name),
+        }
+    }
+
+    /// Takes in a batch that lies at the end of the active segment, appended or recovered.
+    fn absorb(&mut self, header: &BatchHeader, now_ms: i64) {
+        self.recent.push(header.base_offset(), self.active().extent.size);
+        self.epochs.begin(header.leader_epoch(), header.base_offset());
+        self.producers.record(header, now_ms, self.options.max_producers);
+        self.active_mut().push(header);
+        self.checkpoints.note_bytes(header.size());
+    }
+
+    /// Seals the active segment, and goes on in one that begins at the end offset.
+    fn roll_to(&mut self, segment: Arc<Segment>) {
+        self.active().seal();
+        segment.set_snapshot(&self.producers);
+        self.spans.push(Span::empty(segment));
+        self.recent.clear();
+        self.roll_is_due = false;
+        self.checkpoints.note_roll();
+    }
+
+    fn new_segment(&self, base: Offset) -> Arc<Segment> {
+        Arc::new(Segment::new(&self.shared.dir, base, self.options.index_interval_bytes))
+    }
+
+    fn active(&self) -> &Span {
+        self.spans.last().expect("a log has a segment")
+    }
+
+    fn active_mut(&mut self) -> &mut Span {
+        self.spans.last_mut().expect("a log has a segment")
+    }
+
+    /// Which segment holds `offset`, or will. It must be in range.
+    fn span_index(&self, offset: Offset) -> usize {
+        self.spans.partition_point(|span| span.extent.base <= offset) - 1
+    }
+
+    fn check_range(&self, offset: Offset) -> Result<()> {
+        let valid = self.start..self.end_offset();
+        if offset < valid.start || offset > valid.end {
+            return Err(Cause::OutOfRange { path: self.path().to_owned(), offset, valid }.into());
+        }
+        Ok(())
+    }
+
+    /// Unlinks the files of segments that are not part of the log. Returns whether there were any.
+    fn remove_strays(&self, names: &[String]) -> Result<bool> {
+        let mut found = false;
+        for name in names {
+            if let Some((base, _)) = FileKind::parse(name)
+                && self.spans.binary_search_by_key(&base, |span| span.extent.base).is_err()
+            {
+                self.shared.dir.remove(name)?;
+                found = true;
+            }
+        }
+        Ok(found)
+    }
+}
+
+impl Drop for Log {
+    fn drop(&mut self) {
+        // Chores that outlive the log must not touch a directory that may be opened again.
+        self.shared.dir.end(Error::deleted(self.path()));
+    }
+}

@@ -1,0 +1,117 @@
+//! A log's settings, and the ways to open or create one.
+
+use std::path::Path;
+
+use ottla_record::BatchHeader;
+
+use super::state::State;
+use super::{Log, recover};
+use crate::Offset;
+use crate::disk::{Disk, Mode};
+use crate::error::{Cause, Context, Error, Result};
+use crate::folder::Folder;
+use crate::segment::FileKind;
+
+/// Kafka's indexes hold positions in 31 bits.
+const MAX_SEGMENT_BYTES: u64 = i32::MAX as u64;
+
+/// The settings of a [`Log`]. They are not stored, and may differ each time that it is opened.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct LogOptions {
+    pub(super) segment_bytes: u64,
+    pub(super) index_interval_bytes: usize,
+    pub(super) index_bytes: usize,
+    pub(super) max_producers: usize,
+}
+
+impl Default for LogOptions {
+    fn default() -> Self {
+        Self {
+            segment_bytes: 1 << 30,
+            index_interval_bytes: 4096,
+            index_bytes: 10 << 20,
+            max_producers: 10_000,
+        }
+    }
+}
+
+impl LogOptions {
+    /// The size that no segment, and so no batch, exceeds: 1 GiB unless set. From 61 bytes to
+    /// just under 2 GiB.
+    pub fn segment_bytes(self, segment_bytes: u64) -> Self {
+        Self { segment_bytes, ..self }
+    }
+
+    /// How many bytes of batches lie between index entries: 4,096 unless set.
+    pub fn index_interval_bytes(self, index_interval_bytes: usize) -> Self {
+        Self { index_interval_bytes, ..self }
+    }
+
+    /// The log rolls before either index of a segment could outgrow this: 10 MiB unless set.
+    pub fn index_bytes(self, index_bytes: usize) -> Self {
+        Self { index_bytes, ..self }
+    }
+
+    /// How many idempotent producers the log remembers: 10,000 unless set, and at least 1.
+    ///
+    /// One more makes it forget the eighth that wrote longest ago. Refusing newcomers instead would
+    /// let short-lived producers lock a partition for a day, whereas a retry is missed only if
+    /// nearly this many others wrote since its first attempt.
+    pub fn max_producers(self, max_producers: usize) -> Self {
+        Self { max_producers, ..self }
+    }
+
+    /// Opens a stand-alone log on the real disk, creating its directory if need be, and locks it.
+    /// Recovery is as for [`open_in`](Self::open_in), at time 0.
+    pub fn open(&self, path: impl AsRef<Path>) -> Result<Log> {
+        let path = path.as_ref();
+        self.check(path)?;
+        let dir = Folder::open(&Disk::real(), path)?.into_log_dir();
+        let is_ours = |name: &String| State::FILE == name || FileKind::parse(name).is_some();
+        if !dir.list()?.iter().any(is_ours) {
+            State::empty([0; 16]).replace(&dir)?;
+        }
+        recover::open(dir, None, self, 0)
+    }
+
+    /// Opens a log that exists in `folder`. Blocks.
+    ///
+    /// Checks what was written since the last checkpoint, cuts off a torn tail, and syncs the rest.
+    /// Damage to data that had been synced is an error, and changes nothing. Producers met on the
+    /// way count as seen at `now_ms`.
+    pub fn open_in(&self, folder: &Folder, name: &str, now_ms: i64) -> Result<Log> {
+        self.check(folder.path())?;
+        let dir = folder.claim(name)?;
+        if !folder.has_file(name)? {
+            return Err(Cause::NotFound(dir.path().to_owned()).into());
+        }
+        recover::open(dir, Some(name), self, now_ms)
+    }
+
+    /// Creates an empty log in `folder`, durably: a crash leaves it with its id, or not at all.
+    /// Blocks. `name` is one path component of up to 255 bytes.
+    pub fn create_in(&self, folder: &Folder, name: &str, id: [u8; 16]) -> Result<Log> {
+        self.check(folder.path())?;
+        let state = State::empty(id);
+        folder.create_log(name, |staging| {
+            let segment = staging.join(FileKind::Batches.name(Offset::ZERO));
+            folder.disk().open(&segment, Mode::Create).context("create", &segment)?;
+            state.write_new(folder, staging)
+        })?;
+        Ok(recover::fresh(folder.claim(name)?, name, self, state))
+    }
+
+    fn check(&self, path: &Path) -> Result<()> {
+        let (min, max) = (BatchHeader::LEN as u64, MAX_SEGMENT_BYTES);
+        if !(min..=max).contains(&self.segment_bytes) {
+            let found = self.segment_bytes;
+            let problem = format!("a segment holds from {min} to {max} bytes, not {found}");
+            return Err(Error::invalid(path, problem));
+        }
+        if self.max_producers == 0 {
+            return Err(Error::invalid(path, "a log must remember at least one producer"));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,200 @@
+//! Opening a log: trust the checkpoint, check all that follows it, and sync what is kept.
+
+use std::sync::{Arc, Mutex};
+
+use ottla_record::BatchHeader;
+
+use super::mark::SyncedMark;
+use super::state::State;
+use super::{Log, LogOptions, Shared};
+use crate::Offset;
+use crate::disk::{Blocking, Mode, Node};
+use crate::error::{Context, Error, ErrorKind, Result};
+use crate::folder::LogDir;
+use crate::segment::{Cursor, FileKind, SCAN_WINDOW, Segment, Span};
+
+/// What opening a log found.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Recovery {
+    truncated_bytes: u64,
+    scanned_bytes: u64,
+}
+
+impl Recovery {
+    /// The size of the torn tail that was removed. None of it had been noted as synced.
+    pub fn truncated_bytes(&self) -> u64 {
+        self.truncated_bytes
+    }
+
+    /// The size of the batches that were checked and kept: those after the last checkpoint.
+    pub fn scanned_bytes(&self) -> u64 {
+        self.scanned_bytes
+    }
+}
+
+/// A log whose directory was just created, durably, from `state`.
+pub(super) fn fresh(dir: Arc<LogDir>, name: &str, options: &LogOptions, state: State) -> Log {
+    let mut log = Log::from_state(dir, Some(name), options, state);
+    log.spans = vec![Span::empty(log.new_segment(Offset::ZERO))];
+    log.active().segment.set_name_durable();
+    log
+}
+
+pub(super) fn open(
+    dir: Arc<LogDir>,
+    name: Option<&str>,
+    options: &LogOptions,
+    now_ms: i64,
+) -> Result<Log> {
+    // A killed process may have left names unsynced, that of the state among them.
+    dir.sync()?;
+    let state = State::read(&dir)?;
+    let names = dir.list()?;
+    let mut log = Log::from_state(dir, name, options, state);
+    let synced = log.shared.mark.load()?;
+    let mut names_changed = log.check_checkpointed_files(synced)?;
+    let active = log.active_mut();
+    active.extent = active.segment.load_for_appends(active.extent)?;
+
+    let first_scanned = log.spans.len() - 1;
+    log.scan(&names, synced, now_ms)?;
+
+    // The log is sound, and only now is anything removed.
+    names_changed |= log.remove_strays(&names)?;
+    if names_changed {
+        log.shared.dir.sync()?;
+    }
+    for Span { segment, extent } in &log.spans[first_scanned..] {
+        segment.file().cut_and_sync(extent.size)?;
+    }
+    log.spans.iter().for_each(|span| span.segment.set_name_durable());
+    log.durable = log.end_offset();
+    log.shared.mark.raise(log.durable);
+    Ok(log)
+}
+
+impl Log {
+    fn from_state(
+        dir: Arc<LogDir>,
+        name: Option<&str>,
+        options: &LogOptions,
+        state: State,
+    ) -> Self {
+        let restore =
+            |stored| Arc::new(Segment::restore(&dir, stored, options.index_interval_bytes));
+        let spans: Vec<_> = (state.segments.iter())
+            .map(|stored| Span { segment: restore(stored), extent: stored.extent })
+            .collect();
+        spans[..spans.len() - 1].iter().for_each(Span::seal);
+        Self {
+            shared: Arc::new(Shared {
+                mark: SyncedMark::new(&dir),
+                dir,
+                newest_segment: Mutex::default(),
+                newest_checkpoint: Mutex::default(),
+            }),
+            name: name.map(str::to_owned),
+            id: state.id,
+            options: options.clone(),
+            recovery: Recovery::default(),
+            generation: Default::default(),
+            spans,
+            start: state.start,
+            epochs: state.epochs,
+            producers: state.producers,
+            recent: Default::default(),
+            roll_is_due: false,
+            durable: state.start,
+            sync_is_requested: false,
+            checkpoints: Default::default(),
+        }
+    }
+
+    /// Checks that the checkpoint's segments are there, without opening them. An empty last one may
+    /// never have got its file: returns whether it was created now.
+    fn check_checkpointed_files(&self, synced: Offset) -> Result<bool> {
+        for Span { segment, extent } in &self.spans {
+            let problem = match self.file_len(extent.base)? {
+                Some(len) if len >= extent.size => continue,
+                Some(len) => format!("it has {len} bytes, but {} had been synced", extent.size),
+                None if extent.size == 0 && synced <= extent.base => {
+                    return segment.file().open(Mode::Create).map(|_| true);
+                }
+                None => format!("it is missing, but held synced records from {}", extent.base),
+            };
+            return Err(Error::damaged(segment.file().path(), problem));
+        }
+        Ok(false)
+    }
+
+    /// Takes in every sound batch past the checkpoint. `names` is the directory, sorted.
+    fn scan(&mut self, names: &[String], synced: Offset, now_ms: i64) -> Result<()> {
+        let checkpointed = self.active().extent.base;
+        let mut later = (names.iter().filter_map(|name| FileKind::parse(name)))
+            .filter(|&(base, kind)| kind == FileKind::Batches && base > checkpointed)
+            .map(|(base, _)| base)
+            .peekable();
+        loop {
+            match self.scan_active(now_ms)? {
+                Some(flaw) if self.end_offset() < synced => return Err(flaw),
+                _ => {}
+            }
+            let Some(base) = later.next_if_eq(&self.end_offset()) else { break };
+            self.roll_to(self.new_segment(base));
+        }
+        let end = self.end_offset();
+        if end < synced {
+            let problem = format!(
+                "it ends at byte {} and offset {end}, and no segment follows on, but the log had \
+                 been synced up to offset {synced}",
+                self.active().extent.size
+            );
+            return Err(Error::damaged(self.active().segment.file().path(), problem));
+        }
+        for base in later {
+            self.recovery.truncated_bytes += self.file_len(base)?.unwrap_or(0);
+        }
+        Ok(())
+    }
+
+    /// Scans the rest of the active segment's file. Returns the flaw that stopped it, if one did.
+    fn scan_active(&mut self, now_ms: i64) -> Result<Option<Error>> {
+        let before = self.active().extent;
+        let mut cursor = self.active().cursor(SCAN_WINDOW, Blocking::Allowed)?;
+        cursor.jump(before.size, before.end);
+        let file_len = cursor.extend_to_file_end()?;
+        let flaw = loop {
+            match self.next_sound_batch(&mut cursor) {
+                Ok(Some(header)) => {
+                    self.absorb(&header, now_ms);
+                    cursor.skip(&header);
+                }
+                Ok(None) => break None,
+                Err(flaw) if flaw.kind() == ErrorKind::Damaged => break Some(flaw),
+                // A read that fails says nothing about the bytes.
+                Err(error) => return Err(error),
+            }
+        };
+        self.recovery.scanned_bytes += cursor.position() - before.size;
+        self.recovery.truncated_bytes += file_len - cursor.position();
+        Ok(flaw)
+    }
+
+    fn next_sound_batch(&self, cursor: &mut Cursor) -> Result<Option<BatchHeader>> {
+        let header = cursor.verified_header()?;
+        match (header.map(|header| header.leader_epoch()), self.epochs.last()) {
+            (Some(epoch), Some(last)) if epoch < last => {
+                Err(cursor.flaw(format_args!("leader epoch {epoch} follows epoch {last}")))
+            }
+            _ => Ok(header),
+        }
+    }
+
+    fn file_len(&self, base: Offset) -> Result<Option<u64>> {
+        let path = self.path().join(FileKind::Batches.name(base));
+        Ok(match self.shared.dir.folder().disk().stat(&path).optional("inspect", &path)? {
+            Some(Node::File { len }) => Some(len),
+            Some(Node::Directory) | None => None,
+        })
+    }
+}

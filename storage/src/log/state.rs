@@ -1,0 +1,120 @@
+//! The file that a checkpoint writes: all that is known of a log up to its recovery point.
+
+use std::path::Path;
+
+use bytes::{Buf, BufMut, TryGetError};
+
+use crate::Offset;
+use crate::envelope::Envelope;
+use crate::epochs::Epochs;
+use crate::error::{Error, Result};
+use crate::folder::{Folder, LogDir};
+use crate::producers::Producers;
+use crate::segment::{Extent, Fingerprint, StoredSegment};
+
+const ENVELOPE: Envelope = Envelope { magic: *b"OTLS", version: 1 };
+
+#[derive(Debug)]
+pub(super) struct State {
+    pub(super) id: [u8; 16],
+    pub(super) start: Offset,
+    /// The end of the last one is the recovery point.
+    pub(super) segments: Vec<StoredSegment>,
+    pub(super) epochs: Epochs,
+    pub(super) producers: Producers,
+}
+
+impl State {
+    pub(super) const FILE: &str = "ottla.state";
+
+    pub(super) fn empty(id: [u8; 16]) -> Self {
+        let extent = Extent::empty(Offset::ZERO);
+        let segment = StoredSegment { extent, indexes: Default::default(), has_snapshot: false };
+        let (epochs, producers) = Default::default();
+        Self { id, start: Offset::ZERO, segments: vec![segment], epochs, producers }
+    }
+
+    pub(super) fn read(dir: &LogDir) -> Result<Self> {
+        let path = dir.path().join(Self::FILE);
+        let payload = dir.folder().read_file(&path, ENVELOPE)?;
+        let payload = payload.ok_or_else(|| Error::damaged(&path, "it is missing"))?;
+        let state =
+            Self::decode(&mut &payload[..]).map_err(|error| Error::damaged(&path, error))?;
+        if !state.is_consistent() {
+            return Err(Error::damaged(&path, "its segments do not form one range of offsets"));
+        }
+        Ok(state)
+    }
+
+    /// Writes the file into a directory that is still being staged.
+    pub(super) fn write_new(&self, folder: &Folder, staging: &Path) -> Result<()> {
+        folder.write_file(&staging.join(Self::FILE), ENVELOPE, &self.encode())
+    }
+
+    /// Replaces the file, atomically and durably.
+    pub(super) fn replace(&self, dir: &LogDir) -> Result<()> {
+        dir.folder().replace_file(&dir.path().join(Self::FILE), ENVELOPE, &self.encode())?;
+        dir.sync()
+    }
+
+    fn is_consistent(&self) -> bool {
+        let first = self.segments.first().map(|first| first.extent);
+        first.is_some_and(|first| (first.base..=first.end).contains(&self.start))
+            && self.segments.windows(2).all(|pair| pair[0].extent.end == pair[1].extent.base)
+    }
+
+    fn encode(&self) -> Vec<u8> {
+        let mut out = self.id.to_vec();
+        out.put_i64(self.start.get());
+        out.put_u32(self.segments.len() as u32);
+        self.segments.iter().for_each(|segment| encode_segment(segment, &mut out));
+        self.epochs.encode(&mut out);
+        self.producers.encode(&mut out);
+        out
+    }
+
+    fn decode(input: &mut &[u8]) -> Result<Self, TryGetError> {
+        Ok(Self {
+            id: input.try_get_u128()?.to_be_bytes(),
+            start: Offset::new(input.try_get_i64()?),
+            segments: (0..input.try_get_u32()?)
+                .map(|_| decode_segment(input))
+                .collect::<Result<_, _>>()?,
+            epochs: Epochs::decode(input)?,
+            producers: Producers::decode(input)?,
+        })
+    }
+}
+
+fn encode_segment(segment: &StoredSegment, out: &mut Vec<u8>) {
+    let StoredSegment { extent, indexes, has_snapshot } = segment;
+    out.put_i64(extent.base.get());
+    out.put_i64(extent.end.get());
+    out.put_u32(extent.size as u32);
+    out.put_i64(extent.max_timestamp);
+    out.put_i64(extent.max_timestamp_at.get());
+    out.put_u32(extent.indexed_batches);
+    out.put_u32(extent.last_indexed_position as u32);
+    for index in indexes {
+        out.put_u32(index.len);
+        out.put_u32(index.checksum);
+    }
+    out.put_u8(u8::from(*has_snapshot));
+}
+
+fn decode_segment(input: &mut &[u8]) -> Result<StoredSegment, TryGetError> {
+    let extent = Extent {
+        base: Offset::new(input.try_get_i64()?),
+        end: Offset::new(input.try_get_i64()?),
+        size: input.try_get_u32()?.into(),
+        max_timestamp: input.try_get_i64()?,
+        max_timestamp_at: Offset::new(input.try_get_i64()?),
+        indexed_batches: input.try_get_u32()?,
+        last_indexed_position: input.try_get_u32()?.into(),
+    };
+    let mut fingerprint = || -> Result<_, TryGetError> {
+        Ok(Fingerprint { len: input.try_get_u32()?, checksum: input.try_get_u32()? })
+    };
+    let indexes = [fingerprint()?, fingerprint()?];
+    Ok(StoredSegment { extent, indexes, has_snapshot: input.try_get_u8()? != 0 })
+}

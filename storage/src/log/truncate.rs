@@ -1,0 +1,151 @@
+//! Removing records from either end. The state file changes first, and the segments follow it.
+
+use std::sync::Arc;
+
+use super::Log;
+use crate::disk::{Blocking, Mode};
+use crate::error::{Cause, Error, Result};
+use crate::producers::Producers;
+use crate::segment::{FileKind, SCAN_WINDOW, Span};
+use crate::{Offset, lock};
+
+/// Leaves a log that is restarted here more offsets than it could ever use.
+const MAX_START: Offset = Offset::new(i64::MAX / 2);
+
+impl Log {
+    /// Removes the records from `offset` on, and the epochs that begin there or later. Producers
+    /// go back to where they stood. Blocks; on return the whole log is durable.
+    ///
+    /// An offset below the start or inside a batch is an error. A crash on the way leaves the log
+    /// ending anywhere from `offset` to its old end. Regions past the cut come up short, but never
+    /// show a later append.
+    pub fn truncate_from(&mut self, offset: Offset) -> Result<()> {
+        self.check_range(offset.min(self.end_offset()))?;
+        if offset >= self.end_offset() {
+            return self.truncate_epochs_from(offset);
+        }
+        let index = self.span_index(offset);
+        let (kept, producers) = self.replay(&self.spans[index], offset)?;
+        self.sync()?;
+        self.rewrite(|log| {
+            log.shared.mark.lower(offset)?;
+            log.producers = producers;
+            log.epochs.truncate_from(offset);
+            log.replace_spans(index, kept)?;
+            log.remove_strays(&log.shared.dir.list()?)?;
+            log.cut_active()?;
+            log.shared.dir.sync()
+        })
+    }
+
+    /// Moves the start offset up to `offset`, and deletes the segments that lie wholly below it.
+    /// Blocks; on return the whole log is durable. Producers are remembered.
+    ///
+    /// An offset at or past the end empties the log, which then goes on from that offset.
+    pub fn delete_before(&mut self, offset: Offset) -> Result<()> {
+        if offset > MAX_START {
+            return Err(Error::invalid(self.path(), format!("offset {offset} is too large")));
+        }
+        self.sync()?;
+        if offset <= self.start {
+            return Ok(());
+        }
+        if offset >= self.end_offset() && offset > self.active().extent.base {
+            self.rewrite(|log| log.restart_at(offset))?;
+        } else {
+            self.checkpoints.note_change();
+            let checkpoint = self.checkpoint_chore(offset);
+            self.run_now(checkpoint)?;
+            self.start = offset;
+            let first_kept = self.span_index(offset);
+            self.spans.drain(..first_kept).for_each(|span| span.segment.file().retire());
+        }
+        self.epochs.delete_before(offset);
+        // A roll may have created the next segment already, so this goes by the first one alone.
+        // The unlinks need no sync: recovery removes whatever lies below the start.
+        let mut names = self.shared.dir.list()?;
+        names.retain(|name| FileKind::parse(name).is_some_and(|(base, _)| base < offset));
+        self.remove_strays(&names).map(drop)
+    }
+
+    /// A truncation that removes no record still removes an epoch in which nothing was written.
+    fn truncate_epochs_from(&mut self, offset: Offset) -> Result<()> {
+        self.sync()?;
+        let last = self.epochs.last();
+        self.epochs.truncate_from(offset);
+        if self.epochs.last() == last {
+            return Ok(());
+        }
+        // Were the stored epoch to stay, recovery would take later batches to be out of order.
+        self.checkpoints.note_change();
+        self.checkpoint().map_err(|cause| self.interrupt(cause))
+    }
+
+    /// What a segment and the producers were when the log ended at `end`. Changes nothing.
+    fn replay(&self, span: &Span, end: Offset) -> Result<(Span, Producers)> {
+        let mut kept = Span::empty(Arc::new(span.segment.successor()));
+        let mut producers = span.segment.load_snapshot()?;
+        let mut cursor = span.cursor(SCAN_WINDOW, Blocking::Allowed)?;
+        while kept.extent.end < end {
+            let header = cursor.verified_header()?;
+            let header = header.ok_or_else(|| cursor.flaw("the file ends early"))?;
+            if header.next_offset() > end {
+                let (first, last) = (header.base_offset(), header.last_offset());
+                let problem = format!("offset {end} lies inside the batch of {first} to {last}");
+                return Err(Error::invalid(self.path(), problem));
+            }
+            kept.push(&header);
+            producers.record(&header, 0, self.options.max_producers);
+            cursor.skip(&header);
+        }
+        producers.adopt_idle_times(&self.producers);
+        Ok((kept, producers))
+    }
+
+    /// Runs steps that change the log's history, having voided every ticket and chore.
+    fn rewrite(&mut self, steps: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+        self.generation = self.shared.dir.next_generation();
+        *lock(&self.shared.newest_segment) = None;
+        self.roll_is_due = false;
+        self.recent.clear();
+        steps(self).map_err(|cause| self.interrupt(cause))
+    }
+
+    /// Takes the log out of use, because memory and disk may now disagree.
+    fn interrupt(&self, cause: Error) -> Error {
+        let error = Error::from(Cause::Interrupted { path: self.path().to_owned(), cause });
+        self.shared.dir.end(error.clone());
+        error
+    }
+
+    fn restart_at(&mut self, offset: Offset) -> Result<()> {
+        let segment = self.new_segment(offset);
+        segment.file().open(Mode::Overwrite)?;
+        segment.set_snapshot(&self.producers);
+        self.start = offset;
+        self.replace_spans(0, Span::empty(segment))
+    }
+
+    /// Puts one segment in the place of those from `index` on, in memory and in the state file.
+    fn replace_spans(&mut self, index: usize, last: Span) -> Result<()> {
+        self.spans.drain(index..).for_each(|span| span.segment.file().retire());
+        self.durable = last.extent.end;
+        self.spans.push(last);
+        self.checkpoints.note_change();
+        self.checkpoint()
+    }
+
+    /// Cuts the active file to its extent. A reader may hold the old length, so later appends go
+    /// to another inode.
+    fn cut_active(&mut self) -> Result<()> {
+        let Span { segment, extent } = self.active();
+        if extent.size == 0 {
+            self.shared.dir.remove(&FileKind::Batches.name(extent.base))?;
+            segment.file().open(Mode::Create)?;
+        } else {
+            segment.file().cut_and_sync(extent.size)?;
+            self.roll_is_due = true;
+        }
+        Ok(())
+    }
+}

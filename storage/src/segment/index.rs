@@ -1,0 +1,165 @@
+//! Kafka's two sparse indexes, in the form that they have on disk. Pure.
+//!
+//! An offset entry is a batch's last offset and its position. A time entry is the greatest
+//! timestamp so far and the last offset of the first batch to reach it. Offsets are 32 bits,
+//! relative to the segment's base.
+
+use bytes::{Buf, BufMut};
+use ottla_record::BatchHeader;
+
+use crate::Offset;
+
+pub(crate) const NO_TIMESTAMP: i64 = -1;
+const OFFSET_ENTRY_BYTES: usize = 8;
+const TIME_ENTRY_BYTES: usize = 12;
+
+/// A summary of the first `size` bytes of a segment. It stays true while the segment grows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Extent {
+    pub(crate) base: Offset,
+    pub(crate) end: Offset,
+    pub(crate) size: u64,
+    pub(crate) max_timestamp: i64,
+    /// The last offset of the first batch that holds `max_timestamp`.
+    pub(crate) max_timestamp_at: Offset,
+    pub(crate) indexed_batches: u32,
+    pub(crate) last_indexed_position: u64,
+}
+
+impl Extent {
+    pub(crate) fn empty(base: Offset) -> Self {
+        Self {
+            base,
+            end: base,
+            size: 0,
+            max_timestamp: NO_TIMESTAMP,
+            max_timestamp_at: base,
+            indexed_batches: 0,
+            last_indexed_position: 0,
+        }
+    }
+
+    /// Takes in the next batch. Returns whether it is due an index entry.
+    pub(crate) fn push(&mut self, header: &BatchHeader, index_interval_bytes: usize) -> bool {
+        if header.max_timestamp() > self.max_timestamp {
+            self.max_timestamp = header.max_timestamp();
+            self.max_timestamp_at = header.last_offset();
+        }
+        let is_due = self.size - self.last_indexed_position > index_interval_bytes as u64;
+        if is_due {
+            self.indexed_batches += 1;
+            self.last_indexed_position = self.size;
+        }
+        self.size += header.size() as u64;
+        self.end = header.next_offset();
+        is_due
+    }
+
+    /// Whether one more batch, and then sealing, could take an index past `index_bytes`.
+    pub(crate) fn fills_index(&self, index_bytes: usize) -> bool {
+        (self.indexed_batches as usize + 2) * TIME_ENTRY_BYTES > index_bytes
+    }
+}
+
+/// The indexes of a segment, in memory.
+#[derive(Debug, Default)]
+pub(super) struct IndexBuffer {
+    pub(super) offsets: Vec<u8>,
+    pub(super) times: Vec<u8>,
+}
+
+impl IndexBuffer {
+    /// Adds entries for the batch that `extent` has just taken in.
+    pub(super) fn push(&mut self, extent: &Extent) {
+        self.offsets.put_u32((extent.end - extent.base - 1) as u32);
+        self.offsets.put_u32(extent.last_indexed_position as u32);
+        self.push_time(extent);
+    }
+
+    /// Adds the greatest timestamp, if it is new. A sealed segment's time index ends with it.
+    pub(super) fn push_time(&mut self, extent: &Extent) {
+        let last = self.times.last_chunk().map(|entry| time_entry(extent.base, entry).0);
+        if extent.max_timestamp > last.unwrap_or(NO_TIMESTAMP) {
+            self.times.put_i64(extent.max_timestamp);
+            self.times.put_u32((extent.max_timestamp_at - extent.base) as u32);
+        }
+    }
+
+    pub(super) fn view(&self, extent: &Extent) -> Index<'_> {
+        Index::new(extent, &self.offsets, &self.times)
+    }
+}
+
+/// An indexed batch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Landmark {
+    pub(crate) last_offset: Offset,
+    pub(crate) position: u64,
+}
+
+/// The entries that lie within an extent, wherever they are held.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Index<'a> {
+    base: Offset,
+    offsets: &'a [[u8; OFFSET_ENTRY_BYTES]],
+    times: &'a [[u8; TIME_ENTRY_BYTES]],
+}
+
+impl<'a> Index<'a> {
+    pub(super) fn new(extent: &Extent, offsets: &'a [u8], times: &'a [u8]) -> Self {
+        let (base, end) = (extent.base, extent.end);
+        let offsets =
+            prefix(offsets.as_chunks().0, |entry| landmark(base, entry).last_offset < end);
+        let times = prefix(times.as_chunks().0, |entry| time_entry(base, entry).1 < end);
+        Self { base, offsets, times }
+    }
+
+    /// The last indexed batch that ends at or below `offset`.
+    pub(crate) fn floor(self, offset: Offset) -> Option<Landmark> {
+        let below = prefix(self.offsets, |entry| landmark(self.base, entry).last_offset <= offset);
+        below.last().map(|entry| landmark(self.base, entry))
+    }
+
+    /// The last indexed batch up to which every record is older than `timestamp`.
+    pub(crate) fn floor_by_time(self, timestamp: i64) -> Option<Landmark> {
+        if timestamp <= NO_TIMESTAMP {
+            return None;
+        }
+        let older = prefix(self.times, |entry| time_entry(self.base, entry).0 < timestamp).len();
+        match self.times.get(older) {
+            Some(first_as_late) => self.floor(time_entry(self.base, first_as_late).1 + -1),
+            None => self.floor(Offset::new(i64::MAX)),
+        }
+    }
+
+    /// The greatest timestamp up to and including an indexed batch.
+    pub(crate) fn max_timestamp_through(self, batch: Landmark) -> i64 {
+        let within =
+            prefix(self.times, |entry| time_entry(self.base, entry).1 <= batch.last_offset);
+        within.last().map_or(NO_TIMESTAMP, |entry| time_entry(self.base, entry).0)
+    }
+
+    /// The contents of the two files.
+    pub(super) fn files(self) -> [&'a [u8]; 2] {
+        [self.offsets.as_flattened(), self.times.as_flattened()]
+    }
+}
+
+/// The leading entries that satisfy `holds`. Readers are mostly near the end, so that comes first.
+fn prefix<T>(entries: &[T], holds: impl Fn(&T) -> bool) -> &[T] {
+    if entries.last().is_none_or(&holds) {
+        entries
+    } else {
+        &entries[..entries.partition_point(holds)]
+    }
+}
+
+fn landmark(base: Offset, entry: &[u8; OFFSET_ENTRY_BYTES]) -> Landmark {
+    let mut entry = &entry[..];
+    Landmark { last_offset: base + entry.get_u32().into(), position: entry.get_u32().into() }
+}
+
+fn time_entry(base: Offset, entry: &[u8; TIME_ENTRY_BYTES]) -> (i64, Offset) {
+    let mut entry = &entry[..];
+    (entry.get_i64(), base + entry.get_u32().into())
+}

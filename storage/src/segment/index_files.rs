@@ -1,0 +1,242 @@
+//! Moves a segment's indexes between memory and their files.
+//!
+//! The files are caches. The log's state holds their lengths and checksums, and files that do not
+//! match are ignored and rebuilt from the segment.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use crc_fast::{CrcAlgorithm, checksum_combine, crc32_iscsi};
+
+use super::index::{Index, IndexBuffer};
+use super::{Cursor, Extent, FileKind, SCAN_WINDOW, Segment};
+use crate::disk::{Blocking, File, Mapping, Mode};
+use crate::error::{Cause, Context, Result};
+use crate::folder::Evict;
+use crate::lock;
+
+const KINDS: [FileKind; 2] = [FileKind::OffsetIndex, FileKind::TimeIndex];
+
+/// What an index file begins with.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Fingerprint {
+    pub(crate) len: u32,
+    pub(crate) checksum: u32,
+}
+
+/// Of the offset index and the time index.
+pub(crate) type Fingerprints = [Fingerprint; 2];
+
+#[derive(Debug)]
+pub(super) enum Indexes {
+    /// The segment is active, or its files are not complete yet.
+    Buffered(IndexBuffer),
+    /// An empty file has no mapping.
+    Mapped([Option<Mapping>; 2]),
+    OnDisk,
+}
+
+impl Indexes {
+    fn view(&self, extent: &Extent) -> Option<Index<'_>> {
+        match self {
+            Self::Buffered(buffer) => Some(buffer.view(extent)),
+            Self::Mapped(mappings) => {
+                let [offsets, times] = mappings.each_ref().map(|m| m.as_ref().map(Mapping::bytes));
+                Some(Index::new(extent, offsets.unwrap_or_default(), times.unwrap_or_default()))
+            }
+            Self::OnDisk => None,
+        }
+    }
+
+    /// Touching a page that has left memory would block, or kill the process if the read failed.
+    fn resident_view(&self, extent: &Extent) -> Option<Index<'_>> {
+        match self {
+            Self::Mapped(mappings) if !mappings.iter().flatten().all(Mapping::is_resident) => None,
+            _ => self.view(extent),
+        }
+    }
+}
+
+impl Segment {
+    /// Consults the indexes, loading or rebuilding them if that is needed and allowed.
+    pub(crate) fn look_up<T>(
+        self: &Arc<Self>,
+        extent: &Extent,
+        blocking: Blocking,
+        query: impl Fn(Index<'_>) -> T,
+    ) -> Result<T> {
+        self.index_used.store(true, Ordering::Relaxed);
+        let ask = || lock(&self.indexes).resident_view(extent).map(&query);
+        if let Some(answer) = ask() {
+            return Ok(answer);
+        }
+        if blocking == Blocking::Refused {
+            return Err(Cause::WouldBlock.into());
+        }
+        let mut stored = lock(&self.stored_indexes);
+        if let Some(answer) = ask() {
+            return Ok(answer);
+        }
+        let mappings = self.file.dir().folder().mappings();
+        mappings.make_room();
+        let loaded = match self.map_indexes(stored.unwrap_or_default())? {
+            Some(mapped) => mapped,
+            None => {
+                let rebuilt = self.rebuild_sealed_indexes()?;
+                *stored = None;
+                Indexes::Buffered(rebuilt)
+            }
+        };
+        let answer = query(loaded.view(extent).expect("it was just loaded"));
+        let is_mapped = matches!(loaded, Indexes::Mapped(_));
+        let previous = std::mem::replace(&mut *lock(&self.indexes), loaded);
+        if is_mapped && matches!(previous, Indexes::OnDisk) {
+            mappings.admit(Arc::downgrade(self) as _);
+        }
+        Ok(answer)
+    }
+
+    /// Brings the indexes of a reopened log's last segment into memory. Rebuilding them may change
+    /// which batches are indexed, so this returns the extent that goes with them.
+    pub(crate) fn load_for_appends(&self, extent: Extent) -> Result<Extent> {
+        let mut stored = lock(&self.stored_indexes);
+        let [offsets, times] = stored.unwrap_or_default();
+        let files = self.read_index(KINDS[0], offsets)?.zip(self.read_index(KINDS[1], times)?);
+        let (buffer, extent) = match files {
+            Some((offsets, times)) => {
+                if !(offsets.is_exact && times.is_exact) {
+                    *stored = None;
+                }
+                (IndexBuffer { offsets: offsets.bytes, times: times.bytes }, extent)
+            }
+            None => {
+                *stored = None;
+                self.scan_for_indexes(&extent)?
+            }
+        };
+        *lock(&self.indexes) = Indexes::Buffered(buffer);
+        Ok(extent)
+    }
+
+    /// Makes the files cover `extent`, durably. A sealed segment then frees its buffer.
+    pub(crate) fn store_indexes(&self, extent: &Extent, is_sealed: bool) -> Result<Fingerprints> {
+        let mut stored = lock(&self.stored_indexes);
+        let mut fingerprints = stored.unwrap_or_default();
+        let additions = match &*lock(&self.indexes) {
+            Indexes::Buffered(buffer) => {
+                let files = buffer.view(extent).files();
+                [0, 1].map(|i| files[i].get(fingerprints[i].len as usize..).unwrap_or(&[]).to_vec())
+            }
+            Indexes::Mapped(_) | Indexes::OnDisk => return Ok(fingerprints),
+        };
+        for ((kind, added), fingerprint) in KINDS.into_iter().zip(additions).zip(&mut fingerprints)
+        {
+            if stored.is_none() {
+                // A predecessor's file may still be mapped, so it must not be cut or rewritten.
+                self.file.dir().remove(&kind.name(self.base))?;
+            } else if added.is_empty() {
+                continue;
+            }
+            *fingerprint = self.extend_index(kind, *fingerprint, &added)?;
+        }
+        *stored = Some(fingerprints);
+        self.index_rebuilt.store(false, Ordering::Relaxed);
+        if is_sealed {
+            *lock(&self.indexes) = Indexes::OnDisk;
+        }
+        Ok(fingerprints)
+    }
+
+    /// Whether rebuilt indexes wait for a checkpoint to write them out.
+    pub(crate) fn has_rebuilt_indexes(&self) -> bool {
+        self.index_rebuilt.load(Ordering::Relaxed)
+    }
+
+    fn extend_index(&self, kind: FileKind, old: Fingerprint, added: &[u8]) -> Result<Fingerprint> {
+        let (folder, path) = (self.file.dir().folder(), self.path(kind));
+        let file = folder.disk().open(&path, Mode::Create).context("create", &path)?;
+        if added.is_empty() {
+            return Ok(old);
+        }
+        file.write_all_at([added], old.len.into()).context("write", &path)?;
+        folder.sync_file(&file, &path)?;
+        let (first, second) = (old.checksum.into(), crc32_iscsi(added).into());
+        let checksum =
+            checksum_combine(CrcAlgorithm::Crc32Iscsi, first, second, added.len() as u64);
+        Ok(Fingerprint { len: old.len + added.len() as u32, checksum: checksum as u32 })
+    }
+
+    fn map_indexes(&self, fingerprints: Fingerprints) -> Result<Option<Indexes>> {
+        let mut mappings = [None, None];
+        for ((kind, expected), mapping) in KINDS.into_iter().zip(fingerprints).zip(&mut mappings) {
+            // Reading first reports a bad sector as an error, and leaves every page in memory.
+            let Some(index) = self.read_index(kind, expected)? else { return Ok(None) };
+            if let Some(file) = index.file.filter(|_| expected.len > 0) {
+                *mapping = Some(file.map(expected.len as usize).context("map", &self.path(kind))?);
+            }
+        }
+        Ok(Some(Indexes::Mapped(mappings)))
+    }
+
+    /// `None` if the file does not begin with what was stored.
+    fn read_index(&self, kind: FileKind, expected: Fingerprint) -> Result<Option<IndexFile>> {
+        let path = self.path(kind);
+        let file = self.file.dir().folder().disk().open(&path, Mode::Read);
+        self.file.check()?;
+        let Some(file) = file.optional("open", &path)? else {
+            let absent = IndexFile { file: None, bytes: Vec::new(), is_exact: false };
+            return Ok((expected.len == 0).then_some(absent));
+        };
+        let len = file.len().context("read", &path)?;
+        if len < expected.len.into() {
+            return Ok(None);
+        }
+        let mut bytes = vec![0; expected.len as usize];
+        file.read_exact_at(&mut bytes, 0).context("read", &path)?;
+        let is_intact = crc32_iscsi(&bytes) == expected.checksum;
+        let is_exact = len == u64::from(expected.len);
+        Ok(is_intact.then_some(IndexFile { file: Some(file), bytes, is_exact }))
+    }
+
+    /// Covers the whole segment, even for a reader that came when it was shorter.
+    fn rebuild_sealed_indexes(&self) -> Result<IndexBuffer> {
+        let extent = self.sealed_extent.get().expect("only a sealed segment gives up its buffer");
+        let (mut buffer, extent) = self.scan_for_indexes(extent)?;
+        buffer.push_time(&extent);
+        Ok(buffer)
+    }
+
+    fn scan_for_indexes(&self, extent: &Extent) -> Result<(IndexBuffer, Extent)> {
+        tracing::warn!(segment = ?self.file.path(), "rebuilding missing or damaged indexes");
+        let mut cursor = Cursor::new(&self.file, extent, SCAN_WINDOW, Blocking::Allowed)?;
+        let (mut buffer, mut scanned) = (IndexBuffer::default(), Extent::empty(self.base));
+        while let Some(header) = cursor.verified_header()? {
+            if scanned.push(&header, self.index_interval_bytes) {
+                buffer.push(&scanned);
+            }
+            cursor.skip(&header);
+        }
+        self.index_rebuilt.store(true, Ordering::Relaxed);
+        Ok((buffer, scanned))
+    }
+}
+
+struct IndexFile {
+    file: Option<File>,
+    bytes: Vec<u8>,
+    /// False if it is absent, or an unfinished checkpoint left more in it.
+    is_exact: bool,
+}
+
+impl Evict for Segment {
+    fn deserves_another_turn(&self) -> bool {
+        self.index_used.swap(false, Ordering::Relaxed)
+    }
+
+    fn evict(&self) {
+        let mut indexes = lock(&self.indexes);
+        if matches!(*indexes, Indexes::Mapped(_)) {
+            *indexes = Indexes::OnDisk;
+        }
+    }
+}

@@ -1,0 +1,189 @@
+//! One segment: its file of batches, its indexes and its producer snapshot.
+//!
+//! A `Segment` is shared with readers and chores. How much of it they may see is a separate value,
+//! the [`Extent`], which they copy under the log's lock.
+
+mod cursor;
+mod index;
+mod index_files;
+mod snapshot;
+
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, OnceLock};
+
+use ottla_record::BatchHeader;
+
+pub(crate) use self::cursor::{Cursor, LOOKUP_WINDOW, SCAN_WINDOW};
+use self::index::IndexBuffer;
+pub(crate) use self::index::{Extent, Landmark, NO_TIMESTAMP};
+use self::index_files::Indexes;
+pub(crate) use self::index_files::{Fingerprint, Fingerprints};
+use self::snapshot::Snapshot;
+use crate::disk::Blocking;
+use crate::error::Result;
+use crate::folder::{CachedFile, LogDir};
+use crate::{Offset, lock};
+
+/// The files that are named after a segment's base offset.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum FileKind {
+    Batches,
+    OffsetIndex,
+    TimeIndex,
+    Producers,
+}
+
+impl FileKind {
+    const ALL: [Self; 4] = [Self::Batches, Self::OffsetIndex, Self::TimeIndex, Self::Producers];
+
+    pub(crate) fn name(self, base: Offset) -> String {
+        format!("{:020}.{}", base.get(), self.extension())
+    }
+
+    pub(crate) fn parse(name: &str) -> Option<(Offset, Self)> {
+        let (digits, extension) = name.split_once('.')?;
+        let kind = Self::ALL.into_iter().find(|kind| kind.extension() == extension)?;
+        if digits.len() != 20 || !digits.bytes().all(|byte| byte.is_ascii_digit()) {
+            return None;
+        }
+        Some((Offset::new(digits.parse().ok()?), kind))
+    }
+
+    fn extension(self) -> &'static str {
+        match self {
+            Self::Batches => "log",
+            Self::OffsetIndex => "index",
+            Self::TimeIndex => "timeindex",
+            Self::Producers => "producers",
+        }
+    }
+}
+
+/// A segment as a checkpoint left it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct StoredSegment {
+    pub(crate) extent: Extent,
+    pub(crate) indexes: Fingerprints,
+    pub(crate) has_snapshot: bool,
+}
+
+#[derive(Debug)]
+pub(crate) struct Segment {
+    base: Offset,
+    file: Arc<CachedFile>,
+    name_is_durable: AtomicBool,
+    sealed_extent: OnceLock<Extent>,
+    index_interval_bytes: usize,
+    /// Appends take this lock, so it is never held across I/O.
+    indexes: Mutex<Indexes>,
+    /// What the index files hold, or `None` if they must be replaced. Held across their I/O.
+    stored_indexes: Mutex<Option<Fingerprints>>,
+    index_used: AtomicBool,
+    index_rebuilt: AtomicBool,
+    snapshot: Mutex<Snapshot>,
+}
+
+impl Segment {
+    /// A segment with nothing indexed yet. Touches no file.
+    pub(crate) fn new(dir: &Arc<LogDir>, base: Offset, index_interval_bytes: usize) -> Self {
+        Self {
+            base,
+            file: CachedFile::new(dir, &FileKind::Batches.name(base)),
+            name_is_durable: AtomicBool::new(false),
+            sealed_extent: OnceLock::new(),
+            index_interval_bytes,
+            indexes: Mutex::new(Indexes::Buffered(IndexBuffer::default())),
+            stored_indexes: Mutex::new(None),
+            index_used: AtomicBool::new(false),
+            index_rebuilt: AtomicBool::new(false),
+            snapshot: Mutex::new(Snapshot::NoProducers),
+        }
+    }
+
+    /// A segment that a checkpoint described. Touches no file.
+    pub(crate) fn restore(
+        dir: &Arc<LogDir>,
+        stored: &StoredSegment,
+        interval_bytes: usize,
+    ) -> Self {
+        let snapshot = if stored.has_snapshot { Snapshot::Stored } else { Snapshot::NoProducers };
+        Self {
+            indexes: Mutex::new(Indexes::OnDisk),
+            stored_indexes: Mutex::new(Some(stored.indexes)),
+            snapshot: Mutex::new(snapshot),
+            ..Self::new(dir, stored.extent.base, interval_bytes)
+        }
+    }
+
+    /// A new handle on the same files, with nothing indexed, to stand for a prefix of this segment.
+    pub(crate) fn successor(&self) -> Self {
+        Self {
+            snapshot: Mutex::new(lock(&self.snapshot).clone()),
+            ..Self::new(self.file.dir(), self.base, self.index_interval_bytes)
+        }
+    }
+
+    pub(crate) fn base(&self) -> Offset {
+        self.base
+    }
+
+    pub(crate) fn file(&self) -> &Arc<CachedFile> {
+        &self.file
+    }
+
+    pub(crate) fn name_is_durable(&self) -> bool {
+        self.name_is_durable.load(Ordering::Acquire)
+    }
+
+    pub(crate) fn set_name_durable(&self) {
+        self.name_is_durable.store(true, Ordering::Release);
+    }
+
+    fn path(&self, kind: FileKind) -> PathBuf {
+        self.file.dir().path().join(kind.name(self.base))
+    }
+}
+
+/// A segment, and how much of it there is.
+#[derive(Clone, Debug)]
+pub(crate) struct Span {
+    pub(crate) segment: Arc<Segment>,
+    pub(crate) extent: Extent,
+}
+
+impl Span {
+    pub(crate) fn empty(segment: Arc<Segment>) -> Self {
+        Self { extent: Extent::empty(segment.base), segment }
+    }
+
+    /// Takes in a batch that lies at the end of the file.
+    pub(crate) fn push(&mut self, header: &BatchHeader) {
+        if self.extent.push(header, self.segment.index_interval_bytes) {
+            match &mut *lock(&self.segment.indexes) {
+                Indexes::Buffered(buffer) => buffer.push(&self.extent),
+                _ => unreachable!("an active segment's indexes are in memory"),
+            }
+        }
+    }
+
+    /// Ends the appends. Does no I/O.
+    pub(crate) fn seal(&self) {
+        self.segment.sealed_extent.get_or_init(|| self.extent);
+        if let Indexes::Buffered(buffer) = &mut *lock(&self.segment.indexes) {
+            buffer.push_time(&self.extent);
+        }
+    }
+
+    pub(crate) fn cursor(&self, window_bytes: usize, blocking: Blocking) -> Result<Cursor> {
+        Cursor::new(&self.segment.file, &self.extent, window_bytes, blocking)
+    }
+
+    /// The last indexed batch that ends at or below `offset`.
+    pub(crate) fn floor(&self, offset: Offset, blocking: Blocking) -> Result<Option<Landmark>> {
+        if offset <= self.extent.base {
+            return Ok(None);
+        }
+        self.segment.look_up(&self.extent, blocking, |index| index.floor(offset))
+    }
+}
