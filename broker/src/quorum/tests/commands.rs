@@ -178,6 +178,9 @@ fn a_handle_that_outlives_the_runtime_gets_an_error() {
 
 #[test]
 fn the_quorum_serves_other_runtimes_from_a_real_disk() {
+    fn sendable<F: Future + Send>(future: F) -> F {
+        future
+    }
     let temporary = tempfile::tempdir().unwrap();
     let runtime = || tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
     for first_id in [0, 1000] {
@@ -187,11 +190,11 @@ fn the_quorum_serves_other_runtimes_from_a_real_disk() {
             ..options(&SimDisk::new(0), 0).unwrap()
         };
         let own = runtime();
-        let quorum = own.block_on(Quorum::start(options)).unwrap();
+        let quorum = own.block_on(own.spawn(Quorum::start(options))).unwrap().unwrap();
         let block = std::thread::scope(|scope| {
             scope.spawn(|| own.block_on(quorum.failed()));
-            let block = runtime().block_on(quorum.allocate_producer_ids());
-            runtime().block_on(quorum.shutdown());
+            let block = runtime().block_on(sendable(quorum.allocate_producer_ids()));
+            runtime().block_on(sendable(quorum.shutdown()));
             block
         });
         assert_eq!(block.unwrap().start, first_id);
