@@ -76,7 +76,8 @@ proptest! {
     fn replaying_a_snapshot_equals_replaying_the_log(before in history(), after in history()) {
         let mut cluster = Cluster::with_brokers(2);
         play(&mut cluster, before);
-        let (snapshot, taken_at) = (Record::encode_all(&cluster.image.snapshot()), cluster.log.len());
+        let snapshot = Record::encode_all(&cluster.image.snapshot());
+        let taken_at = cluster.log.len();
         play(&mut cluster, after);
 
         let (mut from_log, mut from_snapshot) = (Image::default(), Image::default());
