@@ -105,7 +105,8 @@ impl Log {
         self.shared.dir.check()?;
         self.check_range(offset)?;
         let spans = self.spans[self.span_index(offset)..].iter();
-        let spans = spans.filter(|span| span.extent.end > offset).cloned().collect();
+        let spans =
+            spans.filter(|span| span.extent.end > offset.max(span.extent.base)).cloned().collect();
         Ok(Entries { from: offset, spans, cursor: None, decoded: VecDeque::new() })
     }
 }

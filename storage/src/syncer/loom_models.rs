@@ -1,1 +1,108 @@
+//! Interleavings of producers with the real syncer, over a real log on the simulated disk.
 
+use std::sync::Arc;
+
+use loom::sync::{Condvar, Mutex};
+use loom::thread::{Builder, JoinHandle};
+
+use crate::{Entry, Error, Folder, Log, Offset, SimDisk, SyncTarget, SyncTicket, Synced, Syncer};
+
+struct Partition {
+    log: Mutex<Log>,
+    synced: Condvar,
+}
+
+impl SyncTarget for Partition {
+    fn begin_sync(&self) -> Option<SyncTicket> {
+        self.log.lock().unwrap().begin_sync()
+    }
+
+    fn end_sync(&self, outcome: Result<Synced, Error>) {
+        self.log.lock().unwrap().end_sync(outcome.unwrap());
+        self.synced.notify_all();
+    }
+}
+
+impl Partition {
+    fn append_and_request_sync(self: &Arc<Self>, syncer: &Syncer) -> Offset {
+        let mut log = self.log.lock().unwrap();
+        let end = log.append([Entry::new("v")]).unwrap().end;
+        let must_enqueue = log.request_sync();
+        drop(log);
+        assert!(!must_enqueue || syncer.enqueue(self.clone()));
+        end
+    }
+
+    fn wait_until_durable(&self, offset: Offset) {
+        let mut log = self.log.lock().unwrap();
+        while log.durable_offset() < offset {
+            log = self.synced.wait(log).unwrap();
+        }
+    }
+}
+
+/// Loom's own stacks are too small for a log in a debug build.
+fn spawn(work: impl FnOnce() + Send + 'static) -> JoinHandle<()> {
+    Builder::new().stack_size(1 << 16).spawn(work).unwrap()
+}
+
+/// Runs `scenario` beside the syncer, then checks that what was published survives a power cut.
+fn model(scenario: fn(&Arc<Partition>, &Syncer)) {
+    let run = move || {
+        // With this seed, the power cut loses the unsynced records.
+        let sim = SimDisk::new(0);
+        let open_folder = || Folder::open(&sim.disk(), "/data").unwrap();
+        let log = Log::options().create_in(&open_folder(), "log", [0; 16]).unwrap();
+        let partition = Arc::new(Partition { log: Mutex::new(log), synced: Condvar::new() });
+        let syncer = Syncer::new();
+        let driven = syncer.clone();
+        let driver = spawn(move || {
+            while let Some(round) = loom::future::block_on(driven.next_round()) {
+                round.sync().publish();
+            }
+        });
+        scenario(&partition, &syncer);
+        syncer.close();
+        driver.join().unwrap();
+
+        let published = partition.log.lock().unwrap().durable_offset();
+        sim.power_cut();
+        assert!(
+            Log::options().open_in(&open_folder(), "log", 0).unwrap().end_offset() >= published
+        );
+    };
+    let mut builder = loom::model::Builder::new();
+    builder.preemption_bound.get_or_insert(3);
+    builder.check(move || spawn(run).join().unwrap());
+}
+
+#[test]
+fn every_waiter_is_woken() {
+    model(|partition, syncer| {
+        let (other_partition, other_syncer) = (partition.clone(), syncer.clone());
+        let other = spawn(move || {
+            other_partition
+                .wait_until_durable(other_partition.append_and_request_sync(&other_syncer));
+        });
+        partition.wait_until_durable(partition.append_and_request_sync(syncer));
+        other.join().unwrap();
+    });
+}
+
+#[test]
+fn append_during_a_sync_is_not_published_by_it() {
+    model(|partition, syncer| {
+        partition.append_and_request_sync(syncer);
+        partition.log.lock().unwrap().append([Entry::new("unrequested")]).unwrap();
+    });
+}
+
+#[test]
+fn sync_from_before_a_truncation_is_not_published() {
+    model(|partition, syncer| {
+        partition.append_and_request_sync(syncer);
+        let mut log = partition.log.lock().unwrap();
+        log.truncate_from(Offset::ZERO).unwrap();
+        log.append([Entry::new("replacement")]).unwrap();
+    });
+}

@@ -1,0 +1,94 @@
+//! What most tests start from.
+
+use ottla_record::{BatchBuilder, Compression, ValidBatch};
+use ottla_storage::{
+    AppendError, Appended, Blocking, Chore, Error, Folder, LeaderEpoch, Log, LogOptions, Offset,
+    ProducerId, Region, SimDisk,
+};
+
+pub(crate) const NAME: &str = "t-0";
+/// The size of [`plain`] and [`stamped`] batches. Ten fill a segment.
+pub(crate) const BATCH_BYTES: u64 = 100;
+pub(crate) const END: Offset = Offset::new(i64::MAX);
+
+pub(crate) fn at(offset: i64) -> Offset {
+    Offset::new(offset)
+}
+
+pub(crate) fn options() -> LogOptions {
+    Log::options().segment_bytes(10 * BATCH_BYTES).index_interval_bytes(150)
+}
+
+pub(crate) fn open_folder(sim: &SimDisk) -> Folder {
+    Folder::open(&sim.disk(), "/data").unwrap()
+}
+
+pub(crate) fn new_log(seed: u64) -> (SimDisk, Folder, Log) {
+    let sim = SimDisk::new(seed);
+    let folder = open_folder(&sim);
+    let log = options().create_in(&folder, NAME, [7; 16]).unwrap();
+    (sim, folder, log)
+}
+
+pub(crate) fn reopen(sim: &SimDisk) -> Result<Log, Error> {
+    options().open_in(&open_folder(sim), NAME, 0)
+}
+
+pub(crate) fn file(base: i64, extension: &str) -> String {
+    format!("/data/{NAME}/{base:020}.{extension}")
+}
+
+pub(crate) fn plain(fill: u8) -> ValidBatch {
+    one_record(BatchBuilder::new(Compression::None), fill)
+}
+
+pub(crate) fn stamped(producer: i64, epoch: i16, sequence: i32) -> ValidBatch {
+    let builder = BatchBuilder::new(Compression::None);
+    one_record(builder.producer(ProducerId::new(producer), epoch, sequence), 0)
+}
+
+fn one_record(mut builder: BatchBuilder, fill: u8) -> ValidBatch {
+    builder.push(fill.into(), None, Some(&[fill; 32]), &[]);
+    builder.finish().unwrap()
+}
+
+/// Appends as a broker does, running the chores that the log asks for.
+pub(crate) fn append_at(
+    log: &mut Log,
+    batch: &ValidBatch,
+    now_ms: i64,
+) -> Result<Appended, AppendError> {
+    loop {
+        match log.append_batch(batch, log.last_epoch().unwrap_or(LeaderEpoch::ZERO), now_ms) {
+            Err(AppendError::NotReady(chore)) => log.finish(chore.run()?),
+            outcome => return outcome,
+        }
+    }
+}
+
+pub(crate) fn append(log: &mut Log, batch: &ValidBatch) -> Result<Appended, AppendError> {
+    append_at(log, batch, 0)
+}
+
+/// Appends batches of one record, each filled with its own offset.
+pub(crate) fn fill(log: &mut Log, batches: usize) {
+    for _ in 0..batches {
+        append(log, &plain(log.end_offset().get() as u8)).unwrap();
+    }
+}
+
+pub(crate) fn expect_chore(log: &mut Log, batch: &ValidBatch) -> Chore {
+    match log.append_batch(batch, LeaderEpoch::ZERO, 0) {
+        Err(AppendError::NotReady(chore)) => chore,
+        other => panic!("expected a chore, got {other:?}"),
+    }
+}
+
+pub(crate) fn region(log: &Log, offset: i64, blocking: Blocking) -> Result<Region, Error> {
+    Ok(log.read_from(at(offset), END)?.region(usize::MAX, true, blocking)?.unwrap())
+}
+
+pub(crate) fn bytes(region: &Region) -> Result<Vec<u8>, Error> {
+    let mut bytes = vec![0; region.len()];
+    region.read_exact_at(&mut bytes, 0).map(|()| bytes)
+}

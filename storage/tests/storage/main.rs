@@ -1,0 +1,12 @@
+//! The log, judged through its public API on the simulated disk and on the real one.
+
+mod chores;
+mod damage;
+mod faults;
+mod fixtures;
+mod folder;
+mod idempotence;
+mod model;
+mod reads;
+mod real_disk;
+mod workload;
