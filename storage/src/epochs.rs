@@ -17,6 +17,16 @@ impl Epochs {
         self.0[..self.begun_by(offset)].last().map(|&(epoch, _)| epoch)
     }
 
+    /// The greatest epoch up to `epoch`, and where the next one begins. `end` is the log's.
+    pub(crate) fn end_of(&self, epoch: LeaderEpoch, end: Offset) -> Option<(LeaderEpoch, Offset)> {
+        let next = self.0.partition_point(|&(begun, _)| begun <= epoch);
+        let floor = self.0[..next].last().map_or(epoch, |&(floor, _)| floor);
+        match self.0.get(next) {
+            Some(&(_, first)) => Some((floor, first)),
+            None => (self.last() == Some(epoch)).then_some((epoch, end)),
+        }
+    }
+
     /// Notes that `epoch` begins at the log's end, if it is new. Returns whether it was.
     pub(crate) fn begin(&mut self, epoch: LeaderEpoch, end: Offset) -> bool {
         let is_new = self.last() < Some(epoch);

@@ -13,7 +13,8 @@ use crate::error::{Cause, Context, Error, Result};
 const MAX_WHOLE_FILE_BYTES: u64 = 1 << 30;
 
 impl Folder {
-    pub(crate) fn check(&self) -> Result<()> {
+    /// Fails once a sync has, with that sync's error.
+    pub fn check(&self) -> Result<()> {
         self.0.failure.get().map_or(Ok(()), |failure| Err(failure.clone()))
     }
 

@@ -121,6 +121,13 @@ impl Log {
         self.epochs.at(offset).filter(|_| (self.start..=self.end_offset()).contains(&offset))
     }
 
+    /// How far a copy whose last batch is of `epoch` can agree with this log: the greatest epoch
+    /// here that is no greater, and the offset at which it ends. An epoch before all known ones ends
+    /// where they begin. `None` for an epoch that has not begun.
+    pub fn end_of_epoch(&self, epoch: LeaderEpoch) -> Option<(LeaderEpoch, Offset)> {
+        self.epochs.end_of(epoch, self.end_offset())
+    }
+
     /// The newest epoch that has begun.
     pub fn last_epoch(&self) -> Option<LeaderEpoch> {
         self.epochs.last()

@@ -24,6 +24,15 @@ pub(super) struct State {
     pub(super) producers: Producers,
 }
 
+impl Folder {
+    /// The id of the log of that name, without recovering it. `None` if nothing has the name, and
+    /// an error if what has it is not a log.
+    pub fn log_id(&self, name: &str) -> Result<Option<[u8; 16]>> {
+        let read = || Ok(State::read_in(self, &self.path().join(name))?.id);
+        self.has_file(name)?.then(read).transpose()
+    }
+}
+
 impl State {
     pub(super) const FILE: &str = "ottla.state";
 
@@ -35,8 +44,12 @@ impl State {
     }
 
     pub(super) fn read(dir: &LogDir) -> Result<Self> {
-        let path = dir.path().join(Self::FILE);
-        let payload = dir.folder().read_file(&path, ENVELOPE)?;
+        Self::read_in(dir.folder(), dir.path())
+    }
+
+    fn read_in(folder: &Folder, directory: &Path) -> Result<Self> {
+        let path = directory.join(Self::FILE);
+        let payload = folder.read_file(&path, ENVELOPE)?;
         let payload = payload.ok_or_else(|| Error::damaged(&path, "it is missing"))?;
         let state =
             Self::decode(&mut &payload[..]).map_err(|error| Error::damaged(&path, error))?;
