@@ -1,1 +1,28 @@
 //! One Ottla node, as a library.
+//!
+//! ```
+//! use ottla_broker::{Config, Node};
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let folder = tempfile::tempdir()?;
+//! let config = Config::builder().data_dir(folder.path()).listen("127.0.0.1:0").build()?;
+//! let node = Node::start(config).await?;
+//! println!("point any Kafka client at {}", node.addresses()[0]);
+//! node.stop().await?;
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! A node keeps no global state, installs no signal handler and never ends the process, so any
+//! number of them can share one. It logs through `tracing`.
+
+// Imports run one way: `api`, `partitions`, `quorum`. Only `node` sees everything.
+mod api;
+mod config;
+mod node;
+mod partitions;
+mod quorum;
+
+pub use config::{Config, ConfigBuilder, ConfigError};
+pub use node::{Node, NodeError};

@@ -26,8 +26,8 @@ use ottla_replication::NodeId;
 pub use self::builder::ConfigBuilder;
 pub use self::error::ConfigError;
 use self::layer::Layer;
-pub(crate) use self::listeners::{HostPort, Listener};
-pub(crate) use self::topic::{AckFsync, Described, Source, TopicConfig};
+pub(crate) use self::listeners::Listener;
+pub(crate) use self::topic::{Source, TopicConfig};
 
 /// The checked settings of one node.
 ///

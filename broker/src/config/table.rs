@@ -82,7 +82,7 @@ keys! {
         .default("true");
     PARTITIONS = Key::new("num.partitions", Int(1, INT),
         "Partitions of a topic that is created without a number").default("1");
-    MAX_PARTITIONS = Key::new("max.partitions.per.node", Int(1, INT),
+    MAX_PARTITIONS = Key::new("max.partitions.per.node", Int(1, 400_000),
         "No topic is created that would take the node past this. Ottla's own").default("100000");
     PRODUCER_EXPIRATION = Key::new("producer.id.expiration.ms", Int(1, INT),
         "How long a partition remembers an idle idempotent producer").default("86400000");

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use ottla_record::{Compression, Rules, TimestampType};
+use ottla_replication::AckFsync;
 
 use super::error::{Given, Origin};
 use super::key::{self, Key, Value};
@@ -23,15 +24,6 @@ pub(crate) struct TopicConfig {
     pub(crate) index_interval_bytes: usize,
     pub(crate) min_insync_replicas: usize,
     pub(crate) ack_fsync: AckFsync,
-}
-
-/// Whether a write with `acks=all` waits for the disk.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum AckFsync {
-    /// Unless a second replica is sure to hold it.
-    Auto,
-    Always,
-    Never,
 }
 
 /// One setting of a topic, as it is in effect.

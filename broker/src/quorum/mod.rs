@@ -99,7 +99,8 @@ impl Quorum {
     }
 
     /// The newest committed image.
-    pub(crate) fn image(&self) -> Arc<Image> {
+    #[cfg(test)]
+    fn image(&self) -> Arc<Image> {
         self.feed.image()
     }
 

@@ -9,8 +9,9 @@ use super::{Host, Kind};
 /// A running [`Host::spawn`]. Dropping it cancels the future and does not wait.
 #[derive(Debug)]
 pub struct Thread {
-    /// Neither channel carries a message: each signals by closing.
+    /// Closing this cancels the future, unless a message has come first.
     keep_running: oneshot::Sender<()>,
+    /// Closes when the thread is done.
     finished: oneshot::Receiver<()>,
 }
 
@@ -25,7 +26,7 @@ impl Thread {
         let main = async move {
             tokio::select! {
                 biased;
-                _ = cancelled => {}
+                Err(_) = cancelled => {}
                 () = main => {}
             }
         };
@@ -55,6 +56,11 @@ impl Thread {
     pub async fn join(self) {
         let _closed = self.finished.await;
         drop(self.keep_running);
+    }
+
+    /// Lets the future run to its end with nobody waiting for it.
+    pub fn detach(self) {
+        let _ended_already = self.keep_running.send(());
     }
 
     /// Cancels the future at its next await, and waits until what it owned has been dropped.

@@ -1,5 +1,6 @@
 use super::{assert_refused, builder, config};
-use crate::config::{ConfigBuilder, HostPort, Listener};
+use crate::config::listeners::HostPort;
+use crate::config::{ConfigBuilder, Listener};
 
 const PUBLIC: &str = "listeners=PLAINTEXT://:9092 advertised.listeners=PLAINTEXT://old:9092";
 

@@ -1,9 +1,11 @@
 use std::collections::BTreeMap;
 
 use ottla_record::{Compression, Rules, TimestampType};
+use ottla_replication::AckFsync;
 
 use super::{assert_refused, builder, config, pairs};
-use crate::config::{AckFsync, ConfigError, Described, Source, TopicConfig};
+use crate::config::topic::Described;
+use crate::config::{ConfigError, Source, TopicConfig};
 
 fn overrides(settings: &str) -> BTreeMap<String, String> {
     pairs(settings).map(|(key, value)| (key.to_owned(), value.to_owned())).collect()

@@ -1,0 +1,128 @@
+//! How each error of the layers below is put to a client.
+
+use std::fmt::Display;
+
+use ottla_controller::TopicError;
+use ottla_protocol::{ErrorCode, Str};
+use ottla_record::{BatchError, BatchErrorKind};
+use ottla_replication::NotLeading;
+
+use crate::config::ConfigError;
+use crate::partitions::PartitionError;
+use crate::quorum::QuorumError;
+
+/// An error code, and for the APIs that carry one, a message.
+#[derive(Clone, Debug)]
+pub(super) struct Refusal {
+    pub(super) code: ErrorCode,
+    pub(super) message: Option<Str>,
+    /// The record of a batch that is at fault.
+    pub(super) record: Option<i32>,
+    /// Whether Kafka finds this fault only as it appends, and so names the log's start offset too.
+    pub(super) is_from_log: bool,
+}
+
+impl Refusal {
+    pub(super) fn new(code: ErrorCode, message: impl Display) -> Self {
+        Self { message: Some(message.to_string().into()), ..code.into() }
+    }
+}
+
+impl From<ErrorCode> for Refusal {
+    fn from(code: ErrorCode) -> Self {
+        Self { code, message: None, record: None, is_from_log: false }
+    }
+}
+
+impl From<BatchError> for Refusal {
+    fn from(error: BatchError) -> Self {
+        let code = match error.kind() {
+            BatchErrorKind::Corrupt => ErrorCode::CORRUPT_MESSAGE,
+            BatchErrorKind::Invalid | BatchErrorKind::DecompressedTooLarge => {
+                ErrorCode::INVALID_RECORD
+            }
+            BatchErrorKind::TooLarge => ErrorCode::MESSAGE_TOO_LARGE,
+            BatchErrorKind::Timestamp => ErrorCode::INVALID_TIMESTAMP,
+        };
+        let is_from_log = match error {
+            BatchError::Incomplete { .. }
+            | BatchError::OldFormat(_)
+            | BatchError::TrailingBytes(_) => false,
+            _ => matches!(code, ErrorCode::INVALID_RECORD | ErrorCode::INVALID_TIMESTAMP),
+        };
+        Self { record: error.record_index(), is_from_log, ..Self::new(code, error) }
+    }
+}
+
+impl From<&PartitionError> for ErrorCode {
+    fn from(error: &PartitionError) -> Self {
+        match error {
+            PartitionError::Unknown => Self::UNKNOWN_TOPIC_OR_PARTITION,
+            PartitionError::NotLeading(NotLeading::NotLeader) => Self::NOT_LEADER_OR_FOLLOWER,
+            PartitionError::NotLeading(NotLeading::OldEpoch) => Self::FENCED_LEADER_EPOCH,
+            PartitionError::NotLeading(NotLeading::FutureEpoch) => Self::UNKNOWN_LEADER_EPOCH,
+            PartitionError::OutOfRange => Self::OFFSET_OUT_OF_RANGE,
+            PartitionError::LargerThanSegment => Self::RECORD_LIST_TOO_LARGE,
+            PartitionError::OutOfOrder(_) => Self::OUT_OF_ORDER_SEQUENCE_NUMBER,
+            PartitionError::StaleProducer(_) => Self::INVALID_PRODUCER_EPOCH,
+            PartitionError::DiskFull | PartitionError::Storage => Self::KAFKA_STORAGE_ERROR,
+        }
+    }
+}
+
+impl From<PartitionError> for ErrorCode {
+    fn from(error: PartitionError) -> Self {
+        Self::from(&error)
+    }
+}
+
+impl From<PartitionError> for Refusal {
+    fn from(error: PartitionError) -> Self {
+        let is_from_log =
+            matches!(error, PartitionError::OutOfOrder(_) | PartitionError::StaleProducer(_));
+        Self { is_from_log, ..Self::new(ErrorCode::from(&error), error) }
+    }
+}
+
+impl From<TopicError> for Refusal {
+    fn from(error: TopicError) -> Self {
+        let code = match error {
+            TopicError::UnknownTopic(_) => ErrorCode::UNKNOWN_TOPIC_OR_PARTITION,
+            TopicError::UnknownTopicId(_) => ErrorCode::UNKNOWN_TOPIC_ID,
+            TopicError::InvalidTopic(_) => ErrorCode::INVALID_TOPIC_EXCEPTION,
+            TopicError::AlreadyExists(_) => ErrorCode::TOPIC_ALREADY_EXISTS,
+            TopicError::InvalidPartitions(_) => ErrorCode::INVALID_PARTITIONS,
+            TopicError::InvalidReplicationFactor(_) => ErrorCode::INVALID_REPLICATION_FACTOR,
+            TopicError::InvalidReplicaAssignment(_) => ErrorCode::INVALID_REPLICA_ASSIGNMENT,
+            TopicError::InvalidRequest(_) => ErrorCode::INVALID_REQUEST,
+            TopicError::PolicyViolation(_) => ErrorCode::POLICY_VIOLATION,
+        };
+        Self::new(code, error)
+    }
+}
+
+impl From<ConfigError> for Refusal {
+    fn from(error: ConfigError) -> Self {
+        Self::new(ErrorCode::INVALID_CONFIG, error)
+    }
+}
+
+impl From<QuorumError> for Refusal {
+    fn from(error: QuorumError) -> Self {
+        match error {
+            QuorumError::TooLarge { .. } => Self::new(ErrorCode::POLICY_VIOLATION, error),
+            QuorumError::Refused(_) => Self::new(ErrorCode::UNKNOWN_SERVER_ERROR, error),
+            // The command may or may not have been committed, which is what a timeout tells a
+            // client. The cause names local paths, and the node reports it as it stops.
+            _ => Self::new(ErrorCode::REQUEST_TIMED_OUT, "The node's metadata quorum has stopped."),
+        }
+    }
+}
+
+/// Clients from before KAFKA_STORAGE_ERROR would not retry it, so they get an error that they do.
+pub(super) fn for_old_clients(code: ErrorCode, knows_storage_error: bool) -> ErrorCode {
+    match code {
+        ErrorCode::KAFKA_STORAGE_ERROR if !knows_storage_error => ErrorCode::NOT_LEADER_OR_FOLLOWER,
+        code => code,
+    }
+}

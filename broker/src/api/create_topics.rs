@@ -1,0 +1,117 @@
+//! CreateTopics.
+
+use std::collections::BTreeMap;
+
+use ottla_controller::{Created, Layout, NewTopic};
+use ottla_network::Outcome;
+use ottla_protocol::create_topics::{
+    self as wire, ConfigResult, CreateTopicsRequest, CreateTopicsResponse, TopicResult,
+};
+use ottla_protocol::{ErrorCode, Str, Uuid};
+use ottla_replication::NodeId;
+
+use super::Call;
+use super::access::{Operation, Resource};
+use super::codes::Refusal;
+use super::topic_admin::{Patience, TopicAdmin};
+use crate::config::{Config, Source};
+
+pub(super) async fn handle(
+    call: Call<'_, CreateTopicsRequest>,
+    request: CreateTopicsRequest,
+    admin: &TopicAdmin,
+    config: &Config,
+) -> Outcome {
+    let mut mentions = BTreeMap::<&str, usize>::new();
+    let mut topics: Vec<&wire::NewTopic> = request.topics.iter().collect();
+    topics.retain(|topic| *mentions.entry(&topic.name).and_modify(|n| *n += 1).or_insert(1) == 1);
+
+    let plan = |topic: &&wire::NewTopic| {
+        if mentions[topic.name.as_str()] > 1 {
+            return Err(Refusal::new(ErrorCode::INVALID_REQUEST, "The topic is named twice."));
+        }
+        call.authorize(Operation::Create, Resource::Topic(&topic.name))?;
+        let settings = settings(topic)?;
+        config.topic(&settings)?;
+        Ok(NewTopic { name: topic.name.to_string(), layout: layout(topic, config)?, settings })
+    };
+    let patience = Patience { purgatory: call.purgatory(), timeout_ms: Some(request.timeout_ms) };
+    let results = admin.create(topics.iter().map(plan).collect(), request.validate_only, patience);
+
+    let describe = |(topic, result): (&wire::NewTopic, Result<Created, Refusal>)| {
+        let name = topic.name.clone();
+        match result.and_then(|created| Ok((created, settings(topic)?))) {
+            Ok((created, settings)) => TopicResult {
+                name,
+                topic_id: Uuid::from_bytes(created.id.to_bytes()),
+                error_message: None,
+                num_partitions: created.partitions,
+                replication_factor: created.replication_factor,
+                configs: Some(describe_settings(&settings, config)),
+                ..Default::default()
+            },
+            Err(Refusal { code, message, .. }) => {
+                TopicResult { name, error_code: code, error_message: message, ..Default::default() }
+            }
+        }
+    };
+    let results = results.await;
+    let topics = topics.into_iter().zip(results).map(describe).collect();
+    call.reply(&CreateTopicsResponse { topics, ..Default::default() })
+}
+
+fn settings(topic: &wire::NewTopic) -> Result<BTreeMap<String, String>, Refusal> {
+    let pair = |setting: &wire::Config| match &setting.value {
+        Some(value) => Ok((setting.name.to_string(), value.to_string())),
+        None => {
+            let message = format_args!(
+                "The setting {:.100} has no value.",
+                setting.name.escape_debug().to_string()
+            );
+            Err(Refusal::new(ErrorCode::INVALID_CONFIG, message))
+        }
+    };
+    topic.configs.iter().map(pair).collect()
+}
+
+fn layout(topic: &wire::NewTopic, config: &Config) -> Result<Layout, Refusal> {
+    let (partitions, replicas) = (topic.num_partitions, topic.replication_factor);
+    if topic.assignments.is_empty() {
+        return Ok(Layout::Counts {
+            partitions: if partitions == -1 { config.default_partitions } else { partitions },
+            replication_factor: if replicas == -1 {
+                config.default_replication_factor
+            } else {
+                replicas
+            },
+        });
+    }
+    if (partitions, replicas) != (-1, -1) {
+        let message =
+            "Beside an assignment, the partition count and replication factor must be -1.";
+        return Err(Refusal::new(ErrorCode::INVALID_REQUEST, message));
+    }
+    let assign = |assignment: &wire::Assignment| {
+        (
+            assignment.partition_index,
+            assignment.broker_ids.iter().copied().map(NodeId::new).collect(),
+        )
+    };
+    Ok(Layout::Assigned(topic.assignments.iter().map(assign).collect()))
+}
+
+fn describe_settings(settings: &BTreeMap<String, String>, config: &Config) -> Vec<ConfigResult> {
+    let described = config.describe_topic(settings).into_iter();
+    described
+        .map(|setting| ConfigResult {
+            name: setting.name.into(),
+            value: setting.value.map(Str::from),
+            config_source: match setting.source {
+                Source::Topic => 1,
+                Source::StaticBroker => 4,
+                Source::Default => 5,
+            },
+            ..Default::default()
+        })
+        .collect()
+}

@@ -1,0 +1,103 @@
+//! DeleteTopics.
+
+use std::collections::BTreeMap;
+
+use ottla_controller::{Image, TopicId, TopicRef};
+use ottla_network::Outcome;
+use ottla_protocol::delete_topics::{
+    DeleteTopicsRequest, DeleteTopicsResponse, RequestedTopic, TopicResult,
+};
+use ottla_protocol::{ErrorCode, Str, Uuid};
+
+use super::Call;
+use super::access::{Operation, Resource};
+use super::codes::Refusal;
+use super::topic_admin::{Patience, TopicAdmin};
+use crate::config::Config;
+use crate::partitions::Partitions;
+
+pub(super) async fn handle(
+    call: Call<'_, DeleteTopicsRequest>,
+    request: DeleteTopicsRequest,
+    partitions: &Partitions,
+    admin: &TopicAdmin,
+    config: &Config,
+) -> Outcome {
+    let by_name = |name| RequestedTopic { name: Some(name), topic_id: Uuid::ZERO };
+    let image = partitions.image();
+    let topics = request.topics.into_iter().chain(request.topic_names.into_iter().map(by_name));
+    let topics = merge_repeats(topics, &image);
+    let plan = |(topic, is_repeated): &(RequestedTopic, bool)| {
+        if !config.delete_topic_enable {
+            let code = match call.version() {
+                ..3 => ErrorCode::INVALID_REQUEST,
+                _ => ErrorCode::TOPIC_DELETION_DISABLED,
+            };
+            return Err(Refusal::new(code, "delete.topic.enable is false."));
+        }
+        if *is_repeated {
+            return Err(Refusal::new(ErrorCode::INVALID_REQUEST, "The topic is named twice."));
+        }
+        authorized(&call, topic, &image)
+    };
+    let patience = Patience { purgatory: call.purgatory(), timeout_ms: Some(request.timeout_ms) };
+    let results = admin.delete(topics.iter().map(plan).collect(), patience).await;
+
+    let responses = topics.into_iter().zip(results).map(|((asked, _), result)| match result {
+        Ok(topic) => TopicResult {
+            name: Some(Str::copy_of(topic.name())),
+            topic_id: Uuid::from_bytes(topic.id().to_bytes()),
+            ..Default::default()
+        },
+        Err(refusal) => TopicResult {
+            name: asked.name,
+            topic_id: asked.topic_id,
+            error_code: refusal.code,
+            error_message: refusal.message,
+        },
+    });
+    call.reply(&DeleteTopicsResponse { responses: responses.collect(), ..Default::default() })
+}
+
+/// Each topic once, with all that was said of it, and whether it was named more than once.
+fn merge_repeats(
+    topics: impl Iterator<Item = RequestedTopic>,
+    image: &Image,
+) -> Vec<(RequestedTopic, bool)> {
+    let mut merged = BTreeMap::<_, (RequestedTopic, bool)>::new();
+    for topic in topics {
+        let key = match topic.name.as_ref().and_then(|name| image.topic(name)) {
+            Some(known) if topic.topic_id == Uuid::ZERO => {
+                (None, Uuid::from_bytes(known.id().to_bytes()))
+            }
+            _ => (topic.name.clone(), topic.topic_id),
+        };
+        let repeat = |(first, is_repeated): &mut (RequestedTopic, bool)| {
+            first.name = first.name.take().or(topic.name.clone());
+            first.topic_id = first.topic_id.max(topic.topic_id);
+            *is_repeated = true;
+        };
+        merged.entry(key).and_modify(repeat).or_insert((topic, false));
+    }
+    merged.into_values().collect()
+}
+
+fn authorized(
+    call: &Call<'_, DeleteTopicsRequest>,
+    topic: &RequestedTopic,
+    image: &Image,
+) -> Result<TopicRef, Refusal> {
+    let (name, reference) = match (&topic.name, topic.topic_id) {
+        (Some(name), Uuid::ZERO) => (name.as_str(), TopicRef::Name(name.to_string())),
+        (None, id) if id != Uuid::ZERO => {
+            let id = TopicId::from_bytes(id.to_bytes());
+            (&**image.topic_by_id(id).ok_or(ErrorCode::UNKNOWN_TOPIC_ID)?.name(), TopicRef::Id(id))
+        }
+        _ => {
+            let message = "Name a topic either by its name or by its id.";
+            return Err(Refusal::new(ErrorCode::INVALID_REQUEST, message));
+        }
+    };
+    call.authorize(Operation::Delete, Resource::Topic(name))?;
+    Ok(reference)
+}

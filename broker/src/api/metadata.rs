@@ -1,0 +1,195 @@
+//! Metadata, which also creates the topics that a client asks for and does not find.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use ottla_controller::{Image, Layout, NewTopic, Topic, TopicId, check_topic_name};
+use ottla_network::Outcome;
+use ottla_protocol::metadata::{self as wire, MetadataRequest, MetadataResponse, RequestedTopic};
+use ottla_protocol::{ErrorCode, Str, Uuid};
+use ottla_replication::NodeId;
+
+use super::Call;
+use super::access::{Operation, Resource};
+use super::codes::Refusal;
+use super::topic_admin::{Patience, TopicAdmin};
+use crate::config::Config;
+use crate::partitions::Partitions;
+
+/// A topic as a request names it.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Wanted {
+    Name(Str),
+    Id(Uuid),
+}
+
+struct Describer<'a> {
+    call: &'a Call<'a, MetadataRequest>,
+    partitions: &'a Partitions,
+    node: NodeId,
+    with_operations: bool,
+}
+
+pub(super) async fn handle(
+    call: Call<'_, MetadataRequest>,
+    request: MetadataRequest,
+    partitions: &Partitions,
+    admin: &TopicAdmin,
+    config: &Config,
+) -> Outcome {
+    let listed = request.topics.filter(|topics| call.version() > 0 || !topics.is_empty());
+    let wanted = match listed.map(|topics| wanted(topics, call.version())).transpose() {
+        Ok(wanted) => wanted,
+        Err(topics) => return call.reply(&MetadataResponse { topics, ..Default::default() }),
+    };
+    let mut refused = BTreeMap::new();
+    if let Some(wanted) = &wanted
+        && request.allow_auto_topic_creation
+        && config.auto_create_topics
+    {
+        refused = create_missing(&call, wanted, &partitions.image(), admin, config).await;
+    }
+
+    let image = partitions.image();
+    let with_operations = request.include_topic_authorized_operations;
+    let describer = Describer { call: &call, partitions, node: config.node_id, with_operations };
+    let topics = match &wanted {
+        None => image.topics().filter_map(|topic| describer.topic(topic).ok()).collect(),
+        Some(wanted) => wanted.iter().map(|w| describer.wanted(w, &image, &refused)).collect(),
+    };
+    let mut response = MetadataResponse {
+        brokers: brokers(&image, call.listener()),
+        cluster_id: image.cluster_id().map(|id| id.to_string().into()),
+        controller_id: config.node_id.get(),
+        topics,
+        ..Default::default()
+    };
+    if request.include_cluster_authorized_operations {
+        response.cluster_authorized_operations = call.authorized_operations(Resource::Cluster);
+    }
+    call.reply(&response)
+}
+
+/// Each topic once, or repeating a name would multiply the reply. As in Kafka, names are ignored
+/// when there are ids, and ids are refused in the versions that have the field but not the feature.
+fn wanted(topics: Vec<RequestedTopic>, version: i16) -> Result<BTreeSet<Wanted>, Vec<wire::Topic>> {
+    let has_id = |topic: &RequestedTopic| topic.topic_id != Uuid::ZERO;
+    let by_id = topics.iter().any(has_id);
+    if by_id && version >= 12 {
+        Ok(topics.into_iter().filter(has_id).map(|topic| Wanted::Id(topic.topic_id)).collect())
+    } else if by_id || topics.iter().any(|topic| topic.name.is_none()) {
+        let refuse = |topic: RequestedTopic| wire::Topic {
+            error_code: ErrorCode::INVALID_REQUEST,
+            name: topic.name.or(Some(Str::EMPTY)),
+            topic_id: topic.topic_id,
+            ..Default::default()
+        };
+        Err(topics.into_iter().map(refuse).collect())
+    } else {
+        Ok(topics.into_iter().filter_map(|topic| topic.name).map(Wanted::Name).collect())
+    }
+}
+
+/// Returns why each topic that is still missing was not made.
+async fn create_missing(
+    call: &Call<'_, MetadataRequest>,
+    wanted: &BTreeSet<Wanted>,
+    image: &Image,
+    admin: &TopicAdmin,
+    config: &Config,
+) -> BTreeMap<Str, ErrorCode> {
+    let missing = wanted.iter().filter_map(|wanted| match wanted {
+        Wanted::Name(name) if image.topic(name).is_none() => Some(name.clone()),
+        _ => None,
+    });
+    let missing: Vec<Str> = missing.collect();
+    let plan = |name: &Str| {
+        call.authorize(Operation::Create, Resource::Topic(name))?;
+        let layout = Layout::Counts {
+            partitions: config.default_partitions,
+            replication_factor: config.default_replication_factor,
+        };
+        Ok(NewTopic { name: name.to_string(), layout, settings: BTreeMap::new() })
+    };
+    let patience = Patience { purgatory: call.purgatory(), timeout_ms: None };
+    let results = admin.create(missing.iter().map(plan).collect(), false, patience).await;
+    let refusal = |(name, result): (Str, Result<_, Refusal>)| match result.err()?.code {
+        // Somebody else was quicker, or the name is reserved: neither is this client's fault.
+        ErrorCode::TOPIC_ALREADY_EXISTS | ErrorCode::INVALID_REQUEST => None,
+        code => Some((name, code)),
+    };
+    missing.into_iter().zip(results).filter_map(refusal).collect()
+}
+
+fn brokers(image: &Image, listener: &str) -> Vec<wire::Broker> {
+    let describe = |broker: &ottla_controller::Broker| {
+        let endpoint = broker.endpoint(listener)?;
+        Some(wire::Broker {
+            node_id: broker.id().get(),
+            host: Str::copy_of(endpoint.host()),
+            port: endpoint.port().into(),
+            rack: broker.rack().map(Str::copy_of),
+        })
+    };
+    image.brokers().filter_map(describe).collect()
+}
+
+impl Describer<'_> {
+    fn wanted(
+        &self,
+        wanted: &Wanted,
+        image: &Image,
+        refused: &BTreeMap<Str, ErrorCode>,
+    ) -> wire::Topic {
+        let (found, name, topic_id) = match wanted {
+            Wanted::Id(id) => {
+                let found = image.topic_by_id(TopicId::from_bytes(id.to_bytes()));
+                (found.ok_or(ErrorCode::UNKNOWN_TOPIC_ID), None, *id)
+            }
+            Wanted::Name(name) => {
+                let why_not = || match check_topic_name(name) {
+                    Ok(()) => *refused.get(name).unwrap_or(&ErrorCode::UNKNOWN_TOPIC_OR_PARTITION),
+                    Err(_) => ErrorCode::INVALID_TOPIC_EXCEPTION,
+                };
+                (image.topic(name).ok_or_else(why_not), Some(name.clone()), Uuid::ZERO)
+            }
+        };
+        found.and_then(|topic| self.topic(topic)).unwrap_or_else(|error_code| wire::Topic {
+            error_code,
+            topic_authorized_operations: self.operations(name.as_deref()),
+            name,
+            topic_id,
+            ..Default::default()
+        })
+    }
+
+    fn topic(&self, topic: &Topic) -> Result<wire::Topic, ErrorCode> {
+        self.call.authorize(Operation::Describe, Resource::Topic(topic.name()))?;
+        let hosted = self.partitions.by_id(topic.id());
+        let ids = |nodes: &[NodeId]| nodes.iter().map(|node| node.get()).collect();
+        let partitions = (0..).zip(topic.partitions()).map(|(index, partition)| {
+            let is_offline = hosted.as_ref().is_some_and(|hosted| hosted.is_offline(index));
+            let leader = partition.leader().filter(|&leader| !is_offline || leader != self.node);
+            wire::Partition {
+                error_code: leader.map_or(ErrorCode::LEADER_NOT_AVAILABLE, |_| ErrorCode::NONE),
+                partition_index: index,
+                leader_id: leader.map_or(-1, NodeId::get),
+                leader_epoch: partition.leader_epoch().get(),
+                replica_nodes: ids(partition.replicas()),
+                isr_nodes: ids(partition.isr()),
+                offline_replicas: is_offline.then_some(self.node.get()).into_iter().collect(),
+            }
+        });
+        Ok(wire::Topic {
+            name: Some(Str::copy_of(topic.name())),
+            topic_id: Uuid::from_bytes(topic.id().to_bytes()),
+            partitions: partitions.collect(),
+            topic_authorized_operations: self.operations(Some(topic.name())),
+            ..Default::default()
+        })
+    }
+
+    fn operations(&self, topic: Option<&str>) -> i32 {
+        let asked = topic.filter(|_| self.with_operations);
+        asked.map_or(i32::MIN, |topic| self.call.authorized_operations(Resource::Topic(topic)))
+    }
+}

@@ -1,0 +1,117 @@
+//! The table of handlers. Each API has a file of its own, and is handed only the parts that it uses.
+//!
+//! Handlers run on the connection's processor, so they must not block.
+
+mod access;
+mod api_versions;
+mod call;
+mod codes;
+mod create_topics;
+mod delete_topics;
+mod fetch;
+mod find_coordinator;
+mod init_producer_id;
+mod list_offsets;
+mod metadata;
+mod produce;
+mod topic_admin;
+
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use call::{Call, Client};
+pub(crate) use init_producer_id::ProducerIds;
+use ottla_network::{Handler, Outcome, Peer};
+use ottla_protocol::api_versions::ApiVersionsRequest;
+use ottla_protocol::create_topics::CreateTopicsRequest;
+use ottla_protocol::delete_topics::DeleteTopicsRequest;
+use ottla_protocol::fetch::FetchRequest;
+use ottla_protocol::find_coordinator::FindCoordinatorRequest;
+use ottla_protocol::init_producer_id::InitProducerIdRequest;
+use ottla_protocol::list_offsets::ListOffsetsRequest;
+use ottla_protocol::metadata::MetadataRequest;
+use ottla_protocol::produce::ProduceRequest;
+use ottla_protocol::{ApiKey, Request, RequestPrefix, decode_request};
+pub(crate) use topic_admin::TopicAdmin;
+
+use crate::config::Config;
+use crate::partitions::Partitions;
+
+/// What handlers may be given.
+pub(crate) struct Parts {
+    pub(crate) config: Arc<Config>,
+    pub(crate) partitions: Arc<Partitions>,
+    pub(crate) topics: TopicAdmin,
+    pub(crate) producer_ids: ProducerIds,
+}
+
+macro_rules! handlers {
+    ($($request:ty, $versions:expr => $module:ident($($part:ident),*);)+) => {
+        /// Every API that is served, and its versions. ApiVersions answers from this.
+        const SERVED: &[(ApiKey, RangeInclusive<i16>)] = &[$((<$request>::KEY, $versions)),+];
+
+        /// `None` if the API or its version is not served.
+        async fn dispatch(session: &Session, prefix: RequestPrefix, frame: Bytes) -> Option<Outcome> {
+            Some(match prefix.key {
+                $(<$request>::KEY if ($versions).contains(&prefix.version) => {
+                    match decode_request::<$request>(frame) {
+                        Ok((_, request)) => {
+                            let call = Call::new(&session.client, prefix);
+                            $module::handle(call, request, $(&session.parts.$part),*).await
+                        }
+                        Err(error) => Outcome::close(error),
+                    }
+                })+
+                _ => return None,
+            })
+        }
+    };
+}
+
+handlers! {
+    ProduceRequest, 3..=13 => produce(partitions);
+    FetchRequest, 4..=18 => fetch(partitions, config);
+    ListOffsetsRequest, 1..=11 => list_offsets(partitions);
+    MetadataRequest, 0..=13 => metadata(partitions, topics, config);
+    FindCoordinatorRequest, 0..=6 => find_coordinator(partitions, config);
+    ApiVersionsRequest, 0..=5 => api_versions(partitions, config);
+    CreateTopicsRequest, 2..=7 => create_topics(topics, config);
+    DeleteTopicsRequest, 1..=6 => delete_topics(partitions, topics, config);
+    InitProducerIdRequest, 0..=5 => init_producer_id(producer_ids);
+}
+
+/// Serves one connection.
+pub(crate) struct Session {
+    parts: Arc<Parts>,
+    client: Client,
+}
+
+impl Session {
+    pub(crate) fn new(parts: Arc<Parts>, peer: &Peer) -> Self {
+        let client = Client::new(peer, &parts.config.listeners[peer.listener()].name);
+        Self { parts, client }
+    }
+}
+
+impl Handler for Session {
+    fn may_overlap(&self, frame: &[u8]) -> bool {
+        RequestPrefix::peek(frame).is_ok_and(|prefix| prefix.key == ProduceRequest::KEY)
+    }
+
+    async fn handle(&mut self, frame: Bytes) -> Outcome {
+        let prefix = match RequestPrefix::peek(&frame) {
+            Ok(prefix) => prefix,
+            Err(error) => return Outcome::close(error),
+        };
+        let RequestPrefix { key, version, .. } = prefix;
+        match dispatch(self, prefix, frame).await {
+            Some(outcome) => outcome,
+            None if key == ApiVersionsRequest::KEY => {
+                api_versions::refuse_version(Call::new(&self.client, prefix))
+            }
+            // Without the version's schema there is no way to word a refusal.
+            None => Outcome::close(format_args!("API {key} is not served at version {version}")),
+        }
+    }
+}

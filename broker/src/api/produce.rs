@@ -1,0 +1,225 @@
+//! Produce. Batches are appended here and now, in order; only the wait for acks=all is left for later.
+
+use bytes::Bytes;
+use ottla_network::{Outcome, Pool};
+use ottla_protocol::produce::{
+    PartitionData, PartitionResponse, ProduceRequest, ProduceResponse, RecordError, TopicResponse,
+};
+use ottla_protocol::{ErrorCode, Records, Str};
+use ottla_record::{BatchError, BatchErrorKind, BatchHeader, Compression, ValidBatch};
+
+use super::Call;
+use super::access::Operation;
+use super::call::deadline_in;
+use super::codes::{Refusal, for_old_clients};
+use crate::config::TopicConfig;
+use crate::partitions::{Commit, HostedTopic, Partitions, Written};
+
+/// The most work that checking one batch may cost a processor, as bytes sent and as bytes
+/// decompressed. Either takes a few hundred microseconds; anything larger goes to the pool.
+const INLINE_BYTES: usize = 2 << 20;
+const INLINE_DECOMPRESSED_BYTES: usize = 256 << 10;
+/// A request's timeout is meant for replication, so clients set it as low as 0 for a lone broker.
+/// The disk gets at least this long.
+const MIN_COMMIT_WAIT_MS: i32 = 10_000;
+
+/// An appended batch that acks=all is waiting for, and its place in the response.
+struct Pending {
+    topic: usize,
+    partition: usize,
+    commit: Commit,
+}
+
+struct Appender<'a> {
+    partitions: &'a Partitions,
+    version: i16,
+    acks: i16,
+    has_transactional_id: bool,
+}
+
+pub(super) async fn handle(
+    call: Call<'_, ProduceRequest>,
+    request: ProduceRequest,
+    partitions: &Partitions,
+) -> Outcome {
+    let (version, acks) = (call.version(), request.acks);
+    let has_transactional_id = request.transactional_id.is_some();
+    let appender = Appender { partitions, version, acks, has_transactional_id };
+    let mut responses = Vec::with_capacity(request.topic_data.len());
+    let mut pending = Vec::new();
+    for data in request.topic_data {
+        let id = (version >= 13).then_some(data.topic_id);
+        let topic = call.topic(partitions, Operation::Write, &data.name, id);
+        let mut partition_responses = Vec::with_capacity(data.partition_data.len());
+        for PartitionData { index, records } in data.partition_data {
+            let (response, commit) = match &topic {
+                Ok(topic) => appender.answer(topic, index, records).await,
+                Err(code) => (refused(index, (*code).into(), version), None),
+            };
+            let (topic, partition) = (responses.len(), partition_responses.len());
+            pending.extend(commit.map(|commit| Pending { topic, partition, commit }));
+            partition_responses.push(response);
+            tokio::task::coop::consume_budget().await;
+        }
+        responses.push(TopicResponse {
+            name: data.name,
+            topic_id: data.topic_id,
+            partition_responses,
+        });
+    }
+
+    let response = ProduceResponse { responses, ..Default::default() };
+    if acks == 0 {
+        unacknowledged(&response)
+    } else if pending.is_empty() {
+        call.reply(&response)
+    } else {
+        await_commits(call, response, pending, request.timeout_ms)
+    }
+}
+
+impl Appender<'_> {
+    async fn answer(
+        &self,
+        topic: &HostedTopic,
+        index: i32,
+        records: Option<Records>,
+    ) -> (PartitionResponse, Option<Commit>) {
+        match self.append(topic, index, records).await {
+            Ok(written) => (accepted(index, &written), written.commit),
+            Err(refusal) => {
+                let partition = topic.partition(index).ok().filter(|_| refusal.is_from_log);
+                let log_start_offset =
+                    partition.map_or(-1, |partition| partition.log_start().get());
+                (
+                    PartitionResponse { log_start_offset, ..refused(index, refusal, self.version) },
+                    None,
+                )
+            }
+        }
+    }
+
+    async fn append(
+        &self,
+        topic: &HostedTopic,
+        index: i32,
+        records: Option<Records>,
+    ) -> Result<Written, Refusal> {
+        let partition = topic.partition(index)?;
+        if !(-1..=1).contains(&self.acks) {
+            return Err(ErrorCode::INVALID_REQUIRED_ACKS.into());
+        }
+        let Some(Records::Bytes(records)) = records else {
+            return Err(Refusal::new(ErrorCode::INVALID_RECORD, "the record set is null"));
+        };
+        let codec = self.check_features(&records)?;
+        let (pool, now_ms) = (self.partitions.pool(), self.partitions.now_ms());
+        let batch = validate(records, codec, topic.config(), now_ms, pool).await?;
+        Ok(partition.append(&batch, self.acks == -1, now_ms).await?)
+    }
+
+    /// Refuses what this request may not use, and returns the batch's codec. A header that does
+    /// not parse passes, for validation to say what is wrong with it.
+    fn check_features(&self, records: &[u8]) -> Result<Compression, Refusal> {
+        let Ok(header) = BatchHeader::parse(records) else { return Ok(Compression::None) };
+        if header.is_transactional() {
+            let code = match self.has_transactional_id {
+                true => ErrorCode::INVALID_TXN_STATE,
+                false => ErrorCode::TRANSACTIONAL_ID_AUTHORIZATION_FAILED,
+            };
+            return Err(Refusal::new(code, "the batch belongs to no open transaction"));
+        }
+        if header.compression() == Compression::Zstd && self.version < 7 {
+            return Err(ErrorCode::UNSUPPORTED_COMPRESSION_TYPE.into());
+        }
+        Ok(header.compression())
+    }
+}
+
+/// Only decompressing a batch tells how much work it is, so that is tried here with a low limit
+/// before the pool is troubled.
+async fn validate(
+    records: Bytes,
+    codec: Compression,
+    config: &TopicConfig,
+    now_ms: i64,
+    pool: &Pool,
+) -> Result<ValidBatch, BatchError> {
+    let rules = config.rules;
+    let is_recompressed = config.compression.is_some_and(|stored| stored != codec);
+    let inline_bytes = match codec {
+        Compression::None => INLINE_BYTES,
+        _ => INLINE_DECOMPRESSED_BYTES / 2,
+    };
+    if !is_recompressed && records.len() <= inline_bytes {
+        let limit = config.max_decompressed_bytes.min(INLINE_DECOMPRESSED_BYTES);
+        match rules.max_decompressed_bytes(limit).validate(records.clone(), now_ms) {
+            Err(error) if error.kind() == BatchErrorKind::DecompressedTooLarge => {}
+            verdict => return verdict,
+        }
+    }
+    pool.run(move || rules.validate(records, now_ms)).await
+}
+
+fn await_commits(
+    call: Call<'_, ProduceRequest>,
+    mut response: ProduceResponse,
+    pending: Vec<Pending>,
+    timeout_ms: i32,
+) -> Outcome {
+    let mut held_bytes = size_of_val(&*pending);
+    for topic in &mut response.responses {
+        // The name is a slice of the request, whose memory is about to be given back.
+        topic.name = Str::copy_of(&topic.name);
+        held_bytes +=
+            size_of_val(topic) + topic.name.len() + size_of_val(&*topic.partition_responses);
+    }
+    let deadline = deadline_in(timeout_ms.max(MIN_COMMIT_WAIT_MS));
+    let (purgatory, responder) = (call.purgatory().clone(), call.responder);
+    Outcome::later(held_bytes, async move {
+        for Pending { topic, partition, commit } in pending {
+            let refusal = match purgatory.park(deadline, commit.wait()).await {
+                Some(Ok(())) => continue,
+                Some(Err(error)) => error.into(),
+                None => ErrorCode::REQUEST_TIMED_OUT.into(),
+            };
+            let place = &mut response.responses[topic].partition_responses[partition];
+            *place = refused(place.index, refusal, responder.version);
+        }
+        responder.reply(&response)
+    })
+}
+
+/// With acks=0 there is no reply to carry an error, so only a close can make the client look.
+fn unacknowledged(response: &ProduceResponse) -> Outcome {
+    let partitions = response.responses.iter().flat_map(|topic| &topic.partition_responses);
+    match partitions.map(|partition| partition.error_code).find(|&code| code != ErrorCode::NONE) {
+        None => Outcome::silence(),
+        Some(code) => Outcome::close(format_args!("a produce with acks=0 failed with {code}")),
+    }
+}
+
+fn accepted(index: i32, written: &Written) -> PartitionResponse {
+    PartitionResponse {
+        index,
+        base_offset: written.base_offset.get(),
+        log_append_time_ms: written.append_time_ms.unwrap_or(-1),
+        log_start_offset: written.log_start.get(),
+        ..Default::default()
+    }
+}
+
+fn refused(index: i32, refusal: Refusal, version: i16) -> PartitionResponse {
+    let blame = |batch_index| RecordError {
+        batch_index,
+        batch_index_error_message: refusal.message.clone(),
+    };
+    PartitionResponse {
+        index,
+        error_code: for_old_clients(refusal.code, version > 3),
+        base_offset: -1,
+        record_errors: refusal.record.map(blame).into_iter().collect(),
+        error_message: refusal.message,
+        ..Default::default()
+    }
+}

@@ -1,0 +1,89 @@
+//! Creating and deleting topics: commit, then wait until this node has acted on it.
+
+use std::sync::Arc;
+
+use ottla_controller::{Created, NewTopic, Topic, TopicError, TopicId, TopicRef};
+use ottla_network::{Host, Purgatory};
+use ottla_protocol::ErrorCode;
+
+use super::call::deadline_in;
+use super::codes::Refusal;
+use crate::partitions::Partitions;
+use crate::quorum::{Quorum, QuorumError};
+
+/// Names that Kafka's clients and tools take to be the cluster's own.
+const RESERVED_NAMES: [&str; 4] =
+    ["__cluster_metadata", "__consumer_offsets", "__transaction_state", "__share_group_state"];
+/// How long a request that names no timeout waits for its partitions.
+const DEFAULT_WAIT_MS: i32 = 10_000;
+
+pub(crate) struct TopicAdmin {
+    pub(crate) host: Host,
+    pub(crate) quorum: Quorum,
+    pub(crate) partitions: Arc<Partitions>,
+}
+
+/// How long a reply waits for partitions to be made or removed. When the time is up the reply
+/// leaves all the same, since the change is committed.
+pub(super) struct Patience<'a> {
+    pub(super) purgatory: &'a Purgatory,
+    pub(super) timeout_ms: Option<i32>,
+}
+
+impl TopicAdmin {
+    /// Creates the topics that have not been refused already. Gives a result for each, in order.
+    pub(super) async fn create(
+        &self,
+        topics: Vec<Result<NewTopic, Refusal>>,
+        validate_only: bool,
+        patience: Patience<'_>,
+    ) -> Vec<Result<Created, Refusal>> {
+        let with_id = |topic: NewTopic| {
+            if RESERVED_NAMES.contains(&topic.name.as_str()) {
+                let message = format_args!("The name {} is reserved for the cluster.", topic.name);
+                return Err(Refusal::new(ErrorCode::INVALID_REQUEST, message));
+            }
+            Ok((TopicId::from_random(self.host.random_bytes()), topic))
+        };
+        let topics = topics.into_iter().map(|topic| with_id(topic?));
+        self.decide(topics, patience, |topics| self.quorum.create_topics(topics, validate_only))
+            .await
+    }
+
+    /// Deletes the topics that have not been refused already. Gives a result for each, in order.
+    pub(super) async fn delete(
+        &self,
+        topics: Vec<Result<TopicRef, Refusal>>,
+        patience: Patience<'_>,
+    ) -> Vec<Result<Arc<Topic>, Refusal>> {
+        self.decide(topics.into_iter(), patience, |topics| self.quorum.delete_topics(topics)).await
+    }
+
+    /// Puts the acceptable items to the controller, and merges its answers with the refusals.
+    async fn decide<I, T, F>(
+        &self,
+        items: impl Iterator<Item = Result<I, Refusal>>,
+        patience: Patience<'_>,
+        command: impl FnOnce(Vec<I>) -> F,
+    ) -> Vec<Result<T, Refusal>>
+    where
+        F: Future<Output = Result<Vec<Result<T, TopicError>>, QuorumError>>,
+    {
+        let deadline =
+            deadline_in(patience.timeout_ms.filter(|&ms| ms > 0).unwrap_or(DEFAULT_WAIT_MS));
+        let mut accepted = Vec::new();
+        let checks: Vec<_> = items.map(|item| item.map(|item| accepted.push(item))).collect();
+        let answers = if accepted.is_empty() { Ok(Vec::new()) } else { command(accepted).await };
+        let mut answers = answers.map(Vec::into_iter).map_err(Refusal::from);
+        if checks.iter().any(Result::is_ok) {
+            // Also after "already exists": whoever hears that goes on to use the topic.
+            let reconciled = self.partitions.reconciled(self.quorum.position());
+            patience.purgatory.park(deadline, reconciled).await;
+        }
+        let mut next_answer = || match &mut answers {
+            Ok(answers) => Ok(answers.next().expect("the controller answers each item")?),
+            Err(refusal) => Err(refusal.clone()),
+        };
+        checks.into_iter().map(|check| check.and_then(|()| next_answer())).collect()
+    }
+}

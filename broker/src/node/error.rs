@@ -1,0 +1,66 @@
+//! Why a node did not start, or did not keep running.
+
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use ottla_controller::ClusterId;
+use ottla_replication::NodeId;
+
+use crate::quorum::QuorumError;
+
+/// A failure of a whole node. Its message is one line that gives the cause and what to do.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error(transparent)]
+pub struct NodeError(Arc<Cause>);
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Cause {
+    #[error("cannot listen on {address}: {error}; {}", listen_advice(error))]
+    Listen { address: String, error: io::Error },
+    #[error("cannot start the node's threads: {0}")]
+    Threads(#[from] io::Error),
+    #[error(transparent)]
+    Storage(#[from] ottla_storage::Error),
+    #[error(transparent)]
+    Quorum(#[from] QuorumError),
+    #[error(
+        "{0:?} holds Apache Kafka's data, which Ottla cannot take over; choose an empty folder"
+    )]
+    KafkaFolder(PathBuf),
+    #[error(
+        "{0:?} holds directories but no identity file; choose an empty folder, or restore that file"
+    )]
+    NoIdentity(PathBuf),
+    #[error("the identity file in {0:?} is malformed; restore it, or choose another folder")]
+    BadIdentity(PathBuf),
+    #[error(
+        "{path:?} belongs to node {owner}, not {node}; set node.id={owner}, or choose another folder"
+    )]
+    OtherNode { path: PathBuf, owner: NodeId, node: NodeId },
+    #[error(
+        "{path:?} belongs to cluster {found}, but the folders before it to {expected}; correct log.dirs"
+    )]
+    OtherCluster { path: PathBuf, found: ClusterId, expected: ClusterId },
+    #[error("{0:?} is a copy of another of log.dirs; list only one of them")]
+    CopiedFolder(PathBuf),
+    #[error(
+        "{0:?} holds partitions, but no folder holds the metadata log; put the folder that has it \
+         back in log.dirs"
+    )]
+    NoMetadata(PathBuf),
+}
+
+impl NodeError {
+    pub(super) fn new(cause: impl Into<Cause>) -> Self {
+        Self(Arc::new(cause.into()))
+    }
+}
+
+fn listen_advice(error: &io::Error) -> &'static str {
+    match error.kind() {
+        io::ErrorKind::AddrInUse => "stop the process that has this port, or choose another",
+        io::ErrorKind::PermissionDenied => "choose a port from 1024 up",
+        _ => "choose an address of this machine",
+    }
+}

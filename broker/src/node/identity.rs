@@ -1,0 +1,128 @@
+//! Whose data a folder holds. Written before any data, and checked before any is touched.
+
+use std::path::PathBuf;
+
+use ottla_controller::{ClusterId, DirectoryId};
+use ottla_network::Host;
+use ottla_replication::NodeId;
+use ottla_storage::{Disk, Folder};
+
+use super::error::Cause;
+use crate::quorum::METADATA_LOG;
+
+const FILE: &str = "identity";
+const MAGIC: [u8; 4] = *b"OTID";
+const VERSION: u16 = 1;
+/// What Apache Kafka keeps in each of its folders.
+const KAFKA_FILE: &str = "meta.properties";
+
+/// The node's folders, locked and known to belong together.
+pub(super) struct Claimed {
+    pub(super) cluster: ClusterId,
+    pub(super) folders: Vec<(DirectoryId, Folder)>,
+    /// Which of them has the metadata log, or is to get it.
+    pub(super) metadata: usize,
+}
+
+#[derive(Clone, Copy)]
+struct Identity {
+    cluster: ClusterId,
+    directory: DirectoryId,
+    node: NodeId,
+}
+
+/// Opens the folders and formats the new ones, unless any of them gives cause for doubt. Blocks.
+pub(super) fn claim(
+    host: &Host,
+    disk: &Disk,
+    paths: &[PathBuf],
+    node: NodeId,
+) -> Result<Claimed, Cause> {
+    let mut opened = Vec::<(Option<Identity>, Folder)>::new();
+    let (mut metadata, mut holds_partitions) = (None, None);
+    for path in paths {
+        let folder = Folder::open(disk, path)?;
+        let (identity, logs) = (Identity::read(&folder)?, folder.logs()?);
+        match identity {
+            Some(identity) => {
+                identity.check(&folder, node, opened.iter().flat_map(|(id, _)| id))?
+            }
+            None if folder.has_file(KAFKA_FILE)? => return Err(Cause::KafkaFolder(path.clone())),
+            None if !logs.is_empty() => return Err(Cause::NoIdentity(path.clone())),
+            None => {}
+        }
+        if logs.iter().any(|log| log == METADATA_LOG) {
+            metadata = metadata.or(Some(opened.len()));
+        } else if !logs.is_empty() {
+            holds_partitions = Some(path);
+        }
+        opened.push((identity, folder));
+    }
+    // A new, empty metadata log would declare those partitions deleted.
+    if let (None, Some(path)) = (metadata, holds_partitions) {
+        return Err(Cause::NoMetadata(path.clone()));
+    }
+
+    let known = opened.iter().find_map(|(identity, _)| Some(identity.as_ref()?.cluster));
+    let cluster = known.unwrap_or_else(|| ClusterId::from_random(host.random_bytes()));
+    let mut folders = Vec::new();
+    for (identity, folder) in opened {
+        let directory = match identity {
+            Some(identity) => identity.directory,
+            None => {
+                let directory = DirectoryId::from_random(host.random_bytes());
+                Identity { cluster, directory, node }.write(&folder)?;
+                directory
+            }
+        };
+        folders.push((directory, folder));
+    }
+    Ok(Claimed { cluster, folders, metadata: metadata.unwrap_or(0) })
+}
+
+impl Identity {
+    fn read(folder: &Folder) -> Result<Option<Self>, Cause> {
+        let Some(bytes) = folder.read_state(FILE, MAGIC, VERSION)? else { return Ok(None) };
+        let parse = || {
+            let (cluster, rest) = bytes.split_first_chunk()?;
+            let (directory, node) = rest.split_first_chunk()?;
+            Some(Self {
+                cluster: ClusterId::from_bytes(*cluster),
+                directory: DirectoryId::from_bytes(*directory),
+                node: NodeId::new(i32::from_be_bytes(node.try_into().ok()?)),
+            })
+        };
+        parse().map(Some).ok_or_else(|| Cause::BadIdentity(folder.path().to_owned()))
+    }
+
+    fn write(&self, folder: &Folder) -> Result<(), Cause> {
+        let node = self.node.get().to_be_bytes();
+        let bytes = [&self.cluster.to_bytes()[..], &self.directory.to_bytes(), &node].concat();
+        Ok(folder.write_state(FILE, MAGIC, VERSION, &bytes)?)
+    }
+
+    fn check<'a>(
+        &self,
+        folder: &Folder,
+        node: NodeId,
+        earlier: impl Iterator<Item = &'a Self>,
+    ) -> Result<(), Cause> {
+        let path = folder.path().to_owned();
+        if self.node != node {
+            return Err(Cause::OtherNode { path, owner: self.node, node });
+        }
+        for other in earlier {
+            if other.cluster != self.cluster {
+                return Err(Cause::OtherCluster {
+                    path,
+                    found: self.cluster,
+                    expected: other.cluster,
+                });
+            }
+            if other.directory == self.directory {
+                return Err(Cause::CopiedFolder(path));
+            }
+        }
+        Ok(())
+    }
+}

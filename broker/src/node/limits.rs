@@ -1,0 +1,24 @@
+//! Shares the process's descriptors out between connections and files.
+
+use crate::Config;
+
+/// Assumed where the system will not say.
+const USUAL_LIMIT: u64 = 1024;
+
+pub(super) struct Descriptors {
+    pub(super) connections: usize,
+    pub(super) files_per_folder: usize,
+}
+
+impl Descriptors {
+    /// Half for connections and a third for open logs. The rest is for runtimes, and for files
+    /// that replies still hold after the cache has let go of them.
+    pub(super) fn share(config: &Config) -> Self {
+        let limit = rlimit::Resource::NOFILE.get_soft().unwrap_or(USUAL_LIMIT);
+        let limit = limit.min(1 << 20) as usize;
+        Self {
+            connections: config.max_connections.unwrap_or(limit / 2),
+            files_per_folder: limit / 3 / config.log_dirs.len(),
+        }
+    }
+}

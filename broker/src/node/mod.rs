@@ -1,0 +1,159 @@
+//! Starts the parts of a node in order, and stops them in the reverse.
+
+mod error;
+mod identity;
+mod limits;
+mod start;
+
+use std::fmt;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+pub use error::NodeError;
+use ottla_network::{Host, Pool, Server, Thread};
+use ottla_storage::Disk;
+use tokio::sync::SetOnce;
+
+use crate::Config;
+use crate::partitions::{DataFolder, Upkeep};
+use crate::quorum::{Quorum, QuorumError};
+
+/// A running node, on threads of its own.
+///
+/// Dropping it stops it without waiting and without a checkpoint, much as a crash would: nothing
+/// acknowledged is lost, but the next start has to recover. [`Self::stop`] is the orderly way.
+pub struct Node {
+    addresses: Vec<SocketAddr>,
+    running: Running,
+}
+
+/// What has been started so far, in that order.
+#[derive(Default)]
+struct Running {
+    pools: Vec<Pool>,
+    quorum_thread: Option<Thread>,
+    quorum: Option<Quorum>,
+    syncers: Vec<(Arc<DataFolder>, Thread)>,
+    upkeep: Option<(Arc<Upkeep>, Thread)>,
+    server: Option<Server>,
+    /// The first thing that went wrong for good.
+    failure: Arc<SetOnce<NodeError>>,
+}
+
+impl Node {
+    /// Binds the listeners, formats or recovers the data folders, and returns once the node serves.
+    ///
+    /// # Errors
+    /// When a port is taken, or a folder is locked, belongs to another node or has lost its
+    /// metadata. A damaged partition is no error: it stays offline, and the log says why.
+    pub async fn start(config: Config) -> Result<Self, NodeError> {
+        Self::start_on(config, Host::real(), Disk::real()).await
+    }
+
+    /// Like [`Self::start`], inside a turmoil host and on a simulated disk. A run is then decided
+    /// by `seed` and the seeds of the simulation and the disk. Outside the API promise.
+    #[cfg(feature = "sim")]
+    #[doc(hidden)]
+    pub async fn start_simulated(
+        config: Config,
+        disk: &ottla_storage::SimDisk,
+        seed: u64,
+    ) -> Result<Self, NodeError> {
+        Self::start_on(config, Host::simulated(seed), disk.disk()).await
+    }
+
+    async fn start_on(config: Config, host: Host, disk: Disk) -> Result<Self, NodeError> {
+        let mut running = Running::default();
+        match running.start(Arc::new(config), host, disk).await {
+            Ok(addresses) => Ok(Self { addresses, running }),
+            Err(cause) => {
+                running.fail(NodeError::new(cause));
+                Err(running.stop().await.expect_err("a failure was just noted"))
+            }
+        }
+    }
+
+    /// The address that each listener is bound to, in the order of the settings.
+    pub fn addresses(&self) -> &[SocketAddr] {
+        &self.addresses
+    }
+
+    /// Resolves if the node can no longer work, as when the disk with its metadata has failed.
+    /// Call [`Self::stop`] then, which gives the reason. Cancelling this does nothing.
+    pub async fn failed(&self) {
+        self.running.failure.wait().await;
+    }
+
+    /// Closes all connections, syncs and checkpoints every log, and frees the ports and folders.
+    /// If cancelled, the rest happens as on a drop.
+    ///
+    /// # Errors
+    /// When the node had failed, or a log could not be synced. It has stopped all the same.
+    pub async fn stop(self) -> Result<(), NodeError> {
+        self.running.stop().await?;
+        tracing::info!("stopped");
+        Ok(())
+    }
+}
+
+impl fmt::Debug for Node {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Node").field("addresses", &self.addresses).finish_non_exhaustive()
+    }
+}
+
+impl Running {
+    fn fail(&self, error: NodeError) {
+        let _only_the_first_counts = self.failure.set(error);
+    }
+
+    async fn stop(mut self) -> Result<(), NodeError> {
+        if let Some(server) = self.server.take() {
+            server.stop().await;
+        }
+        let mut upkeep = None;
+        if let Some((work, thread)) = self.upkeep.take() {
+            thread.stop().await;
+            upkeep = Some(work);
+        }
+        for (folder, thread) in std::mem::take(&mut self.syncers) {
+            folder.stop_syncing();
+            thread.join().await;
+        }
+        self.drain_pools().await;
+        if let Some(upkeep) = upkeep
+            && let Err(error) = upkeep.checkpoint_for_shutdown().await
+        {
+            self.fail(NodeError::new(error));
+        }
+        if let Some(quorum) = self.quorum.take() {
+            quorum.shutdown().await;
+            match quorum.failed().await {
+                QuorumError::Stopped => {}
+                error => self.fail(NodeError::new(error)),
+            }
+        }
+        if let Some(thread) = self.quorum_thread.take() {
+            thread.stop().await;
+        }
+        self.drain_pools().await;
+        self.failure.get().cloned().map_or(Ok(()), Err)
+    }
+
+    /// Jobs outlive the requests that queued them, and hold the folders' locks while they do.
+    async fn drain_pools(&self) {
+        for pool in &self.pools {
+            pool.drain().await;
+        }
+    }
+}
+
+/// Queued logs refer to their folder, so a queue that nobody drives would keep both alive.
+impl Drop for Running {
+    fn drop(&mut self) {
+        for (folder, thread) in self.syncers.drain(..) {
+            folder.stop_syncing();
+            thread.detach();
+        }
+    }
+}

@@ -1,0 +1,168 @@
+//! The wiring: from settings to a node that serves.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use ottla_controller::{Endpoint, Registration};
+use ottla_network::{Host, Listener, Pool, Server, ServerOptions};
+use ottla_storage::Disk;
+use tokio::sync::oneshot;
+
+use super::error::Cause;
+use super::identity::{self, Claimed};
+use super::limits::Descriptors;
+use super::{NodeError, Running};
+use crate::Config;
+use crate::api::{Parts, ProducerIds, Session, TopicAdmin};
+use crate::partitions::{Bells, DataFolder, Partitions, Reconciler, Upkeep};
+use crate::quorum::{Quorum, QuorumError, QuorumOptions};
+
+impl Running {
+    /// Returns the bound addresses. After an error, what was started is still in `self`.
+    pub(super) async fn start(
+        &mut self,
+        config: Arc<Config>,
+        host: Host,
+        disk: Disk,
+    ) -> Result<Vec<SocketAddr>, Cause> {
+        // First, so that a taken port leaves no data behind, and so that clients which come during
+        // recovery wait in the backlog instead of backing off.
+        let listeners = bind(&config, &host).await?;
+        let addresses: Vec<_> = listeners.iter().map(Listener::local_addr).collect();
+        let endpoints = endpoints(&config, &addresses);
+
+        let pool = host.pool("io", config.io_threads, config.queued_max_requests)?;
+        self.pools.push(pool.clone());
+        let (claimer, paths, node) = (host.clone(), config.log_dirs.clone(), config.node_id);
+        let claimed = pool.run(move || identity::claim(&claimer, &disk, &paths, node)).await?;
+
+        let quorum = self.start_quorum(&config, &host, &claimed).await?;
+        let directories = claimed.folders.iter().map(|(id, _)| *id).collect();
+        let rack = config.rack.clone();
+        quorum
+            .register(Registration { node, rack, endpoints: endpoints.clone(), directories })
+            .await?;
+        let partitions = self.start_partitions(&config, &host, &pool, &quorum, claimed).await?;
+
+        let parts = Arc::new(Parts {
+            topics: TopicAdmin {
+                host: host.clone(),
+                quorum: quorum.clone(),
+                partitions: partitions.clone(),
+            },
+            producer_ids: ProducerIds::new(quorum),
+            config: config.clone(),
+            partitions,
+        });
+        let new_session = move |peer| Session::new(parts.clone(), &peer);
+        self.server =
+            Some(Server::start(&host, listeners, server_options(&config), new_session).await?);
+        for (address, endpoint) in addresses.iter().zip(&endpoints) {
+            let (node, data) = (node.get(), &config.log_dirs);
+            let advertised = format_args!("{}:{}", endpoint.host(), endpoint.port());
+            tracing::info!(node, %advertised, ?data, "listening on {address}");
+        }
+        Ok(addresses)
+    }
+
+    /// The quorum has a runtime and a disk thread to itself, so that no client can delay it.
+    async fn start_quorum(
+        &mut self,
+        config: &Config,
+        host: &Host,
+        claimed: &Claimed,
+    ) -> Result<Quorum, Cause> {
+        let pool = host.pool("quorum-io", 1, 8)?;
+        self.pools.push(pool.clone());
+        let (directory, folder) = claimed.folders[claimed.metadata].clone();
+        let options = QuorumOptions {
+            folder,
+            pool,
+            node: config.node_id,
+            directory,
+            cluster: claimed.cluster,
+            max_partitions: config.max_partitions,
+        };
+        let (started, outcome) = oneshot::channel();
+        self.quorum_thread = Some(host.spawn("quorum", async move {
+            if started.send(Quorum::start(options).await).is_ok() {
+                std::future::pending().await
+            }
+        })?);
+        let quorum = outcome.await.unwrap_or(Err(QuorumError::Stopped))?;
+        Ok(self.quorum.insert(quorum).clone())
+    }
+
+    async fn start_partitions(
+        &mut self,
+        config: &Arc<Config>,
+        host: &Host,
+        pool: &Pool,
+        quorum: &Quorum,
+        claimed: Claimed,
+    ) -> Result<Arc<Partitions>, Cause> {
+        let bells = Arc::new(Bells::default());
+        let mut folders = Vec::new();
+        for (id, storage) in claimed.folders {
+            storage.set_max_open_files(Descriptors::share(config).files_per_folder);
+            let reserve_bytes = config.disk_reserve_bytes;
+            let folder =
+                Arc::new(DataFolder::new(id, storage, pool.clone(), bells.clone(), reserve_bytes));
+            let syncer =
+                host.spawn(&format!("syncer-{}", folders.len()), folder.clone().run_syncer())?;
+            self.syncers.push((folder.clone(), syncer));
+            folders.push(folder);
+        }
+        let vital = folders[claimed.metadata].clone();
+        let partitions = Arc::new(Partitions::new(host.clone(), pool.clone(), folders));
+        let mut reconciler = Reconciler::new(partitions.clone(), config.clone(), quorum.clone());
+        reconciler.recover().await?;
+        if let Some(error) = vital.failure() {
+            return Err(error.into());
+        }
+
+        let upkeep = Arc::new(Upkeep::new(partitions.clone(), config.clone(), bells));
+        let (work, failure) = (upkeep.clone(), self.failure.clone());
+        let thread = host.spawn("upkeep", async move {
+            let error = tokio::select! {
+                biased;
+                error = work.run(&vital) => NodeError::new(error),
+                error = reconciler.run() => NodeError::new(error),
+            };
+            let _only_the_first_counts = failure.set(error);
+        })?;
+        self.upkeep = Some((upkeep, thread));
+        Ok(partitions)
+    }
+}
+
+async fn bind(config: &Config, host: &Host) -> Result<Vec<Listener>, Cause> {
+    let mut listeners = Vec::new();
+    for listener in &config.listeners {
+        let bound = Listener::bind(host, &listener.bind.host, listener.bind.port).await;
+        listeners.push(
+            bound.map_err(|error| Cause::Listen { address: listener.bind.to_string(), error })?,
+        );
+    }
+    Ok(listeners)
+}
+
+/// What clients are told. A port of 0 stands for the one that the system chose.
+fn endpoints(config: &Config, bound: &[SocketAddr]) -> Vec<Endpoint> {
+    let endpoint = |(listener, bound): (&crate::config::Listener, &SocketAddr)| {
+        let address = listener.advertised.as_ref().unwrap_or(&listener.bind);
+        let port = if address.port == 0 { bound.port() } else { address.port };
+        Endpoint::new(&listener.name, &address.host, port)
+    };
+    config.listeners.iter().zip(bound).map(endpoint).collect()
+}
+
+fn server_options(config: &Config) -> ServerOptions {
+    ServerOptions::default()
+        .processors(config.network_threads)
+        .max_connections(Descriptors::share(config).connections)
+        .max_frame_bytes(config.max_request_bytes)
+        .memory_budget_bytes(config.memory_budget_bytes)
+        .idle_timeout(config.max_idle)
+        .socket_buffer_bytes(config.send_buffer_bytes, config.receive_buffer_bytes)
+}

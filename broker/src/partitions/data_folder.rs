@@ -1,0 +1,111 @@
+//! One of `log.dirs` in service: its syncer, its free space and its troubles.
+
+use std::sync::atomic::{AtomicI64, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use ottla_controller::DirectoryId;
+use ottla_network::Pool;
+use ottla_storage::{Error, ErrorKind, Folder, Syncer};
+use tokio::time::Instant;
+
+use super::{Bells, PartitionError};
+
+/// Free space is measured again after this many bytes, since others may be filling the disk too.
+const MEASURE_EVERY_BYTES: u64 = 32 << 20;
+/// Clients retry, so a folder's trouble is logged no more often than this.
+const COMPLAIN_EVERY: Duration = Duration::from_secs(10);
+
+pub(crate) struct DataFolder {
+    pub(crate) id: DirectoryId,
+    pub(crate) storage: Folder,
+    pub(super) pool: Pool,
+    pub(super) syncer: Syncer,
+    pub(super) bells: Arc<Bells>,
+    /// Kept free for the metadata log, so that a full disk can still delete topics.
+    reserve_bytes: u64,
+    /// How much more may be written before the next measurement.
+    allowance: AtomicI64,
+    last_complaint: Mutex<Option<Instant>>,
+}
+
+impl DataFolder {
+    pub(crate) fn new(
+        id: DirectoryId,
+        storage: Folder,
+        pool: Pool,
+        bells: Arc<Bells>,
+        reserve_bytes: u64,
+    ) -> Self {
+        let (syncer, allowance, last_complaint) = Default::default();
+        Self { id, storage, pool, syncer, bells, reserve_bytes, allowance, last_complaint }
+    }
+
+    pub(crate) fn is_failed(&self) -> bool {
+        self.storage.is_failed()
+    }
+
+    /// The failed sync that took the folder out of service, if one has.
+    pub(crate) fn failure(&self) -> Option<Error> {
+        self.storage.check().err()
+    }
+
+    /// Syncs logs as they ask for it, until [`Self::stop_syncing`]. Blocks its thread meanwhile.
+    pub(crate) async fn run_syncer(self: Arc<Self>) {
+        while let Some(round) = self.syncer.next_round().await {
+            // Free on a thread of its own. In a simulation, it lets writes land during a round.
+            tokio::task::yield_now().await;
+            round.sync().publish();
+        }
+    }
+
+    pub(crate) fn stop_syncing(&self) {
+        self.syncer.close();
+    }
+
+    /// Accounts for `bytes` about to be written, unless they would eat into the reserve.
+    pub(super) async fn claim_space(&self, bytes: usize) -> Result<(), PartitionError> {
+        let bytes = bytes as i64;
+        if self.allowance.fetch_sub(bytes, Ordering::Relaxed) >= bytes {
+            return Ok(());
+        }
+        let storage = self.storage.clone();
+        let free = self.pool.run(move || storage.free_bytes()).await;
+        let free = free.map_err(|error| self.report(&error))?;
+        let spare = free.checked_sub(self.reserve_bytes.saturating_add(bytes as u64));
+        // Half, because files take whole blocks, and indexes are not counted here.
+        let allowance = (spare.unwrap_or(0) / 2).min(MEASURE_EVERY_BYTES);
+        self.allowance.store(allowance as i64, Ordering::Relaxed);
+        if spare.is_none() {
+            let (path, reserve) = (self.storage.path(), self.reserve_bytes);
+            self.complain(format_args!(
+                "refusing writes to {path:?}: {free} bytes are free, and {reserve} are kept in reserve"
+            ));
+            return Err(PartitionError::DiskFull);
+        }
+        Ok(())
+    }
+
+    /// Tells the operator of a storage error, and returns what a client may hear of it.
+    pub(super) fn report(&self, error: &Error) -> PartitionError {
+        match error.kind() {
+            ErrorKind::OutOfRange => return PartitionError::OutOfRange,
+            ErrorKind::Deleted => return ottla_replication::NotLeading::NotLeader.into(),
+            _ if self.is_failed() => self.bells.sync_failed.notify_one(),
+            _ => self.complain(format_args!("{error}")),
+        }
+        match error.kind() {
+            ErrorKind::Full => PartitionError::DiskFull,
+            _ => PartitionError::Storage,
+        }
+    }
+
+    fn complain(&self, message: std::fmt::Arguments<'_>) {
+        let mut last = self.last_complaint.lock().expect("no panic while complaining");
+        if last.is_none_or(|last| last.elapsed() >= COMPLAIN_EVERY) {
+            *last = Some(Instant::now());
+            drop(last);
+            tracing::error!("{message}");
+        }
+    }
+}

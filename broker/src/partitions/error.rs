@@ -1,0 +1,24 @@
+//! Why a partition did not do as asked.
+
+use ottla_replication::NotLeading;
+
+/// Clients read these messages, so none names a local path: the node's log has the details.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum PartitionError {
+    #[error("the topic has no such partition")]
+    Unknown,
+    #[error(transparent)]
+    NotLeading(#[from] NotLeading),
+    #[error("the offset is outside the log")]
+    OutOfRange,
+    #[error("the batch is larger than the topic's segment.bytes")]
+    LargerThanSegment,
+    #[error("{0}")]
+    OutOfOrder(String),
+    #[error("{0}")]
+    StaleProducer(String),
+    #[error("the broker's disk is full; writes resume once it has room")]
+    DiskFull,
+    #[error("the broker cannot use this partition's files; its log says why")]
+    Storage,
+}

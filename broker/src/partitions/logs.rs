@@ -1,0 +1,151 @@
+//! Finding, creating and deleting the directories of partitions. Everything here blocks.
+
+use std::sync::Arc;
+
+use ottla_controller::{DirectoryId, Image, TopicId};
+use ottla_replication::{LeaderEpoch, NodeId, Replica};
+use ottla_storage::{Error, ErrorKind, Log, LogOptions};
+
+use super::topic::Slot;
+use super::{DataFolder, HostedTopic, Partition};
+use crate::quorum::METADATA_LOG;
+
+/// The name of a partition's directory, as in Kafka.
+pub(super) fn name(topic: &str, index: usize) -> String {
+    format!("{topic}-{index}")
+}
+
+/// A log that this node should have open.
+pub(super) struct Wanted {
+    name: String,
+    topic: TopicId,
+    node: NodeId,
+    epoch: LeaderEpoch,
+    /// Where the controller placed it.
+    directory: Option<DirectoryId>,
+    options: LogOptions,
+    /// Whether an earlier run should have created it.
+    should_exist: bool,
+}
+
+impl Wanted {
+    pub(super) fn new(topic: &HostedTopic, index: usize, node: NodeId, should_exist: bool) -> Self {
+        let options = Log::options()
+            .segment_bytes(topic.config.segment_bytes)
+            .index_bytes(topic.config.segment_index_bytes)
+            .index_interval_bytes(topic.config.index_interval_bytes);
+        let assigned = &topic.metadata.partitions()[index];
+        let (epoch, directory) = (assigned.leader_epoch(), assigned.directory(node));
+        Self {
+            name: name(topic.name(), index),
+            topic: topic.id(),
+            node,
+            epoch,
+            directory,
+            options,
+            should_exist,
+        }
+    }
+
+    /// Opens the log in whichever folder has it, so that an operator may move directories between
+    /// the folders of a stopped node. Creates it only in the folder where it was placed: if that
+    /// one is gone, so may be the records, and starting empty would hide it.
+    pub(super) fn open(self, folders: &[Arc<DataFolder>], now_ms: i64) -> Slot {
+        let mut holders = Vec::new();
+        for folder in folders.iter().filter(|folder| !folder.is_failed()) {
+            match self.is_in(folder) {
+                Ok(is_there) => holders.extend(is_there.then_some(folder)),
+                Err(error) => return self.failed(folder, &error),
+            }
+        }
+        let placed = folders.iter().find(|folder| Some(folder.id) == self.directory);
+        let (folder, log) = match (&holders[..], placed) {
+            (&[folder], _) => (folder, self.options.open_in(&folder.storage, &self.name, now_ms)),
+            ([], Some(folder)) => {
+                if self.should_exist {
+                    tracing::warn!(partition = self.name, "has no directory, and starts empty");
+                }
+                (folder, self.options.create_in(&folder.storage, &self.name, self.topic.to_bytes()))
+            }
+            ([], None) => {
+                return self.give_up("its folder is missing from log.dirs, or was emptied");
+            }
+            _ => return self.give_up("several of log.dirs hold it; remove all copies but one"),
+        };
+        match log {
+            Ok(log) if log.last_epoch() > Some(self.epoch) => self
+                .give_up("its log is newer than the metadata; restore both from the same backup"),
+            Ok(log) => {
+                let bytes = log.recovery().truncated_bytes();
+                if bytes > 0 {
+                    let end = log.end_offset().get();
+                    tracing::warn!(
+                        partition = self.name,
+                        bytes,
+                        end,
+                        "cut off a torn, unsynced tail"
+                    );
+                }
+                Slot::Open(Arc::new(Partition::new(folder.clone(), Replica::new(self.node, log))))
+            }
+            Err(error) => self.failed(folder, &error),
+        }
+    }
+
+    /// Clears away a deleted topic's log of the same name.
+    fn is_in(&self, folder: &DataFolder) -> Result<bool, Error> {
+        match folder.storage.log_id(&self.name)? {
+            Some(id) if id == self.topic.to_bytes() => Ok(true),
+            Some(_) => folder.storage.delete_log(&self.name).map(|()| false),
+            None => Ok(false),
+        }
+    }
+
+    fn failed(&self, folder: &DataFolder, error: &Error) -> Slot {
+        let may_recover = matches!(error.kind(), ErrorKind::Full | ErrorKind::Io);
+        if may_recover || folder.is_failed() {
+            folder.report(error);
+            return Slot::Offline { may_recover };
+        }
+        self.give_up(error)
+    }
+
+    fn give_up(&self, why: impl std::fmt::Display) -> Slot {
+        tracing::error!(partition = self.name, "stays offline: {why}");
+        Slot::Offline { may_recover: false }
+    }
+}
+
+/// What this leaves behind after an error, the next start sweeps up.
+pub(super) fn delete(folders: &[Arc<DataFolder>], name: &str) {
+    for folder in folders {
+        if let Err(error) = folder.storage.delete_log(name) {
+            folder.report(&error);
+        }
+    }
+}
+
+/// Deletes the logs of topics that `image` lacks, and points out directories that are no log of ours.
+pub(super) fn sweep(folder: &DataFolder, image: &Image) -> Result<(), Error> {
+    for name in folder.storage.logs()?.into_iter().filter(|name| name != METADATA_LOG) {
+        let parts =
+            name.rsplit_once('-').and_then(|(topic, n)| Some((topic, n.parse::<usize>().ok()?)));
+        let topic = parts
+            .and_then(|(topic, index)| image.topic(topic).filter(|t| index < t.partitions().len()));
+        if topic.is_some() {
+            continue;
+        }
+        match folder.storage.log_id(&name) {
+            Ok(Some(id))
+                if parts.is_some() && image.topic_by_id(TopicId::from_bytes(id)).is_none() =>
+            {
+                folder.storage.delete_log(&name)?;
+                tracing::info!(partition = name, "finished deleting");
+            }
+            _ => {
+                tracing::warn!(path = ?folder.storage.path().join(&name), "is no partition; left alone")
+            }
+        }
+    }
+    Ok(())
+}

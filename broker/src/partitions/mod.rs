@@ -1,0 +1,106 @@
+//! The partitions that live on this node, and the work that keeps them in step with the metadata.
+//!
+//! Each partition has one mutex. It is never held across an await, an fsync, a decompression or a
+//! cold read, and never together with another. Waiters are woken after it is released.
+
+mod data_folder;
+mod error;
+mod logs;
+mod partition;
+mod read;
+mod reconcile;
+mod topic;
+mod upkeep;
+mod write;
+
+use std::sync::Arc;
+
+use arc_swap::ArcSwap;
+use dashmap::DashMap;
+pub(crate) use data_folder::DataFolder;
+pub(crate) use error::PartitionError;
+use ottla_controller::{Image, TopicId};
+use ottla_network::{Host, Pool, WaitList, Watch};
+use partition::Partition;
+pub(crate) use read::{Fetched, Found, Landmark, Located, Position};
+pub(crate) use reconcile::Reconciler;
+pub(crate) use topic::HostedTopic;
+pub(crate) use upkeep::{Bells, Upkeep};
+pub(crate) use write::{Commit, Written};
+
+/// The registry. Only the [`Reconciler`] changes it.
+pub(crate) struct Partitions {
+    host: Host,
+    pool: Pool,
+    folders: Vec<Arc<DataFolder>>,
+    by_id: DashMap<TopicId, Arc<HostedTopic>>,
+    by_name: DashMap<Arc<str>, Arc<HostedTopic>>,
+    image: ArcSwap<Image>,
+    /// The position in the metadata log that `image` stands for.
+    position: WaitList,
+}
+
+impl Partitions {
+    pub(crate) fn new(host: Host, pool: Pool, folders: Vec<Arc<DataFolder>>) -> Self {
+        Self {
+            host,
+            pool,
+            folders,
+            by_id: DashMap::new(),
+            by_name: DashMap::new(),
+            image: ArcSwap::default(),
+            position: WaitList::new(-1),
+        }
+    }
+
+    /// The newest metadata that this node has acted on. A client that is told of a partition from
+    /// here finds it ready.
+    pub(crate) fn image(&self) -> Arc<Image> {
+        self.image.load_full()
+    }
+
+    /// Resolves once [`Self::image`] covers `position` of the metadata log.
+    pub(crate) fn reconciled(&self, position: u64) -> Watch {
+        self.position.watch(position as i64)
+    }
+
+    pub(crate) fn by_id(&self, id: TopicId) -> Option<Arc<HostedTopic>> {
+        self.by_id.get(&id).as_deref().cloned()
+    }
+
+    pub(crate) fn by_name(&self, name: &str) -> Option<Arc<HostedTopic>> {
+        self.by_name.get(name).as_deref().cloned()
+    }
+
+    pub(crate) fn pool(&self) -> &Pool {
+        &self.pool
+    }
+
+    pub(crate) fn now_ms(&self) -> i64 {
+        self.host.now_ms()
+    }
+
+    /// Every open partition, in an order that does not depend on hashing.
+    fn all(&self) -> Vec<Arc<Partition>> {
+        let mut topics: Vec<_> = self.by_id.iter().map(|topic| topic.clone()).collect();
+        topics.sort_by_key(|topic| topic.id());
+        topics.iter().flat_map(|topic| topic.open_partitions().cloned()).collect()
+    }
+
+    fn insert(&self, topic: HostedTopic) {
+        let topic = Arc::new(topic);
+        self.by_id.insert(topic.id(), topic.clone());
+        self.by_name.insert(topic.name().clone(), topic);
+    }
+
+    fn remove(&self, id: TopicId) -> Option<Arc<HostedTopic>> {
+        let (_, topic) = self.by_id.remove(&id)?;
+        self.by_name.remove(topic.name());
+        Some(topic)
+    }
+
+    fn publish(&self, image: Arc<Image>, position: u64) {
+        self.image.store(image);
+        self.position.advance(position as i64);
+    }
+}

@@ -1,0 +1,162 @@
+//! Reading a partition as a consumer: bounds are taken under the lock, and the rest done outside.
+
+use std::sync::MutexGuard;
+
+use ottla_network::Watch;
+use ottla_record::{LeaderEpoch, Offset};
+use ottla_storage::{Blocking, Log, Read, Region};
+
+use super::partition::State;
+use super::{Partition, PartitionError};
+
+/// Where a consumer stands.
+pub(crate) struct Position {
+    pub(crate) offset: Offset,
+    /// The leadership that it believes to be the present one.
+    pub(crate) leader_epoch: Option<LeaderEpoch>,
+    /// The epoch of the last batch that it read.
+    pub(crate) last_fetched_epoch: Option<LeaderEpoch>,
+}
+
+pub(crate) struct Fetched {
+    pub(crate) found: Found,
+    pub(crate) high_watermark: Offset,
+    pub(crate) log_start: Offset,
+    /// Resolves when the high watermark has moved on from the one above, or the leadership ends.
+    pub(crate) more: Watch,
+    /// See [`Partition::catch_up`]. `None` also if the read was full without those records.
+    pub(crate) catch_up: Option<Watch>,
+}
+
+pub(crate) enum Found {
+    Nothing,
+    Batches(Region),
+    /// The consumer has read records that this log lacks. The two agree up to `end` of `epoch`.
+    Diverged {
+        epoch: LeaderEpoch,
+        end: Offset,
+    },
+}
+
+/// A place in a log that can be asked for.
+#[derive(Clone, Copy)]
+pub(crate) enum Landmark {
+    Start,
+    End,
+    /// The first record with this time or a later one.
+    Time(i64),
+    /// The first record with the greatest time.
+    LatestTime,
+    /// A place in remote storage, where nothing ever is.
+    Remote,
+}
+
+pub(crate) struct Located {
+    pub(crate) offset: Offset,
+    pub(crate) time_ms: Option<i64>,
+    pub(crate) leader_epoch: Option<LeaderEpoch>,
+}
+
+impl Partition {
+    /// Finds up to `max_bytes` of committed batches, and more if `whole_batch` needs it.
+    /// Ready at once, unless they are not in the page cache.
+    pub(crate) async fn read(
+        &self,
+        position: Position,
+        max_bytes: usize,
+        whole_batch: bool,
+    ) -> Result<Fetched, PartitionError> {
+        let (mut fetched, read) = self.prepare_read(position)?;
+        let Some(read) = read else { return Ok(fetched) };
+        let region = match read.region(max_bytes, whole_batch, Blocking::Refused) {
+            Err(error) if error.would_block() => {
+                let cold = move || read.region(max_bytes, whole_batch, Blocking::Allowed);
+                self.folder.pool.run(cold).await
+            }
+            warm => warm,
+        };
+        if let Some(region) = region.map_err(|error| self.folder.report(&error))? {
+            fetched.catch_up.take_if(|_| region.len() >= max_bytes);
+            fetched.found = Found::Batches(region);
+        }
+        Ok(fetched)
+    }
+
+    /// The wait for records that were acknowledged with acks=1 and still await their sync, if any.
+    ///
+    /// On a lone Kafka broker a client can read what it has just written, and programs rely on it.
+    /// Readers here see only what is synced, so they get the same by waiting for that sync.
+    pub(crate) fn catch_up(&self) -> Option<Watch> {
+        self.lock().catch_up()
+    }
+
+    /// `None` if no committed record is there.
+    pub(crate) async fn locate(
+        &self,
+        landmark: Landmark,
+        known_epoch: Option<LeaderEpoch>,
+    ) -> Result<Option<Located>, PartitionError> {
+        let search = {
+            let (state, epoch) = self.lock_leading(known_epoch)?;
+            let (log, end) = (state.replica.log(), state.replica.high_watermark());
+            let at =
+                |offset, leader_epoch| Ok(Some(Located { offset, time_ms: None, leader_epoch }));
+            match landmark {
+                Landmark::Start => return at(log.start_offset(), log.epoch_at(log.start_offset())),
+                Landmark::End => return at(end, Some(epoch)),
+                Landmark::Remote => return Ok(None),
+                Landmark::Time(time_ms) => log.search_time(time_ms, end),
+                Landmark::LatestTime => log.search_max_time(end),
+            }
+        };
+        let found = self.folder.pool.run(move || search.run()).await;
+        Ok(found.map_err(|error| self.folder.report(&error))?.map(|found| Located {
+            offset: found.offset(),
+            time_ms: Some(found.timestamp()),
+            leader_epoch: Some(found.leader_epoch()),
+        }))
+    }
+
+    fn prepare_read(&self, position: Position) -> Result<(Fetched, Option<Read>), PartitionError> {
+        let (state, _) = self.lock_leading(position.leader_epoch)?;
+        let (log, high_watermark) = (state.replica.log(), state.replica.high_watermark());
+        let mut fetched = Fetched {
+            found: Found::Nothing,
+            high_watermark,
+            log_start: log.start_offset(),
+            more: state.committed.watch(high_watermark.get() + 1),
+            catch_up: state.catch_up(),
+        };
+        if let Some(diverged) = divergence(log, &position)? {
+            fetched.found = diverged;
+            return Ok((fetched, None));
+        }
+        let read = log.read_from(position.offset, high_watermark);
+        drop(state);
+        Ok((fetched, Some(read.map_err(|error| self.folder.report(&error))?)))
+    }
+
+    fn lock_leading(
+        &self,
+        known_epoch: Option<LeaderEpoch>,
+    ) -> Result<(MutexGuard<'_, State>, LeaderEpoch), PartitionError> {
+        let state = self.lock();
+        let epoch =
+            state.replica.check_leading(known_epoch).map_err(|why| self.not_leading(why))?;
+        Ok((state, epoch))
+    }
+}
+
+impl State {
+    fn catch_up(&self) -> Option<Watch> {
+        let is_behind = self.replica.high_watermark() < self.acknowledged_early;
+        is_behind.then(|| self.committed.watch(self.acknowledged_early.get()))
+    }
+}
+
+fn divergence(log: &Log, position: &Position) -> Result<Option<Found>, PartitionError> {
+    let Some(last_fetched) = position.last_fetched_epoch else { return Ok(None) };
+    let shared = log.end_of_epoch(last_fetched).filter(|_| position.offset >= log.start_offset());
+    let (epoch, end) = shared.ok_or(PartitionError::OutOfRange)?;
+    Ok((epoch < last_fetched || end < position.offset).then_some(Found::Diverged { epoch, end }))
+}

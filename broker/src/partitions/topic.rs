@@ -1,0 +1,70 @@
+//! A topic as this node holds it. Immutable: a change replaces it in the registry.
+
+use std::sync::Arc;
+
+use ottla_controller::{Topic, TopicId};
+use ottla_replication::NotLeading;
+
+use super::{Partition, PartitionError};
+use crate::config::TopicConfig;
+
+pub(crate) struct HostedTopic {
+    pub(super) metadata: Arc<Topic>,
+    pub(super) config: TopicConfig,
+    /// One for each of the topic's partitions.
+    pub(super) slots: Vec<Slot>,
+}
+
+#[derive(Clone)]
+pub(super) enum Slot {
+    Open(Arc<Partition>),
+    /// Assigned to this node, but its log did not open. It is tried again if that may help.
+    Offline {
+        may_recover: bool,
+    },
+    Elsewhere,
+}
+
+impl HostedTopic {
+    pub(crate) fn id(&self) -> TopicId {
+        self.metadata.id()
+    }
+
+    pub(crate) fn name(&self) -> &Arc<str> {
+        self.metadata.name()
+    }
+
+    pub(crate) fn config(&self) -> &TopicConfig {
+        &self.config
+    }
+
+    pub(crate) fn partition(&self, index: i32) -> Result<&Arc<Partition>, PartitionError> {
+        match usize::try_from(index).ok().and_then(|index| self.slots.get(index)) {
+            Some(Slot::Open(partition)) => Ok(partition),
+            Some(Slot::Offline { .. }) => Err(PartitionError::Storage),
+            Some(Slot::Elsewhere) => Err(NotLeading::NotLeader.into()),
+            None => Err(PartitionError::Unknown),
+        }
+    }
+
+    /// Whether this node should hold the partition and cannot.
+    pub(crate) fn is_offline(&self, index: i32) -> bool {
+        match self.partition(index) {
+            Ok(partition) => partition.folder.is_failed(),
+            Err(error) => matches!(error, PartitionError::Storage),
+        }
+    }
+
+    pub(super) fn open_partitions(&self) -> impl Iterator<Item = &Arc<Partition>> {
+        self.slots.iter().filter_map(|slot| match slot {
+            Slot::Open(partition) => Some(partition),
+            Slot::Offline { .. } | Slot::Elsewhere => None,
+        })
+    }
+}
+
+impl Slot {
+    pub(super) fn is_worth_opening(&self) -> bool {
+        matches!(self, Self::Offline { may_recover: true })
+    }
+}

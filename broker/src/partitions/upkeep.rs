@@ -1,0 +1,105 @@
+//! The chores that no request asks for. One loop serves all partitions: none has a timer or task.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::{StreamExt, stream};
+use ottla_storage::Error;
+use tokio::sync::Notify;
+use tokio::time::{Instant, sleep, timeout_at};
+
+use super::{DataFolder, Partition, Partitions};
+use crate::config::Config;
+
+/// Keeps a sync that cannot be made from being tried in a tight loop.
+const RESYNC_PAUSE: Duration = Duration::from_millis(100);
+
+pub(crate) struct Upkeep {
+    partitions: Arc<Partitions>,
+    config: Arc<Config>,
+    bells: Arc<Bells>,
+}
+
+/// How the rest of the node calls for upkeep between its rounds.
+#[derive(Default)]
+pub(crate) struct Bells {
+    /// For good, which has failed its folder, or for now, as when descriptors ran out.
+    pub(super) sync_failed: Notify,
+    pub(super) checkpoint_wanted: Notify,
+}
+
+impl Upkeep {
+    pub(crate) fn new(partitions: Arc<Partitions>, config: Arc<Config>, bells: Arc<Bells>) -> Self {
+        Self { partitions, config, bells }
+    }
+
+    /// Runs until `vital`, the folder that the node cannot do without, fails.
+    pub(crate) async fn run(&self, vital: &DataFolder) -> Error {
+        tokio::select! {
+            biased;
+            error = self.watch_folders(vital) => error,
+            never = self.checkpoint() => match never {},
+            never = self.expire_producers() => match never {},
+        }
+    }
+
+    /// Checkpoints every log, so that the next start has nothing to recover. Returns the first error.
+    pub(crate) async fn checkpoint_for_shutdown(&self) -> Result<(), Error> {
+        let checkpoints = stream::iter(self.partitions.all())
+            .map(|partition| async move { partition.checkpoint().await })
+            .buffer_unordered(self.config.io_threads);
+        checkpoints.fold(Ok(()), async |first, next| first.and(next)).await
+    }
+
+    async fn watch_folders(&self, vital: &DataFolder) -> Error {
+        let mut healthy: Vec<_> = self.partitions.folders.iter().collect();
+        loop {
+            for folder in healthy.extract_if(.., |folder| folder.is_failed()) {
+                let partitions = self.partitions.all();
+                let lost = partitions.iter().filter(|partition| partition.folder.id == folder.id);
+                lost.for_each(|partition| partition.resign());
+                if let Some(error) = folder.failure().filter(|_| folder.id != vital.id) {
+                    tracing::error!("{error}");
+                }
+            }
+            if let Some(error) = vital.failure() {
+                return error;
+            }
+            self.partitions.all().iter().for_each(Partition::resume_syncing);
+            sleep(RESYNC_PAUSE).await;
+            self.bells.sync_failed.notified().await;
+        }
+    }
+
+    /// One log at a time, so that checkpoints never take much of the disk from producers.
+    async fn checkpoint(&self) -> Infallible {
+        let mut next_round = Instant::now() + self.config.checkpoint_interval;
+        loop {
+            let is_round = next_round <= Instant::now()
+                || timeout_at(next_round, self.bells.checkpoint_wanted.notified()).await.is_err();
+            for partition in self.partitions.all() {
+                if (is_round || partition.wants_checkpoint())
+                    && let Err(error) = partition.checkpoint().await
+                {
+                    partition.folder.report(&error);
+                }
+            }
+            if is_round {
+                next_round = Instant::now() + self.config.checkpoint_interval;
+            }
+        }
+    }
+
+    async fn expire_producers(&self) -> Infallible {
+        let expiration_ms = self.config.producer_id_expiration.as_millis() as i64;
+        loop {
+            sleep(self.config.producer_id_expiration_check_interval).await;
+            let idle_since_ms = self.partitions.now_ms() - expiration_ms;
+            self.partitions
+                .all()
+                .iter()
+                .for_each(|partition| partition.expire_producers(idle_since_ms));
+        }
+    }
+}

@@ -1,0 +1,134 @@
+//! A node never takes somebody else's data for its own, nor missing data for none.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use ottla_broker::Node;
+use ottla_protocol::ErrorCode;
+use tempfile::TempDir;
+
+use super::{connect, settings, start, with_topic};
+use crate::client::batch;
+
+async fn refusal(folders: &[&Path]) -> String {
+    let message = start(folders).await.unwrap_err().to_string();
+    assert!(!message.contains('\n'), "{message}");
+    message
+}
+
+/// Two folders of a stopped node, each with one partition of `t`. The first has the metadata.
+async fn two_folders() -> (TempDir, [PathBuf; 2]) {
+    let root = TempDir::new().unwrap();
+    let [a, b] = ["a", "b"].map(|name| root.path().join(name));
+    let node = start(&[&a, &b]).await.unwrap();
+    let mut client = connect(&node).await;
+    client.create("t", 2, &[]).await.unwrap();
+    for partition in 0..2 {
+        client.produce("t", partition, batch("kept")).await.unwrap();
+    }
+    node.stop().await.unwrap();
+    assert_ne!(a.join("t-0").exists(), a.join("t-1").exists());
+    (root, [a, b])
+}
+
+async fn readable_partitions(folders: &[&Path]) -> usize {
+    let node = start(folders).await.unwrap();
+    let (mut client, mut readable) = (connect(&node).await, 0);
+    for partition in 0..2 {
+        match client.read_all("t", partition).await {
+            Ok(values) => readable += usize::from(values == ["kept"]),
+            Err(code) => assert_eq!(code, ErrorCode::KAFKA_STORAGE_ERROR),
+        }
+    }
+    node.stop().await.unwrap();
+    readable
+}
+
+fn copy_files(from: &Path, to: &Path) {
+    fs::create_dir(to).unwrap();
+    for entry in fs::read_dir(from).unwrap().map(Result::unwrap) {
+        fs::copy(entry.path(), to.join(entry.file_name())).unwrap();
+    }
+}
+
+#[tokio::test]
+async fn a_folder_serves_one_node_at_a_time() {
+    let (node, _, folder) = with_topic(&[]).await;
+    assert!(refusal(&[folder.path()]).await.contains("is in use"));
+    node.stop().await.unwrap();
+    start(&[folder.path()]).await.unwrap().stop().await.unwrap();
+}
+
+#[tokio::test]
+async fn a_taken_port_is_named_and_leaves_no_data_behind() {
+    let (node, _, folder) = with_topic(&[]).await;
+    let (address, unused) = (node.addresses()[0].to_string(), folder.path().join("unused"));
+    let error =
+        Node::start(settings(&[&unused]).listen(&address).build().unwrap()).await.unwrap_err();
+    assert!(error.to_string().starts_with(&format!("cannot listen on {address}")), "{error}");
+    assert!(!unused.exists());
+}
+
+#[tokio::test]
+async fn folders_may_be_reordered_and_partitions_moved_between_them() {
+    let (_root, [a, b]) = two_folders().await;
+    assert_eq!(readable_partitions(&[&b, &a]).await, 2);
+    let name = if b.join("t-0").exists() { "t-0" } else { "t-1" };
+    fs::rename(b.join(name), a.join(name)).unwrap();
+    assert_eq!(readable_partitions(&[&a, &b]).await, 2);
+}
+
+#[tokio::test]
+async fn the_partitions_of_a_missing_disk_stay_offline_instead_of_starting_empty() {
+    let (root, [a, b]) = two_folders().await;
+    let bare_mount_point = root.path().join("empty");
+    assert_eq!(readable_partitions(&[&a, &bare_mount_point]).await, 1);
+    assert_eq!(readable_partitions(&[&a]).await, 1);
+    assert_eq!(readable_partitions(&[&a, &b]).await, 2);
+}
+
+#[tokio::test]
+async fn partitions_are_never_served_or_deleted_without_their_metadata() {
+    let (_root, [a, b]) = two_folders().await;
+    assert!(refusal(&[&b]).await.contains("no folder holds the metadata log"));
+    assert_eq!(readable_partitions(&[&a, &b]).await, 2);
+}
+
+#[tokio::test]
+async fn the_folders_of_other_nodes_and_clusters_are_refused() {
+    let ((_ours, [a, b]), (_theirs, [_, foreign])) = (two_folders().await, two_folders().await);
+    assert!(refusal(&[&a, &foreign]).await.contains("belongs to cluster"));
+    let renumbered = Node::start(settings(&[&a, &b]).node_id(7).build().unwrap()).await;
+    assert!(renumbered.unwrap_err().to_string().contains("belongs to node 1, not 7"));
+    assert_eq!(readable_partitions(&[&a, &b]).await, 2);
+}
+
+#[tokio::test]
+async fn a_folder_of_kafka_or_of_anything_else_is_left_alone() {
+    let folder = TempDir::new().unwrap();
+    fs::create_dir(folder.path().join("orders-0")).unwrap();
+    assert!(refusal(&[folder.path()]).await.contains("no identity file"));
+    fs::write(folder.path().join("meta.properties"), "version=1").unwrap();
+    assert!(refusal(&[folder.path()]).await.contains("Apache Kafka"));
+    assert!(folder.path().join("orders-0").exists());
+}
+
+#[tokio::test]
+async fn a_deleted_topic_is_not_revived_by_its_directory() {
+    let (node, mut client, folder) = with_topic(&[]).await;
+    let path = |name: &str| folder.path().join(name);
+    let saved = TempDir::new().unwrap();
+    client.produce("t", 0, batch("old")).await.unwrap();
+    copy_files(&path("t-0"), &saved.path().join("t-0"));
+    client.delete("t").await.unwrap();
+    assert!(!path("t-0").exists());
+    client.create("t", 1, &[]).await.unwrap();
+    node.stop().await.unwrap();
+
+    fs::rename(path("t-0"), path("backup-of-t-0")).unwrap();
+    copy_files(&saved.path().join("t-0"), &path("t-0"));
+    copy_files(&saved.path().join("t-0"), &path("t-1"));
+    let node = start(&[folder.path()]).await.unwrap();
+    assert_eq!(connect(&node).await.read_all("t", 0).await, Ok(vec![]));
+    assert!(!path("t-1").exists() && path("backup-of-t-0").exists());
+}
