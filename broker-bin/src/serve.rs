@@ -1,0 +1,122 @@
+//! `ottla serve`.
+
+use std::io;
+use std::path::PathBuf;
+
+use ottla_broker::{Config, ConfigError, Node};
+use tokio::signal::unix::{Signal, SignalKind, signal};
+
+use crate::Failure;
+
+#[derive(Debug, Default, clap::Args)]
+pub(crate) struct Args {
+    /// A server.properties file, as for Kafka; flags override it
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+
+    /// Where to keep data [default: ./data]
+    #[arg(long, value_name = "DIR")]
+    data_dir: Option<PathBuf>,
+
+    /// Where to accept clients [default: 127.0.0.1:9092]
+    #[arg(long, value_name = "HOST:PORT")]
+    listen: Option<String>,
+
+    /// The address that clients are told to use [default: that of --listen]
+    #[arg(long, value_name = "HOST:PORT")]
+    advertise: Option<String>,
+
+    /// This node's number [default: 1]
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    node_id: Option<i32>,
+
+    /// Any setting, by Kafka's name for it; may be repeated
+    #[arg(long, value_name = "KEY=VALUE")]
+    set: Vec<String>,
+}
+
+pub(crate) fn run(args: Args) -> Result<(), Failure> {
+    let config = args.into_config()?;
+    for warning in config.warnings() {
+        tracing::warn!("{warning}");
+    }
+    raise_descriptor_limit();
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    runtime.map_err(failed)?.block_on(serve(config))
+}
+
+async fn serve(config: Config) -> Result<(), Failure> {
+    let mut signals = Signals::listen().map_err(failed)?;
+    // Ending at any point is safe: it is no worse than the crash that recovery exists for.
+    let node = tokio::select! {
+        node = Node::start(config) => node.map_err(failed)?,
+        () = signals.next() => return Err(Failure::Interrupted("interrupted while starting")),
+    };
+    tokio::select! {
+        () = signals.next() => {}
+        () = node.failed() => {}
+    }
+    tokio::select! {
+        stopped = node.stop() => stopped.map_err(failed),
+        () = signals.next() => Err(Failure::Interrupted("interrupted while stopping; the next start will recover")),
+    }
+}
+
+impl Args {
+    fn into_config(self) -> Result<Config, Failure> {
+        let bad = |error: ConfigError| Failure::BadInput(error.to_string());
+        let mut builder = Config::builder();
+        if let Some(path) = self.config {
+            builder = builder.file(path).map_err(bad)?;
+        }
+        for setting in &self.set {
+            let Some((key, value)) = setting.split_once('=') else {
+                return Err(Failure::BadInput(format!("--set takes KEY=VALUE, not {setting:?}")));
+            };
+            builder = builder.set(key, value);
+        }
+        if let Some(path) = self.data_dir {
+            builder = builder.data_dir(path);
+        }
+        if let Some(address) = &self.listen {
+            builder = builder.listen(address);
+        }
+        if let Some(address) = &self.advertise {
+            builder = builder.advertise(address);
+        }
+        if let Some(id) = self.node_id {
+            builder = builder.node_id(id);
+        }
+        builder.build().map_err(bad)
+    }
+}
+
+/// The soft limit is often 1,024 for the sake of `select`, which nothing here uses.
+fn raise_descriptor_limit() {
+    if let Err(error) = rlimit::increase_nofile_limit(1 << 20) {
+        tracing::warn!(%error, "cannot raise the limit on open files");
+    }
+}
+
+struct Signals {
+    terminate: Signal,
+    interrupt: Signal,
+}
+
+impl Signals {
+    fn listen() -> io::Result<Self> {
+        let (terminate, interrupt) = (SignalKind::terminate(), SignalKind::interrupt());
+        Ok(Self { terminate: signal(terminate)?, interrupt: signal(interrupt)? })
+    }
+
+    async fn next(&mut self) {
+        tokio::select! {
+            _ = self.terminate.recv() => {}
+            _ = self.interrupt.recv() => {}
+        }
+    }
+}
+
+fn failed(error: impl ToString) -> Failure {
+    Failure::Failed(error.to_string())
+}

@@ -1,0 +1,3 @@
+//! The `ottla` binary, run as a user would run it.
+
+mod serve;

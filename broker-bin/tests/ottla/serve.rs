@@ -1,0 +1,120 @@
+//! `ottla serve`: starting, stopping, and saying why not.
+
+use std::io::{BufRead, BufReader, Read};
+use std::net::TcpStream;
+use std::path::Path;
+use std::process::{Child, ChildStderr, Command, Stdio};
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use tempfile::TempDir;
+
+fn ottla(folder: &Path, args: &[&str]) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_ottla"));
+    command.current_dir(folder).arg("serve").args(args).stderr(Stdio::piped());
+    command
+}
+
+struct Serving {
+    child: Child,
+    log: BufReader<ChildStderr>,
+    /// All that was logged until the node was ready.
+    said: String,
+    address: String,
+}
+
+impl Serving {
+    fn start(folder: &Path, args: &[&str]) -> Self {
+        let mut child = ottla(folder, args).spawn().unwrap();
+        let log = BufReader::new(child.stderr.take().unwrap());
+        let mut node = Self { child, log, said: String::new(), address: String::new() };
+        while !node.said.contains("listening on ") {
+            assert!(node.log.read_line(&mut node.said).unwrap() > 0, "it ended: {}", node.said);
+        }
+        let rest = node.said.split_once("listening on ").unwrap().1;
+        node.address = rest.split_whitespace().next().unwrap().to_owned();
+        node
+    }
+
+    /// The exit code, and what else it logged.
+    fn end_with(mut self, signal: Signal) -> (Option<i32>, String) {
+        kill(Pid::from_raw(self.child.id() as i32), signal).unwrap();
+        let mut rest = String::new();
+        self.log.read_to_string(&mut rest).unwrap();
+        (self.child.wait().unwrap().code(), rest)
+    }
+}
+
+impl Drop for Serving {
+    fn drop(&mut self) {
+        self.child.kill().unwrap();
+        self.child.wait().unwrap();
+    }
+}
+
+const ANY_PORT: [&str; 2] = ["--listen", "127.0.0.1:0"];
+
+fn assert_refused(folder: &Path, args: &[&str], code: i32, naming: &str) {
+    let output = ottla(folder, args).output().unwrap();
+    let said = String::from_utf8(output.stderr).unwrap();
+    assert_eq!((output.status.code(), said.lines().count()), (Some(code), 1), "{said}");
+    assert!(said.starts_with("error: ") && said.contains(naming), "{said}");
+}
+
+#[test]
+fn it_needs_no_set_up_and_stops_cleanly_on_either_signal() {
+    let folder = TempDir::new().unwrap();
+    for signal in [Signal::SIGTERM, Signal::SIGINT] {
+        let node = Serving::start(folder.path(), &ANY_PORT);
+        assert_eq!(node.said.lines().count(), 1, "{}", node.said);
+        let _open_connection = TcpStream::connect(&node.address).unwrap();
+        let (code, said) = node.end_with(signal);
+        assert_eq!((code, said.lines().count()), (Some(0), 1), "{said}");
+        assert!(folder.path().join("data").is_dir());
+    }
+}
+
+#[test]
+fn a_taken_port_and_a_locked_folder_each_get_one_line() {
+    let folder = TempDir::new().unwrap();
+    let node = Serving::start(folder.path(), &ANY_PORT);
+    assert_refused(
+        folder.path(),
+        &["--listen", &node.address, "--data-dir", "b"],
+        1,
+        &node.address,
+    );
+    assert_refused(folder.path(), &ANY_PORT, 1, "is in use");
+    assert_eq!(node.end_with(Signal::SIGKILL).0, None);
+    Serving::start(folder.path(), &ANY_PORT);
+}
+
+#[test]
+fn a_bad_setting_gets_one_line_and_starts_nothing() {
+    let folder = TempDir::new().unwrap();
+    for (args, naming) in [
+        (&["--set", "num.io.threads=many"][..], "num.io.threads"),
+        (&["--set", "num.io.threads=\n\x1b[2J1x"], "num.io.threads"),
+        (&["--set", "num.io.threads"], "KEY=VALUE"),
+        (&["--set", "authorizer.class.name=Strict"], "access control"),
+        (&["--listen", "0.0.0.0:0"], "advertise"),
+        (&["--node-id", "-1"], "--node-id"),
+        (&["--config", "missing.properties"], "missing.properties"),
+    ] {
+        assert_refused(folder.path(), args, 2, naming);
+    }
+    assert_eq!(folder.path().read_dir().unwrap().count(), 0);
+}
+
+#[test]
+fn flags_override_the_file_and_a_misspelt_key_is_pointed_out() {
+    let folder = TempDir::new().unwrap();
+    let file = "\u{feff}node.id = 4\r\nlog.dirs=from-file \r\nnum.partition=3\r\nlisteners=PLAINTEXT://127.0.0.1:0\r\n";
+    std::fs::write(folder.path().join("server.properties"), file).unwrap();
+    let flags =
+        ["--config", "server.properties", "--node-id", "5", "--advertise", "ottla.test:1234"];
+    let said = Serving::start(folder.path(), &flags).said.clone();
+    assert!(said.contains("node=5") && said.contains("ottla.test:1234"), "{said}");
+    assert!(said.contains("num.partitions"), "{said}");
+    assert!(folder.path().join("from-file").is_dir());
+}
