@@ -3,6 +3,7 @@
 mod bench;
 mod interop;
 mod peers;
+mod planted;
 mod wire;
 
 use std::process::ExitCode;
@@ -17,12 +18,18 @@ enum Task {
     Interop(interop::Options),
     /// Measure one node of Ottla beside one node of Apache Kafka
     Bench(bench::Options),
+    /// Check the concurrent primitives with loom, and see each model fail against a planted bug
+    Loom,
+    /// See each safety test fail against a planted bug
+    Planted(planted::Options),
 }
 
 fn main() -> ExitCode {
     let outcome = match Task::parse() {
         Task::Interop(options) => interop::run(&options),
         Task::Bench(options) => bench::run(&options),
+        Task::Loom => planted::loom(),
+        Task::Planted(options) => planted::run(&options),
     };
     outcome.unwrap_or_else(|error| {
         eprintln!("error: {error:#}");

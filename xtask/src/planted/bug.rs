@@ -1,0 +1,71 @@
+//! The entries of the `planted-bugs.toml` files.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use serde::Deserialize;
+
+use crate::peers::workspace;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct List {
+    bug: Vec<Bug>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Bug {
+    /// The crate's folder.
+    #[serde(skip)]
+    pub(super) folder: String,
+    pub(super) name: String,
+    /// Relative to the crate.
+    file: PathBuf,
+    /// Must occur exactly once in the file.
+    find: String,
+    replace: String,
+    /// A filter for the tests of which one must fail.
+    pub(super) test: String,
+    #[serde(default)]
+    pub(super) loom: bool,
+}
+
+impl Bug {
+    /// Fails if any bug no longer fits the source.
+    pub(super) fn load_all() -> Result<Vec<Self>> {
+        let mut bugs = Vec::new();
+        for entry in fs::read_dir(workspace())? {
+            let entry = entry?;
+            let path = entry.path().join("planted-bugs.toml");
+            if path.is_file() {
+                let list: List = toml::from_str(&fs::read_to_string(&path)?)
+                    .with_context(|| format!("cannot read {}", path.display()))?;
+                let folder = entry.file_name().to_string_lossy().into_owned();
+                bugs.extend(list.bug.into_iter().map(|bug| Self { folder: folder.clone(), ..bug }));
+            }
+        }
+        bugs.sort_by(|a, b| a.folder.cmp(&b.folder));
+        for bug in &bugs {
+            bug.planted_in(&fs::read_to_string(bug.path(workspace()))?)?;
+        }
+        Ok(bugs)
+    }
+
+    pub(super) fn path(&self, root: &Path) -> PathBuf {
+        root.join(&self.folder).join(&self.file)
+    }
+
+    pub(super) fn planted_in(&self, source: &str) -> Result<String> {
+        let count = source.matches(&self.find).count();
+        ensure!(
+            count == 1,
+            "the text of {:?} occurs {count} times in {}; update {}/planted-bugs.toml",
+            self.name,
+            self.file.display(),
+            self.folder
+        );
+        Ok(source.replace(&self.find, &self.replace))
+    }
+}

@@ -1,0 +1,74 @@
+//! `cargo xtask planted` and `cargo xtask loom`: proof that the safety tests can fail.
+//!
+//! Each crate lists bugs in its `planted-bugs.toml`. They are planted one at a time in a copy of
+//! the workspace, so the shipped code holds no trace of them.
+
+mod bug;
+mod sandbox;
+
+use std::collections::BTreeSet;
+use std::process::ExitCode;
+
+use anyhow::{Result, ensure};
+use bug::Bug;
+use sandbox::{Sandbox, Verdict};
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Options {
+    /// Plant only the bugs whose crate or name contains one of these words
+    filters: Vec<String>,
+
+    /// Only check that each bug still fits the source
+    #[arg(long)]
+    check: bool,
+}
+
+/// Plants the bugs that ordinary tests must catch.
+pub(crate) fn run(options: &Options) -> Result<ExitCode> {
+    let bugs = Bug::load_all()?;
+    if options.check {
+        println!("{} bugs fit the source", bugs.len());
+        return Ok(ExitCode::SUCCESS);
+    }
+    let is_chosen = |bug: &Bug| {
+        let matches = |word: &String| bug.folder.contains(word) || bug.name.contains(word);
+        !bug.loom && (options.filters.is_empty() || options.filters.iter().any(matches))
+    };
+    plant(&Sandbox::prepare()?, &bugs.into_iter().filter(is_chosen).collect::<Vec<_>>())
+}
+
+/// Runs every loom model, and then plants the bugs that they must catch.
+pub(crate) fn loom() -> Result<ExitCode> {
+    let bugs: Vec<Bug> = Bug::load_all()?.into_iter().filter(|bug| bug.loom).collect();
+    let sandbox = Sandbox::prepare()?;
+    for folder in bugs.iter().map(|bug| &bug.folder).collect::<BTreeSet<_>>() {
+        for model in sandbox.passing_tests(folder, "loom_models", true)? {
+            println!("holds   {folder}: {model}");
+            let has_bug = bugs.iter().any(|bug| bug.folder == *folder && model.contains(&bug.test));
+            ensure!(has_bug, "no planted bug shows that {model} can fail");
+        }
+    }
+    plant(&sandbox, &bugs)
+}
+
+fn plant(sandbox: &Sandbox, bugs: &[Bug]) -> Result<ExitCode> {
+    ensure!(!bugs.is_empty(), "no bug matches");
+    // A test that fails anyway would seem to catch everything.
+    let tests: BTreeSet<_> = bugs.iter().map(|bug| (&bug.folder, &bug.test, bug.loom)).collect();
+    for (folder, test, loom) in tests {
+        sandbox.passing_tests(folder, test, loom)?;
+    }
+    let mut missed = 0;
+    for bug in bugs {
+        let verdict = sandbox.try_bug(bug)?;
+        missed += usize::from(verdict == Verdict::Passed);
+        let word = match verdict {
+            Verdict::Failed => "caught",
+            Verdict::Hung => "hangs",
+            Verdict::Passed => "MISSED",
+        };
+        println!("{word:<7} {}: {}", bug.folder, bug.name);
+    }
+    println!("{} passed, {missed} failed", bugs.len() - missed);
+    Ok(if missed == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}

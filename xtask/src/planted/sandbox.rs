@@ -1,0 +1,131 @@
+//! A copy of the workspace, with a target folder of its own, in which bugs do no harm.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+
+use super::bug::Bug;
+use crate::peers::{Process, cargo, tail, target, workspace};
+
+/// A test that takes this long with a bug in place is taken to hang.
+const HANG: Duration = Duration::from_secs(150);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Verdict {
+    Passed,
+    Failed,
+    Hung,
+}
+
+pub(super) struct Sandbox {
+    tree: PathBuf,
+    builds: PathBuf,
+}
+
+impl Sandbox {
+    pub(super) fn prepare() -> Result<Self> {
+        let builds = target().join("planted");
+        let sandbox = Self { tree: builds.join("tree"), builds };
+        mirror(workspace(), &sandbox.tree)?;
+        Ok(sandbox)
+    }
+
+    /// The names of the crate's tests that match `filter`. An error if there is none, or one fails.
+    pub(super) fn passing_tests(
+        &self,
+        folder: &str,
+        filter: &str,
+        loom: bool,
+    ) -> Result<Vec<String>> {
+        let mut names = Vec::new();
+        for mut test in self.build(folder, loom)? {
+            let output = test.arg(filter).output()?;
+            let text = String::from_utf8_lossy(&output.stdout);
+            ensure!(output.status.success(), "{folder}: {filter} fails as it is:\n{}", tail(&text));
+            let passed =
+                text.lines().filter_map(|l| l.strip_prefix("test ")?.strip_suffix(" ... ok"));
+            names.extend(passed.map(str::to_owned));
+        }
+        ensure!(!names.is_empty(), "{folder} has no test that matches {filter}");
+        Ok(names)
+    }
+
+    pub(super) fn try_bug(&self, bug: &Bug) -> Result<Verdict> {
+        let path = bug.path(&self.tree);
+        let source = fs::read_to_string(&path)?;
+        fs::write(&path, bug.planted_in(&source)?)?;
+        let tests = self.build(&bug.folder, bug.loom);
+        fs::write(&path, source)?;
+        for mut test in tests.with_context(|| format!("with the bug {:?}", bug.name))? {
+            let quiet = test.arg(&bug.test).stdout(Stdio::null()).stderr(Stdio::null());
+            match Process::spawn(quiet)?.wait(HANG) {
+                Ok(status) if status.success() => {}
+                Ok(_) => return Ok(Verdict::Failed),
+                Err(_) => return Ok(Verdict::Hung),
+            }
+        }
+        Ok(Verdict::Passed)
+    }
+
+    /// Builds a crate's test programs. They are run directly, so that one that hangs can be ended.
+    fn build(&self, folder: &str, loom: bool) -> Result<Vec<Command>> {
+        let mut build = Command::new(cargo());
+        build.current_dir(self.tree.join(folder));
+        build.args(["test", "--no-run", "--locked", "--message-format=json-render-diagnostics"]);
+        if loom {
+            build.arg("--lib").env("RUSTFLAGS", "--cfg ottla_loom");
+        } else {
+            build.args(["--tests", "--all-features"]);
+        }
+        let builds = self.builds.join(if loom { "loom" } else { "plain" });
+        let output = build.env("CARGO_TARGET_DIR", builds).output()?;
+        let errors = String::from_utf8_lossy(&output.stderr);
+        ensure!(output.status.success(), "the tests of {folder} do not build:\n{}", tail(&errors));
+
+        let mut tests = Vec::new();
+        for message in serde_json::Deserializer::from_slice(&output.stdout).into_iter() {
+            let message: serde_json::Value = message?;
+            if let Some(program) = message["executable"].as_str()
+                && message["profile"]["test"] == true
+            {
+                let mut test = Command::new(program);
+                test.current_dir(self.tree.join(folder)).env("RUST_BACKTRACE", "0");
+                tests.push(test);
+            }
+        }
+        Ok(tests)
+    }
+}
+
+/// Makes `to` hold the sources in `from`. Files that are the same keep their times, and so their builds.
+fn mirror(from: &Path, to: &Path) -> Result<()> {
+    fs::create_dir_all(to)?;
+    for entry in fs::read_dir(to)? {
+        let entry = entry?;
+        if !from.join(entry.file_name()).exists() {
+            let remove = if entry.path().is_dir() { fs::remove_dir_all } else { fs::remove_file };
+            remove(entry.path())?;
+        }
+    }
+    for entry in fs::read_dir(from)? {
+        let (name, source) = entry.map(|entry| (entry.file_name(), entry.path()))?;
+        let is_at_top = from == workspace();
+        if source == target()
+            || (is_at_top && [".git", "data", "target"].iter().any(|n| name == *n))
+        {
+            continue;
+        }
+        if source.is_dir() {
+            mirror(&source, &to.join(name))?;
+        } else {
+            let content = fs::read(&source)?;
+            if fs::read(to.join(&name)).ok().as_ref() != Some(&content) {
+                fs::write(to.join(name), content)?;
+            }
+        }
+    }
+    Ok(())
+}
