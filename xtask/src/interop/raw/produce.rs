@@ -6,6 +6,7 @@ use uuid::Uuid;
 
 use crate::interop::run::Run;
 use crate::interop::show::Show;
+use crate::interop::verdict::Expected;
 use crate::wire::{Topic, request};
 
 pub(crate) fn acks(run: &mut Run) -> Result<()> {
@@ -64,9 +65,11 @@ pub(crate) fn several_partitions(run: &mut Run) -> Result<()> {
     run.ask("each has its own result", 9, &request::produce_to(&topic, mixed), expected)?;
     run.see_ends("the good ones were written", &topic, &[1, 0, 1])?;
 
-    run.ask("one named twice", 9, &request::produce_to(&topic, [(1, a), (1, b)]), "t/1 ok base=0")?;
+    let why = "Kafka acknowledges the partition but silently drops its first batch";
+    let twice = request::produce_to(&topic, [(1, a), (1, b)]);
+    run.ask("one named twice", 9, &twice, Expected::apart("t/1 ok", "t/1 ok t/1 ok", why))?;
     let read = request::fetch_from(&topic, [request::position(1, 0)]);
-    run.ask("what that wrote", 12, &read, "hw=1 b")?;
+    run.ask("what that wrote", 12, &read, Expected::apart("hw=1 b", "hw=2 a b", why))?;
 
     let nothing = ProduceRequest::default().with_acks(1);
     let answered = run.call(9, &nothing)?.responses.len();
