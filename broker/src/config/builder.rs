@@ -1,6 +1,7 @@
 //! From files, pairs and flags to a [`Config`].
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::num::NonZero;
 use std::path::{Path, PathBuf};
 use std::thread;
@@ -11,18 +12,18 @@ use ottla_replication::NodeId;
 use super::error::{Given, Shown};
 use super::key::{Status, trim};
 use super::layer::Layer;
-use super::{Config, ConfigError, foreign, listeners, properties, table, topic};
+use super::{Config, ConfigError, environment, foreign, listeners, properties, table, topic};
 
 const DEFAULT_MEMORY_BUDGET_BYTES: usize = 128 << 20;
 const MAX_DEFAULT_NETWORK_THREADS: usize = 8;
 const FOR_EVER: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
 const MAX_LOG_DIRS: usize = 256;
 
-/// Gathers the settings of a node. Nothing but a file's syntax is checked before
+/// Gathers the settings of a node. Nothing but syntax and encoding is checked before
 /// [`build`](Self::build).
 ///
-/// Among [`file`](Self::file) and [`set`](Self::set) the later call wins. The other methods stand
-/// for the flags of the command line, and win over both.
+/// Among [`file`](Self::file), [`environment`](Self::environment) and [`set`](Self::set) the later
+/// call wins. The other methods stand for the flags of the command line, and win over all three.
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct ConfigBuilder {
@@ -36,6 +37,20 @@ impl ConfigBuilder {
     /// Reads a `server.properties` of at most 1 MiB, in UTF-8, Latin-1 or UTF-16.
     pub fn file(mut self, path: impl AsRef<Path>) -> Result<Self, ConfigError> {
         let settings = properties::read(path.as_ref())?;
+        self.given.extend(settings.into_iter().map(|given| (given.name.clone(), given)));
+        Ok(self)
+    }
+
+    /// Reads the settings among `variables`, such as [`std::env::vars_os`]. `KAFKA_LOG_DIRS` and
+    /// `KAFKA_CFG_LOG_DIRS` both set `log.dirs`, and the second wins. Variables that are meant for
+    /// something else, like `KAFKA_HEAP_OPTS`, are passed over.
+    ///
+    /// Fails if the value of a key that Ottla reads is not UTF-8.
+    pub fn environment(
+        mut self,
+        variables: impl IntoIterator<Item = (OsString, OsString)>,
+    ) -> Result<Self, ConfigError> {
+        let settings = environment::read(variables)?;
         self.given.extend(settings.into_iter().map(|given| (given.name.clone(), given)));
         Ok(self)
     }
@@ -141,7 +156,7 @@ fn check(
                 .push(format!("{}{} is ignored, since {name} is set", older.origin, older.name));
         }
         if key.status == Status::NoEffect {
-            without_effect.push(name.to_owned());
+            without_effect.push(settings.given(key).origin.spelling(name));
         }
     }
     warnings.extend(foreign::warnings(given.into_values(), without_effect));

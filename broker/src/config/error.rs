@@ -20,8 +20,16 @@ impl ConfigError {
 pub(super) enum Origin {
     File(Arc<Path>),
     Line(Arc<Path>, usize),
+    Variable(Arc<str>),
     /// A flag, a call or a request, which the reader of the message has just made.
     Direct,
+}
+
+impl Origin {
+    /// What the user wrote here for the key `name`, to be shown in a list.
+    pub(super) fn spelling(&self, name: &str) -> String {
+        Shown(if let Self::Variable(variable) = self { variable } else { name }).to_string()
+    }
 }
 
 impl fmt::Display for Origin {
@@ -29,6 +37,7 @@ impl fmt::Display for Origin {
         match self {
             Self::File(path) => write!(f, "{}: ", Shown(&path.to_string_lossy())),
             Self::Line(path, line) => write!(f, "{}:{line}: ", Shown(&path.to_string_lossy())),
+            Self::Variable(variable) => write!(f, "{}: ", Shown(variable)),
             Self::Direct => Ok(()),
         }
     }

@@ -2,7 +2,7 @@
 //!
 //! Only their names are ever shown, since a value may be a password.
 
-use super::error::{Given, Shown};
+use super::error::Given;
 use super::{key, table};
 
 /// The other broker keys of Kafka 4.4, one to a line.
@@ -41,7 +41,7 @@ pub(super) fn warnings(
         } else if kafka_keys().any(|known| known == name)
             || KAFKA_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
         {
-            without_effect.push(Shown(&name).to_string());
+            without_effect.push(origin.spelling(&name));
         } else {
             unknown += 1;
             if unknown <= MAX_UNKNOWN_SHOWN {

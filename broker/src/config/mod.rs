@@ -5,6 +5,7 @@
 //! from it. The rest of the crate sees typed fields.
 
 mod builder;
+mod environment;
 mod error;
 mod foreign;
 mod key;

@@ -1,3 +1,4 @@
+mod environment;
 mod file;
 mod listeners;
 mod node;
