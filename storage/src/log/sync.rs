@@ -15,6 +15,9 @@ pub struct SyncTicket {
     shared: Arc<Shared>,
     generation: Generation,
     end: Offset,
+    /// A log that restarts past its end has no records below the new start, so the synced point
+    /// moves only with records.
+    covers_records: bool,
     segments: Vec<Arc<Segment>>,
 }
 
@@ -66,6 +69,7 @@ impl Log {
             shared: Arc::clone(&self.shared),
             generation: self.generation,
             end: self.end_offset(),
+            covers_records: self.durable < self.end_offset(),
             segments: self.spans[first..].iter().map(|span| Arc::clone(&span.segment)).collect(),
         }
     }
@@ -74,7 +78,7 @@ impl Log {
 impl SyncTicket {
     /// Syncs this ticket alone. Blocks, and needs no lock.
     pub fn sync(self) -> Result<Synced> {
-        let Self { shared, generation, end, segments } = self;
+        let Self { shared, generation, end, covers_records, segments } = self;
         for segment in &segments {
             segment.file().sync()?;
         }
@@ -83,7 +87,9 @@ impl SyncTicket {
                 shared.dir.sync()?;
                 segments.iter().for_each(|segment| segment.set_name_durable());
             }
-            shared.mark.raise(end);
+            if covers_records {
+                shared.mark.raise(end);
+            }
         }
         Ok(Synced { shared, generation, end })
     }

@@ -211,3 +211,20 @@ fn full_disk_leaves_no_half_batch() {
     let retry = append(&mut log, &stamped(1, 0, 1)).unwrap();
     assert_eq!((retry.offsets(), retry.is_duplicate()), (at(1)..at(2), false));
 }
+
+#[test]
+fn failed_read_during_recovery_cuts_nothing() {
+    for operation in 0..40 {
+        let (sim, _, mut log) = new_log(0);
+        fill(&mut log, 15);
+        sim.kill();
+        let folder = open_folder(&sim);
+        sim.fail_at(sim.operations() + operation, io::ErrorKind::Other);
+        let log = options().open_in(&folder, NAME, 0).or_else(|_| {
+            sim.kill();
+            reopen(&sim)
+        });
+        // A failed sync of a segment does lose its unsynced records.
+        assert!(log.unwrap().end_offset() == at(15) || folder.is_failed(), "at {operation}");
+    }
+}
