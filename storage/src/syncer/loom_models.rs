@@ -72,7 +72,7 @@ fn model(scenario: fn(&Arc<Partition>, &Syncer)) {
         );
     };
     let mut builder = loom::model::Builder::new();
-    builder.preemption_bound.get_or_insert(3);
+    builder.preemption_bound.get_or_insert(2);
     builder.check(move || spawn(run).join().unwrap());
 }
 

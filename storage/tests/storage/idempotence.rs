@@ -71,7 +71,7 @@ fn higher_producer_epoch_starts_at_zero_and_fences_the_lower() {
 #[test]
 fn retry_of_a_truncated_batch_is_written_again() {
     let (sim, _, mut log) = new_log(0);
-    (0..25).for_each(|i| drop(send(&mut log, 1, 0, i)));
+    (0..25).for_each(|i| assert_eq!(send(&mut log, 1, 0, i), Written(i.into())));
     log.checkpoint().unwrap();
     sim.power_cut();
     let mut log = reopen(&sim).unwrap();

@@ -65,7 +65,9 @@ fn region_never_shows_what_was_appended_after_a_truncation() {
         let region = region(&log, 0, Blocking::Allowed).unwrap();
         let before = bytes(&region).unwrap();
         log.truncate_from(at(offset)).unwrap();
-        (0..6).for_each(|_| drop(append(&mut log, &plain(0xff)).unwrap()));
+        for _ in 0..6 {
+            append(&mut log, &plain(0xff)).unwrap();
+        }
         assert!(bytes(&region).ok().is_none_or(|after| after == before));
     }
 }
