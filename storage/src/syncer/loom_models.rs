@@ -46,10 +46,9 @@ fn spawn(work: impl FnOnce() + Send + 'static) -> JoinHandle<()> {
     Builder::new().stack_size(1 << 16).spawn(work).unwrap()
 }
 
-/// Runs `scenario` beside the syncer, then checks that what was published survives a power cut.
+/// Runs `scenario` beside the syncer, then checks that what was published is durable.
 fn model(scenario: fn(&Arc<Partition>, &Syncer)) {
     let run = move || {
-        // With this seed, the power cut loses the unsynced records.
         let sim = SimDisk::new(0);
         let open_folder = || Folder::open(&sim.disk(), "/data").unwrap();
         let log = Log::options().create_in(&open_folder(), "log", [0; 16]).unwrap();
@@ -65,7 +64,13 @@ fn model(scenario: fn(&Arc<Partition>, &Syncer)) {
         syncer.close();
         driver.join().unwrap();
 
-        let published = partition.log.lock().unwrap().durable_offset();
+        let mut log = partition.log.lock().unwrap();
+        let (published, operations) = (log.durable_offset(), sim.operations());
+        // A power cut may happen to spare unsynced bytes, but a sync always finds them.
+        if published == log.end_offset() {
+            log.sync().unwrap();
+            assert_eq!(sim.operations(), operations, "unsynced records were published");
+        }
         sim.power_cut();
         assert!(
             Log::options().open_in(&open_folder(), "log", 0).unwrap().end_offset() >= published
