@@ -10,7 +10,7 @@ use crate::Failure;
 
 #[derive(Debug, Default, clap::Args)]
 pub(crate) struct Args {
-    /// A server.properties file, as for Kafka; flags override it
+    /// A server.properties file, as for Kafka; KAFKA_* variables and flags override it
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
 
@@ -69,6 +69,7 @@ impl Args {
         if let Some(path) = self.config {
             builder = builder.file(path).map_err(bad)?;
         }
+        builder = builder.environment(std::env::vars_os()).map_err(bad)?;
         for setting in &self.set {
             let Some((key, value)) = setting.split_once('=') else {
                 return Err(Failure::BadInput(format!("--set takes KEY=VALUE, not {setting:?}")));

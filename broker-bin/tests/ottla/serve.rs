@@ -12,6 +12,11 @@ use tempfile::TempDir;
 fn ottla(folder: &Path, args: &[&str]) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_ottla"));
     command.current_dir(folder).arg("serve").args(args).stderr(Stdio::piped());
+    for (variable, _) in std::env::vars_os() {
+        if variable.as_encoded_bytes().starts_with(b"KAFKA_") {
+            command.env_remove(variable);
+        }
+    }
     command
 }
 
@@ -25,7 +30,11 @@ struct Serving {
 
 impl Serving {
     fn start(folder: &Path, args: &[&str]) -> Self {
-        let mut child = ottla(folder, args).spawn().unwrap();
+        Self::spawn(&mut ottla(folder, args))
+    }
+
+    fn spawn(command: &mut Command) -> Self {
+        let mut child = command.spawn().unwrap();
         let log = BufReader::new(child.stderr.take().unwrap());
         let mut node = Self { child, log, said: String::new(), address: String::new() };
         while !node.said.contains("listening on ") {
@@ -117,4 +126,23 @@ fn flags_override_the_file_and_a_misspelt_key_is_pointed_out() {
     assert!(said.contains("node=5") && said.contains("ottla.test:1234"), "{said}");
     assert!(said.contains("num.partitions"), "{said}");
     assert!(folder.path().join("from-file").is_dir());
+}
+
+#[test]
+fn variables_come_between_the_file_and_the_flags() {
+    let folder = TempDir::new().unwrap();
+    std::fs::write(folder.path().join("server.properties"), "node.id=4\nlog.dirs=file\n").unwrap();
+    let mut command =
+        ottla(folder.path(), &["--config", "server.properties", "--set", "node.id=6"]);
+    command.envs([
+        ("KAFKA_NODE_ID", "5"),
+        ("KAFKA_CFG_LOG_DIRS", "variable"),
+        ("KAFKA_LISTENERS", "PLAINTEXT://127.0.0.1:0"),
+        ("KAFKA_HEAP_OPTS", "-Xmx1G"),
+        ("KAFKA_PASSWROD", "hunter2"),
+    ]);
+    let said = Serving::spawn(&mut command).said.clone();
+    assert!(said.contains("node=6") && folder.path().join("variable").is_dir(), "{said}");
+    assert!(said.contains("KAFKA_PASSWROD") && !said.contains("hunter2"), "{said}");
+    assert_eq!(said.lines().count(), 2, "{said}");
 }
