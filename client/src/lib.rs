@@ -1,0 +1,1 @@
+//! An asynchronous client for any broker that speaks Kafka's protocol.
