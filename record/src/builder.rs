@@ -121,11 +121,11 @@ impl fmt::Debug for BatchBuilder {
     }
 }
 
-fn field_len(field: Option<&[u8]>) -> usize {
+pub(crate) fn field_len(field: Option<&[u8]>) -> usize {
     field.map_or(varint::len(-1), |bytes| varint::len(bytes.len() as i64) + bytes.len())
 }
 
-fn write_field(out: &mut Vec<u8>, field: Option<&[u8]>) {
+pub(crate) fn write_field(out: &mut Vec<u8>, field: Option<&[u8]>) {
     varint::write(out, field.map_or(-1, |bytes| bytes.len() as i64));
     out.extend_from_slice(field.unwrap_or_default());
 }

@@ -26,6 +26,7 @@ const CODEC: u16 = 0b111;
 const LOG_APPEND_TIME: u16 = 1 << 3;
 const TRANSACTIONAL: u16 = 1 << 4;
 const CONTROL: u16 = 1 << 5;
+const DELETE_HORIZON: u16 = 1 << 6;
 
 /// The base offset and the length itself, which the length does not count.
 const PREFIX_LEN: usize = LEADER_EPOCH;
@@ -165,6 +166,11 @@ impl BatchHeader {
         self.attributes() & CONTROL != 0
     }
 
+    /// The time from which compaction may drop the batch's tombstones, once it has set one.
+    pub fn delete_horizon(&self) -> Option<i64> {
+        (self.attributes() & DELETE_HORIZON != 0).then(|| self.base_timestamp())
+    }
+
     /// Which idempotent producer wrote the batch. `None` if the id is -1, or any other negative.
     pub fn producer(&self) -> Option<ProducerStamp> {
         let id = i64::from_be_bytes(self.get(PRODUCER_ID));
@@ -209,6 +215,22 @@ impl BatchHeader {
         let attributes = (self.attributes() & TRANSACTIONAL) | clock | u16::from(codec.id());
         self.set(ATTRIBUTES, attributes.to_be_bytes());
         self.set(MAX_TIMESTAMP, max.to_be_bytes());
+        self
+    }
+
+    /// Describes what is left of the records of `original`, whose control flag it takes back.
+    pub(crate) fn recounted(
+        mut self,
+        original: &Self,
+        count: i32,
+        base_timestamp: i64,
+        base_is_horizon: bool,
+    ) -> Self {
+        let horizon = if base_is_horizon { DELETE_HORIZON } else { 0 };
+        let attributes = self.attributes() | (original.attributes() & CONTROL) | horizon;
+        self.set(ATTRIBUTES, attributes.to_be_bytes());
+        self.set(BASE_TIMESTAMP, base_timestamp.to_be_bytes());
+        self.set(RECORD_COUNT, count.to_be_bytes());
         self
     }
 

@@ -36,6 +36,7 @@ mod ids;
 mod record;
 mod rules;
 mod scan;
+mod thin;
 mod varint;
 
 pub use batch::{Batch, Records, ValidBatch};

@@ -11,4 +11,4 @@ mod replica;
 pub use leadership::{AckFsync, Leadership};
 pub use node_id::NodeId;
 pub use ottla_storage::{LeaderEpoch, Offset, ProducerId};
-pub use replica::{AppendError, NotLeading, Replica};
+pub use replica::{AppendError, DeleteError, NotLeading, Replica};

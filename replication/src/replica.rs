@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 
 use ottla_record::ValidBatch;
-use ottla_storage::{Appended, Chore, ChoreDone, Log, SyncTicket, Synced};
+use ottla_storage::{Appended, Chore, ChoreDone, Compaction, Log, LogOptions, SyncTicket, Synced};
 
 use crate::{LeaderEpoch, Leadership, NodeId, Offset};
 
@@ -42,6 +42,17 @@ pub enum AppendError {
     /// The log did not take the batch.
     #[error(transparent)]
     Log(#[from] ottla_storage::AppendError),
+}
+
+/// Why no record was deleted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum DeleteError {
+    /// The replica does not lead.
+    #[error(transparent)]
+    NotLeading(#[from] NotLeading),
+    /// The offset is negative, or past the high watermark.
+    #[error("the offset is outside the committed records")]
+    OutOfRange,
 }
 
 impl Replica {
@@ -119,6 +130,53 @@ impl Replica {
         self.log.finish(done);
     }
 
+    /// See [`Log::set_options`].
+    pub fn set_options(&mut self, options: LogOptions) -> Result<(), ottla_storage::Error> {
+        self.log.set_options(options)
+    }
+
+    /// Moves the start up to `offset`, or to the high watermark if none is given. Follow it with
+    /// [`Self::begin_removal`].
+    pub fn delete_records(&mut self, offset: Option<Offset>) -> Result<(), DeleteError> {
+        self.check_leading(None)?;
+        let offset = offset.unwrap_or(self.high_watermark);
+        if !(Offset::ZERO..=self.high_watermark).contains(&offset) {
+            return Err(DeleteError::OutOfRange);
+        }
+        self.log.advance_start(offset);
+        Ok(())
+    }
+
+    /// Does as [`Log::apply_retention`], to committed records only.
+    pub fn apply_retention(&mut self, now_ms: i64) {
+        self.log.apply_retention(self.high_watermark, now_ms);
+    }
+
+    /// See [`Log::begin_removal`].
+    pub fn begin_removal(&mut self) -> Option<Chore> {
+        self.log.begin_removal()
+    }
+
+    /// See [`Log::begin_overdue_roll`].
+    pub fn begin_overdue_roll(&mut self, now_ms: i64) -> Option<Chore> {
+        self.log.begin_overdue_roll(now_ms)
+    }
+
+    /// See [`Log::compaction_due`].
+    pub fn compaction_due(&self, now_ms: i64) -> Option<f64> {
+        self.log.compaction_due(self.compaction_bound(), now_ms)
+    }
+
+    /// See [`Log::begin_compaction`].
+    pub fn begin_compaction(&mut self, now_ms: i64, max_key_bytes: usize) -> Option<Compaction> {
+        self.log.begin_compaction(self.compaction_bound(), now_ms, max_key_bytes)
+    }
+
+    /// See [`Log::swap_in`].
+    pub fn swap_in(&mut self, round: &mut Compaction) {
+        self.log.swap_in(round);
+    }
+
     /// See [`Log::expire_producers`].
     pub fn expire_producers(&mut self, idle_since_ms: i64) {
         self.log.expire_producers(idle_since_ms);
@@ -127,6 +185,11 @@ impl Replica {
     /// The log, for reading. Bound a consumer's reads by the high watermark.
     pub fn log(&self) -> &Log {
         &self.log
+    }
+
+    /// A record that may yet be taken back must not make an older one go.
+    fn compaction_bound(&self) -> Offset {
+        self.high_watermark
     }
 
     fn leader_epoch(&self) -> Option<LeaderEpoch> {

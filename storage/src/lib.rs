@@ -29,6 +29,8 @@
 //! | Checkpoint | [`Log::begin_checkpoint`] | [`Chore::run`] | [`Log::finish`] |
 //! | Sync | [`Log::begin_sync`] | [`Round::sync`] | [`Log::end_sync`] |
 //! | Read | [`Log::read_from`] | [`Read::region`] | |
+//! | Retention | [`Log::apply_retention`], [`Log::begin_removal`] | [`Chore::run`] | [`Log::finish`] |
+//! | Compaction | [`Log::begin_compaction`] | [`Compaction::step`] | [`Log::swap_in`] |
 //! | Search | [`Log::search_time`] | [`TimeSearch::run`] | |
 //!
 //! The plain methods, such as [`Log::append`] and [`Log::sync`], take the same steps in a row.
@@ -51,7 +53,7 @@ pub use crate::disk::{Blocking, Disk};
 pub use crate::error::{Error, ErrorKind, Result};
 pub use crate::folder::Folder;
 pub use crate::log::{
-    AppendError, Appended, Chore, ChoreDone, Entries, Entry, Log, LogOptions, Read, Recovery,
+    AppendError, Appended, Chore, ChoreDone, Compaction, CompactionPolicy, Entries, Entry, Log, LogOptions, Read, Recovery,
     Region, StoredEntry, SyncTicket, Synced, TimeMatch, TimeSearch,
 };
 pub use crate::syncer::{Round, SyncTarget, SyncedRound, Syncer};

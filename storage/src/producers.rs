@@ -129,6 +129,11 @@ impl Producers {
         });
     }
 
+    /// The offset that follows each producer's last batch.
+    pub(crate) fn batch_ends(&self) -> impl Iterator<Item = Offset> {
+        self.0.values().filter_map(Producer::next_offset)
+    }
+
     pub(crate) fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

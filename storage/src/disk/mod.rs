@@ -103,6 +103,10 @@ impl Disk {
     pub(crate) fn free_bytes(&self, path: &Path) -> io::Result<u64> {
         either!(&self.0, Backend, => real::free_bytes(path), sim => sim.free_bytes())
     }
+
+    pub(crate) fn total_bytes(&self, path: &Path) -> io::Result<u64> {
+        either!(&self.0, Backend, => real::total_bytes(path), sim => sim.total_bytes())
+    }
 }
 
 /// An open file or directory.

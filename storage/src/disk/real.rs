@@ -40,6 +40,12 @@ pub(super) fn free_bytes(path: &Path) -> io::Result<u64> {
     Ok(u64::from(stats.blocks_available()).saturating_mul(u64::from(stats.fragment_size())))
 }
 
+#[allow(clippy::useless_conversion, reason = "the widths differ between platforms")]
+pub(super) fn total_bytes(path: &Path) -> io::Result<u64> {
+    let stats = nix::sys::statvfs::statvfs(path)?;
+    Ok(u64::from(stats.blocks()).saturating_mul(u64::from(stats.fragment_size())))
+}
+
 pub(super) fn write_at(file: &File, parts: &[IoSlice<'_>], position: u64) -> io::Result<usize> {
     let position = position.try_into().map_err(|_| io::ErrorKind::FileTooLarge)?;
     Ok(nix::sys::uio::pwritev(file, parts, position)?)

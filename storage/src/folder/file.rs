@@ -1,7 +1,7 @@
 //! A file of a log, whose descriptor comes and goes with the folder's cache.
 
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
@@ -16,6 +16,8 @@ use crate::lock;
 pub(crate) struct CachedFile {
     dir: Arc<LogDir>,
     path: Arc<Path>,
+    /// Where the file is until it [settles](Self::settle). Held across an open and the rename.
+    draft_path: Mutex<Option<PathBuf>>,
     descriptor: Mutex<Option<Arc<File>>>,
     /// Changes only while `descriptor` is locked.
     dirty: AtomicBool,
@@ -31,12 +33,30 @@ impl CachedFile {
         Arc::new(Self {
             dir: Arc::clone(dir),
             path: dir.path().join(name).into(),
+            draft_path: Mutex::default(),
             descriptor: Mutex::default(),
             dirty: AtomicBool::new(false),
             used: AtomicBool::new(false),
             retired: AtomicBool::new(false),
             sync_turn: Mutex::default(),
         })
+    }
+
+    /// The file that is to be `name`, and is `draft_name` so far.
+    pub(crate) fn drafted(dir: &Arc<LogDir>, name: &str, draft_name: &str) -> Arc<Self> {
+        let file = Self::new(dir, name);
+        *lock(&file.draft_path) = Some(dir.path().join(draft_name));
+        file
+    }
+
+    /// Renames a draft over the file that it replaces, which must be retired.
+    pub(crate) fn settle(&self) -> Result<()> {
+        let mut draft_path = lock(&self.draft_path);
+        if let Some(draft) = &*draft_path {
+            self.dir.folder().disk().rename(draft, &self.path).context("rename", draft)?;
+            *draft_path = None;
+        }
+        Ok(())
     }
 
     pub(crate) fn dir(&self) -> &Arc<LogDir> {
@@ -62,7 +82,7 @@ impl CachedFile {
     pub(crate) fn open(self: &Arc<Self>, mode: Mode) -> Result<Arc<File>> {
         let folder = self.dir.folder();
         folder.descriptors().make_room();
-        let opened = folder.disk().open(&self.path, mode);
+        let opened = folder.disk().open(lock(&self.draft_path).as_deref().unwrap_or(&self.path), mode);
         // A name is given up only after this check has begun to fail. So if it passes now, the
         // path did not lead to a successor's file.
         self.check()?;

@@ -49,9 +49,14 @@ impl LogDir {
         &self,
         generation: Generation,
     ) -> Result<Option<RwLockReadGuard<'_, Generation>>> {
-        let current = self.generation.read().expect(POISONED);
-        self.check()?;
+        let current = self.hold()?;
         Ok((*current == generation).then_some(current))
+    }
+
+    /// Keeps the directory this log's own for as long as the guard lives.
+    pub(crate) fn hold(&self) -> Result<RwLockReadGuard<'_, Generation>> {
+        let current = self.generation.read().expect(POISONED);
+        self.check().map(|()| current)
     }
 
     /// Waits for the work that has entered, and voids all the rest.
@@ -79,6 +84,11 @@ impl LogDir {
 
     pub(crate) fn list(&self) -> Result<Vec<String>> {
         self.folder.disk().list(&self.path).context("list", &self.path)
+    }
+
+    pub(crate) fn rename(&self, from: &str, to: &str) -> Result<()> {
+        let (from, to) = (self.path.join(from), self.path.join(to));
+        self.folder.disk().rename(&from, &to).context("rename", &from)
     }
 
     /// Unlinks a file, if it exists.

@@ -114,6 +114,11 @@ impl Folder {
         self.disk().free_bytes(self.path()).context("measure", self.path())
     }
 
+    /// The size of the folder's file system.
+    pub fn total_bytes(&self) -> Result<u64> {
+        self.disk().total_bytes(self.path()).context("measure", self.path())
+    }
+
     /// Whether the folder holds a file or a directory of that name.
     pub fn has_file(&self, name: &str) -> Result<bool> {
         let path = self.child(name)?;

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use crc_fast::crc32_iscsi;
 use ottla_record::{BatchHeader, ValidBatch};
 
 use super::{Chore, Log};
@@ -76,7 +77,8 @@ pub enum AppendError {
 impl Log {
     /// Appends a batch at the end offset, in leader epoch `epoch`, unless it is a retry.
     ///
-    /// Makes one write to the page cache. `now_ms` is when its producer was last seen.
+    /// Makes one write to the page cache. `now_ms` is when its producer was last seen, and what
+    /// the age of its segment is measured by.
     pub fn append_batch(
         &mut self,
         batch: &ValidBatch,
@@ -97,7 +99,7 @@ impl Log {
             return Err(AppendError::LargerThanSegment);
         }
         let header = batch.header().placed_at(self.end_offset(), epoch);
-        self.roll_is_due |= !self.has_room_for(&header);
+        self.roll_is_due |= !self.has_room_for(&header) || self.active_is_old(now_ms);
         if self.roll_is_due {
             return Err(AppendError::NotReady(self.roll_chore()));
         }
@@ -119,6 +121,20 @@ impl Log {
             || (extent.size + header.size() as u64 <= self.options.segment_bytes
                 && header.last_offset() - extent.base <= i32::MAX.into()
                 && !extent.fills_index(self.options.index_bytes))
+    }
+
+    fn active_is_old(&self, now_ms: i64) -> bool {
+        let extent = &self.active().extent;
+        let spare_ms = self.options.segment_ms.saturating_sub(self.options.segment_jitter_ms);
+        let age_ms = now_ms.saturating_sub(extent.appended_ms.first);
+        extent.size > 0 && age_ms > spare_ms && age_ms > self.options.segment_ms - self.jitter_ms()
+    }
+
+    /// How much sooner than the rest this segment rolls.
+    fn jitter_ms(&self) -> i64 {
+        let limit = self.options.segment_jitter_ms.min(self.options.segment_ms);
+        let draw = self.jitter_seed ^ crc32_iscsi(&self.active().extent.base.get().to_be_bytes());
+        ((i128::from(limit) * i128::from(draw)) >> 32) as i64
     }
 
     fn write(&self, file: &File, header: &BatchHeader, body: &[u8]) -> Result<()> {

@@ -1,12 +1,15 @@
 //! Checkpoints, which bound how much recovery has to read.
+//!
+//! A checkpoint is also what commits a removal or a compaction: segments that have left the log in
+//! memory are unlinked by the first checkpoint that no longer names them.
 
 use super::chore::{Outcome, Task};
 use super::state::State;
-use super::{Chore, Log, Shared, SyncTicket};
-use crate::error::Result;
-use crate::folder::Generation;
+use super::{Chore, Log, Obsolete, Shared, SyncTicket, start_note};
+use crate::error::{Error, ErrorKind, Result};
+use crate::folder::{Generation, LogDir};
 use crate::segment::{Span, StoredSegment};
-use crate::{Offset, lock};
+use crate::lock;
 
 /// Scanning this much takes recovery a fraction of a second.
 const CHECKPOINT_AFTER_BYTES: u64 = 128 << 20;
@@ -22,6 +25,10 @@ pub(super) struct Progress {
 }
 
 impl Progress {
+    pub(super) fn changes(&self) -> u64 {
+        self.changes
+    }
+
     pub(super) fn note_change(&mut self) {
         self.changes += 1;
     }
@@ -47,7 +54,14 @@ pub(super) struct Checkpoint {
     number: u64,
     changes: u64,
     ticket: SyncTicket,
+    contents: Contents,
+}
+
+#[derive(Debug)]
+struct Contents {
     spans: Vec<Span>,
+    obsolete: Vec<Obsolete>,
+    moves_start: bool,
     /// Its segments are filled in as their indexes are stored.
     state: State,
 }
@@ -64,36 +78,46 @@ impl Log {
     pub fn begin_checkpoint(&mut self) -> Option<Chore> {
         let has_changed = self.checkpoints.changes > self.checkpoints.changes_written
             || self.spans.iter().any(|span| span.segment.has_rebuilt_indexes());
-        has_changed.then(|| self.checkpoint_chore(self.start))
+        has_changed.then(|| self.checkpoint_chore())
     }
 
     /// Begins, runs and finishes a checkpoint. Blocks. Call it before closing a log, so that
     /// opening it again reads almost nothing.
     pub fn checkpoint(&mut self) -> Result<()> {
-        self.begin_checkpoint().map_or(Ok(()), |chore| self.run_now(chore))
+        while let Some(chore) = self.begin_checkpoint() {
+            self.run_now(chore)?;
+        }
+        Ok(())
     }
 
-    /// A checkpoint of the log from `start` on.
-    pub(super) fn checkpoint_chore(&mut self, start: Offset) -> Chore {
+    pub(super) fn checkpoint_chore(&mut self) -> Chore {
         let progress = &mut self.checkpoints;
         progress.begun += 1;
         (progress.bytes_since_begun, progress.rolled_since_begun) = (0, false);
-        let mut epochs = self.epochs.clone();
-        epochs.delete_before(start);
-        let producers = self.producers.clone();
         self.chore(Task::Checkpoint(Box::new(Checkpoint {
             number: self.checkpoints.begun,
             changes: self.checkpoints.changes,
             ticket: self.ticket(),
-            spans: self.spans[self.span_index(start)..].to_vec(),
-            state: State { id: self.id, start, segments: Vec::new(), epochs, producers },
+            contents: Contents {
+                spans: self.spans.clone(),
+                obsolete: self.obsolete.clone(),
+                moves_start: self.stored_start < self.start,
+                state: State {
+                    id: self.id,
+                    start: self.start,
+                    cleaned: self.cleaned,
+                    segments: Vec::new(),
+                    epochs: self.epochs.clone(),
+                    producers: self.producers.clone(),
+                },
+            },
         })))
     }
 }
 
 impl Checkpoint {
     pub(super) fn write(self, shared: &Shared, generation: Generation) -> Result<Outcome> {
-        let Self { number, changes, ticket, spans, mut state } = self;
+        let Self { number, changes, ticket, mut contents } = self;
         drop(ticket.sync()?);
 
         let Some(_entered) = shared.dir.enter(generation)? else { return Ok(Outcome::Nothing) };
@@ -103,14 +127,52 @@ impl Checkpoint {
             return Ok(Outcome::Nothing);
         }
         *newest = number;
-        for (i, Span { segment, extent }) in spans.iter().enumerate() {
-            state.segments.push(StoredSegment {
+        let start = contents.state.start;
+        let is_full = |error: &Error| error.kind() == ErrorKind::Full;
+        match contents.store(&shared.dir) {
+            Err(error) if is_full(&error) && contents.can_make_room() => {
+                contents.make_room(&shared.dir)?;
+                match contents.store(&shared.dir) {
+                    Err(error) if is_full(&error) => return Ok(Outcome::Trimmed { start }),
+                    outcome => outcome?,
+                }
+            }
+            outcome => outcome?,
+        }
+        contents.remove(|_| true)?;
+        contents.spans.iter().try_for_each(|span| span.segment.file().settle())?;
+        Ok(Outcome::Checkpointed { changes, start })
+    }
+}
+
+impl Contents {
+    fn store(&mut self, dir: &LogDir) -> Result<()> {
+        self.state.segments.clear();
+        for (i, Span { segment, extent }) in self.spans.iter().enumerate() {
+            self.state.segments.push(StoredSegment {
                 extent: *extent,
-                indexes: segment.store_indexes(extent, i + 1 < spans.len())?,
+                indexes: segment.store_indexes(extent, i + 1 < self.spans.len())?,
                 has_snapshot: segment.store_snapshot()?,
             });
         }
-        state.replace(&shared.dir)?;
-        Ok(Outcome::Checkpointed { changes })
+        self.state.replace(dir)
+    }
+
+    fn can_make_room(&self) -> bool {
+        self.moves_start || self.obsolete.iter().any(|old| old.lies_below(self.state.start))
+    }
+
+    fn make_room(&self, dir: &LogDir) -> Result<()> {
+        start_note::write(dir, self.state.start)?;
+        self.remove(|old| old.lies_below(self.state.start))
+    }
+
+    /// The unlinks need no sync: recovery removes whatever the state does not name.
+    fn remove(&self, is_ripe: impl Fn(&Obsolete) -> bool) -> Result<()> {
+        for Obsolete { span, .. } in self.obsolete.iter().filter(|old| is_ripe(old)) {
+            let heir = self.spans.binary_search_by_key(&span.extent.base, |live| live.extent.base);
+            span.remove(heir.is_ok())?;
+        }
+        Ok(())
     }
 }

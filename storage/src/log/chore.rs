@@ -10,8 +10,8 @@ use super::{Log, Shared};
 use crate::disk::{Blocking, Mode};
 use crate::error::{ErrorKind, Result};
 use crate::folder::Generation;
-use crate::lock;
 use crate::segment::Segment;
+use crate::{Offset, lock};
 
 /// Blocking work for a log that does not need its lock. Dropping it unrun is harmless.
 #[derive(Debug)]
@@ -42,7 +42,9 @@ pub struct ChoreDone {
 pub(super) enum Outcome {
     Nothing,
     Rolled(Arc<Segment>),
-    Checkpointed { changes: u64 },
+    Checkpointed { changes: u64, start: Offset },
+    /// The disk had no room for a checkpoint, but the start is durable and all below it is gone.
+    Trimmed { start: Offset },
 }
 
 impl Chore {
@@ -89,8 +91,17 @@ impl Log {
         match done.outcome {
             Outcome::Rolled(segment) if self.roll_is_due && segment.base() == self.end_offset() => {
                 self.roll_to(segment);
+                self.drop_spans_below_start();
             }
-            Outcome::Checkpointed { changes } => self.checkpoints.note_written(changes),
+            Outcome::Checkpointed { changes, start } => {
+                self.checkpoints.note_written(changes);
+                self.stored_start = self.stored_start.max(start);
+                self.obsolete.retain(|obsolete| obsolete.since > changes);
+            }
+            Outcome::Trimmed { start } => {
+                self.stored_start = self.stored_start.max(start);
+                self.obsolete.retain(|obsolete| !obsolete.lies_below(start));
+            }
             Outcome::Rolled(_) | Outcome::Nothing => {}
         }
     }

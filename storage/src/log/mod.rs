@@ -3,12 +3,15 @@
 mod append;
 mod checkpoint;
 mod chore;
+mod compact;
 mod entries;
 mod mark;
 mod options;
 mod read;
 mod recover;
+mod retention;
 mod search;
+mod start_note;
 mod state;
 mod sync;
 mod truncate;
@@ -20,12 +23,14 @@ use ottla_record::BatchHeader;
 
 pub use self::append::{AppendError, Appended};
 pub use self::chore::{Chore, ChoreDone};
+pub use self::compact::{Compaction, CompactionPolicy};
 pub use self::entries::{Entries, Entry, StoredEntry};
 use self::mark::SyncedMark;
 pub use self::options::LogOptions;
 use self::read::RecentBatches;
 pub use self::read::{Read, Region};
 pub use self::recover::Recovery;
+use self::retention::Obsolete;
 pub use self::search::{TimeMatch, TimeSearch};
 pub use self::sync::{SyncTicket, Synced};
 use crate::epochs::Epochs;
@@ -50,7 +55,18 @@ pub struct Log {
     generation: Generation,
     /// Oldest first, without gaps, and never empty. The last is the active one.
     spans: Vec<Span>,
+    /// The size of all but the last.
+    sealed_bytes: u64,
+    obsolete: Vec<Obsolete>,
     start: Offset,
+    /// The least that a crash could leave the start at.
+    stored_start: Offset,
+    /// Below this offset no key occurs twice.
+    cleaned: Offset,
+    /// A round of compaction holds a clone.
+    compaction_turn: Arc<()>,
+    /// Spreads the rolls of logs that were filled together. The same after a restart.
+    jitter_seed: u32,
     epochs: Epochs,
     producers: Producers,
     recent: RecentBatches,
@@ -86,6 +102,13 @@ impl Log {
     /// Its directory.
     pub fn path(&self) -> &Path {
         self.shared.dir.path()
+    }
+
+    /// Changes its settings. A new index interval applies from the next segment on.
+    pub fn set_options(&mut self, options: LogOptions) -> Result<()> {
+        options.check(self.path())?;
+        self.options = options;
+        Ok(())
     }
 
     /// What opening it found.
@@ -161,7 +184,12 @@ impl Log {
         self.recent.push(header.base_offset(), self.active().extent.size);
         self.epochs.begin(header.leader_epoch(), header.base_offset());
         self.producers.record(header, now_ms, self.options.max_producers);
-        self.active_mut().push(header);
+        let active = self.active_mut();
+        if active.extent.size == 0 {
+            active.extent.appended_ms.first = now_ms;
+        }
+        active.extent.appended_ms.last = now_ms;
+        active.push(header);
         self.checkpoints.note_bytes(header.size());
     }
 
@@ -169,6 +197,7 @@ impl Log {
     fn roll_to(&mut self, segment: Arc<Segment>) {
         self.active().seal();
         segment.set_snapshot(&self.producers);
+        self.sealed_bytes += self.active().extent.size;
         self.spans.push(Span::empty(segment));
         self.recent.clear();
         self.roll_is_due = false;
@@ -177,6 +206,10 @@ impl Log {
 
     fn new_segment(&self, base: Offset) -> Arc<Segment> {
         Arc::new(Segment::new(&self.shared.dir, base, self.options.index_interval_bytes))
+    }
+
+    fn sealed(&self) -> &[Span] {
+        &self.spans[..self.spans.len() - 1]
     }
 
     fn active(&self) -> &Span {

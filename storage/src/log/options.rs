@@ -5,7 +5,7 @@ use std::path::Path;
 use ottla_record::BatchHeader;
 
 use super::state::State;
-use super::{Log, recover};
+use super::{CompactionPolicy, Log, recover};
 use crate::Offset;
 use crate::disk::{Disk, Mode};
 use crate::error::{Cause, Context, Error, Result};
@@ -23,6 +23,11 @@ pub struct LogOptions {
     pub(super) index_interval_bytes: usize,
     pub(super) index_bytes: usize,
     pub(super) max_producers: usize,
+    pub(super) segment_ms: i64,
+    pub(super) segment_jitter_ms: i64,
+    pub(super) retention_ms: Option<i64>,
+    pub(super) retention_bytes: Option<u64>,
+    pub(super) compaction: Option<CompactionPolicy>,
 }
 
 impl Default for LogOptions {
@@ -32,6 +37,11 @@ impl Default for LogOptions {
             index_interval_bytes: 4096,
             index_bytes: 10 << 20,
             max_producers: 10_000,
+            segment_ms: i64::MAX,
+            segment_jitter_ms: 0,
+            retention_ms: None,
+            retention_bytes: None,
+            compaction: None,
         }
     }
 }
@@ -60,6 +70,27 @@ impl LogOptions {
     /// nearly this many others wrote since its first attempt.
     pub fn max_producers(self, max_producers: usize) -> Self {
         Self { max_producers, ..self }
+    }
+
+    /// An append rolls a segment whose first batch arrived more than `max_ms` before, less a share
+    /// of `jitter_ms` that differs from segment to segment. Unless set, age rolls nothing.
+    pub fn segment_age(self, max_ms: i64, jitter_ms: i64) -> Self {
+        Self { segment_ms: max_ms.max(0), segment_jitter_ms: jitter_ms.max(0), ..self }
+    }
+
+    /// The age past which [`Log::apply_retention`] removes a segment: none unless set.
+    pub fn retention_ms(self, retention_ms: Option<i64>) -> Self {
+        Self { retention_ms, ..self }
+    }
+
+    /// The size towards which [`Log::apply_retention`] shrinks the log: none unless set.
+    pub fn retention_bytes(self, retention_bytes: Option<u64>) -> Self {
+        Self { retention_bytes, ..self }
+    }
+
+    /// When [`Log::begin_compaction`] is due: never unless set.
+    pub fn compaction(self, compaction: Option<CompactionPolicy>) -> Self {
+        Self { compaction, ..self }
     }
 
     /// Opens a stand-alone log on the real disk, creating its directory if need be, and locks it.
@@ -102,7 +133,7 @@ impl LogOptions {
         Ok(recover::fresh(folder.claim(name)?, name, self, state))
     }
 
-    fn check(&self, path: &Path) -> Result<()> {
+    pub(super) fn check(&self, path: &Path) -> Result<()> {
         let (min, max) = (BatchHeader::LEN as u64, MAX_SEGMENT_BYTES);
         if !(min..=max).contains(&self.segment_bytes) {
             let found = self.segment_bytes;

@@ -80,8 +80,9 @@ struct Plan {
 }
 
 impl Read {
-    /// The bytes of one segment, from the batch that holds the offset, short of the batch that
-    /// holds the bound. The tail is cut at `max_bytes`, even in mid-batch.
+    /// The bytes of one segment, from the batch that holds the offset, or the next if that was
+    /// compacted away, short of the batch that holds the bound.
+    /// The tail is cut at `max_bytes`, even in mid-batch.
     ///
     /// A first batch larger than `max_bytes` is returned whole if `first_batch_whole`; otherwise,
     /// as when there is nothing to read, the result is `None`.

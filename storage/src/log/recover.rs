@@ -2,16 +2,17 @@
 
 use std::sync::{Arc, Mutex};
 
+use crc_fast::crc32_iscsi;
 use ottla_record::BatchHeader;
 
 use super::mark::SyncedMark;
 use super::state::State;
-use super::{Log, LogOptions, Shared};
+use super::{Log, LogOptions, Shared, start_note};
 use crate::Offset;
 use crate::disk::{Blocking, Mode, Node};
 use crate::error::{Context, Error, ErrorKind, Result};
 use crate::folder::LogDir;
-use crate::segment::{Cursor, FileKind, SCAN_WINDOW, Segment, Span};
+use crate::segment::{Cursor, FileKind, SCAN_WINDOW, Segment, Span, parse_draft_name};
 
 /// What opening a log found.
 #[derive(Clone, Copy, Debug, Default)]
@@ -48,11 +49,16 @@ pub(super) fn open(
 ) -> Result<Log> {
     // A killed process may have left names unsynced, that of the state among them.
     dir.sync()?;
-    let state = State::read(&dir)?;
+    let mut state = State::read(&dir)?;
     let names = dir.list()?;
+    let start_is_noted = start_note::apply(&names, &mut state);
     let mut log = Log::from_state(dir, name, options, state);
-    let synced = log.shared.mark.load()?;
-    let mut names_changed = log.check_checkpointed_files(synced)?;
+    if start_is_noted {
+        log.checkpoints.note_change();
+    }
+    let synced = log.shared.mark.load()?.max(log.start);
+    let mut names_changed = log.settle_drafts(&names)?;
+    names_changed |= log.check_checkpointed_files(synced)?;
     let active = log.active_mut();
     active.extent = active.segment.load_for_appends(active.extent)?;
 
@@ -85,7 +91,9 @@ impl Log {
         let spans: Vec<_> = (state.segments.iter())
             .map(|stored| Span { segment: restore(stored), extent: stored.extent })
             .collect();
-        spans[..spans.len() - 1].iter().for_each(Span::seal);
+        let sealed = &spans[..spans.len() - 1];
+        sealed.iter().for_each(Span::seal);
+        let sealed_bytes = sealed.iter().map(|span| span.extent.size).sum();
         Self {
             shared: Arc::new(Shared {
                 mark: SyncedMark::new(&dir),
@@ -99,7 +107,13 @@ impl Log {
             recovery: Recovery::default(),
             generation: Default::default(),
             spans,
+            sealed_bytes,
+            obsolete: Vec::new(),
             start: state.start,
+            stored_start: state.start,
+            cleaned: state.cleaned,
+            compaction_turn: Arc::default(),
+            jitter_seed: crc32_iscsi(name.unwrap_or_default().as_bytes()),
             epochs: state.epochs,
             producers: state.producers,
             recent: Default::default(),
@@ -108,6 +122,25 @@ impl Log {
             sync_is_requested: false,
             checkpoints: Default::default(),
         }
+    }
+
+    /// Renames the compacted copies that the checkpoint names, and removes the others. Returns
+    /// whether there were any.
+    fn settle_drafts(&self, names: &[String]) -> Result<bool> {
+        let mut found = false;
+        for name in names {
+            let Some((base, revision)) = parse_draft_name(name) else { continue };
+            let is_named = |Span { extent, .. }: &Span| {
+                extent.base == base && extent.rewrite.is_some_and(|it| it.revision == revision)
+            };
+            if self.spans.iter().any(is_named) {
+                self.shared.dir.rename(name, &FileKind::Batches.name(base))?;
+            } else {
+                self.shared.dir.remove(name)?;
+            }
+            found = true;
+        }
+        Ok(found)
     }
 
     /// Checks that the checkpoint's segments are there, without opening them. An empty last one may

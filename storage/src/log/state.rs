@@ -10,7 +10,7 @@ use crate::epochs::Epochs;
 use crate::error::{Error, Result};
 use crate::folder::{Folder, LogDir};
 use crate::producers::Producers;
-use crate::segment::{Extent, Fingerprint, StoredSegment};
+use crate::segment::{AppendTimes, Extent, Fingerprint, Rewrite, StoredSegment};
 
 const ENVELOPE: Envelope = Envelope { magic: *b"OTLS", version: 1 };
 
@@ -18,6 +18,7 @@ const ENVELOPE: Envelope = Envelope { magic: *b"OTLS", version: 1 };
 pub(super) struct State {
     pub(super) id: [u8; 16],
     pub(super) start: Offset,
+    pub(super) cleaned: Offset,
     /// The end of the last one is the recovery point.
     pub(super) segments: Vec<StoredSegment>,
     pub(super) epochs: Epochs,
@@ -37,10 +38,9 @@ impl State {
     pub(super) const FILE: &str = "ottla.state";
 
     pub(super) fn empty(id: [u8; 16]) -> Self {
-        let extent = Extent::empty(Offset::ZERO);
-        let segment = StoredSegment { extent, indexes: Default::default(), has_snapshot: false };
+        let segments = vec![StoredSegment::empty(Offset::ZERO)];
         let (epochs, producers) = Default::default();
-        Self { id, start: Offset::ZERO, segments: vec![segment], epochs, producers }
+        Self { id, start: Offset::ZERO, cleaned: Offset::ZERO, segments, epochs, producers }
     }
 
     pub(super) fn read(dir: &LogDir) -> Result<Self> {
@@ -79,6 +79,7 @@ impl State {
     fn encode(&self) -> Vec<u8> {
         let mut out = self.id.to_vec();
         out.put_i64(self.start.get());
+        out.put_i64(self.cleaned.get());
         out.put_u32(self.segments.len() as u32);
         self.segments.iter().for_each(|segment| encode_segment(segment, &mut out));
         self.epochs.encode(&mut out);
@@ -90,6 +91,7 @@ impl State {
         Ok(Self {
             id: input.try_get_u128()?.to_be_bytes(),
             start: Offset::new(input.try_get_i64()?),
+            cleaned: Offset::new(input.try_get_i64()?),
             segments: (0..input.try_get_u32()?)
                 .map(|_| decode_segment(input))
                 .collect::<Result<_, _>>()?,
@@ -108,6 +110,14 @@ fn encode_segment(segment: &StoredSegment, out: &mut Vec<u8>) {
     out.put_i64(extent.max_timestamp_at.get());
     out.put_u32(extent.indexed_batches);
     out.put_u32(extent.last_indexed_position as u32);
+    out.put_i64(extent.appended_ms.first);
+    out.put_i64(extent.appended_ms.last);
+    out.put_u8(u8::from(extent.rewrite.is_some()));
+    if let Some(rewrite) = extent.rewrite {
+        out.put_u64(rewrite.revision);
+        out.put_i64(rewrite.first_horizon);
+        out.put_u64(rewrite.offsets_digest);
+    }
     for index in indexes {
         out.put_u32(index.len);
         out.put_u32(index.checksum);
@@ -124,6 +134,15 @@ fn decode_segment(input: &mut &[u8]) -> Result<StoredSegment, TryGetError> {
         max_timestamp_at: Offset::new(input.try_get_i64()?),
         indexed_batches: input.try_get_u32()?,
         last_indexed_position: input.try_get_u32()?.into(),
+        appended_ms: AppendTimes { first: input.try_get_i64()?, last: input.try_get_i64()? },
+        rewrite: match input.try_get_u8()? {
+            0 => None,
+            _ => Some(Rewrite {
+                revision: input.try_get_u64()?,
+                first_horizon: input.try_get_i64()?,
+                offsets_digest: input.try_get_u64()?,
+            }),
+        },
     };
     let mut fingerprint = || -> Result<_, TryGetError> {
         Ok(Fingerprint { len: input.try_get_u32()?, checksum: input.try_get_u32()? })

@@ -65,12 +65,15 @@ impl Log {
     pub(super) fn ticket(&self) -> SyncTicket {
         // A segment that ends at the durable offset may hold the unsynced cut of a failed write.
         let first = self.spans.partition_point(|span| span.extent.end < self.durable);
+        // Until a checkpoint is written, recovery reads through the segments that have left the log.
+        let left = self.obsolete.iter().map(|obsolete| &obsolete.span);
+        let spans = left.filter(|span| span.extent.end >= self.durable).chain(&self.spans[first..]);
         SyncTicket {
             shared: Arc::clone(&self.shared),
             generation: self.generation,
             end: self.end_offset(),
             covers_records: self.durable < self.end_offset(),
-            segments: self.spans[first..].iter().map(|span| Arc::clone(&span.segment)).collect(),
+            segments: spans.map(|span| Arc::clone(&span.segment)).collect(),
         }
     }
 }

@@ -16,15 +16,18 @@ impl Log {
     /// Removes the records from `offset` on, and the epochs that begin there or later. Producers
     /// go back to where they stood. Blocks; on return the whole log is durable.
     ///
-    /// An offset below the start or inside a batch is an error. A crash on the way leaves the log
-    /// ending anywhere from `offset` to its old end. Regions past the cut come up short, but never
-    /// show a later append.
+    /// An offset below the start, inside a batch or in a compacted segment is an error. A crash on
+    /// the way leaves the log ending anywhere from `offset` to its old end. Regions past the cut
+    /// come up short, but never show a later append.
     pub fn truncate_from(&mut self, offset: Offset) -> Result<()> {
         self.check_range(offset.min(self.end_offset()))?;
         if offset >= self.end_offset() {
             return self.truncate_epochs_from(offset);
         }
         let index = self.span_index(offset);
+        if self.spans[index..].iter().any(|span| span.extent.rewrite.is_some()) {
+            return Err(Error::invalid(self.path(), format!("offset {offset} has been compacted")));
+        }
         let (kept, producers) = self.replay(&self.spans[index], offset)?;
         self.sync()?;
         self.rewrite(|log| {
@@ -47,25 +50,16 @@ impl Log {
             return Err(Error::invalid(self.path(), format!("offset {offset} is too large")));
         }
         self.sync()?;
-        if offset <= self.start {
-            return Ok(());
-        }
-        if offset >= self.end_offset() && offset > self.active().extent.base {
+        if offset > self.end_offset() {
             self.rewrite(|log| log.restart_at(offset))?;
-        } else {
-            self.checkpoints.note_change();
-            let checkpoint = self.checkpoint_chore(offset);
-            self.run_now(checkpoint)?;
-            self.start = offset;
-            let first_kept = self.span_index(offset);
-            self.spans.drain(..first_kept).for_each(|span| span.segment.file().retire());
+            // The unlinks need no sync: recovery removes whatever lies below the start.
+            return self.remove_strays(&self.shared.dir.list()?).map(drop);
         }
-        self.epochs.delete_before(offset);
-        // A roll may have created the next segment already, so this goes by the first one alone.
-        // The unlinks need no sync: recovery removes whatever lies below the start.
-        let mut names = self.shared.dir.list()?;
-        names.retain(|name| FileKind::parse(name).is_some_and(|(base, _)| base < offset));
-        self.remove_strays(&names).map(drop)
+        self.advance_start(offset);
+        while let Some(chore) = self.begin_removal() {
+            self.run_now(chore)?;
+        }
+        Ok(())
     }
 
     /// A truncation that removes no record still removes an epoch in which nothing was written.
@@ -84,6 +78,7 @@ impl Log {
     /// What a segment and the producers were when the log ended at `end`. Changes nothing.
     fn replay(&self, span: &Span, end: Offset) -> Result<(Span, Producers)> {
         let mut kept = Span::empty(Arc::new(span.segment.successor()));
+        kept.extent.appended_ms = span.extent.appended_ms;
         let mut producers = span.segment.load_snapshot()?;
         let mut cursor = span.cursor(SCAN_WINDOW, Blocking::Allowed)?;
         while kept.extent.end < end {
@@ -123,6 +118,7 @@ impl Log {
         segment.file().open(Mode::Overwrite)?;
         segment.set_snapshot(&self.producers);
         self.start = offset;
+        self.epochs.delete_before(offset);
         self.replace_spans(0, Span::empty(segment))
     }
 
@@ -131,6 +127,7 @@ impl Log {
         self.spans.drain(index..).for_each(|span| span.segment.file().retire());
         self.durable = last.extent.end;
         self.spans.push(last);
+        self.count_sealed_bytes();
         self.checkpoints.note_change();
         self.checkpoint()
     }

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use crc_fast::{CrcAlgorithm, Digest};
 use ottla_record::{Batch, BatchError, BatchHeader, Record};
 
+use super::index::digest_offset;
 use super::{Extent, Landmark};
 use crate::Offset;
 use crate::disk::{Blocking, File};
@@ -31,10 +32,21 @@ pub(crate) struct Cursor {
     blocking: Blocking,
     limit: u64,
     position: u64,
+    /// Where the next batch begins, or in a compacted segment the least that it may begin at.
     offset: Offset,
+    compacted: Option<Compacted>,
     window: Vec<u8>,
     window_start: u64,
     window_bytes: usize,
+}
+
+/// What is checked of a segment whose offsets have gaps.
+#[derive(Debug)]
+struct Compacted {
+    end: Offset,
+    expected_digest: u64,
+    /// Of the batches passed, unless the cursor has jumped over some.
+    digest: Option<u64>,
 }
 
 impl Cursor {
@@ -52,6 +64,11 @@ impl Cursor {
             limit: extent.size,
             position: 0,
             offset: extent.base,
+            compacted: extent.rewrite.map(|rewrite| Compacted {
+                end: extent.end,
+                expected_digest: rewrite.offsets_digest,
+                digest: Some(0),
+            }),
             window: Vec::new(),
             window_start: 0,
             window_bytes,
@@ -61,6 +78,9 @@ impl Cursor {
     /// Moves to `position`, where a batch must begin at `offset`.
     pub(crate) fn jump(&mut self, position: u64, offset: Offset) {
         (self.position, self.offset) = (position, offset);
+        if let Some(compacted) = &mut self.compacted {
+            compacted.digest = None;
+        }
     }
 
     /// Moves ahead to an indexed batch, unless the file does not bear the index out.
@@ -93,6 +113,10 @@ impl Cursor {
         self.position
     }
 
+    pub(crate) fn offset(&self) -> Offset {
+        self.offset
+    }
+
     pub(crate) fn file(&self) -> &Arc<File> {
         &self.file
     }
@@ -101,11 +125,27 @@ impl Cursor {
     pub(crate) fn header(&mut self) -> Result<Option<BatchHeader>> {
         let left = self.limit - self.position;
         if left == 0 {
-            return Ok(None);
+            return match self.compacted {
+                Some(Compacted { digest: Some(digest), expected_digest, .. })
+                    if digest != expected_digest =>
+                {
+                    Err(self.flaw("an earlier batch has lost its offset"))
+                }
+                _ => Ok(None),
+            };
         }
         let bytes = self.bytes(self.position, left.min(BatchHeader::LEN as u64) as usize)?;
         let header = BatchHeader::parse(bytes).map_err(|error| self.flaw(error))?;
-        if header.base_offset() != self.offset {
+        let is_in_place = match self.compacted {
+            None => header.base_offset() == self.offset,
+            Some(Compacted { end, .. }) if header.size() as u64 == left => {
+                header.base_offset() >= self.offset && header.next_offset() == end
+            }
+            Some(Compacted { end, .. }) => {
+                header.base_offset() >= self.offset && header.next_offset() < end
+            }
+        };
+        if !is_in_place {
             return Err(self.flaw(format_args!("the batch claims offset {}", header.base_offset())));
         }
         if header.size() as u64 > left {
@@ -134,10 +174,18 @@ impl Cursor {
 
     /// Moves past the batch at the cursor.
     pub(crate) fn skip(&mut self, header: &BatchHeader) {
-        self.jump(self.position + header.size() as u64, header.next_offset());
+        (self.position, self.offset) = (self.position + header.size() as u64, header.next_offset());
+        if let Some(Compacted { digest: Some(digest), .. }) = &mut self.compacted {
+            *digest = digest_offset(*digest, header);
+        }
     }
 
-    /// Moves ahead to the batch that holds `offset`, which lies in the extent.
+    /// The bytes of the batch at the cursor.
+    pub(crate) fn batch(&mut self, header: &BatchHeader) -> Result<&[u8]> {
+        Ok(&self.bytes(self.position, header.size())?[..header.size()])
+    }
+
+    /// Moves ahead to the batch that holds `offset`, which lies in the extent, or that follows it.
     pub(crate) fn seek(&mut self, offset: Offset) -> Result<BatchHeader> {
         loop {
             match self.header()? {

@@ -24,6 +24,38 @@ pub(crate) struct Extent {
     pub(crate) max_timestamp_at: Offset,
     pub(crate) indexed_batches: u32,
     pub(crate) last_indexed_position: u64,
+    /// Meaningless while the segment is empty.
+    pub(crate) appended_ms: AppendTimes,
+    /// Set if compaction wrote the segment. Only then may its offsets have gaps.
+    pub(crate) rewrite: Option<Rewrite>,
+}
+
+/// When a segment's first and last batches arrived, on the clock that appends are given.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct AppendTimes {
+    pub(crate) first: i64,
+    pub(crate) last: i64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Rewrite {
+    /// Counts the rewrites of the segment at this base offset, from 1.
+    pub(crate) revision: u64,
+    /// The earliest delete horizon of any batch, or `i64::MAX`.
+    pub(crate) first_horizon: i64,
+    /// Stands in for the order of offsets, which cannot show a batch that moved within a gap.
+    pub(crate) offsets_digest: u64,
+}
+
+impl Rewrite {
+    pub(crate) fn new(revision: u64) -> Self {
+        Self { revision, first_horizon: i64::MAX, offsets_digest: 0 }
+    }
+}
+
+/// Adds a batch to a digest. The factor is odd, so a change to any one offset changes the result.
+pub(super) fn digest_offset(digest: u64, header: &BatchHeader) -> u64 {
+    digest.wrapping_mul(31).wrapping_add(header.base_offset().get() as u64)
 }
 
 impl Extent {
@@ -36,6 +68,8 @@ impl Extent {
             max_timestamp_at: base,
             indexed_batches: 0,
             last_indexed_position: 0,
+            appended_ms: AppendTimes::default(),
+            rewrite: None,
         }
     }
 
@@ -50,9 +84,19 @@ impl Extent {
             self.indexed_batches += 1;
             self.last_indexed_position = self.size;
         }
+        if let Some(rewrite) = &mut self.rewrite {
+            let horizon = header.delete_horizon().unwrap_or(i64::MAX);
+            rewrite.first_horizon = rewrite.first_horizon.min(horizon);
+            rewrite.offsets_digest = digest_offset(rewrite.offsets_digest, header);
+        }
         self.size += header.size() as u64;
         self.end = header.next_offset();
         is_due
+    }
+
+    /// The time that the segment's age counts from.
+    pub(crate) fn newest_ms(&self) -> i64 {
+        if self.max_timestamp > NO_TIMESTAMP { self.max_timestamp } else { self.appended_ms.last }
     }
 
     /// Whether one more batch, and then sealing, could take an index past `index_bytes`.

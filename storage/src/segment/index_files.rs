@@ -209,7 +209,8 @@ impl Segment {
     fn scan_for_indexes(&self, extent: &Extent) -> Result<(IndexBuffer, Extent)> {
         tracing::warn!(segment = ?self.file.path(), "rebuilding missing or damaged indexes");
         let mut cursor = Cursor::new(&self.file, extent, SCAN_WINDOW, Blocking::Allowed)?;
-        let (mut buffer, mut scanned) = (IndexBuffer::default(), Extent::empty(self.base));
+        let mut buffer = IndexBuffer::default();
+        let mut scanned = Extent { appended_ms: extent.appended_ms, ..Extent::empty(self.base) };
         while let Some(header) = cursor.verified_header()? {
             if scanned.push(&header, self.index_interval_bytes) {
                 buffer.push(&scanned);

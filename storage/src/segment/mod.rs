@@ -4,6 +4,7 @@
 //! the [`Extent`], which they copy under the log's lock.
 
 mod cursor;
+mod draft;
 mod index;
 mod index_files;
 mod snapshot;
@@ -15,14 +16,15 @@ use std::sync::{Arc, Mutex, OnceLock};
 use ottla_record::BatchHeader;
 
 pub(crate) use self::cursor::{Cursor, LOOKUP_WINDOW, SCAN_WINDOW};
+pub(crate) use self::draft::{Draft, parse_draft_name};
 use self::index::IndexBuffer;
-pub(crate) use self::index::{Extent, Landmark, NO_TIMESTAMP};
+pub(crate) use self::index::{AppendTimes, Extent, Landmark, NO_TIMESTAMP, Rewrite};
 use self::index_files::Indexes;
 pub(crate) use self::index_files::{Fingerprint, Fingerprints};
 use self::snapshot::Snapshot;
 use crate::disk::Blocking;
 use crate::error::Result;
-use crate::folder::{CachedFile, LogDir};
+use crate::folder::{CachedFile, Evict, LogDir};
 use crate::{Offset, lock};
 
 /// The files that are named after a segment's base offset.
@@ -44,10 +46,7 @@ impl FileKind {
     pub(crate) fn parse(name: &str) -> Option<(Offset, Self)> {
         let (digits, extension) = name.split_once('.')?;
         let kind = Self::ALL.into_iter().find(|kind| kind.extension() == extension)?;
-        if digits.len() != 20 || !digits.bytes().all(|byte| byte.is_ascii_digit()) {
-            return None;
-        }
-        Some((Offset::new(digits.parse().ok()?), kind))
+        Some((parse_offset(digits)?, kind))
     }
 
     fn extension(self) -> &'static str {
@@ -60,12 +59,24 @@ impl FileKind {
     }
 }
 
+/// The offset that a file's name begins with.
+pub(crate) fn parse_offset(digits: &str) -> Option<Offset> {
+    let is_padded = digits.len() == 20 && digits.bytes().all(|byte| byte.is_ascii_digit());
+    digits.parse().ok().filter(|_| is_padded).map(Offset::new)
+}
+
 /// A segment as a checkpoint left it.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct StoredSegment {
     pub(crate) extent: Extent,
     pub(crate) indexes: Fingerprints,
     pub(crate) has_snapshot: bool,
+}
+
+impl StoredSegment {
+    pub(crate) fn empty(base: Offset) -> Self {
+        Self { extent: Extent::empty(base), indexes: Default::default(), has_snapshot: false }
+    }
 }
 
 #[derive(Debug)]
@@ -81,7 +92,8 @@ pub(crate) struct Segment {
     stored_indexes: Mutex<Option<Fingerprints>>,
     index_used: AtomicBool,
     index_rebuilt: AtomicBool,
-    snapshot: Mutex<Snapshot>,
+    /// Shared with its successors, as the file is.
+    snapshot: Arc<Mutex<Snapshot>>,
 }
 
 impl Segment {
@@ -97,7 +109,7 @@ impl Segment {
             stored_indexes: Mutex::new(None),
             index_used: AtomicBool::new(false),
             index_rebuilt: AtomicBool::new(false),
-            snapshot: Mutex::new(Snapshot::NoProducers),
+            snapshot: Arc::new(Mutex::new(Snapshot::NoProducers)),
         }
     }
 
@@ -111,7 +123,7 @@ impl Segment {
         Self {
             indexes: Mutex::new(Indexes::OnDisk),
             stored_indexes: Mutex::new(Some(stored.indexes)),
-            snapshot: Mutex::new(snapshot),
+            snapshot: Arc::new(Mutex::new(snapshot)),
             ..Self::new(dir, stored.extent.base, interval_bytes)
         }
     }
@@ -119,7 +131,7 @@ impl Segment {
     /// A new handle on the same files, with nothing indexed, to stand for a prefix of this segment.
     pub(crate) fn successor(&self) -> Self {
         Self {
-            snapshot: Mutex::new(lock(&self.snapshot).clone()),
+            snapshot: Arc::clone(&self.snapshot),
             ..Self::new(self.file.dir(), self.base, self.index_interval_bytes)
         }
     }
@@ -173,6 +185,22 @@ impl Span {
         if let Indexes::Buffered(buffer) = &mut *lock(&self.segment.indexes) {
             buffer.push_time(&self.extent);
         }
+    }
+
+    /// Frees the space of a retired segment. If `keeps_name`, its files are its successor's now.
+    pub(crate) fn remove(&self, keeps_name: bool) -> Result<()> {
+        let Self { segment, extent } = self;
+        // Closing the last handle on an unlinked file is slow, and must not fall to the log's lock.
+        segment.file.evict();
+        segment.evict();
+        let dir = segment.file.dir();
+        if let Some(rewrite) = extent.rewrite {
+            dir.remove(&draft::draft_name(extent.base, rewrite.revision))?;
+        }
+        if !keeps_name {
+            FileKind::ALL.iter().try_for_each(|kind| dir.remove(&kind.name(extent.base)))?;
+        }
+        Ok(())
     }
 
     pub(crate) fn cursor(&self, window_bytes: usize, blocking: Blocking) -> Result<Cursor> {

@@ -11,6 +11,8 @@ use rand::rngs::Xoshiro256PlusPlus as Random;
 use super::inode::{Contents, Directory, Inode, InodeId, Relink};
 
 const ROOT: InodeId = 0;
+/// The size, and the free space, of a disk that was given no capacity.
+pub(super) const UNLIMITED_BYTES: u64 = 1 << 40;
 
 #[derive(Debug)]
 pub(super) struct Machine {
@@ -94,7 +96,7 @@ impl Machine {
     }
 
     pub(super) fn free_bytes(&mut self) -> u64 {
-        let Some(capacity) = self.capacity else { return 1 << 40 };
+        let Some(capacity) = self.capacity else { return UNLIMITED_BYTES };
         let linked = self.files().filter(|file| !file.unlinked);
         capacity.saturating_sub(linked.map(|file| file.bytes.len() as u64).sum())
     }

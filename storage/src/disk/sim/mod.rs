@@ -12,7 +12,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use self::inode::{Contents, Directory, Inode, InodeId};
-use self::machine::Machine;
+use self::machine::{Machine, UNLIMITED_BYTES};
 use super::{Backend, Disk, Mode, Node};
 use crate::lock;
 
@@ -152,6 +152,10 @@ impl Boot {
 
     pub(super) fn free_bytes(&self) -> io::Result<u64> {
         Ok(self.operate("free_bytes")?.free_bytes())
+    }
+
+    pub(super) fn total_bytes(&self) -> io::Result<u64> {
+        Ok(self.operate("total_bytes")?.capacity.unwrap_or(UNLIMITED_BYTES))
     }
 
     /// Starts an operation that a fault stops before it has any effect.

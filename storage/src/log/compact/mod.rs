@@ -1,0 +1,260 @@
+//! Compaction: keeping only the latest record of each key.
+//!
+//! A round first maps the keys that are new since the last one. It then copies what survives of
+//! the segments, oldest first, and swaps each copy in as it is finished. In that order a crash
+//! never leaves a value whose tombstone is gone.
+
+mod keys;
+mod policy;
+mod sieve;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use ottla_record::{BatchError, BatchErrorKind};
+
+use self::keys::LatestOffsets;
+pub use self::policy::CompactionPolicy;
+use self::sieve::Sieve;
+use super::{Log, LogOptions, Shared};
+use crate::Offset;
+use crate::disk::Blocking;
+use crate::error::{Error, Result};
+use crate::folder::Generation;
+use crate::segment::{Cursor, Draft, Extent, SCAN_WINDOW, Span};
+
+/// A step ends after the batch that takes it past this many bytes of input.
+const STEP_BYTES: usize = 1 << 20;
+/// Times that count from a delete horizon take more bytes, so compaction can swell its own input.
+const REWRITE_GROWTH: usize = 3;
+
+/// One round of compaction, which needs its log only to swap segments in.
+///
+/// Until it [is done](Self::is_done), call [`step`](Self::step), give it to [`Log::swap_in`], and
+/// run the chores of [`Log::begin_removal`]. It may be dropped at any point, which can block.
+#[derive(Debug)]
+#[must_use = "a round does nothing until it is stepped"]
+pub struct Compaction {
+    shared: Arc<Shared>,
+    generation: Generation,
+    options: LogOptions,
+    max_decompressed_bytes: usize,
+    sieve: Sieve,
+    spans: Vec<Span>,
+    stage: Stage,
+    /// Which of `spans` is being read, and how far.
+    reading: usize,
+    cursor: Option<Cursor>,
+    /// The copy of the segments from the index beside it.
+    draft: Option<(usize, Draft)>,
+    /// Declared last, so that the draft's name is given up before another round can begin.
+    _turn: Arc<()>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Stage {
+    Mapping,
+    Copying,
+    /// The draft is durable, and waits for the log.
+    Swapping,
+    Done,
+}
+
+impl Log {
+    /// Begins a round over the closed segments, if one is due and no other is under way.
+    ///
+    /// Nothing at or past `bound` is changed, or makes an older record go, so it must lie at or
+    /// below all that could yet be truncated or undone. The keys take up to `max_key_bytes`, at 24
+    /// to 28 bytes each; if they do not fit, the round covers less and leaves the rest to the next.
+    pub fn begin_compaction(
+        &mut self,
+        bound: Offset,
+        now_ms: i64,
+        max_key_bytes: usize,
+    ) -> Option<Compaction> {
+        self.compaction_due(bound, now_ms)?;
+        Arc::get_mut(&mut self.compaction_turn)?;
+        let policy = self.options.compaction?;
+        let spans = self.cleanable(&policy, bound, now_ms).to_vec();
+        let end = spans.last()?.extent.end;
+        let mapped = self.cleaned.max(self.start).min(end)..end;
+        Some(Compaction {
+            shared: Arc::clone(&self.shared),
+            generation: self.generation,
+            options: self.options.clone(),
+            max_decompressed_bytes: policy.max_decompressed_bytes,
+            reading: spans.partition_point(|span| span.extent.end <= mapped.start),
+            sieve: Sieve {
+                latest: LatestOffsets::new((mapped.end - mapped.start) as u64, max_key_bytes),
+                log_start: self.start,
+                mapped,
+                producer_ends: self.producers.batch_ends().collect(),
+                now_ms,
+                tombstone_retention_ms: policy.tombstone_retention_ms,
+            },
+            spans,
+            stage: Stage::Mapping,
+            cursor: None,
+            draft: None,
+            _turn: Arc::clone(&self.compaction_turn),
+        })
+    }
+
+    /// Puts a segment that the round has finished, if it has, in the place of those that it was
+    /// made from. If they have left the log meanwhile, or it compacts no more, the round ends.
+    pub fn swap_in(&mut self, round: &mut Compaction) {
+        let is_wanted =
+            self.is_current(&round.shared, round.generation) && self.options.compaction.is_some();
+        if !is_wanted {
+            round.stage = Stage::Done;
+        }
+        let (Stage::Swapping, Some((first, _))) = (round.stage, &round.draft) else { return };
+        let Some(place) = self.place_of(&round.spans[*first..round.reading]) else {
+            round.stage = Stage::Done;
+            return;
+        };
+        let copy = round.draft.take().expect("it was just seen").1.take();
+        self.cleaned = self.cleaned.max(copy.extent.end.min(round.sieve.mapped.end));
+        self.splice_spans(place, Some(copy));
+        round.stage = if round.next_to_copy().is_some() { Stage::Copying } else { Stage::Done };
+    }
+
+    /// Segments leave from the front, so the rest are still there if the first is.
+    fn place_of(&self, originals: &[Span]) -> Option<Range<usize>> {
+        let first = &originals[0];
+        let index = self.spans.partition_point(|span| span.extent.base < first.extent.base);
+        let is_there = Arc::ptr_eq(&self.spans.get(index)?.segment, &first.segment);
+        is_there.then(|| index..index + originals.len())
+    }
+}
+
+impl Compaction {
+    /// Whether the round has ended, with or without finishing its work.
+    pub fn is_done(&self) -> bool {
+        self.stage == Stage::Done
+    }
+
+    /// Reads about a mebibyte, and returns how many bytes it wrote. Blocks.
+    ///
+    /// An error ends the round, and the log keeps what was swapped in before. It is of kind
+    /// [`Deleted`](crate::ErrorKind::Deleted) if the segments were removed under the round.
+    pub fn step(&mut self) -> Result<usize> {
+        let outcome = match self.stage {
+            Stage::Mapping => self.map().map(|()| 0),
+            Stage::Copying => self.copy(),
+            Stage::Swapping | Stage::Done => Ok(0),
+        };
+        if outcome.is_err() {
+            (self.stage, self.draft) = (Stage::Done, None);
+        }
+        outcome
+    }
+
+    fn map(&mut self) -> Result<()> {
+        let span = self.spans.get(self.reading);
+        let Some(span) = span.filter(|span| span.extent.end.min(self.sieve.mapped.end) > self.place())
+        else {
+            (self.stage, self.reading, self.cursor) = (Stage::Copying, 0, None);
+            return Ok(());
+        };
+        let limit = self.decompression_limit(&span.extent);
+        let cursor = resume(&mut self.cursor, span)?;
+        let mut read = 0;
+        while read < STEP_BYTES && cursor.offset() < self.sieve.mapped.end {
+            let header = cursor.verified_header()?.expect("the offset is short of the end");
+            if header.next_offset() > self.sieve.mapped.start {
+                let learnt = self.sieve.learn(cursor.batch(&header)?, limit);
+                learnt.map_err(|error| explain(cursor, span, error))?;
+            }
+            cursor.skip(&header);
+            read += header.size();
+            if cursor.header()?.is_none() {
+                (self.reading, self.cursor) = (self.reading + 1, None);
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// The offset that reading has reached, in a segment that exists.
+    fn place(&self) -> Offset {
+        self.cursor.as_ref().map_or(self.spans[self.reading].extent.base, Cursor::offset)
+    }
+
+    fn copy(&mut self) -> Result<usize> {
+        let span = &self.spans[self.reading];
+        let limit = self.decompression_limit(&span.extent);
+        let successor = self.spans.get(self.reading + 1).map(|next| &next.extent);
+        let successor = successor.filter(|next| next.base < self.sieve.mapped.end);
+        let cursor = resume(&mut self.cursor, span)?;
+        let (_, draft) = match &mut self.draft {
+            Some(draft) => draft,
+            none => none.insert((self.reading, Draft::create(span)?)),
+        };
+        let (mut read, mut is_complete) = (0, false);
+        while read < STEP_BYTES {
+            let Some(header) = cursor.verified_header()? else { break };
+            // The batch in hand counts as kept whole, so the choice stands whatever is left of it.
+            is_complete = header.next_offset() == span.extent.end
+                && !successor.is_some_and(|next| {
+                    can_merge(&self.options, draft.extent(), header.size(), next)
+                });
+            match self.sieve.sift(cursor.batch(&header)?, is_complete, limit) {
+                Ok(Some(survivors)) => draft.push(&survivors, &span.extent)?,
+                Ok(None) => {}
+                Err(error) => return Err(explain(cursor, span, error)),
+            }
+            cursor.skip(&header);
+            read += header.size();
+        }
+        let written = draft.flush()?;
+        if cursor.header()?.is_none() {
+            (self.reading, self.cursor) = (self.reading + 1, None);
+            if is_complete {
+                draft.seal()?;
+                self.stage = Stage::Swapping;
+            }
+        }
+        Ok(written)
+    }
+
+    fn next_to_copy(&self) -> Option<&Span> {
+        self.spans.get(self.reading).filter(|span| span.extent.base < self.sieve.mapped.end)
+    }
+
+    fn decompression_limit(&self, extent: &Extent) -> usize {
+        let growth = if extent.rewrite.is_some() { REWRITE_GROWTH } else { 1 };
+        self.max_decompressed_bytes.saturating_mul(growth)
+    }
+}
+
+/// The cursor in `span`, unless that has left the log.
+fn resume<'a>(cursor: &'a mut Option<Cursor>, span: &Span) -> Result<&'a mut Cursor> {
+    span.segment.file().check()?;
+    Ok(match cursor {
+        Some(cursor) => cursor,
+        none => none.insert(span.cursor(SCAN_WINDOW, Blocking::Allowed)?),
+    })
+}
+
+/// Whether a draft that gains `pending` more bytes has room for all of the next segment.
+fn can_merge(options: &LogOptions, draft: &Extent, pending: usize, next: &Extent) -> bool {
+    let indexed_batches = draft.indexed_batches + 1 + next.indexed_batches;
+    let lifetime_ms = next.appended_ms.last.saturating_sub(draft.appended_ms.first);
+    draft.size + pending as u64 + next.size <= options.segment_bytes
+        && next.end - draft.base <= i32::MAX.into()
+        && !Extent { indexed_batches, ..*draft }.fills_index(options.index_bytes)
+        // A segment expires by its newest record, so one that kept taking in more never would.
+        && options.retention_ms.is_none_or(|retention_ms| lifetime_ms <= retention_ms)
+}
+
+/// A batch with a good checksum that is too large to open is not damage.
+fn explain(cursor: &Cursor, span: &Span, error: BatchError) -> Error {
+    match error.kind() {
+        BatchErrorKind::DecompressedTooLarge | BatchErrorKind::TooLarge => {
+            let offset = cursor.offset();
+            Error::invalid(span.segment.file().path(), format!("near offset {offset}, {error}"))
+        }
+        _ => cursor.flaw(error),
+    }
+}
