@@ -35,9 +35,12 @@ impl Batch<'_> {
         encoder.write(&records)?;
         let body = encoder.finish()?;
 
-        let mut header = old
-            .stamped(codec, old.timestamp_type(), max_timestamp)
-            .recounted(old, count, base_timestamp, horizon.is_some());
+        let mut header = old.stamped(codec, old.timestamp_type(), max_timestamp).recounted(
+            old,
+            count,
+            base_timestamp,
+            horizon.is_some(),
+        );
         header.seal(&body);
         Ok([header.as_bytes(), &body[..]].concat())
     }

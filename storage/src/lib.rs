@@ -53,8 +53,8 @@ pub use crate::disk::{Blocking, Disk};
 pub use crate::error::{Error, ErrorKind, Result};
 pub use crate::folder::Folder;
 pub use crate::log::{
-    AppendError, Appended, Chore, ChoreDone, Compaction, CompactionPolicy, Entries, Entry, Log, LogOptions, Read, Recovery,
-    Region, StoredEntry, SyncTicket, Synced, TimeMatch, TimeSearch,
+    AppendError, Appended, Chore, ChoreDone, Compaction, CompactionPolicy, Entries, Entry, Log,
+    LogOptions, Read, Recovery, Region, StoredEntry, SyncTicket, Synced, TimeMatch, TimeSearch,
 };
 pub use crate::syncer::{Round, SyncTarget, SyncedRound, Syncer};
 

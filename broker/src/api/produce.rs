@@ -13,7 +13,7 @@ use super::access::Operation;
 use super::call::deadline_in;
 use super::codes::{Refusal, for_old_clients};
 use crate::config::TopicConfig;
-use crate::partitions::{Commit, HostedTopic, Partitions, Written};
+use crate::partitions::{Commit, HostedTopic, Partitions, Space, Written};
 
 /// The most work that checking one batch may cost a processor, as bytes sent and as bytes
 /// decompressed. Either takes a few hundred microseconds; anything larger goes to the pool.
@@ -115,7 +115,7 @@ impl Appender<'_> {
         let codec = self.check_features(&records)?;
         let (pool, now_ms) = (self.partitions.pool(), self.partitions.now_ms());
         let batch = validate(records, codec, topic.config(), now_ms, pool).await?;
-        Ok(partition.append(&batch, self.acks == -1, now_ms).await?)
+        Ok(partition.append(&batch, self.acks == -1, Space::Ordinary, now_ms).await?)
     }
 
     /// Refuses what this request may not use, and returns the batch's codec. A header that does

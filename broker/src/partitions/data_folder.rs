@@ -1,6 +1,6 @@
 //! One of `log.dirs` in service: its syncer, its free space and its troubles.
 
-use std::sync::atomic::{AtomicI64, Ordering};
+use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -16,6 +16,16 @@ const MEASURE_EVERY_BYTES: u64 = 32 << 20;
 /// Clients retry, so a folder's trouble is logged no more often than this.
 const COMPLAIN_EVERY: Duration = Duration::from_secs(10);
 
+/// How full a write may leave the disk.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Space {
+    /// It stays out of the reserve.
+    Ordinary,
+    /// It may use half of the reserve, as reading or freeing space depends on it. The other half is
+    /// for the metadata log and for checkpoints.
+    Reserve,
+}
+
 pub(crate) struct DataFolder {
     pub(crate) id: DirectoryId,
     pub(crate) storage: Folder,
@@ -26,6 +36,8 @@ pub(crate) struct DataFolder {
     reserve_bytes: u64,
     /// How much more may be written before the next measurement.
     allowance: AtomicI64,
+    /// The size of the last write that found no room, or 0 if there is room.
+    refused_bytes: AtomicU64,
     last_complaint: Mutex<Option<Instant>>,
 }
 
@@ -37,8 +49,18 @@ impl DataFolder {
         bells: Arc<Bells>,
         reserve_bytes: u64,
     ) -> Self {
-        let (syncer, allowance, last_complaint) = Default::default();
-        Self { id, storage, pool, syncer, bells, reserve_bytes, allowance, last_complaint }
+        let (syncer, allowance, refused_bytes, last_complaint) = Default::default();
+        Self {
+            id,
+            storage,
+            pool,
+            syncer,
+            bells,
+            reserve_bytes,
+            allowance,
+            refused_bytes,
+            last_complaint,
+        }
     }
 
     pub(crate) fn is_failed(&self) -> bool {
@@ -63,20 +85,26 @@ impl DataFolder {
         self.syncer.close();
     }
 
-    /// Accounts for `bytes` about to be written, unless they would eat into the reserve.
-    pub(super) async fn claim_space(&self, bytes: usize) -> Result<(), PartitionError> {
-        let bytes = bytes as i64;
-        if self.allowance.fetch_sub(bytes, Ordering::Relaxed) >= bytes {
+    /// Whether a write was refused for want of space, and there is still no room for it.
+    pub(crate) fn is_full(&self) -> bool {
+        self.refused_bytes.load(Ordering::Relaxed) > 0
+    }
+
+    /// Accounts for `bytes` about to be written, unless they would take more than `space` allows.
+    pub(super) async fn claim_space(
+        &self,
+        bytes: usize,
+        space: Space,
+    ) -> Result<(), PartitionError> {
+        if self.allowance.fetch_sub(bytes as i64, Ordering::Relaxed) >= bytes as i64 {
             return Ok(());
         }
-        let storage = self.storage.clone();
-        let free = self.pool.run(move || storage.free_bytes()).await;
-        let free = free.map_err(|error| self.report(&error))?;
-        let spare = free.checked_sub(self.reserve_bytes.saturating_add(bytes as u64));
-        // Half, because files take whole blocks, and indexes are not counted here.
-        let allowance = (spare.unwrap_or(0) / 2).min(MEASURE_EVERY_BYTES);
-        self.allowance.store(allowance as i64, Ordering::Relaxed);
-        if spare.is_none() {
+        let floor = match space {
+            Space::Ordinary => self.reserve_bytes,
+            Space::Reserve => self.reserve_bytes / 2,
+        };
+        let free = self.measure(bytes as u64).await?;
+        if free < floor.saturating_add(bytes as u64) {
             let (path, reserve) = (self.storage.path(), self.reserve_bytes);
             self.complain(format_args!(
                 "refusing writes to {path:?}: {free} bytes are free, and {reserve} are kept in reserve"
@@ -84,6 +112,35 @@ impl DataFolder {
             return Err(PartitionError::DiskFull);
         }
         Ok(())
+    }
+
+    /// Finds out whether a full folder has room again, with no write there to ask.
+    pub(super) async fn check_for_room(&self) {
+        let refused_bytes = self.refused_bytes.load(Ordering::Relaxed);
+        if refused_bytes > 0 {
+            let _reported = self.measure(refused_bytes).await;
+        }
+    }
+
+    /// Gives the free space, having noted what it leaves after `bytes` and the reserve.
+    async fn measure(&self, bytes: u64) -> Result<u64, PartitionError> {
+        let storage = self.storage.clone();
+        let free = self.pool.run(move || storage.free_bytes()).await;
+        let free = free.map_err(|error| self.report(&error))?;
+        let Some(spare) = free.checked_sub(self.reserve_bytes.saturating_add(bytes)) else {
+            self.note_full(bytes);
+            return Ok(free);
+        };
+        // Half, because files take whole blocks, and indexes are not counted here.
+        self.allowance.store((spare / 2).min(MEASURE_EVERY_BYTES) as i64, Ordering::Relaxed);
+        self.refused_bytes.store(0, Ordering::Relaxed);
+        Ok(free)
+    }
+
+    fn note_full(&self, bytes: u64) {
+        self.allowance.store(0, Ordering::Relaxed);
+        self.refused_bytes.store(bytes.max(1), Ordering::Relaxed);
+        self.bells.disk_full.notify_one();
     }
 
     /// Tells the operator of a storage error, and returns what a client may hear of it.
@@ -95,7 +152,10 @@ impl DataFolder {
             _ => self.complain(format_args!("{error}")),
         }
         match error.kind() {
-            ErrorKind::Full => PartitionError::DiskFull,
+            ErrorKind::Full => {
+                self.note_full(1);
+                PartitionError::DiskFull
+            }
             _ => PartitionError::Storage,
         }
     }

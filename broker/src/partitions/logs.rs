@@ -8,11 +8,20 @@ use ottla_storage::{Error, ErrorKind, Log, LogOptions};
 
 use super::topic::Slot;
 use super::{DataFolder, HostedTopic, Partition};
+use crate::config::TopicConfig;
 use crate::quorum::METADATA_LOG;
 
 /// The name of a partition's directory, as in Kafka.
 pub(super) fn name(topic: &str, index: usize) -> String {
     format!("{topic}-{index}")
+}
+
+/// A topic's settings, as its logs take them.
+pub(super) fn options(config: &TopicConfig) -> LogOptions {
+    Log::options()
+        .segment_bytes(config.segment_bytes)
+        .index_bytes(config.segment_index_bytes)
+        .index_interval_bytes(config.index_interval_bytes)
 }
 
 /// A log that this node should have open.
@@ -30,10 +39,6 @@ pub(super) struct Wanted {
 
 impl Wanted {
     pub(super) fn new(topic: &HostedTopic, index: usize, node: NodeId, should_exist: bool) -> Self {
-        let options = Log::options()
-            .segment_bytes(topic.config.segment_bytes)
-            .index_bytes(topic.config.segment_index_bytes)
-            .index_interval_bytes(topic.config.index_interval_bytes);
         let assigned = &topic.metadata.partitions()[index];
         let (epoch, directory) = (assigned.leader_epoch(), assigned.directory(node));
         Self {
@@ -42,7 +47,7 @@ impl Wanted {
             node,
             epoch,
             directory,
-            options,
+            options: options(&topic.config),
             should_exist,
         }
     }

@@ -9,21 +9,25 @@ mod logs;
 mod partition;
 mod read;
 mod reconcile;
+mod retention;
+mod status;
 mod topic;
 mod upkeep;
 mod write;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use arc_swap::ArcSwap;
 use dashmap::DashMap;
-pub(crate) use data_folder::DataFolder;
+pub(crate) use data_folder::{DataFolder, Space};
 pub(crate) use error::PartitionError;
 use ottla_controller::{Image, TopicId};
 use ottla_network::{Host, Pool, WaitList, Watch};
-use partition::Partition;
+pub(crate) use partition::Partition;
 pub(crate) use read::{Fetched, Found, Landmark, Located, Position};
 pub(crate) use reconcile::Reconciler;
+pub(crate) use status::Status;
 pub(crate) use topic::HostedTopic;
 pub(crate) use upkeep::{Bells, Upkeep};
 pub(crate) use write::{Commit, Written};
@@ -38,6 +42,7 @@ pub(crate) struct Partitions {
     image: ArcSwap<Image>,
     /// The position in the metadata log that `image` stands for.
     position: WaitList,
+    position_reached: AtomicU64,
 }
 
 impl Partitions {
@@ -50,6 +55,7 @@ impl Partitions {
             by_name: DashMap::new(),
             image: ArcSwap::default(),
             position: WaitList::new(-1),
+            position_reached: AtomicU64::new(0),
         }
     }
 
@@ -57,6 +63,12 @@ impl Partitions {
     /// here finds it ready.
     pub(crate) fn image(&self) -> Arc<Image> {
         self.image.load_full()
+    }
+
+    /// A position in the metadata log that [`Self::image`] covers. To follow the image, take this
+    /// first and the image next, and then wait until the position after it is reconciled.
+    pub(crate) fn position(&self) -> u64 {
+        self.position_reached.load(Ordering::Acquire)
     }
 
     /// Resolves once [`Self::image`] covers `position` of the metadata log.
@@ -72,6 +84,18 @@ impl Partitions {
         self.by_name.get(name).as_deref().cloned()
     }
 
+    /// Every topic, sorted by name.
+    pub(crate) fn topics(&self) -> Vec<Arc<HostedTopic>> {
+        let mut topics: Vec<_> = self.by_id.iter().map(|topic| topic.clone()).collect();
+        topics.sort_by(|a, b| a.name().cmp(b.name()));
+        topics
+    }
+
+    /// In the order of `log.dirs`.
+    pub(crate) fn folders(&self) -> &[Arc<DataFolder>] {
+        &self.folders
+    }
+
     pub(crate) fn pool(&self) -> &Pool {
         &self.pool
     }
@@ -82,9 +106,7 @@ impl Partitions {
 
     /// Every open partition, in an order that does not depend on hashing.
     fn all(&self) -> Vec<Arc<Partition>> {
-        let mut topics: Vec<_> = self.by_id.iter().map(|topic| topic.clone()).collect();
-        topics.sort_by_key(|topic| topic.id());
-        topics.iter().flat_map(|topic| topic.open_partitions().cloned()).collect()
+        self.topics().iter().flat_map(|topic| topic.open_partitions().cloned()).collect()
     }
 
     fn insert(&self, topic: HostedTopic) {
@@ -101,6 +123,7 @@ impl Partitions {
 
     fn publish(&self, image: Arc<Image>, position: u64) {
         self.image.store(image);
+        self.position_reached.store(position, Ordering::Release);
         self.position.advance(position as i64);
     }
 }

@@ -6,11 +6,14 @@ use ottla_network::WaitList;
 use ottla_replication::{Leadership, NotLeading, Offset, Replica};
 use ottla_storage::{Chore, Error, SyncTarget, SyncTicket, Synced};
 
-use super::{DataFolder, PartitionError};
+use super::status::StatusBoard;
+use super::{DataFolder, PartitionError, Status, logs};
+use crate::config::TopicConfig;
 
 pub(crate) struct Partition {
     pub(super) folder: Arc<DataFolder>,
     state: Mutex<State>,
+    board: StatusBoard,
 }
 
 pub(super) struct State {
@@ -25,10 +28,33 @@ pub(super) struct State {
 impl Partition {
     pub(super) fn new(folder: Arc<DataFolder>, replica: Replica) -> Self {
         let committed = WaitList::new(replica.high_watermark().get());
+        let board = StatusBoard::default();
+        board.post(&replica);
         Self {
             folder,
+            board,
             state: Mutex::new(State { replica, committed, acknowledged_early: Offset::ZERO }),
         }
+    }
+
+    /// Applies the topic's settings for segments, indexes, retention and compaction from now on.
+    pub(crate) fn configure(&self, config: &TopicConfig) {
+        let applied = self.lock().replica.set_options(logs::options(config));
+        applied.expect("the table of settings allows only what a log takes");
+    }
+
+    /// Takes no lock.
+    pub(crate) fn status(&self) -> Status {
+        self.board.status()
+    }
+
+    /// Takes no lock.
+    pub(crate) fn is_leading(&self) -> bool {
+        self.board.is_leading()
+    }
+
+    pub(crate) fn folder(&self) -> &Arc<DataFolder> {
+        &self.folder
     }
 
     pub(super) fn lead(self: &Arc<Self>, leadership: Leadership) {
@@ -47,6 +73,7 @@ impl Partition {
     pub(super) fn resign(&self) {
         let mut state = self.lock();
         state.replica.resign();
+        self.board.post(&state.replica);
         let ended = state.committed.clone();
         drop(state);
         ended.close();
@@ -81,7 +108,7 @@ impl Partition {
     pub(super) fn carry_on(self: &Arc<Self>, mut state: MutexGuard<'_, State>) {
         let wants_sync = state.replica.request_sync();
         let wants_checkpoint = state.replica.log().wants_checkpoint();
-        wake_waiters(state);
+        self.wake_waiters(state);
         if wants_sync {
             // Refused only while the node stops, when no reply is owed any more.
             self.folder.syncer.enqueue(self.clone());
@@ -93,13 +120,28 @@ impl Partition {
 
     pub(super) async fn run(&self, chore: Chore) -> Result<(), Error> {
         let done = self.folder.pool.run(move || chore.run()).await?;
-        self.lock().replica.finish(done);
+        self.change(|replica| replica.finish(done));
         Ok(())
+    }
+
+    /// Makes a change that appends nothing and leaves the high watermark alone.
+    pub(super) fn change<T>(&self, change: impl FnOnce(&mut Replica) -> T) -> T {
+        let mut state = self.lock();
+        let outcome = change(&mut state.replica);
+        self.board.post(&state.replica);
+        outcome
     }
 
     /// A partition of a failed folder has resigned, but its clients should hear the real reason.
     pub(super) fn not_leading(&self, why: NotLeading) -> PartitionError {
         if self.folder.is_failed() { PartitionError::Storage } else { why.into() }
+    }
+
+    fn wake_waiters(&self, state: MutexGuard<'_, State>) {
+        self.board.post(&state.replica);
+        let (committed, high_watermark) = (state.committed.clone(), state.replica.high_watermark());
+        drop(state);
+        committed.advance(high_watermark.get());
     }
 }
 
@@ -113,7 +155,7 @@ impl SyncTarget for Partition {
             Ok(synced) => {
                 let mut state = self.lock();
                 state.replica.end_sync(synced);
-                wake_waiters(state);
+                self.wake_waiters(state);
             }
             Err(error) => {
                 self.folder.report(&error);
@@ -121,10 +163,4 @@ impl SyncTarget for Partition {
             }
         }
     }
-}
-
-fn wake_waiters(state: MutexGuard<'_, State>) {
-    let (committed, high_watermark) = (state.committed.clone(), state.replica.high_watermark());
-    drop(state);
-    committed.advance(high_watermark.get());
 }

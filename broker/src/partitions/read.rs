@@ -4,12 +4,13 @@ use std::sync::MutexGuard;
 
 use ottla_network::Watch;
 use ottla_record::{LeaderEpoch, Offset};
-use ottla_storage::{Blocking, Log, Read, Region};
+use ottla_storage::{Blocking, ErrorKind, Log, Read, Region};
 
 use super::partition::State;
 use super::{Partition, PartitionError};
 
 /// Where a consumer stands.
+#[derive(Clone, Copy)]
 pub(crate) struct Position {
     pub(crate) offset: Offset,
     /// The leadership that it believes to be the present one.
@@ -66,20 +67,38 @@ impl Partition {
         max_bytes: usize,
         whole_batch: bool,
     ) -> Result<Fetched, PartitionError> {
-        let (mut fetched, read) = self.prepare_read(position)?;
-        let Some(read) = read else { return Ok(fetched) };
-        let region = match read.region(max_bytes, whole_batch, Blocking::Refused) {
-            Err(error) if error.would_block() => {
-                let cold = move || read.region(max_bytes, whole_batch, Blocking::Allowed);
-                self.folder.pool.run(cold).await
+        loop {
+            let (mut fetched, read) = self.prepare_read(position)?;
+            let Some(read) = read else { return Ok(fetched) };
+            let region = match read.region(max_bytes, whole_batch, Blocking::Refused) {
+                Err(error) if error.would_block() => {
+                    let cold = move || read.region(max_bytes, whole_batch, Blocking::Allowed);
+                    self.folder.pool.run(cold).await
+                }
+                warm => warm,
+            };
+            match region {
+                Ok(Some(region)) => {
+                    fetched.catch_up.take_if(|_| region.len() >= max_bytes);
+                    fetched.found = Found::Batches(region);
+                }
+                Ok(None) => {}
+                // The segment was compacted or expired meanwhile. If it was the whole log that
+                // went, preparing the read again says so.
+                Err(error) if error.kind() == ErrorKind::Deleted => continue,
+                Err(error) => return Err(self.folder.report(&error)),
             }
-            warm => warm,
-        };
-        if let Some(region) = region.map_err(|error| self.folder.report(&error))? {
-            fetched.catch_up.take_if(|_| region.len() >= max_bytes);
-            fetched.found = Found::Batches(region);
+            return Ok(fetched);
         }
-        Ok(fetched)
+    }
+
+    /// The greatest epoch here that is no greater than `asked`, and the offset at which it ends.
+    pub(crate) fn end_of_epoch(
+        &self,
+        known: Option<LeaderEpoch>,
+        asked: LeaderEpoch,
+    ) -> Result<Option<(LeaderEpoch, Offset)>, PartitionError> {
+        Ok(self.lock_leading(known)?.0.replica.log().end_of_epoch(asked))
     }
 
     /// The wait for records that were acknowledged with acks=1 and still await their sync, if any.
@@ -96,20 +115,26 @@ impl Partition {
         landmark: Landmark,
         known_epoch: Option<LeaderEpoch>,
     ) -> Result<Option<Located>, PartitionError> {
-        let search = {
-            let (state, epoch) = self.lock_leading(known_epoch)?;
-            let (log, end) = (state.replica.log(), state.replica.high_watermark());
-            let at =
-                |offset, leader_epoch| Ok(Some(Located { offset, time_ms: None, leader_epoch }));
-            match landmark {
-                Landmark::Start => return at(log.start_offset(), log.epoch_at(log.start_offset())),
-                Landmark::End => return at(end, Some(epoch)),
-                Landmark::Remote => return Ok(None),
-                Landmark::Time(time_ms) => log.search_time(time_ms, end),
-                Landmark::LatestTime => log.search_max_time(end),
+        let found = loop {
+            let search = {
+                let (state, epoch) = self.lock_leading(known_epoch)?;
+                let (log, end) = (state.replica.log(), state.replica.high_watermark());
+                let start = log.start_offset();
+                let at = |offset, leader_epoch| Located { offset, time_ms: None, leader_epoch };
+                match landmark {
+                    Landmark::Start => return Ok(Some(at(start, log.epoch_at(start)))),
+                    Landmark::End => return Ok(Some(at(end, Some(epoch)))),
+                    Landmark::Remote => return Ok(None),
+                    Landmark::Time(time_ms) => log.search_time(time_ms, end),
+                    Landmark::LatestTime => log.search_max_time(end),
+                }
+            };
+            match self.folder.pool.run(move || search.run()).await {
+                // As for a read. A partition resigns before its whole log is deleted.
+                Err(error) if error.kind() == ErrorKind::Deleted => {}
+                found => break found,
             }
         };
-        let found = self.folder.pool.run(move || search.run()).await;
         Ok(found.map_err(|error| self.folder.report(&error))?.map(|found| Located {
             offset: found.offset(),
             time_ms: Some(found.timestamp()),

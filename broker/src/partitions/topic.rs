@@ -55,11 +55,16 @@ impl HostedTopic {
         }
     }
 
-    pub(super) fn open_partitions(&self) -> impl Iterator<Item = &Arc<Partition>> {
-        self.slots.iter().filter_map(|slot| match slot {
-            Slot::Open(partition) => Some(partition),
+    /// The partitions that are open on this node, with their indexes, in order.
+    pub(crate) fn partitions(&self) -> impl Iterator<Item = (i32, &Arc<Partition>)> {
+        (0..).zip(&self.slots).filter_map(|(index, slot)| match slot {
+            Slot::Open(partition) => Some((index, partition)),
             Slot::Offline { .. } | Slot::Elsewhere => None,
         })
+    }
+
+    pub(super) fn open_partitions(&self) -> impl Iterator<Item = &Arc<Partition>> {
+        self.partitions().map(|(_, partition)| partition)
     }
 }
 

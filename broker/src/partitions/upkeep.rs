@@ -14,6 +14,8 @@ use crate::config::Config;
 
 /// Keeps a sync that cannot be made from being tried in a tight loop.
 const RESYNC_PAUSE: Duration = Duration::from_millis(100);
+/// How often a full folder is measured.
+const ROOM_CHECK_PAUSE: Duration = Duration::from_secs(1);
 
 pub(crate) struct Upkeep {
     partitions: Arc<Partitions>,
@@ -27,6 +29,7 @@ pub(crate) struct Bells {
     /// For good, which has failed its folder, or for now, as when descriptors ran out.
     pub(super) sync_failed: Notify,
     pub(super) checkpoint_wanted: Notify,
+    pub(super) disk_full: Notify,
 }
 
 impl Upkeep {
@@ -41,6 +44,7 @@ impl Upkeep {
             error = self.watch_folders(vital) => error,
             never = self.checkpoint() => match never {},
             never = self.expire_producers() => match never {},
+            never = self.watch_for_room() => match never {},
         }
     }
 
@@ -87,6 +91,16 @@ impl Upkeep {
             }
             if is_round {
                 next_round = Instant::now() + self.config.checkpoint_interval;
+            }
+        }
+    }
+
+    async fn watch_for_room(&self) -> Infallible {
+        loop {
+            self.bells.disk_full.notified().await;
+            sleep(ROOM_CHECK_PAUSE).await;
+            for folder in &self.partitions.folders {
+                folder.check_for_room().await;
             }
         }
     }

@@ -7,7 +7,7 @@ use ottla_record::{Offset, TimestampType, ValidBatch};
 use ottla_replication::{AppendError, NotLeading};
 use ottla_storage::AppendError as LogError;
 
-use super::{Partition, PartitionError};
+use super::{Partition, PartitionError, Space};
 
 /// A batch that is in the log, though maybe not yet committed.
 pub(crate) struct Written {
@@ -38,9 +38,10 @@ impl Partition {
         self: &Arc<Self>,
         batch: &ValidBatch,
         wants_commit: bool,
+        space: Space,
         now_ms: i64,
     ) -> Result<Written, PartitionError> {
-        self.folder.claim_space(batch.header().size()).await?;
+        self.folder.claim_space(batch.header().size(), space).await?;
         loop {
             let refusal = match self.try_append(batch, wants_commit, now_ms) {
                 Ok(written) => return Ok(written),
@@ -65,7 +66,7 @@ impl Partition {
     }
 
     pub(crate) fn log_start(&self) -> Offset {
-        self.lock().replica.log().start_offset()
+        self.status().log_start
     }
 
     fn try_append(

@@ -82,7 +82,8 @@ impl CachedFile {
     pub(crate) fn open(self: &Arc<Self>, mode: Mode) -> Result<Arc<File>> {
         let folder = self.dir.folder();
         folder.descriptors().make_room();
-        let opened = folder.disk().open(lock(&self.draft_path).as_deref().unwrap_or(&self.path), mode);
+        let opened =
+            folder.disk().open(lock(&self.draft_path).as_deref().unwrap_or(&self.path), mode);
         // A name is given up only after this check has begun to fail. So if it passes now, the
         // path did not lead to a successor's file.
         self.check()?;

@@ -8,8 +8,8 @@ use super::state::State;
 use super::{Chore, Log, Obsolete, Shared, SyncTicket, start_note};
 use crate::error::{Error, ErrorKind, Result};
 use crate::folder::{Generation, LogDir};
-use crate::segment::{Span, StoredSegment};
 use crate::lock;
+use crate::segment::{Span, StoredSegment};
 
 /// Scanning this much takes recovery a fraction of a second.
 const CHECKPOINT_AFTER_BYTES: u64 = 128 << 20;

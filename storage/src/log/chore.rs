@@ -42,9 +42,14 @@ pub struct ChoreDone {
 pub(super) enum Outcome {
     Nothing,
     Rolled(Arc<Segment>),
-    Checkpointed { changes: u64, start: Offset },
+    Checkpointed {
+        changes: u64,
+        start: Offset,
+    },
     /// The disk had no room for a checkpoint, but the start is durable and all below it is gone.
-    Trimmed { start: Offset },
+    Trimmed {
+        start: Offset,
+    },
 }
 
 impl Chore {

@@ -152,7 +152,8 @@ impl Compaction {
 
     fn map(&mut self) -> Result<()> {
         let span = self.spans.get(self.reading);
-        let Some(span) = span.filter(|span| span.extent.end.min(self.sieve.mapped.end) > self.place())
+        let Some(span) =
+            span.filter(|span| span.extent.end.min(self.sieve.mapped.end) > self.place())
         else {
             (self.stage, self.reading, self.cursor) = (Stage::Copying, 0, None);
             return Ok(());

@@ -1,0 +1,55 @@
+//! Removing a partition's oldest records, on request or by its topic's limits.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use ottla_replication::{DeleteError, Offset};
+use ottla_storage::Error;
+use tokio::time::sleep;
+
+use super::{Partition, PartitionError, Partitions};
+
+/// So that a node which restarts more often than it checks still deletes.
+const FIRST_CHECK_WITHIN: Duration = Duration::from_secs(30);
+
+/// Applies every partition's limits, one at a time, at each `interval`.
+pub(super) async fn run(partitions: &Partitions, interval: Duration) -> Infallible {
+    sleep(interval.min(FIRST_CHECK_WITHIN)).await;
+    loop {
+        for partition in partitions.all() {
+            let now_ms = partitions.now_ms();
+            partition.change(|replica| replica.apply_retention(now_ms));
+            // This also finishes a removal that failed, or whose requester went away.
+            if let Err(error) = partition.finish_removal().await {
+                partition.folder.report(&error);
+            }
+        }
+        sleep(interval).await;
+    }
+}
+
+impl Partition {
+    /// Deletes the records below `offset`, or all that are committed. Gives the start offset, once
+    /// it is durable and the space is free.
+    pub(crate) async fn delete_records(
+        &self,
+        offset: Option<Offset>,
+    ) -> Result<Offset, PartitionError> {
+        let start = self
+            .change(|replica| replica.delete_records(offset).map(|()| replica.log().start_offset()))
+            .map_err(|refusal| match refusal {
+                DeleteError::NotLeading(why) => self.not_leading(why),
+                DeleteError::OutOfRange => PartitionError::OutOfRange,
+            })?;
+        self.finish_removal().await.map_err(|error| self.folder.report(&error))?;
+        Ok(start)
+    }
+
+    /// Brings the disk up to date with what has left the log.
+    pub(super) async fn finish_removal(&self) -> Result<(), Error> {
+        loop {
+            let Some(chore) = self.lock().replica.begin_removal() else { return Ok(()) };
+            self.run(chore).await?;
+        }
+    }
+}
