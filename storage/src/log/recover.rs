@@ -163,6 +163,8 @@ impl Log {
         let mut cursor = self.active().cursor(SCAN_WINDOW, Blocking::Allowed)?;
         cursor.jump(before.size, before.end);
         let file_len = cursor.extend_to_file_end()?;
+        // What is kept gets synced, and the disk can begin on that during the scan.
+        self.active().segment.file().start_writeback();
         let flaw = loop {
             match self.next_sound_batch(&mut cursor) {
                 Ok(Some(header)) => {
