@@ -1,6 +1,7 @@
 //! The machine that code runs on: a real one, or a host of a turmoil simulation.
 
 mod pool;
+mod pulse;
 #[cfg(feature = "sim")]
 mod simulated;
 mod thread;
@@ -9,6 +10,7 @@ use std::io;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 pub use pool::Pool;
+pub use pulse::Pulse;
 use rand::Rng;
 pub use thread::Thread;
 

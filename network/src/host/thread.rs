@@ -4,7 +4,7 @@ use std::io;
 
 use tokio::sync::oneshot;
 
-use super::{Host, Kind};
+use super::{Host, Kind, Pulse};
 
 /// A running [`Host::spawn`]. Dropping it cancels the future and does not wait.
 #[derive(Debug)]
@@ -13,6 +13,7 @@ pub struct Thread {
     keep_running: oneshot::Sender<()>,
     /// Closes when the thread is done.
     finished: oneshot::Receiver<()>,
+    pulse: Pulse,
 }
 
 impl Thread {
@@ -30,9 +31,10 @@ impl Thread {
                 () = main => {}
             }
         };
-        match &host.0 {
+        let runtime = match &host.0 {
             Kind::Real => {
                 let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+                let handle = runtime.handle().clone();
                 let mut runtime = NeverBlocks(Some(runtime));
                 std::thread::Builder::new().name(name.to_owned()).spawn(move || {
                     if let Some(runtime) = runtime.take() {
@@ -40,6 +42,7 @@ impl Thread {
                     }
                     drop(running);
                 })?;
+                handle
             }
             #[cfg(feature = "sim")]
             Kind::Simulated(_) => {
@@ -47,9 +50,15 @@ impl Thread {
                     main.await;
                     drop(running);
                 });
+                tokio::runtime::Handle::current()
             }
-        }
-        Ok(Self { keep_running, finished })
+        };
+        Ok(Self { keep_running, finished, pulse: Pulse::new(name, runtime) })
+    }
+
+    /// A way to watch the thread from another one.
+    pub fn pulse(&self) -> Pulse {
+        self.pulse.clone()
     }
 
     /// Waits until the future has ended by itself and what it owned has been dropped.

@@ -81,6 +81,7 @@ impl fmt::Debug for Outcome {
 pub struct Peer {
     pub(super) address: SocketAddr,
     pub(super) listener: usize,
+    pub(super) processor: usize,
     pub(super) purgatory: Purgatory,
 }
 
@@ -93,6 +94,12 @@ impl Peer {
     /// Which of the server's listeners accepted it, counted from 0 in the order given.
     pub fn listener(&self) -> usize {
         self.listener
+    }
+
+    /// Which processor owns it for life, counted from 0. State that is kept per processor is
+    /// written by one thread only.
+    pub fn processor(&self) -> usize {
+        self.processor
     }
 
     /// The purgatory of the processor that owns the connection.

@@ -25,7 +25,7 @@ use socket::{Accepted, ActiveListener};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 use tokio::task::JoinSet;
 
-use crate::{Host, Purgatory, Thread};
+use crate::{Host, Pulse, Purgatory, Thread};
 
 /// A frame starts with the length of the rest, as a big-endian `i32`.
 const PREFIX_BYTES: usize = 4;
@@ -39,7 +39,8 @@ const ACCEPT_BACKOFF: Duration = Duration::from_millis(250);
 /// The process must ignore `SIGPIPE`, as Rust programs do by default: `sendfile` cannot suppress it.
 #[derive(Debug)]
 pub struct Server {
-    threads: Vec<Thread>,
+    processors: Vec<Thread>,
+    acceptors: Vec<Thread>,
 }
 
 /// What all connections of a server share.
@@ -99,24 +100,34 @@ impl Server {
             connection_slots: Arc::new(Semaphore::new(options.max_connections)),
             options,
         });
-        let (mut threads, mut processors) = (Vec::new(), Vec::new());
+        let (mut processors, mut acceptors, mut queues) = (Vec::new(), Vec::new(), Vec::new());
         for index in 0..shared.options.processors {
             let (sender, arrivals) = mpsc::channel(HANDOVER_QUEUE_LEN);
-            let main = process(arrivals, shared.clone(), new_handler.clone());
-            threads.push(host.spawn(&format!("network-{index}"), main)?);
-            processors.push(sender);
+            let main = process(index, arrivals, shared.clone(), new_handler.clone());
+            processors.push(host.spawn(&format!("network-{index}"), main)?);
+            queues.push(sender);
         }
         for (index, listener) in listeners.into_iter().enumerate() {
             listener.configure(&shared.options)?;
-            threads.push(start_acceptor(host, listener, index, &shared, processors.clone()).await?);
+            acceptors.push(start_acceptor(host, listener, index, &shared, queues.clone()).await?);
         }
-        Ok(Self { threads })
+        Ok(Self { processors, acceptors })
+    }
+
+    /// The threads that own connections, in the order of [`Peer::processor`].
+    pub fn processors(&self) -> impl Iterator<Item = Pulse> {
+        self.processors.iter().map(Thread::pulse)
+    }
+
+    /// The threads that accept connections, in the order of the listeners.
+    pub fn acceptors(&self) -> impl Iterator<Item = Pulse> {
+        self.acceptors.iter().map(Thread::pulse)
     }
 
     /// Closes the listeners and every connection, and waits until all handlers have been dropped.
     /// Requests under way get no reply.
     pub async fn stop(self) {
-        for thread in self.threads.into_iter().rev() {
+        for thread in self.processors.into_iter().chain(self.acceptors).rev() {
             thread.stop().await;
         }
     }
@@ -168,6 +179,7 @@ async fn accept(
 }
 
 async fn process<H: Handler>(
+    processor: usize,
     mut arrivals: mpsc::Receiver<Arrival>,
     shared: Arc<Shared>,
     new_handler: impl Fn(Peer) -> H,
@@ -186,7 +198,8 @@ async fn process<H: Handler>(
             }
             Some(arrival) = arrivals.recv() => {
                 let Arrival { address, listener, .. } = arrival;
-                let handler = new_handler(Peer { address, listener, purgatory: purgatory.clone() });
+                let purgatory = purgatory.clone();
+                let handler = new_handler(Peer { address, listener, processor, purgatory });
                 connections.spawn(serve(arrival, shared.clone(), handler));
             }
         }

@@ -64,6 +64,18 @@ impl Listener {
         self.address
     }
 
+    /// Gives up the socket, which is non-blocking, to a server of another protocol.
+    ///
+    /// # Errors
+    /// On a simulated host, which has no sockets of the system.
+    pub fn into_std(self) -> io::Result<std::net::TcpListener> {
+        match self.socket {
+            Either::Real(socket) => Ok(socket),
+            #[cfg(feature = "sim")]
+            Either::Simulated(_) => Err(io::ErrorKind::Unsupported.into()),
+        }
+    }
+
     /// Accepted sockets inherit these sizes, which must be known before the handshake.
     pub(super) fn configure(&self, options: &ServerOptions) -> io::Result<()> {
         match &self.socket {
