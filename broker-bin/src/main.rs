@@ -1,11 +1,12 @@
 //! The `ottla` command: flags, signals and logging around the broker library.
 
+mod logging;
 mod serve;
 
-use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 
 use clap::{ArgAction, Parser, Subcommand};
+use logging::{Format, Log};
 use tracing::Level;
 
 /// A streaming log that speaks Kafka's protocol.
@@ -24,6 +25,10 @@ struct Cli {
     /// Log only errors
     #[arg(short, long, global = true)]
     quiet: bool,
+
+    /// How to write log lines
+    #[arg(long, global = true, value_name = "FORMAT", default_value = "text")]
+    log_format: Format,
 }
 
 #[derive(Debug, Subcommand)]
@@ -42,38 +47,28 @@ enum Failure {
 
 fn main() -> ExitCode {
     let cli = Cli::parse();
-    start_logging(&cli);
-    let outcome = match cli.command.unwrap_or_else(|| Command::Serve(serve::Args::default())) {
-        Command::Serve(args) => serve::run(args),
-    };
-    let (code, message) = match &outcome {
-        Ok(()) => return ExitCode::SUCCESS,
-        Err(Failure::Failed(message)) => (1, message.as_str()),
-        Err(Failure::BadInput(message)) => (2, message.as_str()),
-        Err(Failure::Interrupted(message)) => (130, *message),
-    };
-    eprintln!("error: {message}");
-    ExitCode::from(code)
-}
-
-fn start_logging(cli: &Cli) {
-    use tracing_subscriber::filter::{LevelFilter, Targets};
-    use tracing_subscriber::prelude::*;
-
     let level = match (cli.quiet, cli.verbose) {
         (true, _) => Level::ERROR,
         (_, 0) => Level::INFO,
         (_, 1) => Level::DEBUG,
         _ => Level::TRACE,
     };
-    // Libraries narrate their normal work, and the node reports their failures itself.
-    let others = if cli.verbose >= 2 { LevelFilter::INFO } else { LevelFilter::OFF };
-    let lines = tracing_subscriber::fmt::layer()
-        .with_writer(io::stderr)
-        .with_ansi(io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none())
-        .with_target(false)
-        // Reporting a closed stderr on stderr would panic.
-        .log_internal_errors(false);
-    let filter = Targets::new().with_default(others).with_target("ottla", level);
-    tracing_subscriber::registry().with(lines).with(filter).init();
+    let log = match Log::start(level, cli.log_format) {
+        Ok(log) => log,
+        Err(error) => {
+            eprintln!("error: cannot start the thread that writes the log: {error}");
+            return ExitCode::FAILURE;
+        }
+    };
+    let outcome = match cli.command.unwrap_or_else(|| Command::Serve(serve::Args::default())) {
+        Command::Serve(args) => serve::run(args),
+    };
+    let (code, complaint) = match &outcome {
+        Ok(()) => (0, None),
+        Err(Failure::Failed(message)) => (1, Some(message.as_str())),
+        Err(Failure::BadInput(message)) => (2, Some(message.as_str())),
+        Err(Failure::Interrupted(message)) => (130, Some(*message)),
+    };
+    log.finish(complaint);
+    ExitCode::from(code)
 }

@@ -1,9 +1,10 @@
 //! `ottla serve`: starting, stopping, and saying why not.
 
-use std::io::{BufRead, BufReader, Read};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 use std::path::Path;
 use std::process::{Child, ChildStderr, Command, Stdio};
+use std::time::Duration;
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -145,4 +146,41 @@ fn variables_come_between_the_file_and_the_flags() {
     assert!(said.contains("node=6") && folder.path().join("variable").is_dir(), "{said}");
     assert!(said.contains("KAFKA_PASSWROD") && !said.contains("hunter2"), "{said}");
     assert_eq!(said.lines().count(), 2, "{said}");
+}
+
+/// Sends `bytes` on a new connection, and gives the first byte of the answer, if there is one.
+fn knock(address: &str, bytes: &[u8]) -> Option<u8> {
+    let mut socket = TcpStream::connect(address).unwrap();
+    socket.set_read_timeout(Some(Duration::from_secs(30))).unwrap();
+    socket.write_all(bytes).unwrap();
+    let mut answer = [0];
+    (socket.read(&mut answer).unwrap() == 1).then_some(answer[0])
+}
+
+#[test]
+fn a_log_that_nobody_reads_holds_up_no_request() {
+    const API_VERSIONS: &[u8] = b"\0\0\0\x0a\0\x12\0\0\0\0\0\x01\xff\xff";
+    let folder = TempDir::new().unwrap();
+    let node = Serving::start(folder.path(), &["--listen", "127.0.0.1:0", "-v"]);
+    // The end of each connection is a line of about 100 bytes, and a pipe holds 64 KiB.
+    for _ in 0..2000 {
+        assert_eq!(knock(&node.address, API_VERSIONS), Some(0));
+    }
+    let (code, said) = node.end_with(Signal::SIGTERM);
+    assert!(code == Some(0) && said.len() > 128 << 10, "{code:?} after {} bytes", said.len());
+}
+
+#[test]
+fn a_flood_of_bad_connections_is_ten_json_lines_and_a_count() {
+    let folder = TempDir::new().unwrap();
+    let mut node = Serving::start(folder.path(), &["--listen=127.0.0.1:0", "--log-format=json"]);
+    node.address.truncate(node.address.find('"').unwrap());
+    for _ in 0..25 {
+        assert_eq!(knock(&node.address, b"GET "), None);
+    }
+    let (_, said) = node.end_with(Signal::SIGTERM);
+    let lines: Vec<serde_json::Value> =
+        said.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    assert_eq!(lines.iter().filter(|line| line["peer"].is_string()).count(), 10, "{said}");
+    assert_eq!(lines.iter().filter_map(|line| line["lines"].as_u64()).sum::<u64>(), 15, "{said}");
 }
