@@ -13,7 +13,7 @@ use super::Call;
 use super::access::{Operation, Resource};
 use super::codes::Refusal;
 use super::topic_admin::{Patience, TopicAdmin};
-use crate::config::Config;
+use crate::config::{Config, is_internal};
 use crate::partitions::Partitions;
 
 pub(super) async fn handle(
@@ -99,5 +99,9 @@ fn authorized(
         }
     };
     call.authorize(Operation::Delete, Resource::Topic(name))?;
+    if is_internal(name) && image.topic(name).is_some() {
+        let message = format_args!("{name} holds the cluster's own state, and cannot be deleted.");
+        return Err(Refusal::new(ErrorCode::INVALID_REQUEST, message));
+    }
     Ok(reference)
 }

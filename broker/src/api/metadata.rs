@@ -12,7 +12,7 @@ use super::Call;
 use super::access::{Operation, Resource};
 use super::codes::Refusal;
 use super::topic_admin::{Patience, TopicAdmin};
-use crate::config::Config;
+use crate::config::{Config, OFFSETS_TOPIC, is_internal};
 use crate::partitions::Partitions;
 
 /// A topic as a request names it.
@@ -101,7 +101,8 @@ async fn create_missing(
         Wanted::Name(name) if image.topic(name).is_none() => Some(name.clone()),
         _ => None,
     });
-    let missing: Vec<Str> = missing.collect();
+    let (offsets, missing): (Vec<Str>, Vec<Str>) =
+        missing.partition(|name| name.as_str() == OFFSETS_TOPIC);
     let plan = |name: &Str| {
         call.authorize(Operation::Create, Resource::Topic(name))?;
         let layout = Layout::Counts {
@@ -112,12 +113,19 @@ async fn create_missing(
     };
     let patience = Patience { purgatory: call.purgatory(), timeout_ms: None };
     let results = admin.create(missing.iter().map(plan).collect(), false, patience).await;
+    let mut results: Vec<_> = results.into_iter().map(|result| result.map(drop)).collect();
+    if !offsets.is_empty() {
+        results.push(match call.authorize(Operation::Create, Resource::Topic(OFFSETS_TOPIC)) {
+            Ok(()) => admin.create_offsets_topic(config, call.purgatory()).await,
+            Err(code) => Err(code.into()),
+        });
+    }
     let refusal = |(name, result): (Str, Result<_, Refusal>)| match result.err()?.code {
         // Somebody else was quicker, or the name is reserved: neither is this client's fault.
         ErrorCode::TOPIC_ALREADY_EXISTS | ErrorCode::INVALID_REQUEST => None,
         code => Some((name, code)),
     };
-    missing.into_iter().zip(results).filter_map(refusal).collect()
+    missing.into_iter().chain(offsets).zip(results).filter_map(refusal).collect()
 }
 
 fn brokers(image: &Image, listener: &str) -> Vec<wire::Broker> {
@@ -182,6 +190,7 @@ impl Describer<'_> {
         Ok(wire::Topic {
             name: Some(Str::copy_of(topic.name())),
             topic_id: Uuid::from_bytes(topic.id().to_bytes()),
+            is_internal: is_internal(topic.name()),
             partitions: partitions.collect(),
             topic_authorized_operations: self.operations(Some(topic.name())),
             ..Default::default()

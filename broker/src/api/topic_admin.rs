@@ -1,5 +1,6 @@
 //! Creating and deleting topics: commit, then wait until this node has acted on it.
 
+use std::iter;
 use std::sync::Arc;
 
 use ottla_controller::{Created, NewTopic, Topic, TopicError, TopicId, TopicRef};
@@ -8,12 +9,10 @@ use ottla_protocol::ErrorCode;
 
 use super::call::deadline_in;
 use super::codes::Refusal;
+use crate::config::{Config, OFFSETS_TOPIC, is_internal};
 use crate::partitions::Partitions;
 use crate::quorum::{Quorum, QuorumError};
 
-/// Names that Kafka's clients and tools take to be the cluster's own.
-const RESERVED_NAMES: [&str; 4] =
-    ["__cluster_metadata", "__consumer_offsets", "__transaction_state", "__share_group_state"];
 /// How long a request that names no timeout waits for its partitions.
 const DEFAULT_WAIT_MS: i32 = 10_000;
 
@@ -39,7 +38,7 @@ impl TopicAdmin {
         patience: Patience<'_>,
     ) -> Vec<Result<Created, Refusal>> {
         let with_id = |topic: NewTopic| {
-            if RESERVED_NAMES.contains(&topic.name.as_str()) {
+            if is_internal(&topic.name) {
                 let message = format_args!("The name {} is reserved for the cluster.", topic.name);
                 return Err(Refusal::new(ErrorCode::INVALID_REQUEST, message));
             }
@@ -48,6 +47,24 @@ impl TopicAdmin {
         let topics = topics.into_iter().map(|topic| with_id(topic?));
         self.decide(topics, patience, |topics| self.quorum.create_topics(topics, validate_only))
             .await
+    }
+
+    /// Makes sure that the topic of consumer groups exists, with all its replicas or not at all.
+    pub(super) async fn create_offsets_topic(
+        &self,
+        config: &Config,
+        purgatory: &Purgatory,
+    ) -> Result<(), Refusal> {
+        if self.partitions.image().topic(OFFSETS_TOPIC).is_some() {
+            return Ok(());
+        }
+        let topic = (TopicId::from_random(self.host.random_bytes()), config.offsets_topic());
+        let patience = Patience { purgatory, timeout_ms: None };
+        let create = |topics| self.quorum.create_topics(topics, false);
+        match self.decide(iter::once(Ok(topic)), patience, create).await.remove(0) {
+            Err(refusal) if refusal.code != ErrorCode::TOPIC_ALREADY_EXISTS => Err(refusal),
+            _ => Ok(()),
+        }
     }
 
     /// Deletes the topics that have not been refused already. Gives a result for each, in order.

@@ -11,12 +11,13 @@ use ottla_replication::NodeId;
 
 use super::error::{Given, Shown};
 use super::key::{Status, trim};
-use super::layer::Layer;
-use super::{Config, ConfigError, environment, foreign, listeners, properties, table, topic};
+use super::layer::{FOR_EVER, Layer};
+use super::{
+    Config, ConfigError, Groups, environment, foreign, listeners, properties, table, topic,
+};
 
 const DEFAULT_MEMORY_BUDGET_BYTES: usize = 128 << 20;
 const MAX_DEFAULT_NETWORK_THREADS: usize = 8;
-const FOR_EVER: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
 const MAX_LOG_DIRS: usize = 256;
 
 /// Gathers the settings of a node. Nothing but syntax and encoding is checked before
@@ -30,6 +31,7 @@ pub struct ConfigBuilder {
     given: BTreeMap<String, Given>,
     data_dir: Option<PathBuf>,
     addresses: listeners::Flags,
+    http: Option<Given>,
     node_id: Option<i32>,
 }
 
@@ -80,6 +82,11 @@ impl ConfigBuilder {
         self
     }
 
+    /// Serves `/livez`, `/readyz` and `/metrics` at `HOST:PORT`. Port 0 takes any free port.
+    pub fn http(self, address: &str) -> Self {
+        Self { http: Some(Given::direct("--http", address)), ..self }
+    }
+
     /// Sets the number of the node.
     pub fn node_id(self, id: i32) -> Self {
         Self { node_id: Some(id), ..self }
@@ -95,10 +102,13 @@ impl ConfigBuilder {
         if let Some(id) = self.node_id {
             settings.set(table::NODE_ID, Given::direct("--node-id", id.to_string()))?;
         }
+        if let Some(flag) = self.http {
+            settings.set(table::HTTP, flag)?;
+        }
         let node_id = settings.int(table::NODE_ID);
         let listeners = listeners::resolve(&settings, &self.addresses, &mut warnings)?;
         listeners::check_alone(&settings, [node_id, id_before_flag])?;
-        topic::check_durability(&settings)?;
+        topic::check_defaults(&settings)?;
 
         Ok(Config {
             node_id: NodeId::new(node_id),
@@ -130,6 +140,15 @@ impl ConfigBuilder {
                 .millis(table::PRODUCER_EXPIRATION_CHECK),
             checkpoint_interval: settings.millis(table::CHECKPOINT_INTERVAL),
             disk_reserve_bytes: settings.int(table::DISK_RESERVE),
+            retention_check_interval: settings.millis(table::RETENTION_CHECK),
+            cleaner_enable: settings.bool(table::CLEANER),
+            cleaner_backoff: settings.millis(table::CLEANER_BACKOFF),
+            cleaner_buffer_bytes: settings.int(table::CLEANER_BUFFER),
+            fetch_session_slots: settings.int(table::FETCH_SESSIONS),
+            max_described_partitions: settings.int(table::DESCRIBED_PARTITIONS),
+            http: listeners::http(&settings)?,
+            partition_metrics: settings.bool(table::PARTITION_METRICS),
+            groups: Groups::read(&settings)?,
             settings,
             warnings,
         })
@@ -159,6 +178,7 @@ fn check(
             without_effect.push(settings.given(key).origin.spelling(name));
         }
     }
+    settings.convert_units();
     warnings.extend(foreign::warnings(given.into_values(), without_effect));
     Ok(settings)
 }

@@ -31,14 +31,9 @@ pub(super) fn warnings(
     mut without_effect: Vec<String>,
 ) -> Vec<String> {
     let mut warnings = Vec::new();
-    let mut retention = Vec::new();
     let mut unknown = 0;
-    for Given { name, text, origin } in settings {
-        if table::RETENTION.contains(&name.as_str()) {
-            if !key::trim(&text).parse().is_ok_and(|limit: i64| limit < 0) {
-                retention.push(name);
-            }
-        } else if kafka_keys().any(|known| known == name)
+    for Given { name, origin, .. } in settings {
+        if kafka_keys().any(|known| known == name)
             || KAFKA_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
         {
             without_effect.push(origin.spelling(&name));
@@ -52,10 +47,6 @@ pub(super) fn warnings(
 
     if unknown > MAX_UNKNOWN_SHOWN {
         warnings.push(format!("{} more settings are unknown", unknown - MAX_UNKNOWN_SHOWN));
-    }
-    if !retention.is_empty() {
-        let names = retention.join(", ");
-        warnings.push(format!("{names}: Ottla does not delete old records, so topics only grow"));
     }
     if !without_effect.is_empty() {
         without_effect.sort_unstable();
@@ -74,7 +65,7 @@ fn unknown_key(name: &str) -> String {
         Some(meant) => key::unknown(name, "broker", [meant].into_iter()),
         None => {
             let ours = table::broker_names().map(|(name, _)| name);
-            let known = ours.chain(table::RETENTION.iter().copied()).chain(kafka_keys());
+            let known = ours.chain(kafka_keys());
             key::unknown(name, "broker", known)
         }
     }

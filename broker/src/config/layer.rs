@@ -4,9 +4,12 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
 
-use super::ConfigError;
 use super::error::Given;
 use super::key::{Key, Value};
+use super::{ConfigError, table};
+
+/// Ten years: no node runs for so long, and it can be added to an instant.
+pub(super) const FOR_EVER: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
 
 /// The getters fall back on the table's default. They panic if the table gives the key another
 /// kind or range than the caller expects, which no input can cause.
@@ -19,6 +22,16 @@ impl Layer {
         let value = key.parse(&given.text).map_err(|advice| given.refuse(advice))?;
         self.0.insert(key.name, (value, given));
         Ok(())
+    }
+
+    /// Lets each setting in hours or minutes stand for the one in milliseconds that is not set.
+    pub(super) fn convert_units(&mut self) {
+        for &(coarse, fine, unit_ms) in table::COARSER {
+            if let Some((Value::Int(count), given)) = self.0.get(coarse.name).cloned() {
+                let ms = if count < 0 { count } else { count * unit_ms };
+                self.0.entry(fine.name).or_insert((Value::Int(ms), given));
+            }
+        }
     }
 
     /// The value of `key`, if it was set at this level.
@@ -55,8 +68,9 @@ impl Layer {
         }
     }
 
+    /// At most [`FOR_EVER`].
     pub(super) fn millis(&self, key: &Key) -> Duration {
-        Duration::from_millis(self.int(key))
+        Duration::from_millis(self.int(key)).min(FOR_EVER)
     }
 
     /// Empty for a key that is not set and has no default.

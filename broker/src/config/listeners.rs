@@ -9,7 +9,7 @@ use super::error::{Given, Shown};
 use super::key::{Key, trim};
 use super::layer::Layer;
 use super::table::{
-    ADVERTISED_LISTENERS, BOOTSTRAP_SERVERS, CONTROLLER_LISTENERS, LISTENERS, ONE_NODE,
+    ADVERTISED_LISTENERS, BOOTSTRAP_SERVERS, CONTROLLER_LISTENERS, HTTP, LISTENERS, ONE_NODE,
     PROTOCOL_MAP, VOTERS,
 };
 
@@ -121,6 +121,13 @@ pub(super) fn resolve(
         ));
     }
     Ok(listeners)
+}
+
+/// Where health and metrics are served, if anywhere.
+pub(super) fn http(settings: &Layer) -> Result<Option<HostPort>, ConfigError> {
+    let address = Some(settings.text(HTTP)).filter(|address| !address.is_empty());
+    let parsed = address.map(|address| HostPort::parse(&address));
+    parsed.transpose().map_err(|advice| settings.refuse(HTTP, advice))
 }
 
 fn listener(

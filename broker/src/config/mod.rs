@@ -8,6 +8,8 @@ mod builder;
 mod environment;
 mod error;
 mod foreign;
+mod groups;
+mod internal;
 mod key;
 mod layer;
 mod listeners;
@@ -26,8 +28,10 @@ use ottla_replication::NodeId;
 
 pub use self::builder::ConfigBuilder;
 pub use self::error::ConfigError;
+pub(crate) use self::groups::Groups;
+pub(crate) use self::internal::{OFFSETS_TOPIC, is_internal};
 use self::layer::Layer;
-pub(crate) use self::listeners::Listener;
+pub(crate) use self::listeners::{HostPort, Listener};
 pub(crate) use self::topic::{Source, TopicConfig};
 
 /// The checked settings of one node.
@@ -64,6 +68,16 @@ pub struct Config {
     pub(crate) producer_id_expiration_check_interval: Duration,
     pub(crate) checkpoint_interval: Duration,
     pub(crate) disk_reserve_bytes: u64,
+    pub(crate) retention_check_interval: Duration,
+    pub(crate) cleaner_enable: bool,
+    pub(crate) cleaner_backoff: Duration,
+    pub(crate) cleaner_buffer_bytes: usize,
+    pub(crate) fetch_session_slots: usize,
+    pub(crate) max_described_partitions: usize,
+    /// Where health and metrics are served. An empty host means all interfaces.
+    pub(crate) http: Option<HostPort>,
+    pub(crate) partition_metrics: bool,
+    pub(crate) groups: Groups,
     /// What was set on the node, which includes the defaults of its topics.
     settings: Layer,
     warnings: Vec<String>,

@@ -26,13 +26,10 @@ fn settings_page_matches_the_table() {
 fn tables() -> String {
     let broker = sections("Broker", table::BROKER, "Older name");
     let topic = sections("Topic", table::TOPIC, "Default from");
-    let retention: Vec<_> = table::RETENTION.iter().map(|name| code(name)).collect();
     format!(
         "{broker}{topic}\n## Kafka's other broker settings\n\n\
-         {} get a warning that nothing is deleted, unless they are negative.\n\n\
          The other {} keys of Kafka 4.4 have no effect, and are named together in one warning.\n\
          [`kafka-keys.txt`](../broker/src/config/kafka-keys.txt) lists them.\n",
-        retention.join(", "),
         foreign::kafka_keys().count(),
     )
 }

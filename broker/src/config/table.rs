@@ -23,7 +23,6 @@ pub(super) const NEVER: &str = "9223372036854775807";
 
 pub(super) const ONE_NODE: &str = "Ottla runs as a single node";
 const NO_JAVA: &str = "Ottla cannot load Java classes";
-const NO_RETENTION: &str = "Ottla does not delete old records";
 const NO_REMOTE: &str = "Ottla has no remote storage";
 const NO_TIMED_FLUSH: &str = "Ottla syncs by acknowledgement (see ack.fsync), not at intervals";
 
@@ -75,6 +74,15 @@ keys! {
     FETCH_MAX = Key::new("fetch.max.bytes", Int(1024, INT),
         "The most records in one fetch reply, though its first batch is always whole")
         .default("57671680");
+    FETCH_SESSIONS = Key::new("max.incremental.fetch.session.cache.slots", Int(0, INT),
+        "Fetch sessions that the node keeps").default("1000");
+    DESCRIBED_PARTITIONS = Key::new("max.request.partition.size.limit", Int(1, INT),
+        "The most partitions in one reply to DescribeTopicPartitions").default("2000");
+
+    HTTP = Key::new("http.listener", Text,
+        "`HOST:PORT` for `/livez`, `/readyz` and `/metrics`. Off by default. Ottla's own");
+    PARTITION_METRICS = Key::new("metrics.per.partition.enable", Bool,
+        "Whether `/metrics` has series for each partition. Ottla's own").default("true");
 
     AUTO_CREATE = Key::new("auto.create.topics.enable", Bool,
         "Whether a client may create a topic by asking for its metadata").default("true");
@@ -89,9 +97,64 @@ keys! {
     PRODUCER_EXPIRATION_CHECK = Key::new("producer.id.expiration.check.interval.ms", Int(1, INT),
         "How often idle producers are looked for").default("600000");
 
+    RETENTION_MINUTES = Key::new("log.retention.minutes", IntOrMinusOne(1, INT),
+        "Stands for `log.retention.ms`, unless that is set");
+    RETENTION_HOURS = Key::new("log.retention.hours", IntOrMinusOne(1, INT),
+        "Stands for `log.retention.minutes`, unless that is set").default("168");
+    ROLL_HOURS = Key::new("log.roll.hours", Int(1, INT),
+        "Stands for `log.roll.ms`, unless that is set").default("168");
+    ROLL_JITTER_HOURS = Key::new("log.roll.jitter.hours", Int(0, INT),
+        "Stands for `log.roll.jitter.ms`, unless that is set").default("0");
+    RETENTION_CHECK = Key::new("log.retention.check.interval.ms", Int(1, LONG),
+        "How often old segments are looked for").default("300000");
+    CLEANER = Key::new("log.cleaner.enable", Bool, "Whether topics are compacted").default("true");
+    CLEANER_BACKOFF = Key::new("log.cleaner.backoff.ms", Int(0, LONG),
+        "How long the cleaner rests when no partition is due").default("15000");
+    CLEANER_BUFFER = Key::new("log.cleaner.dedupe.buffer.size", Int(1024, MEMORY),
+        "The most memory for the keys of one round of compaction. More keys take more rounds")
+        .default("33554432");
+
+    REBALANCE_DELAY = Key::new("group.initial.rebalance.delay.ms", Int(0, INT),
+        "How long an empty classic group waits for more members once the first has come")
+        .default("100");
+    MIN_SESSION = Key::new("group.min.session.timeout.ms", Int(0, INT),
+        "The shortest session that a member of a classic group may ask for").default("6000");
+    MAX_SESSION = Key::new("group.max.session.timeout.ms", Int(0, INT),
+        "The longest session that a member of a classic group may ask for").default("1800000");
+    MAX_CLASSIC_MEMBERS = Key::new("group.max.size", Int(1, INT),
+        "The most members in a classic group").default("10000");
+    CONSUMER_SESSION = Key::new("group.consumer.session.timeout.ms", Int(1, INT),
+        "How long a member of a consumer group may stay silent").default("45000");
+    MIN_CONSUMER_SESSION = Key::new("group.consumer.min.session.timeout.ms", Int(1, INT),
+        "The least that `group.consumer.session.timeout.ms` may be").default("45000");
+    MAX_CONSUMER_SESSION = Key::new("group.consumer.max.session.timeout.ms", Int(1, INT),
+        "The most that `group.consumer.session.timeout.ms` may be").default("60000");
+    CONSUMER_HEARTBEAT = Key::new("group.consumer.heartbeat.interval.ms", Int(1, INT),
+        "How often a member of a consumer group is told to send a heartbeat").default("5000");
+    MIN_CONSUMER_HEARTBEAT = Key::new("group.consumer.min.heartbeat.interval.ms", Int(1, INT),
+        "The least that `group.consumer.heartbeat.interval.ms` may be").default("5000");
+    MAX_CONSUMER_HEARTBEAT = Key::new("group.consumer.max.heartbeat.interval.ms", Int(1, INT),
+        "The most that `group.consumer.heartbeat.interval.ms` may be").default("15000");
+    MAX_CONSUMER_MEMBERS = Key::new("group.consumer.max.size", Int(1, INT),
+        "The most members in a consumer group").default("10000");
+    MAX_GROUPS = Key::new("max.groups.per.node", Int(1, INT),
+        "No group is created that would take the node past this. Ottla's own").default("100000");
+    OFFSET_METADATA = Key::new("offset.metadata.max.bytes", Int(0, SHORT),
+        "The longest note that may be committed with an offset").default("4096");
+    OFFSETS_RETENTION = Key::new("offsets.retention.minutes", Int(1, INT),
+        "How long a committed offset that no member uses is kept").default("10080");
+    OFFSETS_RETENTION_CHECK = Key::new("offsets.retention.check.interval.ms", Int(1, LONG),
+        "How often such offsets are looked for").default("600000");
+    OFFSETS_COMMIT_TIMEOUT = Key::new("offsets.commit.timeout.ms", Int(1, INT),
+        "How long a change to a group may take to become durable").default("5000");
+    OFFSETS_PARTITIONS = Key::new("offsets.topic.num.partitions", Int(1, 10_000),
+        "Partitions that `__consumer_offsets` is created with").default("50");
+    OFFSETS_SEGMENT_BYTES = Key::new("offsets.topic.segment.bytes", Int(1 << 20, INT),
+        "The `segment.bytes` that `__consumer_offsets` is created with").default("104857600");
+
     REPLICATION_FACTOR = Key::new("default.replication.factor", Int(1, SHORT),
         "Replicas of a topic that is created without a number").only(&["1"], ONE_NODE);
-    _ = Key::new("offsets.topic.replication.factor", Int(1, SHORT),
+    OFFSETS_REPLICATION_FACTOR = Key::new("offsets.topic.replication.factor", Int(1, SHORT),
         "Replicas of committed offsets").only(&["1"], ONE_NODE);
     _ = Key::new("transaction.state.log.replication.factor", Int(1, SHORT),
         "Replicas of the state of transactions").only(&["1"], ONE_NODE);
@@ -160,19 +223,39 @@ keys! {
     INDEX_INTERVAL = Key::new("index.interval.bytes", Int(0, INT),
         "Bytes of batches between entries of the index")
         .synonym("log.index.interval.bytes").default("4096");
+    SEGMENT_MS = Key::new("segment.ms", Int(1, LONG),
+        "A write ends the segment whose first batch came this long before")
+        .synonym("log.roll.ms").default("604800000");
+    SEGMENT_JITTER = Key::new("segment.jitter.ms", Int(0, LONG),
+        "Each segment takes up to this much off `segment.ms`")
+        .synonym("log.roll.jitter.ms").default("0");
+
+    CLEANUP_POLICY = Key::new("cleanup.policy", SomeOf(&["compact", "delete"]),
+        "Whether old records are deleted, give way to newer ones with their key, both or neither")
+        .synonym("log.cleanup.policy").default("delete");
+    RETENTION_MS = Key::new("retention.ms", Int(-1, LONG),
+        "A segment is deleted once its newest record is this old. -1 is never")
+        .synonym("log.retention.ms").default("604800000");
+    RETENTION_BYTES = Key::new("retention.bytes", Int(i64::MIN, LONG),
+        "A partition's oldest segment is deleted if this much remains. Negative is never")
+        .synonym("log.retention.bytes").default("-1");
+    TOMBSTONE_RETENTION = Key::new("delete.retention.ms", Int(0, LONG),
+        "How long a tombstone outlives its first compaction")
+        .synonym("log.cleaner.delete.retention.ms").default("86400000");
+    DIRTY_RATIO = Key::new("min.cleanable.dirty.ratio", Ratio,
+        "A partition is compacted when more than this share of it never was")
+        .synonym("log.cleaner.min.cleanable.ratio").default("0.5");
+    MIN_COMPACTION_LAG = Key::new("min.compaction.lag.ms", Int(0, LONG),
+        "A record is not compacted before it is this old")
+        .synonym("log.cleaner.min.compaction.lag.ms").default("0");
+    MAX_COMPACTION_LAG = Key::new("max.compaction.lag.ms", Int(1, LONG),
+        "A partition is compacted, whatever its ratio, when a record has waited this long")
+        .synonym("log.cleaner.max.compaction.lag.ms").default(NEVER);
 
     FLUSH_MESSAGES = Key::new("flush.messages", Int(1, LONG), "1 means `ack.fsync=always`")
         .synonym("log.flush.interval.messages").only(&[NEVER, "1"], NO_TIMED_FLUSH);
     _ = Key::new("flush.ms", Int(0, LONG), "Time between syncs")
         .synonym("log.flush.interval.ms").only(&[NEVER], NO_TIMED_FLUSH);
-    _ = Key::new("cleanup.policy", SomeOf(&["compact", "delete"]), "What becomes of old records")
-        .synonym("log.cleanup.policy").only(&["delete", ""], "Ottla does not compact topics");
-    _ = Key::new("retention.ms", Int(-1, LONG), "How long records are kept")
-        .only(&["-1", NEVER], NO_RETENTION);
-    _ = Key::new("retention.bytes", Int(i64::MIN, LONG), "How much a partition keeps")
-        .only(&["-1", NEVER], NO_RETENTION);
-    _ = Key::new("segment.ms", Int(1, LONG), "The age at which a segment ends")
-        .only(&[NEVER], "Ottla ends a segment by its size alone");
     _ = Key::new("remote.storage.enable", Bool, "Tiered storage").only(&["false"], NO_REMOTE);
     _ = Key::new("errors.deadletterqueue.group.enable", Bool, "Dead letters of share groups")
         .only(&["false"], "Ottla has no share groups");
@@ -187,16 +270,6 @@ keys! {
         .synonym("log.preallocate").default("false").no_effect();
     _ = Key::new("file.delete.delay.ms", Int(0, LONG), "A reader keeps its file open instead")
         .synonym("log.segment.delete.delay.ms").default("60000").no_effect();
-    _ = Key::new("segment.jitter.ms", Int(0, LONG), "Tunes `segment.ms`")
-        .synonym("log.roll.jitter.ms").default("0").no_effect();
-    _ = Key::new("delete.retention.ms", Int(0, LONG), "Tunes compaction")
-        .synonym("log.cleaner.delete.retention.ms").default("86400000").no_effect();
-    _ = Key::new("min.cleanable.dirty.ratio", Ratio, "Tunes compaction")
-        .synonym("log.cleaner.min.cleanable.ratio").default("0.5").no_effect();
-    _ = Key::new("min.compaction.lag.ms", Int(0, LONG), "Tunes compaction")
-        .synonym("log.cleaner.min.compaction.lag.ms").default("0").no_effect();
-    _ = Key::new("max.compaction.lag.ms", Int(1, LONG), "Tunes compaction")
-        .synonym("log.cleaner.max.compaction.lag.ms").default(NEVER).no_effect();
     _ = Key::new("unclean.leader.election.enable", Bool, "Tunes replication")
         .synonym("unclean.leader.election.enable").default("false").no_effect();
     _ = Key::new("leader.replication.throttled.replicas", Replicas, "Tunes replication")
@@ -217,10 +290,14 @@ keys! {
         .default("false").no_effect();
 }
 
-/// Broker keys that ask for old records to be deleted, unless they are negative. Kafka's stock file
-/// sets one, so they get a warning of their own instead of a refusal.
-pub(super) const RETENTION: &[&str] =
-    &["log.retention.ms", "log.retention.minutes", "log.retention.hours", "log.retention.bytes"];
+/// Broker keys that give the default of a topic key in a coarser unit, and that unit in
+/// milliseconds. The finer comes first, and wins.
+pub(super) const COARSER: &[(&Key, &Key, i64)] = &[
+    (RETENTION_MINUTES, RETENTION_MS, 60_000),
+    (RETENTION_HOURS, RETENTION_MS, 3_600_000),
+    (ROLL_HOURS, SEGMENT_MS, 3_600_000),
+    (ROLL_JITTER_HOURS, SEGMENT_JITTER, 3_600_000),
+];
 
 /// Each name that the table gives a meaning on a node, with its key. A key's own name comes after
 /// its older one.

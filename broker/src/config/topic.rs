@@ -2,17 +2,19 @@
 
 use std::collections::BTreeMap;
 
+use ottla_controller::{Image, Topic};
 use ottla_record::{Compression, Rules, TimestampType};
 use ottla_replication::AckFsync;
+use ottla_storage::CompactionPolicy;
 
 use super::error::{Given, Origin};
 use super::key::{self, Key, Value};
 use super::layer::Layer;
 use super::table::{self, ACK_FSYNC, FLUSH_MESSAGES};
-use super::{Config, ConfigError};
+use super::{Config, ConfigError, is_internal};
 
 /// What a topic's partitions need to know.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct TopicConfig {
     pub(crate) rules: Rules,
     /// The limit that `rules` holds.
@@ -24,6 +26,18 @@ pub(crate) struct TopicConfig {
     pub(crate) index_interval_bytes: usize,
     pub(crate) min_insync_replicas: usize,
     pub(crate) ack_fsync: AckFsync,
+    pub(crate) segment_ms: i64,
+    pub(crate) segment_jitter_ms: i64,
+    /// Whether `cleanup.policy` has `delete`.
+    pub(crate) deletes: bool,
+    /// `None` unless the topic `deletes`.
+    pub(crate) retention_ms: Option<i64>,
+    /// `None` unless the topic `deletes`.
+    pub(crate) retention_bytes: Option<u64>,
+    /// Whether `cleanup.policy` has `compact`.
+    pub(crate) compacts: bool,
+    /// Applies if the topic `compacts`.
+    pub(crate) compaction: CompactionPolicy,
 }
 
 /// One setting of a topic, as it is in effect.
@@ -44,6 +58,15 @@ pub(crate) enum Source {
 }
 
 impl Config {
+    /// The settings that are in effect for `topic`.
+    pub(crate) fn topic_in(&self, _: &Image, topic: &Topic) -> Result<TopicConfig, ConfigError> {
+        let mut config = self.topic(topic.settings())?;
+        if is_internal(topic.name()) && config.ack_fsync == AckFsync::Auto {
+            config.ack_fsync = AckFsync::Always;
+        }
+        Ok(config)
+    }
+
     /// Checks a topic's own settings and lays them over the node's.
     ///
     /// Whether `overrides` are valid does not depend on the node's settings, so a topic that was
@@ -77,7 +100,23 @@ impl Config {
             other => unreachable!("the table allows the timestamp type {other}"),
         };
         let max_decompressed_bytes = size(table::MAX_DECOMPRESSED);
+        let policy = levels.deciding(table::CLEANUP_POLICY).list(table::CLEANUP_POLICY);
+        let has = |word| policy.iter().any(|item| item == word);
+        let (compacts, deletes) = (has("compact"), has("delete"));
+        let limit = |key| text(key).parse::<i64>().ok().filter(|&limit| deletes && limit >= 0);
         Ok(TopicConfig {
+            segment_ms: millis(table::SEGMENT_MS),
+            segment_jitter_ms: millis(table::SEGMENT_JITTER),
+            deletes,
+            retention_ms: limit(table::RETENTION_MS),
+            retention_bytes: limit(table::RETENTION_BYTES).map(i64::cast_unsigned),
+            compacts,
+            compaction: CompactionPolicy::default()
+                .min_dirty_ratio(text(table::DIRTY_RATIO).parse().expect("a ratio"))
+                .min_lag_ms(millis(table::MIN_COMPACTION_LAG))
+                .max_lag_ms(millis(table::MAX_COMPACTION_LAG))
+                .tombstone_retention_ms(millis(table::TOMBSTONE_RETENTION))
+                .max_decompressed_bytes(max_decompressed_bytes),
             rules: Rules::default()
                 .max_batch_bytes(size(table::MAX_MESSAGE))
                 .max_decompressed_bytes(max_decompressed_bytes)
@@ -111,8 +150,17 @@ impl Config {
     }
 }
 
+/// Refuses a node's defaults for topics that are each valid, but cannot be meant.
+pub(super) fn check_defaults(level: &Layer) -> Result<(), ConfigError> {
+    if level.get(table::RETENTION_MS) == Some(&Value::Int(0)) {
+        let advice = "every topic would be emptied; use -1 to keep records for ever";
+        return Err(level.refuse(table::RETENTION_MS, advice));
+    }
+    check_durability(level)
+}
+
 /// Refuses two settings of one level that disagree on whether to sync.
-pub(super) fn check_durability(level: &Layer) -> Result<(), ConfigError> {
+fn check_durability(level: &Layer) -> Result<(), ConfigError> {
     if flushes_every_message(level)
         && level.get(ACK_FSYNC).is_some()
         && mode(level) != AckFsync::Always

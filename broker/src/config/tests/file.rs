@@ -112,10 +112,7 @@ fn settings_of_a_stock_kafka_node_are_accepted() {
     assert_eq!((config.network_threads, config.send_buffer_bytes), (3, Some(102_400)));
     assert_eq!(
         config.warnings(),
-        [
-            "log.retention.hours: Ottla does not delete old records, so topics only grow",
-            "these settings of Kafka's have no effect in Ottla: inter.broker.listener.name, \
-             log.retention.check.interval.ms, num.recovery.threads.per.data.dir",
-        ]
+        ["these settings of Kafka's have no effect in Ottla: inter.broker.listener.name, \
+             num.recovery.threads.per.data.dir",]
     );
 }

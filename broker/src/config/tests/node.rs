@@ -97,7 +97,6 @@ fn promise_that_ottla_cannot_keep_stops_start_up() {
         ("offsets.topic.replication.factor=3", "single node"),
         ("log.flush.interval.messages=10000", "not at intervals"),
         ("log.flush.interval.ms=1000", "not at intervals"),
-        ("log.cleanup.policy=compact,delete", "does not compact"),
     ] {
         assert_refused(builder(setting).build(), why);
     }
@@ -129,11 +128,6 @@ fn warnings_are_few_and_hide_values() {
 }
 
 #[test]
-fn keeping_records_for_ever_needs_no_warning() {
-    assert!(config("log.retention.ms=-1 log.retention.bytes=-1").warnings().is_empty());
-}
-
-#[test]
 fn value_in_an_error_is_escaped_and_short() {
     let result = builder("").set("node.id", format!("\x1b[2J\n{}", "9".repeat(1 << 20))).build();
     assert_refused(result, r#"node.id="\u{1b}[2J\n999"#);
@@ -161,7 +155,7 @@ fn table_has_valid_defaults_and_no_name_twice() {
         assert!(key.default.is_none_or(|text| key.parse(text).is_ok()), "{}", key.name);
     }
     let mut seen = BTreeSet::new();
-    let ours = table::broker_names().map(|(name, _)| name).chain(table::RETENTION.iter().copied());
+    let ours = table::broker_names().map(|(name, _)| name);
     ours.chain(foreign::kafka_keys()).for_each(|name| assert!(seen.insert(name), "{name}"));
     // A layer files broker keys and the defaults of topic keys under their names in the table.
     let mut seen = BTreeSet::new();

@@ -2,6 +2,7 @@ use std::collections::BTreeMap;
 
 use ottla_record::{Compression, Rules, TimestampType};
 use ottla_replication::AckFsync;
+use ottla_storage::CompactionPolicy;
 
 use super::{assert_refused, builder, config, pairs};
 use crate::config::topic::Described;
@@ -49,7 +50,8 @@ fn topic_overrides_the_broker_which_overrides_the_default() {
         segment_index_bytes: 50,
         index_interval_bytes: 6,
         min_insync_replicas: 2,
-        ack_fsync: AckFsync::Auto,
+        compaction: CompactionPolicy::default().max_decompressed_bytes(2),
+        ..topic("", "").unwrap()
     };
     assert_eq!(topic(broker, own).unwrap(), expected);
     assert_eq!(describe(broker, own, "segment.bytes"), ("3000000".into(), Source::Topic));
@@ -100,10 +102,6 @@ fn contradiction_about_syncing_is_refused() {
 #[test]
 fn bad_or_unsupported_override_is_refused() {
     for (own, expected) in [
-        ("cleanup.policy=compact", "does not compact"),
-        ("retention.ms=1000", "does not delete old records; remove the setting or use -1"),
-        ("retention.bytes=0", "does not delete"),
-        ("segment.ms=1000", "size alone"),
         ("remote.storage.enable=true", "no remote storage"),
         ("flush.messages=2", "not at intervals"),
         ("segment.bytes=1048575", "from 1048576"),
@@ -121,15 +119,9 @@ fn bad_or_unsupported_override_is_refused() {
 
 #[test]
 fn tuning_without_effect_is_accepted_and_listed() {
-    let own = "preallocate=TRUE leader.replication.throttled.replicas=0:1,1:1 retention.ms=-1";
+    let own = "preallocate=TRUE leader.replication.throttled.replicas=0:1,1:1";
     assert_eq!(topic("", own), topic("", ""));
     assert_eq!(describe("", own, "preallocate"), ("true".into(), Source::Topic));
-}
-
-#[test]
-fn listing_does_not_claim_retention_that_is_not_applied() {
-    let retention = describe("log.retention.ms=1000", "", "retention.ms");
-    assert_eq!(retention, ("-1".into(), Source::Default));
 }
 
 #[test]
