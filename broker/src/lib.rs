@@ -15,14 +15,17 @@
 //! ```
 //!
 //! A node keeps no global state, installs no signal handler and never ends the process, so any
-//! number of them can share one. It logs through `tracing`.
+//! number of them can share one. It logs through `tracing`. For tests, [`Cluster`] finds the ports
+//! and folders.
 
 // Imports run one way: `api`, `partitions`, `quorum`. Only `node` sees everything.
 mod api;
+mod cluster;
 mod config;
 mod node;
 mod partitions;
 mod quorum;
 
+pub use cluster::{Cluster, ClusterBuilder, ClusterError};
 pub use config::{Config, ConfigBuilder, ConfigError};
 pub use node::{Node, NodeError};

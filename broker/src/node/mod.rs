@@ -40,6 +40,13 @@ struct Running {
     failure: Arc<SetOnce<NodeError>>,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Manner {
+    Orderly,
+    /// Leaves the disk as a crash would.
+    Abrupt,
+}
+
 impl Node {
     /// Binds the listeners, formats or recovers the data folders, and returns once the node serves.
     ///
@@ -68,7 +75,7 @@ impl Node {
             Ok(addresses) => Ok(Self { addresses, running }),
             Err(cause) => {
                 running.fail(NodeError::new(cause));
-                Err(running.stop().await.expect_err("a failure was just noted"))
+                Err(running.stop(Manner::Orderly).await.expect_err("a failure was just noted"))
             }
         }
     }
@@ -90,9 +97,14 @@ impl Node {
     /// # Errors
     /// When the node had failed, or a log could not be synced. It has stopped all the same.
     pub async fn stop(self) -> Result<(), NodeError> {
-        self.running.stop().await?;
+        self.running.stop(Manner::Orderly).await?;
         tracing::info!("stopped");
         Ok(())
+    }
+
+    /// Like a drop, but returns once the ports and folders are free.
+    pub(crate) async fn kill(self) -> Result<(), NodeError> {
+        self.running.stop(Manner::Abrupt).await
     }
 }
 
@@ -107,7 +119,7 @@ impl Running {
         let _only_the_first_counts = self.failure.set(error);
     }
 
-    async fn stop(mut self) -> Result<(), NodeError> {
+    async fn stop(mut self, manner: Manner) -> Result<(), NodeError> {
         if let Some(server) = self.server.take() {
             server.stop().await;
         }
@@ -122,6 +134,7 @@ impl Running {
         }
         self.drain_pools().await;
         if let Some(upkeep) = upkeep
+            && manner == Manner::Orderly
             && let Err(error) = upkeep.checkpoint_for_shutdown().await
         {
             self.fail(NodeError::new(error));

@@ -1,5 +1,6 @@
 //! A node on this machine's sockets and disk.
 
+mod cluster;
 mod folders;
 mod requests;
 
