@@ -45,7 +45,7 @@ pub(super) enum Cause {
     #[error("{0:?} is a copy of another of log.dirs; list only one of them")]
     CopiedFolder(PathBuf),
     #[error(
-        "{0:?} holds partitions, but no folder holds the metadata log; put the folder that has it \
+        "{0:?} is part of a node, but no folder holds the metadata log; put the folder that has it \
          back in log.dirs"
     )]
     NoMetadata(PathBuf),

@@ -29,6 +29,9 @@ struct Identity {
     cluster: ClusterId,
     directory: DirectoryId,
     node: NodeId,
+    /// The folder that holds the node's metadata log. Without this, a start that lacked that folder
+    /// could found a second log.
+    home: DirectoryId,
 }
 
 /// Opens the folders and formats the new ones, unless any of them gives cause for doubt. Blocks.
@@ -39,7 +42,7 @@ pub(super) fn claim(
     node: NodeId,
 ) -> Result<Claimed, Cause> {
     let mut opened = Vec::<(Option<Identity>, Folder)>::new();
-    let (mut metadata, mut holds_partitions) = (None, None);
+    let (mut has_metadata, mut holds_partitions) = (false, None);
     for path in paths {
         let folder = Folder::open(disk, path)?;
         let (identity, logs) = (Identity::read(&folder)?, folder.logs()?);
@@ -52,32 +55,40 @@ pub(super) fn claim(
             None => {}
         }
         if logs.iter().any(|log| log == METADATA_LOG) {
-            metadata = metadata.or(Some(opened.len()));
+            has_metadata = true;
         } else if !logs.is_empty() {
             holds_partitions = Some(path);
         }
         opened.push((identity, folder));
     }
     // A new, empty metadata log would declare those partitions deleted.
-    if let (None, Some(path)) = (metadata, holds_partitions) {
+    if let (false, Some(path)) = (has_metadata, holds_partitions) {
         return Err(Cause::NoMetadata(path.clone()));
     }
 
-    let known = opened.iter().find_map(|(identity, _)| Some(identity.as_ref()?.cluster));
-    let cluster = known.unwrap_or_else(|| ClusterId::from_random(host.random_bytes()));
+    let new_id = || DirectoryId::from_random(host.random_bytes());
+    let known = opened.iter().find_map(|(identity, folder)| Some(((*identity)?, folder.path())));
+    let (cluster, home, metadata) = match known {
+        Some((known, path)) => {
+            let is_home = |id: &Option<Identity>| id.is_some_and(|id| id.directory == known.home);
+            let index = opened.iter().position(|(identity, _)| is_home(identity));
+            (known.cluster, known.home, index.ok_or_else(|| Cause::NoMetadata(path.to_owned()))?)
+        }
+        None => (ClusterId::from_random(host.random_bytes()), new_id(), 0),
+    };
     let mut folders = Vec::new();
     for (identity, folder) in opened {
         let directory = match identity {
             Some(identity) => identity.directory,
             None => {
-                let directory = DirectoryId::from_random(host.random_bytes());
-                Identity { cluster, directory, node }.write(&folder)?;
+                let directory = if folders.len() == metadata { home } else { new_id() };
+                Identity { cluster, directory, node, home }.write(&folder)?;
                 directory
             }
         };
         folders.push((directory, folder));
     }
-    Ok(Claimed { cluster, folders, metadata: metadata.unwrap_or(0) })
+    Ok(Claimed { cluster, folders, metadata })
 }
 
 impl Identity {
@@ -85,11 +96,13 @@ impl Identity {
         let Some(bytes) = folder.read_state(FILE, MAGIC, VERSION)? else { return Ok(None) };
         let parse = || {
             let (cluster, rest) = bytes.split_first_chunk()?;
-            let (directory, node) = rest.split_first_chunk()?;
+            let (directory, rest) = rest.split_first_chunk()?;
+            let (node, home) = rest.split_first_chunk()?;
             Some(Self {
                 cluster: ClusterId::from_bytes(*cluster),
                 directory: DirectoryId::from_bytes(*directory),
-                node: NodeId::new(i32::from_be_bytes(node.try_into().ok()?)),
+                node: NodeId::new(i32::from_be_bytes(*node)),
+                home: DirectoryId::from_bytes(home.try_into().ok()?),
             })
         };
         parse().map(Some).ok_or_else(|| Cause::BadIdentity(folder.path().to_owned()))
@@ -97,7 +110,8 @@ impl Identity {
 
     fn write(&self, folder: &Folder) -> Result<(), Cause> {
         let node = self.node.get().to_be_bytes();
-        let bytes = [&self.cluster.to_bytes()[..], &self.directory.to_bytes(), &node].concat();
+        let (directory, home) = (self.directory.to_bytes(), self.home.to_bytes());
+        let bytes = [&self.cluster.to_bytes()[..], &directory, &node, &home].concat();
         Ok(folder.write_state(FILE, MAGIC, VERSION, &bytes)?)
     }
 

@@ -92,6 +92,22 @@ async fn partitions_are_never_served_or_deleted_without_their_metadata() {
     let (_root, [a, b]) = two_folders().await;
     assert!(refusal(&[&b]).await.contains("no folder holds the metadata log"));
     assert_eq!(readable_partitions(&[&a, &b]).await, 2);
+
+    for entry in fs::read_dir(&a).unwrap().map(Result::unwrap) {
+        if entry.file_name() != "identity" {
+            fs::remove_dir_all(entry.path()).or_else(|_| fs::remove_file(entry.path())).unwrap();
+        }
+    }
+    assert!(refusal(&[&a, &b]).await.contains("no folder holds the metadata log"));
+    assert!(b.join("t-0").exists() || b.join("t-1").exists());
+}
+
+#[tokio::test]
+async fn a_spare_folder_does_not_found_a_second_metadata_log() {
+    let root = TempDir::new().unwrap();
+    let [a, b] = ["a", "b"].map(|name| root.path().join(name));
+    start(&[&a, &b]).await.unwrap().stop().await.unwrap();
+    assert!(refusal(&[&b]).await.contains("no folder holds the metadata log"));
 }
 
 #[tokio::test]
