@@ -86,7 +86,7 @@ impl Connection {
                     self.idle_since = None;
                     return Poll::Ready(Ok((self.inbox.take(len), overlaps)));
                 }
-                None if self.closing.is_none() => {
+                None if self.closing.is_none() && !self.is_held_back() => {
                     match self.inbox.poll_fill(cx, &mut self.stream) {
                         Poll::Ready(Ok(())) => continue,
                         Poll::Ready(Err(Ending::HungUp)) => self.close(Ending::HungUp),
@@ -98,6 +98,12 @@ impl Connection {
             }
             return self.poll_rest(cx).map(Err);
         }
+    }
+
+    /// Whether a request has begun to arrive while none could start. Reading the rest would tie up
+    /// memory for as long as an earlier one is parked.
+    fn is_held_back(&self) -> bool {
+        !self.inbox.is_empty() && !self.outbox.admits(true)
     }
 
     /// The length of the next request and whether it may overlap, if there is one to serve.
@@ -138,7 +144,8 @@ impl Connection {
         if let Some((ending, _)) = self.closing.take_if(|(_, end)| !owes_replies || *end <= now) {
             return Poll::Ready(ending);
         }
-        let (incomplete_since, unread_since) = (self.inbox.rest(now), self.outbox.rest(now));
+        let incomplete_since = self.inbox.rest(now, self.is_held_back());
+        let unread_since = self.outbox.rest(now);
         // A parked request is not idleness.
         self.idle_since = (!owes_replies).then(|| self.idle_since.unwrap_or(now));
 

@@ -50,6 +50,10 @@ impl Inbox {
         Ok(self.buffer.get(PREFIX_BYTES..self.needed()?))
     }
 
+    pub(super) fn is_empty(&self) -> bool {
+        self.buffer.is_empty()
+    }
+
     /// Removes the frame that [`Self::peek`] showed, which was `len` long.
     pub(super) fn take(&mut self, len: usize) -> Bytes {
         self.incomplete_since = None;
@@ -72,16 +76,17 @@ impl Inbox {
     }
 
     /// Gives back the memory that a wait does not need. Returns since when a frame has been
-    /// incomplete, if one is.
-    pub(super) fn rest(&mut self, now: Instant) -> Option<Instant> {
+    /// incomplete through its sender's fault, if one is.
+    pub(super) fn rest(&mut self, now: Instant, is_held_back: bool) -> Option<Instant> {
         let len = self.buffer.len();
         if self.allocated > len * GROWTH {
             self.reallocate(len);
             self.budget.shrink_to(len);
             self.reserve.shrink_to(len);
         }
-        let is_incomplete = len > 0 && matches!(self.peek(), Ok(None));
-        is_incomplete.then(|| *self.incomplete_since.get_or_insert(now))
+        let is_incomplete = len > 0 && !is_held_back && matches!(self.peek(), Ok(None));
+        self.incomplete_since = is_incomplete.then(|| self.incomplete_since.unwrap_or(now));
+        self.incomplete_since
     }
 
     /// How long the buffer must be to hold the frame at its front, as far as is known.

@@ -100,6 +100,33 @@ async fn stalled_large_frames_use_up_the_budget_but_starve_no_small_request() {
 }
 
 #[tokio::test]
+async fn a_large_frame_behind_a_parked_request_is_left_unread_until_its_turn() {
+    let options = ServerOptions::default().memory_budget_bytes(1 << 20);
+    let toy = Fixture::start(options.socket_buffer_bytes(None, Some(64 << 10))).await;
+    let frame = frames([vec![b's'; 16 << 20]]);
+    let mut parked = toy.connect().await;
+    parked.send(["b1"]).await;
+    toy.started(1).await;
+
+    let mut write = std::pin::pin!(parked.0.write_all(&frame));
+    let others = async {
+        for _ in 0..3 {
+            let mut other = toy.connect().await;
+            other.0.write_all(&frame).await.unwrap();
+            other.ping().await;
+        }
+    };
+    tokio::select! {
+        biased;
+        _ = &mut write => panic!("the frame was read while it could not be served"),
+        served = tokio::time::timeout(DEADLINE, others) => served.unwrap(),
+    }
+    toy.gate.advance(1);
+    write.await.unwrap();
+    toy.started(5).await;
+}
+
+#[tokio::test]
 async fn a_connection_over_the_limit_waits_for_a_slot() {
     let toy = Fixture::start(ServerOptions::default().max_connections(1)).await;
     let mut first = toy.connect().await;
