@@ -1,0 +1,81 @@
+//! A classic group's one record: writing it, and starting from it.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use ottla_protocol::Str;
+use ottla_protocol::consumer_offsets::{GroupMetadataValue, MemberMetadata};
+use ottla_protocol::join_group::Protocol;
+
+use super::members::{Member, Offer};
+use super::{Classic, Phase};
+use crate::command::Client;
+use crate::record::Record;
+use crate::turn::Turn;
+
+impl Classic {
+    pub(crate) fn replay(&mut self, value: GroupMetadataValue) {
+        self.stored = Some(value);
+    }
+
+    pub(crate) fn durable(&self) -> Option<&GroupMetadataValue> {
+        self.stored.as_ref()
+    }
+
+    /// Goes on from the generation that the log ends with.
+    pub(crate) fn resume(&mut self, turn: &mut Turn<'_>) {
+        let Some(stored) = &self.stored else { return };
+        self.generation = stored.generation;
+        self.protocol_type = stored.protocol_type.clone();
+        (self.protocol, self.leader) = (stored.protocol.clone(), stored.leader.clone());
+        self.phase = if stored.members.is_empty() { Phase::Empty } else { Phase::Stable };
+        for stored in &stored.members {
+            let name = self.protocol.clone().unwrap_or_default();
+            let offer = Offer {
+                instance_id: stored.group_instance_id.clone(),
+                client: Client { id: stored.client_id.clone(), host: stored.client_host.clone() },
+                session_timeout_ms: stored.session_timeout,
+                rebalance_timeout_ms: stored.rebalance_timeout,
+                protocols: vec![Protocol { name, metadata: stored.subscription.clone() }],
+            };
+            let (assignment, expires_at) = (stored.assignment.clone(), turn.now());
+            let mut member = Member { offer, assignment, expires_at, is_new: false, owes_sync: false };
+            member.keep_alive(turn);
+            self.members.insert(stored.member_id.clone(), member);
+        }
+        if self.members.len() > turn.settings.max_classic_members {
+            self.rebalance(turn);
+        }
+    }
+
+    pub(crate) fn emptied_at_ms(&self) -> Option<i64> {
+        let stored = self.stored.as_ref().filter(|_| self.members.len() == 0)?;
+        Some(stored.current_state_timestamp)
+    }
+
+    pub(super) fn stored_generation(&self) -> i32 {
+        self.stored.as_ref().map_or(0, |stored| stored.generation)
+    }
+
+    /// Writes the present generation, with `shares` in place of those members' assignments.
+    pub(super) fn store(&self, shares: &BTreeMap<&Str, &Bytes>, turn: &mut Turn<'_>) {
+        let describe = |(id, member): (&Str, &Member)| MemberMetadata {
+            member_id: id.clone(),
+            group_instance_id: member.offer.instance_id.clone(),
+            client_id: member.offer.client.id.clone(),
+            client_host: member.offer.client.host.clone(),
+            rebalance_timeout: member.offer.rebalance_timeout_ms,
+            session_timeout: member.offer.session_timeout_ms,
+            subscription: member.metadata(self.protocol.as_ref()),
+            assignment: shares.get(id).copied().unwrap_or(&member.assignment).clone(),
+        };
+        turn.write(Record::Classic(Some(GroupMetadataValue {
+            protocol_type: self.protocol_type.clone(),
+            generation: self.generation,
+            protocol: self.protocol.clone(),
+            leader: self.leader.clone(),
+            current_state_timestamp: turn.context.wall_ms,
+            members: self.members.iter().map(describe).collect(),
+        })));
+    }
+}

@@ -1,0 +1,299 @@
+//! What a group can be asked, and what it answers.
+//!
+//! A group keeps the strings and bytes of a command for as long as it needs them, so they must be
+//! copies, and not slices of a request's frame.
+
+use std::fmt::Display;
+
+use ottla_protocol::consumer_group_heartbeat::{ConsumerGroupHeartbeatResponse, TopicPartitions};
+use ottla_protocol::join_group::{JoinGroupResponse, Protocol};
+use ottla_protocol::offset_fetch::TopicOffsets;
+use ottla_protocol::sync_group::{Assignment, SyncGroupResponse};
+use ottla_protocol::{ErrorCode, Str, Uuid, consumer_group_describe, describe_groups};
+
+/// Stands for whoever waits for an answer. It cannot be copied, so nobody is answered twice.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Ticket(pub usize);
+
+/// Why a command was not carried out.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Refusal {
+    /// What Kafka answers in this case.
+    pub code: ErrorCode,
+    /// For the APIs that carry one. It never repeats a client's text.
+    pub message: Option<Str>,
+}
+
+impl Refusal {
+    /// A refusal that explains itself.
+    pub fn new(code: ErrorCode, message: impl Display) -> Self {
+        Self { code, message: Some(message.to_string().into()) }
+    }
+}
+
+impl From<ErrorCode> for Refusal {
+    fn from(code: ErrorCode) -> Self {
+        Self { code, message: None }
+    }
+}
+
+/// One kind of [`Command`].
+pub trait Ask: Into<Command> {
+    /// What it gives if it succeeds.
+    type Answer;
+
+    /// Takes that out of `answer`.
+    ///
+    /// # Panics
+    /// If `answer` is to another kind of command.
+    fn unwrap(answer: Answer) -> Self::Answer;
+}
+
+macro_rules! commands {
+    ($($name:ident => $answer:ty,)+) => {
+        /// Any command. Each variant is described at its struct.
+        #[derive(Clone, Debug)]
+        #[allow(missing_docs)]
+        pub enum Command {
+            $($name($name),)+
+        }
+
+        /// What the [`Command`] of the same name gives.
+        #[derive(Clone, Debug, PartialEq)]
+        #[allow(missing_docs)]
+        pub enum Answer {
+            $($name($answer),)+
+        }
+
+        $(
+            impl From<$name> for Command {
+                fn from(command: $name) -> Self {
+                    Self::$name(command)
+                }
+            }
+
+            impl Ask for $name {
+                type Answer = $answer;
+
+                fn unwrap(answer: Answer) -> $answer {
+                    match answer {
+                        Answer::$name(answer) => answer,
+                        _ => panic!(concat!("not the answer to ", stringify!($name))),
+                    }
+                }
+            }
+        )+
+    };
+}
+
+commands! {
+    Join => JoinGroupResponse,
+    Synchronize => SyncGroupResponse,
+    Heartbeat => (),
+    Leave => Vec<ErrorCode>,
+    DescribeClassic => describe_groups::DescribedGroup,
+    ConsumerHeartbeat => ConsumerGroupHeartbeatResponse,
+    DescribeConsumer => consumer_group_describe::DescribedGroup,
+    CommitOffsets => Vec<ErrorCode>,
+    FetchOffsets => Vec<TopicOffsets>,
+    DeleteOffsets => Vec<ErrorCode>,
+    DeleteGroup => (),
+}
+
+/// Who a request claims to come from.
+#[derive(Clone, Debug, Default)]
+pub struct Identity {
+    /// Empty if the sender is no member, or none yet.
+    pub member_id: Str,
+    /// The name that a static member keeps across its restarts.
+    pub instance_id: Option<Str>,
+}
+
+/// What an operator is shown of a member.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Client {
+    /// From the request's header.
+    pub id: Str,
+    /// Where it connects from.
+    pub host: Str,
+}
+
+/// Enters a classic group. Answered when the rebalance has gathered its members.
+#[derive(Clone, Debug)]
+pub struct Join {
+    /// Who joins.
+    pub identity: Identity,
+    /// From where.
+    pub client: Client,
+    /// How long it may stay silent.
+    pub session_timeout_ms: i32,
+    /// How long a rebalance should wait for it. If negative, as long as its session.
+    pub rebalance_timeout_ms: i32,
+    /// The kind of group, such as `consumer` or `connect`.
+    pub protocol_type: Str,
+    /// The protocols that it speaks, the preferred one first.
+    pub protocols: Vec<Protocol>,
+    /// Whether it understands MEMBER_ID_REQUIRED.
+    pub can_rejoin_with_id: bool,
+    /// Whether it understands `skip_assignment`.
+    pub can_skip_assignment: bool,
+}
+
+/// Asks for a member's assignment in a classic group. Answered once the leader's is stored.
+#[derive(Clone, Debug, Default)]
+pub struct Synchronize {
+    /// Who asks.
+    pub identity: Identity,
+    /// The generation that it joined.
+    pub generation: i32,
+    /// If given, it must be the group's.
+    pub protocol_type: Option<Str>,
+    /// Likewise.
+    pub protocol: Option<Str>,
+    /// Everyone's share, if the sender is the leader.
+    pub assignments: Vec<Assignment>,
+}
+
+/// Keeps a member in its classic group.
+#[derive(Clone, Debug)]
+pub struct Heartbeat {
+    /// The member.
+    pub identity: Identity,
+    /// The generation that it joined.
+    pub generation: i32,
+}
+
+/// Removes members from a group of either protocol. Gives a result for each, in order.
+#[derive(Clone, Debug)]
+pub struct Leave {
+    /// A static member can be named by its instance id alone.
+    pub members: Vec<Identity>,
+}
+
+/// Shows a classic group, or one that has only offsets.
+#[derive(Clone, Debug)]
+pub struct DescribeClassic;
+
+/// Joins, stays in or leaves a consumer group. `None` means "as before" throughout.
+#[derive(Clone, Debug, Default)]
+pub struct ConsumerHeartbeat {
+    /// Who sends it. One who joins without a member id is given one.
+    pub identity: Identity,
+    /// From where.
+    pub client: Client,
+    /// The member's epoch, or 0 to join, -1 to leave, -2 to leave and keep its partitions.
+    pub epoch: i32,
+    /// Where it runs.
+    pub rack_id: Option<Str>,
+    /// How long it may take to give up a partition.
+    pub rebalance_timeout_ms: Option<i32>,
+    /// The topics that it reads by name.
+    pub topic_names: Option<Vec<Str>>,
+    /// And those that it reads by a pattern. An empty one matches nothing.
+    pub pattern: Option<Str>,
+    /// The assignor that it would like.
+    pub assignor: Option<Str>,
+    /// The partitions that it holds.
+    pub owned: Option<Vec<TopicPartitions>>,
+}
+
+/// Shows a consumer group.
+#[derive(Clone, Debug)]
+pub struct DescribeConsumer;
+
+/// Stores offsets. Gives a result for each, in order.
+#[derive(Clone, Debug)]
+pub struct CommitOffsets {
+    /// Who commits.
+    pub identity: Identity,
+    /// Its generation or member epoch. Negative for a sender that is no member.
+    pub epoch: i32,
+    /// Whether it understands the errors of consumer groups.
+    pub knows_member_epochs: bool,
+    /// What to store.
+    pub offsets: Vec<NewOffset>,
+}
+
+/// How far a group has read one partition.
+#[derive(Clone, Debug)]
+pub struct NewOffset {
+    /// The topic.
+    pub topic_id: Uuid,
+    /// The partition.
+    pub partition: i32,
+    /// The next record to read.
+    pub offset: i64,
+    /// The epoch of the last record read, or -1.
+    pub leader_epoch: i32,
+    /// The client's own note.
+    pub metadata: Str,
+}
+
+/// Reads committed offsets. Gives the topics and partitions in the order asked.
+#[derive(Clone, Debug, Default)]
+pub struct FetchOffsets {
+    /// The id and epoch of a member of a consumer group, which are then checked.
+    pub member: Option<(Str, i32)>,
+    /// Names of topics with their partitions, or `None` for all that have an offset.
+    pub topics: Option<Vec<(Str, Vec<i32>)>>,
+}
+
+/// Forgets offsets of topics that the group does not read. Gives a result for each, in order.
+#[derive(Clone, Debug)]
+pub struct DeleteOffsets {
+    /// Names of topics, each with a partition.
+    pub partitions: Vec<(Str, i32)>,
+}
+
+/// Removes a group that has no members, and its offsets.
+#[derive(Clone, Debug)]
+pub struct DeleteGroup;
+
+impl Command {
+    /// Whether it can bring a group into being.
+    pub(crate) fn may_found_group(&self) -> bool {
+        match self {
+            Self::Join(join) => join.identity.member_id.is_empty(),
+            Self::ConsumerHeartbeat(heartbeat) => heartbeat.epoch == 0,
+            Self::CommitOffsets(commit) => commit.epoch < 0,
+            _ => false,
+        }
+    }
+
+    /// Roughly the memory that it holds.
+    pub(crate) fn weight(&self) -> usize {
+        fn list<T>(items: &[T], held: impl Fn(&T) -> usize) -> usize {
+            size_of_val(items) + items.iter().map(held).sum::<usize>()
+        }
+        let text = |text: &Option<Str>| text.as_ref().map_or(0, |text| text.len());
+        let who = |identity: &Identity| identity.member_id.len() + text(&identity.instance_id);
+        let held = match self {
+            Self::Join(join) => {
+                let protocols = list(&join.protocols, |p| p.name.len() + p.metadata.len());
+                who(&join.identity) + join.client.id.len() + join.protocol_type.len() + protocols
+            }
+            Self::Synchronize(sync) => {
+                let shares = list(&sync.assignments, |a| a.member_id.len() + a.assignment.len());
+                who(&sync.identity) + text(&sync.protocol_type) + text(&sync.protocol) + shares
+            }
+            Self::ConsumerHeartbeat(beat) => {
+                let names = list(beat.topic_names.as_deref().unwrap_or(&[]), |name| name.len());
+                let owned = list(beat.owned.as_deref().unwrap_or(&[]), |t| 4 * t.partitions.len());
+                let options = text(&beat.rack_id) + text(&beat.pattern) + text(&beat.assignor);
+                who(&beat.identity) + beat.client.id.len() + names + owned + options
+            }
+            Self::Leave(leave) => list(&leave.members, who),
+            Self::CommitOffsets(commit) => {
+                who(&commit.identity) + list(&commit.offsets, |offset| offset.metadata.len())
+            }
+            Self::DeleteOffsets(delete) => size_of_val(&*delete.partitions),
+            // These hold nothing, or never wait.
+            Self::DeleteGroup(_)
+            | Self::Heartbeat(_)
+            | Self::FetchOffsets(_)
+            | Self::DescribeClassic(_)
+            | Self::DescribeConsumer(_) => 0,
+        };
+        size_of::<Self>() + held
+    }
+}

@@ -1,0 +1,124 @@
+//! What the log says of a consumer group. Changed only by replay.
+//!
+//! Compaction leaves keys in any order, so each has a map of its own, and the indexes can bear two
+//! members claiming one thing for a while. At the end of the log they never do.
+
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
+
+use ottla_protocol::consumer_offsets::ConsumerGroupMetadataValue;
+use ottla_protocol::{ErrorCode, Str};
+
+use super::Partition;
+use super::progress::Progress;
+use crate::command::Identity;
+use crate::record::{ConsumerRecord, Profile};
+
+#[derive(Debug, Default, PartialEq)]
+pub(super) struct Roster {
+    epoch: Option<ConsumerGroupMetadataValue>,
+    target_epoch: Option<i32>,
+    profiles: BTreeMap<Str, Profile>,
+    targets: BTreeMap<Str, BTreeSet<Partition>>,
+    progress: BTreeMap<Str, Progress>,
+    /// The instance ids of static members, each with its member id.
+    instances: BTreeSet<(Str, Str)>,
+    /// How many members hold each partition that is held.
+    holders: BTreeMap<Partition, usize>,
+}
+
+impl Roster {
+    pub(super) fn replay(&mut self, record: ConsumerRecord) {
+        match record {
+            ConsumerRecord::Epoch(value) => self.epoch = value,
+            ConsumerRecord::TargetEpoch(value) => self.target_epoch = value.map(|v| v.assignment_epoch),
+            ConsumerRecord::Profile(id, profile) => self.set_profile(Str::copy_of(&id), profile),
+            ConsumerRecord::Progress(id, value) => self.set_progress(&id, value.map(Progress::from)),
+            ConsumerRecord::Target(id, None) => drop(self.targets.remove(&id)),
+            ConsumerRecord::Target(id, Some(value)) => {
+                let partitions = value.topic_partitions.into_iter().flat_map(|topic| {
+                    topic.partitions.into_iter().map(move |index| (topic.topic_id, index))
+                });
+                self.targets.insert(Str::copy_of(&id), partitions.collect());
+            }
+        }
+    }
+
+    pub(super) fn is_vacant(&self) -> bool {
+        *self == Self::default()
+    }
+
+    pub(super) fn epoch(&self) -> i32 {
+        self.epoch.as_ref().map_or(0, |value| value.epoch)
+    }
+
+    /// Of the topics that the epoch was raised for.
+    pub(super) fn topics_hash(&self) -> i64 {
+        self.epoch.as_ref().map_or(0, |value| value.metadata_hash)
+    }
+
+    pub(super) fn target_epoch(&self) -> i32 {
+        self.target_epoch.unwrap_or(0)
+    }
+
+    /// The members.
+    pub(super) fn profiles(&self) -> impl ExactSizeIterator<Item = (&Str, &Profile)> + Clone {
+        self.profiles.iter()
+    }
+
+    pub(super) fn profile(&self, id: &str) -> Option<&Profile> {
+        self.profiles.get(id)
+    }
+
+    pub(super) fn target(&self, id: &str) -> Option<&BTreeSet<Partition>> {
+        self.targets.get(id)
+    }
+
+    pub(super) fn progress(&self, id: &str) -> Option<&Progress> {
+        self.progress.get(id)
+    }
+
+    pub(super) fn is_held(&self, partition: Partition) -> bool {
+        self.holders.contains_key(&partition)
+    }
+
+    /// The member id that the instance of `identity` has now.
+    pub(super) fn of_instance(&self, identity: &Identity) -> Option<&Str> {
+        let wanted = identity.instance_id.as_ref()?;
+        let (instance, id) = self.instances.range((wanted.clone(), Str::EMPTY)..).next()?;
+        (instance == wanted).then_some(id)
+    }
+
+    /// The member id of `identity`, if it is a member.
+    pub(super) fn identify<'a>(&self, identity: &'a Identity) -> Result<&'a Str, ErrorCode> {
+        match (&identity.instance_id, self.of_instance(identity)) {
+            (Some(_), Some(id)) if *id == identity.member_id => Ok(&identity.member_id),
+            (Some(_), Some(_)) => Err(ErrorCode::FENCED_INSTANCE_ID),
+            (None, _) if self.profiles.contains_key(&identity.member_id) => Ok(&identity.member_id),
+            _ => Err(ErrorCode::UNKNOWN_MEMBER_ID),
+        }
+    }
+
+    fn set_profile(&mut self, id: Str, profile: Option<Profile>) {
+        if let Some(instance) = self.profiles.remove(&id).and_then(|old| old.instance_id) {
+            self.instances.remove(&(instance, id.clone()));
+        }
+        if let Some(profile) = profile {
+            self.instances.extend(profile.instance_id.clone().map(|instance| (instance, id.clone())));
+            self.profiles.insert(id, profile);
+        }
+    }
+
+    fn set_progress(&mut self, id: &str, progress: Option<Progress>) {
+        for partition in self.progress.remove(id).iter().flat_map(Progress::held) {
+            match self.holders.entry(partition) {
+                Entry::Occupied(count) if *count.get() == 1 => drop(count.remove()),
+                count => drop(count.and_modify(|count| *count -= 1)),
+            }
+        }
+        if let Some(progress) = progress {
+            progress.held().for_each(|partition| *self.holders.entry(partition).or_default() += 1);
+            self.progress.insert(Str::copy_of(id), progress);
+        }
+    }
+}

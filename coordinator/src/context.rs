@@ -1,0 +1,78 @@
+//! What a shard is told of the world around it.
+
+use std::fmt;
+use std::time::{Duration, Instant};
+
+use ottla_protocol::Uuid;
+
+/// What the operator has chosen.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// How long an empty classic group waits for more members once the first has come.
+    pub initial_rebalance_delay: Duration,
+    /// The shortest session that a member of a classic group may ask for.
+    pub min_session_timeout: Duration,
+    /// The longest.
+    pub max_session_timeout: Duration,
+    /// The most members in a classic group.
+    pub max_classic_members: usize,
+    /// How long a member of a consumer group may stay silent.
+    pub consumer_session_timeout: Duration,
+    /// How often it is told to send a heartbeat.
+    pub consumer_heartbeat_interval: Duration,
+    /// The most members in a consumer group.
+    pub max_consumer_members: usize,
+    /// How long an offset that nobody uses is kept.
+    pub offsets_retention: Duration,
+    /// How often each group is searched for such offsets. Not zero.
+    pub retention_check_interval: Duration,
+    /// The longest note that may be committed with an offset.
+    pub max_offset_metadata_bytes: usize,
+}
+
+/// The moment of a call.
+#[derive(Clone, Copy)]
+pub struct Context<'a> {
+    /// Never goes back. Sessions and rebalances are timed by it.
+    pub now: Instant,
+    /// Milliseconds since 1970. Retention is timed by it, since that must outlast the process.
+    pub wall_ms: i64,
+    /// The topics that exist. Never older than in an earlier call.
+    pub topics: &'a dyn Topics,
+    /// Gives bytes fit for a unique id.
+    pub random: &'a dyn Fn() -> [u8; 16],
+    /// Whether the node may take on one more group.
+    pub has_room_for_group: bool,
+}
+
+impl fmt::Debug for Context<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Context").field("wall_ms", &self.wall_ms).finish_non_exhaustive()
+    }
+}
+
+/// The cluster's topics at one moment.
+pub trait Topics {
+    /// Changes whenever the other methods may answer differently.
+    fn version(&self) -> u64;
+
+    /// The topic that has this name now.
+    fn by_name(&self, name: &str) -> Option<Topic<'_>>;
+
+    /// The topic with this id, unless it has been deleted.
+    fn by_id(&self, id: Uuid) -> Option<Topic<'_>>;
+
+    /// Every topic, in any order.
+    fn all(&self) -> Box<dyn Iterator<Item = Topic<'_>> + '_>;
+}
+
+/// As much of a topic as groups care about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Topic<'a> {
+    /// Tells it from earlier and later topics of the same name.
+    pub id: Uuid,
+    /// Its name.
+    pub name: &'a str,
+    /// How many partitions it has.
+    pub partitions: i32,
+}

@@ -1,0 +1,120 @@
+//! Every way in which offsets and groups go away. Each writes tombstones, so that none comes back.
+
+use std::collections::BTreeSet;
+
+use ottla_protocol::consumer_offsets::OffsetCommitValue;
+use ottla_protocol::{ErrorCode, Str};
+
+use super::Group;
+use crate::command::DeleteOffsets;
+use crate::record::Record;
+use crate::turn::{Step, Turn};
+use crate::{Answer, Refusal, limits, offsets};
+
+impl Group {
+    pub(super) fn delete(&self, turn: &mut Turn<'_>) -> Result<Step, Refusal> {
+        if !self.exists() {
+            return Err(ErrorCode::GROUP_ID_NOT_FOUND.into());
+        }
+        if self.member_count() > 0 {
+            return Err(ErrorCode::NON_EMPTY_GROUP.into());
+        }
+        if !bury(self.offsets_where(|_, _| true), turn) {
+            return Ok(Step::Again);
+        }
+        self.write_tombstones(turn);
+        Ok(Step::Answer(Answer::DeleteGroup(())))
+    }
+
+    pub(super) fn delete_offsets(
+        &mut self,
+        delete: &DeleteOffsets,
+        turn: &mut Turn<'_>,
+    ) -> Result<Step, Refusal> {
+        if !self.exists() {
+            return Err(ErrorCode::GROUP_ID_NOT_FOUND.into());
+        }
+        let subscribed = self.subscribed_topics(turn).ok_or(ErrorCode::NON_EMPTY_GROUP)?;
+        let doomed = delete.partitions.iter().map(|(topic, partition)| (topic, *partition));
+        let doomed = doomed.filter(|&(topic, partition)| {
+            !subscribed.contains(topic) && self.offsets.contains(topic, partition)
+        });
+        if !bury(doomed, turn) {
+            return Ok(Step::Again);
+        }
+        let result = |(topic, _): &(Str, i32)| match subscribed.contains(topic) {
+            true => ErrorCode::GROUP_SUBSCRIBED_TO_TOPIC,
+            false => ErrorCode::NONE,
+        };
+        Ok(Step::Answer(Answer::DeleteOffsets(delete.partitions.iter().map(result).collect())))
+    }
+
+    pub(super) fn prune(&self, turn: &mut Turn<'_>) -> Step {
+        let topics = turn.context.topics;
+        let orphans = self.offsets_where(|name, value| !offsets::belongs_to(value, topics.by_name(name)));
+        if bury(orphans, turn) { Step::Done } else { Step::Again }
+    }
+
+    /// An offset's retention runs from its commit, or from when the last member left if that is later.
+    pub(super) fn expire(&mut self, turn: &mut Turn<'_>) -> Step {
+        let Some(subscribed) = self.subscribed_topics(turn) else { return self.prune(turn) };
+        let retention_ms = turn.settings.offsets_retention.as_millis().try_into().unwrap_or(i64::MAX);
+        let (topics, cutoff_ms) = (turn.context.topics, turn.context.wall_ms.saturating_sub(retention_ms));
+        let emptied_ms = self.emptied_at_ms().unwrap_or(i64::MIN);
+        let is_spent = |name: &Str, value: &OffsetCommitValue| {
+            let is_old = value.commit_timestamp.max(emptied_ms) <= cutoff_ms;
+            (is_old && !subscribed.contains(name)) || !offsets::belongs_to(value, topics.by_name(name))
+        };
+        if !bury(self.offsets_where(is_spent), turn) {
+            return Step::Again;
+        }
+        let is_awaited = self.classic.as_ref().is_some_and(|classic| classic.expects_members());
+        let has_offsets = self.offsets.iter().any(|(name, _, value)| !is_spent(name, value));
+        if self.member_count() == 0 && !is_awaited && !has_offsets {
+            self.write_tombstones(turn);
+        }
+        Step::Done
+    }
+
+    /// `None` if the group has members whose subscriptions cannot be read.
+    fn subscribed_topics(&mut self, turn: &Turn<'_>) -> Option<BTreeSet<Str>> {
+        match (&self.classic, &mut self.consumer) {
+            (Some(classic), _) => classic.subscribed_topics(),
+            (_, Some(consumer)) => Some(consumer.subscribed_topics(turn.context.topics)),
+            (None, None) => Some(BTreeSet::new()),
+        }
+    }
+
+    fn emptied_at_ms(&self) -> Option<i64> {
+        let classic = self.classic.as_ref().and_then(|classic| classic.emptied_at_ms());
+        classic.or_else(|| self.consumer.as_ref()?.emptied_at_ms())
+    }
+
+    fn offsets_where(
+        &self,
+        is_chosen: impl Fn(&Str, &OffsetCommitValue) -> bool,
+    ) -> impl Iterator<Item = (&Str, i32)> {
+        let chosen = self.offsets.iter().filter(move |(topic, _, value)| is_chosen(topic, value));
+        chosen.map(|(topic, partition, _)| (topic, partition))
+    }
+
+    fn write_tombstones(&self, turn: &mut Turn<'_>) {
+        if self.classic.is_some() {
+            turn.write(Record::Classic(None));
+        }
+        if let Some(consumer) = &self.consumer {
+            consumer.write_tombstones(turn);
+        }
+    }
+}
+
+/// Writes tombstones for as many of `offsets` as one write takes, and tells whether that was all.
+fn bury<'a>(offsets: impl Iterator<Item = (&'a Str, i32)>, turn: &mut Turn<'_>) -> bool {
+    for (topic, partition) in offsets {
+        if turn.draft.bytes >= limits::REMOVAL_BYTES {
+            return false;
+        }
+        turn.write(Record::Offset { topic: topic.clone(), partition, value: None });
+    }
+    true
+}

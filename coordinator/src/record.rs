@@ -1,0 +1,148 @@
+//! The records of a shard's log, which are Kafka's own.
+
+use bytes::Bytes;
+use ottla_protocol::consumer_offsets::{
+    ConsumerGroupCurrentMemberAssignmentKey, ConsumerGroupCurrentMemberAssignmentValue,
+    ConsumerGroupMemberMetadataKey, ConsumerGroupMemberMetadataValue, ConsumerGroupMetadataKey,
+    ConsumerGroupMetadataValue, ConsumerGroupTargetAssignmentMemberKey,
+    ConsumerGroupTargetAssignmentMemberValue, ConsumerGroupTargetAssignmentMetadataKey,
+    ConsumerGroupTargetAssignmentMetadataValue, GroupMetadataKey, GroupMetadataValue,
+    OffsetCommitKey, OffsetCommitValue,
+};
+use ottla_protocol::{Data, DecodeError, EncodeError, RecordKey, Str, record_type};
+use ottla_record::BatchError;
+
+pub(crate) type Profile = ConsumerGroupMemberMetadataValue;
+
+/// A record of some group. It sets one key, or with `None` deletes it, and depends on no other
+/// record. That is why replay can take whatever compaction has left.
+#[derive(Debug)]
+pub(crate) enum Record {
+    Offset { topic: Str, partition: i32, value: Option<OffsetCommitValue> },
+    Classic(Option<GroupMetadataValue>),
+    Consumer(ConsumerRecord),
+}
+
+/// Those with a string are about the member of that id.
+#[derive(Debug)]
+pub(crate) enum ConsumerRecord {
+    Epoch(Option<ConsumerGroupMetadataValue>),
+    TargetEpoch(Option<ConsumerGroupTargetAssignmentMetadataValue>),
+    Profile(Str, Option<Profile>),
+    Target(Str, Option<ConsumerGroupTargetAssignmentMemberValue>),
+    Progress(Str, Option<ConsumerGroupCurrentMemberAssignmentValue>),
+}
+
+impl From<ConsumerRecord> for Record {
+    fn from(record: ConsumerRecord) -> Self {
+        Self::Consumer(record)
+    }
+}
+
+/// A record as the log holds it.
+#[derive(Debug)]
+pub(crate) struct Encoded {
+    pub(crate) key: Bytes,
+    pub(crate) value: Option<Bytes>,
+}
+
+/// Why a log cannot be replayed.
+#[derive(Debug, thiserror::Error)]
+pub enum LoadError {
+    /// A batch is damaged.
+    #[error(transparent)]
+    Batch(#[from] BatchError),
+    /// A record is damaged, or was written by a later release.
+    #[error(transparent)]
+    Record(#[from] DecodeError),
+}
+
+impl Record {
+    pub(crate) fn encode(self, group: &Str) -> Result<Encoded, EncodeError> {
+        let group = group.clone();
+        match self {
+            // Version 4 is the first with the topic's id.
+            Self::Offset { topic, partition, value } => {
+                encode(&OffsetCommitKey { group, topic, partition }, value, 4)
+            }
+            Self::Classic(value) => encode(&GroupMetadataKey { group }, value, 3),
+            Self::Consumer(record) => record.encode(group),
+        }
+    }
+}
+
+impl ConsumerRecord {
+    fn encode(self, group_id: Str) -> Result<Encoded, EncodeError> {
+        match self {
+            Self::Epoch(value) => encode(&ConsumerGroupMetadataKey { group_id }, value, 0),
+            Self::TargetEpoch(value) => {
+                encode(&ConsumerGroupTargetAssignmentMetadataKey { group_id }, value, 0)
+            }
+            Self::Profile(member_id, value) => {
+                encode(&ConsumerGroupMemberMetadataKey { group_id, member_id }, value, 0)
+            }
+            Self::Target(member_id, value) => {
+                encode(&ConsumerGroupTargetAssignmentMemberKey { group_id, member_id }, value, 0)
+            }
+            Self::Progress(member_id, value) => {
+                encode(&ConsumerGroupCurrentMemberAssignmentKey { group_id, member_id }, value, 0)
+            }
+        }
+    }
+}
+
+impl Encoded {
+    /// Counts what a batch adds around each record too.
+    pub(crate) fn size(&self) -> usize {
+        16 + self.key.len() + self.value.as_ref().map_or(0, Bytes::len)
+    }
+
+    /// Gives the record and its group. Like Kafka, skips a type that it does not know.
+    pub(crate) fn decode(self) -> Result<Option<(Str, Record)>, DecodeError> {
+        Ok(Some(match record_type(&self.key)? {
+            OffsetCommitKey::TYPE => {
+                let (OffsetCommitKey { group, topic, partition }, value) = self.parts()?;
+                (group, Record::Offset { topic, partition, value })
+            }
+            GroupMetadataKey::TYPE => {
+                let (GroupMetadataKey { group }, value) = self.parts()?;
+                (group, Record::Classic(value))
+            }
+            ConsumerGroupMetadataKey::TYPE => {
+                let (ConsumerGroupMetadataKey { group_id }, value) = self.parts()?;
+                (group_id, ConsumerRecord::Epoch(value).into())
+            }
+            ConsumerGroupTargetAssignmentMetadataKey::TYPE => {
+                let (key, value) = self.parts::<ConsumerGroupTargetAssignmentMetadataKey>()?;
+                (key.group_id, ConsumerRecord::TargetEpoch(value).into())
+            }
+            ConsumerGroupMemberMetadataKey::TYPE => {
+                let (key, value) = self.parts::<ConsumerGroupMemberMetadataKey>()?;
+                (key.group_id, ConsumerRecord::Profile(key.member_id, value).into())
+            }
+            ConsumerGroupTargetAssignmentMemberKey::TYPE => {
+                let (key, value) = self.parts::<ConsumerGroupTargetAssignmentMemberKey>()?;
+                (key.group_id, ConsumerRecord::Target(key.member_id, value).into())
+            }
+            ConsumerGroupCurrentMemberAssignmentKey::TYPE => {
+                let (key, value) = self.parts::<ConsumerGroupCurrentMemberAssignmentKey>()?;
+                (key.group_id, ConsumerRecord::Progress(key.member_id, value).into())
+            }
+            _ => return Ok(None),
+        }))
+    }
+
+    fn parts<K: RecordKey>(self) -> Result<(K, Option<K::Value>), DecodeError> {
+        let value = self.value.map(K::Value::decode).transpose()?;
+        Ok((K::decode(self.key)?, value.map(|(_version, value)| value)))
+    }
+}
+
+fn encode<K: RecordKey>(
+    key: &K,
+    value: Option<K::Value>,
+    version: i16,
+) -> Result<Encoded, EncodeError> {
+    let value = value.map(|value| value.encode(version)).transpose()?;
+    Ok(Encoded { key: key.encode()?, value })
+}
