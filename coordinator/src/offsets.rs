@@ -18,7 +18,9 @@ impl Offsets {
         let value = value.map(|v| OffsetCommitValue { metadata: Str::copy_of(&v.metadata), ..v });
         match (self.0.get_mut(topic), value) {
             (Some(partitions), Some(value)) => drop(partitions.insert(partition, value)),
-            (None, Some(value)) => drop(self.0.insert(Str::copy_of(topic), [(partition, value)].into())),
+            (None, Some(value)) => {
+                drop(self.0.insert(Str::copy_of(topic), [(partition, value)].into()))
+            }
             (Some(partitions), None) => {
                 partitions.remove(&partition);
                 if partitions.is_empty() {
@@ -45,7 +47,12 @@ impl Offsets {
     }
 
     /// The offset of each of `partitions`, which is -1 if there is none.
-    pub(crate) fn fetch(&self, name: &Str, partitions: &[i32], topics: &dyn Topics) -> TopicOffsets {
+    pub(crate) fn fetch(
+        &self,
+        name: &Str,
+        partitions: &[i32],
+        topics: &dyn Topics,
+    ) -> TopicOffsets {
         let (topic, stored) = (topics.by_name(name), self.0.get(name));
         let find = |&partition: &i32| {
             let value = stored.and_then(|stored| stored.get(&partition));
@@ -59,14 +66,19 @@ impl Offsets {
             }
         };
         let topic_id = topic.map_or(Uuid::ZERO, |topic| topic.id);
-        TopicOffsets { name: name.clone(), topic_id, partitions: partitions.iter().map(find).collect() }
+        TopicOffsets {
+            name: name.clone(),
+            topic_id,
+            partitions: partitions.iter().map(find).collect(),
+        }
     }
 
     pub(crate) fn fetch_all(&self, topics: &dyn Topics) -> Vec<TopicOffsets> {
         let of_topic = |(name, stored): (&Str, &BTreeMap<i32, OffsetCommitValue>)| {
             let topic = topics.by_name(name)?;
             let present = stored.iter().filter(|(_, value)| belongs_to(value, Some(topic)));
-            let partitions: Vec<_> = present.map(|(&index, value)| describe(index, value)).collect();
+            let partitions: Vec<_> =
+                present.map(|(&index, value)| describe(index, value)).collect();
             let offsets = TopicOffsets { name: name.clone(), topic_id: topic.id, partitions };
             (!offsets.partitions.is_empty()).then_some(offsets)
         };

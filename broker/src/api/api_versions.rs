@@ -14,6 +14,8 @@ use crate::partitions::Partitions;
 /// Kafka's tools expect every cluster to have this feature. The level is that of Kafka 4.0-IV3,
 /// the first release with the lowest versions that are served here.
 const METADATA_VERSION: (&str, i16) = ("metadata.version", 25);
+/// Says that the group protocol of KIP-848 is served.
+const GROUP_VERSION: (&str, i16) = ("group.version", 1);
 
 /// Needs no authorization: a client asks this before it can say who it is.
 pub(super) async fn handle(
@@ -25,20 +27,22 @@ pub(super) async fn handle(
     if let Err(error_code) = check(&request, call.version(), partitions, config) {
         return call.reply(&ApiVersionsResponse { error_code, ..Default::default() });
     }
-    let (name, level) = METADATA_VERSION;
+    let supported = |&(name, level): &(&'static str, i16)| SupportedFeature {
+        name: name.into(),
+        min_version: level,
+        max_version: level,
+    };
+    let finalized = |&(name, level): &(&'static str, i16)| FinalizedFeature {
+        name: name.into(),
+        min_version_level: level,
+        max_version_level: level,
+    };
+    let features = [GROUP_VERSION, METADATA_VERSION];
     call.reply(&ApiVersionsResponse {
         api_keys: advertised().collect(),
-        supported_features: vec![SupportedFeature {
-            name: name.into(),
-            min_version: level,
-            max_version: level,
-        }],
+        supported_features: features.iter().map(supported).collect(),
         finalized_features_epoch: 0,
-        finalized_features: vec![FinalizedFeature {
-            name: name.into(),
-            min_version_level: level,
-            max_version_level: level,
-        }],
+        finalized_features: features.iter().map(finalized).collect(),
         ..Default::default()
     })
 }

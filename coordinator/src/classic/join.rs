@@ -69,7 +69,11 @@ impl Classic {
             protocol_name: self.protocol.clone(),
             leader: self.leader.clone().unwrap_or_default(),
             member_id: id.clone(),
-            members: if self.is_leader(id) { self.members.iter().map(describe).collect() } else { Vec::new() },
+            members: if self.is_leader(id) {
+                self.members.iter().map(describe).collect()
+            } else {
+                Vec::new()
+            },
             ..Default::default()
         }
     }
@@ -126,7 +130,8 @@ impl Classic {
     }
 
     fn rejoin(&mut self, id: Str, offer: Offer, turn: &mut Turn<'_>) -> Step {
-        let is_unchanged = self.members.get(&id).is_some_and(|m| m.offer.protocols == offer.protocols);
+        let is_unchanged =
+            self.members.get(&id).is_some_and(|m| m.offer.protocols == offer.protocols);
         // Most likely its answer was lost. But a leader joins again to have the group reassigned.
         let is_retry = match self.phase {
             Phase::Syncing => is_unchanged,
@@ -142,7 +147,14 @@ impl Classic {
     }
 
     /// A static member has restarted. Its old id is fenced, and it keeps its assignment.
-    fn replace(&mut self, old: &Str, id: Str, offer: Offer, can_skip: bool, turn: &mut Turn<'_>) -> Step {
+    fn replace(
+        &mut self,
+        old: &Str,
+        id: Str,
+        offer: Offer,
+        can_skip: bool,
+        turn: &mut Turn<'_>,
+    ) -> Step {
         self.refuse_parked(old, ErrorCode::FENCED_INSTANCE_ID, turn);
         self.update(old, id.clone(), offer);
         self.members.keep_alive(&id, turn);
@@ -159,7 +171,9 @@ impl Classic {
             (false, _) => joined,
             (true, true) => JoinGroupResponse { skip_assignment: true, ..joined },
             // A stable group would ignore its assignment, so it must not think that it leads.
-            (true, false) => JoinGroupResponse { leader: old.clone(), members: Vec::new(), ..joined },
+            (true, false) => {
+                JoinGroupResponse { leader: old.clone(), members: Vec::new(), ..joined }
+            }
         })
     }
 

@@ -91,7 +91,8 @@ impl Members {
     pub(super) fn elect_protocol(&self) -> Option<Str> {
         let mut votes = BTreeMap::<&Str, usize>::new();
         for member in self.by_id.values() {
-            let choice = member.offer.protocols.iter().find(|protocol| self.all_speak(&protocol.name));
+            let choice =
+                member.offer.protocols.iter().find(|protocol| self.all_speak(&protocol.name));
             *votes.entry(&choice?.name).or_default() += 1;
         }
         votes.into_iter().max_by_key(|&(_, votes)| votes).map(|(name, _)| name.clone())
@@ -145,7 +146,8 @@ impl Member {
 
 impl Offer {
     pub(super) fn size(&self) -> usize {
-        let protocols = self.protocols.iter().map(|protocol| protocol.name.len() + protocol.metadata.len());
+        let protocols =
+            self.protocols.iter().map(|protocol| protocol.name.len() + protocol.metadata.len());
         let instance = self.instance_id.as_ref().map_or(0, |instance| instance.len());
         instance + self.client.id.len() + protocols.sum::<usize>()
     }

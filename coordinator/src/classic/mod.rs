@@ -54,9 +54,15 @@ enum Phase {
     Empty,
     /// The first rebalance, which waits for members that nobody knows of yet. Each newcomer has it
     /// wait once more, but never past `limit`.
-    Gathering { deadline: Instant, limit: Instant, has_newcomer: bool },
+    Gathering {
+        deadline: Instant,
+        limit: Instant,
+        has_newcomer: bool,
+    },
     /// Waits for the members to join again.
-    Joining { deadline: Instant },
+    Joining {
+        deadline: Instant,
+    },
     /// Waits for the leader's assignment.
     Syncing,
     /// Waits for that to be committed.
@@ -78,7 +84,11 @@ impl Classic {
         self.members.len()
     }
 
-    pub(crate) fn heartbeat(&mut self, beat: &Heartbeat, turn: &mut Turn<'_>) -> Result<(), ErrorCode> {
+    pub(crate) fn heartbeat(
+        &mut self,
+        beat: &Heartbeat,
+        turn: &mut Turn<'_>,
+    ) -> Result<(), ErrorCode> {
         self.check_member(&beat.identity, beat.generation)?;
         self.members.keep_alive(&beat.identity.member_id, turn);
         if self.is_joining() { Err(ErrorCode::REBALANCE_IN_PROGRESS) } else { Ok(()) }
@@ -125,7 +135,8 @@ impl Classic {
         self.end_joining_if_due(due, turn);
 
         let sessions = self.members.iter().filter_map(|(id, member)| self.session_end(id, member));
-        let others = self.pending.values().copied().chain(self.sync_deadline).chain(self.join_deadline());
+        let others =
+            self.pending.values().copied().chain(self.sync_deadline).chain(self.join_deadline());
         sessions.chain(others).for_each(|deadline| turn.wake_by(deadline));
     }
 

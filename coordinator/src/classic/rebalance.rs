@@ -33,7 +33,8 @@ impl Classic {
             Phase::Empty if delay.is_zero() => return self.begin_generation(turn),
             Phase::Empty => {
                 let limit = turn.now() + self.rebalance_timeout();
-                self.phase = Phase::Gathering { deadline: turn.now() + delay, limit, has_newcomer: false };
+                self.phase =
+                    Phase::Gathering { deadline: turn.now() + delay, limit, has_newcomer: false };
             }
             Phase::Syncing | Phase::Storing | Phase::Stable => {
                 self.refuse_syncs(&ErrorCode::REBALANCE_IN_PROGRESS.into(), turn);

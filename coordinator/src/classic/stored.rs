@@ -39,7 +39,8 @@ impl Classic {
                 protocols: vec![Protocol { name, metadata: stored.subscription.clone() }],
             };
             let (assignment, expires_at) = (stored.assignment.clone(), turn.now());
-            let mut member = Member { offer, assignment, expires_at, is_new: false, owes_sync: false };
+            let mut member =
+                Member { offer, assignment, expires_at, is_new: false, owes_sync: false };
             member.keep_alive(turn);
             self.members.insert(stored.member_id.clone(), member);
         }

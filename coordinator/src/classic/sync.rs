@@ -11,7 +11,11 @@ use crate::turn::{Step, Turn};
 use crate::{Answer, Refusal};
 
 impl Classic {
-    pub(crate) fn synchronize(&mut self, sync: &Synchronize, turn: &mut Turn<'_>) -> Result<Step, Refusal> {
+    pub(crate) fn synchronize(
+        &mut self,
+        sync: &Synchronize,
+        turn: &mut Turn<'_>,
+    ) -> Result<Step, Refusal> {
         self.check_member(&sync.identity, sync.generation)?;
         if sync.protocol_type.as_ref().is_some_and(|theirs| *theirs != self.protocol_type)
             || (sync.protocol.is_some() && sync.protocol != self.protocol)
@@ -73,7 +77,11 @@ impl Classic {
         Answer::Synchronize(SyncGroupResponse {
             protocol_type: Some(self.protocol_type.clone()),
             protocol_name: self.protocol.clone(),
-            assignment: self.members.get(id).map(|member| member.assignment.clone()).unwrap_or_default(),
+            assignment: self
+                .members
+                .get(id)
+                .map(|member| member.assignment.clone())
+                .unwrap_or_default(),
             ..Default::default()
         })
     }

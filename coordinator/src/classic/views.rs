@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 
-use bytes::Bytes;
 use ottla_protocol::consumer_protocol::ConsumerProtocolSubscription;
 use ottla_protocol::describe_groups::{self, DescribedGroup};
 use ottla_protocol::{Data, Str};
@@ -24,7 +23,7 @@ impl Classic {
         }
     }
 
-    /// As in Kafka, the protocol and the members' bytes are shown only while the group is stable.
+    /// As in Kafka, the protocol and what members joined with are shown only while the group is stable.
     pub(crate) fn describe(&self, id: &Str) -> DescribedGroup {
         let protocol = self.protocol.as_ref().filter(|_| self.phase == Phase::Stable);
         let describe = |(id, member): (&Str, &Member)| describe_groups::Member {
@@ -33,7 +32,7 @@ impl Classic {
             client_id: member.offer.client.id.clone(),
             client_host: member.offer.client.host.clone(),
             member_metadata: member.metadata(protocol),
-            member_assignment: protocol.map_or_else(Bytes::new, |_| member.assignment.clone()),
+            member_assignment: member.assignment.clone(),
         };
         DescribedGroup {
             group_id: id.clone(),
@@ -52,7 +51,8 @@ impl Classic {
         }
         let mut topics = BTreeSet::new();
         for protocol in self.members.iter().flat_map(|(_, member)| &member.offer.protocols) {
-            let (_, subscription) = ConsumerProtocolSubscription::decode(protocol.metadata.clone()).ok()?;
+            let (_, subscription) =
+                ConsumerProtocolSubscription::decode(protocol.metadata.clone()).ok()?;
             topics.extend(subscription.topics);
         }
         Some(topics)

@@ -5,7 +5,9 @@
 use std::borrow::Cow;
 use std::collections::BTreeSet;
 
-use ottla_protocol::consumer_group_heartbeat::{Assignment, ConsumerGroupHeartbeatResponse, TopicPartitions};
+use ottla_protocol::consumer_group_heartbeat::{
+    Assignment, ConsumerGroupHeartbeatResponse, TopicPartitions,
+};
 use ottla_protocol::{ErrorCode, Str};
 
 use super::pattern::Pattern;
@@ -43,8 +45,12 @@ pub(crate) fn check_heartbeat(beat: &ConsumerHeartbeat) -> Result<(), Refusal> {
         _ if names.map(|name| name.len()).sum::<usize>() > limits::SUBSCRIPTION_BYTES => {
             "The names of the subscribed topics come to more than 1 MiB."
         }
-        AWAY if beat.identity.instance_id.is_none() => "Only a static member can leave for a while.",
-        JOINING if beat.rebalance_timeout_ms.is_none() => "A member must join with a rebalance timeout.",
+        AWAY if beat.identity.instance_id.is_none() => {
+            "Only a static member can leave for a while."
+        }
+        JOINING if beat.rebalance_timeout_ms.is_none() => {
+            "A member must join with a rebalance timeout."
+        }
         JOINING if beat.owned.as_ref().is_none_or(|owned| !owned.is_empty()) => {
             "A member must join with an empty list of partitions."
         }
@@ -99,7 +105,8 @@ impl Consumer {
         };
         let profile = profile.as_ref().or(self.roster.profile(&sender.known_as));
         let begins_revoking = step.is_some_and(|step| step.stage == Stage::Revoking);
-        let revocation = profile.filter(|_| begins_revoking).map(|profile| revocation_end(profile, turn));
+        let revocation =
+            profile.filter(|_| begins_revoking).map(|profile| revocation_end(profile, turn));
         self.keep_alive(&sender.id, revocation, turn);
         Ok(response)
     }
@@ -117,7 +124,11 @@ impl Consumer {
             _ => self.expel(&[id.clone()].into(), turn),
         }
         let member_id = Some(id.clone());
-        Ok(ConsumerGroupHeartbeatResponse { member_id, member_epoch: beat.epoch, ..Default::default() })
+        Ok(ConsumerGroupHeartbeatResponse {
+            member_id,
+            member_epoch: beat.epoch,
+            ..Default::default()
+        })
     }
 
     /// A member that the group knows may join again: it was fenced, or missed its first answer.
@@ -159,7 +170,8 @@ impl Consumer {
         turn: &mut Turn<'_>,
     ) -> Result<Option<Profile>, Refusal> {
         let before = self.roster.profile(&sender.known_as);
-        let kept = |field: fn(&Profile) -> &Option<Str>| before.and_then(|before| field(before).clone());
+        let kept =
+            |field: fn(&Profile) -> &Option<Str>| before.and_then(|before| field(before).clone());
         let mut profile = Profile {
             instance_id: beat.identity.instance_id.clone().or_else(|| kept(|p| &p.instance_id)),
             rack_id: beat.rack_id.clone().or_else(|| kept(|p| &p.rack_id)),
@@ -167,9 +179,14 @@ impl Consumer {
             client_host: beat.client.host.clone(),
             subscribed_topic_names: match &beat.topic_names {
                 Some(names) => BTreeSet::from_iter(names).into_iter().cloned().collect(),
-                None => before.map(|before| before.subscribed_topic_names.clone()).unwrap_or_default(),
+                None => {
+                    before.map(|before| before.subscribed_topic_names.clone()).unwrap_or_default()
+                }
             },
-            subscribed_topic_regex: beat.pattern.clone().or_else(|| kept(|p| &p.subscribed_topic_regex)),
+            subscribed_topic_regex: beat
+                .pattern
+                .clone()
+                .or_else(|| kept(|p| &p.subscribed_topic_regex)),
             rebalance_timeout_ms: (beat.rebalance_timeout_ms)
                 .unwrap_or(before.map_or(-1, |before| before.rebalance_timeout_ms)),
             server_assignor: beat.assignor.clone().or_else(|| kept(|p| &p.server_assignor)),
@@ -180,7 +197,9 @@ impl Consumer {
         if before == Some(&profile) && sender.known_as == sender.id {
             return Ok(None);
         }
-        if let Some(pattern) = pattern_of(&profile).filter(|&new| before.and_then(pattern_of) != Some(new)) {
+        if let Some(pattern) =
+            pattern_of(&profile).filter(|&new| before.and_then(pattern_of) != Some(new))
+        {
             Pattern::compile(pattern)?;
         }
         turn.write(ConsumerRecord::Profile(sender.id.clone(), Some(profile.clone())));
@@ -197,15 +216,19 @@ impl Consumer {
         let (roster, topics) = (&self.roster, turn.context.topics);
         let old_profile = roster.profile(&sender.known_as);
         let has_changed = new_profile.is_some_and(|new| {
-            !old_profile.is_some_and(|old| subscribe_alike(old, new) && old.server_assignor == new.server_assignor)
+            !old_profile.is_some_and(|old| {
+                subscribe_alike(old, new) && old.server_assignor == new.server_assignor
+            })
         });
         let is_lagging = roster.target_epoch() < roster.epoch();
         if !has_changed && !is_lagging && self.checked_topics == Some(topics.version()) {
             return None;
         }
 
-        let others = roster.profiles().filter(|(id, _)| **id != sender.id && **id != sender.known_as);
-        let members = others.chain(new_profile.or(old_profile).map(|profile| (&sender.id, profile)));
+        let others =
+            roster.profiles().filter(|(id, _)| **id != sender.id && **id != sender.known_as);
+        let members =
+            others.chain(new_profile.or(old_profile).map(|profile| (&sender.id, profile)));
         let subscriptions = Subscriptions::resolve(members, &mut self.matches, topics);
         let mut epoch = roster.epoch();
         if has_changed || subscriptions.topics_hash() != roster.topics_hash() {
@@ -240,7 +263,8 @@ impl Consumer {
         }
         let before = or_default(self.roster.progress(&sender.known_as));
         let report = Report(beat.owned.as_deref());
-        let step = before.advance(target_epoch, &target, report, |partition| self.roster.is_held(partition));
+        let step = before
+            .advance(target_epoch, &target, report, |partition| self.roster.is_held(partition));
         if let Some(step) = &step {
             turn.write(ConsumerRecord::Progress(sender.id.clone(), Some(step.to_value())));
         }

@@ -79,7 +79,9 @@ impl Consumer {
             return Err(ErrorCode::UNSUPPORTED_VERSION);
         }
         let was_held = |offset: &NewOffset| {
-            progress.held_since((offset.topic_id, offset.partition)).is_some_and(|since| since <= commit.epoch)
+            progress
+                .held_since((offset.topic_id, offset.partition))
+                .is_some_and(|since| since <= commit.epoch)
         };
         match commit.epoch.cmp(&progress.epoch) {
             Ordering::Equal if progress.epoch >= 0 => Ok(()),
@@ -125,7 +127,8 @@ impl Consumer {
         }
         gone.iter().for_each(|id| write_member_tombstones(id, turn));
         let remaining = self.roster.profiles().filter(|(id, _)| !gone.contains(*id));
-        let subscriptions = Subscriptions::resolve(remaining, &mut self.matches, turn.context.topics);
+        let subscriptions =
+            Subscriptions::resolve(remaining, &mut self.matches, turn.context.topics);
         write_epoch(self.roster.epoch() + 1, &subscriptions, turn);
         if gone.len() == self.member_count() {
             self.emptied_at_ms = Some(turn.context.wall_ms);

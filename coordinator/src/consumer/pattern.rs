@@ -19,7 +19,8 @@ impl Pattern {
         if source.len() > limits::PATTERN_BYTES {
             return Err(refuse(&format!("is longer than {} bytes", limits::PATTERN_BYTES)));
         }
-        let whole = translate(source).ok_or_else(|| refuse("has a parenthesis that closes nothing"))?;
+        let whole =
+            translate(source).ok_or_else(|| refuse("has a parenthesis that closes nothing"))?;
         let build = |unicode| {
             let mut builder = RegexBuilder::new(&whole);
             builder.unicode(unicode).octal(true).size_limit(limits::COMPILED_PATTERN_BYTES).build()
@@ -65,7 +66,8 @@ fn translate(source: &str) -> Option<String> {
             }
             ('[', _) if !is_in_class => {
                 // A bracket that comes first in a class does not close it.
-                let opening = ["[^]", "[]", "["].into_iter().find(|opening| rest.starts_with(opening));
+                let opening =
+                    ["[^]", "[]", "["].into_iter().find(|opening| rest.starts_with(opening));
                 (taken, is_in_class) = (opening.map_or(1, str::len), true);
                 out += &rest[..taken];
             }

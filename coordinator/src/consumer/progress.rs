@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use ottla_protocol::consumer_group_heartbeat::TopicPartitions;
-use ottla_protocol::consumer_offsets::{ConsumerGroupCurrentMemberAssignmentValue, CurrentPartitions};
+use ottla_protocol::consumer_offsets::{
+    ConsumerGroupCurrentMemberAssignmentValue, CurrentPartitions,
+};
 
 use super::{Partition, by_topic};
 
@@ -63,7 +65,8 @@ impl Progress {
         let holds_only_its_own = || {
             report.partitions().is_some_and(|mut held| held.all(|p| self.assigned.contains_key(&p)))
         };
-        epoch == self.epoch || (epoch == self.previous_epoch && epoch < self.epoch && holds_only_its_own())
+        epoch == self.epoch
+            || (epoch == self.previous_epoch && epoch < self.epoch && holds_only_its_own())
     }
 
     /// For a static member that has stopped. What is assigned to it is kept for its return.
@@ -101,7 +104,13 @@ impl Progress {
             }
         }
         let is_same = (epoch, stage, &assigned) == (self.epoch, self.stage, &self.assigned);
-        (!is_same).then_some(Self { epoch, previous_epoch, stage, assigned, revoking: Holdings::new() })
+        (!is_same).then_some(Self {
+            epoch,
+            previous_epoch,
+            stage,
+            assigned,
+            revoking: Holdings::new(),
+        })
     }
 
     pub(super) fn to_value(&self) -> ConsumerGroupCurrentMemberAssignmentValue {
@@ -134,12 +143,15 @@ impl From<ConsumerGroupCurrentMemberAssignmentValue> for Progress {
 
 impl<'a> Report<'a> {
     fn partitions(self) -> Option<impl Iterator<Item = Partition> + 'a> {
-        let of_topic = |topic: &'a TopicPartitions| topic.partitions.iter().map(|&index| (topic.topic_id, index));
+        let of_topic = |topic: &'a TopicPartitions| {
+            topic.partitions.iter().map(|&index| (topic.topic_id, index))
+        };
         self.0.map(|topics| topics.iter().flat_map(of_topic))
     }
 
     fn may_include_any(self, holdings: &Holdings) -> bool {
-        !holdings.is_empty() && self.partitions().is_none_or(|mut held| held.any(|p| holdings.contains_key(&p)))
+        !holdings.is_empty()
+            && self.partitions().is_none_or(|mut held| held.any(|p| holdings.contains_key(&p)))
     }
 }
 

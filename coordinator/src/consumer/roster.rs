@@ -31,9 +31,13 @@ impl Roster {
     pub(super) fn replay(&mut self, record: ConsumerRecord) {
         match record {
             ConsumerRecord::Epoch(value) => self.epoch = value,
-            ConsumerRecord::TargetEpoch(value) => self.target_epoch = value.map(|v| v.assignment_epoch),
+            ConsumerRecord::TargetEpoch(value) => {
+                self.target_epoch = value.map(|v| v.assignment_epoch)
+            }
             ConsumerRecord::Profile(id, profile) => self.set_profile(Str::copy_of(&id), profile),
-            ConsumerRecord::Progress(id, value) => self.set_progress(&id, value.map(Progress::from)),
+            ConsumerRecord::Progress(id, value) => {
+                self.set_progress(&id, value.map(Progress::from))
+            }
             ConsumerRecord::Target(id, None) => drop(self.targets.remove(&id)),
             ConsumerRecord::Target(id, Some(value)) => {
                 let partitions = value.topic_partitions.into_iter().flat_map(|topic| {
@@ -104,7 +108,8 @@ impl Roster {
             self.instances.remove(&(instance, id.clone()));
         }
         if let Some(profile) = profile {
-            self.instances.extend(profile.instance_id.clone().map(|instance| (instance, id.clone())));
+            self.instances
+                .extend(profile.instance_id.clone().map(|instance| (instance, id.clone())));
             self.profiles.insert(id, profile);
         }
     }

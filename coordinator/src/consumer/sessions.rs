@@ -20,7 +20,8 @@ pub(super) struct Deadlines {
 impl Consumer {
     /// Gives every member a whole session, and a whole rebalance timeout.
     pub(crate) fn resume(&mut self, turn: &mut Turn<'_>) {
-        let members: Vec<_> = self.roster.profiles().map(|(id, p)| (id.clone(), revocation_end(p, turn))).collect();
+        let members: Vec<_> =
+            self.roster.profiles().map(|(id, p)| (id.clone(), revocation_end(p, turn))).collect();
         for (id, revocation) in members {
             let revocation = self.is_revoking(&id).then_some(revocation);
             self.keep_alive(&id, revocation, turn);
@@ -40,7 +41,9 @@ impl Consumer {
         let mut late = BTreeSet::new();
         for (id, deadlines) in &self.deadlines {
             let revocation = deadlines.revocation.filter(|_| self.is_revoking(id));
-            match revocation.map_or(deadlines.session, |revocation| revocation.min(deadlines.session)) {
+            match revocation
+                .map_or(deadlines.session, |revocation| revocation.min(deadlines.session))
+            {
                 deadline if deadline <= due => drop(late.insert(id.clone())),
                 deadline => turn.wake_by(deadline),
             }
@@ -49,9 +52,15 @@ impl Consumer {
     }
 
     /// `revocation` is the deadline of one that begins now.
-    pub(super) fn keep_alive(&mut self, id: &Str, revocation: Option<Instant>, turn: &mut Turn<'_>) {
+    pub(super) fn keep_alive(
+        &mut self,
+        id: &Str,
+        revocation: Option<Instant>,
+        turn: &mut Turn<'_>,
+    ) {
         let session = turn.now() + turn.settings.consumer_session_timeout;
-        let deadlines = self.deadlines.entry(id.clone()).or_insert(Deadlines { session, revocation });
+        let deadlines =
+            self.deadlines.entry(id.clone()).or_insert(Deadlines { session, revocation });
         *deadlines = Deadlines { session, revocation: revocation.or(deadlines.revocation) };
         turn.wake_by(revocation.map_or(session, |revocation| revocation.min(session)));
     }

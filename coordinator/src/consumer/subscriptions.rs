@@ -34,15 +34,22 @@ impl<'a> Subscriptions<'a> {
         matches: &mut Matches,
         topics: &'a dyn Topics,
     ) -> Self {
-        matches.update(members.clone().filter_map(|(_, profile)| pattern_of(profile)).collect(), topics);
+        matches.update(
+            members.clone().filter_map(|(_, profile)| pattern_of(profile)).collect(),
+            topics,
+        );
         let mut this = Self { members: Vec::new(), topics: BTreeMap::new() };
         for (id, profile) in members {
             // Most groups have one subscription, which is then looked up once.
             let twin = this.members.last().filter(|last| subscribe_alike(last.profile, profile));
             let ids = twin.map(|twin| twin.topics.clone()).unwrap_or_else(|| {
-                let named = profile.subscribed_topic_names.iter().filter_map(|name| topics.by_name(name));
-                let matched = pattern_of(profile).into_iter().flat_map(|pattern| &matches.by_pattern[pattern]);
-                let found: Vec<_> = named.chain(matched.filter_map(|&id| topics.by_id(id))).collect();
+                let named =
+                    profile.subscribed_topic_names.iter().filter_map(|name| topics.by_name(name));
+                let matched = pattern_of(profile)
+                    .into_iter()
+                    .flat_map(|pattern| &matches.by_pattern[pattern]);
+                let found: Vec<_> =
+                    named.chain(matched.filter_map(|&id| topics.by_id(id))).collect();
                 this.topics.extend(found.iter().map(|&topic| (topic.id, topic)));
                 found.iter().map(|topic| topic.id).collect()
             });
@@ -75,7 +82,11 @@ impl Matches {
             self.by_pattern.entry(source.clone()).or_insert_with(|| {
                 // It was checked when it came. One that another release took matches nothing here.
                 let Ok(pattern) = Pattern::compile(source) else { return Vec::new() };
-                topics.all().filter(|topic| pattern.matches(topic.name)).map(|topic| topic.id).collect()
+                topics
+                    .all()
+                    .filter(|topic| pattern.matches(topic.name))
+                    .map(|topic| topic.id)
+                    .collect()
             });
         }
     }
@@ -86,5 +97,6 @@ pub(super) fn pattern_of(profile: &Profile) -> Option<&Str> {
 }
 
 pub(super) fn subscribe_alike(one: &Profile, other: &Profile) -> bool {
-    one.subscribed_topic_names == other.subscribed_topic_names && pattern_of(one) == pattern_of(other)
+    one.subscribed_topic_names == other.subscribed_topic_names
+        && pattern_of(one) == pattern_of(other)
 }

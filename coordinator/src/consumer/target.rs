@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 
 use ottla_assignment::{Assignment, Group, Member, Strategy};
 use ottla_protocol::consumer_offsets::{
-    ConsumerGroupTargetAssignmentMemberValue, ConsumerGroupTargetAssignmentMetadataValue, TargetPartitions,
+    ConsumerGroupTargetAssignmentMemberValue, ConsumerGroupTargetAssignmentMetadataValue,
+    TargetPartitions,
 };
 use ottla_protocol::{Str, Uuid};
 
@@ -21,7 +22,8 @@ pub(super) const ASSIGNORS: [(&str, Strategy); 2] =
 pub(super) fn elect_assignor<'a>(
     profiles: impl Iterator<Item = &'a Profile> + Clone,
 ) -> (&'static str, Strategy) {
-    let votes = |name| profiles.clone().filter(|p| p.server_assignor.as_deref() == Some(name)).count();
+    let votes =
+        |name| profiles.clone().filter(|p| p.server_assignor.as_deref() == Some(name)).count();
     ASSIGNORS.into_iter().rev().max_by_key(|&(name, _)| votes(name)).expect("there are assignors")
 }
 
@@ -38,7 +40,8 @@ pub(super) fn write_target<'a>(
     }
     for Subscriber { id, profile, topics } in &subscriptions.members {
         let owned = before(id).into_iter().flatten().copied();
-        let member = Member::new(id.as_str()).subscribe(topics.iter().copied()).owning(owned, epoch);
+        let member =
+            Member::new(id.as_str()).subscribe(topics.iter().copied()).owning(owned, epoch);
         group.member(match &profile.instance_id {
             Some(instance) => member.instance_id(instance.as_str()),
             None => member,
@@ -61,7 +64,8 @@ pub(super) fn write_target<'a>(
 }
 
 pub(super) fn write_share(id: &Str, sorted: impl Iterator<Item = Partition>, turn: &mut Turn<'_>) {
-    let topics = by_topic(sorted).map(|(topic_id, partitions)| TargetPartitions { topic_id, partitions });
+    let topics =
+        by_topic(sorted).map(|(topic_id, partitions)| TargetPartitions { topic_id, partitions });
     let value = ConsumerGroupTargetAssignmentMemberValue { topic_partitions: topics.collect() };
     turn.write(ConsumerRecord::Target(id.clone(), Some(value)));
 }

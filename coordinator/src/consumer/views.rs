@@ -1,7 +1,9 @@
 //! A consumer group as operators see it.
 
 use ottla_protocol::Str;
-use ottla_protocol::consumer_group_describe::{Assignment, DescribedGroup, Member, TopicPartitions};
+use ottla_protocol::consumer_group_describe::{
+    Assignment, DescribedGroup, Member, TopicPartitions,
+};
 
 use super::target::elect_assignor;
 use super::{Consumer, Partition, by_topic};
@@ -14,7 +16,8 @@ const CONSUMER_MEMBER: i8 = 1;
 impl Consumer {
     pub(crate) fn state_name(&self) -> &'static str {
         let roster = &self.roster;
-        let has_arrived = |id: &Str| roster.progress(id).is_some_and(|p| p.is_at(roster.target_epoch()));
+        let has_arrived =
+            |id: &Str| roster.progress(id).is_some_and(|p| p.is_at(roster.target_epoch()));
         if self.member_count() == 0 {
             "Empty"
         } else if roster.target_epoch() < roster.epoch() {
@@ -57,7 +60,11 @@ impl Consumer {
 /// Leaves out topics that have been deleted.
 fn named(sorted: impl Iterator<Item = Partition>, topics: &dyn Topics) -> Assignment {
     let name = |(topic_id, partitions)| {
-        Some(TopicPartitions { topic_id, topic_name: Str::copy_of(topics.by_id(topic_id)?.name), partitions })
+        Some(TopicPartitions {
+            topic_id,
+            topic_name: Str::copy_of(topics.by_id(topic_id)?.name),
+            partitions,
+        })
     };
     Assignment { topic_partitions: by_topic(sorted).filter_map(name).collect() }
 }

@@ -1,9 +1,9 @@
 //! Committing and fetching offsets.
 
 use ottla_protocol::ErrorCode;
+use ottla_protocol::Str;
 use ottla_protocol::consumer_offsets::OffsetCommitValue;
 use ottla_protocol::offset_fetch::TopicOffsets;
-use ottla_protocol::Str;
 
 use super::Group;
 use crate::command::{CommitOffsets, FetchOffsets, NewOffset};
@@ -30,14 +30,19 @@ impl Group {
             consumer.check_fetcher(member_id, *epoch)?;
         }
         let topics = turn.context.topics;
-        let of_topic = |(name, partitions): &(Str, Vec<i32>)| self.offsets.fetch(name, partitions, topics);
+        let of_topic =
+            |(name, partitions): &(Str, Vec<i32>)| self.offsets.fetch(name, partitions, topics);
         Ok(match &fetch.topics {
             Some(wanted) => wanted.iter().map(of_topic).collect(),
             None => self.offsets.fetch_all(topics),
         })
     }
 
-    fn check_committer(&mut self, commit: &CommitOffsets, turn: &mut Turn<'_>) -> Result<(), ErrorCode> {
+    fn check_committer(
+        &mut self,
+        commit: &CommitOffsets,
+        turn: &mut Turn<'_>,
+    ) -> Result<(), ErrorCode> {
         if commit.epoch < 0 && self.member_count() == 0 {
             return Ok(());
         }

@@ -64,7 +64,9 @@ impl Work {
             Self::Command(Heartbeat(_) | FetchOffsets(_)) => Access::Read,
             Self::Command(DescribeClassic(_) | DescribeConsumer(_)) => Access::Read,
             Self::Command(CommitOffsets(_)) => Access::Commit,
-            Self::Command(Join(_) | Synchronize(_) | Leave(_) | ConsumerHeartbeat(_)) => Access::Change,
+            Self::Command(Join(_) | Synchronize(_) | Leave(_) | ConsumerHeartbeat(_)) => {
+                Access::Change
+            }
             Self::Resume | Self::Wake(_) | Self::Settled(_) => Access::Change,
             Self::Command(DeleteOffsets(_) | DeleteGroup(_)) => Access::Removal,
             Self::Expire | Self::Prune => Access::Removal,
@@ -79,7 +81,9 @@ impl Group {
 
     pub(crate) fn replay(&mut self, record: Record) {
         match record {
-            Record::Offset { topic, partition, value } => self.offsets.replay(&topic, partition, value),
+            Record::Offset { topic, partition, value } => {
+                self.offsets.replay(&topic, partition, value)
+            }
             Record::Classic(Some(value)) => self.classic.get_or_insert_default().replay(value),
             Record::Classic(None) => self.classic = None,
             Record::Consumer(record) => {
@@ -131,7 +135,9 @@ impl Group {
             Command::Synchronize(sync) => return self.classic_mut()?.synchronize(sync, turn),
             Command::DeleteOffsets(delete) => return self.delete_offsets(delete, turn),
             Command::DeleteGroup(_) => return self.delete(turn),
-            Command::Heartbeat(beat) => Answer::Heartbeat(self.classic_mut()?.heartbeat(beat, turn)?),
+            Command::Heartbeat(beat) => {
+                Answer::Heartbeat(self.classic_mut()?.heartbeat(beat, turn)?)
+            }
             Command::Leave(leave) => Answer::Leave(self.leave(leave, turn)),
             Command::ConsumerHeartbeat(beat) => self.consumer_heartbeat(beat, turn)?,
             Command::CommitOffsets(commit) => Answer::CommitOffsets(self.commit(commit, turn)?),

@@ -51,19 +51,23 @@ impl Group {
 
     pub(super) fn prune(&self, turn: &mut Turn<'_>) -> Step {
         let topics = turn.context.topics;
-        let orphans = self.offsets_where(|name, value| !offsets::belongs_to(value, topics.by_name(name)));
+        let orphans =
+            self.offsets_where(|name, value| !offsets::belongs_to(value, topics.by_name(name)));
         if bury(orphans, turn) { Step::Done } else { Step::Again }
     }
 
     /// An offset's retention runs from its commit, or from when the last member left if that is later.
     pub(super) fn expire(&mut self, turn: &mut Turn<'_>) -> Step {
         let Some(subscribed) = self.subscribed_topics(turn) else { return self.prune(turn) };
-        let retention_ms = turn.settings.offsets_retention.as_millis().try_into().unwrap_or(i64::MAX);
-        let (topics, cutoff_ms) = (turn.context.topics, turn.context.wall_ms.saturating_sub(retention_ms));
+        let retention_ms =
+            turn.settings.offsets_retention.as_millis().try_into().unwrap_or(i64::MAX);
+        let (topics, cutoff_ms) =
+            (turn.context.topics, turn.context.wall_ms.saturating_sub(retention_ms));
         let emptied_ms = self.emptied_at_ms().unwrap_or(i64::MIN);
         let is_spent = |name: &Str, value: &OffsetCommitValue| {
             let is_old = value.commit_timestamp.max(emptied_ms) <= cutoff_ms;
-            (is_old && !subscribed.contains(name)) || !offsets::belongs_to(value, topics.by_name(name))
+            (is_old && !subscribed.contains(name))
+                || !offsets::belongs_to(value, topics.by_name(name))
         };
         if !bury(self.offsets_where(is_spent), turn) {
             return Step::Again;

@@ -14,8 +14,8 @@ use ottla_protocol::list_groups::ListedGroup;
 use ottla_protocol::{ErrorCode, Str};
 use ottla_record::{Offset, ValidBatch};
 use runner::Runner;
-pub use writes::WriteError;
 use writes::Write;
+pub use writes::WriteError;
 
 use crate::group::{Group, Work};
 use crate::{Answer, Command, Context, GroupSummary, Refusal, Ticket, Topics};
@@ -59,9 +59,9 @@ struct Seat {
 /// # Panics
 /// If `partitions` is 0.
 pub fn partition_of(group: &str, partitions: usize) -> usize {
-    let hash = group.encode_utf16().fold(0_i32, |hash, unit| {
-        hash.wrapping_mul(31).wrapping_add(unit.into())
-    });
+    let hash = group
+        .encode_utf16()
+        .fold(0_i32, |hash, unit| hash.wrapping_mul(31).wrapping_add(unit.into()));
     hash.checked_abs().unwrap_or(0) as usize % partitions
 }
 
@@ -71,7 +71,9 @@ impl Shard {
         if !self.seats.contains_key(group) {
             if command.may_found_group() && !context.has_room_for_group {
                 let message = "This broker coordinates as many groups as its settings allow.";
-                return self.runner.refuse(ticket, Refusal::new(ErrorCode::POLICY_VIOLATION, message));
+                return self
+                    .runner
+                    .refuse(ticket, Refusal::new(ErrorCode::POLICY_VIOLATION, message));
             }
             self.seat(group.clone(), Group::default(), context);
         }
@@ -149,9 +151,8 @@ impl Shard {
     /// Whether replay has left it with the same groups, members and offsets as `other`.
     #[doc(hidden)]
     pub fn has_same_records_as(&self, other: &Self) -> bool {
-        let [ours, theirs] = [self, other].map(|shard| {
-            shard.groups().filter_map(|(id, group)| Some((id, group.durable()?)))
-        });
+        let [ours, theirs] = [self, other]
+            .map(|shard| shard.groups().filter_map(|(id, group)| Some((id, group.durable()?))));
         ours.eq(theirs)
     }
 
@@ -184,7 +185,8 @@ impl Shard {
         self.runner.run_queued(seat, context);
 
         let is_needed = seat.group.exists() || !seat.line.is_idle();
-        let alarm = seat.alarm.map_or(seat.retention_check, |alarm| alarm.min(seat.retention_check));
+        let alarm =
+            seat.alarm.map_or(seat.retention_check, |alarm| alarm.min(seat.retention_check));
         let alarm = is_needed.then_some(alarm);
         if alarm != seat.armed {
             seat.armed = alarm;

@@ -33,7 +33,8 @@ impl Runner {
             && let Some(ticket) = job.ticket.take()
         {
             let message = "The coordinator has too many requests waiting for its log.";
-            return self.refuse(ticket, Refusal::new(ErrorCode::COORDINATOR_NOT_AVAILABLE, message));
+            return self
+                .refuse(ticket, Refusal::new(ErrorCode::COORDINATOR_NOT_AVAILABLE, message));
         }
         if seat.line.admits(access) {
             return self.run(seat, job, context);
@@ -78,7 +79,9 @@ impl Runner {
         }
         match (write.then, outcome) {
             (Then::Nothing, _) => {}
-            (Then::Answer(ticket, answer), outcome) => self.answer(ticket, outcome.map(|()| answer)),
+            (Then::Answer(ticket, answer), outcome) => {
+                self.answer(ticket, outcome.map(|()| answer))
+            }
             (Then::Again(job), Ok(())) => seat.line.push_front(job),
             (Then::Again(job), Err(refusal)) => self.answer(job.ticket, Err(refusal)),
         }

@@ -93,7 +93,9 @@ impl Write {
 impl WriteError {
     pub(super) fn refusal(self, access: Access) -> Refusal {
         match self {
-            Self::TooLarge if access == Access::Commit => ErrorCode::INVALID_COMMIT_OFFSET_SIZE.into(),
+            Self::TooLarge if access == Access::Commit => {
+                ErrorCode::INVALID_COMMIT_OFFSET_SIZE.into()
+            }
             Self::TooLarge => Refusal::new(
                 ErrorCode::UNKNOWN_SERVER_ERROR,
                 "The change to the group is too large for one batch of the coordinator's log.",

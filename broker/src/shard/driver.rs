@@ -1,0 +1,153 @@
+//! The life of one shard: load, then take requests, append their records and report the commits.
+
+use std::convert::Infallible;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesOrdered;
+use ottla_coordinator::WriteError;
+use ottla_record::{Offset, ValidBatch};
+use tokio::sync::{mpsc, watch};
+use tokio::time::{Instant, sleep, sleep_until};
+
+use super::alarms::Alarms;
+use super::load::{Fault, load};
+use super::{Machine, Mailbox, Term};
+use crate::partitions::{Commit, Partition, PartitionError, Partitions, Space};
+
+/// How many requests may wait for a shard. Further senders wait for a place.
+const MAILBOX_LEN: usize = 256;
+/// Most loads take less than this, and far less than a client would back off for.
+const LOAD_PATIENCE: Duration = Duration::from_millis(500);
+const RELOAD_AFTER: Duration = Duration::from_secs(1);
+
+/// What a request finds.
+pub(super) enum Door<M: Machine> {
+    /// Requests wait until `patience`, and are then told to try again.
+    Loading {
+        patience: Instant,
+    },
+    Open(Mailbox<M>),
+    Shut,
+}
+
+pub(super) struct Driver<M: Machine> {
+    pub(super) term: Term,
+    pub(super) partitions: Arc<Partitions>,
+    pub(super) shared: Arc<M::Shared>,
+    pub(super) door: watch::Sender<Door<M>>,
+    /// Changes when a topic has been deleted.
+    pub(super) deletions: watch::Receiver<()>,
+}
+
+impl<M: Machine> Door<M> {
+    pub(super) fn loading() -> Self {
+        Self::Loading { patience: Instant::now() + LOAD_PATIENCE }
+    }
+}
+
+impl<M: Machine> Driver<M> {
+    /// Runs until it is dropped. After a fault only the log knows which writes took effect, so the
+    /// shard starts over from there.
+    pub(super) async fn run(mut self) {
+        let (topic, partition) = (M::TOPIC, self.term.index);
+        loop {
+            let Err(fault) = self.load_and_serve().await;
+            let is_news = !matches!(self.door.send_replace(Door::Shut), Door::Shut);
+            match fault {
+                Fault::Damaged { .. } => {
+                    tracing::error!(topic, partition, "its coordinator stays offline: {fault}");
+                    std::future::pending().await
+                }
+                Fault::Partition(PartitionError::NotLeading(_)) => {}
+                _ if is_news => {
+                    tracing::warn!(topic, partition, "its coordinator is offline: {fault}")
+                }
+                _ => {}
+            }
+            sleep(RELOAD_AFTER).await;
+        }
+    }
+
+    async fn load_and_serve(&mut self) -> Result<Infallible, Fault> {
+        let topic = self.partitions.by_id(self.term.topic).ok_or(PartitionError::Unknown)?;
+        let partition = topic.partition(self.term.index)?.clone();
+        let loader = load::<M>(&partition, self.term.epoch, self.partitions.pool()).await?;
+        let machine = M::start(loader, self.shared.clone());
+        let (mailbox, requests) = mpsc::channel(MAILBOX_LEN);
+        self.door.send_replace(Door::Open(mailbox));
+        Ok(self.serve(machine, &partition, requests).await?)
+    }
+
+    async fn serve(
+        &mut self,
+        mut machine: M,
+        partition: &Arc<Partition>,
+        mut requests: mpsc::Receiver<M::Request>,
+    ) -> Result<Infallible, PartitionError> {
+        let mut alarms = Alarms::new(Instant::now().into_std());
+        let mut timer = pin!(sleep(Duration::ZERO));
+        let mut commits = FuturesOrdered::new();
+        loop {
+            while let Some(batch) = machine.poll_batch() {
+                match self.append(partition, &batch).await? {
+                    Ok((end, commit)) => {
+                        machine.appended(Ok(end));
+                        commits.push_back(committed(end, commit));
+                    }
+                    Err(refusal) => machine.appended(Err(refusal)),
+                }
+            }
+            machine.flush(|key, deadline| alarms.set(key, deadline));
+            let next_check = alarms.next_check().map(Instant::from_std);
+            if let Some(next_check) = next_check.filter(|&at| at != timer.deadline()) {
+                timer.set(sleep_until(next_check));
+            }
+
+            // A shard that always has work must still let the others run.
+            tokio::task::coop::consume_budget().await;
+            tokio::select! {
+                biased;
+                Ok(()) = self.deletions.changed() => machine.forget_deleted_topics(),
+                Some(end) = commits.next() => machine.committed(end?),
+                () = &mut timer, if next_check.is_some() => {}
+                Some(request) = requests.recv() => machine.handle(request),
+            }
+            // Requests that wait together share a batch. They also go before the alarms, so that no
+            // session ends for a heartbeat that has arrived.
+            let now = Instant::now().into_std();
+            let waiting = std::iter::from_fn(|| requests.try_recv().ok());
+            waiting.take(MAILBOX_LEN).for_each(|request| machine.handle(request));
+            while let Some(key) = alarms.pop_due(now) {
+                machine.wake(&key);
+            }
+        }
+    }
+
+    /// The outer error leaves it open whether the batch is in the log.
+    async fn append(
+        &self,
+        partition: &Arc<Partition>,
+        batch: &ValidBatch,
+    ) -> Result<Result<(Offset, Option<Commit>), WriteError>, PartitionError> {
+        // With the reserve, consumers can go on while a full disk waits for retention or deletion.
+        match partition.append(batch, true, Space::Reserve, self.partitions.now_ms()).await {
+            Ok(written) => {
+                let end = written.base_offset.get() + i64::from(batch.header().record_count());
+                Ok(Ok((Offset::new(end), written.commit)))
+            }
+            Err(PartitionError::LargerThanSegment) => Ok(Err(WriteError::TooLarge)),
+            Err(PartitionError::DiskFull) => Ok(Err(WriteError::Unavailable)),
+            Err(error) => Err(error),
+        }
+    }
+}
+
+async fn committed(end: Offset, commit: Option<Commit>) -> Result<Offset, PartitionError> {
+    if let Some(commit) = commit {
+        commit.wait().await?;
+    }
+    Ok(end)
+}

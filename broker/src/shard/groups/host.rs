@@ -1,0 +1,196 @@
+//! Gives a shard of groups its clocks, its topics and the way back to those who ask.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::{Duration, Instant};
+
+use ottla_controller::{Image, TopicId};
+use ottla_coordinator::{
+    Answer, Command, Context, Effect, GroupSummary, LoadError, Loader, Refusal, Settings, Shard,
+    Ticket, Topic, Topics, WriteError,
+};
+use ottla_network::Host;
+use ottla_protocol::list_groups::ListedGroup;
+use ottla_protocol::{Str, Uuid};
+use ottla_record::{Batch, Offset, ValidBatch};
+use tokio::sync::oneshot;
+
+use crate::config::{Config, OFFSETS_TOPIC};
+use crate::partitions::Partitions;
+use crate::shard::Machine;
+
+pub(super) enum Request {
+    Command(Str, Command, oneshot::Sender<Result<Answer, Refusal>>),
+    List(oneshot::Sender<Vec<ListedGroup>>),
+    Summarize(oneshot::Sender<Vec<GroupSummary>>),
+}
+
+pub(super) struct Shared {
+    pub(super) write_timeout: Duration,
+    host: Host,
+    partitions: Arc<Partitions>,
+    settings: Settings,
+    max_groups: usize,
+    /// Over all shards.
+    group_count: AtomicUsize,
+}
+
+pub(super) struct GroupShard {
+    shard: Shard,
+    shared: Arc<Shared>,
+    /// Who waits for an answer, by ticket.
+    askers: BTreeMap<usize, oneshot::Sender<Result<Answer, Refusal>>>,
+    next_ticket: usize,
+    /// Its part of the node's count.
+    counted: usize,
+}
+
+struct KnownTopics {
+    position: u64,
+    image: Arc<Image>,
+}
+
+impl Shared {
+    pub(super) fn new(host: Host, partitions: Arc<Partitions>, config: &Config) -> Self {
+        let groups = &config.groups;
+        let settings = Settings {
+            initial_rebalance_delay: groups.initial_rebalance_delay,
+            min_session_timeout: groups.min_session_timeout,
+            max_session_timeout: groups.max_session_timeout,
+            max_classic_members: groups.max_classic_members,
+            consumer_session_timeout: groups.consumer_session_timeout,
+            consumer_heartbeat_interval: groups.consumer_heartbeat_interval,
+            max_consumer_members: groups.max_consumer_members,
+            offsets_retention: groups.offsets_retention,
+            retention_check_interval: groups.retention_check_interval,
+            max_offset_metadata_bytes: groups.max_offset_metadata_bytes,
+        };
+        let (write_timeout, max_groups) = (groups.commit_timeout, groups.max_groups);
+        Self { write_timeout, host, partitions, settings, max_groups, group_count: 0.into() }
+    }
+
+    fn in_context<T>(&self, action: impl FnOnce(Context<'_>) -> T) -> T {
+        let position = self.partitions.position();
+        action(Context {
+            now: tokio::time::Instant::now().into_std(),
+            wall_ms: self.host.now_ms(),
+            topics: &KnownTopics { position, image: self.partitions.image() },
+            random: &|| self.host.random_bytes(),
+            has_room_for_group: self.group_count.load(Ordering::Relaxed) < self.max_groups,
+        })
+    }
+}
+
+impl GroupShard {
+    fn act(&mut self, action: impl FnOnce(&mut Shard, Context<'_>)) {
+        self.shared.in_context(|context| action(&mut self.shard, context));
+        self.count(self.shard.group_count());
+    }
+
+    fn count(&mut self, groups: usize) {
+        if groups != self.counted {
+            self.shared.group_count.fetch_add(groups.wrapping_sub(self.counted), Ordering::Relaxed);
+            self.counted = groups;
+        }
+    }
+}
+
+impl Machine for GroupShard {
+    const TOPIC: &'static str = OFFSETS_TOPIC;
+
+    type Shared = Shared;
+    type Loader = Loader;
+    type Request = Request;
+
+    fn replay(loader: &mut Loader, batch: &Batch<'_>) -> Result<(), LoadError> {
+        loader.replay(batch)
+    }
+
+    fn start(loader: Loader, shared: Arc<Shared>) -> Self {
+        let shard = shared.in_context(|context| loader.finish(shared.settings.clone(), context));
+        let mut this = Self { shard, shared, askers: BTreeMap::new(), next_ticket: 0, counted: 0 };
+        this.count(this.shard.group_count());
+        this
+    }
+
+    fn handle(&mut self, request: Request) {
+        // A send fails if the asker has stopped waiting, and then nobody needs the answer.
+        match request {
+            Request::Command(group, command, asker) => {
+                let ticket = Ticket(self.next_ticket);
+                self.next_ticket = self.next_ticket.wrapping_add(1);
+                self.askers.insert(ticket.0, asker);
+                self.act(|shard, context| shard.handle(&group, command, ticket, context));
+            }
+            Request::List(asker) => drop(asker.send(self.shard.list().collect())),
+            Request::Summarize(asker) => {
+                self.act(|shard, context| {
+                    drop(asker.send(shard.summaries(context.topics).collect()))
+                });
+            }
+        }
+    }
+
+    fn wake(&mut self, group: &str) {
+        self.act(|shard, context| shard.wake(group, context));
+    }
+
+    fn forget_deleted_topics(&mut self) {
+        self.act(Shard::forget_deleted_topics);
+    }
+
+    fn poll_batch(&mut self) -> Option<ValidBatch> {
+        self.shard.poll_batch(self.shared.host.now_ms())
+    }
+
+    fn appended(&mut self, outcome: Result<Offset, WriteError>) {
+        self.act(|shard, context| shard.appended(outcome, context));
+    }
+
+    fn committed(&mut self, end: Offset) {
+        self.act(|shard, context| shard.committed(end, context));
+    }
+
+    fn flush(&mut self, mut set_alarm: impl FnMut(Str, Option<Instant>)) {
+        while let Some(effect) = self.shard.poll_effect() {
+            match effect {
+                Effect::Alarm(group, deadline) => set_alarm(group, deadline),
+                Effect::Answer(ticket, answer) => {
+                    let asker = self.askers.remove(&ticket.0).expect("a ticket comes back once");
+                    drop(asker.send(answer));
+                }
+            }
+        }
+    }
+}
+
+impl Drop for GroupShard {
+    fn drop(&mut self) {
+        self.count(0);
+    }
+}
+
+impl Topics for KnownTopics {
+    fn version(&self) -> u64 {
+        self.position
+    }
+
+    fn by_name(&self, name: &str) -> Option<Topic<'_>> {
+        self.image.topic(name).map(|topic| describe(topic))
+    }
+
+    fn by_id(&self, id: Uuid) -> Option<Topic<'_>> {
+        self.image.topic_by_id(TopicId::from_bytes(id.to_bytes())).map(|topic| describe(topic))
+    }
+
+    fn all(&self) -> Box<dyn Iterator<Item = Topic<'_>> + '_> {
+        Box::new(self.image.topics().map(|topic| describe(topic)))
+    }
+}
+
+fn describe(topic: &ottla_controller::Topic) -> Topic<'_> {
+    let (id, partitions) =
+        (Uuid::from_bytes(topic.id().to_bytes()), topic.partitions().len() as i32);
+    Topic { id, name: topic.name(), partitions }
+}

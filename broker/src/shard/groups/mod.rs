@@ -1,0 +1,98 @@
+//! The group coordinator, as handlers see it.
+
+mod host;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use host::{GroupShard, Request, Shared};
+use ottla_controller::Image;
+use ottla_coordinator::command::Ask;
+use ottla_coordinator::{GroupSummary, Refusal, partition_of};
+use ottla_network::Host;
+use ottla_protocol::list_groups::ListedGroup;
+use ottla_protocol::{ErrorCode, Str};
+use ottla_replication::NodeId;
+use tokio::sync::oneshot;
+
+use super::{Machine, Mailbox, Shards};
+use crate::config::Config;
+use crate::partitions::Partitions;
+
+/// A handle on the groups that this node coordinates, for use from any runtime.
+#[derive(Clone)]
+pub(crate) struct Groups(Arc<Shards<GroupShard>>);
+
+impl Groups {
+    pub(crate) fn new(host: Host, partitions: Arc<Partitions>, config: &Config) -> Self {
+        let shared = Shared::new(host, partitions.clone(), config);
+        Self(Arc::new(Shards::new(config.node_id, partitions, shared)))
+    }
+
+    /// Does the coordinator's work, on the current runtime. Never returns. Until the offsets topic
+    /// exists it has no timer, and only looks at each new image.
+    pub(crate) async fn run(self) {
+        self.0.run().await;
+    }
+
+    /// The node that coordinates `group`, if the offsets topic exists and that partition is led.
+    pub(crate) fn coordinator(image: &Image, group: &str) -> Option<NodeId> {
+        let partitions = image.topic(GroupShard::TOPIC)?.partitions();
+        partitions[partition_of(group, partitions.len())].leader()
+    }
+
+    /// How long a request that is not parked should wait for its records to commit.
+    pub(crate) fn write_timeout(&self) -> Duration {
+        self.0.shared.write_timeout
+    }
+
+    /// Queues `command` for `group`, and gives the wait for its answer. The command is carried out
+    /// whether or not anybody waits.
+    pub(crate) async fn submit<C: Ask>(
+        &self,
+        group: &str,
+        command: C,
+    ) -> impl Future<Output = Result<C::Answer, Refusal>> + use<C> {
+        let (id, command) = (Str::copy_of(group), command.into());
+        let mailbox = self.0.mailbox_of(group).await;
+        let answer = send(mailbox, |answer| Request::Command(id, command, answer)).await;
+        async { Ok(C::unwrap(answer.await??)) }
+    }
+
+    /// Fails unless every shard answers, since a partial list would pass for the whole.
+    pub(crate) async fn list(&self) -> Result<Vec<ListedGroup>, ErrorCode> {
+        let lists = self.ask_all(Request::List).await.into_iter().collect::<Result<Vec<_>, _>>()?;
+        Ok(lists.into_iter().flatten().collect())
+    }
+
+    /// Leaves out the groups of shards that do not serve.
+    pub(crate) async fn summaries(&self) -> Vec<GroupSummary> {
+        self.ask_all(Request::Summarize).await.into_iter().flatten().flatten().collect()
+    }
+
+    async fn ask_all<T>(
+        &self,
+        request: fn(oneshot::Sender<T>) -> Request,
+    ) -> Vec<Result<T, ErrorCode>> {
+        let mut answers = Vec::new();
+        for mailbox in self.0.mailboxes().await {
+            answers.push(send(mailbox, request).await);
+        }
+        futures_util::future::join_all(answers).await
+    }
+}
+
+async fn send<T, F: FnOnce(oneshot::Sender<T>) -> Request>(
+    mailbox: Result<Mailbox<GroupShard>, ErrorCode>,
+    request: F,
+) -> impl Future<Output = Result<T, ErrorCode>> + use<T, F> {
+    let (answer, answered) = oneshot::channel();
+    let sent = match mailbox {
+        Ok(mailbox) => mailbox.send(request(answer)).await.map_err(|_| ErrorCode::NOT_COORDINATOR),
+        Err(code) => Err(code),
+    };
+    async move {
+        sent?;
+        answered.await.map_err(|_unloaded| ErrorCode::NOT_COORDINATOR)
+    }
+}

@@ -1,0 +1,70 @@
+//! Replaying a partition, a chunk at a time and off the coordinator's thread.
+
+use ottla_coordinator::LoadError;
+use ottla_network::Pool;
+use ottla_record::{Batch, LeaderEpoch, Offset};
+use ottla_replication::NotLeading;
+use ottla_storage::Region;
+
+use super::Machine;
+use crate::partitions::{Found, Partition, PartitionError, Position};
+
+const CHUNK_BYTES: usize = 1 << 20;
+
+/// Why a shard does not serve.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Fault {
+    #[error(transparent)]
+    Partition(#[from] PartitionError),
+    #[error(transparent)]
+    Read(#[from] ottla_storage::Error),
+    /// Unlike the others, this does not pass.
+    #[error("the batch at offset {offset} cannot be replayed: {error}")]
+    Damaged { offset: Offset, error: LoadError },
+}
+
+/// Replays all that the log holds now. An earlier leader may have acknowledged records that this
+/// one has yet to see committed, so it waits for those too.
+pub(super) async fn load<M: Machine>(
+    partition: &Partition,
+    epoch: LeaderEpoch,
+    pool: &Pool,
+) -> Result<M::Loader, Fault> {
+    let status = partition.status();
+    let (mut loader, mut offset) = (M::Loader::default(), status.log_start);
+    // Reads at least once, since that also checks the leadership.
+    loop {
+        let position = Position { offset, leader_epoch: Some(epoch), last_fetched_epoch: None };
+        let fetched = partition.read(position, CHUNK_BYTES, true).await?;
+        if let Found::Batches(region) = fetched.found {
+            (loader, offset) = pool.run(move || replay::<M>(loader, &region, offset)).await?;
+        } else if fetched.high_watermark >= status.log_end {
+            return Ok(loader);
+        } else {
+            fetched.more.await.map_err(|_closed| PartitionError::from(NotLeading::NotLeader))?;
+        }
+    }
+}
+
+/// Also gives the offset after `region`, which begins at `offset`.
+fn replay<M: Machine>(
+    mut loader: M::Loader,
+    region: &Region,
+    mut offset: Offset,
+) -> Result<(M::Loader, Offset), Fault> {
+    let mut bytes = vec![0; region.len()];
+    region.read_exact_at(&mut bytes, 0)?;
+    let mut rest = &bytes[..];
+    while !rest.is_empty() {
+        let damaged = |error| Fault::Damaged { offset, error };
+        let batch = match Batch::parse(rest) {
+            Ok(batch) => batch,
+            // The first batch is whole. The next read begins with one that this read cut short.
+            Err(ottla_record::BatchError::Incomplete { .. }) if rest.len() < bytes.len() => break,
+            Err(error) => return Err(damaged(error.into())),
+        };
+        M::replay(&mut loader, &batch).map_err(damaged)?;
+        (offset, rest) = (batch.header().next_offset(), &rest[batch.header().size()..]);
+    }
+    Ok((loader, offset))
+}

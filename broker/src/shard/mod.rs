@@ -1,0 +1,177 @@
+//! Drives coordinators: state machines whose logs are the partitions of an internal topic.
+//!
+//! A coordinator has one thread, and on it a task for each partition that this node leads. That
+//! task alone touches its [`Machine`], so there are no locks: requests reach it as messages. When a
+//! leadership ends, the machine is dropped with all that waits on it, and the next leader builds
+//! its own from the log.
+
+mod alarms;
+mod driver;
+mod groups;
+mod load;
+mod machine;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use arc_swap::ArcSwap;
+use driver::{Door, Driver};
+pub(crate) use groups::Groups;
+use machine::Machine;
+use ottla_controller::{Image, TopicId};
+use ottla_coordinator::partition_of;
+use ottla_network::WaitList;
+use ottla_protocol::ErrorCode;
+use ottla_record::LeaderEpoch;
+use ottla_replication::NodeId;
+use tokio::sync::{mpsc, watch};
+use tokio::task::{AbortHandle, JoinSet};
+use tokio::time::{timeout, timeout_at};
+
+use crate::partitions::Partitions;
+
+/// How long a request waits for the coordinator to notice metadata that the node has already.
+const FOLLOW_PATIENCE: Duration = Duration::from_millis(500);
+
+type Mailbox<M> = mpsc::Sender<<M as Machine>::Request>;
+/// One for each partition of the topic, or none while it does not exist. `None` if led elsewhere.
+type Doors<M> = Vec<Option<watch::Receiver<Door<M>>>>;
+
+/// The shards of one coordinator.
+struct Shards<M: Machine> {
+    node: NodeId,
+    partitions: Arc<Partitions>,
+    shared: Arc<M::Shared>,
+    doors: ArcSwap<Doors<M>>,
+    /// The position in the metadata log that `doors` stands for.
+    followed: WaitList,
+}
+
+/// One leadership of one partition.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Term {
+    topic: TopicId,
+    index: i32,
+    epoch: LeaderEpoch,
+}
+
+/// A driver at work. Dropping this unloads its shard.
+struct Post<M: Machine> {
+    term: Term,
+    door: watch::Receiver<Door<M>>,
+    task: AbortHandle,
+}
+
+impl<M: Machine> Shards<M> {
+    fn new(node: NodeId, partitions: Arc<Partitions>, shared: M::Shared) -> Self {
+        let (shared, doors, followed) = (Arc::new(shared), ArcSwap::default(), WaitList::new(-1));
+        Self { node, partitions, shared, doors, followed }
+    }
+
+    /// Keeps a driver running for each partition that this node leads. Never returns.
+    async fn run(&self) {
+        let (mut tasks, mut posts) = (JoinSet::new(), Vec::new());
+        let deletions = watch::Sender::new(());
+        let mut last_image = Arc::<Image>::default();
+        loop {
+            let position = self.partitions.position();
+            let image = self.partitions.image();
+            if !posts.is_empty() && last_image.topics().any(|t| image.topic_by_id(t.id()).is_none())
+            {
+                deletions.send_replace(());
+            }
+            let mut before = std::mem::take(&mut posts).into_iter();
+            posts.extend(self.terms(&image).map(|term| {
+                let kept = before.next().flatten().filter(|post: &Post<M>| Some(post.term) == term);
+                kept.or_else(|| Some(self.appoint(term?, deletions.subscribe(), &mut tasks)))
+            }));
+            drop(before);
+            let doors = posts.iter().map(|post| post.as_ref().map(|post| post.door.clone()));
+            self.doors.store(Arc::new(doors.collect()));
+            self.followed.advance(position as i64);
+            last_image = image;
+
+            tokio::select! {
+                biased;
+                Some(Err(ended)) = tasks.join_next() => {
+                    if let Ok(panic) = ended.try_into_panic() {
+                        std::panic::resume_unwind(panic);
+                    }
+                }
+                _ = self.partitions.reconciled(position + 1) => {}
+            }
+        }
+    }
+
+    /// The way to the shard that holds `key`.
+    async fn mailbox_of(&self, key: &str) -> Result<Mailbox<M>, ErrorCode> {
+        let door = |doors: &Doors<M>| match doors.len() {
+            0 => None,
+            count => doors[partition_of(key, count)].clone(),
+        };
+        let known = door(&self.doors.load());
+        let door = match known {
+            Some(door) => door,
+            None => door(&*self.current_doors().await).ok_or(ErrorCode::NOT_COORDINATOR)?,
+        };
+        enter(door).await
+    }
+
+    /// The ways to all shards that this node leads.
+    async fn mailboxes(&self) -> Vec<Result<Mailbox<M>, ErrorCode>> {
+        let mut mailboxes = Vec::new();
+        for door in self.current_doors().await.iter().flatten() {
+            mailboxes.push(enter(door.clone()).await);
+        }
+        mailboxes
+    }
+
+    /// A client that has just been told of its coordinator must not be turned away by it.
+    async fn current_doors(&self) -> Arc<Doors<M>> {
+        let followed = self.followed.watch(self.partitions.position() as i64);
+        let _otherwise_the_client_retries = timeout(FOLLOW_PATIENCE, followed).await;
+        self.doors.load_full()
+    }
+
+    fn terms(&self, image: &Image) -> impl Iterator<Item = Option<Term>> {
+        image.topic(M::TOPIC).into_iter().flat_map(|topic| {
+            topic.partitions().iter().zip(0..).map(|(partition, index)| {
+                let term = Term { topic: topic.id(), index, epoch: partition.leader_epoch() };
+                (partition.leader() == Some(self.node)).then_some(term)
+            })
+        })
+    }
+
+    fn appoint(
+        &self,
+        term: Term,
+        deletions: watch::Receiver<()>,
+        tasks: &mut JoinSet<()>,
+    ) -> Post<M> {
+        let (keeper, door) = watch::channel(Door::loading());
+        let (partitions, shared) = (self.partitions.clone(), self.shared.clone());
+        let driver = Driver { term, partitions, shared, door: keeper, deletions };
+        Post { term, door, task: tasks.spawn(driver.run()) }
+    }
+}
+
+impl<M: Machine> Drop for Post<M> {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
+
+async fn enter<M: Machine>(mut door: watch::Receiver<Door<M>>) -> Result<Mailbox<M>, ErrorCode> {
+    loop {
+        let patience = match &*door.borrow_and_update() {
+            Door::Open(mailbox) => return Ok(mailbox.clone()),
+            Door::Shut => return Err(ErrorCode::COORDINATOR_NOT_AVAILABLE),
+            Door::Loading { patience } => *patience,
+        };
+        match timeout_at(patience, door.changed()).await {
+            Ok(Ok(())) => {}
+            Ok(Err(_unloaded)) => return Err(ErrorCode::NOT_COORDINATOR),
+            Err(_elapsed) => return Err(ErrorCode::COORDINATOR_LOAD_IN_PROGRESS),
+        }
+    }
+}
