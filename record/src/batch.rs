@@ -69,7 +69,17 @@ pub struct Records<'a> {
     bytes: Cow<'a, [u8]>,
 }
 
-impl Records<'_> {
+impl<'a> Records<'a> {
+    /// The encoded records, of which every key, value and header is a slice.
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    /// Gives up the encoded records, so that a decompressed buffer can be kept without a copy.
+    pub fn into_bytes(self) -> Cow<'a, [u8]> {
+        self.bytes
+    }
+
     /// Parses the records in order. An error is the last item, and there is one unless the bytes
     /// are exactly as many records as the header counts.
     pub fn iter(&self) -> impl Iterator<Item = Result<Record<'_>, BatchError>> {

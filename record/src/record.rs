@@ -15,6 +15,7 @@ pub struct Record<'a> {
 
 impl<'a> Record<'a> {
     /// Takes the next record of the batch with `header` from the front of `input`.
+    #[inline]
     pub(crate) fn read(input: &mut &'a [u8], header: &BatchHeader) -> Result<Self, Flaw> {
         let mut rest = frame(input)?;
         let fields = Fields::read(&mut rest)?;
@@ -61,6 +62,7 @@ impl<'a> Record<'a> {
     /// The key and value of each header, in order and with duplicates.
     ///
     /// A key should be UTF-8, but is given as bytes because Kafka stores one that is not.
+    #[inline]
     pub fn headers(&self) -> impl ExactSizeIterator<Item = (&'a [u8], Option<&'a [u8]>)> + use<'a> {
         const CHECKED: &str = "the headers were parsed when the record was read";
         let mut rest = self.headers;
