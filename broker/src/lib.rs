@@ -22,6 +22,7 @@
 mod api;
 mod cluster;
 mod config;
+mod metrics;
 mod node;
 mod partitions;
 mod quorum;
