@@ -26,6 +26,10 @@ pub(crate) struct Args {
     #[arg(long, value_name = "HOST:PORT")]
     advertise: Option<String>,
 
+    /// Where to serve /livez, /readyz and /metrics [default: nowhere]
+    #[arg(long, value_name = "HOST:PORT")]
+    http: Option<String>,
+
     /// This node's number [default: 1]
     #[arg(long, value_name = "N", allow_negative_numbers = true)]
     node_id: Option<i32>,
@@ -84,6 +88,9 @@ impl Args {
         }
         if let Some(address) = &self.advertise {
             builder = builder.advertise(address);
+        }
+        if let Some(address) = &self.http {
+            builder = builder.http(address);
         }
         if let Some(id) = self.node_id {
             builder = builder.node_id(id);

@@ -109,6 +109,7 @@ fn a_bad_setting_gets_one_line_and_starts_nothing() {
         (&["--set", "authorizer.class.name=Strict"], "access control"),
         (&["--listen", "0.0.0.0:0"], "advertise"),
         (&["--node-id", "-1"], "--node-id"),
+        (&["--http", "nowhere"], "--http"),
         (&["--config", "missing.properties"], "missing.properties"),
     ] {
         assert_refused(folder.path(), args, 2, naming);
