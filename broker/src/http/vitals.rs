@@ -1,0 +1,65 @@
+//! What the node shows of itself: more and more, as it starts.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
+
+use futures_util::FutureExt;
+use ottla_network::Pulse;
+
+use crate::Config;
+use crate::metrics::RequestMeters;
+use crate::partitions::Partitions;
+use crate::quorum::Quorum;
+
+pub(crate) struct Vitals {
+    pub(super) config: Arc<Config>,
+    pub(crate) requests: RequestMeters,
+    pub(super) recovering: OnceLock<(Quorum, Arc<Partitions>)>,
+    pub(super) serving: OnceLock<Serving>,
+    is_stopping: AtomicBool,
+}
+
+/// The parts that exist once clients are served.
+pub(crate) struct Serving {
+    pub(crate) processors: Vec<Pulse>,
+    /// The other threads that must never block. A syncer is not one of them.
+    pub(crate) event_loops: Vec<Pulse>,
+}
+
+impl Vitals {
+    pub(crate) fn new(config: Arc<Config>) -> Self {
+        Self {
+            requests: RequestMeters::new(config.network_threads),
+            config,
+            recovering: OnceLock::new(),
+            serving: OnceLock::new(),
+            is_stopping: AtomicBool::new(false),
+        }
+    }
+
+    /// The metadata is loaded, and the logs are about to be opened.
+    pub(crate) fn on_recovering(&self, quorum: Quorum, partitions: Arc<Partitions>) {
+        assert!(self.recovering.set((quorum, partitions)).is_ok(), "a node recovers once");
+    }
+
+    pub(crate) fn on_serving(&self, serving: Serving) {
+        assert!(self.serving.set(serving).is_ok(), "a node starts serving once");
+    }
+
+    pub(crate) fn on_stopping(&self) {
+        self.is_stopping.store(true, Ordering::Relaxed);
+    }
+
+    pub(super) fn is_stopping(&self) -> bool {
+        self.is_stopping.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn partitions(&self) -> Option<&Partitions> {
+        self.recovering.get().map(|(_, partitions)| &**partitions)
+    }
+
+    /// A lone voter leads for as long as its quorum runs.
+    pub(super) fn is_controller(&self) -> bool {
+        self.recovering.get().is_some_and(|(quorum, _)| quorum.failed().now_or_never().is_none())
+    }
+}
