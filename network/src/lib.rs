@@ -17,7 +17,7 @@ mod server;
 mod wait_list;
 mod wheel;
 
-pub use host::{Host, Pool, Pulse, Thread};
+pub use host::{Host, Pool, Pulse, Stream, Thread};
 pub use purgatory::Purgatory;
 #[cfg(feature = "server")]
 pub use server::{FileRegion, Handler, Listener, Outcome, Peer, Reply, Server, ServerOptions};

@@ -4,6 +4,7 @@ mod pool;
 mod pulse;
 #[cfg(feature = "sim")]
 mod simulated;
+mod stream;
 mod thread;
 
 use std::io;
@@ -12,6 +13,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 pub use pool::Pool;
 pub use pulse::Pulse;
 use rand::Rng;
+pub use stream::Stream;
 pub use thread::Thread;
 
 /// The source of threads, sockets, wall-clock time and randomness. Cheap to clone.
