@@ -1,0 +1,159 @@
+//! The options that producers, consumers and administration share.
+
+use std::time::Duration;
+
+use ottla_network::Host;
+
+use crate::{Client, Endpoint, Error, Result, settings};
+
+const MAX_CLIENT_ID_BYTES: usize = 255;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Options {
+    pub(crate) client_id: String,
+    pub(crate) connect_timeout: Duration,
+    pub(crate) request_timeout: Duration,
+    pub(crate) call_timeout: Duration,
+    pub(crate) metadata_max_age: Duration,
+    pub(crate) max_reply_bytes: usize,
+}
+
+/// Sets up a [`Client`]. Made by [`Client::builder`]. Mistakes are reported on connecting.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct ClientBuilder {
+    bootstrap: String,
+    options: Options,
+    mistake: Option<Error>,
+}
+
+impl ClientBuilder {
+    /// The keys that [`set`](Self::set) takes, for a program that has one list of settings for
+    /// several builders.
+    pub const KEYS: &[&str] = &[
+        "bootstrap.servers",
+        "client.id",
+        "default.api.timeout.ms",
+        "metadata.max.age.ms",
+        "receive.message.max.bytes",
+        "request.timeout.ms",
+        "socket.connection.setup.timeout.ms",
+    ];
+
+    pub(crate) fn new(bootstrap: &str) -> Self {
+        let options = Options {
+            client_id: "ottla".to_owned(),
+            connect_timeout: Duration::from_secs(10),
+            request_timeout: Duration::from_secs(30),
+            call_timeout: Duration::from_secs(30),
+            metadata_max_age: Duration::from_secs(300),
+            max_reply_bytes: 256 << 20,
+        };
+        Self { bootstrap: bootstrap.to_owned(), options, mistake: None }
+    }
+
+    /// `client.id`: the name in the broker's logs and quotas, of up to 255 bytes. Default: `ottla`.
+    pub fn client_id(mut self, id: impl Into<String>) -> Self {
+        self.options.client_id = id.into();
+        self
+    }
+
+    /// `socket.connection.setup.timeout.ms`: how long [`connect`](Self::connect) keeps trying, and
+    /// how long any later connection may take to open. Default: 10 s.
+    pub fn connect_timeout(mut self, timeout: Duration) -> Self {
+        self.options.connect_timeout = timeout;
+        self
+    }
+
+    /// `request.timeout.ms`: how long a broker may take over one request, beyond any wait that the
+    /// request asks for, before its connection is given up. Default: 30 s.
+    pub fn request_timeout(mut self, timeout: Duration) -> Self {
+        self.options.request_timeout = timeout;
+        self
+    }
+
+    /// `default.api.timeout.ms`: the deadline, retries included, of each call that has none of its
+    /// own. Default: 30 s.
+    pub fn call_timeout(mut self, timeout: Duration) -> Self {
+        self.options.call_timeout = timeout;
+        self
+    }
+
+    /// `metadata.max.age.ms`: how soon new partitions are noticed. A change of leader is noticed at
+    /// once. Default: 5 minutes.
+    pub fn metadata_max_age(mut self, age: Duration) -> Self {
+        self.options.metadata_max_age = age;
+        self
+    }
+
+    /// `receive.message.max.bytes`: the largest reply that is accepted. Default: 256 MiB.
+    pub fn max_reply_bytes(mut self, bytes: usize) -> Self {
+        self.options.max_reply_bytes = bytes;
+        self
+    }
+
+    /// Sets an option by the key that its method names, or `bootstrap.servers`. Any other key is a
+    /// mistake.
+    pub fn set(mut self, key: &str, value: &str) -> Self {
+        if let Err(mistake) = self.try_set(key, value) {
+            self.mistake.get_or_insert(mistake);
+        }
+        self
+    }
+
+    /// Connects to one of the bootstrap addresses and learns the cluster's brokers. Addresses that
+    /// are dead do no harm while one answers.
+    ///
+    /// Cancelling it leaves nothing behind.
+    ///
+    /// # Errors
+    /// On a mistake in the options, if the peer is not a Kafka broker, or if none answers within the
+    /// [`connect_timeout`](Self::connect_timeout).
+    pub async fn connect(self) -> Result<Client> {
+        let client = self.connect_lazy()?;
+        let retry = client.retry("connect").within(client.options().connect_timeout);
+        retry.run(|| client.refresh(&[])).await?;
+        Ok(client)
+    }
+
+    /// Makes a client that connects when it is first used, for a program that may start before its
+    /// brokers do. Needs no runtime.
+    ///
+    /// # Errors
+    /// On a mistake in the options.
+    pub fn connect_lazy(self) -> Result<Client> {
+        let Self { bootstrap, options, mistake } = self;
+        mistake.map_or(Ok(()), Err)?;
+        options.check()?;
+        Ok(Client::new(Host::real(), Endpoint::parse_list(&bootstrap)?, options))
+    }
+
+    fn try_set(&mut self, key: &str, value: &str) -> Result<()> {
+        let options = &mut self.options;
+        let millis = || settings::millis(key, value);
+        match key {
+            "bootstrap.servers" => self.bootstrap = value.to_owned(),
+            "client.id" => options.client_id = value.to_owned(),
+            "default.api.timeout.ms" => options.call_timeout = millis()?,
+            "metadata.max.age.ms" => options.metadata_max_age = millis()?,
+            "receive.message.max.bytes" => options.max_reply_bytes = settings::parse(key, value)?,
+            "request.timeout.ms" => options.request_timeout = millis()?,
+            "socket.connection.setup.timeout.ms" => options.connect_timeout = millis()?,
+            _ => return Err(settings::unknown(key, Self::KEYS)),
+        }
+        Ok(())
+    }
+}
+
+impl Options {
+    fn check(&self) -> Result<()> {
+        settings::check_timeout("default.api.timeout.ms", self.call_timeout)?;
+        settings::check_timeout("metadata.max.age.ms", self.metadata_max_age)?;
+        settings::check_timeout("request.timeout.ms", self.request_timeout)?;
+        settings::check_timeout("socket.connection.setup.timeout.ms", self.connect_timeout)?;
+        if self.client_id.len() > MAX_CLIENT_ID_BYTES {
+            return Err(Error::config(format!("client.id is over {MAX_CLIENT_ID_BYTES} bytes")));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,44 @@
+//! The name of a partition.
+
+use std::fmt;
+
+use ottla_protocol::Str;
+
+/// One partition of one topic. Cheap to clone; ordered by topic, then by partition.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct TopicPartition {
+    topic: Str,
+    partition: i32,
+}
+
+impl TopicPartition {
+    /// Names a partition, which need not exist.
+    pub fn new(topic: impl Into<String>, partition: i32) -> Self {
+        Self::of(topic.into().into(), partition)
+    }
+
+    /// The topic's name.
+    pub fn topic(&self) -> &str {
+        &self.topic
+    }
+
+    /// The partition's number, from 0.
+    pub fn partition(&self) -> i32 {
+        self.partition
+    }
+
+    pub(crate) fn of(topic: Str, partition: i32) -> Self {
+        Self { topic, partition }
+    }
+
+    pub(crate) fn name(&self) -> &Str {
+        &self.topic
+    }
+}
+
+/// As Kafka prints it: `orders-3`.
+impl fmt::Display for TopicPartition {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}-{}", crate::error::escaped(&self.topic), self.partition)
+    }
+}

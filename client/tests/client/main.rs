@@ -1,0 +1,4 @@
+//! The client against Ottla, or against the broker that `OTTLA_TEST_BOOTSTRAP` names.
+
+mod admin;
+mod consumer;
