@@ -42,13 +42,14 @@ pub(crate) struct Options {
 }
 
 impl Options {
-    fn selects(&self, name: &str) -> bool {
-        self.filters.is_empty() || self.filters.iter().any(|filter| name.contains(filter))
+    fn selects(&self, scenario: &Scenario) -> bool {
+        let named = self.filters.iter().any(|filter| scenario.name.contains(filter));
+        (named || self.filters.is_empty()) && self.only.is_none_or(|only| scenario.runs_on(only))
     }
 }
 
 pub(crate) fn run(options: &Options) -> Result<ExitCode> {
-    let scenarios: Vec<_> = SCENARIOS.iter().filter(|s| options.selects(s.name)).collect();
+    let scenarios: Vec<_> = SCENARIOS.iter().filter(|s| options.selects(s)).collect();
     ensure!(!scenarios.is_empty(), "no scenario's name contains any of {:?}", options.filters);
     let kafka = Kafka::fetch()?;
     let mut outcomes: Vec<Vec<Outcome>> = scenarios.iter().map(|_| Vec::new()).collect();
@@ -56,7 +57,9 @@ pub(crate) fn run(options: &Options) -> Result<ExitCode> {
         if options.only.is_some_and(|only| only != kind) {
             continue;
         }
-        let mut record = |index: usize, outcome| outcomes[index].push(outcome);
+        let (indexes, scenarios): (Vec<_>, Vec<_>) =
+            scenarios.iter().copied().enumerate().filter(|(_, s)| s.runs_on(kind)).unzip();
+        let mut record = |index: usize, outcome| outcomes[indexes[index]].push(outcome);
         if let Some(address) = options.running {
             for (index, scenario) in scenarios.iter().enumerate() {
                 record(index, play(scenario, kind, Target::Running(address), &kafka));

@@ -2,17 +2,19 @@
 
 use std::fmt::Display;
 use std::net::SocketAddr;
+use std::time::Instant;
 
 use anyhow::{Context, Result, bail};
+use kafka_protocol::messages::GroupId;
 use kafka_protocol::protocol::Request;
 use kafka_protocol::records::Compression;
 use uuid::Uuid;
 
 use super::show::{Names, Show};
-use super::verdict::{Expected, Observation};
-use crate::peers::{Broker, Kafka, Kind};
+use super::verdict::{Expected, Observation, contains_words};
+use crate::peers::{Broker, Kafka, Kind, wait_for};
 use crate::wire::batch::{Batch, now_ms};
-use crate::wire::{Connection, Topic, check, request};
+use crate::wire::{Connection, PATIENCE, Topic, check, request};
 
 /// The broker under test.
 #[derive(Debug)]
@@ -41,6 +43,7 @@ impl<'a> Run<'a> {
         let names = Names {
             prefix: format!("s{:08x}-", rand::random::<u32>()),
             ids: Vec::new(),
+            members: Vec::new(),
             node: -1,
             address,
             // Recent enough to escape retention, and too old to be taken for the broker's clock.
@@ -83,6 +86,35 @@ impl<'a> Run<'a> {
         let response = connection.receive::<R>(version).with_context(|| label.to_owned())?;
         self.see(&format!("{label} (v{version})"), response.show(&self.names), expected);
         Ok(())
+    }
+
+    /// Observes what `probe` finds once that is as `expected`, or when patience runs out.
+    pub(super) fn see_soon(
+        &mut self,
+        label: &str,
+        mut probe: impl FnMut(&Self) -> Result<String>,
+        expected: &str,
+    ) -> Result<()> {
+        let start = Instant::now();
+        let seen = wait_for(label, 2 * PATIENCE, || {
+            let seen = probe(self)?.replace(&self.names.prefix, "");
+            Ok((contains_words(&seen, expected) || start.elapsed() > PATIENCE).then_some(seen))
+        })?;
+        self.see(label, seen, expected);
+        Ok(())
+    }
+
+    /// Like [`Self::ask`], for a read of something that changes in the background.
+    pub(super) fn ask_soon<R: Request<Response: Show>>(
+        &mut self,
+        label: &str,
+        version: i16,
+        request: &R,
+        expected: &str,
+    ) -> Result<()> {
+        let mut connection = self.connect()?;
+        let probe = |run: &Self| Ok(connection.call(version, request)?.show(&run.names));
+        self.see_soon(&format!("{label} (v{version})"), probe, expected)
     }
 
     /// Observes what `probe` finds on Ottla, and says `why` Kafka is not asked.
@@ -145,6 +177,19 @@ impl<'a> Run<'a> {
         let topic = self.connect()?.await_topic(&self.name(short))?;
         self.names.ids.push((topic.id, short.to_owned()));
         Ok(topic)
+    }
+
+    /// A group id that no other run uses, once its coordinator is ready.
+    pub(super) fn group(&self, short: &str) -> Result<GroupId> {
+        let group = GroupId(request::text(&self.name(short)));
+        self.connect()?.await_coordinator(&group)?;
+        Ok(group)
+    }
+
+    /// `kill -9`, and a start.
+    pub(super) fn crash_broker(&mut self) -> Result<()> {
+        self.broker()?.kill()?;
+        self.broker()?.ensure_running()
     }
 
     /// A name and an id that belong to no topic.

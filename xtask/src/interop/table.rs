@@ -3,10 +3,11 @@
 use anyhow::Result;
 
 use super::raw::{
-    batches, connections, fetch, idempotence, metadata, offsets, produce, topics, versions,
+    batches, classic_groups, cluster, commits, configs, consumer_groups, group_admin, lifecycle, sessions, connections, fetch, idempotence, metadata, offsets, produce, topics, versions,
 };
 use super::run::Run;
 use super::{clients, files};
+use crate::peers::Kind;
 
 #[derive(Debug)]
 pub(super) struct Scenario {
@@ -14,6 +15,18 @@ pub(super) struct Scenario {
     pub(super) play: fn(&mut Run<'_>) -> Result<()>,
     /// Broker settings, the same for both brokers.
     pub(super) settings: &'static [&'static str],
+    /// False for a promise that Kafka does not make.
+    pub(super) on_kafka: bool,
+}
+
+impl Scenario {
+    const fn on_ottla_alone(self) -> Self {
+        Self { on_kafka: false, ..self }
+    }
+
+    pub(super) fn runs_on(&self, kind: Kind) -> bool {
+        self.on_kafka || kind == Kind::Ottla
+    }
 }
 
 /// Names a scenario after its function.
@@ -26,6 +39,7 @@ macro_rules! scenario {
             name: concat!(stringify!($module), "::", stringify!($function)),
             play: $module::$function,
             settings: $settings,
+            on_kafka: true,
         }
     };
 }
@@ -36,6 +50,23 @@ const TUNED: &[&str] = &[
     "producer.id.expiration.check.interval.ms=1000",
     "auto.create.topics.enable=false",
     "num.partitions=3",
+];
+
+/// Short timers for groups, for retention and compaction, and for Kafka's return from a crash.
+const QUICK: &[&str] = &[
+    "offsets.topic.num.partitions=3",
+    "group.initial.rebalance.delay.ms=0",
+    "group.min.session.timeout.ms=500",
+    "group.consumer.heartbeat.interval.ms=200",
+    "group.consumer.min.heartbeat.interval.ms=200",
+    "group.consumer.session.timeout.ms=6000",
+    "group.consumer.min.session.timeout.ms=6000",
+    "group.consumer.assignment.interval.ms=0",
+    "log.initial.task.delay.ms=100",
+    "log.retention.check.interval.ms=200",
+    "log.cleaner.backoff.ms=200",
+    "broker.heartbeat.interval.ms=500",
+    "broker.session.timeout.ms=5000",
 ];
 
 pub(super) const SCENARIOS: &[Scenario] = &[
@@ -49,6 +80,7 @@ pub(super) const SCENARIOS: &[Scenario] = &[
     scenario!(versions::every_create_and_delete),
     scenario!(versions::every_init_producer_id),
     scenario!(versions::every_find_coordinator),
+    scenario!(classic_groups::a_lone_member_waits_for_nobody).on_ottla_alone(),
     scenario!(batches::bad_framing),
     scenario!(batches::bad_headers),
     scenario!(batches::bad_records),
@@ -67,7 +99,6 @@ pub(super) const SCENARIOS: &[Scenario] = &[
     scenario!(fetch::long_poll_waits),
     scenario!(fetch::min_bytes),
     scenario!(fetch::deletion_ends_a_wait),
-    scenario!(fetch::sessions),
     scenario!(offsets::lookups_see_records),
     scenario!(offsets::nothing_has_its_own_value),
     scenario!(offsets::special_times),
@@ -111,4 +142,47 @@ pub(super) const SCENARIOS: &[Scenario] = &[
     scenario!(clients::producer_outlives_its_state, TUNED),
     scenario!(metadata::broker_defaults, TUNED),
     scenario!(fetch::restart_fences_the_old_epoch, TUNED),
+    scenario!(sessions::only_changes_are_sent, QUICK),
+    scenario!(sessions::ids_and_epochs, QUICK),
+    scenario!(sessions::an_empty_incremental_fetch_waits, QUICK),
+    scenario!(sessions::no_partition_starves, QUICK),
+    scenario!(cluster::growing, QUICK),
+    scenario!(cluster::describing_the_cluster, QUICK),
+    scenario!(cluster::paging_through_partitions, QUICK),
+    scenario!(cluster::log_folders, QUICK),
+    scenario!(cluster::ends_of_epochs, QUICK),
+    scenario!(configs::describing, QUICK),
+    scenario!(configs::altering, QUICK),
+    scenario!(configs::refusals_and_dry_runs_change_nothing, QUICK),
+    scenario!(configs::changes_apply_live, QUICK),
+    scenario!(configs::listing_resources, QUICK),
+    scenario!(lifecycle::deleting_records, QUICK),
+    scenario!(lifecycle::retention_by_time, QUICK),
+    scenario!(lifecycle::retention_by_size, QUICK),
+    scenario!(lifecycle::rolling_by_age, QUICK),
+    scenario!(lifecycle::compaction, QUICK),
+    scenario!(lifecycle::compaction_with_retention, QUICK),
+    scenario!(classic_groups::every_version, QUICK),
+    scenario!(classic_groups::bad_joins, QUICK),
+    scenario!(classic_groups::strangers_and_stale_members, QUICK),
+    scenario!(classic_groups::rebalance, QUICK),
+    scenario!(classic_groups::timeouts, QUICK),
+    scenario!(classic_groups::a_parked_sync_is_answered, QUICK),
+    scenario!(classic_groups::static_members, QUICK),
+    scenario!(commits::every_path_returns_every_field, QUICK),
+    scenario!(commits::bad_commits, QUICK),
+    scenario!(commits::deletion, QUICK),
+    scenario!(commits::offsets_go_with_their_topic, QUICK),
+    scenario!(consumer_groups::every_version, QUICK),
+    scenario!(consumer_groups::bad_heartbeats, QUICK),
+    scenario!(consumer_groups::commits_are_fenced, QUICK),
+    scenario!(consumer_groups::a_partition_moves_only_once_released, QUICK),
+    scenario!(consumer_groups::a_member_that_will_not_release_is_removed, QUICK),
+    scenario!(consumer_groups::static_members, QUICK),
+    scenario!(consumer_groups::the_two_protocols_share_group_ids, QUICK),
+    scenario!(group_admin::listing, QUICK),
+    scenario!(group_admin::describing, QUICK),
+    scenario!(group_admin::deleting, QUICK),
+    scenario!(group_admin::the_offsets_topic, QUICK),
+    scenario!(group_admin::state_outlives_a_crash, QUICK),
 ];

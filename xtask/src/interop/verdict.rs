@@ -44,9 +44,14 @@ pub(super) struct Observation {
 
 impl Observation {
     fn is_as_expected(&self, kind: Kind) -> bool {
-        let mut seen = words(&self.seen);
-        words(self.expected.of(kind)).all(|wanted| seen.any(|word| word == wanted))
+        contains_words(&self.seen, self.expected.of(kind))
     }
+}
+
+/// Whether `seen` has the words of `expected`, in their order.
+pub(super) fn contains_words(seen: &str, expected: &str) -> bool {
+    let mut seen = words(seen);
+    words(expected).all(|wanted| seen.any(|word| word == wanted))
 }
 
 fn words(text: &str) -> impl Iterator<Item = &str> {

@@ -41,9 +41,28 @@ impl Batch {
         compression: Compression,
         records: impl IntoIterator<Item = (i64, V)>,
     ) -> Self {
+        let records = records.into_iter();
+        let copy = |value: V| Some(Bytes::copy_from_slice(value.as_ref()));
+        Self::encode(compression, records.map(|(time, value)| (time, None, copy(value))))
+    }
+
+    /// A batch of records written as `key=value`, or as a bare key for a tombstone.
+    pub(crate) fn keyed(compression: Compression, time: i64, records: &[&str]) -> Self {
+        let copy = |text: &str| Bytes::copy_from_slice(text.as_bytes());
+        let records = records.iter().map(|&record| {
+            let (key, value) = record.split_once('=').unzip();
+            (time, Some(copy(key.unwrap_or(record))), value.map(copy))
+        });
+        Self::encode(compression, records)
+    }
+
+    fn encode(
+        compression: Compression,
+        records: impl Iterator<Item = (i64, Option<Bytes>, Option<Bytes>)>,
+    ) -> Self {
         let records: Vec<_> = (0..)
             .zip(records)
-            .map(|(index, (timestamp, value))| Record {
+            .map(|(index, (timestamp, key, value))| Record {
                 transactional: false,
                 control: false,
                 delete_horizon: false,
@@ -55,8 +74,8 @@ impl Batch {
                 // The encoder starts a new batch unless sequences rise with offsets.
                 sequence: index - 1,
                 timestamp,
-                key: None,
-                value: Some(Bytes::copy_from_slice(value.as_ref())),
+                key,
+value,
                 headers: Default::default(),
             })
             .collect();

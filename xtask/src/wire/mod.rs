@@ -2,6 +2,7 @@
 //! the two cannot agree on a mistake.
 
 pub(crate) mod batch;
+pub(crate) mod group;
 pub(crate) mod request;
 mod topic;
 
@@ -14,7 +15,7 @@ use bytes::{Bytes, BytesMut};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{RequestHeader, ResponseHeader};
 use kafka_protocol::protocol::buf::ByteBuf;
-use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request};
+use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Message, Request};
 
 pub(crate) use topic::Topic;
 
@@ -134,7 +135,7 @@ pub(crate) fn decode<R: Request>(
     correlation: i32,
     mut reply: impl ByteBuf,
 ) -> Result<R::Response> {
-    let version = version.min(R::VERSIONS.max);
+    let version = version.min(R::Response::VERSIONS.max);
     let header = ResponseHeader::decode(&mut reply, R::Response::header_version(version))?;
     let answered = header.correlation_id;
     ensure!(answered == correlation, "expected the reply to request {correlation}, got {answered}");

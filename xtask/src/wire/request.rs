@@ -2,12 +2,13 @@
 
 use bytes::Bytes;
 use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
+use kafka_protocol::messages::delete_records_request::{DeleteRecordsPartition, DeleteRecordsTopic};
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use kafka_protocol::messages::{
-    CreateTopicsRequest, DeleteTopicsRequest, FetchRequest, InitProducerIdRequest,
+    CreateTopicsRequest, DeleteRecordsRequest, DeleteTopicsRequest, FetchRequest, InitProducerIdRequest,
     ListOffsetsRequest, MetadataRequest, ProduceRequest, TopicName,
 };
 use kafka_protocol::protocol::StrBytes;
@@ -17,7 +18,10 @@ use super::Topic;
 /// In ListOffsets, the time that stands for the end of the log.
 pub(crate) const LATEST: i64 = -1;
 
-const TIMEOUT_MS: i32 = 25_000;
+/// In ListOffsets, the time that stands for the start of the log.
+pub(crate) const EARLIEST: i64 = -2;
+
+pub(crate) const TIMEOUT_MS: i32 = 25_000;
 
 pub(crate) fn text(text: &str) -> StrBytes {
     StrBytes::from_string(text.to_owned())
@@ -131,6 +135,17 @@ pub(crate) fn delete_topics(names: &[&str]) -> DeleteTopicsRequest {
     DeleteTopicsRequest::default()
         .with_timeout_ms(TIMEOUT_MS)
         .with_topic_names(names.iter().map(|name| topic_name(name)).collect())
+}
+
+/// Deletes the records of each partition before its offset.
+pub(crate) fn delete_records(topic: &Topic, before: &[(i32, i64)]) -> DeleteRecordsRequest {
+    let partitions = before.iter().map(|&(index, offset)| {
+        DeleteRecordsPartition::default().with_partition_index(index).with_offset(offset)
+    });
+    let topic = DeleteRecordsTopic::default()
+        .with_name(topic_name(&topic.name))
+        .with_partitions(partitions.collect());
+    DeleteRecordsRequest::default().with_timeout_ms(TIMEOUT_MS).with_topics(vec![topic])
 }
 
 /// Asks for the id of an idempotent producer.

@@ -1,4 +1,4 @@
-//! Fetch: ranges, epochs, size limits, waiting and sessions.
+//! Fetch: ranges, epochs, size limits and waiting.
 
 use std::thread;
 use std::time::{Duration, Instant};
@@ -9,12 +9,11 @@ use uuid::Uuid;
 
 use crate::interop::run::Run;
 use crate::interop::show::Show;
-use crate::interop::verdict::Expected;
 use crate::wire::request::{self, fetch, fetch_from, position};
 use crate::wire::{Connection, Topic, error_name};
 
 /// A wait that no scenario sits out.
-const LONG_WAIT_MS: i32 = 20_000;
+pub(super) const LONG_WAIT_MS: i32 = 20_000;
 
 pub(crate) fn offsets_in_and_out_of_range(run: &mut Run) -> Result<()> {
     let t = &run.topic("t", 1, &[])?;
@@ -139,7 +138,7 @@ fn see_answer(
 }
 
 /// Sends `fetch`, does `meanwhile`, and observes the answer.
-fn park(
+pub(super) fn park(
     run: &mut Run,
     label: &str,
     fetch: &FetchRequest,
@@ -198,16 +197,4 @@ pub(crate) fn deletion_ends_a_wait(run: &mut Run) -> Result<()> {
     let gone = ["UNKNOWN_TOPIC_OR_PARTITION", "NOT_LEADER_OR_FOLLOWER"].contains(&error.as_str());
     run.see("with an error", if gone { "gone" } else { &error }, "gone");
     Ok(())
-}
-
-pub(crate) fn sessions(run: &mut Run) -> Result<()> {
-    let t = &run.topic("t", 1, &[])?;
-    run.append(t, 0, run.batch(&["a"]))?;
-    let session = |id, epoch| fetch(t, 0).with_session_id(id).with_session_epoch(epoch);
-    run.ask("an unknown session", 12, &session(12345, 1), "FETCH_SESSION_ID_NOT_FOUND")?;
-    run.ask("a later epoch of no session", 12, &session(0, 1), "FETCH_SESSION_ID_NOT_FOUND")?;
-    run.ask("closing an unknown session", 12, &session(12345, -1), "ok ok a")?;
-    let why = "a broker may decline to open a session";
-    let opened = Expected::apart("ok session=some ok a", "ok ok a", why);
-    run.ask("opening one", 12, &session(0, 0), opened)
 }

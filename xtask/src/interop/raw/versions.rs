@@ -13,9 +13,11 @@ use crate::interop::verdict::Expected;
 use crate::peers::wait_for;
 use crate::wire::{self, PATIENCE, request};
 
-const RANGES: &str = "0:0-13 1:4-18 2:1-11 3:0-13 10:0-6 18:0-5 19:2-7 20:1-6 22:0-5";
+const RANGES: &str = "0:0-13 1:4-18 2:1-11 3:0-13 8:2-10 9:1-10 10:0-6 11:0-9 12:0-4 13:0-5 14:0-5 \
+    15:0-6 16:0-5 18:0-5 19:2-7 20:1-6 21:0-2 22:0-5 23:2-4 29:1-3 32:1-4 33:0-2 35:1-5 37:0-3 \
+    42:0-3 44:0-1 46:0-0 47:0-0 60:0-2 68:0-1 69:0-1 74:0-1 75:0-0";
 
-fn advertised(run: &Run, api: ApiKey) -> Result<RangeInclusive<i16>> {
+pub(super) fn advertised(run: &Run, api: ApiKey) -> Result<RangeInclusive<i16>> {
     let response = run.call(0, &ApiVersionsRequest::default())?;
     let found = response.api_keys.iter().find(|listed| listed.api_key == api as i16);
     let found = found.with_context(|| format!("{api:?} is not advertised"))?;

@@ -3,6 +3,9 @@
 //! Every field shows, except message texts and fields that hold their usual value. Ids, addresses
 //! and times get stable names. Topics and partitions are sorted, as Kafka lists them in hash order.
 
+mod admin;
+mod groups;
+
 use std::fmt::Display;
 use std::net::SocketAddr;
 
@@ -24,6 +27,8 @@ pub(super) struct Names {
     /// Starts the name of every topic of this run.
     pub(super) prefix: String,
     pub(super) ids: Vec<(Uuid, String)>,
+    /// The ids of group members.
+    pub(super) members: Vec<(String, String)>,
     pub(super) node: i32,
     pub(super) address: SocketAddr,
     pub(super) base_time: i64,
@@ -41,6 +46,18 @@ impl Names {
             Some((_, short)) => format!("{name}#{short}"),
             None if id.is_nil() => name,
             None => format!("{name}#new"),
+        }
+    }
+
+    fn named(&self, name: &TopicName) -> String {
+        self.topic(Some(name), Uuid::nil())
+    }
+
+    fn member(&self, id: &str) -> &str {
+        match self.members.iter().find(|(known, _)| known == id) {
+            Some((_, short)) => short,
+            None if id.is_empty() => "none",
+            None => "other",
         }
     }
 
@@ -323,7 +340,7 @@ impl Show for FindCoordinatorResponse {
 }
 
 /// The APIs that Ottla serves. Kafka has more, and those are left out of comparisons.
-pub(super) const SERVED_APIS: [i16; 9] = [0, 1, 2, 3, 10, 18, 19, 20, 22];
+pub(super) const SERVED_APIS: [i16; 33] = [0, 1, 2, 3, 8, 9, 10, 11, 12, 13, 14, 15, 16, 18, 19, 20, 21, 22, 23, 29, 32, 33, 35, 37, 42, 44, 46, 47, 60, 68, 69, 74, 75];
 
 impl Show for ApiVersionsResponse {
     fn show(&self, _: &Names) -> String {
