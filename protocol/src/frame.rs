@@ -56,6 +56,8 @@ pub struct Encoded {
     /// For each detached record set that is not empty, in the order of the message, the position in
     /// `bytes` at which it is to be inserted.
     pub gaps: Vec<usize>,
+    /// Each error code in the frame but [`ErrorCode::NONE`], and how often it occurs.
+    pub errors: Vec<(ErrorCode, u32)>,
 }
 
 /// Decodes a request frame.

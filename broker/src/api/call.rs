@@ -127,7 +127,7 @@ impl<R: Request> Responder<R> {
         response: &R::Response,
         regions: Vec<impl FileRegion>,
     ) -> Outcome {
-        let Encoded { bytes, gaps } =
+        let Encoded { bytes, gaps, .. } =
             match encode_response::<R>(self.correlation_id, self.version, response) {
                 Ok(encoded) => encoded,
                 Err(error) => return Outcome::close(error),

@@ -142,7 +142,21 @@ fixed_size! {
     i32: i32::from_be_bytes, i32::to_be_bytes;
     i64: i64::from_be_bytes, i64::to_be_bytes;
     Uuid: Uuid::from_bytes, Uuid::to_bytes;
-    ErrorCode: |bytes| ErrorCode(i16::from_be_bytes(bytes)), |code: ErrorCode| code.0.to_be_bytes();
+}
+
+impl Wire for ErrorCode {
+    #[inline]
+    fn read(reader: &mut Reader<'_>) -> Result<Self, Fault> {
+        i16::read(reader).map(Self)
+    }
+
+    #[inline]
+    fn write(&self, writer: &mut Writer) -> Result<(), Fault> {
+        if *self != Self::NONE {
+            writer.note_error(*self);
+        }
+        self.0.write(writer)
+    }
 }
 
 impl Wire for Str {

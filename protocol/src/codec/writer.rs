@@ -2,7 +2,7 @@
 
 use super::{Field, Width, Wire};
 use crate::error::{Fault, Problem};
-use crate::{Encoded, Str};
+use crate::{Encoded, ErrorCode, Str};
 
 /// Holds the usual reply to a produce or a fetch without growing.
 const FIRST_CAPACITY: usize = 256;
@@ -17,6 +17,7 @@ const MAX_LEN: usize = i32::MAX as usize;
 pub struct Writer {
     bytes: Vec<u8>,
     gaps: Vec<usize>,
+    errors: Vec<(ErrorCode, u32)>,
     detached_len: usize,
     gaps_allowed: bool,
     version: i16,
@@ -29,6 +30,7 @@ impl Writer {
         Self {
             bytes: Vec::with_capacity(FIRST_CAPACITY),
             gaps: Vec::new(),
+            errors: Vec::new(),
             detached_len: 0,
             gaps_allowed: false,
             version: 0,
@@ -50,7 +52,7 @@ impl Writer {
             return Err(Problem::Long(len).into());
         }
         self.bytes.shrink_to(self.bytes.len() + MAX_SPARE_CAPACITY);
-        Ok(Encoded { bytes: self.bytes.into(), gaps: self.gaps })
+        Ok(Encoded { bytes: self.bytes.into(), gaps: self.gaps, errors: self.errors })
     }
 
     /// Writes a field at its place in the struct, if it has one in this version.
@@ -145,6 +147,14 @@ impl Writer {
             (false, true) => 0,
             (false, false) => 0xff,
         });
+    }
+
+    #[cold]
+    pub(super) fn note_error(&mut self, code: ErrorCode) {
+        match self.errors.iter_mut().find(|(noted, _)| *noted == code) {
+            Some((_, times)) => *times += 1,
+            None => self.errors.push((code, 1)),
+        }
     }
 
     /// Notes that the sender puts `len` bytes of its own here.
