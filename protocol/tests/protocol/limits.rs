@@ -1,14 +1,17 @@
 //! Bad frames get an error within the stated memory, and dense honest ones get through.
 
 use bytes::Bytes;
+use ottla_protocol::consumer_protocol::ConsumerProtocolSubscription;
 use ottla_protocol::delete_topics::DeleteTopicsRequest;
 use ottla_protocol::fetch::{self, FetchRequest, FetchResponse};
 use ottla_protocol::find_coordinator::FindCoordinatorRequest;
 use ottla_protocol::metadata::{self, MetadataRequest, MetadataResponse};
+use ottla_protocol::offset_fetch::{self, OffsetFetchRequest};
 use ottla_protocol::produce::{self, ProduceRequest};
 use ottla_protocol::schema::{self, Reflect};
 use ottla_protocol::{
-    DecodeError, Request, Str, decode_request, decode_response, encode_request, encode_response,
+    Data, DecodeError, Request, Str, decode_request, decode_response, encode_request,
+    encode_response,
 };
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
@@ -82,6 +85,43 @@ fn repaired_text_is_charged_to_the_budget() {
     let keys = 15_000;
     let body = [&[0][..], &varint(keys + 1), &[2, 0xff].repeat(keys), &[0]].concat();
     assert_over_budget::<FindCoordinatorRequest>(4, &body);
+}
+
+#[test]
+fn a_request_ends_at_262144_elements_in_all() {
+    // Two topics count as two elements themselves.
+    let decode = |partitions: [usize; 2]| {
+        let topics = partitions.map(|count| offset_fetch::RequestedTopic {
+            partition_indexes: vec![0; count],
+            ..Default::default()
+        });
+        let request = OffsetFetchRequest { topics: Some(topics.into()), ..Default::default() };
+        decode_request::<OffsetFetchRequest>(encode_request(1, 7, None, &request).unwrap())
+            .map(drop)
+    };
+    assert_eq!(decode([131_071, 131_071]), Ok(()));
+    assert_eq!(
+        decode([131_071, 131_072]).unwrap_err().to_string(),
+        "cannot decode OffsetFetchRequest v7 at topics.partition_indexes: \
+         the request has more than 262144 array elements in all"
+    );
+}
+
+#[test]
+fn a_response_may_have_more_elements_than_a_request() {
+    let partition = metadata::Partition { replica_nodes: vec![1; 300_000], ..Default::default() };
+    let topics = vec![metadata::Topic { partitions: vec![partition], ..Default::default() }];
+    let response = MetadataResponse { topics, ..Default::default() };
+    let frame = encode_response::<MetadataRequest>(1, 12, &response).unwrap().bytes;
+    assert!(decode_response::<MetadataRequest>(12, frame) == Ok((1, response)));
+}
+
+#[test]
+fn what_a_client_embeds_has_the_budget_of_a_request() {
+    let topics = vec![Str::EMPTY; 100_000];
+    let bytes = ConsumerProtocolSubscription { topics, ..Default::default() }.encode(0).unwrap();
+    let error = within_budget(bytes, ConsumerProtocolSubscription::decode).err();
+    assert!(error.is_some_and(|error| error.to_string().contains("more memory")));
 }
 
 #[test]

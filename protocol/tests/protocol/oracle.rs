@@ -4,15 +4,17 @@
 //! writer. So the oracle's `Debug` text is compared with our values too, name by name.
 
 use std::fmt::Debug;
+use std::ops::RangeInclusive;
 
 use bytes::{Bytes, BytesMut};
 use kafka_protocol::messages as theirs;
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Message, StrBytes};
+use ottla_protocol::consumer_protocol::{ConsumerProtocolAssignment, ConsumerProtocolSubscription};
 use ottla_protocol::fetch::FetchRequest;
 use ottla_protocol::schema::{self, Reflect, Type, Value};
 use ottla_protocol::{
-    ErrorCode, Records, Request, RequestHeader, decode_request, decode_response, encode_request,
-    encode_response,
+    Data, ErrorCode, Records, Request, RequestHeader, decode_request, decode_response,
+    encode_request, encode_response,
 };
 
 use crate::generate;
@@ -26,21 +28,69 @@ fn every_shared_version_agrees_with_the_oracle() {
     impl schema::Visitor for Compare {
         fn visit<R: Request<Response: Reflect> + Reflect>(&mut self) {
             match R::NAME {
+                "AlterConfigs" => compare::<R, theirs::AlterConfigsRequest>(),
                 "ApiVersions" => compare::<R, theirs::ApiVersionsRequest>(),
+                "ConsumerGroupDescribe" => compare::<R, theirs::ConsumerGroupDescribeRequest>(),
+                "ConsumerGroupHeartbeat" => compare::<R, theirs::ConsumerGroupHeartbeatRequest>(),
+                "CreatePartitions" => compare::<R, theirs::CreatePartitionsRequest>(),
                 "CreateTopics" => compare::<R, theirs::CreateTopicsRequest>(),
+                "DeleteGroups" => compare::<R, theirs::DeleteGroupsRequest>(),
+                "DeleteRecords" => compare::<R, theirs::DeleteRecordsRequest>(),
                 "DeleteTopics" => compare::<R, theirs::DeleteTopicsRequest>(),
+                "DescribeAcls" => compare::<R, theirs::DescribeAclsRequest>(),
+                "DescribeCluster" => compare::<R, theirs::DescribeClusterRequest>(),
+                "DescribeConfigs" => compare::<R, theirs::DescribeConfigsRequest>(),
+                "DescribeGroups" => compare::<R, theirs::DescribeGroupsRequest>(),
+                "DescribeLogDirs" => compare::<R, theirs::DescribeLogDirsRequest>(),
+                "DescribeTopicPartitions" => compare::<R, theirs::DescribeTopicPartitionsRequest>(),
                 "Fetch" => compare::<R, theirs::FetchRequest>(),
                 "FindCoordinator" => compare::<R, theirs::FindCoordinatorRequest>(),
+                "Heartbeat" => compare::<R, theirs::HeartbeatRequest>(),
+                "IncrementalAlterConfigs" => compare::<R, theirs::IncrementalAlterConfigsRequest>(),
                 "InitProducerId" => compare::<R, theirs::InitProducerIdRequest>(),
+                "JoinGroup" => compare::<R, theirs::JoinGroupRequest>(),
+                "LeaveGroup" => compare::<R, theirs::LeaveGroupRequest>(),
+                "ListConfigResources" => compare::<R, theirs::ListConfigResourcesRequest>(),
+                "ListGroups" => compare::<R, theirs::ListGroupsRequest>(),
                 "ListOffsets" => compare::<R, theirs::ListOffsetsRequest>(),
+                "ListPartitionReassignments" => {
+                    compare::<R, theirs::ListPartitionReassignmentsRequest>()
+                }
                 "Metadata" => compare::<R, theirs::MetadataRequest>(),
+                "OffsetCommit" => compare::<R, theirs::OffsetCommitRequest>(),
+                "OffsetDelete" => compare::<R, theirs::OffsetDeleteRequest>(),
+                "OffsetFetch" => compare::<R, theirs::OffsetFetchRequest>(),
+                "OffsetForLeaderEpoch" => compare::<R, theirs::OffsetForLeaderEpochRequest>(),
                 "Produce" => compare::<R, theirs::ProduceRequest>(),
+                "SyncGroup" => compare::<R, theirs::SyncGroupRequest>(),
                 name => panic!("name the oracle's request type for {name} here"),
             }
         }
     }
 
     schema::visit_all(&mut Compare);
+}
+
+#[test]
+fn the_consumer_protocol_agrees_with_the_oracle() {
+    fn compare<D: Data + Reflect, O: Message + Encodable + Decodable + Debug>() {
+        assert_eq!(D::VERSIONS, O::VERSIONS.min..=O::VERSIONS.max);
+        for (version, seed) in D::VERSIONS.flat_map(|each| (0..SEEDS).map(move |s| (each, s))) {
+            let case = format!("{} v{version}, seed {seed}", D::MESSAGE_NAME);
+            let value: D = generate::message(version, seed);
+            let ours = value.encode(version).expect(&case);
+
+            let body = O::decode(&mut ours.slice(2..), version).expect(&case);
+            assert_same_fields(&value, &body, O::VERSIONS.max, &case);
+
+            let mut theirs = BytesMut::from(&version.to_be_bytes()[..]);
+            body.encode(&mut theirs, version).expect(&case);
+            assert_eq!(ours, theirs, "{case}");
+        }
+    }
+
+    compare::<ConsumerProtocolSubscription, theirs::ConsumerProtocolSubscription>();
+    compare::<ConsumerProtocolAssignment, theirs::ConsumerProtocolAssignment>();
 }
 
 #[test]
@@ -168,16 +218,16 @@ fn write(
 }
 
 fn assert_same_fields<M: Reflect>(ours: &M, theirs: &impl Debug, newest: i16, case: &str) {
-    let ours = describe(&M::ty(), &ours.to_value(), newest);
+    let ours = describe(&M::ty(), &ours.to_value(), 0..=newest);
     let theirs = format!("{theirs:?}");
     assert_eq!(words(&ours), words(&theirs), "{case}");
 }
 
-/// Prints a value much as the oracle would, which knows the fields of versions up to `newest`.
-fn describe(ty: &Type, value: &Value, newest: i16) -> String {
+/// Prints a value much as the oracle would, whose struct has only the fields of some `versions`.
+fn describe(ty: &Type, value: &Value, versions: RangeInclusive<i16>) -> String {
     match (ty, value) {
         (_, Value::Null) => "None".into(),
-        (Type::Nullable(inner), _) => describe(inner, value, newest),
+        (Type::Nullable(inner), _) => describe(inner, value, versions),
         (_, Value::Bool(flag)) => flag.to_string(),
         (_, Value::Int(number)) => number.to_string(),
         (_, Value::String(text)) => format!("{text:?}"),
@@ -187,14 +237,17 @@ fn describe(ty: &Type, value: &Value, newest: i16) -> String {
             [0..8, 8..12, 12..16, 16..20, 20..32].map(|group| &hex[group]).join("-")
         }
         (Type::Array(element), Value::Array(values)) => {
-            Vec::from_iter(values.iter().map(|value| describe(element, value, newest))).join(", ")
+            let values = values.iter().map(|value| describe(element, value, versions.clone()));
+            Vec::from_iter(values).join(", ")
         }
         (Type::Struct(members), Value::Struct(fields)) => members
             .iter()
             .zip(fields)
-            .filter(|(member, _)| *member.versions.start() <= newest)
-            .map(|(member, (name, value))| {
-                format!("{name}: {}, ", describe(&member.ty, value, newest))
+            .filter_map(|(member, (name, value))| {
+                let first = *member.versions.start().max(versions.start());
+                let last = *member.versions.end().min(versions.end());
+                (first <= last)
+                    .then(|| format!("{name}: {}, ", describe(&member.ty, value, first..=last)))
             })
             .collect(),
         _ => panic!("{value:?} is not of the type {ty:?}"),

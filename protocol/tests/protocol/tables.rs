@@ -1,7 +1,9 @@
 //! What must hold of every table, also in the versions that the oracle lacks.
 
 use ottla_protocol::schema::{self, Reflect, Type};
-use ottla_protocol::{Request, decode_request, decode_response, encode_request, encode_response};
+use ottla_protocol::{
+    Data, RecordKey, Request, decode_request, decode_response, encode_request, encode_response,
+};
 
 use crate::generate;
 
@@ -54,5 +56,17 @@ fn tags_rise_and_occur_only_in_flexible_versions() {
         }
     }
 
+    impl schema::DataVisitor for Tags {
+        fn embedded<D: Data + Reflect>(&mut self) {
+            check(&D::ty(), D::FLEXIBLE_FROM);
+        }
+
+        fn record<K: RecordKey<Value: Reflect> + Reflect>(&mut self) {
+            check(&K::ty(), i16::MAX);
+            check(&K::Value::ty(), K::Value::FLEXIBLE_FROM);
+        }
+    }
+
     schema::visit_all(&mut Tags);
+    schema::visit_data(&mut Tags);
 }
