@@ -27,6 +27,7 @@ public class Driver {
     private final BufferedReader in = new BufferedReader(new InputStreamReader(System.in, UTF_8));
     private final PrintWriter out = new PrintWriter(System.out, false, UTF_8);
     private final Map<String, Object> bootstrap;
+    private final Map<String, Member> members = new HashMap<>();
 
     private Driver(String address) {
         bootstrap = Map.of("bootstrap.servers", address);
@@ -48,6 +49,9 @@ public class Driver {
                 case "write" -> write(topic, settings(rest));
                 case "read" -> read(topic, Integer.parseInt(rest.get(0)));
                 case "lookup" -> lookup(topic, Long.parseLong(rest.get(0)));
+                case "join" -> join(topic, rest);
+                case "leave" -> members.remove(topic + " " + rest.get(0)).leave();
+                case "tool" -> tool(topic, rest);
                 default -> administer(words.get(0), topic, rest);
             }
             out.println(".");
@@ -99,6 +103,23 @@ public class Driver {
             var found = consumer.offsetsForTimes(Map.of(partition, time)).get(partition);
             out.println(found == null ? -1 : found.offset());
         }
+    }
+
+    private void join(String group, List<String> words) throws Exception {
+        var config = new HashMap<>(bootstrap);
+        config.putAll(settings(words.subList(3, words.size())));
+        var member = new Member(words.get(0), words.get(1), words.get(2), config);
+        members.put(group + " " + member.getName(), member);
+        member.setDaemon(true);
+        member.start();
+    }
+
+    private void tool(String name, List<String> arguments) throws Exception {
+        var input = new StringBuilder();
+        for (String line; !(line = in.readLine()).equals("."); ) {
+            input.append(line).append('\n');
+        }
+        out.println(new Tool().run(name, arguments, input.toString()));
     }
 
     private void administer(String command, String topic, List<String> rest) throws Exception {

@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 
 import confluent_kafka
 import confluent_kafka.admin
-import kafka  # type: ignore[import-untyped]
+import kafka
 from confluent_kafka.cimpl import NewTopic
+from members import KafkaPythonMember, LibrdkafkaMember, Member, keywords_of
 
 NULL = "NULL"
 Settings = dict[str, str]
@@ -123,10 +124,7 @@ class KafkaPython:
         self.address = address
 
     def write(self, topic: str, settings: Settings) -> Iterable[object]:
-        config = {
-            key.replace(".", "_"): int(value) if value.isdigit() else value
-            for key, value in settings.items()
-        }
+        config = keywords_of(settings)
         with closing(kafka.KafkaProducer(bootstrap_servers=self.address, **config)) as producer:
             sent = [
                 producer.send(topic, value, key, headers, timestamp_ms=time)
@@ -159,6 +157,8 @@ def settings_of(words: list[str]) -> Settings:
 
 def main(library: str, address: str) -> None:
     client = Librdkafka(address) if library == "librdkafka" else KafkaPython(address)
+    new_member = LibrdkafkaMember if library == "librdkafka" else KafkaPythonMember
+    members: dict[tuple[str, str], Member] = {}
     for line in iter(sys.stdin.readline, ""):
         command, topic, *rest = line.split()
         if command == "write":
@@ -167,6 +167,15 @@ def main(library: str, address: str) -> None:
             reply = client.read(topic, int(rest[0]))
         elif command == "lookup":
             reply = [client.lookup(topic, int(rest[0]))]
+        elif command == "join":
+            name, journal, subscription, *words = rest
+            settings = settings_of(words) | {"bootstrap.servers": address}
+            members[topic, name] = new_member(name, journal, subscription, settings)
+            members[topic, name].start()
+            reply = []
+        elif command == "leave":
+            members.pop((topic, rest[0])).leave()
+            reply = []
         elif isinstance(client, Librdkafka):
             reply = client.administer(command, topic, rest)
         else:

@@ -10,6 +10,8 @@
 //! | `lookup TOPIC TIME` | The offset, or -1 |
 //! | `create TOPIC PARTITIONS KEY=VALUE..`, `delete TOPIC` | Nothing |
 //! | `list PREFIX` | The topics whose names start so |
+//! | `join GROUP NAME JOURNAL SUBSCRIPTION KEY=VALUE..`, `leave GROUP NAME` | Nothing; see [`super::team`] |
+//! | `tool CLASS ARGUMENT..`, then its input, then a dot | What one of Kafka's tools printed, then `exit=STATUS` |
 //!
 //! A record is its time (empty for now), key, value and headers (`a=1,b=2`), separated by tabs.
 //! `NULL` stands for null.
@@ -17,6 +19,7 @@
 use std::fmt;
 use std::io::{BufRead, BufReader, Write};
 use std::net::SocketAddr;
+use std::path::Path;
 use std::process::{Command, Stdio};
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::Duration;
@@ -67,14 +70,17 @@ impl Driver {
     pub(super) fn start(run: &Run, library: Library) -> Result<Self> {
         let drivers = peers::workspace().join("xtask/clients");
         let mut command = if library == Library::Java {
-            run.kafka.tool(drivers.join("Driver.java"))
+            run.kafka.tool("Driver")
         } else {
             let mut python = Command::new(peers::python()?);
-            python.args(["-X", "utf8"]).arg(drivers.join("driver.py")).arg(library.to_string());
+            python
+                .args(["-B", "-X", "utf8"])
+                .arg(drivers.join("driver.py"))
+                .arg(library.to_string());
             python
         };
         let log = NamedTempFile::new_in(peers::target())?;
-        command.arg(run.address().to_string());
+        command.arg(run.address().to_string()).current_dir(peers::target());
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(log.reopen()?);
         let mut process = Process::spawn(&mut command)?;
         let (mut stdin, stdout) = process.pipes().context("the driver has no pipes")?;
@@ -100,6 +106,11 @@ impl Driver {
     /// Starts a driver for each library.
     pub(super) fn start_all(run: &Run) -> Result<Vec<Self>> {
         Library::ALL.into_iter().map(|library| Self::start(run, library)).collect()
+    }
+
+    /// A file in the target folder as one word of a command. Drivers run in that folder.
+    pub(super) fn path(file: &Path) -> Result<String> {
+        Ok(file.strip_prefix(peers::target())?.display().to_string())
     }
 
     /// Writes `records` with a new producer, and returns the offsets that it reported.

@@ -5,11 +5,13 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use kafka_protocol::records::Compression;
 
 use super::client::{Driver, Kcat, Library};
+use super::raw::lifecycle::{COMPACTED, append_later, see_compacted};
 use super::run::Run;
 use crate::peers::{Kind, wait_for};
-use crate::wire::batch::{self, CODECS, Stored};
+use crate::wire::batch::{self, Batch, CODECS, Stored};
 use crate::wire::{Topic, request};
 
 const MILLION: usize = 1_000_000;
@@ -288,5 +290,33 @@ pub(super) fn producer_outlives_its_state(run: &mut Run) -> Result<()> {
     see_acknowledged(run, "before and after five idle seconds", 2, &driver.end_write()?);
     let ids = stored(run, &topic, |batch| i64::from_be_bytes(batch.field(batch::PRODUCER_ID)))?;
     run.see("under one producer id", ids.len() == 1 && !ids.contains(&-1), "true");
+    Ok(())
+}
+
+/// A consumer that starts from the beginning steps over what retention and compaction removed.
+pub(super) fn each_reads_what_retention_and_compaction_leave(run: &mut Run) -> Result<()> {
+    let drivers = Driver::start_all(run)?;
+    let both = ["cleanup.policy=compact,delete", "retention.ms=600000"];
+    let t = &run.topic("t", 1, &[&COMPACTED[1..], &both].concat())?;
+    // The records that `run` makes are an hour old.
+    run.append(t, 0, Batch::keyed(Compression::None, run.time(0), &["old=1"]))?;
+    let earliest = request::list_offsets(t, request::EARLIEST);
+    run.ask_soon("a record expires", 7, &earliest, "ok offset=1")?;
+    append_later(run, t, Compression::Snappy, &["a=1", "b=1", "c=1", "a=2"])?;
+    append_later(run, t, Compression::None, &["a=3"])?;
+    append_later(run, t, Compression::Zstd, &["a=4", "b", "a=5"])?;
+    let left = "3:c=1 7:b=NULL 8:a=5";
+    see_compacted(run, "compacted", t, left)?;
+    let mut readings = vec![("kcat".to_owned(), Kcat(run.address()).read(t)?)];
+    for driver in &drivers {
+        readings.push((driver.library.to_string(), driver.read(t, 3)?));
+    }
+    for (reader, lines) in readings {
+        let records = lines.iter().take(3).map(|line| match Vec::from_iter(line.split('\t'))[..] {
+            [offset, _, _, key, value, ..] => format!("{offset}:{key}={value}"),
+            _ => line.clone(),
+        });
+        run.see(&reader, Vec::from_iter(records).join(" "), left);
+    }
     Ok(())
 }

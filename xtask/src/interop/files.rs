@@ -1,5 +1,6 @@
 //! The broker's files, and how their bytes reach a socket, as outside tools see them.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -7,9 +8,13 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use kafka_protocol::records::Compression;
 use nix::sys::signal::Signal;
+use serde_json::Value;
 use tempfile::NamedTempFile;
 
+use super::client::{Driver, Library};
+use super::raw::lifecycle::{COMPACTED, append_later, see_compacted};
 use super::run::Run;
+use super::team::{Protocol, Team, see_settled};
 use super::verdict::Expected;
 use crate::peers::{self, Process, find_tool, output, tail, wait_for};
 use crate::wire::batch::Batch;
@@ -101,6 +106,91 @@ pub(super) fn kafkas_dump_tool_reads_segments(run: &mut Run) -> Result<()> {
         checked.matches("passed sanity check").count(),
         "8",
     );
+    Ok(())
+}
+
+pub(super) fn kafkas_dump_tool_reads_compacted_logs_and_groups(run: &mut Run) -> Result<()> {
+    let driver = Driver::start(run, Library::Java)?;
+    let mut teams =
+        [Team::new(run, "old", Protocol::Eager)?, Team::new(run, "new", Protocol::Uniform)?];
+    for team in &mut teams {
+        team.write(run)?;
+        team.join(&driver, "a")?;
+    }
+    let topic = run.topic("t", 1, &COMPACTED)?;
+    append_later(run, &topic, Compression::Gzip, &["a=1", "b=1", "c=1", "a=2"])?;
+    append_later(run, &topic, Compression::Lz4, &["a=3", "b", "a=4"])?;
+    see_compacted(run, "compacted", &topic, "2:c=1 5:b=NULL 6:a=4")?;
+    see_settled(run, "a member reads", &teams, "a:6")?;
+    drop(driver);
+    run.broker()?.stop()?;
+
+    let data = run.broker()?.data();
+    let folder = data.join(format!("{}-0", topic.name));
+    let all = ["log", "index", "timeindex"].map(|kind| files(&folder, kind));
+    let dumped =
+        dump(run, &["--print-data-log"], &all.into_iter().collect::<Result<Vec<_>>>()?.concat())?;
+    run.see("invalid batches", dumped.matches("isvalid: false").count(), "0");
+    let kept =
+        ["offset:", "baseOffset:", "lastOffset:", "count:", "compresscodec:", "key:", "payload:"];
+    let lines =
+        dumped.lines().filter(|line| line.starts_with("baseOffset:") || line.starts_with('|'));
+    let fields = lines.take(5).map(|line| {
+        let words = Vec::from_iter(line.split(' '));
+        Vec::from_iter(words.windows(2).filter(|pair| kept.contains(&pair[0])).map(<[_]>::concat))
+            .join(" ")
+    });
+    let expected = "baseOffset:0 lastOffset:3 count:1 compresscodec:gzip offset:2 key:c payload:1 \
+        baseOffset:4 lastOffset:6 count:2 compresscodec:lz4 offset:5 key:b offset:6 key:a payload:4";
+    run.see("batches keep their range and codec", Vec::from_iter(fields).join("; "), expected);
+    see_group_records(run, &data)
+}
+
+/// Observes the last record of each key that Kafka's decoder finds for this scenario's groups.
+fn see_group_records(run: &mut Run, data: &Path) -> Result<()> {
+    let logs = (0..3).map(|index| files(&data.join(format!("__consumer_offsets-{index}")), "log"));
+    let dumped = dump(run, &["--offsets-decoder"], &logs.collect::<Result<Vec<_>>>()?.concat())?;
+    run.see("records that cannot be decoded", dumped.matches("Error at offset").count(), "0");
+    let mut latest = BTreeMap::new();
+    for line in dumped.lines().filter(|line| line.contains(&run.name(""))) {
+        let record = line.split_once(" key: ").and_then(|(_, rest)| rest.split_once(" payload: "));
+        if let Some((key, value)) = record.filter(|(_, value)| *value != "<DELETE>") {
+            let (key, value): (Value, Value) =
+                (serde_json::from_str(key)?, serde_json::from_str(value)?);
+            let kind = key["type"].as_str().context("a key has no type")?.to_owned();
+            latest.insert(kind, value["data"].clone());
+        }
+    }
+    // The other fields hold times, random ids, and epochs that depend on who was quicker.
+    for (kind, what, fields, expected) in [
+        ("1", "an offset", &["/offset", "/leaderEpoch", "/metadata"][..], "5 0"),
+        (
+            "2",
+            "a classic group",
+            &[
+                "/protocolType",
+                "/protocol",
+                "/members/0/clientId",
+                "/members/0/sessionTimeout",
+                "/members/0/subscription/topics",
+                "/members/0/assignment/assignedPartitions",
+            ],
+            "consumer range a 6000 old 0 1 2 3 4 5",
+        ),
+        (
+            "5",
+            "a member",
+            &["/clientId", "/clientHost", "/subscribedTopicNames"],
+            "a /127.0.0.1 new",
+        ),
+        ("7", "its target", &["/topicPartitions/0/partitions"], "0 1 2 3 4 5"),
+        ("8", "its assignment", &["/state", "/assignedPartitions/0/partitions"], "0 0 1 2 3 4 5"),
+    ] {
+        let value = latest.get(kind).unwrap_or(&Value::Null);
+        let found =
+            fields.iter().map(|field| value.pointer(field).unwrap_or(&Value::Null).to_string());
+        run.see(what, Vec::from_iter(found).join(" ").replace('"', ""), expected);
+    }
     Ok(())
 }
 

@@ -1,19 +1,24 @@
 //! `cargo xtask interop`: every scenario runs against Apache Kafka and against Ottla. What it
 //! observes must be what it expects, and the same on both.
 
+mod assignors;
 mod client;
 mod clients;
 mod files;
+mod groups;
 mod raw;
 mod run;
 mod schemas;
 mod show;
 mod table;
+mod team;
+mod tools;
 mod verdict;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::thread;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
@@ -91,15 +96,20 @@ fn play_all(
         let folder = peers::target().join(format!("interop/{kind}-{number}").to_lowercase());
         let mut broker = Broker::start(program, &folder, group[0].settings)?;
         let mut all_as_expected = true;
-        for scenario in group {
+        for together in group.chunk_by(|a, b| a.side_by_side && b.side_by_side) {
             broker.ensure_running()?;
-            let mut outcome = play(scenario, kind, Target::Started(&mut broker), kafka);
+            let mut outcomes = match together {
+                [alone] => vec![play(alone, kind, Target::Started(&mut broker), kafka)],
+                _ => play_side_by_side(together, kind, broker.address(), kafka),
+            };
             if let Err(death) = broker.check_alive() {
-                outcome.error = Some(death);
+                outcomes[0].error = Some(death);
             }
-            all_as_expected &= outcome.is_as_expected();
-            record(index, outcome);
-            index += 1;
+            for outcome in outcomes {
+                all_as_expected &= outcome.is_as_expected();
+                record(index, outcome);
+                index += 1;
+            }
         }
         if all_as_expected {
             broker.discard()?;
@@ -108,6 +118,20 @@ fn play_all(
         }
     }
     Ok(())
+}
+
+fn play_side_by_side(
+    scenarios: &[&Scenario],
+    kind: Kind,
+    address: SocketAddr,
+    kafka: &Kafka,
+) -> Vec<Outcome> {
+    thread::scope(|scope| {
+        let threads = Vec::from_iter(scenarios.iter().map(|scenario| {
+            scope.spawn(move || play(scenario, kind, Target::Running(address), kafka))
+        }));
+        threads.into_iter().map(|thread| thread.join().expect("a scenario panicked")).collect()
+    })
 }
 
 fn play(scenario: &Scenario, kind: Kind, target: Target<'_>, kafka: &Kafka) -> Outcome {

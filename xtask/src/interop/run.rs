@@ -20,7 +20,7 @@ use crate::wire::{Connection, PATIENCE, Topic, check, request};
 #[derive(Debug)]
 pub(super) enum Target<'a> {
     Started(&'a mut Broker),
-    /// Somebody else's process, which can only be talked to.
+    /// A process that is shared, or somebody else's, and can only be talked to.
     Running(SocketAddr),
 }
 

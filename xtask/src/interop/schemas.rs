@@ -1,30 +1,39 @@
-//! Compares our protocol tables with the message schemas inside Kafka's client jar.
+//! Compares our protocol tables with the message schemas inside Kafka's jars.
 //!
 //! Both sides are flattened to a [`Line`] per field, with version ranges cut down to the versions in
 //! which the field can occur. Two ways of writing the same thing then compare equal.
 
 use std::fs::File;
 use std::io;
+use std::ops::RangeInclusive;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use ottla_protocol::schema::{self, Reflect, Type, Value};
-use ottla_protocol::{Message, Records, Request, Uuid};
+use ottla_protocol::{Data, Message, RecordKey, Records, Request, Uuid};
 use serde::Deserialize;
 use zip::ZipArchive;
 
-/// Checks every table against the jar. Gives a one-line summary, or fails with each message's first
-/// difference.
+use crate::peers::Kafka;
+
+/// Checks every table against the client's jar and the group coordinator's, which lies beside it.
+/// Gives a one-line summary, or fails with each message's first difference.
 pub(crate) fn check(kafka_clients_jar: &Path) -> Result<String> {
-    let open = || anyhow::Ok(ZipArchive::new(File::open(kafka_clients_jar)?)?);
-    let mut jar = open().with_context(|| format!("cannot open {}", kafka_clients_jar.display()))?;
+    let open = |path: &Path| {
+        let open = || anyhow::Ok(ZipArchive::new(File::open(path)?)?);
+        open().with_context(|| format!("cannot open {}", path.display()))
+    };
+    let coordinator = format!("kafka-group-coordinator-{}.jar", Kafka::VERSION);
+    let mut jars =
+        [open(kafka_clients_jar)?, open(&kafka_clients_jar.with_file_name(coordinator))?];
     let mut tables = Tables::default();
     schema::visit_all(&mut tables);
+    schema::visit_data(&mut tables);
 
     let mut fields = 0;
     let mut differences = Vec::new();
     for table in &tables.0 {
-        match Schema::load(&mut jar, table.name).and_then(|schema| compare(table, &schema)) {
+        match Schema::load(&mut jars, table.name).and_then(|schema| compare(table, &schema)) {
             Ok(compared) => fields += compared,
             Err(error) => differences.push(format!("{}: {error:#}", table.name)),
         }
@@ -37,7 +46,7 @@ pub(crate) fn check(kafka_clients_jar: &Path) -> Result<String> {
 fn compare(table: &Table, schema: &Schema) -> Result<usize> {
     let versions = select(&schema.valid_versions, &Vec::from_iter(0..=i16::MAX))?;
     let flexible = select(&schema.flexible_versions, &versions)?;
-    same("the API key", &table.key, &schema.api_key)?;
+    same("the API key or record type", &table.key, &schema.api_key)?;
     same("the versions", &table.versions, &versions)?;
     same("the flexible versions", &table.flexible, &flexible)?;
 
@@ -79,7 +88,7 @@ fn filter(versions: &[i16], keep: impl Fn(&i16) -> bool) -> Vec<i16> {
 
 struct Table {
     name: &'static str,
-    key: i16,
+    key: Option<i16>,
     versions: Vec<i16>,
     flexible: Vec<i16>,
     ty: Type,
@@ -88,16 +97,32 @@ struct Table {
 #[derive(Default)]
 struct Tables(Vec<Table>);
 
+impl Tables {
+    fn add<M>(&mut self, key: Option<i16>, versions: RangeInclusive<i16>, flexible_from: i16)
+    where
+        M: Message + Reflect,
+    {
+        let versions = Vec::from_iter(versions);
+        let flexible = filter(&versions, |&version| version >= flexible_from);
+        self.0.push(Table { name: M::MESSAGE_NAME, key, versions, flexible, ty: M::ty() });
+    }
+}
+
 impl schema::Visitor for Tables {
     fn visit<R: Request<Response: Reflect> + Reflect>(&mut self) {
-        let messages = [(R::MESSAGE_NAME, R::ty()), (R::Response::MESSAGE_NAME, R::Response::ty())];
-        self.0.extend(messages.map(|(name, ty)| Table {
-            name,
-            key: R::KEY.0,
-            versions: R::VERSIONS.collect(),
-            flexible: R::VERSIONS.filter(|&version| version >= R::FLEXIBLE_FROM).collect(),
-            ty,
-        }));
+        self.add::<R>(Some(R::KEY.0), R::VERSIONS, R::FLEXIBLE_FROM);
+        self.add::<R::Response>(Some(R::KEY.0), R::VERSIONS, R::FLEXIBLE_FROM);
+    }
+}
+
+impl schema::DataVisitor for Tables {
+    fn embedded<D: Data + Reflect>(&mut self) {
+        self.add::<D>(None, D::VERSIONS, D::FLEXIBLE_FROM);
+    }
+
+    fn record<K: RecordKey<Value: Reflect> + Reflect>(&mut self) {
+        self.add::<K>(Some(K::TYPE), 0..=0, i16::MAX);
+        self.add::<K::Value>(Some(K::TYPE), K::Value::VERSIONS, K::Value::FLEXIBLE_FROM);
     }
 }
 
@@ -112,6 +137,10 @@ fn flatten_table(ty: &Type, parent: &str, within: &[i16], lines: &mut Vec<Line>)
     for member in members {
         let path = path(parent, member.name);
         let versions = filter(within, |version| member.versions.contains(version));
+        if versions.is_empty() {
+            // The struct also serves a field of other versions, where Kafka has a second struct.
+            continue;
+        }
         let is_option = matches!(member.ty, Type::Nullable(_));
         lines.push(Line {
             path: path.clone(),
@@ -164,7 +193,7 @@ fn default_text(ty: &Type, default: &Value) -> Option<String> {
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Schema {
-    api_key: i16,
+    api_key: Option<i16>,
     valid_versions: String,
     flexible_versions: String,
     fields: Vec<SchemaField>,
@@ -189,6 +218,7 @@ struct SchemaField {
     tagged_versions: Option<String>,
     flexible_versions: Option<String>,
     tag: Option<Scalar>,
+    /// A bare `null` is no default at all, here as in Kafka. Only `"null"` makes it null.
     default: Option<Scalar>,
     fields: Option<Vec<SchemaField>>,
 }
@@ -205,8 +235,10 @@ impl Scalar {
 }
 
 impl Schema {
-    fn load(jar: &mut ZipArchive<File>, name: &str) -> Result<Self> {
-        let text = io::read_to_string(jar.by_name(&format!("common/message/{name}.json"))?)?;
+    fn load(jars: &mut [ZipArchive<File>], name: &str) -> Result<Self> {
+        let path = format!("common/message/{name}.json");
+        let jar = jars.iter_mut().find(|jar| jar.index_for_name(&path).is_some());
+        let text = io::read_to_string(jar.context("no jar has its schema")?.by_name(&path)?)?;
         let json = Vec::from_iter(text.lines().filter(|line| !line.trim().starts_with("//")));
         Ok(serde_json::from_str(&json.join("\n"))?)
     }

@@ -3,10 +3,11 @@
 use anyhow::Result;
 
 use super::raw::{
-    batches, classic_groups, cluster, commits, configs, consumer_groups, group_admin, lifecycle, sessions, connections, fetch, idempotence, metadata, offsets, produce, topics, versions,
+    batches, classic_groups, cluster, commits, configs, connections, consumer_groups, fetch,
+    group_admin, idempotence, lifecycle, metadata, offsets, produce, sessions, topics, versions,
 };
 use super::run::Run;
-use super::{clients, files};
+use super::{assignors, clients, files, groups, tools};
 use crate::peers::Kind;
 
 #[derive(Debug)]
@@ -17,11 +18,18 @@ pub(super) struct Scenario {
     pub(super) settings: &'static [&'static str],
     /// False for a promise that Kafka does not make.
     pub(super) on_kafka: bool,
+    /// Whether it runs at the same time as those of its neighbours that do so too.
+    pub(super) side_by_side: bool,
 }
 
 impl Scenario {
     const fn on_ottla_alone(self) -> Self {
         Self { on_kafka: false, ..self }
+    }
+
+    /// For a scenario that mostly waits, times nothing and leaves the broker's process alone.
+    const fn side_by_side(self) -> Self {
+        Self { side_by_side: true, ..self }
     }
 
     pub(super) fn runs_on(&self, kind: Kind) -> bool {
@@ -40,6 +48,7 @@ macro_rules! scenario {
             play: $module::$function,
             settings: $settings,
             on_kafka: true,
+            side_by_side: false,
         }
     };
 }
@@ -71,6 +80,7 @@ const QUICK: &[&str] = &[
 
 pub(super) const SCENARIOS: &[Scenario] = &[
     scenario!(versions::tables_match_kafkas_schemas),
+    scenario!(assignors::range_and_round_robin_are_javas).on_ottla_alone(),
     scenario!(versions::api_versions),
     scenario!(versions::api_versions_from_the_future),
     scenario!(versions::every_produce),
@@ -184,5 +194,18 @@ pub(super) const SCENARIOS: &[Scenario] = &[
     scenario!(group_admin::describing, QUICK),
     scenario!(group_admin::deleting, QUICK),
     scenario!(group_admin::the_offsets_topic, QUICK),
+    scenario!(tools::topics, QUICK).side_by_side(),
+    scenario!(tools::configs, QUICK).side_by_side(),
+    scenario!(tools::consumer_groups, QUICK).side_by_side(),
+    scenario!(tools::offsets_records_and_log_folders, QUICK).side_by_side(),
+    scenario!(tools::console, QUICK).side_by_side(),
+    scenario!(clients::each_reads_what_retention_and_compaction_leave, QUICK).side_by_side(),
+    scenario!(tools::perf_tests, QUICK),
+    scenario!(groups::share_rebalance_and_lose_a_member, QUICK).side_by_side(),
+    scenario!(groups::static_members_return_without_a_rebalance, QUICK).side_by_side(),
+    scenario!(groups::libraries_share_a_group, QUICK).side_by_side(),
+    scenario!(groups::the_broker_matches_patterns, QUICK).side_by_side(),
+    scenario!(groups::resume_after_a_broker_crash, QUICK),
     scenario!(group_admin::state_outlives_a_crash, QUICK),
+    scenario!(files::kafkas_dump_tool_reads_compacted_logs_and_groups, QUICK),
 ];

@@ -1,6 +1,6 @@
 //! Apache Kafka's jars, and the JVM that runs them.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
 use std::{env, fs};
 
@@ -15,6 +15,8 @@ const OLDEST_JAVA: u32 = 17;
 pub(crate) struct Kafka {
     jvm: Jvm,
     jars: PathBuf,
+    /// Our own Java programs, compiled.
+    classes: PathBuf,
 }
 
 #[derive(Debug, Clone)]
@@ -48,20 +50,47 @@ impl Kafka {
             output(&mut maven, b"")?;
             fs::rename(&partial, &jars)?;
         }
-        Ok(Self { jvm: Jvm::newest()?, jars })
+        let kafka = Self { jvm: Jvm::newest()?, jars, classes: target().join("peers/classes") };
+        kafka.compile_drivers()?;
+        Ok(kafka)
     }
 
-    /// `java` with Kafka on its class path.
+    /// Compiles the Java files in `xtask/clients`, unless an earlier run did and none has changed.
+    fn compile_drivers(&self) -> Result<()> {
+        let mut sources = Vec::new();
+        for entry in fs::read_dir(workspace().join("xtask/clients"))? {
+            sources.push(entry?.path());
+        }
+        sources.retain(|path| path.extension().is_some_and(|extension| extension == "java"));
+        sources.sort();
+        let mut inputs = self.describe();
+        for source in &sources {
+            inputs += &fs::read_to_string(source)?;
+        }
+        let stamp = self.classes.join("inputs");
+        if fs::read_to_string(&stamp).ok().as_ref() != Some(&inputs) {
+            empty_folder(&self.classes)?;
+            let mut javac = Command::new(self.jvm.java.with_file_name("javac"));
+            javac.args(["-proc:none", "-cp"]).arg(self.jars.join("*"));
+            output(javac.arg("-d").arg(&self.classes).args(sources), b"")?;
+            fs::write(stamp, inputs)?;
+        }
+        Ok(())
+    }
+
+    /// `java` with Kafka and our drivers on its class path.
     pub(crate) fn java(&self) -> Command {
         let mut command = Command::new(&self.jvm.java);
-        command.arg("-Dlog4j2.level=WARN").arg("-cp").arg(self.jars.join("*"));
+        let mut class_path = self.jars.join("*").into_os_string();
+        class_path.extend([":".as_ref(), self.classes.as_os_str()]);
+        command.arg("-Dlog4j2.level=WARN").arg("-cp").arg(class_path);
         command
     }
 
-    /// Runs a class or a source file on a JVM that is set to start quickly.
-    pub(crate) fn tool(&self, main: impl AsRef<Path>) -> Command {
+    /// Runs a class on a JVM that is set to start quickly.
+    pub(crate) fn tool(&self, main: &str) -> Command {
         let mut command = self.java();
-        command.args(["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"]).arg(main.as_ref());
+        command.args(["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"]).arg(main);
         command
     }
 

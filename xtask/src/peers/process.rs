@@ -20,7 +20,7 @@ pub(crate) struct Process {
 }
 
 impl Process {
-    /// Starts `command`. Call it on the main thread: on Linux the child dies with its parent thread.
+    /// Starts `command`. On Linux the child dies with the thread that calls this.
     pub(crate) fn spawn(command: &mut Command) -> Result<Self> {
         let name = command.get_program().to_string_lossy().into_owned();
         die_with_parent(command);

@@ -3,6 +3,7 @@
 use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
+use std::sync::Mutex;
 
 use anyhow::Result;
 
@@ -10,6 +11,9 @@ use super::{empty_folder, find_tool, output, target, workspace};
 
 /// The environment's interpreter. The environment is built anew when the pins have changed.
 pub(crate) fn python() -> Result<PathBuf> {
+    // Scenarios that run side by side must not all build it.
+    static BUILDING: Mutex<()> = Mutex::new(());
+    let _building = BUILDING.lock();
     let pins = workspace().join("xtask/clients/requirements.txt");
     let venv = target().join("peers/python");
     let (python, installed) = (venv.join("bin/python"), venv.join("requirements.txt"));

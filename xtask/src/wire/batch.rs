@@ -75,7 +75,7 @@ impl Batch {
                 sequence: index - 1,
                 timestamp,
                 key,
-value,
+                value,
                 headers: Default::default(),
             })
             .collect();

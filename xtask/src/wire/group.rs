@@ -17,9 +17,15 @@ use super::{Connection, PATIENCE, Topic};
 use crate::peers::wait_for;
 
 /// Commits an offset for each partition, from outside the group.
-pub(crate) fn commit(group: &GroupId, topic: &Topic, offsets: &[(i32, i64)]) -> OffsetCommitRequest {
+pub(crate) fn commit(
+    group: &GroupId,
+    topic: &Topic,
+    offsets: &[(i32, i64)],
+) -> OffsetCommitRequest {
     let partitions = offsets.iter().map(|&(index, offset)| {
-        OffsetCommitRequestPartition::default().with_partition_index(index).with_committed_offset(offset)
+        OffsetCommitRequestPartition::default()
+            .with_partition_index(index)
+            .with_committed_offset(offset)
     });
     let topic = OffsetCommitRequestTopic::default()
         .with_name(topic_name(&topic.name))
@@ -28,7 +34,11 @@ pub(crate) fn commit(group: &GroupId, topic: &Topic, offsets: &[(i32, i64)]) -> 
 }
 
 /// Asks, in the form of `version`, for the offsets of every partition of `topic`, or of all topics.
-pub(crate) fn committed(version: i16, group: &GroupId, topic: Option<&Topic>) -> OffsetFetchRequest {
+pub(crate) fn committed(
+    version: i16,
+    group: &GroupId,
+    topic: Option<&Topic>,
+) -> OffsetFetchRequest {
     let wanted = topic.map(|topic| (topic_name(&topic.name), (0..topic.partitions).collect()));
     if version < 8 {
         let topics = wanted.map(|(name, indexes)| {

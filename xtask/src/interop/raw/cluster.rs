@@ -36,7 +36,9 @@ pub(crate) fn growing(run: &mut Run) -> Result<()> {
         run.ask("one more", version, &grow(t, i32::from(version) + 2), "t ok")?;
     }
     let placed = |count, nodes: &[i32]| {
-        let each = nodes.iter().map(|&node| CreatePartitionsAssignment::default().with_broker_ids(vec![node.into()]));
+        let each = nodes
+            .iter()
+            .map(|&node| CreatePartitionsAssignment::default().with_broker_ids(vec![node.into()]));
         let mut request = grow(t, count);
         request.topics[0].assignments = Some(each.collect());
         request
@@ -67,7 +69,8 @@ pub(crate) fn describing_the_cluster(run: &mut Run) -> Result<()> {
     for version in advertised(run, ApiKey::DescribeCluster)? {
         run.ask("brokers", version, &plain(), "ok cluster=some controller=self self@here")?;
     }
-    let everything = plain().with_include_cluster_authorized_operations(true).with_include_fenced_brokers(true);
+    let everything =
+        plain().with_include_cluster_authorized_operations(true).with_include_fenced_brokers(true);
     run.ask("with everything", 2, &everything, "ok self@here")?;
     run.ask("controllers", 2, &plain().with_endpoint_type(2), "MISMATCHED_ENDPOINT_TYPE")?;
     run.ask("an unknown kind", 2, &plain().with_endpoint_type(9), "UNSUPPORTED_ENDPOINT_TYPE")?;
@@ -91,7 +94,8 @@ pub(crate) fn describing_the_cluster(run: &mut Run) -> Result<()> {
 }
 
 pub(crate) fn paging_through_partitions(run: &mut Run) -> Result<()> {
-    let (t, u, missing) = (&run.topic("t", 3, &[])?, &run.topic("u", 2, &[])?, &run.missing_topic());
+    let (t, u, missing) =
+        (&run.topic("t", 3, &[])?, &run.topic("u", 2, &[])?, &run.missing_topic());
     let page = |topics: &[&Topic], limit, from: Option<(&Topic, i32)>| {
         let topics = topics.iter().map(|t| TopicRequest::default().with_name(topic_name(&t.name)));
         let cursor = from.map(|(topic, index)| {
@@ -105,11 +109,19 @@ pub(crate) fn paging_through_partitions(run: &mut Run) -> Result<()> {
     for (label, request, expected) in [
         ("at once", page(&[u, t], 2000, None), "t#t partitions=3 u#u partitions=2 next=none"),
         ("the first page", page(&[u, t], 2, None), "t#t partitions=2 0 1 next=t/2"),
-        ("the second", page(&[u, t], 2, Some((t, 2))), "t#t partitions=1 2 u#u partitions=1 next=u/1"),
+        (
+            "the second",
+            page(&[u, t], 2, Some((t, 2))),
+            "t#t partitions=1 2 u#u partitions=1 next=u/1",
+        ),
         ("the last", page(&[u, t], 2, Some((u, 1))), "u#u partitions=1 1 next=none"),
         ("a page that ends with a topic", page(&[u, t], 3, None), "partitions=3 next=u/0"),
         ("of all topics", page(&[], 1, Some((t, 1))), "t#t partitions=1 1 next=t/2"),
-        ("a missing topic", page(&[missing, u], 9, None), "missing UNKNOWN_TOPIC_OR_PARTITION u#u ok"),
+        (
+            "a missing topic",
+            page(&[missing, u], 9, None),
+            "missing UNKNOWN_TOPIC_OR_PARTITION u#u ok",
+        ),
         ("a cursor elsewhere", page(&[u], 9, Some((t, 0))), "u INVALID_REQUEST"),
         ("a negative cursor", page(&[u], 9, Some((u, -1))), "u INVALID_REQUEST"),
     ] {
@@ -134,18 +146,27 @@ pub(crate) fn log_folders(run: &mut Run) -> Result<()> {
         run.see(&format!("all (v{version})"), seen, "ok ok path=absolute t/0 size=69 t/1 size=0");
     }
     let some = [t, missing].map(|topic| {
-        DescribableLogDirTopic::default().with_topic(topic_name(&topic.name)).with_partitions(vec![1, 7])
+        DescribableLogDirTopic::default()
+            .with_topic(topic_name(&topic.name))
+            .with_partitions(vec![1, 7])
     });
     run.ask("some", 4, &all.with_topics(Some(some.to_vec())), "ok ok total=some usable=some t/1")
 }
 
 /// Asks where `epoch` ends, believing the leader to be in epoch `current`.
-pub(super) fn epoch_end(topic: &Topic, partition: i32, current: i32, epoch: i32) -> OffsetForLeaderEpochRequest {
+pub(super) fn epoch_end(
+    topic: &Topic,
+    partition: i32,
+    current: i32,
+    epoch: i32,
+) -> OffsetForLeaderEpochRequest {
     let partition = OffsetForLeaderPartition::default()
         .with_partition(partition)
         .with_current_leader_epoch(current)
         .with_leader_epoch(epoch);
-    let topic = OffsetForLeaderTopic::default().with_topic(topic_name(&topic.name)).with_partitions(vec![partition]);
+    let topic = OffsetForLeaderTopic::default()
+        .with_topic(topic_name(&topic.name))
+        .with_partitions(vec![partition]);
     OffsetForLeaderEpochRequest::default().with_replica_id((-1).into()).with_topics(vec![topic])
 }
 

@@ -81,16 +81,24 @@ pub(crate) fn bad_commits(run: &mut Run) -> Result<()> {
     let mixed = commit(g, t, &[(0, 1), (2, 1), (-1, 1)]);
     run.ask("missing partitions", 9, &mixed, format!("t/-1 {unknown} t/0 ok t/2 {unknown}"))?;
 
-    let long = |bytes, offset| noted(commit(g, t, &[(0, offset), (1, offset)]), Some(&"x".repeat(bytes)));
+    let long =
+        |bytes, offset| noted(commit(g, t, &[(0, offset), (1, offset)]), Some(&"x".repeat(bytes)));
     run.ask("the longest note", 9, &long(4096, 2), "t/0 ok t/1 ok")?;
     run.ask("a byte more", 9, &long(4097, 3), "t/0 OFFSET_METADATA_TOO_LARGE t/1 ok")?;
-    run.ask("only that one failed", 9, &committed(9, g, None), "offset=2 note=(4096-bytes) offset=3")?;
+    run.ask(
+        "only that one failed",
+        9,
+        &committed(9, g, None),
+        "offset=2 note=(4096-bytes) offset=3",
+    )?;
     run.ask("backwards, with a null note", 9, &noted(commit(g, t, &[(0, 0)]), None), "t/0 ok")?;
     run.ask("which reads as empty", 9, &committed(9, g, None), "t/0 offset=0 note= t/1")
 }
 
 fn forget(group: &GroupId, topic: &Topic, partitions: &[i32]) -> OffsetDeleteRequest {
-    let partitions = partitions.iter().map(|&index| OffsetDeleteRequestPartition::default().with_partition_index(index));
+    let partitions = partitions
+        .iter()
+        .map(|&index| OffsetDeleteRequestPartition::default().with_partition_index(index));
     let topic = OffsetDeleteRequestTopic::default()
         .with_name(topic_name(&topic.name))
         .with_partitions(partitions.collect());
@@ -103,7 +111,12 @@ pub(crate) fn deletion(run: &mut Run) -> Result<()> {
     run.ask("with no group id", 0, &forget(&GroupId::default(), t, &[0]), "INVALID_GROUP_ID")?;
     run.ask("commit", 9, &commit(g, t, &[(0, 1), (1, 1)]), "ok ok")?;
     run.ask("commit", 9, &commit(g, u, &[(0, 1)]), "ok")?;
-    run.ask("in an empty group", 0, &forget(g, t, &[1, 2]), "ok t/1 ok t/2 UNKNOWN_TOPIC_OR_PARTITION")?;
+    run.ask(
+        "in an empty group",
+        0,
+        &forget(g, t, &[1, 2]),
+        "ok t/1 ok t/2 UNKNOWN_TOPIC_OR_PARTITION",
+    )?;
     Member::new(g, "a").consuming(t).found(run)?;
     run.ask("of a topic in use", 0, &forget(g, t, &[0]), "ok t/0 GROUP_SUBSCRIBED_TO_TOPIC")?;
     run.ask("of another topic", 0, &forget(g, u, &[0, 1]), "ok u/0 ok u/1 ok")?;

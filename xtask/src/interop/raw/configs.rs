@@ -39,7 +39,12 @@ pub(super) fn set(kind: i8, name: &str, settings: &[&str]) -> IncrementalAlterCo
 }
 
 /// A setting is `key=value`, or a bare key for a null value.
-fn change(kind: i8, name: &str, operation: i8, settings: &[&str]) -> IncrementalAlterConfigsRequest {
+fn change(
+    kind: i8,
+    name: &str,
+    operation: i8,
+    settings: &[&str],
+) -> IncrementalAlterConfigsRequest {
     let configs = settings.iter().map(|&setting| {
         let (key, value) = setting.split_once('=').unzip();
         incremental::AlterableConfig::default()
@@ -55,7 +60,8 @@ fn change(kind: i8, name: &str, operation: i8, settings: &[&str]) -> Incremental
 }
 
 fn replace(topic: &Topic, key: &str, value: &str) -> AlterConfigsRequest {
-    let config = whole::AlterableConfig::default().with_name(text(key)).with_value(Some(text(value)));
+    let config =
+        whole::AlterableConfig::default().with_name(text(key)).with_value(Some(text(value)));
     let resource = whole::AlterConfigsResource::default()
         .with_resource_type(TOPIC)
         .with_resource_name(text(&topic.name))
@@ -67,10 +73,16 @@ pub(crate) fn describing(run: &mut Run) -> Result<()> {
     let (t, node) = (&run.topic("t", 1, &["retention.ms=86400000"])?, &run.names.node.to_string());
     let some = describe(TOPIC, &t.name, &["retention.ms", "cleanup.policy", "no.such.key"]);
     for version in advertised(run, ApiKey::DescribeConfigs)? {
-        let expected = "ok keys=2 cleanup.policy=delete from=default retention.ms=86400000 from=topic";
+        let expected =
+            "ok keys=2 cleanup.policy=delete from=default retention.ms=86400000 from=topic";
         run.ask("two keys", version, &some, expected)?;
     }
-    run.ask("with synonyms", 4, &some.with_include_synonyms(true), "default:log.cleanup.policy=delete topic:retention.ms=86400000")?;
+    run.ask(
+        "with synonyms",
+        4,
+        &some.with_include_synonyms(true),
+        "default:log.cleanup.policy=delete topic:retention.ms=86400000",
+    )?;
 
     let mut all = run.call(4, &describe(TOPIC, &t.name, &[]))?;
     let own = ["ack.fsync", "max.decompressed.message.bytes", "min.insync.replicas"];
@@ -89,7 +101,8 @@ pub(crate) fn describing(run: &mut Run) -> Result<()> {
         run.ask(label, 4, &describe(kind, &name, &[]), expected)?;
     }
     let keys = ["auto.create.topics.enable", "offsets.topic.num.partitions"];
-    let expected = "auto.create.topics.enable=true from=default offsets.topic.num.partitions=3 from=static";
+    let expected =
+        "auto.create.topics.enable=true from=default offsets.topic.num.partitions=3 from=static";
     run.ask("the broker", 4, &describe(BROKER, node, &keys), expected)?;
     let group = describe(GROUP, &run.name("g"), &["consumer.heartbeat.interval.ms"]);
     run.ask("a group", 4, &group, "ok consumer.heartbeat.interval.ms=200")
@@ -116,7 +129,12 @@ pub(crate) fn altering(run: &mut Run) -> Result<()> {
     for version in advertised(run, ApiKey::AlterConfigs)? {
         let value = format!("9000000{version}");
         run.ask("replace", version, &replace(t, "retention.ms", &value), "topic:t ok")?;
-        run.ask_soon("the others go", 4, &keys, &format!("retention.ms={value} segment.bytes=1073741824"))?;
+        run.ask_soon(
+            "the others go",
+            4,
+            &keys,
+            &format!("retention.ms={value} segment.bytes=1073741824"),
+        )?;
     }
     Ok(())
 }
@@ -141,10 +159,20 @@ pub(crate) fn refusals_and_dry_runs_change_nothing(run: &mut Run) -> Result<()> 
         run.ask(&format!("replacing with a bad value, dry={dry}"), 2, &bad, "INVALID_CONFIG")?;
     }
     run.ask("a dry change", 1, &set(TOPIC, &t.name, &[good]).with_validate_only(true), "ok")?;
-    run.ask("a dry replacement", 2, &replace(t, "retention.ms", "1").with_validate_only(true), "ok")?;
+    run.ask(
+        "a dry replacement",
+        2,
+        &replace(t, "retention.ms", "1").with_validate_only(true),
+        "ok",
+    )?;
     // Changes are applied in order, so once a later one shows, an earlier one would have too.
     run.topic("later", 1, &[])?;
-    run.ask("unchanged", 4, &describe(TOPIC, &t.name, &["retention.ms"]), "retention.ms=604800000 from=default")?;
+    run.ask(
+        "unchanged",
+        4,
+        &describe(TOPIC, &t.name, &["retention.ms"]),
+        "retention.ms=604800000 from=default",
+    )?;
     let group = set(GROUP, &run.name("g"), &["consumer.heartbeat.interval.ms=300"]);
     let accepted = run.call(1, &group.with_validate_only(true))?.responses[0].error_code == 0;
     let why = "Ottla's groups have no settings of their own";
@@ -171,8 +199,18 @@ pub(crate) fn changes_apply_live(run: &mut Run) -> Result<()> {
         (TOPIC, &t.name, "max.message.bytes", "1500", "topic", "MESSAGE_TOO_LARGE"),
     ];
     for (kind, name, key, value, source, write) in levels {
-        run.ask(&format!("set for the {source}"), 1, &set(kind, name, &[&format!("{key}={value}")]), "ok")?;
-        run.ask_soon("the topic's limit", 4, &limit, &format!("max.message.bytes={value} from={source}"))?;
+        run.ask(
+            &format!("set for the {source}"),
+            1,
+            &set(kind, name, &[&format!("{key}={value}")]),
+            "ok",
+        )?;
+        run.ask_soon(
+            "the topic's limit",
+            4,
+            &limit,
+            &format!("max.message.bytes={value} from={source}"),
+        )?;
         see_large_write(run, "a write", t, write)?;
     }
     for (kind, name, key, _, source, _) in levels {
@@ -185,7 +223,8 @@ pub(crate) fn changes_apply_live(run: &mut Run) -> Result<()> {
 
 pub(crate) fn listing_resources(run: &mut Run) -> Result<()> {
     run.topic("t", 1, &[])?;
-    let of = |kinds: &[i8]| ListConfigResourcesRequest::default().with_resource_types(kinds.to_vec());
+    let of =
+        |kinds: &[i8]| ListConfigResourcesRequest::default().with_resource_types(kinds.to_vec());
     run.ask("subscriptions to metrics", 0, &of(&[]), "ok")?;
     run.ask("topics", 1, &of(&[TOPIC]), "ok topic:t")?;
     run.ask("brokers and groups", 1, &of(&[BROKER, GROUP]), "ok broker:1")?;

@@ -62,7 +62,9 @@ impl Consumer {
         self.epoch = response.member_epoch;
         if let Some(assignment) = response.assignment {
             let topics = assignment.topic_partitions.into_iter().map(|topic| {
-                TopicPartitions::default().with_topic_id(topic.topic_id).with_partitions(topic.partitions)
+                TopicPartitions::default()
+                    .with_topic_id(topic.topic_id)
+                    .with_partitions(topic.partitions)
             });
             self.assigned = topics.collect();
         }
@@ -71,7 +73,9 @@ impl Consumer {
 
     /// Beats until it is told to hold `count` partitions, and does not yet confirm.
     fn await_share(&mut self, run: &Run, count: usize) -> Result<()> {
-        wait_for(&format!("a share of {count}"), PATIENCE, || Ok((self.beat(run)? == count).then_some(())))
+        wait_for(&format!("a share of {count}"), PATIENCE, || {
+            Ok((self.beat(run)? == count).then_some(()))
+        })
     }
 
     pub(super) fn settle(&mut self, run: &Run, count: usize) -> Result<()> {
@@ -97,15 +101,30 @@ pub(crate) fn every_version(run: &mut Run) -> Result<()> {
         let mut a = Consumer::new(run, g, "a", t);
         a.join.rack_id = Some(text("east"));
         a.settle(run, 2)?;
-        run.ask("nothing new", version, &a.heartbeat(), "ok member=a epoch=some interval=200 unchanged")?;
-        let full = a.join.clone().with_member_epoch(a.epoch).with_topic_partitions(Some(a.assigned.clone()));
+        run.ask(
+            "nothing new",
+            version,
+            &a.heartbeat(),
+            "ok member=a epoch=some interval=200 unchanged",
+        )?;
+        let full = a
+            .join
+            .clone()
+            .with_member_epoch(a.epoch)
+            .with_topic_partitions(Some(a.assigned.clone()));
         run.ask("every field sent again", version, &full, "ok assigned #t/0+1")?;
         for version in advertised(run, ApiKey::ConsumerGroupDescribe)? {
-            let stable = "ok state=Stable assignor=uniform a rack=east t assigned t#t/0+1 target t#t/0+1";
+            let stable =
+                "ok state=Stable assignor=uniform a rack=east t assigned t#t/0+1 target t#t/0+1";
             run.ask("described", version, &describe(g), stable)?;
         }
         run.ask("leave", version, &a.heartbeat().with_member_epoch(LEAVE), "ok member=a epoch=-1")?;
-        run.ask("afterwards", 1, &describe(g).with_include_authorized_operations(true), "ok state=Empty members=0")?;
+        run.ask(
+            "afterwards",
+            1,
+            &describe(g).with_include_authorized_operations(true),
+            "ok state=Empty members=0",
+        )?;
     }
     let nameless = Consumer::new(run, &run.group("g")?, "a", t).join.with_member_id(text(""));
     let given = run.call(0, &nameless)?.member_id.is_some_and(|id| !id.is_empty());
@@ -126,9 +145,17 @@ pub(crate) fn bad_heartbeats(run: &mut Run) -> Result<()> {
         ("an empty instance id", join().with_instance_id(Some(text(""))), invalid),
         ("stepping out with no instance id", join().with_member_epoch(STEP_OUT), invalid),
         ("epoch -3", join().with_member_epoch(-3), invalid),
-        ("an unknown assignor", join().with_server_assignor(Some(text("x"))), "UNSUPPORTED_ASSIGNOR"),
+        (
+            "an unknown assignor",
+            join().with_server_assignor(Some(text("x"))),
+            "UNSUPPORTED_ASSIGNOR",
+        ),
         ("a missing group", a.heartbeat().with_member_epoch(1), "GROUP_ID_NOT_FOUND"),
-        ("a bad regex", join().with_subscribed_topic_regex(Some(text("("))), "INVALID_REGULAR_EXPRESSION"),
+        (
+            "a bad regex",
+            join().with_subscribed_topic_regex(Some(text("("))),
+            "INVALID_REGULAR_EXPRESSION",
+        ),
     ] {
         run.ask(label, 1, &request, expected)?;
     }
@@ -137,8 +164,18 @@ pub(crate) fn bad_heartbeats(run: &mut Run) -> Result<()> {
     a.settle(run, 1)?;
     let stranger = a.heartbeat().with_member_id(text("x"));
     run.ask("an unknown member", 1, &stranger, "UNKNOWN_MEMBER_ID")?;
-    run.ask("an unknown member leaves", 1, &stranger.with_member_epoch(LEAVE), "UNKNOWN_MEMBER_ID")?;
-    run.ask("a later epoch", 1, &a.heartbeat().with_member_epoch(a.epoch + 1), "FENCED_MEMBER_EPOCH")
+    run.ask(
+        "an unknown member leaves",
+        1,
+        &stranger.with_member_epoch(LEAVE),
+        "UNKNOWN_MEMBER_ID",
+    )?;
+    run.ask(
+        "a later epoch",
+        1,
+        &a.heartbeat().with_member_epoch(a.epoch + 1),
+        "FENCED_MEMBER_EPOCH",
+    )
 }
 
 pub(crate) fn commits_are_fenced(run: &mut Run) -> Result<()> {
@@ -149,11 +186,21 @@ pub(crate) fn commits_are_fenced(run: &mut Run) -> Result<()> {
     run.ask("in an old version", 8, &a.commit(t, a.epoch), "UNSUPPORTED_VERSION")?;
     run.ask("before it had the partition", 9, &a.commit(t, a.epoch - 1), "STALE_MEMBER_EPOCH")?;
     run.ask("in a later epoch", 9, &a.commit(t, a.epoch + 1), "STALE_MEMBER_EPOCH")?;
-    run.ask("by a stranger", 9, &a.commit(t, a.epoch).with_member_id(text("x")), "UNKNOWN_MEMBER_ID")?;
+    run.ask(
+        "by a stranger",
+        9,
+        &a.commit(t, a.epoch).with_member_id(text("x")),
+        "UNKNOWN_MEMBER_ID",
+    )?;
     run.ask("from outside", 9, &group::commit(g, t, &[(0, 9)]), "UNKNOWN_MEMBER_ID")?;
     for (label, id, epoch, expected) in [
         ("fetch in its epoch", Some(a.join.member_id.clone()), a.epoch, "ok offset=1"),
-        ("fetch in a later epoch", Some(a.join.member_id.clone()), a.epoch + 1, "STALE_MEMBER_EPOCH"),
+        (
+            "fetch in a later epoch",
+            Some(a.join.member_id.clone()),
+            a.epoch + 1,
+            "STALE_MEMBER_EPOCH",
+        ),
         ("fetch by a stranger", Some(text("x")), a.epoch, "UNKNOWN_MEMBER_ID"),
         ("fetch from outside", None, -1, "ok offset=1"),
     ] {
@@ -177,7 +224,10 @@ pub(crate) fn a_partition_moves_only_once_released(run: &mut Run) -> Result<()> 
     run.ask("the owner may still commit", 9, &a.commit(t, a.epoch), "t/0 ok")?;
     a.beat(run)?;
     run.see("the release moves its epoch on", a.epoch > first_epoch, "true");
-    let retry = a.heartbeat().with_member_epoch(first_epoch).with_topic_partitions(Some(a.assigned.clone()));
+    let retry = a
+        .heartbeat()
+        .with_member_epoch(first_epoch)
+        .with_topic_partitions(Some(a.assigned.clone()));
     run.see("a retry of the release", run.call(1, &retry)?.member_epoch == a.epoch, "true");
     b.settle(run, 1)?;
     run.see("their shares differ", a.assigned != b.assigned, "true");
@@ -211,7 +261,12 @@ pub(crate) fn static_members(run: &mut Run) -> Result<()> {
     a.settle(run, 2)?;
     run.ask("an instance id in use", 1, &b.join, "UNRELEASED_INSTANCE_ID")?;
     run.ask("it steps out", 1, &a.heartbeat().with_member_epoch(STEP_OUT), "ok epoch=-2")?;
-    run.ask("its place is kept", 1, &describe(g), "members=1 a instance=one epoch=-2 assigned t#t/0+1")?;
+    run.ask(
+        "its place is kept",
+        1,
+        &describe(g),
+        "members=1 a instance=one epoch=-2 assigned t#t/0+1",
+    )?;
     let returned = run.call(1, &b.join)?;
     run.see("it returns", returned.show(&run.names), "ok member=b assigned #t/0+1");
     run.see("in the same epoch", returned.member_epoch == a.epoch, "true");
@@ -227,7 +282,12 @@ pub(crate) fn the_two_protocols_share_group_ids(run: &mut Run) -> Result<()> {
     run.ask("it empties", 5, &a.leave(5), "ok ok")?;
     c.settle(run, 1)?;
     run.ask("a consumer group, in the old call", 6, &group::describe(g), "GROUP_ID_NOT_FOUND")?;
-    run.ask("joining it as no consumer", 9, &Member::new(g, "b").join, "INCONSISTENT_GROUP_PROTOCOL")?;
+    run.ask(
+        "joining it as no consumer",
+        9,
+        &Member::new(g, "b").join,
+        "INCONSISTENT_GROUP_PROTOCOL",
+    )?;
     run.ask("it empties", 1, &c.heartbeat().with_member_epoch(LEAVE), "ok")?;
     Member::new(g, "b").found(run)?;
     run.ask("the offset came through", 9, &group::committed(9, g, None), "t/0 ok offset=5")

@@ -65,7 +65,8 @@ pub(crate) fn deleting(run: &mut Run) -> Result<()> {
         if version == 3 {
             run.see("the message", reply.remove(reply.len() - 3), "0");
         }
-        let response = wire::decode::<kafka_protocol::messages::DeleteGroupsRequest>(version, 1, &reply[..])?;
+        let response =
+            wire::decode::<kafka_protocol::messages::DeleteGroupsRequest>(version, 1, &reply[..])?;
         run.see(&format!("an empty group (v{version})"), response.show(&run.names), "g ok");
         run.ask("its offsets are gone", 9, &committed(9, g, None), "ok offsets=0")?;
     }
@@ -80,7 +81,8 @@ pub(crate) fn deleting(run: &mut Run) -> Result<()> {
 pub(crate) fn the_offsets_topic(run: &mut Run) -> Result<()> {
     run.group("g")?;
     let listed = run.call(12, &request::metadata(&[]).with_topics(None))?.topics;
-    let listed = listed.iter().find(|t| t.name.as_ref().is_some_and(|name| name.as_str() == OFFSETS_TOPIC));
+    let listed =
+        listed.iter().find(|t| t.name.as_ref().is_some_and(|name| name.as_str() == OFFSETS_TOPIC));
     let listed = listed.context("the offsets topic is not listed")?;
     let seen = format!("internal={} partitions={}", listed.is_internal, listed.partitions.len());
     run.see("among all topics", seen, "internal=true partitions=3");

@@ -19,10 +19,16 @@ use crate::wire::{Topic, check};
 const GREATEST: i64 = -3;
 
 /// A topic that is compacted as soon as it can be.
-pub(crate) const COMPACTED: [&str; 3] = ["cleanup.policy=compact", "segment.ms=100", "min.cleanable.dirty.ratio=0"];
+pub(crate) const COMPACTED: [&str; 3] =
+    ["cleanup.policy=compact", "segment.ms=100", "min.cleanable.dirty.ratio=0"];
 
 /// Writes `records`, as [`Batch::keyed`] takes them, late enough to start a new segment.
-pub(crate) fn append_later(run: &Run, topic: &Topic, codec: Compression, records: &[&str]) -> Result<()> {
+pub(crate) fn append_later(
+    run: &Run,
+    topic: &Topic,
+    codec: Compression,
+    records: &[&str],
+) -> Result<()> {
     thread::sleep(Duration::from_millis(150));
     run.append(topic, 0, Batch::keyed(codec, now_ms(), records))
 }
@@ -34,16 +40,19 @@ pub(crate) fn contents(run: &Run, topic: &Topic) -> Result<Vec<String>> {
     let text = |bytes: Option<Bytes>| bytes.map_or("NULL".into(), |b| b.escape_ascii().to_string());
     let mut contents = Vec::new();
     while offset < end {
-        let partition = run.call(12, &fetch(topic, offset))?.responses.remove(0).partitions.remove(0);
+        let partition =
+            run.call(12, &fetch(topic, offset))?.responses.remove(0).partitions.remove(0);
         check(partition.error_code)?;
         let records = partition.records.unwrap_or_default();
         for batch in batch::split(&records) {
             let set = RecordBatchDecoder::decode(&mut Bytes::copy_from_slice(batch.0))?;
             let unread = set.records.into_iter().filter(|record| record.offset >= offset);
-            contents.extend(unread.map(|r| format!("{}:{}={}", r.offset, text(r.key), text(r.value))));
+            contents
+                .extend(unread.map(|r| format!("{}:{}={}", r.offset, text(r.key), text(r.value))));
         }
         let last = batch::split(&records).last();
-        offset = last.with_context(|| format!("a reader is stuck at {offset} of {end}"))?.end_offset();
+        offset =
+            last.with_context(|| format!("a reader is stuck at {offset} of {end}"))?.end_offset();
     }
     Ok(contents)
 }
@@ -54,7 +63,12 @@ pub(crate) fn deleting_records(run: &mut Run) -> Result<()> {
     run.append(t, 0, Batch::new(Compression::None, records))?;
     for version in advertised(run, ApiKey::DeleteRecords)? {
         let offset = i64::from(version) + 1;
-        run.ask("one more", version, &delete_records(t, &[(0, offset)]), format!("ok start={offset}"))?;
+        run.ask(
+            "one more",
+            version,
+            &delete_records(t, &[(0, offset)]),
+            format!("ok start={offset}"),
+        )?;
     }
     let (range, unknown) = ("OFFSET_OUT_OF_RANGE", "UNKNOWN_TOPIC_OR_PARTITION");
     run.ask("backwards", 2, &delete_records(t, &[(0, 1)]), "ok start=3")?;
@@ -118,7 +132,12 @@ pub(crate) fn rolling_by_age(run: &mut Run) -> Result<()> {
 
 /// Observes the records of `topic` once there are as many as `expected` lists, but for key `tick`.
 /// That key is written meanwhile, since Kafka cleans a log only when it has something new.
-pub(crate) fn see_compacted(run: &mut Run, label: &str, topic: &Topic, expected: &str) -> Result<()> {
+pub(crate) fn see_compacted(
+    run: &mut Run,
+    label: &str,
+    topic: &Topic,
+    expected: &str,
+) -> Result<()> {
     let probe = |run: &Run| {
         append_later(run, topic, Compression::None, &["tick=0"])?;
         let mut records = contents(run, topic)?;

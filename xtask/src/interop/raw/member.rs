@@ -42,7 +42,9 @@ impl Member {
     /// With these protocols, the favourite first.
     pub(super) fn speaking(mut self, protocols: &[&str]) -> Self {
         let protocol = |name: &&str| {
-            JoinGroupRequestProtocol::default().with_name(text(name)).with_metadata(self.name.into())
+            JoinGroupRequestProtocol::default()
+                .with_name(text(name))
+                .with_metadata(self.name.into())
         };
         self.join.protocols = protocols.iter().map(protocol).collect();
         self
@@ -52,7 +54,8 @@ impl Member {
     pub(super) fn consuming(mut self, topic: &Topic) -> Self {
         // Version 0 of a subscription: one topic, and no user data.
         let head = [0, 0, 0, 0, 0, 1, 0, topic.name.len() as u8];
-        self.join.protocols[0].metadata = [&head, topic.name.as_bytes(), &[0xff; 4]].concat().into();
+        self.join.protocols[0].metadata =
+            [&head, topic.name.as_bytes(), &[0xff; 4]].concat().into();
         self.join.protocol_type = text("consumer");
         self
     }
@@ -90,7 +93,12 @@ impl Member {
     }
 
     /// Takes the answer to [`Self::begin_join`], and returns it as text.
-    pub(super) fn end_join(&mut self, run: &mut Run, version: i16, mut connection: Connection) -> Result<String> {
+    pub(super) fn end_join(
+        &mut self,
+        run: &mut Run,
+        version: i16,
+        mut connection: Connection,
+    ) -> Result<String> {
         let response = connection.receive::<JoinGroupRequest>(version)?.context("closed")?;
         if response.error_code == 0 {
             self.adopt(run, response.member_id.clone());

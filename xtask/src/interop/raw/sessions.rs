@@ -29,14 +29,21 @@ impl<'a> Session<'a> {
     /// The next request, which moves or adds the partitions given.
     fn next(&mut self, moved: &[(i32, i64)]) -> FetchRequest {
         self.epoch += 1;
-        let mut request = fetch_from(self.topic, moved.iter().map(|&(index, offset)| position(index, offset)));
+        let mut request =
+            fetch_from(self.topic, moved.iter().map(|&(index, offset)| position(index, offset)));
         request.topics.retain(|topic| !topic.partitions.is_empty());
         request.with_session_id(self.id).with_session_epoch(self.epoch)
     }
 }
 
 /// Sends `request`, and observes how many partitions the response names before the rest of it.
-fn ask(run: &mut Run, label: &str, version: i16, request: &FetchRequest, expected: &str) -> Result<()> {
+fn ask(
+    run: &mut Run,
+    label: &str,
+    version: i16,
+    request: &FetchRequest,
+    expected: &str,
+) -> Result<()> {
     let response = run.call(version, request)?;
     let named: usize = response.responses.iter().map(|topic| topic.partitions.len()).sum();
     let seen = format!("named={named} {}", response.show(&run.names));
@@ -58,7 +65,10 @@ pub(crate) fn only_changes_are_sent(run: &mut Run) -> Result<()> {
         ask(run, "one added", version, &session.next(&[(2, 0)]), "named=1 hw=0")?;
 
         run.append(t, 0, run.batch(&["b"]))?;
-        let forgotten = ForgottenTopic::default().with_topic(topic_name(&t.name)).with_topic_id(t.id).with_partitions(vec![0]);
+        let forgotten = ForgottenTopic::default()
+            .with_topic(topic_name(&t.name))
+            .with_topic_id(t.id)
+            .with_partitions(vec![0]);
         let forget = session.next(&[]).with_forgotten_topics_data(vec![forgotten]);
         ask(run, "one forgotten", version, &forget, "named=0")?;
         ask(run, "an error", version, &session.next(&[(2, 9)]), "named=1 OFFSET_OUT_OF_RANGE")?;

@@ -57,14 +57,20 @@ impl Show for DescribeConfigsResponse {
 
 impl Show for AlterConfigsResponse {
     fn show(&self, _: &Names) -> String {
-        let resources = self.responses.iter().map(|r| resource(r.resource_type, &r.resource_name).error(r.error_code));
+        let resources = self
+            .responses
+            .iter()
+            .map(|r| resource(r.resource_type, &r.resource_name).error(r.error_code));
         throttle(self.throttle_time_ms).sorted(resources).end()
     }
 }
 
 impl Show for IncrementalAlterConfigsResponse {
     fn show(&self, _: &Names) -> String {
-        let resources = self.responses.iter().map(|r| resource(r.resource_type, &r.resource_name).error(r.error_code));
+        let resources = self
+            .responses
+            .iter()
+            .map(|r| resource(r.resource_type, &r.resource_name).error(r.error_code));
         throttle(self.throttle_time_ms).sorted(resources).end()
     }
 }
@@ -82,7 +88,8 @@ impl Show for ListConfigResourcesResponse {
 
 impl Show for CreatePartitionsResponse {
     fn show(&self, names: &Names) -> String {
-        let topics = self.results.iter().map(|t| line().word(names.named(&t.name)).error(t.error_code));
+        let topics =
+            self.results.iter().map(|t| line().word(names.named(&t.name)).error(t.error_code));
         throttle(self.throttle_time_ms).sorted(topics).end()
     }
 }
@@ -111,7 +118,9 @@ impl Show for DescribeClusterResponse {
 
 impl Show for DescribeTopicPartitionsResponse {
     fn show(&self, names: &Names) -> String {
-        let nodes = |ids: &Option<Vec<BrokerId>>| ids.as_ref().map_or("null".into(), |ids| names.nodes(ids));
+        let nodes = |ids: &Option<Vec<BrokerId>>| {
+            ids.as_ref().map_or("null".into(), |ids| names.nodes(ids))
+        };
         let topics = self.topics.iter().map(|topic| {
             let partitions = topic.partitions.iter().map(|p| {
                 line()
@@ -161,7 +170,10 @@ impl Show for DescribeLogDirsResponse {
             });
             line()
                 .error(folder.error_code)
-                .field("path", if folder.log_dir.starts_with('/') { "absolute" } else { "relative" })
+                .field(
+                    "path",
+                    if folder.log_dir.starts_with('/') { "absolute" } else { "relative" },
+                )
                 .field("total", bytes(folder.total_bytes))
                 .field("usable", bytes(folder.usable_bytes))
                 .sorted(partitions)
@@ -201,7 +213,10 @@ impl Show for DeleteRecordsResponse {
 
 impl Show for ListPartitionReassignmentsResponse {
     fn show(&self, _: &Names) -> String {
-        throttle(self.throttle_time_ms).error(self.error_code).field("topics", self.topics.len()).end()
+        throttle(self.throttle_time_ms)
+            .error(self.error_code)
+            .field("topics", self.topics.len())
+            .end()
     }
 }
 

@@ -58,7 +58,9 @@ impl Show for SyncGroupResponse {
         if self.error_code != 0 {
             return line.end();
         }
-        line.field("type", text(&self.protocol_type)).field("protocol", text(&self.protocol_name)).end()
+        line.field("type", text(&self.protocol_type))
+            .field("protocol", text(&self.protocol_name))
+            .end()
     }
 }
 
@@ -117,7 +119,10 @@ impl Show for OffsetFetchResponse {
             return listed(start, self.error_code, all.collect()).end();
         }
         let groups = self.groups.iter().map(|group| {
-            let all = group.topics.iter().flat_map(|t| offsets!(names.topic(Some(&t.name), t.topic_id), t.partitions));
+            let all = group
+                .topics
+                .iter()
+                .flat_map(|t| offsets!(names.topic(Some(&t.name), t.topic_id), t.partitions));
             listed(line().word(&*group.group_id), group.error_code, all.collect())
         });
         start.sorted(groups).end()
