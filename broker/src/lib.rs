@@ -18,7 +18,7 @@
 //! number of them can share one. It logs through `tracing`. For tests, [`Cluster`] finds the ports
 //! and folders.
 
-// Imports run one way: `api`, `partitions`, `quorum`. Only `node` sees everything.
+// Imports run one way: `api`, `shard`, `partitions`, `quorum`. Only `node` sees everything.
 mod api;
 mod cluster;
 mod config;
@@ -26,6 +26,7 @@ mod metrics;
 mod node;
 mod partitions;
 mod quorum;
+mod shard;
 
 pub use cluster::{Cluster, ClusterBuilder, ClusterError};
 pub use config::{Config, ConfigBuilder, ConfigError};

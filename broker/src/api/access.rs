@@ -8,7 +8,7 @@ use ottla_protocol::ErrorCode;
 #[derive(Debug)]
 pub(super) struct Principal {
     name: &'static str,
-    address: IpAddr,
+    pub(super) address: IpAddr,
 }
 
 /// Kafka's operations, numbered as on the wire.

@@ -1,12 +1,13 @@
 //! Who is asking, and how to answer them.
 
 use std::marker::PhantomData;
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use ottla_controller::TopicId;
 use ottla_network::{FileRegion, Outcome, Peer, Purgatory, Reply, Watch};
-use ottla_protocol::{Encoded, ErrorCode, Request, RequestPrefix, Uuid, encode_response};
+use ottla_protocol::{Encoded, ErrorCode, Request, RequestPrefix, Str, Uuid, encode_response};
 use ottla_record::LeaderEpoch;
 
 use super::access::{Operation, Principal, Resource};
@@ -38,17 +39,31 @@ impl Client {
 /// One request of type `R`, less its body.
 pub(super) struct Call<'a, R> {
     client: &'a Client,
+    client_id: Option<Str>,
     pub(super) responder: Responder<R>,
 }
 
 impl<'a, R: Request> Call<'a, R> {
-    pub(super) fn new(client: &'a Client, prefix: RequestPrefix) -> Self {
+    pub(super) fn new(client: &'a Client, prefix: RequestPrefix, client_id: Option<Str>) -> Self {
         let RequestPrefix { version, correlation_id, .. } = prefix;
-        Self { client, responder: Responder { version, correlation_id, request: PhantomData } }
+        Self {
+            client,
+            client_id,
+            responder: Responder { version, correlation_id, request: PhantomData },
+        }
     }
 
     pub(super) fn version(&self) -> i16 {
         self.responder.version
+    }
+
+    /// What the client calls itself: any text.
+    pub(super) fn client_id(&self) -> &str {
+        self.client_id.as_deref().unwrap_or_default()
+    }
+
+    pub(super) fn address(&self) -> IpAddr {
+        self.client.principal.address
     }
 
     /// The listener that the client came through, whose addresses it must be given.

@@ -1,4 +1,6 @@
-//! FindCoordinator. A lone node is the answer for every group and transactional id.
+//! FindCoordinator. The first question about a group creates the topic that holds groups.
+
+use std::slice::from_ref;
 
 use ottla_network::Outcome;
 use ottla_protocol::find_coordinator::{
@@ -6,43 +8,79 @@ use ottla_protocol::find_coordinator::{
 };
 use ottla_protocol::{ErrorCode, Str};
 
-use super::Call;
 use super::access::{Operation, Resource};
+use super::{Call, TopicAdmin};
 use crate::config::Config;
 use crate::partitions::Partitions;
+use crate::shard::Groups;
+
+/// The kinds of key.
+const GROUP: i8 = 0;
+const TRANSACTION: i8 = 1;
 
 pub(super) async fn handle(
     call: Call<'_, FindCoordinatorRequest>,
     request: FindCoordinatorRequest,
     partitions: &Partitions,
+    topics: &TopicAdmin,
     config: &Config,
 ) -> Outcome {
-    let image = partitions.image();
-    let endpoint = image.broker(config.node_id).and_then(|broker| broker.endpoint(call.listener()));
-    let address = endpoint.map(|endpoint| (Str::copy_of(endpoint.host()), endpoint.port().into()));
-
-    let locate = |key: &str| {
-        let resource = match request.key_type {
-            0 => Resource::Group(key),
-            1 => Resource::TransactionalId(key),
-            _ => return Err(ErrorCode::INVALID_REQUEST),
-        };
-        call.authorize(Operation::Describe, resource)?;
-        address.clone().ok_or(ErrorCode::COORDINATOR_NOT_AVAILABLE)
+    let keys =
+        if call.version() >= 4 { &request.coordinator_keys[..] } else { from_ref(&request.key) };
+    let authorize = |key: &str| match request.key_type {
+        GROUP => call.authorize(Operation::Describe, Resource::Group(key)),
+        TRANSACTION => call.authorize(Operation::Describe, Resource::TransactionalId(key)),
+        _ => Err(ErrorCode::INVALID_REQUEST),
     };
-    let find = |key: Str| match locate(&key) {
-        Ok((host, port)) => {
-            Coordinator { key, node_id: config.node_id.get(), host, port, ..Default::default() }
-        }
-        Err(error_code) => {
-            Coordinator { key, node_id: -1, port: -1, error_code, ..Default::default() }
-        }
+    let mut obstacle = None;
+    if request.key_type == GROUP && keys.iter().any(|key| authorize(key).is_ok()) {
+        let created = topics.create_offsets_topic(config, call.purgatory()).await;
+        obstacle = created.err().and_then(|refusal| refusal.message);
+    }
+
+    let image = partitions.image();
+    let locate = |key: &str| {
+        authorize(key)?;
+        let node = match request.key_type {
+            GROUP => Groups::coordinator(&image, key),
+            // So that a transactional producer goes on to hear that it is not served.
+            _ => Some(config.node_id),
+        };
+        let found =
+            node.and_then(|node| Some((node, image.broker(node)?.endpoint(call.listener())?)));
+        found.ok_or(ErrorCode::COORDINATOR_NOT_AVAILABLE)
+    };
+    let find = |key: &Str| match locate(key) {
+        Ok((node, endpoint)) => Coordinator {
+            key: key.clone(),
+            node_id: node.get(),
+            host: Str::copy_of(endpoint.host()),
+            port: endpoint.port().into(),
+            ..Default::default()
+        },
+        Err(error_code) => Coordinator {
+            key: key.clone(),
+            node_id: -1,
+            port: -1,
+            error_code,
+            error_message: Some(obstacle.clone().unwrap_or_default()),
+            ..Default::default()
+        },
     };
     call.reply(&if call.version() >= 4 {
-        let coordinators = request.coordinator_keys.into_iter().map(find).collect();
-        FindCoordinatorResponse { coordinators, ..Default::default() }
+        FindCoordinatorResponse {
+            coordinators: keys.iter().map(find).collect(),
+            ..Default::default()
+        }
     } else {
-        let Coordinator { error_code, node_id, host, port, .. } = find(request.key);
-        FindCoordinatorResponse { error_code, node_id, host, port, ..Default::default() }
+        let Coordinator { error_code, error_message, node_id, host, port, .. } = find(&request.key);
+        FindCoordinatorResponse {
+            error_code,
+            error_message,
+            node_id,
+            host,
+            port,
+            ..Default::default()
+        }
     })
 }

@@ -6,14 +6,27 @@ mod access;
 mod api_versions;
 mod call;
 mod codes;
+mod consumer_group_describe;
+mod consumer_group_heartbeat;
 mod create_topics;
+mod delete_groups;
 mod delete_topics;
+mod describe_groups;
 mod fetch;
 mod find_coordinator;
+mod group_call;
+mod heartbeat;
 mod init_producer_id;
+mod join_group;
+mod leave_group;
+mod list_groups;
 mod list_offsets;
 mod metadata;
+mod offset_commit;
+mod offset_delete;
+mod offset_fetch;
 mod produce;
+mod sync_group;
 mod topic_admin;
 
 use std::ops::RangeInclusive;
@@ -24,25 +37,39 @@ use call::{Call, Client};
 pub(crate) use init_producer_id::ProducerIds;
 use ottla_network::{Handler, Outcome, Peer};
 use ottla_protocol::api_versions::ApiVersionsRequest;
+use ottla_protocol::consumer_group_describe::ConsumerGroupDescribeRequest;
+use ottla_protocol::consumer_group_heartbeat::ConsumerGroupHeartbeatRequest;
 use ottla_protocol::create_topics::CreateTopicsRequest;
+use ottla_protocol::delete_groups::DeleteGroupsRequest;
 use ottla_protocol::delete_topics::DeleteTopicsRequest;
+use ottla_protocol::describe_groups::DescribeGroupsRequest;
 use ottla_protocol::fetch::FetchRequest;
 use ottla_protocol::find_coordinator::FindCoordinatorRequest;
+use ottla_protocol::heartbeat::HeartbeatRequest;
 use ottla_protocol::init_producer_id::InitProducerIdRequest;
+use ottla_protocol::join_group::JoinGroupRequest;
+use ottla_protocol::leave_group::LeaveGroupRequest;
+use ottla_protocol::list_groups::ListGroupsRequest;
 use ottla_protocol::list_offsets::ListOffsetsRequest;
 use ottla_protocol::metadata::MetadataRequest;
+use ottla_protocol::offset_commit::OffsetCommitRequest;
+use ottla_protocol::offset_delete::OffsetDeleteRequest;
+use ottla_protocol::offset_fetch::OffsetFetchRequest;
 use ottla_protocol::produce::ProduceRequest;
+use ottla_protocol::sync_group::SyncGroupRequest;
 use ottla_protocol::{ApiKey, Request, RequestPrefix, decode_request};
 pub(crate) use topic_admin::TopicAdmin;
 
 use crate::config::Config;
 use crate::partitions::Partitions;
+use crate::shard::Groups;
 
 /// What handlers may be given.
 pub(crate) struct Parts {
     pub(crate) config: Arc<Config>,
     pub(crate) partitions: Arc<Partitions>,
     pub(crate) topics: TopicAdmin,
+    pub(crate) groups: Groups,
     pub(crate) producer_ids: ProducerIds,
 }
 
@@ -56,8 +83,8 @@ macro_rules! handlers {
             Some(match prefix.key {
                 $(<$request>::KEY if ($versions).contains(&prefix.version) => {
                     match decode_request::<$request>(frame) {
-                        Ok((_, request)) => {
-                            let call = Call::new(&session.client, prefix);
+                        Ok((header, request)) => {
+                            let call = Call::new(&session.client, prefix, header.client_id);
                             $module::handle(call, request, $(&session.parts.$part),*).await
                         }
                         Err(error) => Outcome::close(error),
@@ -74,11 +101,23 @@ handlers! {
     FetchRequest, 4..=18 => fetch(partitions, config);
     ListOffsetsRequest, 1..=11 => list_offsets(partitions);
     MetadataRequest, 0..=13 => metadata(partitions, topics, config);
-    FindCoordinatorRequest, 0..=6 => find_coordinator(partitions, config);
+    OffsetCommitRequest, 2..=10 => offset_commit(groups, partitions);
+    OffsetFetchRequest, 1..=10 => offset_fetch(groups, partitions);
+    FindCoordinatorRequest, 0..=6 => find_coordinator(partitions, topics, config);
+    JoinGroupRequest, 0..=9 => join_group(groups);
+    HeartbeatRequest, 0..=4 => heartbeat(groups);
+    LeaveGroupRequest, 0..=5 => leave_group(groups);
+    SyncGroupRequest, 0..=5 => sync_group(groups);
+    DescribeGroupsRequest, 0..=6 => describe_groups(groups);
+    ListGroupsRequest, 0..=5 => list_groups(groups);
     ApiVersionsRequest, 0..=5 => api_versions(partitions, config);
     CreateTopicsRequest, 2..=7 => create_topics(topics, config);
     DeleteTopicsRequest, 1..=6 => delete_topics(partitions, topics, config);
     InitProducerIdRequest, 0..=5 => init_producer_id(producer_ids);
+    DeleteGroupsRequest, 0..=3 => delete_groups(groups);
+    OffsetDeleteRequest, 0..=0 => offset_delete(groups, partitions);
+    ConsumerGroupHeartbeatRequest, 0..=1 => consumer_group_heartbeat(groups);
+    ConsumerGroupDescribeRequest, 0..=1 => consumer_group_describe(groups);
 }
 
 /// Serves one connection.
@@ -108,7 +147,7 @@ impl Handler for Session {
         match dispatch(self, prefix, frame).await {
             Some(outcome) => outcome,
             None if key == ApiVersionsRequest::KEY => {
-                api_versions::refuse_version(Call::new(&self.client, prefix))
+                api_versions::refuse_version(Call::new(&self.client, prefix, None))
             }
             // Without the version's schema there is no way to word a refusal.
             None => Outcome::close(format_args!("API {key} is not served at version {version}")),

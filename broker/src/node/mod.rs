@@ -35,6 +35,7 @@ struct Running {
     quorum: Option<Quorum>,
     syncers: Vec<(Arc<DataFolder>, Thread)>,
     upkeep: Option<(Arc<Upkeep>, Thread)>,
+    groups_thread: Option<Thread>,
     server: Option<Server>,
     /// The first thing that went wrong for good.
     failure: Arc<SetOnce<NodeError>>,
@@ -122,6 +123,9 @@ impl Running {
     async fn stop(mut self, manner: Manner) -> Result<(), NodeError> {
         if let Some(server) = self.server.take() {
             server.stop().await;
+        }
+        if let Some(thread) = self.groups_thread.take() {
+            thread.stop().await;
         }
         let mut upkeep = None;
         if let Some((work, thread)) = self.upkeep.take() {

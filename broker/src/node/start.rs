@@ -16,6 +16,7 @@ use crate::Config;
 use crate::api::{Parts, ProducerIds, Session, TopicAdmin};
 use crate::partitions::{Bells, DataFolder, Partitions, Reconciler, Upkeep};
 use crate::quorum::{Quorum, QuorumError, QuorumOptions};
+use crate::shard::Groups;
 
 impl Running {
     /// Returns the bound addresses. After an error, what was started is still in `self`.
@@ -44,7 +45,11 @@ impl Running {
             .await?;
         let partitions = self.start_partitions(&config, &host, &pool, &quorum, claimed).await?;
 
+        let groups = Groups::new(host.clone(), partitions.clone(), &config);
+        self.groups_thread = Some(host.spawn("groups", groups.clone().run())?);
+
         let parts = Arc::new(Parts {
+            groups,
             topics: TopicAdmin {
                 host: host.clone(),
                 quorum: quorum.clone(),
