@@ -85,6 +85,12 @@ pub enum BatchError {
         /// The place that it claims.
         delta: i32,
     },
+    /// A record has no key, where the rules require one.
+    #[error("record {index} has no key, which a compacted topic requires")]
+    NoKey {
+        /// The place of the first such record in its batch.
+        index: i32,
+    },
     /// There are more records, or more bytes, than the header counts.
     #[error("bytes follow the last of the {0} records that the batch counts")]
     SurplusRecords(i32),
@@ -170,6 +176,7 @@ impl BatchError {
             | Self::TransactionWithoutProducer
             | Self::MalformedRecord { .. }
             | Self::OffsetDelta { .. }
+            | Self::NoKey { .. }
             | Self::SurplusRecords(_)
             | Self::Decompression { .. }
             | Self::Compression { .. } => BatchErrorKind::Invalid,
@@ -184,6 +191,7 @@ impl BatchError {
         match *self {
             Self::MalformedRecord { index, .. }
             | Self::OffsetDelta { index, .. }
+            | Self::NoKey { index }
             | Self::Timestamp { index, .. } => Some(index),
             _ => None,
         }

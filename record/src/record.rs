@@ -104,7 +104,7 @@ impl<'a> Input for &'a [u8] {
 pub(crate) struct Fields<B> {
     pub(crate) timestamp_delta: i64,
     pub(crate) offset_delta: i32,
-    key: Option<B>,
+    pub(crate) key: Option<B>,
     value: Option<B>,
 }
 

@@ -20,6 +20,7 @@ pub struct Rules {
     max_timestamp_before_ms: i64,
     max_timestamp_after_ms: i64,
     compression: Option<Compression>,
+    requires_keys: bool,
 }
 
 impl Default for Rules {
@@ -31,6 +32,7 @@ impl Default for Rules {
             max_timestamp_before_ms: i64::MAX,
             max_timestamp_after_ms: 3_600_000,
             compression: None,
+            requires_keys: false,
         }
     }
 }
@@ -74,6 +76,12 @@ impl Rules {
         Self { compression, ..self }
     }
 
+    /// Whether every record must have a key, as on a compacted topic. Default: no.
+    #[must_use]
+    pub fn requires_keys(self, requires_keys: bool) -> Self {
+        Self { requires_keys, ..self }
+    }
+
     /// Checks that `records` is exactly one batch that every consumer can read, and makes it ready
     /// to append at the time `now_ms`.
     ///
@@ -96,6 +104,9 @@ impl Rules {
         if let Some((index, timestamp)) = untimely {
             let (earliest, latest) = allowed.into_inner();
             return Err(BatchError::Timestamp { index, timestamp, earliest, latest });
+        }
+        if let Some(index) = summary.keyless.filter(|_| self.requires_keys) {
+            return Err(BatchError::NoKey { index });
         }
 
         let max_timestamp = match self.timestamp_type {

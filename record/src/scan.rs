@@ -12,6 +12,8 @@ pub(crate) struct Summary {
     pub(crate) max_timestamp: i64,
     /// The index and time of the first record whose time is not allowed.
     pub(crate) untimely: Option<(i32, i64)>,
+    /// The index of the first record that has no key.
+    pub(crate) keyless: Option<i32>,
     pub(crate) decompressed_bytes: usize,
 }
 
@@ -29,12 +31,14 @@ pub(crate) fn scan(
         index: 0,
         max_timestamp: NO_TIMESTAMP,
         untimely: None,
+        keyless: None,
     };
     let decompressed_bytes = match header.compression() {
         Compression::None => scan.slice(body).map(|()| body.len())?,
         codec => scan.stream(Decoder::new(codec, body, max_decompressed_bytes)?)?,
     };
-    Ok(Summary { max_timestamp: scan.max_timestamp, untimely: scan.untimely, decompressed_bytes })
+    let Scan { max_timestamp, untimely, keyless, .. } = scan;
+    Ok(Summary { max_timestamp, untimely, keyless, decompressed_bytes })
 }
 
 struct Scan {
@@ -44,6 +48,7 @@ struct Scan {
     index: i32,
     max_timestamp: i64,
     untimely: Option<(i32, i64)>,
+    keyless: Option<i32>,
 }
 
 impl Scan {
@@ -102,6 +107,9 @@ impl Scan {
         let timestamp = self.base_timestamp.wrapping_add(fields.timestamp_delta);
         if !self.allowed_times.contains(&timestamp) && timestamp != NO_TIMESTAMP {
             self.untimely.get_or_insert((index, timestamp));
+        }
+        if fields.key.is_none() {
+            self.keyless.get_or_insert(index);
         }
         self.max_timestamp = self.max_timestamp.max(timestamp);
         self.index += 1;

@@ -22,7 +22,8 @@ pub struct Error(Arc<Cause>);
 pub enum ErrorKind {
     /// The folder or log is open elsewhere.
     Locked,
-    /// Data that had been synced is missing or altered.
+    /// Data that had been synced is missing or altered. The message says where, but not what to do:
+    /// only the caller knows whether it can go on without that data.
     Damaged,
     /// A file was written in a format that this release does not read.
     Unsupported,
@@ -51,10 +52,7 @@ pub enum ErrorKind {
 pub(crate) enum Cause {
     #[error("{0:?} is in use; stop the process that has it open, or choose another folder")]
     Locked(PathBuf),
-    #[error(
-        "{path:?} is damaged: {problem}; restore it from a replica or a backup, or move its \
-         directory away to go on without that data"
-    )]
+    #[error("{path:?} is damaged: {problem}")]
     Damaged { path: PathBuf, problem: String },
     #[error(
         "{path:?} has format version {found}, but this release reads version {known}; run the \

@@ -10,7 +10,8 @@
 //! let offsets = log.append([Entry::new("v1").key("k"), Entry::new("v2")])?;
 //! log.sync()?; // Durable from here on.
 //!
-//! for entry in log.iter_from(offsets.start)? {
+//! let reader = log.reader(); // Clone + Send: it reads while the log takes appends.
+//! for entry in reader.iter_from(offsets.start)? {
 //!     let entry = entry?;
 //!     println!("{}: {:?}", entry.offset(), entry.value());
 //! }
@@ -54,7 +55,8 @@ pub use crate::error::{Error, ErrorKind, Result};
 pub use crate::folder::Folder;
 pub use crate::log::{
     AppendError, Appended, Chore, ChoreDone, Compaction, CompactionPolicy, Entries, Entry, Log,
-    LogOptions, Read, Recovery, Region, StoredEntry, SyncTicket, Synced, TimeMatch, TimeSearch,
+    LogOptions, Read, Reader, Recovery, Region, StoredEntry, SyncTicket, Synced, TimeMatch,
+    TimeSearch,
 };
 pub use crate::syncer::{Round, SyncTarget, SyncedRound, Syncer};
 

@@ -10,6 +10,7 @@ mod consumer_group_describe;
 mod consumer_group_heartbeat;
 mod create_topics;
 mod delete_groups;
+mod delete_records;
 mod delete_topics;
 mod describe_groups;
 mod fetch;
@@ -25,6 +26,7 @@ mod metadata;
 mod offset_commit;
 mod offset_delete;
 mod offset_fetch;
+mod offset_for_leader_epoch;
 mod produce;
 mod sync_group;
 mod topic_admin;
@@ -41,6 +43,7 @@ use ottla_protocol::consumer_group_describe::ConsumerGroupDescribeRequest;
 use ottla_protocol::consumer_group_heartbeat::ConsumerGroupHeartbeatRequest;
 use ottla_protocol::create_topics::CreateTopicsRequest;
 use ottla_protocol::delete_groups::DeleteGroupsRequest;
+use ottla_protocol::delete_records::DeleteRecordsRequest;
 use ottla_protocol::delete_topics::DeleteTopicsRequest;
 use ottla_protocol::describe_groups::DescribeGroupsRequest;
 use ottla_protocol::fetch::FetchRequest;
@@ -55,6 +58,7 @@ use ottla_protocol::metadata::MetadataRequest;
 use ottla_protocol::offset_commit::OffsetCommitRequest;
 use ottla_protocol::offset_delete::OffsetDeleteRequest;
 use ottla_protocol::offset_fetch::OffsetFetchRequest;
+use ottla_protocol::offset_for_leader_epoch::OffsetForLeaderEpochRequest;
 use ottla_protocol::produce::ProduceRequest;
 use ottla_protocol::sync_group::SyncGroupRequest;
 use ottla_protocol::{ApiKey, Request, RequestPrefix, decode_request};
@@ -113,11 +117,13 @@ handlers! {
     ApiVersionsRequest, 0..=5 => api_versions(partitions, config);
     CreateTopicsRequest, 2..=7 => create_topics(topics, config);
     DeleteTopicsRequest, 1..=6 => delete_topics(partitions, topics, config);
+    DeleteRecordsRequest, 0..=2 => delete_records(partitions);
     InitProducerIdRequest, 0..=5 => init_producer_id(producer_ids);
     DeleteGroupsRequest, 0..=3 => delete_groups(groups);
     OffsetDeleteRequest, 0..=0 => offset_delete(groups, partitions);
     ConsumerGroupHeartbeatRequest, 0..=1 => consumer_group_heartbeat(groups);
     ConsumerGroupDescribeRequest, 0..=1 => consumer_group_describe(groups);
+    OffsetForLeaderEpochRequest, 2..=4 => offset_for_leader_epoch(partitions);
 }
 
 /// Serves one connection.

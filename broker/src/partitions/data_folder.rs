@@ -15,6 +15,9 @@ use super::{Bells, PartitionError};
 const MEASURE_EVERY_BYTES: u64 = 32 << 20;
 /// Clients retry, so a folder's trouble is logged no more often than this.
 const COMPLAIN_EVERY: Duration = Duration::from_secs(10);
+/// Right for a partition, whose loss costs its own records only.
+pub(super) const DAMAGE_ADVICE: &str = "stop the node, and restore the partition's directory from \
+    a backup, or move it away to go on without its records";
 
 /// How full a write may leave the disk.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -149,6 +152,7 @@ impl DataFolder {
             ErrorKind::OutOfRange => return PartitionError::OutOfRange,
             ErrorKind::Deleted => return ottla_replication::NotLeading::NotLeader.into(),
             _ if self.is_failed() => self.bells.sync_failed.notify_one(),
+            ErrorKind::Damaged => self.complain(format_args!("{error}; {DAMAGE_ADVICE}")),
             _ => self.complain(format_args!("{error}")),
         }
         match error.kind() {

@@ -6,6 +6,7 @@ use ottla_controller::{DirectoryId, Image, TopicId};
 use ottla_replication::{LeaderEpoch, NodeId, Replica};
 use ottla_storage::{Error, ErrorKind, Log, LogOptions};
 
+use super::data_folder::DAMAGE_ADVICE;
 use super::topic::Slot;
 use super::{DataFolder, HostedTopic, Partition};
 use crate::config::TopicConfig;
@@ -112,7 +113,10 @@ impl Wanted {
             folder.report(error);
             return Slot::Offline { may_recover };
         }
-        self.give_up(error)
+        match error.kind() {
+            ErrorKind::Damaged => self.give_up(format_args!("{error}; {DAMAGE_ADVICE}")),
+            _ => self.give_up(error),
+        }
     }
 
     fn give_up(&self, why: impl std::fmt::Display) -> Slot {

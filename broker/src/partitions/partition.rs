@@ -38,7 +38,7 @@ impl Partition {
     }
 
     /// Applies the topic's settings for segments, indexes, retention and compaction from now on.
-    pub(crate) fn configure(&self, config: &TopicConfig) {
+    pub(super) fn configure(&self, config: &TopicConfig) {
         let applied = self.lock().replica.set_options(logs::options(config));
         applied.expect("the table of settings allows only what a log takes");
     }

@@ -88,6 +88,7 @@ impl Reconciler {
         let mut planned: Vec<_> = present.map(|topic| self.plan(topic)).collect();
         self.open(&mut planned).await;
         for topic in planned {
+            topic.open_partitions().for_each(|partition| partition.configure(&topic.config));
             self.assign_roles(&topic);
             if topic.slots.iter().any(Slot::is_worth_opening) {
                 self.unfinished.insert(topic.id());
@@ -115,7 +116,11 @@ impl Reconciler {
             Some(slot) => slot.clone(),
         });
         let slots = slots.collect();
-        let config = config.or_else(|_| self.config.topic(&Default::default()));
+        let config = config.or_else(|_| match &before {
+            // The defaults would set retention on the logs that are open.
+            Some(before) => Ok(before.config.clone()),
+            None => self.config.topic(&Default::default()),
+        });
         HostedTopic {
             metadata: metadata.clone(),
             config: config.expect("the defaults are valid"),

@@ -127,6 +127,27 @@ fn we_read_what_the_oracle_builds() {
 }
 
 #[test]
+fn oracle_reads_what_is_left_of_a_thinned_batch() {
+    for seed in 0..SEEDS {
+        let (mut records, codec) = (generate(seed), CODECS[seed as usize % CODECS.len()]);
+        let whole = encode(&records, codec);
+        let batch = Batch::parse(&whole).unwrap();
+        let is_kept = |offset: i64| (offset + seed as i64) % 3 == 0;
+        let horizon = (seed % 2 == 0).then_some(NOW + 1000);
+        let ours = batch.records(usize::MAX).unwrap();
+        let kept = ours.iter().map(Result::unwrap).filter(|kept| is_kept(kept.offset().get()));
+        let thinned = batch.thinned(kept, horizon).unwrap();
+
+        let header = Batch::parse(&thinned).unwrap().header().to_owned();
+        assert_eq!(header.next_offset(), batch.header().next_offset());
+        assert_eq!(header.delete_horizon(), horizon);
+        records.retain(|record| is_kept(record.offset));
+        records.iter_mut().for_each(|record| record.delete_horizon = horizon.is_some());
+        assert_oracle_reads(thinned.into(), codec, &records);
+    }
+}
+
+#[test]
 fn oracle_reads_what_we_recompress() {
     let records = generate(SEEDS);
     assert!(encode(&records, Compression::None).len() > 64 << 10, "too small to span two blocks");

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use ottla_record::BatchErrorKind::{self, Corrupt, Invalid, Timestamp, TooLarge};
-use ottla_record::{BatchError, BatchHeader, Compression, Rules, TimestampType};
+use ottla_record::{BatchBuilder, BatchError, BatchHeader, Compression, Rules, TimestampType};
 
 use crate::forge::*;
 
@@ -34,6 +34,23 @@ fn any_flipped_bit_under_the_checksum_is_corrupt() {
         let mut damaged = batch.clone();
         damaged.0[bit / 8] ^= 1 << (bit % 8);
         assert_eq!(damaged.validate().unwrap_err().kind(), Corrupt, "bit {bit}");
+    }
+}
+
+#[test]
+fn a_null_key_is_refused_where_keys_are_required_and_an_empty_one_is_not() {
+    for codec in CODECS {
+        let validate = |keys: [Option<&[u8]>; 3], requires_keys| {
+            let mut builder = BatchBuilder::new(codec);
+            for key in keys {
+                builder.push(NOW, key, None, &[]);
+            }
+            let sent = builder.finish().unwrap().to_bytes();
+            Rules::default().requires_keys(requires_keys).validate(sent, NOW).map(drop)
+        };
+        assert_eq!(validate([Some(b"k"), None, None], true), Err(BatchError::NoKey { index: 1 }));
+        assert_eq!(validate([Some(b"k"), None, None], false), Ok(()));
+        assert_eq!(validate([Some(b""); 3], true), Ok(()));
     }
 }
 

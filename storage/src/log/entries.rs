@@ -6,9 +6,10 @@ use std::ops::Range;
 
 use ottla_record::{BatchBuilder, Compression};
 
-use super::{AppendError, Log};
+use super::{AppendError, Log, check_range};
 use crate::disk::Blocking;
 use crate::error::{Error, Result};
+use crate::folder::LogDir;
 use crate::segment::{Cursor, NO_TIMESTAMP, Span};
 use crate::{LeaderEpoch, Offset};
 
@@ -102,12 +103,7 @@ impl Log {
     /// The entries from `offset`, which must lie from the start offset to the end offset, up to
     /// the present end.
     pub fn iter_from(&self, offset: Offset) -> Result<Entries> {
-        self.shared.dir.check()?;
-        self.check_range(offset)?;
-        let spans = self.spans[self.span_index(offset)..].iter();
-        let spans =
-            spans.filter(|span| span.extent.end > offset.max(span.extent.base)).cloned().collect();
-        Ok(Entries { from: offset, spans, cursor: None, decoded: VecDeque::new() })
+        Entries::new(&self.shared.dir, &self.spans, self.start, offset)
     }
 }
 
@@ -124,6 +120,15 @@ pub struct Entries {
 }
 
 impl Entries {
+    pub(super) fn new(dir: &LogDir, spans: &[Span], start: Offset, from: Offset) -> Result<Self> {
+        dir.check()?;
+        let end = spans.last().expect("a log has a segment").extent.end;
+        check_range(dir.path(), start..end, from)?;
+        let ahead = &spans[spans.partition_point(|span| span.extent.end <= from)..];
+        let spans = ahead.iter().filter(|span| span.extent.size > 0).cloned().collect();
+        Ok(Self { from, spans, cursor: None, decoded: VecDeque::new() })
+    }
+
     fn read(&mut self) -> Result<Option<StoredEntry>> {
         while self.decoded.is_empty() {
             let Some(cursor) = &mut self.cursor else {

@@ -8,6 +8,7 @@ mod entries;
 mod mark;
 mod options;
 mod read;
+mod reader;
 mod recover;
 mod retention;
 mod search;
@@ -16,8 +17,9 @@ mod state;
 mod sync;
 mod truncate;
 
+use std::ops::Range;
 use std::path::Path;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use ottla_record::BatchHeader;
 
@@ -29,6 +31,7 @@ use self::mark::SyncedMark;
 pub use self::options::LogOptions;
 use self::read::RecentBatches;
 pub use self::read::{Read, Region};
+pub use self::reader::Reader;
 pub use self::recover::Recovery;
 use self::retention::Obsolete;
 pub use self::search::{TimeMatch, TimeSearch};
@@ -70,6 +73,7 @@ pub struct Log {
     epochs: Epochs,
     producers: Producers,
     recent: RecentBatches,
+    reader: OnceLock<Reader>,
     /// Once set, the end offset stands still, so every roll chore names the same new segment.
     roll_is_due: bool,
     durable: Offset,
@@ -191,6 +195,7 @@ impl Log {
         active.extent.appended_ms.last = now_ms;
         active.push(header);
         self.checkpoints.note_bytes(header.size());
+        self.publish_append();
     }
 
     /// Seals the active segment, and goes on in one that begins at the end offset.
@@ -202,6 +207,7 @@ impl Log {
         self.recent.clear();
         self.roll_is_due = false;
         self.checkpoints.note_roll();
+        self.publish();
     }
 
     fn new_segment(&self, base: Offset) -> Arc<Segment> {
@@ -226,11 +232,7 @@ impl Log {
     }
 
     fn check_range(&self, offset: Offset) -> Result<()> {
-        let valid = self.start..self.end_offset();
-        if offset < valid.start || offset > valid.end {
-            return Err(Cause::OutOfRange { path: self.path().to_owned(), offset, valid }.into());
-        }
-        Ok(())
+        check_range(self.path(), self.start..self.end_offset(), offset)
     }
 
     /// Unlinks the files of segments that are not part of the log. Returns whether there were any.
@@ -246,6 +248,14 @@ impl Log {
         }
         Ok(found)
     }
+}
+
+/// The end offset is in range, though nothing is there yet.
+fn check_range(path: &Path, valid: Range<Offset>, offset: Offset) -> Result<()> {
+    if offset < valid.start || offset > valid.end {
+        return Err(Cause::OutOfRange { path: path.to_owned(), offset, valid }.into());
+    }
+    Ok(())
 }
 
 impl Drop for Log {

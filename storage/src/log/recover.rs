@@ -76,6 +76,8 @@ pub(super) fn open(
     log.spans.iter().for_each(|span| span.segment.set_name_durable());
     log.durable = log.end_offset();
     log.shared.mark.raise(log.durable);
+    // The checkpoint may have come between a deletion of everything and the roll that it needed.
+    log.drop_spans_below_start();
     Ok(log)
 }
 
@@ -117,6 +119,7 @@ impl Log {
             epochs: state.epochs,
             producers: state.producers,
             recent: Default::default(),
+            reader: Default::default(),
             roll_is_due: false,
             durable: state.start,
             sync_is_requested: false,

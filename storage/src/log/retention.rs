@@ -55,6 +55,7 @@ impl Log {
             self.epochs.delete_before(offset);
             self.checkpoints.note_change();
             self.drop_spans_below_start();
+            self.publish();
         }
     }
 
@@ -91,6 +92,7 @@ impl Log {
             self.obsolete.push(Obsolete { span, since, is_replaced });
         }
         self.count_sealed_bytes();
+        self.publish();
     }
 
     pub(super) fn count_sealed_bytes(&mut self) {

@@ -128,6 +128,7 @@ impl Log {
         self.durable = last.extent.end;
         self.spans.push(last);
         self.count_sealed_bytes();
+        self.publish();
         self.checkpoints.note_change();
         self.checkpoint()
     }

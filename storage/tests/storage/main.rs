@@ -1,12 +1,14 @@
 //! The log, judged through its public API on the simulated disk and on the real one.
 
 mod chores;
+mod cleaning;
 mod damage;
 mod faults;
 mod fixtures;
 mod folder;
 mod idempotence;
 mod model;
+mod reader;
 mod reads;
 mod real_disk;
 mod workload;
