@@ -22,6 +22,7 @@
 mod api;
 mod cluster;
 mod config;
+mod http;
 mod metrics;
 mod node;
 mod partitions;

@@ -7,10 +7,11 @@ use std::time::{Duration, Instant};
 
 use ottla_controller::TopicId;
 use ottla_network::{FileRegion, Outcome, Peer, Purgatory, Reply, Watch};
-use ottla_protocol::{Encoded, ErrorCode, Request, RequestPrefix, Str, Uuid, encode_response};
+use ottla_protocol::{EncodeError, Encoded, ErrorCode, Request, RequestPrefix, Str, Uuid, encode_response};
 use ottla_record::LeaderEpoch;
 
 use super::access::{Operation, Principal, Resource};
+use crate::metrics::{ProcessorMeter, Timer};
 use crate::partitions::{HostedTopic, Partitions};
 
 /// No request is parked for longer, whatever it asks for: its client may be long gone.
@@ -24,14 +25,17 @@ pub(super) struct Client {
     principal: Principal,
     listener: String,
     purgatory: Purgatory,
+    /// `None` if the node serves no metrics.
+    meter: Option<Arc<ProcessorMeter>>,
 }
 
 impl Client {
-    pub(super) fn new(peer: &Peer, listener: &str) -> Self {
+    pub(super) fn new(peer: &Peer, listener: &str, meter: Option<Arc<ProcessorMeter>>) -> Self {
         Self {
             principal: Principal::anonymous(peer.address().ip()),
             listener: listener.to_owned(),
             purgatory: peer.purgatory().clone(),
+            meter,
         }
     }
 }
@@ -46,11 +50,9 @@ pub(super) struct Call<'a, R> {
 impl<'a, R: Request> Call<'a, R> {
     pub(super) fn new(client: &'a Client, prefix: RequestPrefix, client_id: Option<Str>) -> Self {
         let RequestPrefix { version, correlation_id, .. } = prefix;
-        Self {
-            client,
-            client_id,
-            responder: Responder { version, correlation_id, request: PhantomData },
-        }
+        let timer = client.meter.as_ref().map(|meter| meter.start::<R>());
+        let responder = Responder { version, correlation_id, timer, request: PhantomData };
+        Self { client, client_id, responder }
     }
 
     pub(super) fn version(&self) -> i16 {
@@ -125,12 +127,13 @@ impl<'a, R: Request> Call<'a, R> {
 pub(super) struct Responder<R> {
     pub(super) version: i16,
     correlation_id: i32,
+    timer: Option<Timer>,
     request: PhantomData<fn(R)>,
 }
 
 impl<R: Request> Responder<R> {
     pub(super) fn reply(&self, response: &R::Response) -> Outcome {
-        match encode_response::<R>(self.correlation_id, self.version, response) {
+        match self.encode(response) {
             Ok(encoded) => Outcome::reply(encoded.bytes),
             Err(error) => Outcome::close(error),
         }
@@ -142,11 +145,10 @@ impl<R: Request> Responder<R> {
         response: &R::Response,
         regions: Vec<impl FileRegion>,
     ) -> Outcome {
-        let Encoded { bytes, gaps, .. } =
-            match encode_response::<R>(self.correlation_id, self.version, response) {
-                Ok(encoded) => encoded,
-                Err(error) => return Outcome::close(error),
-            };
+        let Encoded { bytes, gaps, .. } = match self.encode(response) {
+            Ok(encoded) => encoded,
+            Err(error) => return Outcome::close(error),
+        };
         assert_eq!(gaps.len(), regions.len(), "each detached record set needs its region");
         let gap = |index: usize| gaps.get(index).copied().unwrap_or(bytes.len());
         let mut reply = Reply::from(bytes.slice(..gap(0)));
@@ -154,6 +156,14 @@ impl<R: Request> Responder<R> {
             reply.push_region(region, bytes.slice(gap(index)..gap(index + 1)));
         }
         Outcome::reply(reply)
+    }
+
+    fn encode(&self, response: &R::Response) -> Result<Encoded, EncodeError> {
+        let encoded = encode_response::<R>(self.correlation_id, self.version, response)?;
+        if let Some(timer) = &self.timer {
+            timer.count_errors(&encoded.errors);
+        }
+        Ok(encoded)
     }
 }
 

@@ -65,6 +65,7 @@ use ottla_protocol::{ApiKey, Request, RequestPrefix, decode_request};
 pub(crate) use topic_admin::TopicAdmin;
 
 use crate::config::Config;
+use crate::metrics::RequestMeters;
 use crate::partitions::Partitions;
 use crate::shard::Groups;
 
@@ -75,6 +76,8 @@ pub(crate) struct Parts {
     pub(crate) topics: TopicAdmin,
     pub(crate) groups: Groups,
     pub(crate) producer_ids: ProducerIds,
+    /// `None` if the node serves no metrics.
+    pub(crate) meters: Option<RequestMeters>,
 }
 
 macro_rules! handlers {
@@ -134,7 +137,8 @@ pub(crate) struct Session {
 
 impl Session {
     pub(crate) fn new(parts: Arc<Parts>, peer: &Peer) -> Self {
-        let client = Client::new(peer, &parts.config.listeners[peer.listener()].name);
+        let meter = parts.meters.as_ref().map(|meters| meters.of(peer.processor()));
+        let client = Client::new(peer, &parts.config.listeners[peer.listener()].name, meter);
         Self { parts, client }
     }
 }

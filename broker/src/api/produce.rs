@@ -115,7 +115,9 @@ impl Appender<'_> {
         let codec = self.check_features(&records)?;
         let (pool, now_ms) = (self.partitions.pool(), self.partitions.now_ms());
         let batch = validate(records, codec, topic.config(), now_ms, pool).await?;
-        Ok(partition.append(&batch, self.acks == -1, Space::Ordinary, now_ms).await?)
+        let written = partition.append(&batch, self.acks == -1, Space::Ordinary, now_ms).await?;
+        topic.traffic.count_in(batch.header().size());
+        Ok(written)
     }
 
     /// Refuses what this request may not use, and returns the batch's codec. A header that does

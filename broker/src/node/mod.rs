@@ -15,6 +15,7 @@ use ottla_storage::Disk;
 use tokio::sync::SetOnce;
 
 use crate::Config;
+use crate::http::Vitals;
 use crate::partitions::{DataFolder, Upkeep};
 use crate::quorum::{Quorum, QuorumError};
 
@@ -31,6 +32,8 @@ pub struct Node {
 #[derive(Default)]
 struct Running {
     pools: Vec<Pool>,
+    http: Option<(SocketAddr, Thread)>,
+    vitals: Option<Arc<Vitals>>,
     quorum_thread: Option<Thread>,
     quorum: Option<Quorum>,
     syncers: Vec<(Arc<DataFolder>, Thread)>,
@@ -86,6 +89,11 @@ impl Node {
         &self.addresses
     }
 
+    /// The address of `/livez`, `/readyz` and `/metrics`, if the node was given one.
+    pub fn http_address(&self) -> Option<SocketAddr> {
+        self.running.http.as_ref().map(|(address, _)| *address)
+    }
+
     /// Resolves if the node can no longer work, as when the disk with its metadata has failed.
     /// Call [`Self::stop`] then, which gives the reason. Cancelling this does nothing.
     pub async fn failed(&self) {
@@ -121,6 +129,9 @@ impl Running {
     }
 
     async fn stop(mut self, manner: Manner) -> Result<(), NodeError> {
+        if let Some(vitals) = self.vitals.take() {
+            vitals.on_stopping();
+        }
         if let Some(server) = self.server.take() {
             server.stop().await;
         }
@@ -151,6 +162,9 @@ impl Running {
             }
         }
         if let Some(thread) = self.quorum_thread.take() {
+            thread.stop().await;
+        }
+        if let Some((_, thread)) = self.http.take() {
             thread.stop().await;
         }
         self.drain_pools().await;

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use ottla_controller::{Endpoint, Registration};
-use ottla_network::{Host, Listener, Pool, Server, ServerOptions};
+use ottla_network::{Host, Listener, Pool, Server, ServerOptions, Thread};
 use ottla_storage::Disk;
 use tokio::sync::oneshot;
 
@@ -14,6 +14,8 @@ use super::limits::Descriptors;
 use super::{NodeError, Running};
 use crate::Config;
 use crate::api::{Parts, ProducerIds, Session, TopicAdmin};
+use crate::config::HostPort;
+use crate::http::{self, Serving, Vitals};
 use crate::partitions::{Bells, DataFolder, Partitions, Reconciler, Upkeep};
 use crate::quorum::{Quorum, QuorumError, QuorumOptions};
 use crate::shard::Groups;
@@ -31,6 +33,7 @@ impl Running {
         let listeners = bind(&config, &host).await?;
         let addresses: Vec<_> = listeners.iter().map(Listener::local_addr).collect();
         let endpoints = endpoints(&config, &addresses);
+        self.start_http(&config, &host).await?;
 
         let pool = host.pool("io", config.io_threads, config.queued_max_requests)?;
         self.pools.push(pool.clone());
@@ -56,18 +59,40 @@ impl Running {
                 partitions: partitions.clone(),
             },
             producer_ids: ProducerIds::new(quorum),
+            meters: self.vitals.as_ref().map(|vitals| vitals.requests.clone()),
             config: config.clone(),
             partitions,
         });
         let new_session = move |peer| Session::new(parts.clone(), &peer);
-        self.server =
-            Some(Server::start(&host, listeners, server_options(&config), new_session).await?);
+        let server = Server::start(&host, listeners, server_options(&config), new_session).await?;
+        if let Some(vitals) = &self.vitals {
+            let upkeep = self.upkeep.iter().map(|(_, thread)| thread);
+            let threads = upkeep.chain(&self.quorum_thread).map(Thread::pulse);
+            vitals.on_serving(Serving {
+                processors: server.processors().collect(),
+                event_loops: server.acceptors().chain(threads).collect(),
+            });
+        }
+        self.server = Some(server);
         for (address, endpoint) in addresses.iter().zip(&endpoints) {
             let (node, data) = (node.get(), &config.log_dirs);
             let advertised = format_args!("{}:{}", endpoint.host(), endpoint.port());
             tracing::info!(node, %advertised, ?data, "listening on {address}");
         }
         Ok(addresses)
+    }
+
+    /// Before all else, so that an orchestrator can tell a long recovery from a dead node.
+    async fn start_http(&mut self, config: &Arc<Config>, host: &Host) -> Result<(), Cause> {
+        let Some(address) = &config.http else { return Ok(()) };
+        let listener = listen(host, address).await?;
+        let (address, vitals) = (listener.local_addr(), Arc::new(Vitals::new(config.clone())));
+        let pool = host.pool("http-io", 1, 1)?;
+        self.pools.push(pool.clone());
+        let thread = host.spawn("http", http::serve(listener.into_std()?, vitals.clone(), pool))?;
+        (self.http, self.vitals) = (Some((address, thread)), Some(vitals));
+        tracing::info!("health and metrics are at http://{address}");
+        Ok(())
     }
 
     /// The quorum has a runtime and a disk thread to itself, so that no client can delay it.
@@ -120,6 +145,9 @@ impl Running {
         }
         let vital = folders[claimed.metadata].clone();
         let partitions = Arc::new(Partitions::new(host.clone(), pool.clone(), folders));
+        if let Some(vitals) = &self.vitals {
+            vitals.on_recovering(quorum.clone(), partitions.clone());
+        }
         let mut reconciler = Reconciler::new(partitions.clone(), config.clone(), quorum.clone());
         reconciler.recover().await?;
         if let Some(error) = vital.failure() {
@@ -144,12 +172,14 @@ impl Running {
 async fn bind(config: &Config, host: &Host) -> Result<Vec<Listener>, Cause> {
     let mut listeners = Vec::new();
     for listener in &config.listeners {
-        let bound = Listener::bind(host, &listener.bind.host, listener.bind.port).await;
-        listeners.push(
-            bound.map_err(|error| Cause::Listen { address: listener.bind.to_string(), error })?,
-        );
+        listeners.push(listen(host, &listener.bind).await?);
     }
     Ok(listeners)
+}
+
+async fn listen(host: &Host, address: &HostPort) -> Result<Listener, Cause> {
+    let bound = Listener::bind(host, &address.host, address.port).await;
+    bound.map_err(|error| Cause::Listen { address: address.to_string(), error })
 }
 
 /// What clients are told. A port of 0 stands for the one that the system chose.

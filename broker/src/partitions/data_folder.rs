@@ -7,9 +7,11 @@ use std::time::Duration;
 use ottla_controller::DirectoryId;
 use ottla_network::Pool;
 use ottla_storage::{Error, ErrorKind, Folder, Syncer};
+use prometheus::Histogram;
 use tokio::time::Instant;
 
 use super::{Bells, PartitionError};
+use crate::metrics::sync_histogram;
 
 /// Free space is measured again after this many bytes, since others may be filling the disk too.
 const MEASURE_EVERY_BYTES: u64 = 32 << 20;
@@ -34,6 +36,8 @@ pub(crate) struct DataFolder {
     pub(crate) storage: Folder,
     pub(super) pool: Pool,
     pub(super) syncer: Syncer,
+    /// How long the rounds of the syncer took, in seconds.
+    pub(crate) sync_times: Histogram,
     pub(super) bells: Arc<Bells>,
     /// Kept free for the metadata log, so that a full disk can still delete topics.
     reserve_bytes: u64,
@@ -58,6 +62,7 @@ impl DataFolder {
             storage,
             pool,
             syncer,
+            sync_times: sync_histogram(),
             bells,
             reserve_bytes,
             allowance,
@@ -80,7 +85,10 @@ impl DataFolder {
         while let Some(round) = self.syncer.next_round().await {
             // Free on a thread of its own. In a simulation, it lets writes land during a round.
             tokio::task::yield_now().await;
-            round.sync().publish();
+            let started = Instant::now();
+            let synced = round.sync();
+            self.sync_times.observe(started.elapsed().as_secs_f64());
+            synced.publish();
         }
     }
 

@@ -32,6 +32,8 @@ pub(crate) use topic::HostedTopic;
 pub(crate) use upkeep::{Bells, Upkeep};
 pub(crate) use write::{Commit, Written};
 
+use crate::metrics::{LeadershipChanges, Progress};
+
 /// The registry. Only the [`Reconciler`] changes it.
 pub(crate) struct Partitions {
     host: Host,
@@ -43,6 +45,9 @@ pub(crate) struct Partitions {
     /// The position in the metadata log that `image` stands for.
     position: WaitList,
     position_reached: AtomicU64,
+    /// Of the logs that are being opened.
+    pub(crate) opening: Progress,
+    pub(crate) leadership_changes: LeadershipChanges,
 }
 
 impl Partitions {
@@ -56,6 +61,8 @@ impl Partitions {
             image: ArcSwap::default(),
             position: WaitList::new(-1),
             position_reached: AtomicU64::new(0),
+            opening: Progress::default(),
+            leadership_changes: LeadershipChanges::default(),
         }
     }
 

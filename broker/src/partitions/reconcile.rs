@@ -90,6 +90,10 @@ impl Reconciler {
         for topic in planned {
             topic.open_partitions().for_each(|partition| partition.configure(&topic.config));
             self.assign_roles(&topic);
+            if let Some(before) = self.partitions.by_id(topic.id()) {
+                let changes = &self.partitions.leadership_changes;
+                changes.compare(self.config.node_id, &before.metadata, &topic.metadata);
+            }
             if topic.slots.iter().any(Slot::is_worth_opening) {
                 self.unfinished.insert(topic.id());
             }
@@ -125,6 +129,7 @@ impl Reconciler {
             metadata: metadata.clone(),
             config: config.expect("the defaults are valid"),
             slots,
+            traffic: before.map(|topic| topic.traffic.clone()).unwrap_or_default(),
         }
     }
 
@@ -135,10 +140,15 @@ impl Reconciler {
                 (0..topic.slots.len()).filter(|&index| topic.slots[index].is_worth_opening())
             {
                 let wanted = Wanted::new(topic, index, self.config.node_id, self.is_recovering);
-                let (folders, now_ms) = (self.partitions.folders.clone(), self.partitions.now_ms());
-                jobs.push(move || (place, index, wanted.open(&folders, now_ms)));
+                let (partitions, now_ms) = (self.partitions.clone(), self.partitions.now_ms());
+                jobs.push(move || {
+                    let slot = wanted.open(&partitions.folders, now_ms);
+                    partitions.opening.advance();
+                    (place, index, slot)
+                });
             }
         }
+        self.partitions.opening.begin(jobs.len());
         for (place, index, slot) in self.run_all(jobs).await {
             topics[place].slots[index] = slot;
         }

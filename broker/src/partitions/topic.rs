@@ -7,12 +7,15 @@ use ottla_replication::NotLeading;
 
 use super::{Partition, PartitionError};
 use crate::config::TopicConfig;
+use crate::metrics::Traffic;
 
 pub(crate) struct HostedTopic {
     pub(super) metadata: Arc<Topic>,
     pub(super) config: TopicConfig,
     /// One for each of the topic's partitions.
     pub(super) slots: Vec<Slot>,
+    /// Passed on to the topic that replaces this one.
+    pub(crate) traffic: Traffic,
 }
 
 #[derive(Clone)]

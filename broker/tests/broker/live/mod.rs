@@ -2,6 +2,8 @@
 
 mod cluster;
 mod folders;
+mod health;
+mod metrics;
 mod requests;
 
 use std::path::Path;

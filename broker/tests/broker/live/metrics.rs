@@ -1,0 +1,144 @@
+//! `/metrics`, as another project's parser reads it.
+
+use std::net::SocketAddr;
+
+use ottla_protocol::ErrorCode;
+use prometheus_parse::{Sample, Scrape, Value};
+use tempfile::TempDir;
+
+use super::connect;
+use super::health::{get, observed};
+use crate::client::{FETCH, batch, fetch_request};
+
+const BYTES_IN: &str = "kafka_server_brokertopicmetrics_bytesin_total";
+const BYTES_OUT: &str = "kafka_server_brokertopicmetrics_bytesout_total";
+const ERRORS: &str = "kafka_network_requestmetrics_errors_total";
+const LEADERS: &str = "kafka_server_replicamanager_leadercount";
+const OFFLINE: &str = "kafka_controller_kafkacontroller_offlinepartitionscount";
+const TIMES: &str = "kafka_network_requestmetrics_totaltimems";
+
+struct Scraped(Vec<Sample>);
+
+async fn scrape(http: SocketAddr) -> Scraped {
+    let (status, text) = get(http, "/metrics").await;
+    assert_eq!(status, 200);
+    Scraped(Scrape::parse(text.lines().map(|line| Ok(line.to_owned()))).unwrap().samples)
+}
+
+impl Scraped {
+    /// The one series that has these labels, among others.
+    fn find(&self, name: &str, labels: &[(&str, &str)]) -> Option<&Value> {
+        let mut found = self.0.iter().filter(|sample| {
+            sample.metric == name && labels.iter().all(|&(k, v)| sample.labels.get(k) == Some(v))
+        });
+        let first = found.next()?;
+        assert!(found.next().is_none(), "{name} is there twice");
+        Some(&first.value)
+    }
+
+    fn value(&self, name: &str, labels: &[(&str, &str)]) -> f64 {
+        match self.find(name, labels) {
+            Some(Value::Counter(value)) if name.ends_with("_total") => *value,
+            Some(Value::Gauge(value)) if !name.ends_with("_total") => *value,
+            other => panic!("{name} {labels:?} is {other:?}"),
+        }
+    }
+
+    fn syncs(&self) -> f64 {
+        match self.find("ottla_journal_fsync_seconds", &[]) {
+            Some(Value::Histogram(buckets)) => buckets.last().unwrap().count,
+            other => panic!("the histogram is {other:?}"),
+        }
+    }
+}
+
+#[tokio::test]
+async fn counts_of_trouble_are_zero_from_the_start() {
+    let folder = TempDir::new().unwrap();
+    let (_node, http) = observed(folder.path(), &[]).await;
+    let page = scrape(http).await;
+    for name in [
+        OFFLINE,
+        "kafka_controller_controllerstats_uncleanleaderelections_total",
+        "kafka_log_logmanager_offlinelogdirectorycount",
+        "kafka_server_replicamanager_isrshrinks_total",
+        "kafka_server_replicamanager_underminisrpartitioncount",
+        "kafka_server_replicamanager_underreplicatedpartitions",
+    ] {
+        assert_eq!(page.value(name, &[]), 0.0, "{name}");
+    }
+    let disk_errors = [("request", "Produce"), ("error", "KAFKA_STORAGE_ERROR")];
+    assert_eq!((page.value(ERRORS, &disk_errors), page.syncs()), (0.0, 0.0));
+    assert_eq!(page.value("kafka_controller_kafkacontroller_activecontrollercount", &[]), 1.0);
+    assert!(page.value("ottla_data_dir_free_bytes", &[]) > 0.0);
+    let idle = page.value("kafka_network_socketserver_networkprocessoravgidle_percent", &[]);
+    assert!((0.0..=1.0).contains(&idle), "{idle}");
+}
+
+#[tokio::test]
+async fn the_series_of_a_topic_follow_its_records_and_go_with_it() {
+    let folder = TempDir::new().unwrap();
+    let (node, http) = observed(folder.path(), &[]).await;
+    let mut client = connect(&node).await;
+    client.create("t", 2, &[]).await.unwrap();
+    for _ in 0..3 {
+        client.produce("t", 1, batch("value")).await.unwrap();
+    }
+    for _ in 0..2 {
+        client.read_all("t", 1).await.unwrap();
+    }
+    let on_disk = folder.path().join("t-1/00000000000000000000.log").metadata().unwrap().len();
+    let (page, bytes) = (scrape(http).await, on_disk as f64);
+    let (topic, partition) = ([("topic", "t")], [("topic", "t"), ("partition", "1")]);
+    assert_eq!([page.value(BYTES_IN, &topic), page.value(BYTES_OUT, &topic)], [bytes, 2.0 * bytes]);
+    assert_eq!(page.value("kafka_log_log_size", &partition), bytes);
+    assert_eq!(page.value("kafka_topic_partition_current_offset", &partition), 3.0);
+    assert_eq!(page.value("kafka_cluster_partition_replicascount", &partition), 1.0);
+    assert_eq!((page.value(LEADERS, &[]), page.syncs()), (2.0, 3.0));
+
+    client.delete("t").await.unwrap();
+    assert!(scrape(http).await.0.iter().all(|sample| sample.labels.get("topic").is_none()));
+}
+
+#[tokio::test]
+async fn errors_are_counted_and_a_fetch_is_timed_with_its_long_poll() {
+    let folder = TempDir::new().unwrap();
+    let (node, http) = observed(folder.path(), &[]).await;
+    let mut client = connect(&node).await;
+    client.create("t", 1, &[]).await.unwrap();
+    for _ in 0..2 {
+        let refused = client.produce("t", 7, batch("a")).await;
+        assert_eq!(refused, Err(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION));
+    }
+    client.call(FETCH, &fetch_request("t", 0, 0, 100)).await.unwrap();
+
+    let page = scrape(http).await;
+    let unknown = [("request", "Produce"), ("error", "UNKNOWN_TOPIC_OR_PARTITION")];
+    assert_eq!((page.value(ERRORS, &unknown), page.value(BYTES_IN, &[])), (2.0, 0.0));
+    assert!(page.value(TIMES, &[("request", "Fetch"), ("quantile", "0.50")]) > 90.0);
+    assert!(page.value(TIMES, &[("request", "Produce"), ("quantile", "0.99")]) > 0.0);
+}
+
+#[tokio::test]
+async fn a_partition_that_does_not_open_is_offline_and_leaves_the_node_ready() {
+    let root = TempDir::new().unwrap();
+    let [a, b] = ["a", "b"].map(|name| root.path().join(name));
+    let node = super::start(&[&a, &b]).await.unwrap();
+    connect(&node).await.create("t", 2, &[]).await.unwrap();
+    node.stop().await.unwrap();
+
+    let (_node, http) = observed(&a, &[]).await;
+    let page = scrape(http).await;
+    assert_eq!([page.value(OFFLINE, &[]), page.value(LEADERS, &[])], [1.0, 1.0]);
+    assert_eq!(get(http, "/readyz").await.0, 200);
+}
+
+#[tokio::test]
+async fn series_per_partition_can_be_switched_off() {
+    let folder = TempDir::new().unwrap();
+    let (node, http) = observed(folder.path(), &[("metrics.per.partition.enable", "false")]).await;
+    connect(&node).await.create("t", 2, &[]).await.unwrap();
+    let page = scrape(http).await;
+    assert!(page.0.iter().all(|sample| sample.labels.get("partition").is_none()));
+    assert_eq!([page.value(LEADERS, &[]), page.value(BYTES_IN, &[("topic", "t")])], [2.0, 0.0]);
+}
