@@ -12,7 +12,7 @@ use super::Call;
 use super::access::Operation;
 use super::call::deadline_in;
 use super::codes::{Refusal, for_old_clients};
-use crate::config::TopicConfig;
+use crate::config::{TopicConfig, is_internal};
 use crate::partitions::{Commit, HostedTopic, Partitions, Space, Written};
 
 /// The most work that checking one batch may cost a processor, as bytes sent and as bytes
@@ -108,6 +108,10 @@ impl Appender<'_> {
         let partition = topic.partition(index)?;
         if !(-1..=1).contains(&self.acks) {
             return Err(ErrorCode::INVALID_REQUIRED_ACKS.into());
+        }
+        if is_internal(topic.name()) {
+            let message = "only the cluster writes to this topic";
+            return Err(Refusal::new(ErrorCode::INVALID_TOPIC_EXCEPTION, message));
         }
         let Some(Records::Bytes(records)) = records else {
             return Err(Refusal::new(ErrorCode::INVALID_RECORD, "the record set is null"));
