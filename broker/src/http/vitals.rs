@@ -10,6 +10,7 @@ use crate::Config;
 use crate::metrics::RequestMeters;
 use crate::partitions::Partitions;
 use crate::quorum::Quorum;
+use crate::shard::Groups;
 
 pub(crate) struct Vitals {
     pub(super) config: Arc<Config>,
@@ -24,6 +25,7 @@ pub(crate) struct Serving {
     pub(crate) processors: Vec<Pulse>,
     /// The other threads that must never block. A syncer is not one of them.
     pub(crate) event_loops: Vec<Pulse>,
+    pub(crate) groups: Groups,
 }
 
 impl Vitals {

@@ -52,7 +52,7 @@ impl Running {
         self.groups_thread = Some(host.spawn("groups", groups.clone().run())?);
 
         let parts = Arc::new(Parts {
-            groups,
+            groups: groups.clone(),
             topics: TopicAdmin {
                 host: host.clone(),
                 quorum: quorum.clone(),
@@ -67,10 +67,12 @@ impl Running {
         let server = Server::start(&host, listeners, server_options(&config), new_session).await?;
         if let Some(vitals) = &self.vitals {
             let upkeep = self.upkeep.iter().map(|(_, thread)| thread);
-            let threads = upkeep.chain(&self.quorum_thread).map(Thread::pulse);
+            let threads =
+                upkeep.chain(&self.quorum_thread).chain(&self.groups_thread).map(Thread::pulse);
             vitals.on_serving(Serving {
                 processors: server.processors().collect(),
                 event_loops: server.acceptors().chain(threads).collect(),
+                groups,
             });
         }
         self.server = Some(server);

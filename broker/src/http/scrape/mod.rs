@@ -4,6 +4,7 @@
 //! Dashboards sum over nodes, so what is true of a whole partition or group comes from one node only.
 
 mod disks;
+mod groups;
 mod partitions;
 mod requests;
 
@@ -29,6 +30,7 @@ impl Scraper {
     pub(super) async fn scrape(&mut self) -> String {
         let (vitals, mut page) = (&*self.vitals, Page::default());
         partitions::write(&mut page, vitals);
+        groups::write(&mut page, vitals).await;
         self.requests.write(&mut page, vitals);
         disks::write(&mut page, vitals, &self.pool).await;
         page.into_text()
