@@ -120,6 +120,7 @@ impl Config {
             rules: Rules::default()
                 .max_batch_bytes(size(table::MAX_MESSAGE))
                 .max_decompressed_bytes(max_decompressed_bytes)
+                .requires_keys(compacts)
                 .timestamp_type(timestamp_type)
                 .max_timestamp_before_ms(millis(table::TIMESTAMP_BEFORE))
                 .max_timestamp_after_ms(millis(table::TIMESTAMP_AFTER))

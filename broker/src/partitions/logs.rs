@@ -23,6 +23,10 @@ pub(super) fn options(config: &TopicConfig) -> LogOptions {
         .segment_bytes(config.segment_bytes)
         .index_bytes(config.segment_index_bytes)
         .index_interval_bytes(config.index_interval_bytes)
+        .segment_age(config.segment_ms, config.segment_jitter_ms)
+        .retention_ms(config.retention_ms)
+        .retention_bytes(config.retention_bytes)
+        .compaction(config.compacts.then_some(config.compaction))
 }
 
 /// A log that this node should have open.

@@ -85,7 +85,7 @@ impl Reconciler {
         self.delete(&removed).await;
 
         let present = topics.iter().filter_map(|&id| image.topic_by_id(id));
-        let mut planned: Vec<_> = present.map(|topic| self.plan(topic)).collect();
+        let mut planned: Vec<_> = present.map(|topic| self.plan(image, topic)).collect();
         self.open(&mut planned).await;
         for topic in planned {
             topic.open_partitions().for_each(|partition| partition.configure(&topic.config));
@@ -102,8 +102,8 @@ impl Reconciler {
     }
 
     /// The topic with the partitions that it has open already. The others are still to be opened.
-    fn plan(&self, metadata: &Arc<Topic>) -> HostedTopic {
-        let config = self.config.topic(metadata.settings());
+    fn plan(&self, image: &Image, metadata: &Arc<Topic>) -> HostedTopic {
+        let config = self.config.topic_in(image, metadata);
         if let Err(error) = &config {
             tracing::error!(
                 topic = &**metadata.name(),

@@ -7,24 +7,31 @@ use ottla_replication::{DeleteError, Offset};
 use ottla_storage::Error;
 use tokio::time::sleep;
 
-use super::{Partition, PartitionError, Partitions};
+use super::{DataFolder, Partition, PartitionError, Partitions};
 
 /// So that a node which restarts more often than it checks still deletes.
 const FIRST_CHECK_WITHIN: Duration = Duration::from_secs(30);
 
-/// Applies every partition's limits, one at a time, at each `interval`.
+/// Applies every partition's limits at each `interval`.
 pub(super) async fn run(partitions: &Partitions, interval: Duration) -> Infallible {
     sleep(interval.min(FIRST_CHECK_WITHIN)).await;
     loop {
-        for partition in partitions.all() {
-            let now_ms = partitions.now_ms();
-            partition.change(|replica| replica.apply_retention(now_ms));
-            // This also finishes a removal that failed, or whose requester went away.
-            if let Err(error) = partition.finish_removal().await {
-                partition.folder.report(&error);
-            }
+        for folder in partitions.folders() {
+            apply(partitions, folder).await;
         }
         sleep(interval).await;
+    }
+}
+
+/// Applies the limits of the partitions in `folder`, one at a time.
+pub(super) async fn apply(partitions: &Partitions, folder: &DataFolder) {
+    for partition in partitions.all().iter().filter(|partition| partition.folder.id == folder.id) {
+        let now_ms = partitions.now_ms();
+        partition.change(|replica| replica.apply_retention(now_ms));
+        // This also finishes a removal that failed, or whose requester went away.
+        if let Err(error) = partition.finish_removal().await {
+            folder.report(&error);
+        }
     }
 }
 

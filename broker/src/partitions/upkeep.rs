@@ -9,12 +9,13 @@ use ottla_storage::Error;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::{DataFolder, Partition, Partitions};
+use super::cleaner::Cleaner;
+use super::{DataFolder, Partition, Partitions, retention};
 use crate::config::Config;
 
 /// Keeps a sync that cannot be made from being tried in a tight loop.
 const RESYNC_PAUSE: Duration = Duration::from_millis(100);
-/// How often a full folder is measured.
+/// How often a full folder is measured, and its retention applied.
 const ROOM_CHECK_PAUSE: Duration = Duration::from_secs(1);
 
 pub(crate) struct Upkeep {
@@ -39,12 +40,15 @@ impl Upkeep {
 
     /// Runs until `vital`, the folder that the node cannot do without, fails.
     pub(crate) async fn run(&self, vital: &DataFolder) -> Error {
+        let (partitions, config) = (&*self.partitions, &*self.config);
         tokio::select! {
             biased;
             error = self.watch_folders(vital) => error,
             never = self.checkpoint() => match never {},
             never = self.expire_producers() => match never {},
             never = self.watch_for_room() => match never {},
+            never = retention::run(partitions, config.retention_check_interval) => match never {},
+            never = Cleaner::new(partitions, config).run() => match never {},
         }
     }
 
@@ -99,7 +103,9 @@ impl Upkeep {
         loop {
             self.bells.disk_full.notified().await;
             sleep(ROOM_CHECK_PAUSE).await;
-            for folder in &self.partitions.folders {
+            for folder in self.partitions.folders.iter().filter(|folder| folder.is_full()) {
+                // Whoever lowers a topic's retention to make room should not wait for its turn.
+                retention::apply(&self.partitions, folder).await;
                 folder.check_for_room().await;
             }
         }
