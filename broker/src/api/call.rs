@@ -7,7 +7,9 @@ use std::time::{Duration, Instant};
 
 use ottla_controller::TopicId;
 use ottla_network::{FileRegion, Outcome, Peer, Purgatory, Reply, Watch};
-use ottla_protocol::{EncodeError, Encoded, ErrorCode, Request, RequestPrefix, Str, Uuid, encode_response};
+use ottla_protocol::{
+    EncodeError, Encoded, ErrorCode, Request, RequestPrefix, Str, Uuid, encode_response,
+};
 use ottla_record::LeaderEpoch;
 
 use super::access::{Operation, Principal, Resource};

@@ -30,7 +30,10 @@ pub(super) async fn handle(
                 Err(error_code) => EpochEndOffset { error_code, ..nothing },
             }
         };
-        TopicResult { partitions: asked.partitions.iter().map(answer).collect(), topic: asked.topic }
+        TopicResult {
+            partitions: asked.partitions.iter().map(answer).collect(),
+            topic: asked.topic,
+        }
     });
     call.reply(&OffsetForLeaderEpochResponse { topics: topics.collect(), ..Default::default() })
 }

@@ -1,1 +1,79 @@
-//! Topics, settings and groups.
+//! Topics, settings, groups and the cluster itself. Start from [`Client::admin`].
+//!
+//! ```no_run
+//! # async fn example(client: ottla_client::Client) -> ottla_client::Result<()> {
+//! let admin = client.admin();
+//! admin.create_topic("orders").partitions(12).config("retention.ms", "86400000").await?;
+//! for partition in admin.group_lag("billing").await? {
+//!     println!("{} is {:?} behind", partition.topic_partition(), partition.lag());
+//! }
+//! # Ok(())
+//! # }
+//! ```
+
+mod brokers;
+mod create;
+mod groups;
+mod lag;
+mod offsets;
+mod reset;
+mod route;
+mod settings;
+mod topics;
+mod trim;
+
+use std::time::Duration;
+
+pub use brokers::{BrokerInfo, ClusterInfo};
+pub use create::{CreateTopic, Creation};
+pub use groups::{GroupInfo, GroupListing, MemberInfo};
+pub use lag::PartitionLag;
+pub use offsets::{OffsetChange, PartitionOffsets};
+pub use reset::OffsetReset;
+pub use settings::{AlterTopic, Setting, SettingSource};
+pub use topics::{PartitionInfo, TopicInfo};
+pub use trim::Trim;
+
+use crate::Client;
+
+/// Looks at a cluster and changes it. Cheap to clone.
+///
+/// Each call follows leaders and coordinators as they move, and tries again until its
+/// [deadline](Self::timeout). After a failed change, [`Error::maybe_written`](crate::Error::maybe_written)
+/// says whether it may have been made all the same. No call creates a topic by asking about it.
+#[derive(Clone, Debug)]
+pub struct Admin {
+    client: Client,
+    timeout: Duration,
+}
+
+impl Client {
+    /// The cluster's administration.
+    pub fn admin(&self) -> Admin {
+        Admin { client: self.clone(), timeout: self.options().call_timeout }
+    }
+}
+
+impl Admin {
+    /// The deadline of each call, however many requests and retries it takes. Default: the client's
+    /// [`call_timeout`](crate::ClientBuilder::call_timeout).
+    #[must_use]
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+}
+
+/// A place in each partition of a topic.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Start {
+    /// The first record.
+    Earliest,
+    /// The end.
+    Latest,
+    /// This offset.
+    Offset(i64),
+    /// This many offsets before the end.
+    BeforeEnd(u64),
+    /// The first record at or after this time.
+    Time(std::time::SystemTime),
+}

@@ -233,7 +233,8 @@ impl Story {
                 self.released.extend(partitions.iter().map(|&each| (member.into(), each.into())));
             }
             [_, "read", partition, offset, value] => {
-                let (next, at) = (self.next.entry(partition.into()).or_default(), offset.parse::<i64>()?);
+                let (next, at) =
+                    (self.next.entry(partition.into()).or_default(), offset.parse::<i64>()?);
                 let faults = [
                     (offset != value, "another record's value"),
                     (at > *next, "skipped a record"),
