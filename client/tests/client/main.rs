@@ -1,4 +1,6 @@
 //! The client against Ottla, or against the broker that `OTTLA_TEST_BOOTSTRAP` names.
 
 mod admin;
+mod connect;
 mod consumer;
+mod harness;

@@ -1,0 +1,38 @@
+//! What the tests share: a broker each, unique names, and ways to wait and to cancel.
+
+#![allow(dead_code, unused_imports)]
+
+mod broker;
+mod cancel;
+
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+pub(crate) use broker::{Broker, Stored};
+pub(crate) use cancel::{Cut, at_every_await_point};
+use tokio::time::{sleep, timeout};
+
+/// How long a test waits for what must happen, on a machine that may be busy.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
+
+/// A topic or group name that no other test has used, in this run or an earlier one.
+pub(crate) fn unique(prefix: &str) -> String {
+    static COUNT: AtomicU32 = AtomicU32::new(0);
+    let micros = SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_micros();
+    format!("{prefix}-{micros:x}-{}", COUNT.fetch_add(1, Ordering::Relaxed))
+}
+
+/// Fails the test if `future` hangs.
+pub(crate) async fn soon<T>(future: impl Future<Output = T>) -> T {
+    timeout(PATIENCE, future).await.expect("it never finished")
+}
+
+/// Asks until `holds`. `what` is a phrase that follows "waiting until".
+pub(crate) async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
+    let asking = async {
+        while !holds().await {
+            sleep(Duration::from_millis(10)).await;
+        }
+    };
+    timeout(PATIENCE, asking).await.unwrap_or_else(|_| panic!("gave up waiting until {what}"));
+}
