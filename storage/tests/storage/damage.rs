@@ -22,7 +22,7 @@ fn any_flipped_byte_in_synced_data_is_reported_and_not_cut() {
 }
 
 #[test]
-fn damage_is_reported_with_its_place_and_a_remedy() {
+fn damage_is_reported_with_its_file_and_place() {
     let (sim, _, mut log) = new_log(0);
     fill(&mut log, 3);
     log.sync().unwrap();
@@ -30,7 +30,7 @@ fn damage_is_reported_with_its_place_and_a_remedy() {
     sim.flip_byte(file(0, "log"), 280).unwrap();
     let message = reopen(&sim).unwrap_err().to_string();
     assert!(message.contains("at byte 200, where offset 2 belongs"), "{message}");
-    assert!(message.contains("restore it"), "{message}");
+    assert!(message.contains(&file(0, "log")), "{message}");
 }
 
 #[test]

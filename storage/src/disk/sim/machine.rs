@@ -96,9 +96,11 @@ impl Machine {
     }
 
     pub(super) fn free_bytes(&mut self) -> u64 {
-        let Some(capacity) = self.capacity else { return UNLIMITED_BYTES };
-        let linked = self.files().filter(|file| !file.unlinked);
-        capacity.saturating_sub(linked.map(|file| file.bytes.len() as u64).sum())
+        self.capacity.map_or(UNLIMITED_BYTES, |capacity| capacity.saturating_sub(self.used_bytes()))
+    }
+
+    pub(super) fn used_bytes(&mut self) -> u64 {
+        self.files().filter(|file| !file.unlinked).map(|file| file.bytes.len() as u64).sum()
     }
 
     pub(super) fn files(&mut self) -> impl Iterator<Item = &mut Contents> {

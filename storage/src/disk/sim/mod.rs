@@ -67,6 +67,11 @@ impl SimDisk {
         lock(&self.0).capacity = Some(bytes);
     }
 
+    /// The total length of all files, which is what the capacity limits.
+    pub fn used_bytes(&self) -> u64 {
+        lock(&self.0).used_bytes()
+    }
+
     /// Empties the page cache: data is cold until a blocking read or a write touches it.
     pub fn drop_caches(&self) {
         lock(&self.0).files().for_each(Contents::chill);
