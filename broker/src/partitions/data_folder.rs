@@ -43,6 +43,8 @@ pub(crate) struct DataFolder {
     reserve_bytes: u64,
     /// How much more may be written before the next measurement.
     allowance: AtomicI64,
+    /// Writes that measured side by side would each count on the same free bytes.
+    measuring_turn: tokio::sync::Mutex<()>,
     /// The size of the last write that found no room, or 0 if there is room.
     refused_bytes: AtomicU64,
     last_complaint: Mutex<Option<Instant>>,
@@ -56,7 +58,7 @@ impl DataFolder {
         bells: Arc<Bells>,
         reserve_bytes: u64,
     ) -> Self {
-        let (syncer, allowance, refused_bytes, last_complaint) = Default::default();
+        let (syncer, allowance, measuring_turn, refused_bytes, last_complaint) = Default::default();
         Self {
             id,
             storage,
@@ -66,6 +68,7 @@ impl DataFolder {
             bells,
             reserve_bytes,
             allowance,
+            measuring_turn,
             refused_bytes,
             last_complaint,
         }
@@ -107,7 +110,11 @@ impl DataFolder {
         bytes: usize,
         space: Space,
     ) -> Result<(), PartitionError> {
-        if self.allowance.fetch_sub(bytes as i64, Ordering::Relaxed) >= bytes as i64 {
+        if self.draw_allowance(bytes) {
+            return Ok(());
+        }
+        let _turn = self.measuring_turn.lock().await;
+        if self.draw_allowance(bytes) {
             return Ok(());
         }
         let floor = match space {
@@ -127,10 +134,15 @@ impl DataFolder {
 
     /// Finds out whether a full folder has room again, with no write there to ask.
     pub(super) async fn check_for_room(&self) {
+        let _turn = self.measuring_turn.lock().await;
         let refused_bytes = self.refused_bytes.load(Ordering::Relaxed);
         if refused_bytes > 0 {
             let _reported = self.measure(refused_bytes).await;
         }
+    }
+
+    fn draw_allowance(&self, bytes: usize) -> bool {
+        self.allowance.fetch_sub(bytes as i64, Ordering::Relaxed) >= bytes as i64
     }
 
     /// Gives the free space, having noted what it leaves after `bytes` and the reserve.

@@ -41,8 +41,9 @@ impl Partition {
         space: Space,
         now_ms: i64,
     ) -> Result<Written, PartitionError> {
-        self.folder.claim_space(batch.header().size(), space).await?;
         loop {
+            // Again after a chore: a measurement made meanwhile knew nothing of this batch.
+            self.folder.claim_space(batch.header().size(), space).await?;
             let refusal = match self.try_append(batch, wants_commit, now_ms) {
                 Ok(written) => return Ok(written),
                 Err(AppendError::NotLeading(why)) => return Err(self.not_leading(why)),
