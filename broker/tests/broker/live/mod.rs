@@ -2,6 +2,7 @@
 
 mod cluster;
 mod folders;
+mod full_disk;
 mod health;
 mod metrics;
 mod requests;

@@ -1,8 +1,11 @@
 //! The shipped node under turmoil, on a disk that loses power and fails on demand.
 
+mod compaction;
 mod disk_faults;
 mod durability;
+mod full_disk;
 mod replay;
+mod retention;
 mod timing;
 mod workload;
 

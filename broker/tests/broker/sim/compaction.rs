@@ -1,0 +1,170 @@
+//! The cleaner, as producers, consumers and groups meet it.
+
+use std::collections::BTreeSet;
+
+use ottla_protocol::ErrorCode;
+use ottla_protocol::find_coordinator::FindCoordinatorRequest;
+use ottla_protocol::offset_commit::{CommitPartition, CommitTopic, OffsetCommitRequest};
+use ottla_protocol::offset_fetch::OffsetFetchRequest;
+
+use super::retention::{brisk, now_ms, pass, put, with_topic};
+use super::{End, connect};
+use crate::cleaning::{contents, delete_before, keyed, offsets, set, until};
+use crate::client::batch;
+
+const COMPACT: (&str, &str) = ("cleanup.policy", "compact");
+/// Compacts all of a log that has rested for that long, its last segment too.
+const SOON: (&str, &str) = ("max.compaction.lag.ms", "200");
+
+#[test]
+fn a_key_keeps_its_latest_record_and_a_tombstone_goes_after_its_time() {
+    let machine = brisk(0);
+    machine.run(End::PowerCut, async {
+        let client = &mut with_topic(&[COMPACT, SOON, ("delete.retention.ms", "3000")]).await;
+        put(client, &["a=1", "b=1", "c=1"]).await;
+        put(client, &["a=2", "b"]).await;
+        pass(2500).await;
+        assert_eq!(contents(client, "t").await, ["2:c=1", "3:a=2", "4:b"]);
+        pass(1500).await;
+        assert_eq!(contents(client, "t").await, ["2:c=1", "3:a=2"]);
+    });
+    machine.run(End::Kill, async {
+        let client = &mut connect().await;
+        assert_eq!(offsets(client, "t").await, (0, 5));
+        assert_eq!(contents(client, "t").await, ["2:c=1", "3:a=2"]);
+    });
+}
+
+#[test]
+fn a_compacted_topic_refuses_a_record_without_a_key_and_a_deletion() {
+    brisk(0).run(End::Kill, async {
+        let client = &mut with_topic(&[COMPACT]).await;
+        assert_eq!(client.produce("t", 0, batch("a")).await, Err(ErrorCode::INVALID_RECORD));
+        assert_eq!(put(client, &["a=1"]).await, 0);
+        assert_eq!(delete_before(client, "t", 1).await, Err(ErrorCode::POLICY_VIOLATION));
+    });
+}
+
+#[test]
+fn only_a_topic_that_asks_for_it_is_compacted_and_only_by_a_node_that_may() {
+    for (policy, is_enabled) in [("delete", "true"), ("compact", "false")] {
+        brisk(0).set("log.cleaner.enable", is_enabled).run(End::Kill, async move {
+            let client = &mut with_topic(&[("cleanup.policy", policy), SOON]).await;
+            put(client, &["a=1", "a=2"]).await;
+            pass(1000).await;
+            assert_eq!(contents(client, "t").await, ["0:a=1", "1:a=2"]);
+        });
+    }
+}
+
+#[test]
+fn with_retention_too_a_keys_last_record_expires_while_other_keys_are_written() {
+    brisk(0).run(End::Kill, async {
+        let settings = [("cleanup.policy", "compact,delete"), SOON, ("retention.ms", "2000")];
+        let client = &mut with_topic(&settings).await;
+        put(client, &["old=1", "old=2"]).await;
+        pass(1000).await;
+        assert_eq!(contents(client, "t").await, ["1:old=2"]);
+        for _ in 0..16 {
+            put(client, &["new=1"]).await;
+            pass(300).await;
+        }
+        pass(500).await;
+        assert_eq!(contents(client, "t").await, ["17:new=1"]);
+    });
+}
+
+#[test]
+fn compaction_starts_and_stops_with_a_change_of_policy() {
+    brisk(0).run(End::Kill, async {
+        let client = &mut with_topic(&[SOON]).await;
+        put(client, &["a=1", "a=2"]).await;
+        set(client, "t", "cleanup.policy", "compact").await;
+        pass(1000).await;
+        assert_eq!(contents(client, "t").await, ["1:a=2"]);
+        assert_eq!(client.produce("t", 0, batch("a")).await, Err(ErrorCode::INVALID_RECORD));
+
+        set(client, "t", "cleanup.policy", "delete").await;
+        put(client, &["a=3"]).await;
+        pass(1000).await;
+        assert_eq!(contents(client, "t").await, ["1:a=2", "2:a=3"]);
+    });
+}
+
+#[test]
+fn a_consumer_that_races_the_cleaner_gets_no_error_and_every_key() {
+    const KEYS: usize = 5;
+    for seed in 0..4 {
+        let machine = brisk(seed).set("log.cleaner.backoff.ms", "1");
+        let disk = machine.disk.clone();
+        machine.run(End::Kill, async move {
+            let settings = [COMPACT, ("segment.ms", "1"), ("min.cleanable.dirty.ratio", "0")];
+            let mut producer = with_topic(&settings).await;
+            put(&mut producer, &["0=0", "1=0", "2=0", "3=0", "4=0"]).await;
+            let writes = tokio::task::spawn_local(async move {
+                for n in 0..150 {
+                    put(&mut producer, &[&format!("{}={n}", n % KEYS)]).await;
+                }
+            });
+            let (consumer, mut seen) = (&mut connect().await, Vec::new());
+            while !writes.is_finished() {
+                // A cold read leaves the cleaner time to take its segment away.
+                disk.drop_caches();
+                seen = contents(consumer, "t").await;
+                let keys = seen.iter().map(|record| record.split([':', '=']).nth(1).unwrap());
+                assert_eq!(keys.collect::<BTreeSet<_>>().len(), KEYS, "{seen:?}");
+            }
+            writes.await.unwrap();
+            assert!(seen.len() < 50, "the cleaner never ran");
+        });
+    }
+}
+
+#[test]
+fn a_round_that_found_no_room_is_tried_again() {
+    let machine = brisk(0).set("log.disk.reserve.bytes", "0");
+    let disk = machine.disk.clone();
+    machine.run(End::Kill, async move {
+        let client = &mut with_topic(&[COMPACT, SOON]).await;
+        client.produce("t", 0, keyed(now_ms(), &["a=1", "a=2"])).await.unwrap();
+        disk.set_capacity(disk.used_bytes());
+        pass(2000).await;
+        assert_eq!(contents(client, "t").await, ["0:a=1", "1:a=2"]);
+        disk.set_capacity(1 << 20);
+        until("it is compacted", async || contents(client, "t").await == ["1:a=2"]).await;
+    });
+}
+
+#[test]
+fn committed_offsets_are_compacted_and_load_again() {
+    let machine = brisk(0)
+        .set("offsets.topic.num.partitions", "1")
+        .set("log.cleaner.max.compaction.lag.ms", "200");
+    machine.run(End::PowerCut, async {
+        let client = &mut with_topic(&[]).await;
+        let find = FindCoordinatorRequest { key: "g".into(), ..Default::default() };
+        assert_eq!(client.call(3, &find).await.unwrap().error_code, ErrorCode::NONE);
+        for committed_offset in 0..20 {
+            let partitions = vec![CommitPartition { committed_offset, ..Default::default() }];
+            let topics = vec![CommitTopic { name: "t".into(), partitions, ..Default::default() }];
+            let commit = OffsetCommitRequest { group_id: "g".into(), topics, ..Default::default() };
+            until("the commit is taken", async || {
+                let response = client.call(8, &commit).await.unwrap();
+                response.topics[0].partitions[0].error_code == ErrorCode::NONE
+            })
+            .await;
+        }
+        pass(1000).await;
+        assert!(contents(client, "__consumer_offsets").await.len() <= 2);
+    });
+    machine.run(End::Kill, async {
+        let fetch = OffsetFetchRequest { group_id: "g".into(), topics: None, ..Default::default() };
+        let client = &mut connect().await;
+        until("the group is loaded", async || {
+            client.call(7, &fetch).await.unwrap().error_code == ErrorCode::NONE
+        })
+        .await;
+        let fetched = client.call(7, &fetch).await.unwrap();
+        assert_eq!(fetched.topics[0].partitions[0].committed_offset, 19);
+    });
+}
