@@ -66,8 +66,8 @@ class LibrdkafkaMember(Member):
                     continue
                 if message.error() is not None:
                     raise confluent_kafka.KafkaException(message.error())
-                value = (message.value() or b"").decode()
-                self.note("read", f"{message.topic()}/{message.partition()}", message.offset(), value)
+                partition = f"{message.topic()}/{message.partition()}"
+                self.note("read", partition, message.offset(), (message.value() or b"").decode())
 
 
 class Listener(kafka.ConsumerRebalanceListener):  # type: ignore[misc]
@@ -93,3 +93,7 @@ class KafkaPythonMember(Member):
                     for message in messages:
                         value = message.value.decode()
                         self.note("read", f"{topic}/{partition}", message.offset, value)
+                # A leader that joins again because its metadata changed forgets that it is joining
+                # if the poll times out first. It then sends no more heartbeats, to any broker.
+                if consumer._coordinator.rejoining:
+                    consumer._coordinator.request_rejoin()

@@ -8,54 +8,40 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesOrdered;
 use ottla_coordinator::WriteError;
+use ottla_network::WaitList;
 use ottla_record::{Offset, ValidBatch};
-use tokio::sync::{mpsc, watch};
+use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::alarms::Alarms;
+use super::door::Door;
 use super::load::{Fault, load};
-use super::{Machine, Mailbox, Term};
+use super::{Machine, Term};
 use crate::partitions::{Commit, Partition, PartitionError, Partitions, Space};
 
 /// How many requests may wait for a shard. Further senders wait for a place.
 const MAILBOX_LEN: usize = 256;
-/// Most loads take less than this, and far less than a client would back off for.
-const LOAD_PATIENCE: Duration = Duration::from_millis(500);
 const RELOAD_AFTER: Duration = Duration::from_secs(1);
-
-/// What a request finds.
-pub(super) enum Door<M: Machine> {
-    /// Requests wait until `patience`, and are then told to try again.
-    Loading {
-        patience: Instant,
-    },
-    Open(Mailbox<M>),
-    Shut,
-}
 
 pub(super) struct Driver<M: Machine> {
     pub(super) term: Term,
     pub(super) partitions: Arc<Partitions>,
     pub(super) shared: Arc<M::Shared>,
-    pub(super) door: watch::Sender<Door<M>>,
-    /// Changes when a topic has been deleted.
-    pub(super) deletions: watch::Receiver<()>,
-}
-
-impl<M: Machine> Door<M> {
-    pub(super) fn loading() -> Self {
-        Self::Loading { patience: Instant::now() + LOAD_PATIENCE }
-    }
+    pub(super) door: Arc<Door<M>>,
+    /// The position in the metadata log by which the latest deletion of a topic had happened.
+    pub(super) deletions: WaitList,
 }
 
 impl<M: Machine> Driver<M> {
     /// Runs until it is dropped. After a fault only the log knows which writes took effect, so the
     /// shard starts over from there.
-    pub(super) async fn run(mut self) {
+    pub(super) async fn run(self) {
         let (topic, partition) = (M::TOPIC, self.term.index);
+        let mut is_known_offline = false;
         loop {
             let Err(fault) = self.load_and_serve().await;
-            let is_news = !matches!(self.door.send_replace(Door::Shut), Door::Shut);
+            let is_news = self.door.shut() || !is_known_offline;
+            is_known_offline = true;
             match fault {
                 Fault::Damaged { .. } => {
                     tracing::error!(topic, partition, "its coordinator stays offline: {fault}");
@@ -71,24 +57,28 @@ impl<M: Machine> Driver<M> {
         }
     }
 
-    async fn load_and_serve(&mut self) -> Result<Infallible, Fault> {
+    async fn load_and_serve(&self) -> Result<Infallible, Fault> {
         let topic = self.partitions.by_id(self.term.topic).ok_or(PartitionError::Unknown)?;
         let partition = topic.partition(self.term.index)?.clone();
         let loader = load::<M>(&partition, self.term.epoch, self.partitions.pool()).await?;
+        // Starting removes what belongs to topics that are gone by now.
+        let pruned = self.partitions.position();
         let machine = M::start(loader, self.shared.clone());
         let (mailbox, requests) = mpsc::channel(MAILBOX_LEN);
-        self.door.send_replace(Door::Open(mailbox));
-        Ok(self.serve(machine, &partition, requests).await?)
+        self.door.open(mailbox);
+        Ok(self.serve(machine, &partition, requests, pruned).await?)
     }
 
     async fn serve(
-        &mut self,
+        &self,
         mut machine: M,
         partition: &Arc<Partition>,
         mut requests: mpsc::Receiver<M::Request>,
+        pruned: u64,
     ) -> Result<Infallible, PartitionError> {
         let mut alarms = Alarms::new(Instant::now().into_std());
         let mut timer = pin!(sleep(Duration::ZERO));
+        let mut deletion = self.deletions.watch(pruned as i64 + 1);
         let mut commits = FuturesOrdered::new();
         loop {
             while let Some(batch) = machine.poll_batch() {
@@ -110,7 +100,10 @@ impl<M: Machine> Driver<M> {
             tokio::task::coop::consume_budget().await;
             tokio::select! {
                 biased;
-                Ok(()) = self.deletions.changed() => machine.forget_deleted_topics(),
+                Ok(()) = &mut deletion => {
+                    deletion = self.deletions.watch(self.partitions.position() as i64 + 1);
+                    machine.forget_deleted_topics();
+                }
                 Some(end) = commits.next() => machine.committed(end?),
                 () = &mut timer, if next_check.is_some() => {}
                 Some(request) = requests.recv() => machine.handle(request),

@@ -6,6 +6,7 @@
 //! its own from the log.
 
 mod alarms;
+mod door;
 mod driver;
 mod groups;
 mod load;
@@ -15,7 +16,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
-use driver::{Door, Driver};
+use door::Door;
+use driver::Driver;
 pub(crate) use groups::Groups;
 use machine::Machine;
 use ottla_controller::{Image, TopicId};
@@ -24,9 +26,9 @@ use ottla_network::WaitList;
 use ottla_protocol::ErrorCode;
 use ottla_record::LeaderEpoch;
 use ottla_replication::NodeId;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::mpsc;
 use tokio::task::{AbortHandle, JoinSet};
-use tokio::time::{timeout, timeout_at};
+use tokio::time::timeout;
 
 use crate::partitions::Partitions;
 
@@ -35,7 +37,7 @@ const FOLLOW_PATIENCE: Duration = Duration::from_millis(500);
 
 type Mailbox<M> = mpsc::Sender<<M as Machine>::Request>;
 /// One for each partition of the topic, or none while it does not exist. `None` if led elsewhere.
-type Doors<M> = Vec<Option<watch::Receiver<Door<M>>>>;
+type Doors<M> = Vec<Option<Arc<Door<M>>>>;
 
 /// The shards of one coordinator.
 struct Shards<M: Machine> {
@@ -58,7 +60,7 @@ struct Term {
 /// A driver at work. Dropping this unloads its shard.
 struct Post<M: Machine> {
     term: Term,
-    door: watch::Receiver<Door<M>>,
+    door: Arc<Door<M>>,
     task: AbortHandle,
 }
 
@@ -71,19 +73,20 @@ impl<M: Machine> Shards<M> {
     /// Keeps a driver running for each partition that this node leads. Never returns.
     async fn run(&self) {
         let (mut tasks, mut posts) = (JoinSet::new(), Vec::new());
-        let deletions = watch::Sender::new(());
+        let deletions = WaitList::new(-1);
         let mut last_image = Arc::<Image>::default();
         loop {
             let position = self.partitions.position();
             let image = self.partitions.image();
             if !posts.is_empty() && last_image.topics().any(|t| image.topic_by_id(t.id()).is_none())
             {
-                deletions.send_replace(());
+                // Read anew, since the image may be later than `position`.
+                deletions.advance(self.partitions.position() as i64);
             }
             let mut before = std::mem::take(&mut posts).into_iter();
             posts.extend(self.terms(&image).map(|term| {
                 let kept = before.next().flatten().filter(|post: &Post<M>| Some(post.term) == term);
-                kept.or_else(|| Some(self.appoint(term?, deletions.subscribe(), &mut tasks)))
+                kept.or_else(|| Some(self.appoint(term?, deletions.clone(), &mut tasks)))
             }));
             drop(before);
             let doors = posts.iter().map(|post| post.as_ref().map(|post| post.door.clone()));
@@ -114,14 +117,14 @@ impl<M: Machine> Shards<M> {
             Some(door) => door,
             None => door(&*self.current_doors().await).ok_or(ErrorCode::NOT_COORDINATOR)?,
         };
-        enter(door).await
+        door.enter().await
     }
 
     /// The ways to all shards that this node leads.
     async fn mailboxes(&self) -> Vec<Result<Mailbox<M>, ErrorCode>> {
         let mut mailboxes = Vec::new();
         for door in self.current_doors().await.iter().flatten() {
-            mailboxes.push(enter(door.clone()).await);
+            mailboxes.push(door.enter().await);
         }
         mailboxes
     }
@@ -145,12 +148,12 @@ impl<M: Machine> Shards<M> {
     fn appoint(
         &self,
         term: Term,
-        deletions: watch::Receiver<()>,
+        deletions: WaitList,
         tasks: &mut JoinSet<()>,
     ) -> Post<M> {
-        let (keeper, door) = watch::channel(Door::loading());
+        let door = Arc::new(Door::new());
         let (partitions, shared) = (self.partitions.clone(), self.shared.clone());
-        let driver = Driver { term, partitions, shared, door: keeper, deletions };
+        let driver = Driver { term, partitions, shared, door: door.clone(), deletions };
         Post { term, door, task: tasks.spawn(driver.run()) }
     }
 }
@@ -158,20 +161,5 @@ impl<M: Machine> Shards<M> {
 impl<M: Machine> Drop for Post<M> {
     fn drop(&mut self) {
         self.task.abort();
-    }
-}
-
-async fn enter<M: Machine>(mut door: watch::Receiver<Door<M>>) -> Result<Mailbox<M>, ErrorCode> {
-    loop {
-        let patience = match &*door.borrow_and_update() {
-            Door::Open(mailbox) => return Ok(mailbox.clone()),
-            Door::Shut => return Err(ErrorCode::COORDINATOR_NOT_AVAILABLE),
-            Door::Loading { patience } => *patience,
-        };
-        match timeout_at(patience, door.changed()).await {
-            Ok(Ok(())) => {}
-            Ok(Err(_unloaded)) => return Err(ErrorCode::NOT_COORDINATOR),
-            Err(_elapsed) => return Err(ErrorCode::COORDINATOR_LOAD_IN_PROGRESS),
-        }
     }
 }

@@ -51,7 +51,8 @@ impl Classic {
 
     pub(crate) fn emptied_at_ms(&self) -> Option<i64> {
         let stored = self.stored.as_ref().filter(|_| self.members.len() == 0)?;
-        Some(stored.current_state_timestamp)
+        // Retention does not begin until the log has taken the last departure.
+        Some(if stored.members.is_empty() { stored.current_state_timestamp } else { i64::MAX })
     }
 
     pub(super) fn stored_generation(&self) -> i32 {

@@ -41,8 +41,6 @@ pub(crate) struct Consumer {
     matches: Matches,
     /// The version of the topics that the group epoch is known to account for.
     checked_topics: Option<u64>,
-    /// When the last member went, if this coordinator saw it go.
-    emptied_at_ms: Option<i64>,
 }
 
 impl Consumer {
@@ -63,7 +61,7 @@ impl Consumer {
     }
 
     pub(crate) fn emptied_at_ms(&self) -> Option<i64> {
-        self.emptied_at_ms.filter(|_| self.member_count() == 0)
+        self.roster.targeted_at_ms().filter(|_| self.member_count() == 0)
     }
 
     pub(crate) fn subscribed_topics(&mut self, topics: &dyn Topics) -> BTreeSet<Str> {
@@ -129,9 +127,11 @@ impl Consumer {
         let remaining = self.roster.profiles().filter(|(id, _)| !gone.contains(*id));
         let subscriptions =
             Subscriptions::resolve(remaining, &mut self.matches, turn.context.topics);
-        write_epoch(self.roster.epoch() + 1, &subscriptions, turn);
+        let epoch = self.roster.epoch() + 1;
+        write_epoch(epoch, &subscriptions, turn);
         if gone.len() == self.member_count() {
-            self.emptied_at_ms = Some(turn.context.wall_ms);
+            // The time of this empty target tells any later coordinator when retention began.
+            target::write_target(epoch, &subscriptions, |_| None, turn);
         }
     }
 }

@@ -6,7 +6,9 @@
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 
-use ottla_protocol::consumer_offsets::ConsumerGroupMetadataValue;
+use ottla_protocol::consumer_offsets::{
+    ConsumerGroupMetadataValue, ConsumerGroupTargetAssignmentMetadataValue,
+};
 use ottla_protocol::{ErrorCode, Str};
 
 use super::Partition;
@@ -17,7 +19,7 @@ use crate::record::{ConsumerRecord, Profile};
 #[derive(Debug, Default, PartialEq)]
 pub(super) struct Roster {
     epoch: Option<ConsumerGroupMetadataValue>,
-    target_epoch: Option<i32>,
+    target_epoch: Option<ConsumerGroupTargetAssignmentMetadataValue>,
     profiles: BTreeMap<Str, Profile>,
     targets: BTreeMap<Str, BTreeSet<Partition>>,
     progress: BTreeMap<Str, Progress>,
@@ -31,9 +33,7 @@ impl Roster {
     pub(super) fn replay(&mut self, record: ConsumerRecord) {
         match record {
             ConsumerRecord::Epoch(value) => self.epoch = value,
-            ConsumerRecord::TargetEpoch(value) => {
-                self.target_epoch = value.map(|v| v.assignment_epoch)
-            }
+            ConsumerRecord::TargetEpoch(value) => self.target_epoch = value,
             ConsumerRecord::Profile(id, profile) => self.set_profile(Str::copy_of(&id), profile),
             ConsumerRecord::Progress(id, value) => {
                 self.set_progress(&id, value.map(Progress::from))
@@ -62,7 +62,11 @@ impl Roster {
     }
 
     pub(super) fn target_epoch(&self) -> i32 {
-        self.target_epoch.unwrap_or(0)
+        self.target_epoch.as_ref().map_or(0, |value| value.assignment_epoch)
+    }
+
+    pub(super) fn targeted_at_ms(&self) -> Option<i64> {
+        self.target_epoch.as_ref().map(|value| value.assignment_timestamp)
     }
 
     /// The members.

@@ -138,6 +138,12 @@ impl Team {
         Story::of(&fs::read_to_string(&self.journal)?)
     }
 
+    fn last_moves(&self, run: &Run) -> Result<String> {
+        let journal = fs::read_to_string(&self.journal)?.replace(&run.names.prefix, "");
+        let moves = journal.split_inclusive('\n').filter(|line| !line.contains(" read "));
+        Ok(peers::tail(&String::from_iter(moves)))
+    }
+
     /// Who has how many partitions, and how many records are yet to be read and committed.
     fn state(&self, run: &Run) -> Result<String> {
         let committed = run.connect()?.committed_offsets(&self.group, &self.topic)?;
@@ -157,7 +163,7 @@ impl Team {
 /// and committed every record. A team that does not get there ends the scenario.
 pub(super) fn see_settled(run: &mut Run, step: &str, teams: &[Team], shares: &str) -> Result<()> {
     let expected = format!("shares={shares} unread=0 uncommitted=0 fault=none");
-    let (start, mut settled) = (Instant::now(), true);
+    let (start, mut unsettled) = (Instant::now(), String::new());
     for team in teams {
         let mut state = team.state(run)?;
         while !contains_words(&state, &expected)
@@ -167,11 +173,13 @@ pub(super) fn see_settled(run: &mut Run, step: &str, teams: &[Team], shares: &st
             thread::sleep(Duration::from_millis(50));
             state = team.state(run)?;
         }
-        settled &= contains_words(&state, &expected);
+        if !contains_words(&state, &expected) {
+            unsettled += &format!("\nthe last moves of {}:\n{}", team.label, team.last_moves(run)?);
+        }
         team.note(&format!("xtask committed {}\n", team.written))?;
         run.see(&format!("{step}: {}", team.label), state, &expected);
     }
-    ensure!(settled, "a group did not settle after {step:?}");
+    ensure!(unsettled.is_empty(), "a group did not settle after {step:?}{unsettled}");
     Ok(())
 }
 
