@@ -7,9 +7,17 @@ use ottla_replication::NodeId;
 use rpds::RedBlackTreeMapSync;
 
 use crate::load::Load;
-use crate::name::collision_key;
-use crate::record::{ClusterRecord, Kind};
-use crate::{Broker, BrokerEpoch, ClusterId, Record, Topic, TopicId};
+use crate::name::{Quoted, collision_key};
+use crate::record::{ClusterRecord, Kind, Owner};
+use crate::{Broker, BrokerEpoch, ClusterId, Record, Topic, TopicError, TopicId};
+
+/// For all topics together. Nothing else that a client chooses could outgrow a snapshot.
+const MAX_SETTINGS_MIB: usize = 128;
+
+/// Values by key, as they were written.
+pub type Settings = BTreeMap<String, String>;
+
+static NO_SETTINGS: Settings = Settings::new();
 
 /// Everything that the cluster has agreed on. The default is a cluster not yet founded.
 ///
@@ -22,6 +30,8 @@ pub struct Image {
     pub(crate) last_broker_epoch: BrokerEpoch,
     pub(crate) next_producer_id: i64,
     pub(crate) topics: Topics,
+    /// Of brokers and of the cluster. None of them is empty.
+    pub(crate) settings: RedBlackTreeMapSync<Owner, Settings>,
 }
 
 impl Image {
@@ -50,6 +60,17 @@ impl Image {
         self.topics.by_name.get(name)
     }
 
+    /// Like [`Self::topic`], for a name that a client gave.
+    ///
+    /// # Errors
+    ///
+    /// [`TopicError::UnknownTopic`].
+    pub fn topic_named(&self, name: &str) -> Result<&Arc<Topic>, TopicError> {
+        let unknown =
+            || TopicError::UnknownTopic(format!("Topic {} does not exist.", Quoted(name)));
+        self.topic(name).ok_or_else(unknown)
+    }
+
     /// The topic with this id.
     pub fn topic_by_id(&self, id: TopicId) -> Option<&Arc<Topic>> {
         self.topics.by_id.get(&id)
@@ -60,6 +81,16 @@ impl Image {
         self.topics.partition_count
     }
 
+    /// What has been set on one broker since it was started with its own settings.
+    pub fn broker_settings(&self, node: NodeId) -> &Settings {
+        self.settings.get(&Owner::Broker(node.get())).unwrap_or(&NO_SETTINGS)
+    }
+
+    /// What has been set on all brokers.
+    pub fn cluster_settings(&self) -> &Settings {
+        self.settings.get(&Owner::Cluster).unwrap_or(&NO_SETTINGS)
+    }
+
     /// Records that rebuild this image when they are replayed into the default one.
     pub fn snapshot(&self) -> Vec<Record> {
         let cluster = self.cluster.clone().map(Kind::Cluster);
@@ -67,7 +98,22 @@ impl Image {
         let topics = self.topics().map(|topic| Kind::Topic(topic.as_ref().into()));
         let next = self.next_producer_id;
         let producer_ids = (next > 0).then_some(Kind::ProducerIds { next });
-        cluster.into_iter().chain(brokers).chain(topics).chain(producer_ids).map(Record).collect()
+        let settings = self.settings.iter();
+        let settings =
+            settings.map(|(&owner, all)| Kind::Settings { owner, settings: all.clone() });
+        let kinds = cluster.into_iter().chain(brokers).chain(settings).chain(topics);
+        kinds.chain(producer_ids).map(Record).collect()
+    }
+
+    /// Replaces the settings of an owner that exists.
+    pub(crate) fn put_settings(&mut self, owner: &Owner, settings: Settings) {
+        match *owner {
+            Owner::Topic(id) => {
+                self.topics.change(TopicId::from_bytes(id), |topic| topic.settings = settings);
+            }
+            _ if settings.is_empty() => drop(self.settings.remove_mut(owner)),
+            _ => self.settings.insert_mut(*owner, settings),
+        }
     }
 }
 
@@ -88,9 +134,19 @@ impl Topics {
         self.by_collision_key.get(&collision_key(name)?)
     }
 
-    /// The length of all topics' settings, were a topic with `settings` added.
-    pub(crate) fn settings_bytes_with(&self, settings: &BTreeMap<String, String>) -> usize {
-        self.settings_bytes + settings_bytes(settings)
+    /// Refuses `settings` in the place of `replaced`, if all topics together would have too many.
+    pub(crate) fn check_room_for(
+        &self,
+        settings: &Settings,
+        replaced: &Settings,
+    ) -> Result<(), TopicError> {
+        let total = self.settings_bytes + settings_bytes(settings) - settings_bytes(replaced);
+        if total > MAX_SETTINGS_MIB << 20 {
+            return Err(TopicError::PolicyViolation(format!(
+                "The settings of all topics together may not exceed {MAX_SETTINGS_MIB} MiB."
+            )));
+        }
+        Ok(())
     }
 
     pub(crate) fn load(&self) -> &Load {
@@ -116,6 +172,14 @@ impl Topics {
         self.by_id.insert_mut(topic.id, topic);
     }
 
+    /// Changes anything but the id and name of a topic that is present.
+    pub(crate) fn change(&mut self, id: TopicId, change: impl FnOnce(&mut Topic)) {
+        let mut topic = Topic::clone(&self.by_id[&id]);
+        self.remove(&topic);
+        change(&mut topic);
+        self.insert(topic);
+    }
+
     /// Removes a topic that is present.
     pub(crate) fn remove(&mut self, topic: &Topic) {
         let load = Arc::make_mut(&mut self.load);
@@ -130,6 +194,6 @@ impl Topics {
     }
 }
 
-fn settings_bytes(settings: &BTreeMap<String, String>) -> usize {
+fn settings_bytes(settings: &Settings) -> usize {
     settings.iter().map(|(name, value)| name.len() + value.len()).sum()
 }

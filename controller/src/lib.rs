@@ -35,9 +35,9 @@ mod replay;
 mod topic;
 
 pub use broker::{Broker, Endpoint, Registration};
-pub use decide::{Created, Decision, Layout, NewTopic, TopicRef};
+pub use decide::{Created, Decision, Growth, Layout, NewTopic, Scope, TopicRef};
 pub use ids::{BrokerEpoch, ClusterId, DirectoryId, TopicId};
-pub use image::Image;
+pub use image::{Image, Settings};
 pub use name::check_topic_name;
 pub use record::{DecodeError, Record};
 pub use replay::{Delta, ReplayError};

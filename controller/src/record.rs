@@ -78,6 +78,17 @@ pub(crate) enum Kind {
     RemoveTopic { topic: [u8; 16] },
     /// Gives away all producer ids below `next`.
     ProducerIds { next: i64 },
+    /// Adds partitions after a topic's last.
+    Partitions { topic: [u8; 16], partitions: Vec<PartitionRecord> },
+    /// Replaces all the settings of their owner.
+    Settings { owner: Owner, settings: BTreeMap<String, String> },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) enum Owner {
+    Topic([u8; 16]),
+    Broker(i32),
+    Cluster,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -105,7 +116,7 @@ pub(crate) struct TopicRecord {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-struct PartitionRecord {
+pub(crate) struct PartitionRecord {
     /// Node and directory.
     replicas: Vec<(i32, [u8; 16])>,
     leadership: Leadership,

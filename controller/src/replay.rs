@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use ottla_replication::NodeId;
 
-use crate::record::{ClusterRecord, FORMAT_LEVEL, Kind, Leadership};
-use crate::{Broker, Image, Partition, Record, Topic, TopicId, check_topic_name};
+use crate::record::{ClusterRecord, FORMAT_LEVEL, Kind, Leadership, Owner, PartitionRecord};
+use crate::{Broker, Image, Partition, Record, Settings, Topic, TopicId, check_topic_name};
 
 /// What replays have touched, so that nobody need compare two whole images.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -15,7 +15,7 @@ pub struct Delta {
 }
 
 impl Delta {
-    /// The topics that were created, changed or removed: each once, in order of id.
+    /// The topics that were created, changed or removed, or whose defaults changed: each once, in order of id.
     pub fn topics(&self) -> impl Iterator<Item = TopicId> {
         self.topics.iter().copied()
     }
@@ -69,6 +69,7 @@ impl Image {
         for Record(kind) in records {
             touched.extend(next.apply(kind)?);
         }
+        touched.extend(next.topics_with_other_defaults(self));
         *self = next;
         delta.topics.extend(touched);
         Ok(())
@@ -84,8 +85,14 @@ impl Image {
         next.replay(snapshot, &mut Delta::default())?;
         let ids = self.topics().chain(next.topics()).map(|topic| topic.id);
         delta.topics.extend(ids.filter(|&id| self.topic_by_id(id) != next.topic_by_id(id)));
+        delta.topics.extend(next.topics_with_other_defaults(self));
         *self = next;
         Ok(())
+    }
+
+    fn topics_with_other_defaults(&self, other: &Self) -> impl Iterator<Item = TopicId> {
+        let differ = self.settings != other.settings;
+        self.topics().take_while(move |_| differ).map(|topic| topic.id)
     }
 
     /// Returns the topic that the record touched.
@@ -101,6 +108,10 @@ impl Image {
             }
             Kind::RemoveTopic { topic } => self.remove_topic(TopicId::from_bytes(*topic)).map(Some),
             Kind::ProducerIds { next } => self.set_next_producer_id(*next).map(|()| None),
+            Kind::Partitions { topic, partitions } => {
+                self.add_partitions(TopicId::from_bytes(*topic), partitions).map(Some)
+            }
+            Kind::Settings { owner, settings } => self.set_settings(owner, settings),
         }
     }
 
@@ -130,15 +141,50 @@ impl Image {
         let free = self.topic(name).is_none() && self.topics.colliding_with(name).is_none();
         require!(free, "the name '{name}' is taken");
         require!(!partitions.is_empty(), "topic '{name}' has no partitions");
-        for (index, partition) in partitions.iter().enumerate() {
+        self.check_partitions(name, 0, partitions)?;
+        self.topics.insert(topic);
+        Ok(id)
+    }
+
+    fn add_partitions(
+        &mut self,
+        id: TopicId,
+        added: &[PartitionRecord],
+    ) -> Result<TopicId, ReplayError> {
+        let (topic, added) =
+            (self.existing(id)?, Vec::from_iter(added.iter().map(Partition::from)));
+        self.check_partitions(&topic.name, topic.partitions.len(), &added)?;
+        self.topics.change(id, |topic| topic.partitions.extend(added));
+        Ok(id)
+    }
+
+    fn check_partitions(
+        &self,
+        name: &str,
+        first: usize,
+        partitions: &[Partition],
+    ) -> Result<(), ReplayError> {
+        for (index, partition) in (first..).zip(partitions) {
             let replicas = partition.replicas();
             let known = replicas.iter().all(|&node| self.broker(node).is_some());
             let sound = known && !replicas.is_empty() && distinct(replicas);
             require!(sound, "{name}-{index} has impossible replicas");
             require!(is_well_led(partition), "{name}-{index} has an impossible leader or ISR");
         }
-        self.topics.insert(topic);
-        Ok(id)
+        Ok(())
+    }
+
+    fn set_settings(
+        &mut self,
+        owner: &Owner,
+        settings: &Settings,
+    ) -> Result<Option<TopicId>, ReplayError> {
+        let topic = match *owner {
+            Owner::Topic(id) => Some(self.existing(TopicId::from_bytes(id))?.id),
+            Owner::Broker(_) | Owner::Cluster => None,
+        };
+        self.put_settings(owner, settings.clone());
+        Ok(topic)
     }
 
     fn set_leaderships(

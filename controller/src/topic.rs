@@ -1,18 +1,17 @@
 //! A topic and its partitions, as the cluster knows them.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use ottla_replication::{LeaderEpoch, NodeId};
 
-use crate::{DirectoryId, TopicId};
+use crate::{DirectoryId, Settings, TopicId};
 
 /// A topic at one point of the metadata log.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Topic {
     pub(crate) id: TopicId,
     pub(crate) name: Arc<str>,
-    pub(crate) settings: BTreeMap<String, String>,
+    pub(crate) settings: Settings,
     pub(crate) partitions: Vec<Partition>,
 }
 
@@ -28,7 +27,7 @@ impl Topic {
     }
 
     /// The settings in which it overrides the broker's defaults. They mean nothing to this crate.
-    pub fn settings(&self) -> &BTreeMap<String, String> {
+    pub fn settings(&self) -> &Settings {
         &self.settings
     }
 
@@ -88,7 +87,7 @@ impl Partition {
     }
 }
 
-/// Why one topic was not created or deleted. Each variant is one of Kafka's error codes.
+/// Why one topic was not created, changed or deleted. Each variant is one of Kafka's error codes.
 ///
 /// The message is meant for the client. What it quotes of the request is escaped and cut short.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -120,4 +119,10 @@ pub enum TopicError {
     /// `UNKNOWN_TOPIC_ID` (100): no topic has this id.
     #[error("{0}")]
     UnknownTopicId(String),
+}
+
+impl TopicError {
+    pub(crate) fn named_twice() -> Self {
+        Self::InvalidRequest("The request names it twice.".to_owned())
+    }
 }

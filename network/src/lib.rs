@@ -15,6 +15,7 @@ mod purgatory;
 #[cfg(feature = "server")]
 mod server;
 mod wait_list;
+mod watch_set;
 mod wheel;
 
 pub use host::{Host, Pool, Pulse, Stream, Thread};
@@ -22,4 +23,5 @@ pub use purgatory::Purgatory;
 #[cfg(feature = "server")]
 pub use server::{FileRegion, Handler, Listener, Outcome, Peer, Reply, Server, ServerOptions};
 pub use wait_list::{Closed, WaitList, Watch};
+pub use watch_set::WatchSet;
 pub use wheel::{TimerKey, Wheel};

@@ -4,7 +4,6 @@
 //! and no advance can fall between the two. Wakers run after the lock is released.
 
 use std::collections::BTreeMap;
-use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
@@ -56,13 +55,17 @@ impl WaitList {
         reached.into_iter().for_each(Waker::wake);
     }
 
+    /// Wakes all who wait, though nothing was reached. A [`Watch`] just goes on waiting, but a
+    /// [`WatchSet`](crate::WatchSet) reports it.
+    pub fn nudge(&self) {
+        let waiters = mem::take(&mut self.0.lock().waiters);
+        waiters.into_values().for_each(Waker::wake);
+    }
+
     /// Fixes the position for good, and fails every watch of a threshold beyond it.
     pub fn close(&self) {
-        let mut state = self.0.lock();
-        state.closed = true;
-        let waiters = mem::take(&mut state.waiters);
-        drop(state);
-        waiters.into_values().for_each(Waker::wake);
+        self.0.lock().closed = true;
+        self.nudge();
     }
 }
 
@@ -74,17 +77,6 @@ pub struct Watch {
     threshold: i64,
     /// Set while this may be on the list.
     arrival: Option<u64>,
-}
-
-impl Watch {
-    /// Resolves as soon as one of `watches` does, and never if there are none.
-    pub async fn any(mut watches: Vec<Self>) {
-        poll_fn(|cx| {
-            let done = watches.iter_mut().any(|watch| Pin::new(watch).poll(cx).is_ready());
-            if done { Poll::Ready(()) } else { Poll::Pending }
-        })
-        .await;
-    }
 }
 
 impl Future for Watch {

@@ -2,6 +2,7 @@
 
 use std::marker::PhantomData;
 use std::net::IpAddr;
+use std::ops::Deref;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -40,43 +41,18 @@ impl Client {
             meter,
         }
     }
-}
-
-/// One request of type `R`, less its body.
-pub(super) struct Call<'a, R> {
-    client: &'a Client,
-    client_id: Option<Str>,
-    pub(super) responder: Responder<R>,
-}
-
-impl<'a, R: Request> Call<'a, R> {
-    pub(super) fn new(client: &'a Client, prefix: RequestPrefix, client_id: Option<Str>) -> Self {
-        let RequestPrefix { version, correlation_id, .. } = prefix;
-        let timer = client.meter.as_ref().map(|meter| meter.start::<R>());
-        let responder = Responder { version, correlation_id, timer, request: PhantomData };
-        Self { client, client_id, responder }
-    }
-
-    pub(super) fn version(&self) -> i16 {
-        self.responder.version
-    }
-
-    /// What the client calls itself: any text.
-    pub(super) fn client_id(&self) -> &str {
-        self.client_id.as_deref().unwrap_or_default()
-    }
 
     pub(super) fn address(&self) -> IpAddr {
-        self.client.principal.address
+        self.principal.address
     }
 
     /// The listener that the client came through, whose addresses it must be given.
     pub(super) fn listener(&self) -> &str {
-        &self.client.listener
+        &self.listener
     }
 
     pub(super) fn purgatory(&self) -> &Purgatory {
-        &self.client.purgatory
+        &self.purgatory
     }
 
     /// Lets the syncs end that stand between a reader and records acknowledged before it asked.
@@ -92,7 +68,7 @@ impl<'a, R: Request> Call<'a, R> {
         operation: Operation,
         resource: Resource<'_>,
     ) -> Result<(), ErrorCode> {
-        self.client.principal.authorize(operation, resource)
+        self.principal.authorize(operation, resource)
     }
 
     /// The topic that a request names, by its id if it has one, if the client may use it so.
@@ -119,9 +95,50 @@ impl<'a, R: Request> Call<'a, R> {
         let allowed = |operation: &&Operation| self.authorize(**operation, resource).is_ok();
         resource.operations().iter().filter(allowed).map(|&operation| 1 << operation as u8).sum()
     }
+}
+
+/// One request of type `R`, less its body.
+pub(super) struct Call<'a, R> {
+    client: &'a Arc<Client>,
+    client_id: Option<Str>,
+    pub(super) responder: Responder<R>,
+}
+
+impl<'a, R: Request> Call<'a, R> {
+    pub(super) fn new(
+        client: &'a Arc<Client>,
+        prefix: RequestPrefix,
+        client_id: Option<Str>,
+    ) -> Self {
+        let RequestPrefix { version, correlation_id, .. } = prefix;
+        let timer = client.meter.as_ref().map(|meter| meter.start::<R>());
+        let responder = Responder { version, correlation_id, timer, request: PhantomData };
+        Self { client, client_id, responder }
+    }
+
+    pub(super) fn version(&self) -> i16 {
+        self.responder.version
+    }
+
+    /// What the client calls itself: any text.
+    pub(super) fn client_id(&self) -> &str {
+        self.client_id.as_deref().unwrap_or_default()
+    }
+
+    pub(super) fn client(&self) -> &'a Arc<Client> {
+        self.client
+    }
 
     pub(super) fn reply(&self, response: &R::Response) -> Outcome {
         self.responder.reply(response)
+    }
+}
+
+impl<R> Deref for Call<'_, R> {
+    type Target = Client;
+
+    fn deref(&self) -> &Client {
+        self.client
     }
 }
 

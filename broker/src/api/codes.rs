@@ -7,7 +7,7 @@ use ottla_protocol::{ErrorCode, Str};
 use ottla_record::{BatchError, BatchErrorKind};
 use ottla_replication::NotLeading;
 
-use crate::config::ConfigError;
+use crate::config::{ConfigError, EditError};
 use crate::partitions::PartitionError;
 use crate::quorum::QuorumError;
 
@@ -107,6 +107,15 @@ impl From<ConfigError> for Refusal {
     }
 }
 
+impl From<EditError> for Refusal {
+    fn from(error: EditError) -> Self {
+        match error {
+            EditError::Invalid(error) => error.into(),
+            EditError::NotDynamic(_) => Self::new(ErrorCode::INVALID_REQUEST, error),
+        }
+    }
+}
+
 impl From<QuorumError> for Refusal {
     fn from(error: QuorumError) -> Self {
         match error {
@@ -117,6 +126,10 @@ impl From<QuorumError> for Refusal {
             _ => Self::new(ErrorCode::REQUEST_TIMED_OUT, "The node's metadata quorum has stopped."),
         }
     }
+}
+
+pub(super) fn code_and_message(outcome: Result<(), Refusal>) -> (ErrorCode, Option<Str>) {
+    outcome.err().map_or((ErrorCode::NONE, None), |refusal| (refusal.code, refusal.message))
 }
 
 /// Clients from before KAFKA_STORAGE_ERROR would not retry it, so they get an error that they do.

@@ -12,27 +12,31 @@ use ottla_replication::NodeId;
 
 use super::Call;
 use super::access::{Operation, Resource};
+use super::admin::{Admin, Patience};
 use super::codes::Refusal;
-use super::topic_admin::{Patience, TopicAdmin};
-use crate::config::{Config, Source};
+use super::settings::source_code;
+use crate::config::{Config, Levels};
+use crate::partitions::Partitions;
 
 pub(super) async fn handle(
     call: Call<'_, CreateTopicsRequest>,
     request: CreateTopicsRequest,
-    admin: &TopicAdmin,
+    partitions: &Partitions,
+    admin: &Admin,
     config: &Config,
 ) -> Outcome {
     let mut mentions = BTreeMap::<&str, usize>::new();
     let mut topics: Vec<&wire::NewTopic> = request.topics.iter().collect();
     topics.retain(|topic| *mentions.entry(&topic.name).and_modify(|n| *n += 1).or_insert(1) == 1);
 
+    let levels = config.levels(&partitions.image());
     let plan = |topic: &&wire::NewTopic| {
         if mentions[topic.name.as_str()] > 1 {
             return Err(Refusal::new(ErrorCode::INVALID_REQUEST, "The topic is named twice."));
         }
         call.authorize(Operation::Create, Resource::Topic(&topic.name))?;
         let settings = settings(topic)?;
-        config.topic(&settings)?;
+        levels.topic(&settings)?;
         Ok(NewTopic { name: topic.name.to_string(), layout: layout(topic, config)?, settings })
     };
     let patience = Patience { purgatory: call.purgatory(), timeout_ms: Some(request.timeout_ms) };
@@ -47,7 +51,7 @@ pub(super) async fn handle(
                 error_message: None,
                 num_partitions: created.partitions,
                 replication_factor: created.replication_factor,
-                configs: Some(describe_settings(&settings, config)),
+                configs: Some(describe_settings(&settings, &levels)),
                 ..Default::default()
             },
             Err(Refusal { code, message, .. }) => {
@@ -100,17 +104,16 @@ fn layout(topic: &wire::NewTopic, config: &Config) -> Result<Layout, Refusal> {
     Ok(Layout::Assigned(topic.assignments.iter().map(assign).collect()))
 }
 
-fn describe_settings(settings: &BTreeMap<String, String>, config: &Config) -> Vec<ConfigResult> {
-    let described = config.describe_topic(settings).into_iter();
+fn describe_settings(
+    settings: &BTreeMap<String, String>,
+    levels: &Levels<'_>,
+) -> Vec<ConfigResult> {
+    let described = levels.describe_topic(settings).into_iter();
     described
         .map(|setting| ConfigResult {
             name: setting.name.into(),
             value: setting.value.map(Str::from),
-            config_source: match setting.source {
-                Source::Topic => 1,
-                Source::StaticBroker => 4,
-                Source::Default => 5,
-            },
+            config_source: source_code(setting.source),
             ..Default::default()
         })
         .collect()

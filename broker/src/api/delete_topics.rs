@@ -11,8 +11,8 @@ use ottla_protocol::{ErrorCode, Str, Uuid};
 
 use super::Call;
 use super::access::{Operation, Resource};
+use super::admin::{Admin, Patience};
 use super::codes::Refusal;
-use super::topic_admin::{Patience, TopicAdmin};
 use crate::config::{Config, is_internal};
 use crate::partitions::Partitions;
 
@@ -20,7 +20,7 @@ pub(super) async fn handle(
     call: Call<'_, DeleteTopicsRequest>,
     request: DeleteTopicsRequest,
     partitions: &Partitions,
-    admin: &TopicAdmin,
+    admin: &Admin,
     config: &Config,
 ) -> Outcome {
     let by_name = |name| RequestedTopic { name: Some(name), topic_id: Uuid::ZERO };

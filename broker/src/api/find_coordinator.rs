@@ -9,7 +9,7 @@ use ottla_protocol::find_coordinator::{
 use ottla_protocol::{ErrorCode, Str};
 
 use super::access::{Operation, Resource};
-use super::{Call, TopicAdmin};
+use super::{Admin, Call};
 use crate::config::Config;
 use crate::partitions::Partitions;
 use crate::shard::Groups;
@@ -22,7 +22,7 @@ pub(super) async fn handle(
     call: Call<'_, FindCoordinatorRequest>,
     request: FindCoordinatorRequest,
     partitions: &Partitions,
-    topics: &TopicAdmin,
+    admin: &Admin,
     config: &Config,
 ) -> Outcome {
     let keys =
@@ -34,7 +34,7 @@ pub(super) async fn handle(
     };
     let mut obstacle = None;
     if request.key_type == GROUP && keys.iter().any(|key| authorize(key).is_ok()) {
-        let created = topics.create_offsets_topic(config, call.purgatory()).await;
+        let created = admin.create_offsets_topic(config, call.purgatory()).await;
         obstacle = created.err().and_then(|refusal| refusal.message);
     }
 

@@ -10,10 +10,10 @@ use ottla_replication::NodeId;
 
 use super::Call;
 use super::access::{Operation, Resource};
+use super::admin::{Admin, Patience};
 use super::codes::Refusal;
-use super::topic_admin::{Patience, TopicAdmin};
 use crate::config::{Config, OFFSETS_TOPIC, is_internal};
-use crate::partitions::Partitions;
+use crate::partitions::{HostedTopic, Partitions};
 
 /// A topic as a request names it.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -33,7 +33,7 @@ pub(super) async fn handle(
     call: Call<'_, MetadataRequest>,
     request: MetadataRequest,
     partitions: &Partitions,
-    admin: &TopicAdmin,
+    admin: &Admin,
     config: &Config,
 ) -> Outcome {
     let listed = request.topics.filter(|topics| call.version() > 0 || !topics.is_empty());
@@ -94,7 +94,7 @@ async fn create_missing(
     call: &Call<'_, MetadataRequest>,
     wanted: &BTreeSet<Wanted>,
     image: &Image,
-    admin: &TopicAdmin,
+    admin: &Admin,
     config: &Config,
 ) -> BTreeMap<Str, ErrorCode> {
     let missing = wanted.iter().filter_map(|wanted| match wanted {
@@ -141,6 +141,28 @@ fn brokers(image: &Image, listener: &str) -> Vec<wire::Broker> {
     image.brokers().filter_map(describe).collect()
 }
 
+/// A partition as the metadata has it, and as this `node` knows better if its replica is offline.
+pub(super) fn describe_partition(
+    topic: &Topic,
+    index: usize,
+    hosted: Option<&HostedTopic>,
+    node: NodeId,
+) -> wire::Partition {
+    let (partition, index) = (&topic.partitions()[index], index as i32);
+    let ids = |nodes: &[NodeId]| nodes.iter().map(|node| node.get()).collect();
+    let is_offline = hosted.is_some_and(|hosted| hosted.is_offline(index));
+    let leader = partition.leader().filter(|&leader| !is_offline || leader != node);
+    wire::Partition {
+        error_code: leader.map_or(ErrorCode::LEADER_NOT_AVAILABLE, |_| ErrorCode::NONE),
+        partition_index: index,
+        leader_id: leader.map_or(-1, NodeId::get),
+        leader_epoch: partition.leader_epoch().get(),
+        replica_nodes: ids(partition.replicas()),
+        isr_nodes: ids(partition.isr()),
+        offline_replicas: is_offline.then_some(node.get()).into_iter().collect(),
+    }
+}
+
 impl Describer<'_> {
     fn wanted(
         &self,
@@ -173,20 +195,8 @@ impl Describer<'_> {
     fn topic(&self, topic: &Topic) -> Result<wire::Topic, ErrorCode> {
         self.call.authorize(Operation::Describe, Resource::Topic(topic.name()))?;
         let hosted = self.partitions.by_id(topic.id());
-        let ids = |nodes: &[NodeId]| nodes.iter().map(|node| node.get()).collect();
-        let partitions = (0..).zip(topic.partitions()).map(|(index, partition)| {
-            let is_offline = hosted.as_ref().is_some_and(|hosted| hosted.is_offline(index));
-            let leader = partition.leader().filter(|&leader| !is_offline || leader != self.node);
-            wire::Partition {
-                error_code: leader.map_or(ErrorCode::LEADER_NOT_AVAILABLE, |_| ErrorCode::NONE),
-                partition_index: index,
-                leader_id: leader.map_or(-1, NodeId::get),
-                leader_epoch: partition.leader_epoch().get(),
-                replica_nodes: ids(partition.replicas()),
-                isr_nodes: ids(partition.isr()),
-                offline_replicas: is_offline.then_some(self.node.get()).into_iter().collect(),
-            }
-        });
+        let partitions = (0..topic.partitions().len())
+            .map(|index| describe_partition(topic, index, hosted.as_deref(), self.node));
         Ok(wire::Topic {
             name: Some(Str::copy_of(topic.name())),
             topic_id: Uuid::from_bytes(topic.id().to_bytes()),

@@ -3,57 +3,80 @@
 //! Handlers run on the connection's processor, so they must not block.
 
 mod access;
+mod admin;
+mod alter_configs;
 mod api_versions;
 mod call;
 mod codes;
 mod consumer_group_describe;
 mod consumer_group_heartbeat;
+mod create_partitions;
 mod create_topics;
 mod delete_groups;
 mod delete_records;
 mod delete_topics;
+mod describe_acls;
+mod describe_cluster;
+mod describe_configs;
 mod describe_groups;
+mod describe_log_dirs;
+mod describe_topic_partitions;
 mod fetch;
 mod find_coordinator;
 mod group_call;
 mod heartbeat;
+mod incremental_alter_configs;
 mod init_producer_id;
 mod join_group;
 mod leave_group;
+mod list_config_resources;
 mod list_groups;
 mod list_offsets;
+mod list_partition_reassignments;
 mod metadata;
 mod offset_commit;
 mod offset_delete;
 mod offset_fetch;
 mod offset_for_leader_epoch;
 mod produce;
+mod settings;
 mod sync_group;
-mod topic_admin;
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
+pub(crate) use admin::Admin;
 use bytes::Bytes;
 use call::{Call, Client};
+pub(crate) use fetch::FetchSessions;
 pub(crate) use init_producer_id::ProducerIds;
 use ottla_network::{Handler, Outcome, Peer};
+use ottla_protocol::alter_configs::AlterConfigsRequest;
 use ottla_protocol::api_versions::ApiVersionsRequest;
 use ottla_protocol::consumer_group_describe::ConsumerGroupDescribeRequest;
 use ottla_protocol::consumer_group_heartbeat::ConsumerGroupHeartbeatRequest;
+use ottla_protocol::create_partitions::CreatePartitionsRequest;
 use ottla_protocol::create_topics::CreateTopicsRequest;
 use ottla_protocol::delete_groups::DeleteGroupsRequest;
 use ottla_protocol::delete_records::DeleteRecordsRequest;
 use ottla_protocol::delete_topics::DeleteTopicsRequest;
+use ottla_protocol::describe_acls::DescribeAclsRequest;
+use ottla_protocol::describe_cluster::DescribeClusterRequest;
+use ottla_protocol::describe_configs::DescribeConfigsRequest;
 use ottla_protocol::describe_groups::DescribeGroupsRequest;
+use ottla_protocol::describe_log_dirs::DescribeLogDirsRequest;
+use ottla_protocol::describe_topic_partitions::DescribeTopicPartitionsRequest;
 use ottla_protocol::fetch::FetchRequest;
 use ottla_protocol::find_coordinator::FindCoordinatorRequest;
 use ottla_protocol::heartbeat::HeartbeatRequest;
+use ottla_protocol::incremental_alter_configs::IncrementalAlterConfigsRequest;
 use ottla_protocol::init_producer_id::InitProducerIdRequest;
 use ottla_protocol::join_group::JoinGroupRequest;
 use ottla_protocol::leave_group::LeaveGroupRequest;
+use ottla_protocol::list_config_resources::ListConfigResourcesRequest;
 use ottla_protocol::list_groups::ListGroupsRequest;
 use ottla_protocol::list_offsets::ListOffsetsRequest;
+use ottla_protocol::list_partition_reassignments::ListPartitionReassignmentsRequest;
 use ottla_protocol::metadata::MetadataRequest;
 use ottla_protocol::offset_commit::OffsetCommitRequest;
 use ottla_protocol::offset_delete::OffsetDeleteRequest;
@@ -62,7 +85,6 @@ use ottla_protocol::offset_for_leader_epoch::OffsetForLeaderEpochRequest;
 use ottla_protocol::produce::ProduceRequest;
 use ottla_protocol::sync_group::SyncGroupRequest;
 use ottla_protocol::{ApiKey, Request, RequestPrefix, decode_request};
-pub(crate) use topic_admin::TopicAdmin;
 
 use crate::config::Config;
 use crate::metrics::RequestMeters;
@@ -73,7 +95,8 @@ use crate::shard::Groups;
 pub(crate) struct Parts {
     pub(crate) config: Arc<Config>,
     pub(crate) partitions: Arc<Partitions>,
-    pub(crate) topics: TopicAdmin,
+    pub(crate) admin: Admin,
+    pub(crate) fetch_sessions: Arc<FetchSessions>,
     pub(crate) groups: Groups,
     pub(crate) producer_ids: ProducerIds,
     /// `None` if the node serves no metrics.
@@ -105,12 +128,12 @@ macro_rules! handlers {
 
 handlers! {
     ProduceRequest, 3..=13 => produce(partitions);
-    FetchRequest, 4..=18 => fetch(partitions, config);
+    FetchRequest, 4..=18 => fetch(partitions, fetch_sessions, config);
     ListOffsetsRequest, 1..=11 => list_offsets(partitions);
-    MetadataRequest, 0..=13 => metadata(partitions, topics, config);
+    MetadataRequest, 0..=13 => metadata(partitions, admin, config);
     OffsetCommitRequest, 2..=10 => offset_commit(groups, partitions);
     OffsetFetchRequest, 1..=10 => offset_fetch(groups, partitions);
-    FindCoordinatorRequest, 0..=6 => find_coordinator(partitions, topics, config);
+    FindCoordinatorRequest, 0..=6 => find_coordinator(partitions, admin, config);
     JoinGroupRequest, 0..=9 => join_group(groups);
     HeartbeatRequest, 0..=4 => heartbeat(groups);
     LeaveGroupRequest, 0..=5 => leave_group(groups);
@@ -118,8 +141,8 @@ handlers! {
     DescribeGroupsRequest, 0..=6 => describe_groups(groups);
     ListGroupsRequest, 0..=5 => list_groups(groups);
     ApiVersionsRequest, 0..=5 => api_versions(partitions, config);
-    CreateTopicsRequest, 2..=7 => create_topics(topics, config);
-    DeleteTopicsRequest, 1..=6 => delete_topics(partitions, topics, config);
+    CreateTopicsRequest, 2..=7 => create_topics(partitions, admin, config);
+    DeleteTopicsRequest, 1..=6 => delete_topics(partitions, admin, config);
     DeleteRecordsRequest, 0..=2 => delete_records(partitions);
     InitProducerIdRequest, 0..=5 => init_producer_id(producer_ids);
     DeleteGroupsRequest, 0..=3 => delete_groups(groups);
@@ -127,19 +150,29 @@ handlers! {
     ConsumerGroupHeartbeatRequest, 0..=1 => consumer_group_heartbeat(groups);
     ConsumerGroupDescribeRequest, 0..=1 => consumer_group_describe(groups);
     OffsetForLeaderEpochRequest, 2..=4 => offset_for_leader_epoch(partitions);
+    CreatePartitionsRequest, 0..=3 => create_partitions(admin);
+    DescribeConfigsRequest, 1..=4 => describe_configs(partitions, config);
+    AlterConfigsRequest, 0..=2 => alter_configs(admin);
+    IncrementalAlterConfigsRequest, 0..=1 => incremental_alter_configs(admin);
+    ListConfigResourcesRequest, 0..=1 => list_config_resources(partitions);
+    DescribeClusterRequest, 0..=2 => describe_cluster(partitions, config);
+    DescribeTopicPartitionsRequest, 0..=0 => describe_topic_partitions(partitions, config);
+    DescribeLogDirsRequest, 1..=5 => describe_log_dirs(partitions);
+    ListPartitionReassignmentsRequest, 0..=0 => list_partition_reassignments();
+    DescribeAclsRequest, 1..=3 => describe_acls();
 }
 
 /// Serves one connection.
 pub(crate) struct Session {
     parts: Arc<Parts>,
-    client: Client,
+    client: Arc<Client>,
 }
 
 impl Session {
     pub(crate) fn new(parts: Arc<Parts>, peer: &Peer) -> Self {
         let meter = parts.meters.as_ref().map(|meters| meters.of(peer.processor()));
         let client = Client::new(peer, &parts.config.listeners[peer.listener()].name, meter);
-        Self { parts, client }
+        Self { parts, client: Arc::new(client) }
     }
 }
 

@@ -13,7 +13,7 @@ use super::error::{Given, Shown};
 use super::key::{Status, trim};
 use super::layer::{FOR_EVER, Layer};
 use super::{
-    Config, ConfigError, Groups, environment, foreign, listeners, properties, table, topic,
+    Config, ConfigError, Groups, environment, foreign, levels, listeners, properties, table,
 };
 
 const DEFAULT_MEMORY_BUDGET_BYTES: usize = 128 << 20;
@@ -108,7 +108,7 @@ impl ConfigBuilder {
         let node_id = settings.int(table::NODE_ID);
         let listeners = listeners::resolve(&settings, &self.addresses, &mut warnings)?;
         listeners::check_alone(&settings, [node_id, id_before_flag])?;
-        topic::check_defaults(&settings)?;
+        levels::check_defaults(&settings)?;
 
         Ok(Config {
             node_id: NodeId::new(node_id),

@@ -18,7 +18,6 @@ pub(super) struct Key {
     pub(super) kind: Kind,
     pub(super) default: Option<&'static str>,
     pub(super) status: Status,
-    #[cfg_attr(not(test), expect(dead_code, reason = "the settings page is written by a test"))]
     pub(super) doc: &'static str,
 }
 
@@ -173,7 +172,7 @@ pub(super) fn trim(text: &str) -> &str {
     text.trim_matches(|char| char <= ' ')
 }
 
-fn split(text: &str) -> Option<Vec<String>> {
+pub(super) fn split(text: &str) -> Option<Vec<String>> {
     let items = text.split_terminator(',').map(trim);
     items.map(|item| (!item.is_empty()).then(|| item.to_owned())).collect()
 }

@@ -5,7 +5,7 @@ use std::fmt;
 use std::time::Duration;
 
 use super::error::Given;
-use super::key::{Key, Value};
+use super::key::{Key, Value, split};
 use super::{ConfigError, table};
 
 /// Ten years: no node runs for so long, and it can be added to an instant.
@@ -45,6 +45,13 @@ impl Layer {
             Some((_, given)) => given.clone(),
             None => Given::direct(key.name, key.default.unwrap_or_default()),
         }
+    }
+
+    /// The name that `key` was set under, and its value, with a list in the order that it was given.
+    pub(super) fn shown(&self, key: &Key) -> (String, String) {
+        let Given { name, text, .. } = self.given(key);
+        let items = split(&text).filter(|_| matches!(self.get(key), Some(Value::List(_))));
+        (name, items.map_or_else(|| self.text(key), |items| items.join(",")))
     }
 
     pub(super) fn refuse(&self, key: &Key, advice: impl fmt::Display) -> ConfigError {

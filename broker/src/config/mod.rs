@@ -5,6 +5,8 @@
 //! from it. The rest of the crate sees typed fields.
 
 mod builder;
+mod describe;
+mod edit;
 mod environment;
 mod error;
 mod foreign;
@@ -12,6 +14,7 @@ mod groups;
 mod internal;
 mod key;
 mod layer;
+mod levels;
 mod listeners;
 #[cfg(test)]
 mod page;
@@ -27,12 +30,15 @@ use std::time::Duration;
 use ottla_replication::NodeId;
 
 pub use self::builder::ConfigBuilder;
+pub(crate) use self::describe::{Described, ValueType};
+pub(crate) use self::edit::{Edit, EditError, Edits, apply as apply_edits};
 pub use self::error::ConfigError;
 pub(crate) use self::groups::Groups;
 pub(crate) use self::internal::{OFFSETS_TOPIC, is_internal};
 use self::layer::Layer;
+pub(crate) use self::levels::{Levels, Source};
 pub(crate) use self::listeners::{HostPort, Listener};
-pub(crate) use self::topic::{Source, TopicConfig};
+pub(crate) use self::topic::TopicConfig;
 
 /// The checked settings of one node.
 ///

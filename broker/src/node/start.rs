@@ -13,7 +13,7 @@ use super::identity::{self, Claimed};
 use super::limits::Descriptors;
 use super::{NodeError, Running};
 use crate::Config;
-use crate::api::{Parts, ProducerIds, Session, TopicAdmin};
+use crate::api::{Admin, FetchSessions, Parts, ProducerIds, Session};
 use crate::config::HostPort;
 use crate::http::{self, Serving, Vitals};
 use crate::partitions::{Bells, DataFolder, Partitions, Reconciler, Upkeep};
@@ -53,7 +53,8 @@ impl Running {
 
         let parts = Arc::new(Parts {
             groups: groups.clone(),
-            topics: TopicAdmin {
+            fetch_sessions: Arc::new(FetchSessions::new(host.clone(), config.fetch_session_slots)),
+            admin: Admin {
                 host: host.clone(),
                 quorum: quorum.clone(),
                 partitions: partitions.clone(),

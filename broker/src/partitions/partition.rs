@@ -127,8 +127,15 @@ impl Partition {
     /// Makes a change that appends nothing and leaves the high watermark alone.
     pub(super) fn change<T>(&self, change: impl FnOnce(&mut Replica) -> T) -> T {
         let mut state = self.lock();
+        let start = state.replica.log().start_offset();
         let outcome = change(&mut state.replica);
         self.board.post(&state.replica);
+        let readers =
+            (state.replica.log().start_offset() != start).then(|| state.committed.clone());
+        drop(state);
+        if let Some(readers) = readers {
+            readers.nudge();
+        }
         outcome
     }
 

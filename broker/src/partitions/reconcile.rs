@@ -14,7 +14,7 @@ use ottla_replication::Leadership;
 use super::logs::{self, Wanted};
 use super::topic::Slot;
 use super::{HostedTopic, Partitions};
-use crate::config::Config;
+use crate::config::{Config, Levels};
 use crate::quorum::{Change, Quorum, QuorumError};
 
 /// How often a log is tried again that did not open for want of space or descriptors.
@@ -85,7 +85,8 @@ impl Reconciler {
         self.delete(&removed).await;
 
         let present = topics.iter().filter_map(|&id| image.topic_by_id(id));
-        let mut planned: Vec<_> = present.map(|topic| self.plan(image, topic)).collect();
+        let levels = self.config.levels(image);
+        let mut planned: Vec<_> = present.map(|topic| self.plan(&levels, topic)).collect();
         self.open(&mut planned).await;
         for topic in planned {
             topic.open_partitions().for_each(|partition| partition.configure(&topic.config));
@@ -102,8 +103,8 @@ impl Reconciler {
     }
 
     /// The topic with the partitions that it has open already. The others are still to be opened.
-    fn plan(&self, image: &Image, metadata: &Arc<Topic>) -> HostedTopic {
-        let config = self.config.topic_in(image, metadata);
+    fn plan(&self, levels: &Levels<'_>, metadata: &Arc<Topic>) -> HostedTopic {
+        let config = levels.of(metadata);
         if let Err(error) = &config {
             tracing::error!(
                 topic = &**metadata.name(),
@@ -123,7 +124,7 @@ impl Reconciler {
         let config = config.or_else(|_| match &before {
             // The defaults would set retention on the logs that are open.
             Some(before) => Ok(before.config.clone()),
-            None => self.config.topic(&Default::default()),
+            None => levels.topic(&Default::default()),
         });
         HostedTopic {
             metadata: metadata.clone(),

@@ -22,8 +22,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use ottla_controller::{
-    BrokerEpoch, ClusterId, Created, Decision, DirectoryId, Image, NewTopic, Registration, Topic,
-    TopicError, TopicId, TopicRef,
+    BrokerEpoch, ClusterId, Created, Decision, DirectoryId, Growth, Image, NewTopic, Registration,
+    Topic, TopicError, TopicId, TopicRef,
 };
 use ottla_network::Pool;
 use ottla_replication::NodeId;
@@ -128,7 +128,19 @@ impl Quorum {
         validate_only: bool,
     ) -> Result<Vec<Result<Created, TopicError>>, QuorumError> {
         let max_partitions = self.max_partitions;
-        self.submit(move |image| image.create_topics(&topics, max_partitions, validate_only)).await
+        self.submit(move |image| image.create_topics(&topics, max_partitions).unless(validate_only))
+            .await
+    }
+
+    /// See [`Image::grow_topics`].
+    pub(crate) async fn grow_topics(
+        &self,
+        topics: Vec<Growth>,
+        validate_only: bool,
+    ) -> Result<Vec<Result<(), TopicError>>, QuorumError> {
+        let max_partitions = self.max_partitions;
+        self.submit(move |image| image.grow_topics(&topics, max_partitions).unless(validate_only))
+            .await
     }
 
     /// See [`Image::delete_topics`].
@@ -159,7 +171,8 @@ impl Quorum {
         self.feed.ended().await;
     }
 
-    async fn submit<T: Send + 'static>(
+    /// Decides against the committed image, and gives the reply once the records are committed.
+    pub(crate) async fn submit<T: Send + 'static>(
         &self,
         decide: impl FnOnce(&Image) -> Decision<T> + Send + 'static,
     ) -> Result<T, QuorumError> {

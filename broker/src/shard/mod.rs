@@ -145,12 +145,7 @@ impl<M: Machine> Shards<M> {
         })
     }
 
-    fn appoint(
-        &self,
-        term: Term,
-        deletions: WaitList,
-        tasks: &mut JoinSet<()>,
-    ) -> Post<M> {
+    fn appoint(&self, term: Term, deletions: WaitList, tasks: &mut JoinSet<()>) -> Post<M> {
         let door = Arc::new(Door::new());
         let (partitions, shared) = (self.partitions.clone(), self.shared.clone());
         let driver = Driver { term, partitions, shared, door: door.clone(), deletions };

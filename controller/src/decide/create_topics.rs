@@ -1,20 +1,11 @@
 //! Creating topics.
 
-use std::collections::BTreeMap;
-
 use ottla_replication::NodeId;
 
-use super::placement::Placer;
+use super::placement::{Placer, check_request_size};
 use crate::load::Tally;
-use crate::name::Quoted;
 use crate::record::Kind;
-use crate::{Decision, Image, Record, Topic, TopicError, TopicId, check_topic_name};
-
-/// Kafka's limit. It also bounds what one request can make the controller allocate.
-const MAX_PARTITIONS_PER_REQUEST: usize = 10_000;
-
-/// For all topics together. Nothing else that a client chooses could outgrow a snapshot.
-const MAX_SETTINGS_MIB: usize = 128;
+use crate::{Decision, Image, Record, Settings, Topic, TopicError, TopicId, check_topic_name};
 
 /// A topic to create, with the broker's defaults filled in.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -24,7 +15,7 @@ pub struct NewTopic {
     /// How many partitions it gets, and where.
     pub layout: Layout,
     /// Overrides that the broker has validated.
-    pub settings: BTreeMap<String, String>,
+    pub settings: Settings,
 }
 
 /// The partitions of a new topic.
@@ -66,20 +57,15 @@ impl Image {
     ///
     /// The reply has a result for each topic, in order. A request for more than 10,000 partitions
     /// in all is refused whole. No broker is taken past `max_partitions` replicas, nor the cluster
-    /// past 128 MiB of settings. With `validate_only` the reply is the same, but nothing is
-    /// recorded.
+    /// past 128 MiB of settings.
     pub fn create_topics(
         &self,
         topics: &[(TopicId, NewTopic)],
         max_partitions: usize,
-        validate_only: bool,
     ) -> Decision<Vec<Result<Created, TopicError>>> {
-        let counts = topics.iter().map(|(_, new)| new.layout.partition_count());
-        let total = counts.fold(0, usize::saturating_add);
-        if total > MAX_PARTITIONS_PER_REQUEST {
-            let error = TopicError::PolicyViolation(format!(
-                "One request may create {MAX_PARTITIONS_PER_REQUEST} partitions, not {total}."
-            ));
+        if let Err(error) =
+            check_request_size(topics.iter().map(|(_, new)| new.layout.partition_count()))
+        {
             return Decision { records: Vec::new(), reply: vec![Err(error); topics.len()] };
         }
 
@@ -89,8 +75,7 @@ impl Image {
         let mut records = Vec::new();
         let create = |(id, new): &(TopicId, NewTopic)| {
             if mentions.get(&new.name.as_str()) > 1 {
-                let name = Quoted(&new.name);
-                return Err(TopicError::InvalidRequest(format!("Topic {name} is named twice.")));
+                return Err(TopicError::named_twice());
             }
             let topic = draft.plan_topic(*id, new, max_partitions)?;
             let created = Created {
@@ -99,9 +84,7 @@ impl Image {
                 replication_factor: i16::try_from(topic.partitions[0].replicas.len())
                     .unwrap_or(i16::MAX),
             };
-            if !validate_only {
-                records.push(Record(Kind::Topic((&topic).into())));
-            }
+            records.push(Record(Kind::Topic((&topic).into())));
             draft.topics.insert(topic);
             Ok(created)
         };
@@ -128,11 +111,7 @@ impl Image {
         if self.topic_by_id(id).is_some() {
             return Err(TopicError::InvalidRequest(format!("Topic id {id} is taken.")));
         }
-        if self.topics.settings_bytes_with(&new.settings) > MAX_SETTINGS_MIB << 20 {
-            return Err(TopicError::PolicyViolation(format!(
-                "The settings of all topics together may not exceed {MAX_SETTINGS_MIB} MiB."
-            )));
-        }
+        self.topics.check_room_for(&new.settings, &Settings::new())?;
         let placer = Placer::new(self, max_partitions);
         let partitions = match &new.layout {
             Layout::Counts { partitions, replication_factor } => {

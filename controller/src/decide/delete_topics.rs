@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use crate::load::Tally;
-use crate::name::Quoted;
 use crate::record::Kind;
 use crate::{Decision, Image, Record, Topic, TopicError, TopicId};
 
@@ -28,7 +27,7 @@ impl Image {
         let mentions: Tally<&TopicRef> = keys.iter().collect();
         let delete = |key| match mentions.get(&key) {
             1 => self.find(key).cloned(),
-            _ => Err(TopicError::InvalidRequest("The topic is named twice.".to_owned())),
+            _ => Err(TopicError::named_twice()),
         };
         let reply: Vec<_> = keys.iter().map(delete).collect();
         let remove = |topic: &Arc<Topic>| Record(Kind::RemoveTopic { topic: topic.id.to_bytes() });
@@ -42,9 +41,7 @@ impl Image {
 
     fn find(&self, topic: &TopicRef) -> Result<&Arc<Topic>, TopicError> {
         match topic {
-            TopicRef::Name(name) => self.topic(name).ok_or_else(|| {
-                TopicError::UnknownTopic(format!("Topic {} does not exist.", Quoted(name)))
-            }),
+            TopicRef::Name(name) => self.topic_named(name),
             TopicRef::Id(id) => self
                 .topic_by_id(*id)
                 .ok_or_else(|| TopicError::UnknownTopicId(format!("No topic has the id {id}."))),

@@ -1,12 +1,16 @@
 //! The commands. Each reads an image, and says what to record and what to answer.
 
+mod alter_settings;
 mod cluster;
 mod create_topics;
 mod delete_topics;
+mod grow_topics;
 mod placement;
 
+pub use alter_settings::Scope;
 pub use create_topics::{Created, Layout, NewTopic};
 pub use delete_topics::TopicRef;
+pub use grow_topics::Growth;
 
 use crate::Record;
 
@@ -19,4 +23,14 @@ pub struct Decision<T> {
     pub records: Vec<Record>,
     /// True only once the records are committed.
     pub reply: T,
+}
+
+impl<T> Decision<T> {
+    /// If `validate_only`, the same reply with nothing to record.
+    pub fn unless(mut self, validate_only: bool) -> Self {
+        if validate_only {
+            self.records.clear();
+        }
+        self
+    }
 }

@@ -1,4 +1,4 @@
-//! Which brokers, and which of their directories, get the replicas of one new topic.
+//! Which brokers, and which of their directories, get the replicas of a topic's new partitions.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -7,6 +7,19 @@ use ottla_replication::{LeaderEpoch, NodeId};
 
 use crate::load::Load;
 use crate::{Broker, DirectoryId, Image, Partition, TopicError};
+
+/// Kafka's limit. It also bounds what one request can make the controller allocate.
+const MAX_PARTITIONS_PER_REQUEST: usize = 10_000;
+
+/// Refuses a request whose topics get too many new partitions together.
+pub(super) fn check_request_size(counts: impl Iterator<Item = usize>) -> Result<(), TopicError> {
+    match counts.fold(0, usize::saturating_add) {
+        ..=MAX_PARTITIONS_PER_REQUEST => Ok(()),
+        total => Err(TopicError::PolicyViolation(format!(
+            "One request may create {MAX_PARTITIONS_PER_REQUEST} partitions, not {total}."
+        ))),
+    }
+}
 
 pub(super) struct Placer<'a> {
     /// Those that have somewhere to put a replica.

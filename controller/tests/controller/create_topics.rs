@@ -55,7 +55,7 @@ fn a_dry_run_makes_the_same_checks_and_creates_nothing() {
     cluster.create(topic("t", 1, 1)).unwrap();
     let topics = cluster.with_ids(vec![topic("t", 1, 1), topic("u", 1, 1)]);
 
-    let reply = cluster.run(|image| image.create_topics(&topics, 100, true));
+    let reply = cluster.run(|image| image.create_topics(&topics, 100).unless(true));
 
     assert!(matches!(reply[..], [Err(AlreadyExists(_)), Ok(_)]), "{reply:?}");
     assert_eq!(cluster.names(), ["t"]);
@@ -90,7 +90,7 @@ fn a_topic_named_twice_is_not_created() {
 fn an_id_in_use_is_refused() {
     let mut cluster = Cluster::with_brokers(1);
     let id = cluster.create(topic("t", 1, 1)).unwrap().id;
-    let reply = cluster.run(|image| image.create_topics(&[(id, topic("u", 1, 1))], 100, false));
+    let reply = cluster.run(|image| image.create_topics(&[(id, topic("u", 1, 1))], 100));
     assert!(matches!(reply[..], [Err(InvalidRequest(_))]), "{reply:?}");
 }
 
@@ -180,7 +180,7 @@ fn the_settings_of_all_topics_are_bounded_together() {
     };
     let topics = cluster.with_ids(vec![of_mib("a", 2), of_mib("b", 127), of_mib("c", 1)]);
 
-    let reply = cluster.image.create_topics(&topics, 100, true).reply;
+    let reply = cluster.image.create_topics(&topics, 100).reply;
 
     assert!(matches!(reply[..], [Ok(_), Err(PolicyViolation(_)), Ok(_)]), "{reply:?}");
 }

@@ -4,10 +4,12 @@ mod brokers;
 mod create_topics;
 mod delete_topics;
 mod encoding;
+mod grow_topics;
 mod histories;
 mod ids;
 mod placement;
 mod replay;
+mod settings;
 
 use std::collections::BTreeMap;
 
@@ -61,8 +63,8 @@ impl Cluster {
     /// Also checks that a dry run says the same, and records nothing.
     fn create_all(&mut self, topics: Vec<NewTopic>) -> Vec<Result<Created, TopicError>> {
         let (topics, max) = (self.with_ids(topics), self.max_partitions);
-        let dry_run = self.image.create_topics(&topics, max, true);
-        let reply = self.run(|image| image.create_topics(&topics, max, false));
+        let dry_run = self.image.create_topics(&topics, max).unless(true);
+        let reply = self.run(|image| image.create_topics(&topics, max));
         assert_eq!((dry_run.records.len(), &dry_run.reply), (0, &reply));
         reply
     }

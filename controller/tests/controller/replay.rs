@@ -16,7 +16,7 @@ fn assert_conflict(image: &Image, records: &[Record], expected: &str) {
 
 fn creation(cluster: &mut Cluster, name: &str) -> Vec<Record> {
     let topics = cluster.with_ids(vec![topic(name, 1, 1)]);
-    cluster.image.create_topics(&topics, 100, false).records
+    cluster.image.create_topics(&topics, 100).records
 }
 
 #[test]

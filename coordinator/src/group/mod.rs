@@ -28,6 +28,7 @@ pub(crate) struct Group {
 
 /// What a group can be given a turn for.
 #[derive(Debug)]
+#[expect(clippy::large_enum_variant, reason = "nearly all work is a command")]
 pub(crate) enum Work {
     Command(Command),
     /// It has been loaded.

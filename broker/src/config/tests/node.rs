@@ -142,7 +142,9 @@ fn every_range_is_checked_at_both_ends() {
         }
         for inside in [min, max] {
             match builder(&format!("{name}={inside}")).build() {
-                Ok(config) => drop(config.topic(&Default::default()).unwrap()),
+                Ok(config) => {
+                    config.levels(&Default::default()).topic(&Default::default()).unwrap();
+                }
                 Err(error) => assert!(!error.to_string().contains("a whole number"), "{error}"),
             }
         }

@@ -1,23 +1,24 @@
 use std::collections::BTreeMap;
 
+use ottla_controller::Image;
 use ottla_record::{Compression, Rules, TimestampType};
 use ottla_replication::AckFsync;
 use ottla_storage::CompactionPolicy;
 
 use super::{assert_refused, builder, config, pairs};
-use crate::config::topic::Described;
-use crate::config::{ConfigError, Source, TopicConfig};
+
+use crate::config::{ConfigError, Described, Source, TopicConfig};
 
 fn overrides(settings: &str) -> BTreeMap<String, String> {
     pairs(settings).map(|(key, value)| (key.to_owned(), value.to_owned())).collect()
 }
 
 fn topic(broker: &str, own: &str) -> Result<TopicConfig, ConfigError> {
-    config(broker).topic(&overrides(own))
+    config(broker).levels(&Image::default()).topic(&overrides(own))
 }
 
 fn describe(broker: &str, own: &str, name: &str) -> (String, Source) {
-    let all = config(broker).describe_topic(&overrides(own));
+    let all = config(broker).levels(&Image::default()).describe_topic(&overrides(own));
     let Described { value, source, .. } = all.into_iter().find(|one| one.name == name).unwrap();
     (value.unwrap(), source)
 }
@@ -127,6 +128,7 @@ fn tuning_without_effect_is_accepted_and_listed() {
 #[test]
 fn listing_can_be_sent_back_as_overrides() {
     let config = config("log.flush.interval.messages=1 compression.type=zstd");
+    let config = config.levels(&Image::default());
     let listing = config.describe_topic(&BTreeMap::new());
     assert_eq!(listing.len(), 37 + 1, "Kafka's keys and ack.fsync");
     let all = listing.into_iter().map(|one| (one.name.to_owned(), one.value.unwrap())).collect();

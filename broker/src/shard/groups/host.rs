@@ -20,6 +20,7 @@ use crate::config::{Config, OFFSETS_TOPIC};
 use crate::partitions::Partitions;
 use crate::shard::Machine;
 
+#[expect(clippy::large_enum_variant, reason = "nearly every request is a command")]
 pub(super) enum Request {
     Command(Str, Command, oneshot::Sender<Result<Answer, Refusal>>),
     List(oneshot::Sender<Vec<ListedGroup>>),

@@ -4,8 +4,11 @@ mod compaction;
 mod disk_faults;
 mod durability;
 mod full_disk;
+mod groups;
 mod replay;
 mod retention;
+mod sessions;
+mod settings;
 mod timing;
 mod workload;
 
@@ -88,16 +91,15 @@ impl Machine {
             let node = Node::start_simulated(config, &disk, seed).await?;
             started.send(()).unwrap();
             tokio::select! {
-                            biased;
-                            () = node.failed() => node.stop().await,
-                            _ = is_done => match end {
-                                End::Stop => node.stop().await,
-                                End::Kill | End::PowerCut => {
-            disk.kill();
-            Ok(())
+                biased;
+                () = node.failed() => return node.stop().await,
+                _ = is_done => {}
             }
-                            },
-                        }
+            match end {
+                End::Stop => node.stop().await?,
+                End::Kill | End::PowerCut => disk.kill(),
+            }
+            Ok(())
         };
         sim.client("node", async move {
             verdict.set(serve.await);

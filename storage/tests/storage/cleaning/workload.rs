@@ -50,7 +50,7 @@ impl Workload {
         Self {
             path: path.to_owned(),
             random: Xoshiro256PlusPlus::seed_from_u64(seed),
-            deletes: seed % 3 != 0,
+            deletes: !seed.is_multiple_of(3),
             history: History::default(),
             log: None,
             pending: Pending::default(),

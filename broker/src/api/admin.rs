@@ -1,22 +1,22 @@
-//! Creating and deleting topics: commit, then wait until this node has acted on it.
+//! Changing topics and settings: commit, then wait until this node has acted on it.
 
 use std::iter;
 use std::sync::Arc;
 
-use ottla_controller::{Created, NewTopic, Topic, TopicError, TopicId, TopicRef};
+use ottla_controller::{Created, Growth, NewTopic, Scope, Settings, Topic, TopicId, TopicRef};
 use ottla_network::{Host, Purgatory};
 use ottla_protocol::ErrorCode;
 
 use super::call::deadline_in;
 use super::codes::Refusal;
-use crate::config::{Config, OFFSETS_TOPIC, is_internal};
+use crate::config::{Config, Edits, OFFSETS_TOPIC, apply_edits, is_internal};
 use crate::partitions::Partitions;
 use crate::quorum::{Quorum, QuorumError};
 
 /// How long a request that names no timeout waits for its partitions.
 const DEFAULT_WAIT_MS: i32 = 10_000;
 
-pub(crate) struct TopicAdmin {
+pub(crate) struct Admin {
     pub(crate) host: Host,
     pub(crate) quorum: Quorum,
     pub(crate) partitions: Arc<Partitions>,
@@ -29,7 +29,15 @@ pub(super) struct Patience<'a> {
     pub(super) timeout_ms: Option<i32>,
 }
 
-impl TopicAdmin {
+/// How settings are to be altered.
+#[derive(Clone, Copy)]
+pub(super) struct Alteration {
+    /// Whether the settings that are not named go.
+    pub(super) replaces: bool,
+    pub(super) validate_only: bool,
+}
+
+impl Admin {
     /// Creates the topics that have not been refused already. Gives a result for each, in order.
     pub(super) async fn create(
         &self,
@@ -76,22 +84,54 @@ impl TopicAdmin {
         self.decide(topics.into_iter(), patience, |topics| self.quorum.delete_topics(topics)).await
     }
 
+    /// Grows the topics that have not been refused already. Gives a result for each, in order.
+    pub(super) async fn grow(
+        &self,
+        topics: Vec<Result<Growth, Refusal>>,
+        validate_only: bool,
+        patience: Patience<'_>,
+    ) -> Vec<Result<(), Refusal>> {
+        let grow = |topics| self.quorum.grow_topics(topics, validate_only);
+        self.decide(topics.into_iter(), patience, grow).await
+    }
+
+    /// Makes the changes that have not been refused already. Gives a result for each, in order.
+    pub(super) async fn alter(
+        &self,
+        changes: Vec<Result<(Scope, Edits), Refusal>>,
+        how: Alteration,
+        purgatory: &Purgatory,
+    ) -> Vec<Result<(), Refusal>> {
+        let edit = move |scope: &Scope, edits: &Edits, settings: &mut Settings| {
+            if how.replaces {
+                settings.clear();
+            }
+            apply_edits(scope, edits, settings).map_err(Refusal::from)
+        };
+        let alter = |changes: Vec<_>| {
+            self.quorum
+                .submit(move |image| image.alter_settings(&changes, edit).unless(how.validate_only))
+        };
+        self.decide(changes.into_iter(), Patience { purgatory, timeout_ms: None }, alter).await
+    }
+
     /// Puts the acceptable items to the controller, and merges its answers with the refusals.
-    async fn decide<I, T, F>(
+    async fn decide<I, T, E, F>(
         &self,
         items: impl Iterator<Item = Result<I, Refusal>>,
         patience: Patience<'_>,
         command: impl FnOnce(Vec<I>) -> F,
     ) -> Vec<Result<T, Refusal>>
     where
-        F: Future<Output = Result<Vec<Result<T, TopicError>>, QuorumError>>,
+        F: Future<Output = Result<Vec<Result<T, E>>, QuorumError>>,
+        Refusal: From<E>,
     {
         let deadline =
             deadline_in(patience.timeout_ms.filter(|&ms| ms > 0).unwrap_or(DEFAULT_WAIT_MS));
         let mut accepted = Vec::new();
         let checks: Vec<_> = items.map(|item| item.map(|item| accepted.push(item))).collect();
         let answers = if accepted.is_empty() { Ok(Vec::new()) } else { command(accepted).await };
-        let mut answers = answers.map(Vec::into_iter).map_err(Refusal::from);
+        let mut answers = answers.map(Vec::into_iter).map_err(Into::<Refusal>::into);
         if checks.iter().any(Result::is_ok) {
             // Also after "already exists": whoever hears that goes on to use the topic.
             let reconciled = self.partitions.reconciled(self.quorum.position());

@@ -1,0 +1,46 @@
+//! CreatePartitions.
+
+use ottla_controller::Growth;
+use ottla_network::Outcome;
+use ottla_protocol::ErrorCode;
+use ottla_protocol::create_partitions::{
+    Assignment, CreatePartitionsRequest, CreatePartitionsResponse, GrownTopic, TopicResult,
+};
+use ottla_replication::NodeId;
+
+use super::Call;
+use super::access::{Operation, Resource};
+use super::admin::{Admin, Patience};
+use super::codes::{Refusal, code_and_message};
+use crate::config::is_internal;
+
+pub(super) async fn handle(
+    call: Call<'_, CreatePartitionsRequest>,
+    request: CreatePartitionsRequest,
+    admin: &Admin,
+) -> Outcome {
+    let plan = |topic: &GrownTopic| {
+        call.authorize(Operation::Alter, Resource::Topic(&topic.name))?;
+        if is_internal(&topic.name) {
+            let message = "The cluster finds its own state by this topic's partition count.";
+            return Err(Refusal::new(ErrorCode::INVALID_REQUEST, message));
+        }
+        let nodes = |on: &Assignment| on.broker_ids.iter().copied().map(NodeId::new).collect();
+        let assignments = topic.assignments.as_ref().map(|all| all.iter().map(nodes).collect());
+        Ok(Growth { name: topic.name.to_string(), count: topic.count, assignments })
+    };
+    let patience = Patience { purgatory: call.purgatory(), timeout_ms: Some(request.timeout_ms) };
+    let planned = request.topics.iter().map(plan).collect();
+    let outcomes = admin.grow(planned, request.validate_only, patience).await;
+
+    let mut results: Vec<_> = (request.topics.into_iter().zip(outcomes))
+        .map(|(topic, outcome)| {
+            let (error_code, error_message) = code_and_message(outcome);
+            TopicResult { name: topic.name, error_code, error_message }
+        })
+        .collect();
+    // A topic that was named twice is refused once.
+    results.sort_by(|a, b| a.name.cmp(&b.name));
+    results.dedup_by(|a, b| a.name == b.name);
+    call.reply(&CreatePartitionsResponse { results, ..Default::default() })
+}

@@ -1,0 +1,205 @@
+//! What was found in each partition, and how it is put to the client.
+
+use std::collections::BTreeSet;
+use std::os::fd::BorrowedFd;
+use std::sync::Arc;
+use std::{io, mem};
+
+use ottla_controller::TopicId;
+use ottla_network::{FileRegion, Outcome, Watch};
+use ottla_protocol::fetch::{
+    CurrentLeader, DivergingEpoch, FetchRequest, FetchResponse, NodeEndpoint, PartitionResponse,
+    TopicResponse,
+};
+use ottla_protocol::{ErrorCode, Records, Str};
+use ottla_record::Offset;
+use ottla_storage::Region;
+
+use super::subscription::Key;
+use crate::api::call::Responder;
+use crate::api::codes::for_old_clients;
+use crate::partitions::{Fetched, Found, HostedTopic, Partitions};
+
+/// One look at one partition.
+pub(super) struct Sighting {
+    pub(super) key: Key,
+    /// Where the client stands.
+    pub(super) offset: i64,
+    pub(super) fetched: Result<(Arc<HostedTopic>, Fetched), ErrorCode>,
+}
+
+impl Sighting {
+    pub(super) fn bytes(&self) -> usize {
+        match self.found() {
+            Some(Found::Batches(region)) => region.len(),
+            _ => 0,
+        }
+    }
+
+    /// The log's start and high watermark.
+    pub(super) fn bounds(&self) -> Option<(Offset, Offset)> {
+        let (_, fetched) = self.fetched.as_ref().ok()?;
+        Some((fetched.log_start, fetched.high_watermark))
+    }
+
+    pub(super) fn is_unknown(&self) -> bool {
+        self.fetched.as_ref().is_err_and(|&code| is_unknown(code))
+    }
+
+    /// Whether there is something to tell that waiting would not improve.
+    pub(super) fn is_urgent(&self) -> bool {
+        match self.found() {
+            Some(Found::Nothing) => false,
+            Some(Found::Batches(region)) => region.end_of_segment(),
+            Some(Found::Diverged { .. }) => true,
+            None => !self.is_unknown(),
+        }
+    }
+
+    /// Whether the same question would find something again, even if the log did not change.
+    pub(super) fn is_unfinished(&self) -> bool {
+        self.is_urgent() || self.bounds().is_none_or(|(_, end)| self.offset < end.get())
+    }
+
+    pub(super) fn take_catch_up(&mut self) -> Option<Watch> {
+        self.fetched.as_mut().ok()?.1.catch_up.take()
+    }
+
+    fn found(&self) -> Option<&Found> {
+        Some(&self.fetched.as_ref().ok()?.1.found)
+    }
+}
+
+fn is_unknown(code: ErrorCode) -> bool {
+    matches!(code, ErrorCode::UNKNOWN_TOPIC_OR_PARTITION | ErrorCode::UNKNOWN_TOPIC_ID)
+}
+
+/// A response in the making.
+pub(super) struct Answer {
+    response: FetchResponse,
+    regions: Vec<Batches>,
+    version: i16,
+    read_committed: bool,
+    has_errors: bool,
+}
+
+impl Answer {
+    pub(super) fn new(session_id: i32, version: i16, read_committed: bool) -> Self {
+        let response = FetchResponse { session_id, ..Default::default() };
+        Self { response, regions: Vec::new(), version, read_committed, has_errors: false }
+    }
+
+    /// Takes the records out of `seen`.
+    pub(super) fn add(&mut self, seen: &mut Sighting) {
+        let Key { partition: partition_index, topic } = &seen.key;
+        let blank = PartitionResponse {
+            partition_index: *partition_index,
+            high_watermark: -1,
+            ..Default::default()
+        };
+        let described = match &mut seen.fetched {
+            Ok((topic, fetched)) => self.describe(blank, topic, fetched),
+            Err(code) if is_unknown(*code) => PartitionResponse { error_code: *code, ..blank },
+            Err(code) => {
+                self.has_errors = true;
+                let error_code = for_old_clients(*code, self.version > 5);
+                PartitionResponse { error_code, aborted_transactions: None, ..blank }
+            }
+        };
+        let topics = &mut self.response.responses;
+        match topics.last_mut().filter(|last| last.topic_id == topic.id && last.topic == topic.name)
+        {
+            Some(last) => last.partitions.push(described),
+            None => topics.push(TopicResponse {
+                topic: topic.name.clone(),
+                topic_id: topic.id,
+                partitions: vec![described],
+            }),
+        }
+    }
+
+    pub(super) fn send(
+        mut self,
+        responder: &Responder<FetchRequest>,
+        partitions: &Partitions,
+        listener: &str,
+    ) -> Outcome {
+        if self.has_errors && self.version >= 16 {
+            self.name_leaders(partitions, listener);
+        }
+        responder.reply_around(&self.response, self.regions)
+    }
+
+    fn describe(
+        &mut self,
+        mut response: PartitionResponse,
+        topic: &HostedTopic,
+        fetched: &mut Fetched,
+    ) -> PartitionResponse {
+        response.high_watermark = fetched.high_watermark.get();
+        response.last_stable_offset = fetched.high_watermark.get();
+        response.log_start_offset = fetched.log_start.get();
+        response.aborted_transactions = self.read_committed.then(Vec::new);
+        match mem::replace(&mut fetched.found, Found::Nothing) {
+            Found::Nothing => {}
+            Found::Batches(region) => {
+                topic.traffic.count_out(region.len());
+                response.records = Some(Records::Detached(region.len()));
+                self.regions.push(Batches(region));
+            }
+            Found::Diverged { epoch, end } => {
+                response.diverging_epoch =
+                    DivergingEpoch { epoch: epoch.get(), end_offset: end.get() };
+            }
+        }
+        response
+    }
+
+    /// Saves a client that is behind the times a round of Metadata.
+    fn name_leaders(&mut self, partitions: &Partitions, listener: &str) {
+        let (image, mut leaders) = (partitions.image(), BTreeSet::new());
+        for topic in &mut self.response.responses {
+            let known = image.topic_by_id(TopicId::from_bytes(topic.topic_id.to_bytes()));
+            for answer in &mut topic.partitions {
+                if let ErrorCode::FENCED_LEADER_EPOCH | ErrorCode::NOT_LEADER_OR_FOLLOWER =
+                    answer.error_code
+                    && let Some(partition) =
+                        known.and_then(|t| t.partitions().get(answer.partition_index as usize))
+                    && let Some(leader) = partition.leader()
+                {
+                    let leader_epoch = partition.leader_epoch().get();
+                    answer.current_leader = CurrentLeader { leader_id: leader.get(), leader_epoch };
+                    leaders.insert(leader);
+                }
+            }
+        }
+        let describe = |leader| {
+            let broker = image.broker(leader)?;
+            let endpoint = broker.endpoint(listener)?;
+            Some(NodeEndpoint {
+                node_id: leader.get(),
+                host: Str::copy_of(endpoint.host()),
+                port: endpoint.port().into(),
+                rack: broker.rack().map(Str::copy_of),
+            })
+        };
+        self.response.node_endpoints = leaders.into_iter().filter_map(describe).collect();
+    }
+}
+
+/// A stretch of a segment, in the form that the network sends.
+struct Batches(Region);
+
+impl FileRegion for Batches {
+    fn size(&self) -> usize {
+        self.0.len()
+    }
+
+    fn file(&self) -> Option<(BorrowedFd<'_>, u64)> {
+        Some((self.0.as_fd()?, self.0.position()))
+    }
+
+    fn read_exact_at(&self, buffer: &mut [u8], offset: usize) -> io::Result<()> {
+        self.0.read_exact_at(buffer, offset).map_err(io::Error::other)
+    }
+}

@@ -1,0 +1,121 @@
+//! Listing the settings that are in effect, as DescribeConfigs does.
+
+use ottla_controller::Settings;
+use ottla_replication::AckFsync;
+
+use super::key::{Key, Kind};
+use super::layer::Layer;
+use super::table::{self, ACK_FSYNC, FLUSH_MESSAGES};
+use super::{Levels, Source};
+
+/// One setting, as it is in effect.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Described {
+    pub(crate) name: &'static str,
+    pub(crate) value: Option<String>,
+    pub(crate) source: Source,
+    /// The value at each level that has one, under its name there. The deciding one is first.
+    pub(crate) candidates: Vec<(String, String, Source)>,
+    /// Whether only a restart changes it.
+    pub(crate) is_static: bool,
+    pub(crate) value_type: ValueType,
+    pub(crate) doc: &'static str,
+}
+
+/// Kafka's types of setting, numbered as on the wire.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum ValueType {
+    Boolean = 1,
+    String = 2,
+    Int = 3,
+    Long = 5,
+    Double = 6,
+    List = 7,
+}
+
+impl Levels<'_> {
+    /// Every setting of a topic with these `overrides`, by name.
+    pub(crate) fn describe_topic(&self, overrides: &Settings) -> Vec<Described> {
+        let levels = self.under(Layer::stored(overrides, |key| Some(key.name)));
+        by_name(table::TOPIC.iter().map(|key| levels.describe(key.name, key)))
+    }
+
+    /// Every setting of the node that Ottla checks, by name.
+    pub(crate) fn describe_broker(&self) -> Vec<Described> {
+        let fixed = table::BROKER.iter();
+        let fixed = fixed.map(|key| Described { is_static: true, ..self.describe(key.name, key) });
+        let defaults = table::TOPIC.iter().filter_map(|key| Some(self.describe(key.synonym?, key)));
+        by_name(fixed.chain(defaults))
+    }
+
+    /// The settings that were changed for all nodes, whether or not this one overrules them.
+    pub(crate) fn describe_cluster(&self) -> Vec<Described> {
+        let of_cluster = |mut setting: Described| {
+            setting.candidates.retain(|&(_, _, source)| source >= Source::DynamicCluster);
+            let (_, value, source) = setting.candidates.first().cloned()?;
+            let setting = Described { value: Some(value), source, ..setting };
+            (source == Source::DynamicCluster).then_some(setting)
+        };
+        self.describe_broker().into_iter().filter_map(of_cluster).collect()
+    }
+
+    /// The settings of any group, which are the node's.
+    pub(crate) fn describe_group(&self) -> Vec<Described> {
+        let describe = |key: &'static Key| Described {
+            is_static: true,
+            ..self.describe(key.name.trim_start_matches("group."), key)
+        };
+        by_name([table::CONSUMER_HEARTBEAT, table::CONSUMER_SESSION].into_iter().map(describe))
+    }
+
+    fn describe(&self, name: &'static str, key: &'static Key) -> Described {
+        let set = self.setting(key).map(|(source, layer)| (layer.shown(key), source));
+        let mut candidates: Vec<_> =
+            set.map(|((name, text), source)| (name, text, source)).collect();
+        let (mut value, mut source) = match candidates.first() {
+            Some((_, text, source)) => (Some(text.clone()), *source),
+            None => (key.default.map(str::to_owned), Source::Default),
+        };
+        // Either of the two keys for syncing can overrule the other. The result is not called the
+        // topic's own, or tools that copy a topic would set a key that its owner never did.
+        let implied = match self.ack_fsync() {
+            AckFsync::Always if key.name == ACK_FSYNC.name => Some("always"),
+            AckFsync::Auto | AckFsync::Never if key.name == FLUSH_MESSAGES.name => key.default,
+            _ => None,
+        };
+        if let Some(implied) = implied.filter(|&implied| value.as_deref() != Some(implied)) {
+            (value, source) = (Some(implied.to_owned()), Source::Default);
+        }
+        candidates.extend(default_on_node(key));
+        let value_type = key.kind.into();
+        Described { name, value, source, candidates, is_static: false, value_type, doc: key.doc }
+    }
+}
+
+/// A key in milliseconds has no default of its own there, if one in hours stands for it.
+fn default_on_node(key: &Key) -> Option<(String, String, Source)> {
+    let is_for_topics = table::TOPIC.iter().any(|other| other.name == key.name);
+    let name = if is_for_topics { key.synonym? } else { key.name };
+    let has_coarser = table::COARSER.iter().any(|(_, fine, _)| fine.name == key.name);
+    let default = key.default.filter(|_| !has_coarser)?;
+    Some((name.to_owned(), default.to_owned(), Source::Default))
+}
+
+fn by_name(settings: impl Iterator<Item = Described>) -> Vec<Described> {
+    let mut settings: Vec<_> = settings.collect();
+    settings.sort_unstable_by_key(|setting| setting.name);
+    settings
+}
+
+impl From<Kind> for ValueType {
+    fn from(kind: Kind) -> Self {
+        match kind {
+            Kind::Bool => Self::Boolean,
+            Kind::Int(_, max) | Kind::IntOrMinusOne(_, max) if max > i32::MAX.into() => Self::Long,
+            Kind::Int(..) | Kind::IntOrMinusOne(..) => Self::Int,
+            Kind::Ratio => Self::Double,
+            Kind::OneOf(_) | Kind::Text => Self::String,
+            Kind::SomeOf(_) | Kind::Replicas | Kind::List => Self::List,
+        }
+    }
+}

@@ -1,0 +1,122 @@
+//! The levels at which a setting can be given, and which of them decides.
+
+use std::borrow::Cow;
+
+use ottla_controller::{Image, Settings};
+use ottla_replication::AckFsync;
+
+use super::error::Given;
+use super::key::{Key, Value};
+use super::layer::Layer;
+use super::table::{self, ACK_FSYNC, FLUSH_MESSAGES};
+use super::{Config, ConfigError};
+
+/// Where a value comes from. An earlier one overrules a later one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Source {
+    Topic,
+    /// Set on this node while it ran.
+    DynamicBroker,
+    /// Set on all nodes while they ran.
+    DynamicCluster,
+    StaticBroker,
+    /// Nobody set this value. It is the table's, or follows from another setting.
+    Default,
+}
+
+/// The settings of a node at one point of the metadata log, and perhaps a topic's over them.
+#[derive(Clone)]
+pub(crate) struct Levels<'a>([(Source, Cow<'a, Layer>); 4]);
+
+impl Config {
+    /// This node's settings, with the changes that `image` holds.
+    pub(crate) fn levels(&self, image: &Image) -> Levels<'_> {
+        let stored = |settings| Cow::Owned(Layer::stored(settings, |key| key.synonym));
+        Levels([
+            (Source::Topic, Cow::default()),
+            (Source::DynamicBroker, stored(image.broker_settings(self.node_id))),
+            (Source::DynamicCluster, stored(image.cluster_settings())),
+            (Source::StaticBroker, Cow::Borrowed(&self.settings)),
+        ])
+    }
+}
+
+impl Levels<'_> {
+    pub(super) fn under(&self, topic: Layer) -> Levels<'_> {
+        let mut levels =
+            self.0.each_ref().map(|(source, layer)| (*source, Cow::Borrowed(&**layer)));
+        levels[0].1 = Cow::Owned(topic);
+        Levels(levels)
+    }
+
+    /// The levels that set `key`, with the deciding one first.
+    pub(super) fn setting(&self, key: &Key) -> impl Iterator<Item = (Source, &Layer)> {
+        let levels = self.0.iter().map(|(source, layer)| (*source, &**layer));
+        levels.filter(|(_, layer)| layer.get(key).is_some())
+    }
+
+    /// The level to read `key` from.
+    pub(super) fn deciding(&self, key: &Key) -> &Layer {
+        self.setting(key).next().map_or(&self.0[0].1, |(_, layer)| layer)
+    }
+
+    /// Of the two keys for syncing, the one at the higher level decides.
+    pub(super) fn ack_fsync(&self) -> AckFsync {
+        let level = |key| self.setting(key).next().map_or(Source::Default, |(source, _)| source);
+        let flushes = flushes_every_message(self.deciding(FLUSH_MESSAGES));
+        if flushes && level(FLUSH_MESSAGES) < level(ACK_FSYNC) {
+            AckFsync::Always
+        } else {
+            mode(self.deciding(ACK_FSYNC))
+        }
+    }
+}
+
+impl Layer {
+    /// The topic keys among `settings`, each under the name that `spelling` gives. They were
+    /// checked when they were stored, so only a newer release can have left one that fails here.
+    pub(super) fn stored(settings: &Settings, spelling: fn(&Key) -> Option<&'static str>) -> Self {
+        let mut layer = Self::default();
+        for key in table::TOPIC {
+            if let Some((name, text)) = spelling(key).and_then(|name| settings.get_key_value(name))
+            {
+                let _not_in_effect = layer.set(key, Given::direct(name, text));
+            }
+        }
+        layer
+    }
+}
+
+/// Refuses a node's defaults for topics that are each valid, but cannot be meant.
+pub(super) fn check_defaults(level: &Layer) -> Result<(), ConfigError> {
+    if level.get(table::RETENTION_MS) == Some(&Value::Int(0)) {
+        let advice = "every topic would be emptied; use -1 to keep records for ever";
+        return Err(level.refuse(table::RETENTION_MS, advice));
+    }
+    check_durability(level)
+}
+
+/// Refuses two settings of one level that disagree on whether to sync.
+pub(super) fn check_durability(level: &Layer) -> Result<(), ConfigError> {
+    if flushes_every_message(level)
+        && level.get(ACK_FSYNC).is_some()
+        && mode(level) != AckFsync::Always
+    {
+        let advice = format!("{} means always; remove one of them", level.given(FLUSH_MESSAGES));
+        return Err(level.refuse(ACK_FSYNC, advice));
+    }
+    Ok(())
+}
+
+fn flushes_every_message(level: &Layer) -> bool {
+    level.get(FLUSH_MESSAGES) == Some(&Value::Int(1))
+}
+
+fn mode(level: &Layer) -> AckFsync {
+    match level.text(ACK_FSYNC).as_str() {
+        "auto" => AckFsync::Auto,
+        "always" => AckFsync::Always,
+        "never" => AckFsync::Never,
+        other => unreachable!("the table allows the mode {other}"),
+    }
+}

@@ -1,0 +1,80 @@
+use std::time::Duration;
+
+use ottla_coordinator::command::{ConsumerHeartbeat, Identity};
+use ottla_protocol::ErrorCode;
+
+use crate::requests::{REBALANCE_MS, assigned, beat, commit, member};
+use crate::rig::{Rig, SESSION, topic_id};
+
+const ALL: [i32; 6] = [0, 1, 2, 3, 4, 5];
+
+/// Gives the member's epoch and partitions.
+fn step(rig: &mut Rig, id: &str, epoch: i32, owned: &[i32]) -> (i32, Vec<i32>) {
+    let response = rig.call(beat(member(id), epoch, owned)).unwrap();
+    (response.member_epoch, assigned(&response))
+}
+
+#[test]
+fn a_partition_moves_only_once_its_owner_has_released_it() {
+    let mut rig = Rig::new();
+    let (old, _) = step(&mut rig, "a", 0, &[]);
+    let (new, nothing) = step(&mut rig, "b", 0, &[]);
+    let (_, kept) = step(&mut rig, "a", old, &ALL);
+    assert_eq!((nothing.len(), kept.len()), (0, 3));
+    rig.fail_over(0);
+    assert_eq!(step(&mut rig, "a", old, &ALL), (old, kept.clone()));
+    assert_eq!(step(&mut rig, "b", new, &[]), (new, vec![]));
+
+    assert_eq!(step(&mut rig, "a", old, &kept), (new, kept.clone()));
+    let (_, moved) = step(&mut rig, "b", new, &[]);
+    assert!(moved.len() == 3 && moved.iter().all(|partition| !kept.contains(partition)));
+    assert_eq!(rig.call(commit(member("a"), old, &moved, 1)), Err(ErrorCode::STALE_MEMBER_EPOCH));
+}
+
+#[test]
+fn a_member_that_holds_on_too_long_is_fenced() {
+    let mut rig = Rig::new();
+    let (old, _) = step(&mut rig, "a", 0, &[]);
+    let (new, _) = step(&mut rig, "b", 0, &[]);
+    for _ in 0..REBALANCE_MS / 1000 {
+        step(&mut rig, "a", old, &ALL);
+        assert_eq!(step(&mut rig, "b", new, &[]).1, []);
+        rig.wait(Duration::from_secs(1));
+    }
+    assert_eq!(step(&mut rig, "b", new, &[]).1, ALL);
+    assert_eq!(rig.call(beat(member("a"), old, &ALL)), Err(ErrorCode::UNKNOWN_MEMBER_ID));
+}
+
+#[test]
+fn a_static_members_partitions_wait_for_it_for_one_session() {
+    let mut rig = Rig::new();
+    let named = |id| Identity { instance_id: Some("i".into()), ..member(id) };
+    rig.call(beat(named("a"), 0, &[])).unwrap();
+    assert_eq!(rig.call(beat(named("b"), 0, &[])), Err(ErrorCode::UNRELEASED_INSTANCE_ID));
+    rig.call(beat(named("a"), -2, &[])).unwrap();
+    assert_eq!(assigned(&rig.call(beat(named("b"), 0, &[])).unwrap()), ALL);
+    rig.call(beat(named("b"), -2, &[])).unwrap();
+
+    let (epoch, nothing) = step(&mut rig, "c", 0, &[]);
+    assert_eq!(nothing, []);
+    rig.wait(SESSION / 2);
+    step(&mut rig, "c", epoch, &[]);
+    rig.wait(SESSION / 2);
+    assert_eq!(step(&mut rig, "c", epoch, &[]).1, ALL);
+}
+
+#[test]
+fn a_pattern_follows_the_topics_that_come() {
+    let mut rig = Rig::new();
+    rig.world.topic = None;
+    let by_pattern = |epoch, pattern: &'static str| ConsumerHeartbeat {
+        topic_names: None,
+        pattern: Some(pattern.into()),
+        ..beat(member("a"), epoch, &[])
+    };
+    assert_eq!(rig.call(by_pattern(0, "(")), Err(ErrorCode::INVALID_REGULAR_EXPRESSION));
+    let joined = rig.call(by_pattern(0, "t.*")).unwrap();
+    assert_eq!(assigned(&joined), []);
+    rig.world.topic = Some(topic_id(1));
+    assert_eq!(assigned(&rig.call(by_pattern(joined.member_epoch, "t.*")).unwrap()), ALL);
+}

@@ -1,0 +1,8 @@
+//! A shard, driven as the broker drives it, over a log in memory and a clock that is moved by hand.
+
+mod classic;
+mod consumer;
+mod histories;
+mod offsets;
+mod requests;
+mod rig;

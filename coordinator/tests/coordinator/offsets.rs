@@ -1,0 +1,76 @@
+use std::time::Duration;
+
+use ottla_coordinator::command::{CommitOffsets, DeleteGroup, DeleteOffsets};
+use ottla_coordinator::partition_of;
+use ottla_protocol::ErrorCode;
+
+use crate::requests::{beat, commit, member, offset_of};
+use crate::rig::{RETENTION, Rig, SESSION, topic_id};
+
+fn at(offset: i64) -> CommitOffsets {
+    commit(member(""), -1, &[0], offset)
+}
+
+#[test]
+fn an_offset_is_neither_acknowledged_nor_shown_until_it_is_committed() {
+    let mut rig = Rig::new();
+    rig.call(at(1)).unwrap();
+    let ticket = rig.send(at(2));
+    assert_eq!((rig.answer::<CommitOffsets>(ticket), offset_of(&mut rig, 0)), (None, 1));
+    rig.commit_all();
+    assert!(rig.answer::<CommitOffsets>(ticket).unwrap().is_ok());
+    assert_eq!(offset_of(&mut rig, 0), 2);
+
+    rig.is_disk_full = true;
+    assert_eq!(rig.call(at(3)), Err(ErrorCode::COORDINATOR_NOT_AVAILABLE));
+    assert_eq!(offset_of(&mut rig, 0), 2);
+}
+
+#[test]
+fn a_deletion_takes_the_commits_before_it_along_for_good() {
+    let mut rig = Rig::new();
+    rig.call(at(1)).unwrap();
+    rig.send(commit(member(""), -1, &[1], 1));
+    assert_eq!(rig.call(DeleteGroup), Ok(()));
+    rig.fail_over(0);
+    assert!(!rig.has_group());
+}
+
+#[test]
+fn offsets_do_not_pass_to_a_new_topic_of_the_same_name() {
+    let mut rig = Rig::new();
+    rig.call(at(1)).unwrap();
+    rig.world.topic = Some(topic_id(2));
+    assert_eq!(offset_of(&mut rig, 0), -1);
+    rig.forget_deleted_topics();
+    rig.commit_all();
+    assert!(!rig.has_group());
+}
+
+#[test]
+fn an_offset_in_use_stays_and_its_retention_starts_when_the_last_member_goes() {
+    let mut rig = Rig::new();
+    let epoch = rig.call(beat(member("a"), 0, &[])).unwrap().member_epoch;
+    rig.call(commit(member("a"), epoch, &[0], 7)).unwrap();
+    for _ in 0..3 * RETENTION.as_secs() / SESSION.as_secs() {
+        rig.wait(SESSION / 2);
+        rig.call(beat(member("a"), epoch, &[])).unwrap();
+    }
+    let delete = DeleteOffsets { partitions: vec![("t".into(), 0)] };
+    assert_eq!(rig.call(delete), Ok(vec![ErrorCode::GROUP_SUBSCRIBED_TO_TOPIC]));
+    assert_eq!(rig.call(DeleteGroup), Err(ErrorCode::NON_EMPTY_GROUP));
+
+    rig.call(beat(member("a"), -1, &[])).unwrap();
+    rig.fail_over(0);
+    rig.wait(RETENTION - Duration::from_secs(1));
+    assert_eq!(offset_of(&mut rig, 0), 7);
+    rig.wait(Duration::from_secs(60));
+    assert!(!rig.has_group());
+}
+
+/// "polygenelubricants" hashes to the least `int`, which has no absolute value.
+#[test]
+fn groups_are_placed_by_javas_hash() {
+    let groups = ["a", "hello", "polygenelubricants", "\u{1f600}"];
+    assert_eq!(groups.map(|group| partition_of(group, 50)), [47, 22, 0, 49]);
+}

@@ -1,0 +1,94 @@
+//! Commands about the topic `t`, as a consumer would send them.
+
+use ottla_coordinator::command::{
+    CommitOffsets, ConsumerHeartbeat, FetchOffsets, Identity, Join, NewOffset, Synchronize,
+};
+use ottla_protocol::consumer_group_heartbeat::{ConsumerGroupHeartbeatResponse, TopicPartitions};
+use ottla_protocol::consumer_protocol::ConsumerProtocolSubscription;
+use ottla_protocol::join_group::{JoinGroupResponse, Protocol};
+use ottla_protocol::sync_group::Assignment;
+use ottla_protocol::{Data, Str};
+
+use crate::rig::{PARTITIONS, Rig, SESSION, topic_id};
+
+pub(crate) const REBALANCE_MS: i32 = 30_000;
+
+pub(crate) fn member(id: &str) -> Identity {
+    Identity { member_id: Str::copy_of(id), instance_id: None }
+}
+
+pub(crate) fn join(identity: Identity) -> Join {
+    let subscription =
+        ConsumerProtocolSubscription { topics: vec!["t".into()], ..Default::default() };
+    Join {
+        identity,
+        client: Default::default(),
+        session_timeout_ms: SESSION.as_millis() as i32,
+        rebalance_timeout_ms: REBALANCE_MS,
+        protocol_type: "consumer".into(),
+        protocols: vec![Protocol { name: "p".into(), metadata: subscription.encode(0).unwrap() }],
+        can_rejoin_with_id: false,
+        can_skip_assignment: true,
+    }
+}
+
+/// A leader deals the partitions out, a byte for each, starting elsewhere in each generation.
+pub(crate) fn sync(joined: &JoinGroupResponse) -> Synchronize {
+    let (count, generation) = (joined.members.len() as i32, joined.generation_id);
+    let assignments = (0..).zip(&joined.members).map(|(place, member)| {
+        let share = (0..PARTITIONS).filter(|partition| (partition + generation) % count == place);
+        let assignment = share.map(|partition| partition as u8).collect();
+        Assignment { member_id: member.member_id.clone(), assignment }
+    });
+    Synchronize {
+        identity: member(&joined.member_id),
+        generation,
+        assignments: assignments.collect(),
+        ..Default::default()
+    }
+}
+
+pub(crate) fn beat(identity: Identity, epoch: i32, owned: &[i32]) -> ConsumerHeartbeat {
+    let owned = TopicPartitions { topic_id: topic_id(1), partitions: owned.to_vec() };
+    ConsumerHeartbeat {
+        identity,
+        epoch,
+        rebalance_timeout_ms: Some(REBALANCE_MS),
+        topic_names: Some(vec!["t".into()]),
+        owned: Some(Vec::from_iter((!owned.partitions.is_empty()).then_some(owned))),
+        ..Default::default()
+    }
+}
+
+pub(crate) fn assigned(response: &ConsumerGroupHeartbeatResponse) -> Vec<i32> {
+    let topics = &response.assignment.as_ref().unwrap().topic_partitions;
+    topics.iter().flat_map(|topic| topic.partitions.clone()).collect()
+}
+
+pub(crate) fn commit(
+    identity: Identity,
+    epoch: i32,
+    partitions: &[i32],
+    offset: i64,
+) -> CommitOffsets {
+    let new = |&partition: &i32| NewOffset {
+        topic_id: topic_id(1),
+        partition,
+        offset,
+        leader_epoch: -1,
+        metadata: Str::EMPTY,
+    };
+    CommitOffsets {
+        identity,
+        epoch,
+        knows_member_epochs: true,
+        offsets: partitions.iter().map(new).collect(),
+    }
+}
+
+/// What a client would be told of `partition` now, with nothing committed meanwhile.
+pub(crate) fn offset_of(rig: &mut Rig, partition: i32) -> i64 {
+    let ticket =
+        rig.send(FetchOffsets { member: None, topics: Some(vec![("t".into(), vec![partition])]) });
+    rig.answer::<FetchOffsets>(ticket).unwrap().unwrap()[0].partitions[0].committed_offset
+}

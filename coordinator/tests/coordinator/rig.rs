@@ -1,0 +1,229 @@
+//! A shard with its log, clock and topics.
+
+use std::cell::Cell;
+use std::collections::{BTreeMap, VecDeque};
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use ottla_coordinator::command::Ask;
+use ottla_coordinator::{
+    Answer, Context, Effect, Loader, Settings, Shard, Ticket, Topic, Topics, WriteError,
+};
+use ottla_protocol::{ErrorCode, Str, Uuid};
+use ottla_record::{Batch, BatchBuilder, Compression, Offset};
+
+pub(crate) const SESSION: Duration = Duration::from_secs(10);
+pub(crate) const RETENTION: Duration = Duration::from_secs(3600);
+pub(crate) const PARTITIONS: i32 = 6;
+
+pub(crate) struct Rig {
+    shard: Shard,
+    pub(crate) world: World,
+    log: Vec<Bytes>,
+    /// How many of the log's batches are committed.
+    committed: usize,
+    alarms: BTreeMap<Str, Instant>,
+    /// By ticket, whether the command is still to be answered.
+    is_open: Vec<bool>,
+    /// In the order in which they were given.
+    pub(crate) answers: VecDeque<(usize, Result<Answer, ErrorCode>)>,
+    pub(crate) is_disk_full: bool,
+}
+
+pub(crate) struct World {
+    start: Instant,
+    elapsed: Duration,
+    draws: Cell<u128>,
+    /// The id of the one topic, `t`.
+    pub(crate) topic: Option<Uuid>,
+    pub(crate) has_room_for_group: bool,
+}
+
+pub(crate) fn topic_id(number: u8) -> Uuid {
+    Uuid::from_bytes([number; 16])
+}
+
+fn settings() -> Settings {
+    Settings {
+        initial_rebalance_delay: Duration::ZERO,
+        min_session_timeout: SESSION,
+        max_session_timeout: SESSION,
+        max_classic_members: 5,
+        consumer_session_timeout: SESSION,
+        consumer_heartbeat_interval: Duration::from_secs(1),
+        max_consumer_members: 5,
+        offsets_retention: RETENTION,
+        retention_check_interval: Duration::from_secs(60),
+        max_offset_metadata_bytes: 10,
+    }
+}
+
+impl World {
+    fn with<T>(&self, call: impl FnOnce(Context<'_>) -> T) -> T {
+        call(Context {
+            now: self.start + self.elapsed,
+            wall_ms: 1_000_000 + self.elapsed.as_millis() as i64,
+            topics: self,
+            random: &|| self.draws.replace(self.draws.get() + 1).to_be_bytes(),
+            has_room_for_group: self.has_room_for_group,
+        })
+    }
+
+    fn load(&self, log: &[Bytes]) -> Shard {
+        let mut loader = Loader::default();
+        log.iter().for_each(|batch| loader.replay(&Batch::parse(batch).unwrap()).unwrap());
+        self.with(|context| loader.finish(settings(), context))
+    }
+}
+
+impl Topics for World {
+    fn version(&self) -> u64 {
+        self.topic.map_or(0, |id| id.to_bytes()[0].into())
+    }
+
+    fn by_name(&self, name: &str) -> Option<Topic<'_>> {
+        self.all().find(|topic| topic.name == name)
+    }
+
+    fn by_id(&self, id: Uuid) -> Option<Topic<'_>> {
+        self.all().find(|topic| topic.id == id)
+    }
+
+    fn all(&self) -> Box<dyn Iterator<Item = Topic<'_>> + '_> {
+        Box::new(self.topic.map(|id| Topic { id, name: "t", partitions: PARTITIONS }).into_iter())
+    }
+}
+
+impl Rig {
+    pub(crate) fn new() -> Self {
+        let world = World {
+            start: Instant::now(),
+            elapsed: Duration::ZERO,
+            draws: Cell::new(1),
+            topic: Some(topic_id(1)),
+            has_room_for_group: true,
+        };
+        let (log, alarms, is_open, answers) = Default::default();
+        let shard = world.load(&[]);
+        Self { shard, world, log, committed: 0, alarms, is_open, answers, is_disk_full: false }
+    }
+
+    /// Sends `command` to the group `g`. What it writes is appended, but not committed.
+    pub(crate) fn send(&mut self, command: impl Ask) -> usize {
+        let ticket = self.is_open.len();
+        self.is_open.push(true);
+        self.drive(|shard, now| shard.handle(&"g".into(), command.into(), Ticket(ticket), now));
+        ticket
+    }
+
+    /// `None` if the command has not been answered yet.
+    pub(crate) fn answer<A: Ask>(&mut self, ticket: usize) -> Option<Result<A::Answer, ErrorCode>> {
+        let place = self.answers.iter().position(|(answered, _)| *answered == ticket)?;
+        Some(self.answers.remove(place)?.1.map(A::unwrap))
+    }
+
+    /// Sends `command`, commits everything, and expects an answer.
+    pub(crate) fn call<A: Ask>(&mut self, command: A) -> Result<A::Answer, ErrorCode> {
+        let ticket = self.send(command);
+        self.commit_all();
+        self.answer::<A>(ticket).expect("no answer")
+    }
+
+    /// Tells whether there was a batch to commit.
+    pub(crate) fn commit_one(&mut self) -> bool {
+        let is_any = self.committed < self.log.len();
+        self.committed += usize::from(is_any);
+        let end = Offset::new(self.committed as i64);
+        self.drive(|shard, now| shard.committed(end, now));
+        is_any
+    }
+
+    pub(crate) fn commit_all(&mut self) {
+        while self.commit_one() {}
+    }
+
+    pub(crate) fn pass(&mut self, time: Duration) {
+        self.world.elapsed += time;
+        let now = self.world.start + self.world.elapsed;
+        while let Some((group, _)) = self.alarms.extract_if(.., |_, at| *at <= now).next() {
+            self.drive(|shard, now| shard.wake(&group, now));
+        }
+    }
+
+    /// Lets `time` pass and commits what comes of it.
+    pub(crate) fn wait(&mut self, time: Duration) {
+        self.pass(time);
+        self.commit_all();
+    }
+
+    pub(crate) fn forget_deleted_topics(&mut self) {
+        self.drive(Shard::forget_deleted_topics);
+    }
+
+    /// Hands the log to a new coordinator, with up to `kept` of its uncommitted batches.
+    pub(crate) fn fail_over(&mut self, kept: usize) {
+        self.log.truncate(self.committed + kept);
+        self.committed = self.log.len();
+        for (ticket, is_open) in self.is_open.iter_mut().enumerate().filter(|(_, open)| **open) {
+            *is_open = false;
+            self.answers.push_back((ticket, Err(ErrorCode::NOT_COORDINATOR)));
+        }
+        self.alarms.clear();
+        self.shard = self.world.load(&self.log);
+        self.drive(|_, _| ());
+    }
+
+    pub(crate) fn has_group(&self) -> bool {
+        self.shard.list().next().is_some()
+    }
+
+    pub(crate) fn unanswered(&self) -> usize {
+        self.is_open.iter().filter(|is_open| **is_open).count()
+    }
+
+    /// Checks that the committed log rebuilds the shard, also once its first `compacted` batches
+    /// have lost the records that later ones replace.
+    pub(crate) fn check_replay(&self, compacted: usize) {
+        let (old, new) = self.log[..self.committed].split_at(compacted.min(self.committed));
+        let mut records = Vec::new();
+        for batch in old {
+            for record in Batch::parse(batch).unwrap().records(usize::MAX).unwrap().iter() {
+                let record = record.unwrap();
+                let key = record.key().unwrap().to_vec();
+                records.retain(|(other, _)| *other != key);
+                records.extend(record.value().map(|value| (key, value.to_vec())));
+            }
+        }
+        let batches = records.iter().map(|(key, value)| {
+            let mut batch = BatchBuilder::new(Compression::None);
+            batch.push(0, Some(key), Some(value), &[]);
+            batch.finish().unwrap().to_bytes()
+        });
+        let log: Vec<_> = batches.chain(new.iter().cloned()).collect();
+        assert!(self.shard.has_same_records_as(&self.world.load(&log)), "replay differs");
+    }
+
+    fn drive(&mut self, call: impl FnOnce(&mut Shard, Context<'_>)) {
+        self.world.with(|context| {
+            call(&mut self.shard, context);
+            while let Some(batch) = self.shard.poll_batch(context.wall_ms) {
+                let mut outcome = Err(WriteError::Unavailable);
+                if !self.is_disk_full {
+                    self.log.push(batch.to_bytes());
+                    outcome = Ok(Offset::new(self.log.len() as i64));
+                }
+                self.shard.appended(outcome, context);
+            }
+        });
+        while let Some(effect) = self.shard.poll_effect() {
+            match effect {
+                Effect::Answer(Ticket(ticket), answer) => {
+                    assert!(std::mem::take(&mut self.is_open[ticket]), "answered twice");
+                    self.answers.push_back((ticket, answer.map_err(|refusal| refusal.code)));
+                }
+                Effect::Alarm(group, Some(at)) => drop(self.alarms.insert(group, at)),
+                Effect::Alarm(group, None) => drop(self.alarms.remove(&group)),
+            }
+        }
+    }
+}
