@@ -34,6 +34,18 @@ pub(crate) struct Args {
     #[arg(long, value_name = "N", allow_negative_numbers = true)]
     node_id: Option<i32>,
 
+    /// The voters of the cluster, the same on every node [default: none, so the node is alone]
+    #[arg(long, value_name = "ID@HOST:PORT,...")]
+    peers: Option<String>,
+
+    /// Where to accept the other nodes [default: this node's address in --peers]
+    #[arg(long, value_name = "HOST:PORT")]
+    cluster_listen: Option<String>,
+
+    /// The address at which they reach a node that is no voter [default: that of --cluster-listen]
+    #[arg(long, value_name = "HOST:PORT")]
+    cluster_advertise: Option<String>,
+
     /// Any setting, by Kafka's name for it; may be repeated
     #[arg(long, value_name = "KEY=VALUE")]
     set: Vec<String>,
@@ -94,6 +106,15 @@ impl Args {
         }
         if let Some(id) = self.node_id {
             builder = builder.node_id(id);
+        }
+        if let Some(voters) = &self.peers {
+            builder = builder.peers(voters);
+        }
+        if let Some(address) = &self.cluster_listen {
+            builder = builder.cluster_listen(address);
+        }
+        if let Some(address) = &self.cluster_advertise {
+            builder = builder.cluster_advertise(address);
         }
         builder.build().map_err(bad)
     }

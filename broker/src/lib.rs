@@ -18,7 +18,7 @@
 //! number of them can share one. It logs through `tracing`. For tests, [`Cluster`] finds the ports
 //! and folders.
 
-// Imports run one way: `api`, `shard`, `partitions`, `quorum`. Only `node` sees everything.
+// Imports run one way: `api`, `shard`, `partitions`, `quorum`, `peer`. Only `node` sees everything.
 mod api;
 mod cluster;
 mod config;
@@ -26,6 +26,7 @@ mod http;
 mod metrics;
 mod node;
 mod partitions;
+mod peer;
 mod quorum;
 mod shard;
 

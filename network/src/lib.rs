@@ -21,7 +21,9 @@ mod wheel;
 pub use host::{Host, Pool, Pulse, Stream, Thread};
 pub use purgatory::Purgatory;
 #[cfg(feature = "server")]
-pub use server::{FileRegion, Handler, Listener, Outcome, Peer, Reply, Server, ServerOptions};
+pub use server::{
+    Acceptor, FileRegion, Handler, Listener, Outcome, Peer, Relay, Reply, Server, ServerOptions,
+};
 pub use wait_list::{Closed, WaitList, Watch};
 pub use watch_set::WatchSet;
 pub use wheel::{TimerKey, Wheel};

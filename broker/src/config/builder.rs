@@ -13,7 +13,8 @@ use super::error::{Given, Shown};
 use super::key::{Status, trim};
 use super::layer::{FOR_EVER, Layer};
 use super::{
-    Config, ConfigError, Groups, environment, foreign, levels, listeners, properties, table,
+    Config, ConfigError, Groups, Liveness, Peering, environment, foreign, levels, listeners,
+    properties, table,
 };
 
 const DEFAULT_MEMORY_BUDGET_BYTES: usize = 128 << 20;
@@ -31,6 +32,8 @@ pub struct ConfigBuilder {
     given: BTreeMap<String, Given>,
     data_dir: Option<PathBuf>,
     addresses: listeners::Flags,
+    cluster_addresses: listeners::Flags,
+    peers: Option<Given>,
     http: Option<Given>,
     node_id: Option<i32>,
 }
@@ -82,6 +85,24 @@ impl ConfigBuilder {
         self
     }
 
+    /// Makes the node one of a cluster, whose voters are `ID@HOST:PORT,...`. A voter listens for
+    /// the others at its address in this list.
+    pub fn peers(self, voters: &str) -> Self {
+        Self { peers: Some(Given::direct("--peers", voters)), ..self }
+    }
+
+    /// Listens for the other nodes at `HOST:PORT`. A node that is no voter needs this.
+    pub fn cluster_listen(mut self, address: &str) -> Self {
+        self.cluster_addresses.listen = Some(Given::direct("--cluster-listen", address));
+        self
+    }
+
+    /// Tells the other nodes to connect to `HOST:PORT`, unless the list of voters tells them.
+    pub fn cluster_advertise(mut self, address: &str) -> Self {
+        self.cluster_addresses.advertise = Some(Given::direct("--cluster-advertise", address));
+        self
+    }
+
     /// Serves `/livez`, `/readyz` and `/metrics` at `HOST:PORT`. Port 0 takes any free port.
     pub fn http(self, address: &str) -> Self {
         Self { http: Some(Given::direct("--http", address)), ..self }
@@ -98,23 +119,38 @@ impl ConfigBuilder {
     pub fn build(self) -> Result<Config, ConfigError> {
         let mut warnings = Vec::new();
         let mut settings = check(self.given, &mut warnings)?;
-        let id_before_flag = settings.int(table::NODE_ID);
         if let Some(id) = self.node_id {
             settings.set(table::NODE_ID, Given::direct("--node-id", id.to_string()))?;
         }
         if let Some(flag) = self.http {
             settings.set(table::HTTP, flag)?;
         }
-        let node_id = settings.int(table::NODE_ID);
+        if let Some(flag) = self.peers {
+            settings.set(table::VOTERS, flag)?;
+        }
+        let node_id = NodeId::new(settings.int(table::NODE_ID));
         let listeners = listeners::resolve(&settings, &self.addresses, &mut warnings)?;
-        listeners::check_alone(&settings, [node_id, id_before_flag])?;
+        let peering = Peering::read(&settings, &self.cluster_addresses, node_id)?;
+        if let Some(peering) = &peering {
+            peering.imply_defaults(&mut settings)?;
+        }
         levels::check_defaults(&settings)?;
 
         Ok(Config {
-            node_id: NodeId::new(node_id),
+            node_id,
             rack: Some(settings.text(table::RACK)).filter(|rack| !rack.is_empty()),
             log_dirs: log_dirs(&settings, self.data_dir)?,
             listeners,
+            peering,
+            liveness: Liveness::read(&settings)?,
+            replica_lag_time_max: settings.millis(table::REPLICA_LAG),
+            replica_fetch_wait_max: replica_fetch_wait(&settings)?,
+            replica_fetch_max_bytes: settings.int(table::REPLICA_FETCH_MAX),
+            replica_fetch_response_max_bytes: settings.int(table::REPLICA_RESPONSE_MAX),
+            replica_fetch_backoff: settings.millis(table::REPLICA_BACKOFF),
+            replica_socket_timeout: settings.millis(table::REPLICA_TIMEOUT),
+            default_min_in_sync: settings.int(table::MIN_INSYNC_REPLICAS),
+            default_unclean_election: settings.bool(table::UNCLEAN_ELECTION),
             network_threads: settings.optional_int(table::NETWORK_THREADS).unwrap_or_else(|| {
                 let cores = thread::available_parallelism().map_or(1, NonZero::get);
                 cores.min(MAX_DEFAULT_NETWORK_THREADS)
@@ -212,6 +248,15 @@ fn log_dirs(settings: &Layer, flag: Option<PathBuf>) -> Result<Vec<PathBuf>, Con
 /// Judges by the names alone. The lock on each folder catches what links and `..` hide.
 fn is_within(inner: &Path, outer: &Path) -> bool {
     inner.strip_prefix(outer).is_ok_and(|rest| rest.iter().all(|part| part != ".."))
+}
+
+fn replica_fetch_wait(settings: &Layer) -> Result<Duration, ConfigError> {
+    let wait = settings.millis(table::REPLICA_FETCH_WAIT);
+    if wait >= settings.millis(table::REPLICA_LAG) {
+        let advice = format!("use more than {}", settings.given(table::REPLICA_FETCH_WAIT));
+        return Err(settings.refuse(table::REPLICA_LAG, advice));
+    }
+    Ok(wait)
 }
 
 fn default_partitions(settings: &Layer) -> Result<i32, ConfigError> {

@@ -1,17 +1,14 @@
-//! Where a node listens, what it tells clients, and the check that it expects no peers.
+//! Where a node listens, and what it tells clients.
 
 use std::collections::BTreeMap;
 use std::fmt;
 use std::net::{IpAddr, Ipv6Addr};
 
 use super::ConfigError;
-use super::error::{Given, Shown};
+use super::error::Given;
 use super::key::{Key, trim};
 use super::layer::Layer;
-use super::table::{
-    ADVERTISED_LISTENERS, BOOTSTRAP_SERVERS, CONTROLLER_LISTENERS, HTTP, LISTENERS, ONE_NODE,
-    PROTOCOL_MAP, VOTERS,
-};
+use super::table::{ADVERTISED_LISTENERS, CONTROLLER_LISTENERS, HTTP, LISTENERS, PROTOCOL_MAP};
 
 const PLAINTEXT: &str = "PLAINTEXT";
 const PROTOCOLS: [&str; 4] = [PLAINTEXT, "SSL", "SASL_PLAINTEXT", "SASL_SSL"];
@@ -39,7 +36,7 @@ pub(crate) struct HostPort {
 }
 
 impl HostPort {
-    fn parse(text: &str) -> Result<Self, &'static str> {
+    pub(super) fn parse(text: &str) -> Result<Self, &'static str> {
         let (host, port) = text.rsplit_once(':').ok_or("write an address as HOST:PORT")?;
         let port = port.parse().map_err(|_| "end an address with a port from 0 to 65535")?;
         let host = match host.strip_prefix('[').and_then(|host| host.strip_suffix(']')) {
@@ -48,6 +45,10 @@ impl HostPort {
             _ => return Err("write HOST:PORT with a host name, an IPv4 address or [an IPv6 one]"),
         };
         Ok(Self { host: host.to_owned(), port })
+    }
+
+    pub(super) fn is_reachable(&self) -> bool {
+        !self.is_wildcard() && self.port != 0
     }
 
     fn is_wildcard(&self) -> bool {
@@ -66,7 +67,7 @@ impl fmt::Display for HostPort {
     }
 }
 
-/// The addresses given as flags, which apply to the first listener for clients.
+/// The addresses given as flags, for the first listener for clients or the one for peers.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Flags {
     pub(super) listen: Option<Given>,
@@ -141,13 +142,13 @@ fn listener(
              --advertise HOST:PORT or {}={name}://HOST:PORT",
             ADVERTISED_LISTENERS.name
         ))),
-        Some((address, given)) if address.is_wildcard() || address.port == 0 => Err(given
+        Some((address, given)) if !address.is_reachable() => Err(given
             .refuse(format_args!("no client can connect to {address}; give a real host and port"))),
         _ => Ok(Listener { name, bind, advertised: advertised.map(|(address, _)| address) }),
     }
 }
 
-fn parse_flag(flag: &Given) -> Result<Traced<'_>, ConfigError> {
+pub(super) fn parse_flag(flag: &Given) -> Result<Traced<'_>, ConfigError> {
     Ok((HostPort::parse(trim(&flag.text)).map_err(|advice| flag.refuse(advice))?, flag))
 }
 
@@ -198,6 +199,7 @@ fn check_protocol(settings: &Layer, listener: &str) -> Result<(), ConfigError> {
     }
     let advice = match mapped.or(PROTOCOLS.into_iter().find(|protocol| *protocol == listener)) {
         Some(PLAINTEXT) => return Ok(()),
+        None if is_for_controllers(settings, listener) => return Ok(()),
         Some(protocol) => format!(
             "listener {listener} uses {protocol}, and Ottla has neither TLS nor SASL; remove it"
         ),
@@ -209,30 +211,22 @@ fn check_protocol(settings: &Layer, listener: &str) -> Result<(), ConfigError> {
     Err(settings.refuse(LISTENERS, advice))
 }
 
-/// Refuses a quorum with any member but this node, whose id is one of `own_ids`. Started alone,
-/// each node of a cluster would take writes that the others never see.
-pub(super) fn check_alone(settings: &Layer, own_ids: [i32; 2]) -> Result<(), ConfigError> {
-    let is_own_id = |voter: &str| {
-        voter.split_once('@').is_some_and(|(id, address)| {
-            id.parse().is_ok_and(|id| own_ids.contains(&id)) && HostPort::parse(address).is_ok()
-        })
+/// The bound and the advertised address of the listener that the other nodes use.
+pub(super) fn for_controllers(
+    settings: &Layer,
+) -> Result<(Option<HostPort>, Option<HostPort>), ConfigError> {
+    let names = settings.list(CONTROLLER_LISTENERS);
+    let Some(name) = names.first().map(|name| name.to_ascii_uppercase()) else {
+        return Ok((None, None));
     };
-    let voters = settings.list(VOTERS);
-    if voters.len() > 1 || !voters.iter().all(|voter| is_own_id(voter)) {
-        let advice = format!("{ONE_NODE}; remove the setting or use {}@HOST:PORT", own_ids[0]);
-        return Err(settings.refuse(VOTERS, advice));
-    }
+    check_protocol(settings, &name)?;
+    let find = |key| Ok(BTreeMap::from_iter(endpoints(settings, key)?).remove(&name));
+    Ok((find(LISTENERS)?, find(ADVERTISED_LISTENERS)?))
+}
 
+pub(super) fn controller_ports(settings: &Layer) -> Result<Vec<u16>, ConfigError> {
     let mut own = endpoints(settings, LISTENERS)?;
     own.extend(endpoints(settings, ADVERTISED_LISTENERS)?);
     own.retain(|(name, _)| is_for_controllers(settings, name));
-    // Whether a host name is this machine's cannot be told from the settings, but a port can.
-    let is_own_port = |server: HostPort| own.iter().any(|(_, own)| own.port == server.port);
-    let advice = match settings.list(BOOTSTRAP_SERVERS).as_slice() {
-        [] => return Ok(()),
-        [server] if HostPort::parse(server).is_ok_and(is_own_port) => return Ok(()),
-        [server] => format!("{ONE_NODE}, and {} is not its controller listener", Shown(server)),
-        _ => ONE_NODE.to_owned(),
-    };
-    Err(settings.refuse(BOOTSTRAP_SERVERS, format_args!("{advice}; remove the setting")))
+    Ok(own.into_iter().map(|(_, address)| address.port).collect())
 }

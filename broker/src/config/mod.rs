@@ -18,6 +18,7 @@ mod levels;
 mod listeners;
 #[cfg(test)]
 mod page;
+mod peering;
 mod properties;
 mod table;
 #[cfg(test)]
@@ -38,6 +39,7 @@ pub(crate) use self::internal::{OFFSETS_TOPIC, is_internal};
 use self::layer::Layer;
 pub(crate) use self::levels::{Levels, Source};
 pub(crate) use self::listeners::{HostPort, Listener};
+pub(crate) use self::peering::{Liveness, Peering};
 pub(crate) use self::topic::TopicConfig;
 
 /// The checked settings of one node.
@@ -51,6 +53,22 @@ pub struct Config {
     pub(crate) log_dirs: Vec<PathBuf>,
     /// The listeners for clients: at least one.
     pub(crate) listeners: Vec<Listener>,
+    /// `None` for a node that is alone.
+    pub(crate) peering: Option<Peering>,
+    pub(crate) liveness: Liveness,
+    pub(crate) replica_lag_time_max: Duration,
+    /// Less than `replica_lag_time_max`.
+    pub(crate) replica_fetch_wait_max: Duration,
+    /// For one partition.
+    pub(crate) replica_fetch_max_bytes: usize,
+    pub(crate) replica_fetch_response_max_bytes: usize,
+    pub(crate) replica_fetch_backoff: Duration,
+    /// On top of `replica_fetch_wait_max`.
+    pub(crate) replica_socket_timeout: Duration,
+    /// For topics, unless they or the cluster's settings say otherwise.
+    pub(crate) default_min_in_sync: usize,
+    /// Likewise.
+    pub(crate) default_unclean_election: bool,
     pub(crate) network_threads: usize,
     pub(crate) io_threads: usize,
     pub(crate) queued_max_requests: usize,

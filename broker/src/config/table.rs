@@ -21,7 +21,6 @@ const LONG: i64 = i64::MAX;
 const MEMORY: i64 = isize::MAX as i64;
 pub(super) const NEVER: &str = "9223372036854775807";
 
-pub(super) const ONE_NODE: &str = "Ottla runs as a single node";
 const NO_JAVA: &str = "Ottla cannot load Java classes";
 const NO_REMOTE: &str = "Ottla has no remote storage";
 const NO_TIMED_FLUSH: &str = "Ottla syncs by acknowledgement (see ack.fsync), not at intervals";
@@ -48,10 +47,35 @@ keys! {
     PROTOCOL_MAP = Key::new("listener.security.protocol.map", List,
         "The protocol of each listener, as `NAME:PROTOCOL`. A client's must be `PLAINTEXT`");
     CONTROLLER_LISTENERS = Key::new("controller.listener.names", List,
-        "The listeners that are for controllers. They are not opened");
-    VOTERS = Key::new("controller.quorum.voters", List, "At most this node, as `ID@HOST:PORT`");
+        "The first of these listeners is for the other nodes. None is opened without voters");
+    VOTERS = Key::new("controller.quorum.voters", List,
+        "The nodes that hold the cluster's metadata, each as `ID@HOST:PORT`. With none, the node is alone");
     BOOTSTRAP_SERVERS = Key::new("controller.quorum.bootstrap.servers", List,
-        "At most this node's own controller listener, as `HOST:PORT`");
+        "Without voters, at most this node's own controller listener. With them, it is not used");
+    BROKER_HEARTBEAT = Key::new("broker.heartbeat.interval.ms", Int(10, INT),
+        "How often a node tells the controller that it is alive").default("500");
+    BROKER_SESSION = Key::new("broker.session.timeout.ms", Int(20, INT),
+        "A node that is silent for this long loses its leaderships").default("3000");
+    CONTROLLER_TIMEOUT = Key::new("controller.quorum.fetch.timeout.ms", Int(500, INT),
+        "The voters replace a controller that is silent for this long").default("1000");
+    LEADER_REBALANCE = Key::new("auto.leader.rebalance.enable", Bool,
+        "Whether leadership returns to the first replica once that is in sync").default("true");
+    LEADER_REBALANCE_CHECK = Key::new("leader.imbalance.check.interval.seconds", Int(1, INT),
+        "How often such partitions are looked for").default("30");
+    REPLICA_LAG = Key::new("replica.lag.time.max.ms", Int(1, LONG),
+        "A follower that has not caught up for this long is no longer in sync").default("30000");
+    REPLICA_FETCH_WAIT = Key::new("replica.fetch.wait.max.ms", Int(1, INT),
+        "How long a leader holds a follower's fetch when it has nothing new").default("500");
+    REPLICA_FETCH_MAX = Key::new("replica.fetch.max.bytes", Int(1, INT),
+        "The most that a follower fetches of one partition at once, but for a larger batch")
+        .default("1048576");
+    REPLICA_RESPONSE_MAX = Key::new("replica.fetch.response.max.bytes", Int(1, INT),
+        "The most that a follower fetches of all partitions at once, but for a larger batch")
+        .default("10485760");
+    REPLICA_BACKOFF = Key::new("replica.fetch.backoff.ms", Int(1, INT),
+        "How long a follower waits after a failed fetch").default("100");
+    REPLICA_TIMEOUT = Key::new("replica.socket.timeout.ms", Int(1, INT),
+        "A follower connects anew when its leader is this late with an answer").default("30000");
 
     NETWORK_THREADS = Key::new("num.network.threads", Int(1, 1024),
         "Threads that serve connections. By default one for each core, up to 8");
@@ -153,21 +177,16 @@ keys! {
         "The `segment.bytes` that `__consumer_offsets` is created with").default("104857600");
 
     REPLICATION_FACTOR = Key::new("default.replication.factor", Int(1, SHORT),
-        "Replicas of a topic that is created without a number").only(&["1"], ONE_NODE);
+        "Replicas of a topic that is created without a number. In a cluster, one for each voter up to 3")
+        .default("1");
     OFFSETS_REPLICATION_FACTOR = Key::new("offsets.topic.replication.factor", Int(1, SHORT),
-        "Replicas of committed offsets").only(&["1"], ONE_NODE);
-    _ = Key::new("transaction.state.log.replication.factor", Int(1, SHORT),
-        "Replicas of the state of transactions").only(&["1"], ONE_NODE);
-    _ = Key::new("transaction.state.log.min.isr", Int(1, INT),
-        "Replicas that must hold the state of transactions").only(&["1"], ONE_NODE);
-    _ = Key::new("share.coordinator.state.topic.replication.factor", Int(1, SHORT),
-        "Replicas of the state of share groups").only(&["1"], ONE_NODE);
-    _ = Key::new("share.coordinator.state.topic.min.isr", Int(1, SHORT),
-        "Replicas that must hold the state of share groups").only(&["1"], ONE_NODE);
-    _ = Key::new("process.roles", SomeOf(&["broker", "controller"]), "What the node does")
-        .only(&["broker,controller"], ONE_NODE);
-    _ = Key::new("controller.quorum.auto.join.enable", Bool, "Whether to join another quorum")
-        .only(&["false"], ONE_NODE);
+        "Replicas of committed offsets. In a cluster, one for each voter up to 3").default("1");
+
+    ROLES = Key::new("process.roles", SomeOf(&["broker", "controller"]),
+        "`broker` on a node that is not among the voters")
+        .only(&["broker,controller", "broker"], "Every node of Ottla's is a broker");
+    _ = Key::new("controller.quorum.auto.join.enable", Bool, "Whether to become a voter unasked")
+        .only(&["false"], "The voters are those that controller.quorum.voters lists");
     _ = Key::new("log.flush.scheduler.interval.ms", Int(0, LONG), "Time between syncs")
         .only(&[NEVER], NO_TIMED_FLUSH);
     _ = Key::new("remote.log.storage.system.enable", Bool, "Tiered storage")
@@ -194,8 +213,11 @@ keys! {
         "Whether `acks=all` waits for the disk. Ottla's own")
         .synonym("log.ack.fsync").default("auto");
     MIN_INSYNC_REPLICAS = Key::new("min.insync.replicas", Int(1, INT),
-        "Replicas that `acks=all` needs, or all of them if the topic has fewer")
+        "Replicas that `acks=all` needs, or all of them if the topic has fewer. 2 in a cluster")
         .synonym("min.insync.replicas").default("1");
+    UNCLEAN_ELECTION = Key::new("unclean.leader.election.enable", Bool,
+        "Whether a replica that may lack acknowledged records leads when no other can")
+        .synonym("unclean.leader.election.enable").default("false");
     COMPRESSION = Key::new("compression.type",
         OneOf(&["producer", "uncompressed", "gzip", "snappy", "lz4", "zstd"]),
         "The codec that batches are stored in. `producer` keeps the one that they came in")
@@ -270,8 +292,6 @@ keys! {
         .synonym("log.preallocate").default("false").no_effect();
     _ = Key::new("file.delete.delay.ms", Int(0, LONG), "A reader keeps its file open instead")
         .synonym("log.segment.delete.delay.ms").default("60000").no_effect();
-    _ = Key::new("unclean.leader.election.enable", Bool, "Tunes replication")
-        .synonym("unclean.leader.election.enable").default("false").no_effect();
     _ = Key::new("leader.replication.throttled.replicas", Replicas, "Tunes replication")
         .default("").no_effect();
     _ = Key::new("follower.replication.throttled.replicas", Replicas, "Tunes replication")

@@ -1,4 +1,4 @@
-//! Outbound connections.
+//! Connections outside a server.
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
@@ -9,12 +9,12 @@ use tokio::net::{TcpStream, lookup_host};
 
 use super::{Host, Kind};
 
-/// A connection that [`Host::connect`] opened. Dropping it closes it.
+/// A connection that its owner reads and writes itself. Dropping it closes it.
 #[derive(Debug)]
-pub struct Stream(Socket);
+pub struct Stream(pub(crate) Socket);
 
 #[derive(Debug)]
-enum Socket {
+pub(crate) enum Socket {
     Real(TcpStream),
     #[cfg(feature = "sim")]
     Simulated(turmoil::net::TcpStream),

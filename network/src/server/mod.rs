@@ -6,6 +6,7 @@ mod handler;
 mod inbox;
 mod options;
 mod outbox;
+mod relay;
 mod reply;
 mod socket;
 mod writer;
@@ -19,6 +20,7 @@ use budget::Budget;
 use connection::Connection;
 pub use handler::{Handler, Outcome, Peer};
 pub use options::ServerOptions;
+pub use relay::{Acceptor, Relay};
 pub use reply::{FileRegion, Reply};
 pub use socket::Listener;
 use socket::{Accepted, ActiveListener};
@@ -104,7 +106,7 @@ impl Server {
         for index in 0..shared.options.processors {
             let (sender, arrivals) = mpsc::channel(HANDOVER_QUEUE_LEN);
             let main = process(index, arrivals, shared.clone(), new_handler.clone());
-            processors.push(host.spawn(&format!("network-{index}"), main)?);
+            processors.push(host.spawn(&format!("{}-{index}", shared.options.name), main)?);
             queues.push(sender);
         }
         for (index, listener) in listeners.into_iter().enumerate() {
@@ -155,25 +157,30 @@ async fn start_acceptor(
 }
 
 async fn accept(
-    listener: ActiveListener,
+    mut listener: ActiveListener,
     index: usize,
     slots: Arc<Semaphore>,
     processors: Vec<mpsc::Sender<Arrival>>,
 ) {
     for processor in processors.iter().cycle() {
-        let (socket, address) = match listener.accept().await {
-            Ok(accepted) => accepted,
-            Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => continue,
-            Err(error) => {
-                tracing::warn!(%error, "cannot accept a connection");
-                tokio::time::sleep(ACCEPT_BACKOFF).await;
-                continue;
-            }
-        };
+        let (socket, address) = next_connection(&mut listener).await;
         // Taken after the accept, so that a quiet listener does not sit on the last slot.
         let Ok(slot) = slots.clone().acquire_owned().await else { return };
         if processor.send(Arrival { socket, address, listener: index, slot }).await.is_err() {
             return;
+        }
+    }
+}
+
+async fn next_connection(listener: &mut ActiveListener) -> (Accepted, SocketAddr) {
+    loop {
+        match listener.accept().await {
+            Ok(accepted) => return accepted,
+            Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
+            Err(error) => {
+                tracing::warn!(%error, "cannot accept a connection");
+                tokio::time::sleep(ACCEPT_BACKOFF).await;
+            }
         }
     }
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct ServerOptions {
+    pub(super) name: &'static str,
     pub(super) processors: usize,
     pub(super) max_connections: usize,
     pub(super) max_frame_bytes: usize,
@@ -19,6 +20,7 @@ pub struct ServerOptions {
 impl Default for ServerOptions {
     fn default() -> Self {
         Self {
+            name: "network",
             processors: 1,
             max_connections: 10_000,
             max_frame_bytes: 100 << 20,
@@ -32,6 +34,11 @@ impl Default for ServerOptions {
 }
 
 impl ServerOptions {
+    /// What the threads that own connections are called, before their number. Default: `network`.
+    pub fn name(self, name: &'static str) -> Self {
+        Self { name, ..self }
+    }
+
     /// The number of threads that own connections. Default and least: 1.
     pub fn processors(self, processors: usize) -> Self {
         Self { processors: processors.max(1), ..self }

@@ -9,9 +9,10 @@ use std::task::{Context, Poll};
 use bytes::BytesMut;
 use socket2::{Domain, SockRef, Socket, Type};
 use tokio::io::{AsyncReadExt, AsyncWrite};
+use tokio::sync::mpsc;
 
 use super::ServerOptions;
-use crate::host::{Host, Kind};
+use crate::host::{self, Host, Kind};
 
 /// Connections that the kernel holds while the acceptor is busy or at its limit.
 const BACKLOG: i32 = 4096;
@@ -32,9 +33,17 @@ macro_rules! either {
     };
 }
 
+/// Where connections come from: a port, or a [`Relay`](super::Relay).
+enum Source<R> {
+    Real(R),
+    #[cfg(feature = "sim")]
+    Simulated(turmoil::net::TcpListener),
+    Relayed(mpsc::Receiver<(Accepted, SocketAddr)>),
+}
+
 /// A bound port that no server accepts from yet. Peers that connect meanwhile wait in its backlog.
 pub struct Listener {
-    socket: either!(std::net::TcpListener, TcpListener),
+    socket: Source<std::net::TcpListener>,
     address: SocketAddr,
 }
 
@@ -48,15 +57,22 @@ impl Listener {
         match &host.0 {
             Kind::Real => {
                 let socket = bind_real(interface, port)?;
-                Ok(Self { address: socket.local_addr()?, socket: Either::Real(socket) })
+                Ok(Self { address: socket.local_addr()?, socket: Source::Real(socket) })
             }
             #[cfg(feature = "sim")]
             Kind::Simulated(_) => {
                 let interface = if interface.is_empty() { "0.0.0.0" } else { interface };
                 let socket = turmoil::net::TcpListener::bind((interface, port)).await?;
-                Ok(Self { address: socket.local_addr()?, socket: Either::Simulated(socket) })
+                Ok(Self { address: socket.local_addr()?, socket: Source::Simulated(socket) })
             }
         }
+    }
+
+    pub(super) fn relayed(
+        passed: mpsc::Receiver<(Accepted, SocketAddr)>,
+        address: SocketAddr,
+    ) -> Self {
+        Self { socket: Source::Relayed(passed), address }
     }
 
     /// The address that was bound, with the port that the system chose.
@@ -67,34 +83,37 @@ impl Listener {
     /// Gives up the socket, which is non-blocking, to a server of another protocol.
     ///
     /// # Errors
-    /// On a simulated host, which has no sockets of the system.
+    /// On a simulated host, or behind a relay: neither has a socket of the system.
     pub fn into_std(self) -> io::Result<std::net::TcpListener> {
         match self.socket {
-            Either::Real(socket) => Ok(socket),
+            Source::Real(socket) => Ok(socket),
             #[cfg(feature = "sim")]
-            Either::Simulated(_) => Err(io::ErrorKind::Unsupported.into()),
+            Source::Simulated(_) => Err(io::ErrorKind::Unsupported.into()),
+            Source::Relayed(_) => Err(io::ErrorKind::Unsupported.into()),
         }
     }
 
     /// Accepted sockets inherit these sizes, which must be known before the handshake.
     pub(super) fn configure(&self, options: &ServerOptions) -> io::Result<()> {
         match &self.socket {
-            Either::Real(socket) => {
+            Source::Real(socket) => {
                 let socket = SockRef::from(socket);
                 options.send_buffer_bytes.map_or(Ok(()), |n| socket.set_send_buffer_size(n))?;
                 options.receive_buffer_bytes.map_or(Ok(()), |n| socket.set_recv_buffer_size(n))
             }
             #[cfg(feature = "sim")]
-            Either::Simulated(_) => Ok(()),
+            Source::Simulated(_) => Ok(()),
+            Source::Relayed(_) => Ok(()),
         }
     }
 
     /// Registers with the caller's runtime.
     pub(super) fn activate(self) -> io::Result<ActiveListener> {
         Ok(ActiveListener(match self.socket {
-            Either::Real(socket) => Either::Real(tokio::net::TcpListener::from_std(socket)?),
+            Source::Real(socket) => Source::Real(tokio::net::TcpListener::from_std(socket)?),
             #[cfg(feature = "sim")]
-            Either::Simulated(socket) => Either::Simulated(socket),
+            Source::Simulated(socket) => Source::Simulated(socket),
+            Source::Relayed(passed) => Source::Relayed(passed),
         }))
     }
 }
@@ -139,20 +158,24 @@ fn listen(address: SocketAddr) -> io::Result<std::net::TcpListener> {
     Ok(socket.into())
 }
 
-pub(super) struct ActiveListener(either!(tokio::net::TcpListener, TcpListener));
+pub(super) struct ActiveListener(Source<tokio::net::TcpListener>);
 
 impl ActiveListener {
-    pub(super) async fn accept(&self) -> io::Result<(Accepted, SocketAddr)> {
-        match &self.0 {
-            Either::Real(listener) => {
+    pub(super) async fn accept(&mut self) -> io::Result<(Accepted, SocketAddr)> {
+        match &mut self.0 {
+            Source::Real(listener) => {
                 let (socket, address) = listener.accept().await?;
                 Ok((Accepted(Either::Real(socket.into_std()?)), address))
             }
             #[cfg(feature = "sim")]
-            Either::Simulated(listener) => {
+            Source::Simulated(listener) => {
                 let (socket, address) = listener.accept().await?;
                 Ok((Accepted(Either::Simulated(socket)), address))
             }
+            Source::Relayed(passed) => match passed.recv().await {
+                Some(connection) => Ok(connection),
+                None => std::future::pending().await,
+            },
         }
     }
 }
@@ -172,6 +195,28 @@ impl Accepted {
             #[cfg(feature = "sim")]
             Either::Simulated(socket) => Either::Simulated(socket),
         }))
+    }
+}
+
+impl TryFrom<host::Stream> for Accepted {
+    type Error = io::Error;
+
+    fn try_from(stream: host::Stream) -> io::Result<Self> {
+        Ok(Self(match stream.0 {
+            host::Socket::Real(socket) => Either::Real(socket.into_std()?),
+            #[cfg(feature = "sim")]
+            host::Socket::Simulated(socket) => Either::Simulated(socket),
+        }))
+    }
+}
+
+impl From<Stream> for host::Stream {
+    fn from(stream: Stream) -> Self {
+        Self(match stream.0 {
+            Either::Real(socket) => host::Socket::Real(socket),
+            #[cfg(feature = "sim")]
+            Either::Simulated(socket) => host::Socket::Simulated(socket),
+        })
     }
 }
 

@@ -2,6 +2,7 @@ mod environment;
 mod file;
 mod listeners;
 mod node;
+mod peering;
 mod topic;
 
 use super::{Config, ConfigBuilder, ConfigError};

@@ -1,0 +1,166 @@
+//! Which cluster a node belongs to, and how it keeps up with the other nodes.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use ottla_replication::NodeId;
+
+use super::ConfigError;
+use super::error::{Given, Shown};
+use super::key::Value;
+use super::layer::Layer;
+use super::listeners::{self, Flags, HostPort};
+use super::table::{self, BOOTSTRAP_SERVERS, ROLES, VOTERS};
+
+/// Each change waits for a majority, so more voters would only slow it.
+const MAX_VOTERS: usize = 9;
+const DEFAULT_REPLICAS: usize = 3;
+const DEFAULT_MIN_IN_SYNC: usize = 2;
+const ALONE: &str = "with no --peers this is a single node";
+
+/// A node's place in a cluster.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Peering {
+    /// At least one. A node that is not among them follows the metadata without a vote.
+    pub(crate) voters: BTreeMap<NodeId, HostPort>,
+    /// Where the node listens for its peers. An empty host means all interfaces.
+    pub(crate) bind: HostPort,
+    /// Where they reach it.
+    pub(crate) advertised: HostPort,
+}
+
+/// How nodes notice that one of them is gone or back.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Liveness {
+    pub(crate) heartbeat_interval: Duration,
+    pub(crate) session_timeout: Duration,
+    /// How long the voters put up with a silent controller.
+    pub(crate) controller_timeout: Duration,
+    /// How often leadership goes back to preferred replicas. `None` is never.
+    pub(crate) rebalance_interval: Option<Duration>,
+}
+
+impl Peering {
+    /// `None` for a node that was told of no voter, and so is alone.
+    pub(super) fn read(
+        settings: &Layer,
+        flags: &Flags,
+        node: NodeId,
+    ) -> Result<Option<Self>, ConfigError> {
+        let voters = voters(settings)?;
+        check_roles(settings, voters.is_empty() || voters.contains_key(&node))?;
+        if voters.is_empty() {
+            if let Some(flag) = flags.listen.as_ref().or(flags.advertise.as_ref()) {
+                return Err(flag.refuse(format_args!("{ALONE}; name the voters there")));
+            }
+            return check_alone(settings).map(|()| None);
+        }
+
+        let (mut bind, mut advertised) = listeners::for_controllers(settings)?;
+        if let Some(flag) = &flags.listen {
+            (bind, advertised) = (Some(listeners::parse_flag(flag)?.0), None);
+        }
+        if let Some(flag) = &flags.advertise {
+            advertised = Some(listeners::parse_flag(flag)?.0);
+        }
+        let advertised = voters.get(&node).cloned().or(advertised);
+        let refuse = |advice| settings.refuse(VOTERS, format_args!("node {node} {advice}"));
+        let Some(bind) = bind.or(advertised.clone()) else {
+            return Err(refuse("is not among them; add it, or give it --cluster-listen"));
+        };
+        let advertised = advertised.unwrap_or_else(|| bind.clone());
+        if !advertised.is_reachable() {
+            return Err(refuse("has no address for its peers; give it --cluster-advertise"));
+        }
+        Ok(Some(Self { voters, bind, advertised }))
+    }
+
+    /// Replicates by default, as far as there are voters to hold the replicas.
+    pub(super) fn imply_defaults(&self, settings: &mut Layer) -> Result<(), ConfigError> {
+        for (key, wanted) in [
+            (table::REPLICATION_FACTOR, DEFAULT_REPLICAS),
+            (table::OFFSETS_REPLICATION_FACTOR, DEFAULT_REPLICAS),
+            (table::MIN_INSYNC_REPLICAS, DEFAULT_MIN_IN_SYNC),
+        ] {
+            let count = wanted.min(self.voters.len());
+            if count > 1 && settings.get(key).is_none() {
+                settings.set(key, Given::direct(key.name, count.to_string()))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Liveness {
+    pub(super) fn read(settings: &Layer) -> Result<Self, ConfigError> {
+        let heartbeat_interval = settings.millis(table::BROKER_HEARTBEAT);
+        let session_timeout = settings.millis(table::BROKER_SESSION);
+        if session_timeout < 2 * heartbeat_interval {
+            let advice = format!("use at least twice {}", settings.given(table::BROKER_HEARTBEAT));
+            return Err(settings.refuse(table::BROKER_SESSION, advice));
+        }
+        let rebalances = settings.bool(table::LEADER_REBALANCE);
+        Ok(Self {
+            heartbeat_interval,
+            session_timeout,
+            controller_timeout: settings.millis(table::CONTROLLER_TIMEOUT),
+            rebalance_interval: rebalances
+                .then(|| Duration::from_secs(settings.int(table::LEADER_REBALANCE_CHECK))),
+        })
+    }
+}
+
+fn voters(settings: &Layer) -> Result<BTreeMap<NodeId, HostPort>, ConfigError> {
+    let refuse = |advice: &str| settings.refuse(VOTERS, advice);
+    let mut voters = BTreeMap::new();
+    for item in settings.list(VOTERS) {
+        let (id, address) = (item.split_once('@'))
+            .and_then(|(id, address)| Some((id.parse().ok().filter(|&id| id >= 0)?, address)))
+            .ok_or_else(|| refuse("write each voter as ID@HOST:PORT"))?;
+        let address = HostPort::parse(address).map_err(refuse)?;
+        if !address.is_reachable() {
+            return Err(refuse(&format!("no node can connect to {address}; give a real one")));
+        }
+        if voters.values().any(|other| *other == address) {
+            return Err(refuse(&format!("give {address} to only one node")));
+        }
+        if voters.insert(NodeId::new(id), address).is_some() {
+            return Err(refuse(&format!("name node {id} only once")));
+        }
+        if voters.len() > MAX_VOTERS {
+            return Err(refuse(&format!("name at most {MAX_VOTERS}; further nodes need no vote")));
+        }
+    }
+    Ok(voters)
+}
+
+fn check_roles(settings: &Layer, votes: bool) -> Result<(), ConfigError> {
+    let Some(Value::List(roles)) = settings.get(ROLES) else { return Ok(()) };
+    let advice = match (votes, roles.iter().any(|role| role == "controller")) {
+        (true, false) => "a voter or a single node is a controller too; use broker,controller",
+        (false, true) => "this node is not among the voters; add it there, or use broker",
+        _ => return Ok(()),
+    };
+    Err(settings.refuse(ROLES, advice))
+}
+
+/// Refuses settings that count on other nodes. Started alone, each node of a cluster would take
+/// writes that the others never see.
+fn check_alone(settings: &Layer) -> Result<(), ConfigError> {
+    for key in [table::REPLICATION_FACTOR, table::OFFSETS_REPLICATION_FACTOR] {
+        if settings.int::<i16>(key) > 1 {
+            return Err(settings.refuse(key, format_args!("{ALONE}; remove the setting or use 1")));
+        }
+    }
+    let own = listeners::controller_ports(settings)?;
+    // Whether a host name is this machine's cannot be told from the settings, but a port can.
+    let is_own_port = |server: HostPort| own.contains(&server.port);
+    let advice = match settings.list(BOOTSTRAP_SERVERS).as_slice() {
+        [] => return Ok(()),
+        [server] if HostPort::parse(server).is_ok_and(is_own_port) => return Ok(()),
+        [server] => format!("{ALONE}, and {} is not its controller listener", Shown(server)),
+        _ => ALONE.to_owned(),
+    };
+    let advice = format!("{advice}; list the voters in {}", VOTERS.name);
+    Err(settings.refuse(BOOTSTRAP_SERVERS, advice))
+}

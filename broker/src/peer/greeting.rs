@@ -1,0 +1,107 @@
+//! The first frame in each direction: a magic number, a version, and postcard.
+
+use std::io;
+
+use ottla_controller::{ClusterId, DirectoryId};
+use ottla_network::Stream;
+use ottla_replication::NodeId;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::{read_frame, write_frame};
+
+/// The last byte is the version of all that nodes say to each other.
+const MAGIC: &[u8] = b"OTPR\x01";
+const MAX_BYTES: usize = 1024;
+
+/// Each has a server and threads of its own, so that a slow disk delays no heartbeat.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Lane {
+    /// Raft, heartbeats and proposals.
+    Control,
+    /// The records of partitions.
+    Data,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Hello {
+    pub(super) from: i32,
+    to: i32,
+    cluster: Option<[u8; 16]>,
+    /// `None` asks only for the answer.
+    pub(super) lane: Option<Lane>,
+}
+
+/// The answer to a [`Hello`]: what a node is.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Standing {
+    node: i32,
+    directory: [u8; 16],
+    cluster: Option<[u8; 16]>,
+    /// Whether it has a metadata log.
+    pub(crate) is_founded: bool,
+    voters: Vec<i32>,
+}
+
+impl Hello {
+    pub(super) fn new(
+        from: NodeId,
+        to: NodeId,
+        cluster: Option<ClusterId>,
+        lane: Option<Lane>,
+    ) -> Self {
+        Self { from: from.get(), to: to.get(), cluster: cluster.map(ClusterId::to_bytes), lane }
+    }
+
+    pub(super) fn is_meant_for(&self, own: &Standing) -> bool {
+        self.to == own.node && own.cluster.is_some() && self.cluster == own.cluster
+    }
+}
+
+impl Standing {
+    pub(super) fn new(
+        node: NodeId,
+        directory: DirectoryId,
+        cluster: Option<ClusterId>,
+        is_founded: bool,
+        voters: impl Iterator<Item = NodeId>,
+    ) -> Self {
+        Self {
+            node: node.get(),
+            directory: directory.to_bytes(),
+            cluster: cluster.map(ClusterId::to_bytes),
+            is_founded,
+            voters: voters.map(NodeId::get).collect(),
+        }
+    }
+
+    pub(crate) fn node(&self) -> NodeId {
+        NodeId::new(self.node)
+    }
+
+    /// The folder of its metadata log.
+    pub(crate) fn directory(&self) -> DirectoryId {
+        DirectoryId::from_bytes(self.directory)
+    }
+
+    pub(crate) fn cluster(&self) -> Option<ClusterId> {
+        self.cluster.map(ClusterId::from_bytes)
+    }
+
+    /// Those that its settings list.
+    pub(crate) fn voters(&self) -> impl Iterator<Item = NodeId> {
+        self.voters.iter().copied().map(NodeId::new)
+    }
+}
+
+pub(super) async fn send(stream: &mut Stream, message: &impl Serialize) -> io::Result<()> {
+    let bytes = postcard::to_extend(message, MAGIC.to_vec()).expect("plain values always encode");
+    write_frame(stream, &bytes).await
+}
+
+pub(super) async fn receive<T: DeserializeOwned>(stream: &mut Stream) -> io::Result<T> {
+    let bytes = read_frame(stream, MAX_BYTES).await?;
+    let message = bytes.strip_prefix(MAGIC).and_then(|rest| postcard::from_bytes(rest).ok());
+    let why = "it does not greet as a node of this release does; is a client using the wrong port?";
+    message.ok_or_else(|| io::Error::new(io::ErrorKind::InvalidData, why))
+}
