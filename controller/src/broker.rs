@@ -15,13 +15,33 @@ pub struct Registration {
     pub endpoints: Vec<Endpoint>,
     /// The log directories that can take new replicas.
     pub directories: Vec<DirectoryId>,
+    /// Where other nodes reach it, unless it runs alone.
+    pub cluster_endpoint: Option<Endpoint>,
+    /// The epoch of its last run, if that ended with every log synced.
+    pub clean_epoch: Option<BrokerEpoch>,
+    /// The `min.insync.replicas` that it was started with.
+    pub min_in_sync: usize,
+    /// The `unclean.leader.election.enable` that it was started with.
+    pub unclean_election: bool,
 }
 
 /// A broker's latest registration.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Broker {
     pub(crate) registration: Registration,
     pub(crate) epoch: BrokerEpoch,
+    pub(crate) standing: Standing,
+}
+
+/// What changes during one run of a broker.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Standing {
+    pub(crate) is_fenced: bool,
+    pub(crate) is_stopping: bool,
+}
+
+impl Standing {
+    pub(crate) const STARTING: Self = Self { is_fenced: true, is_stopping: false };
 }
 
 impl Broker {
@@ -33,6 +53,26 @@ impl Broker {
     /// Which run of its process registered.
     pub fn epoch(&self) -> BrokerEpoch {
         self.epoch
+    }
+
+    /// Whether it has yet to catch up after its start, or has gone silent. Clients are not told of it.
+    pub fn is_fenced(&self) -> bool {
+        self.standing.is_fenced
+    }
+
+    /// Whether this run has said that it will end.
+    pub fn is_stopping(&self) -> bool {
+        self.standing.is_stopping
+    }
+
+    /// Whether it may be elected and join ISRs: it is neither fenced nor stopping.
+    pub fn is_active(&self) -> bool {
+        !self.is_fenced() && !self.is_stopping()
+    }
+
+    /// Where other nodes reach it, unless it runs alone.
+    pub fn cluster_endpoint(&self) -> Option<&Endpoint> {
+        self.registration.cluster_endpoint.as_ref()
     }
 
     /// Its `broker.rack`.

@@ -50,6 +50,16 @@ impl Image {
         self.brokers.get(&node)
     }
 
+    /// Whether a replica that caught up under this broker epoch may be added to an ISR.
+    pub fn may_join_isr(&self, node: NodeId, epoch: BrokerEpoch) -> bool {
+        self.run_of(node, epoch).is_some_and(Broker::is_active)
+    }
+
+    /// The broker, if this is its latest epoch.
+    pub(crate) fn run_of(&self, node: NodeId, epoch: BrokerEpoch) -> Option<&Broker> {
+        self.broker(node).filter(|broker| broker.epoch == epoch)
+    }
+
     /// All topics, in order of name.
     pub fn topics(&self) -> impl ExactSizeIterator<Item = &Arc<Topic>> {
         self.topics.by_name.iter().map(|(_, topic)| topic)
@@ -69,6 +79,15 @@ impl Image {
         let unknown =
             || TopicError::UnknownTopic(format!("Topic {} does not exist.", Quoted(name)));
         self.topic(name).ok_or_else(unknown)
+    }
+
+    /// The partition that a client named.
+    pub(crate) fn locate(&self, name: &str, index: i32) -> Result<(TopicId, usize), TopicError> {
+        let topic = self.topic_named(name)?;
+        let found = usize::try_from(index).ok().filter(|&index| index < topic.partitions.len());
+        let unknown =
+            || TopicError::UnknownTopic(format!("Topic '{name}' has no partition {index}."));
+        Ok((topic.id, found.ok_or_else(unknown)?))
     }
 
     /// The topic with this id.
@@ -95,6 +114,9 @@ impl Image {
     pub fn snapshot(&self) -> Vec<Record> {
         let cluster = self.cluster.clone().map(Kind::Cluster);
         let brokers = self.brokers().map(|broker| Kind::Broker(broker.into()));
+        let last = self.last_broker_epoch;
+        let is_implied = self.brokers().map(Broker::epoch).max().unwrap_or_default() == last;
+        let brokers = brokers.chain((!is_implied).then(|| Kind::BrokerEpochs { last: last.get() }));
         let topics = self.topics().map(|topic| Kind::Topic(topic.as_ref().into()));
         let next = self.next_producer_id;
         let producer_ids = (next > 0).then_some(Kind::ProducerIds { next });

@@ -30,15 +30,21 @@ mod ids;
 mod image;
 mod load;
 mod name;
+mod partition;
+mod policy;
 mod record;
 mod replay;
 mod topic;
 
 pub use broker::{Broker, Endpoint, Registration};
-pub use decide::{Created, Decision, Growth, Layout, NewTopic, Scope, TopicRef};
+pub use decide::{
+    Created, Decision, Election, Growth, IsrChange, Layout, LogReport, Move, MoveLimits, NewTopic,
+    Scope, TopicRef,
+};
 pub use ids::{BrokerEpoch, ClusterId, DirectoryId, TopicId};
 pub use image::{Image, Settings};
 pub use name::check_topic_name;
+pub use partition::{Mandate, Partition};
 pub use record::{DecodeError, Record};
 pub use replay::{Delta, ReplayError};
-pub use topic::{Partition, Topic, TopicError};
+pub use topic::{Topic, TopicError};

@@ -27,11 +27,17 @@ impl Load {
     }
 
     pub(crate) fn add(&mut self, partition: &Partition) {
-        self.preferred_leaderships.add(partition.replicas[0]);
-        for (node, directory) in partition.places() {
-            self.replicas.add(node);
-            self.directories.add((node, directory));
-        }
+        self.add_preferred_leadership(partition.replicas[0]);
+        partition.places().for_each(|(node, directory)| self.add_replica(node, directory));
+    }
+
+    pub(crate) fn add_preferred_leadership(&mut self, node: NodeId) {
+        self.preferred_leaderships.add(node);
+    }
+
+    pub(crate) fn add_replica(&mut self, node: NodeId, directory: DirectoryId) {
+        self.replicas.add(node);
+        self.directories.add((node, directory));
     }
 
     /// Undoes an earlier [`Load::add`].
@@ -53,7 +59,7 @@ impl<K: Ord> Tally<K> {
         self.0.get(key).copied().unwrap_or(0)
     }
 
-    fn add(&mut self, key: K) {
+    pub(crate) fn add(&mut self, key: K) {
         *self.0.entry(key).or_insert(0) += 1;
     }
 

@@ -5,8 +5,11 @@ use std::sync::Arc;
 
 use ottla_replication::NodeId;
 
+use crate::broker::Standing;
 use crate::record::{ClusterRecord, FORMAT_LEVEL, Kind, Leadership, Owner, PartitionRecord};
-use crate::{Broker, Image, Partition, Record, Settings, Topic, TopicId, check_topic_name};
+use crate::{
+    Broker, BrokerEpoch, Image, Partition, Record, Settings, Topic, TopicId, check_topic_name,
+};
 
 /// What replays have touched, so that nobody need compare two whole images.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -91,7 +94,8 @@ impl Image {
     }
 
     fn topics_with_other_defaults(&self, other: &Self) -> impl Iterator<Item = TopicId> {
-        let differ = self.settings != other.settings;
+        let differ = self.settings != other.settings
+            || self.registered_defaults() != other.registered_defaults();
         self.topics().take_while(move |_| differ).map(|topic| topic.id)
     }
 
@@ -112,6 +116,18 @@ impl Image {
                 self.add_partitions(TopicId::from_bytes(*topic), partitions).map(Some)
             }
             Kind::Settings { owner, settings } => self.set_settings(owner, settings),
+            &Kind::Standing { node, epoch, is_fenced, is_stopping } => {
+                let standing = Standing { is_fenced, is_stopping };
+                self.set_standing(NodeId::new(node), BrokerEpoch::new(epoch), standing)
+                    .map(|()| None)
+            }
+            Kind::Placements { topic, partitions } => {
+                self.set_placements(TopicId::from_bytes(*topic), partitions).map(Some)
+            }
+            Kind::RemoveBroker { node } => self.remove_broker(NodeId::new(*node)).map(|()| None),
+            Kind::BrokerEpochs { last } => {
+                self.set_last_broker_epoch(BrokerEpoch::new(*last)).map(|()| None)
+            }
         }
     }
 
@@ -130,6 +146,33 @@ impl Image {
         require!(newer, "broker {node} registers with the stale epoch {epoch}");
         self.last_broker_epoch = self.last_broker_epoch.max(epoch);
         self.brokers.insert_mut(node, broker);
+        Ok(())
+    }
+
+    fn set_standing(
+        &mut self,
+        node: NodeId,
+        epoch: BrokerEpoch,
+        standing: Standing,
+    ) -> Result<(), ReplayError> {
+        let Some(old) = self.run_of(node, epoch) else {
+            return Err(ReplayError::Conflict(format!("broker {node} has no epoch {epoch}")));
+        };
+        require!(standing != old.standing, "broker {node} is given the standing that it has");
+        self.brokers.insert_mut(node, Broker { standing, ..old.clone() });
+        Ok(())
+    }
+
+    fn remove_broker(&mut self, node: NodeId) -> Result<(), ReplayError> {
+        require!(self.topics.load().replicas(node) == 0, "broker {node} leaves replicas behind");
+        require!(self.brokers.remove_mut(&node), "broker {node} does not exist");
+        self.put_settings(&Owner::Broker(node.get()), Settings::new());
+        Ok(())
+    }
+
+    fn set_last_broker_epoch(&mut self, last: BrokerEpoch) -> Result<(), ReplayError> {
+        require!(last > self.last_broker_epoch, "broker epochs up to {last} are issued twice");
+        self.last_broker_epoch = last;
         Ok(())
     }
 
@@ -165,13 +208,23 @@ impl Image {
         partitions: &[Partition],
     ) -> Result<(), ReplayError> {
         for (index, partition) in (first..).zip(partitions) {
-            let replicas = partition.replicas();
-            let known = replicas.iter().all(|&node| self.broker(node).is_some());
-            let sound = known && !replicas.is_empty() && distinct(replicas);
-            require!(sound, "{name}-{index} has impossible replicas");
+            require!(self.is_well_placed(partition), "{name}-{index} has impossible replicas");
             require!(is_well_led(partition), "{name}-{index} has an impossible leader or ISR");
         }
         Ok(())
+    }
+
+    fn is_well_placed(&self, partition: &Partition) -> bool {
+        let replicas = partition.replicas();
+        let is_sound = |nodes: &[NodeId]| {
+            nodes.iter().all(|node| self.broker(*node).is_some() && replicas.contains(node))
+                && !nodes.is_empty()
+                && distinct(nodes)
+        };
+        is_sound(replicas)
+            && partition.reassignment.as_ref().is_none_or(|moving| {
+                is_sound(&moving.original) && (1..=replicas.len()).contains(&moving.target_len)
+            })
     }
 
     fn set_settings(
@@ -198,12 +251,32 @@ impl Image {
             let Some(old) = topic.partitions.get_mut(index as usize) else {
                 return Err(ReplayError::Conflict(format!("{name}-{index} does not exist")));
             };
-            let new = leadership.of(old.replicas.clone(), old.directories.clone());
+            let new = leadership.of(old);
             require!(is_well_led(&new), "{name}-{index} gets an impossible leader or ISR");
             require!(follows(&new, old), "{name}-{index} is changed under a stale epoch");
             *old = new;
         }
         self.topics.put(topic);
+        Ok(id)
+    }
+
+    fn set_placements(
+        &mut self,
+        id: TopicId,
+        changes: &[(u32, PartitionRecord)],
+    ) -> Result<TopicId, ReplayError> {
+        let topic = self.existing(id)?;
+        let (name, mut partitions) = (&topic.name, topic.partitions.clone());
+        for &(index, ref record) in changes {
+            let Some(old) = partitions.get_mut(index as usize) else {
+                return Err(ReplayError::Conflict(format!("{name}-{index} does not exist")));
+            };
+            let new = Partition::from(record);
+            self.check_partitions(name, index as usize, std::slice::from_ref(&new))?;
+            require!(follows(&new, old), "{name}-{index} is moved under a stale epoch");
+            *old = new;
+        }
+        self.topics.change(id, |topic| topic.partitions = partitions);
         Ok(id)
     }
 
@@ -226,10 +299,10 @@ impl Image {
 }
 
 fn is_well_led(partition: &Partition) -> bool {
-    let isr = partition.isr();
-    isr.iter().all(|node| partition.replicas.contains(node))
-        && distinct(isr)
-        && partition.leader.is_none_or(|leader| isr.contains(&leader))
+    let (isr, holders) = (partition.isr(), Vec::from_iter(partition.holders()));
+    holders.iter().chain(&partition.offline).all(|node| partition.replicas.contains(node))
+        && distinct(&holders)
+        && partition.leader.map_or(isr.is_empty(), |leader| isr.contains(&leader))
 }
 
 /// Whether `new` was decided with `old` in view, and gives no two leaders the same epoch.

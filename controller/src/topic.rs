@@ -1,10 +1,8 @@
-//! A topic and its partitions, as the cluster knows them.
+//! A topic, as the cluster knows them.
 
 use std::sync::Arc;
 
-use ottla_replication::{LeaderEpoch, NodeId};
-
-use crate::{DirectoryId, Settings, TopicId};
+use crate::{Partition, Settings, TopicId};
 
 /// A topic at one point of the metadata log.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -26,7 +24,7 @@ impl Topic {
         &self.name
     }
 
-    /// The settings in which it overrides the broker's defaults. They mean nothing to this crate.
+    /// The settings in which it overrides the broker's defaults. This crate reads only two.
     pub fn settings(&self) -> &Settings {
         &self.settings
     }
@@ -37,62 +35,12 @@ impl Topic {
     }
 }
 
-/// Where a partition is kept, and who leads it.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Partition {
-    pub(crate) replicas: Arc<[NodeId]>,
-    /// One for each replica, in the same order.
-    pub(crate) directories: Arc<[DirectoryId]>,
-    pub(crate) isr: Arc<[NodeId]>,
-    pub(crate) leader: Option<NodeId>,
-    pub(crate) leader_epoch: LeaderEpoch,
-    pub(crate) partition_epoch: i32,
-}
-
-impl Partition {
-    /// The replica that takes writes, if any does. It is in the ISR.
-    pub fn leader(&self) -> Option<NodeId> {
-        self.leader
-    }
-
-    /// Rises with each new leader, and when the leader's process restarts.
-    pub fn leader_epoch(&self) -> LeaderEpoch {
-        self.leader_epoch
-    }
-
-    /// Rises with every change to the partition.
-    pub fn partition_epoch(&self) -> i32 {
-        self.partition_epoch
-    }
-
-    /// The brokers that keep it, the preferred leader first. There is at least one.
-    pub fn replicas(&self) -> &[NodeId] {
-        &self.replicas
-    }
-
-    /// The replicas that are in sync.
-    pub fn isr(&self) -> &[NodeId] {
-        &self.isr
-    }
-
-    /// The log directory in which `node` keeps it, or `None` if `node` is not a replica.
-    ///
-    /// A broker that lacks this directory has lost a disk, and must not start an empty log.
-    pub fn directory(&self, node: NodeId) -> Option<DirectoryId> {
-        self.places().find(|&(replica, _)| replica == node).map(|(_, directory)| directory)
-    }
-
-    pub(crate) fn places(&self) -> impl Iterator<Item = (NodeId, DirectoryId)> {
-        self.replicas.iter().copied().zip(self.directories.iter().copied())
-    }
-}
-
-/// Why one topic was not created, changed or deleted. Each variant is one of Kafka's error codes.
+/// Why one topic, partition or broker was left as it is. Each variant is one of Kafka's error codes.
 ///
 /// The message is meant for the client. What it quotes of the request is escaped and cut short.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum TopicError {
-    /// `UNKNOWN_TOPIC_OR_PARTITION` (3): no topic has this name.
+    /// `UNKNOWN_TOPIC_OR_PARTITION` (3): no topic has this name, or it has no such partition.
     #[error("{0}")]
     UnknownTopic(String),
     /// `INVALID_TOPIC_EXCEPTION` (17): the name is illegal, or collides with another.
@@ -110,15 +58,30 @@ pub enum TopicError {
     /// `INVALID_REPLICA_ASSIGNMENT` (39).
     #[error("{0}")]
     InvalidReplicaAssignment(String),
-    /// `INVALID_REQUEST` (42): the request names a topic twice.
+    /// `INVALID_REQUEST` (42): the request names a topic twice, or a broker that is in use.
     #[error("{0}")]
     InvalidRequest(String),
     /// `POLICY_VIOLATION` (44): too much for one request, for a broker or for the cluster.
     #[error("{0}")]
     PolicyViolation(String),
+    /// `PREFERRED_LEADER_NOT_AVAILABLE` (80).
+    #[error("{0}")]
+    PreferredLeaderNotAvailable(String),
+    /// `ELIGIBLE_LEADERS_NOT_AVAILABLE` (83).
+    #[error("{0}")]
+    EligibleLeadersNotAvailable(String),
+    /// `ELECTION_NOT_NEEDED` (84).
+    #[error("{0}")]
+    ElectionNotNeeded(String),
+    /// `NO_REASSIGNMENT_IN_PROGRESS` (85).
+    #[error("{0}")]
+    NoReassignment(String),
     /// `UNKNOWN_TOPIC_ID` (100): no topic has this id.
     #[error("{0}")]
     UnknownTopicId(String),
+    /// `BROKER_ID_NOT_REGISTERED` (102).
+    #[error("{0}")]
+    UnknownBroker(String),
 }
 
 impl TopicError {

@@ -96,6 +96,11 @@ impl From<TopicError> for Refusal {
             TopicError::InvalidReplicaAssignment(_) => ErrorCode::INVALID_REPLICA_ASSIGNMENT,
             TopicError::InvalidRequest(_) => ErrorCode::INVALID_REQUEST,
             TopicError::PolicyViolation(_) => ErrorCode::POLICY_VIOLATION,
+            TopicError::PreferredLeaderNotAvailable(_) => ErrorCode::PREFERRED_LEADER_NOT_AVAILABLE,
+            TopicError::EligibleLeadersNotAvailable(_) => ErrorCode::ELIGIBLE_LEADERS_NOT_AVAILABLE,
+            TopicError::ElectionNotNeeded(_) => ErrorCode::ELECTION_NOT_NEEDED,
+            TopicError::NoReassignment(_) => ErrorCode::NO_REASSIGNMENT_IN_PROGRESS,
+            TopicError::UnknownBroker(_) => ErrorCode::BROKER_ID_NOT_REGISTERED,
         };
         Self::new(code, error)
     }

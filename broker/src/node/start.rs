@@ -42,10 +42,18 @@ impl Running {
 
         let quorum = self.start_quorum(&config, &host, &claimed).await?;
         let directories = claimed.folders.iter().map(|(id, _)| *id).collect();
-        let rack = config.rack.clone();
-        quorum
-            .register(Registration { node, rack, endpoints: endpoints.clone(), directories })
-            .await?;
+        let registration = Registration {
+            node,
+            rack: config.rack.clone(),
+            endpoints: endpoints.clone(),
+            directories,
+            cluster_endpoint: None,
+            clean_epoch: None,
+            min_in_sync: config.default_min_in_sync,
+            unclean_election: config.default_unclean_election,
+        };
+        let epoch = quorum.register(registration).await?;
+        quorum.submit(move |image| image.unfence_broker(node, epoch)).await?;
         let partitions = self.start_partitions(&config, &host, &pool, &quorum, claimed).await?;
 
         let groups = Groups::new(host.clone(), partitions.clone(), &config);

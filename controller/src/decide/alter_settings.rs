@@ -2,9 +2,10 @@
 
 use ottla_replication::NodeId;
 
+use super::revision::Revision;
 use crate::load::Tally;
 use crate::record::{Kind, Owner};
-use crate::{Decision, Image, Record, Settings, TopicError};
+use crate::{Decision, Image, Record, Settings, TopicError, TopicId};
 
 /// Whose settings are meant.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -19,7 +20,10 @@ pub enum Scope {
 
 impl Image {
     /// Lets `edit` change the settings of each scope, given the value that comes with it. It must
-    /// check what it leaves, since settings mean nothing to this crate.
+    /// check what it leaves, since this crate does not.
+    ///
+    /// A lower minimum ISR ends the eligibility of replicas that the leader need no longer wait
+    /// for, and allowing unclean elections holds those that are due.
     pub fn alter_settings<T, E: From<TopicError>>(
         &self,
         changes: &[(Scope, T)],
@@ -46,7 +50,18 @@ impl Image {
             Ok(())
         };
         let reply = changes.iter().map(alter).collect();
-        Decision { records, reply }
+        let mut revision = Revision::new(&draft);
+        for Record(kind) in &records {
+            match *kind {
+                Kind::Settings { owner: Owner::Topic(id), .. } => {
+                    let topic = draft.topic_by_id(TopicId::from_bytes(id));
+                    revision.revise_topic(topic.expect("it was found by name"), |_| ());
+                }
+                Kind::Settings { owner: Owner::Cluster, .. } => revision.revise_all(|_| ()),
+                _ => {}
+            }
+        }
+        revision.decide_after(records, reply)
     }
 
     fn settings_of(&self, scope: &Scope) -> Result<(Owner, &Settings), TopicError> {

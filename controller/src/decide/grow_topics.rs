@@ -65,7 +65,7 @@ impl Image {
                 growth.count
             )));
         }
-        let factor = topic.partitions[0].replicas.len();
+        let factor = topic.partitions[0].target().len();
         let placer = Placer::new(self, max_partitions);
         let Some(assignments) = &growth.assignments else {
             return placer.spread(added as i32, i16::try_from(factor).unwrap_or(i16::MAX));

@@ -1,16 +1,25 @@
 //! The commands. Each reads an image, and says what to record and what to answer.
 
 mod alter_settings;
+mod brokers;
 mod cluster;
 mod create_topics;
 mod delete_topics;
+mod draft;
+mod elect_leaders;
 mod grow_topics;
 mod placement;
+mod reassign;
+mod replicas;
+mod revision;
 
 pub use alter_settings::Scope;
 pub use create_topics::{Created, Layout, NewTopic};
 pub use delete_topics::TopicRef;
+pub use elect_leaders::Election;
 pub use grow_topics::Growth;
+pub use reassign::{Move, MoveLimits};
+pub use replicas::{IsrChange, LogReport};
 
 use crate::Record;
 

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use ottla_replication::{LeaderEpoch, NodeId};
 
-use crate::load::Load;
-use crate::{Broker, DirectoryId, Image, Partition, TopicError};
+use crate::load::{Load, Tally};
+use crate::{Broker, DirectoryId, Image, Mandate, Partition, TopicError};
 
 /// Kafka's limit. It also bounds what one request can make the controller allocate.
 const MAX_PARTITIONS_PER_REQUEST: usize = 10_000;
@@ -21,14 +21,37 @@ pub(super) fn check_request_size(counts: impl Iterator<Item = usize>) -> Result<
     }
 }
 
+/// What brokers and directories hold, with what one command has given them so far.
+pub(super) struct Ledger<'a> {
+    image: &'a Image,
+    before: &'a Load,
+    added: Load,
+}
+
+impl<'a> Ledger<'a> {
+    pub(super) fn new(image: &'a Image) -> Self {
+        Self { image, before: image.topics.load(), added: Load::default() }
+    }
+
+    pub(super) fn replicas(&self, node: NodeId) -> usize {
+        self.before.replicas(node) + self.added.replicas(node)
+    }
+
+    /// Counts one more replica in the broker's emptiest directory, if it has any.
+    pub(super) fn take_directory(&mut self, node: NodeId) -> Option<DirectoryId> {
+        let held = |&id: &_| self.before.replicas_in(node, id) + self.added.replicas_in(node, id);
+        let emptiest = self.image.broker(node)?.directories().iter().copied().min_by_key(held)?;
+        self.added.add_replica(node, emptiest);
+        Some(emptiest)
+    }
+}
+
+/// Places the new partitions of one topic.
 pub(super) struct Placer<'a> {
     /// Those that have somewhere to put a replica.
     brokers: BTreeMap<NodeId, &'a Broker>,
     max_partitions: usize,
-    /// Of the other topics.
-    before: &'a Load,
-    /// Of this topic, so far.
-    added: Load,
+    ledger: Ledger<'a>,
 }
 
 impl<'a> Placer<'a> {
@@ -37,8 +60,7 @@ impl<'a> Placer<'a> {
         Self {
             brokers: usable.map(|broker| (broker.id(), broker)).collect(),
             max_partitions,
-            before: image.topics.load(),
-            added: Load::default(),
+            ledger: Ledger::new(image),
         }
     }
 
@@ -64,6 +86,10 @@ impl<'a> Placer<'a> {
                 "A replication factor of {factor} needs as many brokers, and the cluster has {}.",
                 self.brokers.len()
             )));
+        }
+        if !self.brokers.values().any(|broker| broker.is_active()) {
+            let message = "Every broker is fenced or stopping.".to_owned();
+            return Err(TopicError::InvalidReplicationFactor(message));
         }
         let room: usize = self.brokers.keys().map(|&node| self.room(node).min(count)).sum();
         if room < count * factor {
@@ -107,6 +133,9 @@ impl<'a> Placer<'a> {
                     return Err(format!("Partition {index} is assigned to broker {node} twice."));
                 }
             }
+            if !replicas.iter().any(|node| self.brokers[node].is_active()) {
+                return Err(format!("Every broker of partition {index} is fenced or stopping."));
+            }
             if replicas.len() != factor {
                 return Err(format!(
                     "Partition {index} has {} replicas, but those before it have {factor}.",
@@ -120,43 +149,52 @@ impl<'a> Placer<'a> {
         Ok(by_index)
     }
 
-    /// The brokers of the next partition, the leader first.
+    /// The brokers of the next partition, the preferred leader first. One that is down is taken
+    /// only if there are too few others, so that topics can be created during a rolling restart.
     fn choose(&self, factor: usize) -> Result<Vec<NodeId>, TopicError> {
-        let mut nodes: Vec<_> =
-            self.brokers.keys().copied().filter(|&node| self.room(node) > 0).collect();
-        if nodes.len() < factor {
+        let Ledger { before, added, .. } = &self.ledger;
+        let mut open: Vec<_> = self.brokers.values().filter(|it| self.room(it.id()) > 0).collect();
+        if open.len() < factor || !open.iter().any(|broker| broker.is_active()) {
             return Err(self.full());
         }
-        nodes.sort_by_key(|&node| (self.added.replicas(node), self.before.replicas(node)));
-        nodes.truncate(factor);
-        nodes.sort_by_key(|&node| {
-            (self.added.preferred_leaderships(node), self.before.preferred_leaderships(node))
-        });
+        open.sort_by_key(|broker| (added.replicas(broker.id()), before.replicas(broker.id())));
+        let mut racks = Tally::default();
+        let mut nodes = Vec::with_capacity(factor);
+        for _ in 0..factor {
+            let cost = |&at: &usize| (!open[at].is_active(), racks.get(&open[at].rack()));
+            let broker = open.remove((0..open.len()).min_by_key(cost).expect("there are enough"));
+            racks.add(broker.rack());
+            nodes.push(broker.id());
+        }
+        nodes
+            .sort_by_key(|&it| (added.preferred_leaderships(it), before.preferred_leaderships(it)));
         Ok(nodes)
     }
 
+    /// At least one of `replicas` is active.
     fn place(&mut self, replicas: &[NodeId]) -> Partition {
-        let replicas: Arc<[NodeId]> = replicas.into();
-        let partition = Partition {
-            directories: replicas.iter().map(|&node| self.emptiest_directory(node)).collect(),
-            isr: replicas.clone(),
-            leader: Some(replicas[0]),
+        let isr: Arc<[NodeId]> =
+            replicas.iter().copied().filter(|node| self.brokers[node].is_active()).collect();
+        self.ledger.added.add_preferred_leadership(replicas[0]);
+        let directory =
+            |&node| self.ledger.take_directory(node).expect("brokers without one were left out");
+        Partition {
+            replicas: replicas.into(),
+            directories: replicas.iter().map(directory).collect(),
+            reassignment: None,
+            leader: Some(isr[0]),
+            isr,
+            eligible: Vec::new(),
+            survivors: Vec::new(),
+            offline: Vec::new(),
+            mandate: Mandate::InSync,
             leader_epoch: LeaderEpoch::ZERO,
             partition_epoch: 0,
-            replicas,
-        };
-        self.added.add(&partition);
-        partition
-    }
-
-    fn emptiest_directory(&self, node: NodeId) -> DirectoryId {
-        let held = |&id: &_| self.before.replicas_in(node, id) + self.added.replicas_in(node, id);
-        let directories = self.brokers[&node].directories().iter().copied();
-        directories.min_by_key(held).expect("brokers without a directory were left out")
+        }
     }
 
     fn room(&self, node: NodeId) -> usize {
-        self.max_partitions.saturating_sub(self.before.replicas(node) + self.added.replicas(node))
+        self.max_partitions.saturating_sub(self.ledger.replicas(node))
     }
 
     fn full(&self) -> TopicError {

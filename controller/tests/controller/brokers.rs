@@ -21,7 +21,7 @@ fn each_start_gets_a_new_broker_epoch_and_replaces_the_registration() {
         ..broker(1, &[7])
     };
 
-    let epoch = cluster.run(|image| image.register_broker(moved));
+    let epoch = cluster.start(moved);
 
     assert!(epoch > before);
     assert_eq!(cluster.image.brokers().len(), 2);
@@ -39,7 +39,7 @@ fn a_restarted_broker_leads_under_new_leader_epochs() {
     cluster.create(assigned("elsewhere", &[(0, &[2])])).unwrap();
     cluster.delta = Delta::default();
 
-    cluster.run(|image| image.register_broker(broker(1, &[1])));
+    cluster.start(broker(1, &[1]));
 
     let partitions = cluster.image.topic("mixed").unwrap().partitions().iter();
     let epochs = partitions.map(|it| (it.leader_epoch().get(), it.partition_epoch()));
@@ -53,7 +53,7 @@ fn a_replica_stays_in_its_directory_when_the_disk_goes_missing() {
     let mut cluster = Cluster::with_brokers(1);
     cluster.create(topic("t", 1, 1)).unwrap();
 
-    cluster.run(|image| image.register_broker(broker(1, &[2])));
+    cluster.start(broker(1, &[2]));
 
     let partition = &cluster.image.topic("t").unwrap().partitions()[0];
     assert_eq!(partition.directory(NodeId::new(1)), Some(directory(1)));

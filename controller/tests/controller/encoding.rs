@@ -39,10 +39,10 @@ fn sample() -> Cluster {
         endpoints: vec![Endpoint::new("L", "h", 9092)],
         ..broker(3, &[0xd1])
     };
-    cluster.run(|image| image.register_broker(registration.clone()));
+    cluster.start(registration.clone());
     let settings = [("k".to_owned(), "v".to_owned())].into();
     cluster.create(NewTopic { settings, ..topic("t", 1, 1) }).unwrap();
-    cluster.run(|image| image.register_broker(registration));
+    cluster.start(registration);
     cluster.run(Image::allocate_producer_ids);
     cluster
 }

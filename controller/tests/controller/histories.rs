@@ -48,7 +48,7 @@ fn play(cluster: &mut Cluster, history: Vec<Command>) {
     for command in history {
         match command {
             Command::Register(node, directories) => {
-                cluster.run(|image| image.register_broker(broker(node, &directories)));
+                cluster.start(broker(node, &directories));
             }
             Command::Create(topics) => drop(cluster.create_all(topics)),
             Command::Delete(topics) => drop(cluster.run(|image| image.delete_topics(&topics))),

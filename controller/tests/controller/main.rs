@@ -14,8 +14,8 @@ mod settings;
 use std::collections::BTreeMap;
 
 use ottla_controller::{
-    ClusterId, Created, Decision, Delta, DirectoryId, Endpoint, Image, Layout, NewTopic, Record,
-    Registration, TopicError, TopicId,
+    BrokerEpoch, ClusterId, Created, Decision, Delta, DirectoryId, Endpoint, Image, Layout,
+    NewTopic, Record, Registration, TopicError, TopicId,
 };
 use ottla_replication::NodeId;
 
@@ -39,7 +39,7 @@ impl Cluster {
         };
         cluster.run(|image| image.found_cluster(ClusterId::from_bytes([0xc1; 16])));
         for node in 1..=count {
-            cluster.run(|image| image.register_broker(broker(node, &[1])));
+            cluster.start(broker(node, &[1]));
         }
         cluster
     }
@@ -50,6 +50,14 @@ impl Cluster {
         self.image.replay(&records, &mut self.delta).unwrap();
         self.log.extend(records);
         reply
+    }
+
+    /// Registers and unfences.
+    fn start(&mut self, registration: Registration) -> BrokerEpoch {
+        let node = registration.node;
+        let epoch = self.run(|image| image.register_broker(registration));
+        assert!(self.run(|image| image.unfence_broker(node, epoch)));
+        epoch
     }
 
     fn with_ids(&mut self, topics: Vec<NewTopic>) -> Vec<(TopicId, NewTopic)> {
@@ -84,6 +92,10 @@ fn broker(node: i32, directories: &[u8]) -> Registration {
         rack: None,
         endpoints: vec![Endpoint::new("PLAINTEXT", "localhost", 9092)],
         directories: directories.iter().copied().map(directory).collect(),
+        cluster_endpoint: None,
+        clean_epoch: None,
+        min_in_sync: 1,
+        unclean_election: false,
     }
 }
 

@@ -46,7 +46,7 @@ fn many_small_topics_are_spread_evenly() {
 fn an_empty_broker_does_not_get_a_whole_topic() {
     let mut cluster = Cluster::with_brokers(1);
     cluster.create(topic("old", 10, 1)).unwrap();
-    cluster.run(|image| image.register_broker(broker(2, &[1])));
+    cluster.start(broker(2, &[1]));
 
     cluster.create(topic("new", 5, 1)).unwrap();
 
@@ -70,7 +70,7 @@ fn a_full_broker_is_passed_over() {
 #[test]
 fn a_broker_without_directories_gets_nothing() {
     let mut cluster = Cluster::with_brokers(1);
-    cluster.run(|image| image.register_broker(broker(2, &[])));
+    cluster.start(broker(2, &[]));
 
     let refused = cluster.create(assigned("t", &[(0, &[2])]));
     cluster.create(topic("t", 2, 1)).unwrap();
@@ -90,7 +90,7 @@ fn each_replica_goes_to_the_emptiest_directory() {
     };
     assert_eq!(place(&mut cluster, "a", 2), [1, 1].map(directory));
 
-    cluster.run(|image| image.register_broker(broker(1, &[1, 2])));
+    cluster.start(broker(1, &[1, 2]));
     assert_eq!(place(&mut cluster, "b", 4), [2, 2, 1, 2].map(directory));
 
     cluster.run(|image| image.delete_topics(&[TopicRef::Name("a".into())]));

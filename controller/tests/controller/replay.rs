@@ -23,7 +23,7 @@ fn creation(cluster: &mut Cluster, name: &str) -> Vec<Record> {
 fn no_record_replays_twice() {
     let mut cluster = Cluster::with_brokers(1);
     cluster.create(topic("t", 1, 1)).unwrap();
-    cluster.run(|image| image.register_broker(broker(1, &[1])));
+    cluster.start(broker(1, &[1]));
     cluster.run(Image::allocate_producer_ids);
     cluster.run(|image| image.delete_topics(&[TopicRef::Name("t".into())]));
 

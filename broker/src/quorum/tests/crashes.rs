@@ -39,7 +39,7 @@ impl Told {
     }
 
     async fn work(&mut self, quorum: &Quorum, topics: Range<u8>) -> Result<(), QuorumError> {
-        let epoch = quorum.register(registration()).await?;
+        let epoch = join(quorum).await?;
         assert!(epoch > self.broker_epoch, "broker epoch {epoch} was issued twice");
         self.broker_epoch = epoch;
         let first = topics.start;

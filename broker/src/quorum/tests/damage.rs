@@ -22,7 +22,7 @@ impl Remains {
         let folder = tempfile::tempdir().unwrap();
         let image = run(async {
             let quorum = start_in(folder.path()).await.unwrap();
-            quorum.register(registration()).await.unwrap();
+            join(&quorum).await.unwrap();
             for number in 0..3 {
                 create(&quorum, number).await.unwrap();
                 settle().await;

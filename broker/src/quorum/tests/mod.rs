@@ -51,8 +51,13 @@ async fn start(disk: &SimDisk, sizes: Sizes) -> Result<Quorum, QuorumError> {
 
 async fn start_registered(disk: &SimDisk, sizes: Sizes) -> Quorum {
     let quorum = start(disk, sizes).await.unwrap();
-    quorum.register(registration()).await.unwrap();
+    join(&quorum).await.unwrap();
     quorum
+}
+
+async fn join(quorum: &Quorum) -> Result<BrokerEpoch, QuorumError> {
+    let epoch = quorum.register(registration()).await?;
+    quorum.submit(move |image| image.unfence_broker(NODE, epoch)).await.map(|_| epoch)
 }
 
 fn open_files(disk: &SimDisk) -> Files {
@@ -62,7 +67,16 @@ fn open_files(disk: &SimDisk) -> Files {
 
 fn registration() -> Registration {
     let endpoints = vec![Endpoint::new("PLAINTEXT", "localhost", 9092)];
-    Registration { node: NODE, rack: None, endpoints, directories: vec![DIRECTORY] }
+    Registration {
+        node: NODE,
+        rack: None,
+        endpoints,
+        directories: vec![DIRECTORY],
+        cluster_endpoint: None,
+        clean_epoch: None,
+        min_in_sync: 1,
+        unclean_election: false,
+    }
 }
 
 fn topic_id(number: u8) -> TopicId {

@@ -6,12 +6,10 @@
 //! only plain values, so that no change elsewhere can alter the bytes.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
-use ottla_replication::{LeaderEpoch, NodeId};
 use serde::{Deserialize, Serialize};
 
-use crate::{Broker, BrokerEpoch, DirectoryId, Endpoint, Partition, Registration, Topic, TopicId};
+mod convert;
 
 /// The newest cluster format that this build understands, and the one that it founds clusters at.
 pub(crate) const FORMAT_LEVEL: u16 = 1;
@@ -82,6 +80,14 @@ pub(crate) enum Kind {
     Partitions { topic: [u8; 16], partitions: Vec<PartitionRecord> },
     /// Replaces all the settings of their owner.
     Settings { owner: Owner, settings: BTreeMap<String, String> },
+    /// Fences or unfences one run of a broker, or marks it as stopping.
+    Standing { node: i32, epoch: i64, is_fenced: bool, is_stopping: bool },
+    /// Replaces some of a topic's partitions whole, given by index.
+    Placements { topic: [u8; 16], partitions: Vec<(u32, PartitionRecord)> },
+    /// Removes a broker and its settings.
+    RemoveBroker { node: i32 },
+    /// Gives away all broker epochs up to `last`, whose broker has been removed.
+    BrokerEpochs { last: i64 },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -105,6 +111,12 @@ pub(crate) struct BrokerRecord {
     /// Listener, host and port.
     endpoints: Vec<(String, String, u16)>,
     directories: Vec<[u8; 16]>,
+    cluster_endpoint: Option<(String, String, u16)>,
+    clean_epoch: Option<i64>,
+    min_in_sync: u64,
+    unclean_election: bool,
+    is_fenced: bool,
+    is_stopping: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -119,108 +131,31 @@ pub(crate) struct TopicRecord {
 pub(crate) struct PartitionRecord {
     /// Node and directory.
     replicas: Vec<(i32, [u8; 16])>,
+    /// The original replicas, and how many of the present ones are the target.
+    reassignment: Option<(Vec<i32>, u32)>,
     leadership: Leadership,
 }
 
 /// The part of a partition that changes while its replicas stay where they are.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Leadership {
-    pub(crate) leader: Option<i32>,
-    pub(crate) isr: Vec<i32>,
-    pub(crate) leader_epoch: i32,
-    pub(crate) partition_epoch: i32,
+    leader: Option<i32>,
+    isr: Vec<i32>,
+    leader_epoch: i32,
+    partition_epoch: i32,
+    mandate: MandateRecord,
+    eligible: Vec<i32>,
+    survivors: Vec<(i32, Option<LogEndRecord>)>,
+    offline: Vec<i32>,
 }
 
-impl From<&Broker> for BrokerRecord {
-    fn from(broker: &Broker) -> Self {
-        let endpoint = |at: &Endpoint| (at.listener().to_owned(), at.host().to_owned(), at.port());
-        Self {
-            node: broker.id().get(),
-            epoch: broker.epoch().get(),
-            rack: broker.rack().map(str::to_owned),
-            endpoints: broker.endpoints().iter().map(endpoint).collect(),
-            directories: broker.directories().iter().map(|id| id.to_bytes()).collect(),
-        }
-    }
-}
+/// The last epoch and the end offset.
+type LogEndRecord = (Option<i32>, i64);
 
-impl From<&BrokerRecord> for Broker {
-    fn from(record: &BrokerRecord) -> Self {
-        let endpoints = record.endpoints.iter();
-        let registration = Registration {
-            node: NodeId::new(record.node),
-            rack: record.rack.clone(),
-            endpoints: endpoints
-                .map(|(name, host, port)| Endpoint::new(name, host, *port))
-                .collect(),
-            directories: record.directories.iter().copied().map(DirectoryId::from_bytes).collect(),
-        };
-        Self { registration, epoch: BrokerEpoch::new(record.epoch) }
-    }
-}
-
-impl From<&Topic> for TopicRecord {
-    fn from(topic: &Topic) -> Self {
-        Self {
-            id: topic.id.to_bytes(),
-            name: topic.name.to_string(),
-            settings: topic.settings.clone(),
-            partitions: topic.partitions.iter().map(PartitionRecord::from).collect(),
-        }
-    }
-}
-
-impl From<&TopicRecord> for Topic {
-    fn from(record: &TopicRecord) -> Self {
-        Self {
-            id: TopicId::from_bytes(record.id),
-            name: record.name.as_str().into(),
-            settings: record.settings.clone(),
-            partitions: record.partitions.iter().map(Partition::from).collect(),
-        }
-    }
-}
-
-impl From<&Partition> for PartitionRecord {
-    fn from(partition: &Partition) -> Self {
-        let replicas = partition.places().map(|(node, id)| (node.get(), id.to_bytes())).collect();
-        Self { replicas, leadership: partition.into() }
-    }
-}
-
-impl From<&PartitionRecord> for Partition {
-    fn from(record: &PartitionRecord) -> Self {
-        let places = record.replicas.iter();
-        record.leadership.of(
-            places.clone().map(|&(node, _)| NodeId::new(node)).collect(),
-            places.map(|&(_, id)| DirectoryId::from_bytes(id)).collect(),
-        )
-    }
-}
-
-impl From<&Partition> for Leadership {
-    fn from(partition: &Partition) -> Self {
-        Self {
-            leader: partition.leader.map(NodeId::get),
-            isr: partition.isr.iter().map(|node| node.get()).collect(),
-            leader_epoch: partition.leader_epoch.get(),
-            partition_epoch: partition.partition_epoch,
-        }
-    }
-}
-
-impl Leadership {
-    /// The partition that has these replicas and this leadership.
-    pub(crate) fn of(&self, replicas: Arc<[NodeId]>, directories: Arc<[DirectoryId]>) -> Partition {
-        let isr = self.isr.iter().copied().map(NodeId::new);
-        let all_in_sync = isr.clone().eq(replicas.iter().copied());
-        Partition {
-            isr: if all_in_sync { replicas.clone() } else { isr.collect() },
-            replicas,
-            directories,
-            leader: self.leader.map(NodeId::new),
-            leader_epoch: LeaderEpoch::new(self.leader_epoch),
-            partition_epoch: self.partition_epoch,
-        }
-    }
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+enum MandateRecord {
+    InSync,
+    Eligible,
+    LongestLog,
+    Unclean,
 }

@@ -1,0 +1,159 @@
+//! Who leads a partition: when its leader is gone, and when an operator asks.
+
+use std::cmp::Reverse;
+
+use ottla_replication::NodeId;
+
+use super::draft::Draft;
+use super::revision::Revision;
+use crate::{Decision, Image, Mandate, TopicError};
+
+/// Kafka's limit. It spreads the clients' search for new leaders over several rounds.
+const MAX_RESTORED_AT_ONCE: usize = 1000;
+
+/// An election that an operator asks for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Election {
+    /// The first replica takes over, if it is in sync.
+    Preferred,
+    /// A partition without a leader takes the best replica that is up, whatever that one lacks.
+    Unclean,
+}
+
+impl Image {
+    /// Holds an election in each partition, given by topic name and index.
+    pub fn elect_leaders(
+        &self,
+        election: Election,
+        partitions: &[(&str, i32)],
+    ) -> Decision<Vec<Result<(), TopicError>>> {
+        let mut revision = Revision::new(self);
+        let elect = |&(name, index): &(&str, i32)| {
+            let (topic, index) = self.locate(name, index)?;
+            let outcome = revision.revise(topic, index, |draft| match election {
+                Election::Preferred => draft.elect_preferred(),
+                Election::Unclean => draft.elect_unclean(),
+            });
+            outcome.expect("it was located")
+        };
+        let reply = partitions.iter().map(elect).collect();
+        revision.decide(reply)
+    }
+
+    /// Gives up to 1,000 partitions back to their preferred leaders, and says how many.
+    pub fn restore_preferred_leaders(&self) -> Decision<usize> {
+        let displaced = self.topics().flat_map(|topic| {
+            let partitions = topic.partitions.iter().enumerate();
+            partitions
+                .filter(|(_, it)| it.leader != Some(it.replicas[0]))
+                .filter(|(_, it)| it.isr.contains(&it.replicas[0]))
+                .map(|(index, _)| (topic.id, index))
+        });
+        let mut revision = Revision::new(self);
+        let restored = displaced
+            .take(MAX_RESTORED_AT_ONCE)
+            .filter_map(|(id, index)| revision.revise(id, index, |it| it.elect_preferred())?.ok())
+            .count();
+        revision.decide(restored)
+    }
+}
+
+impl Draft<'_, '_> {
+    /// Finds a leader, unless the one that there is still belongs to the ISR.
+    pub(super) fn fill_vacancy(&mut self) {
+        if self.partition.leader.is_some_and(|leader| self.partition.isr.contains(&leader)) {
+            return;
+        }
+        let choice = (self.first_usable(&self.partition.isr).map(|it| (it, Mandate::InSync)))
+            .or_else(|| Some((self.first_usable(&self.partition.eligible)?, Mandate::Eligible)))
+            .or_else(|| Some((self.longest_log()?, Mandate::LongestLog)))
+            .or_else(|| Some((self.unclean_by_setting()?, Mandate::Unclean)));
+        match choice {
+            Some((leader, mandate)) => self.install(leader, mandate),
+            None if self.partition.leader.take().is_some() => self.renew_leader_epoch(),
+            None => {}
+        }
+    }
+
+    fn elect_preferred(&mut self) -> Result<(), TopicError> {
+        let preferred = self.partition.replicas[0];
+        if self.partition.leader == Some(preferred) {
+            return Err(TopicError::ElectionNotNeeded("Its preferred replica leads.".to_owned()));
+        }
+        if !self.partition.isr.contains(&preferred) {
+            return Err(TopicError::PreferredLeaderNotAvailable(format!(
+                "Its preferred replica, on broker {preferred}, is not in sync."
+            )));
+        }
+        self.install(preferred, Mandate::InSync);
+        Ok(())
+    }
+
+    fn elect_unclean(&mut self) -> Result<(), TopicError> {
+        if self.partition.leader.is_some() {
+            return Err(TopicError::ElectionNotNeeded("It has a leader.".to_owned()));
+        }
+        let none = || TopicError::EligibleLeadersNotAvailable("No replica is up.".to_owned());
+        self.install(self.best_guess().ok_or_else(none)?, Mandate::Unclean);
+        Ok(())
+    }
+
+    fn install(&mut self, leader: NodeId, mandate: Mandate) {
+        if self.is_lost(leader) {
+            self.start_afresh(leader);
+        }
+        if mandate != Mandate::InSync {
+            self.set_isr(|node| node == leader);
+        }
+        if mandate == Mandate::Unclean {
+            // What is committed is now whatever this one holds.
+            self.partition.eligible.clear();
+            self.partition.survivors.clear();
+            self.replace_lost_logs();
+        }
+        // They will follow, and so their logs will change.
+        self.partition.survivors.iter_mut().for_each(|survivor| survivor.log = None);
+        (self.partition.leader, self.partition.mandate) = (Some(leader), mandate);
+        self.renew_leader_epoch();
+    }
+
+    /// In the order of the replicas.
+    fn first_usable(&self, nodes: &[NodeId]) -> Option<NodeId> {
+        let mut replicas = self.partition.replicas.iter().copied();
+        replicas.find(|&node| nodes.contains(&node) && self.is_usable(node))
+    }
+
+    /// Any survivor may be the only one that kept its tail, so every one must have been heard.
+    fn longest_log(&self) -> Option<NodeId> {
+        let survivors = &self.partition.survivors;
+        let all_heard = survivors.len() == 1 || survivors.iter().all(|it| it.log.is_some());
+        if !self.partition.eligible.is_empty() || !all_heard {
+            return None;
+        }
+        let longest = survivors.iter().map(|survivor| survivor.log).max()?;
+        let equals = survivors.iter().filter(|survivor| survivor.log == longest);
+        self.first_usable(&equals.map(|survivor| survivor.node).collect::<Vec<_>>())
+    }
+
+    /// Not while all that a clean election lacks is the word of brokers that are up.
+    fn unclean_by_setting(&self) -> Option<NodeId> {
+        let is_imminent = self.partition.holders().all(|node| self.is_usable(node));
+        if self.terms.allows_unclean && !is_imminent { self.best_guess() } else { None }
+    }
+
+    /// A survivor before another replica, and that before one which must start from nothing.
+    fn best_guess(&self) -> Option<NodeId> {
+        let can_restart = |node| {
+            let broker = self.image.broker(node);
+            self.is_lost(node)
+                && broker.is_some_and(|it| it.is_active() && !it.directories().is_empty())
+        };
+        let merit = |node| {
+            let survivor = self.partition.survivors.iter().find(|it| it.node == node);
+            (self.is_usable(node), survivor.map(|survivor| survivor.log))
+        };
+        let replicas = self.partition.replicas.iter().copied();
+        let candidates = replicas.filter(|&node| self.is_usable(node) || can_restart(node));
+        candidates.min_by_key(|&node| Reverse(merit(node)))
+    }
+}

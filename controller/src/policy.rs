@@ -1,0 +1,36 @@
+//! The two settings on which leaders and the controller must agree, and so are read from the image.
+
+use crate::{Broker, Image, Topic};
+
+const MIN_IN_SYNC: &str = "min.insync.replicas";
+const UNCLEAN_ELECTION: &str = "unclean.leader.election.enable";
+
+impl Image {
+    /// The topic's `min.insync.replicas`: its own, else the cluster's, else the highest that any
+    /// broker was started with. See also [`required_in_sync`](crate::Partition::required_in_sync).
+    ///
+    /// A leader that used a lower value would commit records that the eligible replicas lack.
+    pub fn min_in_sync(&self, topic: &Topic) -> usize {
+        let set = self.setting(topic, MIN_IN_SYNC).and_then(|text| text.parse().ok());
+        set.unwrap_or_else(|| self.registered_defaults().0).max(1)
+    }
+
+    /// The topic's `unclean.leader.election.enable`: its own, else the cluster's, else whether
+    /// every broker was started with it.
+    pub fn allows_unclean_election(&self, topic: &Topic) -> bool {
+        let set = self.setting(topic, UNCLEAN_ELECTION);
+        set.map_or_else(|| self.registered_defaults().1, |text| text.eq_ignore_ascii_case("true"))
+    }
+
+    /// Where brokers differ, the more careful one decides.
+    pub(crate) fn registered_defaults(&self) -> (usize, bool) {
+        let all = || self.brokers().map(|broker: &Broker| &broker.registration);
+        let min_in_sync = all().map(|it| it.min_in_sync).max().unwrap_or(1);
+        (min_in_sync, all().all(|it| it.unclean_election))
+    }
+
+    fn setting<'a>(&'a self, topic: &'a Topic, name: &str) -> Option<&'a str> {
+        let text = topic.settings.get(name).or_else(|| self.cluster_settings().get(name));
+        text.map(|text| text.trim())
+    }
+}
