@@ -2,6 +2,7 @@ import static java.nio.charset.StandardCharsets.UTF_8;
 
 import java.io.ByteArrayInputStream;
 import java.io.ByteArrayOutputStream;
+import java.io.OutputStream;
 import java.io.PrintStream;
 import java.lang.reflect.InvocationTargetException;
 import java.util.ArrayList;
@@ -24,22 +25,26 @@ class Tool {
         LoggerFactory.getLogger(Tool.class);
         var log = System.err;
         var output = new ByteArrayOutputStream();
-        printTo(new PrintStream(output, true, UTF_8));
+        var captured = new PrintStream(output, true, UTF_8);
+        printTo(captured);
         System.setIn(new ByteArrayInputStream(input.getBytes(UTF_8)));
         Exit.setShutdownHookAdder((hookName, hook) -> shutdownHooks.add(hook));
         Exit.setExitProcedure((code, message) -> {
             // Some tools catch even an Error, and then ask again.
             status = status == null ? code : status;
+            // Nothing that they print from here on would have come out of a real process.
+            printTo(new PrintStream(OutputStream.nullOutputStream()));
             throw new Exited();
         });
         try {
             main.invoke(null, (Object) arguments.toArray(String[]::new));
         } catch (InvocationTargetException error) {
-            if (!(error.getCause() instanceof Exited)) {
+            if (status == null) {
                 System.err.println(error.getCause());
                 status = 1;
             }
         }
+        printTo(captured);
         shutdownHooks.forEach(Runnable::run);
         printTo(log);
         return output.toString(UTF_8) + "\nexit=" + (status == null ? 0 : status);

@@ -7,6 +7,7 @@ from typing import Any
 
 import confluent_kafka
 import kafka
+import kafka.errors
 from kafka.coordinator.assignors.cooperative_sticky import CooperativeStickyAssignor
 from kafka.coordinator.assignors.range import RangePartitionAssignor
 
@@ -89,7 +90,13 @@ class KafkaPythonMember(Member):
         with closing(kafka.KafkaConsumer(**config)) as consumer:
             consumer.subscribe([self.subscription], listener=Listener(self))
             while not self.leaving.is_set():
-                for (topic, partition), messages in consumer.poll(200).items():
+                try:
+                    polled = consumer.poll(200)
+                except kafka.errors.KafkaConnectionError:
+                    # The other libraries wait for a broker that is down; this one tells its caller.
+                    self.leaving.wait(0.2)
+                    continue
+                for (topic, partition), messages in polled.items():
                     for message in messages:
                         value = message.value.decode()
                         self.note("read", f"{topic}/{partition}", message.offset, value)

@@ -61,10 +61,8 @@ impl Levels<'_> {
 
     /// The settings of any group, which are the node's.
     pub(crate) fn describe_group(&self) -> Vec<Described> {
-        let describe = |key: &'static Key| Described {
-            is_static: true,
-            ..self.describe(key.name.trim_start_matches("group."), key)
-        };
+        let describe =
+            |key: &'static Key| self.describe(key.name.trim_start_matches("group."), key);
         by_name([table::CONSUMER_HEARTBEAT, table::CONSUMER_SESSION].into_iter().map(describe))
     }
 

@@ -33,6 +33,8 @@ struct Member {
     /// Its request, and the offset if that is a commit.
     waiting: Option<(usize, Option<i64>)>,
     asleep_for: u32,
+    /// It hangs until one of its partitions has gone to another, and then commits at once.
+    is_stalled: bool,
 }
 
 struct History {
@@ -51,7 +53,7 @@ impl History {
     fn step(&mut self, with_faults: bool) {
         self.steps += 1;
         let who = self.random.random_range(0..MEMBERS);
-        match self.random.random_range(0..if with_faults { 100 } else { 94 }) {
+        match self.random.random_range(0..if with_faults { 102 } else { 94 }) {
             0..50 => self.act(who),
             50..80 => _ = self.rig.commit_one(),
             80..94 => self.rig.pass(Duration::from_millis(100)),
@@ -60,6 +62,7 @@ impl History {
             96 => self.members[who].asleep_for = self.random.random_range(0..150),
             97 => self.rig.pass(Duration::from_secs(4)),
             98 => self.members[who] = Member::default(),
+            99 | 100 => self.members[who].is_stalled = !self.members[who].owned.is_empty(),
             _ => {
                 let leaver = std::mem::take(&mut self.members[who]);
                 self.rig.send(Leave { members: vec![member(&leaver.id)] });
@@ -80,11 +83,16 @@ impl History {
         if me.waiting.is_some() || me.asleep_for > 0 {
             return;
         }
-        if let Some(told) = me.told.take_if(|_| self.random.random_bool(0.3)) {
+        let was_stalled = me.is_stalled;
+        me.is_stalled &= me.owned.iter().all(|&own| self.owners[own as usize] == Some(who));
+        if me.is_stalled {
+            return;
+        }
+        if let Some(told) = me.told.take_if(|_| !was_stalled && self.random.random_bool(0.3)) {
             me.owned = told;
         }
         let identity = member(&me.id);
-        if !me.owned.is_empty() && self.random.random_bool(0.5) {
+        if !me.owned.is_empty() && (was_stalled || self.random.random_bool(0.5)) {
             let ticket = rig.send(commit(identity, me.epoch, &me.owned, self.steps));
             return me.waiting = Some((ticket, Some(self.steps)));
         }
@@ -159,6 +167,9 @@ fn play(protocol: Protocol, seed: u64) -> usize {
         refused_commits: 0,
     };
     for _ in 0..4 {
+        // A classic rebalance seldom ends among faults. A lull gives partitions to those who will
+        // stall, and takes them from those who have.
+        (0..300).for_each(|_| history.step(false));
         (0..300).for_each(|_| history.step(true));
         history.rig.check_replay(history.random.random_range(0..100));
         for (partition, acknowledged) in (0..).zip(history.acknowledged) {
@@ -166,6 +177,7 @@ fn play(protocol: Protocol, seed: u64) -> usize {
         }
     }
     history.rig.is_disk_full = false;
+    history.members.iter_mut().for_each(|member| member.is_stalled = false);
     let settles = (0..20_000).any(|_| {
         history.step(false);
         history.is_settled()
@@ -181,7 +193,8 @@ fn play_all(protocol: Protocol) {
         let outcome = std::panic::catch_unwind(|| play(protocol, seed));
         outcome.unwrap_or_else(|_| panic!("seed {seed} fails"))
     };
-    assert!((0..60).map(play).sum::<usize>() > 20, "too few former owners were met");
+    let met: usize = (0..60).map(play).sum();
+    assert!(met > 20, "only {met} former owners were met");
 }
 
 #[test]

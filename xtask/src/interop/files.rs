@@ -128,8 +128,9 @@ pub(super) fn kafkas_dump_tool_reads_compacted_logs_and_groups(run: &mut Run) ->
     let data = run.broker()?.data();
     let folder = data.join(format!("{}-0", topic.name));
     let all = ["log", "index", "timeindex"].map(|kind| files(&folder, kind));
+    let all = all.into_iter().collect::<Result<Vec<_>>>()?.concat();
     let dumped =
-        dump(run, &["--print-data-log"], &all.into_iter().collect::<Result<Vec<_>>>()?.concat())?;
+        dump_with_gaps(run, &["--print-data-log"], &all, |gap| gap == "2 is followed by 5")?;
     run.see("invalid batches", dumped.matches("isvalid: false").count(), "0");
     let kept =
         ["offset:", "baseOffset:", "lastOffset:", "count:", "compresscodec:", "key:", "payload:"];
@@ -149,7 +150,8 @@ pub(super) fn kafkas_dump_tool_reads_compacted_logs_and_groups(run: &mut Run) ->
 /// Observes the last record of each key that Kafka's decoder finds for this scenario's groups.
 fn see_group_records(run: &mut Run, data: &Path) -> Result<()> {
     let logs = (0..3).map(|index| files(&data.join(format!("__consumer_offsets-{index}")), "log"));
-    let dumped = dump(run, &["--offsets-decoder"], &logs.collect::<Result<Vec<_>>>()?.concat())?;
+    let logs = logs.collect::<Result<Vec<_>>>()?.concat();
+    let dumped = dump(run, &["--offsets-decoder"], &logs)?;
     run.see("records that cannot be decoded", dumped.matches("Error at offset").count(), "0");
     let mut latest = BTreeMap::new();
     for line in dumped.lines().filter(|line| line.contains(&run.name(""))) {
@@ -203,13 +205,25 @@ fn files(folder: &Path, extension: &str) -> Result<Vec<PathBuf>> {
 }
 
 fn dump(run: &Run, flags: &[&str], files: &[PathBuf]) -> Result<String> {
+    dump_with_gaps(run, flags, files, |_| false)
+}
+
+/// `is_compacted` tells the gaps between offsets that the cleaner is expected to have left.
+fn dump_with_gaps(
+    run: &Run,
+    flags: &[&str],
+    files: &[PathBuf],
+    is_compacted: fn(&str) -> bool,
+) -> Result<String> {
     let files: Vec<_> = files.iter().map(|file| file.to_string_lossy()).collect();
     let mut tool = run.kafka.tool("org.apache.kafka.tools.DumpLogSegments");
     let (stdout, stderr) = output(tool.args(flags).arg("--files").arg(files.join(",")), b"")?;
     // The tool exits with 0 whatever it finds, and lists mismatches on stderr. The JVM's warnings
     // go there too, and so does a false gap before the first record of each later segment.
     let harmless = ["WARNING:", "Non-consecutive offsets in", "  -1 is followed by"];
-    let is_harmless = |line: &str| line.is_empty() || harmless.iter().any(|h| line.starts_with(h));
+    let is_harmless = |line: &str| {
+        line.is_empty() || is_compacted(line.trim()) || harmless.iter().any(|h| line.starts_with(h))
+    };
     ensure!(stderr.lines().all(is_harmless), "DumpLogSegments complained:\n{}", tail(&stderr));
     ensure!(!stdout.contains("invalid bytes"), "DumpLogSegments found stray bytes in a segment");
     Ok(stdout)

@@ -109,7 +109,12 @@ pub(super) fn topics(run: &mut Run) -> Result<()> {
     shell.see_rows(run, TOPICS, "--list", "t rows=1 exit=0")?;
     shell.see(run, TOPICS, "--alter --topic $t --partitions 3", "exit=0")?;
     let described = "Topic: t PartitionCount: 3 ReplicationFactor: 1 Partition: 2 Leader: 1 Replicas: 1 Isr: 1 exit=0";
-    shell.see_soon(run, TOPICS, "--describe --topic $t", described)?;
+    // Kafka sets this for the whole cluster at its first start, and the tool lists it for every topic.
+    let describe = |run: &Run| {
+        let output = shell.output(run, TOPICS, "--describe --topic $t")?;
+        Ok(output.replace("min.insync.replicas=1,", ""))
+    };
+    run.see_soon("--describe --topic $t", describe, described)?;
     shell.see(run, TOPICS, "--describe --topic $t --under-replicated-partitions", "exit=0")?;
     shell.see(run, TOPICS, "--delete --topic $t", "exit=0")?;
     run.connect()?.await_deletion(&run.name("t"))?;

@@ -48,7 +48,9 @@ impl Bug {
         }
         bugs.sort_by(|a, b| a.folder.cmp(&b.folder));
         for bug in &bugs {
-            bug.planted_in(&fs::read_to_string(bug.path(workspace()))?)?;
+            let source = fs::read_to_string(bug.path(workspace()));
+            let lost = || format!("cannot read the file of {:?} in {}", bug.name, bug.folder);
+            bug.planted_in(&source.with_context(lost)?)?;
         }
         Ok(bugs)
     }

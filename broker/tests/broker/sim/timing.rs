@@ -69,7 +69,8 @@ fn deleting_a_topic_answers_its_long_polls() {
         consumer.send(FETCH, &fetch_request("t", 0, 0, 5000)).await.unwrap();
         sleep(Duration::from_millis(100)).await;
         connect().await.delete("t").await.unwrap();
-        assert_eq!(consumer.fetched().await.unwrap().error_code, ErrorCode::NOT_LEADER_OR_FOLLOWER);
+        let fetched = consumer.fetched().await.unwrap();
+        assert_eq!(fetched.error_code, ErrorCode::UNKNOWN_TOPIC_OR_PARTITION);
         assert_took(start, 100);
     });
 }
