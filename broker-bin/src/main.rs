@@ -1,12 +1,25 @@
-//! The `ottla` command: flags, signals and logging around the broker library.
+//! The `ottla` command: a node, and the tools to use and look after any Kafka cluster.
 
+mod cluster;
+mod completions;
+mod failure;
+mod group;
+mod log;
 mod logging;
+mod output;
+mod plan;
+mod position;
+mod remote;
 mod serve;
+mod topic;
 
 use std::process::ExitCode;
 
 use clap::{ArgAction, Parser, Subcommand};
+use failure::{Exit, Failure};
 use logging::{Format, Log};
+use output::Output;
+use remote::Remote;
 use tracing::Level;
 
 /// A streaming log that speaks Kafka's protocol.
@@ -18,16 +31,29 @@ struct Cli {
     #[command(subcommand)]
     command: Option<Command>,
 
+    #[command(flatten, next_help_heading = "Reaching a cluster")]
+    remote: Remote,
+
+    /// Print JSON in place of tables
+    #[arg(long, global = true, help_heading = "Output")]
+    json: bool,
+
     /// Log more; twice for everything
-    #[arg(short, long, global = true, action = ArgAction::Count, conflicts_with = "quiet")]
+    #[arg(short, long, global = true, help_heading = "Output", action = ArgAction::Count, conflicts_with = "quiet")]
     verbose: u8,
 
-    /// Log only errors
-    #[arg(short, long, global = true)]
+    /// Print only data and errors
+    #[arg(short, long, global = true, help_heading = "Output")]
     quiet: bool,
 
     /// How to write log lines
-    #[arg(long, global = true, value_name = "FORMAT", default_value = "text")]
+    #[arg(
+        long,
+        global = true,
+        help_heading = "Output",
+        value_name = "FORMAT",
+        default_value = "text"
+    )]
     log_format: Format,
 }
 
@@ -35,21 +61,29 @@ struct Cli {
 enum Command {
     /// Run a node until SIGTERM or Ctrl-C
     Serve(serve::Args),
-}
-
-/// Why a command ended badly, in one line.
-#[derive(Debug)]
-enum Failure {
-    Failed(String),
-    BadInput(String),
-    Interrupted(&'static str),
+    /// List, describe, create, alter, trim and delete topics
+    #[command(subcommand)]
+    Topic(topic::Command),
+    /// List, describe, reset and delete consumer groups
+    #[command(subcommand)]
+    Group(group::Command),
+    /// Describe the cluster, or check its health
+    #[command(subcommand)]
+    Cluster(cluster::Command),
+    /// Read a log's files, with no node running and without changing them
+    #[command(subcommand)]
+    Log(log::Command),
+    /// Print a script that completes commands and flags in a shell
+    Completions(completions::Args),
 }
 
 fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let mut cli = Cli::parse();
+    let command = cli.command.take().unwrap_or_else(|| Command::Serve(serve::Args::default()));
     let level = match (cli.quiet, cli.verbose) {
         (true, _) => Level::ERROR,
-        (_, 0) => Level::INFO,
+        (_, 0) if matches!(command, Command::Serve(_)) => Level::INFO,
+        (_, 0) => Level::WARN,
         (_, 1) => Level::DEBUG,
         _ => Level::TRACE,
     };
@@ -60,15 +94,22 @@ fn main() -> ExitCode {
             return ExitCode::FAILURE;
         }
     };
-    let outcome = match cli.command.unwrap_or_else(|| Command::Serve(serve::Args::default())) {
-        Command::Serve(args) => serve::run(args),
-    };
-    let (code, complaint) = match &outcome {
-        Ok(()) => (0, None),
-        Err(Failure::Failed(message)) => (1, Some(message.as_str())),
-        Err(Failure::BadInput(message)) => (2, Some(message.as_str())),
-        Err(Failure::Interrupted(message)) => (130, Some(*message)),
-    };
-    log.finish(complaint);
-    ExitCode::from(code)
+    let outcome = run(command, &cli.remote, Output::new(cli.json, cli.quiet));
+    let failure = outcome.err().filter(|failure| failure.exit != Exit::ClosedPipe);
+    log.finish(failure.as_ref());
+    ExitCode::from(failure.map_or(0, |failure| failure.exit as u8))
+}
+
+fn run(command: Command, remote: &Remote, out: Output) -> Result<(), Failure> {
+    match command {
+        Command::Serve(_) if out.is_json() => {
+            Err(Failure::bad_input("serve prints no data: for its log, use --log-format json"))
+        }
+        Command::Serve(args) => remote.refuse("serve").and_then(|()| serve::run(args)),
+        Command::Topic(command) => remote.run(topic::run(command, remote, out)),
+        Command::Group(command) => remote.run(group::run(command, remote, out)),
+        Command::Cluster(command) => remote.run(cluster::run(command, remote, out)),
+        Command::Log(command) => remote.refuse("log").and_then(|()| log::run(command, out)),
+        Command::Completions(args) => completions::run(args),
+    }
 }

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use ottla_broker::{Config, ConfigError, Node};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-use crate::Failure;
+use crate::failure::Failure;
 
 #[derive(Debug, Default, clap::Args)]
 pub(crate) struct Args {
@@ -54,7 +54,7 @@ async fn serve(config: Config) -> Result<(), Failure> {
     // Ending at any point is safe: it is no worse than the crash that recovery exists for.
     let node = tokio::select! {
         node = Node::start(config) => node.map_err(failed)?,
-        () = signals.next() => return Err(Failure::Interrupted("interrupted while starting")),
+        () = signals.next() => return Err(Failure::interrupted("interrupted while starting")),
     };
     tokio::select! {
         () = signals.next() => {}
@@ -62,13 +62,13 @@ async fn serve(config: Config) -> Result<(), Failure> {
     }
     tokio::select! {
         stopped = node.stop() => stopped.map_err(failed),
-        () = signals.next() => Err(Failure::Interrupted("interrupted while stopping; the next start will recover")),
+        () = signals.next() => Err(Failure::interrupted("interrupted while stopping; the next start will recover")),
     }
 }
 
 impl Args {
     fn into_config(self) -> Result<Config, Failure> {
-        let bad = |error: ConfigError| Failure::BadInput(error.to_string());
+        let bad = |error: ConfigError| Failure::bad_input(error.to_string());
         let mut builder = Config::builder();
         if let Some(path) = self.config {
             builder = builder.file(path).map_err(bad)?;
@@ -76,7 +76,7 @@ impl Args {
         builder = builder.environment(std::env::vars_os()).map_err(bad)?;
         for setting in &self.set {
             let Some((key, value)) = setting.split_once('=') else {
-                return Err(Failure::BadInput(format!("--set takes KEY=VALUE, not {setting:?}")));
+                return Err(Failure::bad_input(format!("--set takes KEY=VALUE, not {setting:?}")));
             };
             builder = builder.set(key, value);
         }
@@ -106,18 +106,18 @@ fn raise_descriptor_limit() {
     }
 }
 
-struct Signals {
+pub(crate) struct Signals {
     terminate: Signal,
     interrupt: Signal,
 }
 
 impl Signals {
-    fn listen() -> io::Result<Self> {
+    pub(crate) fn listen() -> io::Result<Self> {
         let (terminate, interrupt) = (SignalKind::terminate(), SignalKind::interrupt());
         Ok(Self { terminate: signal(terminate)?, interrupt: signal(interrupt)? })
     }
 
-    async fn next(&mut self) {
+    pub(crate) async fn next(&mut self) {
         tokio::select! {
             _ = self.terminate.recv() => {}
             _ = self.interrupt.recv() => {}
@@ -126,5 +126,5 @@ impl Signals {
 }
 
 fn failed(error: impl ToString) -> Failure {
-    Failure::Failed(error.to_string())
+    Failure::failed(error.to_string())
 }

@@ -8,6 +8,8 @@ use tracing::field::{Field, Visit};
 use tracing_subscriber::fmt::format::Writer;
 use tracing_subscriber::fmt::time::{FormatTime, SystemTime};
 
+use crate::output::Prose;
+
 /// A message or a value is cut off after this much.
 const MAX_VALUE_BYTES: usize = 2048;
 
@@ -101,12 +103,18 @@ impl Visit for Line {
     }
 }
 
-/// The line that says why the command failed.
-pub(super) fn last_words(complaint: &str, style: Style) -> String {
+/// Says why the command failed, and what to do about it.
+pub(super) fn last_words(complaint: &str, advice: &[String], style: Style) -> String {
     let message = shortened(complaint.to_owned());
     match style {
-        Style::Text { .. } => format!("error: {}\n", Prose(&message)),
-        Style::Json => Line { message, ..Line::new(Level::ERROR) }.render(style),
+        Style::Text { .. } => {
+            let advice: String = advice.iter().map(|line| format!("  {}\n", Prose(line))).collect();
+            format!("error: {}\n{advice}", Prose(&message))
+        }
+        Style::Json => {
+            let fields = Vec::from_iter((!advice.is_empty()).then(|| ("advice", advice.into())));
+            Line { message, fields, ..Line::new(Level::ERROR) }.render(style)
+        }
     }
 }
 
@@ -120,18 +128,6 @@ fn shortened(mut text: String) -> String {
 
 fn is_one_word(text: &str) -> bool {
     !text.is_empty() && text.bytes().all(|b| b.is_ascii_graphic() && !b"\"=\\".contains(&b))
-}
-
-/// Prints text with escapes for all that could end a line, or command a terminal.
-struct Prose<'a>(&'a str);
-
-impl fmt::Display for Prose<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.chars().try_for_each(|c| match c {
-            '"' | '\'' | '\\' => f.write_char(c),
-            _ => c.escape_debug().fmt(f),
-        })
-    }
 }
 
 #[cfg(test)]

@@ -14,6 +14,8 @@ use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::layer::{Context, Layer};
 use tracing_subscriber::prelude::*;
 
+use crate::failure::Failure;
+
 /// How long the end of the process waits for a stderr that nobody reads.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -60,10 +62,10 @@ impl Log {
     }
 
     /// Writes what is queued, and then why the command failed, if it did.
-    pub(crate) fn finish(self, complaint: Option<&str>) {
+    pub(crate) fn finish(self, complaint: Option<&Failure>) {
         self.queue.flush(FLUSH_TIMEOUT);
         if let Some(complaint) = complaint {
-            self.queue.push(line::last_words(complaint, self.style));
+            self.queue.push(line::last_words(&complaint.message, &complaint.advice, self.style));
             self.queue.flush(FLUSH_TIMEOUT);
         }
     }

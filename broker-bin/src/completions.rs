@@ -1,0 +1,20 @@
+//! `ottla completions`.
+
+use clap::CommandFactory;
+use clap_complete::Shell;
+
+use crate::failure::Failure;
+use crate::{Cli, output};
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Args {
+    /// The shell that is to load the script
+    shell: Shell,
+}
+
+pub(crate) fn run(args: Args) -> Result<(), Failure> {
+    // The generator panics if a write fails.
+    let mut script = Vec::new();
+    clap_complete::generate(args.shell, &mut Cli::command(), "ottla", &mut script);
+    output::print(&script)
+}

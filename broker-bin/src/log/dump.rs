@@ -1,0 +1,118 @@
+//! `ottla log dump`.
+
+use std::io::{self, BufWriter, Write};
+use std::path::Path;
+
+use chrono::{DateTime, SecondsFormat};
+use ottla_record::Batch;
+use serde_json::{Value, json};
+
+use super::files::{LogFiles, unreadable};
+use super::segment::{Segment, Stop, read_records};
+use crate::failure::Failure;
+use crate::output::envelope::Envelope;
+use crate::output::{Output, Prose, counted, or_dash, unwritable};
+
+struct Dump<W> {
+    stdout: W,
+    as_json: bool,
+    with_records: bool,
+    flaws: u64,
+    first_flaw: Option<String>,
+}
+
+pub(super) fn run(logs: &[LogFiles], with_records: bool, out: Output) -> Result<(), Failure> {
+    let stdout = BufWriter::new(io::stdout().lock());
+    let mut dump =
+        Dump { stdout, as_json: out.is_json(), with_records, flaws: 0, first_flaw: None };
+    logs.iter().flat_map(|log| log.segments.values()).try_for_each(|path| dump.file(path))?;
+    dump.stdout.flush().map_err(unwritable)?;
+    match dump.first_flaw {
+        None => Ok(()),
+        Some(flaw) => Err(Failure::failed(flaw).advise(format!(
+            "{} in all. `ottla log verify` on the folder tells damage from a torn tail.",
+            counted(dump.flaws, "flaw")
+        ))),
+    }
+}
+
+impl<W: Write> Dump<W> {
+    fn file(&mut self, path: &Path) -> Result<(), Failure> {
+        let mut segment = Segment::open(path).map_err(|error| unreadable(path, &error))?;
+        if !self.as_json {
+            writeln!(self.stdout, "{}", Prose(&path.to_string_lossy())).map_err(unwritable)?;
+        }
+        loop {
+            let position = segment.position();
+            match segment.next() {
+                Ok(Some(batch)) => self.batch(path, position, &batch).map_err(unwritable)?,
+                Ok(None) => return Ok(()),
+                Err(Stop::Io(error)) => return Err(unreadable(path, &error)),
+                Err(Stop::Flaw(flaw)) => {
+                    self.note_flaw(path, position, &flaw);
+                    return Ok(());
+                }
+            }
+        }
+    }
+
+    fn batch(&mut self, path: &Path, position: u64, batch: &Batch<'_>) -> io::Result<()> {
+        let mut records = Vec::new();
+        let flaw = read_records(batch, |record| {
+            records.extend(self.with_records.then(|| json!(Envelope::from(record))))
+        });
+        let flaw = flaw.err().map(|flaw| flaw.to_string());
+        if let Some(flaw) = &flaw {
+            self.note_flaw(path, position, flaw);
+        }
+        if !self.as_json {
+            writeln!(self.stdout, "  {}", words(position, batch, flaw))?;
+            return records.iter().try_for_each(|record| {
+                writeln!(self.stdout, "    {}", Prose(&record.to_string()))
+            });
+        }
+        let (header, producer) = (batch.header(), batch.header().producer());
+        let mut line = json!({
+            "file": path.to_string_lossy(), "position": position, "bytes": header.size(),
+            "base_offset": header.base_offset().get(), "last_offset": header.last_offset().get(),
+            "count": header.record_count(), "max_timestamp": header.max_timestamp(),
+            "compression": header.compression().to_string(), "leader_epoch": header.leader_epoch().get(),
+            "producer_id": producer.map(|it| it.id().get()), "producer_epoch": producer.map(|it| it.epoch()),
+            "first_sequence": producer.map(|it| it.first_sequence()),
+            "transactional": header.is_transactional(), "control": header.is_control(), "error": flaw,
+        });
+        if self.with_records {
+            line["records"] = Value::Array(records);
+        }
+        writeln!(self.stdout, "{line}")
+    }
+
+    fn note_flaw(&mut self, path: &Path, position: u64, flaw: &str) {
+        self.flaws += 1;
+        self.first_flaw.get_or_insert_with(|| format!("{path:?}, at byte {position}: {flaw}"));
+    }
+}
+
+fn words(position: u64, batch: &Batch<'_>, flaw: Option<String>) -> String {
+    let header = batch.header();
+    let time = DateTime::from_timestamp_millis(header.max_timestamp())
+        .filter(|_| header.max_timestamp() >= 0);
+    let mut line = format!(
+        "offsets={}-{} count={} position={position} bytes={} time={} compression={} leader-epoch={}",
+        header.base_offset(),
+        header.last_offset(),
+        header.record_count(),
+        header.size(),
+        or_dash(time.map(|time| time.to_rfc3339_opts(SecondsFormat::Millis, true))),
+        header.compression(),
+        header.leader_epoch(),
+    );
+    let producer = header.producer();
+    line.extend(producer.map(|it| {
+        format!(" producer={}/{} sequence={}", it.id(), it.epoch(), it.first_sequence())
+    }));
+    line.extend(header.is_transactional().then_some(" transactional"));
+    line.extend(header.is_control().then_some(" control"));
+    line.extend(flaw.map(|flaw| format!(" DAMAGED: {flaw}")));
+    line
+}

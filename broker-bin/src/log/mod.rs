@@ -1,0 +1,37 @@
+//! `ottla log`. It reads the files as `docs/formats.md` gives them, and not through the storage
+//! crate, which locks a folder and repairs what it opens.
+
+mod checkpoint;
+mod dump;
+mod files;
+mod segment;
+mod verify;
+
+use std::path::PathBuf;
+
+use crate::failure::Failure;
+use crate::output::Output;
+
+#[derive(Debug, clap::Subcommand)]
+pub(crate) enum Command {
+    /// Print each batch
+    Dump {
+        /// A .log file, a partition's folder, or a data folder
+        path: PathBuf,
+        /// Print each record too
+        #[arg(long)]
+        records: bool,
+    },
+    /// Check every batch, and that nothing that was synced is missing
+    Verify {
+        /// A .log file, a partition's folder, or a data folder
+        path: PathBuf,
+    },
+}
+
+pub(crate) fn run(command: Command, out: Output) -> Result<(), Failure> {
+    match command {
+        Command::Dump { path, records } => dump::run(&files::find(&path)?, records, out),
+        Command::Verify { path } => verify::run(&files::find(&path)?, out),
+    }
+}

@@ -1,0 +1,201 @@
+//! `ottla log verify`. It judges a log as recovery would, but reads all of it.
+
+use std::path::{Path, PathBuf};
+
+use crc_fast::crc32_iscsi;
+use ottla_record::Batch;
+use serde_json::json;
+
+use super::checkpoint::{Checkpoint, Promised, STATE_FILE};
+use super::files::LogFiles;
+use super::segment::{Segment, Stop, read_records};
+use crate::failure::Failure;
+use crate::output::{Output, Progress, Table, counted};
+
+/// How many findings of one log are kept.
+const MAX_FINDINGS: usize = 100;
+
+#[derive(Default)]
+struct Report {
+    segments: u64,
+    batches: u64,
+    records: u64,
+    bytes: u64,
+    damage: Vec<String>,
+    /// What the next start will mend, with nothing lost that was acknowledged as durable.
+    repairs: Vec<String>,
+}
+
+struct Scan<'a> {
+    report: Report,
+    next_offset: i64,
+    leader_epoch: i32,
+    progress: &'a mut Progress,
+}
+
+pub(super) fn run(logs: &[LogFiles], out: Output) -> Result<(), Failure> {
+    let mut table = Table::new(&["LOG", "SEGMENTS", "BATCHES", "RECORDS", "BYTES", "STATE"]);
+    let (mut json, mut damaged, mut findings) = (Vec::new(), 0_u64, Vec::new());
+    for log in logs {
+        let Report { segments, batches, records, bytes, damage, repairs } =
+            verify(log, &mut out.progress());
+        let (path, state) =
+            (log.path.to_string_lossy(), if damage.is_empty() { "sound" } else { "DAMAGED" });
+        table.row(&[&path, &segments, &batches, &records, &bytes, &state]);
+        json.push(json!({
+            "path": path, "segments": segments, "batches": batches, "records": records, "bytes": bytes,
+            "damage": damage, "repairs": repairs,
+        }));
+        repairs.iter().for_each(|repair| out.note(repair));
+        damaged += u64::from(!damage.is_empty());
+        findings.extend(damage);
+    }
+    out.show(json!({"sound": damaged == 0, "logs": json}), &[table])?;
+    if damaged == 0 {
+        return Ok(());
+    }
+    let failure = Failure::failed(format!("damage in {}", counted(damaged, "log")));
+    Err(findings.into_iter().take(MAX_FINDINGS).fold(failure, Failure::advise))
+}
+
+fn verify(log: &LogFiles, progress: &mut Progress) -> Report {
+    let mut scan =
+        Scan { report: Report::default(), next_offset: 0, leader_epoch: i32::MIN, progress };
+    match log.is_ottlas.then(|| Checkpoint::read(&log.path)) {
+        Some(Ok(checkpoint)) => scan.against(&checkpoint, log),
+        other => {
+            if let Some(Err(problem)) = other {
+                scan.damage(format!("{:?}: {problem}", log.path.join(STATE_FILE)));
+            }
+            for (&base, path) in &log.segments {
+                scan.next_offset = scan.next_offset.max(base);
+                scan.segment(path, true, u64::MAX, i64::MAX);
+            }
+        }
+    }
+    scan.report
+}
+
+impl Scan<'_> {
+    fn against(&mut self, checkpoint: &Checkpoint, log: &LogFiles) {
+        let last = checkpoint.segments.last().expect("a checkpoint has a segment");
+        let mut is_whole = true;
+        for promised in &checkpoint.segments {
+            self.next_offset = promised.base;
+            let is_last = promised.base == last.base;
+            is_whole = self.promised(&log.path, promised, is_last, checkpoint.synced);
+        }
+        for (&base, path) in log.segments.iter().filter(|&(&base, _)| base > last.base) {
+            if base == self.next_offset || (!is_whole && base < checkpoint.synced) {
+                self.next_offset = base;
+                is_whole = self.segment(path, false, u64::MAX, checkpoint.synced);
+            } else if self.next_offset >= checkpoint.synced {
+                self.repair(format!("{path:?} follows a torn tail, and the next start removes it"));
+            }
+        }
+        if is_whole && self.next_offset < checkpoint.synced {
+            let (path, end, synced) = (&log.path, self.next_offset, checkpoint.synced);
+            self.damage(format!(
+                "{path:?} ends at offset {end}, but had been synced up to {synced}"
+            ));
+        }
+    }
+
+    /// Returns whether no damage was found in it.
+    fn promised(&mut self, log: &Path, promised: &Promised, is_last: bool, synced: i64) -> bool {
+        let &Promised { base, end, size, revision, indexes } = promised;
+        let file = |extension: &str| log.join(format!("{base:020}.{extension}"));
+        let draft = revision.map(|revision| file(&format!("{revision}.cleaned")));
+        let path: PathBuf = draft.filter(|draft| draft.exists()).unwrap_or_else(|| file("log"));
+        let problem = match path.metadata() {
+            Ok(found) if found.len() >= size => None,
+            Ok(found) => Some(format!("it has {} bytes, but {size} had been synced", found.len())),
+            // The newest segment gets its file with its first record.
+            Err(_) if size == 0 && synced <= base => return true,
+            Err(error) => Some(error.to_string()),
+        };
+        if let Some(problem) = problem {
+            self.damage(format!("{path:?}: {problem}"));
+            return false;
+        }
+        for (extension, (len, checksum)) in ["index", "timeindex"].into_iter().zip(indexes) {
+            let bytes = std::fs::read(file(extension)).unwrap_or_default();
+            if bytes.get(..len as usize).is_none_or(|bytes| crc32_iscsi(bytes) != checksum) {
+                self.repair(format!(
+                    "{:?} does not match its checksum, and will be rebuilt",
+                    file(extension)
+                ));
+            }
+        }
+        let is_whole =
+            self.segment(&path, revision.is_some(), if is_last { u64::MAX } else { size }, synced);
+        if is_whole && !is_last && self.next_offset > end {
+            self.damage(format!("{path:?} runs past offset {end}, where the next segment begins"));
+        }
+        if revision.is_some() {
+            self.next_offset = self.next_offset.max(end);
+        }
+        is_whole
+    }
+
+    /// Reads up to `size` bytes, and stops at the first flaw. Returns whether that was no damage.
+    fn segment(&mut self, path: &Path, may_have_gaps: bool, size: u64, synced: i64) -> bool {
+        self.report.segments += 1;
+        let mut position = 0;
+        let outcome = Segment::open(path).map_err(Stop::Io).and_then(|mut segment| {
+            while position < size
+                && let Some(batch) = segment.next()?
+            {
+                self.batch(&batch, may_have_gaps)?;
+                position = segment.position();
+            }
+            Ok(())
+        });
+        let place = format!("{path:?}, at byte {position} and offset {}", self.next_offset);
+        match outcome {
+            Ok(()) => return true,
+            Err(Stop::Flaw(flaw)) if self.next_offset >= synced => {
+                self.repair(format!(
+                    "{place}: a torn tail, which the next start cuts off ({flaw})"
+                ));
+                return true;
+            }
+            Err(Stop::Flaw(flaw)) => self.damage(format!("{place}: {flaw}")),
+            Err(Stop::Io(error)) => self.damage(format!("{place}: cannot be read: {error}")),
+        }
+        false
+    }
+
+    /// The checksum covers neither the base offset nor the leader epoch.
+    fn batch(&mut self, batch: &Batch<'_>, may_have_gaps: bool) -> Result<(), Stop> {
+        let header = batch.header();
+        let (base, epoch) = (header.base_offset().get(), header.leader_epoch().get());
+        let mut records = 0;
+        read_records(batch, |_| records += 1)?;
+        if base < self.next_offset || (base > self.next_offset && !may_have_gaps) {
+            return Err(Stop::Flaw(format!("the batch there begins at offset {base}")));
+        }
+        if epoch < self.leader_epoch {
+            return Err(Stop::Flaw(format!(
+                "leader epoch {epoch} follows epoch {}",
+                self.leader_epoch
+            )));
+        }
+        (self.next_offset, self.leader_epoch) = (header.next_offset().get(), epoch);
+        self.report.batches += 1;
+        self.report.records += records;
+        self.report.bytes += header.size() as u64;
+        self.progress.update(format_args!("{} MiB of this log checked", self.report.bytes >> 20));
+        Ok(())
+    }
+
+    fn damage(&mut self, finding: String) {
+        self.report.damage.push(finding);
+        self.report.damage.truncate(MAX_FINDINGS);
+    }
+
+    fn repair(&mut self, finding: String) {
+        self.report.repairs.push(finding);
+        self.report.repairs.truncate(MAX_FINDINGS);
+    }
+}

@@ -1,0 +1,82 @@
+//! Data goes to stdout, as a table or as JSON. All else goes to stderr.
+
+pub(crate) mod envelope;
+mod progress;
+mod table;
+mod text;
+
+use std::fmt::Display;
+use std::io::{self, IsTerminal, Write};
+
+pub(crate) use progress::Progress;
+use serde_json::Value;
+pub(crate) use table::Table;
+pub(crate) use text::{Prose, counted, or_dash, write_for_terminal};
+
+use crate::failure::{Exit, Failure};
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Output {
+    json: bool,
+    quiet: bool,
+}
+
+impl Output {
+    pub(crate) fn new(json: bool, quiet: bool) -> Self {
+        Self { json, quiet }
+    }
+
+    pub(crate) fn is_json(self) -> bool {
+        self.json
+    }
+
+    pub(crate) fn is_quiet(self) -> bool {
+        self.quiet
+    }
+
+    /// Prints a command's answer in the form that was asked for. A closed pipe is no error here, so
+    /// that the exit code of a check does not depend on who reads it.
+    pub(crate) fn show(self, json: Value, tables: &[Table]) -> Result<(), Failure> {
+        let bold = io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none();
+        let text = if self.json { format!("{json}\n") } else { table::render(tables, bold) };
+        print(text.as_bytes())
+    }
+
+    /// Reports a change: in words on stderr, or as JSON on stdout.
+    pub(crate) fn done(self, json: Value, words: impl Display) -> Result<(), Failure> {
+        if !self.json {
+            self.note(words);
+        }
+        self.show(json, &[])
+    }
+
+    pub(crate) fn note(self, words: impl Display) {
+        if !self.quiet {
+            to_stderr(format_args!("{}\n", Prose(&words.to_string())));
+        }
+    }
+
+    pub(crate) fn progress(self) -> Progress {
+        Progress::new(!self.quiet && io::stderr().is_terminal())
+    }
+}
+
+pub(crate) fn print(bytes: &[u8]) -> Result<(), Failure> {
+    let mut stdout = io::stdout().lock();
+    match stdout.write_all(bytes).and_then(|()| stdout.flush()).map_err(unwritable) {
+        Err(failure) if failure.exit == Exit::ClosedPipe => Ok(()),
+        outcome => outcome,
+    }
+}
+
+/// For an error of stdout.
+pub(crate) fn unwritable(error: io::Error) -> Failure {
+    let exit =
+        if error.kind() == io::ErrorKind::BrokenPipe { Exit::ClosedPipe } else { Exit::Failed };
+    Failure::new(exit, format!("cannot write to stdout: {error}"))
+}
+
+/// Unlike `eprint!`, does not panic if stderr is closed.
+pub(crate) fn to_stderr(text: impl Display) {
+    let _nowhere_to_report_it = io::stderr().write_all(text.to_string().as_bytes());
+}

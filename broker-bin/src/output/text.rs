@@ -1,0 +1,39 @@
+//! Small pieces of text, and other people's made safe to show.
+
+use std::fmt::{self, Display, Write};
+use std::io;
+
+/// Prints text with escapes for all that could end a line, or command a terminal.
+pub(crate) struct Prose<'a>(pub(crate) &'a str);
+
+impl Display for Prose<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.chars().try_for_each(|c| match c {
+            '"' | '\'' | '\\' => f.write_char(c),
+            _ => c.escape_debug().fmt(f),
+        })
+    }
+}
+
+/// Writes a payload with escapes for bytes that are not text, and for controls but tab and LF.
+pub(crate) fn write_for_terminal(out: &mut impl io::Write, bytes: &[u8]) -> io::Result<()> {
+    for chunk in bytes.utf8_chunks() {
+        for c in chunk.valid().chars() {
+            match c.is_control() && !matches!(c, '\t' | '\n') {
+                true => write!(out, "{}", c.escape_debug())?,
+                false => write!(out, "{c}")?,
+            }
+        }
+        write!(out, "{}", chunk.invalid().escape_ascii())?;
+    }
+    Ok(())
+}
+
+pub(crate) fn or_dash(value: Option<impl Display>) -> String {
+    value.map_or_else(|| "-".to_owned(), |value| value.to_string())
+}
+
+/// `1 record`, `2 records`.
+pub(crate) fn counted<N: Display + PartialEq + From<u8>>(count: N, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == N::from(1) { "" } else { "s" })
+}

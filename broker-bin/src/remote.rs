@@ -1,0 +1,101 @@
+//! What the commands that talk to a cluster share: its address, a runtime, and Ctrl-C.
+
+use std::time::Duration;
+
+use ottla_client::{Client, ClientBuilder};
+use tokio::runtime::Builder;
+use tokio::sync::watch;
+
+use crate::failure::{Exit, Failure};
+use crate::position::duration;
+use crate::serve::Signals;
+
+const DEFAULT_BOOTSTRAP: &str = "127.0.0.1:9092";
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Remote {
+    /// One or more brokers [default: $OTTLA_BOOTSTRAP, or 127.0.0.1:9092]
+    #[arg(short, long, global = true, value_name = "HOST:PORT,..")]
+    bootstrap: Option<String>,
+
+    /// How long to keep trying each step [default: 10s]
+    #[arg(long, global = true, value_name = "TIME", value_parser = duration)]
+    timeout: Option<Duration>,
+
+    /// A client setting, by Kafka's name for it; may be repeated
+    #[arg(short = 'X', global = true, value_name = "KEY=VALUE", value_parser = pair)]
+    settings: Vec<(String, String)>,
+
+    #[arg(skip)]
+    interruption: watch::Sender<bool>,
+}
+
+impl Remote {
+    /// Runs `command` on this thread, where it may block on stdout. The client's tasks have another.
+    ///
+    /// A signal ends the process at once, unless the command has asked for an [`Interruption`].
+    pub(crate) fn run(
+        &self,
+        command: impl Future<Output = Result<(), Failure>>,
+    ) -> Result<(), Failure> {
+        let failed = |error| Failure::failed(format!("cannot start: {error}"));
+        let runtime =
+            Builder::new_multi_thread().worker_threads(1).enable_all().build().map_err(failed)?;
+        let outcome = runtime.block_on(async {
+            let mut signals = Signals::listen().map_err(failed)?;
+            let (interruption, grace) =
+                (self.interruption.clone(), self.timeout().saturating_mul(2));
+            tokio::spawn(async move {
+                signals.next().await;
+                if interruption.send(true).is_ok() {
+                    let _either_way = tokio::time::timeout(grace, signals.next()).await;
+                }
+                std::process::exit(Exit::Interrupted as i32);
+            });
+            command.await
+        });
+        // A name look-up cannot be cancelled, and must not hold up the exit.
+        runtime.shutdown_background();
+        outcome
+    }
+
+    pub(crate) fn timeout(&self) -> Duration {
+        self.timeout.unwrap_or(DEFAULT_TIMEOUT)
+    }
+
+    pub(crate) async fn connect(&self) -> Result<Client, Failure> {
+        Ok(self.builder(&[]).connect().await?)
+    }
+
+    /// A client with all of `-X` but the keys that are `others'`.
+    pub(crate) fn builder(&self, others: &[&str]) -> ClientBuilder {
+        let variable = std::env::var_os("OTTLA_BOOTSTRAP").filter(|value| !value.is_empty());
+        let bootstrap =
+            self.bootstrap.clone().or(variable.map(|value| value.to_string_lossy().into_owned()));
+        let builder = Client::builder(bootstrap.as_deref().unwrap_or(DEFAULT_BOOTSTRAP))
+            .connect_timeout(self.timeout())
+            .request_timeout(self.timeout())
+            .call_timeout(self.timeout());
+        let ours = self.settings.iter().filter(|(key, _)| !others.contains(&&**key));
+        ours.fold(builder, |builder, (key, value)| builder.set(key, value))
+    }
+
+    /// Fails if these flags were given to a command that would ignore them.
+    pub(crate) fn refuse(&self, command: &str) -> Result<(), Failure> {
+        if self.bootstrap.is_none() && self.timeout.is_none() && self.settings.is_empty() {
+            return Ok(());
+        }
+        let message =
+            format!("-b, --timeout and -X are for reaching a cluster, which {command} does not do");
+        Err(Failure::bad_input(message).advise(format!("See `ottla {command} --help`.")))
+    }
+}
+
+/// Reads `KEY=VALUE`.
+pub(crate) fn pair(text: &str) -> Result<(String, String), &'static str> {
+    match text.split_once('=') {
+        Some((key, value)) if !key.is_empty() => Ok((key.to_owned(), value.to_owned())),
+        _ => Err("expected KEY=VALUE"),
+    }
+}
