@@ -1,6 +1,7 @@
 //! `ottla group`.
 
-use ottla_client::admin::{Admin, GroupInfo, PartitionLag, Start};
+use ottla_client::Start;
+use ottla_client::admin::{Admin, GroupInfo, PartitionLag};
 use serde_json::{Value, json};
 
 use crate::failure::{Exit, Failure};

@@ -7,14 +7,29 @@ mod connection;
 mod consumer;
 mod endpoint;
 mod error;
+mod fetch;
 mod options;
+mod pace;
+mod position;
+mod producer;
+mod reader;
 mod retry;
 mod settings;
 mod topic_partition;
 
 pub use client::Client;
-pub use consumer::*;
+pub use consumer::{
+    Ack, Assigned, Assignor, AtMostOnce, Consumer, ConsumerBuilder, Event, Handler, Message, Order,
+    Revoking,
+};
 pub use endpoint::Endpoint;
 pub use error::{Error, ErrorKind, Result};
+pub use fetch::FetchedRecord;
 pub use options::ClientBuilder;
+pub use position::{Start, Stop};
+pub use producer::{
+    Acks, Compression, Delivery, Partitioner, Payload, Producer, ProducerBuilder, Receipt, Record,
+    Refused,
+};
+pub use reader::{Reader, ReaderBuilder};
 pub use topic_partition::TopicPartition;

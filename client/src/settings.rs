@@ -1,6 +1,7 @@
 //! Reading the text of a setting, for each builder's `set`.
 
 use std::any::type_name;
+use std::ops::RangeInclusive;
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -44,6 +45,17 @@ pub(crate) fn check_timeout(key: &str, timeout: Duration) -> Result<()> {
         return Ok(());
     }
     Err(Error::config(format!("{key} is {timeout:?}: expected 1 ms to 24 days")))
+}
+
+pub(crate) fn check_range(key: &str, value: usize, allowed: RangeInclusive<usize>) -> Result<()> {
+    if allowed.contains(&value) {
+        return Ok(());
+    }
+    Err(Error::config(format!(
+        "{key} is {value}: expected {} to {}",
+        allowed.start(),
+        allowed.end()
+    )))
 }
 
 fn invalid(key: &str, value: &str, expected: &str) -> Error {

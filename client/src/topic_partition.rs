@@ -42,3 +42,17 @@ impl fmt::Display for TopicPartition {
         write!(f, "{}-{}", crate::error::escaped(&self.topic), self.partition)
     }
 }
+
+/// Gathers values by topic, as requests list them. They must come in the order of their partitions.
+pub(crate) fn by_topic<'a, T>(
+    values: impl Iterator<Item = (&'a TopicPartition, T)>,
+) -> impl Iterator<Item = (Str, Vec<T>)> {
+    let mut topics = Vec::<(Str, Vec<T>)>::new();
+    for (partition, value) in values {
+        match topics.last_mut().filter(|(name, _)| name == partition.name()) {
+            Some((_, values)) => values.push(value),
+            None => topics.push((partition.name().clone(), vec![value])),
+        }
+    }
+    topics.into_iter()
+}

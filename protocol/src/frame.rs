@@ -48,7 +48,7 @@ pub struct RequestHeader {
     pub client_id: Option<Str>,
 }
 
-/// A response frame, less its [detached](crate::Records::Detached) record sets.
+/// A frame, less its [detached](crate::Records::Detached) record sets.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Encoded {
     /// Everything but the detached record sets.
@@ -93,6 +93,21 @@ pub fn encode_request<R: Request>(
     client_id: Option<&str>,
     request: &R,
 ) -> Result<Bytes, EncodeError> {
+    let Encoded { bytes, gaps, .. } =
+        encode_request_around(correlation_id, version, client_id, request)?;
+    if gaps.is_empty() {
+        return Ok(bytes);
+    }
+    Err(EncodeError(Fault::from(Problem::Detached).in_message(R::MESSAGE_NAME, version)))
+}
+
+/// Like [`encode_request`], but leaves gaps for detached records.
+pub fn encode_request_around<R: Request>(
+    correlation_id: i32,
+    version: i16,
+    client_id: Option<&str>,
+    request: &R,
+) -> Result<Encoded, EncodeError> {
     let encode = || {
         let flexible = is_flexible::<R>(version)?;
         let mut writer = Writer::new();
@@ -105,8 +120,9 @@ pub fn encode_request<R: Request>(
         }
         writer.set_version(version, flexible);
         writer.tagged_section(0);
+        writer.allow_gaps();
         request.write(&mut writer)?;
-        Ok(writer.finish()?.bytes)
+        writer.finish()
     };
     encode().map_err(|fault: Fault| EncodeError(fault.in_message(R::MESSAGE_NAME, version)))
 }

@@ -65,7 +65,7 @@ pub use error::{DecodeError, EncodeError};
 pub use error_code::ErrorCode;
 pub use frame::{
     Encoded, RequestHeader, RequestPrefix, decode_request, decode_response, encode_request,
-    encode_response,
+    encode_request_around, encode_response,
 };
 pub use string::Str;
 pub use table::{Message, Request};

@@ -45,8 +45,7 @@ pub enum Records {
     /// Batches in memory. Decoding always gives this, as a slice of the frame.
     Bytes(Bytes),
     /// This many bytes that the sender holds elsewhere, such as in a file. The encoder writes only
-    /// the length and notes the place in [`Encoded::gaps`](crate::Encoded::gaps). Only a response
-    /// can have gaps.
+    /// the length and notes the place in [`Encoded::gaps`](crate::Encoded::gaps).
     Detached(usize),
 }
 

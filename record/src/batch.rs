@@ -91,10 +91,23 @@ impl<'a> Records<'a> {
             if index >= count {
                 return (!rest.is_empty()).then_some(Err(BatchError::SurplusRecords(count)));
             }
-            let record = Record::read(&mut rest, &self.header).map_err(|flaw| flaw.at(index));
+            let record = self.header.read_record(&mut rest, index);
             next_index = record.is_ok().then_some(index + 1);
             Some(record)
         })
+    }
+}
+
+impl BatchHeader {
+    /// Takes the next record from the front of `records`, which are the decompressed ones of this
+    /// batch. For a reader that keeps its own place. An error names the record by `index`.
+    #[inline]
+    pub fn read_record<'a>(
+        &self,
+        records: &mut &'a [u8],
+        index: i32,
+    ) -> Result<Record<'a>, BatchError> {
+        Record::read(records, self).map_err(|flaw| flaw.at(index))
     }
 }
 
@@ -128,6 +141,11 @@ impl ValidBatch {
     /// All that follows the header: the records, in the codec that the header names.
     pub fn body(&self) -> &[u8] {
         &self.body
+    }
+
+    /// Gives up the body without a copy.
+    pub fn into_body(self) -> Bytes {
+        self.body
     }
 
     /// Copies the header and the body into one buffer.

@@ -43,6 +43,24 @@ impl BatchBuilder {
         self
     }
 
+    /// Collects the records in the memory of `buffer`, whose contents are lost.
+    ///
+    /// # Panics
+    /// If a record has been added already.
+    #[must_use]
+    pub fn buffer(mut self, mut buffer: Vec<u8>) -> Self {
+        assert_eq!(self.count, 0, "the records would be lost");
+        buffer.clear();
+        self.records = buffer;
+        self
+    }
+
+    /// The size of the batch so far, before compression.
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
     /// Adds a record. `timestamp_ms` counts from 1970, and -1 means none.
     pub fn push(
         &mut self,

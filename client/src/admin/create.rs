@@ -8,8 +8,7 @@ use ottla_protocol::create_topics::{Config, CreateTopicsRequest, NewTopic};
 use ottla_protocol::{ErrorCode, Str};
 
 use super::Admin;
-use super::offsets::LATEST;
-use super::route::{left_out, only, partitions_of, settle, verdict};
+use super::route::{only, partitions_of, settle, verdict};
 use crate::error::quoted;
 use crate::retry::Retry;
 use crate::{Error, ErrorKind, Result};
@@ -90,7 +89,7 @@ impl Admin {
         let mut retry = self.retry(format!("add partitions to topic {}", quoted(name)));
         let grow = |_| async move {
             let (reply, from) = self.try_held(self.try_controller().await?, 0, request).await?;
-            let result = reply.results.first().ok_or_else(|| left_out(&from))?;
+            let result = reply.results.first().ok_or_else(|| Error::left_out(&from))?;
             let outcome = verdict(result.error_code, result.error_message.as_deref(), &from);
             Ok(vec![outcome.map_err(|error| super::topics::about(name, error))])
         };
@@ -115,7 +114,7 @@ impl Admin {
         let results: BTreeMap<_, _> = reply.topics.iter().map(|one| (&one.name, one)).collect();
         let outcome = |wanted: &CreateTopic| {
             wanted.mistake.clone().map_or(Ok(()), Err)?;
-            let result = results.get(&wanted.topic.name).ok_or_else(|| left_out(&from))?;
+            let result = results.get(&wanted.topic.name).ok_or_else(|| Error::left_out(&from))?;
             match result.error_code {
                 ErrorCode::TOPIC_ALREADY_EXISTS if wanted.if_missing => Ok(Creation::Existed),
                 code => verdict(code, result.error_message.as_deref(), &from)
@@ -143,7 +142,10 @@ impl Admin {
                 }
                 partitions.extend(partitions_of(topic));
             }
-            self.try_list_offsets(&metadata, &partitions, LATEST).await.map(drop)
+            self.client
+                .try_locate(&metadata, &partitions, crate::Start::Latest, false)
+                .await
+                .map(drop)
         };
         let attempt = || async {
             match ask_leaders().await {

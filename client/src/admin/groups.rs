@@ -11,7 +11,7 @@ use ottla_protocol::list_groups::ListGroupsRequest;
 use ottla_protocol::{Data, ErrorCode, Str};
 
 use super::Admin;
-use super::route::{left_out, verdict};
+use super::route::verdict;
 use crate::connection::Connection;
 use crate::error::quoted;
 use crate::{Error, ErrorKind, Result, TopicPartition};
@@ -93,7 +93,7 @@ impl Admin {
         let attempt = || async {
             let coordinator = self.try_coordinator(id).await?;
             let (reply, from) = (coordinator.call(&request).await?, coordinator.endpoint());
-            let result = reply.results.first().ok_or_else(|| left_out(from))?;
+            let result = reply.results.first().ok_or_else(|| Error::left_out(from))?;
             verdict(result.error_code, result.error_message.as_deref(), from)
                 .map_err(|error| about(id, error))
         };
@@ -124,7 +124,7 @@ async fn describe_incremental(coordinator: &Connection, id: &str) -> Result<Grou
     let request =
         ConsumerGroupDescribeRequest { group_ids: vec![Str::copy_of(id)], ..Default::default() };
     let (reply, from) = (coordinator.call(&request).await?, coordinator.endpoint());
-    let group = reply.groups.first().ok_or_else(|| left_out(from))?;
+    let group = reply.groups.first().ok_or_else(|| Error::left_out(from))?;
     verdict(group.error_code, group.error_message.as_deref(), from)?;
     let member = |member: &consumer_group_describe::Member| {
         let topics = member.assignment.topic_partitions.iter();
@@ -148,7 +148,7 @@ async fn describe_incremental(coordinator: &Connection, id: &str) -> Result<Grou
 async fn describe_classic(coordinator: &Connection, id: &str) -> Result<GroupInfo> {
     let request = DescribeGroupsRequest { groups: vec![Str::copy_of(id)], ..Default::default() };
     let (reply, from) = (coordinator.call(&request).await?, coordinator.endpoint());
-    let group = reply.groups.first().ok_or_else(|| left_out(from))?;
+    let group = reply.groups.first().ok_or_else(|| Error::left_out(from))?;
     match group.error_code {
         // Before version 6, that state is how a broker says that it has no such group.
         ErrorCode::NONE if group.group_state == "Dead" => {

@@ -10,7 +10,7 @@ use ottla_record::{Batch, BatchError};
 
 use super::groups::describe;
 use super::reset::committed;
-use super::route::{left_out, partitions_of, verdict};
+use super::route::{partitions_of, verdict};
 use super::topics::is_absent;
 use super::{Admin, PartitionOffsets};
 use crate::cluster::Metadata;
@@ -138,7 +138,7 @@ impl Admin {
         verdict(reply.error_code, None, from).map_err(about)?;
         // A broker that is throttling the client answers with no partitions.
         let Some(topic) = reply.responses.first() else { return Ok(None) };
-        let answer = topic.partitions.first().ok_or_else(|| about(left_out(from)))?;
+        let answer = topic.partitions.first().ok_or_else(|| about(Error::left_out(from)))?;
         match verdict(answer.error_code, None, from) {
             Err(error) if error.kind() == ErrorKind::Authorization => return Ok(None),
             // Retention has just passed it, and the next attempt will see the new start.

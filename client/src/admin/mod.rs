@@ -62,18 +62,3 @@ impl Admin {
         Self { timeout, ..self }
     }
 }
-
-/// A place in each partition of a topic.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Start {
-    /// The first record.
-    Earliest,
-    /// The end.
-    Latest,
-    /// This offset.
-    Offset(i64),
-    /// This many offsets before the end.
-    BeforeEnd(u64),
-    /// The first record at or after this time.
-    Time(std::time::SystemTime),
-}

@@ -1,27 +1,19 @@
 //! Where partitions start and end, and which offset a position stands for.
 
-use std::collections::BTreeMap;
-use std::time::SystemTime;
-
-use futures_util::future::{try_join, try_join_all};
-use ottla_protocol::Str;
-use ottla_protocol::list_offsets::{ListOffsetsRequest, PartitionQuery, TopicQuery};
+use futures_util::future::try_join3;
 
 use super::Admin;
-use super::route::{by_leader, left_out, partitions_of, verdict};
+use super::route::partitions_of;
 use crate::cluster::Metadata;
 use crate::error::quoted;
-use crate::{Error, Result, TopicPartition, admin::Start};
-
-/// What ListOffsets takes in place of a time, for each end of the log.
-pub(super) const LATEST: i64 = -1;
-const EARLIEST: i64 = -2;
+use crate::{Error, Result, Start, TopicPartition};
 
 /// The offsets that a partition holds.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PartitionOffsets {
     partition: TopicPartition,
     start: i64,
+    stable_end: i64,
     end: i64,
 }
 
@@ -56,26 +48,8 @@ impl Admin {
     ) -> Result<Vec<(PartitionOffsets, i64)>> {
         let (metadata, topic) = self.try_topic(topic).await?;
         let partitions = partitions_of(&topic);
-        // The ends are asked for first: if no record is as late as a time, none before them is.
-        let ranges = self.try_ranges(&metadata, &partitions).await?;
-        let at_time = match position {
-            Start::Time(time) => {
-                self.try_list_offsets(&metadata, &partitions, millis(time)).await?
-            }
-            _ => BTreeMap::new(),
-        };
-        let resolve = |range: PartitionOffsets| {
-            let wanted = match position {
-                Start::Earliest => range.start,
-                Start::Latest => range.end,
-                Start::Offset(offset) => offset,
-                Start::BeforeEnd(count) => range.end.saturating_sub_unsigned(count),
-                Start::Time(_) => at_time[&range.partition].unwrap_or(range.end),
-            };
-            let offset = wanted.clamp(range.start, range.end);
-            (range, offset)
-        };
-        Ok(ranges.into_iter().map(resolve).collect())
+        let offsets = self.client.try_locate(&metadata, &partitions, position, false).await?;
+        Ok(self.try_ranges(&metadata, &partitions).await?.into_iter().zip(offsets).collect())
     }
 
     pub(super) async fn try_ranges(
@@ -83,72 +57,23 @@ impl Admin {
         metadata: &Metadata,
         partitions: &[TopicPartition],
     ) -> Result<Vec<PartitionOffsets>> {
-        let ask = |edge| self.try_list_offsets(metadata, partitions, edge);
-        let (starts, ends) = try_join(ask(EARLIEST), ask(LATEST)).await?;
-        let range = |partition: &TopicPartition| {
-            let (start, end) = starts[partition].zip(ends[partition]).ok_or_else(|| {
-                Error::protocol(format!("the leader of {partition} gave no offset for its end"))
-            })?;
-            // Retention may have moved the start between the two answers.
-            Ok(PartitionOffsets { partition: partition.clone(), start, end: end.max(start) })
+        let ask = |place, read_committed| {
+            self.client.try_locate(metadata, partitions, place, read_committed)
         };
-        partitions.iter().map(range).collect()
-    }
-
-    /// The first offset at or after `timestamp`, if there is one, for every one of `partitions`.
-    pub(super) async fn try_list_offsets(
-        &self,
-        metadata: &Metadata,
-        partitions: &[TopicPartition],
-        timestamp: i64,
-    ) -> Result<BTreeMap<TopicPartition, Option<i64>>> {
-        let query = |partition: &TopicPartition| PartitionQuery {
-            partition_index: partition.partition(),
-            timestamp,
-            ..Default::default()
+        let (starts, stable_ends, ends) = try_join3(
+            ask(Start::Earliest, false),
+            ask(Start::Latest, true),
+            ask(Start::Latest, false),
+        )
+        .await?;
+        let range = |(index, partition): (usize, &TopicPartition)| {
+            // Each may have moved between the answers.
+            let (start, end) = (starts[index], ends[index].max(starts[index]));
+            let stable_end = stable_ends[index].clamp(start, end);
+            PartitionOffsets { partition: partition.clone(), start, stable_end, end }
         };
-        let leaders = by_leader(metadata, partitions.iter().map(|one| (one, query(one))))?;
-        let asked = leaders.into_iter().map(|(leader, topics)| self.try_leader(leader, topics));
-        Ok(try_join_all(asked).await?.into_iter().flatten().collect())
+        Ok(partitions.iter().enumerate().map(range).collect())
     }
-
-    async fn try_leader(
-        &self,
-        leader: i32,
-        topics: BTreeMap<Str, Vec<PartitionQuery>>,
-    ) -> Result<Vec<(TopicPartition, Option<i64>)>> {
-        let topics = topics.into_iter().map(|(name, partitions)| TopicQuery { name, partitions });
-        let request = ListOffsetsRequest {
-            replica_id: -1,
-            isolation_level: 0,
-            topics: topics.collect(),
-            timeout_ms: self.timeout_ms(),
-        };
-        let connection = self.client.connection(leader).await?;
-        let (reply, from) = (connection.call(&request).await?, connection.endpoint());
-        let mut answers = BTreeMap::new();
-        for topic in &reply.topics {
-            answers.extend(topic.partitions.iter().map(|p| ((&topic.name, p.partition_index), p)));
-        }
-        let mut offsets = Vec::new();
-        for topic in &request.topics {
-            for index in topic.partitions.iter().map(|query| query.partition_index) {
-                let partition = TopicPartition::of(topic.name.clone(), index);
-                let about = |error: Error| error.context(format_args!("partition {partition}"));
-                let answer = answers.get(&(&topic.name, index));
-                let answer = answer.ok_or_else(|| about(left_out(from)))?;
-                verdict(answer.error_code, None, from).map_err(about)?;
-                offsets.push((partition, (answer.offset >= 0).then_some(answer.offset)));
-            }
-        }
-        Ok(offsets)
-    }
-}
-
-/// A time before 1970 would name an end of the log.
-fn millis(time: SystemTime) -> i64 {
-    let since = time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
-    i64::try_from(since.as_millis()).unwrap_or(i64::MAX)
 }
 
 /// Keeps the steps for `partitions`, all of which must have one.
@@ -172,6 +97,11 @@ impl PartitionOffsets {
     /// The first offset that can be read.
     pub fn start(&self) -> i64 {
         self.start
+    }
+
+    /// Where a reader of committed records has to stop: at the first open transaction, or the end.
+    pub fn stable_end(&self) -> i64 {
+        self.stable_end
     }
 
     /// The offset after the last that can be read: the high watermark.

@@ -7,13 +7,12 @@ use ottla_protocol::offset_fetch::{OffsetFetchRequest, RequestedGroup};
 use ottla_protocol::{ErrorCode, Str};
 
 use super::groups::{about, describe};
-use super::route::{left_out, verdict};
 use super::{Admin, OffsetChange, offsets};
 use crate::connection::Connection;
 use crate::error::quoted;
-use crate::{Error, ErrorKind, Result, TopicPartition, admin::Start};
+use crate::{Error, ErrorKind, Result, Start, TopicPartition};
 
-/// The last version of OffsetFetch and OffsetCommit that gives topics by name.
+/// The last version of OffsetCommit that gives topics by name.
 const NAMED_TOPICS_VERSION: i16 = 9;
 
 /// A plan to move a group's offsets in one topic. Made by [`Admin::plan_offset_reset`].
@@ -116,7 +115,7 @@ impl OffsetReset {
         let results = reply.topics.iter().flat_map(|topic| &topic.partitions);
         let codes: Vec<_> = results.map(|result| result.error_code).collect();
         if codes.len() < self.changes.len() {
-            return Err(left_out(coordinator.endpoint()).context("a partition"));
+            return Err(Error::left_out(coordinator.endpoint()).context("a partition"));
         }
         let Some(&code) = codes.iter().find(|&&code| code != ErrorCode::NONE) else {
             return Ok(());
@@ -139,26 +138,9 @@ pub(super) async fn committed(
     let wanted = RequestedGroup { group_id: group_id.clone(), topics: None, ..Default::default() };
     let request =
         OffsetFetchRequest { group_id, topics: None, groups: vec![wanted], require_stable: false };
-    let version = coordinator.version::<OffsetFetchRequest>(2..=NAMED_TOPICS_VERSION)?;
-    let reply = coordinator.send(version, &request, Default::default()).await?;
-    let (code, topics) = match reply.groups.into_iter().next() {
-        Some(group) => (group.error_code, group.topics),
-        None => (reply.error_code, reply.topics),
-    };
-    let check = |code| verdict(code, None, coordinator.endpoint()).map_err(|e| about(group, e));
-    if code != ErrorCode::GROUP_ID_NOT_FOUND {
-        check(code)?;
-    }
-    let mut offsets = BTreeMap::new();
-    for topic in topics {
-        let name = Str::copy_of(&topic.name);
-        for found in topic.partitions {
-            check(found.error_code)?;
-            let partition = TopicPartition::of(name.clone(), found.partition_index);
-            offsets.extend(Some((partition, found.committed_offset)).filter(|(_, at)| *at >= 0));
-        }
-    }
-    Ok(offsets)
+    let found =
+        coordinator.committed_offsets(&request).await.map_err(|error| about(group, error))?;
+    Ok(found.into_iter().map(|(partition, position)| (partition, position.offset)).collect())
 }
 
 fn not_empty(group: &str, coordinator: &Connection) -> Error {

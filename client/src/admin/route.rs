@@ -122,11 +122,6 @@ pub(super) fn verdict(code: ErrorCode, message: Option<&str>, from: &Endpoint) -
         .map_err(|error| error.at(from).written(code == ErrorCode::REQUEST_TIMED_OUT))
 }
 
-/// The error for an item that a reply should have had.
-pub(super) fn left_out(from: &Endpoint) -> Error {
-    Error::protocol(format!("{} left it out of the reply", from.described())).at(from).written(true)
-}
-
 /// Producers and consumers give a new topic time to appear. Whoever asks about one wants to know now.
 pub(super) fn absence_is_final(error: Error) -> Error {
     if error.kind() == ErrorKind::UnknownTopic { error.retriable(false) } else { error }
@@ -146,6 +141,5 @@ pub(super) fn by_leader<'a, T>(
 }
 
 pub(super) fn partitions_of(topic: &Topic) -> Vec<TopicPartition> {
-    let indexes = (0..).take(topic.partitions.len());
-    indexes.map(|index| TopicPartition::of(topic.name.clone(), index)).collect()
+    topic.topic_partitions().collect()
 }

@@ -8,11 +8,11 @@ use ottla_protocol::describe_configs::{self, DescribeConfigsRequest};
 use ottla_protocol::incremental_alter_configs::{Change, IncrementalAlterConfigsRequest, Resource};
 
 use super::Admin;
-use super::route::{left_out, verdict};
+use super::route::verdict;
 use super::topics::about;
-use crate::Result;
 use crate::connection::Connection;
 use crate::error::quoted;
+use crate::{Error, Result};
 
 const TOPIC: i8 = 2;
 const BROKER: i8 = 4;
@@ -102,7 +102,7 @@ async fn describe(connection: &Connection, kind: i8, name: &str) -> Result<Resul
     };
     let request = DescribeConfigsRequest { resources: vec![resource], ..Default::default() };
     let (reply, from) = (connection.call(&request).await?, connection.endpoint());
-    let result = reply.results.first().ok_or_else(|| left_out(from))?;
+    let result = reply.results.first().ok_or_else(|| Error::left_out(from))?;
     let mut settings: Vec<_> = result.configs.iter().map(Setting::read).collect();
     settings.sort_by(|a, b| a.key.cmp(&b.key));
     Ok(verdict(result.error_code, result.error_message.as_deref(), from).map(|()| settings))
@@ -137,7 +137,7 @@ impl AlterTopic {
             IncrementalAlterConfigsRequest { resources: vec![resource], validate_only: false };
         let attempt = || async {
             let (reply, from) = admin.try_held(admin.try_controller().await?, 0, &request).await?;
-            let result = reply.responses.first().ok_or_else(|| left_out(&from))?;
+            let result = reply.responses.first().ok_or_else(|| Error::left_out(&from))?;
             verdict(result.error_code, result.error_message.as_deref(), &from)
                 .map_err(|error| about(&name, error))
         };

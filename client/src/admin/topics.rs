@@ -7,7 +7,7 @@ use ottla_protocol::delete_topics::{DeleteTopicsRequest, RequestedTopic};
 use ottla_protocol::{ErrorCode, Str, Uuid};
 
 use super::Admin;
-use super::route::{absence_is_final, left_out, only, settle, verdict};
+use super::route::{absence_is_final, only, settle, verdict};
 use crate::cluster::{Partition, Topic};
 use crate::error::quoted;
 use crate::{Error, ErrorKind, Result};
@@ -97,7 +97,7 @@ impl Admin {
         let results = reply.responses.iter().filter_map(|one| Some((one.name.as_ref()?, one)));
         let results: BTreeMap<_, _> = results.collect();
         let outcome = |name: &Str| {
-            let result = results.get(name).ok_or_else(|| left_out(&from))?;
+            let result = results.get(name).ok_or_else(|| Error::left_out(&from))?;
             verdict(result.error_code, result.error_message.as_deref(), &from)
                 .map(|()| result.topic_id)
                 .map_err(|error| about(name, error))

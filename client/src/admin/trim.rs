@@ -6,10 +6,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use ottla_protocol::Str;
 use ottla_protocol::delete_records::{DeleteRecordsRequest, RequestedPartition, RequestedTopic};
 
-use super::route::{by_leader, left_out, verdict};
+use super::route::{by_leader, verdict};
 use super::{Admin, OffsetChange, offsets};
 use crate::error::{escaped, quoted};
-use crate::{Result, admin::Start};
+use crate::{Error, Result, Start};
 
 /// A plan to move the start of a topic's partitions forward. Made by [`Admin::plan_trim`].
 #[derive(Clone, Debug)]
@@ -97,7 +97,7 @@ impl Trim {
         let verdicts: Vec<_> = verdicts.collect();
         some_done.fetch_or(verdicts.iter().any(Result::is_ok), Ordering::Relaxed);
         if verdicts.len() < asked {
-            return Err(left_out(&from).context("a partition"));
+            return Err(Error::left_out(&from).context("a partition"));
         }
         verdicts.into_iter().collect()
     }

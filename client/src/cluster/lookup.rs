@@ -8,7 +8,7 @@ use ottla_protocol::metadata::{MetadataRequest, RequestedTopic};
 use ottla_protocol::{ErrorCode, Str};
 
 use super::metadata::Freshness;
-use super::{Broker, Metadata, Topic};
+use super::{Broker, Metadata};
 use crate::error::quoted;
 use crate::{Client, Endpoint, Error, Result};
 
@@ -34,11 +34,15 @@ impl Client {
         self.ask_metadata(None, false).await
     }
 
-    /// Asks about one topic until it is described, or plainly does not exist.
-    pub(crate) async fn topic(&self, name: &str) -> Result<Arc<Topic>> {
-        let names = [Str::copy_of(name)];
-        let retry = self.retry(format!("look up topic {}", quoted(name)));
-        retry.run(|| async { self.refresh(&names).await?.topic(name).cloned() }).await
+    /// Asks about some topics until they are described, or one plainly does not exist.
+    pub(crate) async fn look_up(&self, names: &[Str], may_create: bool) -> Result<Arc<Metadata>> {
+        let attempt = || async {
+            let metadata = self.ask_metadata(Some(names), may_create).await?;
+            names.iter().try_for_each(|name| metadata.topic(name).map(drop))?;
+            Ok(metadata)
+        };
+        let retry = self.retry(format!("look up topic {}", quoted(&names[0])));
+        retry.run(attempt).await.map_err(|error| error.written(false))
     }
 
     /// With `may_create`, a broker that is set to do so creates the topics that are missing.

@@ -126,6 +126,10 @@ impl Metadata {
 }
 
 impl Topic {
+    pub(crate) fn topic_partitions(&self) -> impl Iterator<Item = TopicPartition> {
+        (0..).take(self.partitions.len()).map(|index| TopicPartition::of(self.name.clone(), index))
+    }
+
     fn read(name: Str, mut topic: wire::Topic) -> Result<Self> {
         if topic.error_code != ErrorCode::NONE {
             return Err(refusal(&name, topic.error_code));

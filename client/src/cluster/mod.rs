@@ -4,6 +4,7 @@
 
 mod lookup;
 mod metadata;
+mod offsets;
 mod pool;
 
 use std::sync::{Arc, Mutex, MutexGuard};

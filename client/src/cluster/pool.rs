@@ -47,11 +47,6 @@ impl Pool {
 }
 
 impl Client {
-    /// One attempt on the shared connection to `node`. Error codes in the reply are the caller's.
-    pub(crate) async fn call<R: Request>(&self, node: i32, request: &R) -> Result<R::Response> {
-        self.connection(node).await?.call(request).await
-    }
-
     /// One attempt at any broker.
     pub(crate) async fn call_any<R: Request>(&self, request: &R) -> Result<R::Response> {
         self.any_connection().await?.call(request).await

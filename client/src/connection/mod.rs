@@ -20,7 +20,12 @@ use std::time::Duration;
 use bytes::Bytes;
 use ottla_network::Host;
 use ottla_protocol::api_versions::ApiVersionsRequest;
-use ottla_protocol::{EncodeError, ErrorCode, Request, decode_response, encode_request};
+use ottla_protocol::produce::ProduceRequest;
+use ottla_protocol::{
+    EncodeError, Encoded, ErrorCode, Request, decode_response, encode_request,
+    encode_request_around,
+};
+use ottla_record::ValidBatch;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, timeout};
 
@@ -124,6 +129,35 @@ impl Connection {
         Reply::new(self, version, queued)
     }
 
+    /// Queues a Produce at once, with `batches` in the places of its detached record sets. With
+    /// acks=0 the reply is an empty one, given when the socket has taken the request.
+    pub(crate) fn send_batches(
+        &self,
+        version: i16,
+        request: &ProduceRequest,
+        batches: Vec<ValidBatch>,
+    ) -> Reply<ProduceRequest> {
+        let queued = self.queue(request.acks != 0, Duration::ZERO, |id, client_id| {
+            let Encoded { bytes, gaps, .. } =
+                encode_request_around(id, version, Some(client_id), request)?;
+            let (mut pieces, mut start) = (Vec::new(), 0);
+            for (gap, batch) in gaps.into_iter().zip(batches) {
+                pieces.push([&bytes[start..gap], batch.header().as_bytes()].concat().into());
+                pieces.push(batch.into_body());
+                start = gap;
+            }
+            pieces.push(bytes.slice(start..));
+            Ok(pieces)
+        });
+        Reply::new(self, version, queued)
+    }
+
+    /// The time that a broker is given for a request. It is short of the request timeout, so that
+    /// the broker's own account of a delay can still arrive.
+    pub(crate) fn broker_timeout_ms(&self) -> i32 {
+        (self.0.options.request_timeout / 10 * 9).as_millis() as i32
+    }
+
     /// `encode` is given the correlation id and the client id, and returns the frame in pieces.
     fn queue(
         &self,
@@ -209,6 +243,9 @@ impl<R: Request> Future for Reply<R> {
         };
         // The task answers every job unless its runtime drops it.
         let frame = frame.map_err(|_| connection.gone().written(true))??;
+        if frame.is_empty() {
+            return Poll::Ready(Ok(R::Response::default()));
+        }
         Poll::Ready(match decode_response::<R>(*version, frame) {
             Ok((_, response)) => Ok(response),
             Err(error) => {

@@ -1,1 +1,252 @@
-//! Reading topics.
+//! Reading as a member of a group.
+//!
+//! The application takes records from a feed, and each is entered in its partition's ledger. The
+//! group's task keeps the membership, decides which partitions the feed has, and commits what the
+//! ledgers allow.
+
+mod at_most_once;
+mod builder;
+mod event;
+mod group;
+mod handler;
+mod ledger;
+mod message;
+
+use std::fmt;
+use std::sync::Arc;
+
+pub use at_most_once::AtMostOnce;
+pub use builder::{Assignor, ConsumerBuilder};
+pub use event::{Assigned, Event, Revoking};
+use futures_util::{Stream, stream};
+pub use handler::{Handler, Order};
+pub use message::{Ack, Message};
+use tokio::task::JoinHandle;
+
+use self::builder::Options;
+use self::event::Notice;
+use self::group::Group;
+use self::ledger::Stage;
+use self::message::Claim;
+use crate::fetch::{self, Feed, Place};
+use crate::{Client, Error, ErrorKind, Result, Start, TopicPartition};
+
+/// A member of a group, which reads its share of some topics. Made by [`Client::consumer`].
+///
+/// Only [`Message::ack`] lets an offset be committed. Heartbeats and rebalances run in the
+/// background.
+///
+/// Dropping it never blocks. While the runtime lives it still commits and leaves the group, but
+/// only [`close`](Self::close) can say whether that worked.
+pub struct Consumer {
+    feed: Feed<Arc<Claim>>,
+    group: Arc<Group>,
+    task: JoinHandle<Result<()>>,
+    /// An error that came after the messages of the last batch.
+    deferred: Option<Error>,
+}
+
+impl Consumer {
+    fn start(client: Client, options: Options, fetch: fetch::Options) -> Self {
+        let start = fetch.start;
+        let feed = Feed::start(client.clone(), fetch, None);
+        let group = Arc::new(Group::new(client, options, start, feed.source().clone()));
+        Self { task: tokio::spawn(group.clone().run()), feed, group, deferred: None }
+    }
+
+    /// The next message. It waits for as long as there is none, and follows rebalances and leaders.
+    ///
+    /// Cancelling it loses nothing.
+    ///
+    /// # Errors
+    /// As [`Reader::recv`](crate::Reader::recv), or if the group cannot be reached or joined, a
+    /// message was dropped unacknowledged, or the application had been stuck. Unless the error
+    /// [is fatal](Error::is_fatal), the consumer stays usable.
+    #[inline]
+    pub async fn recv(&mut self) -> Result<Message> {
+        loop {
+            if let Event::Message(message) = self.next().await? {
+                return Ok(message);
+            }
+        }
+    }
+
+    /// Waits for one message as [`recv`](Self::recv) does, and adds those that are at hand, up to
+    /// `max` in all.
+    ///
+    /// Cancelling it loses nothing.
+    pub async fn recv_batch(&mut self, max: usize) -> Result<Vec<Message>> {
+        let mut messages = vec![self.recv().await?];
+        while messages.len() < max && !self.group.has_notice() {
+            match self.try_message() {
+                Ok(Some(message)) => messages.push(message),
+                outcome => {
+                    self.deferred = outcome.err();
+                    break;
+                }
+            }
+        }
+        Ok(messages)
+    }
+
+    /// Like [`recv`](Self::recv), but also gives the changes of the assignment, in line with the
+    /// messages. For an application that keeps state by partition.
+    ///
+    /// Cancelling it loses nothing.
+    pub async fn next_event(&mut self) -> Result<Event> {
+        self.group.note_interest_in_events();
+        self.next().await
+    }
+
+    /// What [`recv`](Self::recv) gives, until a fatal error. Dropping the stream loses nothing.
+    pub fn stream(&mut self) -> impl Stream<Item = Result<Message>> + Send + Unpin + '_ {
+        Box::pin(stream::unfold(Some(self), async |consumer| {
+            let consumer = consumer?;
+            let outcome = consumer.recv().await;
+            let is_last = outcome.as_ref().is_err_and(Error::is_fatal);
+            Some((outcome, (!is_last).then_some(consumer)))
+        }))
+    }
+
+    /// The partitions that this member reads now, in order.
+    pub fn partitions(&self) -> Vec<TopicPartition> {
+        self.feed.partitions()
+    }
+
+    /// The offset from which `partition` goes on, if it is assigned and that has been looked up.
+    pub fn position(&self, partition: &TopicPartition) -> Option<i64> {
+        self.feed.position(partition)
+    }
+
+    /// Makes `partition` go on from an offset, or another [`Start`]. Its messages so far need no
+    /// acknowledgement any more, and the new place will be committed.
+    ///
+    /// # Errors
+    /// If it is not among the member's [`partitions`](Self::partitions), as for the next two.
+    pub fn seek(&mut self, partition: &TopicPartition, to: impl Into<Start>) -> Result<()> {
+        let place = Place::from(to.into());
+        let end = if let Place::At(position) = place { Some(position) } else { None };
+        self.feed.seek(partition, place)?.lock().restart(end);
+        Ok(())
+    }
+
+    /// Gives no more of `partition` until it is resumed, or assigned anew.
+    pub fn pause(&mut self, partition: &TopicPartition) -> Result<()> {
+        self.feed.pause(partition)
+    }
+
+    /// Goes on with `partition` from where it was paused.
+    pub fn resume(&mut self, partition: &TopicPartition) -> Result<()> {
+        self.feed.resume(partition)
+    }
+
+    /// Waits until the acknowledgements so far are stored, in the partitions that are still this
+    /// member's.
+    ///
+    /// If cancelled, they may or may not be stored, and the timer will try again.
+    ///
+    /// # Errors
+    /// If that is not done within the client's [`call_timeout`](crate::ClientBuilder::call_timeout),
+    /// or a partition is lost meanwhile.
+    pub async fn commit(&self) -> Result<()> {
+        self.group.commit(&self.group.claims()).await
+    }
+
+    /// Commits what is acknowledged and leaves the group, each within the client's
+    /// [`call_timeout`](crate::ClientBuilder::call_timeout).
+    ///
+    /// If cancelled, that goes on in the background.
+    ///
+    /// # Errors
+    /// If the commit failed. Those records will be delivered again.
+    pub async fn close(mut self) -> Result<()> {
+        self.group.begin_closing();
+        (&mut self.task).await.unwrap_or_else(|_| Err(Error::runtime_gone()))
+    }
+
+    #[inline]
+    async fn next(&mut self) -> Result<Event> {
+        tokio::task::coop::consume_budget().await;
+        self.group.note_poll();
+        self.deferred.take().map_or(Ok(()), Err)?;
+        loop {
+            if self.group.has_notice() {
+                match self.take_notice()? {
+                    Some(event) => return Ok(event),
+                    None => continue,
+                }
+            }
+            if let Some(message) = self.try_message()? {
+                return Ok(Event::Message(message));
+            }
+            // Waiting for acknowledgements is not asking for messages, so a deadlock gets evicted.
+            let _waiting = self.feed.is_between_runs().then(|| self.group.note_waiting());
+            self.feed.wait().await?;
+        }
+    }
+
+    #[cold]
+    fn take_notice(&mut self) -> Result<Option<Event>> {
+        match self.group.take_notice() {
+            Some(Notice::Event(event)) => Ok(Some(event)),
+            Some(Notice::Error(error)) => Err(error),
+            Some(Notice::Dropped(claim, offset)) if self.rewind(&claim) => {
+                let message = format!(
+                    "the message at offset {offset} of {} was dropped without ack()",
+                    claim.partition
+                );
+                Err(Error::new(ErrorKind::Unacked, message))
+            }
+            Some(Notice::Dropped(..)) | None => Ok(None),
+        }
+    }
+
+    /// Goes back to the oldest record that is not done, if one was dropped. Tells whether it did.
+    fn rewind(&mut self, claim: &Claim) -> bool {
+        let mut ledger = claim.lock();
+        let is_needed = ledger.stage == Stage::Held && ledger.has_dropped();
+        let Some(oldest) = ledger.committable().filter(|_| is_needed) else { return false };
+        ledger.restart(Some(oldest));
+        self.feed.seek(&claim.partition, Place::At(oldest)).is_ok()
+    }
+
+    #[inline]
+    fn try_message(&mut self) -> Result<Option<Message>> {
+        while let Some(run) = self.feed.run()? {
+            let mut ledger = run.tag.lock();
+            if ledger.stage == Stage::Held {
+                if ledger.len() >= self.group.options.max_unacked {
+                    ledger.is_watched = true;
+                    return Ok(None);
+                }
+                match run.records.next() {
+                    Ok(Some(record)) => {
+                        let number = ledger.deliver(record.position());
+                        return Ok(Some(Message::new(record, run.tag.clone(), number)));
+                    }
+                    Ok(None) => ledger.reach(run.records.position()),
+                    Err(error) => {
+                        drop(ledger);
+                        self.feed.abandon_run();
+                        return Err(error);
+                    }
+                }
+            }
+            drop(ledger);
+            self.feed.leave_run();
+        }
+        Ok(None)
+    }
+}
+
+impl Drop for Consumer {
+    fn drop(&mut self) {
+        self.group.begin_closing();
+    }
+}
+
+impl fmt::Debug for Consumer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Consumer").field("options", &self.group.options).finish_non_exhaustive()
+    }
+}

@@ -164,14 +164,29 @@ impl Error {
 
     /// `what` is a phrase that follows "trying to".
     pub(crate) fn timeout(after: Duration, what: impl fmt::Display, cause: Option<Error>) -> Self {
-        let error =
-            Self::new(ErrorKind::Timeout, format!("timed out after {after:?} trying to {what}"));
-        let Some(cause) = cause else { return error };
-        error.with(|details| {
+        let written = cause.as_ref().is_some_and(Self::maybe_written);
+        let message = format!("timed out after {after:?} trying to {what}");
+        Self::new(ErrorKind::Timeout, message).because(cause).written(written)
+    }
+
+    /// The error for an item that a reply should have had.
+    pub(crate) fn left_out(from: &Endpoint) -> Self {
+        Self::protocol(format!("{} left it out of the reply", from.described()))
+            .at(from)
+            .written(true)
+    }
+
+    pub(crate) fn runtime_gone() -> Self {
+        Self::new(ErrorKind::Closed, "the runtime on which it was built has shut down")
+    }
+
+    /// Takes on the text, code and address of `cause`.
+    pub(crate) fn because(self, cause: Option<Error>) -> Self {
+        let Some(cause) = cause else { return self };
+        self.with(|details| {
             details.message = format!("{}: {cause}", details.message);
             details.code = cause.0.code;
             details.endpoint = cause.0.endpoint.clone();
-            details.maybe_written = cause.0.maybe_written;
             details.last_cause = Some(cause);
         })
     }

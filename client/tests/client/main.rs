@@ -3,4 +3,8 @@
 mod admin;
 mod connect;
 mod consumer;
+mod groups;
 mod harness;
+mod producer;
+mod producer_faults;
+mod reader;

@@ -32,9 +32,14 @@ pub(crate) struct Stored {
 impl Broker {
     /// The single node at `OTTLA_TEST_BOOTSTRAP` if that is set, and otherwise an Ottla of its own.
     pub(crate) async fn start() -> Self {
+        Self::start_with(&[]).await
+    }
+
+    /// `settings` only make an Ottla of its own quicker.
+    pub(crate) async fn start_with(settings: &[(&str, &str)]) -> Self {
         match std::env::var("OTTLA_TEST_BOOTSTRAP") {
             Ok(bootstrap) => Self { bootstrap, cluster: None },
-            Err(_) => Self::ottla(&[]).await,
+            Err(_) => Self::ottla(settings).await,
         }
     }
 

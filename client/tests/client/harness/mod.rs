@@ -4,12 +4,14 @@
 
 mod broker;
 mod cancel;
+mod proxy;
 
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 pub(crate) use broker::{Broker, Stored};
 pub(crate) use cancel::{Cut, at_every_await_point};
+pub(crate) use proxy::{Fault, Proxy};
 use tokio::time::{sleep, timeout};
 
 /// How long a test waits for what must happen, on a machine that may be busy.
@@ -35,4 +37,24 @@ pub(crate) async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool)
         }
     };
     timeout(PATIENCE, asking).await.unwrap_or_else(|_| panic!("gave up waiting until {what}"));
+}
+
+/// Writes `values` as text, dealt over the first `partitions` of `topic`.
+pub(crate) async fn fill(
+    client: &ottla_client::Client,
+    topic: &str,
+    partitions: i32,
+    values: std::ops::Range<i32>,
+) {
+    let producer = client.producer().build().await.unwrap();
+    for value in values {
+        let record =
+            ottla_client::Record::new(topic).partition(value % partitions).value(value.to_string());
+        producer.enqueue(record).await.unwrap();
+    }
+    producer.close().await.unwrap();
+}
+
+pub(crate) fn number(record: &ottla_client::FetchedRecord) -> i32 {
+    str::from_utf8(record.value().unwrap()).unwrap().parse().unwrap()
 }

@@ -1,0 +1,111 @@
+//! What a group tells the application, in line with its messages.
+
+use std::fmt;
+use std::sync::Arc;
+
+use tokio::sync::oneshot;
+
+use super::Message;
+use super::ledger::Stage;
+use super::message::Claim;
+use crate::fetch::{Place, Source};
+use crate::{Error, Result, Start, TopicPartition};
+
+/// What [`Consumer::next_event`](super::Consumer::next_event) gives.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Event {
+    /// A record.
+    Message(Message),
+    /// These partitions are now this member's too. It comes after every rebalance, even if there
+    /// are none.
+    Assigned(Assigned),
+    /// These partitions are about to go. No more of their messages will come.
+    Revoking(Revoking),
+    /// These partitions may already be another member's. Nothing more is committed for them.
+    Lost(Vec<TopicPartition>),
+}
+
+/// Newly assigned partitions. They are not fetched until this is dropped.
+pub struct Assigned {
+    partitions: Vec<TopicPartition>,
+    /// In the same order, which is sorted.
+    claims: Vec<Arc<Claim>>,
+    source: Arc<Source<Arc<Claim>>>,
+}
+
+/// Partitions that are being handed over. That waits until this is dropped and their messages are
+/// settled, but no longer than the [revoke timeout](super::ConsumerBuilder::revoke_timeout).
+#[derive(Debug)]
+pub struct Revoking {
+    pub(super) partitions: Vec<TopicPartition>,
+    pub(super) _released: oneshot::Sender<()>,
+}
+
+/// What waits for the application's next call.
+pub(super) enum Notice {
+    Event(Event),
+    /// A message was dropped at this offset.
+    Dropped(Arc<Claim>, i64),
+    Error(Error),
+}
+
+impl Assigned {
+    pub(super) fn new(claims: Vec<Arc<Claim>>, source: Arc<Source<Arc<Claim>>>) -> Self {
+        Self {
+            partitions: claims.iter().map(|claim| claim.partition.clone()).collect(),
+            claims,
+            source,
+        }
+    }
+
+    /// The partitions, in order.
+    pub fn partitions(&self) -> &[TopicPartition] {
+        &self.partitions
+    }
+
+    /// Starts `partition` from an offset, or another [`Start`], whatever the group has committed.
+    /// It does nothing if the partition has been taken away again.
+    ///
+    /// # Errors
+    /// If it is not one of these [`partitions`](Self::partitions).
+    pub fn seek(&self, partition: &TopicPartition, to: impl Into<Start>) -> Result<()> {
+        let claim = self.claim(partition).ok_or_else(|| {
+            Error::config(format!("partition {partition} is not among those assigned"))
+        })?;
+        // Held throughout, so that the partition cannot become a later assignment's meanwhile.
+        let ledger = claim.lock();
+        if ledger.stage == Stage::Held {
+            self.source.seek(partition, Place::from(to.into()))?;
+        }
+        Ok(())
+    }
+
+    fn claim(&self, partition: &TopicPartition) -> Option<&Arc<Claim>> {
+        self.partitions.binary_search(partition).ok().map(|place| &self.claims[place])
+    }
+}
+
+impl Drop for Assigned {
+    fn drop(&mut self) {
+        self.source.release(|claim| {
+            self.claim(&claim.partition).is_some_and(|ours| Arc::ptr_eq(ours, claim))
+        });
+    }
+}
+
+impl fmt::Debug for Assigned {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Assigned").field(&self.partitions).finish()
+    }
+}
+
+impl Revoking {
+    /// The partitions, in order.
+    pub fn partitions(&self) -> &[TopicPartition] {
+        &self.partitions
+    }
+
+    /// Lets them go, as dropping this does.
+    pub fn release(self) {}
+}

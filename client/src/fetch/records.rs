@@ -1,0 +1,169 @@
+//! The records that an application is to see in what one fetch brought of one partition.
+
+use std::borrow::Cow;
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use bytes::{Buf, Bytes};
+use ottla_protocol::fetch::AbortedTransaction;
+use ottla_record::{Batch, BatchError};
+
+use super::record::Chunk;
+use super::{FetchedRecord, Options, Position};
+use crate::{Error, ErrorKind, Result, TopicPartition};
+
+pub(crate) struct Records {
+    partition: TopicPartition,
+    /// Whole batches that have not been opened.
+    batches: Bytes,
+    open: Option<OpenBatch>,
+    position: Position,
+    stop: i64,
+    /// Those that start last come first.
+    aborted: Vec<AbortedTransaction>,
+    /// The producers that are in an aborted transaction at the position.
+    aborting: BTreeSet<i64>,
+    checks_crcs: bool,
+    max_decompressed_bytes: usize,
+}
+
+struct OpenBatch {
+    chunk: Arc<Chunk>,
+    at: usize,
+    index: i32,
+    count: i32,
+}
+
+/// How many of `bytes` are whole batches, and the position after them. The last may be cut short.
+pub(super) fn survey(bytes: &[u8]) -> Result<(usize, Option<Position>), BatchError> {
+    let (mut len, mut end) = (0, None);
+    loop {
+        match Batch::parse(&bytes[len..]) {
+            Ok(batch) => {
+                len += batch.header().size();
+                end = Some(end_of(batch.header()));
+            }
+            Err(BatchError::Incomplete { .. }) => return Ok((len, end)),
+            // What is whole before it comes first. The next fetch starts with the damage.
+            Err(error) => return end.map(|end| (len, Some(end))).ok_or(error),
+        }
+    }
+}
+
+fn end_of(header: &ottla_record::BatchHeader) -> Position {
+    Position { offset: header.next_offset().get(), epoch: header.leader_epoch().get() }
+}
+
+pub(super) fn corrupt(partition: &TopicPartition, offset: i64, error: &BatchError) -> Error {
+    let message = format!("partition {partition} cannot be read at offset {offset}: {error}");
+    Error::new(ErrorKind::Corrupt, message)
+}
+
+impl Records {
+    pub(super) fn new(
+        partition: TopicPartition,
+        batches: Bytes,
+        from: Position,
+        stop: i64,
+        mut aborted: Vec<AbortedTransaction>,
+        options: &Options,
+    ) -> Self {
+        aborted.sort_unstable_by_key(|transaction| -transaction.first_offset);
+        Self {
+            partition,
+            batches,
+            open: None,
+            position: from,
+            stop,
+            aborted,
+            aborting: BTreeSet::new(),
+            checks_crcs: options.checks_crcs,
+            max_decompressed_bytes: options.max_decompressed_bytes,
+        }
+    }
+
+    pub(super) fn partition(&self) -> &TopicPartition {
+        &self.partition
+    }
+
+    /// Past all that has been given or stepped over.
+    pub(crate) fn position(&self) -> Position {
+        self.position
+    }
+
+    #[inline]
+    pub(crate) fn next(&mut self) -> Result<Option<FetchedRecord>> {
+        loop {
+            let Some(open) = self.open.as_mut().filter(|open| open.index < open.count) else {
+                match self.open_next() {
+                    Ok(true) => continue,
+                    Ok(false) => return Ok(None),
+                    Err(error) => {
+                        return Err(corrupt(&self.partition, self.position.offset, &error));
+                    }
+                }
+            };
+            let (at, bytes) = (open.at, &open.chunk.bytes);
+            let mut rest = &bytes[at..];
+            let record = open.chunk.header.read_record(&mut rest, open.index);
+            let record = record.map_err(|e| corrupt(&self.partition, self.position.offset, &e))?;
+            (open.at, open.index) = (bytes.len() - rest.len(), open.index + 1);
+            let offset = record.offset().get();
+            if offset >= self.stop {
+                (open.index, self.batches) = (open.count, Bytes::new());
+            } else if offset >= self.position.offset {
+                let record = FetchedRecord::new(&open.chunk, at, &record);
+                self.position = Position { offset: offset + 1, ..record.position() };
+                return Ok(Some(record));
+            }
+        }
+    }
+
+    /// Goes by each batch's own last offset, since compaction may have taken the records there.
+    #[cold]
+    fn open_next(&mut self) -> Result<bool, BatchError> {
+        if let Some(done) = self.open.take() {
+            self.step_past(&done.chunk.header);
+        }
+        while !self.batches.is_empty() && self.position.offset < self.stop {
+            let batch = Batch::parse(&self.batches)?;
+            let header = *batch.header();
+            if self.checks_crcs {
+                batch.verify_checksum()?;
+            }
+            let last = header.last_offset().get();
+            while let Some(begun) = self.aborted.pop_if(|next| next.first_offset <= last) {
+                self.aborting.insert(begun.producer_id);
+            }
+            let producer =
+                header.producer().filter(|_| header.is_transactional()).map(|p| p.id().get());
+            let is_aborted = producer.is_some_and(|id| self.aborting.contains(&id));
+            if let Some(id) = producer.filter(|_| header.is_control()) {
+                self.aborting.remove(&id);
+            }
+            if header.is_control() || is_aborted || last < self.position.offset {
+                self.step_past(&header);
+            } else {
+                let bytes = match batch.records(self.max_decompressed_bytes)?.into_bytes() {
+                    Cow::Borrowed(bytes) => self.batches.slice_ref(bytes),
+                    Cow::Owned(bytes) => bytes.into(),
+                };
+                let chunk = Arc::new(Chunk { partition: self.partition.clone(), header, bytes });
+                self.open =
+                    Some(OpenBatch { chunk, at: 0, index: 0, count: header.record_count() });
+            }
+            self.batches.advance(header.size());
+            if self.open.is_some() {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    fn step_past(&mut self, header: &ottla_record::BatchHeader) {
+        let end = end_of(header);
+        if end.offset > self.position.offset {
+            self.position = Position { offset: end.offset.min(self.stop), ..end };
+        }
+    }
+}

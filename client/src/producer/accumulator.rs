@@ -1,0 +1,259 @@
+//! The open batch of each partition. This is all that a producer's handles and its task share.
+
+use std::collections::BTreeMap;
+use std::mem;
+use std::sync::Arc;
+
+use ottla_protocol::{ErrorCode, Str};
+use ottla_record::BatchBuilder;
+use tokio::time::Instant;
+
+use super::batch::{Batch, Draft, Origin};
+use super::builder::Options;
+use super::delivery::{Delivery, Failures, Fate, Landing, Owner};
+use super::partitioner::Placement;
+use super::record::Record;
+use crate::{Error, Result, TopicPartition, cluster};
+
+/// Fresh memory costs more than filling it does, so this many full batches' worth is kept.
+const MAX_SPARE_BUFFERS: usize = 32;
+
+#[derive(Default)]
+pub(super) struct Accumulator {
+    pub(super) topics: BTreeMap<Str, Topic>,
+    /// What the task has yet to hear of.
+    pub(super) news: Vec<(TopicPartition, News)>,
+    /// By id, the records and reserved bytes of each batch that has no outcome yet.
+    unfinished: BTreeMap<u64, (usize, usize)>,
+    pub(super) next_id: u64,
+    /// Batches with lower ids do not linger.
+    pub(super) hurry_below: u64,
+    /// How many records wait for room. No batch lingers meanwhile.
+    pub(super) starved: usize,
+    pub(super) failures: Failures,
+    /// When the task is to give up, once the producer takes no more records.
+    pub(super) closes_at: Option<Instant>,
+    spare_buffers: Vec<Vec<u8>>,
+}
+
+/// Records that cannot be queued at once wait for this lock, in order. It holds the last failure to
+/// look their topic up, which answers all who were waiting by then.
+pub(super) type Line = tokio::sync::Mutex<Option<(Instant, Error)>>;
+
+pub(super) enum News {
+    Opened(u64, Instant),
+    Full(Draft),
+}
+
+#[derive(Default)]
+pub(super) struct Topic {
+    /// Empty until the topic has been looked up.
+    partitions: Vec<Partition>,
+    /// Where records without a place of their own are going.
+    sticky: usize,
+    pub(super) line: Arc<Line>,
+    pub(super) waiting: usize,
+}
+
+#[derive(Default)]
+struct Partition {
+    open: Option<Draft>,
+    has_leader: bool,
+    /// Whether its last batch was sent for being full.
+    is_busy: bool,
+}
+
+/// A record with all that was worked out for it before the lock was taken.
+pub(super) struct Entry<'a> {
+    pub(super) record: &'a Record<'a>,
+    pub(super) size: usize,
+    pub(super) placement: Placement,
+    pub(super) timestamp_ms: i64,
+    pub(super) owner: &'a Arc<()>,
+}
+
+impl Topic {
+    pub(super) fn partition_count(&self) -> Option<i32> {
+        (!self.partitions.is_empty()).then_some(self.partitions.len() as i32)
+    }
+
+    /// Whether a record can be placed without asking the cluster.
+    #[inline]
+    pub(super) fn knows(&self, placement: Placement) -> bool {
+        match placement {
+            Placement::At(index) => (index as usize) < self.partitions.len(),
+            Placement::Hash(_) | Placement::Anywhere => !self.partitions.is_empty(),
+        }
+    }
+
+    #[inline]
+    fn choose(&mut self, entry: &Entry<'_>, batch_bytes: usize) -> usize {
+        let count = self.partitions.len();
+        match entry.placement {
+            Placement::At(index) => index as usize,
+            Placement::Hash(hash) => hash as usize % count,
+            Placement::Anywhere => {
+                let open = self.partitions.get(self.sticky).and_then(|now| now.open.as_ref());
+                if !open.is_some_and(|draft| has_room(draft, entry, batch_bytes)) {
+                    let mut next = (1..=count).map(|step| (self.sticky + step) % count);
+                    let led = next.find(|&index| self.partitions[index].has_leader);
+                    self.sticky = led.unwrap_or(self.sticky % count);
+                }
+                self.sticky
+            }
+        }
+    }
+}
+
+#[inline]
+fn has_room(draft: &Draft, entry: &Entry<'_>, batch_bytes: usize) -> bool {
+    draft.builder.size() + entry.size <= batch_bytes
+}
+
+impl Accumulator {
+    /// Adds a record whose room is reserved. `None` if its topic's partitions are not
+    /// [known](Topic::knows), or if it would pass others and is not `first_in_line`.
+    #[inline]
+    pub(super) fn push(
+        &mut self,
+        entry: &Entry<'_>,
+        options: &Options,
+        first_in_line: bool,
+    ) -> Option<Delivery> {
+        let topic = self.topics.get_mut(&*entry.record.topic)?;
+        if !topic.knows(entry.placement) || (topic.waiting > 0 && !first_in_line) {
+            return None;
+        }
+        let before = topic.sticky;
+        let index = topic.choose(entry, options.batch_bytes);
+        let has_moved_on = topic.sticky != before && before < topic.partitions.len();
+        match &mut topic.partitions[index].open {
+            Some(draft) if !has_moved_on && has_room(draft, entry, options.batch_bytes) => {
+                Some(add(draft, entry))
+            }
+            _ => {
+                Some(self.push_to_new_batch(entry, options, index, has_moved_on.then_some(before)))
+            }
+        }
+    }
+
+    #[cold]
+    fn push_to_new_batch(
+        &mut self,
+        entry: &Entry<'_>,
+        options: &Options,
+        index: usize,
+        left: Option<usize>,
+    ) -> Delivery {
+        let (name, _) = self.topics.get_key_value(&*entry.record.topic).expect("it was just found");
+        let name = name.clone();
+        let partitions = &mut self.topics.get_mut(&name).expect("it was just found").partitions;
+        for index in left.into_iter().chain([index]) {
+            let partition = &mut partitions[index];
+            if let Some(full) =
+                partition.open.take_if(|draft| !has_room(draft, entry, options.batch_bytes))
+            {
+                partition.is_busy = true;
+                self.unfinished
+                    .insert(full.origin.id, (full.records as usize, full.reserved_bytes));
+                self.news.push((TopicPartition::of(name.clone(), index as i32), News::Full(full)));
+            }
+        }
+        let Partition { open, is_busy, .. } = &mut partitions[index];
+        let draft = open.get_or_insert_with(|| {
+            let (id, opened_at) = (self.next_id, Instant::now());
+            self.next_id += 1;
+            self.unfinished.insert(id, (0, 0));
+            self.news.push((TopicPartition::of(name, index as i32), News::Opened(id, opened_at)));
+            let spare = is_busy.then(|| self.spare_buffers.pop()).flatten();
+            Draft {
+                origin: Origin { id, opened_at, fate: Fate::new(index as i32), owners: Vec::new() },
+                builder: BatchBuilder::new(options.codec()).buffer(spare.unwrap_or_default()),
+                records: 0,
+                reserved_bytes: 0,
+            }
+        });
+        add(draft, entry)
+    }
+
+    /// `None` if that batch has filled up meanwhile, and is among the news.
+    pub(super) fn take_open(&mut self, partition: &TopicPartition, id: u64) -> Option<Draft> {
+        let partitions = &mut self.topics.get_mut(partition.topic())?.partitions;
+        let partition = partitions.get_mut(partition.partition() as usize)?;
+        let draft = partition.open.take_if(|draft| draft.origin.id == id)?;
+        partition.is_busy = false;
+        self.unfinished.insert(id, (draft.records as usize, draft.reserved_bytes));
+        Some(draft)
+    }
+
+    /// Takes in what the cluster says of a topic that is in use, or that it has none such.
+    pub(super) fn describe(
+        &mut self,
+        name: &Str,
+        described: Option<&cluster::Topic>,
+        first: usize,
+    ) {
+        let Some(topic) = self.topics.get_mut(name) else { return };
+        let described = described.map_or(&[][..], |topic| &topic.partitions);
+        if topic.partitions.is_empty() {
+            topic.sticky = first;
+        }
+        let kept = described.len().min(topic.partitions.len());
+        for (index, gone) in (kept..).zip(topic.partitions.drain(kept..)) {
+            let Some(draft) = gone.open else { continue };
+            self.unfinished.insert(draft.origin.id, (draft.records as usize, draft.reserved_bytes));
+            self.news.push((TopicPartition::of(name.clone(), index as i32), News::Full(draft)));
+        }
+        topic.partitions.resize_with(described.len(), Partition::default);
+        for (partition, described) in topic.partitions.iter_mut().zip(described) {
+            partition.has_leader = described.leader.is_some();
+        }
+    }
+
+    /// Notes the outcome of `batch`, and gives the reserved bytes that this frees.
+    pub(super) fn finish(&mut self, batch: Batch, outcome: &Result<Landing>) -> usize {
+        if let Err(error) = outcome {
+            batch.failures(error).for_each(|failure| self.failures.push(failure));
+        }
+        let id = batch.origin.id;
+        let (records, reserved_bytes) = self.unfinished.get_mut(&id).expect("a batch ends once");
+        *records -= batch.records.len();
+        let freed = if *records == 0 { mem::take(reserved_bytes) } else { return 0 };
+        self.unfinished.remove(&id);
+        if self.spare_buffers.len() < MAX_SPARE_BUFFERS {
+            let is_worth_keeping = |buffer: &Vec<u8>| (16 << 10..=1 << 20).contains(&buffer.len());
+            self.spare_buffers.extend(batch.into_buffer().filter(is_worth_keeping));
+        }
+        freed
+    }
+
+    /// Whether every batch with a lower id has its outcome.
+    pub(super) fn has_finished_below(&self, id: u64) -> bool {
+        self.unfinished.keys().next().is_none_or(|&oldest| oldest >= id)
+    }
+
+    pub(super) fn unfinished_records(&self) -> usize {
+        let partitions = self.topics.values().flat_map(|topic| &topic.partitions);
+        let open =
+            partitions.flat_map(|partition| &partition.open).map(|draft| draft.records as usize);
+        open.chain(self.unfinished.values().map(|(records, _)| *records)).sum()
+    }
+}
+
+#[inline]
+fn add(draft: &mut Draft, entry: &Entry<'_>) -> Delivery {
+    let owners = &mut draft.origin.owners;
+    if owners.last().is_none_or(|(_, last)| Owner::as_ptr(last) != Arc::as_ptr(entry.owner)) {
+        owners.push((draft.records, Arc::downgrade(entry.owner)));
+    }
+    entry.record.write(&mut draft.builder, entry.timestamp_ms);
+    draft.records += 1;
+    draft.reserved_bytes += entry.size;
+    Delivery::new(draft.origin.fate.clone(), draft.records - 1, entry.timestamp_ms)
+}
+
+pub(super) fn no_such_partition(topic: &str, index: i32) -> Error {
+    let partition = TopicPartition::new(topic, index);
+    Error::from_code(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION, None)
+        .context(format_args!("partition {partition}"))
+}

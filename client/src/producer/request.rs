@@ -1,0 +1,121 @@
+//! One Produce request, and its reply taken apart by batch.
+
+use std::collections::BTreeMap;
+
+use ottla_protocol::produce::{
+    PartitionData, PartitionResponse, ProduceRequest, ProduceResponse, TopicData,
+};
+use ottla_protocol::{ErrorCode, Records};
+use ottla_record::ValidBatch;
+
+use super::Acks;
+use super::delivery::Landing;
+use crate::connection::Connection;
+use crate::topic_partition::by_topic;
+use crate::{Endpoint, Error, Result, TopicPartition};
+
+/// The last version of Produce that gives topics by name.
+const NAMED_TOPICS_VERSION: i16 = 12;
+/// A request takes no further batch once it has this many bytes.
+const FULL_BYTES: usize = 1 << 20;
+
+pub(super) type Answer = (TopicPartition, (u64, u32), Result<Landing>);
+
+/// At most one batch for each partition.
+#[derive(Default)]
+pub(super) struct Request {
+    batches: BTreeMap<TopicPartition, ((u64, u32), ValidBatch)>,
+    bytes: usize,
+}
+
+impl Request {
+    pub(super) fn is_full(&self) -> bool {
+        self.bytes >= FULL_BYTES
+    }
+
+    pub(super) fn add(&mut self, partition: TopicPartition, key: (u64, u32), batch: ValidBatch) {
+        self.bytes += batch.header().size();
+        self.batches.insert(partition, (key, batch));
+    }
+
+    /// Queues the request at once.
+    pub(super) fn send(
+        self,
+        connection: &Connection,
+        acks: Acks,
+    ) -> impl Future<Output = Vec<Answer>> + use<> {
+        let mut request = ProduceRequest {
+            acks: match acks {
+                Acks::None => 0,
+                Acks::Leader => 1,
+                Acks::All => -1,
+            },
+            timeout_ms: connection.broker_timeout_ms(),
+            ..Default::default()
+        };
+        let data = self.batches.iter().map(|(partition, (_, batch))| {
+            let records = Some(Records::Detached(batch.header().size()));
+            (partition, PartitionData { index: partition.partition(), records })
+        });
+        let topic =
+            |(name, partition_data)| TopicData { name, partition_data, ..Default::default() };
+        request.topic_data = by_topic(data).map(topic).collect();
+        let (keys, batches) =
+            self.batches.into_iter().map(|(p, (key, batch))| ((p, key), batch)).unzip();
+        let version = connection.version::<ProduceRequest>(3..=NAMED_TOPICS_VERSION);
+        let reply = version.map(|version| connection.send_batches(version, &request, batches));
+        let from = connection.endpoint().clone();
+        async move { answers(keys, async { reply?.await }.await, acks, &from) }
+    }
+}
+
+fn answers(
+    keys: Vec<(TopicPartition, (u64, u32))>,
+    reply: Result<ProduceResponse>,
+    acks: Acks,
+    from: &Endpoint,
+) -> Vec<Answer> {
+    let mut verdicts = BTreeMap::new();
+    for topic in reply.iter().flat_map(|reply| &reply.responses) {
+        verdicts
+            .extend(topic.partition_responses.iter().map(|one| ((&*topic.name, one.index), one)));
+    }
+    let answer = |(partition, key): (TopicPartition, _)| {
+        let answer = match (&reply, verdicts.get(&(partition.topic(), partition.partition()))) {
+            (Err(error), _) => Err(error.clone()),
+            (Ok(_), _) if acks == Acks::None => Ok(Landing::default()),
+            (Ok(_), Some(verdict)) => landing(verdict).map_err(|error| error.at(from)),
+            (Ok(_), None) => Err(Error::left_out(from)),
+        };
+        let answer = answer.map_err(|error| error.context(format_args!("partition {partition}")));
+        (partition, key, answer)
+    };
+    keys.into_iter().map(answer).collect()
+}
+
+fn landing(verdict: &PartitionResponse) -> Result<Landing> {
+    let known = |value: i64| (value >= 0).then_some(value);
+    match verdict.error_code {
+        ErrorCode::NONE | ErrorCode::DUPLICATE_SEQUENCE_NUMBER => Ok(Landing {
+            first_offset: known(verdict.base_offset),
+            append_time_ms: known(verdict.log_append_time_ms),
+        }),
+        code => {
+            // These can also come after the append, from a leader that did not see it committed.
+            let maybe_written = matches!(
+                code,
+                ErrorCode::REQUEST_TIMED_OUT
+                    | ErrorCode::NOT_ENOUGH_REPLICAS_AFTER_APPEND
+                    | ErrorCode::NOT_LEADER_OR_FOLLOWER
+                    | ErrorCode::KAFKA_STORAGE_ERROR
+                    | ErrorCode::UNKNOWN_SERVER_ERROR
+            );
+            let blame = verdict
+                .record_errors
+                .iter()
+                .find_map(|one| one.batch_index_error_message.as_deref());
+            Err(Error::from_code(code, blame.or(verdict.error_message.as_deref()))
+                .written(maybe_written))
+        }
+    }
+}

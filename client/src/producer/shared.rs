@@ -1,0 +1,279 @@
+//! The ways into and out of the accumulator: the lock, the byte budget, and who is woken.
+
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use ottla_protocol::Str;
+use tokio::sync::{Notify, Semaphore, SemaphorePermit, TryAcquireError};
+use tokio::time::{Instant, timeout};
+
+use super::Delivery;
+use super::accumulator::{Accumulator, Entry, Line, no_such_partition};
+use super::builder::Options;
+use super::lane::Finished;
+use super::partitioner::Placement;
+use super::record::{Record, bytes};
+use crate::cluster::Metadata;
+use crate::error::quoted;
+use crate::{Client, Error, ErrorKind, Result};
+
+pub(super) struct Shared {
+    pub(super) client: Client,
+    pub(super) options: Options,
+    state: Mutex<Accumulator>,
+    /// A permit for each free byte of the buffer.
+    pub(super) room: Semaphore,
+    pub(super) has_news: Notify,
+    has_finished: Notify,
+}
+
+/// A place among those who wait to queue a record for one topic.
+struct Waiter<'a> {
+    shared: &'a Shared,
+    topic: Str,
+    is_starved: bool,
+}
+
+impl Shared {
+    pub(super) fn new(client: Client, options: Options) -> Self {
+        let (room, (state, has_news, has_finished)) =
+            (Semaphore::new(options.buffer_bytes), Default::default());
+        Self { client, options, state, room, has_news, has_finished }
+    }
+
+    #[inline]
+    pub(super) fn lock(&self) -> MutexGuard<'_, Accumulator> {
+        self.state.lock().expect("a thread panicked while it held the producer")
+    }
+
+    /// `None` if the record would have to wait.
+    #[inline]
+    pub(super) fn try_push(
+        &self,
+        record: &Record<'_>,
+        owner: &Arc<()>,
+    ) -> Result<Option<Delivery>> {
+        let size = record.size();
+        if size > self.options.max_record_bytes.min(self.options.buffer_bytes) {
+            return Err(self.too_large(size));
+        }
+        match self.room.try_acquire_many(size as u32) {
+            Ok(permit) => self.push(record, owner, permit, false),
+            Err(TryAcquireError::NoPermits) => Ok(None),
+            Err(TryAcquireError::Closed) => Err(closed()),
+        }
+    }
+
+    pub(super) async fn push_in_turn(
+        &self,
+        record: &Record<'_>,
+        owner: &Arc<()>,
+    ) -> Result<Delivery> {
+        let (since, limit) = (Instant::now(), self.options.delivery_timeout);
+        let (mut waiter, line) = Waiter::join(self, &record.topic);
+        let push = async {
+            let mut last_failure = line.lock().await;
+            loop {
+                if !self.knows_place_of(record) {
+                    if let Some((_, error)) = last_failure.as_ref().filter(|(at, _)| *at > since) {
+                        return Err(error.clone());
+                    }
+                    let found = self.look_up(&waiter.topic).await;
+                    found.inspect_err(|error| {
+                        *last_failure = Some((Instant::now(), error.clone()))
+                    })?;
+                    if let Some(Placement::At(index)) =
+                        self.place(record).filter(|_| !self.knows_place_of(record))
+                    {
+                        return Err(no_such_partition(&record.topic, index).retriable(false));
+                    }
+                }
+                let size = record.size() as u32;
+                if self.room.available_permits() < size as usize {
+                    waiter.starve();
+                }
+                let permit = self.room.acquire_many(size).await.map_err(|_| closed())?;
+                if let Some(delivery) = self.push(record, owner, permit, true)? {
+                    return Ok(delivery);
+                }
+            }
+        };
+        let what = || format!("queue a record for topic {}", quoted(&record.topic));
+        timeout(limit, push).await.unwrap_or_else(|_| Err(Error::timeout(limit, what(), None)))
+    }
+
+    /// Gives the error of the last look-up, if that has failed.
+    pub(super) fn look_up_in_background(self: &Arc<Self>, topic: &str) -> Result<()> {
+        let mut state = self.lock();
+        let entry = state.topics.entry(Str::copy_of(topic)).or_default();
+        let line =
+            entry.line.clone().try_lock_owned().ok().filter(|_| entry.partition_count().is_none());
+        let Some(mut last_failure) = line else { return Ok(()) };
+        if let Some((_, error)) = last_failure.take() {
+            if entry.waiting == 0 {
+                state.topics.remove(topic);
+            }
+            return Err(error);
+        }
+        let (shared, topic) = (self.clone(), Str::copy_of(topic));
+        tokio::spawn(async move {
+            *last_failure = shared.look_up(&topic).await.err().map(|error| (Instant::now(), error));
+        });
+        Ok(())
+    }
+
+    /// Keeps the batches that exist from lingering, and gives an id above theirs.
+    pub(super) fn hurry(&self) -> u64 {
+        let mut state = self.lock();
+        state.hurry_below = state.next_id;
+        self.has_news.notify_one();
+        state.next_id
+    }
+
+    /// Waits for the outcomes of the batches that exist.
+    pub(super) async fn drain(&self) {
+        let end = self.hurry();
+        loop {
+            let finished = self.has_finished.notified();
+            if self.lock().has_finished_below(end) {
+                return;
+            }
+            finished.await;
+        }
+    }
+
+    pub(super) fn begin_closing(&self) {
+        self.lock()
+            .closes_at
+            .get_or_insert_with(|| Instant::now() + self.client.options().call_timeout);
+        self.room.close();
+        self.has_news.notify_one();
+    }
+
+    pub(super) fn finish(&self, (batch, outcome): Finished) {
+        let (fate, records) = (batch.origin.fate.clone(), batch.records.clone());
+        let freed = self.lock().finish(batch, &outcome);
+        fate.decide(records, outcome);
+        self.room.add_permits(freed);
+        self.has_finished.notify_waiters();
+    }
+
+    pub(super) fn describe_all(&self, metadata: &Metadata) {
+        let names: Vec<Str> = self.lock().topics.keys().cloned().collect();
+        names.iter().for_each(|name| self.describe(name, metadata));
+    }
+
+    fn describe(&self, name: &Str, metadata: &Metadata) {
+        let first = u16::from_le_bytes(self.client.host().random_bytes()).into();
+        match metadata.topics.get(name) {
+            Some(Ok(topic)) => self.lock().describe(name, Some(topic), first),
+            Some(Err(error)) if error.kind() == ErrorKind::UnknownTopic => {
+                self.lock().describe(name, None, first)
+            }
+            _ => return,
+        }
+        self.has_news.notify_one();
+    }
+
+    #[inline]
+    fn push(
+        &self,
+        record: &Record<'_>,
+        owner: &Arc<()>,
+        permit: SemaphorePermit<'_>,
+        first_in_line: bool,
+    ) -> Result<Option<Delivery>> {
+        let Some(placement) = self.place(record) else { return Ok(None) };
+        let timestamp_ms = record.timestamp_ms.unwrap_or_else(|| self.client.host().now_ms());
+        let entry = Entry { record, size: permit.num_permits(), placement, timestamp_ms, owner };
+        let mut state = self.lock();
+        if state.closes_at.is_some() {
+            return Err(closed());
+        }
+        let news_before = state.news.len();
+        let Some(delivery) = state.push(&entry, &self.options, first_in_line) else {
+            return Ok(None);
+        };
+        let has_news = state.news.len() > news_before;
+        drop(state);
+        permit.forget();
+        if has_news {
+            self.has_news.notify_one();
+        }
+        Ok(Some(delivery))
+    }
+
+    /// Runs the application's partitioner, so the lock must not be held.
+    #[inline]
+    fn place(&self, record: &Record<'_>) -> Option<Placement> {
+        let count = || self.lock().topics.get(&*record.topic)?.partition_count();
+        match record.partition {
+            Some(index) => Some(Placement::At(index)),
+            None => self.options.partitioner.place(&record.topic, bytes(&record.key), count),
+        }
+    }
+
+    fn knows_place_of(&self, record: &Record<'_>) -> bool {
+        self.place(record).is_some_and(|placement| {
+            self.lock().topics.get(&*record.topic).is_some_and(|topic| topic.knows(placement))
+        })
+    }
+
+    async fn look_up(&self, name: &Str) -> Result<()> {
+        let metadata =
+            self.client.look_up(std::slice::from_ref(name), self.options.creates_topics).await?;
+        self.describe(name, &metadata);
+        Ok(())
+    }
+
+    #[cold]
+    fn too_large(&self, size: usize) -> Error {
+        let (limit, key) = match self.options.max_record_bytes {
+            limit if size > limit => (limit, "max.request.size"),
+            _ => (self.options.buffer_bytes, "buffer.memory"),
+        };
+        let message =
+            format!("the record takes {size} bytes, and this producer's {key} is {limit}");
+        Error::new(ErrorKind::RecordTooLarge, message)
+    }
+}
+
+/// Nobody is left to ask.
+impl Drop for Shared {
+    fn drop(&mut self) {
+        if let Ok(Err(error)) = self.state.get_mut().map(|state| state.failures.report(None)) {
+            tracing::warn!("{error}");
+        }
+    }
+}
+
+impl<'a> Waiter<'a> {
+    fn join(shared: &'a Shared, topic: &str) -> (Self, Arc<Line>) {
+        let (topic, mut state) = (Str::copy_of(topic), shared.lock());
+        let entry = state.topics.entry(topic.clone()).or_default();
+        entry.waiting += 1;
+        (Self { shared, topic, is_starved: false }, entry.line.clone())
+    }
+
+    fn starve(&mut self) {
+        if !std::mem::replace(&mut self.is_starved, true) {
+            self.shared.lock().starved += 1;
+            self.shared.has_news.notify_one();
+        }
+    }
+}
+
+impl Drop for Waiter<'_> {
+    fn drop(&mut self) {
+        let mut state = self.shared.lock();
+        state.starved -= usize::from(self.is_starved);
+        let topic = state.topics.get_mut(&self.topic).expect("a topic stays while somebody waits");
+        topic.waiting -= 1;
+        if topic.waiting == 0 && topic.partition_count().is_none() {
+            state.topics.remove(&self.topic);
+        }
+    }
+}
+
+fn closed() -> Error {
+    Error::new(ErrorKind::Closed, "the producer is closed")
+}
