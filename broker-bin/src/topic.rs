@@ -4,9 +4,8 @@ use std::collections::BTreeMap;
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
-use ottla_client::admin::{
-    Admin, Creation, PartitionOffsets, Setting, SettingSource, Start, TopicInfo,
-};
+use ottla_client::Start;
+use ottla_client::admin::{Admin, Creation, PartitionOffsets, Setting, SettingSource, TopicInfo};
 use serde_json::{Value, json};
 
 use crate::failure::Failure;

@@ -1,4 +1,4 @@
-//! An asynchronous client for any broker that speaks Kafka's protocol.
+#![doc = include_str!("../README.md")]
 
 pub mod admin;
 mod client;

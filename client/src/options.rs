@@ -24,6 +24,7 @@ pub(crate) struct Options {
 pub struct ClientBuilder {
     bootstrap: String,
     options: Options,
+    host: Host,
     mistake: Option<Error>,
 }
 
@@ -49,7 +50,7 @@ impl ClientBuilder {
             metadata_max_age: Duration::from_secs(300),
             max_reply_bytes: 256 << 20,
         };
-        Self { bootstrap: bootstrap.to_owned(), options, mistake: None }
+        Self { bootstrap: bootstrap.to_owned(), options, host: Host::real(), mistake: None }
     }
 
     /// `client.id`: the name in the broker's logs and quotas, of up to 255 bytes. Default: `ottla`.
@@ -101,6 +102,14 @@ impl ClientBuilder {
         self
     }
 
+    /// Runs the client on the turmoil host of its caller, with `seed` for its random choices.
+    /// Outside the API promise.
+    #[cfg(feature = "sim")]
+    #[doc(hidden)]
+    pub fn simulated(self, seed: u64) -> Self {
+        Self { host: Host::simulated(seed), ..self }
+    }
+
     /// Connects to one of the bootstrap addresses and learns the cluster's brokers. Addresses that
     /// are dead do no harm while one answers.
     ///
@@ -122,10 +131,10 @@ impl ClientBuilder {
     /// # Errors
     /// On a mistake in the options.
     pub fn connect_lazy(self) -> Result<Client> {
-        let Self { bootstrap, options, mistake } = self;
+        let Self { bootstrap, options, host, mistake } = self;
         mistake.map_or(Ok(()), Err)?;
         options.check()?;
-        Ok(Client::new(Host::real(), Endpoint::parse_list(&bootstrap)?, options))
+        Ok(Client::new(host, Endpoint::parse_list(&bootstrap)?, options))
     }
 
     fn try_set(&mut self, key: &str, value: &str) -> Result<()> {

@@ -167,3 +167,91 @@ impl Records {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use ottla_record::{BatchBuilder, Compression, LeaderEpoch, Offset, ProducerId};
+
+    use super::*;
+
+    const TRANSACTIONAL: u8 = 1 << 4;
+    const MARKER: u8 = TRANSACTIONAL | 1 << 5;
+
+    /// One record at each of `offset` and the next.
+    fn batch(offset: i64, producer: i64, flags: u8) -> Vec<u8> {
+        let mut builder =
+            BatchBuilder::new(Compression::None).producer(ProducerId::new(producer), 0, 0);
+        (0..2).for_each(|_| builder.push(0, None, Some(b"value"), &[]));
+        let batch = builder.finish().unwrap();
+        let header = batch.header().placed_at(Offset::new(offset), LeaderEpoch::ZERO);
+        let mut bytes = [header.as_bytes(), batch.body()].concat();
+        bytes[22] |= flags;
+        let checksum = crc_fast::crc32_iscsi(&bytes[21..]);
+        bytes[17..21].copy_from_slice(&checksum.to_be_bytes());
+        bytes
+    }
+
+    /// The offsets given from `from` on, and how that ends.
+    fn read(
+        bytes: Vec<u8>,
+        from: i64,
+        aborted: &[(i64, i64)],
+    ) -> (Vec<i64>, Result<i64, ErrorKind>) {
+        let aborted = aborted
+            .iter()
+            .map(|&(producer_id, first_offset)| AbortedTransaction { producer_id, first_offset });
+        let (partition, whole) = (TopicPartition::new("t", 0), Bytes::from(bytes));
+        let whole = whole.slice(..survey(&whole).unwrap().0);
+        let mut records = Records::new(
+            partition,
+            whole,
+            Position::new(from),
+            i64::MAX,
+            aborted.collect(),
+            &Options::default(),
+        );
+        let mut offsets = Vec::new();
+        loop {
+            match records.next() {
+                Ok(Some(record)) => offsets.push(record.offset()),
+                end => {
+                    return (
+                        offsets,
+                        end.map(|_| records.position().offset).map_err(|error| error.kind()),
+                    );
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn aborted_records_and_markers_are_stepped_over() {
+        let batches = [
+            (1, TRANSACTIONAL),
+            (2, TRANSACTIONAL),
+            (1, MARKER),
+            (1, TRANSACTIONAL),
+            (1, MARKER),
+            (2, MARKER),
+        ];
+        let bytes = (0..)
+            .step_by(2)
+            .zip(batches)
+            .flat_map(|(offset, (producer, flags))| batch(offset, producer, flags));
+        assert_eq!(read(bytes.collect(), 0, &[(1, 0)]), (vec![2, 3, 6, 7], Ok(12)));
+    }
+
+    #[test]
+    fn records_before_the_position_and_a_batch_that_is_cut_short_are_left_out() {
+        let mut bytes = [batch(0, 1, 0), batch(10, 1, 0), batch(12, 1, 0)].concat();
+        bytes.pop();
+        assert_eq!(read(bytes, 1, &[]), (vec![1, 10, 11], Ok(12)));
+    }
+
+    #[test]
+    fn a_damaged_batch_is_an_error_after_the_sound_ones() {
+        let mut bytes = [batch(0, 1, 0), batch(2, 1, 0)].concat();
+        *bytes.iter_mut().nth_back(2).unwrap() ^= 1;
+        assert_eq!(read(bytes, 0, &[]), (vec![0, 1], Err(ErrorKind::Corrupt)));
+    }
+}

@@ -1,7 +1,5 @@
 //! What the tests share: a broker each, unique names, and ways to wait and to cancel.
 
-#![allow(dead_code, unused_imports)]
-
 mod broker;
 mod cancel;
 mod proxy;
