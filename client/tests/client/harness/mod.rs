@@ -7,8 +7,8 @@ mod proxy;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-pub(crate) use broker::{Broker, Stored};
-pub(crate) use cancel::{Cut, at_every_await_point};
+pub(crate) use broker::Broker;
+pub(crate) use cancel::at_every_await_point;
 pub(crate) use proxy::{Fault, Proxy};
 use tokio::time::{sleep, timeout};
 
