@@ -1,6 +1,7 @@
 //! The 61 bytes that open a batch. All integers are big-endian.
 
 use std::fmt;
+use std::ops::Range;
 
 use crc_fast::{CrcAlgorithm, Digest};
 
@@ -195,6 +196,26 @@ impl BatchHeader {
         self.set(BASE_OFFSET, base_offset.get().to_be_bytes());
         self.set(LEADER_EPOCH, leader_epoch.get().to_be_bytes());
         self
+    }
+
+    /// A whole batch that takes up `offsets`, or as many as one batch can, and holds no record.
+    ///
+    /// # Panics
+    ///
+    /// If `offsets` is empty.
+    pub fn filler(offsets: Range<Offset>, leader_epoch: LeaderEpoch) -> Self {
+        assert!(!offsets.is_empty(), "a batch has at least one offset");
+        let count = i32::try_from(offsets.end - offsets.start).unwrap_or(i32::MAX);
+        let mut header = Self::new(count, NO_TIMESTAMP, None);
+        header.set(MAX_TIMESTAMP, NO_TIMESTAMP.to_be_bytes());
+        header.set(RECORD_COUNT, 0_i32.to_be_bytes());
+        header.seal(&[]);
+        header.placed_at(offsets.start, leader_epoch)
+    }
+
+    /// Whether the batch says nothing but that its offsets are taken.
+    pub fn is_filler(&self) -> bool {
+        self.record_count() == 0 && self.producer().is_none() && !self.is_control()
     }
 
     pub(crate) fn last_offset_delta(&self) -> i32 {

@@ -18,24 +18,17 @@ impl Epochs {
     }
 
     /// The greatest epoch up to `epoch`, and where the next one begins. `end` is the log's.
-    pub(crate) fn end_of(&self, epoch: LeaderEpoch, end: Offset) -> Option<(LeaderEpoch, Offset)> {
+    pub(crate) fn end_of(&self, epoch: LeaderEpoch, end: Offset) -> (LeaderEpoch, Offset) {
         let next = self.0.partition_point(|&(begun, _)| begun <= epoch);
         let floor = self.0[..next].last().map_or(epoch, |&(floor, _)| floor);
-        match self.0.get(next) {
-            Some(&(_, first)) => Some((floor, first)),
-            None => (self.last() == Some(epoch)).then_some((epoch, end)),
-        }
+        (floor, self.0.get(next).map_or(end, |&(_, first)| first))
     }
 
-    /// Notes that `epoch` begins at the log's end, if it is new. Returns whether it was.
-    pub(crate) fn begin(&mut self, epoch: LeaderEpoch, end: Offset) -> bool {
-        let is_new = self.last() < Some(epoch);
-        if is_new {
-            // An epoch in which nothing was written gives way to its successor.
-            self.truncate_from(end);
-            self.0.push((epoch, end));
+    /// Notes the epoch of the batch that begins at `offset`.
+    pub(crate) fn note(&mut self, epoch: LeaderEpoch, offset: Offset) {
+        if self.last() < Some(epoch) {
+            self.0.push((epoch, offset));
         }
-        is_new
     }
 
     pub(crate) fn truncate_from(&mut self, offset: Offset) {

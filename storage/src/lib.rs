@@ -32,6 +32,7 @@
 //! | Read | [`Log::read_from`] | [`Read::region`] | |
 //! | Retention | [`Log::apply_retention`], [`Log::begin_removal`] | [`Chore::run`] | [`Log::finish`] |
 //! | Compaction | [`Log::begin_compaction`] | [`Compaction::step`] | [`Log::swap_in`] |
+//! | Truncation | [`Log::lend`] | [`Log::truncate_from`] | [`Log::take_back`] |
 //! | Search | [`Log::search_time`] | [`TimeSearch::run`] | |
 //!
 //! The plain methods, such as [`Log::append`] and [`Log::sync`], take the same steps in a row.
@@ -54,9 +55,9 @@ pub use crate::disk::{Blocking, Disk};
 pub use crate::error::{Error, ErrorKind, Result};
 pub use crate::folder::Folder;
 pub use crate::log::{
-    AppendError, Appended, Chore, ChoreDone, Compaction, CompactionPolicy, Entries, Entry, Log,
-    LogOptions, Read, Reader, Recovery, Region, StoredEntry, SyncTicket, Synced, TimeMatch,
-    TimeSearch,
+    AppendError, Appended, BadCopy, Chore, ChoreDone, Compaction, CompactionPolicy, Copies,
+    Entries, Entry, Log, LogOptions, Read, Reader, Recovery, Region, StoredEntry, SyncTicket,
+    Synced, TimeMatch, TimeSearch,
 };
 pub use crate::syncer::{Round, SyncTarget, SyncedRound, Syncer};
 

@@ -8,7 +8,7 @@ use ottla_record::{BatchHeader, ValidBatch};
 use super::{Chore, Log};
 use crate::disk::File;
 use crate::error::{Error, Result};
-use crate::segment::Span;
+use crate::segment::{Extent, Span};
 use crate::{LeaderEpoch, Offset, ProducerId};
 
 /// Where a batch lies in the log.
@@ -85,11 +85,7 @@ impl Log {
         epoch: LeaderEpoch,
         now_ms: i64,
     ) -> Result<Appended, AppendError> {
-        self.shared.dir.check()?;
-        if let Some(last) = self.epochs.last().filter(|&last| epoch < last) {
-            let problem = format!("cannot append in leader epoch {epoch} after epoch {last}");
-            return Err(Error::invalid(self.path(), problem).into());
-        }
+        self.check_appendable(epoch)?;
         if let Some(stamp) = batch.header().producer()
             && let Some(original) = self.producers.check(stamp, self.end_offset())?
         {
@@ -99,14 +95,8 @@ impl Log {
             return Err(AppendError::LargerThanSegment);
         }
         let header = batch.header().placed_at(self.end_offset(), epoch);
-        self.roll_is_due |= !self.has_room_for(&header) || self.active_is_old(now_ms);
-        if self.roll_is_due {
-            return Err(AppendError::NotReady(self.roll_chore()));
-        }
-        match self.active().segment.file().change(|file| self.write(file, &header, batch.body())) {
-            Some(outcome) => outcome?,
-            None => return Err(AppendError::NotReady(self.open_chore())),
-        }
+        let has_room = self.has_room(&self.active().extent, &header);
+        self.write_or_roll([header.as_bytes(), batch.body()], has_room, now_ms)?;
         self.absorb(&header, now_ms);
         Ok(Appended {
             offsets: header.base_offset()..header.next_offset(),
@@ -115,8 +105,36 @@ impl Log {
         })
     }
 
-    fn has_room_for(&self, header: &BatchHeader) -> bool {
-        let extent = &self.active().extent;
+    pub(super) fn check_appendable(&self, epoch: LeaderEpoch) -> Result<()> {
+        self.shared.dir.check()?;
+        let problem = match self.epochs.last() {
+            _ if self.is_stand_in => "cannot append while the log is lent".to_owned(),
+            Some(last) if epoch < last => {
+                format!("cannot append in leader epoch {epoch} after epoch {last}")
+            }
+            _ => return Ok(()),
+        };
+        Err(Error::invalid(self.path(), problem))
+    }
+
+    /// Writes whole batches at the end of the active segment, which the caller must then absorb.
+    pub(super) fn write_or_roll<const N: usize>(
+        &mut self,
+        parts: [&[u8]; N],
+        has_room: bool,
+        now_ms: i64,
+    ) -> Result<(), AppendError> {
+        self.roll_is_due |= !has_room || self.active_is_old(now_ms);
+        if self.roll_is_due {
+            return Err(AppendError::NotReady(self.roll_chore()));
+        }
+        match self.active().segment.file().change(|file| self.write(file, parts)) {
+            Some(outcome) => Ok(outcome?),
+            None => Err(AppendError::NotReady(self.open_chore())),
+        }
+    }
+
+    pub(super) fn has_room(&self, extent: &Extent, header: &BatchHeader) -> bool {
         extent.size == 0
             || (extent.size + header.size() as u64 <= self.options.segment_bytes
                 && header.last_offset() - extent.base <= i32::MAX.into()
@@ -137,10 +155,10 @@ impl Log {
         ((i128::from(limit) * i128::from(draw)) >> 32) as i64
     }
 
-    fn write(&self, file: &File, header: &BatchHeader, body: &[u8]) -> Result<()> {
+    fn write<const N: usize>(&self, file: &File, parts: [&[u8]; N]) -> Result<()> {
         let Span { segment, extent } = self.active();
         let path = segment.file().path();
-        let Err(error) = file.write_all_at([header.as_bytes(), body], extent.size) else {
+        let Err(error) = file.write_all_at(parts, extent.size) else {
             return Ok(());
         };
         Err(match file.set_len(extent.size) {

@@ -105,6 +105,7 @@ impl Log {
                 state: State {
                     id: self.id,
                     start: self.start,
+                    committed: self.committed,
                     cleaned: self.cleaned,
                     segments: Vec::new(),
                     epochs: self.epochs.clone(),

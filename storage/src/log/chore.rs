@@ -113,7 +113,7 @@ impl Log {
 
     /// Whether work was begun by this log, and since its last truncation.
     pub(super) fn is_current(&self, shared: &Arc<Shared>, generation: Generation) -> bool {
-        Arc::ptr_eq(shared, &self.shared) && generation == self.generation
+        Arc::ptr_eq(shared, &self.shared) && generation == self.generation && !self.is_stand_in
     }
 
     pub(super) fn run_now(&mut self, chore: Chore) -> Result<()> {

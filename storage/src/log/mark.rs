@@ -49,11 +49,11 @@ impl SyncedMark {
         }
     }
 
-    /// Moves the mark back, durably, so that records past `offset` may be cut.
+    /// Moves the mark back to `offset` if it is past it, durably, so that records past `offset` may be cut.
     pub(super) fn lower(&self, offset: Offset) -> Result<()> {
         let mut written = lock(&self.written);
-        *written = offset;
-        let file = self.write(offset)?;
+        *written = offset.min(*written);
+        let file = self.write(*written)?;
         self.file.dir().folder().sync_file(&file, self.file.path())
     }
 

@@ -4,7 +4,9 @@ mod append;
 mod checkpoint;
 mod chore;
 mod compact;
+mod copy;
 mod entries;
+mod loan;
 mod mark;
 mod options;
 mod read;
@@ -26,6 +28,7 @@ use ottla_record::BatchHeader;
 pub use self::append::{AppendError, Appended};
 pub use self::chore::{Chore, ChoreDone};
 pub use self::compact::{Compaction, CompactionPolicy};
+pub use self::copy::{BadCopy, Copies};
 pub use self::entries::{Entries, Entry, StoredEntry};
 use self::mark::SyncedMark;
 pub use self::options::LogOptions;
@@ -50,6 +53,8 @@ use crate::{LeaderEpoch, Offset};
 #[derive(Debug)]
 pub struct Log {
     shared: Arc<Shared>,
+    /// See [`Self::lend`].
+    is_stand_in: bool,
     /// Its name in its folder. A stand-alone log has none.
     name: Option<String>,
     id: [u8; 16],
@@ -64,8 +69,10 @@ pub struct Log {
     start: Offset,
     /// The least that a crash could leave the start at.
     stored_start: Offset,
+    committed: Offset,
     /// Below this offset no key occurs twice.
     cleaned: Offset,
+    tombstones_held_from: Option<Offset>,
     /// A round of compaction holds a clone.
     compaction_turn: Arc<()>,
     /// Spreads the rolls of logs that were filled together. The same after a restart.
@@ -135,27 +142,40 @@ impl Log {
         self.durable
     }
 
-    /// Notes that `epoch` begins at the end offset, unless it is no newer than the last one.
-    /// The note is durable with the epoch's first synced batch, or with the next checkpoint.
-    pub fn begin_epoch(&mut self, epoch: LeaderEpoch) {
-        if self.epochs.begin(epoch, self.end_offset()) {
+    /// The least that a crash could leave the start offset at.
+    pub fn durable_start_offset(&self) -> Offset {
+        self.stored_start
+    }
+
+    /// The offset last given to [`Self::commit`], kept from the start offset to the end offset.
+    /// After a crash it is that of the last checkpoint.
+    pub fn committed_offset(&self) -> Offset {
+        self.committed.max(self.start)
+    }
+
+    /// Raises the committed offset. The log only remembers it for its owner.
+    pub fn commit(&mut self, offset: Offset) {
+        let offset = offset.min(self.end_offset());
+        if offset > self.committed {
+            self.committed = offset;
             self.checkpoints.note_change();
         }
     }
 
-    /// The epoch that `offset` was or will be written in, from the start offset to the end offset.
+    /// The epoch that `offset` was written in. The end offset counts as part of the last.
     pub fn epoch_at(&self, offset: Offset) -> Option<LeaderEpoch> {
         self.epochs.at(offset).filter(|_| (self.start..=self.end_offset()).contains(&offset))
     }
 
     /// How far a copy whose last batch is of `epoch` can agree with this log: the greatest epoch
     /// here that is no greater, and the offset at which it ends. An epoch before all known ones ends
-    /// where they begin. `None` for an epoch that has not begun.
-    pub fn end_of_epoch(&self, epoch: LeaderEpoch) -> Option<(LeaderEpoch, Offset)> {
+    /// where they begin.
+    pub fn end_of_epoch(&self, epoch: LeaderEpoch) -> (LeaderEpoch, Offset) {
         self.epochs.end_of(epoch, self.end_offset())
     }
 
-    /// The newest epoch that has begun.
+    /// The epoch of the last batch, even if that has been deleted. An epoch in which nothing was
+    /// written leaves no trace.
     pub fn last_epoch(&self) -> Option<LeaderEpoch> {
         self.epochs.last()
     }
@@ -186,7 +206,7 @@ impl Log {
     /// Takes in a batch that lies at the end of the active segment, appended or recovered.
     fn absorb(&mut self, header: &BatchHeader, now_ms: i64) {
         self.recent.push(header.base_offset(), self.active().extent.size);
-        self.epochs.begin(header.leader_epoch(), header.base_offset());
+        self.epochs.note(header.leader_epoch(), header.base_offset());
         self.producers.record(header, now_ms, self.options.max_producers);
         let active = self.active_mut();
         if active.extent.size == 0 {
@@ -261,6 +281,8 @@ fn check_range(path: &Path, valid: Range<Offset>, offset: Offset) -> Result<()> 
 impl Drop for Log {
     fn drop(&mut self) {
         // Chores that outlive the log must not touch a directory that may be opened again.
-        self.shared.dir.end(Error::deleted(self.path()));
+        if !self.is_stand_in {
+            self.shared.dir.end(Error::deleted(self.path()));
+        }
     }
 }

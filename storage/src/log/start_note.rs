@@ -21,6 +21,14 @@ pub(super) fn write(dir: &LogDir, start: Offset) -> Result<()> {
     dir.list()?.iter().filter(is_older).try_for_each(|name| dir.remove(name))
 }
 
+pub(super) fn remove_all(dir: &LogDir) -> Result<()> {
+    dir.list()?
+        .iter()
+        .filter(|name| parse(name).is_some())
+        .try_for_each(|name| dir.remove(name))?;
+    dir.sync()
+}
+
 /// Brings a checkpoint up to a later start that is noted among `names`. Returns whether one is.
 pub(super) fn apply(names: &[String], state: &mut State) -> bool {
     let noted = names.iter().filter_map(|name| parse(name)).max();

@@ -18,6 +18,7 @@ const ENVELOPE: Envelope = Envelope { magic: *b"OTLS", version: 1 };
 pub(super) struct State {
     pub(super) id: [u8; 16],
     pub(super) start: Offset,
+    pub(super) committed: Offset,
     pub(super) cleaned: Offset,
     /// The end of the last one is the recovery point.
     pub(super) segments: Vec<StoredSegment>,
@@ -40,7 +41,8 @@ impl State {
     pub(super) fn empty(id: [u8; 16]) -> Self {
         let segments = vec![StoredSegment::empty(Offset::ZERO)];
         let (epochs, producers) = Default::default();
-        Self { id, start: Offset::ZERO, cleaned: Offset::ZERO, segments, epochs, producers }
+        let [start, committed, cleaned] = [Offset::ZERO; 3];
+        Self { id, start, committed, cleaned, segments, epochs, producers }
     }
 
     pub(super) fn read(dir: &LogDir) -> Result<Self> {
@@ -79,6 +81,7 @@ impl State {
     fn encode(&self) -> Vec<u8> {
         let mut out = self.id.to_vec();
         out.put_i64(self.start.get());
+        out.put_i64(self.committed.get());
         out.put_i64(self.cleaned.get());
         out.put_u32(self.segments.len() as u32);
         self.segments.iter().for_each(|segment| encode_segment(segment, &mut out));
@@ -91,6 +94,7 @@ impl State {
         Ok(Self {
             id: input.try_get_u128()?.to_be_bytes(),
             start: Offset::new(input.try_get_i64()?),
+            committed: Offset::new(input.try_get_i64()?),
             cleaned: Offset::new(input.try_get_i64()?),
             segments: (0..input.try_get_u32()?)
                 .map(|_| decode_segment(input))

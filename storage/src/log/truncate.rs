@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::Log;
+use super::{Log, start_note};
 use crate::disk::{Blocking, Mode};
 use crate::error::{Cause, Error, Result};
 use crate::producers::Producers;
@@ -22,7 +22,7 @@ impl Log {
     pub fn truncate_from(&mut self, offset: Offset) -> Result<()> {
         self.check_range(offset.min(self.end_offset()))?;
         if offset >= self.end_offset() {
-            return self.truncate_epochs_from(offset);
+            return self.sync();
         }
         let index = self.span_index(offset);
         if self.spans[index..].iter().any(|span| span.extent.rewrite.is_some()) {
@@ -31,13 +31,27 @@ impl Log {
         let (kept, producers) = self.replay(&self.spans[index], offset)?;
         self.sync()?;
         self.rewrite(|log| {
-            log.shared.mark.lower(offset)?;
             log.producers = producers;
             log.epochs.truncate_from(offset);
-            log.replace_spans(index, kept)?;
-            log.remove_strays(&log.shared.dir.list()?)?;
-            log.cut_active()?;
-            log.shared.dir.sync()
+            log.cut_back_to(index, kept)
+        })
+    }
+
+    /// Forgets all records, epochs and producers, and goes on from `offset`, which may lie anywhere.
+    /// Blocks; on return that is durable.
+    ///
+    /// A crash on the way leaves the log as it was, or starting at `offset` with any of the records
+    /// that it had from there on.
+    pub fn reset_to(&mut self, offset: Offset) -> Result<()> {
+        self.check_new_start(offset)?;
+        // Then the state on disk has no need of the notes, which would raise a lower start.
+        self.checkpoint()?;
+        start_note::remove_all(&self.shared.dir)?;
+        self.rewrite(|log| {
+            (log.producers, log.epochs) = Default::default();
+            (log.start, log.stored_start, log.cleaned) = (offset, offset, offset);
+            log.committed = offset;
+            log.cut_back_to(0, Span::empty(log.new_segment(offset)))
         })
     }
 
@@ -46,9 +60,7 @@ impl Log {
     ///
     /// An offset at or past the end empties the log, which then goes on from that offset.
     pub fn delete_before(&mut self, offset: Offset) -> Result<()> {
-        if offset > MAX_START {
-            return Err(Error::invalid(self.path(), format!("offset {offset} is too large")));
-        }
+        self.check_new_start(offset.max(Offset::ZERO))?;
         self.sync()?;
         if offset > self.end_offset() {
             self.rewrite(|log| log.restart_at(offset))?;
@@ -62,17 +74,21 @@ impl Log {
         Ok(())
     }
 
-    /// A truncation that removes no record still removes an epoch in which nothing was written.
-    fn truncate_epochs_from(&mut self, offset: Offset) -> Result<()> {
-        self.sync()?;
-        let last = self.epochs.last();
-        self.epochs.truncate_from(offset);
-        if self.epochs.last() == last {
-            return Ok(());
+    fn check_new_start(&self, offset: Offset) -> Result<()> {
+        if !(Offset::ZERO..=MAX_START).contains(&offset) {
+            return Err(Error::invalid(self.path(), format!("a log cannot start at {offset}")));
         }
-        // Were the stored epoch to stay, recovery would take later batches to be out of order.
-        self.checkpoints.note_change();
-        self.checkpoint().map_err(|cause| self.interrupt(cause))
+        Ok(())
+    }
+
+    /// Makes `last`, which takes the place of the segments from `index` on, the end of the log.
+    fn cut_back_to(&mut self, index: usize, last: Span) -> Result<()> {
+        self.shared.mark.lower(last.extent.end)?;
+        self.committed = self.committed.min(last.extent.end);
+        self.replace_spans(index, last)?;
+        self.remove_strays(&self.shared.dir.list()?)?;
+        self.cut_active()?;
+        self.shared.dir.sync()
     }
 
     /// What a segment and the producers were when the log ended at `end`. Changes nothing.

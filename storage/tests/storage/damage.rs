@@ -7,8 +7,8 @@ use crate::fixtures::*;
 #[test]
 fn any_flipped_byte_in_synced_data_is_reported_and_not_cut() {
     let (sim, _, mut log) = new_log(0);
-    log.begin_epoch(LeaderEpoch::new(2));
-    fill(&mut log, 15);
+    append_in(&mut log, &plain(0), LeaderEpoch::new(2), 0).unwrap();
+    fill(&mut log, 14);
     log.sync().unwrap();
     for (base, position) in (0..BATCH_BYTES).flat_map(|i| [(0, 200 + i), (10, 200 + i)]) {
         sim.kill();

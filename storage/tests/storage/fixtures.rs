@@ -58,8 +58,17 @@ pub(crate) fn append_at(
     batch: &ValidBatch,
     now_ms: i64,
 ) -> Result<Appended, AppendError> {
+    append_in(log, batch, log.last_epoch().unwrap_or(LeaderEpoch::ZERO), now_ms)
+}
+
+pub(crate) fn append_in(
+    log: &mut Log,
+    batch: &ValidBatch,
+    epoch: LeaderEpoch,
+    now_ms: i64,
+) -> Result<Appended, AppendError> {
     loop {
-        match log.append_batch(batch, log.last_epoch().unwrap_or(LeaderEpoch::ZERO), now_ms) {
+        match log.append_batch(batch, epoch, now_ms) {
             Err(AppendError::NotReady(chore)) => log.finish(chore.run()?),
             outcome => return outcome,
         }

@@ -113,12 +113,12 @@ fn past_the_cap_the_longest_idle_producer_is_forgotten() {
 }
 
 #[test]
-fn truncation_that_removes_no_record_removes_an_empty_epoch() {
+fn truncation_removes_the_epochs_that_it_empties() {
     let (sim, _, mut log) = new_log(0);
     fill(&mut log, 2);
-    log.begin_epoch(LeaderEpoch::new(5));
+    append_in(&mut log, &plain(2), LeaderEpoch::new(5), 0).unwrap();
     assert_eq!(
-        [1, 2, 3].map(|o| log.epoch_at(at(o)).map(LeaderEpoch::get)),
+        [1, 2, 4].map(|o| log.epoch_at(at(o)).map(LeaderEpoch::get)),
         [Some(0), Some(5), None]
     );
     log.checkpoint().unwrap();
@@ -130,7 +130,7 @@ fn truncation_that_removes_no_record_removes_an_empty_epoch() {
 #[test]
 fn append_in_an_older_leader_epoch_is_refused() {
     let (_, _, mut log) = new_log(0);
-    log.begin_epoch(LeaderEpoch::new(5));
+    append_in(&mut log, &plain(0), LeaderEpoch::new(5), 0).unwrap();
     let refused = log.append_batch(&plain(0), LeaderEpoch::new(4), 0);
     assert!(matches!(refused, Err(AppendError::Storage(e)) if e.kind() == ErrorKind::InvalidInput));
 }

@@ -10,7 +10,7 @@ use ottla_storage::{
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 
-use crate::fixtures::{NAME, append, at, options};
+use crate::fixtures::{NAME, append_in, at, options};
 use crate::model::{Model, Stored};
 
 const PRODUCERS: Range<i64> = 0..2;
@@ -24,6 +24,7 @@ pub(crate) struct Workload {
     checkpoints: Vec<Chore>,
     ticket: Option<SyncTicket>,
     clock_ms: i64,
+    epoch: LeaderEpoch,
     /// Whether the last step left the outcome unknown until the log is opened again.
     in_doubt: bool,
 }
@@ -38,6 +39,7 @@ impl Workload {
             checkpoints: Vec::new(),
             ticket: None,
             clock_ms: 100,
+            epoch: LeaderEpoch::ZERO,
             in_doubt: false,
         }
     }
@@ -88,9 +90,7 @@ impl Workload {
             68..78 => self.checkpoint(&mut log),
             78..86 => self.read(&log),
             86..89 => {
-                log.begin_epoch(LeaderEpoch::new(
-                    log.last_epoch().map_or(0, |last| last.get() + 1),
-                ));
+                self.epoch = LeaderEpoch::new(self.epoch.get() + 1);
                 Ok(())
             }
             89..95 => self.doubting(|this| this.truncate(&mut log)),
@@ -130,11 +130,11 @@ impl Workload {
             builder.push(time, None, Some(&self.random.random::<[u8; 12]>()), &[]);
         }
         let batch = builder.finish().unwrap();
-        let appended = match append(log, &batch) {
+        let appended = match append_in(log, &batch, self.epoch, 0) {
             Err(AppendError::Storage(error)) => return Err(error),
             outcome => outcome.unwrap(),
         };
-        let header = batch.header().placed_at(self.model.end, log.last_epoch().unwrap());
+        let header = batch.header().placed_at(self.model.end, self.epoch);
         assert!(!appended.is_duplicate(), "a batch that is not in the log passed for a retry");
         assert_eq!(appended.offsets(), header.base_offset()..header.next_offset());
         self.model.end = header.next_offset();

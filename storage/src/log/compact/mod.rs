@@ -91,6 +91,8 @@ impl Log {
                 producer_ends: self.producers.batch_ends().collect(),
                 now_ms,
                 tombstone_retention_ms: policy.tombstone_retention_ms,
+                // A copied tombstone may come with a horizon from before this log compacted it.
+                tombstones_held_from: self.tombstones_held_from.unwrap_or(end).min(self.cleaned),
             },
             spans,
             stage: Stage::Mapping,

@@ -64,6 +64,17 @@ impl CompactionPolicy {
 }
 
 impl Log {
+    /// Below this offset, compaction has left no key twice.
+    pub fn compacted_offset(&self) -> Offset {
+        self.cleaned
+    }
+
+    /// Keeps the tombstones from `offset` on past their time, for a copy of the log that may still
+    /// hold what they delete. `None`, as after opening, holds none.
+    pub fn hold_tombstones_from(&mut self, offset: Option<Offset>) {
+        self.tombstones_held_from = offset;
+    }
+
     /// A chore that closes the active segment, if its first record has waited longer for
     /// compaction than the policy allows.
     pub fn begin_overdue_roll(&mut self, now_ms: i64) -> Option<Chore> {
@@ -83,7 +94,8 @@ impl Log {
                 dirty_bytes += extent.size;
                 is_forced |= policy.is_overdue(extent, now_ms);
             }
-            is_forced |= extent.rewrite.is_some_and(|rewrite| rewrite.first_horizon <= now_ms);
+            is_forced |= extent.rewrite.is_some_and(|rewrite| rewrite.first_horizon <= now_ms)
+                && self.tombstones_held_from.is_none_or(|held| extent.end <= held);
         }
         let ratio = dirty_bytes as f64 / bytes.max(1) as f64;
         (is_forced || ratio > policy.min_dirty_ratio).then_some(ratio)

@@ -20,6 +20,7 @@ pub(super) struct Sieve {
     pub(super) producer_ends: BTreeSet<Offset>,
     pub(super) now_ms: i64,
     pub(super) tombstone_retention_ms: i64,
+    pub(super) tombstones_held_from: Offset,
 }
 
 impl Sieve {
@@ -54,7 +55,8 @@ impl Sieve {
             return Ok(Some(bytes.into()));
         }
         let old_horizon = header.delete_horizon();
-        let tombstones_are_due = old_horizon.is_some_and(|horizon| horizon <= self.now_ms);
+        let tombstones_are_due = old_horizon.is_some_and(|horizon| horizon <= self.now_ms)
+            && header.next_offset() <= self.tombstones_held_from;
         let records = batch.records(limit)?;
         let (mut verdicts, mut has_tombstone) = (Vec::new(), false);
         for record in records.iter() {

@@ -1,0 +1,139 @@
+//! Appending batches that another log has already given their offsets and epochs.
+
+use ottla_record::{Batch, BatchError, BatchHeader};
+
+use super::{AppendError, Log};
+use crate::error::Error;
+use crate::{LeaderEpoch, Offset};
+
+/// Batches read from another log, checked and on their way into this one.
+#[derive(Clone, Debug)]
+pub struct Copies<'a> {
+    /// Whole batches, in order.
+    rest: &'a [u8],
+}
+
+/// Why bytes are not a stretch of a log.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum BadCopy {
+    /// A batch is malformed, or fails its checksum.
+    #[error(transparent)]
+    Batch(#[from] BatchError),
+    /// The checksum covers neither a batch's offset nor its epoch, so those are checked by order.
+    #[error("the batch at offset {offset}, of leader epoch {epoch}, is out of place")]
+    OutOfPlace {
+        /// The batch's first offset.
+        offset: Offset,
+        /// The batch's leader epoch.
+        epoch: LeaderEpoch,
+    },
+}
+
+impl<'a> Copies<'a> {
+    /// Checks the bytes of a [`Region`](crate::Region) that was read from `offset`, and leaves out a
+    /// last batch that was cut short. This is the costly part of a copy, and needs no log.
+    ///
+    /// Offsets may be missing only below `compacted`, and no epoch may be later than `epoch`.
+    pub fn check(
+        bytes: &'a [u8],
+        offset: Offset,
+        compacted: Offset,
+        epoch: LeaderEpoch,
+    ) -> Result<Self, BadCopy> {
+        let (mut len, mut previous) = (0, None::<BatchHeader>);
+        while len < bytes.len() {
+            let batch = match Batch::parse(&bytes[len..]) {
+                Err(BatchError::Incomplete { .. }) if len > 0 => break,
+                batch => batch?,
+            };
+            batch.verify_checksum()?;
+            let header = batch.header();
+            let (base, next) =
+                (header.base_offset(), previous.map_or(offset, |it| it.next_offset()));
+            let follows = match previous {
+                Some(previous) => base >= next && header.leader_epoch() >= previous.leader_epoch(),
+                None => header.next_offset() > offset && base >= Offset::ZERO,
+            };
+            if !follows || base > next.max(compacted) || header.leader_epoch() > epoch {
+                return Err(BadCopy::OutOfPlace { offset: base, epoch: header.leader_epoch() });
+            }
+            (len, previous) = (len + header.size(), Some(*header));
+        }
+        Ok(Self { rest: &bytes[..len] })
+    }
+
+    /// Where the next batch begins, if any is left.
+    pub fn next_offset(&self) -> Option<Offset> {
+        self.headers().next().map(|header| header.base_offset())
+    }
+
+    /// Whether they can go on from a log that ends at `end`, which no batch may lie across.
+    pub fn fit(&self, end: Offset) -> bool {
+        self.headers().next().is_none_or(|first| first.base_offset() >= end || first.is_filler())
+    }
+
+    fn headers(&self) -> impl Iterator<Item = BatchHeader> + use<'a> {
+        let mut rest = self.rest;
+        std::iter::from_fn(move || {
+            let header = BatchHeader::parse(rest).ok()?;
+            rest = &rest[header.size()..];
+            Some(header)
+        })
+    }
+}
+
+impl Log {
+    /// Appends `copies` as they are, in as few writes as the segments allow, and leaves in it what
+    /// remains after an error. They must [fit](Copies::fit) the end offset.
+    ///
+    /// Offsets that compaction has removed from the other log are taken up by batches without
+    /// records, so that recovery can go on holding any gap to be damage.
+    pub fn append_copies(
+        &mut self,
+        copies: &mut Copies<'_>,
+        now_ms: i64,
+    ) -> Result<(), AppendError> {
+        while let Some(first) = copies.headers().next() {
+            self.check_appendable(first.leader_epoch())?;
+            let end = self.end_offset();
+            if !copies.fit(end) {
+                let problem = format!("it ends at offset {end}, inside a batch to be copied");
+                return Err(Error::invalid(self.path(), problem).into());
+            }
+            if first.base_offset() == end {
+                let written = self.append_run(copies, now_ms)?;
+                copies.rest = &copies.rest[written..];
+            } else if first.next_offset() <= end {
+                copies.rest = &copies.rest[first.size()..];
+            } else {
+                let until = if first.base_offset() > end {
+                    first.base_offset()
+                } else {
+                    first.next_offset()
+                };
+                // The earlier epoch, so that no reader is told that its epoch ended before it did.
+                let epoch = self.last_epoch().unwrap_or(first.leader_epoch());
+                let filler = BatchHeader::filler(end..until, epoch);
+                self.append_run(&Copies { rest: filler.as_bytes() }, now_ms)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Makes one write of the batches that follow on and fit the segment. Returns their size.
+    fn append_run(&mut self, copies: &Copies<'_>, now_ms: i64) -> Result<usize, AppendError> {
+        let before = self.active().extent;
+        let mut extent = before;
+        for header in copies.headers() {
+            if header.base_offset() != extent.end || !self.has_room(&extent, &header) {
+                break;
+            }
+            extent.push(&header, self.options.index_interval_bytes);
+        }
+        let run = Copies { rest: &copies.rest[..(extent.size - before.size) as usize] };
+        self.write_or_roll([run.rest], !run.rest.is_empty(), now_ms)?;
+        run.headers().for_each(|header| self.absorb(&header, now_ms));
+        Ok(run.rest.len())
+    }
+}

@@ -1,0 +1,63 @@
+//! Taking a log out from under its lock, for blocking work that needs all of it.
+
+use std::mem;
+use std::sync::Arc;
+
+use super::Log;
+use crate::segment::Span;
+
+impl Log {
+    /// Gives the log away, for instance to be truncated on another thread, and leaves a stand-in
+    /// until [`Self::take_back`].
+    ///
+    /// The stand-in is empty, refuses appends, begins no work and ignores work that ends. If the
+    /// log is dropped instead of given back, the stand-in is out of use for good.
+    #[must_use = "give it to `Log::take_back`"]
+    pub fn lend(&mut self) -> Self {
+        let stand_in = Self {
+            shared: Arc::clone(&self.shared),
+            is_stand_in: true,
+            name: self.name.clone(),
+            id: self.id,
+            options: self.options.clone(),
+            recovery: self.recovery,
+            generation: self.generation,
+            spans: vec![Span::empty(self.new_segment(self.start))],
+            sealed_bytes: 0,
+            obsolete: Vec::new(),
+            start: self.start,
+            stored_start: self.start,
+            committed: self.start,
+            cleaned: self.start,
+            tombstones_held_from: None,
+            compaction_turn: Arc::default(),
+            jitter_seed: self.jitter_seed,
+            epochs: Default::default(),
+            producers: Default::default(),
+            recent: Default::default(),
+            reader: Default::default(),
+            roll_is_due: false,
+            durable: self.start,
+            // The syncer's queue holds the log's owner, and so will find the stand-in.
+            sync_is_requested: mem::take(&mut self.sync_is_requested),
+            checkpoints: Default::default(),
+        };
+        mem::replace(self, stand_in)
+    }
+
+    /// Ends a loan. Options that were set meanwhile stay in effect.
+    ///
+    /// # Panics
+    /// If this is not the stand-in of `log`.
+    pub fn take_back(&mut self, mut log: Self) {
+        assert!(self.is_stand_in && Arc::ptr_eq(&self.shared, &log.shared), "it is another log");
+        log.sync_is_requested = self.sync_is_requested;
+        log.options = self.options.clone();
+        *self = log;
+    }
+
+    /// Whether this only stands in for a log that has been [lent](Self::lend).
+    pub fn is_lent(&self) -> bool {
+        self.is_stand_in
+    }
+}
