@@ -1,5 +1,7 @@
 //! DeleteRecords.
 
+use std::time::Instant;
+
 use futures_util::{StreamExt, stream};
 use ottla_network::Outcome;
 use ottla_protocol::ErrorCode;
@@ -10,6 +12,7 @@ use ottla_record::Offset;
 
 use super::Call;
 use super::access::Operation;
+use super::call::deadline_in;
 use crate::partitions::{HostedTopic, Partitions};
 
 /// Each deletion waits for a few syncs, so several overlap, but not so many as to fill the pool.
@@ -22,13 +25,14 @@ pub(super) async fn handle(
     request: DeleteRecordsRequest,
     partitions: &Partitions,
 ) -> Outcome {
+    let deadline = deadline_in(request.timeout_ms);
     let mut topics = Vec::with_capacity(request.topics.len());
     for asked in request.topics {
         let topic = call.topic(partitions, Operation::Delete, &asked.name, None);
         let (call, topic) = (&call, &topic);
         let answer = |asked: RequestedPartition| async move {
             let start = match topic {
-                Ok(topic) => delete(call, topic, &asked).await,
+                Ok(topic) => delete(call, topic, &asked, deadline).await,
                 Err(code) => Err(*code),
             };
             PartitionResult {
@@ -47,6 +51,7 @@ async fn delete(
     call: &Call<'_, DeleteRecordsRequest>,
     topic: &HostedTopic,
     asked: &RequestedPartition,
+    deadline: Instant,
 ) -> Result<Offset, ErrorCode> {
     // A coordinator's state is a replay of its whole topic.
     if matches!(&**topic.name(), "__consumer_offsets" | "__transaction_state") {
@@ -58,5 +63,8 @@ async fn delete(
     }
     call.catch_up(partition.catch_up()).await;
     let offset = (asked.offset != ALL_COMMITTED).then_some(Offset::new(asked.offset));
-    Ok(partition.delete_records(offset).await?)
+    let start = partition.delete_records(offset).await?;
+    let deleted = call.purgatory().park(deadline, partition.deleted_by_all(start)).await;
+    deleted.ok_or(ErrorCode::REQUEST_TIMED_OUT)??;
+    Ok(start)
 }

@@ -11,7 +11,7 @@ use ottla_protocol::list_offsets::{
 use super::Call;
 use super::access::Operation;
 use super::call::known_epoch;
-use crate::partitions::{HostedTopic, Landmark, Located, Partitions};
+use crate::partitions::{HostedTopic, Landmark, Located, PartitionError, Partitions};
 
 pub(super) async fn handle(
     call: Call<'_, ListOffsetsRequest>,
@@ -62,7 +62,13 @@ async fn locate(
     };
     let partition = topic.partition(query.partition_index)?;
     call.catch_up(partition.catch_up()).await;
-    Ok(partition.locate(landmark, known_epoch(query.current_leader_epoch)).await?)
+    match partition.locate(landmark, known_epoch(query.current_leader_epoch)).await {
+        // Older clients would not retry OFFSET_NOT_AVAILABLE.
+        Err(PartitionError::NotCurrent) if call.version() < 5 => {
+            Err(ErrorCode::LEADER_NOT_AVAILABLE)
+        }
+        located => Ok(located?),
+    }
 }
 
 fn describe(

@@ -1,9 +1,13 @@
 //! Produce. Batches are appended here and now, in order; only the wait for acks=all is left for later.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
+use ottla_controller::TopicId;
 use ottla_network::{Outcome, Pool};
 use ottla_protocol::produce::{
-    PartitionData, PartitionResponse, ProduceRequest, ProduceResponse, RecordError, TopicResponse,
+    CurrentLeader, NodeEndpoint, PartitionData, PartitionResponse, ProduceRequest, ProduceResponse,
+    RecordError, TopicResponse,
 };
 use ottla_protocol::{ErrorCode, Records, Str};
 use ottla_record::{BatchError, BatchErrorKind, BatchHeader, Compression, ValidBatch};
@@ -12,15 +16,16 @@ use super::Call;
 use super::access::Operation;
 use super::call::deadline_in;
 use super::codes::{Refusal, for_old_clients};
+use super::leaders::Leaders;
 use crate::config::{TopicConfig, is_internal};
-use crate::partitions::{Commit, HostedTopic, Partitions, Space, Written};
+use crate::partitions::{Commit, HostedTopic, Partitions, Writer, Written};
 
 /// The most work that checking one batch may cost a processor, as bytes sent and as bytes
 /// decompressed. Either takes a few hundred microseconds; anything larger goes to the pool.
 const INLINE_BYTES: usize = 2 << 20;
 const INLINE_DECOMPRESSED_BYTES: usize = 256 << 10;
 /// A request's timeout is meant for replication, so clients set it as low as 0 for a lone broker.
-/// The disk gets at least this long.
+/// A write that waits only for the disk gets at least this long.
 const MIN_COMMIT_WAIT_MS: i32 = 10_000;
 
 /// An appended batch that acks=all is waiting for, and its place in the response.
@@ -40,7 +45,7 @@ struct Appender<'a> {
 pub(super) async fn handle(
     call: Call<'_, ProduceRequest>,
     request: ProduceRequest,
-    partitions: &Partitions,
+    partitions: &Arc<Partitions>,
 ) -> Outcome {
     let (version, acks) = (call.version(), request.acks);
     let has_transactional_id = request.transactional_id.is_some();
@@ -68,13 +73,14 @@ pub(super) async fn handle(
         });
     }
 
-    let response = ProduceResponse { responses, ..Default::default() };
+    let mut response = ProduceResponse { responses, ..Default::default() };
     if acks == 0 {
         unacknowledged(&response)
     } else if pending.is_empty() {
+        name_leaders(&mut response, partitions, call.listener());
         call.reply(&response)
     } else {
-        await_commits(call, response, pending, request.timeout_ms)
+        await_commits(call, partitions.clone(), response, pending, request.timeout_ms)
     }
 }
 
@@ -119,7 +125,8 @@ impl Appender<'_> {
         let codec = self.check_features(&records)?;
         let (pool, now_ms) = (self.partitions.pool(), self.partitions.now_ms());
         let batch = validate(records, codec, topic.config(), now_ms, pool).await?;
-        let written = partition.append(&batch, self.acks == -1, Space::Ordinary, now_ms).await?;
+        let writer = if self.acks == -1 { Writer::Patient } else { Writer::Hasty };
+        let written = partition.append(&batch, writer, now_ms).await?;
         topic.traffic.count_in(batch.header().size());
         Ok(written)
     }
@@ -169,6 +176,7 @@ async fn validate(
 
 fn await_commits(
     call: Call<'_, ProduceRequest>,
+    partitions: Arc<Partitions>,
     mut response: ProduceResponse,
     pending: Vec<Pending>,
     timeout_ms: i32,
@@ -180,11 +188,13 @@ fn await_commits(
         held_bytes +=
             size_of_val(topic) + topic.name.len() + size_of_val(&*topic.partition_responses);
     }
-    let deadline = deadline_in(timeout_ms.max(MIN_COMMIT_WAIT_MS));
-    let (purgatory, responder) = (call.purgatory().clone(), call.responder);
+    let is_local = pending.iter().all(|pending| pending.commit.is_local());
+    let deadline =
+        deadline_in(if is_local { timeout_ms.max(MIN_COMMIT_WAIT_MS) } else { timeout_ms });
+    let (client, responder) = (call.client().clone(), call.responder);
     Outcome::later(held_bytes, async move {
         for Pending { topic, partition, commit } in pending {
-            let refusal = match purgatory.park(deadline, commit.wait()).await {
+            let refusal = match client.purgatory().park(deadline, commit.wait()).await {
                 Some(Ok(())) => continue,
                 Some(Err(error)) => error.into(),
                 None => ErrorCode::REQUEST_TIMED_OUT.into(),
@@ -192,8 +202,31 @@ fn await_commits(
             let place = &mut response.responses[topic].partition_responses[partition];
             *place = refused(place.index, refusal, responder.version);
         }
+        name_leaders(&mut response, &partitions, client.listener());
         responder.reply(&response)
     })
+}
+
+fn name_leaders(response: &mut ProduceResponse, partitions: &Partitions, listener: &str) {
+    let mut answers = response.responses.iter().flat_map(|topic| &topic.partition_responses);
+    if answers.all(|answer| answer.error_code == ErrorCode::NONE) {
+        return;
+    }
+    let image = partitions.image();
+    let mut leaders = Leaders::new(&image);
+    for topic in &mut response.responses {
+        let by_id = image.topic_by_id(TopicId::from_bytes(topic.topic_id.to_bytes()));
+        let known = by_id.or_else(|| image.topic(&topic.name));
+        for answer in &mut topic.partition_responses {
+            if let Some((leader_id, leader_epoch)) =
+                leaders.name(answer.error_code, known, answer.index)
+            {
+                answer.current_leader = CurrentLeader { leader_id, leader_epoch };
+            }
+        }
+    }
+    let describe = |(node_id, host, port, rack)| NodeEndpoint { node_id, host, port, rack };
+    response.node_endpoints = leaders.endpoints(listener).map(describe).collect();
 }
 
 /// With acks=0 there is no reply to carry an error, so only a close can make the client look.

@@ -11,15 +11,13 @@ use tokio::sync::oneshot;
 use super::error::Cause;
 use super::identity::{self, Claimed};
 use super::limits::Descriptors;
-use super::presence::Presence;
 use super::{NodeError, Running};
 use crate::Config;
 use crate::api::{Admin, FetchSessions, Parts, ProducerIds, Session};
 use crate::config::HostPort;
 use crate::http::{self, Serving, Vitals};
 use crate::partitions::{Bells, DataFolder, Partitions, Reconciler, Upkeep};
-use crate::peer::{Lanes, Peers};
-use crate::quorum::{self, Quorum, QuorumError, QuorumOptions};
+use crate::quorum::{Quorum, QuorumError, QuorumOptions};
 use crate::shard::Groups;
 
 impl Running {
@@ -35,48 +33,28 @@ impl Running {
         let listeners = bind(&config, &host).await?;
         let addresses: Vec<_> = listeners.iter().map(Listener::local_addr).collect();
         let endpoints = endpoints(&config, &addresses);
-        let for_peers = match &config.peering {
-            Some(peering) => {
-                Some((listen(&host, &peering.bind).await?, peering.advertised.clone()))
-            }
-            None => None,
-        };
         self.start_http(&config, &host).await?;
 
         let pool = host.pool("io", config.io_threads, config.queued_max_requests)?;
         self.pools.push(pool.clone());
         let (claimer, paths, node) = (host.clone(), config.log_dirs.clone(), config.node_id);
-        let is_alone = config.peering.is_none();
-        let claim = move || identity::claim(&claimer, &disk, &paths, node, is_alone);
-        let mut claimed = pool.run(claim).await?;
+        let claimed = pool.run(move || identity::claim(&claimer, &disk, &paths, node)).await?;
 
-        let peers = Peers::new(host.clone(), node, claimed.home().0, config.peering.as_ref());
-        let (mut control_lane, mut data_lane) = (None, None);
-        if let Some((listener, address)) = for_peers {
-            claimed.cluster.inspect(|&cluster| peers.enter(cluster));
-            let (door, Lanes { control, data }) = peers.open_door(listener).await?;
-            (self.door, control_lane, data_lane) =
-                (Some(door), Some((control, address)), Some(data));
-        }
-        if claimed.cluster.is_none() {
-            let cluster = quorum::discover(&host, &peers, node).await;
-            claimed = pool.run(move || claimed.enter(cluster)).await?;
-            peers.enter(cluster);
-        }
-        let quorum = self.start_quorum(&config, &host, &claimed, &peers, control_lane).await?;
-        let registration = registration(&config, &endpoints, &claimed);
-        let presence =
-            Presence::register(&quorum, registration, claimed.home().1, pool.clone()).await?;
-        // No other replica could be elected in its place, so its logs may as well open as leaders.
-        if is_alone {
-            presence.unfence().await?;
-        }
+        let quorum = self.start_quorum(&config, &host, &claimed).await?;
+        let directories = claimed.folders.iter().map(|(id, _)| *id).collect();
+        let registration = Registration {
+            node,
+            rack: config.rack.clone(),
+            endpoints: endpoints.clone(),
+            directories,
+            cluster_endpoint: None,
+            clean_epoch: None,
+            min_in_sync: config.default_min_in_sync,
+            unclean_election: config.default_unclean_election,
+        };
+        let epoch = quorum.register(registration).await?;
+        quorum.submit(move |image| image.unfence_broker(node, epoch)).await?;
         let partitions = self.start_partitions(&config, &host, &pool, &quorum, claimed).await?;
-        self.partitions = Some(partitions.clone());
-        if let Some(listener) = data_lane {
-            self.start_data_lane(&config, &host, listener, &partitions).await?;
-            self.join(&host, &quorum, presence, &partitions).await?;
-        }
 
         let groups = Groups::new(host.clone(), partitions.clone(), &config);
         self.groups_thread = Some(host.spawn("groups", groups.clone().run())?);
@@ -134,23 +112,17 @@ impl Running {
         config: &Config,
         host: &Host,
         claimed: &Claimed,
-        peers: &Peers,
-        lane: Option<(Listener, HostPort)>,
     ) -> Result<Quorum, Cause> {
         let pool = host.pool("quorum-io", 1, 8)?;
         self.pools.push(pool.clone());
-        let (directory, folder) = claimed.home();
+        let (directory, folder) = claimed.folders[claimed.metadata].clone();
         let options = QuorumOptions {
             folder,
             pool,
             node: config.node_id,
             directory,
-            cluster: claimed.cluster.expect("the node has entered a cluster"),
+            cluster: claimed.cluster,
             max_partitions: config.max_partitions,
-            host: host.clone(),
-            peers: peers.clone(),
-            liveness: config.liveness,
-            lane,
         };
         let (started, outcome) = oneshot::channel();
         self.quorum_thread = Some(host.spawn("quorum", async move {
@@ -205,52 +177,6 @@ impl Running {
         })?;
         self.upkeep = Some((upkeep, thread));
         Ok(partitions)
-    }
-
-    async fn start_data_lane(
-        &mut self,
-        _config: &Config,
-        _host: &Host,
-        _listener: Listener,
-        _partitions: &Arc<Partitions>,
-    ) -> Result<(), Cause> {
-        Ok(())
-    }
-
-    /// Unfences the node, whose logs are open, and keeps it so.
-    async fn join(
-        &mut self,
-        host: &Host,
-        quorum: &Quorum,
-        presence: Presence,
-        partitions: &Arc<Partitions>,
-    ) -> Result<(), Cause> {
-        presence.unfence().await?;
-        tokio::select! {
-            biased;
-            _ = partitions.reconciled(quorum.position()) => {}
-            _ = self.failure.wait() => return Err(QuorumError::Stopped.into()),
-        }
-        let (keep, failure) = (presence.clone().keep(partitions.clone()), self.failure.clone());
-        let thread = host.spawn("presence", async move {
-            let _only_the_first_counts = failure.set(NodeError::new(keep.await));
-        })?;
-        self.presence = Some((presence, thread));
-        Ok(())
-    }
-}
-
-fn registration(config: &Config, endpoints: &[Endpoint], claimed: &Claimed) -> Registration {
-    let for_peers = config.peering.as_ref().map(|peering| &peering.advertised);
-    Registration {
-        node: config.node_id,
-        rack: config.rack.clone(),
-        endpoints: endpoints.to_vec(),
-        directories: claimed.folders.iter().map(|(id, _)| *id).collect(),
-        cluster_endpoint: for_peers.map(|it| Endpoint::new("CONTROLLER", &it.host, it.port)),
-        clean_epoch: None,
-        min_in_sync: config.default_min_in_sync,
-        unclean_election: config.default_unclean_election,
     }
 }
 

@@ -184,7 +184,7 @@ impl DataFolder {
         }
     }
 
-    fn complain(&self, message: std::fmt::Arguments<'_>) {
+    pub(super) fn complain(&self, message: std::fmt::Arguments<'_>) {
         let mut last = self.last_complaint.lock().expect("no panic while complaining");
         if last.is_none_or(|last| last.elapsed() >= COMPLAIN_EVERY) {
             *last = Some(Instant::now());

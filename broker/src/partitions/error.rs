@@ -11,6 +11,12 @@ pub(crate) enum PartitionError {
     NotLeading(#[from] NotLeading),
     #[error("the offset is outside the log")]
     OutOfRange,
+    #[error("fewer replicas are in sync than min.insync.replicas")]
+    NotEnoughReplicas,
+    #[error("the batch was written, but then fewer replicas were in sync than min.insync.replicas")]
+    NotEnoughReplicasAfterAppend,
+    #[error("the new leader has yet to learn how much is committed")]
+    NotCurrent,
     #[error("the batch is larger than the topic's segment.bytes")]
     LargerThanSegment,
     #[error("{0}")]

@@ -40,6 +40,8 @@ pub(super) struct Wanted {
     options: LogOptions,
     /// Whether an earlier run should have created it.
     should_exist: bool,
+    /// Whether other replicas could be cut to match it, on the strength of what it once held.
+    is_trusted: bool,
 }
 
 impl Wanted {
@@ -54,6 +56,8 @@ impl Wanted {
             directory,
             options: options(&topic.config),
             should_exist,
+            is_trusted: assigned.replicas().len() > 1
+                && (assigned.isr().contains(&node) || assigned.eligible().contains(&node)),
         }
     }
 
@@ -71,6 +75,11 @@ impl Wanted {
         let placed = folders.iter().find(|folder| Some(folder.id) == self.directory);
         let (folder, log) = match (&holders[..], placed) {
             (&[folder], _) => (folder, self.options.open_in(&folder.storage, &self.name, now_ms)),
+            ([], Some(_)) if self.should_exist && self.is_trusted => {
+                tracing::warn!(partition = self.name, "has no directory, and will be copied anew");
+                // It is created once the controller knows, so that no crash can hide the loss.
+                return Slot::Offline { may_recover: true };
+            }
             ([], Some(folder)) => {
                 if self.should_exist {
                     tracing::warn!(partition = self.name, "has no directory, and starts empty");
@@ -138,20 +147,24 @@ pub(super) fn delete(folders: &[Arc<DataFolder>], name: &str) {
     }
 }
 
-/// Deletes the logs of topics that `image` lacks, and points out directories that are no log of ours.
-pub(super) fn sweep(folder: &DataFolder, image: &Image) -> Result<(), Error> {
+/// Deletes the logs of topics that `image` lacks and of replicas that have left `node`, and points
+/// out directories that are no log of ours.
+pub(super) fn sweep(folder: &DataFolder, image: &Image, node: NodeId) -> Result<(), Error> {
     for name in folder.storage.logs()?.into_iter().filter(|name| name != METADATA_LOG) {
         let parts =
             name.rsplit_once('-').and_then(|(topic, n)| Some((topic, n.parse::<usize>().ok()?)));
-        let topic = parts
-            .and_then(|(topic, index)| image.topic(topic).filter(|t| index < t.partitions().len()));
-        if topic.is_some() {
+        let assigned = parts.and_then(|(topic, index)| image.topic(topic)?.partitions().get(index));
+        if assigned.is_some_and(|assigned| assigned.replicas().contains(&node)) {
             continue;
         }
+        let is_obsolete = |id| match image.topic_by_id(TopicId::from_bytes(id)) {
+            Some(topic) => {
+                assigned.is_some() && parts.is_some_and(|(name, _)| name == &**topic.name())
+            }
+            None => parts.is_some(),
+        };
         match folder.storage.log_id(&name) {
-            Ok(Some(id))
-                if parts.is_some() && image.topic_by_id(TopicId::from_bytes(id)).is_none() =>
-            {
+            Ok(Some(id)) if is_obsolete(id) => {
                 folder.storage.delete_log(&name)?;
                 tracing::info!(partition = name, "finished deleting");
             }

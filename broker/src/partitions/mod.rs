@@ -6,10 +6,12 @@
 mod cleaner;
 mod data_folder;
 mod error;
+mod liaison;
 mod logs;
 mod partition;
 mod read;
 mod reconcile;
+mod replicate;
 mod retention;
 mod status;
 mod topic;
@@ -17,23 +19,29 @@ mod upkeep;
 mod write;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
 
 use arc_swap::ArcSwap;
 use dashmap::DashMap;
 pub(crate) use data_folder::{DataFolder, Space};
 pub(crate) use error::PartitionError;
+use liaison::Agenda;
+pub(crate) use liaison::Liaison;
 use ottla_controller::{Image, TopicId};
 use ottla_network::{Host, Pool, WaitList, Watch};
 pub(crate) use partition::Partition;
-pub(crate) use read::{Fetched, Found, Landmark, Located, Position};
+pub(crate) use read::{Batches, Fetched, Found, Landmark, Located, Position};
 pub(crate) use reconcile::Reconciler;
+pub(crate) use replicate::{Fetchers, FollowerSession};
 pub(crate) use status::Status;
 pub(crate) use topic::HostedTopic;
 pub(crate) use upkeep::{Bells, Upkeep};
-pub(crate) use write::{Commit, Written};
+pub(crate) use write::{Commit, Writer, Written};
 
 use crate::metrics::{LeadershipChanges, Progress};
+
+/// A partition, by its topic and its index.
+type Key = (TopicId, i32);
 
 /// The registry. Only the [`Reconciler`] changes it.
 pub(crate) struct Partitions {
@@ -46,6 +54,10 @@ pub(crate) struct Partitions {
     /// The position in the metadata log that `image` stands for.
     position: WaitList,
     position_reached: AtomicU64,
+    /// Counts the times that logs and roles were brought in line with the metadata.
+    settlings: WaitList,
+    settling_count: AtomicI64,
+    agenda: Agenda,
     /// Of the logs that are being opened.
     pub(crate) opening: Progress,
     pub(crate) leadership_changes: LeadershipChanges,
@@ -62,6 +74,9 @@ impl Partitions {
             image: ArcSwap::default(),
             position: WaitList::new(-1),
             position_reached: AtomicU64::new(0),
+            settlings: WaitList::new(0),
+            settling_count: AtomicI64::new(0),
+            agenda: Agenda::default(),
             opening: Progress::default(),
             leadership_changes: LeadershipChanges::default(),
         }
@@ -112,6 +127,19 @@ impl Partitions {
         self.host.now_ms()
     }
 
+    fn get(&self, (topic, index): Key) -> Option<Arc<Partition>> {
+        self.by_id.get(&topic)?.partition(index).ok().cloned()
+    }
+
+    /// Resolves once a log may have been opened or closed, or a role changed, after this call.
+    fn next_settling(&self) -> Watch {
+        self.settlings.watch(self.settling_count.load(Ordering::Acquire) + 1)
+    }
+
+    fn on_settled(&self) {
+        self.settlings.advance(self.settling_count.fetch_add(1, Ordering::AcqRel) + 1);
+    }
+
     /// Every open partition, in an order that does not depend on hashing.
     fn all(&self) -> Vec<Arc<Partition>> {
         self.topics().iter().flat_map(|topic| topic.open_partitions().cloned()).collect()
@@ -133,5 +161,6 @@ impl Partitions {
         self.image.store(image);
         self.position_reached.store(position, Ordering::Release);
         self.position.advance(position as i64);
+        self.on_settled();
     }
 }

@@ -1,9 +1,11 @@
 //! One partition: its replica under its lock, its role, and its part in syncs and checkpoints.
 
+use std::mem;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use ottla_network::WaitList;
-use ottla_replication::{Leadership, NotLeading, Offset, Replica};
+use ottla_network::{WaitList, Watch};
+use ottla_replication::{Assignment, Marks, NotLeading, Offset, Position, Replica};
 use ottla_storage::{Chore, Error, SyncTarget, SyncTicket, Synced};
 
 use super::status::StatusBoard;
@@ -14,15 +16,37 @@ pub(crate) struct Partition {
     pub(super) folder: Arc<DataFolder>,
     state: Mutex<State>,
     board: StatusBoard,
+    /// Follows [`State::revision`].
+    news: WaitList,
+    /// Set if a cut failed half-way. Only the next start can tell what the log holds.
+    is_broken: AtomicBool,
 }
 
 pub(super) struct State {
     pub(super) replica: Replica,
-    /// Follows the high watermark for one leadership, and closes with it. So a write that waits
-    /// here is never acknowledged on the strength of a later leader's records.
+    /// Follows the high watermark for one leadership, and closes with it, or when too few replicas
+    /// are in sync. So a write that waits here is never acknowledged on the strength of a later
+    /// leader's records.
     pub(super) committed: WaitList,
-    /// The end of the last batch whose producer did not wait for it to commit.
+    /// The end of the last batch that waits only for this node's disk, and whose producer did not.
     pub(super) acknowledged_early: Offset,
+    /// Rises with each assignment, and each change of `outline`.
+    revision: i64,
+    outline: Outline,
+}
+
+/// What the other replicas should hear of without delay.
+#[derive(Default, PartialEq)]
+enum Outline {
+    #[default]
+    Nothing,
+    /// The marks are without the high watermark.
+    Leading {
+        end: Offset,
+        marks: Marks,
+        deleted_by_all: Option<Offset>,
+    },
+    Following(Position),
 }
 
 impl Partition {
@@ -30,11 +54,10 @@ impl Partition {
         let committed = WaitList::new(replica.high_watermark().get());
         let board = StatusBoard::default();
         board.post(&replica);
-        Self {
-            folder,
-            board,
-            state: Mutex::new(State { replica, committed, acknowledged_early: Offset::ZERO }),
-        }
+        let (revision, outline, is_broken) = Default::default();
+        let state =
+            State { replica, committed, acknowledged_early: Offset::ZERO, revision, outline };
+        Self { folder, board, state: Mutex::new(state), news: WaitList::new(0), is_broken }
     }
 
     /// Applies the topic's settings for segments, indexes, retention and compaction from now on.
@@ -57,26 +80,55 @@ impl Partition {
         &self.folder
     }
 
-    pub(super) fn lead(self: &Arc<Self>, leadership: Leadership) {
-        let mut state = self.lock();
-        let ended = state.replica.lead(leadership).then(|| {
-            let fresh = WaitList::new(state.replica.high_watermark().get());
-            std::mem::replace(&mut state.committed, fresh)
-        });
-        self.carry_on(state);
-        if let Some(ended) = ended {
-            ended.close();
+    /// Whether its log is out of use until the next start.
+    pub(super) fn is_lost(&self) -> bool {
+        self.folder.is_failed() || self.is_broken.load(Ordering::Relaxed)
+    }
+
+    /// Call it under the lock, so that no assignment can slip in.
+    pub(super) fn give_up(&self) {
+        self.is_broken.store(true, Ordering::Relaxed);
+    }
+
+    pub(super) fn assign(self: &Arc<Self>, assignment: Assignment) {
+        if self.is_lost() || self.lock().replica.assignment() != Some(&assignment) {
+            self.change_role(|replica| match self.is_lost() {
+                true => replica.resign(),
+                false => replica.assign(assignment),
+            });
         }
     }
 
-    /// Stops serving, and fails all who wait.
-    pub(super) fn resign(&self) {
+    /// Stops leading or following, and fails all who wait.
+    pub(super) fn resign(self: &Arc<Self>) {
+        self.change_role(Replica::resign);
+    }
+
+    /// Makes a change that may begin or end a leadership.
+    pub(super) fn change_role<T>(self: &Arc<Self>, change: impl FnOnce(&mut Replica) -> T) -> T {
         let mut state = self.lock();
-        state.replica.resign();
-        self.board.post(&state.replica);
-        let ended = state.committed.clone();
-        drop(state);
-        ended.close();
+        let (epoch, could_commit) = (state.replica.check_leading(None), state.replica.can_commit());
+        let outcome = change(&mut state.replica);
+        let is_over = state.replica.check_leading(None) != epoch
+            || (could_commit && !state.replica.can_commit());
+        let ended = is_over.then(|| {
+            state.acknowledged_early = Offset::ZERO;
+            let fresh = WaitList::new(state.replica.high_watermark().get());
+            mem::replace(&mut state.committed, fresh)
+        });
+        state.revision += 1;
+        let revision = state.revision;
+        self.carry_on(state);
+        self.news.advance(revision);
+        if let Some(ended) = ended {
+            ended.close();
+        }
+        outcome
+    }
+
+    /// Resolves when the role or the outline has moved on from `state`.
+    pub(super) fn next_news(&self, state: &State) -> Watch {
+        self.news.watch(state.revision + 1)
     }
 
     /// Asks again for a sync that could not be made.
@@ -108,7 +160,7 @@ impl Partition {
     pub(super) fn carry_on(self: &Arc<Self>, mut state: MutexGuard<'_, State>) {
         let wants_sync = state.replica.request_sync();
         let wants_checkpoint = state.replica.log().wants_checkpoint();
-        self.wake_waiters(state);
+        self.publish(state);
         if wants_sync {
             // Refused only while the node stops, when no reply is owed any more.
             self.folder.syncer.enqueue(self.clone());
@@ -129,10 +181,9 @@ impl Partition {
         let mut state = self.lock();
         let start = state.replica.log().start_offset();
         let outcome = change(&mut state.replica);
-        self.board.post(&state.replica);
         let readers =
             (state.replica.log().start_offset() != start).then(|| state.committed.clone());
-        drop(state);
+        self.publish(state);
         if let Some(readers) = readers {
             readers.nudge();
         }
@@ -141,14 +192,39 @@ impl Partition {
 
     /// A partition of a failed folder has resigned, but its clients should hear the real reason.
     pub(super) fn not_leading(&self, why: NotLeading) -> PartitionError {
-        if self.folder.is_failed() { PartitionError::Storage } else { why.into() }
+        if self.is_lost() { PartitionError::Storage } else { why.into() }
     }
 
-    fn wake_waiters(&self, state: MutexGuard<'_, State>) {
+    /// Unlocks after a change, and wakes those who wait for it.
+    pub(super) fn publish(&self, mut state: MutexGuard<'_, State>) {
         self.board.post(&state.replica);
+        let outline = Outline::of(&state.replica);
+        let revision = (outline != state.outline).then(|| {
+            (state.outline, state.revision) = (outline, state.revision + 1);
+            state.revision
+        });
         let (committed, high_watermark) = (state.committed.clone(), state.replica.high_watermark());
         drop(state);
         committed.advance(high_watermark.get());
+        if let Some(revision) = revision {
+            self.news.advance(revision);
+        }
+    }
+}
+
+impl Outline {
+    fn of(replica: &Replica) -> Self {
+        if replica.assignment().is_none_or(|assignment| assignment.replicas.len() == 1) {
+            return Self::Nothing;
+        }
+        match replica.marks() {
+            Some(marks) => Self::Leading {
+                end: replica.log().end_offset(),
+                marks: Marks { high_watermark: Offset::ZERO, ..marks },
+                deleted_by_all: replica.deleted_by_all(),
+            },
+            None => replica.position().map_or(Self::Nothing, Self::Following),
+        }
     }
 }
 
@@ -162,7 +238,7 @@ impl SyncTarget for Partition {
             Ok(synced) => {
                 let mut state = self.lock();
                 state.replica.end_sync(synced);
-                self.wake_waiters(state);
+                self.publish(state);
             }
             Err(error) => {
                 self.folder.report(&error);

@@ -1,10 +1,14 @@
 //! Reading a partition as a consumer: bounds are taken under the lock, and the rest done outside.
 
+use std::io;
+use std::ops::Range;
+use std::os::fd::BorrowedFd;
 use std::sync::MutexGuard;
 
-use ottla_network::Watch;
+use ottla_network::{FileRegion, Watch};
 use ottla_record::{LeaderEpoch, Offset};
-use ottla_storage::{Blocking, ErrorKind, Log, Read, Region};
+use ottla_replication::Replica;
+use ottla_storage::{Blocking, ErrorKind, Read, Region};
 
 use super::partition::State;
 use super::{Partition, PartitionError};
@@ -38,6 +42,9 @@ pub(crate) enum Found {
         end: Offset,
     },
 }
+
+/// A stretch of a segment, in the form that the network sends.
+pub(crate) struct Batches(pub(crate) Region);
 
 /// A place in a log that can be asked for.
 #[derive(Clone, Copy)]
@@ -92,13 +99,19 @@ impl Partition {
         }
     }
 
+    /// All that the log holds, committed or not, if this node leads in `epoch`.
+    pub(crate) fn extent(&self, epoch: LeaderEpoch) -> Result<Range<Offset>, PartitionError> {
+        let (state, _) = self.lock_leading(Some(epoch))?;
+        Ok(state.replica.log().start_offset()..state.replica.log().end_offset())
+    }
+
     /// The greatest epoch here that is no greater than `asked`, and the offset at which it ends.
     pub(crate) fn end_of_epoch(
         &self,
         known: Option<LeaderEpoch>,
         asked: LeaderEpoch,
     ) -> Result<Option<(LeaderEpoch, Offset)>, PartitionError> {
-        Ok(self.lock_leading(known)?.0.replica.log().end_of_epoch(asked))
+        Ok(self.lock_leading(known)?.0.replica.end_of_epoch(asked))
     }
 
     /// The wait for records that were acknowledged with acks=1 and still await their sync, if any.
@@ -115,14 +128,18 @@ impl Partition {
         landmark: Landmark,
         known_epoch: Option<LeaderEpoch>,
     ) -> Result<Option<Located>, PartitionError> {
+        let mut is_current;
         let found = loop {
             let search = {
                 let (state, epoch) = self.lock_leading(known_epoch)?;
                 let (log, end) = (state.replica.log(), state.replica.high_watermark());
                 let start = log.start_offset();
+                is_current = state.replica.is_current();
                 let at = |offset, leader_epoch| Located { offset, time_ms: None, leader_epoch };
                 match landmark {
-                    Landmark::Start => return Ok(Some(at(start, log.epoch_at(start)))),
+                    Landmark::Start => return Ok(Some(at(start, state.replica.epoch_at(start)))),
+                    // A client may have been told of a higher one, or of records beyond it.
+                    Landmark::End if !is_current => return Err(PartitionError::NotCurrent),
                     Landmark::End => return Ok(Some(at(end, Some(epoch)))),
                     Landmark::Remote => return Ok(None),
                     Landmark::Time(time_ms) => log.search_time(time_ms, end),
@@ -135,7 +152,11 @@ impl Partition {
                 found => break found,
             }
         };
-        Ok(found.map_err(|error| self.folder.report(&error))?.map(|found| Located {
+        let found = found.map_err(|error| self.folder.report(&error))?;
+        if !is_current && (found.is_none() || matches!(landmark, Landmark::LatestTime)) {
+            return Err(PartitionError::NotCurrent);
+        }
+        Ok(found.map(|found| Located {
             offset: found.offset(),
             time_ms: Some(found.timestamp()),
             leader_epoch: Some(found.leader_epoch()),
@@ -152,7 +173,7 @@ impl Partition {
             more: state.committed.watch(high_watermark.get() + 1),
             catch_up: state.catch_up(),
         };
-        if let Some(diverged) = divergence(log, &position)? {
+        if let Some(diverged) = divergence(&state.replica, &position)? {
             fetched.found = diverged;
             return Ok((fetched, None));
         }
@@ -179,9 +200,25 @@ impl State {
     }
 }
 
-fn divergence(log: &Log, position: &Position) -> Result<Option<Found>, PartitionError> {
+fn divergence(replica: &Replica, position: &Position) -> Result<Option<Found>, PartitionError> {
     let Some(last_fetched) = position.last_fetched_epoch else { return Ok(None) };
-    let shared = log.end_of_epoch(last_fetched).filter(|_| position.offset >= log.start_offset());
+    let shared = replica
+        .end_of_epoch(last_fetched)
+        .filter(|_| position.offset >= replica.log().start_offset());
     let (epoch, end) = shared.ok_or(PartitionError::OutOfRange)?;
     Ok((epoch < last_fetched || end < position.offset).then_some(Found::Diverged { epoch, end }))
+}
+
+impl FileRegion for Batches {
+    fn size(&self) -> usize {
+        self.0.len()
+    }
+
+    fn file(&self) -> Option<(BorrowedFd<'_>, u64)> {
+        Some((self.0.as_fd()?, self.0.position()))
+    }
+
+    fn read_exact_at(&self, buffer: &mut [u8], offset: usize) -> io::Result<()> {
+        self.0.read_exact_at(buffer, offset).map_err(io::Error::other)
+    }
 }

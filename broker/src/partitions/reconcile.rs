@@ -1,7 +1,7 @@
 //! Makes the logs on disk, and their roles, match the committed metadata.
 //!
 //! Logs are told apart by topic id, never by name alone, and one is deleted only when metadata that
-//! is committed and complete lacks its id.
+//! is committed and complete lacks its id, or places it elsewhere.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -9,11 +9,11 @@ use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
 use ottla_controller::{Image, Topic, TopicId};
-use ottla_replication::Leadership;
+use ottla_replication::Assignment;
 
 use super::logs::{self, Wanted};
 use super::topic::Slot;
-use super::{HostedTopic, Partitions};
+use super::{HostedTopic, Key, Partitions};
 use crate::config::{Config, Levels};
 use crate::quorum::{Change, Quorum, QuorumError};
 
@@ -39,7 +39,9 @@ impl Reconciler {
         let change = self.next_change().await?;
         for folder in self.partitions.folders.clone() {
             let (swept, image) = (folder.clone(), change.image.clone());
-            if let Err(error) = self.partitions.pool.run(move || logs::sweep(&swept, &image)).await
+            let node = self.config.node_id;
+            if let Err(error) =
+                self.partitions.pool.run(move || logs::sweep(&swept, &image, node)).await
             {
                 folder.report(&error);
             }
@@ -61,6 +63,7 @@ impl Reconciler {
                 () = tokio::time::sleep(RETRY_EVERY), if !self.unfinished.is_empty() => {
                     let topics = std::mem::take(&mut self.unfinished);
                     self.settle(&self.partitions.image(), topics).await;
+                    self.partitions.on_settled();
                 }
             }
         }
@@ -82,24 +85,48 @@ impl Reconciler {
         // Removals come first, since a new topic may take the name of an old one.
         let removed = topics.iter().filter(|&&id| image.topic_by_id(id).is_none());
         let removed: Vec<_> = removed.filter_map(|&id| self.partitions.remove(id)).collect();
-        self.delete(&removed).await;
+        let mut doomed = Vec::new();
+        for topic in removed {
+            doomed.extend((0..topic.slots.len()).map(|index| (topic.clone(), index)));
+        }
+        self.delete(doomed).await;
 
         let present = topics.iter().filter_map(|&id| image.topic_by_id(id));
         let levels = self.config.levels(image);
         let mut planned: Vec<_> = present.map(|topic| self.plan(&levels, topic)).collect();
+        // A failover must not wait for other logs to open.
+        planned.iter().for_each(|topic| self.assign_roles(image, topic));
         self.open(&mut planned).await;
+        let mut moved_away = Vec::new();
         for topic in planned {
-            topic.open_partitions().for_each(|partition| partition.configure(&topic.config));
-            self.assign_roles(&topic);
+            self.assign_roles(image, &topic);
             if let Some(before) = self.partitions.by_id(topic.id()) {
+                let is_here =
+                    |topic: &HostedTopic, i: usize| !matches!(topic.slots[i], Slot::Elsewhere);
+                let gone =
+                    (0..before.slots.len()).filter(|&i| is_here(&before, i) && !is_here(&topic, i));
+                moved_away.extend(gone.map(|index| (before.clone(), index)));
                 let changes = &self.partitions.leadership_changes;
                 changes.compare(self.config.node_id, &before.metadata, &topic.metadata);
             }
             if topic.slots.iter().any(Slot::is_worth_opening) {
                 self.unfinished.insert(topic.id());
             }
+            let troubled = self.troubled(&topic);
             self.partitions.insert(topic);
+            self.partitions.agenda.add(troubled);
         }
+        self.delete(moved_away).await;
+    }
+
+    /// The partitions about whose logs the controller may have to be told.
+    fn troubled(&self, topic: &HostedTopic) -> Vec<Key> {
+        let all = (0..).zip(topic.metadata.partitions());
+        all.filter(|(index, it)| {
+            topic.is_offline(*index) || it.awaits_log_from(self.config.node_id)
+        })
+        .map(|(index, _)| (topic.id(), index))
+        .collect()
     }
 
     /// The topic with the partitions that it has open already. The others are still to be opened.
@@ -112,13 +139,17 @@ impl Reconciler {
             );
         }
         let before = self.partitions.by_id(metadata.id());
-        let slots = metadata.partitions().iter().enumerate().map(|(index, partition)| match before
-            .as_ref()
-            .and_then(|topic| topic.slots.get(index))
-        {
-            _ if !partition.replicas().contains(&self.config.node_id) => Slot::Elsewhere,
-            None | Some(Slot::Elsewhere) => Slot::Offline { may_recover: config.is_ok() },
-            Some(slot) => slot.clone(),
+        let node = self.config.node_id;
+        let slots = metadata.partitions().iter().enumerate().map(|(index, partition)| {
+            let had = before.as_ref().and_then(|topic| {
+                Some((topic.slots.get(index)?, topic.metadata.partitions()[index].directory(node)))
+            });
+            match had {
+                _ if !partition.replicas().contains(&node) => Slot::Elsewhere,
+                Some((slot @ Slot::Open(_), _)) => slot.clone(),
+                Some((slot, directory)) if directory == partition.directory(node) => slot.clone(),
+                _ => Slot::Offline { may_recover: config.is_ok() },
+            }
         });
         let slots = slots.collect();
         let config = config.or_else(|_| match &before {
@@ -155,34 +186,34 @@ impl Reconciler {
         }
     }
 
-    async fn delete(&self, topics: &[Arc<HostedTopic>]) {
+    async fn delete(&self, partitions: Vec<(Arc<HostedTopic>, usize)>) {
         let mut jobs = Vec::new();
-        for topic in topics {
-            topic.open_partitions().for_each(|partition| partition.resign());
-            // By name in every folder, since a partition that is offline may have a directory too.
-            for index in 0..topic.slots.len() {
-                let (name, folders) =
-                    (logs::name(topic.name(), index), self.partitions.folders.clone());
-                jobs.push(move || logs::delete(&folders, &name));
+        for (topic, index) in partitions {
+            if let Slot::Open(partition) = &topic.slots[index] {
+                partition.resign();
             }
+            // By name in every folder, since a partition that is offline may have a directory too.
+            let (name, folders) =
+                (logs::name(topic.name(), index), self.partitions.folders.clone());
+            jobs.push(move || logs::delete(&folders, &name));
         }
         self.run_all(jobs).await;
     }
 
-    fn assign_roles(&self, topic: &HostedTopic) {
+    fn assign_roles(&self, image: &Image, topic: &HostedTopic) {
+        let min_in_sync = image.min_in_sync(&topic.metadata);
         for (slot, assigned) in topic.slots.iter().zip(topic.metadata.partitions()) {
             let Slot::Open(partition) = slot else { continue };
-            if assigned.leader() != Some(self.config.node_id) || partition.folder.is_failed() {
-                partition.resign();
-                continue;
-            }
-            partition.lead(Leadership::new(
-                assigned.leader_epoch(),
-                assigned.replicas().len(),
-                assigned.isr(),
-                topic.config.min_insync_replicas,
-                topic.config.ack_fsync,
-            ));
+            partition.configure(&topic.config);
+            partition.assign(Assignment {
+                leader: assigned.leader(),
+                leader_epoch: assigned.leader_epoch(),
+                partition_epoch: assigned.partition_epoch(),
+                replicas: assigned.replicas().to_vec(),
+                in_sync: assigned.isr().to_vec(),
+                min_in_sync: assigned.required_in_sync(min_in_sync),
+                fsync: topic.config.ack_fsync,
+            });
         }
     }
 

@@ -3,7 +3,7 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
-use ottla_replication::{DeleteError, Offset};
+use ottla_replication::{DeleteError, NotLeading, Offset};
 use ottla_storage::Error;
 use tokio::time::sleep;
 
@@ -50,6 +50,21 @@ impl Partition {
             })?;
         self.finish_removal().await.map_err(|error| self.folder.report(&error))?;
         Ok(start)
+    }
+
+    /// Waits until no replica in sync could bring back a record below `start`.
+    pub(crate) async fn deleted_by_all(&self, start: Offset) -> Result<(), PartitionError> {
+        loop {
+            let news = {
+                let state = self.lock();
+                match state.replica.deleted_by_all() {
+                    Some(deleted) if deleted >= start => return Ok(()),
+                    Some(_) => self.next_news(&state),
+                    None => return Err(self.not_leading(NotLeading::NotLeader)),
+                }
+            };
+            news.await.expect("a partition's news never ends");
+        }
     }
 
     /// Brings the disk up to date with what has left the log.

@@ -14,7 +14,7 @@ pub(crate) struct Status {
 }
 
 /// Written under the partition's lock. The offsets are read in the opposite order, so a reader
-/// never sees a start past the high watermark, or that past the end.
+/// never sees a start past the high watermark, or that past the end, except as a log is cut.
 #[derive(Default)]
 pub(super) struct StatusBoard {
     log_start: AtomicI64,
@@ -28,6 +28,9 @@ impl StatusBoard {
     pub(super) fn post(&self, replica: &Replica) {
         let log = replica.log();
         self.is_leading.store(replica.check_leading(None).is_ok(), Ordering::Relaxed);
+        if log.is_lent() {
+            return;
+        }
         self.size_bytes.store(log.size_bytes(), Ordering::Relaxed);
         self.log_end.store(log.end_offset().get(), Ordering::Release);
         self.high_watermark.store(replica.high_watermark().get(), Ordering::Release);

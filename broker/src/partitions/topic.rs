@@ -53,7 +53,7 @@ impl HostedTopic {
     /// Whether this node should hold the partition and cannot.
     pub(crate) fn is_offline(&self, index: i32) -> bool {
         match self.partition(index) {
-            Ok(partition) => partition.folder.is_failed(),
+            Ok(partition) => partition.is_lost(),
             Err(error) => matches!(error, PartitionError::Storage),
         }
     }

@@ -64,9 +64,14 @@ impl Upkeep {
         let mut healthy: Vec<_> = self.partitions.folders.iter().collect();
         loop {
             for folder in healthy.extract_if(.., |folder| folder.is_failed()) {
-                let partitions = self.partitions.all();
-                let lost = partitions.iter().filter(|partition| partition.folder.id == folder.id);
-                lost.for_each(|partition| partition.resign());
+                for topic in self.partitions.topics() {
+                    for (index, lost) in
+                        topic.partitions().filter(|(_, it)| it.folder.id == folder.id)
+                    {
+                        lost.resign();
+                        self.partitions.agenda.add([(topic.id(), index)]);
+                    }
+                }
                 if let Some(error) = folder.failure().filter(|_| folder.id != vital.id) {
                     tracing::error!("{error}");
                 }

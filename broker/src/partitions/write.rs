@@ -3,11 +3,23 @@
 use std::sync::Arc;
 
 use ottla_network::Watch;
-use ottla_record::{Offset, TimestampType, ValidBatch};
+use ottla_record::{LeaderEpoch, Offset, TimestampType, ValidBatch};
 use ottla_replication::{AppendError, NotLeading};
 use ottla_storage::AppendError as LogError;
 
 use super::{Partition, PartitionError, Space};
+
+/// Who appends a batch.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Writer {
+    /// A producer with acks=0 or acks=1.
+    Hasty,
+    /// A producer with acks=all.
+    Patient,
+    /// A coordinator, whose state stands for the log as of this epoch. It waits for the commit, and
+    /// may use the disk's reserve, so that consumers can go on while a full disk waits for room.
+    Coordinator(LeaderEpoch),
+}
 
 /// A batch that is in the log, though maybe not yet committed.
 pub(crate) struct Written {
@@ -23,12 +35,25 @@ pub(crate) struct Written {
 /// The wait for the high watermark to pass a batch.
 pub(crate) struct Commit {
     partition: Arc<Partition>,
+    epoch: LeaderEpoch,
+    is_local: bool,
     watch: Watch,
 }
 
 impl Commit {
+    /// Whether it waits for this node's disk and nothing else.
+    pub(crate) fn is_local(&self) -> bool {
+        self.is_local
+    }
+
     pub(crate) async fn wait(self) -> Result<(), PartitionError> {
-        self.watch.await.map_err(|_closed| self.partition.not_leading(NotLeading::NotLeader))
+        self.watch.await.map_err(|_closed| {
+            let leading = self.partition.lock().replica.check_leading(Some(self.epoch));
+            match leading {
+                Ok(_) => PartitionError::NotEnoughReplicasAfterAppend,
+                Err(_) => self.partition.not_leading(NotLeading::NotLeader),
+            }
+        })
     }
 }
 
@@ -37,16 +62,22 @@ impl Partition {
     pub(crate) async fn append(
         self: &Arc<Self>,
         batch: &ValidBatch,
-        wants_commit: bool,
-        space: Space,
+        writer: Writer,
         now_ms: i64,
     ) -> Result<Written, PartitionError> {
+        let space = match writer {
+            Writer::Hasty | Writer::Patient => Space::Ordinary,
+            Writer::Coordinator(_) => Space::Reserve,
+        };
         loop {
             // Again after a chore: a measurement made meanwhile knew nothing of this batch.
             self.folder.claim_space(batch.header().size(), space).await?;
-            let refusal = match self.try_append(batch, wants_commit, now_ms) {
+            let refusal = match self.try_append(batch, writer, now_ms) {
                 Ok(written) => return Ok(written),
                 Err(AppendError::NotLeading(why)) => return Err(self.not_leading(why)),
+                Err(AppendError::NotEnoughReplicas) => {
+                    return Err(PartitionError::NotEnoughReplicas);
+                }
                 Err(AppendError::Log(refusal)) => refusal,
             };
             return Err(match refusal {
@@ -73,13 +104,19 @@ impl Partition {
     fn try_append(
         self: &Arc<Self>,
         batch: &ValidBatch,
-        wants_commit: bool,
+        writer: Writer,
         now_ms: i64,
     ) -> Result<Written, AppendError> {
+        let (known, wants_commit) = match writer {
+            Writer::Hasty => (None, false),
+            Writer::Patient => (None, true),
+            Writer::Coordinator(epoch) => (Some(epoch), true),
+        };
         let mut state = self.lock();
-        let appended = state.replica.append(batch, now_ms)?;
-        let offsets = appended.offsets();
-        if !wants_commit {
+        let epoch = state.replica.check_leading(known)?;
+        let appended = state.replica.append(batch, wants_commit, now_ms)?;
+        let (offsets, is_local) = (appended.offsets(), state.replica.commits_alone());
+        if !wants_commit && is_local {
             state.acknowledged_early = state.acknowledged_early.max(offsets.end);
         }
         let must_wait = wants_commit && state.replica.high_watermark() < offsets.end;
@@ -93,7 +130,7 @@ impl Partition {
             append_time_ms: (is_stamped || appended.is_duplicate())
                 .then(|| appended.max_timestamp()),
             log_start,
-            commit: watch.map(|watch| Commit { partition: self.clone(), watch }),
+            commit: watch.map(|watch| Commit { partition: self.clone(), epoch, is_local, watch }),
         })
     }
 }

@@ -52,9 +52,14 @@ pub(super) fn decode_entry(index: u64, bytes: &[u8]) -> Result<Entry, Malformed>
 }
 
 pub(super) fn encode_state(state: &VoterState) -> Vec<u8> {
+    let ballot = |vote: Vote| Ballot {
+        term: vote.leader_id.term,
+        candidate: vote.leader_id.voted_for.into(),
+        won: vote.committed,
+    };
     let file = StateFile {
         voter: state.voter.into(),
-        vote: state.vote.map(Into::into),
+        vote: state.vote.map(ballot),
         committed: state.committed.map(Into::into),
         purged: state.purged.map(Into::into),
     };
@@ -66,9 +71,13 @@ pub(super) fn decode_state(bytes: &[u8]) -> Result<VoterState, Malformed> {
     if !rest.is_empty() {
         return Err(left_over(rest));
     }
+    let vote = |Ballot { term, candidate, won }| Vote {
+        committed: won,
+        ..Vote::new(term, candidate.into())
+    };
     Ok(VoterState {
         voter: file.voter.into(),
-        vote: file.vote.map(Into::into),
+        vote: file.vote.map(vote),
         committed: file.committed.map(Into::into),
         purged: file.purged.map(Into::into),
     })
@@ -131,7 +140,7 @@ struct StateFile {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Ballot {
+struct Ballot {
     term: u64,
     candidate: Member,
     won: bool,
@@ -146,9 +155,9 @@ struct SnapshotHeader {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct EntryId {
+struct EntryId {
     term: u64,
-    pub(super) index: u64,
+    index: u64,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -158,23 +167,10 @@ struct Members {
     learners: Vec<Member>,
 }
 
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub(super) struct Member {
+#[derive(Serialize, Deserialize)]
+struct Member {
     node: i32,
     directory: [u8; 16],
-}
-
-impl From<Vote> for Ballot {
-    fn from(vote: Vote) -> Self {
-        let (term, candidate) = (vote.leader_id.term, vote.leader_id.voted_for.into());
-        Self { term, candidate, won: vote.committed }
-    }
-}
-
-impl From<Ballot> for Vote {
-    fn from(Ballot { term, candidate, won }: Ballot) -> Self {
-        Self { committed: won, ..Self::new(term, candidate.into()) }
-    }
 }
 
 impl From<LogId> for EntryId {

@@ -17,7 +17,7 @@ use super::alarms::Alarms;
 use super::door::Door;
 use super::load::{Fault, load};
 use super::{Machine, Term};
-use crate::partitions::{Commit, Partition, PartitionError, Partitions, Space};
+use crate::partitions::{Commit, Partition, PartitionError, Partitions, Writer};
 
 /// How many requests may wait for a shard. Further senders wait for a place.
 const MAILBOX_LEN: usize = 256;
@@ -125,14 +125,18 @@ impl<M: Machine> Driver<M> {
         partition: &Arc<Partition>,
         batch: &ValidBatch,
     ) -> Result<Result<(Offset, Option<Commit>), WriteError>, PartitionError> {
-        // With the reserve, consumers can go on while a full disk waits for retention or deletion.
-        match partition.append(batch, true, Space::Reserve, self.partitions.now_ms()).await {
+        match partition
+            .append(batch, Writer::Coordinator(self.term.epoch), self.partitions.now_ms())
+            .await
+        {
             Ok(written) => {
                 let end = written.base_offset.get() + i64::from(batch.header().record_count());
                 Ok(Ok((Offset::new(end), written.commit)))
             }
             Err(PartitionError::LargerThanSegment) => Ok(Err(WriteError::TooLarge)),
-            Err(PartitionError::DiskFull) => Ok(Err(WriteError::Unavailable)),
+            Err(PartitionError::DiskFull | PartitionError::NotEnoughReplicas) => {
+                Ok(Err(WriteError::Unavailable))
+            }
             Err(error) => Err(error),
         }
     }

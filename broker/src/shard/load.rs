@@ -1,5 +1,7 @@
 //! Replaying a partition, a chunk at a time and off the coordinator's thread.
 
+use std::ops::Range;
+
 use ottla_coordinator::LoadError;
 use ottla_network::Pool;
 use ottla_record::{Batch, LeaderEpoch, Offset};
@@ -30,15 +32,14 @@ pub(super) async fn load<M: Machine>(
     epoch: LeaderEpoch,
     pool: &Pool,
 ) -> Result<M::Loader, Fault> {
-    let status = partition.status();
-    let (mut loader, mut offset) = (M::Loader::default(), status.log_start);
-    // Reads at least once, since that also checks the leadership.
+    let Range { start, end } = partition.extent(epoch)?;
+    let (mut loader, mut offset) = (M::Loader::default(), start);
     loop {
         let position = Position { offset, leader_epoch: Some(epoch), last_fetched_epoch: None };
         let fetched = partition.read(position, CHUNK_BYTES, true).await?;
         if let Found::Batches(region) = fetched.found {
             (loader, offset) = pool.run(move || replay::<M>(loader, &region, offset)).await?;
-        } else if fetched.high_watermark >= status.log_end {
+        } else if fetched.high_watermark >= end {
             return Ok(loader);
         } else {
             fetched.more.await.map_err(|_closed| PartitionError::from(NotLeading::NotLeader))?;

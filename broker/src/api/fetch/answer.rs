@@ -1,24 +1,22 @@
 //! What was found in each partition, and how it is put to the client.
 
-use std::collections::BTreeSet;
-use std::os::fd::BorrowedFd;
+use std::mem;
 use std::sync::Arc;
-use std::{io, mem};
 
 use ottla_controller::TopicId;
-use ottla_network::{FileRegion, Outcome, Watch};
+use ottla_network::{Outcome, Watch};
 use ottla_protocol::fetch::{
     CurrentLeader, DivergingEpoch, FetchRequest, FetchResponse, NodeEndpoint, PartitionResponse,
     TopicResponse,
 };
-use ottla_protocol::{ErrorCode, Records, Str};
+use ottla_protocol::{ErrorCode, Records};
 use ottla_record::Offset;
-use ottla_storage::Region;
 
 use super::subscription::Key;
 use crate::api::call::Responder;
 use crate::api::codes::for_old_clients;
-use crate::partitions::{Fetched, Found, HostedTopic, Partitions};
+use crate::api::leaders::Leaders;
+use crate::partitions::{Batches, Fetched, Found, HostedTopic, Partitions};
 
 /// One look at one partition.
 pub(super) struct Sighting {
@@ -155,51 +153,20 @@ impl Answer {
         response
     }
 
-    /// Saves a client that is behind the times a round of Metadata.
     fn name_leaders(&mut self, partitions: &Partitions, listener: &str) {
-        let (image, mut leaders) = (partitions.image(), BTreeSet::new());
+        let image = partitions.image();
+        let mut leaders = Leaders::new(&image);
         for topic in &mut self.response.responses {
             let known = image.topic_by_id(TopicId::from_bytes(topic.topic_id.to_bytes()));
             for answer in &mut topic.partitions {
-                if let ErrorCode::FENCED_LEADER_EPOCH | ErrorCode::NOT_LEADER_OR_FOLLOWER =
-                    answer.error_code
-                    && let Some(partition) =
-                        known.and_then(|t| t.partitions().get(answer.partition_index as usize))
-                    && let Some(leader) = partition.leader()
+                if let Some((leader_id, leader_epoch)) =
+                    leaders.name(answer.error_code, known, answer.partition_index)
                 {
-                    let leader_epoch = partition.leader_epoch().get();
-                    answer.current_leader = CurrentLeader { leader_id: leader.get(), leader_epoch };
-                    leaders.insert(leader);
+                    answer.current_leader = CurrentLeader { leader_id, leader_epoch };
                 }
             }
         }
-        let describe = |leader| {
-            let broker = image.broker(leader)?;
-            let endpoint = broker.endpoint(listener)?;
-            Some(NodeEndpoint {
-                node_id: leader.get(),
-                host: Str::copy_of(endpoint.host()),
-                port: endpoint.port().into(),
-                rack: broker.rack().map(Str::copy_of),
-            })
-        };
-        self.response.node_endpoints = leaders.into_iter().filter_map(describe).collect();
-    }
-}
-
-/// A stretch of a segment, in the form that the network sends.
-struct Batches(Region);
-
-impl FileRegion for Batches {
-    fn size(&self) -> usize {
-        self.0.len()
-    }
-
-    fn file(&self) -> Option<(BorrowedFd<'_>, u64)> {
-        Some((self.0.as_fd()?, self.0.position()))
-    }
-
-    fn read_exact_at(&self, buffer: &mut [u8], offset: usize) -> io::Result<()> {
-        self.0.read_exact_at(buffer, offset).map_err(io::Error::other)
+        let describe = |(node_id, host, port, rack)| NodeEndpoint { node_id, host, port, rack };
+        self.response.node_endpoints = leaders.endpoints(listener).map(describe).collect();
     }
 }

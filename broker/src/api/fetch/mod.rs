@@ -115,7 +115,7 @@ impl Fetch {
     fn topic(&self, key: &Key) -> Result<Arc<HostedTopic>, ErrorCode> {
         let id = (self.responder.version >= 13).then_some(key.topic.id);
         let topic = self.client.topic(&self.partitions, Operation::Read, &key.topic.name, id)?;
-        // No partition has a follower, and a client must never be taken for one.
+        // Followers have a protocol of their own, and a client must never be taken for one.
         if self.claims_to_follow { Err(ErrorCode::NOT_LEADER_OR_FOLLOWER) } else { Ok(topic) }
     }
 

@@ -1,0 +1,107 @@
+//! A partition's side of following its leader.
+
+use std::sync::Arc;
+
+use ottla_network::Watch;
+use ottla_replication::{Answer, CopyError, Cut, Delivery, News, Position};
+use ottla_storage::{AppendError, Error, ErrorKind};
+
+use crate::partitions::{Partition, Space};
+
+/// What is left to do about an answer.
+pub(super) enum Sequel {
+    Nothing,
+    Cut(Cut),
+    /// The start has moved, and the disk has yet to follow.
+    Removal,
+    /// It was not taken in, for a reason that has been logged. Ask again after a pause.
+    Retry,
+}
+
+impl Partition {
+    /// What to tell the leader, and the wait for that to change.
+    pub(super) fn position(&self) -> (Option<Position>, Watch) {
+        let state = self.lock();
+        (state.replica.position(), self.next_news(&state))
+    }
+
+    /// Ready at once, unless the log must first open a file or the free space is due a check.
+    pub(super) async fn copy(
+        self: &Arc<Self>,
+        answer: Answer<&[u8]>,
+        space: Space,
+        now_ms: i64,
+    ) -> Sequel {
+        if let News::Batches(bytes) = answer.news
+            && self.folder.claim_space(bytes.len(), space).await.is_err()
+        {
+            return Sequel::Retry;
+        }
+        let mut delivery = match Delivery::check(answer) {
+            Ok(delivery) => delivery,
+            Err(error) => {
+                let path = self.lock().replica.log().path().to_owned();
+                self.folder
+                    .complain(format_args!("refused the leader's copy of {path:?}: {error}"));
+                return Sequel::Retry;
+            }
+        };
+        loop {
+            let error = match self.try_copy(&mut delivery, now_ms) {
+                Ok(sequel) => return sequel,
+                Err(CopyError::Stale) => return Sequel::Nothing,
+                Err(CopyError::MustCut(cut)) => return Sequel::Cut(cut),
+                Err(CopyError::Log(AppendError::NotReady(chore))) => match self.run(chore).await {
+                    Ok(()) => continue,
+                    Err(error) => error,
+                },
+                Err(CopyError::Log(AppendError::Storage(error))) => error,
+                Err(CopyError::Log(refusal)) => unreachable!("a copy is not judged: {refusal}"),
+            };
+            self.folder.report(&error);
+            return Sequel::Retry;
+        }
+    }
+
+    /// Blocks. The log is away only within this call, so no cancelled task can keep it.
+    pub(super) fn repair(self: &Arc<Self>, cut: Cut) -> Result<(), Error> {
+        let (before, repair) =
+            self.change_role(|replica| (replica.log().end_offset(), replica.begin_repair(cut)));
+        let Some(repair) = repair else { return Ok(()) };
+        let repaired = repair.run();
+        let (path, start, end) = self.change_role(|replica| {
+            replica.end_repair(repaired).inspect_err(|error| {
+                if error.kind() == ErrorKind::Failed {
+                    self.give_up();
+                }
+            })?;
+            let log = replica.log();
+            Ok::<_, Error>((
+                log.path().to_owned(),
+                log.start_offset().get(),
+                log.end_offset().get(),
+            ))
+        })?;
+        tracing::info!(
+            ?path,
+            old_end = before.get(),
+            start,
+            end,
+            "cut a log to match its leader's"
+        );
+        Ok(())
+    }
+
+    fn try_copy(
+        self: &Arc<Self>,
+        delivery: &mut Delivery<'_>,
+        now_ms: i64,
+    ) -> Result<Sequel, CopyError> {
+        let mut state = self.lock();
+        let outcome = state.replica.copy(delivery, now_ms);
+        let log = state.replica.log();
+        let has_trimmed = log.durable_start_offset() < log.start_offset();
+        self.carry_on(state);
+        outcome.map(|()| if has_trimmed { Sequel::Removal } else { Sequel::Nothing })
+    }
+}

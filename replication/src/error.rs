@@ -1,0 +1,70 @@
+//! Why a replica did not do as asked.
+
+use crate::Cut;
+
+/// Why a replica does not serve a request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum NotLeading {
+    /// It does not lead the partition.
+    #[error("this broker does not lead the partition")]
+    NotLeader,
+    /// The requester knows an earlier leadership, and must refresh its metadata.
+    #[error("the request's leader epoch is over")]
+    OldEpoch,
+    /// The requester knows a leadership that this replica has yet to hear of.
+    #[error("the request's leader epoch has not begun here")]
+    FutureEpoch,
+}
+
+/// Why nothing was appended.
+#[derive(Debug, thiserror::Error)]
+pub enum AppendError {
+    /// The replica does not lead.
+    #[error(transparent)]
+    NotLeading(#[from] NotLeading),
+    /// The batch could not commit, and its producer wants to wait for that.
+    #[error("fewer replicas are in sync than a write needs")]
+    NotEnoughReplicas,
+    /// The log did not take the batch.
+    #[error(transparent)]
+    Log(#[from] ottla_storage::AppendError),
+}
+
+/// Why no record was deleted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum DeleteError {
+    /// The replica does not lead.
+    #[error(transparent)]
+    NotLeading(#[from] NotLeading),
+    /// The offset is negative, or past the high watermark.
+    #[error("the offset is outside the committed records")]
+    OutOfRange,
+}
+
+/// Why a follower got no answer.
+#[derive(Debug, thiserror::Error)]
+pub enum AnswerError {
+    /// The replica does not lead in the follower's epoch.
+    #[error(transparent)]
+    NotLeading(#[from] NotLeading),
+    /// The node keeps no copy of the partition, or a later run of it has been heard from.
+    #[error("the requester does not follow the partition")]
+    Stranger,
+    /// The log is out of use.
+    #[error(transparent)]
+    Log(#[from] ottla_storage::Error),
+}
+
+/// Why a follower did not take in all of an answer.
+#[derive(Debug, thiserror::Error)]
+pub enum CopyError {
+    /// The replica has moved on since it asked. Nothing has changed.
+    #[error("the answer is for an earlier position")]
+    Stale,
+    /// Give this to [`Replica::begin_repair`](crate::Replica::begin_repair), then ask again.
+    #[error("the log must be cut first")]
+    MustCut(Cut),
+    /// The log did not take all the batches. After a chore, the same delivery can go on.
+    #[error(transparent)]
+    Log(#[from] ottla_storage::AppendError),
+}

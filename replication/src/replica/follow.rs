@@ -1,0 +1,76 @@
+//! Following: saying where the log stands, and taking in what the leader answers.
+
+use ottla_storage::{BadCopy, Copies};
+
+use super::{Cut, Replica, Role};
+use crate::{Answer, CopyError, News, Position, Tip};
+
+/// An [`Answer`] whose batches have been checked.
+#[derive(Debug)]
+pub struct Delivery<'a>(Answer<Copies<'a>>);
+
+impl<'a> Delivery<'a> {
+    /// Checks the batches' checksums, offsets and epochs. This is the costly part of following, and
+    /// needs no replica.
+    pub fn check(answer: Answer<&'a [u8]>) -> Result<Self, BadCopy> {
+        let (tip, marks) = (answer.tip, answer.marks);
+        let from = tip.end.max(marks.start);
+        answer
+            .try_map(|bytes| Copies::check(bytes, from, marks.compacted, tip.leader_epoch))
+            .map(Self)
+    }
+}
+
+impl Replica {
+    /// What to tell the leader, if it follows one. Tell it again whenever it changes.
+    pub fn position(&self) -> Option<Position> {
+        Some(Position {
+            tip: self.tip()?,
+            durable: self.log.durable_offset(),
+            durable_start: self.log.durable_start_offset(),
+            compacted: self.log.compacted_offset(),
+        })
+    }
+
+    /// Appends the leader's batches, and then moves the high watermark and the start up to its own.
+    /// Follow it with [`Self::request_sync`], and with [`Self::begin_removal`] if the start moved.
+    pub fn copy(&mut self, delivery: &mut Delivery<'_>, now_ms: i64) -> Result<(), CopyError> {
+        let Answer { tip, marks, news } = &mut delivery.0;
+        if self.tip() != Some(*tip) {
+            return Err(CopyError::Stale);
+        }
+        let cut = |keep, restart_at| Err(CopyError::MustCut(Cut { tip: *tip, keep, restart_at }));
+        match news {
+            News::Nothing => {}
+            News::Restart => return cut(None, marks.start),
+            News::Diverged { epoch, end } => {
+                // If this log has later batches of an earlier epoch still, the next answer says so.
+                let (_, own_end) = self.log.end_of_epoch(*epoch);
+                return cut(Some(own_end.min(*end)), marks.start);
+            }
+            News::Batches(copies) => {
+                if let Some(begins) = copies.next_offset().map(|first| first.min(marks.start))
+                    && (tip.end < begins || !copies.fit(tip.end))
+                {
+                    return cut(None, begins);
+                }
+                let outcome = self.log.append_copies(copies, now_ms);
+                (tip.end, tip.last_epoch) = (self.log.end_offset(), self.log.last_epoch());
+                outcome?;
+            }
+        }
+        self.log.commit(marks.high_watermark);
+        self.log.advance_start(marks.start);
+        self.role = Role::Follower { compacted_by_all: marks.compacted_by_all };
+        Ok(())
+    }
+
+    pub(super) fn tip(&self) -> Option<Tip> {
+        let assignment = self.assignment.as_ref()?;
+        matches!(self.role, Role::Follower { .. }).then(|| Tip {
+            leader_epoch: assignment.leader_epoch,
+            end: self.log.end_offset(),
+            last_epoch: self.log.last_epoch(),
+        })
+    }
+}

@@ -1,0 +1,179 @@
+//! Leading: taking writes, answering followers, and moving the high watermark.
+
+use std::cmp::Ordering;
+use std::time::{Duration, Instant};
+
+use ottla_record::ValidBatch;
+use ottla_storage::{Appended, Read};
+
+use super::{Replica, Role};
+use crate::followers::Followers;
+use crate::{
+    Answer, AnswerError, AppendError, Assignment, LeaderEpoch, Marks, News, NodeId, NotLeading,
+    Offset, Position, Proposal, Run, Tip,
+};
+
+impl Replica {
+    /// Checks that this replica leads, and in the epoch that the requester knows, if it knows one.
+    pub fn check_leading(&self, known: Option<LeaderEpoch>) -> Result<LeaderEpoch, NotLeading> {
+        let epoch = self.leadership().ok_or(NotLeading::NotLeader)?.0.leader_epoch;
+        match known.map(|known| known.cmp(&epoch)) {
+            Some(Ordering::Less) => Err(NotLeading::OldEpoch),
+            Some(Ordering::Greater) => Err(NotLeading::FutureEpoch),
+            Some(Ordering::Equal) | None => Ok(epoch),
+        }
+    }
+
+    /// Appends a producer's batch. It is committed once the high watermark has passed it, which may
+    /// take the followers and a [sync](Self::request_sync). That holds for a retry too.
+    ///
+    /// If the producer `awaits_commit`, the batch is refused unless the replica [`Self::can_commit`].
+    pub fn append(
+        &mut self,
+        batch: &ValidBatch,
+        awaits_commit: bool,
+        now_ms: i64,
+    ) -> Result<Appended, AppendError> {
+        let epoch = self.check_leading(None)?;
+        if awaits_commit && !self.can_commit() {
+            return Err(AppendError::NotEnoughReplicas);
+        }
+        let appended = self.log.append_batch(batch, epoch, now_ms)?;
+        self.advance_high_watermark();
+        Ok(appended)
+    }
+
+    /// Whether it leads, with enough replicas in sync for the high watermark to move.
+    pub fn can_commit(&self) -> bool {
+        self.leadership().is_some_and(|(assignment, _)| assignment.has_enough_in_sync())
+    }
+
+    /// Whether it leads, and the high watermark waits for nothing but its own disk.
+    pub fn commits_alone(&self) -> bool {
+        self.can_commit() && self.leadership().is_some_and(|(_, it)| !it.has_members())
+    }
+
+    /// Whether it leads, and its high watermark is known to be no lower than any earlier leader's.
+    pub fn is_current(&self) -> bool {
+        self.leadership().is_some_and(|(_, it)| self.high_watermark() >= it.epoch_start)
+    }
+
+    /// As [`Log::epoch_at`](ottla_storage::Log::epoch_at), but a leader knows its own epoch before
+    /// it has written in it.
+    pub fn epoch_at(&self, offset: Offset) -> Option<LeaderEpoch> {
+        match self.leadership() {
+            Some((own, _)) if offset == self.log.end_offset() => Some(own.leader_epoch),
+            _ => self.log.epoch_at(offset),
+        }
+    }
+
+    /// As [`Log::end_of_epoch`](ottla_storage::Log::end_of_epoch), likewise. `None` unless it leads,
+    /// in `epoch` or a later one.
+    pub fn end_of_epoch(&self, epoch: LeaderEpoch) -> Option<(LeaderEpoch, Offset)> {
+        match epoch.cmp(&self.check_leading(None).ok()?) {
+            Ordering::Less => Some(self.log.end_of_epoch(epoch)),
+            Ordering::Equal => Some((epoch, self.log.end_offset())),
+            Ordering::Greater => None,
+        }
+    }
+
+    /// Notes where a follower stands, which may move the high watermark, and says what it lacks.
+    /// The same position may be given again, to see whether there is more by now.
+    pub fn answer(
+        &mut self,
+        follower: NodeId,
+        run: Run,
+        position: &Position,
+    ) -> Result<Answer<Read>, AnswerError> {
+        let tip = position.tip;
+        self.check_leading(Some(tip.leader_epoch))?;
+        let disagreement = self.disagreement(&tip);
+        let Role::Leader(followers) = &mut self.role else { unreachable!("it was seen to lead") };
+        if !followers.note(follower, run, disagreement.is_none().then_some(*position)) {
+            return Err(AnswerError::Stranger);
+        }
+        self.advance_high_watermark();
+        let (from, end) = (tip.end.max(self.log.start_offset()), self.log.end_offset());
+        let news = match disagreement {
+            Some(news) => news,
+            None if from < end => News::Batches(self.log.read_from(from, end)?),
+            None => News::Nothing,
+        };
+        Ok(Answer { tip, marks: self.marks().expect("it was seen to lead"), news })
+    }
+
+    /// What its answers would say now, if it leads.
+    pub fn marks(&self) -> Option<Marks> {
+        let (followers, compacted) = (self.leadership()?.1, self.log.compacted_offset());
+        Some(Marks {
+            high_watermark: self.high_watermark(),
+            start: self.log.start_offset(),
+            compacted,
+            compacted_by_all: followers
+                .compacted_by_all()
+                .map_or(compacted, |it| it.min(compacted)),
+        })
+    }
+
+    /// If it leads, an offset below which no replica in sync could bring a record back.
+    pub fn deleted_by_all(&self) -> Option<Offset> {
+        let own = self.log.durable_start_offset();
+        Some(self.leadership()?.1.start_of_members().map_or(own, |theirs| theirs.min(own)))
+    }
+
+    /// Finds the followers that have taken longer than `max_lag` to reach what was the end of the
+    /// log at an earlier call. Call it several times in that span.
+    pub fn check_lag(&mut self, now: Instant, max_lag: Duration) {
+        if let Role::Leader(followers) = &mut self.role {
+            followers.check_lag(self.log.end_offset(), now, max_lag);
+        }
+    }
+
+    /// Whether [`Self::propose`] would give something, if every follower may join.
+    pub fn wants_change(&self) -> bool {
+        self.leadership().is_some_and(|(_, it)| it.wants_change(self.high_watermark()))
+    }
+
+    /// The change of the in-sync set to ask the controller for, if any. `may_join` should say what
+    /// the controller would.
+    ///
+    /// It gives the same one until an assignment with a higher partition epoch arrives. Meanwhile
+    /// the high watermark waits for the old and the new members alike.
+    pub fn propose(&mut self, may_join: impl Fn(NodeId, Run) -> bool) -> Option<Proposal> {
+        let Role::Leader(followers) = &mut self.role else { return None };
+        followers.propose(self.assignment.as_ref()?, self.log.committed_offset(), may_join)
+    }
+
+    /// With too few in sync it stands still, so that those who left still hold all that is
+    /// committed, and can be elected.
+    pub(super) fn advance_high_watermark(&mut self) {
+        let Some((assignment, followers)) = self.leadership() else { return };
+        if assignment.has_enough_in_sync() {
+            let own =
+                if assignment.syncs() { self.log.durable_offset() } else { self.log.end_offset() };
+            let held = followers.held_by_members().map_or(own, |theirs| theirs.min(own));
+            self.log.commit(held);
+        }
+    }
+
+    /// What a follower must hear, unless its log can go on from where it ends.
+    fn disagreement(&self, tip: &Tip) -> Option<News<Read>> {
+        let (start, end) = (self.log.start_offset(), self.log.end_offset());
+        let Some(last_epoch) = tip.last_epoch else {
+            // An empty log may have to begin below the start, with the batch that lies across it.
+            return (tip.end > end || (tip.end < start && start == end)).then_some(News::Restart);
+        };
+        if tip.end < start || self.log.epoch_at(start).is_none_or(|first| last_epoch < first) {
+            return Some(News::Restart);
+        }
+        let (epoch, end) = self.log.end_of_epoch(last_epoch);
+        (epoch < last_epoch || end < tip.end).then_some(News::Diverged { epoch, end })
+    }
+
+    fn leadership(&self) -> Option<(&Assignment, &Followers)> {
+        match &self.role {
+            Role::Leader(followers) => Some((self.assignment.as_ref()?, followers)),
+            Role::Follower { .. } | Role::Idle => None,
+        }
+    }
+}

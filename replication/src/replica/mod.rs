@@ -1,0 +1,99 @@
+//! A log and its role. This file holds the state; each of the others holds one kind of work.
+
+mod follow;
+mod lead;
+mod repair;
+mod upkeep;
+
+use ottla_storage::Log;
+
+pub use self::follow::Delivery;
+pub use self::repair::{Cut, Repair, Repaired};
+use crate::followers::Followers;
+use crate::{Assignment, NodeId, Offset};
+
+/// One node's copy of a partition.
+///
+/// It starts without a role, and serves clients only while it leads. Nothing here blocks: slow work
+/// is handed out as tickets, chores and repairs.
+#[derive(Debug)]
+pub struct Replica {
+    node: NodeId,
+    log: Log,
+    assignment: Option<Assignment>,
+    role: Role,
+}
+
+#[derive(Debug)]
+enum Role {
+    /// It has no assignment, the partition has no leader, or the log is away for repair.
+    Idle,
+    Leader(Followers),
+    Follower {
+        compacted_by_all: Offset,
+    },
+}
+
+impl Replica {
+    /// The replica of `node` that is kept in `log`.
+    pub fn new(node: NodeId, log: Log) -> Self {
+        Self { node, log, assignment: None, role: Role::Idle }
+    }
+
+    /// Takes the role that `assignment` gives it: at once, or when a repair under way has ended.
+    ///
+    /// If [`Self::check_leading`] then gives another result than before, whoever waited for the
+    /// high watermark must be failed: it may come to pass their offsets with other records.
+    ///
+    /// # Panics
+    /// If the log or an earlier assignment has a later leader epoch.
+    pub fn assign(&mut self, assignment: Assignment) {
+        let before = self.assignment.as_ref().map(|it| (it.leader_epoch, it.leader));
+        let seen = self.log.last_epoch().max(before.map(|(epoch, _)| epoch));
+        assert!(seen <= Some(assignment.leader_epoch), "leader epochs never go back");
+        if before != Some((assignment.leader_epoch, assignment.leader)) {
+            self.role = Role::Idle;
+        }
+        self.assignment = Some(assignment);
+        self.take_role();
+    }
+
+    /// Stops leading or following. The high watermark stands still from here on.
+    pub fn resign(&mut self) {
+        (self.assignment, self.role) = (None, Role::Idle);
+    }
+
+    /// The last one that it was given, unless it has resigned since.
+    pub fn assignment(&self) -> Option<&Assignment> {
+        self.assignment.as_ref()
+    }
+
+    /// All below this offset is committed, and consumers see nothing else.
+    ///
+    /// It goes back only with a crash, or a cut after an unclean election. A follower's lags behind
+    /// its leader's, and so may that of a leader which is not yet [current](Self::is_current).
+    pub fn high_watermark(&self) -> Offset {
+        self.log.committed_offset()
+    }
+
+    /// The log, for reading. Bound a consumer's reads by the high watermark.
+    pub fn log(&self) -> &Log {
+        &self.log
+    }
+
+    fn take_role(&mut self) {
+        let Some(assignment) = self.assignment.as_ref().filter(|_| !self.log.is_lent()) else {
+            return;
+        };
+        if let (Role::Idle, Some(leader)) = (&self.role, assignment.leader) {
+            self.role = match leader == self.node {
+                true => Role::Leader(Followers::new(self.log.end_offset())),
+                false => Role::Follower { compacted_by_all: Offset::ZERO },
+            };
+        }
+        if let Role::Leader(followers) = &mut self.role {
+            followers.assign(assignment);
+        }
+        self.advance_high_watermark();
+    }
+}

@@ -1,0 +1,107 @@
+//! The work on a log that is the same in every role: syncs, checkpoints, retention, compaction.
+
+#[cfg(doc)]
+use ottla_storage::Log;
+use ottla_storage::{Chore, ChoreDone, Compaction, LogOptions, SyncTicket, Synced};
+
+use super::{Replica, Role};
+use crate::{Assignment, DeleteError, Offset};
+
+impl Replica {
+    /// If the high watermark waits for this replica's disk, does as [`Log::request_sync`].
+    #[must_use]
+    pub fn request_sync(&mut self) -> bool {
+        self.assignment.as_ref().is_some_and(Assignment::syncs) && self.log.request_sync()
+    }
+
+    /// See [`Log::begin_sync`].
+    pub fn begin_sync(&mut self) -> Option<SyncTicket> {
+        self.log.begin_sync()
+    }
+
+    /// See [`Log::end_sync`]. May move the high watermark.
+    pub fn end_sync(&mut self, synced: Synced) {
+        self.log.end_sync(synced);
+        self.advance_high_watermark();
+    }
+
+    /// See [`Log::begin_checkpoint`].
+    pub fn begin_checkpoint(&mut self) -> Option<Chore> {
+        self.log.begin_checkpoint()
+    }
+
+    /// See [`Log::finish`].
+    pub fn finish(&mut self, done: ChoreDone) {
+        self.log.finish(done);
+    }
+
+    /// See [`Log::set_options`].
+    pub fn set_options(&mut self, options: LogOptions) -> Result<(), ottla_storage::Error> {
+        self.log.set_options(options)
+    }
+
+    /// Moves the start up to `offset`, or to the high watermark if none is given. Follow it with
+    /// [`Self::begin_removal`].
+    pub fn delete_records(&mut self, offset: Option<Offset>) -> Result<(), DeleteError> {
+        self.check_leading(None)?;
+        let offset = offset.unwrap_or(self.high_watermark());
+        if !(Offset::ZERO..=self.high_watermark()).contains(&offset) {
+            return Err(DeleteError::OutOfRange);
+        }
+        self.log.advance_start(offset);
+        Ok(())
+    }
+
+    /// Does as [`Log::apply_retention`], to committed records only.
+    pub fn apply_retention(&mut self, now_ms: i64) {
+        self.log.apply_retention(self.high_watermark(), now_ms);
+    }
+
+    /// See [`Log::begin_removal`].
+    pub fn begin_removal(&mut self) -> Option<Chore> {
+        self.log.begin_removal()
+    }
+
+    /// See [`Log::begin_overdue_roll`].
+    pub fn begin_overdue_roll(&mut self, now_ms: i64) -> Option<Chore> {
+        self.log.begin_overdue_roll(now_ms)
+    }
+
+    /// See [`Log::compaction_due`].
+    pub fn compaction_due(&mut self, now_ms: i64) -> Option<f64> {
+        self.hold_tombstones();
+        self.log.compaction_due(self.compaction_bound(), now_ms)
+    }
+
+    /// See [`Log::begin_compaction`].
+    pub fn begin_compaction(&mut self, now_ms: i64, max_key_bytes: usize) -> Option<Compaction> {
+        self.hold_tombstones();
+        self.log.begin_compaction(self.compaction_bound(), now_ms, max_key_bytes)
+    }
+
+    /// See [`Log::swap_in`].
+    pub fn swap_in(&mut self, round: &mut Compaction) {
+        self.log.swap_in(round);
+    }
+
+    /// See [`Log::expire_producers`].
+    pub fn expire_producers(&mut self, idle_since_ms: i64) {
+        self.log.expire_producers(idle_since_ms);
+    }
+
+    /// A record that may yet be taken back must not make an older one go.
+    fn compaction_bound(&self) -> Offset {
+        self.high_watermark()
+    }
+
+    /// A replica that has not compacted past a tombstone may hold the value that it deletes, and
+    /// would keep that value for good if it came back to find the tombstone gone.
+    fn hold_tombstones(&mut self) {
+        let held_from = match &self.role {
+            Role::Leader(followers) => followers.compacted_by_all(),
+            Role::Follower { compacted_by_all } => Some(*compacted_by_all),
+            Role::Idle => Some(Offset::ZERO),
+        };
+        self.log.hold_tombstones_from(held_from);
+    }
+}
