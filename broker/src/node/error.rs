@@ -49,6 +49,8 @@ pub(super) enum Cause {
          back in log.dirs"
     )]
     NoMetadata(PathBuf),
+    #[error("another process has registered as node {0}, or it was unregistered; check node.id")]
+    Replaced(NodeId),
 }
 
 impl NodeError {

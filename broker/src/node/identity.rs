@@ -18,7 +18,9 @@ const KAFKA_FILE: &str = "meta.properties";
 
 /// The node's folders, locked and known to belong together.
 pub(super) struct Claimed {
-    pub(super) cluster: ClusterId,
+    /// `None` until a new node has found its cluster.
+    pub(super) cluster: Option<ClusterId>,
+    node: NodeId,
     pub(super) folders: Vec<(DirectoryId, Folder)>,
     /// Which of them has the metadata log, or is to get it.
     pub(super) metadata: usize,
@@ -26,7 +28,8 @@ pub(super) struct Claimed {
 
 #[derive(Clone, Copy)]
 struct Identity {
-    cluster: ClusterId,
+    /// Stored as zeros until it is known.
+    cluster: Option<ClusterId>,
     directory: DirectoryId,
     node: NodeId,
     /// The folder that holds the node's metadata log. Without this, a start that lacked that folder
@@ -35,11 +38,14 @@ struct Identity {
 }
 
 /// Opens the folders and formats the new ones, unless any of them gives cause for doubt. Blocks.
+///
+/// A node that `is_alone` makes up its cluster's id. Any other is left to [`Claimed::enter`] one.
 pub(super) fn claim(
     host: &Host,
     disk: &Disk,
     paths: &[PathBuf],
     node: NodeId,
+    is_alone: bool,
 ) -> Result<Claimed, Cause> {
     let mut opened = Vec::<(Option<Identity>, Folder)>::new();
     let (mut has_metadata, mut holds_partitions) = (false, None);
@@ -68,27 +74,45 @@ pub(super) fn claim(
 
     let new_id = || DirectoryId::from_random(host.random_bytes());
     let known = opened.iter().find_map(|(identity, folder)| Some(((*identity)?, folder.path())));
-    let (cluster, home, metadata) = match known {
+    let cluster = opened.iter().find_map(|(identity, _)| (*identity)?.cluster);
+    let cluster = cluster.or_else(|| is_alone.then(|| ClusterId::from_random(host.random_bytes())));
+    let (home, metadata) = match known {
         Some((known, path)) => {
             let is_home = |id: &Option<Identity>| id.is_some_and(|id| id.directory == known.home);
             let index = opened.iter().position(|(identity, _)| is_home(identity));
-            (known.cluster, known.home, index.ok_or_else(|| Cause::NoMetadata(path.to_owned()))?)
+            (known.home, index.ok_or_else(|| Cause::NoMetadata(path.to_owned()))?)
         }
-        None => (ClusterId::from_random(host.random_bytes()), new_id(), 0),
+        None => (new_id(), 0),
     };
     let mut folders = Vec::new();
     for (identity, folder) in opened {
         let directory = match identity {
             Some(identity) => identity.directory,
-            None => {
-                let directory = if folders.len() == metadata { home } else { new_id() };
-                Identity { cluster, directory, node, home }.write(&folder)?;
-                directory
-            }
+            None if folders.len() == metadata => home,
+            None => new_id(),
         };
+        if identity.is_none_or(|identity| identity.cluster != cluster) {
+            Identity { cluster, directory, node, home }.write(&folder)?;
+        }
         folders.push((directory, folder));
     }
-    Ok(Claimed { cluster, folders, metadata })
+    Ok(Claimed { cluster, node, folders, metadata })
+}
+
+impl Claimed {
+    /// The folder of the metadata log.
+    pub(super) fn home(&self) -> (DirectoryId, Folder) {
+        self.folders[self.metadata].clone()
+    }
+
+    /// Binds the folders to `cluster` for good. Blocks.
+    pub(super) fn enter(self, cluster: ClusterId) -> Result<Self, Cause> {
+        let (cluster, node, home) = (Some(cluster), self.node, self.home().0);
+        for (directory, folder) in &self.folders {
+            Identity { cluster, directory: *directory, node, home }.write(folder)?;
+        }
+        Ok(Self { cluster, ..self })
+    }
 }
 
 impl Identity {
@@ -99,7 +123,7 @@ impl Identity {
             let (directory, rest) = rest.split_first_chunk()?;
             let (node, home) = rest.split_first_chunk()?;
             Some(Self {
-                cluster: ClusterId::from_bytes(*cluster),
+                cluster: (*cluster != [0; 16]).then(|| ClusterId::from_bytes(*cluster)),
                 directory: DirectoryId::from_bytes(*directory),
                 node: NodeId::new(i32::from_be_bytes(*node)),
                 home: DirectoryId::from_bytes(home.try_into().ok()?),
@@ -111,7 +135,8 @@ impl Identity {
     fn write(&self, folder: &Folder) -> Result<(), Cause> {
         let node = self.node.get().to_be_bytes();
         let (directory, home) = (self.directory.to_bytes(), self.home.to_bytes());
-        let bytes = [&self.cluster.to_bytes()[..], &directory, &node, &home].concat();
+        let cluster = self.cluster.map_or([0; 16], ClusterId::to_bytes);
+        let bytes = [&cluster[..], &directory, &node, &home].concat();
         Ok(folder.write_state(FILE, MAGIC, VERSION, &bytes)?)
     }
 
@@ -126,12 +151,10 @@ impl Identity {
             return Err(Cause::OtherNode { path, owner: self.node, node });
         }
         for other in earlier {
-            if other.cluster != self.cluster {
-                return Err(Cause::OtherCluster {
-                    path,
-                    found: self.cluster,
-                    expected: other.cluster,
-                });
+            if let (Some(found), Some(expected)) = (self.cluster, other.cluster)
+                && found != expected
+            {
+                return Err(Cause::OtherCluster { path, found, expected });
             }
             if other.directory == self.directory {
                 return Err(Cause::CopiedFolder(path));

@@ -3,21 +3,30 @@
 mod error;
 mod identity;
 mod limits;
+mod presence;
 mod start;
 
 use std::fmt;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 pub use error::NodeError;
+use ottla_controller::Image;
 use ottla_network::{Host, Pool, Server, Thread};
+use ottla_replication::NodeId;
 use ottla_storage::Disk;
 use tokio::sync::SetOnce;
 
+use self::presence::Presence;
 use crate::Config;
 use crate::http::Vitals;
-use crate::partitions::{DataFolder, Upkeep};
+use crate::partitions::{DataFolder, Partitions, Upkeep};
 use crate::quorum::{Quorum, QuorumError};
+
+/// How long a node goes on answering after a hand-over, so that its clients are told of the new
+/// leaders instead of losing requests in a broken connection.
+const LINGER: Duration = Duration::from_millis(200);
 
 /// A running node, on threads of its own.
 ///
@@ -34,12 +43,20 @@ struct Running {
     pools: Vec<Pool>,
     http: Option<(SocketAddr, Thread)>,
     vitals: Option<Arc<Vitals>>,
+    /// Accepts the other nodes.
+    door: Option<Thread>,
     quorum_thread: Option<Thread>,
     quorum: Option<Quorum>,
     syncers: Vec<(Arc<DataFolder>, Thread)>,
     upkeep: Option<(Arc<Upkeep>, Thread)>,
+    partitions: Option<Arc<Partitions>>,
+    /// Serves the followers.
+    data_lane: Option<Server>,
+    fetchers: Option<Thread>,
     groups_thread: Option<Thread>,
     server: Option<Server>,
+    /// Unless the node is alone. The thread keeps it unfenced.
+    presence: Option<(Presence, Thread)>,
     /// The first thing that went wrong for good.
     failure: Arc<SetOnce<NodeError>>,
 }
@@ -53,6 +70,8 @@ enum Manner {
 
 impl Node {
     /// Binds the listeners, formats or recovers the data folders, and returns once the node serves.
+    ///
+    /// With peers, that waits for a majority of the voters, and for all of them the first time.
     ///
     /// # Errors
     /// When a port is taken, or a folder is locked, belongs to another node or has lost its
@@ -100,7 +119,8 @@ impl Node {
         self.running.failure.wait().await;
     }
 
-    /// Closes all connections, syncs and checkpoints every log, and frees the ports and folders.
+    /// Hands its leaderships to other nodes, if it has any.
+    /// Then closes all connections, syncs and checkpoints every log, and frees the ports and folders.
     /// If cancelled, the rest happens as on a drop.
     ///
     /// # Errors
@@ -109,6 +129,12 @@ impl Node {
         self.running.stop(Manner::Orderly).await?;
         tracing::info!("stopped");
         Ok(())
+    }
+
+    /// The metadata that the node has acted on, and who it takes to be the controller.
+    pub(crate) fn outlook(&self) -> Option<(Arc<Image>, Option<NodeId>)> {
+        let Running { partitions, quorum, .. } = &self.running;
+        Some((partitions.as_ref()?.image(), quorum.as_ref()?.leader()))
     }
 
     /// Like a drop, but returns once the ports and folders are free.
@@ -132,10 +158,24 @@ impl Running {
         if let Some(vitals) = self.vitals.take() {
             vitals.on_stopping();
         }
-        if let Some(server) = self.server.take() {
+        let (mut presence, mut has_handed_over) = (None, false);
+        if let (Some(partitions), Some((own, thread))) =
+            (self.partitions.take(), self.presence.take())
+        {
+            thread.stop().await;
+            has_handed_over = manner == Manner::Orderly && own.hand_over(&partitions).await;
+            presence = Some(own);
+        }
+        if has_handed_over {
+            tokio::time::sleep(LINGER).await;
+        }
+        for server in [self.server.take(), self.data_lane.take()].into_iter().flatten() {
             server.stop().await;
         }
-        if let Some(thread) = self.groups_thread.take() {
+        if let Some(presence) = presence.as_ref().filter(|_| has_handed_over) {
+            presence.leave().await;
+        }
+        for thread in [self.groups_thread.take(), self.fetchers.take()].into_iter().flatten() {
             thread.stop().await;
         }
         let mut upkeep = None;
@@ -150,9 +190,17 @@ impl Running {
         self.drain_pools().await;
         if let Some(upkeep) = upkeep
             && manner == Manner::Orderly
-            && let Err(error) = upkeep.checkpoint_for_shutdown().await
         {
-            self.fail(NodeError::new(error));
+            let synced = async {
+                upkeep.checkpoint_for_shutdown().await?;
+                match presence.take().filter(|_| self.failure.get().is_none()) {
+                    Some(presence) => presence.mark_clean().await,
+                    None => Ok(()),
+                }
+            };
+            if let Err(error) = synced.await {
+                self.fail(NodeError::new(error));
+            }
         }
         if let Some(quorum) = self.quorum.take() {
             quorum.shutdown().await;
@@ -162,6 +210,9 @@ impl Running {
             }
         }
         if let Some(thread) = self.quorum_thread.take() {
+            thread.stop().await;
+        }
+        if let Some(thread) = self.door.take() {
             thread.stop().await;
         }
         if let Some((_, thread)) = self.http.take() {

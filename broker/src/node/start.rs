@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use ottla_controller::{Endpoint, Registration};
+use ottla_controller::{BrokerEpoch, Endpoint, Registration};
 use ottla_network::{Host, Listener, Pool, Server, ServerOptions, Thread};
 use ottla_storage::Disk;
 use tokio::sync::oneshot;
@@ -11,13 +11,17 @@ use tokio::sync::oneshot;
 use super::error::Cause;
 use super::identity::{self, Claimed};
 use super::limits::Descriptors;
+use super::presence::Presence;
 use super::{NodeError, Running};
 use crate::Config;
 use crate::api::{Admin, FetchSessions, Parts, ProducerIds, Session};
 use crate::config::HostPort;
 use crate::http::{self, Serving, Vitals};
-use crate::partitions::{Bells, DataFolder, Partitions, Reconciler, Upkeep};
-use crate::quorum::{Quorum, QuorumError, QuorumOptions};
+use crate::partitions::{
+    Bells, DataFolder, Fetchers, FollowerSession, Liaison, Partitions, Reconciler, Upkeep,
+};
+use crate::peer::{Lanes, Peers};
+use crate::quorum::{self, Quorum, QuorumError, QuorumOptions};
 use crate::shard::Groups;
 
 impl Running {
@@ -33,28 +37,51 @@ impl Running {
         let listeners = bind(&config, &host).await?;
         let addresses: Vec<_> = listeners.iter().map(Listener::local_addr).collect();
         let endpoints = endpoints(&config, &addresses);
+        let for_peers = match &config.peering {
+            Some(peering) => {
+                Some((listen(&host, &peering.bind).await?, peering.advertised.clone()))
+            }
+            None => None,
+        };
         self.start_http(&config, &host).await?;
 
         let pool = host.pool("io", config.io_threads, config.queued_max_requests)?;
         self.pools.push(pool.clone());
         let (claimer, paths, node) = (host.clone(), config.log_dirs.clone(), config.node_id);
-        let claimed = pool.run(move || identity::claim(&claimer, &disk, &paths, node)).await?;
+        let is_alone = config.peering.is_none();
+        let claim = move || identity::claim(&claimer, &disk, &paths, node, is_alone);
+        let mut claimed = pool.run(claim).await?;
 
-        let quorum = self.start_quorum(&config, &host, &claimed).await?;
-        let directories = claimed.folders.iter().map(|(id, _)| *id).collect();
-        let registration = Registration {
-            node,
-            rack: config.rack.clone(),
-            endpoints: endpoints.clone(),
-            directories,
-            cluster_endpoint: None,
-            clean_epoch: None,
-            min_in_sync: config.default_min_in_sync,
-            unclean_election: config.default_unclean_election,
-        };
-        let epoch = quorum.register(registration).await?;
-        quorum.submit(move |image| image.unfence_broker(node, epoch)).await?;
-        let partitions = self.start_partitions(&config, &host, &pool, &quorum, claimed).await?;
+        let peers = Peers::new(host.clone(), node, claimed.home().0, config.peering.as_ref());
+        let (mut control_lane, mut data_lane) = (None, None);
+        if let Some((listener, address)) = for_peers {
+            claimed.cluster.inspect(|&cluster| peers.enter(cluster));
+            let (door, Lanes { control, data }) = peers.open_door(listener).await?;
+            (self.door, control_lane, data_lane) =
+                (Some(door), Some((control, address)), Some(data));
+        }
+        if claimed.cluster.is_none() {
+            let cluster = quorum::discover(&host, &peers, node).await;
+            claimed = pool.run(move || claimed.enter(cluster)).await?;
+            peers.enter(cluster);
+        }
+        let quorum = self.start_quorum(&config, &host, &claimed, &peers, control_lane).await?;
+        let registration = registration(&config, &endpoints, &claimed);
+        let presence =
+            Presence::register(&quorum, registration, claimed.home().1, pool.clone()).await?;
+        // No other replica could be elected in its place, so its logs may as well open as leaders.
+        if is_alone {
+            presence.unfence().await?;
+        }
+        let epoch = presence.epoch;
+        let partitions =
+            self.start_partitions(&config, &host, &pool, &quorum, epoch, claimed).await?;
+        self.partitions = Some(partitions.clone());
+        if let Some(listener) = data_lane {
+            let fetchers = Fetchers::new(partitions.clone(), config.clone(), peers, epoch);
+            self.start_replication(&config, &host, listener, &partitions, fetchers).await?;
+            self.join(&host, &quorum, presence, &partitions).await?;
+        }
 
         let groups = Groups::new(host.clone(), partitions.clone(), &config);
         self.groups_thread = Some(host.spawn("groups", groups.clone().run())?);
@@ -112,17 +139,23 @@ impl Running {
         config: &Config,
         host: &Host,
         claimed: &Claimed,
+        peers: &Peers,
+        lane: Option<(Listener, HostPort)>,
     ) -> Result<Quorum, Cause> {
         let pool = host.pool("quorum-io", 1, 8)?;
         self.pools.push(pool.clone());
-        let (directory, folder) = claimed.folders[claimed.metadata].clone();
+        let (directory, folder) = claimed.home();
         let options = QuorumOptions {
             folder,
             pool,
             node: config.node_id,
             directory,
-            cluster: claimed.cluster,
+            cluster: claimed.cluster.expect("the node has entered a cluster"),
             max_partitions: config.max_partitions,
+            host: host.clone(),
+            peers: peers.clone(),
+            liveness: config.liveness,
+            lane,
         };
         let (started, outcome) = oneshot::channel();
         self.quorum_thread = Some(host.spawn("quorum", async move {
@@ -140,6 +173,7 @@ impl Running {
         host: &Host,
         pool: &Pool,
         quorum: &Quorum,
+        epoch: BrokerEpoch,
         claimed: Claimed,
     ) -> Result<Arc<Partitions>, Cause> {
         let bells = Arc::new(Bells::default());
@@ -164,6 +198,8 @@ impl Running {
         if let Some(error) = vital.failure() {
             return Err(error.into());
         }
+        let liaison = Liaison::new(partitions.clone(), config, quorum.clone(), epoch);
+        liaison.account_for_logs().await?;
 
         let upkeep = Arc::new(Upkeep::new(partitions.clone(), config.clone(), bells));
         let (work, failure) = (upkeep.clone(), self.failure.clone());
@@ -172,11 +208,66 @@ impl Running {
                 biased;
                 error = work.run(&vital) => NodeError::new(error),
                 error = reconciler.run() => NodeError::new(error),
+                never = liaison.run() => match never {},
             };
             let _only_the_first_counts = failure.set(error);
         })?;
         self.upkeep = Some((upkeep, thread));
         Ok(partitions)
+    }
+
+    /// Followers are served, and leaders followed, on threads that no client uses.
+    async fn start_replication(
+        &mut self,
+        config: &Arc<Config>,
+        host: &Host,
+        listener: Listener,
+        partitions: &Arc<Partitions>,
+        fetchers: Arc<Fetchers>,
+    ) -> Result<(), Cause> {
+        let options = ServerOptions::default().name("replication");
+        let options = options.processors(config.network_threads.div_ceil(2));
+        let partitions = partitions.clone();
+        let new_session = move |peer| FollowerSession::new(partitions.clone(), &peer);
+        self.data_lane = Some(Server::start(host, vec![listener], options, new_session).await?);
+        self.fetchers = Some(host.spawn("fetchers", fetchers.run())?);
+        Ok(())
+    }
+
+    /// Unfences the node, whose logs are open, and keeps it so.
+    async fn join(
+        &mut self,
+        host: &Host,
+        quorum: &Quorum,
+        presence: Presence,
+        partitions: &Arc<Partitions>,
+    ) -> Result<(), Cause> {
+        presence.unfence().await?;
+        tokio::select! {
+            biased;
+            _ = partitions.reconciled(quorum.position()) => {}
+            _ = self.failure.wait() => return Err(QuorumError::Stopped.into()),
+        }
+        let (keep, failure) = (presence.clone().keep(partitions.clone()), self.failure.clone());
+        let thread = host.spawn("presence", async move {
+            let _only_the_first_counts = failure.set(NodeError::new(keep.await));
+        })?;
+        self.presence = Some((presence, thread));
+        Ok(())
+    }
+}
+
+fn registration(config: &Config, endpoints: &[Endpoint], claimed: &Claimed) -> Registration {
+    let for_peers = config.peering.as_ref().map(|peering| &peering.advertised);
+    Registration {
+        node: config.node_id,
+        rack: config.rack.clone(),
+        endpoints: endpoints.to_vec(),
+        directories: claimed.folders.iter().map(|(id, _)| *id).collect(),
+        cluster_endpoint: for_peers.map(|it| Endpoint::new("CONTROLLER", &it.host, it.port)),
+        clean_epoch: None,
+        min_in_sync: config.default_min_in_sync,
+        unclean_election: config.default_unclean_election,
     }
 }
 

@@ -25,7 +25,7 @@ pub(crate) enum Lane {
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Hello {
-    pub(super) from: i32,
+    from: i32,
     to: i32,
     cluster: Option<[u8; 16]>,
     /// `None` asks only for the answer.
@@ -100,7 +100,16 @@ pub(super) async fn send(stream: &mut Stream, message: &impl Serialize) -> io::R
 }
 
 pub(super) async fn receive<T: DeserializeOwned>(stream: &mut Stream) -> io::Result<T> {
+    decode(&read_frame(stream, MAX_BYTES).await?)
+}
+
+/// Reads a greeting that is to be passed on, and says whose it is.
+pub(crate) async fn overhear(stream: &mut Stream) -> io::Result<(NodeId, Vec<u8>)> {
     let bytes = read_frame(stream, MAX_BYTES).await?;
+    Ok((NodeId::new(decode::<Hello>(&bytes)?.from), bytes))
+}
+
+fn decode<T: DeserializeOwned>(bytes: &[u8]) -> io::Result<T> {
     let message = bytes.strip_prefix(MAGIC).and_then(|rest| postcard::from_bytes(rest).ok());
     let why = "it does not greet as a node of this release does; is a client using the wrong port?";
     message.ok_or_else(|| io::Error::new(io::ErrorKind::InvalidData, why))

@@ -20,7 +20,7 @@ use tokio::time::{Instant, timeout};
 pub(crate) use self::door::Lanes;
 pub(crate) use self::frame::{read_frame, write_frame};
 use self::greeting::Hello;
-pub(crate) use self::greeting::{Lane, Standing};
+pub(crate) use self::greeting::{Lane, Standing, overhear};
 use crate::config::{HostPort, Peering};
 
 /// For the connection and the greeting together.

@@ -1,147 +1,131 @@
-//! The one task that decides commands and proposes their records.
+//! The one task that runs all of a node's duties in the quorum, and ends them.
 
-use std::collections::BTreeSet;
-use std::sync::Arc;
+use std::convert::Infallible;
+use std::future::pending;
+use std::sync::{Arc, Mutex};
 
 use openraft::Raft;
-use openraft::rt::WatchReceiver;
-use ottla_controller::{ClusterId, Delta, Image, Record};
+use ottla_controller::Broker;
+use ottla_network::Server;
 use tokio::sync::{Notify, mpsc};
+use tokio::time::Instant;
 
-use super::engine::{self, NoPeers, Records, Types, Voter};
+use super::clerk::{Clerk, Command};
+use super::desk::{self, Desk};
+use super::engine::{self, Voter};
 use super::feed::Feed;
+use super::link::Network;
+use super::seat::{Notes, Seat};
 use super::state_machine::StateMachine;
 use super::store::Store;
-use super::{QuorumError, QuorumOptions, Sizes};
-
-/// Decides against the committed image.
-pub(super) type Command = Box<dyn FnOnce(&Image) -> Proposal + Send>;
-
-pub(super) struct Proposal {
-    pub(super) records: Vec<Record>,
-    /// Told whether the records were committed, or dropped if the quorum stops.
-    pub(super) answer: Box<dyn FnOnce(Result<(), QuorumError>) + Send>,
-}
+use super::{QuorumError, QuorumOptions, Sizes, election, server, sessions};
+use crate::config::HostPort;
 
 pub(super) struct Driver {
-    raft: Raft<Types, StateMachine>,
+    pub(super) seat: Arc<Seat>,
+    desk: Desk,
+    clerk: Clerk,
     store: Store,
-    feed: Arc<Feed>,
-    max_entry_bytes: usize,
+    /// Unless the node is alone: the control lane's server, and where peers reach it.
+    serving: Option<(Server, HostPort)>,
+    _ending: EndOnDrop,
 }
 
 impl Driver {
-    /// Returns once this node leads a founded cluster, and `feed` has all that is committed.
-    pub(super) async fn start(
-        options: QuorumOptions,
-        sizes: Sizes,
-        feed: Arc<Feed>,
-    ) -> Result<Self, QuorumError> {
-        let QuorumOptions { folder, pool, node, directory, cluster, .. } = options;
-        let voter = Voter { node, directory };
-        let store = Store::open(folder, pool, voter, sizes.segment_bytes).await?;
+    /// Replays what this node knows to be committed.
+    pub(super) async fn open(options: QuorumOptions, sizes: Sizes) -> Result<Self, QuorumError> {
+        let QuorumOptions { folder, pool, node, directory, host, peers, liveness, lane, .. } =
+            options;
+        let (me, feed) = (Voter { node, directory }, Arc::<Feed>::default());
+        let store = Store::open(folder, pool, me, sizes.segment_bytes).await?;
         let machine = StateMachine::new(store.clone(), feed.clone(), sizes.snapshot_after_bytes);
-        let config = Arc::new(engine::config());
-        let raft = match Raft::new(voter, config, NoPeers, store.clone(), machine).await {
+        let config = match lane {
+            Some(_) => engine::config_with_peers(liveness.controller_timeout, sizes.entries_kept),
+            None => engine::config(),
+        };
+        let network = Network(peers.clone());
+        let raft = match Raft::new(me, Arc::new(config), network, store.clone(), machine).await {
             Ok(raft) => raft,
             Err(fatal) => {
                 return Err(store.close().await.err().unwrap_or(QuorumError::engine(fatal)));
             }
         };
-        let driver = Self { raft, store, feed, max_entry_bytes: sizes.max_entry_bytes };
-        let ready = async {
-            driver.lead(voter).await?;
-            driver.found(cluster).await
+        let (proposals, queue) = mpsc::channel(desk::QUEUE_LEN);
+        let notes = Notes { epoch: None, led_at: Instant::now(), sessions: Default::default() };
+        let notes = Mutex::new(notes);
+        let seat = Arc::new(Seat { me, raft, feed, host, peers, liveness, proposals, notes });
+        let mut driver = Self {
+            desk: Desk::new(seat.clone(), queue),
+            clerk: Clerk::new(seat.clone(), sizes.max_entry_bytes),
+            store,
+            serving: None,
+            _ending: EndOnDrop(seat.feed.clone()),
+            seat,
         };
-        match ready.await {
-            Ok(()) => Ok(driver),
-            Err(error) => Err(driver.stop(error).await),
+        if let Some((listener, address)) = lane {
+            match server::start(&driver.seat, listener).await {
+                Ok(server) => driver.serving = Some((server, address)),
+                Err(error) => return Err(driver.stop(QuorumError::engine(error)).await),
+            }
         }
+        Ok(driver)
     }
 
     /// Serves commands until `stop` is notified, the last handle is dropped, or Raft fails.
-    pub(super) async fn run(self, mut commands: mpsc::Receiver<Command>, stop: Arc<Notify>) {
-        let reason = loop {
-            let command = tokio::select! {
+    pub(super) async fn run(mut self, commands: mpsc::Receiver<Command>, stop: Arc<Notify>) {
+        let seat = self.seat.clone();
+        let address = self.serving.as_ref().map(|(_, address)| address.clone());
+        let with_peers = async {
+            let Some(address) = address else { return pending().await };
+            tokio::select! {
                 biased;
-                () = stop.notified() => break QuorumError::Stopped,
-                failure = self.failure() => break failure,
-                command = commands.recv() => command,
-            };
-            let Some(command) = command else { break QuorumError::Stopped };
-            let Proposal { records, answer } = command(&self.feed.image());
-            match self.commit(&records).await {
-                Err(failure @ QuorumError::Engine(_)) => break failure,
-                outcome => answer(outcome),
+                never = follow_addresses(&seat) => never,
+                never = election::keep_a_leader(&seat) => never,
+                never = sessions::send_heartbeats(&seat, address) => never,
+                never = sessions::watch_brokers(&seat) => never,
             }
         };
-        self.feed.end(self.stop(reason).await);
-    }
-
-    /// Nobody else can win an election, so there is no timeout to wait for.
-    async fn lead(&self, voter: Voter) -> Result<(), QuorumError> {
-        if self.raft.is_initialized().await.map_err(QuorumError::engine)? {
-            self.raft.trigger().elect(false).await.map_err(QuorumError::engine)?;
-        } else {
-            self.raft.initialize(BTreeSet::from([voter])).await.map_err(QuorumError::engine)?;
-        }
-        // An entry of its own term commits all that came before it.
-        let mut metrics = self.raft.metrics();
-        let caught_up = metrics.wait_until(|now| {
-            let leads = now.state.is_leader();
-            let last = now.last_log_index.map(|index| (now.current_term, index));
-            let applied = now.last_applied.map(|id| (id.leader_id.term, id.index));
-            now.running_state.is_err() || (leads && applied == last)
-        });
-        caught_up.await.map_err(QuorumError::engine)?.running_state.map_err(QuorumError::engine)
-    }
-
-    async fn found(&self, expected: ClusterId) -> Result<(), QuorumError> {
-        let founding = self.feed.image().found_cluster(expected);
-        if founding.reply != expected {
-            return Err(QuorumError::WrongCluster { found: founding.reply, expected });
-        }
-        self.commit(&founding.records).await
-    }
-
-    /// Returns once the records are synced, replayed and published.
-    async fn commit(&self, records: &[Record]) -> Result<(), QuorumError> {
-        if records.is_empty() {
-            return Ok(());
-        }
-        let encoded = Records::encode(records);
-        let (bytes, limit) = (encoded.0.len(), self.max_entry_bytes);
-        if bytes > limit {
-            return Err(QuorumError::TooLarge { bytes, limit });
-        }
-        // A committed entry that does not replay would stop every start-up from then on.
-        let mut rehearsal = Image::clone(&self.feed.image());
-        rehearsal.replay(records, &mut Delta::default()).map_err(QuorumError::Refused)?;
-        self.raft.client_write(encoded).await.map(drop).map_err(QuorumError::engine)
-    }
-
-    async fn failure(&self) -> QuorumError {
-        let mut metrics = self.raft.metrics();
-        loop {
-            if let Err(fatal) = &metrics.borrow_and_update().running_state {
-                return QuorumError::engine(fatal);
-            }
-            if let Err(gone) = metrics.changed().await {
-                return QuorumError::engine(gone);
-            }
-        }
+        let reason = tokio::select! {
+            biased;
+            () = self.clerk.run(commands, &stop) => QuorumError::Stopped,
+            failure = seat.failure() => failure,
+            never = self.desk.run() => match never {},
+            never = with_peers => match never {},
+        };
+        seat.feed.end(self.stop(reason).await);
     }
 
     /// Returns the root cause, which is the store's failure if it has had one.
-    async fn stop(&self, reason: QuorumError) -> QuorumError {
-        let stopped = self.raft.shutdown().await.map_err(QuorumError::engine);
+    async fn stop(&mut self, reason: QuorumError) -> QuorumError {
+        if let Some((server, _)) = self.serving.take() {
+            server.stop().await;
+        }
+        let stopped = self.seat.raft.shutdown().await.map_err(QuorumError::engine);
         self.store.close().await.and(stopped).err().unwrap_or(reason)
     }
 }
 
+/// Tells [`Peers`](crate::peer::Peers) where the registered nodes are.
+async fn follow_addresses(seat: &Seat) -> Infallible {
+    let address = |broker: &Broker| {
+        let endpoint = broker.cluster_endpoint()?;
+        Some((broker.id(), HostPort { host: endpoint.host().to_owned(), port: endpoint.port() }))
+    };
+    loop {
+        let (image, position) = seat.feed.latest();
+        if position > 0 {
+            seat.peers.on_founded();
+        }
+        seat.peers.set_registered(image.brokers().filter_map(address).collect());
+        seat.feed.reached(position + 1).await;
+    }
+}
+
 /// Nobody is left waiting when the runtime is dropped with the task on it.
-impl Drop for Driver {
+struct EndOnDrop(Arc<Feed>);
+
+impl Drop for EndOnDrop {
     fn drop(&mut self) {
-        self.feed.end(QuorumError::Stopped);
+        self.0.end(QuorumError::Stopped);
     }
 }

@@ -1,14 +1,10 @@
-//! The types, settings and network that openraft is given.
+//! The types and settings that openraft is given.
 
 use std::fmt;
+use std::time::Duration;
 
-use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
-use openraft::network::RPCOption;
-use openraft::raft::{
-    AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, VoteRequest, VoteResponse,
-};
 use openraft::type_config::alias;
-use openraft::{AnyError, Config, EmptyNode, RaftNetworkFactory, RaftNetworkV2, SnapshotPolicy};
+use openraft::{Config, EmptyNode, SnapshotPolicy};
 use ottla_controller::{DecodeError, DirectoryId, Record};
 use ottla_replication::NodeId;
 
@@ -28,6 +24,7 @@ openraft::declare_raft_types!(
 pub(super) type Entry = alias::EntryOf<Types>;
 pub(super) type LogId = alias::LogIdOf<Types>;
 pub(super) type Membership = openraft::Membership<Voter, EmptyNode>;
+pub(super) type Metrics = openraft::RaftMetrics<Types>;
 pub(super) type Snapshot = alias::SnapshotOf<Types, Records>;
 pub(super) type SnapshotMeta = alias::SnapshotMetaOf<Types>;
 pub(super) type StoredMembership = alias::StoredMembershipOf<Types>;
@@ -86,49 +83,28 @@ pub(super) fn config() -> Config {
     }
 }
 
-/// The network of a quorum of one, in which nobody else can be reached.
-pub(super) struct NoPeers;
-
-impl NoPeers {
-    fn unreachable() -> Unreachable<Types> {
-        Unreachable::new(&AnyError::error("this node has no peers"))
+/// `timeout` is how long the voters put up with a silent leader.
+pub(super) fn config_with_peers(timeout: Duration, entries_kept: u64) -> Config {
+    let lease_ms = lease(timeout).as_millis() as u64;
+    Config {
+        enable_tick: true,
+        enable_elect: false,
+        heartbeat_interval: lease_ms * 3 / 10,
+        // With its own elections off, openraft takes these as the time for a vote, and the lease.
+        election_timeout_min: lease_ms - 1,
+        election_timeout_max: lease_ms,
+        backoff: "100ms 100ms 100ms".to_owned(),
+        // Sixteen of the largest entries fit a request.
+        max_payload_entries: 16,
+        max_in_snapshot_log_to_keep: entries_kept,
+        enable_leader_restore: Some(false),
+        // Otherwise a peer that was restored from a backup would make the leader panic.
+        allow_log_reversion: Some(true),
+        ..config()
     }
 }
 
-impl RaftNetworkFactory<Types> for NoPeers {
-    type Network = Self;
-
-    async fn new_client(&mut self, _: Voter, _: &EmptyNode) -> Self {
-        Self
-    }
-}
-
-impl RaftNetworkV2<Types> for NoPeers {
-    type SnapshotData = Records;
-
-    async fn append_entries(
-        &mut self,
-        _: AppendEntriesRequest<Types>,
-        _: RPCOption,
-    ) -> Result<AppendEntriesResponse<Types>, RPCError<Types>> {
-        Err(Self::unreachable().into())
-    }
-
-    async fn vote(
-        &mut self,
-        _: VoteRequest<Types>,
-        _: RPCOption,
-    ) -> Result<VoteResponse<Types>, RPCError<Types>> {
-        Err(Self::unreachable().into())
-    }
-
-    async fn full_snapshot(
-        &mut self,
-        _: Vote,
-        _: Snapshot,
-        _: impl Future<Output = ReplicationClosed> + Send + 'static,
-        _: RPCOption,
-    ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
-        Err(Self::unreachable().into())
-    }
+/// For this long after hearing from a leader, a voter votes for nobody else.
+pub(super) fn lease(timeout: Duration) -> Duration {
+    timeout / 2
 }

@@ -4,9 +4,9 @@ use std::path::PathBuf;
 
 use ottla_controller::{ClusterId, ReplayError};
 
-/// A command that gets [`QuorumError::TooLarge`] or [`QuorumError::Refused`] has had no effect, and
-/// the quorum carries on. After any other error it has stopped, and the command may or may not have
-/// been committed.
+/// After [`QuorumError::TooLarge`], [`QuorumError::Refused`] and [`QuorumError::NoLeader`], a command
+/// has had no effect. After any other error it may or may not be committed. The quorum carries on
+/// after those three and [`QuorumError::Unknown`], and has otherwise stopped.
 #[derive(Clone, Debug, thiserror::Error)]
 pub(crate) enum QuorumError {
     #[error(transparent)]
@@ -22,6 +22,17 @@ pub(crate) enum QuorumError {
     WrongVoter { path: PathBuf, found: String, expected: String },
     #[error("the metadata log is that of cluster {found}, but this node is in cluster {expected}")]
     WrongCluster { found: ClusterId, expected: ClusterId },
+    #[error(
+        "the voters are in cluster {found}, but this node's data is of cluster {expected}; correct \
+         --peers, or choose an empty folder"
+    )]
+    OtherCluster { found: ClusterId, expected: ClusterId },
+    #[error("this node's data is of a cluster with other voters; name them in --peers")]
+    NotAlone,
+    #[error("the change was not made: no controller answers; is a majority of the voters up?")]
+    NoLeader,
+    #[error("the controller did not confirm the change, which may still take effect")]
+    Unknown,
     #[error("the change takes {bytes} bytes of metadata, and at most {limit} are allowed at once")]
     TooLarge { bytes: usize, limit: usize },
     #[error("the change was not made: {0}")]

@@ -1,5 +1,6 @@
 //! Where the quorum's runtime leaves the committed image for every other thread.
 
+use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use arc_swap::ArcSwap;
@@ -7,6 +8,8 @@ use ottla_controller::{Delta, Image};
 use tokio::sync::Notify;
 
 use super::QuorumError;
+
+const BLANKS_KEPT: usize = 16;
 
 /// All that was committed between two calls of [`Quorum::next_change`](super::Quorum::next_change).
 #[derive(Debug)]
@@ -31,6 +34,8 @@ struct State {
     position: u64,
     /// What the reconciler has yet to take.
     pending: Option<Delta>,
+    /// The indexes of the last few entries that began a term.
+    blanks: BTreeSet<u64>,
     ended: Option<QuorumError>,
 }
 
@@ -42,6 +47,15 @@ impl Feed {
         state.pending.get_or_insert_default().merge(delta);
         drop(state);
         self.changed.notify_waiters();
+    }
+
+    /// To be called before the entry is published.
+    pub(super) fn on_blank(&self, index: u64) {
+        let blanks = &mut self.lock().blanks;
+        blanks.insert(index);
+        if blanks.len() > BLANKS_KEPT {
+            blanks.pop_first();
+        }
     }
 
     /// Says that nothing more will be published. The first reason stands.
@@ -56,6 +70,23 @@ impl Feed {
 
     pub(super) fn position(&self) -> u64 {
         self.lock().position
+    }
+
+    /// The image, and its position.
+    pub(super) fn latest(&self) -> (Arc<Image>, u64) {
+        let state = self.lock();
+        (self.image(), state.position)
+    }
+
+    pub(super) async fn reached(&self, position: u64) {
+        self.wait_for(|state| (state.position >= position).then_some(())).await;
+    }
+
+    /// Waits for the entry at `position`, and says whether a new leader is known to have taken that
+    /// place. Records that were proposed for it can then never be committed.
+    pub(super) async fn is_void(&self, position: u64) -> bool {
+        self.reached(position + 1).await;
+        self.lock().blanks.contains(&position)
     }
 
     pub(super) async fn next_change(&self) -> Option<Change> {

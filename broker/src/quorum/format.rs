@@ -52,14 +52,9 @@ pub(super) fn decode_entry(index: u64, bytes: &[u8]) -> Result<Entry, Malformed>
 }
 
 pub(super) fn encode_state(state: &VoterState) -> Vec<u8> {
-    let ballot = |vote: Vote| Ballot {
-        term: vote.leader_id.term,
-        candidate: vote.leader_id.voted_for.into(),
-        won: vote.committed,
-    };
     let file = StateFile {
         voter: state.voter.into(),
-        vote: state.vote.map(ballot),
+        vote: state.vote.map(Into::into),
         committed: state.committed.map(Into::into),
         purged: state.purged.map(Into::into),
     };
@@ -71,13 +66,9 @@ pub(super) fn decode_state(bytes: &[u8]) -> Result<VoterState, Malformed> {
     if !rest.is_empty() {
         return Err(left_over(rest));
     }
-    let vote = |Ballot { term, candidate, won }| Vote {
-        committed: won,
-        ..Vote::new(term, candidate.into())
-    };
     Ok(VoterState {
         voter: file.voter.into(),
-        vote: file.vote.map(vote),
+        vote: file.vote.map(Into::into),
         committed: file.committed.map(Into::into),
         purged: file.purged.map(Into::into),
     })
@@ -140,7 +131,7 @@ struct StateFile {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Ballot {
+pub(super) struct Ballot {
     term: u64,
     candidate: Member,
     won: bool,
@@ -155,9 +146,9 @@ struct SnapshotHeader {
 }
 
 #[derive(Serialize, Deserialize)]
-struct EntryId {
+pub(super) struct EntryId {
     term: u64,
-    index: u64,
+    pub(super) index: u64,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -167,10 +158,23 @@ struct Members {
     learners: Vec<Member>,
 }
 
-#[derive(Serialize, Deserialize)]
-struct Member {
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(super) struct Member {
     node: i32,
     directory: [u8; 16],
+}
+
+impl From<Vote> for Ballot {
+    fn from(vote: Vote) -> Self {
+        let (term, candidate) = (vote.leader_id.term, vote.leader_id.voted_for.into());
+        Self { term, candidate, won: vote.committed }
+    }
+}
+
+impl From<Ballot> for Vote {
+    fn from(Ballot { term, candidate, won }: Ballot) -> Self {
+        Self { committed: won, ..Self::new(term, candidate.into()) }
+    }
 }
 
 impl From<LogId> for EntryId {

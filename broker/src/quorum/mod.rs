@@ -1,22 +1,34 @@
 //! The metadata quorum: commits the controller's records through Raft, and publishes the image.
 //!
-//! A command waits in one queue, is decided against the committed image, and is answered when its
-//! records have been synced, replayed and published. All of that happens on the runtime that
-//! started the quorum, except for the disk work, which happens on a pool.
+//! Every node is a voter or a learner, and holds all of the metadata. A command waits in its node's
+//! queue, is decided against that node's image ([`clerk`]), is committed by the leader ([`desk`]),
+//! and is answered when its records have been replayed where it began. All of that happens on the
+//! runtime that started the quorum, except for the disk work, which happens on a pool.
 //!
 //! Nothing outside this module names the Raft engine.
 
+mod clerk;
+mod describe;
+mod desk;
 mod driver;
+mod election;
 mod engine;
 mod error;
 mod feed;
 mod files;
 mod format;
+mod founding;
+mod link;
+mod members;
 mod runtime;
+mod seat;
+mod server;
+mod sessions;
 mod state_machine;
 mod store;
 #[cfg(test)]
 mod tests;
+mod wire;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -25,15 +37,21 @@ use ottla_controller::{
     BrokerEpoch, ClusterId, Created, Decision, DirectoryId, Growth, Image, NewTopic, Registration,
     Topic, TopicError, TopicId, TopicRef,
 };
-use ottla_network::Pool;
+use ottla_network::{Host, Listener, Pool};
 use ottla_replication::NodeId;
 use ottla_storage::Folder;
-use tokio::sync::{Notify, mpsc, oneshot};
+use tokio::sync::{Notify, mpsc};
+use tokio::time::timeout;
 
-use self::driver::{Command, Driver, Proposal};
+use self::clerk::Command;
+pub(crate) use self::describe::Description;
+use self::driver::Driver;
 pub(crate) use self::error::QuorumError;
 pub(crate) use self::feed::Change;
-use self::feed::Feed;
+pub(crate) use self::founding::discover;
+use self::seat::Seat;
+use crate::config::{HostPort, Liveness};
+use crate::peer::Peers;
 
 /// The name of the Raft log in its folder. It is not a partition of any topic.
 pub(crate) const METADATA_LOG: &str = "__cluster_metadata";
@@ -54,6 +72,11 @@ pub(crate) struct QuorumOptions {
     /// The most replicas that one broker is given. Past 400,000 the renewal of their leader epochs
     /// might not fit one entry, and the broker could not register.
     pub(crate) max_partitions: usize,
+    pub(crate) host: Host,
+    pub(crate) peers: Peers,
+    pub(crate) liveness: Liveness,
+    /// Unless the node is alone: the control lane, and the address at which peers reach it.
+    pub(crate) lane: Option<(Listener, HostPort)>,
 }
 
 #[derive(Clone, Copy)]
@@ -64,10 +87,16 @@ struct Sizes {
     segment_bytes: u64,
     /// The log grows to at least this before a snapshot replaces it.
     snapshot_after_bytes: usize,
+    /// How far a peer may be behind a snapshot and still be sent entries.
+    entries_kept: u64,
 }
 
-const SIZES: Sizes =
-    Sizes { max_entry_bytes: 16 << 20, segment_bytes: 32 << 20, snapshot_after_bytes: 256 << 10 };
+const SIZES: Sizes = Sizes {
+    max_entry_bytes: 16 << 20,
+    segment_bytes: 32 << 20,
+    snapshot_after_bytes: 256 << 10,
+    entries_kept: 64,
+};
 
 /// A handle on the quorum, for use from any runtime.
 ///
@@ -76,49 +105,94 @@ const SIZES: Sizes =
 pub(crate) struct Quorum {
     commands: mpsc::Sender<Command>,
     stop: Arc<Notify>,
-    feed: Arc<Feed>,
+    seat: Arc<Seat>,
     max_partitions: usize,
 }
 
 impl Quorum {
     /// Starts the quorum on the current runtime.
     ///
-    /// Returns once this node leads, has replayed all that is committed, and the cluster is
-    /// founded. Metadata that has lost anything committed is an error, never an older image.
+    /// Returns once the cluster is founded and this node has replayed all that is committed, which
+    /// takes as long as a majority of the voters is away. Metadata that has lost anything committed
+    /// is an error, never an older image.
     pub(crate) async fn start(options: QuorumOptions) -> Result<Self, QuorumError> {
         Self::start_with(options, SIZES).await
     }
 
     async fn start_with(options: QuorumOptions, sizes: Sizes) -> Result<Self, QuorumError> {
         let (commands, queue) = mpsc::channel(QUEUE_LEN);
-        let max_partitions = options.max_partitions;
-        let quorum = Self { commands, stop: Arc::default(), feed: Arc::default(), max_partitions };
-        let driver = Driver::start(options, sizes, quorum.feed.clone()).await?;
+        let (cluster, max_partitions) = (options.cluster, options.max_partitions);
+        let driver = Driver::open(options, sizes).await?;
+        let seat = driver.seat.clone();
+        let quorum = Self { commands, stop: Arc::default(), seat, max_partitions };
         tokio::spawn(driver.run(queue, quorum.stop.clone()));
-        Ok(quorum)
+        let error = tokio::select! {
+            biased;
+            error = quorum.failed() => error,
+            ready = quorum.catch_up(cluster) => match ready {
+                Ok(()) => return Ok(quorum.clone()),
+                Err(error) => error,
+            },
+            error = founding::watch_start(&quorum.seat, cluster), if !quorum.seat.is_alone() => error,
+        };
+        quorum.shutdown().await;
+        match quorum.failed().await {
+            QuorumError::Stopped => Err(error),
+            root_cause => Err(root_cause),
+        }
     }
 
-    /// The newest committed image.
+    async fn catch_up(&self, expected: ClusterId) -> Result<(), QuorumError> {
+        let seat = &self.seat;
+        if seat.is_alone() {
+            founding::lead_alone(seat).await?;
+        } else {
+            founding::found_or_join(seat, expected).await?;
+        }
+        let found = self.insist(move |image| image.found_cluster(expected)).await?;
+        if found != expected {
+            return Err(QuorumError::WrongCluster { found, expected });
+        }
+        // Whoever waits for this node before stopping the next one counts on its vote.
+        if seat.peers.voters().any(|node| node == seat.me.node) && !seat.gains_vote().await {
+            tracing::warn!("this node has no vote yet; is it among the controller's voters?");
+        }
+        Ok(())
+    }
+
+    /// The newest committed image. The partitions may have yet to act on it.
     #[cfg(test)]
     fn image(&self) -> Arc<Image> {
-        self.feed.image()
+        self.seat.feed.image()
+    }
+
+    /// The controller, as far as this node knows.
+    pub(crate) fn leader(&self) -> Option<NodeId> {
+        self.seat.leader()
+    }
+
+    /// The quorum as its leader sees it, or `None` if no leader answers.
+    pub(crate) async fn describe(&self) -> Option<Description> {
+        describe::ask_leader(&self.seat).await
     }
 
     /// The [`Change::position`] of the newest image. It covers every command that was answered.
     pub(crate) fn position(&self) -> u64 {
-        self.feed.position()
+        self.seat.feed.position()
     }
 
     /// Waits for all that has been committed since the last call, for the one reconciler.
     ///
     /// Returns `None` once the quorum has stopped.
     pub(crate) async fn next_change(&self) -> Option<Change> {
-        self.feed.next_change().await
+        self.seat.feed.next_change().await
     }
 
-    /// See [`Image::register_broker`].
+    /// See [`Image::register_broker`]. Waits for as long as there is no leader.
     pub(crate) async fn register(&self, broker: Registration) -> Result<BrokerEpoch, QuorumError> {
-        self.submit(|image| image.register_broker(broker)).await
+        let epoch = self.insist(move |image| image.register_broker(broker.clone())).await?;
+        self.seat.notes().epoch = Some(epoch);
+        Ok(epoch)
     }
 
     /// See [`Image::create_topics`].
@@ -160,34 +234,59 @@ impl Quorum {
     ///
     /// After a clean [`Quorum::shutdown`] that is [`QuorumError::Stopped`].
     pub(crate) async fn failed(&self) -> QuorumError {
-        self.feed.ended().await
+        self.seat.feed.ended().await
     }
 
-    /// Finishes the command in hand, fails those that wait, and releases the log and the folder.
+    /// Fails the commands that wait, and releases the log and the folder. A node that is alone
+    /// finishes the command in hand first.
     ///
     /// If the quorum had failed, or fails now, [`Quorum::failed`] says why.
     pub(crate) async fn shutdown(&self) {
         self.stop.notify_one();
-        self.feed.ended().await;
+        self.seat.feed.ended().await;
     }
 
-    /// Decides against the committed image, and gives the reply once the records are committed.
+    /// Decides against the newest committed image, and gives the reply once the records are
+    /// committed and replayed here. `decide` is called again whenever another change came first.
     pub(crate) async fn submit<T: Send + 'static>(
         &self,
-        decide: impl FnOnce(&Image) -> Decision<T> + Send + 'static,
+        decide: impl Fn(&Image) -> Decision<T> + Send + 'static,
     ) -> Result<T, QuorumError> {
-        let (caller, answered) = oneshot::channel();
-        let command: Command = Box::new(|image| {
-            let Decision { records, reply } = decide(image);
-            // The caller may have stopped waiting, and then nobody needs the answer.
-            let answer = |outcome: Result<(), _>| drop(caller.send(outcome.map(|()| reply)));
-            Proposal { records, answer: Box::new(answer) }
-        });
+        let (command, answered) = Command::new(decide);
         if self.commands.send(command).await.is_ok()
             && let Ok(answer) = answered.await
         {
             return answer;
         }
-        Err(self.feed.ended().await)
+        Err(self.seat.feed.ended().await)
+    }
+
+    /// Submits until a leader answers. Only for a command that does no harm if it takes effect twice.
+    pub(crate) async fn insist<T: Send + 'static>(
+        &self,
+        decide: impl Fn(&Image) -> Decision<T> + Clone + Send + 'static,
+    ) -> Result<T, QuorumError> {
+        loop {
+            match self.submit(decide.clone()).await {
+                Err(QuorumError::NoLeader | QuorumError::Unknown) => {}
+                outcome => return outcome,
+            }
+        }
+    }
+
+    /// Waits for `work`, but no longer than the leader would take to fence a node that just left,
+    /// and not at all once a majority of the voters has left too.
+    pub(crate) async fn while_leaving<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+        tokio::select! {
+            biased;
+            done = timeout(self.seat.liveness.session_timeout, work) => done.ok(),
+            () = election::majority_gone(&self.seat) => None,
+        }
+    }
+
+    /// If this node leads, spares the others the wait for an election.
+    pub(crate) async fn abdicate(&self) {
+        let patience = self.seat.liveness.controller_timeout;
+        let _they_elect_by_themselves = timeout(patience, election::abdicate(&self.seat)).await;
     }
 }

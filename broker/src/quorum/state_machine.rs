@@ -44,7 +44,7 @@ impl StateMachine {
     async fn apply_entry(&mut self, Entry { log_id, payload }: Entry) -> io::Result<()> {
         let mut delta = Delta::default();
         match payload {
-            EntryPayload::Blank => {}
+            EntryPayload::Blank => self.feed.on_blank(log_id.index),
             EntryPayload::Membership(members) => {
                 self.applied.last_membership = StoredMembership::new(Some(log_id), members);
             }

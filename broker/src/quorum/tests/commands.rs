@@ -126,10 +126,10 @@ fn a_command_too_large_for_an_entry_is_refused_and_the_quorum_goes_on() {
 fn records_that_would_not_replay_never_reach_the_log() {
     run(async {
         let quorum = start_registered(&SimDisk::new(0), SIZES).await;
-        let stale = quorum.image().allocate_producer_ids();
+        let stale = quorum.image();
         quorum.allocate_producer_ids().await.unwrap();
 
-        let refused = quorum.submit(|_| stale).await;
+        let refused = quorum.submit(move |_| stale.allocate_producer_ids()).await;
 
         assert!(matches!(refused, Err(QuorumError::Refused(_))), "{refused:?}");
         assert_eq!(quorum.allocate_producer_ids().await.unwrap(), 1000..2000);

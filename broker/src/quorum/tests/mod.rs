@@ -23,7 +23,8 @@ const DIRECTORY: DirectoryId = DirectoryId::from_bytes([0xd1; 16]);
 const CLUSTER: ClusterId = ClusterId::from_bytes([0xc1; 16]);
 
 /// So small that a few commands go through rolls, snapshots and purges.
-const TINY: Sizes = Sizes { max_entry_bytes: 300, segment_bytes: 400, snapshot_after_bytes: 500 };
+const TINY: Sizes =
+    Sizes { max_entry_bytes: 300, segment_bytes: 400, snapshot_after_bytes: 500, entries_kept: 2 };
 
 /// Runs `test` on a runtime of its own, and ends its tasks afterwards as a crash would.
 fn run<T>(test: impl Future<Output = T>) -> T {
@@ -42,6 +43,10 @@ fn options(disk: &SimDisk, seed: u64) -> Result<QuorumOptions, QuorumError> {
         directory: DIRECTORY,
         cluster: CLUSTER,
         max_partitions: 1000,
+        host: Host::simulated(seed),
+        peers: Peers::new(Host::simulated(seed), NODE, DIRECTORY, None),
+        liveness: crate::Config::default().liveness,
+        lane: None,
     })
 }
 

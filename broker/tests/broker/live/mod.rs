@@ -5,6 +5,7 @@ mod folders;
 mod full_disk;
 mod health;
 mod metrics;
+mod quorum;
 mod requests;
 
 use std::path::Path;

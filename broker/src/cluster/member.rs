@@ -1,0 +1,110 @@
+//! One node of a test cluster, with the ports and the folder that outlast its runs.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::{fs, io};
+
+use ottla_network::Thread;
+use tempfile::TempDir;
+use tokio::net::TcpSocket;
+use tokio::sync::Mutex;
+
+use super::Cause;
+use super::switch::Switch;
+use crate::{Config, Node};
+
+pub(super) struct Member {
+    pub(super) config: Config,
+    /// For clients.
+    pub(super) address: SocketAddr,
+    /// Unless the node is alone.
+    pub(super) switch: Option<Switch>,
+    /// `None` while it is down.
+    pub(super) run: Mutex<Option<Run>>,
+    pub(super) folder: TempDir,
+}
+
+pub(super) struct Run {
+    pub(super) node: Node,
+    switch: Option<Thread>,
+}
+
+/// Ports that stay the cluster's own while their nodes are down. They are bound but not listening,
+/// which keeps the system from handing them out. Only Linux lets a node bind them as well.
+#[derive(Default)]
+pub(super) struct Ports(Vec<TcpSocket>);
+
+impl Ports {
+    pub(super) fn claim(&mut self) -> io::Result<SocketAddr> {
+        let socket = TcpSocket::new_v4()?;
+        socket.set_reuseaddr(true)?;
+        socket.bind((Ipv4Addr::LOCALHOST, 0).into())?;
+        let address = socket.local_addr()?;
+        self.0.push(socket);
+        Ok(address)
+    }
+
+    /// Once all have been claimed.
+    pub(super) fn share(self) -> Self {
+        if cfg!(target_os = "linux") { self } else { Self::default() }
+    }
+}
+
+impl Member {
+    pub(super) async fn kill(&self) -> Result<(), Cause> {
+        kill(&mut *self.run.lock().await).await
+    }
+
+    pub(super) async fn stop(&self) -> Result<(), Cause> {
+        stop(&mut *self.run.lock().await).await
+    }
+
+    pub(super) async fn wipe(&self) -> Result<(), Cause> {
+        let mut slot = self.run.lock().await;
+        kill(&mut slot).await?;
+        fs::remove_dir_all(self.folder.path())?;
+        Ok(fs::create_dir(self.folder.path())?)
+    }
+
+    pub(super) async fn restart(&self) -> Result<(), Cause> {
+        let mut slot = self.run.lock().await;
+        stop(&mut slot).await?;
+        let switch = match self.switch.clone() {
+            Some(switch) => Some(switch.start().await?),
+            None => None,
+        };
+        *slot = Some(Run { node: Node::start(self.config.clone()).await?, switch });
+        Ok(())
+    }
+}
+
+async fn kill(slot: &mut Option<Run>) -> Result<(), Cause> {
+    let Some(Run { node, switch }) = slot.take() else { return Ok(()) };
+    if let Some(switch) = switch {
+        switch.stop().await;
+    }
+    Ok(node.kill().await?)
+}
+
+async fn stop(slot: &mut Option<Run>) -> Result<(), Cause> {
+    let Some(Run { node, switch }) = slot.take() else { return Ok(()) };
+    let stopped = node.stop().await;
+    if let Some(switch) = switch {
+        switch.stop().await;
+    }
+    Ok(stopped?)
+}
+
+/// A node that is still writing would keep its folder from being removed.
+impl Drop for Member {
+    fn drop(&mut self) {
+        let slot = self.run.get_mut();
+        // On a thread of its own, since the caller's may be inside a runtime.
+        let end = || -> Result<(), Cause> {
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build()?;
+            runtime.block_on(kill(slot))
+        };
+        if let Ok(Err(error)) = std::thread::scope(|scope| scope.spawn(end).join()) {
+            tracing::warn!("a node of a test cluster ended badly: {error}");
+        }
+    }
+}

@@ -1,0 +1,270 @@
+//! Nodes inside the caller's process, for its tests.
+
+mod member;
+mod switch;
+
+use std::collections::BTreeSet;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+use std::{fmt, io};
+
+use futures_util::future::try_join_all;
+use ottla_controller::{Image, Partition};
+use ottla_replication::NodeId;
+use tempfile::TempDir;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep};
+
+use self::member::{Member, Ports};
+use self::switch::Switch;
+use crate::{Config, ConfigBuilder, ConfigError, NodeError};
+
+const MAX_NODES: i32 = 64;
+const VOTERS: usize = 3;
+const PATIENCE: Duration = Duration::from_secs(60);
+const LOOK_EVERY: Duration = Duration::from_millis(10);
+
+/// A cluster for tests, on loopback, free ports and temporary folders. Ids count from 1, and the
+/// first three nodes are the voters.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), ottla_broker::ClusterError> {
+/// let cluster = ottla_broker::Cluster::builder().nodes(3).set("num.partitions", "4").start().await?;
+/// println!("point any Kafka client at {}", cluster.bootstrap());
+/// cluster.kill(1).await?;
+/// cluster.restart(1).await?;
+/// cluster.wait_in_sync().await?;
+/// # Ok(())
+/// # }
+/// ```
+///
+/// The nodes are the ones that `ottla serve` runs, on threads of their own. Dropping the cluster
+/// blocks for the few milliseconds that it takes to end them and free their ports and folders.
+pub struct Cluster {
+    members: Vec<Member>,
+    isolated: watch::Sender<BTreeSet<NodeId>>,
+    _ports: Ports,
+}
+
+/// The settings of a [`Cluster`].
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct ClusterBuilder {
+    settings: ConfigBuilder,
+    nodes: i32,
+}
+
+/// Why a [`Cluster`] could not do as it was asked.
+#[derive(Debug, thiserror::Error)]
+#[error(transparent)]
+pub struct ClusterError(Cause);
+
+#[derive(Debug, thiserror::Error)]
+enum Cause {
+    #[error(transparent)]
+    Config(#[from] ConfigError),
+    #[error(transparent)]
+    Node(#[from] NodeError),
+    #[error("cannot get a free port and a temporary folder: {0}")]
+    Io(#[from] io::Error),
+    #[error("the cluster has no node {0}; ids count from 1")]
+    NoSuchNode(i32),
+    #[error("a cluster has from 1 to {MAX_NODES} nodes, not {0}")]
+    Size(i32),
+    #[error("waited {PATIENCE:?} in vain for {0}")]
+    Late(String),
+}
+
+/// What a node that is up and not isolated has acted on.
+struct View {
+    node: NodeId,
+    image: Arc<Image>,
+    controller: Option<NodeId>,
+}
+
+impl Cluster {
+    /// Starts from one node with the defaults, but with few threads, so that many fit a process.
+    pub fn builder() -> ClusterBuilder {
+        let settings = Config::builder().set("num.network.threads", "1").set("num.io.threads", "2");
+        ClusterBuilder { settings, nodes: 1 }
+    }
+
+    /// What a client's `bootstrap.servers` should be. It holds for the cluster's life.
+    pub fn bootstrap(&self) -> String {
+        let addresses = self.members.iter().map(|member| member.address.to_string());
+        addresses.collect::<Vec<_>>().join(",")
+    }
+
+    /// Where clients reach one node.
+    pub fn address(&self, node: i32) -> Result<SocketAddr, ClusterError> {
+        Ok(self.member(node)?.address)
+    }
+
+    /// Ends a node, if it is up, as `kill -9` would: connections break, and the next start has to
+    /// recover. The page cache stays intact, so this is no power cut. If cancelled, the node still
+    /// ends, but a restart may find its folder locked for a moment.
+    pub async fn kill(&self, node: i32) -> Result<(), ClusterError> {
+        Ok(self.member(node)?.kill().await?)
+    }
+
+    /// Ends a node, if it is up, as `SIGTERM` would: it hands its leaderships over first.
+    pub async fn stop(&self, node: i32) -> Result<(), ClusterError> {
+        Ok(self.member(node)?.stop().await?)
+    }
+
+    /// Kills a node and empties its folder, as if its disk had been replaced.
+    pub async fn wipe(&self, node: i32) -> Result<(), ClusterError> {
+        Ok(self.member(node)?.wipe().await?)
+    }
+
+    /// Starts a node again on the same port and data, after an orderly stop if it is up. Returns
+    /// once it serves, which waits for a majority of the voters. If cancelled, it may be left down.
+    pub async fn restart(&self, node: i32) -> Result<(), ClusterError> {
+        Ok(self.member(node)?.restart().await?)
+    }
+
+    /// Restarts all nodes at once.
+    pub async fn restart_all(&self) -> Result<(), ClusterError> {
+        Ok(try_join_all(self.members.iter().map(Member::restart)).await.map(drop)?)
+    }
+
+    /// Lets nothing pass between a node and the others. Clients still reach it.
+    pub fn isolate(&self, node: i32) -> Result<(), ClusterError> {
+        let node = self.member(node)?.config.node_id;
+        self.isolated.send_if_modified(|isolated| isolated.insert(node));
+        Ok(())
+    }
+
+    /// Ends every isolation.
+    pub fn heal(&self) {
+        self.isolated.send_modify(BTreeSet::clear);
+    }
+
+    /// The node that leads the metadata quorum. Like [`Self::leader`], it waits for agreement.
+    pub async fn controller(&self) -> Result<i32, ClusterError> {
+        self.wait_for("a controller", |views| agreed(views, |view| view.controller)).await
+    }
+
+    /// The leader of a partition. Waits, for up to a minute, until all nodes that are up and not
+    /// isolated name the same one among themselves.
+    pub async fn leader(&self, topic: &str, partition: usize) -> Result<i32, ClusterError> {
+        let leader = |view: &View| view.image.topic(topic)?.partitions().get(partition)?.leader();
+        let what = format!("a leader of partition {partition} of {topic:?}");
+        self.wait_for(&what, |views| agreed(views, leader)).await
+    }
+
+    /// Waits, for up to a minute, until the nodes that are up and not isolated hold exactly the
+    /// in-sync replicas of every partition, and each of them knows it.
+    pub async fn wait_in_sync(&self) -> Result<(), ClusterError> {
+        self.wait_for("every replica to be in sync", |views| {
+            let is_up = |node| views.iter().any(|view| view.node == node);
+            let is_in_sync = |it: &Partition| {
+                it.replicas().iter().all(|&node| it.isr().contains(&node) == is_up(node))
+            };
+            let is_settled = |View { image, .. }: &View| {
+                *image == views[0].image
+                    && image.brokers().all(|broker| broker.is_active() == is_up(broker.id()))
+                    && image.topics().all(|topic| topic.partitions().iter().all(is_in_sync))
+            };
+            views.iter().all(is_settled).then_some(())
+        })
+        .await
+    }
+
+    async fn wait_for<T>(
+        &self,
+        what: &str,
+        find: impl Fn(&[View]) -> Option<T>,
+    ) -> Result<T, ClusterError> {
+        let deadline = Instant::now() + PATIENCE;
+        while Instant::now() < deadline {
+            let views: Vec<_> = self.members.iter().filter_map(|it| self.view(it)).collect();
+            match find(&views) {
+                Some(found) => return Ok(found),
+                None => sleep(LOOK_EVERY).await,
+            }
+        }
+        Err(Cause::Late(what.to_owned()).into())
+    }
+
+    fn view(&self, member: &Member) -> Option<View> {
+        let node = member.config.node_id;
+        let (image, controller) = member.run.try_lock().ok()?.as_ref()?.node.outlook()?;
+        (!self.isolated.borrow().contains(&node)).then_some(View { node, image, controller })
+    }
+
+    fn member(&self, node: i32) -> Result<&Member, Cause> {
+        let found = self.members.iter().find(|member| member.config.node_id.get() == node);
+        found.ok_or(Cause::NoSuchNode(node))
+    }
+}
+
+/// The one of `views` that they all name.
+fn agreed(views: &[View], name: impl Fn(&View) -> Option<NodeId>) -> Option<i32> {
+    let mut nodes = views.iter().map(|view| view.node);
+    nodes.find(|&node| views.iter().all(|view| name(view) == Some(node))).map(NodeId::get)
+}
+
+impl ClusterBuilder {
+    /// Sets the number of nodes, from 1 to 64.
+    pub fn nodes(self, nodes: i32) -> Self {
+        Self { nodes, ..self }
+    }
+
+    /// Sets one key of every node, by its name in Kafka. The cluster chooses the nodes' ids,
+    /// addresses and folders itself.
+    pub fn set(self, key: impl AsRef<str>, value: impl AsRef<str>) -> Self {
+        Self { settings: self.settings.set(key, value), ..self }
+    }
+
+    /// Returns once every node serves and knows of all the others. Cancelling this leaves no node
+    /// running.
+    pub async fn start(self) -> Result<Cluster, ClusterError> {
+        let cluster = self.lay_out()?;
+        cluster.restart_all().await?;
+        cluster.wait_in_sync().await?;
+        Ok(cluster)
+    }
+
+    fn lay_out(self) -> Result<Cluster, Cause> {
+        if !(1..=MAX_NODES).contains(&self.nodes) {
+            return Err(Cause::Size(self.nodes));
+        }
+        let (mut ports, isolated) = (Ports::default(), watch::Sender::default());
+        let mut switches = Vec::new();
+        for node in (1..=self.nodes).map(NodeId::new).filter(|_| self.nodes > 1) {
+            let (outer, inner) = (ports.claim()?, ports.claim()?);
+            switches.push(Switch { node, outer, inner, isolated: isolated.subscribe() });
+        }
+        let voters = switches.iter().take(VOTERS).map(|it| format!("{}@{}", it.node, it.outer));
+        let voters = voters.collect::<Vec<_>>().join(",");
+
+        let (mut members, mut switches) = (Vec::new(), switches.into_iter());
+        for id in 1..=self.nodes {
+            let (address, folder) = (ports.claim()?, TempDir::with_prefix("ottla-")?);
+            let mut settings = self.settings.clone().node_id(id).listen(&address.to_string());
+            let switch = switches.next();
+            if let Some(Switch { outer, inner, .. }) = &switch {
+                settings = settings.peers(&voters).cluster_listen(&inner.to_string());
+                settings = settings.cluster_advertise(&outer.to_string());
+            }
+            let config = settings.data_dir(folder.path()).build()?;
+            members.push(Member { config, address, switch, run: None.into(), folder });
+        }
+        Ok(Cluster { members, isolated, _ports: ports.share() })
+    }
+}
+
+impl From<Cause> for ClusterError {
+    fn from(cause: Cause) -> Self {
+        Self(cause)
+    }
+}
+
+impl fmt::Debug for Cluster {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Cluster").field("bootstrap", &self.bootstrap()).finish_non_exhaustive()
+    }
+}

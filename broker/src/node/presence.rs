@@ -1,0 +1,104 @@
+//! One run of a node as the cluster sees it: registered, unfenced, stopping, and gone.
+
+use std::sync::Arc;
+
+use ottla_controller::{BrokerEpoch, Decision, Image, Registration};
+use ottla_network::Pool;
+use ottla_replication::NodeId;
+use ottla_storage::Folder;
+
+use super::error::Cause;
+use crate::partitions::Partitions;
+use crate::quorum::{Quorum, QuorumError};
+
+/// Holds the epoch of the last run that ended with every log synced. It is never deleted: the next
+/// registration outdates it.
+const CLEAN_FILE: &str = "clean-shutdown";
+const MAGIC: [u8; 4] = *b"OTCS";
+const VERSION: u16 = 1;
+
+#[derive(Clone)]
+pub(super) struct Presence {
+    quorum: Quorum,
+    node: NodeId,
+    pub(super) epoch: BrokerEpoch,
+    /// The folder of the metadata log.
+    home: Folder,
+    pool: Pool,
+}
+
+impl Presence {
+    /// Waits for as long as the cluster has no controller. The node is then fenced.
+    pub(super) async fn register(
+        quorum: &Quorum,
+        mut registration: Registration,
+        home: Folder,
+        pool: Pool,
+    ) -> Result<Self, Cause> {
+        let folder = home.clone();
+        let mark = pool.run(move || folder.read_state(CLEAN_FILE, MAGIC, VERSION)).await?;
+        let epoch = mark.and_then(|bytes| bytes.try_into().ok()).map(i64::from_be_bytes);
+        registration.clean_epoch = epoch.map(BrokerEpoch::new);
+        let node = registration.node;
+        let epoch = quorum.register(registration).await?;
+        Ok(Self { quorum: quorum.clone(), node, epoch, home, pool })
+    }
+
+    /// Lets the node lead and join ISRs. It must have acted on the metadata that fenced it.
+    pub(super) async fn unfence(&self) -> Result<(), Cause> {
+        let (node, epoch) = (self.node, self.epoch);
+        let is_latest = self.quorum.insist(move |image| image.unfence_broker(node, epoch)).await?;
+        if is_latest { Ok(()) } else { Err(Cause::Replaced(node)) }
+    }
+
+    /// Unfences the node whenever the controller has given it up for gone.
+    pub(super) async fn keep(self, partitions: Arc<Partitions>) -> Cause {
+        loop {
+            let (position, image) = (partitions.position(), partitions.image());
+            let own = image.broker(self.node).filter(|broker| broker.epoch() == self.epoch);
+            if own.is_none_or(|broker| broker.is_fenced()) {
+                tracing::warn!("the controller took this node to be gone; it rejoins");
+                if let Err(cause) = self.unfence().await {
+                    return cause;
+                }
+            }
+            let next = self.quorum.position().max(position + 1);
+            if partitions.reconciled(next).await.is_err() {
+                return QuorumError::Stopped.into();
+            }
+        }
+    }
+
+    /// Gives the node's leaderships to others, and waits until it has acted on that itself.
+    pub(super) async fn hand_over(&self, partitions: &Partitions) -> bool {
+        let handed_over = self.quorum.while_leaving(async {
+            self.tell(Image::stop_broker).await.ok()?;
+            partitions.reconciled(self.quorum.position()).await.ok()
+        });
+        let is_done = handed_over.await.flatten().is_some();
+        if !is_done {
+            tracing::warn!("stopping without a hand-over, as the cluster has no controller");
+        }
+        is_done
+    }
+
+    /// Says that the node no longer serves. Failing that, the controller finds out by itself.
+    pub(super) async fn leave(&self) {
+        let _left = self.quorum.while_leaving(self.tell(Image::fence_broker)).await;
+        self.quorum.abdicate().await;
+    }
+
+    /// Only once every log is synced, and nothing can write to one again.
+    pub(super) async fn mark_clean(&self) -> Result<(), ottla_storage::Error> {
+        let (home, epoch) = (self.home.clone(), self.epoch.get().to_be_bytes());
+        self.pool.run(move || home.write_state(CLEAN_FILE, MAGIC, VERSION, &epoch)).await
+    }
+
+    async fn tell(
+        &self,
+        command: fn(&Image, NodeId, BrokerEpoch) -> Decision<bool>,
+    ) -> Result<bool, QuorumError> {
+        let (node, epoch) = (self.node, self.epoch);
+        self.quorum.insist(move |image| command(image, node, epoch)).await
+    }
+}

@@ -1,0 +1,185 @@
+//! Calls to another node's control lane, ours and the engine's.
+
+use std::io;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
+use openraft::network::RPCOption;
+use openraft::raft::{
+    AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, TransferLeaderRequest,
+    TransferLeaderResponse, VoteRequest, VoteResponse,
+};
+use openraft::{AnyError, EmptyNode, RaftNetworkFactory, RaftNetworkV2};
+use ottla_network::Stream;
+use ottla_replication::NodeId;
+use serde::de::DeserializeOwned;
+use tokio::io::AsyncReadExt;
+use tokio::task::JoinHandle;
+use tokio::time::timeout;
+
+use super::engine::{Records, Snapshot, Types, Vote, Voter};
+use super::format::{self, Ballot};
+use super::wire::{self, Appended, RaftCall, Request, Voted};
+use crate::peer::{Lane, Peers, read_frame, write_frame};
+
+/// For a call of the engine's, which may wait for the other node's disk.
+const RAFT_TIMEOUT: Duration = Duration::from_secs(2);
+/// A large request gets a millisecond more for each this many bytes.
+const BYTES_PER_MS: usize = 1024;
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum CallError {
+    #[error("cannot connect: {0}")]
+    NotSent(io::Error),
+    #[error("no answer: {0}")]
+    NoAnswer(io::Error),
+}
+
+/// One connection, opened when it is needed, with one call at a time.
+pub(super) struct Link {
+    peers: Peers,
+    node: NodeId,
+    idle: Option<Stream>,
+    /// A call goes on when its caller leaves. Were it cut short, a peer that is slower to connect
+    /// to than the engine is patient would never be reached.
+    under_way: Option<JoinHandle<Result<(Stream, Vec<u8>), CallError>>>,
+}
+
+impl Link {
+    pub(super) fn new(peers: &Peers, node: NodeId) -> Self {
+        Self { peers: peers.clone(), node, idle: None, under_way: None }
+    }
+
+    /// The link in `slot` if it leads to `node`, and otherwise a new one in its place.
+    pub(super) fn keep<'a>(
+        slot: &'a mut Option<Self>,
+        peers: &Peers,
+        node: NodeId,
+    ) -> &'a mut Self {
+        slot.take_if(|link| link.node != node);
+        slot.get_or_insert_with(|| Self::new(peers, node))
+    }
+
+    pub(super) async fn call<T: DeserializeOwned>(
+        &mut self,
+        request: &Request,
+        patience: Duration,
+    ) -> Result<T, CallError> {
+        let _nobody_wants_it = self.finish().await;
+        let (peers, node, request) = (self.peers.clone(), self.node, wire::encode(request));
+        let patience = patience + Duration::from_millis((request.len() / BYTES_PER_MS) as u64);
+        // Nothing comes unasked, so a connection that can be read has been closed.
+        let idle = self.idle.take_if(|stream| stream.read_u8().now_or_never().is_none());
+        self.idle = None;
+        self.under_way = Some(tokio::spawn(async move {
+            let mut stream = match idle {
+                Some(stream) => stream,
+                None => peers.connect(node, Lane::Control).await.map_err(CallError::NotSent)?,
+            };
+            let exchange = async {
+                write_frame(&mut stream, &request).await?;
+                read_frame(&mut stream, wire::MAX_ANSWER_BYTES).await
+            };
+            let answer = timeout(patience, exchange).await.unwrap_or_else(|late| Err(late.into()));
+            Ok((stream, answer.map_err(CallError::NoAnswer)?))
+        }));
+        let answer = self.finish().await?;
+        postcard::from_bytes(&answer).map_err(|error| CallError::NoAnswer(io::Error::other(error)))
+    }
+
+    /// Waits for the call that is under way, if there is one.
+    async fn finish(&mut self) -> Result<Vec<u8>, CallError> {
+        let Some(call) = &mut self.under_way else { return Ok(Vec::new()) };
+        let outcome = call.await;
+        self.under_way = None;
+        let (stream, answer) = outcome.map_err(|ended| CallError::NoAnswer(ended.into()))??;
+        self.idle = Some(stream);
+        Ok(answer)
+    }
+}
+
+pub(super) struct Network(pub(super) Peers);
+
+impl RaftNetworkFactory<Types> for Network {
+    type Network = RaftLink;
+
+    async fn new_client(&mut self, to: Voter, _: &EmptyNode) -> RaftLink {
+        RaftLink { to, link: Link::new(&self.0, to.node) }
+    }
+}
+
+pub(super) struct RaftLink {
+    to: Voter,
+    link: Link,
+}
+
+impl RaftLink {
+    async fn call<T: DeserializeOwned>(&mut self, call: RaftCall) -> Result<T, Unreachable<Types>> {
+        let request = Request::Raft { to: self.to.into(), call };
+        let why = match self.link.call(&request, RAFT_TIMEOUT).await {
+            Ok(Some(answer)) => return Ok(answer),
+            Ok(None) => AnyError::error("the node has another directory now"),
+            Err(error) => AnyError::error(error),
+        };
+        Err(Unreachable::new(&why))
+    }
+}
+
+impl RaftNetworkV2<Types> for RaftLink {
+    type SnapshotData = Records;
+
+    async fn append_entries(
+        &mut self,
+        request: AppendEntriesRequest<Types>,
+        _: RPCOption,
+    ) -> Result<AppendEntriesResponse<Types>, RPCError<Types>> {
+        Ok(self.call::<Appended>(RaftCall::Append(request.into())).await?.into())
+    }
+
+    async fn vote(
+        &mut self,
+        request: VoteRequest<Types>,
+        _: RPCOption,
+    ) -> Result<VoteResponse<Types>, RPCError<Types>> {
+        Ok(self.call::<Voted>(RaftCall::Vote(request.into())).await?.into())
+    }
+
+    async fn pre_vote(
+        &mut self,
+        request: VoteRequest<Types>,
+        _: RPCOption,
+    ) -> Result<VoteResponse<Types>, RPCError<Types>> {
+        Ok(self.call::<Voted>(RaftCall::PreVote(request.into())).await?.into())
+    }
+
+    async fn full_snapshot(
+        &mut self,
+        vote: Vote,
+        snapshot: Snapshot,
+        cancel: impl Future<Output = ReplicationClosed> + Send + 'static,
+        _: RPCOption,
+    ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
+        let snapshot = format::encode_snapshot(&snapshot);
+        tokio::select! {
+            biased;
+            closed = cancel => Err(closed.into()),
+            answer = self.call::<Ballot>(RaftCall::Snapshot { vote: vote.into(), snapshot }) => {
+                Ok(SnapshotResponse::new(answer?.into()))
+            }
+        }
+    }
+
+    async fn transfer_leader(
+        &mut self,
+        request: TransferLeaderRequest<Types>,
+        _: RPCOption,
+    ) -> Result<TransferLeaderResponse<Types>, RPCError<Types>> {
+        let call = RaftCall::Transfer {
+            vote: (*request.from_leader()).into(),
+            heir: (*request.to_node_id()).into(),
+            last: request.last_log_id().copied().map(Into::into),
+        };
+        Ok(Ok(self.call(call).await?))
+    }
+}
