@@ -2,6 +2,7 @@
 
 mod bench;
 mod interop;
+mod local;
 mod peers;
 mod planted;
 mod wire;
@@ -18,6 +19,8 @@ enum Task {
     Interop(interop::Options),
     /// Measure one node of Ottla beside one node of Apache Kafka
     Bench(bench::Options),
+    /// Run a cluster of three nodes on this machine, until Ctrl-C
+    Cluster(local::Options),
     /// Check the concurrent primitives with loom, and see each model fail against a planted bug
     Loom,
     /// See each safety test fail against a planted bug
@@ -28,6 +31,7 @@ fn main() -> ExitCode {
     let outcome = match Task::parse() {
         Task::Interop(options) => interop::run(&options),
         Task::Bench(options) => bench::run(&options),
+        Task::Cluster(options) => local::run(&options),
         Task::Loom => planted::loom(),
         Task::Planted(options) => planted::run(&options),
     };

@@ -1,6 +1,6 @@
 //! One broker process on loopback: Ottla or Apache Kafka.
 
-use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus, Stdio};
 use std::time::Duration;
@@ -9,6 +9,7 @@ use std::{fmt, fs};
 use anyhow::{Context, Result, bail, ensure};
 use nix::sys::signal::Signal;
 
+use super::seat::Seat;
 use super::{Kafka, Process, empty_folder, output, tail, target, wait_for, workspace};
 use crate::wire::{Connection, request};
 
@@ -68,12 +69,12 @@ impl Program {
     }
 }
 
-/// A single-node cluster. It keeps its address and data across restarts.
+/// One node, alone or of a [`Cluster`](super::Cluster). It keeps its address and data across restarts.
 #[derive(Debug)]
 pub(crate) struct Broker {
     program: Program,
     folder: PathBuf,
-    address: SocketAddr,
+    seat: Seat,
     settings: Vec<String>,
     process: Option<Process>,
 }
@@ -82,33 +83,51 @@ impl Broker {
     /// Empties `folder` and starts a broker in it, with `settings` of the form `key=value`.
     pub(crate) fn start(program: &Program, folder: &Path, settings: &[&str]) -> Result<Self> {
         empty_folder(folder)?;
-        let [address, controller] = free_addresses()?;
-        let mut broker = Self {
-            program: program.clone(),
-            folder: folder.to_owned(),
-            address,
-            settings: settings.iter().map(|&setting| setting.to_owned()).collect(),
-            process: None,
-        };
-        if let Program::Kafka(kafka) = program {
-            broker.format(kafka, controller)?;
-        }
+        let mut broker = Self::prepare(program, folder, Seat::anywhere(1)?.remove(0), settings)?;
         broker.ensure_running()?;
         Ok(broker)
     }
 
-    fn format(&self, kafka: &Kafka, controller: SocketAddr) -> Result<()> {
+    /// A broker that is ready to be launched, on whatever `folder` holds.
+    pub(super) fn prepare(
+        program: &Program,
+        folder: &Path,
+        seat: Seat,
+        settings: &[&str],
+    ) -> Result<Self> {
+        fs::create_dir_all(folder)?;
+        let broker = Self {
+            program: program.clone(),
+            folder: folder.to_owned(),
+            seat,
+            settings: settings.iter().map(|&setting| setting.to_owned()).collect(),
+            process: None,
+        };
+        if let Program::Kafka(kafka) = program {
+            broker.format(kafka)?;
+        }
+        Ok(broker)
+    }
+
+    fn format(&self, kafka: &Kafka) -> Result<()> {
+        let Seat { id, address, controller, nodes, voters } = &self.seat;
+        // Ottla's defaults.
+        let (replicas, in_sync) = (nodes.min(&3), nodes.min(&2));
         let mut lines = vec![
             "process.roles=broker,controller".to_owned(),
-            "node.id=1".to_owned(),
-            format!("listeners=PLAINTEXT://{},CONTROLLER://{controller}", self.address),
+            format!("node.id={id}"),
+            format!("listeners=PLAINTEXT://{address},CONTROLLER://{controller}"),
             "controller.listener.names=CONTROLLER".to_owned(),
-            format!("controller.quorum.voters=1@{controller}"),
+            format!("controller.quorum.voters={voters}"),
             format!("log.dirs={}", self.data().display()),
-            "offsets.topic.replication.factor=1".to_owned(),
-            "transaction.state.log.replication.factor=1".to_owned(),
-            "transaction.state.log.min.isr=1".to_owned(),
+            format!("offsets.topic.replication.factor={replicas}"),
+            format!("transaction.state.log.replication.factor={replicas}"),
+            format!("transaction.state.log.min.isr={in_sync}"),
         ];
+        if *nodes > 1 {
+            lines.push(format!("default.replication.factor={replicas}"));
+            lines.push(format!("min.insync.replicas={in_sync}"));
+        }
         lines.extend_from_slice(&self.settings);
         fs::write(self.properties(), lines.join("\n"))?;
         let mut tool = kafka.tool("kafka.tools.StorageTool");
@@ -123,9 +142,10 @@ impl Broker {
         }
         wait_for("the broker to answer", Duration::from_secs(180), || {
             self.check_alive()?;
-            let answer = Connection::open(self.address)
+            let answer = Connection::open(self.address())
                 .and_then(|mut connection| connection.call(12, &request::metadata(&[])));
-            Ok(answer.is_ok_and(|metadata| !metadata.brokers.is_empty()).then_some(()))
+            let brokers = answer.map(|metadata| metadata.brokers).unwrap_or_default();
+            Ok(brokers.iter().any(|broker| broker.node_id == self.id()).then_some(()))
         })
     }
 
@@ -140,7 +160,10 @@ impl Broker {
             Program::Ottla(binary) => {
                 let mut ottla = Command::new(binary);
                 ottla.arg("serve").arg("--data-dir").arg(self.data());
-                ottla.arg("--listen").arg(self.address.to_string());
+                ottla.arg("--listen").arg(self.address().to_string());
+                if self.seat.nodes > 1 {
+                    ottla.args(["--node-id", &self.id().to_string(), "--peers", &self.seat.voters]);
+                }
                 ottla.args(self.settings.iter().flat_map(|setting| ["--set", setting]));
                 ottla
             }
@@ -189,8 +212,16 @@ impl Broker {
         self.process.as_ref().context("the broker is not running")
     }
 
+    pub(crate) fn is_running(&self) -> bool {
+        self.process.is_some()
+    }
+
+    pub(crate) fn id(&self) -> i32 {
+        self.seat.id
+    }
+
     pub(crate) fn address(&self) -> SocketAddr {
-        self.address
+        self.seat.address
     }
 
     /// The folder that holds a folder per partition.
@@ -202,14 +233,7 @@ impl Broker {
         self.folder.join("server.properties")
     }
 
-    fn log(&self) -> PathBuf {
+    pub(crate) fn log(&self) -> PathBuf {
         self.folder.join("broker.log")
     }
-}
-
-fn free_addresses() -> Result<[SocketAddr; 2]> {
-    // Both stay bound until both are known, so that they differ.
-    let first = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
-    let second = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
-    Ok([first.local_addr()?, second.local_addr()?])
 }

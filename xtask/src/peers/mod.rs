@@ -1,9 +1,11 @@
 //! Fetches, starts and stops the programs that the tasks drive. All their files live in `target/`.
 
 mod broker;
+mod cluster;
 mod java;
 mod process;
 mod python;
+mod seat;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -13,6 +15,7 @@ use std::{env, fs, io, thread};
 use anyhow::{Context, Result, bail};
 
 pub(crate) use broker::{Broker, Kind, Program};
+pub(crate) use cluster::Cluster;
 pub(crate) use java::Kafka;
 pub(crate) use process::{Process, find_tool, output, tail};
 pub(crate) use python::python;

@@ -1,0 +1,109 @@
+//! Three broker processes on loopback that form one cluster: all Ottla, or all Apache Kafka.
+
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use kafka_protocol::messages::MetadataResponse;
+
+use super::seat::Seat;
+use super::{Broker, Program, empty_folder, wait_for};
+use crate::wire::{Connection, request};
+
+const NODES: usize = 3;
+
+/// Nodes 1 to 3, all voters. A topic has 3 replicas and a minimum ISR of 2 unless it says otherwise.
+#[derive(Debug)]
+pub(crate) struct Cluster {
+    /// In the order of their numbers.
+    pub(crate) nodes: Vec<Broker>,
+}
+
+impl Cluster {
+    /// Empties `folder` and starts a cluster in it, with `settings` of the form `key=value`.
+    pub(crate) fn start(program: &Program, folder: &Path, settings: &[&str]) -> Result<Self> {
+        empty_folder(folder)?;
+        Self::launch(program, folder, Seat::anywhere(NODES)?, settings)
+    }
+
+    /// Starts a cluster on whatever `folder` holds, and on six ports from `port` up.
+    pub(crate) fn resume(
+        program: &Program,
+        folder: &Path,
+        port: u16,
+        settings: &[&str],
+    ) -> Result<Self> {
+        Self::launch(program, folder, Seat::from_port(NODES, port)?, settings)
+    }
+
+    fn launch(
+        program: &Program,
+        folder: &Path,
+        seats: Vec<Seat>,
+        settings: &[&str],
+    ) -> Result<Self> {
+        let nodes = seats.into_iter().map(|seat| {
+            Broker::prepare(program, &folder.join(format!("node-{}", seat.id)), seat, settings)
+        });
+        let mut cluster = Self { nodes: nodes.collect::<Result<_>>()? };
+        cluster.ensure_running()?;
+        Ok(cluster)
+    }
+
+    /// Starts the nodes that were stopped, and waits until every node lists them all.
+    pub(crate) fn ensure_running(&mut self) -> Result<()> {
+        self.nodes.iter_mut().filter(|node| !node.is_running()).try_for_each(Broker::launch)?;
+        self.wait_until("the nodes to list each other", Duration::from_secs(180), |metadata| {
+            metadata.brokers.len() == NODES
+        })
+    }
+
+    /// Waits until the Metadata of every running node, for all topics, is `wanted`.
+    pub(crate) fn wait_until(
+        &mut self,
+        what: &str,
+        limit: Duration,
+        wanted: impl Fn(&MetadataResponse) -> bool,
+    ) -> Result<()> {
+        let everything = request::metadata(&[]).with_topics(None);
+        let mut last = None;
+        let waited = wait_for(what, limit, || {
+            self.check_alive()?;
+            last = self.nodes.iter().filter(|node| node.is_running()).find_map(|node| {
+                // A node that is starting refuses the connection.
+                match Connection::open(node.address()).and_then(|mut c| c.call(12, &everything)) {
+                    Ok(metadata) if wanted(&metadata) => None,
+                    Ok(metadata) => Some(format!("node {} has {}", node.id(), outline(&metadata))),
+                    Err(error) => Some(format!("node {}: {error:#}", node.id())),
+                }
+            });
+            Ok(last.is_none().then_some(()))
+        });
+        waited.with_context(|| last.unwrap_or_else(|| format!("while waiting for {what}")))
+    }
+
+    /// Fails, with the end of its log, if a node has ended without being told to.
+    pub(crate) fn check_alive(&mut self) -> Result<()> {
+        self.nodes.iter_mut().try_for_each(Broker::check_alive)
+    }
+
+    /// The addresses of all nodes, as a client's `bootstrap.servers`.
+    pub(crate) fn bootstrap(&self) -> String {
+        Vec::from_iter(self.nodes.iter().map(|node| node.address().to_string())).join(",")
+    }
+}
+
+/// The brokers, and each partition's leader and ISR.
+fn outline(metadata: &MetadataResponse) -> String {
+    let brokers = Vec::from_iter(metadata.brokers.iter().map(|broker| broker.node_id.0));
+    let mut text = format!("brokers {brokers:?}");
+    for topic in &metadata.topics {
+        let name = topic.name.as_ref().map_or("", |name| name.as_str());
+        for partition in &topic.partitions {
+            let (index, leader) = (partition.partition_index, partition.leader_id.0);
+            let in_sync = Vec::from_iter(partition.isr_nodes.iter().map(|node| node.0));
+            text += &format!(", {name}-{index} led by {leader} of {in_sync:?}");
+        }
+    }
+    text
+}

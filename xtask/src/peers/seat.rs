@@ -1,0 +1,62 @@
+//! Gives the nodes of a cluster their numbers and ports.
+
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::ops::Range;
+
+use anyhow::{Context, Result, ensure};
+
+/// Below the ports that the system hands out, so that a stopped node's are not given away.
+const PORTS: Range<u16> = 20_000..32_000;
+
+/// A node's place in its cluster. Every node is a voter.
+#[derive(Debug, Clone)]
+pub(super) struct Seat {
+    pub(super) id: i32,
+    /// For clients.
+    pub(super) address: SocketAddr,
+    /// For the other nodes.
+    pub(super) controller: SocketAddr,
+    pub(super) nodes: usize,
+    /// All nodes, as `ID@HOST:PORT,...`.
+    pub(super) voters: String,
+}
+
+impl Seat {
+    /// Seats on any free ports.
+    pub(super) fn anywhere(nodes: usize) -> Result<Vec<Self>> {
+        let tries = (0..1000).filter_map(|_| bind(rand::random_range(PORTS)).ok());
+        // All stay bound until all are known, so that they differ.
+        let bound: Vec<_> = tries.take(2 * nodes).collect();
+        ensure!(bound.len() == 2 * nodes, "found too few free ports in {PORTS:?}");
+        Self::on(&bound)
+    }
+
+    /// Seats on consecutive ports: those for clients, then those for the nodes.
+    pub(super) fn from_port(nodes: usize, first: u16) -> Result<Vec<Self>> {
+        let ports = (usize::from(first)..).take(2 * nodes);
+        let bound = ports.map(|port| bind(port.try_into().context("ports end at 65535")?));
+        Self::on(&bound.collect::<Result<Vec<_>>>()?)
+    }
+
+    fn on(bound: &[TcpListener]) -> Result<Vec<Self>> {
+        let addresses = bound.iter().map(TcpListener::local_addr).collect::<Result<Vec<_>, _>>()?;
+        let nodes = addresses.len() / 2;
+        let (clients, controllers) = addresses.split_at(nodes);
+        let voters = (1..).zip(controllers).map(|(id, address)| format!("{id}@{address}"));
+        let voters = Vec::from_iter(voters).join(",");
+        let seats =
+            (1..).zip(clients.iter().zip(controllers)).map(|(id, (&address, &controller))| Self {
+                id,
+                address,
+                controller,
+                nodes,
+                voters: voters.clone(),
+            });
+        Ok(seats.collect())
+    }
+}
+
+fn bind(port: u16) -> Result<TcpListener> {
+    TcpListener::bind((Ipv4Addr::LOCALHOST, port))
+        .with_context(|| format!("cannot use port {port}"))
+}
