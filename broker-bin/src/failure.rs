@@ -84,6 +84,9 @@ impl From<Error> for Failure {
             (Unreachable, None) => {
                 failure.advise("Start a node with `ottla serve`, or name one with -b HOST:PORT or OTTLA_BOOTSTRAP.")
             }
+            (OffsetOutOfRange, _) => failure.advise(
+                "Choose another place with --from, with `ottla group reset`, or with -X auto.offset.reset=earliest.",
+            ),
             _ => failure,
         }
     }

@@ -2,6 +2,7 @@
 
 mod cluster;
 mod completions;
+mod consume;
 mod failure;
 mod group;
 mod log;
@@ -9,6 +10,7 @@ mod logging;
 mod output;
 mod plan;
 mod position;
+mod produce;
 mod remote;
 mod serve;
 mod topic;
@@ -61,6 +63,10 @@ struct Cli {
 enum Command {
     /// Run a node until SIGTERM or Ctrl-C
     Serve(serve::Args),
+    /// Write records from stdin to a topic
+    Produce(produce::Args),
+    /// Print the records of topics
+    Consume(consume::Args),
     /// List, describe, create, alter, trim and delete topics
     #[command(subcommand)]
     Topic(topic::Command),
@@ -106,6 +112,8 @@ fn run(command: Command, remote: &Remote, out: Output) -> Result<(), Failure> {
             Err(Failure::bad_input("serve prints no data: for its log, use --log-format json"))
         }
         Command::Serve(args) => remote.refuse("serve").and_then(|()| serve::run(args)),
+        Command::Produce(args) => remote.run(produce::run(args, remote, out)),
+        Command::Consume(args) => remote.run(consume::run(args, remote, out)),
         Command::Topic(command) => remote.run(topic::run(command, remote, out)),
         Command::Group(command) => remote.run(group::run(command, remote, out)),
         Command::Cluster(command) => remote.run(cluster::run(command, remote, out)),

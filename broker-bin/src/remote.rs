@@ -31,6 +31,9 @@ pub(crate) struct Remote {
     interruption: watch::Sender<bool>,
 }
 
+/// Tells of Ctrl-C or SIGTERM.
+pub(crate) struct Interruption(watch::Receiver<bool>);
+
 impl Remote {
     /// Runs `command` on this thread, where it may block on stdout. The client's tasks have another.
     ///
@@ -65,7 +68,40 @@ impl Remote {
     }
 
     pub(crate) async fn connect(&self) -> Result<Client, Failure> {
-        Ok(self.builder(&[]).connect().await?)
+        self.connect_for(&[]).await
+    }
+
+    /// Leaves the keys of `-X` that are among `keys` to the caller.
+    pub(crate) async fn connect_for(&self, keys: &[&str]) -> Result<Client, Failure> {
+        let known = || keys.iter().chain(ClientBuilder::KEYS).copied();
+        if let Some((key, _)) =
+            self.settings.iter().find(|(key, _)| known().all(|known| known != key))
+        {
+            let advice = match known().min_by_key(|known| strsim::levenshtein(key, known)) {
+                Some(near) if strsim::levenshtein(key, near) <= 3 => {
+                    format!("did you mean {near}?")
+                }
+                _ => format!("this command takes {}", known().collect::<Vec<_>>().join(", ")),
+            };
+            return Err(Failure::bad_input(format!("unknown setting {key:?}: {advice}")));
+        }
+        Ok(self.builder(keys).connect().await?)
+    }
+
+    /// Those of `-X` that have one of `keys`, in order.
+    pub(crate) fn settings<'a>(
+        &'a self,
+        keys: &[&str],
+    ) -> impl Iterator<Item = (&'a str, &'a str)> {
+        self.settings
+            .iter()
+            .map(|(key, value)| (&**key, &**value))
+            .filter(|(key, _)| keys.contains(key))
+    }
+
+    /// While this is held, a signal gives the command twice its timeout to finish, or until the next.
+    pub(crate) fn interruption(&self) -> Interruption {
+        Interruption(self.interruption.subscribe())
     }
 
     /// A client with all of `-X` but the keys that are `others'`.
@@ -89,6 +125,17 @@ impl Remote {
         let message =
             format!("-b, --timeout and -X are for reaching a cluster, which {command} does not do");
         Err(Failure::bad_input(message).advise(format!("See `ottla {command} --help`.")))
+    }
+}
+
+impl Interruption {
+    pub(crate) fn check(&self) -> Result<(), Failure> {
+        if *self.0.borrow() { Err(Failure::interrupted("interrupted")) } else { Ok(()) }
+    }
+
+    pub(crate) async fn wait(&mut self) -> Failure {
+        self.0.wait_for(|&has_come| has_come).await.expect("the sender outlives the command");
+        Failure::interrupted("interrupted")
     }
 }
 

@@ -11,7 +11,7 @@ use super::files::{LogFiles, unreadable};
 use super::segment::{Segment, Stop, read_records};
 use crate::failure::Failure;
 use crate::output::envelope::Envelope;
-use crate::output::{Output, Prose, counted, or_dash, unwritable};
+use crate::output::{Output, Prose, SafeJson, counted, or_dash, unwritable};
 
 struct Dump<W> {
     stdout: W,
@@ -84,7 +84,7 @@ impl<W: Write> Dump<W> {
         if self.with_records {
             line["records"] = Value::Array(records);
         }
-        writeln!(self.stdout, "{line}")
+        writeln!(self.stdout, "{}", SafeJson(&line.to_string()))
     }
 
     fn note_flaw(&mut self, path: &Path, position: u64, flaw: &str) {

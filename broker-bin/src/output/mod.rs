@@ -11,9 +11,20 @@ use std::io::{self, IsTerminal, Write};
 pub(crate) use progress::Progress;
 use serde_json::Value;
 pub(crate) use table::Table;
-pub(crate) use text::{Prose, counted, or_dash, write_for_terminal};
+pub(crate) use text::{Prose, SafeJson, counted, or_dash, write_for_terminal};
 
 use crate::failure::{Exit, Failure};
+
+/// How records are laid out in a stream of bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub(crate) enum Form {
+    /// One value on each line
+    Lines,
+    /// Values byte for byte; all of stdin is one
+    Raw,
+    /// One JSON object on each line, with key, value, headers and timestamp
+    Envelope,
+}
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Output {
@@ -38,7 +49,11 @@ impl Output {
     /// that the exit code of a check does not depend on who reads it.
     pub(crate) fn show(self, json: Value, tables: &[Table]) -> Result<(), Failure> {
         let bold = io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none();
-        let text = if self.json { format!("{json}\n") } else { table::render(tables, bold) };
+        let text = if self.json {
+            format!("{}\n", SafeJson(&json.to_string()))
+        } else {
+            table::render(tables, bold)
+        };
         print(text.as_bytes())
     }
 

@@ -15,6 +15,17 @@ impl Display for Prose<'_> {
     }
 }
 
+/// Prints compact JSON with escapes for the controls that the format lets through.
+pub(crate) struct SafeJson<'a>(pub(crate) &'a str);
+
+impl Display for SafeJson<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.chars().try_for_each(|c| {
+            if c.is_control() { write!(f, "\\u{:04x}", u32::from(c)) } else { f.write_char(c) }
+        })
+    }
+}
+
 /// Writes a payload with escapes for bytes that are not text, and for controls but tab and LF.
 pub(crate) fn write_for_terminal(out: &mut impl io::Write, bytes: &[u8]) -> io::Result<()> {
     for chunk in bytes.utf8_chunks() {

@@ -1,3 +1,12 @@
 //! The `ottla` binary, run as a user would run it.
 
+mod cluster;
+mod consume;
+mod group;
+mod harness;
+mod log;
+mod produce;
+mod readme;
 mod serve;
+mod topic;
+mod usage;

@@ -1,5 +1,7 @@
 //! Where partitions start and end, and which offset a position stands for.
 
+use std::collections::BTreeMap;
+
 use futures_util::future::try_join3;
 
 use super::Admin;
@@ -40,6 +42,20 @@ impl Admin {
         self.read(format!("find the offsets of topic {}", quoted(name)), attempt).await
     }
 
+    /// The offset that `position` stands for in each partition of a topic. One outside a
+    /// partition's range stands for the nearer end of it.
+    ///
+    /// Cancelling it changes nothing.
+    pub async fn offsets_at(
+        &self,
+        name: &str,
+        position: Start,
+    ) -> Result<BTreeMap<TopicPartition, i64>> {
+        let what = format!("find the offsets of topic {}", quoted(name));
+        let resolved = self.read(what, || self.try_resolve(name, position)).await?;
+        Ok(resolved.into_iter().map(|(range, offset)| (range.partition, offset)).collect())
+    }
+
     /// Each partition of a topic, and the offset within its range that is nearest to `position`.
     pub(super) async fn try_resolve(
         &self,
@@ -49,7 +65,13 @@ impl Admin {
         let (metadata, topic) = self.try_topic(topic).await?;
         let partitions = partitions_of(&topic);
         let offsets = self.client.try_locate(&metadata, &partitions, position, false).await?;
-        Ok(self.try_ranges(&metadata, &partitions).await?.into_iter().zip(offsets).collect())
+        let ranges = self.try_ranges(&metadata, &partitions).await?.into_iter();
+        // Retention may have moved the start since.
+        let within = |(range, offset): (PartitionOffsets, i64)| {
+            let offset = offset.max(range.start);
+            (range, offset)
+        };
+        Ok(ranges.zip(offsets).map(within).collect())
     }
 
     pub(super) async fn try_ranges(

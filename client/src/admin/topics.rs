@@ -1,6 +1,6 @@
 //! Listing, describing and deleting topics.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use ottla_protocol::delete_topics::{DeleteTopicsRequest, RequestedTopic};
@@ -63,7 +63,9 @@ impl Admin {
         &self,
         names: impl IntoIterator<Item = impl AsRef<str>>,
     ) -> Vec<Result<()>> {
-        let names: Vec<_> = names.into_iter().map(|name| Str::copy_of(name.as_ref())).collect();
+        let asked: Vec<_> = names.into_iter().map(|name| Str::copy_of(name.as_ref())).collect();
+        // A broker refuses a name that a request has twice.
+        let names = Vec::from_iter(BTreeSet::from_iter(asked.iter().cloned()));
         let mut retry = self.retry(match &names[..] {
             [one] => format!("delete topic {}", quoted(one)),
             many => format!("delete {} topics", many.len()),
@@ -76,13 +78,14 @@ impl Admin {
             }
             outcome => outcome,
         });
-        let outcomes: Vec<_> = outcomes.collect();
+        let outcomes: BTreeMap<_, _> = names.into_iter().zip(outcomes).collect();
 
-        let deleted = names.into_iter().zip(&outcomes);
-        let deleted = deleted.filter_map(|(name, id)| Some((name, *id.as_ref().ok()?))).collect();
+        let deleted =
+            outcomes.iter().filter_map(|(name, id)| Some((name.clone(), *id.as_ref().ok()?)));
+        let deleted = deleted.collect();
         let gone = retry.run(|| self.try_see_gone(&deleted)).await;
         let gone = gone.map_err(|error| error.written(true));
-        outcomes.into_iter().map(|outcome| outcome.and_then(|_| gone.clone())).collect()
+        asked.iter().map(|name| outcomes[name].clone().and_then(|_| gone.clone())).collect()
     }
 
     /// Gives the id that each topic had.

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use ottla_protocol::Str;
 use ottla_protocol::delete_records::{DeleteRecordsRequest, RequestedPartition, RequestedTopic};
+use ottla_protocol::{ErrorCode, Str};
 
 use super::route::{by_leader, verdict};
 use super::{Admin, OffsetChange, offsets};
@@ -91,7 +91,9 @@ impl Trim {
         let results = reply.topics.iter().flat_map(|topic| &topic.partitions);
         let verdicts = results.map(|result| {
             let (topic, index) = (escaped(&self.topic), result.partition_index);
-            verdict(result.error_code, None, &from)
+            let why = (result.error_code == ErrorCode::POLICY_VIOLATION)
+                .then_some("the topic's cleanup.policy does not include delete");
+            verdict(result.error_code, why, &from)
                 .map_err(|error| error.context(format_args!("partition {topic}-{index}")))
         });
         let verdicts: Vec<_> = verdicts.collect();

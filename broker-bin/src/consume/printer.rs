@@ -1,0 +1,99 @@
+//! Writes records to stdout, and acknowledges them only once they are there.
+
+use std::io::{self, IsTerminal, Write};
+
+use ottla_client::{Ack, FetchedRecord};
+
+use crate::failure::Failure;
+use crate::output::envelope::{Envelope, Header};
+use crate::output::{Form, Output, Progress, SafeJson, unwritable, write_for_terminal};
+
+/// The buffer is flushed at either of these.
+const MAX_BYTES: usize = 32 << 10;
+const MAX_ACKS: usize = 4096;
+
+pub(super) struct Printer {
+    form: Form,
+    is_terminal: bool,
+    buffer: Vec<u8>,
+    acks: Vec<Ack>,
+    printed: u64,
+    limit: Option<u64>,
+    progress: Progress,
+}
+
+impl Printer {
+    pub(super) fn new(form: Form, limit: Option<u64>, out: Output) -> Self {
+        // The far end of a pipe may be writing to the same terminal.
+        let is_file = std::fs::metadata("/dev/stdout").is_ok_and(|stdout| stdout.is_file());
+        let progress = if is_file { out.progress() } else { Progress::new(false) };
+        let is_terminal = io::stdout().is_terminal();
+        Self {
+            form,
+            is_terminal,
+            buffer: Vec::new(),
+            acks: Vec::new(),
+            printed: 0,
+            limit,
+            progress,
+        }
+    }
+
+    pub(super) fn wants_more(&self) -> bool {
+        self.limit.is_none_or(|limit| self.printed < limit)
+    }
+
+    pub(super) fn print(
+        &mut self,
+        record: &FetchedRecord,
+        ack: Option<Ack>,
+    ) -> Result<(), Failure> {
+        self.encode(record).expect("a vector takes any bytes");
+        self.acks.extend(ack);
+        self.printed += 1;
+        if self.buffer.len() >= MAX_BYTES || self.acks.len() >= MAX_ACKS {
+            self.flush()?;
+        }
+        Ok(())
+    }
+
+    /// If it fails, none of what it held is acknowledged, or written later.
+    pub(super) fn flush(&mut self) -> Result<(), Failure> {
+        let mut stdout = io::stdout().lock();
+        let written = stdout.write_all(&self.buffer).and_then(|()| stdout.flush());
+        self.buffer.clear();
+        let acks = self.acks.drain(..);
+        written.map_err(unwritable)?;
+        acks.for_each(Ack::ack);
+        self.progress.update(format_args!("{} read", self.printed));
+        Ok(())
+    }
+
+    fn encode(&mut self, record: &FetchedRecord) -> io::Result<()> {
+        let (out, value) = (&mut self.buffer, record.value().unwrap_or_default());
+        match self.form {
+            Form::Lines | Form::Raw if self.is_terminal => write_for_terminal(out, value)?,
+            Form::Lines | Form::Raw => out.extend_from_slice(value),
+            Form::Envelope => {
+                let headers: Vec<_> = record.headers().collect();
+                let envelope = Envelope {
+                    source: Some((record.topic(), record.partition())),
+                    offset: record.offset(),
+                    timestamp: record.timestamp_ms(),
+                    key: record.key(),
+                    value: record.value(),
+                    headers: headers
+                        .iter()
+                        .map(|(key, value)| Header(key.as_bytes(), *value))
+                        .collect(),
+                };
+                match self.is_terminal {
+                    true => write!(out, "{}", SafeJson(&serde_json::to_string(&envelope)?))?,
+                    false => serde_json::to_writer(&mut *out, &envelope)?,
+                }
+            }
+        }
+        out.extend((self.form != Form::Raw).then_some(b'\n'));
+        Ok(())
+    }
+}
