@@ -12,6 +12,7 @@ import confluent_kafka
 import confluent_kafka.admin
 import kafka
 from confluent_kafka.cimpl import NewTopic
+
 from members import KafkaPythonMember, LibrdkafkaMember, Member, keywords_of
 
 NULL = "NULL"

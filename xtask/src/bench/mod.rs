@@ -1,6 +1,7 @@
 //! `cargo xtask bench`: one node of Ottla beside one node of Apache Kafka, under the same load.
 //! `docs/benchmarks.md` gives the method.
 
+mod clients;
 mod load;
 mod machine;
 mod report;
@@ -9,8 +10,8 @@ mod session;
 mod workloads;
 
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
-use std::process::{Command, ExitCode};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
 use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
@@ -28,12 +29,13 @@ const PROMPT_DELETION: [&str; 2] =
 #[derive(Debug, clap::Args)]
 pub(crate) struct Options {
     /// Run only the rows whose names contain one of these: small, ingest, zstd, catch-up,
-    /// delivery, synced-1, synced-64, memory, defaults, restart
+    /// delivery, synced-1, synced-64, memory, defaults, restart, client-producer, client-consumer,
+    /// client-send
     filters: Vec<String>,
     /// Measured runs per row
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..))]
     runs: u8,
-    /// Measure one broker alone
+    /// Measure one broker alone. With `ottla`, its client is measured alone too
     #[arg(long, value_name = "BROKER")]
     only: Option<Kind>,
     /// A broker setting for Ottla
@@ -51,7 +53,8 @@ pub(crate) fn run(options: &Options) -> Result<ExitCode> {
     let filters = &options.filters;
     let selected = |name: &str| filters.is_empty() || filters.iter().any(|f| name.contains(f));
     let rows: Vec<_> = ROWS.iter().filter(|row| selected(row.name)).collect();
-    ensure!(!rows.is_empty(), "no row's name contains any of {filters:?}");
+    let client_rows = Vec::from_iter(clients::ROWS.into_iter().filter(|row| selected(row)));
+    ensure!(rows.len() + client_rows.len() > 0, "no row's name contains any of {filters:?}");
     if cfg!(debug_assertions) && !options.unoptimised {
         return Err(become_optimised()).context("cannot run cargo");
     }
@@ -59,8 +62,21 @@ pub(crate) fn run(options: &Options) -> Result<ExitCode> {
     let mut report = Report::new(options.runs);
     // Everything is built and fetched before anything is measured.
     let contenders = contenders(options, &mut report.notes)?;
-    for contender in &contenders {
+    let with_peers = options.only != Some(Kind::Ottla);
+    let racers = (!client_rows.is_empty())
+        .then(|| clients::racers(with_peers, &mut report.notes))
+        .transpose()?;
+    for contender in contenders.iter().filter(|_| !rows.is_empty()) {
         report.results.push(session::measure(contender, &rows, options.runs)?);
+    }
+    if let Some(racers) = racers {
+        report.clients = clients::measure(
+            &contenders[0],
+            racers,
+            &client_rows,
+            options.runs,
+            &mut report.notes,
+        )?;
     }
     let path = peers::target().join("bench/results.json");
     fs::write(&path, serde_json::to_vec_pretty(&report)?)?;
@@ -110,7 +126,7 @@ fn contenders(options: &Options, notes: &mut Vec<String>) -> Result<Vec<Contende
 /// The release profile would do, but it takes minutes longer to build for no gain here.
 fn become_optimised() -> std::io::Error {
     let profile = ["inherits='release'", "opt-level=2", "lto='off'", "codegen-units=16"];
-    let mut cargo = Command::new(peers::cargo());
+    let mut cargo = peers::cargo(Path::new("."));
     cargo.args(["run", "--package", "xtask", "--profile", "load"]);
     for setting in profile {
         cargo.arg("--config").arg(format!("profile.load.{setting}"));

@@ -2,8 +2,9 @@
 
 use serde::Serialize;
 
+use super::clients::{self, Laps};
 use super::machine;
-use super::rows::{Figure, Row, Sample};
+use super::rows::{Figure, Row};
 use super::session::Results;
 use crate::peers::Kind;
 
@@ -16,23 +17,38 @@ pub(super) struct Report {
     runs: u8,
     pub(super) notes: Vec<String>,
     pub(super) results: Vec<Results>,
+    pub(super) clients: Laps,
 }
 
 /// One figure over the runs of one contender.
 #[derive(Debug, Clone, Copy)]
-struct Summary {
+pub(super) struct Summary {
     contender: &'static str,
-    median: f64,
+    pub(super) median: f64,
     /// Highest less lowest, as a share of the median. `None` for a single run.
     spread: Option<f64>,
 }
 
 impl Report {
     pub(super) fn new(runs: u8) -> Self {
-        Self { machine: machine::describe(), runs, notes: Vec::new(), results: Vec::new() }
+        let (notes, results, clients) = Default::default();
+        Self { machine: machine::describe(), runs, notes, results, clients }
     }
 
     pub(super) fn markdown(&self, rows: &[&Row]) -> String {
+        let brokers = (!rows.is_empty()).then(|| self.brokers(rows));
+        let clients = (!self.clients.is_empty()).then(|| clients::markdown(&self.clients));
+        let mut text = Vec::from_iter(brokers.into_iter().chain(clients)).join("\n");
+        text += &format!("\n- Machine: {}.", self.machine);
+        text += &format!(
+            "\n- Runs per row: {}. Figures are medians; spread is highest less lowest, over the median.",
+            self.runs
+        );
+        text.extend(self.notes.iter().map(|note| format!("\n- {note}")));
+        text
+    }
+
+    fn brokers(&self, rows: &[&Row]) -> String {
         let mut text = "| Scenario | Figure | Kafka | Ottla | Spread: Kafka, Ottla | Times better | Target |\n\
                         |---|---|--:|--:|--:|--:|---|\n"
             .to_owned();
@@ -45,12 +61,6 @@ impl Report {
                     &format!("| {title} | {} |\n", cells(figure, target, kafka, ottla).join(" | "));
             }
         }
-        text += &format!("\n- Machine: {}.", self.machine);
-        text += &format!(
-            "\n- Runs per row: {}. Figures are medians; spread is highest less lowest, over the median.",
-            self.runs
-        );
-        text.extend(self.notes.iter().map(|note| format!("\n- {note}")));
         text
     }
 
@@ -60,17 +70,21 @@ impl Report {
         self.results
             .iter()
             .filter(|results| results.kind == kind)
-            .filter_map(|results| summarise(results.contender, results.rows.get(row)?, figure))
+            .filter_map(|results| {
+                let values = results.rows.get(row)?.iter().filter_map(figure.of);
+                Summary::of(results.contender, values.collect())
+            })
             .max_by(|a, b| merit(a).total_cmp(&merit(b)))
     }
 }
 
-fn summarise(contender: &'static str, samples: &[Sample], figure: Figure) -> Option<Summary> {
-    let mut values: Vec<_> = samples.iter().filter_map(figure.of).collect();
-    values.sort_by(f64::total_cmp);
-    let range = values.last()? - values.first()?;
-    let median = f64::midpoint(values[(values.len() - 1) / 2], values[values.len() / 2]);
-    Some(Summary { contender, median, spread: (values.len() > 1).then_some(range / median) })
+impl Summary {
+    pub(super) fn of(contender: &'static str, mut values: Vec<f64>) -> Option<Self> {
+        values.sort_by(f64::total_cmp);
+        let range = values.last()? - values.first()?;
+        let median = f64::midpoint(values[(values.len() - 1) / 2], values[values.len() / 2]);
+        Some(Self { contender, median, spread: (values.len() > 1).then_some(range / median) })
+    }
 }
 
 fn cells(
@@ -79,20 +93,10 @@ fn cells(
     kafka: Option<Summary>,
     ottla: Option<Summary>,
 ) -> [String; 6] {
-    let or_dash = |cell: Option<String>| cell.unwrap_or_else(|| "-".to_owned());
-    let spread = |side: Option<Summary>| {
-        or_dash(side.and_then(|side| side.spread).map(|share| format!("{:.0}%", share * 100.0)))
-    };
     let ratio = kafka.zip(ottla).map(|(kafka, ottla)| match figure.more_is_better {
         true => ottla.median / kafka.median,
         false => kafka.median / ottla.median,
     });
-    let verdict = match (target, ratio) {
-        (Some(target), Some(ratio)) if ratio >= target => format!("{target}: met"),
-        (Some(target), Some(_)) => format!("{target}: **missed**"),
-        (Some(target), None) => target.to_string(),
-        (None, _) => String::new(),
-    };
     let mark = |side: Summary| if side.contender == KAFKA_STOCK { "" } else { "*" };
     [
         figure.unit.to_owned(),
@@ -100,23 +104,41 @@ fn cells(
         or_dash(ottla.map(|ottla| number(ottla.median))),
         format!("{}, {}", spread(kafka), spread(ottla)),
         or_dash(ratio.map(number)),
-        verdict,
+        verdict(target, ratio),
     ]
 }
 
+pub(super) fn or_dash(cell: Option<String>) -> String {
+    cell.unwrap_or_else(|| "-".to_owned())
+}
+
+pub(super) fn spread(side: Option<Summary>) -> String {
+    or_dash(side.and_then(|side| side.spread).map(|share| format!("{:.0}%", share * 100.0)))
+}
+
+pub(super) fn verdict(target: Option<f64>, ratio: Option<f64>) -> String {
+    match (target, ratio) {
+        (Some(target), Some(ratio)) if ratio >= target => format!("{target}: met"),
+        (Some(target), Some(_)) => format!("{target}: **missed**"),
+        (Some(target), None) => target.to_string(),
+        (None, _) => String::new(),
+    }
+}
+
 /// About three significant digits, and no exponent.
-fn number(value: f64) -> String {
+pub(super) fn number(value: f64) -> String {
     match value {
         ..10.0 => format!("{value:.2}"),
         10.0..100.0 => format!("{value:.1}"),
         100.0..10_000.0 => format!("{value:.0}"),
-        _ => format!("{:.1}k", value / 1e3),
+        10_000.0..1e6 => format!("{:.1}k", value / 1e3),
+        _ => format!("{:.2}M", value / 1e6),
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::super::rows::ROWS;
+    use super::super::rows::{ROWS, Sample};
     use super::*;
 
     /// Runs that each wrote 1 GiB, given as their seconds and the broker's CPU seconds.

@@ -19,7 +19,7 @@ const RUN_TIME: Duration = Duration::from_secs(2);
 /// Enough for a native broker to grow its buffers and start its threads.
 const NATIVE_WARM_UP: Duration = Duration::from_millis(200);
 /// For writes that end at their byte limit.
-const AMPLE_TIME: Duration = Duration::from_secs(120);
+pub(super) const AMPLE_TIME: Duration = Duration::from_secs(120);
 
 /// A broker with its settings.
 #[derive(Debug)]
@@ -39,11 +39,8 @@ pub(super) struct Results {
 }
 
 pub(super) fn measure(contender: &Contender, rows: &[&Row], runs: u8) -> Result<Results> {
-    let folder = peers::target().join("bench").join(contender.name);
-    let settings: Vec<_> = contender.settings.iter().map(String::as_str).collect();
-    let broker = Broker::start(&contender.program, &folder, &settings)?;
-    let kind = contender.program.kind();
-    let mut session = Session { broker, kind, folder, topics: 0, idle_bytes: None };
+    let mut session = Session::start(contender)?;
+    let kind = session.kind;
     if rows.iter().any(|row| matches!(row.workload, Workload::Memory)) {
         // Start-up goes on in the background for a moment after the first answer.
         thread::sleep(Duration::from_secs(2));
@@ -65,8 +62,8 @@ pub(super) fn measure(contender: &Contender, rows: &[&Row], runs: u8) -> Result<
     Ok(results)
 }
 
-struct Session {
-    broker: Broker,
+pub(super) struct Session {
+    pub(super) broker: Broker,
     kind: Kind,
     folder: PathBuf,
     topics: usize,
@@ -74,6 +71,13 @@ struct Session {
 }
 
 impl Session {
+    pub(super) fn start(contender: &Contender) -> Result<Self> {
+        let folder = peers::target().join("bench").join(contender.name);
+        let settings: Vec<_> = contender.settings.iter().map(String::as_str).collect();
+        let broker = Broker::start(&contender.program, &folder, &settings)?;
+        Ok(Self { broker, kind: contender.program.kind(), folder, topics: 0, idle_bytes: None })
+    }
+
     fn row(&mut self, row: &Row, runs: u8) -> Result<Vec<Sample>> {
         let warm_up = match self.kind {
             // An unoptimised run only tests the benchmark, so it need not wait for the JIT.
@@ -115,7 +119,7 @@ impl Session {
 
     fn write(&mut self, writes: &Writes) -> Result<Sample> {
         self.on_topic(writes, |session, topic| {
-            touch_page_cache(&session.folder, 2 * writes.max_bytes)?;
+            session.touch_page_cache(2 * writes.max_bytes)?;
             let (sample, records) = workloads::write(&session.broker, topic, writes, RUN_TIME)?;
             workloads::read_back(&session.broker, topic, records)?;
             Ok(sample)
@@ -140,7 +144,7 @@ impl Session {
     }
 
     /// Runs `work` on a new topic, then deletes it and waits until the disk is quiet.
-    fn on_topic<T>(
+    pub(super) fn on_topic<T>(
         &mut self,
         writes: &Writes,
         work: impl FnOnce(&mut Self, &Topic) -> Result<T>,
@@ -164,6 +168,14 @@ impl Session {
         nix::unistd::sync();
         Ok(outcome)
     }
+
+    /// Writes and deletes a file. A virtual machine hands free memory back to its host within
+    /// seconds, and a run that had to take it again would measure that.
+    pub(super) fn touch_page_cache(&self, bytes: usize) -> io::Result<()> {
+        let chunk = vec![1; 1 << 20];
+        let mut file = tempfile::tempfile_in(&self.folder)?;
+        (0..bytes / chunk.len()).try_for_each(|_| file.write_all(&chunk))
+    }
 }
 
 /// The size of all `.log` files under `path`, which the broker may be deleting meanwhile.
@@ -176,12 +188,4 @@ fn segment_bytes(path: &Path) -> io::Result<u64> {
         Ok(0)
     };
     size.or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(0) } else { Err(error) })
-}
-
-/// Writes and deletes a file. A virtual machine hands free memory back to its host within seconds,
-/// and a run that had to take it again would measure that.
-fn touch_page_cache(folder: &Path, bytes: usize) -> io::Result<()> {
-    let chunk = vec![1; 1 << 20];
-    let mut file = tempfile::tempfile_in(folder)?;
-    (0..bytes / chunk.len()).try_for_each(|_| file.write_all(&chunk))
 }

@@ -17,23 +17,15 @@
 //! `NULL` stands for null.
 
 use std::fmt;
-use std::io::{BufRead, BufReader, Write};
 use std::net::SocketAddr;
 use std::path::Path;
-use std::process::{Command, Stdio};
-use std::sync::mpsc::{self, Receiver, Sender};
-use std::time::Duration;
-use std::{fs, mem, thread};
+use std::process::Command;
 
-use anyhow::{Context, Result, anyhow, ensure};
-use tempfile::NamedTempFile;
+use anyhow::{Context, Result, ensure};
 
 use super::run::Run;
-use crate::peers::{self, Process, find_tool, output, tail};
+use crate::peers::{self, Dialogue, find_tool, output, tail};
 use crate::wire::Topic;
-
-/// Long enough for kafka-python to write a million records on a busy machine.
-const REPLY_LIMIT: Duration = Duration::from_secs(300);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Library {
@@ -60,10 +52,7 @@ impl fmt::Display for Library {
 #[derive(Debug)]
 pub(super) struct Driver {
     pub(super) library: Library,
-    input: Sender<String>,
-    replies: Receiver<Vec<String>>,
-    log: NamedTempFile,
-    _process: Process,
+    dialogue: Dialogue,
 }
 
 impl Driver {
@@ -79,28 +68,11 @@ impl Driver {
                 .arg(library.to_string());
             python
         };
-        let log = NamedTempFile::new_in(peers::target())?;
-        command.arg(run.address().to_string()).current_dir(peers::target());
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(log.reopen()?);
-        let mut process = Process::spawn(&mut command)?;
-        let (mut stdin, stdout) = process.pipes().context("the driver has no pipes")?;
-
-        // A thread for each pipe leaves one place to wait, and that has a deadline. Both threads
-        // end with the process.
-        let (input, queued) = mpsc::channel::<String>();
-        thread::spawn(move || queued.iter().try_for_each(|text| stdin.write_all(text.as_bytes())));
-        let (replied, replies) = mpsc::channel();
-        thread::spawn(move || -> Result<()> {
-            let mut reply = Vec::new();
-            for line in BufReader::new(stdout).lines() {
-                match line? {
-                    end if end == "." => replied.send(mem::take(&mut reply))?,
-                    line => reply.push(line),
-                }
-            }
-            Ok(())
-        });
-        Ok(Self { library, input, replies, log, _process: process })
+        command.arg(run.address().to_string());
+        Ok(Self {
+            library,
+            dialogue: Dialogue::start(format!("the {library} driver"), &mut command)?,
+        })
     }
 
     /// Starts a driver for each library.
@@ -131,7 +103,7 @@ impl Driver {
     }
 
     pub(super) fn feed(&self, lines: &[String]) -> Result<()> {
-        self.input.send(lines.join("\n") + "\n").map_err(|_| self.failure("has ended"))
+        self.dialogue.feed(lines)
     }
 
     pub(super) fn end_write(&self) -> Result<Vec<String>> {
@@ -143,16 +115,7 @@ impl Driver {
     }
 
     pub(super) fn call(&self, command: String) -> Result<Vec<String>> {
-        self.feed(&[command])?;
-        self.replies.recv_timeout(REPLY_LIMIT).map_err(|error| match error {
-            mpsc::RecvTimeoutError::Timeout => self.failure("did not finish in time"),
-            mpsc::RecvTimeoutError::Disconnected => self.failure("has ended"),
-        })
-    }
-
-    fn failure(&self, what: &str) -> anyhow::Error {
-        let log = fs::read_to_string(&self.log).unwrap_or_else(|error| error.to_string());
-        anyhow!("the {} driver {what}:\n{}", self.library, tail(&log))
+        self.dialogue.call(command)
     }
 }
 

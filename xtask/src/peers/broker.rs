@@ -6,10 +6,12 @@ use std::process::{Command, ExitStatus, Stdio};
 use std::time::Duration;
 use std::{fmt, fs};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use nix::sys::signal::Signal;
 
-use super::{Kafka, Process, empty_folder, output, tail, target, wait_for, workspace};
+use super::{
+    Kafka, Process, build_release, empty_folder, output, tail, target, wait_for, workspace,
+};
 use crate::wire::{Connection, request};
 
 /// The heap and collector settings that Kafka's start script uses.
@@ -53,11 +55,7 @@ impl Program {
             let found = path.canonicalize();
             return Ok(Self::Ottla(found.with_context(|| format!("no {}", path.display()))?));
         }
-        let mut cargo = Command::new(super::cargo());
-        cargo.current_dir(workspace()).args(["build", "--release", "--package", "broker-bin"]);
-        let status = Process::spawn(&mut cargo)?.wait(Duration::from_secs(3600))?;
-        ensure!(status.success(), "Ottla did not build");
-        Ok(Self::Ottla(target().join("release/ottla")))
+        build_release(&workspace().join("broker-bin"), &target(), "ottla").map(Self::Ottla)
     }
 
     pub(crate) fn kind(&self) -> Kind {

@@ -1,11 +1,12 @@
 //! Fetches, starts and stops the programs that the tasks drive. All their files live in `target/`.
 
 mod broker;
+mod cargo;
+mod dialogue;
 mod java;
 mod process;
 mod python;
 
-use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 use std::{env, fs, io, thread};
@@ -13,6 +14,8 @@ use std::{env, fs, io, thread};
 use anyhow::{Context, Result, bail};
 
 pub(crate) use broker::{Broker, Kind, Program};
+pub(crate) use cargo::{build_release, build_tests, cargo};
+pub(crate) use dialogue::Dialogue;
 pub(crate) use java::Kafka;
 pub(crate) use process::{Process, find_tool, output, tail};
 pub(crate) use python::python;
@@ -25,11 +28,6 @@ pub(crate) fn workspace() -> &'static Path {
 /// Cargo's target folder.
 pub(crate) fn target() -> PathBuf {
     workspace().join(env::var_os("CARGO_TARGET_DIR").unwrap_or_else(|| "target".into()))
-}
-
-/// The Cargo that started this program.
-pub(crate) fn cargo() -> OsString {
-    env::var_os("CARGO").unwrap_or_else(|| "cargo".into())
 }
 
 /// Makes `path` an empty folder, whatever it held.

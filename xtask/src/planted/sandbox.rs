@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 
 use super::bug::Bug;
-use crate::peers::{Process, cargo, tail, target, workspace};
+use crate::peers::{Process, build_tests, cargo, tail, target, workspace};
 
 /// A test that takes this long with a bug in place is taken to hang.
 const HANG: Duration = Duration::from_secs(150);
@@ -72,31 +72,21 @@ impl Sandbox {
 
     /// Builds a crate's test programs. They are run directly, so that one that hangs can be ended.
     fn build(&self, folder: &str, loom: bool) -> Result<Vec<Command>> {
-        let mut build = Command::new(cargo());
-        build.current_dir(self.tree.join(folder));
-        build.args(["test", "--no-run", "--locked", "--message-format=json-render-diagnostics"]);
+        let mut build = cargo(&self.tree.join(folder));
+        build.args(["test", "--locked"]);
         if loom {
             build.arg("--lib").env("RUSTFLAGS", "--cfg ottla_loom");
         } else {
             build.args(["--tests", "--all-features"]);
         }
         let builds = self.builds.join(if loom { "loom" } else { "plain" });
-        let output = build.env("CARGO_TARGET_DIR", builds).output()?;
-        let errors = String::from_utf8_lossy(&output.stderr);
-        ensure!(output.status.success(), "the tests of {folder} do not build:\n{}", tail(&errors));
-
-        let mut tests = Vec::new();
-        for message in serde_json::Deserializer::from_slice(&output.stdout).into_iter() {
-            let message: serde_json::Value = message?;
-            if let Some(program) = message["executable"].as_str()
-                && message["profile"]["test"] == true
-            {
-                let mut test = Command::new(program);
-                test.current_dir(self.tree.join(folder)).env("RUST_BACKTRACE", "0");
-                tests.push(test);
-            }
-        }
-        Ok(tests)
+        let programs = build_tests(build.env("CARGO_TARGET_DIR", builds));
+        let command = |program| {
+            let mut test = Command::new(program);
+            test.current_dir(self.tree.join(folder)).env("RUST_BACKTRACE", "0");
+            test
+        };
+        Ok(programs.with_context(|| format!("in {folder}"))?.into_iter().map(command).collect())
     }
 }
 

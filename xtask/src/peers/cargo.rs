@@ -1,0 +1,40 @@
+//! Building Rust programs.
+
+use std::env;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+
+use super::{Process, tail};
+
+/// The Cargo that started this program, to be run in `folder`.
+pub(crate) fn cargo(folder: &Path) -> Command {
+    let mut cargo = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
+    cargo.current_dir(folder);
+    cargo
+}
+
+/// Builds the package in `folder` for release, and gives its `program`.
+pub(crate) fn build_release(folder: &Path, target: &Path, program: &str) -> Result<PathBuf> {
+    let mut build = cargo(folder);
+    build.args(["build", "--release", "--target-dir"]).arg(target);
+    let status = Process::spawn(&mut build)?.wait(Duration::from_secs(3600))?;
+    ensure!(status.success(), "{program} did not build");
+    Ok(target.join("release").join(program))
+}
+
+/// Gives the programs that `build`, a `cargo test`, would run.
+pub(crate) fn build_tests(build: &mut Command) -> Result<Vec<PathBuf>> {
+    let output = build.args(["--no-run", "--message-format=json-render-diagnostics"]).output()?;
+    let errors = String::from_utf8_lossy(&output.stderr);
+    ensure!(output.status.success(), "the tests do not build:\n{}", tail(&errors));
+    let mut programs = Vec::new();
+    for message in serde_json::Deserializer::from_slice(&output.stdout).into_iter() {
+        let message: serde_json::Value = message?;
+        let program = message["executable"].as_str().map(PathBuf::from);
+        programs.extend(program.filter(|_| message["profile"]["test"] == true));
+    }
+    Ok(programs)
+}
