@@ -1,6 +1,7 @@
 //! Ottla's long-running checks and benchmarks.
 
 mod bench;
+mod driver;
 mod interop;
 mod peers;
 mod planted;
@@ -22,6 +23,9 @@ enum Task {
     Loom,
     /// See each safety test fail against a planted bug
     Planted(planted::Options),
+    /// Ottla's client, as interop starts it
+    #[command(hide = true)]
+    Driver { address: String },
 }
 
 fn main() -> ExitCode {
@@ -30,6 +34,7 @@ fn main() -> ExitCode {
         Task::Bench(options) => bench::run(&options),
         Task::Loom => planted::loom(),
         Task::Planted(options) => planted::run(&options),
+        Task::Driver { address } => driver::run(&address),
     };
     outcome.unwrap_or_else(|error| {
         eprintln!("error: {error:#}");

@@ -16,10 +16,10 @@
 //! A record is its time (empty for now), key, value and headers (`a=1,b=2`), separated by tabs.
 //! `NULL` stands for null.
 
-use std::fmt;
 use std::net::SocketAddr;
 use std::path::Path;
 use std::process::Command;
+use std::{env, fmt};
 
 use anyhow::{Context, Result, ensure};
 
@@ -32,9 +32,12 @@ pub(super) enum Library {
     Java,
     Librdkafka,
     KafkaPython,
+    /// Ottla's own. Its driver is [`crate::driver`].
+    Rust,
 }
 
 impl Library {
+    /// Those that are not Ottla's own.
     pub(super) const ALL: [Self; 3] = [Self::Java, Self::Librdkafka, Self::KafkaPython];
 }
 
@@ -44,6 +47,7 @@ impl fmt::Display for Library {
             Self::Java => "java",
             Self::Librdkafka => "librdkafka",
             Self::KafkaPython => "kafka-python",
+            Self::Rust => "rust",
         })
     }
 }
@@ -58,16 +62,21 @@ pub(super) struct Driver {
 impl Driver {
     pub(super) fn start(run: &Run, library: Library) -> Result<Self> {
         let drivers = peers::workspace().join("xtask/clients");
-        let mut command = if library == Library::Java {
-            run.kafka.tool("Driver")
-        } else {
-            let mut python = Command::new(peers::python()?);
-            python
-                .args(["-B", "-X", "utf8"])
-                .arg(drivers.join("driver.py"))
-                .arg(library.to_string());
-            python
-        };
+        let mut command;
+        match library {
+            Library::Java => command = run.kafka.tool("Driver"),
+            Library::Librdkafka | Library::KafkaPython => {
+                command = Command::new(peers::python()?);
+                command
+                    .args(["-B", "-X", "utf8"])
+                    .arg(drivers.join("driver.py"))
+                    .arg(library.to_string());
+            }
+            Library::Rust => {
+                command = Command::new(env::current_exe()?);
+                command.arg("driver");
+            }
+        }
         command.arg(run.address().to_string());
         Ok(Self {
             library,

@@ -1,4 +1,4 @@
-//! Groups of unchanged consumers. Every library plays in each protocol that it has, and all those
+//! Groups of real consumers. Every library plays in each protocol that it has, and all those
 //! groups take each step together, so that their waits overlap.
 
 use anyhow::Result;
@@ -7,10 +7,10 @@ use super::client::{Driver, Library};
 use super::run::Run;
 use super::team::{Protocol, Team, see_each, see_settled};
 
-use Library::{Java, KafkaPython, Librdkafka};
+use Library::{Java, KafkaPython, Librdkafka, Rust};
 use Protocol::{Cooperative, Eager, Range, Uniform};
 
-const EVERY_KIND: [(Library, Protocol); 9] = [
+const EVERY_KIND: [(Library, Protocol); 12] = [
     (Java, Eager),
     (Java, Cooperative),
     (Java, Uniform),
@@ -20,7 +20,15 @@ const EVERY_KIND: [(Library, Protocol); 9] = [
     (Librdkafka, Uniform),
     (KafkaPython, Eager),
     (KafkaPython, Cooperative),
+    (Rust, Eager),
+    (Rust, Cooperative),
+    (Rust, Uniform),
 ];
+
+/// A driver for each library of [`EVERY_KIND`].
+fn start_drivers(run: &Run) -> Result<Vec<Driver>> {
+    Library::ALL.into_iter().chain([Rust]).map(|library| Driver::start(run, library)).collect()
+}
 
 /// Several teams, each of one library.
 struct League {
@@ -61,7 +69,7 @@ impl League {
 }
 
 pub(super) fn share_rebalance_and_lose_a_member(run: &mut Run) -> Result<()> {
-    let (drivers, doomed) = (Driver::start_all(run)?, Driver::start_all(run)?);
+    let (drivers, doomed) = (start_drivers(run)?, start_drivers(run)?);
     let mut league = League::new(run, "", &EVERY_KIND)?;
     league.join(&drivers, "a")?;
     league.see_settled(run, "alone", "a:6")?;
@@ -81,7 +89,7 @@ pub(super) fn share_rebalance_and_lose_a_member(run: &mut Run) -> Result<()> {
 }
 
 pub(super) fn static_members_return_without_a_rebalance(run: &mut Run) -> Result<()> {
-    let drivers = Driver::start_all(run)?;
+    let drivers = start_drivers(run)?;
     let mut league = League::new(run, "", &EVERY_KIND)?;
     let join = |team: &Team, driver: &Driver, name: &str| {
         team.join_with(driver, name, &format!("group.instance.id={name}"))
@@ -138,7 +146,7 @@ pub(super) fn the_broker_matches_patterns(run: &mut Run) -> Result<()> {
 }
 
 pub(super) fn resume_after_a_broker_crash(run: &mut Run) -> Result<()> {
-    let drivers = Driver::start_all(run)?;
+    let drivers = start_drivers(run)?;
     // A running consumer commits again and again, so only a resting group can show a lost commit.
     let mut running = League::new(run, "", &EVERY_KIND)?;
     let mut resting = League::new(run, "resting-", &EVERY_KIND)?;

@@ -8,6 +8,7 @@ mod files;
 mod groups;
 mod raw;
 mod run;
+mod rust;
 mod schemas;
 mod show;
 mod table;

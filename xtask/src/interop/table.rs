@@ -7,7 +7,7 @@ use super::raw::{
     group_admin, idempotence, lifecycle, metadata, offsets, produce, sessions, topics, versions,
 };
 use super::run::Run;
-use super::{assignors, clients, files, groups, tools};
+use super::{assignors, clients, files, groups, rust, tools};
 use crate::peers::Kind;
 
 #[derive(Debug)]
@@ -205,6 +205,9 @@ pub(super) const SCENARIOS: &[Scenario] = &[
     scenario!(groups::static_members_return_without_a_rebalance, QUICK).side_by_side(),
     scenario!(groups::libraries_share_a_group, QUICK).side_by_side(),
     scenario!(groups::the_broker_matches_patterns, QUICK).side_by_side(),
+    scenario!(rust::its_test_suite_passes, QUICK),
+    scenario!(rust::shares_a_group_under_each_assignor, QUICK).side_by_side(),
+    scenario!(rust::keys_land_where_the_others_put_them, QUICK).side_by_side(),
     scenario!(groups::resume_after_a_broker_crash, QUICK),
     scenario!(group_admin::state_outlives_a_crash, QUICK),
     scenario!(files::kafkas_dump_tool_reads_compacted_logs_and_groups, QUICK),

@@ -36,7 +36,9 @@ const WAVE: i64 = 5;
 /// How a group divides its partitions.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Protocol {
+    /// Classic, with the `range` assignor.
     Eager,
+    RoundRobin,
     Cooperative,
     /// KIP-848, with the broker's default assignor.
     Uniform,
@@ -48,13 +50,14 @@ impl Protocol {
     fn settings(self, library: Library) -> String {
         let (java, other) = match self {
             Self::Eager => ("RangeAssignor", "range"),
+            Self::RoundRobin => ("RoundRobinAssignor", "roundrobin"),
             Self::Cooperative => ("CooperativeStickyAssignor", "cooperative-sticky"),
             Self::Uniform => return "group.protocol=consumer".into(),
             Self::Range => return "group.protocol=consumer group.remote.assignor=range".into(),
         };
         let strategy = match library {
             Library::Java => &format!("org.apache.kafka.clients.consumer.{java}"),
-            Library::Librdkafka | Library::KafkaPython => other,
+            Library::Librdkafka | Library::KafkaPython | Library::Rust => other,
         };
         format!(
             "partition.assignment.strategy={strategy} session.timeout.ms=6000 heartbeat.interval.ms=300"
