@@ -1,6 +1,7 @@
 //! Ottla's long-running checks and benchmarks.
 
 mod bench;
+mod driver;
 mod interop;
 mod local;
 mod peers;
@@ -25,6 +26,9 @@ enum Task {
     Loom,
     /// See each safety test fail against a planted bug
     Planted(planted::Options),
+    /// Ottla's client, as interop starts it
+    #[command(hide = true)]
+    Driver { address: String },
 }
 
 fn main() -> ExitCode {
@@ -34,6 +38,7 @@ fn main() -> ExitCode {
         Task::Cluster(options) => local::run(&options),
         Task::Loom => planted::loom(),
         Task::Planted(options) => planted::run(&options),
+        Task::Driver { address } => driver::run(&address),
     };
     outcome.unwrap_or_else(|error| {
         eprintln!("error: {error:#}");
