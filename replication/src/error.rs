@@ -68,3 +68,20 @@ pub enum CopyError {
     #[error(transparent)]
     Log(#[from] ottla_storage::AppendError),
 }
+
+/// Why [`Replica::catch_up_with`](crate::Replica::catch_up_with) stopped short.
+#[derive(Debug, thiserror::Error)]
+pub enum CatchUpError {
+    /// Its assignment does not make the replica a follower.
+    #[error("the replica follows no leader")]
+    NotFollowing,
+    /// The leader gave no answer.
+    #[error(transparent)]
+    Refused(#[from] AnswerError),
+    /// The leader's log is damaged.
+    #[error(transparent)]
+    BadCopy(#[from] ottla_storage::BadCopy),
+    /// A disk failed.
+    #[error(transparent)]
+    Log(#[from] ottla_storage::Error),
+}

@@ -12,6 +12,8 @@
 //! | The leader | Notes it, which may move the high watermark, and gives a [`Replica::answer`] |
 //! | The follower | Checks the answer with [`Delivery::check`], and hands it to [`Replica::copy`] |
 //! | The leader | Asks the controller to change who is in sync, with [`Replica::propose`] |
+//!
+//! Logs come from [`storage`], and batches from [`record`].
 
 mod assignment;
 mod error;
@@ -21,8 +23,9 @@ mod ids;
 mod replica;
 
 pub use assignment::{AckFsync, Assignment, Proposal};
-pub use error::{AnswerError, AppendError, CopyError, DeleteError, NotLeading};
+pub use error::{AnswerError, AppendError, CatchUpError, CopyError, DeleteError, NotLeading};
 pub use exchange::{Answer, Marks, News, Position, Tip};
 pub use ids::{NodeId, Run};
-pub use ottla_storage::{LeaderEpoch, Offset, ProducerId};
+pub use ottla_record as record;
+pub use ottla_storage::{self as storage, LeaderEpoch, Offset, ProducerId};
 pub use replica::{Cut, Delivery, Repair, Repaired, Replica};

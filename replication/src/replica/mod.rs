@@ -2,6 +2,7 @@
 
 mod follow;
 mod lead;
+mod plain;
 mod repair;
 mod upkeep;
 

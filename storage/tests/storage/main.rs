@@ -2,6 +2,7 @@
 
 mod chores;
 mod cleaning;
+mod copies;
 mod damage;
 mod faults;
 mod fixtures;

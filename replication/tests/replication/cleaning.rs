@@ -1,0 +1,123 @@
+//! Deletion and compaction, as they pass from a leader to its followers.
+
+use std::collections::BTreeMap;
+
+use ottla_replication::Replica;
+use ottla_replication::record::{Batch, BatchBuilder, Compression};
+use ottla_replication::storage::{Blocking, CompactionPolicy};
+
+use crate::fixtures::*;
+
+#[test]
+fn a_deletion_counts_once_every_replica_in_sync_has_it_on_disk() {
+    let [mut a, mut b, _] = trio(&terms(0, &[A, B]));
+    write(&mut a, &["1", "2"]);
+    follow(&mut b, &mut a);
+    a.delete_records(Some(at(1))).unwrap();
+    finish_removal(&mut a);
+    let sent = ask(&mut a, B, &b);
+    take(&mut b, sent).unwrap();
+    ask(&mut a, B, &b);
+    assert_eq!((b.log().start_offset(), a.deleted_by_all()), (at(1), Some(at(0))));
+    finish_removal(&mut b);
+    ask(&mut a, B, &b);
+    assert_eq!(a.deleted_by_all(), Some(at(1)));
+}
+
+#[test]
+fn a_follower_behind_the_start_begins_again_there_wherever_that_lies() {
+    for (start, has_records) in (2..=5).flat_map(|start| [(start, false), (start, true)]) {
+        let [mut a, mut b, mut c] = trio(&terms(0, &[A, B]));
+        write(&mut a, &["0"]);
+        if has_records {
+            follow(&mut c, &mut a);
+        }
+        write(&mut a, &["1"]);
+        write(&mut a, &["2", "3", "4"]);
+        follow(&mut b, &mut a);
+        a.delete_records(Some(at(start))).unwrap();
+        follow(&mut c, &mut a);
+        assert_eq!((c.log().start_offset(), c.log().end_offset()), (at(start), at(5)));
+        assert_eq!(values(&c), values(&a));
+    }
+}
+
+fn compacting_trio() -> [Replica; 3] {
+    let policy = CompactionPolicy::default().min_dirty_ratio(0.0).tombstone_retention_ms(10);
+    trio(&terms(0, &[A, B])).map(|mut replica| {
+        replica.set_options(options().compaction(Some(policy))).unwrap();
+        replica
+    })
+}
+
+/// Writes the record, and then enough of another key to close its segment.
+fn put(leader: &mut Replica, key: &str, value: Option<&str>) {
+    for (key, value) in [(key, value)].into_iter().chain([("pad", Some("x")); 6]) {
+        let mut builder = BatchBuilder::new(Compression::None);
+        builder.push(0, Some(key.as_bytes()), value.map(str::as_bytes), &[]);
+        leader.append_now(&builder.finish().unwrap(), 0).unwrap();
+    }
+}
+
+/// Runs rounds at times far enough apart for any tombstone to fall due.
+fn compact(replica: &mut Replica, from_ms: i64) {
+    for now_ms in [from_ms, from_ms + 100] {
+        let Some(mut round) = replica.begin_compaction(now_ms, 1 << 10) else { continue };
+        while !round.is_done() {
+            round.step().unwrap();
+            replica.swap_in(&mut round);
+            finish_removal(replica);
+        }
+    }
+}
+
+/// The last record of each key, and whether it has a value.
+fn table(replica: &Replica) -> BTreeMap<String, bool> {
+    let (log, mut table) = (replica.log(), BTreeMap::new());
+    let mut offset = log.start_offset();
+    while let Some(region) =
+        log.read_from(offset, log.end_offset()).unwrap().region(1, true, Blocking::Allowed).unwrap()
+    {
+        let mut bytes = vec![0; region.len()];
+        region.read_exact_at(&mut bytes, 0).unwrap();
+        let batch = Batch::parse(&bytes).unwrap();
+        for record in batch.records(usize::MAX).unwrap().iter().map(Result::unwrap) {
+            let key = String::from_utf8(record.key().unwrap().to_vec()).unwrap();
+            table.insert(key, record.value().is_some());
+        }
+        offset = batch.header().next_offset();
+    }
+    table
+}
+
+#[test]
+fn a_tombstone_stays_on_leader_and_follower_until_an_absent_replica_has_compacted_past_it() {
+    let [mut a, mut b, mut c] = compacting_trio();
+    put(&mut a, "k", Some("v"));
+    follow(&mut c, &mut a);
+    put(&mut a, "k", None);
+    for round in 0..3 {
+        follow(&mut b, &mut a);
+        [&mut a, &mut b].into_iter().for_each(|replica| compact(replica, 1000 * round));
+    }
+    assert_eq!([&a, &b, &c].map(|replica| table(replica)["k"]), [false, false, true]);
+
+    for round in 3..8 {
+        put(&mut a, "other", Some("v"));
+        follow(&mut b, &mut a);
+        follow(&mut c, &mut a);
+        [&mut a, &mut b, &mut c].into_iter().for_each(|replica| compact(replica, 1000 * round));
+    }
+    assert_eq!([&a, &b, &c].map(|replica| table(replica).contains_key("k")), [false; 3]);
+}
+
+#[test]
+fn a_new_follower_copies_a_compacted_log_across_its_gaps() {
+    let [mut a, mut b, mut c] = compacting_trio();
+    ["k", "l", "k"].into_iter().for_each(|key| put(&mut a, key, Some("v")));
+    follow(&mut b, &mut a);
+    compact(&mut a, 0);
+    follow(&mut c, &mut a);
+    assert!(c.log().size_bytes() < b.log().size_bytes());
+    assert_eq!((table(&c), c.log().end_offset()), (table(&b), b.log().end_offset()));
+}
