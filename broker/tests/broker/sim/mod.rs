@@ -6,6 +6,7 @@ mod durability;
 mod full_disk;
 mod groups;
 mod replay;
+mod replication;
 mod retention;
 mod sessions;
 mod settings;

@@ -1,0 +1,139 @@
+//! What holds when another replica comes to lead.
+
+use ottla_protocol::find_coordinator::FindCoordinatorRequest;
+use ottla_protocol::list_offsets::{ListOffsetsRequest, PartitionQuery, TopicQuery};
+use ottla_protocol::offset_commit::{CommitPartition, CommitTopic, OffsetCommitRequest};
+use ottla_protocol::offset_fetch::OffsetFetchRequest;
+
+use super::*;
+
+#[test]
+fn a_deposed_leader_fails_the_write_that_waited_names_its_successor_and_cuts_its_log() {
+    simulate(&[], async |fleet| {
+        let mut old = create(1, &[1, 2, 3], &[]).await;
+        assert_eq!(old.produce("t", 0, batch("a")).await, Ok(0));
+        hold(1, &[0, 2, 3]);
+        send(&mut old, -1, "lost").await;
+        let mut new = led_by(2, &[2, 3]).await;
+        assert_eq!(new.produce("t", 0, batch("b")).await, Ok(1));
+
+        release(1, &[0, 2, 3]);
+        assert_eq!(
+            old.acknowledgement().await.unwrap().error_code,
+            ErrorCode::NOT_LEADER_OR_FOLLOWER
+        );
+        led_by(2, &[1, 2, 3]).await;
+        send(&mut old, -1, "astray").await;
+        let mut reply =
+            old.receive::<ottla_protocol::produce::ProduceRequest>(PRODUCE).await.unwrap();
+        assert_eq!(reply.responses[0].partition_responses[0].current_leader.leader_id, 2);
+        assert_eq!(&*reply.node_endpoints.remove(0).host, "n2");
+        fleet.stop(2).await;
+        assert_reads(&mut led_by(1, &[1, 3]).await, &["a", "b"]).await;
+    });
+}
+
+#[test]
+fn a_retry_at_the_new_leader_is_not_written_twice() {
+    simulate(&[], async |fleet| {
+        let mut old = create(1, &[1, 2, 3], &[]).await;
+        let producer = old.producer_id().await.unwrap().unwrap();
+        assert_eq!(old.produce("t", 0, sequenced(producer, 0, "a")).await, Ok(0));
+        fleet.cut_power(1).await;
+        let mut new = led_by(2, &[2, 3]).await;
+        assert_eq!(new.produce("t", 0, sequenced(producer, 0, "a")).await, Ok(0));
+        assert_eq!(new.produce("t", 0, sequenced(producer, 1, "b")).await, Ok(1));
+        assert_reads(&mut new, &["a", "b"]).await;
+    });
+}
+
+#[test]
+fn a_new_leader_names_no_end_until_it_knows_how_much_is_committed() {
+    simulate(&[("replica.fetch.wait.max.ms", "20000")], async |fleet| {
+        let mut old = create(1, &[1, 2, 3], &[]).await;
+        assert_eq!(old.produce("t", 0, batch("a")).await, Ok(0));
+        hold(2, &[3]);
+        fleet.cut_power(1).await;
+        let mut new = led_by(2, &[2, 3]).await;
+        for (version, timestamp, code) in [
+            (7, -1, ErrorCode::OFFSET_NOT_AVAILABLE),
+            (7, T, ErrorCode::OFFSET_NOT_AVAILABLE),
+            (4, -1, ErrorCode::LEADER_NOT_AVAILABLE),
+            (7, -2, ErrorCode::NONE),
+        ] {
+            let partitions = vec![PartitionQuery { timestamp, ..Default::default() }];
+            let topics = vec![TopicQuery { name: "t".into(), partitions }];
+            let request = ListOffsetsRequest { replica_id: -1, topics, ..Default::default() };
+            assert_eq!(
+                new.call(version, &request).await.unwrap().topics[0].partitions[0].error_code,
+                code
+            );
+        }
+        new.send(FETCH, &fetch_request("t", 0, 1, 0)).await.unwrap();
+        assert_eq!(new.fetched().await.unwrap().error_code, ErrorCode::NONE);
+        release(2, &[3]);
+        assert_reads(&mut new, &["a"]).await;
+        assert_eq!(new.offset_at("t", -1).await.0, 1);
+    });
+}
+
+#[test]
+fn replicas_that_sync_and_all_lose_power_come_back_with_every_acknowledged_record() {
+    simulate(&[], async |fleet| {
+        let mut producer = create(1, &[1, 2, 3], &[("ack.fsync", "always")]).await;
+        for value in ["a", "b", "c"] {
+            producer.produce("t", 0, batch(value)).await.unwrap();
+        }
+        tokio::join!(biased; fleet.cut_power(1), fleet.cut_power(2), fleet.cut_power(3));
+        tokio::join!(biased; fleet.start(1), fleet.start(2), fleet.start(3));
+        eventually(async || partition(0).await.unwrap().isr_nodes.len() == 3).await;
+        let leader = partition(0).await.unwrap().leader_id as usize;
+        assert_reads(&mut led_by(leader, &[1, 2, 3]).await, &["a", "b", "c"]).await;
+    });
+}
+
+async fn coordinator() -> usize {
+    let request = FindCoordinatorRequest { key: "g".into(), ..Default::default() };
+    let mut node = -1;
+    eventually(async || {
+        node = connect(0).await.call(3, &request).await.unwrap().node_id;
+        node >= 0
+    })
+    .await;
+    node as usize
+}
+
+#[test]
+fn a_committed_offset_follows_its_group_to_the_next_coordinator() {
+    let settings =
+        [("offsets.topic.num.partitions", "1"), ("offsets.topic.replication.factor", "3")];
+    simulate(&settings, async |fleet| {
+        create(1, &[1, 2, 3], &[]).await;
+        // So that the internal topic is not led by the only voter.
+        let mut topic = new_topic("__consumer_offsets", -1, &[("cleanup.policy", "compact")]);
+        topic.assignments = vec![Assignment { partition_index: 0, broker_ids: vec![1, 2, 3] }];
+        let request = CreateTopicsRequest { topics: vec![topic], ..Default::default() };
+        let created = connect(0).await.call(7, &request).await.unwrap().topics.remove(0);
+        assert_eq!((created.error_code, coordinator().await), (ErrorCode::NONE, 1));
+
+        let partitions = vec![CommitPartition { committed_offset: 7, ..Default::default() }];
+        let topics = vec![CommitTopic { name: "t".into(), partitions, ..Default::default() }];
+        let commit = OffsetCommitRequest { group_id: "g".into(), topics, ..Default::default() };
+        let mut old = connect(1).await;
+        eventually(async || {
+            old.call(8, &commit).await.unwrap().topics[0].partitions[0].error_code
+                == ErrorCode::NONE
+        })
+        .await;
+
+        hold(2, &[3]);
+        fleet.cut_power(1).await;
+        let mut new = led_by(2, &[2, 3]).await;
+        let fetch = OffsetFetchRequest { group_id: "g".into(), topics: None, ..Default::default() };
+        let early = new.call(7, &fetch).await.unwrap();
+        assert_eq!(early.error_code, ErrorCode::COORDINATOR_LOAD_IN_PROGRESS);
+        release(2, &[3]);
+        eventually(async || new.call(7, &fetch).await.unwrap().error_code == ErrorCode::NONE).await;
+        assert_eq!(new.call(7, &fetch).await.unwrap().topics[0].partitions[0].committed_offset, 7);
+    });
+}
