@@ -44,9 +44,11 @@ impl Replica {
             News::Nothing => {}
             News::Restart => return cut(None, marks.start),
             News::Diverged { epoch, end } => {
-                // If this log has later batches of an earlier epoch still, the next answer says so.
-                let (_, own_end) = self.log.end_of_epoch(*epoch);
-                return cut(Some(own_end.min(*end)), marks.start);
+                // The leader's end of an epoch that this log lacks may lie inside a batch here. Then
+                // only the later epochs go, and the next answer is about one that is left.
+                let (own_epoch, own_end) = self.log.end_of_epoch(*epoch);
+                let keep = if own_epoch == *epoch { own_end.min(*end) } else { own_end };
+                return cut(Some(keep), marks.start);
             }
             News::Batches(copies) => {
                 if let Some(begins) = copies.next_offset().map(|first| first.min(marks.start))

@@ -49,17 +49,23 @@ fn a_follower_that_diverges_is_not_counted_as_holding_anything() {
 }
 
 #[test]
-fn leaders_that_took_turns_without_hearing_of_each_other_end_up_alike() {
+fn leaders_that_took_turns_unknown_to_each_other_end_up_alike_and_never_drop_what_they_share() {
     let [mut a, mut b, _] = trio(&terms(0, &[A, B]));
     write(&mut a, &["shared"]);
     follow(&mut b, &mut a);
-    write(&mut a, &["a0"]);
+    write(&mut a, &["a0", "in one batch"]);
     b.assign(terms(1, &[B, A]));
     write(&mut b, &["b1"]);
     a.assign(terms(2, &[A, B]));
     write(&mut a, &["a2"]);
     assign([&mut a, &mut b], &terms(3, &[B, A]));
     write(&mut b, &["b3"]);
+    for _ in 0..2 {
+        let cut = ordered_cut(&mut a, &mut b);
+        let repaired = a.begin_repair(cut).unwrap().run();
+        a.end_repair(repaired).unwrap();
+        assert_eq!(values(&a)[0], "shared");
+    }
     follow(&mut a, &mut b);
     assert_eq!(values(&a), ["shared", "b1", "b3"]);
 }

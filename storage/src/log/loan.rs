@@ -39,7 +39,7 @@ impl Log {
             roll_is_due: false,
             durable: self.start,
             // The syncer's queue holds the log's owner, and so will find the stand-in.
-            sync_is_requested: mem::take(&mut self.sync_is_requested),
+            sync_is_requested: self.sync_is_requested,
             checkpoints: Default::default(),
         };
         mem::replace(self, stand_in)
