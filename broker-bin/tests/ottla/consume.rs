@@ -118,10 +118,38 @@ fn a_group_goes_on_where_it_stopped() {
 }
 
 #[test]
+fn a_member_with_some_partitions_or_none_ends_beside_one_that_stays() {
+    let node = Node::with(
+        "--set group.consumer.min.heartbeat.interval.ms=100 --set group.consumer.heartbeat.interval.ms=100",
+    );
+    for (protocol, partitions) in [("classic", 1), ("classic", 2), ("consumer", 1), ("consumer", 2)]
+    {
+        let name = format!("{protocol}-{partitions}");
+        let line = format!("consume {name} -g {name} -X group.protocol={protocol}");
+        node.run(&format!("topic create {name} --partitions {partitions}")).ok();
+        (0..partitions)
+            .for_each(|index| _ = node.feed(&format!("produce {name} -p {index}"), "a").ok());
+        let mut staying = Running::start(&mut node.command(&format!("{line} --follow")));
+        staying.0.stdout.as_mut().unwrap().read_exact(&mut vec![0; 2 * partitions]).unwrap();
+
+        assert_eq!(node.run(&line).ok(), "", "{name}");
+
+        staying.signal(Signal::SIGINT);
+        assert_eq!(staying.end().exits(130, "").text(), "", "{name}");
+    }
+}
+
+#[test]
 fn a_closed_pipe_ends_quietly_and_what_was_not_written_is_not_committed() {
     let node = Node::start();
     fill(&node);
-    for line in ["consume t --follow", "consume t -g g", "log dump data --records", "topic list"] {
+    for line in [
+        "consume t --follow",
+        "consume t -g g",
+        "consume t -g g --to 2",
+        "log dump data --records",
+        "topic list",
+    ] {
         let (_, closed) = std::io::pipe().unwrap();
         assert_eq!(run(node.command(line).stdout(closed), b"").exits(0, "").stderr, "", "{line}");
     }

@@ -2,6 +2,7 @@
 
 mod cancel;
 mod cluster;
+mod faults;
 mod groups;
 mod offsets;
 mod topics;
