@@ -63,6 +63,8 @@ const TUNED: &[&str] = &[
 
 /// Short timers for groups, for retention and compaction, and for Kafka's return from a crash.
 const QUICK: &[&str] = &[
+    // Kafka is always given this, and the client's tests look for it among the settings.
+    "node.id=1",
     "offsets.topic.num.partitions=3",
     "group.initial.rebalance.delay.ms=0",
     "group.min.session.timeout.ms=500",
