@@ -143,6 +143,10 @@ impl Link {
         self.connection.as_ref().is_some_and(|connection| !connection.is_closed())
     }
 
+    pub(crate) fn is_broken(&self) -> bool {
+        self.connection.as_ref().is_some_and(Connection::is_closed)
+    }
+
     pub(crate) fn in_flight(&self) -> usize {
         self.in_flight
     }

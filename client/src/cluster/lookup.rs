@@ -60,7 +60,8 @@ impl Client {
         let connection = self.any_connection().await?;
         // Before version 4, merely asking about a topic may create it.
         let version = connection.version::<MetadataRequest>(4..=i16::MAX)?;
-        let reply = connection.send(version, &request, Duration::ZERO).await;
+        let reply =
+            self.promptly(&connection, connection.send(version, &request, Duration::ZERO)).await;
         let reply = reply.map_err(|error| error.written(false))?;
 
         // A broker that is starting, or is cut off from the others, is a poor one to keep asking.

@@ -8,10 +8,10 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use ottla_protocol::{ErrorCode, Request};
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use crate::connection::Connection;
-use crate::retry::{Awaited, note_wait};
+use crate::retry::{Awaited, note_wait, unanswered};
 use crate::{Client, Endpoint, Error, Result};
 
 /// How long a silent address has to itself before the next is tried beside it.
@@ -49,7 +49,21 @@ impl Pool {
 impl Client {
     /// One attempt at any broker.
     pub(crate) async fn call_any<R: Request>(&self, request: &R) -> Result<R::Response> {
-        self.any_connection().await?.call(request).await
+        let connection = self.any_connection().await?;
+        self.promptly(&connection, connection.call(request)).await
+    }
+
+    /// Gives up on a silent broker while a call still has time to ask another.
+    pub(super) async fn promptly<T>(
+        &self,
+        asked: &Connection,
+        reply: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        let limit = (self.options().call_timeout / 6).max(Duration::from_secs(1));
+        timeout(limit, reply).await.unwrap_or_else(|_| {
+            self.cluster().pool.ask_another();
+            Err(unanswered(asked.endpoint()).written(true))
+        })
     }
 
     /// The connection to `node` that all handles share. A broker answers in order, so this is for

@@ -125,7 +125,7 @@ impl<'a, F, U> Handler<'a, F, U> {
         for claim in consumer.group.claims() {
             consumer.rewind(&claim);
         }
-        let committed = consumer.commit().await;
+        let committed = consumer.group.commit(&consumer.group.claims()).await;
         outcome.and(committed.map_err(E::from))
     }
 }

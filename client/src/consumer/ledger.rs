@@ -17,6 +17,8 @@ pub(super) struct Ledger {
     end: Option<Position>,
     /// What the coordinator is known to have.
     pub(super) stored: Option<i64>,
+    /// A commit has gone out, and has not been confirmed.
+    pub(super) is_in_doubt: bool,
     /// Whether somebody waits for an entry to be settled.
     pub(super) is_watched: bool,
 }
@@ -77,7 +79,8 @@ impl Ledger {
     }
 
     pub(super) fn uncommitted(&self) -> Option<Position> {
-        self.committable().filter(|position| Some(position.offset) != self.stored)
+        self.committable()
+            .filter(|position| self.is_in_doubt || Some(position.offset) != self.stored)
     }
 
     #[inline]

@@ -140,16 +140,15 @@ impl Consumer {
         self.feed.resume(partition)
     }
 
-    /// Waits until the acknowledgements so far are stored, in the partitions that are still this
-    /// member's.
+    /// Waits until the acknowledgements so far are stored.
     ///
     /// If cancelled, they may or may not be stored, and the timer will try again.
     ///
     /// # Errors
     /// If that is not done within the client's [`call_timeout`](crate::ClientBuilder::call_timeout),
-    /// or a partition is lost meanwhile.
+    /// or [`Evicted`](ErrorKind::Evicted), once, if a partition has gone before its own were.
     pub async fn commit(&self) -> Result<()> {
-        self.group.commit(&self.group.claims()).await
+        self.group.commit_all().await
     }
 
     /// Commits what is acknowledged and leaves the group, each within the client's

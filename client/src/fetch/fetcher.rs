@@ -18,6 +18,9 @@ use crate::connection::Connection;
 use crate::pace::{Alarm, Link, Refresher};
 use crate::{Endpoint, Error, ErrorKind, Result, Start, TopicPartition};
 
+/// A partition that has been in trouble for longer no longer keeps the others' fetches short.
+const BRIEF_TROUBLE: Duration = Duration::from_secs(1);
+
 pub(super) struct Fetcher<T> {
     source: Arc<Source<T>>,
     brokers: BTreeMap<i32, (Link, Session)>,
@@ -130,12 +133,17 @@ impl<T: Clone + Send + 'static> Fetcher<T> {
     fn plan(&mut self, slots: &mut Slots<T>, metadata: &Metadata, alarm: &mut Alarm) -> Plan {
         let (options, patience) = (&self.source.options, self.source.client.options().call_timeout);
         let (mut plan, mut errors, mut recreated) = (Plan::default(), Vec::new(), Vec::new());
+        let is_full = slots.fetched_bytes > options.prefetch_bytes.div_ceil(2);
         for (partition, slot) in &mut slots.by_partition {
             plan.is_unsettled |= slot.trouble.since().is_none()
                 && matches!(slot.cursor, Place::Unresolved(_))
                 && slot.wants_records();
             if !slot.wants_records() {
                 continue;
+            }
+            // Nothing is tried while the application is behind, so that time must not count.
+            if is_full && slot.trouble.cause().is_some_and(|cause| cause.is_retriable()) {
+                slot.trouble.clear();
             }
             let is_stalled =
                 slot.trouble.since().is_some_and(|since| alarm.has_come(since + patience));
@@ -156,7 +164,10 @@ impl<T: Clone + Send + 'static> Fetcher<T> {
             let is_asked_elsewhere = slot.is_asked
                 && self.brokers.get(&node).is_none_or(|(link, _)| link.in_flight() == 0);
             if is_asked_elsewhere || !slot.pace.is_over(alarm) {
-                plan.is_unsettled = true;
+                plan.is_unsettled |= slot
+                    .trouble
+                    .since()
+                    .is_some_and(|since| !alarm.has_come(since + BRIEF_TROUBLE));
                 continue;
             }
             let topic_id = metadata.topic(partition.topic()).map_or(Uuid::ZERO, |topic| topic.id);

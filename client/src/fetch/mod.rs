@@ -97,6 +97,10 @@ impl<T: Clone> Source<T> {
         self.has_changed.notify_one();
     }
 
+    pub(crate) fn has_ready(&self) -> bool {
+        !self.lock().ready.is_empty()
+    }
+
     pub(crate) fn remove(&self, partitions: &BTreeSet<TopicPartition>) {
         let mut slots = self.lock();
         slots.by_partition.retain(|partition, _| !partitions.contains(partition));

@@ -210,6 +210,16 @@ impl Accumulator {
         }
     }
 
+    pub(super) fn forget_if_unknown(&mut self, name: &str) {
+        if self
+            .topics
+            .get(name)
+            .is_some_and(|topic| topic.waiting == 0 && topic.partitions.is_empty())
+        {
+            self.topics.remove(name);
+        }
+    }
+
     /// Notes the outcome of `batch`, and gives the reserved bytes that this frees.
     pub(super) fn finish(&mut self, batch: Batch, outcome: &Result<Landing>) -> usize {
         if let Err(error) = outcome {

@@ -22,6 +22,8 @@ pub use delivery::{Delivery, Receipt};
 pub use partitioner::Partitioner;
 pub use record::{Payload, Record, Refused};
 
+use tokio::task::coop;
+
 use self::builder::Options;
 use self::sender::Sender;
 use self::shared::Shared;
@@ -60,9 +62,14 @@ impl Producer {
     /// the [delivery timeout](ProducerBuilder::delivery_timeout), or the producer is closed.
     #[inline]
     pub async fn enqueue(&self, record: Record<'_>) -> Result<Delivery, Refused> {
-        // A loop of these would otherwise keep the producer's task off a shared thread.
-        tokio::task::coop::consume_budget().await;
-        let queued = match self.shared().try_push(&record, &self.owner) {
+        // A loop of these must let the producer's task have a shared thread. But it may yield only
+        // once it has its place in line, or records on one task would change their order.
+        let mut at_once = Ok(None);
+        if coop::has_budget_remaining() {
+            coop::consume_budget().await;
+            at_once = self.shared().try_push(&record, &self.owner);
+        }
+        let queued = match at_once {
             Ok(Some(delivery)) => return Ok(delivery),
             Ok(None) => Box::pin(self.shared().push_in_turn(&record, &self.owner)).await,
             Err(error) => Err(error),
@@ -70,7 +77,7 @@ impl Producer {
         queued.map_err(|error| Refused::new(error, record))
     }
 
-    /// Like [`enqueue`](Self::enqueue), but never waits. Call it within the runtime.
+    /// Like [`enqueue`](Self::enqueue), but never waits, and can be called from any thread.
     ///
     /// # Errors
     /// Also [`BufferFull`](ErrorKind::BufferFull) if it would have to. The first record for a topic
@@ -78,11 +85,9 @@ impl Producer {
     pub fn try_enqueue(&self, record: Record<'_>) -> Result<Delivery, Refused> {
         let error = match self.shared().try_push(&record, &self.owner) {
             Ok(Some(delivery)) => return Ok(delivery),
-            Ok(None) => {
-                self.shared().look_up_in_background(&record.topic).err().unwrap_or_else(|| {
-                    Error::new(ErrorKind::BufferFull, "the record cannot be queued without waiting")
-                })
-            }
+            Ok(None) => self.shared().look_up_in_background(&record).err().unwrap_or_else(|| {
+                Error::new(ErrorKind::BufferFull, "the record cannot be queued without waiting")
+            }),
             Err(error) => error,
         };
         Err(Refused::new(error, record))

@@ -26,6 +26,8 @@ pub(super) struct Sender {
     routes: BTreeMap<TopicPartition, Route>,
     /// The partitions that have records without an outcome.
     active: BTreeSet<TopicPartition>,
+    /// When each topic last had a batch opened.
+    used_at: BTreeMap<Str, Instant>,
     /// Where the next round of requests starts, so that no partition starves.
     turn: Option<TopicPartition>,
     links: BTreeMap<i32, Link>,
@@ -64,8 +66,19 @@ struct Round {
 impl Sender {
     pub(super) fn new(shared: Arc<Shared>) -> Self {
         let (refresher, id_pace) = (Refresher::new(&shared.client), Pace::new(&shared.client));
-        let (routes, active, turn, links, work) = Default::default();
-        Self { shared, routes, active, turn, links, refresher, producer_id: None, id_pace, work }
+        let (routes, active, used_at, turn, links, work) = Default::default();
+        Self {
+            shared,
+            routes,
+            active,
+            used_at,
+            turn,
+            links,
+            refresher,
+            producer_id: None,
+            id_pace,
+            work,
+        }
     }
 
     pub(super) async fn run(mut self) {
@@ -82,12 +95,7 @@ impl Sender {
                 return;
             }
             if !self.active.is_empty() && self.refresher.begin(&mut round.alarm) {
-                let (client, creates) =
-                    (self.shared.client.clone(), self.shared.options.creates_topics);
-                let topics: Vec<Str> = self.shared.lock().topics.keys().cloned().collect();
-                self.spawn(async move {
-                    Done::Refreshed(client.ask_metadata(Some(&topics), creates).await)
-                });
+                self.refresh();
             }
             tokio::select! {
                 biased;
@@ -96,6 +104,30 @@ impl Sender {
                 () = round.alarm.ring() => {}
             }
         }
+    }
+
+    /// Only a topic that has records waiting may be created, or deleting an old one would not last.
+    fn refresh(&mut self) {
+        let (client, creates) = (self.shared.client.clone(), self.shared.options.creates_topics);
+        let needed =
+            BTreeSet::from_iter(self.active.iter().map(|partition| partition.name().clone()));
+        let is_disused = |topic: &Str, at: &mut Instant| {
+            at.elapsed() >= client.options().metadata_max_age && !needed.contains(topic)
+        };
+        for (topic, _) in self.used_at.extract_if(.., is_disused) {
+            self.shared.forget(&topic);
+            self.routes.retain(|partition, _| *partition.name() != topic);
+            // Under the same id, a new lane's first batch could be taken for the old lane's.
+            self.producer_id = None;
+        }
+        let others =
+            Vec::from_iter(self.used_at.keys().filter(|topic| !needed.contains(*topic)).cloned());
+        let needed = Vec::from_iter(needed);
+        let ask = async move {
+            let metadata = client.ask_metadata(Some(&needed), creates).await?;
+            if others.is_empty() { Ok(metadata) } else { client.refresh(&others).await }
+        };
+        self.spawn(async { Done::Refreshed(ask.await) });
     }
 
     fn take_news(&mut self) -> (u64, Option<Instant>) {
@@ -113,7 +145,10 @@ impl Sender {
                 trouble: Trouble::default(),
             });
             match news {
-                News::Opened(id, at) => route.open = Some((id, at)),
+                News::Opened(id, at) => {
+                    route.open = Some((id, at));
+                    self.used_at.insert(partition.name().clone(), at);
+                }
                 News::Full(draft) => {
                     route.open = None;
                     route.lane.push(draft.into());
@@ -188,6 +223,10 @@ impl Sender {
             }
         };
         let link = self.links.entry(node).or_insert_with(|| Link::new(&self.shared.client));
+        // With acks=0, a broker that no longer leads can only hang up.
+        if link.is_broken() {
+            self.refresher.want();
+        }
         if let Some(opening) = link.open(&self.shared.client, node, &mut round.alarm) {
             self.work.push(Box::pin(async move { Done::Connected(node, opening.await) }));
         }

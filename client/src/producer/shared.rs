@@ -3,7 +3,9 @@
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use ottla_protocol::Str;
+use tokio::runtime::Handle;
 use tokio::sync::{Notify, Semaphore, SemaphorePermit, TryAcquireError};
+use tokio::task::coop::unconstrained;
 use tokio::time::{Instant, timeout};
 
 use super::Delivery;
@@ -19,6 +21,7 @@ use crate::{Client, Error, ErrorKind, Result};
 pub(super) struct Shared {
     pub(super) client: Client,
     pub(super) options: Options,
+    runtime: Handle,
     state: Mutex<Accumulator>,
     /// A permit for each free byte of the buffer.
     pub(super) room: Semaphore,
@@ -37,7 +40,7 @@ impl Shared {
     pub(super) fn new(client: Client, options: Options) -> Self {
         let (room, (state, has_news, has_finished)) =
             (Semaphore::new(options.buffer_bytes), Default::default());
-        Self { client, options, state, room, has_news, has_finished }
+        Self { client, options, runtime: Handle::current(), state, room, has_news, has_finished }
     }
 
     #[inline]
@@ -52,10 +55,7 @@ impl Shared {
         record: &Record<'_>,
         owner: &Arc<()>,
     ) -> Result<Option<Delivery>> {
-        let size = record.size();
-        if size > self.options.max_record_bytes.min(self.options.buffer_bytes) {
-            return Err(self.too_large(size));
-        }
+        let size = self.check_size(record)?;
         match self.room.try_acquire_many(size as u32) {
             Ok(permit) => self.push(record, owner, permit, false),
             Err(TryAcquireError::NoPermits) => Ok(None),
@@ -69,9 +69,10 @@ impl Shared {
         owner: &Arc<()>,
     ) -> Result<Delivery> {
         let (since, limit) = (Instant::now(), self.options.delivery_timeout);
+        let size = self.check_size(record)?;
         let (mut waiter, line) = Waiter::join(self, &record.topic);
         let push = async {
-            let mut last_failure = line.lock().await;
+            let mut last_failure = unconstrained(line.lock()).await;
             loop {
                 if !self.knows_place_of(record) {
                     if let Some((_, error)) = last_failure.as_ref().filter(|(at, _)| *at > since) {
@@ -81,17 +82,12 @@ impl Shared {
                     found.inspect_err(|error| {
                         *last_failure = Some((Instant::now(), error.clone()))
                     })?;
-                    if let Some(Placement::At(index)) =
-                        self.place(record).filter(|_| !self.knows_place_of(record))
-                    {
-                        return Err(no_such_partition(&record.topic, index).retriable(false));
-                    }
+                    self.check_partition(&record.topic, self.place(record))?;
                 }
-                let size = record.size() as u32;
-                if self.room.available_permits() < size as usize {
+                if self.room.available_permits() < size {
                     waiter.starve();
                 }
-                let permit = self.room.acquire_many(size).await.map_err(|_| closed())?;
+                let permit = self.room.acquire_many(size as u32).await.map_err(|_| closed())?;
                 if let Some(delivery) = self.push(record, owner, permit, true)? {
                     return Ok(delivery);
                 }
@@ -102,21 +98,25 @@ impl Shared {
     }
 
     /// Gives the error of the last look-up, if that has failed.
-    pub(super) fn look_up_in_background(self: &Arc<Self>, topic: &str) -> Result<()> {
+    pub(super) fn look_up_in_background(self: &Arc<Self>, record: &Record<'_>) -> Result<()> {
+        let (placement, topic) = (self.place(record), Str::copy_of(&record.topic));
         let mut state = self.lock();
-        let entry = state.topics.entry(Str::copy_of(topic)).or_default();
-        let line =
-            entry.line.clone().try_lock_owned().ok().filter(|_| entry.partition_count().is_none());
+        let entry = state.topics.entry(topic.clone()).or_default();
+        let is_known = placement.is_some_and(|placement| entry.knows(placement));
+        let line = (!is_known).then(|| entry.line.clone().try_lock_owned().ok()).flatten();
         let Some(mut last_failure) = line else { return Ok(()) };
         if let Some((_, error)) = last_failure.take() {
-            if entry.waiting == 0 {
-                state.topics.remove(topic);
-            }
+            state.forget_if_unknown(&topic);
             return Err(error);
         }
-        let (shared, topic) = (self.clone(), Str::copy_of(topic));
-        tokio::spawn(async move {
-            *last_failure = shared.look_up(&topic).await.err().map(|error| (Instant::now(), error));
+        drop(state);
+        let shared = self.clone();
+        self.runtime.spawn(async move {
+            let found = shared
+                .look_up(&topic)
+                .await
+                .and_then(|()| shared.check_partition(&topic, placement));
+            *last_failure = found.err().map(|error| (Instant::now(), error));
         });
         Ok(())
     }
@@ -155,6 +155,14 @@ impl Shared {
         fate.decide(records, outcome);
         self.room.add_permits(freed);
         self.has_finished.notify_waiters();
+    }
+
+    /// The next record for it will have it looked up again.
+    pub(super) fn forget(&self, topic: &Str) {
+        let mut state = self.lock();
+        state.describe(topic, None, 0);
+        state.forget_if_unknown(topic);
+        self.has_news.notify_one();
     }
 
     pub(super) fn describe_all(&self, metadata: &Metadata) {
@@ -225,6 +233,25 @@ impl Shared {
         Ok(())
     }
 
+    /// For a topic that has just been looked up.
+    fn check_partition(&self, topic: &str, placement: Option<Placement>) -> Result<()> {
+        match placement {
+            Some(at @ Placement::At(index))
+                if !self.lock().topics.get(topic).is_some_and(|t| t.knows(at)) =>
+            {
+                Err(no_such_partition(topic, index).retriable(false))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    #[inline]
+    fn check_size(&self, record: &Record<'_>) -> Result<usize> {
+        let size = record.size();
+        let fits = size <= self.options.max_record_bytes.min(self.options.buffer_bytes);
+        if fits { Ok(size) } else { Err(self.too_large(size)) }
+    }
+
     #[cold]
     fn too_large(&self, size: usize) -> Error {
         let (limit, key) = match self.options.max_record_bytes {
@@ -268,9 +295,7 @@ impl Drop for Waiter<'_> {
         state.starved -= usize::from(self.is_starved);
         let topic = state.topics.get_mut(&self.topic).expect("a topic stays while somebody waits");
         topic.waiting -= 1;
-        if topic.waiting == 0 && topic.partition_count().is_none() {
-            state.topics.remove(&self.topic);
-        }
+        state.forget_if_unknown(&self.topic);
     }
 }
 

@@ -4,7 +4,7 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use anyhow::anyhow;
-use futures_util::{StreamExt, TryStreamExt};
+use futures_util::{FutureExt, StreamExt, TryStreamExt};
 use ottla_client::{Client, ConsumerBuilder, ErrorKind, Event, Order, Start, TopicPartition};
 use tokio::sync::{Barrier, Notify};
 
@@ -99,6 +99,21 @@ async fn an_application_chooses_where_to_start_and_can_seek() {
     drop(void);
     soon(consumer.recv()).await.unwrap().ack();
     consumer.close().await.unwrap();
+    assert_eq!(scene.committed().await, [1]);
+}
+
+#[tokio::test]
+async fn a_seek_back_is_committed_even_if_the_last_commit_went_unanswered() {
+    let scene = Scene::new(1, 2).await;
+    let mut consumer = scene.consumer().build().await.unwrap();
+    soon(consumer.recv()).await.unwrap().ack();
+    consumer.commit().await.unwrap();
+    soon(consumer.recv()).await.unwrap().ack();
+    assert!(consumer.commit().now_or_never().is_none());
+    eventually("the broker has it", async || scene.committed().await == [2]).await;
+
+    consumer.seek(&TopicPartition::new(&scene.topic, 0), 1).unwrap();
+    consumer.commit().await.unwrap();
     assert_eq!(scene.committed().await, [1]);
 }
 

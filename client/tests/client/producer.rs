@@ -51,17 +51,23 @@ async fn records_that_wait_for_room_keep_their_order_under_every_acks() {
             .idempotence(is_idempotent)
             .linger(Duration::from_secs(100));
         let producer = builder.buffer_bytes(2000).batch_bytes(300).build().await.unwrap();
-        for some in values.chunks(25) {
-            let all = some.iter().map(|value| producer.enqueue(Record::new(&topic).value(value)));
-            assert!(
-                soon(tokio::task::unconstrained(join_all(all))).await.iter().all(Result::is_ok)
-            );
-        }
+        let all = values.iter().map(|value| producer.enqueue(Record::new(&topic).value(value)));
+        assert!(soon(join_all(all)).await.iter().all(Result::is_ok));
         soon(producer.close()).await.unwrap();
         eventually("all have arrived", async || broker.values(&topic, 0).await.len() >= 500).await;
         assert_eq!(broker.values(&topic, 0).await, values);
         assert_eq!(broker.stored(&topic, 0).await[0].batch.producer().is_some(), is_idempotent);
     }
+}
+
+#[tokio::test]
+async fn sends_that_are_awaited_together_keep_their_order() {
+    let broker = Broker::start().await;
+    let (producer, topic) =
+        (broker.client().await.producer().build().await.unwrap(), broker.topic(1).await);
+    producer.send(Record::new(&topic)).await.unwrap();
+    let receipts = soon(join_all((0..1000).map(|_| producer.send(Record::new(&topic))))).await;
+    assert!(receipts.into_iter().map(|receipt| receipt.unwrap().offset().unwrap()).eq(1..=1000));
 }
 
 #[tokio::test]
@@ -179,6 +185,13 @@ async fn try_enqueue_never_waits_and_learns_of_a_missing_topic() {
         producer.try_enqueue(Record::new(topic)).map_err(|refused| refused.error().kind())
     };
 
+    let beyond =
+        || producer.try_enqueue(Record::new(&topic).partition(1)).unwrap_err().error().kind();
+    assert_eq!(
+        std::thread::scope(|scope| scope.spawn(beyond).join().unwrap()),
+        ErrorKind::BufferFull
+    );
+    eventually("the partition is missed", async || beyond() == ErrorKind::UnknownTopic).await;
     eventually("the topic is known", async || attempt(&topic).is_ok()).await;
     assert_eq!(attempt(&topic).unwrap_err(), ErrorKind::BufferFull);
     eventually("it is missed", async || attempt(&missing).unwrap_err() == ErrorKind::UnknownTopic)

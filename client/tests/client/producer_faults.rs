@@ -113,3 +113,23 @@ async fn a_topic_that_is_made_anew_is_written_from_its_start() {
     client.admin().delete_topic(&topic).await.unwrap();
     assert_eq!(soon(producer.send(Record::new(&topic))).await.unwrap().offset(), Some(0));
 }
+
+#[tokio::test]
+async fn a_topic_that_fell_out_of_use_is_neither_revived_nor_taken_for_a_repeat() {
+    let broker = Broker::ottla(&[]).await;
+    let client = Client::builder(broker.bootstrap())
+        .metadata_max_age(Duration::from_millis(1))
+        .connect()
+        .await
+        .unwrap();
+    let producer = client.producer().build().await.unwrap();
+    let send = async |topic: &str| soon(producer.send(Record::new(topic))).await.unwrap().offset();
+    for round in 0..3 {
+        assert_eq!((send("kept").await, send("deleted").await), (Some(round), Some(0)));
+        client.admin().delete_topic("deleted").await.unwrap();
+        for _ in 0..20 {
+            producer.enqueue(Record::new("busy")).await.unwrap().await.unwrap();
+        }
+        assert!(client.admin().describe_topic("deleted").await.is_err());
+    }
+}

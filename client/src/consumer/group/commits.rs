@@ -32,6 +32,13 @@ impl Group {
         self.client.retry("commit offsets").run(attempt).await.map_err(|error| self.about(error))
     }
 
+    /// Commits in every partition, and tells, once, of any that went before that could be done.
+    pub(in crate::consumer) async fn commit_all(&self) -> Result<()> {
+        let committed = self.commit(&self.claims()).await;
+        let unstored = self.lock().unstored.take();
+        committed.and(unstored.map_or(Ok(()), |partition| Err(self.about(taken_away(&partition)))))
+    }
+
     pub(super) async fn commit_on_timer(&self) -> Infallible {
         loop {
             sleep(self.options.commit_interval).await;
@@ -88,8 +95,10 @@ impl Group {
         let (member_id, epoch) = self.identity();
         let (mut due, mut lost) = (BTreeMap::new(), None);
         for claim in claims {
-            let ledger = claim.lock();
-            match ledger.uncommitted() {
+            let mut ledger = claim.lock();
+            let position = ledger.uncommitted();
+            ledger.is_in_doubt |= position.is_some();
+            match position {
                 Some(_) if ledger.stage == Stage::Gone => lost = Some(&claim.partition),
                 position => due
                     .extend(position.map(|position| (claim.partition.clone(), (position, claim)))),
@@ -119,11 +128,7 @@ impl Group {
             };
             self.send_commit(&request, due).await?;
         }
-        lost.map_or(Ok(()), |partition| {
-            let message =
-                format!("partition {partition} was taken away before its offset was stored");
-            Err(Error::new(ErrorKind::Evicted, message))
-        })
+        lost.map_or(Ok(()), |partition| Err(taken_away(partition)))
     }
 
     async fn send_commit(
@@ -144,7 +149,8 @@ impl Group {
                 continue;
             };
             let Err(error) = Error::check(result.error_code, None) else {
-                claim.lock().stored = Some(position.offset);
+                let mut ledger = claim.lock();
+                (ledger.stored, ledger.is_in_doubt) = (Some(position.offset), false);
                 continue;
             };
             // The member is about to learn its new place in the group, or that it has none.
@@ -186,4 +192,11 @@ impl Group {
             OffsetFetchRequest { group_id, topics, groups: vec![group], require_stable: true };
         self.coordinator().await?.committed_offsets(&request).await
     }
+}
+
+fn taken_away(partition: &TopicPartition) -> Error {
+    Error::new(
+        ErrorKind::Evicted,
+        format!("partition {partition} was taken away before its offset was stored"),
+    )
 }

@@ -75,7 +75,7 @@ impl Group {
             );
         }
         if let Err(error) = self.commit(&claims).await {
-            tracing::warn!("records will be delivered again: {error}");
+            tracing::warn!("{error}");
         }
         self.forget(&claims);
         true
@@ -107,6 +107,10 @@ impl Group {
 
     fn forget(&self, claims: &[Arc<Claim>]) -> Vec<TopicPartition> {
         let partitions = self.stop_delivering(claims, Stage::Gone);
+        if let Some(claim) = claims.iter().find(|claim| claim.lock().uncommitted().is_some()) {
+            tracing::warn!(partition = %claim.partition, "went before its offset was stored, so records will come again");
+            self.lock().unstored = Some(claim.partition.clone());
+        }
         self.lock().claims.retain(|partition, _| partitions.binary_search(partition).is_err());
         partitions
     }

@@ -43,6 +43,8 @@ struct State {
     /// The generation, or the member epoch.
     epoch: i32,
     coordinator: Option<i32>,
+    /// A partition that went with acknowledgements not stored, of which nobody has been told.
+    unstored: Option<TopicPartition>,
     /// With those that are being revoked.
     claims: BTreeMap<TopicPartition, Arc<Claim>>,
 }
@@ -82,7 +84,7 @@ impl Group {
                     _ = self.closing.wait() => {}
                     () = self.stuck() => {}
                 }
-                self.commit(&self.claims()).await
+                self.commit_all().await
             };
             let (committed, failure) = tokio::select! {
                 biased;

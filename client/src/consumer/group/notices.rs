@@ -95,7 +95,11 @@ impl Group {
         while seen_at.elapsed() < limit {
             sleep(limit / 10).await;
             let Notices { has_polled, is_waiting, .. } = &self.notices;
-            if has_polled.swap(false, Ordering::Relaxed) || is_waiting.load(Ordering::Relaxed) {
+            // A call that is kept but not polled also waits, and leaves what is ready lying.
+            let is_idle = is_waiting.load(Ordering::Relaxed)
+                && !self.source.has_ready()
+                && !self.has_notice();
+            if has_polled.swap(false, Ordering::Relaxed) || is_idle {
                 seen_at = Instant::now();
             }
         }
