@@ -89,7 +89,19 @@ impl Node {
         disk: &ottla_storage::SimDisk,
         seed: u64,
     ) -> Result<Self, NodeError> {
-        Self::start_on(config, Host::simulated(seed), disk.disk()).await
+        Self::start_skewed(config, disk, seed, 0).await
+    }
+
+    /// Like [`Self::start_simulated`], with a wall clock that is `skew_ms` ahead.
+    #[cfg(feature = "sim")]
+    #[doc(hidden)]
+    pub async fn start_skewed(
+        config: Config,
+        disk: &ottla_storage::SimDisk,
+        seed: u64,
+        skew_ms: i64,
+    ) -> Result<Self, NodeError> {
+        Self::start_on(config, Host::skewed(seed, skew_ms), disk.disk()).await
     }
 
     async fn start_on(config: Config, host: Host, disk: Disk) -> Result<Self, NodeError> {

@@ -41,17 +41,23 @@ impl Host {
     /// its random bytes and how long its pools take over each job.
     #[cfg(feature = "sim")]
     pub fn simulated(seed: u64) -> Self {
-        Self(Kind::Simulated(simulated::Dice::new(seed)))
+        Self::skewed(seed, 0)
+    }
+
+    /// Like [`Self::simulated`], with a wall clock that is `skew_ms` ahead of the simulation's.
+    #[cfg(feature = "sim")]
+    pub fn skewed(seed: u64, skew_ms: i64) -> Self {
+        Self(Kind::Simulated(simulated::Dice::new(seed, skew_ms)))
     }
 
     /// Milliseconds since 1970 by the wall clock, which can step in either direction.
     pub fn now_ms(&self) -> i64 {
-        let since_epoch = match &self.0 {
-            Kind::Real => SystemTime::now().duration_since(UNIX_EPOCH).ok(),
+        let (since_epoch, skew_ms) = match &self.0 {
+            Kind::Real => (SystemTime::now().duration_since(UNIX_EPOCH).ok(), 0),
             #[cfg(feature = "sim")]
-            Kind::Simulated(_) => turmoil::since_epoch(),
+            Kind::Simulated(dice) => (turmoil::since_epoch(), dice.skew_ms),
         };
-        since_epoch.map_or(0, |time| time.as_millis() as i64)
+        since_epoch.map_or(0, |time| time.as_millis() as i64 + skew_ms)
     }
 
     /// Bytes fit for a unique id.

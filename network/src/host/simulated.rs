@@ -9,19 +9,23 @@ use rand::{Rng, RngExt, SeedableRng};
 use crate::lock::Lock;
 
 #[derive(Clone, Debug)]
-pub(crate) struct Dice(Arc<Lock<StdRng>>);
+pub(crate) struct Dice {
+    random: Arc<Lock<StdRng>>,
+    /// How far the host's wall clock is ahead.
+    pub(super) skew_ms: i64,
+}
 
 impl Dice {
-    pub(super) fn new(seed: u64) -> Self {
-        Self(Arc::new(Lock::new(StdRng::seed_from_u64(seed))))
+    pub(super) fn new(seed: u64, skew_ms: i64) -> Self {
+        Self { random: Arc::new(Lock::new(StdRng::seed_from_u64(seed))), skew_ms }
     }
 
     pub(super) fn fill(&self, bytes: &mut [u8]) {
-        self.0.lock().fill_bytes(bytes);
+        self.random.lock().fill_bytes(bytes);
     }
 
     /// How long a job waits for a pool's thread: enough to let jobs and requests overtake it.
     pub(super) fn job_delay(&self) -> Duration {
-        Duration::from_millis(self.0.lock().random_range(0..3))
+        Duration::from_millis(self.random.lock().random_range(0..3))
     }
 }

@@ -1,0 +1,144 @@
+//! Proof that a run reached the rare branches. The nodes mark them in their logs, with the field
+//! `milestone`.
+
+use std::collections::BTreeMap;
+use std::fmt::{self, Write};
+use std::sync::{Arc, Mutex};
+
+use anyhow::{Result, ensure};
+use tracing::field::{Field, Visit};
+use tracing::level_filters::LevelFilter;
+use tracing::{Event, Level, Metadata, Subscriber};
+use tracing_subscriber::Registry;
+use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
+use tracing_subscriber::registry::LookupSpan;
+
+const ACKNOWLEDGED: &str = "acknowledgements";
+
+/// What a hundred seeds must reach at least.
+const WANTED: &[(&str, u64)] = &[
+    (ACKNOWLEDGED, 30_000),
+    ("truncations", 50),
+    ("returns to the ISR", 300),
+    ("elections from eligible replicas", 20),
+    ("elections by the longest log", 10),
+];
+
+/// How often each thing happened.
+#[derive(Clone, Debug, Default)]
+pub struct Counts(BTreeMap<String, u64>);
+
+impl Counts {
+    /// Adds those of another run.
+    pub fn add(&mut self, other: &Self) {
+        other.0.iter().for_each(|(name, count)| *self.0.entry(name.clone()).or_default() += count);
+    }
+
+    /// Fails if so many `seeds` have reached something too seldom to have tested it.
+    pub fn check(&self, seeds: u64) -> Result<()> {
+        for &(name, per_hundred) in WANTED {
+            let (count, wanted) =
+                (self.0.get(name).copied().unwrap_or(0), per_hundred * seeds / 100);
+            ensure!(count >= wanted, "there were {count} {name}, and {wanted} are wanted");
+        }
+        Ok(())
+    }
+
+    pub(super) fn with_acknowledged(mut self, records: usize) -> Self {
+        self.0.insert(ACKNOWLEDGED.to_owned(), records as u64);
+        self
+    }
+}
+
+impl fmt::Display for Counts {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.iter().try_for_each(|(name, count)| writeln!(f, "{count:>10}  {name}"))
+    }
+}
+
+pub(super) fn milestone(milestone: &str) {
+    tracing::debug!(milestone);
+}
+
+/// Counts the milestones that `run` passes on this thread.
+pub(super) fn gather<T>(is_verbose: bool, run: impl FnOnce() -> T) -> (T, Counts) {
+    let counts = Arc::new(Mutex::default());
+    let subscriber = Registry::default().with(Listener { counts: counts.clone(), is_verbose });
+    let outcome = tracing::subscriber::with_default(subscriber, run);
+    (outcome, std::mem::take(&mut *counts.lock().expect("counting does not panic")))
+}
+
+struct Listener {
+    counts: Arc<Mutex<Counts>>,
+    is_verbose: bool,
+}
+
+#[derive(Default)]
+struct Fields {
+    milestone: Option<String>,
+    text: String,
+}
+
+impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Listener {
+    fn enabled(&self, metadata: &Metadata<'_>, _: Context<'_, S>) -> bool {
+        let is_shown = self.is_verbose && *metadata.level() <= Level::DEBUG;
+        let is_host = metadata.is_span() && metadata.target().starts_with("turmoil");
+        metadata.fields().field("milestone").is_some()
+            || is_shown && (is_host || metadata.target().starts_with("ottla"))
+    }
+
+    fn max_level_hint(&self) -> Option<LevelFilter> {
+        Some(LevelFilter::DEBUG)
+    }
+
+    fn on_new_span(
+        &self,
+        span: &tracing::span::Attributes<'_>,
+        id: &tracing::Id,
+        context: Context<'_, S>,
+    ) {
+        let mut fields = Fields::default();
+        span.record(&mut fields);
+        context.span(id).expect("it was just made").extensions_mut().insert(fields);
+    }
+
+    fn on_event(&self, event: &Event<'_>, context: Context<'_, S>) {
+        let mut fields = Fields::default();
+        event.record(&mut fields);
+        if let Some(milestone) = fields.milestone {
+            *self
+                .counts
+                .lock()
+                .expect("counting does not panic")
+                .0
+                .entry(milestone)
+                .or_default() += 1;
+        }
+        if self.is_verbose && !fields.text.is_empty() {
+            let span = context.event_span(event);
+            let host = span.and_then(|span| Some(span.extensions().get::<Fields>()?.text.clone()));
+            let time = host
+                .as_ref()
+                .and_then(|_| turmoil::sim_elapsed())
+                .map(|time| time.as_millis().to_string());
+            eprintln!("{:>6}{}{}", time.unwrap_or_default(), host.unwrap_or_default(), fields.text);
+        }
+    }
+}
+
+impl Visit for Fields {
+    fn record_str(&mut self, field: &Field, value: &str) {
+        match field.name() {
+            "milestone" => self.milestone = Some(value.to_owned()),
+            _ => self.record_debug(field, &format_args!("{value}")),
+        }
+    }
+
+    fn record_debug(&mut self, field: &Field, value: &dyn fmt::Debug) {
+        let written = match field.name() {
+            "message" | "name" => write!(self.text, " {value:?}"),
+            name => write!(self.text, " {name}={value:?}"),
+        };
+        written.expect("a string takes any text");
+    }
+}

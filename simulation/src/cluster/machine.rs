@@ -1,0 +1,159 @@
+//! One host: its disk, its clock, and the runs of its node.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+
+use ottla_broker::{Config, Node};
+use ottla_storage::SimDisk;
+use rand::rngs::StdRng;
+use rand::{RngExt, SeedableRng};
+use tokio::sync::Notify;
+use turmoil::Sim;
+
+use super::{NODES, host_name};
+
+pub(super) const DATA: &str = "/data";
+const MAX_SKEW_MS: i64 = 600_000;
+
+/// Short timers, so that a few seconds hold many failovers.
+const SETTINGS: &[(&str, &str)] = &[
+    ("num.network.threads", "1"),
+    ("broker.heartbeat.interval.ms", "100"),
+    ("broker.session.timeout.ms", "600"),
+    ("controller.quorum.fetch.timeout.ms", "500"),
+    ("leader.imbalance.check.interval.seconds", "2"),
+    ("replica.lag.time.max.ms", "400"),
+    ("replica.fetch.wait.max.ms", "100"),
+    ("replica.fetch.backoff.ms", "40"),
+    ("replica.socket.timeout.ms", "500"),
+    ("log.flush.offset.checkpoint.interval.ms", "3000"),
+    ("offsets.topic.num.partitions", "1"),
+    ("offsets.commit.timeout.ms", "1000"),
+    ("group.min.session.timeout.ms", "1000"),
+];
+
+pub(super) struct Machine {
+    pub(super) name: String,
+    shared: Rc<Shared>,
+}
+
+struct Shared {
+    id: usize,
+    disk: RefCell<SimDisk>,
+    random: RefCell<StdRng>,
+    state: Cell<State>,
+    stop: RefCell<Rc<Notify>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum State {
+    Down,
+    Starting,
+    Serving,
+    Stopping,
+}
+
+impl Machine {
+    pub(super) fn new(sim: &mut Sim<'static>, id: usize, seed: u64) -> Self {
+        let shared = Rc::new(Shared {
+            id,
+            disk: RefCell::new(SimDisk::new(seed)),
+            random: RefCell::new(StdRng::seed_from_u64(seed)),
+            state: Cell::new(State::Starting),
+            stop: RefCell::default(),
+        });
+        let (name, on_host) = (host_name(id), shared.clone());
+        sim.host(&*name, move || on_host.clone().boot());
+        Self { name, shared }
+    }
+
+    pub(super) fn disk(&self) -> SimDisk {
+        self.shared.disk.borrow().clone()
+    }
+
+    pub(super) fn is_down(&self) -> bool {
+        self.shared.state.get() == State::Down
+    }
+
+    pub(super) fn is_serving(&self) -> bool {
+        self.shared.state.get() == State::Serving
+    }
+
+    /// SIGTERM. It does nothing to a node that is still starting.
+    pub(super) fn begin_stop(&self) {
+        if self.is_serving() {
+            self.shared.state.set(State::Stopping);
+            self.shared.stop.borrow().notify_one();
+        }
+    }
+
+    /// `kill -9`: the page cache stays, and the host refuses connections.
+    pub(super) fn kill(&self, sim: &mut Sim<'static>) {
+        self.disk().kill();
+        self.shared.state.set(State::Down);
+        sim.bounce(&*self.name);
+    }
+
+    /// What was not synced may be lost, and the host falls silent.
+    pub(super) fn cut_power(&self, sim: &mut Sim<'static>) {
+        self.disk().power_cut();
+        self.shared.state.set(State::Down);
+        sim.crash(&*self.name);
+    }
+
+    /// It comes back with an empty disk.
+    pub(super) fn wipe(&self, sim: &mut Sim<'static>) {
+        self.kill(sim);
+        self.shared.disk.replace(SimDisk::new(self.shared.random.borrow_mut().random()));
+    }
+
+    pub(super) fn start(&self, sim: &mut Sim<'static>) {
+        if self.is_down() {
+            self.disk().kill();
+            self.shared.state.set(State::Starting);
+            self.shared.stop.take();
+            sim.bounce(&*self.name);
+        }
+    }
+}
+
+impl Shared {
+    async fn boot(self: Rc<Self>) -> turmoil::Result {
+        if self.state.get() != State::Down {
+            self.serve().await.map_err(|error| format!("node {} failed: {error}", self.id))?;
+            self.state.set(State::Down);
+        }
+        std::future::pending().await
+    }
+
+    async fn serve(&self) -> turmoil::Result {
+        let (seed, skew_ms) = {
+            let mut random = self.random.borrow_mut();
+            (random.random(), random.random_range(-MAX_SKEW_MS..MAX_SKEW_MS))
+        };
+        let (disk, stop) = (self.disk.borrow().clone(), self.stop.borrow().clone());
+        let node = Node::start_skewed(self.config()?, &disk, seed, skew_ms).await?;
+        self.state.set(State::Serving);
+        tokio::select! {
+            biased;
+            () = node.failed() => {}
+            () = stop.notified() => {}
+        }
+        Ok(node.stop().await?)
+    }
+
+    fn config(&self) -> turmoil::Result<Config> {
+        let peers = Vec::from_iter((1..=NODES).map(|id| format!("{id}@{}:9093", host_name(id))));
+        let builder = Config::builder()
+            .node_id(self.id as i32)
+            .data_dir(DATA)
+            .listen("0.0.0.0:9092")
+            .advertise(&format!("{}:9092", host_name(self.id)))
+            .peers(&peers.join(","))
+            .cluster_listen("0.0.0.0:9093");
+        Ok(SETTINGS
+            .iter()
+            .fold(builder, |builder, (key, value)| builder.set(key, value))
+            .build()?)
+    }
+}

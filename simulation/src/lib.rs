@@ -1,0 +1,11 @@
+//! Runs a whole Ottla cluster and its clients through seeded faults, and checks the history.
+//!
+//! This crate is internal to Ottla. Its [`History`] also judges runs of real processes.
+
+#[cfg(feature = "cluster")]
+mod cluster;
+mod history;
+
+#[cfg(feature = "cluster")]
+pub use cluster::{Counts, Report, simulate};
+pub use history::{History, Log, Outcome, Value};

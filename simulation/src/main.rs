@@ -1,0 +1,71 @@
+//! What `cargo xtask sim` runs.
+
+use std::num::NonZero;
+use std::process::ExitCode;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::thread;
+
+use clap::Parser;
+use ottla_simulation::{Counts, simulate};
+
+/// Runs a cluster and its clients through the faults of many seeds
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask sim")]
+struct Options {
+    /// How many seeds to run
+    #[arg(long, default_value_t = 2000)]
+    seeds: u64,
+    /// The first of them
+    #[arg(long, default_value_t = 0)]
+    from: u64,
+    /// Run this seed alone, and print its faults and the nodes' logs
+    #[arg(long, conflicts_with_all = ["seeds", "from"])]
+    replay: Option<u64>,
+}
+
+/// Fewer seeds than this may miss a rare event by chance.
+const SEEDS_FOR_COUNTS: u64 = 100;
+const MAX_FAILURES: usize = 10;
+
+fn main() -> ExitCode {
+    let options = Options::parse();
+    let seeds =
+        options.replay.map_or(options.from..options.from + options.seeds, |seed| seed..seed + 1);
+    let (next, results) = (AtomicU64::new(seeds.start), Mutex::new((Counts::default(), 0, 0)));
+    let work = || {
+        while let Some(seed) =
+            Some(next.fetch_add(1, Ordering::Relaxed)).filter(|seed| seeds.contains(seed))
+        {
+            let outcome = simulate(seed, options.replay.is_some());
+            let (counts, passed, failed) = &mut *results.lock().expect("no worker panics");
+            match outcome {
+                Ok(report) => {
+                    counts.add(&report.counts);
+                    *passed += 1;
+                    if *passed % 100 == 0 {
+                        eprintln!("{passed} seeds have passed");
+                    }
+                }
+                Err(error) => {
+                    eprintln!("seed {seed} fails: {error:#}");
+                    *failed += 1;
+                }
+            }
+            if *failed >= MAX_FAILURES {
+                return;
+            }
+        }
+    };
+    let threads = thread::available_parallelism().map_or(1, NonZero::get);
+    thread::scope(|scope| (0..threads).for_each(|_| drop(scope.spawn(work))));
+
+    let (counts, passed, failed) = results.into_inner().expect("no worker panics");
+    println!("{passed} seeds passed, {failed} failed\n{counts}");
+    match counts.check(passed) {
+        _ if failed > 0 => eprintln!("To see one: cargo xtask sim --replay SEED"),
+        Err(error) if passed >= SEEDS_FOR_COUNTS => eprintln!("error: {error}"),
+        _ => return ExitCode::SUCCESS,
+    }
+    ExitCode::FAILURE
+}
