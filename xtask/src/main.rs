@@ -8,8 +8,10 @@ mod peers;
 mod planted;
 mod wire;
 
-use std::process::ExitCode;
+use std::os::unix::process::CommandExt;
+use std::process::{Command, ExitCode};
 
+use anyhow::Context;
 use clap::Parser;
 
 /// Ottla's long-running checks and benchmarks.
@@ -22,6 +24,12 @@ enum Task {
     Bench(bench::Options),
     /// Run a cluster of three nodes on this machine, until Ctrl-C
     Cluster(local::Options),
+    /// Run a simulated cluster and its clients through the faults of many seeds
+    #[command(disable_help_flag = true)]
+    Sim {
+        #[arg(allow_hyphen_values = true)]
+        arguments: Vec<String>,
+    },
     /// Check the concurrent primitives with loom, and see each model fail against a planted bug
     Loom,
     /// See each safety test fail against a planted bug
@@ -36,6 +44,7 @@ fn main() -> ExitCode {
         Task::Interop(options) => interop::run(&options),
         Task::Bench(options) => bench::run(&options),
         Task::Cluster(options) => local::run(&options),
+        Task::Sim { arguments } => simulate(&arguments),
         Task::Loom => planted::loom(),
         Task::Planted(options) => planted::run(&options),
         Task::Driver { address } => driver::run(&address),
@@ -44,4 +53,11 @@ fn main() -> ExitCode {
         eprintln!("error: {error:#}");
         ExitCode::FAILURE
     })
+}
+
+/// The simulator is a program of its own, so that the other tasks need not build a broker.
+fn simulate(arguments: &[String]) -> anyhow::Result<ExitCode> {
+    let mut cargo = Command::new(peers::cargo());
+    cargo.args(["run", "--package", "ottla-simulation", "--profile", "sim", "--"]).args(arguments);
+    Err(cargo.exec()).context("cannot run cargo")
 }
