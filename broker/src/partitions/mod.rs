@@ -3,6 +3,7 @@
 //! Each partition has one mutex. It is never held across an await, an fsync, a decompression or a
 //! cold read, and never together with another. Waiters are woken after it is released.
 
+mod chronicle;
 mod cleaner;
 mod data_folder;
 mod error;

@@ -108,6 +108,7 @@ impl Reconciler {
                 moved_away.extend(gone.map(|index| (before.clone(), index)));
                 let changes = &self.partitions.leadership_changes;
                 changes.compare(self.config.node_id, &before.metadata, &topic.metadata);
+                super::chronicle::record(self.config.node_id, &before.metadata, &topic.metadata);
             }
             if topic.slots.iter().any(Slot::is_worth_opening) {
                 self.unfinished.insert(topic.id());

@@ -89,6 +89,7 @@ impl Partition {
             end,
             "cut a log to match its leader's"
         );
+        tracing::debug!(milestone = "truncations");
         Ok(())
     }
 

@@ -1,0 +1,33 @@
+//! What a leader tells the operator of changes in its partitions. The simulator counts milestones.
+
+use ottla_controller::{Mandate, Topic};
+use ottla_replication::NodeId;
+
+pub(super) fn record(node: NodeId, before: &Topic, after: &Topic) {
+    let topic = &**after.name();
+    for (partition, (old, new)) in before.partitions().iter().zip(after.partitions()).enumerate() {
+        if new.leader() != Some(node) {
+            continue;
+        }
+        let (epoch, isr) = (new.leader_epoch().get(), new.isr());
+        if old.leader() != Some(node) {
+            let milestone = match new.mandate() {
+                Mandate::InSync => "elections from the ISR",
+                Mandate::Eligible => "elections from eligible replicas",
+                Mandate::LongestLog => "elections by the longest log",
+                Mandate::Unclean => "unclean elections",
+            };
+            tracing::debug!(topic, partition, epoch, milestone, "leads");
+        } else if isr.iter().any(|replica| !old.isr().contains(replica)) {
+            tracing::debug!(
+                topic,
+                partition,
+                ?isr,
+                milestone = "returns to the ISR",
+                "grew its ISR"
+            );
+        } else if isr.len() < old.isr().len() {
+            tracing::debug!(topic, partition, ?isr, "shrank its ISR");
+        }
+    }
+}
