@@ -2,6 +2,7 @@
 
 mod bench;
 mod driver;
+mod chaos;
 mod interop;
 mod local;
 mod peers;
@@ -22,6 +23,8 @@ enum Task {
     Interop(interop::Options),
     /// Measure one node of Ottla beside one node of Apache Kafka
     Bench(bench::Options),
+    /// Kill, freeze and restart three nodes under load, and check that nothing is lost
+    Chaos(chaos::Options),
     /// Run a cluster of three nodes on this machine, until Ctrl-C
     Cluster(local::Options),
     /// Run a simulated cluster and its clients through the faults of many seeds
@@ -43,6 +46,7 @@ fn main() -> ExitCode {
     let outcome = match Task::parse() {
         Task::Interop(options) => interop::run(&options),
         Task::Bench(options) => bench::run(&options),
+        Task::Chaos(options) => chaos::run(&options),
         Task::Cluster(options) => local::run(&options),
         Task::Sim { arguments } => simulate(&arguments),
         Task::Loom => planted::loom(),

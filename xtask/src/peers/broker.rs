@@ -196,6 +196,12 @@ impl Broker {
         self.end(Signal::SIGTERM)
     }
 
+    /// Sends `signal`, and waits for nothing.
+    pub(crate) fn signal(&mut self, signal: Signal) -> Result<()> {
+        self.check_alive()?;
+        self.process.as_mut().context("the broker is not running")?.signal(signal)
+    }
+
     fn end(&mut self, signal: Signal) -> Result<ExitStatus> {
         self.process.take().context("the broker is not running")?.end(signal)
     }

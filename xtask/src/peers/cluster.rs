@@ -8,7 +8,7 @@ use kafka_protocol::messages::MetadataResponse;
 
 use super::seat::Seat;
 use super::{Broker, Program, empty_folder, wait_for};
-use crate::wire::{Connection, request};
+use crate::wire::{Connection, PATIENCE, Topic, check, request};
 
 const NODES: usize = 3;
 
@@ -55,6 +55,28 @@ impl Cluster {
         self.nodes.iter_mut().filter(|node| !node.is_running()).try_for_each(Broker::launch)?;
         self.wait_until("the nodes to list each other", Duration::from_secs(180), |metadata| {
             metadata.brokers.len() == NODES
+        })
+    }
+
+    /// Creates a topic of three replicas, and waits until every node knows it.
+    pub(crate) fn create_topic(&mut self, name: &str, partitions: i32, settings: &[&str]) -> Result<Topic> {
+        let topic = request::new_topic(name, partitions, settings).with_replication_factor(3);
+        let mut connection = Connection::open(self.nodes[0].address())?;
+        let response = connection.call(7, &request::create_topics([topic]))?;
+        let created = response.topics.first().context("CreateTopics named no topic")?;
+        check(created.error_code).with_context(|| format!("cannot create {name}"))?;
+        self.wait_until(&format!("topic {name}"), PATIENCE, |metadata| {
+            metadata.topics.iter().any(|topic| topic.topic_id == created.topic_id)
+        })?;
+        Ok(Topic { name: name.to_owned(), id: created.topic_id, partitions })
+    }
+
+    /// Waits until all nodes are listed, and every partition has a leader and a full ISR.
+    pub(crate) fn wait_in_sync(&mut self, limit: Duration) -> Result<()> {
+        self.wait_until("all replicas to be in sync", limit, |metadata| {
+            let mut partitions = metadata.topics.iter().flat_map(|topic| &topic.partitions);
+            metadata.brokers.len() == NODES
+                && partitions.all(|p| p.leader_id.0 >= 0 && p.isr_nodes.len() == p.replica_nodes.len())
         })
     }
 

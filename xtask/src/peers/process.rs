@@ -46,12 +46,17 @@ impl Process {
         wait_for(&format!("{} to end", self.name), limit, || self.status())
     }
 
-    /// Sends `signal` and waits for the end.
-    pub(crate) fn end(mut self, signal: Signal) -> Result<ExitStatus> {
+    pub(crate) fn signal(&mut self, signal: Signal) -> Result<()> {
         // Once a child has been reaped, its id may be another process's.
         if self.status()?.is_none() {
             kill(Pid::from_raw(self.id().try_into()?), signal)?;
         }
+        Ok(())
+    }
+
+    /// Sends `signal` and waits for the end.
+    pub(crate) fn end(mut self, signal: Signal) -> Result<ExitStatus> {
+        self.signal(signal)?;
         self.wait(Duration::from_secs(60))
     }
 
