@@ -1,8 +1,8 @@
 //! Ottla's long-running checks and benchmarks.
 
 mod bench;
-mod driver;
 mod chaos;
+mod driver;
 mod interop;
 mod local;
 mod peers;
@@ -21,7 +21,7 @@ use clap::Parser;
 enum Task {
     /// Run real clients and raw requests against Ottla and Apache Kafka, and compare the results
     Interop(interop::Options),
-    /// Measure one node of Ottla beside one node of Apache Kafka
+    /// Measure Ottla beside Apache Kafka: one node, three nodes, and the clients
     Bench(bench::Options),
     /// Kill, freeze and restart three nodes under load, and check that nothing is lost
     Chaos(chaos::Options),

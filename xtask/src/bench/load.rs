@@ -126,8 +126,8 @@ impl Lane {
 }
 
 /// Sends until `limit`, waits for the last reply, and returns how many there were.
-pub(super) fn drive<R: Request>(
-    lanes: &mut [Lane; CONNECTIONS],
+pub(super) fn drive<R: Request, const N: usize>(
+    lanes: &mut [Lane; N],
     limit: Limit,
     mut check: impl FnMut(usize, R::Response) -> Result<()>,
 ) -> Result<usize> {
@@ -151,7 +151,7 @@ pub(super) fn drive<R: Request>(
     Ok(lanes.iter().map(|lane| lane.answered).sum())
 }
 
-fn wait(lanes: &[Lane; CONNECTIONS]) -> Result<[PollFlags; CONNECTIONS]> {
+fn wait<const N: usize>(lanes: &[Lane; N]) -> Result<[PollFlags; N]> {
     let mut polled = lanes.each_ref().map(|lane| {
         let mut wanted = PollFlags::POLLIN;
         wanted.set(PollFlags::POLLOUT, lane.unwritten_bytes() > 0);

@@ -1,7 +1,8 @@
-//! `cargo xtask bench`: one node of Ottla beside one node of Apache Kafka, under the same load.
+//! `cargo xtask bench`: Ottla beside Apache Kafka, under the same load.
 //! `docs/benchmarks.md` gives the method.
 
 mod clients;
+mod cluster;
 mod load;
 mod machine;
 mod report;
@@ -21,6 +22,8 @@ use report::Report;
 use rows::ROWS;
 use session::Contender;
 
+const KAFKA_TUNED: &str = "kafka-1+1";
+
 /// Without these Kafka keeps a deleted topic's files for a minute, and writes them back during
 /// later runs.
 const PROMPT_DELETION: [&str; 2] =
@@ -28,8 +31,9 @@ const PROMPT_DELETION: [&str; 2] =
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Options {
-    /// Run only the rows whose names contain one of these: small, ingest, zstd, catch-up,
-    /// delivery, synced-1, synced-64, memory, defaults, restart, client-producer, client-consumer,
+    /// Run only the rows whose names start with one of these: small, ingest, zstd, catch-up,
+    /// delivery, synced-1, synced-64, memory, defaults, restart, cluster-small, cluster-ingest,
+    /// cluster-delivery, cluster-defaults, cluster-failover, client-producer, client-consumer,
     /// client-send
     filters: Vec<String>,
     /// Measured runs per row
@@ -51,10 +55,14 @@ pub(crate) struct Options {
 
 pub(crate) fn run(options: &Options) -> Result<ExitCode> {
     let filters = &options.filters;
-    let selected = |name: &str| filters.is_empty() || filters.iter().any(|f| name.contains(f));
+    let selected = |name: &str| filters.is_empty() || filters.iter().any(|f| name.starts_with(f));
     let rows: Vec<_> = ROWS.iter().filter(|row| selected(row.name)).collect();
     let client_rows = Vec::from_iter(clients::ROWS.into_iter().filter(|row| selected(row)));
-    ensure!(rows.len() + client_rows.len() > 0, "no row's name contains any of {filters:?}");
+    let cluster_rows = Vec::from_iter(cluster::ROWS.iter().filter(|row| selected(row.name)));
+    ensure!(
+        rows.len() + cluster_rows.len() + client_rows.len() > 0,
+        "no row's name starts with any of {filters:?}"
+    );
     if cfg!(debug_assertions) && !options.unoptimised {
         return Err(become_optimised()).context("cannot run cargo");
     }
@@ -69,6 +77,16 @@ pub(crate) fn run(options: &Options) -> Result<ExitCode> {
     for contender in contenders.iter().filter(|_| !rows.is_empty()) {
         report.results.push(session::measure(contender, &rows, options.runs)?);
     }
+    for contender in &contenders {
+        let mut rows = cluster_rows.clone();
+        // Kafka's failover is a matter of its timers, and takes minutes to measure.
+        if contender.name == KAFKA_TUNED {
+            rows.retain(|row| !matches!(row.workload, cluster::Workload::Failover));
+        }
+        if !rows.is_empty() {
+            report.results.push(cluster::measure(contender, &rows, options.runs)?);
+        }
+    }
     if let Some(racers) = racers {
         report.clients = clients::measure(
             &contenders[0],
@@ -80,7 +98,7 @@ pub(crate) fn run(options: &Options) -> Result<ExitCode> {
     }
     let path = peers::target().join("bench/results.json");
     fs::write(&path, serde_json::to_vec_pretty(&report)?)?;
-    println!("{}", report.markdown(&rows));
+    println!("{}", report.markdown(&rows, &cluster_rows));
     eprintln!("Every run's raw figures are in {}", path.display());
     Ok(ExitCode::SUCCESS)
 }
@@ -105,7 +123,7 @@ fn contenders(options: &Options, notes: &mut Vec<String>) -> Result<Vec<Contende
                 kafka.describe()
             ));
             let one_each = ["num.network.threads=1", "num.io.threads=1"];
-            for (name, threads) in [(report::KAFKA_STOCK, &[][..]), ("kafka-1+1", &one_each)] {
+            for (name, threads) in [(report::KAFKA_STOCK, &[][..]), (KAFKA_TUNED, &one_each)] {
                 let settings = PROMPT_DELETION.iter().chain(threads).map(|&s| s.into()).collect();
                 contenders.push(Contender {
                     name,

@@ -3,9 +3,9 @@
 use serde::Serialize;
 
 use super::clients::{self, Laps};
-use super::machine;
 use super::rows::{Figure, Row};
 use super::session::Results;
+use super::{cluster, machine};
 use crate::peers::Kind;
 
 /// The contender whose figures need no mark.
@@ -35,10 +35,15 @@ impl Report {
         Self { machine: machine::describe(), runs, notes, results, clients }
     }
 
-    pub(super) fn markdown(&self, rows: &[&Row]) -> String {
-        let brokers = (!rows.is_empty()).then(|| self.brokers(rows));
+    pub(super) fn markdown(
+        &self,
+        rows: &[&Row],
+        cluster_rows: &[&Row<cluster::Workload>],
+    ) -> String {
+        let brokers = (!rows.is_empty()).then(|| self.brokers("Scenario", rows));
+        let cluster = (!cluster_rows.is_empty()).then(|| self.brokers("Three nodes", cluster_rows));
         let clients = (!self.clients.is_empty()).then(|| clients::markdown(&self.clients));
-        let mut text = Vec::from_iter(brokers.into_iter().chain(clients)).join("\n");
+        let mut text = Vec::from_iter([brokers, cluster, clients].into_iter().flatten()).join("\n");
         text += &format!("\n- Machine: {}.", self.machine);
         text += &format!(
             "\n- Runs per row: {}. Figures are medians; spread is highest less lowest, over the median.",
@@ -48,10 +53,11 @@ impl Report {
         text
     }
 
-    fn brokers(&self, rows: &[&Row]) -> String {
-        let mut text = "| Scenario | Figure | Kafka | Ottla | Spread: Kafka, Ottla | Times better | Target |\n\
+    fn brokers<W>(&self, heading: &str, rows: &[&Row<W>]) -> String {
+        let mut text = format!(
+            "| {heading} | Figure | Kafka | Ottla | Spread: Kafka, Ottla | Times better | Target |\n\
                         |---|---|--:|--:|--:|--:|---|\n"
-            .to_owned();
+        );
         for row in rows {
             for (index, &(figure, target)) in row.figures.iter().enumerate() {
                 let title = if index == 0 { row.title } else { "" };
@@ -154,7 +160,7 @@ mod tests {
 
     fn table(results: Vec<Results>) -> Vec<String> {
         let rows: Vec<_> = ROWS.iter().filter(|row| row.name == "ingest").collect();
-        let text = Report { results, ..Report::new(3) }.markdown(&rows);
+        let text = Report { results, ..Report::new(3) }.markdown(&rows, &[]);
         text.lines().skip(2).take(2).map(str::to_owned).collect()
     }
 

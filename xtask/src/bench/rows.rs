@@ -3,14 +3,14 @@
 use kafka_protocol::records::Compression;
 use serde::Serialize;
 
-const MIB: usize = 1 << 20;
+pub(super) const MIB: usize = 1 << 20;
 
 /// One scenario of the table.
 #[derive(Debug)]
-pub(super) struct Row {
+pub(super) struct Row<W = Workload> {
     pub(super) name: &'static str,
     pub(super) title: &'static str,
-    pub(super) workload: Workload,
+    pub(super) workload: W,
     /// How long a JVM runs this before it is measured.
     pub(super) warm_up_seconds: u64,
     /// Each figure with its target.
@@ -41,7 +41,7 @@ pub(super) struct Writes {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Durability {
-    /// acks=1, and nothing is synced.
+    /// Nothing is synced. On one node, acks=1.
     Unsynced,
     /// acks=all and `flush.messages=1`.
     Synced,
@@ -182,14 +182,14 @@ fn mib(bytes: u64) -> f64 {
     bytes as f64 / MIB as f64
 }
 
-const REQUEST_RATE: Figure = gain("requests/s", |s| Some(s.requests as f64 / s.seconds));
-const THROUGHPUT: Figure = gain("MiB/s", |s| Some(mib(s.bytes) / s.seconds));
-const CPU_PER_GIB: Figure =
+pub(super) const REQUEST_RATE: Figure = gain("requests/s", |s| Some(s.requests as f64 / s.seconds));
+pub(super) const THROUGHPUT: Figure = gain("MiB/s", |s| Some(mib(s.bytes) / s.seconds));
+pub(super) const CPU_PER_GIB: Figure =
     cost("CPU-s/GiB", |s| Some(s.broker_cpu_seconds? * 1024.0 / mib(s.bytes)));
-const CPU_PER_REQUEST: Figure =
+pub(super) const CPU_PER_REQUEST: Figure =
     cost("CPU-µs/record", |s| Some(s.broker_cpu_seconds? * 1e6 / s.requests as f64));
-const P50: Figure = cost("p50, µs", |s| s.p50_micros);
-const P99: Figure = cost("p99, µs", |s| s.p99_micros);
+pub(super) const P50: Figure = cost("p50, µs", |s| s.p50_micros);
+pub(super) const P99: Figure = cost("p99, µs", |s| s.p99_micros);
 const IDLE_MEMORY: Figure = cost("idle, MiB", |s| s.idle_bytes.map(mib));
 const PEAK_MEMORY: Figure = cost("peak, MiB", |s| s.peak_bytes.map(mib));
-const ELAPSED: Figure = cost("ms", |s| Some(s.seconds * 1e3));
+pub(super) const ELAPSED: Figure = cost("ms", |s| Some(s.seconds * 1e3));

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
-use std::{fs, thread};
+use std::{fs, slice, thread};
 
 use anyhow::{Context, Result};
 use serde::Serialize;
@@ -15,7 +15,7 @@ use super::workloads;
 use crate::peers::{self, Broker, Kind, Program, wait_for};
 use crate::wire::{Connection, Topic};
 
-const RUN_TIME: Duration = Duration::from_secs(2);
+pub(super) const RUN_TIME: Duration = Duration::from_secs(2);
 /// Enough for a native broker to grow its buffers and start its threads.
 const NATIVE_WARM_UP: Duration = Duration::from_millis(200);
 /// For writes that end at their byte limit.
@@ -38,6 +38,24 @@ pub(super) struct Results {
     pub(super) rows: BTreeMap<&'static str, Vec<Sample>>,
 }
 
+impl Results {
+    /// Keeps the runs of a row that began at `start`, and shows them as progress.
+    pub(super) fn add<W>(
+        &mut self,
+        row: &Row<W>,
+        samples: Result<Vec<Sample>>,
+        start: Instant,
+    ) -> Result<()> {
+        let (name, took) = (self.contender, start.elapsed());
+        let samples = samples.with_context(|| format!("{name} in row {}", row.name))?;
+        let (figure, _) = row.figures[0];
+        let values: Vec<_> = samples.iter().filter_map(figure.of).collect();
+        eprintln!("{name}: {}: {values:.2?} {} ({took:.0?})", row.name, figure.unit);
+        self.rows.insert(row.name, samples);
+        Ok(())
+    }
+}
+
 pub(super) fn measure(contender: &Contender, rows: &[&Row], runs: u8) -> Result<Results> {
     let mut session = Session::start(contender)?;
     let kind = session.kind;
@@ -51,12 +69,7 @@ pub(super) fn measure(contender: &Contender, rows: &[&Row], runs: u8) -> Result<
         let start = Instant::now();
         let samples = session.row(row, runs);
         session.broker.check_alive()?;
-        let samples = samples.with_context(|| format!("{} in row {}", contender.name, row.name))?;
-        let (figure, _) = row.figures[0];
-        let values: Vec<_> = samples.iter().filter_map(figure.of).collect();
-        let (name, took) = (contender.name, start.elapsed());
-        eprintln!("{name}: {}: {values:.2?} {} ({took:.0?})", row.name, figure.unit);
-        results.rows.insert(row.name, samples);
+        results.add(row, samples, start)?;
     }
     session.broker.discard()?;
     Ok(results)
@@ -79,11 +92,7 @@ impl Session {
     }
 
     fn row(&mut self, row: &Row, runs: u8) -> Result<Vec<Sample>> {
-        let warm_up = match self.kind {
-            // An unoptimised run only tests the benchmark, so it need not wait for the JIT.
-            Kind::Kafka if !cfg!(debug_assertions) => Duration::from_secs(row.warm_up_seconds),
-            _ => NATIVE_WARM_UP,
-        };
+        let warm_up = warm_up(self.kind, row.warm_up_seconds);
         match &row.workload {
             Workload::Write(writes) => {
                 let mut left = warm_up;
@@ -128,7 +137,8 @@ impl Session {
 
     fn deliver(&mut self, interval: Duration, time: Duration) -> Result<Sample> {
         self.on_topic(&Writes { partitions: 1, ..SMALL }, |session, topic| {
-            workloads::deliver(&session.broker, topic, interval, time)
+            let broker = &session.broker;
+            workloads::deliver(slice::from_ref(broker), broker.address(), topic, interval, time)
         })
     }
 
@@ -149,11 +159,7 @@ impl Session {
         writes: &Writes,
         work: impl FnOnce(&mut Self, &Topic) -> Result<T>,
     ) -> Result<T> {
-        let settings: &[&str] = match (writes.durability, self.kind) {
-            (Durability::Synced, _) => &["flush.messages=1"],
-            (Durability::Unsynced, Kind::Ottla) => &["ack.fsync=never"],
-            (Durability::Unsynced, Kind::Kafka) | (Durability::Shipped, _) => &[],
-        };
+        let settings = topic_settings(writes.durability, self.kind);
         self.topics += 1;
         let (name, address) = (format!("bench-{}", self.topics), self.broker.address());
         let data = self.broker.data();
@@ -161,25 +167,51 @@ impl Session {
         let topic = Connection::open(address)?.create_topic(&name, writes.partitions, settings)?;
         let outcome = work(self, &topic)?;
         Connection::open(address)?.delete_topic(&topic)?;
-        // The slack is for the metadata log, which has grown meanwhile.
-        wait_for("the topic's files to go", Duration::from_secs(90), || {
-            Ok((segment_bytes(&data)? <= before + (128 << 10)).then_some(()))
-        })?;
-        nix::unistd::sync();
+        await_quiet_disk(&data, before)?;
         Ok(outcome)
     }
 
-    /// Writes and deletes a file. A virtual machine hands free memory back to its host within
-    /// seconds, and a run that had to take it again would measure that.
     pub(super) fn touch_page_cache(&self, bytes: usize) -> io::Result<()> {
-        let chunk = vec![1; 1 << 20];
-        let mut file = tempfile::tempfile_in(&self.folder)?;
-        (0..bytes / chunk.len()).try_for_each(|_| file.write_all(&chunk))
+        touch_page_cache(&self.folder, bytes)
     }
 }
 
+pub(super) fn warm_up(kind: Kind, jvm_seconds: u64) -> Duration {
+    match kind {
+        // An unoptimised run only tests the benchmark, so it need not wait for the JIT.
+        Kind::Kafka if !cfg!(debug_assertions) => Duration::from_secs(jvm_seconds),
+        _ => NATIVE_WARM_UP,
+    }
+}
+
+pub(super) fn topic_settings(durability: Durability, kind: Kind) -> &'static [&'static str] {
+    match (durability, kind) {
+        (Durability::Synced, _) => &["flush.messages=1"],
+        (Durability::Unsynced, Kind::Ottla) => &["ack.fsync=never"],
+        (Durability::Unsynced, Kind::Kafka) | (Durability::Shipped, _) => &[],
+    }
+}
+
+/// Writes and deletes a file. A virtual machine hands free memory back to its host within seconds,
+/// and a run that had to take it again would measure that.
+pub(super) fn touch_page_cache(folder: &Path, bytes: usize) -> io::Result<()> {
+    let chunk = vec![1; 1 << 20];
+    let mut file = tempfile::tempfile_in(folder)?;
+    (0..bytes / chunk.len()).try_for_each(|_| file.write_all(&chunk))
+}
+
+/// Waits until the segments under `path` are back to `bytes`, and nothing is left to write.
+pub(super) fn await_quiet_disk(path: &Path, bytes: u64) -> Result<()> {
+    // The slack is for the logs of the metadata and of the brokers, which have grown meanwhile.
+    wait_for("the topic's files to go", Duration::from_secs(90), || {
+        Ok((segment_bytes(path)? <= bytes + (512 << 10)).then_some(()))
+    })?;
+    nix::unistd::sync();
+    Ok(())
+}
+
 /// The size of all `.log` files under `path`, which the broker may be deleting meanwhile.
-fn segment_bytes(path: &Path) -> io::Result<u64> {
+pub(super) fn segment_bytes(path: &Path) -> io::Result<u64> {
     let size = if path.is_dir() {
         fs::read_dir(path).and_then(|entries| entries.map(|e| segment_bytes(&e?.path())).sum())
     } else if path.extension().is_some_and(|extension| extension == "log") {

@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
-use std::{hint, thread};
+use std::{hint, slice, thread};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use bytes::Bytes;
@@ -19,11 +19,11 @@ use crate::wire::batch::{self, Batch, now_ms};
 use crate::wire::{self, Connection, Topic, check, request};
 
 // What Kafka's newest client sends.
-const PRODUCE: i16 = 13;
+pub(super) const PRODUCE: i16 = 13;
 const FETCH: i16 = 18;
 
 /// A batch of 100 B records that look like log lines, and compress like them.
-fn batch_for(writes: &Writes) -> Bytes {
+pub(super) fn batch_for(writes: &Writes) -> Bytes {
     let mut random = StdRng::seed_from_u64(0);
     let now = now_ms();
     let records = (0..writes.records_per_batch).map(|_| {
@@ -37,13 +37,14 @@ fn batch_for(writes: &Writes) -> Bytes {
     Batch::new(writes.compression, records).into()
 }
 
-/// Runs `work`, and fills in how long it took and what it cost the broker.
-fn timed(broker: &Broker, work: impl FnOnce() -> Result<Sample>) -> Result<Sample> {
-    let process = broker.process()?;
-    let (cpu, start) = (process.cpu_time(), Instant::now());
+/// Runs `work`, and fills in how long it took and what it cost the `nodes` together.
+pub(super) fn timed(nodes: &[Broker], work: impl FnOnce() -> Result<Sample>) -> Result<Sample> {
+    let processes = nodes.iter().map(Broker::process).collect::<Result<Vec<_>>>()?;
+    let cpu_time = || processes.iter().map(|process| process.cpu_time()).sum::<Option<Duration>>();
+    let (cpu, start) = (cpu_time(), Instant::now());
     let sample = work()?;
     let seconds = start.elapsed().as_secs_f64();
-    let used = process.cpu_time().zip(cpu).map(|(after, before)| (after - before).as_secs_f64());
+    let used = cpu_time().zip(cpu).map(|(after, before)| (after - before).as_secs_f64());
     Ok(Sample { seconds, broker_cpu_seconds: used, ..sample })
 }
 
@@ -56,7 +57,7 @@ fn open_lanes<R: Request>(
     lanes.collect::<Result<Vec<_>>>()?.try_into().map_err(|_| anyhow!("a lane is missing"))
 }
 
-fn check_acknowledged(response: &ProduceResponse, partitions: i32) -> Result<()> {
+pub(super) fn check_acknowledged(response: &ProduceResponse, partitions: i32) -> Result<()> {
     let mut acknowledged = 0;
     for partition in response.responses.iter().flat_map(|topic| &topic.partition_responses) {
         check(partition.error_code)?;
@@ -93,41 +94,51 @@ pub(super) fn write(
     })?;
     let request_bytes = batch.len() * width as usize;
     let limit = Limit { requests: writes.max_bytes / request_bytes, time };
-    let sample = timed(broker, || {
+    let sample = timed(slice::from_ref(broker), || {
         let checked = |_, response| check_acknowledged(&response, width);
-        let requests = load::drive::<ProduceRequest>(&mut lanes, limit, checked)? as u64;
+        let requests = load::drive::<ProduceRequest, _>(&mut lanes, limit, checked)? as u64;
         Ok(Sample { requests, bytes: requests * request_bytes as u64, ..Sample::default() })
     })?;
     let records = sample.requests as usize * width as usize * writes.records_per_batch;
     Ok((sample, records))
 }
 
-/// Reads the whole topic, checking each batch's CRC and offsets, and counts its records.
+/// Reads the whole topic, which must hold `acknowledged` records.
 pub(super) fn read_back(broker: &Broker, topic: &Topic, acknowledged: usize) -> Result<()> {
     let mut connection = Connection::open(broker.address())?;
     let mut total = 0;
     for (partition, end) in (0..).zip(connection.end_offsets(topic)?) {
-        let mut next = 0;
-        while next < end {
-            let fetch = request::fetch_from(topic, [request::position(partition, next)]);
-            // A synced topic may show its last records a moment after it acknowledged them.
-            let records = fetched(connection.call(FETCH, &fetch.with_max_wait_ms(5000))?)?;
-            let before = next;
-            for stored in records.iter().flat_map(|records| batch::split(records)) {
-                let crc = crc32c::crc32c(&stored.0[batch::ATTRIBUTES..]).to_be_bytes();
-                let intact = stored.base_offset() == next && crc == stored.field(batch::CRC);
-                ensure!(intact, "partition {partition} is damaged at offset {next}");
-                next = stored.end_offset();
-            }
-            ensure!(next > before, "partition {partition} has nothing at {next}, below its end");
-        }
-        total += next as usize;
+        total += read_partition(&mut connection, topic, partition, end)?;
     }
     ensure!(
         total == acknowledged,
         "{acknowledged} records were acknowledged but {total} read back"
     );
     Ok(())
+}
+
+/// Reads up to `end`, checking each batch's CRC and offsets, and counts the records.
+pub(super) fn read_partition(
+    connection: &mut Connection,
+    topic: &Topic,
+    partition: i32,
+    end: i64,
+) -> Result<usize> {
+    let mut next = 0;
+    while next < end {
+        let fetch = request::fetch_from(topic, [request::position(partition, next)]);
+        // A synced topic may show its last records a moment after it acknowledged them.
+        let records = fetched(connection.call(FETCH, &fetch.with_max_wait_ms(5000))?)?;
+        let before = next;
+        for stored in records.iter().flat_map(|records| batch::split(records)) {
+            let crc = crc32c::crc32c(&stored.0[batch::ATTRIBUTES..]).to_be_bytes();
+            let intact = stored.base_offset() == next && crc == stored.field(batch::CRC);
+            ensure!(intact, "partition {partition} is damaged at offset {next}");
+            next = stored.end_offset();
+        }
+        ensure!(next > before, "partition {partition} has nothing at {next}, below its end");
+    }
+    Ok(next as usize)
 }
 
 /// Reads a [`BACKLOG`] again and again for `time`: 1 MiB from each of four partitions per request.
@@ -146,9 +157,9 @@ pub(super) fn catch_up(broker: &Broker, topic: &Topic, time: Duration) -> Result
         };
         (0..steps).map(request).collect()
     })?;
-    timed(broker, || {
+    timed(slice::from_ref(broker), || {
         let limit = Limit { requests: usize::MAX, time };
-        let requests = load::drive::<FetchRequest>(&mut lanes, limit, |step, response| {
+        let requests = load::drive::<FetchRequest, _>(&mut lanes, limit, |step, response| {
             let wanted = (step as i64 * stride..).step_by(BACKLOG.records_per_batch);
             let wanted = wanted.take(batches_per_read);
             let whole = |records: &&Bytes| {
@@ -163,26 +174,31 @@ pub(super) fn catch_up(broker: &Broker, topic: &Topic, time: Duration) -> Result
     })
 }
 
-/// Sends a record every `interval` for `time` to an empty topic, on which a fetch is parked.
+/// Sends a record every `interval` for `time` to the `leader` of a partition on which a fetch is
+/// parked. A lone node is asked for acks=1, and a cluster for acks=all.
 ///
 /// Latency counts from when a record was due, so a stall is charged to every record it delays.
 pub(super) fn deliver(
-    broker: &Broker,
+    nodes: &[Broker],
+    leader: SocketAddr,
     topic: &Topic,
     interval: Duration,
     time: Duration,
 ) -> Result<Sample> {
     let batch = batch_for(&SMALL);
-    let produce = wire::frame(PRODUCE, 0, &request::produce(topic, batch.clone()).with_acks(1))?;
+    let acks = if nodes.len() == 1 { 1 } else { -1 };
+    let produce = wire::frame(PRODUCE, 0, &request::produce(topic, batch.clone()).with_acks(acks))?;
+    let first = Connection::open(leader)?.end_offsets(topic)?[0];
     let fetch = |offset| request::fetch(topic, offset).with_max_wait_ms(10_000);
-    let mut producer = Connection::over(load::connect(broker.address())?)?;
-    let mut consumer = Connection::over(load::connect(broker.address())?)?;
+    let mut producer = Connection::over(load::connect(leader)?)?;
+    let mut consumer = Connection::over(load::connect(leader)?)?;
     let mut latencies = Histogram::<u64>::new(3)?;
-    timed(broker, || {
+    timed(nodes, || {
         let start = Instant::now() + Duration::from_millis(10);
         let mut sent = 0;
         while start.elapsed() < time {
-            consumer.send(FETCH, &fetch(sent.into()))?;
+            let offset = first + i64::from(sent);
+            consumer.send(FETCH, &fetch(offset))?;
             let due = start + interval * sent;
             pause_until(due);
             producer.write(&produce)?;
@@ -191,7 +207,7 @@ pub(super) fn deliver(
 
             let records = fetched(delivery.context("the broker closed the consumer")?)?;
             let offsets = records.iter().flat_map(|r| batch::split(r)).map(|b| b.base_offset());
-            ensure!(offsets.eq([i64::from(sent)]), "record {sent} was not delivered");
+            ensure!(offsets.eq([offset]), "record {sent} was not delivered");
             let acknowledgement = producer.receive::<ProduceRequest>(PRODUCE)?;
             check_acknowledged(&acknowledgement.context("the broker closed the producer")?, 1)?;
             sent += 1;

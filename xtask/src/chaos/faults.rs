@@ -111,7 +111,8 @@ impl Stage {
     }
 
     fn await_writes_without(&mut self, node: usize) -> Result<()> {
-        self.await_writes().with_context(|| format!("without node {}", self.cluster.nodes[node].id()))
+        self.await_writes()
+            .with_context(|| format!("without node {}", self.cluster.nodes[node].id()))
     }
 
     pub(super) fn await_writes(&mut self) -> Result<()> {

@@ -18,7 +18,10 @@ pub(super) fn read(cluster: &Cluster, topic: &Topic) -> Result<Vec<Log>> {
         let mut copies = copies.collect::<Result<Vec<_>>>()?;
         let lengths = Vec::from_iter(copies.iter().map(Vec::len));
         copies.dedup();
-        ensure!(copies.len() == 1, "the replicas of {partition} differ; they have {lengths:?} bytes");
+        ensure!(
+            copies.len() == 1,
+            "the replicas of {partition} differ; they have {lengths:?} bytes"
+        );
         decode(copies.remove(0).into()).with_context(|| format!("cannot decode {partition}"))
     };
     (0..topic.partitions).map(read).collect()

@@ -79,7 +79,8 @@ fn play(options: &Options, program: &Program, seed: u64, folder: &Path) -> Resul
     let settings = Vec::from_iter(SETTINGS.into_iter().chain(options.set.iter().map(|s| &**s)));
     let mut cluster = Cluster::start(program, folder, &settings)?;
     let topic = cluster.create_topic("chaos", PARTITIONS, &["segment.bytes=1048576"])?;
-    let workload = Workload::start(&python, &cluster.bootstrap(), &topic, folder.join("clients.log"))?;
+    let workload =
+        Workload::start(&python, &cluster.bootstrap(), &topic, folder.join("clients.log"))?;
     let mut stage = Stage { cluster, workload, random: StdRng::seed_from_u64(seed) };
     stage.await_writes()?;
     stage.workload.take_longest_wait();

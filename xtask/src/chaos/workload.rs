@@ -46,7 +46,12 @@ pub(super) struct Workload {
 impl Workload {
     const WRITERS: usize = 2;
 
-    pub(super) fn start(python: &Path, addresses: &str, topic: &Topic, log: PathBuf) -> Result<Self> {
+    pub(super) fn start(
+        python: &Path,
+        addresses: &str,
+        topic: &Topic,
+        log: PathBuf,
+    ) -> Result<Self> {
         let mut command = Command::new(python);
         command.arg(peers::workspace().join("xtask/clients/chaos.py"));
         command.args([addresses, &topic.name, &topic.partitions.to_string()]);

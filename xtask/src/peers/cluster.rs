@@ -59,7 +59,12 @@ impl Cluster {
     }
 
     /// Creates a topic of three replicas, and waits until every node knows it.
-    pub(crate) fn create_topic(&mut self, name: &str, partitions: i32, settings: &[&str]) -> Result<Topic> {
+    pub(crate) fn create_topic(
+        &mut self,
+        name: &str,
+        partitions: i32,
+        settings: &[&str],
+    ) -> Result<Topic> {
         let topic = request::new_topic(name, partitions, settings).with_replication_factor(3);
         let mut connection = Connection::open(self.nodes[0].address())?;
         let response = connection.call(7, &request::create_topics([topic]))?;
@@ -76,7 +81,8 @@ impl Cluster {
         self.wait_until("all replicas to be in sync", limit, |metadata| {
             let mut partitions = metadata.topics.iter().flat_map(|topic| &topic.partitions);
             metadata.brokers.len() == NODES
-                && partitions.all(|p| p.leader_id.0 >= 0 && p.isr_nodes.len() == p.replica_nodes.len())
+                && partitions
+                    .all(|p| p.leader_id.0 >= 0 && p.isr_nodes.len() == p.replica_nodes.len())
         })
     }
 

@@ -1,0 +1,165 @@
+//! The rows of three nodes: three replicas, a minimum ISR of 2, and acks=all.
+
+mod workloads;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+
+use super::rows::{
+    CPU_PER_GIB, CPU_PER_REQUEST, Durability, ELAPSED, INGEST, MIB, P50, P99, REQUEST_RATE, Row,
+    Sample, THROUGHPUT, Writes,
+};
+use super::session::{self, Contender, RUN_TIME, Results};
+use crate::peers::{self, Cluster, Kind};
+use crate::wire::Connection;
+use workloads::Placed;
+
+#[derive(Debug)]
+pub(super) enum Workload {
+    Write(Writes),
+    Delivery,
+    Failover,
+}
+
+const LARGE: Writes = Writes { partitions: 12, max_bytes: 256 * MIB, ..INGEST };
+const SMALL: Writes = Writes { records_per_batch: 1, max_bytes: 48 * MIB, ..LARGE };
+
+pub(super) const ROWS: &[Row<Workload>] = &[
+    Row {
+        name: "cluster-small",
+        title: "Small requests: one 100 B record each",
+        workload: Workload::Write(SMALL),
+        warm_up_seconds: 45,
+        figures: &[(REQUEST_RATE, Some(5.0)), (CPU_PER_REQUEST, None)],
+    },
+    Row {
+        name: "cluster-ingest",
+        title: "Ingest: 16 KiB batches",
+        workload: Workload::Write(LARGE),
+        warm_up_seconds: 8,
+        figures: &[(THROUGHPUT, Some(2.0)), (CPU_PER_GIB, Some(2.0))],
+    },
+    Row {
+        name: "cluster-delivery",
+        title: "Delivery to a parked fetch, one record a millisecond",
+        workload: Workload::Delivery,
+        warm_up_seconds: 10,
+        figures: &[(P50, Some(1.5)), (P99, Some(1.5)), (CPU_PER_REQUEST, None)],
+    },
+    Row {
+        name: "cluster-defaults",
+        title: "Default durability (Ottla syncs, Kafka does not): 16 KiB batches",
+        workload: Workload::Write(Writes { durability: Durability::Shipped, ..LARGE }),
+        warm_up_seconds: 2,
+        figures: &[(THROUGHPUT, None), (CPU_PER_GIB, None)],
+    },
+    // Last, because it leaves JVMs cold and a node down.
+    Row {
+        name: "cluster-failover",
+        title: "`kill -9` of a leader to the next acknowledgement, default settings",
+        workload: Workload::Failover,
+        warm_up_seconds: 0,
+        figures: &[(ELAPSED, Some(3.0))],
+    },
+];
+
+pub(super) fn measure(contender: &Contender, rows: &[&Row<Workload>], runs: u8) -> Result<Results> {
+    let folder = peers::target().join("bench").join(format!("{}-cluster", contender.name));
+    let settings = Vec::from_iter(contender.settings.iter().map(String::as_str));
+    let cluster = Cluster::start(&contender.program, &folder, &settings)?;
+    let kind = contender.program.kind();
+    let mut session = Session { cluster, kind, folder, topics: 0 };
+    let mut results = Results { contender: contender.name, kind, rows: BTreeMap::new() };
+    for row in rows {
+        let start = Instant::now();
+        let samples = session.row(row, runs);
+        session.cluster.check_alive()?;
+        results.add(row, samples, start)?;
+    }
+    session.cluster.nodes.into_iter().try_for_each(|node| node.discard())?;
+    Ok(results)
+}
+
+struct Session {
+    cluster: Cluster,
+    kind: Kind,
+    folder: PathBuf,
+    topics: usize,
+}
+
+impl Session {
+    fn row(&mut self, row: &Row<Workload>, runs: u8) -> Result<Vec<Sample>> {
+        let warm_up = session::warm_up(self.kind, row.warm_up_seconds);
+        match &row.workload {
+            Workload::Write(writes) => {
+                let mut left = warm_up;
+                while !left.is_zero() {
+                    let spent = self.write(writes, left)?.seconds;
+                    left = left.saturating_sub(Duration::from_secs_f64(spent));
+                }
+                (0..runs).map(|_| self.write(writes, RUN_TIME)).collect()
+            }
+            Workload::Delivery => {
+                self.deliver(Duration::ZERO, warm_up / 2)?;
+                self.deliver(Duration::from_millis(1), warm_up / 2)?;
+                (0..runs).map(|_| self.deliver(Duration::from_millis(1), RUN_TIME)).collect()
+            }
+            Workload::Failover => (0..runs).map(|run| self.fail_over(run.into())).collect(),
+        }
+    }
+
+    fn write(&mut self, writes: &Writes, time: Duration) -> Result<Sample> {
+        self.on_topic(writes, |session, placed| {
+            let written_bytes = session.cluster.nodes.len() * writes.max_bytes;
+            session::touch_page_cache(&session.folder, 2 * written_bytes)?;
+            let sample = workloads::write(&session.cluster, placed, writes, time)?;
+            placed.read_back(sample.requests as usize * writes.records_per_batch)?;
+            Ok(sample)
+        })
+    }
+
+    fn deliver(&mut self, interval: Duration, time: Duration) -> Result<Sample> {
+        self.on_topic(&Writes { partitions: 1, ..SMALL }, |session, placed| {
+            let (nodes, leader) = (&session.cluster.nodes, placed.leader(0));
+            super::workloads::deliver(nodes, leader, &placed.topic, interval, time)
+        })
+    }
+
+    /// The nodes take turns to be killed, the controller among them.
+    fn fail_over(&mut self, run: usize) -> Result<Sample> {
+        self.cluster.ensure_running()?;
+        let placed = self.create(&Writes { durability: Durability::Shipped, ..SMALL })?;
+        let victim = run % self.cluster.nodes.len();
+        workloads::fail_over(&mut self.cluster, &placed, victim)
+    }
+
+    fn create(&mut self, writes: &Writes) -> Result<Placed> {
+        self.topics += 1;
+        let name = format!("bench-{}", self.topics);
+        let settings = session::topic_settings(writes.durability, self.kind);
+        let topic = self.cluster.create_topic(&name, writes.partitions, settings)?;
+        Placed::prime(&self.cluster, topic)
+    }
+
+    /// Runs `work` on a new topic, whose leaders must stay put. Then deletes it, and waits until
+    /// the disk is quiet.
+    fn on_topic<T>(
+        &mut self,
+        writes: &Writes,
+        work: impl FnOnce(&Self, &Placed) -> Result<T>,
+    ) -> Result<T> {
+        let before = session::segment_bytes(&self.folder)?;
+        let placed = self.create(writes)?;
+        let outcome = work(self, &placed);
+        // First, since a move would explain a failure.
+        placed.check_unmoved(&self.cluster)?;
+        let outcome = outcome?;
+        let deleted = Connection::open(placed.leader(0))?.delete_topic(&placed.topic);
+        deleted.with_context(|| format!("cannot delete {}", placed.topic.name))?;
+        session::await_quiet_disk(&self.folder, before)?;
+        Ok(outcome)
+    }
+}
