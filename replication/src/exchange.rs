@@ -36,6 +36,8 @@ pub struct Answer<B> {
     pub marks: Marks,
     /// What the follower must do to its log.
     pub news: News<B>,
+    /// Where the epochs begin that the batches may skip offsets of. Empty unless they are compacted.
+    pub epochs: Vec<(LeaderEpoch, Offset)>,
 }
 
 /// The offsets of a leader that its followers go by.
@@ -78,6 +80,6 @@ impl<B> Answer<B> {
             News::Diverged { epoch, end } => News::Diverged { epoch, end },
             News::Restart => News::Restart,
         };
-        Ok(Answer { tip: self.tip, marks: self.marks, news })
+        Ok(Answer { tip: self.tip, marks: self.marks, news, epochs: self.epochs })
     }
 }

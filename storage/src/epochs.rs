@@ -1,5 +1,7 @@
 //! Where each leader epoch begins in a log. Pure.
 
+use std::ops::Range;
+
 use bytes::{Buf, BufMut, TryGetError};
 
 use crate::{LeaderEpoch, Offset};
@@ -22,6 +24,13 @@ impl Epochs {
         let next = self.0.partition_point(|&(begun, _)| begun <= epoch);
         let floor = self.0[..next].last().map_or(epoch, |&(floor, _)| floor);
         (floor, self.0.get(next).map_or(end, |&(_, first)| first))
+    }
+
+    pub(crate) fn within(&self, offsets: Range<Offset>) -> &[(LeaderEpoch, Offset)] {
+        if offsets.is_empty() {
+            return &[];
+        }
+        &self.0[self.begun_by(offsets.start).saturating_sub(1)..self.begun_by(offsets.end + -1)]
     }
 
     /// Notes the epoch of the batch that begins at `offset`.

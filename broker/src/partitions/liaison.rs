@@ -139,11 +139,11 @@ impl Liaison {
 
     /// Says all that there is to say. A partition leaves the agenda when nothing is left.
     async fn round(&self) -> Result<(), QuorumError> {
-        let (agenda, image) = (&self.partitions.agenda, self.partitions.image());
+        let agenda = &self.partitions.agenda;
         let (mut keys, mut business) = (mem::take(&mut *agenda.lock()), Business::default());
         keys.retain(|&(topic, index)| {
             let topic = self.partitions.by_id(topic);
-            topic.is_some_and(|topic| self.gather(&image, &topic, index, &mut business))
+            topic.is_some_and(|topic| self.gather(&topic, index, &mut business))
         });
         agenda.lock().append(&mut keys);
         self.submit(&business.abandoned, Image::abandon_replicas).await?;
@@ -152,9 +152,9 @@ impl Liaison {
     }
 
     /// Returns whether the partition must be looked at again.
-    fn gather(&self, image: &Image, hosted: &HostedTopic, index: i32, out: &mut Business) -> bool {
+    fn gather(&self, hosted: &HostedTopic, index: i32, out: &mut Business) -> bool {
         let (partition, is_offline) = (hosted.partition(index), hosted.is_offline(index));
-        let (topic, index) = (hosted.id(), index as usize);
+        let (key, topic, index) = ((hosted.id(), index), hosted.id(), index as usize);
         let assigned = &hosted.metadata.partitions()[index];
         if is_offline {
             // Nobody can take over from a sole replica, and as its leader it can say what is wrong.
@@ -171,10 +171,7 @@ impl Liaison {
             out.reports.extend((!log.is_lent()).then_some(report));
             return true;
         }
-        let proposal = replica.propose(|node, run| {
-            image.may_join_isr(node, BrokerEpoch::new(run.get()))
-                && !assigned.offline().contains(&node)
-        });
+        let proposal = replica.propose(|node, run| self.partitions.may_join(key, node, run));
         out.changes.extend(proposal.map(|proposal| {
             let staying = proposal.staying.iter().map(|&node| (node, BrokerEpoch::default()));
             let joining =

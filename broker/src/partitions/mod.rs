@@ -28,8 +28,9 @@ pub(crate) use data_folder::{DataFolder, Space};
 pub(crate) use error::PartitionError;
 use liaison::Agenda;
 pub(crate) use liaison::Liaison;
-use ottla_controller::{Image, TopicId};
+use ottla_controller::{BrokerEpoch, Image, TopicId};
 use ottla_network::{Host, Pool, WaitList, Watch};
+use ottla_replication::{NodeId, Run};
 pub(crate) use partition::Partition;
 pub(crate) use read::{Batches, Fetched, Found, Landmark, Located, Position};
 pub(crate) use reconcile::Reconciler;
@@ -130,6 +131,15 @@ impl Partitions {
 
     fn get(&self, (topic, index): Key) -> Option<Arc<Partition>> {
         self.by_id.get(&topic)?.partition(index).ok().cloned()
+    }
+
+    /// Whether the controller would let that run of `node` into the partition's in-sync set. Takes
+    /// no lock.
+    fn may_join(&self, (topic, index): Key, node: NodeId, run: Run) -> bool {
+        let image = self.image.load();
+        let partition = image.topic_by_id(topic).and_then(|it| it.partitions().get(index as usize));
+        image.may_join_isr(node, BrokerEpoch::new(run.get()))
+            && partition.is_some_and(|partition| !partition.offline().contains(&node))
     }
 
     /// Resolves once a log may have been opened or closed, or a role changed, after this call.

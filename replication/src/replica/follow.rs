@@ -35,7 +35,7 @@ impl Replica {
     /// Appends the leader's batches, and then moves the high watermark and the start up to its own.
     /// Follow it with [`Self::request_sync`], and with [`Self::begin_removal`] if the start moved.
     pub fn copy(&mut self, delivery: &mut Delivery<'_>, now_ms: i64) -> Result<(), CopyError> {
-        let Answer { tip, marks, news } = &mut delivery.0;
+        let Answer { tip, marks, news, epochs } = &mut delivery.0;
         if self.tip() != Some(*tip) {
             return Err(CopyError::Stale);
         }
@@ -56,7 +56,7 @@ impl Replica {
                 {
                     return cut(None, begins);
                 }
-                let outcome = self.log.append_copies(copies, now_ms);
+                let outcome = self.log.append_copies(copies, epochs, now_ms);
                 (tip.end, tip.last_epoch) = (self.log.end_offset(), self.log.last_epoch());
                 outcome?;
             }

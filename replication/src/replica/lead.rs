@@ -99,7 +99,8 @@ impl Replica {
             None if from < end => News::Batches(self.log.read_from(from, end)?),
             None => News::Nothing,
         };
-        Ok(Answer { tip, marks: self.marks().expect("it was seen to lead"), news })
+        let epochs = self.log.compacted_epochs(from).to_vec();
+        Ok(Answer { tip, marks: self.marks().expect("it was seen to lead"), news, epochs })
     }
 
     /// What its answers would say now, if it leads.

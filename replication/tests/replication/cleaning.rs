@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use ottla_replication::Replica;
 use ottla_replication::record::{Batch, BatchBuilder, Compression};
 use ottla_replication::storage::{Blocking, CompactionPolicy};
+use ottla_replication::{LeaderEpoch, Replica};
 
 use crate::fixtures::*;
 
@@ -120,4 +120,20 @@ fn a_new_follower_copies_a_compacted_log_across_its_gaps() {
     follow(&mut c, &mut a);
     assert!(c.log().size_bytes() < b.log().size_bytes());
     assert_eq!((table(&c), c.log().end_offset()), (table(&b), b.log().end_offset()));
+}
+
+#[test]
+fn a_copy_of_a_compacted_log_knows_where_each_epoch_ended_though_no_batch_is_left_to_say() {
+    let [mut a, mut b, mut c] = compacting_trio();
+    for epoch in 0..5 {
+        assign([&mut a, &mut b, &mut c], &terms(epoch, &[A, B]));
+        put(&mut a, "k", Some("v"));
+    }
+    follow(&mut b, &mut a);
+    compact(&mut a, 0);
+    follow(&mut c, &mut a);
+    assert!(c.log().size_bytes() < b.log().size_bytes());
+    for epoch in (0..5).map(LeaderEpoch::new) {
+        assert_eq!(c.log().end_of_epoch(epoch), b.log().end_of_epoch(epoch));
+    }
 }

@@ -88,10 +88,12 @@ impl Log {
     /// remains after an error. They must [fit](Copies::fit) the end offset.
     ///
     /// Offsets that compaction has removed from the other log are taken up by batches without
-    /// records, so that recovery can go on holding any gap to be damage.
+    /// records, so that recovery can go on holding any gap to be damage. `epochs` are that log's
+    /// [compacted epochs](Self::compacted_epochs).
     pub fn append_copies(
         &mut self,
         copies: &mut Copies<'_>,
+        epochs: &[(LeaderEpoch, Offset)],
         now_ms: i64,
     ) -> Result<(), AppendError> {
         while let Some(first) = copies.headers().next() {
@@ -107,18 +109,26 @@ impl Log {
             } else if first.next_offset() <= end {
                 copies.rest = &copies.rest[first.size()..];
             } else {
-                let until = if first.base_offset() > end {
-                    first.base_offset()
-                } else {
-                    first.next_offset()
-                };
-                // The earlier epoch, so that no reader is told that its epoch ended before it did.
-                let epoch = self.last_epoch().unwrap_or(first.leader_epoch());
-                let filler = BatchHeader::filler(end..until, epoch);
+                let filler = self.filler_before(&first, epochs);
                 self.append_run(&Copies { rest: filler.as_bytes() }, now_ms)?;
             }
         }
         Ok(())
+    }
+
+    /// Stands for missing offsets from the end on, of one epoch only: were an epoch to seem longer
+    /// here than it was, a later follower could keep records of it that were never committed.
+    fn filler_before(&self, next: &BatchHeader, epochs: &[(LeaderEpoch, Offset)]) -> BatchHeader {
+        let end = self.end_offset();
+        let until = if next.base_offset() > end { next.base_offset() } else { next.next_offset() };
+        let until =
+            epochs.iter().map(|&(_, first)| first).filter(|&it| it > end).fold(until, Offset::min);
+        let begun =
+            epochs.iter().filter(|&&(_, first)| first <= end).map(|&(epoch, _)| epoch).max();
+        let epoch = begun
+            .max(self.last_epoch())
+            .map_or(next.leader_epoch(), |it| it.min(next.leader_epoch()));
+        BatchHeader::filler(end..until, epoch)
     }
 
     /// Makes one write of the batches that follow on and fit the segment. Returns their size.

@@ -174,6 +174,12 @@ impl Log {
         self.epochs.end_of(epoch, self.end_offset())
     }
 
+    /// The epochs that offsets from `offset` on may be missing from, each with its first offset.
+    /// A copy needs them, since compaction may have removed the batches that began them.
+    pub fn compacted_epochs(&self, offset: Offset) -> &[(LeaderEpoch, Offset)] {
+        self.epochs.within(offset..self.cleaned)
+    }
+
     /// The epoch of the last batch, even if that has been deleted. An epoch in which nothing was
     /// written leaves no trace.
     pub fn last_epoch(&self) -> Option<LeaderEpoch> {

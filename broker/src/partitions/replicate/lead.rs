@@ -19,10 +19,20 @@ pub(super) struct Sighting {
 
 impl Partition {
     /// Notes where a follower stands, and wakes the writes that were waiting for it.
-    pub(super) fn answer(&self, follower: NodeId, run: Run, position: &Position) -> Sighting {
+    pub(super) fn answer(
+        &self,
+        follower: NodeId,
+        run: Run,
+        position: &Position,
+        may_join: impl Fn(NodeId, Run) -> bool,
+    ) -> Sighting {
         let mut state = self.lock();
         let answer = state.replica.answer(follower, run, position);
         let wants_change = state.replica.wants_change();
+        if wants_change {
+            // Under load, a follower that has caught up is behind again by the liaison's turn.
+            state.replica.propose(may_join);
+        }
         let more = self.next_news(&state);
         self.publish(state);
         if let Err(AnswerError::Log(error)) = &answer {

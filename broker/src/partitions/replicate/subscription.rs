@@ -96,8 +96,9 @@ impl Subscription {
         let Some(partition) = self.partitions.get(key) else {
             return self.quiet.insert(key, settled);
         };
-        let sighting =
-            partition.answer(NodeId::new(fetch.node), Run::new(fetch.broker_epoch), &position);
+        let (node, run) = (NodeId::new(fetch.node), Run::new(fetch.broker_epoch));
+        let may_join = |node, run| self.partitions.may_join(key, node, run);
+        let sighting = partition.answer(node, run, &position, may_join);
         if sighting.wants_change {
             self.partitions.agenda.add([key]);
         }

@@ -45,6 +45,7 @@ struct Entry {
     tip: WireTip,
     marks: [i64; 4],
     news: WireNews,
+    epochs: Vec<(i32, i64)>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -103,6 +104,7 @@ pub(super) fn encode_reply(answers: Answers<Region>) -> Reply {
                 }
                 News::Restart => WireNews::Restart,
             },
+            epochs: answer.epochs.iter().map(|(epoch, first)| (epoch.get(), first.get())).collect(),
         }
     };
     let entries: Vec<_> = answers.iter().map(entry).collect();
@@ -120,7 +122,7 @@ pub(super) fn decode_reply(frame: &[u8]) -> io::Result<Answers<&[u8]>> {
     let malformed = || io::Error::new(io::ErrorKind::InvalidData, "its reply is malformed");
     let (entries, mut rest) =
         postcard::take_from_bytes::<Vec<Entry>>(frame).map_err(|_| malformed())?;
-    let answer = |Entry { key, tip, marks, news }| {
+    let answer = |Entry { key, tip, marks, news, epochs }| {
         let news = match news {
             WireNews::Nothing => News::Nothing,
             WireNews::Batches { len } => {
@@ -133,7 +135,9 @@ pub(super) fn decode_reply(frame: &[u8]) -> io::Result<Answers<&[u8]>> {
         };
         let [high_watermark, start, compacted, compacted_by_all] = marks.map(Offset::new);
         let marks = Marks { high_watermark, start, compacted, compacted_by_all };
-        Ok((key.into(), Answer { tip: tip.into(), marks, news }))
+        let epoch = |(epoch, first)| (LeaderEpoch::new(epoch), Offset::new(first));
+        let epochs = epochs.into_iter().map(epoch).collect();
+        Ok((key.into(), Answer { tip: tip.into(), marks, news, epochs }))
     };
     entries.into_iter().map(answer).collect()
 }

@@ -1,5 +1,6 @@
 //! What holds when another replica comes to lead.
 
+use ottla_protocol::Str;
 use ottla_protocol::find_coordinator::FindCoordinatorRequest;
 use ottla_protocol::list_offsets::{ListOffsetsRequest, PartitionQuery, TopicQuery};
 use ottla_protocol::offset_commit::{CommitPartition, CommitTopic, OffsetCommitRequest};
@@ -92,48 +93,54 @@ fn replicas_that_sync_and_all_lose_power_come_back_with_every_acknowledged_recor
     });
 }
 
-async fn coordinator() -> usize {
-    let request = FindCoordinatorRequest { key: "g".into(), ..Default::default() };
-    let mut node = -1;
-    eventually(async || {
-        node = connect(0).await.call(3, &request).await.unwrap().node_id;
-        node >= 0
-    })
-    .await;
-    node as usize
+/// A group of which node 0 is neither the coordinator nor the next one, and those two nodes.
+async fn group_away_from_the_voter() -> (Str, usize, usize) {
+    let mut client = connect(0).await;
+    for name in 0.. {
+        let request =
+            FindCoordinatorRequest { key: format!("g{name}").into(), ..Default::default() };
+        let node = client.call(3, &request).await.unwrap().node_id;
+        let shards = client.describe("__consumer_offsets", false).await.partitions;
+        if let Some(shard) = shards.iter().find(|shard| shard.leader_id == node)
+            && let [first @ 1.., second @ 1.., ..] = shard.replica_nodes[..]
+        {
+            return (request.key, first as usize, second as usize);
+        }
+    }
+    unreachable!()
 }
 
 #[test]
 fn a_committed_offset_follows_its_group_to_the_next_coordinator() {
-    let settings =
-        [("offsets.topic.num.partitions", "1"), ("offsets.topic.replication.factor", "3")];
+    let settings = [
+        ("offsets.topic.num.partitions", "4"),
+        ("offsets.topic.replication.factor", "4"),
+        ("replica.fetch.wait.max.ms", "20000"),
+    ];
     simulate(&settings, async |fleet| {
         create(1, &[1, 2, 3], &[]).await;
-        // So that the internal topic is not led by the only voter.
-        let mut topic = new_topic("__consumer_offsets", -1, &[("cleanup.policy", "compact")]);
-        topic.assignments = vec![Assignment { partition_index: 0, broker_ids: vec![1, 2, 3] }];
-        let request = CreateTopicsRequest { topics: vec![topic], ..Default::default() };
-        let created = connect(0).await.call(7, &request).await.unwrap().topics.remove(0);
-        assert_eq!((created.error_code, coordinator().await), (ErrorCode::NONE, 1));
-
+        let (group_id, first, second) = group_away_from_the_voter().await;
+        let third = 1 + 2 + 3 - first - second;
         let partitions = vec![CommitPartition { committed_offset: 7, ..Default::default() }];
         let topics = vec![CommitTopic { name: "t".into(), partitions, ..Default::default() }];
-        let commit = OffsetCommitRequest { group_id: "g".into(), topics, ..Default::default() };
-        let mut old = connect(1).await;
+        let commit =
+            OffsetCommitRequest { group_id: group_id.clone(), topics, ..Default::default() };
+        let mut old = connect(first).await;
         eventually(async || {
             old.call(8, &commit).await.unwrap().topics[0].partitions[0].error_code
                 == ErrorCode::NONE
         })
         .await;
 
-        hold(2, &[3]);
-        fleet.cut_power(1).await;
-        let mut new = led_by(2, &[2, 3]).await;
-        let fetch = OffsetFetchRequest { group_id: "g".into(), topics: None, ..Default::default() };
-        let early = new.call(7, &fetch).await.unwrap();
-        assert_eq!(early.error_code, ErrorCode::COORDINATOR_LOAD_IN_PROGRESS);
-        release(2, &[3]);
-        eventually(async || new.call(7, &fetch).await.unwrap().error_code == ErrorCode::NONE).await;
+        hold(second, &[third]);
+        fleet.cut_power(first).await;
+        let mut new = connect(second).await;
+        let fetch = OffsetFetchRequest { group_id, topics: None, ..Default::default() };
+        let mut code = async || new.call(7, &fetch).await.unwrap().error_code;
+        eventually(async || code().await != ErrorCode::NOT_COORDINATOR).await;
+        assert_eq!(code().await, ErrorCode::COORDINATOR_LOAD_IN_PROGRESS);
+        release(second, &[third]);
+        eventually(async || code().await == ErrorCode::NONE).await;
         assert_eq!(new.call(7, &fetch).await.unwrap().topics[0].partitions[0].committed_offset, 7);
     });
 }
