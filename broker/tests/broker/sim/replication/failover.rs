@@ -102,7 +102,7 @@ async fn group_away_from_the_voter() -> (Str, usize, usize) {
         let node = client.call(3, &request).await.unwrap().node_id;
         let shards = client.describe("__consumer_offsets", false).await.partitions;
         if let Some(shard) = shards.iter().find(|shard| shard.leader_id == node)
-            && let [first @ 1.., second @ 1.., ..] = shard.replica_nodes[..]
+            && let [first @ 1..=3, second @ 1..=3, ..] = shard.replica_nodes[..]
         {
             return (request.key, first as usize, second as usize);
         }
