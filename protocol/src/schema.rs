@@ -38,6 +38,7 @@ pub fn visit_data(visitor: &mut impl DataVisitor) {
 pub enum Type {
     Bool,
     Int { bits: u32 },
+    Uint16,
     Uuid,
     String,
     Bytes,
@@ -119,6 +120,7 @@ reflect_leaves! {
     bool: Bool as Type::Bool,
     i8: Int as Type::Int { bits: 8 },
     i16: Int as Type::Int { bits: 16 },
+    u16: Int as Type::Uint16,
     i32: Int as Type::Int { bits: 32 },
     i64: Int as Type::Int { bits: 64 },
     Uuid: Uuid as Type::Uuid,

@@ -39,7 +39,7 @@ pub(crate) use self::internal::{OFFSETS_TOPIC, is_internal};
 use self::layer::Layer;
 pub(crate) use self::levels::{Levels, Source};
 pub(crate) use self::listeners::{HostPort, Listener};
-pub(crate) use self::peering::{Liveness, Peering};
+pub(crate) use self::peering::{Liveness, PEER_LISTENER, Peering};
 pub(crate) use self::topic::TopicConfig;
 
 /// The checked settings of one node.

@@ -12,6 +12,9 @@ use super::layer::Layer;
 use super::listeners::{self, Flags, HostPort};
 use super::table::{self, BOOTSTRAP_SERVERS, ROLES, VOTERS};
 
+/// What Kafka's tools are told that the listener for peers is called.
+pub(crate) const PEER_LISTENER: &str = "CONTROLLER";
+
 /// Each change waits for a majority, so more voters would only slow it.
 const MAX_VOTERS: usize = 9;
 const DEFAULT_REPLICAS: usize = 3;

@@ -149,6 +149,11 @@ impl Node {
         Some((partitions.as_ref()?.image(), quorum.as_ref()?.leader()))
     }
 
+    #[cfg(test)]
+    pub(crate) fn quorum(&self) -> Quorum {
+        self.running.quorum.clone().expect("a node that has started has its quorum")
+    }
+
     /// Like a drop, but returns once the ports and folders are free.
     pub(crate) async fn kill(self) -> Result<(), NodeError> {
         self.running.stop(Manner::Abrupt).await

@@ -15,7 +15,7 @@ use super::presence::Presence;
 use super::{NodeError, Running};
 use crate::Config;
 use crate::api::{Admin, FetchSessions, Parts, ProducerIds, Session};
-use crate::config::HostPort;
+use crate::config::{HostPort, PEER_LISTENER};
 use crate::http::{self, Serving, Vitals};
 use crate::partitions::{
     Bells, DataFolder, Fetchers, FollowerSession, Liaison, Partitions, Reconciler, Upkeep,
@@ -264,7 +264,7 @@ fn registration(config: &Config, endpoints: &[Endpoint], claimed: &Claimed) -> R
         rack: config.rack.clone(),
         endpoints: endpoints.to_vec(),
         directories: claimed.folders.iter().map(|(id, _)| *id).collect(),
-        cluster_endpoint: for_peers.map(|it| Endpoint::new("CONTROLLER", &it.host, it.port)),
+        cluster_endpoint: for_peers.map(|it| Endpoint::new(PEER_LISTENER, &it.host, it.port)),
         clean_epoch: None,
         min_in_sync: config.default_min_in_sync,
         unclean_election: config.default_unclean_election,

@@ -76,11 +76,11 @@ pub(super) async fn majority_gone(seat: &Seat) {
     loop {
         sleep(PROBE_TIMEOUT).await;
         let voters = seat.voters();
-        let is_gone = async |voter: &Voter| {
-            let _noted_if_refused = timeout(PROBE_TIMEOUT, seat.peers.probe(voter.node)).await;
-            seat.peers.refused_at(voter.node).is_some()
+        let is_gone = |&Voter { node, .. }| async move {
+            let _noted_if_refused = timeout(PROBE_TIMEOUT, seat.peers.probe(node)).await;
+            seat.peers.refused_at(node).is_some()
         };
-        let gone = join_all(voters.iter().map(|voter| is_gone(voter))).await;
+        let gone = join_all(voters.iter().map(is_gone)).await;
         if 2 * gone.iter().filter(|&&is_gone| is_gone).count() >= voters.len() {
             return;
         }

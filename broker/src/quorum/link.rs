@@ -36,6 +36,9 @@ pub(super) enum CallError {
     NoAnswer(io::Error),
 }
 
+/// Gives the connection back with the answer.
+type Call = JoinHandle<Result<(Stream, Vec<u8>), CallError>>;
+
 /// One connection, opened when it is needed, with one call at a time.
 pub(super) struct Link {
     peers: Peers,
@@ -43,7 +46,7 @@ pub(super) struct Link {
     idle: Option<Stream>,
     /// A call goes on when its caller leaves. Were it cut short, a peer that is slower to connect
     /// to than the engine is patient would never be reached.
-    under_way: Option<JoinHandle<Result<(Stream, Vec<u8>), CallError>>>,
+    under_way: Option<Call>,
 }
 
 impl Link {

@@ -44,7 +44,7 @@ use tokio::sync::{Notify, mpsc};
 use tokio::time::timeout;
 
 use self::clerk::Command;
-pub(crate) use self::describe::Description;
+pub(crate) use self::describe::{Description, Progress};
 use self::driver::Driver;
 pub(crate) use self::error::QuorumError;
 pub(crate) use self::feed::Change;

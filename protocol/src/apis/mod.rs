@@ -14,6 +14,7 @@ pub mod describe_cluster;
 pub mod describe_configs;
 pub mod describe_groups;
 pub mod describe_log_dirs;
+pub mod describe_quorum;
 pub mod describe_topic_partitions;
 pub mod fetch;
 pub mod find_coordinator;
@@ -50,6 +51,7 @@ pub(crate) fn visit_all(visitor: &mut impl crate::schema::Visitor) {
     visitor.visit::<describe_configs::DescribeConfigsRequest>();
     visitor.visit::<describe_groups::DescribeGroupsRequest>();
     visitor.visit::<describe_log_dirs::DescribeLogDirsRequest>();
+    visitor.visit::<describe_quorum::DescribeQuorumRequest>();
     visitor.visit::<describe_topic_partitions::DescribeTopicPartitionsRequest>();
     visitor.visit::<fetch::FetchRequest>();
     visitor.visit::<find_coordinator::FindCoordinatorRequest>();

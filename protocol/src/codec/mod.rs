@@ -139,6 +139,7 @@ fixed_size! {
     bool: |[byte]: [u8; 1]| byte != 0, |flag| [u8::from(flag)];
     i8: i8::from_be_bytes, i8::to_be_bytes;
     i16: i16::from_be_bytes, i16::to_be_bytes;
+    u16: u16::from_be_bytes, u16::to_be_bytes;
     i32: i32::from_be_bytes, i32::to_be_bytes;
     i64: i64::from_be_bytes, i64::to_be_bytes;
     Uuid: Uuid::from_bytes, Uuid::to_bytes;

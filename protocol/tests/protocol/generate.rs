@@ -34,6 +34,7 @@ impl Generator {
     fn value(&mut self, ty: &Type) -> Value {
         match ty {
             Type::Bool => Value::Bool(self.rng.random()),
+            Type::Uint16 => Value::Int(self.int(16) & 0xffff),
             Type::Int { bits } => Value::Int(self.int(*bits)),
             Type::Uuid => Value::Uuid(Uuid::from_bytes(self.rng.random())),
             Type::String => Value::String(self.text().into()),

@@ -42,6 +42,7 @@ fn every_shared_version_agrees_with_the_oracle() {
                 "DescribeConfigs" => compare::<R, theirs::DescribeConfigsRequest>(),
                 "DescribeGroups" => compare::<R, theirs::DescribeGroupsRequest>(),
                 "DescribeLogDirs" => compare::<R, theirs::DescribeLogDirsRequest>(),
+                "DescribeQuorum" => compare::<R, theirs::DescribeQuorumRequest>(),
                 "DescribeTopicPartitions" => compare::<R, theirs::DescribeTopicPartitionsRequest>(),
                 "Fetch" => compare::<R, theirs::FetchRequest>(),
                 "FindCoordinator" => compare::<R, theirs::FindCoordinatorRequest>(),

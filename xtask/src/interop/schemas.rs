@@ -158,6 +158,7 @@ fn type_name(ty: &Type) -> String {
     match ty {
         Type::Bool => "bool".into(),
         Type::Int { bits } => format!("int{bits}"),
+        Type::Uint16 => "uint16".into(),
         Type::Uuid => "uuid".into(),
         Type::String => "string".into(),
         Type::Bytes => "bytes".into(),

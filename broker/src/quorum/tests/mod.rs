@@ -1,5 +1,6 @@
 //! The real quorum on a simulated disk, under a paused clock.
 
+mod cluster;
 mod commands;
 mod crashes;
 mod damage;

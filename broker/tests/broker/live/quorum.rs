@@ -2,6 +2,7 @@
 
 use ottla_broker::Cluster;
 use ottla_protocol::ErrorCode;
+use ottla_protocol::describe_quorum::{DescribeQuorumRequest, ReplicaState, RequestedTopic};
 use tokio::net::TcpStream;
 
 use crate::client::Client;
@@ -83,4 +84,28 @@ async fn a_cluster_stops_node_by_node_and_starts_again() {
     }
     cluster.restart_all().await.unwrap();
     assert_eq!(leaders(&cluster, "t").await.len(), 3);
+}
+
+#[tokio::test]
+async fn any_node_describes_the_quorum() {
+    let describe = async |cluster: &Cluster, node, name: &'static str| {
+        let partitions = vec![Default::default()];
+        let topics = vec![RequestedTopic { topic_name: name.into(), partitions }];
+        let mut client = connect(cluster, node).await;
+        let mut response = client.call(2, &DescribeQuorumRequest { topics }).await.unwrap();
+        response.topics.remove(0).partitions.remove(0)
+    };
+    let ids = |states: &[ReplicaState]| states.iter().map(|it| it.replica_id).collect::<Vec<_>>();
+    for (nodes, voters, observers) in [(1, &[1][..], &[][..]), (4, &[1, 2, 3], &[4])] {
+        let cluster = Cluster::builder().nodes(nodes).start().await.unwrap();
+        for node in 1..=nodes {
+            let log = describe(&cluster, node, "__cluster_metadata").await;
+            assert_eq!(log.leader_id, cluster.controller().await.unwrap());
+            assert_eq!([ids(&log.current_voters), ids(&log.observers)], [voters, observers]);
+            let leader = &log.current_voters[log.leader_id as usize - 1];
+            assert!(leader.log_end_offset >= log.high_watermark && log.high_watermark > 0);
+        }
+        let other = describe(&cluster, 1, "t").await;
+        assert_eq!(other.error_code, ErrorCode::UNKNOWN_TOPIC_OR_PARTITION);
+    }
 }
