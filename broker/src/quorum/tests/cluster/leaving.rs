@@ -4,6 +4,20 @@ use super::*;
 
 const SESSION: Duration = Duration::from_secs(3);
 
+fn with_topic() -> World {
+    let mut world = World::founded(0);
+    let (id, mut topic) = new_topic(1);
+    topic.layout = Layout::Counts { partitions: 3, replication_factor: 3 };
+    world.ask(1, async move |quorum| quorum.create_topics(vec![(id, topic)], false).await).unwrap();
+    world.converge(&VOTERS);
+    world
+}
+
+fn leaders(world: &World, asked: i32) -> BTreeSet<i32> {
+    let topic = world.quorum(asked).image().topic("t1").cloned().unwrap();
+    topic.partitions().iter().filter_map(|it| Some(it.leader()?.get())).collect()
+}
+
 #[test]
 fn a_killed_process_is_fenced_within_a_second_even_if_it_was_the_controller() {
     for (seed, node) in (0..).zip(VOTERS) {
@@ -49,26 +63,41 @@ fn an_idle_cluster_fences_nobody_and_writes_nothing() {
 
 #[test]
 fn a_controller_that_stops_has_a_successor_and_leads_nothing_by_the_time_it_ends() {
-    let mut world = World::founded(0);
-    let (id, mut topic) = new_topic(1);
-    topic.layout = Layout::Counts { partitions: 6, replication_factor: 3 };
-    world.ask(1, async move |quorum| quorum.create_topics(vec![(id, topic)], false).await).unwrap();
+    let mut world = with_topic();
     let leader = world.controller(1);
     let other = world.others(leader)[0];
-    let leaders = |world: &World| -> BTreeSet<_> {
-        let topic = world.quorum(other).image().topic("t1").cloned().unwrap();
-        topic.partitions().iter().map(|it| it.leader().unwrap().get()).collect()
-    };
-    world.converge(&VOTERS);
-    assert_eq!(leaders(&world).len(), 3);
+    assert_eq!(leaders(&world, other).len(), 3);
 
     world.order(leader, Order::Stop);
-    world.until("others lead", |world| !leaders(world).contains(&leader));
+    world.until("others lead", |world| !leaders(world, other).contains(&leader));
     assert!(!world.is_fenced(other, leader), "it still serves");
     world.until("it ends", |world| !world.serves(leader));
 
     assert!(world.is_fenced(other, leader));
     assert_ne!(world.controller(other), leader);
+
+    world.start(leader);
+    world.until("it leads again", |world| leaders(world, other).len() == 3);
+}
+
+#[test]
+fn only_a_node_that_stopped_in_order_may_lead_while_the_last_leader_is_away() {
+    for is_orderly in [true, false] {
+        let mut world = with_topic();
+        world.end(1, Order::Stop);
+        // It leaves the ISR as one of the last two, and so stays eligible while it is down.
+        world.order(2, Order::Stop);
+        world.until("it has handed over", |world| leaders(world, 3) == [3].into());
+        if is_orderly {
+            world.until("it ends", |world| !world.serves(2));
+        }
+        [2, 3].into_iter().for_each(|node| world.cut_power(node));
+
+        world.start_serving(&[1, 2]);
+        world.until("the last leader is fenced", |world| world.is_fenced(2, 3));
+
+        assert_eq!(leaders(&world, 2), BTreeSet::from_iter(is_orderly.then_some(2)));
+    }
 }
 
 #[test]

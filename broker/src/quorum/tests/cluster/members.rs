@@ -153,3 +153,29 @@ fn a_member_of_a_cluster_does_not_start_alone() {
     });
     sim.run().unwrap();
 }
+
+#[test]
+fn a_single_node_grows_into_three_voters_and_one_of_them_retires() {
+    let mut world = World { voters: &[], ..World::new(0) };
+    world.start_serving(&[1]);
+    world.work(&[1], 2);
+    world.end(1, Order::Stop);
+
+    world.voters = &VOTERS;
+    VOTERS.into_iter().for_each(|node| world.start_serving(&[node]));
+    world.work(&VOTERS, 2);
+    world.converge(&VOTERS);
+    assert_eq!(world.members(1), [VOTERS.to_vec(), vec![]]);
+
+    world.end(1, Order::Stop);
+    let unregister = |image: &Image| image.unregister_broker(NodeId::new(1));
+    world.ask(2, async move |quorum| quorum.submit(unregister).await).unwrap().unwrap();
+    world.voters = &[2, 3];
+    for node in [2, 3] {
+        world.end(node, Order::Stop);
+        world.start_serving(&[node]);
+    }
+    world.work(&[2, 3], 2);
+    world.pass(500);
+    assert_eq!(world.members(2), [vec![2, 3], vec![]]);
+}

@@ -26,13 +26,15 @@ const PATIENCE: Duration = Duration::from_secs(60);
 struct World {
     sim: turmoil::Sim<'static>,
     seed: u64,
-    settings: Vec<(&'static str, &'static str)>,
+    /// For the nodes that start from now on. With none, a node is alone.
+    voters: &'static [i32],
     shared: Rc<RefCell<Shared>>,
 }
 
 #[derive(Default)]
 struct Shared {
     disks: BTreeMap<i32, SimDisk>,
+    configs: BTreeMap<i32, Config>,
     serving: BTreeMap<i32, Serving>,
     /// Why nodes did not start, or failed.
     errors: Vec<String>,
@@ -67,7 +69,7 @@ impl World {
             .max_message_latency(Duration::from_millis(10))
             .tcp_capacity(1024)
             .build();
-        let mut world = Self { sim, seed, settings: Vec::new(), shared: Rc::default() };
+        let mut world = Self { sim, seed, voters: &VOTERS, shared: Rc::default() };
         // Every name resolves from the start, as in a cluster with DNS.
         (1..=5).for_each(|node| _ = world.sim.lookup(name(node)));
         world.sim.client("bystander", std::future::pending());
@@ -81,24 +83,25 @@ impl World {
     }
 
     fn start(&mut self, node: i32) {
-        let disk = SimDisk::new(self.seed * 100 + node as u64);
-        if self.shared.borrow().disks.contains_key(&node) {
-            return self.sim.bounce(name(node));
-        }
-        self.shared.borrow_mut().disks.insert(node, disk);
-        let builder = (Config::builder().node_id(node).data_dir(PATH))
+        let mut builder = (Config::builder().node_id(node).data_dir(PATH))
             .listen("0.0.0.0:9092")
             .advertise(&format!("n{node}:9092"))
-            .peers("1@n1:9093,2@n2:9093,3@n3:9093")
-            .cluster_listen("0.0.0.0:9093")
-            .cluster_advertise(&format!("n{node}:9093"))
-            .set("num.network.threads", "1");
-        let config = self.settings.iter().fold(builder, |b, (k, v)| b.set(k, v)).build().unwrap();
+            .set("num.network.threads", "1")
+            .set("leader.imbalance.check.interval.seconds", "2");
+        if !self.voters.is_empty() {
+            let voters: Vec<_> = self.voters.iter().map(|id| format!("{id}@n{id}:9093")).collect();
+            builder = builder.peers(&voters.join(",")).cluster_listen("0.0.0.0:9093");
+            builder = builder.cluster_advertise(&format!("n{node}:9093"));
+        }
+        if self.shared.borrow_mut().configs.insert(node, builder.build().unwrap()).is_some() {
+            return self.sim.bounce(name(node));
+        }
+        self.shared.borrow_mut().disks.insert(node, SimDisk::new(self.seed * 100 + node as u64));
         let (shared, seed) = (self.shared.clone(), self.seed);
         self.sim.host(name(node), move || {
-            let (config, shared) = (config.clone(), shared.clone());
+            let shared = shared.clone();
             async move {
-                let outcome = serve(config, seed, shared.clone()).await;
+                let outcome = serve(node, seed, shared.clone()).await;
                 shared.borrow_mut().errors.extend(outcome.err().map(|error| error.to_string()));
                 shared.borrow_mut().serving.remove(&node);
                 // The machine outlives the process, and refuses connections.
@@ -250,12 +253,8 @@ impl World {
     }
 }
 
-async fn serve(
-    config: Config,
-    seed: u64,
-    shared: Rc<RefCell<Shared>>,
-) -> Result<(), crate::NodeError> {
-    let id = config.node_id.get();
+async fn serve(id: i32, seed: u64, shared: Rc<RefCell<Shared>>) -> Result<(), crate::NodeError> {
+    let config = shared.borrow().configs[&id].clone();
     shared.borrow_mut().runs += 1;
     let (disk, run) = (shared.borrow().disks[&id].clone(), shared.borrow().runs);
     let node = Node::start_simulated(config, &disk, seed << 16 | run).await?;
