@@ -67,6 +67,7 @@ impl World {
             .epoch(UNIX_EPOCH + Duration::from_secs(1_700_000_000))
             .simulation_duration(Duration::from_secs(3600))
             .max_message_latency(Duration::from_millis(10))
+            .tick_duration(Duration::from_millis(5))
             .tcp_capacity(1024)
             .build();
         let mut world = Self { sim, seed, voters: &VOTERS, shared: Rc::default() };
