@@ -19,6 +19,9 @@ struct Options {
     /// The first of them
     #[arg(long, default_value_t = 0)]
     from: u64,
+    /// Stop once this many have failed
+    #[arg(long, default_value_t = 10)]
+    max_failures: usize,
     /// Run this seed alone, and print its faults and the nodes' logs
     #[arg(long, conflicts_with_all = ["seeds", "from"])]
     replay: Option<u64>,
@@ -26,7 +29,6 @@ struct Options {
 
 /// Fewer seeds than this may miss a rare event by chance.
 const SEEDS_FOR_COUNTS: u64 = 100;
-const MAX_FAILURES: usize = 10;
 
 fn main() -> ExitCode {
     let options = Options::parse();
@@ -52,7 +54,7 @@ fn main() -> ExitCode {
                     *failed += 1;
                 }
             }
-            if *failed >= MAX_FAILURES {
+            if *failed >= options.max_failures {
                 return;
             }
         }

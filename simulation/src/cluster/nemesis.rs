@@ -30,6 +30,7 @@ impl Nemesis {
             match world.random.random_range(0..10) {
                 0..4 => self.cascade(world, order)?,
                 4 => self.blackout(world, order)?,
+                5 => self.last_one_standing(world, order)?,
                 _ => self.skirmish(world)?,
             }
             mend(world);
@@ -75,6 +76,19 @@ impl Nemesis {
         order.into_iter().try_for_each(|node| pause(world, 0..500).map(|()| rejoin(world, node)))
     }
 
+    /// Two nodes stop in good order, and so stay eligible to lead. The third then dies.
+    fn last_one_standing(&mut self, world: &mut World, order: [usize; NODES]) -> Result<()> {
+        let [first, second, last] = order;
+        for node in [first, second] {
+            terminate(world, node);
+            pause(world, 100..600)?;
+        }
+        self.end_process(world, last);
+        [last, first, second]
+            .into_iter()
+            .try_for_each(|node| pause(world, 0..500).map(|()| rejoin(world, node)))
+    }
+
     /// A few faults of any kind, close together.
     fn skirmish(&mut self, world: &mut World) -> Result<()> {
         for _ in 0..world.random.random_range(1..5) {
@@ -98,11 +112,7 @@ impl Nemesis {
     fn harm(&mut self, world: &mut World, node: usize) {
         match world.random.random_range(0..10) {
             0..5 => self.end_process(world, node),
-            5 => {
-                tracing::info!("FAULT: SIGTERM to {}", world.machines[node].name);
-                milestone("orderly stops");
-                world.machines[node].begin_stop();
-            }
+            5 => terminate(world, node),
             _ => {
                 (0..NODES).filter(|&other| other != node).for_each(|other| cut(world, node, other))
             }
@@ -136,6 +146,12 @@ impl Nemesis {
             notebook.doubt(node);
         }
     }
+}
+
+fn terminate(world: &World, node: usize) {
+    tracing::info!("FAULT: SIGTERM to {}", world.machines[node].name);
+    milestone("orderly stops");
+    world.machines[node].begin_stop();
 }
 
 /// Between two nodes, packets are lost both ways or one way, or are held up.

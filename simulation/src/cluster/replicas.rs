@@ -33,7 +33,7 @@ pub(super) fn check(machines: &[Machine], logs: &[crate::Log]) -> Result<()> {
 }
 
 fn read(folder: &Folder, name: &str) -> Result<crate::Log> {
-    let mut log = Log::options().open_in(folder, name, 0)?;
+    let log = Log::options().open_in(folder, name, 0)?;
     let entries = log.reader().iter_from(Offset::ZERO)?.map(|entry| {
         let entry = entry?;
         Ok((entry.offset().get(), str::from_utf8(entry.value())?.parse()?))

@@ -30,6 +30,9 @@ pub(super) struct Bug {
     pub(super) test: String,
     #[serde(default)]
     pub(super) loom: bool,
+    /// Whether the simulator of a whole cluster must catch it too.
+    #[serde(default)]
+    pub(super) simulated: bool,
 }
 
 impl Bug {

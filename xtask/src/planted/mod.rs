@@ -21,6 +21,10 @@ pub(crate) struct Options {
     /// Only check that each bug still fits the source
     #[arg(long)]
     check: bool,
+
+    /// Plant the bugs that the simulator must catch, and run that instead of the tests
+    #[arg(long)]
+    simulated: bool,
 }
 
 /// Plants the bugs that ordinary tests must catch.
@@ -34,7 +38,13 @@ pub(crate) fn run(options: &Options) -> Result<ExitCode> {
         let matches = |word: &String| bug.folder.contains(word) || bug.name.contains(word);
         !bug.loom && (options.filters.is_empty() || options.filters.iter().any(matches))
     };
-    plant(&Sandbox::prepare()?, &bugs.into_iter().filter(is_chosen).collect::<Vec<_>>())
+    let (sandbox, mut bugs) =
+        (Sandbox::prepare()?, Vec::from_iter(bugs.into_iter().filter(is_chosen)));
+    if options.simulated {
+        bugs.retain(|bug| bug.simulated);
+        return judge(&bugs, |bug| sandbox.simulate_bug(bug));
+    }
+    plant(&sandbox, &bugs)
 }
 
 /// Runs every loom model, and then plants the bugs that they must catch.
@@ -52,15 +62,19 @@ pub(crate) fn loom() -> Result<ExitCode> {
 }
 
 fn plant(sandbox: &Sandbox, bugs: &[Bug]) -> Result<ExitCode> {
-    ensure!(!bugs.is_empty(), "no bug matches");
     // A test that fails anyway would seem to catch everything.
     let tests: BTreeSet<_> = bugs.iter().map(|bug| (&bug.folder, &bug.test, bug.loom)).collect();
     for (folder, test, loom) in tests {
         sandbox.passing_tests(folder, test, loom)?;
     }
+    judge(bugs, |bug| sandbox.try_bug(bug))
+}
+
+fn judge(bugs: &[Bug], try_bug: impl Fn(&Bug) -> Result<Verdict>) -> Result<ExitCode> {
+    ensure!(!bugs.is_empty(), "no bug matches");
     let mut missed = 0;
     for bug in bugs {
-        let verdict = sandbox.try_bug(bug)?;
+        let verdict = try_bug(bug)?;
         missed += usize::from(verdict == Verdict::Passed);
         let word = match verdict {
             Verdict::Failed => "caught",

@@ -54,12 +54,7 @@ impl Sandbox {
     }
 
     pub(super) fn try_bug(&self, bug: &Bug) -> Result<Verdict> {
-        let path = bug.path(&self.tree);
-        let source = fs::read_to_string(&path)?;
-        fs::write(&path, bug.planted_in(&source)?)?;
-        let tests = self.build(&bug.folder, bug.loom);
-        fs::write(&path, source)?;
-        for mut test in tests.with_context(|| format!("with the bug {:?}", bug.name))? {
+        for mut test in self.with_bug(bug, || self.build(&bug.folder, bug.loom))? {
             let quiet = test.arg(&bug.test).stdout(Stdio::null()).stderr(Stdio::null());
             match Process::spawn(quiet)?.wait(HANG) {
                 Ok(status) if status.success() => {}
@@ -68,6 +63,35 @@ impl Sandbox {
             }
         }
         Ok(Verdict::Passed)
+    }
+
+    /// Means something only if `cargo xtask sim` passes without the bug.
+    pub(super) fn simulate_bug(&self, bug: &Bug) -> Result<Verdict> {
+        let mut run = Command::new(cargo());
+        run.current_dir(&self.tree).env("CARGO_TARGET_DIR", self.builds.join("plain"));
+        run.args(["run", "--locked", "--package", "ottla-simulation", "--profile", "sim"]);
+        let output =
+            self.with_bug(bug, || Ok(run.args(["--", "--max-failures", "1"]).output()?))?;
+        let complaints = String::from_utf8_lossy(&output.stderr);
+        let failure =
+            complaints.lines().find(|line| line.starts_with("seed ") && line.contains(" fails: "));
+        ensure!(
+            output.status.success() || failure.is_some(),
+            "no seed was run:\n{}",
+            tail(&complaints)
+        );
+        Ok(failure
+            .inspect(|line| println!("        {line}"))
+            .map_or(Verdict::Passed, |_| Verdict::Failed))
+    }
+
+    fn with_bug<T>(&self, bug: &Bug, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        let path = bug.path(&self.tree);
+        let source = fs::read_to_string(&path)?;
+        fs::write(&path, bug.planted_in(&source)?)?;
+        let outcome = work();
+        fs::write(&path, source)?;
+        outcome.with_context(|| format!("with the bug {:?}", bug.name))
     }
 
     /// Builds a crate's test programs. They are run directly, so that one that hangs can be ended.
