@@ -76,7 +76,8 @@ pub(super) async fn handle(
 
     let deadline = deadline_in(request.max_wait_ms);
     let unknown = pass.sightings.iter().filter(|seen| seen.is_unknown()).count();
-    Outcome::later(fetch.session.held_bytes(), async move {
+    // In a session too: that may be closed from elsewhere, and the cache then counts it no more.
+    Outcome::later(fetch.session.subscription.held_bytes(), async move {
         loop {
             for seen in pass.sightings {
                 fetch.session.subscription.defer(seen);

@@ -152,12 +152,6 @@ impl Lease {
         self.session.as_ref().map_or(0, |(_, id)| *id)
     }
 
-    /// The memory that nothing but the request's budget accounts for.
-    pub(super) fn held_bytes(&self) -> usize {
-        let own = if self.session.is_some() { 1 } else { self.subscription.len() };
-        own * Subscription::BYTES_EACH
-    }
-
     /// Hands `tell` what the client is to hear, and readies the session for its next request.
     pub(super) fn finish(mut self, mut sightings: Vec<Sighting>, tell: impl FnMut(&mut Sighting)) {
         let Some((sessions, id)) = self.session.take() else {

@@ -32,6 +32,8 @@ pub(super) struct Subscription {
     /// In the order of their turns. May hold keys that are no longer due, until news is collected.
     due: Vec<Key>,
     quiet: WatchSet<Key>,
+    /// Of the topics' names.
+    name_bytes: usize,
 }
 
 #[derive(Default)]
@@ -44,7 +46,15 @@ struct Wanted {
 
 impl Subscription {
     /// Roughly what one partition takes, with its watch.
-    pub(super) const BYTES_EACH: usize = 4 * size_of::<Wanted>();
+    const BYTES_EACH: usize = 4 * size_of::<Wanted>();
+    /// Over a session's requests, each partition may get its own copy of a name, and so counts for
+    /// one. A longer name is illegal and so in no session, and counts once for all its partitions.
+    const SHORT_NAME_BYTES: usize = 255;
+
+    /// Roughly the memory that it takes.
+    pub(super) fn held_bytes(&self) -> usize {
+        size_of::<Self>() + self.len() * Self::BYTES_EACH + self.name_bytes
+    }
 
     pub(super) fn len(&self) -> usize {
         self.partitions.len()
@@ -55,9 +65,15 @@ impl Subscription {
         let topic_key = |name: &str, id| Arc::new(TopicKey { id, name: Str::copy_of(name) });
         for asked in &request.topics {
             let topic = topic_key(&asked.topic, asked.topic_id);
+            let short = topic.name.len().min(Self::SHORT_NAME_BYTES);
+            self.name_bytes += topic.name.len() - short;
             for asked in asked.partitions.iter().cloned() {
                 let key = Key { partition: asked.partition, topic: topic.clone() };
-                self.partitions.entry(key.clone()).or_default().asked = asked;
+                let wanted = self.partitions.entry(key.clone()).or_insert_with(|| {
+                    self.name_bytes += short;
+                    Wanted::default()
+                });
+                wanted.asked = asked;
                 self.make_due(key);
             }
         }
@@ -66,7 +82,9 @@ impl Subscription {
             for &partition in &forgotten.partitions {
                 let key = Key { partition, topic: topic.clone() };
                 self.quiet.remove(&key);
-                self.partitions.remove(&key);
+                if self.partitions.remove(&key).is_some() {
+                    self.name_bytes -= topic.name.len().min(Self::SHORT_NAME_BYTES);
+                }
             }
         }
     }
@@ -125,5 +143,32 @@ impl Subscription {
             wanted.is_due = true;
             self.due.push(key);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use ottla_protocol::fetch::FetchTopic;
+
+    use super::*;
+
+    fn request(name: String, partitions: i32) -> FetchRequest {
+        let partition = |partition| FetchPartition { partition, ..Default::default() };
+        let partitions = (0..partitions).map(partition).collect();
+        let topics = vec![FetchTopic { topic: name.into(), partitions, ..Default::default() }];
+        FetchRequest { topics, ..Default::default() }
+    }
+
+    #[test]
+    fn held_bytes_cover_long_names_once_and_the_partitions_of_earlier_requests() {
+        let mut subscription = Subscription::default();
+        subscription.update(&request("x".repeat(32_000), 10));
+        assert!((32_000..64_000).contains(&subscription.held_bytes()));
+
+        subscription.update(&request("t".into(), 1000));
+        let held = subscription.held_bytes();
+        assert!(held > 32_000 + 1000 * Subscription::BYTES_EACH);
+        subscription.update(&request("t".into(), 1));
+        assert_eq!(subscription.held_bytes(), held);
     }
 }
