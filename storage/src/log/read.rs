@@ -116,7 +116,7 @@ impl Read {
             path: Arc::clone(segment.file().path()),
             position: first.start,
             len: (end - first.start) as usize,
-            end_of_segment: end == extent.size && plan.bound > extent.end,
+            has_later_segment: plan.bound > extent.end,
         }))
     }
 }
@@ -154,7 +154,7 @@ pub struct Region {
     path: Arc<Path>,
     position: u64,
     len: usize,
-    end_of_segment: bool,
+    has_later_segment: bool,
 }
 
 #[allow(clippy::len_without_is_empty, reason = "it is never empty")]
@@ -174,10 +174,10 @@ impl Region {
         self.file.as_fd()
     }
 
-    /// Whether it stops because its segment does, with more below the bound in the next one. A
-    /// reader should then not wait for new records.
-    pub fn end_of_segment(&self) -> bool {
-        self.end_of_segment
+    /// Whether there is more below the bound in a later segment. No new record can then make the
+    /// same read longer, so a reader should not wait for one.
+    pub fn has_later_segment(&self) -> bool {
+        self.has_later_segment
     }
 
     /// Fills `buffer` from `offset` bytes into the region.

@@ -96,7 +96,7 @@ impl Model {
         let mut rest = &read[..];
         for Stored { header, batch, .. } in self.readable(from, bound) {
             if rest.is_empty() {
-                assert!(region.end_of_segment(), "the read from {from} stopped early");
+                assert!(region.has_later_segment(), "the read from {from} stopped early");
                 return self.check_read(log, header.base_offset(), bound);
             }
             let expected = [header.as_bytes(), batch.body()].concat();

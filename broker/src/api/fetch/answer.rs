@@ -50,7 +50,7 @@ impl Sighting {
     pub(super) fn is_urgent(&self) -> bool {
         match self.found() {
             Some(Found::Nothing) => false,
-            Some(Found::Batches(region)) => region.end_of_segment(),
+            Some(Found::Batches(region)) => region.has_later_segment(),
             Some(Found::Diverged { .. }) => true,
             None => !self.is_unknown(),
         }
