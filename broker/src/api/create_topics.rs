@@ -9,6 +9,7 @@ use ottla_protocol::create_topics::{
 };
 use ottla_protocol::{ErrorCode, Str, Uuid};
 use ottla_replication::NodeId;
+use tokio::task::coop::consume_budget;
 
 use super::Call;
 use super::access::{Operation, Resource};
@@ -17,6 +18,9 @@ use super::codes::Refusal;
 use super::settings::source_code;
 use crate::config::{Config, Levels};
 use crate::partitions::Partitions;
+
+/// As many as the controller takes partitions in one request. Counted before any is looked at.
+const MAX_TOPICS: usize = 10_000;
 
 pub(super) async fn handle(
     call: Call<'_, CreateTopicsRequest>,
@@ -30,7 +34,14 @@ pub(super) async fn handle(
     topics.retain(|topic| *mentions.entry(&topic.name).and_modify(|n| *n += 1).or_insert(1) == 1);
 
     let levels = config.levels(&partitions.image());
-    let plan = |topic: &&wire::NewTopic| {
+    let too_many = (topics.len() > MAX_TOPICS).then(|| {
+        let message = format_args!("One request may create {MAX_TOPICS} topics.");
+        Refusal::new(ErrorCode::POLICY_VIOLATION, message)
+    });
+    let plan = |topic: &wire::NewTopic| {
+        if let Some(refusal) = &too_many {
+            return Err(refusal.clone());
+        }
         if mentions[topic.name.as_str()] > 1 {
             return Err(Refusal::new(ErrorCode::INVALID_REQUEST, "The topic is named twice."));
         }
@@ -39,8 +50,13 @@ pub(super) async fn handle(
         levels.topic(&settings)?;
         Ok(NewTopic { name: topic.name.to_string(), layout: layout(topic, config)?, settings })
     };
+    let mut planned = Vec::with_capacity(topics.len());
+    for topic in &topics {
+        planned.push(plan(topic));
+        consume_budget().await;
+    }
     let patience = Patience { purgatory: call.purgatory(), timeout_ms: Some(request.timeout_ms) };
-    let results = admin.create(topics.iter().map(plan).collect(), request.validate_only, patience);
+    let results = admin.create(planned, request.validate_only, patience).await;
 
     let describe = |(topic, result): (&wire::NewTopic, Result<Created, Refusal>)| {
         let name = topic.name.clone();
@@ -59,9 +75,12 @@ pub(super) async fn handle(
             }
         }
     };
-    let results = results.await;
-    let topics = topics.into_iter().zip(results).map(describe).collect();
-    call.reply(&CreateTopicsResponse { topics, ..Default::default() })
+    let mut described = Vec::with_capacity(topics.len());
+    for outcome in topics.into_iter().zip(results) {
+        described.push(describe(outcome));
+        consume_budget().await;
+    }
+    call.reply(&CreateTopicsResponse { topics: described, ..Default::default() })
 }
 
 fn settings(topic: &wire::NewTopic) -> Result<BTreeMap<String, String>, Refusal> {

@@ -25,7 +25,7 @@ pub(super) async fn handle(
 ) -> Outcome {
     let image = partitions.image();
     let levels = config.levels(&image);
-    let mut named = BTreeSet::new();
+    let (mut named, mut scopes) = (BTreeSet::new(), BTreeSet::new());
     let mut results = Vec::new();
     // Each once, or a short request could ask for a reply of any size.
     for asked in
@@ -33,6 +33,13 @@ pub(super) async fn handle(
     {
         let Resource { resource_type, resource_name, configuration_keys } = asked.clone();
         let owner = Owner::named(&call, Operation::DescribeConfigs, resource_type, &resource_name);
+        let owner = owner.and_then(|owner| match &owner {
+            // A number has many spellings.
+            Owner::Stored(scope) if !scopes.insert(scope.clone()) => {
+                Err(Refusal::new(ErrorCode::INVALID_REQUEST, "The resource is named twice."))
+            }
+            _ => Ok(owner),
+        });
         let result = ResourceResult { resource_type, resource_name, ..Default::default() };
         results.push(match owner.and_then(|owner| list(owner, &image, &levels, config)) {
             Ok(mut settings) => {

@@ -1,5 +1,7 @@
 //! Changing the settings of a topic, or a node's defaults for topics, while the node runs.
 
+use std::collections::BTreeSet;
+
 use ottla_controller::{Scope, Settings};
 
 use super::error::{Given, Origin, Shown};
@@ -51,13 +53,13 @@ pub(crate) fn apply(
             Edit::Set(text) => text.clone(),
             Edit::Append(more) => {
                 let (mut items, more) = lists(key(name)?, name, settings, more)?;
-                items.extend(
-                    more.into_iter().filter(|item| !items.contains(item)).collect::<Vec<_>>(),
-                );
+                let mut present = BTreeSet::from_iter(items.clone());
+                items.extend(more.into_iter().filter(|item| present.insert(item.clone())));
                 items.join(",")
             }
             Edit::Subtract(fewer) => {
                 let (mut items, fewer) = lists(key(name)?, name, settings, fewer)?;
+                let fewer = BTreeSet::from_iter(fewer);
                 items.retain(|item| !fewer.contains(item));
                 items.join(",")
             }
@@ -92,4 +94,22 @@ fn lists(
     key.parse(text).map_err(|advice| Given::direct(name, text).refuse(advice))?;
     let now = settings.get(name).map(String::as_str).or(key.default).unwrap_or_default();
     Ok((split(now).unwrap_or_default(), split(text).unwrap_or_default()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_list_keeps_its_order_and_takes_each_item_once() {
+        let (name, mut settings) = ("leader.replication.throttled.replicas", Settings::new());
+        for (edit, expected) in [
+            (Edit::Append("2:1,0:1,2:1".into()), "2:1,0:1"),
+            (Edit::Append("0:1,1:1".into()), "2:1,0:1,1:1"),
+            (Edit::Subtract("9:1,0:1".into()), "2:1,1:1"),
+        ] {
+            apply(&Scope::Topic("t".into()), &vec![(name.into(), edit)], &mut settings).unwrap();
+            assert_eq!(settings[name], expected);
+        }
+    }
 }
