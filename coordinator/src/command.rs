@@ -29,6 +29,11 @@ impl Refusal {
     pub fn new(code: ErrorCode, message: impl Display) -> Self {
         Self { code, message: Some(message.to_string().into()) }
     }
+
+    pub(crate) fn no_room_to_grow() -> Self {
+        let message = "The groups of this broker take as much memory as its settings allow.";
+        Self::new(ErrorCode::POLICY_VIOLATION, message)
+    }
 }
 
 impl From<ErrorCode> for Refusal {
@@ -210,7 +215,9 @@ pub struct CommitOffsets {
     pub epoch: i32,
     /// Whether it understands the errors of consumer groups.
     pub knows_member_epochs: bool,
-    /// What to store.
+    /// How long the offsets are kept from now, in place of the node's retention.
+    pub retention_ms: Option<i64>,
+    /// What to store. Of several for one partition, the last counts.
     pub offsets: Vec<NewOffset>,
 }
 

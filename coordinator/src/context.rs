@@ -43,6 +43,8 @@ pub struct Context<'a> {
     pub random: &'a dyn Fn() -> [u8; 16],
     /// Whether the node may take on one more group.
     pub has_room_for_group: bool,
+    /// Whether the node's groups may take more [memory](crate::Shard::held_bytes).
+    pub has_room_to_grow: bool,
 }
 
 impl fmt::Debug for Context<'_> {
@@ -53,7 +55,8 @@ impl fmt::Debug for Context<'_> {
 
 /// The cluster's topics at one moment.
 pub trait Topics {
-    /// Changes whenever the other methods may answer differently.
+    /// Changes whenever the other methods may answer differently. Each change has every pattern
+    /// matched again.
     fn version(&self) -> u64;
 
     /// The topic that has this name now.

@@ -8,40 +8,60 @@ use ottla_protocol::{Str, Uuid};
 
 use crate::{Topic, Topics};
 
-/// By the name of the topic, as in the log. Changed only by replay.
+/// A tree's nodes are about half full.
+const OFFSET_BYTES: usize = 2 * size_of::<(i32, OffsetCommitValue)>();
+/// Even one partition takes a whole node, of eleven places.
+const TOPIC_BYTES: usize = 6 * OFFSET_BYTES;
+
+/// Changed only by replay.
 #[derive(Debug, Default, PartialEq)]
-pub(crate) struct Offsets(BTreeMap<Str, BTreeMap<i32, OffsetCommitValue>>);
+pub(crate) struct Offsets {
+    /// By the name of the topic, as in the log.
+    by_topic: BTreeMap<Str, BTreeMap<i32, OffsetCommitValue>>,
+    held_bytes: usize,
+}
 
 impl Offsets {
     pub(crate) fn replay(&mut self, topic: &str, partition: i32, value: Option<OffsetCommitValue>) {
+        let size = |value: &OffsetCommitValue| OFFSET_BYTES + value.metadata.len();
         // Strings are copied, since a slice would keep its whole record in memory.
         let value = value.map(|v| OffsetCommitValue { metadata: Str::copy_of(&v.metadata), ..v });
-        match (self.0.get_mut(topic), value) {
-            (Some(partitions), Some(value)) => drop(partitions.insert(partition, value)),
+        self.held_bytes += value.as_ref().map_or(0, size);
+        let replaced = match (self.by_topic.get_mut(topic), value) {
+            (Some(partitions), Some(value)) => partitions.insert(partition, value),
             (None, Some(value)) => {
-                drop(self.0.insert(Str::copy_of(topic), [(partition, value)].into()))
+                self.by_topic.insert(Str::copy_of(topic), [(partition, value)].into());
+                self.held_bytes += TOPIC_BYTES + topic.len();
+                None
             }
             (Some(partitions), None) => {
-                partitions.remove(&partition);
+                let removed = partitions.remove(&partition);
                 if partitions.is_empty() {
-                    self.0.remove(topic);
+                    self.by_topic.remove(topic);
+                    self.held_bytes -= TOPIC_BYTES + topic.len();
                 }
+                removed
             }
-            (None, None) => {}
-        }
+            (None, None) => None,
+        };
+        self.held_bytes -= replaced.as_ref().map_or(0, size);
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.by_topic.is_empty()
     }
 
-    pub(crate) fn contains(&self, topic: &str, partition: i32) -> bool {
-        self.0.get(topic).is_some_and(|partitions| partitions.contains_key(&partition))
+    pub(crate) fn held_bytes(&self) -> usize {
+        self.held_bytes
+    }
+
+    pub(crate) fn get(&self, topic: &str, partition: i32) -> Option<&OffsetCommitValue> {
+        self.by_topic.get(topic)?.get(&partition)
     }
 
     /// Includes those whose topic has been deleted.
     pub(crate) fn iter(&self) -> impl Iterator<Item = (&Str, i32, &OffsetCommitValue)> {
-        self.0.iter().flat_map(|(topic, partitions)| {
+        self.by_topic.iter().flat_map(|(topic, partitions)| {
             partitions.iter().map(move |(&partition, value)| (topic, partition, value))
         })
     }
@@ -53,7 +73,7 @@ impl Offsets {
         partitions: &[i32],
         topics: &dyn Topics,
     ) -> TopicOffsets {
-        let (topic, stored) = (topics.by_name(name), self.0.get(name));
+        let (topic, stored) = (topics.by_name(name), self.by_topic.get(name));
         let find = |&partition: &i32| {
             let value = stored.and_then(|stored| stored.get(&partition));
             match value.filter(|value| belongs_to(value, topic)) {
@@ -82,7 +102,7 @@ impl Offsets {
             let offsets = TopicOffsets { name: name.clone(), topic_id: topic.id, partitions };
             (!offsets.partitions.is_empty()).then_some(offsets)
         };
-        self.0.iter().filter_map(of_topic).collect()
+        self.by_topic.iter().filter_map(of_topic).collect()
     }
 }
 
@@ -91,6 +111,11 @@ impl Offsets {
 pub(crate) fn belongs_to(value: &OffsetCommitValue, topic: Option<Topic<'_>>) -> bool {
     // Older versions of the record name no id.
     topic.is_some_and(|topic| value.topic_id == topic.id || value.topic_id == Uuid::ZERO)
+}
+
+/// The time that its committer set for it to go, if any.
+pub(crate) fn expiry_ms(value: &OffsetCommitValue) -> Option<i64> {
+    (value.expire_timestamp != -1).then_some(value.expire_timestamp)
 }
 
 fn describe(partition: i32, value: &OffsetCommitValue) -> PartitionOffset {

@@ -12,6 +12,8 @@ use ottla_protocol::consumer_offsets::{
 use ottla_protocol::{Data, DecodeError, EncodeError, RecordKey, Str, record_type};
 use ottla_record::BatchError;
 
+use crate::offsets::expiry_ms;
+
 pub(crate) type Profile = ConsumerGroupMemberMetadataValue;
 
 /// A record of some group. It sets one key, or with `None` deletes it, and depends on no other
@@ -61,9 +63,10 @@ impl Record {
     pub(crate) fn encode(self, group: &Str) -> Result<Encoded, EncodeError> {
         let group = group.clone();
         match self {
-            // Version 4 is the first with the topic's id.
             Self::Offset { topic, partition, value } => {
-                encode(&OffsetCommitKey { group, topic, partition }, value, 4)
+                // Version 4 is the first with the topic's id, but only version 1 has an expiry.
+                let version = if value.as_ref().and_then(expiry_ms).is_some() { 1 } else { 4 };
+                encode(&OffsetCommitKey { group, topic, partition }, value, version)
             }
             Self::Classic(value) => encode(&GroupMetadataKey { group }, value, 3),
             Self::Consumer(record) => record.encode(group),

@@ -139,6 +139,9 @@ keys! {
         "The most members in a consumer group").default("10000");
     MAX_GROUPS = Key::new("max.groups.per.node", Int(1, INT),
         "No group is created that would take the node past this. Ottla's own").default("100000");
+    MAX_GROUP_BYTES = Key::new("max.group.bytes.per.node", Int(1, LONG),
+        "Once all groups and their offsets take this much memory, none may grow. Ottla's own")
+        .default("1073741824");
     OFFSET_METADATA = Key::new("offset.metadata.max.bytes", Int(0, SHORT),
         "The longest note that may be committed with an offset").default("4096");
     OFFSETS_RETENTION = Key::new("offsets.retention.minutes", Int(1, INT),

@@ -38,6 +38,16 @@ impl Classic {
         let known = self.members.of_instance(identity).unwrap_or(&identity.member_id).clone();
         self.check_room(&known, &offer, turn.settings)?;
         self.check_protocols(join)?;
+        let is_larger =
+            |member: &Member| offer.size() > member.offer.size().max(limits::MEMBER_BYTES);
+        let grows = match self.members.get(&known) {
+            Some(member) => is_larger(member),
+            // Any other id is about to be refused as unknown.
+            None => known.is_empty() || self.pending.contains_key(&known),
+        };
+        if grows && !turn.context.has_room_to_grow {
+            return Err(Refusal::no_room_to_grow());
+        }
 
         if identity.member_id.is_empty() {
             let id = new_member_id(identity.instance_id.as_ref().unwrap_or(&join.client.id), turn);

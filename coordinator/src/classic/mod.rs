@@ -23,15 +23,18 @@ pub(crate) use join::check_join;
 use members::Members;
 use ottla_protocol::consumer_offsets::GroupMetadataValue;
 use ottla_protocol::{ErrorCode, Str};
+pub(crate) use stored::write_empty;
 
-use crate::Ticket;
 use crate::command::{CommitOffsets, Heartbeat, Identity};
 use crate::turn::Turn;
+use crate::{Ticket, limits};
 
 #[derive(Debug, Default)]
 pub(crate) struct Classic {
     /// What the log says. Changed only by replay.
     stored: Option<GroupMetadataValue>,
+    /// The memory that `stored` takes.
+    stored_bytes: usize,
     phase: Phase,
     generation: i32,
     protocol_type: Str,
@@ -82,6 +85,12 @@ impl Classic {
 
     pub(crate) fn member_count(&self) -> usize {
         self.members.len()
+    }
+
+    pub(crate) fn held_bytes(&self) -> usize {
+        let members = (self.members.len() + self.pending.len()) * limits::MEMBER_BYTES;
+        let text = self.protocol_type.len() + self.members.offered_bytes();
+        size_of::<Self>() + self.stored_bytes + members + text
     }
 
     pub(crate) fn heartbeat(

@@ -15,6 +15,18 @@ use crate::turn::Turn;
 
 impl Classic {
     pub(crate) fn replay(&mut self, value: GroupMetadataValue) {
+        let text = |text: &Option<Str>| text.as_ref().map_or(0, |text| text.len());
+        let size = |member: &MemberMetadata| {
+            let names = member.member_id.len() + text(&member.group_instance_id);
+            let client = member.client_id.len() + member.client_host.len();
+            size_of_val(member)
+                + names
+                + client
+                + member.subscription.len()
+                + member.assignment.len()
+        };
+        let members: usize = value.members.iter().map(size).sum();
+        self.stored_bytes = value.protocol_type.len() + text(&value.protocol) + members;
         self.stored = Some(value);
     }
 
@@ -80,4 +92,16 @@ impl Classic {
             members: self.members.iter().map(describe).collect(),
         })));
     }
+}
+
+/// Founds a classic group in the place of a consumer group whose last member left at `emptied_at_ms`.
+pub(crate) fn write_empty(emptied_at_ms: i64, turn: &mut Turn<'_>) {
+    turn.write(Record::Classic(Some(GroupMetadataValue {
+        protocol_type: "consumer".into(),
+        generation: 0,
+        protocol: None,
+        leader: None,
+        current_state_timestamp: emptied_at_ms,
+        members: Vec::new(),
+    })));
 }

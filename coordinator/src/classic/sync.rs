@@ -8,7 +8,7 @@ use ottla_protocol::{ErrorCode, Str};
 use super::{Classic, Phase};
 use crate::command::Synchronize;
 use crate::turn::{Step, Turn};
-use crate::{Answer, Refusal};
+use crate::{Answer, Refusal, limits};
 
 impl Classic {
     pub(crate) fn synchronize(
@@ -34,6 +34,10 @@ impl Classic {
             return Ok(Step::Answer(self.synchronized(id)));
         }
 
+        if self.is_leader(id) && !turn.context.has_room_to_grow && self.would_grow(sync) {
+            self.rebalance(turn);
+            return Err(Refusal::no_room_to_grow());
+        }
         if let Some(superseded) = self.syncs.insert(id.clone(), turn.park()) {
             turn.answer(superseded, Err(ErrorCode::REBALANCE_IN_PROGRESS.into()));
         }
@@ -71,6 +75,13 @@ impl Classic {
             self.members.keep_alive(&id, turn);
             turn.answer(ticket, Err(refusal.clone()));
         }
+    }
+
+    fn would_grow(&self, sync: &Synchronize) -> bool {
+        let stored = self.stored.iter().flat_map(|stored| &stored.members);
+        let before: usize = stored.map(|member| member.assignment.len()).sum();
+        let after: usize = sync.assignments.iter().map(|share| share.assignment.len()).sum();
+        after > before.max(self.members.len() * limits::MEMBER_BYTES)
     }
 
     fn synchronized(&self, id: &Str) -> Answer {

@@ -12,6 +12,7 @@ use ottla_protocol::{ErrorCode, Str};
 
 use super::pattern::Pattern;
 use super::progress::{AWAY, Progress, Report, Stage};
+use super::roster::{Roster, member_bytes};
 use super::sessions::revocation_end;
 use super::subscriptions::{Subscriptions, pattern_of, subscribe_alike};
 use super::target::{ASSIGNORS, write_share, write_target};
@@ -86,7 +87,7 @@ impl Consumer {
             write_member_tombstones(&sender.known_as, turn);
         }
         let profile = self.update_profile(&sender, beat, turn)?;
-        let retarget = self.update_target(&sender, profile.as_ref(), turn);
+        let retarget = self.update_target(&sender, profile.as_ref(), turn)?;
         let (before, step) = self.take_step(&sender, beat, retarget, turn);
 
         let progress = step.as_ref().unwrap_or(&before);
@@ -197,13 +198,43 @@ impl Consumer {
         if before == Some(&profile) && sender.known_as == sender.id {
             return Ok(None);
         }
+        let size = member_bytes(&sender.id, &profile);
+        if !turn.context.has_room_to_grow
+            && before.is_none_or(|before| size > member_bytes(&sender.known_as, before))
+        {
+            return Err(Refusal::no_room_to_grow());
+        }
         if let Some(pattern) =
             pattern_of(&profile).filter(|&new| before.and_then(pattern_of) != Some(new))
         {
-            Pattern::compile(pattern)?;
+            self.check_pattern(pattern, sender, turn)?;
         }
         turn.write(ConsumerRecord::Profile(sender.id.clone(), Some(profile.clone())));
         Ok(Some(profile))
+    }
+
+    /// For a pattern that the sender did not have before.
+    fn check_pattern(
+        &self,
+        pattern: &Str,
+        sender: &Sender,
+        turn: &Turn<'_>,
+    ) -> Result<(), Refusal> {
+        let others = self.roster.profiles().filter(|(id, _)| **id != sender.known_as);
+        let in_use: BTreeSet<_> = others.filter_map(|(_, profile)| pattern_of(profile)).collect();
+        if in_use.contains(pattern) {
+            Ok(())
+        } else if in_use.len() >= limits::PATTERNS {
+            let message = format_args!(
+                "The group has its maximum of {} different regular expressions.",
+                limits::PATTERNS
+            );
+            Err(Refusal::new(ErrorCode::INVALID_REGULAR_EXPRESSION, message))
+        } else if !turn.context.has_room_to_grow {
+            Err(Refusal::no_room_to_grow())
+        } else {
+            Pattern::compile(pattern).map(drop)
+        }
     }
 
     /// Raises the group epoch if what the assignor sees has changed, and assigns if the target lags.
@@ -212,7 +243,7 @@ impl Consumer {
         sender: &Sender,
         new_profile: Option<&Profile>,
         turn: &mut Turn<'_>,
-    ) -> Option<Retarget> {
+    ) -> Result<Option<Retarget>, Refusal> {
         let (roster, topics) = (&self.roster, turn.context.topics);
         let old_profile = roster.profile(&sender.known_as);
         let has_changed = new_profile.is_some_and(|new| {
@@ -222,7 +253,7 @@ impl Consumer {
         });
         let is_lagging = roster.target_epoch() < roster.epoch();
         if !has_changed && !is_lagging && self.checked_topics == Some(topics.version()) {
-            return None;
+            return Ok(None);
         }
 
         let others =
@@ -239,11 +270,12 @@ impl Consumer {
             self.checked_topics = Some(topics.version());
         }
         if epoch == roster.target_epoch() {
-            return None;
+            return Ok(None);
         }
+        check_size(&subscriptions, roster, turn)?;
         let before = |id: &Str| roster.target(if *id == sender.id { &sender.known_as } else { id });
         let assignment = write_target(epoch, &subscriptions, before, turn);
-        Some((epoch, assignment.of(&sender.id).iter().copied().collect()))
+        Ok(Some((epoch, assignment.of(&sender.id).iter().copied().collect())))
     }
 
     /// Gives the sender's progress so far, and its next step if it has written one.
@@ -270,6 +302,25 @@ impl Consumer {
         }
         (before, step)
     }
+}
+
+/// Refuses to assign more than the assignor, or the node, has room for.
+fn check_size(
+    subscriptions: &Subscriptions<'_>,
+    roster: &Roster,
+    turn: &Turn<'_>,
+) -> Result<(), Refusal> {
+    if subscriptions.size() > limits::SUBSCRIBED_TOPICS {
+        let message = format_args!(
+            "The group's members together may have {} subscriptions to topics.",
+            limits::SUBSCRIBED_TOPICS
+        );
+        return Err(Refusal::new(ErrorCode::GROUP_MAX_SIZE_REACHED, message));
+    }
+    // Sharing out what a member has left behind is no growth.
+    let grows = subscriptions.topics_hash() != roster.topics_hash()
+        && subscriptions.partition_count() > roster.targeted_partitions();
+    if grows && !turn.context.has_room_to_grow { Err(Refusal::no_room_to_grow()) } else { Ok(()) }
 }
 
 fn or_default<T: Clone + Default>(value: Option<&T>) -> Cow<'_, T> {

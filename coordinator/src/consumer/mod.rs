@@ -60,6 +60,10 @@ impl Consumer {
         self.roster.profiles().len()
     }
 
+    pub(crate) fn held_bytes(&self) -> usize {
+        size_of::<Self>() + self.roster.held_bytes() + self.matches.held_bytes()
+    }
+
     pub(crate) fn emptied_at_ms(&self) -> Option<i64> {
         self.roster.targeted_at_ms().filter(|_| self.member_count() == 0)
     }
@@ -145,6 +149,11 @@ fn write_member_tombstones(id: &Str, turn: &mut Turn<'_>) {
     turn.write(ConsumerRecord::Progress(id.clone(), None));
     turn.write(ConsumerRecord::Target(id.clone(), None));
     turn.write(ConsumerRecord::Profile(id.clone(), None));
+}
+
+/// No less than [`write_member_tombstones`] adds to a write.
+fn member_tombstones_bytes(id: &Str, turn: &Turn<'_>) -> usize {
+    3 * (32 + turn.group_id.len() + id.len())
 }
 
 /// Cuts a sorted list into its topics, each with the indexes of its partitions.

@@ -14,7 +14,11 @@ use ottla_protocol::{ErrorCode, Str};
 use super::Partition;
 use super::progress::Progress;
 use crate::command::Identity;
+use crate::limits;
 use crate::record::{ConsumerRecord, Profile};
+
+/// A partition's place in one tree, whose nodes are about half full.
+const PARTITION_BYTES: usize = 2 * size_of::<(Partition, i32)>();
 
 #[derive(Debug, Default, PartialEq)]
 pub(super) struct Roster {
@@ -27,6 +31,10 @@ pub(super) struct Roster {
     instances: BTreeSet<(Str, Str)>,
     /// How many members hold each partition that is held.
     holders: BTreeMap<Partition, usize>,
+    /// The partitions in all targets.
+    targeted: usize,
+    /// Of all profiles, with their ids.
+    profile_bytes: usize,
 }
 
 impl Roster {
@@ -38,18 +46,27 @@ impl Roster {
             ConsumerRecord::Progress(id, value) => {
                 self.set_progress(&id, value.map(Progress::from))
             }
-            ConsumerRecord::Target(id, None) => drop(self.targets.remove(&id)),
+            ConsumerRecord::Target(id, None) => self.set_target(&id, None),
             ConsumerRecord::Target(id, Some(value)) => {
                 let partitions = value.topic_partitions.into_iter().flat_map(|topic| {
                     topic.partitions.into_iter().map(move |index| (topic.topic_id, index))
                 });
-                self.targets.insert(Str::copy_of(&id), partitions.collect());
+                self.set_target(&id, Some(partitions.collect()));
             }
         }
     }
 
     pub(super) fn is_vacant(&self) -> bool {
         *self == Self::default()
+    }
+
+    pub(super) fn held_bytes(&self) -> usize {
+        // A partition that is held is in its holder's progress too.
+        self.profile_bytes + (self.targeted + 2 * self.holders.len()) * PARTITION_BYTES
+    }
+
+    pub(super) fn targeted_partitions(&self) -> usize {
+        self.targeted
     }
 
     pub(super) fn epoch(&self) -> i32 {
@@ -108,13 +125,24 @@ impl Roster {
     }
 
     fn set_profile(&mut self, id: Str, profile: Option<Profile>) {
-        if let Some(instance) = self.profiles.remove(&id).and_then(|old| old.instance_id) {
+        let old = self.profiles.remove(&id);
+        self.profile_bytes += profile.as_ref().map_or(0, |new| member_bytes(&id, new));
+        self.profile_bytes -= old.as_ref().map_or(0, |old| member_bytes(&id, old));
+        if let Some(instance) = old.and_then(|old| old.instance_id) {
             self.instances.remove(&(instance, id.clone()));
         }
         if let Some(profile) = profile {
             self.instances
                 .extend(profile.instance_id.clone().map(|instance| (instance, id.clone())));
             self.profiles.insert(id, profile);
+        }
+    }
+
+    fn set_target(&mut self, id: &str, target: Option<BTreeSet<Partition>>) {
+        self.targeted -= self.targets.remove(id).map_or(0, |old| old.len());
+        if let Some(target) = target {
+            self.targeted += target.len();
+            self.targets.insert(Str::copy_of(id), target);
         }
     }
 
@@ -130,4 +158,16 @@ impl Roster {
             self.progress.insert(Str::copy_of(id), progress);
         }
     }
+}
+
+/// Roughly the memory that a member takes, without its partitions.
+pub(super) fn member_bytes(id: &str, profile: &Profile) -> usize {
+    let Profile { instance_id, rack_id, subscribed_topic_regex, subscribed_topic_names, .. } =
+        profile;
+    let texts = [instance_id, rack_id, subscribed_topic_regex].into_iter().flatten();
+    let texts =
+        texts.chain([&profile.client_id, &profile.client_host]).chain(subscribed_topic_names);
+    let text: usize = texts.map(|text| size_of::<Str>() + text.len()).sum();
+    // The id is the key of four maps, and is in the record that the profile's strings are cut from.
+    limits::MEMBER_BYTES + 5 * id.len() + text
 }

@@ -5,10 +5,11 @@ use std::time::Instant;
 
 use ottla_protocol::Str;
 
-use super::Consumer;
 use super::progress::Stage;
+use super::{Consumer, member_tombstones_bytes};
+use crate::limits;
 use crate::record::Profile;
-use crate::turn::{Turn, millis};
+use crate::turn::{Step, Turn, millis};
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Deadlines {
@@ -36,19 +37,24 @@ impl Consumer {
     }
 
     /// Acts on the deadlines up to `due`. They stay until the log has taken the outcome.
-    pub(crate) fn wake(&mut self, due: Instant, turn: &mut Turn<'_>) {
+    pub(crate) fn wake(&mut self, due: Instant, turn: &mut Turn<'_>) -> Step {
         self.deadlines.retain(|id, _| self.roster.profile(id).is_some());
-        let mut late = BTreeSet::new();
+        let (mut late, mut bytes, mut step) = (BTreeSet::new(), 0, Step::Done);
         for (id, deadlines) in &self.deadlines {
             let revocation = deadlines.revocation.filter(|_| self.is_revoking(id));
             match revocation
                 .map_or(deadlines.session, |revocation| revocation.min(deadlines.session))
             {
-                deadline if deadline <= due => drop(late.insert(id.clone())),
-                deadline => turn.wake_by(deadline),
+                deadline if deadline > due => turn.wake_by(deadline),
+                _ if bytes >= limits::REMOVAL_BYTES => step = Step::Again,
+                _ => {
+                    bytes += member_tombstones_bytes(id, turn);
+                    late.insert(id.clone());
+                }
             }
         }
         self.expel(&late, turn);
+        step
     }
 
     /// `revocation` is the deadline of one that begins now.

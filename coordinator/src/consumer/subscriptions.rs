@@ -1,6 +1,7 @@
 //! From the names and patterns that members ask for to topics that exist.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use crc_fast::{CrcAlgorithm, Digest};
 use ottla_protocol::{Str, Uuid};
@@ -18,14 +19,16 @@ pub(super) struct Subscriptions<'a> {
 pub(super) struct Subscriber<'a> {
     pub(super) id: &'a Str,
     pub(super) profile: &'a Profile,
-    pub(super) topics: Vec<Uuid>,
+    /// Each list is shared by the members that ask for it.
+    named: Arc<[Uuid]>,
+    matched: Arc<[Uuid]>,
 }
 
 /// The topics that each pattern in use matches. It follows from the metadata, so it is not stored.
 #[derive(Debug, Default)]
 pub(super) struct Matches {
     topics_version: u64,
-    by_pattern: BTreeMap<Str, Vec<Uuid>>,
+    by_pattern: BTreeMap<Str, Arc<[Uuid]>>,
 }
 
 impl<'a> Subscriptions<'a> {
@@ -39,23 +42,32 @@ impl<'a> Subscriptions<'a> {
             topics,
         );
         let mut this = Self { members: Vec::new(), topics: BTreeMap::new() };
+        let matched = matches.by_pattern.values().flat_map(|ids| ids.iter());
+        this.topics.extend(matched.filter_map(|&id| Some((id, topics.by_id(id)?))));
+        // Most groups have one subscription, which is then looked up once.
+        let mut by_names = BTreeMap::<&[Str], Arc<[Uuid]>>::new();
         for (id, profile) in members {
-            // Most groups have one subscription, which is then looked up once.
-            let twin = this.members.last().filter(|last| subscribe_alike(last.profile, profile));
-            let ids = twin.map(|twin| twin.topics.clone()).unwrap_or_else(|| {
-                let named =
-                    profile.subscribed_topic_names.iter().filter_map(|name| topics.by_name(name));
-                let matched = pattern_of(profile)
-                    .into_iter()
-                    .flat_map(|pattern| &matches.by_pattern[pattern]);
-                let found: Vec<_> =
-                    named.chain(matched.filter_map(|&id| topics.by_id(id))).collect();
-                this.topics.extend(found.iter().map(|&topic| (topic.id, topic)));
-                found.iter().map(|topic| topic.id).collect()
-            });
-            this.members.push(Subscriber { id, profile, topics: ids });
+            let named =
+                by_names.entry(&profile.subscribed_topic_names).or_insert_with_key(|names| {
+                    let found: Vec<_> =
+                        names.iter().filter_map(|name| topics.by_name(name)).collect();
+                    this.topics.extend(found.iter().map(|&topic| (topic.id, topic)));
+                    found.iter().map(|topic| topic.id).collect()
+                });
+            let matched = pattern_of(profile).map(|pattern| matches.by_pattern[pattern].clone());
+            let (named, matched) = (named.clone(), matched.unwrap_or_default());
+            this.members.push(Subscriber { id, profile, named, matched });
         }
         this
+    }
+
+    /// What an assignor has to hold: each topic, once for every member that reads it.
+    pub(super) fn size(&self) -> usize {
+        self.members.iter().map(|member| member.named.len() + member.matched.len()).sum()
+    }
+
+    pub(super) fn partition_count(&self) -> usize {
+        self.topics.values().map(|topic| topic.partitions as usize).sum()
     }
 
     /// Changes when a subscribed topic is created, grown, deleted or replaced.
@@ -73,7 +85,18 @@ impl<'a> Subscriptions<'a> {
     }
 }
 
+impl Subscriber<'_> {
+    /// A topic that is both named and matched comes twice.
+    pub(super) fn topics(&self) -> impl Iterator<Item = Uuid> {
+        self.named.iter().chain(&*self.matched).copied()
+    }
+}
+
 impl Matches {
+    pub(super) fn held_bytes(&self) -> usize {
+        self.by_pattern.values().map(|ids| size_of_val(&**ids)).sum()
+    }
+
     fn update(&mut self, in_use: BTreeSet<&Str>, topics: &dyn Topics) {
         let is_current = self.topics_version == topics.version();
         self.topics_version = topics.version();
@@ -81,7 +104,7 @@ impl Matches {
         for source in in_use {
             self.by_pattern.entry(source.clone()).or_insert_with(|| {
                 // It was checked when it came. One that another release took matches nothing here.
-                let Ok(pattern) = Pattern::compile(source) else { return Vec::new() };
+                let Ok(pattern) = Pattern::compile(source) else { return Arc::default() };
                 topics
                     .all()
                     .filter(|topic| pattern.matches(topic.name))

@@ -38,10 +38,9 @@ pub(super) fn write_target<'a>(
     for topic in subscriptions.topics.values() {
         group.topic(topic.id, topic.partitions);
     }
-    for Subscriber { id, profile, topics } in &subscriptions.members {
+    for subscriber @ Subscriber { id, profile, .. } in &subscriptions.members {
         let owned = before(id).into_iter().flatten().copied();
-        let member =
-            Member::new(id.as_str()).subscribe(topics.iter().copied()).owning(owned, epoch);
+        let member = Member::new(id.as_str()).subscribe(subscriber.topics()).owning(owned, epoch);
         group.member(match &profile.instance_id {
             Some(instance) => member.instance_id(instance.as_str()),
             None => member,

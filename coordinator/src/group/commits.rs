@@ -1,5 +1,7 @@
 //! Committing and fetching offsets.
 
+use std::collections::BTreeMap;
+
 use ottla_protocol::ErrorCode;
 use ottla_protocol::Str;
 use ottla_protocol::consumer_offsets::OffsetCommitValue;
@@ -7,6 +9,7 @@ use ottla_protocol::offset_fetch::TopicOffsets;
 
 use super::Group;
 use crate::command::{CommitOffsets, FetchOffsets, NewOffset};
+use crate::limits;
 use crate::record::Record;
 use crate::turn::Turn;
 
@@ -17,8 +20,20 @@ impl Group {
         turn: &mut Turn<'_>,
     ) -> Result<Vec<ErrorCode>, ErrorCode> {
         self.check_committer(commit, turn)?;
-        let write = |offset| write_offset(offset, turn).err().unwrap_or(ErrorCode::NONE);
-        Ok(commit.offsets.iter().map(write).collect())
+        let (mut latest, mut results) = (BTreeMap::new(), Vec::new());
+        for new in &commit.offsets {
+            let topic = self.check_offset(new, turn);
+            latest.extend(topic.map(|topic| ((topic, new.partition), new)));
+            results.push(topic.err().unwrap_or(ErrorCode::NONE));
+        }
+        let excess = turn.group_id.len().saturating_sub(limits::SHORT_ID_BYTES);
+        if excess * latest.len() > limits::REPEATED_ID_BYTES {
+            return Err(ErrorCode::INVALID_COMMIT_OFFSET_SIZE);
+        }
+        for ((topic, _), new) in latest {
+            write_offset(topic, new, commit.retention_ms, turn);
+        }
+        Ok(results)
     }
 
     pub(super) fn fetch(
@@ -54,25 +69,42 @@ impl Group {
             (None, None) => Err(ErrorCode::ILLEGAL_GENERATION),
         }
     }
+
+    /// Gives the name of the offset's topic.
+    fn check_offset<'a>(&self, new: &NewOffset, turn: &Turn<'a>) -> Result<&'a str, ErrorCode> {
+        // The topic may have been deleted while the commit was queued.
+        let topic = turn.context.topics.by_id(new.topic_id);
+        let topic = topic.filter(|topic| (0..topic.partitions).contains(&new.partition));
+        let topic = topic.ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)?;
+        if new.metadata.len() > turn.settings.max_offset_metadata_bytes {
+            return Err(ErrorCode::OFFSET_METADATA_TOO_LARGE);
+        }
+        let is_larger = |old: &OffsetCommitValue| new.metadata.len() > old.metadata.len();
+        if !turn.context.has_room_to_grow
+            && self.offsets.get(topic.name, new.partition).is_none_or(is_larger)
+        {
+            return Err(ErrorCode::POLICY_VIOLATION);
+        }
+        Ok(topic.name)
+    }
 }
 
-fn write_offset(new: &NewOffset, turn: &mut Turn<'_>) -> Result<(), ErrorCode> {
-    // The topic may have been deleted while the commit was queued.
-    let topic = turn.context.topics.by_id(new.topic_id);
-    let topic = topic.filter(|topic| (0..topic.partitions).contains(&new.partition));
-    let topic = topic.ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)?;
-    if new.metadata.len() > turn.settings.max_offset_metadata_bytes {
-        return Err(ErrorCode::OFFSET_METADATA_TOO_LARGE);
-    }
-    let value = OffsetCommitValue {
+fn write_offset(topic: &str, new: &NewOffset, retention_ms: Option<i64>, turn: &mut Turn<'_>) {
+    let now_ms = turn.context.wall_ms;
+    let common = OffsetCommitValue {
         offset: new.offset,
-        leader_epoch: new.leader_epoch,
         metadata: new.metadata.clone(),
-        commit_timestamp: turn.context.wall_ms,
-        topic_id: topic.id,
+        commit_timestamp: now_ms,
         ..Default::default()
     };
-    let topic = Str::copy_of(topic.name);
+    let value = match retention_ms {
+        Some(ms) => {
+            OffsetCommitValue { expire_timestamp: now_ms.saturating_add(ms.max(0)), ..common }
+        }
+        None => {
+            OffsetCommitValue { leader_epoch: new.leader_epoch, topic_id: new.topic_id, ..common }
+        }
+    };
+    let topic = Str::copy_of(topic);
     turn.write(Record::Offset { topic, partition: new.partition, value: Some(value) });
-    Ok(())
 }

@@ -80,6 +80,13 @@ impl Group {
         self.classic.is_some() || self.consumer.is_some() || !self.offsets.is_empty()
     }
 
+    /// Roughly the memory that it takes. Costs the same in a group of any size.
+    pub(crate) fn held_bytes(&self) -> usize {
+        let classic = self.classic.as_ref().map_or(0, |classic| classic.held_bytes());
+        let consumer = self.consumer.as_ref().map_or(0, |consumer| consumer.held_bytes());
+        self.offsets.held_bytes() + classic + consumer
+    }
+
     pub(crate) fn replay(&mut self, record: Record) {
         match record {
             Record::Offset { topic, partition, value } => {
@@ -114,8 +121,10 @@ impl Group {
             }
             Work::Wake(rang_at) => {
                 self.classic.iter_mut().for_each(|classic| classic.wake(*rang_at, turn));
-                self.consumer.iter_mut().for_each(|consumer| consumer.wake(*rang_at, turn));
-                Ok(Step::Done)
+                Ok(self
+                    .consumer
+                    .as_mut()
+                    .map_or(Step::Done, |consumer| consumer.wake(*rang_at, turn)))
             }
             Work::Settled(outcome) => {
                 self.classic.iter_mut().for_each(|classic| classic.settled(outcome, turn));
@@ -158,6 +167,11 @@ impl Group {
             }
             Some(consumer) if is_newcomer => {
                 consumer.write_tombstones(turn);
+                // The join may come to nothing, and retention must then go on from the same time.
+                classic::write_empty(
+                    consumer.emptied_at_ms().unwrap_or(turn.context.wall_ms),
+                    turn,
+                );
                 Ok(Step::Again)
             }
             None if is_newcomer => self.classic.get_or_insert_default().join(join, turn),

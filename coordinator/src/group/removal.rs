@@ -37,7 +37,7 @@ impl Group {
         let subscribed = self.subscribed_topics(turn).ok_or(ErrorCode::NON_EMPTY_GROUP)?;
         let doomed = delete.partitions.iter().map(|(topic, partition)| (topic, *partition));
         let doomed = doomed.filter(|&(topic, partition)| {
-            !subscribed.contains(topic) && self.offsets.contains(topic, partition)
+            !subscribed.contains(topic) && self.offsets.get(topic, partition).is_some()
         });
         if !bury(doomed, turn) {
             return Ok(Step::Again);
@@ -57,15 +57,19 @@ impl Group {
     }
 
     /// An offset's retention runs from its commit, or from when the last member left if that is later.
+    /// One that came with a retention of its own goes by that alone.
     pub(super) fn expire(&mut self, turn: &mut Turn<'_>) -> Step {
         let Some(subscribed) = self.subscribed_topics(turn) else { return self.prune(turn) };
         let retention_ms =
             turn.settings.offsets_retention.as_millis().try_into().unwrap_or(i64::MAX);
-        let (topics, cutoff_ms) =
-            (turn.context.topics, turn.context.wall_ms.saturating_sub(retention_ms));
+        let (topics, now_ms) = (turn.context.topics, turn.context.wall_ms);
+        let cutoff_ms = now_ms.saturating_sub(retention_ms);
         let emptied_ms = self.emptied_at_ms().unwrap_or(i64::MIN);
         let is_spent = |name: &Str, value: &OffsetCommitValue| {
-            let is_old = value.commit_timestamp.max(emptied_ms) <= cutoff_ms;
+            let is_old = match offsets::expiry_ms(value) {
+                Some(expiry_ms) => expiry_ms <= now_ms,
+                None => value.commit_timestamp.max(emptied_ms) <= cutoff_ms,
+            };
             (is_old && !subscribed.contains(name))
                 || !offsets::belongs_to(value, topics.by_name(name))
         };

@@ -46,7 +46,8 @@ impl Loader {
 
     /// Puts the groups to work, once the whole log is replayed. Every session starts afresh.
     pub fn finish(self, settings: Settings, context: Context<'_>) -> Shard {
-        let mut shard = Shard { seats: BTreeMap::new(), runner: Runner::new(settings) };
+        let mut shard =
+            Shard { seats: BTreeMap::new(), runner: Runner::new(settings), held_bytes: 0 };
         for (id, group) in self.groups {
             shard.seat(id.clone(), group, context);
             shard.with_seat(&id, context, |runner, seat| {

@@ -28,6 +28,8 @@ use crate::{Answer, Command, Context, GroupSummary, Refusal, Ticket, Topics};
 pub struct Shard {
     seats: BTreeMap<Str, Seat>,
     runner: Runner,
+    /// Of all seats.
+    held_bytes: usize,
 }
 
 /// Something that a shard's driver has to do.
@@ -51,6 +53,8 @@ struct Seat {
     /// The alarm that the driver has.
     armed: Option<Instant>,
     retention_check: Instant,
+    /// Its part of the shard's count.
+    held_bytes: usize,
 }
 
 /// The partition that holds `group`, out of `partitions`. As in Kafka, it is decided by Java's hash
@@ -74,6 +78,9 @@ impl Shard {
                 return self
                     .runner
                     .refuse(ticket, Refusal::new(ErrorCode::POLICY_VIOLATION, message));
+            }
+            if command.may_found_group() && !context.has_room_to_grow {
+                return self.runner.refuse(ticket, Refusal::no_room_to_grow());
             }
             self.seat(group.clone(), Group::default(), context);
         }
@@ -138,6 +145,11 @@ impl Shard {
         self.seats.len()
     }
 
+    /// Roughly the memory that its groups take, without the changes that are on their way.
+    pub fn held_bytes(&self) -> usize {
+        self.held_bytes
+    }
+
     /// Every group, as ListGroups shows it.
     pub fn list(&self) -> impl Iterator<Item = ListedGroup> {
         self.groups().map(|(id, group)| group.listed(id))
@@ -163,7 +175,15 @@ impl Shard {
     fn seat(&mut self, id: Str, group: Group, context: Context<'_>) {
         let retention_check = context.now + self.runner.settings.retention_check_interval;
         let line = Line::default();
-        let seat = Seat { id: id.clone(), group, line, alarm: None, armed: None, retention_check };
+        let seat = Seat {
+            id: id.clone(),
+            group,
+            line,
+            alarm: None,
+            armed: None,
+            retention_check,
+            held_bytes: 0,
+        };
         self.seats.insert(id, seat);
     }
 
@@ -192,6 +212,10 @@ impl Shard {
             seat.armed = alarm;
             self.runner.effects.push_back(Effect::Alarm(seat.id.clone(), alarm));
         }
+        let held_bytes = size_of::<Seat>() + seat.id.len() + seat.group.held_bytes();
+        self.held_bytes -= seat.held_bytes;
+        seat.held_bytes = if is_needed { held_bytes } else { 0 };
+        self.held_bytes += seat.held_bytes;
         if !is_needed {
             self.seats.remove(group);
         }

@@ -1,5 +1,6 @@
 //! A shard, driven as the broker drives it, over a log in memory and a clock that is moved by hand.
 
+mod bounds;
 mod classic;
 mod consumer;
 mod histories;

@@ -1,10 +1,10 @@
 use std::time::Duration;
 
-use ottla_coordinator::command::{CommitOffsets, DeleteGroup, DeleteOffsets};
+use ottla_coordinator::command::{CommitOffsets, DeleteGroup, DeleteOffsets, Join};
 use ottla_coordinator::partition_of;
 use ottla_protocol::ErrorCode;
 
-use crate::requests::{beat, commit, member, offset_of};
+use crate::requests::{beat, commit, join, member, offset_of};
 use crate::rig::{RETENTION, Rig, SESSION, topic_id};
 
 fn at(offset: i64) -> CommitOffsets {
@@ -65,6 +65,38 @@ fn an_offset_in_use_stays_and_its_retention_starts_when_the_last_member_goes() {
     rig.wait(RETENTION - Duration::from_secs(1));
     assert_eq!(offset_of(&mut rig, 0), 7);
     rig.wait(Duration::from_secs(60));
+    assert!(!rig.has_group());
+}
+
+#[test]
+fn an_offset_with_a_retention_of_its_own_goes_by_that() {
+    let mut rig = Rig::new();
+    for (partition, retention) in [(0, RETENTION / 2), (1, RETENTION * 2)] {
+        let retention_ms = Some(retention.as_millis() as i64);
+        rig.call(CommitOffsets { retention_ms, ..commit(member(""), -1, &[partition], 7) })
+            .unwrap();
+    }
+    rig.fail_over(0);
+    for kept in [[-1, 7], [-1, 7], [-1, 7], [-1, -1]] {
+        rig.wait(RETENTION / 2);
+        assert_eq!([0, 1].map(|partition| offset_of(&mut rig, partition)), kept);
+    }
+}
+
+#[test]
+fn a_change_of_protocol_that_comes_to_nothing_leaves_retention_as_it_was() {
+    let mut rig = Rig::new();
+    rig.call(at(7)).unwrap();
+    rig.wait(RETENTION / 2);
+    rig.call(beat(member("a"), 0, &[])).unwrap();
+    rig.call(beat(member("a"), -1, &[])).unwrap();
+    rig.wait(RETENTION / 4);
+    let promised = rig.call(Join { can_rejoin_with_id: true, ..join(member("")) }).unwrap();
+    assert_eq!(promised.error_code, ErrorCode::MEMBER_ID_REQUIRED);
+    rig.fail_over(0);
+    rig.wait(RETENTION / 2);
+    assert_eq!(offset_of(&mut rig, 0), 7);
+    rig.wait(RETENTION / 4);
     assert!(!rig.has_group());
 }
 

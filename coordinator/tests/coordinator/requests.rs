@@ -82,6 +82,7 @@ pub(crate) fn commit(
         identity,
         epoch,
         knows_member_epochs: true,
+        retention_ms: None,
         offsets: partitions.iter().map(new).collect(),
     }
 }

@@ -19,6 +19,8 @@ pub(crate) const PARTITIONS: i32 = 6;
 pub(crate) struct Rig {
     shard: Shard,
     pub(crate) world: World,
+    /// Where commands go.
+    pub(crate) group: Str,
     log: Vec<Bytes>,
     /// How many of the log's batches are committed.
     committed: usize,
@@ -36,7 +38,14 @@ pub(crate) struct World {
     draws: Cell<u128>,
     /// The id of the one topic, `t`.
     pub(crate) topic: Option<Uuid>,
+    /// How many it has.
+    pub(crate) partitions: i32,
+    /// Topics without partitions, which only a pattern finds.
+    pub(crate) nameless_topics: u32,
     pub(crate) has_room_for_group: bool,
+    pub(crate) has_room_to_grow: bool,
+    /// For the next shard that is loaded.
+    pub(crate) settings: Settings,
 }
 
 pub(crate) fn topic_id(number: u8) -> Uuid {
@@ -66,13 +75,14 @@ impl World {
             topics: self,
             random: &|| self.draws.replace(self.draws.get() + 1).to_be_bytes(),
             has_room_for_group: self.has_room_for_group,
+            has_room_to_grow: self.has_room_to_grow,
         })
     }
 
     fn load(&self, log: &[Bytes]) -> Shard {
         let mut loader = Loader::default();
         log.iter().for_each(|batch| loader.replay(&Batch::parse(batch).unwrap()).unwrap());
-        self.with(|context| loader.finish(settings(), context))
+        self.with(|context| loader.finish(self.settings.clone(), context))
     }
 }
 
@@ -86,11 +96,17 @@ impl Topics for World {
     }
 
     fn by_id(&self, id: Uuid) -> Option<Topic<'_>> {
-        self.all().find(|topic| topic.id == id)
+        let is_nameless = u128::from_be_bytes(id.to_bytes()) <= self.nameless_topics.into();
+        let nameless = is_nameless.then_some(Topic { id, name: "", partitions: 0 });
+        nameless.or_else(|| self.all().find(|topic| topic.id == id))
     }
 
     fn all(&self) -> Box<dyn Iterator<Item = Topic<'_>> + '_> {
-        Box::new(self.topic.map(|id| Topic { id, name: "t", partitions: PARTITIONS }).into_iter())
+        let named = self.topic.map(|id| Topic { id, name: "t", partitions: self.partitions });
+        let id = |number| Uuid::from_bytes(u128::from(number).to_be_bytes());
+        let nameless =
+            (1..=self.nameless_topics).map(move |n| Topic { id: id(n), name: "", partitions: 0 });
+        Box::new(named.into_iter().chain(nameless))
     }
 }
 
@@ -101,18 +117,33 @@ impl Rig {
             elapsed: Duration::ZERO,
             draws: Cell::new(1),
             topic: Some(topic_id(1)),
+            partitions: PARTITIONS,
+            nameless_topics: 0,
             has_room_for_group: true,
+            has_room_to_grow: true,
+            settings: settings(),
         };
         let (log, alarms, is_open, answers) = Default::default();
         let shard = world.load(&[]);
-        Self { shard, world, log, committed: 0, alarms, is_open, answers, is_disk_full: false }
+        Self {
+            shard,
+            world,
+            group: "g".into(),
+            log,
+            committed: 0,
+            alarms,
+            is_open,
+            answers,
+            is_disk_full: false,
+        }
     }
 
-    /// Sends `command` to the group `g`. What it writes is appended, but not committed.
+    /// Sends `command` to the group. What it writes is appended, but not committed.
     pub(crate) fn send(&mut self, command: impl Ask) -> usize {
         let ticket = self.is_open.len();
         self.is_open.push(true);
-        self.drive(|shard, now| shard.handle(&"g".into(), command.into(), Ticket(ticket), now));
+        let group = self.group.clone();
+        self.drive(|shard, now| shard.handle(&group, command.into(), Ticket(ticket), now));
         ticket
     }
 
@@ -175,6 +206,14 @@ impl Rig {
 
     pub(crate) fn has_group(&self) -> bool {
         self.shard.list().next().is_some()
+    }
+
+    pub(crate) fn held_bytes(&self) -> usize {
+        self.shard.held_bytes()
+    }
+
+    pub(crate) fn logged_bytes(&self) -> usize {
+        self.log.iter().map(Bytes::len).sum()
     }
 
     pub(crate) fn unanswered(&self) -> usize {

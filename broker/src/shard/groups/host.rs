@@ -5,17 +5,17 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
-use ottla_controller::{Image, TopicId};
 use ottla_coordinator::{
     Answer, Command, Context, Effect, GroupSummary, LoadError, Loader, Refusal, Settings, Shard,
-    Ticket, Topic, Topics, WriteError,
+    Ticket, WriteError,
 };
 use ottla_network::Host;
+use ottla_protocol::Str;
 use ottla_protocol::list_groups::ListedGroup;
-use ottla_protocol::{Str, Uuid};
 use ottla_record::{Batch, Offset, ValidBatch};
 use tokio::sync::oneshot;
 
+use super::topics::TopicVersions;
 use crate::config::{Config, OFFSETS_TOPIC};
 use crate::partitions::Partitions;
 use crate::shard::Machine;
@@ -33,8 +33,11 @@ pub(super) struct Shared {
     partitions: Arc<Partitions>,
     settings: Settings,
     max_groups: usize,
+    max_held_bytes: usize,
     /// Over all shards.
     group_count: AtomicUsize,
+    held_bytes: AtomicUsize,
+    topics: TopicVersions,
 }
 
 pub(super) struct GroupShard {
@@ -43,13 +46,9 @@ pub(super) struct GroupShard {
     /// Who waits for an answer, by ticket.
     askers: BTreeMap<usize, oneshot::Sender<Result<Answer, Refusal>>>,
     next_ticket: usize,
-    /// Its part of the node's count.
-    counted: usize,
-}
-
-struct KnownTopics {
-    position: u64,
-    image: Arc<Image>,
+    /// Its part of the node's counts.
+    counted_groups: usize,
+    counted_bytes: usize,
 }
 
 impl Shared {
@@ -67,18 +66,27 @@ impl Shared {
             retention_check_interval: groups.retention_check_interval,
             max_offset_metadata_bytes: groups.max_offset_metadata_bytes,
         };
-        let (write_timeout, max_groups) = (groups.commit_timeout, groups.max_groups);
-        Self { write_timeout, host, partitions, settings, max_groups, group_count: 0.into() }
+        Self {
+            write_timeout: groups.commit_timeout,
+            host,
+            partitions,
+            settings,
+            max_groups: groups.max_groups,
+            max_held_bytes: groups.max_group_bytes,
+            group_count: 0.into(),
+            held_bytes: 0.into(),
+            topics: TopicVersions::default(),
+        }
     }
 
     fn in_context<T>(&self, action: impl FnOnce(Context<'_>) -> T) -> T {
-        let position = self.partitions.position();
         action(Context {
             now: tokio::time::Instant::now().into_std(),
             wall_ms: self.host.now_ms(),
-            topics: &KnownTopics { position, image: self.partitions.image() },
+            topics: &self.topics.of(self.partitions.image()),
             random: &|| self.host.random_bytes(),
             has_room_for_group: self.group_count.load(Ordering::Relaxed) < self.max_groups,
+            has_room_to_grow: self.held_bytes.load(Ordering::Relaxed) < self.max_held_bytes,
         })
     }
 }
@@ -86,13 +94,18 @@ impl Shared {
 impl GroupShard {
     fn act(&mut self, action: impl FnOnce(&mut Shard, Context<'_>)) {
         self.shared.in_context(|context| action(&mut self.shard, context));
-        self.count(self.shard.group_count());
+        self.count(self.shard.group_count(), self.shard.held_bytes());
     }
 
-    fn count(&mut self, groups: usize) {
-        if groups != self.counted {
-            self.shared.group_count.fetch_add(groups.wrapping_sub(self.counted), Ordering::Relaxed);
-            self.counted = groups;
+    fn count(&mut self, groups: usize, bytes: usize) {
+        for (total, counted, now) in [
+            (&self.shared.group_count, &mut self.counted_groups, groups),
+            (&self.shared.held_bytes, &mut self.counted_bytes, bytes),
+        ] {
+            if now != *counted {
+                total.fetch_add(now.wrapping_sub(*counted), Ordering::Relaxed);
+                *counted = now;
+            }
         }
     }
 }
@@ -110,8 +123,15 @@ impl Machine for GroupShard {
 
     fn start(loader: Loader, shared: Arc<Shared>) -> Self {
         let shard = shared.in_context(|context| loader.finish(shared.settings.clone(), context));
-        let mut this = Self { shard, shared, askers: BTreeMap::new(), next_ticket: 0, counted: 0 };
-        this.count(this.shard.group_count());
+        let mut this = Self {
+            shard,
+            shared,
+            askers: BTreeMap::new(),
+            next_ticket: 0,
+            counted_groups: 0,
+            counted_bytes: 0,
+        };
+        this.count(this.shard.group_count(), this.shard.held_bytes());
         this
     }
 
@@ -168,30 +188,6 @@ impl Machine for GroupShard {
 
 impl Drop for GroupShard {
     fn drop(&mut self) {
-        self.count(0);
+        self.count(0, 0);
     }
-}
-
-impl Topics for KnownTopics {
-    fn version(&self) -> u64 {
-        self.position
-    }
-
-    fn by_name(&self, name: &str) -> Option<Topic<'_>> {
-        self.image.topic(name).map(|topic| describe(topic))
-    }
-
-    fn by_id(&self, id: Uuid) -> Option<Topic<'_>> {
-        self.image.topic_by_id(TopicId::from_bytes(id.to_bytes())).map(|topic| describe(topic))
-    }
-
-    fn all(&self) -> Box<dyn Iterator<Item = Topic<'_>> + '_> {
-        Box::new(self.image.topics().map(|topic| describe(topic)))
-    }
-}
-
-fn describe(topic: &ottla_controller::Topic) -> Topic<'_> {
-    let (id, partitions) =
-        (Uuid::from_bytes(topic.id().to_bytes()), topic.partitions().len() as i32);
-    Topic { id, name: topic.name(), partitions }
 }

@@ -1,6 +1,7 @@
 //! The group coordinator, as handlers see it.
 
 mod host;
+mod topics;
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -1,5 +1,6 @@
 //! The shipped node under turmoil, on a disk that loses power and fails on demand.
 
+mod bounds;
 mod compaction;
 mod disk_faults;
 mod durability;
