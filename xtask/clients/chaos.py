@@ -67,7 +67,7 @@ def read(consumer: Any) -> None:
 def main(addresses: str, topic: str, partitions: int) -> None:
     config = TIMERS | {"bootstrap.servers": addresses}
     # One sends at once, and keeps several requests in flight. The other sends larger batches.
-    styles = [{"linger.ms": 0}, {"linger.ms": 50, "compression.type": "lz4"}]
+    styles: list[dict[str, Any]] = [{"linger.ms": 0}, {"linger.ms": 50, "compression.type": "lz4"}]
     writers = [Writer(number, config | WRITING | style) for number, style in enumerate(styles)]
     consumer = confluent_kafka.Consumer(config | READING)
     consumer.assign([confluent_kafka.TopicPartition(topic, n, 0) for n in range(partitions)])
