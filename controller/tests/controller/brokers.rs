@@ -21,7 +21,7 @@ fn each_start_gets_a_new_broker_epoch_and_replaces_the_registration() {
         ..broker(1, &[7])
     };
 
-    let epoch = cluster.start(moved);
+    let epoch = cluster.run(|image| image.register_broker(moved));
 
     assert!(epoch > before);
     assert_eq!(cluster.image.brokers().len(), 2);
@@ -30,12 +30,13 @@ fn each_start_gets_a_new_broker_epoch_and_replaces_the_registration() {
     assert_eq!(broker.endpoint("OUT").map(|at| (at.host(), at.port())), Some(("b", 2)));
     assert_eq!(broker.endpoint("PLAINTEXT"), None);
     assert_eq!(broker.directories(), [directory(7)]);
+    assert!(broker.is_fenced());
 }
 
 #[test]
 fn a_restarted_broker_leads_under_new_leader_epochs() {
     let mut cluster = Cluster::with_brokers(2);
-    let mixed = cluster.create(assigned("mixed", &[(0, &[1, 2]), (1, &[2, 1])])).unwrap();
+    let mixed = cluster.create(assigned("mixed", &[(0, &[1]), (1, &[2])])).unwrap();
     cluster.create(assigned("elsewhere", &[(0, &[2])])).unwrap();
     cluster.delta = Delta::default();
 
@@ -43,7 +44,7 @@ fn a_restarted_broker_leads_under_new_leader_epochs() {
 
     let partitions = cluster.image.topic("mixed").unwrap().partitions().iter();
     let epochs = partitions.map(|it| (it.leader_epoch().get(), it.partition_epoch()));
-    assert_eq!(epochs.collect::<Vec<_>>(), [(1, 1), (0, 0)]);
+    assert_eq!(epochs.collect::<Vec<_>>(), [(2, 2), (0, 0)]);
     assert_eq!(cluster.image.topic("mixed"), cluster.image.topic_by_id(mixed.id));
     assert_eq!(cluster.delta.topics().collect::<Vec<_>>(), [mixed.id]);
 }

@@ -1,8 +1,10 @@
 //! The bytes on disk. A change that fails here makes existing data folders unreadable.
 
 use ottla_controller::{
-    DecodeError, Delta, Endpoint, Image, NewTopic, Record, Registration, ReplayError, TopicRef,
+    BrokerEpoch, DecodeError, Delta, Endpoint, Image, NewTopic, Record, Registration, ReplayError,
+    TopicRef,
 };
+use ottla_replication::NodeId;
 
 use crate::{Cluster, broker, topic};
 
@@ -11,32 +13,42 @@ const TOPIC_ID: &[u8] = &1u128.to_be_bytes();
 const PRODUCER_IDS: &[&[u8]] = &[&[5], &[0xd0, 0x0f]];
 
 /// Node 3, in rack `r`, listening as `L` on `h:9092`. Signed numbers are zigzag varints.
-fn broker_bytes(epoch: u8) -> Vec<u8> {
-    let endpoints = b"\x01\x01L\x01h\x84\x47";
-    [&[1, 6, epoch * 2], &b"\x01\x01r"[..], endpoints, &[1], &[0xd1; 16]].concat()
+fn broker_bytes(epoch: u8, is_fenced: bool) -> Vec<u8> {
+    let (rack, endpoints) = (&b"\x01\x01r"[..], b"\x01\x01L\x01h\x84\x47");
+    let (peers, clean_epoch, defaults) = (b"\x01\x01C\x01p\x05", &[1, 18], &[2, 0]);
+    let (directories, standing) = (&[&[1][..], &[0xd1; 16]].concat(), &[is_fenced.into(), 0]);
+    [&[1, 6, epoch * 2], rack, endpoints, directories, peers, clean_epoch, defaults, standing]
+        .concat()
+}
+
+fn standing_bytes(epoch: u8) -> Vec<u8> {
+    vec![8, 6, epoch * 2, 0, 0]
 }
 
 /// Led by node 3, which is the whole ISR.
-fn leadership_bytes(epoch: u8) -> [u8; 6] {
-    [1, 6, 1, 6, epoch * 2, epoch * 2]
+fn leadership_bytes(epoch: u8, mandate: u8) -> [u8; 10] {
+    [1, 6, 1, 6, epoch * 2, epoch * 2, mandate, 0, 0, 0]
 }
 
 /// Topic `t`, with `k=v` and one partition on node 3.
-fn topic_bytes(epoch: u8) -> Vec<u8> {
+fn topic_bytes(leadership: [u8; 10]) -> Vec<u8> {
     let (name, settings) = (b"\x01t", b"\x01\x01k\x01v");
-    [&[2], TOPIC_ID, name, settings, &[1, 1, 6], &[0xd1; 16], &leadership_bytes(epoch)].concat()
+    [&[2], TOPIC_ID, name, settings, &[1, 1, 6], &[0xd1; 16], &[0], &leadership].concat()
 }
 
 fn list(records: &[Vec<u8>]) -> Vec<u8> {
     [vec![1, records.len() as u8], records.concat()].concat()
 }
 
-/// Has gone through every kind of record but the removal of a topic.
+/// One broker with one topic, after a crash.
 fn sample() -> Cluster {
     let mut cluster = Cluster::with_brokers(0);
     let registration = Registration {
         rack: Some("r".to_owned()),
         endpoints: vec![Endpoint::new("L", "h", 9092)],
+        cluster_endpoint: Some(Endpoint::new("C", "p", 5)),
+        clean_epoch: Some(BrokerEpoch::new(9)),
+        min_in_sync: 2,
         ..broker(3, &[0xd1])
     };
     cluster.start(registration.clone());
@@ -53,10 +65,14 @@ fn every_kind_of_record_keeps_its_bytes() {
     cluster.run(|image| image.delete_topics(&[TopicRef::Name("t".into())]));
     let bytes = list(&[
         CLUSTER.concat(),
-        broker_bytes(1),
-        topic_bytes(0),
-        broker_bytes(2),
-        [&[3], TOPIC_ID, &[1, 0], &leadership_bytes(1)].concat(),
+        broker_bytes(1, true),
+        standing_bytes(1),
+        topic_bytes(leadership_bytes(0, 0)),
+        broker_bytes(2, true),
+        // No leader, no ISR, epochs of 1, and node 3 as the one survivor.
+        [&[3], TOPIC_ID, &[1, 0], &[0, 0, 2, 2, 0, 0, 1, 6, 0, 0]].concat(),
+        standing_bytes(2),
+        [&[3], TOPIC_ID, &[1, 0], &leadership_bytes(2, 2)].concat(),
         PRODUCER_IDS.concat(),
         [&[4], TOPIC_ID].concat(),
     ]);
@@ -66,8 +82,28 @@ fn every_kind_of_record_keeps_its_bytes() {
 
 #[test]
 fn a_snapshot_keeps_its_bytes() {
-    let bytes = list(&[CLUSTER.concat(), broker_bytes(2), topic_bytes(1), PRODUCER_IDS.concat()]);
+    let topic = topic_bytes(leadership_bytes(2, 2));
+    let bytes = list(&[CLUSTER.concat(), broker_bytes(2, false), topic, PRODUCER_IDS.concat()]);
     assert_eq!(Record::encode_all(&sample().image.snapshot()), bytes);
+}
+
+#[test]
+fn a_troubled_partition_and_a_removed_broker_keep_their_bytes() {
+    let mut cluster = Cluster::with_partition(&[1, 2]);
+    cluster.fence(&[2, 5]);
+    cluster.abandon(1);
+    cluster.report(1, 0, 7);
+    cluster.log.clear();
+    cluster.reassign(Some(&[3])).unwrap();
+    cluster.run(|image| image.unregister_broker(NodeId::new(5))).unwrap();
+
+    let replicas = [6, 2, 4].map(|node| [&[node][..], &[1; 16]].concat()).concat();
+    let (reassignment, epochs) = (&[1, 2, 2, 4, 1], &[2, 8]);
+    let (eligible, survivors) = (&[1, 4], &[1, 2, 1, 1, 0, 14]);
+    let leadership = [&[0, 0][..], epochs, &[0], eligible, survivors, &[0]].concat();
+    let moved = [&[9], TOPIC_ID, &[1, 0, 3], &replicas, reassignment, &leadership].concat();
+    assert_eq!(Record::encode_all(&cluster.log), list(&[moved, vec![10, 10]]));
+    assert_eq!(Record::encode_all(&cluster.image.snapshot()[5..6]), list(&[vec![11, 10]]));
 }
 
 #[test]

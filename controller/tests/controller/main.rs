@@ -3,11 +3,16 @@
 mod brokers;
 mod create_topics;
 mod delete_topics;
+mod elections;
 mod encoding;
+mod faults;
 mod grow_topics;
 mod histories;
 mod ids;
+mod isr;
+mod partition;
 mod placement;
+mod reassign;
 mod replay;
 mod settings;
 

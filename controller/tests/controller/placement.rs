@@ -1,4 +1,6 @@
-use ottla_controller::{Partition, TopicError, TopicRef};
+use std::collections::BTreeSet;
+
+use ottla_controller::{Partition, Registration, TopicError, TopicRef};
 use ottla_replication::NodeId;
 
 use crate::{Cluster, assigned, broker, directory, nodes, topic};
@@ -95,4 +97,42 @@ fn each_replica_goes_to_the_emptiest_directory() {
 
     cluster.run(|image| image.delete_topics(&[TopicRef::Name("a".into())]));
     assert_eq!(place(&mut cluster, "c", 2), [1, 1].map(directory));
+}
+
+#[test]
+fn a_partitions_replicas_are_in_as_many_racks_as_there_are() {
+    let mut cluster = Cluster::with_brokers(0);
+    for (node, rack) in (1..).zip(["a", "a", "b", "b", "c", "c"]) {
+        cluster.start(Registration { rack: Some(rack.to_owned()), ..broker(node, &[1]) });
+    }
+    for factor in 1..=5 {
+        let name = format!("t{factor}");
+        cluster.create(topic(&name, 12, factor)).unwrap();
+        let partitions = cluster.image.topic(&name).unwrap().partitions();
+        for partition in partitions {
+            let rack = |&node| cluster.image.broker(node).unwrap().rack();
+            let racks: BTreeSet<_> = partition.replicas().iter().map(rack).collect();
+            assert_eq!(racks.len(), factor.min(3) as usize);
+        }
+        let [kept, led] = shares(6, partitions.iter());
+        assert!(gap(&kept) <= 1 && gap(&led) <= 2, "x{factor}: {kept:?} {led:?}");
+    }
+}
+
+#[test]
+fn a_broker_that_is_down_gets_a_replica_only_for_want_of_another_and_is_not_in_sync() {
+    let mut cluster = Cluster::with_brokers(3);
+    cluster.fence(&[1]);
+    cluster.create_all(vec![topic("two", 4, 2), topic("three", 3, 3)]);
+
+    let partitions = |name| cluster.image.topic(name).unwrap().partitions().iter();
+    assert_eq!(shares(3, partitions("two")), [[0, 4, 4], [0, 2, 2]]);
+    assert_eq!(shares(3, partitions("three"))[0], [3, 3, 3]);
+    assert!(partitions("three").all(|it| !it.isr().contains(&NodeId::new(1))));
+
+    let refused = cluster.create(assigned("t", &[(0, &[1])]));
+    assert!(matches!(refused, Err(TopicError::InvalidReplicaAssignment(_))));
+    cluster.fence(&[2, 3]);
+    let refused = cluster.create(topic("t", 1, 1));
+    assert!(matches!(refused, Err(TopicError::InvalidReplicationFactor(_))));
 }

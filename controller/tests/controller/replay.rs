@@ -24,15 +24,23 @@ fn no_record_replays_twice() {
     let mut cluster = Cluster::with_brokers(1);
     cluster.create(topic("t", 1, 1)).unwrap();
     cluster.start(broker(1, &[1]));
+    cluster.start(broker(2, &[1]));
+    cluster.reassign(Some(&[2])).unwrap();
     cluster.run(Image::allocate_producer_ids);
     cluster.run(|image| image.delete_topics(&[TopicRef::Name("t".into())]));
 
     let faults = [
         "founded twice",
         "stale epoch",
+        "the standing that it has",
         "created twice",
         "stale epoch",
         "changed under a stale epoch",
+        "the standing that it has",
+        "changed under a stale epoch",
+        "stale epoch",
+        "the standing that it has",
+        "moved under a stale epoch",
         "issued twice",
         "does not exist",
     ];
@@ -82,8 +90,8 @@ fn a_name_that_would_escape_its_folder_is_a_conflict() {
 fn a_leader_outside_the_isr_is_a_conflict() {
     let mut cluster = Cluster::with_brokers(2);
     let mut bytes = Record::encode_all(&creation(&mut cluster, "t"));
-    // The record ends with the one member of the ISR and two epochs. 4 is the varint of node 2.
-    let member = bytes.len() - 3;
+    // The record ends with the one member of the ISR and six more bytes. 4 is node 2's varint.
+    let member = bytes.len() - 7;
     bytes[member] = 4;
     assert_conflict(&cluster.image, &Record::decode_all(&bytes).unwrap(), "leader or ISR");
 }

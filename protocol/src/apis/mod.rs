@@ -1,6 +1,7 @@
 //! A table per API. The `table` module explains how to read and write one.
 
 pub mod alter_configs;
+pub mod alter_partition_reassignments;
 pub mod api_versions;
 pub mod consumer_group_describe;
 pub mod consumer_group_heartbeat;
@@ -16,6 +17,7 @@ pub mod describe_groups;
 pub mod describe_log_dirs;
 pub mod describe_quorum;
 pub mod describe_topic_partitions;
+pub mod elect_leaders;
 pub mod fetch;
 pub mod find_coordinator;
 pub mod heartbeat;
@@ -34,10 +36,12 @@ pub mod offset_fetch;
 pub mod offset_for_leader_epoch;
 pub mod produce;
 pub mod sync_group;
+pub mod unregister_broker;
 
 #[cfg(feature = "schema")]
 pub(crate) fn visit_all(visitor: &mut impl crate::schema::Visitor) {
     visitor.visit::<alter_configs::AlterConfigsRequest>();
+    visitor.visit::<alter_partition_reassignments::AlterPartitionReassignmentsRequest>();
     visitor.visit::<api_versions::ApiVersionsRequest>();
     visitor.visit::<consumer_group_describe::ConsumerGroupDescribeRequest>();
     visitor.visit::<consumer_group_heartbeat::ConsumerGroupHeartbeatRequest>();
@@ -53,6 +57,7 @@ pub(crate) fn visit_all(visitor: &mut impl crate::schema::Visitor) {
     visitor.visit::<describe_log_dirs::DescribeLogDirsRequest>();
     visitor.visit::<describe_quorum::DescribeQuorumRequest>();
     visitor.visit::<describe_topic_partitions::DescribeTopicPartitionsRequest>();
+    visitor.visit::<elect_leaders::ElectLeadersRequest>();
     visitor.visit::<fetch::FetchRequest>();
     visitor.visit::<find_coordinator::FindCoordinatorRequest>();
     visitor.visit::<heartbeat::HeartbeatRequest>();
@@ -71,4 +76,5 @@ pub(crate) fn visit_all(visitor: &mut impl crate::schema::Visitor) {
     visitor.visit::<offset_for_leader_epoch::OffsetForLeaderEpochRequest>();
     visitor.visit::<produce::ProduceRequest>();
     visitor.visit::<sync_group::SyncGroupRequest>();
+    visitor.visit::<unregister_broker::UnregisterBrokerRequest>();
 }

@@ -29,6 +29,9 @@ fn every_shared_version_agrees_with_the_oracle() {
         fn visit<R: Request<Response: Reflect> + Reflect>(&mut self) {
             match R::NAME {
                 "AlterConfigs" => compare::<R, theirs::AlterConfigsRequest>(),
+                "AlterPartitionReassignments" => {
+                    compare::<R, theirs::AlterPartitionReassignmentsRequest>()
+                }
                 "ApiVersions" => compare::<R, theirs::ApiVersionsRequest>(),
                 "ConsumerGroupDescribe" => compare::<R, theirs::ConsumerGroupDescribeRequest>(),
                 "ConsumerGroupHeartbeat" => compare::<R, theirs::ConsumerGroupHeartbeatRequest>(),
@@ -44,6 +47,7 @@ fn every_shared_version_agrees_with_the_oracle() {
                 "DescribeLogDirs" => compare::<R, theirs::DescribeLogDirsRequest>(),
                 "DescribeQuorum" => compare::<R, theirs::DescribeQuorumRequest>(),
                 "DescribeTopicPartitions" => compare::<R, theirs::DescribeTopicPartitionsRequest>(),
+                "ElectLeaders" => compare::<R, theirs::ElectLeadersRequest>(),
                 "Fetch" => compare::<R, theirs::FetchRequest>(),
                 "FindCoordinator" => compare::<R, theirs::FindCoordinatorRequest>(),
                 "Heartbeat" => compare::<R, theirs::HeartbeatRequest>(),
@@ -64,6 +68,7 @@ fn every_shared_version_agrees_with_the_oracle() {
                 "OffsetForLeaderEpoch" => compare::<R, theirs::OffsetForLeaderEpochRequest>(),
                 "Produce" => compare::<R, theirs::ProduceRequest>(),
                 "SyncGroup" => compare::<R, theirs::SyncGroupRequest>(),
+                "UnregisterBroker" => compare::<R, theirs::UnregisterBrokerRequest>(),
                 name => panic!("name the oracle's request type for {name} here"),
             }
         }

@@ -77,7 +77,8 @@ fn without_fsync_a_kill_loses_nothing_but_a_power_cut_can() {
 #[test]
 fn each_start_leads_in_a_new_epoch() {
     let machine = Machine::new(0);
-    for (epoch, end) in [(0, End::PowerCut), (1, End::Stop), (2, End::Kill), (3, End::Kill)] {
+    // The odd epochs are those without a leader.
+    for (epoch, end) in [(0, End::PowerCut), (2, End::Stop), (4, End::Kill), (6, End::Kill)] {
         let topic = machine.run(end, async { connect().await.describe("t", true).await });
         assert_eq!((topic.error_code, topic.partitions[0].leader_epoch), (ErrorCode::NONE, epoch));
     }

@@ -187,13 +187,13 @@ fn each_leader_epoch_ends_where_the_next_began() {
     machine.run(End::Kill, async {
         let (client, ok) = (&mut connect().await, ErrorCode::NONE);
         put(client, &["d=1"]).await;
-        for (epoch, end) in [(0, 2), (1, 3), (2, 4)] {
-            assert_eq!(end_of_epoch(client, 2, epoch).await, (ok, epoch, end));
+        for (epoch, end) in [(0, 2), (2, 3), (4, 4)] {
+            assert_eq!(end_of_epoch(client, 4, epoch).await, (ok, epoch, end));
         }
-        assert_eq!(end_of_epoch(client, -1, 3).await, (ok, -1, -1));
-        assert_eq!(end_of_epoch(client, 1, 0).await, (ErrorCode::FENCED_LEADER_EPOCH, -1, -1));
-        assert_eq!(end_of_epoch(client, 3, 0).await, (ErrorCode::UNKNOWN_LEADER_EPOCH, -1, -1));
+        assert_eq!(end_of_epoch(client, -1, 5).await, (ok, -1, -1));
+        assert_eq!(end_of_epoch(client, 3, 0).await, (ErrorCode::FENCED_LEADER_EPOCH, -1, -1));
+        assert_eq!(end_of_epoch(client, 5, 0).await, (ErrorCode::UNKNOWN_LEADER_EPOCH, -1, -1));
         delete_before(client, "t", 3).await.unwrap();
-        assert_eq!(end_of_epoch(client, 2, 0).await, (ok, 0, 3));
+        assert_eq!(end_of_epoch(client, 4, 0).await, (ok, 0, 3));
     });
 }
