@@ -1,11 +1,15 @@
-//! Changing topics and settings: commit, then wait until this node has acted on it.
+//! Changing the metadata: commit, then wait until this node has acted on it.
 
 use std::iter;
 use std::sync::Arc;
 
-use ottla_controller::{Created, Growth, NewTopic, Scope, Settings, Topic, TopicId, TopicRef};
+use ottla_controller::{
+    Created, Decision, Election, Growth, Image, Move, MoveLimits, NewTopic, Scope, Settings, Topic,
+    TopicError, TopicId, TopicRef,
+};
 use ottla_network::{Host, Purgatory};
-use ottla_protocol::ErrorCode;
+use ottla_protocol::{ErrorCode, Str};
+use ottla_replication::NodeId;
 
 use super::call::deadline_in;
 use super::codes::Refusal;
@@ -113,6 +117,56 @@ impl Admin {
                 .submit(move |image| image.alter_settings(&changes, edit).unless(how.validate_only))
         };
         self.decide(changes.into_iter(), Patience { purgatory, timeout_ms: None }, alter).await
+    }
+
+    /// Holds an election in each partition. Gives a result for each, in order.
+    pub(super) async fn elect(
+        &self,
+        election: Election,
+        partitions: Vec<(Str, i32)>,
+        patience: Patience<'_>,
+    ) -> Vec<Result<(), Refusal>> {
+        let elect = |partitions: Vec<(Str, i32)>| {
+            self.quorum.submit(move |image| {
+                let named = partitions.iter().map(|(topic, index)| (topic.as_str(), *index));
+                image.elect_leaders(election, &named.collect::<Vec<_>>())
+            })
+        };
+        self.decide(partitions.into_iter().map(Ok), patience, elect).await
+    }
+
+    /// Starts the moves that have not been refused already. Gives a result for each, in order.
+    pub(super) async fn reassign(
+        &self,
+        moves: Vec<Result<Move, Refusal>>,
+        limits: MoveLimits,
+        patience: Patience<'_>,
+    ) -> Vec<Result<(), Refusal>> {
+        let start = |moves: Vec<_>| self.quorum.submit(move |image| image.reassign(&moves, limits));
+        self.decide(moves.into_iter(), patience, start).await
+    }
+
+    pub(super) async fn unregister(
+        &self,
+        node: NodeId,
+        purgatory: &Purgatory,
+    ) -> Result<(), Refusal> {
+        let patience = Patience { purgatory, timeout_ms: None };
+        self.decide_one(patience, move |image| image.unregister_broker(node)).await
+    }
+
+    /// Waits until this node has acted on all that the cluster had committed before the call.
+    pub(super) async fn catch_up(&self, patience: Patience<'_>) -> Result<(), Refusal> {
+        self.decide_one(patience, |_| Decision { records: Vec::new(), reply: Ok(()) }).await
+    }
+
+    async fn decide_one(
+        &self,
+        patience: Patience<'_>,
+        decide: impl Fn(&Image) -> Decision<Result<(), TopicError>> + Send + Sync + 'static,
+    ) -> Result<(), Refusal> {
+        let command = async |_| Ok(vec![self.quorum.submit(decide).await?]);
+        self.decide(iter::once(Ok(())), patience, command).await.remove(0)
     }
 
     /// Puts the acceptable items to the controller, and merges its answers with the refusals.

@@ -6,6 +6,7 @@ use ottla_protocol::{ErrorCode, Str};
 
 use super::Call;
 use super::access::Resource;
+use super::metadata::controller_id;
 use crate::config::Config;
 use crate::partitions::Partitions;
 
@@ -40,13 +41,14 @@ pub(super) async fn handle(
             host: Str::copy_of(endpoint.host()),
             port: endpoint.port().into(),
             rack: broker.rack().map(Str::copy_of),
-            is_fenced: false,
+            is_fenced: broker.is_fenced(),
         })
     };
+    let listed = image.brokers().filter(|it| request.include_fenced_brokers || !it.is_fenced());
     let mut response = DescribeClusterResponse {
         cluster_id: image.cluster_id().map(|id| id.to_string().into()).unwrap_or_default(),
-        controller_id: config.node_id.get(),
-        brokers: image.brokers().filter_map(describe).collect(),
+        controller_id: controller_id(&image, config.node_id),
+        brokers: listed.filter_map(describe).collect(),
         ..Default::default()
     };
     if request.include_cluster_authorized_operations {

@@ -11,7 +11,7 @@ use ottla_protocol::{ErrorCode, Str, Uuid};
 
 use super::Call;
 use super::access::{Operation, Resource};
-use super::metadata::describe_partition;
+use super::metadata::{Viewpoint, node_ids};
 use crate::config::{Config, is_internal};
 use crate::partitions::Partitions;
 
@@ -22,6 +22,7 @@ pub(super) async fn handle(
     config: &Config,
 ) -> Outcome {
     let image = partitions.image();
+    let viewpoint = Viewpoint { image: &image, node: config.node_id, listener: call.listener() };
     let mut response = DescribeTopicPartitionsResponse::default();
     let named: BTreeSet<&str> = request.topics.iter().map(|topic| topic.name.as_str()).collect();
     let (from_topic, from_index) = match &request.cursor {
@@ -64,7 +65,8 @@ pub(super) async fn handle(
         let page = first..count.min(first + room);
         room -= page.len();
         let describe = |index: usize| {
-            let seen = describe_partition(topic, index, hosted.as_deref(), config.node_id);
+            let seen = viewpoint.describe(topic, index, hosted.as_deref());
+            let partition = &topic.partitions()[index];
             Partition {
                 error_code: seen.error_code,
                 partition_index: seen.partition_index,
@@ -72,8 +74,8 @@ pub(super) async fn handle(
                 leader_epoch: seen.leader_epoch,
                 replica_nodes: seen.replica_nodes,
                 isr_nodes: seen.isr_nodes,
-                eligible_leader_replicas: Some(Vec::new()),
-                last_known_elr: Some(Vec::new()),
+                eligible_leader_replicas: Some(node_ids(partition.eligible())),
+                last_known_elr: Some(partition.survivors().map(|node| node.get()).collect()),
                 offline_replicas: seen.offline_replicas,
             }
         };

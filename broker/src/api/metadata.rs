@@ -22,10 +22,17 @@ enum Wanted {
     Id(Uuid),
 }
 
+/// The metadata as a client of one node's listener gets to see it.
+pub(super) struct Viewpoint<'a> {
+    pub(super) image: &'a Image,
+    pub(super) node: NodeId,
+    pub(super) listener: &'a str,
+}
+
 struct Describer<'a> {
     call: &'a Call<'a, MetadataRequest>,
     partitions: &'a Partitions,
-    node: NodeId,
+    viewpoint: Viewpoint<'a>,
     with_operations: bool,
 }
 
@@ -51,7 +58,8 @@ pub(super) async fn handle(
 
     let image = partitions.image();
     let with_operations = request.include_topic_authorized_operations;
-    let describer = Describer { call: &call, partitions, node: config.node_id, with_operations };
+    let viewpoint = Viewpoint { image: &image, node: config.node_id, listener: call.listener() };
+    let describer = Describer { call: &call, partitions, viewpoint, with_operations };
     let topics = match &wanted {
         None => image.topics().filter_map(|topic| describer.topic(topic).ok()).collect(),
         Some(wanted) => wanted.iter().map(|w| describer.wanted(w, &image, &refused)).collect(),
@@ -59,7 +67,7 @@ pub(super) async fn handle(
     let mut response = MetadataResponse {
         brokers: brokers(&image, call.listener()),
         cluster_id: image.cluster_id().map(|id| id.to_string().into()),
-        controller_id: config.node_id.get(),
+        controller_id: controller_id(&image, config.node_id),
         topics,
         ..Default::default()
     };
@@ -123,6 +131,8 @@ async fn create_missing(
     let refusal = |(name, result): (Str, Result<_, Refusal>)| match result.err()?.code {
         // Somebody else was quicker, or the name is reserved: neither is this client's fault.
         ErrorCode::TOPIC_ALREADY_EXISTS | ErrorCode::INVALID_REQUEST => None,
+        // Clients ask again about an unknown topic, and would give up on this.
+        ErrorCode::REQUEST_TIMED_OUT => None,
         code => Some((name, code)),
     };
     missing.into_iter().chain(offsets).zip(results).filter_map(refusal).collect()
@@ -138,28 +148,51 @@ fn brokers(image: &Image, listener: &str) -> Vec<wire::Broker> {
             rack: broker.rack().map(Str::copy_of),
         })
     };
-    image.brokers().filter_map(describe).collect()
+    image.brokers().filter(|broker| !broker.is_fenced()).filter_map(describe).collect()
 }
 
-/// A partition as the metadata has it, and as this `node` knows better if its replica is offline.
-pub(super) fn describe_partition(
-    topic: &Topic,
-    index: usize,
-    hosted: Option<&HostedTopic>,
-    node: NodeId,
-) -> wire::Partition {
-    let (partition, index) = (&topic.partitions()[index], index as i32);
-    let ids = |nodes: &[NodeId]| nodes.iter().map(|node| node.get()).collect();
-    let is_offline = hosted.is_some_and(|hosted| hosted.is_offline(index));
-    let leader = partition.leader().filter(|&leader| !is_offline || leader != node);
-    wire::Partition {
-        error_code: leader.map_or(ErrorCode::LEADER_NOT_AVAILABLE, |_| ErrorCode::NONE),
-        partition_index: index,
-        leader_id: leader.map_or(-1, NodeId::get),
-        leader_epoch: partition.leader_epoch().get(),
-        replica_nodes: ids(partition.replicas()),
-        isr_nodes: ids(partition.isr()),
-        offline_replicas: is_offline.then_some(node.get()).into_iter().collect(),
+/// Where admin clients are sent. Any node will do, and this one shows them their own changes.
+pub(super) fn controller_id(image: &Image, node: NodeId) -> i32 {
+    let mut nodes = image.broker(node).into_iter().chain(image.brokers());
+    nodes.find(|broker| broker.is_active()).map_or(node, |broker| broker.id()).get()
+}
+
+pub(super) fn node_ids(nodes: &[NodeId]) -> Vec<i32> {
+    nodes.iter().map(|node| node.get()).collect()
+}
+
+impl Viewpoint<'_> {
+    /// A partition as the metadata has it, and as this node knows better if its replica is offline.
+    pub(super) fn describe(
+        &self,
+        topic: &Topic,
+        index: usize,
+        hosted: Option<&HostedTopic>,
+    ) -> wire::Partition {
+        let (partition, index) = (&topic.partitions()[index], index as i32);
+        let is_broken = |node| {
+            partition.offline().contains(&node)
+                || (node == self.node && hosted.is_some_and(|hosted| hosted.is_offline(index)))
+        };
+        let is_reachable = |node| {
+            let broker = self.image.broker(node).filter(|broker| !broker.is_fenced());
+            broker.is_some_and(|broker| broker.endpoint(self.listener).is_some())
+        };
+        let (error_code, leader_id) = match partition.leader().filter(|&it| !is_broken(it)) {
+            Some(leader) if is_reachable(leader) => (ErrorCode::NONE, leader.get()),
+            Some(_) => (ErrorCode::LISTENER_NOT_FOUND, -1),
+            None => (ErrorCode::LEADER_NOT_AVAILABLE, -1),
+        };
+        let offline = partition.replicas().iter().filter(|&&it| is_broken(it) || !is_reachable(it));
+        wire::Partition {
+            error_code,
+            partition_index: index,
+            leader_id,
+            leader_epoch: partition.leader_epoch().get(),
+            replica_nodes: node_ids(partition.replicas()),
+            isr_nodes: node_ids(partition.isr()),
+            offline_replicas: offline.map(|node| node.get()).collect(),
+        }
     }
 }
 
@@ -195,8 +228,13 @@ impl Describer<'_> {
     fn topic(&self, topic: &Topic) -> Result<wire::Topic, ErrorCode> {
         self.call.authorize(Operation::Describe, Resource::Topic(topic.name()))?;
         let hosted = self.partitions.by_id(topic.id());
-        let partitions = (0..topic.partitions().len())
-            .map(|index| describe_partition(topic, index, hosted.as_deref(), self.node));
+        let partitions = (0..topic.partitions().len()).map(|index| {
+            let mut seen = self.viewpoint.describe(topic, index, hosted.as_deref());
+            if seen.error_code == ErrorCode::LISTENER_NOT_FOUND && self.call.version() < 6 {
+                seen.error_code = ErrorCode::LEADER_NOT_AVAILABLE;
+            }
+            seen
+        });
         Ok(wire::Topic {
             name: Some(Str::copy_of(topic.name())),
             topic_id: Uuid::from_bytes(topic.id().to_bytes()),

@@ -5,6 +5,7 @@
 mod access;
 mod admin;
 mod alter_configs;
+mod alter_partition_reassignments;
 mod api_versions;
 mod call;
 mod codes;
@@ -22,6 +23,7 @@ mod describe_groups;
 mod describe_log_dirs;
 mod describe_quorum;
 mod describe_topic_partitions;
+mod elect_leaders;
 mod fetch;
 mod find_coordinator;
 mod group_call;
@@ -43,6 +45,7 @@ mod offset_for_leader_epoch;
 mod produce;
 mod settings;
 mod sync_group;
+mod unregister_broker;
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -54,6 +57,7 @@ pub(crate) use fetch::FetchSessions;
 pub(crate) use init_producer_id::ProducerIds;
 use ottla_network::{Handler, Outcome, Peer};
 use ottla_protocol::alter_configs::AlterConfigsRequest;
+use ottla_protocol::alter_partition_reassignments::AlterPartitionReassignmentsRequest;
 use ottla_protocol::api_versions::ApiVersionsRequest;
 use ottla_protocol::consumer_group_describe::ConsumerGroupDescribeRequest;
 use ottla_protocol::consumer_group_heartbeat::ConsumerGroupHeartbeatRequest;
@@ -69,6 +73,7 @@ use ottla_protocol::describe_groups::DescribeGroupsRequest;
 use ottla_protocol::describe_log_dirs::DescribeLogDirsRequest;
 use ottla_protocol::describe_quorum::DescribeQuorumRequest;
 use ottla_protocol::describe_topic_partitions::DescribeTopicPartitionsRequest;
+use ottla_protocol::elect_leaders::ElectLeadersRequest;
 use ottla_protocol::fetch::FetchRequest;
 use ottla_protocol::find_coordinator::FindCoordinatorRequest;
 use ottla_protocol::heartbeat::HeartbeatRequest;
@@ -87,6 +92,7 @@ use ottla_protocol::offset_fetch::OffsetFetchRequest;
 use ottla_protocol::offset_for_leader_epoch::OffsetForLeaderEpochRequest;
 use ottla_protocol::produce::ProduceRequest;
 use ottla_protocol::sync_group::SyncGroupRequest;
+use ottla_protocol::unregister_broker::UnregisterBrokerRequest;
 use ottla_protocol::{ApiKey, Request, RequestPrefix, decode_request};
 
 use crate::config::Config;
@@ -162,7 +168,10 @@ handlers! {
     DescribeQuorumRequest, 0..=2 => describe_quorum(admin);
     DescribeTopicPartitionsRequest, 0..=0 => describe_topic_partitions(partitions, config);
     DescribeLogDirsRequest, 1..=5 => describe_log_dirs(partitions);
-    ListPartitionReassignmentsRequest, 0..=0 => list_partition_reassignments();
+    ElectLeadersRequest, 0..=2 => elect_leaders(admin);
+    AlterPartitionReassignmentsRequest, 0..=1 => alter_partition_reassignments(admin, config);
+    ListPartitionReassignmentsRequest, 0..=0 => list_partition_reassignments(admin);
+    UnregisterBrokerRequest, 0..=0 => unregister_broker(admin);
     DescribeAclsRequest, 1..=3 => describe_acls();
 }
 

@@ -71,6 +71,12 @@ pub(crate) fn apply(
     for (name, text) in &*settings {
         layer.set(key(name)?, Given::direct(name, text))?;
     }
+    for key in [table::MIN_INSYNC_REPLICAS, table::UNCLEAN_ELECTION] {
+        if matches!(scope, Scope::Broker(_)) && layer.get(key).is_some() {
+            let advice = "all nodes must agree on it; set it on a topic or for the whole cluster";
+            return Err(layer.refuse(key, advice).into());
+        }
+    }
     Ok(match scope {
         Scope::Topic(name) if is_internal(name) && layer.list(CLEANUP_POLICY) != ["compact"] => {
             Err(layer.refuse(CLEANUP_POLICY, "the cluster would lose its own state; use compact"))

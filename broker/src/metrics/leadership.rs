@@ -1,14 +1,16 @@
-//! Changes for the worse in the partitions that this node leads, found by comparing metadata.
+//! Changes in the partitions that this node leads, found by comparing metadata.
 
-use ottla_controller::Topic;
+use ottla_controller::{Mandate, Topic};
 use ottla_replication::NodeId;
 
 use super::Counter;
 
 #[derive(Default)]
 pub(crate) struct LeadershipChanges {
-    isr_shrinks: Counter,
-    unclean_elections: Counter,
+    pub(crate) isr_shrinks: Counter,
+    pub(crate) isr_expansions: Counter,
+    pub(crate) eligible_elections: Counter,
+    pub(crate) unclean_elections: Counter,
 }
 
 impl LeadershipChanges {
@@ -16,24 +18,22 @@ impl LeadershipChanges {
     pub(crate) fn compare(&self, node: NodeId, before: &Topic, after: &Topic) {
         for (before, after) in before.partitions().iter().zip(after.partitions()) {
             if after.leader() == Some(node) {
-                self.note(node, before.isr(), after.isr());
+                self.note(node, before.isr(), after.isr(), after.mandate());
             }
         }
     }
 
-    pub(crate) fn isr_shrinks(&self) -> u64 {
-        self.isr_shrinks.get()
-    }
-
-    pub(crate) fn unclean_elections(&self) -> u64 {
-        self.unclean_elections.get()
-    }
-
-    fn note(&self, leader: NodeId, isr_before: &[NodeId], isr_after: &[NodeId]) {
-        if !isr_before.contains(&leader) {
-            self.unclean_elections.add(1);
-        } else if isr_before.iter().any(|replica| !isr_after.contains(replica)) {
-            self.isr_shrinks.add(1);
+    fn note(&self, leader: NodeId, before: &[NodeId], after: &[NodeId], mandate: Mandate) {
+        let has_more =
+            |these: &[NodeId], those: &[NodeId]| these.iter().any(|it| !those.contains(it));
+        match mandate {
+            _ if before.contains(&leader) => {
+                self.isr_shrinks.add(has_more(before, after).into());
+                self.isr_expansions.add(has_more(after, before).into());
+            }
+            Mandate::Eligible => self.eligible_elections.add(1),
+            Mandate::Unclean => self.unclean_elections.add(1),
+            Mandate::InSync | Mandate::LongestLog => {}
         }
     }
 }
@@ -43,15 +43,18 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_lost_replica_is_a_shrink_and_a_leader_from_outside_is_unclean() {
-        let [a, b, c] = [1, 2, 3].map(NodeId::new);
-        let counts = |before: &[NodeId], after: &[NodeId]| {
-            let changes = LeadershipChanges::default();
-            changes.note(a, before, after);
-            (changes.isr_shrinks(), changes.unclean_elections())
+    fn a_leader_from_outside_the_isr_counts_by_its_mandate_and_only_once() {
+        let [a, b] = [1, 2].map(NodeId::new);
+        let counts = |before: &[NodeId], after: &[NodeId], mandate| {
+            let it = LeadershipChanges::default();
+            it.note(a, before, after, mandate);
+            [it.isr_shrinks, it.isr_expansions, it.eligible_elections, it.unclean_elections]
+                .map(|counter| counter.get())
         };
-        assert_eq!(counts(&[a], &[a, b]), (0, 0));
-        assert_eq!(counts(&[a, b], &[a, c]), (1, 0));
-        assert_eq!(counts(&[b, c], &[a]), (0, 1));
+        assert_eq!(counts(&[a, b], &[a], Mandate::InSync), [1, 0, 0, 0]);
+        assert_eq!(counts(&[a], &[a, b], Mandate::Unclean), [0, 1, 0, 0]);
+        assert_eq!(counts(&[], &[a], Mandate::Eligible), [0, 0, 1, 0]);
+        assert_eq!(counts(&[b], &[a], Mandate::Unclean), [0, 0, 0, 1]);
+        assert_eq!(counts(&[], &[a], Mandate::LongestLog), [0; 4]);
     }
 }
