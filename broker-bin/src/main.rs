@@ -73,7 +73,7 @@ enum Command {
     /// List, describe, reset and delete consumer groups
     #[command(subcommand)]
     Group(group::Command),
-    /// Describe the cluster, or check its health
+    /// Describe the cluster, check its health, and move replicas between brokers
     #[command(subcommand)]
     Cluster(cluster::Command),
     /// Read a log's files, with no node running and without changing them

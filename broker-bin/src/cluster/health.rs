@@ -1,0 +1,131 @@
+//! `ottla cluster health`, which names the replica behind each trouble.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use ottla_client::admin::{Admin, ClusterInfo, PartitionInfo};
+use ottla_client::{ErrorKind, TopicPartition};
+use serde_json::json;
+
+use super::{PAUSE, named, ping_all};
+use crate::failure::{Exit, Failure};
+use crate::output::{Output, Table, counted};
+use crate::remote::Remote;
+
+struct Health {
+    brokers: usize,
+    partitions: usize,
+    offline: usize,
+    under_replicated: usize,
+    problems: Vec<String>,
+}
+
+/// Why a replica is out of sync.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Trouble {
+    Down,
+    Unusable,
+    Behind,
+}
+
+pub(super) async fn run(remote: &Remote, wait: Duration, out: Output) -> Result<(), Failure> {
+    let (started, admin) = (Instant::now(), remote.builder(&[]).connect_lazy()?.admin());
+    let mut progress = out.progress();
+    let health = loop {
+        let outcome = check(&admin).await;
+        let may_pass_later = match &outcome {
+            Ok(health) => !health.problems.is_empty(),
+            Err(error) => error.is_retriable(),
+        };
+        if !may_pass_later || started.elapsed() >= wait {
+            break outcome?;
+        }
+        progress.update(format_args!("waiting: {} s", started.elapsed().as_secs()));
+        tokio::time::sleep(PAUSE).await;
+    };
+    drop(progress);
+
+    let Health { brokers, partitions, offline, under_replicated, problems } = health;
+    let facts = Table::of_facts(&[
+        ("Healthy", &if problems.is_empty() { "yes" } else { "no" }),
+        ("Brokers", &brokers),
+        ("Partitions", &partitions),
+        ("Offline", &offline),
+        ("Under-replicated", &under_replicated),
+    ]);
+    let json = json!({
+        "healthy": problems.is_empty(), "brokers": brokers, "partitions": partitions,
+        "offline": offline, "under_replicated": under_replicated, "problems": problems,
+    });
+    out.show(json, &[facts])?;
+    if problems.is_empty() {
+        return Ok(());
+    }
+    Err(problems
+        .into_iter()
+        .fold(Failure::new(Exit::CheckFailed, "the cluster is not healthy"), Failure::advise))
+}
+
+async fn check(admin: &Admin) -> ottla_client::Result<Health> {
+    let cluster = admin.describe_cluster().await?;
+    let pings = ping_all(admin, &cluster).await.into_iter();
+    let mut problems: Vec<_> =
+        pings.filter_map(|(_, ping)| Some(ping.err()?.to_string())).collect();
+    // Asked even with no move in sight, since only a working controller can answer.
+    let moves = match admin.reassignments().await {
+        Ok(moves) => moves,
+        Err(error) if matches!(error.kind(), ErrorKind::Authorization | ErrorKind::Unsupported) => {
+            Vec::new()
+        }
+        Err(error) => {
+            problems.push(format!("the controller does not answer: {error}"));
+            Vec::new()
+        }
+    };
+    let adding: BTreeMap<_, _> =
+        moves.iter().map(|it| (it.topic_partition(), it.adding())).collect();
+
+    let (mut partitions, mut under_replicated, mut offline) = (0, 0, Vec::new());
+    let mut troubles = BTreeMap::<_, Vec<_>>::new();
+    for topic in admin.list_topics().await? {
+        partitions += topic.partitions().len();
+        for partition in topic.partitions() {
+            let name = TopicPartition::new(topic.name(), partition.partition());
+            let adding = adding.get(&name).copied().unwrap_or_default();
+            let owed = || partition.replicas().iter().filter(|it| !adding.contains(it));
+            under_replicated += usize::from(owed().any(|it| !partition.in_sync().contains(it)));
+            for &broker in owed() {
+                if let Some(trouble) = trouble(&cluster, partition, broker) {
+                    troubles.entry((broker, trouble)).or_default().push(name.clone());
+                }
+            }
+            offline.extend(partition.leader().is_none().then_some(name));
+        }
+    }
+    if !offline.is_empty() {
+        let count = counted(offline.len(), "partition");
+        problems.push(format!("{count} with no leader: {}", named(offline.iter())));
+    }
+    for ((broker, trouble), names) in troubles {
+        let (count, names) = (counted(names.len(), "replica"), named(names.iter()));
+        problems.push(match trouble {
+            Trouble::Down => format!("broker {broker} is down, with {count}: {names}"),
+            Trouble::Unusable => format!("broker {broker} cannot use the log of {count}: {names}"),
+            Trouble::Behind => format!("broker {broker} is out of sync in {count}: {names}"),
+        });
+    }
+    let (brokers, offline) = (cluster.brokers().len(), offline.len());
+    Ok(Health { brokers, partitions, offline, under_replicated, problems })
+}
+
+/// With no leader, a replica that is up and sound has nobody to catch up with, and is not to blame.
+fn trouble(cluster: &ClusterInfo, partition: PartitionInfo<'_>, broker: i32) -> Option<Trouble> {
+    if cluster.brokers().iter().all(|live| live.id() != broker) {
+        Some(Trouble::Down)
+    } else if partition.offline().contains(&broker) {
+        Some(Trouble::Unusable)
+    } else {
+        let is_behind = partition.leader().is_some() && !partition.in_sync().contains(&broker);
+        is_behind.then_some(Trouble::Behind)
+    }
+}
