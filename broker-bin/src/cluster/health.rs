@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
+use ottla_client::ErrorKind::{Authorization, Unsupported};
+use ottla_client::TopicPartition;
 use ottla_client::admin::{Admin, ClusterInfo, PartitionInfo};
-use ottla_client::{ErrorKind, TopicPartition};
 use serde_json::json;
 
 use super::{PAUSE, named, ping_all};
@@ -68,20 +69,21 @@ pub(super) async fn run(remote: &Remote, wait: Duration, out: Output) -> Result<
 
 async fn check(admin: &Admin) -> ottla_client::Result<Health> {
     let cluster = admin.describe_cluster().await?;
-    let pings = ping_all(admin, &cluster).await.into_iter();
-    let mut problems: Vec<_> =
-        pings.filter_map(|(_, ping)| Some(ping.err()?.to_string())).collect();
-    // Asked even with no move in sight, since only a working controller can answer.
-    let moves = match admin.reassignments().await {
-        Ok(moves) => moves,
-        Err(error) if matches!(error.kind(), ErrorKind::Authorization | ErrorKind::Unsupported) => {
-            Vec::new()
+    let (mut problems, mut moves) = (Vec::new(), Vec::new());
+    problems.extend(cluster.controller().is_none().then(|| "there is no controller".to_owned()));
+    for (broker, ping) in ping_all(admin, &cluster).await {
+        match ping {
+            Err(error) => problems.push(error.to_string()),
+            // It takes a working quorum to answer this.
+            Ok(_) if cluster.controller() == Some(broker.id()) => match admin.reassignments().await
+            {
+                Ok(found) => moves = found,
+                Err(error) if [Authorization, Unsupported].contains(&error.kind()) => {}
+                Err(error) => problems.push(format!("the controller does not answer: {error}")),
+            },
+            Ok(_) => {}
         }
-        Err(error) => {
-            problems.push(format!("the controller does not answer: {error}"));
-            Vec::new()
-        }
-    };
+    }
     let adding: BTreeMap<_, _> =
         moves.iter().map(|it| (it.topic_partition(), it.adding())).collect();
 

@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use ottla_controller::Image;
+use ottla_controller::{Broker, Image};
 use ottla_network::Pulse;
 use ottla_replication::NodeId;
 use tokio::time::timeout;
 
 use super::Vitals;
-use crate::partitions::Partitions;
+use crate::Config;
 
 /// A loop that takes this long over one turn is stuck, not busy.
 const TURN_TIMEOUT: Duration = Duration::from_secs(5);
@@ -31,8 +31,10 @@ pub(super) fn readiness(vitals: &Vitals) -> Vec<String> {
     if vitals.serving.get().is_none() {
         let (done, total) = partitions.opening.get();
         objections.push(format!("recovering: {done} of {total} logs are open"));
-    } else if !vitals.is_controller() {
+    } else if vitals.has_quorum_stopped() {
         objections.push("the metadata quorum has stopped".to_owned());
+    } else if partitions.image().broker(vitals.config.node_id).is_none_or(Broker::is_fenced) {
+        objections.push("fenced: the controller has not heard from this node".to_owned());
     }
     for folder in partitions.folders() {
         let path = folder.storage.path();
@@ -52,11 +54,13 @@ pub(super) fn restart_safety(vitals: &Vitals) -> Vec<String> {
         return objections;
     };
     let image = partitions.image();
-    // It takes three for the others to be a majority.
-    if image.brokers().len() < 3 {
+    if vitals.controller().is_none() {
+        objections.push("the cluster has no controller".to_owned());
+    }
+    if !has_quorum_without(&vitals.config, &image) {
         objections.push("without this node the metadata has no quorum".to_owned());
     }
-    let mut needy = depending_on(vitals.config.node_id, &image, partitions);
+    let mut needy = depending_on(vitals.config.node_id, &image);
     if let Some((topic, index)) = needy.next() {
         objections.push(format!(
             "without this node {} partitions are below min.insync.replicas, such as {topic}-{index}",
@@ -74,18 +78,23 @@ async fn stuck(loops: impl Iterator<Item = &Pulse>, patience: Duration) -> Vec<S
     join_all(checks).await.into_iter().flatten().collect()
 }
 
+/// Whether the other voters that are up are a majority.
+fn has_quorum_without(config: &Config, image: &Image) -> bool {
+    config.peering.as_ref().is_some_and(|peering| {
+        let others = peering.voters.keys().filter(|&&voter| voter != config.node_id);
+        let up = others.filter(|&&voter| image.broker(voter).is_some_and(Broker::is_active));
+        up.count() > peering.voters.len() / 2
+    })
+}
+
 /// The partitions that have no in-sync replica to spare, if that is `node`.
-fn depending_on<'a>(
-    node: NodeId,
-    image: &'a Image,
-    partitions: &'a Partitions,
-) -> impl Iterator<Item = (&'a str, usize)> {
-    let topics = image.topics().filter_map(|topic| Some((topic, partitions.by_id(topic.id())?)));
-    topics.flat_map(move |(topic, hosted)| {
-        let min_isr = hosted.config().min_insync_replicas;
-        let all = topic.partitions().iter().enumerate();
-        all.filter(move |(_, it)| it.isr().contains(&node) && it.isr().len() <= min_isr)
-            .map(|(index, _)| (&**topic.name(), index))
+fn depending_on(node: NodeId, image: &Image) -> impl Iterator<Item = (&str, usize)> {
+    image.topics().flat_map(move |topic| {
+        let (min, all) = (image.min_in_sync(topic), topic.partitions().iter().enumerate());
+        all.filter(move |(_, it)| {
+            it.isr().contains(&node) && it.isr().len() <= it.required_in_sync(min)
+        })
+        .map(|(index, _)| (&**topic.name(), index))
     })
 }
 

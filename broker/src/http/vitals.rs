@@ -5,6 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use futures_util::FutureExt;
 use ottla_network::Pulse;
+use ottla_replication::NodeId;
 
 use crate::Config;
 use crate::metrics::RequestMeters;
@@ -60,8 +61,12 @@ impl Vitals {
         self.recovering.get().map(|(_, partitions)| &**partitions)
     }
 
-    /// A lone voter leads for as long as its quorum runs.
-    pub(super) fn is_controller(&self) -> bool {
-        self.recovering.get().is_some_and(|(quorum, _)| quorum.failed().now_or_never().is_none())
+    pub(super) fn has_quorum_stopped(&self) -> bool {
+        self.recovering.get().is_some_and(|(quorum, _)| quorum.failed().now_or_never().is_some())
+    }
+
+    /// As far as this node knows.
+    pub(super) fn controller(&self) -> Option<NodeId> {
+        self.recovering.get()?.0.leader().filter(|_| !self.has_quorum_stopped())
     }
 }

@@ -53,7 +53,7 @@ fn rows<'a>(
 
 /// Only the controller gives the figures of the whole cluster. The other nodes give 0.
 fn write_controller(page: &mut Page, vitals: &Vitals, rows: &[Row<'_>]) {
-    let is_controller = vitals.is_controller();
+    let is_controller = vitals.controller() == Some(vitals.config.node_id);
     let mut gauge = |name: &str, help, count: usize| {
         let name = format!("kafka_controller_kafkacontroller_{name}");
         page.gauge(&name, help).add(&[], count as f64);

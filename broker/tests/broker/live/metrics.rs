@@ -17,9 +17,9 @@ const LEADERS: &str = "kafka_server_replicamanager_leadercount";
 const OFFLINE: &str = "kafka_controller_kafkacontroller_offlinepartitionscount";
 const TIMES: &str = "kafka_network_requestmetrics_totaltimems";
 
-struct Scraped(Vec<Sample>);
+pub(super) struct Scraped(Vec<Sample>);
 
-async fn scrape(http: SocketAddr) -> Scraped {
+pub(super) async fn scrape(http: SocketAddr) -> Scraped {
     let (status, text) = get(http, "/metrics").await;
     assert_eq!(status, 200);
     Scraped(Scrape::parse(text.lines().map(|line| Ok(line.to_owned()))).unwrap().samples)
@@ -36,7 +36,7 @@ impl Scraped {
         Some(&first.value)
     }
 
-    fn value(&self, name: &str, labels: &[(&str, &str)]) -> f64 {
+    pub(super) fn value(&self, name: &str, labels: &[(&str, &str)]) -> f64 {
         match self.find(name, labels) {
             Some(Value::Counter(value)) if name.ends_with("_total") => *value,
             Some(Value::Gauge(value)) if !name.ends_with("_total") => *value,

@@ -6,6 +6,7 @@ mod full_disk;
 mod health;
 mod metrics;
 mod quorum;
+mod placement;
 mod requests;
 
 use std::path::Path;
