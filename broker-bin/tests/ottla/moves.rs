@@ -63,7 +63,7 @@ impl Nodes {
     }
 
     fn assert_records_are_intact(&self) {
-        let read = self.run("consume t --from start --count 100").ok();
+        let read = self.run("consume t --count 100").ok();
         let mut values: Vec<u32> = read.lines().map(|line| line.parse().unwrap()).collect();
         values.sort_unstable();
         assert_eq!(values, Vec::from_iter(100..200));

@@ -102,6 +102,11 @@ impl Cluster {
         Ok(self.member(node)?.address)
     }
 
+    /// Where a node serves health and metrics, if it is up and `http.listener` is set.
+    pub async fn http_address(&self, node: i32) -> Option<SocketAddr> {
+        self.member(node).ok()?.run.lock().await.as_ref()?.node.http_address()
+    }
+
     /// Ends a node, if it is up, as `kill -9` would: connections break, and the next start has to
     /// recover. The page cache stays intact, so this is no power cut. If cancelled, the node still
     /// ends, but a restart may find its folder locked for a moment.

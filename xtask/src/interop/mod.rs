@@ -4,6 +4,7 @@
 mod assignors;
 mod client;
 mod clients;
+mod cluster_tools;
 mod files;
 mod groups;
 mod raw;
@@ -17,14 +18,14 @@ mod tools;
 mod verdict;
 
 use std::net::SocketAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::thread;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
 
-use crate::peers::{self, Broker, Kafka, Kind, Program};
+use crate::peers::{self, Broker, Cluster, Kafka, Kind, Program};
 use run::{Run, Target};
 use table::{SCENARIOS, Scenario};
 use verdict::Outcome;
@@ -95,6 +96,13 @@ fn play_all(
     let mut index = 0;
     for (number, group) in scenarios.chunk_by(|a, b| a.settings == b.settings).enumerate() {
         let folder = peers::target().join(format!("interop/{kind}-{number}").to_lowercase());
+        if group[0].on_three_nodes {
+            for outcome in play_on_cluster(group, program, kafka, &folder)? {
+                record(index, outcome);
+                index += 1;
+            }
+            continue;
+        }
         let mut broker = Broker::start(program, &folder, group[0].settings)?;
         let mut all_as_expected = true;
         for together in group.chunk_by(|a, b| a.side_by_side && b.side_by_side) {
@@ -119,6 +127,28 @@ fn play_all(
         }
     }
     Ok(())
+}
+
+fn play_on_cluster(
+    scenarios: &[&Scenario],
+    program: &Program,
+    kafka: &Kafka,
+    folder: &Path,
+) -> Result<Vec<Outcome>> {
+    let mut cluster = Cluster::start(program, folder, scenarios[0].settings)?;
+    let mut outcomes = Vec::new();
+    for scenario in scenarios {
+        cluster.ensure_running()?;
+        let mut outcome = play(scenario, program.kind(), Target::Cluster(&mut cluster), kafka);
+        outcome.error = cluster.check_alive().err().or(outcome.error);
+        outcomes.push(outcome);
+    }
+    if outcomes.iter().all(Outcome::is_as_expected) {
+        cluster.nodes.into_iter().try_for_each(Broker::discard)?;
+    } else {
+        eprintln!("{}'s logs and data are kept in {}", program.kind(), folder.display());
+    }
+    Ok(outcomes)
 }
 
 fn play_side_by_side(

@@ -12,7 +12,7 @@ use uuid::Uuid;
 
 use super::show::{Names, Show};
 use super::verdict::{Expected, Observation, contains_words};
-use crate::peers::{Broker, Kafka, Kind, wait_for};
+use crate::peers::{Broker, Cluster, Kafka, Kind, wait_for};
 use crate::wire::batch::{Batch, now_ms};
 use crate::wire::{Connection, PATIENCE, Topic, check, request};
 
@@ -20,6 +20,8 @@ use crate::wire::{Connection, PATIENCE, Topic, check, request};
 #[derive(Debug)]
 pub(super) enum Target<'a> {
     Started(&'a mut Broker),
+    /// Three nodes, of which the first is talked to.
+    Cluster(&'a mut Cluster),
     /// A process that is shared, or somebody else's, and can only be talked to.
     Running(SocketAddr),
 }
@@ -38,6 +40,7 @@ impl<'a> Run<'a> {
     pub(super) fn new(kind: Kind, target: Target<'a>, kafka: &'a Kafka) -> Self {
         let address = match &target {
             Target::Started(broker) => broker.address(),
+            Target::Cluster(cluster) => cluster.nodes[0].address(),
             Target::Running(address) => *address,
         };
         let names = Names {
@@ -151,7 +154,15 @@ impl<'a> Run<'a> {
     pub(super) fn broker(&mut self) -> Result<&mut Broker> {
         match &mut self.target {
             Target::Started(broker) => Ok(broker),
-            Target::Running(_) => bail!("this scenario needs its own broker; drop --running"),
+            _ => bail!("this scenario needs its own broker; drop --running"),
+        }
+    }
+
+    /// The processes of a scenario on three nodes.
+    pub(super) fn cluster(&mut self) -> Result<&mut Cluster> {
+        match &mut self.target {
+            Target::Cluster(cluster) => Ok(cluster),
+            _ => bail!("this scenario needs its own cluster; drop --running"),
         }
     }
 

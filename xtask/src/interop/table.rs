@@ -7,7 +7,7 @@ use super::raw::{
     group_admin, idempotence, lifecycle, metadata, offsets, produce, sessions, topics, versions,
 };
 use super::run::Run;
-use super::{assignors, clients, files, groups, rust, tools};
+use super::{assignors, clients, cluster_tools, files, groups, rust, tools};
 use crate::peers::Kind;
 
 #[derive(Debug)]
@@ -20,6 +20,8 @@ pub(super) struct Scenario {
     pub(super) on_kafka: bool,
     /// Whether it runs at the same time as those of its neighbours that do so too.
     pub(super) side_by_side: bool,
+    /// Whether it needs a cluster. Neighbours with the same settings must agree on this.
+    pub(super) on_three_nodes: bool,
 }
 
 impl Scenario {
@@ -30,6 +32,10 @@ impl Scenario {
     /// For a scenario that mostly waits, times nothing and leaves the broker's process alone.
     const fn side_by_side(self) -> Self {
         Self { side_by_side: true, ..self }
+    }
+
+    const fn on_three_nodes(self) -> Self {
+        Self { on_three_nodes: true, ..self }
     }
 
     pub(super) fn runs_on(&self, kind: Kind) -> bool {
@@ -49,6 +55,7 @@ macro_rules! scenario {
             settings: $settings,
             on_kafka: true,
             side_by_side: false,
+            on_three_nodes: false,
         }
     };
 }
@@ -60,6 +67,9 @@ const TUNED: &[&str] = &[
     "auto.create.topics.enable=false",
     "num.partitions=3",
 ];
+
+/// Leaders move only when a scenario says so.
+const STILL: &[&str] = &["auto.leader.rebalance.enable=false"];
 
 /// Short timers for groups, for retention and compaction, and for Kafka's return from a crash.
 const QUICK: &[&str] = &[
@@ -213,4 +223,7 @@ pub(super) const SCENARIOS: &[Scenario] = &[
     scenario!(groups::resume_after_a_broker_crash, QUICK),
     scenario!(group_admin::state_outlives_a_crash, QUICK),
     scenario!(files::kafkas_dump_tool_reads_compacted_logs_and_groups, QUICK),
+    scenario!(cluster_tools::reassignment, STILL).on_three_nodes(),
+    scenario!(cluster_tools::elections, STILL).on_three_nodes(),
+    scenario!(cluster_tools::quorum_and_members, STILL).on_three_nodes(),
 ];

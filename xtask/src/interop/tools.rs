@@ -12,25 +12,34 @@ use super::team::{Protocol, Team, see_settled};
 use crate::peers;
 use crate::wire::batch::Batch;
 
-const TOPICS: &str = "TopicCommand";
+pub(super) const TOPICS: &str = "TopicCommand";
 const CONFIGS: &str = "ConfigCommand";
 const GROUPS: &str = "consumer.group.ConsumerGroupCommand";
-const OFFSETS: &str = "GetOffsetShell";
-const PRODUCER: &str = "ConsoleProducer";
+pub(super) const OFFSETS: &str = "GetOffsetShell";
+pub(super) const PRODUCER: &str = "ConsoleProducer";
 const CONSUMER: &str = "consumer.ConsoleConsumer";
 
 /// A JVM that runs one tool after another.
-struct Shell(Driver);
+pub(super) struct Shell(Driver);
 
 impl Shell {
-    fn start(run: &Run) -> Result<Self> {
+    pub(super) fn start(run: &Run) -> Result<Self> {
         Driver::start(run, Library::Java).map(Self)
     }
 
     /// Runs a tool against the broker. In `arguments`, `$t` is the scenario's topic or group `t`.
-    fn lines(&self, run: &Run, tool: &str, arguments: &str, input: &[&str]) -> Result<Vec<String>> {
-        let arguments = arguments.replace('$', &run.name(""));
-        let mut command = format!("tool {tool} {arguments} --bootstrap-server {}\n", run.address());
+    pub(super) fn lines(
+        &self,
+        run: &Run,
+        tool: &str,
+        arguments: &str,
+        input: &[&str],
+    ) -> Result<Vec<String>> {
+        let mut arguments = arguments.replace('$', &run.name(""));
+        if !arguments.contains("--bootstrap-server") {
+            arguments += &format!(" --bootstrap-server {}", run.address());
+        }
+        let mut command = format!("tool {tool} {arguments}\n");
         command.extend(input.iter().flat_map(|line| [line, "\n"]));
         let lines = self.0.call(command + ".")?;
         // A stack trace shows which thread happened to get the answer.
@@ -39,19 +48,31 @@ impl Shell {
         Ok(lines.map(|line| steady(run, line)).collect())
     }
 
-    fn output(&self, run: &Run, tool: &str, arguments: &str) -> Result<String> {
+    pub(super) fn output(&self, run: &Run, tool: &str, arguments: &str) -> Result<String> {
         Ok(self.lines(run, tool, arguments, &[])?.join("; "))
     }
 
     /// Observes all that a tool prints, and its exit status.
-    fn see(&self, run: &mut Run, tool: &str, arguments: &str, expected: &str) -> Result<()> {
+    pub(super) fn see(
+        &self,
+        run: &mut Run,
+        tool: &str,
+        arguments: &str,
+        expected: &str,
+    ) -> Result<()> {
         let output = self.output(run, tool, arguments)?;
         run.see(arguments, output, expected);
         Ok(())
     }
 
     /// Like [`Self::see`], for a read of something that Kafka changes in the background.
-    fn see_soon(&self, run: &mut Run, tool: &str, arguments: &str, expected: &str) -> Result<()> {
+    pub(super) fn see_soon(
+        &self,
+        run: &mut Run,
+        tool: &str,
+        arguments: &str,
+        expected: &str,
+    ) -> Result<()> {
         run.see_soon(arguments, |run| self.output(run, tool, arguments), expected)
     }
 
@@ -70,7 +91,7 @@ impl Shell {
     }
 
     /// Observes that a tool fails with `exception`. The message is each broker's own.
-    fn see_refusal(
+    pub(super) fn see_refusal(
         &self,
         run: &mut Run,
         tool: &str,

@@ -5,8 +5,8 @@ mod folders;
 mod full_disk;
 mod health;
 mod metrics;
-mod quorum;
 mod placement;
+mod quorum;
 mod requests;
 
 use std::path::Path;

@@ -205,7 +205,7 @@ async fn the_minimum_isr_can_be_set_for_all_nodes_but_not_for_one() {
     let cluster = Cluster::builder().start().await.unwrap();
     for (node, code) in [("1", ErrorCode::INVALID_CONFIG), ("", ErrorCode::NONE)] {
         let (name, value) = ("min.insync.replicas".into(), Some("2".into()));
-        let configs = vec![configs::Config { name, config_operation: 0, value }];
+        let configs = vec![configs::Change { name, config_operation: 0, value }];
         let resource = configs::Resource { resource_type: 4, resource_name: node.into(), configs };
         let request = configs::IncrementalAlterConfigsRequest {
             resources: vec![resource],
