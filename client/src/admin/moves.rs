@@ -119,7 +119,7 @@ impl Admin {
         let moved = moves.iter().map(|(it, to)| {
             (it, MovedPartition { partition_index: it.partition(), replicas: to.clone() })
         });
-        let topics = by_topic(moved).into_iter();
+        let topics = by_topic(moved);
         let request = AlterPartitionReassignmentsRequest {
             timeout_ms: self.timeout_ms(),
             topics: topics.map(|(name, partitions)| MovedTopic { name, partitions }).collect(),
@@ -141,7 +141,7 @@ impl Admin {
         election: Election,
         asked: Vec<TopicPartition>,
     ) -> Result<Vec<Result<()>>> {
-        let topics = by_topic(asked.iter().map(|it| (it, it.partition()))).into_iter();
+        let topics = by_topic(asked.iter().map(|it| (it, it.partition())));
         let topics = topics.map(|(topic, partitions)| TopicPartitions { topic, partitions });
         let request = ElectLeadersRequest {
             election_type: (election == Election::Unclean).into(),
