@@ -5,6 +5,7 @@ mod consume;
 mod group;
 mod harness;
 mod log;
+mod moves;
 mod produce;
 mod readme;
 mod serve;
