@@ -56,8 +56,8 @@ fn payload(path: &Path, magic: &[u8; 4]) -> Result<Vec<u8>, String> {
 }
 
 fn decode(input: &mut &[u8]) -> Result<Vec<Promised>, TryGetError> {
-    // The id, the start offset and the compacted offset.
-    input.try_copy_to_slice(&mut [0; 32])?;
+    // The id, and the start, committed and compacted offsets.
+    input.try_copy_to_slice(&mut [0; 40])?;
     (0..input.try_get_u32()?).map(|_| decode_segment(input)).collect()
 }
 

@@ -47,13 +47,17 @@ impl Nodes {
 
     fn start_last(&self) {
         self.runtime.block_on(self.cluster.restart(4)).unwrap();
-        eventually("it is listed", || !self.run("cluster describe --json").json()["brokers"][3].is_null());
+        eventually("it is listed", || {
+            !self.run("cluster describe --json").json()["brokers"][3].is_null()
+        });
     }
 
     /// How many replicas each node keeps, and how many of them lead.
     fn shares(&self) -> Vec<(usize, usize)> {
         let mut shares = BTreeMap::<_, (usize, usize)>::new();
-        for partition in self.run("topic describe t --json").json()["partitions"].as_array().unwrap() {
+        for partition in
+            self.run("topic describe t --json").json()["partitions"].as_array().unwrap()
+        {
             for replica in partition["replicas"].as_array().unwrap() {
                 let share = shares.entry(replica.as_i64()).or_default();
                 *share = (share.0 + 1, share.1 + usize::from(*replica == partition["leader"]));

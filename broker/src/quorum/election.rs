@@ -1,4 +1,4 @@
-//! When to stand for election. The engine's own timer is off: it cannot tell a leader that is gone
+//! When to stand for election, and to show that one leads. The engine's own timer is off: it cannot tell a leader that is gone
 //! from one that is slow, and its chance would not come from the host.
 //!
 //! Every attempt starts with a pre-vote, so one that is mistaken disturbs nobody.
@@ -17,8 +17,13 @@ const PROBE_TIMEOUT: Duration = Duration::from_millis(100);
 
 pub(super) async fn keep_a_leader(seat: &Seat) -> Infallible {
     let step = seat.liveness.controller_timeout / 10;
-    let (mut attempts, mut known) = (0, None);
+    let beat_every = engine::lease(seat.liveness.controller_timeout) / 4;
+    let (mut attempts, mut known, mut next_beat) = (0, None, Instant::now());
     loop {
+        if seat.leads() && next_beat <= Instant::now() {
+            next_beat = Instant::now() + beat_every;
+            let _the_driver_reports_a_failure = seat.raft.trigger().heartbeat().await;
+        }
         if seat.leader() != known {
             known = seat.leader();
             known.inspect(|leader| tracing::info!("the controller is node {leader}"));

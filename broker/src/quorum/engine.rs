@@ -89,7 +89,11 @@ pub(super) fn config_with_peers(timeout: Duration, entries_kept: u64) -> Config 
     Config {
         enable_tick: true,
         enable_elect: false,
-        heartbeat_interval: lease_ms * 3 / 10,
+        // Openraft ignores an answer that takes longer than this interval, and a leader whose
+        // answers are all ignored can commit nothing. So it is as long as the lease allows, and
+        // the heartbeats are triggered from outside, more often.
+        enable_heartbeat: false,
+        heartbeat_interval: lease_ms * 8 / 10,
         // With its own elections off, openraft takes these as the time for a vote, and the lease.
         election_timeout_min: lease_ms - 1,
         election_timeout_max: lease_ms,

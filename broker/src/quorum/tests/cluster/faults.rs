@@ -24,6 +24,17 @@ fn a_leader_that_loses_power_is_replaced_and_nothing_is_lost() {
 }
 
 #[test]
+fn a_quorum_whose_round_trips_take_a_fifth_of_a_second_still_commits() {
+    let mut world = World::founded(0);
+    for (a, b) in [(1, 2), (1, 3), (2, 3)] {
+        world.sim.set_link_latency(name(a), name(b), Duration::from_millis(100));
+    }
+    world.pass(2000);
+    let leader = world.controller(1);
+    world.work(&[leader], 3);
+}
+
+#[test]
 fn a_cluster_that_loses_power_all_at_once_returns_unaided_with_every_commit() {
     for seed in 0..3 {
         let mut world = World::founded(seed);
