@@ -1,5 +1,8 @@
 //! Logs that are trimmed, moved, lost or damaged.
 
+use ottla_protocol::alter_partition_reassignments::{
+    AlterPartitionReassignmentsRequest, MovedPartition, MovedTopic,
+};
 use ottla_storage::Folder;
 
 use super::*;
@@ -76,4 +79,31 @@ fn a_replica_whose_log_is_damaged_is_not_elected_and_is_shown_as_offline() {
         assert_reads(&mut return_first_after(fleet, damage).await, &["a"]).await;
         assert_eq!(partition(0).await.unwrap().offline_replicas, [2]);
     });
+}
+
+#[test]
+fn a_replica_that_moves_away_is_deleted_whether_or_not_its_node_is_up() {
+    for is_up in [true, false] {
+        simulate(&[], async move |fleet| {
+            let one = [("min.insync.replicas", "1")];
+            create(1, &[1, 2], &one).await.produce("t", 0, batch("a")).await.unwrap();
+            if !is_up {
+                fleet.stop(1).await;
+            }
+            let partitions =
+                vec![MovedPartition { partition_index: 0, replicas: Some(vec![3, 2]) }];
+            let topics = vec![MovedTopic { name: "t".into(), partitions }];
+            let request = AlterPartitionReassignmentsRequest { topics, ..Default::default() };
+            connect(0).await.call(0, &request).await.unwrap();
+            eventually(async || partition(0).await.unwrap().replica_nodes == [3, 2]).await;
+            if !is_up {
+                fleet.start(1).await;
+            }
+            eventually(async || partition(1).await.unwrap().replica_nodes == [3, 2]).await;
+            fleet.stop(1).await;
+            assert_eq!(folder(fleet, 1).log_id("t-0").unwrap(), None);
+            fleet.stop(2).await;
+            assert_reads(&mut led_by(3, &[3]).await, &["a"]).await;
+        });
+    }
 }
