@@ -10,7 +10,7 @@ mod planted;
 mod wire;
 
 use std::os::unix::process::CommandExt;
-use std::process::{Command, ExitCode};
+use std::process::ExitCode;
 
 use anyhow::Context;
 use clap::Parser;
@@ -61,7 +61,7 @@ fn main() -> ExitCode {
 
 /// The simulator is a program of its own, so that the other tasks need not build a broker.
 fn simulate(arguments: &[String]) -> anyhow::Result<ExitCode> {
-    let mut cargo = Command::new(peers::cargo());
+    let mut cargo = peers::cargo(peers::workspace());
     cargo.args(["run", "--package", "ottla-simulation", "--profile", "sim", "--"]).args(arguments);
     Err(cargo.exec()).context("cannot run cargo")
 }

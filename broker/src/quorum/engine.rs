@@ -3,6 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
+use openraft::impls::leader_id_std;
 use openraft::type_config::alias;
 use openraft::{Config, EmptyNode, SnapshotPolicy};
 use ottla_controller::{DecodeError, DirectoryId, Record};
@@ -17,7 +18,7 @@ openraft::declare_raft_types!(
         NodeId = Voter,
         Node = EmptyNode,
         // Raft as published: a term has one leader, so a term and an index name an entry.
-        LeaderId = openraft::impls::leader_id_std::LeaderId<u64, Voter>,
+        LeaderId = leader_id_std::LeaderId<u64, Voter>,
         AsyncRuntime = Repeatable,
 );
 
@@ -28,7 +29,8 @@ pub(super) type Metrics = openraft::RaftMetrics<Types>;
 pub(super) type Snapshot = alias::SnapshotOf<Types, Records>;
 pub(super) type SnapshotMeta = alias::SnapshotMetaOf<Types>;
 pub(super) type StoredMembership = alias::StoredMembershipOf<Types>;
-pub(super) type Vote = alias::VoteOf<Types>;
+// Spelled out, since a `From` for a projection would clash with other crates' blanket ones.
+pub(super) type Vote = openraft::impls::Vote<leader_id_std::LeaderId<u64, Voter>>;
 
 /// A member of the quorum. A node that has lost its disk has forgotten its promises, and its new
 /// directory id makes it another member.

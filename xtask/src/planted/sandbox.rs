@@ -67,8 +67,8 @@ impl Sandbox {
 
     /// Means something only if `cargo xtask sim` passes without the bug.
     pub(super) fn simulate_bug(&self, bug: &Bug) -> Result<Verdict> {
-        let mut run = Command::new(cargo());
-        run.current_dir(&self.tree).env("CARGO_TARGET_DIR", self.builds.join("plain"));
+        let mut run = cargo(&self.tree);
+        run.env("CARGO_TARGET_DIR", self.builds.join("plain"));
         run.args(["run", "--locked", "--package", "ottla-simulation", "--profile", "sim"]);
         let output =
             self.with_bug(bug, || Ok(run.args(["--", "--max-failures", "1"]).output()?))?;

@@ -68,9 +68,19 @@ mod tests {
         let first =
             version_after(&|image| image.found_cluster(ClusterId::from_random([1; 16])).records);
         let directories = vec![DirectoryId::from_random([2; 16])];
-        let broker =
-            Registration { node: NodeId::new(1), rack: None, endpoints: Vec::new(), directories };
+        let broker = Registration {
+            node: NodeId::new(1),
+            rack: None,
+            endpoints: Vec::new(),
+            cluster_endpoint: None,
+            directories,
+            clean_epoch: None,
+            min_in_sync: 1,
+            unclean_election: false,
+        };
         assert_eq!(version_after(&|image| image.register_broker(broker.clone()).records), first);
+        let epoch = ottla_controller::BrokerEpoch::new(1);
+        assert_eq!(version_after(&|image| image.unfence_broker(broker.node, epoch).records), first);
 
         let layout = Layout::Counts { partitions: 1, replication_factor: 1 };
         let topic = NewTopic { name: "t".into(), layout, settings: Default::default() };
