@@ -54,7 +54,13 @@ pub(super) fn reassignment(run: &mut Run) -> Result<()> {
     stop(run, 3)?;
     start_stuck_move(run)?;
     shell.see(run, REASSIGN, "--list", "t-0: replicas: 1,3,2. adding: 3. removing: 2. exit=0")?;
-    see(run, "--cancel", "1,3", "Successfully cancelled partition reassignment for: t-0 exit=0")?;
+    // Or the tool would wait for the stopped node, to clear its throttles.
+    see(
+        run,
+        "--cancel --preserve-throttles",
+        "1,3",
+        "Successfully cancelled partition reassignment for: t-0 exit=0",
+    )?;
     shell.see(run, REASSIGN, "--list", "No partition reassignments found. exit=0")?;
     see_partition(&shell, run, "Leader: 1 Replicas: 1,2")
 }
@@ -116,8 +122,7 @@ pub(super) fn quorum_and_members(run: &mut Run) -> Result<()> {
     states.sort_unstable();
     run.see("list-endpoints", states.join(" "), "fenced unfenced unfenced");
     shell.see_refusal(run, CLUSTER, "unregister --id 9", "BrokerIdNotRegisteredException")?;
-    let unregister = |run: &mut Run| shell.output(run, CLUSTER, "unregister --id 2");
-    run.see_on_ottla("unregister a running node", unregister, "Broker 2 exit=1", "Kafka lets it go")
+    shell.see_refusal(run, CLUSTER, "unregister --id 2", "InvalidRequestException")
 }
 
 fn create(shell: &Shell, run: &mut Run, replicas: &str) -> Result<()> {

@@ -16,7 +16,7 @@ pub(super) struct Scenario {
     pub(super) play: fn(&mut Run<'_>) -> Result<()>,
     /// Broker settings, the same for both brokers.
     pub(super) settings: &'static [&'static str],
-    /// False for a promise that Kafka does not make.
+    /// False for a promise that Kafka does not make, or output that cannot be compared.
     pub(super) on_kafka: bool,
     /// Whether it runs at the same time as those of its neighbours that do so too.
     pub(super) side_by_side: bool,
@@ -223,7 +223,7 @@ pub(super) const SCENARIOS: &[Scenario] = &[
     scenario!(groups::resume_after_a_broker_crash, QUICK),
     scenario!(group_admin::state_outlives_a_crash, QUICK),
     scenario!(files::kafkas_dump_tool_reads_compacted_logs_and_groups, QUICK),
-    scenario!(cluster_tools::reassignment, STILL).on_three_nodes(),
-    scenario!(cluster_tools::elections, STILL).on_three_nodes(),
-    scenario!(cluster_tools::quorum_and_members, STILL).on_three_nodes(),
+    scenario!(cluster_tools::reassignment, STILL).on_three_nodes().on_ottla_alone(),
+    scenario!(cluster_tools::elections, STILL).on_three_nodes().on_ottla_alone(),
+    scenario!(cluster_tools::quorum_and_members, STILL).on_three_nodes().on_ottla_alone(),
 ];
