@@ -121,7 +121,7 @@ impl Partition {
     /// Whether `node` should [report its log](crate::Image::report_logs), if it has it open and
     /// sound: because an election waits for it, or because the log counts as offline.
     pub fn awaits_log_from(&self, node: NodeId) -> bool {
-        let has_rivals = self.eligible.len() + self.survivors.len() > 1;
+        let has_rivals = self.replicas.len() > 1;
         let is_silent = self.survivors.contains(&Survivor { node, log: None });
         self.offline.contains(&node) || (self.leader.is_none() && has_rivals && is_silent)
     }

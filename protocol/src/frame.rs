@@ -93,12 +93,7 @@ pub fn encode_request<R: Request>(
     client_id: Option<&str>,
     request: &R,
 ) -> Result<Bytes, EncodeError> {
-    let Encoded { bytes, gaps, .. } =
-        encode_request_around(correlation_id, version, client_id, request)?;
-    if gaps.is_empty() {
-        return Ok(bytes);
-    }
-    Err(EncodeError(Fault::from(Problem::Detached).in_message(R::MESSAGE_NAME, version)))
+    Ok(write_request(correlation_id, version, client_id, request, false)?.bytes)
 }
 
 /// Like [`encode_request`], but leaves gaps for detached records.
@@ -107,6 +102,16 @@ pub fn encode_request_around<R: Request>(
     version: i16,
     client_id: Option<&str>,
     request: &R,
+) -> Result<Encoded, EncodeError> {
+    write_request(correlation_id, version, client_id, request, true)
+}
+
+fn write_request<R: Request>(
+    correlation_id: i32,
+    version: i16,
+    client_id: Option<&str>,
+    request: &R,
+    allows_gaps: bool,
 ) -> Result<Encoded, EncodeError> {
     let encode = || {
         let flexible = is_flexible::<R>(version)?;
@@ -120,7 +125,9 @@ pub fn encode_request_around<R: Request>(
         }
         writer.set_version(version, flexible);
         writer.tagged_section(0);
-        writer.allow_gaps();
+        if allows_gaps {
+            writer.allow_gaps();
+        }
         request.write(&mut writer)?;
         writer.finish()
     };

@@ -40,7 +40,7 @@ pub struct Answer<B> {
     pub epochs: Vec<(LeaderEpoch, Offset)>,
 }
 
-/// The offsets of a leader that its followers go by.
+/// What a leader tells its followers in every answer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Marks {
     /// All below it is committed.
@@ -51,6 +51,8 @@ pub struct Marks {
     pub compacted: Offset,
     /// Tombstones below it are of no more use to any replica.
     pub compacted_by_all: Offset,
+    /// Whether the high watermark waits for the followers' disks. Their own settings may differ.
+    pub syncs: bool,
 }
 
 /// How a follower's log differs from its leader's.

@@ -1,11 +1,12 @@
 //! What `cargo xtask sim` runs.
 
 use std::num::NonZero;
-use std::process::ExitCode;
+use std::process::{Command, ExitCode, Stdio};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::thread;
+use std::{env, thread};
 
+use anyhow::{Context, Result, bail};
 use clap::Parser;
 use ottla_simulation::{Counts, simulate};
 
@@ -25,6 +26,9 @@ struct Options {
     /// Run this seed alone, and print its faults and the nodes' logs
     #[arg(long, conflicts_with_all = ["seeds", "from"])]
     replay: Option<u64>,
+    /// Run this seed for a batch
+    #[arg(long, hide = true)]
+    worker: Option<u64>,
 }
 
 /// Fewer seeds than this may miss a rare event by chance.
@@ -32,27 +36,61 @@ const SEEDS_FOR_COUNTS: u64 = 100;
 
 fn main() -> ExitCode {
     let options = Options::parse();
-    let seeds =
-        options.replay.map_or(options.from..options.from + options.seeds, |seed| seed..seed + 1);
+    match options.replay.or(options.worker) {
+        Some(seed) => run_here(seed, options.replay.is_some()),
+        None => run_batch(&options),
+    }
+}
+
+fn run_here(seed: u64, is_verbose: bool) -> ExitCode {
+    match simulate(seed, is_verbose) {
+        Ok(report) => {
+            print!("digest {:016x}\n{}", report.digest, report.counts);
+            ExitCode::SUCCESS
+        }
+        Err(error) => {
+            eprintln!("seed {seed} fails: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+/// A seed needs a process of its own to go as its replay will: see [`simulate`]. `None` if it fails,
+/// which it has then said itself.
+fn run_apart(seed: u64) -> Result<Option<Counts>> {
+    let mut worker = Command::new(env::current_exe()?);
+    let output = worker.args(["--worker", &seed.to_string()]).stderr(Stdio::inherit()).output()?;
+    match output.status.code() {
+        Some(0) => {
+            let report = String::from_utf8(output.stdout)?;
+            report.split_once('\n').context("it gave no report")?.1.parse().map(Some)
+        }
+        Some(1) => Ok(None),
+        _ => bail!("it ended with {}", output.status),
+    }
+}
+
+fn run_batch(options: &Options) -> ExitCode {
+    let seeds = options.from..options.from + options.seeds;
     let (next, results) = (AtomicU64::new(seeds.start), Mutex::new((Counts::default(), 0, 0)));
     let work = || {
         while let Some(seed) =
             Some(next.fetch_add(1, Ordering::Relaxed)).filter(|seed| seeds.contains(seed))
         {
-            let outcome = simulate(seed, options.replay.is_some());
+            let outcome = run_apart(seed).unwrap_or_else(|error| {
+                eprintln!("seed {seed} fails: {error:#}");
+                None
+            });
             let (counts, passed, failed) = &mut *results.lock().expect("no worker panics");
             match outcome {
-                Ok(report) => {
-                    counts.add(&report.counts);
+                Some(more) => {
+                    counts.add(&more);
                     *passed += 1;
                     if *passed % 100 == 0 {
                         eprintln!("{passed} seeds have passed");
                     }
                 }
-                Err(error) => {
-                    eprintln!("seed {seed} fails: {error:#}");
-                    *failed += 1;
-                }
+                None => *failed += 1,
             }
             if *failed >= options.max_failures {
                 return;

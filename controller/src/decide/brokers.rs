@@ -21,6 +21,7 @@ impl Image {
         let broker = Broker { registration, epoch, standing: Standing::STARTING };
         self.change_brokers(Kind::Broker((&broker).into()), epoch, |draft| {
             draft.partition.offline.retain(|&offline| offline != node);
+            draft.forget_report(node);
             if !is_intact {
                 draft.distrust(node);
             }

@@ -71,6 +71,21 @@ impl Draft<'_, '_> {
         self.partition.survivors.push(Survivor { node, log: None });
     }
 
+    /// Anything may have happened to a log while its broker was down.
+    pub(super) fn forget_report(&mut self, node: NodeId) {
+        let own = self.partition.survivors.iter_mut().filter(|survivor| survivor.node == node);
+        own.for_each(|survivor| survivor.log = None);
+    }
+
+    /// Has every replica's log compared before the next election.
+    pub(super) fn ask_all_replicas(&mut self) {
+        for &node in self.partition.replicas.clone().iter() {
+            if !self.partition.holders().any(|holder| holder == node) {
+                self.partition.survivors.push(Survivor { node, log: None });
+            }
+        }
+    }
+
     pub(super) fn take_offline(&mut self, node: NodeId) {
         if self.partition.replicas.contains(&node) && !self.partition.offline.contains(&node) {
             self.distrust(node);

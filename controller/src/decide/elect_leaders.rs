@@ -126,7 +126,8 @@ impl Draft<'_, '_> {
     /// Any survivor may be the only one that kept its tail, so every one must have been heard.
     fn longest_log(&self) -> Option<NodeId> {
         let survivors = &self.partition.survivors;
-        let all_heard = survivors.len() == 1 || survivors.iter().all(|it| it.log.is_some());
+        let all_heard =
+            self.partition.replicas.len() == 1 || survivors.iter().all(|it| it.log.is_some());
         if !self.partition.eligible.is_empty() || !all_heard {
             return None;
         }

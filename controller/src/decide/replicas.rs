@@ -118,6 +118,10 @@ impl Draft<'_, '_> {
         let survivor = partition.survivors.iter_mut().find(|survivor| survivor.node == node);
         if let Some(survivor) = survivor.filter(|_| partition.leader.is_none()) {
             survivor.log = Some(LogEnd { last_epoch: report.last_epoch, end: report.end });
+            // Its directory may have been removed. Electing it would then erase every other copy.
+            if report.end == Offset::ZERO && partition.holders().count() == 1 {
+                self.ask_all_replicas();
+            }
         }
     }
 }

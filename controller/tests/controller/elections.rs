@@ -232,8 +232,37 @@ fn a_wiped_replica_starts_afresh_and_counts_for_nothing() {
     assert_eq!(cluster.partition().directory(NodeId::new(1)), Some(directory(7)));
 
     cluster.restart_after_crash(2);
+    cluster.report(2, 0, 4);
     cluster.propose(&[1, 2]);
     assert_eq!(cluster.state(), "2 / 12 / - / -");
+}
+
+#[test]
+fn an_empty_last_holder_is_compared_with_every_other_replica() {
+    let mut cluster = Cluster::with_partition(&[1, 2, 3]);
+    cluster.set(Scope::Cluster, MIN_IN_SYNC, "1");
+    cluster.fence(&[1, 2]);
+    (1..=2).for_each(|node| cluster.restart_cleanly(node));
+    cluster.abandon(3);
+    cluster.restart_cleanly(3);
+    assert_eq!(cluster.state(), "- / - / - / 3");
+
+    cluster.report(3, 0, 0);
+    assert_eq!(cluster.state(), "- / - / - / 123");
+    cluster.report(1, 0, 8);
+    cluster.report(2, 0, 9);
+    assert_eq!(cluster.partition().leader(), Some(NodeId::new(2)));
+}
+
+#[test]
+fn a_report_does_not_outlive_an_orderly_restart() {
+    let mut cluster = after_blackout();
+    cluster.report(2, 0, 10);
+    cluster.restart_cleanly(2);
+    cluster.report(3, 0, 10);
+    assert_eq!(cluster.partition().leader(), None);
+    cluster.report(2, 0, 0);
+    assert_eq!(cluster.state(), "3 / 3 / - / 2");
 }
 
 #[test]

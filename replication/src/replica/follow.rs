@@ -63,7 +63,8 @@ impl Replica {
         }
         self.log.commit(marks.high_watermark);
         self.log.advance_start(marks.start);
-        self.role = Role::Follower { compacted_by_all: marks.compacted_by_all };
+        self.role =
+            Role::Follower { compacted_by_all: marks.compacted_by_all, leader_syncs: marks.syncs };
         Ok(())
     }
 

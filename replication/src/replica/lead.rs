@@ -105,7 +105,8 @@ impl Replica {
 
     /// What its answers would say now, if it leads.
     pub fn marks(&self) -> Option<Marks> {
-        let (followers, compacted) = (self.leadership()?.1, self.log.compacted_offset());
+        let ((assignment, followers), compacted) =
+            (self.leadership()?, self.log.compacted_offset());
         Some(Marks {
             high_watermark: self.high_watermark(),
             start: self.log.start_offset(),
@@ -113,6 +114,7 @@ impl Replica {
             compacted_by_all: followers
                 .compacted_by_all()
                 .map_or(compacted, |it| it.min(compacted)),
+            syncs: assignment.syncs(),
         })
     }
 

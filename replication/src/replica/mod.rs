@@ -32,6 +32,7 @@ enum Role {
     Leader(Followers),
     Follower {
         compacted_by_all: Offset,
+        leader_syncs: bool,
     },
 }
 
@@ -89,7 +90,7 @@ impl Replica {
         if let (Role::Idle, Some(leader)) = (&self.role, assignment.leader) {
             self.role = match leader == self.node {
                 true => Role::Leader(Followers::new(self.log.end_offset())),
-                false => Role::Follower { compacted_by_all: Offset::ZERO },
+                false => Role::Follower { compacted_by_all: Offset::ZERO, leader_syncs: false },
             };
         }
         if let Role::Leader(followers) = &mut self.role {

@@ -11,7 +11,9 @@ impl Replica {
     /// If the high watermark waits for this replica's disk, does as [`Log::request_sync`].
     #[must_use]
     pub fn request_sync(&mut self) -> bool {
-        self.assignment.as_ref().is_some_and(Assignment::syncs) && self.log.request_sync()
+        let is_awaited = matches!(self.role, Role::Follower { leader_syncs: true, .. })
+            || self.assignment.as_ref().is_some_and(Assignment::syncs);
+        is_awaited && self.log.request_sync()
     }
 
     /// See [`Log::begin_sync`].
@@ -99,7 +101,7 @@ impl Replica {
     fn hold_tombstones(&mut self) {
         let held_from = match &self.role {
             Role::Leader(followers) => followers.compacted_by_all(),
-            Role::Follower { compacted_by_all } => Some(*compacted_by_all),
+            Role::Follower { compacted_by_all, .. } => Some(*compacted_by_all),
             Role::Idle => Some(Offset::ZERO),
         };
         self.log.hold_tombstones_from(held_from);

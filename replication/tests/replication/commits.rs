@@ -71,6 +71,16 @@ fn on_a_topic_that_syncs_a_follower_holds_only_what_it_has_synced() {
 }
 
 #[test]
+fn a_follower_syncs_for_a_leader_whose_settings_ask_for_it() {
+    let [mut a, mut b, _] = trio(&terms(0, &[A, B]));
+    a.assign(Assignment { fsync: AckFsync::Always, ..terms(0, &[A, B]) });
+    a.append_now(&batch(&["1"]), 0).unwrap();
+    let sent = ask(&mut a, B, &b);
+    take(&mut b, sent).unwrap();
+    assert!(b.request_sync());
+}
+
+#[test]
 fn with_too_few_in_sync_nothing_commits_and_no_producer_is_left_to_wait() {
     let [mut a, mut b, _] = trio(&terms(0, &[A]));
     assert!(matches!(a.append(&batch(&["1"]), true, 0), Err(AppendError::NotEnoughReplicas)));

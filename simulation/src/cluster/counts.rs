@@ -3,9 +3,10 @@
 
 use std::collections::BTreeMap;
 use std::fmt::{self, Write};
+use std::str::FromStr;
 use std::sync::{Arc, Mutex};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context as _, Result, ensure};
 use tracing::field::{Field, Visit};
 use tracing::level_filters::LevelFilter;
 use tracing::{Event, Level, Metadata, Subscriber};
@@ -53,6 +54,19 @@ impl Counts {
 impl fmt::Display for Counts {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.iter().try_for_each(|(name, count)| writeln!(f, "{count:>10}  {name}"))
+    }
+}
+
+/// Reads what [`Display`](fmt::Display) wrote.
+impl FromStr for Counts {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let entry = |line: &str| {
+            let (count, name) = line.trim_start().split_once("  ").context("that is no count")?;
+            Ok((name.to_owned(), count.parse()?))
+        };
+        text.lines().map(entry).collect::<Result<_>>().map(Self)
     }
 }
 

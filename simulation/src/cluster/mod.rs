@@ -62,6 +62,9 @@ struct World {
 
 /// Runs one seed. If `is_verbose`, its faults and the nodes' logs go to stderr.
 ///
+/// It goes the same way each time only as the one run of a process: Tokio numbers tasks across the
+/// process, and drops those of a killed node in an order that follows from their numbers.
+///
 /// # Errors
 /// If a promise is broken, progress does not resume, or anything panics.
 pub fn simulate(seed: u64, is_verbose: bool) -> Result<Report> {

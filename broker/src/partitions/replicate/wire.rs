@@ -44,6 +44,7 @@ struct Entry {
     key: WireKey,
     tip: WireTip,
     marks: [i64; 4],
+    syncs: bool,
     news: WireNews,
     epochs: Vec<(i32, i64)>,
 }
@@ -91,11 +92,12 @@ impl Report {
 
 pub(super) fn encode_reply(answers: Answers<Region>) -> Reply {
     let entry = |(key, answer): &(Key, Answer<Region>)| {
-        let Marks { high_watermark, start, compacted, compacted_by_all } = answer.marks;
+        let Marks { high_watermark, start, compacted, compacted_by_all, syncs } = answer.marks;
         Entry {
             key: (*key).into(),
             tip: answer.tip.into(),
             marks: [high_watermark, start, compacted, compacted_by_all].map(Offset::get),
+            syncs,
             news: match &answer.news {
                 News::Nothing => WireNews::Nothing,
                 News::Batches(region) => WireNews::Batches { len: region.len() },
@@ -122,7 +124,7 @@ pub(super) fn decode_reply(frame: &[u8]) -> io::Result<Answers<&[u8]>> {
     let malformed = || io::Error::new(io::ErrorKind::InvalidData, "its reply is malformed");
     let (entries, mut rest) =
         postcard::take_from_bytes::<Vec<Entry>>(frame).map_err(|_| malformed())?;
-    let answer = |Entry { key, tip, marks, news, epochs }| {
+    let answer = |Entry { key, tip, marks, syncs, news, epochs }| {
         let news = match news {
             WireNews::Nothing => News::Nothing,
             WireNews::Batches { len } => {
@@ -134,7 +136,7 @@ pub(super) fn decode_reply(frame: &[u8]) -> io::Result<Answers<&[u8]>> {
             WireNews::Restart => News::Restart,
         };
         let [high_watermark, start, compacted, compacted_by_all] = marks.map(Offset::new);
-        let marks = Marks { high_watermark, start, compacted, compacted_by_all };
+        let marks = Marks { high_watermark, start, compacted, compacted_by_all, syncs };
         let epoch = |(epoch, first)| (LeaderEpoch::new(epoch), Offset::new(first));
         let epochs = epochs.into_iter().map(epoch).collect();
         Ok((key.into(), Answer { tip: tip.into(), marks, news, epochs }))
