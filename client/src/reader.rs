@@ -215,8 +215,12 @@ impl Reader {
         self.deferred.take().map_or(Ok(()), Err)?;
         while let Some(run) = self.feed.run()? {
             match run.records.next() {
+                Ok(Some(record)) => return Ok(Some(record)),
                 Ok(None) => self.feed.leave_run(),
-                outcome => return outcome.inspect_err(|_| self.feed.abandon_run()),
+                Err(error) => {
+                    self.feed.abandon_run();
+                    return Err(error);
+                }
             }
         }
         Ok(None)
