@@ -50,7 +50,10 @@ impl From<BatchError> for Refusal {
             | BatchError::TrailingBytes(_) => false,
             _ => matches!(code, ErrorCode::INVALID_RECORD | ErrorCode::INVALID_TIMESTAMP),
         };
-        Self { record: error.record_index(), is_from_log, ..Self::new(code, error) }
+        // Kafka names a record only if it could read it.
+        let is_malformed = matches!(error, BatchError::MalformedRecord { .. });
+        let record = error.record_index().filter(|_| !is_malformed);
+        Self { record, is_from_log, ..Self::new(code, error) }
     }
 }
 

@@ -189,9 +189,10 @@ mod loom_models {
         const FRAME: usize = 5;
         loom::model(|| {
             let budget = Budget::new(LIMIT);
-            let readers = [(); 2].map(|()| {
-                let (budget, mut account) = (budget.clone(), budget.account());
-                assert!(account.try_set(1));
+            let mut accounts = [(); 2].map(|()| budget.account());
+            assert!(accounts.iter_mut().all(|account| account.try_set(1)));
+            let readers = accounts.map(|mut account| {
+                let budget = budget.clone();
                 thread::spawn(move || {
                     grow(&mut account, 3);
                     grow(&mut account, FRAME);

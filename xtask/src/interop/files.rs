@@ -129,8 +129,11 @@ pub(super) fn kafkas_dump_tool_reads_compacted_logs_and_groups(run: &mut Run) ->
     let folder = data.join(format!("{}-0", topic.name));
     let all = ["log", "index", "timeindex"].map(|kind| files(&folder, kind));
     let all = all.into_iter().collect::<Result<Vec<_>>>()?.concat();
-    let dumped =
-        dump_with_gaps(run, &["--print-data-log"], &all, |gap| gap == "2 is followed by 5")?;
+    // The records after offset 6 only made the cleaner run, and it may have taken some of them too.
+    let dumped = dump_with_gaps(run, &["--print-data-log"], &all, |gap| {
+        let before = gap.split_once(" is followed by ").and_then(|(it, _)| it.parse::<i64>().ok());
+        gap == "2 is followed by 5" || before.is_some_and(|offset| offset >= 6)
+    })?;
     run.see("invalid batches", dumped.matches("isvalid: false").count(), "0");
     let kept =
         ["offset:", "baseOffset:", "lastOffset:", "count:", "compresscodec:", "key:", "payload:"];

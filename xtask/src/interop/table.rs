@@ -220,7 +220,8 @@ pub(super) const SCENARIOS: &[Scenario] = &[
     scenario!(rust::its_test_suite_passes, QUICK),
     scenario!(rust::shares_a_group_under_each_assignor, QUICK).side_by_side(),
     scenario!(rust::keys_land_where_the_others_put_them, QUICK).side_by_side(),
-    scenario!(groups::resume_after_a_broker_crash, QUICK),
+    // Kafka's restart outlasts the members' sessions, and kafka-python may not recover from that.
+    scenario!(groups::resume_after_a_broker_crash, QUICK).on_ottla_alone(),
     scenario!(group_admin::state_outlives_a_crash, QUICK),
     scenario!(files::kafkas_dump_tool_reads_compacted_logs_and_groups, QUICK),
     scenario!(cluster_tools::reassignment, STILL).on_three_nodes().on_ottla_alone(),
