@@ -37,6 +37,9 @@ pub(crate) struct Options {
     /// Run against one broker, checking only what is expected of it
     #[arg(long, value_name = "BROKER")]
     only: Option<Kind>,
+    /// Run the lengthy scenarios against Ottla alone, checking only what is expected of it
+    #[arg(long)]
+    quick: bool,
     /// Use the broker that already listens here, with whatever settings it has
     #[arg(long, value_name = "ADDRESS", requires = "only")]
     running: Option<SocketAddr>,
@@ -51,7 +54,8 @@ pub(crate) struct Options {
 impl Options {
     fn selects(&self, scenario: &Scenario) -> bool {
         let named = self.filters.iter().any(|filter| scenario.name.contains(filter));
-        (named || self.filters.is_empty()) && self.only.is_none_or(|only| scenario.runs_on(only))
+        (named || self.filters.is_empty())
+            && self.only.is_none_or(|only| scenario.runs_on(only, self.quick))
     }
 }
 
@@ -64,8 +68,12 @@ pub(crate) fn run(options: &Options) -> Result<ExitCode> {
         if options.only.is_some_and(|only| only != kind) {
             continue;
         }
-        let (indexes, scenarios): (Vec<_>, Vec<_>) =
-            scenarios.iter().copied().enumerate().filter(|(_, s)| s.runs_on(kind)).unzip();
+        let (indexes, scenarios): (Vec<_>, Vec<_>) = scenarios
+            .iter()
+            .copied()
+            .enumerate()
+            .filter(|(_, s)| s.runs_on(kind, options.quick))
+            .unzip();
         let mut record = |index: usize, outcome| outcomes[indexes[index]].push(outcome);
         if let Some(address) = options.running {
             for (index, scenario) in scenarios.iter().enumerate() {

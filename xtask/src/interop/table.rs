@@ -18,6 +18,8 @@ pub(super) struct Scenario {
     pub(super) settings: &'static [&'static str],
     /// False for a promise that Kafka does not make, or output that cannot be compared.
     pub(super) on_kafka: bool,
+    /// Whether a quick run leaves Kafka out.
+    pub(super) is_lengthy: bool,
     /// Whether it runs at the same time as those of its neighbours that do so too.
     pub(super) side_by_side: bool,
     /// Whether it needs a cluster. Neighbours with the same settings must agree on this.
@@ -29,7 +31,12 @@ impl Scenario {
         Self { on_kafka: false, ..self }
     }
 
-    /// For a scenario that mostly waits, times nothing and leaves the broker's process alone.
+    /// For a scenario that takes Kafka long, and in which Kafka meets nothing of ours.
+    const fn lengthy(self) -> Self {
+        Self { is_lengthy: true, ..self }
+    }
+
+    /// For a scenario that leaves a core idle, times nothing and leaves the broker's process alone.
     const fn side_by_side(self) -> Self {
         Self { side_by_side: true, ..self }
     }
@@ -38,8 +45,8 @@ impl Scenario {
         Self { on_three_nodes: true, ..self }
     }
 
-    pub(super) fn runs_on(&self, kind: Kind) -> bool {
-        self.on_kafka || kind == Kind::Ottla
+    pub(super) fn runs_on(&self, kind: Kind, is_quick: bool) -> bool {
+        kind == Kind::Ottla || (self.on_kafka && !(is_quick && self.is_lengthy))
     }
 }
 
@@ -54,6 +61,7 @@ macro_rules! scenario {
             play: $module::$function,
             settings: $settings,
             on_kafka: true,
+            is_lengthy: false,
             side_by_side: false,
             on_three_nodes: false,
         }
@@ -145,10 +153,10 @@ pub(super) const SCENARIOS: &[Scenario] = &[
     scenario!(connections::malformed_frames_close),
     scenario!(connections::a_count_is_only_a_claim),
     scenario!(idempotence::retry_is_recognised_after_a_crash),
-    scenario!(clients::java_million),
-    scenario!(clients::librdkafka_million),
-    scenario!(clients::kafka_python_million),
-    scenario!(clients::kcat_million),
+    scenario!(clients::java_million).side_by_side().lengthy(),
+    scenario!(clients::librdkafka_million).side_by_side().lengthy(),
+    scenario!(clients::kafka_python_million).side_by_side().lengthy(),
+    scenario!(clients::kcat_million).side_by_side().lengthy(),
     scenario!(clients::acks),
     scenario!(clients::codecs),
     scenario!(clients::topic_codec),
@@ -156,7 +164,7 @@ pub(super) const SCENARIOS: &[Scenario] = &[
     scenario!(clients::append_time),
     scenario!(clients::time_lookups),
     scenario!(clients::admin),
-    scenario!(clients::writing_through_a_crash),
+    scenario!(clients::writing_through_a_crash).lengthy(),
     scenario!(files::large_fetches_use_sendfile),
     scenario!(files::kafkas_dump_tool_reads_segments),
     scenario!(connections::idle_means_idle, TUNED),
@@ -213,10 +221,10 @@ pub(super) const SCENARIOS: &[Scenario] = &[
     scenario!(tools::console, QUICK).side_by_side(),
     scenario!(clients::each_reads_what_retention_and_compaction_leave, QUICK).side_by_side(),
     scenario!(tools::perf_tests, QUICK),
-    scenario!(groups::share_rebalance_and_lose_a_member, QUICK).side_by_side(),
-    scenario!(groups::static_members_return_without_a_rebalance, QUICK).side_by_side(),
-    scenario!(groups::libraries_share_a_group, QUICK).side_by_side(),
-    scenario!(groups::the_broker_matches_patterns, QUICK).side_by_side(),
+    scenario!(groups::share_rebalance_and_lose_a_member, QUICK).side_by_side().lengthy(),
+    scenario!(groups::static_members_return_without_a_rebalance, QUICK).side_by_side().lengthy(),
+    scenario!(groups::libraries_share_a_group, QUICK).side_by_side().lengthy(),
+    scenario!(groups::the_broker_matches_patterns, QUICK).side_by_side().lengthy(),
     scenario!(rust::its_test_suite_passes, QUICK),
     scenario!(rust::shares_a_group_under_each_assignor, QUICK).side_by_side(),
     scenario!(rust::keys_land_where_the_others_put_them, QUICK).side_by_side(),
@@ -224,7 +232,7 @@ pub(super) const SCENARIOS: &[Scenario] = &[
     scenario!(groups::resume_after_a_broker_crash, QUICK).on_ottla_alone(),
     scenario!(group_admin::state_outlives_a_crash, QUICK),
     scenario!(files::kafkas_dump_tool_reads_compacted_logs_and_groups, QUICK),
-    scenario!(cluster_tools::reassignment, STILL).on_three_nodes().on_ottla_alone(),
-    scenario!(cluster_tools::elections, STILL).on_three_nodes().on_ottla_alone(),
-    scenario!(cluster_tools::quorum_and_members, STILL).on_three_nodes().on_ottla_alone(),
+    scenario!(cluster_tools::reassignment, STILL).on_three_nodes().lengthy(),
+    scenario!(cluster_tools::elections, STILL).on_three_nodes().lengthy(),
+    scenario!(cluster_tools::quorum_and_members, STILL).on_three_nodes().lengthy(),
 ];
