@@ -173,6 +173,9 @@ impl Liaison {
         }
         let proposal = replica.propose(|node, run| self.partitions.may_join(key, node, run));
         out.changes.extend(proposal.map(|proposal| {
+            if !proposal.joining.is_empty() {
+                tracing::debug!(milestone = "requests to grow the ISR");
+            }
             let staying = proposal.staying.iter().map(|&node| (node, BrokerEpoch::default()));
             let joining =
                 proposal.joining.iter().map(|&(node, run)| (node, BrokerEpoch::new(run.get())));

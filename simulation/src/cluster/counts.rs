@@ -1,6 +1,7 @@
 //! Proof that a run reached the rare branches. The nodes mark them in their logs, with the field
 //! `milestone`.
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::fmt::{self, Write};
 use std::str::FromStr;
@@ -23,7 +24,14 @@ const WANTED: &[(&str, u64)] = &[
     ("returns to the ISR", 300),
     ("elections from eligible replicas", 20),
     ("elections by the longest log", 10),
+    ("ambushes at a truncation", 3),
+    ("ambushes at a request to grow the ISR", 30),
 ];
+
+thread_local! {
+    /// The host that last passed each milestone.
+    static SIGHTINGS: RefCell<BTreeMap<String, String>> = RefCell::default();
+}
 
 /// How often each thing happened.
 #[derive(Clone, Debug, Default)]
@@ -74,6 +82,11 @@ pub(super) fn milestone(milestone: &str) {
     tracing::debug!(milestone);
 }
 
+/// The host that has passed `milestone` since the last call, if any has.
+pub(super) fn take_sighting(milestone: &str) -> Option<String> {
+    SIGHTINGS.with_borrow_mut(|sightings| sightings.remove(milestone))
+}
+
 /// Counts the milestones that `run` passes on this thread.
 pub(super) fn gather<T>(is_verbose: bool, run: impl FnOnce() -> T) -> (T, Counts) {
     let counts = Arc::new(Mutex::default());
@@ -98,7 +111,8 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Listener {
         let is_shown = self.is_verbose && *metadata.level() <= Level::DEBUG;
         let is_host = metadata.is_span() && metadata.target().starts_with("turmoil");
         metadata.fields().field("milestone").is_some()
-            || is_shown && (is_host || metadata.target().starts_with("ottla"))
+            || is_host && *metadata.level() <= Level::DEBUG
+            || is_shown && metadata.target().starts_with("ottla")
     }
 
     fn max_level_hint(&self) -> Option<LevelFilter> {
@@ -119,18 +133,16 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Listener {
     fn on_event(&self, event: &Event<'_>, context: Context<'_, S>) {
         let mut fields = Fields::default();
         event.record(&mut fields);
+        let span = context.event_span(event);
+        let host = span.and_then(|span| Some(span.extensions().get::<Fields>()?.text.clone()));
         if let Some(milestone) = fields.milestone {
-            *self
-                .counts
-                .lock()
-                .expect("counting does not panic")
-                .0
-                .entry(milestone)
-                .or_default() += 1;
+            if let Some(host) = &host {
+                SIGHTINGS.with_borrow_mut(|all| all.insert(milestone.clone(), host.trim().into()));
+            }
+            let mut counts = self.counts.lock().expect("counting does not panic");
+            *counts.0.entry(milestone).or_default() += 1;
         }
         if self.is_verbose && !fields.text.is_empty() {
-            let span = context.event_span(event);
-            let host = span.and_then(|span| Some(span.extensions().get::<Fields>()?.text.clone()));
             let time = host
                 .as_ref()
                 .and_then(|_| turmoil::sim_elapsed())

@@ -51,11 +51,14 @@ enum Durability {
     Replicated,
     /// `ack.fsync=always`: all may lose power at once.
     Synced,
+    /// `min.insync.replicas=1`: that syncs too, but a disk may hold the only copy.
+    Lone,
 }
 
 struct World {
     sim: turmoil::Sim<'static>,
     random: StdRng,
+    max_latency_ms: u64,
     machines: Vec<Machine>,
     notebook: Rc<RefCell<Notebook>>,
 }
@@ -76,20 +79,24 @@ pub fn simulate(seed: u64, is_verbose: bool) -> Result<Report> {
 
 fn run(seed: u64) -> Result<(usize, u64)> {
     let mut random = StdRng::seed_from_u64(seed);
-    let durability =
-        if random.random_bool(0.7) { Durability::Replicated } else { Durability::Synced };
+    let durability = match random.random_range(0..10) {
+        0..6 => Durability::Replicated,
+        6..8 => Durability::Synced,
+        _ => Durability::Lone,
+    };
+    let max_latency_ms = random.random_range(1..40);
     let mut sim = turmoil::Builder::new()
         .rng_seed(seed)
         .epoch(UNIX_EPOCH + Duration::from_secs(1_700_000_000))
         .simulation_duration(Duration::MAX)
         .tick_duration(TICK)
-        .max_message_latency(Duration::from_millis(random.random_range(1..40)))
+        .max_message_latency(Duration::from_millis(max_latency_ms))
         .tcp_capacity(4096)
         .build();
     let machines = (1..=NODES).map(|id| Machine::new(&mut sim, id, random.random())).collect();
     let notebook = Rc::new(RefCell::new(Notebook::default()));
     sim.client(CLIENT_HOST, workload::run(notebook.clone(), durability, random.random()));
-    let mut world = World { sim, random, machines, notebook };
+    let mut world = World { sim, random, max_latency_ms, machines, notebook };
 
     world.await_act(Act::Working, "the cluster to form")?;
     Nemesis::new(durability).strike(&mut world, TIME_OF_FAULTS)?;
@@ -127,6 +134,19 @@ impl World {
             self.step()?;
         }
         Ok(())
+    }
+
+    /// Runs until a node passes `milestone` and gives that node, or else for all of `time`.
+    fn lie_in_wait(&mut self, milestone: &str, time: Duration) -> Result<Option<usize>> {
+        let deadline = self.sim.elapsed() + time;
+        counts::take_sighting(milestone);
+        while self.sim.elapsed() < deadline {
+            self.step()?;
+            if let Some(host) = counts::take_sighting(milestone) {
+                return Ok(self.machines.iter().position(|machine| machine.name == host));
+            }
+        }
+        Ok(None)
     }
 
     fn await_act(&mut self, act: Act, what: &str) -> Result<()> {

@@ -27,13 +27,17 @@ impl Nemesis {
         while world.sim.elapsed() < end {
             let mut order: [usize; NODES] = std::array::from_fn(|node| node);
             order.shuffle(&mut world.random);
-            match world.random.random_range(0..10) {
+            match world.random.random_range(0..13) {
                 0..4 => self.cascade(world, order)?,
                 4 => self.blackout(world, order)?,
                 5 => self.last_one_standing(world, order)?,
+                6..9 => self.ambush_truncation(world, order)?,
                 _ => self.skirmish(world)?,
             }
             mend(world);
+            if world.random.random_bool(0.4) {
+                ambush_growth(world)?;
+            }
             pause(world, 200..1500)?;
         }
         // A node that was stopping has to be started again too.
@@ -89,6 +93,22 @@ impl Nemesis {
             .try_for_each(|node| pause(world, 0..500).map(|()| rejoin(world, node)))
     }
 
+    /// Lets a node die with one follower ahead of the other. If the one that is behind takes over,
+    /// it dies too, just as the other has cut its log to match.
+    fn ambush_truncation(&mut self, world: &mut World, order: [usize; NODES]) -> Result<()> {
+        let [first, behind, _] = order;
+        let (from, to) = (&*world.machines[first].name, &*world.machines[behind].name);
+        tracing::info!("FAULT: packets from {from} to {to} are lost one way");
+        world.sim.partition_oneway(from, to);
+        pause(world, 0..40 + 2 * world.max_latency_ms)?;
+        self.end_process(world, first);
+        if let Some(node) = world.lie_in_wait("truncations", Duration::from_millis(1200))? {
+            milestone("ambushes at a truncation");
+            others(node).filter(|&it| it != first).for_each(|it| self.end_process(world, it));
+        }
+        Ok(())
+    }
+
     /// A few faults of any kind, close together.
     fn skirmish(&mut self, world: &mut World) -> Result<()> {
         for _ in 0..world.random.random_range(1..5) {
@@ -113,9 +133,7 @@ impl Nemesis {
         match world.random.random_range(0..10) {
             0..5 => self.end_process(world, node),
             5 => terminate(world, node),
-            _ => {
-                (0..NODES).filter(|&other| other != node).for_each(|other| cut(world, node, other))
-            }
+            _ => others(node).for_each(|other| cut(world, node, other)),
         }
     }
 
@@ -125,12 +143,12 @@ impl Nemesis {
         let may_lose = self.damaged.is_none_or(|damaged| damaged == node);
         let machine = &world.machines[node];
         let (what, is_lossy) = match world.random.random_range(0..10) {
-            0 if may_lose && !self.has_wiped => {
+            0 if may_lose && !self.has_wiped && self.durability != Durability::Lone => {
                 self.has_wiped = true;
                 machine.wipe(&mut world.sim);
                 ("wiped disks", true)
             }
-            1..8 if may_lose || self.durability == Durability::Synced => {
+            1..8 if may_lose || self.durability != Durability::Replicated => {
                 machine.cut_power(&mut world.sim);
                 ("power cuts", self.durability == Durability::Replicated)
             }
@@ -146,6 +164,22 @@ impl Nemesis {
             notebook.doubt(node);
         }
     }
+}
+
+/// Cuts a leader off once it has asked for a larger ISR, so that it may not hear the outcome.
+fn ambush_growth(world: &mut World) -> Result<()> {
+    if let Some(node) = world.lie_in_wait("requests to grow the ISR", Duration::from_secs(1))? {
+        milestone("ambushes at a request to grow the ISR");
+        pause(world, 0..10 + world.max_latency_ms)?;
+        others(node).for_each(|other| cut(world, node, other));
+        pause(world, 300..1200)?;
+        mend(world);
+    }
+    Ok(())
+}
+
+fn others(node: usize) -> impl Iterator<Item = usize> {
+    (0..NODES).filter(move |&other| other != node)
 }
 
 fn terminate(world: &World, node: usize) {

@@ -72,11 +72,13 @@ pub(super) async fn run(notes: Notes, durability: Durability, seed: u64) -> turm
     let everywhere = Vec::from_iter((1..=NODES).map(host_name)).join(",");
     let client = connect(&everywhere, seed)?;
     let fsync = if durability == Durability::Synced { "always" } else { "auto" };
+    let min_in_sync = if durability == Durability::Lone { "1" } else { "2" };
     let admin = client.admin().timeout(super::PATIENCE);
     // A small index ends a segment every few dozen batches.
     let topic = admin.create_topic(TOPIC).partitions(PARTITIONS).replicas(3).if_missing();
     let topic = topic
         .config("ack.fsync", fsync)
+        .config("min.insync.replicas", min_in_sync)
         .config("segment.index.bytes", "240")
         .config("index.interval.bytes", "0");
     while let Err(error) = topic.clone().await {
