@@ -121,9 +121,8 @@ impl Partition {
     /// Whether `node` should [report its log](crate::Image::report_logs), if it has it open and
     /// sound: because an election waits for it, or because the log counts as offline.
     pub fn awaits_log_from(&self, node: NodeId) -> bool {
-        let has_rivals = self.replicas.len() > 1;
         let is_silent = self.survivors.contains(&Survivor { node, log: None });
-        self.offline.contains(&node) || (self.leader.is_none() && has_rivals && is_silent)
+        self.offline.contains(&node) || (self.leader.is_none() && self.compares_logs() && is_silent)
     }
 
     /// Whether its replicas are being moved.
@@ -134,6 +133,11 @@ impl Partition {
     /// The replicas that a move under way brings.
     pub fn adding(&self) -> impl Iterator<Item = NodeId> {
         self.target().iter().copied().filter(|node| !self.original().contains(node))
+    }
+
+    /// Whether a move is bringing `node`, and nothing rests on its log yet.
+    pub fn is_newcomer(&self, node: NodeId) -> bool {
+        self.adding().any(|added| added == node) && !self.is_holder(node)
     }
 
     /// The replicas that go when the move under way is complete.
@@ -164,6 +168,15 @@ impl Partition {
     /// The replicas on which the committed records depend.
     pub(crate) fn holders(&self) -> impl Iterator<Item = NodeId> {
         self.isr.iter().chain(&self.eligible).copied().chain(self.survivors())
+    }
+
+    pub(crate) fn is_holder(&self, node: NodeId) -> bool {
+        self.holders().any(|holder| holder == node)
+    }
+
+    /// Whether an election among the survivors needs their reports. A sole replica has no rival.
+    pub(crate) fn compares_logs(&self) -> bool {
+        self.replicas.len() > 1
     }
 
     pub(crate) fn is_placed_like(&self, other: &Self) -> bool {

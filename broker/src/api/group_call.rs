@@ -49,6 +49,13 @@ impl<R: Request> Call<'_, R> {
         answers
     }
 
+    /// See [`Groups::confirm_leaderships`].
+    pub(super) async fn confirm_leaderships(&self, groups: &Groups) -> Result<(), ErrorCode> {
+        let deadline = Instant::now() + groups.write_timeout();
+        let confirmed = self.purgatory().park(deadline.into_std(), groups.confirm_leaderships());
+        confirmed.await.unwrap_or(Err(ErrorCode::COORDINATOR_NOT_AVAILABLE))
+    }
+
     /// For the APIs that refuse an empty group id. Those for offsets and their tools take one.
     pub(super) fn authorize_named_group(
         &self,

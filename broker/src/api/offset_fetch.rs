@@ -29,10 +29,13 @@ pub(super) async fn handle(
     }
     drop_repeats(&mut wanted);
 
+    // A member that resumed from a deposed coordinator's offsets would repeat committed work.
+    let is_current = call.confirm_leaderships(groups).await;
     let image = partitions.image();
     let mut refused = vec![Vec::new(); wanted.len()];
     let commands = wanted.iter().zip(&mut refused).map(|(group, refused)| {
         call.authorize(Operation::Describe, Resource::Group(&group.group_id))?;
+        is_current?;
         Ok((&*group.group_id, command(&call, group, &image, refused)))
     });
     let answers = call.ask_each(groups, commands.collect()).await;

@@ -83,7 +83,7 @@ impl Running {
             self.join(&host, &quorum, presence, &partitions).await?;
         }
 
-        let groups = Groups::new(host.clone(), partitions.clone(), &config);
+        let groups = Groups::new(host.clone(), partitions.clone(), quorum.clone(), &config);
         self.groups_thread = Some(host.spawn("groups", groups.clone().run())?);
 
         let parts = Arc::new(Parts {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ottla_controller::{DirectoryId, Image, TopicId};
+use ottla_controller::{DirectoryId, Image, Partition as Assigned, TopicId};
 use ottla_replication::{LeaderEpoch, NodeId, Replica};
 use ottla_storage::{Error, ErrorKind, Log, LogOptions};
 
@@ -29,6 +29,12 @@ pub(super) fn options(config: &TopicConfig) -> LogOptions {
         .compaction(config.compacts.then_some(config.compaction))
 }
 
+/// Whether a log that is found here may date from before the replica was last moved away. No
+/// tombstone was held back for it meanwhile, so it could keep deleted keys for good.
+pub(super) fn must_start_empty(config: &TopicConfig, assigned: &Assigned, node: NodeId) -> bool {
+    config.compacts && assigned.is_newcomer(node)
+}
+
 /// A log that this node should have open.
 pub(super) struct Wanted {
     name: String,
@@ -42,6 +48,8 @@ pub(super) struct Wanted {
     should_exist: bool,
     /// Whether other replicas could be cut to match it, on the strength of what it once held.
     is_trusted: bool,
+    /// See [`must_start_empty`].
+    must_start_empty: bool,
 }
 
 impl Wanted {
@@ -58,6 +66,7 @@ impl Wanted {
             should_exist,
             is_trusted: assigned.replicas().len() > 1
                 && (assigned.isr().contains(&node) || assigned.eligible().contains(&node)),
+            must_start_empty: must_start_empty(&topic.config, assigned, node),
         }
     }
 
@@ -111,10 +120,10 @@ impl Wanted {
         }
     }
 
-    /// Clears away a deleted topic's log of the same name.
+    /// Clears away a deleted topic's log of the same name, and one that must start empty.
     fn is_in(&self, folder: &DataFolder) -> Result<bool, Error> {
         match folder.storage.log_id(&self.name)? {
-            Some(id) if id == self.topic.to_bytes() => Ok(true),
+            Some(id) if id == self.topic.to_bytes() && !self.must_start_empty => Ok(true),
             Some(_) => folder.storage.delete_log(&self.name).map(|()| false),
             None => Ok(false),
         }

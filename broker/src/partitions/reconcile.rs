@@ -143,12 +143,23 @@ impl Reconciler {
         let node = self.config.node_id;
         let slots = metadata.partitions().iter().enumerate().map(|(index, partition)| {
             let had = before.as_ref().and_then(|topic| {
-                Some((topic.slots.get(index)?, topic.metadata.partitions()[index].directory(node)))
+                Some((topic.slots.get(index)?, &topic.metadata.partitions()[index]))
             });
+            let must_start_empty =
+                config.as_ref().is_ok_and(|config| logs::must_start_empty(config, partition, node));
             match had {
                 _ if !partition.replicas().contains(&node) => Slot::Elsewhere,
+                // Leaving raises the epoch, and this node may have missed that it left.
+                Some((Slot::Open(open), was))
+                    if must_start_empty && was.leader_epoch() != partition.leader_epoch() =>
+                {
+                    open.resign();
+                    Slot::Offline { may_recover: true }
+                }
                 Some((slot @ Slot::Open(_), _)) => slot.clone(),
-                Some((slot, directory)) if directory == partition.directory(node) => slot.clone(),
+                Some((slot, was)) if was.directory(node) == partition.directory(node) => {
+                    slot.clone()
+                }
                 _ => Slot::Offline { may_recover: config.is_ok() },
             }
         });

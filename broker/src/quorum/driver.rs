@@ -51,7 +51,8 @@ impl Driver {
             }
         };
         let (proposals, queue) = mpsc::channel(desk::QUEUE_LEN);
-        let notes = Notes { epoch: None, led_at: Instant::now(), sessions: Default::default() };
+        let (epoch, sessions, is_deaf) = Default::default();
+        let notes = Notes { epoch, led_at: Instant::now(), sessions, is_deaf };
         let notes = Mutex::new(notes);
         let seat = Arc::new(Seat { me, raft, feed, host, peers, liveness, proposals, notes });
         let mut driver = Self {

@@ -1,5 +1,5 @@
-//! When to stand for election, and to show that one leads. The engine's own timer is off: it cannot tell a leader that is gone
-//! from one that is slow, and its chance would not come from the host.
+//! When to stand for election, and to show that one leads. The engine's own timer is off: it cannot
+//! tell a leader that is gone from one that is slow, and its chance would not come from the host.
 //!
 //! Every attempt starts with a pre-vote, so one that is mistaken disturbs nobody.
 
@@ -20,7 +20,8 @@ pub(super) async fn keep_a_leader(seat: &Seat) -> Infallible {
     let beat_every = engine::lease(seat.liveness.controller_timeout) / 4;
     let (mut attempts, mut known, mut next_beat) = (0, None, Instant::now());
     loop {
-        if seat.leads() && next_beat <= Instant::now() {
+        // A deaf leader falls silent, so that the others elect one whom they can reach.
+        if seat.leads() && !seat.notes().is_deaf && next_beat <= Instant::now() {
             next_beat = Instant::now() + beat_every;
             let _the_driver_reports_a_failure = seat.raft.trigger().heartbeat().await;
         }

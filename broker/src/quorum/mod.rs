@@ -40,8 +40,8 @@ use ottla_controller::{
 use ottla_network::{Host, Listener, Pool};
 use ottla_replication::NodeId;
 use ottla_storage::Folder;
-use tokio::sync::{Notify, mpsc};
-use tokio::time::timeout;
+use tokio::sync::{Mutex, Notify, mpsc};
+use tokio::time::{Instant, timeout};
 
 use self::clerk::Command;
 pub(crate) use self::describe::{Description, Progress};
@@ -107,6 +107,8 @@ pub(crate) struct Quorum {
     stop: Arc<Notify>,
     seat: Arc<Seat>,
     max_partitions: usize,
+    /// When the last round of [`Quorum::newest_position`] that succeeded had begun.
+    confirmed_at: Arc<Mutex<Option<Instant>>>,
 }
 
 impl Quorum {
@@ -124,7 +126,8 @@ impl Quorum {
         let (cluster, max_partitions) = (options.cluster, options.max_partitions);
         let driver = Driver::open(options, sizes).await?;
         let seat = driver.seat.clone();
-        let quorum = Self { commands, stop: Arc::default(), seat, max_partitions };
+        let (stop, confirmed_at) = Default::default();
+        let quorum = Self { commands, stop, seat, max_partitions, confirmed_at };
         tokio::spawn(driver.run(queue, quorum.stop.clone()));
         let error = tokio::select! {
             biased;
@@ -179,6 +182,21 @@ impl Quorum {
     /// The [`Change::position`] of the newest image. It covers every command that was answered.
     pub(crate) fn position(&self) -> u64 {
         self.seat.feed.position()
+    }
+
+    /// A position that covers all that any node had committed before this call. Callers that wait
+    /// together share one question to the leader.
+    pub(crate) async fn newest_position(&self) -> Result<u64, QuorumError> {
+        if !self.seat.is_alone() {
+            let asked_at = Instant::now();
+            let mut confirmed_at = self.confirmed_at.lock().await;
+            if *confirmed_at <= Some(asked_at) {
+                let began_at = Instant::now();
+                self.submit(|_| Decision { records: Vec::new(), reply: () }).await?;
+                *confirmed_at = Some(began_at);
+            }
+        }
+        Ok(self.position())
     }
 
     /// Waits for all that has been committed since the last call, for the one reconciler.

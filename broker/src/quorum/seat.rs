@@ -41,6 +41,8 @@ pub(super) struct Notes {
     pub(super) led_at: Instant,
     /// The heartbeats that this node got as the leader.
     pub(super) sessions: BTreeMap<NodeId, Session>,
+    /// Whether it leads, and most voters' heartbeats have stopped reaching it.
+    pub(super) is_deaf: bool,
 }
 
 impl Seat {

@@ -105,6 +105,7 @@ pub(super) async fn watch_brokers(seat: &Seat) -> Infallible {
         seat.notes().sessions.retain(|_, it| now - it.heard_at <= seat.liveness.session_timeout);
         if !seat.leads() || now - slept_at > STALL {
             expected.clear();
+            seat.notes().is_deaf = false;
             continue;
         }
         let (image, position) = seat.feed.latest();
@@ -113,7 +114,16 @@ pub(super) async fn watch_brokers(seat: &Seat) -> Infallible {
 
         let gone =
             expected.iter().find_map(|(&run, &since)| Some((run, why_gone(seat, run, since)?)));
-        if let Some(((node, epoch), why)) = gone {
+        let is_deaf = gone.is_some() && !hears_majority(seat);
+        let was_deaf = std::mem::replace(&mut seat.notes().is_deaf, is_deaf);
+        if is_deaf {
+            if !was_deaf {
+                tracing::warn!("the controller hears from too few voters, and fences nobody");
+            }
+        } else if was_deaf {
+            // Each node gets a whole session in which to be heard again.
+            expected.clear();
+        } else if let Some(((node, epoch), why)) = gone {
             match commit(seat, &image, position, image.fence_broker(node, epoch)).await {
                 Verdict::Committed => {
                     expected.remove(&(node, epoch));
@@ -133,6 +143,13 @@ pub(super) async fn watch_brokers(seat: &Seat) -> Infallible {
             }
         }
     }
+}
+
+/// If not, the fault may well be this node's: it can connect to the others, but they cannot to it.
+fn hears_majority(seat: &Seat) -> bool {
+    let (voters, notes) = (seat.voters(), seat.notes());
+    2 * voters.iter().filter(|voter| notes.sessions.contains_key(&voter.node)).count()
+        > voters.len()
 }
 
 fn why_gone(

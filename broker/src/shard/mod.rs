@@ -31,6 +31,7 @@ use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::timeout;
 
 use crate::partitions::Partitions;
+use crate::quorum::Quorum;
 
 /// How long a request waits for the coordinator to notice metadata that the node has already.
 const FOLLOW_PATIENCE: Duration = Duration::from_millis(500);
@@ -43,6 +44,7 @@ type Doors<M> = Vec<Option<Arc<Door<M>>>>;
 struct Shards<M: Machine> {
     node: NodeId,
     partitions: Arc<Partitions>,
+    quorum: Quorum,
     shared: Arc<M::Shared>,
     doors: ArcSwap<Doors<M>>,
     /// The position in the metadata log that `doors` stands for.
@@ -65,9 +67,9 @@ struct Post<M: Machine> {
 }
 
 impl<M: Machine> Shards<M> {
-    fn new(node: NodeId, partitions: Arc<Partitions>, shared: M::Shared) -> Self {
+    fn new(node: NodeId, partitions: Arc<Partitions>, quorum: Quorum, shared: M::Shared) -> Self {
         let (shared, doors, followed) = (Arc::new(shared), ArcSwap::default(), WaitList::new(-1));
-        Self { node, partitions, shared, doors, followed }
+        Self { node, partitions, quorum, shared, doors, followed }
     }
 
     /// Keeps a driver running for each partition that this node leads. Never returns.
@@ -104,6 +106,14 @@ impl<M: Machine> Shards<M> {
                 _ = self.partitions.reconciled(position + 1) => {}
             }
         }
+    }
+
+    /// Returns once this node has given up every shard that had another leader before the call. A
+    /// write finds that out by itself, but a node that is cut off would go on answering reads.
+    async fn confirm_leaderships(&self) -> Result<(), ErrorCode> {
+        let position = self.quorum.newest_position().await;
+        let position = position.map_err(|_no_controller| ErrorCode::COORDINATOR_NOT_AVAILABLE)?;
+        self.followed.watch(position as i64).await.map_err(|_closed| ErrorCode::NOT_COORDINATOR)
     }
 
     /// The way to the shard that holds `key`.

@@ -61,7 +61,7 @@ impl Draft<'_, '_> {
 
     /// Stops counting on `node` to hold what it has confirmed.
     pub(super) fn distrust(&mut self, node: NodeId) {
-        if !self.partition.holders().any(|holder| holder == node) {
+        if !self.partition.is_holder(node) {
             return;
         }
         let isr = self.partition.isr.clone();
@@ -80,7 +80,7 @@ impl Draft<'_, '_> {
     /// Has every replica's log compared before the next election.
     pub(super) fn ask_all_replicas(&mut self) {
         for &node in self.partition.replicas.clone().iter() {
-            if !self.partition.holders().any(|holder| holder == node) {
+            if !self.partition.is_holder(node) {
                 self.partition.survivors.push(Survivor { node, log: None });
             }
         }

@@ -127,7 +127,7 @@ impl Draft<'_, '_> {
     fn longest_log(&self) -> Option<NodeId> {
         let survivors = &self.partition.survivors;
         let all_heard =
-            self.partition.replicas.len() == 1 || survivors.iter().all(|it| it.log.is_some());
+            !self.partition.compares_logs() || survivors.iter().all(|it| it.log.is_some());
         if !self.partition.eligible.is_empty() || !all_heard {
             return None;
         }

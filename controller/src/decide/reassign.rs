@@ -118,7 +118,7 @@ impl Draft<'_, '_> {
     fn aim_at(&mut self, target: &[NodeId]) {
         let partition = &self.partition;
         let original = partition.original().to_vec();
-        let is_needed = |node| original.contains(&node) || partition.holders().any(|it| it == node);
+        let is_needed = |node| original.contains(&node) || partition.is_holder(node);
         let leaving =
             partition.replicas.iter().filter(|&&it| !target.contains(&it) && is_needed(it));
         let replicas: Vec<_> = target.iter().chain(leaving).copied().collect();

@@ -19,15 +19,21 @@ use tokio::sync::oneshot;
 use super::{Machine, Mailbox, Shards};
 use crate::config::Config;
 use crate::partitions::Partitions;
+use crate::quorum::Quorum;
 
 /// A handle on the groups that this node coordinates, for use from any runtime.
 #[derive(Clone)]
 pub(crate) struct Groups(Arc<Shards<GroupShard>>);
 
 impl Groups {
-    pub(crate) fn new(host: Host, partitions: Arc<Partitions>, config: &Config) -> Self {
+    pub(crate) fn new(
+        host: Host,
+        partitions: Arc<Partitions>,
+        quorum: Quorum,
+        config: &Config,
+    ) -> Self {
         let shared = Shared::new(host, partitions.clone(), config);
-        Self(Arc::new(Shards::new(config.node_id, partitions, shared)))
+        Self(Arc::new(Shards::new(config.node_id, partitions, quorum, shared)))
     }
 
     /// Does the coordinator's work, on the current runtime. Never returns. Until the offsets topic
@@ -45,6 +51,11 @@ impl Groups {
     /// How long a request that is not parked should wait for its records to commit.
     pub(crate) fn write_timeout(&self) -> Duration {
         self.0.shared.write_timeout
+    }
+
+    /// What is read after this includes every commit that any node had acknowledged before it.
+    pub(crate) async fn confirm_leaderships(&self) -> Result<(), ErrorCode> {
+        self.0.confirm_leaderships().await
     }
 
     /// Queues `command` for `group`, and gives the wait for its answer. The command is carried out

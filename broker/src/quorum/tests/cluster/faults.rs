@@ -152,3 +152,34 @@ fn storm(seed: u64) -> (BTreeMap<i64, i32>, Vec<u64>) {
     let shared = world.shared.borrow();
     (shared.blocks.clone(), shared.disks.values().map(SimDisk::digest).collect())
 }
+
+async fn pass_on_to(node: i32) -> turmoil::Result {
+    let listener = turmoil::net::TcpListener::bind("0.0.0.0:9093").await?;
+    loop {
+        let (mut caller, _) = listener.accept().await?;
+        tokio::spawn(async move {
+            let mut callee = turmoil::net::TcpStream::connect((name(node), 9093)).await?;
+            tokio::io::copy_bidirectional(&mut caller, &mut callee).await
+        });
+    }
+}
+
+#[test]
+fn a_leader_that_can_call_the_others_but_not_be_called_is_replaced() {
+    let mut world = World { is_gated: true, ..World::new(0) };
+    for node in VOTERS {
+        world.sim.host(format!("gate{node}"), move || pass_on_to(node));
+    }
+    world.start_serving(&VOTERS);
+    world.converge(&VOTERS);
+    let leader = world.controller(1);
+    let others = world.others(leader);
+
+    world.sim.crash(format!("gate{leader}"));
+
+    world.until("it is fenced", |world| world.is_fenced(others[0], leader));
+    world.work(&others, 3);
+    world.converge(&others);
+    world.sim.bounce(format!("gate{leader}"));
+    world.converge(&VOTERS);
+}

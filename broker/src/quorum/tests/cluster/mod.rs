@@ -28,6 +28,8 @@ struct World {
     seed: u64,
     /// For the nodes that start from now on. With none, a node is alone.
     voters: &'static [i32],
+    /// Whether voters reach each other by way of the hosts `gate1` and so on.
+    is_gated: bool,
     shared: Rc<RefCell<Shared>>,
 }
 
@@ -70,7 +72,7 @@ impl World {
             .tick_duration(Duration::from_millis(5))
             .tcp_capacity(1024)
             .build();
-        let mut world = Self { sim, seed, voters: &VOTERS, shared: Rc::default() };
+        let mut world = Self { sim, seed, voters: &VOTERS, is_gated: false, shared: Rc::default() };
         // Every name resolves from the start, as in a cluster with DNS.
         (1..=5).for_each(|node| _ = world.sim.lookup(name(node)));
         world.sim.client("bystander", std::future::pending());
@@ -90,7 +92,9 @@ impl World {
             .set("num.network.threads", "1")
             .set("leader.imbalance.check.interval.seconds", "2");
         if !self.voters.is_empty() {
-            let voters: Vec<_> = self.voters.iter().map(|id| format!("{id}@n{id}:9093")).collect();
+            let host = if self.is_gated { "gate" } else { "n" };
+            let voters =
+                Vec::from_iter(self.voters.iter().map(|id| format!("{id}@{host}{id}:9093")));
             builder = builder.peers(&voters.join(",")).cluster_listen("0.0.0.0:9093");
             builder = builder.cluster_advertise(&format!("n{node}:9093"));
         }

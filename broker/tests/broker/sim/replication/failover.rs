@@ -110,6 +110,34 @@ async fn group_away_from_the_voter() -> (Str, usize, usize) {
     unreachable!()
 }
 
+async fn commit_at(node: usize, group: &Str, committed_offset: i64) {
+    let partitions = vec![CommitPartition { committed_offset, ..Default::default() }];
+    let topics = vec![CommitTopic { name: "t".into(), partitions, ..Default::default() }];
+    let commit = OffsetCommitRequest { group_id: group.clone(), topics, ..Default::default() };
+    let mut client = connect(node).await;
+    eventually(async || {
+        client.call(8, &commit).await.unwrap().topics[0].partitions[0].error_code == ErrorCode::NONE
+    })
+    .await;
+}
+
+#[test]
+fn a_coordinator_that_was_replaced_without_knowing_it_shows_no_offsets() {
+    let settings =
+        [("offsets.topic.num.partitions", "4"), ("offsets.topic.replication.factor", "4")];
+    simulate(&settings, async |_| {
+        create(1, &[1, 2, 3], &[]).await;
+        let (group_id, first, second) = group_away_from_the_voter().await;
+        commit_at(first, &group_id, 7).await;
+        hold(first, &Vec::from_iter((0..NODES).filter(|&node| node != first)));
+        commit_at(second, &group_id, 8).await;
+
+        let fetch = OffsetFetchRequest { group_id, topics: None, ..Default::default() };
+        let stale = connect(first).await.call(7, &fetch).await.unwrap();
+        assert_eq!(stale.error_code, ErrorCode::COORDINATOR_NOT_AVAILABLE);
+    });
+}
+
 #[test]
 fn a_committed_offset_follows_its_group_to_the_next_coordinator() {
     let settings = [
@@ -121,16 +149,7 @@ fn a_committed_offset_follows_its_group_to_the_next_coordinator() {
         create(1, &[1, 2, 3], &[]).await;
         let (group_id, first, second) = group_away_from_the_voter().await;
         let third = 1 + 2 + 3 - first - second;
-        let partitions = vec![CommitPartition { committed_offset: 7, ..Default::default() }];
-        let topics = vec![CommitTopic { name: "t".into(), partitions, ..Default::default() }];
-        let commit =
-            OffsetCommitRequest { group_id: group_id.clone(), topics, ..Default::default() };
-        let mut old = connect(first).await;
-        eventually(async || {
-            old.call(8, &commit).await.unwrap().topics[0].partitions[0].error_code
-                == ErrorCode::NONE
-        })
-        .await;
+        commit_at(first, &group_id, 7).await;
 
         hold(second, &[third]);
         fleet.cut_power(first).await;

@@ -6,7 +6,7 @@ use ottla_protocol::alter_partition_reassignments::{
 use ottla_storage::Folder;
 
 use super::*;
-use crate::cleaning::delete_before;
+use crate::cleaning::{contents, delete_before, keyed};
 
 /// The folder of a node that is down.
 fn folder(fleet: &Fleet, node: usize) -> Folder {
@@ -81,6 +81,48 @@ fn a_replica_whose_log_is_damaged_is_not_elected_and_is_shown_as_offline() {
     });
 }
 
+async fn move_to(replicas: &[i32]) {
+    let partitions = vec![MovedPartition { partition_index: 0, replicas: Some(replicas.to_vec()) }];
+    let topics = vec![MovedTopic { name: "t".into(), partitions }];
+    let request = AlterPartitionReassignmentsRequest { topics, ..Default::default() };
+    connect(0).await.call(0, &request).await.unwrap();
+}
+
+#[test]
+fn a_replica_that_was_moved_away_and_back_behind_its_nodes_back_keeps_no_deleted_key() {
+    for is_up in [false, true] {
+        simulate(&[("log.cleaner.backoff.ms", "100")], async move |fleet| {
+            let settings = [
+                ("min.insync.replicas", "1"),
+                ("cleanup.policy", "compact"),
+                ("max.compaction.lag.ms", "200"),
+                ("delete.retention.ms", "200"),
+            ];
+            let mut client = create(1, &[1, 2], &settings).await;
+            client.produce("t", 0, keyed(T, &["gone=1", "kept=1"])).await.unwrap();
+            if is_up {
+                hold(2, &[0, 1, 3]);
+            } else {
+                fleet.stop(2).await;
+            }
+            move_to(&[1]).await;
+            let mut client = led_by(1, &[1]).await;
+            client.produce("t", 0, keyed(T, &["gone"])).await.unwrap();
+            eventually(async || contents(&mut client, "t").await == ["1:kept=1"]).await;
+
+            move_to(&[1, 2]).await;
+            if is_up {
+                release(2, &[0, 1, 3]);
+            } else {
+                fleet.start(2).await;
+            }
+            led_by(1, &[1, 2]).await;
+            fleet.stop(1).await;
+            assert_eq!(contents(&mut led_by(2, &[2]).await, "t").await, ["1:kept=1"]);
+        });
+    }
+}
+
 #[test]
 fn a_replica_that_moves_away_is_deleted_whether_or_not_its_node_is_up() {
     for is_up in [true, false] {
@@ -90,11 +132,7 @@ fn a_replica_that_moves_away_is_deleted_whether_or_not_its_node_is_up() {
             if !is_up {
                 fleet.stop(1).await;
             }
-            let partitions =
-                vec![MovedPartition { partition_index: 0, replicas: Some(vec![3, 2]) }];
-            let topics = vec![MovedTopic { name: "t".into(), partitions }];
-            let request = AlterPartitionReassignmentsRequest { topics, ..Default::default() };
-            connect(0).await.call(0, &request).await.unwrap();
+            move_to(&[3, 2]).await;
             eventually(async || partition(0).await.unwrap().replica_nodes == [3, 2]).await;
             if !is_up {
                 fleet.start(1).await;
