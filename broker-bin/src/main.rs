@@ -14,6 +14,7 @@ mod produce;
 mod remote;
 mod serve;
 mod topic;
+mod txn;
 
 use std::process::ExitCode;
 
@@ -73,6 +74,9 @@ enum Command {
     /// List, describe, reset and delete consumer groups
     #[command(subcommand)]
     Group(group::Command),
+    /// List, describe and abort transactions, and find the one that holds readers back
+    #[command(subcommand)]
+    Txn(txn::Command),
     /// Describe the cluster, check its health, and move replicas between brokers
     #[command(subcommand)]
     Cluster(cluster::Command),
@@ -116,6 +120,7 @@ fn run(command: Command, remote: &Remote, out: Output) -> Result<(), Failure> {
         Command::Consume(args) => remote.run(consume::run(args, remote, out)),
         Command::Topic(command) => remote.run(topic::run(command, remote, out)),
         Command::Group(command) => remote.run(group::run(command, remote, out)),
+        Command::Txn(command) => remote.run(txn::run(command, remote, out)),
         Command::Cluster(command) => remote.run(cluster::run(command, remote, out)),
         Command::Log(command) => remote.refuse("log").and_then(|()| log::run(command, out)),
         Command::Completions(args) => completions::run(args),

@@ -20,7 +20,7 @@ mod topic_partition;
 pub use client::Client;
 pub use consumer::{
     Ack, Assigned, Assignor, AtMostOnce, Consumer, ConsumerBuilder, Event, Handler, Message, Order,
-    Revoking,
+    Pipe, Revoking,
 };
 pub use endpoint::Endpoint;
 pub use error::{Error, ErrorKind, Result};
@@ -28,8 +28,8 @@ pub use fetch::FetchedRecord;
 pub use options::ClientBuilder;
 pub use position::{Start, Stop};
 pub use producer::{
-    Acks, Compression, Delivery, Partitioner, Payload, Producer, ProducerBuilder, Receipt, Record,
-    Refused,
+    Acks, Compression, Delivery, Outcome, Partitioner, Payload, Producer, ProducerBuilder, Receipt,
+    Record, Refused, Transaction, TransactionalProducer,
 };
 pub use reader::{Reader, ReaderBuilder};
 pub use topic_partition::TopicPartition;

@@ -11,6 +11,8 @@ use ottla_protocol::offset_fetch::TopicOffsets;
 use ottla_protocol::sync_group::{Assignment, SyncGroupResponse};
 use ottla_protocol::{ErrorCode, Str, Uuid, consumer_group_describe, describe_groups};
 
+use crate::transaction::Producer;
+
 /// Stands for whoever waits for an answer. It cannot be copied, so nobody is answered twice.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Ticket(pub usize);
@@ -28,6 +30,11 @@ impl Refusal {
     /// A refusal that explains itself.
     pub fn new(code: ErrorCode, message: impl Display) -> Self {
         Self { code, message: Some(message.to_string().into()) }
+    }
+
+    pub(crate) fn overloaded() -> Self {
+        let message = "The coordinator has too many requests waiting for its log.";
+        Self::new(ErrorCode::COORDINATOR_NOT_AVAILABLE, message)
     }
 
     pub(crate) fn no_room_to_grow() -> Self {
@@ -219,6 +226,8 @@ pub struct CommitOffsets {
     pub retention_ms: Option<i64>,
     /// What to store. Of several for one partition, the last counts.
     pub offsets: Vec<NewOffset>,
+    /// If given, they count only once this producer's transaction commits.
+    pub producer: Option<Producer>,
 }
 
 /// How far a group has read one partition.
@@ -243,6 +252,8 @@ pub struct FetchOffsets {
     pub member: Option<(Str, i32)>,
     /// Names of topics with their partitions, or `None` for all that have an offset.
     pub topics: Option<Vec<(Str, Vec<i32>)>>,
+    /// Whether to refuse an offset that an open transaction may yet replace.
+    pub requires_stable: bool,
 }
 
 /// Forgets offsets of topics that the group does not read. Gives a result for each, in order.

@@ -8,7 +8,8 @@ pub(crate) const REMOVAL_BYTES: usize = 512 << 10;
 pub(crate) const SHARED_BATCH_BYTES: usize = 256 << 10;
 /// The commands and uncommitted records that one shard holds before it refuses more.
 pub(crate) const BACKLOG_BYTES: usize = 16 << 20;
-/// A group's id may be this long without counting towards [`REPEATED_ID_BYTES`].
+/// A group's id may be this long without counting towards [`REPEATED_ID_BYTES`], and a
+/// transactional id without counting for several.
 pub(crate) const SHORT_ID_BYTES: usize = 255;
 /// The rest of a longer id, over all the records of one commit. Each of them repeats it.
 pub(crate) const REPEATED_ID_BYTES: usize = 1 << 20;
@@ -34,3 +35,6 @@ pub(crate) const PATTERNS: usize = 32;
 pub(crate) const PATTERN_BYTES: usize = 16 << 10;
 /// A subscription's pattern, compiled.
 pub(crate) const COMPILED_PATTERN_BYTES: usize = 2 << 20;
+
+/// The commands that may wait for one transactional id.
+pub(crate) const WAITING_PER_ID: usize = 64;

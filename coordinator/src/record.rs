@@ -10,8 +10,9 @@ use ottla_protocol::consumer_offsets::{
     OffsetCommitKey, OffsetCommitValue,
 };
 use ottla_protocol::{Data, DecodeError, EncodeError, RecordKey, Str, record_type};
-use ottla_record::BatchError;
+use ottla_record::{Batch, BatchError};
 
+use crate::limits;
 use crate::offsets::expiry_ms;
 
 pub(crate) type Profile = ConsumerGroupMemberMetadataValue;
@@ -57,6 +58,9 @@ pub enum LoadError {
     /// A record is damaged, or was written by a later release.
     #[error(transparent)]
     Record(#[from] DecodeError),
+    /// A transaction is in a state that this release does not know.
+    #[error("a transaction has the unknown status {0}")]
+    Status(i8),
 }
 
 impl Record {
@@ -95,6 +99,23 @@ impl ConsumerRecord {
 }
 
 impl Encoded {
+    /// Hands `each` the records of a batch that is not a marker.
+    pub(crate) fn read_all(
+        batch: &Batch<'_>,
+        mut each: impl FnMut(Self) -> Result<(), LoadError>,
+    ) -> Result<(), LoadError> {
+        batch.verify_checksum()?;
+        if batch.header().is_control() {
+            return Ok(());
+        }
+        for record in batch.records(2 * limits::WRITE_BYTES)?.iter() {
+            let record = record?;
+            let key = Bytes::copy_from_slice(record.key().unwrap_or_default());
+            each(Self { key, value: record.value().map(Bytes::copy_from_slice) })?;
+        }
+        Ok(())
+    }
+
     /// Counts what a batch adds around each record too.
     pub(crate) fn size(&self) -> usize {
         16 + self.key.len() + self.value.as_ref().map_or(0, Bytes::len)
@@ -135,13 +156,13 @@ impl Encoded {
         }))
     }
 
-    fn parts<K: RecordKey>(self) -> Result<(K, Option<K::Value>), DecodeError> {
+    pub(crate) fn parts<K: RecordKey>(self) -> Result<(K, Option<K::Value>), DecodeError> {
         let value = self.value.map(K::Value::decode).transpose()?;
         Ok((K::decode(self.key)?, value.map(|(_version, value)| value)))
     }
 }
 
-fn encode<K: RecordKey>(
+pub(crate) fn encode<K: RecordKey>(
     key: &K,
     value: Option<K::Value>,
     version: i16,

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use ottla_protocol::Str;
 
 use crate::record::{Encoded, Record};
+use crate::writes::Kind;
 use crate::{Answer, Context, Effect, Refusal, Settings, Ticket, limits};
 
 /// How soon a group tries again what the log has refused.
@@ -36,6 +37,7 @@ pub(crate) enum Step {
 /// The records of a turn.
 #[derive(Debug, Default)]
 pub(crate) struct Draft {
+    pub(crate) kind: Kind,
     pub(crate) records: Vec<Encoded>,
     pub(crate) bytes: usize,
     /// They cannot be written, and so are no longer being collected.

@@ -60,7 +60,9 @@ mod table;
 mod types;
 
 pub use apis::*;
-pub use data::{Data, Origin, RecordKey, consumer_offsets, consumer_protocol, record_type};
+pub use data::{
+    Data, Origin, RecordKey, consumer_offsets, consumer_protocol, record_type, transaction_state,
+};
 pub use error::{DecodeError, EncodeError};
 pub use error_code::ErrorCode;
 pub use frame::{

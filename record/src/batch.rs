@@ -40,7 +40,7 @@ impl<'a> Batch<'a> {
     /// The records: borrowed if they are not compressed, and otherwise decompressed into a buffer
     /// of their own, unless they would fill more than `max_decompressed_bytes`.
     pub fn records(&self, max_decompressed_bytes: usize) -> Result<Records<'a>, BatchError> {
-        let body = &self.bytes[BatchHeader::LEN..];
+        let body = self.body();
         let bytes = match self.header.compression() {
             Compression::None => Cow::Borrowed(body),
             codec => {
@@ -53,6 +53,10 @@ impl<'a> Batch<'a> {
             }
         };
         Ok(Records { header: self.header, bytes })
+    }
+
+    pub(crate) fn body(&self) -> &'a [u8] {
+        &self.bytes[BatchHeader::LEN..]
     }
 }
 

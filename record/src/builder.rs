@@ -14,6 +14,9 @@ use crate::{
 pub struct BatchBuilder {
     compression: Compression,
     producer: Option<ProducerStamp>,
+    is_transactional: bool,
+    /// Whether it has a producer but no sequence number.
+    is_by_proxy: bool,
     records: Vec<u8>,
     count: i32,
     base_timestamp: i64,
@@ -28,6 +31,8 @@ impl BatchBuilder {
         Self {
             compression,
             producer: None,
+            is_transactional: false,
+            is_by_proxy: false,
             records: Vec::new(),
             count: 0,
             base_timestamp: NO_TIMESTAMP,
@@ -41,6 +46,21 @@ impl BatchBuilder {
     pub fn producer(mut self, id: ProducerId, epoch: i16, first_sequence: i32) -> Self {
         self.producer = Some(ProducerStamp::new(id, epoch, first_sequence));
         self
+    }
+
+    /// Marks the batch as part of its [producer](Self::producer)'s transaction.
+    #[must_use]
+    pub fn transactional(mut self) -> Self {
+        self.is_transactional = true;
+        self
+    }
+
+    /// Marks the batch as one that a broker adds to a producer's transaction. It has no sequence
+    /// number, so no broker would take it from a client.
+    #[must_use]
+    pub fn on_behalf_of(mut self, id: ProducerId, epoch: i16) -> Self {
+        self.is_by_proxy = true;
+        self.producer(id, epoch, -1).transactional()
     }
 
     /// Collects the records in the memory of `buffer`, whose contents are lost.
@@ -99,8 +119,8 @@ impl BatchBuilder {
 
     /// Compresses the records and completes the header.
     ///
-    /// Fails if there is no record, if the sequence number is negative, or if the batch reaches
-    /// 2 GiB before or after compression.
+    /// Fails if there is no record, if the sequence number is negative, if a transaction has no
+    /// producer, or if the batch reaches 2 GiB before or after compression.
     pub fn finish(self) -> Result<ValidBatch, BatchError> {
         if self.size > MAX_BATCH_BYTES {
             return Err(BatchError::TooLarge { size: self.size, limit: MAX_BATCH_BYTES });
@@ -108,8 +128,12 @@ impl BatchBuilder {
         if self.count == 0 {
             return Err(BatchError::Empty);
         }
-        if let Some(sequence @ ..0) = self.producer.map(|stamp| stamp.first_sequence()) {
-            return Err(BatchError::Sequence(sequence));
+        match self.producer.map(|stamp| stamp.first_sequence()) {
+            Some(sequence @ ..0) if !self.is_by_proxy => {
+                return Err(BatchError::Sequence(sequence));
+            }
+            None if self.is_transactional => return Err(BatchError::TransactionWithoutProducer),
+            _ => {}
         }
         let body = match self.compression {
             Compression::None => self.records,
@@ -124,6 +148,9 @@ impl BatchBuilder {
             TimestampType::CreateTime,
             self.max_timestamp,
         );
+        if self.is_transactional {
+            header = header.transacting();
+        }
         header.seal(&body);
         Ok(ValidBatch::new(header, body.into()))
     }

@@ -239,6 +239,18 @@ impl BatchHeader {
         self
     }
 
+    /// The same header, as part of a transaction. It needs [`seal`](Self::seal).
+    pub(crate) fn transacting(mut self) -> Self {
+        self.set(ATTRIBUTES, (self.attributes() | TRANSACTIONAL).to_be_bytes());
+        self
+    }
+
+    /// The same header, for a marker. It needs [`seal`](Self::seal).
+    pub(crate) fn controlling(mut self) -> Self {
+        self.set(ATTRIBUTES, (self.attributes() | CONTROL).to_be_bytes());
+        self
+    }
+
     /// Describes what is left of the records of `original`, whose control flag it takes back.
     pub(crate) fn recounted(
         mut self,
@@ -344,12 +356,12 @@ impl ProducerStamp {
         self.epoch
     }
 
-    /// The sequence number of the first record, or -1 in a control batch.
+    /// The sequence number of the first record, or -1 in a batch that a broker made.
     pub fn first_sequence(&self) -> i32 {
         self.first_sequence
     }
 
-    /// The sequence number of the last record, or -1 in a control batch. After `i32::MAX` comes 0.
+    /// The sequence number of the last record, or -1 likewise. After `i32::MAX` comes 0.
     pub fn last_sequence(&self) -> i32 {
         if self.first_sequence < 0 {
             return -1;

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::ops::Range;
 use std::str::FromStr;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -40,12 +41,20 @@ pub struct History {
     sends: BTreeMap<Value, Outcome>,
     /// By reader and partition, in the order read.
     reads: BTreeMap<(u32, i32), Log>,
+    /// Each is a writer and some of its numbers.
+    transactions: Vec<(u32, Range<u64>)>,
 }
 
 impl History {
     /// Notes a record. Call it with [`Outcome::Unknown`] before the send, and again with the answer.
     pub fn sent(&mut self, value: Value, outcome: Outcome) {
         self.sends.insert(value, outcome);
+    }
+
+    /// Notes that these records are one transaction, which is in the logs whole or not at all. Its
+    /// outcome is that of each record, and the logs are those that a reader of committed records sees.
+    pub fn bound(&mut self, writer: u32, numbers: Range<u64>) {
+        self.transactions.push((writer, numbers));
     }
 
     /// Notes that `reader`, which reads every partition once from its start, was given a record.
@@ -94,6 +103,14 @@ impl History {
             let is_there = found_in == partition && offset.is_none_or(|offset| offset == at);
             ensure!(is_there, "{value} {promise}, and is at {at} of {found_in}");
         }
+        for &(writer, ref numbers) in &self.transactions {
+            let is_there = |&number: &u64| places.contains_key(&Value { writer, number });
+            let (there, missing): (Vec<_>, Vec<_>) = numbers.clone().partition(is_there);
+            ensure!(
+                there.is_empty() || missing.is_empty(),
+                "a transaction of writer {writer} is torn: it has {there:?} and lacks {missing:?}"
+            );
+        }
         for (&(reader, partition), read) in &self.reads {
             let log = logs.get(partition as usize).context("a partition is missing")?;
             if let Some((place, seen)) =
@@ -106,6 +123,20 @@ impl History {
             }
         }
         Ok(())
+    }
+}
+
+/// Checks that `outputs` has each value of `inputs` exactly once, and no other.
+pub fn check_copy(inputs: &[Log], outputs: &[Log]) -> Result<()> {
+    let mut counts = BTreeMap::from_iter(inputs.iter().flatten().map(|&(_, value)| (value, 0)));
+    for (_, value) in outputs.iter().flatten() {
+        *counts
+            .get_mut(value)
+            .with_context(|| format!("{value} was copied, and is no input"))? += 1;
+    }
+    match counts.iter().find(|&(_, &count)| count != 1) {
+        Some((value, count)) => bail!("{value} was copied {count} times"),
+        None => Ok(()),
     }
 }
 
@@ -155,6 +186,25 @@ mod tests {
             (&[0, 2], "reader 0 saw"),
         ] {
             assert!(check(numbers).unwrap_err().to_string().contains(complaint), "{numbers:?}");
+        }
+    }
+
+    #[test]
+    fn a_torn_transaction_and_a_wrong_copy_are_named() {
+        let value = |number| Value { writer: 0, number };
+        let logs = |numbers: &[u64]| [(0..).zip(numbers.iter().copied().map(value)).collect()];
+        let mut history = History::default();
+        (0..2).for_each(|number| history.sent(value(number), Outcome::Unknown));
+        history.bound(0, 0..2);
+        assert!(history.check(&logs(&[])).is_ok() && history.check(&logs(&[0, 1])).is_ok());
+        assert!(history.check(&logs(&[1])).unwrap_err().to_string().contains("is torn"));
+
+        assert!(check_copy(&logs(&[0, 1]), &logs(&[1, 0])).is_ok());
+        for (copy, complaint) in
+            [(&[0][..], "0 times"), (&[0, 1, 1], "2 times"), (&[7], "no input")]
+        {
+            let error = check_copy(&logs(&[0, 1]), &logs(copy)).unwrap_err();
+            assert!(error.to_string().contains(complaint), "{error}");
         }
     }
 }

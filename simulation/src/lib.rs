@@ -8,4 +8,4 @@ mod history;
 
 #[cfg(feature = "cluster")]
 pub use cluster::{Counts, Report, simulate};
-pub use history::{History, Log, Outcome, Value};
+pub use history::{History, Log, Outcome, Value, check_copy};

@@ -34,9 +34,11 @@
 //! | Compaction | [`Log::begin_compaction`] | [`Compaction::step`] | [`Log::swap_in`] |
 //! | Truncation | [`Log::lend`] | [`Log::truncate_from`] | [`Log::take_back`] |
 //! | Search | [`Log::search_time`] | [`TimeSearch::run`] | |
+//! | Aborted transactions | [`Log::search_aborts`] | [`AbortSearch::within`] | |
 //!
 //! The plain methods, such as [`Log::append`] and [`Log::sync`], take the same steps in a row.
 
+mod aborts;
 mod disk;
 mod envelope;
 mod epochs;
@@ -49,16 +51,18 @@ mod syncer;
 
 pub use ottla_record::{LeaderEpoch, Offset, ProducerId};
 
+pub use crate::aborts::Aborted;
 #[cfg(feature = "sim")]
 pub use crate::disk::SimDisk;
 pub use crate::disk::{Blocking, Disk};
 pub use crate::error::{Error, ErrorKind, Result};
 pub use crate::folder::Folder;
 pub use crate::log::{
-    AppendError, Appended, BadCopy, Chore, ChoreDone, Compaction, CompactionPolicy, Copies,
-    Entries, Entry, Log, LogOptions, Read, Reader, Recovery, Region, StoredEntry, SyncTicket,
-    Synced, TimeMatch, TimeSearch,
+    AbortSearch, AppendError, Appended, BadCopy, Chore, ChoreDone, Compaction, CompactionPolicy,
+    Copies, Entries, Entry, Log, LogOptions, Read, Reader, Recovery, Region, StoredEntry,
+    SyncTicket, Synced, TimeMatch, TimeSearch,
 };
+pub use crate::producers::ProducerState;
 pub use crate::syncer::{Round, SyncTarget, SyncedRound, Syncer};
 
 /// Locks a mutex. A panic under one of ours is a broken invariant, so it spreads.

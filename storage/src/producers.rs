@@ -1,17 +1,24 @@
-//! What a log remembers of idempotent producers, so as to recognise retries. Pure.
+//! What a log remembers of its producers: their last batches, so as to recognise retries, and their
+//! open transactions. Pure.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use bytes::{Buf, BufMut, TryGetError};
-use ottla_record::{BatchHeader, ProducerStamp};
+use ottla_record::{BatchHeader, Decision, Marker, ProducerStamp};
 
-use crate::{AppendError, Appended, Offset, ProducerId};
+use crate::{Aborted, AppendError, Appended, Offset, ProducerId};
 
 /// A client has at most this many batches in flight to a partition, so it can retry no older one.
 const REMEMBERED_BATCHES: usize = 5;
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Producers(BTreeMap<ProducerId, Producer>);
+pub(crate) struct Producers {
+    all: BTreeMap<ProducerId, Producer>,
+    /// Where each open transaction begins.
+    open: BTreeSet<Offset>,
+    /// No producer that has been forgotten since the table was made had written past this.
+    forgotten_end: Option<Offset>,
+}
 
 #[derive(Clone, Debug)]
 struct Producer {
@@ -19,6 +26,37 @@ struct Producer {
     last_seen_ms: i64,
     /// Oldest first.
     batches: VecDeque<Remembered>,
+    /// The offset that follows its last batch or marker.
+    end: Offset,
+    /// Where its open transaction begins.
+    open_since: Option<Offset>,
+    /// Of its last marker, or -1.
+    coordinator_epoch: i32,
+}
+
+/// What a log remembers of one producer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ProducerState {
+    /// Its id.
+    pub id: ProducerId,
+    /// The newest epoch that it has written in.
+    pub epoch: i16,
+    /// Of the last record of that epoch.
+    pub last_sequence: Option<i32>,
+    /// When it last wrote, on the clock that appends are given.
+    pub last_seen_ms: i64,
+    /// Where its open transaction begins.
+    pub open_since: Option<Offset>,
+    /// Of its last marker, or -1.
+    pub coordinator_epoch: i32,
+}
+
+/// A transaction that a marker has just ended.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Ending {
+    pub(crate) first: Offset,
+    pub(crate) abort: Option<Aborted>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -36,8 +74,27 @@ impl Producer {
         self.batches.back().map_or(0, |last| last.last_sequence.checked_add(1).unwrap_or(0))
     }
 
-    fn next_offset(&self) -> Option<Offset> {
-        self.batches.back().map(|last| last.next_offset)
+    fn state(&self, id: ProducerId) -> ProducerState {
+        let &Self { epoch, last_seen_ms, open_since, coordinator_epoch, .. } = self;
+        let last_sequence = self.batches.back().map(|last| last.last_sequence);
+        ProducerState { id, epoch, last_sequence, last_seen_ms, open_since, coordinator_epoch }
+    }
+
+    fn remember(&mut self, header: &BatchHeader, stamp: ProducerStamp) {
+        // A replay meets a break in the sequence where the producer had been forgotten.
+        if self.next_sequence() != stamp.first_sequence() {
+            self.batches.clear();
+        }
+        if self.batches.len() == REMEMBERED_BATCHES {
+            self.batches.pop_front();
+        }
+        self.batches.push_back(Remembered {
+            first_sequence: stamp.first_sequence(),
+            last_sequence: stamp.last_sequence(),
+            base_offset: header.base_offset(),
+            next_offset: header.next_offset(),
+            max_timestamp: header.max_timestamp(),
+        });
     }
 }
 
@@ -45,17 +102,30 @@ impl Producers {
     /// Judges a batch offered to a log that ends at `end`. A retry yields its first outcome.
     pub(crate) fn check(
         &self,
-        stamp: ProducerStamp,
+        header: &BatchHeader,
+        marker: Option<Marker>,
         end: Offset,
     ) -> Result<Option<Appended>, AppendError> {
-        let expected = match self.0.get(&stamp.id()) {
+        let Some(stamp) = header.producer() else { return Ok(None) };
+        let (producer, known) = (stamp.id(), self.all.get(&stamp.id()));
+        if let Some(known) = known {
+            if stamp.epoch() < known.epoch {
+                let (epoch, current) = (stamp.epoch(), known.epoch);
+                return Err(AppendError::StaleProducerEpoch { producer, epoch, current });
+            }
+            if marker.is_some_and(|it| it.coordinator_epoch() < known.coordinator_epoch) {
+                return Err(AppendError::StaleCoordinator { producer });
+            }
+            if known.open_since.is_some() && !header.is_transactional() {
+                return Err(AppendError::InTransaction { producer });
+            }
+        }
+        let expected = match known {
+            // A broker made it.
+            _ if stamp.first_sequence() < 0 => return Ok(None),
             // Its earlier batches may have been forgotten, unless there never were any.
             None if end > Offset::ZERO => return Ok(None),
             None => 0,
-            Some(known) if stamp.epoch() < known.epoch => {
-                let (producer, epoch, current) = (stamp.id(), stamp.epoch(), known.epoch);
-                return Err(AppendError::StaleProducerEpoch { producer, epoch, current });
-            }
             Some(known) if stamp.epoch() > known.epoch => 0,
             Some(known) => {
                 let sequences = (stamp.first_sequence(), stamp.last_sequence());
@@ -72,78 +142,123 @@ impl Producers {
         if stamp.first_sequence() == expected {
             return Ok(None);
         }
-        let (producer, sequence) = (stamp.id(), stamp.first_sequence());
+        let sequence = stamp.first_sequence();
         Err(AppendError::OutOfOrderSequence { producer, sequence, expected })
     }
 
     /// Notes a batch that is in the log, whether just appended or replayed.
-    pub(crate) fn record(&mut self, header: &BatchHeader, now_ms: i64, max_producers: usize) {
-        let Some(stamp) = header.producer() else { return };
-        if self.0.len() >= max_producers && !self.0.contains_key(&stamp.id()) {
+    pub(crate) fn record(
+        &mut self,
+        header: &BatchHeader,
+        marker: Option<Marker>,
+        now_ms: i64,
+        max_producers: usize,
+    ) -> Option<Ending> {
+        let stamp = header.producer()?;
+        if self.all.len() - self.open.len() >= max_producers && !self.all.contains_key(&stamp.id())
+        {
             self.evict(max_producers);
         }
-        let producer = self.0.entry(stamp.id()).or_insert_with(|| Producer {
+        let (base, end) = (header.base_offset(), header.next_offset());
+        let producer = self.all.entry(stamp.id()).or_insert_with(|| Producer {
             epoch: stamp.epoch(),
             last_seen_ms: now_ms,
             batches: VecDeque::with_capacity(REMEMBERED_BATCHES),
+            end,
+            open_since: None,
+            coordinator_epoch: -1,
         });
-        // A replay meets a break in the sequence where the producer had been forgotten.
-        if producer.epoch != stamp.epoch() || producer.next_sequence() != stamp.first_sequence() {
+        if producer.epoch != stamp.epoch() {
             producer.batches.clear();
         }
-        if producer.batches.len() == REMEMBERED_BATCHES {
-            producer.batches.pop_front();
+        (producer.epoch, producer.last_seen_ms, producer.end) = (stamp.epoch(), now_ms, end);
+        if stamp.first_sequence() >= 0 {
+            producer.remember(header, stamp);
         }
-        producer.epoch = stamp.epoch();
-        producer.last_seen_ms = now_ms;
-        producer.batches.push_back(Remembered {
-            first_sequence: stamp.first_sequence(),
-            last_sequence: stamp.last_sequence(),
-            base_offset: header.base_offset(),
-            next_offset: header.next_offset(),
-            max_timestamp: header.max_timestamp(),
-        });
+        if header.is_transactional() && !header.is_control() && producer.open_since.is_none() {
+            producer.open_since = Some(base);
+            self.open.insert(base);
+        }
+
+        let marker = marker?;
+        producer.coordinator_epoch = marker.coordinator_epoch();
+        let first = producer.open_since.take()?;
+        self.open.remove(&first);
+        let stable = self.first_open().unwrap_or(end);
+        let abort = Aborted { producer: stamp.id(), first, marker: base, stable };
+        Some(Ending { first, abort: (marker.decision() == Decision::Abort).then_some(abort) })
     }
 
     /// Forgets the eighth that wrote longest ago, so that the cost per newcomer is constant. Going
     /// by offset and not by time makes a replay forget the same ones.
     fn evict(&mut self, max_producers: usize) {
         let keep = max_producers - max_producers.div_ceil(8);
-        let mut offsets: Vec<_> = self.0.values().map(Producer::next_offset).collect();
-        let (_, &mut newest_evicted, _) = offsets.select_nth_unstable(self.0.len() - keep - 1);
-        self.0.retain(|_, producer| producer.next_offset() > newest_evicted);
+        let idle = self.all.values().filter(|producer| producer.open_since.is_none());
+        let mut ends = Vec::from_iter(idle.map(|producer| producer.end));
+        let evicted = ends.len() - keep;
+        let (_, &mut newest_evicted, _) = ends.select_nth_unstable(evicted - 1);
+        self.forget(|_, producer| producer.end <= newest_evicted);
     }
 
     /// Forgets those last seen before `idle_since_ms`, and counts them.
     pub(crate) fn expire(&mut self, idle_since_ms: i64) -> usize {
-        let before = self.0.len();
-        self.0.retain(|_, producer| producer.last_seen_ms >= idle_since_ms);
-        before - self.0.len()
+        let before = self.all.len();
+        self.forget(|_, producer| producer.last_seen_ms < idle_since_ms);
+        before - self.all.len()
     }
 
     /// Gives a replayed table the idle times of the `live` one, which the log does not hold. Those
     /// that `live` has forgotten stay forgotten.
     pub(crate) fn adopt_idle_times(&mut self, live: &Self) {
-        self.0.retain(|id, producer| {
-            live.0.get(id).map(|live| producer.last_seen_ms = live.last_seen_ms).is_some()
-        });
+        for (id, producer) in &mut self.all {
+            producer.last_seen_ms = live.all.get(id).map_or(0, |live| live.last_seen_ms);
+        }
+        self.forget(|id, _| !live.all.contains_key(id));
     }
 
-    /// The offset that follows each producer's last batch.
+    /// Spares those with an open transaction.
+    fn forget(&mut self, is_chosen: impl Fn(&ProducerId, &Producer) -> bool) {
+        let gone = self.all.extract_if(.., |id, it| it.open_since.is_none() && is_chosen(id, it));
+        self.forgotten_end = gone.map(|(_, producer)| producer.end).max().max(self.forgotten_end);
+    }
+
+    pub(crate) fn get(&self, id: ProducerId) -> Option<ProducerState> {
+        self.all.get(&id).map(|producer| producer.state(id))
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = ProducerState> {
+        self.all.iter().map(|(&id, producer)| producer.state(id))
+    }
+
+    /// Where the oldest open transaction begins.
+    pub(crate) fn first_open(&self) -> Option<Offset> {
+        self.open.first().copied()
+    }
+
+    /// False only if the producer has certainly had no batch or marker from `offset` on.
+    pub(crate) fn may_have_written(&self, id: ProducerId, offset: Offset) -> bool {
+        self.all.get(&id).map(|producer| producer.end).or(self.forgotten_end) > Some(offset)
+    }
+
+    /// The offsets that follow each producer's last batch, and its last marker if that came later.
     pub(crate) fn batch_ends(&self) -> impl Iterator<Item = Offset> {
-        self.0.values().filter_map(Producer::next_offset)
+        let ends = |it: &Producer| [it.batches.back().map(|last| last.next_offset), Some(it.end)];
+        self.all.values().flat_map(ends).flatten()
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.all.is_empty()
     }
 
     pub(crate) fn encode(&self, out: &mut Vec<u8>) {
-        out.put_u32(self.0.len() as u32);
-        for (id, producer) in &self.0 {
+        out.put_u32(self.all.len() as u32);
+        for (id, producer) in &self.all {
             out.put_i64(id.get());
             out.put_i16(producer.epoch);
             out.put_i64(producer.last_seen_ms);
+            out.put_i64(producer.end.get());
+            out.put_i64(producer.open_since.map_or(-1, Offset::get));
+            out.put_i32(producer.coordinator_epoch);
             out.put_u8(producer.batches.len() as u8);
             for batch in &producer.batches {
                 out.put_i32(batch.first_sequence);
@@ -156,10 +271,13 @@ impl Producers {
     }
 
     pub(crate) fn decode(input: &mut &[u8]) -> Result<Self, TryGetError> {
-        let mut producers = BTreeMap::new();
+        let mut table = Self::default();
         for _ in 0..input.try_get_u32()? {
             let id = ProducerId::new(input.try_get_i64()?);
             let (epoch, last_seen_ms) = (input.try_get_i16()?, input.try_get_i64()?);
+            let end = Offset::new(input.try_get_i64()?);
+            let open_since = Some(Offset::new(input.try_get_i64()?)).filter(|it| it.get() >= 0);
+            let coordinator_epoch = input.try_get_i32()?;
             let mut batches = VecDeque::with_capacity(REMEMBERED_BATCHES);
             for _ in 0..input.try_get_u8()? {
                 batches.push_back(Remembered {
@@ -170,8 +288,11 @@ impl Producers {
                     max_timestamp: input.try_get_i64()?,
                 });
             }
-            producers.insert(id, Producer { epoch, last_seen_ms, batches });
+            let producer =
+                Producer { epoch, last_seen_ms, batches, end, open_since, coordinator_epoch };
+            table.all.insert(id, producer);
+            table.open.extend(open_since);
         }
-        Ok(Self(producers))
+        Ok(table)
     }
 }

@@ -45,12 +45,16 @@ public class Driver {
             var words = List.of(line.split(" "));
             var topic = words.get(1);
             var rest = words.subList(2, words.size());
+            var transactions = new Transactions(bootstrap, in, out);
             switch (words.get(0)) {
                 case "write" -> write(topic, settings(rest));
                 case "read" -> read(topic, Integer.parseInt(rest.get(0)));
                 case "lookup" -> lookup(topic, Long.parseLong(rest.get(0)));
                 case "join" -> join(topic, rest);
                 case "leave" -> members.remove(topic + " " + rest.get(0)).leave();
+                case "transact" -> transactions.transact(topic, rest.get(0), rest.subList(1, rest.size()));
+                case "copy" -> transactions.copy(topic, rest.get(0), rest.get(1), Integer.parseInt(rest.get(2)));
+                case "visible" -> transactions.visible(topic);
                 case "tool" -> tool(topic, rest);
                 default -> administer(words.get(0), topic, rest);
             }

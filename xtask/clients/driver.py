@@ -13,6 +13,7 @@ import confluent_kafka.admin
 import kafka
 from confluent_kafka.cimpl import NewTopic
 
+import transactions
 from members import KafkaPythonMember, LibrdkafkaMember, Member, keywords_of
 
 NULL = "NULL"
@@ -104,6 +105,15 @@ class Librdkafka:
         unused_group = {"group.id": "unused", "enable.auto.commit": False}
         return confluent_kafka.Consumer(self.config | unused_group)
 
+    def use_transactions(self, command: str, name: str, rest: list[str]) -> Iterable[object]:
+        if command == "visible":
+            return [it.value().decode() for it in transactions.visible(self.config, name, 2)]
+        if command == "copy":
+            transactions.copy(self.config, name, rest[0], rest[1], int(rest[2]))
+        else:
+            transactions.transact(self.config, name, rest[0], rest[1:])
+        return []
+
     def administer(self, command: str, topic: str, rest: list[str]) -> Iterable[object]:
         admin = confluent_kafka.admin.AdminClient(self.config)
         match command:
@@ -177,6 +187,8 @@ def main(library: str, address: str) -> None:
         elif command == "leave":
             members.pop((topic, rest[0])).leave()
             reply = []
+        elif isinstance(client, Librdkafka) and command in ("transact", "copy", "visible"):
+            reply = client.use_transactions(command, topic, rest)
         elif isinstance(client, Librdkafka):
             reply = client.administer(command, topic, rest)
         else:

@@ -22,8 +22,8 @@ pub(super) struct Promised {
     pub(super) size: u64,
     /// Of a compacted segment, whose offsets may have gaps.
     pub(super) revision: Option<u64>,
-    /// The length and checksum of `.index` and `.timeindex`.
-    pub(super) indexes: [(u32, u32); 2],
+    /// The length and checksum of `.index`, `.timeindex` and `.txnindex`.
+    pub(super) indexes: [(u32, u32); 3],
 }
 
 impl Checkpoint {
@@ -64,16 +64,14 @@ fn decode(input: &mut &[u8]) -> Result<Vec<Promised>, TryGetError> {
 fn decode_segment(input: &mut &[u8]) -> Result<Promised, TryGetError> {
     let (base, end, size) =
         (input.try_get_i64()?, input.try_get_i64()?, input.try_get_u32()?.into());
-    // Times, and how far it is indexed.
-    input.try_copy_to_slice(&mut [0; 40])?;
+    // Times, how far it is indexed, and its aborts.
+    input.try_copy_to_slice(&mut [0; 52])?;
     let revision = match input.try_get_u8()? {
         0 => None,
         _ => Some((input.try_get_u64()?, input.try_get_u128()?).0),
     };
-    let indexes = [
-        (input.try_get_u32()?, input.try_get_u32()?),
-        (input.try_get_u32()?, input.try_get_u32()?),
-    ];
+    let mut index = || Ok::<_, TryGetError>((input.try_get_u32()?, input.try_get_u32()?));
+    let indexes = [index()?, index()?, index()?];
     let _has_snapshot = input.try_get_u8()?;
     Ok(Promised { base, end, size, revision, indexes })
 }

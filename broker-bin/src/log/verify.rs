@@ -118,7 +118,9 @@ impl Scan<'_> {
             self.damage(format!("{path:?}: {problem}"));
             return false;
         }
-        for (extension, (len, checksum)) in ["index", "timeindex"].into_iter().zip(indexes) {
+        for (extension, (len, checksum)) in
+            ["index", "timeindex", "txnindex"].into_iter().zip(indexes)
+        {
             let bytes = std::fs::read(file(extension)).unwrap_or_default();
             if bytes.get(..len as usize).is_none_or(|bytes| crc32_iscsi(bytes) != checksum) {
                 self.repair(format!(

@@ -10,4 +10,5 @@ mod produce;
 mod readme;
 mod serve;
 mod topic;
+mod txn;
 mod usage;

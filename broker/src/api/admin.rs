@@ -13,7 +13,7 @@ use ottla_replication::NodeId;
 
 use super::call::deadline_in;
 use super::codes::Refusal;
-use crate::config::{Config, Edits, OFFSETS_TOPIC, apply_edits, is_internal};
+use crate::config::{Config, Edits, apply_edits, is_internal};
 use crate::partitions::Partitions;
 use crate::quorum::{Quorum, QuorumError};
 
@@ -61,16 +61,18 @@ impl Admin {
             .await
     }
 
-    /// Makes sure that the topic of consumer groups exists, with all its replicas or not at all.
-    pub(super) async fn create_offsets_topic(
+    /// Makes sure that a coordinator's topic exists, with all its replicas or not at all.
+    pub(super) async fn create_coordinator_topic(
         &self,
+        name: &str,
         config: &Config,
         purgatory: &Purgatory,
     ) -> Result<(), Refusal> {
-        if self.partitions.image().topic(OFFSETS_TOPIC).is_some() {
+        if self.partitions.image().topic(name).is_some() {
             return Ok(());
         }
-        let topic = (TopicId::from_random(self.host.random_bytes()), config.offsets_topic());
+        let topic = config.coordinator_topic(name).ok_or(ErrorCode::INVALID_TOPIC_EXCEPTION)?;
+        let topic = (TopicId::from_random(self.host.random_bytes()), topic);
         let patience = Patience { purgatory, timeout_ms: None };
         let create = |topics| self.quorum.create_topics(topics, false);
         match self.decide(iter::once(Ok(topic)), patience, create).await.remove(0) {

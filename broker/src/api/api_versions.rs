@@ -16,6 +16,8 @@ use crate::partitions::Partitions;
 const METADATA_VERSION: (&str, i16) = ("metadata.version", 25);
 /// Says that the group protocol of KIP-848 is served.
 const GROUP_VERSION: (&str, i16) = ("group.version", 1);
+/// Says that the transaction protocol of KIP-890 is.
+const TRANSACTION_VERSION: (&str, i16) = ("transaction.version", 2);
 
 /// Needs no authorization: a client asks this before it can say who it is.
 pub(super) async fn handle(
@@ -37,7 +39,7 @@ pub(super) async fn handle(
         min_version_level: level,
         max_version_level: level,
     };
-    let features = [GROUP_VERSION, METADATA_VERSION];
+    let features = [GROUP_VERSION, METADATA_VERSION, TRANSACTION_VERSION];
     call.reply(&ApiVersionsResponse {
         api_keys: advertised().collect(),
         supported_features: features.iter().map(supported).collect(),

@@ -71,6 +71,10 @@ impl From<&PartitionError> for ErrorCode {
             PartitionError::LargerThanSegment => Self::RECORD_LIST_TOO_LARGE,
             PartitionError::OutOfOrder(_) => Self::OUT_OF_ORDER_SEQUENCE_NUMBER,
             PartitionError::StaleProducer(_) => Self::INVALID_PRODUCER_EPOCH,
+            // A code that every producer retries, and at the same leader.
+            PartitionError::NotAdmitted => Self::NOT_ENOUGH_REPLICAS,
+            PartitionError::StaleMarker => Self::TRANSACTION_COORDINATOR_FENCED,
+            PartitionError::InTransaction => Self::INVALID_TXN_STATE,
             PartitionError::DiskFull | PartitionError::Storage => Self::KAFKA_STORAGE_ERROR,
         }
     }
@@ -84,8 +88,8 @@ impl From<PartitionError> for ErrorCode {
 
 impl From<PartitionError> for Refusal {
     fn from(error: PartitionError) -> Self {
-        let is_from_log =
-            matches!(error, PartitionError::OutOfOrder(_) | PartitionError::StaleProducer(_));
+        use PartitionError::{InTransaction, OutOfOrder, StaleProducer};
+        let is_from_log = matches!(error, OutOfOrder(_) | StaleProducer(_) | InTransaction);
         Self { is_from_log, ..Self::new(ErrorCode::from(&error), error) }
     }
 }

@@ -1,4 +1,4 @@
-//! FindCoordinator. The first question about a group creates the topic that holds groups.
+//! FindCoordinator. The first question for a coordinator creates its topic.
 
 use std::slice::from_ref;
 
@@ -10,9 +10,9 @@ use ottla_protocol::{ErrorCode, Str};
 
 use super::access::{Operation, Resource};
 use super::{Admin, Call};
-use crate::config::Config;
+use crate::config::{Config, OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 use crate::partitions::Partitions;
-use crate::shard::Groups;
+use crate::shard::{Groups, Transactions};
 
 /// The kinds of key.
 const GROUP: i8 = 0;
@@ -33,8 +33,9 @@ pub(super) async fn handle(
         _ => Err(ErrorCode::INVALID_REQUEST),
     };
     let mut obstacle = None;
-    if request.key_type == GROUP && keys.iter().any(|key| authorize(key).is_ok()) {
-        let created = admin.create_offsets_topic(config, call.purgatory()).await;
+    if keys.iter().any(|key| authorize(key).is_ok()) {
+        let topic = if request.key_type == GROUP { OFFSETS_TOPIC } else { TRANSACTIONS_TOPIC };
+        let created = admin.create_coordinator_topic(topic, config, call.purgatory()).await;
         obstacle = created.err().and_then(|refusal| refusal.message);
     }
 
@@ -43,8 +44,7 @@ pub(super) async fn handle(
         authorize(key)?;
         let node = match request.key_type {
             GROUP => Groups::coordinator(&image, key),
-            // So that a transactional producer goes on to hear that it is not served.
-            _ => Some(config.node_id),
+            _ => Transactions::coordinator(&image, key),
         };
         let found =
             node.and_then(|node| Some((node, image.broker(node)?.endpoint(call.listener())?)));

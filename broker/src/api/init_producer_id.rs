@@ -1,15 +1,19 @@
-//! InitProducerId, for producers that are idempotent but not transactional.
+//! InitProducerId.
 
 use std::ops::Range;
 
+use ottla_coordinator::transaction::{Command, Producer};
 use ottla_network::Outcome;
 use ottla_protocol::ErrorCode;
 use ottla_protocol::init_producer_id::{InitProducerIdRequest, InitProducerIdResponse};
+use ottla_record::ProducerId;
 use tokio::sync::Mutex;
 
 use super::Call;
 use super::access::{Operation, Resource};
-use crate::quorum::{Quorum, QuorumError};
+use super::transaction_call::producer;
+use crate::quorum::Quorum;
+use crate::shard::Transactions;
 
 /// Hands out ids from a block that the quorum has committed. What a restart leaves of a block is
 /// never used, so no id is issued twice.
@@ -23,12 +27,15 @@ impl ProducerIds {
         Self { quorum, block: Mutex::new(0..0) }
     }
 
-    async fn next(&self) -> Result<i64, QuorumError> {
+    pub(super) async fn next(&self) -> Result<ProducerId, ErrorCode> {
         let mut block = self.block.lock().await;
         loop {
             match block.next() {
-                Some(id) => return Ok(id),
-                None => *block = self.quorum.allocate_producer_ids().await?,
+                Some(id) => return Ok(ProducerId::new(id)),
+                None => {
+                    let allocated = self.quorum.allocate_producer_ids().await;
+                    *block = allocated.map_err(|_| ErrorCode::COORDINATOR_LOAD_IN_PROGRESS)?;
+                }
             }
         }
     }
@@ -38,28 +45,40 @@ pub(super) async fn handle(
     call: Call<'_, InitProducerIdRequest>,
     request: InitProducerIdRequest,
     ids: &ProducerIds,
+    transactions: &Transactions,
 ) -> Outcome {
-    call.reply(&match issue(&call, &request, ids).await {
-        Ok(producer_id) => InitProducerIdResponse { producer_id, ..Default::default() },
-        Err(error_code) => {
-            InitProducerIdResponse { error_code, producer_epoch: -1, ..Default::default() }
-        }
+    call.reply(&match issue(&call, &request, ids, transactions).await {
+        Ok(Producer { id, epoch }) => InitProducerIdResponse {
+            producer_id: id.get(),
+            producer_epoch: epoch,
+            ..Default::default()
+        },
+        Err(code) => InitProducerIdResponse {
+            error_code: call.fenced_since(4, code),
+            producer_epoch: -1,
+            ..Default::default()
+        },
     })
 }
 
-/// As in Kafka, a producer that names its old id gets a new one too.
 async fn issue(
     call: &Call<'_, InitProducerIdRequest>,
     request: &InitProducerIdRequest,
     ids: &ProducerIds,
-) -> Result<i64, ErrorCode> {
-    call.authorize(Operation::IdempotentWrite, Resource::Cluster)?;
-    if (request.producer_id == -1) != (request.producer_epoch == -1) {
-        return Err(ErrorCode::INVALID_REQUEST);
+    transactions: &Transactions,
+) -> Result<Producer, ErrorCode> {
+    match &request.transactional_id {
+        Some(id) => call.authorize_transaction(id)?,
+        None => call.authorize(Operation::IdempotentWrite, Resource::Cluster)?,
     }
-    match request.transactional_id.as_deref() {
-        None => ids.next().await.map_err(|_| ErrorCode::COORDINATOR_LOAD_IN_PROGRESS),
-        Some("") => Err(ErrorCode::INVALID_REQUEST),
-        Some(_) => Err(ErrorCode::UNSUPPORTED_VERSION),
-    }
+    let claim = match (request.producer_id, request.producer_epoch) {
+        (-1, -1) => None,
+        (-1, _) | (_, -1) => return Err(ErrorCode::INVALID_REQUEST),
+        (id, epoch) => Some(producer(id, epoch)),
+    };
+    let spare = ids.next().await?;
+    // As in Kafka, a producer that is only idempotent gets a new id even if it names its old one.
+    let Some(id) = &request.transactional_id else { return Ok(Producer { id: spare, epoch: 0 }) };
+    let command = Command::Init { timeout_ms: request.transaction_timeout_ms, claim, spare };
+    Ok(transactions.ask(id, command).await?.producer)
 }

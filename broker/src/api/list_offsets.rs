@@ -11,13 +11,14 @@ use ottla_protocol::list_offsets::{
 use super::Call;
 use super::access::Operation;
 use super::call::known_epoch;
-use crate::partitions::{HostedTopic, Landmark, Located, PartitionError, Partitions};
+use crate::partitions::{HostedTopic, Isolation, Landmark, Located, PartitionError, Partitions};
 
 pub(super) async fn handle(
     call: Call<'_, ListOffsetsRequest>,
     request: ListOffsetsRequest,
     partitions: &Partitions,
 ) -> Outcome {
+    let isolation = Isolation::from_wire(request.isolation_level);
     let mut mentions = BTreeMap::<(&str, i32), usize>::new();
     for topic in &request.topics {
         for query in &topic.partitions {
@@ -35,7 +36,7 @@ pub(super) async fn handle(
             };
             let located = match &topic {
                 _ if count > 1 => Err(ErrorCode::INVALID_REQUEST),
-                Ok(topic) => locate(&call, topic, query).await,
+                Ok(topic) => locate(&call, topic, query, isolation).await,
                 Err(code) => Err(*code),
             };
             partitions.push(describe(query.partition_index, located));
@@ -49,6 +50,7 @@ async fn locate(
     call: &Call<'_, ListOffsetsRequest>,
     topic: &HostedTopic,
     query: &PartitionQuery,
+    isolation: Isolation,
 ) -> Result<Option<Located>, ErrorCode> {
     let landmark = match (query.timestamp, call.version()) {
         (time_ms @ 0.., _) => Landmark::Time(time_ms),
@@ -62,7 +64,7 @@ async fn locate(
     };
     let partition = topic.partition(query.partition_index)?;
     call.catch_up(partition.catch_up()).await;
-    match partition.locate(landmark, known_epoch(query.current_leader_epoch)).await {
+    match partition.locate(landmark, known_epoch(query.current_leader_epoch), isolation).await {
         // Older clients would not retry OFFSET_NOT_AVAILABLE.
         Err(PartitionError::NotCurrent) if call.version() < 5 => {
             Err(ErrorCode::LEADER_NOT_AVAILABLE)

@@ -12,7 +12,7 @@ use super::Call;
 use super::access::{Operation, Resource};
 use super::admin::{Admin, Patience};
 use super::codes::Refusal;
-use crate::config::{Config, OFFSETS_TOPIC, is_internal};
+use crate::config::{Config, OFFSETS_TOPIC, TRANSACTIONS_TOPIC, is_internal};
 use crate::partitions::{HostedTopic, Partitions};
 
 /// A topic as a request names it.
@@ -109,8 +109,8 @@ async fn create_missing(
         Wanted::Name(name) if image.topic(name).is_none() => Some(name.clone()),
         _ => None,
     });
-    let (offsets, missing): (Vec<Str>, Vec<Str>) =
-        missing.partition(|name| name.as_str() == OFFSETS_TOPIC);
+    let (own, missing): (Vec<Str>, Vec<Str>) =
+        missing.partition(|name| matches!(name.as_str(), OFFSETS_TOPIC | TRANSACTIONS_TOPIC));
     let plan = |name: &Str| {
         call.authorize(Operation::Create, Resource::Topic(name))?;
         let layout = Layout::Counts {
@@ -122,9 +122,9 @@ async fn create_missing(
     let patience = Patience { purgatory: call.purgatory(), timeout_ms: None };
     let results = admin.create(missing.iter().map(plan).collect(), false, patience).await;
     let mut results: Vec<_> = results.into_iter().map(|result| result.map(drop)).collect();
-    if !offsets.is_empty() {
-        results.push(match call.authorize(Operation::Create, Resource::Topic(OFFSETS_TOPIC)) {
-            Ok(()) => admin.create_offsets_topic(config, call.purgatory()).await,
+    for name in &own {
+        results.push(match call.authorize(Operation::Create, Resource::Topic(name)) {
+            Ok(()) => admin.create_coordinator_topic(name, config, call.purgatory()).await,
             Err(code) => Err(code.into()),
         });
     }
@@ -135,7 +135,7 @@ async fn create_missing(
         ErrorCode::REQUEST_TIMED_OUT => None,
         code => Some((name, code)),
     };
-    missing.into_iter().chain(offsets).zip(results).filter_map(refusal).collect()
+    missing.into_iter().chain(own).zip(results).filter_map(refusal).collect()
 }
 
 fn brokers(image: &Image, listener: &str) -> Vec<wire::Broker> {

@@ -3,6 +3,8 @@
 //! Handlers run on the connection's processor, so they must not block.
 
 mod access;
+mod add_offsets_to_txn;
+mod add_partitions_to_txn;
 mod admin;
 mod alter_configs;
 mod alter_partition_reassignments;
@@ -21,9 +23,12 @@ mod describe_cluster;
 mod describe_configs;
 mod describe_groups;
 mod describe_log_dirs;
+mod describe_producers;
 mod describe_quorum;
 mod describe_topic_partitions;
+mod describe_transactions;
 mod elect_leaders;
+mod end_txn;
 mod fetch;
 mod find_coordinator;
 mod group_call;
@@ -37,6 +42,7 @@ mod list_config_resources;
 mod list_groups;
 mod list_offsets;
 mod list_partition_reassignments;
+mod list_transactions;
 mod metadata;
 mod offset_commit;
 mod offset_delete;
@@ -45,7 +51,10 @@ mod offset_for_leader_epoch;
 mod produce;
 mod settings;
 mod sync_group;
+mod transaction_call;
+mod txn_offset_commit;
 mod unregister_broker;
+mod write_txn_markers;
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -56,6 +65,8 @@ use call::{Call, Client};
 pub(crate) use fetch::FetchSessions;
 pub(crate) use init_producer_id::ProducerIds;
 use ottla_network::{Handler, Outcome, Peer};
+use ottla_protocol::add_offsets_to_txn::AddOffsetsToTxnRequest;
+use ottla_protocol::add_partitions_to_txn::AddPartitionsToTxnRequest;
 use ottla_protocol::alter_configs::AlterConfigsRequest;
 use ottla_protocol::alter_partition_reassignments::AlterPartitionReassignmentsRequest;
 use ottla_protocol::api_versions::ApiVersionsRequest;
@@ -71,9 +82,12 @@ use ottla_protocol::describe_cluster::DescribeClusterRequest;
 use ottla_protocol::describe_configs::DescribeConfigsRequest;
 use ottla_protocol::describe_groups::DescribeGroupsRequest;
 use ottla_protocol::describe_log_dirs::DescribeLogDirsRequest;
+use ottla_protocol::describe_producers::DescribeProducersRequest;
 use ottla_protocol::describe_quorum::DescribeQuorumRequest;
 use ottla_protocol::describe_topic_partitions::DescribeTopicPartitionsRequest;
+use ottla_protocol::describe_transactions::DescribeTransactionsRequest;
 use ottla_protocol::elect_leaders::ElectLeadersRequest;
+use ottla_protocol::end_txn::EndTxnRequest;
 use ottla_protocol::fetch::FetchRequest;
 use ottla_protocol::find_coordinator::FindCoordinatorRequest;
 use ottla_protocol::heartbeat::HeartbeatRequest;
@@ -85,6 +99,7 @@ use ottla_protocol::list_config_resources::ListConfigResourcesRequest;
 use ottla_protocol::list_groups::ListGroupsRequest;
 use ottla_protocol::list_offsets::ListOffsetsRequest;
 use ottla_protocol::list_partition_reassignments::ListPartitionReassignmentsRequest;
+use ottla_protocol::list_transactions::ListTransactionsRequest;
 use ottla_protocol::metadata::MetadataRequest;
 use ottla_protocol::offset_commit::OffsetCommitRequest;
 use ottla_protocol::offset_delete::OffsetDeleteRequest;
@@ -92,13 +107,15 @@ use ottla_protocol::offset_fetch::OffsetFetchRequest;
 use ottla_protocol::offset_for_leader_epoch::OffsetForLeaderEpochRequest;
 use ottla_protocol::produce::ProduceRequest;
 use ottla_protocol::sync_group::SyncGroupRequest;
+use ottla_protocol::txn_offset_commit::TxnOffsetCommitRequest;
 use ottla_protocol::unregister_broker::UnregisterBrokerRequest;
+use ottla_protocol::write_txn_markers::WriteTxnMarkersRequest;
 use ottla_protocol::{ApiKey, Request, RequestPrefix, decode_request};
 
 use crate::config::Config;
 use crate::metrics::RequestMeters;
 use crate::partitions::Partitions;
-use crate::shard::Groups;
+use crate::shard::{Groups, Transactions};
 
 /// What handlers may be given.
 pub(crate) struct Parts {
@@ -107,6 +124,7 @@ pub(crate) struct Parts {
     pub(crate) admin: Admin,
     pub(crate) fetch_sessions: Arc<FetchSessions>,
     pub(crate) groups: Groups,
+    pub(crate) transactions: Transactions,
     pub(crate) producer_ids: ProducerIds,
     /// `None` if the node serves no metrics.
     pub(crate) meters: Option<RequestMeters>,
@@ -136,7 +154,7 @@ macro_rules! handlers {
 }
 
 handlers! {
-    ProduceRequest, 3..=13 => produce(partitions);
+    ProduceRequest, 3..=13 => produce(partitions, transactions);
     FetchRequest, 4..=18 => fetch(partitions, fetch_sessions, config);
     ListOffsetsRequest, 1..=11 => list_offsets(partitions);
     MetadataRequest, 0..=13 => metadata(partitions, admin, config);
@@ -153,7 +171,15 @@ handlers! {
     CreateTopicsRequest, 2..=7 => create_topics(partitions, admin, config);
     DeleteTopicsRequest, 1..=6 => delete_topics(partitions, admin, config);
     DeleteRecordsRequest, 0..=2 => delete_records(partitions);
-    InitProducerIdRequest, 0..=5 => init_producer_id(producer_ids);
+    InitProducerIdRequest, 0..=5 => init_producer_id(producer_ids, transactions);
+    AddPartitionsToTxnRequest, 0..=3 => add_partitions_to_txn(transactions, partitions);
+    AddOffsetsToTxnRequest, 0..=4 => add_offsets_to_txn(transactions, admin, config);
+    EndTxnRequest, 0..=5 => end_txn(transactions, producer_ids);
+    WriteTxnMarkersRequest, 1..=2 => write_txn_markers(transactions);
+    TxnOffsetCommitRequest, 0..=6 => txn_offset_commit(transactions, groups, partitions);
+    DescribeProducersRequest, 0..=0 => describe_producers(partitions);
+    DescribeTransactionsRequest, 0..=0 => describe_transactions(transactions);
+    ListTransactionsRequest, 0..=2 => list_transactions(transactions, partitions);
     DeleteGroupsRequest, 0..=3 => delete_groups(groups);
     OffsetDeleteRequest, 0..=0 => offset_delete(groups, partitions);
     ConsumerGroupHeartbeatRequest, 0..=1 => consumer_group_heartbeat(groups);

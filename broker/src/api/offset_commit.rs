@@ -46,6 +46,7 @@ pub(super) async fn handle(
             epoch: request.generation_id_or_member_epoch,
             knows_member_epochs: call.version() >= 9,
             retention_ms: Some(request.retention_time_ms).filter(|&ms| ms != -1),
+            producer: None,
             offsets,
         };
         let outcome = call.ask(groups, &request.group_id, commit).await;

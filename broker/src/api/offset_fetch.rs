@@ -23,7 +23,7 @@ pub(super) async fn handle(
     groups: &Groups,
     partitions: &Partitions,
 ) -> Outcome {
-    let OffsetFetchRequest { group_id, topics, groups: mut wanted, .. } = request;
+    let OffsetFetchRequest { group_id, topics, groups: mut wanted, require_stable, .. } = request;
     if call.version() < 8 {
         wanted.push(RequestedGroup { group_id, topics, ..Default::default() });
     }
@@ -36,7 +36,7 @@ pub(super) async fn handle(
     let commands = wanted.iter().zip(&mut refused).map(|(group, refused)| {
         call.authorize(Operation::Describe, Resource::Group(&group.group_id))?;
         is_current?;
-        Ok((&*group.group_id, command(&call, group, &image, refused)))
+        Ok((&*group.group_id, command(&call, group, require_stable, &image, refused)))
     });
     let answers = call.ask_each(groups, commands.collect()).await;
 
@@ -85,6 +85,7 @@ fn drop_repeats(groups: &mut Vec<RequestedGroup>) {
 fn command(
     call: &Call<'_>,
     group: &RequestedGroup,
+    requires_stable: bool,
     image: &Image,
     refused: &mut Vec<TopicOffsets>,
 ) -> FetchOffsets {
@@ -104,6 +105,7 @@ fn command(
     let is_member = group.member_id.is_some() || group.member_epoch >= 0;
     let member_id = group.member_id.as_deref().unwrap_or_default();
     FetchOffsets {
+        requires_stable,
         member: is_member.then(|| (Str::copy_of(member_id), group.member_epoch)),
         topics: group.topics.as_ref().map(|topics| topics.iter().filter_map(ask_for).collect()),
     }

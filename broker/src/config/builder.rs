@@ -174,6 +174,9 @@ impl ConfigBuilder {
             producer_id_expiration: settings.millis(table::PRODUCER_EXPIRATION),
             producer_id_expiration_check_interval: settings
                 .millis(table::PRODUCER_EXPIRATION_CHECK),
+            max_transaction_timeout: settings.millis(table::MAX_TRANSACTION_TIMEOUT),
+            transactional_id_expiration: settings.millis(table::TRANSACTIONAL_ID_EXPIRATION),
+            max_transactional_ids: settings.int(table::MAX_TRANSACTIONAL_IDS),
             checkpoint_interval: settings.millis(table::CHECKPOINT_INTERVAL),
             disk_reserve_bytes: settings.int(table::DISK_RESERVE),
             retention_check_interval: settings.millis(table::RETENTION_CHECK),

@@ -6,31 +6,48 @@ use super::{Config, table};
 
 /// Holds consumer groups and their offsets.
 pub(crate) const OFFSETS_TOPIC: &str = "__consumer_offsets";
+/// Holds transactional ids and their transactions.
+pub(crate) const TRANSACTIONS_TOPIC: &str = "__transaction_state";
 
 /// Whether Kafka's clients and tools take `name` to be the cluster's own. No client may create,
 /// write, grow or delete such a topic.
 pub(crate) fn is_internal(name: &str) -> bool {
     matches!(
         name,
-        OFFSETS_TOPIC | "__transaction_state" | "__share_group_state" | "__cluster_metadata"
+        OFFSETS_TOPIC | TRANSACTIONS_TOPIC | "__share_group_state" | "__cluster_metadata"
     )
 }
 
 impl Config {
-    /// [`OFFSETS_TOPIC`], as it is to be created.
-    pub(crate) fn offsets_topic(&self) -> NewTopic {
-        let settings = [
-            (table::CLEANUP_POLICY, "compact".to_owned()),
-            (table::COMPRESSION, "producer".to_owned()),
-            (table::SEGMENT_BYTES, self.settings.text(table::OFFSETS_SEGMENT_BYTES)),
-        ];
-        NewTopic {
-            name: OFFSETS_TOPIC.to_owned(),
+    /// The topic `name` as it is to be created, if a coordinator keeps its state there.
+    pub(crate) fn coordinator_topic(&self, name: &str) -> Option<NewTopic> {
+        use table::*;
+        let mut settings =
+            vec![(CLEANUP_POLICY, "compact".to_owned()), (COMPRESSION, "producer".to_owned())];
+        let [partitions, replicas, segment_bytes] = match name {
+            OFFSETS_TOPIC => {
+                [OFFSETS_PARTITIONS, OFFSETS_REPLICATION_FACTOR, OFFSETS_SEGMENT_BYTES]
+            }
+            TRANSACTIONS_TOPIC => {
+                settings.push((MIN_INSYNC_REPLICAS, self.settings.text(TRANSACTIONS_MIN_IN_SYNC)));
+                // A forgotten decision could tear a transaction.
+                settings.push((UNCLEAN_ELECTION, "false".to_owned()));
+                [
+                    TRANSACTIONS_PARTITIONS,
+                    TRANSACTIONS_REPLICATION_FACTOR,
+                    TRANSACTIONS_SEGMENT_BYTES,
+                ]
+            }
+            _ => return None,
+        };
+        settings.push((SEGMENT_BYTES, self.settings.text(segment_bytes)));
+        Some(NewTopic {
+            name: name.to_owned(),
             layout: Layout::Counts {
-                partitions: self.settings.int(table::OFFSETS_PARTITIONS),
-                replication_factor: self.settings.int(table::OFFSETS_REPLICATION_FACTOR),
+                partitions: self.settings.int(partitions),
+                replication_factor: self.settings.int(replicas),
             },
-            settings: settings.map(|(key, value)| (key.name.to_owned(), value)).into(),
-        }
+            settings: settings.into_iter().map(|(key, it)| (key.name.to_owned(), it)).collect(),
+        })
     }
 }

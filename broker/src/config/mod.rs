@@ -35,7 +35,7 @@ pub(crate) use self::describe::{Described, ValueType};
 pub(crate) use self::edit::{Edit, EditError, Edits, apply as apply_edits};
 pub use self::error::ConfigError;
 pub(crate) use self::groups::Groups;
-pub(crate) use self::internal::{OFFSETS_TOPIC, is_internal};
+pub(crate) use self::internal::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC, is_internal};
 use self::layer::Layer;
 pub(crate) use self::levels::{Levels, Source};
 pub(crate) use self::listeners::{HostPort, Listener};
@@ -90,6 +90,9 @@ pub struct Config {
     pub(crate) fetch_max_bytes: usize,
     pub(crate) producer_id_expiration: Duration,
     pub(crate) producer_id_expiration_check_interval: Duration,
+    pub(crate) max_transaction_timeout: Duration,
+    pub(crate) transactional_id_expiration: Duration,
+    pub(crate) max_transactional_ids: usize,
     pub(crate) checkpoint_interval: Duration,
     pub(crate) disk_reserve_bytes: u64,
     pub(crate) retention_check_interval: Duration,

@@ -83,6 +83,8 @@ impl Peering {
         for (key, wanted) in [
             (table::REPLICATION_FACTOR, DEFAULT_REPLICAS),
             (table::OFFSETS_REPLICATION_FACTOR, DEFAULT_REPLICAS),
+            (table::TRANSACTIONS_REPLICATION_FACTOR, DEFAULT_REPLICAS),
+            (table::TRANSACTIONS_MIN_IN_SYNC, DEFAULT_MIN_IN_SYNC),
             (table::MIN_INSYNC_REPLICAS, DEFAULT_MIN_IN_SYNC),
         ] {
             let count = wanted.min(self.voters.len());
@@ -150,7 +152,11 @@ fn check_roles(settings: &Layer, votes: bool) -> Result<(), ConfigError> {
 /// Refuses settings that count on other nodes. Started alone, each node of a cluster would take
 /// writes that the others never see.
 fn check_alone(settings: &Layer) -> Result<(), ConfigError> {
-    for key in [table::REPLICATION_FACTOR, table::OFFSETS_REPLICATION_FACTOR] {
+    for key in [
+        table::REPLICATION_FACTOR,
+        table::OFFSETS_REPLICATION_FACTOR,
+        table::TRANSACTIONS_REPLICATION_FACTOR,
+    ] {
         if settings.int::<i16>(key) > 1 {
             return Err(settings.refuse(key, format_args!("{ALONE}; remove the setting or use 1")));
         }

@@ -179,11 +179,29 @@ keys! {
     OFFSETS_SEGMENT_BYTES = Key::new("offsets.topic.segment.bytes", Int(1 << 20, INT),
         "The `segment.bytes` that `__consumer_offsets` is created with").default("104857600");
 
+    MAX_TRANSACTION_TIMEOUT = Key::new("transaction.max.timeout.ms", Int(1, INT),
+        "The longest that a producer may ask to keep a transaction open").default("900000");
+    TRANSACTIONAL_ID_EXPIRATION = Key::new("transactional.id.expiration.ms", Int(1, INT),
+        "How long an unused transactional id is remembered").default("604800000");
+    MAX_TRANSACTIONAL_IDS = Key::new("max.transactional.ids.per.node", Int(1, INT),
+        "No transactional id is taken on that would take the node past this. Ottla's own")
+        .default("100000");
+    TRANSACTIONS_PARTITIONS = Key::new("transaction.state.log.num.partitions", Int(1, 10_000),
+        "Partitions that `__transaction_state` is created with").default("50");
+    TRANSACTIONS_SEGMENT_BYTES = Key::new("transaction.state.log.segment.bytes", Int(1 << 20, INT),
+        "The `segment.bytes` that `__transaction_state` is created with").default("104857600");
+
     REPLICATION_FACTOR = Key::new("default.replication.factor", Int(1, SHORT),
         "Replicas of a topic that is created without a number. In a cluster, one for each voter up to 3")
         .default("1");
     OFFSETS_REPLICATION_FACTOR = Key::new("offsets.topic.replication.factor", Int(1, SHORT),
         "Replicas of committed offsets. In a cluster, one for each voter up to 3").default("1");
+    TRANSACTIONS_REPLICATION_FACTOR = Key::new("transaction.state.log.replication.factor",
+        Int(1, SHORT), "Replicas of transactions' state. In a cluster, one for each voter up to 3")
+        .default("1");
+    TRANSACTIONS_MIN_IN_SYNC = Key::new("transaction.state.log.min.isr", Int(1, INT),
+        "The `min.insync.replicas` that `__transaction_state` is created with. In a cluster, 2")
+        .default("1");
 
     ROLES = Key::new("process.roles", SomeOf(&["broker", "controller"]),
         "`broker` on a node that is not among the voters")
@@ -192,6 +210,11 @@ keys! {
         .only(&["false"], "The voters are those that controller.quorum.voters lists");
     _ = Key::new("log.flush.scheduler.interval.ms", Int(0, LONG), "Time between syncs")
         .only(&[NEVER], NO_TIMED_FLUSH);
+    _ = Key::new("transaction.partition.verification.enable", Bool,
+        "Whether a transaction's first batch is checked with its coordinator")
+        .only(&["true"], "Without the check, a late batch could stall readers for ever");
+    _ = Key::new("transaction.two.phase.commit.enable", Bool, "Outside coordinators")
+        .only(&["false"], "Ottla does not serve KIP-939");
     _ = Key::new("remote.log.storage.system.enable", Bool, "Tiered storage")
         .only(&["false"], NO_REMOTE);
     _ = Key::new("security.inter.broker.protocol", Text, "The protocol between nodes")

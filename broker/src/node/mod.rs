@@ -53,7 +53,9 @@ struct Running {
     /// Serves the followers.
     data_lane: Option<Server>,
     fetchers: Option<Thread>,
-    groups_thread: Option<Thread>,
+    coordinators: Vec<Thread>,
+    /// Serves the other nodes' coordinators and leaders.
+    transactions_lane: Option<Server>,
     server: Option<Server>,
     /// Unless the node is alone. The thread keeps it unfenced.
     presence: Option<(Presence, Thread)>,
@@ -186,13 +188,15 @@ impl Running {
         if has_handed_over {
             tokio::time::sleep(LINGER).await;
         }
-        for server in [self.server.take(), self.data_lane.take()].into_iter().flatten() {
+        let servers = [self.server.take(), self.transactions_lane.take(), self.data_lane.take()];
+        for server in servers.into_iter().flatten() {
             server.stop().await;
         }
         if let Some(presence) = presence.as_ref().filter(|_| has_handed_over) {
             presence.leave().await;
         }
-        for thread in [self.groups_thread.take(), self.fetchers.take()].into_iter().flatten() {
+        for thread in std::mem::take(&mut self.coordinators).into_iter().chain(self.fetchers.take())
+        {
             thread.stop().await;
         }
         let mut upkeep = None;

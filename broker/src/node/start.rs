@@ -22,7 +22,7 @@ use crate::partitions::{
 };
 use crate::peer::{Lanes, Peers};
 use crate::quorum::{self, Quorum, QuorumError, QuorumOptions};
-use crate::shard::Groups;
+use crate::shard::{Groups, Transactions};
 
 impl Running {
     /// Returns the bound addresses. After an error, what was started is still in `self`.
@@ -53,12 +53,12 @@ impl Running {
         let mut claimed = pool.run(claim).await?;
 
         let peers = Peers::new(host.clone(), node, claimed.home().0, config.peering.as_ref());
-        let (mut control_lane, mut data_lane) = (None, None);
+        let (mut control_lane, mut data_lane, mut transactions_lane) = (None, None, None);
         if let Some((listener, address)) = for_peers {
             claimed.cluster.inspect(|&cluster| peers.enter(cluster));
-            let (door, Lanes { control, data }) = peers.open_door(listener).await?;
-            (self.door, control_lane, data_lane) =
-                (Some(door), Some((control, address)), Some(data));
+            let (door, Lanes { control, data, transactions }) = peers.open_door(listener).await?;
+            (self.door, control_lane) = (Some(door), Some((control, address)));
+            (data_lane, transactions_lane) = (Some(data), Some(transactions));
         }
         if claimed.cluster.is_none() {
             let cluster = quorum::discover(&host, &peers, node).await;
@@ -78,16 +78,20 @@ impl Running {
             self.start_partitions(&config, &host, &pool, &quorum, epoch, claimed).await?;
         self.partitions = Some(partitions.clone());
         if let Some(listener) = data_lane {
-            let fetchers = Fetchers::new(partitions.clone(), config.clone(), peers, epoch);
+            let fetchers = Fetchers::new(partitions.clone(), config.clone(), peers.clone(), epoch);
             self.start_replication(&config, &host, listener, &partitions, fetchers).await?;
             self.join(&host, &quorum, presence, &partitions).await?;
         }
 
-        let groups = Groups::new(host.clone(), partitions.clone(), quorum.clone(), &config);
-        self.groups_thread = Some(host.spawn("groups", groups.clone().run())?);
+        let (groups, transactions) =
+            self.start_coordinators(&config, &host, &partitions, &quorum, peers)?;
+        if let Some(listener) = transactions_lane {
+            self.transactions_lane = Some(transactions.serve_peers(&host, listener).await?);
+        }
 
         let parts = Arc::new(Parts {
             groups: groups.clone(),
+            transactions,
             fetch_sessions: Arc::new(FetchSessions::new(host.clone(), config.fetch_session_slots)),
             admin: Admin {
                 host: host.clone(),
@@ -104,7 +108,7 @@ impl Running {
         if let Some(vitals) = &self.vitals {
             let upkeep = self.upkeep.iter().map(|(_, thread)| thread);
             let threads =
-                upkeep.chain(&self.quorum_thread).chain(&self.groups_thread).map(Thread::pulse);
+                upkeep.chain(&self.quorum_thread).chain(&self.coordinators).map(Thread::pulse);
             vitals.on_serving(Serving {
                 processors: server.processors().collect(),
                 event_loops: server.acceptors().chain(threads).collect(),
@@ -232,6 +236,23 @@ impl Running {
         self.data_lane = Some(Server::start(host, vec![listener], options, new_session).await?);
         self.fetchers = Some(host.spawn("fetchers", fetchers.run())?);
         Ok(())
+    }
+
+    fn start_coordinators(
+        &mut self,
+        config: &Config,
+        host: &Host,
+        partitions: &Arc<Partitions>,
+        quorum: &Quorum,
+        peers: Peers,
+    ) -> Result<(Groups, Transactions), Cause> {
+        let (partitions, quorum) = (partitions.clone(), quorum.clone());
+        let groups = Groups::new(host.clone(), partitions.clone(), quorum.clone(), config);
+        let transactions =
+            Transactions::new(host.clone(), partitions, quorum, peers, groups.clone(), config);
+        self.coordinators.push(host.spawn("groups", groups.clone().run())?);
+        self.coordinators.push(host.spawn("transactions", transactions.clone().run())?);
+        Ok((groups, transactions))
     }
 
     /// Unfences the node, whose logs are open, and keeps it so.

@@ -23,6 +23,12 @@ pub(crate) enum PartitionError {
     OutOfOrder(String),
     #[error("{0}")]
     StaleProducer(String),
+    #[error("the transaction's coordinator has yet to vouch for this partition")]
+    NotAdmitted,
+    #[error("the marker is for an earlier transaction, or from an earlier coordinator")]
+    StaleMarker,
+    #[error("the producer has an open transaction, and the batch is not part of it")]
+    InTransaction,
     #[error("the broker's disk is full; writes resume once it has room")]
     DiskFull,
     #[error("the broker cannot use this partition's files; its log says why")]

@@ -8,6 +8,7 @@ use ottla_network::{WaitList, Watch};
 use ottla_replication::{Assignment, Marks, NotLeading, Offset, Position, Replica};
 use ottla_storage::{Chore, Error, SyncTarget, SyncTicket, Synced};
 
+use super::gate::Gate;
 use super::status::StatusBoard;
 use super::{DataFolder, PartitionError, Status, logs};
 use crate::config::TopicConfig;
@@ -30,6 +31,8 @@ pub(super) struct State {
     pub(super) committed: WaitList,
     /// The end of the last batch that waits only for this node's disk, and whose producer did not.
     pub(super) acknowledged_early: Offset,
+    /// For one leadership.
+    pub(super) gate: Gate,
     /// Rises with each assignment, and each change of `outline`.
     revision: i64,
     outline: Outline,
@@ -54,9 +57,9 @@ impl Partition {
         let committed = WaitList::new(replica.high_watermark().get());
         let board = StatusBoard::default();
         board.post(&replica);
-        let (revision, outline, is_broken) = Default::default();
+        let (gate, revision, outline, is_broken) = Default::default();
         let state =
-            State { replica, committed, acknowledged_early: Offset::ZERO, revision, outline };
+            State { replica, committed, acknowledged_early: Offset::ZERO, gate, revision, outline };
         Self { folder, board, state: Mutex::new(state), news: WaitList::new(0), is_broken }
     }
 
@@ -109,8 +112,11 @@ impl Partition {
         let mut state = self.lock();
         let (epoch, could_commit) = (state.replica.check_leading(None), state.replica.can_commit());
         let outcome = change(&mut state.replica);
-        let is_over = state.replica.check_leading(None) != epoch
-            || (could_commit && !state.replica.can_commit());
+        let is_new_term = state.replica.check_leading(None) != epoch;
+        if is_new_term {
+            state.gate = Gate::default();
+        }
+        let is_over = is_new_term || (could_commit && !state.replica.can_commit());
         let ended = is_over.then(|| {
             state.acknowledged_early = Offset::ZERO;
             let fresh = WaitList::new(state.replica.high_watermark().get());

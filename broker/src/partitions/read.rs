@@ -8,7 +8,7 @@ use std::sync::MutexGuard;
 use ottla_network::{FileRegion, Watch};
 use ottla_record::{LeaderEpoch, Offset};
 use ottla_replication::Replica;
-use ottla_storage::{Blocking, ErrorKind, Read, Region};
+use ottla_storage::{AbortSearch, Aborted, Blocking, ErrorKind, ProducerState, Read, Region};
 
 use super::partition::State;
 use super::{Partition, PartitionError};
@@ -21,11 +21,30 @@ pub(crate) struct Position {
     pub(crate) leader_epoch: Option<LeaderEpoch>,
     /// The epoch of the last batch that it read.
     pub(crate) last_fetched_epoch: Option<LeaderEpoch>,
+    pub(crate) isolation: Isolation,
+}
+
+/// Whether a reader is shown transactions that have yet to end.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Isolation {
+    Uncommitted,
+    Committed,
+}
+
+/// A read that no longer needs the lock.
+struct Prepared {
+    read: Read,
+    aborts: Option<AbortSearch>,
 }
 
 pub(crate) struct Fetched {
     pub(crate) found: Found,
+    /// The transactions in what was found that a reader of committed records must leave out.
+    pub(crate) aborted: Vec<Aborted>,
     pub(crate) high_watermark: Offset,
+    pub(crate) stable: Offset,
+    /// One of those two: how far this reader may go.
+    pub(crate) visible_end: Offset,
     pub(crate) log_start: Offset,
     /// Resolves when the high watermark has moved on from the one above, or the leadership ends.
     pub(crate) more: Watch,
@@ -77,17 +96,17 @@ impl Partition {
         loop {
             let (mut fetched, read) = self.prepare_read(position)?;
             let Some(read) = read else { return Ok(fetched) };
-            let region = match read.region(max_bytes, whole_batch, Blocking::Refused) {
+            let region = match read.run(max_bytes, whole_batch, Blocking::Refused) {
                 Err(error) if error.would_block() => {
-                    let cold = move || read.region(max_bytes, whole_batch, Blocking::Allowed);
+                    let cold = move || read.run(max_bytes, whole_batch, Blocking::Allowed);
                     self.folder.pool.run(cold).await
                 }
                 warm => warm,
             };
             match region {
-                Ok(Some(region)) => {
+                Ok(Some((region, aborted))) => {
                     fetched.catch_up.take_if(|_| region.len() >= max_bytes);
-                    fetched.found = Found::Batches(region);
+                    (fetched.found, fetched.aborted) = (Found::Batches(region), aborted);
                 }
                 Ok(None) => {}
                 // The segment was compacted or expired meanwhile. If it was the whole log that
@@ -114,6 +133,11 @@ impl Partition {
         Ok(self.lock_leading(known)?.0.replica.end_of_epoch(asked))
     }
 
+    /// What the log remembers of its producers, if this node leads.
+    pub(crate) fn producers(&self) -> Result<Vec<ProducerState>, PartitionError> {
+        Ok(self.lock_leading(None)?.0.replica.log().producers().collect())
+    }
+
     /// The wait for records that were acknowledged with acks=1 and still await their sync, if any.
     ///
     /// On a lone Kafka broker a client can read what it has just written, and programs rely on it.
@@ -127,12 +151,13 @@ impl Partition {
         &self,
         landmark: Landmark,
         known_epoch: Option<LeaderEpoch>,
+        isolation: Isolation,
     ) -> Result<Option<Located>, PartitionError> {
         let mut is_current;
         let found = loop {
             let search = {
                 let (state, epoch) = self.lock_leading(known_epoch)?;
-                let (log, end) = (state.replica.log(), state.replica.high_watermark());
+                let (log, end) = (state.replica.log(), isolation.end(&state.replica));
                 let start = log.start_offset();
                 is_current = state.replica.is_current();
                 let at = |offset, leader_epoch| Located { offset, time_ms: None, leader_epoch };
@@ -163,12 +188,18 @@ impl Partition {
         }))
     }
 
-    fn prepare_read(&self, position: Position) -> Result<(Fetched, Option<Read>), PartitionError> {
+    fn prepare_read(
+        &self,
+        position: Position,
+    ) -> Result<(Fetched, Option<Prepared>), PartitionError> {
         let (state, _) = self.lock_leading(position.leader_epoch)?;
         let (log, high_watermark) = (state.replica.log(), state.replica.high_watermark());
         let mut fetched = Fetched {
             found: Found::Nothing,
+            aborted: Vec::new(),
             high_watermark,
+            stable: log.stable_offset(),
+            visible_end: position.isolation.end(&state.replica),
             log_start: log.start_offset(),
             more: state.committed.watch(high_watermark.get() + 1),
             catch_up: state.catch_up(),
@@ -177,9 +208,12 @@ impl Partition {
             fetched.found = diverged;
             return Ok((fetched, None));
         }
-        let read = log.read_from(position.offset, high_watermark);
+        let read = log.read_from(position.offset, fetched.visible_end);
+        let aborts = (position.isolation == Isolation::Committed)
+            .then(|| log.search_aborts(position.offset, fetched.visible_end));
         drop(state);
-        Ok((fetched, Some(read.map_err(|error| self.folder.report(&error))?)))
+        let read = read.map_err(|error| self.folder.report(&error))?;
+        Ok((fetched, Some(Prepared { read, aborts })))
     }
 
     fn lock_leading(
@@ -190,6 +224,34 @@ impl Partition {
         let epoch =
             state.replica.check_leading(known_epoch).map_err(|why| self.not_leading(why))?;
         Ok((state, epoch))
+    }
+}
+
+impl Isolation {
+    pub(crate) fn from_wire(level: i8) -> Self {
+        if level == 1 { Self::Committed } else { Self::Uncommitted }
+    }
+
+    fn end(self, replica: &Replica) -> Offset {
+        match self {
+            Self::Uncommitted => replica.high_watermark(),
+            Self::Committed => replica.log().stable_offset(),
+        }
+    }
+}
+
+impl Prepared {
+    fn run(
+        &self,
+        max_bytes: usize,
+        whole_batch: bool,
+        blocking: Blocking,
+    ) -> Result<Option<(Region, Vec<Aborted>)>, ottla_storage::Error> {
+        let Some(region) = self.read.region(max_bytes, whole_batch, blocking)? else {
+            return Ok(None);
+        };
+        let aborted = self.aborts.as_ref().map(|search| search.within(&region, blocking));
+        Ok(Some((region, aborted.transpose()?.unwrap_or_default())))
     }
 }
 

@@ -19,6 +19,9 @@ pub(crate) enum Writer {
     /// A coordinator, whose state stands for the log as of this epoch. It waits for the commit, and
     /// may use the disk's reserve, so that consumers can go on while a full disk waits for room.
     Coordinator(LeaderEpoch),
+    /// The end of a transaction, which waits and uses the reserve likewise. A coordinator's marker
+    /// says which leadership it is meant for and where it was decided. An operator's says neither.
+    Marker { epoch: Option<LeaderEpoch>, decided_at: Option<Offset> },
 }
 
 /// A batch that is in the log, though maybe not yet committed.
@@ -67,12 +70,12 @@ impl Partition {
     ) -> Result<Written, PartitionError> {
         let space = match writer {
             Writer::Hasty | Writer::Patient => Space::Ordinary,
-            Writer::Coordinator(_) => Space::Reserve,
+            Writer::Coordinator(_) | Writer::Marker { .. } => Space::Reserve,
         };
         loop {
             // Again after a chore: a measurement made meanwhile knew nothing of this batch.
             self.folder.claim_space(batch.header().size(), space).await?;
-            let refusal = match self.try_append(batch, writer, now_ms) {
+            let refusal = match self.try_append(batch, writer, now_ms)? {
                 Ok(written) => return Ok(written),
                 Err(AppendError::NotLeading(why)) => return Err(self.not_leading(why)),
                 Err(AppendError::NotEnoughReplicas) => {
@@ -92,6 +95,8 @@ impl Partition {
                 LogError::StaleProducerEpoch { .. } => {
                     PartitionError::StaleProducer(refusal.to_string())
                 }
+                LogError::StaleCoordinator { .. } => PartitionError::StaleMarker,
+                LogError::InTransaction { .. } => PartitionError::InTransaction,
                 LogError::Storage(error) => self.folder.report(&error),
             });
         }
@@ -101,20 +106,34 @@ impl Partition {
         self.status().log_start
     }
 
+    /// The outer error is the gate's.
     fn try_append(
         self: &Arc<Self>,
         batch: &ValidBatch,
         writer: Writer,
         now_ms: i64,
-    ) -> Result<Written, AppendError> {
+    ) -> Result<Result<Written, AppendError>, PartitionError> {
         let (known, wants_commit) = match writer {
             Writer::Hasty => (None, false),
             Writer::Patient => (None, true),
             Writer::Coordinator(epoch) => (Some(epoch), true),
+            Writer::Marker { epoch, .. } => (epoch, true),
         };
         let mut state = self.lock();
-        let epoch = state.replica.check_leading(known)?;
-        let appended = state.replica.append(batch, wants_commit, now_ms)?;
+        let epoch = state.replica.check_leading(known).map_err(|why| self.not_leading(why))?;
+        let ending = match (writer, batch.header().producer()) {
+            (Writer::Marker { decided_at, .. }, Some(stamp)) => {
+                state.gate.check_marker(stamp.id(), decided_at).map(|()| Some(stamp.id()))
+            }
+            _ => state.gate.check(batch.header(), state.replica.log()).map(|()| None),
+        }?;
+        let appended = match state.replica.append(batch, wants_commit, now_ms) {
+            Ok(appended) => appended,
+            Err(refusal) => return Ok(Err(refusal)),
+        };
+        if let Some(producer) = ending {
+            state.gate.shut_out(producer);
+        }
         let (offsets, is_local) = (appended.offsets(), state.replica.commits_alone());
         if !wants_commit && is_local {
             state.acknowledged_early = state.acknowledged_early.max(offsets.end);
@@ -125,12 +144,12 @@ impl Partition {
         self.carry_on(state);
 
         let is_stamped = batch.header().timestamp_type() == TimestampType::LogAppendTime;
-        Ok(Written {
+        Ok(Ok(Written {
             base_offset: offsets.start,
             append_time_ms: (is_stamped || appended.is_duplicate())
                 .then(|| appended.max_timestamp()),
             log_start,
             commit: watch.map(|watch| Commit { partition: self.clone(), epoch, is_local, watch }),
-        })
+        }))
     }
 }

@@ -15,10 +15,11 @@ use super::{CONNECT_TIMEOUT, Peers};
 /// Further connections wait in the listener's backlog.
 const MAX_GREETINGS: usize = 64;
 
-/// The listeners for the two servers. Connections wait in them until those start.
+/// The listeners for the lanes' servers. Connections wait in them until those start.
 pub(crate) struct Lanes {
     pub(crate) control: Listener,
     pub(crate) data: Listener,
+    pub(crate) transactions: Listener,
 }
 
 impl Peers {
@@ -26,7 +27,8 @@ impl Peers {
     pub(crate) async fn open_door(&self, listener: Listener) -> io::Result<(Thread, Lanes)> {
         let (to_control, control) = Acceptor::relay(listener.local_addr());
         let (to_data, data) = Acceptor::relay(listener.local_addr());
-        let door = Door { peers: self.clone(), to_control, to_data };
+        let (to_transactions, transactions) = Acceptor::relay(listener.local_addr());
+        let door = Door { peers: self.clone(), to_control, to_data, to_transactions };
         let (failure, failed) = oneshot::channel();
         let thread = self.0.host.spawn("peer-door", async move {
             match Acceptor::new(listener) {
@@ -37,7 +39,7 @@ impl Peers {
                 Err(error) => drop(failure.send(error)),
             }
         })?;
-        failed.await.map_or(Ok((thread, Lanes { control, data })), Err)
+        failed.await.map_or(Ok((thread, Lanes { control, data, transactions })), Err)
     }
 }
 
@@ -45,6 +47,7 @@ struct Door {
     peers: Peers,
     to_control: Relay,
     to_data: Relay,
+    to_transactions: Relay,
 }
 
 impl Door {
@@ -80,6 +83,7 @@ impl Door {
         match hello.lane.filter(|_| hello.is_meant_for(&standing)) {
             Some(Lane::Control) => self.to_control.pass(stream, peer),
             Some(Lane::Data) => self.to_data.pass(stream, peer),
+            Some(Lane::Transactions) => self.to_transactions.pass(stream, peer),
             None => Ok(()),
         }
     }

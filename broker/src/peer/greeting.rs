@@ -21,6 +21,8 @@ pub(crate) enum Lane {
     Control,
     /// The records of partitions.
     Data,
+    /// What coordinators of transactions and leaders of partitions ask of each other.
+    Transactions,
 }
 
 #[derive(Serialize, Deserialize)]

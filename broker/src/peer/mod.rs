@@ -114,7 +114,8 @@ impl Peers {
 
     pub(crate) fn address(&self, node: NodeId, lane: Option<Lane>) -> Option<HostPort> {
         let state = self.lock();
-        let announced = state.announced.get(&node).filter(|_| lane != Some(Lane::Data));
+        let announced =
+            state.announced.get(&node).filter(|_| matches!(lane, None | Some(Lane::Control)));
         self.0.voters.get(&node).or(announced).or(state.registered.get(&node)).cloned()
     }
 

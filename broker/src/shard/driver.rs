@@ -6,9 +6,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::StreamExt;
-use futures_util::stream::FuturesOrdered;
+use futures_util::stream::{FuturesOrdered, FuturesUnordered};
 use ottla_coordinator::WriteError;
 use ottla_network::WaitList;
+use ottla_protocol::ErrorCode;
 use ottla_record::{Offset, ValidBatch};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, sleep_until};
@@ -63,7 +64,7 @@ impl<M: Machine> Driver<M> {
         let loader = load::<M>(&partition, self.term.epoch, self.partitions.pool()).await?;
         // Starting removes what belongs to topics that are gone by now.
         let pruned = self.partitions.position();
-        let machine = M::start(loader, self.shared.clone());
+        let machine = M::start(loader, self.term.epoch, self.shared.clone());
         let (mailbox, requests) = mpsc::channel(MAILBOX_LEN);
         self.door.open(mailbox);
         Ok(self.serve(machine, &partition, requests, pruned).await?)
@@ -80,9 +81,10 @@ impl<M: Machine> Driver<M> {
         let mut timer = pin!(sleep(Duration::ZERO));
         let mut deletion = self.deletions.watch(pruned as i64 + 1);
         let mut commits = FuturesOrdered::new();
+        let mut errands = FuturesUnordered::new();
         loop {
-            while let Some(batch) = machine.poll_batch() {
-                match self.append(partition, &batch).await? {
+            while let Some((batch, decided_at)) = machine.poll_batch() {
+                match self.append(partition, &batch, decided_at).await? {
                     Ok((end, commit)) => {
                         machine.appended(Ok(end));
                         commits.push_back(committed(end, commit));
@@ -91,6 +93,7 @@ impl<M: Machine> Driver<M> {
                 }
             }
             machine.flush(|key, deadline| alarms.set(key, deadline));
+            errands.extend(std::iter::from_fn(|| machine.poll_errand()));
             let next_check = alarms.next_check().map(Instant::from_std);
             if let Some(next_check) = next_check.filter(|&at| at != timer.deadline()) {
                 timer.set(sleep_until(next_check));
@@ -105,6 +108,7 @@ impl<M: Machine> Driver<M> {
                     machine.forget_deleted_topics();
                 }
                 Some(end) = commits.next() => machine.committed(end?),
+                Some(done) = errands.next() => machine.handle(done),
                 () = &mut timer, if next_check.is_some() => {}
                 Some(request) = requests.recv() => machine.handle(request),
             }
@@ -124,18 +128,25 @@ impl<M: Machine> Driver<M> {
         &self,
         partition: &Arc<Partition>,
         batch: &ValidBatch,
+        decided_at: Option<Offset>,
     ) -> Result<Result<(Offset, Option<Commit>), WriteError>, PartitionError> {
-        match partition
-            .append(batch, Writer::Coordinator(self.term.epoch), self.partitions.now_ms())
-            .await
-        {
+        let writer = match batch.header().is_control() {
+            true => Writer::Marker { epoch: Some(self.term.epoch), decided_at },
+            false => Writer::Coordinator(self.term.epoch),
+        };
+        match partition.append(batch, writer, self.partitions.now_ms()).await {
             Ok(written) => {
                 let end = written.base_offset.get() + i64::from(batch.header().record_count());
                 Ok(Ok((Offset::new(end), written.commit)))
             }
             Err(PartitionError::LargerThanSegment) => Ok(Err(WriteError::TooLarge)),
-            Err(PartitionError::DiskFull | PartitionError::NotEnoughReplicas) => {
-                Ok(Err(WriteError::Unavailable))
+            Err(
+                PartitionError::DiskFull
+                | PartitionError::NotEnoughReplicas
+                | PartitionError::NotAdmitted,
+            ) => Ok(Err(WriteError::Unavailable)),
+            Err(error @ (PartitionError::StaleProducer(_) | PartitionError::StaleMarker)) => {
+                Ok(Err(WriteError::Fenced(ErrorCode::from(error))))
             }
             Err(error) => Err(error),
         }

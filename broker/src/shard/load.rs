@@ -9,7 +9,7 @@ use ottla_replication::NotLeading;
 use ottla_storage::Region;
 
 use super::Machine;
-use crate::partitions::{Found, Partition, PartitionError, Position};
+use crate::partitions::{Found, Isolation, Partition, PartitionError, Position};
 
 const CHUNK_BYTES: usize = 1 << 20;
 
@@ -35,7 +35,8 @@ pub(super) async fn load<M: Machine>(
     let Range { start, end } = partition.extent(epoch)?;
     let (mut loader, mut offset) = (M::Loader::default(), start);
     loop {
-        let position = Position { offset, leader_epoch: Some(epoch), last_fetched_epoch: None };
+        let (leader_epoch, isolation) = (Some(epoch), Isolation::Uncommitted);
+        let position = Position { offset, leader_epoch, last_fetched_epoch: None, isolation };
         let fetched = partition.read(position, CHUNK_BYTES, true).await?;
         if let Found::Batches(region) = fetched.found {
             (loader, offset) = pool.run(move || replay::<M>(loader, &region, offset)).await?;

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use futures_util::future::BoxFuture;
 use ottla_coordinator::{LoadError, WriteError};
 use ottla_protocol::Str;
-use ottla_record::{Batch, Offset, ValidBatch};
+use ottla_record::{Batch, LeaderEpoch, Offset, ValidBatch};
 
 /// The state of one partition, for one leadership. No method may block.
 ///
@@ -24,7 +25,7 @@ pub(super) trait Machine: Sized + Send + 'static {
     fn replay(loader: &mut Self::Loader, batch: &Batch<'_>) -> Result<(), LoadError>;
 
     /// The whole log has been replayed.
-    fn start(loader: Self::Loader, shared: Arc<Self::Shared>) -> Self;
+    fn start(loader: Self::Loader, epoch: LeaderEpoch, shared: Arc<Self::Shared>) -> Self;
 
     fn handle(&mut self, request: Self::Request);
 
@@ -33,8 +34,9 @@ pub(super) trait Machine: Sized + Send + 'static {
 
     fn forget_deleted_topics(&mut self);
 
-    /// The next batch to append. [`Self::appended`] is called before this is again.
-    fn poll_batch(&mut self) -> Option<ValidBatch>;
+    /// The next batch to append, and for a coordinator's marker where it was decided.
+    /// [`Self::appended`] is called before this is again.
+    fn poll_batch(&mut self) -> Option<(ValidBatch, Option<Offset>)>;
 
     /// Where that batch ends, or why it is certainly not in the log.
     fn appended(&mut self, outcome: Result<Offset, WriteError>);
@@ -44,4 +46,10 @@ pub(super) trait Machine: Sized + Send + 'static {
 
     /// Sends the answers that are ready, and reports each alarm that is set, moved or cancelled.
     fn flush(&mut self, set_alarm: impl FnMut(Str, Option<Instant>));
+
+    /// Work that the last flush gave rise to. It runs beside the machine and is dropped with it, and
+    /// what it gives is [handled](Self::handle).
+    fn poll_errand(&mut self) -> Option<BoxFuture<'static, Self::Request>> {
+        None
+    }
 }

@@ -11,6 +11,7 @@ mod driver;
 mod groups;
 mod load;
 mod machine;
+mod transactions;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -26,9 +27,10 @@ use ottla_network::WaitList;
 use ottla_protocol::ErrorCode;
 use ottla_record::LeaderEpoch;
 use ottla_replication::NodeId;
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, oneshot};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::timeout;
+pub(crate) use transactions::{Exclusion, Listed, Transactions};
 
 use crate::partitions::Partitions;
 use crate::quorum::Quorum;
@@ -118,9 +120,14 @@ impl<M: Machine> Shards<M> {
 
     /// The way to the shard that holds `key`.
     async fn mailbox_of(&self, key: &str) -> Result<Mailbox<M>, ErrorCode> {
+        self.mailbox_at(|count| partition_of(key, count)).await
+    }
+
+    /// The way to the shard that `choose` picks, given how many there are.
+    async fn mailbox_at(&self, choose: impl Fn(usize) -> usize) -> Result<Mailbox<M>, ErrorCode> {
         let door = |doors: &Doors<M>| match doors.len() {
             0 => None,
-            count => doors[partition_of(key, count)].clone(),
+            count => doors.get(choose(count))?.clone(),
         };
         let known = door(&self.doors.load());
         let door = match known {
@@ -130,13 +137,23 @@ impl<M: Machine> Shards<M> {
         door.enter().await
     }
 
-    /// The ways to all shards that this node leads.
-    async fn mailboxes(&self) -> Vec<Result<Mailbox<M>, ErrorCode>> {
-        let mut mailboxes = Vec::new();
+    /// Puts a request to every shard that this node leads.
+    async fn ask_all<T>(
+        &self,
+        request: impl Fn(oneshot::Sender<T>) -> M::Request,
+    ) -> Vec<Result<T, ErrorCode>> {
+        let mut answers = Vec::new();
         for door in self.current_doors().await.iter().flatten() {
-            mailboxes.push(door.enter().await);
+            answers.push(send(door.enter().await, &request).await);
         }
-        mailboxes
+        futures_util::future::join_all(answers).await
+    }
+
+    /// The partition that holds `key` and the node that leads it, if the topic exists.
+    fn home_of(image: &Image, key: &str) -> Option<(i32, Option<NodeId>)> {
+        let partitions = image.topic(M::TOPIC)?.partitions();
+        let index = partition_of(key, partitions.len());
+        Some((index as i32, partitions[index].leader()))
     }
 
     /// A client that has just been told of its coordinator must not be turned away by it.
@@ -166,5 +183,21 @@ impl<M: Machine> Shards<M> {
 impl<M: Machine> Drop for Post<M> {
     fn drop(&mut self) {
         self.task.abort();
+    }
+}
+
+/// Queues a request, and gives the wait for its answer.
+async fn send<T, R, F: FnOnce(oneshot::Sender<T>) -> R>(
+    mailbox: Result<mpsc::Sender<R>, ErrorCode>,
+    request: F,
+) -> impl Future<Output = Result<T, ErrorCode>> + use<T, R, F> {
+    let (answer, answered) = oneshot::channel();
+    let sent = match mailbox {
+        Ok(mailbox) => mailbox.send(request(answer)).await.map_err(|_| ErrorCode::NOT_COORDINATOR),
+        Err(code) => Err(code),
+    };
+    async move {
+        sent?;
+        answered.await.map_err(|_unloaded| ErrorCode::NOT_COORDINATOR)
     }
 }

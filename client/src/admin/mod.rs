@@ -1,4 +1,4 @@
-//! Topics, settings, groups and the cluster itself. Start from [`Client::admin`].
+//! Topics, settings, groups, transactions and the cluster itself. Start from [`Client::admin`].
 //!
 //! ```no_run
 //! # async fn example(client: ottla_client::Client) -> ottla_client::Result<()> {
@@ -21,7 +21,9 @@ mod reset;
 mod route;
 mod settings;
 mod topics;
+mod transactions;
 mod trim;
+mod writers;
 
 use std::time::Duration;
 
@@ -34,7 +36,9 @@ pub use offsets::{OffsetChange, PartitionOffsets};
 pub use reset::OffsetReset;
 pub use settings::{AlterTopic, Setting, SettingSource};
 pub use topics::{PartitionInfo, TopicInfo};
+pub use transactions::{TransactionInfo, TransactionListing};
 pub use trim::Trim;
+pub use writers::OpenTransaction;
 
 use crate::Client;
 

@@ -16,6 +16,7 @@ use crate::{Client, Endpoint, Error, Result};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum CoordinatorKind {
     Group = 0,
+    Transaction = 1,
 }
 
 impl Client {

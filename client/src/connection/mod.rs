@@ -51,6 +51,8 @@ struct Shared {
     next_correlation_id: AtomicI32,
     /// By API key. Set by the handshake.
     versions: OnceLock<BTreeMap<i16, RangeInclusive<i16>>>,
+    /// The cluster's `transaction.version`, if it has one. Likewise.
+    transaction_version: OnceLock<i16>,
 }
 
 impl Connection {
@@ -72,6 +74,7 @@ impl Connection {
                 jobs,
                 next_correlation_id: AtomicI32::new(0),
                 versions: OnceLock::new(),
+                transaction_version: OnceLock::new(),
             }));
             connection.shake_hands().await.map_err(|error| match error.kind() {
                 ErrorKind::Disconnected => {
@@ -92,6 +95,11 @@ impl Connection {
 
     pub(crate) fn is_closed(&self) -> bool {
         self.0.jobs.is_closed()
+    }
+
+    /// Whether the cluster speaks version 2 of the transaction protocol (KIP-890).
+    pub(crate) fn bumps_epochs(&self) -> bool {
+        self.0.transaction_version.get().is_some_and(|&level| level >= 2)
     }
 
     /// The highest version of `R` within `wanted` that the broker serves.
@@ -201,6 +209,10 @@ impl Connection {
         let served =
             reply.api_keys.iter().map(|api| (api.api_key, api.min_version..=api.max_version));
         self.0.versions.get_or_init(|| served.collect());
+        let mut features = reply.finalized_features.iter();
+        if let Some(feature) = features.find(|it| &*it.name == "transaction.version") {
+            self.0.transaction_version.get_or_init(|| feature.max_version_level);
+        }
         Ok(())
     }
 

@@ -7,7 +7,7 @@ use ottla_protocol::Str;
 
 use super::{AtMostOnce, Consumer};
 use crate::fetch::{self, fetch_options};
-use crate::{Client, Error, Result, Start, settings};
+use crate::{Client, Error, Pipe, ProducerBuilder, Result, Start, settings};
 
 /// How a group shares its partitions. All members must agree on it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -39,6 +39,8 @@ pub(super) struct Options {
     pub(super) revoke_timeout: Duration,
     pub(super) commit_interval: Duration,
     pub(super) max_unacked: usize,
+    /// Whether only transactions commit its offsets.
+    pub(super) is_transactional: bool,
 }
 
 /// Sets up a [`Consumer`]. Made by [`Client::consumer`]. Mistakes are reported on building.
@@ -65,6 +67,7 @@ impl Client {
             revoke_timeout: Duration::from_secs(30),
             commit_interval: Duration::from_secs(5),
             max_unacked: 100_000,
+            is_transactional: false,
         };
         ConsumerBuilder {
             client: self.clone(),
@@ -174,16 +177,44 @@ impl ConsumerBuilder {
     /// # Errors
     /// On a mistake in the options, or if a topic does not exist.
     pub async fn build(self) -> Result<Consumer> {
-        self.mistake.map_or(Ok(()), Err)?;
-        self.options.check()?;
-        self.fetch.check()?;
-        self.client.look_up(&self.options.topics, false).await?;
+        self.check().await?;
         Ok(Consumer::start(self.client, self.options, self.fetch))
     }
 
     /// Like [`build`](Self::build), for a consumer that delivers each record at most once.
     pub async fn build_at_most_once(self) -> Result<AtMostOnce> {
         self.build().await.map(AtMostOnce::new)
+    }
+
+    /// Like [`build`](Self::build), for a consumer whose records take effect exactly once. See
+    /// [`ProducerBuilder::build_transactional`] for `id`, and for what cancelling it does.
+    pub async fn build_transactional(self, id: impl Into<String>) -> Result<Pipe> {
+        let producer = self.client.producer();
+        self.build_transactional_with(id, producer).await
+    }
+
+    /// Like [`build_transactional`](Self::build_transactional), with options for what it writes.
+    /// `producer` must be for the same cluster.
+    pub async fn build_transactional_with(
+        mut self,
+        id: impl Into<String>,
+        producer: ProducerBuilder,
+    ) -> Result<Pipe> {
+        if !self.fetch.read_committed {
+            return Err(Error::config("transactions need isolation.level=read_committed"));
+        }
+        self.check().await?;
+        self.options.is_transactional = true;
+        // First, since the group's offsets cannot be fetched until a predecessor's transaction ends.
+        let producer = producer.build_transactional(id).await?;
+        Ok(Pipe::new(Consumer::start(self.client, self.options, self.fetch), producer))
+    }
+
+    async fn check(&self) -> Result<()> {
+        self.mistake.clone().map_or(Ok(()), Err)?;
+        self.options.check()?;
+        self.fetch.check()?;
+        self.client.look_up(&self.options.topics, false).await.map(drop)
     }
 
     fn try_set(&mut self, key: &str, value: &str) -> Result<()> {

@@ -74,6 +74,10 @@ impl Ledger {
         (self.open, self.end) = (0, end);
     }
 
+    pub(super) fn end(&self) -> Option<Position> {
+        self.end
+    }
+
     pub(super) fn committable(&self) -> Option<Position> {
         self.entries.front().map(|(position, _)| *position).or(self.end)
     }

@@ -11,6 +11,7 @@ mod group;
 mod handler;
 mod ledger;
 mod message;
+mod pipe;
 
 use std::fmt;
 use std::sync::Arc;
@@ -21,6 +22,8 @@ pub use event::{Assigned, Event, Revoking};
 use futures_util::{Stream, stream};
 pub use handler::{Handler, Order};
 pub use message::{Ack, Message};
+pub(crate) use pipe::Input;
+pub use pipe::Pipe;
 use tokio::task::JoinHandle;
 
 use self::builder::Options;

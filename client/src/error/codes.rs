@@ -9,6 +9,7 @@ pub(super) fn kind(code: Code) -> ErrorKind {
         Code::UNKNOWN_TOPIC_OR_PARTITION | Code::UNKNOWN_TOPIC_ID => ErrorKind::UnknownTopic,
         Code::TOPIC_ALREADY_EXISTS => ErrorKind::TopicExists,
         Code::GROUP_ID_NOT_FOUND => ErrorKind::UnknownGroup,
+        Code::TRANSACTIONAL_ID_NOT_FOUND => ErrorKind::UnknownTransaction,
         Code::NON_EMPTY_GROUP | Code::GROUP_SUBSCRIBED_TO_TOPIC => ErrorKind::GroupNotEmpty,
         Code::OFFSET_OUT_OF_RANGE => ErrorKind::OffsetOutOfRange,
         Code::CORRUPT_MESSAGE => ErrorKind::Corrupt,
@@ -38,6 +39,7 @@ pub(super) fn kind(code: Code) -> ErrorKind {
         | Code::INVALID_CONFIG
         | Code::INVALID_GROUP_ID
         | Code::INVALID_SESSION_TIMEOUT
+        | Code::INVALID_TRANSACTION_TIMEOUT
         | Code::INVALID_REGULAR_EXPRESSION
         | Code::INCONSISTENT_GROUP_PROTOCOL
         | Code::OFFSET_METADATA_TOO_LARGE
@@ -97,6 +99,12 @@ pub(super) fn meaning(code: Code) -> Option<&'static str> {
         Code::NON_EMPTY_GROUP => "the group still has members",
         Code::GROUP_ID_NOT_FOUND => "no such group",
         Code::FENCED_INSTANCE_ID => "another member has joined with the same group.instance.id",
+        Code::PRODUCER_FENCED | Code::INVALID_PRODUCER_EPOCH => {
+            "the transaction has timed out, or another producer has taken its id"
+        }
+        Code::INVALID_TRANSACTION_TIMEOUT => "over the broker's transaction.max.timeout.ms",
+        Code::TRANSACTIONAL_ID_NOT_FOUND => "no such transactional id",
+        Code::UNSTABLE_OFFSET_COMMIT => "an open transaction may yet move the group's offset",
         _ => return None,
     })
 }

@@ -60,6 +60,8 @@ pub enum ErrorKind {
     TopicExists,
     /// There is no such group.
     UnknownGroup,
+    /// There is no such transactional id.
+    UnknownTransaction,
     /// The group has members, and the call needs one that has none.
     GroupNotEmpty,
     /// The broker refused a name, a number or a setting in the request.
@@ -80,6 +82,8 @@ pub enum ErrorKind {
     Evicted,
     /// A newer instance has taken this one's identity.
     Fenced,
+    /// The record's transaction was aborted before it was written.
+    Aborted,
     /// Any other refusal by a broker. See [`Error::code`].
     Broker,
     /// The handle was closed, or its runtime has shut down.

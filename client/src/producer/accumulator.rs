@@ -13,6 +13,7 @@ use super::builder::Options;
 use super::delivery::{Delivery, Failures, Fate, Landing, Owner};
 use super::partitioner::Placement;
 use super::record::Record;
+use super::transaction::Current;
 use crate::{Error, Result, TopicPartition, cluster};
 
 /// Fresh memory costs more than filling it does, so this many full batches' worth is kept.
@@ -33,6 +34,8 @@ pub(super) struct Accumulator {
     pub(super) failures: Failures,
     /// When the task is to give up, once the producer takes no more records.
     pub(super) closes_at: Option<Instant>,
+    /// The latest, for a transactional producer.
+    pub(super) transaction: Option<Current>,
     spare_buffers: Vec<Vec<u8>>,
 }
 
@@ -224,6 +227,10 @@ impl Accumulator {
     pub(super) fn finish(&mut self, batch: Batch, outcome: &Result<Landing>) -> usize {
         if let Err(error) = outcome {
             batch.failures(error).for_each(|failure| self.failures.push(failure));
+            if let Some(transaction) = &mut self.transaction {
+                transaction.doom.get_or_insert_with(|| error.clone());
+                transaction.has_lost_records = true;
+            }
         }
         let id = batch.origin.id;
         let (records, reserved_bytes) = self.unfinished.get_mut(&id).expect("a batch ends once");

@@ -34,6 +34,7 @@ pub(super) struct Stamp {
     pub(super) producer: i64,
     pub(super) epoch: i16,
     pub(super) sequence: i32,
+    pub(super) is_transactional: bool,
 }
 
 pub(super) struct Batch {
@@ -86,8 +87,11 @@ impl Batch {
         self.sealed.get_or_insert_with(|| {
             let mut builder =
                 self.builder.take().expect("a batch that is not sealed has its builder");
-            if let Some(Stamp { producer, epoch, sequence }) = self.stamp {
+            if let Some(Stamp { producer, epoch, sequence, is_transactional }) = self.stamp {
                 builder = builder.producer(ProducerId::new(producer), epoch, sequence);
+                if is_transactional {
+                    builder = builder.transactional();
+                }
             }
             builder.finish().expect("the options keep a batch within the format")
         })

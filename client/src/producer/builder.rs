@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Partitioner, Producer};
+use super::{Partitioner, Producer, TransactionalProducer};
 use crate::{Client, Error, Result, settings};
 
 /// A broker remembers this many batches of a producer in each partition.
@@ -51,6 +51,7 @@ pub(super) struct Options {
     pub(super) max_record_bytes: usize,
     pub(super) delivery_timeout: Duration,
     pub(super) creates_topics: bool,
+    pub(super) transaction_timeout: Duration,
 }
 
 /// Sets up a [`Producer`]. Made by [`Client::producer`]. Mistakes are reported by
@@ -77,6 +78,7 @@ impl Client {
             max_record_bytes: 1 << 20,
             delivery_timeout: Duration::from_secs(120),
             creates_topics: true,
+            transaction_timeout: Duration::from_secs(60),
         };
         ProducerBuilder { client: self.clone(), options, mistake: None }
     }
@@ -95,6 +97,7 @@ impl ProducerBuilder {
         "linger.ms",
         "max.request.size",
         "partitioner",
+        "transaction.timeout.ms",
     ];
 
     /// `acks`: `all`, `1` or `0`. Default: all.
@@ -166,6 +169,13 @@ impl ProducerBuilder {
         self
     }
 
+    /// `transaction.timeout.ms`: how long after its first record the broker aborts a transaction
+    /// that is still open. Default: 1 minute.
+    pub fn transaction_timeout(mut self, timeout: Duration) -> Self {
+        self.options.transaction_timeout = timeout;
+        self
+    }
+
     /// Sets an option by the key that its method names. Any other key is a mistake.
     pub fn set(mut self, key: &str, value: &str) -> Self {
         if let Err(mistake) = self.options.set(key, value) {
@@ -182,7 +192,23 @@ impl ProducerBuilder {
     pub async fn build(self) -> Result<Producer> {
         self.mistake.map_or(Ok(()), Err)?;
         self.options.check()?;
-        Ok(Producer::start(self.client, self.options))
+        Ok(Producer::start(self.client, self.options, None))
+    }
+
+    /// Takes `id` over: whoever held it is fenced, and its open transaction aborted. So give each
+    /// instance of an application an id of its own, which it keeps across restarts.
+    ///
+    /// If cancelled, the last holder may have been fenced all the same.
+    ///
+    /// # Errors
+    /// On a mistake in the options, or if the id's coordinator cannot be reached.
+    pub async fn build_transactional(self, id: impl Into<String>) -> Result<TransactionalProducer> {
+        self.mistake.map_or(Ok(()), Err)?;
+        self.options.check()?;
+        if self.options.acks != Acks::All || !self.options.is_idempotent() {
+            return Err(Error::config("transactions need acks=all and enable.idempotence"));
+        }
+        TransactionalProducer::start(self.client, self.options, id.into()).await
     }
 }
 
@@ -231,6 +257,7 @@ impl Options {
                 let all = [("murmur2", Murmur2), ("crc32", Crc32), ("sticky", Sticky)];
                 self.partitioner = settings::choice(key, value, &all)?;
             }
+            "transaction.timeout.ms" => self.transaction_timeout = settings::millis(key, value)?,
             _ => return Err(settings::unknown(key, ProducerBuilder::KEYS)),
         }
         Ok(())
@@ -238,6 +265,7 @@ impl Options {
 
     fn check(&self) -> Result<()> {
         settings::check_timeout("delivery.timeout.ms", self.delivery_timeout)?;
+        settings::check_timeout("transaction.timeout.ms", self.transaction_timeout)?;
         settings::check_range("batch.size", self.batch_bytes, 0..=MAX_BYTES)?;
         settings::check_range(
             "buffer.memory",

@@ -13,6 +13,7 @@ use tokio::time::Instant;
 use super::batch::{Batch, Stamp};
 use super::builder::MAX_IN_FLIGHT;
 use super::delivery::Landing;
+use super::transaction::Incarnation;
 use crate::{Error, ErrorKind, Result};
 
 pub(super) type Finished = (Batch, Result<Landing>);
@@ -37,6 +38,8 @@ pub(super) enum Identity {
         overlaps: bool,
     },
     Idempotent(i64),
+    /// The coordinator chooses the epoch too. It changes only while every lane is empty.
+    Transactional(Incarnation),
 }
 
 impl Lane {
@@ -64,9 +67,15 @@ impl Lane {
         let overlaps = match identity {
             Identity::Anonymous { overlaps } => overlaps,
             Identity::Idempotent(_) => self.is_flowing,
+            Identity::Transactional(by) => self.is_flowing && self.counts_for(by),
         };
         let is_in_order = self.queue.iter().take(self.in_flight).all(|batch| batch.is_in_flight);
         is_in_order && self.in_flight < if overlaps { MAX_IN_FLIGHT } else { 1 }
+    }
+
+    /// Whether its sequence is that of `by`, and so must not be forgotten.
+    pub(super) fn counts_for(&self, by: Incarnation) -> bool {
+        self.next_stamp.is_some_and(|next| (next.producer, next.epoch) == (by.id, by.epoch))
     }
 
     /// Whether the next send needs a producer id other than `producer`, whose epochs are used up.
@@ -81,11 +90,17 @@ impl Lane {
             && (self.is_out_of_step || self.next_stamp.is_none())
         {
             let last = self.next_stamp.filter(|last| last.producer == producer);
-            self.next_stamp =
-                Some(Stamp { producer, epoch: last.map_or(0, |last| last.epoch + 1), sequence: 0 });
+            let epoch = last.map_or(0, |last| last.epoch + 1);
+            self.next_stamp = Some(Stamp { producer, epoch, sequence: 0, is_transactional: false });
             // Those in doubt keep their stamps, and so are recognised or refused, but never doubled.
             self.queue.iter_mut().filter(|batch| !batch.is_in_doubt).for_each(Batch::unstamp);
             self.is_out_of_step = false;
+        }
+        if let Identity::Transactional(by @ Incarnation { id: producer, epoch }) = identity
+            && !self.counts_for(by)
+        {
+            self.next_stamp = Some(Stamp { producer, epoch, sequence: 0, is_transactional: true });
+            self.is_flowing = false;
         }
         let batch = self.queue.get_mut(self.in_flight)?;
         if let (None, Some(next)) = (batch.stamp, self.next_stamp) {
@@ -128,9 +143,10 @@ impl Lane {
             );
         let may_be_one_record =
             matches!(error.kind(), ErrorKind::RecordTooLarge | ErrorKind::InvalidRecord);
+        let may_choose_epoch = batch.stamp.is_some_and(|stamp| !stamp.is_transactional);
         if is_out_of_step && place > 0 {
             // It was only ahead of its turn.
-        } else if is_out_of_step && !batch.is_in_doubt {
+        } else if is_out_of_step && may_choose_epoch && !batch.is_in_doubt {
             self.is_out_of_step = true;
         } else if may_be_one_record && batch.records.len() > 1 && !batch.is_in_doubt {
             batch.halves().into_iter().rev().for_each(|half| self.queue.insert(place, half));

@@ -13,6 +13,7 @@ mod record;
 mod request;
 mod sender;
 mod shared;
+mod transaction;
 
 use std::fmt;
 use std::sync::Arc;
@@ -21,6 +22,8 @@ pub use builder::{Acks, Compression, ProducerBuilder};
 pub use delivery::{Delivery, Receipt};
 pub use partitioner::Partitioner;
 pub use record::{Payload, Record, Refused};
+pub(crate) use transaction::{Coordinator, Incarnation};
+pub use transaction::{Outcome, Transaction, TransactionalProducer};
 
 use tokio::task::coop;
 
@@ -46,8 +49,8 @@ pub struct Producer {
 struct Handles(Arc<Shared>);
 
 impl Producer {
-    fn start(client: Client, options: Options) -> Self {
-        let shared = Arc::new(Shared::new(client, options));
+    fn start(client: Client, options: Options, coordinator: Option<Arc<Coordinator>>) -> Self {
+        let shared = Arc::new(Shared::new(client, options, coordinator));
         tokio::spawn(Sender::new(shared.clone()).run());
         Self { handles: Arc::new(Handles(shared)), owner: Arc::new(()) }
     }

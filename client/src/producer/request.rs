@@ -10,12 +10,15 @@ use ottla_record::ValidBatch;
 
 use super::Acks;
 use super::delivery::Landing;
+use super::transaction::Coordinator;
 use crate::connection::Connection;
 use crate::topic_partition::by_topic;
 use crate::{Endpoint, Error, Result, TopicPartition};
 
 /// The last version of Produce that gives topics by name.
 const NAMED_TOPICS_VERSION: i16 = 12;
+/// The last version that does not add its partitions to a transaction.
+const EXPLICIT_ADDS_VERSION: i16 = 11;
 /// A request takes no further batch once it has this many bytes.
 const FULL_BYTES: usize = 1 << 20;
 
@@ -43,6 +46,7 @@ impl Request {
         self,
         connection: &Connection,
         acks: Acks,
+        coordinator: Option<&Coordinator>,
     ) -> impl Future<Output = Vec<Answer>> + use<> {
         let mut request = ProduceRequest {
             acks: match acks {
@@ -50,6 +54,7 @@ impl Request {
                 Acks::Leader => 1,
                 Acks::All => -1,
             },
+            transactional_id: coordinator.map(|it| it.id.clone()),
             timeout_ms: connection.broker_timeout_ms(),
             ..Default::default()
         };
@@ -62,7 +67,11 @@ impl Request {
         request.topic_data = by_topic(data).map(topic).collect();
         let (keys, batches) =
             self.batches.into_iter().map(|(p, (key, batch))| ((p, key), batch)).unzip();
-        let version = connection.version::<ProduceRequest>(3..=NAMED_TOPICS_VERSION);
+        let version = connection.version::<ProduceRequest>(match coordinator {
+            None => 3..=NAMED_TOPICS_VERSION,
+            Some(it) if it.bumps_epochs => EXPLICIT_ADDS_VERSION + 1..=NAMED_TOPICS_VERSION,
+            Some(_) => 3..=EXPLICIT_ADDS_VERSION,
+        });
         let reply = version.map(|version| connection.send_batches(version, &request, batches));
         let from = connection.endpoint().clone();
         async move { answers(keys, async { reply?.await }.await, acks, &from) }

@@ -15,6 +15,7 @@ use super::accumulator::News;
 use super::builder::MAX_IN_FLIGHT;
 use super::lane::{Identity, Lane};
 use super::request::{Answer, Request};
+use super::transaction::{Current, Roster};
 use super::{Acks, Shared};
 use crate::cluster::Metadata;
 use crate::connection::Connection;
@@ -34,6 +35,8 @@ pub(super) struct Sender {
     refresher: Refresher,
     producer_id: Option<i64>,
     id_pace: Pace,
+    transaction: Option<Current>,
+    roster: Roster,
     work: FuturesUnordered<BoxFuture<'static, Done>>,
 }
 
@@ -53,6 +56,7 @@ enum Done {
     Connected(i32, Result<Connection>),
     Refreshed(Result<Arc<Metadata>>),
     Identified(Result<i64>),
+    Added(u64, Vec<TopicPartition>, Result<()>),
 }
 
 /// What holds for one look at all partitions.
@@ -68,6 +72,8 @@ impl Sender {
         let (refresher, id_pace) = (Refresher::new(&shared.client), Pace::new(&shared.client));
         let (routes, active, used_at, turn, links, work) = Default::default();
         Self {
+            transaction: None,
+            roster: Roster::new(&shared.client),
             shared,
             routes,
             active,
@@ -116,7 +122,10 @@ impl Sender {
         };
         for (topic, _) in self.used_at.extract_if(.., is_disused) {
             self.shared.forget(&topic);
-            self.routes.retain(|partition, _| *partition.name() != topic);
+            let by = self.transaction.as_ref().map(|current| current.by);
+            self.routes.retain(|partition, route| {
+                *partition.name() != topic || by.is_some_and(|by| route.lane.counts_for(by))
+            });
             // Under the same id, a new lane's first batch could be taken for the old lane's.
             self.producer_id = None;
         }
@@ -135,6 +144,7 @@ impl Sender {
         let (news, closes_at) = (mem::take(&mut state.news), state.closes_at);
         let hurry_below =
             if state.starved > 0 || closes_at.is_some() { u64::MAX } else { state.hurry_below };
+        self.transaction.clone_from(&state.transaction);
         drop(state);
         for (partition, news) in news {
             let route = self.routes.entry(partition.clone()).or_insert_with(|| Route {
@@ -173,7 +183,8 @@ impl Sender {
         let is_any = !requests.is_empty();
         for (node, request) in requests {
             let connection = self.links.get_mut(&node).expect("it was ready").lend();
-            let answers = request.send(connection, self.shared.options.acks);
+            let Shared { options, coordinator, .. } = &*self.shared;
+            let answers = request.send(connection, options.acks, coordinator.as_deref());
             self.spawn(async move { Done::Answered(node, answers.await) });
         }
         is_any
@@ -232,7 +243,7 @@ impl Sender {
         }
         let is_connected = link.is_ready();
         self.producer_id.take_if(|id| route.lane.has_used_up(*id));
-        let identity = self.identity(&mut round.alarm)?;
+        let identity = self.identity(partition, &mut round.alarm)?;
         let route = self.routes.get_mut(partition)?;
         let may_go = if route.leader == Some(node) {
             route.pace.is_over(&mut round.alarm)
@@ -242,7 +253,20 @@ impl Sender {
         (is_connected && may_go && route.lane.has_room(identity)).then_some((identity, node))
     }
 
-    fn identity(&mut self, alarm: &mut Alarm) -> Option<Identity> {
+    fn identity(&mut self, partition: &TopicPartition, alarm: &mut Alarm) -> Option<Identity> {
+        if let (Some(coordinator), Some(current)) = (&self.shared.coordinator, &self.transaction) {
+            let &Current { by, number, .. } = current;
+            if coordinator.bumps_epochs || self.roster.has(number, partition) {
+                return Some(Identity::Transactional(by));
+            }
+            let (missing, coordinator) =
+                (self.roster.begin(&self.active, alarm)?, coordinator.clone());
+            self.spawn(async move {
+                let outcome = coordinator.try_add_partitions(by, &missing).await;
+                Done::Added(number, missing, outcome)
+            });
+            return None;
+        }
         let options = &self.shared.options;
         if !options.is_idempotent() {
             return Some(Identity::Anonymous { overlaps: options.acks == Acks::None });
@@ -263,8 +287,9 @@ impl Sender {
     /// Fails the batches whose time is up, or all that wait if their trouble will not pass.
     fn expire(&mut self, partition: &TopicPartition, round: &mut Round) -> Option<()> {
         let route = self.routes.get_mut(partition)?;
-        let (timeout, lasting) =
-            (self.shared.options.delivery_timeout, route.trouble.lasting(&mut round.alarm));
+        let doom = self.transaction.as_ref().and_then(Current::withdrawal);
+        let lasting = doom.or_else(|| route.trouble.lasting(&mut round.alarm));
+        let timeout = self.shared.options.delivery_timeout;
         let is_over =
             |alarm: &mut Alarm, since| lasting.is_some() || alarm.has_come(since + timeout);
         if let Some((id, opened_at)) = route.open
@@ -317,6 +342,13 @@ impl Sender {
                 match outcome {
                     Ok(metadata) => self.shared.describe_all(&metadata),
                     Err(error) => self.blame(&error, |_| true),
+                }
+            }
+            Done::Added(number, partitions, outcome) => {
+                let is_current =
+                    self.roster.end(number, outcome.is_ok().then_some(&partitions[..]));
+                if let (Err(error), true) = (outcome, is_current) {
+                    self.blame(&error, |partition| partitions.contains(partition));
                 }
             }
             Done::Identified(outcome) => {

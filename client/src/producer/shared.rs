@@ -14,6 +14,7 @@ use super::builder::Options;
 use super::lane::Finished;
 use super::partitioner::Placement;
 use super::record::{Record, bytes};
+use super::transaction::Coordinator;
 use crate::cluster::Metadata;
 use crate::error::quoted;
 use crate::{Client, Error, ErrorKind, Result};
@@ -21,7 +22,9 @@ use crate::{Client, Error, ErrorKind, Result};
 pub(super) struct Shared {
     pub(super) client: Client,
     pub(super) options: Options,
-    runtime: Handle,
+    /// `None` unless the producer is transactional.
+    pub(super) coordinator: Option<Arc<Coordinator>>,
+    pub(super) runtime: Handle,
     state: Mutex<Accumulator>,
     /// A permit for each free byte of the buffer.
     pub(super) room: Semaphore,
@@ -37,10 +40,23 @@ struct Waiter<'a> {
 }
 
 impl Shared {
-    pub(super) fn new(client: Client, options: Options) -> Self {
+    pub(super) fn new(
+        client: Client,
+        options: Options,
+        coordinator: Option<Arc<Coordinator>>,
+    ) -> Self {
         let (room, (state, has_news, has_finished)) =
             (Semaphore::new(options.buffer_bytes), Default::default());
-        Self { client, options, runtime: Handle::current(), state, room, has_news, has_finished }
+        Self {
+            client,
+            options,
+            coordinator,
+            runtime: Handle::current(),
+            state,
+            room,
+            has_news,
+            has_finished,
+        }
     }
 
     #[inline]

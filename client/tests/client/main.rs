@@ -8,3 +8,4 @@ mod harness;
 mod producer;
 mod producer_faults;
 mod reader;
+mod transactions;

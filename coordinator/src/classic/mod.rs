@@ -104,13 +104,17 @@ impl Classic {
     }
 
     /// Members may commit while they are being called to a rebalance, since they still own their
-    /// partitions. Between joining and being assigned, they do not know what they own.
+    /// partitions. Between joining and being assigned, they do not know what they own. As
+    /// in Kafka, a producer is not told so, since it could not act on it.
     pub(crate) fn check_committer(
         &mut self,
         commit: &CommitOffsets,
         turn: &mut Turn<'_>,
     ) -> Result<(), ErrorCode> {
         self.check_member(&commit.identity, commit.epoch)?;
+        if commit.producer.is_some() {
+            return Ok(());
+        }
         if matches!(self.phase, Phase::Syncing | Phase::Storing) {
             return Err(ErrorCode::REBALANCE_IN_PROGRESS);
         }

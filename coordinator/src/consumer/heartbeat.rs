@@ -10,13 +10,13 @@ use ottla_protocol::consumer_group_heartbeat::{
 };
 use ottla_protocol::{ErrorCode, Str};
 
-use super::pattern::Pattern;
 use super::progress::{AWAY, Progress, Report, Stage};
 use super::roster::{Roster, member_bytes};
 use super::sessions::revocation_end;
 use super::subscriptions::{Subscriptions, pattern_of, subscribe_alike};
 use super::target::{ASSIGNORS, write_share, write_target};
 use super::{Consumer, Partition, by_topic, write_epoch, write_member_tombstones};
+use crate::Pattern;
 use crate::command::ConsumerHeartbeat;
 use crate::record::{ConsumerRecord, Profile};
 use crate::turn::Turn;

@@ -7,7 +7,6 @@
 //! Everything but the deadlines is in the log.
 
 mod heartbeat;
-mod pattern;
 mod progress;
 mod roster;
 mod sessions;

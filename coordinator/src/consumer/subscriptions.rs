@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crc_fast::{CrcAlgorithm, Digest};
 use ottla_protocol::{Str, Uuid};
 
-use super::pattern::Pattern;
+use crate::Pattern;
 use crate::record::Profile;
 use crate::{Topic, Topics};
 

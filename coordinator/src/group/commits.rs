@@ -8,10 +8,11 @@ use ottla_protocol::consumer_offsets::OffsetCommitValue;
 use ottla_protocol::offset_fetch::TopicOffsets;
 
 use super::Group;
-use crate::command::{CommitOffsets, FetchOffsets, NewOffset};
+use crate::command::{CommitOffsets, FetchOffsets, Identity, NewOffset};
 use crate::limits;
 use crate::record::Record;
 use crate::turn::Turn;
+use crate::writes::Kind;
 
 impl Group {
     pub(super) fn commit(
@@ -30,6 +31,7 @@ impl Group {
         if excess * latest.len() > limits::REPEATED_ID_BYTES {
             return Err(ErrorCode::INVALID_COMMIT_OFFSET_SIZE);
         }
+        turn.draft.kind = commit.producer.map_or(Kind::Plain, Kind::Pending);
         for ((topic, _), new) in latest {
             write_offset(topic, new, commit.retention_ms, turn);
         }
@@ -47,10 +49,14 @@ impl Group {
         let topics = turn.context.topics;
         let of_topic =
             |(name, partitions): &(Str, Vec<i32>)| self.offsets.fetch(name, partitions, topics);
-        Ok(match &fetch.topics {
+        let mut found = match &fetch.topics {
             Some(wanted) => wanted.iter().map(of_topic).collect(),
             None => self.offsets.fetch_all(topics),
-        })
+        };
+        if fetch.requires_stable {
+            found.iter_mut().for_each(|topic| self.offsets.withhold_unstable(topic));
+        }
+        Ok(found)
     }
 
     fn check_committer(
@@ -58,7 +64,11 @@ impl Group {
         commit: &CommitOffsets,
         turn: &mut Turn<'_>,
     ) -> Result<(), ErrorCode> {
-        if commit.epoch < 0 && self.member_count() == 0 {
+        // Older transactional clients cannot name a member. Only their producer's epoch fences them.
+        let Identity { member_id, instance_id } = &commit.identity;
+        let is_nameless =
+            commit.producer.is_some() && member_id.is_empty() && instance_id.is_none();
+        if commit.epoch < 0 && (is_nameless || self.member_count() == 0) {
             return Ok(());
         }
         match (&mut self.classic, &self.consumer) {

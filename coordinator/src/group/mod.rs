@@ -7,6 +7,7 @@ mod views;
 use std::time::Instant;
 
 use ottla_protocol::ErrorCode;
+use ottla_record::{Decision, ProducerId};
 pub use views::GroupSummary;
 
 use crate::classic::Classic;
@@ -87,10 +88,11 @@ impl Group {
         self.offsets.held_bytes() + classic + consumer
     }
 
-    pub(crate) fn replay(&mut self, record: Record) {
+    /// `producer` is that of the record's transaction, if it has one.
+    pub(crate) fn replay(&mut self, record: Record, producer: Option<ProducerId>) {
         match record {
             Record::Offset { topic, partition, value } => {
-                self.offsets.replay(&topic, partition, value)
+                self.offsets.replay(&topic, partition, value, producer)
             }
             Record::Classic(Some(value)) => self.classic.get_or_insert_default().replay(value),
             Record::Classic(None) => self.classic = None,
@@ -99,6 +101,10 @@ impl Group {
                 self.consumer.take_if(|consumer| consumer.is_vacant());
             }
         }
+    }
+
+    pub(crate) fn end_transaction(&mut self, producer: ProducerId, decision: Decision) {
+        self.offsets.end_transaction(producer, decision);
     }
 
     /// All that replay has built, if anything.

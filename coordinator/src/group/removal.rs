@@ -19,7 +19,7 @@ impl Group {
         if self.member_count() > 0 {
             return Err(ErrorCode::NON_EMPTY_GROUP.into());
         }
-        if !bury(self.offsets_where(|_, _| true), turn) {
+        if !bury(self.offsets_where(|_, _| true).chain(self.offsets.pending()), turn) {
             return Ok(Step::Again);
         }
         self.write_tombstones(turn);
@@ -37,7 +37,8 @@ impl Group {
         let subscribed = self.subscribed_topics(turn).ok_or(ErrorCode::NON_EMPTY_GROUP)?;
         let doomed = delete.partitions.iter().map(|(topic, partition)| (topic, *partition));
         let doomed = doomed.filter(|&(topic, partition)| {
-            !subscribed.contains(topic) && self.offsets.get(topic, partition).is_some()
+            let is_stored = self.offsets.get(topic, partition).is_some();
+            !subscribed.contains(topic) && (is_stored || self.offsets.is_pending(topic, partition))
         });
         if !bury(doomed, turn) {
             return Ok(Step::Again);
@@ -78,6 +79,7 @@ impl Group {
         }
         let is_awaited = self.classic.as_ref().is_some_and(|classic| classic.expects_members());
         let has_offsets = self.offsets.iter().any(|(name, _, value)| !is_spent(name, value));
+        let has_offsets = has_offsets || self.offsets.pending().next().is_some();
         if self.member_count() == 0 && !is_awaited && !has_offsets {
             self.write_tombstones(turn);
         }
@@ -98,12 +100,14 @@ impl Group {
         classic.or_else(|| self.consumer.as_ref()?.emptied_at_ms())
     }
 
+    /// Leaves out those that a transaction may replace, since a tombstone would undo that too.
     fn offsets_where(
         &self,
         is_chosen: impl Fn(&Str, &OffsetCommitValue) -> bool,
     ) -> impl Iterator<Item = (&Str, i32)> {
         let chosen = self.offsets.iter().filter(move |(topic, _, value)| is_chosen(topic, value));
-        chosen.map(|(topic, partition, _)| (topic, partition))
+        let keys = chosen.map(|(topic, partition, _)| (topic, partition));
+        keys.filter(|&(topic, partition)| !self.offsets.is_pending(topic, partition))
     }
 
     fn write_tombstones(&self, turn: &mut Turn<'_>) {

@@ -1,28 +1,29 @@
 //! The groups of one partition: whose work runs when, and what becomes of its records.
 
+mod involved;
 mod line;
 mod loader;
 mod runner;
-mod writes;
 
 use std::collections::BTreeMap;
 use std::time::Instant;
 
+use involved::Involved;
 use line::{Job, Line};
 pub use loader::Loader;
 use ottla_protocol::list_groups::ListedGroup;
 use ottla_protocol::{ErrorCode, Str};
-use ottla_record::{Offset, ValidBatch};
-use runner::Runner;
-use writes::Write;
-pub use writes::WriteError;
+use ottla_record::{Marker, Offset, ValidBatch};
+use runner::{Purpose, Runner};
 
 use crate::group::{Group, Work};
-use crate::{Answer, Command, Context, GroupSummary, Refusal, Ticket, Topics};
+use crate::transaction::Producer;
+use crate::writes::{Kind, Write};
+use crate::{Answer, Command, Context, GroupSummary, Refusal, Ticket, Topics, WriteError};
 
 /// The groups of one partition of `__consumer_offsets`, for one leadership of it.
 ///
-/// Each [`Ticket`] comes back in exactly one [`Effect::Answer`], unless the shard is dropped first.
+/// Each [`Ticket`] comes back in exactly one [`Effect`], unless the shard is dropped first.
 /// Drop it and load it afresh whenever the fate of a batch is unknown.
 #[derive(Debug)]
 pub struct Shard {
@@ -37,6 +38,8 @@ pub struct Shard {
 pub enum Effect {
     /// Answer a command.
     Answer(Ticket, Result<Answer, Refusal>),
+    /// Answer a call of [`Shard::mark`].
+    Marked(Ticket, Result<(), Refusal>),
     /// Call [`Shard::wake`] for this group at this time or soon after, or with `None` not at all.
     /// Replaces the group's last alarm.
     Alarm(Str, Option<Instant>),
@@ -89,6 +92,17 @@ impl Shard {
         });
     }
 
+    /// Ends the transaction of `producer` in every group. Markers are written in the order given.
+    /// Fails at once, without taking the ticket, if too much is waiting for the log.
+    pub fn mark(
+        &mut self,
+        producer: Producer,
+        marker: Marker,
+        ticket: Ticket,
+    ) -> Result<(), Refusal> {
+        self.runner.submit_marker(producer, marker, ticket)
+    }
+
     /// Lets `group` act on the deadlines that have passed. Its alarm is spent.
     pub fn wake(&mut self, group: &str, context: Context<'_>) {
         self.with_seat(group, context, |runner, seat| {
@@ -135,7 +149,7 @@ impl Shard {
 
     /// Replays the batches that end at or before `end`, and answers those who wait for them.
     pub fn committed(&mut self, end: Offset, context: Context<'_>) {
-        while let Some(write) = self.runner.writes.pop_committed(end) {
+        while let Some((_, write)) = self.runner.writes.pop_committed(end) {
             self.settle(write, Ok(()), context);
         }
     }
@@ -187,10 +201,29 @@ impl Shard {
         self.seats.insert(id, seat);
     }
 
-    fn settle(&mut self, write: Write, outcome: Result<(), WriteError>, context: Context<'_>) {
-        self.with_seat(&write.group.clone(), context, |runner, seat| {
-            runner.settle(seat, write, outcome, context);
-        });
+    fn settle(
+        &mut self,
+        write: Write<Purpose>,
+        outcome: Result<(), WriteError>,
+        context: Context<'_>,
+    ) {
+        self.runner.release(&write);
+        let Write { kind, records, purpose, .. } = write;
+        match purpose {
+            Purpose::Turn(group, sequel) => self.with_seat(&group, context, |runner, seat| {
+                runner.settle(seat, sequel, outcome.map(|()| (kind, records)), context);
+            }),
+            Purpose::Marker(ticket) => {
+                if let (Ok(()), Kind::Marker(producer, marker)) = (outcome, kind) {
+                    for group in self.runner.involved.take(producer.id) {
+                        self.with_seat(&group, context, |_, seat| {
+                            seat.group.end_transaction(producer.id, marker.decision());
+                        });
+                    }
+                }
+                self.runner.effects.push_back(Effect::Marked(ticket, outcome.map_err(Into::into)));
+            }
+        }
     }
 
     /// After `action`, runs whatever may run now, and then sets the group's alarm or lets it go.

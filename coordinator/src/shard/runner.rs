@@ -2,28 +2,74 @@
 
 use std::collections::VecDeque;
 
-use ottla_protocol::ErrorCode;
+use ottla_protocol::{ErrorCode, Str};
+use ottla_record::Marker;
 
 use super::line::Job;
-use super::writes::{Then, Write, Writes};
-use super::{Effect, Seat, WriteError};
+use super::{Effect, Involved, Seat};
 use crate::group::{Access, Work};
+use crate::record::Encoded;
+use crate::transaction::Producer;
 use crate::turn::{Draft, Step, Turn};
-use crate::{Answer, Context, Refusal, Settings, Ticket, limits};
+use crate::writes::{Kind, Write, Writes};
+use crate::{Answer, Context, Refusal, Settings, Ticket, WriteError, limits};
 
 /// What the groups of a shard share.
 #[derive(Debug)]
 pub(super) struct Runner {
     pub(super) settings: Settings,
     pub(super) effects: VecDeque<Effect>,
-    pub(super) writes: Writes,
+    pub(super) writes: Writes<Purpose>,
+    pub(super) involved: Involved,
     /// The weight of the queued jobs and the unsettled writes.
     backlog_bytes: usize,
 }
 
+#[derive(Debug)]
+#[expect(clippy::large_enum_variant, reason = "most writes are turns")]
+pub(super) enum Purpose {
+    /// The records of one turn of this group.
+    Turn(Str, Sequel),
+    Marker(Ticket),
+}
+
+/// What is left of a turn while its records are on their way.
+#[derive(Debug)]
+pub(super) struct Sequel {
+    access: Access,
+    then: Then,
+}
+
+#[derive(Debug)]
+enum Then {
+    Nothing,
+    Answer(Option<Ticket>, Answer),
+    Again(Job),
+}
+
 impl Runner {
-    pub(super) fn new(settings: Settings) -> Self {
-        Self { settings, effects: VecDeque::new(), writes: Writes::default(), backlog_bytes: 0 }
+    pub(super) fn new(settings: Settings, involved: Involved) -> Self {
+        let (effects, writes) = (VecDeque::new(), Writes::new());
+        Self { settings, effects, writes, involved, backlog_bytes: 0 }
+    }
+
+    pub(super) fn submit_marker(
+        &mut self,
+        producer: Producer,
+        marker: Marker,
+        ticket: Ticket,
+    ) -> Result<(), Refusal> {
+        if self.backlog_bytes >= limits::BACKLOG_BYTES {
+            return Err(Refusal::overloaded());
+        }
+        let (kind, purpose) = (Kind::Marker(producer, marker), Purpose::Marker(ticket));
+        self.write(Write { kind, records: Vec::new(), bytes: 0, purpose });
+        Ok(())
+    }
+
+    /// Takes a write that is about to be settled off the backlog.
+    pub(super) fn release(&mut self, write: &Write<Purpose>) {
+        self.backlog_bytes -= write.weight();
     }
 
     pub(super) fn submit(&mut self, seat: &mut Seat, mut job: Job, context: Context<'_>) {
@@ -32,9 +78,7 @@ impl Runner {
             && self.backlog_bytes >= limits::BACKLOG_BYTES
             && let Some(ticket) = job.ticket.take()
         {
-            let message = "The coordinator has too many requests waiting for its log.";
-            return self
-                .refuse(ticket, Refusal::new(ErrorCode::COORDINATOR_NOT_AVAILABLE, message));
+            return self.refuse(ticket, Refusal::overloaded());
         }
         if seat.line.admits(access) {
             return self.run(seat, job, context);
@@ -59,25 +103,25 @@ impl Runner {
     pub(super) fn settle(
         &mut self,
         seat: &mut Seat,
-        write: Write,
-        outcome: Result<(), WriteError>,
+        Sequel { access, then }: Sequel,
+        outcome: Result<(Kind, Vec<Encoded>), WriteError>,
         context: Context<'_>,
     ) {
-        self.backlog_bytes -= write.weight();
-        seat.line.end_write(write.access);
-        let outcome = outcome.map_err(|error| error.refusal(write.access));
-        if outcome.is_ok() {
-            // From the very bytes that a loader will read.
-            for encoded in write.records {
-                let decoded = encoded.decode().ok().flatten();
-                let (_, record) = decoded.expect("a record that was just encoded can be decoded");
-                seat.group.replay(record);
+        seat.line.end_write(access);
+        let outcome = match outcome {
+            Ok((kind, records)) => {
+                self.replay(seat, kind, records);
+                Ok(())
             }
-        }
-        if write.access != Access::Commit {
+            Err(WriteError::TooLarge) if access == Access::Commit => {
+                Err(ErrorCode::INVALID_COMMIT_OFFSET_SIZE.into())
+            }
+            Err(error) => Err(Refusal::from(error)),
+        };
+        if access != Access::Commit {
             self.run(seat, Job::new(Work::Settled(outcome.clone()), None), context);
         }
-        match (write.then, outcome) {
+        match (then, outcome) {
             (Then::Nothing, _) => {}
             (Then::Answer(ticket, answer), outcome) => {
                 self.answer(ticket, outcome.map(|()| answer))
@@ -121,14 +165,34 @@ impl Runner {
         if !writes {
             return;
         }
-        let Draft { records, bytes, is_too_large } = draft;
-        let write = Write { group: seat.id.clone(), access, records, bytes, then };
-        self.backlog_bytes += write.weight();
+        let (Draft { kind, records, bytes, is_too_large }, sequel) =
+            (draft, Sequel { access, then });
         seat.line.begin_write(access);
         if is_too_large {
-            self.settle(seat, write, Err(WriteError::TooLarge), context);
+            self.settle(seat, sequel, Err(WriteError::TooLarge), context);
         } else {
-            self.writes.push(write);
+            self.write(Write {
+                kind,
+                records,
+                bytes,
+                purpose: Purpose::Turn(seat.id.clone(), sequel),
+            });
+        }
+    }
+
+    fn write(&mut self, write: Write<Purpose>) {
+        self.backlog_bytes += write.weight();
+        self.writes.push(write);
+    }
+
+    /// From the very bytes that a loader will read.
+    fn replay(&mut self, seat: &mut Seat, kind: Kind, records: Vec<Encoded>) {
+        let producer = if let Kind::Pending(producer) = kind { Some(producer.id) } else { None };
+        self.involved.note(producer, &seat.id);
+        for encoded in records {
+            let decoded = encoded.decode().ok().flatten();
+            let (_, record) = decoded.expect("a record that was just encoded can be decoded");
+            seat.group.replay(record, producer);
         }
     }
 

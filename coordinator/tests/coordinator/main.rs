@@ -7,3 +7,4 @@ mod histories;
 mod offsets;
 mod requests;
 mod rig;
+mod transactions;

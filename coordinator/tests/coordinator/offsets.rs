@@ -1,14 +1,61 @@
 use std::time::Duration;
 
-use ottla_coordinator::command::{CommitOffsets, DeleteGroup, DeleteOffsets, Join};
+use ottla_coordinator::command::{CommitOffsets, DeleteGroup, DeleteOffsets, FetchOffsets, Join};
 use ottla_coordinator::partition_of;
+use ottla_coordinator::transaction::Producer;
 use ottla_protocol::ErrorCode;
+use ottla_record::{Decision, ProducerId};
 
 use crate::requests::{beat, commit, join, member, offset_of};
 use crate::rig::{RETENTION, Rig, SESSION, topic_id};
 
 fn at(offset: i64) -> CommitOffsets {
     commit(member(""), -1, &[0], offset)
+}
+
+const PRODUCER: Producer = Producer { id: ProducerId::new(7), epoch: 0 };
+
+fn pending(offset: i64) -> CommitOffsets {
+    CommitOffsets { producer: Some(PRODUCER), ..at(offset) }
+}
+
+fn is_stable(rig: &mut Rig) -> bool {
+    let topics = Some(vec![("t".into(), vec![0])]);
+    let found = rig.call(FetchOffsets { topics, requires_stable: true, ..Default::default() });
+    found.unwrap()[0].partitions[0].error_code != ErrorCode::UNSTABLE_OFFSET_COMMIT
+}
+
+#[test]
+fn a_transactions_offset_is_pending_until_its_marker() {
+    for (decision, offset) in [(Decision::Commit, 2), (Decision::Abort, 1)] {
+        let mut rig = Rig::new();
+        rig.call(at(1)).unwrap();
+        rig.call(pending(2)).unwrap();
+        for _live_and_then_replayed in 0..2 {
+            rig.wait(2 * RETENTION);
+            assert_eq!((offset_of(&mut rig, 0), is_stable(&mut rig)), (1, false));
+            rig.fail_over(0);
+        }
+        rig.mark(PRODUCER, decision);
+        rig.check_replay(0);
+        assert_eq!((offset_of(&mut rig, 0), is_stable(&mut rig)), (offset, true));
+    }
+}
+
+#[test]
+fn what_follows_a_pending_offset_in_the_log_prevails_over_it() {
+    let mut rig = Rig::new();
+    rig.call(pending(2)).unwrap();
+    rig.call(at(3)).unwrap();
+    rig.mark(PRODUCER, Decision::Commit);
+    rig.check_replay(0);
+    assert_eq!(offset_of(&mut rig, 0), 3);
+
+    rig.call(pending(4)).unwrap();
+    assert_eq!(rig.call(DeleteGroup), Ok(()));
+    rig.mark(PRODUCER, Decision::Commit);
+    rig.check_replay(0);
+    assert_eq!(offset_of(&mut rig, 0), -1);
 }
 
 #[test]

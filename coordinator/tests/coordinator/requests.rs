@@ -83,13 +83,16 @@ pub(crate) fn commit(
         epoch,
         knows_member_epochs: true,
         retention_ms: None,
+        producer: None,
         offsets: partitions.iter().map(new).collect(),
     }
 }
 
 /// What a client would be told of `partition` now, with nothing committed meanwhile.
 pub(crate) fn offset_of(rig: &mut Rig, partition: i32) -> i64 {
-    let ticket =
-        rig.send(FetchOffsets { member: None, topics: Some(vec![("t".into(), vec![partition])]) });
+    let ticket = rig.send(FetchOffsets {
+        topics: Some(vec![("t".into(), vec![partition])]),
+        ..Default::default()
+    });
     rig.answer::<FetchOffsets>(ticket).unwrap().unwrap()[0].partitions[0].committed_offset
 }

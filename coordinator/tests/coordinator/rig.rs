@@ -6,11 +6,12 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use ottla_coordinator::command::Ask;
+use ottla_coordinator::transaction::Producer;
 use ottla_coordinator::{
     Answer, Context, Effect, Loader, Settings, Shard, Ticket, Topic, Topics, WriteError,
 };
 use ottla_protocol::{ErrorCode, Str, Uuid};
-use ottla_record::{Batch, BatchBuilder, Compression, Offset};
+use ottla_record::{Batch, BatchBuilder, Compression, Decision, Marker, Offset};
 
 pub(crate) const SESSION: Duration = Duration::from_secs(10);
 pub(crate) const RETENTION: Duration = Duration::from_secs(3600);
@@ -147,6 +148,14 @@ impl Rig {
         ticket
     }
 
+    /// Ends a transaction, and commits everything.
+    pub(crate) fn mark(&mut self, producer: Producer, decision: Decision) {
+        let ticket = Ticket(self.is_open.len());
+        self.is_open.push(true);
+        self.drive(|shard, _| shard.mark(producer, Marker::new(decision, 0), ticket).unwrap());
+        self.commit_all();
+    }
+
     /// `None` if the command has not been answered yet.
     pub(crate) fn answer<A: Ask>(&mut self, ticket: usize) -> Option<Result<A::Answer, ErrorCode>> {
         let place = self.answers.iter().position(|(answered, _)| *answered == ticket)?;
@@ -259,6 +268,10 @@ impl Rig {
                 Effect::Answer(Ticket(ticket), answer) => {
                     assert!(std::mem::take(&mut self.is_open[ticket]), "answered twice");
                     self.answers.push_back((ticket, answer.map_err(|refusal| refusal.code)));
+                }
+                Effect::Marked(Ticket(ticket), outcome) => {
+                    assert!(std::mem::take(&mut self.is_open[ticket]), "answered twice");
+                    outcome.unwrap();
                 }
                 Effect::Alarm(group, Some(at)) => drop(self.alarms.insert(group, at)),
                 Effect::Alarm(group, None) => drop(self.alarms.remove(&group)),

@@ -1,5 +1,7 @@
 //! A table per API. The `table` module explains how to read and write one.
 
+pub mod add_offsets_to_txn;
+pub mod add_partitions_to_txn;
 pub mod alter_configs;
 pub mod alter_partition_reassignments;
 pub mod api_versions;
@@ -15,9 +17,12 @@ pub mod describe_cluster;
 pub mod describe_configs;
 pub mod describe_groups;
 pub mod describe_log_dirs;
+pub mod describe_producers;
 pub mod describe_quorum;
 pub mod describe_topic_partitions;
+pub mod describe_transactions;
 pub mod elect_leaders;
+pub mod end_txn;
 pub mod fetch;
 pub mod find_coordinator;
 pub mod heartbeat;
@@ -29,6 +34,7 @@ pub mod list_config_resources;
 pub mod list_groups;
 pub mod list_offsets;
 pub mod list_partition_reassignments;
+pub mod list_transactions;
 pub mod metadata;
 pub mod offset_commit;
 pub mod offset_delete;
@@ -36,10 +42,14 @@ pub mod offset_fetch;
 pub mod offset_for_leader_epoch;
 pub mod produce;
 pub mod sync_group;
+pub mod txn_offset_commit;
 pub mod unregister_broker;
+pub mod write_txn_markers;
 
 #[cfg(feature = "schema")]
 pub(crate) fn visit_all(visitor: &mut impl crate::schema::Visitor) {
+    visitor.visit::<add_offsets_to_txn::AddOffsetsToTxnRequest>();
+    visitor.visit::<add_partitions_to_txn::AddPartitionsToTxnRequest>();
     visitor.visit::<alter_configs::AlterConfigsRequest>();
     visitor.visit::<alter_partition_reassignments::AlterPartitionReassignmentsRequest>();
     visitor.visit::<api_versions::ApiVersionsRequest>();
@@ -55,9 +65,12 @@ pub(crate) fn visit_all(visitor: &mut impl crate::schema::Visitor) {
     visitor.visit::<describe_configs::DescribeConfigsRequest>();
     visitor.visit::<describe_groups::DescribeGroupsRequest>();
     visitor.visit::<describe_log_dirs::DescribeLogDirsRequest>();
+    visitor.visit::<describe_producers::DescribeProducersRequest>();
     visitor.visit::<describe_quorum::DescribeQuorumRequest>();
     visitor.visit::<describe_topic_partitions::DescribeTopicPartitionsRequest>();
+    visitor.visit::<describe_transactions::DescribeTransactionsRequest>();
     visitor.visit::<elect_leaders::ElectLeadersRequest>();
+    visitor.visit::<end_txn::EndTxnRequest>();
     visitor.visit::<fetch::FetchRequest>();
     visitor.visit::<find_coordinator::FindCoordinatorRequest>();
     visitor.visit::<heartbeat::HeartbeatRequest>();
@@ -69,6 +82,7 @@ pub(crate) fn visit_all(visitor: &mut impl crate::schema::Visitor) {
     visitor.visit::<list_groups::ListGroupsRequest>();
     visitor.visit::<list_offsets::ListOffsetsRequest>();
     visitor.visit::<list_partition_reassignments::ListPartitionReassignmentsRequest>();
+    visitor.visit::<list_transactions::ListTransactionsRequest>();
     visitor.visit::<metadata::MetadataRequest>();
     visitor.visit::<offset_commit::OffsetCommitRequest>();
     visitor.visit::<offset_delete::OffsetDeleteRequest>();
@@ -76,5 +90,7 @@ pub(crate) fn visit_all(visitor: &mut impl crate::schema::Visitor) {
     visitor.visit::<offset_for_leader_epoch::OffsetForLeaderEpochRequest>();
     visitor.visit::<produce::ProduceRequest>();
     visitor.visit::<sync_group::SyncGroupRequest>();
+    visitor.visit::<txn_offset_commit::TxnOffsetCommitRequest>();
     visitor.visit::<unregister_broker::UnregisterBrokerRequest>();
+    visitor.visit::<write_txn_markers::WriteTxnMarkersRequest>();
 }

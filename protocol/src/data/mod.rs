@@ -3,6 +3,7 @@
 
 pub mod consumer_offsets;
 pub mod consumer_protocol;
+pub mod transaction_state;
 
 use std::ops::RangeInclusive;
 
@@ -129,4 +130,5 @@ pub(crate) fn visit_all(visitor: &mut impl crate::schema::DataVisitor) {
     visitor.embedded::<consumer_protocol::ConsumerProtocolSubscription>();
     visitor.embedded::<consumer_protocol::ConsumerProtocolAssignment>();
     consumer_offsets::visit_all(visitor);
+    visitor.record::<transaction_state::TransactionLogKey>();
 }

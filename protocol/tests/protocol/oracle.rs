@@ -28,6 +28,8 @@ fn every_shared_version_agrees_with_the_oracle() {
     impl schema::Visitor for Compare {
         fn visit<R: Request<Response: Reflect> + Reflect>(&mut self) {
             match R::NAME {
+                "AddOffsetsToTxn" => compare::<R, theirs::AddOffsetsToTxnRequest>(),
+                "AddPartitionsToTxn" => compare::<R, theirs::AddPartitionsToTxnRequest>(),
                 "AlterConfigs" => compare::<R, theirs::AlterConfigsRequest>(),
                 "AlterPartitionReassignments" => {
                     compare::<R, theirs::AlterPartitionReassignmentsRequest>()
@@ -45,9 +47,12 @@ fn every_shared_version_agrees_with_the_oracle() {
                 "DescribeConfigs" => compare::<R, theirs::DescribeConfigsRequest>(),
                 "DescribeGroups" => compare::<R, theirs::DescribeGroupsRequest>(),
                 "DescribeLogDirs" => compare::<R, theirs::DescribeLogDirsRequest>(),
+                "DescribeProducers" => compare::<R, theirs::DescribeProducersRequest>(),
                 "DescribeQuorum" => compare::<R, theirs::DescribeQuorumRequest>(),
                 "DescribeTopicPartitions" => compare::<R, theirs::DescribeTopicPartitionsRequest>(),
+                "DescribeTransactions" => compare::<R, theirs::DescribeTransactionsRequest>(),
                 "ElectLeaders" => compare::<R, theirs::ElectLeadersRequest>(),
+                "EndTxn" => compare::<R, theirs::EndTxnRequest>(),
                 "Fetch" => compare::<R, theirs::FetchRequest>(),
                 "FindCoordinator" => compare::<R, theirs::FindCoordinatorRequest>(),
                 "Heartbeat" => compare::<R, theirs::HeartbeatRequest>(),
@@ -61,6 +66,7 @@ fn every_shared_version_agrees_with_the_oracle() {
                 "ListPartitionReassignments" => {
                     compare::<R, theirs::ListPartitionReassignmentsRequest>()
                 }
+                "ListTransactions" => compare::<R, theirs::ListTransactionsRequest>(),
                 "Metadata" => compare::<R, theirs::MetadataRequest>(),
                 "OffsetCommit" => compare::<R, theirs::OffsetCommitRequest>(),
                 "OffsetDelete" => compare::<R, theirs::OffsetDeleteRequest>(),
@@ -68,7 +74,9 @@ fn every_shared_version_agrees_with_the_oracle() {
                 "OffsetForLeaderEpoch" => compare::<R, theirs::OffsetForLeaderEpochRequest>(),
                 "Produce" => compare::<R, theirs::ProduceRequest>(),
                 "SyncGroup" => compare::<R, theirs::SyncGroupRequest>(),
+                "TxnOffsetCommit" => compare::<R, theirs::TxnOffsetCommitRequest>(),
                 "UnregisterBroker" => compare::<R, theirs::UnregisterBrokerRequest>(),
+                "WriteTxnMarkers" => compare::<R, theirs::WriteTxnMarkersRequest>(),
                 name => panic!("name the oracle's request type for {name} here"),
             }
         }
@@ -265,5 +273,7 @@ fn words(text: &str) -> Vec<&str> {
     text.split([' ', ',', '(', ')', '[', ']', '{', '}'])
         .filter(|word| *word == "None" || word.starts_with(|first: char| !first.is_uppercase()))
         .filter(|word| *word != "unknown_tagged_fields:")
+        // Kafka has renamed this field of TxnOffsetCommit since the oracle was generated.
+        .map(|word| if word == "generation_id_or_member_epoch:" { "generation_id:" } else { word })
         .collect()
 }

@@ -54,9 +54,9 @@ impl Replica {
         Ok(())
     }
 
-    /// Does as [`Log::apply_retention`], to committed records only.
+    /// Does as [`Log::apply_retention`], to committed records below every open transaction.
     pub fn apply_retention(&mut self, now_ms: i64) {
-        self.log.apply_retention(self.high_watermark(), now_ms);
+        self.log.apply_retention(self.log.stable_offset(), now_ms);
     }
 
     /// See [`Log::begin_removal`].
@@ -91,9 +91,9 @@ impl Replica {
         self.log.expire_producers(idle_since_ms);
     }
 
-    /// A record that may yet be taken back must not make an older one go.
+    /// A record that may yet be taken back or aborted must not make an older one go.
     fn compaction_bound(&self) -> Offset {
-        self.high_watermark()
+        self.log.stable_offset()
     }
 
     /// A replica that has not compacted past a tombstone may hold the value that it deletes, and

@@ -26,6 +26,10 @@ const WANTED: &[(&str, u64)] = &[
     ("elections by the longest log", 10),
     ("ambushes at a truncation", 3),
     ("ambushes at a request to grow the ISR", 30),
+    ("commits", 2000),
+    ("commits of unknown outcome", 30),
+    ("abandoned transactions", 100),
+    ("transactions finished by a new coordinator", 30),
 ];
 
 thread_local! {

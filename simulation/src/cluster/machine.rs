@@ -28,6 +28,7 @@ const SETTINGS: &[(&str, &str)] = &[
     ("replica.socket.timeout.ms", "500"),
     ("log.flush.offset.checkpoint.interval.ms", "3000"),
     ("offsets.topic.num.partitions", "1"),
+    ("transaction.state.log.num.partitions", "2"),
     ("offsets.commit.timeout.ms", "1000"),
     ("group.min.session.timeout.ms", "1000"),
 ];

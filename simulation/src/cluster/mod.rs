@@ -7,6 +7,7 @@ mod counts;
 mod machine;
 mod nemesis;
 mod replicas;
+mod transactions;
 mod workload;
 
 use std::cell::RefCell;
@@ -109,7 +110,7 @@ fn run(seed: u64) -> Result<(usize, u64)> {
     notebook.check()?;
     replicas::check(&world.machines, &notebook.logs)?;
     let mut digest = DefaultHasher::new();
-    notebook.history.hash(&mut digest);
+    (&notebook.history, &notebook.account).hash(&mut digest);
     world.machines.iter().for_each(|machine| machine.disk().digest().hash(&mut digest));
     Ok((notebook.history.acknowledged(), digest.finish()))
 }

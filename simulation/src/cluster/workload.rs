@@ -1,4 +1,5 @@
-//! The clients: two writers, a reader, a member of a group, and a watcher of each node.
+//! The clients: two writers, a reader, a member of a group, a watcher of each node, and those that
+//! use transactions.
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -7,20 +8,21 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use futures_util::future::{join_all, try_join_all};
+use futures_util::future::{join_all, try_join, try_join_all};
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
-use ottla_client::{Client, Error, ErrorKind, FetchedRecord, Record, Stop};
+use ottla_client::{Client, ConsumerBuilder, Error, ErrorKind, FetchedRecord, Record, Stop};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use tokio::time::sleep;
 
+use super::transactions::{self, Account, INPUT, OUTPUT};
 use super::{Durability, NODES, PARTITIONS, TOPIC, host_name};
 use crate::{History, Log, Outcome, Value};
 
 const GROUP: &str = "g";
 const WRITERS: u32 = 2;
-const GLANCE: Duration = Duration::from_millis(200);
+pub(super) const GLANCE: Duration = Duration::from_millis(200);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) enum Act {
@@ -38,6 +40,7 @@ pub(super) struct Notebook {
     /// What the clients are waiting for, in case it never comes.
     pub(super) awaited: String,
     pub(super) history: History,
+    pub(super) account: Account,
     /// The partitions, as read once all was mended.
     pub(super) logs: Vec<Log>,
     /// Whether each node has been seen in every ISR since it was last in doubt.
@@ -48,7 +51,7 @@ pub(super) struct Notebook {
     consumed: BTreeSet<(i32, i64, Value)>,
 }
 
-type Notes = Rc<RefCell<Notebook>>;
+pub(super) type Notes = Rc<RefCell<Notebook>>;
 
 impl Notebook {
     pub(super) fn doubt(&mut self, node: usize) {
@@ -58,6 +61,7 @@ impl Notebook {
 
     pub(super) fn check(&self) -> Result<()> {
         self.history.check(&self.logs)?;
+        self.account.check()?;
         let logs = (0..).zip(&self.logs);
         let all = logs.flat_map(|(partition, log)| {
             log.iter().map(move |&(at, value)| (partition, at, value))
@@ -74,30 +78,33 @@ pub(super) async fn run(notes: Notes, durability: Durability, seed: u64) -> turm
     let fsync = if durability == Durability::Synced { "always" } else { "auto" };
     let min_in_sync = if durability == Durability::Lone { "1" } else { "2" };
     let admin = client.admin().timeout(super::PATIENCE);
-    // A small index ends a segment every few dozen batches.
-    let topic = admin.create_topic(TOPIC).partitions(PARTITIONS).replicas(3).if_missing();
-    let topic = topic
-        .config("ack.fsync", fsync)
-        .config("min.insync.replicas", min_in_sync)
-        .config("segment.index.bytes", "240")
-        .config("index.interval.bytes", "0");
-    while let Err(error) = topic.clone().await {
-        notes.borrow_mut().awaited = error.to_string();
-        sleep(GLANCE).await;
+    for name in [TOPIC, INPUT, OUTPUT] {
+        // A small index ends a segment every few dozen batches.
+        let topic = admin.create_topic(name).partitions(PARTITIONS).replicas(3).if_missing();
+        let topic = topic
+            .config("ack.fsync", fsync)
+            .config("min.insync.replicas", min_in_sync)
+            .config("segment.index.bytes", "240")
+            .config("index.interval.bytes", "0");
+        while let Err(error) = topic.clone().await {
+            notes.borrow_mut().awaited = error.to_string();
+            sleep(GLANCE).await;
+        }
     }
     let reader = client.reader(TOPIC).fetch_max_wait(GLANCE).build().await?;
-    let consumer = client.consumer(GROUP).topics([TOPIC]).fetch_max_wait(GLANCE);
-    let consumer = consumer
-        .session_timeout(Duration::from_secs(2))
-        .heartbeat_interval(Duration::from_millis(300));
-    let consumer = consumer.max_poll_interval(Duration::from_secs(4)).build().await?;
+    let consumer = member(&client, GROUP, TOPIC).build().await?;
+    // Of its own, so that a request which a coordinator holds delays none of the others.
+    let transactional = connect(&everywhere, !seed)?;
     notes.borrow_mut().act = Act::Working;
 
     let writers = try_join_all((0..WRITERS).map(|id| write(&notes, &client, id, seed)));
     let watchers = join_all((0..NODES).map(|node| watch(&notes, node, seed)));
     let outcome = tokio::select! {
         biased;
-        outcome = async { writers.await.and(finish(&notes, &client).await) } => outcome,
+        outcome = async {
+            try_join(writers, transactions::run(&notes, &transactional, seed)).await?;
+            finish(&notes, &client).await
+        } => outcome,
         Err(error) = read(&notes, reader) => Err(error),
         Err(error) = consume(&notes, &client, consumer) => Err(error),
         _ = watchers => unreachable!("they never end"),
@@ -114,6 +121,13 @@ fn connect(bootstrap: &str, seed: u64) -> Result<Client, Error> {
         .request_timeout(Duration::from_secs(1))
         .call_timeout(Duration::from_secs(3))
         .connect_lazy()
+}
+
+pub(super) fn member(client: &Client, group: &str, topic: &str) -> ConsumerBuilder {
+    (client.consumer(group).topics([topic]).fetch_max_wait(GLANCE))
+        .session_timeout(Duration::from_secs(2))
+        .heartbeat_interval(Duration::from_millis(300))
+        .max_poll_interval(Duration::from_secs(4))
 }
 
 /// Writes until the faults are over, and then until every partition has taken a record.
@@ -260,13 +274,13 @@ async fn finish(notes: &Notes, client: &Client) -> Result<()> {
 }
 
 /// `None` for the errors that faults excuse.
-fn patiently<T>(outcome: Result<T, Error>) -> Result<Option<T>, Error> {
+pub(super) fn patiently<T>(outcome: Result<T, Error>) -> Result<Option<T>, Error> {
     match outcome {
         Err(error) if matches!(error.kind(), ErrorKind::Timeout | ErrorKind::Evicted) => Ok(None),
         outcome => outcome.map(Some),
     }
 }
 
-fn value_of(record: &FetchedRecord) -> Result<Value> {
+pub(super) fn value_of(record: &FetchedRecord) -> Result<Value> {
     str::from_utf8(record.value().unwrap_or_default())?.parse()
 }

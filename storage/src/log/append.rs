@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use crc_fast::crc32_iscsi;
-use ottla_record::{BatchHeader, ValidBatch};
+use ottla_record::{BatchHeader, Marker, ValidBatch};
 
 use super::{Chore, Log};
 use crate::disk::File;
@@ -69,6 +69,18 @@ pub enum AppendError {
         /// The newest that the log has seen.
         current: i16,
     },
+    /// The log has a marker of this producer's from a later coordinator.
+    #[error("the transactions of producer {producer} have a newer coordinator")]
+    StaleCoordinator {
+        /// Whose marker it was.
+        producer: ProducerId,
+    },
+    /// The batch is not transactional, and its producer has a transaction open.
+    #[error("producer {producer} has a transaction open, and the batch is not part of it")]
+    InTransaction {
+        /// Who sent the batch.
+        producer: ProducerId,
+    },
     /// The write failed, the log is out of use, or the leader epoch is older than the log's last.
     #[error(transparent)]
     Storage(#[from] Error),
@@ -79,6 +91,9 @@ impl Log {
     ///
     /// Makes one write to the page cache. `now_ms` is when its producer was last seen, and what
     /// the age of its segment is measured by.
+    ///
+    /// A transactional batch opens a transaction if its producer has none, and only a
+    /// [`Marker`] ends that. So the caller must be sure that one will come.
     pub fn append_batch(
         &mut self,
         batch: &ValidBatch,
@@ -86,9 +101,8 @@ impl Log {
         now_ms: i64,
     ) -> Result<Appended, AppendError> {
         self.check_appendable(epoch)?;
-        if let Some(stamp) = batch.header().producer()
-            && let Some(original) = self.producers.check(stamp, self.end_offset())?
-        {
+        let marker = Marker::read(batch.header(), batch.body());
+        if let Some(original) = self.producers.check(batch.header(), marker, self.end_offset())? {
             return Ok(original);
         }
         if batch.header().size() as u64 > self.options.segment_bytes {
@@ -97,7 +111,7 @@ impl Log {
         let header = batch.header().placed_at(self.end_offset(), epoch);
         let has_room = self.has_room(&self.active().extent, &header);
         self.write_or_roll([header.as_bytes(), batch.body()], has_room, now_ms)?;
-        self.absorb(&header, now_ms);
+        self.absorb(&header, marker, now_ms);
         Ok(Appended {
             offsets: header.base_offset()..header.next_offset(),
             max_timestamp: header.max_timestamp(),

@@ -110,6 +110,7 @@ impl Log {
                     segments: Vec::new(),
                     epochs: self.epochs.clone(),
                     producers: self.producers.clone(),
+                    unsettled: self.unsettled.clone(),
                 },
             },
         })))

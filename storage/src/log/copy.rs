@@ -74,11 +74,15 @@ impl<'a> Copies<'a> {
     }
 
     fn headers(&self) -> impl Iterator<Item = BatchHeader> + use<'a> {
+        self.batches().map(|batch| *batch.header())
+    }
+
+    fn batches(&self) -> impl Iterator<Item = Batch<'a>> + use<'a> {
         let mut rest = self.rest;
         std::iter::from_fn(move || {
-            let header = BatchHeader::parse(rest).ok()?;
-            rest = &rest[header.size()..];
-            Some(header)
+            let batch = Batch::parse(rest).ok()?;
+            rest = &rest[batch.header().size()..];
+            Some(batch)
         })
     }
 }
@@ -143,7 +147,7 @@ impl Log {
         }
         let run = Copies { rest: &copies.rest[..(extent.size - before.size) as usize] };
         self.write_or_roll([run.rest], !run.rest.is_empty(), now_ms)?;
-        run.headers().for_each(|header| self.absorb(&header, now_ms));
+        run.batches().for_each(|batch| self.absorb(batch.header(), batch.marker(), now_ms));
         Ok(run.rest.len())
     }
 }

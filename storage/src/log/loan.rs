@@ -34,6 +34,7 @@ impl Log {
             jitter_seed: self.jitter_seed,
             epochs: Default::default(),
             producers: Default::default(),
+            unsettled: Default::default(),
             recent: Default::default(),
             reader: Default::default(),
             roll_is_due: false,

@@ -17,13 +17,14 @@ mod search;
 mod start_note;
 mod state;
 mod sync;
+mod transactions;
 mod truncate;
 
 use std::ops::Range;
 use std::path::Path;
 use std::sync::{Arc, Mutex, OnceLock};
 
-use ottla_record::BatchHeader;
+use ottla_record::{BatchHeader, Marker};
 
 pub use self::append::{AppendError, Appended};
 pub use self::chore::{Chore, ChoreDone};
@@ -39,6 +40,8 @@ pub use self::recover::Recovery;
 use self::retention::Obsolete;
 pub use self::search::{TimeMatch, TimeSearch};
 pub use self::sync::{SyncTicket, Synced};
+pub use self::transactions::AbortSearch;
+use self::transactions::Unsettled;
 use crate::epochs::Epochs;
 use crate::error::{Cause, Error, ErrorKind, Result};
 use crate::folder::{Generation, LogDir};
@@ -79,6 +82,7 @@ pub struct Log {
     jitter_seed: u32,
     epochs: Epochs,
     producers: Producers,
+    unsettled: Unsettled,
     recent: RecentBatches,
     reader: OnceLock<Reader>,
     /// Once set, the end offset stands still, so every roll chore names the same new segment.
@@ -153,11 +157,12 @@ impl Log {
         self.committed.max(self.start)
     }
 
-    /// Raises the committed offset. The log only remembers it for its owner.
+    /// Raises the committed offset, and with it perhaps the [stable](Self::stable_offset) one.
     pub fn commit(&mut self, offset: Offset) {
         let offset = offset.min(self.end_offset());
         if offset > self.committed {
             self.committed = offset;
+            self.unsettled.commit(offset);
             self.checkpoints.note_change();
         }
     }
@@ -187,7 +192,8 @@ impl Log {
     }
 
     /// Forgets the producers whose last append was before `idle_since_ms`, on the clock that
-    /// appends are given, and counts them. A forgotten producer may go on at any sequence.
+    /// appends are given, and counts them. A forgotten producer may go on at any sequence. One with
+    /// an open transaction stays.
     pub fn expire_producers(&mut self, idle_since_ms: i64) -> usize {
         let expired = self.producers.expire(idle_since_ms);
         if expired > 0 {
@@ -210,16 +216,19 @@ impl Log {
     }
 
     /// Takes in a batch that lies at the end of the active segment, appended or recovered.
-    fn absorb(&mut self, header: &BatchHeader, now_ms: i64) {
+    fn absorb(&mut self, header: &BatchHeader, marker: Option<Marker>, now_ms: i64) {
         self.recent.push(header.base_offset(), self.active().extent.size);
         self.epochs.note(header.leader_epoch(), header.base_offset());
-        self.producers.record(header, now_ms, self.options.max_producers);
+        let ending = self.producers.record(header, marker, now_ms, self.options.max_producers);
+        if let Some(ending) = ending {
+            self.unsettled.push(ending.first..header.base_offset());
+        }
         let active = self.active_mut();
         if active.extent.size == 0 {
             active.extent.appended_ms.first = now_ms;
         }
         active.extent.appended_ms.last = now_ms;
-        active.push(header);
+        active.push(header, ending.and_then(|ending| ending.abort));
         self.checkpoints.note_bytes(header.size());
         self.publish_append();
     }

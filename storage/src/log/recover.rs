@@ -121,6 +121,7 @@ impl Log {
             jitter_seed: crc32_iscsi(name.unwrap_or_default().as_bytes()),
             epochs: state.epochs,
             producers: state.producers,
+            unsettled: state.unsettled,
             recent: Default::default(),
             reader: Default::default(),
             roll_is_due: false,
@@ -207,7 +208,7 @@ impl Log {
         let flaw = loop {
             match self.next_sound_batch(&mut cursor) {
                 Ok(Some(header)) => {
-                    self.absorb(&header, now_ms);
+                    self.absorb(&header, cursor.marker(&header)?, now_ms);
                     cursor.skip(&header);
                 }
                 Ok(None) => break None,

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use bytes::{Buf, BufMut, TryGetError};
 
+use super::transactions::Unsettled;
 use crate::Offset;
 use crate::envelope::Envelope;
 use crate::epochs::Epochs;
@@ -24,6 +25,7 @@ pub(super) struct State {
     pub(super) segments: Vec<StoredSegment>,
     pub(super) epochs: Epochs,
     pub(super) producers: Producers,
+    pub(super) unsettled: Unsettled,
 }
 
 impl Folder {
@@ -40,9 +42,9 @@ impl State {
 
     pub(super) fn empty(id: [u8; 16]) -> Self {
         let segments = vec![StoredSegment::empty(Offset::ZERO)];
-        let (epochs, producers) = Default::default();
+        let (epochs, producers, unsettled) = Default::default();
         let [start, committed, cleaned] = [Offset::ZERO; 3];
-        Self { id, start, committed, cleaned, segments, epochs, producers }
+        Self { id, start, committed, cleaned, segments, epochs, producers, unsettled }
     }
 
     pub(super) fn read(dir: &LogDir) -> Result<Self> {
@@ -87,6 +89,7 @@ impl State {
         self.segments.iter().for_each(|segment| encode_segment(segment, &mut out));
         self.epochs.encode(&mut out);
         self.producers.encode(&mut out);
+        self.unsettled.encode(&mut out);
         out
     }
 
@@ -101,6 +104,7 @@ impl State {
                 .collect::<Result<_, _>>()?,
             epochs: Epochs::decode(input)?,
             producers: Producers::decode(input)?,
+            unsettled: Unsettled::decode(input)?,
         })
     }
 }
@@ -114,6 +118,8 @@ fn encode_segment(segment: &StoredSegment, out: &mut Vec<u8>) {
     out.put_i64(extent.max_timestamp_at.get());
     out.put_u32(extent.indexed_batches);
     out.put_u32(extent.last_indexed_position as u32);
+    out.put_u32(extent.aborts);
+    out.put_i64(extent.first_aborted.get());
     out.put_i64(extent.appended_ms.first);
     out.put_i64(extent.appended_ms.last);
     out.put_u8(u8::from(extent.rewrite.is_some()));
@@ -138,6 +144,8 @@ fn decode_segment(input: &mut &[u8]) -> Result<StoredSegment, TryGetError> {
         max_timestamp_at: Offset::new(input.try_get_i64()?),
         indexed_batches: input.try_get_u32()?,
         last_indexed_position: input.try_get_u32()?.into(),
+        aborts: input.try_get_u32()?,
+        first_aborted: Offset::new(input.try_get_i64()?),
         appended_ms: AppendTimes { first: input.try_get_i64()?, last: input.try_get_i64()? },
         rewrite: match input.try_get_u8()? {
             0 => None,
@@ -151,6 +159,6 @@ fn decode_segment(input: &mut &[u8]) -> Result<StoredSegment, TryGetError> {
     let mut fingerprint = || -> Result<_, TryGetError> {
         Ok(Fingerprint { len: input.try_get_u32()?, checksum: input.try_get_u32()? })
     };
-    let indexes = [fingerprint()?, fingerprint()?];
+    let indexes = [fingerprint()?, fingerprint()?, fingerprint()?];
     Ok(StoredSegment { extent, indexes, has_snapshot: input.try_get_u8()? != 0 })
 }

@@ -32,6 +32,7 @@ impl Log {
         self.sync()?;
         self.rewrite(|log| {
             log.producers = producers;
+            log.unsettled.truncate_from(offset);
             log.epochs.truncate_from(offset);
             log.cut_back_to(index, kept)
         })
@@ -48,7 +49,7 @@ impl Log {
         self.checkpoint()?;
         start_note::remove_all(&self.shared.dir)?;
         self.rewrite(|log| {
-            (log.producers, log.epochs) = Default::default();
+            (log.producers, log.unsettled, log.epochs) = Default::default();
             (log.start, log.stored_start, log.cleaned) = (offset, offset, offset);
             log.committed = offset;
             log.cut_back_to(0, Span::empty(log.new_segment(offset)))
@@ -105,8 +106,9 @@ impl Log {
                 let problem = format!("offset {end} lies inside the batch of {first} to {last}");
                 return Err(Error::invalid(self.path(), problem));
             }
-            kept.push(&header);
-            producers.record(&header, 0, self.options.max_producers);
+            let marker = cursor.marker(&header)?;
+            let ending = producers.record(&header, marker, 0, self.options.max_producers);
+            kept.push(&header, ending.and_then(|ending| ending.abort));
             cursor.skip(&header);
         }
         producers.adopt_idle_times(&self.producers);

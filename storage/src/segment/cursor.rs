@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use crc_fast::{CrcAlgorithm, Digest};
-use ottla_record::{Batch, BatchError, BatchHeader, Record};
+use ottla_record::{Batch, BatchError, BatchHeader, Marker, Record};
 
 use super::index::digest_offset;
 use super::{Extent, Landmark};
@@ -183,6 +183,14 @@ impl Cursor {
     /// The bytes of the batch at the cursor.
     pub(crate) fn batch(&mut self, header: &BatchHeader) -> Result<&[u8]> {
         Ok(&self.bytes(self.position, header.size())?[..header.size()])
+    }
+
+    /// The marker in the batch at the cursor, if it holds one.
+    pub(crate) fn marker(&mut self, header: &BatchHeader) -> Result<Option<Marker>> {
+        if !header.is_control() {
+            return Ok(None);
+        }
+        Ok(Marker::read(header, &self.batch(header)?[BatchHeader::LEN..]))
     }
 
     /// Moves ahead to the batch that holds `offset`, which lies in the extent, or that follows it.

@@ -9,10 +9,10 @@ use std::sync::Arc;
 use ottla_record::BatchHeader;
 
 use super::{Extent, FileKind, Rewrite, Segment, Span, parse_offset};
-use crate::Offset;
 use crate::disk::{File, Mode};
 use crate::error::{Context, Error, Result};
 use crate::folder::{CachedFile, LogDir};
+use crate::{Aborted, Offset};
 
 /// Kafka's indexes hold positions in 31 bits.
 const MAX_BYTES: u64 = i32::MAX as u64;
@@ -60,12 +60,17 @@ impl Draft {
         &self.span.extent
     }
 
-    /// Adds a whole batch, which came from the segment of `source`.
-    pub(crate) fn push(&mut self, batch: &[u8], source: &Extent) -> Result<()> {
+    /// Adds a whole batch, which came from the segment of `source`, and the transaction it aborts.
+    pub(crate) fn push(
+        &mut self,
+        batch: &[u8],
+        abort: Option<Aborted>,
+        source: &Extent,
+    ) -> Result<()> {
         if self.span.extent.size + batch.len() as u64 > MAX_BYTES {
             return Err(Error::invalid(&self.path, "the compacted segment would pass 2 GiB"));
         }
-        self.span.push(&BatchHeader::parse(batch).expect("it was just read or built"));
+        self.span.push(&BatchHeader::parse(batch).expect("it was just read or built"), abort);
         self.span.extent.appended_ms.last = source.appended_ms.last;
         self.unwritten.extend_from_slice(batch);
         Ok(())

@@ -1,13 +1,15 @@
-//! Kafka's two sparse indexes, in the form that they have on disk. Pure.
+//! Kafka's two sparse indexes and its index of aborts, in the form that they have on disk. Pure.
 //!
 //! An offset entry is a batch's last offset and its position. A time entry is the greatest
 //! timestamp so far and the last offset of the first batch to reach it. Offsets are 32 bits,
-//! relative to the segment's base.
+//! relative to the segment's base. An aborted transaction is in the index of its marker's segment.
+
+use std::ops::Range;
 
 use bytes::{Buf, BufMut};
 use ottla_record::BatchHeader;
 
-use crate::Offset;
+use crate::{Aborted, Offset};
 
 pub(crate) const NO_TIMESTAMP: i64 = -1;
 const OFFSET_ENTRY_BYTES: usize = 8;
@@ -24,6 +26,10 @@ pub(crate) struct Extent {
     pub(crate) max_timestamp_at: Offset,
     pub(crate) indexed_batches: u32,
     pub(crate) last_indexed_position: u64,
+    /// How many transactions it aborts.
+    pub(crate) aborts: u32,
+    /// Where the earliest of them begins, which may be in an earlier segment.
+    pub(crate) first_aborted: Offset,
     /// Meaningless while the segment is empty.
     pub(crate) appended_ms: AppendTimes,
     /// Set if compaction wrote the segment. Only then may its offsets have gaps.
@@ -68,6 +74,8 @@ impl Extent {
             max_timestamp_at: base,
             indexed_batches: 0,
             last_indexed_position: 0,
+            aborts: 0,
+            first_aborted: Offset::new(i64::MAX),
             appended_ms: AppendTimes::default(),
             rewrite: None,
         }
@@ -94,6 +102,11 @@ impl Extent {
         is_due
     }
 
+    pub(super) fn push_abort(&mut self, abort: &Aborted) {
+        self.aborts += 1;
+        self.first_aborted = self.first_aborted.min(abort.first);
+    }
+
     /// The time that the segment's age counts from.
     pub(crate) fn newest_ms(&self) -> i64 {
         if self.max_timestamp > NO_TIMESTAMP { self.max_timestamp } else { self.appended_ms.last }
@@ -102,6 +115,7 @@ impl Extent {
     /// Whether one more batch, and then sealing, could take an index past `index_bytes`.
     pub(crate) fn fills_index(&self, index_bytes: usize) -> bool {
         (self.indexed_batches as usize + 2) * TIME_ENTRY_BYTES > index_bytes
+            || self.aborts as usize * Aborted::BYTES > index_bytes
     }
 }
 
@@ -110,6 +124,7 @@ impl Extent {
 pub(super) struct IndexBuffer {
     pub(super) offsets: Vec<u8>,
     pub(super) times: Vec<u8>,
+    pub(super) aborts: Vec<u8>,
 }
 
 impl IndexBuffer {
@@ -130,7 +145,7 @@ impl IndexBuffer {
     }
 
     pub(super) fn view(&self, extent: &Extent) -> Index<'_> {
-        Index::new(extent, &self.offsets, &self.times)
+        Index::new(extent, [&self.offsets, &self.times, &self.aborts])
     }
 }
 
@@ -147,15 +162,36 @@ pub(crate) struct Index<'a> {
     base: Offset,
     offsets: &'a [[u8; OFFSET_ENTRY_BYTES]],
     times: &'a [[u8; TIME_ENTRY_BYTES]],
+    aborts: &'a [[u8; Aborted::BYTES]],
 }
 
 impl<'a> Index<'a> {
-    pub(super) fn new(extent: &Extent, offsets: &'a [u8], times: &'a [u8]) -> Self {
+    pub(super) fn new(extent: &Extent, [offsets, times, aborts]: [&'a [u8]; 3]) -> Self {
         let (base, end) = (extent.base, extent.end);
         let offsets =
             prefix(offsets.as_chunks().0, |entry| landmark(base, entry).last_offset < end);
         let times = prefix(times.as_chunks().0, |entry| time_entry(base, entry).1 < end);
-        Self { base, offsets, times }
+        let aborts = prefix(aborts.as_chunks().0, |entry| Aborted::decode(entry).marker < end);
+        Self { base, offsets, times, aborts }
+    }
+
+    /// The first indexed batch that begins at or past `position`.
+    pub(crate) fn ceiling_by_position(self, position: u64) -> Option<Landmark> {
+        let before = prefix(self.offsets, |entry| landmark(self.base, entry).position < position);
+        self.offsets.get(before.len()).map(|entry| landmark(self.base, entry))
+    }
+
+    /// The aborted transactions that reach into `offsets`, in the order of their markers.
+    pub(crate) fn aborts_within(self, offsets: &Range<Offset>) -> Vec<Aborted> {
+        let over = prefix(self.aborts, |entry| Aborted::decode(entry).marker < offsets.start);
+        let mut found = Vec::new();
+        for abort in self.aborts[over.len()..].iter().map(Aborted::decode) {
+            found.extend((abort.first < offsets.end).then_some(abort));
+            if abort.stable >= offsets.end {
+                break;
+            }
+        }
+        found
     }
 
     /// The last indexed batch that ends at or below `offset`.
@@ -183,9 +219,9 @@ impl<'a> Index<'a> {
         within.last().map_or(NO_TIMESTAMP, |entry| time_entry(self.base, entry).0)
     }
 
-    /// The contents of the two files.
-    pub(super) fn files(self) -> [&'a [u8]; 2] {
-        [self.offsets.as_flattened(), self.times.as_flattened()]
+    /// The contents of the three files.
+    pub(super) fn files(self) -> [&'a [u8]; 3] {
+        [self.offsets.as_flattened(), self.times.as_flattened(), self.aborts.as_flattened()]
     }
 }
 

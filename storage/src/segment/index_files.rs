@@ -15,7 +15,10 @@ use crate::error::{Cause, Context, Result};
 use crate::folder::Evict;
 use crate::lock;
 
-const KINDS: [FileKind; 2] = [FileKind::OffsetIndex, FileKind::TimeIndex];
+const KINDS: [FileKind; 3] = [FileKind::OffsetIndex, FileKind::TimeIndex, FileKind::AbortIndex];
+
+/// A rebuild needs only the producers with an open transaction, which are never forgotten.
+const REBUILD_PRODUCERS: usize = 1024;
 
 /// What an index file begins with.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -24,15 +27,15 @@ pub(crate) struct Fingerprint {
     pub(crate) checksum: u32,
 }
 
-/// Of the offset index and the time index.
-pub(crate) type Fingerprints = [Fingerprint; 2];
+/// Of the indexes of offsets, times and aborts.
+pub(crate) type Fingerprints = [Fingerprint; 3];
 
 #[derive(Debug)]
 pub(super) enum Indexes {
     /// The segment is active, or its files are not complete yet.
     Buffered(IndexBuffer),
     /// An empty file has no mapping.
-    Mapped([Option<Mapping>; 2]),
+    Mapped([Option<Mapping>; 3]),
     OnDisk,
 }
 
@@ -41,8 +44,9 @@ impl Indexes {
         match self {
             Self::Buffered(buffer) => Some(buffer.view(extent)),
             Self::Mapped(mappings) => {
-                let [offsets, times] = mappings.each_ref().map(|m| m.as_ref().map(Mapping::bytes));
-                Some(Index::new(extent, offsets.unwrap_or_default(), times.unwrap_or_default()))
+                let files =
+                    mappings.each_ref().map(|it| it.as_ref().map_or(&[][..], Mapping::bytes));
+                Some(Index::new(extent, files))
             }
             Self::OnDisk => None,
         }
@@ -100,16 +104,16 @@ impl Segment {
     /// which batches are indexed, so this returns the extent that goes with them.
     pub(crate) fn load_for_appends(&self, extent: Extent) -> Result<Extent> {
         let mut stored = lock(&self.stored_indexes);
-        let [offsets, times] = stored.unwrap_or_default();
-        let files = self.read_index(KINDS[0], offsets)?.zip(self.read_index(KINDS[1], times)?);
-        let (buffer, extent) = match files {
-            Some((offsets, times)) => {
-                if !(offsets.is_exact && times.is_exact) {
+        let read = |i: usize| self.read_index(KINDS[i], stored.unwrap_or_default()[i]);
+        let (buffer, extent) = match (read(0)?, read(1)?, read(2)?) {
+            (Some(offsets), Some(times), Some(aborts)) => {
+                if !(offsets.is_exact && times.is_exact && aborts.is_exact) {
                     *stored = None;
                 }
-                (IndexBuffer { offsets: offsets.bytes, times: times.bytes }, extent)
+                let [offsets, times, aborts] = [offsets, times, aborts].map(|file| file.bytes);
+                (IndexBuffer { offsets, times, aborts }, extent)
             }
-            None => {
+            _ => {
                 *stored = None;
                 self.scan_for_indexes(&extent)?
             }
@@ -125,7 +129,8 @@ impl Segment {
         let additions = match &*lock(&self.indexes) {
             Indexes::Buffered(buffer) => {
                 let files = buffer.view(extent).files();
-                [0, 1].map(|i| files[i].get(fingerprints[i].len as usize..).unwrap_or(&[]).to_vec())
+                [0, 1, 2]
+                    .map(|i| files[i].get(fingerprints[i].len as usize..).unwrap_or(&[]).to_vec())
             }
             Indexes::Mapped(_) | Indexes::OnDisk => return Ok(fingerprints),
         };
@@ -134,7 +139,8 @@ impl Segment {
             if stored.is_none() {
                 // A predecessor's file may still be mapped, so it must not be cut or rewritten.
                 self.file.dir().remove(&kind.name(self.base))?;
-            } else if added.is_empty() {
+            }
+            if added.is_empty() && (stored.is_some() || kind.is_optional()) {
                 continue;
             }
             *fingerprint = self.extend_index(kind, *fingerprint, &added)?;
@@ -167,7 +173,7 @@ impl Segment {
     }
 
     fn map_indexes(&self, fingerprints: Fingerprints) -> Result<Option<Indexes>> {
-        let mut mappings = [None, None];
+        let mut mappings = [None, None, None];
         for ((kind, expected), mapping) in KINDS.into_iter().zip(fingerprints).zip(&mut mappings) {
             // Reading first reports a bad sector as an error, and leaves every page in memory.
             let Some(index) = self.read_index(kind, expected)? else { return Ok(None) };
@@ -184,7 +190,7 @@ impl Segment {
         let file = self.file.dir().folder().disk().open(&path, Mode::Read);
         self.file.check()?;
         let Some(file) = file.optional("open", &path)? else {
-            let absent = IndexFile { file: None, bytes: Vec::new(), is_exact: false };
+            let absent = IndexFile { file: None, bytes: Vec::new(), is_exact: kind.is_optional() };
             return Ok((expected.len == 0).then_some(absent));
         };
         let len = file.len().context("read", &path)?;
@@ -211,9 +217,19 @@ impl Segment {
         let mut cursor = Cursor::new(&self.file, extent, SCAN_WINDOW, Blocking::Allowed)?;
         let mut buffer = IndexBuffer::default();
         let mut scanned = Extent { appended_ms: extent.appended_ms, ..Extent::empty(self.base) };
+        // Only a segment with aborts needs to know where their transactions began.
+        let mut producers = (extent.aborts > 0).then(|| self.load_snapshot()).transpose()?;
         while let Some(header) = cursor.verified_header()? {
             if scanned.push(&header, self.index_interval_bytes) {
                 buffer.push(&scanned);
+            }
+            if let Some(producers) = producers.as_mut().filter(|_| header.is_transactional()) {
+                let ending =
+                    producers.record(&header, cursor.marker(&header)?, 0, REBUILD_PRODUCERS);
+                if let Some(abort) = ending.and_then(|ending| ending.abort) {
+                    scanned.push_abort(&abort);
+                    abort.encode(&mut buffer.aborts);
+                }
             }
             cursor.skip(&header);
         }
@@ -225,7 +241,7 @@ impl Segment {
 struct IndexFile {
     file: Option<File>,
     bytes: Vec<u8>,
-    /// False if it is absent, or an unfinished checkpoint left more in it.
+    /// False if it is missing, or an unfinished checkpoint left more in it.
     is_exact: bool,
 }
 

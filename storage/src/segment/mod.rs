@@ -9,6 +9,7 @@ mod index;
 mod index_files;
 mod snapshot;
 
+use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
@@ -25,7 +26,7 @@ use self::snapshot::Snapshot;
 use crate::disk::Blocking;
 use crate::error::Result;
 use crate::folder::{CachedFile, Evict, LogDir};
-use crate::{Offset, lock};
+use crate::{Aborted, Offset, lock};
 
 /// The files that are named after a segment's base offset.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,11 +34,13 @@ pub(crate) enum FileKind {
     Batches,
     OffsetIndex,
     TimeIndex,
+    AbortIndex,
     Producers,
 }
 
 impl FileKind {
-    const ALL: [Self; 4] = [Self::Batches, Self::OffsetIndex, Self::TimeIndex, Self::Producers];
+    const ALL: [Self; 5] =
+        [Self::Batches, Self::OffsetIndex, Self::TimeIndex, Self::AbortIndex, Self::Producers];
 
     pub(crate) fn name(self, base: Offset) -> String {
         format!("{:020}.{}", base.get(), self.extension())
@@ -49,11 +52,17 @@ impl FileKind {
         Some((parse_offset(digits)?, kind))
     }
 
+    /// Whether the index has no file while it has no entry.
+    fn is_optional(self) -> bool {
+        self == Self::AbortIndex
+    }
+
     fn extension(self) -> &'static str {
         match self {
             Self::Batches => "log",
             Self::OffsetIndex => "index",
             Self::TimeIndex => "timeindex",
+            Self::AbortIndex => "txnindex",
             Self::Producers => "producers",
         }
     }
@@ -169,14 +178,27 @@ impl Span {
         Self { extent: Extent::empty(segment.base), segment }
     }
 
-    /// Takes in a batch that lies at the end of the file.
-    pub(crate) fn push(&mut self, header: &BatchHeader) {
-        if self.extent.push(header, self.segment.index_interval_bytes) {
-            match &mut *lock(&self.segment.indexes) {
-                Indexes::Buffered(buffer) => buffer.push(&self.extent),
-                _ => unreachable!("an active segment's indexes are in memory"),
-            }
+    /// Takes in a batch that lies at the end of the file, and the transaction that it aborts.
+    pub(crate) fn push(&mut self, header: &BatchHeader, abort: Option<Aborted>) {
+        let is_due = self.extent.push(header, self.segment.index_interval_bytes);
+        if !is_due && abort.is_none() {
+            return;
         }
+        let Indexes::Buffered(buffer) = &mut *lock(&self.segment.indexes) else {
+            unreachable!("an active segment's indexes are in memory")
+        };
+        if is_due {
+            buffer.push(&self.extent);
+        }
+        if let Some(abort) = abort {
+            self.extent.push_abort(&abort);
+            abort.encode(&mut buffer.aborts);
+        }
+    }
+
+    /// Whether it has the marker of an aborted transaction that may reach into `offsets`.
+    pub(crate) fn aborts_any_of(&self, offsets: &Range<Offset>) -> bool {
+        self.extent.end > offsets.start && self.extent.first_aborted < offsets.end
     }
 
     /// Ends the appends. Does no I/O.

@@ -8,6 +8,7 @@ mod machine;
 mod report;
 mod rows;
 mod session;
+mod transactions;
 mod workloads;
 
 use std::os::unix::process::CommandExt;
@@ -32,7 +33,7 @@ const PROMPT_DELETION: [&str; 2] =
 #[derive(Debug, clap::Args)]
 pub(crate) struct Options {
     /// Run only the rows whose names start with one of these: small, ingest, zstd, catch-up,
-    /// delivery, synced-1, synced-64, memory, defaults, restart, cluster-small, cluster-ingest,
+    /// delivery, synced-1, synced-64, memory, defaults, transactions, restart, cluster-small, cluster-ingest,
     /// cluster-delivery, cluster-defaults, cluster-failover, client-producer, client-consumer,
     /// client-send
     filters: Vec<String>,

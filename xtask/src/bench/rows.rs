@@ -24,6 +24,7 @@ pub(super) enum Workload {
     Delivery,
     /// The process's size when it had just started, and its peak over the rows above.
     Memory,
+    Transactions,
     Restart,
 }
 
@@ -138,6 +139,13 @@ pub(super) const ROWS: &[Row] = &[
         warm_up_seconds: 3,
         figures: &[(THROUGHPUT, None), (CPU_PER_GIB, None)],
     },
+    Row {
+        name: "transactions",
+        title: "Transactions of 10 records over 4 partitions, one librdkafka producer, unsynced",
+        workload: Workload::Transactions,
+        warm_up_seconds: 20,
+        figures: &[(COMMIT_RATE, Some(2.0))],
+    },
     // Last, because it leaves a JVM cold.
     Row {
         name: "restart",
@@ -183,6 +191,7 @@ fn mib(bytes: u64) -> f64 {
 }
 
 pub(super) const REQUEST_RATE: Figure = gain("requests/s", |s| Some(s.requests as f64 / s.seconds));
+const COMMIT_RATE: Figure = Figure { unit: "commits/s", ..REQUEST_RATE };
 pub(super) const THROUGHPUT: Figure = gain("MiB/s", |s| Some(mib(s.bytes) / s.seconds));
 pub(super) const CPU_PER_GIB: Figure =
     cost("CPU-s/GiB", |s| Some(s.broker_cpu_seconds? * 1024.0 / mib(s.bytes)));

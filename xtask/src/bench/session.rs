@@ -11,7 +11,7 @@ use anyhow::{Context, Result};
 use serde::Serialize;
 
 use super::rows::{BACKLOG, Durability, Row, SMALL, Sample, Workload, Writes};
-use super::workloads;
+use super::{transactions, workloads};
 use crate::peers::{self, Broker, Kind, Program, wait_for};
 use crate::wire::{Connection, Topic};
 
@@ -122,6 +122,7 @@ impl Session {
                 let peak_bytes = self.broker.process()?.peak_memory();
                 Ok(vec![Sample { idle_bytes: self.idle_bytes, peak_bytes, ..Sample::default() }])
             }
+            Workload::Transactions => transactions::measure(&self.broker, self.kind, warm_up, runs),
             Workload::Restart => (0..runs).map(|_| self.restart()).collect(),
         }
     }

@@ -3,6 +3,8 @@
 
 mod faults;
 mod logs;
+mod streams;
+mod transactions;
 mod workload;
 
 use std::collections::BTreeMap;
@@ -20,10 +22,11 @@ use rand::seq::SliceRandom;
 use crate::peers::{self, Cluster, Program};
 use crate::wire::Topic;
 use faults::{Fault, Stage};
+use transactions::Transactions;
 use workload::Workload;
 
 /// Short timers, so that a fault takes seconds.
-const SETTINGS: [&str; 7] = [
+const SETTINGS: [&str; 8] = [
     "broker.heartbeat.interval.ms=100",
     "broker.session.timeout.ms=1000",
     "controller.quorum.fetch.timeout.ms=500",
@@ -31,10 +34,12 @@ const SETTINGS: [&str; 7] = [
     "replica.fetch.wait.max.ms=200",
     "leader.imbalance.check.interval.seconds=1",
     "offsets.topic.num.partitions=3",
+    "transaction.state.log.num.partitions=3",
 ];
 const PARTITIONS: i32 = 6;
 /// A fault lasts long enough for several times as many.
 const MIN_ACKNOWLEDGED_PER_FAULT: usize = 100;
+const MIN_COMMITS_PER_FAULT: usize = 5;
 /// What a follower logs when it has truncated.
 const TRUNCATION: &str = "cut a log to match its leader's";
 
@@ -49,6 +54,9 @@ pub(crate) struct Options {
     /// Inflict only these kinds
     #[arg(long, value_name = "FAULT", value_delimiter = ',')]
     only: Vec<Fault>,
+    /// Instead, have Kafka Streams count a million records while nodes and its instances are killed
+    #[arg(long, conflicts_with_all = ["faults", "only"])]
+    streams: bool,
     /// A setting for every node
     #[arg(long, value_name = "KEY=VALUE")]
     set: Vec<String>,
@@ -70,14 +78,19 @@ pub(crate) fn run(options: &Options) -> Result<ExitCode> {
     let folder = peers::target().join("chaos");
     let program = Program::ottla(options.ottla.as_deref())?;
     eprintln!("Seed {seed}. The nodes' data and logs are in {}", folder.display());
-    play(options, &program, seed, &folder).with_context(|| format!("seed {seed}"))?;
+    let settings = Vec::from_iter(SETTINGS.into_iter().chain(options.set.iter().map(|s| &**s)));
+    let cluster = Cluster::start(&program, &folder, &settings)?;
+    let outcome = match options.streams {
+        true => streams::play(cluster, seed, &folder),
+        false => play(options, cluster, seed, &folder),
+    };
+    outcome.with_context(|| format!("seed {seed}"))?;
     Ok(ExitCode::SUCCESS)
 }
 
-fn play(options: &Options, program: &Program, seed: u64, folder: &Path) -> Result<()> {
+fn play(options: &Options, mut cluster: Cluster, seed: u64, folder: &Path) -> Result<()> {
     let python = peers::python()?;
-    let settings = Vec::from_iter(SETTINGS.into_iter().chain(options.set.iter().map(|s| &**s)));
-    let mut cluster = Cluster::start(program, folder, &settings)?;
+    let transactions = Transactions::start(&python, &mut cluster, folder)?;
     let topic = cluster.create_topic("chaos", PARTITIONS, &["segment.bytes=1048576"])?;
     let workload =
         Workload::start(&python, &cluster.bootstrap(), &topic, folder.join("clients.log"))?;
@@ -97,6 +110,9 @@ fn play(options: &Options, program: &Program, seed: u64, folder: &Path) -> Resul
         tally.longest_wait = tally.longest_wait.max(wait);
         eprintln!("{:.0?}: fault {number}, {fault:?}: a send waited {wait:.1?}", start.elapsed());
     }
+    stage.workload.stop_writing();
+    let commits = transactions.finish()?;
+    ensure!(commits >= plan.len() * MIN_COMMITS_PER_FAULT, "only {commits} transactions committed");
     let records = check_history(&mut stage, &topic)?;
     let mut truncations = 0;
     for node in &stage.cluster.nodes {
@@ -117,7 +133,7 @@ fn play(options: &Options, program: &Program, seed: u64, folder: &Path) -> Resul
     ensure!(truncations >= strandings / 4, "only {truncations} logs were truncated");
     println!(
         "\nSeed {seed} passed: {} faults in {:.0?}, {records} records acknowledged and read, no \
-         failed send, {truncations} truncations.",
+         failed send, {truncations} truncations, {commits} transactions committed and copied once.",
         plan.len(),
         start.elapsed(),
     );
@@ -131,9 +147,8 @@ fn plan(kinds: &[Fault], faults: usize, random: &mut StdRng) -> Vec<Fault> {
     plan
 }
 
-/// Ends the load and the cluster, and sets the history against the logs. Counts their records.
+/// Ends the cluster, and sets the history against the logs. Counts their records.
 fn check_history(stage: &mut Stage, topic: &Topic) -> Result<usize> {
-    stage.workload.stop_writing();
     stage.await_clients("the last acknowledgement", Workload::is_drained)?;
     stage.await_in_sync()?;
     // A lost record would keep the reader waiting, and the history names it.

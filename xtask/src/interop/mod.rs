@@ -5,6 +5,7 @@ mod assignors;
 mod client;
 mod clients;
 mod cluster_tools;
+mod exactly_once;
 mod files;
 mod groups;
 mod raw;

@@ -16,16 +16,18 @@ use zip::ZipArchive;
 
 use crate::peers::Kafka;
 
-/// Checks every table against the client's jar and the group coordinator's, which lies beside it.
+/// Checks every table against the client's jar and the coordinators', which lie beside it.
 /// Gives a one-line summary, or fails with each message's first difference.
 pub(crate) fn check(kafka_clients_jar: &Path) -> Result<String> {
     let open = |path: &Path| {
         let open = || anyhow::Ok(ZipArchive::new(File::open(path)?)?);
         open().with_context(|| format!("cannot open {}", path.display()))
     };
-    let coordinator = format!("kafka-group-coordinator-{}.jar", Kafka::VERSION);
-    let mut jars =
-        [open(kafka_clients_jar)?, open(&kafka_clients_jar.with_file_name(coordinator))?];
+    let coordinator = |kind: &str| {
+        let name = format!("kafka-{kind}-coordinator-{}.jar", Kafka::VERSION);
+        open(&kafka_clients_jar.with_file_name(name))
+    };
+    let mut jars = [open(kafka_clients_jar)?, coordinator("group")?, coordinator("transaction")?];
     let mut tables = Tables::default();
     schema::visit_all(&mut tables);
     schema::visit_data(&mut tables);
@@ -53,6 +55,10 @@ fn compare(table: &Table, schema: &Schema) -> Result<usize> {
     let (mut ours, mut theirs) = (Vec::new(), Vec::new());
     flatten_table(&table.ty, "", &versions, &mut ours);
     schema.flatten(&schema.fields, "", &versions, &mut theirs)?;
+    // Tagged fields travel in the order of their tags, wherever a schema lists them.
+    for lines in [&mut ours, &mut theirs] {
+        lines.sort_by_key(|line| line.tag);
+    }
     for index in 0..ours.len().max(theirs.len()) {
         same("a field", &ours.get(index), &theirs.get(index))?;
     }
@@ -214,7 +220,8 @@ struct SchemaField {
     name: String,
     #[serde(rename = "type")]
     ty: String,
-    versions: String,
+    /// A tagged field may leave this to `tagged_versions`.
+    versions: Option<String>,
     nullable_versions: Option<String>,
     tagged_versions: Option<String>,
     flexible_versions: Option<String>,
@@ -253,7 +260,8 @@ impl Schema {
     ) -> Result<()> {
         for field in fields {
             let path = path(parent, &field.name);
-            let versions = select(&field.versions, within)?;
+            let range = field.versions.as_ref().or(field.tagged_versions.as_ref());
+            let versions = select(range.context("a field has no versions")?, within)?;
             if versions.is_empty() {
                 // It belongs to versions that Kafka has dropped.
                 continue;

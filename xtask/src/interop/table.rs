@@ -4,10 +4,11 @@ use anyhow::Result;
 
 use super::raw::{
     batches, classic_groups, cluster, commits, configs, connections, consumer_groups, fetch,
-    group_admin, idempotence, lifecycle, metadata, offsets, produce, sessions, topics, versions,
+    group_admin, idempotence, lifecycle, metadata, offsets, produce, sessions, topics,
+    transactions, versions,
 };
 use super::run::Run;
-use super::{assignors, clients, cluster_tools, files, groups, rust, tools};
+use super::{assignors, clients, cluster_tools, exactly_once, files, groups, rust, tools};
 use crate::peers::Kind;
 
 #[derive(Debug)]
@@ -84,6 +85,8 @@ const QUICK: &[&str] = &[
     // Kafka is always given this, and the client's tests look for it among the settings.
     "node.id=1",
     "offsets.topic.num.partitions=3",
+    "transaction.state.log.num.partitions=3",
+    "transaction.abort.timed.out.transaction.cleanup.interval.ms=200",
     "group.initial.rebalance.delay.ms=0",
     "group.min.session.timeout.ms=500",
     "group.consumer.heartbeat.interval.ms=200",
@@ -214,6 +217,17 @@ pub(super) const SCENARIOS: &[Scenario] = &[
     scenario!(group_admin::describing, QUICK),
     scenario!(group_admin::deleting, QUICK),
     scenario!(group_admin::the_offsets_topic, QUICK),
+    scenario!(transactions::the_older_protocol, QUICK),
+    scenario!(transactions::version_two, QUICK),
+    scenario!(transactions::fencing, QUICK),
+    scenario!(transactions::bad_requests, QUICK),
+    scenario!(transactions::offsets, QUICK),
+    scenario!(transactions::timeouts_and_deleted_topics, QUICK),
+    scenario!(transactions::describing, QUICK),
+    scenario!(exactly_once::each_reads_what_the_others_commit, QUICK).side_by_side().lengthy(),
+    scenario!(exactly_once::a_successor_fences, QUICK).side_by_side().lengthy(),
+    scenario!(exactly_once::copying_is_exactly_once, QUICK).side_by_side().lengthy(),
+    scenario!(exactly_once::kafkas_tool, QUICK).side_by_side().lengthy(),
     scenario!(tools::topics, QUICK).side_by_side(),
     scenario!(tools::configs, QUICK).side_by_side(),
     scenario!(tools::consumer_groups, QUICK).side_by_side(),
@@ -231,6 +245,7 @@ pub(super) const SCENARIOS: &[Scenario] = &[
     // Kafka's restart outlasts the members' sessions, and kafka-python may not recover from that.
     scenario!(groups::resume_after_a_broker_crash, QUICK).on_ottla_alone(),
     scenario!(group_admin::state_outlives_a_crash, QUICK),
+    scenario!(transactions::an_open_transaction_outlives_a_crash, QUICK).lengthy(),
     scenario!(files::kafkas_dump_tool_reads_compacted_logs_and_groups, QUICK),
     scenario!(cluster_tools::reassignment, STILL).on_three_nodes().lengthy(),
     scenario!(cluster_tools::elections, STILL).on_three_nodes().lengthy(),

@@ -5,6 +5,7 @@ pub(crate) mod batch;
 pub(crate) mod group;
 pub(crate) mod request;
 mod topic;
+pub(crate) mod transaction;
 
 use std::io::{ErrorKind, Read, Write};
 use std::net::{SocketAddr, TcpStream};

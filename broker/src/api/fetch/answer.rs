@@ -6,8 +6,8 @@ use std::sync::Arc;
 use ottla_controller::TopicId;
 use ottla_network::{Outcome, Watch};
 use ottla_protocol::fetch::{
-    CurrentLeader, DivergingEpoch, FetchRequest, FetchResponse, NodeEndpoint, PartitionResponse,
-    TopicResponse,
+    AbortedTransaction, CurrentLeader, DivergingEpoch, FetchRequest, FetchResponse, NodeEndpoint,
+    PartitionResponse, TopicResponse,
 };
 use ottla_protocol::{ErrorCode, Records};
 use ottla_record::Offset;
@@ -16,7 +16,7 @@ use super::subscription::Key;
 use crate::api::call::Responder;
 use crate::api::codes::for_old_clients;
 use crate::api::leaders::Leaders;
-use crate::partitions::{Batches, Fetched, Found, HostedTopic, Partitions};
+use crate::partitions::{Batches, Fetched, Found, HostedTopic, Isolation, Partitions};
 
 /// One look at one partition.
 pub(super) struct Sighting {
@@ -34,10 +34,10 @@ impl Sighting {
         }
     }
 
-    /// The log's start and high watermark.
-    pub(super) fn bounds(&self) -> Option<(Offset, Offset)> {
+    /// The log's start, stable offset and high watermark.
+    pub(super) fn bounds(&self) -> Option<[Offset; 3]> {
         let (_, fetched) = self.fetched.as_ref().ok()?;
-        Some((fetched.log_start, fetched.high_watermark))
+        Some([fetched.log_start, fetched.stable, fetched.high_watermark])
     }
 
     pub(super) fn is_unknown(&self) -> bool {
@@ -56,7 +56,8 @@ impl Sighting {
 
     /// Whether the same question would find something again, even if the log did not change.
     pub(super) fn is_unfinished(&self) -> bool {
-        self.is_urgent() || self.bounds().is_none_or(|(_, end)| self.offset < end.get())
+        let is_at_end = |(_, it): &(_, Fetched)| self.offset >= it.visible_end.get();
+        self.is_urgent() || !self.fetched.as_ref().is_ok_and(is_at_end)
     }
 
     pub(super) fn take_catch_up(&mut self) -> Option<Watch> {
@@ -77,14 +78,14 @@ pub(super) struct Answer {
     response: FetchResponse,
     regions: Vec<Batches>,
     version: i16,
-    read_committed: bool,
+    isolation: Isolation,
     has_errors: bool,
 }
 
 impl Answer {
-    pub(super) fn new(session_id: i32, version: i16, read_committed: bool) -> Self {
+    pub(super) fn new(session_id: i32, version: i16, isolation: Isolation) -> Self {
         let response = FetchResponse { session_id, ..Default::default() };
-        Self { response, regions: Vec::new(), version, read_committed, has_errors: false }
+        Self { response, regions: Vec::new(), version, isolation, has_errors: false }
     }
 
     /// Takes the records out of `seen`.
@@ -135,9 +136,14 @@ impl Answer {
         fetched: &mut Fetched,
     ) -> PartitionResponse {
         response.high_watermark = fetched.high_watermark.get();
-        response.last_stable_offset = fetched.high_watermark.get();
+        response.last_stable_offset = fetched.stable.get();
         response.log_start_offset = fetched.log_start.get();
-        response.aborted_transactions = self.read_committed.then(Vec::new);
+        let aborted = fetched.aborted.iter().map(|it| AbortedTransaction {
+            producer_id: it.producer().get(),
+            first_offset: it.first_offset().get(),
+        });
+        response.aborted_transactions =
+            (self.isolation == Isolation::Committed).then(|| aborted.collect());
         match mem::replace(&mut fetched.found, Found::Nothing) {
             Found::Nothing => {}
             Found::Batches(region) => {

@@ -19,7 +19,7 @@ use super::Call;
 use super::access::Operation;
 use super::call::{Client, Responder, deadline_in, known_epoch};
 use crate::config::Config;
-use crate::partitions::{Fetched, HostedTopic, Partitions, Position};
+use crate::partitions::{Fetched, HostedTopic, Isolation, Partitions, Position};
 
 /// A request, holding nothing of its frame.
 struct Fetch {
@@ -29,7 +29,7 @@ struct Fetch {
     responder: Responder<FetchRequest>,
     min_bytes: usize,
     max_bytes: usize,
-    read_committed: bool,
+    isolation: Isolation,
     claims_to_follow: bool,
 }
 
@@ -61,7 +61,7 @@ pub(super) async fn handle(
         responder: call.responder,
         min_bytes: byte_count(request.min_bytes).min(max_bytes),
         max_bytes,
-        read_committed: request.isolation_level == 1,
+        isolation: Isolation::from_wire(request.isolation_level),
         claims_to_follow: request.replica_id.max(request.replica_state.replica_id) >= 0,
     };
     let mut pass = fetch.look().await;
@@ -130,6 +130,7 @@ impl Fetch {
             offset: Offset::new(asked.fetch_offset),
             leader_epoch: known_epoch(asked.current_leader_epoch),
             last_fetched_epoch: known_epoch(asked.last_fetched_epoch),
+            isolation: self.isolation,
         };
         let room = self.max_bytes.saturating_sub(bytes_so_far);
         let room = room.min(byte_count(asked.partition_max_bytes));
@@ -146,8 +147,7 @@ impl Fetch {
     }
 
     fn answer(self, pass: Pass) -> Outcome {
-        let mut answer =
-            Answer::new(self.session.id(), self.responder.version, self.read_committed);
+        let mut answer = Answer::new(self.session.id(), self.responder.version, self.isolation);
         self.session.finish(pass.sightings, |seen| answer.add(seen));
         answer.send(&self.responder, &self.partitions, self.client.listener())
     }

@@ -40,7 +40,7 @@ pub(super) struct Subscription {
 struct Wanted {
     asked: FetchPartition,
     /// The log's start and high watermark, as the client last heard them.
-    told: Option<(Offset, Offset)>,
+    told: Option<[Offset; 3]>,
     is_due: bool,
 }
 

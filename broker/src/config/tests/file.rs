@@ -114,7 +114,6 @@ fn settings_of_a_stock_kafka_node_are_accepted() {
         config.warnings(),
         ["these settings of Kafka's have no effect in Ottla: inter.broker.listener.name, \
              num.recovery.threads.per.data.dir, share.coordinator.state.topic.min.isr, \
-             share.coordinator.state.topic.replication.factor, transaction.state.log.min.isr, \
-             transaction.state.log.replication.factor",]
+             share.coordinator.state.topic.replication.factor",]
     );
 }

@@ -1,6 +1,7 @@
 //! The series about topics and partitions.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use ottla_controller::Topic;
 
@@ -8,6 +9,9 @@ use crate::http::Vitals;
 use crate::http::page::{Family, Page};
 use crate::metrics::LeadershipChanges;
 use crate::partitions::{HostedTopic, Partition, Partitions};
+
+/// A transaction is late this long after the longest timeout has run out, as in Kafka.
+const LATE_AFTER: Duration = Duration::from_mins(5);
 
 /// One partition, as the metadata has it and as this node holds it.
 struct Row<'a> {
@@ -89,6 +93,14 @@ fn write_replicas(page: &mut Page, vitals: &Vitals, rows: &[Row<'_>]) {
     gauge("offlinereplicacount", "Replicas that this node cannot use.", &|row| {
         is_kept(row) && row.topic.is_offline(row.index)
     });
+    let late_ms = (vitals.config.max_transaction_timeout + LATE_AFTER).as_millis() as i64;
+    let late_before_ms = vitals.partitions().map_or(0, Partitions::now_ms) - late_ms;
+    let help = "Partitions led here with a transaction that should have timed out long ago.";
+    gauge("partitionswithlatetransactionscount", help, &|row| {
+        let held = row.leading().filter(|it| it.status().stable < it.status().high_watermark);
+        let producers = held.and_then(|partition| partition.producers().ok()).unwrap_or_default();
+        producers.iter().any(|it| it.open_since.is_some() && it.last_seen_ms < late_before_ms)
+    });
 
     let mut led = |name, help, is: fn(&Row<'_>) -> bool| {
         gauge(name, help, &|row| row.leading().is_some() && is(row));
@@ -165,6 +177,11 @@ fn write_each(page: &mut Page, rows: &[Row<'_>]) {
     });
     add_all(page.gauge("kafka_topic_partition_current_offset", "The high watermark."), |row| {
         Some(row.leading()?.status().high_watermark.get() as f64)
+    });
+    let name = "kafka_cluster_partition_laststableoffsetlag";
+    add_all(page.gauge(name, "Offsets that open transactions keep from readers."), |row| {
+        let status = row.leading()?.status();
+        Some((status.high_watermark.get() - status.stable.get()) as f64)
     });
     add_all(page.gauge("kafka_log_log_size", "Bytes in this node's replica."), |row| {
         Some(row.open?.status().size_bytes as f64)

@@ -1,6 +1,6 @@
 //! Gives a shard of groups its clocks, its topics and the way back to those who ask.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
@@ -10,19 +10,21 @@ use ottla_coordinator::{
     Ticket, WriteError,
 };
 use ottla_network::Host;
-use ottla_protocol::Str;
 use ottla_protocol::list_groups::ListedGroup;
-use ottla_record::{Batch, Offset, ValidBatch};
+use ottla_protocol::{ErrorCode, Str};
+use ottla_record::{Batch, LeaderEpoch, Offset, ValidBatch};
 use tokio::sync::oneshot;
 
 use super::topics::TopicVersions;
 use crate::config::{Config, OFFSETS_TOPIC};
 use crate::partitions::Partitions;
 use crate::shard::Machine;
+use crate::shard::transactions::Marking;
 
 #[expect(clippy::large_enum_variant, reason = "nearly every request is a command")]
 pub(super) enum Request {
     Command(Str, Command, oneshot::Sender<Result<Answer, Refusal>>),
+    Mark(Marking, oneshot::Sender<Result<(), ErrorCode>>),
     List(oneshot::Sender<Vec<ListedGroup>>),
     Summarize(oneshot::Sender<Vec<GroupSummary>>),
 }
@@ -45,7 +47,11 @@ pub(super) struct GroupShard {
     shared: Arc<Shared>,
     /// Who waits for an answer, by ticket.
     askers: BTreeMap<usize, oneshot::Sender<Result<Answer, Refusal>>>,
+    markers: BTreeMap<usize, oneshot::Sender<Result<(), ErrorCode>>>,
     next_ticket: usize,
+    epoch: LeaderEpoch,
+    /// For each marker that has yet to be polled.
+    decided_at: VecDeque<Option<Offset>>,
     /// Its part of the node's counts.
     counted_groups: usize,
     counted_bytes: usize,
@@ -97,6 +103,20 @@ impl GroupShard {
         self.count(self.shard.group_count(), self.shard.held_bytes());
     }
 
+    fn ticket(&mut self) -> Ticket {
+        self.next_ticket = self.next_ticket.wrapping_add(1);
+        Ticket(self.next_ticket)
+    }
+
+    fn mark(&mut self, marking: Marking, ticket: Ticket) -> Result<(), ErrorCode> {
+        if marking.leader_epoch.is_some_and(|epoch| epoch != self.epoch) {
+            return Err(ErrorCode::NOT_LEADER_OR_FOLLOWER);
+        }
+        self.shard.mark(marking.producer, marking.marker, ticket).map_err(|it| it.code)?;
+        self.decided_at.push_back(marking.decided_at);
+        Ok(())
+    }
+
     fn count(&mut self, groups: usize, bytes: usize) {
         for (total, counted, now) in [
             (&self.shared.group_count, &mut self.counted_groups, groups),
@@ -121,13 +141,16 @@ impl Machine for GroupShard {
         loader.replay(batch)
     }
 
-    fn start(loader: Loader, shared: Arc<Shared>) -> Self {
+    fn start(loader: Loader, epoch: LeaderEpoch, shared: Arc<Shared>) -> Self {
         let shard = shared.in_context(|context| loader.finish(shared.settings.clone(), context));
         let mut this = Self {
             shard,
             shared,
             askers: BTreeMap::new(),
+            markers: BTreeMap::new(),
             next_ticket: 0,
+            epoch,
+            decided_at: VecDeque::new(),
             counted_groups: 0,
             counted_bytes: 0,
         };
@@ -139,10 +162,16 @@ impl Machine for GroupShard {
         // A send fails if the asker has stopped waiting, and then nobody needs the answer.
         match request {
             Request::Command(group, command, asker) => {
-                let ticket = Ticket(self.next_ticket);
-                self.next_ticket = self.next_ticket.wrapping_add(1);
+                let ticket = self.ticket();
                 self.askers.insert(ticket.0, asker);
                 self.act(|shard, context| shard.handle(&group, command, ticket, context));
+            }
+            Request::Mark(marking, asker) => {
+                let Ticket(ticket) = self.ticket();
+                match self.mark(marking, Ticket(ticket)) {
+                    Ok(()) => drop(self.markers.insert(ticket, asker)),
+                    Err(code) => drop(asker.send(Err(code))),
+                }
             }
             Request::List(asker) => drop(asker.send(self.shard.list().collect())),
             Request::Summarize(asker) => {
@@ -161,8 +190,10 @@ impl Machine for GroupShard {
         self.act(Shard::forget_deleted_topics);
     }
 
-    fn poll_batch(&mut self) -> Option<ValidBatch> {
-        self.shard.poll_batch(self.shared.host.now_ms())
+    fn poll_batch(&mut self) -> Option<(ValidBatch, Option<Offset>)> {
+        let batch = self.shard.poll_batch(self.shared.host.now_ms())?;
+        let decided_at = self.decided_at.pop_front_if(|_| batch.header().is_control()).flatten();
+        Some((batch, decided_at))
     }
 
     fn appended(&mut self, outcome: Result<Offset, WriteError>) {
@@ -177,6 +208,10 @@ impl Machine for GroupShard {
         while let Some(effect) = self.shard.poll_effect() {
             match effect {
                 Effect::Alarm(group, deadline) => set_alarm(group, deadline),
+                Effect::Marked(ticket, outcome) => {
+                    let asker = self.markers.remove(&ticket.0).expect("a ticket comes back once");
+                    let _nobody_may_be_waiting = asker.send(outcome.map_err(|it| it.code));
+                }
                 Effect::Answer(ticket, answer) => {
                     let asker = self.askers.remove(&ticket.0).expect("a ticket comes back once");
                     drop(asker.send(answer));

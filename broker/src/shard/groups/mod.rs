@@ -9,14 +9,14 @@ use std::time::Duration;
 use host::{GroupShard, Request, Shared};
 use ottla_controller::Image;
 use ottla_coordinator::command::Ask;
-use ottla_coordinator::{GroupSummary, Refusal, partition_of};
+use ottla_coordinator::{GroupSummary, Refusal};
 use ottla_network::Host;
 use ottla_protocol::list_groups::ListedGroup;
 use ottla_protocol::{ErrorCode, Str};
 use ottla_replication::NodeId;
-use tokio::sync::oneshot;
 
-use super::{Machine, Mailbox, Shards};
+use super::transactions::Marking;
+use super::{Shards, send};
 use crate::config::Config;
 use crate::partitions::Partitions;
 use crate::quorum::Quorum;
@@ -44,8 +44,12 @@ impl Groups {
 
     /// The node that coordinates `group`, if the offsets topic exists and that partition is led.
     pub(crate) fn coordinator(image: &Image, group: &str) -> Option<NodeId> {
-        let partitions = image.topic(GroupShard::TOPIC)?.partitions();
-        partitions[partition_of(group, partitions.len())].leader()
+        Shards::<GroupShard>::home_of(image, group)?.1
+    }
+
+    /// The partition of the offsets topic that holds `group`, if that topic exists.
+    pub(crate) fn partition(image: &Image, group: &str) -> Option<i32> {
+        Some(Shards::<GroupShard>::home_of(image, group)?.0)
     }
 
     /// How long a request that is not parked should wait for its records to commit.
@@ -73,38 +77,19 @@ impl Groups {
 
     /// Fails unless every shard answers, since a partial list would pass for the whole.
     pub(crate) async fn list(&self) -> Result<Vec<ListedGroup>, ErrorCode> {
-        let lists = self.ask_all(Request::List).await.into_iter().collect::<Result<Vec<_>, _>>()?;
+        let lists =
+            self.0.ask_all(Request::List).await.into_iter().collect::<Result<Vec<_>, _>>()?;
         Ok(lists.into_iter().flatten().collect())
     }
 
     /// Leaves out the groups of shards that do not serve.
     pub(crate) async fn summaries(&self) -> Vec<GroupSummary> {
-        self.ask_all(Request::Summarize).await.into_iter().flatten().flatten().collect()
+        self.0.ask_all(Request::Summarize).await.into_iter().flatten().flatten().collect()
     }
 
-    async fn ask_all<T>(
-        &self,
-        request: fn(oneshot::Sender<T>) -> Request,
-    ) -> Vec<Result<T, ErrorCode>> {
-        let mut answers = Vec::new();
-        for mailbox in self.0.mailboxes().await {
-            answers.push(send(mailbox, request).await);
-        }
-        futures_util::future::join_all(answers).await
-    }
-}
-
-async fn send<T, F: FnOnce(oneshot::Sender<T>) -> Request>(
-    mailbox: Result<Mailbox<GroupShard>, ErrorCode>,
-    request: F,
-) -> impl Future<Output = Result<T, ErrorCode>> + use<T, F> {
-    let (answer, answered) = oneshot::channel();
-    let sent = match mailbox {
-        Ok(mailbox) => mailbox.send(request(answer)).await.map_err(|_| ErrorCode::NOT_COORDINATOR),
-        Err(code) => Err(code),
-    };
-    async move {
-        sent?;
-        answered.await.map_err(|_unloaded| ErrorCode::NOT_COORDINATOR)
+    /// Ends a transaction in partition `index` of the offsets topic, and waits for the commit.
+    pub(super) async fn mark(&self, index: i32, marking: Marking) -> Result<(), ErrorCode> {
+        let mailbox = self.0.mailbox_at(|_| index as usize).await;
+        send(mailbox, |answer| Request::Mark(marking, answer)).await.await?
     }
 }

@@ -27,6 +27,10 @@ const NAMED_TOPICS_VERSION: i16 = 9;
 impl Group {
     /// Stores what the ledgers of `claims` allow, following the member through rebalances.
     pub(in crate::consumer) async fn commit(&self, claims: &[Arc<Claim>]) -> Result<()> {
+        // A commit of its own could land after a transaction's, and undo it.
+        if self.options.is_transactional {
+            return Ok(());
+        }
         let attempt =
             || async { self.try_commit(claims).await.inspect_err(|_| self.forget_coordinator()) };
         self.client.retry("commit offsets").run(attempt).await.map_err(|error| self.about(error))
@@ -153,15 +157,8 @@ impl Group {
                 (ledger.stored, ledger.is_in_doubt) = (Some(position.offset), false);
                 continue;
             };
-            // The member is about to learn its new place in the group, or that it has none.
-            let is_passing = error.kind() == ErrorKind::Evicted
-                || matches!(
-                    result.error_code,
-                    ErrorCode::REBALANCE_IN_PROGRESS | ErrorCode::STALE_MEMBER_EPOCH
-                );
-            let is_retriable = is_passing || error.is_retriable();
             let error = error.context(format_args!("partition {}", claim.partition));
-            outcome = outcome.and(Err(error.at(coordinator.endpoint()).retriable(is_retriable)));
+            outcome = outcome.and(Err(refused(error).at(coordinator.endpoint())));
         }
         outcome.and(if due.is_empty() {
             Ok(())
@@ -194,7 +191,18 @@ impl Group {
     }
 }
 
-fn taken_away(partition: &TopicPartition) -> Error {
+/// A refusal of a commit may mean that the member is about to learn its new place in the group, or
+/// that it has none. That is worth another attempt.
+pub(super) fn refused(error: Error) -> Error {
+    let is_passing = error.kind() == ErrorKind::Evicted
+        || matches!(
+            error.error_code(),
+            ErrorCode::REBALANCE_IN_PROGRESS | ErrorCode::STALE_MEMBER_EPOCH
+        );
+    if is_passing { error.retriable(true) } else { error }
+}
+
+pub(super) fn taken_away(partition: &TopicPartition) -> Error {
     Error::new(
         ErrorKind::Evicted,
         format!("partition {partition} was taken away before its offset was stored"),

@@ -107,7 +107,8 @@ impl Group {
 
     fn forget(&self, claims: &[Arc<Claim>]) -> Vec<TopicPartition> {
         let partitions = self.stop_delivering(claims, Stage::Gone);
-        if let Some(claim) = claims.iter().find(|claim| claim.lock().uncommitted().is_some()) {
+        let unstored = claims.iter().find(|claim| claim.lock().uncommitted().is_some());
+        if let Some(claim) = unstored.filter(|_| !self.options.is_transactional) {
             tracing::warn!(partition = %claim.partition, "went before its offset was stored, so records will come again");
             self.lock().unstored = Some(claim.partition.clone());
         }

@@ -8,6 +8,7 @@ mod contact;
 mod holdings;
 mod incremental;
 mod notices;
+mod staging;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -16,6 +17,7 @@ use ottla_protocol::Str;
 use tokio::sync::{Notify, SetOnce};
 
 use self::notices::Notices;
+pub(super) use self::staging::Offsets;
 use super::builder::Options;
 use super::event::Notice;
 use super::message::Claim;

@@ -17,6 +17,8 @@ pub(crate) enum Fault {
     LoseRequest,
     /// It breaks after the broker has answered.
     LoseReply,
+    /// The handshake does not offer version 2 of the transaction protocol.
+    HideTransactionVersion,
 }
 
 type Rule = Box<dyn FnMut(ApiKey) -> Option<Fault> + Send>;
@@ -85,6 +87,12 @@ async fn relay(
         }
         if let Some(at) = reply.windows(real.len()).position(|window| window == real) {
             reply[at..at + ours.len()].copy_from_slice(&ours);
+        }
+        let feature = b"transaction.version";
+        while fault == Some(Fault::HideTransactionVersion)
+            && let Some(at) = reply.windows(feature.len()).position(|window| window == feature)
+        {
+            reply[at] = b'_';
         }
         client.write_all(&reply).await?;
     }

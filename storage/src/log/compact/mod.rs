@@ -16,6 +16,7 @@ use ottla_record::{BatchError, BatchErrorKind};
 use self::keys::LatestOffsets;
 pub use self::policy::CompactionPolicy;
 use self::sieve::Sieve;
+use super::transactions::find_aborts;
 use super::{Log, LogOptions, Shared};
 use crate::Offset;
 use crate::disk::Blocking;
@@ -41,6 +42,8 @@ pub struct Compaction {
     max_decompressed_bytes: usize,
     sieve: Sieve,
     spans: Vec<Span>,
+    /// Those that abort transactions. Some may lie past the others.
+    aborting: Vec<Span>,
     stage: Stage,
     /// Which of `spans` is being read, and how far.
     reading: usize,
@@ -64,8 +67,9 @@ impl Log {
     /// Begins a round over the closed segments, if one is due and no other is under way.
     ///
     /// Nothing at or past `bound` is changed, or makes an older record go, so it must lie at or
-    /// below all that could yet be truncated or undone. The keys take up to `max_key_bytes`, at 24
-    /// to 28 bytes each; if they do not fit, the round covers less and leaves the rest to the next.
+    /// below all that could yet be truncated, and every open transaction. The keys take up to
+    /// `max_key_bytes`, at 24 to 28 bytes each; if they do not fit, the round covers less and leaves
+    /// the rest to the next.
     pub fn begin_compaction(
         &mut self,
         bound: Offset,
@@ -89,12 +93,15 @@ impl Log {
                 log_start: self.start,
                 mapped,
                 producer_ends: self.producers.batch_ends().collect(),
+                aborts: Default::default(),
+                unended: Default::default(),
                 now_ms,
                 tombstone_retention_ms: policy.tombstone_retention_ms,
                 // A copied tombstone may come with a horizon from before this log compacted it.
                 tombstones_held_from: self.tombstones_held_from.unwrap_or(end).min(self.cleaned),
             },
             spans,
+            aborting: self.spans.iter().filter(|span| span.extent.aborts > 0).cloned().collect(),
             stage: Stage::Mapping,
             cursor: None,
             draft: None,
@@ -161,7 +168,7 @@ impl Compaction {
             return Ok(());
         };
         let limit = self.decompression_limit(&span.extent);
-        let cursor = resume(&mut self.cursor, span)?;
+        let cursor = resume(&mut self.cursor, span, &self.aborting, &mut self.sieve)?;
         let mut read = 0;
         while read < STEP_BYTES && cursor.offset() < self.sieve.mapped.end {
             let header = cursor.verified_header()?.expect("the offset is short of the end");
@@ -189,7 +196,7 @@ impl Compaction {
         let limit = self.decompression_limit(&span.extent);
         let successor = self.spans.get(self.reading + 1).map(|next| &next.extent);
         let successor = successor.filter(|next| next.base < self.sieve.mapped.end);
-        let cursor = resume(&mut self.cursor, span)?;
+        let cursor = resume(&mut self.cursor, span, &self.aborting, &mut self.sieve)?;
         let (_, draft) = match &mut self.draft {
             Some(draft) => draft,
             none => none.insert((self.reading, Draft::create(span)?)),
@@ -203,7 +210,7 @@ impl Compaction {
                     can_merge(&self.options, draft.extent(), header.size(), next)
                 });
             match self.sieve.sift(cursor.batch(&header)?, is_complete, limit) {
-                Ok(Some(survivors)) => draft.push(&survivors, &span.extent)?,
+                Ok(Some((survivors, abort))) => draft.push(&survivors, abort, &span.extent)?,
                 Ok(None) => {}
                 Err(error) => return Err(explain(cursor, span, error)),
             }
@@ -231,22 +238,33 @@ impl Compaction {
     }
 }
 
-/// The cursor in `span`, unless that has left the log.
-fn resume<'a>(cursor: &'a mut Option<Cursor>, span: &Span) -> Result<&'a mut Cursor> {
+/// The cursor in `span`, unless that has left the log. With a new one, `sieve` hears of its aborts.
+fn resume<'a>(
+    cursor: &'a mut Option<Cursor>,
+    span: &Span,
+    aborting: &[Span],
+    sieve: &mut Sieve,
+) -> Result<&'a mut Cursor> {
     span.segment.file().check()?;
     Ok(match cursor {
         Some(cursor) => cursor,
-        none => none.insert(span.cursor(SCAN_WINDOW, Blocking::Allowed)?),
+        none => {
+            let aborts =
+                find_aborts(aborting, span.extent.base..span.extent.end, Blocking::Allowed)?;
+            sieve.aborts = aborts.into_iter().map(|it| ((it.producer, it.marker), it)).collect();
+            none.insert(span.cursor(SCAN_WINDOW, Blocking::Allowed)?)
+        }
     })
 }
 
 /// Whether a draft that gains `pending` more bytes has room for all of the next segment.
 fn can_merge(options: &LogOptions, draft: &Extent, pending: usize, next: &Extent) -> bool {
     let indexed_batches = draft.indexed_batches + 1 + next.indexed_batches;
+    let aborts = draft.aborts + 1 + next.aborts;
     let lifetime_ms = next.appended_ms.last.saturating_sub(draft.appended_ms.first);
     draft.size + pending as u64 + next.size <= options.segment_bytes
         && next.end - draft.base <= i32::MAX.into()
-        && !Extent { indexed_batches, ..*draft }.fills_index(options.index_bytes)
+        && !Extent { indexed_batches, aborts, ..*draft }.fills_index(options.index_bytes)
         // A segment expires by its newest record, so one that kept taking in more never would.
         && options.retention_ms.is_none_or(|retention_ms| lifetime_ms <= retention_ms)
 }

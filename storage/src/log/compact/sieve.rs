@@ -1,13 +1,16 @@
 //! Which records and batches survive a round. Pure.
 
 use std::borrow::Cow;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use ottla_record::{Batch, BatchError, Record};
+use ottla_record::{Batch, BatchError, BatchHeader, Record};
 
 use super::keys::LatestOffsets;
-use crate::Offset;
+use crate::{Aborted, Offset, ProducerId};
+
+/// What is left of a batch, and the transaction that this still aborts.
+type Remains<'a> = (Cow<'a, [u8]>, Option<Aborted>);
 
 #[derive(Debug)]
 pub(super) struct Sieve {
@@ -18,6 +21,10 @@ pub(super) struct Sieve {
     /// Where the last batch of each remembered producer ends. A copy of the log learns the
     /// producer's sequence from that batch.
     pub(super) producer_ends: BTreeSet<Offset>,
+    /// Those that reach into the segment in hand, by producer and marker.
+    pub(super) aborts: BTreeMap<(ProducerId, Offset), Aborted>,
+    /// The producers of which the round has kept a transactional batch since their last marker.
+    pub(super) unended: BTreeSet<ProducerId>,
     pub(super) now_ms: i64,
     pub(super) tombstone_retention_ms: i64,
     pub(super) tombstones_held_from: Offset,
@@ -27,7 +34,7 @@ impl Sieve {
     /// Notes the keys of a batch, or of as much of it as there is room for.
     pub(super) fn learn(&mut self, bytes: &[u8], limit: usize) -> Result<(), BatchError> {
         let batch = Batch::parse(bytes)?;
-        if batch.header().is_control() {
+        if batch.header().is_control() || self.abort_of(batch.header()).is_some() {
             return Ok(());
         }
         for record in batch.records(limit)?.iter() {
@@ -44,6 +51,28 @@ impl Sieve {
     /// What is left of a batch. One that `ends_segment` leaves at least its header, so that a
     /// reader at any offset of a segment finds a batch there that takes it on to the next.
     pub(super) fn sift<'a>(
+        &mut self,
+        bytes: &'a [u8],
+        ends_segment: bool,
+        limit: usize,
+    ) -> Result<Option<Remains<'a>>, BatchError> {
+        let header = BatchHeader::parse(bytes)?;
+        let producer = header.producer().filter(|_| header.is_transactional()).map(|it| it.id());
+        // Even an empty batch opens a transaction in a copy of the log, so its marker must stay.
+        let is_awaited = header.is_control() && producer.is_some_and(|id| self.unended.remove(&id));
+        let left = match is_awaited || header.base_offset() >= self.mapped.end {
+            true => Some(bytes.into()),
+            false => self.thin(bytes, ends_segment, limit)?,
+        };
+        let Some(left) = left else { return Ok(None) };
+        self.unended.extend(producer.filter(|_| !header.is_control()));
+        // A reader that heard of an abort and met no marker would drop the producer's later records.
+        let is_marker = header.is_control() && left.len() > BatchHeader::LEN;
+        Ok(Some((left, self.abort_of(&header).filter(|_| is_marker))))
+    }
+
+    /// A marker that no record needs any more goes as a tombstone does.
+    fn thin<'a>(
         &self,
         bytes: &'a [u8],
         ends_segment: bool,
@@ -51,9 +80,7 @@ impl Sieve {
     ) -> Result<Option<Cow<'a, [u8]>>, BatchError> {
         let batch = Batch::parse(bytes)?;
         let header = batch.header();
-        if header.is_control() || header.base_offset() >= self.mapped.end {
-            return Ok(Some(bytes.into()));
-        }
+        let is_aborted = self.abort_of(header).is_some();
         let old_horizon = header.delete_horizon();
         let tombstones_are_due = old_horizon.is_some_and(|horizon| horizon <= self.now_ms)
             && header.next_offset() <= self.tombstones_held_from;
@@ -61,8 +88,11 @@ impl Sieve {
         let (mut verdicts, mut has_tombstone) = (Vec::new(), false);
         for record in records.iter() {
             let record = record?;
-            let is_kept = self.keeps(&record, tombstones_are_due);
-            has_tombstone |= is_kept && record.value().is_none();
+            let is_kept = match header.is_control() {
+                true => !tombstones_are_due,
+                false => !is_aborted && self.keeps(&record, tombstones_are_due),
+            };
+            has_tombstone |= is_kept && (record.value().is_none() || header.is_control());
             verdicts.push(is_kept);
         }
         let is_needed = ends_segment || self.producer_ends.contains(&header.next_offset());
@@ -79,6 +109,13 @@ impl Sieve {
         // They all parsed a moment ago.
         let kept = records.iter().flatten().zip(verdicts).filter(|&(_, is_kept)| is_kept);
         Ok(Some(batch.thinned(kept.map(|(record, _)| record), horizon)?.into()))
+    }
+
+    /// The aborted transaction that the batch is part of, or is the marker of.
+    fn abort_of(&self, header: &BatchHeader) -> Option<Aborted> {
+        let producer = header.producer().filter(|_| header.is_transactional())?.id();
+        let (_, next) = self.aborts.range((producer, header.base_offset())..).next()?;
+        (next.producer == producer && next.first <= header.base_offset()).then_some(*next)
     }
 
     fn keeps(&self, record: &Record<'_>, tombstones_are_due: bool) -> bool {

@@ -4,6 +4,7 @@ mod compaction;
 mod faults;
 mod history;
 mod retention;
+mod transactions;
 mod workload;
 
 use ottla_record::{Batch, BatchBuilder, Compression, ValidBatch};

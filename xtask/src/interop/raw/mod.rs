@@ -17,4 +17,5 @@ pub(super) mod offsets;
 pub(super) mod produce;
 pub(super) mod sessions;
 pub(super) mod topics;
+pub(super) mod transactions;
 pub(super) mod versions;

@@ -1,5 +1,7 @@
 //! Produce. Batches are appended here and now, in order; only the wait for acks=all is left for later.
 
+mod transaction;
+
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -19,6 +21,7 @@ use super::codes::{Refusal, for_old_clients};
 use super::leaders::Leaders;
 use crate::config::{TopicConfig, is_internal};
 use crate::partitions::{Commit, HostedTopic, Partitions, Writer, Written};
+use crate::shard::Transactions;
 
 /// The most work that checking one batch may cost a processor, as bytes sent and as bytes
 /// decompressed. Either takes a few hundred microseconds; anything larger goes to the pool.
@@ -46,7 +49,9 @@ pub(super) async fn handle(
     call: Call<'_, ProduceRequest>,
     request: ProduceRequest,
     partitions: &Arc<Partitions>,
+    transactions: &Transactions,
 ) -> Outcome {
+    let mut excluded = transaction::enlist(&call, &request, partitions, transactions).await;
     let (version, acks) = (call.version(), request.acks);
     let has_transactional_id = request.transactional_id.is_some();
     let appender = Appender { partitions, version, acks, has_transactional_id };
@@ -57,11 +62,13 @@ pub(super) async fn handle(
         let topic = call.topic(partitions, Operation::Write, &data.name, id);
         let mut partition_responses = Vec::with_capacity(data.partition_data.len());
         for PartitionData { index, records } in data.partition_data {
-            let (response, commit) = match &topic {
-                Ok(topic) => appender.answer(topic, index, records).await,
-                Err(code) => (refused(index, (*code).into(), version), None),
+            let place = (responses.len(), partition_responses.len());
+            let (response, commit) = match (&topic, excluded.remove(&place)) {
+                (Ok(topic), None) => appender.answer(topic, index, records).await,
+                (Ok(_), Some(refusal)) => (refused(index, refusal, version), None),
+                (Err(code), _) => (refused(index, (*code).into(), version), None),
             };
-            let (topic, partition) = (responses.len(), partition_responses.len());
+            let (topic, partition) = place;
             pending.extend(commit.map(|commit| Pending { topic, partition, commit }));
             partition_responses.push(response);
             tokio::task::coop::consume_budget().await;
@@ -135,12 +142,9 @@ impl Appender<'_> {
     /// not parse passes, for validation to say what is wrong with it.
     fn check_features(&self, records: &[u8]) -> Result<Compression, Refusal> {
         let Ok(header) = BatchHeader::parse(records) else { return Ok(Compression::None) };
-        if header.is_transactional() {
-            let code = match self.has_transactional_id {
-                true => ErrorCode::INVALID_TXN_STATE,
-                false => ErrorCode::TRANSACTIONAL_ID_AUTHORIZATION_FAILED,
-            };
-            return Err(Refusal::new(code, "the batch belongs to no open transaction"));
+        if header.is_transactional() && !self.has_transactional_id {
+            let code = ErrorCode::TRANSACTIONAL_ID_AUTHORIZATION_FAILED;
+            return Err(Refusal::new(code, "the request names no transactional id"));
         }
         if header.compression() == Compression::Zstd && self.version < 7 {
             return Err(ErrorCode::UNSUPPORTED_COMPRESSION_TYPE.into());

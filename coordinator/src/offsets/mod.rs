@@ -1,11 +1,15 @@
 //! The committed offsets of one group.
 
+mod pending;
+
 use std::collections::BTreeMap;
 
 use ottla_protocol::consumer_offsets::OffsetCommitValue;
 use ottla_protocol::offset_fetch::{PartitionOffset, TopicOffsets};
-use ottla_protocol::{Str, Uuid};
+use ottla_protocol::{ErrorCode, Str, Uuid};
+use ottla_record::{Decision, ProducerId};
 
+use self::pending::Pending;
 use crate::{Topic, Topics};
 
 /// A tree's nodes are about half full.
@@ -19,13 +23,37 @@ pub(crate) struct Offsets {
     /// By the name of the topic, as in the log.
     by_topic: BTreeMap<Str, BTreeMap<i32, OffsetCommitValue>>,
     held_bytes: usize,
+    pending: Pending,
 }
 
 impl Offsets {
-    pub(crate) fn replay(&mut self, topic: &str, partition: i32, value: Option<OffsetCommitValue>) {
-        let size = |value: &OffsetCommitValue| OFFSET_BYTES + value.metadata.len();
+    /// `producer` is that of the record's transaction, if it has one.
+    pub(crate) fn replay(
+        &mut self,
+        topic: &str,
+        partition: i32,
+        value: Option<OffsetCommitValue>,
+        producer: Option<ProducerId>,
+    ) {
         // Strings are copied, since a slice would keep its whole record in memory.
         let value = value.map(|v| OffsetCommitValue { metadata: Str::copy_of(&v.metadata), ..v });
+        match (producer, value) {
+            (Some(producer), Some(value)) => self.pending.push(topic, partition, producer, value),
+            (_, value) => {
+                self.pending.supersede(topic, partition);
+                self.set(topic, partition, value);
+            }
+        }
+    }
+
+    pub(crate) fn end_transaction(&mut self, producer: ProducerId, decision: Decision) {
+        for (topic, partition, value) in self.pending.end(producer, decision) {
+            self.set(&topic, partition, Some(value));
+        }
+    }
+
+    fn set(&mut self, topic: &str, partition: i32, value: Option<OffsetCommitValue>) {
+        let size = |value: &OffsetCommitValue| OFFSET_BYTES + value.metadata.len();
         self.held_bytes += value.as_ref().map_or(0, size);
         let replaced = match (self.by_topic.get_mut(topic), value) {
             (Some(partitions), Some(value)) => partitions.insert(partition, value),
@@ -48,11 +76,31 @@ impl Offsets {
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        self.by_topic.is_empty()
+        self.by_topic.is_empty() && self.pending.is_empty()
     }
 
     pub(crate) fn held_bytes(&self) -> usize {
-        self.held_bytes
+        self.held_bytes + self.pending.held_bytes()
+    }
+
+    /// Whether a transaction that has not ended has an offset for the partition.
+    pub(crate) fn is_pending(&self, topic: &str, partition: i32) -> bool {
+        self.pending.has(topic, partition)
+    }
+
+    /// The partitions for which that is so.
+    pub(crate) fn pending(&self) -> impl Iterator<Item = (&Str, i32)> {
+        self.pending.keys()
+    }
+
+    /// Replaces the answers that a transaction may yet change with an error.
+    pub(crate) fn withhold_unstable(&self, answers: &mut TopicOffsets) {
+        for answer in &mut answers.partitions {
+            if self.is_pending(&answers.name, answer.partition_index) {
+                let error_code = ErrorCode::UNSTABLE_OFFSET_COMMIT;
+                *answer = PartitionOffset { error_code, ..absent(answer.partition_index) };
+            }
+        }
     }
 
     pub(crate) fn get(&self, topic: &str, partition: i32) -> Option<&OffsetCommitValue> {
@@ -78,11 +126,7 @@ impl Offsets {
             let value = stored.and_then(|stored| stored.get(&partition));
             match value.filter(|value| belongs_to(value, topic)) {
                 Some(value) => describe(partition, value),
-                None => PartitionOffset {
-                    partition_index: partition,
-                    committed_offset: -1,
-                    ..Default::default()
-                },
+                None => absent(partition),
             }
         };
         let topic_id = topic.map_or(Uuid::ZERO, |topic| topic.id);
@@ -116,6 +160,10 @@ pub(crate) fn belongs_to(value: &OffsetCommitValue, topic: Option<Topic<'_>>) ->
 /// The time that its committer set for it to go, if any.
 pub(crate) fn expiry_ms(value: &OffsetCommitValue) -> Option<i64> {
     (value.expire_timestamp != -1).then_some(value.expire_timestamp)
+}
+
+fn absent(partition: i32) -> PartitionOffset {
+    PartitionOffset { partition_index: partition, committed_offset: -1, ..Default::default() }
 }
 
 fn describe(partition: i32, value: &OffsetCommitValue) -> PartitionOffset {

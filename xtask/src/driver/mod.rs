@@ -1,5 +1,7 @@
 //! Runs commands from stdin on Ottla's client. `interop::client` defines them; this driver has
-//! `write`, `join` and `leave`.
+//! `write`, `join`, `leave` and those about transactions.
+
+mod transactions;
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -42,6 +44,24 @@ pub(crate) fn run(address: &str) -> Result<ExitCode> {
                     members.remove(&format!("{group} {name}")).context("no such member")?;
                 drop(stay);
                 runtime.block_on(task)??;
+            }
+            ["transact", id, topic, ref steps @ ..] => {
+                let client = runtime.block_on(client.connect())?;
+                runtime.block_on(transactions::transact(&client, id, topic, steps, &mut lines))?;
+            }
+            ["copy", group, input, output, count] => {
+                let client = runtime.block_on(client.connect())?;
+                runtime.block_on(transactions::copy(
+                    &client,
+                    group,
+                    input,
+                    output,
+                    count.parse()?,
+                ))?;
+            }
+            ["visible", topic] => {
+                let client = runtime.block_on(client.connect())?;
+                runtime.block_on(transactions::visible(&client, topic))?;
             }
             _ => bail!("unknown command {line:?}"),
         }

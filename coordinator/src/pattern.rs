@@ -1,4 +1,4 @@
-//! Patterns of topic names. Clients write them for RE2/J, which the `regex` crate nearly agrees with.
+//! Patterns of names. Clients write them for RE2/J, which the `regex` crate nearly agrees with.
 
 use std::sync::LazyLock;
 
@@ -8,12 +8,14 @@ use regex::bytes::{Regex, RegexBuilder};
 use crate::{Refusal, limits};
 
 /// Matches whole names, in time linear in their length.
-pub(super) struct Pattern(Regex);
+#[derive(Debug)]
+pub struct Pattern(Regex);
 
 impl Pattern {
-    pub(super) fn compile(source: &str) -> Result<Self, Refusal> {
+    /// Fails if `source` is not valid in the syntax of RE2, or is too large.
+    pub fn compile(source: &str) -> Result<Self, Refusal> {
         let refuse = |why: &str| {
-            let message = format_args!("The subscription's regular expression {why}.");
+            let message = format_args!("The regular expression {why}.");
             Refusal::new(ErrorCode::INVALID_REGULAR_EXPRESSION, message)
         };
         if source.len() > limits::PATTERN_BYTES {
@@ -25,7 +27,7 @@ impl Pattern {
             let mut builder = RegexBuilder::new(&whole);
             builder.unicode(unicode).octal(true).size_limit(limits::COMPILED_PATTERN_BYTES).build()
         };
-        // Names are ASCII, and Unicode makes a class such as `\w` hundreds of times larger. So it is
+        // Topic names are ASCII, and Unicode makes a class such as `\w` hundreds of times larger. So it is
         // left to the patterns that name something outside ASCII.
         match build(false).or_else(|_| build(true)) {
             Ok(regex) => Ok(Self(regex)),
@@ -34,7 +36,8 @@ impl Pattern {
         }
     }
 
-    pub(super) fn matches(&self, name: &str) -> bool {
+    /// Whether all of `name` fits it.
+    pub fn matches(&self, name: &str) -> bool {
         self.0.is_match(name.as_bytes())
     }
 }

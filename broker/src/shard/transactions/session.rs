@@ -1,0 +1,30 @@
+//! Answers the other nodes' calls about transactions.
+
+use std::io;
+
+use bytes::Bytes;
+use ottla_network::{Handler, Host, Listener, Outcome, Server, ServerOptions};
+
+use super::Transactions;
+use super::wire::{self, Call};
+
+struct Session(Transactions);
+
+impl Transactions {
+    pub(crate) async fn serve_peers(&self, host: &Host, listener: Listener) -> io::Result<Server> {
+        let options = ServerOptions::default().name("markers").processors(1);
+        let (options, this) = (options.max_frame_bytes(wire::MAX_FRAME_BYTES), self.clone());
+        Server::start(host, vec![listener], options, move |_| Session(this.clone())).await
+    }
+}
+
+impl Handler for Session {
+    async fn handle(&mut self, frame: Bytes) -> Outcome {
+        let answer = match postcard::from_bytes(&frame) {
+            Ok(Call::Enlist(enlistment)) => wire::encode(&self.0.vouch(enlistment).await),
+            Ok(Call::Mark(markers)) => wire::encode(&self.0.0.scribe.write_all(&markers).await),
+            Err(error) => return Outcome::close(error),
+        };
+        Outcome::reply(Bytes::from(answer))
+    }
+}

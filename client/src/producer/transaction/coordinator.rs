@@ -1,0 +1,164 @@
+//! The requests about a transactional id. A method whose name starts with `try_` makes one attempt.
+
+use std::ops::RangeInclusive;
+use std::sync::{Mutex, MutexGuard};
+use std::time::Duration;
+
+use ottla_protocol::add_offsets_to_txn::AddOffsetsToTxnRequest;
+use ottla_protocol::add_partitions_to_txn::{AddPartitionsToTxnRequest, AddedTopic};
+use ottla_protocol::end_txn::EndTxnRequest;
+use ottla_protocol::init_producer_id::InitProducerIdRequest;
+use ottla_protocol::{ErrorCode, Request, Str};
+
+use crate::cluster::CoordinatorKind;
+use crate::connection::Connection;
+use crate::error::quoted;
+use crate::topic_partition::by_topic;
+use crate::{Client, Error, Result, TopicPartition};
+
+/// A producer as its coordinator knows it. A greater epoch fences it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Incarnation {
+    pub(crate) id: i64,
+    pub(crate) epoch: i16,
+}
+
+pub(crate) struct Coordinator {
+    client: Client,
+    pub(crate) id: Str,
+    /// Whether this is version 2 of the protocol, in which each transaction has an epoch of its own
+    /// and takes in whatever is written to.
+    pub(crate) bumps_epochs: bool,
+    node: Mutex<Option<i32>>,
+}
+
+impl Coordinator {
+    pub(crate) async fn find(client: &Client, id: &str) -> Result<Self> {
+        if id.is_empty() {
+            return Err(Error::config("the transactional id is empty"));
+        }
+        let (client, id) = (client.clone(), Str::copy_of(id));
+        let this = Self { client, id, bumps_epochs: false, node: Mutex::default() };
+        let retry = this.client.retry("find the coordinator");
+        let connection = retry.run(|| this.try_connect()).await.map_err(|it| this.about(it))?;
+        Ok(Self { bumps_epochs: connection.bumps_epochs(), ..this })
+    }
+
+    /// Aborts what is open, and gives a new epoch. With a `claim`, that fences nobody else.
+    pub(crate) async fn init(
+        &self,
+        timeout: Duration,
+        claim: Option<Incarnation>,
+    ) -> Result<Incarnation> {
+        let request = InitProducerIdRequest {
+            transactional_id: Some(self.id.clone()),
+            transaction_timeout_ms: timeout.as_millis() as i32,
+            producer_id: claim.map_or(-1, |it| it.id),
+            producer_epoch: claim.map_or(-1, |it| it.epoch),
+            ..Default::default()
+        };
+        let attempt = || self.try_call(4..=5, &request, |reply| reply.error_code);
+        let reply = self.client.retry("get a producer id").run(attempt).await?;
+        Ok(Incarnation { id: reply.producer_id, epoch: reply.producer_epoch })
+    }
+
+    /// Gives what the producer goes on as.
+    pub(super) async fn end(&self, by: Incarnation, commits: bool) -> Result<Incarnation> {
+        let request = EndTxnRequest {
+            transactional_id: self.id.clone(),
+            producer_id: by.id,
+            producer_epoch: by.epoch,
+            committed: commits,
+        };
+        let versions = if self.bumps_epochs { 5..=5 } else { 2..=4 };
+        let attempt = || self.try_call(versions.clone(), &request, |reply| reply.error_code);
+        let reply =
+            self.client.retry(if commits { "commit" } else { "abort" }).run(attempt).await?;
+        let next = Incarnation { id: reply.producer_id, epoch: reply.producer_epoch };
+        Ok(if self.bumps_epochs { next } else { by })
+    }
+
+    /// Lets the transaction commit offsets for `group`.
+    pub(crate) async fn add_group(&self, by: Incarnation, group: &Str) -> Result<()> {
+        if self.bumps_epochs {
+            return Ok(());
+        }
+        let request = AddOffsetsToTxnRequest {
+            transactional_id: self.id.clone(),
+            producer_id: by.id,
+            producer_epoch: by.epoch,
+            group_id: group.clone(),
+        };
+        let attempt = || self.try_call(2..=4, &request, |reply| reply.error_code);
+        self.client.retry("add the group to the transaction").run(attempt).await.map(drop)
+    }
+
+    pub(in crate::producer) async fn try_add_partitions(
+        &self,
+        by: Incarnation,
+        partitions: &[TopicPartition],
+    ) -> Result<()> {
+        let topics = by_topic(partitions.iter().map(|it| (it, it.partition())));
+        let request = AddPartitionsToTxnRequest {
+            v3_and_below_transactional_id: self.id.clone(),
+            v3_and_below_producer_id: by.id,
+            v3_and_below_producer_epoch: by.epoch,
+            v3_and_below_topics: topics
+                .map(|(name, partitions)| AddedTopic { name, partitions })
+                .collect(),
+            ..Default::default()
+        };
+        let added = self.try_call(2..=3, &request, |reply| {
+            let results = reply.results_by_topic_v3_and_below.iter();
+            let mut codes =
+                results.flat_map(|it| &it.results_by_partition).map(|it| it.partition_error_code);
+            let blameless = [ErrorCode::NONE, ErrorCode::OPERATION_NOT_ATTEMPTED];
+            codes.find(|code| !blameless.contains(code)).unwrap_or_default()
+        });
+        added.await.map(drop).map_err(|error| error.written(false))
+    }
+
+    pub(crate) fn about(&self, error: Error) -> Error {
+        error.context(format_args!("transactional id {}", quoted(&self.id)))
+    }
+
+    async fn try_call<R: Request>(
+        &self,
+        versions: RangeInclusive<i16>,
+        request: &R,
+        code_of: impl FnOnce(&R::Response) -> ErrorCode,
+    ) -> Result<R::Response> {
+        let connection = self.try_connect().await?;
+        // Known again only once it has answered as the coordinator.
+        let node = self.node().take();
+        let reply =
+            connection.send(connection.version::<R>(versions)?, request, Duration::ZERO).await?;
+        let code = code_of(&reply);
+        // A coordinator says these also of a record that it has appended, and that may yet commit.
+        let is_in_doubt = matches!(
+            code,
+            ErrorCode::NOT_COORDINATOR
+                | ErrorCode::COORDINATOR_NOT_AVAILABLE
+                | ErrorCode::REQUEST_TIMED_OUT
+                | ErrorCode::UNKNOWN_SERVER_ERROR
+        );
+        *self.node() = node.filter(|_| !is_in_doubt);
+        Error::check(code, None).map_err(|it| it.at(connection.endpoint()).written(is_in_doubt))?;
+        Ok(reply)
+    }
+
+    async fn try_connect(&self) -> Result<Connection> {
+        let known = self.node().take();
+        let node = match known {
+            Some(node) => node,
+            None => self.client.find_coordinator(CoordinatorKind::Transaction, &self.id).await?,
+        };
+        let connection = self.client.connection(node).await?;
+        *self.node() = Some(node);
+        Ok(connection)
+    }
+
+    fn node(&self) -> MutexGuard<'_, Option<i32>> {
+        self.node.lock().expect("nothing panics under it")
+    }
+}

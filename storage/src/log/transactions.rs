@@ -1,0 +1,116 @@
+//! What readers of committed records may see: how far, and which transactions to leave out.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+
+use bytes::{Buf, BufMut, TryGetError};
+
+use super::{Log, Region};
+use crate::disk::Blocking;
+use crate::error::Result;
+use crate::segment::Span;
+use crate::{Aborted, Offset, ProducerId, ProducerState};
+
+/// The transactions whose markers are in the log but not yet committed, each from its first offset
+/// to its marker's. Both rise: one that began later and ends sooner than another holds nobody back.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Unsettled(VecDeque<Range<Offset>>);
+
+impl Unsettled {
+    pub(super) fn push(&mut self, ended: Range<Offset>) {
+        while self.0.pop_back_if(|last| last.start >= ended.start).is_some() {}
+        self.0.push_back(ended);
+    }
+
+    pub(super) fn commit(&mut self, committed: Offset) {
+        while self.0.pop_front_if(|oldest| oldest.end < committed).is_some() {}
+    }
+
+    /// A transaction that loses its marker is open again, and so holds back all that it did.
+    pub(super) fn truncate_from(&mut self, offset: Offset) {
+        self.0.retain(|ended| ended.end < offset);
+    }
+
+    pub(super) fn encode(&self, out: &mut Vec<u8>) {
+        out.put_u32(self.0.len() as u32);
+        self.0.iter().flat_map(|it| [it.start, it.end]).for_each(|it| out.put_i64(it.get()));
+    }
+
+    pub(super) fn decode(input: &mut &[u8]) -> Result<Self, TryGetError> {
+        let count = input.try_get_u32()?;
+        let mut offset = || input.try_get_i64().map(Offset::new);
+        (0..count).map(|_| Ok(offset()?..offset()?)).collect::<Result<_, _>>().map(Self)
+    }
+}
+
+/// A search for aborted transactions that no longer needs the log.
+#[derive(Clone, Debug)]
+pub struct AbortSearch {
+    offsets: Range<Offset>,
+    /// The segment of the first offset, if there is anything to find.
+    first: Option<Span>,
+    /// Those that have the markers.
+    spans: Vec<Span>,
+}
+
+impl Log {
+    /// Kafka's last stable offset: every transaction below it has a marker, and that is committed.
+    /// It lies from the start offset to the committed offset.
+    pub fn stable_offset(&self) -> Offset {
+        let unsettled = self.unsettled.0.front().map(|ended| ended.start);
+        let held = self.producers.first_open().into_iter().chain(unsettled);
+        held.fold(self.committed, Offset::min).max(self.start)
+    }
+
+    /// Prepares to find the aborted transactions for a [read](Self::read_from) with the same
+    /// arguments, made before the log changes. `bound` should not pass the stable offset.
+    pub fn search_aborts(&self, offset: Offset, bound: Offset) -> AbortSearch {
+        let index = self.span_index(offset.clamp(self.start, self.end_offset()));
+        let offsets = offset..bound.min(self.spans[index].extent.end);
+        let later = self.spans[index..].iter().filter(|_| !offsets.is_empty());
+        let spans = Vec::from_iter(later.filter(|span| span.aborts_any_of(&offsets)).cloned());
+        AbortSearch { first: spans.first().map(|_| self.spans[index].clone()), offsets, spans }
+    }
+
+    /// What it remembers of a producer. One with an open transaction is never forgotten.
+    pub fn producer(&self, id: ProducerId) -> Option<ProducerState> {
+        self.producers.get(id)
+    }
+
+    /// All that it remembers, in the order of their ids.
+    pub fn producers(&self) -> impl Iterator<Item = ProducerState> {
+        self.producers.iter()
+    }
+
+    /// Whether a batch or a marker of the producer may have been appended since the log ended at
+    /// `offset`. It errs only towards true, and only about a producer that it does not remember.
+    pub fn may_have_heard_from(&self, id: ProducerId, offset: Offset) -> bool {
+        self.producers.may_have_written(id, offset)
+    }
+}
+
+impl AbortSearch {
+    /// The aborted transactions that have records in `region`, which that read gave. Those of up
+    /// to an index interval past it may be among them. Blocks as [`Read::region`](crate::Read::region) does.
+    pub fn within(&self, region: &Region, blocking: Blocking) -> Result<Vec<Aborted>> {
+        let Some(Span { segment, extent }) = &self.first else { return Ok(Vec::new()) };
+        let region_end = region.position() + region.len() as u64;
+        let next =
+            segment.look_up(extent, blocking, |index| index.ceiling_by_position(region_end))?;
+        let end = next.map_or(self.offsets.end, |next| next.last_offset.min(self.offsets.end));
+        find_aborts(&self.spans, self.offsets.start..end, blocking)
+    }
+}
+
+/// The transactions that `spans` abort and that reach into `offsets`.
+pub(super) fn find_aborts(
+    spans: &[Span],
+    offsets: Range<Offset>,
+    blocking: Blocking,
+) -> Result<Vec<Aborted>> {
+    let mut found = Vec::new();
+    for Span { segment, extent } in spans.iter().filter(|span| span.aborts_any_of(&offsets)) {
+        found.extend(segment.look_up(extent, blocking, |index| index.aborts_within(&offsets))?);
+    }
+    Ok(found)
+}
