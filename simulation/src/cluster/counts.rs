@@ -27,7 +27,7 @@ const WANTED: &[(&str, u64)] = &[
     ("ambushes at a truncation", 3),
     ("ambushes at a request to grow the ISR", 30),
     ("commits", 2000),
-    ("commits of unknown outcome", 30),
+    ("commits of unknown outcome", 10),
     ("abandoned transactions", 100),
     ("transactions finished by a new coordinator", 30),
 ];

@@ -20,7 +20,7 @@ use super::call::deadline_in;
 use super::codes::{Refusal, for_old_clients};
 use super::leaders::Leaders;
 use crate::config::{TopicConfig, is_internal};
-use crate::partitions::{Commit, HostedTopic, Partitions, Writer, Written};
+use crate::partitions::{Commit, HostedTopic, PartitionError, Partitions, Writer, Written};
 use crate::shard::Transactions;
 
 /// The most work that checking one batch may cost a processor, as bytes sent and as bytes
@@ -133,7 +133,14 @@ impl Appender<'_> {
         let (pool, now_ms) = (self.partitions.pool(), self.partitions.now_ms());
         let batch = validate(records, codec, topic.config(), now_ms, pool).await?;
         let writer = if self.acks == -1 { Writer::Patient } else { Writer::Hasty };
-        let written = partition.append(&batch, writer, now_ms).await?;
+        let written = partition.append(&batch, writer, now_ms).await.map_err(|error| {
+            // Kafka finds a transaction's faults with its epoch before it looks at the log.
+            let is_fenced = matches!(error, PartitionError::StaleProducer(_));
+            let refusal = Refusal::from(error);
+            let is_from_log =
+                refusal.is_from_log && !(is_fenced && batch.header().is_transactional());
+            Refusal { is_from_log, ..refusal }
+        })?;
         topic.traffic.count_in(batch.header().size());
         Ok(written)
     }

@@ -354,7 +354,12 @@ impl Show for ApiVersionsResponse {
         let supported = self.supported_features.iter().any(|f| &*f.name == "metadata.version");
         let finalized = self.finalized_features.iter().any(|f| &*f.name == "metadata.version");
         apis.iter()
-            .map(|api| format!("{}:{}-{}", api.api_key, api.min_version, api.max_version))
+            .map(|api| {
+                // From version 4 on, AddPartitionsToTxn is only for Kafka's brokers.
+                let newest =
+                    if api.api_key == 24 { api.max_version.min(3) } else { api.max_version };
+                format!("{}:{}-{newest}", api.api_key, api.min_version)
+            })
             .fold(throttle(self.throttle_time_ms).error(self.error_code), Line::word)
             .rare("supports_metadata_version", supported, false)
             .rare("finalized_metadata_version", finalized, false)

@@ -84,11 +84,12 @@ impl Show for DescribeTransactionsResponse {
     fn show(&self, names: &Names) -> String {
         let all = self.transaction_states.iter().map(|it| {
             let partitions = it.topics.iter().flat_map(|topic| {
-                let name = names.named(&topic.topic);
-                topic
-                    .partitions
-                    .iter()
-                    .map(move |index| line().word(format_args!("{name}/{index}")))
+                // A group's partition follows from its id, which differs from run to run.
+                let (name, is_own) =
+                    (names.named(&topic.topic), topic.topic.starts_with(&names.prefix));
+                topic.partitions.iter().map(move |index| {
+                    line().word(if is_own { format!("{name}/{index}") } else { name.clone() })
+                })
             });
             line()
                 .word(&*it.transactional_id.0)
