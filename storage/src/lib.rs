@@ -44,6 +44,7 @@ mod envelope;
 mod epochs;
 mod error;
 mod folder;
+mod journal;
 mod log;
 mod producers;
 mod segment;
@@ -56,7 +57,7 @@ pub use crate::aborts::Aborted;
 pub use crate::disk::SimDisk;
 pub use crate::disk::{Blocking, Disk};
 pub use crate::error::{Error, ErrorKind, Result};
-pub use crate::folder::Folder;
+pub use crate::folder::{Debris, Folder};
 pub use crate::log::{
     AbortSearch, AppendError, Appended, BadCopy, Chore, ChoreDone, Compaction, CompactionPolicy,
     Copies, Entries, Entry, Log, LogOptions, Read, Reader, Recovery, Region, StoredEntry,

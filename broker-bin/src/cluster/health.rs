@@ -96,8 +96,11 @@ async fn check(admin: &Admin) -> ottla_client::Result<Health> {
             let adding = adding.get(&name).copied().unwrap_or_default();
             let owed = || partition.replicas().iter().filter(|it| !adding.contains(it));
             under_replicated += usize::from(owed().any(|it| !partition.in_sync().contains(it)));
-            for &broker in owed() {
-                if let Some(trouble) = trouble(&cluster, partition, broker) {
+            for &broker in partition.replicas() {
+                let is_excused = |it: &Trouble| *it == Trouble::Behind && adding.contains(&broker);
+                if let Some(trouble) =
+                    trouble(&cluster, partition, broker).filter(|it| !is_excused(it))
+                {
                     troubles.entry((broker, trouble)).or_default().push(name.clone());
                 }
             }

@@ -38,6 +38,7 @@ struct Step {
     partition: TopicPartition,
     from: Replicas,
     to: Replicas,
+    has_leader: bool,
 }
 
 pub(super) async fn rebalance(admin: &Admin, pace: &Pace, out: Output) -> Result<(), Failure> {
@@ -126,7 +127,7 @@ async fn drive(admin: &Admin, steps: &[Step], parallel: usize, out: Output) -> R
         if next.is_empty() {
             tokio::time::sleep(PAUSE).await;
         }
-        let outcomes = admin.reassign(next.iter().map(|it| (it.partition.clone(), it.to.clone())));
+        let outcomes = admin.relocate(next.iter().map(|it| (it.partition.clone(), it.to.clone())));
         outcomes.await.into_iter().collect::<Result<(), _>>()?;
     }
 }
@@ -161,7 +162,7 @@ impl Plan {
         let steps = self.steps();
         if pace.dry_run {
             let mut table = Table::new(&["TOPIC", "PARTITION", "REPLICAS", "NEW-REPLICAS"]);
-            for Step { partition, from, to } in &steps {
+            for Step { partition, from, to, .. } in &steps {
                 table.row(&[
                     &partition.topic(),
                     &partition.partition(),
@@ -175,6 +176,14 @@ impl Plan {
         }
         if steps.is_empty() {
             return Ok(Some(steps));
+        }
+        let stuck =
+            Vec::from_iter(steps.iter().filter(|it| !it.has_leader).map(|it| &it.partition));
+        if !stuck.is_empty() {
+            let message =
+                format!("there is no leader to copy from for {}", named(stuck.into_iter()));
+            let advice = "Start the broker that has the records, or elect a leader uncleanly, or delete the topic.";
+            return Err(Failure::failed(message).advise(advice));
         }
         let added = |step: &Step| step.to.iter().filter(|it| !step.from.contains(it)).count();
         let (changed, copied) = (
@@ -205,6 +214,7 @@ impl Plan {
                 partition: TopicPartition::new(topic.name(), now.partition()),
                 from: now.replicas().into(),
                 to: to.clone(),
+                has_leader: now.leader().is_some(),
             }));
         }
         steps
@@ -231,6 +241,6 @@ impl Plan {
 }
 
 fn describe(steps: &[Step]) -> Value {
-    let one = |Step { partition, from, to }: &Step| json!({"topic": partition.topic(), "partition": partition.partition(), "from": from, "to": to});
+    let one = |Step { partition, from, to, .. }: &Step| json!({"topic": partition.topic(), "partition": partition.partition(), "from": from, "to": to});
     steps.iter().map(one).collect()
 }

@@ -178,6 +178,7 @@ impl ConfigBuilder {
             transactional_id_expiration: settings.millis(table::TRANSACTIONAL_ID_EXPIRATION),
             max_transactional_ids: settings.int(table::MAX_TRANSACTIONAL_IDS),
             checkpoint_interval: settings.millis(table::CHECKPOINT_INTERVAL),
+            journal_bytes: settings.int(table::JOURNAL_BYTES),
             disk_reserve_bytes: settings.int(table::DISK_RESERVE),
             retention_check_interval: settings.millis(table::RETENTION_CHECK),
             cleaner_enable: settings.bool(table::CLEANER),

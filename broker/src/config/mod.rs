@@ -94,6 +94,7 @@ pub struct Config {
     pub(crate) transactional_id_expiration: Duration,
     pub(crate) max_transactional_ids: usize,
     pub(crate) checkpoint_interval: Duration,
+    pub(crate) journal_bytes: u64,
     pub(crate) disk_reserve_bytes: u64,
     pub(crate) retention_check_interval: Duration,
     pub(crate) cleaner_enable: bool,

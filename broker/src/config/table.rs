@@ -116,6 +116,9 @@ keys! {
         "Partitions of a topic that is created without a number").default("1");
     MAX_PARTITIONS = Key::new("max.partitions.per.node", Int(1, 400_000),
         "No topic is created that would take the node past this. Ottla's own").default("100000");
+    JOURNAL_BYTES = Key::new("log.journal.bytes", Int(0, LONG),
+        "The most that a folder's journal takes, and that is replayed after a crash. With 0, each \
+        partition is synced by itself. Ottla's own").default("268435456");
     PRODUCER_EXPIRATION = Key::new("producer.id.expiration.ms", Int(1, INT),
         "How long a partition remembers an idle idempotent producer").default("86400000");
     PRODUCER_EXPIRATION_CHECK = Key::new("producer.id.expiration.check.interval.ms", Int(1, INT),

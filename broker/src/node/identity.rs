@@ -60,6 +60,7 @@ pub(super) fn claim(
             None if !logs.is_empty() => return Err(Cause::NoIdentity(path.clone())),
             None => {}
         }
+        folder.prepare_to_open(logs.len())?;
         if logs.iter().any(|log| log == METADATA_LOG) {
             has_metadata = true;
         } else if !logs.is_empty() {

@@ -185,6 +185,7 @@ impl Running {
         for (id, storage) in claimed.folders {
             storage.set_max_open_files(Descriptors::share(config).files_per_folder);
             let reserve_bytes = config.disk_reserve_bytes;
+            storage.set_journal_bytes(config.journal_bytes, reserve_bytes.saturating_mul(2));
             let folder =
                 Arc::new(DataFolder::new(id, storage, pool.clone(), bells.clone(), reserve_bytes));
             let syncer =

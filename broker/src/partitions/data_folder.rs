@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use ottla_controller::DirectoryId;
 use ottla_network::Pool;
-use ottla_storage::{Error, ErrorKind, Folder, Syncer};
+use ottla_storage::{Debris, Error, ErrorKind, Folder, Syncer};
 use prometheus::Histogram;
 use tokio::time::Instant;
 
@@ -48,6 +48,8 @@ pub(crate) struct DataFolder {
     /// The size of the last write that found no room, or 0 if there is room.
     refused_bytes: AtomicU64,
     last_complaint: Mutex<Option<Instant>>,
+    /// One for each deleted log that has yet to be unlinked.
+    debris: Mutex<Vec<Debris>>,
 }
 
 impl DataFolder {
@@ -71,6 +73,7 @@ impl DataFolder {
             measuring_turn,
             refused_bytes,
             last_complaint,
+            debris: Mutex::default(),
         }
     }
 
@@ -92,7 +95,35 @@ impl DataFolder {
             let synced = round.sync();
             self.sync_times.observe(started.elapsed().as_secs_f64());
             synced.publish();
+            if self.storage.journal_wants_trim() {
+                self.bells.trim_wanted.notify_one();
+            }
         }
+    }
+
+    /// Leaves the unlinking to upkeep, so that no change of leadership waits behind it.
+    pub(super) fn discard(&self, debris: Debris) {
+        self.debris.lock().expect("no panic while listing debris").push(debris);
+        self.bells.debris_left.notify_one();
+    }
+
+    /// One log at a time, which leaves the disk to producers.
+    pub(super) async fn clear_debris(&self) {
+        let next = || self.debris.lock().expect("no panic while listing debris").pop();
+        while let Some(debris) = next() {
+            if let Err(error) = self.pool.run(move || debris.remove()).await {
+                self.report(&error);
+            }
+        }
+    }
+
+    /// Does work on the journal that blocks.
+    pub(super) async fn tend_journal(
+        &self,
+        work: fn(&Folder) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let storage = self.storage.clone();
+        self.pool.run(move || work(&storage)).await
     }
 
     pub(crate) fn stop_syncing(&self) {

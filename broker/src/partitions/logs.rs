@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use ottla_controller::{DirectoryId, Image, Partition as Assigned, TopicId};
-use ottla_replication::{LeaderEpoch, NodeId, Replica};
+use ottla_replication::{AckFsync, LeaderEpoch, NodeId, Replica};
 use ottla_storage::{Error, ErrorKind, Log, LogOptions};
 
 use super::data_folder::DAMAGE_ADVICE;
@@ -26,6 +26,7 @@ pub(super) fn options(config: &TopicConfig) -> LogOptions {
         .segment_age(config.segment_ms, config.segment_jitter_ms)
         .retention_ms(config.retention_ms)
         .retention_bytes(config.retention_bytes)
+        .sync_on_open(config.ack_fsync != AckFsync::Never)
         .compaction(config.compacts.then_some(config.compaction))
 }
 
@@ -150,8 +151,9 @@ impl Wanted {
 /// What this leaves behind after an error, the next start sweeps up.
 pub(super) fn delete(folders: &[Arc<DataFolder>], name: &str) {
     for folder in folders {
-        if let Err(error) = folder.storage.delete_log(name) {
-            folder.report(&error);
+        match folder.storage.detach_log(name) {
+            Ok(debris) => debris.into_iter().for_each(|debris| folder.discard(debris)),
+            Err(error) => drop(folder.report(&error)),
         }
     }
 }

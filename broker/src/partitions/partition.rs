@@ -146,12 +146,8 @@ impl Partition {
         self.lock().replica.log().wants_checkpoint()
     }
 
-    pub(super) async fn checkpoint(&self) -> Result<(), Error> {
-        let chore = self.lock().replica.begin_checkpoint();
-        match chore {
-            Some(chore) => self.run(chore).await,
-            None => Ok(()),
-        }
+    pub(super) fn begin_checkpoint(&self) -> Option<Chore> {
+        self.lock().replica.begin_checkpoint()
     }
 
     pub(super) fn expire_producers(&self, idle_since_ms: i64) {

@@ -148,7 +148,12 @@ impl Reconciler {
             let must_start_empty =
                 config.as_ref().is_ok_and(|config| logs::must_start_empty(config, partition, node));
             match had {
-                _ if !partition.replicas().contains(&node) => Slot::Elsewhere,
+                _ if !partition.replicas().contains(&node) => {
+                    if let Some((Slot::Open(open), _)) = had {
+                        open.resign();
+                    }
+                    Slot::Elsewhere
+                }
                 // Leaving raises the epoch, and this node may have missed that it left.
                 Some((Slot::Open(open), was))
                     if must_start_empty && was.leader_epoch() != partition.leader_epoch() =>

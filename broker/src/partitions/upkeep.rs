@@ -4,8 +4,9 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};
-use ottla_storage::Error;
+use ottla_storage::{Chore, Error, Folder};
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout_at};
 
@@ -17,6 +18,8 @@ use crate::config::Config;
 const RESYNC_PAUSE: Duration = Duration::from_millis(100);
 /// How often a full folder is measured, and its retention applied.
 const ROOM_CHECK_PAUSE: Duration = Duration::from_secs(1);
+/// This many checkpoints begin together, so that they can share a sync of the whole file system.
+const CHECKPOINTS_AT_ONCE: usize = 4096;
 
 pub(crate) struct Upkeep {
     partitions: Arc<Partitions>,
@@ -30,6 +33,8 @@ pub(crate) struct Bells {
     /// For good, which has failed its folder, or for now, as when descriptors ran out.
     pub(super) sync_failed: Notify,
     pub(super) checkpoint_wanted: Notify,
+    pub(super) trim_wanted: Notify,
+    pub(super) debris_left: Notify,
     pub(super) disk_full: Notify,
 }
 
@@ -45,6 +50,8 @@ impl Upkeep {
             biased;
             error = self.watch_folders(vital) => error,
             never = self.checkpoint() => match never {},
+            never = self.trim_journals() => match never {},
+            never = self.clear_debris() => match never {},
             never = self.expire_producers() => match never {},
             never = self.watch_for_room() => match never {},
             never = retention::run(partitions, config.retention_check_interval) => match never {},
@@ -54,10 +61,38 @@ impl Upkeep {
 
     /// Checkpoints every log, so that the next start has nothing to recover. Returns the first error.
     pub(crate) async fn checkpoint_for_shutdown(&self) -> Result<(), Error> {
-        let checkpoints = stream::iter(self.partitions.all())
-            .map(|partition| async move { partition.checkpoint().await })
-            .buffer_unordered(self.config.io_threads);
-        checkpoints.fold(Ok(()), async |first, next| first.and(next)).await
+        let mut outcome = Ok(());
+        for folder in self.partitions.folders.iter().filter(|folder| !folder.is_failed()) {
+            folder.clear_debris().await;
+            outcome = outcome.and(folder.tend_journal(Folder::empty_journal).await);
+        }
+        for some in self.partitions.all().chunks(CHECKPOINTS_AT_ONCE) {
+            let checkpoints = stream::iter(begin_checkpoints(some))
+                .map(|(partition, chore)| async move { partition.run(chore).await })
+                .buffer_unordered(self.config.io_threads);
+            outcome = checkpoints.fold(outcome, async |first, next| first.and(next)).await;
+        }
+        outcome
+    }
+
+    async fn clear_debris(&self) -> Infallible {
+        loop {
+            self.bells.debris_left.notified().await;
+            join_all(self.partitions.folders.iter().map(|folder| folder.clear_debris())).await;
+        }
+    }
+
+    async fn trim_journals(&self) -> Infallible {
+        loop {
+            self.bells.trim_wanted.notified().await;
+            let full = self.partitions.folders.iter().filter(|it| it.storage.journal_wants_trim());
+            let trims = full.map(|folder| async move {
+                if let Err(error) = folder.tend_journal(Folder::trim_journal).await {
+                    folder.report(&error);
+                }
+            });
+            join_all(trims).await;
+        }
     }
 
     async fn watch_folders(&self, vital: &DataFolder) -> Error {
@@ -91,14 +126,19 @@ impl Upkeep {
         loop {
             let is_round = next_round <= Instant::now()
                 || timeout_at(next_round, self.bells.checkpoint_wanted.notified()).await.is_err();
-            for partition in self.partitions.all() {
-                if (is_round || partition.wants_checkpoint())
-                    && let Err(error) = partition.checkpoint().await
-                {
+            let mut due = self.partitions.all();
+            due.retain(|partition| is_round || partition.wants_checkpoint());
+            for (partition, chore) in due.chunks(CHECKPOINTS_AT_ONCE).flat_map(begin_checkpoints) {
+                if let Err(error) = partition.run(chore).await {
                     partition.folder.report(&error);
                 }
             }
             if is_round {
+                for folder in self.partitions.folders.iter().filter(|folder| !folder.is_failed()) {
+                    if let Err(error) = folder.tend_journal(Folder::empty_journal).await {
+                        folder.report(&error);
+                    }
+                }
                 next_round = Instant::now() + self.config.checkpoint_interval;
             }
         }
@@ -127,4 +167,8 @@ impl Upkeep {
                 .for_each(|partition| partition.expire_producers(idle_since_ms));
         }
     }
+}
+
+fn begin_checkpoints(partitions: &[Arc<Partition>]) -> Vec<(Arc<Partition>, Chore)> {
+    partitions.iter().filter_map(|it| Some((it.clone(), it.begin_checkpoint()?))).collect()
 }

@@ -46,7 +46,18 @@ impl Admin {
         moves: impl IntoIterator<Item = (TopicPartition, Vec<i32>)>,
     ) -> Vec<Result<()>> {
         let moves: Vec<Move> = moves.into_iter().map(|(it, to)| (it, Some(to))).collect();
-        settle(&mut self.retry("start moving replicas"), &moves, |it| self.try_move(it)).await
+        settle(&mut self.retry("start moving replicas"), &moves, |it| self.try_move(it, true)).await
+    }
+
+    /// Like [`reassign`](Self::reassign), but a move that would change a replication factor is
+    /// refused. Brokers before Kafka 4.1 do not check that.
+    pub async fn relocate(
+        &self,
+        moves: impl IntoIterator<Item = (TopicPartition, Vec<i32>)>,
+    ) -> Vec<Result<()>> {
+        let moves: Vec<Move> = moves.into_iter().map(|(it, to)| (it, Some(to))).collect();
+        settle(&mut self.retry("start moving replicas"), &moves, |it| self.try_move(it, false))
+            .await
     }
 
     /// Gives each partition back the replicas that it had before its move, and gives the outcomes
@@ -58,7 +69,7 @@ impl Admin {
         partitions: impl IntoIterator<Item = TopicPartition>,
     ) -> Vec<Result<()>> {
         let moves: Vec<Move> = partitions.into_iter().map(|it| (it, None)).collect();
-        settle(&mut self.retry("cancel moves"), &moves, |it| self.try_move(it)).await
+        settle(&mut self.retry("cancel moves"), &moves, |it| self.try_move(it, true)).await
     }
 
     /// The moves that are under way, by partition. The controller itself vouches for the list.
@@ -115,7 +126,7 @@ impl Admin {
         only(settle(&mut self.retry(format!("unregister broker {broker}")), &[()], attempt).await)
     }
 
-    async fn try_move(&self, moves: Vec<Move>) -> Result<Vec<Result<()>>> {
+    async fn try_move(&self, moves: Vec<Move>, may_resize: bool) -> Result<Vec<Result<()>>> {
         let moved = moves.iter().map(|(it, to)| {
             (it, MovedPartition { partition_index: it.partition(), replicas: to.clone() })
         });
@@ -123,7 +134,7 @@ impl Admin {
         let request = AlterPartitionReassignmentsRequest {
             timeout_ms: self.timeout_ms(),
             topics: topics.map(|(name, partitions)| MovedTopic { name, partitions }).collect(),
-            ..Default::default()
+            allow_replication_factor_change: may_resize,
         };
         let (reply, from) = self.try_held(self.try_controller().await?, 0, &request).await?;
         verdict(reply.error_code, reply.error_message.as_deref(), &from)?;

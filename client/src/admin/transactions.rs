@@ -1,19 +1,21 @@
 //! Transactions as their coordinators know them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
-use ottla_protocol::Str;
 use ottla_protocol::describe_transactions::DescribeTransactionsRequest;
 use ottla_protocol::list_transactions::ListTransactionsRequest;
+use ottla_protocol::{ErrorCode, Str};
 
 use super::Admin;
 use super::route::verdict;
 use crate::cluster::CoordinatorKind;
 use crate::error::quoted;
 use crate::producer::Coordinator;
-use crate::{Error, Result, TopicPartition};
+use crate::{Error, ErrorKind, Result, TopicPartition};
+
+const STATE_TOPIC: &str = "__transaction_state";
 
 /// A transactional id, as it is listed.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -47,7 +49,7 @@ impl Admin {
     /// Cancelling it changes nothing.
     ///
     /// # Errors
-    /// [`UnknownTransaction`](crate::ErrorKind::UnknownTransaction).
+    /// [`UnknownTransaction`](ErrorKind::UnknownTransaction).
     pub async fn describe_transaction(&self, id: &str) -> Result<TransactionInfo> {
         let what = format!("describe transaction {}", quoted(id));
         self.read(what, || self.try_describe_transaction(id)).await
@@ -58,7 +60,7 @@ impl Admin {
     /// If cancelled, that may or may not be done.
     ///
     /// # Errors
-    /// [`UnknownTransaction`](crate::ErrorKind::UnknownTransaction).
+    /// [`UnknownTransaction`](ErrorKind::UnknownTransaction).
     pub async fn abort_transaction(&self, id: &str) -> Result<()> {
         let abort = async {
             let timeout = self.describe_transaction(id).await?.timeout;
@@ -86,8 +88,15 @@ impl Admin {
             verdict(reply.error_code, None, connection.endpoint())
                 .map(|()| reply.transaction_states)
         };
-        let nodes: Vec<_> = self.client.refresh(&[]).await?.brokers.keys().copied().collect();
+        // A broker lists only what it leads, so a missing or moving leader would leave a silent gap.
+        let (nodes, leaders) = self.try_coordinators().await?;
         let listed = try_join_all(nodes.into_iter().map(ask)).await?;
+        if self.try_coordinators().await?.1 != leaders {
+            return Err(Error::from_code(
+                ErrorCode::NOT_COORDINATOR,
+                Some("a coordinator has moved"),
+            ));
+        }
         // An id that is moving may be listed by two brokers.
         let by_id = listed.into_iter().flatten().map(|it| (it.transactional_id.clone(), it));
         let listings =
@@ -97,6 +106,19 @@ impl Admin {
                 producer_id: it.producer_id,
             });
         Ok(listings.collect())
+    }
+
+    /// The brokers, and the leader and epoch of each partition of transactions.
+    async fn try_coordinators(&self) -> Result<(BTreeSet<i32>, Vec<(i32, i32)>)> {
+        let metadata = self.client.refresh(&[STATE_TOPIC.into()]).await?;
+        let leaders = match metadata.topic(STATE_TOPIC) {
+            Err(error) if error.kind() == ErrorKind::UnknownTopic => Vec::new(),
+            topic => {
+                topic?.topic_partitions().map(|it| metadata.leader(&it)).collect::<Result<_>>()?
+            }
+        };
+        let nodes = metadata.brokers.keys().copied().chain(leaders.iter().map(|&(node, _)| node));
+        Ok((nodes.collect(), leaders))
     }
 
     pub(super) async fn try_describe_transaction(&self, id: &str) -> Result<TransactionInfo> {

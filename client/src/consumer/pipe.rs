@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::group::Group;
+use super::ledger::Stage;
 use super::{Ack, Consumer};
 use crate::producer::{Coordinator, Incarnation};
 use crate::{ErrorKind, FetchedRecord, Result, Transaction, TransactionalProducer};
@@ -70,6 +71,14 @@ impl Pipe {
             // The first, should the partition have been lost and assigned again meanwhile.
             offsets.entry(claim.partition.clone()).or_insert_with(|| (end, claim.clone()));
         }
+        // Markers and aborted records that other partitions have been read past.
+        for claim in self.consumer.group.claims() {
+            let ledger = claim.lock();
+            let is_idle = ledger.stage == Stage::Held && ledger.len() == 0;
+            if let Some(end) = ledger.uncommitted().filter(|_| is_idle) {
+                offsets.entry(claim.partition.clone()).or_insert_with(|| (end, claim.clone()));
+            }
+        }
         transaction.consume(Input { group: self.consumer.group.clone(), acks, offsets });
         Ok((records, transaction))
     }
@@ -94,5 +103,6 @@ impl Input {
 
     pub(crate) fn ack(self) {
         self.acks.into_iter().for_each(Ack::ack);
+        self.offsets.values().for_each(|(end, claim)| claim.lock().stored = Some(end.offset));
     }
 }

@@ -142,7 +142,8 @@ impl Draft<'_, '_> {
         if self.terms.allows_unclean && !is_imminent { self.best_guess() } else { None }
     }
 
-    /// A survivor before another replica, and that before one which must start from nothing.
+    /// A survivor before another replica, that before one which a move is still filling, and that
+    /// before one which must start from nothing.
     fn best_guess(&self) -> Option<NodeId> {
         let can_restart = |node| {
             let broker = self.image.broker(node);
@@ -151,7 +152,11 @@ impl Draft<'_, '_> {
         };
         let merit = |node| {
             let survivor = self.partition.survivors.iter().find(|it| it.node == node);
-            (self.is_usable(node), survivor.map(|survivor| survivor.log))
+            (
+                self.is_usable(node),
+                survivor.map(|survivor| survivor.log),
+                !self.partition.is_newcomer(node),
+            )
         };
         let replicas = self.partition.replicas.iter().copied();
         let candidates = replicas.filter(|&node| self.is_usable(node) || can_restart(node));

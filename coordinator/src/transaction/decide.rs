@@ -32,7 +32,12 @@ pub(super) fn decide(
         }
         Command::Init { timeout_ms, claim, spare } => match stored {
             Some(stored) => stored.init(timeout_ms, claim, spare),
-            None => Ok(Step::Store(fresh(Producer { id: spare, epoch: 0 }, None, timeout_ms))),
+            // A claim's epoch goes on under the new id, so that a repeat of this is recognised.
+            None => {
+                let last = claim.map(|it| it.epoch).filter(|it| (0..MAX_EPOCH).contains(it));
+                let producer = Producer { id: spare, epoch: last.map_or(0, |last| last + 1) };
+                Ok(Step::Store(fresh(producer, claim.map(|it| it.id), timeout_ms)))
+            }
         },
         Command::Add(producer, ref partitions) => known?.add(producer, partitions, now_ms),
         Command::Verify(producer, _) => known?.check(producer).map(|()| Step::Grant),

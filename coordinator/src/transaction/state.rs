@@ -76,7 +76,7 @@ impl Transaction {
 
     /// Whether `claim` is the present holder, speaking from before its last change of epoch.
     pub(super) fn follows(&self, claim: Producer) -> bool {
-        let epoch = if claim.id == self.producer.id { self.producer.epoch - 1 } else { MAX_EPOCH };
+        let epoch = if self.producer.epoch == 0 { MAX_EPOCH } else { self.producer.epoch - 1 };
         self.predecessor == Some(claim.id) && claim.epoch == epoch
     }
 }

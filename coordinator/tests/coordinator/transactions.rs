@@ -196,6 +196,11 @@ fn an_idle_id_expires_for_good() {
 
     desk.context.has_room_for_id = false;
     assert_eq!(desk.call(init(None, 2)), Err(ErrorCode::POLICY_VIOLATION));
+
+    desk.context.has_room_for_id = true;
+    let renewed = desk.call(init(Some(first(0)), 2));
+    assert_eq!(renewed.map(|it| it.id), Ok(ProducerId::new(2)));
+    assert_eq!(desk.call(init(Some(first(0)), 3)), renewed, "a repeat was not recognised");
 }
 
 #[test]

@@ -27,6 +27,7 @@ const SETTINGS: &[(&str, &str)] = &[
     ("replica.fetch.backoff.ms", "40"),
     ("replica.socket.timeout.ms", "500"),
     ("log.flush.offset.checkpoint.interval.ms", "3000"),
+    ("log.journal.bytes", "65536"),
     ("offsets.topic.num.partitions", "1"),
     ("transaction.state.log.num.partitions", "2"),
     ("offsets.commit.timeout.ms", "1000"),

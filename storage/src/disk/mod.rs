@@ -4,6 +4,7 @@ mod real;
 #[cfg(feature = "sim")]
 mod sim;
 
+use std::hash::{BuildHasher, RandomState};
 use std::io::{self, IoSlice};
 use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -74,6 +75,13 @@ impl Disk {
             sim => sim.open(path, mode).map(File::Sim))
     }
 
+    /// Opens a file as [`Mode::Write`] does, if that is known not to wait for the disk.
+    pub(crate) fn open_cached(&self, path: &Path) -> Option<File> {
+        either!(&self.0, Backend,
+            => real::open_cached(path).map(File::Real),
+            sim => sim.open_cached(path).map(File::Sim))
+    }
+
     pub(crate) fn stat(&self, path: &Path) -> io::Result<Node> {
         either!(&self.0, Backend, => real::stat(path), sim => sim.stat(path))
     }
@@ -98,6 +106,11 @@ impl Disk {
 
     pub(crate) fn remove_dir_all(&self, path: &Path) -> io::Result<()> {
         either!(&self.0, Backend, => std::fs::remove_dir_all(path), sim => sim.remove_all(path))
+    }
+
+    /// A number that nobody outside the process can foresee.
+    pub(crate) fn random(&self) -> u64 {
+        either!(&self.0, Backend, => RandomState::new().hash_one(()), sim => sim.random())
     }
 
     pub(crate) fn free_bytes(&self, path: &Path) -> io::Result<u64> {
@@ -166,6 +179,16 @@ impl File {
     /// Makes a directory's entries durable.
     pub(crate) fn sync_entries(&self) -> io::Result<()> {
         either!(self, File, (file) => file.sync_all(), sim => sim.sync())
+    }
+
+    /// Whether [`Self::sync_file_system`] reaches the platter here, and reports every failure.
+    pub(crate) fn can_sync_file_system(&self) -> bool {
+        either!(self, File, (file) => real::can_sync_file_system(file), sim => sim.can_sync_all())
+    }
+
+    /// Makes all files and names durable. Fails if any write has since this directory was opened.
+    pub(crate) fn sync_file_system(&self) -> io::Result<()> {
+        either!(self, File, (file) => real::sync_file_system(file), sim => sim.sync_all())
     }
 
     /// Asks the kernel to begin writing dirty pages. It promises nothing.

@@ -99,7 +99,9 @@ fn page_size() -> usize {
     unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
 }
 
-pub(super) use self::platform::start_writeback;
+pub(super) use self::platform::{
+    can_sync_file_system, open_cached, start_writeback, sync_file_system,
+};
 
 #[cfg(target_os = "linux")]
 mod platform {
@@ -107,6 +109,35 @@ mod platform {
     use std::os::fd::AsRawFd;
 
     use nix::libc;
+    use nix::sys::statfs::{self, fstatfs};
+
+    /// `syncfs` reports failed writes since Linux 5.8. Stacked, user-space and network file systems
+    /// need not pass it on, or its errors back.
+    pub(in crate::disk) fn can_sync_file_system(directory: &File) -> bool {
+        let release = std::fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default();
+        let version =
+            release.split(['.', '-']).map_while(|number| number.trim().parse::<u32>().ok());
+        let local = [statfs::EXT4_SUPER_MAGIC, XFS, statfs::BTRFS_SUPER_MAGIC];
+        version.ge([5, 8])
+            && fstatfs(directory).is_ok_and(|it| local.contains(&it.filesystem_type()))
+    }
+
+    /// Always `None` before Linux 5.12.
+    pub(in crate::disk) fn open_cached(path: &std::path::Path) -> Option<File> {
+        use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat2};
+        let how = OpenHow::new().flags(OFlag::O_RDWR | OFlag::O_CLOEXEC);
+        let how = how.resolve(ResolveFlag::from_bits_retain(libc::RESOLVE_CACHED));
+        openat2(AT_FDCWD, path, how).ok().map(File::from)
+    }
+
+    /// `nix` lacks it on musl.
+    const XFS: statfs::FsType = statfs::FsType(0x5846_5342);
+
+    pub(in crate::disk) fn sync_file_system(directory: &File) -> std::io::Result<()> {
+        nix::unistd::syncfs(directory)?;
+        // Without a journal of its own, ext4 writes inodes after it has flushed the disk's cache.
+        directory.sync_all()
+    }
 
     pub(in crate::disk) fn start_writeback(file: &File) {
         // Without a WAIT flag this consumes no write error: the fdatasync that follows reports it.
@@ -141,6 +172,18 @@ mod platform {
 #[cfg(not(target_os = "linux"))]
 mod platform {
     use std::fs::File;
+
+    pub(in crate::disk) fn can_sync_file_system(_: &File) -> bool {
+        false
+    }
+
+    pub(in crate::disk) fn sync_file_system(_: &File) -> std::io::Result<()> {
+        Err(std::io::ErrorKind::Unsupported.into())
+    }
+
+    pub(in crate::disk) fn open_cached(_: &std::path::Path) -> Option<File> {
+        None
+    }
 
     pub(in crate::disk) fn start_writeback(_: &File) {}
 

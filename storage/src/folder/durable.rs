@@ -36,7 +36,7 @@ impl Folder {
     }
 
     /// Makes the names in the folder itself durable. Any failure is final.
-    pub(super) fn sync_names(&self) -> Result<()> {
+    pub(crate) fn sync_names(&self) -> Result<()> {
         let directory = crate::lock(&self.0.directory);
         self.check()?;
         directory.sync_entries().map_err(|error| self.fail("sync", self.path(), error))

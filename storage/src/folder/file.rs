@@ -5,13 +5,13 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
-use super::{Evict, LogDir};
+use super::{Evict, LogDir, SyncOfAll};
 use crate::disk::{Blocking, File, Mode};
 use crate::error::{Cause, Context, Error, Result};
 use crate::lock;
 
-/// A dirty file always has its descriptor, since the kernel may forget a write error once the last
-/// one is closed. Evicting it therefore syncs it.
+/// The kernel may forget a file's write error once its last descriptor is closed. So a dirty file is
+/// synced as it is evicted, or else its next sync is one of the whole file system.
 #[derive(Debug)]
 pub(crate) struct CachedFile {
     dir: Arc<LogDir>,
@@ -21,6 +21,8 @@ pub(crate) struct CachedFile {
     descriptor: Mutex<Option<Arc<File>>>,
     /// Changes only while `descriptor` is locked.
     dirty: AtomicBool,
+    /// What covers the changes that it was closed with. Likewise.
+    owed: Mutex<SyncOfAll>,
     used: AtomicBool,
     retired: AtomicBool,
     /// The kernel tells only one caller of a write error. Syncs take turns, so that the folder has
@@ -36,6 +38,7 @@ impl CachedFile {
             draft_path: Mutex::default(),
             descriptor: Mutex::default(),
             dirty: AtomicBool::new(false),
+            owed: Mutex::default(),
             used: AtomicBool::new(false),
             retired: AtomicBool::new(false),
             sync_turn: Mutex::default(),
@@ -84,6 +87,19 @@ impl CachedFile {
         folder.descriptors().make_room();
         let opened =
             folder.disk().open(lock(&self.draft_path).as_deref().unwrap_or(&self.path), mode);
+        self.keep(opened)
+    }
+
+    /// Opens the file if neither that nor closing another can wait for the disk.
+    pub(crate) fn open_at_once(self: &Arc<Self>) -> Option<Arc<File>> {
+        let folder = Some(self.dir.folder()).filter(|folder| folder.can_sync_all())?;
+        let is_settled = self.draft_path.try_lock().is_ok_and(|draft| draft.is_none());
+        let opened = is_settled.then(|| folder.disk().open_cached(&self.path))??;
+        folder.descriptors().make_room();
+        self.keep(Ok(opened)).ok()
+    }
+
+    fn keep(self: &Arc<Self>, opened: io::Result<File>) -> Result<Arc<File>> {
         // A name is given up only after this check has begun to fail. So if it passes now, the
         // path did not lead to a successor's file.
         self.check()?;
@@ -94,7 +110,7 @@ impl CachedFile {
         }
         *descriptor = Some(Arc::clone(&opened));
         drop(descriptor);
-        folder.descriptors().admit(Arc::downgrade(self) as _);
+        self.dir.folder().descriptors().admit(Arc::downgrade(self) as _);
         Ok(opened)
     }
 
@@ -121,6 +137,18 @@ impl CachedFile {
         self.sync()
     }
 
+    /// Has the next sync cover what an earlier process wrote.
+    pub(crate) fn adopt_changes(self: &Arc<Self>) -> Result<()> {
+        while self.change(|_| ()).is_none() {
+            self.open(Mode::Write)?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn needs_sync_of_all(&self) -> bool {
+        !self.dir.folder().has_done(*lock(&self.owed))
+    }
+
     pub(crate) fn is_dirty(&self) -> bool {
         self.dirty.load(Ordering::Relaxed)
     }
@@ -134,7 +162,9 @@ impl CachedFile {
 
     /// Makes every finished change durable. Costs no system call if there was none.
     pub(crate) fn sync(&self) -> Result<()> {
-        self.sync_with(|descriptor| descriptor.clone())
+        self.sync_with(|descriptor| descriptor.clone())?;
+        let owed = *lock(&self.owed);
+        self.dir.folder().catch_up_with(owed)
     }
 
     fn sync_with(&self, get: fn(&mut Option<Arc<File>>) -> Option<Arc<File>>) -> Result<()> {
@@ -165,10 +195,25 @@ impl CachedFile {
 
 impl Evict for CachedFile {
     fn deserves_another_turn(&self) -> bool {
-        self.used.swap(false, Ordering::Relaxed) || self.is_dirty()
+        self.used.swap(false, Ordering::Relaxed)
+            || (self.is_dirty() && !self.dir.folder().can_sync_all())
     }
 
     fn evict(&self) {
+        let folder = self.dir.folder();
+        if folder.can_sync_all() {
+            // The last close of an unlinked file frees its blocks. Its owner is about to do that.
+            if self.retired.load(Ordering::SeqCst) {
+                return;
+            }
+            let mut descriptor = lock(&self.descriptor);
+            if self.dirty.swap(false, Ordering::Relaxed) {
+                *lock(&self.owed) = folder.next_sync_of_all();
+            }
+            let closed = descriptor.take();
+            drop(descriptor);
+            return drop(closed);
+        }
         // The error is not lost: it has failed the folder, where this file's owner will meet it.
         let _ = self.sync_with(Option::take);
     }

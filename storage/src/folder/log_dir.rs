@@ -1,7 +1,8 @@
 //! The directory of an open log, and whether work on it may still go ahead.
 
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, OnceLock, RwLock, RwLockReadGuard};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, OnceLock, RwLock, RwLockReadGuard};
 
 use super::Folder;
 use crate::error::{Context, Error, Result};
@@ -15,6 +16,11 @@ pub(crate) struct Generation(u64);
 pub(crate) struct LogDir {
     folder: Folder,
     path: PathBuf,
+    /// In its folder. A stand-alone log has none.
+    name: Option<Arc<str>>,
+    is_synced_from_the_start: bool,
+    /// Whether the folder's journal may have entries for it. Set by work that has entered.
+    is_journaled: AtomicBool,
     /// Why the log is out of use, once it is.
     ended: OnceLock<Error>,
     /// Unlocked work holds this shared while it changes the directory.
@@ -24,9 +30,41 @@ pub(crate) struct LogDir {
 }
 
 impl LogDir {
-    pub(super) fn new(folder: Folder, path: PathBuf) -> Self {
-        let (ended, generation, sync_turn) = Default::default();
-        Self { folder, path, ended, generation, sync_turn }
+    pub(super) fn new(folder: Folder, name: Option<&str>, is_synced_from_the_start: bool) -> Self {
+        let path = name.map_or_else(|| folder.path().to_owned(), |name| folder.path().join(name));
+        let (name, (is_journaled, ended, generation, sync_turn)) =
+            (name.map(Arc::from), Default::default());
+        Self {
+            folder,
+            path,
+            name,
+            is_synced_from_the_start,
+            is_journaled,
+            ended,
+            generation,
+            sync_turn,
+        }
+    }
+
+    pub(crate) fn name(&self) -> Option<&Arc<str>> {
+        self.name.as_ref()
+    }
+
+    /// Whether all that it held when it was claimed was durable already.
+    pub(crate) fn is_synced_from_the_start(&self) -> bool {
+        self.is_synced_from_the_start
+    }
+
+    pub(crate) fn note_journaled(&self) {
+        self.is_journaled.store(true, Ordering::Relaxed);
+    }
+
+    /// See [`Journal::void`](crate::journal::Journal::void). Call it after [`Self::next_generation`].
+    pub(crate) fn void_journal(&self) -> Result<()> {
+        match self.name.as_ref().filter(|_| self.is_journaled.swap(false, Ordering::Relaxed)) {
+            Some(name) => self.folder.journal().void(&self.folder, name),
+            None => Ok(()),
+        }
     }
 
     pub(crate) fn folder(&self) -> &Folder {

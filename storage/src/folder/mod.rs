@@ -4,6 +4,7 @@ mod cache;
 mod durable;
 mod file;
 mod log_dir;
+mod sync_all;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -14,9 +15,12 @@ use std::sync::{Arc, Mutex, OnceLock, Weak};
 pub(crate) use self::cache::{Cache, Evict};
 pub(crate) use self::file::CachedFile;
 pub(crate) use self::log_dir::{Generation, LogDir};
+use self::sync_all::FileSystem;
+pub(crate) use self::sync_all::{FEW_FILES, SyncOfAll};
 use crate::disk::{Disk, File, Mode, Node};
 use crate::envelope::Envelope;
 use crate::error::{Cause, Context, Error, Result};
+use crate::journal::{self, Journal};
 use crate::lock;
 
 const LOCK_FILE: &str = ".lock";
@@ -34,12 +38,22 @@ const MAX_MAPPED_SEGMENTS: usize = 2048;
 #[derive(Clone)]
 pub struct Folder(Arc<Shared>);
 
+/// The files of a deleted log. If it is dropped, they stay until the folder is next opened.
+#[derive(Debug)]
+#[must_use = "its space is not free until it is removed"]
+pub struct Debris {
+    folder: Folder,
+    path: PathBuf,
+}
+
 struct Shared {
     disk: Disk,
     path: PathBuf,
     /// Kept open, so that a rename is never left unsynced for want of a descriptor.
     directory: Mutex<File>,
     _lock: File,
+    file_system: FileSystem,
+    journal: Journal,
     failure: OnceLock<Error>,
     descriptors: Cache,
     mappings: Cache,
@@ -49,8 +63,8 @@ struct Shared {
 }
 
 impl Folder {
-    /// Opens and locks the folder, creating it durably if need be, and clears away the logs that
-    /// a crash left half created or half deleted.
+    /// Opens and locks the folder, creating it durably if need be. Clears away the logs that a
+    /// crash left half created or half deleted, and replays the journal into the others.
     pub fn open(disk: &Disk, path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         durable::create_dirs(disk, path)?;
@@ -65,6 +79,8 @@ impl Folder {
             path: path.to_owned(),
             directory: Mutex::new(directory),
             _lock: lock_file,
+            file_system: FileSystem::new(disk.open(path, Mode::Read).context("open", path)?),
+            journal: Journal::new(path),
             failure: OnceLock::new(),
             descriptors: Cache::new(DEFAULT_MAX_OPEN_FILES),
             mappings: Cache::new(MAX_MAPPED_SEGMENTS),
@@ -80,6 +96,7 @@ impl Folder {
                 disk.remove_dir_all(&staging).context("remove", &staging)?;
             }
         }
+        journal::replay(&folder)?;
         Ok(folder)
     }
 
@@ -90,8 +107,8 @@ impl Folder {
 
     /// Bounds the descriptors that the folder's logs keep open: 512 unless set, and at least 1.
     ///
-    /// A busy log uses two. Past the bound the least used are closed, and closing a file with
-    /// unsynced writes costs a sync. Each operation under way, and each [`Region`](crate::Region),
+    /// A busy log uses two. Past the bound the least used are closed. Closing a file with
+    /// unsynced writes costs a sync, except on ext4, XFS and Btrfs under Linux 5.8 or later. Each operation under way, and each [`Region`](crate::Region),
     /// may hold one more.
     pub fn set_max_open_files(&self, files: usize) {
         self.0.descriptors.set_capacity(files);
@@ -154,6 +171,11 @@ impl Folder {
     /// If the log is open, it fails from now on with [`ErrorKind::Deleted`](crate::ErrorKind).
     /// Regions of it stay readable.
     pub fn delete_log(&self, name: &str) -> Result<()> {
+        self.detach_log(name)?.map_or(Ok(()), Debris::remove)
+    }
+
+    /// Like [`Self::delete_log`], but leaves the slow part for later. `None` if there is no such log.
+    pub fn detach_log(&self, name: &str) -> Result<Option<Debris>> {
         let path = self.child(name)?;
         self.check()?;
         let open = lock(&self.0.open_logs).remove(name).and_then(|dir| dir.upgrade());
@@ -161,12 +183,12 @@ impl Folder {
             dir.end(Error::deleted(&path));
         }
         if self.disk().stat(&path).optional("inspect", &path)? != Some(Node::Directory) {
-            return Ok(());
+            return Ok(None);
         }
         let staging = self.staging_path();
         self.disk().rename(&path, &staging).context("delete", &path)?;
         self.sync_names()?;
-        self.disk().remove_dir_all(&staging).context("remove", &staging)
+        Ok(Some(Debris { folder: self.clone(), path: staging }))
     }
 
     /// Creates a log's directory, which appears with the files that `fill` synced, or not at all.
@@ -175,6 +197,10 @@ impl Folder {
         self.check()?;
         if self.has_file(name)? {
             return Err(Cause::AlreadyExists(path).into());
+        }
+        // A deleted log's entries must not be taken for this one's.
+        if self.journal().mentions(name) {
+            self.journal().void(self, name)?;
         }
         let staging = self.staging_path();
         self.disk().create_dir(&staging).context("create", &path)?;
@@ -191,19 +217,31 @@ impl Folder {
     /// Reserves a log's directory for one user, until that user ends it.
     pub(crate) fn claim(&self, name: &str) -> Result<Arc<LogDir>> {
         let path = self.child(name)?;
+        let is_journaled = self.journal().mentions(name);
         let mut open_logs = lock(&self.0.open_logs);
         if open_logs.get(name).and_then(Weak::upgrade).is_some_and(|dir| !dir.has_ended()) {
             return Err(Cause::Locked(path).into());
         }
-        let dir = Arc::new(LogDir::new(self.clone(), path));
+        let is_synced = self.has_synced_all() && !open_logs.contains_key(name);
+        let dir = Arc::new(LogDir::new(self.clone(), Some(name), is_synced));
+        if is_journaled {
+            dir.note_journaled();
+        }
         open_logs.insert(name.to_owned(), Arc::downgrade(&dir));
         Ok(dir)
     }
 
     /// Makes the folder itself the directory of a stand-alone log.
     pub(crate) fn into_log_dir(self) -> Arc<LogDir> {
-        let path = self.path().to_owned();
-        Arc::new(LogDir::new(self, path))
+        Arc::new(LogDir::new(self, None, false))
+    }
+
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
+    pub(crate) fn journal(&self) -> &Journal {
+        &self.0.journal
     }
 
     pub(crate) fn disk(&self) -> &Disk {
@@ -228,12 +266,22 @@ impl Folder {
             format!("a name has at most {MAX_NAME_BYTES} bytes, not {}", name.len())
         } else if matches!(name, "" | "." | "..") || name.contains(['/', '\\', '\0']) {
             format!("the name {name:?} is not one plain path component")
-        } else if matches!(name, LOCK_FILE | "lost+found") || name.starts_with(STAGING_PREFIX) {
+        } else if matches!(name, LOCK_FILE | "lost+found")
+            || journal::FILES.contains(&name)
+            || name.starts_with(STAGING_PREFIX)
+        {
             format!("the name {name:?} is reserved")
         } else {
             return Ok(self.path().join(name));
         };
         Err(Error::invalid(self.path(), problem))
+    }
+}
+
+impl Debris {
+    /// Unlinks them. Blocks, for about a second for each few GiB.
+    pub fn remove(self) -> Result<()> {
+        self.folder.disk().remove_dir_all(&self.path).context("remove", &self.path)
     }
 }
 

@@ -142,7 +142,9 @@ impl Log {
         if self.roll_is_due {
             return Err(AppendError::NotReady(self.roll_chore()));
         }
-        match self.active().segment.file().change(|file| self.write(file, parts)) {
+        let file = self.active().segment.file();
+        let write = || file.change(|file| self.write(file, parts));
+        match write().or_else(|| file.open_at_once().and_then(|_| write())) {
             Some(outcome) => Ok(outcome?),
             None => Err(AppendError::NotReady(self.open_chore())),
         }

@@ -103,7 +103,7 @@ impl Log {
                 obsolete: self.obsolete.clone(),
                 moves_start: self.stored_start < self.start,
                 state: State {
-                    id: self.id,
+                    id: self.id(),
                     start: self.start,
                     committed: self.committed,
                     cleaned: self.cleaned,

@@ -17,8 +17,6 @@ impl Log {
         let stand_in = Self {
             shared: Arc::clone(&self.shared),
             is_stand_in: true,
-            name: self.name.clone(),
-            id: self.id,
             options: self.options.clone(),
             recovery: self.recovery,
             generation: self.generation,
@@ -39,6 +37,7 @@ impl Log {
             reader: Default::default(),
             roll_is_due: false,
             durable: self.start,
+            durable_tip: None,
             // The syncer's queue holds the log's owner, and so will find the stand-in.
             sync_is_requested: self.sync_is_requested,
             checkpoints: Default::default(),

@@ -3,12 +3,13 @@
 //! It tells recovery damage from a torn tail. Losing it costs only that, back to the last
 //! checkpoint, so raising it needs no sync of its own.
 
+use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 use crate::disk::{Blocking, File, Mode};
 use crate::envelope::Envelope;
 use crate::error::{Context, ErrorKind, Result};
-use crate::folder::{CachedFile, LogDir};
+use crate::folder::{CachedFile, Folder, LogDir};
 use crate::{Offset, lock};
 
 const FILE: &str = "ottla.synced";
@@ -27,12 +28,7 @@ impl SyncedMark {
 
     /// Reads the mark. One that is missing or torn bounds nothing.
     pub(super) fn load(&self) -> Result<Offset> {
-        let payload = match self.file.dir().folder().read_file(self.file.path(), ENVELOPE) {
-            Err(error) if error.kind() == ErrorKind::Damaged => None,
-            outcome => outcome?,
-        };
-        let bytes = payload.and_then(|payload| payload.try_into().ok());
-        let offset = Offset::new(bytes.map_or(0, i64::from_be_bytes));
+        let offset = read(self.file.dir().folder(), self.file.path())?;
         *lock(&self.written) = offset;
         Ok(offset)
     }
@@ -40,10 +36,19 @@ impl SyncedMark {
     /// Notes that all below `offset` is durable. If that fails, the old bound is still true, and
     /// the records are no less durable, so it is only reported.
     pub(super) fn raise(&self, offset: Offset) {
+        self.raise_by(offset, || self.write(offset).map(drop));
+    }
+
+    /// Like [`Self::raise`], for a log that will not do it again soon, and so needs no descriptor.
+    pub(super) fn raise_once(&self, offset: Offset) {
+        self.raise_by(offset, || write_once(self.file.dir().folder(), self.file.path(), offset));
+    }
+
+    fn raise_by(&self, offset: Offset, write: impl FnOnce() -> Result<()>) {
         let mut written = lock(&self.written);
         if offset > *written {
-            match self.write(offset) {
-                Ok(_) => *written = offset,
+            match write() {
+                Ok(()) => *written = offset,
                 Err(error) => tracing::warn!(%error, "the synced point was not noted"),
             }
         }
@@ -63,4 +68,28 @@ impl SyncedMark {
         file.write_all_at([&bytes], 0).context("write", self.file.path())?;
         Ok(file)
     }
+}
+
+/// Like [`SyncedMark::raise`], for a log that is not open.
+pub(super) fn raise_in(folder: &Folder, directory: &Path, offset: Offset) {
+    let path = directory.join(FILE);
+    let raised = read(folder, &path)
+        .and_then(|old| if offset > old { write_once(folder, &path, offset) } else { Ok(()) });
+    if let Err(error) = raised {
+        tracing::warn!(%error, "the synced point was not noted");
+    }
+}
+
+fn read(folder: &Folder, path: &Path) -> Result<Offset> {
+    let payload = match folder.read_file(path, ENVELOPE) {
+        Err(error) if error.kind() == ErrorKind::Damaged => None,
+        outcome => outcome?,
+    };
+    let bytes = payload.and_then(|payload| payload.try_into().ok());
+    Ok(Offset::new(bytes.map_or(0, i64::from_be_bytes)))
+}
+
+fn write_once(folder: &Folder, path: &Path, offset: Offset) -> Result<()> {
+    let file = folder.disk().open(path, Mode::Create).context("open", path)?;
+    file.write_all_at([&ENVELOPE.wrap(&offset.get().to_be_bytes())], 0).context("write", path)
 }

@@ -12,6 +12,7 @@ mod options;
 mod read;
 mod reader;
 mod recover;
+mod restore;
 mod retention;
 mod search;
 mod start_note;
@@ -37,8 +38,10 @@ use self::read::RecentBatches;
 pub use self::read::{Read, Region};
 pub use self::reader::Reader;
 pub use self::recover::Recovery;
+pub(crate) use self::restore::Restoration;
 use self::retention::Obsolete;
 pub use self::search::{TimeMatch, TimeSearch};
+pub(crate) use self::sync::Cover;
 pub use self::sync::{SyncTicket, Synced};
 pub use self::transactions::AbortSearch;
 use self::transactions::Unsettled;
@@ -58,9 +61,6 @@ pub struct Log {
     shared: Arc<Shared>,
     /// See [`Self::lend`].
     is_stand_in: bool,
-    /// Its name in its folder. A stand-alone log has none.
-    name: Option<String>,
-    id: [u8; 16],
     options: LogOptions,
     recovery: Recovery,
     generation: Generation,
@@ -88,6 +88,8 @@ pub struct Log {
     /// Once set, the end offset stands still, so every roll chore names the same new segment.
     roll_is_due: bool,
     durable: Offset,
+    /// Where that lies in the files, if it is known.
+    durable_tip: Option<sync::Tip>,
     sync_is_requested: bool,
     checkpoints: checkpoint::Progress,
 }
@@ -96,6 +98,7 @@ pub struct Log {
 #[derive(Debug)]
 struct Shared {
     dir: Arc<LogDir>,
+    id: [u8; 16],
     mark: SyncedMark,
     /// The last segment that a roll created.
     newest_segment: Mutex<Option<Arc<Segment>>>,
@@ -111,7 +114,7 @@ impl Log {
 
     /// The id that it was created with. A stand-alone log's is all zeros.
     pub fn id(&self) -> [u8; 16] {
-        self.id
+        self.shared.id
     }
 
     /// Its directory.
@@ -205,7 +208,7 @@ impl Log {
     /// Deletes the log from its folder, as [`Folder::delete_log`](crate::Folder::delete_log) does.
     /// Blocks. A stand-alone log refuses: drop it and remove its directory.
     pub fn delete(self) -> Result<()> {
-        let Some(name) = &self.name else {
+        let Some(name) = self.shared.dir.name() else {
             return Err(Error::invalid(self.path(), "a stand-alone log cannot delete itself"));
         };
         match self.shared.dir.check() {

@@ -23,6 +23,7 @@ pub struct LogOptions {
     pub(super) index_interval_bytes: usize,
     pub(super) index_bytes: usize,
     pub(super) max_producers: usize,
+    pub(super) syncs_on_open: bool,
     pub(super) segment_ms: i64,
     pub(super) segment_jitter_ms: i64,
     pub(super) retention_ms: Option<i64>,
@@ -37,6 +38,7 @@ impl Default for LogOptions {
             index_interval_bytes: 4096,
             index_bytes: 10 << 20,
             max_producers: 10_000,
+            syncs_on_open: true,
             segment_ms: i64::MAX,
             segment_jitter_ms: 0,
             retention_ms: None,
@@ -103,7 +105,13 @@ impl LogOptions {
         if !dir.list()?.iter().any(is_ours) {
             State::empty([0; 16]).replace(&dir)?;
         }
-        recover::open(dir, None, self, 0)
+        recover::open(dir, self, 0)
+    }
+
+    /// Whether opening a log syncs what a killed process had left unsynced. Default: true. Without
+    /// that it opens sooner, and its [durable offset](Log::durable_offset) may lie before its end.
+    pub fn sync_on_open(self, syncs_on_open: bool) -> Self {
+        Self { syncs_on_open, ..self }
     }
 
     /// Opens a log that exists in `folder`. Blocks.
@@ -117,7 +125,7 @@ impl LogOptions {
         if !folder.has_file(name)? {
             return Err(Cause::NotFound(dir.path().to_owned()).into());
         }
-        recover::open(dir, Some(name), self, now_ms)
+        recover::open(dir, self, now_ms)
     }
 
     /// Creates an empty log in `folder`, durably: a crash leaves it with its id, or not at all.
@@ -130,7 +138,7 @@ impl LogOptions {
             folder.disk().open(&segment, Mode::Create).context("create", &segment)?;
             state.write_new(folder, staging)
         })?;
-        Ok(recover::fresh(folder.claim(name)?, name, self, state))
+        Ok(recover::fresh(folder.claim(name)?, self, state))
     }
 
     pub(super) fn check(&self, path: &Path) -> Result<()> {

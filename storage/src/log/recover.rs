@@ -34,25 +34,24 @@ impl Recovery {
 }
 
 /// A log whose directory was just created, durably, from `state`.
-pub(super) fn fresh(dir: Arc<LogDir>, name: &str, options: &LogOptions, state: State) -> Log {
-    let mut log = Log::from_state(dir, Some(name), options, state);
+pub(super) fn fresh(dir: Arc<LogDir>, options: &LogOptions, state: State) -> Log {
+    let mut log = Log::from_state(dir, options, state);
     log.spans = vec![Span::empty(log.new_segment(Offset::ZERO))];
     log.active().segment.set_name_durable();
+    log.durable_tip = Some(log.tip());
     log
 }
 
-pub(super) fn open(
-    dir: Arc<LogDir>,
-    name: Option<&str>,
-    options: &LogOptions,
-    now_ms: i64,
-) -> Result<Log> {
+pub(super) fn open(dir: Arc<LogDir>, options: &LogOptions, now_ms: i64) -> Result<Log> {
     // A killed process may have left names unsynced, that of the state among them.
-    dir.sync()?;
+    let is_synced = dir.is_synced_from_the_start();
+    if !is_synced {
+        dir.sync()?;
+    }
     let mut state = State::read(&dir)?;
     let names = dir.list()?;
     let start_is_noted = start_note::apply(&names, &mut state);
-    let mut log = Log::from_state(dir, name, options, state);
+    let mut log = Log::from_state(dir, options, state);
     if start_is_noted {
         log.checkpoints.note_change();
     }
@@ -62,7 +61,7 @@ pub(super) fn open(
     let active = log.active_mut();
     active.extent = active.segment.load_for_appends(active.extent)?;
 
-    let first_scanned = log.spans.len() - 1;
+    let (first_scanned, checkpointed) = (log.spans.len() - 1, log.end_offset());
     log.scan(&names, synced, now_ms)?;
 
     // The log is sound, and only now is anything removed.
@@ -70,24 +69,25 @@ pub(super) fn open(
     if names_changed {
         log.shared.dir.sync()?;
     }
-    for Span { segment, extent } in &log.spans[first_scanned..] {
-        segment.file().cut_and_sync(extent.size)?;
-    }
     log.spans.iter().for_each(|span| span.segment.set_name_durable());
-    log.durable = log.end_offset();
-    log.shared.mark.raise(log.durable);
+    let (scanned, is_cut) = (&log.spans[first_scanned..], log.recovery.truncated_bytes > 0);
+    if is_cut || (options.syncs_on_open && !is_synced) {
+        scanned.iter().try_for_each(|span| span.segment.file().cut_and_sync(span.extent.size))?;
+    }
+    if is_cut || options.syncs_on_open || is_synced {
+        (log.durable, log.durable_tip) = (log.end_offset(), Some(log.tip()));
+        log.shared.mark.raise_once(log.durable);
+    } else {
+        scanned.iter().try_for_each(|span| span.segment.file().adopt_changes())?;
+        log.durable = synced.max(checkpointed);
+    }
     // The checkpoint may have come between a deletion of everything and the roll that it needed.
     log.drop_spans_below_start();
     Ok(log)
 }
 
 impl Log {
-    fn from_state(
-        dir: Arc<LogDir>,
-        name: Option<&str>,
-        options: &LogOptions,
-        state: State,
-    ) -> Self {
+    fn from_state(dir: Arc<LogDir>, options: &LogOptions, state: State) -> Self {
         let restore =
             |stored| Arc::new(Segment::restore(&dir, stored, options.index_interval_bytes));
         let spans: Vec<_> = (state.segments.iter())
@@ -95,17 +95,17 @@ impl Log {
             .collect();
         let sealed = &spans[..spans.len() - 1];
         sealed.iter().for_each(Span::seal);
+        let jitter_seed = crc32_iscsi(dir.name().map_or(&[], |name| name.as_bytes()));
         let sealed_bytes = sealed.iter().map(|span| span.extent.size).sum();
         Self {
             shared: Arc::new(Shared {
                 mark: SyncedMark::new(&dir),
                 dir,
+                id: state.id,
                 newest_segment: Mutex::default(),
                 newest_checkpoint: Mutex::default(),
             }),
             is_stand_in: false,
-            name: name.map(str::to_owned),
-            id: state.id,
             options: options.clone(),
             recovery: Recovery::default(),
             generation: Default::default(),
@@ -118,7 +118,7 @@ impl Log {
             cleaned: state.cleaned,
             tombstones_held_from: None,
             compaction_turn: Arc::default(),
-            jitter_seed: crc32_iscsi(name.unwrap_or_default().as_bytes()),
+            jitter_seed,
             epochs: state.epochs,
             producers: state.producers,
             unsettled: state.unsettled,
@@ -126,6 +126,7 @@ impl Log {
             reader: Default::default(),
             roll_is_due: false,
             durable: state.start,
+            durable_tip: None,
             sync_is_requested: false,
             checkpoints: Default::default(),
         }
@@ -204,7 +205,9 @@ impl Log {
         cursor.jump(before.size, before.end);
         let file_len = cursor.extend_to_file_end()?;
         // What is kept gets synced, and the disk can begin on that during the scan.
-        self.active().segment.file().start_writeback();
+        if self.options.syncs_on_open && file_len > before.size {
+            self.active().segment.file().start_writeback();
+        }
         let flaw = loop {
             match self.next_sound_batch(&mut cursor) {
                 Ok(Some(header)) => {

@@ -51,7 +51,7 @@ impl State {
         Self::read_in(dir.folder(), dir.path())
     }
 
-    fn read_in(folder: &Folder, directory: &Path) -> Result<Self> {
+    pub(super) fn read_in(folder: &Folder, directory: &Path) -> Result<Self> {
         let path = directory.join(Self::FILE);
         let payload = folder.read_file(&path, ENVELOPE)?;
         let payload = payload.ok_or_else(|| Error::damaged(&path, "it is missing"))?;

@@ -1,11 +1,15 @@
 //! A sync in three steps: take a ticket under the lock, sync outside it, publish the result.
 
-use std::sync::Arc;
+use std::ops::Range;
+use std::path::Path;
+use std::sync::{Arc, Weak};
 
 use super::{Log, Shared};
 use crate::Offset;
-use crate::error::Result;
-use crate::folder::{CachedFile, Generation};
+use crate::disk::{Blocking, Mode};
+use crate::error::{Context, Result};
+use crate::folder::{CachedFile, Folder, Generation, SyncOfAll};
+use crate::journal::Stretch;
 use crate::segment::Segment;
 
 /// All that a log had not synced at one moment.
@@ -19,6 +23,24 @@ pub struct SyncTicket {
     /// moves only with records.
     covers_records: bool,
     segments: Vec<Arc<Segment>>,
+    tip: Tip,
+    /// What is not durable, if it is all in the one segment.
+    stretch: Option<Range<u64>>,
+    /// This one does the ticket's work.
+    sync_of_all: SyncOfAll,
+}
+
+/// The base and the size of a log's last segment, at some moment.
+pub(super) type Tip = (Offset, u64);
+
+/// What is left to do for a ticket that the journal has covered. It keeps no log alive.
+#[derive(Debug)]
+pub(crate) struct Cover {
+    shared: Weak<Shared>,
+    generation: Generation,
+    end: Offset,
+    file: Weak<CachedFile>,
+    path: Arc<Path>,
 }
 
 /// Proof that a [`SyncTicket`] was synced.
@@ -28,6 +50,7 @@ pub struct Synced {
     shared: Arc<Shared>,
     generation: Generation,
     end: Offset,
+    tip: Tip,
 }
 
 impl Log {
@@ -52,8 +75,8 @@ impl Log {
 
     /// Moves the durable offset up to what was synced, unless the log was truncated since.
     pub fn end_sync(&mut self, synced: Synced) {
-        if self.is_current(&synced.shared, synced.generation) {
-            self.durable = self.durable.max(synced.end);
+        if self.is_current(&synced.shared, synced.generation) && synced.end >= self.durable {
+            (self.durable, self.durable_tip) = (synced.end, Some(synced.tip));
         }
     }
 
@@ -68,22 +91,34 @@ impl Log {
         // Until a checkpoint is written, recovery reads through the segments that have left the log.
         let left = self.obsolete.iter().map(|obsolete| &obsolete.span);
         let spans = left.filter(|span| span.extent.end >= self.durable).chain(&self.spans[first..]);
+        let segments: Vec<_> = spans.map(|span| Arc::clone(&span.segment)).collect();
+        let tip @ (base, size) = self.tip();
+        let from =
+            self.durable_tip.filter(|&(old_base, old_size)| old_base == base && old_size < size);
+        let is_plain = matches!(&segments[..], [only] if only.name_is_durable());
         SyncTicket {
             shared: Arc::clone(&self.shared),
             generation: self.generation,
             end: self.end_offset(),
             covers_records: self.durable < self.end_offset(),
-            segments: spans.map(|span| Arc::clone(&span.segment)).collect(),
+            segments,
+            tip,
+            stretch: from.filter(|_| is_plain).map(|(_, from)| from..size),
+            sync_of_all: self.shared.dir.folder().next_sync_of_all(),
         }
+    }
+
+    pub(super) fn tip(&self) -> Tip {
+        (self.active().extent.base, self.active().extent.size)
     }
 }
 
 impl SyncTicket {
     /// Syncs this ticket alone. Blocks, and needs no lock.
     pub fn sync(self) -> Result<Synced> {
-        let Self { shared, generation, end, covers_records, segments } = self;
-        for segment in &segments {
-            segment.file().sync()?;
+        let &Self { ref shared, ref segments, generation, end, covers_records, .. } = &self;
+        if !self.folder().has_done(self.sync_of_all) {
+            segments.iter().try_for_each(|segment| segment.file().sync())?;
         }
         if let Some(_entered) = shared.dir.enter(generation)? {
             if !segments.iter().all(|segment| segment.name_is_durable()) {
@@ -94,10 +129,74 @@ impl SyncTicket {
                 shared.mark.raise(end);
             }
         }
-        Ok(Synced { shared, generation, end })
+        Ok(self.into_synced())
+    }
+
+    pub(crate) fn into_synced(self) -> Synced {
+        Synced { shared: self.shared, generation: self.generation, end: self.end, tip: self.tip }
+    }
+
+    pub(crate) fn folder(&self) -> &Folder {
+        self.shared.dir.folder()
+    }
+
+    /// Whether syncing it alone would sync the whole file system.
+    pub(crate) fn needs_sync_of_all(&self) -> bool {
+        self.segments.iter().any(|segment| segment.file().needs_sync_of_all())
+    }
+
+    /// Its log's name and what it has to make durable, if the journal of `folder` could do that.
+    pub(crate) fn stretch_in(&self, folder: &Folder) -> Option<(&Arc<str>, Stretch)> {
+        let Range { start, end } = self.stretch.clone().filter(|_| self.folder().is(folder))?;
+        let (position, len) = (start.try_into().ok()?, (end - start).try_into().ok()?);
+        let stretch =
+            Stretch { log_id: self.shared.id, base: self.tip.0, position, len, end: self.end };
+        Some((self.shared.dir.name()?, stretch))
+    }
+
+    /// Reads that stretch, under the journal's lock. `None` if it cannot, or the ticket is void.
+    pub(crate) fn copy_stretch(&self, into: &mut [u8]) -> Option<Cover> {
+        let _entered = self.shared.dir.enter(self.generation).ok()??;
+        let (file, position) = (self.segments[0].file(), self.stretch.as_ref()?.start);
+        file.get(Blocking::Allowed).ok()?.read_exact_at(into, position).ok()?;
+        self.shared.dir.note_journaled();
+        Some(Cover {
+            shared: Arc::downgrade(&self.shared),
+            generation: self.generation,
+            end: self.end,
+            file: Arc::downgrade(file),
+            path: Arc::clone(file.path()),
+        })
     }
 
     pub(crate) fn dirty_files(&self) -> impl Iterator<Item = &Arc<CachedFile>> {
         self.segments.iter().map(|segment| segment.file()).filter(|file| file.is_dirty())
+    }
+}
+
+impl Cover {
+    pub(crate) fn start_writeback(&self) {
+        self.file.upgrade().inspect(|file| file.start_writeback());
+    }
+
+    pub(crate) fn sync(&self, folder: &Folder) -> Result<()> {
+        if let Some(file) = self.file.upgrade() {
+            return file.sync();
+        }
+        // Its segment was removed, or its log was closed with no checkpoint.
+        match folder.disk().open(&self.path, Mode::Read).optional("open", &self.path)? {
+            Some(file) => folder.sync_file(&file, &self.path),
+            None => Ok(()),
+        }
+    }
+
+    /// Call it once the segment is synced. Recovery can then tell damage from a torn tail without
+    /// the journal.
+    pub(crate) fn note_synced(&self) {
+        if let Some(shared) = self.shared.upgrade()
+            && let Ok(Some(_entered)) = shared.dir.enter(self.generation)
+        {
+            shared.mark.raise_once(self.end);
+        }
     }
 }

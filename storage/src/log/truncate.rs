@@ -121,7 +121,9 @@ impl Log {
         *lock(&self.shared.newest_segment) = None;
         self.roll_is_due = false;
         self.recent.clear();
-        steps(self).map_err(|cause| self.interrupt(cause))
+        // The log is synced by now, and its entries in the journal would undo the steps.
+        (self.shared.dir.void_journal().and_then(|()| steps(self)))
+            .map_err(|cause| self.interrupt(cause))
     }
 
     /// Takes the log out of use, because memory and disk may now disagree.
@@ -145,6 +147,7 @@ impl Log {
         self.spans.drain(index..).for_each(|span| span.segment.file().retire());
         self.durable = last.extent.end;
         self.spans.push(last);
+        self.durable_tip = Some(self.tip());
         self.count_sealed_bytes();
         self.publish();
         self.checkpoints.note_change();

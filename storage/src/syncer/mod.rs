@@ -120,14 +120,24 @@ pub struct Round {
 }
 
 impl Round {
-    /// Syncs them all. Blocks, and takes no log's lock.
+    /// Syncs them all: through their folder's journal, unless there is only one. Blocks, and takes
+    /// no log's lock.
     pub fn sync(self) -> SyncedRound {
-        let dirty_files = || self.tickets.iter().flat_map(SyncTicket::dirty_files);
+        let covered = match &self.tickets[..] {
+            [only] if !only.needs_sync_of_all() => vec![false],
+            all => all[0].folder().journal().cover(all[0].folder(), all),
+        };
+        let others = || self.tickets.iter().zip(&covered).filter(|&(_, &is_covered)| !is_covered);
+        let dirty_files = || others().flat_map(|(ticket, _)| ticket.dirty_files());
         if dirty_files().nth(1).is_some() {
             // The device then works on all of them while we wait for the first.
             dirty_files().for_each(|file| file.start_writeback());
         }
-        let outcomes = self.tickets.into_iter().map(SyncTicket::sync).collect();
+        let sync = |(ticket, is_covered): (SyncTicket, bool)| match is_covered {
+            true => Ok(ticket.into_synced()),
+            false => ticket.sync(),
+        };
+        let outcomes = self.tickets.into_iter().zip(covered).map(sync).collect();
         SyncedRound { outcomes, targets: self.targets }
     }
 }

@@ -173,13 +173,23 @@ fn failed_sync_is_final_for_the_whole_folder() {
 
 #[test]
 fn eviction_does_not_hide_a_failed_sync() {
-    let (sim, folder, mut log) = new_log(0);
-    let mut neighbour = options().create_in(&folder, "t-1", [1; 16]).unwrap();
-    folder.set_max_open_files(1);
-    fill(&mut log, 1);
-    sim.fail_at(sim.operations(), io::ErrorKind::Other);
-    assert!(append(&mut neighbour, &plain(0)).is_err());
-    assert_eq!(log.sync().unwrap_err().kind(), ErrorKind::Failed);
+    for syncs_on_eviction in [true, false] {
+        let sim = ottla_storage::SimDisk::new(0);
+        if syncs_on_eviction {
+            sim.sync_files_only();
+        }
+        let folder = open_folder(&sim);
+        let [mut log, mut neighbour] =
+            [NAME, "t-1"].map(|name| options().create_in(&folder, name, [1; 16]).unwrap());
+        folder.set_max_open_files(1);
+        fill(&mut log, 1);
+        if !syncs_on_eviction {
+            fill(&mut neighbour, 1);
+        }
+        sim.fail_at(sim.operations(), io::ErrorKind::Other);
+        assert!(!syncs_on_eviction || append(&mut neighbour, &plain(0)).is_err());
+        assert_eq!(log.sync().unwrap_err().kind(), ErrorKind::Failed);
+    }
 }
 
 #[test]

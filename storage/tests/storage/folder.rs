@@ -90,7 +90,7 @@ fn state_file_of_another_kind_or_version_is_refused() {
 
 #[test]
 fn least_used_log_gives_up_its_descriptor() {
-    let (_, folder, mut idle) = new_log(0);
+    let (sim, folder, mut idle) = new_log(0);
     folder.set_max_open_files(2);
     fill(&mut idle, 1);
     idle.sync().unwrap();
@@ -100,6 +100,7 @@ fn least_used_log_gives_up_its_descriptor() {
         log.sync().unwrap();
         log
     });
+    sim.drop_caches();
     let open = expect_chore(&mut idle, &plain(1));
     idle.finish(open.run().unwrap());
     fill(&mut idle, 1);

@@ -8,6 +8,7 @@ mod faults;
 mod fixtures;
 mod folder;
 mod idempotence;
+mod journal;
 mod model;
 mod reader;
 mod reads;

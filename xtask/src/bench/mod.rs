@@ -5,6 +5,7 @@ mod clients;
 mod cluster;
 mod load;
 mod machine;
+mod partitions;
 mod report;
 mod rows;
 mod session;
@@ -33,7 +34,7 @@ const PROMPT_DELETION: [&str; 2] =
 #[derive(Debug, clap::Args)]
 pub(crate) struct Options {
     /// Run only the rows whose names start with one of these: small, ingest, zstd, catch-up,
-    /// delivery, synced-1, synced-64, memory, defaults, transactions, restart, cluster-small, cluster-ingest,
+    /// delivery, synced-1, synced-64, memory, defaults, transactions, restart, partitions, cluster-small, cluster-ingest,
     /// cluster-delivery, cluster-defaults, cluster-failover, client-producer, client-consumer,
     /// client-send
     filters: Vec<String>,
@@ -59,9 +60,10 @@ pub(crate) fn run(options: &Options) -> Result<ExitCode> {
     let selected = |name: &str| filters.is_empty() || filters.iter().any(|f| name.starts_with(f));
     let rows: Vec<_> = ROWS.iter().filter(|row| selected(row.name)).collect();
     let client_rows = Vec::from_iter(clients::ROWS.into_iter().filter(|row| selected(row)));
+    let partition_rows = Vec::from_iter(partitions::ROWS.iter().filter(|row| selected(row.name)));
     let cluster_rows = Vec::from_iter(cluster::ROWS.iter().filter(|row| selected(row.name)));
     ensure!(
-        rows.len() + cluster_rows.len() + client_rows.len() > 0,
+        rows.len() + partition_rows.len() + cluster_rows.len() + client_rows.len() > 0,
         "no row's name starts with any of {filters:?}"
     );
     if cfg!(debug_assertions) && !options.unoptimised {
@@ -77,6 +79,9 @@ pub(crate) fn run(options: &Options) -> Result<ExitCode> {
         .transpose()?;
     for contender in contenders.iter().filter(|_| !rows.is_empty()) {
         report.results.push(session::measure(contender, &rows, options.runs)?);
+    }
+    for contender in contenders.iter().filter(|_| !partition_rows.is_empty()) {
+        report.results.push(partitions::measure(contender, &partition_rows, options.runs)?);
     }
     for contender in &contenders {
         let mut rows = cluster_rows.clone();
@@ -99,7 +104,7 @@ pub(crate) fn run(options: &Options) -> Result<ExitCode> {
     }
     let path = peers::target().join("bench/results.json");
     fs::write(&path, serde_json::to_vec_pretty(&report)?)?;
-    println!("{}", report.markdown(&rows, &cluster_rows));
+    println!("{}", report.markdown(&rows, &partition_rows, &cluster_rows));
     eprintln!("Every run's raw figures are in {}", path.display());
     Ok(ExitCode::SUCCESS)
 }

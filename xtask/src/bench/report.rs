@@ -5,7 +5,7 @@ use serde::Serialize;
 use super::clients::{self, Laps};
 use super::rows::{Figure, Row};
 use super::session::Results;
-use super::{cluster, machine};
+use super::{cluster, machine, partitions};
 use crate::peers::Kind;
 
 /// The contender whose figures need no mark.
@@ -38,12 +38,17 @@ impl Report {
     pub(super) fn markdown(
         &self,
         rows: &[&Row],
+        partition_rows: &[&Row<partitions::Workload>],
         cluster_rows: &[&Row<cluster::Workload>],
     ) -> String {
         let brokers = (!rows.is_empty()).then(|| self.brokers("Scenario", rows));
+        let partitions =
+            (!partition_rows.is_empty()).then(|| self.brokers("Many partitions", partition_rows));
         let cluster = (!cluster_rows.is_empty()).then(|| self.brokers("Three nodes", cluster_rows));
         let clients = (!self.clients.is_empty()).then(|| clients::markdown(&self.clients));
-        let mut text = Vec::from_iter([brokers, cluster, clients].into_iter().flatten()).join("\n");
+        let mut text =
+            Vec::from_iter([brokers, partitions, cluster, clients].into_iter().flatten())
+                .join("\n");
         text += &format!("\n- Machine: {}.", self.machine);
         text += &format!(
             "\n- Runs per row: {}. Figures are medians; spread is highest less lowest, over the median.",
@@ -160,7 +165,7 @@ mod tests {
 
     fn table(results: Vec<Results>) -> Vec<String> {
         let rows: Vec<_> = ROWS.iter().filter(|row| row.name == "ingest").collect();
-        let text = Report { results, ..Report::new(3) }.markdown(&rows, &[]);
+        let text = Report { results, ..Report::new(3) }.markdown(&rows, &[], &[]);
         text.lines().skip(2).take(2).map(str::to_owned).collect()
     }
 

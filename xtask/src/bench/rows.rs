@@ -73,7 +73,8 @@ const ZSTD: Writes = Writes {
 };
 
 /// Nine records make a batch just over 1 KiB.
-const SYNCED: Writes = Writes { records_per_batch: 9, durability: Durability::Synced, ..INGEST };
+pub(super) const SYNCED: Writes =
+    Writes { records_per_batch: 9, durability: Durability::Synced, ..INGEST };
 
 pub(super) const ROWS: &[Row] = &[
     Row {
@@ -182,7 +183,7 @@ const fn gain(unit: &'static str, of: fn(&Sample) -> Option<f64>) -> Figure {
     Figure { unit, more_is_better: true, of }
 }
 
-const fn cost(unit: &'static str, of: fn(&Sample) -> Option<f64>) -> Figure {
+pub(super) const fn cost(unit: &'static str, of: fn(&Sample) -> Option<f64>) -> Figure {
     Figure { unit, more_is_better: false, of }
 }
 
@@ -200,5 +201,5 @@ pub(super) const CPU_PER_REQUEST: Figure =
 pub(super) const P50: Figure = cost("p50, µs", |s| s.p50_micros);
 pub(super) const P99: Figure = cost("p99, µs", |s| s.p99_micros);
 const IDLE_MEMORY: Figure = cost("idle, MiB", |s| s.idle_bytes.map(mib));
-const PEAK_MEMORY: Figure = cost("peak, MiB", |s| s.peak_bytes.map(mib));
+pub(super) const PEAK_MEMORY: Figure = cost("peak, MiB", |s| s.peak_bytes.map(mib));
 pub(super) const ELAPSED: Figure = cost("ms", |s| Some(s.seconds * 1e3));

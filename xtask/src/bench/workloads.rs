@@ -85,12 +85,13 @@ pub(super) fn write(
     let acks = if writes.durability == Durability::Unsynced { 1 } else { -1 };
     // Each connection visits every partition in turn, starting from a different one.
     let mut lanes = open_lanes(broker.address(), PRODUCE, |lane| {
+        let steps = ((writes.partitions + width - 1) / width).max(16);
         let request = |step: i32| {
-            let first = (lane * 4 + step) * width;
+            let first = (lane * steps / CONNECTIONS as i32 + step) * width;
             let partitions = (first..first + width).map(|n| n % writes.partitions);
             request::produce_to(topic, partitions.map(|n| (n, Some(batch.clone())))).with_acks(acks)
         };
-        (0..16).map(request).collect()
+        (0..steps).map(request).collect()
     })?;
     let request_bytes = batch.len() * width as usize;
     let limit = Limit { requests: writes.max_bytes / request_bytes, time };

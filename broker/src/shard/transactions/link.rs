@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use ottla_network::Stream;
@@ -12,12 +13,13 @@ use tokio::io::AsyncReadExt;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
-use super::PATIENCE;
 use super::wire::{self, Call};
 use crate::peer::{Lane, Peers, read_frame, write_frame};
 
 /// Further calls wait for their turn.
 const CONNECTIONS_PER_NODE: usize = 32;
+/// Longer than the other node takes to give up, so that only silence runs it out.
+const TIMEOUT: Duration = super::PATIENCE.saturating_add(Duration::from_secs(1));
 
 pub(super) struct Links {
     peers: Peers,
@@ -53,7 +55,7 @@ impl Links {
             lock(&line.idle).push(stream);
             postcard::from_bytes(&answer).map_err(io::Error::other)
         };
-        let answer = timeout(PATIENCE, exchange).await.unwrap_or_else(|late| {
+        let answer = timeout(TIMEOUT, exchange).await.unwrap_or_else(|late| {
             // Whatever silenced this connection has probably silenced the others.
             lock(&line.idle).clear();
             Err(late.into())

@@ -36,7 +36,7 @@ use crate::partitions::Partitions;
 use crate::peer::Peers;
 use crate::quorum::Quorum;
 
-/// How long a command, or a call to another node, may take. The asker is then told to try again.
+/// How long a command or a marker may take. The asker is then told to try again.
 const PATIENCE: Duration = Duration::from_secs(5);
 
 /// A handle on the transactions that this node coordinates, for use from any runtime.
@@ -88,12 +88,14 @@ impl Transactions {
 
     /// `None` if the id is not known.
     pub(crate) async fn describe(&self, id: &str) -> Result<Option<Transaction>, ErrorCode> {
+        self.confirm_leaderships().await?;
         let mailbox = self.0.shards.mailbox_of(id).await;
         send(mailbox, |answer| Request::Describe(Str::copy_of(id), answer)).await.await
     }
 
     /// Fails unless every shard answers, since a partial list would pass for the whole.
     pub(crate) async fn list(&self) -> Result<Vec<Listed>, ErrorCode> {
+        self.confirm_leaderships().await?;
         let lists = self.0.shards.ask_all(Request::List).await;
         Ok(lists.into_iter().collect::<Result<Vec<_>, _>>()?.into_iter().flatten().collect())
     }
@@ -107,6 +109,12 @@ impl Transactions {
     ) -> Result<(), ErrorCode> {
         let marking = Marking { producer, marker, leader_epoch: None, decided_at: None };
         self.0.scribe.write(topic, index, marking).await
+    }
+
+    /// An operator who is told that no coordinator has a transaction may abort one part of it.
+    async fn confirm_leaderships(&self) -> Result<(), ErrorCode> {
+        let confirmed = timeout(PATIENCE, self.0.shards.confirm_leaderships()).await;
+        confirmed.unwrap_or(Err(ErrorCode::COORDINATOR_NOT_AVAILABLE))
     }
 
     /// A coordinator that has been replaced without knowing it cannot record anything, but it could

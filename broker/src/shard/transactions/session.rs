@@ -1,12 +1,19 @@
 //! Answers the other nodes' calls about transactions.
 
 use std::io;
+use std::time::Duration;
 
 use bytes::Bytes;
 use ottla_network::{Handler, Host, Listener, Outcome, Server, ServerOptions};
+use ottla_protocol::ErrorCode;
+use tokio::time::timeout;
 
 use super::Transactions;
 use super::wire::{self, Call};
+
+/// An enlistment waits for its producer's last markers. If one of those is stuck, it must not keep
+/// a connection from the other producers for long.
+const ENLISTING: Duration = Duration::from_secs(1);
 
 struct Session(Transactions);
 
@@ -21,7 +28,10 @@ impl Transactions {
 impl Handler for Session {
     async fn handle(&mut self, frame: Bytes) -> Outcome {
         let answer = match postcard::from_bytes(&frame) {
-            Ok(Call::Enlist(enlistment)) => wire::encode(&self.0.vouch(enlistment).await),
+            Ok(Call::Enlist(enlistment)) => {
+                let verdict = timeout(ENLISTING, self.0.vouch(enlistment)).await;
+                wire::encode(&verdict.unwrap_or(Err(ErrorCode::CONCURRENT_TRANSACTIONS.0)))
+            }
             Ok(Call::Mark(markers)) => wire::encode(&self.0.0.scribe.write_all(&markers).await),
             Err(error) => return Outcome::close(error),
         };

@@ -43,9 +43,7 @@ impl Group {
     ) -> Result<()> {
         // Read first: a claim that still stands after this was the member's under this identity.
         let (member_id, epoch) = self.identity();
-        if let Some((_, lost)) = offsets.values().find(|(_, it)| it.lock().stage == Stage::Gone) {
-            return Err(taken_away(&lost.partition));
-        }
+        check_held(offsets)?;
         let topics = by_topic(offsets.iter().map(|(partition, (position, _))| {
             let offset = CommitPartition {
                 partition_index: partition.partition(),
@@ -76,6 +74,13 @@ impl Group {
             return Err(Error::left_out(connection.endpoint()));
         }
         let checked = results.into_iter().try_for_each(|it| Error::check(it.error_code, None));
-        checked.map_err(|error| refused(error).at(connection.endpoint()))
+        checked.map_err(|error| refused(error).at(connection.endpoint()))?;
+        // The member may have lost a partition and got it back meanwhile, with the offset from before.
+        check_held(offsets)
     }
+}
+
+fn check_held(offsets: &Offsets) -> Result<()> {
+    let lost = offsets.values().find(|(_, claim)| claim.lock().stage == Stage::Gone);
+    lost.map_or(Ok(()), |(_, claim)| Err(taken_away(&claim.partition)))
 }

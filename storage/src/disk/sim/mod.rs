@@ -67,6 +67,11 @@ impl SimDisk {
         lock(&self.0).capacity = Some(bytes);
     }
 
+    /// Makes it a file system that cannot be synced as a whole, for folders opened from now on.
+    pub fn sync_files_only(&self) {
+        lock(&self.0).can_sync_all = false;
+    }
+
     /// The total length of all files, which is what the capacity limits.
     pub fn used_bytes(&self) -> u64 {
         lock(&self.0).used_bytes()
@@ -124,6 +129,12 @@ impl Boot {
         Ok(File { boot: self.clone(), id, holds_lock: AtomicBool::new(false) })
     }
 
+    /// A file's name counts as cached if its first byte is.
+    pub(super) fn open_cached(&self, path: &Path) -> Option<File> {
+        let file = self.open(path, Mode::Write).ok()?;
+        file.is_cached(0..1).then_some(file)
+    }
+
     pub(super) fn stat(&self, path: &Path) -> io::Result<Node> {
         let mut machine = self.operate(("stat", path))?;
         let id = machine.resolve(path)?;
@@ -161,6 +172,11 @@ impl Boot {
 
     pub(super) fn total_bytes(&self) -> io::Result<u64> {
         Ok(self.operate("total_bytes")?.capacity.unwrap_or(UNLIMITED_BYTES))
+    }
+
+    /// Differs from call to call, given an operation in between.
+    pub(super) fn random(&self) -> u64 {
+        self.disk.operations()
     }
 
     /// Starts an operation that a fault stops before it has any effect.
@@ -231,6 +247,24 @@ impl File {
             (Some(Inode::File(file)), Some(_)) => file.drop_unsynced(),
             (Some(Inode::Directory(directory)), None) => directory.sync(),
             _ => {}
+        }
+        fault.map_or(Ok(()), Err)
+    }
+
+    pub(super) fn can_sync_all(&self) -> bool {
+        lock(&self.boot.disk.0).can_sync_all
+    }
+
+    pub(super) fn sync_all(&self) -> io::Result<()> {
+        let mut machine = lock(&self.boot.disk.0);
+        let fault = machine.begin(self.boot.number, "sync_all")?;
+        for inode in machine.inodes.values_mut() {
+            match (inode, &fault) {
+                (Inode::File(file), None) => file.sync(),
+                (Inode::File(file), Some(_)) => file.drop_unsynced(),
+                (Inode::Directory(directory), None) => directory.sync(),
+                (Inode::Directory(_), Some(_)) => {}
+            }
         }
         fault.map_or(Ok(()), Err)
     }

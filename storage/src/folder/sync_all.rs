@@ -1,0 +1,83 @@
+//! Syncing the whole file system, which is far cheaper than syncing thousands of files in it.
+//!
+//! It is also the one way to hear of a failed write to a file that has been closed since.
+
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use super::Folder;
+use crate::disk::File;
+use crate::error::Result;
+use crate::lock;
+
+/// Up to this many are better synced one by one, which waits for no other file's writes.
+pub(crate) const FEW_FILES: usize = 128;
+
+/// Numbers the syncs of a file system from 1, as they begin.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct SyncOfAll(u64);
+
+pub(super) struct FileSystem {
+    /// Open since before any write, so that it is told of every failure. `None` where such a sync
+    /// cannot be trusted.
+    handle: Option<Mutex<File>>,
+    begun: AtomicU64,
+    done: AtomicU64,
+}
+
+impl FileSystem {
+    pub(super) fn new(directory: File) -> Self {
+        let handle = directory.can_sync_file_system().then(|| Mutex::new(directory));
+        Self { handle, begun: 0.into(), done: 0.into() }
+    }
+}
+
+impl Folder {
+    /// Call it before opening this many logs. If they are many, it syncs them all at once where the
+    /// system can, so that each need not sync itself. Blocks.
+    pub fn prepare_to_open(&self, logs: usize) -> Result<()> {
+        if logs > FEW_FILES && self.can_sync_all() {
+            self.catch_up_with(SyncOfAll(1))
+        } else {
+            Ok(())
+        }
+    }
+
+    pub(crate) fn can_sync_all(&self) -> bool {
+        self.0.file_system.handle.is_some()
+    }
+
+    /// The first that covers all that has been written so far.
+    pub(crate) fn next_sync_of_all(&self) -> SyncOfAll {
+        SyncOfAll(self.0.file_system.begun.load(Ordering::SeqCst) + 1)
+    }
+
+    pub(crate) fn has_done(&self, sync: SyncOfAll) -> bool {
+        self.0.file_system.done.load(Ordering::SeqCst) >= sync.0
+    }
+
+    /// Whether all that earlier processes wrote is durable.
+    pub(super) fn has_synced_all(&self) -> bool {
+        self.has_done(SyncOfAll(1))
+    }
+
+    /// The folder [must be able to](Self::can_sync_all).
+    pub(crate) fn sync_all(&self) -> Result<()> {
+        self.catch_up_with(self.next_sync_of_all())
+    }
+
+    pub(super) fn catch_up_with(&self, sync: SyncOfAll) -> Result<()> {
+        let FileSystem { handle, begun, done } = &self.0.file_system;
+        if !self.has_done(sync) {
+            let handle =
+                lock(handle.as_ref().expect("only a folder that can sync all is asked to"));
+            self.check()?;
+            if !self.has_done(sync) {
+                let number = begun.fetch_add(1, Ordering::SeqCst) + 1;
+                handle.sync_file_system().map_err(|error| self.fail("sync", self.path(), error))?;
+                done.store(number, Ordering::SeqCst);
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,140 @@
+//! The records of the journal. Pure. `docs/formats.md` has their layout.
+
+use bytes::{Buf, BufMut};
+use crc_fast::crc32_iscsi;
+
+use crate::Offset;
+
+/// Each record begins on a page and fills its last, so that no write has to read the disk first.
+pub(super) const PAGE: usize = 4096;
+pub(super) const HEADER_BYTES: usize = 34;
+/// The most that an entry takes beside its batches.
+pub(super) const ENTRY_BYTES: usize = 2 + 255 + 40;
+
+const MAGIC: &[u8; 4] = b"OTJR";
+pub(super) const VERSION: u16 = 1;
+const APPEND: u8 = 0;
+const VOID: u8 = 1;
+
+/// One use of a file, from its start until it is emptied.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Pass {
+    /// The other file's is one more or one less.
+    pub(super) number: u64,
+    /// No client can know it, so what an earlier pass has left of a batch cannot pose as a record.
+    pub(super) salt: u64,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Header {
+    pub(super) version: u16,
+    pub(super) pass: Pass,
+    pub(super) body_bytes: usize,
+    body_checksum: u32,
+}
+
+/// Where some batches lie in a log.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Stretch {
+    pub(crate) log_id: [u8; 16],
+    /// Of their segment.
+    pub(crate) base: Offset,
+    pub(crate) position: u32,
+    pub(crate) len: u32,
+    /// The offset that follows them.
+    pub(crate) end: Offset,
+}
+
+pub(super) enum Entry {
+    /// The batches begin at this place in the record's body.
+    Append(Stretch, usize),
+    /// The log's earlier entries are not to be replayed.
+    Void,
+}
+
+impl Header {
+    /// `None` unless it is whole.
+    pub(super) fn parse(bytes: &[u8; HEADER_BYTES]) -> Option<Self> {
+        let (covered, checksum) = bytes.split_last_chunk()?;
+        let mut fields = covered.strip_prefix(MAGIC)?;
+        (u32::from_be_bytes(*checksum) == crc32_iscsi(covered)).then(|| Self {
+            version: fields.get_u16(),
+            pass: Pass { number: fields.get_u64(), salt: fields.get_u64() },
+            body_bytes: fields.get_u32() as usize,
+            body_checksum: fields.get_u32(),
+        })
+    }
+
+    pub(super) fn vouches_for(&self, body: &[u8]) -> bool {
+        crc32_iscsi(body) == self.body_checksum
+    }
+
+    pub(super) fn record_bytes(&self) -> usize {
+        (HEADER_BYTES + self.body_bytes).next_multiple_of(PAGE)
+    }
+}
+
+/// Fills in the header, for which `record` begins with room, and pads it.
+pub(super) fn seal(record: &mut Vec<u8>, pass: Pass) {
+    let (header, body) = record.split_at_mut(HEADER_BYTES);
+    let (covered, checksum) = header.split_at_mut(HEADER_BYTES - 4);
+    let mut fields = &mut *covered;
+    fields.put_slice(MAGIC);
+    fields.put_u16(VERSION);
+    fields.put_u64(pass.number);
+    fields.put_u64(pass.salt);
+    fields.put_u32(body.len() as u32);
+    fields.put_u32(crc32_iscsi(body));
+    checksum.copy_from_slice(&crc32_iscsi(covered).to_be_bytes());
+    record.resize(record.len().next_multiple_of(PAGE), 0);
+}
+
+/// Gives the room for the batches.
+pub(super) fn put_append<'a>(record: &'a mut Vec<u8>, log: &str, it: &Stretch) -> &'a mut [u8] {
+    put_start(record, APPEND, log);
+    record.put_slice(&it.log_id);
+    record.put_i64(it.base.get());
+    record.put_u32(it.position);
+    record.put_u32(it.len);
+    record.put_i64(it.end.get());
+    let start = record.len();
+    record.resize(start + it.len as usize, 0);
+    &mut record[start..]
+}
+
+pub(super) fn put_void(record: &mut Vec<u8>, log: &str) {
+    put_start(record, VOID, log);
+}
+
+fn put_start(record: &mut Vec<u8>, kind: u8, log: &str) {
+    record.put_u8(kind);
+    record.put_u8(log.len() as u8);
+    record.put_slice(log.as_bytes());
+}
+
+/// Each entry, with the name of its log. `None` if `body` is not made of entries.
+pub(super) fn entries(body: &[u8]) -> Option<Vec<(&str, Entry)>> {
+    let (mut rest, mut entries) = (body, Vec::new());
+    while let Ok(kind) = rest.try_get_u8() {
+        let name_bytes = rest.try_get_u8().ok()?.into();
+        let name = str::from_utf8(rest.split_off(..name_bytes)?).ok()?;
+        let entry = match kind {
+            VOID => Entry::Void,
+            APPEND => {
+                let stretch = Stretch {
+                    log_id: rest.split_off(..16)?.try_into().ok()?,
+                    base: Offset::new(rest.try_get_i64().ok()?),
+                    position: rest.try_get_u32().ok()?,
+                    len: rest.try_get_u32().ok()?,
+                    end: Offset::new(rest.try_get_i64().ok()?),
+                };
+                let place = body.len() - rest.len();
+                rest.split_off(..stretch.len as usize)?;
+                Entry::Append(stretch, place)
+            }
+            _ => return None,
+        };
+        entries.push((name, entry));
+    }
+    Some(entries)
+}

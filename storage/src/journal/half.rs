@@ -1,0 +1,122 @@
+//! One of the journal's two files, and the logs that rely on it.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::format::{self, PAGE, Pass};
+use crate::disk::{File, Mode};
+use crate::error::{Context, Result};
+use crate::folder::{FEW_FILES, Folder};
+use crate::log::Cover;
+
+/// A file grows by this much at a time. A write within its length changes no metadata, and so
+/// costs a cheaper sync.
+const GROWTH_BYTES: u64 = 1 << 20;
+
+#[derive(Debug)]
+pub(super) struct Half {
+    path: PathBuf,
+    /// With its length. `None` until it is first needed.
+    file: Option<(File, u64)>,
+    pub(super) pass: Pass,
+    /// Where the next record goes.
+    position: u64,
+    /// Whether a record may be in it, even if the write failed.
+    is_used: bool,
+    /// By the names of their logs.
+    pub(super) covers: BTreeMap<Arc<str>, Cover>,
+}
+
+/// How large the journal may grow.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Limits {
+    pub(super) half_bytes: u64,
+    pub(super) keep_free_bytes: u64,
+}
+
+impl Half {
+    pub(super) fn new(path: PathBuf) -> Self {
+        let (file, pass, position, is_used, covers) = Default::default();
+        Self { path, file, pass, position, is_used, covers }
+    }
+
+    pub(super) fn is_used(&self) -> bool {
+        self.is_used
+    }
+
+    /// Whether a record of that size fits, within the file or with the room that it may still take.
+    pub(super) fn has_room(
+        &mut self,
+        folder: &Folder,
+        bytes: usize,
+        limits: Limits,
+    ) -> Result<bool> {
+        let end = self.position + bytes.next_multiple_of(PAGE) as u64;
+        if end > limits.half_bytes {
+            return Ok(false);
+        }
+        let growth = end.next_multiple_of(GROWTH_BYTES).saturating_sub(self.open(folder)?);
+        Ok(end <= self.open(folder)?
+            || folder.free_bytes()? >= limits.keep_free_bytes.saturating_add(growth))
+    }
+
+    /// Makes `record` durable. It must [have room](Self::has_room).
+    pub(super) fn append(
+        &mut self,
+        folder: &Folder,
+        record: &mut Vec<u8>,
+        limits: Limits,
+    ) -> Result<()> {
+        if !std::mem::replace(&mut self.is_used, true) {
+            self.pass.salt = folder.disk().random();
+        }
+        format::seal(record, self.pass);
+        let (file, len) = self.file.as_mut().expect("it was opened to find the room");
+        let end = self.position + record.len() as u64;
+        if end > *len {
+            let grown = end.next_multiple_of(GROWTH_BYTES).min(limits.half_bytes);
+            record.resize((grown - self.position) as usize, 0);
+        }
+        file.write_all_at([record], self.position).context("write", &self.path)?;
+        *len = (self.position + record.len() as u64).max(*len);
+        folder.sync_file(file, &self.path)?;
+        self.position = end;
+        Ok(())
+    }
+
+    /// Syncs the segments that rely on it, and then empties it, durably.
+    pub(super) fn retire(&mut self, folder: &Folder) -> Result<()> {
+        if !self.is_used {
+            return Ok(());
+        }
+        if self.covers.len() > FEW_FILES && folder.can_sync_all() {
+            folder.sync_all()?;
+        } else {
+            self.covers.values().for_each(Cover::start_writeback);
+            self.covers.values().try_for_each(|cover| cover.sync(folder))?;
+        }
+        self.covers.values().for_each(Cover::note_synced);
+        empty(folder, &self.file.as_ref().expect("it has been used").0, &self.path)?;
+        (self.position, self.is_used, self.covers) = Default::default();
+        Ok(())
+    }
+
+    /// Gives the file's length.
+    fn open(&mut self, folder: &Folder) -> Result<u64> {
+        if let Some((_, len)) = &self.file {
+            return Ok(*len);
+        }
+        let file = folder.disk().open(&self.path, Mode::Create).context("create", &self.path)?;
+        let len = file.len().context("inspect", &self.path)?;
+        folder.sync_names()?;
+        Ok(self.file.insert((file, len)).1)
+    }
+}
+
+/// Wipes the first header, without which no record counts. That takes no new space.
+pub(super) fn empty(folder: &Folder, file: &File, path: &std::path::Path) -> Result<()> {
+    let bytes = file.len().context("inspect", path)?.min(format::HEADER_BYTES as u64);
+    file.write_all_at([&[0; format::HEADER_BYTES][..bytes as usize]], 0).context("write", path)?;
+    folder.sync_file(file, path)
+}

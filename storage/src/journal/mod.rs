@@ -1,0 +1,190 @@
+//! The folder's journal, with which one sync makes many logs durable.
+//!
+//! What a round of logs has appended is copied into one record, and only that is synced. The
+//! segments stay what readers read, and the journal is read only after a crash. Two files take
+//! turns. While one fills, the segments that rely on the other are synced, and it is emptied. If
+//! that is not done in time the round does it, and so producers are slowed to the disk's pace.
+//!
+//! Locks are taken in this order: the active file's, the spare one's, a log's directory.
+
+mod format;
+mod half;
+mod replay;
+
+use std::collections::BTreeSet;
+use std::mem;
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+
+pub(crate) use self::format::Stretch;
+use self::half::{Half, Limits};
+pub(crate) use self::replay::replay;
+use crate::error::{Error, Result};
+use crate::folder::Folder;
+use crate::{SyncTicket, lock};
+
+pub(crate) const FILES: [&str; 2] = ["+journal-0", "+journal-1"];
+const DEFAULT_BYTES: u64 = 256 << 20;
+/// Writing more than this twice costs more than a sync of its own.
+const MAX_STRETCH_BYTES: usize = 512 << 10;
+/// A larger round takes several records, and a sync for each.
+const MAX_RECORD_BYTES: usize = 4 << 20;
+
+#[derive(Debug)]
+pub(crate) struct Journal {
+    active: Mutex<Active>,
+    spare: Mutex<Half>,
+    /// Whether the spare file has yet to be emptied.
+    wants_trim: AtomicBool,
+}
+
+#[derive(Debug)]
+struct Active {
+    half: Half,
+    limits: Limits,
+    /// The logs that relied on the spare file, and may still.
+    earlier: BTreeSet<Arc<str>>,
+    record: Vec<u8>,
+}
+
+impl Folder {
+    /// Bounds the journal, through which a [`Syncer`](crate::Syncer) covers many logs with one
+    /// sync: 256 MiB unless set, and 0 for none. That is also the most that is replayed after a
+    /// crash. It grows only while the disk would still have `keep_free_bytes`.
+    pub fn set_journal_bytes(&self, bytes: u64, keep_free_bytes: u64) {
+        let half_bytes = bytes / 2 - bytes / 2 % format::PAGE as u64;
+        lock(&self.journal().active).limits = Limits { half_bytes, keep_free_bytes };
+    }
+
+    /// Whether half of the journal is full. Takes no lock.
+    pub fn journal_wants_trim(&self) -> bool {
+        self.journal().wants_trim.load(Ordering::Relaxed)
+    }
+
+    /// Frees the half that is full, by syncing the segments that rely on it. Blocks. Call it beside
+    /// the syncer, which otherwise has to stop and do it once the other half is full too.
+    pub fn trim_journal(&self) -> Result<()> {
+        let mut spare = lock(&self.journal().spare);
+        self.journal().wants_trim.store(false, Ordering::Relaxed);
+        spare.retire(self)
+    }
+
+    /// Frees all of the journal, so that no log relies on it for what was synced so far. Blocks.
+    pub fn empty_journal(&self) -> Result<()> {
+        self.trim_journal()?;
+        self.journal().switch(self, &mut lock(&self.journal().active))?;
+        self.trim_journal()
+    }
+}
+
+impl Journal {
+    pub(crate) fn new(folder: &Path) -> Self {
+        let [half, spare] = FILES.map(|name| Half::new(folder.join(name)));
+        let limits = Limits { half_bytes: DEFAULT_BYTES / 2, keep_free_bytes: DEFAULT_BYTES };
+        let active = Active { half, limits, earlier: BTreeSet::new(), record: Vec::new() };
+        Self { active: Mutex::new(active), spare: Mutex::new(spare), wants_trim: false.into() }
+    }
+
+    /// Makes durable what it can of `tickets`, and tells for each whether it did. The rest are to
+    /// be synced by themselves, which also brings any error to light.
+    pub(crate) fn cover(&self, folder: &Folder, tickets: &[SyncTicket]) -> Vec<bool> {
+        let (mut active, mut covered) = (lock(&self.active), vec![false; tickets.len()]);
+        let max_record = MAX_RECORD_BYTES.min(active.limits.half_bytes as usize);
+        let size = |ticket: &SyncTicket| {
+            let bytes = ticket.stretch_in(folder)?.1.len as usize + format::ENTRY_BYTES;
+            let is_worth_it = bytes <= MAX_STRETCH_BYTES || ticket.needs_sync_of_all();
+            (is_worth_it && format::HEADER_BYTES + bytes <= max_record).then_some(bytes)
+        };
+        let mut waiting = (tickets.iter().zip(&mut covered))
+            .filter_map(|(ticket, covered)| Some((size(ticket)?, ticket, covered)))
+            .peekable();
+        while waiting.peek().is_some() {
+            let (mut bytes, mut group) = (format::HEADER_BYTES, Vec::new());
+            while let Some((more, ticket, covered)) =
+                waiting.next_if(|it| bytes + it.0 <= max_record)
+            {
+                bytes += more;
+                group.push((ticket, covered));
+            }
+            let written = self.append(folder, &mut active, bytes, |half, record| {
+                group.retain(|(ticket, _)| copy(folder, ticket, half, record));
+            });
+            match written {
+                Ok(true) => group.into_iter().for_each(|(_, covered)| *covered = true),
+                Ok(false) => break,
+                Err(error) => {
+                    tracing::debug!(%error, "the journal was passed by");
+                    break;
+                }
+            }
+        }
+        covered
+    }
+
+    /// Whether it may have entries for a log of that name.
+    pub(crate) fn mentions(&self, log: &str) -> bool {
+        let active = lock(&self.active);
+        active.half.covers.contains_key(log) || active.earlier.contains(log)
+    }
+
+    /// Durably keeps the entries of `log` so far from being replayed. It must not need them, and
+    /// its tickets so far must be void.
+    pub(crate) fn void(&self, folder: &Folder, log: &str) -> Result<()> {
+        let mut active = lock(&self.active);
+        let bytes = format::HEADER_BYTES + format::ENTRY_BYTES;
+        let put = |_: &mut Half, record: &mut Vec<u8>| format::put_void(record, log);
+        if !matches!(self.append(folder, &mut active, bytes, put), Ok(true)) {
+            // This takes no room.
+            self.switch(folder, &mut active)?;
+            lock(&self.spare).retire(folder)?;
+        }
+        Ok(())
+    }
+
+    /// Writes and syncs the record of up to `bytes` that `fill` makes. False if there is no room.
+    fn append(
+        &self,
+        folder: &Folder,
+        active: &mut Active,
+        bytes: usize,
+        fill: impl FnOnce(&mut Half, &mut Vec<u8>),
+    ) -> Result<bool, Error> {
+        folder.check()?;
+        if !active.half.has_room(folder, bytes, active.limits)? {
+            self.switch(folder, active)?;
+            if !active.half.has_room(folder, bytes, active.limits)? {
+                return Ok(false);
+            }
+        }
+        let Active { half, limits, record, .. } = active;
+        record.clear();
+        record.resize(format::HEADER_BYTES, 0);
+        fill(half, record);
+        half.append(folder, record, *limits).map(|()| true)
+    }
+
+    /// Goes on in the other file, unless this one is empty.
+    fn switch(&self, folder: &Folder, active: &mut Active) -> Result<()> {
+        if active.half.is_used() {
+            let mut spare = lock(&self.spare);
+            spare.retire(folder)?;
+            spare.pass.number = active.half.pass.number + 1;
+            mem::swap(&mut active.half, &mut spare);
+            active.earlier = spare.covers.keys().cloned().collect();
+            self.wants_trim.store(true, Ordering::Relaxed);
+        }
+        Ok(())
+    }
+}
+
+/// Adds a ticket's batches to `record`, and tells whether it could.
+fn copy(folder: &Folder, ticket: &SyncTicket, half: &mut Half, record: &mut Vec<u8>) -> bool {
+    let (log, stretch) = ticket.stretch_in(folder).expect("it was chosen for that");
+    let before = record.len();
+    match ticket.copy_stretch(format::put_append(record, log, &stretch)) {
+        Some(cover) => drop(half.covers.insert(log.clone(), cover)),
+        None => record.truncate(before),
+    }
+    record.len() > before
+}

@@ -1,0 +1,140 @@
+//! Writes what a crash has left in the journal back into the segments, before any log is opened.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use super::format::{self, Entry, HEADER_BYTES, Header, PAGE, Pass, Stretch};
+use super::{FILES, MAX_RECORD_BYTES, half};
+use crate::disk::{File, Mode};
+use crate::error::{Cause, Context, Error, Result};
+use crate::folder::{FEW_FILES, Folder};
+use crate::log::Restoration;
+
+/// Stretches that follow each other are written together, up to this size.
+const WRITE_BYTES: usize = 1 << 20;
+
+/// A file that has records.
+struct Source {
+    file: File,
+    path: PathBuf,
+    len: u64,
+    pass: Pass,
+}
+
+/// By log, in order: some batches, and where in which source they are.
+type Found<'a> = BTreeMap<String, Vec<(Stretch, &'a Source, u64)>>;
+
+/// Leaves the journal empty. If it is interrupted, the next call does it all again.
+pub(crate) fn replay(folder: &Folder) -> Result<()> {
+    let sources = FILES.iter().filter_map(|name| Source::open(folder, name).transpose());
+    let mut sources = sources.collect::<Result<Vec<_>>>()?;
+    sources.sort_by_key(|source| source.pass.number);
+    let mut found = Found::new();
+    sources.iter().try_for_each(|source| source.scan(&mut found))?;
+
+    let syncs_each = found.len() <= FEW_FILES || !folder.can_sync_all();
+    let (mut buffer, mut restored) = (Vec::new(), Vec::new());
+    for (name, stretches) in &found {
+        let Some(mut log) = Restoration::begin(folder, name, syncs_each)? else { continue };
+        let follows = |(a, ..): &(Stretch, _, _), (b, ..): &(Stretch, _, _)| {
+            (a.log_id, a.base, a.position + a.len) == (b.log_id, b.base, b.position)
+        };
+        for run in stretches.chunk_by(follows) {
+            let mut start = run[0].0.position;
+            for (place, &(stretch, source, position)) in run.iter().enumerate() {
+                let filled = buffer.len();
+                buffer.resize(filled + stretch.len as usize, 0);
+                source.read(&mut buffer[filled..], position)?;
+                if buffer.len() >= WRITE_BYTES || place + 1 == run.len() {
+                    log.write(
+                        Stretch { position: start, len: buffer.len() as u32, ..stretch },
+                        &buffer,
+                    )?;
+                    start += buffer.len() as u32;
+                    buffer.clear();
+                }
+            }
+        }
+        restored.push(log.finish()?);
+    }
+    if !syncs_each {
+        folder.sync_all()?;
+    }
+    restored.iter().flatten().for_each(|restored| restored.note_synced(folder));
+    // The older first, since the newer may void its entries.
+    sources.iter().try_for_each(|source| half::empty(folder, &source.file, &source.path))
+}
+
+impl Source {
+    fn open(folder: &Folder, name: &str) -> Result<Option<Self>> {
+        let path = folder.path().join(name);
+        let Some(file) = folder.disk().open(&path, Mode::Write).optional("open", &path)? else {
+            return Ok(None);
+        };
+        // A killed process may have left unsynced a record, or the wiping of a header. What is
+        // replayed now must be what a power cut in the middle of that would leave.
+        folder.sync_file(&file, &path)?;
+        let len = file.len().context("inspect", &path)?;
+        let mut source = Self { file, path, len, pass: Pass::default() };
+        let Some(first) = source.header_at(0)? else { return Ok(None) };
+        if first.version != format::VERSION {
+            let (path, found, known) = (source.path, first.version, format::VERSION);
+            return Err(Cause::Unsupported { path, found, known }.into());
+        }
+        source.pass = first.pass;
+        Ok(Some(source))
+    }
+
+    fn scan<'a>(&'a self, found: &mut Found<'a>) -> Result<()> {
+        let (mut position, mut body) = (0, Vec::new());
+        while let Some(header) = self.header_at(position)?.filter(|it| it.pass == self.pass) {
+            let start = position + HEADER_BYTES as u64;
+            if header.body_bytes > MAX_RECORD_BYTES || start + header.body_bytes as u64 > self.len {
+                break;
+            }
+            body.resize(header.body_bytes, 0);
+            self.read(&mut body, start)?;
+            if !header.vouches_for(&body) {
+                break;
+            }
+            for (log, entry) in format::entries(&body).ok_or_else(|| self.damage(position))? {
+                match (entry, found.get_mut(log)) {
+                    (Entry::Void, _) => drop(found.remove(log)),
+                    (Entry::Append(it, at), Some(all)) => all.push((it, self, start + at as u64)),
+                    (Entry::Append(it, at), None) => {
+                        found.insert(log.to_owned(), vec![(it, self, start + at as u64)]);
+                    }
+                }
+            }
+            position += header.record_bytes() as u64;
+        }
+        // Each record is synced before the next is written, so only the last can be torn. The next
+        // one would begin within this distance.
+        for later in (position..=position + MAX_RECORD_BYTES as u64).step_by(PAGE).skip(1) {
+            if self.header_at(later)?.is_some_and(|header| header.pass == self.pass) {
+                return Err(self.damage(position));
+            }
+        }
+        Ok(())
+    }
+
+    fn header_at(&self, position: u64) -> Result<Option<Header>> {
+        if position + HEADER_BYTES as u64 > self.len {
+            return Ok(None);
+        }
+        let mut bytes = [0; HEADER_BYTES];
+        self.read(&mut bytes, position).map(|()| Header::parse(&bytes))
+    }
+
+    fn read(&self, buffer: &mut [u8], position: u64) -> Result<()> {
+        self.file.read_exact_at(buffer, position).context("read", &self.path)
+    }
+
+    fn damage(&self, position: u64) -> Error {
+        let problem = format_args!(
+            "the record at byte {position} had been synced, and is not whole; to go on, remove \
+             both journal files, which after a power cut loses the newest records"
+        );
+        Error::damaged(&self.path, problem)
+    }
+}

@@ -1,0 +1,101 @@
+//! Putting batches from the journal back into a log that is not open.
+
+use std::path::PathBuf;
+
+use super::mark;
+use super::state::State;
+use crate::Offset;
+use crate::disk::{File, Mode};
+use crate::error::{Context, ErrorKind, Result};
+use crate::folder::Folder;
+use crate::journal::Stretch;
+use crate::segment::{Extent, FileKind};
+
+pub(crate) struct Restoration<'a> {
+    folder: &'a Folder,
+    directory: PathBuf,
+    id: [u8; 16],
+    /// The last segment of its checkpoint. Nothing before the end of that is touched: it is synced
+    /// already, and may have been compacted or deleted since.
+    checkpointed: Extent,
+    syncs: bool,
+    /// The segment that is being written.
+    open: Option<(Offset, File, PathBuf)>,
+    end: Option<Offset>,
+}
+
+/// A log whose records below `end` are all in its segments.
+pub(crate) struct Restored {
+    directory: PathBuf,
+    end: Offset,
+}
+
+impl<'a> Restoration<'a> {
+    /// `None` if the log is gone, or is so damaged that it will not open. Unless it `syncs`, the
+    /// caller must.
+    pub(crate) fn begin(folder: &'a Folder, name: &str, syncs: bool) -> Result<Option<Self>> {
+        if !folder.has_file(name)? {
+            return Ok(None);
+        }
+        let directory = folder.path().join(name);
+        let state = match State::read_in(folder, &directory) {
+            Err(error) if error.kind() == ErrorKind::Damaged => {
+                tracing::warn!(%error, "the journal's records for a log were dropped");
+                return Ok(None);
+            }
+            state => state?,
+        };
+        let checkpointed = state.segments.last().expect("a state has a segment").extent;
+        Ok(Some(Self {
+            folder,
+            directory,
+            id: state.id,
+            checkpointed,
+            syncs,
+            open: None,
+            end: None,
+        }))
+    }
+
+    /// Writes even what seems to be there: after a failed sync, that may be only in the cache.
+    pub(crate) fn write(&mut self, stretch: Stretch, bytes: &[u8]) -> Result<()> {
+        if stretch.log_id != self.id || stretch.end <= self.checkpointed.end {
+            return Ok(());
+        }
+        if self.open.as_ref().is_none_or(|(base, ..)| *base != stretch.base) {
+            self.close()?;
+            let path = self.directory.join(FileKind::Batches.name(stretch.base));
+            // On a full disk, retention unlinks segments before a checkpoint says so.
+            let file = self.folder.disk().open(&path, Mode::Write).optional("open", &path)?;
+            self.open = file.map(|file| (stretch.base, file, path));
+        }
+        if let Some((_, file, path)) = &self.open {
+            let kept =
+                if stretch.base == self.checkpointed.base { self.checkpointed.size } else { 0 };
+            let skipped = kept.saturating_sub(stretch.position.into()).min(bytes.len() as u64);
+            let position = u64::from(stretch.position) + skipped;
+            file.write_all_at([&bytes[skipped as usize..]], position).context("restore", path)?;
+        }
+        self.end = Some(stretch.end);
+        Ok(())
+    }
+
+    pub(crate) fn finish(mut self) -> Result<Option<Restored>> {
+        self.close()?;
+        Ok(self.end.map(|end| Restored { directory: self.directory, end }))
+    }
+
+    fn close(&mut self) -> Result<()> {
+        match self.open.take().filter(|_| self.syncs) {
+            Some((_, file, path)) => self.folder.sync_file(&file, &path),
+            None => Ok(()),
+        }
+    }
+}
+
+impl Restored {
+    /// Once it is synced, makes recovery take a flaw below its end for damage.
+    pub(crate) fn note_synced(&self, folder: &Folder) {
+        mark::raise_in(folder, &self.directory, self.end);
+    }
+}

@@ -1,0 +1,201 @@
+//! The rows of many partitions: 64 batches of 1 KiB in each request, with acks=all.
+//!
+//! They have a broker to themselves. Creating and deleting so many partitions takes Kafka minutes,
+//! so the rows of one size share a topic, and it stays.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+use std::{slice, thread};
+
+use anyhow::Result;
+use ottla_client::Client;
+
+use super::rows::{
+    CPU_PER_GIB, Durability, ELAPSED, Figure, MIB, PEAK_MEMORY, Row, SYNCED, Sample, THROUGHPUT,
+    Writes, cost,
+};
+use super::session::{self, Contender, Results, Session};
+use super::workloads;
+use crate::peers::{Kind, wait_for};
+use crate::wire::{Connection, Topic, request};
+
+const MOST: i32 = 10_000;
+/// With the byte limit, long enough for Ottla's journal to be emptied several times.
+const RUN_TIME: Duration = Duration::from_secs(4);
+const CREATION: Duration = Duration::from_secs(300);
+const IDLE_CPU: Figure = cost("% of a core", |s| Some(s.broker_cpu_seconds? * 100.0 / s.seconds));
+
+#[derive(Debug)]
+pub(super) enum Workload {
+    Write(i32, Durability),
+    Idle,
+    Memory,
+    Restart,
+}
+
+macro_rules! writing {
+    ($count:literal, $shown:literal, $durability:ident, $word:literal, $target:expr) => {
+        Row {
+            name: concat!("partitions-", $count, "-", $word),
+            title: concat!($shown, " partitions, ", $word),
+            workload: Workload::Write($count, Durability::$durability),
+            warm_up_seconds: if $count == 64 { 6 } else { 3 },
+            figures: &[(THROUGHPUT, Some($target)), (CPU_PER_GIB, None)],
+        }
+    };
+}
+
+pub(super) const ROWS: &[Row<Workload>] = &[
+    writing!(64, "64", Unsynced, "unsynced", 2.5),
+    writing!(64, "64", Synced, "synced", 50.0),
+    writing!(1000, "1,000", Unsynced, "unsynced", 2.0),
+    writing!(1000, "1,000", Synced, "synced", 40.0),
+    Row {
+        name: "partitions-10000-idle",
+        title: "10,000 partitions, idle",
+        workload: Workload::Idle,
+        warm_up_seconds: 0,
+        figures: &[(IDLE_CPU, None)],
+    },
+    writing!(10000, "10,000", Unsynced, "unsynced", 4.0),
+    writing!(10000, "10,000", Synced, "synced", 50.0),
+    Row {
+        name: "partitions-10000-memory",
+        title: "Resident memory over these rows",
+        workload: Workload::Memory,
+        warm_up_seconds: 0,
+        figures: &[(PEAK_MEMORY, None)],
+    },
+    Row {
+        name: "partitions-10000-restart",
+        title: "`kill -9` after these rows, restart, first acknowledgement",
+        workload: Workload::Restart,
+        warm_up_seconds: 0,
+        figures: &[(ELAPSED, None)],
+    },
+];
+
+struct Bench {
+    session: Session,
+    kind: Kind,
+    topics: BTreeMap<i32, Shared>,
+}
+
+/// A topic, and how many records it must hold.
+type Shared = (Topic, usize);
+
+pub(super) fn measure(contender: &Contender, rows: &[&Row<Workload>], runs: u8) -> Result<Results> {
+    let kind = contender.program.kind();
+    let mut bench = Bench { session: Session::start(contender)?, kind, topics: BTreeMap::new() };
+    let mut results = Results { contender: contender.name, kind, rows: BTreeMap::new() };
+    for row in rows {
+        let start = Instant::now();
+        let samples = bench.row(row, runs);
+        bench.session.broker.check_alive()?;
+        results.add(row, samples, start)?;
+    }
+    bench.session.broker.discard()?;
+    Ok(results)
+}
+
+impl Bench {
+    fn row(&mut self, row: &Row<Workload>, runs: u8) -> Result<Vec<Sample>> {
+        match row.workload {
+            Workload::Write(partitions, durability) => {
+                let warm_up = session::warm_up(self.kind, row.warm_up_seconds);
+                self.write(partitions, durability, warm_up, runs)
+            }
+            Workload::Idle => {
+                self.topic(MOST)?;
+                let rest = || {
+                    thread::sleep(RUN_TIME);
+                    Ok(Sample::default())
+                };
+                Ok(vec![workloads::timed(slice::from_ref(&self.session.broker), rest)?])
+            }
+            Workload::Memory => {
+                let peak_bytes = self.session.broker.process()?.peak_memory();
+                Ok(vec![Sample { peak_bytes, ..Sample::default() }])
+            }
+            // Kafka takes minutes.
+            Workload::Restart if self.kind == Kind::Kafka => Ok(Vec::new()),
+            Workload::Restart => {
+                let (topic, records) = self.topic(MOST)?;
+                let sample = workloads::restart(&mut self.session.broker, &topic)?;
+                workloads::read_back(&self.session.broker, &topic, records + 1)?;
+                Ok(vec![sample])
+            }
+        }
+    }
+
+    fn write(
+        &mut self,
+        partitions: i32,
+        durability: Durability,
+        warm_up: Duration,
+        runs: u8,
+    ) -> Result<Vec<Sample>> {
+        let (topic, mut records) = self.topic(partitions)?;
+        if durability == Durability::Synced {
+            self.start_syncing(&topic)?;
+        }
+        let writes = Writes {
+            partitions,
+            partitions_per_request: 64,
+            durability: Durability::Synced,
+            max_bytes: 512 * MIB,
+            ..SYNCED
+        };
+        let (broker, mut samples) = (&self.session.broker, Vec::new());
+        for time in [warm_up].into_iter().chain((0..runs).map(|_| RUN_TIME)) {
+            self.session.touch_page_cache(2 * writes.max_bytes)?;
+            nix::unistd::sync();
+            let (sample, more) = workloads::write(broker, &topic, &writes, time)?;
+            samples.push(sample);
+            records += more;
+        }
+        workloads::read_back(broker, &topic, records)?;
+        self.topics.insert(partitions, (topic, records));
+        Ok(samples.split_off(1))
+    }
+
+    /// Creates it, unsynced, unless an earlier row has.
+    fn topic(&mut self, partitions: i32) -> Result<Shared> {
+        if let Some(known) = self.topics.get(&partitions) {
+            return Ok(known.clone());
+        }
+        let (name, address) = (format!("many-{partitions}"), self.session.broker.address());
+        // Kafka takes at most 10,000 records of metadata in one go, and the topic itself is one.
+        let first =
+            request::new_topic(&name, 1, session::topic_settings(Durability::Unsynced, self.kind));
+        Connection::open(address)?.call(7, &request::create_topics([first]))?;
+        Connection::open(address)?.await_topic(&name)?;
+        self.administer(async |admin| admin.grow_topic(&name, partitions).await)?;
+        let topic = wait_for(&format!("{partitions} partitions"), CREATION, || {
+            let served = Connection::open(address)?.await_topic(&name).ok();
+            Ok(served.filter(|topic| topic.partitions == partitions))
+        })?;
+        Ok(self.topics.entry(partitions).or_insert((topic, 0)).clone())
+    }
+
+    fn start_syncing(&self, topic: &Topic) -> Result<()> {
+        self.administer(async |admin| {
+            let change = admin.alter_topic(&topic.name).set("flush.messages", "1");
+            if self.kind == Kind::Ottla { change.unset("ack.fsync").await } else { change.await }
+        })?;
+        // Kafka applies it in the background.
+        thread::sleep(Duration::from_secs(1));
+        Ok(())
+    }
+
+    fn administer(
+        &self,
+        change: impl AsyncFnOnce(ottla_client::admin::Admin) -> ottla_client::Result<()>,
+    ) -> Result<()> {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        Ok(runtime.block_on(async {
+            let client = Client::connect(self.session.broker.address().to_string()).await?;
+            change(client.admin().timeout(CREATION)).await
+        })?)
+    }
+}
