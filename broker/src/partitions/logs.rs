@@ -148,6 +148,22 @@ impl Wanted {
     }
 }
 
+/// Gets ahead with the logs that [`Wanted::open`] would create one by one.
+pub(super) fn create_in_bulk(folders: &[Arc<DataFolder>], wanted: &[Wanted]) {
+    let is_new = |it: &&Wanted| {
+        let is_absent =
+            |folder: &Arc<DataFolder>| matches!(folder.storage.has_file(&it.name), Ok(false));
+        !it.should_exist && !it.must_start_empty && folders.iter().all(is_absent)
+    };
+    for folder in folders {
+        let placed = wanted.iter().filter(|it| it.directory == Some(folder.id)).filter(is_new);
+        let logs = Vec::from_iter(placed.map(|it| (it.name.clone(), it.topic.to_bytes())));
+        if let Err(error) = folder.storage.create_in_bulk(&logs) {
+            folder.report(&error);
+        }
+    }
+}
+
 /// What this leaves behind after an error, the next start sweeps up.
 pub(super) fn delete(folders: &[Arc<DataFolder>], name: &str) {
     for folder in folders {

@@ -183,22 +183,33 @@ impl Reconciler {
     }
 
     async fn open(&self, topics: &mut [HostedTopic]) {
-        let mut jobs = Vec::new();
+        let (mut places, mut wanted) = (Vec::new(), Vec::new());
         for (place, topic) in topics.iter().enumerate() {
             for index in
                 (0..topic.slots.len()).filter(|&index| topic.slots[index].is_worth_opening())
             {
-                let wanted = Wanted::new(topic, index, self.config.node_id, self.is_recovering);
-                let (partitions, now_ms) = (self.partitions.clone(), self.partitions.now_ms());
-                jobs.push(move || {
-                    let slot = wanted.open(&partitions.folders, now_ms);
-                    partitions.opening.advance();
-                    (place, index, slot)
-                });
+                places.push((place, index));
+                wanted.push(Wanted::new(topic, index, self.config.node_id, self.is_recovering));
             }
         }
-        self.partitions.opening.begin(jobs.len());
-        for (place, index, slot) in self.run_all(jobs).await {
+        self.partitions.opening.begin(wanted.len());
+        if wanted.len() > 1 && !self.is_recovering {
+            let folders = self.partitions.folders.clone();
+            let create = move || {
+                logs::create_in_bulk(&folders, &wanted);
+                wanted
+            };
+            wanted = self.partitions.pool.run(create).await;
+        }
+        let jobs = places.into_iter().zip(wanted).map(|(at, wanted)| {
+            let (partitions, now_ms) = (self.partitions.clone(), self.partitions.now_ms());
+            move || {
+                let slot = wanted.open(&partitions.folders, now_ms);
+                partitions.opening.advance();
+                (at, slot)
+            }
+        });
+        for ((place, index), slot) in self.run_all(jobs.collect()).await {
             topics[place].slots[index] = slot;
         }
     }

@@ -8,7 +8,7 @@ use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};
 use ottla_storage::{Chore, Error, Folder};
 use tokio::sync::Notify;
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::cleaner::Cleaner;
 use super::{DataFolder, Partition, Partitions, retention};
@@ -18,6 +18,8 @@ use crate::config::Config;
 const RESYNC_PAUSE: Duration = Duration::from_millis(100);
 /// How often a full folder is measured, and its retention applied.
 const ROOM_CHECK_PAUSE: Duration = Duration::from_secs(1);
+/// This long without a sync means that a load is over.
+const QUIET: Duration = Duration::from_secs(1);
 /// This many checkpoints begin together, so that they can share a sync of the whole file system.
 const CHECKPOINTS_AT_ONCE: usize = 4096;
 
@@ -82,17 +84,33 @@ impl Upkeep {
         }
     }
 
+    /// Once a load that has filled half a journal is over, the rest is emptied too, so that a crash
+    /// leaves little to replay.
     async fn trim_journals(&self) -> Infallible {
+        let folders = &self.partitions.folders;
+        let rounds = || folders.iter().map(|it| it.sync_times.get_sample_count()).sum::<u64>();
         loop {
             self.bells.trim_wanted.notified().await;
-            let full = self.partitions.folders.iter().filter(|it| it.storage.journal_wants_trim());
-            let trims = full.map(|folder| async move {
-                if let Err(error) = folder.tend_journal(Folder::trim_journal).await {
-                    folder.report(&error);
+            loop {
+                self.tend_journals(Folder::trim_journal).await;
+                let before = rounds();
+                if timeout(QUIET, self.bells.trim_wanted.notified()).await.is_err()
+                    && rounds() == before
+                {
+                    break self.tend_journals(Folder::empty_journal).await;
                 }
-            });
-            join_all(trims).await;
+            }
         }
+    }
+
+    async fn tend_journals(&self, work: fn(&Folder) -> Result<(), Error>) {
+        let healthy = self.partitions.folders.iter().filter(|folder| !folder.is_failed());
+        let tend = async |folder: &Arc<DataFolder>| {
+            if let Err(error) = folder.tend_journal(work).await {
+                folder.report(&error);
+            }
+        };
+        join_all(healthy.map(tend)).await;
     }
 
     async fn watch_folders(&self, vital: &DataFolder) -> Error {
@@ -134,11 +152,7 @@ impl Upkeep {
                 }
             }
             if is_round {
-                for folder in self.partitions.folders.iter().filter(|folder| !folder.is_failed()) {
-                    if let Err(error) = folder.tend_journal(Folder::empty_journal).await {
-                        folder.report(&error);
-                    }
-                }
+                self.tend_journals(Folder::empty_journal).await;
                 next_round = Instant::now() + self.config.checkpoint_interval;
             }
         }

@@ -181,14 +181,19 @@ impl File {
         either!(self, File, (file) => file.sync_all(), sim => sim.sync())
     }
 
-    /// Whether [`Self::sync_file_system`] reaches the platter here, and reports every failure.
-    pub(crate) fn can_sync_file_system(&self) -> bool {
-        either!(self, File, (file) => real::can_sync_file_system(file), sim => sim.can_sync_all())
+    /// Whether [`Self::sync_file_system`] covers all in this directory, and reports every failure.
+    pub(crate) fn can_sync_file_system(&self, path: &Path) -> bool {
+        either!(self, File, (file) => real::can_sync_file_system(file, path), sim => sim.can_sync_all())
     }
 
     /// Makes all files and names durable. Fails if any write has since this directory was opened.
     pub(crate) fn sync_file_system(&self) -> io::Result<()> {
         either!(self, File, (file) => real::sync_file_system(file), sim => sim.sync_all())
+    }
+
+    /// Has reads go to the disk again. The simulated one does that by itself when a sync fails.
+    pub(crate) fn forget_cached_pages(&self) {
+        either!(self, File, (file) => real::forget_cached_pages(file), _ => ())
     }
 
     /// Asks the kernel to begin writing dirty pages. It promises nothing.

@@ -52,7 +52,7 @@ pub(super) fn write_at(file: &File, parts: &[IoSlice<'_>], position: u64) -> io:
 }
 
 pub(super) fn sync_data(file: &File) -> io::Result<()> {
-    file.sync_data().inspect_err(|_| platform::forget_cached_pages(file))
+    file.sync_data().inspect_err(|_| forget_cached_pages(file))
 }
 
 pub(super) fn try_lock(file: &File) -> io::Result<bool> {
@@ -100,25 +100,31 @@ fn page_size() -> usize {
 }
 
 pub(super) use self::platform::{
-    can_sync_file_system, open_cached, start_writeback, sync_file_system,
+    can_sync_file_system, forget_cached_pages, open_cached, start_writeback, sync_file_system,
 };
 
 #[cfg(target_os = "linux")]
 mod platform {
     use std::fs::File;
     use std::os::fd::AsRawFd;
+    use std::os::unix::fs::MetadataExt;
 
     use nix::libc;
     use nix::sys::statfs::{self, fstatfs};
 
     /// `syncfs` reports failed writes since Linux 5.8. Stacked, user-space and network file systems
-    /// need not pass it on, or its errors back.
-    pub(in crate::disk) fn can_sync_file_system(directory: &File) -> bool {
+    /// need not pass it on, or its errors back. And a log may be a link to another disk, or a mount.
+    pub(in crate::disk) fn can_sync_file_system(directory: &File, path: &std::path::Path) -> bool {
         let release = std::fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default();
         let version =
             release.split(['.', '-']).map_while(|number| number.trim().parse::<u32>().ok());
         let local = [statfs::EXT4_SUPER_MAGIC, XFS, statfs::BTRFS_SUPER_MAGIC];
+        let device = |path: &std::path::Path| path.metadata().map(|it| it.dev()).ok();
+        let own = device(path);
+        let is_all_here =
+            |mut all: std::fs::ReadDir| all.all(|it| it.is_ok_and(|it| device(&it.path()) == own));
         version.ge([5, 8])
+            && path.read_dir().is_ok_and(is_all_here)
             && fstatfs(directory).is_ok_and(|it| local.contains(&it.filesystem_type()))
     }
 
@@ -147,7 +153,7 @@ mod platform {
 
     /// Linux keeps the pages of a failed write-back and calls them clean. Dropping them lets the
     /// next process recover from what the disk really holds.
-    pub(super) fn forget_cached_pages(file: &File) {
+    pub(in crate::disk) fn forget_cached_pages(file: &File) {
         // SAFETY: it takes no pointers, and the descriptor is open.
         unsafe { libc::posix_fadvise(file.as_raw_fd(), 0, 0, libc::POSIX_FADV_DONTNEED) };
     }
@@ -173,7 +179,7 @@ mod platform {
 mod platform {
     use std::fs::File;
 
-    pub(in crate::disk) fn can_sync_file_system(_: &File) -> bool {
+    pub(in crate::disk) fn can_sync_file_system(_: &File, _: &std::path::Path) -> bool {
         false
     }
 
@@ -187,7 +193,7 @@ mod platform {
 
     pub(in crate::disk) fn start_writeback(_: &File) {}
 
-    pub(super) fn forget_cached_pages(_: &File) {}
+    pub(in crate::disk) fn forget_cached_pages(_: &File) {}
 
     pub(super) fn cached_pages(_: &File, _start: u64, _len: u64) -> u64 {
         0

@@ -79,7 +79,7 @@ impl Folder {
             path: path.to_owned(),
             directory: Mutex::new(directory),
             _lock: lock_file,
-            file_system: FileSystem::new(disk.open(path, Mode::Read).context("open", path)?),
+            file_system: FileSystem::new(disk.open(path, Mode::Read).context("open", path)?, path),
             journal: Journal::new(path),
             failure: OnceLock::new(),
             descriptors: Cache::new(DEFAULT_MAX_OPEN_FILES),
@@ -178,7 +178,7 @@ impl Folder {
     pub fn detach_log(&self, name: &str) -> Result<Option<Debris>> {
         let path = self.child(name)?;
         self.check()?;
-        let open = lock(&self.0.open_logs).remove(name).and_then(|dir| dir.upgrade());
+        let open = lock(&self.0.open_logs).get(name).and_then(Weak::upgrade);
         if let Some(dir) = open {
             dir.end(Error::deleted(&path));
         }
@@ -187,6 +187,8 @@ impl Folder {
         }
         let staging = self.staging_path();
         self.disk().rename(&path, &staging).context("delete", &path)?;
+        // Not before: a log that stays may have unsynced writes, which the entry tells its next user.
+        lock(&self.0.open_logs).remove(name);
         self.sync_names()?;
         Ok(Some(Debris { folder: self.clone(), path: staging }))
     }
@@ -256,7 +258,7 @@ impl Folder {
         &self.0.descriptors
     }
 
-    fn staging_path(&self) -> PathBuf {
+    pub(crate) fn staging_path(&self) -> PathBuf {
         let number = self.0.staged.fetch_add(1, Ordering::Relaxed);
         self.path().join(format!("{STAGING_PREFIX}{number}"))
     }

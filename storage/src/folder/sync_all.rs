@@ -2,11 +2,12 @@
 //!
 //! It is also the one way to hear of a failed write to a file that has been closed since.
 
+use std::path::Path;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::Folder;
-use crate::disk::File;
+use crate::disk::{File, Mode};
 use crate::error::Result;
 use crate::lock;
 
@@ -26,8 +27,8 @@ pub(super) struct FileSystem {
 }
 
 impl FileSystem {
-    pub(super) fn new(directory: File) -> Self {
-        let handle = directory.can_sync_file_system().then(|| Mutex::new(directory));
+    pub(super) fn new(directory: File, path: &Path) -> Self {
+        let handle = directory.can_sync_file_system(path).then(|| Mutex::new(directory));
         Self { handle, begun: 0.into(), done: 0.into() }
     }
 }
@@ -66,7 +67,7 @@ impl Folder {
         self.catch_up_with(self.next_sync_of_all())
     }
 
-    pub(super) fn catch_up_with(&self, sync: SyncOfAll) -> Result<()> {
+    pub(crate) fn catch_up_with(&self, sync: SyncOfAll) -> Result<()> {
         let FileSystem { handle, begun, done } = &self.0.file_system;
         if !self.has_done(sync) {
             let handle =
@@ -74,10 +75,26 @@ impl Folder {
             self.check()?;
             if !self.has_done(sync) {
                 let number = begun.fetch_add(1, Ordering::SeqCst) + 1;
-                handle.sync_file_system().map_err(|error| self.fail("sync", self.path(), error))?;
+                if let Err(error) = handle.sync_file_system() {
+                    let error = self.fail("sync", self.path(), error);
+                    self.forget_cached_pages();
+                    return Err(error);
+                }
                 done.store(number, Ordering::SeqCst);
             }
         }
         Ok(())
+    }
+
+    /// The failure names no file, so the next process must read them all from the disk. Further
+    /// errors are likely here, and would add nothing to the first.
+    fn forget_cached_pages(&self) {
+        for log in self.logs().unwrap_or_default().iter().map(|name| self.path().join(name)) {
+            for name in self.disk().list(&log).unwrap_or_default() {
+                if let Ok(file) = self.disk().open(&log.join(name), Mode::Read) {
+                    file.forget_cached_pages();
+                }
+            }
+        }
     }
 }

@@ -96,6 +96,8 @@ impl Half {
             self.covers.values().for_each(Cover::start_writeback);
             self.covers.values().try_for_each(|cover| cover.sync(folder))?;
         }
+        // After a failed sync, a second one succeeds without the bytes.
+        folder.check()?;
         self.covers.values().for_each(Cover::note_synced);
         empty(folder, &self.file.as_ref().expect("it has been used").0, &self.path)?;
         (self.position, self.is_used, self.covers) = Default::default();
@@ -114,7 +116,7 @@ impl Half {
     }
 }
 
-/// Wipes the first header, without which no record counts. That takes no new space.
+/// Wipes the first header, without which no record counts.
 pub(super) fn empty(folder: &Folder, file: &File, path: &std::path::Path) -> Result<()> {
     let bytes = file.len().context("inspect", path)?.min(format::HEADER_BYTES as u64);
     file.write_all_at([&[0; format::HEADER_BYTES][..bytes as usize]], 0).context("write", path)?;

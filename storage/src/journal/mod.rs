@@ -135,7 +135,7 @@ impl Journal {
         let bytes = format::HEADER_BYTES + format::ENTRY_BYTES;
         let put = |_: &mut Half, record: &mut Vec<u8>| format::put_void(record, log);
         if !matches!(self.append(folder, &mut active, bytes, put), Ok(true)) {
-            // This takes no room.
+            // This needs no longer file.
             self.switch(folder, &mut active)?;
             lock(&self.spare).retire(folder)?;
         }

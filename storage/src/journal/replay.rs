@@ -76,7 +76,12 @@ impl Source {
         folder.sync_file(&file, &path)?;
         let len = file.len().context("inspect", &path)?;
         let mut source = Self { file, path, len, pass: Pass::default() };
-        let Some(first) = source.header_at(0)? else { return Ok(None) };
+        let Some(first) = source.header_at(0)? else {
+            let mut start = [0; 4];
+            source.read(&mut start[..len.min(4) as usize], 0)?;
+            let is_damaged = start != [0; 4] && source.is_followed(0, |_| true)?;
+            return if is_damaged { Err(source.damage(0)) } else { Ok(None) };
+        };
         if first.version != format::VERSION {
             let (path, found, known) = (source.path, first.version, format::VERSION);
             return Err(Cause::Unsupported { path, found, known }.into());
@@ -108,14 +113,21 @@ impl Source {
             }
             position += header.record_bytes() as u64;
         }
-        // Each record is synced before the next is written, so only the last can be torn. The next
-        // one would begin within this distance.
+        match self.is_followed(position, |pass| pass == self.pass)? {
+            true => Err(self.damage(position)),
+            false => Ok(()),
+        }
+    }
+
+    /// Whether a record begins where the one after `position` could. Each is synced before the next
+    /// is written, so only the last can be torn.
+    fn is_followed(&self, position: u64, counts: impl Fn(Pass) -> bool) -> Result<bool> {
         for later in (position..=position + MAX_RECORD_BYTES as u64).step_by(PAGE).skip(1) {
-            if self.header_at(later)?.is_some_and(|header| header.pass == self.pass) {
-                return Err(self.damage(position));
+            if self.header_at(later)?.is_some_and(|header| counts(header.pass)) {
+                return Ok(true);
             }
         }
-        Ok(())
+        Ok(false)
     }
 
     fn header_at(&self, position: u64) -> Result<Option<Header>> {

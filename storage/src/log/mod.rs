@@ -1,6 +1,7 @@
 //! One log. This file holds its state; each of the others holds one kind of work on it.
 
 mod append;
+mod bulk;
 mod checkpoint;
 mod chore;
 mod compact;

@@ -6,9 +6,10 @@ use bytes::{Buf, BufMut, TryGetError};
 
 use super::transactions::Unsettled;
 use crate::Offset;
+use crate::disk::Mode;
 use crate::envelope::Envelope;
 use crate::epochs::Epochs;
-use crate::error::{Error, Result};
+use crate::error::{Context, Error, Result};
 use crate::folder::{Folder, LogDir};
 use crate::producers::Producers;
 use crate::segment::{AppendTimes, Extent, Fingerprint, Rewrite, StoredSegment};
@@ -66,6 +67,13 @@ impl State {
     /// Writes the file into a directory that is still being staged.
     pub(super) fn write_new(&self, folder: &Folder, staging: &Path) -> Result<()> {
         folder.write_file(&staging.join(Self::FILE), ENVELOPE, &self.encode())
+    }
+
+    /// Like [`Self::write_new`], for a caller that will sync the whole file system.
+    pub(super) fn write_unsynced(&self, folder: &Folder, staging: &Path) -> Result<()> {
+        let path = staging.join(Self::FILE);
+        let file = folder.disk().open(&path, Mode::Create).context("create", &path)?;
+        file.write_all_at([&ENVELOPE.wrap(&self.encode())], 0).context("write", &path)
     }
 
     /// Replaces the file, atomically and durably.

@@ -4,6 +4,8 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::{Arc, Weak};
 
+use ottla_record::Batch;
+
 use super::{Log, Shared};
 use crate::Offset;
 use crate::disk::{Blocking, Mode};
@@ -41,6 +43,7 @@ pub(crate) struct Cover {
     end: Offset,
     file: Weak<CachedFile>,
     path: Arc<Path>,
+    sync_of_all: SyncOfAll,
 }
 
 /// Proof that a [`SyncTicket`] was synced.
@@ -159,18 +162,31 @@ impl SyncTicket {
         let _entered = self.shared.dir.enter(self.generation).ok()??;
         let (file, position) = (self.segments[0].file(), self.stretch.as_ref()?.start);
         file.get(Blocking::Allowed).ok()?.read_exact_at(into, position).ok()?;
-        self.shared.dir.note_journaled();
+        // After a failed write-back the cache may have lost them. A sync of their own tells of that.
+        (end_of_batches(into)? == self.end).then(|| self.shared.dir.note_journaled())?;
         Some(Cover {
             shared: Arc::downgrade(&self.shared),
             generation: self.generation,
             end: self.end,
             file: Arc::downgrade(file),
             path: Arc::clone(file.path()),
+            sync_of_all: self.sync_of_all,
         })
     }
 
     pub(crate) fn dirty_files(&self) -> impl Iterator<Item = &Arc<CachedFile>> {
         self.segments.iter().map(|segment| segment.file()).filter(|file| file.is_dirty())
+    }
+}
+
+/// `None` unless `bytes` are whole batches with the right checksums.
+fn end_of_batches(mut bytes: &[u8]) -> Option<Offset> {
+    loop {
+        let batch = Batch::parse(bytes).ok().filter(|batch| batch.verify_checksum().is_ok())?;
+        bytes = &bytes[batch.header().size()..];
+        if bytes.is_empty() {
+            return Some(batch.header().next_offset());
+        }
     }
 }
 
@@ -185,6 +201,7 @@ impl Cover {
         }
         // Its segment was removed, or its log was closed with no checkpoint.
         match folder.disk().open(&self.path, Mode::Read).optional("open", &self.path)? {
+            Some(_) if folder.can_sync_all() => folder.catch_up_with(self.sync_of_all),
             Some(file) => folder.sync_file(&file, &self.path),
             None => Ok(()),
         }

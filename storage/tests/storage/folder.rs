@@ -62,6 +62,25 @@ fn deletion_is_whole_or_not_at_all_and_leaves_no_waste() {
 }
 
 #[test]
+fn logs_created_in_bulk_are_each_whole_or_absent() {
+    let logs = Vec::from_iter((0..130).map(|n| (format!("t-{n}"), [n; 16])));
+    for operation in (0..900).step_by(13) {
+        let sim = SimDisk::new(operation);
+        let folder = open_folder(&sim);
+        sim.cut_power_at(sim.operations() + operation);
+        let returned = folder.create_in_bulk(&logs).is_ok();
+        sim.power_cut();
+        let folder = open_folder(&sim);
+        let found = folder.logs().unwrap();
+        assert_eq!(returned, operation > 782, "{operation}");
+        assert!(!returned || found.len() == logs.len());
+        for (name, id) in logs.iter().filter(|(name, _)| found.contains(name)) {
+            assert_eq!(options().open_in(&folder, name, 0).unwrap().id(), *id);
+        }
+    }
+}
+
+#[test]
 fn state_file_is_old_or_new_after_a_power_cut() {
     for (operation, seed) in (0..7).flat_map(|operation| (0..12).map(move |seed| (operation, seed)))
     {

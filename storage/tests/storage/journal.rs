@@ -261,16 +261,37 @@ fn many_logs_are_whole_whether_the_journal_is_replayed_or_emptied() {
 
 #[test]
 fn damage_is_not_taken_for_a_torn_tail() {
-    let (sim, _folder, _targets) = journaled(2);
-    sim.kill();
-    sim.flip_byte("/data/+journal-0", 100).unwrap();
-    assert_eq!(Folder::open(&sim.disk(), "/data").unwrap_err().kind(), ErrorKind::Damaged);
+    for position in [0, 20, 100] {
+        let (sim, _folder, _targets) = journaled(2);
+        sim.kill();
+        sim.flip_byte("/data/+journal-0", position).unwrap();
+        assert_eq!(Folder::open(&sim.disk(), "/data").unwrap_err().kind(), ErrorKind::Damaged);
+    }
 
     let (sim, folder, _targets) = journaled(2);
     folder.empty_journal().unwrap();
     sim.kill();
     sim.flip_byte(crate::fixtures::file(0, "log"), 70).unwrap();
     assert_eq!(crate::fixtures::reopen(&sim).unwrap_err().kind(), ErrorKind::Damaged);
+}
+
+#[test]
+fn a_failed_folder_keeps_its_journal() {
+    for choose_file_system in [SimDisk::sync_files_only, |_: &SimDisk| ()] {
+        let sim = SimDisk::new(0);
+        choose_file_system(&sim);
+        let folder = open_folder(&sim);
+        let targets = [0, 1].map(|it| Target::create(&folder, &options(), it).unwrap());
+        targets.iter().for_each(|target| target.write(7).unwrap());
+        sync(&targets, || Ok(())).unwrap();
+        sim.fail_at(sim.operations(), std::io::ErrorKind::Other);
+        assert!(targets[0].log().sync().is_err());
+        drop(targets);
+
+        assert!(folder.empty_journal().is_err());
+        sim.kill();
+        assert_eq!(values(&crate::fixtures::reopen(&sim).unwrap()), [(0, 7)]);
+    }
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! `cargo xtask bench`: Ottla beside Apache Kafka, under the same load.
 //! `docs/benchmarks.md` gives the method.
 
+mod charts;
 mod clients;
 mod cluster;
 mod load;
@@ -31,13 +32,20 @@ const KAFKA_TUNED: &str = "kafka-1+1";
 const PROMPT_DELETION: [&str; 2] =
     ["log.segment.delete.delay.ms=200", "log.initial.task.delay.ms=200"];
 
+/// What runs unless rows are named.
+const HEADLINE: [&str; 5] = ["small", "ingest", "delivery", "memory", "partitions"];
+
 #[derive(Debug, clap::Args)]
 pub(crate) struct Options {
     /// Run only the rows whose names start with one of these: small, ingest, zstd, catch-up,
     /// delivery, synced-1, synced-64, memory, defaults, transactions, restart, partitions, cluster-small, cluster-ingest,
     /// cluster-delivery, cluster-defaults, cluster-failover, client-producer, client-consumer,
     /// client-send
+    /// [default: the headline rows]
     filters: Vec<String>,
+    /// Run every row
+    #[arg(long, conflicts_with = "filters")]
+    full: bool,
     /// Measured runs per row
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..))]
     runs: u8,
@@ -56,8 +64,9 @@ pub(crate) struct Options {
 }
 
 pub(crate) fn run(options: &Options) -> Result<ExitCode> {
-    let filters = &options.filters;
-    let selected = |name: &str| filters.is_empty() || filters.iter().any(|f| name.starts_with(f));
+    let named = Vec::from_iter(options.filters.iter().map(String::as_str));
+    let filters = if named.is_empty() { &HEADLINE[..] } else { &named };
+    let selected = |name: &str| options.full || filters.iter().any(|f| name.starts_with(f));
     let rows: Vec<_> = ROWS.iter().filter(|row| selected(row.name)).collect();
     let client_rows = Vec::from_iter(clients::ROWS.into_iter().filter(|row| selected(row)));
     let partition_rows = Vec::from_iter(partitions::ROWS.iter().filter(|row| selected(row.name)));
@@ -106,6 +115,12 @@ pub(crate) fn run(options: &Options) -> Result<ExitCode> {
     fs::write(&path, serde_json::to_vec_pretty(&report)?)?;
     println!("{}", report.markdown(&rows, &partition_rows, &cluster_rows));
     eprintln!("Every run's raw figures are in {}", path.display());
+    for chart in charts::CHARTS {
+        if let Some(svg) = chart.draw(&report) {
+            fs::write(path.with_file_name(chart.file), svg)?;
+            eprintln!("A chart is beside it, in {}", chart.file);
+        }
+    }
     Ok(ExitCode::SUCCESS)
 }
 

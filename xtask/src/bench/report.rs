@@ -76,7 +76,7 @@ impl Report {
     }
 
     /// The summary of whichever contender of this `kind` has the best median.
-    fn best(&self, kind: Kind, row: &str, figure: Figure) -> Option<Summary> {
+    pub(super) fn best(&self, kind: Kind, row: &str, figure: Figure) -> Option<Summary> {
         let merit = |s: &Summary| if figure.more_is_better { s.median } else { -s.median };
         self.results
             .iter()

@@ -166,7 +166,9 @@ pub(super) struct Sample {
     pub(super) bytes: u64,
     pub(super) broker_cpu_seconds: Option<f64>,
     pub(super) p50_micros: Option<f64>,
+    pub(super) p90_micros: Option<f64>,
     pub(super) p99_micros: Option<f64>,
+    pub(super) p999_micros: Option<f64>,
     pub(super) idle_bytes: Option<u64>,
     pub(super) peak_bytes: Option<u64>,
 }
@@ -200,6 +202,8 @@ pub(super) const CPU_PER_REQUEST: Figure =
     cost("CPU-µs/record", |s| Some(s.broker_cpu_seconds? * 1e6 / s.requests as f64));
 pub(super) const P50: Figure = cost("p50, µs", |s| s.p50_micros);
 pub(super) const P99: Figure = cost("p99, µs", |s| s.p99_micros);
+pub(super) const P90: Figure = cost("p90, µs", |s| s.p90_micros);
+pub(super) const P999: Figure = cost("p99.9, µs", |s| s.p999_micros);
 const IDLE_MEMORY: Figure = cost("idle, MiB", |s| s.idle_bytes.map(mib));
 pub(super) const PEAK_MEMORY: Figure = cost("peak, MiB", |s| s.peak_bytes.map(mib));
 pub(super) const ELAPSED: Figure = cost("ms", |s| Some(s.seconds * 1e3));

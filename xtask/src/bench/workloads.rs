@@ -219,6 +219,8 @@ pub(super) fn deliver(
             bytes: u64::from(sent) * batch.len() as u64,
             p50_micros: micros(0.5),
             p99_micros: micros(0.99),
+            p90_micros: micros(0.9),
+            p999_micros: micros(0.999),
             ..Sample::default()
         })
     })
