@@ -23,6 +23,7 @@ pub use purgatory::Purgatory;
 #[cfg(feature = "server")]
 pub use server::{
     Acceptor, FileRegion, Handler, Listener, Outcome, Peer, Relay, Reply, Server, ServerOptions,
+    Stalls,
 };
 pub use wait_list::{Closed, WaitList, Watch};
 pub use watch_set::WatchSet;

@@ -10,6 +10,8 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use tempfile::TempDir;
 
+use crate::harness;
+
 fn ottla(folder: &Path, args: &[&str]) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_ottla"));
     command.current_dir(folder).arg("serve").args(args).stderr(Stdio::piped());
@@ -156,6 +158,31 @@ fn knock(address: &str, bytes: &[u8]) -> Option<u8> {
     socket.write_all(bytes).unwrap();
     let mut answer = [0];
     (socket.read(&mut answer).unwrap() == 1).then_some(answer[0])
+}
+
+#[test]
+fn far_more_partitions_than_descriptors_are_served_and_outlive_a_kill() {
+    let folder = TempDir::new().unwrap();
+    let start = || {
+        let mut limited = Command::new("sh");
+        limited.args(["-c", r#"ulimit -n 256 && exec "$0" serve --listen 127.0.0.1:0"#]);
+        limited.arg(env!("CARGO_BIN_EXE_ottla")).current_dir(&folder).stderr(Stdio::piped());
+        Serving::spawn(limited.env_clear())
+    };
+    let run = |node: &Serving, line: &str, input: &str| {
+        let mut command = harness::ottla(line);
+        harness::run(command.env("OTTLA_BOOTSTRAP", &node.address), input.as_bytes()).ok()
+    };
+    let node = start();
+    run(&node, "topic create t --partitions 500", "");
+    let lines = String::from_iter((0..5000).map(|number| format!("{number}:{number}\n")));
+    run(&node, "produce t --key-separator :", &lines);
+    node.end_with(Signal::SIGKILL);
+
+    let read = run(&start(), "consume t", "");
+    let mut numbers = Vec::from_iter(read.lines().map(|line| line.parse::<u32>().unwrap()));
+    numbers.sort_unstable();
+    assert!(numbers.into_iter().eq(0..5000));
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use futures_util::FutureExt;
-use ottla_network::Pulse;
+use ottla_network::{Pulse, Stalls};
 use ottla_replication::NodeId;
 
 use crate::Config;
@@ -24,6 +24,7 @@ pub(crate) struct Vitals {
 /// The parts that exist once clients are served.
 pub(crate) struct Serving {
     pub(crate) processors: Vec<Pulse>,
+    pub(crate) stalls: Stalls,
     /// The other threads that must never block. A syncer is not one of them.
     pub(crate) event_loops: Vec<Pulse>,
     pub(crate) groups: Groups,

@@ -111,6 +111,7 @@ impl Running {
                 upkeep.chain(&self.quorum_thread).chain(&self.coordinators).map(Thread::pulse);
             vitals.on_serving(Serving {
                 processors: server.processors().collect(),
+                stalls: server.stalls(),
                 event_loops: server.acceptors().chain(threads).collect(),
                 groups,
             });

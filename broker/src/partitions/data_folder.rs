@@ -148,6 +148,7 @@ impl DataFolder {
         if self.draw_allowance(bytes) {
             return Ok(());
         }
+        self.bells.much_written.notify_one();
         let floor = match space {
             Space::Ordinary => self.reserve_bytes,
             Space::Reserve => self.reserve_bytes / 2,

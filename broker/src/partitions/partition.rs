@@ -150,6 +150,10 @@ impl Partition {
         self.lock().replica.begin_checkpoint()
     }
 
+    pub(super) fn begin_writeback(&self) -> Option<Chore> {
+        self.lock().replica.begin_writeback()
+    }
+
     pub(super) fn expire_producers(&self, idle_since_ms: i64) {
         self.lock().replica.expire_producers(idle_since_ms);
     }

@@ -18,6 +18,8 @@ use crate::config::Config;
 const RESYNC_PAUSE: Duration = Duration::from_millis(100);
 /// How often a full folder is measured, and its retention applied.
 const ROOM_CHECK_PAUSE: Duration = Duration::from_secs(1);
+/// Unsynced appends gather for this long before they are sent to the disk.
+const WRITEBACK_PAUSE: Duration = Duration::from_secs(1);
 /// This long without a sync means that a load is over.
 const QUIET: Duration = Duration::from_secs(1);
 /// This many checkpoints begin together, so that they can share a sync of the whole file system.
@@ -36,6 +38,8 @@ pub(crate) struct Bells {
     pub(super) sync_failed: Notify,
     pub(super) checkpoint_wanted: Notify,
     pub(super) trim_wanted: Notify,
+    /// A folder has taken up to 32 MiB since it last rang.
+    pub(super) much_written: Notify,
     pub(super) debris_left: Notify,
     pub(super) disk_full: Notify,
 }
@@ -52,6 +56,7 @@ impl Upkeep {
             biased;
             error = self.watch_folders(vital) => error,
             never = self.checkpoint() => match never {},
+            never = self.write_back() => match never {},
             never = self.trim_journals() => match never {},
             never = self.clear_debris() => match never {},
             never = self.expire_producers() => match never {},
@@ -75,6 +80,21 @@ impl Upkeep {
             outcome = checkpoints.fold(outcome, async |first, next| first.and(next)).await;
         }
         outcome
+    }
+
+    /// One log at a time, which keeps the disk's queue short for those who wait for a sync.
+    async fn write_back(&self) -> Infallible {
+        loop {
+            self.bells.much_written.notified().await;
+            sleep(WRITEBACK_PAUSE).await;
+            for partition in self.partitions.all() {
+                if let Some(chore) = partition.begin_writeback()
+                    && let Err(error) = partition.run(chore).await
+                {
+                    partition.folder.report(&error);
+                }
+            }
+        }
     }
 
     async fn clear_debris(&self) -> Infallible {

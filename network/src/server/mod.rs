@@ -9,6 +9,7 @@ mod outbox;
 mod relay;
 mod reply;
 mod socket;
+mod stalls;
 mod writer;
 
 use std::io;
@@ -24,6 +25,7 @@ pub use relay::{Acceptor, Relay};
 pub use reply::{FileRegion, Reply};
 pub use socket::Listener;
 use socket::{Accepted, ActiveListener};
+pub use stalls::Stalls;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 use tokio::task::JoinSet;
 
@@ -43,6 +45,7 @@ const ACCEPT_BACKOFF: Duration = Duration::from_millis(250);
 pub struct Server {
     processors: Vec<Thread>,
     acceptors: Vec<Thread>,
+    stalls: Stalls,
 }
 
 /// What all connections of a server share.
@@ -52,6 +55,7 @@ struct Shared {
     /// For small frames, once `budget` has run out.
     reserve: Budget,
     connection_slots: Arc<Semaphore>,
+    stalls: Stalls,
 }
 
 struct Arrival {
@@ -100,6 +104,7 @@ impl Server {
             budget: Budget::new(options.memory_budget_bytes - reserve_bytes),
             reserve: Budget::new(reserve_bytes),
             connection_slots: Arc::new(Semaphore::new(options.max_connections)),
+            stalls: Stalls::default(),
             options,
         });
         let (mut processors, mut acceptors, mut queues) = (Vec::new(), Vec::new(), Vec::new());
@@ -113,12 +118,17 @@ impl Server {
             listener.configure(&shared.options)?;
             acceptors.push(start_acceptor(host, listener, index, &shared, queues.clone()).await?);
         }
-        Ok(Self { processors, acceptors })
+        Ok(Self { processors, acceptors, stalls: shared.stalls.clone() })
     }
 
     /// The threads that own connections, in the order of [`Peer::processor`].
     pub fn processors(&self) -> impl Iterator<Item = Pulse> {
         self.processors.iter().map(Thread::pulse)
+    }
+
+    /// For how long connections have held up their processors.
+    pub fn stalls(&self) -> Stalls {
+        self.stalls.clone()
     }
 
     /// The threads that accept connections, in the order of the listeners.
@@ -215,7 +225,10 @@ async fn process<H: Handler>(
 
 async fn serve(arrival: Arrival, shared: Arc<Shared>, handler: impl Handler) {
     let ending = match arrival.socket.activate() {
-        Ok(stream) => Connection::new(stream, &shared).serve(handler).await,
+        Ok(stream) => {
+            let serving = std::pin::pin!(Connection::new(stream, &shared).serve(handler));
+            shared.stalls.watch(serving).await
+        }
         Err(error) => Ending::Socket(error),
     };
     let peer = arrival.address;

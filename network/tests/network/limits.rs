@@ -140,3 +140,20 @@ async fn a_connection_over_the_limit_waits_for_a_slot() {
     drop(first);
     second.expect(&["waited"]).await;
 }
+
+#[tokio::test]
+async fn resting_connections_take_nothing_from_the_budget() {
+    // Four read buffers would use it up.
+    let toy = Fixture::start(ServerOptions::default().memory_budget_bytes(1 << 20)).await;
+    let (request, mut crowd) = (vec![b'e'; 100 << 10], Vec::new());
+    for _ in 0..200 {
+        let mut client = toy.connect().await;
+        client.send([&request[..], b"b1"]).await;
+        assert_eq!(client.receive().await.as_ref(), Some(&request));
+        crowd.push(client);
+    }
+    toy.gate.advance(1);
+    for client in &mut crowd {
+        client.expect(&["b1"]).await;
+    }
+}

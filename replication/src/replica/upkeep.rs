@@ -32,6 +32,11 @@ impl Replica {
         self.log.begin_checkpoint()
     }
 
+    /// See [`Log::begin_writeback`].
+    pub fn begin_writeback(&mut self) -> Option<Chore> {
+        self.log.begin_writeback()
+    }
+
     /// See [`Log::finish`].
     pub fn finish(&mut self, done: ChoreDone) {
         self.log.finish(done);

@@ -26,6 +26,7 @@ pub struct Chore {
 pub(super) enum Task {
     Open(Arc<Segment>),
     Roll(Arc<Segment>),
+    Writeback(Arc<Segment>),
     Checkpoint(Box<Checkpoint>),
 }
 
@@ -59,6 +60,10 @@ impl Chore {
         let outcome = match task {
             Task::Open(segment) => open(&shared, &segment)?,
             Task::Roll(segment) => roll(&shared, generation, segment)?,
+            Task::Writeback(segment) => {
+                segment.file().start_writeback();
+                Outcome::Nothing
+            }
             Task::Checkpoint(checkpoint) => checkpoint.write(&shared, generation)?,
         };
         Ok(ChoreDone { shared, generation, outcome })

@@ -21,6 +21,7 @@ mod state;
 mod sync;
 mod transactions;
 mod truncate;
+mod writeback;
 
 use std::ops::Range;
 use std::path::Path;
@@ -92,6 +93,8 @@ pub struct Log {
     /// Where that lies in the files, if it is known.
     durable_tip: Option<sync::Tip>,
     sync_is_requested: bool,
+    /// Appended since a write-back or a sync last began.
+    unwritten_bytes: u64,
     checkpoints: checkpoint::Progress,
 }
 
@@ -234,6 +237,7 @@ impl Log {
         active.extent.appended_ms.last = now_ms;
         active.push(header, ending.and_then(|ending| ending.abort));
         self.checkpoints.note_bytes(header.size());
+        self.unwritten_bytes += header.size() as u64;
         self.publish_append();
     }
 

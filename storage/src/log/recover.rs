@@ -128,6 +128,7 @@ impl Log {
             durable: state.start,
             durable_tip: None,
             sync_is_requested: false,
+            unwritten_bytes: 0,
             checkpoints: Default::default(),
         }
     }

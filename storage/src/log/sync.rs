@@ -72,6 +72,7 @@ impl Log {
     ///
     /// `None` only if nothing is unsynced and no request is waiting, so each request is answered.
     pub fn begin_sync(&mut self) -> Option<SyncTicket> {
+        self.unwritten_bytes = 0;
         let was_requested = std::mem::take(&mut self.sync_is_requested);
         (was_requested || self.durable < self.end_offset()).then(|| self.ticket())
     }
@@ -85,6 +86,7 @@ impl Log {
 
     /// Makes all that has been appended durable. Blocks. If the disk refuses, that is final.
     pub fn sync(&mut self) -> Result<()> {
+        self.unwritten_bytes = 0;
         self.ticket().sync().map(|synced| self.end_sync(synced))
     }
 

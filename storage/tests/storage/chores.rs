@@ -6,7 +6,8 @@ use std::task::{Context, Poll, Waker};
 
 use ottla_record::{BatchBuilder, Compression};
 use ottla_storage::{
-    AppendError, Error, ErrorKind, LeaderEpoch, Log, Round, SyncTarget, SyncTicket, Synced, Syncer,
+    AppendError, Entry, Error, ErrorKind, LeaderEpoch, Log, Round, SyncTarget, SyncTicket, Synced,
+    Syncer,
 };
 
 use crate::fixtures::*;
@@ -153,4 +154,22 @@ fn one_round_covers_every_request_made_before_it() {
     round.sync().publish();
     assert_eq!(owners.map(|owner| owner.0.lock().unwrap().durable_offset()), [at(2); 2]);
     assert!(matches!(poll_round(&syncer), Poll::Ready(None)));
+}
+
+#[test]
+fn write_back_is_offered_once_for_each_unsynced_mebibyte() {
+    let (_, _, mut log) = new_log(0);
+    log.set_options(Log::options()).unwrap();
+    let mut offered = Vec::new();
+    for step in 0..7 {
+        log.append([Entry::new(vec![0; 600 << 10])]).unwrap();
+        if step == 4 {
+            log.sync().unwrap();
+        }
+        let chore = log.begin_writeback();
+        offered.push(chore.is_some());
+        chore.into_iter().for_each(|chore| log.finish(chore.run().unwrap()));
+    }
+    assert_eq!(offered, [false, true, false, true, false, false, true]);
+    assert_eq!(log.durable_offset(), at(5));
 }

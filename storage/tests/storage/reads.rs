@@ -39,6 +39,20 @@ fn tailing_read_makes_no_lookup() {
 }
 
 #[test]
+fn tailing_read_needs_no_old_page_after_a_restart() {
+    let (sim, _, mut log) = new_log(0);
+    fill(&mut log, 14);
+    log.checkpoint().unwrap();
+    sim.kill();
+    let mut log = reopen(&sim).unwrap();
+    sim.drop_caches();
+    for offset in 14..25 {
+        fill(&mut log, 1);
+        assert_eq!(region(&log, offset, Blocking::Refused).unwrap().len() as u64, BATCH_BYTES);
+    }
+}
+
+#[test]
 fn cold_read_is_refused_until_a_blocking_one_has_warmed_it() {
     let (sim, _, mut log) = new_log(0);
     fill(&mut log, 28);

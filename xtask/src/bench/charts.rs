@@ -52,7 +52,8 @@ impl Chart {
     /// `None` unless both brokers have all its figures.
     pub(super) fn draw(&self, report: &Report) -> Option<String> {
         let series = |kind| {
-            let all = self.points.iter().map(|&(_, row, figure)| report.best(kind, row, figure));
+            let all =
+                self.points.iter().map(|&(_, row, figure)| report.best(Some(kind), row, figure));
             all.map(|summary| Some(summary?.median)).collect::<Option<Vec<_>>>()
         };
         let values = [series(LINES[0].0)?, series(LINES[1].0)?];

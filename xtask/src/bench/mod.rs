@@ -1,11 +1,14 @@
 //! `cargo xtask bench`: Ottla beside Apache Kafka, under the same load.
 //! `docs/benchmarks.md` gives the method.
 
+mod bare;
 mod charts;
 mod clients;
 mod cluster;
+mod delivery;
 mod load;
 mod machine;
+mod neighbours;
 mod partitions;
 mod report;
 mod rows;
@@ -21,8 +24,8 @@ use std::{env, fs};
 use anyhow::{Context, Result, ensure};
 
 use crate::peers::{self, Kafka, Kind, Program};
-use report::Report;
-use rows::ROWS;
+use report::{Chosen, Report};
+use rows::{ROWS, Writes};
 use session::Contender;
 
 const KAFKA_TUNED: &str = "kafka-1+1";
@@ -37,10 +40,9 @@ const HEADLINE: [&str; 5] = ["small", "ingest", "delivery", "memory", "partition
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Options {
-    /// Run only the rows whose names start with one of these: small, ingest, zstd, catch-up,
-    /// delivery, synced-1, synced-64, memory, defaults, transactions, restart, partitions, cluster-small, cluster-ingest,
-    /// cluster-delivery, cluster-defaults, cluster-failover, client-producer, client-consumer,
-    /// client-send
+    /// Run only the rows whose names start with one of these: small, ingest, large-log, zstd,
+    /// catch-up, delivery, synced, memory, defaults, transactions, restart, partitions, beside,
+    /// cluster, client
     /// [default: the headline rows]
     filters: Vec<String>,
     /// Run every row
@@ -71,14 +73,17 @@ pub(crate) fn run(options: &Options) -> Result<ExitCode> {
     let client_rows = Vec::from_iter(clients::ROWS.into_iter().filter(|row| selected(row)));
     let partition_rows = Vec::from_iter(partitions::ROWS.iter().filter(|row| selected(row.name)));
     let cluster_rows = Vec::from_iter(cluster::ROWS.iter().filter(|row| selected(row.name)));
+    let neighbour_rows = Vec::from_iter(neighbours::ROWS.iter().filter(|row| selected(row.name)));
+    let on_one_node = rows.len() + partition_rows.len() + neighbour_rows.len();
     ensure!(
-        rows.len() + partition_rows.len() + cluster_rows.len() + client_rows.len() > 0,
+        on_one_node + cluster_rows.len() + client_rows.len() > 0,
         "no row's name starts with any of {filters:?}"
     );
     if cfg!(debug_assertions) && !options.unoptimised {
         return Err(become_optimised()).context("cannot run cargo");
     }
 
+    rlimit::increase_nofile_limit(1 << 20).context("cannot raise the limit on descriptors")?;
     let mut report = Report::new(options.runs);
     // Everything is built and fetched before anything is measured.
     let contenders = contenders(options, &mut report.notes)?;
@@ -86,11 +91,16 @@ pub(crate) fn run(options: &Options) -> Result<ExitCode> {
     let racers = (!client_rows.is_empty())
         .then(|| clients::racers(with_peers, &mut report.notes))
         .transpose()?;
+    report.results.push(bare::measure(&rows, &[], options.runs)?);
     for contender in contenders.iter().filter(|_| !rows.is_empty()) {
         report.results.push(session::measure(contender, &rows, options.runs)?);
     }
+    report.results.push(bare::measure(&[], &partition_rows, options.runs)?);
     for contender in contenders.iter().filter(|_| !partition_rows.is_empty()) {
         report.results.push(partitions::measure(contender, &partition_rows, options.runs)?);
+    }
+    if options.only != Some(Kind::Kafka) && !neighbour_rows.is_empty() {
+        report.results.push(neighbours::measure(&contenders[0], &neighbour_rows, options.runs)?);
     }
     for contender in &contenders {
         let mut rows = cluster_rows.clone();
@@ -113,7 +123,8 @@ pub(crate) fn run(options: &Options) -> Result<ExitCode> {
     }
     let path = peers::target().join("bench/results.json");
     fs::write(&path, serde_json::to_vec_pretty(&report)?)?;
-    println!("{}", report.markdown(&rows, &partition_rows, &cluster_rows));
+    let chosen = Chosen { rows, partition_rows, neighbour_rows, cluster_rows };
+    println!("{}", report.markdown(&chosen));
     eprintln!("Every run's raw figures are in {}", path.display());
     for chart in charts::CHARTS {
         if let Some(svg) = chart.draw(&report) {

@@ -8,29 +8,31 @@ use std::time::{Duration, Instant};
 use std::{slice, thread};
 
 use anyhow::Result;
-use ottla_client::Client;
 
+use super::delivery::Delivery;
 use super::rows::{
-    CPU_PER_GIB, Durability, ELAPSED, Figure, MIB, PEAK_MEMORY, Row, SYNCED, Sample, THROUGHPUT,
-    Writes, cost,
+    CPU_PER_GIB, CPU_PER_REQUEST, Durability, ELAPSED, Figure, MIB, PEAK_MEMORY, Row, SYNCED,
+    Sample, THROUGHPUT, Writes, cost,
 };
 use super::session::{self, Contender, Results, Session};
-use super::workloads;
+use super::workloads::{self, CREATION, administer};
 use crate::peers::{Kind, wait_for};
 use crate::wire::{Connection, Topic, request};
 
 const MOST: i32 = 10_000;
 /// With the byte limit, long enough for Ottla's journal to be emptied several times.
-const RUN_TIME: Duration = Duration::from_secs(4);
-const CREATION: Duration = Duration::from_secs(300);
+pub(super) const RUN_TIME: Duration = Duration::from_secs(4);
+const FEW_DESCRIPTORS: u32 = 1024;
 const IDLE_CPU: Figure = cost("% of a core", |s| Some(s.broker_cpu_seconds? * 100.0 / s.seconds));
 
 #[derive(Debug)]
 pub(super) enum Workload {
     Write(i32, Durability),
     Idle,
+    Delivery,
     Memory,
     Restart,
+    FewDescriptors,
 }
 
 macro_rules! writing {
@@ -58,6 +60,13 @@ pub(super) const ROWS: &[Row<Workload>] = &[
         figures: &[(IDLE_CPU, None)],
     },
     writing!(10000, "10,000", Unsynced, "unsynced", 4.0),
+    Row {
+        name: "partitions-10000-delivery",
+        title: "Delivery from one of 10,000 partitions in a fetch session",
+        workload: Workload::Delivery,
+        warm_up_seconds: 3,
+        figures: &[(CPU_PER_REQUEST, None)],
+    },
     writing!(10000, "10,000", Synced, "synced", 50.0),
     Row {
         name: "partitions-10000-memory",
@@ -73,7 +82,18 @@ pub(super) const ROWS: &[Row<Workload>] = &[
         warm_up_seconds: 0,
         figures: &[(ELAPSED, None)],
     },
+    Row {
+        name: "partitions-10000-descriptors",
+        title: "10,000 partitions, synced, with `ulimit -n 1024`",
+        workload: Workload::FewDescriptors,
+        warm_up_seconds: 0,
+        figures: &[(THROUGHPUT, None), (CPU_PER_GIB, None)],
+    },
 ];
+
+pub(super) fn writes(partitions: i32, durability: Durability) -> Writes {
+    Writes { partitions, partitions_per_request: 64, durability, max_bytes: 512 * MIB, ..SYNCED }
+}
 
 struct Bench {
     session: Session,
@@ -87,7 +107,7 @@ type Shared = (Topic, usize);
 pub(super) fn measure(contender: &Contender, rows: &[&Row<Workload>], runs: u8) -> Result<Results> {
     let kind = contender.program.kind();
     let mut bench = Bench { session: Session::start(contender)?, kind, topics: BTreeMap::new() };
-    let mut results = Results { contender: contender.name, kind, rows: BTreeMap::new() };
+    let mut results = Results::of(contender);
     for row in rows {
         let start = Instant::now();
         let samples = bench.row(row, runs);
@@ -113,17 +133,41 @@ impl Bench {
                 };
                 Ok(vec![workloads::timed(slice::from_ref(&self.session.broker), rest)?])
             }
+            Workload::Delivery => {
+                let (topic, mut records) = self.topic(MOST)?;
+                let (broker, mut samples) = (&self.session.broker, Vec::new());
+                let warm_up = session::warm_up(self.kind, row.warm_up_seconds);
+                for time in [warm_up].into_iter().chain((0..runs).map(|_| session::RUN_TIME)) {
+                    let delivery = Delivery::at(broker.address(), &topic)?.following_all()?;
+                    let sample = delivery.run(slice::from_ref(broker), time)?;
+                    records += sample.requests as usize;
+                    samples.push(sample);
+                }
+                self.topics.insert(MOST, (topic, records));
+                Ok(samples.split_off(1))
+            }
             Workload::Memory => {
                 let peak_bytes = self.session.broker.process()?.peak_memory();
                 Ok(vec![Sample { peak_bytes, ..Sample::default() }])
             }
-            // Kafka takes minutes.
-            Workload::Restart if self.kind == Kind::Kafka => Ok(Vec::new()),
+            // Kafka takes minutes to restart, and keeps every segment open.
+            Workload::Restart | Workload::FewDescriptors if self.kind == Kind::Kafka => {
+                Ok(Vec::new())
+            }
             Workload::Restart => {
                 let (topic, records) = self.topic(MOST)?;
                 let sample = workloads::restart(&mut self.session.broker, &topic)?;
                 workloads::read_back(&self.session.broker, &topic, records + 1)?;
+                self.topics.insert(MOST, (topic, records + 1));
                 Ok(vec![sample])
+            }
+            Workload::FewDescriptors => {
+                self.topic(MOST)?;
+                let broker = &mut self.session.broker;
+                broker.kill()?;
+                broker.limit_descriptors(FEW_DESCRIPTORS);
+                broker.ensure_running()?;
+                self.write(MOST, Durability::Synced, session::NATIVE_WARM_UP, runs)
             }
         }
     }
@@ -139,17 +183,11 @@ impl Bench {
         if durability == Durability::Synced {
             self.start_syncing(&topic)?;
         }
-        let writes = Writes {
-            partitions,
-            partitions_per_request: 64,
-            durability: Durability::Synced,
-            max_bytes: 512 * MIB,
-            ..SYNCED
-        };
+        let writes = writes(partitions, durability);
         let (broker, mut samples) = (&self.session.broker, Vec::new());
         for time in [warm_up].into_iter().chain((0..runs).map(|_| RUN_TIME)) {
-            self.session.touch_page_cache(2 * writes.max_bytes)?;
             nix::unistd::sync();
+            self.session.touch_page_cache(2 * writes.max_bytes)?;
             let (sample, more) = workloads::write(broker, &topic, &writes, time)?;
             samples.push(sample);
             records += more;
@@ -170,7 +208,7 @@ impl Bench {
             request::new_topic(&name, 1, session::topic_settings(Durability::Unsynced, self.kind));
         Connection::open(address)?.call(7, &request::create_topics([first]))?;
         Connection::open(address)?.await_topic(&name)?;
-        self.administer(async |admin| admin.grow_topic(&name, partitions).await)?;
+        administer(&self.session.broker, async |admin| admin.grow_topic(&name, partitions).await)?;
         let topic = wait_for(&format!("{partitions} partitions"), CREATION, || {
             let served = Connection::open(address)?.await_topic(&name).ok();
             Ok(served.filter(|topic| topic.partitions == partitions))
@@ -179,23 +217,12 @@ impl Bench {
     }
 
     fn start_syncing(&self, topic: &Topic) -> Result<()> {
-        self.administer(async |admin| {
+        administer(&self.session.broker, async |admin| {
             let change = admin.alter_topic(&topic.name).set("flush.messages", "1");
             if self.kind == Kind::Ottla { change.unset("ack.fsync").await } else { change.await }
         })?;
         // Kafka applies it in the background.
         thread::sleep(Duration::from_secs(1));
         Ok(())
-    }
-
-    fn administer(
-        &self,
-        change: impl AsyncFnOnce(ottla_client::admin::Admin) -> ottla_client::Result<()>,
-    ) -> Result<()> {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        Ok(runtime.block_on(async {
-            let client = Client::connect(self.session.broker.address().to_string()).await?;
-            change(client.admin().timeout(CREATION)).await
-        })?)
     }
 }

@@ -20,6 +20,8 @@ pub(super) struct Row<W = Workload> {
 #[derive(Debug)]
 pub(super) enum Workload {
     Write(Writes),
+    /// The same, to a topic that holds ten runs' worth already.
+    WriteToLarge(Writes),
     CatchUp,
     Delivery,
     /// The process's size when it had just started, and its peak over the rows above.
@@ -33,6 +35,7 @@ pub(super) enum Workload {
 pub(super) struct Writes {
     pub(super) records_per_batch: usize,
     pub(super) compression: Compression,
+    pub(super) has_keys: bool,
     pub(super) partitions: i32,
     pub(super) partitions_per_request: i32,
     pub(super) durability: Durability,
@@ -42,7 +45,7 @@ pub(super) struct Writes {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Durability {
-    /// Nothing is synced. On one node, acks=1.
+    /// Nothing is synced. On one node, acks=1, unless a request has several partitions.
     Unsynced,
     /// acks=all and `flush.messages=1`.
     Synced,
@@ -54,6 +57,7 @@ pub(super) enum Durability {
 pub(super) const INGEST: Writes = Writes {
     records_per_batch: 148,
     compression: Compression::None,
+    has_keys: false,
     partitions: 16,
     partitions_per_request: 1,
     durability: Durability::Unsynced,
@@ -82,56 +86,63 @@ pub(super) const ROWS: &[Row] = &[
         title: "Small requests: one 100 B record each",
         workload: Workload::Write(SMALL),
         warm_up_seconds: 20,
-        figures: &[(REQUEST_RATE, Some(3.0)), (CPU_PER_REQUEST, None)],
+        figures: &[(REQUEST_RATE, Some(4.5)), (CPU_PER_REQUEST, None)],
     },
     Row {
         name: "ingest",
         title: "Ingest: 16 KiB batches",
         workload: Workload::Write(INGEST),
         warm_up_seconds: 6,
-        figures: &[(THROUGHPUT, Some(1.5)), (CPU_PER_GIB, Some(1.5))],
+        figures: &[(THROUGHPUT, Some(2.1)), (CPU_PER_GIB, Some(2.1))],
+    },
+    Row {
+        name: "large-log",
+        title: "The same, to a topic that holds 5 GiB already",
+        workload: Workload::WriteToLarge(INGEST),
+        warm_up_seconds: 0,
+        figures: &[(THROUGHPUT, None), (CPU_PER_GIB, None)],
     },
     Row {
         name: "zstd",
         title: "Ingest: zstd batches of 160 × 100 B",
         workload: Workload::Write(ZSTD),
         warm_up_seconds: 6,
-        figures: &[(CPU_PER_GIB, Some(2.0)), (THROUGHPUT, None)],
+        figures: &[(CPU_PER_GIB, Some(3.0)), (THROUGHPUT, None)],
     },
     Row {
         name: "catch-up",
         title: "Catch-up read from the page cache",
         workload: Workload::CatchUp,
         warm_up_seconds: 4,
-        figures: &[(CPU_PER_GIB, Some(1.0)), (THROUGHPUT, None)],
+        figures: &[(CPU_PER_GIB, Some(1.5)), (THROUGHPUT, None)],
     },
     Row {
         name: "delivery",
         title: "Delivery to a parked fetch, one record a millisecond",
         workload: Workload::Delivery,
         warm_up_seconds: 10,
-        figures: &[(P50, Some(1.5)), (P99, Some(1.5)), (CPU_PER_REQUEST, None)],
+        figures: &[(P50, Some(2.0)), (P99, Some(2.0)), (CPU_PER_REQUEST, None)],
     },
     Row {
         name: "synced-1",
         title: "Synced, acks=all, 1 KiB batches, 1 partition",
         workload: Workload::Write(Writes { partitions: 1, max_bytes: 128 * MIB, ..SYNCED }),
         warm_up_seconds: 4,
-        figures: &[(THROUGHPUT, Some(4.0)), (CPU_PER_GIB, None)],
+        figures: &[(THROUGHPUT, Some(7.0)), (CPU_PER_GIB, None)],
     },
     Row {
         name: "synced-64",
         title: "Synced, 64 partitions, all in each request",
         workload: Workload::Write(Writes { partitions: 64, partitions_per_request: 64, ..SYNCED }),
         warm_up_seconds: 4,
-        figures: &[(THROUGHPUT, Some(3.0)), (CPU_PER_GIB, None)],
+        figures: &[(THROUGHPUT, Some(50.0)), (CPU_PER_GIB, None)],
     },
     Row {
         name: "memory",
         title: "Resident memory",
         workload: Workload::Memory,
         warm_up_seconds: 0,
-        figures: &[(IDLE_MEMORY, Some(15.0)), (PEAK_MEMORY, Some(8.0))],
+        figures: &[(IDLE_MEMORY, Some(30.0)), (PEAK_MEMORY, Some(15.0))],
     },
     Row {
         name: "defaults",
@@ -145,7 +156,7 @@ pub(super) const ROWS: &[Row] = &[
         title: "Transactions of 10 records over 4 partitions, one librdkafka producer, unsynced",
         workload: Workload::Transactions,
         warm_up_seconds: 20,
-        figures: &[(COMMIT_RATE, Some(2.0))],
+        figures: &[(COMMIT_RATE, Some(4.0))],
     },
     // Last, because it leaves a JVM cold.
     Row {
@@ -153,7 +164,7 @@ pub(super) const ROWS: &[Row] = &[
         title: "`kill -9`, restart, first acknowledgement, holding 256 MiB in 16 partitions",
         workload: Workload::Restart,
         warm_up_seconds: 0,
-        figures: &[(ELAPSED, Some(30.0))],
+        figures: &[(ELAPSED, Some(100.0))],
     },
 ];
 

@@ -10,6 +10,7 @@ use std::{fs, slice, thread};
 use anyhow::{Context, Result};
 use serde::Serialize;
 
+use super::delivery::Delivery;
 use super::rows::{BACKLOG, Durability, Row, SMALL, Sample, Workload, Writes};
 use super::{transactions, workloads};
 use crate::peers::{self, Broker, Kind, Program, wait_for};
@@ -17,12 +18,12 @@ use crate::wire::{Connection, Topic};
 
 pub(super) const RUN_TIME: Duration = Duration::from_secs(2);
 /// Enough for a native broker to grow its buffers and start its threads.
-const NATIVE_WARM_UP: Duration = Duration::from_millis(200);
+pub(super) const NATIVE_WARM_UP: Duration = Duration::from_millis(200);
 /// For writes that end at their byte limit.
 pub(super) const AMPLE_TIME: Duration = Duration::from_secs(120);
 
 /// A broker with its settings.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Contender {
     pub(super) name: &'static str,
     pub(super) program: Program,
@@ -33,12 +34,21 @@ pub(super) struct Contender {
 #[derive(Debug, Serialize)]
 pub(super) struct Results {
     pub(super) contender: &'static str,
+    /// `None` for the bare loops.
     #[serde(skip)]
-    pub(super) kind: Kind,
+    pub(super) kind: Option<Kind>,
     pub(super) rows: BTreeMap<&'static str, Vec<Sample>>,
 }
 
 impl Results {
+    pub(super) fn new(contender: &'static str, kind: Option<Kind>) -> Self {
+        Self { contender, kind, rows: BTreeMap::new() }
+    }
+
+    pub(super) fn of(contender: &Contender) -> Self {
+        Self::new(contender.name, Some(contender.program.kind()))
+    }
+
     /// Keeps the runs of a row that began at `start`, and shows them as progress.
     pub(super) fn add<W>(
         &mut self,
@@ -58,13 +68,12 @@ impl Results {
 
 pub(super) fn measure(contender: &Contender, rows: &[&Row], runs: u8) -> Result<Results> {
     let mut session = Session::start(contender)?;
-    let kind = session.kind;
     if rows.iter().any(|row| matches!(row.workload, Workload::Memory)) {
         // Start-up goes on in the background for a moment after the first answer.
         thread::sleep(Duration::from_secs(2));
         session.idle_bytes = session.broker.process()?.resident_memory();
     }
-    let mut results = Results { contender: contender.name, kind, rows: BTreeMap::new() };
+    let mut results = Results::of(contender);
     for row in rows {
         let start = Instant::now();
         let samples = session.row(row, runs);
@@ -104,6 +113,7 @@ impl Session {
                 }
                 (0..runs).map(|_| self.write(writes)).collect()
             }
+            Workload::WriteToLarge(writes) => self.write_to_large(writes, runs),
             Workload::CatchUp => self.on_topic(&BACKLOG, |session, topic| {
                 let broker = &session.broker;
                 let (_, records) = workloads::write(broker, topic, &BACKLOG, AMPLE_TIME)?;
@@ -136,10 +146,28 @@ impl Session {
         })
     }
 
+    fn write_to_large(&mut self, writes: &Writes, runs: u8) -> Result<Vec<Sample>> {
+        self.on_topic(writes, |session, topic| {
+            let tenfold = Writes { max_bytes: 10 * writes.max_bytes, ..*writes };
+            let (_, mut records) = workloads::write(&session.broker, topic, &tenfold, AMPLE_TIME)?;
+            let run = |_| {
+                nix::unistd::sync();
+                session.touch_page_cache(2 * writes.max_bytes)?;
+                let (sample, more) = workloads::write(&session.broker, topic, writes, RUN_TIME)?;
+                records += more;
+                Ok(sample)
+            };
+            let samples = (0..runs).map(run).collect::<Result<_>>()?;
+            workloads::read_back(&session.broker, topic, records).map(|()| samples)
+        })
+    }
+
     fn deliver(&mut self, interval: Duration, time: Duration) -> Result<Sample> {
         self.on_topic(&Writes { partitions: 1, ..SMALL }, |session, topic| {
             let broker = &session.broker;
-            workloads::deliver(slice::from_ref(broker), broker.address(), topic, interval, time)
+            Delivery::at(broker.address(), topic)?
+                .every(interval)
+                .run(slice::from_ref(broker), time)
         })
     }
 

@@ -1,14 +1,15 @@
 //! The traffic of each row, on a topic that is ready for it. Every reply is checked.
 
 use std::net::SocketAddr;
+use std::slice;
 use std::time::{Duration, Instant};
-use std::{hint, slice, thread};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use bytes::Bytes;
-use hdrhistogram::Histogram;
 use kafka_protocol::messages::{FetchRequest, FetchResponse, ProduceRequest, ProduceResponse};
 use kafka_protocol::protocol::Request;
+use ottla_client::Client;
+use ottla_client::admin::Admin;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
@@ -16,11 +17,13 @@ use super::load::{self, CONNECTIONS, Lane, Limit};
 use super::rows::{BACKLOG, Durability, SMALL, Sample, Writes};
 use crate::peers::{Broker, wait_for};
 use crate::wire::batch::{self, Batch, now_ms};
-use crate::wire::{self, Connection, Topic, check, request};
+use crate::wire::{Connection, Topic, check, request};
 
 // What Kafka's newest client sends.
 pub(super) const PRODUCE: i16 = 13;
-const FETCH: i16 = 18;
+pub(super) const FETCH: i16 = 18;
+
+pub(super) const CREATION: Duration = Duration::from_secs(300);
 
 /// A batch of 100 B records that look like log lines, and compress like them.
 pub(super) fn batch_for(writes: &Writes) -> Bytes {
@@ -34,6 +37,11 @@ pub(super) fn batch_for(writes: &Writes) -> Bytes {
             format!(r#"{{"user":{user},"action":"{action}","item":"{item:x}","ms":{took}}}"#);
         (now, format!("{line:100}"))
     });
+    if writes.has_keys {
+        let pairs = Vec::from_iter(records.zip(0..).map(|((_, line), n)| format!("{n}={line}")));
+        let pairs = Vec::from_iter(pairs.iter().map(String::as_str));
+        return Batch::keyed(writes.compression, now, &pairs).into();
+    }
     Batch::new(writes.compression, records).into()
 }
 
@@ -68,7 +76,7 @@ pub(super) fn check_acknowledged(response: &ProduceResponse, partitions: i32) ->
 }
 
 /// The records of each partition of a fetch that must have succeeded.
-fn fetched(response: FetchResponse) -> Result<Vec<Bytes>> {
+pub(super) fn fetched(response: FetchResponse) -> Result<Vec<Bytes>> {
     check(response.error_code)?;
     let partitions = response.responses.into_iter().flat_map(|topic| topic.partitions);
     partitions.map(|p| check(p.error_code).and(p.records.context("null records"))).collect()
@@ -81,10 +89,20 @@ pub(super) fn write(
     writes: &Writes,
     time: Duration,
 ) -> Result<(Sample, usize)> {
+    write_to(slice::from_ref(broker), broker.address(), topic, writes, time)
+}
+
+pub(super) fn write_to(
+    nodes: &[Broker],
+    address: SocketAddr,
+    topic: &Topic,
+    writes: &Writes,
+    time: Duration,
+) -> Result<(Sample, usize)> {
     let (batch, width) = (batch_for(writes), writes.partitions_per_request);
-    let acks = if writes.durability == Durability::Unsynced { 1 } else { -1 };
+    let acks = if writes.durability == Durability::Unsynced && width == 1 { 1 } else { -1 };
     // Each connection visits every partition in turn, starting from a different one.
-    let mut lanes = open_lanes(broker.address(), PRODUCE, |lane| {
+    let mut lanes = open_lanes(address, PRODUCE, |lane| {
         let steps = ((writes.partitions + width - 1) / width).max(16);
         let request = |step: i32| {
             let first = (lane * steps / CONNECTIONS as i32 + step) * width;
@@ -95,7 +113,7 @@ pub(super) fn write(
     })?;
     let request_bytes = batch.len() * width as usize;
     let limit = Limit { requests: writes.max_bytes / request_bytes, time };
-    let sample = timed(slice::from_ref(broker), || {
+    let sample = timed(nodes, || {
         let checked = |_, response| check_acknowledged(&response, width);
         let requests = load::drive::<ProduceRequest, _>(&mut lanes, limit, checked)? as u64;
         Ok(Sample { requests, bytes: requests * request_bytes as u64, ..Sample::default() })
@@ -144,21 +162,32 @@ pub(super) fn read_partition(
 
 /// Reads a [`BACKLOG`] again and again for `time`: 1 MiB from each of four partitions per request.
 pub(super) fn catch_up(broker: &Broker, topic: &Topic, time: Duration) -> Result<Sample> {
+    let ends = Connection::open(broker.address())?.end_offsets(topic)?;
+    let end = ends.into_iter().min().context("the topic has no partitions")?;
+    catch_up_to(slice::from_ref(broker), broker.address(), topic, end, time)
+}
+
+pub(super) fn catch_up_to(
+    nodes: &[Broker],
+    address: SocketAddr,
+    topic: &Topic,
+    end: i64,
+    time: Duration,
+) -> Result<Sample> {
     let batch_bytes = batch_for(&BACKLOG).len();
     let batches_per_read = (1 << 20) / batch_bytes;
     // All batches are alike, so each read's offset is known without waiting for the one before.
     let stride = (batches_per_read * BACKLOG.records_per_batch) as i64;
-    let ends = Connection::open(broker.address())?.end_offsets(topic)?;
-    let steps = ends.into_iter().min().context("the topic has no partitions")? / stride;
+    let steps = end / stride;
     let width = BACKLOG.partitions / CONNECTIONS as i32;
-    let mut lanes = open_lanes(broker.address(), FETCH, |lane| {
+    let mut lanes = open_lanes(address, FETCH, |lane| {
         let request = |step| {
             let partitions = lane * width..(lane + 1) * width;
             request::fetch_from(topic, partitions.map(|n| request::position(n, step * stride)))
         };
         (0..steps).map(request).collect()
     })?;
-    timed(slice::from_ref(broker), || {
+    timed(nodes, || {
         let limit = Limit { requests: usize::MAX, time };
         let requests = load::drive::<FetchRequest, _>(&mut lanes, limit, |step, response| {
             let wanted = (step as i64 * stride..).step_by(BACKLOG.records_per_batch);
@@ -173,67 +202,6 @@ pub(super) fn catch_up(broker: &Broker, topic: &Topic, time: Duration) -> Result
         let bytes = requests * width as u64 * (batches_per_read * batch_bytes) as u64;
         Ok(Sample { requests, bytes, ..Sample::default() })
     })
-}
-
-/// Sends a record every `interval` for `time` to the `leader` of a partition on which a fetch is
-/// parked. A lone node is asked for acks=1, and a cluster for acks=all.
-///
-/// Latency counts from when a record was due, so a stall is charged to every record it delays.
-pub(super) fn deliver(
-    nodes: &[Broker],
-    leader: SocketAddr,
-    topic: &Topic,
-    interval: Duration,
-    time: Duration,
-) -> Result<Sample> {
-    let batch = batch_for(&SMALL);
-    let acks = if nodes.len() == 1 { 1 } else { -1 };
-    let produce = wire::frame(PRODUCE, 0, &request::produce(topic, batch.clone()).with_acks(acks))?;
-    let first = Connection::open(leader)?.end_offsets(topic)?[0];
-    let fetch = |offset| request::fetch(topic, offset).with_max_wait_ms(10_000);
-    let mut producer = Connection::over(load::connect(leader)?)?;
-    let mut consumer = Connection::over(load::connect(leader)?)?;
-    let mut latencies = Histogram::<u64>::new(3)?;
-    timed(nodes, || {
-        let start = Instant::now() + Duration::from_millis(10);
-        let mut sent = 0;
-        while start.elapsed() < time {
-            let offset = first + i64::from(sent);
-            consumer.send(FETCH, &fetch(offset))?;
-            let due = start + interval * sent;
-            pause_until(due);
-            producer.write(&produce)?;
-            let delivery = consumer.receive::<FetchRequest>(FETCH)?;
-            latencies.record(due.elapsed().as_nanos().try_into()?)?;
-
-            let records = fetched(delivery.context("the broker closed the consumer")?)?;
-            let offsets = records.iter().flat_map(|r| batch::split(r)).map(|b| b.base_offset());
-            ensure!(offsets.eq([offset]), "record {sent} was not delivered");
-            let acknowledgement = producer.receive::<ProduceRequest>(PRODUCE)?;
-            check_acknowledged(&acknowledgement.context("the broker closed the producer")?, 1)?;
-            sent += 1;
-        }
-        let micros = |quantile| Some(latencies.value_at_quantile(quantile) as f64 / 1e3);
-        Ok(Sample {
-            requests: sent.into(),
-            bytes: u64::from(sent) * batch.len() as u64,
-            p50_micros: micros(0.5),
-            p99_micros: micros(0.99),
-            p90_micros: micros(0.9),
-            p999_micros: micros(0.999),
-            ..Sample::default()
-        })
-    })
-}
-
-/// Sleeps for most of the wait and spins for the rest: a sleep alone overshoots by about as much
-/// as the latencies being measured.
-fn pause_until(due: Instant) {
-    const SPIN: Duration = Duration::from_micros(300);
-    thread::sleep(due.saturating_duration_since(Instant::now() + SPIN));
-    while Instant::now() < due {
-        hint::spin_loop();
-    }
 }
 
 /// Times `kill -9`, a new process, and the acknowledgement of one more record.
@@ -251,4 +219,16 @@ pub(super) fn restart(broker: &mut Broker, topic: &Topic) -> Result<Sample> {
         Ok(written.ok())
     })?;
     Ok(Sample { seconds: start.elapsed().as_secs_f64(), requests: 1, ..Sample::default() })
+}
+
+/// Makes a change through Ottla's client, which may take as long as creating 10,000 partitions.
+pub(super) fn administer(
+    broker: &Broker,
+    change: impl AsyncFnOnce(Admin) -> ottla_client::Result<()>,
+) -> Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    Ok(runtime.block_on(async {
+        let client = Client::connect(broker.address().to_string()).await?;
+        change(client.admin().timeout(CREATION)).await
+    })?)
 }

@@ -74,6 +74,7 @@ pub(crate) struct Broker {
     folder: PathBuf,
     seat: Seat,
     settings: Vec<String>,
+    max_descriptors: Option<u32>,
     process: Option<Process>,
 }
 
@@ -99,6 +100,7 @@ impl Broker {
             folder: folder.to_owned(),
             seat,
             settings: settings.iter().map(|&setting| setting.to_owned()).collect(),
+            max_descriptors: None,
             process: None,
         };
         if let Program::Kafka(kafka) = program {
@@ -147,6 +149,11 @@ impl Broker {
         })
     }
 
+    /// Has Ottla run under `ulimit -n` from its next start on.
+    pub(crate) fn limit_descriptors(&mut self, most: u32) {
+        self.max_descriptors = Some(most);
+    }
+
     /// Starts the process and returns without waiting for it.
     pub(crate) fn launch(&mut self) -> Result<()> {
         let mut command = match &self.program {
@@ -157,6 +164,13 @@ impl Broker {
             }
             Program::Ottla(binary) => {
                 let mut ottla = Command::new(binary);
+                if let Some(most) = self.max_descriptors {
+                    ottla = Command::new("sh");
+                    ottla
+                        .arg("-c")
+                        .arg(format!(r#"ulimit -n {most} && exec "$0" "$@""#))
+                        .arg(binary);
+                }
                 ottla.arg("serve").arg("--data-dir").arg(self.data());
                 ottla.arg("--listen").arg(self.address().to_string());
                 if self.seat.nodes > 1 {

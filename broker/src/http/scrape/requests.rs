@@ -62,6 +62,11 @@ impl Recent {
             "The share of recent time, from 0 to 1, that the processors spent on no request.",
         )
         .add(&[], (1.0 - now.busy.saturating_sub(then.busy).div_duration_f64(length)).max(0.0));
+        page.counter(
+            "ottla_processor_stall_seconds_total",
+            "The time in turns of over 10 ms, in which one connection held up a processor's others.",
+        )
+        .add(&[], serving.stalls.total().as_secs_f64());
     }
 }
 

@@ -4,7 +4,7 @@ use super::{CONSUMER, Lap, Laps, Library, PRODUCER, SEND};
 use crate::bench::report::{Summary, number, or_dash, spread, verdict};
 
 /// How many times less CPU than the better peer Ottla's client is meant to use.
-const TARGET: f64 = 2.5;
+const TARGET: f64 = 5.0;
 
 const TITLES: [(&str, &str); 3] = [
     (PRODUCER, "Producer: 100 B records, idempotent, 128 KiB batches"),
@@ -15,7 +15,7 @@ const TITLES: [(&str, &str); 3] = [
 type Of = fn(&Lap) -> Option<f64>;
 
 pub(in crate::bench) fn markdown(laps: &Laps) -> String {
-    let mut text = "| Client | Figure | Java | librdkafka | Ottla | Spreads | Times better than the better peer | Target |\n\
+    let mut text = "| Client | Figure | Java | librdkafka | Ottla | Spreads | Times better than the better peer | Goal |\n\
                     |---|---|--:|--:|--:|--:|--:|---|\n"
         .to_owned();
     let summary = |row, library, of: Of| {
@@ -71,7 +71,7 @@ mod tests {
     fn the_target_is_set_against_the_better_peer() {
         let line = line(&[(Library::Java, 2.0), (Library::Librdkafka, 1.0), (Library::Ottla, 0.5)]);
         assert!(
-            line.ends_with("| 2.00 | 1.00 | 0.50 | -, -, - | 2.00 | 2.5: **missed** |"),
+            line.ends_with("| 2.00 | 1.00 | 0.50 | -, -, - | 2.00 | 5: **missed** |"),
             "{line}"
         );
     }
@@ -79,6 +79,6 @@ mod tests {
     #[test]
     fn no_target_is_met_with_a_peer_missing() {
         let line = line(&[(Library::Java, 2.0), (Library::Ottla, 0.5)]);
-        assert!(line.ends_with("| - | 2.5 |"), "{line}");
+        assert!(line.ends_with("| - | 5 |"), "{line}");
     }
 }

@@ -2,12 +2,12 @@
 
 mod workloads;
 
-use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
+use super::delivery::Delivery;
 use super::rows::{
     CPU_PER_GIB, CPU_PER_REQUEST, Durability, ELAPSED, INGEST, MIB, P50, P99, REQUEST_RATE, Row,
     Sample, THROUGHPUT, Writes,
@@ -33,25 +33,25 @@ pub(super) const ROWS: &[Row<Workload>] = &[
         title: "Small requests: one 100 B record each",
         workload: Workload::Write(SMALL),
         warm_up_seconds: 45,
-        figures: &[(REQUEST_RATE, Some(5.0)), (CPU_PER_REQUEST, None)],
+        figures: &[(REQUEST_RATE, Some(15.0)), (CPU_PER_REQUEST, None)],
     },
     Row {
         name: "cluster-ingest",
         title: "Ingest: 16 KiB batches",
         workload: Workload::Write(LARGE),
         warm_up_seconds: 8,
-        figures: &[(THROUGHPUT, Some(2.0)), (CPU_PER_GIB, Some(2.0))],
+        figures: &[(THROUGHPUT, Some(3.0)), (CPU_PER_GIB, Some(3.0))],
     },
     Row {
         name: "cluster-delivery",
         title: "Delivery to a parked fetch, one record a millisecond",
         workload: Workload::Delivery,
         warm_up_seconds: 10,
-        figures: &[(P50, Some(1.5)), (P99, Some(1.5)), (CPU_PER_REQUEST, None)],
+        figures: &[(P50, Some(2.5)), (P99, Some(2.5)), (CPU_PER_REQUEST, None)],
     },
     Row {
         name: "cluster-defaults",
-        title: "Default durability (Ottla syncs, Kafka does not): 16 KiB batches",
+        title: "Default durability, with which neither syncs: 16 KiB batches",
         workload: Workload::Write(Writes { durability: Durability::Shipped, ..LARGE }),
         warm_up_seconds: 2,
         figures: &[(THROUGHPUT, None), (CPU_PER_GIB, None)],
@@ -62,7 +62,7 @@ pub(super) const ROWS: &[Row<Workload>] = &[
         title: "`kill -9` of a leader to the next acknowledgement, default settings",
         workload: Workload::Failover,
         warm_up_seconds: 0,
-        figures: &[(ELAPSED, Some(3.0))],
+        figures: &[(ELAPSED, Some(8.0))],
     },
 ];
 
@@ -72,7 +72,7 @@ pub(super) fn measure(contender: &Contender, rows: &[&Row<Workload>], runs: u8) 
     let cluster = Cluster::start(&contender.program, &folder, &settings)?;
     let kind = contender.program.kind();
     let mut session = Session { cluster, kind, folder, topics: 0 };
-    let mut results = Results { contender: contender.name, kind, rows: BTreeMap::new() };
+    let mut results = Results::of(contender);
     for row in rows {
         let start = Instant::now();
         let samples = session.row(row, runs);
@@ -124,7 +124,7 @@ impl Session {
     fn deliver(&mut self, interval: Duration, time: Duration) -> Result<Sample> {
         self.on_topic(&Writes { partitions: 1, ..SMALL }, |session, placed| {
             let (nodes, leader) = (&session.cluster.nodes, placed.leader(0));
-            super::workloads::deliver(nodes, leader, &placed.topic, interval, time)
+            Delivery::at(leader, &placed.topic)?.every(interval).run(nodes, time)
         })
     }
 
