@@ -15,6 +15,8 @@ const MAGIC: [u8; 4] = *b"OTID";
 const VERSION: u16 = 1;
 /// What Apache Kafka keeps in each of its folders.
 const KAFKA_FILE: &str = "meta.properties";
+/// Fewer open sooner one by one, since those that are never synced then wait for no write-back.
+const MANY_LOGS: usize = 1024;
 
 /// The node's folders, locked and known to belong together.
 pub(super) struct Claimed {
@@ -60,7 +62,9 @@ pub(super) fn claim(
             None if !logs.is_empty() => return Err(Cause::NoIdentity(path.clone())),
             None => {}
         }
-        folder.prepare_to_open(logs.len())?;
+        if logs.len() > MANY_LOGS {
+            folder.prepare_to_open_many()?;
+        }
         if logs.iter().any(|log| log == METADATA_LOG) {
             has_metadata = true;
         } else if !logs.is_empty() {

@@ -11,14 +11,14 @@ pub(super) struct Descriptors {
 }
 
 impl Descriptors {
-    /// Half for connections and a third for open logs. The rest is for runtimes, and for files
-    /// that replies still hold after the cache has let go of them.
+    /// Half for connections and a third for open logs, which also get what `max.connections` leaves
+    /// of that half. The rest is for runtimes, and for files that replies still hold after the cache
+    /// has let go of them.
     pub(super) fn share(config: &Config) -> Self {
         let limit = rlimit::Resource::NOFILE.get_soft().unwrap_or(USUAL_LIMIT);
         let limit = limit.min(1 << 20) as usize;
-        Self {
-            connections: config.max_connections.unwrap_or(limit / 2),
-            files_per_folder: limit / 3 / config.log_dirs.len(),
-        }
+        let connections = config.max_connections.unwrap_or(limit / 2);
+        let files = limit / 3 + (limit / 2).saturating_sub(connections);
+        Self { connections, files_per_folder: files / config.log_dirs.len() }
     }
 }

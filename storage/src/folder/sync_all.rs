@@ -34,14 +34,11 @@ impl FileSystem {
 }
 
 impl Folder {
-    /// Call it before opening this many logs. If they are many, it syncs them all at once where the
-    /// system can, so that each need not sync itself. Blocks.
-    pub fn prepare_to_open(&self, logs: usize) -> Result<()> {
-        if logs > FEW_FILES && self.can_sync_all() {
-            self.catch_up_with(SyncOfAll(1))
-        } else {
-            Ok(())
-        }
+    /// Syncs all logs at once where the system can, so that each need not sync itself as it opens.
+    /// Blocks until all that the file system holds unwritten is on the disk, so it pays only for
+    /// a great many.
+    pub fn prepare_to_open_many(&self) -> Result<()> {
+        if self.can_sync_all() { self.catch_up_with(SyncOfAll(1)) } else { Ok(()) }
     }
 
     pub(crate) fn can_sync_all(&self) -> bool {

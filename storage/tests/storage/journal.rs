@@ -249,7 +249,7 @@ fn many_logs_are_whole_whether_the_journal_is_replayed_or_emptied() {
         drop(open_folder(&sim));
         sim.power_cut();
         let folder = open_folder(&sim);
-        folder.prepare_to_open(200).unwrap();
+        folder.prepare_to_open_many().unwrap();
         for number in 0..200 {
             assert_eq!(
                 values(&options().open_in(&folder, &name(number), 0).unwrap()),

@@ -51,7 +51,7 @@ pub(crate) struct Options {
     /// Measured runs per row
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..))]
     runs: u8,
-    /// Measure one broker alone. With `ottla`, its client is measured alone too
+    /// Measure one broker alone, and no bare loop. With `ottla`, its client is measured alone too
     #[arg(long, value_name = "BROKER")]
     only: Option<Kind>,
     /// A broker setting for Ottla
@@ -91,11 +91,15 @@ pub(crate) fn run(options: &Options) -> Result<ExitCode> {
     let racers = (!client_rows.is_empty())
         .then(|| clients::racers(with_peers, &mut report.notes))
         .transpose()?;
-    report.results.push(bare::measure(&rows, &[], options.runs)?);
+    if options.only.is_none() {
+        report.results.push(bare::measure(&rows, &[], options.runs)?);
+    }
     for contender in contenders.iter().filter(|_| !rows.is_empty()) {
         report.results.push(session::measure(contender, &rows, options.runs)?);
     }
-    report.results.push(bare::measure(&[], &partition_rows, options.runs)?);
+    if options.only.is_none() {
+        report.results.push(bare::measure(&[], &partition_rows, options.runs)?);
+    }
     for contender in contenders.iter().filter(|_| !partition_rows.is_empty()) {
         report.results.push(partitions::measure(contender, &partition_rows, options.runs)?);
     }

@@ -106,8 +106,13 @@ type Shared = (Topic, usize);
 
 pub(super) fn measure(contender: &Contender, rows: &[&Row<Workload>], runs: u8) -> Result<Results> {
     let kind = contender.program.kind();
-    let mut bench = Bench { session: Session::start(contender)?, kind, topics: BTreeMap::new() };
-    let mut results = Results::of(contender);
+    let mut contender = contender.clone();
+    if kind == Kind::Ottla {
+        // It would keep half of its descriptors for connections. Kafka's files may take them all.
+        contender.settings.insert(0, "max.connections=512".to_owned());
+    }
+    let mut bench = Bench { session: Session::start(&contender)?, kind, topics: BTreeMap::new() };
+    let mut results = Results::of(&contender);
     for row in rows {
         let start = Instant::now();
         let samples = bench.row(row, runs);
