@@ -34,7 +34,11 @@ enum Task {
         arguments: Vec<String>,
     },
     /// Check the concurrent primitives with loom, and see each model fail against a planted bug
-    Loom,
+    Loom {
+        /// Plant no bugs
+        #[arg(long)]
+        quick: bool,
+    },
     /// See each safety test fail against a planted bug
     Planted(planted::Options),
     /// Ottla's client, as interop starts it
@@ -49,7 +53,7 @@ fn main() -> ExitCode {
         Task::Chaos(options) => chaos::run(&options),
         Task::Cluster(options) => local::run(&options),
         Task::Sim { arguments } => simulate(&arguments),
-        Task::Loom => planted::loom(),
+        Task::Loom { quick } => planted::loom(quick),
         Task::Planted(options) => planted::run(&options),
         Task::Driver { address } => driver::run(&address),
     };

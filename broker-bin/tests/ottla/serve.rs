@@ -174,7 +174,7 @@ fn far_more_partitions_than_descriptors_are_served_and_outlive_a_kill() {
         harness::run(command.env("OTTLA_BOOTSTRAP", &node.address), input.as_bytes()).ok()
     };
     let node = start();
-    run(&node, "topic create t --partitions 500", "");
+    run(&node, "topic create t --partitions 1100", "");
     let lines = String::from_iter((0..5000).map(|number| format!("{number}:{number}\n")));
     run(&node, "produce t --key-separator :", &lines);
     node.end_with(Signal::SIGKILL);

@@ -61,8 +61,7 @@ impl Chore {
             Task::Open(segment) => open(&shared, &segment)?,
             Task::Roll(segment) => roll(&shared, generation, segment)?,
             Task::Writeback(segment) => {
-                segment.file().start_writeback();
-                Outcome::Nothing
+                open(&shared, &segment).inspect(|_| segment.file().start_writeback())?
             }
             Task::Checkpoint(checkpoint) => checkpoint.write(&shared, generation)?,
         };

@@ -36,7 +36,15 @@ const PROMPT_DELETION: [&str; 2] =
     ["log.segment.delete.delay.ms=200", "log.initial.task.delay.ms=200"];
 
 /// What runs unless rows are named.
-const HEADLINE: [&str; 5] = ["small", "ingest", "delivery", "memory", "partitions"];
+const HEADLINE: [&str; 7] = [
+    "small",
+    "ingest",
+    "delivery",
+    "memory",
+    "partitions-64-synced",
+    "partitions-1000-synced",
+    "partitions-10000-synced",
+];
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Options {
@@ -87,6 +95,12 @@ pub(crate) fn run(options: &Options) -> Result<ExitCode> {
     let mut report = Report::new(options.runs);
     // Everything is built and fetched before anything is measured.
     let contenders = contenders(options, &mut report.notes)?;
+    if options.only != Some(Kind::Kafka) && !partition_rows.is_empty() {
+        report.notes.push(format!(
+            "With many partitions Ottla ran with `{}`, which leaves more descriptors to files.",
+            partitions::FEW_CONNECTIONS
+        ));
+    }
     let with_peers = options.only != Some(Kind::Ottla);
     let racers = (!client_rows.is_empty())
         .then(|| clients::racers(with_peers, &mut report.notes))

@@ -1,6 +1,6 @@
 //! Delivery while something else makes the broker work. Ottla is set against itself.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{Read, Write};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -11,13 +11,17 @@ use kafka_protocol::messages::FetchRequest;
 
 use super::delivery::Delivery;
 use super::load;
-use super::rows::{BACKLOG, MIB, P50, P99, P999, PEAK_MEMORY, Row, SMALL, Sample, Writes};
+use super::rows::{
+    BACKLOG, Durability, MIB, P50, P99, P999, PEAK_MEMORY, Row, SMALL, Sample, Writes,
+};
 use super::session::{AMPLE_TIME, Contender, RUN_TIME, Results, Session, segment_bytes};
 use super::workloads::{self, FETCH, PRODUCE, batch_for, check_acknowledged, fetched};
 use crate::peers::Broker;
 use crate::wire::{self, Connection, Topic, request};
 
-const ONE_PARTITION: Writes = Writes { partitions: 1, ..SMALL };
+const ONE_PARTITION: Writes = Writes { partitions: 1, durability: Durability::Shipped, ..SMALL };
+/// Leaves time for a sync, which each record waits for before it is delivered.
+const INTERVAL: Duration = Duration::from_millis(4);
 const CROWD: usize = 5000;
 
 #[derive(Clone, Copy, Debug)]
@@ -43,7 +47,7 @@ pub(super) const ROWS: &[Row<Neighbour>] = &[
     },
     row("beside-cold", "A consumer that reads from the disk", Neighbour::ColdReader),
     row("beside-slow", "A consumer that takes its replies slowly", Neighbour::SlowReader),
-    row("beside-compaction", "Compaction of 512 MiB", Neighbour::Compaction),
+    row("beside-compaction", "Compaction of 512 MiB that repeat a few keys", Neighbour::Compaction),
     row("beside-deletion", "Deletion of 2 GiB", Neighbour::Deletion),
 ];
 
@@ -65,8 +69,9 @@ pub(super) fn measure(ottla: &Contender, rows: &[&Row<Neighbour>], runs: u8) -> 
 
 fn beside(neighbour: Neighbour, session: &mut Session, topic: &Topic) -> Result<Sample> {
     let address = session.broker.address();
-    let deliver =
-        |broker: &Broker| Delivery::at(address, topic)?.run(slice::from_ref(broker), RUN_TIME);
+    let deliver = |broker: &Broker| {
+        Delivery::at(address, topic)?.every(INTERVAL).run(slice::from_ref(broker), RUN_TIME)
+    };
     match neighbour {
         Neighbour::Nothing => deliver(&session.broker),
         Neighbour::Crowd => session.on_topic(&ONE_PARTITION, |session, quiet| {
@@ -156,9 +161,8 @@ fn read_cold(broker: &Broker, backlog: &Topic, is_over: &AtomicBool) -> Result<(
         if is_over.load(Ordering::Relaxed) {
             break;
         }
-        for entry in fs::read_dir(broker.data().join(format!("{}-{partition}", backlog.name)))? {
-            forget_pages(&File::open(entry?.path())?)?;
-        }
+        let segment = format!("{}-{partition}/{:020}.log", backlog.name, 0);
+        forget_pages(&File::open(broker.data().join(segment))?)?;
         workloads::read_partition(&mut connection, backlog, partition, end)?;
     }
     Ok(())
@@ -179,6 +183,7 @@ fn forget_pages(_: &File) -> Result<()> {
 fn read_slowly(broker: &Broker, backlog: &Topic, is_over: &AtomicBool) -> Result<()> {
     let all = (0..backlog.partitions).map(|partition| request::position(partition, 0));
     let mut stream = load::connect(broker.address())?;
+    stream.set_read_timeout(Some(wire::PATIENCE))?;
     stream.write_all(&wire::frame(FETCH, 0, &request::fetch_from(backlog, all))?.repeat(8))?;
     while !is_over.load(Ordering::Relaxed) {
         stream.read_exact(&mut [0; 4096])?;

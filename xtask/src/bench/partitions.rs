@@ -22,6 +22,8 @@ use crate::wire::{Connection, Topic, request};
 const MOST: i32 = 10_000;
 /// With the byte limit, long enough for Ottla's journal to be emptied several times.
 pub(super) const RUN_TIME: Duration = Duration::from_secs(4);
+/// Ottla would keep half of its descriptors for connections, while Kafka's files may take them all.
+pub(super) const FEW_CONNECTIONS: &str = "max.connections=512";
 const FEW_DESCRIPTORS: u32 = 1024;
 const IDLE_CPU: Figure = cost("% of a core", |s| Some(s.broker_cpu_seconds? * 100.0 / s.seconds));
 
@@ -108,8 +110,7 @@ pub(super) fn measure(contender: &Contender, rows: &[&Row<Workload>], runs: u8) 
     let kind = contender.program.kind();
     let mut contender = contender.clone();
     if kind == Kind::Ottla {
-        // It would keep half of its descriptors for connections. Kafka's files may take them all.
-        contender.settings.insert(0, "max.connections=512".to_owned());
+        contender.settings.insert(0, FEW_CONNECTIONS.to_owned());
     }
     let mut bench = Bench { session: Session::start(&contender)?, kind, topics: BTreeMap::new() };
     let mut results = Results::of(&contender);

@@ -38,7 +38,7 @@ pub(crate) struct Options {
     /// Run against one broker, checking only what is expected of it
     #[arg(long, value_name = "BROKER")]
     only: Option<Kind>,
-    /// Run the lengthy scenarios against Ottla alone, checking only what is expected of it
+    /// Run the lengthy scenarios against Ottla alone, and leave out the slowest
     #[arg(long)]
     quick: bool,
     /// Use the broker that already listens here, with whatever settings it has
@@ -61,7 +61,10 @@ impl Options {
 }
 
 pub(crate) fn run(options: &Options) -> Result<ExitCode> {
-    let scenarios: Vec<_> = SCENARIOS.iter().filter(|s| options.selects(s)).collect();
+    let mut scenarios: Vec<_> = SCENARIOS.iter().filter(|s| options.selects(s)).collect();
+    for slowest in scenarios.extract_if(.., |scenario| options.quick && scenario.is_slowest) {
+        println!("NOT RUN: {}, which is left to a run without --quick", slowest.name);
+    }
     ensure!(!scenarios.is_empty(), "no scenario's name contains any of {:?}", options.filters);
     let kafka = Kafka::fetch()?;
     let mut outcomes: Vec<Vec<Outcome>> = scenarios.iter().map(|_| Vec::new()).collect();

@@ -21,6 +21,8 @@ pub(super) struct Scenario {
     pub(super) on_kafka: bool,
     /// Whether a quick run leaves Kafka out.
     pub(super) is_lengthy: bool,
+    /// Whether a quick run leaves it out altogether.
+    pub(super) is_slowest: bool,
     /// Whether it runs at the same time as those of its neighbours that do so too.
     pub(super) side_by_side: bool,
     /// Whether it needs a cluster. Neighbours with the same settings must agree on this.
@@ -35,6 +37,11 @@ impl Scenario {
     /// For a scenario that takes Kafka long, and in which Kafka meets nothing of ours.
     const fn lengthy(self) -> Self {
         Self { is_lengthy: true, ..self }
+    }
+
+    /// For a scenario that takes its client minutes, whatever the broker.
+    const fn slowest(self) -> Self {
+        Self { is_slowest: true, ..self }
     }
 
     /// For a scenario that leaves a core idle, times nothing and leaves the broker's process alone.
@@ -63,6 +70,7 @@ macro_rules! scenario {
             settings: $settings,
             on_kafka: true,
             is_lengthy: false,
+            is_slowest: false,
             side_by_side: false,
             on_three_nodes: false,
         }
@@ -158,21 +166,21 @@ pub(super) const SCENARIOS: &[Scenario] = &[
     scenario!(idempotence::retry_is_recognised_after_a_crash),
     scenario!(clients::java_million).side_by_side().lengthy(),
     scenario!(clients::librdkafka_million).side_by_side().lengthy(),
-    scenario!(clients::kafka_python_million).side_by_side().lengthy(),
+    scenario!(clients::kafka_python_million).side_by_side().slowest(),
     scenario!(clients::kcat_million).side_by_side().lengthy(),
-    scenario!(clients::acks),
-    scenario!(clients::codecs),
-    scenario!(clients::topic_codec),
-    scenario!(clients::each_reads_what_the_others_wrote),
-    scenario!(clients::append_time),
-    scenario!(clients::time_lookups),
-    scenario!(clients::admin),
+    scenario!(clients::acks).lengthy(),
+    scenario!(clients::codecs).lengthy(),
+    scenario!(clients::topic_codec).lengthy(),
+    scenario!(clients::each_reads_what_the_others_wrote).lengthy(),
+    scenario!(clients::append_time).lengthy(),
+    scenario!(clients::time_lookups).lengthy(),
+    scenario!(clients::admin).lengthy(),
     scenario!(clients::writing_through_a_crash).lengthy(),
     scenario!(files::large_fetches_use_sendfile),
     scenario!(files::kafkas_dump_tool_reads_segments),
     scenario!(connections::idle_means_idle, TUNED),
     scenario!(idempotence::expired_state_is_not_an_error, TUNED),
-    scenario!(clients::producer_outlives_its_state, TUNED),
+    scenario!(clients::producer_outlives_its_state, TUNED).lengthy(),
     scenario!(metadata::broker_defaults, TUNED),
     scenario!(fetch::restart_fences_the_old_epoch, TUNED),
     scenario!(sessions::only_changes_are_sent, QUICK),
@@ -228,13 +236,15 @@ pub(super) const SCENARIOS: &[Scenario] = &[
     scenario!(exactly_once::a_successor_fences, QUICK).side_by_side().lengthy(),
     scenario!(exactly_once::copying_is_exactly_once, QUICK).side_by_side().lengthy(),
     scenario!(exactly_once::kafkas_tool, QUICK).side_by_side().lengthy(),
-    scenario!(tools::topics, QUICK).side_by_side(),
-    scenario!(tools::configs, QUICK).side_by_side(),
-    scenario!(tools::consumer_groups, QUICK).side_by_side(),
-    scenario!(tools::offsets_records_and_log_folders, QUICK).side_by_side(),
-    scenario!(tools::console, QUICK).side_by_side(),
-    scenario!(clients::each_reads_what_retention_and_compaction_leave, QUICK).side_by_side(),
-    scenario!(tools::perf_tests, QUICK),
+    scenario!(tools::topics, QUICK).side_by_side().lengthy(),
+    scenario!(tools::configs, QUICK).side_by_side().lengthy(),
+    scenario!(tools::consumer_groups, QUICK).side_by_side().lengthy(),
+    scenario!(tools::offsets_records_and_log_folders, QUICK).side_by_side().lengthy(),
+    scenario!(tools::console, QUICK).side_by_side().lengthy(),
+    scenario!(clients::each_reads_what_retention_and_compaction_leave, QUICK)
+        .side_by_side()
+        .lengthy(),
+    scenario!(tools::perf_tests, QUICK).lengthy(),
     scenario!(groups::share_rebalance_and_lose_a_member, QUICK).side_by_side().lengthy(),
     scenario!(groups::static_members_return_without_a_rebalance, QUICK).side_by_side().lengthy(),
     scenario!(groups::libraries_share_a_group, QUICK).side_by_side().lengthy(),

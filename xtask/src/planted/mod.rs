@@ -47,8 +47,8 @@ pub(crate) fn run(options: &Options) -> Result<ExitCode> {
     plant(&sandbox, &bugs)
 }
 
-/// Runs every loom model, and then plants the bugs that they must catch.
-pub(crate) fn loom() -> Result<ExitCode> {
+/// Runs every loom model, and then, unless it `is_quick`, plants the bugs that they must catch.
+pub(crate) fn loom(is_quick: bool) -> Result<ExitCode> {
     let bugs: Vec<Bug> = Bug::load_all()?.into_iter().filter(|bug| bug.loom).collect();
     let sandbox = Sandbox::prepare()?;
     for folder in bugs.iter().map(|bug| &bug.folder).collect::<BTreeSet<_>>() {
@@ -58,7 +58,7 @@ pub(crate) fn loom() -> Result<ExitCode> {
             ensure!(has_bug, "no planted bug shows that {model} can fail");
         }
     }
-    plant(&sandbox, &bugs)
+    if is_quick { Ok(ExitCode::SUCCESS) } else { plant(&sandbox, &bugs) }
 }
 
 fn plant(sandbox: &Sandbox, bugs: &[Bug]) -> Result<ExitCode> {

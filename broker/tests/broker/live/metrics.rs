@@ -73,6 +73,7 @@ async fn counts_of_trouble_are_zero_from_the_start() {
     assert!(page.value("ottla_data_dir_free_bytes", &[]) > 0.0);
     let idle = page.value("kafka_network_socketserver_networkprocessoravgidle_percent", &[]);
     assert!((0.0..=1.0).contains(&idle), "{idle}");
+    assert!(page.value("ottla_processor_stall_seconds_total", &[]) >= 0.0);
 }
 
 #[tokio::test]

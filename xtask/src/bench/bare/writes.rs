@@ -1,7 +1,8 @@
-//! Receive, checksum, append, sync if the row does, and reply.
+//! Receive, checksum, append, sync if the row does, and reply. Batches that have arrived together
+//! for one file share a write.
 
 use std::fs::File;
-use std::io::Write;
+use std::io::{IoSlice, Write};
 use std::net::TcpListener;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
@@ -54,21 +55,35 @@ impl Logs {
         let mut inbox = Inbox::accept(listener)?;
         while let Some((requests, length)) = inbox.receive()? {
             replies.clear();
+            let mut arrived = Vec::with_capacity(requests.len() / length * width);
             for request in requests.chunks(length) {
                 for (index, batch) in batches(request, batch_bytes, width) {
                     check(batch)?;
                     if writes.compression == Compression::Zstd {
                         zstd.decompress_to_buffer(&batch[RECORDS..], &mut plain)?;
                     }
-                    (&self.files[index]).write_all(batch)?;
+                    arrived.push((index, batch));
                 }
                 address_to(&mut reply, request);
                 replies.extend_from_slice(&reply);
             }
+            self.append(arrived)?;
             if writes.durability != Durability::Unsynced {
                 self.sync(requests)?;
             }
             inbox.stream.write_all(&replies)?;
+        }
+        Ok(())
+    }
+
+    fn append(&self, mut arrived: Vec<(usize, &[u8])>) -> Result<()> {
+        arrived.sort_by_key(|&(index, _)| index);
+        let mut parts = Vec::new();
+        for own in arrived.chunk_by(|a, b| a.0 == b.0) {
+            parts.clear();
+            parts.extend(own.iter().map(|&(_, batch)| IoSlice::new(batch)));
+            let written = (&self.files[own[0].0]).write_vectored(&parts)?;
+            ensure!(written == own.len() * own[0].1.len(), "the disk is full");
         }
         Ok(())
     }
