@@ -122,7 +122,11 @@ pub(super) fn quorum_and_members(run: &mut Run) -> Result<()> {
     states.sort_unstable();
     run.see("list-endpoints", states.join(" "), "fenced unfenced unfenced");
     shell.see_refusal(run, CLUSTER, "unregister --id 9", "BrokerIdNotRegisteredException")?;
-    shell.see_refusal(run, CLUSTER, "unregister --id 2", "InvalidRequestException")
+    let refusal = |run: &mut Run| {
+        let said = shell.lines(run, CLUSTER, "unregister --id 2", &[])?.join(" ");
+        Ok(if said.contains("InvalidRequestException") { "refused".to_owned() } else { said })
+    };
+    run.see_on_ottla("unregister a running broker", refusal, "refused", "Kafka allows it")
 }
 
 fn create(shell: &Shell, run: &mut Run, replicas: &str) -> Result<()> {
