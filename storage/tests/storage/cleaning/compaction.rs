@@ -210,3 +210,12 @@ fn readers_on_threads_race_the_cleaner() {
     finish_removal(&mut locked()).unwrap();
     assert!(history.check(&locked(), END, 0).unwrap().len() < 100);
 }
+
+#[test]
+fn a_tombstone_outlasts_a_value_whose_key_the_table_had_no_room_for() {
+    let (_, mut log) = compacted(options(), eager().tombstone_retention_ms(0));
+    put(&mut log, 0, &[("a", Some("1")), ("b", Some("1")), ("c", Some("1")), ("c", None)]);
+    roll_if_overdue(&mut log, 1).unwrap();
+    compact(&mut log, END, 1, 1).unwrap();
+    assert_eq!(survivors(&mut log, 1), [0, 1]);
+}

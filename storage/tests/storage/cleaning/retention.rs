@@ -143,3 +143,14 @@ fn records_are_deleted_on_a_disk_with_no_byte_free_at_any_power_cut() {
         }
     }
 }
+
+#[test]
+fn a_start_within_a_segment_survives_a_power_cut() {
+    let (sim, _, mut log) = new_log(0);
+    fill(&mut log, 5);
+    log.checkpoint().unwrap();
+    log.advance_start(at(3));
+    super::finish_removal(&mut log).unwrap();
+    sim.power_cut();
+    assert_eq!(reopen(&sim).unwrap().start_offset(), at(3));
+}

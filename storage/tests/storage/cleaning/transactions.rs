@@ -164,3 +164,18 @@ fn an_open_transaction_is_never_forgotten_and_an_older_coordinator_cannot_end_it
     assert!(matches!(refusal, Err(AppendError::StaleCoordinator { .. })));
     assert_eq!(log.stable_offset(), at(1));
 }
+
+#[test]
+fn a_marker_stays_for_as_long_as_a_record_of_its_transaction() {
+    let (_, _, mut log) = new_log(0);
+    log.set_options(compacted()).unwrap();
+    play(&mut log, Event::Write { by: 1, key: 0 });
+    play(&mut log, Event::End { by: 1, decision: Decision::Commit });
+    for now_ms in [0, 100, 200] {
+        (0..20).for_each(|_| play(&mut log, Event::Write { by: 0, key: 1 }));
+        let end = log.end_offset();
+        log.commit(end);
+        assert!(compact(&mut log, end, now_ms, 1 << 20).unwrap() > 0);
+        assert!(is_marker(&log, 1), "at {now_ms}");
+    }
+}
