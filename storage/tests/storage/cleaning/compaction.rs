@@ -212,10 +212,18 @@ fn readers_on_threads_race_the_cleaner() {
 }
 
 #[test]
-fn a_tombstone_outlasts_a_value_whose_key_the_table_had_no_room_for() {
-    let (_, mut log) = compacted(options(), eager().tombstone_retention_ms(0));
+fn a_tombstone_is_timed_from_the_round_that_has_room_for_its_key() {
+    let (_, mut log) = compacted(options(), eager().tombstone_retention_ms(100));
     put(&mut log, 0, &[("a", Some("1")), ("b", Some("1")), ("c", Some("1")), ("c", None)]);
     roll_if_overdue(&mut log, 1).unwrap();
-    compact(&mut log, END, 1, 1).unwrap();
-    assert_eq!(survivors(&mut log, 1), [0, 1]);
+    let mut cramped = log.begin_compaction(END, 1, 1).unwrap();
+    while !cramped.is_done() {
+        cramped.step().unwrap();
+        log.swap_in(&mut cramped);
+        finish_removal(&mut log).unwrap();
+    }
+    drop(cramped);
+    assert_eq!(survivors(&mut log, 50), [0, 1, 3]);
+    assert_eq!(survivors(&mut log, 149), [0, 1, 3]);
+    assert_eq!(survivors(&mut log, 150), [0, 1]);
 }
