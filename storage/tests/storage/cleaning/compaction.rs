@@ -8,7 +8,7 @@ use ottla_record::{Batch, BatchBuilder, Compression};
 use ottla_storage::{Blocking, CompactionPolicy, ErrorKind, Log, LogOptions, ProducerId, SimDisk};
 
 use super::history::History;
-use super::{Seen, compact, consume, fetch, finish_removal, keyed, roll_if_overdue};
+use super::{Seen, compact, consume, fetch, finish_removal, finish_round, keyed, roll_if_overdue};
 use crate::fixtures::*;
 
 const ROOMY: usize = 1 << 20;
@@ -216,13 +216,8 @@ fn a_tombstone_is_timed_from_the_round_that_has_room_for_its_key() {
     let (_, mut log) = compacted(options(), eager().tombstone_retention_ms(100));
     put(&mut log, 0, &[("a", Some("1")), ("b", Some("1")), ("c", Some("1")), ("c", None)]);
     roll_if_overdue(&mut log, 1).unwrap();
-    let mut cramped = log.begin_compaction(END, 1, 1).unwrap();
-    while !cramped.is_done() {
-        cramped.step().unwrap();
-        log.swap_in(&mut cramped);
-        finish_removal(&mut log).unwrap();
-    }
-    drop(cramped);
+    let cramped = log.begin_compaction(END, 1, 1).unwrap();
+    finish_round(&mut log, cramped).unwrap();
     assert_eq!(survivors(&mut log, 50), [0, 1, 3]);
     assert_eq!(survivors(&mut log, 149), [0, 1, 3]);
     assert_eq!(survivors(&mut log, 150), [0, 1]);

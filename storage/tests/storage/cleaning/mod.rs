@@ -8,7 +8,7 @@ mod transactions;
 mod workload;
 
 use ottla_record::{Batch, BatchBuilder, Compression, ValidBatch};
-use ottla_storage::{Blocking, Error, Log, Offset, Read};
+use ottla_storage::{Blocking, Compaction, Error, Log, Offset, Read};
 
 use crate::fixtures::{END, bytes};
 
@@ -69,17 +69,22 @@ fn finish_removal(log: &mut Log) -> Result<(), Error> {
     Ok(())
 }
 
+fn finish_round(log: &mut Log, mut round: Compaction) -> Result<(), Error> {
+    while !round.is_done() {
+        round.step()?;
+        log.swap_in(&mut round);
+        finish_removal(log)?;
+    }
+    Ok(())
+}
+
 /// Runs rounds until none is due, and counts them.
 fn compact(log: &mut Log, bound: Offset, now_ms: i64, key_bytes: usize) -> Result<usize, Error> {
     for rounds in 0..1000 {
-        let Some(mut round) = log.begin_compaction(bound, now_ms, key_bytes) else {
+        let Some(round) = log.begin_compaction(bound, now_ms, key_bytes) else {
             return Ok(rounds);
         };
-        while !round.is_done() {
-            round.step()?;
-            log.swap_in(&mut round);
-            finish_removal(log)?;
-        }
+        finish_round(log, round)?;
     }
     panic!("compaction never comes to rest")
 }
