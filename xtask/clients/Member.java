@@ -41,6 +41,9 @@ class Member extends Thread implements ConsumerRebalanceListener {
                     note("read " + record.topic() + "/" + record.partition() + " " + record.offset() + " "
                             + record.value());
                 }
+                if ("false".equals(config.get("enable.auto.commit"))) {
+                    consumer.commitAsync();
+                }
             }
         } catch (RuntimeException error) {
             note("failed " + error.toString().replace('\n', ' '));

@@ -135,11 +135,17 @@ pub(super) fn the_broker_matches_patterns(run: &mut Run) -> Result<()> {
         // A pattern must match the whole name.
         run.topic(&format!("{library}-uniform-1x"), 1, &[])?;
     }
-    league.join(&drivers, "a")?;
+    // Java's commit before a rebalance retries UNKNOWN_TOPIC_ID for minutes, on either broker, if it
+    // names a deleted topic before the client's metadata has dropped that.
+    let settings = |library| if library == Java { "enable.auto.commit=false" } else { "" };
+    let join = |league: &League, name| {
+        league.each(&drivers, |team, driver| team.join_with(driver, name, settings(driver.library)))
+    };
+    join(&league, "a")?;
     league.see_settled(run, "alone", "a:6")?;
     let later = league.libraries.iter().map(|each| run.topic(&format!("{each}-uniform-1"), 2, &[]));
     let later = later.collect::<Result<Vec<_>>>()?;
-    league.join(&drivers, "b")?;
+    join(&league, "b")?;
     league.see_settled(run, "a new topic matches", "a:4+b:4")?;
     later.iter().try_for_each(|topic| run.connect()?.delete_topic(topic))?;
     league.see_settled(run, "it is deleted", "a:3+b:3")
