@@ -71,7 +71,7 @@ impl From<Error> for Failure {
             Timeout | Protocol if cause.endpoint().is_some() && cause.code().is_none() => {
                 Exit::Unreachable
             }
-            UnknownTopic | UnknownGroup | UnknownTransaction => Exit::NotFound,
+            UnknownTopic | UnknownGroup | UnknownTransaction | UnknownUser => Exit::NotFound,
             _ => Exit::Failed,
         };
         let failure = Self::new(exit, error.to_string());

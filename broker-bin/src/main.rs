@@ -1,8 +1,11 @@
 //! The `ottla` command: a node, and the tools to use and look after any Kafka cluster.
 
+mod acl;
+mod cgroup;
 mod cluster;
 mod completions;
 mod consume;
+mod credentials;
 mod failure;
 mod group;
 mod log;
@@ -11,10 +14,12 @@ mod output;
 mod plan;
 mod position;
 mod produce;
+mod quota;
 mod remote;
 mod serve;
 mod topic;
 mod txn;
+mod user;
 
 use std::process::ExitCode;
 
@@ -80,6 +85,15 @@ enum Command {
     /// Describe the cluster, check its health, and move replicas between brokers
     #[command(subcommand)]
     Cluster(cluster::Command),
+    /// List, create and delete the users who log in with a password
+    #[command(subcommand)]
+    User(user::Command),
+    /// List, add and delete access rules
+    #[command(subcommand)]
+    Acl(acl::Command),
+    /// List, set and delete limits on bytes per second
+    #[command(subcommand)]
+    Quota(quota::Command),
     /// Read a log's files, with no node running and without changing them
     #[command(subcommand)]
     Log(log::Command),
@@ -122,6 +136,9 @@ fn run(command: Command, remote: &Remote, out: Output) -> Result<(), Failure> {
         Command::Group(command) => remote.run(group::run(command, remote, out)),
         Command::Txn(command) => remote.run(txn::run(command, remote, out)),
         Command::Cluster(command) => remote.run(cluster::run(command, remote, out)),
+        Command::User(command) => remote.run(user::run(command, remote, out)),
+        Command::Acl(command) => remote.run(acl::run(command, remote, out)),
+        Command::Quota(command) => remote.run(quota::run(command, remote, out)),
         Command::Log(command) => remote.refuse("log").and_then(|()| log::run(command, out)),
         Command::Completions(args) => completions::run(args),
     }

@@ -6,6 +6,7 @@ use ottla_client::{Client, ClientBuilder};
 use tokio::runtime::Builder;
 use tokio::sync::watch;
 
+use crate::credentials::{Credentials, refuse_secret};
 use crate::failure::{Exit, Failure};
 use crate::position::duration;
 use crate::serve::Signals;
@@ -26,6 +27,9 @@ pub(crate) struct Remote {
     /// A client setting, by Kafka's name for it; may be repeated
     #[arg(short = 'X', global = true, value_name = "KEY=VALUE", value_parser = pair)]
     settings: Vec<(String, String)>,
+
+    #[command(flatten)]
+    credentials: Credentials,
 
     #[arg(skip)]
     interruption: watch::Sender<bool>,
@@ -85,7 +89,7 @@ impl Remote {
             };
             return Err(Failure::bad_input(format!("unknown setting {key:?}: {advice}")));
         }
-        Ok(self.builder(keys).connect().await?)
+        Ok(self.builder(keys)?.connect().await?)
     }
 
     /// Those of `-X` that have one of `keys`, in order.
@@ -105,7 +109,10 @@ impl Remote {
     }
 
     /// A client with all of `-X` but the keys that are `others'`.
-    pub(crate) fn builder(&self, others: &[&str]) -> ClientBuilder {
+    pub(crate) fn builder(&self, others: &[&str]) -> Result<ClientBuilder, Failure> {
+        for (key, _) in &self.settings {
+            refuse_secret(key, "Use --password-file or --tls-key-password-file.")?;
+        }
         let variable = std::env::var_os("OTTLA_BOOTSTRAP").filter(|value| !value.is_empty());
         let bootstrap =
             self.bootstrap.clone().or(variable.map(|value| value.to_string_lossy().into_owned()));
@@ -113,17 +120,21 @@ impl Remote {
             .connect_timeout(self.timeout())
             .request_timeout(self.timeout())
             .call_timeout(self.timeout());
+        let builder = self.credentials.apply(builder)?;
         let ours = self.settings.iter().filter(|(key, _)| !others.contains(&&**key));
-        ours.fold(builder, |builder, (key, value)| builder.set(key, value))
+        Ok(ours.fold(builder, |builder, (key, value)| builder.set(key, value)))
     }
 
     /// Fails if these flags were given to a command that would ignore them.
     pub(crate) fn refuse(&self, command: &str) -> Result<(), Failure> {
-        if self.bootstrap.is_none() && self.timeout.is_none() && self.settings.is_empty() {
+        let is_unset =
+            self.bootstrap.is_none() && self.timeout.is_none() && self.settings.is_empty();
+        if is_unset && self.credentials == Credentials::default() {
             return Ok(());
         }
-        let message =
-            format!("-b, --timeout and -X are for reaching a cluster, which {command} does not do");
+        let message = format!(
+            "-b, --timeout, -X and the flags for TLS and logins are for reaching a cluster, which {command} does not do"
+        );
         Err(Failure::bad_input(message).advise(format!("See `ottla {command} --help`.")))
     }
 }

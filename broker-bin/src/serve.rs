@@ -6,6 +6,8 @@ use std::path::PathBuf;
 use ottla_broker::{Config, ConfigError, Node};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
+use crate::cgroup;
+use crate::credentials::refuse_secret;
 use crate::failure::Failure;
 
 #[derive(Debug, Default, clap::Args)]
@@ -46,7 +48,7 @@ pub(crate) struct Args {
     #[arg(long, value_name = "HOST:PORT")]
     cluster_advertise: Option<String>,
 
-    /// Any setting, by Kafka's name for it; may be repeated
+    /// Any setting, by Kafka's name for it, but for a secret; may be repeated
     #[arg(long, value_name = "KEY=VALUE")]
     set: Vec<String>,
 }
@@ -82,6 +84,9 @@ impl Args {
     fn into_config(self) -> Result<Config, Failure> {
         let bad = |error: ConfigError| Failure::bad_input(error.to_string());
         let mut builder = Config::builder();
+        if let Some(bytes) = cgroup::memory_limit() {
+            builder = builder.set("memory.limit.bytes", bytes.to_string());
+        }
         if let Some(path) = self.config {
             builder = builder.file(path).map_err(bad)?;
         }
@@ -90,6 +95,7 @@ impl Args {
             let Some((key, value)) = setting.split_once('=') else {
                 return Err(Failure::bad_input(format!("--set takes KEY=VALUE, not {setting:?}")));
             };
+            refuse_secret(key, "Put it in the file of --config, or in a KAFKA_* variable.")?;
             builder = builder.set(key, value);
         }
         if let Some(path) = self.data_dir {

@@ -14,6 +14,7 @@ mod position;
 mod producer;
 mod reader;
 mod retry;
+mod security;
 mod settings;
 mod topic_partition;
 
@@ -32,4 +33,5 @@ pub use producer::{
     Record, Refused, Transaction, TransactionalProducer,
 };
 pub use reader::{Reader, ReaderBuilder};
+pub use security::{Sasl, Tls};
 pub use topic_partition::TopicPartition;

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use ottla_network::Host;
+use ottla_network::{Host, tls};
 
-use crate::{Client, Endpoint, Error, Result, settings};
+use crate::security::Wishes;
+use crate::{Client, Endpoint, Error, ErrorKind, Result, Sasl, Tls, settings};
 
 const MAX_CLIENT_ID_BYTES: usize = 255;
 
@@ -16,6 +17,8 @@ pub(crate) struct Options {
     pub(crate) call_timeout: Duration,
     pub(crate) metadata_max_age: Duration,
     pub(crate) max_reply_bytes: usize,
+    pub(crate) tls: Option<tls::Client>,
+    pub(crate) sasl: Option<Sasl>,
 }
 
 /// Sets up a [`Client`]. Made by [`Client::builder`]. Mistakes are reported on connecting.
@@ -24,6 +27,7 @@ pub(crate) struct Options {
 pub struct ClientBuilder {
     bootstrap: String,
     options: Options,
+    security: Wishes,
     host: Host,
     mistake: Option<Error>,
 }
@@ -38,7 +42,18 @@ impl ClientBuilder {
         "metadata.max.age.ms",
         "receive.message.max.bytes",
         "request.timeout.ms",
+        "sasl.jaas.config",
+        "sasl.mechanism",
+        "sasl.mechanisms",
+        "sasl.password",
+        "sasl.username",
+        "security.protocol",
         "socket.connection.setup.timeout.ms",
+        "ssl.ca.location",
+        "ssl.certificate.location",
+        "ssl.endpoint.identification.algorithm",
+        "ssl.key.location",
+        "ssl.key.password",
     ];
 
     pub(crate) fn new(bootstrap: &str) -> Self {
@@ -49,8 +64,16 @@ impl ClientBuilder {
             call_timeout: Duration::from_secs(30),
             metadata_max_age: Duration::from_secs(300),
             max_reply_bytes: 256 << 20,
+            tls: None,
+            sasl: None,
         };
-        Self { bootstrap: bootstrap.to_owned(), options, host: Host::real(), mistake: None }
+        Self {
+            bootstrap: bootstrap.to_owned(),
+            options,
+            security: Wishes::default(),
+            host: Host::real(),
+            mistake: None,
+        }
     }
 
     /// `client.id`: the name in the broker's logs and quotas, of up to 255 bytes. Default: `ottla`.
@@ -93,8 +116,20 @@ impl ClientBuilder {
         self
     }
 
-    /// Sets an option by the key that its method names, or `bootstrap.servers`. Any other key is a
-    /// mistake.
+    /// Encrypts every connection, and checks that each broker's certificate is for its address.
+    pub fn tls(mut self, tls: Tls) -> Self {
+        self.security.set_tls(tls);
+        self
+    }
+
+    /// `sasl.mechanism`, `sasl.username` and `sasl.password`: logs in on every connection, and again
+    /// whenever the broker wants.
+    pub fn sasl(mut self, sasl: Sasl) -> Self {
+        self.security.set_sasl(sasl);
+        self
+    }
+
+    /// Sets an option by Kafka's name for it, which must be among [`Self::KEYS`].
     pub fn set(mut self, key: &str, value: &str) -> Self {
         if let Err(mistake) = self.try_set(key, value) {
             self.mistake.get_or_insert(mistake);
@@ -116,13 +151,23 @@ impl ClientBuilder {
     /// Cancelling it leaves nothing behind.
     ///
     /// # Errors
-    /// On a mistake in the options, if the peer is not a Kafka broker, or if none answers within the
+    /// On a mistake in the options, if the peer is not a Kafka broker, if either side refuses
+    /// the other's credentials, or if none answers within the
     /// [`connect_timeout`](Self::connect_timeout).
     pub async fn connect(self) -> Result<Client> {
         let client = self.connect_lazy()?;
         let retry = client.retry("connect").within(client.options().connect_timeout);
-        retry.run(|| client.refresh(&[])).await?;
-        Ok(client)
+        // A listener that wants a login answers the handshake, and hangs up on all else.
+        let may_want_login = |error: &Error| {
+            let hung_up = error.last_cause().is_some_and(|it| it.kind() == ErrorKind::Disconnected);
+            hung_up && client.options().sasl.is_none()
+        };
+        match retry.run(|| client.refresh(&[])).await {
+            Err(error) if may_want_login(&error) => {
+                Err(error.context("the broker may want a login by SASL"))
+            }
+            outcome => outcome.map(|_| client),
+        }
     }
 
     /// Makes a client that connects when it is first used, for a program that may start before its
@@ -131,8 +176,9 @@ impl ClientBuilder {
     /// # Errors
     /// On a mistake in the options.
     pub fn connect_lazy(self) -> Result<Client> {
-        let Self { bootstrap, options, host, mistake } = self;
+        let Self { bootstrap, mut options, security, host, mistake } = self;
         mistake.map_or(Ok(()), Err)?;
+        (options.tls, options.sasl) = security.settle()?;
         options.check()?;
         Ok(Client::new(host, Endpoint::parse_list(&bootstrap)?, options))
     }
@@ -148,6 +194,7 @@ impl ClientBuilder {
             "receive.message.max.bytes" => options.max_reply_bytes = settings::parse(key, value)?,
             "request.timeout.ms" => options.request_timeout = millis()?,
             "socket.connection.setup.timeout.ms" => options.connect_timeout = millis()?,
+            _ if self.security.try_set(key, value)? => {}
             _ => return Err(settings::unknown(key, Self::KEYS)),
         }
         Ok(())

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use ottla_replication::NodeId;
 use rpds::RedBlackTreeMapSync;
 
+use crate::access::{Acls, Quotas, Users};
 use crate::load::Load;
 use crate::name::{Quoted, collision_key};
 use crate::record::{ClusterRecord, Kind, Owner};
@@ -32,6 +33,9 @@ pub struct Image {
     pub(crate) topics: Topics,
     /// Of brokers and of the cluster. None of them is empty.
     pub(crate) settings: RedBlackTreeMapSync<Owner, Settings>,
+    pub(crate) users: Users,
+    pub(crate) acls: Acls,
+    pub(crate) quotas: Quotas,
 }
 
 impl Image {
@@ -124,7 +128,9 @@ impl Image {
         let settings =
             settings.map(|(&owner, all)| Kind::Settings { owner, settings: all.clone() });
         let kinds = cluster.into_iter().chain(brokers).chain(settings).chain(topics);
-        kinds.chain(producer_ids).map(Record).collect()
+        let access =
+            self.users.snapshot().chain(self.acls.snapshot()).chain(self.quotas.snapshot());
+        kinds.chain(producer_ids).chain(access).map(Record).collect()
     }
 
     /// Replaces the settings of an owner that exists.

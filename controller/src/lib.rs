@@ -24,6 +24,7 @@
 //! # Ok::<(), ottla_controller::ReplayError>(())
 //! ```
 
+pub mod access;
 mod broker;
 mod decide;
 mod ids;

@@ -6,7 +6,10 @@ use std::sync::Arc;
 use ottla_replication::NodeId;
 
 use crate::broker::Standing;
-use crate::record::{ClusterRecord, FORMAT_LEVEL, Kind, Leadership, Owner, PartitionRecord};
+use crate::record::{
+    AclRecord, ClusterRecord, CredentialRecord, FORMAT_LEVEL, Kind, Leadership, Owner,
+    PartitionRecord,
+};
 use crate::{
     Broker, BrokerEpoch, Image, Partition, Record, Settings, Topic, TopicId, check_topic_name,
 };
@@ -128,7 +131,27 @@ impl Image {
             Kind::BrokerEpochs { last } => {
                 self.set_last_broker_epoch(BrokerEpoch::new(*last)).map(|()| None)
             }
+            Kind::AddAcl(acl) => self.put_acl(acl, true).map(|()| None),
+            Kind::RemoveAcl(acl) => self.put_acl(acl, false).map(|()| None),
+            Kind::Credential(credential) => self.put_credential(credential).map(|()| None),
+            Kind::Quota(quota) => {
+                let (entity, rates) = quota.read();
+                self.quotas.put(entity, rates);
+                Ok(None)
+            }
         }
+    }
+
+    fn put_acl(&mut self, record: &AclRecord, is_present: bool) -> Result<(), ReplayError> {
+        let fits = record.read().is_some_and(|acl| self.acls.put(&acl, is_present));
+        require!(fits, "an access rule is malformed, added twice or removed twice");
+        Ok(())
+    }
+
+    fn put_credential(&mut self, record: &CredentialRecord) -> Result<(), ReplayError> {
+        let fits = record.read().is_some_and(|it| self.users.change(&record.user, &it).is_ok());
+        require!(fits, "a credential is malformed, or removed twice");
+        Ok(())
     }
 
     fn set_cluster(&mut self, cluster: &ClusterRecord) -> Result<(), ReplayError> {

@@ -6,6 +6,8 @@
 //! CPU goes to a [`Pool`] of M threads. What only has to wait watches a [`WaitList`] and parks in a
 //! [`Purgatory`], whose deadlines lie on a hierarchical timing [`Wheel`].
 //!
+//! A listener or a [`Stream`] can speak [`tls`].
+//!
 //! Sockets, threads, the wall clock and randomness all come from a [`Host`]. With the `sim`
 //! feature a host can live inside a turmoil simulation, and the same code then replays from a seed.
 
@@ -14,6 +16,7 @@ mod lock;
 mod purgatory;
 #[cfg(feature = "server")]
 mod server;
+pub mod tls;
 mod wait_list;
 mod watch_set;
 mod wheel;

@@ -32,6 +32,65 @@ pub fn visit_data(visitor: &mut impl DataVisitor) {
     crate::data::visit_all(visitor);
 }
 
+/// A request with one of everything, which is about the topic, group, user and transactional id
+/// `name`. Where `version` knows topics by id, it has `topic_id` instead.
+pub fn specimen<R: Request + Reflect>(version: i16, name: &str, topic_id: Uuid) -> R {
+    let value = Specimen { version, name, topic_id }.value(&R::ty());
+    R::from_value(&value).expect("the value follows the type")
+}
+
+struct Specimen<'a> {
+    version: i16,
+    name: &'a str,
+    topic_id: Uuid,
+}
+
+impl Specimen<'_> {
+    fn value(&self, ty: &Type) -> Value {
+        match ty {
+            Type::Bool => Value::Bool(false),
+            Type::Int { .. } | Type::Uint16 => Value::Int(0),
+            Type::Float => Value::Float(0.0),
+            Type::Uuid => Value::Uuid(self.topic_id),
+            Type::String => Value::String(Str::copy_of(self.name)),
+            Type::Bytes => Value::Bytes(Bytes::new()),
+            Type::Records => Value::Records(Records::Bytes(Bytes::new())),
+            Type::Nullable(inner) => self.value(inner),
+            Type::Array(element) => Value::Array(vec![self.value(element)]),
+            Type::Struct(members) => {
+                let has_id = members
+                    .iter()
+                    .any(|it| it.name == "topic_id" && it.versions.contains(&self.version));
+                Value::Struct(members.iter().map(|it| (it.name, self.member(it, has_id))).collect())
+            }
+        }
+    }
+
+    fn member(&self, member: &Member, has_id: bool) -> Value {
+        match (member.name, &member.ty) {
+            _ if !member.versions.contains(&self.version) || member.tag.is_some() => {
+                member.default.clone()
+            }
+            ("name", Type::Nullable(_)) if has_id => Value::Null,
+            ("cursor" | "transactional_id_pattern", _) => Value::Null,
+            ("states_filter" | "types_filter" | "state_filters" | "producer_id_filters", _) => {
+                member.default.clone()
+            }
+            ("principal" | "principal_filter", _) => {
+                Value::String(format!("User:{}", self.name).into())
+            }
+            ("acks" | "mechanism", Type::Int { .. }) => Value::Int(1),
+            // A topic, a literal name, reading, and an allowance.
+            ("resource_type" | "resource_type_filter", _) => Value::Int(2),
+            ("operation" | "permission_type", _) => Value::Int(3),
+            ("timeout_ms", _) => Value::Int(30_000),
+            ("resource_types", _) => Value::Array(vec![Value::Int(2)]),
+            (_, Type::Bool | Type::Int { .. }) => member.default.clone(),
+            (_, ty) => self.value(ty),
+        }
+    }
+}
+
 /// The type of a field.
 #[derive(Clone, Debug)]
 #[allow(missing_docs)]
@@ -39,6 +98,7 @@ pub enum Type {
     Bool,
     Int { bits: u32 },
     Uint16,
+    Float,
     Uuid,
     String,
     Bytes,
@@ -76,6 +136,7 @@ pub enum Value {
     Null,
     Bool(bool),
     Int(i64),
+    Float(f64),
     Uuid(Uuid),
     String(Str),
     Bytes(Bytes),
@@ -123,6 +184,7 @@ reflect_leaves! {
     u16: Int as Type::Uint16,
     i32: Int as Type::Int { bits: 32 },
     i64: Int as Type::Int { bits: 64 },
+    f64: Float as Type::Float,
     Uuid: Uuid as Type::Uuid,
     Str: String as Type::String,
     Bytes: Bytes as Type::Bytes,

@@ -155,8 +155,7 @@ impl Producers {
         max_producers: usize,
     ) -> Option<Ending> {
         let stamp = header.producer()?;
-        if self.all.len() - self.open.len() >= max_producers && !self.all.contains_key(&stamp.id())
-        {
+        if self.idle_count() >= max_producers && !self.all.contains_key(&stamp.id()) {
             self.evict(max_producers);
         }
         let (base, end) = (header.base_offset(), header.next_offset());
@@ -244,6 +243,11 @@ impl Producers {
     pub(crate) fn batch_ends(&self) -> impl Iterator<Item = Offset> {
         let ends = |it: &Producer| [it.batches.back().map(|last| last.next_offset), Some(it.end)];
         self.all.values().flat_map(ends).flatten()
+    }
+
+    /// Those without an open transaction, which can be forgotten.
+    pub(crate) fn idle_count(&self) -> usize {
+        self.all.len() - self.open.len()
     }
 
     pub(crate) fn is_empty(&self) -> bool {

@@ -9,6 +9,7 @@ import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.StringJoiner;
+import java.util.concurrent.ExecutionException;
 import java.util.concurrent.Future;
 import org.apache.kafka.clients.admin.Admin;
 import org.apache.kafka.clients.admin.NewTopic;
@@ -16,7 +17,9 @@ import org.apache.kafka.clients.consumer.KafkaConsumer;
 import org.apache.kafka.clients.producer.KafkaProducer;
 import org.apache.kafka.clients.producer.ProducerRecord;
 import org.apache.kafka.clients.producer.RecordMetadata;
+import org.apache.kafka.common.KafkaException;
 import org.apache.kafka.common.TopicPartition;
+import org.apache.kafka.common.errors.AuthenticationException;
 import org.apache.kafka.common.serialization.StringDeserializer;
 import org.apache.kafka.common.serialization.StringSerializer;
 
@@ -55,6 +58,7 @@ public class Driver {
                 case "transact" -> transactions.transact(topic, rest.get(0), rest.subList(1, rest.size()));
                 case "copy" -> transactions.copy(topic, rest.get(0), rest.get(1), Integer.parseInt(rest.get(2)));
                 case "visible" -> transactions.visible(topic);
+                case "login" -> login(topic, rest.get(0), settings(rest.subList(1, rest.size())));
                 case "tool" -> tool(topic, rest);
                 default -> administer(words.get(0), topic, rest);
             }
@@ -116,6 +120,30 @@ public class Driver {
         members.put(group + " " + member.getName(), member);
         member.setDaemon(true);
         member.start();
+    }
+
+    private void login(String topic, String address, Map<String, String> given) throws Exception {
+        var config = new HashMap<String, Object>(given);
+        config.put("bootstrap.servers", address);
+        Map.of("ssl.ca.location", "ssl.truststore", "ssl.key.location", "ssl.keystore").forEach((key, store) -> {
+            if (given.containsKey(key)) {
+                config.putAll(Map.of(store + ".type", "PEM", store + ".location", given.get(key)));
+            }
+        });
+        if (given.containsKey("sasl.mechanism")) {
+            var module = given.get("sasl.mechanism").equals("PLAIN") ? "plain.PlainLoginModule" : "scram.ScramLoginModule";
+            config.put("sasl.jaas.config", "org.apache.kafka.common.security.%s required username=\"%s\" password=\"%s\";"
+                    .formatted(module, given.get("sasl.username"), given.get("sasl.password")));
+        }
+        try (var producer = new KafkaProducer<>(config, new StringSerializer(), new StringSerializer())) {
+            producer.send(new ProducerRecord<>(topic, "x")).get();
+            out.println("written");
+        } catch (ExecutionException | KafkaException error) {
+            if (!(error.getCause() instanceof AuthenticationException)) {
+                throw error;
+            }
+            out.println("refused");
+        }
     }
 
     private void tool(String name, List<String> arguments) throws Exception {

@@ -166,6 +166,23 @@ def settings_of(words: list[str]) -> Settings:
     return dict(word.split("=", 1) for word in words)
 
 
+def login(topic: str, address: str, settings: Settings) -> str:
+    outcomes: list[str] = []
+
+    def failed(error: Any) -> None:
+        refusals = (confluent_kafka.KafkaError._AUTHENTICATION, confluent_kafka.KafkaError._SSL)
+        # Under TLS 1.3 a certificate is refused after the handshake, which counts as transport.
+        if error.code() in refusals or "SSL alert" in error.str():
+            outcomes.append("refused")
+
+    config: dict[str, Any] = {"bootstrap.servers": address, "error_cb": failed}
+    producer = confluent_kafka.Producer(config | settings | {"message.timeout.ms": 30_000})
+    producer.produce(topic, b"x", on_delivery=lambda error, _: outcomes.append(error or "written"))
+    while not outcomes:
+        producer.poll(0.05)
+    return outcomes[0]
+
+
 def main(library: str, address: str) -> None:
     client = Librdkafka(address) if library == "librdkafka" else KafkaPython(address)
     new_member = LibrdkafkaMember if library == "librdkafka" else KafkaPythonMember
@@ -178,6 +195,8 @@ def main(library: str, address: str) -> None:
             reply = client.read(topic, int(rest[0]))
         elif command == "lookup":
             reply = [client.lookup(topic, int(rest[0]))]
+        elif command == "login":
+            reply = [login(topic, rest[0], settings_of(rest[1:]))]
         elif command == "join":
             name, journal, subscription, *words = rest
             settings = settings_of(words) | {"bootstrap.servers": address}

@@ -1,8 +1,10 @@
 //! Ottla's long-running checks and benchmarks.
 
+mod abuse;
 mod bench;
 mod chaos;
 mod driver;
+mod fuzz;
 mod interop;
 mod local;
 mod peers;
@@ -25,6 +27,10 @@ enum Task {
     Bench(bench::Options),
     /// Kill, freeze and restart three nodes under load, and check that nothing is lost
     Chaos(chaos::Options),
+    /// Flood a node that has 512 MiB, and check that a good client is served throughout
+    Abuse(abuse::Options),
+    /// Feed the parsers what libFuzzer comes up with
+    Fuzz(fuzz::Options),
     /// Run a cluster of three nodes on this machine, until Ctrl-C
     Cluster(local::Options),
     /// Run a simulated cluster and its clients through the faults of many seeds
@@ -51,6 +57,8 @@ fn main() -> ExitCode {
         Task::Interop(options) => interop::run(&options),
         Task::Bench(options) => bench::run(&options),
         Task::Chaos(options) => chaos::run(&options),
+        Task::Abuse(options) => abuse::run(&options),
+        Task::Fuzz(options) => fuzz::run(&options),
         Task::Cluster(options) => local::run(&options),
         Task::Sim { arguments } => simulate(&arguments),
         Task::Loom { quick } => planted::loom(quick),

@@ -30,7 +30,7 @@ enum Trouble {
 }
 
 pub(super) async fn run(remote: &Remote, wait: Duration, out: Output) -> Result<(), Failure> {
-    let (started, admin) = (Instant::now(), remote.builder(&[]).connect_lazy()?.admin());
+    let (started, admin) = (Instant::now(), remote.builder(&[])?.connect_lazy()?.admin());
     let mut progress = out.progress();
     let health = loop {
         let outcome = check(&admin).await;

@@ -108,7 +108,7 @@ fn a_bad_setting_gets_one_line_and_starts_nothing() {
         (&["--set", "num.io.threads=many"][..], "num.io.threads"),
         (&["--set", "num.io.threads=\n\x1b[2J1x"], "num.io.threads"),
         (&["--set", "num.io.threads"], "KEY=VALUE"),
-        (&["--set", "authorizer.class.name=Strict"], "access control"),
+        (&["--set", "authorizer.class.name=Strict"], "StandardAuthorizer"),
         (&["--listen", "0.0.0.0:0"], "advertise"),
         (&["--node-id", "-1"], "--node-id"),
         (&["--http", "nowhere"], "--http"),

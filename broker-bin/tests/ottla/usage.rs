@@ -78,8 +78,9 @@ fn ctrl_c_ends_a_wait_with_130() {
 fn bash_completes_a_flag_and_other_shells_get_a_script() {
     let script = run(&mut ottla("completions bash"), b"").ok()
         + "COMP_WORDS=(ottla topic create --if); COMP_CWORD=3; _ottla ottla --if create; echo $COMPREPLY";
-    let mut bash = Command::new("bash");
-    assert_eq!(bash.args(["-c", &script]).output().unwrap().stdout, b"--if-missing\n");
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, script).unwrap();
+    assert_eq!(Command::new("bash").arg(file.path()).output().unwrap().stdout, b"--if-missing\n");
     for shell in ["zsh", "fish"] {
         assert!(run(&mut ottla(&format!("completions {shell}")), b"").ok().contains("if-missing"));
     }

@@ -3,6 +3,7 @@
 use std::iter;
 use std::sync::Arc;
 
+use ottla_controller::access::AccessError;
 use ottla_controller::{
     Created, Decision, Election, Growth, Image, Move, MoveLimits, NewTopic, Scope, Settings, Topic,
     TopicError, TopicId, TopicRef,
@@ -19,6 +20,9 @@ use crate::quorum::{Quorum, QuorumError};
 
 /// How long a request that names no timeout waits for its partitions.
 const DEFAULT_WAIT_MS: i32 = 10_000;
+
+/// The most users, rules, filters or quotas in one request.
+const MAX_ACCESS_CHANGES: usize = 10_000;
 
 pub(crate) struct Admin {
     pub(crate) host: Host,
@@ -148,6 +152,18 @@ impl Admin {
         self.decide(moves.into_iter(), patience, start).await
     }
 
+    /// Puts to `command` the changes of users, rules or quotas that have not been refused already.
+    /// Gives a result for each, in order.
+    pub(super) async fn change_access<I: Send + 'static, T: Send + 'static>(
+        &self,
+        changes: Vec<Result<I, Refusal>>,
+        purgatory: &Purgatory,
+        command: impl Fn(&Image, &[I]) -> Decision<Vec<Result<T, AccessError>>> + Send + 'static,
+    ) -> Vec<Result<T, Refusal>> {
+        let submit = |changes: Vec<I>| self.quorum.submit(move |image| command(image, &changes));
+        self.decide(changes.into_iter(), Patience { purgatory, timeout_ms: None }, submit).await
+    }
+
     pub(super) async fn unregister(
         &self,
         node: NodeId,
@@ -199,4 +215,13 @@ impl Admin {
         };
         checks.into_iter().map(|check| check.and_then(|()| next_answer())).collect()
     }
+}
+
+/// For a request that is bound for [`Admin::change_access`].
+pub(super) fn check_count(changes: usize) -> Result<(), Refusal> {
+    if changes > MAX_ACCESS_CHANGES {
+        let message = format_args!("One request may make {MAX_ACCESS_CHANGES} changes.");
+        return Err(Refusal::new(ErrorCode::POLICY_VIOLATION, message));
+    }
+    Ok(())
 }

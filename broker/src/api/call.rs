@@ -1,101 +1,20 @@
-//! Who is asking, and how to answer them.
+//! One request, and how to answer it.
 
+use std::fmt::Display;
 use std::marker::PhantomData;
-use std::net::IpAddr;
 use std::ops::Deref;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use ottla_controller::TopicId;
-use ottla_network::{FileRegion, Outcome, Peer, Purgatory, Reply, Watch};
-use ottla_protocol::{
-    EncodeError, Encoded, ErrorCode, Request, RequestPrefix, Str, Uuid, encode_response,
-};
+use ottla_network::{FileRegion, Outcome, Reply};
+use ottla_protocol::{EncodeError, Encoded, Request, RequestPrefix, Str, encode_response};
 use ottla_record::LeaderEpoch;
 
-use super::access::{Operation, Principal, Resource};
-use crate::metrics::{ProcessorMeter, Timer};
-use crate::partitions::{HostedTopic, Partitions};
+use super::client::Client;
+use crate::metrics::Timer;
 
 /// No request is parked for longer, whatever it asks for: its client may be long gone.
 const MAX_WAIT: Duration = Duration::from_secs(600);
-
-/// With a disk slower than this, a reader is better served by what is committed already.
-const MAX_CATCH_UP_MS: i32 = 1000;
-
-/// What holds for every request of one connection.
-pub(super) struct Client {
-    principal: Principal,
-    listener: String,
-    purgatory: Purgatory,
-    /// `None` if the node serves no metrics.
-    meter: Option<Arc<ProcessorMeter>>,
-}
-
-impl Client {
-    pub(super) fn new(peer: &Peer, listener: &str, meter: Option<Arc<ProcessorMeter>>) -> Self {
-        Self {
-            principal: Principal::anonymous(peer.address().ip()),
-            listener: listener.to_owned(),
-            purgatory: peer.purgatory().clone(),
-            meter,
-        }
-    }
-
-    pub(super) fn address(&self) -> IpAddr {
-        self.principal.address
-    }
-
-    /// The listener that the client came through, whose addresses it must be given.
-    pub(super) fn listener(&self) -> &str {
-        &self.listener
-    }
-
-    pub(super) fn purgatory(&self) -> &Purgatory {
-        &self.purgatory
-    }
-
-    /// Lets the syncs end that stand between a reader and records acknowledged before it asked.
-    pub(super) async fn catch_up(&self, syncs: impl IntoIterator<Item = Watch>) {
-        let deadline = deadline_in(MAX_CATCH_UP_MS);
-        for sync in syncs {
-            self.purgatory().park(deadline, sync).await;
-        }
-    }
-
-    pub(super) fn authorize(
-        &self,
-        operation: Operation,
-        resource: Resource<'_>,
-    ) -> Result<(), ErrorCode> {
-        self.principal.authorize(operation, resource)
-    }
-
-    /// The topic that a request names, by its id if it has one, if the client may use it so.
-    pub(super) fn topic(
-        &self,
-        partitions: &Partitions,
-        operation: Operation,
-        name: &str,
-        id: Option<Uuid>,
-    ) -> Result<Arc<HostedTopic>, ErrorCode> {
-        let found = match id {
-            Some(id) => {
-                let found = partitions.by_id(TopicId::from_bytes(id.to_bytes()));
-                Some(found.ok_or(ErrorCode::UNKNOWN_TOPIC_ID)?)
-            }
-            None => partitions.by_name(name),
-        };
-        self.authorize(operation, Resource::Topic(found.as_ref().map_or(name, |t| t.name())))?;
-        found.ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)
-    }
-
-    /// Kafka's bit field of what the client may do with `resource`.
-    pub(super) fn authorized_operations(&self, resource: Resource<'_>) -> i32 {
-        let allowed = |operation: &&Operation| self.authorize(**operation, resource).is_ok();
-        resource.operations().iter().filter(allowed).map(|&operation| 1 << operation as u8).sum()
-    }
-}
 
 /// One request of type `R`, less its body.
 pub(super) struct Call<'a, R> {
@@ -154,6 +73,14 @@ impl<R: Request> Responder<R> {
     pub(super) fn reply(&self, response: &R::Response) -> Outcome {
         match self.encode(response) {
             Ok(encoded) => Outcome::reply(encoded.bytes),
+            Err(error) => Outcome::close(error),
+        }
+    }
+
+    /// Answers, and then closes the connection for `reason`.
+    pub(super) fn reply_last(&self, response: &R::Response, reason: impl Display) -> Outcome {
+        match self.encode(response) {
+            Ok(encoded) => Outcome::last_reply(encoded.bytes, reason),
             Err(error) => Outcome::close(error),
         }
     }

@@ -3,6 +3,7 @@
 use std::fmt::Display;
 
 use ottla_controller::TopicError;
+use ottla_controller::access::AccessError;
 use ottla_protocol::{ErrorCode, Str};
 use ottla_record::{BatchError, BatchErrorKind};
 use ottla_replication::NotLeading;
@@ -111,6 +112,18 @@ impl From<TopicError> for Refusal {
             TopicError::ElectionNotNeeded(_) => ErrorCode::ELECTION_NOT_NEEDED,
             TopicError::NoReassignment(_) => ErrorCode::NO_REASSIGNMENT_IN_PROGRESS,
             TopicError::UnknownBroker(_) => ErrorCode::BROKER_ID_NOT_REGISTERED,
+        };
+        Self::new(code, error)
+    }
+}
+
+impl From<AccessError> for Refusal {
+    fn from(error: AccessError) -> Self {
+        let code = match error {
+            AccessError::Invalid(_) => ErrorCode::INVALID_REQUEST,
+            AccessError::Unacceptable(_) => ErrorCode::UNACCEPTABLE_CREDENTIAL,
+            AccessError::NoCredential => ErrorCode::RESOURCE_NOT_FOUND,
+            AccessError::Full(_) => ErrorCode::POLICY_VIOLATION,
         };
         Self::new(code, error)
     }

@@ -31,6 +31,7 @@ pub(super) async fn handle(
             pattern: copy(&request.subscribed_topic_regex),
             assignor: copy(&request.server_assignor),
             owned: request.topic_partitions,
+            sight: call.sight(),
         };
         call.ask(groups, &request.group_id, beat).await
     };

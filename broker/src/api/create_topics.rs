@@ -45,7 +45,7 @@ pub(super) async fn handle(
         if mentions[topic.name.as_str()] > 1 {
             return Err(Refusal::new(ErrorCode::INVALID_REQUEST, "The topic is named twice."));
         }
-        call.authorize(Operation::Create, Resource::Topic(&topic.name))?;
+        call.authorize_topic(Operation::Create, &topic.name)?;
         let settings = settings(topic)?;
         levels.topic(&settings)?;
         Ok(NewTopic { name: topic.name.to_string(), layout: layout(topic, config)?, settings })
@@ -61,6 +61,15 @@ pub(super) async fn handle(
     let describe = |(topic, result): (&wire::NewTopic, Result<Created, Refusal>)| {
         let name = topic.name.clone();
         match result.and_then(|created| Ok((created, settings(topic)?))) {
+            Ok((created, _)) if !call.may(Operation::DescribeConfigs, Resource::Topic(&name)) => {
+                TopicResult {
+                    name,
+                    topic_id: Uuid::from_bytes(created.id.to_bytes()),
+                    error_message: None,
+                    topic_config_error_code: ErrorCode::TOPIC_AUTHORIZATION_FAILED,
+                    ..Default::default()
+                }
+            }
             Ok((created, settings)) => TopicResult {
                 name,
                 topic_id: Uuid::from_bytes(created.id.to_bytes()),

@@ -98,7 +98,12 @@ fn authorized(
             return Err(Refusal::new(ErrorCode::INVALID_REQUEST, message));
         }
     };
-    call.authorize(Operation::Delete, Resource::Topic(name))?;
+    // Whoever may see that a topic does not exist is told so.
+    call.authorize_topic(Operation::Delete, name).map_err(|denial| {
+        let may_know =
+            image.topic(name).is_none() && call.may(Operation::Describe, Resource::Topic(name));
+        if may_know { ErrorCode::UNKNOWN_TOPIC_OR_PARTITION } else { denial }
+    })?;
     if is_internal(name) && image.topic(name).is_some() {
         let message = format_args!("{name} holds the cluster's own state, and cannot be deleted.");
         return Err(Refusal::new(ErrorCode::INVALID_REQUEST, message));

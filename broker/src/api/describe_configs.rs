@@ -14,7 +14,7 @@ use super::Call;
 use super::access::Operation;
 use super::codes::Refusal;
 use super::settings::{Owner, source_code};
-use crate::config::{Config, Described, Levels};
+use crate::config::{Config, Described, Levels, ValueType};
 use crate::partitions::Partitions;
 
 pub(super) async fn handle(
@@ -80,18 +80,19 @@ fn list(
 }
 
 fn show(setting: Described, request: &DescribeConfigsRequest) -> ConfigResult {
+    let is_sensitive = setting.value_type == ValueType::Password;
     let synonym = |(name, value, source): (String, String, _)| Synonym {
         name: name.into(),
-        value: Some(value.into()),
+        value: (!is_sensitive).then(|| value.into()),
         source: source_code(source),
     };
     let candidates = setting.candidates.into_iter().filter(|_| request.include_synonyms);
     ConfigResult {
         name: setting.name.into(),
-        value: setting.value.map(Str::from),
+        value: setting.value.filter(|_| !is_sensitive).map(Str::from),
         read_only: setting.is_static,
         config_source: source_code(setting.source),
-        is_sensitive: false,
+        is_sensitive,
         synonyms: candidates.map(synonym).collect(),
         config_type: setting.value_type as i8,
         documentation: request.include_documentation.then(|| setting.doc.into()),

@@ -36,9 +36,10 @@ pub(super) async fn handle(
         return call.reply(&response);
     }
 
-    let may_see = |name: &str| call.authorize(Operation::Describe, Resource::Topic(name));
     let all = image.topics().map(|topic| &**topic.name());
-    let all = all.take_while(|_| named.is_empty()).filter(|name| may_see(name).is_ok());
+    let all = all
+        .take_while(|_| named.is_empty())
+        .filter(|name| call.may(Operation::Describe, Resource::Topic(name)));
     let asked_for = usize::try_from(request.response_partition_limit).unwrap_or(0);
     let mut room = asked_for.clamp(1, config.max_described_partitions);
     for name in named.iter().copied().chain(all).skip_while(|&name| name < from_topic) {
@@ -48,7 +49,8 @@ pub(super) async fn handle(
             response.next_cursor = Some(cursor(0));
             break;
         }
-        let found = may_see(name).and_then(|()| match check_topic_name(name) {
+        let allowed = call.authorize(Operation::Describe, Resource::Topic(name));
+        let found = allowed.and_then(|()| match check_topic_name(name) {
             Ok(()) => image.topic(name).ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION),
             Err(_) => Err(ErrorCode::INVALID_TOPIC_EXCEPTION),
         });

@@ -40,7 +40,7 @@ async fn find(call: &Call<'_>, id: &str, all: &Transactions) -> Result<Transacti
 
 fn describe(call: &Call<'_>, transactional_id: Str, found: Transaction) -> DescribedTransaction {
     let topics = (found.partitions.into_iter())
-        .filter(|(topic, _)| call.authorize(Operation::Describe, Resource::Topic(topic)).is_ok())
+        .filter(|(topic, _)| call.may(Operation::Describe, Resource::Topic(topic)))
         .map(|(topic, indexes)| InvolvedTopic { topic, partitions: Vec::from_iter(indexes) });
     DescribedTransaction {
         error_code: ErrorCode::NONE,

@@ -69,6 +69,7 @@ async fn issue(
 ) -> Result<Producer, ErrorCode> {
     match &request.transactional_id {
         Some(id) => call.authorize_transaction(id)?,
+        None if call.may_write_somewhere() => {}
         None => call.authorize(Operation::IdempotentWrite, Resource::Cluster)?,
     }
     let claim = match (request.producer_id, request.producer_epoch) {

@@ -21,13 +21,12 @@ pub(super) async fn handle(
             return call.reply(&ListGroupsResponse { error_code, ..Default::default() });
         }
     };
-    let sees_all = call.authorize(Operation::Describe, Resource::Cluster).is_ok();
+    let sees_all = call.may(Operation::Describe, Resource::Cluster);
     let (has_state, has_type) = (filter(&request.states_filter), filter(&request.types_filter));
     groups.retain(|group| {
         has_state(&group.group_state)
             && has_type(&group.group_type)
-            && (sees_all
-                || call.authorize(Operation::Describe, Resource::Group(&group.group_id)).is_ok())
+            && (sees_all || call.may(Operation::Describe, Resource::Group(&group.group_id)))
     });
     call.reply(&ListGroupsResponse { groups, ..Default::default() })
 }

@@ -34,7 +34,7 @@ pub(super) async fn handle(
         Ok(mut transaction_states) => {
             transaction_states.retain(|it| {
                 let resource = Resource::TransactionalId(&it.transactional_id);
-                call.authorize(Operation::Describe, resource).is_ok()
+                call.may(Operation::Describe, resource)
             });
             ListTransactionsResponse {
                 unknown_state_filters,

@@ -61,7 +61,10 @@ pub(super) async fn handle(
     let viewpoint = Viewpoint { image: &image, node: config.node_id, listener: call.listener() };
     let describer = Describer { call: &call, partitions, viewpoint, with_operations };
     let topics = match &wanted {
-        None => image.topics().filter_map(|topic| describer.topic(topic).ok()).collect(),
+        None => (image.topics())
+            .filter(|topic| call.may(Operation::Describe, Resource::Topic(topic.name())))
+            .map(|topic| describer.topic(topic))
+            .collect(),
         Some(wanted) => wanted.iter().map(|w| describer.wanted(w, &image, &refused)).collect(),
     };
     let mut response = MetadataResponse {
@@ -109,10 +112,11 @@ async fn create_missing(
         Wanted::Name(name) if image.topic(name).is_none() => Some(name.clone()),
         _ => None,
     });
+    let missing = missing.filter(|name| call.may(Operation::Describe, Resource::Topic(name)));
     let (own, missing): (Vec<Str>, Vec<Str>) =
         missing.partition(|name| matches!(name.as_str(), OFFSETS_TOPIC | TRANSACTIONS_TOPIC));
     let plan = |name: &Str| {
-        call.authorize(Operation::Create, Resource::Topic(name))?;
+        call.authorize_topic(Operation::Create, name)?;
         let layout = Layout::Counts {
             partitions: config.default_partitions,
             replication_factor: config.default_replication_factor,
@@ -123,7 +127,7 @@ async fn create_missing(
     let results = admin.create(missing.iter().map(plan).collect(), false, patience).await;
     let mut results: Vec<_> = results.into_iter().map(|result| result.map(drop)).collect();
     for name in &own {
-        results.push(match call.authorize(Operation::Create, Resource::Topic(name)) {
+        results.push(match call.authorize_topic(Operation::Create, name) {
             Ok(()) => admin.create_coordinator_topic(name, config, call.purgatory()).await,
             Err(code) => Err(code.into()),
         });
@@ -216,17 +220,22 @@ impl Describer<'_> {
                 (image.topic(name).ok_or_else(why_not), Some(name.clone()), Uuid::ZERO)
             }
         };
-        found.and_then(|topic| self.topic(topic)).unwrap_or_else(|error_code| wire::Topic {
+        // Whether a topic exists is itself something to know of it.
+        let known_name = found.map(|topic| &**topic.name()).ok().or(name.as_deref());
+        let allowed = known_name
+            .map_or(Ok(()), |it| self.call.authorize(Operation::Describe, Resource::Topic(it)));
+        allowed.and(found).map(|topic| self.topic(topic)).unwrap_or_else(|error_code| wire::Topic {
             error_code,
-            topic_authorized_operations: self.operations(name.as_deref()),
+            topic_authorized_operations: self.operations(
+                name.as_deref().filter(|_| error_code != ErrorCode::TOPIC_AUTHORIZATION_FAILED),
+            ),
             name,
             topic_id,
             ..Default::default()
         })
     }
 
-    fn topic(&self, topic: &Topic) -> Result<wire::Topic, ErrorCode> {
-        self.call.authorize(Operation::Describe, Resource::Topic(topic.name()))?;
+    fn topic(&self, topic: &Topic) -> wire::Topic {
         let hosted = self.partitions.by_id(topic.id());
         let partitions = (0..topic.partitions().len()).map(|index| {
             let mut seen = self.viewpoint.describe(topic, index, hosted.as_deref());
@@ -235,14 +244,14 @@ impl Describer<'_> {
             }
             seen
         });
-        Ok(wire::Topic {
+        wire::Topic {
             name: Some(Str::copy_of(topic.name())),
             topic_id: Uuid::from_bytes(topic.id().to_bytes()),
             is_internal: is_internal(topic.name()),
             partitions: partitions.collect(),
             topic_authorized_operations: self.operations(Some(topic.name())),
             ..Default::default()
-        })
+        }
     }
 
     fn operations(&self, topic: Option<&str>) -> i32 {

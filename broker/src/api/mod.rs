@@ -3,22 +3,29 @@
 //! Handlers run on the connection's processor, so they must not block.
 
 mod access;
+mod acls;
 mod add_offsets_to_txn;
 mod add_partitions_to_txn;
 mod admin;
+mod alter_client_quotas;
 mod alter_configs;
 mod alter_partition_reassignments;
+mod alter_user_scram_credentials;
 mod api_versions;
 mod call;
+mod client;
 mod codes;
 mod consumer_group_describe;
 mod consumer_group_heartbeat;
+mod create_acls;
 mod create_partitions;
 mod create_topics;
+mod delete_acls;
 mod delete_groups;
 mod delete_records;
 mod delete_topics;
 mod describe_acls;
+mod describe_client_quotas;
 mod describe_cluster;
 mod describe_configs;
 mod describe_groups;
@@ -27,6 +34,7 @@ mod describe_producers;
 mod describe_quorum;
 mod describe_topic_partitions;
 mod describe_transactions;
+mod describe_user_scram_credentials;
 mod elect_leaders;
 mod end_txn;
 mod fetch;
@@ -43,14 +51,19 @@ mod list_groups;
 mod list_offsets;
 mod list_partition_reassignments;
 mod list_transactions;
+mod login;
 mod metadata;
 mod offset_commit;
 mod offset_delete;
 mod offset_fetch;
 mod offset_for_leader_epoch;
 mod produce;
+mod quotas;
+mod sasl_authenticate;
+mod sasl_handshake;
 mod settings;
 mod sync_group;
+mod throttle;
 mod transaction_call;
 mod txn_offset_commit;
 mod unregister_broker;
@@ -58,26 +71,36 @@ mod write_txn_markers;
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
+use std::time::Instant;
 
+pub(crate) use access::Authorizer;
 pub(crate) use admin::Admin;
 use bytes::Bytes;
-use call::{Call, Client};
+use call::Call;
+use client::Client;
 pub(crate) use fetch::FetchSessions;
 pub(crate) use init_producer_id::ProducerIds;
+pub(crate) use login::Logins;
+use login::Screening;
 use ottla_network::{Handler, Outcome, Peer};
 use ottla_protocol::add_offsets_to_txn::AddOffsetsToTxnRequest;
 use ottla_protocol::add_partitions_to_txn::AddPartitionsToTxnRequest;
+use ottla_protocol::alter_client_quotas::AlterClientQuotasRequest;
 use ottla_protocol::alter_configs::AlterConfigsRequest;
 use ottla_protocol::alter_partition_reassignments::AlterPartitionReassignmentsRequest;
+use ottla_protocol::alter_user_scram_credentials::AlterUserScramCredentialsRequest;
 use ottla_protocol::api_versions::ApiVersionsRequest;
 use ottla_protocol::consumer_group_describe::ConsumerGroupDescribeRequest;
 use ottla_protocol::consumer_group_heartbeat::ConsumerGroupHeartbeatRequest;
+use ottla_protocol::create_acls::CreateAclsRequest;
 use ottla_protocol::create_partitions::CreatePartitionsRequest;
 use ottla_protocol::create_topics::CreateTopicsRequest;
+use ottla_protocol::delete_acls::DeleteAclsRequest;
 use ottla_protocol::delete_groups::DeleteGroupsRequest;
 use ottla_protocol::delete_records::DeleteRecordsRequest;
 use ottla_protocol::delete_topics::DeleteTopicsRequest;
 use ottla_protocol::describe_acls::DescribeAclsRequest;
+use ottla_protocol::describe_client_quotas::DescribeClientQuotasRequest;
 use ottla_protocol::describe_cluster::DescribeClusterRequest;
 use ottla_protocol::describe_configs::DescribeConfigsRequest;
 use ottla_protocol::describe_groups::DescribeGroupsRequest;
@@ -86,6 +109,7 @@ use ottla_protocol::describe_producers::DescribeProducersRequest;
 use ottla_protocol::describe_quorum::DescribeQuorumRequest;
 use ottla_protocol::describe_topic_partitions::DescribeTopicPartitionsRequest;
 use ottla_protocol::describe_transactions::DescribeTransactionsRequest;
+use ottla_protocol::describe_user_scram_credentials::DescribeUserScramCredentialsRequest;
 use ottla_protocol::elect_leaders::ElectLeadersRequest;
 use ottla_protocol::end_txn::EndTxnRequest;
 use ottla_protocol::fetch::FetchRequest;
@@ -106,11 +130,15 @@ use ottla_protocol::offset_delete::OffsetDeleteRequest;
 use ottla_protocol::offset_fetch::OffsetFetchRequest;
 use ottla_protocol::offset_for_leader_epoch::OffsetForLeaderEpochRequest;
 use ottla_protocol::produce::ProduceRequest;
+use ottla_protocol::sasl_authenticate::SaslAuthenticateRequest;
+use ottla_protocol::sasl_handshake::SaslHandshakeRequest;
 use ottla_protocol::sync_group::SyncGroupRequest;
 use ottla_protocol::txn_offset_commit::TxnOffsetCommitRequest;
 use ottla_protocol::unregister_broker::UnregisterBrokerRequest;
 use ottla_protocol::write_txn_markers::WriteTxnMarkersRequest;
 use ottla_protocol::{ApiKey, Request, RequestPrefix, decode_request};
+pub(crate) use produce::Validator;
+pub(crate) use throttle::Throttles;
 
 use crate::config::Config;
 use crate::metrics::RequestMeters;
@@ -126,6 +154,11 @@ pub(crate) struct Parts {
     pub(crate) groups: Groups,
     pub(crate) transactions: Transactions,
     pub(crate) producer_ids: ProducerIds,
+    pub(crate) validator: Validator,
+    pub(crate) logins: Logins,
+    /// `None` lets everyone do everything.
+    pub(crate) authorizer: Option<Authorizer>,
+    pub(crate) throttles: Arc<Throttles>,
     /// `None` if the node serves no metrics.
     pub(crate) meters: Option<RequestMeters>,
 }
@@ -154,7 +187,7 @@ macro_rules! handlers {
 }
 
 handlers! {
-    ProduceRequest, 3..=13 => produce(partitions, transactions);
+    ProduceRequest, 3..=13 => produce(partitions, transactions, validator);
     FetchRequest, 4..=18 => fetch(partitions, fetch_sessions, config);
     ListOffsetsRequest, 1..=11 => list_offsets(partitions);
     MetadataRequest, 0..=13 => metadata(partitions, admin, config);
@@ -198,7 +231,15 @@ handlers! {
     AlterPartitionReassignmentsRequest, 0..=1 => alter_partition_reassignments(admin, config);
     ListPartitionReassignmentsRequest, 0..=0 => list_partition_reassignments(admin);
     UnregisterBrokerRequest, 0..=0 => unregister_broker(admin);
-    DescribeAclsRequest, 1..=3 => describe_acls();
+    DescribeAclsRequest, 1..=3 => describe_acls(partitions);
+    CreateAclsRequest, 1..=3 => create_acls(admin);
+    DeleteAclsRequest, 1..=3 => delete_acls(admin);
+    DescribeClientQuotasRequest, 0..=1 => describe_client_quotas(partitions);
+    AlterClientQuotasRequest, 0..=1 => alter_client_quotas(admin);
+    DescribeUserScramCredentialsRequest, 0..=0 => describe_user_scram_credentials(partitions);
+    AlterUserScramCredentialsRequest, 0..=0 => alter_user_scram_credentials(admin);
+    SaslHandshakeRequest, 0..=1 => sasl_handshake();
+    SaslAuthenticateRequest, 0..=2 => sasl_authenticate(logins);
 }
 
 /// Serves one connection.
@@ -209,9 +250,25 @@ pub(crate) struct Session {
 
 impl Session {
     pub(crate) fn new(parts: Arc<Parts>, peer: &Peer) -> Self {
-        let meter = parts.meters.as_ref().map(|meters| meters.of(peer.processor()));
-        let client = Client::new(peer, &parts.config.listeners[peer.listener()].name, meter);
-        Self { parts, client: Arc::new(client) }
+        Self { client: Arc::new(Client::new(peer, &parts)), parts }
+    }
+
+    /// Deals with a frame that must not reach the table, since its sender is not known.
+    async fn intercept(&self, frame: &[u8]) -> Option<Outcome> {
+        let Some(login) = self.client.login() else {
+            let why = "none of ssl.principal.mapping.rules fits its certificate";
+            return (!self.client.is_identified()).then(|| Outcome::close(why));
+        };
+        match login.screen(RequestPrefix::peek(frame).ok().map(|prefix| prefix.key)) {
+            Screening::Pass => None,
+            Screening::Refuse(why) => Some(Outcome::close(why)),
+            Screening::Bare => {
+                Some(match self.parts.logins.step(&self.client, login, frame).await {
+                    Ok(progress) => Outcome::reply(Bytes::from(progress.message)),
+                    Err(failure) => Outcome::close(failure),
+                })
+            }
+        }
     }
 }
 
@@ -220,7 +277,18 @@ impl Handler for Session {
         RequestPrefix::peek(frame).is_ok_and(|prefix| prefix.key == ProduceRequest::KEY)
     }
 
+    fn is_admitted(&self) -> bool {
+        self.client.is_identified()
+    }
+
+    fn muted_until(&self) -> Option<Instant> {
+        self.client.muted_until().map(Instant::from)
+    }
+
     async fn handle(&mut self, frame: Bytes) -> Outcome {
+        if let Some(outcome) = self.intercept(&frame).await {
+            return outcome;
+        }
         let prefix = match RequestPrefix::peek(&frame) {
             Ok(prefix) => prefix,
             Err(error) => return Outcome::close(error),

@@ -44,9 +44,7 @@ pub(super) async fn handle(
     for ((group, refused), answer) in wanted.into_iter().zip(refused).zip(answers) {
         let (topics, error_code) = match answer {
             Ok(mut topics) => {
-                topics.retain(|topic| {
-                    call.authorize(Operation::Describe, Resource::Topic(&topic.name)).is_ok()
-                });
+                topics.retain(|topic| call.may(Operation::Describe, Resource::Topic(&topic.name)));
                 topics.extend(refused);
                 (topics, ErrorCode::NONE)
             }

@@ -9,7 +9,7 @@ use ottla_protocol::offset_for_leader_epoch::{
 use ottla_record::{LeaderEpoch, Offset};
 
 use super::Call;
-use super::access::Operation;
+use super::access::{Operation, Resource};
 use super::call::known_epoch;
 use crate::partitions::{HostedTopic, Partitions};
 
@@ -19,7 +19,10 @@ pub(super) async fn handle(
     partitions: &Partitions,
 ) -> Outcome {
     let topics = request.topics.into_iter().map(|asked| {
-        let topic = call.topic(partitions, Operation::Describe, &asked.topic, None);
+        let topic = match call.may(Operation::ClusterAction, Resource::Cluster) {
+            true => partitions.by_name(&asked.topic).ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION),
+            false => call.topic(partitions, Operation::Describe, &asked.topic, None),
+        };
         let answer = |asked: &RequestedPartition| {
             let nothing = EpochEndOffset { partition: asked.partition, ..Default::default() };
             match topic.as_ref().map_err(|&code| code).and_then(|topic| find(topic, asked)) {

@@ -43,7 +43,9 @@ async fn write(
     target @ (topic, _): (&str, i32),
     transactions: &Transactions,
 ) -> Result<(), ErrorCode> {
-    call.authorize(Operation::Alter, Resource::Cluster)?;
+    if !call.may(Operation::ClusterAction, Resource::Cluster) {
+        call.authorize(Operation::Alter, Resource::Cluster)?;
+    }
     if is_internal(topic) && topic != OFFSETS_TOPIC {
         return Err(ErrorCode::INVALID_TOPIC_EXCEPTION);
     }

@@ -13,11 +13,10 @@ use super::error::{Given, Shown};
 use super::key::{Status, trim};
 use super::layer::{FOR_EVER, Layer};
 use super::{
-    Config, ConfigError, Groups, Liveness, Peering, environment, foreign, levels, listeners,
-    properties, table,
+    Config, ConfigError, Connections, Groups, Liveness, Peering, Security, capacity, environment,
+    foreign, levels, listeners, properties, table,
 };
 
-const DEFAULT_MEMORY_BUDGET_BYTES: usize = 128 << 20;
 const MAX_DEFAULT_NETWORK_THREADS: usize = 8;
 const MAX_LOG_DIRS: usize = 256;
 
@@ -113,12 +112,12 @@ impl ConfigBuilder {
         Self { node_id: Some(id), ..self }
     }
 
-    /// Checks every setting. Fails on the first that is malformed, or that asks for security or
+    /// Checks every setting, and reads the certificates and passwords that they name. Fails on the first that is malformed, or that asks for security or
     /// durability that Ottla cannot give. Those that merely do nothing become
     /// [`warnings`](Config::warnings).
-    pub fn build(self) -> Result<Config, ConfigError> {
+    pub fn build(mut self) -> Result<Config, ConfigError> {
         let mut warnings = Vec::new();
-        let mut settings = check(self.given, &mut warnings)?;
+        let (mut settings, without_effect) = check(&mut self.given, &mut warnings)?;
         if let Some(id) = self.node_id {
             settings.set(table::NODE_ID, Given::direct("--node-id", id.to_string()))?;
         }
@@ -135,6 +134,15 @@ impl ConfigBuilder {
             peering.imply_defaults(&mut settings)?;
         }
         levels::check_defaults(&settings)?;
+        capacity::fit_memory(&mut settings)?;
+        let security = Security::read(
+            &settings,
+            &mut self.given,
+            &listeners,
+            peering.as_ref(),
+            &mut warnings,
+        )?;
+        warnings.extend(foreign::warnings(self.given.into_values(), without_effect));
 
         Ok(Config {
             node_id,
@@ -157,12 +165,13 @@ impl ConfigBuilder {
             }),
             io_threads: settings.int(table::IO_THREADS),
             queued_max_requests: settings.int(table::QUEUED_REQUESTS),
-            memory_budget_bytes: (settings.optional_int(table::MEMORY_BUDGET))
-                .unwrap_or(DEFAULT_MEMORY_BUDGET_BYTES),
+            memory_budget_bytes: capacity::memory_budget_bytes(&settings),
             max_request_bytes: settings.int(table::MAX_REQUEST),
             send_buffer_bytes: settings.optional_int(table::SEND_BUFFER),
             receive_buffer_bytes: settings.optional_int(table::RECEIVE_BUFFER),
-            max_connections: settings.optional_int(table::MAX_CONNECTIONS),
+            connections: Connections::read(&settings)?,
+            security,
+            max_producers: settings.int(table::MAX_PRODUCERS),
             max_idle: (settings.optional_int(table::MAX_IDLE))
                 .map_or(FOR_EVER, |ms| Duration::from_millis(ms).min(FOR_EVER)),
             auto_create_topics: settings.bool(table::AUTO_CREATE),
@@ -195,11 +204,12 @@ impl ConfigBuilder {
     }
 }
 
-/// Checks each setting by itself.
+/// Takes the table's settings out of `given`, and checks each by itself. Also names those that have
+/// no effect.
 fn check(
-    mut given: BTreeMap<String, Given>,
+    given: &mut BTreeMap<String, Given>,
     warnings: &mut Vec<String>,
-) -> Result<Layer, ConfigError> {
+) -> Result<(Layer, Vec<String>), ConfigError> {
     let mut settings = Layer::default();
     let mut without_effect = Vec::new();
     for (name, key) in table::broker_names() {
@@ -219,8 +229,7 @@ fn check(
         }
     }
     settings.convert_units();
-    warnings.extend(foreign::warnings(given.into_values(), without_effect));
-    Ok(settings)
+    Ok((settings, without_effect))
 }
 
 fn log_dirs(settings: &Layer, flag: Option<PathBuf>) -> Result<Vec<PathBuf>, ConfigError> {

@@ -31,6 +31,8 @@ pub(crate) enum ValueType {
     Long = 5,
     Double = 6,
     List = 7,
+    /// Its value is never told.
+    Password = 9,
 }
 
 impl Levels<'_> {
@@ -42,7 +44,7 @@ impl Levels<'_> {
 
     /// Every setting of the node that Ottla checks, by name.
     pub(crate) fn describe_broker(&self) -> Vec<Described> {
-        let fixed = table::BROKER.iter();
+        let fixed = table::node_keys();
         let fixed = fixed.map(|key| Described { is_static: true, ..self.describe(key.name, key) });
         let defaults = table::TOPIC.iter().filter_map(|key| Some(self.describe(key.synonym?, key)));
         by_name(fixed.chain(defaults))
@@ -113,6 +115,7 @@ impl From<Kind> for ValueType {
             Kind::Int(..) | Kind::IntOrMinusOne(..) => Self::Int,
             Kind::Ratio => Self::Double,
             Kind::OneOf(_) | Kind::Text => Self::String,
+            Kind::Secret => Self::Password,
             Kind::SomeOf(_) | Kind::Replicas | Kind::List => Self::List,
         }
     }

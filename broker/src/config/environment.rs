@@ -9,7 +9,7 @@ use super::error::{Given, Origin};
 use super::{ConfigError, table};
 
 /// What the images and Kafka's scripts read for themselves, less `KAFKA_`. A `*` stands for any
-/// text. Those about security only serve a listener that is refused by its own setting.
+/// text. A listener that counted on those about security lacks its key or its users, and says so.
 const NOT_SETTINGS: &[&str] = &[
     // The JVM, its logging and the installation.
     "*_OPTS",
@@ -39,7 +39,7 @@ const NOT_SETTINGS: &[&str] = &[
     "MOUNTED_CONF_DIR",
     "SSL_*_CREDENTIALS",
     "SSL_*_FILENAME",
-    "TLS_*",
+    "TLS_TYPE",
 ];
 
 /// The settings among `variables`. Of two for one key, the later is to win.

@@ -4,6 +4,8 @@ use std::fmt::{self, Write};
 use std::path::Path;
 use std::sync::Arc;
 
+use ottla_sasl::is_secret_setting;
+
 /// A setting that cannot be used. Displays as one line: where, which, and what to do.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
@@ -83,6 +85,10 @@ impl Given {
 
 impl fmt::Display for Given {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // A certificate is no secret, but the same text may hold its key.
+        if is_secret_setting(&self.name) || self.text.contains("-----BEGIN") {
+            return Shown(&self.name).fmt(f);
+        }
         write!(f, "{}=\"{}\"", Shown(&self.name), Shown(&self.text))
     }
 }

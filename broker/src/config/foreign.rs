@@ -7,15 +7,9 @@ use super::{key, table};
 
 /// The other broker keys of Kafka 4.4, one to a line.
 const KAFKA_KEYS: &str = include_str!("kafka-keys.txt");
-/// Kafka hands these to a listener, an authorizer or another plug-in without defining them.
-const KAFKA_PREFIXES: &[&str] = &[
-    "allow.everyone.if.no.acl.found",
-    "config.providers.",
-    "listener.name.",
-    "rlmm.config.",
-    "rsm.config.",
-    "super.users",
-];
+/// Kafka hands these to a listener or a plug-in without defining them.
+const KAFKA_PREFIXES: &[&str] =
+    &["config.providers.", "listener.name.", "rlmm.config.", "rsm.config."];
 
 /// A file that is not a settings file at all should not fill the log.
 const MAX_UNKNOWN_SHOWN: usize = 20;

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use ottla_sasl::Secret;
+
 use super::error::Shown;
 
 /// The longest string that the protocol carries.
@@ -46,6 +48,8 @@ pub(super) enum Kind {
     /// `*`, or a list of `partition:node`.
     Replicas,
     Text,
+    /// Text that is never shown.
+    Secret,
     List,
 }
 
@@ -54,6 +58,7 @@ pub(super) enum Value {
     Bool(bool),
     Int(i64),
     Text(String),
+    Secret(Secret),
     List(Vec<String>),
 }
 
@@ -86,7 +91,7 @@ impl Key {
     /// The value of `text`, or else what to do about it.
     pub(super) fn parse(&self, text: &str) -> Result<Value, String> {
         let limit = match self.kind {
-            Kind::Text | Kind::List | Kind::Replicas => MAX_TEXT_BYTES,
+            Kind::Text | Kind::Secret | Kind::List | Kind::Replicas => MAX_TEXT_BYTES,
             _ => MAX_WORD_BYTES,
         };
         if text.len() > limit {
@@ -132,6 +137,7 @@ impl Kind {
                 .filter(|items| text == "*" || items.iter().all(|item| is_replica(item)))
                 .map(Value::List),
             Self::Text => Some(Value::Text(text.to_owned())),
+            Self::Secret => Some(Value::Secret(text.into())),
             Self::List => split(text).map(Value::List),
         }
     }
@@ -151,6 +157,7 @@ impl fmt::Display for Kind {
             Self::SomeOf(words) => write!(f, "a list of {}", words.join(", ")),
             Self::Replicas => f.write_str("* or a list of PARTITION:NODE"),
             Self::Text => f.write_str("text"),
+            Self::Secret => f.write_str("secret text"),
             Self::List => f.write_str("a list with commas between and no empty item"),
         }
     }
@@ -162,6 +169,7 @@ impl fmt::Display for Value {
             Self::Bool(value) => value.fmt(f),
             Self::Int(value) => value.fmt(f),
             Self::Text(value) => value.fmt(f),
+            Self::Secret(value) => write!(f, "{value:?}"),
             Self::List(items) => items.join(",").fmt(f),
         }
     }

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
 
+use ottla_sasl::Secret;
+
 use super::error::Given;
 use super::key::{Key, Value, split};
 use super::{ConfigError, table};
@@ -91,6 +93,14 @@ impl Layer {
             None => Vec::new(),
             Some(Value::List(items)) => items,
             Some(other) => panic!("{} cannot be {other}", key.name),
+        }
+    }
+
+    /// `None` for one that is not set or is empty.
+    pub(super) fn secret(&self, key: &Key) -> Option<&Secret> {
+        match self.get(key)? {
+            Value::Secret(secret) => Some(secret).filter(|secret| !secret.expose().is_empty()),
+            other => panic!("{} cannot be {other}", key.name),
         }
     }
 

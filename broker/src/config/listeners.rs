@@ -4,14 +4,13 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::net::{IpAddr, Ipv6Addr};
 
-use super::ConfigError;
 use super::error::Given;
 use super::key::{Key, trim};
 use super::layer::Layer;
+use super::security::Protocol;
 use super::table::{ADVERTISED_LISTENERS, CONTROLLER_LISTENERS, HTTP, LISTENERS, PROTOCOL_MAP};
+use super::{ConfigError, PEER_LISTENER};
 
-const PLAINTEXT: &str = "PLAINTEXT";
-const PROTOCOLS: [&str; 4] = [PLAINTEXT, "SSL", "SASL_PLAINTEXT", "SASL_SSL"];
 /// The longest name that DNS allows.
 const MAX_NAME_BYTES: usize = 253;
 const MAX_LISTENERS: usize = 32;
@@ -55,7 +54,7 @@ impl HostPort {
         self.host.is_empty() || self.host.parse().is_ok_and(|ip: IpAddr| ip.is_unspecified())
     }
 
-    fn is_loopback(&self) -> bool {
+    pub(super) fn is_loopback(&self) -> bool {
         self.host == "localhost" || self.host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
     }
 }
@@ -92,7 +91,6 @@ pub(super) fn resolve(
 
     let mut listeners = Vec::new();
     for (name, bind) in binds {
-        check_protocol(settings, &name)?;
         let mut bind = (bind, &bind_given);
         let mut public = advertised.remove(&name).map(|address| (address, &advertised_given));
         if listeners.is_empty() {
@@ -181,34 +179,44 @@ fn is_for_controllers(settings: &Layer, name: &str) -> bool {
     settings.list(CONTROLLER_LISTENERS).iter().any(|other| other.eq_ignore_ascii_case(name))
 }
 
-/// Serving in the clear a listener that was meant to be secure would expose the data.
-fn check_protocol(settings: &Layer, listener: &str) -> Result<(), ConfigError> {
+/// Never guesses: serving in the clear a listener that was meant to be secure would expose the data.
+pub(super) fn protocol(settings: &Layer, listener: &str) -> Result<Protocol, ConfigError> {
+    declared_protocol(settings, listener)?.ok_or_else(|| {
+        let advice = format!(
+            "{listener} has no protocol; add {listener}:PLAINTEXT to {}, or name it in {}",
+            PROTOCOL_MAP.name, CONTROLLER_LISTENERS.name
+        );
+        settings.refuse(LISTENERS, advice)
+    })
+}
+
+/// By the map, or else by the listener's name.
+pub(super) fn declared_protocol(
+    settings: &Layer,
+    listener: &str,
+) -> Result<Option<Protocol>, ConfigError> {
     let mut mapped = None;
     for item in settings.list(PROTOCOL_MAP) {
         let item = item.to_ascii_uppercase();
-        let entry = item.split_once(':').and_then(|(name, protocol)| {
-            Some((trim(name), PROTOCOLS.into_iter().find(|known| *known == trim(protocol))?))
-        });
+        let entry = item
+            .split_once(':')
+            .and_then(|(name, protocol)| Some((trim(name), Protocol::named(trim(protocol))?)));
         let Some((name, protocol)) = entry else {
-            let advice = format!("write each as NAME:PROTOCOL, with {}", PROTOCOLS.join(", "));
+            let advice =
+                "write each as NAME:PROTOCOL, with PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL";
             return Err(settings.refuse(PROTOCOL_MAP, advice));
         };
         if name == listener && mapped.replace(protocol).is_some() {
             return Err(settings.refuse(PROTOCOL_MAP, format_args!("name {listener} only once")));
         }
     }
-    let advice = match mapped.or(PROTOCOLS.into_iter().find(|protocol| *protocol == listener)) {
-        Some(PLAINTEXT) => return Ok(()),
-        None if is_for_controllers(settings, listener) => return Ok(()),
-        Some(protocol) => format!(
-            "listener {listener} uses {protocol}, and Ottla has neither TLS nor SASL; remove it"
-        ),
-        None => format!(
-            "{listener} has no protocol; add {listener}:{PLAINTEXT} to {}, or name it in {}",
-            PROTOCOL_MAP.name, CONTROLLER_LISTENERS.name
-        ),
-    };
-    Err(settings.refuse(LISTENERS, advice))
+    Ok(mapped.or(Protocol::named(listener)))
+}
+
+/// The name of the listener that the other nodes use.
+pub(super) fn peer_listener(settings: &Layer) -> String {
+    let names = settings.list(CONTROLLER_LISTENERS);
+    names.first().map_or(PEER_LISTENER.to_owned(), |name| name.to_ascii_uppercase())
 }
 
 /// The bound and the advertised address of the listener that the other nodes use.
@@ -219,7 +227,6 @@ pub(super) fn for_controllers(
     let Some(name) = names.first().map(|name| name.to_ascii_uppercase()) else {
         return Ok((None, None));
     };
-    check_protocol(settings, &name)?;
     let find = |key| Ok(BTreeMap::from_iter(endpoints(settings, key)?).remove(&name));
     Ok((find(LISTENERS)?, find(ADVERTISED_LISTENERS)?))
 }

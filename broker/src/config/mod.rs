@@ -5,6 +5,7 @@
 //! from it. The rest of the crate sees typed fields.
 
 mod builder;
+mod capacity;
 mod describe;
 mod edit;
 mod environment;
@@ -20,6 +21,7 @@ mod listeners;
 mod page;
 mod peering;
 mod properties;
+mod security;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -31,6 +33,7 @@ use std::time::Duration;
 use ottla_replication::NodeId;
 
 pub use self::builder::ConfigBuilder;
+use self::capacity::Connections;
 pub(crate) use self::describe::{Described, ValueType};
 pub(crate) use self::edit::{Edit, EditError, Edits, apply as apply_edits};
 pub use self::error::ConfigError;
@@ -40,6 +43,9 @@ use self::layer::Layer;
 pub(crate) use self::levels::{Levels, Source};
 pub(crate) use self::listeners::{HostPort, Listener};
 pub(crate) use self::peering::{Liveness, PEER_LISTENER, Peering};
+pub(crate) use self::security::{
+    ANONYMOUS, AuthorizerRules, PeerProtection, Protocol, Sasl, Security, Tls,
+};
 pub(crate) use self::topic::TopicConfig;
 
 /// The checked settings of one node.
@@ -78,8 +84,8 @@ pub struct Config {
     pub(crate) send_buffer_bytes: Option<usize>,
     /// `None` leaves the size to the system.
     pub(crate) receive_buffer_bytes: Option<usize>,
-    /// `None` leaves the number to the node, which derives it from the descriptor limit.
-    pub(crate) max_connections: Option<usize>,
+    pub(crate) connections: Connections,
+    pub(crate) security: Security,
     /// At most ten years, so that it can be added to an instant.
     pub(crate) max_idle: Duration,
     pub(crate) auto_create_topics: bool,
@@ -88,6 +94,7 @@ pub struct Config {
     pub(crate) default_replication_factor: i16,
     pub(crate) max_partitions: usize,
     pub(crate) fetch_max_bytes: usize,
+    pub(crate) max_producers: usize,
     pub(crate) producer_id_expiration: Duration,
     pub(crate) producer_id_expiration_check_interval: Duration,
     pub(crate) max_transaction_timeout: Duration,
@@ -117,7 +124,7 @@ impl Config {
         ConfigBuilder::default()
     }
 
-    /// What the operator should know of settings that were accepted but do nothing, a line each.
+    /// What the operator should know of settings that were accepted but do nothing or leave it open, a line each.
     pub fn warnings(&self) -> &[String] {
         &self.warnings
     }

@@ -25,9 +25,11 @@ fn settings_page_matches_the_table() {
 
 fn tables() -> String {
     let broker = sections("Broker", table::BROKER, "Older name");
+    let listener = sections("Listener", table::LISTENER, "Older name");
+    let access = sections("Access", table::ACCESS, "Older name");
     let topic = sections("Topic", table::TOPIC, "Default from");
     format!(
-        "{broker}{topic}\n## Kafka's other broker settings\n\n\
+        "{broker}{listener}{access}{topic}\n## Kafka's other broker settings\n\n\
          The other {} keys of Kafka 4.4 have no effect, and are named together in one warning.\n\
          [`kafka-keys.txt`](../broker/src/config/kafka-keys.txt) lists them.\n",
         foreign::kafka_keys().count(),

@@ -2,7 +2,9 @@
 //! little. The broker keys of Kafka that are merely recognised are in [`foreign`](super::foreign).
 
 use super::key::Key;
-use super::key::Kind::{Bool, Int, IntOrMinusOne, List, OneOf, Ratio, Replicas, SomeOf, Text};
+use super::key::Kind::{
+    Bool, Int, IntOrMinusOne, List, OneOf, Ratio, Replicas, Secret, SomeOf, Text,
+};
 
 /// Declares a list of keys, and a constant for each one that the code reads by name.
 macro_rules! keys {
@@ -21,6 +23,7 @@ const LONG: i64 = i64::MAX;
 const MEMORY: i64 = isize::MAX as i64;
 pub(super) const NEVER: &str = "9223372036854775807";
 
+const STORES: &[&str] = &["PEM", "JKS", "PKCS12"];
 const NO_JAVA: &str = "Ottla cannot load Java classes";
 const NO_REMOTE: &str = "Ottla has no remote storage";
 const NO_TIMED_FLUSH: &str = "Ottla syncs by acknowledgement (see ack.fsync), not at intervals";
@@ -45,7 +48,8 @@ keys! {
     ADVERTISED_LISTENERS = Key::new("advertised.listeners", List,
         "The address that clients are given for each listener. By default the bound one");
     PROTOCOL_MAP = Key::new("listener.security.protocol.map", List,
-        "The protocol of each listener, as `NAME:PROTOCOL`. A client's must be `PLAINTEXT`");
+        "The protocol of each listener, as `NAME:PROTOCOL`, unless it is named after one: `PLAINTEXT`, \
+        `SSL`, `SASL_PLAINTEXT` or `SASL_SSL`");
     CONTROLLER_LISTENERS = Key::new("controller.listener.names", List,
         "The first of these listeners is for the other nodes. None is opened without voters");
     VOTERS = Key::new("controller.quorum.voters", List,
@@ -77,6 +81,9 @@ keys! {
     REPLICA_TIMEOUT = Key::new("replica.socket.timeout.ms", Int(1, INT),
         "A follower connects anew when its leader is this late with an answer").default("30000");
 
+    MEMORY_LIMIT = Key::new("memory.limit.bytes", Int(1, LONG),
+        "Lowers [other defaults](limits.md#memory) to fit. `ottla serve` takes it from its cgroup. \
+        Ottla's own");
     NETWORK_THREADS = Key::new("num.network.threads", Int(1, 1024),
         "Threads that serve connections. By default one for each core, up to 8");
     IO_THREADS = Key::new("num.io.threads", Int(1, 1024),
@@ -93,6 +100,12 @@ keys! {
         "`SO_RCVBUF`. -1 lets the system tune it").default("-1");
     MAX_CONNECTIONS = Key::new("max.connections", Int(1, INT),
         "Connections open at once. By default derived from the limit on open files");
+    MAX_PER_ADDRESS = Key::new("max.connections.per.ip", Int(0, INT),
+        "Connections open at once from one address").default("2147483647");
+    ADDRESS_OVERRIDES = Key::new("max.connections.per.ip.overrides", List,
+        "Other limits for some addresses, each as `HOST:COUNT`");
+    CONNECTION_RATE = Key::new("max.connection.creation.rate", Int(1, INT),
+        "Connections accepted in a second").default("2147483647");
     MAX_IDLE = Key::new("connections.max.idle.ms", IntOrMinusOne(1, LONG),
         "A connection that is idle for this long is closed. -1 is never").default("600000");
     FETCH_MAX = Key::new("fetch.max.bytes", Int(1024, INT),
@@ -119,6 +132,9 @@ keys! {
     JOURNAL_BYTES = Key::new("log.journal.bytes", Int(0, LONG),
         "The most that a folder's journal takes, and that is replayed after a crash. With 0, each \
         partition is synced by itself. Ottla's own").default("268435456");
+    MAX_PRODUCERS = Key::new("max.producers.per.node", Int(1, INT),
+        "Past this, a partition makes room for a new idempotent producer by forgetting idle ones. \
+        Ottla's own").default("1000000");
     PRODUCER_EXPIRATION = Key::new("producer.id.expiration.ms", Int(1, INT),
         "How long a partition remembers an idle idempotent producer").default("86400000");
     PRODUCER_EXPIRATION_CHECK = Key::new("producer.id.expiration.check.interval.ms", Int(1, INT),
@@ -220,18 +236,84 @@ keys! {
         .only(&["false"], "Ottla does not serve KIP-939");
     _ = Key::new("remote.log.storage.system.enable", Bool, "Tiered storage")
         .only(&["false"], NO_REMOTE);
-    _ = Key::new("security.inter.broker.protocol", Text, "The protocol between nodes")
-        .only(&["PLAINTEXT"], "Ottla has neither TLS nor SASL");
-    _ = Key::new("authorizer.class.name", Text, "Access control")
-        .only(&[""], "Ottla has no access control, so every client could do everything");
-    _ = Key::new("principal.builder.class", Text, "Who a client is taken to be").only(
-        &["", "org.apache.kafka.common.security.authenticator.DefaultKafkaPrincipalBuilder"],
-        NO_JAVA);
     _ = Key::new("create.topic.policy.class.name", Text, "A check on new topics")
         .only(&[""], NO_JAVA);
     _ = Key::new("alter.config.policy.class.name", Text, "A check on changes of settings")
         .only(&[""], NO_JAVA);
     _ = Key::new("config.providers", List, "Sources of `${...}` values").only(&[""], NO_JAVA);
+}
+
+keys! {
+    /// The settings of a node that protect a listener, and that each listener can have for itself.
+    LISTENER:
+
+    KEYSTORE = Key::new("ssl.keystore.location", Text,
+        "A PEM file with the private key, its certificate and that one's issuers");
+    KEY = Key::new("ssl.keystore.key", Secret, "The private key itself, in place of that file");
+    CHAIN = Key::new("ssl.keystore.certificate.chain", Secret, "The certificates that go with it");
+    KEY_PASSWORD = Key::new("ssl.key.password", Secret, "For a key that is encrypted");
+    TRUSTSTORE = Key::new("ssl.truststore.location", Text,
+        "A PEM file with the authorities that vouch for clients and for the other nodes");
+    TRUSTED = Key::new("ssl.truststore.certificates", Secret, "Those themselves, in place of that file");
+    _ = Key::new("ssl.keystore.type", OneOf(STORES), "A store must be PEM, whatever this says");
+    _ = Key::new("ssl.truststore.type", OneOf(STORES), "Likewise");
+    CLIENT_AUTH = Key::new("ssl.client.auth", OneOf(&["none", "requested", "required"]),
+        "Whether clients show a certificate. As in Kafka, `SASL_SSL` heeds only a listener's own")
+        .default("none");
+    TLS_VERSIONS = Key::new("ssl.enabled.protocols", SomeOf(&["TLSv1", "TLSv1.1", "TLSv1.2", "TLSv1.3"]),
+        "The versions of TLS. Those before 1.2 are never spoken").default("TLSv1.2,TLSv1.3");
+    CIPHERS = Key::new("ssl.cipher.suites", List,
+        "If set, only these are used, as far as they are AES-GCM or ChaCha20 with forward secrecy");
+    NAME_CHECK = Key::new("ssl.endpoint.identification.algorithm", OneOf(&["https", "HTTPS", ""]),
+        "Empty lets another node's certificate be for any host name").default("https");
+    NAME_RULES = Key::new("ssl.principal.mapping.rules", Text,
+        "How the subject of a certificate becomes a user's name").default("DEFAULT");
+    MECHANISMS = Key::new("sasl.enabled.mechanisms", List,
+        "Any of `PLAIN`, `SCRAM-SHA-256` and `SCRAM-SHA-512`").default("SCRAM-SHA-256,SCRAM-SHA-512");
+    JAAS = Key::new("sasl.jaas.config", Secret,
+        "The accounts of PLAIN, as `user_NAME`, and this node's own `username` and `password`");
+    SESSION_LIFETIME = Key::new("connections.max.reauth.ms", Int(0, LONG),
+        "How soon a client must log in again. 0 is never").default("0");
+    PASSWORD_CHECK = Key::new("sasl.server.callback.handler.class", Text, "A check of passwords").only(&[""], NO_JAVA);
+    _ = Key::new("ssl.engine.factory.class", Text, "An implementation of TLS").only(&[""], NO_JAVA);
+    _ = Key::new("principal.builder.class", Text, "Who a client is taken to be").only(
+        &["", "org.apache.kafka.common.security.authenticator.DefaultKafkaPrincipalBuilder"],
+        NO_JAVA);
+}
+
+keys! {
+    /// The settings of a node that say who gets in and what they may do, on all its listeners.
+    ACCESS:
+
+    LOGIN_TIMEOUT = Key::new("connections.max.login.ms", Int(1, INT),
+        "A connection that has not got through TLS and SASL by then is closed. Ottla's own")
+        .default("10000");
+    LOGIN_FRAME = Key::new("sasl.server.max.receive.size", Int(1024, INT),
+        "The largest request before a login").default("16384");
+    FAILURE_DELAY = Key::new("connection.failed.authentication.delay.ms", Int(0, 60_000),
+        "How long the refusal of a login is held back").default("100");
+    FIRST_USER = Key::new("first.user.name", Text,
+        "Created at start-up if the cluster has no user. Ottla's own");
+    FIRST_PASSWORD = Key::new("first.user.password.file", Text,
+        "The file that holds that user's password. Ottla's own");
+    PEER_MECHANISM = Key::new("sasl.mechanism.controller.protocol", Text,
+        "Whose JAAS line has the accounts of the nodes. By default the first enabled mechanism's");
+    REPLICA_LISTENER = Key::new("inter.broker.listener.name", Text,
+        "Replicas use the controller listener, which must be protected at least as well as this one");
+    REPLICA_PROTOCOL = Key::new("security.inter.broker.protocol",
+        OneOf(&["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"]), "Or at least as well as by this protocol")
+        .default("PLAINTEXT");
+    SUPER_USERS = Key::new("super.users", Text, "Those who may do everything, as `User:ann;User:bob`");
+    ALLOW_BY_DEFAULT = Key::new("allow.everyone.if.no.acl.found", Bool,
+        "Whether a resource that no rule applies to is open to all").default("false");
+    QUOTA_WINDOWS = Key::new("quota.window.num", Int(1, 1000),
+        "A quota may be used ahead for one less than this many windows").default("11");
+    QUOTA_WINDOW = Key::new("quota.window.size.seconds", Int(1, 3600), "The length of each")
+        .default("1");
+    AUTHORIZER = Key::new("authorizer.class.name", Text, "Whether access rules are enforced")
+        .only(&["", "org.apache.kafka.metadata.authorizer.StandardAuthorizer"],
+            "Ottla has only org.apache.kafka.metadata.authorizer.StandardAuthorizer");
+    _ = Key::new("client.quota.callback.class", Text, "A source of quotas").only(&[""], NO_JAVA);
 }
 
 keys! {
@@ -348,9 +430,14 @@ pub(super) const COARSER: &[(&Key, &Key, i64)] = &[
     (ROLL_JITTER_HOURS, SEGMENT_JITTER, 3_600_000),
 ];
 
+/// The keys that only a restart changes.
+pub(super) fn node_keys() -> impl Iterator<Item = &'static Key> {
+    BROKER.iter().chain(LISTENER).chain(ACCESS)
+}
+
 /// Each name that the table gives a meaning on a node, with its key. A key's own name comes after
 /// its older one.
 pub(super) fn broker_names() -> impl Iterator<Item = (&'static str, &'static Key)> {
     let synonyms = BROKER.iter().chain(TOPIC).filter_map(|key| Some((key.synonym?, key)));
-    synonyms.chain(BROKER.iter().map(|key| (key.name, key)))
+    synonyms.chain(node_keys().map(|key| (key.name, key)))
 }

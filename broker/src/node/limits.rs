@@ -17,7 +17,8 @@ impl Descriptors {
     pub(super) fn share(config: &Config) -> Self {
         let limit = rlimit::Resource::NOFILE.get_soft().unwrap_or(USUAL_LIMIT);
         let limit = limit.min(1 << 20) as usize;
-        let connections = config.max_connections.unwrap_or(limit / 2);
+        let connections =
+            config.connections.max.unwrap_or(config.connections.affordable.min(limit / 2));
         let files = limit / 3 + (limit / 2).saturating_sub(connections);
         Self { connections, files_per_folder: files / config.log_dirs.len() }
     }

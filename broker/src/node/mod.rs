@@ -4,6 +4,7 @@ mod error;
 mod identity;
 mod limits;
 mod presence;
+mod secure;
 mod start;
 
 use std::fmt;
@@ -43,6 +44,8 @@ struct Running {
     pools: Vec<Pool>,
     http: Option<(SocketAddr, Thread)>,
     vitals: Option<Arc<Vitals>>,
+    /// Reloads certificates.
+    reloader: Option<Thread>,
     /// Accepts the other nodes.
     door: Option<Thread>,
     quorum_thread: Option<Thread>,
@@ -233,7 +236,7 @@ impl Running {
         if let Some(thread) = self.quorum_thread.take() {
             thread.stop().await;
         }
-        if let Some(thread) = self.door.take() {
+        for thread in self.door.take().into_iter().chain(self.reloader.take()) {
             thread.stop().await;
         }
         if let Some((_, thread)) = self.http.take() {

@@ -12,9 +12,11 @@ use super::error::Cause;
 use super::identity::{self, Claimed};
 use super::limits::Descriptors;
 use super::presence::Presence;
-use super::{NodeError, Running};
+use super::{NodeError, Running, secure};
 use crate::Config;
-use crate::api::{Admin, FetchSessions, Parts, ProducerIds, Session};
+use crate::api::{
+    Admin, Authorizer, FetchSessions, Logins, Parts, ProducerIds, Session, Throttles, Validator,
+};
 use crate::config::{HostPort, PEER_LISTENER};
 use crate::http::{self, Serving, Vitals};
 use crate::partitions::{
@@ -44,6 +46,11 @@ impl Running {
             None => None,
         };
         self.start_http(&config, &host).await?;
+        let certificates = config.security.all_tls();
+        if !certificates.is_empty() {
+            self.reloader =
+                Some(host.spawn("reloader", secure::reload_certificates(certificates))?);
+        }
 
         let pool = host.pool("io", config.io_threads, config.queued_max_requests)?;
         self.pools.push(pool.clone());
@@ -52,7 +59,8 @@ impl Running {
         let claim = move || identity::claim(&claimer, &disk, &paths, node, is_alone);
         let mut claimed = pool.run(claim).await?;
 
-        let peers = Peers::new(host.clone(), node, claimed.home().0, config.peering.as_ref());
+        let (peering, protection) = (config.peering.as_ref(), config.security.peers.clone());
+        let peers = Peers::new(host.clone(), node, claimed.home().0, peering, protection);
         let (mut control_lane, mut data_lane, mut transactions_lane) = (None, None, None);
         if let Some((listener, address)) = for_peers {
             claimed.cluster.inspect(|&cluster| peers.enter(cluster));
@@ -66,6 +74,7 @@ impl Running {
             peers.enter(cluster);
         }
         let quorum = self.start_quorum(&config, &host, &claimed, &peers, control_lane).await?;
+        secure::ensure_user(&config.security, &host, &quorum).await?;
         let registration = registration(&config, &endpoints, &claimed);
         let presence =
             Presence::register(&quorum, registration, claimed.home().1, pool.clone()).await?;
@@ -99,6 +108,14 @@ impl Running {
                 partitions: partitions.clone(),
             },
             producer_ids: ProducerIds::new(quorum),
+            validator: Validator::new(pool),
+            logins: Logins::new(host.clone(), partitions.clone(), config.security.failure_delay),
+            authorizer: config
+                .security
+                .authorizer
+                .clone()
+                .map(|rules| Authorizer::new(rules, partitions.clone())),
+            throttles: Arc::new(Throttles::new(partitions.clone(), config.security.quota_burst)),
             meters: self.vitals.as_ref().map(|vitals| vitals.requests.clone()),
             config: config.clone(),
             partitions,
@@ -185,6 +202,7 @@ impl Running {
         let mut folders = Vec::new();
         for (id, storage) in claimed.folders {
             storage.set_max_open_files(Descriptors::share(config).files_per_folder);
+            storage.set_max_producers(config.max_producers / config.log_dirs.len());
             let reserve_bytes = config.disk_reserve_bytes;
             storage.set_journal_bytes(config.journal_bytes, reserve_bytes.saturating_mul(2));
             let folder =
@@ -296,8 +314,12 @@ fn registration(config: &Config, endpoints: &[Endpoint], claimed: &Claimed) -> R
 
 async fn bind(config: &Config, host: &Host) -> Result<Vec<Listener>, Cause> {
     let mut listeners = Vec::new();
-    for listener in &config.listeners {
-        listeners.push(listen(host, &listener.bind).await?);
+    for (listener, protection) in config.listeners.iter().zip(&config.security.listeners) {
+        let bound = listen(host, &listener.bind).await?;
+        listeners.push(match &protection.tls {
+            Some(tls) => bound.with_tls(tls.server.clone()),
+            None => bound,
+        });
     }
     Ok(listeners)
 }
@@ -318,11 +340,18 @@ fn endpoints(config: &Config, bound: &[SocketAddr]) -> Vec<Endpoint> {
 }
 
 fn server_options(config: &Config) -> ServerOptions {
-    ServerOptions::default()
-        .processors(config.network_threads)
-        .max_connections(Descriptors::share(config).connections)
-        .max_frame_bytes(config.max_request_bytes)
-        .memory_budget_bytes(config.memory_budget_bytes)
-        .idle_timeout(config.max_idle)
-        .socket_buffer_bytes(config.send_buffer_bytes, config.receive_buffer_bytes)
+    let (connections, security) = (&config.connections, &config.security);
+    let options = ServerOptions::default();
+    (connections
+        .max_per_second
+        .into_iter()
+        .fold(options, ServerOptions::max_connections_per_second))
+    .processors(config.network_threads)
+    .max_connections_per_address(connections.max_per_address, connections.address_overrides.clone())
+    .probation(security.max_login_request_bytes, security.login_timeout)
+    .max_connections(Descriptors::share(config).connections)
+    .max_frame_bytes(config.max_request_bytes)
+    .memory_budget_bytes(config.memory_budget_bytes)
+    .idle_timeout(config.max_idle)
+    .socket_buffer_bytes(config.send_buffer_bytes, config.receive_buffer_bytes)
 }

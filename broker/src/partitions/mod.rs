@@ -92,6 +92,11 @@ impl Partitions {
         self.image.load_full()
     }
 
+    /// Like [`Self::image`], and cheap enough for every request. `read` must be quick.
+    pub(crate) fn with_image<T>(&self, read: impl FnOnce(&Image) -> T) -> T {
+        read(&self.image.load())
+    }
+
     /// A position in the metadata log that [`Self::image`] covers. To follow the image, take this
     /// first and the image next, and then wait until the position after it is reconciled.
     pub(crate) fn position(&self) -> u64 {

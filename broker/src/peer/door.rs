@@ -76,7 +76,8 @@ impl Door {
     }
 
     /// The caller learns from the answer why it is turned away, and reports that itself.
-    async fn greet(&self, mut stream: Stream, peer: SocketAddr) -> io::Result<()> {
+    async fn greet(&self, stream: Stream, peer: SocketAddr) -> io::Result<()> {
+        let mut stream = self.peers.0.proof.demand(stream).await?;
         let hello: Hello = greeting::receive(&mut stream).await?;
         let standing = self.peers.standing();
         greeting::send(&mut stream, &standing).await?;

@@ -8,7 +8,8 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 /// If cancelled, the stream is of no further use.
 pub(crate) async fn write_frame(stream: &mut Stream, payload: &[u8]) -> io::Result<()> {
     let len = i32::try_from(payload.len()).map_err(io::Error::other)?;
-    stream.write_all(&[&len.to_be_bytes(), payload].concat()).await
+    stream.write_all(&[&len.to_be_bytes(), payload].concat()).await?;
+    stream.flush().await
 }
 
 /// Reads nothing past the frame. If cancelled, the stream is of no further use.

@@ -1,4 +1,4 @@
-//! The first frame in each direction: a magic number, a version, and postcard.
+//! The frames that open a connection: a magic number, a version, and postcard.
 
 use std::io;
 
@@ -9,6 +9,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::{read_frame, write_frame};
+use crate::config::Protocol;
 
 /// The last byte is the version of all that nodes say to each other.
 const MAGIC: &[u8] = b"OTPR\x01";
@@ -25,9 +26,17 @@ pub(crate) enum Lane {
     Transactions,
 }
 
+/// Comes first and in the clear, so that nodes whose settings differ can say how. It is believed
+/// for nothing else.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Knock {
+    pub(super) from: i32,
+    pub(super) protocol: Protocol,
+}
+
+/// Follows the [proof](super::proof).
 #[derive(Serialize, Deserialize)]
 pub(super) struct Hello {
-    from: i32,
     to: i32,
     cluster: Option<[u8; 16]>,
     /// `None` asks only for the answer.
@@ -45,14 +54,15 @@ pub(crate) struct Standing {
     voters: Vec<i32>,
 }
 
+impl Knock {
+    pub(super) fn new(from: NodeId, protocol: Protocol) -> Self {
+        Self { from: from.get(), protocol }
+    }
+}
+
 impl Hello {
-    pub(super) fn new(
-        from: NodeId,
-        to: NodeId,
-        cluster: Option<ClusterId>,
-        lane: Option<Lane>,
-    ) -> Self {
-        Self { from: from.get(), to: to.get(), cluster: cluster.map(ClusterId::to_bytes), lane }
+    pub(super) fn new(to: NodeId, cluster: Option<ClusterId>, lane: Option<Lane>) -> Self {
+        Self { to: to.get(), cluster: cluster.map(ClusterId::to_bytes), lane }
     }
 
     pub(super) fn is_meant_for(&self, own: &Standing) -> bool {
@@ -105,10 +115,10 @@ pub(super) async fn receive<T: DeserializeOwned>(stream: &mut Stream) -> io::Res
     decode(&read_frame(stream, MAX_BYTES).await?)
 }
 
-/// Reads a greeting that is to be passed on, and says whose it is.
+/// Reads a knock that is to be passed on, and says whose it is.
 pub(crate) async fn overhear(stream: &mut Stream) -> io::Result<(NodeId, Vec<u8>)> {
     let bytes = read_frame(stream, MAX_BYTES).await?;
-    Ok((NodeId::new(decode::<Hello>(&bytes)?.from), bytes))
+    Ok((NodeId::new(decode::<Knock>(&bytes)?.from), bytes))
 }
 
 fn decode<T: DeserializeOwned>(bytes: &[u8]) -> io::Result<T> {

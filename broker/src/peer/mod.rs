@@ -1,11 +1,12 @@
 //! Connections between the nodes of a cluster.
 //!
-//! A node has one listener for its peers. A connection starts with a greeting, which names the
-//! cluster and chooses a [`Lane`], and then carries length-prefixed frames to that lane's server.
+//! A node has one listener for its peers. A connection starts with [`proof`] and a greeting, which names
+//! the cluster and chooses a [`Lane`], and then carries length-prefixed frames to that lane's server.
 
 mod door;
 mod frame;
 mod greeting;
+mod proof;
 
 use std::collections::BTreeMap;
 use std::io;
@@ -21,9 +22,10 @@ pub(crate) use self::door::Lanes;
 pub(crate) use self::frame::{read_frame, write_frame};
 use self::greeting::Hello;
 pub(crate) use self::greeting::{Lane, Standing, overhear};
-use crate::config::{HostPort, Peering};
+use self::proof::Proof;
+use crate::config::{HostPort, PeerProtection, Peering};
 
-/// For the connection and the greeting together.
+/// For the connection, the proof and the greeting together.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Knows where the other nodes are, and opens connections to them. Cheap to clone.
@@ -36,6 +38,7 @@ struct Shared {
     node: NodeId,
     directory: DirectoryId,
     voters: BTreeMap<NodeId, HostPort>,
+    proof: Proof,
     state: Mutex<State>,
 }
 
@@ -58,9 +61,11 @@ impl Peers {
         node: NodeId,
         directory: DirectoryId,
         peering: Option<&Peering>,
+        protection: PeerProtection,
     ) -> Self {
         let voters = peering.map(|peering| peering.voters.clone()).unwrap_or_default();
-        Self(Arc::new(Shared { host, node, directory, voters, state: Mutex::default() }))
+        let proof = Proof::new(host.clone(), protection);
+        Self(Arc::new(Shared { host, node, directory, voters, proof, state: Mutex::default() }))
     }
 
     /// Opens a connection to the server of replication on `node`, within [`CONNECT_TIMEOUT`].
@@ -122,10 +127,11 @@ impl Peers {
     async fn greet(&self, node: NodeId, lane: Option<Lane>) -> io::Result<(Stream, Standing)> {
         let unknown = || io::Error::new(io::ErrorKind::NotFound, "its address is not known");
         let address = self.address(node, lane).ok_or_else(unknown)?;
-        let hello = Hello::new(self.0.node, node, self.lock().cluster, lane);
+        let hello = Hello::new(node, self.lock().cluster, lane);
         let began = Instant::now();
         let exchange = async {
-            let mut stream = self.0.host.connect(&address.host, address.port).await?;
+            let stream = self.0.host.connect(&address.host, address.port).await?;
+            let mut stream = self.0.proof.offer(stream, self.0.node, &address.host).await?;
             greeting::send(&mut stream, &hello).await?;
             let standing: Standing = greeting::receive(&mut stream).await?;
             io::Result::Ok((stream, standing))

@@ -164,8 +164,7 @@ impl Quorum {
     }
 
     /// The newest committed image. The partitions may have yet to act on it.
-    #[cfg(test)]
-    fn image(&self) -> Arc<Image> {
+    pub(crate) fn image(&self) -> Arc<Image> {
         self.seat.feed.image()
     }
 

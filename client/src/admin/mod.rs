@@ -1,4 +1,5 @@
-//! Topics, settings, groups, transactions and the cluster itself. Start from [`Client::admin`].
+//! Topics, settings, groups, transactions, users, access rules, quotas and the cluster itself.
+//! Start from [`Client::admin`].
 //!
 //! ```no_run
 //! # async fn example(client: ottla_client::Client) -> ottla_client::Result<()> {
@@ -11,33 +12,39 @@
 //! # }
 //! ```
 
+mod acls;
 mod brokers;
 mod create;
 mod groups;
 mod lag;
 mod moves;
 mod offsets;
+mod quotas;
 mod reset;
 mod route;
 mod settings;
 mod topics;
 mod transactions;
 mod trim;
+mod users;
 mod writers;
 
 use std::time::Duration;
 
+pub use acls::{Acl, AclFilter, Operation, Resource};
 pub use brokers::{BrokerInfo, ClusterInfo};
 pub use create::{CreateTopic, Creation};
 pub use groups::{GroupInfo, GroupListing, MemberInfo};
 pub use lag::PartitionLag;
 pub use moves::{Election, Reassignment};
 pub use offsets::{OffsetChange, PartitionOffsets};
+pub use quotas::{Party, Quota, Rate};
 pub use reset::OffsetReset;
 pub use settings::{AlterTopic, Setting, SettingSource};
 pub use topics::{PartitionInfo, TopicInfo};
 pub use transactions::{TransactionInfo, TransactionListing};
 pub use trim::Trim;
+pub use users::UserInfo;
 pub use writers::OpenTransaction;
 
 use crate::Client;

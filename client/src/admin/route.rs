@@ -47,6 +47,15 @@ impl Admin {
         Ok((connection.send(version, request, wait).await?, connection.endpoint().clone()))
     }
 
+    /// One attempt at a request that any broker can answer from its metadata, or pass on. The
+    /// controller is asked, so that a change is seen by the next read.
+    pub(super) async fn try_at_controller<R: Request>(
+        &self,
+        request: &R,
+    ) -> Result<(R::Response, Endpoint)> {
+        self.try_held(self.try_controller().await?, 0, request).await
+    }
+
     pub(super) async fn try_controller(&self) -> Result<i32> {
         let controller = self.client.refresh(&[]).await?.controller;
         controller.ok_or_else(|| {

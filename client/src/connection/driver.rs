@@ -1,26 +1,24 @@
 //! The task that owns a socket.
 
 use std::collections::VecDeque;
-use std::io;
 use std::pin::pin;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
 
 use bytes::Bytes;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::{mpsc, oneshot};
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep_until, timeout_at};
 
-use super::in_words;
-use super::inbox::{Inbox, ReadError};
+use super::faults::{self, MAX_FIRST_REPLY_BYTES};
+use super::inbox::Inbox;
+use super::login::Login;
 use super::outbox::Outbox;
 use crate::retry::unanswered;
-use crate::{Endpoint, Error, ErrorKind, Result};
+use crate::{Endpoint, Result};
 
 /// The most requests that are in flight on a connection, and the most that wait behind those.
 pub(super) const MAX_IN_FLIGHT: usize = 1024;
-
-/// A reply to the handshake is a few hundred bytes. What another protocol opens with, read as a
-/// length, is far more.
-const MAX_FIRST_REPLY_BYTES: usize = 1 << 20;
 
 #[derive(Debug)]
 pub(super) struct Job {
@@ -30,6 +28,21 @@ pub(super) struct Job {
     pub(super) expects_reply: bool,
     pub(super) deadline: Instant,
     pub(super) reply: oneshot::Sender<Result<Bytes>>,
+}
+
+/// No request times out before this moment, since a broker has said that it will read none for a
+/// while. Cheap to clone.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Grace(Arc<Mutex<Option<Instant>>>);
+
+impl Grace {
+    pub(super) fn extend_by(&self, time: Duration) {
+        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = Some(Instant::now() + time);
+    }
+
+    fn end(&self) -> Option<Instant> {
+        *self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
 }
 
 struct InFlight {
@@ -42,6 +55,10 @@ struct InFlight {
 
 struct Driver {
     endpoint: Endpoint,
+    login: Option<Login>,
+    /// Waits for the requests before it to end, and then for a new login.
+    held: Option<Job>,
+    grace: Grace,
     outbox: Outbox,
     /// Requests that end with their reply, oldest first.
     unanswered: VecDeque<InFlight>,
@@ -55,9 +72,14 @@ pub(super) async fn run(
     mut jobs: mpsc::Receiver<Job>,
     endpoint: Endpoint,
     max_reply_bytes: usize,
+    login: Option<Login>,
+    grace: Grace,
 ) {
     let mut driver = Driver {
         endpoint,
+        login,
+        held: None,
+        grace,
         outbox: Outbox::default(),
         unanswered: VecDeque::new(),
         unwritten: VecDeque::new(),
@@ -70,6 +92,9 @@ pub(super) async fn run(
         // A broker acts on whole frames only.
         let maybe_written = request.end <= driver.outbox.written();
         let _abandoned = request.reply.send(Err(error.clone().written(maybe_written)));
+    }
+    if let Some(job) = driver.held {
+        let _abandoned = job.reply.send(Err(error.clone()));
     }
     while let Some(job) = jobs.recv().await {
         let _abandoned = job.reply.send(Err(error.clone()));
@@ -91,7 +116,17 @@ impl Driver {
         let mut alarm = pin!(sleep_until(Instant::now()));
         let mut alarm_is_set = false;
         while has_handles || !self.outbox.is_empty() {
-            let has_room = self.unanswered.len() + self.unwritten.len() < MAX_IN_FLIGHT;
+            if self.is_at_rest()
+                && let Some((login, job)) = self.login.as_mut().zip(self.held.as_ref())
+            {
+                let mut stream = tokio::io::join(&mut reader, &mut writer);
+                let deadline = job.deadline.max(self.grace.end().unwrap_or(job.deadline));
+                let renewed = timeout_at(deadline, Box::pin(login.run(&mut stream))).await;
+                renewed.map_err(|_| unanswered(&self.endpoint))??;
+                self.held.take().into_iter().for_each(|job| self.admit(job));
+            }
+            let in_flight = self.unanswered.len() + self.unwritten.len();
+            let has_room = in_flight < MAX_IN_FLIGHT && self.held.is_none();
             let reply_limit = if has_answered { max_reply_bytes } else { MAX_FIRST_REPLY_BYTES };
             tokio::select! {
                 biased;
@@ -104,15 +139,18 @@ impl Driver {
                         alarm.as_mut().reset(job.deadline);
                         alarm_is_set = true;
                     }
-                    self.admit(job);
+                    match self.login.as_ref().is_some_and(Login::is_due) {
+                        true => self.held = Some(job),
+                        false => self.admit(job),
+                    }
                 }
                 frame = inbox.read(&mut reader, reply_limit) => {
-                    let frame = frame.map_err(|error| self.unreadable(error, has_answered))?;
+                    let frame = frame.map_err(|it| faults::unreadable(&self.endpoint, it, has_answered))?;
                     self.on_reply(frame)?;
                     has_answered = true;
                 }
                 written = self.outbox.write(&mut writer), if !self.outbox.is_empty() => {
-                    written.map_err(|error| self.broken(&error))?;
+                    written.map_err(|error| faults::broken(&self.endpoint, &error))?;
                     self.on_written();
                 }
                 () = &mut alarm, if alarm_is_set => match self.next_deadline() {
@@ -135,7 +173,7 @@ impl Driver {
     }
 
     fn on_written(&mut self) {
-        let written = self.outbox.written();
+        let written = self.outbox.flushed();
         while let Some(request) = self.unwritten.pop_front_if(|request| request.end <= written) {
             let _abandoned = request.reply.send(Ok(Bytes::new()));
         }
@@ -146,36 +184,20 @@ impl Driver {
         let Some(request) =
             self.unanswered.pop_front_if(|oldest| Some(oldest.correlation_id) == id)
         else {
-            return Err(self.foreign("sent a reply that belongs to no request"));
+            return Err(faults::foreign(&self.endpoint, "sent a reply that belongs to no request"));
         };
         let _abandoned = request.reply.send(Ok(frame));
         Ok(())
     }
 
     fn next_deadline(&self) -> Option<Instant> {
-        self.unanswered.iter().chain(&self.unwritten).map(|request| request.deadline).min()
+        let deadlines =
+            self.unanswered.iter().chain(&self.unwritten).map(|request| request.deadline);
+        let nearest = deadlines.chain(self.held.as_ref().map(|job| job.deadline)).min()?;
+        Some(nearest.max(self.grace.end().unwrap_or(nearest)))
     }
 
-    fn unreadable(&self, error: ReadError, has_answered: bool) -> Error {
-        match error {
-            ReadError::Io(error) => self.broken(&error),
-            ReadError::Length(len) if has_answered => self
-                .foreign(&format!("sent a reply of {len} bytes, over receive.message.max.bytes")),
-            ReadError::Length(len) => self.foreign(match &len.to_be_bytes() {
-                b"HTTP" => "speaks HTTP, not Kafka's protocol",
-                [0x15 | 0x16, 0x03, ..] => "speaks TLS, and the client does not",
-                _ => "does not speak Kafka's protocol",
-            }),
-        }
-    }
-
-    fn broken(&self, error: &io::Error) -> Error {
-        let (who, why) = (self.endpoint.described(), in_words(error));
-        let message = format!("the connection to {who} was lost ({why})");
-        Error::new(ErrorKind::Disconnected, message).at(&self.endpoint)
-    }
-
-    fn foreign(&self, what: &str) -> Error {
-        Error::protocol(format!("{} {what}", self.endpoint.described())).at(&self.endpoint)
+    fn is_at_rest(&self) -> bool {
+        self.outbox.is_empty() && self.unanswered.is_empty()
     }
 }

@@ -4,9 +4,12 @@
 //! that is dropped can never leave half a frame behind.
 
 mod driver;
+mod faults;
 mod inbox;
+mod login;
 mod outbox;
 
+use std::any::Any;
 use std::collections::BTreeMap;
 use std::io;
 use std::marker::PhantomData;
@@ -18,9 +21,10 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::Bytes;
-use ottla_network::Host;
+use ottla_network::{Host, Stream};
 use ottla_protocol::api_versions::ApiVersionsRequest;
-use ottla_protocol::produce::ProduceRequest;
+use ottla_protocol::fetch::FetchResponse;
+use ottla_protocol::produce::{ProduceRequest, ProduceResponse};
 use ottla_protocol::{
     EncodeError, Encoded, ErrorCode, Request, decode_response, encode_request,
     encode_request_around,
@@ -29,7 +33,8 @@ use ottla_record::ValidBatch;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, timeout};
 
-use self::driver::{Job, MAX_IN_FLIGHT};
+use self::driver::{Grace, Job, MAX_IN_FLIGHT};
+use self::login::Login;
 use crate::options::Options;
 use crate::retry::{Awaited, note_wait, unreachable};
 use crate::{Endpoint, Error, ErrorKind, Result};
@@ -48,6 +53,7 @@ struct Shared {
     endpoint: Endpoint,
     options: Arc<Options>,
     jobs: mpsc::Sender<Job>,
+    grace: Grace,
     next_correlation_id: AtomicI32,
     /// By API key. Set by the handshake.
     versions: OnceLock<BTreeMap<i16, RangeInclusive<i16>>>,
@@ -56,7 +62,7 @@ struct Shared {
 }
 
 impl Connection {
-    /// Resolves the name, connects and shakes hands, all within the connect timeout.
+    /// Resolves the name, connects, logs in and shakes hands, all within the connect timeout.
     pub(crate) async fn open(
         host: &Host,
         endpoint: &Endpoint,
@@ -64,29 +70,52 @@ impl Connection {
     ) -> Result<Self> {
         let open = async {
             note_wait(endpoint, Awaited::Connection);
-            let stream = host.connect(endpoint.host(), endpoint.port()).await;
-            let stream = stream.map_err(|error| unreachable(endpoint, in_words(&error)))?;
-            let (jobs, queue) = mpsc::channel(MAX_IN_FLIGHT);
-            tokio::spawn(driver::run(stream, queue, endpoint.clone(), options.max_reply_bytes));
+            let mut stream = dial(host, endpoint, options).await?;
+            let mut login = options.sasl.clone().map(|sasl| Login {
+                sasl,
+                host: host.clone(),
+                endpoint: endpoint.clone(),
+                options: options.clone(),
+                renew_at: None,
+            });
+            if let Some(login) = &mut login {
+                Box::pin(login.run(&mut stream)).await?;
+            }
+            let ((jobs, queue), grace) = (mpsc::channel(MAX_IN_FLIGHT), Grace::default());
+            let max_reply_bytes = options.max_reply_bytes;
+            tokio::spawn(driver::run(
+                stream,
+                queue,
+                endpoint.clone(),
+                max_reply_bytes,
+                login,
+                grace.clone(),
+            ));
             let connection = Self(Arc::new(Shared {
                 endpoint: endpoint.clone(),
                 options: options.clone(),
                 jobs,
+                grace,
                 next_correlation_id: AtomicI32::new(0),
                 versions: OnceLock::new(),
                 transaction_version: OnceLock::new(),
             }));
-            connection.shake_hands().await.map_err(|error| match error.kind() {
-                ErrorKind::Disconnected => {
-                    unreachable(endpoint, "it hung up at once, as a port that wants TLS would")
-                }
-                _ => error.written(false),
-            })?;
-            Ok(connection)
+            connection.shake_hands().await.map(|()| connection)
         };
         let limit = options.connect_timeout;
         let silent = |_| Err(unreachable(endpoint, format_args!("no answer in {limit:?}")));
-        timeout(limit, open).await.unwrap_or_else(silent)
+        timeout(limit, open).await.unwrap_or_else(silent).map_err(|error: Error| {
+            match error.kind() {
+                ErrorKind::Disconnected if options.tls.is_none() => {
+                    unreachable(endpoint, "it hung up at once, as a port that wants TLS would")
+                }
+                ErrorKind::Disconnected => unreachable(
+                    endpoint,
+                    "it hung up at once, as a port that wants a certificate would",
+                ),
+                _ => error.written(false),
+            }
+        })
     }
 
     pub(crate) fn endpoint(&self) -> &Endpoint {
@@ -259,7 +288,12 @@ impl<R: Request> Future for Reply<R> {
             return Poll::Ready(Ok(R::Response::default()));
         }
         Poll::Ready(match decode_response::<R>(*version, frame) {
-            Ok((_, response)) => Ok(response),
+            Ok((_, response)) => {
+                if let Some(pause) = throttle_time(&response) {
+                    connection.0.grace.extend_by(pause + connection.0.options.request_timeout);
+                }
+                Ok(response)
+            }
             Err(error) => {
                 let endpoint = connection.endpoint();
                 let message = format!("{} sent a malformed reply: {error}", endpoint.described());
@@ -269,8 +303,21 @@ impl<R: Request> Future for Reply<R> {
     }
 }
 
-/// An I/O error without the number that the system appends.
-fn in_words(error: &io::Error) -> String {
-    let text = error.to_string();
-    text.split(" (os error").next().unwrap_or_default().to_lowercase()
+/// For how long the broker will now read nothing more from this connection.
+fn throttle_time(response: &dyn Any) -> Option<Duration> {
+    let of_produce = response.downcast_ref::<ProduceResponse>().map(|it| it.throttle_time_ms);
+    let ms =
+        of_produce.or_else(|| Some(response.downcast_ref::<FetchResponse>()?.throttle_time_ms))?;
+    (ms > 0).then(|| Duration::from_millis(ms.unsigned_abs().into()))
+}
+
+/// A stream that is as encrypted as the options want.
+async fn dial(host: &Host, endpoint: &Endpoint, options: &Options) -> Result<Stream> {
+    let stream = host.connect(endpoint.host(), endpoint.port()).await;
+    let stream = stream.map_err(|error| unreachable(endpoint, faults::in_words(&error)))?;
+    let Some(tls) = &options.tls else { return Ok(stream) };
+    Box::pin(tls.connect(stream, endpoint.host())).await.map_err(|error| match error.kind() {
+        io::ErrorKind::InvalidData => faults::distrusted(endpoint, &error),
+        _ => unreachable(endpoint, "it hung up at once, as a port without TLS would"),
+    })
 }

@@ -14,6 +14,7 @@ pub(super) struct Outbox {
     pieces: VecDeque<Bytes>,
     queued: u64,
     written: u64,
+    flushed: u64,
 }
 
 impl Outbox {
@@ -29,16 +30,30 @@ impl Outbox {
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.pieces.is_empty()
+        self.flushed == self.queued
     }
 
-    /// How many bytes the socket has taken since it opened.
+    /// How many bytes the stream has taken since it opened, which may have left.
     pub(super) fn written(&self) -> u64 {
         self.written
     }
 
+    /// How many have certainly left. TLS may hold on to the rest.
+    pub(super) fn flushed(&self) -> u64 {
+        self.flushed
+    }
+
     /// Writes as much as the socket takes at once. Cancelling it loses nothing.
     pub(super) async fn write(&mut self, writer: &mut (impl AsyncWrite + Unpin)) -> io::Result<()> {
+        if self.flushed == self.written {
+            self.hand_over(writer).await?;
+        }
+        writer.flush().await?;
+        self.flushed = self.written;
+        Ok(())
+    }
+
+    async fn hand_over(&mut self, writer: &mut (impl AsyncWrite + Unpin)) -> io::Result<()> {
         let slices: Vec<_> = self.pieces.iter().take(MAX_SLICES).map(|p| IoSlice::new(p)).collect();
         let mut taken = writer.write_vectored(&slices).await?;
         if taken == 0 {

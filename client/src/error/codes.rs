@@ -10,6 +10,7 @@ pub(super) fn kind(code: Code) -> ErrorKind {
         Code::TOPIC_ALREADY_EXISTS => ErrorKind::TopicExists,
         Code::GROUP_ID_NOT_FOUND => ErrorKind::UnknownGroup,
         Code::TRANSACTIONAL_ID_NOT_FOUND => ErrorKind::UnknownTransaction,
+        Code::RESOURCE_NOT_FOUND => ErrorKind::UnknownUser,
         Code::NON_EMPTY_GROUP | Code::GROUP_SUBSCRIBED_TO_TOPIC => ErrorKind::GroupNotEmpty,
         Code::OFFSET_OUT_OF_RANGE => ErrorKind::OffsetOutOfRange,
         Code::CORRUPT_MESSAGE => ErrorKind::Corrupt,
@@ -30,6 +31,7 @@ pub(super) fn kind(code: Code) -> ErrorKind {
         Code::UNSUPPORTED_VERSION
         | Code::UNSUPPORTED_FOR_MESSAGE_FORMAT
         | Code::UNSUPPORTED_COMPRESSION_TYPE
+        | Code::SECURITY_DISABLED
         | Code::UNSUPPORTED_ASSIGNOR => ErrorKind::Unsupported,
         Code::INVALID_REQUEST
         | Code::INVALID_TOPIC_EXCEPTION
@@ -43,6 +45,7 @@ pub(super) fn kind(code: Code) -> ErrorKind {
         | Code::INVALID_REGULAR_EXPRESSION
         | Code::INCONSISTENT_GROUP_PROTOCOL
         | Code::OFFSET_METADATA_TOO_LARGE
+        | Code::UNACCEPTABLE_CREDENTIAL
         | Code::POLICY_VIOLATION => ErrorKind::InvalidRequest,
         _ => ErrorKind::Broker,
     }
@@ -97,6 +100,12 @@ pub(super) fn meaning(code: Code) -> Option<&'static str> {
         }
         Code::KAFKA_STORAGE_ERROR => "the broker's disk is full or failing",
         Code::NON_EMPTY_GROUP => "the group still has members",
+        Code::TOPIC_AUTHORIZATION_FAILED => "no access rule allows this on the topic",
+        Code::GROUP_AUTHORIZATION_FAILED => "no access rule allows this on the group",
+        Code::CLUSTER_AUTHORIZATION_FAILED => "no access rule allows this on the cluster",
+        Code::TRANSACTIONAL_ID_AUTHORIZATION_FAILED => {
+            "no access rule allows this transactional id"
+        }
         Code::GROUP_ID_NOT_FOUND => "no such group",
         Code::FENCED_INSTANCE_ID => "another member has joined with the same group.instance.id",
         Code::PRODUCER_FENCED | Code::INVALID_PRODUCER_EPOCH => {

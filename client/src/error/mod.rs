@@ -50,7 +50,7 @@ pub enum ErrorKind {
     Protocol,
     /// The broker lacks an API, a version or a feature that the call needs.
     Unsupported,
-    /// The broker did not accept the client's credentials.
+    /// The broker did not accept the client's password or certificate, or the client the broker's.
     Authentication,
     /// The client may not do this.
     Authorization,
@@ -62,6 +62,8 @@ pub enum ErrorKind {
     UnknownGroup,
     /// There is no such transactional id.
     UnknownTransaction,
+    /// There is no such user.
+    UnknownUser,
     /// The group has members, and the call needs one that has none.
     GroupNotEmpty,
     /// The broker refused a name, a number or a setting in the request.

@@ -8,4 +8,5 @@ mod harness;
 mod producer;
 mod producer_faults;
 mod reader;
+mod security;
 mod transactions;

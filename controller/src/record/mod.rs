@@ -1,7 +1,7 @@
 //! The records of the metadata log, and their bytes.
 //!
 //! The encoding is postcard's, which writes neither names nor tags, so the order of the variants
-//! and fields in this file is the format. It grows by new variants at the end of [`Kind`], under a
+//! and fields in this module is the format. It grows by new variants at the end of [`Kind`], under a
 //! higher [`FORMAT_LEVEL`]; a variant that has been released never changes. The types here hold
 //! only plain values, so that no change elsewhere can alter the bytes.
 
@@ -9,6 +9,10 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use self::access::QuotaRecord;
+pub(crate) use self::access::{AclRecord, CredentialRecord};
+
+mod access;
 mod convert;
 
 /// The newest cluster format that this build understands, and the one that it founds clusters at.
@@ -88,6 +92,14 @@ pub(crate) enum Kind {
     RemoveBroker { node: i32 },
     /// Gives away all broker epochs up to `last`, whose broker has been removed.
     BrokerEpochs { last: i64 },
+    /// Adds an access rule.
+    AddAcl(AclRecord),
+    /// Removes one.
+    RemoveAcl(AclRecord),
+    /// Sets or removes one of a user's credentials.
+    Credential(CredentialRecord),
+    /// Replaces the quotas of an entity.
+    Quota(QuotaRecord),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -1,5 +1,6 @@
 //! The controller, driven as the quorum drives it: decide, encode, decode, replay.
 
+mod access;
 mod brokers;
 mod create_topics;
 mod delete_topics;

@@ -87,6 +87,10 @@ impl Consumer {
             write_member_tombstones(&sender.known_as, turn);
         }
         let profile = self.update_profile(&sender, beat, turn)?;
+        if let Some(sight) = &beat.sight {
+            let current = profile.as_ref().or(self.roster.profile(&sender.known_as));
+            self.matches.adopt(sight, current.and_then(pattern_of).is_some());
+        }
         let retarget = self.update_target(&sender, profile.as_ref(), turn)?;
         let (before, step) = self.take_step(&sender, beat, retarget, turn);
 

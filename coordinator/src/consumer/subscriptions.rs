@@ -7,6 +7,7 @@ use crc_fast::{CrcAlgorithm, Digest};
 use ottla_protocol::{Str, Uuid};
 
 use crate::Pattern;
+use crate::command::Sight;
 use crate::record::Profile;
 use crate::{Topic, Topics};
 
@@ -29,6 +30,8 @@ pub(super) struct Subscriber<'a> {
 pub(super) struct Matches {
     topics_version: u64,
     by_pattern: BTreeMap<Str, Arc<[Uuid]>>,
+    /// As in Kafka, one member's sight stands for the whole group's.
+    sight: Option<Sight>,
 }
 
 impl<'a> Subscriptions<'a> {
@@ -97,6 +100,16 @@ impl Matches {
         self.by_pattern.values().map(|ids| size_of_val(&**ids)).sum()
     }
 
+    /// Goes by `sight` from the next matching on, if its member has a pattern or there is no other.
+    pub(super) fn adopt(&mut self, sight: &Sight, has_pattern: bool) {
+        if self.sight.is_none() {
+            self.by_pattern.clear();
+        }
+        if self.sight.is_none() || has_pattern {
+            self.sight = Some(sight.clone());
+        }
+    }
+
     fn update(&mut self, in_use: BTreeSet<&Str>, topics: &dyn Topics) {
         let is_current = self.topics_version == topics.version();
         self.topics_version = topics.version();
@@ -108,6 +121,7 @@ impl Matches {
                 topics
                     .all()
                     .filter(|topic| pattern.matches(topic.name))
+                    .filter(|topic| self.sight.as_ref().is_none_or(|Sight(sees)| sees(topic.name)))
                     .map(|topic| topic.id)
                     .collect()
             });

@@ -13,7 +13,6 @@ use std::time::{SystemTime, UNIX_EPOCH};
 pub use pool::Pool;
 pub use pulse::Pulse;
 use rand::Rng;
-#[cfg(feature = "server")]
 pub(crate) use stream::Socket;
 pub use stream::Stream;
 pub use thread::Thread;

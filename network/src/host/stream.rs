@@ -2,16 +2,22 @@
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::{TcpStream, lookup_host};
 
 use super::{Host, Kind};
+use crate::tls::Session;
 
 /// A connection that its owner reads and writes itself. Dropping it closes it.
+///
+/// Under [TLS](crate::tls), the end of a write may stay in a buffer until the stream is flushed.
 #[derive(Debug)]
-pub struct Stream(pub(crate) Socket);
+pub struct Stream {
+    pub(crate) socket: Socket,
+    pub(crate) session: Option<Box<Session>>,
+}
 
 #[derive(Debug)]
 pub(crate) enum Socket {
@@ -32,12 +38,12 @@ impl Host {
                 let addresses = lookup_host((name, port)).await.map_err(unresolved)?;
                 let socket = TcpStream::connect(&*addresses.collect::<Vec<_>>()).await?;
                 socket.set_nodelay(true)?;
-                Ok(Stream(Socket::Real(socket)))
+                Ok(Socket::Real(socket).into())
             }
             #[cfg(feature = "sim")]
             Kind::Simulated(_) => {
                 let socket = turmoil::net::TcpStream::connect((name, port)).await?;
-                Ok(Stream(Socket::Simulated(socket)))
+                Ok(Socket::Simulated(socket).into())
             }
         }
     }
@@ -51,9 +57,78 @@ fn unresolved(error: io::Error) -> io::Error {
     }
 }
 
+impl Stream {
+    /// The subject of the certificate that the peer proved to be its own, as in RFC 2253.
+    pub fn peer_subject(&self) -> Option<&str> {
+        self.session.as_ref()?.peer_subject()
+    }
+}
+
+impl From<Socket> for Stream {
+    fn from(socket: Socket) -> Self {
+        Self { socket, session: None }
+    }
+}
+
+impl AsyncRead for Stream {
+    fn poll_read(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        match self.get_mut() {
+            Self { socket, session: Some(session) } => session.poll_read(cx, socket, buffer),
+            Self { socket, session: None } => Pin::new(socket).poll_read(cx, buffer),
+        }
+    }
+}
+
+impl AsyncWrite for Stream {
+    fn poll_write(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        match self.session {
+            Some(_) => self.poll_write_vectored(cx, &[IoSlice::new(bytes)]),
+            None => Pin::new(&mut self.get_mut().socket).poll_write(cx, bytes),
+        }
+    }
+
+    fn poll_write_vectored(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        match self.get_mut() {
+            Self { socket, session: Some(session) } => session.poll_write(cx, socket, slices),
+            Self { socket, session: None } => Pin::new(socket).poll_write_vectored(cx, slices),
+        }
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        self.session.is_some() || self.socket.is_write_vectored()
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        match self.get_mut() {
+            Self { socket, session: Some(session) } => session.poll_flush(cx, socket),
+            Self { socket, session: None } => Pin::new(socket).poll_flush(cx),
+        }
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let Self { socket, session } = self.get_mut();
+        if let Some(session) = session {
+            ready!(session.poll_close(cx, socket))?;
+        }
+        Pin::new(socket).poll_shutdown(cx)
+    }
+}
+
 macro_rules! forward {
     ($stream:ident.$method:ident($($argument:expr),*)) => {
-        match &mut $stream.get_mut().0 {
+        match $stream.get_mut() {
             Socket::Real(socket) => Pin::new(socket).$method($($argument),*),
             #[cfg(feature = "sim")]
             Socket::Simulated(socket) => Pin::new(socket).$method($($argument),*),
@@ -61,7 +136,7 @@ macro_rules! forward {
     };
 }
 
-impl AsyncRead for Stream {
+impl AsyncRead for Socket {
     fn poll_read(
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -71,7 +146,7 @@ impl AsyncRead for Stream {
     }
 }
 
-impl AsyncWrite for Stream {
+impl AsyncWrite for Socket {
     fn poll_write(
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -89,7 +164,7 @@ impl AsyncWrite for Stream {
     }
 
     fn is_write_vectored(&self) -> bool {
-        matches!(self.0, Socket::Real(_))
+        matches!(self, Self::Real(_))
     }
 
     fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {

@@ -33,6 +33,12 @@ impl Budget {
     pub(super) fn account(&self) -> Account {
         Account { budget: self.clone(), holding: Holding::default() }
     }
+
+    /// Whether it is used up, or somebody waits for it.
+    pub(super) fn is_short(&self) -> bool {
+        let ledger = self.0.lock();
+        ledger.used >= ledger.limit || !ledger.line.is_empty()
+    }
 }
 
 /// What one buffer holds of a [`Budget`]. Dropping it gives everything back.
@@ -101,6 +107,12 @@ impl Account {
     pub(super) fn is_exhausted(&self) -> bool {
         let ledger = self.budget.0.lock();
         ledger.used >= ledger.limit
+    }
+
+    /// Whether it would be used up even without this account.
+    pub(super) fn is_exhausted_by_others(&self) -> bool {
+        let ledger = self.budget.0.lock();
+        ledger.used - self.holding.bytes >= ledger.limit
     }
 
     /// Books the size that `decide` grants, if any, and lets the first in line try again.

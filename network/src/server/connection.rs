@@ -2,6 +2,7 @@
 
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
+use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -11,8 +12,8 @@ use tokio::time::{Instant, Sleep};
 use super::handler::{Fate, Handler, Outcome};
 use super::inbox::Inbox;
 use super::outbox::Outbox;
-use super::socket::Stream;
 use super::{Ending, Shared};
+use crate::Stream;
 
 /// How long replies may still take once no more requests will be read. A peer that has closed only
 /// its sending side gets its answers, and one that is gone does not hold its place for long.
@@ -20,32 +21,44 @@ const LINGER: Duration = Duration::from_secs(5);
 /// A request costs one unit of tokio's allowance of 128 per turn, and one more for each this many
 /// bytes, so that a connection with a full pipe lets its neighbours run.
 const BYTES_PER_TURN_UNIT: usize = 16 << 10;
+/// How long a connection may sit on memory, or on a place that it has never used, while others
+/// wait for them.
+const PATIENCE_UNDER_PRESSURE: Duration = Duration::from_secs(2);
+/// Up to this much is too little to close a connection for.
+const TRIFLE_BYTES: usize = 16 << 10;
 
 pub(super) struct Connection {
+    shared: Arc<Shared>,
     stream: Stream,
     inbox: Inbox,
     outbox: Outbox,
     /// Set once no more requests will be read: why, and when to stop waiting for replies.
     closing: Option<(Ending, Instant)>,
     idle_since: Option<Instant>,
-    idle_timeout: Duration,
-    stall_timeout: Duration,
+    /// Since when no request has started.
+    quiet_since: Option<Instant>,
+    has_served: bool,
+    /// When the probation runs out, while it lasts.
+    admit_by: Option<Instant>,
+    muted_until: Option<Instant>,
     /// Rings no later than the nearest deadline. Moved only when it must be, since that costs.
     alarm: Pin<Box<Sleep>>,
 }
 
 impl Connection {
-    pub(super) fn new(stream: Stream, shared: &Shared) -> Self {
-        let idle_timeout = shared.options.idle_timeout;
+    pub(super) fn new(stream: Stream, shared: &Arc<Shared>, admit_by: Instant) -> Self {
         Self {
+            shared: shared.clone(),
             stream,
             inbox: Inbox::new(shared),
             outbox: Outbox::new(shared),
             closing: None,
             idle_since: None,
-            idle_timeout,
-            stall_timeout: shared.options.stall_timeout.min(idle_timeout),
-            alarm: Box::pin(tokio::time::sleep(idle_timeout)),
+            quiet_since: None,
+            has_served: false,
+            admit_by: Some(admit_by),
+            muted_until: None,
+            alarm: Box::pin(tokio::time::sleep(shared.options.idle_timeout)),
         }
     }
 
@@ -59,6 +72,10 @@ impl Connection {
             let turn_units = 1 + request.len() / BYTES_PER_TURN_UNIT;
             match self.complete(handler.handle(request)).await {
                 Ok(Outcome(Fate::Close(reason))) => self.close(Ending::Refused(reason)),
+                Ok(Outcome(Fate::Last(reply, reason))) => {
+                    self.outbox.push(Fate::Reply(reply), overlaps);
+                    self.close(Ending::Refused(reason));
+                }
                 Ok(Outcome(Fate::Silence)) => {}
                 Ok(Outcome(fate)) => self.outbox.push(fate, overlaps),
                 Err(ending) => return ending,
@@ -76,14 +93,18 @@ impl Connection {
         cx: &mut Context<'_>,
         handler: &impl Handler,
     ) -> Poll<Result<(Bytes, bool), Ending>> {
+        self.review_probation(handler)?;
         loop {
             let next = self.peek(handler);
-            if next.is_none_or(|(_, overlaps)| !self.outbox.admits(overlaps)) {
+            self.note_muting(handler);
+            if next.is_none_or(|(_, overlaps)| !self.admits(overlaps)) {
                 self.outbox.drive(cx, &mut self.stream)?;
+                // A reply that has just been made may be what mutes it.
+                self.note_muting(handler);
             }
             match next {
-                Some((len, overlaps)) if self.outbox.admits(overlaps) => {
-                    self.idle_since = None;
+                Some((len, overlaps)) if self.admits(overlaps) => {
+                    (self.idle_since, self.quiet_since, self.has_served) = (None, None, true);
                     return Poll::Ready(Ok((self.inbox.take(len), overlaps)));
                 }
                 None if self.closing.is_none() && !self.is_held_back() => {
@@ -100,10 +121,27 @@ impl Connection {
         }
     }
 
+    fn review_probation(&mut self, handler: &impl Handler) -> Result<(), Ending> {
+        if self.admit_by.take_if(|_| handler.is_admitted()).is_some() {
+            self.inbox.allow_frames_of(self.shared.options.max_frame_bytes);
+        }
+        let is_over = self.admit_by.is_some_and(|deadline| deadline <= Instant::now());
+        if is_over { Err(Ending::NotAdmitted) } else { Ok(()) }
+    }
+
+    fn note_muting(&mut self, handler: &impl Handler) {
+        let until = handler.muted_until().map(Instant::from_std);
+        self.muted_until = until.filter(|&end| end > Instant::now());
+    }
+
+    fn admits(&self, overlaps: bool) -> bool {
+        self.muted_until.is_none() && self.outbox.admits(overlaps)
+    }
+
     /// Whether a request has begun to arrive while none could start. Reading the rest would tie up
     /// memory for as long as an earlier one is parked.
     fn is_held_back(&self) -> bool {
-        !self.inbox.is_empty() && !self.outbox.admits(true)
+        !self.inbox.is_empty() && !self.admits(true)
     }
 
     /// The length of the next request and whether it may overlap, if there is one to serve.
@@ -146,18 +184,23 @@ impl Connection {
         }
         let incomplete_since = self.inbox.rest(now, self.is_held_back());
         let unread_since = self.outbox.rest(now);
-        // A parked request is not idleness.
-        self.idle_since = (!owes_replies).then(|| self.idle_since.unwrap_or(now));
+        // Neither a parked request nor a muted one is idleness.
+        let is_idle = !owes_replies && self.muted_until.is_none();
+        self.idle_since = is_idle.then(|| self.idle_since.unwrap_or(now));
+        let next_review = match self.review_hoard(now, incomplete_since, unread_since) {
+            Ok(next_review) => next_review,
+            Err(ending) => return Poll::Ready(ending),
+        };
 
-        let mut nearest = self.closing.as_ref().map(|(_, end)| *end);
+        let linger_end = self.closing.as_ref().map(|(_, end)| *end);
+        let moments = [linger_end, self.admit_by, self.muted_until, next_review];
+        let mut nearest = moments.into_iter().flatten().min();
+        let idle_timeout = self.shared.options.idle_timeout;
+        let stall_timeout = self.shared.options.stall_timeout.min(idle_timeout);
         for (since, timeout, ending) in [
-            (incomplete_since, self.stall_timeout, Ending::HalfSent),
-            (unread_since, self.stall_timeout, Ending::NotReading),
-            (
-                self.idle_since.filter(|_| incomplete_since.is_none()),
-                self.idle_timeout,
-                Ending::Idle,
-            ),
+            (incomplete_since, stall_timeout, Ending::HalfSent),
+            (unread_since, stall_timeout, Ending::NotReading),
+            (self.idle_since.filter(|_| incomplete_since.is_none()), idle_timeout, Ending::Idle),
         ] {
             match since.and_then(|since| since.checked_add(timeout)) {
                 Some(deadline) if deadline <= now => return Poll::Ready(ending),
@@ -174,5 +217,36 @@ impl Connection {
             }
         }
         Poll::Pending
+    }
+
+    /// Ends the connection if it sits on what others wait for, or else says when to look again.
+    fn review_hoard(
+        &mut self,
+        now: Instant,
+        incomplete_since: Option<Instant>,
+        unread_since: Option<Instant>,
+    ) -> Result<Option<Instant>, Ending> {
+        let quiet_since = *self.quiet_since.get_or_insert(now);
+        let owes_much = self.outbox.held_bytes() > TRIFLE_BYTES;
+        if owes_much && self.outbox.is_one_too_many() {
+            return Err(Ending::Hoarding);
+        }
+        let (since, holds_memory) = match incomplete_since {
+            _ if owes_much => (unread_since.unwrap_or(quiet_since), true),
+            _ if self.inbox.is_starved() => return Ok(None),
+            Some(since) => (since, true),
+            None if self.inbox.held_bytes() > TRIFLE_BYTES => (quiet_since, true),
+            None if !self.has_served => (quiet_since, false),
+            None => return Ok(None),
+        };
+        if now < since + PATIENCE_UNDER_PRESSURE {
+            Ok(Some(since + PATIENCE_UNDER_PRESSURE))
+        } else if holds_memory && self.shared.memory.is_short() {
+            Err(Ending::Hoarding)
+        } else if !self.has_served && self.shared.gate.is_full() {
+            Err(Ending::Squatting)
+        } else {
+            Ok(Some(now + PATIENCE_UNDER_PRESSURE))
+        }
     }
 }

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::net::SocketAddr;
 use std::pin::Pin;
+use std::time::Instant;
 
 use bytes::Bytes;
 
@@ -22,6 +23,17 @@ pub trait Handler: Send + Sync + 'static {
         false
     }
 
+    /// Whether the peer has proved that it belongs. Until this has once been true, the connection is
+    /// on [probation](crate::ServerOptions::probation).
+    fn is_admitted(&self) -> bool {
+        true
+    }
+
+    /// No request starts before this moment, and little more is read. Replies still leave.
+    fn muted_until(&self) -> Option<Instant> {
+        None
+    }
+
     /// Carries out a request: a frame without its length.
     ///
     /// This runs on the connection's processor, so it must not block. It is dropped half-way only
@@ -36,6 +48,7 @@ pub struct Outcome(pub(super) Fate);
 pub(super) enum Fate {
     Reply(Reply),
     Later { held_bytes: usize, outcome: Pin<Box<dyn Future<Output = Outcome> + Send>> },
+    Last(Reply, String),
     Silence,
     Close(String),
 }
@@ -54,6 +67,11 @@ impl Outcome {
         Self(Fate::Later { held_bytes, outcome: Box::pin(outcome) })
     }
 
+    /// Sends `reply`, and then closes the connection and logs `reason`.
+    pub fn last_reply(reply: impl Into<Reply>, reason: impl fmt::Display) -> Self {
+        Self(Fate::Last(reply.into(), reason.to_string()))
+    }
+
     /// Sends nothing.
     pub fn silence() -> Self {
         Self(Fate::Silence)
@@ -68,7 +86,7 @@ impl Outcome {
 impl fmt::Debug for Outcome {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.0 {
-            Fate::Reply(reply) => reply.fmt(f),
+            Fate::Reply(reply) | Fate::Last(reply, _) => reply.fmt(f),
             Fate::Later { .. } => f.write_str("Later"),
             Fate::Silence => f.write_str("Silence"),
             Fate::Close(reason) => f.debug_tuple("Close").field(reason).finish(),
@@ -83,12 +101,18 @@ pub struct Peer {
     pub(super) listener: usize,
     pub(super) processor: usize,
     pub(super) purgatory: Purgatory,
+    pub(super) subject: Option<String>,
 }
 
 impl Peer {
     /// Where the connection comes from.
     pub fn address(&self) -> SocketAddr {
         self.address
+    }
+
+    /// See [`Stream::peer_subject`](crate::Stream::peer_subject).
+    pub fn subject(&self) -> Option<&str> {
+        self.subject.as_deref()
     }
 
     /// Which of the server's listeners accepted it, counted from 0 in the order given.

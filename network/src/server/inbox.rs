@@ -3,31 +3,32 @@
 //! A buffer exists only while bytes do. It grows with what has arrived, never with what a length
 //! prefix claims, and all of it is charged to a budget.
 
+use std::mem;
 use std::task::{Context, Poll, ready};
 
 use bytes::{Buf, Bytes, BytesMut};
 use tokio::time::Instant;
 
-use super::budget::Account;
-use super::socket::Stream;
+use super::budget::{Account, Budget};
+use super::memory::RESERVED_FRAME_BYTES;
 use super::{Ending, PREFIX_BYTES, Shared};
+use crate::Stream;
 
 /// One read takes up to this much, so that pipelined requests share a system call.
 const READ_BYTES: usize = 256 << 10;
 /// While it waits for its peer, a buffer is at most this many times what it holds.
 const GROWTH: usize = 4;
-/// Frames up to this size may use the reserve when the budget has run out.
-const SMALL_FRAME_BYTES: usize = 64 << 10;
-/// What is taken from the reserve to learn a frame's length.
+/// What is taken from a reserve to learn a frame's length.
 const GLIMPSE_BYTES: usize = 512;
 
 pub(super) struct Inbox {
     buffer: BytesMut,
     /// The size of the allocation, part of which `buffer` has given away as frames.
     allocated: usize,
-    /// One of these two is charged for `allocated`.
-    budget: Account,
-    reserve: Account,
+    /// The budget's and then the reserves'. One of them is charged for `allocated`.
+    accounts: [Account; 3],
+    /// Whether the last read had to wait for memory.
+    is_starved: bool,
     max_frame_bytes: usize,
     /// Since when the frame at the front has been waiting for its rest.
     incomplete_since: Option<Instant>,
@@ -35,12 +36,13 @@ pub(super) struct Inbox {
 
 impl Inbox {
     pub(super) fn new(shared: &Shared) -> Self {
+        let [small, medium] = &shared.memory.reserves;
         Self {
             buffer: BytesMut::new(),
             allocated: 0,
-            budget: shared.budget.account(),
-            reserve: shared.reserve.account(),
-            max_frame_bytes: shared.options.max_frame_bytes,
+            accounts: [&shared.memory.budget, small, medium].map(Budget::account),
+            is_starved: false,
+            max_frame_bytes: shared.options.max_probation_frame_bytes,
             incomplete_since: None,
         }
     }
@@ -52,6 +54,18 @@ impl Inbox {
 
     pub(super) fn is_empty(&self) -> bool {
         self.buffer.is_empty()
+    }
+
+    pub(super) fn held_bytes(&self) -> usize {
+        self.allocated
+    }
+
+    pub(super) fn is_starved(&self) -> bool {
+        self.is_starved
+    }
+
+    pub(super) fn allow_frames_of(&mut self, max_frame_bytes: usize) {
+        self.max_frame_bytes = max_frame_bytes;
     }
 
     /// Removes the frame that [`Self::peek`] showed, which was `len` long.
@@ -68,8 +82,13 @@ impl Inbox {
         stream: &mut Stream,
     ) -> Poll<Result<(), Ending>> {
         ready!(stream.poll_readable(cx))?;
-        ready!(self.poll_room(cx, self.needed()?));
-        match ready!(stream.poll_read(cx, &mut self.buffer))? {
+        let room = self.poll_room(cx, self.needed()?);
+        if mem::replace(&mut self.is_starved, room.is_pending()) && room.is_ready() {
+            // The wait was not its sender's fault.
+            self.incomplete_since = None;
+        }
+        ready!(room);
+        match ready!(stream.poll_read_into(cx, &mut self.buffer))? {
             0 => Poll::Ready(Err(Ending::HungUp)),
             _ => Poll::Ready(Ok(())),
         }
@@ -81,8 +100,7 @@ impl Inbox {
         let len = self.buffer.len();
         if self.allocated > len * GROWTH {
             self.reallocate(len);
-            self.budget.shrink_to(len);
-            self.reserve.shrink_to(len);
+            self.accounts.iter_mut().for_each(|account| account.shrink_to(len));
         }
         let is_incomplete = len > 0 && !is_held_back && matches!(self.peek(), Ok(None));
         self.incomplete_since = is_incomplete.then(|| self.incomplete_since.unwrap_or(now));
@@ -111,16 +129,15 @@ impl Inbox {
         }
         // A large frame gets a buffer that ends with it, so that its memory is freed at once.
         let mut size = if is_large { needed.min(READ_BYTES.max(len * GROWTH)) } else { READ_BYTES };
-        if self.budget.try_set(size) {
-            self.reserve.set(0);
-        } else if needed <= SMALL_FRAME_BYTES {
-            size = needed.max(GLIMPSE_BYTES);
-            ready!(self.reserve.poll_set(cx, size));
-            self.budget.set(0);
-        } else {
-            size = size.min(needed);
-            ready!(self.budget.poll_set(cx, size));
-            self.reserve.set(0);
+        let mut charged = 0;
+        if !self.accounts[0].try_set(size) {
+            size = size.min(needed).max(GLIMPSE_BYTES);
+            let reserve = RESERVED_FRAME_BYTES.iter().position(|&most| needed <= most);
+            charged = reserve.map_or(0, |index| index + 1);
+            ready!(self.accounts[charged].poll_set(cx, size));
+        }
+        for (_, account) in self.accounts.iter_mut().enumerate().filter(|(at, _)| *at != charged) {
+            account.set(0);
         }
         if len >= READ_BYTES {
             // A frame that has filled its buffer is getting somewhere.

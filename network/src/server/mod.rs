@@ -2,14 +2,17 @@
 
 mod budget;
 mod connection;
+mod gate;
 mod handler;
 mod inbox;
+mod listener;
+mod memory;
 mod options;
 mod outbox;
 mod relay;
 mod reply;
-mod socket;
 mod stalls;
+mod stream;
 mod writer;
 
 use std::io;
@@ -17,19 +20,22 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use budget::Budget;
 use connection::Connection;
+use gate::{Gate, Pass};
 pub use handler::{Handler, Outcome, Peer};
+use listener::ActiveListener;
+pub use listener::Listener;
+use memory::Memory;
 pub use options::ServerOptions;
 pub use relay::{Acceptor, Relay};
 pub use reply::{FileRegion, Reply};
-pub use socket::Listener;
-use socket::{Accepted, ActiveListener};
 pub use stalls::Stalls;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
+use stream::Accepted;
+use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
+use tokio::time::{Instant, timeout_at};
 
-use crate::{Host, Pulse, Purgatory, Thread};
+use crate::{Host, Pulse, Purgatory, Stream, Thread, tls};
 
 /// A frame starts with the length of the rest, as a big-endian `i32`.
 const PREFIX_BYTES: usize = 4;
@@ -51,10 +57,10 @@ pub struct Server {
 /// What all connections of a server share.
 struct Shared {
     options: ServerOptions,
-    budget: Budget,
-    /// For small frames, once `budget` has run out.
-    reserve: Budget,
-    connection_slots: Arc<Semaphore>,
+    memory: Memory,
+    gate: Gate,
+    /// By listener.
+    tls: Vec<Option<tls::Server>>,
     stalls: Stalls,
 }
 
@@ -62,7 +68,7 @@ struct Arrival {
     socket: Accepted,
     address: SocketAddr,
     listener: usize,
-    slot: OwnedSemaphorePermit,
+    pass: Pass,
 }
 
 /// Why a connection ended.
@@ -80,6 +86,14 @@ enum Ending {
     HalfSent,
     #[error("the peer stopped reading its replies")]
     NotReading,
+    #[error("the TLS handshake failed: {0}")]
+    Handshake(io::Error),
+    #[error("the peer did not prove who it is in time")]
+    NotAdmitted,
+    #[error("it sat on memory while that was short")]
+    Hoarding,
+    #[error("it had sent no request, and others waited for its place")]
+    Squatting,
     #[error("a reply of {0} bytes does not fit a frame")]
     ReplyTooLong(usize),
     #[error("a file could not be sent: {0}")]
@@ -99,11 +113,10 @@ impl Server {
         options: ServerOptions,
         new_handler: impl Fn(Peer) -> H + Clone + Send + 'static,
     ) -> io::Result<Self> {
-        let reserve_bytes = options.memory_budget_bytes / 8;
         let shared = Arc::new(Shared {
-            budget: Budget::new(options.memory_budget_bytes - reserve_bytes),
-            reserve: Budget::new(reserve_bytes),
-            connection_slots: Arc::new(Semaphore::new(options.max_connections)),
+            memory: Memory::new(options.memory_budget_bytes),
+            gate: Gate::new(&options),
+            tls: listeners.iter().map(|listener| listener.tls.clone()).collect(),
             stalls: Stalls::default(),
             options,
         });
@@ -149,16 +162,16 @@ async fn start_acceptor(
     host: &Host,
     listener: Listener,
     index: usize,
-    shared: &Shared,
+    shared: &Arc<Shared>,
     processors: Vec<mpsc::Sender<Arrival>>,
 ) -> io::Result<Thread> {
-    let slots = shared.connection_slots.clone();
+    let shared = shared.clone();
     let (failure, failed) = oneshot::channel();
     let thread = host.spawn(&format!("acceptor-{index}"), async move {
         match listener.activate() {
             Ok(listener) => {
                 drop(failure);
-                accept(listener, index, slots, processors).await;
+                accept(listener, index, &shared, processors).await;
             }
             Err(error) => drop(failure.send(error)),
         }
@@ -169,14 +182,17 @@ async fn start_acceptor(
 async fn accept(
     mut listener: ActiveListener,
     index: usize,
-    slots: Arc<Semaphore>,
+    shared: &Shared,
     processors: Vec<mpsc::Sender<Arrival>>,
 ) {
     for processor in processors.iter().cycle() {
         let (socket, address) = next_connection(&mut listener).await;
         // Taken after the accept, so that a quiet listener does not sit on the last slot.
-        let Ok(slot) = slots.clone().acquire_owned().await else { return };
-        if processor.send(Arrival { socket, address, listener: index, slot }).await.is_err() {
+        let Some(pass) = shared.gate.admit(address.ip(), &shared.options).await else {
+            tracing::warn!(peer = %address, "closed a connection: its address has too many");
+            continue;
+        };
+        if processor.send(Arrival { socket, address, listener: index, pass }).await.is_err() {
             return;
         }
     }
@@ -199,7 +215,7 @@ async fn process<H: Handler>(
     processor: usize,
     mut arrivals: mpsc::Receiver<Arrival>,
     shared: Arc<Shared>,
-    new_handler: impl Fn(Peer) -> H,
+    new_handler: impl Fn(Peer) -> H + Clone + Send + 'static,
 ) {
     let purgatory = Purgatory::new();
     let mut deadlines = std::pin::pin!(purgatory.drive());
@@ -216,20 +232,28 @@ async fn process<H: Handler>(
             Some(arrival) = arrivals.recv() => {
                 let Arrival { address, listener, .. } = arrival;
                 let purgatory = purgatory.clone();
-                let handler = new_handler(Peer { address, listener, processor, purgatory });
-                connections.spawn(serve(arrival, shared.clone(), handler));
+                let peer = Peer { address, listener, processor, purgatory, subject: None };
+                connections.spawn(serve(arrival, peer, shared.clone(), new_handler.clone()));
             }
         }
     }
 }
 
-async fn serve(arrival: Arrival, shared: Arc<Shared>, handler: impl Handler) {
-    let ending = match arrival.socket.activate() {
+async fn serve<H: Handler>(
+    arrival: Arrival,
+    peer: Peer,
+    shared: Arc<Shared>,
+    new_handler: impl FnOnce(Peer) -> H,
+) {
+    let admit_by = Instant::now() + shared.options.probation_timeout;
+    let ending = match open(arrival.socket, shared.tls[arrival.listener].as_ref(), admit_by).await {
         Ok(stream) => {
-            let serving = std::pin::pin!(Connection::new(stream, &shared).serve(handler));
+            let subject = stream.peer_subject().map(str::to_owned);
+            let handler = new_handler(Peer { subject, ..peer });
+            let serving = std::pin::pin!(Connection::new(stream, &shared, admit_by).serve(handler));
             shared.stalls.watch(serving).await
         }
-        Err(error) => Ending::Socket(error),
+        Err(ending) => ending,
     };
     let peer = arrival.address;
     match ending {
@@ -238,5 +262,16 @@ async fn serve(arrival: Arrival, shared: Arc<Shared>, handler: impl Handler) {
         }
         _ => tracing::warn!(%peer, "closed a connection: {ending}"),
     }
-    drop(arrival.slot);
+    drop(arrival.pass);
+}
+
+async fn open(socket: Accepted, tls: Option<&tls::Server>, by: Instant) -> Result<Stream, Ending> {
+    let stream = socket.activate()?;
+    let Some(tls) = tls else { return Ok(stream) };
+    // Boxed, or every connection would carry room for a handshake.
+    let secured = timeout_at(by, Box::pin(tls.accept(stream))).await;
+    secured.map_err(|_| Ending::NotAdmitted)?.map_err(|error| match error.kind() {
+        io::ErrorKind::InvalidData => Ending::Handshake(error),
+        _ => Ending::Socket(error),
+    })
 }

@@ -5,9 +5,9 @@ use std::task::{Context, Poll};
 
 use super::budget::Account;
 use super::handler::{Fate, Outcome};
-use super::socket::Stream;
 use super::writer::Writer;
 use super::{Ending, Shared};
+use crate::Stream;
 
 /// A connection with this many replies outstanding admits no further request.
 const MAX_REPLIES: usize = 128;
@@ -23,6 +23,8 @@ pub(super) struct Outbox {
     writer: Writer,
     /// Charged only while the connection rests: most replies are gone before then.
     account: Account,
+    /// The same bytes, among those of replies alone.
+    backlog: Account,
     is_charged: bool,
 }
 
@@ -39,7 +41,8 @@ impl Outbox {
             barrier_waits: false,
             held_bytes: 0,
             writer: Writer::default(),
-            account: shared.budget.account(),
+            account: shared.memory.budget.account(),
+            backlog: shared.memory.backlog.account(),
             is_charged: false,
         }
     }
@@ -47,8 +50,7 @@ impl Outbox {
     /// Whether the next request may start.
     pub(super) fn admits(&self, overlaps: bool) -> bool {
         let is_its_turn = self.waiting == 0 || (overlaps && !self.barrier_waits);
-        let held_bytes = self.held_bytes + self.writer.held_bytes();
-        let has_room = self.queue.len() < MAX_REPLIES && held_bytes < MAX_HELD_BYTES;
+        let has_room = self.queue.len() < MAX_REPLIES && self.held_bytes() < MAX_HELD_BYTES;
         // When memory is short, a peer gets no new reply until it has had its earlier ones.
         let is_in_debt = self.is_charged && !self.is_empty() && self.account.is_exhausted();
         is_its_turn && has_room && !is_in_debt
@@ -56,6 +58,15 @@ impl Outbox {
 
     pub(super) fn is_empty(&self) -> bool {
         self.queue.is_empty() && self.writer.is_empty()
+    }
+
+    pub(super) fn held_bytes(&self) -> usize {
+        self.held_bytes + self.writer.held_bytes()
+    }
+
+    /// Whether the replies that other connections owe have taken the whole budget.
+    pub(super) fn is_one_too_many(&self) -> bool {
+        self.backlog.is_exhausted_by_others()
     }
 
     pub(super) fn push(&mut self, fate: Fate, overlaps: bool) {
@@ -81,8 +92,9 @@ impl Outbox {
     /// Settles with the budget before a wait. Returns since when the peer has not been reading.
     pub(super) fn rest(&mut self, now: tokio::time::Instant) -> Option<tokio::time::Instant> {
         let blocked_since = self.writer.rest(now);
-        let held_bytes = self.held_bytes + self.writer.held_bytes();
+        let held_bytes = self.held_bytes();
         self.account.set(held_bytes);
+        self.backlog.set(held_bytes);
         self.is_charged = held_bytes > 0;
         blocked_since
     }
@@ -102,6 +114,10 @@ impl Outbox {
         self.held_bytes -= held_bytes;
         match fate {
             Fate::Reply(reply) => self.writer.push(reply)?,
+            Fate::Last(reply, reason) => {
+                self.writer.push(reply)?;
+                self.queue.push_front(Entry { fate: Fate::Close(reason), held_bytes: 0 });
+            }
             Fate::Later { .. } => self.waiting -= 1,
             Fate::Silence => {}
             Fate::Close(reason) => return Err(Ending::Refused(reason)),
@@ -116,7 +132,7 @@ impl Outbox {
 
     fn enter(&mut self, fate: Fate) -> Entry {
         let held_bytes = match &fate {
-            Fate::Reply(reply) => reply.held_bytes(),
+            Fate::Reply(reply) | Fate::Last(reply, _) => reply.held_bytes(),
             Fate::Later { held_bytes, .. } => {
                 self.waiting += 1;
                 *held_bytes

@@ -5,7 +5,8 @@ use std::net::SocketAddr;
 
 use tokio::sync::mpsc;
 
-use super::socket::{Accepted, ActiveListener, Listener};
+use super::listener::{ActiveListener, Listener};
+use super::stream::Accepted;
 use crate::Stream;
 
 /// Connections that wait for a server to start or to take them.
@@ -39,7 +40,7 @@ impl Acceptor {
         loop {
             let (socket, address) = super::next_connection(&mut self.0).await;
             match socket.activate() {
-                Ok(stream) => return (stream.into(), address),
+                Ok(stream) => return (stream, address),
                 Err(error) => tracing::debug!(%address, %error, "connection ended"),
             }
         }

@@ -1,7 +1,7 @@
 //! The time for which one connection has kept a processor from all its others.
 
 use std::future::poll_fn;
-use std::pin::pin;
+use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
@@ -24,8 +24,7 @@ impl Stalls {
         Duration::from_micros(self.micros.load(Ordering::Relaxed))
     }
 
-    pub(super) async fn watch<T>(&self, work: impl Future<Output = T>) -> T {
-        let mut work = pin!(work);
+    pub(super) async fn watch<T>(&self, mut work: Pin<&mut impl Future<Output = T>>) -> T {
         poll_fn(|cx| {
             let start = Instant::now();
             let poll = work.as_mut().poll(cx);
@@ -41,19 +40,21 @@ impl Stalls {
 
 #[cfg(all(test, not(ottla_loom)))]
 mod tests {
+    use std::pin::pin;
+
     use super::*;
 
     #[tokio::test]
     async fn blocking_counts() {
         let stalls = Stalls::default();
-        stalls.watch(async { std::thread::sleep(2 * STALL) }).await;
+        stalls.watch(pin!(async { std::thread::sleep(2 * STALL) })).await;
         assert!(stalls.total() >= 2 * STALL);
     }
 
     #[tokio::test(start_paused = true)]
     async fn waiting_does_not() {
         let stalls = Stalls::default();
-        stalls.watch(tokio::time::sleep(100 * STALL)).await;
+        stalls.watch(pin!(tokio::time::sleep(100 * STALL))).await;
         assert_eq!(stalls.total(), Duration::ZERO);
     }
 }

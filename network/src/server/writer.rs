@@ -5,19 +5,23 @@
 
 use std::collections::VecDeque;
 use std::io;
+use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use bytes::{Buf, BufMut, BytesMut};
+use tokio::io::AsyncWrite;
 use tokio::time::Instant;
 
 use super::Ending;
 use super::reply::{Part, Reply};
-use super::socket::Stream;
+use crate::Stream;
 
 /// From this size up, `sendfile` is cheaper than a read and a write.
 const SEND_FILE_BYTES: usize = 64 << 10;
 /// How much is gathered for one write. File regions are read only this far ahead of the socket.
 const GATHER_BYTES: usize = 256 << 10;
+/// Under TLS every region is copied, so each slow reader holds this much, and as much encrypted.
+const ENCRYPTED_GATHER_BYTES: usize = 32 << 10;
 /// A gathering buffer up to this size is kept between replies.
 const KEPT_BYTES: usize = 1 << 10;
 
@@ -29,12 +33,14 @@ pub(super) struct Writer {
     /// What follows `gathered`: the rest of one reply, and the memory that this reply holds.
     parts: VecDeque<Part>,
     parts_held_bytes: usize,
+    /// What the stream has taken, but its socket has not.
+    unflushed_bytes: usize,
     blocked_since: Option<Instant>,
 }
 
 impl Writer {
     pub(super) fn is_empty(&self) -> bool {
-        self.gathered.is_empty() && self.parts.is_empty()
+        self.gathered.is_empty() && self.parts.is_empty() && self.unflushed_bytes == 0
     }
 
     pub(super) fn has_room(&self) -> bool {
@@ -42,7 +48,8 @@ impl Writer {
     }
 
     pub(super) fn held_bytes(&self) -> usize {
-        self.gathered.len() + if self.parts.is_empty() { 0 } else { self.parts_held_bytes }
+        let parts = if self.parts.is_empty() { 0 } else { self.parts_held_bytes };
+        self.gathered.len() + parts + self.unflushed_bytes
     }
 
     /// Takes the next reply. There must be room.
@@ -65,11 +72,21 @@ impl Writer {
         cx: &mut Context<'_>,
         stream: &mut Stream,
     ) -> Poll<Result<(), Ending>> {
+        let written = self.poll_write(cx, stream);
+        self.unflushed_bytes = stream.unflushed_bytes();
+        written
+    }
+
+    fn poll_write(
+        &mut self,
+        cx: &mut Context<'_>,
+        stream: &mut Stream,
+    ) -> Poll<Result<(), Ending>> {
         loop {
-            self.gather(stream.can_send_file()).map_err(Ending::File)?;
+            self.gather(stream).map_err(Ending::File)?;
             self.has_grown |= self.gathered.capacity() > KEPT_BYTES;
             if !self.gathered.is_empty() {
-                match ready!(stream.poll_write(cx, &self.gathered))? {
+                match ready!(Pin::new(&mut *stream).poll_write(cx, &self.gathered))? {
                     0 => return Poll::Ready(Err(Ending::Socket(io::ErrorKind::WriteZero.into()))),
                     written => self.gathered.advance(written),
                 }
@@ -84,6 +101,8 @@ impl Writer {
                     written => *sent += written,
                 }
             } else {
+                ready!(Pin::new(stream).poll_flush(cx))?;
+                self.blocked_since = None;
                 return Poll::Ready(Ok(()));
             }
             self.blocked_since = None;
@@ -103,9 +122,11 @@ impl Writer {
     }
 
     /// Copies parts into `gathered` until it is full or the next one should go by `sendfile`.
-    fn gather(&mut self, can_send_file: bool) -> io::Result<()> {
+    fn gather(&mut self, stream: &Stream) -> io::Result<()> {
+        let most = if stream.is_encrypted() { ENCRYPTED_GATHER_BYTES } else { GATHER_BYTES };
+        let can_send_file = stream.can_send_file();
         while let Some(part) = self.parts.front_mut() {
-            let len = part.remaining().min(GATHER_BYTES.saturating_sub(self.gathered.len()));
+            let len = part.remaining().min(most.saturating_sub(self.gathered.len()));
             match part {
                 _ if part.remaining() == 0 => drop(self.parts.pop_front()),
                 _ if len == 0 => break,

@@ -132,13 +132,13 @@ async fn a_connection_over_the_limit_waits_for_a_slot() {
     let mut first = toy.connect().await;
     first.ping().await;
     let mut second = toy.connect().await;
-    second.send(["waited"]).await;
+    second.send(["patient"]).await;
     for _ in 0..20 {
         first.ping().await;
     }
-    assert!(second.0.try_read(&mut [0]).is_err());
+    assert!(tokio::time::timeout(Duration::ZERO, second.receive()).await.is_err());
     drop(first);
-    second.expect(&["waited"]).await;
+    second.expect(&["patient"]).await;
 }
 
 #[tokio::test]
@@ -156,4 +156,39 @@ async fn resting_connections_take_nothing_from_the_budget() {
     for client in &mut crowd {
         client.expect(&["b1"]).await;
     }
+}
+
+#[tokio::test]
+async fn silent_connections_give_their_places_to_those_who_wait() {
+    let toy = Fixture::start(ServerOptions::default().max_connections(2)).await;
+    let (mut resident, mut silent) = (toy.connect().await, toy.connect().await);
+    resident.ping().await;
+    toy.connect().await.ping().await;
+    assert_eq!(silent.receive().await, None);
+    resident.ping().await;
+}
+
+#[tokio::test]
+async fn half_sent_frames_give_their_memory_to_those_who_wait() {
+    let toy = Fixture::start(ServerOptions::default().memory_budget_bytes(1 << 20)).await;
+    let (request, mut hoarders) = (frames([vec![b'e'; 4 << 20]]), Vec::new());
+    for _ in 0..2 {
+        hoarders.push(toy.connect().await);
+        hoarders.last_mut().unwrap().0.write_all(&request[..request.len() - 1]).await.unwrap();
+    }
+    let mut client = toy.connect().await;
+    tokio::time::timeout(DEADLINE, client.0.write_all(&request)).await.unwrap().unwrap();
+    assert_eq!(client.receive().await.unwrap().len(), 4 << 20);
+}
+
+#[tokio::test]
+async fn unread_replies_do_not_pile_up_past_the_budget() {
+    let toy = Fixture::start(ServerOptions::default().memory_budget_bytes(1 << 20)).await;
+    let (mut first, mut second) = (toy.connect().await, toy.connect().await);
+    for client in [&mut first, &mut second] {
+        client.send(["m"]).await;
+    }
+    toy.started(2).await;
+    let (first, second) = tokio::join!(first.receive(), second.receive());
+    assert!(first.is_none() || second.is_none());
 }

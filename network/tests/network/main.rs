@@ -3,4 +3,5 @@
 mod limits;
 mod order;
 mod regions;
+mod tls;
 mod toy;

@@ -69,7 +69,7 @@ async fn frames_of_any_size_survive_any_split() {
     let sizes = [0, 1, 5, 4092, 70_000, (256 << 10) - 4, 256 << 10, 3, 3_000_000, 2];
     let requests = sizes.map(|size| (0..size).map(|i| 128 + (i % 127) as u8).collect::<Vec<u8>>());
     for piece in [1021, 65_537, usize::MAX] {
-        let (mut reader, mut writer) = toy.connect().await.0.into_split();
+        let (mut reader, mut writer) = tokio::io::split(toy.connect().await.0);
         let wire = frames(&requests);
         let mut echoed = Vec::new();
         let write = async {

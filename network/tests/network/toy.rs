@@ -10,10 +10,10 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use ottla_network::{
-    FileRegion, Handler, Host, Listener, Outcome, Purgatory, Reply, Server, ServerOptions, WaitList,
+    FileRegion, Handler, Host, Listener, Outcome, Purgatory, Reply, Server, ServerOptions, Stream,
+    WaitList, tls,
 };
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
 
 pub(crate) const DEADLINE: Duration = Duration::from_secs(30);
 
@@ -23,6 +23,7 @@ struct Toy {
     started: Arc<Mutex<Vec<Vec<u8>>>>,
     file: Arc<File>,
     purgatory: Purgatory,
+    subject: Option<String>,
 }
 
 struct Region(Arc<File>, u64, usize);
@@ -65,6 +66,9 @@ impl Handler for Toy {
                 Outcome::reply(name)
             }
             Some(b's') => Outcome::silence(),
+            Some(b'w') => Outcome::reply(Bytes::from(self.subject.clone().unwrap_or_default())),
+            // More than a socket takes.
+            Some(b'm') => Outcome::reply(Bytes::from(vec![0; 32 << 20])),
             Some(b'c') => Outcome::close("asked to"),
             // `f START LEN START LEN ..`: those regions, each followed by `|`.
             Some(b'f') => {
@@ -93,18 +97,25 @@ pub(crate) struct Fixture {
 
 impl Fixture {
     pub(crate) async fn start(options: ServerOptions) -> Self {
+        Self::start_with(options, None).await
+    }
+
+    pub(crate) async fn start_with(options: ServerOptions, tls: Option<tls::Server>) -> Self {
         let host = Host::real();
         let listener = Listener::bind(&host, "127.0.0.1", 0).await.unwrap();
+        let listener = tls.into_iter().fold(listener, Listener::with_tls);
         let address = listener.local_addr();
         let toy = Toy {
             gate: WaitList::new(0),
             started: Arc::default(),
             file: Arc::new(tempfile::tempfile().unwrap()),
             purgatory: Purgatory::new(),
+            subject: None,
         };
         let Toy { gate, started, file, .. } = toy.clone();
         let new_handler = move |peer: ottla_network::Peer| Toy {
             purgatory: peer.purgatory().clone(),
+            subject: peer.subject().map(str::to_owned),
             ..toy.clone()
         };
         let server = Server::start(&host, vec![listener], options, new_handler).await.unwrap();
@@ -112,7 +123,7 @@ impl Fixture {
     }
 
     pub(crate) async fn connect(&self) -> Client {
-        Client(TcpStream::connect(self.address).await.unwrap())
+        Client(Host::real().connect("127.0.0.1", self.address.port()).await.unwrap())
     }
 
     /// The requests that have reached the handler, once there are `count` of them and the
@@ -133,7 +144,7 @@ impl Fixture {
     }
 }
 
-pub(crate) struct Client(pub(crate) TcpStream);
+pub(crate) struct Client(pub(crate) Stream);
 
 pub(crate) fn frames<T: AsRef<[u8]>>(requests: impl IntoIterator<Item = T>) -> Vec<u8> {
     let frame = |r: T| [&(r.as_ref().len() as i32).to_be_bytes()[..], r.as_ref()].concat();
@@ -144,6 +155,7 @@ impl Client {
     /// Sends all of `requests` in one write.
     pub(crate) async fn send<T: AsRef<[u8]>>(&mut self, requests: impl IntoIterator<Item = T>) {
         self.0.write_all(&frames(requests)).await.unwrap();
+        self.0.flush().await.unwrap();
     }
 
     /// The next reply, or `None` once the server has closed the connection.

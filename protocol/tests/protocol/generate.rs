@@ -36,6 +36,7 @@ impl Generator {
             Type::Bool => Value::Bool(self.rng.random()),
             Type::Uint16 => Value::Int(self.int(16) & 0xffff),
             Type::Int { bits } => Value::Int(self.int(*bits)),
+            Type::Float => Value::Float(self.int(32) as f64 / 8.0),
             Type::Uuid => Value::Uuid(Uuid::from_bytes(self.rng.random())),
             Type::String => Value::String(self.text().into()),
             Type::Bytes => Value::Bytes(self.bytes()),

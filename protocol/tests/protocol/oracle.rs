@@ -30,19 +30,26 @@ fn every_shared_version_agrees_with_the_oracle() {
             match R::NAME {
                 "AddOffsetsToTxn" => compare::<R, theirs::AddOffsetsToTxnRequest>(),
                 "AddPartitionsToTxn" => compare::<R, theirs::AddPartitionsToTxnRequest>(),
+                "AlterClientQuotas" => compare::<R, theirs::AlterClientQuotasRequest>(),
                 "AlterConfigs" => compare::<R, theirs::AlterConfigsRequest>(),
                 "AlterPartitionReassignments" => {
                     compare::<R, theirs::AlterPartitionReassignmentsRequest>()
                 }
+                "AlterUserScramCredentials" => {
+                    compare::<R, theirs::AlterUserScramCredentialsRequest>()
+                }
                 "ApiVersions" => compare::<R, theirs::ApiVersionsRequest>(),
                 "ConsumerGroupDescribe" => compare::<R, theirs::ConsumerGroupDescribeRequest>(),
                 "ConsumerGroupHeartbeat" => compare::<R, theirs::ConsumerGroupHeartbeatRequest>(),
+                "CreateAcls" => compare::<R, theirs::CreateAclsRequest>(),
                 "CreatePartitions" => compare::<R, theirs::CreatePartitionsRequest>(),
                 "CreateTopics" => compare::<R, theirs::CreateTopicsRequest>(),
+                "DeleteAcls" => compare::<R, theirs::DeleteAclsRequest>(),
                 "DeleteGroups" => compare::<R, theirs::DeleteGroupsRequest>(),
                 "DeleteRecords" => compare::<R, theirs::DeleteRecordsRequest>(),
                 "DeleteTopics" => compare::<R, theirs::DeleteTopicsRequest>(),
                 "DescribeAcls" => compare::<R, theirs::DescribeAclsRequest>(),
+                "DescribeClientQuotas" => compare::<R, theirs::DescribeClientQuotasRequest>(),
                 "DescribeCluster" => compare::<R, theirs::DescribeClusterRequest>(),
                 "DescribeConfigs" => compare::<R, theirs::DescribeConfigsRequest>(),
                 "DescribeGroups" => compare::<R, theirs::DescribeGroupsRequest>(),
@@ -51,6 +58,9 @@ fn every_shared_version_agrees_with_the_oracle() {
                 "DescribeQuorum" => compare::<R, theirs::DescribeQuorumRequest>(),
                 "DescribeTopicPartitions" => compare::<R, theirs::DescribeTopicPartitionsRequest>(),
                 "DescribeTransactions" => compare::<R, theirs::DescribeTransactionsRequest>(),
+                "DescribeUserScramCredentials" => {
+                    compare::<R, theirs::DescribeUserScramCredentialsRequest>()
+                }
                 "ElectLeaders" => compare::<R, theirs::ElectLeadersRequest>(),
                 "EndTxn" => compare::<R, theirs::EndTxnRequest>(),
                 "Fetch" => compare::<R, theirs::FetchRequest>(),
@@ -73,6 +83,8 @@ fn every_shared_version_agrees_with_the_oracle() {
                 "OffsetFetch" => compare::<R, theirs::OffsetFetchRequest>(),
                 "OffsetForLeaderEpoch" => compare::<R, theirs::OffsetForLeaderEpochRequest>(),
                 "Produce" => compare::<R, theirs::ProduceRequest>(),
+                "SaslAuthenticate" => compare::<R, theirs::SaslAuthenticateRequest>(),
+                "SaslHandshake" => compare::<R, theirs::SaslHandshakeRequest>(),
                 "SyncGroup" => compare::<R, theirs::SyncGroupRequest>(),
                 "TxnOffsetCommit" => compare::<R, theirs::TxnOffsetCommitRequest>(),
                 "UnregisterBroker" => compare::<R, theirs::UnregisterBrokerRequest>(),
@@ -244,6 +256,7 @@ fn describe(ty: &Type, value: &Value, versions: RangeInclusive<i16>) -> String {
         (Type::Nullable(inner), _) => describe(inner, value, versions),
         (_, Value::Bool(flag)) => flag.to_string(),
         (_, Value::Int(number)) => number.to_string(),
+        (_, Value::Float(number)) => format!("{number:?}"),
         (_, Value::String(text)) => format!("{text:?}"),
         (_, Value::Bytes(bytes) | Value::Records(Records::Bytes(bytes))) => format!("{bytes:?}"),
         (_, Value::Uuid(id)) => {
@@ -273,6 +286,7 @@ fn words(text: &str) -> Vec<&str> {
     text.split([' ', ',', '(', ')', '[', ']', '{', '}'])
         .filter(|word| *word == "None" || word.starts_with(|first: char| !first.is_uppercase()))
         .filter(|word| *word != "unknown_tagged_fields:")
+        .map(|word| if word == "_match:" { "match:" } else { word.trim_start_matches("r#") })
         // Kafka has renamed this field of TxnOffsetCommit since the oracle was generated.
         .map(|word| if word == "generation_id_or_member_epoch:" { "generation_id:" } else { word })
         .collect()

@@ -9,7 +9,7 @@ mod sync_all;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 pub(crate) use self::cache::{Cache, Evict};
@@ -59,6 +59,9 @@ struct Shared {
     mappings: Cache,
     open_logs: Mutex<BTreeMap<String, Weak<LogDir>>>,
     staged: AtomicU64,
+    /// Those that the open logs remember, and how many they may.
+    producers: AtomicUsize,
+    max_producers: AtomicUsize,
     state_turn: Mutex<()>,
 }
 
@@ -86,6 +89,8 @@ impl Folder {
             mappings: Cache::new(MAX_MAPPED_SEGMENTS),
             open_logs: Mutex::default(),
             staged: AtomicU64::new(0),
+            producers: AtomicUsize::new(0),
+            max_producers: AtomicUsize::new(usize::MAX),
             state_turn: Mutex::default(),
         }));
         // A killed process may have left renames unsynced. Nothing may build on those.
@@ -112,6 +117,12 @@ impl Folder {
     /// may hold one more.
     pub fn set_max_open_files(&self, files: usize) {
         self.0.descriptors.set_capacity(files);
+    }
+
+    /// Bounds the idempotent producers that the folder's logs remember together. Past it, a log that
+    /// remembers 16 or more treats that as its [limit](crate::LogOptions::max_producers).
+    pub fn set_max_producers(&self, producers: usize) {
+        self.0.max_producers.store(producers, Ordering::Relaxed);
     }
 
     /// The names of the directories in the folder, sorted, except `lost+found`. Reads the disk.
@@ -240,6 +251,17 @@ impl Folder {
 
     pub(crate) fn is(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0, &other.0)
+    }
+
+    pub(crate) fn has_room_for_producer(&self) -> bool {
+        self.0.producers.load(Ordering::Relaxed) < self.0.max_producers.load(Ordering::Relaxed)
+    }
+
+    /// Notes that a log which remembered `before` producers now remembers `after`.
+    pub(crate) fn recount_producers(&self, before: usize, after: usize) {
+        if before != after {
+            self.0.producers.fetch_add(after.wrapping_sub(before), Ordering::Relaxed);
+        }
     }
 
     pub(crate) fn journal(&self) -> &Journal {

@@ -40,6 +40,7 @@ impl Log {
             durable_tip: None,
             // The syncer's queue holds the log's owner, and so will find the stand-in.
             sync_is_requested: self.sync_is_requested,
+            counted_producers: 0,
             unwritten_bytes: 0,
             checkpoints: Default::default(),
         };

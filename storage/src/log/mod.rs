@@ -54,6 +54,9 @@ use crate::producers::Producers;
 use crate::segment::{FileKind, Segment, Span};
 use crate::{LeaderEpoch, Offset};
 
+/// A log may remember this many producers, however many the others of its folder do.
+const ASSURED_PRODUCERS: usize = 16;
+
 /// An append-only sequence of record batches, kept in one directory.
 ///
 /// Methods that block say so; the rest are cheap enough to call under a lock. Dropping a log syncs
@@ -84,6 +87,8 @@ pub struct Log {
     jitter_seed: u32,
     epochs: Epochs,
     producers: Producers,
+    /// How many of them the folder has been told of.
+    counted_producers: usize,
     unsettled: Unsettled,
     recent: RecentBatches,
     reader: OnceLock<Reader>,
@@ -205,6 +210,7 @@ impl Log {
         let expired = self.producers.expire(idle_since_ms);
         if expired > 0 {
             self.checkpoints.note_change();
+            self.recount_producers();
         }
         expired
     }
@@ -226,7 +232,8 @@ impl Log {
     fn absorb(&mut self, header: &BatchHeader, marker: Option<Marker>, now_ms: i64) {
         self.recent.push(header.base_offset(), self.active().extent.size);
         self.epochs.note(header.leader_epoch(), header.base_offset());
-        let ending = self.producers.record(header, marker, now_ms, self.options.max_producers);
+        let ending = self.producers.record(header, marker, now_ms, self.max_producers());
+        self.recount_producers();
         if let Some(ending) = ending {
             self.unsettled.push(ending.first..header.base_offset());
         }
@@ -239,6 +246,21 @@ impl Log {
         self.checkpoints.note_bytes(header.size());
         self.unwritten_bytes += header.size() as u64;
         self.publish_append();
+    }
+
+    fn max_producers(&self) -> usize {
+        match self.shared.dir.folder().has_room_for_producer() {
+            true => self.options.max_producers,
+            false => {
+                self.options.max_producers.min(self.producers.idle_count().max(ASSURED_PRODUCERS))
+            }
+        }
+    }
+
+    fn recount_producers(&mut self) {
+        let count = self.producers.idle_count();
+        let before = std::mem::replace(&mut self.counted_producers, count);
+        self.shared.dir.folder().recount_producers(before, count);
     }
 
     /// Seals the active segment, and goes on in one that begins at the end offset.
@@ -303,6 +325,7 @@ fn check_range(path: &Path, valid: Range<Offset>, offset: Offset) -> Result<()> 
 
 impl Drop for Log {
     fn drop(&mut self) {
+        self.shared.dir.folder().recount_producers(self.counted_producers, 0);
         // Chores that outlive the log must not touch a directory that may be opened again.
         if !self.is_stand_in {
             self.shared.dir.end(Error::deleted(self.path()));

@@ -97,6 +97,8 @@ impl Log {
         sealed.iter().for_each(Span::seal);
         let jitter_seed = crc32_iscsi(dir.name().map_or(&[], |name| name.as_bytes()));
         let sealed_bytes = sealed.iter().map(|span| span.extent.size).sum();
+        let counted_producers = state.producers.idle_count();
+        dir.folder().recount_producers(0, counted_producers);
         Self {
             shared: Arc::new(Shared {
                 mark: SyncedMark::new(&dir),
@@ -120,6 +122,7 @@ impl Log {
             compaction_turn: Arc::default(),
             jitter_seed,
             epochs: state.epochs,
+            counted_producers,
             producers: state.producers,
             unsettled: state.unsettled,
             recent: Default::default(),

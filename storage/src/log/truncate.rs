@@ -32,6 +32,7 @@ impl Log {
         self.sync()?;
         self.rewrite(|log| {
             log.producers = producers;
+            log.recount_producers();
             log.unsettled.truncate_from(offset);
             log.epochs.truncate_from(offset);
             log.cut_back_to(index, kept)
@@ -50,6 +51,7 @@ impl Log {
         start_note::remove_all(&self.shared.dir)?;
         self.rewrite(|log| {
             (log.producers, log.unsettled, log.epochs) = Default::default();
+            log.recount_producers();
             (log.start, log.stored_start, log.cleaned) = (offset, offset, offset);
             log.committed = offset;
             log.cut_back_to(0, Span::empty(log.new_segment(offset)))

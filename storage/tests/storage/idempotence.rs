@@ -134,3 +134,17 @@ fn append_in_an_older_leader_epoch_is_refused() {
     let refused = log.append_batch(&plain(0), LeaderEpoch::new(4), 0);
     assert!(matches!(refused, Err(AppendError::Storage(e)) if e.kind() == ErrorKind::InvalidInput));
 }
+
+#[test]
+fn the_logs_of_a_folder_share_one_bound_on_producers() {
+    let (_, folder, mut flooded) = new_log(0);
+    folder.set_max_producers(40);
+    let mut other = options().create_in(&folder, "t-1", [1; 16]).unwrap();
+    for (log, most) in [(&mut flooded, 40), (&mut other, 16)] {
+        (0..200).for_each(|producer| _ = send(log, producer, 0, 0));
+        assert!((most - most / 8..=most).contains(&log.producers().count()));
+    }
+    drop(flooded);
+    (200..220).for_each(|producer| _ = send(&mut other, producer, 0, 0));
+    assert!(other.producers().count() > 30);
+}

@@ -1,5 +1,5 @@
 //! Runs commands from stdin on Ottla's client. `interop::client` defines them; this driver has
-//! `write`, `join`, `leave` and those about transactions.
+//! `write`, `login`, `join`, `leave` and those about transactions.
 
 mod transactions;
 
@@ -9,7 +9,7 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail};
-use ottla_client::{Client, ConsumerBuilder, Event, Record, TopicPartition};
+use ottla_client::{Client, ConsumerBuilder, ErrorKind, Event, Record, TopicPartition};
 use tokio::runtime::Runtime;
 use tokio::sync::oneshot;
 
@@ -23,6 +23,19 @@ pub(crate) fn run(address: &str) -> Result<ExitCode> {
                 let records = lines.by_ref().take_while(|line| !matches!(line.as_deref(), Ok(".")));
                 let client = runtime.block_on(client.connect())?;
                 runtime.block_on(write(&client, topic, settings, records))?;
+            }
+            ["login", topic, address, ref settings @ ..] => {
+                let client = pairs(settings)?
+                    .iter()
+                    .fold(Client::builder(address), |c, (key, value)| c.set(key, value));
+                let write = async {
+                    let producer = client.connect().await?.producer().build().await?;
+                    producer.send(Record::new(topic).value("x")).await
+                };
+                match runtime.block_on(write) {
+                    Err(error) if error.kind() == ErrorKind::Authentication => println!("refused"),
+                    outcome => outcome.map(|_| println!("written"))?,
+                }
             }
             ["join", group, name, journal, topic, ref settings @ ..] => {
                 let mut settings = pairs(settings)?;

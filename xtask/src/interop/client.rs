@@ -14,6 +14,7 @@
 //! | `transact ID TOPIC STEP..` | For each `commit` or `abort` among the steps: `committed`, `aborted` or `fenced`. A number is written, to partition 0 or 1 by its parity. `pause` ends the reply, and the next line resumes it |
 //! | `copy GROUP INPUT OUTPUT COUNT` | Nothing, once that many records are copied. It aborts every third transaction |
 //! | `visible TOPIC` | The committed values of partitions 0 and 1 |
+//! | `login TOPIC ADDRESS KEY=VALUE..` | `written`, or `refused` if the broker would not have its credentials. The keys are librdkafka's |
 //! | `tool CLASS ARGUMENT..`, then its input, then a dot | What one of Kafka's tools printed, then `exit=STATUS` |
 //!
 //! A record is its time (empty for now), key, value and headers (`a=1,b=2`), separated by tabs.

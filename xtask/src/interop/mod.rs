@@ -12,6 +12,7 @@ mod raw;
 mod run;
 mod rust;
 mod schemas;
+mod secured;
 mod show;
 mod table;
 mod team;

@@ -141,7 +141,7 @@ fn flatten_table(ty: &Type, parent: &str, within: &[i16], lines: &mut Vec<Line>)
         _ => return,
     };
     for member in members {
-        let path = path(parent, member.name);
+        let path = path(parent, member.name.trim_start_matches("r#"));
         let versions = filter(within, |version| member.versions.contains(version));
         if versions.is_empty() {
             // The struct also serves a field of other versions, where Kafka has a second struct.
@@ -165,6 +165,7 @@ fn type_name(ty: &Type) -> String {
         Type::Bool => "bool".into(),
         Type::Int { bits } => format!("int{bits}"),
         Type::Uint16 => "uint16".into(),
+        Type::Float => "float64".into(),
         Type::Uuid => "uuid".into(),
         Type::String => "string".into(),
         Type::Bytes => "bytes".into(),
@@ -181,6 +182,7 @@ fn default_text(ty: &Type, default: &Value) -> Option<String> {
         (Type::Nullable(inner), _) => default_text(inner, default),
         (_, Value::Bool(flag)) => flag.then(|| "true".into()),
         (_, Value::Int(number)) => (*number != 0).then(|| number.to_string()),
+        (_, Value::Float(number)) => (*number != 0.0).then(|| number.to_string()),
         (_, Value::String(text)) => (!text.is_empty()).then(|| text.to_string()),
         (_, Value::Uuid(Uuid::ZERO)) => None,
         (_, Value::Bytes(bytes) | Value::Records(Records::Bytes(bytes))) if bytes.is_empty() => {

@@ -8,6 +8,7 @@ use super::raw::{
     transactions, versions,
 };
 use super::run::Run;
+use super::secured::{self, decisions, logins, management};
 use super::{assignors, clients, cluster_tools, exactly_once, files, groups, rust, tools};
 use crate::peers::Kind;
 
@@ -257,6 +258,13 @@ pub(super) const SCENARIOS: &[Scenario] = &[
     scenario!(group_admin::state_outlives_a_crash, QUICK),
     scenario!(transactions::an_open_transaction_outlives_a_crash, QUICK).lengthy(),
     scenario!(files::kafkas_dump_tool_reads_compacted_logs_and_groups, QUICK),
+    scenario!(logins::the_steps_of_a_login, secured::SETTINGS),
+    scenario!(management::access_rules, secured::SETTINGS),
+    scenario!(management::users, secured::SETTINGS),
+    scenario!(management::quotas, secured::SETTINGS),
+    scenario!(decisions::every_api_under_each_rule, secured::SETTINGS),
+    scenario!(management::kafkas_tools, secured::SETTINGS).lengthy(),
+    scenario!(logins::every_client_by_every_mechanism, secured::SETTINGS).lengthy(),
     scenario!(cluster_tools::reassignment, STILL).on_three_nodes().lengthy(),
     scenario!(cluster_tools::elections, STILL).on_three_nodes().lengthy(),
     scenario!(cluster_tools::quorum_and_members, STILL).on_three_nodes().lengthy(),

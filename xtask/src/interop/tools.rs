@@ -13,7 +13,7 @@ use crate::peers;
 use crate::wire::batch::Batch;
 
 pub(super) const TOPICS: &str = "TopicCommand";
-const CONFIGS: &str = "ConfigCommand";
+pub(super) const CONFIGS: &str = "ConfigCommand";
 const GROUPS: &str = "consumer.group.ConsumerGroupCommand";
 pub(super) const OFFSETS: &str = "GetOffsetShell";
 pub(super) const PRODUCER: &str = "ConsoleProducer";

@@ -11,7 +11,8 @@ use nix::sys::signal::Signal;
 
 use super::seat::Seat;
 use super::{
-    Kafka, Process, build_release, empty_folder, output, tail, target, wait_for, workspace,
+    Kafka, Process, build_release, certificates, empty_folder, output, tail, target, wait_for,
+    workspace,
 };
 use crate::wire::{Connection, request};
 
@@ -74,12 +75,16 @@ pub(crate) struct Broker {
     folder: PathBuf,
     seat: Seat,
     settings: Vec<String>,
+    spare: Vec<SocketAddr>,
     max_descriptors: Option<u32>,
     process: Option<Process>,
 }
 
 impl Broker {
     /// Empties `folder` and starts a broker in it, with `settings` of the form `key=value`.
+    ///
+    /// In those, `{clients}` and `{peers}` stand for its two addresses, `{0}`, `{1}` and so on for
+    /// [further ones](Self::spare_address), and `{tls}` for the folder of [`certificates`].
     pub(crate) fn start(program: &Program, folder: &Path, settings: &[&str]) -> Result<Self> {
         empty_folder(folder)?;
         let mut broker = Self::prepare(program, folder, Seat::anywhere(1)?.remove(0), settings)?;
@@ -95,16 +100,32 @@ impl Broker {
         settings: &[&str],
     ) -> Result<Self> {
         fs::create_dir_all(folder)?;
+        let (mut text, mut taken) = (settings.join("\n"), vec![seat.address, seat.controller]);
+        text = text
+            .replace("{clients}", &taken[0].to_string())
+            .replace("{peers}", &taken[1].to_string());
+        while let mark = format!("{{{}}}", taken.len() - 2)
+            && text.contains(&mark)
+        {
+            let address = Seat::spare(&taken)?;
+            taken.push(address);
+            text = text.replace(&mark, &address.to_string());
+        }
+        if text.contains("{tls}") {
+            text = text.replace("{tls}", &certificates()?.to_string_lossy());
+        }
         let broker = Self {
             program: program.clone(),
             folder: folder.to_owned(),
             seat,
-            settings: settings.iter().map(|&setting| setting.to_owned()).collect(),
+            settings: text.lines().map(str::to_owned).collect(),
+            spare: taken.split_off(2),
             max_descriptors: None,
             process: None,
         };
-        if let Program::Kafka(kafka) = program {
-            broker.format(kafka)?;
+        match program {
+            Program::Kafka(kafka) => broker.format(kafka)?,
+            Program::Ottla(_) => fs::write(broker.properties(), text)?,
         }
         Ok(broker)
     }
@@ -176,7 +197,7 @@ impl Broker {
                 if self.seat.nodes > 1 {
                     ottla.args(["--node-id", &self.id().to_string(), "--peers", &self.seat.voters]);
                 }
-                ottla.args(self.settings.iter().flat_map(|setting| ["--set", setting]));
+                ottla.arg("--config").arg(self.properties());
                 ottla
             }
         };
@@ -240,6 +261,10 @@ impl Broker {
 
     pub(crate) fn address(&self) -> SocketAddr {
         self.seat.address
+    }
+
+    pub(crate) fn spare_address(&self, index: usize) -> SocketAddr {
+        self.spare[index]
     }
 
     /// The folder that holds a folder per partition.

@@ -2,6 +2,7 @@
 
 mod broker;
 mod cargo;
+mod certificates;
 mod cluster;
 mod dialogue;
 mod java;
@@ -17,6 +18,7 @@ use anyhow::{Context, Result, bail};
 
 pub(crate) use broker::{Broker, Kind, Program};
 pub(crate) use cargo::{build_release, build_tests, cargo};
+pub(crate) use certificates::certificates;
 pub(crate) use cluster::Cluster;
 pub(crate) use dialogue::Dialogue;
 pub(crate) use java::Kafka;

@@ -31,6 +31,13 @@ impl Seat {
         Self::on(&bound)
     }
 
+    /// An address for a further listener.
+    pub(super) fn spare(taken: &[SocketAddr]) -> Result<SocketAddr> {
+        let mut tries =
+            (0..1000).filter_map(|_| bind(rand::random_range(PORTS)).ok()?.local_addr().ok());
+        tries.find(|address| !taken.contains(address)).context("found no free port")
+    }
+
     /// Seats on consecutive ports: those for clients, then those for the nodes.
     pub(super) fn from_port(nodes: usize, first: u16) -> Result<Vec<Self>> {
         let ports = (usize::from(first)..).take(2 * nodes);

@@ -122,7 +122,9 @@ impl Answer {
         responder: &Responder<FetchRequest>,
         partitions: &Partitions,
         listener: &str,
+        throttle_ms: i32,
     ) -> Outcome {
+        self.response.throttle_time_ms = throttle_ms;
         if self.has_errors && self.version >= 16 {
             self.name_leaders(partitions, listener);
         }

@@ -6,6 +6,7 @@ mod subscription;
 
 use std::sync::Arc;
 
+use ottla_controller::access::Direction;
 use ottla_network::{Outcome, Watch};
 use ottla_protocol::ErrorCode;
 use ottla_protocol::fetch::{FetchPartition, FetchRequest, FetchResponse};
@@ -16,8 +17,10 @@ pub(crate) use self::sessions::FetchSessions;
 use self::sessions::Lease;
 use self::subscription::Key;
 use super::Call;
-use super::access::Operation;
-use super::call::{Client, Responder, deadline_in, known_epoch};
+use super::access::{Operation, Resource};
+use super::call::{Responder, deadline_in, known_epoch};
+use super::client::Client;
+use super::throttle::Allowance;
 use crate::config::Config;
 use crate::partitions::{Fetched, HostedTopic, Isolation, Partitions, Position};
 
@@ -31,6 +34,7 @@ struct Fetch {
     max_bytes: usize,
     isolation: Isolation,
     claims_to_follow: bool,
+    allowance: Option<Allowance>,
 }
 
 /// One look at every partition that may have news.
@@ -53,9 +57,12 @@ pub(super) async fn handle(
         Ok(session) => session,
         Err(error_code) => return call.reply(&FetchResponse { error_code, ..Default::default() }),
     };
-    let max_bytes = byte_count(request.max_bytes).min(config.fetch_max_bytes);
+    let allowance = call.allowance(call.client_id(), Direction::Consume);
+    let max_bytes = config.fetch_max_bytes.min(call.burst_bytes(allowance));
+    let max_bytes = byte_count(request.max_bytes).min(max_bytes);
     let mut fetch = Fetch {
         session,
+        allowance,
         client: call.client().clone(),
         partitions: partitions.clone(),
         responder: call.responder,
@@ -115,6 +122,9 @@ impl Fetch {
 
     fn topic(&self, key: &Key) -> Result<Arc<HostedTopic>, ErrorCode> {
         let id = (self.responder.version >= 13).then_some(key.topic.id);
+        if self.claims_to_follow && !self.client.may(Operation::ClusterAction, Resource::Cluster) {
+            return Err(ErrorCode::TOPIC_AUTHORIZATION_FAILED);
+        }
         let topic = self.client.topic(&self.partitions, Operation::Read, &key.topic.name, id)?;
         // Followers have a protocol of their own, and a client must never be taken for one.
         if self.claims_to_follow { Err(ErrorCode::NOT_LEADER_OR_FOLLOWER) } else { Ok(topic) }
@@ -149,7 +159,8 @@ impl Fetch {
     fn answer(self, pass: Pass) -> Outcome {
         let mut answer = Answer::new(self.session.id(), self.responder.version, self.isolation);
         self.session.finish(pass.sightings, |seen| answer.add(seen));
-        answer.send(&self.responder, &self.partitions, self.client.listener())
+        let throttle_ms = self.client.charge(self.allowance, pass.bytes);
+        answer.send(&self.responder, &self.partitions, self.client.listener(), throttle_ms)
     }
 }
 

@@ -77,7 +77,9 @@ impl Subscription {
                 self.make_due(key);
             }
         }
-        for forgotten in &request.forgotten_topics_data {
+        // A request that stands alone or opens a session has nothing to forget.
+        for forgotten in request.forgotten_topics_data.iter().filter(|_| request.session_epoch > 0)
+        {
             let topic = topic_key(&forgotten.topic, forgotten.topic_id);
             for &partition in &forgotten.partitions {
                 let key = Key { partition, topic: topic.clone() };

@@ -1,32 +1,30 @@
 //! Produce. Batches are appended here and now, in order; only the wait for acks=all is left for later.
 
 mod transaction;
+mod validator;
 
 use std::sync::Arc;
 
-use bytes::Bytes;
 use ottla_controller::TopicId;
-use ottla_network::{Outcome, Pool};
+use ottla_controller::access::Direction;
+use ottla_network::Outcome;
 use ottla_protocol::produce::{
     CurrentLeader, NodeEndpoint, PartitionData, PartitionResponse, ProduceRequest, ProduceResponse,
     RecordError, TopicResponse,
 };
 use ottla_protocol::{ErrorCode, Records, Str};
-use ottla_record::{BatchError, BatchErrorKind, BatchHeader, Compression, ValidBatch};
+use ottla_record::{BatchHeader, Compression};
 
+pub(crate) use self::validator::Validator;
 use super::Call;
 use super::access::Operation;
 use super::call::deadline_in;
 use super::codes::{Refusal, for_old_clients};
 use super::leaders::Leaders;
-use crate::config::{TopicConfig, is_internal};
+use crate::config::is_internal;
 use crate::partitions::{Commit, HostedTopic, PartitionError, Partitions, Writer, Written};
 use crate::shard::Transactions;
 
-/// The most work that checking one batch may cost a processor, as bytes sent and as bytes
-/// decompressed. Either takes a few hundred microseconds; anything larger goes to the pool.
-const INLINE_BYTES: usize = 2 << 20;
-const INLINE_DECOMPRESSED_BYTES: usize = 256 << 10;
 /// A request's timeout is meant for replication, so clients set it as low as 0 for a lone broker.
 /// A write that waits only for the disk gets at least this long.
 const MIN_COMMIT_WAIT_MS: i32 = 10_000;
@@ -40,6 +38,7 @@ struct Pending {
 
 struct Appender<'a> {
     partitions: &'a Partitions,
+    validator: &'a Validator,
     version: i16,
     acks: i16,
     has_transactional_id: bool,
@@ -50,11 +49,14 @@ pub(super) async fn handle(
     request: ProduceRequest,
     partitions: &Arc<Partitions>,
     transactions: &Transactions,
+    validator: &Validator,
 ) -> Outcome {
+    let allowance = call.allowance(call.client_id(), Direction::Produce);
+    let throttle_time_ms = call.charge(allowance, allowance.map_or(0, |_| record_bytes(&request)));
     let mut excluded = transaction::enlist(&call, &request, partitions, transactions).await;
     let (version, acks) = (call.version(), request.acks);
     let has_transactional_id = request.transactional_id.is_some();
-    let appender = Appender { partitions, version, acks, has_transactional_id };
+    let appender = Appender { partitions, validator, version, acks, has_transactional_id };
     let mut responses = Vec::with_capacity(request.topic_data.len());
     let mut pending = Vec::new();
     for data in request.topic_data {
@@ -65,8 +67,8 @@ pub(super) async fn handle(
             let place = (responses.len(), partition_responses.len());
             let (response, commit) = match (&topic, excluded.remove(&place)) {
                 (Ok(topic), None) => appender.answer(topic, index, records).await,
-                (Ok(_), Some(refusal)) => (refused(index, refusal, version), None),
-                (Err(code), _) => (refused(index, (*code).into(), version), None),
+                (_, Some(refusal)) => (refused(index, refusal, version), None),
+                (Err(code), None) => (refused(index, (*code).into(), version), None),
             };
             let (topic, partition) = place;
             pending.extend(commit.map(|commit| Pending { topic, partition, commit }));
@@ -80,7 +82,7 @@ pub(super) async fn handle(
         });
     }
 
-    let mut response = ProduceResponse { responses, ..Default::default() };
+    let mut response = ProduceResponse { responses, throttle_time_ms, ..Default::default() };
     if acks == 0 {
         unacknowledged(&response)
     } else if pending.is_empty() {
@@ -89,6 +91,14 @@ pub(super) async fn handle(
     } else {
         await_commits(call, partitions.clone(), response, pending, request.timeout_ms)
     }
+}
+
+fn record_bytes(request: &ProduceRequest) -> usize {
+    let len = |data: &PartitionData| match &data.records {
+        Some(Records::Bytes(records)) => records.len(),
+        _ => 0,
+    };
+    request.topic_data.iter().flat_map(|topic| &topic.partition_data).map(len).sum()
 }
 
 impl Appender<'_> {
@@ -130,8 +140,8 @@ impl Appender<'_> {
             return Err(Refusal::new(ErrorCode::INVALID_RECORD, "the record set is null"));
         };
         let codec = self.check_features(&records)?;
-        let (pool, now_ms) = (self.partitions.pool(), self.partitions.now_ms());
-        let batch = validate(records, codec, topic.config(), now_ms, pool).await?;
+        let now_ms = self.partitions.now_ms();
+        let batch = self.validator.validate(records, codec, topic.config(), now_ms).await?;
         let writer = if self.acks == -1 { Writer::Patient } else { Writer::Hasty };
         let written = partition.append(&batch, writer, now_ms).await.map_err(|error| {
             // Kafka finds a transaction's faults with its epoch before it looks at the log.
@@ -158,31 +168,6 @@ impl Appender<'_> {
         }
         Ok(header.compression())
     }
-}
-
-/// Only decompressing a batch tells how much work it is, so that is tried here with a low limit
-/// before the pool is troubled.
-async fn validate(
-    records: Bytes,
-    codec: Compression,
-    config: &TopicConfig,
-    now_ms: i64,
-    pool: &Pool,
-) -> Result<ValidBatch, BatchError> {
-    let rules = config.rules;
-    let is_recompressed = config.compression.is_some_and(|stored| stored != codec);
-    let inline_bytes = match codec {
-        Compression::None => INLINE_BYTES,
-        _ => INLINE_DECOMPRESSED_BYTES / 2,
-    };
-    if !is_recompressed && records.len() <= inline_bytes {
-        let limit = config.max_decompressed_bytes.min(INLINE_DECOMPRESSED_BYTES);
-        match rules.max_decompressed_bytes(limit).validate(records.clone(), now_ms) {
-            Err(error) if error.kind() == BatchErrorKind::DecompressedTooLarge => {}
-            verdict => return verdict,
-        }
-    }
-    pool.run(move || rules.validate(records, now_ms)).await
 }
 
 fn await_commits(

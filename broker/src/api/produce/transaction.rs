@@ -8,7 +8,7 @@ use ottla_protocol::{ErrorCode, Records};
 use ottla_record::BatchHeader;
 
 use crate::api::Call;
-use crate::api::access::Operation;
+use crate::api::access::{Operation, Resource};
 use crate::api::codes::Refusal;
 use crate::api::transaction_call::exclusion_code;
 use crate::config::is_internal;
@@ -26,6 +26,15 @@ pub(super) async fn enlist(
     transactions: &Transactions,
 ) -> Refusals {
     let Some(id) = &request.transactional_id else { return Refusals::new() };
+    let mut batches = request.topic_data.iter().flat_map(|topic| &topic.partition_data);
+    if batches.any(|it| producer_of(&it.records).is_some())
+        && let Err(code) = call.authorize(Operation::Write, Resource::TransactionalId(id))
+    {
+        let topics = request.topic_data.iter().enumerate();
+        let places =
+            topics.flat_map(|(at, it)| (0..it.partition_data.len()).map(move |place| (at, place)));
+        return places.map(|place| (place, code.into())).collect();
+    }
     let (mut places, mut found, mut producers) = (Vec::new(), Vec::new(), Vec::new());
     for (topic_place, data) in request.topic_data.iter().enumerate() {
         let topic_id = (call.version() >= 13).then_some(data.topic_id);
@@ -42,10 +51,11 @@ pub(super) async fn enlist(
     }
 
     producers.dedup();
-    let producer = call.authorize_transaction(id).and_then(|()| match producers[..] {
+    let producer = match producers[..] {
+        _ if id.is_empty() => Err(ErrorCode::INVALID_REQUEST),
         [producer] => Ok(producer),
         _ => Err(ErrorCode::INVALID_PRODUCER_ID_MAPPING),
-    });
+    };
     let producer = match producer {
         Ok(producer) => producer,
         Err(code) => return places.into_iter().map(|place| (place, code.into())).collect(),

@@ -73,13 +73,13 @@ fn errors_name_the_variable() {
         from("KAFKA_CFG_NUM_PARTITIONS=many").build(),
         r#"KAFKA_CFG_NUM_PARTITIONS: num.partitions="many": "#,
     );
-    assert_refused(from("KAFKA_LISTENERS=SSL://:9093").build(), "KAFKA_LISTENERS: ");
+    assert_refused(from("KAFKA_LISTENERS=PLAINTEXT://:9093").build(), "KAFKA_LISTENERS: ");
 }
 
 #[test]
 fn warnings_name_the_variable_and_never_its_value() {
     let text = "KAFKA_NUM_PARTITONS=hunter2 KAFKA_CFG_A__B___C_D=hunter2 \
-        KAFKA_ADVERTISED_PORT=hunter2 KAFKA_\x1b[2J=hunter2 KAFKA_SSL_KEY_PASSWORD=hunter2 \
+        KAFKA_ADVERTISED_PORT=hunter2 KAFKA_\x1b[2J=hunter2 KAFKA_SSL_KEYSTORE_PASSWORD=hunter2 \
         KAFKA_LOG_PREALLOCATE=true";
     let builder = from(text);
     let shown = format!("{}{builder:?}", builder.clone().build().unwrap().warnings().join("|"));
@@ -90,7 +90,7 @@ fn warnings_name_the_variable_and_never_its_value() {
         "KAFKA_CFG_A__B___C_D: ",
         "a_b-c.d",
         "KAFKA_ADVERTISED_PORT: ",
-        "no effect in Ottla: KAFKA_LOG_PREALLOCATE, KAFKA_SSL_KEY_PASSWORD",
+        "no effect in Ottla: KAFKA_LOG_PREALLOCATE, KAFKA_SSL_KEYSTORE_PASSWORD",
     ] {
         assert!(shown.contains(expected), "{shown:?} lacks {expected:?}");
     }

@@ -112,8 +112,10 @@ fn settings_of_a_stock_kafka_node_are_accepted() {
     assert_eq!((config.network_threads, config.send_buffer_bytes), (3, Some(102_400)));
     assert_eq!(
         config.warnings(),
-        ["these settings of Kafka's have no effect in Ottla: inter.broker.listener.name, \
-             num.recovery.threads.per.data.dir, share.coordinator.state.topic.min.isr, \
-             share.coordinator.state.topic.replication.factor",]
+        [
+            "PLAINTEXT listens on :9092 with no authentication, so whoever can reach it gets in",
+            "these settings of Kafka's have no effect in Ottla: num.recovery.threads.per.data.dir, \
+             share.coordinator.state.topic.min.isr, share.coordinator.state.topic.replication.factor",
+        ]
     );
 }

@@ -74,12 +74,12 @@ fn malformed_listeners_are_refused() {
 fn secure_listener_is_never_served_in_the_clear() {
     for settings in [
         "listeners=SSL://a:1",
-        "listeners=PLAINTEXT://a:1,sasl_plaintext://a:2",
+        "listeners=PLAINTEXT://a:1,sasl_ssl://a:2",
         "listeners=OUT://a:1 listener.security.protocol.map=OUT:SASL_SSL",
         "listener.security.protocol.map=PLAINTEXT:SSL",
     ] {
-        assert_refused(builder(settings).build(), "neither TLS nor SASL");
-        assert_refused(builder(settings).listen("a:1").build(), "neither TLS nor SASL");
+        assert_refused(builder(settings).build(), "uses TLS");
+        assert_refused(builder(settings).listen("a:1").build(), "uses TLS");
     }
 }
 

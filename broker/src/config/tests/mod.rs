@@ -3,6 +3,7 @@ mod file;
 mod listeners;
 mod node;
 mod peering;
+mod security;
 mod topic;
 
 use super::{Config, ConfigBuilder, ConfigError};

@@ -13,7 +13,7 @@ fn defaults_need_no_settings() {
     assert_eq!(config.log_dirs, [PathBuf::from("./data")]);
     assert!((1..=8).contains(&config.network_threads));
     assert_eq!((config.memory_budget_bytes, config.max_request_bytes), (128 << 20, 100 << 20));
-    assert_eq!((config.send_buffer_bytes, config.max_connections), (None, None));
+    assert_eq!((config.send_buffer_bytes, config.connections.max), (None, None));
     assert!(config.auto_create_topics && config.delete_topic_enable);
     assert!(config.warnings().is_empty());
 }
@@ -34,7 +34,7 @@ fn each_setting_reaches_its_field() {
     assert_eq!([c.network_threads, c.io_threads, c.queued_max_requests], [3, 4, 5]);
     assert_eq!([c.max_request_bytes, c.memory_budget_bytes], [6, 7]);
     assert_eq!(
-        [c.send_buffer_bytes, c.receive_buffer_bytes, c.max_connections],
+        [c.send_buffer_bytes, c.receive_buffer_bytes, c.connections.max],
         [8, 9, 10].map(Some)
     );
     assert_eq!((c.auto_create_topics, c.delete_topic_enable), (false, true));
@@ -90,8 +90,7 @@ fn endless_idle_time_can_be_added_to_an_instant() {
 #[test]
 fn promise_that_ottla_cannot_keep_stops_start_up() {
     for (setting, why) in [
-        ("authorizer.class.name=StandardAuthorizer", "no access control"),
-        ("security.inter.broker.protocol=SSL", "neither TLS nor SASL"),
+        ("authorizer.class.name=kafka.security.authorizer.AclAuthorizer", "StandardAuthorizer"),
         ("create.topic.policy.class.name=Policy", "Java classes"),
         ("default.replication.factor=3", "single node"),
         ("offsets.topic.replication.factor=3", "single node"),
@@ -119,7 +118,7 @@ fn unknown_key_warns_with_the_nearest() {
 #[test]
 fn warnings_are_few_and_hide_values() {
     let noise = (0..500).map(|n| format!("x{n}=hunter2 listener.name.a{n}.b=hunter2 "));
-    let builder = builder(&format!("{}ssl.key.password=hunter2", noise.collect::<String>()));
+    let builder = builder(&format!("{}ssl.keystore.password=hunter2", noise.collect::<String>()));
     assert!(!format!("{builder:?}").contains("hunter2"));
     let config = builder.build().unwrap();
     assert_eq!(config.warnings().len(), 22);

@@ -64,7 +64,7 @@ fn secure_listener_for_peers_is_never_served_in_the_clear() {
     let settings = "listeners=PLAINTEXT://a:9,C://a:1 controller.listener.names=C \
                     listener.security.protocol.map=C:SSL";
     config(settings);
-    assert_refused(builder(settings).peers(THREE).build(), "neither TLS nor SASL");
+    assert_refused(builder(settings).peers(THREE).build(), "C uses TLS");
 }
 
 #[test]

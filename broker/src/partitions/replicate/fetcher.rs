@@ -110,7 +110,11 @@ impl Fetcher {
             Request { reports: self.collect_reports(), fetch: fetches.then(|| self.fetch()) };
         if fetches || !request.reports.is_empty() {
             let patience = self.shared.config.replica_socket_timeout;
-            timeout(patience, stream.write_all(&request.to_frame())).await??;
+            let write = async {
+                stream.write_all(&request.to_frame()).await?;
+                stream.flush().await
+            };
+            timeout(patience, write).await??;
         }
         Ok(())
     }

@@ -45,7 +45,7 @@ fn options(disk: &SimDisk, seed: u64) -> Result<QuorumOptions, QuorumError> {
         cluster: CLUSTER,
         max_partitions: 1000,
         host: Host::simulated(seed),
-        peers: Peers::new(Host::simulated(seed), NODE, DIRECTORY, None),
+        peers: Peers::new(Host::simulated(seed), NODE, DIRECTORY, None, Default::default()),
         liveness: crate::Config::default().liveness,
         lane: None,
     })

@@ -1,4 +1,4 @@
-//! The cluster's topics as groups see them. Other changes of metadata leave their version alone.
+//! The cluster's topics as groups see them. Their version moves with them and the access rules.
 
 use std::sync::{Arc, Mutex};
 
@@ -26,7 +26,8 @@ impl Topics for KnownTopics<'_> {
         let mut last = self.versions.0.lock().expect("a thread panicked while it compared topics");
         let (image, version) = &mut *last;
         if !Arc::ptr_eq(image, &self.image) {
-            *version += u64::from(!self.all().eq(image.topics().map(|topic| describe(topic))));
+            let is_same = self.all().eq(image.topics().map(|topic| describe(topic)));
+            *version += u64::from(!is_same || image.acls() != self.image.acls());
             *image = self.image.clone();
         }
         *version

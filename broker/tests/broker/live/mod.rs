@@ -1,10 +1,13 @@
 //! A node on this machine's sockets and disk.
 
+mod access;
 mod cluster;
 mod folders;
 mod full_disk;
 mod health;
+mod logins;
 mod metrics;
+mod peers;
 mod placement;
 mod quorum;
 mod requests;

@@ -341,9 +341,10 @@ impl Show for FindCoordinatorResponse {
 }
 
 /// The APIs that Ottla serves. Kafka has more, and those are left out of comparisons.
-pub(super) const SERVED_APIS: [i16; 45] = [
-    0, 1, 2, 3, 8, 9, 10, 11, 12, 13, 14, 15, 16, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29,
-    32, 33, 35, 37, 42, 43, 44, 45, 46, 47, 55, 60, 61, 64, 65, 66, 68, 69, 74, 75,
+pub(super) const SERVED_APIS: [i16; 53] = [
+    0, 1, 2, 3, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28,
+    29, 30, 31, 32, 33, 35, 36, 37, 42, 43, 44, 45, 46, 47, 48, 49, 50, 51, 55, 60, 61, 64, 65, 66,
+    68, 69, 74, 75,
 ];
 
 impl Show for ApiVersionsResponse {

@@ -1,5 +1,7 @@
 //! Nothing that was committed is lost, whatever happens to leaders, links and power.
 
+use std::process::Command;
+
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
@@ -116,9 +118,23 @@ fn random_faults_lose_no_commit() {
     assert!(blocks as u64 > 30 * seeds, "{blocks}");
 }
 
+/// Each run has a process of its own: Tokio numbers tasks across the process, other tests' too, and
+/// drops those of a killed node in an order that follows from their numbers.
 #[test]
 fn a_seed_replays_exactly() {
-    assert_eq!(storm(7), storm(7));
+    const IS_RUN: &str = "OTTLA_REPLAY";
+    if std::env::var_os(IS_RUN).is_some() {
+        return eprint!("{:?}", storm(7));
+    }
+    let run = || {
+        let mut test = Command::new(std::env::current_exe().unwrap());
+        test.args(["--exact", "--nocapture", std::thread::current().name().unwrap()]);
+        let output = test.env(IS_RUN, "1").output().unwrap();
+        let history = String::from_utf8(output.stderr).unwrap();
+        assert!(output.status.success() && history.starts_with("({0: "), "{history}");
+        history
+    };
+    assert_eq!(run(), run());
 }
 
 /// Returns who got each block, and a digest of all that each disk saw.

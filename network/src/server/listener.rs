@@ -1,37 +1,18 @@
-//! TCP, or turmoil's imitation of it, behind one set of calls.
+//! Where connections come from: TCP, turmoil's imitation of it, or a relay.
 
 use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
-use std::os::fd::BorrowedFd;
-use std::pin::{Pin, pin};
-use std::task::{Context, Poll};
 
-use bytes::BytesMut;
 use socket2::{Domain, SockRef, Socket, Type};
-use tokio::io::{AsyncReadExt, AsyncWrite};
 use tokio::sync::mpsc;
 
 use super::ServerOptions;
-use crate::host::{self, Host, Kind};
+use super::stream::Accepted;
+use crate::host::{self, Host, Kind, Stream};
+use crate::tls;
 
 /// Connections that the kernel holds while the acceptor is busy or at its limit.
 const BACKLOG: i32 = 4096;
-
-/// The real thing or the simulated one.
-enum Either<R, #[cfg(feature = "sim")] S> {
-    Real(R),
-    #[cfg(feature = "sim")]
-    Simulated(S),
-}
-
-macro_rules! either {
-    ($real:ty, $simulated:ident) => {
-        cfg_select! {
-            feature = "sim" => { Either<$real, turmoil::net::$simulated> }
-            _ => { Either<$real> }
-        }
-    };
-}
 
 /// Where connections come from: a port, or a [`Relay`](super::Relay).
 enum Source<R> {
@@ -45,6 +26,7 @@ enum Source<R> {
 pub struct Listener {
     socket: Source<std::net::TcpListener>,
     address: SocketAddr,
+    pub(super) tls: Option<tls::Server>,
 }
 
 impl Listener {
@@ -57,13 +39,17 @@ impl Listener {
         match &host.0 {
             Kind::Real => {
                 let socket = bind_real(interface, port)?;
-                Ok(Self { address: socket.local_addr()?, socket: Source::Real(socket) })
+                Ok(Self { address: socket.local_addr()?, socket: Source::Real(socket), tls: None })
             }
             #[cfg(feature = "sim")]
             Kind::Simulated(_) => {
                 let interface = if interface.is_empty() { "0.0.0.0" } else { interface };
                 let socket = turmoil::net::TcpListener::bind((interface, port)).await?;
-                Ok(Self { address: socket.local_addr()?, socket: Source::Simulated(socket) })
+                Ok(Self {
+                    address: socket.local_addr()?,
+                    socket: Source::Simulated(socket),
+                    tls: None,
+                })
             }
         }
     }
@@ -72,7 +58,13 @@ impl Listener {
         passed: mpsc::Receiver<(Accepted, SocketAddr)>,
         address: SocketAddr,
     ) -> Self {
-        Self { socket: Source::Relayed(passed), address }
+        Self { socket: Source::Relayed(passed), address, tls: None }
+    }
+
+    /// Has a [`Server`](super::Server) speak TLS on it. File regions are then copied, not sent.
+    #[must_use]
+    pub fn with_tls(self, tls: tls::Server) -> Self {
+        Self { tls: Some(tls), ..self }
     }
 
     /// The address that was bound, with the port that the system chose.
@@ -165,129 +157,19 @@ impl ActiveListener {
         match &mut self.0 {
             Source::Real(listener) => {
                 let (socket, address) = listener.accept().await?;
-                Ok((Accepted(Either::Real(socket.into_std()?)), address))
+                // A dual-stack listener reports IPv4 peers in IPv6's notation.
+                let address = SocketAddr::new(address.ip().to_canonical(), address.port());
+                Ok((Stream::from(host::Socket::Real(socket)).try_into()?, address))
             }
             #[cfg(feature = "sim")]
             Source::Simulated(listener) => {
                 let (socket, address) = listener.accept().await?;
-                Ok((Accepted(Either::Simulated(socket)), address))
+                Ok((Stream::from(host::Socket::Simulated(socket)).try_into()?, address))
             }
             Source::Relayed(passed) => match passed.recv().await {
                 Some(connection) => Ok(connection),
                 None => std::future::pending().await,
             },
         }
-    }
-}
-
-/// A connection on its way from the acceptor's runtime to a processor's.
-pub(super) struct Accepted(either!(std::net::TcpStream, TcpStream));
-
-impl Accepted {
-    /// Registers with the caller's runtime.
-    pub(super) fn activate(self) -> io::Result<Stream> {
-        Ok(Stream(match self.0 {
-            Either::Real(socket) => {
-                socket.set_nodelay(true)?;
-                SockRef::from(&socket).set_keepalive(true)?;
-                Either::Real(tokio::net::TcpStream::from_std(socket)?)
-            }
-            #[cfg(feature = "sim")]
-            Either::Simulated(socket) => Either::Simulated(socket),
-        }))
-    }
-}
-
-impl TryFrom<host::Stream> for Accepted {
-    type Error = io::Error;
-
-    fn try_from(stream: host::Stream) -> io::Result<Self> {
-        Ok(Self(match stream.0 {
-            host::Socket::Real(socket) => Either::Real(socket.into_std()?),
-            #[cfg(feature = "sim")]
-            host::Socket::Simulated(socket) => Either::Simulated(socket),
-        }))
-    }
-}
-
-impl From<Stream> for host::Stream {
-    fn from(stream: Stream) -> Self {
-        Self(match stream.0 {
-            Either::Real(socket) => host::Socket::Real(socket),
-            #[cfg(feature = "sim")]
-            Either::Simulated(socket) => host::Socket::Simulated(socket),
-        })
-    }
-}
-
-pub(super) struct Stream(either!(tokio::net::TcpStream, TcpStream));
-
-impl Stream {
-    /// Resolves when a read is likely to find something, so that a quiet peer needs no buffer.
-    pub(super) fn poll_readable(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        match &mut self.0 {
-            Either::Real(socket) => socket.poll_read_ready(cx),
-            #[cfg(feature = "sim")]
-            Either::Simulated(socket) => {
-                socket.poll_peek(cx, &mut tokio::io::ReadBuf::new(&mut [0])).map_ok(drop)
-            }
-        }
-    }
-
-    /// Reads into the spare capacity of `buffer`, which must have some. 0 is the end of the stream.
-    pub(super) fn poll_read(
-        &mut self,
-        cx: &mut Context<'_>,
-        buffer: &mut BytesMut,
-    ) -> Poll<io::Result<usize>> {
-        debug_assert!(buffer.capacity() > buffer.len(), "the buffer would grow uncharged");
-        match &mut self.0 {
-            Either::Real(socket) => pin!(socket.read_buf(buffer)).poll(cx),
-            #[cfg(feature = "sim")]
-            Either::Simulated(socket) => pin!(socket.read_buf(buffer)).poll(cx),
-        }
-    }
-
-    pub(super) fn poll_write(
-        &mut self,
-        cx: &mut Context<'_>,
-        bytes: &[u8],
-    ) -> Poll<io::Result<usize>> {
-        match &mut self.0 {
-            Either::Real(socket) => Pin::new(socket).poll_write(cx, bytes),
-            #[cfg(feature = "sim")]
-            Either::Simulated(socket) => Pin::new(socket).poll_write(cx, bytes),
-        }
-    }
-
-    pub(super) fn can_send_file(&self) -> bool {
-        cfg!(target_os = "linux") && matches!(self.0, Either::Real(_))
-    }
-
-    /// Sends up to `len` bytes of `file` straight from the page cache. 0 is the end of the file.
-    #[cfg_attr(not(target_os = "linux"), expect(unused_variables))]
-    pub(super) fn poll_send_file(
-        &mut self,
-        cx: &mut Context<'_>,
-        file: BorrowedFd<'_>,
-        position: u64,
-        len: usize,
-    ) -> Poll<io::Result<usize>> {
-        #[cfg(target_os = "linux")]
-        #[cfg_attr(not(feature = "sim"), expect(irrefutable_let_patterns))]
-        if let Either::Real(socket) = &self.0 {
-            let mut position = position.try_into().map_err(|_| io::ErrorKind::InvalidInput)?;
-            loop {
-                std::task::ready!(socket.poll_write_ready(cx))?;
-                let sent = socket.try_io(tokio::io::Interest::WRITABLE, || {
-                    Ok(nix::sys::sendfile::sendfile64(socket, file, Some(&mut position), len)?)
-                });
-                match sent {
-                    Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
-                    sent => return Poll::Ready(sent),
-                }
-            }
-        }
-        Poll::Ready(Err(io::ErrorKind::Unsupported.into()))
     }
 }

@@ -1,0 +1,55 @@
+//! The memory that Linux lets this process have, as in a container.
+
+use std::fs;
+use std::path::Path;
+
+/// Version 1 spells "no limit" as a number near 2^63.
+const UNLIMITED: u64 = 1 << 60;
+
+/// The lowest limit of its cgroup and of those above that. `None` if there is none to be found.
+pub(crate) fn memory_limit() -> Option<u64> {
+    limit_under(Path::new("/sys/fs/cgroup"), &fs::read_to_string("/proc/self/cgroup").ok()?)
+}
+
+fn limit_under(root: &Path, memberships: &str) -> Option<u64> {
+    let limit = |line: &str| {
+        let (controllers, group) = line.split_once(':')?.1.split_once(':')?;
+        let (mount, file) = match controllers {
+            "" => (root.to_owned(), "memory.max"),
+            _ if controllers.split(',').any(|it| it == "memory") => {
+                (root.join("memory"), "memory.limit_in_bytes")
+            }
+            _ => return None,
+        };
+        // A container may be told its group's whole path, and yet have that group mounted as the root.
+        let groups = Path::new(group.trim_start_matches('/')).ancestors();
+        let texts =
+            groups.filter_map(|group| fs::read_to_string(mount.join(group).join(file)).ok());
+        texts.filter_map(|text| text.trim().parse().ok()).min()
+    };
+    memberships.lines().filter_map(limit).min().filter(|bytes| (1..UNLIMITED).contains(bytes))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_lowest_limit_on_the_way_up_counts_in_either_version() {
+        let root = tempfile::tempdir().unwrap();
+        for (file, text) in [
+            ("a/b/memory.max", "max\n"),
+            ("a/memory.max", "700\n"),
+            ("memory/memory.limit_in_bytes", "9223372036854771712\n"),
+            ("memory/c/memory.limit_in_bytes", "500\n"),
+        ] {
+            let path = root.path().join(file);
+            fs::create_dir_all(path.parent().unwrap())
+                .and_then(|()| fs::write(path, text))
+                .unwrap();
+        }
+        let limits = ["0::/a/b", "3:cpu:/a\n4:memory:/c/d", "4:memory:/\n0::/"]
+            .map(|it| limit_under(root.path(), it));
+        assert_eq!(limits, [Some(700), Some(500), None]);
+    }
+}

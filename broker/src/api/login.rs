@@ -1,0 +1,197 @@
+//! A connection's way from a stranger to a user, and what it may send meanwhile.
+
+use std::mem;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use ottla_controller::ClusterId;
+use ottla_network::Host;
+use ottla_protocol::api_versions::ApiVersionsRequest;
+use ottla_protocol::sasl_authenticate::SaslAuthenticateRequest;
+use ottla_protocol::sasl_handshake::SaslHandshakeRequest;
+use ottla_protocol::{ApiKey, Request};
+use ottla_sasl::scram::{Challenge, Claim};
+use ottla_sasl::{Credential, Error, Hash, Mechanism, Secret, plain};
+use tokio::sync::Semaphore;
+use tokio::time::{Instant, sleep};
+
+use super::client::Client;
+use crate::config::Sasl;
+use crate::partitions::Partitions;
+
+/// Checks passwords for all connections.
+pub(crate) struct Logins {
+    host: Host,
+    partitions: Arc<Partitions>,
+    failure_delay: Duration,
+    /// Strangers get one thread of the pool between them.
+    hashing: Semaphore,
+}
+
+/// The state of one connection to a listener with SASL.
+pub(super) struct Login {
+    pub(super) sasl: Arc<Sasl>,
+    stage: Mutex<Stage>,
+}
+
+enum Stage {
+    Stranger,
+    /// `is_bare`: the messages come as frames of their own, as before Kafka 1.0.
+    UnderWay {
+        step: Step,
+        is_bare: bool,
+    },
+    LoggedIn {
+        until: Option<Instant>,
+    },
+    Refused,
+}
+
+enum Step {
+    First(Mechanism),
+    Proof(Box<Challenge>),
+}
+
+/// What a login says of a frame.
+pub(super) enum Screening {
+    Pass,
+    /// It is a message of the mechanism.
+    Bare,
+    Refuse(&'static str),
+}
+
+/// The server's next message.
+pub(super) struct Progress {
+    pub(super) message: Vec<u8>,
+    /// Set once the client is in, if it must log in again.
+    pub(super) lifetime: Option<Duration>,
+}
+
+/// Why a login failed, and as whom, if it got so far.
+pub(super) struct Failure(pub(super) Error, Option<String>);
+
+impl Login {
+    pub(super) fn new(sasl: Arc<Sasl>) -> Self {
+        Self { sasl, stage: Mutex::new(Stage::Stranger) }
+    }
+
+    /// `key` is that of the request, if the frame could be one.
+    pub(super) fn screen(&self, key: Option<ApiKey>) -> Screening {
+        let is = |wanted| key == Some(wanted);
+        match *self.stage() {
+            Stage::UnderWay { is_bare: true, .. } => Screening::Bare,
+            Stage::UnderWay { .. } if is(SaslAuthenticateRequest::KEY) => Screening::Pass,
+            Stage::Stranger if is(ApiVersionsRequest::KEY) => Screening::Pass,
+            Stage::Stranger | Stage::LoggedIn { .. } if is(SaslHandshakeRequest::KEY) => {
+                Screening::Pass
+            }
+            Stage::LoggedIn { until: Some(until) } if until <= Instant::now() => {
+                Screening::Refuse("its login has run out, and it has not logged in again")
+            }
+            Stage::LoggedIn { .. } => Screening::Pass,
+            _ => Screening::Refuse("it sent a request without logging in; is it set up for SASL?"),
+        }
+    }
+
+    pub(super) fn begin(&self, mechanism: Mechanism, is_bare: bool) {
+        *self.stage() = Stage::UnderWay { step: Step::First(mechanism), is_bare };
+    }
+
+    pub(super) fn is_under_way(&self) -> bool {
+        matches!(*self.stage(), Stage::UnderWay { .. })
+    }
+
+    fn stage(&self) -> MutexGuard<'_, Stage> {
+        self.stage.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Logins {
+    pub(crate) fn new(host: Host, partitions: Arc<Partitions>, failure_delay: Duration) -> Self {
+        Self { host, partitions, failure_delay, hashing: Semaphore::new(1) }
+    }
+
+    /// Takes the client's next message. After a failure the connection must be closed.
+    pub(super) async fn step(
+        &self,
+        client: &Client,
+        login: &Login,
+        message: &[u8],
+    ) -> Result<Progress, Failure> {
+        let outcome = self.try_step(client, login, message).await;
+        if outcome.is_err() {
+            sleep(self.failure_delay).await;
+        }
+        outcome
+    }
+
+    async fn try_step(
+        &self,
+        client: &Client,
+        login: &Login,
+        message: &[u8],
+    ) -> Result<Progress, Failure> {
+        let nameless = |error| Failure(error, None);
+        let Stage::UnderWay { step, is_bare } = mem::replace(&mut *login.stage(), Stage::Refused)
+        else {
+            return Err(nameless(Error::Malformed("no mechanism has been chosen")));
+        };
+        let (user, verdict) = match step {
+            Step::First(Mechanism::Plain) => {
+                let (user, password) = plain::read(message).map_err(nameless)?;
+                let is_right = self.is_password_of(&user, password, &login.sasl).await;
+                (user, if is_right { Ok(Vec::new()) } else { Err(Error::Credentials) })
+            }
+            Step::First(Mechanism::Scram(hash)) => {
+                let claim = Claim::read(message).map_err(nameless)?;
+                let credential = self.credential(claim.user(), Some(hash));
+                let (challenge, message) = claim.challenge(credential, self.host.random_bytes());
+                *login.stage() =
+                    Stage::UnderWay { step: Step::Proof(Box::new(challenge)), is_bare };
+                return Ok(Progress { message, lifetime: None });
+            }
+            Step::Proof(challenge) => (challenge.user().to_owned(), challenge.verify(message)),
+        };
+        let verdict = verdict.and_then(|message| match client.identify(&user) {
+            true => Ok(message),
+            false => Err(Error::Malformed("a connection cannot change its user")),
+        });
+        let message = verdict.map_err(|error| Failure(error, Some(user)))?;
+        let lifetime = login.sasl.session_lifetime;
+        *login.stage() = Stage::LoggedIn { until: lifetime.map(|it| Instant::now() + it) };
+        Ok(Progress { message, lifetime })
+    }
+
+    async fn is_password_of(&self, user: &str, password: Secret, sasl: &Sasl) -> bool {
+        if !sasl.accounts.is_empty() {
+            // A stranger's is compared too, and with what no password is.
+            return *sasl.accounts.get(user).unwrap_or(&Secret::default()) == password;
+        }
+        let credential = self.credential(user, None);
+        let _turn = self.hashing.acquire().await;
+        self.partitions.pool().run(move || credential.fits(&password)).await
+    }
+
+    /// The user's for `hash`, or for any, or else a decoy that looks the same on every node.
+    fn credential(&self, user: &str, hash: Option<Hash>) -> Credential {
+        self.partitions.with_image(|image| {
+            let mut own = image.users().credentials(user);
+            own.find(|it| hash.is_none_or(|hash| hash == it.hash)).cloned().unwrap_or_else(|| {
+                let secret = image.cluster_id().map(ClusterId::to_bytes).unwrap_or_default();
+                Credential::decoy(hash.unwrap_or(Hash::Sha256), user, &secret)
+            })
+        })
+    }
+}
+
+/// For the log.
+impl std::fmt::Display for Failure {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self(why, Some(user)) => {
+                write!(f, "a login as {:?} failed: {why}", &user[..user.floor_char_boundary(255)])
+            }
+            Self(why, None) => write!(f, "a login failed: {why}"),
+        }
+    }
+}

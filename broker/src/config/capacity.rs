@@ -1,0 +1,85 @@
+//! How much a node takes on: what its memory allows, and how many connections from where.
+
+use std::net::{IpAddr, ToSocketAddrs};
+
+use super::error::{Given, Shown};
+use super::key::{Key, trim};
+use super::layer::Layer;
+use super::{ConfigError, table};
+
+const DEFAULT_BUDGET_BYTES: u64 = 128 << 20;
+/// Smaller shares than this limit gives would refuse ordinary work.
+const MIN_MEMORY_LIMIT: u64 = 128 << 20;
+const MEMORY_PER_CONNECTION: u64 = 64 << 10;
+
+/// Each key's default is at most the memory limit over this. With every one of them used up, a node
+/// holds about three quarters of the limit.
+const SHARES: [(&Key, u64); 7] = [
+    (table::MEMORY_BUDGET, 8),
+    (table::MAX_REQUEST, 16),
+    (table::MAX_GROUP_BYTES, 16),
+    (table::CLEANER_BUFFER, 32),
+    (table::MAX_PRODUCERS, 4 << 10),
+    (table::MAX_TRANSACTIONAL_IDS, 16 << 10),
+    (table::MAX_PARTITIONS, 32 << 10),
+];
+
+#[derive(Clone, Debug)]
+pub(crate) struct Connections {
+    /// `None` leaves the number to the node, which derives it from the descriptor limit.
+    pub(crate) max: Option<usize>,
+    /// The most that it may derive.
+    pub(crate) affordable: usize,
+    pub(crate) max_per_address: usize,
+    pub(crate) address_overrides: Vec<(IpAddr, usize)>,
+    pub(crate) max_per_second: Option<u32>,
+}
+
+/// Lowers the limits that were left at their defaults, so that together they fit the memory.
+pub(super) fn fit_memory(settings: &mut Layer) -> Result<(), ConfigError> {
+    let Some(limit) = memory_limit(settings) else { return Ok(()) };
+    for (key, divisor) in SHARES {
+        let usual = settings.optional_int(key).unwrap_or(DEFAULT_BUDGET_BYTES);
+        if settings.get(key).is_none() && limit / divisor < usual {
+            settings.set(key, Given::direct(key.name, (limit / divisor).to_string()))?;
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn memory_budget_bytes(settings: &Layer) -> usize {
+    settings.optional_int(table::MEMORY_BUDGET).unwrap_or(DEFAULT_BUDGET_BYTES as usize)
+}
+
+fn memory_limit(settings: &Layer) -> Option<u64> {
+    settings.optional_int(table::MEMORY_LIMIT).map(|limit: u64| limit.max(MIN_MEMORY_LIMIT))
+}
+
+impl Connections {
+    /// Resolves the names among the overrides.
+    pub(super) fn read(settings: &Layer) -> Result<Self, ConfigError> {
+        let mut address_overrides = Vec::new();
+        for item in settings.list(table::ADDRESS_OVERRIDES) {
+            let refuse = |advice| {
+                settings
+                    .refuse(table::ADDRESS_OVERRIDES, format_args!("{}: {advice}", Shown(&item)))
+            };
+            let parsed = item
+                .rsplit_once(':')
+                .and_then(|(host, count)| Some((host, trim(count).parse().ok()?)));
+            let (host, count) = parsed.ok_or_else(|| refuse("write it as HOST:COUNT"))?;
+            let found = (trim(host).trim_matches(['[', ']']), 0).to_socket_addrs();
+            let found = found.map_err(|_| refuse("the name does not resolve"))?;
+            address_overrides.extend(found.map(|address| (address.ip(), count)));
+        }
+        let affordable = memory_limit(settings).map(|limit| limit / MEMORY_PER_CONNECTION);
+        let rate = settings.int::<i32>(table::CONNECTION_RATE);
+        Ok(Self {
+            max: settings.optional_int(table::MAX_CONNECTIONS),
+            affordable: affordable.and_then(|most| most.try_into().ok()).unwrap_or(usize::MAX),
+            max_per_address: settings.int(table::MAX_PER_ADDRESS),
+            address_overrides,
+            max_per_second: (rate < i32::MAX).then_some(rate.unsigned_abs()),
+        })
+    }
+}

@@ -1,0 +1,242 @@
+//! How each listener is protected, and who may do what.
+
+mod names;
+mod peers;
+mod tls;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ottla_sasl::{Jaas, Mechanism, Secret, read_password};
+use serde::{Deserialize, Serialize};
+
+pub(crate) use self::names::NameRules;
+pub(crate) use self::peers::PeerProtection;
+pub(crate) use self::tls::Tls;
+use super::error::{Given, Shown};
+use super::key::trim;
+use super::layer::Layer;
+use super::{ConfigError, Listener, Peering, listeners, table};
+
+/// The user of a connection that has not said who it is.
+pub(crate) const ANONYMOUS: &str = "ANONYMOUS";
+
+/// The settings that are not in the table, by name. Those that a listener takes are removed.
+type Rest = BTreeMap<String, Given>;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Security {
+    /// In the order of the listeners for clients.
+    pub(crate) listeners: Vec<Protection>,
+    pub(crate) peers: PeerProtection,
+    /// `None` lets everyone do everything.
+    pub(crate) authorizer: Option<AuthorizerRules>,
+    pub(crate) first_user: Option<(String, Secret)>,
+    pub(crate) login_timeout: Duration,
+    pub(crate) max_login_request_bytes: usize,
+    pub(crate) failure_delay: Duration,
+    /// For how long a quota may be used ahead.
+    pub(crate) quota_burst: Duration,
+}
+
+/// What Kafka calls a security protocol.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Protocol {
+    pub(crate) has_tls: bool,
+    pub(crate) has_sasl: bool,
+}
+
+/// What stands between a listener and its clients.
+#[derive(Clone, Debug)]
+pub(crate) struct Protection {
+    pub(crate) tls: Option<Arc<Tls>>,
+    pub(crate) sasl: Option<Arc<Sasl>>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Sasl {
+    /// At least one.
+    pub(crate) mechanisms: Vec<Mechanism>,
+    /// For PLAIN. With none, it goes by the cluster's users.
+    pub(crate) accounts: BTreeMap<String, Secret>,
+    pub(crate) session_lifetime: Option<Duration>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct AuthorizerRules {
+    /// Each with its `User:`.
+    pub(crate) super_users: BTreeSet<String>,
+    pub(crate) allows_by_default: bool,
+}
+
+impl Security {
+    /// Reads the files that the settings name.
+    pub(super) fn read(
+        settings: &Layer,
+        rest: &mut Rest,
+        listeners: &[Listener],
+        peering: Option<&Peering>,
+        warnings: &mut Vec<String>,
+    ) -> Result<Self, ConfigError> {
+        let mut protections = Vec::new();
+        for Listener { name, bind, .. } in listeners {
+            let protection = Protection::read(settings, rest, name)?;
+            if !protection.knows_everyone() && !bind.is_loopback() {
+                warnings.push(format!(
+                    "{name} listens on {bind} with no authentication, so whoever can reach it gets in"
+                ));
+            }
+            protections.push(protection);
+        }
+        let authorizer = match settings.text(table::AUTHORIZER).is_empty() {
+            true => None,
+            false => Some(AuthorizerRules {
+                super_users: super_users(settings)?,
+                allows_by_default: settings.bool(table::ALLOW_BY_DEFAULT),
+            }),
+        };
+        let peers = match peering {
+            Some(peering) => peers::read(settings, rest, peering, authorizer.as_ref(), warnings)?,
+            None => PeerProtection::default(),
+        };
+        let windows_ahead = settings.int::<u32>(table::QUOTA_WINDOWS) - 1;
+        Ok(Self {
+            listeners: protections,
+            peers,
+            authorizer,
+            first_user: first_user(settings)?,
+            login_timeout: settings.millis(table::LOGIN_TIMEOUT),
+            max_login_request_bytes: settings.int(table::LOGIN_FRAME),
+            failure_delay: settings.millis(table::FAILURE_DELAY),
+            quota_burst: Duration::from_secs(settings.int(table::QUOTA_WINDOW)) * windows_ahead,
+        })
+    }
+
+    /// Of all listeners, the one for peers too.
+    pub(crate) fn all_tls(&self) -> Vec<Arc<Tls>> {
+        let of_clients = self.listeners.iter().map(|protection| &protection.tls);
+        of_clients.chain([&self.peers.tls]).flatten().cloned().collect()
+    }
+}
+
+impl Protocol {
+    pub(super) fn named(name: &str) -> Option<Self> {
+        let all =
+            [false, true].map(|has_tls| [false, true].map(|has_sasl| Self { has_tls, has_sasl }));
+        all.into_iter().flatten().find(|protocol| protocol.to_string() == name)
+    }
+}
+
+impl fmt::Display for Protocol {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if self.has_sasl { "SASL_" } else { "" })?;
+        f.write_str(if self.has_tls { "SSL" } else { "PLAINTEXT" })
+    }
+}
+
+impl Protection {
+    fn read(node: &Layer, rest: &mut Rest, name: &str) -> Result<Self, ConfigError> {
+        let protocol = listeners::protocol(node, name)?;
+        let settings = of_listener(node, rest, name, protocol)?;
+        let tls = protocol.has_tls.then(|| Tls::for_clients(name, settings.clone())).transpose()?;
+        let sasl = protocol.has_sasl.then(|| Sasl::read(&settings, rest, name)).transpose()?;
+        Ok(Self { tls: tls.map(Arc::new), sasl: sasl.map(Arc::new) })
+    }
+
+    fn knows_everyone(&self) -> bool {
+        self.sasl.is_some() || self.tls.as_ref().is_some_and(|tls| tls.requires_certificate())
+    }
+}
+
+impl Sasl {
+    fn read(settings: &Layer, rest: &mut Rest, listener: &str) -> Result<Self, ConfigError> {
+        let (mechanisms, mut accounts) = (mechanisms(settings)?, BTreeMap::new());
+        for &mechanism in &mechanisms {
+            let jaas = jaas(settings, rest, listener, mechanism)?;
+            accounts.extend(jaas.accounts.into_iter().filter(|_| mechanism == Mechanism::Plain));
+        }
+        let session_lifetime =
+            Some(settings.millis(table::SESSION_LIFETIME)).filter(|it| !it.is_zero());
+        Ok(Self { mechanisms, accounts, session_lifetime })
+    }
+}
+
+/// The node's settings, under those that begin with `listener.name.NAME.`.
+fn of_listener(
+    node: &Layer,
+    rest: &mut Rest,
+    name: &str,
+    protocol: Protocol,
+) -> Result<Layer, ConfigError> {
+    let mut settings = node.clone();
+    if protocol.has_sasl {
+        settings.set(table::CLIENT_AUTH, Given::direct(table::CLIENT_AUTH.name, "none"))?;
+    }
+    if protocol != Protocol::default() {
+        overlay(&mut settings, rest, name)?;
+    }
+    Ok(settings)
+}
+
+fn overlay(settings: &mut Layer, rest: &mut Rest, scope: &str) -> Result<(), ConfigError> {
+    for key in table::LISTENER {
+        let name = format!("listener.name.{}.{}", scope.to_ascii_lowercase(), key.name);
+        rest.remove(&name).map_or(Ok(()), |given| settings.set(key, given))?;
+    }
+    Ok(())
+}
+
+fn mechanisms(settings: &Layer) -> Result<Vec<Mechanism>, ConfigError> {
+    let names = settings.list(table::MECHANISMS);
+    let known: Option<Vec<_>> =
+        names.iter().map(|it| Mechanism::named(&it.to_ascii_uppercase())).collect();
+    let advice = "use one or more of PLAIN, SCRAM-SHA-256 and SCRAM-SHA-512; Ottla has no others";
+    known.filter(|all| !all.is_empty()).ok_or_else(|| settings.refuse(table::MECHANISMS, advice))
+}
+
+/// Also refuses what else is set for this mechanism and cannot be honoured.
+fn jaas(
+    settings: &Layer,
+    rest: &mut Rest,
+    listener: &str,
+    mechanism: Mechanism,
+) -> Result<Jaas, ConfigError> {
+    let scope = format!("listener.name.{listener}.{}.", mechanism.name()).to_ascii_lowercase();
+    let mut settings = settings.clone();
+    for key in [table::JAAS, table::PASSWORD_CHECK, table::SESSION_LIFETIME] {
+        let Some(given) = rest.remove(&format!("{scope}{}", key.name)) else { continue };
+        if key.name == table::SESSION_LIFETIME.name {
+            return Err(given.refuse("set it for the whole listener, not for one mechanism"));
+        }
+        settings.set(key, given)?;
+    }
+    let parsed = settings.secret(table::JAAS).map(|line| Jaas::parse(line.expose())).transpose();
+    Ok(parsed.map_err(|advice| settings.refuse(table::JAAS, advice))?.unwrap_or_default())
+}
+
+fn super_users(settings: &Layer) -> Result<BTreeSet<String>, ConfigError> {
+    let text = settings.text(table::SUPER_USERS);
+    let check = |user: &str| match user.contains(':') {
+        true => Ok(user.to_owned()),
+        false => {
+            Err(settings.refuse(table::SUPER_USERS, format_args!("write User:{}", Shown(user))))
+        }
+    };
+    text.split(';').map(trim).filter(|user| !user.is_empty()).map(check).collect()
+}
+
+fn first_user(settings: &Layer) -> Result<Option<(String, Secret)>, ConfigError> {
+    let [name, path] = [table::FIRST_USER, table::FIRST_PASSWORD].map(|key| settings.text(key));
+    match (name.len(), path.is_empty()) {
+        (0, true) => return Ok(None),
+        (1..=1024, false) => {}
+        (_, true) => {
+            return Err(settings.refuse(table::FIRST_USER, "set first.user.password.file too"));
+        }
+        _ => return Err(settings.refuse(table::FIRST_USER, "give a name of 1 to 1,024 bytes")),
+    }
+    let password = read_password(path.as_ref());
+    Ok(Some((name, password.map_err(|why| settings.refuse(table::FIRST_PASSWORD, why))?)))
+}

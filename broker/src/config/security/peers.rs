@@ -1,0 +1,119 @@
+//! How nodes prove to each other that they are nodes.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use ottla_sasl::{Mechanism, Secret};
+
+use super::tls::Role;
+use super::{
+    ANONYMOUS, AuthorizerRules, Protocol, Rest, Tls, jaas, mechanisms, of_listener, super_users,
+};
+use crate::config::layer::Layer;
+use crate::config::{ConfigError, Peering, listeners, table};
+
+/// The default is no protection.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct PeerProtection {
+    pub(crate) tls: Option<Arc<Tls>>,
+    /// Whom this node logs in as.
+    pub(crate) login: Option<(String, Secret)>,
+    /// Those who may log in as nodes.
+    pub(crate) accounts: BTreeMap<String, Secret>,
+    super_users: BTreeSet<String>,
+}
+
+impl PeerProtection {
+    pub(crate) fn protocol(&self) -> Protocol {
+        Protocol { has_tls: self.tls.is_some(), has_sasl: self.login.is_some() }
+    }
+
+    /// Whether the holder of a trusted certificate is a node, and not merely a client.
+    pub(crate) fn is_node(&self, subject: &str) -> bool {
+        self.tls.as_ref().is_some_and(|tls| {
+            let is_super = |user| self.super_users.contains(&format!("User:{user}"));
+            subject == tls.subject() || tls.names.user(subject).is_some_and(is_super)
+        })
+    }
+}
+
+pub(super) fn read(
+    node: &Layer,
+    rest: &mut Rest,
+    peering: &Peering,
+    authorizer: Option<&AuthorizerRules>,
+    warnings: &mut Vec<String>,
+) -> Result<PeerProtection, ConfigError> {
+    let name = listeners::peer_listener(node);
+    let protocol = listeners::declared_protocol(node, &name)?.unwrap_or_default();
+    check_replication(node, &name, protocol)?;
+    if protocol == Protocol::default() {
+        let trusts_strangers = |rules: &AuthorizerRules| {
+            rules.allows_by_default || rules.super_users.contains(&format!("User:{ANONYMOUS}"))
+        };
+        if !authorizer.is_none_or(trusts_strangers) {
+            return Err(node.refuse(
+                table::AUTHORIZER,
+                format_args!(
+                    "anyone could pose as a node on {name}; give it SSL or SASL in {}, or add \
+                 User:{ANONYMOUS} to {}",
+                    table::PROTOCOL_MAP.name,
+                    table::SUPER_USERS.name
+                ),
+            ));
+        }
+        if !peering.bind.is_loopback() {
+            warnings.push(format!(
+                "{name} listens on {} with no authentication, so whoever can reach it can pose as a node",
+                peering.bind
+            ));
+        }
+    }
+
+    let settings = of_listener(node, rest, &name, protocol)?;
+    let mut protection = PeerProtection { super_users: super_users(node)?, ..Default::default() };
+    if protocol.has_tls {
+        let role = if protocol.has_sasl { Role::UnderPeersLogin } else { Role::ForPeers };
+        protection.tls = Some(Arc::new(Tls::new(&name, settings.clone(), role)?));
+    }
+    if protocol.has_sasl {
+        let mechanism = match node.text(table::PEER_MECHANISM).to_ascii_uppercase().as_str() {
+            "" => mechanisms(&settings)?[0],
+            name => Mechanism::named(name).ok_or_else(|| {
+                node.refuse(table::PEER_MECHANISM, "use PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512")
+            })?,
+        };
+        let jaas = jaas(&settings, rest, &name, mechanism)?;
+        let own = jaas.own.filter(|(_, password)| !password.expose().is_empty()).ok_or_else(|| {
+            let scope = format!("{name}.{}", mechanism.name()).to_ascii_lowercase();
+            node.refuse(table::PROTOCOL_MAP, format_args!(
+                "nodes log in on {name}; give a username and a password in listener.name.{scope}.{}",
+                table::JAAS.name
+            ))
+        })?;
+        let is_super = |user: &str| protection.super_users.contains(&format!("User:{user}"));
+        let others = jaas.accounts.into_iter().filter(|(user, _)| is_super(user));
+        protection.accounts = others.chain([own.clone()]).collect();
+        protection.login = Some(own);
+    }
+    Ok(protection)
+}
+
+/// Kafka's replicas use another listener than its controllers. What was meant to protect their
+/// records must not be lost because here they use the same.
+fn check_replication(node: &Layer, name: &str, ours: Protocol) -> Result<(), ConfigError> {
+    let (key, wanted) = match node.text(table::REPLICA_LISTENER).to_ascii_uppercase().as_str() {
+        "" => (table::REPLICA_PROTOCOL, Protocol::named(&node.text(table::REPLICA_PROTOCOL))),
+        listener => (table::REPLICA_LISTENER, listeners::declared_protocol(node, listener)?),
+    };
+    let wanted = wanted.unwrap_or_default();
+    // Under TLS, nodes always know each other.
+    if !ours.has_tls && (wanted.has_tls || (wanted.has_sasl && !ours.has_sasl)) {
+        let advice = format!(
+            "replicas use {name}, which is only {ours}; add {name}:{wanted} to {}",
+            table::PROTOCOL_MAP.name
+        );
+        return Err(node.refuse(key, advice));
+    }
+    Ok(())
+}

@@ -1,0 +1,178 @@
+//! A listener's certificates, which can be read again while it serves.
+
+use std::path::Path;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use ottla_network::tls::{self, ClientAuth, Identity, Pem, Policy, Roots};
+
+use super::NameRules;
+use crate::config::key::Key;
+use crate::config::layer::Layer;
+use crate::config::{ConfigError, table};
+
+#[derive(Debug)]
+pub(crate) struct Tls {
+    pub(crate) listener: String,
+    pub(crate) names: NameRules,
+    /// Always shows the certificate of `current`.
+    pub(crate) server: tls::Server,
+    settings: Layer,
+    role: Role,
+    current: Mutex<Loaded>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Role {
+    ForClients,
+    /// Nodes know each other by their certificates.
+    ForPeers,
+    /// They log in.
+    UnderPeersLogin,
+}
+
+#[derive(Debug)]
+struct Loaded {
+    stores: Stores,
+    server: tls::Server,
+    /// For the other nodes' listeners.
+    client: Option<tls::Client>,
+    subject: String,
+}
+
+#[derive(Debug, PartialEq)]
+struct Stores {
+    key: Pem,
+    chain: Pem,
+    trusted: Option<Pem>,
+}
+
+impl Tls {
+    pub(super) fn for_clients(listener: &str, settings: Layer) -> Result<Self, ConfigError> {
+        Self::new(listener, settings, Role::ForClients)
+    }
+
+    pub(super) fn new(listener: &str, settings: Layer, role: Role) -> Result<Self, ConfigError> {
+        let names = NameRules::parse(&settings.text(table::NAME_RULES));
+        let names = names.map_err(|advice| settings.refuse(table::NAME_RULES, advice))?;
+        let loaded = Stores::read(listener, &settings, role)?.load(&settings, role)?;
+        let (listener, server) = (listener.to_owned(), loaded.server.clone());
+        Ok(Self { listener, names, server, settings, role, current: Mutex::new(loaded) })
+    }
+
+    /// Takes up what the files hold now, and says whether that is new. After an error the listener
+    /// goes on as before. Blocks.
+    pub(crate) fn reload(&self) -> Result<bool, ConfigError> {
+        let stores = Stores::read(&self.listener, &self.settings, self.role)?;
+        if stores == self.current().stores {
+            return Ok(false);
+        }
+        let loaded = stores.load(&self.settings, self.role)?;
+        self.server.replace(&loaded.server);
+        *self.current() = loaded;
+        Ok(true)
+    }
+
+    /// `None` on a listener for clients.
+    pub(crate) fn client(&self) -> Option<tls::Client> {
+        self.current().client.clone()
+    }
+
+    /// Of this node's own certificate.
+    pub(crate) fn subject(&self) -> String {
+        self.current().subject.clone()
+    }
+
+    pub(super) fn requires_certificate(&self) -> bool {
+        self.settings.text(table::CLIENT_AUTH) == "required"
+    }
+
+    fn current(&self) -> MutexGuard<'_, Loaded> {
+        self.current.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Stores {
+    fn read(listener: &str, settings: &Layer, role: Role) -> Result<Self, ConfigError> {
+        let lacks = |key: &Key, what| {
+            settings.refuse(
+                key,
+                format_args!("listener {listener} uses TLS; name a PEM file with {what}"),
+            )
+        };
+        let (key, chain) =
+            match (pem(settings, table::KEY, table::KEYSTORE)?, inline(settings, table::CHAIN)?) {
+                (Some(key), chain) => (key.clone(), chain.unwrap_or(key)),
+                (None, _) => return Err(lacks(table::KEYSTORE, "its key and its certificate")),
+            };
+        let mut trusted = None;
+        if role != Role::ForClients || settings.text(table::CLIENT_AUTH) != "none" {
+            // Java would fall back on the public authorities, which vouch for anyone.
+            let found = pem(settings, table::TRUSTED, table::TRUSTSTORE)?;
+            trusted =
+                Some(found.ok_or_else(|| lacks(table::TRUSTSTORE, "the authorities to believe"))?);
+        }
+        Ok(Self { key, chain, trusted })
+    }
+
+    fn load(self, settings: &Layer, role: Role) -> Result<Loaded, ConfigError> {
+        let blame = |text: &'static Key, file: &'static Key| {
+            move |error| {
+                settings.refuse(if settings.secret(text).is_some() { text } else { file }, error)
+            }
+        };
+        let password = settings.secret(table::KEY_PASSWORD).map(|password| password.expose());
+        let identity = Identity::new(&self.chain, &self.key, password);
+        let identity = identity.map_err(blame(table::KEY, table::KEYSTORE))?;
+        let roots = self.trusted.as_ref().map(Roots::new).transpose();
+        let roots = roots.map_err(blame(table::TRUSTED, table::TRUSTSTORE))?;
+
+        let clients = match (roots.clone(), role, settings.text(table::CLIENT_AUTH).as_str()) {
+            (Some(roots), Role::ForPeers, _) | (Some(roots), _, "required") => {
+                ClientAuth::Required(roots)
+            }
+            (Some(roots), _, "requested") => ClientAuth::Requested(roots),
+            _ => ClientAuth::None,
+        };
+        let (policy, narrowest) = policy(settings);
+        let refuse = |error| settings.refuse(narrowest, error);
+        let client = roots
+            .filter(|_| role != Role::ForClients)
+            .map(|it| policy.client(&it, Some(&identity)));
+        Ok(Loaded {
+            server: policy.server(&identity, clients).map_err(refuse)?,
+            client: client.transpose().map_err(refuse)?,
+            subject: identity.subject().to_owned(),
+            stores: self,
+        })
+    }
+}
+
+/// Also gives the key to blame if it allows nothing.
+fn policy(settings: &Layer) -> (Policy, &'static Key) {
+    let allows = |version| settings.list(table::TLS_VERSIONS).iter().any(|it| it == version);
+    let policy = Policy::default()
+        .versions(allows("TLSv1.2"), allows("TLSv1.3"))
+        .checks_name(!settings.text(table::NAME_CHECK).is_empty());
+    match &settings.list(table::CIPHERS)[..] {
+        [] => (policy, table::TLS_VERSIONS),
+        names => (policy.cipher_suites(names), table::CIPHERS),
+    }
+}
+
+/// What `text` holds, or else the file that `file` names.
+fn pem(settings: &Layer, text: &Key, file: &Key) -> Result<Option<Pem>, ConfigError> {
+    match (inline(settings, text)?, settings.text(file).as_str()) {
+        (found, "") => Ok(found),
+        (None, path) => {
+            Pem::read(Path::new(path)).map(Some).map_err(|why| settings.refuse(file, why))
+        }
+        (Some(_), _) => {
+            Err(settings.refuse(file, format_args!("{} is set too; remove one", text.name)))
+        }
+    }
+}
+
+fn inline(settings: &Layer, key: &Key) -> Result<Option<Pem>, ConfigError> {
+    let parsed = settings.secret(key).map(|text| Pem::parse(text.expose().as_bytes()));
+    parsed.transpose().map_err(|why| settings.refuse(key, why))
+}

@@ -1,0 +1,144 @@
+//! How many bytes a second users and clients may write and read.
+
+use ottla_protocol::Str;
+use ottla_protocol::alter_client_quotas::{AlterClientQuotasRequest, Change, EntityPart, Entry};
+use ottla_protocol::describe_client_quotas::{self as described, DescribeClientQuotasRequest};
+
+use super::Admin;
+use super::route::verdict;
+use crate::{Error, Result};
+
+const USER: &str = "user";
+const CLIENT_ID: &str = "client-id";
+
+/// Whom a quota is for. The default is nobody: name a user, a client id or both.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[must_use]
+pub struct Party {
+    user: Option<Option<String>>,
+    client_id: Option<Option<String>>,
+}
+
+/// What a quota limits, on each broker.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Rate {
+    /// `producer_byte_rate`.
+    Produce,
+    /// `consumer_byte_rate`.
+    Consume,
+}
+
+/// One quota of one party.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Quota {
+    party: Party,
+    rate: Rate,
+    bytes_per_second: u64,
+}
+
+impl Admin {
+    /// The byte rates of users and client ids. Kafka's other quotas are left out.
+    ///
+    /// Cancelling it changes nothing.
+    pub async fn list_quotas(&self) -> Result<Vec<Quota>> {
+        let attempt = || async {
+            let (reply, from) =
+                self.try_at_controller(&DescribeClientQuotasRequest::default()).await?;
+            verdict(reply.error_code, reply.error_message.as_deref(), &from).map(|()| reply.entries)
+        };
+        let entries = self.read("list quotas".to_owned(), attempt).await?;
+        let mut quotas = Vec::from_iter(entries.iter().flatten().flat_map(Quota::read));
+        quotas.sort();
+        Ok(quotas)
+    }
+
+    /// Sets some rates of `party`, in bytes a second, all or none. `None` removes one.
+    ///
+    /// If cancelled, they may have been set.
+    pub async fn set_quotas(&self, party: &Party, rates: &[(Rate, Option<u64>)]) -> Result<()> {
+        let parts = [(USER, &party.user), (CLIENT_ID, &party.client_id)].into_iter();
+        let entity = parts.filter_map(|(kind, name)| {
+            Some(EntityPart {
+                entity_type: kind.into(),
+                entity_name: name.as_ref()?.as_deref().map(Str::copy_of),
+            })
+        });
+        let change = |&(rate, bytes): &(Rate, Option<u64>)| Change {
+            key: rate.key().into(),
+            value: bytes.unwrap_or(0) as f64,
+            remove: bytes.is_none(),
+        };
+        let entries =
+            vec![Entry { entity: entity.collect(), ops: rates.iter().map(change).collect() }];
+        let request = AlterClientQuotasRequest { entries, validate_only: false };
+        let attempt = || async {
+            let (reply, from) = self.try_at_controller(&request).await?;
+            let result = reply.entries.first().ok_or_else(|| Error::left_out(&from))?;
+            verdict(result.error_code, result.error_message.as_deref(), &from)
+        };
+        self.retry("set quotas").run(attempt).await
+    }
+}
+
+impl Party {
+    /// This user, or with `None` each user who has no quota of their own.
+    pub fn of_user(self, name: Option<&str>) -> Self {
+        Self { user: Some(name.map(str::to_owned)), ..self }
+    }
+
+    /// This client id, or with `None` each one that has no quota of its own.
+    pub fn of_client_id(self, id: Option<&str>) -> Self {
+        Self { client_id: Some(id.map(str::to_owned)), ..self }
+    }
+
+    /// What was given to [`Self::of_user`], if anything.
+    pub fn user(&self) -> Option<Option<&str>> {
+        self.user.as_ref().map(Option::as_deref)
+    }
+
+    /// What was given to [`Self::of_client_id`], if anything.
+    pub fn client_id(&self) -> Option<Option<&str>> {
+        self.client_id.as_ref().map(Option::as_deref)
+    }
+}
+
+impl Rate {
+    /// Kafka's name for it.
+    pub fn key(self) -> &'static str {
+        match self {
+            Self::Produce => "producer_byte_rate",
+            Self::Consume => "consumer_byte_rate",
+        }
+    }
+}
+
+impl Quota {
+    /// Whom it is for.
+    pub fn party(&self) -> &Party {
+        &self.party
+    }
+
+    /// What it limits.
+    pub fn rate(&self) -> Rate {
+        self.rate
+    }
+
+    /// To how much.
+    pub fn bytes_per_second(&self) -> u64 {
+        self.bytes_per_second
+    }
+
+    fn read(entry: &described::Entry) -> impl Iterator<Item = Self> {
+        let name = |kind| {
+            let part = entry.entity.iter().find(|part| part.entity_type == kind)?;
+            Some(part.entity_name.as_deref().map(str::to_owned))
+        };
+        let party = Party { user: name(USER), client_id: name(CLIENT_ID) };
+        entry.values.iter().filter_map(move |it| {
+            let rate =
+                [Rate::Produce, Rate::Consume].into_iter().find(|rate| it.key == rate.key())?;
+            Some(Self { party: party.clone(), rate, bytes_per_second: it.value as u64 })
+        })
+    }
+}

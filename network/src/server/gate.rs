@@ -1,0 +1,107 @@
+//! How many connections get in: in all, from one address, and in a second.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::Instant;
+
+use super::ServerOptions;
+use crate::lock::Lock;
+
+/// This much of the allowance of new connections may be used at once.
+const BURST: Duration = Duration::from_secs(1);
+
+type Census = Arc<Lock<BTreeMap<IpAddr, usize>>>;
+
+pub(super) struct Gate {
+    places: Arc<Semaphore>,
+    open: Census,
+    /// Up to when the allowance of new connections has been spent.
+    spent_until: Lock<Option<Instant>>,
+}
+
+/// One connection's place. Dropping it makes room for another.
+pub(super) struct Pass {
+    open: Census,
+    address: IpAddr,
+    place: Option<OwnedSemaphorePermit>,
+}
+
+impl Gate {
+    pub(super) fn new(options: &ServerOptions) -> Self {
+        let places = Arc::new(Semaphore::new(options.max_connections));
+        Self { places, open: Arc::new(Lock::new(BTreeMap::new())), spent_until: Lock::new(None) }
+    }
+
+    /// Waits for a place. `None`, at once, if the address has as many as it may.
+    pub(super) async fn admit(&self, address: IpAddr, options: &ServerOptions) -> Option<Pass> {
+        let mut pass = Pass { open: self.open.clone(), address, place: None };
+        let count = *self.open.lock().entry(address).and_modify(|count| *count += 1).or_insert(1);
+        if count > *options.address_overrides.get(&address).unwrap_or(&options.max_per_address) {
+            return None;
+        }
+        if let Some(spacing) = options.connection_spacing {
+            tokio::time::sleep_until(self.take_turn(spacing)).await;
+        }
+        pass.place = self.places.clone().acquire_owned().await.ok();
+        Some(pass)
+    }
+
+    pub(super) fn is_full(&self) -> bool {
+        self.places.available_permits() == 0
+    }
+
+    fn take_turn(&self, spacing: Duration) -> Instant {
+        let (mut spent_until, now) = (self.spent_until.lock(), Instant::now());
+        let until = spent_until.map_or(now, |until| until.max(now)) + spacing;
+        *spent_until = Some(until);
+        now + (until - now).saturating_sub(BURST)
+    }
+}
+
+impl Drop for Pass {
+    fn drop(&mut self) {
+        let mut open = self.open.lock();
+        match open.get_mut(&self.address) {
+            Some(count @ 2..) => *count -= 1,
+            _ => drop(open.remove(&self.address)),
+        }
+    }
+}
+
+#[cfg(all(test, not(ottla_loom)))]
+mod tests {
+    use super::*;
+
+    const ONE: IpAddr = IpAddr::V4(std::net::Ipv4Addr::new(10, 0, 0, 1));
+    const OTHER: IpAddr = IpAddr::V4(std::net::Ipv4Addr::new(10, 0, 0, 2));
+
+    #[tokio::test]
+    async fn each_address_has_its_own_limit() {
+        let options = ServerOptions::default().max_connections_per_address(1, [(OTHER, 2)]);
+        let gate = Gate::new(&options);
+        let mut passes = Vec::new();
+        for (address, is_admitted) in
+            [(ONE, true), (ONE, false), (OTHER, true), (OTHER, true), (OTHER, false)]
+        {
+            let pass = gate.admit(address, &options).await;
+            assert_eq!(pass.is_some(), is_admitted);
+            passes.push(pass);
+        }
+        passes.clear();
+        assert!(gate.open.lock().is_empty() && gate.admit(ONE, &options).await.is_some());
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn new_connections_keep_to_their_rate_after_a_burst() {
+        let options = ServerOptions::default().max_connections_per_second(10);
+        let (gate, start) = (Gate::new(&options), Instant::now());
+        for _ in 0..30 {
+            gate.admit(ONE, &options).await.unwrap();
+        }
+        assert_eq!(start.elapsed(), Duration::from_secs(2));
+    }
+}

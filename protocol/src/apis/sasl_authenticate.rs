@@ -1,0 +1,25 @@
+//! SaslAuthenticate: one step of a login.
+
+use bytes::Bytes;
+
+use crate::table::table;
+use crate::{ErrorCode, Str};
+
+table! {
+    api SaslAuthenticate = 36, versions 0..=2, flexible 2..;
+    SaslAuthenticateRequest => SaslAuthenticateResponse;
+
+    /// The client's message. It may hold a password, so it must never be logged.
+    struct SaslAuthenticateRequest {
+        auth_bytes: Bytes,
+    }
+
+    /// The server's message.
+    struct SaslAuthenticateResponse {
+        error_code: ErrorCode,
+        error_message: Option<Str> = Some(Str::EMPTY),
+        auth_bytes: Bytes,
+        /// How soon the client must log in again. 0 is never.
+        session_lifetime_ms: i64 [1..],
+    }
+}

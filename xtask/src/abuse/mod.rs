@@ -1,0 +1,141 @@
+//! `cargo xtask abuse`: one flood after another at a node that is to stay within 512 MiB, while a
+//! good client goes on with its work.
+
+mod sockets;
+mod state;
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use kafka_protocol::messages::GroupId;
+use kafka_protocol::records::Compression;
+
+use crate::peers::{self, Broker, Program};
+use crate::wire::batch::{Batch, now_ms};
+use crate::wire::{Connection, Topic, check, group, request};
+
+const MEMORY_LIMIT: u64 = 512 << 20;
+
+/// Says what it did, and what the node made of that.
+type Flood = fn(&Victim) -> Result<String>;
+
+/// What fills the node comes first, and stays for the rest.
+const FLOODS: &[(&str, Flood)] = &[
+    ("topics", state::topics),
+    ("groups", state::groups),
+    ("transactional-ids", state::transactional_ids),
+    ("producer-ids", state::producer_ids),
+    ("bombs", state::bombs),
+    ("oversized-frames", sockets::oversized_frames),
+    ("half-sent-frames", sockets::half_sent_frames),
+    ("connections", sockets::connections),
+    ("unread-replies", sockets::unread_replies),
+    ("parked-fetches", sockets::parked_fetches),
+];
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Options {
+    /// Run only the floods whose names contain one of these
+    filters: Vec<String>,
+    /// Use this `ottla` binary instead of building one
+    #[arg(long, value_name = "PATH")]
+    ottla: Option<PathBuf>,
+}
+
+struct Victim {
+    address: SocketAddr,
+    /// For the floods' own use.
+    topic: Topic,
+}
+
+/// Writes, reads back and commits, over a connection that it keeps and over new ones.
+struct GoodClient {
+    address: SocketAddr,
+    connection: Connection,
+    topic: Topic,
+    group: GroupId,
+}
+
+pub(crate) fn run(options: &Options) -> Result<ExitCode> {
+    let chosen = |name: &str| {
+        options.filters.is_empty() || options.filters.iter().any(|it| name.contains(it))
+    };
+    ensure!(
+        FLOODS.iter().any(|(name, _)| chosen(name)),
+        "no flood's name contains any of {:?}",
+        options.filters
+    );
+    ensure!(rlimit::increase_nofile_limit(1 << 20)? >= 16_384, "the floods need 16,384 open files");
+    let (program, limit) =
+        (Program::ottla(options.ottla.as_deref())?, format!("memory.limit.bytes={MEMORY_LIMIT}"));
+    // Without syncs the floods fill the node sooner.
+    let mut broker =
+        Broker::start(&program, &peers::target().join("abuse"), &[&limit, "log.ack.fsync=never"])?;
+    let (address, mut connection) = (broker.address(), Connection::open(broker.address())?);
+    let victim = Victim { address, topic: connection.create_topic("flooded", 200, &[])? };
+    let (topic, group) = (connection.create_topic("good", 1, &[])?, GroupId(request::text("good")));
+    connection.await_coordinator(&group)?;
+    connection.transactor("good", 60_000)?;
+    let mut good = GoodClient { address, connection, topic, group };
+    good.round()?;
+
+    println!(
+        "| Flood | What was done | Good rounds | Slowest, ms | Peak so far, MiB |\n|---|---|--:|--:|--:|"
+    );
+    for (name, flood) in FLOODS.iter().filter(|(name, _)| chosen(name)) {
+        let is_over = AtomicBool::new(false);
+        let (account, served) = thread::scope(|scope| {
+            let served = scope.spawn(|| good.work_until(&is_over));
+            let account = flood(&victim);
+            is_over.store(true, Ordering::Relaxed);
+            (account, served.join().expect("the good client does not panic"))
+        });
+        broker.check_alive()?;
+        let (rounds, slowest) =
+            served.with_context(|| format!("the good client was not served beside {name}"))?;
+        let peak =
+            broker.process()?.peak_memory().context("memory can be measured only on Linux")?;
+        let account = account.with_context(|| format!("the flood of {name} failed"))?;
+        println!("| `{name}` | {account} | {rounds} | {} | {} |", slowest.as_millis(), peak >> 20);
+        ensure!(peak < MEMORY_LIMIT, "the node went past {} MiB", MEMORY_LIMIT >> 20);
+    }
+    broker.discard().map(|()| ExitCode::SUCCESS)
+}
+
+impl GoodClient {
+    /// Returns how many rounds it made, and the time of the slowest. It never tries anything twice.
+    fn work_until(&mut self, is_over: &AtomicBool) -> Result<(usize, Duration)> {
+        let (mut rounds, mut slowest) = (0, Duration::ZERO);
+        while rounds == 0 || !is_over.load(Ordering::Relaxed) {
+            let start = Instant::now();
+            self.round()?;
+            (rounds, slowest) = (rounds + 1, slowest.max(start.elapsed()));
+            thread::sleep(Duration::from_millis(50));
+        }
+        Ok((rounds, slowest))
+    }
+
+    fn round(&mut self) -> Result<()> {
+        let batch = Batch::new(Compression::None, [(now_ms(), "x".repeat(100_000))]);
+        let written =
+            self.connection.call(9, &request::produce(&self.topic, batch)).context("writing")?;
+        let written = &written.responses[0].partition_responses[0];
+        check(written.error_code)?;
+
+        let fetch = request::fetch(&self.topic, written.base_offset);
+        let read = Connection::open(self.address)?.call(12, &fetch).context("reading")?;
+        let records = read.responses[0].partitions[0].records.as_ref();
+        ensure!(records.is_some_and(|it| it.len() > 100_000), "the record was not there to read");
+
+        let commit = group::commit(&self.group, &self.topic, &[(0, written.base_offset)]);
+        check(
+            self.connection.call(8, &commit).context("committing")?.topics[0].partitions[0]
+                .error_code,
+        )
+    }
+}

@@ -1,0 +1,108 @@
+//! Getting in, and being kept out.
+
+use anyhow::Result;
+use kafka_protocol::messages::ApiVersionsRequest;
+
+use super::{Listener, add, address, codes, handshake, plain, rule};
+use crate::interop::client::{Driver, Library};
+use crate::interop::run::Run;
+use crate::interop::tools::{CONFIGS, Shell};
+use crate::peers::certificates;
+use crate::wire::{Connection, request};
+
+fn is_served(connection: &mut Connection) -> &'static str {
+    if connection.call(12, &request::metadata(&[])).is_ok() { "served" } else { "closed" }
+}
+
+pub(crate) fn the_steps_of_a_login(run: &mut Run) -> Result<()> {
+    let login = address(run, Listener::Login)?;
+    let mut stranger = Connection::open(login)?;
+    run.see("ApiVersions first", codes(&stranger.call(0, &ApiVersionsRequest::default())?), "ok");
+    run.see("Metadata first", is_served(&mut stranger), "closed");
+
+    let mut connection = Connection::open(login)?;
+    let offer = connection.call(1, &handshake("GSSAPI"))?;
+    let seen = format!("{} {:?} {}", codes(&offer), offer.mechanisms, is_served(&mut connection));
+    run.see("another mechanism", seen, "UNSUPPORTED_SASL_MECHANISM \"PLAIN\" closed");
+
+    for version in 0..=2 {
+        for (password, expected) in
+            [("pw", "ok served"), ("guess", "SASL_AUTHENTICATION_FAILED closed")]
+        {
+            let mut connection = Connection::open(login)?;
+            connection.call(1, &handshake("PLAIN"))?;
+            let verdict = codes(&connection.call(version, &plain("ann", password))?);
+            run.see(
+                &format!("{password} (v{version})"),
+                format!("{verdict} {}", is_served(&mut connection)),
+                expected,
+            );
+        }
+    }
+    for (message, expected) in
+        [(b"\0\0\0\x07\0ann\0pw", "Some(0) served"), (b"\0\0\0\x07\0ann\0no", "None closed")]
+    {
+        let mut connection = Connection::open(login)?;
+        connection.call(0, &handshake("PLAIN"))?;
+        connection.write(message)?;
+        let answer = connection.read()?.map(|it| it.len());
+        run.see("a bare message", format!("{answer:?} {}", is_served(&mut connection)), expected);
+    }
+    run.see(
+        "a handshake without SASL",
+        codes(&run.call(1, &handshake("PLAIN"))?),
+        "ILLEGAL_SASL_STATE",
+    );
+    run.see(
+        "a password without SASL",
+        codes(&run.call(2, &plain("ann", "pw"))?),
+        "ILLEGAL_SASL_STATE",
+    );
+    Ok(())
+}
+
+pub(crate) fn every_client_by_every_mechanism(run: &mut Run) -> Result<()> {
+    let (topic, tls, shell) = (run.topic("t", 1, &[])?, certificates()?, Shell::start(run)?);
+    for hash in [256, 512] {
+        let set = format!(
+            "--alter --entity-type users --entity-name app --add-config SCRAM-SHA-{hash}=[password=right]"
+        );
+        shell.see(run, CONFIGS, &set, "exit=0")?;
+    }
+    add(
+        run,
+        Vec::from(
+            ["app", r"CN=app,O=Shop\,Inc"].map(|it| rule(it, "allow write topic", &topic.name)),
+        ),
+    )?;
+
+    let [secure, mutual] = [address(run, Listener::Secure)?, address(run, Listener::Mutual)?];
+    let mut attempts = Vec::new();
+    for mechanism in ["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] {
+        for (password, expected) in [("right", "written"), ("wrong", "refused")] {
+            let settings = format!(
+                "security.protocol=SASL_SSL sasl.mechanism={mechanism} sasl.username=app sasl.password={password}"
+            );
+            attempts.push((format!("{mechanism}, {password}"), secure, settings, expected));
+        }
+    }
+    for (name, expected) in [("app", "written"), ("forged", "refused")] {
+        let file = Driver::path(&tls.join(format!("{name}.pem")))?;
+        let settings = format!(
+            "security.protocol=SSL ssl.certificate.location={file} ssl.key.location={file}"
+        );
+        attempts.push((format!("certificate {name}"), mutual, settings, expected));
+    }
+    let authority = Driver::path(&tls.join("ca.pem"))?;
+    for library in [Library::Java, Library::Librdkafka, Library::Rust] {
+        let driver = Driver::start(run, library)?;
+        for (label, address, settings, expected) in &attempts {
+            let seen = driver.call(format!(
+                "login {} {address} ssl.ca.location={authority} {settings}",
+                topic.name
+            ))?;
+            run.see(&format!("{library}, {label}"), seen.concat(), expected);
+        }
+    }
+    run.see_ends("what got in", &topic, &[12])
+}
