@@ -1,6 +1,7 @@
 //! The seam between the log and the file system: the real one, or a simulated one.
 
 mod real;
+mod remains;
 #[cfg(feature = "sim")]
 mod sim;
 
@@ -11,6 +12,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
+use self::remains::Remains;
 #[cfg(feature = "sim")]
 pub use self::sim::SimDisk;
 
@@ -100,12 +102,17 @@ impl Disk {
         either!(&self.0, Backend, => std::fs::rename(from, to), sim => sim.rename(from, to))
     }
 
+    /// Holds a file that a rename is about to replace.
+    pub(crate) fn hold_remains(&self, path: &Path) -> Remains {
+        either!(&self.0, Backend, => Remains::hold(path), _ => Remains::default())
+    }
+
     pub(crate) fn remove_file(&self, path: &Path) -> io::Result<()> {
-        either!(&self.0, Backend, => std::fs::remove_file(path), sim => sim.remove(path))
+        either!(&self.0, Backend, => remains::remove_file(path), sim => sim.remove(path))
     }
 
     pub(crate) fn remove_dir_all(&self, path: &Path) -> io::Result<()> {
-        either!(&self.0, Backend, => std::fs::remove_dir_all(path), sim => sim.remove_all(path))
+        either!(&self.0, Backend, => remains::remove_dir_all(path), sim => sim.remove_all(path))
     }
 
     /// A number that nobody outside the process can foresee.

@@ -94,13 +94,14 @@ pub(super) fn is_resident(map: &Mmap) -> bool {
     })
 }
 
-fn page_size() -> usize {
+pub(super) fn page_size() -> usize {
     // SAFETY: it takes no pointers, and POSIX requires this name to have a value.
     unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
 }
 
 pub(super) use self::platform::{
-    can_sync_file_system, forget_cached_pages, open_cached, start_writeback, sync_file_system,
+    can_sync_file_system, forget_cached_pages, is_open_nowhere_else, open_cached, start_writeback,
+    sync_file_system,
 };
 
 #[cfg(target_os = "linux")]
@@ -134,6 +135,19 @@ mod platform {
         let how = OpenHow::new().flags(OFlag::O_RDWR | OFlag::O_CLOEXEC);
         let how = how.resolve(ResolveFlag::from_bits_retain(libc::RESOLVE_CACHED));
         openat2(AT_FDCWD, path, how).ok().map(File::from)
+    }
+
+    /// Only then is a write lease granted. False also where the file system has no leases.
+    pub(in crate::disk) fn is_open_nowhere_else(file: &File) -> bool {
+        /// `libc` lacks it. It differs only on PA-RISC, which Rust does not support.
+        const F_SETSIG: libc::c_int = 10;
+        // SAFETY: these commands take an integer, and the descriptor is open.
+        let set =
+            |command, to: libc::c_int| unsafe { libc::fcntl(file.as_raw_fd(), command, to) == 0 };
+        // Whoever opens the file meanwhile has us signalled, and the usual SIGIO ends a process.
+        set(F_SETSIG, libc::SIGURG)
+            && set(libc::F_SETLEASE, libc::F_WRLCK)
+            && set(libc::F_SETLEASE, libc::F_UNLCK)
     }
 
     /// `nix` lacks it on musl.
@@ -189,6 +203,10 @@ mod platform {
 
     pub(in crate::disk) fn open_cached(_: &std::path::Path) -> Option<File> {
         None
+    }
+
+    pub(in crate::disk) fn is_open_nowhere_else(_: &File) -> bool {
+        false
     }
 
     pub(in crate::disk) fn start_writeback(_: &File) {}

@@ -55,10 +55,13 @@ impl CachedFile {
     /// Renames a draft over the file that it replaces, which must be retired.
     pub(crate) fn settle(&self) -> Result<()> {
         let mut draft_path = lock(&self.draft_path);
-        if let Some(draft) = &*draft_path {
-            self.dir.folder().disk().rename(draft, &self.path).context("rename", draft)?;
-            *draft_path = None;
-        }
+        let Some(draft) = &*draft_path else { return Ok(()) };
+        let disk = self.dir.folder().disk();
+        let replaced = disk.hold_remains(&self.path);
+        disk.rename(draft, &self.path).context("rename", draft)?;
+        *draft_path = None;
+        drop(draft_path);
+        replaced.free();
         Ok(())
     }
 

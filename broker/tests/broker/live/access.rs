@@ -8,10 +8,10 @@ use ottla_protocol::alter_client_quotas::{AlterClientQuotasRequest, Change, Enti
 use ottla_protocol::api_versions::ApiVersionsRequest;
 use ottla_protocol::consumer_group_heartbeat::ConsumerGroupHeartbeatRequest;
 use ottla_protocol::create_acls::{CreateAclsRequest, Creation};
+use ottla_protocol::describe_log_dirs::DescribeLogDirsRequest;
 use ottla_protocol::fetch::FetchRequest;
 use ottla_protocol::find_coordinator::FindCoordinatorRequest;
 use ottla_protocol::init_producer_id::InitProducerIdRequest;
-use ottla_protocol::describe_log_dirs::DescribeLogDirsRequest;
 use ottla_protocol::list_groups::ListGroupsRequest;
 use ottla_protocol::list_transactions::ListTransactionsRequest;
 use ottla_protocol::metadata::MetadataRequest;
@@ -113,7 +113,8 @@ async fn every_api_in_the_table_of_handlers_denies_a_user_without_rights() {
             continue;
         }
         // Earlier ones are only advertised, or have no place for an error and count among the lists.
-        let lowest = if matches!(name, "Produce" | "DescribeLogDirs") { 3 } else { api.min_version };
+        let lowest =
+            if matches!(name, "Produce" | "DescribeLogDirs") { 3 } else { api.min_version };
         // These have a place for a topic's id, and refuse it before they look at anything.
         for version in
             (lowest..=api.max_version).filter(|it| !(name == "Metadata" && matches!(it, 10 | 11)))
