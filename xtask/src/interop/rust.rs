@@ -102,7 +102,7 @@ pub(super) fn its_test_suite_passes(run: &mut Run) -> Result<()> {
     let mut build = cargo(peers::workspace());
     let programs = build_tests(build.args(["test", "--workspace", "--test", "client"]))?;
     let log = NamedTempFile::new_in(peers::target())?;
-    let mut suite = Command::new(programs.first().context("the client has no test program")?);
+    let mut suite = Command::new(&programs.first().context("the client has no test program")?.path);
     suite.current_dir(peers::workspace().join("client")).arg("--test-threads=4");
     suite.env("OTTLA_TEST_BOOTSTRAP", run.address().to_string()).env("RUST_BACKTRACE", "0");
     suite.stdout(log.as_file().try_clone()?).stderr(log.as_file().try_clone()?);

@@ -25,16 +25,27 @@ pub(crate) fn build_release(folder: &Path, target: &Path, program: &str) -> Resu
     Ok(target.join("release").join(program))
 }
 
+pub(crate) struct TestProgram {
+    pub(crate) path: PathBuf,
+    /// The flag with which `cargo test` builds this one alone.
+    pub(crate) selector: String,
+}
+
 /// Gives the programs that `build`, a `cargo test`, would run.
-pub(crate) fn build_tests(build: &mut Command) -> Result<Vec<PathBuf>> {
+pub(crate) fn build_tests(build: &mut Command) -> Result<Vec<TestProgram>> {
     let output = build.args(["--no-run", "--message-format=json-render-diagnostics"]).output()?;
     let errors = String::from_utf8_lossy(&output.stderr);
     ensure!(output.status.success(), "the tests do not build:\n{}", tail(&errors));
     let mut programs = Vec::new();
     for message in serde_json::Deserializer::from_slice(&output.stdout).into_iter() {
         let message: serde_json::Value = message?;
-        let program = message["executable"].as_str().map(PathBuf::from);
-        programs.extend(program.filter(|_| message["profile"]["test"] == true));
+        let path = message["executable"].as_str().filter(|_| message["profile"]["test"] == true);
+        let target = &message["target"];
+        let selector = match (target["kind"][0].as_str(), target["name"].as_str()) {
+            (Some(kind @ ("bin" | "test")), Some(name)) => format!("--{kind}={name}"),
+            _ => "--lib".to_owned(),
+        };
+        programs.extend(path.map(|path| TestProgram { path: path.into(), selector }));
     }
     Ok(programs)
 }

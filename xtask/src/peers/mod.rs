@@ -17,7 +17,7 @@ use std::{env, fs, io, thread};
 use anyhow::{Context, Result, bail};
 
 pub(crate) use broker::{Broker, Kind, Program};
-pub(crate) use cargo::{build_release, build_tests, cargo};
+pub(crate) use cargo::{TestProgram, build_release, build_tests, cargo};
 pub(crate) use certificates::certificates;
 pub(crate) use cluster::Cluster;
 pub(crate) use dialogue::Dialogue;

@@ -6,7 +6,7 @@
 mod bug;
 mod sandbox;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
@@ -52,7 +52,7 @@ pub(crate) fn loom(is_quick: bool) -> Result<ExitCode> {
     let bugs: Vec<Bug> = Bug::load_all()?.into_iter().filter(|bug| bug.loom).collect();
     let sandbox = Sandbox::prepare()?;
     for folder in bugs.iter().map(|bug| &bug.folder).collect::<BTreeSet<_>>() {
-        for model in sandbox.passing_tests(folder, "loom_models", true)? {
+        for model in sandbox.passing_tests(folder, "loom_models", true)?.names {
             println!("holds   {folder}: {model}");
             let has_bug = bugs.iter().any(|bug| bug.folder == *folder && model.contains(&bug.test));
             ensure!(has_bug, "no planted bug shows that {model} can fail");
@@ -64,10 +64,11 @@ pub(crate) fn loom(is_quick: bool) -> Result<ExitCode> {
 fn plant(sandbox: &Sandbox, bugs: &[Bug]) -> Result<ExitCode> {
     // A test that fails anyway would seem to catch everything.
     let tests: BTreeSet<_> = bugs.iter().map(|bug| (&bug.folder, &bug.test, bug.loom)).collect();
-    for (folder, test, loom) in tests {
-        sandbox.passing_tests(folder, test, loom)?;
+    let mut selections = BTreeMap::new();
+    for key @ (folder, test, loom) in tests {
+        selections.insert(key, sandbox.passing_tests(folder, test, loom)?);
     }
-    judge(bugs, |bug| sandbox.try_bug(bug))
+    judge(bugs, |bug| sandbox.try_bug(bug, &selections[&(&bug.folder, &bug.test, bug.loom)]))
 }
 
 fn judge(bugs: &[Bug], try_bug: impl Fn(&Bug) -> Result<Verdict>) -> Result<ExitCode> {

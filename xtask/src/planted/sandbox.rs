@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 
 use super::bug::Bug;
-use crate::peers::{Process, build_tests, cargo, tail, target, workspace};
+use crate::peers::{Process, TestProgram, build_tests, cargo, tail, target, workspace};
 
 /// A test that takes this long with a bug in place is taken to hang.
 const HANG: Duration = Duration::from_secs(150);
@@ -18,6 +18,14 @@ pub(super) enum Verdict {
     Passed,
     Failed,
     Hung,
+}
+
+/// The tests that a filter matches.
+#[derive(Default)]
+pub(super) struct Selection {
+    pub(super) names: Vec<String>,
+    /// Of the programs that hold them. No other needs building.
+    selectors: Vec<String>,
 }
 
 pub(super) struct Sandbox {
@@ -33,28 +41,31 @@ impl Sandbox {
         Ok(sandbox)
     }
 
-    /// The names of the crate's tests that match `filter`. An error if there is none, or one fails.
+    /// An error if no test of the crate matches `filter`, or one fails.
     pub(super) fn passing_tests(
         &self,
         folder: &str,
         filter: &str,
         loom: bool,
-    ) -> Result<Vec<String>> {
-        let mut names = Vec::new();
-        for mut test in self.build(folder, loom)? {
+    ) -> Result<Selection> {
+        let mut found = Selection::default();
+        let all = [if loom { "--lib" } else { "--tests" }.to_owned()];
+        for (selector, mut test) in self.build(folder, loom, &all)? {
             let output = test.arg(filter).output()?;
             let text = String::from_utf8_lossy(&output.stdout);
             ensure!(output.status.success(), "{folder}: {filter} fails as it is:\n{}", tail(&text));
             let passed =
                 text.lines().filter_map(|l| l.strip_prefix("test ")?.strip_suffix(" ... ok"));
-            names.extend(passed.map(str::to_owned));
+            found.selectors.extend(passed.clone().next().map(|_| selector));
+            found.names.extend(passed.map(str::to_owned));
         }
-        ensure!(!names.is_empty(), "{folder} has no test that matches {filter}");
-        Ok(names)
+        ensure!(!found.names.is_empty(), "{folder} has no test that matches {filter}");
+        Ok(found)
     }
 
-    pub(super) fn try_bug(&self, bug: &Bug) -> Result<Verdict> {
-        for mut test in self.with_bug(bug, || self.build(&bug.folder, bug.loom))? {
+    pub(super) fn try_bug(&self, bug: &Bug, tests: &Selection) -> Result<Verdict> {
+        let build = || self.build(&bug.folder, bug.loom, &tests.selectors);
+        for (_, mut test) in self.with_bug(bug, build)? {
             let quiet = test.arg(&bug.test).stdout(Stdio::null()).stderr(Stdio::null());
             match Process::spawn(quiet)?.wait(HANG) {
                 Ok(status) if status.success() => {}
@@ -95,20 +106,25 @@ impl Sandbox {
     }
 
     /// Builds a crate's test programs. They are run directly, so that one that hangs can be ended.
-    fn build(&self, folder: &str, loom: bool) -> Result<Vec<Command>> {
+    fn build(
+        &self,
+        folder: &str,
+        loom: bool,
+        selectors: &[String],
+    ) -> Result<Vec<(String, Command)>> {
         let mut build = cargo(&self.tree.join(folder));
-        build.args(["test", "--locked"]);
+        build.args(["test", "--locked"]).args(selectors);
         if loom {
-            build.arg("--lib").env("RUSTFLAGS", "--cfg ottla_loom");
+            build.env("RUSTFLAGS", "--cfg ottla_loom");
         } else {
-            build.args(["--tests", "--all-features"]);
+            build.arg("--all-features");
         }
         let builds = self.builds.join(if loom { "loom" } else { "plain" });
         let programs = build_tests(build.env("CARGO_TARGET_DIR", builds));
-        let command = |program| {
-            let mut test = Command::new(program);
+        let command = |TestProgram { path, selector }| {
+            let mut test = Command::new(path);
             test.current_dir(self.tree.join(folder)).env("RUST_BACKTRACE", "0");
-            test
+            (selector, test)
         };
         Ok(programs.with_context(|| format!("in {folder}"))?.into_iter().map(command).collect())
     }
