@@ -18,9 +18,15 @@ struct Ledger {
     limit: usize,
     used: usize,
     overdraft_taken: bool,
-    /// Accounts that wait to grow, by ticket.
-    line: BTreeMap<u64, Waker>,
+    /// Accounts that wait to grow.
+    line: BTreeMap<Ticket, Waker>,
     tickets: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Ticket {
+    is_stranger: bool,
+    number: u64,
 }
 
 impl Budget {
@@ -51,8 +57,9 @@ pub(super) struct Account {
 #[derive(Debug, Default)]
 struct Holding {
     bytes: usize,
-    ticket: Option<u64>,
+    ticket: Option<Ticket>,
     has_overdraft: bool,
+    is_favoured: bool,
 }
 
 impl Account {
@@ -64,10 +71,17 @@ impl Account {
         })
     }
 
-    /// Moves to `bytes`, first come first served.
+    /// From now on it goes before those in the line that are not favoured.
+    pub(super) fn favour(&mut self) {
+        self.holding.is_favoured = true;
+    }
+
+    /// Moves to `bytes` when its turn has come.
     pub(super) fn poll_set(&mut self, cx: &Context<'_>, bytes: usize) -> Poll<()> {
         let granted = self.transact(|ledger, holding| {
-            let is_first = ledger.line.keys().next().is_none_or(|&t| Some(t) == holding.ticket);
+            let next = Ticket { is_stranger: !holding.is_favoured, number: ledger.tickets };
+            let ticket = holding.ticket.unwrap_or(next);
+            let is_first = ledger.line.keys().next().is_none_or(|&first| ticket <= first);
             let is_free = bytes <= holding.bytes || holding.has_overdraft;
             if is_free || (is_first && ledger.fits(holding, bytes)) {
                 return Some(bytes);
@@ -77,10 +91,8 @@ impl Account {
                 holding.has_overdraft = true;
                 return Some(bytes);
             }
-            let ticket = *holding.ticket.get_or_insert_with(|| {
-                ledger.tickets += 1;
-                ledger.tickets
-            });
+            ledger.tickets += 1;
+            holding.ticket = Some(ticket);
             ledger.line.insert(ticket, cx.waker().clone());
             None
         });
@@ -170,6 +182,18 @@ mod tests {
         assert!(!small.try_set(1) && !granted(&mut small, 1));
         drop(overdrawn);
         assert!(granted(&mut large, 9) && granted(&mut small, 1));
+    }
+
+    #[test]
+    fn the_favoured_go_before_strangers_who_came_earlier() {
+        let budget = Budget::new(10);
+        let [mut filler, mut overdrawn, mut stranger, mut known] =
+            [(); 4].map(|()| budget.account());
+        assert!(filler.try_set(10) && granted(&mut overdrawn, 1));
+        known.favour();
+        assert!(!granted(&mut stranger, 9) && !granted(&mut known, 9));
+        filler.set(0);
+        assert!(!granted(&mut stranger, 9) && granted(&mut known, 9));
     }
 
     #[test]

@@ -23,7 +23,7 @@ const LINGER: Duration = Duration::from_secs(5);
 const BYTES_PER_TURN_UNIT: usize = 16 << 10;
 /// How long a connection may sit on memory, or on a place that it has never used, while others
 /// wait for them.
-const PATIENCE_UNDER_PRESSURE: Duration = Duration::from_secs(2);
+pub(super) const PATIENCE_UNDER_PRESSURE: Duration = Duration::from_secs(2);
 /// Up to this much is too little to close a connection for.
 const TRIFLE_BYTES: usize = 16 << 10;
 

@@ -1,7 +1,8 @@
 //! The reading half of a connection: bytes in, frames out.
 //!
-//! A buffer exists only while bytes do. It grows with what has arrived, never with what a length
-//! prefix claims, and all of it is charged to a budget.
+//! A buffer exists only while bytes do, and all of it is charged to a budget. It grows with what
+//! has arrived, not with what a length prefix claims. Only a reserve grants a whole frame at once:
+//! whoever holds a part of it then waits for nothing but its peer, and can be closed for that.
 
 use std::mem;
 use std::task::{Context, Poll, ready};
@@ -18,7 +19,7 @@ use crate::Stream;
 const READ_BYTES: usize = 256 << 10;
 /// While it waits for its peer, a buffer is at most this many times what it holds.
 const GROWTH: usize = 4;
-/// What is taken from a reserve to learn a frame's length.
+/// What a connection may always have, to learn a frame's length and for the smallest requests.
 const GLIMPSE_BYTES: usize = 512;
 
 pub(super) struct Inbox {
@@ -27,6 +28,8 @@ pub(super) struct Inbox {
     allocated: usize,
     /// The budget's and then the reserves'. One of them is charged for `allocated`.
     accounts: [Account; 3],
+    /// Whether a reserve is charged, for the whole frame at the front.
+    is_reserved: bool,
     /// Whether the last read had to wait for memory.
     is_starved: bool,
     max_frame_bytes: usize,
@@ -41,6 +44,7 @@ impl Inbox {
             buffer: BytesMut::new(),
             allocated: 0,
             accounts: [&shared.memory.budget, small, medium].map(Budget::account),
+            is_reserved: false,
             is_starved: false,
             max_frame_bytes: shared.options.max_probation_frame_bytes,
             incomplete_since: None,
@@ -70,7 +74,8 @@ impl Inbox {
 
     /// Removes the frame that [`Self::peek`] showed, which was `len` long.
     pub(super) fn take(&mut self, len: usize) -> Bytes {
-        self.incomplete_since = None;
+        (self.incomplete_since, self.is_reserved) = (None, false);
+        self.accounts.iter_mut().for_each(Account::favour);
         self.buffer.advance(PREFIX_BYTES);
         self.buffer.split_to(len).freeze()
     }
@@ -98,7 +103,7 @@ impl Inbox {
     /// incomplete through its sender's fault, if one is.
     pub(super) fn rest(&mut self, now: Instant, is_held_back: bool) -> Option<Instant> {
         let len = self.buffer.len();
-        if self.allocated > len * GROWTH {
+        if self.allocated > len * GROWTH && !(self.is_reserved && len > 0) {
             self.reallocate(len);
             self.accounts.iter_mut().for_each(|account| account.shrink_to(len));
         }
@@ -120,7 +125,7 @@ impl Inbox {
     fn poll_room(&mut self, cx: &Context<'_>, needed: usize) -> Poll<()> {
         let (len, capacity) = (self.buffer.len(), self.buffer.capacity());
         let is_large = needed > READ_BYTES;
-        let has_room = match is_large {
+        let has_room = match is_large || self.is_reserved {
             true => capacity > len,
             false => capacity >= needed.max(len + READ_BYTES / GROWTH),
         };
@@ -128,14 +133,22 @@ impl Inbox {
             return Poll::Ready(());
         }
         // A large frame gets a buffer that ends with it, so that its memory is freed at once.
-        let mut size = if is_large { needed.min(READ_BYTES.max(len * GROWTH)) } else { READ_BYTES };
+        let mut size = match is_large {
+            true => needed.min(READ_BYTES.max(len * GROWTH)),
+            false => READ_BYTES.min(self.max_frame_bytes.saturating_add(PREFIX_BYTES)),
+        };
         let mut charged = 0;
         if !self.accounts[0].try_set(size) {
-            size = size.min(needed).max(GLIMPSE_BYTES);
             let reserve = RESERVED_FRAME_BYTES.iter().position(|&most| needed <= most);
-            charged = reserve.map_or(0, |index| index + 1);
-            ready!(self.accounts[charged].poll_set(cx, size));
+            if let Some(index) = reserve {
+                (charged, size) = (index + 1, needed.max(GLIMPSE_BYTES));
+            }
+            match size {
+                GLIMPSE_BYTES => self.accounts[charged].set(size),
+                _ => ready!(self.accounts[charged].poll_set(cx, size)),
+            }
         }
+        self.is_reserved = charged > 0;
         for (_, account) in self.accounts.iter_mut().enumerate().filter(|(at, _)| *at != charged) {
             account.set(0);
         }

@@ -246,7 +246,7 @@ async fn serve<H: Handler>(
     new_handler: impl FnOnce(Peer) -> H,
 ) {
     let admit_by = Instant::now() + shared.options.probation_timeout;
-    let ending = match open(arrival.socket, shared.tls[arrival.listener].as_ref(), admit_by).await {
+    let ending = match open(arrival.socket, arrival.listener, &shared, admit_by).await {
         Ok(stream) => {
             let subject = stream.peer_subject().map(str::to_owned);
             let handler = new_handler(Peer { subject, ..peer });
@@ -265,12 +265,26 @@ async fn serve<H: Handler>(
     drop(arrival.pass);
 }
 
-async fn open(socket: Accepted, tls: Option<&tls::Server>, by: Instant) -> Result<Stream, Ending> {
+async fn open(
+    socket: Accepted,
+    listener: usize,
+    shared: &Shared,
+    by: Instant,
+) -> Result<Stream, Ending> {
     let stream = socket.activate()?;
-    let Some(tls) = tls else { return Ok(stream) };
+    let Some(tls) = &shared.tls[listener] else { return Ok(stream) };
     // Boxed, or every connection would carry room for a handshake.
-    let secured = timeout_at(by, Box::pin(tls.accept(stream))).await;
-    secured.map_err(|_| Ending::NotAdmitted)?.map_err(|error| match error.kind() {
+    let mut handshake = Box::pin(tls.accept(stream));
+    let secured = loop {
+        let review = by.min(Instant::now() + connection::PATIENCE_UNDER_PRESSURE);
+        match timeout_at(review, &mut handshake).await {
+            Ok(secured) => break secured,
+            Err(_) if review == by => return Err(Ending::NotAdmitted),
+            Err(_) if shared.gate.is_full() => return Err(Ending::Squatting),
+            Err(_) => {}
+        }
+    };
+    secured.map_err(|error| match error.kind() {
         io::ErrorKind::InvalidData => Ending::Handshake(error),
         _ => Ending::Socket(error),
     })

@@ -182,6 +182,21 @@ async fn half_sent_frames_give_their_memory_to_those_who_wait() {
 }
 
 #[tokio::test]
+async fn a_line_of_half_sent_frames_holds_up_no_client_that_has_been_served() {
+    let toy = Fixture::start(ServerOptions::default().memory_budget_bytes(1 << 20)).await;
+    let (request, mut hoarders) = (frames([vec![b'e'; 100 << 10]]), Vec::new());
+    // Two at a time, they would take minutes to be closed.
+    for _ in 0..200 {
+        hoarders.push(toy.connect().await);
+        hoarders.last_mut().unwrap().0.write_all(&request[..30 << 10]).await.unwrap();
+    }
+    let mut client = toy.connect().await;
+    client.ping().await;
+    tokio::time::timeout(DEADLINE, client.0.write_all(&request)).await.unwrap().unwrap();
+    assert_eq!(client.receive().await.unwrap().len(), 100 << 10);
+}
+
+#[tokio::test]
 async fn unread_replies_do_not_pile_up_past_the_budget() {
     let toy = Fixture::start(ServerOptions::default().memory_budget_bytes(1 << 20)).await;
     let (mut first, mut second) = (toy.connect().await, toy.connect().await);

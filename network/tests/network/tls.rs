@@ -7,7 +7,7 @@ use ottla_network::ServerOptions;
 use ottla_network::tls::{self, ClientAuth, Identity, Pem, Policy, Roots};
 use rcgen::{CertificateParams, DnType, KeyPair};
 
-use crate::toy::{Client, Fixture};
+use crate::toy::{Client, DEADLINE, Fixture};
 
 /// A certificate for `name` that vouches for itself.
 fn party(name: &str) -> (Identity, Roots) {
@@ -91,4 +91,15 @@ async fn a_handshake_that_never_begins_is_given_up_on() {
         Fixture::start_with(options, Some(server)).await.connect().await.receive().await,
         None
     );
+}
+
+#[tokio::test]
+async fn a_stalled_handshake_gives_its_place_to_one_who_waits() {
+    let (identity, roots) = party("server");
+    let server = Policy::default().server(&identity, ClientAuth::None).unwrap();
+    let options = ServerOptions::default().max_connections(1).probation(100, 2 * DEADLINE);
+    let toy = Fixture::start_with(options, Some(server)).await;
+    let (_stalled, client) = (toy.connect().await, Policy::default().client(&roots, None).unwrap());
+    let dialled = tokio::time::timeout(DEADLINE, dial(&toy, &client, "server")).await;
+    dialled.unwrap().unwrap().ping().await;
 }

@@ -20,6 +20,8 @@ use crate::wire::batch::{Batch, now_ms};
 use crate::wire::{Connection, Topic, check, group, request};
 
 const MEMORY_LIMIT: u64 = 512 << 20;
+/// Well under the length of a flood, so that waiting one out does not pass for being served.
+const SLOWEST_ROUND: Duration = Duration::from_secs(6);
 
 /// Says what it did, and what the node made of that.
 type Flood = fn(&Victim) -> Result<String>;
@@ -103,6 +105,7 @@ pub(crate) fn run(options: &Options) -> Result<ExitCode> {
         let account = account.with_context(|| format!("the flood of {name} failed"))?;
         println!("| `{name}` | {account} | {rounds} | {} | {} |", slowest.as_millis(), peak >> 20);
         ensure!(peak < MEMORY_LIMIT, "the node went past {} MiB", MEMORY_LIMIT >> 20);
+        ensure!(slowest < SLOWEST_ROUND, "the good client waited over {SLOWEST_ROUND:?}");
     }
     broker.discard().map(|()| ExitCode::SUCCESS)
 }
