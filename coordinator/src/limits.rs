@@ -36,5 +36,7 @@ pub(crate) const PATTERN_BYTES: usize = 16 << 10;
 /// A subscription's pattern, compiled.
 pub(crate) const COMPILED_PATTERN_BYTES: usize = 2 << 20;
 
+/// The partitions that a transaction may have, however many the others of its node do.
+pub(crate) const ASSURED_PARTITIONS: usize = 8;
 /// The commands that may wait for one transactional id.
 pub(crate) const WAITING_PER_ID: usize = 64;

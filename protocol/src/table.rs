@@ -129,6 +129,20 @@ macro_rules! flexible_from {
     };
 }
 
+/// As a derived `Debug` would, but without the fields that are enough to log in.
+pub(crate) fn show(
+    f: &mut std::fmt::Formatter<'_>,
+    name: &str,
+    fields: &[(&str, &dyn std::fmt::Debug)],
+) -> std::fmt::Result {
+    let mut shown = f.debug_struct(name);
+    for &(name, value) in fields {
+        let is_secret = matches!(name, "auth_bytes" | "salted_password");
+        shown.field(name.trim_start_matches("r#"), if is_secret { &"(hidden)" } else { value });
+    }
+    shown.finish()
+}
+
 /// Defines one struct and its codec. Inside the functions, a field's name is bound to its
 /// [`Field`](crate::codec::Field).
 macro_rules! structure {
@@ -140,7 +154,7 @@ macro_rules! structure {
         )+}
     ) => {
         $(#[$doc])+
-        #[derive(Clone, Debug, PartialEq)]
+        #[derive(Clone, PartialEq)]
         #[allow(missing_docs)]
         pub struct $name {
             $($(#[$field_doc])* pub $field: $type,)+
@@ -149,6 +163,12 @@ macro_rules! structure {
         impl $name {
             const FIELDS: [$crate::codec::Field; [$(stringify!($field)),+].len()] =
                 [$($crate::table::field!($field $($($presence)+)?)),+];
+        }
+
+        impl std::fmt::Debug for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                $crate::table::show(f, stringify!($name), &[$((stringify!($field), &self.$field)),+])
+            }
         }
 
         impl Default for $name {

@@ -103,8 +103,8 @@ impl Credential {
         Self { hash, iterations, salt, stored_key, server_key }
     }
 
-    /// Stands in for a user who does not exist, so that a stranger cannot tell. No password fits
-    /// it, and under one `secret` each name keeps its salt.
+    /// Stands in for a user who does not exist, so that only those who know `secret` can tell. No
+    /// password fits it, and under one `secret` each name keeps its salt.
     pub fn decoy(hash: Hash, user: &str, secret: &[u8]) -> Self {
         let noise = hash.sign(secret, user.as_bytes());
         let salt = Self::salt_from(*noise.first_chunk().expect("a digest is longer"));

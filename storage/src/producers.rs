@@ -155,7 +155,9 @@ impl Producers {
         max_producers: usize,
     ) -> Option<Ending> {
         let stamp = header.producer()?;
-        if self.idle_count() >= max_producers && !self.all.contains_key(&stamp.id()) {
+        let adds_idle_one = |it: &Producer| it.open_since.is_some() && marker.is_some();
+        if self.idle_count() >= max_producers && self.all.get(&stamp.id()).is_none_or(adds_idle_one)
+        {
             self.evict(max_producers);
         }
         let (base, end) = (header.base_offset(), header.next_offset());
@@ -189,7 +191,7 @@ impl Producers {
     }
 
     /// Forgets the eighth that wrote longest ago, so that the cost per newcomer is constant. Going
-    /// by offset and not by time makes a replay forget the same ones.
+    /// by offset and not by time makes a replay forget the same ones, given the same limit.
     fn evict(&mut self, max_producers: usize) {
         let keep = max_producers - max_producers.div_ceil(8);
         let idle = self.all.values().filter(|producer| producer.open_since.is_none());

@@ -76,7 +76,7 @@ impl<S: Subscriber> Layer<S> for Log {
         let about = event.metadata();
         // Whoever can reach a port can cause these at will. Other warnings may come by the
         // thousand too, one per partition, but each of those tells the operator something new.
-        let is_about_a_peer = *about.level() == Level::WARN
+        let is_about_a_peer = [Level::WARN, Level::INFO].contains(about.level())
             && (about.target().starts_with("ottla_network")
                 || about.fields().field("peer").is_some());
         if is_about_a_peer && !self.queue.admit(about.name(), Instant::now()) {

@@ -8,13 +8,14 @@ use ottla_controller::access::{Acl, Asker, Permission, ResourceType};
 use ottla_protocol::ErrorCode;
 
 use crate::config::AuthorizerRules;
-use crate::partitions::Partitions;
+use crate::quorum::Quorum;
 
-/// Judges by the cluster's access rules, as far as this node has learned of them. Cheap to clone.
+/// Judges by the cluster's access rules, as far as this node has copied them, and even if its logs
+/// have yet to catch up with earlier changes. Cheap to clone.
 #[derive(Clone)]
 pub(crate) struct Authorizer {
     rules: Arc<AuthorizerRules>,
-    partitions: Arc<Partitions>,
+    quorum: Arc<Quorum>,
 }
 
 /// Whom a request acts for. Cheap to clone.
@@ -36,8 +37,8 @@ pub(super) enum Resource<'a> {
 }
 
 impl Authorizer {
-    pub(crate) fn new(rules: AuthorizerRules, partitions: Arc<Partitions>) -> Self {
-        Self { rules: Arc::new(rules), partitions }
+    pub(crate) fn new(rules: AuthorizerRules, quorum: Quorum) -> Self {
+        Self { rules: Arc::new(rules), quorum: Arc::new(quorum) }
     }
 }
 
@@ -56,9 +57,9 @@ impl Principal {
     }
 
     pub(super) fn may(&self, operation: Operation, resource: Resource<'_>) -> bool {
-        let Some(Authorizer { rules, partitions }) = &self.authorizer else { return true };
+        let Some(Authorizer { rules, quorum }) = &self.authorizer else { return true };
         let (kind, name) = resource.parts();
-        match partitions.with_image(|it| it.acls().judge(self.asker(), operation, kind, name)) {
+        match quorum.with_image(|it| it.acls().judge(self.asker(), operation, kind, name)) {
             Some(permission) => permission == Permission::Allow,
             None => rules.allows_by_default,
         }
@@ -69,7 +70,7 @@ impl Principal {
         // No rule is about this name in particular.
         self.may(Operation::Write, Resource::Topic("\0"))
             || self.authorizer.as_ref().is_some_and(|it| {
-                it.partitions.image().acls().allow_some(
+                it.quorum.image().acls().allow_some(
                     self.asker(),
                     Operation::Write,
                     ResourceType::Topic,
@@ -81,7 +82,7 @@ impl Principal {
     pub(super) fn log_denial(&self, operation: Operation, resource: Resource<'_>) {
         let (kind, name) = resource.parts();
         let name = &name[..name.floor_char_boundary(255)];
-        tracing::info!(user = ?self.user(), from = %self.address, "denied {operation:?} on {kind:?} {name:?}");
+        tracing::info!(user = ?self.user(), peer = %self.address, "denied {operation:?} on {kind:?} {name:?}");
     }
 
     fn asker(&self) -> Asker<'_> {

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use ottla_controller::ClusterId;
-use ottla_network::Host;
+use ottla_network::{Host, Pool};
 use ottla_protocol::api_versions::ApiVersionsRequest;
 use ottla_protocol::sasl_authenticate::SaslAuthenticateRequest;
 use ottla_protocol::sasl_handshake::SaslHandshakeRequest;
@@ -13,16 +13,18 @@ use ottla_protocol::{ApiKey, Request};
 use ottla_sasl::scram::{Challenge, Claim};
 use ottla_sasl::{Credential, Error, Hash, Mechanism, Secret, plain};
 use tokio::sync::Semaphore;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::client::Client;
-use crate::config::Sasl;
-use crate::partitions::Partitions;
+use crate::config::{Sasl, Security};
+use crate::quorum::Quorum;
 
 /// Checks passwords for all connections.
 pub(crate) struct Logins {
     host: Host,
-    partitions: Arc<Partitions>,
+    quorum: Quorum,
+    pool: Pool,
+    login_timeout: Duration,
     failure_delay: Duration,
     /// Strangers get one thread of the pool between them.
     hashing: Semaphore,
@@ -49,7 +51,8 @@ enum Stage {
 
 enum Step {
     First(Mechanism),
-    Proof(Box<Challenge>),
+    /// With the credential that it was made from.
+    Proof(Box<(Challenge, Credential)>),
 }
 
 /// What a login says of a frame.
@@ -107,8 +110,9 @@ impl Login {
 }
 
 impl Logins {
-    pub(crate) fn new(host: Host, partitions: Arc<Partitions>, failure_delay: Duration) -> Self {
-        Self { host, partitions, failure_delay, hashing: Semaphore::new(1) }
+    pub(crate) fn new(host: Host, quorum: Quorum, pool: Pool, security: &Security) -> Self {
+        let &Security { login_timeout, failure_delay, .. } = security;
+        Self { host, quorum, pool, login_timeout, failure_delay, hashing: Semaphore::new(1) }
     }
 
     /// Takes the client's next message. After a failure the connection must be closed.
@@ -136,28 +140,42 @@ impl Logins {
         else {
             return Err(nameless(Error::Malformed("no mechanism has been chosen")));
         };
-        let (user, verdict) = match step {
+        let (user, mechanism, verdict) = match step {
             Step::First(Mechanism::Plain) => {
                 let (user, password) = plain::read(message).map_err(nameless)?;
                 let is_right = self.is_password_of(&user, password, &login.sasl).await;
-                (user, if is_right { Ok(Vec::new()) } else { Err(Error::Credentials) })
+                (
+                    user,
+                    Mechanism::Plain,
+                    if is_right { Ok(Vec::new()) } else { Err(Error::Credentials) },
+                )
             }
             Step::First(Mechanism::Scram(hash)) => {
                 let claim = Claim::read(message).map_err(nameless)?;
                 let credential = self.credential(claim.user(), Some(hash));
-                let (challenge, message) = claim.challenge(credential, self.host.random_bytes());
-                *login.stage() =
-                    Stage::UnderWay { step: Step::Proof(Box::new(challenge)), is_bare };
+                let (challenge, message) =
+                    claim.challenge(credential.clone(), self.host.random_bytes());
+                *login.stage() = Stage::UnderWay {
+                    step: Step::Proof(Box::new((challenge, credential))),
+                    is_bare,
+                };
                 return Ok(Progress { message, lifetime: None });
             }
-            Step::Proof(challenge) => (challenge.user().to_owned(), challenge.verify(message)),
+            Step::Proof(pending) => {
+                let (challenge, credential) = *pending;
+                let user = challenge.user().to_owned();
+                let is_current = self.credential(&user, Some(credential.hash)) == credential;
+                let verdict =
+                    if is_current { challenge.verify(message) } else { Err(Error::Credentials) };
+                (user, Mechanism::Scram(credential.hash), verdict)
+            }
         };
         let verdict = verdict.and_then(|message| match client.identify(&user) {
             true => Ok(message),
             false => Err(Error::Malformed("a connection cannot change its user")),
         });
         let message = verdict.map_err(|error| Failure(error, Some(user)))?;
-        let lifetime = login.sasl.session_lifetime;
+        let lifetime = login.sasl.session_lifetime(mechanism);
         *login.stage() = Stage::LoggedIn { until: lifetime.map(|it| Instant::now() + it) };
         Ok(Progress { message, lifetime })
     }
@@ -168,13 +186,16 @@ impl Logins {
             return *sasl.accounts.get(user).unwrap_or(&Secret::default()) == password;
         }
         let credential = self.credential(user, None);
-        let _turn = self.hashing.acquire().await;
-        self.partitions.pool().run(move || credential.fits(&password)).await
+        let Ok(_turn) = timeout(self.login_timeout, self.hashing.acquire()).await else {
+            return false;
+        };
+        self.pool.run(move || credential.fits(&password)).await
     }
 
     /// The user's for `hash`, or for any, or else a decoy that looks the same on every node.
+    /// Whoever knows the cluster's id can tell it from a real one.
     fn credential(&self, user: &str, hash: Option<Hash>) -> Credential {
-        self.partitions.with_image(|image| {
+        self.quorum.with_image(|image| {
             let mut own = image.users().credentials(user);
             own.find(|it| hash.is_none_or(|hash| hash == it.hash)).cloned().unwrap_or_else(|| {
                 let secret = image.cluster_id().map(ClusterId::to_bytes).unwrap_or_default();

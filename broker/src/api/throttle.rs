@@ -1,5 +1,5 @@
-//! Holds clients to their quotas. A request is always served; what it overdraws is waited off before
-//! its connection gets another.
+//! Holds clients to their quotas. What a request overdraws is waited off before its connection gets
+//! another. Meanwhile other connections' writes are still taken, and their fetches come back empty.
 
 use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};

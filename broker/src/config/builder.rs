@@ -169,7 +169,7 @@ impl ConfigBuilder {
             max_request_bytes: settings.int(table::MAX_REQUEST),
             send_buffer_bytes: settings.optional_int(table::SEND_BUFFER),
             receive_buffer_bytes: settings.optional_int(table::RECEIVE_BUFFER),
-            connections: Connections::read(&settings)?,
+            connections: Connections::read(&settings, &security)?,
             security,
             max_producers: settings.int(table::MAX_PRODUCERS),
             max_idle: (settings.optional_int(table::MAX_IDLE))

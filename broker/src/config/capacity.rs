@@ -5,17 +5,20 @@ use std::net::{IpAddr, ToSocketAddrs};
 use super::error::{Given, Shown};
 use super::key::{Key, trim};
 use super::layer::Layer;
-use super::{ConfigError, table};
+use super::{ConfigError, Security, table};
 
 const DEFAULT_BUDGET_BYTES: u64 = 128 << 20;
 /// Smaller shares than this limit gives would refuse ordinary work.
 const MIN_MEMORY_LIMIT: u64 = 128 << 20;
 const MEMORY_PER_CONNECTION: u64 = 64 << 10;
+/// The peer can make a session hold 64 KiB of a message, which no budget sees.
+const MEMORY_PER_TLS_CONNECTION: u64 = 512 << 10;
 
 /// Each key's default is at most the memory limit over this. With every one of them used up, a node
 /// holds about three quarters of the limit.
-const SHARES: [(&Key, u64); 7] = [
+const SHARES: [(&Key, u64); 8] = [
     (table::MEMORY_BUDGET, 8),
+    (table::MAX_DECOMPRESSED, 8),
     (table::MAX_REQUEST, 16),
     (table::MAX_GROUP_BYTES, 16),
     (table::CLEANER_BUFFER, 32),
@@ -57,7 +60,7 @@ fn memory_limit(settings: &Layer) -> Option<u64> {
 
 impl Connections {
     /// Resolves the names among the overrides.
-    pub(super) fn read(settings: &Layer) -> Result<Self, ConfigError> {
+    pub(super) fn read(settings: &Layer, security: &Security) -> Result<Self, ConfigError> {
         let mut address_overrides = Vec::new();
         for item in settings.list(table::ADDRESS_OVERRIDES) {
             let refuse = |advice| {
@@ -72,7 +75,9 @@ impl Connections {
             let found = found.map_err(|_| refuse("the name does not resolve"))?;
             address_overrides.extend(found.map(|address| (address.ip(), count)));
         }
-        let affordable = memory_limit(settings).map(|limit| limit / MEMORY_PER_CONNECTION);
+        let has_tls = security.listeners.iter().any(|listener| listener.tls.is_some());
+        let each = if has_tls { MEMORY_PER_TLS_CONNECTION } else { MEMORY_PER_CONNECTION };
+        let affordable = memory_limit(settings).map(|limit| limit / each);
         let rate = settings.int::<i32>(table::CONNECTION_RATE);
         Ok(Self {
             max: settings.optional_int(table::MAX_CONNECTIONS),

@@ -107,14 +107,14 @@ impl Running {
                 quorum: quorum.clone(),
                 partitions: partitions.clone(),
             },
-            producer_ids: ProducerIds::new(quorum),
-            validator: Validator::new(pool),
-            logins: Logins::new(host.clone(), partitions.clone(), config.security.failure_delay),
+            producer_ids: ProducerIds::new(quorum.clone()),
+            validator: Validator::new(pool.clone()),
+            logins: Logins::new(host.clone(), quorum.clone(), pool, &config.security),
             authorizer: config
                 .security
                 .authorizer
                 .clone()
-                .map(|rules| Authorizer::new(rules, partitions.clone())),
+                .map(|rules| Authorizer::new(rules, quorum)),
             throttles: Arc::new(Throttles::new(partitions.clone(), config.security.quota_burst)),
             meters: self.vitals.as_ref().map(|vitals| vitals.requests.clone()),
             config: config.clone(),

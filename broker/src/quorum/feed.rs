@@ -68,6 +68,10 @@ impl Feed {
         self.image.load_full()
     }
 
+    pub(super) fn with_image<T>(&self, read: impl FnOnce(&Image) -> T) -> T {
+        read(&self.image.load())
+    }
+
     pub(super) fn position(&self) -> u64 {
         self.lock().position
     }

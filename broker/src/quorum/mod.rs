@@ -168,6 +168,11 @@ impl Quorum {
         self.seat.feed.image()
     }
 
+    /// Like [`Self::image`], and cheap enough for every request. `read` must be quick.
+    pub(crate) fn with_image<T>(&self, read: impl FnOnce(&Image) -> T) -> T {
+        self.seat.feed.with_image(read)
+    }
+
     /// The controller, as far as this node knows.
     pub(crate) fn leader(&self) -> Option<NodeId> {
         self.seat.leader()

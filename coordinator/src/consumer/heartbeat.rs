@@ -89,7 +89,9 @@ impl Consumer {
         let profile = self.update_profile(&sender, beat, turn)?;
         if let Some(sight) = &beat.sight {
             let current = profile.as_ref().or(self.roster.profile(&sender.known_as));
-            self.matches.adopt(sight, current.and_then(pattern_of).is_some());
+            if self.matches.adopt(sight, current.and_then(pattern_of).is_some()) {
+                self.checked_topics = None;
+            }
         }
         let retarget = self.update_target(&sender, profile.as_ref(), turn)?;
         let (before, step) = self.take_step(&sender, beat, retarget, turn);

@@ -32,6 +32,8 @@ pub(super) struct Matches {
     by_pattern: BTreeMap<Str, Arc<[Uuid]>>,
     /// As in Kafka, one member's sight stands for the whole group's.
     sight: Option<Sight>,
+    /// False while it is that of a member without a pattern, for want of a better one.
+    is_subscribers_sight: bool,
 }
 
 impl<'a> Subscriptions<'a> {
@@ -101,13 +103,16 @@ impl Matches {
     }
 
     /// Goes by `sight` from the next matching on, if its member has a pattern or there is no other.
-    pub(super) fn adopt(&mut self, sight: &Sight, has_pattern: bool) {
-        if self.sight.is_none() {
+    /// True if what has been matched so far is void.
+    pub(super) fn adopt(&mut self, sight: &Sight, has_pattern: bool) -> bool {
+        let is_better = self.sight.is_none() || (has_pattern && !self.is_subscribers_sight);
+        if is_better {
             self.by_pattern.clear();
         }
-        if self.sight.is_none() || has_pattern {
-            self.sight = Some(sight.clone());
+        if is_better || has_pattern {
+            (self.sight, self.is_subscribers_sight) = (Some(sight.clone()), has_pattern);
         }
+        is_better
     }
 
     fn update(&mut self, in_use: BTreeSet<&Str>, topics: &dyn Topics) {

@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use ottla_protocol::{ErrorCode, Str};
 use ottla_record::{Decision, ProducerId};
 
-use super::{Command, MAX_EPOCH, Phase, Producer, Settings, Transaction};
+use super::{Command, Context, MAX_EPOCH, Phase, Producer, Settings, Transaction};
+use crate::limits::ASSURED_PARTITIONS;
 use crate::turn::millis;
 
 pub(super) enum Step {
@@ -21,7 +22,7 @@ pub(super) fn decide(
     stored: Option<&Transaction>,
     command: &Command,
     settings: &Settings,
-    now_ms: i64,
+    context: Context,
 ) -> Result<Step, ErrorCode> {
     let known = stored.ok_or(ErrorCode::INVALID_PRODUCER_ID_MAPPING);
     match *command {
@@ -39,11 +40,11 @@ pub(super) fn decide(
                 Ok(Step::Store(fresh(producer, claim.map(|it| it.id), timeout_ms)))
             }
         },
-        Command::Add(producer, ref partitions) => known?.add(producer, partitions, now_ms),
+        Command::Add(producer, ref partitions) => known?.add(producer, partitions, context),
         Command::Verify(producer, _) => known?.check(producer).map(|()| Step::Grant),
         Command::End { producer, decision, bumps: false, .. } => known?.end(producer, decision),
         Command::End { producer, decision, bumps: true, spare } => {
-            known?.end_and_bump(producer, decision, spare, now_ms)
+            known?.end_and_bump(producer, decision, spare, context.wall_ms)
         }
     }
 }
@@ -84,16 +85,20 @@ impl Transaction {
         &self,
         producer: Producer,
         partitions: &[(Str, i32)],
-        now_ms: i64,
+        context: Context,
     ) -> Result<Step, ErrorCode> {
         self.check(producer)?;
         if partitions.iter().all(|(topic, index)| self.includes(topic, *index)) {
             return Ok(Step::Grant);
         }
-        let started_ms = if self.phase == Phase::Open { self.started_ms } else { now_ms };
+        let started_ms = if self.phase == Phase::Open { self.started_ms } else { context.wall_ms };
         let mut next = Self { phase: Phase::Open, started_ms, predecessor: None, ..self.clone() };
         for (topic, index) in partitions {
             next.partitions.entry(topic.clone()).or_default().insert(*index);
+        }
+        if !context.has_room_for_partitions && next.partition_count() > ASSURED_PARTITIONS {
+            // Clients retry this, and there is room again as other transactions end.
+            return Err(ErrorCode::COORDINATOR_NOT_AVAILABLE);
         }
         Ok(Step::Store(next))
     }

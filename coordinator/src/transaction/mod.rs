@@ -119,6 +119,8 @@ pub struct Context {
     pub wall_ms: i64,
     /// Whether the node may take on one more id.
     pub has_room_for_id: bool,
+    /// Whether its transactions may take on more partitions than the few that each is assured of.
+    pub has_room_for_partitions: bool,
 }
 
 impl Command {

@@ -69,6 +69,10 @@ impl Phase {
 }
 
 impl Transaction {
+    pub(super) fn partition_count(&self) -> usize {
+        self.partitions.values().map(BTreeSet::len).sum()
+    }
+
     pub(super) fn includes(&self, topic: &str, index: i32) -> bool {
         self.phase == Phase::Open
             && self.partitions.get(topic).is_some_and(|it| it.contains(&index))

@@ -1,6 +1,7 @@
+use std::sync::Arc;
 use std::time::Duration;
 
-use ottla_coordinator::command::{ConsumerHeartbeat, Identity};
+use ottla_coordinator::command::{ConsumerHeartbeat, Identity, Sight};
 use ottla_protocol::ErrorCode;
 
 use crate::requests::{REBALANCE_MS, assigned, beat, commit, member};
@@ -77,4 +78,20 @@ fn a_pattern_follows_the_topics_that_come() {
     assert_eq!(assigned(&joined), []);
     rig.world.topic = Some(topic_id(1));
     assert_eq!(assigned(&rig.call(by_pattern(joined.member_epoch, "t.*")).unwrap()), ALL);
+}
+
+#[test]
+fn after_a_failover_a_pattern_is_matched_with_the_rights_of_its_own_member() {
+    let mut rig = Rig::new();
+    let of = |id, epoch, pattern: Option<&'static str>| ConsumerHeartbeat {
+        topic_names: Some(Vec::new()),
+        pattern: pattern.map(Into::into),
+        sight: Some(Sight(Arc::new(move |_| pattern.is_some()))),
+        ..beat(member(id), epoch, &[])
+    };
+    let blind = rig.call(of("blind", 0, None)).unwrap();
+    let seeing = rig.call(of("seeing", 0, Some("t.*"))).unwrap();
+    rig.fail_over(0);
+    rig.call(of("blind", blind.member_epoch, None)).unwrap();
+    assert_eq!(assigned(&rig.call(of("seeing", seeing.member_epoch, Some("t.*"))).unwrap()), ALL);
 }

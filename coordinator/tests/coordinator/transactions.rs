@@ -49,7 +49,12 @@ fn end(producer: Producer, decision: Decision, bumps: bool) -> Command {
 impl Desk {
     /// With a transaction of `first(0)` open.
     fn open() -> Self {
-        let context = Context { now: Instant::now(), wall_ms: 1_000_000, has_room_for_id: true };
+        let context = Context {
+            now: Instant::now(),
+            wall_ms: 1_000_000,
+            has_room_for_id: true,
+            has_room_for_partitions: true,
+        };
         let (log, committed, alarm, answers, ending) = Default::default();
         let shard = Loader::default().finish(SETTINGS, context);
         let mut desk = Self { shard, context, log, committed, alarm, answers, ending };
@@ -182,6 +187,21 @@ fn a_timeout_runs_from_the_start_also_across_a_failover() {
     desk.pass(TIMEOUT / 2);
     assert_eq!(desk.settle(), Some((first(1), Abort)));
     assert_eq!(desk.call(init(Some(first(0)), 2)), Ok(first(1)));
+}
+
+#[test]
+fn without_room_a_transaction_gets_only_a_few_partitions() {
+    let mut desk = Desk::open();
+    let up_to = |count| Command::Add(first(0), (0..count).map(|it| ("t".into(), it)).collect());
+    desk.context.has_room_for_partitions = false;
+    desk.call(up_to(8)).unwrap();
+    assert_eq!(desk.call(up_to(9)), Err(ErrorCode::COORDINATOR_NOT_AVAILABLE));
+
+    desk.fail_over();
+    assert_eq!(desk.shard.partition_count(), 8);
+    desk.call(end(first(0), Commit, false)).unwrap();
+    desk.settle();
+    assert_eq!(desk.shard.partition_count(), 0);
 }
 
 #[test]

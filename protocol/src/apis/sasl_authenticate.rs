@@ -9,7 +9,7 @@ table! {
     api SaslAuthenticate = 36, versions 0..=2, flexible 2..;
     SaslAuthenticateRequest => SaslAuthenticateResponse;
 
-    /// The client's message. It may hold a password, so it must never be logged.
+    /// The client's message. It may hold a password, so `Debug` hides it.
     struct SaslAuthenticateRequest {
         auth_bytes: Bytes,
     }

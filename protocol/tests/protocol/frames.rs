@@ -3,11 +3,13 @@
 use std::collections::HashSet;
 
 use bytes::Bytes;
+use ottla_protocol::alter_user_scram_credentials::Upsertion;
 use ottla_protocol::api_versions::{ApiVersion, ApiVersionsRequest, ApiVersionsResponse};
 use ottla_protocol::fetch::FetchRequest;
 use ottla_protocol::find_coordinator::FindCoordinatorRequest;
 use ottla_protocol::metadata::{MetadataRequest, RequestedTopic};
 use ottla_protocol::produce::ProduceRequest;
+use ottla_protocol::sasl_authenticate::SaslAuthenticateRequest;
 use ottla_protocol::{
     ApiKey, ErrorCode, Request, RequestPrefix, Str, decode_request, decode_response,
     encode_request, encode_response,
@@ -142,4 +144,13 @@ fn error_code_prints_its_name_or_its_number() {
     assert_eq!(format!("{:?}", ErrorCode(3)), "UNKNOWN_TOPIC_OR_PARTITION");
     assert_eq!(ErrorCode::default().to_string(), "NONE");
     assert_eq!(ErrorCode(9999).to_string(), "error code 9999");
+}
+
+#[test]
+fn debug_output_hides_what_is_enough_to_log_in() {
+    let login = SaslAuthenticateRequest { auth_bytes: "hunter2".into() };
+    let user =
+        Upsertion { name: "ann".into(), salted_password: "hunter2".into(), ..Default::default() };
+    let shown = format!("{login:?} {user:?}");
+    assert!(shown.contains("ann") && !shown.contains("hunter2"), "{shown}");
 }

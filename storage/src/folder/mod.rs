@@ -120,7 +120,8 @@ impl Folder {
     }
 
     /// Bounds the idempotent producers that the folder's logs remember together. Past it, a log that
-    /// remembers 16 or more treats that as its [limit](crate::LogOptions::max_producers).
+    /// remembers its even share or more, and at least 16, treats that as its
+    /// [limit](crate::LogOptions::max_producers).
     pub fn set_max_producers(&self, producers: usize) {
         self.0.max_producers.store(producers, Ordering::Relaxed);
     }
@@ -253,8 +254,11 @@ impl Folder {
         Arc::ptr_eq(&self.0, &other.0)
     }
 
-    pub(crate) fn has_room_for_producer(&self) -> bool {
-        self.0.producers.load(Ordering::Relaxed) < self.0.max_producers.load(Ordering::Relaxed)
+    /// What each log may still grow to. `None` while the folder has room.
+    pub(crate) fn share_of_producers(&self) -> Option<usize> {
+        let most = self.0.max_producers.load(Ordering::Relaxed);
+        let is_full = self.0.producers.load(Ordering::Relaxed) >= most;
+        is_full.then(|| most / lock(&self.0.open_logs).len().max(1))
     }
 
     /// Notes that a log which remembered `before` producers now remembers `after`.

@@ -249,12 +249,9 @@ impl Log {
     }
 
     fn max_producers(&self) -> usize {
-        match self.shared.dir.folder().has_room_for_producer() {
-            true => self.options.max_producers,
-            false => {
-                self.options.max_producers.min(self.producers.idle_count().max(ASSURED_PRODUCERS))
-            }
-        }
+        let allowed = |share: usize| share.max(self.producers.idle_count()).max(ASSURED_PRODUCERS);
+        let allowed = self.shared.dir.folder().share_of_producers().map_or(usize::MAX, allowed);
+        self.options.max_producers.min(allowed)
     }
 
     fn recount_producers(&mut self) {

@@ -138,9 +138,9 @@ fn append_in_an_older_leader_epoch_is_refused() {
 #[test]
 fn the_logs_of_a_folder_share_one_bound_on_producers() {
     let (_, folder, mut flooded) = new_log(0);
-    folder.set_max_producers(40);
+    folder.set_max_producers(48);
     let mut other = options().create_in(&folder, "t-1", [1; 16]).unwrap();
-    for (log, most) in [(&mut flooded, 40), (&mut other, 16)] {
+    for (log, most) in [(&mut flooded, 48), (&mut other, 24)] {
         (0..200).for_each(|producer| _ = send(log, producer, 0, 0));
         assert!((most - most / 8..=most).contains(&log.producers().count()));
     }

@@ -35,6 +35,8 @@ struct Fetch {
     isolation: Isolation,
     claims_to_follow: bool,
     allowance: Option<Allowance>,
+    /// Whether the quota was spent before this fetch, which then gets no records.
+    is_overdrawn: bool,
 }
 
 /// One look at every partition that may have news.
@@ -58,11 +60,15 @@ pub(super) async fn handle(
         Err(error_code) => return call.reply(&FetchResponse { error_code, ..Default::default() }),
     };
     let allowance = call.allowance(call.client_id(), Direction::Consume);
-    let max_bytes = config.fetch_max_bytes.min(call.burst_bytes(allowance));
+    // Or a new connection for each fetch would get past the quota.
+    let is_overdrawn = call.charge(allowance, 0) > 0;
+    let burst_bytes = if is_overdrawn { 0 } else { call.burst_bytes(allowance) };
+    let max_bytes = config.fetch_max_bytes.min(burst_bytes);
     let max_bytes = byte_count(request.max_bytes).min(max_bytes);
     let mut fetch = Fetch {
         session,
         allowance,
+        is_overdrawn,
         client: call.client().clone(),
         partitions: partitions.clone(),
         responder: call.responder,
@@ -145,7 +151,7 @@ impl Fetch {
         let room = self.max_bytes.saturating_sub(bytes_so_far);
         let room = room.min(byte_count(asked.partition_max_bytes));
         // The reply's first batch comes whole whatever the limits, or a large one would stall its reader.
-        let is_first = bytes_so_far == 0;
+        let is_first = bytes_so_far == 0 && !self.is_overdrawn;
         Ok(topic.partition(asked.partition)?.read(position, room, is_first).await?)
     }
 

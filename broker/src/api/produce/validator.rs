@@ -12,8 +12,9 @@ use crate::config::TopicConfig;
 /// decompressed. Either takes a few hundred microseconds; anything larger goes to the pool.
 const INLINE_BYTES: usize = 2 << 20;
 const INLINE_DECOMPRESSED_BYTES: usize = 256 << 10;
-/// A decoder can hold as much as it has put out, and every thread of the pool may be running one.
-const POOLED_DECOMPRESSED_BYTES: usize = 8 << 20;
+/// A decoder can hold as much as it has put out, and every thread of the pool may be running one. So
+/// they get the topic's limit over this.
+const POOLED_SHARE: usize = 8;
 
 pub(crate) struct Validator {
     pool: Pool,
@@ -55,7 +56,8 @@ impl Validator {
                 return verdict;
             }
         }
-        let verdict = self.pool.run(within(POOLED_DECOMPRESSED_BYTES)).await;
+        let verdict =
+            self.pool.run(within(config.max_decompressed_bytes.div_ceil(POOLED_SHARE))).await;
         if is_final(&verdict) {
             return verdict;
         }

@@ -16,7 +16,7 @@ pub(crate) use self::names::NameRules;
 pub(crate) use self::peers::PeerProtection;
 pub(crate) use self::tls::Tls;
 use super::error::{Given, Shown};
-use super::key::trim;
+use super::key::{Key, trim};
 use super::layer::Layer;
 use super::{ConfigError, Listener, Peering, listeners, table};
 
@@ -61,7 +61,8 @@ pub(crate) struct Sasl {
     pub(crate) mechanisms: Vec<Mechanism>,
     /// For PLAIN. With none, it goes by the cluster's users.
     pub(crate) accounts: BTreeMap<String, Secret>,
-    pub(crate) session_lifetime: Option<Duration>,
+    /// Of each mechanism. Zero is for ever.
+    session_lifetimes: Vec<Duration>,
 }
 
 #[derive(Clone, Debug)]
@@ -153,13 +154,20 @@ impl Protection {
 impl Sasl {
     fn read(settings: &Layer, rest: &mut Rest, listener: &str) -> Result<Self, ConfigError> {
         let (mechanisms, mut accounts) = (mechanisms(settings)?, BTreeMap::new());
+        let mut session_lifetimes = Vec::new();
         for &mechanism in &mechanisms {
-            let jaas = jaas(settings, rest, listener, mechanism)?;
-            accounts.extend(jaas.accounts.into_iter().filter(|_| mechanism == Mechanism::Plain));
+            let settings = of_mechanism(settings, rest, listener, mechanism)?;
+            let listed = jaas(&settings)?.accounts;
+            accounts.extend(listed.into_iter().filter(|_| mechanism == Mechanism::Plain));
+            session_lifetimes.push(settings.millis(table::SESSION_LIFETIME));
         }
-        let session_lifetime =
-            Some(settings.millis(table::SESSION_LIFETIME)).filter(|it| !it.is_zero());
-        Ok(Self { mechanisms, accounts, session_lifetime })
+        Ok(Self { mechanisms, accounts, session_lifetimes })
+    }
+
+    /// How soon a client must log in again, if at all.
+    pub(crate) fn session_lifetime(&self, mechanism: Mechanism) -> Option<Duration> {
+        let place = self.mechanisms.iter().position(|&it| it == mechanism)?;
+        Some(self.session_lifetimes[place]).filter(|it| !it.is_zero())
     }
 }
 
@@ -175,15 +183,34 @@ fn of_listener(
         settings.set(table::CLIENT_AUTH, Given::direct(table::CLIENT_AUTH.name, "none"))?;
     }
     if protocol != Protocol::default() {
-        overlay(&mut settings, rest, name)?;
+        overlay(&mut settings, rest, name, table::LISTENER)?;
     }
     Ok(settings)
 }
 
-fn overlay(settings: &mut Layer, rest: &mut Rest, scope: &str) -> Result<(), ConfigError> {
-    for key in table::LISTENER {
-        let name = format!("listener.name.{}.{}", scope.to_ascii_lowercase(), key.name);
-        rest.remove(&name).map_or(Ok(()), |given| settings.set(key, given))?;
+/// A listener's settings, under those that begin with `listener.name.NAME.MECHANISM.`.
+fn of_mechanism(
+    settings: &Layer,
+    rest: &mut Rest,
+    listener: &str,
+    mechanism: Mechanism,
+) -> Result<Layer, ConfigError> {
+    let (mut settings, scope) = (settings.clone(), format!("{listener}.{}", mechanism.name()));
+    let keys = [table::JAAS, table::PASSWORD_CHECK, table::SESSION_LIFETIME];
+    overlay(&mut settings, rest, &scope, keys).map(|()| settings)
+}
+
+/// Kafka wants the scope in lower case. Passing over another spelling would drop a protection.
+fn overlay(
+    settings: &mut Layer,
+    rest: &mut Rest,
+    scope: &str,
+    keys: impl IntoIterator<Item = &'static Key>,
+) -> Result<(), ConfigError> {
+    for key in keys {
+        let name = format!("listener.name.{scope}.{}", key.name);
+        let mut found = rest.extract_if(.., |given, _| given.eq_ignore_ascii_case(&name));
+        found.try_for_each(|(_, given)| settings.set(key, given))?;
     }
     Ok(())
 }
@@ -196,22 +223,7 @@ fn mechanisms(settings: &Layer) -> Result<Vec<Mechanism>, ConfigError> {
     known.filter(|all| !all.is_empty()).ok_or_else(|| settings.refuse(table::MECHANISMS, advice))
 }
 
-/// Also refuses what else is set for this mechanism and cannot be honoured.
-fn jaas(
-    settings: &Layer,
-    rest: &mut Rest,
-    listener: &str,
-    mechanism: Mechanism,
-) -> Result<Jaas, ConfigError> {
-    let scope = format!("listener.name.{listener}.{}.", mechanism.name()).to_ascii_lowercase();
-    let mut settings = settings.clone();
-    for key in [table::JAAS, table::PASSWORD_CHECK, table::SESSION_LIFETIME] {
-        let Some(given) = rest.remove(&format!("{scope}{}", key.name)) else { continue };
-        if key.name == table::SESSION_LIFETIME.name {
-            return Err(given.refuse("set it for the whole listener, not for one mechanism"));
-        }
-        settings.set(key, given)?;
-    }
+fn jaas(settings: &Layer) -> Result<Jaas, ConfigError> {
     let parsed = settings.secret(table::JAAS).map(|line| Jaas::parse(line.expose())).transpose();
     Ok(parsed.map_err(|advice| settings.refuse(table::JAAS, advice))?.unwrap_or_default())
 }

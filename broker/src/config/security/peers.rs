@@ -3,11 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use ottla_replication::NodeId;
 use ottla_sasl::{Mechanism, Secret};
 
 use super::tls::Role;
 use super::{
-    ANONYMOUS, AuthorizerRules, Protocol, Rest, Tls, jaas, mechanisms, of_listener, super_users,
+    ANONYMOUS, AuthorizerRules, Protocol, Rest, Tls, jaas, mechanisms, of_listener, of_mechanism,
+    super_users,
 };
 use crate::config::layer::Layer;
 use crate::config::{ConfigError, Peering, listeners, table};
@@ -46,7 +48,10 @@ pub(super) fn read(
 ) -> Result<PeerProtection, ConfigError> {
     let name = listeners::peer_listener(node);
     let protocol = listeners::declared_protocol(node, &name)?.unwrap_or_default();
-    check_replication(node, &name, protocol)?;
+    // A lone voter has no replica to talk to, and a node that joins it makes this check itself.
+    if !peering.voters.keys().eq([&NodeId::new(node.int(table::NODE_ID))]) {
+        check_replication(node, &name, protocol)?;
+    }
     if protocol == Protocol::default() {
         let trusts_strangers = |rules: &AuthorizerRules| {
             rules.allows_by_default || rules.super_users.contains(&format!("User:{ANONYMOUS}"))
@@ -55,10 +60,8 @@ pub(super) fn read(
             return Err(node.refuse(
                 table::AUTHORIZER,
                 format_args!(
-                    "anyone could pose as a node on {name}; give it SSL or SASL in {}, or add \
-                 User:{ANONYMOUS} to {}",
-                    table::PROTOCOL_MAP.name,
-                    table::SUPER_USERS.name
+                    "anyone could pose as a node on {name}; give it SSL or SASL in {}",
+                    table::PROTOCOL_MAP.name
                 ),
             ));
         }
@@ -83,7 +86,7 @@ pub(super) fn read(
                 node.refuse(table::PEER_MECHANISM, "use PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512")
             })?,
         };
-        let jaas = jaas(&settings, rest, &name, mechanism)?;
+        let jaas = jaas(&of_mechanism(&settings, rest, &name, mechanism)?)?;
         let own = jaas.own.filter(|(_, password)| !password.expose().is_empty()).ok_or_else(|| {
             let scope = format!("{name}.{}", mechanism.name()).to_ascii_lowercase();
             node.refuse(table::PROTOCOL_MAP, format_args!(

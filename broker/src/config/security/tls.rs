@@ -123,6 +123,10 @@ impl Stores {
         let password = settings.secret(table::KEY_PASSWORD).map(|password| password.expose());
         let identity = Identity::new(&self.chain, &self.key, password);
         let identity = identity.map_err(blame(table::KEY, table::KEYSTORE))?;
+        if role == Role::ForPeers && identity.subject().is_empty() {
+            let advice = "nodes know each other by subject, so give the certificate a common name";
+            return Err(settings.refuse(table::KEYSTORE, advice));
+        }
         let roots = self.trusted.as_ref().map(Roots::new).transpose();
         let roots = roots.map_err(blame(table::TRUSTED, table::TRUSTSTORE))?;
 

@@ -1,9 +1,11 @@
-use ottla_sasl::Mechanism;
+use std::time::Duration;
+
+use ottla_sasl::{Hash, Mechanism};
 
 use super::{assert_refused, builder, config};
 use crate::config::ConfigBuilder;
 
-const CLUSTER: &str = "controller.quorum.voters=1@localhost:1";
+const CLUSTER: &str = "controller.quorum.voters=1@localhost:1,2@localhost:2";
 const AUTHORIZER: &str =
     "authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer";
 const LOGIN: &str = "listeners=IN://localhost:1 listener.security.protocol.map=IN:SASL_PLAINTEXT";
@@ -36,6 +38,37 @@ fn a_listeners_own_settings_win_and_stay_hidden() {
     );
     assert_eq!(config.warnings(), [""; 0]);
     assert!(!format!("{config:?}").contains("hunter2"));
+}
+
+#[test]
+fn a_scope_counts_in_any_case_and_for_one_mechanism() {
+    let config =
+        config(&format!("{LOGIN} listener.name.IN.SCRAM-SHA-256.connections.max.reauth.ms=7"));
+    let sasl = config.security.listeners[0].sasl.as_ref().unwrap();
+    let lifetimes = Hash::ALL.map(|hash| sasl.session_lifetime(Mechanism::Scram(hash)));
+    assert_eq!(lifetimes, [Some(Duration::from_millis(7)), None]);
+}
+
+#[test]
+fn a_lone_voter_needs_no_protection_for_replicas() {
+    let lone = "controller.quorum.voters=1@localhost:2 inter.broker.listener.name=IN";
+    assert_eq!(
+        config(&format!("{LOGIN} {lone}")).security.peers.protocol().to_string(),
+        "PLAINTEXT"
+    );
+}
+
+#[test]
+fn a_nodes_certificate_needs_a_subject() {
+    let mut params = rcgen::CertificateParams::new(["localhost".to_owned()]).unwrap();
+    params.distinguished_name = rcgen::DistinguishedName::new();
+    let key = rcgen::KeyPair::generate().unwrap();
+    let certificate = params.self_signed(&key).unwrap().pem();
+    let settings = builder(&format!("{CLUSTER} listener.security.protocol.map=CONTROLLER:SSL"))
+        .set("ssl.keystore.key", key.serialize_pem())
+        .set("ssl.keystore.certificate.chain", &certificate)
+        .set("ssl.truststore.certificates", &certificate);
+    assert_refused(settings.build(), "common name");
 }
 
 #[test]
@@ -104,6 +137,8 @@ fn an_open_listener_beyond_loopback_warns() {
 fn a_memory_limit_lowers_only_what_was_left_alone() {
     let small = config("memory.limit.bytes=536870912 max.partitions.per.node=50000");
     assert_eq!((small.memory_budget_bytes, small.groups.max_group_bytes), (64 << 20, 32 << 20));
-    assert_eq!(small.max_partitions, 50_000);
+    assert_eq!((small.max_partitions, small.connections.affordable), (50_000, 8192));
+    let with_tls = encrypted("memory.limit.bytes=536870912").build().unwrap();
+    assert_eq!(with_tls.connections.affordable, 1024);
     assert_eq!(config("memory.limit.bytes=68719476736").memory_budget_bytes, 128 << 20);
 }

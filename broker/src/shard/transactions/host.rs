@@ -21,6 +21,9 @@ use crate::shard::Machine;
 
 type Asker = oneshot::Sender<Result<Granted, ErrorCode>>;
 
+/// The open transactions of a node may have this many partitions for each id that it may hold.
+const PARTITIONS_PER_ID: usize = 4;
+
 pub(super) enum Request {
     Command(Str, Command, Asker),
     Describe(Str, oneshot::Sender<Option<Transaction>>),
@@ -48,6 +51,7 @@ pub(super) struct Shared {
     max_ids: usize,
     /// Over all shards.
     id_count: AtomicUsize,
+    partition_count: AtomicUsize,
 }
 
 pub(super) struct TransactionShard {
@@ -59,8 +63,8 @@ pub(super) struct TransactionShard {
     next_ticket: usize,
     /// What the courier has yet to be given.
     endings: Vec<(Str, Ending)>,
-    /// Its part of the node's count.
-    counted_ids: usize,
+    /// Its parts of the node's counts: of ids, and of partitions.
+    counted: [usize; 2],
 }
 
 impl Shared {
@@ -69,7 +73,9 @@ impl Shared {
             max_timeout: config.max_transaction_timeout,
             id_expiration: config.transactional_id_expiration,
         };
-        Self { host, courier, settings, max_ids: config.max_transactional_ids, id_count: 0.into() }
+        let (max_ids, (id_count, partition_count)) =
+            (config.max_transactional_ids, Default::default());
+        Self { host, courier, settings, max_ids, id_count, partition_count }
     }
 
     fn context(&self) -> Context {
@@ -77,6 +83,9 @@ impl Shared {
             now: tokio::time::Instant::now().into_std(),
             wall_ms: self.host.now_ms(),
             has_room_for_id: self.id_count.load(Ordering::Relaxed) < self.max_ids,
+            has_room_for_partitions: self.partition_count.load(Ordering::Relaxed)
+                / PARTITIONS_PER_ID
+                < self.max_ids,
         }
     }
 }
@@ -84,14 +93,17 @@ impl Shared {
 impl TransactionShard {
     fn act(&mut self, action: impl FnOnce(&mut Shard, Context)) {
         action(&mut self.shard, self.shared.context());
-        self.count(self.shard.id_count());
+        self.count([self.shard.id_count(), self.shard.partition_count()]);
     }
 
-    fn count(&mut self, ids: usize) {
-        if ids != self.counted_ids {
-            self.shared.id_count.fetch_add(ids.wrapping_sub(self.counted_ids), Ordering::Relaxed);
-            self.counted_ids = ids;
+    fn count(&mut self, now: [usize; 2]) {
+        let totals = [&self.shared.id_count, &self.shared.partition_count];
+        for ((total, before), now) in totals.into_iter().zip(self.counted).zip(now) {
+            if now != before {
+                total.fetch_add(now.wrapping_sub(before), Ordering::Relaxed);
+            }
         }
+        self.counted = now;
     }
 }
 
@@ -112,9 +124,9 @@ impl Machine for TransactionShard {
             let milestone = "transactions finished by a new coordinator";
             tracing::debug!(milestone, ?id, "sending a transaction's markers again");
         }
-        let (askers, next_ticket, endings, counted_ids) = Default::default();
-        let mut this = Self { shard, shared, epoch, askers, next_ticket, endings, counted_ids };
-        this.count(this.shard.id_count());
+        let (askers, next_ticket, endings, counted) = Default::default();
+        let mut this = Self { shard, shared, epoch, askers, next_ticket, endings, counted };
+        this.count([this.shard.id_count(), this.shard.partition_count()]);
         this
     }
 
@@ -185,6 +197,6 @@ impl Machine for TransactionShard {
 
 impl Drop for TransactionShard {
     fn drop(&mut self) {
-        self.count(0);
+        self.count([0; 2]);
     }
 }

@@ -17,7 +17,7 @@ use ottla_protocol::list_transactions::ListTransactionsRequest;
 use ottla_protocol::metadata::MetadataRequest;
 use ottla_protocol::offset_commit::OffsetCommitRequest;
 use ottla_protocol::schema::{self, Reflect, specimen};
-use ottla_protocol::{ErrorCode, Request, Uuid, encode_response};
+use ottla_protocol::{ErrorCode, Records, Request, Uuid, encode_response};
 use tempfile::TempDir;
 use tokio::time::timeout;
 
@@ -198,6 +198,13 @@ async fn a_client_over_its_quota_is_told_so_and_is_not_heard_meanwhile() {
 
     allow(&mut connect_as(&node, "root").await, 2, NAME).await;
     assert_eq!(connect_as(&node, "ann").await.read_all(NAME, 0).await.unwrap().len(), 1);
-    let read = connect_as(&node, "root").await.call(FETCH, &fetch_request(NAME, 0, 0, 0)).await;
-    assert_eq!(read.unwrap().throttle_time_ms, 600_000);
+    for has_records in [true, false] {
+        let mut anew = connect_as(&node, "root").await;
+        let read = anew.call(FETCH, &fetch_request(NAME, 0, 0, 0)).await.unwrap();
+        let records = read.responses[0].partitions[0].records.as_ref();
+        assert_eq!(
+            (read.throttle_time_ms, records.is_some_and(|it| *it != Records::EMPTY)),
+            (600_000, has_records)
+        );
+    }
 }

@@ -3,11 +3,16 @@
 use bytes::Bytes;
 use ottla_broker::{ConfigBuilder, Node};
 use ottla_protocol::ErrorCode;
+use ottla_protocol::alter_user_scram_credentials::{
+    AlterUserScramCredentialsRequest, Deletion, Upsertion,
+};
 use ottla_protocol::api_versions::ApiVersionsRequest;
 use ottla_protocol::describe_configs::{DescribeConfigsRequest, Resource};
 use ottla_protocol::metadata::MetadataRequest;
 use ottla_protocol::sasl_authenticate::SaslAuthenticateRequest;
 use ottla_protocol::sasl_handshake::SaslHandshakeRequest;
+use ottla_sasl::scram::Opening;
+use ottla_sasl::{Hash, Secret};
 use tempfile::TempDir;
 use tokio::io::AsyncWriteExt;
 
@@ -99,6 +104,42 @@ async fn a_login_runs_out_and_is_renewed_only_by_the_same_user() {
     let mut client = connect_as(&node, "ann").await;
     let run_out = async { while is_served(&mut client).await {} };
     tokio::time::timeout(crate::client::DEADLINE, run_out).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_user_who_is_deleted_in_the_middle_of_a_login_stays_out() {
+    let (node, _folder) =
+        start(|it| it.set("sasl.enabled.mechanisms", "PLAIN,SCRAM-SHA-256")).await;
+    let (mut root, password) = (connect_as(&node, "root").await, Secret::from("pw".to_owned()));
+    let upsertions = vec![Upsertion {
+        name: "cy".into(),
+        mechanism: 1,
+        iterations: 4096,
+        salt: "salt".into(),
+        salted_password: Hash::Sha256.salt(&password, b"salt", 4096).into(),
+    }];
+    root.call(0, &AlterUserScramCredentialsRequest { upsertions, deletions: vec![] })
+        .await
+        .unwrap();
+
+    let deletion = Deletion { name: "cy".into(), mechanism: 1 };
+    for (deletions, expected) in
+        [(vec![], ErrorCode::NONE), (vec![deletion], ErrorCode::SASL_AUTHENTICATION_FAILED)]
+    {
+        let mut cy = connect(&node).await;
+        cy.call(1, &SaslHandshakeRequest { mechanism: "SCRAM-SHA-256".into() }).await.unwrap();
+        let (opening, first) = Opening::new(Hash::Sha256, "cy", &password, [7; 24]);
+        let challenge =
+            cy.call(2, &SaslAuthenticateRequest { auth_bytes: first.into() }).await.unwrap();
+        root.call(0, &AlterUserScramCredentialsRequest { upsertions: vec![], deletions })
+            .await
+            .unwrap();
+        let auth_bytes = opening.answer(&challenge.auth_bytes).unwrap().1.into();
+        assert_eq!(
+            cy.call(2, &SaslAuthenticateRequest { auth_bytes }).await.unwrap().error_code,
+            expected
+        );
+    }
 }
 
 #[tokio::test]

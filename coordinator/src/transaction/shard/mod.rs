@@ -23,6 +23,7 @@ pub struct Shard {
     seats: BTreeMap<Str, Seat>,
     desk: Desk,
     id_count: usize,
+    partition_count: usize,
 }
 
 /// What the seats share.
@@ -60,7 +61,7 @@ impl Loader {
     pub fn finish(self, settings: Settings, context: Context) -> Shard {
         let (effects, writes) = (VecDeque::new(), Writes::new());
         let desk = Desk { settings, effects, writes, backlog_bytes: 0 };
-        let mut shard = Shard { seats: BTreeMap::new(), desk, id_count: 0 };
+        let mut shard = Shard { seats: BTreeMap::new(), desk, id_count: 0, partition_count: 0 };
         for (id, (stored, end)) in self.stored {
             shard.seat(&id);
             shard.with_seat(&id, context, |seat, desk| {
@@ -140,6 +141,11 @@ impl Shard {
         self.id_count
     }
 
+    /// How many partitions its transactions have, taken together.
+    pub fn partition_count(&self) -> usize {
+        self.partition_count
+    }
+
     /// What is committed for `id`.
     pub fn get(&self, id: &str) -> Option<&Transaction> {
         self.seats.get(id)?.stored()
@@ -169,8 +175,11 @@ impl Shard {
     /// After `action`, does whatever can be done now, and lets the seat go if nothing is left of it.
     fn with_seat(&mut self, id: &str, context: Context, action: impl FnOnce(&mut Seat, &mut Desk)) {
         let Some(seat) = self.seats.get_mut(id) else { return };
+        let partitions = |seat: &Seat| seat.stored().map_or(0, Transaction::partition_count);
+        self.partition_count -= partitions(seat);
         action(seat, &mut self.desk);
         seat.advance(&mut self.desk, context);
+        self.partition_count += partitions(seat);
         if seat.is_vacant() {
             self.id_count -= count_of(id);
             self.seats.remove(id);

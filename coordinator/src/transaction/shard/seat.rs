@@ -145,7 +145,7 @@ impl Seat {
             let Some(job) = self.line.front().filter(|_| !is_ending) else {
                 return self.arm(desk);
             };
-            match decide(self.stored(), &job.command, &desk.settings, context.wall_ms) {
+            match decide(self.stored(), &job.command, &desk.settings, context) {
                 Ok(Step::Store(next)) => self.write(Some(next), Writing::Answer, desk, context),
                 Ok(Step::Again(next)) => {
                     self.write(Some(next), Writing::Preparation, desk, context)
