@@ -1,7 +1,6 @@
 //! The `ottla` command: a node, and the tools to use and look after any Kafka cluster.
 
 mod acl;
-mod cgroup;
 mod cluster;
 mod completions;
 mod consume;
@@ -10,6 +9,7 @@ mod failure;
 mod group;
 mod log;
 mod logging;
+mod memory;
 mod output;
 mod plan;
 mod position;

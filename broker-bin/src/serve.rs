@@ -6,9 +6,9 @@ use std::path::PathBuf;
 use ottla_broker::{Config, ConfigError, Node};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-use crate::cgroup;
 use crate::credentials::refuse_secret;
 use crate::failure::Failure;
+use crate::memory;
 
 #[derive(Debug, Default, clap::Args)]
 pub(crate) struct Args {
@@ -59,6 +59,7 @@ pub(crate) fn run(args: Args) -> Result<(), Failure> {
         tracing::warn!("{warning}");
     }
     raise_descriptor_limit();
+    memory::return_large_blocks();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     runtime.map_err(failed)?.block_on(serve(config))
 }
@@ -84,7 +85,7 @@ impl Args {
     fn into_config(self) -> Result<Config, Failure> {
         let bad = |error: ConfigError| Failure::bad_input(error.to_string());
         let mut builder = Config::builder();
-        if let Some(bytes) = cgroup::memory_limit() {
+        if let Some(bytes) = memory::cgroup_limit() {
             builder = builder.set("memory.limit.bytes", bytes.to_string());
         }
         if let Some(path) = self.config {

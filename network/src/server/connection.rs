@@ -7,6 +7,7 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::Bytes;
+use tokio::sync::Mutex;
 use tokio::time::{Instant, Sleep};
 
 use super::handler::{Fate, Handler, Outcome};
@@ -21,6 +22,8 @@ const LINGER: Duration = Duration::from_secs(5);
 /// A request costs one unit of tokio's allowance of 128 per turn, and one more for each this many
 /// bytes, so that a connection with a full pipe lets its neighbours run.
 const BYTES_PER_TURN_UNIT: usize = 16 << 10;
+/// A reply that holds this much has taken milliseconds to make.
+const HEAVY_REPLY_BYTES: usize = 256 << 10;
 /// How long a connection may sit on memory, or on a place that it has never used, while others
 /// wait for them.
 pub(super) const PATIENCE_UNDER_PRESSURE: Duration = Duration::from_secs(2);
@@ -63,14 +66,34 @@ impl Connection {
     }
 
     /// Serves requests until the connection ends, and says why it did.
-    pub(super) async fn serve(mut self, mut handler: impl Handler) -> Ending {
+    ///
+    /// After a heavy reply it passes through `turnstile`, which lets one connection through in each
+    /// round of the processor. So the others wait for one such reply at a time, and not for all.
+    pub(super) async fn serve(
+        mut self,
+        mut handler: impl Handler,
+        turnstile: &Mutex<()>,
+    ) -> Ending {
+        let mut was_heavy = false;
         loop {
             let (request, overlaps) = match poll_fn(|cx| self.poll_request(cx, &handler)).await {
                 Ok(next) => next,
                 Err(ending) => return ending,
             };
             let turn_units = 1 + request.len() / BYTES_PER_TURN_UNIT;
-            match self.complete(handler.handle(request)).await {
+            if was_heavy {
+                self.outbox.rest(Instant::now());
+            }
+            let work = async {
+                if was_heavy {
+                    let _passing = turnstile.lock().await;
+                    tokio::task::yield_now().await;
+                }
+                handler.handle(request).await
+            };
+            let outcome = self.complete(work).await;
+            was_heavy = matches!(&outcome, Ok(Outcome(Fate::Reply(it))) if it.held_bytes() > HEAVY_REPLY_BYTES);
+            match outcome {
                 Ok(Outcome(Fate::Close(reason))) => self.close(Ending::Refused(reason)),
                 Ok(Outcome(Fate::Last(reply, reason))) => {
                     self.outbox.push(Fate::Reply(reply), overlaps);

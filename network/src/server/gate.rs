@@ -13,6 +13,9 @@ use crate::lock::Lock;
 
 /// This much of the allowance of new connections may be used at once.
 const BURST: Duration = Duration::from_secs(1);
+/// The gate counts as full for this long after a peer has had to wait. Each place that is given up
+/// is free for a moment, and the other squatters must not be spared for that.
+const AFTERMATH: Duration = Duration::from_secs(1);
 
 type Census = Arc<Lock<BTreeMap<IpAddr, usize>>>;
 
@@ -21,6 +24,7 @@ pub(super) struct Gate {
     open: Census,
     /// Up to when the allowance of new connections has been spent.
     spent_until: Lock<Option<Instant>>,
+    last_wait: Lock<Option<Instant>>,
 }
 
 /// One connection's place. Dropping it makes room for another.
@@ -33,7 +37,8 @@ pub(super) struct Pass {
 impl Gate {
     pub(super) fn new(options: &ServerOptions) -> Self {
         let places = Arc::new(Semaphore::new(options.max_connections));
-        Self { places, open: Arc::new(Lock::new(BTreeMap::new())), spent_until: Lock::new(None) }
+        let open = Arc::new(Lock::new(BTreeMap::new()));
+        Self { places, open, spent_until: Lock::new(None), last_wait: Lock::new(None) }
     }
 
     /// Waits for a place. `None`, at once, if the address has as many as it may.
@@ -46,12 +51,17 @@ impl Gate {
         if let Some(spacing) = options.connection_spacing {
             tokio::time::sleep_until(self.take_turn(spacing)).await;
         }
+        let must_wait = self.places.available_permits() == 0;
         pass.place = self.places.clone().acquire_owned().await.ok();
+        if must_wait {
+            *self.last_wait.lock() = Some(Instant::now());
+        }
         Some(pass)
     }
 
     pub(super) fn is_full(&self) -> bool {
         self.places.available_permits() == 0
+            || self.last_wait.lock().is_some_and(|ended| ended.elapsed() < AFTERMATH)
     }
 
     fn take_turn(&self, spacing: Duration) -> Instant {

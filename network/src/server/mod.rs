@@ -31,7 +31,7 @@ pub use relay::{Acceptor, Relay};
 pub use reply::{FileRegion, Reply};
 pub use stalls::Stalls;
 use stream::Accepted;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{Mutex, mpsc, oneshot};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout_at};
 
@@ -219,7 +219,7 @@ async fn process<H: Handler>(
 ) {
     let purgatory = Purgatory::new();
     let mut deadlines = std::pin::pin!(purgatory.drive());
-    let mut connections = JoinSet::new();
+    let (mut connections, turnstile) = (JoinSet::new(), Arc::default());
     loop {
         tokio::select! {
             biased;
@@ -233,7 +233,7 @@ async fn process<H: Handler>(
                 let Arrival { address, listener, .. } = arrival;
                 let purgatory = purgatory.clone();
                 let peer = Peer { address, listener, processor, purgatory, subject: None };
-                connections.spawn(serve(arrival, peer, shared.clone(), new_handler.clone()));
+                connections.spawn(serve(arrival, peer, shared.clone(), Arc::clone(&turnstile), new_handler.clone()));
             }
         }
     }
@@ -243,6 +243,7 @@ async fn serve<H: Handler>(
     arrival: Arrival,
     peer: Peer,
     shared: Arc<Shared>,
+    turnstile: Arc<Mutex<()>>,
     new_handler: impl FnOnce(Peer) -> H,
 ) {
     let admit_by = Instant::now() + shared.options.probation_timeout;
@@ -250,7 +251,9 @@ async fn serve<H: Handler>(
         Ok(stream) => {
             let subject = stream.peer_subject().map(str::to_owned);
             let handler = new_handler(Peer { subject, ..peer });
-            let serving = std::pin::pin!(Connection::new(stream, &shared, admit_by).serve(handler));
+            let serving = std::pin::pin!(
+                Connection::new(stream, &shared, admit_by).serve(handler, &turnstile)
+            );
             shared.stalls.watch(serving).await
         }
         Err(ending) => ending,

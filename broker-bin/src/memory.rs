@@ -1,4 +1,4 @@
-//! The memory that Linux lets this process have, as in a container.
+//! The memory that Linux lets this process have, as in a container, and giving it back.
 
 use std::fs;
 use std::path::Path;
@@ -6,8 +6,26 @@ use std::path::Path;
 /// Version 1 spells "no limit" as a number near 2^63.
 const UNLIMITED: u64 = 1 << 60;
 
+/// Left alone, glibc comes to keep freed blocks of up to 32 MiB in the arena of each thread that has
+/// used one, where no budget sees them. Call it before the node's threads start.
+pub(crate) fn return_large_blocks() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    {
+        use nix::libc::{M_MMAP_THRESHOLD, M_TRIM_THRESHOLD, mallopt};
+        // Above the requests of usual producers, which would pay for fresh pages each time.
+        for (setting, bytes) in [(M_MMAP_THRESHOLD, (2 << 20) + 4096), (M_TRIM_THRESHOLD, 8 << 20)]
+        {
+            // SAFETY: it takes no pointers, and holds the allocator's lock.
+            #[allow(unsafe_code)]
+            unsafe {
+                mallopt(setting, bytes)
+            };
+        }
+    }
+}
+
 /// The lowest limit of its cgroup and of those above that. `None` if there is none to be found.
-pub(crate) fn memory_limit() -> Option<u64> {
+pub(crate) fn cgroup_limit() -> Option<u64> {
     limit_under(Path::new("/sys/fs/cgroup"), &fs::read_to_string("/proc/self/cgroup").ok()?)
 }
 
