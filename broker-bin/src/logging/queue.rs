@@ -105,7 +105,7 @@ impl Queue {
             text += &Line::about_loss("dropped log lines: stderr is slow", dropped).render(style);
         }
         if let Some((lines, _)) = withheld {
-            text += &Line::about_loss("left out warnings about connections", lines).render(style);
+            text += &Line::about_loss("left out lines about connections", lines).render(style);
         }
         text
     }

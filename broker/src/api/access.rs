@@ -82,7 +82,7 @@ impl Principal {
     pub(super) fn log_denial(&self, operation: Operation, resource: Resource<'_>) {
         let (kind, name) = resource.parts();
         let name = &name[..name.floor_char_boundary(255)];
-        tracing::info!(user = ?self.user(), peer = %self.address, "denied {operation:?} on {kind:?} {name:?}");
+        tracing::info!(user = self.user(), peer = %self.address, "denied {operation:?} on {kind:?} {name:?}");
     }
 
     fn asker(&self) -> Asker<'_> {

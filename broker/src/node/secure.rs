@@ -23,7 +23,7 @@ pub(super) async fn ensure_user(
             Hash::ALL.map(|hash| Credential::new(hash, &password, host.random_bytes()));
         let name = user.clone();
         if quorum.insist(move |image| image.create_first_user(&name, &credentials)).await? {
-            tracing::info!(?user, "created the first user");
+            tracing::info!(user = user.as_str(), "created the first user");
         }
     }
     let mut logins = security.listeners.iter().filter_map(|protection| protection.sasl.as_ref());

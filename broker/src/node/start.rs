@@ -135,9 +135,10 @@ impl Running {
         }
         self.server = Some(server);
         for (address, endpoint) in addresses.iter().zip(&endpoints) {
-            let (node, data) = (node.get(), &config.log_dirs);
+            let folders = Vec::from_iter(config.log_dirs.iter().map(|it| it.to_string_lossy()));
+            let (node, data) = (node.get(), folders.join(","));
             let advertised = format_args!("{}:{}", endpoint.host(), endpoint.port());
-            tracing::info!(node, %advertised, ?data, "listening on {address}");
+            tracing::info!(node, %advertised, data, "listening on {address}");
         }
         Ok(addresses)
     }

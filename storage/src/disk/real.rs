@@ -4,6 +4,7 @@
 use std::fs::{self, File, OpenOptions, TryLockError};
 use std::io::{self, IoSlice};
 use std::ops::Range;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 use memmap2::{Mmap, MmapOptions};
@@ -12,12 +13,19 @@ use nix::libc;
 use super::{Mode, Node};
 
 pub(super) fn open(path: &Path, mode: Mode) -> io::Result<File> {
-    OpenOptions::new()
+    let mut options = OpenOptions::new();
+    options
         .read(true)
         .write(mode != Mode::Read)
         .create(matches!(mode, Mode::Create | Mode::Overwrite))
-        .truncate(mode == Mode::Overwrite)
-        .open(path)
+        .truncate(mode == Mode::Overwrite);
+    // Otherwise each read that follows a write changes the inode. Only its owner may ask for this.
+    match options.custom_flags(platform::NO_ACCESS_TIME).open(path) {
+        Err(error) if error.raw_os_error() == Some(libc::EPERM) => {
+            options.custom_flags(0).open(path)
+        }
+        opened => opened,
+    }
 }
 
 pub(super) fn stat(path: &Path) -> io::Result<Node> {
@@ -113,6 +121,8 @@ mod platform {
     use nix::libc;
     use nix::sys::statfs::{self, fstatfs};
 
+    pub(super) const NO_ACCESS_TIME: libc::c_int = libc::O_NOATIME;
+
     /// `syncfs` reports failed writes since Linux 5.8. Stacked, user-space and network file systems
     /// need not pass it on, or its errors back. And a log may be a link to another disk, or a mount.
     pub(in crate::disk) fn can_sync_file_system(directory: &File, path: &std::path::Path) -> bool {
@@ -129,10 +139,10 @@ mod platform {
             && fstatfs(directory).is_ok_and(|it| local.contains(&it.filesystem_type()))
     }
 
-    /// Always `None` before Linux 5.12.
+    /// Always `None` before Linux 5.12, and for another user's file.
     pub(in crate::disk) fn open_cached(path: &std::path::Path) -> Option<File> {
         use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat2};
-        let how = OpenHow::new().flags(OFlag::O_RDWR | OFlag::O_CLOEXEC);
+        let how = OpenHow::new().flags(OFlag::O_RDWR | OFlag::O_CLOEXEC | OFlag::O_NOATIME);
         let how = how.resolve(ResolveFlag::from_bits_retain(libc::RESOLVE_CACHED));
         openat2(AT_FDCWD, path, how).ok().map(File::from)
     }
@@ -192,6 +202,8 @@ mod platform {
 #[cfg(not(target_os = "linux"))]
 mod platform {
     use std::fs::File;
+
+    pub(super) const NO_ACCESS_TIME: i32 = 0;
 
     pub(in crate::disk) fn can_sync_file_system(_: &File, _: &std::path::Path) -> bool {
         false
