@@ -15,7 +15,7 @@ const MEMORY_PER_CONNECTION: u64 = 64 << 10;
 const MEMORY_PER_TLS_CONNECTION: u64 = 512 << 10;
 
 /// Each key's default is at most the memory limit over this. With every one of them used up, a node
-/// holds about three quarters of the limit.
+/// holds about four fifths of the limit.
 const SHARES: [(&Key, u64); 8] = [
     (table::MEMORY_BUDGET, 8),
     (table::MAX_DECOMPRESSED, 8),

@@ -75,12 +75,13 @@ fn judge(bugs: &[Bug], try_bug: impl Fn(&Bug) -> Result<Verdict>) -> Result<Exit
     ensure!(!bugs.is_empty(), "no bug matches");
     let mut missed = 0;
     for bug in bugs {
-        let verdict = try_bug(bug)?;
-        missed += usize::from(verdict == Verdict::Passed);
+        let verdict = try_bug(bug).inspect_err(|error| eprintln!("{error:#}")).ok();
+        missed += usize::from(verdict.is_none_or(|it| it == Verdict::Passed));
         let word = match verdict {
-            Verdict::Failed => "caught",
-            Verdict::Hung => "hangs",
-            Verdict::Passed => "MISSED",
+            Some(Verdict::Failed) => "caught",
+            Some(Verdict::Hung) => "hangs",
+            Some(Verdict::Passed) => "MISSED",
+            None => "BROKEN",
         };
         println!("{word:<7} {}: {}", bug.folder, bug.name);
     }
