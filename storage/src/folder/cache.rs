@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 
+use super::LogDir;
 use crate::lock;
 
 /// How many holders are passed over before one is evicted regardless.
@@ -17,6 +18,9 @@ pub(crate) trait Evict: Send + Sync {
 
     /// Gives the resource up. May block.
     fn evict(&self);
+
+    /// Gives it up without ado if it belongs to `deleted`.
+    fn abandon(&self, _deleted: &LogDir) {}
 }
 
 #[derive(Debug)]
@@ -43,6 +47,12 @@ impl Cache {
 
     pub(crate) fn admit(&self, holder: Weak<dyn Evict>) {
         lock(&self.holders).push_back(holder);
+    }
+
+    /// Has all that belong to a deleted log let go.
+    pub(super) fn abandon(&self, deleted: &LogDir) {
+        let holders = Vec::from_iter(lock(&self.holders).iter().filter_map(Weak::upgrade));
+        holders.iter().for_each(|holder| holder.abandon(deleted));
     }
 
     fn choose_victim(&self) -> Option<Arc<dyn Evict>> {

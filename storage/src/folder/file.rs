@@ -184,6 +184,22 @@ impl CachedFile {
         }
     }
 
+    /// Gives up the descriptor. May block.
+    pub(crate) fn close(&self) {
+        let folder = self.dir.folder();
+        if folder.can_sync_all() {
+            let mut descriptor = lock(&self.descriptor);
+            if self.dirty.swap(false, Ordering::Relaxed) {
+                *lock(&self.owed) = folder.next_sync_of_all();
+            }
+            let closed = descriptor.take();
+            drop(descriptor);
+            return drop(closed);
+        }
+        // The error is not lost: it has failed the folder, where this file's owner will meet it.
+        let _ = self.sync_with(Option::take);
+    }
+
     /// Ends this handle's use of the path. Call it before unlinking or cutting the file.
     pub(crate) fn retire(&self) {
         self.retired.store(true, Ordering::SeqCst);
@@ -203,21 +219,15 @@ impl Evict for CachedFile {
     }
 
     fn evict(&self) {
-        let folder = self.dir.folder();
-        if folder.can_sync_all() {
-            // The last close of an unlinked file frees its blocks. Its owner is about to do that.
-            if self.retired.load(Ordering::SeqCst) {
-                return;
-            }
-            let mut descriptor = lock(&self.descriptor);
-            if self.dirty.swap(false, Ordering::Relaxed) {
-                *lock(&self.owed) = folder.next_sync_of_all();
-            }
-            let closed = descriptor.take();
-            drop(descriptor);
-            return drop(closed);
+        // The last close of an unlinked file frees its blocks. Its owner is about to do that.
+        if !(self.dir.folder().can_sync_all() && self.retired.load(Ordering::SeqCst)) {
+            self.close();
         }
-        // The error is not lost: it has failed the folder, where this file's owner will meet it.
-        let _ = self.sync_with(Option::take);
+    }
+
+    fn abandon(&self, deleted: &LogDir) {
+        if std::ptr::eq(&*self.dir, deleted) {
+            lock(&self.descriptor).take();
+        }
     }
 }

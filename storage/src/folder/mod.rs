@@ -44,6 +44,8 @@ pub struct Folder(Arc<Shared>);
 pub struct Debris {
     folder: Folder,
     path: PathBuf,
+    /// Its owner may not have dropped it yet.
+    log: Weak<LogDir>,
 }
 
 struct Shared {
@@ -200,9 +202,9 @@ impl Folder {
         let staging = self.staging_path();
         self.disk().rename(&path, &staging).context("delete", &path)?;
         // Not before: a log that stays may have unsynced writes, which the entry tells its next user.
-        lock(&self.0.open_logs).remove(name);
+        let log = lock(&self.0.open_logs).remove(name).unwrap_or_default();
         self.sync_names()?;
-        Ok(Some(Debris { folder: self.clone(), path: staging }))
+        Ok(Some(Debris { folder: self.clone(), path: staging, log }))
     }
 
     /// Creates a log's directory, which appears with the files that `fill` synced, or not at all.
@@ -309,6 +311,8 @@ impl Folder {
 impl Debris {
     /// Unlinks them. Blocks, for about a second for each few GiB.
     pub fn remove(self) -> Result<()> {
+        // Or the last close would free them, all at once and on the owner's thread.
+        self.log.upgrade().inspect(|log| self.folder.descriptors().abandon(log));
         self.folder.disk().remove_dir_all(&self.path).context("remove", &self.path)
     }
 }

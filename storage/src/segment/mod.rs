@@ -213,7 +213,7 @@ impl Span {
     pub(crate) fn remove(&self, keeps_name: bool) -> Result<()> {
         let Self { segment, extent } = self;
         // Closing the last handle on an unlinked file is slow, and must not fall to the log's lock.
-        segment.file.evict();
+        segment.file.close();
         segment.evict();
         let dir = segment.file.dir();
         if let Some(rewrite) = extent.rewrite {

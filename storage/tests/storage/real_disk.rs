@@ -169,3 +169,28 @@ fn threads_share_a_log_under_one_mutex() {
     let log = options().open_in(&folder, NAME, 0).unwrap();
     assert_eq!(log.iter_from(at(0)).unwrap().map(Result::unwrap).count(), 240);
 }
+
+/// Closing such a file is what frees it, which would then happen under the log's lock.
+#[cfg(target_os = "linux")]
+#[test]
+fn no_segment_is_still_open_once_it_has_been_removed() {
+    let dir = temporary();
+    let held = || {
+        let open = fs::read_dir("/proc/self/fd").unwrap();
+        let paths = open.filter_map(|it| fs::read_link(it.unwrap().path()).ok());
+        let is_removed = |it: &Path| it.to_string_lossy().ends_with(".log (deleted)");
+        paths
+            .filter(|it| it.starts_with(dir.path().canonicalize().unwrap()) && is_removed(it))
+            .count()
+    };
+    let folder = Folder::open(&Disk::real(), &dir).unwrap();
+    let mut log = Log::options().segment_bytes(100).create_in(&folder, "t-0", [1; 16]).unwrap();
+    (0..3).for_each(|_| _ = log.append([Entry::new("v")]).unwrap());
+
+    log.advance_start(at(2));
+    let _unfinished = log.begin_removal().unwrap().run().unwrap();
+    assert!(!dir.path().join(format!("t-0/{:020}.log", 0)).exists());
+    assert_eq!(held(), 0);
+    folder.delete_log("t-0").unwrap();
+    assert_eq!(held(), 0);
+}

@@ -2,6 +2,7 @@
 
 use ottla_protocol::ErrorCode;
 
+use super::retention::pass;
 use super::{End, Machine, connect};
 use crate::client::{PRODUCE, batch, produce_request};
 use crate::full_disk::{DISK_BYTES, RESERVE, check_kept, filled_by_another, filled_by_producers};
@@ -15,8 +16,11 @@ fn small_machine() -> Machine {
 #[test]
 fn each_way_of_deleting_makes_room_on_a_disk_that_producers_filled() {
     let machine = small_machine();
-    let count =
-        machine.run(End::PowerCut, async { filled_by_producers(&mut connect().await).await });
+    let count = machine.run(End::PowerCut, async {
+        // Past the first check of retention. The next is minutes away.
+        pass(31_000).await;
+        filled_by_producers(&mut connect().await).await
+    });
     machine.run(End::Kill, async move { check_kept(&mut connect().await, count).await });
 }
 
