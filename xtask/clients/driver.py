@@ -177,7 +177,9 @@ def login(topic: str, address: str, settings: Settings) -> str:
 
     config: dict[str, Any] = {"bootstrap.servers": address, "error_cb": failed}
     producer = confluent_kafka.Producer(config | settings | {"message.timeout.ms": 30_000})
-    producer.produce(topic, b"x", on_delivery=lambda error, _: outcomes.append(error or "written"))
+    producer.produce(
+        topic, b"x", on_delivery=lambda error, _: outcomes.append(str(error or "written"))
+    )
     while not outcomes:
         producer.poll(0.05)
     return outcomes[0]

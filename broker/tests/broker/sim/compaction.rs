@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use futures_util::future::join_all;
 use ottla_protocol::ErrorCode;
 use ottla_protocol::find_coordinator::FindCoordinatorRequest;
 use ottla_protocol::offset_commit::{CommitPartition, CommitTopic, OffsetCommitRequest};
@@ -106,16 +107,21 @@ fn a_consumer_that_races_the_cleaner_gets_no_error_and_every_key() {
                     put(&mut producer, &[&format!("{}={n}", n % KEYS)]).await;
                 }
             });
-            let (consumer, mut seen) = (&mut connect().await, Vec::new());
-            while !writes.is_finished() {
-                // A cold read leaves the cleaner time to take its segment away.
-                disk.drop_caches();
-                seen = contents(consumer, "t").await;
-                let keys = seen.iter().map(|record| record.split([':', '=']).nth(1).unwrap());
-                assert_eq!(keys.collect::<BTreeSet<_>>().len(), KEYS, "{seen:?}");
-            }
+            let read = async || {
+                let (consumer, mut seen) = (&mut connect().await, Vec::new());
+                while !writes.is_finished() {
+                    // A cold read leaves the cleaner time to take its segment away.
+                    disk.drop_caches();
+                    seen = contents(consumer, "t").await;
+                    let keys = seen.iter().map(|record| record.split([':', '=']).nth(1).unwrap());
+                    assert_eq!(keys.collect::<BTreeSet<_>>().len(), KEYS, "{seen:?}");
+                }
+                seen.len()
+            };
+            // The window is a millisecond or two, which one consumer seldom meets.
+            let last_counts = join_all((0..12).map(|_| read())).await;
             writes.await.unwrap();
-            assert!(seen.len() < 50, "the cleaner never ran");
+            assert!(last_counts.iter().all(|&count| count < 50), "the cleaner never ran");
         });
     }
 }
