@@ -84,7 +84,7 @@ impl Broker {
     /// Empties `folder` and starts a broker in it, with `settings` of the form `key=value`.
     ///
     /// In those, `{clients}` and `{peers}` stand for its two addresses, `{0}`, `{1}` and so on for
-    /// [further ones](Self::spare_address), and `{tls}` for the folder of [`certificates`].
+    /// [further ones](Self::spare_address), and `{tls}` for the folder of [`certificates()`].
     pub(crate) fn start(program: &Program, folder: &Path, settings: &[&str]) -> Result<Self> {
         empty_folder(folder)?;
         let mut broker = Self::prepare(program, folder, Seat::anywhere(1)?.remove(0), settings)?;
