@@ -28,6 +28,7 @@ pub struct CreateTopic {
 
 /// What came of a [`CreateTopic`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Creation {
     /// The topic is new.
     Created,

@@ -26,6 +26,7 @@ pub struct Reassignment {
 
 /// Whom [`Admin::elect_leaders`] puts in charge.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Election {
     /// The first replica, if it is in sync.
     Preferred,

@@ -51,6 +51,9 @@ pub struct Transaction<'a> {
 }
 
 /// How a commit went. The producer can go on either way.
+///
+/// There will never be a third case: an outcome that is unknown is an error of
+/// [`commit`](Transaction::commit).
 #[derive(Clone, Debug)]
 #[must_use = "the transaction may have been aborted"]
 pub enum Outcome {
