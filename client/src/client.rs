@@ -13,8 +13,8 @@ use crate::{ClientBuilder, Endpoint, Result};
 ///
 /// Producers, consumers and administration made from one client share its options and what it has
 /// learned about the cluster. It runs on the tokio runtime of its caller, which may have a single
-/// thread, and needs that runtime's I/O and time drivers. Its connections close when the last
-/// handle is dropped.
+/// thread, and needs that runtime's I/O and time drivers: without them its async calls panic, as
+/// tokio's own do. Its connections close when the last handle is dropped.
 #[derive(Clone)]
 pub struct Client(Arc<Shared>);
 
@@ -27,6 +27,8 @@ struct Shared {
 impl Client {
     /// Connects with the default options. `bootstrap` lists one or more brokers, as in
     /// `"k1:9092,k2:9092"`. See [`ClientBuilder::connect`].
+    ///
+    /// Cancelling it leaves nothing behind.
     ///
     /// # Errors
     /// If the list is malformed, or no broker in it answers within 10 s.

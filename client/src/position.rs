@@ -10,7 +10,8 @@ pub enum Start {
     Earliest,
     /// The end.
     Latest,
-    /// This offset.
+    /// This offset. If the partition does not hold it, reading from there is
+    /// [out of range](crate::ErrorKind::OffsetOutOfRange).
     Offset(i64),
     /// This many offsets before the end, or the first record.
     BeforeEnd(u64),

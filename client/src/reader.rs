@@ -71,7 +71,8 @@ impl ReaderBuilder {
         Self { stop, ..self }
     }
 
-    /// Sets an option by the key that its method names. Any other key is a mistake.
+    /// Sets an option by the key that its method names. A key that is not among [`Self::KEYS`] is
+    /// a mistake, as is a value that does not fit it.
     pub fn set(mut self, key: &str, value: &str) -> Self {
         if let Err(mistake) = self.fetch.set(key, value, Self::KEYS) {
             self.mistake.get_or_insert(mistake);
@@ -158,7 +159,7 @@ impl Reader {
     }
 
     /// Waits for one record as [`recv`](Self::recv) does, and adds those that are at hand, up to
-    /// `max` in all. Empty at the stop.
+    /// `max` in all. A `max` of 0 counts as 1, so it is empty only at the stop.
     ///
     /// Cancelling it loses nothing.
     pub async fn recv_batch(&mut self, max: usize) -> Result<Vec<FetchedRecord>> {
@@ -175,7 +176,8 @@ impl Reader {
         Ok(records)
     }
 
-    /// What [`recv`](Self::recv) gives, until it gives `None`. Dropping the stream loses nothing.
+    /// What [`recv`](Self::recv) gives, until it gives `None`. An error does not end the stream,
+    /// and dropping it loses nothing.
     pub fn stream(&mut self) -> impl Stream<Item = Result<FetchedRecord>> + Send + Unpin + '_ {
         Box::pin(stream::unfold(self, async |reader| {
             Some((reader.recv().await.transpose()?, reader))
@@ -195,17 +197,23 @@ impl Reader {
     /// Makes `partition` go on from an offset, or another [`Start`].
     ///
     /// # Errors
-    /// If it is not among the reader's [`partitions`](Self::partitions), as for the next two.
+    /// If it is not among the reader's [`partitions`](Self::partitions).
     pub fn seek(&mut self, partition: &TopicPartition, to: impl Into<Start>) -> Result<()> {
         self.feed.seek(partition, to.into().into())
     }
 
     /// Gives no more of `partition` until it is resumed.
+    ///
+    /// # Errors
+    /// If it is not among the reader's [`partitions`](Self::partitions).
     pub fn pause(&mut self, partition: &TopicPartition) -> Result<()> {
         self.feed.pause(partition)
     }
 
     /// Goes on with `partition` from where it was paused.
+    ///
+    /// # Errors
+    /// If it is not among the reader's [`partitions`](Self::partitions).
     pub fn resume(&mut self, partition: &TopicPartition) -> Result<()> {
         self.feed.resume(partition)
     }

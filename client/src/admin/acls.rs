@@ -67,7 +67,7 @@ macro_rules! operations {
         impl Operation {
             $($(#[$doc])+ pub const $constant: Self = Self($code);)+
 
-            /// Each of the above, with its name.
+            /// Each operation that has a constant here, with the name that it displays as.
             pub const NAMED: &[(&str, Self)] = &[$(($name, Self::$constant)),+];
         }
     };
@@ -76,8 +76,8 @@ macro_rules! operations {
 operations! {
     /// Every operation.
     ALL = 2, "all";
-    /// Consuming a topic, or joining a group. Allowing it allows `DESCRIBE`, as do the next four
-    /// but `CREATE`.
+    /// Consuming a topic, or joining a group. Allowing it allows `DESCRIBE`, as allowing `WRITE`,
+    /// `DELETE` or `ALTER` does.
     READ = 3, "read";
     /// Producing to a topic, or using a transactional id.
     WRITE = 4, "write";
@@ -93,7 +93,7 @@ operations! {
     CLUSTER_ACTION = 9, "cluster-action";
     /// Reading settings and quotas.
     DESCRIBE_CONFIGS = 10, "describe-configs";
-    /// Changing them. Allowing it allows reading them.
+    /// Changing settings and quotas. Allowing it allows reading them.
     ALTER_CONFIGS = 11, "alter-configs";
     /// On the cluster: getting a producer id without being allowed to write to any topic.
     IDEMPOTENT_WRITE = 12, "idempotent-write";
@@ -186,12 +186,12 @@ impl Acl {
         }
     }
 
-    /// The opposite.
+    /// Like [`allow`](Self::allow), for a rule that forbids the operation.
     pub fn deny(principal: impl Into<String>, operation: Operation, resource: Resource) -> Self {
         Self { is_allowed: false, ..Self::allow(principal, operation, resource) }
     }
 
-    /// Narrows it to clients with this IP address.
+    /// Narrows it to clients with this IP address. Ottla also takes a block, as in `10.0.0.0/8`.
     pub fn from_host(self, host: impl Into<String>) -> Self {
         Self { host: host.into(), ..self }
     }
@@ -216,7 +216,7 @@ impl Acl {
         self.operation
     }
 
-    /// Which of the two it does.
+    /// Whether it allows the operation. If not, it denies it.
     pub fn is_allowed(&self) -> bool {
         self.is_allowed
     }
@@ -273,7 +273,7 @@ impl Resource {
         Self { is_prefix: true, ..self }
     }
 
-    /// `topic`, `group`, `cluster`, `transactional-id`, or another that a broker knows.
+    /// `topic`, `group`, `cluster`, `transactional-id`, `delegation-token`, `user`, or `unknown`.
     pub fn kind(&self) -> &'static str {
         let index = usize::try_from(self.kind.saturating_sub(FIRST_RESOURCE_TYPE)).ok();
         index.and_then(|index| RESOURCE_TYPES.get(index)).unwrap_or(&"unknown")

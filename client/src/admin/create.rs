@@ -52,6 +52,8 @@ impl Admin {
 
     /// Makes several topics with one request, and gives their outcomes in order. Each is as for
     /// [`create_topic`](Self::create_topic).
+    ///
+    /// If cancelled, any of them may have been made.
     pub async fn create_topics(
         &self,
         topics: impl IntoIterator<Item = CreateTopic>,

@@ -54,6 +54,12 @@ use crate::Client;
 /// Each call follows leaders and coordinators as they move, and tries again until its
 /// [deadline](Self::timeout). After a failed change, [`Error::maybe_written`](crate::Error::maybe_written)
 /// says whether it may have been made all the same. No call creates a topic by asking about it.
+///
+/// # Errors
+/// Besides those that it names, any call can fail with [`Timeout`](crate::ErrorKind::Timeout) at
+/// the deadline, [`Authentication`](crate::ErrorKind::Authentication) or
+/// [`Authorization`](crate::ErrorKind::Authorization) if the cluster refuses the client, and
+/// [`Unsupported`](crate::ErrorKind::Unsupported) if the broker is too old for it.
 #[derive(Clone, Debug)]
 pub struct Admin {
     client: Client,

@@ -52,6 +52,8 @@ impl Admin {
 
     /// Like [`reassign`](Self::reassign), but a move that would change a replication factor is
     /// refused. Brokers before Kafka 4.1 do not check that.
+    ///
+    /// If cancelled, any of the moves may have been started.
     pub async fn relocate(
         &self,
         moves: impl IntoIterator<Item = (TopicPartition, Vec<i32>)>,

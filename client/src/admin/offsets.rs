@@ -32,6 +32,9 @@ impl Admin {
     /// are left out.
     ///
     /// Cancelling it changes nothing.
+    ///
+    /// # Errors
+    /// [`UnknownTopic`](crate::ErrorKind::UnknownTopic), at once.
     pub async fn topic_offsets(&self, name: &str) -> Result<Vec<PartitionOffsets>> {
         let attempt = || async {
             let (metadata, topic) = self.try_topic(name).await?;
@@ -46,6 +49,9 @@ impl Admin {
     /// partition's range stands for the nearer end of it.
     ///
     /// Cancelling it changes nothing.
+    ///
+    /// # Errors
+    /// [`UnknownTopic`](crate::ErrorKind::UnknownTopic), at once.
     pub async fn offsets_at(
         &self,
         name: &str,

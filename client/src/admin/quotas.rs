@@ -124,7 +124,7 @@ impl Quota {
         self.rate
     }
 
-    /// To how much.
+    /// The limit, which each broker applies by itself.
     pub fn bytes_per_second(&self) -> u64 {
         self.bytes_per_second
     }

@@ -61,6 +61,9 @@ impl Admin {
     /// Every setting of a topic, by key.
     ///
     /// Cancelling it changes nothing.
+    ///
+    /// # Errors
+    /// [`UnknownTopic`](crate::ErrorKind::UnknownTopic), at once.
     pub async fn topic_settings(&self, name: &str) -> Result<Vec<Setting>> {
         let attempt = || async {
             let connection = self.client.any_connection().await?;

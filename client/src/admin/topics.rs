@@ -59,6 +59,8 @@ impl Admin {
 
     /// Deletes several topics with one request, and gives their outcomes in order. Each is as for
     /// [`delete_topic`](Self::delete_topic).
+    ///
+    /// If cancelled, any of them may have been deleted.
     pub async fn delete_topics(
         &self,
         names: impl IntoIterator<Item = impl AsRef<str>>,

@@ -190,7 +190,7 @@ impl TransactionInfo {
         self.started_ms
     }
 
-    /// Those that it has yet to end in, in order.
+    /// The partitions in which the latest has yet to end, in order.
     pub fn partitions(&self) -> &[TopicPartition] {
         &self.partitions
     }

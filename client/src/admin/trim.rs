@@ -25,6 +25,9 @@ impl Admin {
     /// stands for the nearer end of it.
     ///
     /// Cancelling it changes nothing.
+    ///
+    /// # Errors
+    /// [`UnknownTopic`](crate::ErrorKind::UnknownTopic), at once.
     pub async fn plan_trim(&self, topic: &str, before: Start) -> Result<Trim> {
         let what = format!("find the offsets of topic {}", quoted(topic));
         let resolved = self.read(what, || self.try_resolve(topic, before)).await?;

@@ -42,6 +42,9 @@ impl Admin {
     /// to log in with, so use TLS. Connections that are open stay so.
     ///
     /// If it fails or is cancelled, one mechanism may have the new password and one the old.
+    ///
+    /// # Errors
+    /// [`Config`](ErrorKind::Config) if the password is empty.
     pub async fn set_password(&self, user: &str, password: &str) -> Result<()> {
         if password.is_empty() {
             return Err(Error::config("the password is empty"));
@@ -67,6 +70,9 @@ impl Admin {
     /// Removes a user's password. Their access rules and quotas stay, and so do open connections.
     ///
     /// If it fails or is cancelled, one mechanism may be left.
+    ///
+    /// # Errors
+    /// [`UnknownUser`](ErrorKind::UnknownUser).
     pub async fn delete_user(&self, user: &str) -> Result<()> {
         let (mut retry, mut has_deleted) =
             (self.retry(format!("delete user {}", quoted(user))), false);

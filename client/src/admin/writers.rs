@@ -23,8 +23,8 @@ pub struct OpenTransaction {
 }
 
 impl Admin {
-    /// By partition and then by offset. Readers of committed records cannot pass the first of each
-    /// partition.
+    /// The transactions that are open in a topic, by partition and then by offset. Readers of
+    /// committed records cannot pass the first of each partition.
     ///
     /// Cancelling it changes nothing.
     ///
@@ -40,7 +40,8 @@ impl Admin {
     /// If cancelled, that may or may not be done.
     ///
     /// # Errors
-    /// If a coordinator has it after all, since aborting one part would tear it.
+    /// [`InvalidRequest`](ErrorKind::InvalidRequest) if a coordinator has it after all, since
+    /// aborting one part would tear it.
     pub async fn abort_hanging(&self, hanging: &OpenTransaction) -> Result<()> {
         let partition = &hanging.partition;
         let topic = MarkedTopic {
@@ -138,7 +139,7 @@ impl OpenTransaction {
         &self.partition
     }
 
-    /// Of its first record there.
+    /// The offset of its first record there.
     pub fn first_offset(&self) -> i64 {
         self.first_offset
     }

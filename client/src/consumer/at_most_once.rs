@@ -59,7 +59,8 @@ impl AtMostOnce {
         }
     }
 
-    /// See [`Consumer::close`].
+    /// Leaves the group, as [`Consumer::close`] does. Records that were committed but not yet shown
+    /// are skipped.
     pub async fn close(self) -> Result<()> {
         self.consumer.close().await
     }

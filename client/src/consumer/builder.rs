@@ -92,7 +92,7 @@ impl ConsumerBuilder {
         "session.timeout.ms"
     );
 
-    /// The topics to read: at least one.
+    /// The topics to read: at least one. A later call replaces the earlier.
     pub fn topics(mut self, topics: impl IntoIterator<Item = impl Into<String>>) -> Self {
         let names = BTreeSet::from_iter(topics.into_iter().map(|name| Str::from(name.into())));
         self.options.topics = names.into_iter().collect();
@@ -142,7 +142,8 @@ impl ConsumerBuilder {
     }
 
     /// `revoke.timeout.ms`: how long a partition that is being taken away waits for its messages to
-    /// be acknowledged. Those that are not go to the next owner again. Default: 30 s.
+    /// be acknowledged, though never more than half of [`max_poll_interval`](Self::max_poll_interval).
+    /// Those that are not go to the next owner again. Default: 30 s.
     pub fn revoke_timeout(mut self, timeout: Duration) -> Self {
         self.options.revoke_timeout = timeout;
         self
@@ -161,7 +162,8 @@ impl ConsumerBuilder {
         self
     }
 
-    /// Sets an option by the key that its method names. Any other key is a mistake.
+    /// Sets an option by the key that its method names. A key that is not among [`Self::KEYS`] is
+    /// a mistake, as is a value that does not fit it.
     pub fn set(mut self, key: &str, value: &str) -> Self {
         if let Err(mistake) = self.try_set(key, value) {
             self.mistake.get_or_insert(mistake);
@@ -195,6 +197,10 @@ impl ConsumerBuilder {
 
     /// Like [`build_transactional`](Self::build_transactional), with options for what it writes.
     /// `producer` must be for the same cluster.
+    ///
+    /// # Errors
+    /// As [`build`](Self::build) and [`ProducerBuilder::build_transactional`], or if
+    /// [`read_committed`](Self::read_committed) is off.
     pub async fn build_transactional_with(
         mut self,
         id: impl Into<String>,

@@ -18,10 +18,10 @@ const MAX_WAITING_BYTES: usize = 16 << 20;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Order {
-    /// Those of different partitions.
+    /// Those of different partitions, so that each partition is handled in order.
     #[default]
     PerPartition,
-    /// Any.
+    /// Any, so a record may be done before an earlier one of its partition.
     Any,
 }
 
@@ -59,7 +59,7 @@ impl<'a, F, U> Handler<'a, F, U> {
         Self { concurrency: calls.max(1), ..self }
     }
 
-    /// Default: [`Order::PerPartition`].
+    /// Which records those calls may be for. Default: [`Order::PerPartition`].
     pub fn order(self, order: Order) -> Self {
         Self { order, ..self }
     }

@@ -75,7 +75,7 @@ impl Consumer {
     }
 
     /// Waits for one message as [`recv`](Self::recv) does, and adds those that are at hand, up to
-    /// `max` in all.
+    /// `max` in all. It is never empty: a `max` of 0 counts as 1.
     ///
     /// Cancelling it loses nothing.
     pub async fn recv_batch(&mut self, max: usize) -> Result<Vec<Message>> {
@@ -125,7 +125,7 @@ impl Consumer {
     /// acknowledgement any more, and the new place will be committed.
     ///
     /// # Errors
-    /// If it is not among the member's [`partitions`](Self::partitions), as for the next two.
+    /// If it is not among the member's [`partitions`](Self::partitions).
     pub fn seek(&mut self, partition: &TopicPartition, to: impl Into<Start>) -> Result<()> {
         let place = Place::from(to.into());
         let end = if let Place::At(position) = place { Some(position) } else { None };
@@ -134,11 +134,17 @@ impl Consumer {
     }
 
     /// Gives no more of `partition` until it is resumed, or assigned anew.
+    ///
+    /// # Errors
+    /// If it is not among the member's [`partitions`](Self::partitions).
     pub fn pause(&mut self, partition: &TopicPartition) -> Result<()> {
         self.feed.pause(partition)
     }
 
     /// Goes on with `partition` from where it was paused.
+    ///
+    /// # Errors
+    /// If it is not among the member's [`partitions`](Self::partitions).
     pub fn resume(&mut self, partition: &TopicPartition) -> Result<()> {
         self.feed.resume(partition)
     }

@@ -143,13 +143,14 @@ impl ProducerBuilder {
     }
 
     /// `buffer.memory`: the bytes of records that may be queued or in flight, counting 36 more for
-    /// each. Default: 32 MiB.
+    /// each, and 10 for each header. Default: 32 MiB.
     pub fn buffer_bytes(mut self, bytes: usize) -> Self {
         self.options.buffer_bytes = bytes;
         self
     }
 
-    /// `max.request.size`: the largest record that is taken, counted likewise. Default: 1 MiB.
+    /// `max.request.size`: the largest record that is taken, counted as for
+    /// [`buffer_bytes`](Self::buffer_bytes). Default: 1 MiB.
     pub fn max_record_bytes(mut self, bytes: usize) -> Self {
         self.options.max_record_bytes = bytes;
         self
@@ -176,7 +177,8 @@ impl ProducerBuilder {
         self
     }
 
-    /// Sets an option by the key that its method names. Any other key is a mistake.
+    /// Sets an option by the key that its method names. A key that is not among [`Self::KEYS`] is
+    /// a mistake, as is a value that does not fit it.
     pub fn set(mut self, key: &str, value: &str) -> Self {
         if let Err(mistake) = self.options.set(key, value) {
             self.mistake.get_or_insert(mistake);

@@ -113,7 +113,7 @@ impl Producer {
     }
 
     /// Waits until every record queued so far has been written or has failed, which is within the
-    /// [delivery timeout](ProducerBuilder::delivery_timeout).
+    /// [delivery timeout](ProducerBuilder::delivery_timeout) and the time of one more request.
     ///
     /// Cancelling it loses nothing, and no failure goes unreported.
     ///

@@ -186,7 +186,7 @@ impl Refused {
         Self(Box::new((error, record.into_owned())))
     }
 
-    /// Why.
+    /// Why the record was not taken.
     pub fn error(&self) -> &Error {
         &self.0.0
     }

@@ -39,7 +39,7 @@ impl Sasl {
         Self::new(Mechanism::Scram(Hash::Sha256), user, password)
     }
 
-    /// SCRAM-SHA-512, likewise.
+    /// SCRAM-SHA-512, which works as [`scram_sha256`](Self::scram_sha256) does.
     pub fn scram_sha512(user: impl Into<String>, password: impl Into<String>) -> Self {
         Self::new(Mechanism::Scram(Hash::Sha512), user, password)
     }
