@@ -91,7 +91,7 @@ impl Admin {
         };
         let mut retry = self.retry(format!("add partitions to topic {}", quoted(name)));
         let grow = |_| async move {
-            let (reply, from) = self.try_held(self.try_controller().await?, 0, request).await?;
+            let (reply, from) = self.try_at_controller(request).await?;
             let result = reply.results.first().ok_or_else(|| Error::left_out(&from))?;
             let outcome = verdict(result.error_code, result.error_message.as_deref(), &from);
             Ok(vec![outcome.map_err(|error| super::topics::about(name, error))])

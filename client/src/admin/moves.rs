@@ -82,7 +82,7 @@ impl Admin {
         let attempt = || async {
             let request =
                 ListPartitionReassignmentsRequest { timeout_ms: self.timeout_ms(), topics: None };
-            let (reply, from) = self.try_held(self.try_controller().await?, 0, &request).await?;
+            let (reply, from) = self.try_at_controller(&request).await?;
             verdict(reply.error_code, reply.error_message.as_deref(), &from)?;
             let mut moves = Vec::new();
             for topic in reply.topics {
@@ -120,7 +120,7 @@ impl Admin {
     pub async fn unregister_broker(&self, broker: i32) -> Result<bool> {
         let attempt = |_| async {
             let request = UnregisterBrokerRequest { broker_id: broker };
-            let (reply, from) = self.try_held(self.try_controller().await?, 0, &request).await?;
+            let (reply, from) = self.try_at_controller(&request).await?;
             Ok(vec![match reply.error_code {
                 ErrorCode::BROKER_ID_NOT_REGISTERED => Ok(false),
                 code => verdict(code, reply.error_message.as_deref(), &from).map(|()| true),
@@ -139,7 +139,7 @@ impl Admin {
             topics: topics.map(|(name, partitions)| MovedTopic { name, partitions }).collect(),
             allow_replication_factor_change: may_resize,
         };
-        let (reply, from) = self.try_held(self.try_controller().await?, 0, &request).await?;
+        let (reply, from) = self.try_at_controller(&request).await?;
         verdict(reply.error_code, reply.error_message.as_deref(), &from)?;
         let answers = reply.responses.iter().flat_map(|topic| {
             let partitions = topic.partitions.iter();

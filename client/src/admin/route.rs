@@ -47,8 +47,8 @@ impl Admin {
         Ok((connection.send(version, request, wait).await?, connection.endpoint().clone()))
     }
 
-    /// One attempt at a request that any broker can answer from its metadata, or pass on. The
-    /// controller is asked, so that a change is seen by the next read.
+    /// One attempt at the controller. It is also asked what any broker could answer from its
+    /// metadata, so that a change is seen by the next read.
     pub(super) async fn try_at_controller<R: Request>(
         &self,
         request: &R,

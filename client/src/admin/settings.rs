@@ -139,7 +139,7 @@ impl AlterTopic {
         let request =
             IncrementalAlterConfigsRequest { resources: vec![resource], validate_only: false };
         let attempt = || async {
-            let (reply, from) = admin.try_held(admin.try_controller().await?, 0, &request).await?;
+            let (reply, from) = admin.try_at_controller(&request).await?;
             let result = reply.responses.first().ok_or_else(|| Error::left_out(&from))?;
             verdict(result.error_code, result.error_message.as_deref(), &from)
                 .map_err(|error| about(&name, error))

@@ -98,7 +98,7 @@ impl Admin {
             topic_names: names.clone(),
             timeout_ms: self.timeout_ms(),
         };
-        let (reply, from) = self.try_held(self.try_controller().await?, 0, &request).await?;
+        let (reply, from) = self.try_at_controller(&request).await?;
         let results = reply.responses.iter().filter_map(|one| Some((one.name.as_ref()?, one)));
         let results: BTreeMap<_, _> = results.collect();
         let outcome = |name: &Str| {

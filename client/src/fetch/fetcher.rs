@@ -83,8 +83,7 @@ impl<T: Clone + Send + 'static> Fetcher<T> {
             }));
         }
 
-        // Half of the budget is for what has arrived, and half for what is on its way.
-        let half = options.prefetch_bytes.div_ceil(2);
+        let half = options.half_budget();
         let max_bytes =
             (half / fetches.len().max(1)).clamp(1, client.options().max_reply_bytes / 2);
         let wait = if is_unsettled {
@@ -133,7 +132,7 @@ impl<T: Clone + Send + 'static> Fetcher<T> {
     fn plan(&mut self, slots: &mut Slots<T>, metadata: &Metadata, alarm: &mut Alarm) -> Plan {
         let (options, patience) = (&self.source.options, self.source.client.options().call_timeout);
         let (mut plan, mut errors, mut recreated) = (Plan::default(), Vec::new(), Vec::new());
-        let is_full = slots.fetched_bytes > options.prefetch_bytes.div_ceil(2);
+        let is_full = slots.fetched_bytes > options.half_budget();
         for (partition, slot) in &mut slots.by_partition {
             plan.is_unsettled |= slot.trouble.since().is_none()
                 && matches!(slot.cursor, Place::Unresolved(_))

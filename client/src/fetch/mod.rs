@@ -179,8 +179,7 @@ impl<T: Clone + Send + Sync + 'static> Feed<T> {
     /// Leaves the present run. Unless it was read to its end, the partition must be moved.
     pub(crate) fn leave_run(&mut self) {
         let Some(run) = self.run.take() else { return };
-        let (mut slots, half) =
-            (self.source.lock(), self.source.options.prefetch_bytes.div_ceil(2));
+        let (mut slots, half) = (self.source.lock(), self.source.options.half_budget());
         if let Some(slot) = slots.current(run.records.partition(), run.version) {
             slot.position = Place::At(run.records.position());
         }

@@ -61,6 +61,11 @@ impl Options {
         Ok(())
     }
 
+    /// Half of the budget is for what has arrived, and half for what is on its way.
+    pub(super) fn half_budget(&self) -> usize {
+        self.prefetch_bytes.div_ceil(2)
+    }
+
     pub(crate) fn check(&self) -> Result<()> {
         settings::check_timeout("fetch.max.wait.ms", self.max_wait)?;
         [
