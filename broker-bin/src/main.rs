@@ -17,6 +17,7 @@ mod produce;
 mod quota;
 mod remote;
 mod serve;
+mod signals;
 mod topic;
 mod txn;
 mod user;

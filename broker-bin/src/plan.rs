@@ -55,6 +55,9 @@ pub(crate) fn table(what: &str, changes: &[OffsetChange]) -> Table {
 }
 
 pub(crate) fn json(changes: &[OffsetChange]) -> Value {
-    let one = |change: &OffsetChange| json!({"partition": change.topic_partition().partition(), "from": change.from(), "to": change.to()});
+    let one = |change: &OffsetChange| {
+        let partition = change.topic_partition().partition();
+        json!({"partition": partition, "from": change.from(), "to": change.to()})
+    };
     changes.iter().map(one).collect()
 }

@@ -9,7 +9,7 @@ use tokio::sync::watch;
 use crate::credentials::{Credentials, refuse_secret};
 use crate::failure::{Exit, Failure};
 use crate::position::duration;
-use crate::serve::Signals;
+use crate::signals::Signals;
 
 const DEFAULT_BOOTSTRAP: &str = "127.0.0.1:9092";
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);

@@ -1,14 +1,13 @@
 //! `ottla serve`.
 
-use std::io;
 use std::path::PathBuf;
 
 use ottla_broker::{Config, ConfigError, Node};
-use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use crate::credentials::refuse_secret;
 use crate::failure::Failure;
 use crate::memory;
+use crate::signals::Signals;
 
 #[derive(Debug, Default, clap::Args)]
 pub(crate) struct Args {
@@ -131,25 +130,6 @@ impl Args {
 fn raise_descriptor_limit() {
     if let Err(error) = rlimit::increase_nofile_limit(1 << 20) {
         tracing::warn!(%error, "cannot raise the limit on open files");
-    }
-}
-
-pub(crate) struct Signals {
-    terminate: Signal,
-    interrupt: Signal,
-}
-
-impl Signals {
-    pub(crate) fn listen() -> io::Result<Self> {
-        let (terminate, interrupt) = (SignalKind::terminate(), SignalKind::interrupt());
-        Ok(Self { terminate: signal(terminate)?, interrupt: signal(interrupt)? })
-    }
-
-    pub(crate) async fn next(&mut self) {
-        tokio::select! {
-            _ = self.terminate.recv() => {}
-            _ = self.interrupt.recv() => {}
-        }
     }
 }
 

@@ -9,7 +9,7 @@ use ottla_client::admin::{Admin, Creation, PartitionOffsets, Setting, SettingSou
 use serde_json::{Value, json};
 
 use crate::failure::Failure;
-use crate::output::{Output, Table, counted, or_dash};
+use crate::output::{Output, Table, counted, listed, or_dash};
 use crate::plan::{self, Consent};
 use crate::position::position;
 use crate::remote::{Remote, pair};
@@ -154,7 +154,6 @@ async fn describe(admin: &Admin, name: &str, all: bool, out: Output) -> Result<(
 fn partitions(topic: &TopicInfo, offsets: &[PartitionOffsets]) -> (Table, Vec<Value>) {
     let offsets: BTreeMap<_, _> =
         offsets.iter().map(|range| (range.topic_partition().partition(), range)).collect();
-    let ids = |ids: &[i32]| or_dash(ids.iter().map(i32::to_string).reduce(|a, b| a + "," + &b));
     let mut table = Table::new(&["PARTITION", "LEADER", "REPLICAS", "IN-SYNC", "START", "END"]);
     let mut json = Vec::new();
     for partition in topic.partitions() {
@@ -164,8 +163,8 @@ fn partitions(topic: &TopicInfo, offsets: &[PartitionOffsets]) -> (Table, Vec<Va
         table.row(&[
             &index,
             &or_dash(leader),
-            &ids(replicas),
-            &ids(in_sync),
+            &listed(replicas),
+            &listed(in_sync),
             &or_dash(start),
             &or_dash(end),
         ]);

@@ -12,7 +12,7 @@ use ottla_client::admin::{Admin, BrokerInfo, ClusterInfo};
 use serde_json::json;
 
 use crate::failure::Failure;
-use crate::output::{Output, Prose, Table, or_dash};
+use crate::output::{Output, Table, or_dash};
 use crate::position::duration;
 use crate::remote::Remote;
 
@@ -105,11 +105,6 @@ async fn ping_all<'a>(
 
 fn named<'a>(partitions: impl ExactSizeIterator<Item = &'a TopicPartition>) -> String {
     let more = if partitions.len() > MAX_NAMED { ", ..." } else { "" };
-    let name = |it: &TopicPartition| format!("{}-{}", it.topic(), it.partition());
-    Prose(&partitions.take(MAX_NAMED).map(name).collect::<Vec<_>>().join(", ")).to_string() + more
-}
-
-fn listed(brokers: &[i32]) -> String {
-    let ids: Vec<_> = brokers.iter().map(i32::to_string).collect();
-    or_dash((!ids.is_empty()).then(|| ids.join(",")))
+    let names: Vec<_> = partitions.take(MAX_NAMED).map(TopicPartition::to_string).collect();
+    names.join(", ") + more
 }

@@ -8,9 +8,9 @@ use ottla_client::admin::{Admin, Election, Reassignment, TopicInfo};
 use serde_json::{Value, json};
 
 use super::balance::{Layout, Replicas};
-use super::{PAUSE, listed, named};
+use super::{PAUSE, named};
 use crate::failure::{Exit, Failure};
-use crate::output::{Output, Table, counted};
+use crate::output::{Output, Table, counted, listed};
 use crate::plan::Consent;
 
 const UNDER_WAY: &str =
@@ -241,6 +241,9 @@ impl Plan {
 }
 
 fn describe(steps: &[Step]) -> Value {
-    let one = |Step { partition, from, to, .. }: &Step| json!({"topic": partition.topic(), "partition": partition.partition(), "from": from, "to": to});
+    let one = |Step { partition, from, to, .. }: &Step| {
+        let (topic, index) = (partition.topic(), partition.partition());
+        json!({"topic": topic, "partition": index, "from": from, "to": to})
+    };
     steps.iter().map(one).collect()
 }

@@ -11,7 +11,7 @@ use std::io::{self, IsTerminal, Write};
 pub(crate) use progress::Progress;
 use serde_json::Value;
 pub(crate) use table::Table;
-pub(crate) use text::{Prose, SafeJson, counted, or_dash, write_for_terminal};
+pub(crate) use text::{Prose, SafeJson, counted, listed, or_dash, write_for_terminal};
 
 use crate::failure::{Exit, Failure};
 

@@ -44,6 +44,12 @@ pub(crate) fn or_dash(value: Option<impl Display>) -> String {
     value.map_or_else(|| "-".to_owned(), |value| value.to_string())
 }
 
+/// `1,2,3`, or a dash for none.
+pub(crate) fn listed(brokers: &[i32]) -> String {
+    let ids: Vec<_> = brokers.iter().map(i32::to_string).collect();
+    or_dash((!ids.is_empty()).then(|| ids.join(",")))
+}
+
 /// `1 record`, `2 records`.
 pub(crate) fn counted<N: Display + PartialEq + From<u8>>(count: N, noun: &str) -> String {
     format!("{count} {noun}{}", if count == N::from(1) { "" } else { "s" })
