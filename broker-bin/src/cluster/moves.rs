@@ -100,7 +100,7 @@ pub(super) async fn show(admin: &Admin, out: Output) -> Result<(), Failure> {
             "removing": removing,
         }));
     }
-    out.show(all.into(), &[table])
+    out.show(json!({"moves": all}), &[table])
 }
 
 pub(super) async fn cancel(admin: &Admin) -> Result<(), Failure> {
