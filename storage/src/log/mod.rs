@@ -48,7 +48,7 @@ pub use self::sync::{SyncTicket, Synced};
 pub use self::transactions::AbortSearch;
 use self::transactions::Unsettled;
 use crate::epochs::Epochs;
-use crate::error::{Cause, Error, ErrorKind, Result};
+use crate::error::{Cause, Error, Result};
 use crate::folder::{Generation, LogDir};
 use crate::producers::Producers;
 use crate::segment::{FileKind, Segment, Span};
@@ -213,19 +213,6 @@ impl Log {
             self.recount_producers();
         }
         expired
-    }
-
-    /// Deletes the log from its folder, as [`Folder::delete_log`](crate::Folder::delete_log) does.
-    /// Blocks. A stand-alone log refuses: drop it and remove its directory.
-    pub fn delete(self) -> Result<()> {
-        let Some(name) = self.shared.dir.name() else {
-            return Err(Error::invalid(self.path(), "a stand-alone log cannot delete itself"));
-        };
-        match self.shared.dir.check() {
-            // The name may belong to a newer log by now.
-            Err(error) if error.kind() == ErrorKind::Deleted => Err(error),
-            _ => self.shared.dir.folder().delete_log(name),
-        }
     }
 
     /// Takes in a batch that lies at the end of the active segment, appended or recovered.

@@ -79,7 +79,8 @@ fn chores_of_a_deleted_log_leave_its_successor_alone() {
     let (sim, folder, mut log) = new_log(0);
     fill(&mut log, 10);
     let chores = [expect_chore(&mut log, &plain(0)), log.begin_checkpoint().unwrap()];
-    log.delete().unwrap();
+    folder.delete_log(NAME).unwrap();
+    drop(log);
     let mut successor = options().create_in(&folder, NAME, [8; 16]).unwrap();
     fill(&mut successor, 12);
     for chore in chores {

@@ -45,12 +45,13 @@ fn impossible_options_create_nothing() {
 fn deletion_is_whole_or_not_at_all_and_leaves_no_waste() {
     for (operation, seed) in (0..14).flat_map(|operation| (0..6).map(move |seed| (operation, seed)))
     {
-        let (sim, _, mut log) = new_log(seed);
+        let (sim, folder, mut log) = new_log(seed);
         sim.set_capacity(1 << 20);
         fill(&mut log, 15);
         log.checkpoint().unwrap();
         sim.cut_power_at(sim.operations() + operation);
-        let returned = log.delete().is_ok();
+        let returned = folder.delete_log(NAME).is_ok();
+        drop((log, folder));
         sim.power_cut();
         let folder = open_folder(&sim);
         if returned || folder.logs().unwrap().is_empty() {

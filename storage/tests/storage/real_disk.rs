@@ -122,11 +122,12 @@ fn longest_name_is_listed_and_its_regions_outlive_it() {
     fs::write(dir.path().join("notes"), "").unwrap();
     let (folder, name) = (Folder::open(&Disk::real(), &dir).unwrap(), "n".repeat(255));
     let mut log = options().create_in(&folder, &name, [1; 16]).unwrap();
-    assert_eq!(folder.logs().unwrap(), [name]);
+    assert_eq!(folder.logs().unwrap(), [name.as_str()]);
     fill(&mut log, 3);
     let region = region(&log, 0, Blocking::Allowed).unwrap();
     let before = bytes(&region).unwrap();
-    log.delete().unwrap();
+    folder.delete_log(&name).unwrap();
+    drop(log);
     assert!(folder.logs().unwrap().is_empty());
     assert_eq!(bytes(&region).unwrap(), before);
 }
