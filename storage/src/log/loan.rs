@@ -10,8 +10,9 @@ impl Log {
     /// Gives the log away, for instance to be truncated on another thread, and leaves a stand-in
     /// until [`Self::take_back`].
     ///
-    /// The stand-in is empty, refuses appends, begins no work and ignores work that ends. If the
-    /// log is dropped instead of given back, the stand-in is out of use for good.
+    /// The stand-in is empty, refuses appends, resets and deletions, begins no work and ignores
+    /// work that ends. If the log is dropped instead of given back, the stand-in is out of use for
+    /// good.
     #[must_use = "give it to `Log::take_back`"]
     pub fn lend(&mut self) -> Self {
         let stand_in = Self {

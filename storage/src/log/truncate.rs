@@ -78,6 +78,10 @@ impl Log {
     }
 
     fn check_new_start(&self, offset: Offset) -> Result<()> {
+        // A stand-in shares its directory with the log that is away.
+        if self.is_stand_in {
+            return Err(Error::invalid(self.path(), "cannot move the start while the log is lent"));
+        }
         if !(Offset::ZERO..=MAX_START).contains(&offset) {
             return Err(Error::invalid(self.path(), format!("a log cannot start at {offset}")));
         }

@@ -128,6 +128,20 @@ fn a_stand_in_takes_no_append_and_no_sync_that_began_before_the_cut() {
 }
 
 #[test]
+fn a_stand_in_leaves_the_files_of_the_lent_log_alone() {
+    let (sim, _, mut log) = new_log(0);
+    fill(&mut log, 3);
+    let lent = log.lend();
+    assert_eq!(log.reset_to(at(9)).unwrap_err().kind(), ErrorKind::InvalidInput);
+    assert_eq!(log.delete_before(at(9)).unwrap_err().kind(), ErrorKind::InvalidInput);
+    log.take_back(lent);
+    log.sync().unwrap();
+    sim.power_cut();
+    let log = reopen(&sim).unwrap();
+    assert_eq!((log.start_offset(), log.end_offset()), (at(0), at(3)));
+}
+
+#[test]
 fn a_log_that_comes_back_from_a_loan_asks_again_for_a_sync_that_its_stand_in_got() {
     let (_, _, mut log) = new_log(0);
     fill(&mut log, 1);
