@@ -10,10 +10,7 @@ use crate::Offset;
 use crate::disk::{Disk, Mode};
 use crate::error::{Cause, Context, Error, Result};
 use crate::folder::Folder;
-use crate::segment::FileKind;
-
-/// Kafka's indexes hold positions in 31 bits.
-const MAX_SEGMENT_BYTES: u64 = i32::MAX as u64;
+use crate::segment::{FileKind, MAX_SEGMENT_BYTES};
 
 /// The settings of a [`Log`]. They are not stored, and may differ each time that it is opened.
 #[derive(Clone, Debug)]

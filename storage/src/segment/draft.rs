@@ -8,14 +8,11 @@ use std::sync::Arc;
 
 use ottla_record::BatchHeader;
 
-use super::{Extent, FileKind, Rewrite, Segment, Span, parse_offset};
+use super::{Extent, FileKind, MAX_SEGMENT_BYTES, Rewrite, Segment, Span, parse_offset};
 use crate::disk::{File, Mode};
 use crate::error::{Context, Error, Result};
 use crate::folder::{CachedFile, LogDir};
 use crate::{Aborted, Offset};
-
-/// Kafka's indexes hold positions in 31 bits.
-const MAX_BYTES: u64 = i32::MAX as u64;
 
 pub(crate) fn draft_name(base: Offset, revision: u64) -> String {
     format!("{:020}.{revision}.cleaned", base.get())
@@ -67,7 +64,7 @@ impl Draft {
         abort: Option<Aborted>,
         source: &Extent,
     ) -> Result<()> {
-        if self.span.extent.size + batch.len() as u64 > MAX_BYTES {
+        if self.span.extent.size + batch.len() as u64 > MAX_SEGMENT_BYTES {
             return Err(Error::invalid(&self.path, "the compacted segment would pass 2 GiB"));
         }
         self.span.push(&BatchHeader::parse(batch).expect("it was just read or built"), abort);

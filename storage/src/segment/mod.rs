@@ -28,6 +28,9 @@ use crate::error::Result;
 use crate::folder::{CachedFile, Evict, LogDir};
 use crate::{Aborted, Offset, lock};
 
+/// Kafka's indexes hold positions in 31 bits.
+pub(crate) const MAX_SEGMENT_BYTES: u64 = i32::MAX as u64;
+
 /// The files that are named after a segment's base offset.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum FileKind {
