@@ -23,6 +23,7 @@ pub struct Assignment {
 
 /// Whether records must be on disk before the high watermark passes them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum AckFsync {
     /// Yes, unless every acknowledgement needs at least two replicas. Either way, a record below
     /// the high watermark survives a power cut on any one node.

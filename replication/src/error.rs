@@ -43,6 +43,7 @@ pub enum DeleteError {
 
 /// Why a follower got no answer.
 #[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
 pub enum AnswerError {
     /// The replica does not lead in the follower's epoch.
     #[error(transparent)]
@@ -71,6 +72,7 @@ pub enum CopyError {
 
 /// Why [`Replica::catch_up_with`](crate::Replica::catch_up_with) stopped short.
 #[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
 pub enum CatchUpError {
     /// Its assignment does not make the replica a follower.
     #[error("the replica follows no leader")]

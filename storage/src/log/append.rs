@@ -51,6 +51,7 @@ pub enum AppendError {
     LargerThanSegment,
     /// The batch neither follows its producer's last one nor repeats one of the last five.
     #[error("producer {producer} sent sequence {sequence}, but {expected} is next")]
+    #[non_exhaustive]
     OutOfOrderSequence {
         /// Who sent the batch.
         producer: ProducerId,
@@ -61,6 +62,7 @@ pub enum AppendError {
     },
     /// The producer has written with a newer epoch.
     #[error("producer {producer} sent epoch {epoch}, but has moved on to epoch {current}")]
+    #[non_exhaustive]
     StaleProducerEpoch {
         /// Who sent the batch.
         producer: ProducerId,
@@ -71,12 +73,14 @@ pub enum AppendError {
     },
     /// The log has a marker of this producer's from a later coordinator.
     #[error("the transactions of producer {producer} have a newer coordinator")]
+    #[non_exhaustive]
     StaleCoordinator {
         /// Whose marker it was.
         producer: ProducerId,
     },
     /// The batch is not transactional, and its producer has a transaction open.
     #[error("producer {producer} has a transaction open, and the batch is not part of it")]
+    #[non_exhaustive]
     InTransaction {
         /// Who sent the batch.
         producer: ProducerId,

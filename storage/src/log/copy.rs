@@ -22,6 +22,7 @@ pub enum BadCopy {
     Batch(#[from] BatchError),
     /// The checksum covers neither a batch's offset nor its epoch, so those are checked by order.
     #[error("the batch at offset {offset}, of leader epoch {epoch}, is out of place")]
+    #[non_exhaustive]
     OutOfPlace {
         /// The batch's first offset.
         offset: Offset,
