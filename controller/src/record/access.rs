@@ -26,6 +26,7 @@ pub(crate) struct AclRecord {
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct CredentialRecord {
     pub(crate) user: String,
+    /// Kafka's number for the SCRAM mechanism.
     hash: i8,
     /// `None` removes the credential.
     keys: Option<Keys>,

@@ -1,9 +1,29 @@
 //! The records of the metadata log, and their bytes.
 //!
 //! The encoding is postcard's, which writes neither names nor tags, so the order of the variants
-//! and fields in this module is the format. It grows by new variants at the end of [`Kind`], under a
-//! higher [`FORMAT_LEVEL`]; a variant that has been released never changes. The types here hold
-//! only plain values, so that no change elsewhere can alter the bytes.
+//! and fields in this module is the format. The types here hold only plain values, so that no change
+//! elsewhere can alter the bytes.
+//!
+//! # Extending the format
+//!
+//! A reader can skip nothing, so a released type never gains, loses or reorders a field, not even
+//! an optional one, and is read for ever. To store something new:
+//!
+//! 1. Add a variant at the end of [`Kind`]. A record that needs another field gets a successor.
+//! 2. Raise [`FORMAT_LEVEL`], and have [`Kind::level`] give that for the variant. The same goes for
+//!    a record that holds a new value of an old field: a variant at the end of [`Owner`] or
+//!    [`MandateRecord`], or another number in an access rule or a credential.
+//! 3. Write it, in decisions and snapshots alike, only once [`ClusterRecord::format_level`] has
+//!    reached its level. A list is marked with the highest level among its records, so until then
+//!    nodes of the earlier release read all that the later one writes.
+//! 4. Pin its bytes in a test.
+//!
+//! No record raises a cluster's level yet, so level 2 must bring one, to be proposed only when every
+//! node runs a release that reads it. An earlier release stops at it with
+//! [`DecodeError::NewerFormat`].
+//!
+//! Settings are text by name, and replay keeps those that it does not know. A new one needs a level
+//! only if a node that ignored it would do harm.
 
 use std::collections::BTreeMap;
 
@@ -28,7 +48,8 @@ impl Record {
     /// There is no checksum. That is left to the file that keeps them.
     pub fn encode_all(records: &[Self]) -> Vec<u8> {
         let kinds: Vec<&Kind> = records.iter().map(|record| &record.0).collect();
-        postcard::to_stdvec(&(FORMAT_LEVEL, kinds)).expect("plain values always encode")
+        let level: u16 = records.iter().map(|record| record.0.level()).max().unwrap_or(1);
+        postcard::to_stdvec(&(level, kinds)).expect("plain values always encode")
     }
 
     /// Reads what [`Record::encode_all`] wrote, in this release or an earlier one.
@@ -102,6 +123,30 @@ pub(crate) enum Kind {
     Quota(QuotaRecord),
 }
 
+impl Kind {
+    /// The format level that a reader needs. Each variant is named, so that a new one must be too.
+    fn level(&self) -> u16 {
+        match self {
+            Self::Cluster(_)
+            | Self::Broker(_)
+            | Self::Topic(_)
+            | Self::Leaderships { .. }
+            | Self::RemoveTopic { .. }
+            | Self::ProducerIds { .. }
+            | Self::Partitions { .. }
+            | Self::Settings { .. }
+            | Self::Standing { .. }
+            | Self::Placements { .. }
+            | Self::RemoveBroker { .. }
+            | Self::BrokerEpochs { .. }
+            | Self::AddAcl(_)
+            | Self::RemoveAcl(_)
+            | Self::Credential(_)
+            | Self::Quota(_) => 1,
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) enum Owner {
     Topic([u8; 16]),
@@ -112,6 +157,7 @@ pub(crate) enum Owner {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct ClusterRecord {
     pub(crate) id: [u8; 16],
+    /// No record of the cluster may need a higher one.
     pub(crate) format_level: u16,
 }
 

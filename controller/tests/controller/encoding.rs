@@ -1,8 +1,8 @@
 //! The bytes on disk. A change that fails here makes existing data folders unreadable.
 
 use ottla_controller::{
-    BrokerEpoch, DecodeError, Delta, Endpoint, Image, NewTopic, Record, Registration, ReplayError,
-    TopicRef,
+    BrokerEpoch, DecodeError, Delta, Endpoint, Growth, Image, NewTopic, Record, Registration,
+    ReplayError, Scope, Settings, TopicError, TopicRef,
 };
 use ottla_replication::NodeId;
 
@@ -104,6 +104,32 @@ fn a_troubled_partition_and_a_removed_broker_keep_their_bytes() {
     let moved = [&[9], TOPIC_ID, &[1, 0, 3], &replicas, reassignment, &leadership].concat();
     assert_eq!(Record::encode_all(&cluster.log), list(&[moved, vec![10, 10]]));
     assert_eq!(Record::encode_all(&cluster.image.snapshot()[5..6]), list(&[vec![11, 10]]));
+}
+
+#[test]
+fn added_partitions_and_settings_keep_their_bytes() {
+    let mut cluster = Cluster::with_brokers(0);
+    cluster.start(broker(3, &[0xd1]));
+    cluster.create(topic("t", 1, 1)).unwrap();
+    cluster.log.clear();
+    let growth = [Growth { name: "t".to_owned(), count: 2, assignments: None }];
+    cluster.run(|image| image.grow_topics(&growth, 2));
+    let scopes = [Scope::Topic("t".into()), Scope::Broker(NodeId::new(3)), Scope::Cluster];
+    let changes = scopes.map(|scope| (scope, ()));
+    let edit = |_: &Scope, _: &(), settings: &mut Settings| {
+        settings.insert("k".to_owned(), "v".to_owned());
+        Ok::<(), TopicError>(())
+    };
+    cluster.run(|image| image.alter_settings(&changes, edit));
+
+    let settings: &[u8] = b"\x01\x01k\x01v";
+    let bytes = list(&[
+        [&[6], TOPIC_ID, &[1, 1, 6], &[0xd1; 16], &[0], &leadership_bytes(0, 0)].concat(),
+        [&[7, 0], TOPIC_ID, settings].concat(),
+        [&[7, 1, 6], settings].concat(),
+        [&[7, 2], settings].concat(),
+    ]);
+    assert_eq!(Record::encode_all(&cluster.log), bytes);
 }
 
 #[test]
