@@ -61,7 +61,7 @@ impl Broker {
     }
 
     /// Whether this run has said that it will end.
-    pub fn is_stopping(&self) -> bool {
+    pub(crate) fn is_stopping(&self) -> bool {
         self.standing.is_stopping
     }
 

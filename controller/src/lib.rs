@@ -1,6 +1,7 @@
 //! Ottla's cluster metadata and the decisions that change it.
 //!
-//! This crate is internal to Ottla: its API may change in any release.
+//! This crate is internal to Ottla and outside its API promise: any release may change its items.
+//! The [bytes of its records](Record::encode_all) are stable, and every later release reads them.
 //!
 //! An [`Image`] is the cluster at one point of the metadata log. A command, such as
 //! [`Image::create_topics`], only reads an image and yields a [`Decision`]: some [`Record`]s and a

@@ -21,7 +21,8 @@ pub struct Delta {
 }
 
 impl Delta {
-    /// The topics that were created, changed or removed, or whose defaults changed: each once, in order of id.
+    /// The topics that were created, changed or removed, or whose defaults changed: each once, in
+    /// order of id.
     pub fn topics(&self) -> impl Iterator<Item = TopicId> {
         self.topics.iter().copied()
     }

@@ -1,4 +1,4 @@
-//! A topic, as the cluster knows them.
+//! A topic, as the cluster knows it.
 
 use std::sync::Arc;
 

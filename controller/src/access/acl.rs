@@ -16,7 +16,7 @@ macro_rules! coded {
         pub enum $name { $($variant = $code,)+ }
 
         impl $name {
-            /// The one with this number.
+            /// The one with this number in Kafka's protocol, which is also what `as i8` gives.
             pub fn from_code(code: i8) -> Option<Self> {
                 match code {
                     $($code => Some(Self::$variant),)+
@@ -82,7 +82,7 @@ pub struct AclFilter {
 /// How a filter's name is compared.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum PatternFilter {
-    /// With the rule's, whatever its pattern.
+    /// With the rule's name, whatever its pattern.
     #[default]
     Any,
     /// With the rule's, if it has this pattern.

@@ -154,7 +154,10 @@ impl Image {
         &self.acls
     }
 
-    /// Adds rules. One that exists already is no error.
+    /// Adds rules. The reply has a result for each, in order.
+    ///
+    /// One that exists already is no error. Refused are a malformed one, and a new one when there
+    /// are 100,000.
     pub fn create_acls(&self, acls: &[Acl]) -> Decision<Vec<Result<(), AccessError>>> {
         let (mut draft, mut records) = (self.acls.clone(), Vec::new());
         let create = |acl: &Acl| {

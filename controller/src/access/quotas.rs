@@ -39,14 +39,14 @@ pub enum Direction {
     Consume,
 }
 
-/// Bytes a second, by [`Direction`].
+/// Bytes a second, indexed by [`Direction`] `as usize`. `None` is no quota.
 pub type Rates = [Option<NonZero<u64>>; 2];
 
 /// An entity, and the rates that it is to get or to lose.
 pub type QuotaChange = (Entity, Vec<(Direction, Option<NonZero<u64>>)>);
 
 impl Quotas {
-    /// In order.
+    /// Each entity with its rates, of which at least one is set, in order of entity.
     pub fn iter(&self) -> impl Iterator<Item = (&Entity, &Rates)> {
         self.0.iter()
     }
@@ -110,7 +110,10 @@ impl Image {
         &self.quotas
     }
 
-    /// Makes the changes in order, each whole or not at all.
+    /// Makes the changes in order, each whole or not at all. The reply has a result for each.
+    ///
+    /// Refused are an entity with neither part, a name of over 1,024 bytes, and a new entity when
+    /// there are 100,000.
     pub fn alter_quotas(&self, changes: &[QuotaChange]) -> Decision<Vec<Result<(), AccessError>>> {
         let (mut draft, mut records) = (self.quotas.clone(), Vec::new());
         let alter = |(entity, changes): &QuotaChange| {

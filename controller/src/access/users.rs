@@ -23,7 +23,7 @@ pub enum UserChange {
 }
 
 impl Users {
-    /// In order.
+    /// Every user's name, sorted.
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.0.keys().map(String::as_str)
     }
@@ -83,7 +83,10 @@ impl Image {
         &self.users
     }
 
-    /// Makes the changes in order.
+    /// Makes the changes in order, each to the user named with it. The reply has a result for each.
+    ///
+    /// Refused are a name or salt outside 1 to 1,024 bytes, iterations outside 4,096 to 16,384, a
+    /// new user when there are 100,000, and the removal of a credential that does not exist.
     pub fn alter_users(
         &self,
         changes: &[(String, UserChange)],

@@ -21,6 +21,7 @@ pub enum Scope {
 impl Image {
     /// Lets `edit` change the settings of each scope, given the value that comes with it. It must
     /// check what it leaves, since this crate does not.
+    /// The reply has a result for each, in order.
     ///
     /// A lower minimum ISR ends the eligibility of replicas that the leader need no longer wait
     /// for, and allowing unclean elections holds those that are due.

@@ -33,19 +33,22 @@ impl Image {
 
     /// Lets a broker that has caught up with the metadata lead and join ISRs, unless it is stopping.
     ///
-    /// The reply, here and in the next two commands, is whether `epoch` is the broker's latest.
-    /// If not, nothing changes.
+    /// The reply is whether `epoch` is the broker's latest. If not, nothing changes.
     pub fn unfence_broker(&self, node: NodeId, epoch: BrokerEpoch) -> Decision<bool> {
         self.change_standing(node, epoch, |it| it.is_fenced &= it.is_stopping)
     }
 
     /// Takes a broker that has gone silent out of every ISR, and elects others where it led.
+    ///
+    /// The reply is as for [`Image::unfence_broker`].
     pub fn fence_broker(&self, node: NodeId, epoch: BrokerEpoch) -> Decision<bool> {
         self.change_standing(node, epoch, |it| it.is_fenced = true)
     }
 
     /// Takes a broker that is about to stop out of every ISR. Where no other replica is in sync,
     /// it goes on leading until one is, or until it is fenced.
+    ///
+    /// The reply is as for [`Image::unfence_broker`].
     pub fn stop_broker(&self, node: NodeId, epoch: BrokerEpoch) -> Decision<bool> {
         self.change_standing(node, epoch, |it| it.is_stopping = true)
     }

@@ -22,6 +22,7 @@ pub enum Election {
 
 impl Image {
     /// Holds an election in each partition, given by topic name and index.
+    /// The reply has a result for each, in order.
     pub fn elect_leaders(
         &self,
         election: Election,

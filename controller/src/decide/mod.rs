@@ -30,7 +30,7 @@ pub struct Decision<T> {
     /// To be committed all together, and replayed into the image that they were decided against.
     /// There may be none.
     pub records: Vec<Record>,
-    /// True only once the records are committed.
+    /// The answer, which holds only once the records are committed.
     pub reply: T,
 }
 

@@ -32,6 +32,7 @@ pub struct MoveLimits {
 
 impl Image {
     /// Starts, redirects or cancels each move that passes its checks.
+    /// The reply has a result for each, in order.
     ///
     /// No replica that the committed records depend on is dropped before enough of the target are
     /// in sync. So a cancelled move can linger, as a move back, while the original replicas lag.
