@@ -1,4 +1,27 @@
 //! The records of a shard's log, which are Kafka's own.
+//!
+//! # Extending the format
+//!
+//! This holds for transactions too. A partition can pass to a node of an earlier release at any
+//! time, and what that node does with something new decides how it may be added:
+//!
+//! | New | An earlier release | So it suits |
+//! |---|---|---|
+//! | A tagged field | Skips it, and drops it when it next writes the key | What may be lost |
+//! | A type of key | Skips the record, and leaves it behind when it deletes the group | What may be stale |
+//! | A version of a value, or a transaction's status | Fails with a [`LoadError`] | The rest |
+//!
+//! The last kind takes the whole partition offline on such a node, so it may be written only once
+//! the cluster's format level rules those nodes out. So may a new state of a member, which an
+//! earlier release would take for waiting.
+//!
+//! Tags, types and versions keep the meaning that Kafka gives them. A classic group is written in
+//! version 3, which has no tagged fields. Version 4 has, and is read already. An offset with an
+//! expiry of its own is written in version 1, and has no such way to grow.
+//!
+//! A key never changes, since compaction compares its bytes. Nor does
+//! [`partition_of`](crate::partition_of). Compaction may keep a record for ever, so every version
+//! that was ever written stays readable.
 
 use bytes::Bytes;
 use ottla_protocol::consumer_offsets::{

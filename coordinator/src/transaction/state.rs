@@ -1,4 +1,6 @@
 //! What is stored under a transactional id, and its record, which is Kafka's.
+//!
+//! [`crate::record`] says how a later release can extend it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -17,9 +19,9 @@ pub struct Transaction {
     pub producer: Producer,
     /// How far it has come.
     pub phase: Phase,
-    /// How long it may stay open.
+    /// How long it may stay open, from `started_ms`.
     pub timeout_ms: i32,
-    /// When it was opened, or -1.
+    /// When it was opened, in milliseconds since 1970, or -1.
     pub started_ms: i64,
     /// By topic. Empty unless it is open or ending.
     pub partitions: BTreeMap<Str, BTreeSet<i32>>,
@@ -43,6 +45,7 @@ pub enum Phase {
 }
 
 /// In the order of the numbers that records give them, with the names that Kafka's tools show.
+/// The order is part of the format.
 const PHASES: [(Phase, &str); 6] = [
     (Phase::Empty, "Empty"),
     (Phase::Open, "Ongoing"),

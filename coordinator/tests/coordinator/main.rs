@@ -3,6 +3,7 @@
 mod bounds;
 mod classic;
 mod consumer;
+mod formats;
 mod histories;
 mod offsets;
 mod requests;
