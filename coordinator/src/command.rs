@@ -160,7 +160,7 @@ pub struct Synchronize {
     pub generation: i32,
     /// If given, it must be the group's.
     pub protocol_type: Option<Str>,
-    /// Likewise.
+    /// If given, it must be the one that the group has chosen.
     pub protocol: Option<Str>,
     /// Everyone's share, if the sender is the leader.
     pub assignments: Vec<Assignment>,

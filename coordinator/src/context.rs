@@ -12,7 +12,7 @@ pub struct Settings {
     pub initial_rebalance_delay: Duration,
     /// The shortest session that a member of a classic group may ask for.
     pub min_session_timeout: Duration,
-    /// The longest.
+    /// The longest session that it may ask for.
     pub max_session_timeout: Duration,
     /// The most members in a classic group.
     pub max_classic_members: usize,

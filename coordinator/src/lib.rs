@@ -1,6 +1,7 @@
 //! Ottla's consumer groups and transactions: their state machines and their records.
 //!
-//! This crate is internal to Ottla: its API may change in any release.
+//! This crate is internal to Ottla and outside its API promise: any release may change its items.
+//! Its records are stable, and every later release reads them.
 //!
 //! A [`Shard`] holds the groups of one partition of `__consumer_offsets`. A [`Command`] yields
 //! records and an answer. Only replaying records changes what is durable, and the answer waits until

@@ -12,7 +12,10 @@ use crate::{Refusal, limits};
 pub struct Pattern(Regex);
 
 impl Pattern {
-    /// Fails if `source` is not valid in the syntax of RE2, or is too large.
+    /// Reads `source` in the syntax of RE2.
+    ///
+    /// # Errors
+    /// `INVALID_REGULAR_EXPRESSION` if it is not valid, or is over 16 KiB, or 2 MiB once compiled.
     pub fn compile(source: &str) -> Result<Self, Refusal> {
         let refuse = |why: &str| {
             let message = format_args!("The regular expression {why}.");

@@ -16,11 +16,10 @@ use super::sessions::revocation_end;
 use super::subscriptions::{Subscriptions, pattern_of, subscribe_alike};
 use super::target::{ASSIGNORS, write_share, write_target};
 use super::{Consumer, Partition, by_topic, write_epoch, write_member_tombstones};
-use crate::Pattern;
 use crate::command::ConsumerHeartbeat;
 use crate::record::{ConsumerRecord, Profile};
 use crate::turn::Turn;
-use crate::{Refusal, limits};
+use crate::{Pattern, Refusal, limits};
 
 const JOINING: i32 = 0;
 const LEAVING: i32 = -1;

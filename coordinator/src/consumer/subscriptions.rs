@@ -6,10 +6,9 @@ use std::sync::Arc;
 use crc_fast::{CrcAlgorithm, Digest};
 use ottla_protocol::{Str, Uuid};
 
-use crate::Pattern;
 use crate::command::Sight;
 use crate::record::Profile;
-use crate::{Topic, Topics};
+use crate::{Pattern, Topic, Topics};
 
 /// The members of a group, and what each of them reads.
 pub(super) struct Subscriptions<'a> {

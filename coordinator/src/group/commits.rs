@@ -2,10 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use ottla_protocol::ErrorCode;
-use ottla_protocol::Str;
 use ottla_protocol::consumer_offsets::OffsetCommitValue;
 use ottla_protocol::offset_fetch::TopicOffsets;
+use ottla_protocol::{ErrorCode, Str};
 
 use super::Group;
 use crate::command::{CommitOffsets, FetchOffsets, Identity, NewOffset};

@@ -60,8 +60,8 @@ struct Seat {
     held_bytes: usize,
 }
 
-/// The partition that holds `group`, out of `partitions`. As in Kafka, it is decided by Java's hash
-/// of the name.
+/// The partition that holds `group`, or a transactional id, out of `partitions`. As in Kafka, it is
+/// decided by Java's hash of the name. Stored records are found by it, so it never changes.
 ///
 /// # Panics
 /// If `partitions` is 0.
@@ -93,7 +93,9 @@ impl Shard {
     }
 
     /// Ends the transaction of `producer` in every group. Markers are written in the order given.
-    /// Fails at once, without taking the ticket, if too much is waiting for the log.
+    ///
+    /// # Errors
+    /// If too much is waiting for the log. The ticket then comes back in no [`Effect`].
     pub fn mark(
         &mut self,
         producer: Producer,
@@ -175,6 +177,7 @@ impl Shard {
     }
 
     /// Whether replay has left it with the same groups, members and offsets as `other`.
+    /// Only for this crate's tests.
     #[doc(hidden)]
     pub fn has_same_records_as(&self, other: &Self) -> bool {
         let [ours, theirs] = [self, other]

@@ -45,7 +45,11 @@ pub struct Loader {
 }
 
 impl Loader {
-    /// Applies the next batch of the log. After an error the loader is of no use.
+    /// Applies the next batch of the log. Records of an unknown type are skipped.
+    ///
+    /// # Errors
+    /// If the batch is damaged, or holds a value that only a later release can read. The loader is
+    /// then of no use.
     pub fn replay(&mut self, batch: &Batch<'_>) -> Result<(), LoadError> {
         Encoded::read_all(batch, |record| {
             match from_record(record)? {
