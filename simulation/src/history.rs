@@ -72,6 +72,9 @@ impl History {
 
     /// Checks that no acknowledged record was lost, and none doubled, reordered or made up, and that
     /// nobody read what was then taken back. `logs` has the topic's partitions, by index.
+    ///
+    /// # Errors
+    /// Describes the first broken promise that it finds.
     pub fn check(&self, logs: &[Log]) -> Result<()> {
         let mut places = BTreeMap::new();
         for (partition, log) in (0..).zip(logs) {
@@ -127,6 +130,9 @@ impl History {
 }
 
 /// Checks that `outputs` has each value of `inputs` exactly once, and no other.
+///
+/// # Errors
+/// Names the first value that is missing, doubled or no input.
 pub fn check_copy(inputs: &[Log], outputs: &[Log]) -> Result<()> {
     let mut counts = BTreeMap::from_iter(inputs.iter().flatten().map(|&(_, value)| (value, 0)));
     for (_, value) in outputs.iter().flatten() {

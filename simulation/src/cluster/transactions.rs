@@ -15,7 +15,7 @@ use tokio::time::sleep;
 
 use super::PARTITIONS;
 use super::counts::milestone;
-use super::workload::{Act, GLANCE, Notes, member, patiently, value_of};
+use super::workload::{Act, GLANCE, Notes, member, patiently, read_to_end, value_of};
 use crate::{History, Log, Outcome, Value, check_copy};
 
 pub(super) const INPUT: &str = "input";
@@ -197,11 +197,7 @@ async fn read_settled(notes: &Notes, client: &Client, topic: &str) -> Result<Vec
             continue;
         }
         let builder = client.reader(topic).stop(Stop::End);
-        let Some(mut reader) = patiently(builder.build().await)? else { continue };
-        let mut logs = vec![Log::new(); PARTITIONS as usize];
-        while let Some(record) = reader.recv().await? {
-            logs[record.partition() as usize].push((record.offset(), value_of(&record)?));
-        }
-        return Ok(logs);
+        let Some(reader) = patiently(builder.build().await)? else { continue };
+        return read_to_end(reader).await;
     }
 }

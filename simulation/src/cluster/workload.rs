@@ -251,10 +251,8 @@ async fn finish(notes: &Notes, client: &Client) -> Result<()> {
     }
     loop {
         let mut logs = vec![Log::new(); PARTITIONS as usize];
-        if let Some(mut reader) = patiently(client.reader(TOPIC).stop(Stop::End).build().await)? {
-            while let Some(record) = reader.recv().await? {
-                logs[record.partition() as usize].push((record.offset(), value_of(&record)?));
-            }
+        if let Some(reader) = patiently(client.reader(TOPIC).stop(Stop::End).build().await)? {
+            logs = read_to_end(reader).await?;
         }
         {
             let (mut notes, total) = (notes.borrow_mut(), logs.iter().map(Vec::len).sum());
@@ -271,6 +269,15 @@ async fn finish(notes: &Notes, client: &Client) -> Result<()> {
         }
         sleep(GLANCE).await;
     }
+}
+
+/// All that a reader which stops at the end is given, by partition.
+pub(super) async fn read_to_end(mut reader: ottla_client::Reader) -> Result<Vec<Log>> {
+    let mut logs = vec![Log::new(); PARTITIONS as usize];
+    while let Some(record) = reader.recv().await? {
+        logs[record.partition() as usize].push((record.offset(), value_of(&record)?));
+    }
+    Ok(logs)
 }
 
 /// `None` for the errors that faults excuse.
