@@ -37,6 +37,27 @@
 //! | Aborted transactions | [`Log::search_aborts`] | [`AbortSearch::within`] | |
 //!
 //! The plain methods, such as [`Log::append`] and [`Log::sync`], take the same steps in a row.
+//!
+//! # Errors
+//!
+//! Any call that returns an [`Error`] may meet one of these [kinds](ErrorKind). A method's own
+//! documentation names only the others.
+//!
+//! | Kind | When |
+//! |---|---|
+//! | `Io`, `Full` | The disk refused, and may not the next time |
+//! | `Damaged`, `Unsupported` | A file that had to be read is not as this release writes it |
+//! | `Failed` | A sync in the folder has failed, or a truncation of the log stopped half way |
+//! | `Deleted` | The log was deleted or dropped, or the segment has left it |
+//!
+//! # Time
+//!
+//! The crate reads no clock. Times are in milliseconds, and each `now_ms` counts from 1970, since
+//! it is stored and is compared with the timestamps of records.
+//!
+//! # Platforms and features
+//!
+//! It needs Unix, and is tuned for Linux. The feature `sim` adds `SimDisk`, for tests.
 
 mod aborts;
 mod disk;

@@ -25,7 +25,7 @@ pub enum Blocking {
     Refused,
 }
 
-/// A file system. Cheap to clone.
+/// The file system on which a [`Folder`](crate::Folder) is opened. Cheap to clone.
 #[derive(Clone, Debug)]
 pub struct Disk(Backend);
 

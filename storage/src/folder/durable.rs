@@ -13,7 +13,7 @@ use crate::error::{Cause, Context, Error, Result};
 const MAX_WHOLE_FILE_BYTES: u64 = 1 << 30;
 
 impl Folder {
-    /// Fails once a sync has, with that sync's error.
+    /// Fails once the folder [has failed](Self::is_failed), with the error that took it offline.
     pub fn check(&self) -> Result<()> {
         self.0.failure.get().map_or(Ok(()), |failure| Err(failure.clone()))
     }

@@ -35,6 +35,10 @@ const MAX_MAPPED_SEGMENTS: usize = 2048;
 /// A directory of logs, locked against other processes. Cheap to clone.
 ///
 /// The lock lasts until every clone, and every log opened in the folder, is dropped.
+///
+/// The name of a log or a state file is one path component of up to 255 bytes, without a backslash.
+/// The folder keeps for itself `.lock`, `lost+found`, `+journal-0`, `+journal-1` and all that begin
+/// with `+staging-`. A method given a name that breaks these rules fails with `InvalidInput`.
 #[derive(Clone)]
 pub struct Folder(Arc<Shared>);
 
@@ -69,7 +73,10 @@ struct Shared {
 
 impl Folder {
     /// Opens and locks the folder, creating it durably if need be. Clears away the logs that a
-    /// crash left half created or half deleted, and replays the journal into the others.
+    /// crash left half created or half deleted, and replays the journal into the others. Blocks.
+    ///
+    /// # Errors
+    /// `Locked` if it is open already, in this process or another.
     pub fn open(disk: &Disk, path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         durable::create_dirs(disk, path)?;
@@ -115,20 +122,20 @@ impl Folder {
     /// Bounds the descriptors that the folder's logs keep open: 512 unless set, and at least 1.
     ///
     /// A busy log uses two. Past the bound the least used are closed. Closing a file with
-    /// unsynced writes costs a sync, except on ext4, XFS and Btrfs under Linux 5.8 or later. Each operation under way, and each [`Region`](crate::Region),
-    /// may hold one more.
+    /// unsynced writes costs a sync, except on ext4, XFS and Btrfs under Linux 5.8 or later. Each
+    /// operation under way, and each [`Region`](crate::Region), may hold one more.
     pub fn set_max_open_files(&self, files: usize) {
         self.0.descriptors.set_capacity(files);
     }
 
-    /// Bounds the idempotent producers that the folder's logs remember together. Past it, a log that
-    /// remembers its even share or more, and at least 16, treats that as its
-    /// [limit](crate::LogOptions::max_producers).
+    /// Bounds the idempotent producers that the folder's logs remember together: no bound unless
+    /// set. Past it, a log that remembers its even share or more, and at least 16, treats that as
+    /// its [limit](crate::LogOptions::max_producers).
     pub fn set_max_producers(&self, producers: usize) {
         self.0.max_producers.store(producers, Ordering::Relaxed);
     }
 
-    /// The names of the directories in the folder, sorted, except `lost+found`. Reads the disk.
+    /// The names of the directories in the folder, sorted, except reserved ones. Blocks.
     pub fn logs(&self) -> Result<Vec<String>> {
         let mut logs = Vec::new();
         for name in self.disk().list(self.path()).context("list", self.path())? {
@@ -140,17 +147,17 @@ impl Folder {
         Ok(logs)
     }
 
-    /// The space left on the folder's file system for an unprivileged user.
+    /// The space left on the folder's file system for an unprivileged user. Blocks.
     pub fn free_bytes(&self) -> Result<u64> {
         self.disk().free_bytes(self.path()).context("measure", self.path())
     }
 
-    /// The size of the folder's file system.
+    /// The size of the folder's file system. Blocks.
     pub fn total_bytes(&self) -> Result<u64> {
         self.disk().total_bytes(self.path()).context("measure", self.path())
     }
 
-    /// Whether the folder holds a file or a directory of that name.
+    /// Whether the folder holds a file or a directory of that name. Blocks.
     pub fn has_file(&self, name: &str) -> Result<bool> {
         let path = self.child(name)?;
         Ok(self.disk().stat(&path).optional("inspect", &path)?.is_some())
@@ -162,12 +169,21 @@ impl Folder {
     }
 
     /// Reads what [`write_state`](Self::write_state) stored, or `None` if there is no such file.
-    /// Another magic number, another version or a bad checksum is an error.
+    /// Blocks.
+    ///
+    /// # Errors
+    /// `Damaged` for another magic number or a bad checksum, and `Unsupported` for another version.
     pub fn read_state(&self, name: &str, magic: [u8; 4], version: u16) -> Result<Option<Vec<u8>>> {
         self.read_file(&self.child(name)?, Envelope { magic, version })
     }
 
     /// Durably replaces a checksummed file of under 1 GiB. A crash leaves the old or the new one.
+    ///
+    /// Blocks. `magic` and `version` are the caller's own, and say what `state` is. It is written
+    /// as `<name>.new` first, so that name must be valid and unused too.
+    ///
+    /// # Errors
+    /// `InvalidInput` if `state` is too large.
     pub fn write_state(
         &self,
         name: &str,
@@ -182,13 +198,14 @@ impl Folder {
 
     /// Deletes a log, durably. A crash leaves all of it or none. Succeeds if there is no such log.
     ///
-    /// If the log is open, it fails from now on with [`ErrorKind::Deleted`](crate::ErrorKind).
-    /// Regions of it stay readable.
+    /// Blocks. If the log is open, it fails from now on with
+    /// [`Deleted`](crate::ErrorKind::Deleted). Regions of it stay readable.
     pub fn delete_log(&self, name: &str) -> Result<()> {
         self.detach_log(name)?.map_or(Ok(()), Debris::remove)
     }
 
-    /// Like [`Self::delete_log`], but leaves the slow part for later. `None` if there is no such log.
+    /// Like [`Self::delete_log`], but leaves the freeing of its space for later. The name is free
+    /// on return. `None` if there is no such log.
     pub fn detach_log(&self, name: &str) -> Result<Option<Debris>> {
         let path = self.child(name)?;
         self.check()?;

@@ -51,7 +51,8 @@ struct Active {
 impl Folder {
     /// Bounds the journal, through which a [`Syncer`](crate::Syncer) covers many logs with one
     /// sync: 256 MiB unless set, and 0 for none. That is also the most that is replayed after a
-    /// crash. It grows only while the disk would still have `keep_free_bytes`.
+    /// crash. It grows only while the disk would still have `keep_free_bytes`, which is also
+    /// 256 MiB unless set. Waits for a round that is being synced.
     pub fn set_journal_bytes(&self, bytes: u64, keep_free_bytes: u64) {
         let half_bytes = bytes / 2 - bytes / 2 % format::PAGE as u64;
         lock(&self.journal().active).limits = Limits { half_bytes, keep_free_bytes };

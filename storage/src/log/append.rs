@@ -85,7 +85,8 @@ pub enum AppendError {
         /// Who sent the batch.
         producer: ProducerId,
     },
-    /// The write failed, the log is out of use, or the leader epoch is older than the log's last.
+    /// The write failed, the log is out of use or lent, or the leader epoch is older than the log's
+    /// last.
     #[error(transparent)]
     Storage(#[from] Error),
 }

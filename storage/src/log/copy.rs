@@ -95,6 +95,10 @@ impl Log {
     /// Offsets that compaction has removed from the other log are taken up by batches without
     /// records, so that recovery can go on holding any gap to be damage. `epochs` are that log's
     /// [compacted epochs](Self::compacted_epochs).
+    ///
+    /// # Errors
+    /// Only [`AppendError::NotReady`] and [`AppendError::Storage`]: producers are not checked
+    /// again.
     pub fn append_copies(
         &mut self,
         copies: &mut Copies<'_>,

@@ -75,7 +75,13 @@ impl Log {
     /// Appends the entries as one batch, which a crash keeps or loses whole, and which must fit a
     /// segment. They are durable after the next [`sync`](Self::sync). May block.
     ///
-    /// Rolls, and takes the checkpoints that are due, by itself.
+    /// Rolls, and takes the checkpoints that are due, by itself. Returns the entries' offsets.
+    ///
+    /// It appends at time 0. So age rolls no segment, and to [`Self::apply_retention`] a segment in
+    /// which no entry has a [timestamp](Entry::timestamp) dates from 1970.
+    ///
+    /// # Errors
+    /// `InvalidInput` if the entries do not fit a segment. After any error, none was appended.
     pub fn append(&mut self, entries: impl IntoIterator<Item = Entry>) -> Result<Range<Offset>> {
         let mut entries = entries.into_iter().peekable();
         if entries.peek().is_none() {
@@ -100,14 +106,18 @@ impl Log {
         }
     }
 
-    /// The entries from `offset`, which must lie from the start offset to the end offset, up to
-    /// the present end.
+    /// The entries from `offset` up to the present end, synced or not.
+    ///
+    /// It knows nothing of transactions: aborted records and markers are entries like any other.
+    ///
+    /// # Errors
+    /// `OutOfRange` unless `offset` lies from the start offset to the end offset.
     pub fn iter_from(&self, offset: Offset) -> Result<Entries> {
         Entries::new(&self.shared.dir, &self.spans, self.start, offset)
     }
 }
 
-/// Reads entries from the disk, checking each batch's checksum. An error is the last item.
+/// Reads entries from the disk, checking each batch's checksum. Blocks. An error is the last item.
 ///
 /// It does not borrow the log, and may run on another thread while the log takes appends. It may
 /// fail if the log is dropped, or if what it has yet to read is removed.

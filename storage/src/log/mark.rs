@@ -54,7 +54,8 @@ impl SyncedMark {
         }
     }
 
-    /// Moves the mark back to `offset` if it is past it, durably, so that records past `offset` may be cut.
+    /// Moves the mark back to `offset` if it is past it, durably, so that the records from there
+    /// on may be cut.
     pub(super) fn lower(&self, offset: Offset) -> Result<()> {
         let mut written = lock(&self.written);
         *written = offset.min(*written);

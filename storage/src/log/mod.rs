@@ -132,6 +132,9 @@ impl Log {
     }
 
     /// Changes its settings. A new index interval applies from the next segment on.
+    ///
+    /// # Errors
+    /// `InvalidInput` if one is out of range. The old ones then stay.
     pub fn set_options(&mut self, options: LogOptions) -> Result<()> {
         options.check(self.path())?;
         self.options = options;
@@ -170,6 +173,7 @@ impl Log {
     }
 
     /// Raises the committed offset, and with it perhaps the [stable](Self::stable_offset) one.
+    /// `offset` is held to the end offset, and one that would lower it is ignored.
     pub fn commit(&mut self, offset: Offset) {
         let offset = offset.min(self.end_offset());
         if offset > self.committed {
@@ -179,7 +183,8 @@ impl Log {
         }
     }
 
-    /// The epoch that `offset` was written in. The end offset counts as part of the last.
+    /// The epoch that `offset` was written in. The end offset counts as part of the last. `None`
+    /// outside the log, and before its first batch.
     pub fn epoch_at(&self, offset: Offset) -> Option<LeaderEpoch> {
         self.epochs.at(offset).filter(|_| (self.start..=self.end_offset()).contains(&offset))
     }

@@ -13,6 +13,8 @@ use crate::folder::Folder;
 use crate::segment::{FileKind, MAX_SEGMENT_BYTES};
 
 /// The settings of a [`Log`]. They are not stored, and may differ each time that it is opened.
+///
+/// A value out of range is an error of kind `InvalidInput` when the options are used.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct LogOptions {
@@ -57,7 +59,7 @@ impl LogOptions {
         Self { index_interval_bytes, ..self }
     }
 
-    /// The log rolls before either index of a segment could outgrow this: 10 MiB unless set.
+    /// The log rolls before any index of a segment could outgrow this: 10 MiB unless set.
     pub fn index_bytes(self, index_bytes: usize) -> Self {
         Self { index_bytes, ..self }
     }
@@ -93,7 +95,10 @@ impl LogOptions {
     }
 
     /// Opens a stand-alone log on the real disk, creating its directory if need be, and locks it.
-    /// Recovery is as for [`open_in`](Self::open_in), at time 0.
+    /// Blocks. Recovery is as for [`open_in`](Self::open_in), at time 0.
+    ///
+    /// # Errors
+    /// `Locked` if it is open already, in this process or another.
     pub fn open(&self, path: impl AsRef<Path>) -> Result<Log> {
         let path = path.as_ref();
         self.check(path)?;
@@ -105,8 +110,9 @@ impl LogOptions {
         recover::open(dir, self, 0)
     }
 
-    /// Whether opening a log syncs what a killed process had left unsynced. Default: true. Without
-    /// that it opens sooner, and its [durable offset](Log::durable_offset) may lie before its end.
+    /// Whether opening a log syncs what a killed process had left unsynced: yes unless set.
+    /// Without that it opens sooner, and its [durable offset](Log::durable_offset) may lie before
+    /// its end.
     pub fn sync_on_open(self, syncs_on_open: bool) -> Self {
         Self { syncs_on_open, ..self }
     }
@@ -116,6 +122,9 @@ impl LogOptions {
     /// Checks what was written since the last checkpoint, cuts off a torn tail, and syncs the rest.
     /// Damage to data that had been synced is an error, and changes nothing. Producers met on the
     /// way count as seen at `now_ms`.
+    ///
+    /// # Errors
+    /// `NotFound` if nothing has the name, and `Locked` if the log is open already.
     pub fn open_in(&self, folder: &Folder, name: &str, now_ms: i64) -> Result<Log> {
         self.check(folder.path())?;
         let dir = folder.claim(name)?;
@@ -126,7 +135,11 @@ impl LogOptions {
     }
 
     /// Creates an empty log in `folder`, durably: a crash leaves it with its id, or not at all.
-    /// Blocks. `name` is one path component of up to 255 bytes.
+    /// Blocks. [`Folder`] has the rules for `name`. `id` is the caller's choice, and should tell
+    /// the log from earlier ones of that name.
+    ///
+    /// # Errors
+    /// `AlreadyExists` if the name is taken.
     pub fn create_in(&self, folder: &Folder, name: &str, id: [u8; 16]) -> Result<Log> {
         self.check(folder.path())?;
         let state = State::empty(id);

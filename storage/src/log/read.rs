@@ -42,8 +42,10 @@ impl RecentBatches {
 impl Log {
     /// Prepares to read from `offset` up to `bound`, which is held to the end offset.
     ///
-    /// `offset` must lie from the start offset to the end offset. At or past `bound` there is
-    /// nothing to read, which is no error.
+    /// At or past `bound` there is nothing to read, which is no error.
+    ///
+    /// # Errors
+    /// `OutOfRange` unless `offset` lies from the start offset to the end offset.
     pub fn read_from(&self, offset: Offset, bound: Offset) -> Result<Read> {
         self.shared.dir.check()?;
         self.check_range(offset)?;
@@ -81,8 +83,8 @@ struct Plan {
 
 impl Read {
     /// The bytes of one segment, from the batch that holds the offset, or the next if that was
-    /// compacted away, short of the batch that holds the bound.
-    /// The tail is cut at `max_bytes`, even in mid-batch.
+    /// compacted away, short of the batch that holds the bound. The tail is cut at `max_bytes`,
+    /// even in mid-batch. No checksum is verified.
     ///
     /// A first batch larger than `max_bytes` is returned whole if `first_batch_whole`; otherwise,
     /// as when there is nothing to read, the result is `None`.
@@ -180,7 +182,11 @@ impl Region {
         self.has_later_segment
     }
 
-    /// Fills `buffer` from `offset` bytes into the region.
+    /// Fills `buffer` from `offset` bytes into the region. Blocks if they have left the cache.
+    ///
+    /// # Errors
+    /// `InvalidInput` if that goes past the end of the region, and `Io` if a truncation has cut the
+    /// bytes off.
     pub fn read_exact_at(&self, buffer: &mut [u8], offset: usize) -> Result<()> {
         if offset.saturating_add(buffer.len()) > self.len {
             return Err(Error::invalid(&self.path, "the read goes past the end of the region"));

@@ -31,7 +31,7 @@ pub(super) struct State {
 
 impl Folder {
     /// The id of the log of that name, without recovering it. `None` if nothing has the name, and
-    /// an error if what has it is not a log.
+    /// an error if what has it is not a log. Blocks.
     pub fn log_id(&self, name: &str) -> Result<Option<[u8; 16]>> {
         let read = || Ok(State::read_in(self, &self.path().join(name))?.id);
         self.has_file(name)?.then(read).transpose()

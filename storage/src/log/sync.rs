@@ -119,7 +119,8 @@ impl Log {
 }
 
 impl SyncTicket {
-    /// Syncs this ticket alone. Blocks, and needs no lock.
+    /// Syncs this ticket alone. Blocks, and needs no lock. If the disk refuses, that is final for
+    /// every log in the folder.
     pub fn sync(self) -> Result<Synced> {
         let &Self { ref shared, ref segments, generation, end, covers_records, .. } = &self;
         if !self.folder().has_done(self.sync_of_all) {

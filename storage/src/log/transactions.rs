@@ -91,7 +91,8 @@ impl Log {
 
 impl AbortSearch {
     /// The aborted transactions that have records in `region`, which that read gave. Those of up
-    /// to an index interval past it may be among them. Blocks as [`Read::region`](crate::Read::region) does.
+    /// to an index interval past it may be among them. Blocks, or refuses to, as
+    /// [`Read::region`](crate::Read::region) does.
     pub fn within(&self, region: &Region, blocking: Blocking) -> Result<Vec<Aborted>> {
         let Some(Span { segment, extent }) = &self.first else { return Ok(Vec::new()) };
         let region_end = region.position() + region.len() as u64;

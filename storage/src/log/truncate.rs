@@ -16,9 +16,12 @@ impl Log {
     /// Removes the records from `offset` on, and the epochs that begin there or later. Producers
     /// go back to where they stood. Blocks; on return the whole log is durable.
     ///
-    /// An offset below the start, inside a batch or in a compacted segment is an error. A crash on
-    /// the way leaves the log ending anywhere from `offset` to its old end. Regions past the cut
-    /// come up short, but never show a later append.
+    /// A crash on the way leaves the log ending anywhere from `offset` to its old end. Regions past
+    /// the cut come up short, but never show a later append.
+    ///
+    /// # Errors
+    /// `OutOfRange` for an offset below the start, and `InvalidInput` for one inside a batch or in
+    /// a compacted segment. Neither changes the log.
     pub fn truncate_from(&mut self, offset: Offset) -> Result<()> {
         self.check_range(offset.min(self.end_offset()))?;
         if offset >= self.end_offset() {
@@ -39,11 +42,14 @@ impl Log {
         })
     }
 
-    /// Forgets all records, epochs and producers, and goes on from `offset`, which may lie anywhere.
-    /// Blocks; on return that is durable.
+    /// Forgets all records, epochs and producers, and goes on from `offset`, which may lie outside
+    /// the log. Blocks; on return that is durable.
     ///
     /// A crash on the way leaves the log as it was, or starting at `offset` with any of the records
     /// that it had from there on.
+    ///
+    /// # Errors
+    /// `InvalidInput` if `offset` is negative or above `i64::MAX / 2`, or the log is lent.
     pub fn reset_to(&mut self, offset: Offset) -> Result<()> {
         self.check_new_start(offset)?;
         // Then the state on disk has no need of the notes, which would raise a lower start.
@@ -62,6 +68,9 @@ impl Log {
     /// Blocks; on return the whole log is durable. Producers are remembered.
     ///
     /// An offset at or past the end empties the log, which then goes on from that offset.
+    ///
+    /// # Errors
+    /// `InvalidInput` if `offset` is above `i64::MAX / 2`, or the log is lent.
     pub fn delete_before(&mut self, offset: Offset) -> Result<()> {
         self.check_new_start(offset.max(Offset::ZERO))?;
         self.sync()?;

@@ -20,6 +20,9 @@ use crate::lock;
 ///
 /// The same seed and the same calls give the same outcome. Operations, which are the calls that
 /// would be system calls, are numbered from 0.
+///
+/// It is meant for tests. Which operations a log makes, and what a given seed spares, may change
+/// with any release: count from [`Self::operations`], and try many seeds.
 #[derive(Clone)]
 pub struct SimDisk(Arc<Mutex<Machine>>);
 
@@ -83,6 +86,9 @@ impl SimDisk {
     }
 
     /// Flips the lowest bit of one byte of a file, in the cache and on the platter.
+    ///
+    /// # Errors
+    /// If there is no such file, or it ends at or before `position`.
     pub fn flip_byte(&self, path: impl AsRef<Path>, position: u64) -> io::Result<()> {
         let mut machine = lock(&self.0);
         let id = machine.resolve(path.as_ref())?;

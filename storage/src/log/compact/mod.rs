@@ -146,7 +146,8 @@ impl Compaction {
     /// Reads about a mebibyte, and returns how many bytes it wrote. Blocks.
     ///
     /// An error ends the round, and the log keeps what was swapped in before. It is of kind
-    /// [`Deleted`](crate::ErrorKind::Deleted) if the segments were removed under the round.
+    /// [`Deleted`](crate::ErrorKind::Deleted) if the segments were removed under the round, and
+    /// `InvalidInput` at a batch past [`CompactionPolicy::max_decompressed_bytes`].
     pub fn step(&mut self) -> Result<usize> {
         let outcome = match self.stage {
             Stage::Mapping => self.map().map(|()| 0),

@@ -28,7 +28,7 @@ impl Default for CompactionPolicy {
 
 impl CompactionPolicy {
     /// A round is due when more than this share of the bytes that it would cover was never
-    /// compacted: a half unless set.
+    /// compacted. From 0 to 1, and a half unless set.
     pub fn min_dirty_ratio(self, min_dirty_ratio: f64) -> Self {
         Self { min_dirty_ratio, ..self }
     }
@@ -38,7 +38,8 @@ impl CompactionPolicy {
         Self { min_lag_ms, ..self }
     }
 
-    /// A round is due, whatever the ratio, when a record has waited this long since its append.
+    /// A round is due, whatever the ratio, when a record has waited this long since its append:
+    /// never unless set.
     pub fn max_lag_ms(self, max_lag_ms: i64) -> Self {
         Self { max_lag_ms, ..self }
     }
