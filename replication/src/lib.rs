@@ -13,7 +13,8 @@
 //! | The follower | Checks the answer with [`Delivery::check`], and hands it to [`Replica::copy`] |
 //! | The leader | Asks the controller to change who is in sync, with [`Replica::propose`] |
 //!
-//! Logs come from [`storage`], and batches from [`record`].
+//! Logs come from [`storage`], and batches from [`record`]. Each `now_ms` is in milliseconds since
+//! 1970.
 
 mod assignment;
 mod error;

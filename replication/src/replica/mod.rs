@@ -15,8 +15,8 @@ use crate::{Assignment, NodeId, Offset};
 
 /// One node's copy of a partition.
 ///
-/// It starts without a role, and serves clients only while it leads. Nothing here blocks: slow work
-/// is handed out as tickets, chores and repairs.
+/// It starts without a role, and serves clients only while it leads. Slow work is handed out as
+/// tickets, chores and repairs: only [`Self::append_now`] and [`Self::catch_up_with`] block.
 #[derive(Debug)]
 pub struct Replica {
     node: NodeId,
@@ -43,6 +43,7 @@ impl Replica {
     }
 
     /// Takes the role that `assignment` gives it: at once, or when a repair under way has ended.
+    /// Give assignments in the order in which the controller committed them.
     ///
     /// If [`Self::check_leading`] then gives another result than before, whoever waited for the
     /// high watermark must be failed: it may come to pass their offsets with other records.

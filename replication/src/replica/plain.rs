@@ -11,7 +11,11 @@ const STEP_BYTES: usize = 1 << 20;
 
 impl Replica {
     /// Does as [`Self::append`] for a producer that awaits the commit, with the chores and the sync
-    /// that it calls for. Blocks.
+    /// that it calls for. Blocks, but does not wait for followers.
+    ///
+    /// # Errors
+    /// As [`Self::append`], but it never asks for a chore. If only the sync failed, the batch is in
+    /// the log, and may or may not survive.
     pub fn append_now(&mut self, batch: &ValidBatch, now_ms: i64) -> Result<Appended, AppendError> {
         loop {
             match self.append(batch, true, now_ms) {
@@ -27,6 +31,7 @@ impl Replica {
     }
 
     /// Asks `leader` and carries out its answers, until it has nothing more to say. Blocks.
+    /// `run` is that of this replica's own process.
     pub fn catch_up_with(
         &mut self,
         leader: &mut Self,

@@ -15,7 +15,7 @@ pub struct Cut {
     pub(super) restart_at: Offset,
 }
 
-/// A log that has been taken out of its replica to be cut.
+/// A log that has been taken out of its replica to be cut. Dropping it closes the log.
 #[derive(Debug)]
 #[must_use = "the replica is out of use until this is run and given to `Replica::end_repair`"]
 pub struct Repair {
@@ -43,6 +43,9 @@ impl Replica {
 
     /// Takes the log back, and with it the role of the latest assignment. After an error of kind
     /// [`Failed`](ErrorKind::Failed) it resigns instead, and must be given no further assignment.
+    ///
+    /// # Panics
+    /// If `repaired` comes from another replica's repair.
     pub fn end_repair(&mut self, repaired: Repaired) -> Result<(), Error> {
         self.log.take_back(repaired.log);
         match &repaired.outcome {

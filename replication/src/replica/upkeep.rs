@@ -74,13 +74,14 @@ impl Replica {
         self.log.begin_overdue_roll(now_ms)
     }
 
-    /// See [`Log::compaction_due`].
+    /// Does as [`Log::compaction_due`], for what [`Self::begin_compaction`] would cover.
     pub fn compaction_due(&mut self, now_ms: i64) -> Option<f64> {
         self.hold_tombstones();
         self.log.compaction_due(self.compaction_bound(), now_ms)
     }
 
-    /// See [`Log::begin_compaction`].
+    /// Does as [`Log::begin_compaction`], to committed records below every open transaction. A
+    /// tombstone stays until every replica has compacted past it.
     pub fn begin_compaction(&mut self, now_ms: i64, max_key_bytes: usize) -> Option<Compaction> {
         self.hold_tombstones();
         self.log.begin_compaction(self.compaction_bound(), now_ms, max_key_bytes)
