@@ -18,7 +18,8 @@ pub struct Batch<'a> {
 impl<'a> Batch<'a> {
     /// Reads the first batch in `bytes`. The next one starts [`BatchHeader::size`] bytes in.
     ///
-    /// Looks at the header alone. Gives [`BatchError::Incomplete`] if the batch is cut short.
+    /// Looks at the header alone. Gives [`BatchError::Incomplete`] if the batch is cut short,
+    /// and otherwise fails as [`BatchHeader::parse`] does.
     pub fn parse(bytes: &'a [u8]) -> Result<Self, BatchError> {
         let header = BatchHeader::parse(bytes)?;
         match bytes.get(..header.size()) {
@@ -33,12 +34,20 @@ impl<'a> Batch<'a> {
     }
 
     /// Checks the CRC-32C, which covers neither the base offset nor the leader epoch.
+    ///
+    /// # Errors
+    /// [`BatchError::Checksum`] if it is wrong.
     pub fn verify_checksum(&self) -> Result<(), BatchError> {
         self.header.verify_checksum(self.bytes)
     }
 
     /// The records: borrowed if they are not compressed, and otherwise decompressed into a buffer
-    /// of their own, unless they would fill more than `max_decompressed_bytes`.
+    /// of their own. Does not [verify the checksum](Self::verify_checksum).
+    ///
+    /// # Errors
+    /// [`BatchError::Decompression`] if the codec cannot read them, and
+    /// [`BatchError::DecompressedTooLarge`] if they expand past `max_decompressed_bytes`. Records
+    /// that are not compressed never fail here, whatever their size.
     pub fn records(&self, max_decompressed_bytes: usize) -> Result<Records<'a>, BatchError> {
         let body = self.body();
         let bytes = match self.header.compression() {
@@ -74,11 +83,6 @@ pub struct Records<'a> {
 }
 
 impl<'a> Records<'a> {
-    /// The encoded records, of which every key, value and header is a slice.
-    pub fn as_bytes(&self) -> &[u8] {
-        &self.bytes
-    }
-
     /// Gives up the encoded records, so that a decompressed buffer can be kept without a copy.
     pub fn into_bytes(self) -> Cow<'a, [u8]> {
         self.bytes
@@ -104,7 +108,11 @@ impl<'a> Records<'a> {
 
 impl BatchHeader {
     /// Takes the next record from the front of `records`, which are the decompressed ones of this
-    /// batch. For a reader that keeps its own place. An error names the record by `index`.
+    /// batch. For a reader that keeps its own place.
+    ///
+    /// # Errors
+    /// [`BatchError::MalformedRecord`], which names the record by `index`. `records` is then at no
+    /// particular place.
     #[inline]
     pub fn read_record<'a>(
         &self,

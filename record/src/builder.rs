@@ -41,7 +41,8 @@ impl BatchBuilder {
         }
     }
 
-    /// Marks the batch as an idempotent producer's.
+    /// Marks the batch as an idempotent producer's. Neither `id` nor `first_sequence` may be
+    /// negative.
     #[must_use]
     pub fn producer(mut self, id: ProducerId, epoch: i16, first_sequence: i32) -> Self {
         self.producer = Some(ProducerStamp::new(id, epoch, first_sequence));
@@ -75,13 +76,15 @@ impl BatchBuilder {
         self
     }
 
-    /// The size of the batch so far, before compression.
+    /// The size of the batch so far in bytes, header included, before compression.
     #[inline]
     pub fn size(&self) -> usize {
         self.size
     }
 
     /// Adds a record. `timestamp_ms` counts from 1970, and -1 means none.
+    ///
+    /// A record that takes the batch to 2 GiB is not kept, and makes [`finish`](Self::finish) fail.
     pub fn push(
         &mut self,
         timestamp_ms: i64,

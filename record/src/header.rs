@@ -61,7 +61,9 @@ impl BatchHeader {
 
     /// Reads the header at the start of `bytes`, which need not hold the rest of the batch.
     ///
-    /// Fewer than [`LEN`](Self::LEN) bytes always give [`BatchError::Incomplete`].
+    /// # Errors
+    /// Fewer than [`LEN`](Self::LEN) bytes always give [`BatchError::Incomplete`]. Otherwise, if
+    /// the format is not v2, the codec is unknown, or the length or the offsets are out of range.
     pub fn parse(bytes: &[u8]) -> Result<Self, BatchError> {
         let header = Self::unchecked(bytes)?;
         framed_size(bytes)?;
@@ -167,7 +169,8 @@ impl BatchHeader {
         self.attributes() & CONTROL != 0
     }
 
-    /// The time from which compaction may drop the batch's tombstones, once it has set one.
+    /// The time from which compaction may drop the batch's tombstones, once it has set one. In
+    /// milliseconds since 1970.
     pub fn delete_horizon(&self) -> Option<i64> {
         (self.attributes() & DELETE_HORIZON != 0).then(|| self.base_timestamp())
     }

@@ -51,7 +51,7 @@ impl Marker {
         self.coordinator_epoch
     }
 
-    /// The batch that carries it for `producer`.
+    /// The control batch that carries it for `producer` in that producer's `epoch`, dated `now_ms`.
     pub fn to_batch(self, producer: ProducerId, epoch: i16, now_ms: i64) -> ValidBatch {
         let key = [0, 0, 0, u8::from(self.decision == Decision::Commit)];
         let value = [&[0, 0][..], &self.coordinator_epoch.to_be_bytes()].concat();
@@ -65,7 +65,7 @@ impl Marker {
 }
 
 impl Batch<'_> {
-    /// See [`Marker::read`].
+    /// The marker in this batch, if it holds one. See [`Marker::read`].
     pub fn marker(&self) -> Option<Marker> {
         Marker::read(self.header(), self.body())
     }

@@ -83,7 +83,7 @@ impl Rules {
     }
 
     /// Checks that `records` is exactly one batch that every consumer can read, and makes it ready
-    /// to append at the time `now_ms`.
+    /// to append at `now_ms`, in milliseconds since 1970.
     ///
     /// The header gets the true latest timestamp, or `now_ms` under
     /// [`TimestampType::LogAppendTime`], and loses any delete horizon. The body stays a slice of

@@ -10,7 +10,11 @@ impl Batch<'_> {
     ///
     /// The batch keeps its range of offsets, leader epoch, producer, flags and codec, and each
     /// record its offset, time and headers. A batch with no record left is a bare header that names
-    /// no codec and no time. See [`delete_horizon`](crate::BatchHeader::delete_horizon) for the horizon.
+    /// no codec, no time and no horizon. Any other gets `delete_horizon` in place of
+    /// [the one that it had](crate::BatchHeader::delete_horizon).
+    ///
+    /// # Errors
+    /// If compressing fails, or the batch would reach 2 GiB.
     pub fn thinned<'r>(
         &self,
         kept: impl IntoIterator<Item = Record<'r>>,

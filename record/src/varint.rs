@@ -41,7 +41,7 @@ pub(crate) fn write(out: &mut Vec<u8>, value: i64) {
     out.push(rest as u8);
 }
 
-/// The number of bytes that [`write`] takes for `value`.
+/// The number of bytes that [`write()`] takes for `value`.
 pub(crate) fn len(value: i64) -> usize {
     (zigzag(value) | 1).ilog2() as usize / 7 + 1
 }

@@ -19,6 +19,7 @@ const PIECE_BYTES: usize = 64 << 10;
 
 /// The codec of a batch's records.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Compression {
     /// Not compressed.
     None,

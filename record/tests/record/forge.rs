@@ -96,6 +96,7 @@ pub(crate) fn compress(codec: Compression, bytes: &[u8]) -> Vec<u8> {
             encoder.write_all(bytes).unwrap();
             encoder.finish().unwrap()
         }
+        _ => panic!("the tests cannot write {codec}"),
     }
 }
 

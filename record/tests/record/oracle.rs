@@ -18,6 +18,7 @@ fn their_codec(codec: Compression) -> theirs::Compression {
         Compression::Snappy => theirs::Compression::Snappy,
         Compression::Lz4 => theirs::Compression::Lz4,
         Compression::Zstd => theirs::Compression::Zstd,
+        _ => panic!("the oracle does not know {codec}"),
     }
 }
 
