@@ -22,7 +22,8 @@
 //! ```
 //!
 //! The same codec serves what travels inside requests ([`consumer_protocol`]) and the records of
-//! internal topics ([`consumer_offsets`]), through [`Data`] and [`RecordKey`].
+//! internal topics ([`consumer_offsets`], [`transaction_state`]), through [`Data`] and
+//! [`RecordKey`].
 //!
 //! # Versions
 //!

@@ -185,25 +185,6 @@ record! {
     }
 }
 
-record! {
-    type 16, versions 0..=0, flexible 0..;
-    ConsumerGroupRegularExpressionKey => ConsumerGroupRegularExpressionValue;
-
-    /// A pattern that members of a group subscribe to.
-    struct ConsumerGroupRegularExpressionKey {
-        group_id: Str,
-        regular_expression: Str,
-    }
-
-    /// The topics that matched the pattern.
-    struct ConsumerGroupRegularExpressionValue {
-        topics: Vec<Str>,
-        /// The position in the metadata log at which they did.
-        version: i64,
-        timestamp: i64,
-    }
-}
-
 #[cfg(feature = "schema")]
 pub(super) fn visit_all(visitor: &mut impl crate::schema::DataVisitor) {
     visitor.record::<OffsetCommitKey>();
@@ -213,5 +194,4 @@ pub(super) fn visit_all(visitor: &mut impl crate::schema::DataVisitor) {
     visitor.record::<ConsumerGroupTargetAssignmentMetadataKey>();
     visitor.record::<ConsumerGroupTargetAssignmentMemberKey>();
     visitor.record::<ConsumerGroupCurrentMemberAssignmentKey>();
-    visitor.record::<ConsumerGroupRegularExpressionKey>();
 }

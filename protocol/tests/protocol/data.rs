@@ -3,8 +3,7 @@
 use bytes::Bytes;
 use ottla_protocol::consumer_offsets::{
     ClassicMemberMetadata, ConsumerGroupMemberMetadataKey, ConsumerGroupMemberMetadataValue,
-    ConsumerGroupMetadataKey, ConsumerGroupRegularExpressionValue, GroupMetadataKey,
-    OffsetCommitKey, OffsetCommitValue,
+    ConsumerGroupMetadataKey, GroupMetadataKey, OffsetCommitKey, OffsetCommitValue,
 };
 use ottla_protocol::consumer_protocol::ConsumerProtocolSubscription;
 use ottla_protocol::schema::{self, Reflect};
@@ -115,7 +114,7 @@ fn a_key_of_another_type_is_refused() {
 
 #[test]
 fn a_record_can_be_read_back_however_dense_it_is() {
-    let topics = vec![Str::from("t"); 300_000];
-    let value = ConsumerGroupRegularExpressionValue { topics, ..Default::default() };
+    let subscribed_topic_names = vec![Str::from("t"); 300_000];
+    let value = ConsumerGroupMemberMetadataValue { subscribed_topic_names, ..Default::default() };
     assert!(Data::decode(value.encode(0).unwrap()) == Ok((0, value)));
 }
