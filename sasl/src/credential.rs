@@ -20,12 +20,16 @@ pub enum Hash {
 
 /// Enough to check a password, and to prove that one can. Not enough to log in.
 #[derive(Clone, PartialEq, Eq)]
-#[allow(missing_docs)]
 pub struct Credential {
+    /// The function that all of it was made with.
     pub hash: Hash,
+    /// The rounds of PBKDF2.
     pub iterations: u32,
+    /// Told to anybody who claims to be the user.
     pub salt: Vec<u8>,
+    /// SCRAM's `StoredKey`, which checks a client's proof.
     pub stored_key: Vec<u8>,
+    /// SCRAM's `ServerKey`, which makes the server's proof.
     pub server_key: Vec<u8>,
 }
 

@@ -10,17 +10,11 @@ mod credential;
 mod jaas;
 pub mod plain;
 pub mod scram;
-
-use std::fmt;
-use std::fs::File;
-use std::io::Read;
-use std::path::Path;
+mod secret;
 
 pub use credential::{Credential, Hash};
 pub use jaas::Jaas;
-use subtle::ConstantTimeEq;
-
-const MAX_PASSWORD_FILE_BYTES: usize = 4096;
+pub use secret::{Secret, is_secret_setting, read_password};
 
 /// A way to log in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -62,85 +56,4 @@ pub enum Error {
     /// The peer broke the mechanism's rules in the way given.
     #[error("{0}")]
     Malformed(&'static str),
-}
-
-/// Text that is never shown, and is compared in constant time.
-#[derive(Clone, Default)]
-pub struct Secret(String);
-
-impl Secret {
-    /// The text.
-    pub fn expose(&self) -> &str {
-        &self.0
-    }
-}
-
-impl<T: Into<String>> From<T> for Secret {
-    fn from(text: T) -> Self {
-        Self(text.into())
-    }
-}
-
-impl PartialEq for Secret {
-    fn eq(&self, other: &Self) -> bool {
-        // Digests have one length, whatever the texts'.
-        let digest = |secret: &Self| Hash::Sha256.digest(secret.0.as_bytes());
-        digest(self).ct_eq(&digest(other)).into()
-    }
-}
-
-impl Eq for Secret {}
-
-impl fmt::Debug for Secret {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("[hidden]")
-    }
-}
-
-/// Whether the setting of this name, a broker's or a client's, holds a password or a private key.
-pub fn is_secret_setting(name: &str) -> bool {
-    [".password", "sasl.jaas.config", "ssl.keystore.key"].iter().any(|end| name.ends_with(end))
-}
-
-/// The password in a file: its one line, less the line's end and a byte-order mark.
-///
-/// # Errors
-/// What is wrong with the file.
-pub fn read_password(path: &Path) -> Result<Secret, String> {
-    let mut bytes = Vec::new();
-    File::open(path)
-        .and_then(|file| file.take(MAX_PASSWORD_FILE_BYTES as u64 + 1).read_to_end(&mut bytes))
-        .map_err(|error| format!("cannot read the file: {error}"))?;
-    Ok(password_in(&bytes)?)
-}
-
-fn password_in(file: &[u8]) -> Result<Secret, &'static str> {
-    if file.len() > MAX_PASSWORD_FILE_BYTES {
-        return Err("the file is over 4 KiB; is it the right one?");
-    }
-    let text = str::from_utf8(file).ok().filter(|text| !text.contains('\0'));
-    let text = text.ok_or("the file is not UTF-8; save it as that")?;
-    match text.trim_start_matches('\u{feff}').trim_matches(['\r', '\n']) {
-        "" => Err("the password is empty"),
-        line if line.contains(['\r', '\n']) => {
-            Err("the file has several lines; keep only the password")
-        }
-        line if line.trim() != line => Err("the password starts or ends with a space; remove that"),
-        line => Ok(line.into()),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_password_file_gives_the_same_password_however_it_was_saved() {
-        for file in ["a b", "a b\n", "a b\r\n", "\u{feff}a b\r\n\r\n", "\na b"] {
-            assert_eq!(password_in(file.as_bytes()).unwrap().expose(), "a b");
-        }
-        for file in [&b""[..], b"\n", b"a\nb", b"a \n", b"\xff\xfea\0", b"a\0"] {
-            assert!(password_in(file).is_err(), "{file:?}");
-        }
-    }
 }
