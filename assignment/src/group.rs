@@ -16,6 +16,7 @@ impl<T: Ord> Group<T> {
     }
 
     /// Says that `topic` has the partitions `0..partition_count`, in place of what was said before.
+    /// A count below 1 means none.
     pub fn topic(&mut self, topic: T, partition_count: i32) -> &mut Self {
         self.topics.insert(topic, partition_count);
         self

@@ -30,3 +30,7 @@ mod strategy;
 pub use assignment::Assignment;
 pub use group::{Group, Member};
 pub use strategy::Strategy;
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;
