@@ -46,7 +46,8 @@ impl Purgatory {
 
     /// Waits for `event` until `deadline`, and gives `None` if the deadline came first.
     ///
-    /// An event that is ready wins, however late. Dropping the future cancels the deadline.
+    /// An event that is ready wins, however late. Dropping the future cancels the deadline. The
+    /// deadline is on tokio's clock, and is rounded up to a millisecond.
     pub async fn park<F: Future>(
         &self,
         deadline: std::time::Instant,

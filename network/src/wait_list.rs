@@ -4,10 +4,10 @@
 //! and no advance can fall between the two. Wakers run after the lock is released.
 
 use std::collections::BTreeMap;
+use std::mem;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
-use std::{fmt, mem};
 
 use crate::lock::Lock;
 
@@ -112,16 +112,9 @@ impl Drop for Watch {
 }
 
 /// A [`WaitList`] was closed before it reached the threshold.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the wait list closed before it reached the threshold")]
 pub struct Closed;
-
-impl fmt::Display for Closed {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("the wait list closed before it reached the threshold")
-    }
-}
-
-impl std::error::Error for Closed {}
 
 #[cfg(test)]
 fn poll_once(watch: &mut Watch) -> Poll<Result<(), Closed>> {

@@ -105,7 +105,7 @@ impl<T> Wheel<T> {
     }
 
     /// When to call [`Self::pop_expired`] next. Never after the earliest deadline, but possibly
-    /// before it, when timers only have to move down a level.
+    /// before it, when timers only have to move down a level. `None` if there is no timer.
     pub fn next_wake(&self) -> Option<u64> {
         self.next_slot().map(|(_, start)| start)
     }

@@ -59,7 +59,8 @@ impl Host {
         since_epoch.map_or(0, |time| time.as_millis() as i64 + skew_ms)
     }
 
-    /// Bytes fit for a unique id.
+    /// Bytes fit for a unique id, a salt or a nonce. A real host's are unpredictable, and a
+    /// simulated one's follow from its seed.
     pub fn random_bytes<const N: usize>(&self) -> [u8; N] {
         let mut bytes = [0; N];
         match &self.0 {
@@ -70,7 +71,8 @@ impl Host {
         bytes
     }
 
-    /// Runs `main` on a thread of its own, inside a single-threaded tokio runtime.
+    /// Runs `main` on a thread of its own, inside a single-threaded tokio runtime. Tasks that it
+    /// spawns there end with it on a real host, but not on a simulated one.
     ///
     /// # Errors
     /// When the system refuses another thread or descriptor.
@@ -82,7 +84,8 @@ impl Host {
         Thread::spawn(self, name, main)
     }
 
-    /// Starts `threads` threads (at least one) behind a queue of `queue_len` jobs.
+    /// Starts `threads` threads (at least one) behind a queue of `queue_len` jobs. Each is called
+    /// `name` and its number.
     ///
     /// # Errors
     /// When the system refuses another thread.

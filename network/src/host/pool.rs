@@ -11,7 +11,8 @@ use crate::lock::Lock;
 
 type Job = Box<dyn FnOnce() + Send>;
 
-/// A fixed set of threads. Clones share them, and they end when the last clone is dropped.
+/// A fixed set of threads. Clones share them, and they end once the last clone is dropped and the
+/// queued jobs have run.
 #[derive(Clone, Debug)]
 pub struct Pool {
     workers: Workers,
@@ -71,6 +72,7 @@ impl Pool {
     }
 
     /// Waits until every job that was queued before this call has ended, awaited or not.
+    /// Later jobs wait meanwhile.
     pub async fn drain(&self) {
         drop(self.room.acquire_many(self.capacity).await.expect("the queue is never closed"));
     }

@@ -58,7 +58,8 @@ fn unresolved(error: io::Error) -> io::Error {
 }
 
 impl Stream {
-    /// The subject of the certificate that the peer proved to be its own, as in RFC 2253.
+    /// The subject of the certificate that the peer proved to be its own, as in RFC 2253. `None`
+    /// without TLS, or if the peer showed no certificate.
     pub fn peer_subject(&self) -> Option<&str> {
         self.session.as_ref()?.peer_subject()
     }

@@ -61,7 +61,8 @@ impl Thread {
         self.pulse.clone()
     }
 
-    /// Waits until the future has ended by itself and what it owned has been dropped.
+    /// Waits until the future has ended by itself and what it owned has been dropped. A panic on
+    /// the thread is not passed on. Cancelling this wait cancels the future too.
     pub async fn join(self) {
         let _closed = self.finished.await;
         drop(self.keep_running);

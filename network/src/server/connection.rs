@@ -92,7 +92,10 @@ impl Connection {
                 handler.handle(request).await
             };
             let outcome = self.complete(work).await;
-            was_heavy = matches!(&outcome, Ok(Outcome(Fate::Reply(it))) if it.held_bytes() > HEAVY_REPLY_BYTES);
+            was_heavy = matches!(
+                &outcome,
+                Ok(Outcome(Fate::Reply(reply))) if reply.held_bytes() > HEAVY_REPLY_BYTES
+            );
             match outcome {
                 Ok(Outcome(Fate::Close(reason))) => self.close(Ending::Refused(reason)),
                 Ok(Outcome(Fate::Last(reply, reason))) => {

@@ -15,6 +15,9 @@ use crate::Purgatory;
 /// Requests reach [`Self::handle`] one at a time and in order, and replies leave in that order. A
 /// request's effects belong in `handle`, which holds back the later requests until it returns.
 /// Mere waiting belongs in [`Outcome::later`], where requests that allow it overlap.
+///
+/// A panic in a handler is not contained: it ends the processor and all its connections, and each
+/// acceptor stops when it next deals a connection to that processor.
 pub trait Handler: Send + Sync + 'static {
     /// Whether `request` may start while earlier requests that also said so are still waiting.
     /// Any other request waits for all before it, and all after it wait for it.
@@ -110,7 +113,8 @@ impl Peer {
         self.address
     }
 
-    /// See [`Stream::peer_subject`](crate::Stream::peer_subject).
+    /// The subject of the peer's certificate, if it showed one. See
+    /// [`Stream::peer_subject`](crate::Stream::peer_subject).
     pub fn subject(&self) -> Option<&str> {
         self.subject.as_deref()
     }

@@ -22,7 +22,8 @@ enum Source<R> {
     Relayed(mpsc::Receiver<(Accepted, SocketAddr)>),
 }
 
-/// A bound port that no server accepts from yet. Peers that connect meanwhile wait in its backlog.
+/// A bound port that no server accepts from yet, or the far end of a [`Relay`](super::Relay). Peers
+/// that connect meanwhile wait in its backlog.
 pub struct Listener {
     socket: Source<std::net::TcpListener>,
     address: SocketAddr,

@@ -44,7 +44,7 @@ const HANDOVER_QUEUE_LEN: usize = 64;
 /// The pause after a failed accept, whose usual cause, a lack of descriptors, takes time to pass.
 const ACCEPT_BACKOFF: Duration = Duration::from_millis(250);
 
-/// Serves connections until it is stopped or dropped.
+/// Serves connections until it is stopped or dropped. Dropping it does not wait for its threads.
 ///
 /// The process must ignore `SIGPIPE`, as Rust programs do by default: `sendfile` cannot suppress it.
 #[derive(Debug)]
@@ -233,7 +233,8 @@ async fn process<H: Handler>(
                 let Arrival { address, listener, .. } = arrival;
                 let purgatory = purgatory.clone();
                 let peer = Peer { address, listener, processor, purgatory, subject: None };
-                connections.spawn(serve(arrival, peer, shared.clone(), Arc::clone(&turnstile), new_handler.clone()));
+                let (shared, turnstile) = (shared.clone(), Arc::clone(&turnstile));
+                connections.spawn(serve(arrival, peer, shared, turnstile, new_handler.clone()));
             }
         }
     }

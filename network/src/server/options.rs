@@ -72,13 +72,15 @@ impl ServerOptions {
         Self { max_per_address: connections, address_overrides, ..self }
     }
 
-    /// Further peers wait in the listener's backlog. Default: no limit.
+    /// Further peers wait in the listener's backlog. A second's worth may come at once. Least: 1.
+    /// Default: no limit.
     pub fn max_connections_per_second(self, connections: u32) -> Self {
         Self { connection_spacing: Some(Duration::from_secs(1) / connections.max(1)), ..self }
     }
 
     /// Until a connection has got through TLS and is [admitted](crate::Handler::is_admitted), its
-    /// frames may be this long, and it is closed once it is this old. Default: 16 KiB and 10 s.
+    /// frames may be this long, whatever [`Self::max_frame_bytes`] says, and it is closed once it
+    /// is this old. Default: 16 KiB and 10 s.
     pub fn probation(self, max_frame_bytes: usize, timeout: Duration) -> Self {
         let probation_timeout = timeout.min(Duration::from_secs(u32::MAX.into()));
         Self { max_probation_frame_bytes: max_frame_bytes, probation_timeout, ..self }

@@ -20,7 +20,8 @@ pub struct Acceptor(ActiveListener);
 pub struct Relay(mpsc::Sender<(Accepted, SocketAddr)>);
 
 impl Acceptor {
-    /// Takes `listener` over, on the caller's runtime.
+    /// Takes `listener` over, on the caller's runtime. Its [TLS](Listener::with_tls) is not
+    /// applied: streams come plain, for the caller to [secure](crate::tls::Server::accept).
     ///
     /// # Errors
     /// When the runtime cannot watch another socket.
@@ -49,6 +50,7 @@ impl Acceptor {
 
 impl Relay {
     /// Hands over `stream`, which comes from `peer`. The server reads on from where the caller has.
+    /// An encrypted stream stays so, and its listener must then have no TLS of its own.
     ///
     /// # Errors
     /// When the server has stopped, or 64 connections wait for it. The connection is then closed.

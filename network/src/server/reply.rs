@@ -10,7 +10,7 @@ use bytes::Bytes;
 /// Its bytes must never change, even after it is dropped: `sendfile` hands the socket the file's
 /// own pages. They should be in the page cache, since a processor waits while they are read.
 pub trait FileRegion: Send + 'static {
-    /// How many bytes to send.
+    /// How many bytes to send. The same at every call.
     fn size(&self) -> usize;
 
     /// The open file and where in it the region starts, or `None` if it can only be copied.
@@ -23,7 +23,8 @@ pub trait FileRegion: Send + 'static {
     fn read_exact_at(&self, buffer: &mut [u8], offset: usize) -> io::Result<()>;
 }
 
-/// The payload of one frame. The server puts the length in front.
+/// The payload of one frame. The server puts the length in front, and closes the connection if the
+/// payload has 2 GiB or more. Start one from [`Bytes`].
 pub struct Reply {
     /// Apart from the rest, so that a plain reply needs no list.
     pub(super) head: Bytes,

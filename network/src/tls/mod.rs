@@ -74,7 +74,7 @@ impl Default for Policy {
 }
 
 impl Policy {
-    /// Leaves out TLS 1.2 or 1.3.
+    /// Leaves out TLS 1.2 or 1.3. What an earlier call left out does not come back.
     pub fn versions(mut self, allows_1_2: bool, allows_1_3: bool) -> Self {
         let is_allowed = |suite: &SupportedCipherSuite| match suite {
             SupportedCipherSuite::Tls12(_) => allows_1_2,
@@ -84,7 +84,8 @@ impl Policy {
         self
     }
 
-    /// Leaves out the cipher suites whose IANA names are not among `names`.
+    /// Leaves out the cipher suites whose IANA names are not among `names`. Unknown names are
+    /// ignored.
     pub fn cipher_suites(mut self, names: &[impl AsRef<str>]) -> Self {
         self.provider.cipher_suites.retain(|suite| {
             let name = suite.suite().as_str().unwrap_or_default().replace("TLS13_", "TLS_");
@@ -165,7 +166,8 @@ impl Server {
     /// Shakes hands. The deadline is the caller's to set.
     ///
     /// # Errors
-    /// [`io::ErrorKind::InvalidData`] if either end refuses the other, or else the socket's.
+    /// [`io::ErrorKind::InvalidData`] if either end refuses the other, or else the socket's. A
+    /// stream that is encrypted already is refused too.
     pub async fn accept(&self, stream: Stream) -> io::Result<Stream> {
         let config = self.0.lock().clone();
         secure(stream, ServerConnection::new(config).map_err(io::Error::other)?.into()).await
