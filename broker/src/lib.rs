@@ -17,6 +17,12 @@
 //! A node keeps no global state, installs no signal handler and never ends the process, so any
 //! number of them can share one. It logs through `tracing`. For tests, [`Cluster`] finds the ports
 //! and folders.
+//!
+//! The work happens on the node's own threads, but every future here must be polled in a Tokio
+//! runtime, of either flavour, with I/O and timers enabled. It may panic otherwise.
+//!
+//! The API promise covers the items on this page, the names of settings and the names of metrics.
+//! It leaves out the feature `sim`, and the wording of errors, warnings and log lines.
 
 // Imports run one way: `api`, `shard`, `partitions`, `quorum`, `peer`. Only `node` sees everything.
 mod api;

@@ -31,7 +31,9 @@ const LOOK_EVERY: Duration = Duration::from_millis(10);
 /// ```
 /// # #[tokio::main(flavor = "current_thread")]
 /// # async fn main() -> Result<(), ottla_broker::ClusterError> {
-/// let cluster = ottla_broker::Cluster::builder().nodes(3).set("num.partitions", "4").start().await?;
+/// use ottla_broker::Cluster;
+///
+/// let cluster = Cluster::builder().nodes(3).set("num.partitions", "4").start().await?;
 /// println!("point any Kafka client at {}", cluster.bootstrap());
 /// cluster.kill(1).await?;
 /// cluster.restart(1).await?;
@@ -42,6 +44,9 @@ const LOOK_EVERY: Duration = Duration::from_millis(10);
 ///
 /// The nodes are the ones that `ottla serve` runs, on threads of their own. Dropping the cluster
 /// blocks for the few milliseconds that it takes to end them and free their ports and folders.
+///
+/// A method that takes a node's id and returns a `Result` fails if the cluster has no such node. One
+/// that ends a node also fails if that node had failed by itself, and the node is down all the same.
 pub struct Cluster {
     members: Vec<Member>,
     isolated: watch::Sender<BTreeSet<NodeId>>,
@@ -56,7 +61,7 @@ pub struct ClusterBuilder {
     nodes: i32,
 }
 
-/// Why a [`Cluster`] could not do as it was asked.
+/// Why a [`Cluster`] could not do as it was asked. Displays as one line.
 #[derive(Debug, thiserror::Error)]
 #[error(transparent)]
 pub struct ClusterError(Cause);
@@ -125,12 +130,16 @@ impl Cluster {
     }
 
     /// Starts a node again on the same port and data, after an orderly stop if it is up. Returns
-    /// once it serves, which waits for a majority of the voters. If cancelled, it may be left down.
+    /// once it serves, which waits for a majority of the voters, with no deadline. If cancelled, it
+    /// may be left down.
+    ///
+    /// # Errors
+    /// As [`Node::stop`](crate::Node::stop) and [`Node::start`](crate::Node::start).
     pub async fn restart(&self, node: i32) -> Result<(), ClusterError> {
         Ok(self.member(node)?.restart().await?)
     }
 
-    /// Restarts all nodes at once.
+    /// Like [`Self::restart`], for all nodes at once. After an error, any of them may be down.
     pub async fn restart_all(&self) -> Result<(), ClusterError> {
         Ok(try_join_all(self.members.iter().map(Member::restart)).await.map(drop)?)
     }
@@ -148,20 +157,30 @@ impl Cluster {
     }
 
     /// The node that leads the metadata quorum. Like [`Self::leader`], it waits for agreement.
+    ///
+    /// # Errors
+    /// When there is none after a minute.
     pub async fn controller(&self) -> Result<i32, ClusterError> {
         self.wait_for("a controller", |views| agreed(views, |view| view.controller)).await
     }
 
-    /// The leader of a partition. Waits, for up to a minute, until all nodes that are up and not
-    /// isolated name the same one among themselves.
-    pub async fn leader(&self, topic: &str, partition: usize) -> Result<i32, ClusterError> {
-        let leader = |view: &View| view.image.topic(topic)?.partitions().get(partition)?.leader();
+    /// The leader of a partition. Waits until all nodes that are up and not isolated name the same
+    /// one among themselves.
+    ///
+    /// # Errors
+    /// When they do not after a minute, as for a partition that does not exist.
+    pub async fn leader(&self, topic: &str, partition: i32) -> Result<i32, ClusterError> {
+        let index = usize::try_from(partition).ok();
+        let leader = |view: &View| view.image.topic(topic)?.partitions().get(index?)?.leader();
         let what = format!("a leader of partition {partition} of {topic:?}");
         self.wait_for(&what, |views| agreed(views, leader)).await
     }
 
-    /// Waits, for up to a minute, until the nodes that are up and not isolated hold exactly the
-    /// in-sync replicas of every partition, and each of them knows it.
+    /// Waits until the nodes that are up and not isolated hold exactly the in-sync replicas of every
+    /// partition, and each of them knows it.
+    ///
+    /// # Errors
+    /// When that is not so after a minute.
     pub async fn wait_in_sync(&self) -> Result<(), ClusterError> {
         self.wait_for("every replica to be in sync", |views| {
             let is_up = |node| views.iter().any(|view| view.node == node);
@@ -213,7 +232,7 @@ fn agreed(views: &[View], name: impl Fn(&View) -> Option<NodeId>) -> Option<i32>
 }
 
 impl ClusterBuilder {
-    /// Sets the number of nodes, from 1 to 64.
+    /// Sets the number of nodes, from 1 to 64. [`Self::start`] refuses any other.
     pub fn nodes(self, nodes: i32) -> Self {
         Self { nodes, ..self }
     }
@@ -226,6 +245,10 @@ impl ClusterBuilder {
 
     /// Returns once every node serves and knows of all the others. Cancelling this leaves no node
     /// running.
+    ///
+    /// # Errors
+    /// When a setting or the number of nodes is refused, there is no port or folder to be had, or a
+    /// node does not start.
     pub async fn start(self) -> Result<Cluster, ClusterError> {
         let cluster = self.lay_out()?;
         cluster.restart_all().await?;

@@ -38,7 +38,10 @@ pub struct ConfigBuilder {
 }
 
 impl ConfigBuilder {
-    /// Reads a `server.properties` of at most 1 MiB, in UTF-8, Latin-1 or UTF-16.
+    /// Reads a `server.properties` of at most 1 MiB, in UTF-8, Latin-1 or UTF-16. Blocks.
+    ///
+    /// # Errors
+    /// When the file cannot be read, is too large, is not text, or has a malformed `\u` escape.
     pub fn file(mut self, path: impl AsRef<Path>) -> Result<Self, ConfigError> {
         let settings = properties::read(path.as_ref())?;
         self.given.extend(settings.into_iter().map(|given| (given.name.clone(), given)));
@@ -49,7 +52,8 @@ impl ConfigBuilder {
     /// `KAFKA_CFG_LOG_DIRS` both set `log.dirs`, and the second wins. Variables that are meant for
     /// something else, like `KAFKA_HEAP_OPTS`, are passed over.
     ///
-    /// Fails if the value of a key that Ottla reads is not UTF-8.
+    /// # Errors
+    /// When the value of a key that Ottla reads is not UTF-8.
     pub fn environment(
         mut self,
         variables: impl IntoIterator<Item = (OsString, OsString)>,
@@ -107,13 +111,17 @@ impl ConfigBuilder {
         Self { http: Some(Given::direct("--http", address)), ..self }
     }
 
-    /// Sets the number of the node.
+    /// Sets `node.id`, which is 0 or more, and which no other node of the cluster may have.
     pub fn node_id(self, id: i32) -> Self {
         Self { node_id: Some(id), ..self }
     }
 
-    /// Checks every setting, and reads the certificates and passwords that they name. Fails on the first that is malformed, or that asks for security or
-    /// durability that Ottla cannot give. Those that merely do nothing become
+    /// Checks every setting. Blocks to read the certificates and passwords that they name, and to
+    /// resolve the hosts in `max.connections.per.ip.overrides`. Touches no port and no data folder.
+    ///
+    /// # Errors
+    /// On the first setting that is malformed, contradicts another, or asks for security or
+    /// durability that Ottla cannot give. Those that are unknown, or merely do nothing, become
     /// [`warnings`](Config::warnings).
     pub fn build(mut self) -> Result<Config, ConfigError> {
         let mut warnings = Vec::new();

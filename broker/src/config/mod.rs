@@ -124,7 +124,8 @@ impl Config {
         ConfigBuilder::default()
     }
 
-    /// What the operator should know of settings that were accepted but do nothing or leave it open, a line each.
+    /// A line for each thing that the operator should know: settings that are unknown or do nothing,
+    /// and listeners that are open to anyone. A node does not log these itself.
     pub fn warnings(&self) -> &[String] {
         &self.warnings
     }

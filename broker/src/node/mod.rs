@@ -76,11 +76,14 @@ enum Manner {
 impl Node {
     /// Binds the listeners, formats or recovers the data folders, and returns once the node serves.
     ///
-    /// With peers, that waits for a majority of the voters, and for all of them the first time.
+    /// With peers, that waits for a majority of the voters, and for all of them the first time. It
+    /// has no deadline. If cancelled, what had been started ends as on a drop, and the ports and
+    /// folders may stay taken for a moment.
     ///
     /// # Errors
-    /// When a port is taken, or a folder is locked, belongs to another node or has lost its
-    /// metadata. A damaged partition is no error: it stays offline, and the log says why.
+    /// When a port is taken, or a folder is locked, belongs to another node or cluster, has a format
+    /// that this release does not read, or has lost its metadata. A damaged partition is no error:
+    /// it stays offline, and the log says why.
     pub async fn start(config: Config) -> Result<Self, NodeError> {
         Self::start_on(config, Host::real(), Disk::real()).await
     }
@@ -97,7 +100,8 @@ impl Node {
         Self::start_skewed(config, disk, seed, 0).await
     }
 
-    /// Like [`Self::start_simulated`], with a wall clock that is `skew_ms` ahead.
+    /// Like [`Self::start_simulated`], with a wall clock that is `skew_ms` ahead. Outside the API
+    /// promise.
     #[cfg(feature = "sim")]
     #[doc(hidden)]
     pub async fn start_skewed(
@@ -120,7 +124,7 @@ impl Node {
         }
     }
 
-    /// The address that each listener is bound to, in the order of the settings.
+    /// Where each listener for clients is bound, in the order of the settings. There is at least one.
     pub fn addresses(&self) -> &[SocketAddr] {
         &self.addresses
     }
@@ -136,9 +140,9 @@ impl Node {
         self.running.failure.wait().await;
     }
 
-    /// Hands its leaderships to other nodes, if it has any.
-    /// Then closes all connections, syncs and checkpoints every log, and frees the ports and folders.
-    /// If cancelled, the rest happens as on a drop.
+    /// Hands the node's leaderships to its peers, if it has any. Then closes all connections, syncs
+    /// and checkpoints every log, and frees the ports and folders. If cancelled, the rest happens as
+    /// on a drop.
     ///
     /// # Errors
     /// When the node had failed, or a log could not be synced. It has stopped all the same.
