@@ -168,3 +168,25 @@ impl Identity {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use ottla_storage::SimDisk;
+
+    use super::*;
+
+    /// A change that fails here makes existing data folders unreadable.
+    #[test]
+    fn an_identity_keeps_its_bytes() {
+        let folder = Folder::open(&SimDisk::new(0).disk(), "/data").unwrap();
+        let identity = Identity {
+            cluster: Some(ClusterId::from_bytes([1; 16])),
+            directory: DirectoryId::from_bytes([2; 16]),
+            node: NodeId::new(3),
+            home: DirectoryId::from_bytes([4; 16]),
+        };
+        identity.write(&folder).unwrap();
+        let bytes: Vec<u8> = [vec![1; 16], vec![2; 16], vec![0, 0, 0, 3], vec![4; 16]].concat();
+        assert_eq!(folder.read_state("identity", *b"OTID", 1).unwrap(), Some(bytes));
+    }
+}

@@ -1,4 +1,7 @@
 //! The frames that open a connection: a magic number, a version, and postcard.
+//!
+//! Whatever follows a message in its frame is ignored. That is where a later release can say which
+//! versions it also speaks, without being turned away by this one.
 
 use std::io;
 
@@ -11,8 +14,9 @@ use serde::{Deserialize, Serialize};
 use super::{read_frame, write_frame};
 use crate::config::Protocol;
 
-/// The last byte is the version of all that nodes say to each other.
-const MAGIC: &[u8] = b"OTPR\x01";
+const MAGIC: &[u8] = b"OTPR";
+/// Of all that nodes say to each other: the lanes' frames carry none of their own.
+const VERSION: u8 = 1;
 const MAX_BYTES: usize = 1024;
 
 /// Each has a server and threads of its own, so that a slow disk delays no heartbeat.
@@ -107,8 +111,7 @@ impl Standing {
 }
 
 pub(super) async fn send(stream: &mut Stream, message: &impl Serialize) -> io::Result<()> {
-    let bytes = postcard::to_extend(message, MAGIC.to_vec()).expect("plain values always encode");
-    write_frame(stream, &bytes).await
+    write_frame(stream, &encode(message)).await
 }
 
 pub(super) async fn receive<T: DeserializeOwned>(stream: &mut Stream) -> io::Result<T> {
@@ -121,8 +124,47 @@ pub(crate) async fn overhear(stream: &mut Stream) -> io::Result<(NodeId, Vec<u8>
     Ok((NodeId::new(decode::<Knock>(&bytes)?.from), bytes))
 }
 
+fn encode(message: &impl Serialize) -> Vec<u8> {
+    let mut head = MAGIC.to_vec();
+    head.push(VERSION);
+    postcard::to_extend(message, head).expect("plain values always encode")
+}
+
 fn decode<T: DeserializeOwned>(bytes: &[u8]) -> io::Result<T> {
-    let message = bytes.strip_prefix(MAGIC).and_then(|rest| postcard::from_bytes(rest).ok());
-    let why = "it does not greet as a node of this release does; is a client using the wrong port?";
-    message.ok_or_else(|| io::Error::new(io::ErrorKind::InvalidData, why))
+    let stranger = || {
+        let why = "it does not greet as a node does; is a client using the wrong port?";
+        io::Error::new(io::ErrorKind::InvalidData, why)
+    };
+    let rest = bytes.strip_prefix(MAGIC).ok_or_else(stranger)?;
+    let (&version, message) = rest.split_first().ok_or_else(stranger)?;
+    if version != VERSION {
+        let why = format!(
+            "it speaks version {version} of the nodes' protocol, and this release only {VERSION}"
+        );
+        return Err(io::Error::new(io::ErrorKind::InvalidData, why));
+    }
+    postcard::from_bytes(message).map_err(|_| stranger())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_knock_keeps_its_bytes() {
+        let knock = Knock::new(NodeId::new(2), Protocol { has_tls: true, has_sasl: false });
+        assert_eq!(encode(&knock), b"OTPR\x01\x04\x01\0");
+    }
+
+    #[test]
+    fn what_a_later_release_appends_is_ignored() {
+        assert_eq!(decode::<Knock>(b"OTPR\x01\x04\x01\0more").unwrap().from, 2);
+    }
+
+    #[test]
+    fn a_node_of_another_version_is_not_taken_for_a_client() {
+        let Err(error) = decode::<Knock>(b"OTPR\x02\x04\x01\0") else { panic!("it was let in") };
+        assert_eq!(error.kind(), io::ErrorKind::InvalidData);
+        assert!(error.to_string().contains("version 2"), "{error}");
+    }
 }

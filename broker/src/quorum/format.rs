@@ -2,6 +2,10 @@
 //!
 //! They are postcard over the plain types in this file, whose order of fields and variants is
 //! therefore the format. None is openraft's, so a data folder outlives the engine.
+//!
+//! The files of the state and the snapshot have a version, and the controller's records a format
+//! level. An entry's header has neither: it can grow only by new kinds, under a new version of the
+//! state, which a node reads before its log.
 
 use std::collections::{BTreeMap, BTreeSet};
 

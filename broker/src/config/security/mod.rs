@@ -41,7 +41,7 @@ pub(crate) struct Security {
     pub(crate) quota_burst: Duration,
 }
 
-/// What Kafka calls a security protocol.
+/// What Kafka calls a security protocol. Nodes send it to each other, so its fields are a format.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Protocol {
     pub(crate) has_tls: bool,
