@@ -13,6 +13,7 @@ use ottla_record::Offset;
 use super::Call;
 use super::access::Operation;
 use super::call::deadline_in;
+use crate::config::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 use crate::partitions::{HostedTopic, Partitions};
 
 /// Each deletion waits for a few syncs, so several overlap, but not so many as to fill the pool.
@@ -54,7 +55,7 @@ async fn delete(
     deadline: Instant,
 ) -> Result<Offset, ErrorCode> {
     // A coordinator's state is a replay of its whole topic.
-    if matches!(&**topic.name(), "__consumer_offsets" | "__transaction_state") {
+    if matches!(&**topic.name(), OFFSETS_TOPIC | TRANSACTIONS_TOPIC) {
         return Err(ErrorCode::INVALID_TOPIC_EXCEPTION);
     }
     let partition = topic.partition(asked.partition_index)?;

@@ -102,10 +102,6 @@ impl Partition {
         }
     }
 
-    pub(crate) fn log_start(&self) -> Offset {
-        self.status().log_start
-    }
-
     /// The outer error is the gate's.
     fn try_append(
         self: &Arc<Self>,

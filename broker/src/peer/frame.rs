@@ -2,6 +2,7 @@
 
 use std::io;
 
+use futures_util::FutureExt;
 use ottla_network::Stream;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
@@ -22,4 +23,10 @@ pub(crate) async fn read_frame(stream: &mut Stream, max_bytes: usize) -> io::Res
     let mut payload = vec![0; len];
     stream.read_exact(&mut payload).await?;
     Ok(payload)
+}
+
+/// For a connection between two calls. Nothing comes unasked, so one that can be read has been
+/// closed.
+pub(crate) fn is_still_open(stream: &mut Stream) -> bool {
+    stream.read_u8().now_or_never().is_none()
 }

@@ -1,7 +1,8 @@
 //! Connections between the nodes of a cluster.
 //!
-//! A node has one listener for its peers. A connection starts with [`proof`] and a greeting, which names
-//! the cluster and chooses a [`Lane`], and then carries length-prefixed frames to that lane's server.
+//! A node has one listener for its peers. A connection starts with [`proof`] and a greeting, which
+//! names the cluster and chooses a [`Lane`]. It then carries length-prefixed frames to that lane's
+//! server.
 
 mod door;
 mod frame;
@@ -19,7 +20,7 @@ use ottla_replication::NodeId;
 use tokio::time::{Instant, timeout};
 
 pub(crate) use self::door::Lanes;
-pub(crate) use self::frame::{read_frame, write_frame};
+pub(crate) use self::frame::{is_still_open, read_frame, write_frame};
 use self::greeting::Hello;
 pub(crate) use self::greeting::{Lane, Standing, overhear};
 use self::proof::Proof;
@@ -68,12 +69,8 @@ impl Peers {
         Self(Arc::new(Shared { host, node, directory, voters, proof, state: Mutex::default() }))
     }
 
-    /// Opens a connection to the server of replication on `node`, within [`CONNECT_TIMEOUT`].
-    pub(crate) async fn connect_data(&self, node: NodeId) -> io::Result<Stream> {
-        self.connect(node, Lane::Data).await
-    }
-
-    /// Opens a connection to `node`, if it is that node and of this cluster.
+    /// Opens a connection to `node` within [`CONNECT_TIMEOUT`], if it is that node and of this
+    /// cluster.
     pub(crate) async fn connect(&self, node: NodeId, lane: Lane) -> io::Result<Stream> {
         let (stream, standing) = self.greet(node, Some(lane)).await?;
         match standing.cluster() {

@@ -3,7 +3,6 @@
 use std::io;
 use std::time::Duration;
 
-use futures_util::FutureExt;
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::RPCOption;
 use openraft::raft::{
@@ -14,14 +13,13 @@ use openraft::{AnyError, EmptyNode, RaftNetworkFactory, RaftNetworkV2};
 use ottla_network::Stream;
 use ottla_replication::NodeId;
 use serde::de::DeserializeOwned;
-use tokio::io::AsyncReadExt;
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
 use super::engine::{Records, Snapshot, Types, Vote, Voter};
 use super::format::{self, Ballot};
 use super::wire::{self, Appended, RaftCall, Request, Voted};
-use crate::peer::{Lane, Peers, read_frame, write_frame};
+use crate::peer::{Lane, Peers, is_still_open, read_frame, write_frame};
 
 /// For a call of the engine's, which may wait for the other node's disk.
 const RAFT_TIMEOUT: Duration = Duration::from_secs(2);
@@ -72,8 +70,7 @@ impl Link {
         let _nobody_wants_it = self.finish().await;
         let (peers, node, request) = (self.peers.clone(), self.node, wire::encode(request));
         let patience = patience + Duration::from_millis((request.len() / BYTES_PER_MS) as u64);
-        // Nothing comes unasked, so a connection that can be read has been closed.
-        let idle = self.idle.take_if(|stream| stream.read_u8().now_or_never().is_none());
+        let idle = self.idle.take_if(is_still_open);
         self.idle = None;
         self.under_way = Some(tokio::spawn(async move {
             let mut stream = match idle {

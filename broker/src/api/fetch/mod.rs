@@ -150,7 +150,8 @@ impl Fetch {
         };
         let room = self.max_bytes.saturating_sub(bytes_so_far);
         let room = room.min(byte_count(asked.partition_max_bytes));
-        // The reply's first batch comes whole whatever the limits, or a large one would stall its reader.
+        // The reply's first batch comes whole whatever the limits, or a large one would stall its
+        // reader.
         let is_first = bytes_so_far == 0 && !self.is_overdrawn;
         Ok(topic.partition(asked.partition)?.read(position, room, is_first).await?)
     }

@@ -39,7 +39,7 @@ pub(super) struct Subscription {
 #[derive(Default)]
 struct Wanted {
     asked: FetchPartition,
-    /// The log's start and high watermark, as the client last heard them.
+    /// The log's start, stable offset and high watermark, as the client last heard them.
     told: Option<[Offset; 3]>,
     is_due: bool,
 }

@@ -113,7 +113,7 @@ impl Appender<'_> {
             Err(refusal) => {
                 let partition = topic.partition(index).ok().filter(|_| refusal.is_from_log);
                 let log_start_offset =
-                    partition.map_or(-1, |partition| partition.log_start().get());
+                    partition.map_or(-1, |partition| partition.status().log_start.get());
                 (
                     PartitionResponse { log_start_offset, ..refused(index, refusal, self.version) },
                     None,

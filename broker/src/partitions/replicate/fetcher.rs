@@ -17,6 +17,7 @@ use super::fetchers::{Fetchers, Mailbox, Roster};
 use super::follow::Sequel;
 use super::wire::{self, Fetch, Report, Request};
 use crate::partitions::{Key, Partition};
+use crate::peer::Lane;
 
 /// The buffer for replies grows as their bytes arrive, and goes back to this when all is quiet.
 const MIN_BUFFER_BYTES: usize = 64 << 10;
@@ -67,7 +68,7 @@ impl Fetcher {
     }
 
     async fn converse(&mut self) -> io::Result<Infallible> {
-        let mut stream = self.shared.peers.connect_data(self.leader).await?;
+        let mut stream = self.shared.peers.connect(self.leader, Lane::Data).await?;
         let config = self.shared.config.clone();
         let patience = config.replica_fetch_wait_max + config.replica_socket_timeout;
         let (mut silence, mut retry) = (pin!(sleep(patience)), pin!(sleep(Duration::ZERO)));

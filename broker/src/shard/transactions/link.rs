@@ -5,16 +5,14 @@ use std::io;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use futures_util::FutureExt;
 use ottla_network::Stream;
 use ottla_replication::NodeId;
 use serde::de::DeserializeOwned;
-use tokio::io::AsyncReadExt;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 use super::wire::{self, Call};
-use crate::peer::{Lane, Peers, read_frame, write_frame};
+use crate::peer::{Lane, Peers, is_still_open, read_frame, write_frame};
 
 /// Further calls wait for their turn.
 const CONNECTIONS_PER_NODE: usize = 32;
@@ -67,10 +65,9 @@ impl Links {
 }
 
 impl Line {
-    /// Nothing comes unasked, so a connection that can be read has been closed.
     fn take_idle(&self) -> Option<Stream> {
         std::iter::from_fn(|| lock(&self.idle).pop())
-            .find_map(|mut stream| stream.read_u8().now_or_never().is_none().then_some(stream))
+            .find_map(|mut stream| is_still_open(&mut stream).then_some(stream))
     }
 }
 
