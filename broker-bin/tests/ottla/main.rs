@@ -8,6 +8,7 @@ mod log;
 mod moves;
 mod produce;
 mod readme;
+mod released;
 mod security;
 mod serve;
 mod topic;

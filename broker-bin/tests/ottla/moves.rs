@@ -119,10 +119,10 @@ fn a_stuck_move_is_shown_holds_up_other_plans_and_can_be_cancelled() {
     });
 
     assert_eq!(
-        nodes.run("cluster moves --json").json(),
+        nodes.run("cluster moves --json").json()["moves"],
         json!([{"topic": "t", "partition": 5, "replicas": [4, 1, 2, 3], "adding": [4], "removing": [3]}])
     );
     nodes.run("cluster health").exits(6, "broker 4 is down, with 1 replica: t-5");
     nodes.run("cluster rebalance --yes").exits(1, "still moving 1 partition");
-    assert_eq!(nodes.run("cluster moves --cancel --wait --json").json(), json!([]));
+    assert_eq!(nodes.run("cluster moves --cancel --wait --json").json(), json!({"moves": []}));
 }
