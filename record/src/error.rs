@@ -143,6 +143,7 @@ pub enum BatchError {
 
 /// The classes of [`BatchError`], each with the error code that Kafka answers a producer with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum BatchErrorKind {
     /// Damaged on the way, so that sending it again may help: `CORRUPT_MESSAGE`.
     Corrupt,

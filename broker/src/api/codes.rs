@@ -39,11 +39,9 @@ impl From<BatchError> for Refusal {
     fn from(error: BatchError) -> Self {
         let code = match error.kind() {
             BatchErrorKind::Corrupt => ErrorCode::CORRUPT_MESSAGE,
-            BatchErrorKind::Invalid | BatchErrorKind::DecompressedTooLarge => {
-                ErrorCode::INVALID_RECORD
-            }
             BatchErrorKind::TooLarge => ErrorCode::MESSAGE_TOO_LARGE,
             BatchErrorKind::Timestamp => ErrorCode::INVALID_TIMESTAMP,
+            _ => ErrorCode::INVALID_RECORD,
         };
         let is_from_log = match error {
             BatchError::Incomplete { .. }
@@ -149,6 +147,9 @@ impl From<QuorumError> for Refusal {
         match error {
             QuorumError::TooLarge { .. } => Self::new(ErrorCode::POLICY_VIOLATION, error),
             QuorumError::Refused(_) => Self::new(ErrorCode::UNKNOWN_SERVER_ERROR, error),
+            QuorumError::NoLeader | QuorumError::Unknown => {
+                Self::new(ErrorCode::REQUEST_TIMED_OUT, error)
+            }
             // The command may or may not have been committed, which is what a timeout tells a
             // client. The cause names local paths, and the node reports it as it stops.
             _ => Self::new(ErrorCode::REQUEST_TIMED_OUT, "The node's metadata quorum has stopped."),

@@ -1,10 +1,9 @@
 //! A page in Prometheus's text format, written one family of series after the other.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
-
 use prometheus::core::Metric as _;
 use prometheus::proto::{Counter, Gauge, LabelPair, Metric, MetricFamily, MetricType};
 use prometheus::{Histogram, TextEncoder};
+use twox_hash::XxHash64;
 
 /// A series takes several times more memory before it is encoded, so no more than this many wait.
 const MAX_WAITING_SERIES: usize = 256;
@@ -103,9 +102,9 @@ fn label(name: &str, value: &str) -> LabelPair {
     label.set_value(if value.len() <= MAX_LABEL_BYTES {
         value.to_owned()
     } else {
-        let mut hasher = DefaultHasher::new();
-        value.hash(&mut hasher);
-        format!("{}…{:016x}", &value[..value.floor_char_boundary(MAX_LABEL_BYTES)], hasher.finish())
+        // The same in every release, so that a series outlasts an upgrade.
+        let hash = XxHash64::oneshot(0, value.as_bytes());
+        format!("{}…{hash:016x}", &value[..value.floor_char_boundary(MAX_LABEL_BYTES)])
     });
     label
 }

@@ -98,6 +98,7 @@ impl Partition {
                 LogError::StaleCoordinator { .. } => PartitionError::StaleMarker,
                 LogError::InTransaction { .. } => PartitionError::InTransaction,
                 LogError::Storage(error) => self.folder.report(&error),
+                _ => unreachable!("the log refused for a reason that has no code: {refusal}"),
             });
         }
     }

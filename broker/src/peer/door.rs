@@ -25,9 +25,9 @@ pub(crate) struct Lanes {
 impl Peers {
     /// Serves `listener` until the thread is stopped.
     pub(crate) async fn open_door(&self, listener: Listener) -> io::Result<(Thread, Lanes)> {
-        let (to_control, control) = Acceptor::relay(listener.local_addr());
-        let (to_data, data) = Acceptor::relay(listener.local_addr());
-        let (to_transactions, transactions) = Acceptor::relay(listener.local_addr());
+        let (to_control, control) = Relay::new(listener.local_addr());
+        let (to_data, data) = Relay::new(listener.local_addr());
+        let (to_transactions, transactions) = Relay::new(listener.local_addr());
         let door = Door { peers: self.clone(), to_control, to_data, to_transactions };
         let (failure, failed) = oneshot::channel();
         let thread = self.0.host.spawn("peer-door", async move {

@@ -24,6 +24,8 @@ pub(super) struct Proof {
     host: Host,
     protection: PeerProtection,
     credentials: BTreeMap<String, Credential>,
+    /// Gives an unknown user the same salt at each try, as a known one has.
+    decoy_secret: Secret,
 }
 
 impl Proof {
@@ -32,7 +34,9 @@ impl Proof {
         let salt = |(user, password): (&String, _)| {
             (user.clone(), Credential::new(HASH, password, host.random_bytes()))
         };
-        Self { credentials: protection.accounts.iter().map(salt).collect(), host, protection }
+        let credentials = protection.accounts.iter().map(salt).collect();
+        let decoy_secret = format!("{:x?}", host.random_bytes::<16>()).into();
+        Self { host, protection, credentials, decoy_secret }
     }
 
     /// On a connection that node `from` has opened to `name`.
@@ -88,7 +92,7 @@ impl Proof {
     async fn check_login(&self, stream: &mut Stream) -> io::Result<()> {
         let claim = Claim::read(&read_frame(stream, MAX_MESSAGE_BYTES).await?).map_err(refused)?;
         let user = claim.user().to_owned();
-        let decoy = || Credential::decoy(HASH, &user, &self.host.random_bytes::<16>());
+        let decoy = || Credential::decoy(HASH, &user, self.decoy_secret.expose().as_bytes());
         let credential = self.credentials.get(&user).cloned().unwrap_or_else(decoy);
         let (challenge, message) = claim.challenge(credential, self.host.random_bytes());
         let verdict = challenge.verify(&ask(stream, &message).await?);

@@ -15,7 +15,7 @@ const QUEUE_LEN: usize = 64;
 /// Accepts connections for a caller that speaks on them itself.
 pub struct Acceptor(ActiveListener);
 
-/// Feeds the [`Listener`] that [`Acceptor::relay`] made with it.
+/// Feeds the [`Listener`] that [`Relay::new`] made with it.
 #[derive(Clone)]
 pub struct Relay(mpsc::Sender<(Accepted, SocketAddr)>);
 
@@ -27,13 +27,6 @@ impl Acceptor {
     /// When the runtime cannot watch another socket.
     pub fn new(listener: Listener) -> io::Result<Self> {
         listener.activate().map(Self)
-    }
-
-    /// A listener for a [`Server`](crate::Server) that gets only what is passed to the relay.
-    /// `address` is what it reports as its own.
-    pub fn relay(address: SocketAddr) -> (Relay, Listener) {
-        let (sender, passed) = mpsc::channel(QUEUE_LEN);
-        (Relay(sender), Listener::relayed(passed, address))
     }
 
     /// Waits for the next connection, outlasting any lack of descriptors. Cancelling loses none.
@@ -49,6 +42,13 @@ impl Acceptor {
 }
 
 impl Relay {
+    /// A relay, and a listener for a [`Server`](crate::Server) that gets only what is passed to it.
+    /// `address` is what that listener reports as its own.
+    pub fn new(address: SocketAddr) -> (Self, Listener) {
+        let (sender, passed) = mpsc::channel(QUEUE_LEN);
+        (Self(sender), Listener::relayed(passed, address))
+    }
+
     /// Hands over `stream`, which comes from `peer`. The server reads on from where the caller has.
     /// An encrypted stream stays so, and its listener must then have no TLS of its own.
     ///

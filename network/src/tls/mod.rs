@@ -74,11 +74,15 @@ impl Default for Policy {
 }
 
 impl Policy {
-    /// Leaves out TLS 1.2 or 1.3. What an earlier call left out does not come back.
-    pub fn versions(mut self, allows_1_2: bool, allows_1_3: bool) -> Self {
-        let is_allowed = |suite: &SupportedCipherSuite| match suite {
-            SupportedCipherSuite::Tls12(_) => allows_1_2,
-            SupportedCipherSuite::Tls13(_) => allows_1_3,
+    /// Leaves out the versions that are not among `names`, which are `TLSv1.2` and `TLSv1.3`.
+    /// Unknown names are ignored, and what an earlier call left out does not come back.
+    pub fn versions(mut self, names: &[impl AsRef<str>]) -> Self {
+        let is_allowed = |suite: &SupportedCipherSuite| {
+            let name = match suite {
+                SupportedCipherSuite::Tls12(_) => "TLSv1.2",
+                SupportedCipherSuite::Tls13(_) => "TLSv1.3",
+            };
+            names.iter().any(|allowed| allowed.as_ref() == name)
         };
         self.provider.cipher_suites.retain(is_allowed);
         self

@@ -33,7 +33,7 @@ async fn start(policy: &Policy, clients: ClientAuth) -> (Fixture, tls::Server, R
 #[tokio::test]
 async fn pipelined_frames_and_file_regions_arrive_whole() {
     let file = Vec::from_iter((0..8_000_000_u32).map(|n| (n % 251) as u8));
-    for policy in [Policy::default(), Policy::default().versions(true, false)] {
+    for policy in [Policy::default(), Policy::default().versions(&["TLSv1.2"])] {
         let (toy, _, roots) = start(&policy, ClientAuth::None).await;
         (&*toy.file).write_all(&file).unwrap();
         let mut client = dial(&toy, &policy.client(&roots, None).unwrap(), "server").await.unwrap();

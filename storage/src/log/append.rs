@@ -42,6 +42,7 @@ impl Appended {
 
 /// Why a batch was not appended. The log's records and producers are as they were.
 #[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
 pub enum AppendError {
     /// A file must be created or opened first. Run the chore, finish it, and append again.
     #[error("the log must roll or open a file first")]

@@ -153,9 +153,8 @@ impl Stores {
 
 /// Also gives the key to blame if it allows nothing.
 fn policy(settings: &Layer) -> (Policy, &'static Key) {
-    let allows = |version| settings.list(table::TLS_VERSIONS).iter().any(|it| it == version);
     let policy = Policy::default()
-        .versions(allows("TLSv1.2"), allows("TLSv1.3"))
+        .versions(&settings.list(table::TLS_VERSIONS))
         .checks_name(!settings.text(table::NAME_CHECK).is_empty());
     match &settings.list(table::CIPHERS)[..] {
         [] => (policy, table::TLS_VERSIONS),
