@@ -1,12 +1,12 @@
-"""Runs commands from stdin on librdkafka or kafka-python.
+"""Runs commands from stdin on librdkafka, kafka-python or aiokafka.
 
-Usage: driver.py librdkafka|kafka-python ADDRESS. xtask's `interop::client` defines the commands.
+Usage: driver.py LIBRARY ADDRESS. xtask's `interop::client` defines the commands.
 """
 
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import closing
-from typing import Any, NamedTuple
+from typing import Any
 
 import confluent_kafka
 import confluent_kafka.admin
@@ -14,37 +14,11 @@ import kafka
 from confluent_kafka.cimpl import NewTopic
 
 import transactions
+from asynchronous import Aiokafka, AiokafkaMember
 from members import KafkaPythonMember, LibrdkafkaMember, Member, keywords_of
+from records import Record, line_of, records_from_stdin
 
-NULL = "NULL"
 Settings = dict[str, str]
-
-
-class Record(NamedTuple):
-    time: int | None
-    key: bytes | None
-    value: bytes | None
-    headers: Any
-
-
-def records_from_stdin() -> Iterator[Record]:
-    for line in iter(sys.stdin.readline, ".\n"):
-        time, key, value, headers = line.removesuffix("\n").split("\t")
-        pairs = (header.split("=", 1) for header in headers.split(",") if header)
-        yield Record(
-            int(time) if time else None,
-            None if key == NULL else key.encode(),
-            None if value == NULL else value.encode(),
-            [(name, text.encode()) for name, text in pairs],
-        )
-
-
-def line_of(offset: int | None, append_time: bool, record: Record) -> str:
-    kind = "LogAppendTime" if append_time else "CreateTime"
-    key = NULL if record.key is None else record.key.decode()
-    value = NULL if record.value is None else record.value.decode()
-    headers = ",".join(f"{name}={text.decode()}" for name, text in record.headers or ())
-    return f"{offset}\t{kind}\t{record.time}\t{key}\t{value}\t{headers}"
 
 
 class Librdkafka:
@@ -185,9 +159,16 @@ def login(topic: str, address: str, settings: Settings) -> str:
     return outcomes[0]
 
 
+LIBRARIES: dict[str, tuple[type[Librdkafka | KafkaPython | Aiokafka], type[Member]]] = {
+    "librdkafka": (Librdkafka, LibrdkafkaMember),
+    "kafka-python": (KafkaPython, KafkaPythonMember),
+    "aiokafka": (Aiokafka, AiokafkaMember),
+}
+
+
 def main(library: str, address: str) -> None:
-    client = Librdkafka(address) if library == "librdkafka" else KafkaPython(address)
-    new_member = LibrdkafkaMember if library == "librdkafka" else KafkaPythonMember
+    new_client, new_member = LIBRARIES[library]
+    client = new_client(address)
     members: dict[tuple[str, str], Member] = {}
     for line in iter(sys.stdin.readline, ""):
         command, topic, *rest = line.split()
@@ -198,7 +179,8 @@ def main(library: str, address: str) -> None:
         elif command == "lookup":
             reply = [client.lookup(topic, int(rest[0]))]
         elif command == "login":
-            reply = [login(topic, rest[0], settings_of(rest[1:]))]
+            log_in = client.login if isinstance(client, Aiokafka) else login
+            reply = [log_in(topic, rest[0], settings_of(rest[1:]))]
         elif command == "join":
             name, journal, subscription, *words = rest
             settings = settings_of(words) | {"bootstrap.servers": address}
@@ -208,12 +190,12 @@ def main(library: str, address: str) -> None:
         elif command == "leave":
             members.pop((topic, rest[0])).leave()
             reply = []
-        elif isinstance(client, Librdkafka) and command in ("transact", "copy", "visible"):
-            reply = client.use_transactions(command, topic, rest)
-        elif isinstance(client, Librdkafka):
-            reply = client.administer(command, topic, rest)
-        else:
+        elif isinstance(client, KafkaPython):
             raise ValueError(f"unknown command {command}")
+        elif command in ("transact", "copy", "visible"):
+            reply = client.use_transactions(command, topic, rest)
+        else:
+            reply = client.administer(command, topic, rest)
         sys.stdout.writelines(f"{item}\n" for item in reply)
         print(".", flush=True)
 

@@ -7,6 +7,7 @@ mod driver;
 mod fuzz;
 mod interop;
 mod local;
+mod package;
 mod peers;
 mod planted;
 mod wire;
@@ -31,6 +32,8 @@ enum Task {
     Abuse(abuse::Options),
     /// Feed the parsers what libFuzzer comes up with
     Fuzz(fuzz::Options),
+    /// Install the last commit outside the checkout, and use each crate from a new project
+    Package(package::Options),
     /// Run a cluster of three nodes on this machine, until Ctrl-C
     Cluster(local::Options),
     /// Run a simulated cluster and its clients through the faults of many seeds
@@ -59,6 +62,7 @@ fn main() -> ExitCode {
         Task::Chaos(options) => chaos::run(&options),
         Task::Abuse(options) => abuse::run(&options),
         Task::Fuzz(options) => fuzz::run(&options),
+        Task::Package(options) => package::run(&options),
         Task::Cluster(options) => local::run(&options),
         Task::Sim { arguments } => simulate(&arguments),
         Task::Loom { quick } => planted::loom(quick),

@@ -36,12 +36,16 @@ pub(super) enum Library {
     Java,
     Librdkafka,
     KafkaPython,
+    Aiokafka,
+    KafkaGo,
+    KafkaJs,
+    Sarama,
     /// Ottla's own. Its driver is [`crate::driver`].
     Rust,
 }
 
 impl Library {
-    /// Those that are not Ottla's own.
+    /// Those that most scenarios use. The next four have theirs in [`super::libraries`].
     pub(super) const ALL: [Self; 3] = [Self::Java, Self::Librdkafka, Self::KafkaPython];
 }
 
@@ -51,6 +55,10 @@ impl fmt::Display for Library {
             Self::Java => "java",
             Self::Librdkafka => "librdkafka",
             Self::KafkaPython => "kafka-python",
+            Self::Aiokafka => "aiokafka",
+            Self::KafkaGo => "kafka-go",
+            Self::KafkaJs => "kafkajs",
+            Self::Sarama => "sarama",
             Self::Rust => "rust",
         })
     }
@@ -69,12 +77,20 @@ impl Driver {
         let mut command;
         match library {
             Library::Java => command = run.kafka.tool("Driver"),
-            Library::Librdkafka | Library::KafkaPython => {
+            Library::Librdkafka | Library::KafkaPython | Library::Aiokafka => {
                 command = Command::new(peers::python()?);
                 command
                     .args(["-B", "-X", "utf8"])
                     .arg(drivers.join("driver.py"))
                     .arg(library.to_string());
+            }
+            Library::KafkaGo | Library::Sarama => {
+                command = Command::new(peers::go_driver()?);
+                command.arg(library.to_string());
+            }
+            Library::KafkaJs => {
+                command = peers::node()?;
+                command.arg(drivers.join("node/driver.js"));
             }
             Library::Rust => {
                 command = Command::new(env::current_exe()?);

@@ -1,6 +1,5 @@
 //! Unchanged clients at work, with their default settings unless a scenario says otherwise.
 
-use std::collections::BTreeSet;
 use std::thread;
 use std::time::Duration;
 
@@ -9,59 +8,15 @@ use kafka_protocol::records::Compression;
 
 use super::client::{Driver, Kcat, Library};
 use super::raw::lifecycle::{COMPACTED, append_later, see_compacted};
+use super::records::{
+    await_records, compressible, numbered, see_acknowledged, see_codec, see_read, stored,
+};
 use super::run::Run;
-use crate::peers::{Kind, wait_for};
-use crate::wire::batch::{self, Batch, CODECS, Stored};
+use crate::peers::Kind;
+use crate::wire::batch::{self, Batch, CODECS};
 use crate::wire::{Topic, request};
 
 const MILLION: usize = 1_000_000;
-
-/// Records that differ from each other and compress well. The producer chooses their times.
-fn numbered(count: usize) -> Vec<String> {
-    (0..count).map(|n| format!("\tk{n}\tthe value of record {n}\t")).collect()
-}
-
-/// Observes whether `read` is `written`, at offsets from 0. A time left to the producer may be any.
-fn see_read(run: &mut Run, label: &str, written: &[String], read: &[String]) {
-    let matches = |offset: usize, written: &str, read: &str| {
-        let (at, rest) = read.split_once('\t')?;
-        let (_timestamp_type, record) = rest.split_once('\t')?;
-        let record = if written.starts_with('\t') { &record[record.find('\t')?..] } else { record };
-        Some(at.parse() == Ok(offset) && record == written)
-    };
-    let mut pairs = written.iter().zip(read).enumerate();
-    let seen = match pairs.find(|(at, (written, read))| matches(*at, written, read) != Some(true)) {
-        Some((offset, (written, read))) => format!("wrote {written:?} at {offset}, read {read:?}"),
-        None => format!("{} records intact and in order", read.len()),
-    };
-    run.see(label, seen, format!("{} records intact and in order", written.len()));
-}
-
-fn see_acknowledged(run: &mut Run, label: &str, count: usize, offsets: &[String]) {
-    let in_order = offsets.iter().zip(0_usize..).take_while(|(offset, n)| offset.parse() == Ok(*n));
-    let seen = format!("{} acknowledged, {} at their own offsets", offsets.len(), in_order.count());
-    run.see(label, seen, format!("{count} acknowledged, {count} at their own offsets"));
-}
-
-/// The distinct values that `property` takes over the batches in the first MiB of `topic`.
-fn stored<T: Ord>(run: &Run, topic: &Topic, property: fn(Stored<'_>) -> T) -> Result<BTreeSet<T>> {
-    let response = run.call(12, &request::fetch(topic, 0))?;
-    let mut partitions = response.responses.into_iter().flat_map(|topic| topic.partitions);
-    let records = partitions.next().and_then(|p| p.records).context("nothing was fetched")?;
-    Ok(batch::split(&records).map(property).collect())
-}
-
-fn see_codec(run: &mut Run, label: &str, topic: &Topic, expected: &str) -> Result<()> {
-    let codecs = Vec::from_iter(stored(run, topic, |batch| batch.codec())?);
-    run.see(label, format!("stored={}", codecs.join("+")), format!("stored={expected}"));
-    Ok(())
-}
-
-fn await_records(run: &Run, topic: &Topic, count: usize) -> Result<()> {
-    wait_for(&format!("{count} records"), Duration::from_secs(120), || {
-        Ok((run.connect()?.end_offsets(topic)?[0] >= count.try_into()?).then_some(()))
-    })
-}
 
 fn million(run: &mut Run, library: Library) -> Result<()> {
     let (driver, records) = (Driver::start(run, library)?, numbered(MILLION));
@@ -94,16 +49,7 @@ pub(super) fn kcat_million(run: &mut Run) -> Result<()> {
 pub(super) fn acks(run: &mut Run) -> Result<()> {
     let (drivers, kcat, records) = (Driver::start_all(run)?, Kcat(run.address()), numbered(2000));
     for acks in ["acks=0", "acks=1", "acks=all"] {
-        for driver in &drivers {
-            let label = format!("{} {acks}", driver.library);
-            let topic = run.topic(&label.replace([' ', '='], "-"), 1, &[])?;
-            let offsets = driver.write(&topic, acks, &records)?;
-            if acks != "acks=0" {
-                see_acknowledged(run, &label, records.len(), &offsets);
-            }
-            await_records(run, &topic, records.len())?;
-            see_read(run, &label, &records, &driver.read(&topic, records.len())?);
-        }
+        drivers.iter().try_for_each(|driver| see_round_trip(run, driver, acks))?;
         let topic = run.topic(&acks.replace('=', "-"), 1, &[])?;
         kcat.write(&topic, &["-X", acks], &records)?;
         await_records(run, &topic, records.len())?;
@@ -112,21 +58,32 @@ pub(super) fn acks(run: &mut Run) -> Result<()> {
     Ok(())
 }
 
-/// Records that shrink even one at a time: clients send a batch plain if it would grow.
-fn compressible() -> Vec<String> {
-    (0..300).map(|n| format!("\tk{n}\t{}\t", format!("value {n} ").repeat(50))).collect()
+/// Writes records under one `setting`, and reads them back.
+pub(super) fn see_round_trip(run: &mut Run, driver: &Driver, setting: &str) -> Result<()> {
+    let (label, records) = (format!("{} {setting}", driver.library), numbered(2000));
+    let topic = run.topic(&label.replace([' ', '='], "-"), 1, &[])?;
+    let offsets = driver.write(&topic, setting, &records)?;
+    if setting != "acks=0" {
+        see_acknowledged(run, &label, records.len(), &offsets);
+    }
+    await_records(run, &topic, records.len())?;
+    see_read(run, &label, &records, &driver.read(&topic, records.len())?);
+    Ok(())
+}
+
+pub(super) fn see_compression(run: &mut Run, driver: &Driver, codec: &str) -> Result<()> {
+    let (label, records) = (format!("{}-{codec}", driver.library), compressible());
+    let topic = run.topic(&label, 1, &[])?;
+    driver.write(&topic, &format!("compression.type={codec}"), &records)?;
+    see_codec(run, &label, &topic, codec)?;
+    see_read(run, &label, &records, &driver.read(&topic, records.len())?);
+    Ok(())
 }
 
 pub(super) fn codecs(run: &mut Run) -> Result<()> {
     let (drivers, kcat, records) = (Driver::start_all(run)?, Kcat(run.address()), compressible());
     for codec in &CODECS[1..] {
-        for driver in &drivers {
-            let label = format!("{}-{codec}", driver.library);
-            let topic = run.topic(&label, 1, &[])?;
-            driver.write(&topic, &format!("compression.type={codec}"), &records)?;
-            see_codec(run, &label, &topic, codec)?;
-            see_read(run, &label, &records, &driver.read(&topic, records.len())?);
-        }
+        drivers.iter().try_for_each(|driver| see_compression(run, driver, codec))?;
         let label = format!("kcat-{codec}");
         let topic = run.topic(&label, 1, &[])?;
         kcat.write(&topic, &["-z", codec], &records)?;
@@ -165,6 +122,10 @@ fn see_all_read(
 
 pub(super) fn each_reads_what_the_others_wrote(run: &mut Run) -> Result<()> {
     let drivers = Driver::start_all(run)?;
+    see_exchange(run, &drivers)
+}
+
+pub(super) fn see_exchange(run: &mut Run, drivers: &[Driver]) -> Result<()> {
     let large = format!("large\t{}\t", "x".repeat(900_000));
     let shapes = [
         "key\tvalue\t",
@@ -172,7 +133,12 @@ pub(super) fn each_reads_what_the_others_wrote(run: &mut Run) -> Result<()> {
         "tombstone\tNULL\t",
         "NULL\tno key\twith=headers",
         "clé\t値\th=ü",
-        "key\tvalue\ta=1,b=,a=2",
+        // KafkaJS keeps the values of one name together.
+        if drivers.iter().any(|driver| driver.library == Library::KafkaJs) {
+            "key\tvalue\ta=1,a=2,b="
+        } else {
+            "key\tvalue\ta=1,b=,a=2"
+        },
         &large,
     ];
     // Times run backwards, so that their deltas in a batch are negative.
@@ -181,15 +147,15 @@ pub(super) fn each_reads_what_the_others_wrote(run: &mut Run) -> Result<()> {
         .zip(0..)
         .map(|(shape, n)| format!("{}\t{shape}", run.time(100 - n)))
         .collect();
-    for writer in &drivers {
+    for writer in drivers {
         let label = writer.library.to_string();
         let topic = run.topic(&label, 1, &[])?;
         writer.write(&topic, "", &records)?;
-        see_all_read(run, &label, &drivers, &topic, &records)?;
+        see_all_read(run, &label, drivers, &topic, &records)?;
     }
     let (topic, records) = (run.topic("kcat", 1, &[])?, ["\tkey\tvalue\ta=1,a=2".to_owned()]);
     Kcat(run.address()).write(&topic, &["-H", "a=1", "-H", "a=2"], &records)?;
-    see_all_read(run, "kcat", &drivers, &topic, &records)
+    see_all_read(run, "kcat", drivers, &topic, &records)
 }
 
 pub(super) fn append_time(run: &mut Run) -> Result<()> {
@@ -210,11 +176,19 @@ pub(super) fn append_time(run: &mut Run) -> Result<()> {
 }
 
 pub(super) fn time_lookups(run: &mut Run) -> Result<()> {
-    let (drivers, topic) = (Driver::start_all(run)?, run.topic("t", 1, &[])?);
+    let drivers = Driver::start_all(run)?;
+    see_time_lookups(run, &drivers)
+}
+
+/// The first of `drivers` writes.
+pub(super) fn see_time_lookups(run: &mut Run, drivers: &[Driver]) -> Result<()> {
+    let topic = run.topic("times", 1, &[])?;
     let records: Vec<_> = (0..5000).map(|n| format!("{}\tk\tv{n}\t", run.time(10 * n))).collect();
-    drivers[0].write(&topic, "compression.type=lz4", &records)?;
+    // The only codec that KafkaJS has.
+    let codec = if drivers[0].library == Library::KafkaJs { "gzip" } else { "lz4" };
+    drivers[0].write(&topic, &format!("compression.type={codec}"), &records)?;
     for (ms, expected) in [(0, "0"), (31_415, "3142"), (49_990, "4999"), (49_991, "-1")] {
-        for driver in &drivers {
+        for driver in drivers {
             let found = driver.call(format!("lookup {} {}", topic.name, run.time(ms)))?;
             run.see(&format!("{} t+{ms}", driver.library), found.concat(), expected);
         }
@@ -230,18 +204,24 @@ pub(super) fn time_lookups(run: &mut Run) -> Result<()> {
 pub(super) fn admin(run: &mut Run) -> Result<()> {
     for library in [Library::Java, Library::Librdkafka] {
         let driver = Driver::start(run, library)?;
-        let short = library.to_string();
-        let (name, list) = (run.name(&short), format!("list {}", run.name("")));
-        driver.call(format!("create {name} 3 compression.type=gzip segment.bytes=1048576"))?;
-        let topic = run.await_topic(&short)?;
-        run.see_ends(&format!("{library} created"), &topic, &[0, 0, 0])?;
-        run.append(&topic, 0, run.batch(&["a"]))?;
-        see_codec(run, "with its settings", &topic, "gzip")?;
-        run.see("listed", driver.call(list.clone())?.join(" "), short);
-        driver.call(format!("delete {name}"))?;
-        run.connect()?.await_deletion(&name)?;
-        run.see("listed after deletion", driver.call(list)?.len(), "0");
+        see_administration(run, &driver)?;
     }
+    Ok(())
+}
+
+pub(super) fn see_administration(run: &mut Run, driver: &Driver) -> Result<()> {
+    let library = driver.library;
+    let short = format!("made-by-{library}");
+    let (name, list) = (run.name(&short), format!("list {}", run.name("made-")));
+    driver.call(format!("create {name} 3 compression.type=gzip segment.bytes=1048576"))?;
+    let topic = run.await_topic(&short)?;
+    run.see_ends(&format!("{library} created"), &topic, &[0, 0, 0])?;
+    run.append(&topic, 0, run.batch(&["a"]))?;
+    see_codec(run, "with its settings", &topic, "gzip")?;
+    run.see("listed", driver.call(list.clone())?.join(" "), short);
+    driver.call(format!("delete {name}"))?;
+    run.connect()?.await_deletion(&name)?;
+    run.see("listed after deletion", driver.call(list)?.len(), "0");
     Ok(())
 }
 

@@ -14,11 +14,17 @@ fn drivers(run: &Run) -> Result<Vec<Driver>> {
     libraries.into_iter().map(|library| Driver::start(run, library)).collect()
 }
 
-fn transact(run: &Run, driver: &Driver, id: &str, topic: &Topic, steps: &str) -> Result<String> {
+pub(super) fn transact(
+    run: &Run,
+    driver: &Driver,
+    id: &str,
+    topic: &Topic,
+    steps: &str,
+) -> Result<String> {
     Ok(driver.call(format!("transact {} {} {steps}", run.name(id), topic.name))?.join(","))
 }
 
-fn see_visible(
+pub(super) fn see_visible(
     run: &mut Run,
     label: &str,
     reader: &Driver,

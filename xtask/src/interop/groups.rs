@@ -25,9 +25,9 @@ const EVERY_KIND: [(Library, Protocol); 12] = [
     (Rust, Uniform),
 ];
 
-/// A driver for each library of [`EVERY_KIND`].
-fn start_drivers(run: &Run) -> Result<Vec<Driver>> {
-    Library::ALL.into_iter().chain([Rust]).map(|library| Driver::start(run, library)).collect()
+/// A driver for each library of `kinds`, in which those of one library are neighbours.
+fn start_drivers(run: &Run, kinds: &[(Library, Protocol)]) -> Result<Vec<Driver>> {
+    kinds.chunk_by(|a, b| a.0 == b.0).map(|same| Driver::start(run, same[0].0)).collect()
 }
 
 /// Several teams, each of one library.
@@ -69,8 +69,12 @@ impl League {
 }
 
 pub(super) fn share_rebalance_and_lose_a_member(run: &mut Run) -> Result<()> {
-    let (drivers, doomed) = (start_drivers(run)?, start_drivers(run)?);
-    let mut league = League::new(run, "", &EVERY_KIND)?;
+    see_members_come_and_go(run, &EVERY_KIND)
+}
+
+pub(super) fn see_members_come_and_go(run: &mut Run, kinds: &[(Library, Protocol)]) -> Result<()> {
+    let (drivers, doomed) = (start_drivers(run, kinds)?, start_drivers(run, kinds)?);
+    let mut league = League::new(run, "", kinds)?;
     league.join(&drivers, "a")?;
     league.see_settled(run, "alone", "a:6")?;
     league.join(&doomed, "b")?;
@@ -89,7 +93,7 @@ pub(super) fn share_rebalance_and_lose_a_member(run: &mut Run) -> Result<()> {
 }
 
 pub(super) fn static_members_return_without_a_rebalance(run: &mut Run) -> Result<()> {
-    let drivers = start_drivers(run)?;
+    let drivers = start_drivers(run, &EVERY_KIND)?;
     let mut league = League::new(run, "", &EVERY_KIND)?;
     let join = |team: &Team, driver: &Driver, name: &str| {
         team.join_with(driver, name, &format!("group.instance.id={name}"))
@@ -152,7 +156,7 @@ pub(super) fn the_broker_matches_patterns(run: &mut Run) -> Result<()> {
 }
 
 pub(super) fn resume_after_a_broker_crash(run: &mut Run) -> Result<()> {
-    let drivers = start_drivers(run)?;
+    let drivers = start_drivers(run, &EVERY_KIND)?;
     // A running consumer commits again and again, so only a resting group can show a lost commit.
     let mut running = League::new(run, "", &EVERY_KIND)?;
     let mut resting = League::new(run, "resting-", &EVERY_KIND)?;

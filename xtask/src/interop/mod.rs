@@ -5,10 +5,15 @@ mod assignors;
 mod client;
 mod clients;
 mod cluster_tools;
+mod connect;
 mod exactly_once;
 mod files;
+mod franz_go;
 mod groups;
+mod libraries;
+mod mirror;
 mod raw;
+mod records;
 mod run;
 mod rust;
 mod schemas;
@@ -29,7 +34,7 @@ use anyhow::{Result, ensure};
 
 use crate::peers::{self, Broker, Cluster, Kafka, Kind, Program};
 use run::{Run, Target};
-use table::{SCENARIOS, Scenario};
+use table::{Depth, SCENARIOS, Scenario};
 use verdict::Outcome;
 
 #[derive(Debug, clap::Args)]
@@ -42,6 +47,9 @@ pub(crate) struct Options {
     /// Run the lengthy scenarios against Ottla alone, and leave out the slowest
     #[arg(long)]
     quick: bool,
+    /// Also run franz-go's own tests, Kafka Connect and MirrorMaker
+    #[arg(long, conflicts_with = "quick")]
+    full: bool,
     /// Use the broker that already listens here, with whatever settings it has
     #[arg(long, value_name = "ADDRESS", requires = "only")]
     running: Option<SocketAddr>,
@@ -54,6 +62,14 @@ pub(crate) struct Options {
 }
 
 impl Options {
+    fn depth(&self) -> Depth {
+        match (self.quick, self.full) {
+            (true, _) => Depth::Quick,
+            (_, true) => Depth::Full,
+            _ => Depth::Usual,
+        }
+    }
+
     fn selects(&self, scenario: &Scenario) -> bool {
         let named = self.filters.iter().any(|filter| scenario.name.contains(filter));
         (named || self.filters.is_empty())
@@ -63,10 +79,12 @@ impl Options {
 
 pub(crate) fn run(options: &Options) -> Result<ExitCode> {
     let mut scenarios: Vec<_> = SCENARIOS.iter().filter(|s| options.selects(s)).collect();
-    for slowest in scenarios.extract_if(.., |scenario| options.quick && scenario.is_slowest) {
-        println!("NOT RUN: {}, which is left to a run without --quick", slowest.name);
-    }
     ensure!(!scenarios.is_empty(), "no scenario's name contains any of {:?}", options.filters);
+    for left in scenarios.extract_if(.., |scenario| scenario.depth > options.depth()) {
+        let run = if left.depth == Depth::Full { "with --full" } else { "without --quick" };
+        println!("NOT RUN: {}, which is left to a run {run}", left.name);
+    }
+    ensure!(!scenarios.is_empty(), "no scenario is left to run");
     let kafka = Kafka::fetch()?;
     let mut outcomes: Vec<Vec<Outcome>> = scenarios.iter().map(|_| Vec::new()).collect();
     for kind in [Kind::Ottla, Kind::Kafka] {

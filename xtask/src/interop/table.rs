@@ -9,8 +9,18 @@ use super::raw::{
 };
 use super::run::Run;
 use super::secured::{self, decisions, logins, management};
-use super::{assignors, clients, cluster_tools, exactly_once, files, groups, rust, tools};
+use super::{
+    assignors, clients, cluster_tools, connect, exactly_once, files, franz_go, groups, libraries,
+    mirror, rust, tools,
+};
 use crate::peers::Kind;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Depth {
+    Quick,
+    Usual,
+    Full,
+}
 
 #[derive(Debug)]
 pub(super) struct Scenario {
@@ -22,8 +32,8 @@ pub(super) struct Scenario {
     pub(super) on_kafka: bool,
     /// Whether a quick run leaves Kafka out.
     pub(super) is_lengthy: bool,
-    /// Whether a quick run leaves it out altogether.
-    pub(super) is_slowest: bool,
+    /// The least run that includes it.
+    pub(super) depth: Depth,
     /// Whether it runs at the same time as those of its neighbours that do so too.
     pub(super) side_by_side: bool,
     /// Whether it needs a cluster. Neighbours with the same settings must agree on this.
@@ -40,9 +50,14 @@ impl Scenario {
         Self { is_lengthy: true, ..self }
     }
 
-    /// For a scenario that takes its client minutes, whatever the broker.
+    /// For a scenario whose client takes a minute or more to build or to run, whatever the broker.
     const fn slowest(self) -> Self {
-        Self { is_slowest: true, ..self }
+        Self { depth: Depth::Usual, ..self }
+    }
+
+    /// For another project's whole suite or service.
+    const fn in_full_runs(self) -> Self {
+        Self { depth: Depth::Full, ..self }
     }
 
     /// For a scenario that leaves a core idle, times nothing and leaves the broker's process alone.
@@ -71,7 +86,7 @@ macro_rules! scenario {
             settings: $settings,
             on_kafka: true,
             is_lengthy: false,
-            is_slowest: false,
+            depth: Depth::Quick,
             side_by_side: false,
             on_three_nodes: false,
         }
@@ -253,6 +268,10 @@ pub(super) const SCENARIOS: &[Scenario] = &[
     scenario!(rust::its_test_suite_passes, QUICK),
     scenario!(rust::shares_a_group_under_each_assignor, QUICK).side_by_side(),
     scenario!(rust::keys_land_where_the_others_put_them, QUICK).side_by_side(),
+    scenario!(libraries::sarama, QUICK).side_by_side().slowest(),
+    scenario!(libraries::kafka_go, QUICK).side_by_side().slowest(),
+    scenario!(libraries::kafkajs, QUICK).side_by_side().slowest(),
+    scenario!(libraries::aiokafka, QUICK).side_by_side().slowest(),
     // Kafka's restart outlasts the members' sessions, and kafka-python may not recover from that.
     scenario!(groups::resume_after_a_broker_crash, QUICK).on_ottla_alone(),
     scenario!(group_admin::state_outlives_a_crash, QUICK),
@@ -265,6 +284,11 @@ pub(super) const SCENARIOS: &[Scenario] = &[
     scenario!(decisions::every_api_under_each_rule, secured::SETTINGS),
     scenario!(management::kafkas_tools, secured::SETTINGS).lengthy(),
     scenario!(logins::every_client_by_every_mechanism, secured::SETTINGS).lengthy(),
+    scenario!(logins::further_libraries, secured::SETTINGS).slowest(),
+    scenario!(connect::copies_a_file_while_workers_change).in_full_runs(),
+    scenario!(mirror::copies_records_settings_and_offsets).in_full_runs(),
+    scenario!(franz_go::on_one_node, franz_go::WITH_LOGINS).in_full_runs(),
+    scenario!(franz_go::on_three_nodes).on_three_nodes().in_full_runs(),
     scenario!(cluster_tools::reassignment, STILL).on_three_nodes().lengthy(),
     scenario!(cluster_tools::elections, STILL).on_three_nodes().lengthy(),
     scenario!(cluster_tools::quorum_and_members, STILL).on_three_nodes().lengthy(),

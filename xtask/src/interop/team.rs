@@ -57,7 +57,7 @@ impl Protocol {
         };
         let strategy = match library {
             Library::Java => &format!("org.apache.kafka.clients.consumer.{java}"),
-            Library::Librdkafka | Library::KafkaPython | Library::Rust => other,
+            _ => other,
         };
         format!(
             "partition.assignment.strategy={strategy} session.timeout.ms=6000 heartbeat.interval.ms=300"

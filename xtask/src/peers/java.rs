@@ -9,6 +9,8 @@ use anyhow::{Context, Result, ensure};
 use super::{empty_folder, find_tool, output, target, workspace};
 
 const OLDEST_JAVA: u32 = 17;
+const CONNECT_VERSION: &str = "4.3.2";
+const QUICK_START: [&str; 2] = ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"];
 
 /// An Apache Kafka that is ready to run: broker, tools and Java client.
 #[derive(Debug, Clone)]
@@ -37,19 +39,7 @@ impl Kafka {
     /// Downloads the jars unless an earlier run did.
     pub(crate) fn fetch() -> Result<Self> {
         Self::check_tools()?;
-        let jars = target().join("peers").join(format!("kafka-{}", Self::VERSION));
-        if !jars.is_dir() {
-            eprintln!("Fetching Apache Kafka {}", Self::VERSION);
-            let partial = jars.with_file_name("kafka.partial");
-            empty_folder(&partial)?;
-            let mut maven = Command::new("mvn");
-            maven.args(["--quiet", "--batch-mode", "dependency:copy-dependencies", "--file"]);
-            maven.arg(workspace().join("xtask/clients/pom.xml"));
-            maven.arg(format!("-Dkafka.version={}", Self::VERSION));
-            maven.arg(format!("-DoutputDirectory={}", partial.display()));
-            output(&mut maven, b"")?;
-            fs::rename(&partial, &jars)?;
-        }
+        let jars = fetch_jars("kafka", "pom.xml", Self::VERSION)?;
         let kafka = Self { jvm: Jvm::newest()?, jars, classes: target().join("peers/classes") };
         kafka.compile_drivers()?;
         Ok(kafka)
@@ -90,8 +80,17 @@ impl Kafka {
     /// Runs a class on a JVM that is set to start quickly.
     pub(crate) fn tool(&self, main: &str) -> Command {
         let mut command = self.java();
-        command.args(["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"]).arg(main);
+        command.args(QUICK_START).arg(main);
         command
+    }
+
+    /// Runs a class of Kafka Connect or MirrorMaker, which are fetched on first use.
+    pub(crate) fn connect(&self, main: &str) -> Result<Command> {
+        let jars = fetch_jars("connect", "connect.xml", CONNECT_VERSION)?;
+        let mut command = Command::new(&self.jvm.java);
+        command.args(QUICK_START).args(["-Dlog4j2.level=INFO", "-cp"]).arg(jars.join("*"));
+        command.arg(format!("org.apache.kafka.connect.{main}"));
+        Ok(command)
     }
 
     pub(crate) fn clients_jar(&self) -> PathBuf {
@@ -103,6 +102,24 @@ impl Kafka {
         let java: Vec<_> = self.jvm.version.iter().map(u32::to_string).collect();
         format!("Apache Kafka {} on Java {}", Self::VERSION, java.join("."))
     }
+}
+
+/// The folder of the jars that `pom` asks for. They are downloaded unless an earlier run did that.
+fn fetch_jars(name: &str, pom: &str, version: &str) -> Result<PathBuf> {
+    let jars = target().join(format!("peers/{name}-{version}"));
+    if !jars.is_dir() {
+        eprintln!("Fetching {name} {version}");
+        let partial = jars.with_file_name(format!("{name}.partial"));
+        empty_folder(&partial)?;
+        let mut maven = Command::new("mvn");
+        maven.args(["--quiet", "--batch-mode", "dependency:copy-dependencies", "--file"]);
+        maven.arg(workspace().join("xtask/clients").join(pom));
+        maven.arg(format!("-Dkafka.version={version}"));
+        maven.arg(format!("-DoutputDirectory={}", partial.display()));
+        output(&mut maven, b"")?;
+        fs::rename(&partial, &jars)?;
+    }
+    Ok(jars)
 }
 
 impl Jvm {

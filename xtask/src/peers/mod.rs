@@ -5,11 +5,14 @@ mod cargo;
 mod certificates;
 mod cluster;
 mod dialogue;
+mod go;
 mod java;
+mod node;
 mod process;
 mod python;
 mod seat;
 
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 use std::{env, fs, io, thread};
@@ -21,7 +24,9 @@ pub(crate) use cargo::{TestProgram, build_release, build_tests, cargo};
 pub(crate) use certificates::certificates;
 pub(crate) use cluster::Cluster;
 pub(crate) use dialogue::Dialogue;
+pub(crate) use go::{franz_go_tests, go_driver};
 pub(crate) use java::Kafka;
+pub(crate) use node::node;
 pub(crate) use process::{Process, find_tool, output, tail};
 pub(crate) use python::python;
 
@@ -33,6 +38,11 @@ pub(crate) fn workspace() -> &'static Path {
 /// Cargo's target folder.
 pub(crate) fn target() -> PathBuf {
     workspace().join(env::var_os("CARGO_TARGET_DIR").unwrap_or_else(|| "target".into()))
+}
+
+/// An address on loopback that nothing listens on.
+pub(crate) fn free_address() -> Result<SocketAddr> {
+    seat::Seat::spare(&[])
 }
 
 /// Makes `path` an empty folder, whatever it held.

@@ -62,13 +62,28 @@ pub(crate) fn the_steps_of_a_login(run: &mut Run) -> Result<()> {
 }
 
 pub(crate) fn every_client_by_every_mechanism(run: &mut Run) -> Result<()> {
-    let (topic, tls, shell) = (run.topic("t", 1, &[])?, certificates()?, Shell::start(run)?);
-    for hash in [256, 512] {
+    see_logins(run, &[Library::Java, Library::Librdkafka, Library::Rust], &["app", "forged"])
+}
+
+pub(crate) fn further_libraries(run: &mut Run) -> Result<()> {
+    see_logins(run, &[Library::Sarama, Library::KafkaGo, Library::KafkaJs, Library::Aiokafka], &[])
+}
+
+/// Creates the user `app`, whose password is `right`.
+pub(crate) fn add_user(run: &mut Run) -> Result<()> {
+    let shell = Shell::start(run)?;
+    [256, 512].into_iter().try_for_each(|hash| {
         let set = format!(
             "--alter --entity-type users --entity-name app --add-config SCRAM-SHA-{hash}=[password=right]"
         );
-        shell.see(run, CONFIGS, &set, "exit=0")?;
-    }
+        shell.see(run, CONFIGS, &set, "exit=0")
+    })
+}
+
+/// Tries each mechanism with the right and a wrong password, and each of `identities`.
+fn see_logins(run: &mut Run, libraries: &[Library], identities: &[&str]) -> Result<()> {
+    let (topic, tls) = (run.topic("t", 1, &[])?, certificates()?);
+    add_user(run)?;
     add(
         run,
         Vec::from(
@@ -86,7 +101,8 @@ pub(crate) fn every_client_by_every_mechanism(run: &mut Run) -> Result<()> {
             attempts.push((format!("{mechanism}, {password}"), secure, settings, expected));
         }
     }
-    for (name, expected) in [("app", "written"), ("forged", "refused")] {
+    for &name in identities {
+        let expected = if name == "app" { "written" } else { "refused" };
         let file = Driver::path(&tls.join(format!("{name}.pem")))?;
         let settings = format!(
             "security.protocol=SSL ssl.certificate.location={file} ssl.key.location={file}"
@@ -94,7 +110,7 @@ pub(crate) fn every_client_by_every_mechanism(run: &mut Run) -> Result<()> {
         attempts.push((format!("certificate {name}"), mutual, settings, expected));
     }
     let authority = Driver::path(&tls.join("ca.pem"))?;
-    for library in [Library::Java, Library::Librdkafka, Library::Rust] {
+    for &library in libraries {
         let driver = Driver::start(run, library)?;
         for (label, address, settings, expected) in &attempts {
             let seen = driver.call(format!(
@@ -104,5 +120,6 @@ pub(crate) fn every_client_by_every_mechanism(run: &mut Run) -> Result<()> {
             run.see(&format!("{library}, {label}"), seen.concat(), expected);
         }
     }
-    run.see_ends("what got in", &topic, &[12])
+    let each = attempts.iter().filter(|(.., expected)| *expected == "written").count();
+    run.see_ends("what got in", &topic, &[(each * libraries.len()).try_into()?])
 }

@@ -1,0 +1,4 @@
+module.exports = [
+  require("@eslint/js").configs.recommended,
+  { languageOptions: { sourceType: "commonjs", globals: require("globals").node } },
+];

@@ -1,0 +1,96 @@
+//! MirrorMaker 2, from an Apache Kafka into the broker under test, set up as the manual says.
+
+use anyhow::{Context, Result};
+use kafka_protocol::messages::GroupId;
+
+use super::client::{Driver, Library};
+use super::connect::{self, LIMIT};
+use super::records::{await_records, see_read};
+use super::run::{Run, Target};
+use super::tools::{CONFIGS, Shell};
+use crate::peers::{Broker, Kind, Program, wait_for};
+use crate::wire::{Topic, check, group};
+
+const MANUAL: &str = include_str!("../../../docs/migration.md");
+
+/// For two lone nodes, and a test that does not wait minutes.
+const SCALED_DOWN: &str = "
+    replication.factor=1
+    checkpoints.topic.replication.factor=1
+    heartbeats.topic.replication.factor=1
+    offset-syncs.topic.replication.factor=1
+    config.storage.replication.factor=1
+    offset.storage.replication.factor=1
+    status.storage.replication.factor=1
+    emit.checkpoints.interval.seconds=1
+    sync.group.offsets.interval.seconds=1
+    refresh.groups.interval.seconds=1
+    plugin.discovery=service_load
+";
+const COUNT: usize = 5000;
+
+pub(super) fn copies_records_settings_and_offsets(run: &mut Run) -> Result<()> {
+    let folder = connect::folder(run, "mirror")?;
+    let program = Program::Kafka(run.kafka.clone());
+    let mut kafka =
+        Broker::start(&program, &folder.join("old"), &["offsets.topic.num.partitions=3"])?;
+    let mut old = Run::new(Kind::Kafka, Target::Started(&mut kafka), run.kafka);
+    old.names.prefix.clone_from(&run.names.prefix);
+
+    let settings = ["cleanup.policy=compact", "retention.ms=-1", "compression.type=zstd"];
+    let original = old.topic("orders", 1, &settings)?;
+    let record =
+        |n| format!("{}\tk{n}\t{}\th={n}", run.time(n), if n % 7 == 0 { "NULL" } else { "v" });
+    let records = Vec::from_iter((0..2 * COUNT as i64).map(record));
+    let writer = Driver::start(&old, Library::Java)?;
+    writer.write(&original, "", &records[..COUNT])?;
+    let (done, behind) = (old.group("done")?, old.group("behind")?);
+    let commit = |group: &GroupId, offset: usize| {
+        let reply = old.call(8, &group::commit(group, &original, &[(0, offset.try_into()?)]))?;
+        reply
+            .topics
+            .iter()
+            .flat_map(|topic| &topic.partitions)
+            .try_for_each(|p| check(p.error_code))
+    };
+    commit(&done, COUNT)?;
+    commit(&behind, COUNT / 2)?;
+
+    let (_, block) = MANUAL.split_once("```properties\n").context("the manual has no settings")?;
+    let (block, _) = block.split_once("```").context("the manual's settings have no end")?;
+    let block = block.replace("kafka:9092", &old.address().to_string());
+    let block = block.replace("ottla:9092", &run.address().to_string()) + SCALED_DOWN;
+    let _mirror = connect::start(run, "mirror.MirrorMaker", &folder.join("mirror"), &block)?;
+
+    let copy =
+        wait_for("the topic to be copied", LIMIT, || run.connect()?.find_topic(&original.name))?;
+    run.await_topic("orders")?;
+    await_records(run, &copy, COUNT)?;
+    run.group("done")?;
+    run.see(
+        "a group that has caught up",
+        await_offset(run, &done, &copy, COUNT)?,
+        COUNT.to_string(),
+    );
+    let offset = await_offset(run, &behind, &copy, 1)?;
+    run.see("one that is behind skips nothing", offset <= COUNT / 2, "true");
+
+    writer.write(&original, "", &records[COUNT..])?;
+    commit(&done, records.len())?;
+    let offset = await_offset(run, &done, &copy, records.len())?;
+    run.see("the first follows", offset, records.len().to_string());
+    let read = Driver::start(run, Library::Java)?.read(&copy, records.len())?;
+    see_read(run, "the copy", &records, &read);
+    run.see_ends("and no more", &copy, &[records.len().try_into()?])?;
+    let described = Shell::start(run)?.output(run, CONFIGS, "--describe --topic $orders")?;
+    settings.into_iter().for_each(|setting| run.see(setting, described.contains(setting), "true"));
+    kafka.discard()
+}
+
+/// The offset that `group` has in the copy, once that is `least` or more.
+fn await_offset(run: &Run, group: &GroupId, copy: &Topic, least: usize) -> Result<usize> {
+    wait_for(&format!("offset {least} of {group:?}"), LIMIT, || {
+        let offset = run.connect()?.committed_offsets(group, copy)?[0];
+        Ok(usize::try_from(offset).ok().filter(|&offset| offset >= least))
+    })
+}
