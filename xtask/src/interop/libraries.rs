@@ -53,11 +53,11 @@ fn tour(run: &mut Run, library: Library) -> Result<()> {
         see_transactions(run, driver, java)?;
     }
     see_members_come_and_go(run, &[(library, Protocol::Eager)])?;
-    // KafkaJS has only an assignor of its own.
-    if library != Library::KafkaJs {
-        // Java comes first, and so assigns: kafka-go cannot read its subscription.
+    // KafkaJS has only an assignor of its own. kafka-go and Java cannot read each other's
+    // subscriptions, on either broker.
+    if !matches!(library, Library::KafkaJs | Library::KafkaGo) {
         let mut teams = [Team::new(run, "with-java", Protocol::Eager)?];
-        for (member, name, shares) in [(java, "a", "a:6"), (driver, "b", "a:3+b:3")] {
+        for (member, name, shares) in [(driver, "a", "a:6"), (java, "b", "a:3+b:3")] {
             teams[0].join(member, name)?;
             teams[0].write(run)?;
             see_settled(run, &format!("{} joins", member.library), &teams, shares)?;

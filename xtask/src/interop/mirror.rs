@@ -25,6 +25,7 @@ const SCALED_DOWN: &str = "
     emit.checkpoints.interval.seconds=1
     sync.group.offsets.interval.seconds=1
     refresh.groups.interval.seconds=1
+    new.offset.flush.interval.ms=1000
     plugin.discovery=service_load
 ";
 const COUNT: usize = 5000;
