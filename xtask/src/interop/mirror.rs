@@ -1,5 +1,7 @@
 //! MirrorMaker 2, from an Apache Kafka into the broker under test, set up as the manual says.
 
+use std::fs;
+
 use anyhow::{Context, Result};
 use kafka_protocol::messages::GroupId;
 
@@ -8,10 +10,8 @@ use super::connect::{self, LIMIT};
 use super::records::{await_records, see_read};
 use super::run::{Run, Target};
 use super::tools::{CONFIGS, Shell};
-use crate::peers::{Broker, Kind, Program, wait_for};
+use crate::peers::{self, Broker, Kind, Program, wait_for};
 use crate::wire::{Topic, check, group};
-
-const MANUAL: &str = include_str!("../../../docs/migration.md");
 
 /// For two lone nodes, and a test that does not wait minutes.
 const SCALED_DOWN: &str = "
@@ -57,7 +57,8 @@ pub(super) fn copies_records_settings_and_offsets(run: &mut Run) -> Result<()> {
     commit(&done, COUNT)?;
     commit(&behind, COUNT / 2)?;
 
-    let (_, block) = MANUAL.split_once("```properties\n").context("the manual has no settings")?;
+    let manual = fs::read_to_string(peers::workspace().join("docs/migration.md"))?;
+    let (_, block) = manual.split_once("```properties\n").context("the manual has no settings")?;
     let (block, _) = block.split_once("```").context("the manual's settings have no end")?;
     let block = block.replace("kafka:9092", &old.address().to_string());
     let block = block.replace("ottla:9092", &run.address().to_string()) + SCALED_DOWN;
