@@ -1,6 +1,6 @@
 //! Runs a whole Ottla cluster and its clients through seeded faults, and checks the history.
 //!
-//! This crate is internal to Ottla: it is not published, and is outside the API promise. Its
+//! This crate is internal to Ottla, and outside the API promise. Its
 //! [`History`] also judges runs of real processes, and is all that there is without the feature
 //! `cluster`.
 

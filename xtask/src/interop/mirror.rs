@@ -7,6 +7,7 @@ use kafka_protocol::messages::GroupId;
 
 use super::client::{Driver, Library};
 use super::connect::{self, LIMIT};
+use super::exactly_once::transact;
 use super::records::{await_records, see_read};
 use super::run::{Run, Target};
 use super::tools::{CONFIGS, Shell};
@@ -29,6 +30,8 @@ const SCALED_DOWN: &str = "
     plugin.discovery=service_load
 ";
 const COUNT: usize = 5000;
+/// The offsets of three aborted records and their marker, which the copy must not have.
+const ABORTED: usize = 4;
 
 pub(super) fn copies_records_settings_and_offsets(run: &mut Run) -> Result<()> {
     let folder = connect::folder(run, "mirror")?;
@@ -38,16 +41,19 @@ pub(super) fn copies_records_settings_and_offsets(run: &mut Run) -> Result<()> {
     let mut old = Run::new(Kind::Kafka, Target::Started(&mut kafka), run.kafka);
     old.names.prefix.clone_from(&run.names.prefix);
 
-    let settings = ["cleanup.policy=compact", "retention.ms=-1", "compression.type=zstd"];
+    let settings = ["max.message.bytes=2000000", "retention.ms=-1", "compression.type=zstd"];
     let original = old.topic("orders", 1, &settings)?;
     let record =
         |n| format!("{}\tk{n}\t{}\th={n}", run.time(n), if n % 7 == 0 { "NULL" } else { "v" });
     let records = Vec::from_iter((0..2 * COUNT as i64).map(record));
     let writer = Driver::start(&old, Library::Java)?;
+    transact(&old, &writer, "aborts", &original, "0 2 4 abort")?;
+    await_records(&old, &original, ABORTED)?;
     writer.write(&original, "", &records[..COUNT])?;
     let (done, behind) = (old.group("done")?, old.group("behind")?);
     let commit = |group: &GroupId, offset: usize| {
-        let reply = old.call(8, &group::commit(group, &original, &[(0, offset.try_into()?)]))?;
+        let reply =
+            old.call(8, &group::commit(group, &original, &[(0, (ABORTED + offset).try_into()?)]))?;
         reply
             .topics
             .iter()

@@ -107,6 +107,7 @@ fn check_records(locked: &Locked) {
         locked.run("consume events --from 2026-01-31T09:00:00Z -n 1"),
         "none".repeat(40) + "\n"
     );
+    assert_eq!(locked.run("consume events --from 4"), "zstd".repeat(40) + "\n");
     assert_eq!(locked.run("consume trimmed"), "c\nd\n");
     assert_eq!(locked.run("consume compacted"), "b1\na2\nc1\n");
     assert!(locked.run("topic describe compacted").contains("compact"));

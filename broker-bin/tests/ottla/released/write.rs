@@ -58,6 +58,7 @@ fn write_this_releases_folder() {
 }
 
 fn write_topics(locked: &Locked, data: &Path) {
+    locked.run("topic create events --set index.interval.bytes=1");
     for codec in CODECS {
         locked.feed(
             &format!("produce events --input envelope -z {codec}"),
