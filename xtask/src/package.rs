@@ -19,7 +19,7 @@ const USERS: [(&str, &str, &str); 7] = [
     ("client", TOKIO, "client/examples/produce_and_consume.rs"),
     (
         "network",
-        "bytes = '1'\ntokio = { version = '1', features = ['macros', 'rt'] }",
+        "bytes = '1'\ntempfile = '3'\ntokio = { version = '1', features = ['macros', 'rt'] }",
         "network/examples/file_server.rs",
     ),
     ("record", "", "record/examples/round_trip.rs"),
