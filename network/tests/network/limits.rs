@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use ottla_network::ServerOptions;
-use tokio::io::AsyncWriteExt;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::toy::{DEADLINE, Fixture, frames};
 
@@ -185,7 +185,6 @@ async fn half_sent_frames_give_their_memory_to_those_who_wait() {
 async fn a_line_of_half_sent_frames_holds_up_no_client_that_has_been_served() {
     let toy = Fixture::start(ServerOptions::default().memory_budget_bytes(1 << 20)).await;
     let (request, mut hoarders) = (frames([vec![b'e'; 100 << 10]]), Vec::new());
-    // Two at a time, they would take minutes to be closed.
     for _ in 0..200 {
         hoarders.push(toy.connect().await);
         hoarders.last_mut().unwrap().0.write_all(&request[..30 << 10]).await.unwrap();
@@ -194,6 +193,14 @@ async fn a_line_of_half_sent_frames_holds_up_no_client_that_has_been_served() {
     client.ping().await;
     tokio::time::timeout(DEADLINE, client.0.write_all(&request)).await.unwrap().unwrap();
     assert_eq!(client.receive().await.unwrap().len(), 100 << 10);
+    // They are closed a few at a time, so behind them it would have outlasted nearly all.
+    let mut open = 0;
+    for hoarder in &mut hoarders {
+        let (mut byte, at_once) = ([0], Duration::ZERO);
+        open +=
+            usize::from(tokio::time::timeout(at_once, hoarder.0.read(&mut byte)).await.is_err());
+    }
+    assert!(open > 50, "only {open} were left");
 }
 
 #[tokio::test]
