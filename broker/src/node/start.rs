@@ -20,7 +20,7 @@ use crate::api::{
 use crate::config::{HostPort, PEER_LISTENER};
 use crate::http::{self, Serving, Vitals};
 use crate::partitions::{
-    Bells, DataFolder, Fetchers, FollowerSession, Liaison, Partitions, Reconciler, Upkeep,
+    Bells, DataFolder, Fetchers, FollowerSession, Liaison, Partitions, Reconciler, Seats, Upkeep,
 };
 use crate::peer::{Lanes, Peers};
 use crate::quorum::{self, Quorum, QuorumError, QuorumOptions};
@@ -252,8 +252,8 @@ impl Running {
     ) -> Result<(), Cause> {
         let options = ServerOptions::default().name("replication");
         let options = options.processors(config.network_threads.div_ceil(2));
-        let partitions = partitions.clone();
-        let new_session = move |peer| FollowerSession::new(partitions.clone(), &peer);
+        let (partitions, seats) = (partitions.clone(), Arc::<Seats>::default());
+        let new_session = move |peer| FollowerSession::new(partitions.clone(), &seats, &peer);
         self.data_lane = Some(Server::start(host, vec![listener], options, new_session).await?);
         self.fetchers = Some(host.spawn("fetchers", fetchers.run())?);
         Ok(())

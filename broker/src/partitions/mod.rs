@@ -36,7 +36,7 @@ use ottla_replication::{NodeId, Run};
 pub(crate) use partition::Partition;
 pub(crate) use read::{Batches, Fetched, Found, Isolation, Landmark, Located, Position};
 pub(crate) use reconcile::Reconciler;
-pub(crate) use replicate::{Fetchers, FollowerSession};
+pub(crate) use replicate::{Fetchers, FollowerSession, Seats};
 pub(crate) use status::Status;
 pub(crate) use topic::HostedTopic;
 pub(crate) use upkeep::{Bells, Upkeep};

@@ -9,9 +9,11 @@ mod fetcher;
 mod fetchers;
 mod follow;
 mod lead;
+mod seats;
 mod session;
 mod subscription;
 mod wire;
 
 pub(crate) use fetchers::Fetchers;
+pub(crate) use seats::Seats;
 pub(crate) use session::FollowerSession;
