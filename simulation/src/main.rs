@@ -2,9 +2,10 @@
 
 use std::num::NonZero;
 use std::process::{Command, ExitCode, Stdio};
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::{env, thread};
+use std::sync::{Mutex, mpsc};
+use std::time::Duration;
+use std::{env, io, thread};
 
 use anyhow::{Context, Result, bail};
 use clap::Parser;
@@ -34,6 +35,10 @@ struct Options {
 /// Fewer seeds than this may miss a rare event by chance.
 const SEEDS_FOR_COUNTS: u64 = 100;
 
+/// In real time, of which a seed needs seconds. Tasks that never rest stop the simulated clock, so
+/// no limit on that clock would end them.
+const SEED_LIMIT: Duration = Duration::from_secs(300);
+
 fn main() -> ExitCode {
     let options = Options::parse();
     match options.replay.or(options.worker) {
@@ -59,14 +64,21 @@ fn run_here(seed: u64, is_verbose: bool) -> ExitCode {
 /// which it has then said itself.
 fn run_apart(seed: u64) -> Result<Option<Counts>> {
     let mut worker = Command::new(env::current_exe()?);
-    let output = worker.args(["--worker", &seed.to_string()]).stderr(Stdio::inherit()).output()?;
-    match output.status.code() {
-        Some(0) => {
-            let report = String::from_utf8(output.stdout)?;
-            report.split_once('\n').context("it gave no report")?.1.parse().map(Some)
-        }
+    worker.args(["--worker", &seed.to_string()]).stdin(Stdio::null()).stdout(Stdio::piped());
+    let mut worker = worker.spawn()?;
+    let (output, (sender, receiver)) =
+        (worker.stdout.take().expect("it is piped"), mpsc::channel());
+    thread::spawn(move || sender.send(io::read_to_string(output)));
+    let Ok(report) = receiver.recv_timeout(SEED_LIMIT) else {
+        worker.kill()?;
+        worker.wait()?;
+        bail!("it was still running after {SEED_LIMIT:?}; a task may be spinning");
+    };
+    let status = worker.wait()?;
+    match status.code() {
+        Some(0) => report?.split_once('\n').context("it gave no report")?.1.parse().map(Some),
         Some(1) => Ok(None),
-        _ => bail!("it ended with {}", output.status),
+        _ => bail!("it ended with {status}"),
     }
 }
 
