@@ -91,6 +91,9 @@ impl Sandbox {
             "no seed was run:\n{}",
             tail(&complaints)
         );
+        if let Some(line) = failure {
+            ensure!(!line.contains("still running after"), "no check caught it: {line}");
+        }
         Ok(failure
             .inspect(|line| println!("        {line}"))
             .map_or(Verdict::Passed, |_| Verdict::Failed))
