@@ -4,7 +4,6 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use bytes::Bytes;
 use ottla_network::{Handler, Outcome, Peer, Purgatory};
-use ottla_replication::{NodeId, Run};
 use tokio::sync::Notify;
 
 use super::seats::{Seats, Ticket};
@@ -63,8 +62,9 @@ impl Handler for FollowerSession {
 impl Shared {
     async fn serve(self: Arc<Self>, fetch: Fetch) -> Outcome {
         let mut subscription = self.subscription.lock().await;
+        let (node, run) = fetch.follower();
         loop {
-            if !self.ticket.claim(NodeId::new(fetch.node), Run::new(fetch.broker_epoch)) {
+            if !self.ticket.claim(node, run) {
                 return Outcome::close("the follower has a newer connection");
             }
             subscription.update(self.inbox().drain(..).map(Report::into_parts));

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ottla_network::WatchSet;
-use ottla_replication::{Marks, News, NodeId, Position, Run};
+use ottla_replication::{Marks, News, Position};
 use ottla_storage::Region;
 use tokio::time::Instant;
 
@@ -96,7 +96,7 @@ impl Subscription {
         let Some(partition) = self.partitions.get(key) else {
             return self.quiet.insert(key, settled);
         };
-        let (node, run) = (NodeId::new(fetch.node), Run::new(fetch.broker_epoch));
+        let (node, run) = fetch.follower();
         let may_join = |node, run| self.partitions.may_join(key, node, run);
         let sighting = partition.answer(node, run, &position, may_join);
         if sighting.wants_change {

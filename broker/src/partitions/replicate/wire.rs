@@ -7,7 +7,7 @@ use std::io;
 use bytes::Bytes;
 use ottla_controller::TopicId;
 use ottla_network::Reply;
-use ottla_replication::{Answer, LeaderEpoch, Marks, News, Offset, Position, Tip};
+use ottla_replication::{Answer, LeaderEpoch, Marks, News, NodeId, Offset, Position, Run, Tip};
 use ottla_storage::Region;
 use serde::{Deserialize, Serialize};
 
@@ -72,6 +72,12 @@ impl Request {
         let len = frame.len() as u32 - 4;
         frame[..4].copy_from_slice(&len.to_be_bytes());
         frame
+    }
+}
+
+impl Fetch {
+    pub(super) fn follower(&self) -> (NodeId, Run) {
+        (NodeId::new(self.node), Run::new(self.broker_epoch))
     }
 }
 
