@@ -91,12 +91,10 @@ impl Sandbox {
             "no seed was run:\n{}",
             tail(&complaints)
         );
-        if let Some(line) = failure {
-            ensure!(!line.contains("still running after"), "no check caught it: {line}");
-        }
-        Ok(failure
-            .inspect(|line| println!("        {line}"))
-            .map_or(Verdict::Passed, |_| Verdict::Failed))
+        let Some(line) = failure else { return Ok(Verdict::Passed) };
+        ensure!(!line.contains("still running after"), "no check caught it: {line}");
+        println!("        {line}");
+        Ok(Verdict::Failed)
     }
 
     fn with_bug<T>(&self, bug: &Bug, work: impl FnOnce() -> Result<T>) -> Result<T> {
