@@ -26,6 +26,9 @@ impl Admin {
     /// The transactions that are open in a topic, by partition and then by offset. Readers of
     /// committed records cannot pass the first of each partition.
     ///
+    /// One leaves this list when its marker is appended, a sync or a replication before readers can
+    /// pass it. They can once it has no [`partitions`](super::TransactionInfo::partitions) left.
+    ///
     /// Cancelling it changes nothing.
     ///
     /// # Errors

@@ -64,10 +64,20 @@ async fn visible(client: &Client, topic: &str) -> Vec<i32> {
     values
 }
 
-/// What is visible once no transaction is open.
+/// What is visible once every transaction in `topic` is complete.
+///
+/// Only a coordinator can say when that is. A partition stops calling a transaction open when it
+/// appends the marker, which readers cannot pass until it is synced or replicated.
 async fn settled(client: &Client, topic: &str) -> Vec<i32> {
-    let is_settled = async || client.admin().open_transactions(topic).await.unwrap().is_empty();
-    eventually("every marker is written", is_settled).await;
+    let admin = client.admin();
+    for listed in admin.list_transactions().await.unwrap() {
+        let has_left = async || {
+            let transaction = admin.describe_transaction(listed.id()).await.unwrap();
+            transaction.partitions().iter().all(|it| it.topic() != topic)
+        };
+        eventually("every marker is committed", has_left).await;
+    }
+    assert_eq!(admin.open_transactions(topic).await.unwrap(), []);
     visible(client, topic).await
 }
 
