@@ -2,7 +2,7 @@
 //!
 //! It needs a broker: the one that its argument names, or else the one at 127.0.0.1:9092.
 
-use std::time::UNIX_EPOCH;
+use std::time::{Duration, UNIX_EPOCH};
 
 use ottla_client::{Client, Outcome, Record, Result, Stop};
 
@@ -30,6 +30,10 @@ async fn main() -> Result<()> {
     for stop_at in [FATAL, LAST] {
         at_least_once(&client, &input, &outputs[1], stop_at).await?;
         exactly_once(&client, &input, &outputs[2], stop_at).await?;
+    }
+    // A commit is answered once it is decided. Readers see it when each partition has its marker.
+    while !client.admin().describe_transaction(&outputs[2]).await?.partitions().is_empty() {
+        tokio::time::sleep(Duration::from_millis(10)).await;
     }
 
     for topic in &outputs {

@@ -26,8 +26,10 @@ impl Admin {
     /// The transactions that are open in a topic, by partition and then by offset. Readers of
     /// committed records cannot pass the first of each partition.
     ///
-    /// One leaves this list when its marker is appended, a sync or a replication before readers can
-    /// pass it. They can once it has no [`partitions`](super::TransactionInfo::partitions) left.
+    /// A transaction leaves this list when its marker is appended. It holds readers back a little
+    /// longer, until that marker is synced or replicated, so an empty list does not mean that they
+    /// see everything. It stays in its coordinator's [description](Self::describe_transaction) until
+    /// then.
     ///
     /// Cancelling it changes nothing.
     ///
