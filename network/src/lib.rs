@@ -21,6 +21,8 @@ mod wait_list;
 mod watch_set;
 mod wheel;
 
+#[cfg(feature = "sim")]
+pub use host::SimClock;
 pub use host::{Host, Pool, Pulse, Stream, Thread};
 pub use purgatory::Purgatory;
 #[cfg(feature = "server")]

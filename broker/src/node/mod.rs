@@ -97,20 +97,20 @@ impl Node {
         disk: &ottla_storage::SimDisk,
         seed: u64,
     ) -> Result<Self, NodeError> {
-        Self::start_skewed(config, disk, seed, 0).await
+        Self::start_on(config, Host::simulated(seed), disk.disk()).await
     }
 
-    /// Like [`Self::start_simulated`], with a wall clock that is `skew_ms` ahead. Outside the API
+    /// Like [`Self::start_simulated`], with a wall clock that the caller can step. Outside the API
     /// promise.
     #[cfg(feature = "sim")]
     #[doc(hidden)]
-    pub async fn start_skewed(
+    pub async fn start_with_clock(
         config: Config,
         disk: &ottla_storage::SimDisk,
         seed: u64,
-        skew_ms: i64,
+        clock: &ottla_network::SimClock,
     ) -> Result<Self, NodeError> {
-        Self::start_on(config, Host::skewed(seed, skew_ms), disk.disk()).await
+        Self::start_on(config, Host::with_clock(seed, clock), disk.disk()).await
     }
 
     async fn start_on(config: Config, host: Host, disk: Disk) -> Result<Self, NodeError> {

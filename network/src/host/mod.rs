@@ -13,6 +13,8 @@ use std::time::{SystemTime, UNIX_EPOCH};
 pub use pool::Pool;
 pub use pulse::Pulse;
 use rand::Rng;
+#[cfg(feature = "sim")]
+pub use simulated::SimClock;
 pub(crate) use stream::Socket;
 pub use stream::Stream;
 pub use thread::Thread;
@@ -40,13 +42,13 @@ impl Host {
     /// its random bytes and how long its pools take over each job.
     #[cfg(feature = "sim")]
     pub fn simulated(seed: u64) -> Self {
-        Self::skewed(seed, 0)
+        Self::with_clock(seed, &SimClock::default())
     }
 
-    /// Like [`Self::simulated`], with a wall clock that is `skew_ms` ahead of the simulation's.
+    /// Like [`Self::simulated`], with a wall clock that the caller can step at any time.
     #[cfg(feature = "sim")]
-    pub fn skewed(seed: u64, skew_ms: i64) -> Self {
-        Self(Kind::Simulated(simulated::Dice::new(seed, skew_ms)))
+    pub fn with_clock(seed: u64, clock: &SimClock) -> Self {
+        Self(Kind::Simulated(simulated::Dice::new(seed, clock.clone())))
     }
 
     /// Milliseconds since 1970 by the wall clock, which can step in either direction.
@@ -54,7 +56,7 @@ impl Host {
         let (since_epoch, skew_ms) = match &self.0 {
             Kind::Real => (SystemTime::now().duration_since(UNIX_EPOCH).ok(), 0),
             #[cfg(feature = "sim")]
-            Kind::Simulated(dice) => (turmoil::since_epoch(), dice.skew_ms),
+            Kind::Simulated(dice) => (turmoil::since_epoch(), dice.clock.skew_ms()),
         };
         since_epoch.map_or(0, |time| time.as_millis() as i64 + skew_ms)
     }

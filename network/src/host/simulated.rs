@@ -1,6 +1,7 @@
-//! The seeded chance behind a simulated host.
+//! The seeded chance and the wall clock of a simulated host.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::Duration;
 
 use rand::rngs::StdRng;
@@ -8,16 +9,33 @@ use rand::{Rng, RngExt, SeedableRng};
 
 use crate::lock::Lock;
 
+/// The controls of a simulated host's wall clock. Clones control the same one.
+///
+/// It runs at the simulation's pace. Setting it does not move the host's monotonic clock.
+#[derive(Clone, Debug, Default)]
+pub struct SimClock(Arc<AtomicI64>);
+
+impl SimClock {
+    /// Steps the clock to `skew_ms` ahead of the simulation's, or behind it if that is negative.
+    pub fn set_skew_ms(&self, skew_ms: i64) {
+        self.0.store(skew_ms, Ordering::Relaxed);
+    }
+
+    /// How far the clock is ahead of the simulation's. It is 0 at first.
+    pub fn skew_ms(&self) -> i64 {
+        self.0.load(Ordering::Relaxed)
+    }
+}
+
 #[derive(Clone, Debug)]
 pub(crate) struct Dice {
     random: Arc<Lock<StdRng>>,
-    /// How far the host's wall clock is ahead.
-    pub(super) skew_ms: i64,
+    pub(super) clock: SimClock,
 }
 
 impl Dice {
-    pub(super) fn new(seed: u64, skew_ms: i64) -> Self {
-        Self { random: Arc::new(Lock::new(StdRng::seed_from_u64(seed))), skew_ms }
+    pub(super) fn new(seed: u64, clock: SimClock) -> Self {
+        Self { random: Arc::new(Lock::new(StdRng::seed_from_u64(seed))), clock }
     }
 
     pub(super) fn fill(&self, bytes: &mut [u8]) {

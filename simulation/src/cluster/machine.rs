@@ -4,6 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
 use ottla_broker::{Config, Node};
+use ottla_network::SimClock;
 use ottla_storage::SimDisk;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
@@ -134,7 +135,9 @@ impl Shared {
             (random.random(), random.random_range(-MAX_SKEW_MS..MAX_SKEW_MS))
         };
         let (disk, stop) = (self.disk.borrow().clone(), self.stop.borrow().clone());
-        let node = Node::start_skewed(self.config()?, &disk, seed, skew_ms).await?;
+        let clock = SimClock::default();
+        clock.set_skew_ms(skew_ms);
+        let node = Node::start_with_clock(self.config()?, &disk, seed, &clock).await?;
         self.state.set(State::Serving);
         tokio::select! {
             biased;

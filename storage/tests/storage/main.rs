@@ -13,4 +13,5 @@ mod model;
 mod reader;
 mod reads;
 mod real_disk;
+mod sim_disk;
 mod workload;

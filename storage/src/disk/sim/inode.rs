@@ -13,13 +13,13 @@ const PAGE: u64 = 4096;
 
 pub(super) type InodeId = u64;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) enum Inode {
     File(Contents),
     Directory(Directory),
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Contents {
     pub(super) bytes: Vec<u8>,
     pub(super) locked: bool,
@@ -27,23 +27,35 @@ pub(super) struct Contents {
     durable: Vec<u8>,
     unsynced: Vec<Change>,
     cold_pages: BTreeSet<u64>,
+    /// Bits that have flipped on the platter under a cached page, by position.
+    hidden_flips: BTreeMap<usize, u8>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 enum Change {
     Write { position: usize, bytes: Vec<u8> },
     SetLen(usize),
 }
 
 impl Contents {
+    /// A file that is synced, and not in the page cache.
+    pub(super) fn at_rest(bytes: Vec<u8>) -> Self {
+        let mut file = Self { durable: bytes.clone(), bytes, ..Self::default() };
+        file.chill();
+        file
+    }
+
     pub(super) fn write(&mut self, position: usize, bytes: Vec<u8>) {
         write(&mut self.bytes, position, &bytes);
-        self.warm(position as u64..(position + bytes.len()) as u64);
+        let written = position..position + bytes.len();
+        self.warm(written.start as u64..written.end as u64);
+        self.hidden_flips.retain(|at, _| !written.contains(at));
         self.unsynced.push(Change::Write { position, bytes });
     }
 
     pub(super) fn set_len(&mut self, len: usize) {
         self.bytes.resize(len, 0);
+        self.hidden_flips.retain(|&at, _| at < len);
         self.unsynced.push(Change::SetLen(len));
     }
 
@@ -91,14 +103,27 @@ impl Contents {
         self.chill();
     }
 
-    pub(super) fn flip(&mut self, position: usize) {
-        self.bytes[position] ^= 1;
-        if let Some(byte) = self.durable.get_mut(position) {
-            *byte ^= 1;
+    pub(super) fn flip(&mut self, position: usize, mask: u8) {
+        for copy in [&mut self.bytes, &mut self.durable] {
+            if let Some(byte) = copy.get_mut(position) {
+                *byte ^= mask;
+            }
+        }
+    }
+
+    /// Flips bits on the platter only. A cached page hides that until it is evicted.
+    pub(super) fn flip_on_platter(&mut self, position: usize, mask: u8) {
+        if self.is_warm(position as u64..position as u64 + 1) {
+            *self.hidden_flips.entry(position).or_default() ^= mask;
+        } else {
+            self.flip(position, mask);
         }
     }
 
     pub(super) fn chill(&mut self) {
+        for (position, mask) in std::mem::take(&mut self.hidden_flips) {
+            self.flip(position, mask);
+        }
         self.cold_pages = pages(0..self.bytes.len() as u64).collect();
     }
 
@@ -128,7 +153,7 @@ fn survival(random: &mut Random) -> f64 {
     [0.0, 0.5, 0.9, 1.0][random.random_range(0..4)]
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Directory {
     pub(super) entries: BTreeMap<String, InodeId>,
     durable: BTreeMap<String, InodeId>,
@@ -136,7 +161,7 @@ pub(super) struct Directory {
 }
 
 /// A creation, an unlink or (with both parts) a rename. It survives whole or not at all.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Relink {
     pub(super) remove: Option<String>,
     pub(super) insert: Option<(String, InodeId)>,

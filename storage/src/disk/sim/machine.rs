@@ -45,6 +45,17 @@ impl Machine {
         }
     }
 
+    /// Another disk with the same files, synced or not, and no planned fault.
+    pub(super) fn fork(&self, seed: u64) -> Self {
+        Self {
+            inodes: self.inodes.clone(),
+            capacity: self.capacity,
+            can_sync_all: self.can_sync_all,
+            next_inode: self.next_inode,
+            ..Self::new(seed)
+        }
+    }
+
     /// Counts an operation. Fails if it cannot run at all, else gives the fault planned for it.
     pub(super) fn begin(&mut self, boot: u64, what: impl Hash) -> io::Result<Option<io::Error>> {
         if boot != self.boot {
@@ -119,6 +130,16 @@ impl Machine {
         }
     }
 
+    /// The file at `path`, if it has a byte at `position`.
+    pub(super) fn file_with(&mut self, path: &Path, position: u64) -> io::Result<&mut Contents> {
+        let id = self.resolve(path)?;
+        let file = self.file(id)?;
+        if position >= file.bytes.len() as u64 {
+            return Err(ErrorKind::UnexpectedEof.into());
+        }
+        Ok(file)
+    }
+
     pub(super) fn directory(&mut self, id: InodeId) -> io::Result<&mut Directory> {
         match self.inodes.get_mut(&id) {
             Some(Inode::Directory(directory)) => Ok(directory),
@@ -178,7 +199,7 @@ impl Machine {
         Ok(())
     }
 
-    fn parent(&mut self, path: &Path) -> io::Result<(&mut Directory, String)> {
+    pub(super) fn parent(&mut self, path: &Path) -> io::Result<(&mut Directory, String)> {
         let (parent, name) = path.parent().zip(path.file_name()).ok_or(ErrorKind::InvalidInput)?;
         if name.len() > 255 {
             return Err(ErrorKind::InvalidFilename.into());

@@ -1,5 +1,6 @@
 //! An in-memory disk that keeps only the promises that POSIX makes.
 
+mod copies;
 mod inode;
 mod machine;
 
@@ -90,13 +91,18 @@ impl SimDisk {
     /// # Errors
     /// If there is no such file, or it ends at or before `position`.
     pub fn flip_byte(&self, path: impl AsRef<Path>, position: u64) -> io::Result<()> {
+        lock(&self.0).file_with(path.as_ref(), position)?.flip(position as usize, 1);
+        Ok(())
+    }
+
+    /// Flips one bit (0 to 7) of a file's byte on the platter only. If its page is cached, reads
+    /// give the true byte until [`drop_caches`](Self::drop_caches) or a power cut.
+    ///
+    /// # Errors
+    /// If there is no such file, or it ends at or before `position`.
+    pub fn flip_bit(&self, path: impl AsRef<Path>, position: u64, bit: u8) -> io::Result<()> {
         let mut machine = lock(&self.0);
-        let id = machine.resolve(path.as_ref())?;
-        let file = machine.file(id)?;
-        if position >= file.bytes.len() as u64 {
-            return Err(ErrorKind::UnexpectedEof.into());
-        }
-        file.flip(position as usize);
+        machine.file_with(path.as_ref(), position)?.flip_on_platter(position as usize, 1 << bit);
         Ok(())
     }
 
