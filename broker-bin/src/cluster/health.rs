@@ -5,9 +5,10 @@ use std::time::{Duration, Instant};
 
 use ottla_client::ErrorKind::{Authorization, Unsupported};
 use ottla_client::TopicPartition;
-use ottla_client::admin::{Admin, ClusterInfo, PartitionInfo};
+use ottla_client::admin::{Admin, BrokerInfo, ClusterInfo, PartitionInfo};
 use serde_json::json;
 
+use super::nodes::Nodes;
 use super::{PAUSE, named, ping_all};
 use crate::failure::{Exit, Failure};
 use crate::output::{Output, Table, counted};
@@ -68,19 +69,22 @@ pub(super) async fn run(remote: &Remote, wait: Duration, out: Output) -> Result<
 }
 
 async fn check(admin: &Admin) -> ottla_client::Result<Health> {
-    let cluster = admin.describe_cluster().await?;
-    let (mut problems, mut moves) = (Vec::new(), Vec::new());
+    let nodes = Nodes::read(admin).await?;
+    let (mut problems, mut moves) = (nodes.quorum_problems(admin).await?, Vec::new());
+    let has_quorum = problems.is_empty() || nodes.quorum.is_ok();
+    let Nodes { cluster, fenced, .. } = nodes;
     problems.extend(cluster.controller().is_none().then(|| "there is no controller".to_owned()));
     for (broker, ping) in ping_all(admin, &cluster).await {
         match ping {
             Err(error) => problems.push(error.to_string()),
             // It takes a working quorum to answer this.
-            Ok(_) if cluster.controller() == Some(broker.id()) => match admin.reassignments().await
-            {
-                Ok(found) => moves = found,
-                Err(error) if [Authorization, Unsupported].contains(&error.kind()) => {}
-                Err(error) => problems.push(format!("the controller does not answer: {error}")),
-            },
+            Ok(_) if has_quorum && cluster.controller() == Some(broker.id()) => {
+                match admin.reassignments().await {
+                    Ok(found) => moves = found,
+                    Err(error) if [Authorization, Unsupported].contains(&error.kind()) => {}
+                    Err(error) => problems.push(format!("the controller does not answer: {error}")),
+                }
+            }
             Ok(_) => {}
         }
     }
@@ -110,6 +114,14 @@ async fn check(admin: &Admin) -> ottla_client::Result<Health> {
     if !offline.is_empty() {
         let count = counted(offline.len(), "partition");
         problems.push(format!("{count} with no leader: {}", named(offline.iter())));
+    }
+    for broker in fenced.iter().map(BrokerInfo::id) {
+        if !troubles.contains_key(&(broker, Trouble::Down)) {
+            problems.push(format!(
+                "broker {broker} is down or still starting; if it is gone for good, run \
+                 `ottla cluster decommission {broker}`"
+            ));
+        }
     }
     for ((broker, trouble), names) in troubles {
         let (count, names) = (counted(names.len(), "replica"), named(names.iter()));

@@ -3,16 +3,18 @@
 mod balance;
 mod health;
 mod moves;
+mod nodes;
 
 use std::time::Duration;
 
 use futures_util::future::join_all;
 use ottla_client::TopicPartition;
-use ottla_client::admin::{Admin, BrokerInfo, ClusterInfo};
+use ottla_client::admin::{Admin, BrokerInfo, ClusterInfo, VoterInfo};
 use serde_json::json;
 
+use self::nodes::{Nodes, is_silent};
 use crate::failure::Failure;
-use crate::output::{Output, Table, or_dash};
+use crate::output::{Output, Table, listed, or_dash};
 use crate::position::duration;
 use crate::remote::Remote;
 
@@ -22,9 +24,9 @@ const MAX_NAMED: usize = 5;
 
 #[derive(Debug, clap::Subcommand)]
 pub(crate) enum Command {
-    /// Show the brokers, and which can be reached from here
+    /// Show the controller and every node, and which brokers can be reached from here
     Describe,
-    /// Check that every broker answers, and every partition has a leader and all replicas in sync
+    /// Check that every node is up, and every partition has a leader and all replicas in sync
     Health {
         /// Keep checking for this long, until it is healthy
         #[arg(long, value_name = "TIME", value_parser = duration)]
@@ -73,10 +75,10 @@ pub(crate) async fn run(command: Command, remote: &Remote, out: Output) -> Resul
 }
 
 async fn describe(admin: &Admin, out: Output) -> Result<(), Failure> {
-    let cluster = admin.describe_cluster().await?;
+    let nodes = Nodes::read(admin).await?;
     let (mut table, mut brokers) =
         (Table::new(&["BROKER", "ADDRESS", "RACK", "REACHABLE"]), Vec::new());
-    for (broker, ping) in ping_all(admin, &cluster).await {
+    for (broker, ping) in ping_all(admin, &nodes.cluster).await {
         let (id, endpoint, rack) = (broker.id(), broker.endpoint(), broker.rack());
         let ms = ping.as_ref().ok().map(|time| time.as_micros() as f64 / 1000.0);
         let error = ping.err().map(|error| error.to_string());
@@ -90,9 +92,38 @@ async fn describe(admin: &Admin, out: Output) -> Result<(), Failure> {
             "reachable": error.is_none(), "ping_ms": ms, "error": error,
         }));
     }
-    let (id, controller) = (cluster.id(), cluster.controller());
-    let facts = Table::of_facts(&[("Cluster", &or_dash(id)), ("Controller", &or_dash(controller))]);
-    out.show(json!({"id": id, "controller": controller, "brokers": brokers}), &[facts, table])
+    let mut down = Vec::new();
+    for broker in &nodes.fenced {
+        let (id, endpoint, rack) = (broker.id(), broker.endpoint(), broker.rack());
+        table.row(&[&id, endpoint, &or_dash(rack), &"no: it is down, or still starting"]);
+        down.push(
+            json!({"id": id, "host": endpoint.host(), "port": endpoint.port(), "rack": rack}),
+        );
+    }
+    for voter in nodes.other_voters() {
+        let id = voter.id();
+        if is_silent(voter) {
+            table.row(&[&id, &"-", &"-", &"no: it is a voter that is down"]);
+            down.push(json!({"id": id, "host": null, "port": null, "rack": null}));
+        } else {
+            table.row(&[&id, &"-", &"-", &"it is a voter, and not registered as a broker"]);
+        }
+    }
+    let (id, controller) = (nodes.cluster.id(), nodes.controller());
+    if let (Err(error), None) = (&nodes.quorum, controller) {
+        out.note(format_args!("The controller is not known: {error}"));
+    }
+    let voters = Vec::from_iter(nodes.voters().iter().map(VoterInfo::id));
+    let voters = nodes.quorum.is_ok().then_some(voters);
+    let facts = Table::of_facts(&[
+        ("Cluster", &or_dash(id)),
+        ("Controller", &or_dash(controller)),
+        ("Voters", &or_dash(voters.as_deref().map(listed))),
+    ]);
+    let json = json!({
+        "id": id, "controller": controller, "voters": voters, "brokers": brokers, "down": down,
+    });
+    out.show(json, &[facts, table])
 }
 
 async fn ping_all<'a>(

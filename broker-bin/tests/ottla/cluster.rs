@@ -3,9 +3,21 @@
 use std::net::TcpListener;
 
 use nix::sys::signal::Signal;
+use ottla_broker::Cluster;
 use serde_json::json;
+use tempfile::TempDir;
+use tokio::runtime::Runtime;
 
-use crate::harness::{Node, Running, dead_address, ottla};
+use crate::harness::{Ended, Node, Running, dead_address, eventually, ottla, run};
+
+fn three_nodes() -> (Cluster, Runtime) {
+    let runtime = Runtime::new().unwrap();
+    (runtime.block_on(Cluster::builder().nodes(3).start()).unwrap(), runtime)
+}
+
+fn ask(cluster: &Cluster, node: i32, line: &str) -> Ended {
+    run(&mut ottla(&format!("{line} --timeout 1m -b {}", cluster.address(node).unwrap())), b"")
+}
 
 #[test]
 fn a_sound_cluster_is_described_and_healthy() {
@@ -69,4 +81,48 @@ fn health_waits_for_a_node_that_is_not_up_yet() {
     node.signal(Signal::SIGCONT);
 
     assert!(waiting.end().ok().contains("yes"));
+}
+
+#[test]
+fn every_node_names_the_real_controller() {
+    let (cluster, runtime) = three_nodes();
+
+    eventually("all name the same controller", || {
+        let controller = runtime.block_on(cluster.controller()).unwrap();
+        let named = |node| ask(&cluster, node, "cluster describe --json").json();
+        (1..=3).all(|node| named(node)["controller"] == controller)
+    });
+}
+
+#[test]
+fn a_node_that_is_down_is_described_and_fails_the_check_though_it_keeps_no_replica() {
+    let (cluster, runtime) = three_nodes();
+    runtime.block_on(cluster.stop(3)).unwrap();
+    let describe = || ask(&cluster, 1, "cluster describe --json").json();
+    eventually("it is no longer live", || describe()["brokers"][2].is_null());
+
+    let described = describe();
+
+    assert_eq!(described["down"][0]["port"], cluster.address(3).unwrap().port());
+    assert_eq!((&described["down"][0]["id"], &described["voters"]), (&json!(3), &json!([1, 2, 3])));
+    assert!(ask(&cluster, 1, "cluster describe").ok().contains("it is down"));
+    ask(&cluster, 1, "cluster health").exits(6, "broker 3 is down");
+}
+
+#[test]
+fn health_waits_for_every_node_of_a_new_cluster() {
+    let folder = TempDir::new().unwrap();
+    let [clients, peers] = [[(); 3]; 2].map(|nodes| nodes.map(|()| dead_address().1));
+    let voters = format!("1@{},2@{},3@{}", peers[0], peers[1], peers[2]);
+    let start = |(id, address)| {
+        let line = format!("serve -q --data-dir {id} --listen {address} --node-id {id}");
+        Running::start(ottla(&format!("{line} --peers {voters}")).current_dir(&folder))
+    };
+    let checks = clients.each_ref().map(|address| {
+        Running::start(&mut ottla(&format!("cluster health --wait 1m --json -b {address}")))
+    });
+
+    let _nodes = Vec::from_iter((1..).zip(&clients).map(start));
+
+    assert_eq!(checks.map(|check| check.end().json()["brokers"].take()), [3, 3, 3]);
 }

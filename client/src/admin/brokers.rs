@@ -2,9 +2,12 @@
 
 use std::time::Duration;
 
+use ottla_protocol::Str;
+use ottla_protocol::describe_cluster::DescribeClusterRequest;
 use tokio::time::Instant;
 
 use super::Admin;
+use super::route::verdict;
 use crate::cluster::Broker;
 use crate::{Endpoint, Result};
 
@@ -16,7 +19,7 @@ pub struct ClusterInfo {
     brokers: Vec<BrokerInfo>,
 }
 
-/// A live broker.
+/// A broker.
 #[derive(Clone, Debug)]
 pub struct BrokerInfo(Broker);
 
@@ -33,6 +36,33 @@ impl Admin {
             controller: metadata.controller,
             brokers: metadata.brokers.values().cloned().map(BrokerInfo).collect(),
         })
+    }
+
+    /// Every broker that the cluster knows, by id, also those that are fenced because they are down
+    /// or still starting.
+    ///
+    /// Cancelling it changes nothing.
+    ///
+    /// # Errors
+    /// [`Unsupported`](crate::ErrorKind::Unsupported) before Kafka 4.0.
+    pub async fn registered_brokers(&self) -> Result<Vec<BrokerInfo>> {
+        self.read("list the brokers".to_owned(), || self.try_registered_brokers()).await
+    }
+
+    async fn try_registered_brokers(&self) -> Result<Vec<BrokerInfo>> {
+        let request = DescribeClusterRequest { include_fenced_brokers: true, ..Default::default() };
+        let connection = self.client.any_connection().await?;
+        let version = connection.version::<DescribeClusterRequest>(2..=i16::MAX)?;
+        let reply = connection.send(version, &request, Duration::ZERO);
+        let mut reply = self.client.promptly(&connection, reply).await?;
+        verdict(reply.error_code, reply.error_message.as_deref(), connection.endpoint())?;
+        reply.brokers.sort_by_key(|broker| broker.broker_id);
+        let brokers = reply.brokers.iter().map(|broker| {
+            let (id, rack) = (broker.broker_id, broker.rack.as_deref().map(Str::copy_of));
+            let endpoint = Endpoint::advertised(id, &broker.host, broker.port)?;
+            Ok(BrokerInfo(Broker { id, endpoint, rack }))
+        });
+        brokers.collect()
     }
 
     /// Connects anew to the address that a broker advertises, and gives the time until it has
@@ -53,7 +83,8 @@ impl ClusterInfo {
         self.id.as_deref()
     }
 
-    /// The broker that takes changes to topics. Apache Kafka names any one, which passes them on.
+    /// A broker that takes changes to topics. Ottla and Apache Kafka name any one, which passes them
+    /// on: [`Admin::describe_quorum`] finds the active controller.
     pub fn controller(&self) -> Option<i32> {
         self.controller
     }

@@ -53,8 +53,13 @@ impl Client {
         self.promptly(&connection, connection.call(request)).await
     }
 
+    /// Sends later questions for any broker to the next address.
+    pub(crate) fn ask_another(&self) {
+        self.cluster().pool.ask_another();
+    }
+
     /// Gives up on a silent broker while a call still has time to ask another.
-    pub(super) async fn promptly<T>(
+    pub(crate) async fn promptly<T>(
         &self,
         asked: &Connection,
         reply: impl Future<Output = Result<T>>,

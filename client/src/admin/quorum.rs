@@ -1,0 +1,97 @@
+//! The nodes that keep the cluster's metadata.
+
+use std::time::Duration;
+
+use ottla_protocol::describe_quorum::{
+    DescribeQuorumRequest, Partition, ReplicaState, RequestedPartition, RequestedTopic,
+};
+
+use super::Admin;
+use super::route::verdict;
+use crate::{Error, Result};
+
+const METADATA_LOG: &str = "__cluster_metadata";
+
+/// The metadata quorum, as its leader sees it.
+#[derive(Clone, Debug)]
+pub struct QuorumInfo {
+    leader: i32,
+    voters: Vec<VoterInfo>,
+}
+
+/// A node that votes for the controller.
+#[derive(Clone, Debug)]
+pub struct VoterInfo {
+    id: i32,
+    silence: Option<Duration>,
+}
+
+impl Admin {
+    /// The active controller and its voters. It takes a working quorum to answer, and the right to
+    /// describe the cluster.
+    ///
+    /// Cancelling it changes nothing.
+    ///
+    /// # Errors
+    /// [`Unsupported`](crate::ErrorKind::Unsupported) if the cluster has no such quorum, as under
+    /// ZooKeeper.
+    pub async fn describe_quorum(&self) -> Result<QuorumInfo> {
+        self.read("find the controller".to_owned(), || self.try_describe_quorum()).await
+    }
+
+    async fn try_describe_quorum(&self) -> Result<QuorumInfo> {
+        let partitions = vec![RequestedPartition { partition_index: 0 }];
+        let topics = vec![RequestedTopic { topic_name: METADATA_LOG.into(), partitions }];
+        let connection = self.client.any_connection().await?;
+        let reply = connection.call(&DescribeQuorumRequest { topics });
+        let (reply, from) =
+            (self.client.promptly(&connection, reply).await?, connection.endpoint());
+        verdict(reply.error_code, None, from)?;
+        let log = reply.topics.iter().flat_map(|topic| &topic.partitions).next();
+        let log = log.ok_or_else(|| Error::left_out(from))?;
+        // This broker may be cut off from a quorum that works.
+        verdict(log.error_code, None, from).inspect_err(|_| self.client.ask_another())?;
+        Ok(QuorumInfo::new(log))
+    }
+}
+
+impl QuorumInfo {
+    fn new(log: &Partition) -> Self {
+        // The times are by a broker's clock, so only their differences mean anything here.
+        let now_ms = log.current_voters.iter().map(|it| it.last_fetch_timestamp).max();
+        let voter = |state: &ReplicaState| {
+            let heard_ms = Some(state.last_fetch_timestamp).filter(|&ms| ms >= 0);
+            let silence = match state.replica_id == log.leader_id {
+                true => Some(0),
+                false => now_ms.zip(heard_ms).map(|(now, heard)| now.abs_diff(heard)),
+            };
+            VoterInfo { id: state.replica_id, silence: silence.map(Duration::from_millis) }
+        };
+        let mut voters = Vec::from_iter(log.current_voters.iter().map(voter));
+        voters.sort_by_key(VoterInfo::id);
+        Self { leader: log.leader_id, voters }
+    }
+
+    /// The node that is the active controller. In Apache Kafka it need not be a broker.
+    pub fn leader(&self) -> i32 {
+        self.leader
+    }
+
+    /// The voters, by id.
+    pub fn voters(&self) -> &[VoterInfo] {
+        &self.voters
+    }
+}
+
+impl VoterInfo {
+    /// Its `node.id`.
+    pub fn id(&self) -> i32 {
+        self.id
+    }
+
+    /// The time since the controller last heard from it. `None` if this controller never has, or if
+    /// the broker is too old to say.
+    pub fn silence(&self) -> Option<Duration> {
+        self.silence
+    }
+}
