@@ -5,7 +5,7 @@ use ottla_replication::AckFsync;
 
 use super::key::{Key, Kind};
 use super::layer::Layer;
-use super::table::{self, ACK_FSYNC, FLUSH_MESSAGES};
+use super::table::{self, ACK_FSYNC, FLUSH_INTERVALS};
 use super::{Levels, Source};
 
 /// One setting, as it is in effect.
@@ -76,11 +76,12 @@ impl Levels<'_> {
             Some((_, text, source)) => (Some(text.clone()), *source),
             None => (key.default.map(str::to_owned), Source::Default),
         };
-        // Either of the two keys for syncing can overrule the other. The result is not called the
+        // `ack.fsync` and the flush intervals can overrule each other. The result is not called the
         // topic's own, or tools that copy a topic would set a key that its owner never did.
+        let is_interval = FLUSH_INTERVALS.iter().any(|interval| interval.name == key.name);
         let implied = match self.ack_fsync() {
             AckFsync::Always if key.name == ACK_FSYNC.name => Some("always"),
-            AckFsync::Auto | AckFsync::Never if key.name == FLUSH_MESSAGES.name => key.default,
+            AckFsync::Auto | AckFsync::Never if is_interval => key.default,
             _ => None,
         };
         if let Some(implied) = implied.filter(|&implied| value.as_deref() != Some(implied)) {

@@ -81,7 +81,7 @@ pub(crate) fn apply(
         Scope::Topic(name) if is_internal(name) && layer.list(CLEANUP_POLICY) != ["compact"] => {
             Err(layer.refuse(CLEANUP_POLICY, "the cluster would lose its own state; use compact"))
         }
-        Scope::Topic(_) => levels::check_durability(&layer),
+        Scope::Topic(_) => Ok(()),
         Scope::Broker(_) | Scope::Cluster => levels::check_defaults(&layer),
     }?)
 }

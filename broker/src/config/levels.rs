@@ -8,7 +8,7 @@ use ottla_replication::AckFsync;
 use super::error::Given;
 use super::key::{Key, Value};
 use super::layer::Layer;
-use super::table::{self, ACK_FSYNC, FLUSH_MESSAGES};
+use super::table::{self, ACK_FSYNC, FLUSH_INTERVALS};
 use super::{Config, ConfigError};
 
 /// Where a value comes from. An earlier one overrules a later one.
@@ -60,11 +60,14 @@ impl Levels<'_> {
         self.setting(key).next().map_or(&self.0[0].1, |(_, layer)| layer)
     }
 
-    /// Of the two keys for syncing, the one at the higher level decides.
+    /// A flush interval is honoured by syncing every write, unless `ack.fsync` is set at a higher
+    /// level. At the same level the interval wins: a tool that writes back all that it was shown
+    /// sends an `ack.fsync` that its user never chose.
     pub(super) fn ack_fsync(&self) -> AckFsync {
         let level = |key| self.setting(key).next().map_or(Source::Default, |(source, _)| source);
-        let flushes = flushes_every_message(self.deciding(FLUSH_MESSAGES));
-        if flushes && level(FLUSH_MESSAGES) < level(ACK_FSYNC) {
+        let asks_for_syncs = |key| self.deciding(key).int::<i64>(key) < i64::MAX;
+        let decides = |key| asks_for_syncs(key) && level(key) <= level(ACK_FSYNC);
+        if FLUSH_INTERVALS.into_iter().any(decides) {
             AckFsync::Always
         } else {
             mode(self.deciding(ACK_FSYNC))
@@ -93,23 +96,7 @@ pub(super) fn check_defaults(level: &Layer) -> Result<(), ConfigError> {
         let advice = "every topic would be emptied; use -1 to keep records for ever";
         return Err(level.refuse(table::RETENTION_MS, advice));
     }
-    check_durability(level)
-}
-
-/// Refuses two settings of one level that disagree on whether to sync.
-pub(super) fn check_durability(level: &Layer) -> Result<(), ConfigError> {
-    if flushes_every_message(level)
-        && level.get(ACK_FSYNC).is_some()
-        && mode(level) != AckFsync::Always
-    {
-        let advice = format!("{} means always; remove one of them", level.given(FLUSH_MESSAGES));
-        return Err(level.refuse(ACK_FSYNC, advice));
-    }
     Ok(())
-}
-
-fn flushes_every_message(level: &Layer) -> bool {
-    level.get(FLUSH_MESSAGES) == Some(&Value::Int(1))
 }
 
 fn mode(level: &Layer) -> AckFsync {

@@ -26,7 +26,6 @@ pub(super) const NEVER: &str = "9223372036854775807";
 const STORES: &[&str] = &["PEM", "JKS", "PKCS12"];
 const NO_JAVA: &str = "Ottla cannot load Java classes";
 const NO_REMOTE: &str = "Ottla has no remote storage";
-const NO_TIMED_FLUSH: &str = "Ottla syncs by acknowledgement (see ack.fsync), not at intervals";
 
 keys! {
     /// The settings of a node.
@@ -227,8 +226,9 @@ keys! {
         .only(&["broker,controller", "broker"], "Every node of Ottla's is a broker");
     _ = Key::new("controller.quorum.auto.join.enable", Bool, "Whether to become a voter unasked")
         .only(&["false"], "The voters are those that controller.quorum.voters lists");
-    _ = Key::new("log.flush.scheduler.interval.ms", Int(0, LONG), "Time between syncs")
-        .only(&[NEVER], NO_TIMED_FLUSH);
+    _ = Key::new("log.flush.scheduler.interval.ms", Int(0, LONG),
+        "Ottla syncs by acknowledgement, so it looks for no overdue partitions")
+        .default(NEVER).no_effect();
     _ = Key::new("transaction.partition.verification.enable", Bool,
         "Whether a transaction's first batch is checked with its coordinator")
         .only(&["true"], "Without the check, a late batch could stall readers for ever");
@@ -322,7 +322,7 @@ keys! {
 
     ACK_FSYNC = Key::new("ack.fsync", OneOf(&["auto", "always", "never"]),
         "Whether `acks=all` waits for the disk. Ottla's own")
-        .synonym("log.ack.fsync").default("auto");
+        .synonym("log.ack.fsync").default("always");
     MIN_INSYNC_REPLICAS = Key::new("min.insync.replicas", Int(1, INT),
         "Replicas that `acks=all` needs, or all of them if the topic has fewer. 2 in a cluster")
         .synonym("min.insync.replicas").default("1");
@@ -385,10 +385,11 @@ keys! {
         "A partition is compacted, whatever its ratio, when a record has waited this long")
         .synonym("log.cleaner.max.compaction.lag.ms").default(NEVER);
 
-    FLUSH_MESSAGES = Key::new("flush.messages", Int(1, LONG), "1 means `ack.fsync=always`")
-        .synonym("log.flush.interval.messages").only(&[NEVER, "1"], NO_TIMED_FLUSH);
-    _ = Key::new("flush.ms", Int(0, LONG), "Time between syncs")
-        .synonym("log.flush.interval.ms").only(&[NEVER], NO_TIMED_FLUSH);
+    FLUSH_MESSAGES = Key::new("flush.messages", Int(1, LONG),
+        "Any other value than the default means `ack.fsync=always`")
+        .synonym("log.flush.interval.messages").default(NEVER);
+    FLUSH_MS = Key::new("flush.ms", Int(0, LONG), "Likewise")
+        .synonym("log.flush.interval.ms").default(NEVER);
     _ = Key::new("remote.storage.enable", Bool, "Tiered storage").only(&["false"], NO_REMOTE);
     _ = Key::new("errors.deadletterqueue.group.enable", Bool, "Dead letters of share groups")
         .only(&["false"], "Ottla has no share groups");
@@ -429,6 +430,9 @@ pub(super) const COARSER: &[(&Key, &Key, i64)] = &[
     (ROLL_HOURS, SEGMENT_MS, 3_600_000),
     (ROLL_JITTER_HOURS, SEGMENT_JITTER, 3_600_000),
 ];
+
+/// Kafka's keys that ask for syncs at intervals.
+pub(super) const FLUSH_INTERVALS: [&Key; 2] = [FLUSH_MESSAGES, FLUSH_MS];
 
 /// The keys that only a restart changes.
 pub(super) fn node_keys() -> impl Iterator<Item = &'static Key> {

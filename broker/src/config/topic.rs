@@ -8,7 +8,6 @@ use ottla_storage::CompactionPolicy;
 use super::error::{Given, Origin};
 use super::key::{self, Key};
 use super::layer::Layer;
-use super::levels::check_durability;
 use super::{ConfigError, Levels, is_internal, table};
 
 /// What a topic's partitions need to know.
@@ -57,7 +56,6 @@ impl Levels<'_> {
         for (name, text) in overrides {
             own.set(key(name)?, Given::direct(name, text))?;
         }
-        check_durability(&own)?;
 
         let levels = self.under(own);
         let text = |key| levels.deciding(key).text(key);

@@ -51,6 +51,8 @@ pub(super) enum Durability {
     Synced,
     /// acks=all, on a topic with no settings. Ottla syncs and Kafka does not.
     Shipped,
+    /// acks=all, with `ack.fsync=auto` on Ottla. In a cluster neither syncs.
+    Replicated,
 }
 
 /// 148 records of 100 B make a batch just under 16 KiB.

@@ -217,7 +217,10 @@ pub(super) fn topic_settings(durability: Durability, kind: Kind) -> &'static [&'
     match (durability, kind) {
         (Durability::Synced, _) => &["flush.messages=1"],
         (Durability::Unsynced, Kind::Ottla) => &["ack.fsync=never"],
-        (Durability::Unsynced, Kind::Kafka) | (Durability::Shipped, _) => &[],
+        (Durability::Replicated, Kind::Ottla) => &["ack.fsync=auto"],
+        (Durability::Unsynced | Durability::Replicated, Kind::Kafka) | (Durability::Shipped, _) => {
+            &[]
+        }
     }
 }
 

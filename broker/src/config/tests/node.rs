@@ -94,8 +94,6 @@ fn promise_that_ottla_cannot_keep_stops_start_up() {
         ("create.topic.policy.class.name=Policy", "Java classes"),
         ("default.replication.factor=3", "single node"),
         ("offsets.topic.replication.factor=3", "single node"),
-        ("log.flush.interval.messages=10000", "not at intervals"),
-        ("log.flush.interval.ms=1000", "not at intervals"),
     ] {
         assert_refused(builder(setting).build(), why);
     }

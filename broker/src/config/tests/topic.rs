@@ -5,7 +5,7 @@ use ottla_record::{Compression, Rules, TimestampType};
 use ottla_replication::AckFsync;
 use ottla_storage::CompactionPolicy;
 
-use super::{assert_refused, builder, config, pairs};
+use super::{assert_refused, config, pairs};
 
 use crate::config::{ConfigError, Described, Source, TopicConfig};
 
@@ -27,7 +27,7 @@ fn describe(broker: &str, own: &str, name: &str) -> (String, Source) {
 fn default_topic_has_the_default_rules() {
     let topic = topic("", "").unwrap();
     assert_eq!(topic.rules, Rules::default());
-    assert_eq!((topic.segment_bytes, topic.ack_fsync), (1 << 30, AckFsync::Auto));
+    assert_eq!((topic.segment_bytes, topic.ack_fsync), (1 << 30, AckFsync::Always));
 }
 
 #[test]
@@ -79,7 +79,7 @@ fn flushing_every_message_means_always() {
         ("log.flush.interval.messages=1", "", AckFsync::Always, "1"),
         ("log.flush.interval.messages=1", "ack.fsync=never", AckFsync::Never, &never),
         (
-            "log.flush.interval.messages=1",
+            "log.flush.interval.messages=1 log.ack.fsync=auto",
             &format!("flush.messages={never}"),
             AckFsync::Auto,
             &never,
@@ -94,17 +94,32 @@ fn flushing_every_message_means_always() {
 }
 
 #[test]
-fn contradiction_about_syncing_is_refused() {
-    assert_refused(topic("", "ack.fsync=never flush.messages=1"), "means always");
-    let broker = builder("log.ack.fsync=auto log.flush.interval.messages=1");
-    assert_refused(broker.build(), "log.flush.interval.messages=\"1\" means always");
+fn any_flush_interval_is_honoured_by_syncing_every_write() {
+    for own in ["flush.ms=0", "flush.ms=100", "flush.messages=5000"] {
+        assert_eq!(topic("log.ack.fsync=never", own).unwrap().ack_fsync, AckFsync::Always);
+        let (name, value) = own.split_once('=').unwrap();
+        assert_eq!(describe("log.ack.fsync=never", own, name), (value.into(), Source::Topic));
+    }
+    let broker = "log.ack.fsync=never log.flush.interval.ms=9 log.flush.scheduler.interval.ms=9";
+    assert_eq!(topic(broker, "").unwrap().ack_fsync, AckFsync::Always);
+}
+
+#[test]
+fn listing_that_is_written_back_with_flush_messages_1_syncs() {
+    for broker in ["", "log.ack.fsync=auto", "log.ack.fsync=never"] {
+        let config = config(broker);
+        let levels = config.levels(&Image::default());
+        let listing = levels.describe_topic(&BTreeMap::new()).into_iter();
+        let mut all = BTreeMap::from_iter(listing.map(|it| (it.name.into(), it.value.unwrap())));
+        all.insert("flush.messages".into(), "1".into());
+        assert_eq!(levels.topic(&all).unwrap().ack_fsync, AckFsync::Always, "{broker}");
+    }
 }
 
 #[test]
 fn bad_or_unsupported_override_is_refused() {
     for (own, expected) in [
         ("remote.storage.enable=true", "no remote storage"),
-        ("flush.messages=2", "not at intervals"),
         ("segment.bytes=1048575", "from 1048576"),
         ("compression.type=none", "one of producer"),
         ("min.cleanable.dirty.ratio=NaN", "from 0 to 1"),

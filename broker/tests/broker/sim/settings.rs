@@ -47,13 +47,14 @@ fn changes_are_in_effect_when_answered_and_outlast_a_power_cut() {
 
 #[test]
 fn turning_syncs_on_covers_the_very_next_write() {
-    for seed in 0..10 {
+    let settings = ["flush.messages=1", "flush.messages=5000", "flush.ms=0", "flush.ms=100"];
+    for (seed, setting) in (0..20).zip(settings.into_iter().cycle()) {
         let machine = Machine::new(seed).set("log.ack.fsync", "never");
-        machine.run(End::PowerCut, async {
+        machine.run(End::PowerCut, async move {
             let mut client = connect().await;
             client.create("t", 1, &[]).await.unwrap();
             client.produce("t", 0, batch("a")).await.unwrap();
-            assert_eq!(set(&mut client, TOPIC, "t", "flush.messages=1").await, ErrorCode::NONE);
+            assert_eq!(set(&mut client, TOPIC, "t", setting).await, ErrorCode::NONE);
             client.produce("t", 0, batch("b")).await.unwrap();
         });
         let kept = machine.run(End::Kill, async { connect().await.read_all("t", 0).await });
@@ -69,7 +70,6 @@ fn a_change_that_would_lose_data_by_mistake_is_refused() {
         for (kind, name, setting) in [
             (TOPIC, "__consumer_offsets", "cleanup.policy=compact,delete"),
             (BROKER, "1", "log.retention.ms=0"),
-            (BROKER, "1", "log.flush.interval.messages=10"),
         ] {
             assert_eq!(set(&mut client, kind, name, setting).await, ErrorCode::INVALID_CONFIG);
         }

@@ -50,8 +50,15 @@ pub(super) const ROWS: &[Row<Workload>] = &[
         figures: &[(P50, Some(2.5)), (P99, Some(2.5)), (CPU_PER_REQUEST, None)],
     },
     Row {
+        name: "cluster-auto",
+        title: "`ack.fsync=auto`, with which neither syncs: 16 KiB batches",
+        workload: Workload::Write(Writes { durability: Durability::Replicated, ..LARGE }),
+        warm_up_seconds: 2,
+        figures: &[(THROUGHPUT, None), (CPU_PER_GIB, None)],
+    },
+    Row {
         name: "cluster-defaults",
-        title: "Default durability, with which neither syncs: 16 KiB batches",
+        title: "Default durability (Ottla syncs, Kafka does not): 16 KiB batches",
         workload: Workload::Write(Writes { durability: Durability::Shipped, ..LARGE }),
         warm_up_seconds: 2,
         figures: &[(THROUGHPUT, None), (CPU_PER_GIB, None)],

@@ -36,7 +36,7 @@ fn a_deposed_leader_fails_the_write_that_waited_names_its_successor_and_cuts_its
 
 #[test]
 fn a_retry_at_the_new_leader_is_not_written_twice() {
-    simulate(&[], async |fleet| {
+    simulate(UNSYNCED, async |fleet| {
         let mut old = create(1, &[1, 2, 3], &[]).await;
         let producer = old.producer_id().await.unwrap().unwrap();
         assert_eq!(old.produce("t", 0, sequenced(producer, 0, "a")).await, Ok(0));

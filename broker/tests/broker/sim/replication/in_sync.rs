@@ -40,7 +40,7 @@ fn a_write_that_waits_for_followers_ends_at_its_own_timeout() {
 
 #[test]
 fn a_write_waits_for_no_timer_whether_or_not_followers_sync() {
-    for fsync in ["never", "always"] {
+    for fsync in ["never", "auto", "always"] {
         simulate(&[("replica.fetch.wait.max.ms", "20000")], async move |_| {
             let mut producer = create(1, &[1, 2, 3], &[("ack.fsync", fsync)]).await;
             let began = Instant::now();

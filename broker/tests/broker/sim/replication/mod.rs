@@ -4,12 +4,13 @@
 mod failover;
 mod in_sync;
 mod logs;
+mod power_cut;
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::time::{Duration, UNIX_EPOCH};
 
-use ottla_broker::{Config, Node};
+use ottla_broker::{Config, ConfigBuilder, Node};
 use ottla_protocol::create_topics::{Assignment, CreateTopicsRequest, NewTopic};
 use ottla_protocol::{ErrorCode, metadata};
 use ottla_storage::SimDisk;
@@ -19,6 +20,8 @@ use tokio::time::{sleep, timeout};
 use crate::client::*;
 
 const NODES: usize = 4;
+/// Records are acknowledged once the replicas have them, whether or not they have synced them.
+const UNSYNCED: &[(&str, &str)] = &[("log.ack.fsync", "auto")];
 
 #[derive(Default)]
 struct Fleet {
@@ -39,8 +42,27 @@ enum Order {
 }
 
 fn simulate(settings: &[(&str, &str)], script: impl AsyncFnOnce(&Fleet) + 'static) {
+    let configs = (0..NODES).map(|node| {
+        let builder = builder(node, "0@n0:9093")
+            .set("min.insync.replicas", "2")
+            .set("auto.leader.rebalance.enable", "false");
+        settings.iter().fold(builder, |b, (k, v)| b.set(k, v)).build().unwrap()
+    });
+    simulate_nodes(0, configs.collect(), script);
+}
+
+fn builder(node: usize, voters: &str) -> ConfigBuilder {
+    (Config::builder().node_id(node as i32).data_dir("/a").peers(voters))
+        .listen("0.0.0.0:9092")
+        .advertise(&format!("n{node}:9092"))
+        .cluster_listen("0.0.0.0:9093")
+        .cluster_advertise(&format!("n{node}:9093"))
+}
+
+fn simulate_nodes(seed: u64, configs: Vec<Config>, script: impl AsyncFnOnce(&Fleet) + 'static) {
+    let nodes = configs.len();
     let mut sim = turmoil::Builder::new()
-        .rng_seed(0)
+        .rng_seed(seed)
         .epoch(UNIX_EPOCH + Duration::from_secs(1_700_000_000))
         .simulation_duration(Duration::from_secs(300))
         .max_message_latency(Duration::from_millis(3))
@@ -48,23 +70,15 @@ fn simulate(settings: &[(&str, &str)], script: impl AsyncFnOnce(&Fleet) + 'stati
         .build();
     let machine =
         |seed| Machine { disk: SimDisk::new(seed), stop: Notify::new(), is_up: false.into() };
-    let fleet =
-        Rc::new(Fleet { machines: (0..NODES as u64).map(machine).collect(), ..Fleet::default() });
-    for node in 0..NODES {
-        let builder = (Config::builder().node_id(node as i32).data_dir("/a").peers("0@n0:9093"))
-            .listen("0.0.0.0:9092")
-            .advertise(&format!("n{node}:9092"))
-            .cluster_listen("0.0.0.0:9093")
-            .cluster_advertise(&format!("n{node}:9093"))
-            .set("min.insync.replicas", "2")
-            .set("auto.leader.rebalance.enable", "false");
-        let config = settings.iter().fold(builder, |b, (k, v)| b.set(k, v)).build().unwrap();
+    let machines = (0..nodes).map(|node| machine(seed * nodes as u64 + node as u64)).collect();
+    let fleet = Rc::new(Fleet { machines, ..Fleet::default() });
+    for (node, config) in configs.into_iter().enumerate() {
         let fleet = fleet.clone();
         sim.host(host(node), move || serve(fleet.clone(), node, config.clone()));
     }
     let shared = fleet.clone();
     sim.client("client", async move {
-        for node in 0..NODES {
+        for node in 0..nodes {
             shared.wait_until_up(node, true).await;
         }
         script(&shared).await;
