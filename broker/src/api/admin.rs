@@ -14,7 +14,7 @@ use ottla_replication::NodeId;
 
 use super::call::deadline_in;
 use super::codes::Refusal;
-use crate::config::{Config, Edits, apply_edits, is_internal};
+use crate::config::{Config, Edits, apply_edits, is_reserved};
 use crate::partitions::Partitions;
 use crate::quorum::{Quorum, QuorumError};
 
@@ -54,7 +54,7 @@ impl Admin {
         patience: Patience<'_>,
     ) -> Vec<Result<Created, Refusal>> {
         let with_id = |topic: NewTopic| {
-            if is_internal(&topic.name) {
+            if is_reserved(&topic.name) {
                 let message = format_args!("The name {} is reserved for the cluster.", topic.name);
                 return Err(Refusal::new(ErrorCode::INVALID_REQUEST, message));
             }

@@ -46,7 +46,7 @@ pub(super) async fn handle(
             return Err(Refusal::new(ErrorCode::INVALID_REQUEST, "The topic is named twice."));
         }
         call.authorize_topic(Operation::Create, &topic.name)?;
-        let settings = settings(topic)?;
+        let settings = settings(topic, config)?;
         levels.topic(&settings)?;
         Ok(NewTopic { name: topic.name.to_string(), layout: layout(topic, config)?, settings })
     };
@@ -60,7 +60,7 @@ pub(super) async fn handle(
 
     let describe = |(topic, result): (&wire::NewTopic, Result<Created, Refusal>)| {
         let name = topic.name.clone();
-        match result.and_then(|created| Ok((created, settings(topic)?))) {
+        match result.and_then(|created| Ok((created, settings(topic, config)?))) {
             Ok((created, _)) if !call.may(Operation::DescribeConfigs, Resource::Topic(&name)) => {
                 TopicResult {
                     name,
@@ -92,7 +92,8 @@ pub(super) async fn handle(
     call.reply(&CreateTopicsResponse { topics: described, ..Default::default() })
 }
 
-fn settings(topic: &wire::NewTopic) -> Result<BTreeMap<String, String>, Refusal> {
+/// A coordinator's topic gets its usual settings beneath those that the client names.
+fn settings(topic: &wire::NewTopic, config: &Config) -> Result<BTreeMap<String, String>, Refusal> {
     let pair = |setting: &wire::Config| match &setting.value {
         Some(value) => Ok((setting.name.to_string(), value.to_string())),
         None => {
@@ -103,19 +104,30 @@ fn settings(topic: &wire::NewTopic) -> Result<BTreeMap<String, String>, Refusal>
             Err(Refusal::new(ErrorCode::INVALID_CONFIG, message))
         }
     };
-    topic.configs.iter().map(pair).collect()
+    let named = topic.configs.iter().map(pair).collect::<Result<BTreeMap<_, _>, _>>()?;
+    let Some(NewTopic { mut settings, .. }) = config.coordinator_topic(&topic.name) else {
+        return Ok(named);
+    };
+    if named.get("cleanup.policy").is_some_and(|policy| policy.trim() != "compact") {
+        let message = "The cluster would lose its own state; use cleanup.policy=compact.";
+        return Err(Refusal::new(ErrorCode::INVALID_CONFIG, message));
+    }
+    settings.extend(named);
+    Ok(settings)
 }
 
 fn layout(topic: &wire::NewTopic, config: &Config) -> Result<Layout, Refusal> {
     let (partitions, replicas) = (topic.num_partitions, topic.replication_factor);
     if topic.assignments.is_empty() {
+        let (usual_partitions, usual_replicas) = match config.coordinator_topic(&topic.name) {
+            Some(NewTopic {
+                layout: Layout::Counts { partitions, replication_factor }, ..
+            }) => (partitions, replication_factor),
+            _ => (config.default_partitions, config.default_replication_factor),
+        };
         return Ok(Layout::Counts {
-            partitions: if partitions == -1 { config.default_partitions } else { partitions },
-            replication_factor: if replicas == -1 {
-                config.default_replication_factor
-            } else {
-                replicas
-            },
+            partitions: if partitions == -1 { usual_partitions } else { partitions },
+            replication_factor: if replicas == -1 { usual_replicas } else { replicas },
         });
     }
     if (partitions, replicas) != (-1, -1) {

@@ -9,13 +9,18 @@ pub(crate) const OFFSETS_TOPIC: &str = "__consumer_offsets";
 /// Holds transactional ids and their transactions.
 pub(crate) const TRANSACTIONS_TOPIC: &str = "__transaction_state";
 
-/// Whether Kafka's clients and tools take `name` to be the cluster's own. No client may create,
-/// write, grow or delete such a topic.
+/// Whether Kafka's clients and tools take `name` to be the cluster's own. No client may write,
+/// grow or delete such a topic.
 pub(crate) fn is_internal(name: &str) -> bool {
     matches!(
         name,
         OFFSETS_TOPIC | TRANSACTIONS_TOPIC | "__share_group_state" | "__cluster_metadata"
     )
+}
+
+/// Whether `name` is one of Kafka's internal topics for which Ottla has no use. Nobody may create it.
+pub(crate) fn is_reserved(name: &str) -> bool {
+    is_internal(name) && !matches!(name, OFFSETS_TOPIC | TRANSACTIONS_TOPIC)
 }
 
 impl Config {

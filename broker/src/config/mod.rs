@@ -38,7 +38,7 @@ pub(crate) use self::describe::{Described, ValueType};
 pub(crate) use self::edit::{Edit, EditError, Edits, apply as apply_edits};
 pub use self::error::ConfigError;
 pub(crate) use self::groups::Groups;
-pub(crate) use self::internal::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC, is_internal};
+pub(crate) use self::internal::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC, is_internal, is_reserved};
 use self::layer::Layer;
 pub(crate) use self::levels::{Levels, Source};
 pub(crate) use self::listeners::{HostPort, Listener};
