@@ -39,6 +39,12 @@ pub(super) async fn handle(
     })
 }
 
-fn refused(error_code: ErrorCode) -> SyncGroupResponse {
+fn refused(code: ErrorCode) -> SyncGroupResponse {
+    let error_code = match code {
+        // Java's consumer takes this error for fatal here. The rebalance went with the last
+        // coordinator, so the member has to join again anyway.
+        ErrorCode::COORDINATOR_LOAD_IN_PROGRESS => ErrorCode::REBALANCE_IN_PROGRESS,
+        code => code,
+    };
     SyncGroupResponse { error_code, ..Default::default() }
 }
