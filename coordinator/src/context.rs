@@ -62,8 +62,12 @@ pub trait Topics {
     /// The topic that has this name now.
     fn by_name(&self, name: &str) -> Option<Topic<'_>>;
 
-    /// The topic with this id, unless it has been deleted.
+    /// The topic with this id, if it is known and has not been deleted.
     fn by_id(&self, id: Uuid) -> Option<Topic<'_>>;
+
+    /// Whether the topic with this id is known to have been deleted. A topic that is merely unknown
+    /// may be one that this node's metadata has not reached, so its offsets must stay.
+    fn is_deleted(&self, id: Uuid) -> bool;
 
     /// Every topic, in any order.
     fn all(&self) -> Box<dyn Iterator<Item = Topic<'_>> + '_>;

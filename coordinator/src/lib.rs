@@ -24,6 +24,7 @@ mod offsets;
 mod pattern;
 mod record;
 mod shard;
+mod subscription;
 pub mod transaction;
 mod turn;
 mod writes;

@@ -17,7 +17,8 @@
 //!
 //! Tags, types and versions keep the meaning that Kafka gives them. A classic group is written in
 //! version 3, which has no tagged fields. Version 4 has, and is read already. An offset with an
-//! expiry of its own is written in version 1, and has no such way to grow.
+//! expiry of its own is written in version 1, which has neither tagged fields nor the topic's id. That
+//! id goes in a header of the record, which Kafka's tools ignore and compaction keeps.
 //!
 //! A key never changes, since compaction compares its bytes. Nor does
 //! [`partition_of`](crate::partition_of). Compaction may keep a record for ever, so every version
@@ -32,11 +33,13 @@ use ottla_protocol::consumer_offsets::{
     ConsumerGroupTargetAssignmentMetadataValue, GroupMetadataKey, GroupMetadataValue,
     OffsetCommitKey, OffsetCommitValue,
 };
-use ottla_protocol::{Data, DecodeError, EncodeError, RecordKey, Str, record_type};
-use ottla_record::{Batch, BatchError};
+use ottla_protocol::{Data, DecodeError, EncodeError, RecordKey, Str, Uuid, record_type};
+use ottla_record::{Batch, BatchBuilder, BatchError};
 
 use crate::limits;
 use crate::offsets::expiry_ms;
+
+const TOPIC_ID_HEADER: &str = "topic.id";
 
 pub(crate) type Profile = ConsumerGroupMemberMetadataValue;
 
@@ -50,7 +53,7 @@ pub(crate) enum Record {
 }
 
 /// Those with a string are about the member of that id.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) enum ConsumerRecord {
     Epoch(Option<ConsumerGroupMetadataValue>),
     TargetEpoch(Option<ConsumerGroupTargetAssignmentMetadataValue>),
@@ -70,6 +73,8 @@ impl From<ConsumerRecord> for Record {
 pub(crate) struct Encoded {
     pub(crate) key: Bytes,
     pub(crate) value: Option<Bytes>,
+    /// Of an offset whose value has no place for it.
+    topic_id: Option<[u8; 16]>,
 }
 
 /// Why a log cannot be replayed.
@@ -92,8 +97,11 @@ impl Record {
         match self {
             Self::Offset { topic, partition, value } => {
                 // Version 4 is the first with the topic's id, but only version 1 has an expiry.
-                let version = if value.as_ref().and_then(expiry_ms).is_some() { 1 } else { 4 };
-                encode(&OffsetCommitKey { group, topic, partition }, value, version)
+                let expiring = value.as_ref().filter(|value| expiry_ms(value).is_some());
+                let topic_id = expiring.map(|value| value.topic_id.to_bytes());
+                let version = if topic_id.is_some() { 1 } else { 4 };
+                let encoded = encode(&OffsetCommitKey { group, topic, partition }, value, version)?;
+                Ok(Encoded { topic_id, ..encoded })
             }
             Self::Classic(value) => encode(&GroupMetadataKey { group }, value, 3),
             Self::Consumer(record) => record.encode(group),
@@ -134,21 +142,33 @@ impl Encoded {
         for record in batch.records(2 * limits::WRITE_BYTES)?.iter() {
             let record = record?;
             let key = Bytes::copy_from_slice(record.key().unwrap_or_default());
-            each(Self { key, value: record.value().map(Bytes::copy_from_slice) })?;
+            let header = record.headers().find(|(name, _)| *name == TOPIC_ID_HEADER.as_bytes());
+            let topic_id = header.and_then(|(_, id)| id?.try_into().ok());
+            each(Self { key, value: record.value().map(Bytes::copy_from_slice), topic_id })?;
         }
         Ok(())
     }
 
+    pub(crate) fn push_to(&self, batch: &mut BatchBuilder, wall_ms: i64) {
+        let header = self.topic_id.as_ref().map(|id| (TOPIC_ID_HEADER, Some(&id[..])));
+        batch.push(wall_ms, Some(&self.key), self.value.as_deref(), header.as_slice());
+    }
+
     /// Counts what a batch adds around each record too.
     pub(crate) fn size(&self) -> usize {
-        16 + self.key.len() + self.value.as_ref().map_or(0, Bytes::len)
+        let header = self.topic_id.map_or(0, |id| 2 + TOPIC_ID_HEADER.len() + id.len());
+        16 + header + self.key.len() + self.value.as_ref().map_or(0, Bytes::len)
     }
 
     /// Gives the record and its group. Like Kafka, skips a type that it does not know.
     pub(crate) fn decode(self) -> Result<Option<(Str, Record)>, DecodeError> {
         Ok(Some(match record_type(&self.key)? {
             OffsetCommitKey::TYPE => {
-                let (OffsetCommitKey { group, topic, partition }, value) = self.parts()?;
+                let topic_id = self.topic_id.map(Uuid::from_bytes);
+                let (OffsetCommitKey { group, topic, partition }, mut value) = self.parts()?;
+                if let Some((value, topic_id)) = value.as_mut().zip(topic_id) {
+                    value.topic_id = topic_id;
+                }
                 (group, Record::Offset { topic, partition, value })
             }
             GroupMetadataKey::TYPE => {
@@ -191,5 +211,5 @@ pub(crate) fn encode<K: RecordKey>(
     version: i16,
 ) -> Result<Encoded, EncodeError> {
     let value = value.map(|value| value.encode(version)).transpose()?;
-    Ok(Encoded { key: key.encode()?, value })
+    Ok(Encoded { key: key.encode()?, value, topic_id: None })
 }

@@ -80,7 +80,7 @@ impl<T> Writes<T> {
             }
         }
         for record in self.appending.iter().flat_map(|write| &write.records) {
-            batch.push(wall_ms, Some(&record.key), record.value.as_deref(), &[]);
+            record.push_to(&mut batch, wall_ms);
         }
         Some(batch.finish().expect("a write is neither empty nor too large for a batch"))
     }

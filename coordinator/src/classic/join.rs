@@ -216,7 +216,7 @@ fn offer(join: &Join) -> Offer {
 }
 
 /// The name, then a UUID: tools show these ids, and assignors sort by them.
-fn new_member_id(name: &str, turn: &Turn<'_>) -> Str {
+pub(crate) fn new_member_id(name: &str, turn: &Turn<'_>) -> Str {
     format!("{}-{}", &name[..name.floor_char_boundary(ID_PREFIX_BYTES)], turn.new_uuid()).into()
 }
 

@@ -9,6 +9,7 @@
 //! Only a generation's outcome is in the log: its assignment, or that it is empty. A rebalance in
 //! progress is lost with the coordinator, and the members then start it again.
 
+mod conversion;
 mod join;
 mod members;
 mod rebalance;
@@ -19,7 +20,7 @@ mod views;
 use std::collections::BTreeMap;
 use std::time::Instant;
 
-pub(crate) use join::check_join;
+pub(crate) use join::{check_join, new_member_id};
 use members::Members;
 use ottla_protocol::consumer_offsets::GroupMetadataValue;
 use ottla_protocol::{ErrorCode, Str};

@@ -56,9 +56,17 @@ impl Classic {
             member.keep_alive(turn);
             self.members.insert(stored.member_id.clone(), member);
         }
-        if self.members.len() > turn.settings.max_classic_members {
+        // A group that was converted from a consumer group has no leader yet, and nobody has the
+        // partitions of the member whose departure converted it.
+        let is_leaderless = self.phase == Phase::Stable && self.leader.is_none();
+        if is_leaderless || self.members.len() > turn.settings.max_classic_members {
             self.rebalance(turn);
         }
+    }
+
+    /// Whether replay has just made it out of a running consumer group.
+    pub(super) fn is_newly_converted(&self) -> bool {
+        self.generation == 0 && self.stored.as_ref().is_some_and(|it| !it.members.is_empty())
     }
 
     pub(crate) fn emptied_at_ms(&self) -> Option<i64> {

@@ -51,6 +51,9 @@ impl Classic {
 
     /// Hands out the assignment if that is what was written, as replay has left it.
     pub(crate) fn settled(&mut self, outcome: &Result<(), Refusal>, turn: &mut Turn<'_>) {
+        if self.is_newly_converted() {
+            return self.resume(turn);
+        }
         if self.phase != Phase::Storing {
             return;
         }

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use ottla_protocol::consumer_protocol::ConsumerProtocolSubscription;
+use ottla_protocol::Str;
 use ottla_protocol::describe_groups::{self, DescribedGroup};
-use ottla_protocol::{Data, Str};
 
 use super::members::Member;
 use super::{Classic, Phase};
+use crate::subscription;
 
 impl Classic {
     pub(crate) fn protocol_type(&self) -> &Str {
@@ -51,8 +51,7 @@ impl Classic {
         }
         let mut topics = BTreeSet::new();
         for protocol in self.members.iter().flat_map(|(_, member)| &member.offer.protocols) {
-            let (_, subscription) =
-                ConsumerProtocolSubscription::decode(protocol.metadata.clone()).ok()?;
+            let (_, subscription) = subscription::decode(&protocol.metadata)?;
             topics.extend(subscription.topics);
         }
         Some(topics)

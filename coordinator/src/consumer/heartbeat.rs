@@ -8,13 +8,14 @@ use std::collections::BTreeSet;
 use ottla_protocol::consumer_group_heartbeat::{
     Assignment, ConsumerGroupHeartbeatResponse, TopicPartitions,
 };
+use ottla_protocol::consumer_offsets::ClassicMemberMetadata;
 use ottla_protocol::{ErrorCode, Str};
 
 use super::progress::{AWAY, Progress, Report, Stage};
 use super::roster::{Roster, member_bytes};
-use super::sessions::revocation_end;
+use super::sessions::{revocation_end, session_end};
 use super::subscriptions::{Subscriptions, pattern_of, subscribe_alike};
-use super::target::{ASSIGNORS, write_share, write_target};
+use super::target::{ASSIGNORS, share_record, write_target};
 use super::{Consumer, Partition, by_topic, write_epoch, write_member_tombstones};
 use crate::command::ConsumerHeartbeat;
 use crate::record::{ConsumerRecord, Profile};
@@ -77,15 +78,25 @@ impl Consumer {
         beat: &ConsumerHeartbeat,
         turn: &mut Turn<'_>,
     ) -> Result<ConsumerGroupHeartbeatResponse, Refusal> {
+        self.reconcile(beat, None, turn)
+    }
+
+    /// A heartbeat, or with `classic` the join of a classic member in the form of one.
+    pub(super) fn reconcile(
+        &mut self,
+        beat: &ConsumerHeartbeat,
+        classic: Option<ClassicMemberMetadata>,
+        turn: &mut Turn<'_>,
+    ) -> Result<ConsumerGroupHeartbeatResponse, Refusal> {
         let sender = match beat.epoch {
             AWAY | LEAVING => return self.leave(beat, turn),
-            JOINING => self.admit(beat, turn)?,
+            JOINING => self.admit(beat, classic.is_some(), turn)?,
             _ => self.recognize(beat)?,
         };
         if sender.known_as != sender.id {
             write_member_tombstones(&sender.known_as, turn);
         }
-        let profile = self.update_profile(&sender, beat, turn)?;
+        let profile = self.update_profile(&sender, beat, classic, turn)?;
         if let Some(sight) = &beat.sight {
             let current = profile.as_ref().or(self.roster.profile(&sender.known_as));
             if self.matches.adopt(sight, current.and_then(pattern_of).is_some()) {
@@ -111,9 +122,10 @@ impl Consumer {
         };
         let profile = profile.as_ref().or(self.roster.profile(&sender.known_as));
         let begins_revoking = step.is_some_and(|step| step.stage == Stage::Revoking);
-        let revocation =
-            profile.filter(|_| begins_revoking).map(|profile| revocation_end(profile, turn));
-        self.keep_alive(&sender.id, revocation, turn);
+        let profile = profile.expect("the sender is a member, or has just been made one");
+        let revocation = begins_revoking.then(|| revocation_end(profile, turn));
+        let session = session_end(profile, turn);
+        self.keep_alive(&sender.id, session, revocation, turn);
         Ok(response)
     }
 
@@ -138,15 +150,22 @@ impl Consumer {
     }
 
     /// A member that the group knows may join again: it was fenced, or missed its first answer.
-    fn admit(&self, beat: &ConsumerHeartbeat, turn: &Turn<'_>) -> Result<Sender, Refusal> {
+    fn admit(
+        &self,
+        beat: &ConsumerHeartbeat,
+        is_classic: bool,
+        turn: &Turn<'_>,
+    ) -> Result<Sender, Refusal> {
         let id = match &beat.identity.member_id {
             id if id.is_empty() => turn.new_uuid().into(),
             id => id.clone(),
         };
         let known_as = self.roster.of_instance(&beat.identity).unwrap_or(&id).clone();
         let most = turn.settings.max_consumer_members;
+        // In the classic protocol a static member does not say that it leaves, and is just replaced.
+        let may_replace = is_classic || self.roster.classic(&known_as).is_some();
         match self.roster.progress(&known_as) {
-            Some(progress) if known_as != id && progress.epoch != AWAY => {
+            Some(progress) if known_as != id && progress.epoch != AWAY && !may_replace => {
                 let message = "Another member has this instance id, and has not left.";
                 Err(Refusal::new(ErrorCode::UNRELEASED_INSTANCE_ID, message))
             }
@@ -173,6 +192,7 @@ impl Consumer {
         &self,
         sender: &Sender,
         beat: &ConsumerHeartbeat,
+        classic_member_metadata: Option<ClassicMemberMetadata>,
         turn: &mut Turn<'_>,
     ) -> Result<Option<Profile>, Refusal> {
         let before = self.roster.profile(&sender.known_as);
@@ -196,7 +216,7 @@ impl Consumer {
             rebalance_timeout_ms: (beat.rebalance_timeout_ms)
                 .unwrap_or(before.map_or(-1, |before| before.rebalance_timeout_ms)),
             server_assignor: beat.assignor.clone().or_else(|| kept(|p| &p.server_assignor)),
-            classic_member_metadata: None,
+            classic_member_metadata,
         };
         // Tools expect an empty pattern where there is none.
         profile.subscribed_topic_regex.get_or_insert_default();
@@ -296,10 +316,14 @@ impl Consumer {
             None => (self.roster.target_epoch(), or_default(self.roster.target(&sender.known_as))),
         };
         if sender.known_as != sender.id {
-            write_share(&sender.id, target.iter().copied(), turn);
+            turn.write(share_record(&sender.id, target.iter().copied()));
         }
-        let before = or_default(self.roster.progress(&sender.known_as));
-        let report = Report(beat.owned.as_deref());
+        let mut before = or_default(self.roster.progress(&sender.known_as));
+        if sender.known_as != sender.id {
+            before = Cow::Owned(before.away());
+        }
+        // A static member that has restarted holds nothing yet, whatever it says.
+        let report = Report(if before.epoch == AWAY { Some(&[]) } else { beat.owned.as_deref() });
         let step = before
             .advance(target_epoch, &target, report, |partition| self.roster.is_held(partition));
         if let Some(step) = &step {

@@ -4,8 +4,11 @@
 //! The next heartbeat computes a *target* for that epoch. Each member then gives up what the target
 //! takes from it, moves on to the target's epoch, and gets its new partitions as others release them.
 //!
-//! Everything but the deadlines is in the log.
+//! Members of the classic protocol can take part, so that a service changes its protocol one
+//! instance at a time. Everything but the deadlines is in the log.
 
+mod classic_members;
+mod conversion;
 mod heartbeat;
 mod progress;
 mod roster;
@@ -76,7 +79,8 @@ impl Consumer {
     pub(crate) fn check_committer(&self, commit: &CommitOffsets) -> Result<(), ErrorCode> {
         let progress = self.roster.progress(&commit.identity.member_id);
         let progress = progress.ok_or(ErrorCode::UNKNOWN_MEMBER_ID)?;
-        if !commit.knows_member_epochs {
+        let is_classic = self.roster.classic(&commit.identity.member_id).is_some();
+        if !commit.knows_member_epochs && !is_classic {
             return Err(ErrorCode::UNSUPPORTED_VERSION);
         }
         let was_held = |offset: &NewOffset| {
@@ -87,6 +91,7 @@ impl Consumer {
         match commit.epoch.cmp(&progress.epoch) {
             Ordering::Equal if progress.epoch >= 0 => Ok(()),
             Ordering::Less if commit.offsets.iter().all(was_held) => Ok(()),
+            _ if is_classic => Err(ErrorCode::ILLEGAL_GENERATION),
             _ => Err(ErrorCode::STALE_MEMBER_EPOCH),
         }
     }

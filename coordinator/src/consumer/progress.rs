@@ -42,6 +42,12 @@ pub(super) enum Stage {
 pub(super) struct Report<'a>(pub(super) Option<&'a [TopicPartitions]>);
 
 impl Progress {
+    /// For a member of a classic group that is converted in `generation`.
+    pub(super) fn converted(generation: i32, held: impl Iterator<Item = Partition>) -> Self {
+        let assigned = held.map(|partition| (partition, generation)).collect();
+        Self { epoch: generation, previous_epoch: generation, assigned, ..Self::default() }
+    }
+
     pub(super) fn assigned(&self) -> impl Iterator<Item = Partition> {
         self.assigned.keys().copied()
     }

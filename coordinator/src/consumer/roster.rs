@@ -7,7 +7,7 @@ use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 
 use ottla_protocol::consumer_offsets::{
-    ConsumerGroupMetadataValue, ConsumerGroupTargetAssignmentMetadataValue,
+    ClassicMemberMetadata, ConsumerGroupMetadataValue, ConsumerGroupTargetAssignmentMetadataValue,
 };
 use ottla_protocol::{ErrorCode, Str};
 
@@ -35,6 +35,8 @@ pub(super) struct Roster {
     targeted: usize,
     /// Of all profiles, with their ids.
     profile_bytes: usize,
+    /// What the members of the classic protocol joined with.
+    classic_bytes: usize,
 }
 
 impl Roster {
@@ -95,6 +97,15 @@ impl Roster {
         self.profiles.get(id)
     }
 
+    /// What a member joined with, if it speaks the classic protocol.
+    pub(super) fn classic(&self, id: &str) -> Option<&ClassicMemberMetadata> {
+        self.profile(id)?.classic_member_metadata.as_ref()
+    }
+
+    pub(super) fn classic_bytes(&self) -> usize {
+        self.classic_bytes
+    }
+
     pub(super) fn target(&self, id: &str) -> Option<&BTreeSet<Partition>> {
         self.targets.get(id)
     }
@@ -128,6 +139,9 @@ impl Roster {
         let old = self.profiles.remove(&id);
         self.profile_bytes += profile.as_ref().map_or(0, |new| member_bytes(&id, new));
         self.profile_bytes -= old.as_ref().map_or(0, |old| member_bytes(&id, old));
+        let joined_with = |it: &Profile| it.classic_member_metadata.as_ref().map(classic_bytes);
+        self.classic_bytes += profile.as_ref().and_then(joined_with).unwrap_or(0);
+        self.classic_bytes -= old.as_ref().and_then(joined_with).unwrap_or(0);
         if let Some(instance) = old.and_then(|old| old.instance_id) {
             self.instances.remove(&(instance, id.clone()));
         }
@@ -168,6 +182,13 @@ pub(super) fn member_bytes(id: &str, profile: &Profile) -> usize {
     let texts =
         texts.chain([&profile.client_id, &profile.client_host]).chain(subscribed_topic_names);
     let text: usize = texts.map(|text| size_of::<Str>() + text.len()).sum();
+    // A classic member's metadata changes with what it owns, which a full node must not refuse.
+    let classic = profile.classic_member_metadata.as_ref();
+    let classic = classic.map_or(0, |classic| classic_bytes(classic).max(limits::MEMBER_BYTES));
     // The id is the key of four maps, and is in the record that the profile's strings are cut from.
-    limits::MEMBER_BYTES + 5 * id.len() + text
+    limits::MEMBER_BYTES + 5 * id.len() + text + classic
+}
+
+pub(super) fn classic_bytes(classic: &ClassicMemberMetadata) -> usize {
+    classic.supported_protocols.iter().map(|it| it.name.len() + it.metadata.len()).sum()
 }

@@ -16,16 +16,19 @@ pub(super) struct Deadlines {
     session: Instant,
     /// Counts only while the member is revoking.
     revocation: Option<Instant>,
+    /// By when a classic member has to send the join or the sync that is expected of it.
+    request: Option<Instant>,
 }
 
 impl Consumer {
     /// Gives every member a whole session, and a whole rebalance timeout.
     pub(crate) fn resume(&mut self, turn: &mut Turn<'_>) {
-        let members: Vec<_> =
-            self.roster.profiles().map(|(id, p)| (id.clone(), revocation_end(p, turn))).collect();
-        for (id, revocation) in members {
+        let ends = |(id, profile): (&Str, &Profile)| {
+            (id.clone(), session_end(profile, turn), revocation_end(profile, turn))
+        };
+        for (id, session, revocation) in Vec::from_iter(self.roster.profiles().map(ends)) {
             let revocation = self.is_revoking(&id).then_some(revocation);
-            self.keep_alive(&id, revocation, turn);
+            self.keep_alive(&id, session, revocation, turn);
         }
     }
 
@@ -42,9 +45,8 @@ impl Consumer {
         let (mut late, mut bytes, mut step) = (BTreeSet::new(), 0, Step::Done);
         for (id, deadlines) in &self.deadlines {
             let revocation = deadlines.revocation.filter(|_| self.is_revoking(id));
-            match revocation
-                .map_or(deadlines.session, |revocation| revocation.min(deadlines.session))
-            {
+            let request = deadlines.request.filter(|_| self.roster.classic(id).is_some());
+            match revocation.into_iter().chain(request).fold(deadlines.session, Instant::min) {
                 deadline if deadline > due => turn.wake_by(deadline),
                 _ if bytes >= limits::REMOVAL_BYTES => step = Step::Again,
                 _ => {
@@ -61,19 +63,38 @@ impl Consumer {
     pub(super) fn keep_alive(
         &mut self,
         id: &Str,
+        session: Instant,
         revocation: Option<Instant>,
         turn: &mut Turn<'_>,
     ) {
-        let session = turn.now() + turn.settings.consumer_session_timeout;
-        let deadlines =
-            self.deadlines.entry(id.clone()).or_insert(Deadlines { session, revocation });
-        *deadlines = Deadlines { session, revocation: revocation.or(deadlines.revocation) };
+        let first = Deadlines { session, revocation, request: None };
+        let deadlines = self.deadlines.entry(id.clone()).or_insert(first);
+        (deadlines.session, deadlines.revocation) = (session, revocation.or(deadlines.revocation));
         turn.wake_by(revocation.map_or(session, |revocation| revocation.min(session)));
+    }
+
+    /// Has a classic member removed unless its next request comes by `deadline`, or by an earlier one.
+    pub(super) fn expect_request(&mut self, id: &str, deadline: Instant, turn: &mut Turn<'_>) {
+        if let Some(deadlines) = self.deadlines.get_mut(id) {
+            turn.wake_by(*deadlines.request.get_or_insert(deadline));
+        }
+    }
+
+    pub(super) fn note_request(&mut self, id: &str) {
+        if let Some(deadlines) = self.deadlines.get_mut(id) {
+            deadlines.request = None;
+        }
     }
 
     fn is_revoking(&self, id: &str) -> bool {
         self.roster.progress(id).is_some_and(|progress| progress.stage == Stage::Revoking)
     }
+}
+
+/// For a member that has just been heard from. A classic one chooses its own session.
+pub(super) fn session_end(profile: &Profile, turn: &Turn<'_>) -> Instant {
+    let own = profile.classic_member_metadata.as_ref().map(|it| millis(it.session_timeout_ms));
+    turn.now() + own.unwrap_or(turn.settings.consumer_session_timeout)
 }
 
 /// For a revocation that begins now.

@@ -52,7 +52,7 @@ pub(super) fn write_target<'a>(
     for Subscriber { id, .. } in &subscriptions.members {
         let share = assignment.of(id);
         if before(id).is_none_or(|before| !before.iter().eq(share)) {
-            write_share(id, share.iter().copied(), turn);
+            turn.write(share_record(id, share.iter().copied()));
         }
     }
     turn.write(ConsumerRecord::TargetEpoch(Some(ConsumerGroupTargetAssignmentMetadataValue {
@@ -62,9 +62,9 @@ pub(super) fn write_target<'a>(
     assignment
 }
 
-pub(super) fn write_share(id: &Str, sorted: impl Iterator<Item = Partition>, turn: &mut Turn<'_>) {
+pub(super) fn share_record(id: &Str, sorted: impl Iterator<Item = Partition>) -> ConsumerRecord {
     let topics =
         by_topic(sorted).map(|(topic_id, partitions)| TargetPartitions { topic_id, partitions });
     let value = ConsumerGroupTargetAssignmentMemberValue { topic_partitions: topics.collect() };
-    turn.write(ConsumerRecord::Target(id.clone(), Some(value)));
+    ConsumerRecord::Target(id.clone(), Some(value))
 }

@@ -10,7 +10,8 @@ use super::{Consumer, Partition, by_topic};
 use crate::Topics;
 use crate::record::Profile;
 
-/// A member that speaks this protocol, where 0 would be a classic one.
+/// The protocols that a member may speak.
+const CLASSIC_MEMBER: i8 = 0;
 const CONSUMER_MEMBER: i8 = 1;
 
 impl Consumer {
@@ -42,7 +43,7 @@ impl Consumer {
             subscribed_topic_regex: profile.subscribed_topic_regex.clone(),
             assignment: named(roster.progress(id).into_iter().flat_map(|p| p.assigned()), topics),
             target_assignment: named(roster.target(id).into_iter().flatten().copied(), topics),
-            member_type: CONSUMER_MEMBER,
+            member_type: roster.classic(id).map_or(CONSUMER_MEMBER, |_| CLASSIC_MEMBER),
         };
         let (assignor, _) = elect_assignor(roster.profiles().map(|(_, profile)| profile));
         DescribedGroup {

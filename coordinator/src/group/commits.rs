@@ -104,15 +104,14 @@ fn write_offset(topic: &str, new: &NewOffset, retention_ms: Option<i64>, turn: &
         offset: new.offset,
         metadata: new.metadata.clone(),
         commit_timestamp: now_ms,
+        topic_id: new.topic_id,
         ..Default::default()
     };
     let value = match retention_ms {
         Some(ms) => {
             OffsetCommitValue { expire_timestamp: now_ms.saturating_add(ms.max(0)), ..common }
         }
-        None => {
-            OffsetCommitValue { leader_epoch: new.leader_epoch, topic_id: new.topic_id, ..common }
-        }
+        None => OffsetCommitValue { leader_epoch: new.leader_epoch, ..common },
     };
     let topic = Str::copy_of(topic);
     turn.write(Record::Offset { topic, partition: new.partition, value: Some(value) });

@@ -41,7 +41,7 @@ pub(crate) enum Work {
     Settled(Result<(), Refusal>),
     /// Remove what has outlived the retention.
     Expire,
-    /// Remove the offsets of deleted topics.
+    /// Remove the offsets of deleted topics, and give a topic id to those that lack one.
     Prune,
 }
 
@@ -141,6 +141,14 @@ impl Group {
                 Ok(Step::Done)
             }
         };
+        // Whatever removed the last member of the consumer protocol has been replayed by now. The
+        // alarm tries again if the log refuses.
+        if matches!(work, Work::Resume | Work::Wake(_) | Work::Settled(Ok(())))
+            && turn.draft.records.is_empty()
+            && let Some(consumer) = &self.consumer
+        {
+            consumer.downgrade(turn);
+        }
         self.classic.take_if(|classic| classic.is_vacant());
         step
     }
@@ -148,12 +156,16 @@ impl Group {
     fn obey(&mut self, command: &Command, turn: &mut Turn<'_>) -> Result<Step, Refusal> {
         let answer = match command {
             Command::Join(join) => return self.join(join, turn),
-            Command::Synchronize(sync) => return self.classic_mut()?.synchronize(sync, turn),
+            Command::Synchronize(sync) => match &mut self.consumer {
+                Some(consumer) => Answer::Synchronize(consumer.classic_sync(sync, turn)?),
+                None => return self.classic_mut()?.synchronize(sync, turn),
+            },
             Command::DeleteOffsets(delete) => return self.delete_offsets(delete, turn),
             Command::DeleteGroup(_) => return self.delete(turn),
-            Command::Heartbeat(beat) => {
-                Answer::Heartbeat(self.classic_mut()?.heartbeat(beat, turn)?)
-            }
+            Command::Heartbeat(beat) => Answer::Heartbeat(match &mut self.consumer {
+                Some(consumer) => consumer.classic_heartbeat(beat, turn)?,
+                None => self.classic_mut()?.heartbeat(beat, turn)?,
+            }),
             Command::Leave(leave) => Answer::Leave(self.leave(leave, turn)),
             Command::ConsumerHeartbeat(beat) => self.consumer_heartbeat(beat, turn)?,
             Command::CommitOffsets(commit) => Answer::CommitOffsets(self.commit(commit, turn)?),
@@ -167,9 +179,9 @@ impl Group {
     fn join(&mut self, join: &Join, turn: &mut Turn<'_>) -> Result<Step, Refusal> {
         classic::check_join(join, turn.settings)?;
         let is_newcomer = join.identity.member_id.is_empty();
-        match &self.consumer {
+        match &mut self.consumer {
             Some(consumer) if consumer.member_count() > 0 => {
-                Err(ErrorCode::INCONSISTENT_GROUP_PROTOCOL.into())
+                Ok(Step::Answer(Answer::Join(consumer.classic_join(join, turn)?)))
             }
             Some(consumer) if is_newcomer => {
                 consumer.write_tombstones(turn);
@@ -191,21 +203,23 @@ impl Group {
         turn: &mut Turn<'_>,
     ) -> Result<Answer, Refusal> {
         consumer::check_heartbeat(beat)?;
-        let has_members = self.member_count() > 0;
         let response = match &mut self.consumer {
             Some(consumer) => consumer.heartbeat(beat, turn)?,
             None if beat.epoch != 0 => return Err(self.not_found("consumer")),
-            None if has_members => {
-                let message = "The group has members that use the classic protocol. \
-                               It can change its protocol once they have all left.";
-                return Err(Refusal::new(ErrorCode::GROUP_ID_NOT_FOUND, message));
-            }
             None => {
-                if self.classic.is_some() {
+                let mut consumer = match &self.classic {
+                    Some(classic) if classic.member_count() > 0 => {
+                        Consumer::upgrade(classic, turn)?
+                    }
+                    _ => Consumer::default(),
+                };
+                // Decided on a stand-in, so that a refusal converts nothing. Replay makes the real one.
+                let response = consumer.heartbeat(beat, turn)?;
+                if let Some(classic) = &mut self.classic {
+                    classic.release_parked(turn);
                     turn.write(Record::Classic(None));
                 }
-                // Decided as for a group with no members. Replay then makes the real one.
-                Consumer::default().heartbeat(beat, turn)?
+                response
             }
         };
         Ok(Answer::ConsumerHeartbeat(response))

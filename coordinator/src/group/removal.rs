@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use ottla_protocol::consumer_offsets::OffsetCommitValue;
-use ottla_protocol::{ErrorCode, Str};
+use ottla_protocol::{ErrorCode, Str, Uuid};
 
 use super::Group;
 use crate::command::DeleteOffsets;
@@ -52,15 +52,34 @@ impl Group {
 
     pub(super) fn prune(&self, turn: &mut Turn<'_>) -> Step {
         let topics = turn.context.topics;
-        let orphans =
-            self.offsets_where(|name, value| !offsets::belongs_to(value, topics.by_name(name)));
-        if bury(orphans, turn) { Step::Done } else { Step::Again }
+        let orphans = self.offsets_where(|name, value| offsets::is_orphan(name, value, topics));
+        if bury(orphans, turn) && self.add_topic_ids(turn) { Step::Done } else { Step::Again }
+    }
+
+    /// Rewrites the offsets that release 0.1 stored without their topic's id, or a later topic of the
+    /// same name would inherit them. Tells whether one write took them all.
+    fn add_topic_ids(&self, turn: &mut Turn<'_>) -> bool {
+        for (name, partition) in self.offsets_where(|_, value| value.topic_id == Uuid::ZERO) {
+            if turn.draft.bytes >= limits::REMOVAL_BYTES {
+                return false;
+            }
+            let topic = turn.context.topics.by_name(name);
+            if let Some((topic, old)) = topic.zip(self.offsets.get(name, partition)) {
+                let value = Some(OffsetCommitValue { topic_id: topic.id, ..old.clone() });
+                turn.write(Record::Offset { topic: name.clone(), partition, value });
+            }
+        }
+        true
     }
 
     /// An offset's retention runs from its commit, or from when the last member left if that is later.
     /// One that came with a retention of its own goes by that alone.
     pub(super) fn expire(&mut self, turn: &mut Turn<'_>) -> Step {
-        let Some(subscribed) = self.subscribed_topics(turn) else { return self.prune(turn) };
+        self.prune(turn);
+        if !turn.draft.records.is_empty() {
+            return Step::Again;
+        }
+        let Some(subscribed) = self.subscribed_topics(turn) else { return Step::Done };
         let retention_ms =
             turn.settings.offsets_retention.as_millis().try_into().unwrap_or(i64::MAX);
         let (topics, now_ms) = (turn.context.topics, turn.context.wall_ms);
@@ -71,8 +90,9 @@ impl Group {
                 Some(expiry_ms) => expiry_ms <= now_ms,
                 None => value.commit_timestamp.max(emptied_ms) <= cutoff_ms,
             };
-            (is_old && !subscribed.contains(name))
-                || !offsets::belongs_to(value, topics.by_name(name))
+            // Members may be reading a topic that this node's metadata has not reached.
+            let may_be_read = self.member_count() > 0 && topics.by_id(value.topic_id).is_none();
+            is_old && !subscribed.contains(name) && !may_be_read
         };
         if !bury(self.offsets_where(is_spent), turn) {
             return Step::Again;

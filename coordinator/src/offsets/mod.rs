@@ -153,8 +153,17 @@ impl Offsets {
 /// Whether `value` was committed for the topic that has its name now. Tombstones follow a deletion
 /// only after a while, and this keeps a new topic from inheriting offsets until then.
 pub(crate) fn belongs_to(value: &OffsetCommitValue, topic: Option<Topic<'_>>) -> bool {
-    // Older versions of the record name no id.
+    // A record of release 0.1 may name no id, until the first load has given it one.
     topic.is_some_and(|topic| value.topic_id == topic.id || value.topic_id == Uuid::ZERO)
+}
+
+/// Whether the topic `name`, for which `value` was committed, is known to have been deleted.
+pub(crate) fn is_orphan(name: &str, value: &OffsetCommitValue, topics: &dyn Topics) -> bool {
+    match value.topic_id {
+        // This leadership began after the upgrade, so the metadata covers all that 0.1 created.
+        Uuid::ZERO => topics.by_name(name).is_none(),
+        id => topics.is_deleted(id),
+    }
 }
 
 /// The time that its committer set for it to go, if any.

@@ -3,7 +3,7 @@
 use ottla_coordinator::command::{CommitOffsets, ConsumerHeartbeat, DeleteGroup, Join};
 use ottla_protocol::{ErrorCode, Str};
 
-use crate::requests::{assigned, beat, commit, join, member, offset_of, sync};
+use crate::requests::{assigned, beat, commit, join, member, offset_of, share, sync};
 use crate::rig::{Rig, SESSION};
 
 const LARGE: usize = 100_000;
@@ -84,7 +84,7 @@ fn on_a_full_node_a_classic_group_rebalances_but_does_not_grow() {
     shares.assignments[0].assignment = vec![0; LARGE].into();
     assert_eq!(rig.call(shares), Err(FULL));
     let joined = rig.call(join(member(&id))).unwrap();
-    assert_eq!(rig.call(sync(&joined)).unwrap().assignment.len(), 6);
+    assert_eq!(share(&rig.call(sync(&joined)).unwrap()).len(), 6);
 }
 
 #[test]

@@ -4,7 +4,7 @@ use ottla_coordinator::command::{Heartbeat, Identity, Join, Synchronize};
 use ottla_protocol::ErrorCode;
 use ottla_protocol::join_group::JoinGroupResponse;
 
-use crate::requests::{REBALANCE_MS, commit, join, member, sync};
+use crate::requests::{REBALANCE_MS, commit, join, member, share, sync};
 use crate::rig::{Rig, SESSION};
 
 fn heartbeat(joined: &JoinGroupResponse) -> Heartbeat {
@@ -13,7 +13,7 @@ fn heartbeat(joined: &JoinGroupResponse) -> Heartbeat {
 
 fn settle_alone(rig: &mut Rig, identity: Identity) -> JoinGroupResponse {
     let joined = rig.call(join(identity)).unwrap();
-    assert_eq!(rig.call(sync(&joined)).unwrap().assignment.len(), 6);
+    assert_eq!(share(&rig.call(sync(&joined)).unwrap()).len(), 6);
     joined
 }
 
@@ -32,8 +32,7 @@ fn nobody_hears_of_an_assignment_before_it_is_committed() {
     let tickets = join_two(&mut rig).map(|joined| rig.send(sync(&joined)));
     assert_eq!(rig.unanswered(), 2);
     rig.commit_all();
-    let shares =
-        tickets.map(|ticket| rig.answer::<Synchronize>(ticket).unwrap().unwrap().assignment);
+    let shares = tickets.map(|ticket| share(&rig.answer::<Synchronize>(ticket).unwrap().unwrap()));
     assert_eq!(shares, [&[0, 2, 4][..], &[1, 3, 5]]);
 }
 
@@ -43,7 +42,7 @@ fn a_stable_group_carries_on_under_a_new_coordinator() {
     let joined = settle_alone(&mut rig, member(""));
     rig.fail_over(0);
     assert_eq!(rig.call(heartbeat(&joined)), Ok(()));
-    assert_eq!(rig.call(sync(&joined)).unwrap().assignment.len(), 6);
+    assert_eq!(share(&rig.call(sync(&joined)).unwrap()).len(), 6);
     rig.wait(SESSION);
     assert_eq!(rig.call(heartbeat(&joined)), Err(ErrorCode::UNKNOWN_MEMBER_ID));
 }

@@ -9,19 +9,26 @@ use ottla_protocol::{ErrorCode, Str};
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 
-use crate::requests::{assigned, beat, commit, join, member, offset_of, sync};
+use crate::requests::{assigned, beat, commit, join_owning, member, offset_of, share, sync};
 use crate::rig::{PARTITIONS, Rig};
 
 const MEMBERS: usize = 4;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Protocol {
-    Classic,
+    /// Classic. The member gives up all its partitions before it joins.
+    Eager,
+    /// Classic. The member keeps its partitions until an assignment lacks them.
+    Cooperative,
     Consumer,
 }
 
 #[derive(Default)]
 struct Member {
+    /// Drawn when it first acts, so a restart may change it.
+    protocol: Option<Protocol>,
+    /// A cooperative member has to join again, and keeps its generation until then.
+    must_join: bool,
     id: Str,
     /// Its generation or member epoch. 0 while it is outside the group.
     epoch: i32,
@@ -40,13 +47,24 @@ struct Member {
 struct History {
     rig: Rig,
     random: SmallRng,
-    protocol: Protocol,
+    /// Those that members draw from.
+    protocols: &'static [Protocol],
     members: [Member; MEMBERS],
     /// The member to which each partition was last given.
     owners: [Option<usize>; PARTITIONS as usize],
     acknowledged: [i64; PARTITIONS as usize],
     steps: i64,
+    counts: Counts,
+    /// The group's type at the last step, if any member then owned a partition.
+    running_as: Option<Str>,
+}
+
+#[derive(Debug, Default)]
+struct Counts {
+    /// Commits that were refused for coming from a former owner.
     refused_commits: usize,
+    upgrades: usize,
+    downgrades: usize,
 }
 
 impl History {
@@ -75,6 +93,14 @@ impl History {
                 self.hear(who, answer, is_lost);
             }
         }
+        let is_running = self.members.iter().any(|member| !member.owned.is_empty());
+        let running_as = self.rig.group_type().filter(|_| is_running);
+        match (self.running_as.as_deref(), running_as.as_deref()) {
+            (Some("classic"), Some("consumer")) => self.counts.upgrades += 1,
+            (Some("consumer"), Some("classic")) => self.counts.downgrades += 1,
+            _ => {}
+        }
+        self.running_as = running_as;
     }
 
     fn act(&mut self, who: usize) {
@@ -88,7 +114,11 @@ impl History {
         if me.is_stalled {
             return;
         }
+        let drawn = self.protocols[self.random.random_range(0..self.protocols.len())];
+        let protocol = *me.protocol.get_or_insert(drawn);
         if let Some(told) = me.told.take_if(|_| !was_stalled && self.random.random_bool(0.3)) {
+            let revokes = me.owned.iter().any(|own| !told.contains(own));
+            me.must_join |= revokes && protocol == Protocol::Cooperative;
             me.owned = told;
         }
         let identity = member(&me.id);
@@ -96,11 +126,12 @@ impl History {
             let ticket = rig.send(commit(identity, me.epoch, &me.owned, self.steps));
             return me.waiting = Some((ticket, Some(self.steps)));
         }
-        let ticket = match (self.protocol, &me.joined) {
+        let joins = me.epoch == 0 || me.must_join;
+        let ticket = match (protocol, &me.joined) {
             (Protocol::Consumer, _) => rig.send(beat(identity, me.epoch, &me.owned)),
-            (Protocol::Classic, Some(joined)) => rig.send(sync(joined)),
-            (Protocol::Classic, None) if me.epoch == 0 => rig.send(join(identity)),
-            (Protocol::Classic, None) => rig.send(Heartbeat { identity, generation: me.epoch }),
+            (_, Some(joined)) => rig.send(sync(joined)),
+            (_, None) if joins && me.told.is_none() => rig.send(join_owning(identity, &me.owned)),
+            (_, None) => rig.send(Heartbeat { identity, generation: me.epoch }),
         };
         me.waiting = Some((ticket, None));
     }
@@ -108,10 +139,9 @@ impl History {
     fn hear(&mut self, who: usize, answer: Result<Answer, ErrorCode>, is_lost: bool) {
         let me = &mut self.members[who];
         let (_, offset) = me.waiting.take().unwrap();
+        let is_cooperative = me.protocol == Some(Protocol::Cooperative);
         let share = match &answer {
-            Ok(Answer::Synchronize(synced)) => {
-                synced.assignment.iter().map(|&p| p.into()).collect()
-            }
+            Ok(Answer::Synchronize(synced)) => share(synced),
             Ok(Answer::ConsumerHeartbeat(response)) => assigned(response),
             _ => Vec::new(),
         };
@@ -125,21 +155,28 @@ impl History {
             }
             _ if is_lost => {}
             Ok(Answer::Join(joined)) => {
-                (me.id, me.joined) = (joined.member_id.clone(), Some(joined))
+                (me.epoch, me.must_join) = (joined.generation_id, false);
+                (me.id, me.joined) = (joined.member_id.clone(), Some(joined));
             }
-            Ok(Answer::Synchronize(_)) => {
-                (me.epoch, me.owned) = (me.joined.take().unwrap().generation_id, share);
+            Ok(Answer::Synchronize(_)) if is_cooperative => {
+                (me.joined, me.told) = (None, Some(share))
             }
+            Ok(Answer::Synchronize(_)) => (me.joined, me.owned) = (None, share),
             Ok(Answer::ConsumerHeartbeat(response)) => {
                 (me.id, me.epoch) = (response.member_id.unwrap(), response.member_epoch);
                 me.told = Some(share);
             }
             Ok(_) | Err(ErrorCode::NOT_COORDINATOR | ErrorCode::COORDINATOR_NOT_AVAILABLE) => {}
-            Err(_) if offset.is_some() => self.refused_commits += 1,
-            Err(ErrorCode::UNKNOWN_MEMBER_ID | ErrorCode::GROUP_ID_NOT_FOUND) => {
-                *me = Member::default()
+            Err(_) if offset.is_some() => self.counts.refused_commits += 1,
+            Err(ErrorCode::REBALANCE_IN_PROGRESS) if is_cooperative => {
+                (me.joined, me.must_join) = (None, true);
             }
-            Err(_) => *me = Member { id: me.id.clone(), ..Member::default() },
+            Err(ErrorCode::UNKNOWN_MEMBER_ID | ErrorCode::GROUP_ID_NOT_FOUND) => {
+                *me = Member { protocol: me.protocol, ..Member::default() }
+            }
+            Err(_) => {
+                *me = Member { id: me.id.clone(), protocol: me.protocol, ..Member::default() }
+            }
         }
     }
 
@@ -151,20 +188,20 @@ impl History {
     }
 }
 
-/// Returns how many commits were refused for coming from a former owner.
-fn play(protocol: Protocol, seed: u64) -> usize {
-    let (members, owners) = Default::default();
+fn play(protocols: &'static [Protocol], seed: u64) -> Counts {
+    let (members, owners, counts) = Default::default();
     let (rig, random) = (Rig::new(), SmallRng::seed_from_u64(seed));
     let acknowledged = [-1; _];
     let mut history = History {
         rig,
         random,
-        protocol,
+        protocols,
         members,
         owners,
         acknowledged,
         steps: 0,
-        refused_commits: 0,
+        counts,
+        running_as: None,
     };
     for _ in 0..4 {
         // A classic rebalance seldom ends among faults. A lull gives partitions to those who will
@@ -185,24 +222,34 @@ fn play(protocol: Protocol, seed: u64) -> usize {
     assert!(settles, "the group never settles");
     (0..10).for_each(|_| history.rig.wait(Duration::from_secs(60)));
     assert_eq!(history.rig.unanswered(), 0);
-    history.refused_commits
+    history.counts
 }
 
-fn play_all(protocol: Protocol) {
-    let play = |seed| {
-        let outcome = std::panic::catch_unwind(|| play(protocol, seed));
-        outcome.unwrap_or_else(|_| panic!("seed {seed} fails"))
-    };
-    let met: usize = (0..60).map(play).sum();
-    assert!(met > 20, "only {met} former owners were met");
+fn play_all(protocols: &'static [Protocol], seeds: u64) -> Counts {
+    let mut total = Counts::default();
+    for seed in 0..seeds {
+        let outcome = std::panic::catch_unwind(|| play(protocols, seed));
+        let counts = outcome.unwrap_or_else(|_| panic!("seed {seed} fails"));
+        total.refused_commits += counts.refused_commits;
+        total.upgrades += counts.upgrades;
+        total.downgrades += counts.downgrades;
+    }
+    assert!(total.refused_commits > 20, "too few former owners were met: {total:?}");
+    total
 }
 
 #[test]
 fn a_classic_group_gives_each_partition_one_owner_whatever_happens() {
-    play_all(Protocol::Classic);
+    play_all(&[Protocol::Eager], 60);
 }
 
 #[test]
 fn a_consumer_group_gives_each_partition_one_owner_whatever_happens() {
-    play_all(Protocol::Consumer);
+    play_all(&[Protocol::Consumer], 60);
+}
+
+#[test]
+fn a_group_of_both_protocols_gives_each_partition_one_owner_whatever_happens() {
+    let counts = play_all(&[Protocol::Eager, Protocol::Cooperative, Protocol::Consumer], 100);
+    assert!(counts.upgrades > 25 && counts.downgrades > 25, "{counts:?}");
 }

@@ -3,6 +3,7 @@
 mod bounds;
 mod classic;
 mod consumer;
+mod conversion;
 mod formats;
 mod histories;
 mod offsets;

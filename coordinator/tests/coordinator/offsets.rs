@@ -3,7 +3,8 @@ use std::time::Duration;
 use ottla_coordinator::command::{CommitOffsets, DeleteGroup, DeleteOffsets, FetchOffsets, Join};
 use ottla_coordinator::partition_of;
 use ottla_coordinator::transaction::Producer;
-use ottla_protocol::ErrorCode;
+use ottla_protocol::consumer_offsets::{OffsetCommitKey, OffsetCommitValue};
+use ottla_protocol::{Data, ErrorCode, RecordKey};
 use ottla_record::{Decision, ProducerId};
 
 use crate::requests::{beat, commit, join, member, offset_of};
@@ -92,6 +93,62 @@ fn offsets_do_not_pass_to_a_new_topic_of_the_same_name() {
     rig.forget_deleted_topics();
     rig.commit_all();
     assert!(!rig.has_group());
+}
+
+#[test]
+fn an_offset_with_a_retention_of_its_own_does_not_pass_to_a_new_topic() {
+    let mut rig = Rig::new();
+    rig.call(CommitOffsets { retention_ms: Some(i64::MAX), ..at(1) }).unwrap();
+    rig.check_replay(usize::MAX);
+    rig.world.topic = Some(topic_id(2));
+    assert_eq!(offset_of(&mut rig, 0), -1);
+    rig.fail_over(0);
+    assert_eq!(offset_of(&mut rig, 0), -1);
+    rig.commit_all();
+    assert!(!rig.has_group());
+}
+
+#[test]
+fn an_offset_that_was_stored_without_a_topic_id_gets_one_when_it_is_loaded() {
+    let key = OffsetCommitKey { group: "g".into(), topic: "t".into(), partition: 0 };
+    let value = OffsetCommitValue { offset: 7, expire_timestamp: i64::MAX, ..Default::default() };
+    let mut rig = Rig::new();
+    rig.upgrade_with(&key.encode().unwrap(), &value.encode(1).unwrap());
+    rig.wait(2 * RETENTION);
+    assert_eq!(offset_of(&mut rig, 0), 7);
+    rig.world.topic = Some(topic_id(2));
+    rig.fail_over(0);
+    assert_eq!(offset_of(&mut rig, 0), -1);
+}
+
+#[test]
+fn a_coordinator_whose_metadata_is_behind_keeps_the_offsets_of_topics_that_it_does_not_know() {
+    // It knows no topic of the name, or an earlier one.
+    for known in [None, Some(topic_id(2))] {
+        let mut rig = Rig::new();
+        rig.call(at(7)).unwrap();
+        (rig.world.topic, rig.world.is_behind) = (known, true);
+        rig.fail_over(0);
+        rig.forget_deleted_topics();
+        rig.wait(RETENTION / 2);
+        assert_eq!(offset_of(&mut rig, 0), -1);
+        rig.world.topic = Some(topic_id(1));
+        assert_eq!(offset_of(&mut rig, 0), 7);
+    }
+}
+
+#[test]
+fn an_old_offset_of_an_unknown_topic_stays_while_its_group_has_members() {
+    let mut rig = Rig::new();
+    rig.call(at(7)).unwrap();
+    rig.call(beat(member("a"), 0, &[])).unwrap();
+    (rig.world.topic, rig.world.is_behind) = (None, true);
+    for _ in 0..3 * RETENTION.as_secs() / SESSION.as_secs() {
+        rig.wait(SESSION / 2);
+        rig.call(beat(member("a"), 0, &[])).unwrap();
+    }
+    rig.world.topic = Some(topic_id(1));
+    assert_eq!(offset_of(&mut rig, 0), 7);
 }
 
 #[test]

@@ -4,9 +4,11 @@ use ottla_coordinator::command::{
     CommitOffsets, ConsumerHeartbeat, FetchOffsets, Identity, Join, NewOffset, Synchronize,
 };
 use ottla_protocol::consumer_group_heartbeat::{ConsumerGroupHeartbeatResponse, TopicPartitions};
-use ottla_protocol::consumer_protocol::ConsumerProtocolSubscription;
+use ottla_protocol::consumer_protocol::{
+    self, ConsumerProtocolAssignment, ConsumerProtocolSubscription,
+};
 use ottla_protocol::join_group::{JoinGroupResponse, Protocol};
-use ottla_protocol::sync_group::Assignment;
+use ottla_protocol::sync_group::{Assignment, SyncGroupResponse};
 use ottla_protocol::{Data, Str};
 
 use crate::rig::{PARTITIONS, Rig, SESSION, topic_id};
@@ -18,27 +20,52 @@ pub(crate) fn member(id: &str) -> Identity {
 }
 
 pub(crate) fn join(identity: Identity) -> Join {
-    let subscription =
-        ConsumerProtocolSubscription { topics: vec!["t".into()], ..Default::default() };
+    join_owning(identity, &[])
+}
+
+/// As a member with a cooperative assignor joins.
+pub(crate) fn join_owning(identity: Identity, owned: &[i32]) -> Join {
+    let subscription = ConsumerProtocolSubscription {
+        topics: vec!["t".into()],
+        owned_partitions: of_topic(owned.to_vec()),
+        ..Default::default()
+    };
     Join {
         identity,
         client: Default::default(),
         session_timeout_ms: SESSION.as_millis() as i32,
         rebalance_timeout_ms: REBALANCE_MS,
         protocol_type: "consumer".into(),
-        protocols: vec![Protocol { name: "p".into(), metadata: subscription.encode(0).unwrap() }],
+        protocols: vec![Protocol { name: "p".into(), metadata: subscription.encode(1).unwrap() }],
         can_rejoin_with_id: false,
         can_skip_assignment: true,
     }
 }
 
-/// A leader deals the partitions out, a byte for each, starting elsewhere in each generation.
+fn of_topic(partitions: Vec<i32>) -> Vec<consumer_protocol::TopicPartitions> {
+    vec![consumer_protocol::TopicPartitions { topic: "t".into(), partitions }]
+}
+
+/// A leader deals the partitions out, and holds back those that another member still owns. If
+/// nobody owns any, it starts elsewhere in each generation.
 pub(crate) fn sync(joined: &JoinGroupResponse) -> Synchronize {
     let (count, generation) = (joined.members.len() as i32, joined.generation_id);
+    let mut claims = Vec::new();
+    for member in &joined.members {
+        let decoded = ConsumerProtocolSubscription::decode(member.metadata.clone());
+        let owned = decoded.into_iter().flat_map(|(_, it)| it.owned_partitions);
+        claims.extend(owned.flat_map(|it| it.partitions).map(|it| (it, &member.member_id)));
+    }
+    let shift = if claims.is_empty() { generation } else { 0 };
     let assignments = (0..).zip(&joined.members).map(|(place, member)| {
-        let share = (0..PARTITIONS).filter(|partition| (partition + generation) % count == place);
-        let assignment = share.map(|partition| partition as u8).collect();
-        Assignment { member_id: member.member_id.clone(), assignment }
+        let is_free = |p: &i32| claims.iter().all(|(own, id)| own != p || **id == member.member_id);
+        let share = (0..PARTITIONS).filter(|p| (p + shift) % count == place).filter(is_free);
+        let assigned_partitions = of_topic(share.collect());
+        let assignment = ConsumerProtocolAssignment { assigned_partitions, user_data: None };
+        Assignment {
+            member_id: member.member_id.clone(),
+            assignment: assignment.encode(1).unwrap(),
+        }
     });
     Synchronize {
         identity: member(&joined.member_id),
@@ -46,6 +73,14 @@ pub(crate) fn sync(joined: &JoinGroupResponse) -> Synchronize {
         assignments: assignments.collect(),
         ..Default::default()
     }
+}
+
+pub(crate) fn share(synced: &SyncGroupResponse) -> Vec<i32> {
+    if synced.assignment.is_empty() {
+        return Vec::new();
+    }
+    let (_, assignment) = ConsumerProtocolAssignment::decode(synced.assignment.clone()).unwrap();
+    assignment.assigned_partitions.into_iter().flat_map(|topic| topic.partitions).collect()
 }
 
 pub(crate) fn beat(identity: Identity, epoch: i32, owned: &[i32]) -> ConsumerHeartbeat {

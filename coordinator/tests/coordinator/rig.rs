@@ -39,7 +39,9 @@ pub(crate) struct World {
     draws: Cell<u128>,
     /// The id of the one topic, `t`.
     pub(crate) topic: Option<Uuid>,
-    /// How many it has.
+    /// Whether a topic that is missing is only unknown to this node, and not deleted.
+    pub(crate) is_behind: bool,
+    /// How many partitions `t` has.
     pub(crate) partitions: i32,
     /// Topics without partitions, which only a pattern finds.
     pub(crate) nameless_topics: u32,
@@ -102,6 +104,10 @@ impl Topics for World {
         nameless.or_else(|| self.all().find(|topic| topic.id == id))
     }
 
+    fn is_deleted(&self, id: Uuid) -> bool {
+        !self.is_behind && self.by_id(id).is_none()
+    }
+
     fn all(&self) -> Box<dyn Iterator<Item = Topic<'_>> + '_> {
         let named = self.topic.map(|id| Topic { id, name: "t", partitions: self.partitions });
         let id = |number| Uuid::from_bytes(u128::from(number).to_be_bytes());
@@ -118,6 +124,7 @@ impl Rig {
             elapsed: Duration::ZERO,
             draws: Cell::new(1),
             topic: Some(topic_id(1)),
+            is_behind: false,
             partitions: PARTITIONS,
             nameless_topics: 0,
             has_room_for_group: true,
@@ -213,6 +220,19 @@ impl Rig {
         self.drive(|_, _| ());
     }
 
+    /// Hands the log to a new coordinator, with one more record that an earlier release wrote.
+    pub(crate) fn upgrade_with(&mut self, key: &[u8], value: &[u8]) {
+        let mut batch = BatchBuilder::new(Compression::None);
+        batch.push(0, Some(key), Some(value), &[]);
+        self.log.push(batch.finish().unwrap().to_bytes());
+        self.fail_over(self.log.len());
+    }
+
+    /// `classic` or `consumer`.
+    pub(crate) fn group_type(&self) -> Option<Str> {
+        self.shard.list().next().map(|group| group.group_type)
+    }
+
     pub(crate) fn has_group(&self) -> bool {
         self.shard.list().next().is_some()
     }
@@ -233,20 +253,21 @@ impl Rig {
     /// have lost the records that later ones replace.
     pub(crate) fn check_replay(&self, compacted: usize) {
         let (old, new) = self.log[..self.committed].split_at(compacted.min(self.committed));
-        let mut records = Vec::new();
+        let mut records: Vec<(Vec<u8>, Bytes)> = Vec::new();
         for batch in old {
             for record in Batch::parse(batch).unwrap().records(usize::MAX).unwrap().iter() {
                 let record = record.unwrap();
                 let key = record.key().unwrap().to_vec();
                 records.retain(|(other, _)| *other != key);
-                records.extend(record.value().map(|value| (key, value.to_vec())));
+                let Some(value) = record.value() else { continue };
+                let headers =
+                    record.headers().map(|(name, it)| (str::from_utf8(name).unwrap(), it));
+                let mut alone = BatchBuilder::new(Compression::None);
+                alone.push(0, Some(&key), Some(value), &Vec::from_iter(headers));
+                records.push((key, alone.finish().unwrap().to_bytes()));
             }
         }
-        let batches = records.iter().map(|(key, value)| {
-            let mut batch = BatchBuilder::new(Compression::None);
-            batch.push(0, Some(key), Some(value), &[]);
-            batch.finish().unwrap().to_bytes()
-        });
+        let batches = records.into_iter().map(|(_, batch)| batch);
         let log: Vec<_> = batches.chain(new.iter().cloned()).collect();
         assert!(self.shard.has_same_records_as(&self.world.load(&log)), "replay differs");
     }

@@ -41,6 +41,10 @@ impl Topics for KnownTopics<'_> {
         self.image.topic_by_id(TopicId::from_bytes(id.to_bytes())).map(|topic| describe(topic))
     }
 
+    fn is_deleted(&self, id: Uuid) -> bool {
+        self.by_id(id).is_none()
+    }
+
     fn all(&self) -> Box<dyn Iterator<Item = Topic<'_>> + '_> {
         Box::new(self.image.topics().map(|topic| describe(topic)))
     }

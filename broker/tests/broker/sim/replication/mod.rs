@@ -2,6 +2,7 @@
 //! between replicas can be held up, and any of them stopped, with the controller still at work.
 
 mod failover;
+mod groups;
 mod in_sync;
 mod logs;
 mod power_cut;
