@@ -1,14 +1,15 @@
 //! Where each leader epoch begins in a log. Pure.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use bytes::{Buf, BufMut, TryGetError};
 
 use crate::{LeaderEpoch, Offset};
 
-/// Both the epochs and their first offsets rise strictly.
+/// Both the epochs and their first offsets rise strictly. Cheap to clone, as each read does.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Epochs(Vec<(LeaderEpoch, Offset)>);
+pub(crate) struct Epochs(Arc<Vec<(LeaderEpoch, Offset)>>);
 
 impl Epochs {
     pub(crate) fn last(&self) -> Option<LeaderEpoch> {
@@ -36,17 +37,19 @@ impl Epochs {
     /// Notes the epoch of the batch that begins at `offset`.
     pub(crate) fn note(&mut self, epoch: LeaderEpoch, offset: Offset) {
         if self.last() < Some(epoch) {
-            self.0.push((epoch, offset));
+            Arc::make_mut(&mut self.0).push((epoch, offset));
         }
     }
 
     pub(crate) fn truncate_from(&mut self, offset: Offset) {
-        self.0.truncate(self.0.partition_point(|&(_, first)| first < offset));
+        let kept = self.0.partition_point(|&(_, first)| first < offset);
+        Arc::make_mut(&mut self.0).truncate(kept);
     }
 
     /// Forgets the epochs that ended at or before `start`.
     pub(crate) fn delete_before(&mut self, start: Offset) {
-        self.0.drain(..self.begun_by(start).saturating_sub(1));
+        let ended = self.begun_by(start).saturating_sub(1);
+        Arc::make_mut(&mut self.0).drain(..ended);
     }
 
     fn begun_by(&self, offset: Offset) -> usize {
@@ -55,7 +58,7 @@ impl Epochs {
 
     pub(crate) fn encode(&self, out: &mut Vec<u8>) {
         out.put_u32(self.0.len() as u32);
-        for (epoch, first) in &self.0 {
+        for (epoch, first) in self.0.iter() {
             out.put_i32(epoch.get());
             out.put_i64(first.get());
         }
@@ -67,6 +70,6 @@ impl Epochs {
                 Ok((LeaderEpoch::new(input.try_get_i32()?), Offset::new(input.try_get_i64()?)))
             })
             .collect::<Result<_, _>>()
-            .map(Self)
+            .map(|epochs| Self(Arc::new(epochs)))
     }
 }

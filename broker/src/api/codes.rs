@@ -75,6 +75,9 @@ impl From<&PartitionError> for ErrorCode {
             PartitionError::StaleMarker => Self::TRANSACTION_COORDINATOR_FENCED,
             PartitionError::InTransaction => Self::INVALID_TXN_STATE,
             PartitionError::DiskFull | PartitionError::Storage => Self::KAFKA_STORAGE_ERROR,
+            // Java and librdkafka retry a storage error in silence. This one they hand to the
+            // application, and they keep their position.
+            PartitionError::Damaged => Self::CORRUPT_MESSAGE,
         }
     }
 }

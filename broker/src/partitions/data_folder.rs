@@ -1,5 +1,6 @@
 //! One of `log.dirs` in service: its syncer, its free space and its troubles.
 
+use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -17,6 +18,8 @@ use crate::metrics::sync_histogram;
 const MEASURE_EVERY_BYTES: u64 = 32 << 20;
 /// Clients retry, so a folder's trouble is logged no more often than this.
 const COMPLAIN_EVERY: Duration = Duration::from_secs(10);
+/// Damage is logged at this many places of a folder between two expiries of its checks.
+const MAX_DAMAGE_REPORTS: usize = 16;
 /// Right for a partition, whose loss costs its own records only.
 pub(super) const DAMAGE_ADVICE: &str = "stop the node, and restore the partition's directory from \
     a backup, or move it away to go on without its records";
@@ -48,6 +51,8 @@ pub(crate) struct DataFolder {
     /// The size of the last write that found no room, or 0 if there is room.
     refused_bytes: AtomicU64,
     last_complaint: Mutex<Option<Instant>>,
+    /// What has been logged since the checks last expired.
+    reported_damage: Mutex<BTreeSet<String>>,
     /// One for each deleted log that has yet to be unlinked.
     debris: Mutex<Vec<Debris>>,
 }
@@ -73,6 +78,7 @@ impl DataFolder {
             measuring_turn,
             refused_bytes,
             last_complaint,
+            reported_damage: Mutex::default(),
             debris: Mutex::default(),
         }
     }
@@ -204,7 +210,7 @@ impl DataFolder {
             ErrorKind::OutOfRange => return PartitionError::OutOfRange,
             ErrorKind::Deleted => return ottla_replication::NotLeading::NotLeader.into(),
             _ if self.is_failed() => self.bells.sync_failed.notify_one(),
-            ErrorKind::Damaged => self.complain(format_args!("{error}; {DAMAGE_ADVICE}")),
+            ErrorKind::Damaged => self.report_damage(error),
             _ => self.complain(format_args!("{error}")),
         }
         match error.kind() {
@@ -212,8 +218,24 @@ impl DataFolder {
                 self.note_full(1);
                 PartitionError::DiskFull
             }
+            ErrorKind::Damaged => PartitionError::Damaged,
             _ => PartitionError::Storage,
         }
+    }
+
+    /// Once for each place, so that readers who retry at one neither flood the log nor hide another.
+    fn report_damage(&self, error: &Error) {
+        let mut reported = self.reported_damage.lock().expect("no panic while listing damage");
+        if reported.len() < MAX_DAMAGE_REPORTS && reported.insert(error.to_string()) {
+            drop(reported);
+            tracing::error!("{error}; {DAMAGE_ADVICE}");
+        }
+    }
+
+    /// Has all records checked again before they are served, and damage logged again when it is met.
+    pub(super) fn expire_checks(&self) {
+        self.storage.expire_checks();
+        self.reported_damage.lock().expect("no panic while listing damage").clear();
     }
 
     pub(super) fn complain(&self, message: std::fmt::Arguments<'_>) {

@@ -33,4 +33,6 @@ pub(crate) enum PartitionError {
     DiskFull,
     #[error("the broker cannot use this partition's files; its log says why")]
     Storage,
+    #[error("the broker's copy of these records is damaged; its log says where")]
+    Damaged,
 }

@@ -86,7 +86,7 @@ pub(crate) struct Located {
 
 impl Partition {
     /// Finds up to `max_bytes` of committed batches, and more if `whole_batch` needs it.
-    /// Ready at once, unless they are not in the page cache.
+    /// Ready at once, unless they are not in the page cache, or many have yet to be checked.
     pub(crate) async fn read(
         &self,
         position: Position,
@@ -278,6 +278,10 @@ impl FileRegion for Batches {
 
     fn file(&self) -> Option<(BorrowedFd<'_>, u64)> {
         Some((self.0.as_fd()?, self.0.position()))
+    }
+
+    fn before_send(&self, offset: usize) -> io::Result<()> {
+        self.0.check_if_evicted(offset).map_err(io::Error::other)
     }
 
     fn read_exact_at(&self, buffer: &mut [u8], offset: usize) -> io::Result<()> {

@@ -22,6 +22,9 @@ const ROOM_CHECK_PAUSE: Duration = Duration::from_secs(1);
 const WRITEBACK_PAUSE: Duration = Duration::from_secs(1);
 /// This long without a sync means that a load is over.
 const QUIET: Duration = Duration::from_secs(1);
+/// A check of cached records holds this long at most. The kernel does not tell when their pages were
+/// dropped and then read back from the disk for another program.
+const CHECKS_EXPIRE_EVERY: Duration = Duration::from_secs(60);
 /// This many checkpoints begin together, so that they can share a sync of the whole file system.
 const CHECKPOINTS_AT_ONCE: usize = 4096;
 
@@ -60,6 +63,7 @@ impl Upkeep {
             never = self.trim_journals() => match never {},
             never = self.clear_debris() => match never {},
             never = self.expire_producers() => match never {},
+            never = self.expire_checks() => match never {},
             never = self.watch_for_room() => match never {},
             never = retention::run(partitions, config.retention_check_interval) => match never {},
             never = Cleaner::new(partitions, config).run() => match never {},
@@ -94,6 +98,13 @@ impl Upkeep {
                     partition.folder.report(&error);
                 }
             }
+        }
+    }
+
+    async fn expire_checks(&self) -> Infallible {
+        loop {
+            sleep(CHECKS_EXPIRE_EVERY).await;
+            self.partitions.folders.iter().for_each(|folder| folder.expire_checks());
         }
     }
 

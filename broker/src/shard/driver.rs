@@ -44,7 +44,7 @@ impl<M: Machine> Driver<M> {
             let is_news = self.door.shut() || !is_known_offline;
             is_known_offline = true;
             match fault {
-                Fault::Damaged { .. } => {
+                Fault::Damaged { .. } | Fault::Partition(PartitionError::Damaged) => {
                     tracing::error!(topic, partition, "its coordinator stays offline: {fault}");
                     std::future::pending().await
                 }

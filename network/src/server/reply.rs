@@ -16,6 +16,14 @@ pub trait FileRegion: Send + 'static {
     /// The open file and where in it the region starts, or `None` if it can only be copied.
     fn file(&self) -> Option<(BorrowedFd<'_>, u64)>;
 
+    /// Called before each `sendfile` of what lies `offset` bytes into the region and beyond.
+    ///
+    /// # Errors
+    /// Any error closes the connection, and nothing more is sent.
+    fn before_send(&self, _offset: usize) -> io::Result<()> {
+        Ok(())
+    }
+
     /// Fills `buffer` from `offset` bytes into the region.
     ///
     /// # Errors

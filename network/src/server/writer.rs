@@ -93,6 +93,7 @@ impl Writer {
             } else if let Some(Part::Region { region, sent }) = self.parts.front_mut()
                 && let Some((file, start)) = region.file()
             {
+                region.before_send(*sent).map_err(Ending::File)?;
                 let (position, len) = (start + *sent as u64, region.size() - *sent);
                 match ready!(stream.poll_send_file(cx, file, position, len))? {
                     0 => {

@@ -213,6 +213,12 @@ impl File {
         either!(self, File, (file) => real::is_cached(file, range), sim => sim.is_cached(range))
     }
 
+    /// Whether some of the range is known to have left the page cache. Cheap enough for every append,
+    /// and so always false on a system that has no cheap way to tell.
+    pub(crate) fn is_evicted(&self, range: Range<u64>) -> bool {
+        either!(self, File, (file) => real::is_evicted(file, range), sim => !sim.is_cached(range))
+    }
+
     /// Takes the exclusive lock, if it is free, for as long as this handle lives.
     pub(crate) fn try_lock(&self) -> io::Result<bool> {
         either!(self, File, (file) => real::try_lock(file), sim => sim.try_lock())

@@ -78,14 +78,31 @@ pub(super) fn map(file: &File, position: u64, len: usize) -> io::Result<Mmap> {
 }
 
 pub(super) fn is_cached(file: &File, range: Range<u64>) -> bool {
-    if range.is_empty() {
-        return true;
-    }
-    let start = range.start - range.start % page_size() as u64;
-    let len = range.end - start;
     // Only a yes from the cheap call counts: on overlayfs it sees no pages at all.
-    platform::cached_pages(file, start, len) >= len.div_ceil(page_size() as u64)
-        || map(file, start, len as usize).is_ok_and(|map| is_resident(&map))
+    has_all_pages(file, &range) == Some(true) || maps_all_pages(file, &range)
+}
+
+pub(super) fn is_evicted(file: &File, range: Range<u64>) -> bool {
+    has_all_pages(file, &range) == Some(false) && !maps_all_pages(file, &range)
+}
+
+fn has_all_pages(file: &File, range: &Range<u64>) -> Option<bool> {
+    if range.is_empty() {
+        return Some(true);
+    }
+    let (start, len) = from_page_boundary(range);
+    platform::cached_pages(file, start, len).map(|pages| pages >= len.div_ceil(page_size() as u64))
+}
+
+fn maps_all_pages(file: &File, range: &Range<u64>) -> bool {
+    let (start, len) = from_page_boundary(range);
+    map(file, start, len as usize).is_ok_and(|map| is_resident(&map))
+}
+
+/// The start and the length of the range, extended back to where its first page begins.
+fn from_page_boundary(range: &Range<u64>) -> (u64, u64) {
+    let start = range.start - range.start % page_size() as u64;
+    (start, range.end - start)
 }
 
 /// `map` must begin on a page boundary.
@@ -182,11 +199,11 @@ mod platform {
         unsafe { libc::posix_fadvise(file.as_raw_fd(), 0, 0, libc::POSIX_FADV_DONTNEED) };
     }
 
-    /// What `cachestat` counts in the range, or 0 where that call is missing (before Linux 6.5).
-    pub(super) fn cached_pages(file: &File, start: u64, len: u64) -> u64 {
+    /// What `cachestat` counts in the range, unless that call is missing (before Linux 6.5).
+    pub(super) fn cached_pages(file: &File, start: u64, len: u64) -> Option<u64> {
         const CACHESTAT: libc::c_long = 451;
         if !cfg!(any(target_arch = "x86_64", target_arch = "aarch64")) {
-            return 0;
+            return None;
         }
         let range = [start, len];
         let mut counts = [0u64; 5];
@@ -195,7 +212,7 @@ mod platform {
         let status = unsafe {
             libc::syscall(CACHESTAT, file.as_raw_fd(), range.as_ptr(), counts.as_mut_ptr(), 0)
         };
-        if status == 0 { counts[0] } else { 0 }
+        (status == 0).then_some(counts[0])
     }
 }
 
@@ -225,7 +242,7 @@ mod platform {
 
     pub(in crate::disk) fn forget_cached_pages(_: &File) {}
 
-    pub(super) fn cached_pages(_: &File, _start: u64, _len: u64) -> u64 {
-        0
+    pub(super) fn cached_pages(_: &File, _start: u64, _len: u64) -> Option<u64> {
+        None
     }
 }

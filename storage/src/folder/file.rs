@@ -1,11 +1,13 @@
 //! A file of a log, whose descriptor comes and goes with the folder's cache.
 
 use std::io;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
-use super::{Evict, LogDir, SyncOfAll};
+use super::checked::CheckedRanges;
+use super::{Boundary, Evict, LogDir, SyncOfAll};
 use crate::disk::{Blocking, File, Mode};
 use crate::error::{Cause, Context, Error, Result};
 use crate::lock;
@@ -28,6 +30,7 @@ pub(crate) struct CachedFile {
     /// The kernel tells only one caller of a write error. Syncs take turns, so that the folder has
     /// failed before the next one can succeed.
     sync_turn: Mutex<()>,
+    checked: Mutex<CheckedRanges>,
 }
 
 impl CachedFile {
@@ -42,6 +45,7 @@ impl CachedFile {
             used: AtomicBool::new(false),
             retired: AtomicBool::new(false),
             sync_turn: Mutex::default(),
+            checked: Mutex::default(),
         })
     }
 
@@ -181,6 +185,30 @@ impl CachedFile {
         match file {
             Some(file) if was_dirty => folder.sync_file(&file, &self.path),
             _ => Ok(()),
+        }
+    }
+
+    /// Where the checked batches end that follow on from `position`, if any do. Ask the page cache
+    /// first: a read that brings pages back forgets the checks before it begins.
+    pub(crate) fn checked_from(&self, position: u64) -> Option<Boundary> {
+        lock(&self.checked).end_from(position, self.dir.folder().check_period())
+    }
+
+    /// Notes that the batches from `start` to `end` were just verified or written.
+    pub(crate) fn note_checked(&self, start: u64, end: Boundary) {
+        lock(&self.checked).insert(start, end, self.dir.folder().check_period());
+    }
+
+    /// Call it before any read that goes to the disk. The kernel reads ahead, so that read may bring
+    /// back any part of the file, which would then pass for the copy that was checked.
+    pub(crate) fn forget_checks(&self) {
+        lock(&self.checked).clear();
+    }
+
+    /// Likewise, before touching bytes that are nearly always in the cache.
+    pub(crate) fn forget_checks_if_evicted(&self, file: &File, bytes: Range<u64>) {
+        if file.is_evicted(bytes) {
+            self.forget_checks();
         }
     }
 

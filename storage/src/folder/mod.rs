@@ -1,6 +1,7 @@
 //! A locked data folder: the logs in it, and what they share.
 
 mod cache;
+mod checked;
 mod durable;
 mod file;
 mod log_dir;
@@ -13,6 +14,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 pub(crate) use self::cache::{Cache, Evict};
+pub(crate) use self::checked::{Boundary, CheckPeriod};
 pub(crate) use self::file::CachedFile;
 pub(crate) use self::log_dir::{Generation, LogDir};
 use self::sync_all::FileSystem;
@@ -63,6 +65,7 @@ struct Shared {
     failure: OnceLock<Error>,
     descriptors: Cache,
     mappings: Cache,
+    check_period: AtomicU64,
     open_logs: Mutex<BTreeMap<String, Weak<LogDir>>>,
     staged: AtomicU64,
     /// Those that the open logs remember, and how many they may.
@@ -96,6 +99,7 @@ impl Folder {
             failure: OnceLock::new(),
             descriptors: Cache::new(DEFAULT_MAX_OPEN_FILES),
             mappings: Cache::new(MAX_MAPPED_SEGMENTS),
+            check_period: AtomicU64::new(0),
             open_logs: Mutex::default(),
             staged: AtomicU64::new(0),
             producers: AtomicUsize::new(0),
@@ -133,6 +137,15 @@ impl Folder {
     /// its [limit](crate::LogOptions::max_producers).
     pub fn set_max_producers(&self, producers: usize) {
         self.0.max_producers.store(producers, Ordering::Relaxed);
+    }
+
+    /// Has every stretch of a segment, and every index, checked again before its next use. Does no I/O.
+    ///
+    /// A log notices when its own reads go to the disk. It cannot notice that pages left the cache
+    /// and another program, such as a backup, brought them back. Calling this now and then bounds how
+    /// long such pages pass for checked.
+    pub fn expire_checks(&self) {
+        self.0.check_period.fetch_add(1, Ordering::Relaxed);
     }
 
     /// The names of the directories in the folder, sorted, except reserved ones. Blocks.
@@ -285,6 +298,10 @@ impl Folder {
         if before != after {
             self.0.producers.fetch_add(after.wrapping_sub(before), Ordering::Relaxed);
         }
+    }
+
+    pub(crate) fn check_period(&self) -> CheckPeriod {
+        CheckPeriod(self.0.check_period.load(Ordering::Relaxed))
     }
 
     pub(crate) fn journal(&self) -> &Journal {

@@ -180,6 +180,8 @@ impl Log {
     fn write<const N: usize>(&self, file: &File, parts: [&[u8]; N]) -> Result<()> {
         let Span { segment, extent } = self.active();
         let path = segment.file().path();
+        // A write into part of a page reads the rest of it, with earlier batches, from the disk.
+        segment.file().forget_checks_if_evicted(file, extent.size.saturating_sub(1)..extent.size);
         let Err(error) = file.write_all_at(parts, extent.size) else {
             return Ok(());
         };

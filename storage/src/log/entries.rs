@@ -8,6 +8,7 @@ use ottla_record::{BatchBuilder, Compression};
 
 use super::{AppendError, Log, check_range};
 use crate::disk::Blocking;
+use crate::epochs::Epochs;
 use crate::error::{Error, Result};
 use crate::folder::LogDir;
 use crate::segment::{Cursor, NO_TIMESTAMP, Span};
@@ -144,8 +145,13 @@ impl Entries {
             let Some(cursor) = &mut self.cursor else {
                 let Some(span) = self.spans.pop_front() else { return Ok(None) };
                 let cursor = self.cursor.insert(span.cursor(WINDOW, Blocking::Allowed)?);
+                // An entry does not show its leader epoch.
+                cursor.verify_against(&Epochs::default(), span.offset_digests(Blocking::Allowed)?);
                 cursor.jump_to_landmark(span.floor(self.from, Blocking::Allowed)?)?;
-                cursor.seek(self.from)?;
+                // Among gaps, a damaged header could have the seek pass the batch that is wanted.
+                if span.extent.rewrite.is_none() {
+                    cursor.seek(self.from)?;
+                }
                 continue;
             };
             let Some(header) = cursor.header()? else {

@@ -1,17 +1,20 @@
 //! Finding the bytes that answer a fetch, without copying them.
+//!
+//! No batch is given out before it has been checked. A segment's file remembers which of its bytes
+//! are, for as long as the page cache may be holding that same copy.
 
 use std::collections::VecDeque;
-use std::ops::Range;
-use std::os::fd::BorrowedFd;
-use std::path::Path;
-use std::sync::Arc;
 
-use super::Log;
+use super::{Log, Region};
 use crate::Offset;
-use crate::disk::{Blocking, File};
-use crate::error::{Context, Error, Result};
-use crate::segment::{Cursor, LOOKUP_WINDOW, Span};
+use crate::disk::Blocking;
+use crate::epochs::Epochs;
+use crate::error::{Cause, ErrorKind, Result};
+use crate::folder::Boundary;
+use crate::segment::{Cursor, INLINE_CHECK_BYTES, LOOKUP_WINDOW, Span};
 
+/// A check reads this much at a time, which stays in the processor's cache for the checksum.
+pub(super) const CHECK_WINDOW: usize = 128 << 10;
 /// Covers what a few pipelining producers append between two fetches of a tailing reader.
 const RECENT_BATCHES: usize = 32;
 
@@ -31,12 +34,23 @@ impl RecentBatches {
         self.0.clear();
     }
 
-    /// The bytes of the batch that holds `offset`, in an active segment of `size` bytes.
-    fn find(&self, offset: Offset, size: u64) -> Option<Range<u64>> {
+    /// The batch that holds `offset`, in an active segment of `size` bytes.
+    fn find(&self, offset: Offset, size: u64) -> Option<Located> {
         let after = self.0.partition_point(|&(base_offset, _)| base_offset <= offset);
-        let (_, start) = self.0[after.checked_sub(1)?];
-        Some(start..self.0.get(after).map_or(size, |&(_, next)| next))
+        let (offset, position) = self.0[after.checked_sub(1)?];
+        let start = Boundary { position, offset };
+        let end = self.0.get(after).map_or(size, |&(_, next)| next);
+        Some(Located { start, end, check_from: start })
     }
+}
+
+/// Where a batch lies, by headers that may not have been checked yet.
+#[derive(Clone, Copy, Debug)]
+struct Located {
+    start: Boundary,
+    end: u64,
+    /// The batches from here on must be sound for this to be the right one.
+    check_from: Boundary,
 }
 
 impl Log {
@@ -60,9 +74,10 @@ impl Log {
         let bound_position = if bound >= span.extent.end {
             Some(size)
         } else {
-            self.recent.find(bound, size).map(|batch| batch.start)
+            self.recent.find(bound, size).map(|batch| batch.start.position)
         };
-        Ok(Read(Some(Plan { span, offset, bound, first_batch, bound_position })))
+        let epochs = self.epochs.clone();
+        Ok(Read(Some(Plan { span, epochs, offset, bound, first_batch, bound_position })))
     }
 }
 
@@ -73,10 +88,11 @@ pub struct Read(Option<Plan>);
 #[derive(Clone, Debug)]
 struct Plan {
     span: Span,
+    epochs: Epochs,
     offset: Offset,
     bound: Offset,
-    /// The bytes of the batch that holds `offset`, if the log remembered them.
-    first_batch: Option<Range<u64>>,
+    /// The batch that holds `offset`, if the log remembered it.
+    first_batch: Option<Located>,
     /// Where the last batch below `bound` ends, if the log knew.
     bound_position: Option<u64>,
 }
@@ -84,13 +100,21 @@ struct Plan {
 impl Read {
     /// The bytes of one segment, from the batch that holds the offset, or the next if that was
     /// compacted away, short of the batch that holds the bound. The tail is cut at `max_bytes`,
-    /// even in mid-batch. No checksum is verified.
+    /// even in mid-batch.
+    ///
+    /// Each batch in it has its true checksum, offset and leader epoch. Batches are read and verified
+    /// unless that was done before, or they were appended to the active segment, and the page cache has
+    /// held them since. The region ends short of a damaged batch.
     ///
     /// A first batch larger than `max_bytes` is returned whole if `first_batch_whole`; otherwise,
     /// as when there is nothing to read, the result is `None`.
     ///
     /// The region is in the page cache on return. With [`Blocking::Refused`], whatever would wait
-    /// for the disk is an error for which [`Error::would_block`] is true.
+    /// for the disk is an error for which [`would_block`](crate::Error::would_block) is true, and so
+    /// is a check of more than 16 KiB.
+    ///
+    /// # Errors
+    /// `Damaged` if the first batch is, or a header on the way to it.
     pub fn region(
         &self,
         max_bytes: usize,
@@ -100,37 +124,76 @@ impl Read {
         let Some(plan) = &self.0 else { return Ok(None) };
         let mut cursor = plan.span.cursor(LOOKUP_WINDOW, blocking)?;
         let first = plan.find_first_batch(&mut cursor, blocking)?;
-        let mut end = first.start.saturating_add(max_bytes as u64);
+        let mut end = first.start.position.saturating_add(max_bytes as u64);
         if end < first.end {
             if !first_batch_whole {
                 return Ok(None);
             }
             end = first.end;
         }
-        let end = plan.hold_to_bound(end, &mut cursor, blocking)?;
-        if end < first.end {
-            return Ok(None);
-        }
-        cursor.warm(first.start..end)?;
         let Span { segment, extent } = &plan.span;
-        Ok(Some(Region {
-            file: Arc::clone(cursor.file()),
-            path: Arc::clone(segment.file().path()),
-            position: first.start,
-            len: (end - first.start) as usize,
-            has_later_segment: plan.bound > extent.end,
-        }))
+        let end = match plan.hold_to_bound(end, &mut cursor, blocking) {
+            Ok(end) if end >= first.end => end,
+            Err(error) if error.kind() != ErrorKind::Damaged => return Err(error),
+            // A damaged header must neither hide the batches before it nor pass for the bound. The
+            // check stops at whichever it is.
+            _ => {
+                segment.file().forget_checks();
+                end.min(extent.size)
+            }
+        };
+        cursor.verify_against(&plan.epochs, plan.span.offset_digests(blocking)?);
+        let end = plan.check(&cursor, &first, end, blocking)?;
+        let has_later_segment = plan.bound > extent.end;
+        Ok((end >= first.end).then(|| Region::new(&cursor, first.start, end, has_later_segment)))
     }
 }
 
 impl Plan {
-    fn find_first_batch(&self, cursor: &mut Cursor, blocking: Blocking) -> Result<Range<u64>> {
-        if let Some(known) = &self.first_batch {
-            return Ok(known.clone());
+    fn find_first_batch(&self, cursor: &mut Cursor, blocking: Blocking) -> Result<Located> {
+        if let Some(known) = self.first_batch {
+            return Ok(known);
         }
         cursor.jump_to_landmark(self.span.floor(self.offset, blocking)?)?;
+        let landmark = cursor.boundary();
         let header = cursor.seek(self.offset)?;
-        Ok(cursor.position()..cursor.position() + header.size() as u64)
+        let start = Boundary { position: cursor.position(), offset: header.base_offset() };
+        // What looks like a gap may be a batch whose damaged header had the seek pass it.
+        let check_from = if start.offset > self.offset { landmark } else { start };
+        Ok(Located { start, end: start.position + header.size() as u64, check_from })
+    }
+
+    /// Verifies the batches that begin before `end`, unless that has been done. Returns how far they
+    /// are sound and below the bound.
+    fn check(&self, cursor: &Cursor, first: &Located, end: u64, blocking: Blocking) -> Result<u64> {
+        let (file, start) = (self.span.segment.file(), first.check_from.position);
+        let is_cached = cursor.prepare_to_read(start..end)?;
+        let checked = is_cached.then(|| file.checked_from(start)).flatten();
+        let from = checked.unwrap_or(first.check_from);
+        let unchecked_bytes = end.saturating_sub(from.position) as usize;
+        if unchecked_bytes == 0 {
+            return Ok(end);
+        }
+        if blocking == Blocking::Refused && unchecked_bytes > INLINE_CHECK_BYTES {
+            return Err(Cause::WouldBlock.into());
+        }
+        let window_bytes = unchecked_bytes.clamp(LOOKUP_WINDOW, CHECK_WINDOW);
+        let mut cursor = cursor.fork(from, window_bytes, blocking);
+        while cursor.position() < end {
+            match cursor.verified_header() {
+                Ok(Some(header)) if header.last_offset() < self.bound => cursor.skip(&header),
+                Ok(_) => break,
+                // The reader gets the error when it asks for this batch.
+                Err(error)
+                    if error.kind() == ErrorKind::Damaged && cursor.position() >= first.end =>
+                {
+                    break;
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        file.note_checked(start, cursor.boundary());
+        Ok(end.min(cursor.position()))
     }
 
     fn hold_to_bound(&self, end: u64, cursor: &mut Cursor, blocking: Blocking) -> Result<u64> {
@@ -144,53 +207,5 @@ impl Plan {
         cursor.jump_to_landmark(near_bound)?;
         cursor.seek(self.bound)?;
         Ok(end.min(cursor.position()))
-    }
-}
-
-/// Bytes of a segment, never none, that begin with a whole batch.
-///
-/// It owns its open file, so it outlives the deletion of its segment or its log.
-#[derive(Clone, Debug)]
-pub struct Region {
-    file: Arc<File>,
-    path: Arc<Path>,
-    position: u64,
-    len: usize,
-    has_later_segment: bool,
-}
-
-#[allow(clippy::len_without_is_empty, reason = "it is never empty")]
-impl Region {
-    /// Its length in bytes.
-    pub fn len(&self) -> usize {
-        self.len
-    }
-
-    /// Where it begins in its file.
-    pub fn position(&self) -> u64 {
-        self.position
-    }
-
-    /// The file, for `sendfile`. `None` on a simulated disk. A truncation can make it end early.
-    pub fn as_fd(&self) -> Option<BorrowedFd<'_>> {
-        self.file.as_fd()
-    }
-
-    /// Whether there is more below the bound in a later segment. No new record can then make the
-    /// same read longer, so a reader should not wait for one.
-    pub fn has_later_segment(&self) -> bool {
-        self.has_later_segment
-    }
-
-    /// Fills `buffer` from `offset` bytes into the region. Blocks if they have left the cache.
-    ///
-    /// # Errors
-    /// `InvalidInput` if that goes past the end of the region, and `Io` if a truncation has cut the
-    /// bytes off.
-    pub fn read_exact_at(&self, buffer: &mut [u8], offset: usize) -> Result<()> {
-        if offset.saturating_add(buffer.len()) > self.len {
-            return Err(Error::invalid(&self.path, "the read goes past the end of the region"));
-        }
-        self.file.read_exact_at(buffer, self.position + offset as u64).context("read", &self.path)
     }
 }

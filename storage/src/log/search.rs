@@ -6,6 +6,7 @@ use ottla_record::BatchHeader;
 
 use super::Log;
 use crate::disk::Blocking;
+use crate::epochs::Epochs;
 use crate::error::Result;
 use crate::segment::{Cursor, Extent, LOOKUP_WINDOW, Landmark, NO_TIMESTAMP, Span};
 use crate::{LeaderEpoch, Offset};
@@ -16,6 +17,7 @@ use crate::{LeaderEpoch, Offset};
 pub struct TimeSearch {
     /// The segments that could hold the answer, or why the log cannot be read.
     spans: Result<Vec<Span>>,
+    epochs: Epochs,
     offsets: Range<Offset>,
     /// `None` stands for the greatest timestamp.
     timestamp: Option<i64>,
@@ -67,7 +69,7 @@ impl Log {
     ) -> TimeSearch {
         let spans = candidates.filter(|span| span.extent.size > 0 && span.extent.base < bound);
         let spans = self.shared.dir.check().map(|()| spans.cloned().collect());
-        TimeSearch { spans, offsets: self.start..bound, timestamp }
+        TimeSearch { spans, epochs: self.epochs.clone(), offsets: self.start..bound, timestamp }
     }
 }
 
@@ -149,12 +151,14 @@ impl TimeSearch {
     /// A cursor at `landmark`, or near the start offset if that is later.
     fn cursor(&self, span: &Span, landmark: Option<Landmark>) -> Result<Cursor> {
         let mut cursor = span.cursor(LOOKUP_WINDOW, Blocking::Allowed)?;
+        cursor.verify_against(&self.epochs, span.offset_digests(Blocking::Allowed)?);
         cursor.jump_to_landmark(landmark)?;
         cursor.jump_to_landmark(span.floor(self.offsets.start, Blocking::Allowed)?)?;
         Ok(cursor)
     }
 
+    /// Verified, since a batch is passed over on the word of its header's time.
     fn next_header(&self, cursor: &mut Cursor) -> Result<Option<BatchHeader>> {
-        Ok(cursor.header()?.filter(|header| header.base_offset() < self.offsets.end))
+        Ok(cursor.verified_header()?.filter(|header| header.base_offset() < self.offsets.end))
     }
 }

@@ -164,7 +164,9 @@ impl SyncTicket {
     pub(crate) fn copy_stretch(&self, into: &mut [u8]) -> Option<Cover> {
         let _entered = self.shared.dir.enter(self.generation).ok()??;
         let (file, position) = (self.segments[0].file(), self.stretch.as_ref()?.start);
-        file.get(Blocking::Allowed).ok()?.read_exact_at(into, position).ok()?;
+        let opened = file.get(Blocking::Allowed).ok()?;
+        file.forget_checks_if_evicted(&opened, position..position + into.len() as u64);
+        opened.read_exact_at(into, position).ok()?;
         // After a failed write-back the cache may have lost them. A sync of their own tells of that.
         (end_of_batches(into)? == self.end).then(|| self.shared.dir.note_journaled())?;
         Some(Cover {

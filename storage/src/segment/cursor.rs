@@ -3,21 +3,26 @@
 use std::fmt::Display;
 use std::io;
 use std::ops::Range;
-use std::sync::Arc;
+use std::path::Path;
+use std::sync::{Arc, Weak};
 
 use crc_fast::{CrcAlgorithm, Digest};
 use ottla_record::{Batch, BatchError, BatchHeader, Marker, Record};
 
 use super::index::digest_offset;
+use super::offset_digests::{OffsetDigests, PrefixDigest};
 use super::{Extent, Landmark};
 use crate::Offset;
 use crate::disk::{Blocking, File};
+use crate::epochs::Epochs;
 use crate::error::{Cause, Error, Result};
-use crate::folder::CachedFile;
+use crate::folder::{Boundary, CachedFile};
 
 /// One read usually reaches from an index entry to the batch that is wanted.
 pub(crate) const LOOKUP_WINDOW: usize = 4096 + 2 * BatchHeader::LEN;
 pub(crate) const SCAN_WINDOW: usize = 1 << 20;
+/// Checking this much costs a thread that may not block less than handing the work to another.
+pub(crate) const INLINE_CHECK_BYTES: usize = 16 << 10;
 
 /// Where a batch's checksum lies. It covers all that follows.
 const CHECKSUM: Range<usize> = 17..21;
@@ -25,9 +30,11 @@ const CHECKSUM: Range<usize> = 17..21;
 const MAX_DECOMPRESSED_BYTES: usize = i32::MAX as usize;
 
 /// A flaw in the file is an error of kind `Damaged`, and leaves the cursor at the flawed batch.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Cursor {
-    source: Arc<CachedFile>,
+    /// Weak, so that a reply which waits for its client does not keep the folder locked.
+    source: Weak<CachedFile>,
+    path: Arc<Path>,
     file: Arc<File>,
     blocking: Blocking,
     limit: u64,
@@ -35,18 +42,22 @@ pub(crate) struct Cursor {
     /// Where the next batch begins, or in a compacted segment the least that it may begin at.
     offset: Offset,
     compacted: Option<Compacted>,
+    epochs: Option<Epochs>,
     window: Vec<u8>,
     window_start: u64,
     window_bytes: usize,
 }
 
 /// What is checked of a segment whose offsets have gaps.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct Compacted {
     end: Offset,
     expected_digest: u64,
     /// Of the batches passed, unless the cursor has jumped over some.
     digest: Option<u64>,
+    digests: Option<Arc<OffsetDigests>>,
+    /// The positions whose batches have been held to `digests`.
+    proven: Range<u64>,
 }
 
 impl Cursor {
@@ -59,7 +70,8 @@ impl Cursor {
     ) -> Result<Self> {
         Ok(Self {
             file: source.get(blocking)?,
-            source: Arc::clone(source),
+            source: Arc::downgrade(source),
+            path: Arc::clone(source.path()),
             blocking,
             limit: extent.size,
             position: 0,
@@ -68,11 +80,42 @@ impl Cursor {
                 end: extent.end,
                 expected_digest: rewrite.offsets_digest,
                 digest: Some(0),
+                digests: None,
+                proven: 0..0,
             }),
+            epochs: None,
             window: Vec::new(),
             window_start: 0,
             window_bytes,
         })
+    }
+
+    /// Has [`Self::verified_header`] check what no checksum covers: each batch's leader epoch, and
+    /// its offset in a compacted segment. Whoever passes those on to a client needs this.
+    pub(crate) fn verify_against(&mut self, epochs: &Epochs, digests: Option<Arc<OffsetDigests>>) {
+        self.epochs = Some(epochs.clone());
+        if let Some(compacted) = &mut self.compacted {
+            compacted.digests = digests;
+        }
+    }
+
+    /// A cursor at another place of the same open file, which has read nothing yet.
+    pub(crate) fn fork(&self, at: Boundary, window_bytes: usize, blocking: Blocking) -> Self {
+        let compacted = self.compacted.clone();
+        Self {
+            source: Weak::clone(&self.source),
+            path: Arc::clone(&self.path),
+            file: Arc::clone(&self.file),
+            blocking,
+            limit: self.limit,
+            position: at.position,
+            offset: at.offset,
+            compacted: compacted.map(|it| Compacted { digest: None, proven: 0..0, ..it }),
+            epochs: self.epochs.clone(),
+            window: Vec::new(),
+            window_start: 0,
+            window_bytes,
+        }
     }
 
     /// Moves to `position`, where a batch must begin at `offset`.
@@ -117,6 +160,14 @@ impl Cursor {
         self.offset
     }
 
+    pub(crate) fn boundary(&self) -> Boundary {
+        Boundary { position: self.position, offset: self.offset }
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        &self.path
+    }
+
     pub(crate) fn file(&self) -> &Arc<File> {
         &self.file
     }
@@ -157,6 +208,9 @@ impl Cursor {
     /// Like [`Self::header`], and checks the checksum, in bounded memory whatever length is claimed.
     pub(crate) fn verified_header(&mut self) -> Result<Option<BatchHeader>> {
         let Some(header) = self.header()? else { return Ok(None) };
+        if self.blocking == Blocking::Refused && header.size() > INLINE_CHECK_BYTES {
+            return Err(Cause::WouldBlock.into());
+        }
         let mut digest = Digest::new(CrcAlgorithm::Crc32Iscsi);
         let mut position = self.position + CHECKSUM.end as u64;
         let end = self.position + header.size() as u64;
@@ -169,7 +223,47 @@ impl Cursor {
         if (digest.finalize() as u32).to_be_bytes() != header.as_bytes()[CHECKSUM] {
             return Err(self.flaw("the batch's checksum does not match"));
         }
-        Ok(Some(header))
+        self.verify_offset()?;
+        // The log forgets the epochs of records that lie below its start.
+        match self.epochs.as_ref().and_then(|epochs| epochs.at(header.last_offset())) {
+            Some(epoch) if epoch != header.leader_epoch() => {
+                let claimed = header.leader_epoch();
+                Err(self.flaw(format_args!("the batch claims leader epoch {claimed}, not {epoch}")))
+            }
+            _ => Ok(Some(header)),
+        }
+    }
+
+    /// Holds the base offsets of the batch at the cursor and its neighbours to their digests.
+    fn verify_offset(&mut self) -> Result<()> {
+        let (mut prefix, expected) = match &self.compacted {
+            Some(Compacted { digests: Some(digests), proven, .. })
+                if !proven.contains(&self.position) =>
+            {
+                digests.around(self.position)
+            }
+            _ => return Ok(()),
+        };
+        if self.blocking == Blocking::Refused {
+            return Err(Cause::WouldBlock.into());
+        }
+        let bytes = prefix.position..expected.position;
+        while prefix.position + BatchHeader::LEN as u64 <= bytes.end
+            && let Ok(header) = BatchHeader::parse(self.bytes(prefix.position, BatchHeader::LEN)?)
+        {
+            let position = prefix.position + header.size() as u64;
+            prefix = PrefixDigest { position, digest: digest_offset(prefix.digest, &header) };
+        }
+        if prefix != expected {
+            let Range { start, end } = bytes;
+            return Err(self.flaw(format_args!(
+                "a batch between bytes {start} and {end} has lost its offset or its length"
+            )));
+        }
+        if let Some(compacted) = &mut self.compacted {
+            compacted.proven = bytes;
+        }
+        Ok(())
     }
 
     /// Moves past the batch at the cursor.
@@ -220,27 +314,24 @@ impl Cursor {
 
     /// Reports a flaw at the cursor, unless the file was cut or removed under the reader.
     pub(crate) fn flaw(&self, problem: impl Display) -> Error {
-        self.source.check().err().unwrap_or_else(|| {
+        let in_use = self.source.upgrade().ok_or_else(|| Error::deleted(&self.path));
+        in_use.and_then(|source| source.check()).err().unwrap_or_else(|| {
             let Self { position, offset, .. } = self;
             let problem = format!("at byte {position}, where offset {offset} belongs, {problem}");
-            Error::damaged(self.source.path(), problem)
+            Error::damaged(&self.path, problem)
         })
     }
 
-    /// Brings a range into the page cache, or fails if that is needed and not allowed.
-    pub(crate) fn warm(&mut self, range: Range<u64>) -> Result<()> {
-        if self.file.is_cached(range.clone()) {
-            return Ok(());
-        }
-        if self.blocking == Blocking::Refused {
+    /// Whether the bytes are in the page cache. If not, fails unless they may be read from the disk.
+    pub(crate) fn prepare_to_read(&self, bytes: Range<u64>) -> Result<bool> {
+        let is_cached = self.file.is_cached(bytes);
+        if !is_cached && self.blocking == Blocking::Refused {
             return Err(Cause::WouldBlock.into());
         }
-        let mut scratch = vec![0; (range.end - range.start).min(SCAN_WINDOW as u64) as usize];
-        for position in range.clone().step_by(SCAN_WINDOW) {
-            let piece = &mut scratch[..(range.end - position).min(SCAN_WINDOW as u64) as usize];
-            self.file.read_exact_at(piece, position).map_err(|error| self.read_error(error))?;
+        if !is_cached && let Some(source) = self.source.upgrade() {
+            source.forget_checks();
         }
-        Ok(())
+        Ok(is_cached)
     }
 
     /// At least `len` bytes from `position`, which must lie within the limit.
@@ -248,10 +339,7 @@ impl Cursor {
         let window_end = self.window_start + self.window.len() as u64;
         if position < self.window_start || position + len as u64 > window_end {
             let len = (self.limit - position).min(len.max(self.window_bytes) as u64);
-            if self.blocking == Blocking::Refused && !self.file.is_cached(position..position + len)
-            {
-                return Err(Cause::WouldBlock.into());
-            }
+            self.prepare_to_read(position..position + len)?;
             self.window.resize(len as usize, 0);
             self.window_start = position;
             if let Err(error) = self.file.read_exact_at(&mut self.window, position) {
@@ -265,7 +353,7 @@ impl Cursor {
     fn read_error(&self, error: io::Error) -> Error {
         match error.kind() {
             io::ErrorKind::UnexpectedEof => self.flaw("the file ends early"),
-            _ => Error::io("read", self.source.path(), error),
+            _ => Error::io("read", &self.path, error),
         }
     }
 }

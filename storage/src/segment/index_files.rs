@@ -53,8 +53,10 @@ impl Indexes {
     }
 
     /// Touching a page that has left memory would block, or kill the process if the read failed.
-    fn resident_view(&self, extent: &Extent) -> Option<Index<'_>> {
+    /// And once the check has expired, a page may have come from the disk since.
+    fn checked_view(&self, extent: &Extent, is_expired: bool) -> Option<Index<'_>> {
         match self {
+            Self::Mapped(_) if is_expired => None,
             Self::Mapped(mappings) if !mappings.iter().flatten().all(Mapping::is_resident) => None,
             _ => self.view(extent),
         }
@@ -70,7 +72,11 @@ impl Segment {
         query: impl Fn(Index<'_>) -> T,
     ) -> Result<T> {
         self.index_used.store(true, Ordering::Relaxed);
-        let ask = || lock(&self.indexes).resident_view(extent).map(&query);
+        let period = self.file.dir().folder().check_period();
+        let ask = || {
+            let is_expired = *lock(&self.indexes_checked_in) < period;
+            lock(&self.indexes).checked_view(extent, is_expired).map(&query)
+        };
         if let Some(answer) = ask() {
             return Ok(answer);
         }
@@ -94,6 +100,7 @@ impl Segment {
         let answer = query(loaded.view(extent).expect("it was just loaded"));
         let is_mapped = matches!(loaded, Indexes::Mapped(_));
         let previous = std::mem::replace(&mut *lock(&self.indexes), loaded);
+        *lock(&self.indexes_checked_in) = period;
         if is_mapped && matches!(previous, Indexes::OnDisk) {
             mappings.admit(Arc::downgrade(self) as _);
         }

@@ -7,6 +7,7 @@ mod cursor;
 mod draft;
 mod index;
 mod index_files;
+mod offset_digests;
 mod snapshot;
 
 use std::ops::Range;
@@ -16,16 +17,17 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use ottla_record::BatchHeader;
 
-pub(crate) use self::cursor::{Cursor, LOOKUP_WINDOW, SCAN_WINDOW};
+pub(crate) use self::cursor::{Cursor, INLINE_CHECK_BYTES, LOOKUP_WINDOW, SCAN_WINDOW};
 pub(crate) use self::draft::{Draft, parse_draft_name};
 use self::index::IndexBuffer;
 pub(crate) use self::index::{AppendTimes, Extent, Landmark, NO_TIMESTAMP, Rewrite};
 use self::index_files::Indexes;
 pub(crate) use self::index_files::{Fingerprint, Fingerprints};
+use self::offset_digests::LazyOffsetDigests;
 use self::snapshot::Snapshot;
 use crate::disk::Blocking;
 use crate::error::Result;
-use crate::folder::{CachedFile, Evict, LogDir};
+use crate::folder::{CachedFile, CheckPeriod, Evict, LogDir};
 use crate::{Aborted, Offset, lock};
 
 /// Kafka's indexes hold positions in 31 bits.
@@ -102,8 +104,11 @@ pub(crate) struct Segment {
     indexes: Mutex<Indexes>,
     /// What the index files hold, or `None` if they must be replaced. Held across their I/O.
     stored_indexes: Mutex<Option<Fingerprints>>,
+    /// When the mapped indexes were last held to their checksums.
+    indexes_checked_in: Mutex<CheckPeriod>,
     index_used: AtomicBool,
     index_rebuilt: AtomicBool,
+    offset_digests: LazyOffsetDigests,
     /// Shared with its successors, as the file is.
     snapshot: Arc<Mutex<Snapshot>>,
 }
@@ -119,8 +124,10 @@ impl Segment {
             index_interval_bytes,
             indexes: Mutex::new(Indexes::Buffered(IndexBuffer::default())),
             stored_indexes: Mutex::new(None),
+            indexes_checked_in: Mutex::default(),
             index_used: AtomicBool::new(false),
             index_rebuilt: AtomicBool::new(false),
+            offset_digests: LazyOffsetDigests::default(),
             snapshot: Arc::new(Mutex::new(Snapshot::NoProducers)),
         }
     }
@@ -207,6 +214,8 @@ impl Span {
     /// Ends the appends. Does no I/O.
     pub(crate) fn seal(&self) {
         self.segment.sealed_extent.get_or_init(|| self.extent);
+        // Only the tail of a log is served on the strength of having been written by this process.
+        self.segment.file.forget_checks();
         if let Indexes::Buffered(buffer) = &mut *lock(&self.segment.indexes) {
             buffer.push_time(&self.extent);
         }

@@ -2,6 +2,7 @@
 
 mod bounds;
 mod compaction;
+mod damage;
 mod disk_faults;
 mod durability;
 mod full_disk;

@@ -1,0 +1,91 @@
+//! Checked bytes of a segment, on their way to a reader.
+
+use std::ops::Range;
+use std::os::fd::BorrowedFd;
+
+use super::read::CHECK_WINDOW;
+use crate::disk::Blocking;
+use crate::error::{Context, Error, Result};
+use crate::folder::Boundary;
+use crate::segment::Cursor;
+
+/// Bytes of a segment, never none, that begin with a whole batch.
+///
+/// It owns its open file, so it outlives the deletion of its segment or its log.
+#[derive(Clone, Debug)]
+pub struct Region {
+    /// At the first batch. It has all that it takes to check the region again.
+    start: Box<Cursor>,
+    len: usize,
+    has_later_segment: bool,
+}
+
+#[allow(clippy::len_without_is_empty, reason = "it is never empty")]
+impl Region {
+    pub(super) fn new(cursor: &Cursor, start: Boundary, end: u64, has_later_segment: bool) -> Self {
+        let len = (end - start.position) as usize;
+        let start = Box::new(cursor.fork(start, CHECK_WINDOW, Blocking::Allowed));
+        Self { start, len, has_later_segment }
+    }
+
+    /// Its length in bytes.
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Where it begins in its file.
+    pub fn position(&self) -> u64 {
+        self.start.position()
+    }
+
+    /// The file, for `sendfile`. `None` on a simulated disk. A truncation can make it end early.
+    ///
+    /// Call [`Self::check_if_evicted`] before each `sendfile`.
+    pub fn as_fd(&self) -> Option<BorrowedFd<'_>> {
+        self.start.file().as_fd()
+    }
+
+    /// Whether there is more below the bound in a later segment. No new record can then make the
+    /// same read longer, so a reader should not wait for one.
+    pub fn has_later_segment(&self) -> bool {
+        self.has_later_segment
+    }
+
+    /// Checks the region again, which blocks, if its bytes from `offset` on have left the page cache
+    /// since it was made. Linux tells that cheaply from 6.5 on; elsewhere this does nothing.
+    ///
+    /// # Errors
+    /// `Damaged` if the disk gives back other bytes, and `Deleted` if a truncation has cut them off.
+    pub fn check_if_evicted(&self, offset: usize) -> Result<()> {
+        self.check_if_any_evicted(offset.min(self.len)..self.len)
+    }
+
+    /// Fills `buffer` from `offset` bytes into the region. If they have left the cache, it blocks and
+    /// checks them as [`Self::check_if_evicted`] does.
+    ///
+    /// # Errors
+    /// `InvalidInput` if that goes past the end of the region, and `Io` or `Deleted` if a truncation
+    /// has cut the bytes off.
+    pub fn read_exact_at(&self, buffer: &mut [u8], offset: usize) -> Result<()> {
+        let (file, path) = (self.start.file(), self.start.path());
+        if offset.saturating_add(buffer.len()) > self.len {
+            return Err(Error::invalid(path, "the read goes past the end of the region"));
+        }
+        self.check_if_any_evicted(offset..offset + buffer.len())?;
+        file.read_exact_at(buffer, self.position() + offset as u64).context("read", path)
+    }
+
+    fn check_if_any_evicted(&self, part: Range<usize>) -> Result<()> {
+        let position = |offset: usize| self.position() + offset as u64;
+        if !self.start.file().is_evicted(position(part.start)..position(part.end)) {
+            return Ok(());
+        }
+        let mut cursor = Cursor::clone(&self.start);
+        while cursor.position() < position(self.len)
+            && let Some(header) = cursor.verified_header()?
+        {
+            cursor.skip(&header);
+        }
+        Ok(())
+    }
+}
