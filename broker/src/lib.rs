@@ -24,8 +24,10 @@
 //! The API promise covers the items on this page, the names of settings and the names of metrics.
 //! It leaves out the feature `sim`, and the wording of errors, warnings and log lines.
 
-// Imports run one way: `api`, `shard`, `partitions`, `quorum`, `peer`. Only `node` sees everything.
+// Imports run one way: `api`, `shard`, `partitions`, `quorum`, `clock`, `peer`. Only `node` sees
+// everything.
 mod api;
+mod clock;
 mod cluster;
 mod config;
 mod http;

@@ -35,8 +35,10 @@ pub struct Settings {
 pub struct Context<'a> {
     /// Never goes back. Sessions and rebalances are timed by it.
     pub now: Instant,
-    /// Milliseconds since 1970. Retention is timed by it, since that must outlast the process.
+    /// Milliseconds since 1970. Records are stamped with it.
     pub wall_ms: i64,
+    /// A time that has certainly come, if one is known. Offsets expire by it, and not at all without.
+    pub expiry_ms: Option<i64>,
     /// The topics that exist. Never older than in an earlier call.
     pub topics: &'a dyn Topics,
     /// Gives bytes fit for a unique id.

@@ -50,6 +50,8 @@ struct Running {
     door: Option<Thread>,
     quorum_thread: Option<Thread>,
     quorum: Option<Quorum>,
+    /// Compares the wall clock with the voters'.
+    clock: Option<Thread>,
     syncers: Vec<(Arc<DataFolder>, Thread)>,
     upkeep: Option<(Arc<Upkeep>, Thread)>,
     partitions: Option<Arc<Partitions>>,
@@ -204,6 +206,9 @@ impl Running {
         }
         for thread in std::mem::take(&mut self.coordinators).into_iter().chain(self.fetchers.take())
         {
+            thread.stop().await;
+        }
+        if let Some(thread) = self.clock.take() {
             thread.stop().await;
         }
         let mut upkeep = None;

@@ -17,6 +17,7 @@ use crate::Config;
 use crate::api::{
     Admin, Authorizer, FetchSessions, Logins, Parts, ProducerIds, Session, Throttles, Validator,
 };
+use crate::clock::Clock;
 use crate::config::{HostPort, PEER_LISTENER};
 use crate::http::{self, Serving, Vitals};
 use crate::partitions::{
@@ -83,8 +84,10 @@ impl Running {
             presence.unfence().await?;
         }
         let epoch = presence.epoch;
+        let (clock, keeper) = Clock::start(&host, node, &peers, claimed.home().1, &pool).await?;
+        self.clock = Some(keeper);
         let partitions =
-            self.start_partitions(&config, &host, &pool, &quorum, epoch, claimed).await?;
+            self.start_partitions(&config, (&host, clock), &pool, &quorum, epoch, claimed).await?;
         self.partitions = Some(partitions.clone());
         if let Some(listener) = data_lane {
             let fetchers = Fetchers::new(partitions.clone(), config.clone(), peers.clone(), epoch);
@@ -193,7 +196,7 @@ impl Running {
     async fn start_partitions(
         &mut self,
         config: &Arc<Config>,
-        host: &Host,
+        (host, clock): (&Host, Clock),
         pool: &Pool,
         quorum: &Quorum,
         epoch: BrokerEpoch,
@@ -214,7 +217,7 @@ impl Running {
             folders.push(folder);
         }
         let vital = folders[claimed.metadata].clone();
-        let partitions = Arc::new(Partitions::new(host.clone(), pool.clone(), folders));
+        let partitions = Arc::new(Partitions::new(clock, pool.clone(), folders));
         if let Some(vitals) = &self.vitals {
             vitals.on_recovering(quorum.clone(), partitions.clone());
         }
@@ -269,8 +272,7 @@ impl Running {
     ) -> Result<(Groups, Transactions), Cause> {
         let (partitions, quorum) = (partitions.clone(), quorum.clone());
         let groups = Groups::new(host.clone(), partitions.clone(), quorum.clone(), config);
-        let transactions =
-            Transactions::new(host.clone(), partitions, quorum, peers, groups.clone(), config);
+        let transactions = Transactions::new(partitions, quorum, peers, groups.clone(), config);
         self.coordinators.push(host.spawn("groups", groups.clone().run())?);
         self.coordinators.push(host.spawn("transactions", transactions.clone().run())?);
         Ok((groups, transactions))

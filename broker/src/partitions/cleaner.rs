@@ -68,13 +68,14 @@ impl<'a> Cleaner<'a> {
     async fn survey(&mut self) -> Vec<Candidate> {
         self.setbacks.retain(|&(topic, _), _| self.partitions.by_id(topic).is_some());
         let mut due = Vec::new();
+        // A round drops tombstones by the time, and stamps the rest with when they may go.
+        let Some(now_ms) = self.partitions.time().undoubted_ms() else { return due };
         for topic in self.partitions.topics().iter().filter(|topic| topic.config().compacts) {
             for (index, partition) in topic.partitions() {
                 let setback = self.setbacks.get(&(topic.id(), index));
                 if setback.is_some_and(|setback| Instant::now() < setback.retry_at) {
                     continue;
                 }
-                let now_ms = self.partitions.now_ms();
                 let roll = partition.lock().replica.begin_overdue_roll(now_ms);
                 if let Some(roll) = roll
                     && let Err(error) = partition.run(roll).await
@@ -94,7 +95,8 @@ impl<'a> Cleaner<'a> {
     /// Returns whether a round ran to its end.
     async fn clean(&mut self, candidate: &Candidate) -> bool {
         let Candidate { topic, index, partition, .. } = candidate;
-        let (now_ms, key_bytes) = (self.partitions.now_ms(), self.config.cleaner_buffer_bytes);
+        let Some(now_ms) = self.partitions.time().undoubted_ms() else { return false };
+        let key_bytes = self.config.cleaner_buffer_bytes;
         let round = partition.lock().replica.begin_compaction(now_ms, key_bytes);
         let Some(round) = round else { return false };
         let (key, topic) = ((topic.id(), *index), &**topic.name());

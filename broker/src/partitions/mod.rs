@@ -31,7 +31,7 @@ pub(crate) use gate::Permit;
 use liaison::Agenda;
 pub(crate) use liaison::Liaison;
 use ottla_controller::{BrokerEpoch, Image, TopicId};
-use ottla_network::{Host, Pool, WaitList, Watch};
+use ottla_network::{Pool, WaitList, Watch};
 use ottla_replication::{NodeId, Run};
 pub(crate) use partition::Partition;
 pub(crate) use read::{Batches, Fetched, Found, Isolation, Landmark, Located, Position};
@@ -42,6 +42,7 @@ pub(crate) use topic::HostedTopic;
 pub(crate) use upkeep::{Bells, Upkeep};
 pub(crate) use write::{Commit, Writer, Written};
 
+use crate::clock::{Clock, Time};
 use crate::metrics::{LeadershipChanges, Progress};
 
 /// A partition, by its topic and its index.
@@ -49,7 +50,7 @@ type Key = (TopicId, i32);
 
 /// The registry. Only the [`Reconciler`] changes it.
 pub(crate) struct Partitions {
-    host: Host,
+    clock: Clock,
     pool: Pool,
     folders: Vec<Arc<DataFolder>>,
     by_id: DashMap<TopicId, Arc<HostedTopic>>,
@@ -68,9 +69,9 @@ pub(crate) struct Partitions {
 }
 
 impl Partitions {
-    pub(crate) fn new(host: Host, pool: Pool, folders: Vec<Arc<DataFolder>>) -> Self {
+    pub(crate) fn new(clock: Clock, pool: Pool, folders: Vec<Arc<DataFolder>>) -> Self {
         Self {
-            host,
+            clock,
             pool,
             folders,
             by_id: DashMap::new(),
@@ -132,8 +133,13 @@ impl Partitions {
         &self.pool
     }
 
+    pub(crate) fn time(&self) -> Time {
+        self.clock.read()
+    }
+
+    /// What to stamp on things. Nothing may expire by it: see [`Time::expiry_ms`].
     pub(crate) fn now_ms(&self) -> i64 {
-        self.host.now_ms()
+        self.time().stamp_ms
     }
 
     fn get(&self, (topic, index): Key) -> Option<Arc<Partition>> {

@@ -26,8 +26,8 @@ pub(super) async fn run(partitions: &Partitions, interval: Duration) -> Infallib
 /// Applies the limits of the partitions in `folder`, one at a time.
 pub(super) async fn apply(partitions: &Partitions, folder: &DataFolder) {
     for partition in partitions.all().iter().filter(|partition| partition.folder.id == folder.id) {
-        let now_ms = partitions.now_ms();
-        partition.change(|replica| replica.apply_retention(now_ms));
+        let expiry_ms = partitions.time().expiry_ms;
+        partition.change(|replica| replica.apply_retention(expiry_ms));
         // This also finishes a removal that failed, or whose requester went away.
         if let Err(error) = partition.finish_removal().await {
             folder.report(&error);

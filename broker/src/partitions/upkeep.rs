@@ -205,7 +205,8 @@ impl Upkeep {
         let expiration_ms = self.config.producer_id_expiration.as_millis() as i64;
         loop {
             sleep(self.config.producer_id_expiration_check_interval).await;
-            let idle_since_ms = self.partitions.now_ms() - expiration_ms;
+            let Some(expiry_ms) = self.partitions.time().expiry_ms else { continue };
+            let idle_since_ms = expiry_ms - expiration_ms;
             self.partitions
                 .all()
                 .iter()

@@ -56,6 +56,8 @@ pub(crate) struct Standing {
     /// Whether it has a metadata log.
     pub(crate) is_founded: bool,
     voters: Vec<i32>,
+    /// What its wall clock showed, right or wrong.
+    pub(super) wall_ms: i64,
 }
 
 impl Knock {
@@ -81,6 +83,7 @@ impl Standing {
         cluster: Option<ClusterId>,
         is_founded: bool,
         voters: impl Iterator<Item = NodeId>,
+        wall_ms: i64,
     ) -> Self {
         Self {
             node: node.get(),
@@ -88,6 +91,7 @@ impl Standing {
             cluster: cluster.map(ClusterId::to_bytes),
             is_founded,
             voters: voters.map(NodeId::get).collect(),
+            wall_ms,
         }
     }
 

@@ -85,6 +85,11 @@ impl Peers {
         Ok(self.greet(node, None).await?.1)
     }
 
+    /// What the wall clock of `node` shows, in milliseconds since 1970.
+    pub(crate) async fn time_of(&self, node: NodeId) -> io::Result<i64> {
+        Ok(self.probe(node).await?.wall_ms)
+    }
+
     /// The voters that the settings list, in order.
     pub(crate) fn voters(&self) -> impl ExactSizeIterator<Item = NodeId> + Clone {
         self.0.voters.keys().copied()
@@ -149,7 +154,15 @@ impl Peers {
 
     fn standing(&self) -> Standing {
         let state = self.lock();
-        Standing::new(self.0.node, self.0.directory, state.cluster, state.is_founded, self.voters())
+        let Shared { host, node, directory, .. } = &*self.0;
+        Standing::new(
+            *node,
+            *directory,
+            state.cluster,
+            state.is_founded,
+            self.voters(),
+            host.now_ms(),
+        )
     }
 
     fn lock(&self) -> MutexGuard<'_, State> {

@@ -80,9 +80,10 @@ impl Group {
             return Step::Again;
         }
         let Some(subscribed) = self.subscribed_topics(turn) else { return Step::Done };
+        let Some(now_ms) = turn.context.expiry_ms else { return Step::Done };
         let retention_ms =
             turn.settings.offsets_retention.as_millis().try_into().unwrap_or(i64::MAX);
-        let (topics, now_ms) = (turn.context.topics, turn.context.wall_ms);
+        let topics = turn.context.topics;
         let cutoff_ms = now_ms.saturating_sub(retention_ms);
         let emptied_ms = self.emptied_at_ms().unwrap_or(i64::MIN);
         let is_spent = |name: &Str, value: &OffsetCommitValue| {

@@ -115,8 +115,11 @@ pub struct Settings {
 pub struct Context {
     /// Never goes back.
     pub now: Instant,
-    /// Milliseconds since 1970. It tells a new shard how much of each timeout is left.
+    /// Milliseconds since 1970. Records are stamped with it.
     pub wall_ms: i64,
+    /// A time that has certainly come, if one is known. It tells a new shard how much of each
+    /// timeout is spent. Without it they all begin anew.
+    pub expiry_ms: Option<i64>,
     /// Whether the node may take on one more id.
     pub has_room_for_id: bool,
     /// Whether its transactions may take on more partitions than the few that each is assured of.

@@ -75,6 +75,7 @@ impl World {
         call(Context {
             now: self.start + self.elapsed,
             wall_ms: 1_000_000 + self.elapsed.as_millis() as i64,
+            expiry_ms: Some(1_000_000 + self.elapsed.as_millis() as i64),
             topics: self,
             random: &|| self.draws.replace(self.draws.get() + 1).to_be_bytes(),
             has_room_for_group: self.has_room_for_group,

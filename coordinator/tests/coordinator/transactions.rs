@@ -52,6 +52,7 @@ impl Desk {
         let context = Context {
             now: Instant::now(),
             wall_ms: 1_000_000,
+            expiry_ms: Some(1_000_000),
             has_room_for_id: true,
             has_room_for_partitions: true,
         };
@@ -92,6 +93,7 @@ impl Desk {
     fn pass(&mut self, time: Duration) {
         self.context.now += time;
         self.context.wall_ms += time.as_millis() as i64;
+        self.context.expiry_ms = Some(self.context.wall_ms);
         if self.alarm.take_if(|at| *at <= self.context.now).is_some() {
             self.drive(|shard, now| shard.wake(ID, now));
         }

@@ -60,8 +60,13 @@ impl Replica {
     }
 
     /// Does as [`Log::apply_retention`], to committed records below every open transaction.
-    pub fn apply_retention(&mut self, now_ms: i64) {
-        self.log.apply_retention(self.log.stable_offset(), now_ms);
+    ///
+    /// Only a leader that is given a time removes by age. Followers take its start, so that one
+    /// follower's wrong clock empties no log that may be elected.
+    pub fn apply_retention(&mut self, now_ms: impl Into<Option<i64>>) {
+        let now_ms = now_ms.into().filter(|_| matches!(self.role, Role::Leader(_)));
+        // Nothing is old at the earliest time.
+        self.log.apply_retention(self.log.stable_offset(), now_ms.unwrap_or(i64::MIN));
     }
 
     /// See [`Log::begin_removal`].

@@ -8,7 +8,7 @@ use ottla_record::{BatchHeader, Marker, ValidBatch};
 use super::{Chore, Log};
 use crate::disk::File;
 use crate::error::{Error, Result};
-use crate::segment::{Extent, Span};
+use crate::segment::{Extent, Span, dated_ms};
 use crate::{LeaderEpoch, Offset, ProducerId};
 
 /// Where a batch lies in the log.
@@ -95,8 +95,8 @@ pub enum AppendError {
 impl Log {
     /// Appends a batch at the end offset, in leader epoch `epoch`, unless it is a retry.
     ///
-    /// Makes one write to the page cache. `now_ms` is when its producer was last seen, and what
-    /// the age of its segment is measured by.
+    /// Makes one write to the page cache. `now_ms` is when its producer was last seen, and stands
+    /// in for the batch's timestamp if it has none.
     ///
     /// A transactional batch opens a transaction if its producer has none, and only a
     /// [`Marker`] ends that. So the caller must be sure that one will come.
@@ -115,8 +115,8 @@ impl Log {
             return Err(AppendError::LargerThanSegment);
         }
         let header = batch.header().placed_at(self.end_offset(), epoch);
-        let has_room = self.has_room(&self.active().extent, &header);
-        self.write_or_roll([header.as_bytes(), batch.body()], has_room, now_ms)?;
+        let has_room = self.has_room(&self.active().extent, &header, now_ms);
+        self.write_or_roll([header.as_bytes(), batch.body()], has_room)?;
         self.absorb(&header, marker, now_ms);
         Ok(Appended {
             offsets: header.base_offset()..header.next_offset(),
@@ -142,9 +142,8 @@ impl Log {
         &mut self,
         parts: [&[u8]; N],
         has_room: bool,
-        now_ms: i64,
     ) -> Result<(), AppendError> {
-        self.roll_is_due |= !has_room || self.active_is_old(now_ms);
+        self.roll_is_due |= !has_room;
         if self.roll_is_due {
             return Err(AppendError::NotReady(self.roll_chore()));
         }
@@ -156,18 +155,20 @@ impl Log {
         }
     }
 
-    pub(super) fn has_room(&self, extent: &Extent, header: &BatchHeader) -> bool {
+    pub(super) fn has_room(&self, extent: &Extent, header: &BatchHeader, now_ms: i64) -> bool {
         extent.size == 0
             || (extent.size + header.size() as u64 <= self.options.segment_bytes
                 && header.last_offset() - extent.base <= i32::MAX.into()
-                && !extent.fills_index(self.options.index_bytes))
+                && !extent.fills_index(self.options.index_bytes)
+                && !self.is_old_at(extent, dated_ms(header, now_ms)))
     }
 
-    fn active_is_old(&self, now_ms: i64) -> bool {
-        let extent = &self.active().extent;
+    /// Going by timestamps keeps new records out of a segment of old ones, which they would keep
+    /// from expiring.
+    fn is_old_at(&self, extent: &Extent, dated_ms: i64) -> bool {
         let spare_ms = self.options.segment_ms.saturating_sub(self.options.segment_jitter_ms);
-        let age_ms = now_ms.saturating_sub(extent.appended_ms.first);
-        extent.size > 0 && age_ms > spare_ms && age_ms > self.options.segment_ms - self.jitter_ms()
+        let age_ms = dated_ms.saturating_sub(extent.appended_ms.first);
+        age_ms > spare_ms && age_ms > self.options.segment_ms - self.jitter_ms()
     }
 
     /// How much sooner than the rest this segment rolls.

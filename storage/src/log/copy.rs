@@ -145,13 +145,14 @@ impl Log {
         let before = self.active().extent;
         let mut extent = before;
         for header in copies.headers() {
-            if header.base_offset() != extent.end || !self.has_room(&extent, &header) {
+            if header.base_offset() != extent.end || !self.has_room(&extent, &header, now_ms) {
                 break;
             }
+            extent.note_arrival(&header, now_ms);
             extent.push(&header, self.options.index_interval_bytes);
         }
         let run = Copies { rest: &copies.rest[..(extent.size - before.size) as usize] };
-        self.write_or_roll([run.rest], !run.rest.is_empty(), now_ms)?;
+        self.write_or_roll([run.rest], !run.rest.is_empty())?;
         run.batches().for_each(|batch| self.absorb(batch.header(), batch.marker(), now_ms));
         Ok(run.rest.len())
     }

@@ -232,10 +232,7 @@ impl Log {
             self.unsettled.push(ending.first..header.base_offset());
         }
         let active = self.active_mut();
-        if active.extent.size == 0 {
-            active.extent.appended_ms.first = now_ms;
-        }
-        active.extent.appended_ms.last = now_ms;
+        active.extent.note_arrival(header, now_ms);
         let start = active.extent.size;
         active.push(header, ending.and_then(|ending| ending.abort));
         let end = Boundary { position: active.extent.size, offset: active.extent.end };

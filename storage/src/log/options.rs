@@ -73,8 +73,9 @@ impl LogOptions {
         Self { max_producers, ..self }
     }
 
-    /// An append rolls a segment whose first batch arrived more than `max_ms` before, less a share
-    /// of `jitter_ms` that differs from segment to segment. Unless set, age rolls nothing.
+    /// A batch rolls the segment if its timestamp is more than `max_ms` after that of the segment's
+    /// first, less a share of `jitter_ms` that differs from segment to segment. A batch without a
+    /// timestamp goes by its arrival. Unless set, age rolls nothing.
     pub fn segment_age(self, max_ms: i64, jitter_ms: i64) -> Self {
         Self { segment_ms: max_ms.max(0), segment_jitter_ms: jitter_ms.max(0), ..self }
     }

@@ -36,10 +36,12 @@ pub(crate) struct Extent {
     pub(crate) rewrite: Option<Rewrite>,
 }
 
-/// When a segment's first and last batches arrived, on the clock that appends are given.
+/// The times that a segment's age goes by.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct AppendTimes {
+    /// The [date](dated_ms) of its first batch.
     pub(crate) first: i64,
+    /// When its last batch arrived, on the clock that appends are given.
     pub(crate) last: i64,
 }
 
@@ -57,6 +59,11 @@ impl Rewrite {
     pub(crate) fn new(revision: u64) -> Self {
         Self { revision, first_horizon: i64::MAX, offsets_digest: 0 }
     }
+}
+
+/// A batch's greatest timestamp, or its arrival at `now_ms` if it has none.
+pub(crate) fn dated_ms(header: &BatchHeader, now_ms: i64) -> i64 {
+    Some(header.max_timestamp()).filter(|&timestamp| timestamp > NO_TIMESTAMP).unwrap_or(now_ms)
 }
 
 /// Adds a batch to a digest. The factor is odd, so a change to any one offset changes the result.
@@ -79,6 +86,14 @@ impl Extent {
             appended_ms: AppendTimes::default(),
             rewrite: None,
         }
+    }
+
+    /// Call it before the batch is [pushed](Self::push).
+    pub(crate) fn note_arrival(&mut self, header: &BatchHeader, now_ms: i64) {
+        if self.size == 0 {
+            self.appended_ms.first = dated_ms(header, now_ms);
+        }
+        self.appended_ms.last = now_ms;
     }
 
     /// Takes in the next batch. Returns whether it is due an index entry.

@@ -20,7 +20,7 @@ use ottla_record::BatchHeader;
 pub(crate) use self::cursor::{Cursor, INLINE_CHECK_BYTES, LOOKUP_WINDOW, SCAN_WINDOW};
 pub(crate) use self::draft::{Draft, parse_draft_name};
 use self::index::IndexBuffer;
-pub(crate) use self::index::{AppendTimes, Extent, Landmark, NO_TIMESTAMP, Rewrite};
+pub(crate) use self::index::{AppendTimes, Extent, Landmark, NO_TIMESTAMP, Rewrite, dated_ms};
 use self::index_files::Indexes;
 pub(crate) use self::index_files::{Fingerprint, Fingerprints};
 use self::offset_digests::LazyOffsetDigests;

@@ -3,6 +3,7 @@
 //!
 //! Dashboards sum over nodes, so what is true of a whole partition or group comes from one node only.
 
+mod clock;
 mod disks;
 mod groups;
 mod partitions;
@@ -32,6 +33,7 @@ impl Scraper {
         partitions::write(&mut page, vitals);
         groups::write(&mut page, vitals).await;
         self.requests.write(&mut page, vitals);
+        clock::write(&mut page, vitals);
         disks::write(&mut page, vitals, &self.pool).await;
         page.into_text()
     }

@@ -112,7 +112,8 @@ mod tests {
     async fn a_follower_is_heard_only_on_its_newest_connection() {
         let (host, seats) = (Host::real(), Arc::<Seats>::default());
         let pool = host.pool("disk", 1, 1).unwrap();
-        let partitions = Arc::new(Partitions::new(host.clone(), pool, Vec::new()));
+        let partitions =
+            Arc::new(Partitions::new(crate::clock::Clock::unkept(host.clone()), pool, Vec::new()));
         let listener = Listener::bind(&host, "127.0.0.1", 0).await.unwrap();
         let address = listener.local_addr();
         let new_session = move |peer| FollowerSession::new(partitions.clone(), &seats, &peer);

@@ -106,6 +106,10 @@ impl Subscription {
         match answer.news {
             News::Nothing => {
                 self.quiet.insert(key, sighting.more);
+                // A slower follower may yet move the high watermark, and that wakes nobody here.
+                if answer.marks.high_watermark < position.tip.end {
+                    self.unsettled.insert(key);
+                }
                 // DeleteRecords waits for this.
                 let start = followed.told.map_or(position.durable_start, |told| told.start);
                 if followed.told == Some(answer.marks) {

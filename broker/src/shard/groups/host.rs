@@ -86,9 +86,11 @@ impl Shared {
     }
 
     fn in_context<T>(&self, action: impl FnOnce(Context<'_>) -> T) -> T {
+        let time = self.partitions.time();
         action(Context {
             now: tokio::time::Instant::now().into_std(),
-            wall_ms: self.host.now_ms(),
+            wall_ms: time.stamp_ms,
+            expiry_ms: time.expiry_ms,
             topics: &self.topics.of(self.partitions.image()),
             random: &|| self.host.random_bytes(),
             has_room_for_group: self.group_count.load(Ordering::Relaxed) < self.max_groups,
@@ -191,7 +193,7 @@ impl Machine for GroupShard {
     }
 
     fn poll_batch(&mut self) -> Option<(ValidBatch, Option<Offset>)> {
-        let batch = self.shard.poll_batch(self.shared.host.now_ms())?;
+        let batch = self.shard.poll_batch(self.shared.partitions.now_ms())?;
         let decided_at = self.decided_at.pop_front_if(|_| batch.header().is_control()).flatten();
         Some((batch, decided_at))
     }

@@ -10,13 +10,13 @@ use ottla_coordinator::transaction::{
     Command, Context, Effect, Ending, Grant, Loader, Phase, Settings, Shard, Transaction,
 };
 use ottla_coordinator::{LoadError, Ticket, WriteError};
-use ottla_network::Host;
 use ottla_protocol::{ErrorCode, Str};
 use ottla_record::{Batch, LeaderEpoch, Offset, ProducerId, ValidBatch};
 use tokio::sync::oneshot;
 
 use super::Courier;
 use crate::config::{Config, TRANSACTIONS_TOPIC};
+use crate::partitions::Partitions;
 use crate::shard::Machine;
 
 type Asker = oneshot::Sender<Result<Granted, ErrorCode>>;
@@ -45,7 +45,7 @@ pub(crate) struct Listed {
 }
 
 pub(super) struct Shared {
-    host: Host,
+    partitions: Arc<Partitions>,
     courier: Courier,
     settings: Settings,
     max_ids: usize,
@@ -68,20 +68,22 @@ pub(super) struct TransactionShard {
 }
 
 impl Shared {
-    pub(super) fn new(host: Host, courier: Courier, config: &Config) -> Self {
+    pub(super) fn new(partitions: Arc<Partitions>, courier: Courier, config: &Config) -> Self {
         let settings = Settings {
             max_timeout: config.max_transaction_timeout,
             id_expiration: config.transactional_id_expiration,
         };
         let (max_ids, (id_count, partition_count)) =
             (config.max_transactional_ids, Default::default());
-        Self { host, courier, settings, max_ids, id_count, partition_count }
+        Self { partitions, courier, settings, max_ids, id_count, partition_count }
     }
 
     fn context(&self) -> Context {
+        let time = self.partitions.time();
         Context {
             now: tokio::time::Instant::now().into_std(),
-            wall_ms: self.host.now_ms(),
+            wall_ms: time.stamp_ms,
+            expiry_ms: time.expiry_ms,
             has_room_for_id: self.id_count.load(Ordering::Relaxed) < self.max_ids,
             has_room_for_partitions: self.partition_count.load(Ordering::Relaxed)
                 / PARTITIONS_PER_ID
@@ -161,7 +163,7 @@ impl Machine for TransactionShard {
     fn forget_deleted_topics(&mut self) {}
 
     fn poll_batch(&mut self) -> Option<(ValidBatch, Option<Offset>)> {
-        Some((self.shard.poll_batch(self.shared.host.now_ms())?, None))
+        Some((self.shard.poll_batch(self.shared.partitions.now_ms())?, None))
     }
 
     fn appended(&mut self, outcome: Result<Offset, WriteError>) {

@@ -22,7 +22,6 @@ use host::{Granted, Request, Shared, TransactionShard};
 use link::Links;
 use ottla_controller::Image;
 use ottla_coordinator::transaction::{Command, Grant, Producer, Transaction};
-use ottla_network::Host;
 use ottla_protocol::{ErrorCode, Str};
 use ottla_record::Marker;
 use ottla_replication::NodeId;
@@ -52,7 +51,6 @@ struct Inner {
 
 impl Transactions {
     pub(crate) fn new(
-        host: Host,
         partitions: Arc<Partitions>,
         quorum: Quorum,
         peers: Peers,
@@ -66,7 +64,7 @@ impl Transactions {
             links: Links::new(peers.clone()),
             scribe: scribe.clone(),
         };
-        let shared = Shared::new(host, courier, config);
+        let shared = Shared::new(partitions.clone(), courier, config);
         let shards = Shards::new(config.node_id, partitions, quorum, shared);
         Self(Arc::new(Inner { shards, links: Links::new(peers), scribe }))
     }

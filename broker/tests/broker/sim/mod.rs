@@ -5,6 +5,7 @@ mod compaction;
 mod damage;
 mod disk_faults;
 mod durability;
+mod expiry;
 mod full_disk;
 mod groups;
 mod replay;

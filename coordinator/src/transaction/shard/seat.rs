@@ -105,7 +105,8 @@ impl Seat {
     ) {
         // Another node's clock may have set `since_ms`, so it can shorten the wait but not prolong it.
         let after = |since_ms: i64, whole: Duration| {
-            let spent_ms = context.wall_ms.saturating_sub(since_ms).try_into().unwrap_or(0);
+            let spent_ms = context.expiry_ms.map_or(0, |now_ms| now_ms.saturating_sub(since_ms));
+            let spent_ms = spent_ms.try_into().unwrap_or(0);
             Some(context.now + whole.saturating_sub(Duration::from_millis(spent_ms)))
         };
         let was_open = self.phase() == Some(Phase::Open);

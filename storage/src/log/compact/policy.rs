@@ -38,8 +38,8 @@ impl CompactionPolicy {
         Self { min_lag_ms, ..self }
     }
 
-    /// A round is due, whatever the ratio, when a record has waited this long since its append:
-    /// never unless set.
+    /// A round is due, whatever the ratio, when the first batch of a segment is this old: never
+    /// unless set.
     pub fn max_lag_ms(self, max_lag_ms: i64) -> Self {
         Self { max_lag_ms, ..self }
     }

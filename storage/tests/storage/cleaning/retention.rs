@@ -98,19 +98,23 @@ fn a_region_outlives_its_expired_segment() {
 
 #[test]
 fn an_append_rolls_a_segment_that_is_too_old() {
-    let segments_after = |jitter_ms, wait_ms: i64| {
+    // By the batches' timestamps, or by their arrival if they have none.
+    let segments_after = |jitter_ms, wait_ms: i64, is_dated: bool| {
         let (_, _, mut log) = new_log(0);
         log.set_options(options().segment_age(1000, jitter_ms)).unwrap();
         let mut rolls = 0;
         for n in 0..40 {
-            append_at(&mut log, &plain(0), n * wait_ms).unwrap();
+            let (timestamp, now_ms) = if is_dated { (n * wait_ms, 0) } else { (-1, n * wait_ms) };
+            append_at(&mut log, &super::keyed(timestamp, &[("k", None)]), now_ms).unwrap();
             rolls += usize::from(log.wants_checkpoint());
             log.checkpoint().unwrap();
         }
         rolls + 1
     };
-    assert_eq!((segments_after(0, 1000), segments_after(0, 1001)), (20, 40));
-    assert!((21..40).contains(&segments_after(1000, 600)));
+    for is_dated in [true, false] {
+        assert_eq!([1000, 1001].map(|wait_ms| segments_after(0, wait_ms, is_dated)), [20, 40]);
+        assert!((21..40).contains(&segments_after(1000, 600, is_dated)));
+    }
 }
 
 #[test]
