@@ -3,14 +3,15 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use ottla_replication::NodeId;
+use ottla_replication::{LeaderEpoch, NodeId};
 use rpds::RedBlackTreeMapSync;
 
 use crate::access::{Acls, Quotas, Users};
 use crate::load::Load;
 use crate::name::{Quoted, collision_key};
 use crate::record::{ClusterRecord, Kind, Owner};
-use crate::{Broker, BrokerEpoch, ClusterId, Record, Topic, TopicError, TopicId};
+use crate::removals::Removals;
+use crate::{Broker, BrokerEpoch, ClusterId, Mandate, Record, Topic, TopicError, TopicId};
 
 /// For all topics together. Nothing else that a client chooses could outgrow a snapshot.
 const MAX_SETTINGS_MIB: usize = 128;
@@ -36,6 +37,9 @@ pub struct Image {
     pub(crate) users: Users,
     pub(crate) acls: Acls,
     pub(crate) quotas: Quotas,
+    pub(crate) removals: Removals,
+    /// For each partition that has had a clean election since an unclean one, the epoch before it.
+    pub(crate) unclean_epochs: RedBlackTreeMapSync<(TopicId, usize), LeaderEpoch>,
 }
 
 impl Image {
@@ -99,6 +103,16 @@ impl Image {
         self.topics.by_id.get(&id)
     }
 
+    /// The last leader epoch of a partition that rested on an unclean election. A log that ends in
+    /// an earlier one may hold committed records that the cluster has given up.
+    pub fn last_unclean_epoch(&self, topic: TopicId, index: usize) -> Option<LeaderEpoch> {
+        let partition = self.topic_by_id(topic)?.partitions.get(index)?;
+        match partition.mandate {
+            Mandate::Unclean => Some(partition.leader_epoch),
+            _ => self.unclean_epochs.get(&(topic, index)).copied(),
+        }
+    }
+
     /// The number of partitions in all topics together.
     pub fn partition_count(&self) -> usize {
         self.topics.partition_count
@@ -130,7 +144,12 @@ impl Image {
         let kinds = cluster.into_iter().chain(brokers).chain(settings).chain(topics);
         let access =
             self.users.snapshot().chain(self.acls.snapshot()).chain(self.quotas.snapshot());
-        kinds.chain(producer_ids).chain(access).map(Record).collect()
+        let unclean: Vec<_> = (self.unclean_epochs.iter())
+            .map(|(&(topic, index), epoch)| (topic.to_bytes(), index as u32, epoch.get()))
+            .collect();
+        let unclean = (!unclean.is_empty()).then_some(Kind::UncleanEpochs(unclean));
+        let history = self.removals.snapshot().into_iter().chain(unclean);
+        kinds.chain(producer_ids).chain(access).chain(history).map(Record).collect()
     }
 
     /// Replaces the settings of an owner that exists.

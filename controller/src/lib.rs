@@ -35,18 +35,20 @@ mod name;
 mod partition;
 mod policy;
 mod record;
+mod removals;
 mod replay;
 mod topic;
 
 pub use broker::{Broker, Endpoint, Registration};
 pub use decide::{
-    Created, Decision, Election, Growth, IsrChange, Layout, LogReport, Move, MoveLimits, NewTopic,
-    Scope, TopicRef,
+    Adoption, Created, Decision, Election, Growth, IsrChange, Layout, LogReport, Move, MoveLimits,
+    NewTopic, Scope, ShortLeader, StrayReplicas, TopicRef,
 };
 pub use ids::{BrokerEpoch, ClusterId, DirectoryId, TopicId};
 pub use image::{Image, Settings};
 pub use name::check_topic_name;
 pub use partition::{Mandate, Partition};
 pub use record::{DecodeError, Record};
+pub use removals::LogFate;
 pub use replay::{Delta, ReplayError};
 pub use topic::{Topic, TopicError};

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use ottla_replication::NodeId;
+use ottla_replication::{LeaderEpoch, NodeId};
 
 use crate::broker::Standing;
 use crate::record::{
@@ -11,7 +11,8 @@ use crate::record::{
     PartitionRecord,
 };
 use crate::{
-    Broker, BrokerEpoch, Image, Partition, Record, Settings, Topic, TopicId, check_topic_name,
+    Broker, BrokerEpoch, Image, Mandate, Partition, Record, Settings, Topic, TopicId,
+    check_topic_name,
 };
 
 /// What replays have touched, so that nobody need compare two whole images.
@@ -138,6 +139,17 @@ impl Image {
             Kind::Quota(quota) => {
                 let (entity, rates) = quota.read();
                 self.quotas.put(entity, rates);
+                Ok(None)
+            }
+            Kind::Removals(removals) => {
+                removals.iter().for_each(|&removal| self.removals.add(removal));
+                Ok(None)
+            }
+            Kind::UncleanEpochs(epochs) => {
+                for &(topic, index, epoch) in epochs {
+                    let key = (self.existing(TopicId::from_bytes(topic))?.id, index as usize);
+                    self.unclean_epochs.insert_mut(key, LeaderEpoch::new(epoch));
+                }
                 Ok(None)
             }
         }
@@ -278,6 +290,7 @@ impl Image {
             let new = leadership.of(old);
             require!(is_well_led(&new), "{name}-{index} gets an impossible leader or ISR");
             require!(follows(&new, old), "{name}-{index} is changed under a stale epoch");
+            self.remember(id, index as usize, old, &new);
             *old = new;
         }
         self.topics.put(topic);
@@ -289,7 +302,7 @@ impl Image {
         id: TopicId,
         changes: &[(u32, PartitionRecord)],
     ) -> Result<TopicId, ReplayError> {
-        let topic = self.existing(id)?;
+        let topic = self.existing(id)?.clone();
         let (name, mut partitions) = (&topic.name, topic.partitions.clone());
         for &(index, ref record) in changes {
             let Some(old) = partitions.get_mut(index as usize) else {
@@ -298,15 +311,30 @@ impl Image {
             let new = Partition::from(record);
             self.check_partitions(name, index as usize, std::slice::from_ref(&new))?;
             require!(follows(&new, old), "{name}-{index} is moved under a stale epoch");
+            self.remember(id, index as usize, old, &new);
             *old = new;
         }
         self.topics.change(id, |topic| topic.partitions = partitions);
         Ok(id)
     }
 
+    /// Keeps what a broker that is away must know of this change when it returns.
+    fn remember(&mut self, id: TopicId, index: usize, old: &Partition, new: &Partition) {
+        for &node in old.replicas.iter().filter(|node| !new.replicas.contains(node)) {
+            self.removals.add_replica(id, index, node);
+        }
+        if old.mandate == Mandate::Unclean && new.mandate != Mandate::Unclean {
+            self.unclean_epochs.insert_mut((id, index), old.leader_epoch);
+        }
+    }
+
     fn remove_topic(&mut self, id: TopicId) -> Result<TopicId, ReplayError> {
         let topic = self.existing(id)?.clone();
         self.topics.remove(&topic);
+        self.removals.add_topic(id);
+        for (key, _) in self.unclean_epochs.clone().range((id, 0)..=(id, usize::MAX)) {
+            self.unclean_epochs.remove_mut(key);
+        }
         Ok(id)
     }
 

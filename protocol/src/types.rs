@@ -8,6 +8,16 @@ use bytes::Bytes;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ApiKey(pub i16);
 
+impl ApiKey {
+    /// The first key of the APIs that only Ottla has.
+    pub const FIRST_OWN: Self = Self(20_000);
+
+    /// Whether Apache Kafka has the API.
+    pub const fn is_kafkas(self) -> bool {
+        self.0 < Self::FIRST_OWN.0
+    }
+}
+
 impl fmt::Display for ApiKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.fmt(f)

@@ -29,4 +29,4 @@ pub use exchange::{Answer, Marks, News, Position, Tip};
 pub use ids::{NodeId, Run};
 pub use ottla_record as record;
 pub use ottla_storage::{self as storage, LeaderEpoch, Offset, ProducerId};
-pub use replica::{Cut, Delivery, Repair, Repaired, Replica};
+pub use replica::{Conflict, Cut, Delivery, Repair, Repaired, Replica};

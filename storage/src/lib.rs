@@ -81,7 +81,7 @@ pub use crate::error::{Error, ErrorKind, Result};
 pub use crate::folder::{Debris, Folder};
 pub use crate::log::{
     AbortSearch, AppendError, Appended, BadCopy, Chore, ChoreDone, Compaction, CompactionPolicy,
-    Copies, Entries, Entry, Log, LogOptions, Read, Reader, Recovery, Region, StoredEntry,
+    Copies, Entries, Entry, Log, LogOptions, Read, Reader, Recovery, Region, StoredEntry, Stray,
     SyncTicket, Synced, TimeMatch, TimeSearch,
 };
 pub use crate::producers::ProducerState;

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use ottla_client::ErrorKind::{Authorization, Unsupported};
 use ottla_client::TopicPartition;
-use ottla_client::admin::{Admin, BrokerInfo, ClusterInfo, PartitionInfo};
+use ottla_client::admin::{Admin, BrokerInfo, ClusterInfo, PartitionInfo, StrayLog};
 use serde_json::json;
 
 use super::nodes::Nodes;
@@ -75,6 +75,9 @@ async fn check(admin: &Admin) -> ottla_client::Result<Health> {
     let Nodes { cluster, fenced, .. } = nodes;
     problems.extend(cluster.controller().is_none().then(|| "there is no controller".to_owned()));
     for (broker, ping) in ping_all(admin, &cluster).await {
+        if ping.is_ok() {
+            problems.extend(strays(admin, broker.id()).await);
+        }
         match ping {
             Err(error) => problems.push(error.to_string()),
             // It takes a working quorum to answer this.
@@ -133,6 +136,20 @@ async fn check(admin: &Admin) -> ottla_client::Result<Health> {
     }
     let (brokers, offline) = (cluster.brokers().len(), offline.len());
     Ok(Health { brokers, partitions, offline, under_replicated, problems })
+}
+
+/// What the broker has set aside, as far as this user may know.
+async fn strays(admin: &Admin, broker: i32) -> Option<String> {
+    let mut names: Vec<_> = match admin.stray_logs(broker).await {
+        Ok(strays) => strays.iter().map(StrayLog::topic_partition).collect(),
+        Err(error) if [Authorization, Unsupported].contains(&error.kind()) => return None,
+        Err(error) => return Some(error.to_string()),
+    };
+    names.sort();
+    let (count, listed) = (counted(names.len(), "log"), named(names.iter()));
+    (!names.is_empty()).then(|| {
+        format!("broker {broker} has {count} set aside: {listed}; see `ottla cluster strays`")
+    })
 }
 
 /// With no leader, a replica that is up and sound has nobody to catch up with, and is not to blame.

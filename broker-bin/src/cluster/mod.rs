@@ -4,6 +4,7 @@ mod balance;
 mod health;
 mod moves;
 mod nodes;
+mod strays;
 
 use std::time::Duration;
 
@@ -50,6 +51,11 @@ pub(crate) enum Command {
         #[arg(long)]
         wait: bool,
     },
+    /// Show, adopt or delete the logs that brokers have set aside
+    Strays {
+        #[command(subcommand)]
+        action: Option<strays::Action>,
+    },
 }
 
 pub(crate) async fn run(command: Command, remote: &Remote, out: Output) -> Result<(), Failure> {
@@ -60,6 +66,9 @@ pub(crate) async fn run(command: Command, remote: &Remote, out: Output) -> Resul
         Command::Rebalance(pace) => moves::rebalance(&admin().await?, &pace, out).await,
         Command::Decommission { broker, pace } => {
             moves::decommission(&admin().await?, broker, &pace, out).await
+        }
+        Command::Strays { action } => {
+            strays::run(&admin().await?, action.unwrap_or(strays::Action::List), out).await
         }
         Command::Moves { cancel, wait } => {
             let admin = admin().await?;

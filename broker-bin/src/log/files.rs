@@ -52,7 +52,9 @@ fn log_in(folder: &Path) -> Result<Option<LogFiles>, Failure> {
         entries(folder)?.into_iter().filter_map(|path| Some((base_offset(&path)?, path)));
     let segments: BTreeMap<_, _> = segments.collect();
     let has_state = folder.join(STATE_FILE).exists();
-    let is_ottlas = has_state || folder.join("../identity").exists();
+    // The end of a log that was set aside has only segments.
+    let is_ottlas =
+        has_state || (folder.join("../identity").exists() && !folder.join("ottla.stray").exists());
     Ok((has_state || !segments.is_empty()).then(|| LogFiles {
         path: folder.to_owned(),
         segments,

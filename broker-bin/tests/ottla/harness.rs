@@ -63,7 +63,15 @@ impl Node {
     }
 
     pub(crate) fn with(flags: &str) -> Self {
-        let folder = TempDir::new().unwrap();
+        Self::in_folder(TempDir::new().unwrap(), flags)
+    }
+
+    /// Starts a node that has stopped again, with no flags.
+    pub(crate) fn restart(self) -> Self {
+        Self::in_folder(self.folder, "")
+    }
+
+    fn in_folder(folder: TempDir, flags: &str) -> Self {
         let line =
             format!("serve --listen 127.0.0.1:0 --set group.initial.rebalance.delay.ms=0 {flags}");
         let mut process = Running::start(ottla(&line).current_dir(&folder));

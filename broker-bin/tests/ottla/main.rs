@@ -11,6 +11,7 @@ mod readme;
 mod released;
 mod security;
 mod serve;
+mod strays;
 mod topic;
 mod txn;
 mod usage;

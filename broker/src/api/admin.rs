@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use ottla_controller::access::AccessError;
 use ottla_controller::{
-    Created, Decision, Election, Growth, Image, Move, MoveLimits, NewTopic, Scope, Settings, Topic,
-    TopicError, TopicId, TopicRef,
+    Adoption, Created, Decision, Election, Growth, Image, Move, MoveLimits, NewTopic, Scope,
+    Settings, Topic, TopicError, TopicId, TopicRef,
 };
 use ottla_network::{Host, Purgatory};
 use ottla_protocol::{ErrorCode, Str};
@@ -58,6 +58,7 @@ impl Admin {
                 let message = format_args!("The name {} is reserved for the cluster.", topic.name);
                 return Err(Refusal::new(ErrorCode::INVALID_REQUEST, message));
             }
+            self.check_for_strays(&topic.name)?;
             Ok((TopicId::from_random(self.host.random_bytes()), topic))
         };
         let topics = topics.into_iter().map(|topic| with_id(topic?));
@@ -76,6 +77,7 @@ impl Admin {
             return Ok(());
         }
         let topic = config.coordinator_topic(name).ok_or(ErrorCode::INVALID_TOPIC_EXCEPTION)?;
+        self.check_for_strays(name)?;
         let topic = (TopicId::from_random(self.host.random_bytes()), topic);
         let patience = Patience { purgatory, timeout_ms: None };
         let create = |topics| self.quorum.create_topics(topics, false);
@@ -83,6 +85,28 @@ impl Admin {
             Err(refusal) if refusal.code != ErrorCode::TOPIC_ALREADY_EXISTS => Err(refusal),
             _ => Ok(()),
         }
+    }
+
+    /// Or the first client to ask for such a topic would take its name, and start it empty.
+    fn check_for_strays(&self, topic: &str) -> Result<(), Refusal> {
+        if self.partitions.holds_strays_of(topic) {
+            let message = format_args!(
+                "Logs of an earlier topic '{topic}' have been set aside. Adopt or delete them first, \
+                 with `ottla cluster strays`."
+            );
+            return Err(Refusal::new(ErrorCode::POLICY_VIOLATION, message));
+        }
+        Ok(())
+    }
+
+    pub(super) async fn adopt(
+        &self,
+        adoption: Adoption,
+        max_partitions: usize,
+        purgatory: &Purgatory,
+    ) -> Result<(), Refusal> {
+        let patience = Patience { purgatory, timeout_ms: None };
+        self.decide_one(patience, move |image| image.adopt_logs(&adoption, max_partitions)).await
     }
 
     /// Deletes the topics that have not been refused already. Gives a result for each, in order.

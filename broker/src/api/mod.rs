@@ -10,6 +10,7 @@ mod admin;
 mod alter_client_quotas;
 mod alter_configs;
 mod alter_partition_reassignments;
+mod alter_stray_logs;
 mod alter_user_scram_credentials;
 mod api_versions;
 mod call;
@@ -32,6 +33,7 @@ mod describe_groups;
 mod describe_log_dirs;
 mod describe_producers;
 mod describe_quorum;
+mod describe_stray_logs;
 mod describe_topic_partitions;
 mod describe_transactions;
 mod describe_user_scram_credentials;
@@ -88,6 +90,7 @@ use ottla_protocol::add_partitions_to_txn::AddPartitionsToTxnRequest;
 use ottla_protocol::alter_client_quotas::AlterClientQuotasRequest;
 use ottla_protocol::alter_configs::AlterConfigsRequest;
 use ottla_protocol::alter_partition_reassignments::AlterPartitionReassignmentsRequest;
+use ottla_protocol::alter_stray_logs::AlterStrayLogsRequest;
 use ottla_protocol::alter_user_scram_credentials::AlterUserScramCredentialsRequest;
 use ottla_protocol::api_versions::ApiVersionsRequest;
 use ottla_protocol::consumer_group_describe::ConsumerGroupDescribeRequest;
@@ -107,6 +110,7 @@ use ottla_protocol::describe_groups::DescribeGroupsRequest;
 use ottla_protocol::describe_log_dirs::DescribeLogDirsRequest;
 use ottla_protocol::describe_producers::DescribeProducersRequest;
 use ottla_protocol::describe_quorum::DescribeQuorumRequest;
+use ottla_protocol::describe_stray_logs::DescribeStrayLogsRequest;
 use ottla_protocol::describe_topic_partitions::DescribeTopicPartitionsRequest;
 use ottla_protocol::describe_transactions::DescribeTransactionsRequest;
 use ottla_protocol::describe_user_scram_credentials::DescribeUserScramCredentialsRequest;
@@ -240,6 +244,8 @@ handlers! {
     AlterUserScramCredentialsRequest, 0..=0 => alter_user_scram_credentials(admin);
     SaslHandshakeRequest, 0..=1 => sasl_handshake();
     SaslAuthenticateRequest, 0..=2 => sasl_authenticate(logins);
+    DescribeStrayLogsRequest, 0..=0 => describe_stray_logs(partitions);
+    AlterStrayLogsRequest, 0..=0 => alter_stray_logs(admin, config);
 }
 
 /// Serves one connection.

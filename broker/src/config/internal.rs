@@ -24,6 +24,13 @@ pub(crate) fn is_reserved(name: &str) -> bool {
 }
 
 impl Config {
+    /// A topic's settings are lost with its metadata, and the defaults could delete its records.
+    pub(crate) fn settings_for_adoption(&self, name: &str) -> ottla_controller::Settings {
+        let unlimited = [table::RETENTION_MS, table::RETENTION_BYTES];
+        let keep_all = unlimited.map(|key| (key.name.to_owned(), "-1".to_owned()));
+        self.coordinator_topic(name).map_or_else(|| keep_all.into(), |topic| topic.settings)
+    }
+
     /// The topic `name` as it is to be created, if a coordinator keeps its state there.
     pub(crate) fn coordinator_topic(&self, name: &str) -> Option<NewTopic> {
         use table::*;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
-use ottla_protocol::{ErrorCode, Request};
+use ottla_protocol::{ApiKey, ErrorCode, Request};
 
 use super::Counter;
 use super::latency::{Latencies, Recorder};
@@ -69,10 +69,17 @@ impl RequestMeters {
     }
 }
 
+/// Kafka's keys fill the slots from the front, and Ottla's own from the back.
+const fn slot(key: ApiKey) -> usize {
+    const OWN_KEYS: usize = 16;
+    let number = if key.is_kafkas() { key.0 } else { key.0 - ApiKey::FIRST_OWN.0 } as usize;
+    assert!(number < if key.is_kafkas() { API_KEYS - OWN_KEYS } else { OWN_KEYS });
+    if key.is_kafkas() { number } else { API_KEYS - 1 - number }
+}
+
 impl ProcessorMeter {
     pub(crate) fn start<R: Request>(&self) -> Timer {
-        const { assert!((R::KEY.0 as usize) < API_KEYS) };
-        let meter = self.apis[R::KEY.0 as usize].get_or_init(|| Self::new_api(R::NAME));
+        let meter = self.apis[const { slot(R::KEY) }].get_or_init(|| Self::new_api(R::NAME));
         Timer { meter: meter.clone(), started: Instant::now() }
     }
 

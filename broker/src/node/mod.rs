@@ -19,6 +19,7 @@ use ottla_replication::NodeId;
 use ottla_storage::Disk;
 use tokio::sync::SetOnce;
 
+use self::error::Cause;
 use self::presence::Presence;
 use crate::Config;
 use crate::http::Vitals;
@@ -116,13 +117,20 @@ impl Node {
     }
 
     async fn start_on(config: Config, host: Host, disk: Disk) -> Result<Self, NodeError> {
-        let mut running = Running::default();
-        match running.start(Arc::new(config), host, disk).await {
-            Ok(addresses) => Ok(Self { addresses, running }),
-            Err(cause) => {
-                running.fail(NodeError::new(cause));
-                Err(running.stop(Manner::Orderly).await.expect_err("a failure was just noted"))
+        let config = Arc::new(config);
+        loop {
+            let mut running = Running::default();
+            let cause = match running.start(config.clone(), host.clone(), disk.clone()).await {
+                Ok(addresses) => return Ok(Self { addresses, running }),
+                Err(cause) => cause,
+            };
+            let starts_again = matches!(cause, Cause::Quorum(QuorumError::Forked));
+            running.fail(NodeError::new(cause));
+            let error = running.stop(Manner::Orderly).await.expect_err("a failure was just noted");
+            if !starts_again {
+                return Err(error);
             }
+            tracing::warn!("{error}");
         }
     }
 
@@ -192,7 +200,7 @@ impl Running {
         {
             thread.stop().await;
             has_handed_over = manner == Manner::Orderly && own.hand_over(&partitions).await;
-            presence = Some(own);
+            presence = Some((own, partitions));
         }
         if has_handed_over {
             tokio::time::sleep(LINGER).await;
@@ -201,7 +209,7 @@ impl Running {
         for server in servers.into_iter().flatten() {
             server.stop().await;
         }
-        if let Some(presence) = presence.as_ref().filter(|_| has_handed_over) {
+        if let Some((presence, _)) = presence.as_ref().filter(|_| has_handed_over) {
             presence.leave().await;
         }
         for thread in std::mem::take(&mut self.coordinators).into_iter().chain(self.fetchers.take())
@@ -227,7 +235,9 @@ impl Running {
             let synced = async {
                 upkeep.checkpoint_for_shutdown().await?;
                 match presence.take().filter(|_| self.failure.get().is_none()) {
-                    Some(presence) => presence.mark_clean().await,
+                    Some((presence, partitions)) => {
+                        presence.mark_clean(partitions.log_ends()).await
+                    }
                     None => Ok(()),
                 }
             };

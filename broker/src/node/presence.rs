@@ -8,7 +8,7 @@ use ottla_replication::NodeId;
 use ottla_storage::Folder;
 
 use super::error::Cause;
-use crate::partitions::Partitions;
+use crate::partitions::{LastRun, Partitions, StoredLogEnd};
 use crate::quorum::{Quorum, QuorumError};
 
 /// Holds the epoch of the last run that ended with every log synced. It is never deleted: the next
@@ -16,6 +16,9 @@ use crate::quorum::{Quorum, QuorumError};
 const CLEAN_FILE: &str = "clean-shutdown";
 const MAGIC: [u8; 4] = *b"OTCS";
 const VERSION: u16 = 1;
+/// Holds that epoch again, and where each log ended.
+const ENDS_FILE: &str = "clean-shutdown.logs";
+const ENDS_MAGIC: [u8; 4] = *b"OTCL";
 
 #[derive(Clone)]
 pub(super) struct Presence {
@@ -34,14 +37,26 @@ impl Presence {
         mut registration: Registration,
         home: Folder,
         pool: Pool,
-    ) -> Result<Self, Cause> {
-        let folder = home.clone();
-        let mark = pool.run(move || folder.read_state(CLEAN_FILE, MAGIC, VERSION)).await?;
+    ) -> Result<(Self, LastRun), Cause> {
+        let read = |name, magic| {
+            let folder = home.clone();
+            pool.run(move || folder.read_state(name, magic, VERSION))
+        };
+        let (mark, ends) = (read(CLEAN_FILE, MAGIC).await?, read(ENDS_FILE, ENDS_MAGIC).await?);
         let epoch = mark.and_then(|bytes| bytes.try_into().ok()).map(i64::from_be_bytes);
         registration.clean_epoch = epoch.map(BrokerEpoch::new);
         let node = registration.node;
+        let last_epoch = quorum.image().broker(node).map(|own| own.epoch().get());
+        let ends = ends.map(|bytes| postcard::from_bytes::<(i64, Vec<StoredLogEnd>)>(&bytes));
+        let last_run = match ends {
+            _ if quorum.is_from_older_copy() => LastRun::Restored,
+            _ if epoch != last_epoch => LastRun::Unclean,
+            None => LastRun::Clean(None),
+            Some(Ok((listed, ends))) if Some(listed) == epoch => LastRun::Clean(Some(ends)),
+            Some(_) => LastRun::Restored,
+        };
         let epoch = quorum.register(registration).await?;
-        Ok(Self { quorum: quorum.clone(), node, epoch, home, pool })
+        Ok((Self { quorum: quorum.clone(), node, epoch, home, pool }, last_run))
     }
 
     /// Lets the node lead and join ISRs. It must have acted on the metadata that fenced it.
@@ -89,9 +104,17 @@ impl Presence {
     }
 
     /// Only once every log is synced, and nothing can write to one again.
-    pub(super) async fn mark_clean(&self) -> Result<(), ottla_storage::Error> {
-        let (home, epoch) = (self.home.clone(), self.epoch.get().to_be_bytes());
-        self.pool.run(move || home.write_state(CLEAN_FILE, MAGIC, VERSION, &epoch)).await
+    pub(super) async fn mark_clean(
+        &self,
+        ends: Vec<StoredLogEnd>,
+    ) -> Result<(), ottla_storage::Error> {
+        let (home, epoch) = (self.home.clone(), self.epoch.get());
+        let write = move || {
+            let ends = postcard::to_stdvec(&(epoch, ends)).expect("plain values always encode");
+            home.write_state(ENDS_FILE, ENDS_MAGIC, VERSION, &ends)?;
+            home.write_state(CLEAN_FILE, MAGIC, VERSION, &epoch.to_be_bytes())
+        };
+        self.pool.run(write).await
     }
 
     async fn tell(

@@ -21,7 +21,8 @@ use crate::clock::Clock;
 use crate::config::{HostPort, PEER_LISTENER};
 use crate::http::{self, Serving, Vitals};
 use crate::partitions::{
-    Bells, DataFolder, Fetchers, FollowerSession, Liaison, Partitions, Reconciler, Seats, Upkeep,
+    Bells, DataFolder, Fetchers, FollowerSession, LastRun, Liaison, Partitions, Reconciler, Seats,
+    Upkeep,
 };
 use crate::peer::{Lanes, Peers};
 use crate::quorum::{self, Quorum, QuorumError, QuorumOptions};
@@ -77,7 +78,7 @@ impl Running {
         let quorum = self.start_quorum(&config, &host, &claimed, &peers, control_lane).await?;
         secure::ensure_user(&config.security, &host, &quorum).await?;
         let registration = registration(&config, &endpoints, &claimed);
-        let presence =
+        let (presence, last_run) =
             Presence::register(&quorum, registration, claimed.home().1, pool.clone()).await?;
         // No other replica could be elected in its place, so its logs may as well open as leaders.
         if is_alone {
@@ -86,8 +87,9 @@ impl Running {
         let epoch = presence.epoch;
         let (clock, keeper) = Clock::start(&host, node, &peers, claimed.home().1, &pool).await?;
         self.clock = Some(keeper);
-        let partitions =
-            self.start_partitions(&config, (&host, clock), &pool, &quorum, epoch, claimed).await?;
+        let partitions = self
+            .start_partitions(&config, (&host, clock), &pool, &quorum, (epoch, last_run), claimed)
+            .await?;
         self.partitions = Some(partitions.clone());
         if let Some(listener) = data_lane {
             let fetchers = Fetchers::new(partitions.clone(), config.clone(), peers.clone(), epoch);
@@ -199,7 +201,7 @@ impl Running {
         (host, clock): (&Host, Clock),
         pool: &Pool,
         quorum: &Quorum,
-        epoch: BrokerEpoch,
+        (epoch, last_run): (BrokerEpoch, LastRun),
         claimed: Claimed,
     ) -> Result<Arc<Partitions>, Cause> {
         let bells = Arc::new(Bells::default());
@@ -226,7 +228,7 @@ impl Running {
         if let Some(error) = vital.failure() {
             return Err(error.into());
         }
-        let liaison = Liaison::new(partitions.clone(), config, quorum.clone(), epoch);
+        let liaison = Liaison::new(partitions.clone(), config, quorum.clone(), epoch, &last_run);
         liaison.account_for_logs().await?;
 
         let upkeep = Arc::new(Upkeep::new(partitions.clone(), config.clone(), bells));

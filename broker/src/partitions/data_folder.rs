@@ -11,6 +11,7 @@ use ottla_storage::{Debris, Error, ErrorKind, Folder, Syncer};
 use prometheus::Histogram;
 use tokio::time::Instant;
 
+use super::strays::Strays;
 use super::{Bells, PartitionError};
 use crate::metrics::sync_histogram;
 
@@ -55,6 +56,7 @@ pub(crate) struct DataFolder {
     reported_damage: Mutex<BTreeSet<String>>,
     /// One for each deleted log that has yet to be unlinked.
     debris: Mutex<Vec<Debris>>,
+    pub(super) strays: Strays,
 }
 
 impl DataFolder {
@@ -80,6 +82,7 @@ impl DataFolder {
             last_complaint,
             reported_damage: Mutex::default(),
             debris: Mutex::default(),
+            strays: Strays::default(),
         }
     }
 

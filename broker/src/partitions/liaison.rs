@@ -7,12 +7,13 @@ use std::mem;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
-use ottla_controller::{BrokerEpoch, Decision, Image, IsrChange, LogReport, TopicId};
-use ottla_replication::NodeId;
+use ottla_controller::{BrokerEpoch, Decision, Image, IsrChange, LogReport, ShortLeader, TopicId};
+use ottla_replication::{LeaderEpoch, NodeId};
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::{HostedTopic, Key, Partitions};
+use super::topic::Slot;
+use super::{HostedTopic, Key, LastRun, Partitions};
 use crate::config::Config;
 use crate::quorum::{Quorum, QuorumError};
 
@@ -37,12 +38,16 @@ pub(crate) struct Liaison {
     node: NodeId,
     epoch: BrokerEpoch,
     max_lag: Duration,
+    /// The logs that this run found to be older copies.
+    stale: BTreeSet<Key>,
 }
 
 #[derive(Default)]
 struct Business {
     abandoned: Vec<(TopicId, usize)>,
+    ahead: Vec<(TopicId, usize, LeaderEpoch)>,
     reports: Vec<LogReport>,
+    short_leaders: Vec<ShortLeader>,
     changes: Vec<IsrChange>,
 }
 
@@ -69,8 +74,10 @@ impl Liaison {
         config: &Config,
         quorum: Quorum,
         epoch: BrokerEpoch,
+        last_run: &LastRun,
     ) -> Self {
         Self {
+            stale: partitions.check_log_ends(last_run).into_iter().collect(),
             partitions,
             quorum,
             node: config.node_id,
@@ -79,10 +86,27 @@ impl Liaison {
         }
     }
 
-    /// Returns once the controller knows which logs did not open. Until then this node must not be
-    /// unfenced, nor start any of those logs afresh.
+    /// Returns once the controller knows which logs did not open, or are older copies. Until then
+    /// this node must not be unfenced, nor start any of those logs afresh.
     pub(crate) async fn account_for_logs(&self) -> Result<(), QuorumError> {
-        while self.round().await.is_err() {
+        let stale: Vec<_> = self.stale.iter().map(|&(id, index)| (id, index as usize)).collect();
+        if !stale.is_empty() {
+            let partitions = stale.len();
+            tracing::warn!(
+                partitions,
+                "logs are older copies, and will not lead on their old standing"
+            );
+            tracing::debug!(milestone = "stale logs noticed");
+        }
+        if self.is_metadata_older_than_logs() {
+            let random = u32::from_be_bytes(self.partitions.host.random_bytes());
+            self.quorum.insist(move |image| image.skip_producer_ids(random)).await?;
+        }
+        let account = async || {
+            self.submit(&stale, Image::abandon_replicas).await?;
+            self.round().await
+        };
+        while account().await.is_err() {
             tokio::select! {
                 biased;
                 error = self.quorum.failed() => return Err(error),
@@ -90,6 +114,21 @@ impl Liaison {
             }
         }
         Ok(())
+    }
+
+    /// Such metadata would give out producer ids again, and a new producer's first batches would be
+    /// taken for retries of the old one's.
+    fn is_metadata_older_than_logs(&self) -> bool {
+        let next_id = self.quorum.image().next_producer_id();
+        let is_newer = |slot: &Slot| match slot {
+            Slot::Open(partition) => {
+                partition.lock().replica.log().producers().any(|it| it.id.get() >= next_id)
+            }
+            Slot::AheadOfMetadata { .. } => true,
+            Slot::Offline { .. } | Slot::Elsewhere => false,
+        };
+        self.partitions.strays().iter().any(|log| log.stray.is_whole)
+            || self.partitions.topics().iter().any(|topic| topic.slots.iter().any(is_newer))
     }
 
     pub(crate) async fn run(&self) -> Infallible {
@@ -147,6 +186,8 @@ impl Liaison {
         });
         agenda.lock().append(&mut keys);
         self.submit(&business.abandoned, Image::abandon_replicas).await?;
+        self.submit(&business.ahead, Image::advance_leader_epochs).await?;
+        self.submit(&business.short_leaders, Image::replace_short_leaders).await?;
         self.submit(&business.reports, Image::report_logs).await?;
         self.submit(&business.changes, Image::alter_isr).await
     }
@@ -160,14 +201,22 @@ impl Liaison {
             // Nobody can take over from a sole replica, and as its leader it can say what is wrong.
             let is_news = assigned.replicas().len() > 1 && !assigned.offline().contains(&self.node);
             out.abandoned.extend(is_news.then_some((topic, index)));
-            return is_news;
+            let Slot::AheadOfMetadata { last_epoch } = hosted.slots[index] else { return is_news };
+            tracing::debug!(milestone = "leader epochs advanced");
+            out.ahead.push((topic, index, last_epoch));
+            return true;
         }
         let Ok(partition) = partition else { return false };
-        let replica = &mut partition.lock().replica;
+        let mut state = partition.lock();
+        if let Some(leader_epoch) = state.short_leader.take() {
+            out.short_leaders.push(ShortLeader { topic, index, leader_epoch });
+        }
+        let replica = &mut state.replica;
         if assigned.awaits_log_from(self.node) {
             let (log, leader_epoch) = (replica.log(), assigned.leader_epoch());
             let (last_epoch, end) = (log.last_epoch(), log.end_offset());
-            let report = LogReport { topic, index, leader_epoch, last_epoch, end };
+            let is_stale = self.stale.contains(&key) && replica.may_be_older_copy();
+            let report = LogReport { topic, index, leader_epoch, last_epoch, end, is_stale };
             out.reports.extend((!log.is_lent()).then_some(report));
             return true;
         }

@@ -1,8 +1,11 @@
 //! Finding, creating and deleting the directories of partitions. Everything here blocks.
+//!
+//! A directory is known by the topic id in it, never by its name alone.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use ottla_controller::{DirectoryId, Image, Partition as Assigned, TopicId};
+use ottla_controller::{DirectoryId, Image, LogFate, Partition as Assigned, TopicId};
 use ottla_replication::{AckFsync, LeaderEpoch, NodeId, Replica};
 use ottla_storage::{Error, ErrorKind, Log, LogOptions};
 
@@ -12,9 +15,72 @@ use super::{DataFolder, HostedTopic, Partition};
 use crate::config::TopicConfig;
 use crate::quorum::METADATA_LOG;
 
-/// The name of a partition's directory, as in Kafka.
-pub(super) fn name(topic: &str, index: usize) -> String {
-    format!("{topic}-{index}")
+/// The directory of one partition on this node.
+pub(super) struct Directory {
+    topic: TopicId,
+    index: usize,
+    node: NodeId,
+    /// Kafka's name for it, and the one that it gets if another topic's log has that. On a file
+    /// system that ignores case, `Orders-0` is taken by `orders-0`.
+    names: [String; 2],
+}
+
+impl Directory {
+    pub(super) fn new(topic: &HostedTopic, index: usize, node: NodeId) -> Self {
+        let (name, id) = (topic.name(), topic.id());
+        let hex = u128::from_be_bytes(id.to_bytes());
+        let names = [format!("{name}-{index}"), format!("{name:.200}+{hex:032x}-{index}")];
+        Self { topic: id, index, node, names }
+    }
+
+    fn name(&self) -> &str {
+        &self.names[0]
+    }
+
+    /// Deletes the partition's log or sets it aside, as `image` says, in whichever folder has it.
+    /// What this leaves behind after an error, the next start sweeps up.
+    pub(super) fn dispose(&self, folders: &[Arc<DataFolder>], image: &Image) {
+        for (folder, name) in folders.iter().flat_map(|it| self.names.iter().map(move |n| (it, n)))
+        {
+            let disposed = match folder.storage.log_id(name) {
+                Ok(Some(id)) if id == self.topic.to_bytes() => {
+                    carry_out(folder, name, image.fate_of_log(self.node, self.topic, self.index))
+                }
+                // Only its name tells whose it is, so no other topic may answer to that.
+                Err(error) if error.kind() == ErrorKind::Damaged && !is_shared(name, image) => {
+                    carry_out(folder, name, image.fate_of_log(self.node, self.topic, self.index))
+                }
+                outcome => outcome.map(drop),
+            };
+            if let Err(error) = disposed {
+                folder.report(&error);
+            }
+        }
+    }
+}
+
+/// The topic and the index in a [`Directory`]'s name.
+pub(super) fn parse_name(name: &str) -> Option<(&str, usize)> {
+    let (topic, index) = name.rsplit_once('-')?;
+    let index = usize::try_from(index.parse::<i32>().ok()?).ok()?;
+    Some((topic.split_once('+').map_or(topic, |(topic, _id)| topic), index))
+}
+
+/// Whether a file system that ignores case would take `name` for a directory of another topic.
+fn is_shared(name: &str, image: &Image) -> bool {
+    let Some((own, _)) = parse_name(name) else { return false };
+    image.topics().any(|it| **it.name() != *own && it.name().eq_ignore_ascii_case(own))
+}
+
+fn carry_out(folder: &DataFolder, name: &str, fate: LogFate) -> Result<(), Error> {
+    match fate {
+        LogFate::Keep => {}
+        LogFate::Delete => folder.storage.detach_log(name)?.into_iter().for_each(|debris| {
+            folder.discard(debris);
+        }),
+        LogFate::SetAside => folder.set_aside(name)?,
+    }
+    Ok(())
 }
 
 /// A topic's settings, as its logs take them.
@@ -38,12 +104,10 @@ pub(super) fn must_start_empty(config: &TopicConfig, assigned: &Assigned, node: 
 
 /// A log that this node should have open.
 pub(super) struct Wanted {
-    name: String,
-    topic: TopicId,
-    node: NodeId,
+    directory: Directory,
     epoch: LeaderEpoch,
     /// Where the controller placed it.
-    directory: Option<DirectoryId>,
+    folder: Option<DirectoryId>,
     options: LogOptions,
     /// Whether an earlier run should have created it.
     should_exist: bool,
@@ -56,13 +120,10 @@ pub(super) struct Wanted {
 impl Wanted {
     pub(super) fn new(topic: &HostedTopic, index: usize, node: NodeId, should_exist: bool) -> Self {
         let assigned = &topic.metadata.partitions()[index];
-        let (epoch, directory) = (assigned.leader_epoch(), assigned.directory(node));
         Self {
-            name: name(topic.name(), index),
-            topic: topic.id(),
-            node,
-            epoch,
-            directory,
+            directory: Directory::new(topic, index, node),
+            epoch: assigned.leader_epoch(),
+            folder: assigned.directory(node),
             options: options(&topic.config),
             should_exist,
             is_trusted: assigned.replicas().len() > 1
@@ -72,62 +133,95 @@ impl Wanted {
     }
 
     /// Opens the log in whichever folder has it, so that an operator may move directories between
-    /// the folders of a stopped node. Creates it only in the folder where it was placed: if that
-    /// one is gone, so may be the records, and starting empty would hide it.
-    pub(super) fn open(self, folders: &[Arc<DataFolder>], now_ms: i64) -> Slot {
-        let mut holders = Vec::new();
-        for folder in folders.iter().filter(|folder| !folder.is_failed()) {
-            match self.is_in(folder) {
-                Ok(is_there) => holders.extend(is_there.then_some(folder)),
+    /// the folders of a stopped node, or else puts it back if it was set aside. Creates it only in
+    /// the folder where it was placed: if that one is gone, so may be the records, and starting
+    /// empty would hide it.
+    pub(super) fn open(self, folders: &[Arc<DataFolder>], image: &Image, now_ms: i64) -> Slot {
+        let Directory { topic, index, node, .. } = self.directory;
+        let (partition, mut holders) = (self.directory.name(), Vec::new());
+        let usable = || folders.iter().filter(|folder| !folder.is_failed());
+        for folder in usable() {
+            match self.find_in(folder, image) {
+                Ok(name) => holders.extend(name.map(|name| (folder, name))),
                 Err(error) => return self.failed(folder, &error),
             }
         }
-        let placed = folders.iter().find(|folder| Some(folder.id) == self.directory);
+        if holders.is_empty()
+            && !self.must_start_empty
+            && let Some((folder, log)) =
+                usable().find_map(|folder| Some((folder, folder.whole_stray(topic, index)?)))
+        {
+            match self.under_a_free_name(folder, |name| folder.put_back(&log, name).map(|()| name))
+            {
+                Ok(name) => holders.push((folder, name)),
+                Err(error) => return self.failed(folder, &error),
+            }
+        }
+        let placed = folders.iter().find(|folder| Some(folder.id) == self.folder);
         let (folder, log) = match (&holders[..], placed) {
-            (&[folder], _) => (folder, self.options.open_in(&folder.storage, &self.name, now_ms)),
+            (&[(folder, name)], _) => (folder, self.options.open_in(&folder.storage, name, now_ms)),
             ([], Some(_)) if self.should_exist && self.is_trusted => {
-                tracing::warn!(partition = self.name, "has no directory, and will be copied anew");
+                tracing::warn!(partition, "has no directory, and will be copied anew");
                 // It is created once the controller knows, so that no crash can hide the loss.
                 return Slot::Offline { may_recover: true };
             }
             ([], Some(folder)) => {
                 if self.should_exist {
-                    tracing::warn!(partition = self.name, "has no directory, and starts empty");
+                    tracing::warn!(partition, "has no directory, and starts empty");
                 }
-                (folder, self.options.create_in(&folder.storage, &self.name, self.topic.to_bytes()))
+                let create = |name| self.options.create_in(&folder.storage, name, topic.to_bytes());
+                (folder, self.under_a_free_name(folder, create))
             }
             ([], None) => {
                 return self.give_up("its folder is missing from log.dirs, or was emptied");
             }
             _ => return self.give_up("several of log.dirs hold it; remove all copies but one"),
         };
-        match log {
-            Ok(log) if log.last_epoch() > Some(self.epoch) => self
-                .give_up("its log is newer than the metadata; restore both from the same backup"),
-            Ok(log) => {
-                let bytes = log.recovery().truncated_bytes();
-                if bytes > 0 {
-                    let end = log.end_offset().get();
-                    tracing::warn!(
-                        partition = self.name,
-                        bytes,
-                        end,
-                        "cut off a torn, unsynced tail"
-                    );
-                }
-                Slot::Open(Arc::new(Partition::new(folder.clone(), Replica::new(self.node, log))))
+        let log = match log {
+            Ok(log) => log,
+            Err(error) => return self.failed(folder, &error),
+        };
+        if let bytes @ 1.. = log.recovery().truncated_bytes() {
+            let end = log.end_offset().get();
+            tracing::warn!(partition, bytes, end, "cut off a torn, unsynced tail");
+        }
+        match log.last_epoch() {
+            Some(last_epoch) if last_epoch > self.epoch => {
+                tracing::warn!(partition, "its log is newer than the metadata, which will follow");
+                Slot::AheadOfMetadata { last_epoch }
             }
-            Err(error) => self.failed(folder, &error),
+            _ => Slot::Open(Arc::new(Partition::new(folder.clone(), Replica::new(node, log)))),
         }
     }
 
-    /// Clears away a deleted topic's log of the same name, and one that must start empty.
-    fn is_in(&self, folder: &DataFolder) -> Result<bool, Error> {
-        match folder.storage.log_id(&self.name)? {
-            Some(id) if id == self.topic.to_bytes() && !self.must_start_empty => Ok(true),
-            Some(_) => folder.storage.delete_log(&self.name).map(|()| false),
-            None => Ok(false),
+    /// The log's name in `folder`, if it is there. Clears away one that must start empty, and the
+    /// log of an earlier or a later topic that has its name.
+    fn find_in(&self, folder: &DataFolder, image: &Image) -> Result<Option<&str>, Error> {
+        let Directory { topic, index, node, names } = &self.directory;
+        for name in names {
+            match folder.storage.log_id(name)?.map(TopicId::from_bytes) {
+                Some(id) if id == *topic && !self.must_start_empty => return Ok(Some(name)),
+                Some(id) if id == *topic => carry_out(folder, name, LogFate::Delete)?,
+                // The name stands for another topic's too, whose own opening sees to its log.
+                Some(id) if image.topic_by_id(id).is_some() => {}
+                Some(id) => carry_out(folder, name, image.fate_of_log(*node, id, *index))?,
+                None => {}
+            }
         }
+        Ok(None)
+    }
+
+    fn under_a_free_name<'a, T>(
+        &'a self,
+        folder: &DataFolder,
+        make: impl Fn(&'a str) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        let [usual, other] = &self.directory.names;
+        // Asked afterwards, since the other topic's log may be created at this very moment.
+        make(usual).or_else(|error| match folder.storage.log_id(usual)? {
+            Some(id) if id != self.directory.topic.to_bytes() => make(other),
+            _ => Err(error),
+        })
     }
 
     fn failed(&self, folder: &DataFolder, error: &Error) -> Slot {
@@ -143,7 +237,7 @@ impl Wanted {
     }
 
     fn give_up(&self, why: impl std::fmt::Display) -> Slot {
-        tracing::error!(partition = self.name, "stays offline: {why}");
+        tracing::error!(partition = self.directory.name(), "stays offline: {why}");
         Slot::Offline { may_recover: false }
     }
 }
@@ -151,51 +245,51 @@ impl Wanted {
 /// Gets ahead with the logs that [`Wanted::open`] would create one by one.
 pub(super) fn create_in_bulk(folders: &[Arc<DataFolder>], wanted: &[Wanted]) {
     let is_new = |it: &&Wanted| {
-        let is_absent =
-            |folder: &Arc<DataFolder>| matches!(folder.storage.has_file(&it.name), Ok(false));
+        let Directory { topic, index, names, .. } = &it.directory;
+        let is_absent = |folder: &Arc<DataFolder>| {
+            names.iter().all(|name| matches!(folder.storage.has_file(name), Ok(false)))
+                && folder.whole_stray(*topic, *index).is_none()
+        };
         !it.should_exist && !it.must_start_empty && folders.iter().all(is_absent)
     };
     for folder in folders {
-        let placed = wanted.iter().filter(|it| it.directory == Some(folder.id)).filter(is_new);
-        let logs = Vec::from_iter(placed.map(|it| (it.name.clone(), it.topic.to_bytes())));
+        let (placed, mut names) =
+            (wanted.iter().filter(|it| it.folder == Some(folder.id)), BTreeSet::new());
+        let logs: Vec<_> = (placed.filter(is_new).map(|it| &it.directory))
+            .filter(|it| names.insert(it.name().to_ascii_lowercase()))
+            .map(|it| (it.name().to_owned(), it.topic.to_bytes()))
+            .collect();
         if let Err(error) = folder.storage.create_in_bulk(&logs) {
             folder.report(&error);
         }
     }
 }
 
-/// What this leaves behind after an error, the next start sweeps up.
-pub(super) fn delete(folders: &[Arc<DataFolder>], name: &str) {
-    for folder in folders {
-        match folder.storage.detach_log(name) {
-            Ok(debris) => debris.into_iter().for_each(|debris| folder.discard(debris)),
-            Err(error) => drop(folder.report(&error)),
-        }
-    }
-}
-
-/// Deletes the logs of topics that `image` lacks and of replicas that have left `node`, and points
-/// out directories that are no log of ours.
+/// Deals with each log that `image` does not place on `node`, and points out directories that are no
+/// log of ours.
 pub(super) fn sweep(folder: &DataFolder, image: &Image, node: NodeId) -> Result<(), Error> {
+    folder.load_strays()?;
     for name in folder.storage.logs()?.into_iter().filter(|name| name != METADATA_LOG) {
-        let parts =
-            name.rsplit_once('-').and_then(|(topic, n)| Some((topic, n.parse::<usize>().ok()?)));
+        let parts = parse_name(&name);
         let assigned = parts.and_then(|(topic, index)| image.topic(topic)?.partitions().get(index));
-        if assigned.is_some_and(|assigned| assigned.replicas().contains(&node)) {
+        if assigned.is_some_and(|it| it.replicas().contains(&node)) && !name.contains('+') {
             continue;
         }
-        let is_obsolete = |id| match image.topic_by_id(TopicId::from_bytes(id)) {
-            Some(topic) => {
-                assigned.is_some() && parts.is_some_and(|(name, _)| name == &**topic.name())
-            }
-            None => parts.is_some(),
+        let found = match (parts, folder.storage.log_id(&name)) {
+            (Some((topic, index)), Ok(Some(id))) => Some((topic, TopicId::from_bytes(id), index)),
+            _ => None,
         };
-        match folder.storage.log_id(&name) {
-            Ok(Some(id)) if is_obsolete(id) => {
+        // A copy that somebody made under another name is theirs.
+        let is_ours = |&(topic, id, _): &(&str, TopicId, usize)| {
+            name.contains('+') || image.topic_by_id(id).is_none_or(|it| **it.name() == *topic)
+        };
+        match found.filter(is_ours).map(|(_, id, index)| image.fate_of_log(node, id, index)) {
+            Some(LogFate::Delete) => {
                 folder.storage.delete_log(&name)?;
                 tracing::info!(partition = name, "finished deleting");
             }
-            _ => {
+            Some(fate) => carry_out(folder, &name, fate)?,
+            None => {
                 tracing::warn!(path = ?folder.storage.path().join(&name), "is no partition; left alone")
             }
         }

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use ottla_network::{WaitList, Watch};
-use ottla_replication::{Assignment, Marks, NotLeading, Offset, Position, Replica};
+use ottla_replication::{Assignment, LeaderEpoch, Marks, NotLeading, Offset, Position, Replica};
 use ottla_storage::{Chore, Error, SyncTarget, SyncTicket, Synced};
 
 use super::gate::Gate;
@@ -33,6 +33,8 @@ pub(super) struct State {
     pub(super) acknowledged_early: Offset,
     /// For one leadership.
     pub(super) gate: Gate,
+    /// The epoch of a leader that lacks committed records, until the controller has been told.
+    pub(super) short_leader: Option<LeaderEpoch>,
     /// Rises with each assignment, and each change of `outline`.
     revision: i64,
     outline: Outline,
@@ -58,8 +60,9 @@ impl Partition {
         let board = StatusBoard::default();
         board.post(&replica);
         let (gate, revision, outline, is_broken) = Default::default();
+        let (acknowledged_early, short_leader) = (Offset::ZERO, None);
         let state =
-            State { replica, committed, acknowledged_early: Offset::ZERO, gate, revision, outline };
+            State { replica, committed, acknowledged_early, gate, short_leader, revision, outline };
         Self { folder, board, state: Mutex::new(state), news: WaitList::new(0), is_broken }
     }
 

@@ -1,7 +1,7 @@
 //! Makes the logs on disk, and their roles, match the committed metadata.
 //!
-//! Logs are told apart by topic id, never by name alone, and one is deleted only when metadata that
-//! is committed and complete lacks its id, or places it elsewhere.
+//! Logs are told apart by topic id, never by name alone, and one is deleted only when committed
+//! metadata says that its topic was deleted or its replica moved away. Any other is set aside.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -11,7 +11,7 @@ use futures_util::{StreamExt, stream};
 use ottla_controller::{Image, Topic, TopicId};
 use ottla_replication::Assignment;
 
-use super::logs::{self, Wanted};
+use super::logs::{self, Directory, Wanted};
 use super::topic::Slot;
 use super::{HostedTopic, Key, Partitions};
 use crate::config::{Config, Levels};
@@ -81,7 +81,7 @@ impl Reconciler {
         self.partitions.publish(change.image, change.position);
     }
 
-    async fn settle(&mut self, image: &Image, topics: BTreeSet<TopicId>) {
+    async fn settle(&mut self, image: &Arc<Image>, topics: BTreeSet<TopicId>) {
         // Removals come first, since a new topic may take the name of an old one.
         let removed = topics.iter().filter(|&&id| image.topic_by_id(id).is_none());
         let removed: Vec<_> = removed.filter_map(|&id| self.partitions.remove(id)).collect();
@@ -89,14 +89,14 @@ impl Reconciler {
         for topic in removed {
             doomed.extend((0..topic.slots.len()).map(|index| (topic.clone(), index)));
         }
-        self.delete(doomed).await;
+        self.dispose(image, doomed).await;
 
         let present = topics.iter().filter_map(|&id| image.topic_by_id(id));
         let levels = self.config.levels(image);
         let mut planned: Vec<_> = present.map(|topic| self.plan(&levels, topic)).collect();
         // A failover must not wait for other logs to open.
         planned.iter().for_each(|topic| self.assign_roles(image, topic));
-        self.open(&mut planned).await;
+        self.open(image, &mut planned).await;
         let mut moved_away = Vec::new();
         for topic in planned {
             self.assign_roles(image, &topic);
@@ -117,7 +117,7 @@ impl Reconciler {
             self.partitions.insert(topic);
             self.partitions.agenda.add(troubled);
         }
-        self.delete(moved_away).await;
+        self.dispose(image, moved_away).await;
     }
 
     /// The partitions about whose logs the controller may have to be told.
@@ -162,6 +162,11 @@ impl Reconciler {
                     Slot::Offline { may_recover: true }
                 }
                 Some((slot @ Slot::Open(_), _)) => slot.clone(),
+                Some((&Slot::AheadOfMetadata { last_epoch }, _))
+                    if last_epoch <= partition.leader_epoch() =>
+                {
+                    Slot::Offline { may_recover: config.is_ok() }
+                }
                 Some((slot, was)) if was.directory(node) == partition.directory(node) => {
                     slot.clone()
                 }
@@ -182,7 +187,7 @@ impl Reconciler {
         }
     }
 
-    async fn open(&self, topics: &mut [HostedTopic]) {
+    async fn open(&self, image: &Arc<Image>, topics: &mut [HostedTopic]) {
         let (mut places, mut wanted) = (Vec::new(), Vec::new());
         for (place, topic) in topics.iter().enumerate() {
             for index in
@@ -203,8 +208,9 @@ impl Reconciler {
         }
         let jobs = places.into_iter().zip(wanted).map(|(at, wanted)| {
             let (partitions, now_ms) = (self.partitions.clone(), self.partitions.now_ms());
+            let image = image.clone();
             move || {
-                let slot = wanted.open(&partitions.folders, now_ms);
+                let slot = wanted.open(&partitions.folders, &image, now_ms);
                 partitions.opening.advance();
                 (at, slot)
             }
@@ -214,16 +220,16 @@ impl Reconciler {
         }
     }
 
-    async fn delete(&self, partitions: Vec<(Arc<HostedTopic>, usize)>) {
+    async fn dispose(&self, image: &Arc<Image>, partitions: Vec<(Arc<HostedTopic>, usize)>) {
         let mut jobs = Vec::new();
         for (topic, index) in partitions {
             if let Slot::Open(partition) = &topic.slots[index] {
                 partition.resign();
             }
-            // By name in every folder, since a partition that is offline may have a directory too.
-            let (name, folders) =
-                (logs::name(topic.name(), index), self.partitions.folders.clone());
-            jobs.push(move || logs::delete(&folders, &name));
+            // In every folder, since a partition that is offline may have a directory too.
+            let directory = Directory::new(&topic, index, self.config.node_id);
+            let (folders, image) = (self.partitions.folders.clone(), image.clone());
+            jobs.push(move || directory.dispose(&folders, &image));
         }
         self.run_all(jobs).await;
     }

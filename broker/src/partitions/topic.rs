@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use ottla_controller::{Topic, TopicId};
-use ottla_replication::NotLeading;
+use ottla_replication::{LeaderEpoch, NotLeading};
 
 use super::{Partition, PartitionError};
 use crate::config::TopicConfig;
@@ -25,6 +25,11 @@ pub(super) enum Slot {
     Offline {
         may_recover: bool,
     },
+    /// Its log has a later leader epoch than the metadata, which must be an older copy. It opens
+    /// once the controller has raised the epoch.
+    AheadOfMetadata {
+        last_epoch: LeaderEpoch,
+    },
     Elsewhere,
 }
 
@@ -44,7 +49,9 @@ impl HostedTopic {
     pub(crate) fn partition(&self, index: i32) -> Result<&Arc<Partition>, PartitionError> {
         match usize::try_from(index).ok().and_then(|index| self.slots.get(index)) {
             Some(Slot::Open(partition)) => Ok(partition),
-            Some(Slot::Offline { .. }) => Err(PartitionError::Storage),
+            Some(Slot::Offline { .. } | Slot::AheadOfMetadata { .. }) => {
+                Err(PartitionError::Storage)
+            }
             Some(Slot::Elsewhere) => Err(NotLeading::NotLeader.into()),
             None => Err(PartitionError::Unknown),
         }
@@ -62,7 +69,7 @@ impl HostedTopic {
     pub(crate) fn partitions(&self) -> impl Iterator<Item = (i32, &Arc<Partition>)> {
         (0..).zip(&self.slots).filter_map(|(index, slot)| match slot {
             Slot::Open(partition) => Some((index, partition)),
-            Slot::Offline { .. } | Slot::Elsewhere => None,
+            Slot::Offline { .. } | Slot::AheadOfMetadata { .. } | Slot::Elsewhere => None,
         })
     }
 

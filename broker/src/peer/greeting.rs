@@ -16,7 +16,7 @@ use crate::config::Protocol;
 
 const MAGIC: &[u8] = b"OTPR";
 /// Of all that nodes say to each other: the lanes' frames carry none of their own.
-const VERSION: u8 = 1;
+const VERSION: u8 = 2;
 const MAX_BYTES: usize = 1024;
 
 /// Each has a server and threads of its own, so that a slow disk delays no heartbeat.
@@ -58,6 +58,8 @@ pub(crate) struct Standing {
     voters: Vec<i32>,
     /// What its wall clock showed, right or wrong.
     pub(super) wall_ms: i64,
+    /// Tells the process from any other that was started on a copy of its files.
+    pub(super) incarnation: u64,
 }
 
 impl Knock {
@@ -84,8 +86,10 @@ impl Standing {
         is_founded: bool,
         voters: impl Iterator<Item = NodeId>,
         wall_ms: i64,
+        incarnation: u64,
     ) -> Self {
         Self {
+            incarnation,
             node: node.get(),
             directory: directory.to_bytes(),
             cluster: cluster.map(ClusterId::to_bytes),
@@ -143,7 +147,8 @@ fn decode<T: DeserializeOwned>(bytes: &[u8]) -> io::Result<T> {
     let (&version, message) = rest.split_first().ok_or_else(stranger)?;
     if version != VERSION {
         let why = format!(
-            "it speaks version {version} of the nodes' protocol, and this release only {VERSION}"
+            "it speaks version {version} of the nodes' protocol, and this release only {VERSION}; \
+             stop all nodes, and start them on the same release"
         );
         return Err(io::Error::new(io::ErrorKind::InvalidData, why));
     }
@@ -157,18 +162,18 @@ mod tests {
     #[test]
     fn a_knock_keeps_its_bytes() {
         let knock = Knock::new(NodeId::new(2), Protocol { has_tls: true, has_sasl: false });
-        assert_eq!(encode(&knock), b"OTPR\x01\x04\x01\0");
+        assert_eq!(encode(&knock), b"OTPR\x02\x04\x01\0");
     }
 
     #[test]
     fn what_a_later_release_appends_is_ignored() {
-        assert_eq!(decode::<Knock>(b"OTPR\x01\x04\x01\0more").unwrap().from, 2);
+        assert_eq!(decode::<Knock>(b"OTPR\x02\x04\x01\0more").unwrap().from, 2);
     }
 
     #[test]
     fn a_node_of_another_version_is_not_taken_for_a_client() {
-        let Err(error) = decode::<Knock>(b"OTPR\x02\x04\x01\0") else { panic!("it was let in") };
+        let Err(error) = decode::<Knock>(b"OTPR\x01\x04\x01\0") else { panic!("it was let in") };
         assert_eq!(error.kind(), io::ErrorKind::InvalidData);
-        assert!(error.to_string().contains("version 2"), "{error}");
+        assert!(error.to_string().contains("version 1"), "{error}");
     }
 }

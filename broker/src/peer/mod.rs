@@ -39,6 +39,7 @@ struct Shared {
     node: NodeId,
     directory: DirectoryId,
     voters: BTreeMap<NodeId, HostPort>,
+    incarnation: u64,
     proof: Proof,
     state: Mutex<State>,
 }
@@ -66,7 +67,22 @@ impl Peers {
     ) -> Self {
         let voters = peering.map(|peering| peering.voters.clone()).unwrap_or_default();
         let proof = Proof::new(host.clone(), protection);
-        Self(Arc::new(Shared { host, node, directory, voters, proof, state: Mutex::default() }))
+        let (incarnation, state) = (u64::from_be_bytes(host.random_bytes()), Mutex::default());
+        Self(Arc::new(Shared { host, node, directory, voters, incarnation, proof, state }))
+    }
+
+    /// Random, and this process's own.
+    pub(crate) fn incarnation(&self) -> u64 {
+        self.0.incarnation
+    }
+
+    /// Whether another process answers at `address` as this very node.
+    pub(crate) async fn is_twin_at(&self, address: &HostPort) -> bool {
+        let answer = self.greet_at(address, self.0.node, None).await;
+        answer.is_ok_and(|(_, other)| {
+            (other.node(), other.cluster()) == (self.0.node, self.lock().cluster)
+                && other.incarnation != self.0.incarnation
+        })
     }
 
     /// Opens a connection to `node` within [`CONNECT_TIMEOUT`], if it is that node and of this
@@ -129,16 +145,8 @@ impl Peers {
     async fn greet(&self, node: NodeId, lane: Option<Lane>) -> io::Result<(Stream, Standing)> {
         let unknown = || io::Error::new(io::ErrorKind::NotFound, "its address is not known");
         let address = self.address(node, lane).ok_or_else(unknown)?;
-        let hello = Hello::new(node, self.lock().cluster, lane);
         let began = Instant::now();
-        let exchange = async {
-            let stream = self.0.host.connect(&address.host, address.port).await?;
-            let mut stream = self.0.proof.offer(stream, self.0.node, &address.host).await?;
-            greeting::send(&mut stream, &hello).await?;
-            let standing: Standing = greeting::receive(&mut stream).await?;
-            io::Result::Ok((stream, standing))
-        };
-        let outcome = timeout(CONNECT_TIMEOUT, exchange).await.unwrap_or_else(|it| Err(it.into()));
+        let outcome = self.greet_at(&address, node, lane).await;
         match &outcome {
             Err(error) if error.kind() == io::ErrorKind::ConnectionRefused => {
                 self.lock().refused.insert(node, began)
@@ -152,6 +160,23 @@ impl Peers {
         Ok((stream, standing))
     }
 
+    async fn greet_at(
+        &self,
+        address: &HostPort,
+        node: NodeId,
+        lane: Option<Lane>,
+    ) -> io::Result<(Stream, Standing)> {
+        let hello = Hello::new(node, self.lock().cluster, lane);
+        let exchange = async {
+            let stream = self.0.host.connect(&address.host, address.port).await?;
+            let mut stream = self.0.proof.offer(stream, self.0.node, &address.host).await?;
+            greeting::send(&mut stream, &hello).await?;
+            let standing: Standing = greeting::receive(&mut stream).await?;
+            io::Result::Ok((stream, standing))
+        };
+        timeout(CONNECT_TIMEOUT, exchange).await.unwrap_or_else(|it| Err(it.into()))
+    }
+
     fn standing(&self) -> Standing {
         let state = self.lock();
         let Shared { host, node, directory, .. } = &*self.0;
@@ -162,6 +187,7 @@ impl Peers {
             state.is_founded,
             self.voters(),
             host.now_ms(),
+            self.0.incarnation,
         )
     }
 

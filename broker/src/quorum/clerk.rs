@@ -104,7 +104,8 @@ impl Clerk {
     async fn carry_out(&mut self, command: &mut Command) -> Result<(), QuorumError> {
         let feed = self.seat.feed.clone();
         loop {
-            if self.seat.leader().is_some() {
+            let is_reached = self.seat.notes().has_heard_leader || self.seat.leads();
+            if is_reached && self.seat.leader().is_some() {
                 let (image, position) = feed.latest();
                 let records = self.check(&image, &command.work.decide(&image))?;
                 let writes = records.is_some();

@@ -1,5 +1,6 @@
 //! The one task that runs all of a node's duties in the quorum, and ends them.
 
+use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::future::pending;
 use std::sync::{Arc, Mutex};
@@ -10,11 +11,14 @@ use ottla_network::Server;
 use tokio::sync::{Notify, mpsc};
 use tokio::time::Instant;
 
+use super::acknowledged::{self, Acknowledged};
 use super::clerk::{Clerk, Command};
 use super::desk::{self, Desk};
 use super::engine::{self, Voter};
 use super::feed::Feed;
+use super::files::Files;
 use super::link::Network;
+use super::restart::{self, Participation};
 use super::seat::{Notes, Seat};
 use super::state_machine::StateMachine;
 use super::store::Store;
@@ -43,7 +47,10 @@ impl Driver {
             Some(_) => engine::config_with_peers(liveness.controller_timeout, sizes.entries_kept),
             None => engine::config(),
         };
-        let network = Network(peers.clone());
+        let acknowledged = Arc::<Acknowledged>::default();
+        let stored = store.run(|files| Ok(files.acknowledged().to_vec())).await;
+        acknowledged.raise(stored.map_err(QuorumError::engine)?);
+        let network = Network { peers: peers.clone(), acknowledged: acknowledged.clone() };
         let raft = match Raft::new(me, Arc::new(config), network, store.clone(), machine).await {
             Ok(raft) => raft,
             Err(fatal) => {
@@ -51,10 +58,28 @@ impl Driver {
             }
         };
         let (proposals, queue) = mpsc::channel(desk::QUEUE_LEN);
-        let (epoch, sessions, is_deaf) = Default::default();
-        let notes = Notes { epoch, led_at: Instant::now(), sessions, is_deaf };
-        let notes = Mutex::new(notes);
-        let seat = Arc::new(Seat { me, raft, feed, host, peers, liveness, proposals, notes });
+        let notes = Mutex::new(Notes {
+            epoch: None,
+            led_at: Instant::now(),
+            sessions: BTreeMap::new(),
+            is_deaf: false,
+            participation: Participation::None,
+            is_stale: false,
+            has_heard_leader: false,
+        });
+        let forked = Notify::new();
+        let seat = Arc::new(Seat {
+            me,
+            raft,
+            feed,
+            host,
+            peers,
+            liveness,
+            proposals,
+            notes,
+            acknowledged,
+            forked,
+        });
         let mut driver = Self {
             desk: Desk::new(seat.clone(), queue),
             clerk: Clerk::new(seat.clone(), sizes.max_entry_bytes),
@@ -74,13 +99,18 @@ impl Driver {
 
     /// Serves commands until `stop` is notified, the last handle is dropped, or Raft fails.
     pub(super) async fn run(mut self, commands: mpsc::Receiver<Command>, stop: Arc<Notify>) {
-        let seat = self.seat.clone();
+        let (seat, store) = (self.seat.clone(), self.store.clone());
         let address = self.serving.as_ref().map(|(_, address)| address.clone());
         let with_peers = async {
             let Some(address) = address else { return pending().await };
+            let take_part = async {
+                restart::run(&seat).await;
+                acknowledged::keep_stored(&seat, &store).await
+            };
             tokio::select! {
                 biased;
                 never = follow_addresses(&seat) => never,
+                never = take_part => never,
                 never = election::keep_a_leader(&seat) => never,
                 never = sessions::send_heartbeats(&seat, address) => never,
                 never = sessions::watch_brokers(&seat) => never,
@@ -90,6 +120,7 @@ impl Driver {
             biased;
             () = self.clerk.run(commands, &stop) => QuorumError::Stopped,
             failure = seat.failure() => failure,
+            () = seat.forked.notified() => QuorumError::Forked,
             never = self.desk.run() => match never {},
             never = with_peers => match never {},
         };
@@ -102,6 +133,11 @@ impl Driver {
             server.stop().await;
         }
         let stopped = self.seat.raft.shutdown().await.map_err(QuorumError::engine);
+        if matches!(reason, QuorumError::Forked) {
+            let _the_store_keeps_a_failure = self.store.run(Files::mark_forked).await;
+        } else if self.seat.notes().participation == Participation::Full {
+            acknowledged::store_now(&self.seat, &self.store).await;
+        }
         self.store.close().await.and(stopped).err().unwrap_or(reason)
     }
 }

@@ -10,6 +10,7 @@ use futures_util::future::join_all;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::engine::{self, Voter};
+use super::restart::Participation;
 use super::seat::Seat;
 
 const TICK: Duration = Duration::from_millis(25);
@@ -43,6 +44,9 @@ pub(super) async fn keep_a_leader(seat: &Seat) -> Infallible {
 async fn is_time_to_stand(seat: &Seat, step: Duration) -> bool {
     if seat.leads() {
         seat.notes().led_at = Instant::now();
+        return false;
+    }
+    if seat.notes().participation != Participation::Full {
         return false;
     }
     let (voters, leader) = (seat.voters(), seat.leader());

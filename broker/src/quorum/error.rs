@@ -3,6 +3,9 @@
 use std::path::PathBuf;
 
 use ottla_controller::{ClusterId, ReplayError};
+use ottla_replication::NodeId;
+
+use crate::config::HostPort;
 
 /// After [`QuorumError::TooLarge`], [`QuorumError::Refused`] and [`QuorumError::NoLeader`], a command
 /// has had no effect. After any other error it may or may not be committed. The quorum carries on
@@ -27,6 +30,16 @@ pub(crate) enum QuorumError {
          --peers, or choose an empty folder"
     )]
     OtherCluster { found: ClusterId, expected: ClusterId },
+    #[error(
+        "node {node} of this cluster is already running at {address}; stop it first, or give this \
+         node another id and an empty folder"
+    )]
+    AlreadyRunning { node: NodeId, address: HostPort },
+    #[error(
+        "the other voters went on from an older copy of the metadata while this node was away; it \
+         copies theirs as it starts again, and sets aside the logs that they do not know"
+    )]
+    Forked,
     #[error("this node's data is of a cluster with other voters; name them in --peers")]
     NotAlone,
     #[error("the change was not made: no controller answers; is a majority of the voters up?")]

@@ -7,7 +7,7 @@ use openraft::LogIdOptionExt;
 use ottla_storage::{Folder, Log, Offset};
 
 use super::engine::{Entry, LogId, Snapshot, Voter};
-use super::format::{self, Malformed, VoterState};
+use super::format::{self, Malformed, VoterState, VotersState};
 use super::{METADATA_LOG, QuorumError};
 
 /// Kafka's id for its own metadata log, which no topic is ever given.
@@ -19,12 +19,14 @@ const NO_TIME: i64 = 0;
 pub(super) const STATE: StateFile = StateFile { name: "__cluster_metadata.state", magic: *b"OTQV" };
 pub(super) const SNAPSHOT: StateFile =
     StateFile { name: "__cluster_metadata.snapshot", magic: *b"OTQS" };
+const VOTERS: StateFile = StateFile { name: "__cluster_metadata.voters", magic: *b"OTQA" };
 
 pub(super) struct Files {
     folder: Folder,
     /// One entry to a batch, at the offset that is its index.
     log: Log,
     state: VoterState,
+    voters: VotersState,
     /// The last entry that the snapshot covers.
     in_snapshot: Option<LogId>,
 }
@@ -65,11 +67,48 @@ impl Files {
             }
             None => return Err(damaged(folder.path(), format!("{} is missing", STATE.name))),
         };
-        let mut files = Self { folder, log, state, in_snapshot };
+        let voters = VOTERS.read(&folder, format::decode_voters)?.unwrap_or_default();
+        let mut files = Self { folder, log, state, voters, in_snapshot };
+        if files.voters.is_forked {
+            files.forget_entries()?;
+        }
         files.check_nothing_is_lost()?;
         // A crash may have come between the two steps of a purge.
         files.delete_before(files.state.purged.next_index())?;
         Ok(files)
+    }
+
+    /// Has the next start drop the log and the snapshot.
+    pub(super) fn mark_forked(&mut self) -> Result<(), QuorumError> {
+        self.save_voters(VotersState { acknowledged: Vec::new(), is_forked: true })
+    }
+
+    /// Keeps the vote. The mark goes last, so that a start after a crash does it all again.
+    fn forget_entries(&mut self) -> Result<(), QuorumError> {
+        self.update_state(|state| (state.committed, state.purged) = (None, None))?;
+        self.folder.remove_state(SNAPSHOT.name)?;
+        self.in_snapshot = None;
+        self.log.reset_to(Offset::ZERO)?;
+        self.save_voters(VotersState::default())
+    }
+
+    pub(super) fn acknowledged(&self) -> &[(Voter, u64)] {
+        &self.voters.acknowledged
+    }
+
+    pub(super) fn save_acknowledged(
+        &mut self,
+        counts: Vec<(Voter, u64)>,
+    ) -> Result<(), QuorumError> {
+        if counts == self.voters.acknowledged {
+            return Ok(());
+        }
+        self.save_voters(VotersState { acknowledged: counts, ..self.voters })
+    }
+
+    fn save_voters(&mut self, voters: VotersState) -> Result<(), QuorumError> {
+        self.voters = voters;
+        VOTERS.write(&self.folder, &format::encode_voters(&self.voters))
     }
 
     /// Each file is sound by its checksums. This checks that together they hold every entry.

@@ -30,6 +30,15 @@ pub(super) struct VoterState {
     pub(super) purged: Option<LogId>,
 }
 
+/// What a node keeps about the other voters.
+#[derive(Debug, Default)]
+pub(super) struct VotersState {
+    /// See [`Acknowledged`](super::acknowledged::Acknowledged).
+    pub(super) acknowledged: Vec<(Voter, u64)>,
+    /// Whether they have committed other entries in the place of this node's, which must go.
+    pub(super) is_forked: bool,
+}
+
 #[derive(Debug, thiserror::Error)]
 #[error("cannot be decoded: {0}")]
 pub(super) struct Malformed(String);
@@ -76,6 +85,24 @@ pub(super) fn decode_state(bytes: &[u8]) -> Result<VoterState, Malformed> {
         committed: file.committed.map(Into::into),
         purged: file.purged.map(Into::into),
     })
+}
+
+pub(super) fn encode_voters(voters: &VotersState) -> Vec<u8> {
+    encode(&(convert_counts::<_, Member>(&voters.acknowledged), voters.is_forked), &[])
+}
+
+pub(super) fn decode_voters(bytes: &[u8]) -> Result<VotersState, Malformed> {
+    match decode::<(Vec<(Member, u64)>, bool)>(bytes)? {
+        ((counts, is_forked), []) => {
+            Ok(VotersState { acknowledged: convert_counts(&counts), is_forked })
+        }
+        (_, rest) => Err(left_over(rest)),
+    }
+}
+
+/// Between [`Voter`] and [`Member`].
+pub(super) fn convert_counts<A: Copy, B: From<A>>(counts: &[(A, u64)]) -> Vec<(B, u64)> {
+    counts.iter().map(|&(voter, count)| (voter.into(), count)).collect()
 }
 
 pub(super) fn encode_snapshot(snapshot: &Snapshot) -> Vec<u8> {

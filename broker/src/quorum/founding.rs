@@ -17,6 +17,7 @@ use tokio::time::{Instant, sleep};
 use super::QuorumError;
 use super::engine::Voter;
 use super::seat::Seat;
+use crate::config::HostPort;
 use crate::peer::{Peers, Standing};
 
 const ASK_EVERY: Duration = Duration::from_millis(50);
@@ -71,6 +72,23 @@ pub(super) async fn watch_start(seat: &Seat, expected: ClusterId) -> QuorumError
         if !seat.voters().is_empty() || census.founded().next().is_some() {
             census.report("a majority of the voters", &seat.peers, &mut reported_at);
         }
+    }
+}
+
+/// Resolves if another process runs as this node, where the settings or the metadata have it. One of
+/// the two was started on a copy of the other's files, and the one that came first stays.
+pub(super) async fn find_twin(seat: &Seat) -> QuorumError {
+    let node = seat.me.node;
+    loop {
+        let image = seat.feed.image();
+        let registered = image.broker(node).and_then(|own| own.cluster_endpoint());
+        let registered = registered.map(|at| HostPort { host: at.host().into(), port: at.port() });
+        for address in registered.into_iter().chain(seat.peers.address(node, None)) {
+            if seat.peers.is_twin_at(&address).await {
+                return QuorumError::AlreadyRunning { node, address };
+            }
+        }
+        sleep(10 * ASK_EVERY).await;
     }
 }
 

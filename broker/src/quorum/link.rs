@@ -1,6 +1,7 @@
 //! Calls to another node's control lane, ours and the engine's.
 
 use std::io;
+use std::sync::Arc;
 use std::time::Duration;
 
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
@@ -9,16 +10,17 @@ use openraft::raft::{
     AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, TransferLeaderRequest,
     TransferLeaderResponse, VoteRequest, VoteResponse,
 };
-use openraft::{AnyError, EmptyNode, RaftNetworkFactory, RaftNetworkV2};
+use openraft::{AnyError, EmptyNode, LogIdOptionExt, RaftNetworkFactory, RaftNetworkV2};
 use ottla_network::Stream;
 use ottla_replication::NodeId;
 use serde::de::DeserializeOwned;
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
+use super::acknowledged::Acknowledged;
 use super::engine::{Records, Snapshot, Types, Vote, Voter};
 use super::format::{self, Ballot};
-use super::wire::{self, Appended, RaftCall, Request, Voted};
+use super::wire::{self, Append, Appended, RaftCall, Request, Voted};
 use crate::peer::{Lane, Peers, is_still_open, read_frame, write_frame};
 
 /// For a call of the engine's, which may wait for the other node's disk.
@@ -99,19 +101,27 @@ impl Link {
     }
 }
 
-pub(super) struct Network(pub(super) Peers);
+pub(super) struct Network {
+    pub(super) peers: Peers,
+    pub(super) acknowledged: Arc<Acknowledged>,
+}
 
 impl RaftNetworkFactory<Types> for Network {
     type Network = RaftLink;
 
     async fn new_client(&mut self, to: Voter, _: &EmptyNode) -> RaftLink {
-        RaftLink { to, link: Link::new(&self.0, to.node) }
+        RaftLink {
+            to,
+            link: Link::new(&self.peers, to.node),
+            acknowledged: self.acknowledged.clone(),
+        }
     }
 }
 
 pub(super) struct RaftLink {
     to: Voter,
     link: Link,
+    acknowledged: Arc<Acknowledged>,
 }
 
 impl RaftLink {
@@ -134,7 +144,18 @@ impl RaftNetworkV2<Types> for RaftLink {
         request: AppendEntriesRequest<Types>,
         _: RPCOption,
     ) -> Result<AppendEntriesResponse<Types>, RPCError<Types>> {
-        Ok(self.call::<Appended>(RaftCall::Append(request.into())).await?.into())
+        let last = request.entries.last().map(|entry| entry.log_id).or(request.prev_log_id);
+        let committed = last.next_index().min(request.leader_commit.next_index());
+        // The entries were read from the leader's own log.
+        self.acknowledged.raise([(request.vote.leader_id.voted_for, committed)]);
+        let append = Append::new(request, self.acknowledged.all());
+        let appended = self.call::<Appended>(RaftCall::Append(append)).await?;
+        if matches!(appended, Appended::All)
+            && self.link.peers.voters().any(|it| it == self.to.node)
+        {
+            self.acknowledged.raise([(self.to, committed)]);
+        }
+        Ok(appended.into())
     }
 
     async fn vote(

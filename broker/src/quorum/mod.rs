@@ -7,6 +7,7 @@
 //!
 //! Nothing outside this module names the Raft engine.
 
+mod acknowledged;
 mod clerk;
 mod describe;
 mod desk;
@@ -20,6 +21,7 @@ mod format;
 mod founding;
 mod link;
 mod members;
+mod restart;
 mod runtime;
 mod seat;
 mod server;
@@ -137,6 +139,7 @@ impl Quorum {
                 Err(error) => error,
             },
             error = founding::watch_start(&quorum.seat, cluster), if !quorum.seat.is_alone() => error,
+            error = founding::find_twin(&quorum.seat), if !quorum.seat.is_alone() => error,
         };
         quorum.shutdown().await;
         match quorum.failed().await {
@@ -171,6 +174,11 @@ impl Quorum {
     /// Like [`Self::image`], and cheap enough for every request. `read` must be quick.
     pub(crate) fn with_image<T>(&self, read: impl FnOnce(&Image) -> T) -> T {
         self.seat.feed.with_image(read)
+    }
+
+    /// Whether the node started with less of the metadata than it had once acknowledged.
+    pub(crate) fn is_from_older_copy(&self) -> bool {
+        self.seat.notes().is_stale
     }
 
     /// The controller, as far as this node knows.

@@ -9,13 +9,15 @@ use openraft::rt::WatchReceiver;
 use ottla_controller::BrokerEpoch;
 use ottla_network::Host;
 use ottla_replication::NodeId;
-use tokio::sync::mpsc;
+use tokio::sync::{Notify, mpsc};
 use tokio::time::{Instant, timeout};
 
 use super::QuorumError;
+use super::acknowledged::Acknowledged;
 use super::desk::{COMMIT_TIMEOUT, Proposal};
 use super::engine::{Metrics, Types, Voter};
 use super::feed::Feed;
+use super::restart::Participation;
 use super::sessions::Session;
 use super::state_machine::StateMachine;
 use crate::config::Liveness;
@@ -31,6 +33,9 @@ pub(super) struct Seat {
     /// To this node's own desk.
     pub(super) proposals: mpsc::Sender<Proposal>,
     pub(super) notes: Mutex<Notes>,
+    pub(super) acknowledged: Arc<Acknowledged>,
+    /// Notified when a leader's log contradicts what this node has applied.
+    pub(super) forked: Notify,
 }
 
 /// What is in no log.
@@ -43,6 +48,11 @@ pub(super) struct Notes {
     pub(super) sessions: BTreeMap<NodeId, Session>,
     /// Whether it leads, and most voters' heartbeats have stopped reaching it.
     pub(super) is_deaf: bool,
+    pub(super) participation: Participation,
+    /// Whether this node started from an older copy of its metadata.
+    pub(super) is_stale: bool,
+    /// Whether a leader has sent this process entries. None does to a clone of a running node.
+    pub(super) has_heard_leader: bool,
 }
 
 impl Seat {

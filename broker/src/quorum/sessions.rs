@@ -25,6 +25,7 @@ const MAX_SESSIONS: usize = 4096;
 pub(super) struct Session {
     pub(super) member: Voter,
     epoch: Option<BrokerEpoch>,
+    incarnation: u64,
     heard_at: Instant,
 }
 
@@ -34,18 +35,19 @@ pub(super) fn on_heartbeat(seat: &Seat, heartbeat: &Heartbeat) -> bool {
     if !seat.leads() || (member.node == seat.me.node && member != seat.me) {
         return false;
     }
+    let (epoch, incarnation) = (heartbeat.epoch.map(BrokerEpoch::new), heartbeat.incarnation);
     let sessions = &mut seat.notes().sessions;
     let is_refused = match sessions.get(&member.node) {
         // Two processes that were given one id must not take turns.
         Some(other) if other.member != member => {
             now - other.heard_at < 2 * seat.liveness.heartbeat_interval
         }
-        Some(_) => false,
+        // Only its registration shows that a process has succeeded the last, and is not its clone.
+        Some(other) => other.incarnation != incarnation && epoch <= other.epoch,
         None => sessions.len() >= MAX_SESSIONS,
     };
     if !is_refused {
-        let epoch = heartbeat.epoch.map(BrokerEpoch::new);
-        sessions.insert(member.node, Session { member, epoch, heard_at: now });
+        sessions.insert(member.node, Session { member, epoch, incarnation, heard_at: now });
         let address = HostPort { host: heartbeat.host.clone(), port: heartbeat.port };
         seat.peers.on_announced(member.node, address);
     }
@@ -64,6 +66,7 @@ pub(super) async fn send_heartbeats(seat: &Seat, address: HostPort) -> Infallibl
         let heartbeat = Heartbeat {
             member: seat.me.into(),
             epoch: seat.notes().epoch.map(BrokerEpoch::get),
+            incarnation: seat.peers.incarnation(),
             host: address.host.clone(),
             port: address.port,
         };

@@ -19,6 +19,9 @@ const ENTRY_OVERHEAD_BYTES: usize = 80;
 /// About what a snapshot spends on each partition.
 const PARTITION_BYTES: usize = 32;
 
+/// About what it spends on each deleted topic or moved replica that is remembered.
+const REMOVAL_BYTES: usize = 20;
+
 /// Lives in memory. At start-up openraft refills it from the snapshot and the log.
 pub(super) struct StateMachine {
     store: Store,
@@ -87,7 +90,8 @@ impl StateMachine {
     /// Waiting until the log is as large as the image keeps the cost of snapshots in proportion to
     /// what is written, and start-up in proportion to the image.
     fn snapshot_is_due(&self) -> bool {
-        let image_bytes = self.image.partition_count() * PARTITION_BYTES;
+        let image_bytes = self.image.partition_count() * PARTITION_BYTES
+            + self.image.removal_count() * REMOVAL_BYTES;
         self.bytes_since_snapshot >= image_bytes.max(self.min_bytes_between_snapshots)
     }
 }

@@ -6,8 +6,9 @@
 use openraft::raft::{AppendEntriesRequest, AppendEntriesResponse, VoteRequest, VoteResponse};
 use serde::{Deserialize, Serialize};
 
-use super::engine::{Entry, Types};
+use super::engine::{Entry, Types, Voter};
 use super::format::{self, Ballot, EntryId, Malformed, Member};
+use super::restart::VoterLog;
 
 /// Room for the largest snapshot, and for as many of the largest entries as one request carries.
 pub(super) const MAX_REQUEST_BYTES: usize = 512 << 20;
@@ -15,7 +16,8 @@ pub(super) const MAX_ANSWER_BYTES: usize = 1 << 20;
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum Request {
-    /// Answered by an `Option` of what the call names. `None` says that the node is not `to`.
+    /// Answered by an `Option` of what the call names. `None` says that the node is not `to`,
+    /// or [may not take part](super::restart) yet.
     Raft { to: Member, call: RaftCall },
     /// Answered by a `bool`: whether the node leads and has taken it.
     Heartbeat(Heartbeat),
@@ -23,6 +25,8 @@ pub(super) enum Request {
     Propose { from: i32, position: u64, records: Option<Vec<u8>> },
     /// Answered by an `Option` of a [`Description`](super::Description), if the node leads.
     Describe,
+    /// Answered by an `Option` of a [`LogReport`].
+    Survey,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -44,6 +48,7 @@ pub(super) struct Heartbeat {
     pub(super) member: Member,
     /// `None` until the node has registered.
     pub(super) epoch: Option<i64>,
+    pub(super) incarnation: u64,
     pub(super) host: String,
     pub(super) port: u16,
 }
@@ -69,6 +74,15 @@ pub(super) struct Append {
     /// As the log stores them.
     entries: Vec<Vec<u8>>,
     committed: Option<EntryId>,
+    acknowledged: Vec<(Member, u64)>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct LogReport {
+    member: Member,
+    last: Option<EntryId>,
+    acknowledged: Vec<(Member, u64)>,
+    leads: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -97,13 +111,35 @@ pub(super) fn encode(message: &impl Serialize) -> Vec<u8> {
     postcard::to_stdvec(message).expect("plain values always encode")
 }
 
-impl From<AppendEntriesRequest<Types>> for Append {
-    fn from(request: AppendEntriesRequest<Types>) -> Self {
+impl From<VoterLog> for LogReport {
+    fn from(VoterLog { voter, last, acknowledged, leads }: VoterLog) -> Self {
+        let acknowledged = format::convert_counts(&acknowledged);
+        Self { member: voter.into(), last: last.map(Into::into), acknowledged, leads }
+    }
+}
+
+impl From<LogReport> for VoterLog {
+    fn from(LogReport { member, last, acknowledged, leads }: LogReport) -> Self {
+        let acknowledged = format::convert_counts(&acknowledged);
+        Self { voter: member.into(), last: last.map(Into::into), acknowledged, leads }
+    }
+}
+
+impl Append {
+    pub(super) fn acknowledged(&self) -> Vec<(Voter, u64)> {
+        format::convert_counts(&self.acknowledged)
+    }
+
+    pub(super) fn new(
+        request: AppendEntriesRequest<Types>,
+        acknowledged: Vec<(Voter, u64)>,
+    ) -> Self {
         Self {
             vote: request.vote.into(),
             previous: request.prev_log_id.map(Into::into),
             entries: request.entries.iter().map(format::encode_entry).collect(),
             committed: request.leader_commit.map(Into::into),
+            acknowledged: format::convert_counts(&acknowledged),
         }
     }
 }

@@ -20,6 +20,19 @@ impl Image {
         Decision { records: vec![Record(Kind::Cluster(cluster))], reply: id }
     }
 
+    /// Passes over so many producer ids that none which newer metadata gave out can come again. For
+    /// metadata that turns out to be an older copy. `random` keeps two restores of one copy apart.
+    pub fn skip_producer_ids(&self, random: u32) -> Decision<()> {
+        let skipped = (1 << 32) + (i64::from(random) << 8);
+        let next = self.next_producer_id.saturating_add(skipped);
+        Decision { records: vec![Record(Kind::ProducerIds { next })], reply: () }
+    }
+
+    /// The first producer id that has not been given out.
+    pub fn next_producer_id(&self) -> i64 {
+        self.next_producer_id
+    }
+
     /// Gives out 1,000 producer ids that nobody has had before.
     pub fn allocate_producer_ids(&self) -> Decision<Range<i64>> {
         let first = self.next_producer_id;

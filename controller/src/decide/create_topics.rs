@@ -100,14 +100,7 @@ impl Image {
     ) -> Result<Topic, TopicError> {
         let name = new.name.as_str();
         check_topic_name(name)?;
-        if self.topic(name).is_some() {
-            return Err(TopicError::AlreadyExists(format!("Topic '{name}' already exists.")));
-        }
-        if let Some(other) = self.topics.colliding_with(name) {
-            return Err(TopicError::InvalidTopic(format!(
-                "Topic '{name}' collides with '{other}': '.' and '_' count as the same character."
-            )));
-        }
+        self.check_name_is_free(name)?;
         if self.topic_by_id(id).is_some() {
             return Err(TopicError::InvalidRequest(format!("Topic id {id} is taken.")));
         }
@@ -120,5 +113,17 @@ impl Image {
             Layout::Assigned(assignment) => placer.follow(assignment)?,
         };
         Ok(Topic { id, name: name.into(), settings: new.settings.clone(), partitions })
+    }
+
+    pub(super) fn check_name_is_free(&self, name: &str) -> Result<(), TopicError> {
+        if self.topic(name).is_some() {
+            return Err(TopicError::AlreadyExists(format!("Topic '{name}' already exists.")));
+        }
+        match self.topics.colliding_with(name) {
+            Some(other) => Err(TopicError::InvalidTopic(format!(
+                "Topic '{name}' collides with '{other}': '.' and '_' count as the same character."
+            ))),
+            None => Ok(()),
+        }
     }
 }

@@ -112,7 +112,7 @@ impl Draft<'_, '_> {
 
     pub(super) fn renew_leader_epoch(&mut self) {
         let next = self.committed.leader_epoch.get().saturating_add(1);
-        self.partition.leader_epoch = LeaderEpoch::new(next);
+        self.partition.leader_epoch = self.partition.leader_epoch.max(LeaderEpoch::new(next));
     }
 
     /// Gives a lost replica an empty log, if its broker has any directory.

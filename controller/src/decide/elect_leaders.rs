@@ -99,7 +99,7 @@ impl Draft<'_, '_> {
         Ok(())
     }
 
-    fn install(&mut self, leader: NodeId, mandate: Mandate) {
+    pub(super) fn install(&mut self, leader: NodeId, mandate: Mandate) {
         if self.is_lost(leader) {
             self.start_afresh(leader);
         }

@@ -1,5 +1,6 @@
 //! The commands. Each reads an image, and says what to record and what to answer.
 
+mod adopt;
 mod alter_settings;
 mod brokers;
 mod cluster;
@@ -13,13 +14,14 @@ mod reassign;
 mod replicas;
 mod revision;
 
+pub use adopt::{Adoption, StrayReplicas};
 pub use alter_settings::Scope;
 pub use create_topics::{Created, Layout, NewTopic};
 pub use delete_topics::TopicRef;
 pub use elect_leaders::Election;
 pub use grow_topics::Growth;
 pub use reassign::{Move, MoveLimits};
-pub use replicas::{IsrChange, LogReport};
+pub use replicas::{IsrChange, LogReport, ShortLeader};
 
 use crate::Record;
 

@@ -151,7 +151,7 @@ impl<'a> Placer<'a> {
 
     /// The brokers of the next partition, the preferred leader first. One that is down is taken
     /// only if there are too few others, so that topics can be created during a rolling restart.
-    fn choose(&self, factor: usize) -> Result<Vec<NodeId>, TopicError> {
+    pub(super) fn choose(&self, factor: usize) -> Result<Vec<NodeId>, TopicError> {
         let Ledger { before, added, .. } = &self.ledger;
         let mut open: Vec<_> = self.brokers.values().filter(|it| self.room(it.id()) > 0).collect();
         if open.len() < factor || !open.iter().any(|broker| broker.is_active()) {
@@ -172,7 +172,7 @@ impl<'a> Placer<'a> {
     }
 
     /// At least one of `replicas` is active.
-    fn place(&mut self, replicas: &[NodeId]) -> Partition {
+    pub(super) fn place(&mut self, replicas: &[NodeId]) -> Partition {
         let isr: Arc<[NodeId]> =
             replicas.iter().copied().filter(|node| self.brokers[node].is_active()).collect();
         self.ledger.added.add_preferred_leadership(replicas[0]);

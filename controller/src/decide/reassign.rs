@@ -81,6 +81,18 @@ impl Draft<'_, '_> {
         }
     }
 
+    /// Adds replicas beside those that there are, out of sync. None is dropped for them.
+    pub(super) fn add_replicas(&mut self, nodes: &[NodeId]) -> Result<(), TopicError> {
+        let old = self.partition.replicas.clone();
+        if self.partition.is_reassigning() {
+            let message = "A partition is being reassigned. Wait, or cancel that.".to_owned();
+            return Err(TopicError::InvalidRequest(message));
+        }
+        let new = nodes.iter().filter(|node| !old.contains(node));
+        self.set_replicas(&old.iter().chain(new).copied().collect::<Vec<_>>());
+        Ok(())
+    }
+
     fn check_target(&self, target: &[NodeId], limits: MoveLimits) -> Result<(), TopicError> {
         let invalid = |message| Err(TopicError::InvalidReplicaAssignment(message));
         if target.is_empty() {

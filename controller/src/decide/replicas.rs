@@ -7,7 +7,7 @@ use ottla_replication::{LeaderEpoch, NodeId, Offset};
 use super::draft::Draft;
 use super::revision::Revision;
 use crate::partition::LogEnd;
-use crate::{BrokerEpoch, Decision, Image, TopicId};
+use crate::{BrokerEpoch, Decision, Image, Mandate, TopicId};
 
 /// A leader's proposal for the ISR of one partition.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -38,6 +38,19 @@ pub struct LogReport {
     pub last_epoch: Option<LeaderEpoch>,
     /// The offset after its last record.
     pub end: Offset,
+    /// Whether the log is known to be an older copy, which may lack records that it once confirmed.
+    pub is_stale: bool,
+}
+
+/// A follower's word that its leader lacks committed records.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ShortLeader {
+    /// The partition's topic.
+    pub topic: TopicId,
+    /// The partition's index.
+    pub index: usize,
+    /// The epoch of that leader.
+    pub leader_epoch: LeaderEpoch,
 }
 
 impl Image {
@@ -88,6 +101,42 @@ impl Image {
         }
         revision.decide(())
     }
+
+    /// Replaces each leader that lacks committed records which its follower `node` holds, unless
+    /// it was elected uncleanly. Another replica of the ISR or the ELR leads, or else `node`.
+    pub fn replace_short_leaders(
+        &self,
+        node: NodeId,
+        epoch: BrokerEpoch,
+        leaders: &[ShortLeader],
+    ) -> Decision<()> {
+        let mut revision = Revision::new(self);
+        for short in leaders.iter().filter(|_| self.run_of(node, epoch).is_some()) {
+            let replace = |draft: &mut Draft| draft.replace_short_leader(node, short.leader_epoch);
+            revision.revise(short.topic, short.index, replace);
+        }
+        revision.decide(())
+    }
+
+    /// Raises each partition's leader epoch past the one given, which a log of `node` has already.
+    /// That happens when the metadata is an older copy.
+    pub fn advance_leader_epochs(
+        &self,
+        node: NodeId,
+        epoch: BrokerEpoch,
+        logs: &[(TopicId, usize, LeaderEpoch)],
+    ) -> Decision<()> {
+        let mut revision = Revision::new(self);
+        for &(topic, index, last) in logs.iter().filter(|_| self.run_of(node, epoch).is_some()) {
+            revision.revise(topic, index, |draft| {
+                let partition = &mut draft.partition;
+                if partition.leader_epoch < last && partition.replicas.contains(&node) {
+                    partition.leader_epoch = LeaderEpoch::new(last.get().saturating_add(1));
+                }
+            });
+        }
+        revision.decide(())
+    }
 }
 
 impl Draft<'_, '_> {
@@ -118,10 +167,30 @@ impl Draft<'_, '_> {
         let survivor = partition.survivors.iter_mut().find(|survivor| survivor.node == node);
         if let Some(survivor) = survivor.filter(|_| partition.leader.is_none()) {
             survivor.log = Some(LogEnd { last_epoch: report.last_epoch, end: report.end });
-            // Its directory may have been removed. Electing it would then erase every other copy.
-            if report.end == Offset::ZERO && partition.holders().count() == 1 {
+            // Its directory may have been removed or restored, and any other replica may hold more.
+            if (report.end == Offset::ZERO || report.is_stale) && partition.holders().count() == 1 {
                 self.ask_all_replicas();
             }
+        }
+    }
+
+    fn replace_short_leader(&mut self, follower: NodeId, leader_epoch: LeaderEpoch) {
+        let now = &self.partition;
+        let Some(leader) = now.leader.filter(|&leader| leader != follower) else { return };
+        if now.leader_epoch != leader_epoch
+            || now.mandate == Mandate::Unclean
+            || !now.replicas.contains(&follower)
+            || !self.is_usable(follower)
+        {
+            return;
+        }
+        let isr = now.isr.clone();
+        self.set_isr(|node| node != leader && isr.contains(&node));
+        self.partition.eligible.retain(|&node| node != leader);
+        if isr.contains(&follower) {
+            self.install(follower, Mandate::InSync);
+        } else if self.partition.isr.is_empty() && self.partition.eligible.is_empty() {
+            self.install(follower, Mandate::LongestLog);
         }
     }
 }

@@ -18,9 +18,10 @@
 //!    nodes of the earlier release read all that the later one writes.
 //! 4. Pin its bytes in a test.
 //!
-//! No record raises a cluster's level yet, so level 2 must bring one, to be proposed only when every
-//! node runs a release that reads it. An earlier release stops at it with
-//! [`DecodeError::NewerFormat`].
+//! Level 2 is the exception to the third step: no node that reads only level 1 can connect to one
+//! that reads level 2, so its records are written in any cluster. No record raises a cluster's level
+//! yet, so level 3 must bring one, to be proposed only when every node runs a release that reads it.
+//! An earlier release stops at it with [`DecodeError::NewerFormat`].
 //!
 //! Settings are text by name, and replay keeps those that it does not know. A new one needs a level
 //! only if a node that ignored it would do harm.
@@ -36,7 +37,7 @@ mod access;
 mod convert;
 
 /// The newest cluster format that this build understands, and the one that it founds clusters at.
-pub(crate) const FORMAT_LEVEL: u16 = 1;
+pub(crate) const FORMAT_LEVEL: u16 = 2;
 
 /// One change to the cluster's metadata.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -121,6 +122,10 @@ pub(crate) enum Kind {
     Credential(CredentialRecord),
     /// Replaces the quotas of an entity.
     Quota(QuotaRecord),
+    /// In a snapshot: the latest deletions of topics and moves of replicas, oldest first.
+    Removals(Vec<RemovalRecord>),
+    /// In a snapshot: by topic and partition, the last leader epoch that an unclean election gave.
+    UncleanEpochs(Vec<([u8; 16], u32, i32)>),
 }
 
 impl Kind {
@@ -143,6 +148,7 @@ impl Kind {
             | Self::RemoveAcl(_)
             | Self::Credential(_)
             | Self::Quota(_) => 1,
+            Self::Removals(_) | Self::UncleanEpochs(_) => 2,
         }
     }
 }
@@ -152,6 +158,13 @@ pub(crate) enum Owner {
     Topic([u8; 16]),
     Broker(i32),
     Cluster,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct RemovalRecord {
+    pub(crate) topic: [u8; 16],
+    /// The partition and the node, unless the whole topic went.
+    pub(crate) replica: Option<(u32, i32)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

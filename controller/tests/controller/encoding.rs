@@ -8,7 +8,7 @@ use ottla_replication::NodeId;
 
 use crate::{Cluster, broker, topic};
 
-const CLUSTER: &[&[u8]] = &[&[0], &[0xc1; 16], &[1]];
+const CLUSTER: &[&[u8]] = &[&[0], &[0xc1; 16], &[2]];
 const TOPIC_ID: &[u8] = &1u128.to_be_bytes();
 const PRODUCER_IDS: &[&[u8]] = &[&[5], &[0xd0, 0x0f]];
 
@@ -133,17 +133,37 @@ fn added_partitions_and_settings_keep_their_bytes() {
 }
 
 #[test]
+fn what_a_snapshot_remembers_of_the_past_keeps_its_bytes() {
+    let mut cluster = Cluster::with_partition(&[1, 2, 3]);
+    cluster.propose(&[1, 2]);
+    cluster.fence(&[1, 2]);
+    cluster.elect(ottla_controller::Election::Unclean).unwrap();
+    cluster.unfence(1);
+    cluster.propose(&[1, 3]);
+    cluster.reassign(Some(&[1])).unwrap();
+    cluster.create(topic("u", 1, 1)).unwrap();
+    cluster.run(|image| image.delete_topics(&[TopicRef::Name("u".into())]));
+
+    let deleted = &2u128.to_be_bytes();
+    let removals = [&[16, 3], TOPIC_ID, &[1, 0, 4], TOPIC_ID, &[1, 0, 6], deleted, &[0]].concat();
+    let unclean = [&[17, 1], TOPIC_ID, &[0, 6]].concat();
+    let snapshot = cluster.image.snapshot();
+    let bytes = Record::encode_all(&snapshot[snapshot.len() - 2..]);
+    assert_eq!(bytes, [vec![2, 2], removals, unclean].concat());
+}
+
+#[test]
 fn records_of_a_newer_format_ask_for_a_newer_release() {
-    let error = Record::decode_all(&[2, 1, 99]).unwrap_err();
-    assert_eq!(error, DecodeError::NewerFormat { level: 2 });
+    let error = Record::decode_all(&[3, 1, 99]).unwrap_err();
+    assert_eq!(error, DecodeError::NewerFormat { level: 3 });
     assert!(error.to_string().contains("run a newer release"));
 }
 
 #[test]
 fn a_cluster_of_a_newer_format_asks_for_a_newer_release() {
-    let records = Record::decode_all(&list(&[[&[0][..], &[0xc1; 16], &[2]].concat()])).unwrap();
+    let records = Record::decode_all(&list(&[[&[0][..], &[0xc1; 16], &[3]].concat()])).unwrap();
     let error = Image::default().replay(&records, &mut Delta::default()).unwrap_err();
-    assert_eq!(error, ReplayError::NewerFormat { level: 2 });
+    assert_eq!(error, ReplayError::NewerFormat { level: 3 });
     assert!(error.to_string().contains("run a newer release"));
 }
 

@@ -15,6 +15,7 @@ mod partition;
 mod placement;
 mod reassign;
 mod replay;
+mod restores;
 mod settings;
 
 use std::collections::BTreeMap;

@@ -100,6 +100,7 @@ impl Cluster {
 
     pub(crate) fn log_report(&self, last_epoch: i32, end: i64) -> LogReport {
         LogReport {
+            is_stale: false,
             topic: self.id(),
             index: 0,
             leader_epoch: self.partition().leader_epoch(),

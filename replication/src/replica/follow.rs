@@ -2,8 +2,8 @@
 
 use ottla_storage::{BadCopy, Copies};
 
-use super::{Cut, Replica, Role};
-use crate::{Answer, CopyError, News, Position, Tip};
+use super::{Conflict, Cut, Replica, Role};
+use crate::{Answer, CopyError, Marks, News, Offset, Position, Tip};
 
 /// An [`Answer`] whose batches have been checked.
 #[derive(Debug)]
@@ -39,22 +39,36 @@ impl Replica {
         if self.tip() != Some(*tip) {
             return Err(CopyError::Stale);
         }
-        let cut = |keep, restart_at| Err(CopyError::MustCut(Cut { tip: *tip, keep, restart_at }));
+        let asked = *tip;
+        let cut = |keep, restart_at, conflict| {
+            Err(CopyError::MustCut(Cut {
+                tip: asked,
+                keep,
+                restart_at,
+                conflict,
+                saves_tail: false,
+            }))
+        };
         match news {
-            News::Nothing => {}
-            News::Restart => return cut(None, marks.start),
+            News::Nothing => self.may_be_older_copy = false,
+            News::Restart => return cut(None, marks.start, self.conflict(marks.start, marks)),
             News::Diverged { epoch, end } => {
                 // The leader's end of an epoch that this log lacks may lie inside a batch here. Then
                 // only the later epochs go, and the next answer is about one that is left.
                 let (own_epoch, own_end) = self.log.end_of_epoch(*epoch);
                 let keep = if own_epoch == *epoch { own_end.min(*end) } else { own_end };
-                return cut(Some(keep), marks.start);
+                return cut(Some(keep), marks.start, self.conflict(keep.min(*end), marks));
             }
             News::Batches(copies) => {
+                let has_records = self.log.start_offset() < tip.end;
+                if self.may_be_older_copy && has_records && tip.end < marks.compacted {
+                    return cut(None, marks.start, None);
+                }
+                self.may_be_older_copy = false;
                 if let Some(begins) = copies.next_offset().map(|first| first.min(marks.start))
                     && (tip.end < begins || !copies.fit(tip.end))
                 {
-                    return cut(None, begins);
+                    return cut(None, begins, None);
                 }
                 let outcome = self.log.append_copies(copies, epochs, now_ms);
                 (tip.end, tip.last_epoch) = (self.log.end_offset(), self.log.last_epoch());
@@ -66,6 +80,18 @@ impl Replica {
         self.role =
             Role::Follower { compacted_by_all: marks.compacted_by_all, leader_syncs: marks.syncs };
         Ok(())
+    }
+
+    /// What is at stake if this log and the leader's agree no further than `shared`.
+    fn conflict(&self, shared: Offset, leader: &Marks) -> Option<Conflict> {
+        let shared = shared.max(leader.start);
+        if self.high_watermark() <= shared {
+            None
+        } else if leader.high_watermark <= shared {
+            Some(Conflict::LeaderIsShort)
+        } else {
+            Some(Conflict::BothCommitted)
+        }
     }
 
     pub(super) fn tip(&self) -> Option<Tip> {

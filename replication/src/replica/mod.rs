@@ -9,7 +9,7 @@ mod upkeep;
 use ottla_storage::Log;
 
 pub use self::follow::Delivery;
-pub use self::repair::{Cut, Repair, Repaired};
+pub use self::repair::{Conflict, Cut, Repair, Repaired};
 use crate::followers::Followers;
 use crate::{Assignment, NodeId, Offset};
 
@@ -23,6 +23,8 @@ pub struct Replica {
     log: Log,
     assignment: Option<Assignment>,
     role: Role,
+    /// See [`Self::suspect_older_copy`].
+    may_be_older_copy: bool,
 }
 
 #[derive(Debug)]
@@ -39,7 +41,7 @@ enum Role {
 impl Replica {
     /// The replica of `node` that is kept in `log`.
     pub fn new(node: NodeId, log: Log) -> Self {
-        Self { node, log, assignment: None, role: Role::Idle }
+        Self { node, log, assignment: None, role: Role::Idle, may_be_older_copy: false }
     }
 
     /// Takes the role that `assignment` gives it: at once, or when a repair under way has ended.
@@ -79,6 +81,18 @@ impl Replica {
         self.log.committed_offset()
     }
 
+    /// Says that the log may have been put back from a backup. The leader holds no tombstone back
+    /// for what such a log has forgotten, so if it ends among the leader's compacted records, it
+    /// could keep deleted keys for good. It then begins again instead of catching up.
+    pub fn suspect_older_copy(&mut self) {
+        self.may_be_older_copy = !matches!(self.role, Role::Leader(_));
+    }
+
+    /// Whether it is [suspected](Self::suspect_older_copy), and has neither followed nor led since.
+    pub fn may_be_older_copy(&self) -> bool {
+        self.may_be_older_copy
+    }
+
     /// The log, for reading. Bound a consumer's reads by the high watermark.
     pub fn log(&self) -> &Log {
         &self.log
@@ -96,6 +110,7 @@ impl Replica {
         }
         if let Role::Leader(followers) = &mut self.role {
             followers.assign(assignment);
+            self.may_be_older_copy = false;
         }
         self.advance_high_watermark();
     }

@@ -29,6 +29,8 @@ const LOCK_FILE: &str = ".lock";
 /// Begins the name of a log's directory while it is being created or deleted. No topic name can
 /// contain a plus sign.
 const STAGING_PREFIX: &str = "+staging-";
+/// Begins the name of a [`Stray`](crate::Stray)'s directory.
+pub(crate) const STRAY_PREFIX: &str = "+stray-";
 const MAX_NAME_BYTES: usize = 255;
 const DEFAULT_MAX_OPEN_FILES: usize = 512;
 /// Each takes up to two of the 65,530 mappings that Linux usually allows a process.
@@ -40,7 +42,7 @@ const MAX_MAPPED_SEGMENTS: usize = 2048;
 ///
 /// The name of a log or a state file is one path component of up to 255 bytes, without a backslash.
 /// The folder keeps for itself `.lock`, `lost+found`, `+journal-0`, `+journal-1` and all that begin
-/// with `+staging-`. A method given a name that breaks these rules fails with `InvalidInput`.
+/// with `+staging-` or `+stray-`. A method given a name that breaks these rules fails with `InvalidInput`.
 #[derive(Clone)]
 pub struct Folder(Arc<Shared>);
 
@@ -209,6 +211,13 @@ impl Folder {
         self.sync_names()
     }
 
+    /// Durably removes what [`write_state`](Self::write_state) stored, if it is there. Blocks.
+    pub fn remove_state(&self, name: &str) -> Result<()> {
+        let path = self.child(name)?;
+        self.disk().remove_file(&path).optional("remove", &path)?;
+        self.sync_names()
+    }
+
     /// Deletes a log, durably. A crash leaves all of it or none. Succeeds if there is no such log.
     ///
     /// Blocks. If the log is open, it fails from now on with
@@ -220,12 +229,7 @@ impl Folder {
     /// Like [`Self::delete_log`], but leaves the freeing of its space for later. The name is free
     /// on return. `None` if there is no such log.
     pub fn detach_log(&self, name: &str) -> Result<Option<Debris>> {
-        let path = self.child(name)?;
-        self.check()?;
-        let open = lock(&self.0.open_logs).get(name).and_then(Weak::upgrade);
-        if let Some(dir) = open {
-            dir.end(Error::deleted(&path));
-        }
+        let path = self.end_log(name)?;
         if self.disk().stat(&path).optional("inspect", &path)? != Some(Node::Directory) {
             return Ok(None);
         }
@@ -237,8 +241,19 @@ impl Folder {
         Ok(Some(Debris { folder: self.clone(), path: staging, log }))
     }
 
-    /// Creates a log's directory, which appears with the files that `fill` synced, or not at all.
-    pub(crate) fn create_log(&self, name: &str, fill: impl Fn(&Path) -> Result<()>) -> Result<()> {
+    /// Takes the log of that name from whoever has it open, and gives its path.
+    pub(crate) fn end_log(&self, name: &str) -> Result<PathBuf> {
+        let path = self.child(name)?;
+        self.check()?;
+        let open = lock(&self.0.open_logs).get(name).and_then(Weak::upgrade);
+        if let Some(dir) = open {
+            dir.end(Error::deleted(&path));
+        }
+        Ok(path)
+    }
+
+    /// Readies a free name for another log, and gives its path.
+    pub(crate) fn reserve_name(&self, name: &str) -> Result<PathBuf> {
         let path = self.child(name)?;
         self.check()?;
         if self.has_file(name)? {
@@ -248,6 +263,12 @@ impl Folder {
         if self.journal().mentions(name) {
             self.journal().void(self, name)?;
         }
+        Ok(path)
+    }
+
+    /// Creates a log's directory, which appears with the files that `fill` synced, or not at all.
+    pub(crate) fn create_log(&self, name: &str, fill: impl Fn(&Path) -> Result<()>) -> Result<()> {
+        let path = self.reserve_name(name)?;
         let staging = self.staging_path();
         self.disk().create_dir(&staging).context("create", &path)?;
         let created = fill(&staging)
@@ -333,6 +354,7 @@ impl Folder {
         } else if matches!(name, LOCK_FILE | "lost+found")
             || journal::FILES.contains(&name)
             || name.starts_with(STAGING_PREFIX)
+            || name.starts_with(STRAY_PREFIX)
         {
             format!("the name {name:?} is reserved")
         } else {

@@ -69,13 +69,15 @@ impl<'a> Restoration<'a> {
             let file = self.folder.disk().open(&path, Mode::Write).optional("open", &path)?;
             self.open = file.map(|file| (stretch.base, file, path));
         }
-        if let Some((_, file, path)) = &self.open {
-            let kept =
-                if stretch.base == self.checkpointed.base { self.checkpointed.size } else { 0 };
-            let skipped = kept.saturating_sub(stretch.position.into()).min(bytes.len() as u64);
-            let position = u64::from(stretch.position) + skipped;
-            file.write_all_at([&bytes[skipped as usize..]], position).context("restore", path)?;
+        let Some((_, file, path)) = &self.open else { return Ok(()) };
+        // The directory is an older copy, which lacks what came before these batches.
+        if file.len().context("inspect", path)? < stretch.position.into() {
+            return Ok(());
         }
+        let kept = if stretch.base == self.checkpointed.base { self.checkpointed.size } else { 0 };
+        let skipped = kept.saturating_sub(stretch.position.into()).min(bytes.len() as u64);
+        let position = u64::from(stretch.position) + skipped;
+        file.write_all_at([&bytes[skipped as usize..]], position).context("restore", path)?;
         self.end = Some(stretch.end);
         Ok(())
     }

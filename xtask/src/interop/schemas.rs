@@ -31,6 +31,7 @@ pub(crate) fn check(kafka_clients_jar: &Path) -> Result<String> {
     let mut tables = Tables::default();
     schema::visit_all(&mut tables);
     schema::visit_data(&mut tables);
+    tables.0.retain(|table| table.key.is_none_or(|key| ottla_protocol::ApiKey(key).is_kafkas()));
 
     let mut fields = 0;
     let mut differences = Vec::new();

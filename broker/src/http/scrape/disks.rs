@@ -17,6 +17,9 @@ pub(super) async fn write(page: &mut Page, vitals: &Vitals, pool: &Pool) {
     page.gauge("kafka_log_logmanager_offlinelogdirectorycount", "Data folders that have failed.")
         .add(&[], folders.iter().filter(|folder| folder.is_failed()).count() as f64);
 
+    page.gauge("ottla_stray_logs", "Logs that have been set aside, and wait for an operator.")
+        .add(&[], folders.iter().map(|folder| folder.stray_count()).sum::<usize>() as f64);
+
     let mut family = page.histogram(
         "ottla_journal_fsync_seconds",
         "The time that a data folder took to sync all the logs that were waiting.",

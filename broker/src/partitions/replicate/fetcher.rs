@@ -179,7 +179,13 @@ impl Fetcher {
                     continue;
                 }
                 Sequel::Removal => None,
-                Sequel::Cut(cut) => Some(cut),
+                Sequel::Cut(cut) => match partition.review(cut, key, &self.shared.partitions) {
+                    None => {
+                        self.failed.insert(key);
+                        continue;
+                    }
+                    cut => cut,
+                },
             };
             self.begin_job(key, partition.clone(), cut);
         }

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use ottla_network::Watch;
-use ottla_replication::{Answer, CopyError, Cut, Delivery, News, Position};
+use ottla_replication::{Answer, Conflict, CopyError, Cut, Delivery, News, Position};
 use ottla_storage::{AppendError, Error, ErrorKind};
 
-use crate::partitions::{Partition, Space};
+use crate::partitions::{Key, Partition, Partitions, Space};
 
 /// What is left to do about an answer.
 pub(super) enum Sequel {
@@ -63,12 +63,50 @@ impl Partition {
         }
     }
 
+    /// The cut to make, or `None` if the log must stay as it is for now. Committed records go only
+    /// by a declared unclean election. Otherwise the leader is replaced, or they are saved first.
+    pub(super) fn review(&self, cut: Cut, key: Key, partitions: &Partitions) -> Option<Cut> {
+        let Some(conflict) = cut.conflict() else { return Some(cut) };
+        let (image, tip, (topic, index)) = (partitions.image(), cut.tip(), (key.0, key.1 as usize));
+        // Roles are taken before the image that gave them is published.
+        if image.topic_by_id(topic)?.partitions().get(index)?.leader_epoch() < tip.leader_epoch {
+            return None;
+        }
+        if image.last_unclean_epoch(topic, index) > tip.last_epoch {
+            return Some(cut);
+        }
+        if conflict == Conflict::BothCommitted {
+            return Some(cut.saving_tail());
+        }
+        let mut state = self.lock();
+        state.short_leader = Some(tip.leader_epoch);
+        let (path, committed) =
+            (state.replica.log().path().to_owned(), state.replica.high_watermark());
+        drop(state);
+        self.folder.complain(format_args!(
+            "refused to truncate {path:?} below the committed offset {committed}: its leader has an \
+             older copy, and the controller is asked for another"
+        ));
+        tracing::debug!(milestone = "short leaders reported");
+        partitions.agenda.add([key]);
+        None
+    }
+
     /// Blocks. The log is away only within this call, so no cancelled task can keep it.
     pub(super) fn repair(self: &Arc<Self>, cut: Cut) -> Result<(), Error> {
         let (before, repair) =
             self.change_role(|replica| (replica.log().end_offset(), replica.begin_repair(cut)));
         let Some(repair) = repair else { return Ok(()) };
         let repaired = repair.run();
+        if let Some(stray) = repaired.saved() {
+            tracing::error!(
+                path = ?stray.path,
+                "the leader has committed other records from offset {} on, so this replica's are set \
+                 aside; see `ottla cluster strays`",
+                stray.offsets.start
+            );
+            self.folder.note_stray(stray.clone());
+        }
         let (path, start, end) = self.change_role(|replica| {
             replica.end_repair(repaired).inspect_err(|error| {
                 if error.kind() == ErrorKind::Failed {

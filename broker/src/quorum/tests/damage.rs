@@ -149,7 +149,7 @@ fn the_metadata_of_another_cluster_or_voter_is_refused_and_left_alone() {
 
 #[test]
 fn a_committed_entry_that_does_not_replay_stops_start_up() {
-    let newer_format = vec![2, 0];
+    let newer_format = vec![3, 0];
     let founded_again = Record::encode_all(&Image::default().found_cluster(CLUSTER).records);
     for (bytes, why) in [(newer_format, "run a newer release"), (founded_again, "founded twice")] {
         let disk = SimDisk::new(0);

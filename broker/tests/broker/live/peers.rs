@@ -59,7 +59,7 @@ async fn voter(protocol: &str, folder: &Path) -> (Node, u16) {
 
 async fn knock(port: u16, has_tls: bool, has_sasl: bool) -> Stream {
     let mut stream = Host::real().connect("127.0.0.1", port).await.unwrap();
-    stream.write_all(b"\0\0\0\x08OTPR\x01\x04").await.unwrap();
+    stream.write_all(b"\0\0\0\x08OTPR\x02\x04").await.unwrap();
     stream.write_all(&[has_tls.into(), has_sasl.into()]).await.unwrap();
     stream
 }
@@ -72,7 +72,7 @@ async fn ask(stream: &mut Stream, message: &[u8]) -> Option<Vec<u8>> {
 
 /// Whether node 1 says what it is, as it does to any node.
 async fn is_greeted(mut stream: Stream) -> bool {
-    ask(&mut stream, b"OTPR\x01\x02\0\0").await.is_some()
+    ask(&mut stream, b"OTPR\x02\x02\0\0").await.is_some()
 }
 
 async fn with_certificate(port: u16, own: &Path, trusted: &Path) -> Option<Stream> {

@@ -149,6 +149,7 @@ impl Node {
 
     pub(super) fn report(&self) -> Option<LogReport> {
         (self.has_log() && self.partition().awaits_log_from(self.id)).then(|| LogReport {
+            is_stale: false,
             topic: self.topic().id(),
             index: 0,
             leader_epoch: self.partition().leader_epoch(),

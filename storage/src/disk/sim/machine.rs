@@ -24,6 +24,7 @@ pub(super) struct Machine {
     pub(super) faults: BTreeMap<u64, io::Error>,
     pub(super) capacity: Option<u64>,
     pub(super) can_sync_all: bool,
+    pub(super) ignores_case: bool,
     next_inode: InodeId,
     history: DefaultHasher,
     random: Random,
@@ -39,6 +40,7 @@ impl Machine {
             faults: BTreeMap::new(),
             capacity: None,
             can_sync_all: true,
+            ignores_case: false,
             next_inode: ROOT + 1,
             history: DefaultHasher::new(),
             random: Random::seed_from_u64(seed),
@@ -51,6 +53,7 @@ impl Machine {
             inodes: self.inodes.clone(),
             capacity: self.capacity,
             can_sync_all: self.can_sync_all,
+            ignores_case: self.ignores_case,
             next_inode: self.next_inode,
             ..Self::new(seed)
         }
@@ -152,7 +155,8 @@ impl Machine {
         path.components().try_fold(ROOT, |id, component| match component {
             Component::RootDir | Component::CurDir => Ok(id),
             name => {
-                let entry = self.directory(id)?.entries.get(&*name.as_os_str().to_string_lossy());
+                let name = self.spelling(id, &name.as_os_str().to_string_lossy())?;
+                let entry = self.directory(id)?.entries.get(&name);
                 entry.copied().ok_or_else(|| ErrorKind::NotFound.into())
             }
         })
@@ -205,6 +209,16 @@ impl Machine {
             return Err(ErrorKind::InvalidFilename.into());
         }
         let id = self.resolve(parent)?;
-        Ok((self.directory(id)?, name.to_string_lossy().into_owned()))
+        let name = self.spelling(id, &name.to_string_lossy())?;
+        Ok((self.directory(id)?, name))
+    }
+
+    /// The name under which `directory` has that entry, or would get it.
+    fn spelling(&mut self, directory: InodeId, name: &str) -> io::Result<String> {
+        if !self.ignores_case {
+            return Ok(name.to_owned());
+        }
+        let mut entries = self.directory(directory)?.entries.keys();
+        Ok(entries.find(|it| it.eq_ignore_ascii_case(name)).map_or(name, |it| it).to_owned())
     }
 }

@@ -76,6 +76,11 @@ impl SimDisk {
         lock(&self.0).can_sync_all = false;
     }
 
+    /// Keeps the case of names but ignores it, as macOS's file system does.
+    pub fn ignore_case(&self) {
+        lock(&self.0).ignores_case = true;
+    }
+
     /// The total length of all files, which is what the capacity limits.
     pub fn used_bytes(&self) -> u64 {
         lock(&self.0).used_bytes()

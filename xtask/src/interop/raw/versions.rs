@@ -64,7 +64,8 @@ pub(crate) fn api_versions(run: &mut Run) -> Result<()> {
     }
 
     let listed = run.call(0, &ApiVersionsRequest::default())?.api_keys;
-    let untested = listed.iter().any(|api| !SERVED_APIS.contains(&api.api_key));
+    let mut shared = listed.iter().filter(|api| ottla_protocol::ApiKey(api.api_key).is_kafkas());
+    let untested = shared.any(|api| !SERVED_APIS.contains(&api.api_key));
     let why = "each API that Ottla advertises needs a scenario";
     run.see("other APIs", untested, Expected::apart("true", "false", why));
     Ok(())

@@ -64,6 +64,7 @@ impl schema::Visitor for Probes {
     fn visit<R: Request<Response: Reflect> + Reflect>(&mut self) {
         let version = match R::NAME {
             "ApiVersions" | "SaslHandshake" | "SaslAuthenticate" => return,
+            _ if !R::KEY.is_kafkas() => return,
             "Produce" | "Fetch" => 12,
             "Metadata" | "OffsetCommit" | "OffsetFetch" => 9,
             "DeleteTopics" | "InitProducerId" | "TxnOffsetCommit" => 5,

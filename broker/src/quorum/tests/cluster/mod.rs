@@ -3,6 +3,7 @@
 //! The load is the allocation of producer ids. Each block follows from all before it, so one that is
 //! handed out twice proves that a commit was lost, or that two leaders both committed.
 
+mod copies;
 mod faults;
 mod leaving;
 mod members;

@@ -6,6 +6,7 @@ mod groups;
 mod in_sync;
 mod logs;
 mod power_cut;
+mod restores;
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;

@@ -1,0 +1,123 @@
+//! The records that this node keeps out of service until an operator adopts or deletes them.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use ottla_controller::TopicId;
+use ottla_storage::{Error, Stray};
+
+use super::{DataFolder, Partitions, logs};
+
+/// The strays of one data folder.
+#[derive(Default)]
+pub(super) struct Strays(Mutex<BTreeMap<(TopicId, usize, PathBuf), StrayLog>>);
+
+#[derive(Clone)]
+pub(crate) struct StrayLog {
+    pub(crate) topic: String,
+    pub(crate) id: TopicId,
+    pub(crate) index: usize,
+    pub(crate) stray: Stray,
+}
+
+impl Strays {
+    fn lock(&self) -> MutexGuard<'_, BTreeMap<(TopicId, usize, PathBuf), StrayLog>> {
+        self.0.lock().expect("no panic while listing strays")
+    }
+}
+
+impl StrayLog {
+    fn key(&self) -> (TopicId, usize, PathBuf) {
+        (self.id, self.index, self.stray.path.clone())
+    }
+}
+
+impl DataFolder {
+    /// Finds those of earlier runs. Blocks.
+    pub(super) fn load_strays(&self) -> Result<(), Error> {
+        for stray in self.storage.strays()? {
+            match stray {
+                Ok(stray) => self.note_stray(stray),
+                Err(error) => tracing::warn!("a stray log is left alone: {error}"),
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn note_stray(&self, stray: Stray) {
+        let Some((topic, index)) = logs::parse_name(&stray.name) else { return };
+        let (topic, id) = (topic.to_owned(), TopicId::from_bytes(stray.id));
+        let log = StrayLog { topic, id, index, stray };
+        self.strays.lock().insert(log.key(), log);
+    }
+
+    /// Blocks.
+    pub(super) fn set_aside(&self, name: &str) -> Result<(), Error> {
+        let stray = self.storage.set_aside(name)?;
+        tracing::warn!(
+            partition = name,
+            path = ?stray.path,
+            "the metadata does not know this log, so it is set aside; see `ottla cluster strays`"
+        );
+        tracing::debug!(milestone = "logs set aside");
+        self.note_stray(stray);
+        Ok(())
+    }
+
+    /// The longest whole log of that partition that has been set aside here.
+    pub(super) fn whole_stray(&self, id: TopicId, index: usize) -> Option<StrayLog> {
+        let strays = self.strays.lock();
+        let range = strays.range((id, index, PathBuf::new())..(id, index + 1, PathBuf::new()));
+        let whole = range.map(|(_, log)| log).filter(|log| log.stray.is_whole);
+        whole.max_by_key(|log| (log.stray.last_epoch, log.stray.offsets.end)).cloned()
+    }
+
+    /// Blocks.
+    pub(super) fn put_back(&self, log: &StrayLog, name: &str) -> Result<(), Error> {
+        self.storage.put_back(&log.stray, name)?;
+        self.strays.lock().remove(&log.key());
+        tracing::info!(partition = name, "a log that was set aside is back in service");
+        Ok(())
+    }
+
+    pub(crate) fn stray_count(&self) -> usize {
+        self.strays.lock().len()
+    }
+
+    fn strays_where(&self, is_wanted: impl Fn(&StrayLog) -> bool) -> Vec<StrayLog> {
+        self.strays.lock().values().filter(|log| is_wanted(log)).cloned().collect()
+    }
+}
+
+impl Partitions {
+    pub(crate) fn strays(&self) -> Vec<StrayLog> {
+        self.folders.iter().flat_map(|folder| folder.strays_where(|_| true)).collect()
+    }
+
+    /// Whether a new topic of this name would take the place of one whose logs wait to be adopted.
+    pub(crate) fn holds_strays_of(&self, topic: &str) -> bool {
+        let image = self.image();
+        let waits = |log: &StrayLog| log.topic == topic && !image.was_deleted(log.id);
+        let holds = |folder: &Arc<DataFolder>| {
+            folder.strays.lock().values().any(|log| log.stray.is_whole && waits(log))
+        };
+        image.topic(topic).is_none() && self.folders.iter().any(holds)
+    }
+
+    pub(crate) async fn delete_strays(&self, topic: TopicId) -> Result<(), Error> {
+        for folder in &self.folders {
+            for log in folder.strays_where(|log| log.id == topic) {
+                let folder = folder.clone();
+                let delete = move || {
+                    folder.storage.delete_stray(&log.stray)?;
+                    folder.strays.lock().remove(&log.key());
+                    tracing::info!(path = ?log.stray.path, "deleted a stray log, as asked");
+                    Ok::<_, Error>(())
+                };
+                self.pool.run(delete).await?;
+            }
+        }
+        Ok(())
+    }
+}
