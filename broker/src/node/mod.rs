@@ -13,6 +13,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use error::NodeError;
+use futures_util::future::BoxFuture;
 use ottla_controller::Image;
 use ottla_network::{Host, Pool, Server, Thread};
 use ottla_replication::NodeId;
@@ -116,8 +117,17 @@ impl Node {
         Self::start_on(config, Host::with_clock(seed, clock), disk.disk()).await
     }
 
-    async fn start_on(config: Config, host: Host, disk: Disk) -> Result<Self, NodeError> {
-        let config = Arc::new(config);
+    /// Boxed, or every crate that awaits it would compile the whole node again.
+    #[inline(never)]
+    fn start_on(
+        config: Config,
+        host: Host,
+        disk: Disk,
+    ) -> BoxFuture<'static, Result<Self, NodeError>> {
+        Box::pin(Self::start_unboxed(Arc::new(config), host, disk))
+    }
+
+    async fn start_unboxed(config: Arc<Config>, host: Host, disk: Disk) -> Result<Self, NodeError> {
         loop {
             let mut running = Running::default();
             let cause = match running.start(config.clone(), host.clone(), disk.clone()).await {
