@@ -99,8 +99,7 @@ impl Liaison {
             tracing::debug!(milestone = "stale logs noticed");
         }
         if self.is_metadata_older_than_logs() {
-            let random = u32::from_be_bytes(self.partitions.host.random_bytes());
-            self.quorum.insist(move |image| image.skip_producer_ids(random)).await?;
+            self.quorum.skip_producer_ids().await?;
         }
         let account = async || {
             self.submit(&stale, Image::abandon_replicas).await?;

@@ -260,6 +260,12 @@ impl Quorum {
         self.submit(Image::allocate_producer_ids).await
     }
 
+    /// See [`Image::skip_producer_ids`]. Waits for as long as there is no leader.
+    pub(crate) async fn skip_producer_ids(&self) -> Result<(), QuorumError> {
+        let random = u32::from_be_bytes(self.seat.host.random_bytes());
+        self.insist(move |image| image.skip_producer_ids(random)).await
+    }
+
     /// Waits until the quorum has stopped for good and released its files, and says why.
     ///
     /// After a clean [`Quorum::shutdown`] that is [`QuorumError::Stopped`].
