@@ -1,15 +1,29 @@
-//! Where each log ended at a clean shutdown. The controller trusts a node that stopped cleanly to
-//! hold all that it confirmed, so the next start checks that no log is an older copy.
+//! Where each log began and ended at a clean shutdown. The controller trusts a node that stopped
+//! cleanly to hold all that it confirmed, so the next start checks that no log is an older copy.
 
 use std::collections::BTreeMap;
 
-use ottla_controller::TopicId;
-use ottla_replication::{LeaderEpoch, Offset};
+use ottla_replication::{LeaderEpoch, Replica};
+use serde::{Deserialize, Serialize};
 
 use super::{Key, Partitions};
 
-/// Topic id, partition, last leader epoch and end offset, as they are stored.
-pub(crate) type StoredLogEnd = ([u8; 16], i32, Option<i32>, i64);
+/// One log. It is stored in postcard, so the order of the fields is the format.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct StoredLogEnd {
+    topic: [u8; 16],
+    index: i32,
+    extent: Extent,
+    /// See [`Replica::may_be_older_copy`].
+    may_be_older_copy: bool,
+}
+
+#[derive(PartialEq, Serialize, Deserialize)]
+struct Extent {
+    start: i64,
+    end: i64,
+    last_epoch: Option<i32>,
+}
 
 /// What a starting node knows about the age of its logs.
 pub(crate) enum LastRun {
@@ -21,18 +35,26 @@ pub(crate) enum LastRun {
     Restored,
 }
 
+impl Extent {
+    fn of(replica: &Replica) -> Self {
+        let log = replica.log();
+        let last_epoch = log.last_epoch().map(LeaderEpoch::get);
+        Self { start: log.durable_start_offset().get(), end: log.end_offset().get(), last_epoch }
+    }
+}
+
 impl Partitions {
-    /// Leaves out a log that has yet to be compared with its leader's.
     pub(crate) fn log_ends(&self) -> Vec<StoredLogEnd> {
         let mut ends = Vec::new();
         for topic in self.topics() {
             for (index, partition) in topic.partitions().filter(|(_, it)| !it.is_lost()) {
                 let replica = &partition.lock().replica;
-                if !replica.may_be_older_copy() {
-                    let (epoch, end) = (replica.log().last_epoch(), replica.log().end_offset());
-                    let epoch = epoch.map(LeaderEpoch::get);
-                    ends.push((topic.id().to_bytes(), index, epoch, end.get()));
-                }
+                ends.push(StoredLogEnd {
+                    topic: topic.id().to_bytes(),
+                    index,
+                    extent: Extent::of(replica),
+                    may_be_older_copy: replica.may_be_older_copy(),
+                });
             }
         }
         ends
@@ -45,22 +67,21 @@ impl Partitions {
             LastRun::Clean(Some(ends)) => &ends[..],
             LastRun::Unclean | LastRun::Restored => &[],
         };
-        let read = |&(topic, index, epoch, end): &StoredLogEnd| {
-            ((TopicId::from_bytes(topic), index), (epoch.map(LeaderEpoch::new), Offset::new(end)))
-        };
-        let (listed, mut stale): (BTreeMap<_, _>, _) = (listed.iter().map(read).collect(), vec![]);
+        let listed: BTreeMap<_, _> = listed.iter().map(|it| ((it.topic, it.index), it)).collect();
+        let mut stale = Vec::new();
         for topic in self.topics() {
             let is_replicated =
                 |index: usize| topic.metadata.partitions()[index].replicas().len() > 1;
             for (index, partition) in topic.partitions().filter(|it| is_replicated(it.0 as usize)) {
-                let (key, replica) = ((topic.id(), index), &mut partition.lock().replica);
-                let found = (replica.log().last_epoch(), replica.log().end_offset());
-                if listed.get(&key) == Some(&found) {
-                    continue;
+                let replica = &mut partition.lock().replica;
+                let noted = listed.get(&(topic.id().to_bytes(), index));
+                let is_stale = matches!(last_run, LastRun::Restored)
+                    || noted.is_some_and(|noted| noted.extent != Extent::of(replica));
+                if is_stale || noted.is_none_or(|noted| noted.may_be_older_copy) {
+                    replica.suspect_older_copy();
                 }
-                replica.suspect_older_copy();
-                if listed.contains_key(&key) || matches!(last_run, LastRun::Restored) {
-                    stale.push(key);
+                if is_stale {
+                    stale.push((topic.id(), index));
                 }
             }
         }

@@ -27,6 +27,11 @@ impl Acknowledged {
         }
     }
 
+    /// For when every voter has been restored, and none has as many entries as were once counted.
+    pub(super) fn lower_to(&self, most: u64) {
+        self.lock().values_mut().for_each(|count| *count = most.min(*count));
+    }
+
     pub(super) fn all(&self) -> Vec<(Voter, u64)> {
         self.lock().iter().map(|(&voter, &count)| (voter, count)).collect()
     }

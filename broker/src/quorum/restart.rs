@@ -103,8 +103,13 @@ impl Survey<'_> {
         self.witnesses() + usize::from(is_member) > self.members.len() / 2
     }
 
+    /// Of the others' logs.
+    fn furthest(&self) -> Option<LogId> {
+        self.others.iter().filter_map(|log| log.last).max()
+    }
+
     fn participation(&self) -> Participation {
-        match self.others.iter().filter_map(|log| log.last).max() {
+        match self.furthest() {
             Some(furthest) if self.own.last < Some(furthest) => Participation::Behind(furthest),
             _ => Participation::Full,
         }
@@ -178,7 +183,10 @@ async fn decide(seat: &Seat, members: &[Voter], asked: &BTreeSet<NodeId>, answer
             && (survey.members.is_empty() || survey.has_majority());
         if survey.is_complete() || gives_up {
             let is_first = seat.notes().participation == Participation::None;
-            if is_first && !survey.is_complete() {
+            if is_first && survey.is_complete() {
+                let furthest = survey.furthest().max(survey.own.last);
+                seat.acknowledged.lower_to(furthest.next_index());
+            } else if is_first {
                 skip_terms(seat, &survey).await;
             }
             let mut participation = survey.participation();

@@ -4,7 +4,7 @@ use ottla_protocol::alter_stray_logs::{AdoptedPartition, AlterStrayLogsRequest};
 use ottla_protocol::describe_stray_logs::{DescribeStrayLogsRequest, StrayLog};
 
 use super::*;
-use crate::cleaning::{contents, keyed};
+use crate::cleaning::{contents, delete_before, keyed};
 
 const ALL: [usize; 3] = [0, 1, 2];
 const ORDERS: [[usize; 3]; 6] = [[0, 1, 2], [0, 2, 1], [1, 0, 2], [1, 2, 0], [2, 0, 1], [2, 1, 0]];
@@ -273,4 +273,44 @@ fn a_voter_whose_metadata_the_others_have_overruled_copies_theirs_and_loses_no_r
             assert_eq!(&*strays(2).await[0].topic, "later");
         });
     }
+}
+
+#[test]
+fn the_journal_is_not_replayed_into_an_older_copy_that_lacks_what_came_before() {
+    simulate(&[], async |fleet| {
+        let mut client = create(2, &[1, 2], &[]).await;
+        let backup = fleet.disk(2).backup(0);
+        // A log that waits alone is synced in its own segment, and two together in the journal.
+        write(&mut client, &["a"]).await;
+        for _ in 0..5 {
+            let mut both = produce_request("t", 0, -1, batch("b"));
+            let other = produce_request("t", 1, -1, batch("b")).topic_data.remove(0);
+            both.topic_data[0].partition_data.extend(other.partition_data);
+            client.call(PRODUCE, &both).await.unwrap();
+        }
+        fleet.cut_power(2).await;
+        led_by(1, &[1]).await;
+
+        fleet.restore(2, &backup, "/a/t-0");
+        fleet.start(2).await;
+
+        led_by(1, &[1, 2]).await;
+    });
+}
+
+#[test]
+fn a_replica_from_before_a_deletion_of_records_does_not_bring_them_back() {
+    simulate(&[], async |fleet| {
+        write(&mut create(1, &[1, 2], &[]).await, &["a", "b"]).await;
+        let backup = fleet.disk(1).backup(0);
+        assert_eq!(delete_before(&mut connect(1).await, "t", 1).await, Ok(1));
+        fleet.stop(2).await;
+        fleet.stop(1).await;
+
+        fleet.restore(1, &backup, "/a/t-0");
+        fleet.start(1).await;
+        fleet.start(2).await;
+
+        assert_eq!(leader_with(0, 2).await.offset_at("t", -2).await.0, 1);
+    });
 }
