@@ -38,6 +38,9 @@ pub struct Answer<B> {
     pub news: News<B>,
     /// Where the epochs begin that the batches may skip offsets of. Empty unless they are compacted.
     pub epochs: Vec<(LeaderEpoch, Offset)>,
+    /// The leader's [producers from before its start](ottla_storage::Log::producers_before_start),
+    /// if the follower may have to begin again. Otherwise empty.
+    pub producers: Vec<u8>,
 }
 
 /// What a leader tells its followers in every answer.
@@ -82,6 +85,12 @@ impl<B> Answer<B> {
             News::Diverged { epoch, end } => News::Diverged { epoch, end },
             News::Restart => News::Restart,
         };
-        Ok(Answer { tip: self.tip, marks: self.marks, news, epochs: self.epochs })
+        Ok(Answer {
+            tip: self.tip,
+            marks: self.marks,
+            news,
+            epochs: self.epochs,
+            producers: self.producers,
+        })
     }
 }

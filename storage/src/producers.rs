@@ -99,12 +99,11 @@ impl Producer {
 }
 
 impl Producers {
-    /// Judges a batch offered to a log that ends at `end`. A retry yields its first outcome.
+    /// Judges a batch that is offered to the log. A retry yields its first outcome.
     pub(crate) fn check(
         &self,
         header: &BatchHeader,
         marker: Option<Marker>,
-        end: Offset,
     ) -> Result<Option<Appended>, AppendError> {
         let Some(stamp) = header.producer() else { return Ok(None) };
         let (producer, known) = (stamp.id(), self.all.get(&stamp.id()));
@@ -123,9 +122,8 @@ impl Producers {
         let expected = match known {
             // A broker made it.
             _ if stamp.first_sequence() < 0 => return Ok(None),
-            // Its earlier batches may have been forgotten, unless there never were any.
-            None if end > Offset::ZERO => return Ok(None),
-            None => 0,
+            // Its earlier batches may have been forgotten, or gone to an earlier log of this name.
+            None => return Ok(None),
             Some(known) if stamp.epoch() > known.epoch => 0,
             Some(known) => {
                 let sequences = (stamp.first_sequence(), stamp.last_sequence());
@@ -146,20 +144,19 @@ impl Producers {
         Err(AppendError::OutOfOrderSequence { producer, sequence, expected })
     }
 
+    /// Whether the batch is a client's, and would add a producer to the table.
+    pub(crate) fn is_newcomer(&self, header: &BatchHeader) -> bool {
+        header.producer().is_some_and(|it| it.first_sequence() >= 0 && self.get(it.id()).is_none())
+    }
+
     /// Notes a batch that is in the log, whether just appended or replayed.
     pub(crate) fn record(
         &mut self,
         header: &BatchHeader,
         marker: Option<Marker>,
         now_ms: i64,
-        max_producers: usize,
     ) -> Option<Ending> {
         let stamp = header.producer()?;
-        let adds_idle_one = |it: &Producer| it.open_since.is_some() && marker.is_some();
-        if self.idle_count() >= max_producers && self.all.get(&stamp.id()).is_none_or(adds_idle_one)
-        {
-            self.evict(max_producers);
-        }
         let (base, end) = (header.base_offset(), header.next_offset());
         let producer = self.all.entry(stamp.id()).or_insert_with(|| Producer {
             epoch: stamp.epoch(),
@@ -190,15 +187,19 @@ impl Producers {
         Some(Ending { first, abort: (marker.decision() == Decision::Abort).then_some(abort) })
     }
 
-    /// Forgets the eighth that wrote longest ago, so that the cost per newcomer is constant. Going
-    /// by offset and not by time makes a replay forget the same ones, given the same limit.
-    fn evict(&mut self, max_producers: usize) {
-        let keep = max_producers - max_producers.div_ceil(8);
-        let idle = self.all.values().filter(|producer| producer.open_since.is_none());
-        let mut ends = Vec::from_iter(idle.map(|producer| producer.end));
-        let evicted = ends.len() - keep;
-        let (_, &mut newest_evicted, _) = ends.select_nth_unstable(evicted - 1);
-        self.forget(|_, producer| producer.end <= newest_evicted);
+    /// Forgets up to `count` of those that can send no retry, the longest idle first: they were last
+    /// seen before `idle_since_ms`, or have no batch in their epoch. Gives how many went.
+    pub(crate) fn evict(&mut self, count: usize, idle_since_ms: i64) -> usize {
+        let may_go = |it: &Producer| {
+            it.open_since.is_none() && (it.last_seen_ms < idle_since_ms || it.batches.is_empty())
+        };
+        let mut ends = Vec::from_iter(self.all.values().filter(|it| may_go(it)).map(|it| it.end));
+        let count = count.min(ends.len());
+        if let Some(last) = count.checked_sub(1) {
+            let (_, &mut newest, _) = ends.select_nth_unstable(last);
+            self.forget(|_, producer| producer.end <= newest && may_go(producer));
+        }
+        count
     }
 
     /// Forgets those last seen before `idle_since_ms`, and counts them.
@@ -215,6 +216,24 @@ impl Producers {
             producer.last_seen_ms = live.all.get(id).map_or(0, |live| live.last_seen_ms);
         }
         self.forget(|id, _| !live.all.contains_key(id));
+    }
+
+    /// What a replay from `start` on cannot tell: the batches that end by then, and the transactions
+    /// that are open from before it.
+    pub(crate) fn before(&self, start: Offset) -> Self {
+        let mut table = Self::default();
+        for (&id, producer) in &self.all {
+            let earlier = producer.batches.iter().filter(|batch| batch.next_offset <= start);
+            let batches = VecDeque::from_iter(earlier.copied());
+            let open_since = producer.open_since.filter(|&since| since < start);
+            let own_end = Some(producer.end).filter(|&end| end <= start);
+            let last_batch_end = batches.back().map(|last| last.next_offset);
+            if let Some(end) = own_end.or(last_batch_end).or(open_since.map(|_| start)) {
+                table.all.insert(id, Producer { batches, end, open_since, ..*producer });
+                table.open.extend(open_since);
+            }
+        }
+        table
     }
 
     /// Spares those with an open transaction.

@@ -71,7 +71,9 @@ impl From<&PartitionError> for ErrorCode {
             PartitionError::OutOfOrder(_) => Self::OUT_OF_ORDER_SEQUENCE_NUMBER,
             PartitionError::StaleProducer(_) => Self::INVALID_PRODUCER_EPOCH,
             // A code that every producer retries, and at the same leader.
-            PartitionError::NotAdmitted => Self::NOT_ENOUGH_REPLICAS,
+            PartitionError::NotAdmitted | PartitionError::TooManyProducers => {
+                Self::NOT_ENOUGH_REPLICAS
+            }
             PartitionError::StaleMarker => Self::TRANSACTION_COORDINATOR_FENCED,
             PartitionError::InTransaction => Self::INVALID_TXN_STATE,
             PartitionError::DiskFull | PartitionError::Storage => Self::KAFKA_STORAGE_ERROR,

@@ -141,7 +141,7 @@ use ottla_protocol::txn_offset_commit::TxnOffsetCommitRequest;
 use ottla_protocol::unregister_broker::UnregisterBrokerRequest;
 use ottla_protocol::write_txn_markers::WriteTxnMarkersRequest;
 use ottla_protocol::{ApiKey, Request, RequestPrefix, decode_request};
-pub(crate) use produce::Validator;
+pub(crate) use produce::{RefusedBatches, Validator};
 pub(crate) use throttle::Throttles;
 
 use crate::config::Config;
@@ -159,6 +159,7 @@ pub(crate) struct Parts {
     pub(crate) transactions: Transactions,
     pub(crate) producer_ids: ProducerIds,
     pub(crate) validator: Validator,
+    pub(crate) refused_batches: RefusedBatches,
     pub(crate) logins: Logins,
     /// `None` lets everyone do everything.
     pub(crate) authorizer: Option<Authorizer>,
@@ -191,7 +192,7 @@ macro_rules! handlers {
 }
 
 handlers! {
-    ProduceRequest, 3..=13 => produce(partitions, transactions, validator);
+    ProduceRequest, 3..=13 => produce(partitions, transactions, validator, refused_batches);
     FetchRequest, 4..=18 => fetch(partitions, fetch_sessions, config);
     ListOffsetsRequest, 1..=11 => list_offsets(partitions);
     MetadataRequest, 0..=13 => metadata(partitions, admin, config);

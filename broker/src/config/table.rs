@@ -132,7 +132,7 @@ keys! {
         "The most that a folder's journal takes, and that is replayed after a crash. With 0, each \
         partition is synced by itself. Ottla's own").default("268435456");
     MAX_PRODUCERS = Key::new("max.producers.per.node", Int(1, INT),
-        "Past this, a partition makes room for a new idempotent producer by forgetting idle ones. \
+        "Near this, idle idempotent producers are forgotten early, and at it new ones wait. \
         Ottla's own").default("1000000");
     PRODUCER_EXPIRATION = Key::new("producer.id.expiration.ms", Int(1, INT),
         "How long a partition remembers an idle idempotent producer").default("86400000");
@@ -202,7 +202,7 @@ keys! {
     TRANSACTIONAL_ID_EXPIRATION = Key::new("transactional.id.expiration.ms", Int(1, INT),
         "How long an unused transactional id is remembered").default("604800000");
     MAX_TRANSACTIONAL_IDS = Key::new("max.transactional.ids.per.node", Int(1, INT),
-        "No transactional id is taken on that would take the node past this. Ottla's own")
+        "Near this, finished transactional ids are evicted, and at it new ones wait. Ottla's own")
         .default("100000");
     TRANSACTIONS_PARTITIONS = Key::new("transaction.state.log.num.partitions", Int(1, 10_000),
         "Partitions that `__transaction_state` is created with").default("50");

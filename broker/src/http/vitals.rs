@@ -11,7 +11,7 @@ use crate::Config;
 use crate::metrics::RequestMeters;
 use crate::partitions::Partitions;
 use crate::quorum::Quorum;
-use crate::shard::Groups;
+use crate::shard::{Groups, Transactions};
 
 pub(crate) struct Vitals {
     pub(super) config: Arc<Config>,
@@ -28,6 +28,7 @@ pub(crate) struct Serving {
     /// The other threads that must never block. A syncer is not one of them.
     pub(crate) event_loops: Vec<Pulse>,
     pub(crate) groups: Groups,
+    pub(crate) transactions: Transactions,
 }
 
 impl Vitals {

@@ -15,7 +15,8 @@ use super::presence::Presence;
 use super::{NodeError, Running, secure};
 use crate::Config;
 use crate::api::{
-    Admin, Authorizer, FetchSessions, Logins, Parts, ProducerIds, Session, Throttles, Validator,
+    Admin, Authorizer, FetchSessions, Logins, Parts, ProducerIds, RefusedBatches, Session,
+    Throttles, Validator,
 };
 use crate::clock::Clock;
 use crate::config::{HostPort, PEER_LISTENER};
@@ -105,7 +106,7 @@ impl Running {
 
         let parts = Arc::new(Parts {
             groups: groups.clone(),
-            transactions,
+            transactions: transactions.clone(),
             fetch_sessions: Arc::new(FetchSessions::new(host.clone(), config.fetch_session_slots)),
             admin: Admin {
                 host: host.clone(),
@@ -113,6 +114,7 @@ impl Running {
                 partitions: partitions.clone(),
             },
             producer_ids: ProducerIds::new(quorum.clone()),
+            refused_batches: RefusedBatches::new(),
             validator: Validator::new(pool.clone()),
             logins: Logins::new(host.clone(), quorum.clone(), pool, &config.security),
             authorizer: config
@@ -136,6 +138,7 @@ impl Running {
                 stalls: server.stalls(),
                 event_loops: server.acceptors().chain(threads).collect(),
                 groups,
+                transactions,
             });
         }
         self.server = Some(server);

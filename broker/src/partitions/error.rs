@@ -23,6 +23,8 @@ pub(crate) enum PartitionError {
     OutOfOrder(String),
     #[error("{0}")]
     StaleProducer(String),
+    #[error("the partition has too many new producers; it takes more as others fall idle")]
+    TooManyProducers,
     #[error("the transaction's coordinator has yet to vouch for this partition")]
     NotAdmitted,
     #[error("the marker is for an earlier transaction, or from an earlier coordinator")]

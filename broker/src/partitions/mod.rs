@@ -12,6 +12,7 @@ mod liaison;
 mod log_ends;
 mod logs;
 mod partition;
+mod producers;
 mod read;
 mod reconcile;
 mod replicate;
@@ -66,6 +67,8 @@ pub(crate) struct Partitions {
     settlings: WaitList,
     settling_count: AtomicI64,
     agenda: Agenda,
+    /// The bits of an `f64`. See [`Self::fullest_producer_table`].
+    fullest_producer_table: AtomicU64,
     /// Of the logs that are being opened.
     pub(crate) opening: Progress,
     pub(crate) leadership_changes: LeadershipChanges,
@@ -85,6 +88,7 @@ impl Partitions {
             settlings: WaitList::new(0),
             settling_count: AtomicI64::new(0),
             agenda: Agenda::default(),
+            fullest_producer_table: AtomicU64::new(0),
             opening: Progress::default(),
             leadership_changes: LeadershipChanges::default(),
         }

@@ -157,10 +157,6 @@ impl Partition {
         self.lock().replica.begin_writeback()
     }
 
-    pub(super) fn expire_producers(&self, idle_since_ms: i64) {
-        self.lock().replica.expire_producers(idle_since_ms);
-    }
-
     pub(super) fn lock(&self) -> MutexGuard<'_, State> {
         self.state.lock().expect("a thread panicked while it held a partition")
     }

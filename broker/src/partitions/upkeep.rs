@@ -11,7 +11,7 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::cleaner::Cleaner;
-use super::{DataFolder, Partition, Partitions, retention};
+use super::{DataFolder, Partition, Partitions, producers, retention};
 use crate::config::Config;
 
 /// Keeps a sync that cannot be made from being tried in a tight loop.
@@ -62,7 +62,8 @@ impl Upkeep {
             never = self.write_back() => match never {},
             never = self.trim_journals() => match never {},
             never = self.clear_debris() => match never {},
-            never = self.expire_producers() => match never {},
+            never = producers::expire(partitions, config) => match never {},
+            never = producers::make_room(partitions) => match never {},
             never = self.expire_checks() => match never {},
             never = self.watch_for_room() => match never {},
             never = retention::run(partitions, config.retention_check_interval) => match never {},
@@ -198,19 +199,6 @@ impl Upkeep {
                 retention::apply(&self.partitions, folder).await;
                 folder.check_for_room().await;
             }
-        }
-    }
-
-    async fn expire_producers(&self) -> Infallible {
-        let expiration_ms = self.config.producer_id_expiration.as_millis() as i64;
-        loop {
-            sleep(self.config.producer_id_expiration_check_interval).await;
-            let Some(expiry_ms) = self.partitions.time().expiry_ms else { continue };
-            let idle_since_ms = expiry_ms - expiration_ms;
-            self.partitions
-                .all()
-                .iter()
-                .for_each(|partition| partition.expire_producers(idle_since_ms));
         }
     }
 }

@@ -95,6 +95,7 @@ impl Partition {
                 LogError::StaleProducerEpoch { .. } => {
                     PartitionError::StaleProducer(refusal.to_string())
                 }
+                LogError::TooManyProducers => self.refuse_producer(),
                 LogError::StaleCoordinator { .. } => PartitionError::StaleMarker,
                 LogError::InTransaction { .. } => PartitionError::InTransaction,
                 LogError::Storage(error) => self.folder.report(&error),

@@ -9,11 +9,13 @@
 
 // `state` is what is stored, `decide` how commands change it, and `shard` when.
 mod decide;
+mod eviction;
 mod shard;
 mod state;
 
 use std::time::{Duration, Instant};
 
+pub use eviction::{Finished, choose_evictions};
 use ottla_protocol::{ErrorCode, Str};
 use ottla_record::{Decision, Offset, ProducerId};
 pub use shard::{Loader, Shard};

@@ -217,7 +217,7 @@ fn an_idle_id_expires_for_good() {
     assert_eq!(desk.call(add(first(0))), Err(ErrorCode::INVALID_PRODUCER_ID_MAPPING));
 
     desk.context.has_room_for_id = false;
-    assert_eq!(desk.call(init(None, 2)), Err(ErrorCode::POLICY_VIOLATION));
+    assert_eq!(desk.call(init(None, 2)), Err(ErrorCode::COORDINATOR_NOT_AVAILABLE));
 
     desk.context.has_room_for_id = true;
     let renewed = desk.call(init(Some(first(0)), 2));

@@ -35,10 +35,11 @@ impl Replica {
     /// Appends the leader's batches, and then moves the high watermark and the start up to its own.
     /// Follow it with [`Self::request_sync`], and with [`Self::begin_removal`] if the start moved.
     pub fn copy(&mut self, delivery: &mut Delivery<'_>, now_ms: i64) -> Result<(), CopyError> {
-        let Answer { tip, marks, news, epochs } = &mut delivery.0;
+        let Answer { tip, marks, news, epochs, producers } = &mut delivery.0;
         if self.tip() != Some(*tip) {
             return Err(CopyError::Stale);
         }
+        self.leaders_producers = std::mem::take(producers);
         let asked = *tip;
         let cut = |keep, restart_at, conflict| {
             Err(CopyError::MustCut(Cut {

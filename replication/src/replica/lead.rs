@@ -100,7 +100,17 @@ impl Replica {
             None => News::Nothing,
         };
         let epochs = self.log.compacted_epochs(from).to_vec();
-        Ok(Answer { tip, marks: self.marks().expect("it was seen to lead"), news, epochs })
+        let marks = self.marks().expect("it was seen to lead");
+        let may_begin_again = match news {
+            News::Nothing => false,
+            News::Batches(_) => {
+                tip.last_epoch.is_none() || tip.end < marks.start.max(marks.compacted)
+            }
+            News::Diverged { .. } | News::Restart => true,
+        };
+        let producers =
+            if may_begin_again { self.log.producers_before_start() } else { Vec::new() };
+        Ok(Answer { tip, marks, news, epochs, producers })
     }
 
     /// What its answers would say now, if it leads.

@@ -21,6 +21,8 @@ use crate::{Assignment, NodeId, Offset};
 pub struct Replica {
     node: NodeId,
     log: Log,
+    /// Those of the last answer, for the repair that it may call for.
+    leaders_producers: Vec<u8>,
     assignment: Option<Assignment>,
     role: Role,
     /// See [`Self::suspect_older_copy`].
@@ -41,7 +43,14 @@ enum Role {
 impl Replica {
     /// The replica of `node` that is kept in `log`.
     pub fn new(node: NodeId, log: Log) -> Self {
-        Self { node, log, assignment: None, role: Role::Idle, may_be_older_copy: false }
+        Self {
+            node,
+            log,
+            leaders_producers: Vec::new(),
+            assignment: None,
+            role: Role::Idle,
+            may_be_older_copy: false,
+        }
     }
 
     /// Takes the role that `assignment` gives it: at once, or when a repair under way has ended.

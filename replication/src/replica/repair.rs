@@ -52,6 +52,8 @@ impl Cut {
 pub struct Repair {
     log: Log,
     cut: Cut,
+    /// What the log goes on with if it keeps nothing.
+    producers: Vec<u8>,
 }
 
 /// The result of a [`Repair`].
@@ -69,7 +71,8 @@ impl Replica {
     pub fn begin_repair(&mut self, cut: Cut) -> Option<Repair> {
         (self.tip() == Some(cut.tip)).then(|| {
             self.role = Role::Idle;
-            Repair { log: self.log.lend(), cut }
+            let producers = std::mem::take(&mut self.leaders_producers);
+            Repair { log: self.log.lend(), cut, producers }
         })
     }
 
@@ -112,7 +115,7 @@ impl Repair {
             |error: &Error| matches!(error.kind(), ErrorKind::OutOfRange | ErrorKind::InvalidInput);
         truncated
             .filter(|outcome| !outcome.as_ref().is_err_and(is_impossible))
-            .unwrap_or_else(|| self.log.reset_to(self.cut.restart_at))
+            .unwrap_or_else(|| self.log.reset_with_producers(self.cut.restart_at, &self.producers))
     }
 }
 

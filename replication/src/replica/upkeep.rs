@@ -102,6 +102,11 @@ impl Replica {
         self.log.expire_producers(idle_since_ms);
     }
 
+    /// See [`Log::make_room_for_producers`].
+    pub fn make_room_for_producers(&mut self, idle_since_ms: i64) -> usize {
+        self.log.make_room_for_producers(idle_since_ms)
+    }
+
     /// A record that may yet be taken back or aborted must not make an older one go.
     fn compaction_bound(&self) -> Offset {
         self.log.stable_offset()

@@ -307,11 +307,15 @@ impl Folder {
         Arc::ptr_eq(&self.0, &other.0)
     }
 
-    /// What each log may still grow to. `None` while the folder has room.
-    pub(crate) fn share_of_producers(&self) -> Option<usize> {
-        let most = self.0.max_producers.load(Ordering::Relaxed);
-        let is_full = self.0.producers.load(Ordering::Relaxed) >= most;
-        is_full.then(|| most / lock(&self.0.open_logs).len().max(1))
+    /// How many producers without an open transaction its logs remember, and
+    /// [how many they may](Self::set_max_producers).
+    pub fn producers_and_limit(&self) -> (usize, usize) {
+        (self.0.producers.load(Ordering::Relaxed), self.0.max_producers.load(Ordering::Relaxed))
+    }
+
+    /// What each log may still grow to once the folder is at its limit.
+    pub(crate) fn share_of_producers(&self) -> usize {
+        self.producers_and_limit().1 / lock(&self.0.open_logs).len().max(1)
     }
 
     /// Notes that a log which remembered `before` producers now remembers `after`.

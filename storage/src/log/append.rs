@@ -61,6 +61,10 @@ pub enum AppendError {
         /// The one that would have been taken.
         expected: i32,
     },
+    /// The batch is its producer's first here, and the log is at its
+    /// [limit](crate::LogOptions::max_producers). It may be tried again.
+    #[error("the log remembers as many producers as it may")]
+    TooManyProducers,
     /// The producer has written with a newer epoch.
     #[error("producer {producer} sent epoch {epoch}, but has moved on to epoch {current}")]
     #[non_exhaustive]
@@ -108,8 +112,11 @@ impl Log {
     ) -> Result<Appended, AppendError> {
         self.check_appendable(epoch)?;
         let marker = Marker::read(batch.header(), batch.body());
-        if let Some(original) = self.producers.check(batch.header(), marker, self.end_offset())? {
+        if let Some(original) = self.producers.check(batch.header(), marker)? {
             return Ok(original);
+        }
+        if self.producers.is_newcomer(batch.header()) && !self.has_room_for_producer() {
+            return Err(AppendError::TooManyProducers);
         }
         if batch.header().size() as u64 > self.options.segment_bytes {
             return Err(AppendError::LargerThanSegment);

@@ -10,6 +10,7 @@ mod entries;
 mod loan;
 mod mark;
 mod options;
+mod producer_limit;
 mod read;
 mod reader;
 mod recover;
@@ -57,9 +58,6 @@ use crate::folder::{Boundary, Generation, LogDir};
 use crate::producers::Producers;
 use crate::segment::{FileKind, Segment, Span};
 use crate::{LeaderEpoch, Offset};
-
-/// A log may remember this many producers, however many the others of its folder do.
-const ASSURED_PRODUCERS: usize = 16;
 
 /// An append-only sequence of record batches, kept in one directory.
 ///
@@ -228,7 +226,7 @@ impl Log {
     fn absorb(&mut self, header: &BatchHeader, marker: Option<Marker>, now_ms: i64) {
         self.recent.push(header.base_offset(), self.active().extent.size);
         self.epochs.note(header.leader_epoch(), header.base_offset());
-        let ending = self.producers.record(header, marker, now_ms, self.max_producers());
+        let ending = self.producers.record(header, marker, now_ms);
         self.recount_producers();
         if let Some(ending) = ending {
             self.unsettled.push(ending.first..header.base_offset());
@@ -242,12 +240,6 @@ impl Log {
         self.checkpoints.note_bytes(header.size());
         self.unwritten_bytes += header.size() as u64;
         self.publish_append();
-    }
-
-    fn max_producers(&self) -> usize {
-        let allowed = |share: usize| share.max(self.producers.idle_count()).max(ASSURED_PRODUCERS);
-        let allowed = self.shared.dir.folder().share_of_producers().map_or(usize::MAX, allowed);
-        self.options.max_producers.min(allowed)
     }
 
     fn recount_producers(&mut self) {

@@ -36,7 +36,7 @@ impl Default for LogOptions {
             segment_bytes: 1 << 30,
             index_interval_bytes: 4096,
             index_bytes: 10 << 20,
-            max_producers: 10_000,
+            max_producers: 100_000,
             syncs_on_open: true,
             segment_ms: i64::MAX,
             segment_jitter_ms: 0,
@@ -64,11 +64,10 @@ impl LogOptions {
         Self { index_bytes, ..self }
     }
 
-    /// How many idempotent producers the log remembers: 10,000 unless set, and at least 1.
+    /// How many idempotent producers the log remembers: 100,000 unless set, and at least 1.
     ///
-    /// One more makes it forget the eighth that wrote longest ago. Refusing newcomers instead would
-    /// let short-lived producers lock a partition for a day, whereas a retry is missed only if
-    /// nearly this many others wrote since its first attempt.
+    /// One more is refused with [`TooManyProducers`](crate::AppendError::TooManyProducers), until
+    /// [`Log::make_room_for_producers`] or [`Log::expire_producers`] has forgotten others.
     pub fn max_producers(self, max_producers: usize) -> Self {
         Self { max_producers, ..self }
     }

@@ -11,6 +11,8 @@ use crate::{Offset, lock};
 
 /// Leaves a log that is restarted here more offsets than it could ever use.
 const MAX_START: Offset = Offset::new(i64::MAX / 2);
+/// How many forgotten producers a replay gathers, at least, before it drops them again.
+const REPLAY_SLACK: usize = 1024;
 
 impl Log {
     /// Removes the records from `offset` on, and the epochs that begin there or later. Producers
@@ -51,16 +53,40 @@ impl Log {
     /// # Errors
     /// `InvalidInput` if `offset` is negative or above `i64::MAX / 2`, or the log is lent.
     pub fn reset_to(&mut self, offset: Offset) -> Result<()> {
+        self.reset_with_producers(offset, &[])
+    }
+
+    /// What it remembers of producers from records that are deleted, for a copy that
+    /// [begins again](Self::reset_with_producers). Empty if there is nothing. The bytes are not for
+    /// storing: another release may encode them differently.
+    pub fn producers_before_start(&self) -> Vec<u8> {
+        let mut encoded = Vec::new();
+        let earlier = (self.start > Offset::ZERO).then(|| self.producers.before(self.start));
+        earlier.iter().filter(|it| !it.is_empty()).for_each(|it| it.encode(&mut encoded));
+        encoded
+    }
+
+    /// Like [`Self::reset_to`], but goes on with another log's
+    /// [`producers`](Self::producers_before_start), and so recognises the retries that it does.
+    ///
+    /// # Errors
+    /// Also `InvalidInput` if `producers` is malformed.
+    pub fn reset_with_producers(&mut self, offset: Offset, mut producers: &[u8]) -> Result<()> {
         self.check_new_start(offset)?;
+        let decoded = (!producers.is_empty()).then(|| Producers::decode(&mut producers));
+        let malformed = |_| Error::invalid(self.path(), "the other log's producers are malformed");
+        let producers = decoded.transpose().map_err(malformed)?.unwrap_or_default().before(offset);
         // Then the state on disk has no need of the notes, which would raise a lower start.
         self.checkpoint()?;
         start_note::remove_all(&self.shared.dir)?;
         self.rewrite(|log| {
-            (log.producers, log.unsettled, log.epochs) = Default::default();
+            let segment = log.new_segment(offset);
+            segment.replace_snapshot(&producers)?;
+            (log.producers, (log.unsettled, log.epochs)) = (producers, Default::default());
             log.recount_producers();
             (log.start, log.stored_start, log.cleaned) = (offset, offset, offset);
             log.committed = offset;
-            log.cut_back_to(0, Span::empty(log.new_segment(offset)))
+            log.cut_back_to(0, Span::empty(segment))
         })
     }
 
@@ -122,7 +148,11 @@ impl Log {
                 return Err(Error::invalid(self.path(), problem));
             }
             let marker = cursor.marker(&header)?;
-            let ending = producers.record(&header, marker, 0, self.options.max_producers);
+            let ending = producers.record(&header, marker, 0);
+            // A segment may name far more producers than the log ever remembered at once.
+            if producers.idle_count() > 2 * self.producers.idle_count() + REPLAY_SLACK {
+                producers.adopt_idle_times(&self.producers);
+            }
             kept.push(&header, ending.and_then(|ending| ending.abort));
             cursor.skip(&header);
         }

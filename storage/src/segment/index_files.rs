@@ -231,8 +231,10 @@ impl Segment {
                 buffer.push(&scanned);
             }
             if let Some(producers) = producers.as_mut().filter(|_| header.is_transactional()) {
-                let ending =
-                    producers.record(&header, cursor.marker(&header)?, 0, REBUILD_PRODUCERS);
+                let ending = producers.record(&header, cursor.marker(&header)?, 0);
+                if producers.idle_count() > REBUILD_PRODUCERS {
+                    producers.expire(i64::MAX);
+                }
                 if let Some(abort) = ending.and_then(|ending| ending.abort) {
                     scanned.push_abort(&abort);
                     abort.encode(&mut buffer.aborts);

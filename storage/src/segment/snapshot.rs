@@ -26,6 +26,19 @@ impl Segment {
         }
     }
 
+    /// Like [`Self::set_snapshot`] and [`Self::store_snapshot`], for a segment that takes the place of
+    /// one with the same base. A crash must not leave that one with half a file.
+    pub(crate) fn replace_snapshot(&self, producers: &Producers) -> Result<()> {
+        if !producers.is_empty() {
+            let (dir, mut encoded) = (self.file.dir(), Vec::new());
+            producers.encode(&mut encoded);
+            dir.folder().replace_file(&self.path(FileKind::Producers), ENVELOPE, &encoded)?;
+            dir.sync()?;
+            *lock(&self.snapshot) = Snapshot::Stored;
+        }
+        Ok(())
+    }
+
     /// Makes the snapshot durable. Returns whether the segment has one.
     pub(crate) fn store_snapshot(&self) -> Result<bool> {
         let mut snapshot = lock(&self.snapshot);

@@ -11,6 +11,7 @@ enum Verdict {
     Retry(i64),
     OutOfOrder,
     Stale,
+    TooMany,
 }
 use Verdict::*;
 
@@ -20,6 +21,7 @@ fn send(log: &mut Log, producer: i64, epoch: i16, sequence: i32) -> Verdict {
         Ok(appended) => Written(appended.offsets().start.get()),
         Err(AppendError::OutOfOrderSequence { .. }) => OutOfOrder,
         Err(AppendError::StaleProducerEpoch { .. }) => Stale,
+        Err(AppendError::TooManyProducers) => TooMany,
         Err(error) => panic!("{error}"),
     }
 }
@@ -53,9 +55,9 @@ fn sequences_wrap_to_zero() {
 }
 
 #[test]
-fn unknown_producer_starts_at_zero_only_on_a_log_that_never_held_a_record() {
+fn an_unknown_producer_may_start_anywhere() {
     let (_, _, mut log) = new_log(0);
-    assert_eq!([1, 0].map(|i| send(&mut log, 1, 0, i)), [OutOfOrder, Written(0)]);
+    assert_eq!([7, 0].map(|i| send(&mut log, 1, 0, i)), [Written(0), OutOfOrder]);
     log.delete_before(at(1)).unwrap();
     assert_eq!(send(&mut log, 2, 0, 40), Written(1));
 }
@@ -100,16 +102,26 @@ fn producers_expire_by_the_brokers_clock_and_may_then_go_on() {
 }
 
 #[test]
-fn past_the_cap_the_longest_idle_producer_is_forgotten() {
+fn at_the_cap_a_newcomer_waits_until_the_longest_idle_producer_can_go() {
     let (_, folder, _) = new_log(0);
     let mut log = options().max_producers(3).create_in(&folder, "t-1", [1; 16]).unwrap();
-    for (producer, sequence) in [(1, 0), (2, 0), (3, 0), (1, 1), (4, 0)] {
+    for (producer, sequence) in [(1, 0), (2, 0), (3, 0), (1, 1)] {
         send(&mut log, producer, 0, sequence);
     }
-    assert_eq!(
-        [1, 3, 4, 2].map(|p| send(&mut log, p, 0, 0)),
-        [Retry(0), Retry(2), Retry(4), Written(5)]
-    );
+    assert_eq!(log.make_room_for_producers(0), 0);
+    assert_eq!([4, 2].map(|p| send(&mut log, p, 0, 0)), [TooMany, Retry(1)]);
+    assert_eq!(log.make_room_for_producers(1), 1);
+    assert_eq!([1, 3, 4].map(|p| send(&mut log, p, 0, 0)), [Retry(0), Retry(2), Written(4)]);
+}
+
+#[test]
+fn recovery_keeps_every_producer_whatever_the_cap() {
+    let (sim, folder, mut log) = new_log(0);
+    (0..5).for_each(|producer| _ = send(&mut log, producer, 0, 0));
+    drop((log, folder));
+    sim.kill();
+    let mut log = options().max_producers(2).open_in(&open_folder(&sim), NAME, 0).unwrap();
+    (0..5).for_each(|producer| assert_eq!(send(&mut log, producer, 0, 0), Retry(producer)));
 }
 
 #[test]
@@ -142,9 +154,36 @@ fn the_logs_of_a_folder_share_one_bound_on_producers() {
     let mut other = options().create_in(&folder, "t-1", [1; 16]).unwrap();
     for (log, most) in [(&mut flooded, 48), (&mut other, 24)] {
         (0..200).for_each(|producer| _ = send(log, producer, 0, 0));
-        assert!((most - most / 8..=most).contains(&log.producers().count()));
+        assert_eq!(log.producers().count(), most);
     }
+    assert_eq!(flooded.make_room_for_producers(1), 48 - 21);
     drop(flooded);
     (200..220).for_each(|producer| _ = send(&mut other, producer, 0, 0));
     assert!(other.producers().count() > 30);
+}
+
+#[test]
+fn a_retry_is_recognised_after_eleven_thousand_short_lived_producers() {
+    let (_, folder, _) = new_log(0);
+    let mut log = Log::options().create_in(&folder, "t-1", [1; 16]).unwrap();
+    (0..=11_000).for_each(|id| assert_eq!(send(&mut log, id, 0, 0), Written(id)));
+    assert_eq!(send(&mut log, 0, 0, 0), Retry(0));
+}
+
+#[test]
+fn a_log_that_begins_again_keeps_the_others_producers_through_a_power_cut_and_a_truncation() {
+    let (_, _, mut original) = new_log(1);
+    for (producer, sequence) in [(1, 0), (2, 0), (1, 1)] {
+        send(&mut original, producer, 0, sequence);
+    }
+    original.delete_before(at(2)).unwrap();
+    let (sim, _, mut copy) = new_log(0);
+    copy.reset_with_producers(at(2), &original.producers_before_start()).unwrap();
+    assert_eq!(send(&mut copy, 1, 0, 1), Written(2));
+    copy.checkpoint().unwrap();
+    sim.power_cut();
+    let mut copy = reopen(&sim).unwrap();
+    copy.truncate_from(at(2)).unwrap();
+    assert_eq!([1, 2].map(|p| send(&mut copy, p, 0, 0)), [Retry(0), Retry(1)]);
+    assert_eq!(copy.reset_with_producers(at(9), &[1]).unwrap_err().kind(), ErrorKind::InvalidInput);
 }

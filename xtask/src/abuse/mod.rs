@@ -53,6 +53,8 @@ struct Victim {
     address: SocketAddr,
     /// For the floods' own use.
     topic: Topic,
+    /// No flood fills it.
+    spared: Topic,
 }
 
 /// Writes, reads back and commits, over a connection that it keeps and over new ones.
@@ -79,7 +81,8 @@ pub(crate) fn run(options: &Options) -> Result<ExitCode> {
     let mut broker =
         Broker::start(&program, &peers::target().join("abuse"), &[&limit, "log.ack.fsync=never"])?;
     let (address, mut connection) = (broker.address(), Connection::open(broker.address())?);
-    let victim = Victim { address, topic: connection.create_topic("flooded", 200, &[])? };
+    let spared = connection.create_topic("spared", 1, &[])?;
+    let victim = Victim { address, topic: connection.create_topic("flooded", 200, &[])?, spared };
     let (topic, group) = (connection.create_topic("good", 1, &[])?, GroupId(request::text("good")));
     connection.await_coordinator(&group)?;
     connection.transactor("good", 60_000)?;

@@ -59,15 +59,28 @@ pub(super) fn transactional_ids(victim: &Victim) -> Result<String> {
 
 pub(super) fn producer_ids(victim: &Victim) -> Result<String> {
     const PRODUCERS: i32 = 10_000;
-    let mut connection = Connection::open(victim.address)?;
+    let (mut connection, mut refused) = (Connection::open(victim.address)?, 0);
     for _ in 0..PRODUCERS {
         let id = connection.call(4, &request::init_producer_id())?.producer_id.0;
         let batch = Bytes::from(Batch::new(Compression::None, [(now_ms(), "x")]).by(id, 0, 0));
         let everywhere = (0..victim.topic.partitions).map(|index| (index, Some(batch.clone())));
         let reply = connection.call(9, &request::produce_to(&victim.topic, everywhere))?;
-        reply.responses[0].partition_responses.iter().try_for_each(|it| check(it.error_code))?;
+        for answer in &reply.responses[0].partition_responses {
+            match error_name(answer.error_code).as_str() {
+                "NOT_ENOUGH_REPLICAS" => refused += 1,
+                _ => check(answer.error_code)?,
+            }
+        }
     }
-    Ok(format!("{PRODUCERS} producers, each in {} partitions", victim.topic.partitions))
+    // The flood must not keep a new producer out of a partition that it has left alone.
+    let id = connection.call(4, &request::init_producer_id())?.producer_id.0;
+    let batch = Batch::new(Compression::None, [(now_ms(), "x")]).by(id, 0, 0);
+    let reply = connection.call(9, &request::produce(&victim.spared, batch))?;
+    check(reply.responses[0].partition_responses[0].error_code)?;
+    let partitions = victim.topic.partitions;
+    Ok(format!(
+        "{PRODUCERS} producers, each in {partitions} partitions; {refused} batches were told to wait"
+    ))
 }
 
 pub(super) fn bombs(victim: &Victim) -> Result<String> {

@@ -1,5 +1,6 @@
 //! Produce. Batches are appended here and now, in order; only the wait for acks=all is left for later.
 
+mod refused;
 mod transaction;
 mod validator;
 
@@ -15,6 +16,8 @@ use ottla_protocol::produce::{
 use ottla_protocol::{ErrorCode, Records, Str};
 use ottla_record::{BatchHeader, Compression};
 
+pub(crate) use self::refused::RefusedBatches;
+use self::refused::{Sequenced, hash_topic};
 pub(crate) use self::validator::Validator;
 use super::Call;
 use super::access::Operation;
@@ -50,6 +53,7 @@ pub(super) async fn handle(
     partitions: &Arc<Partitions>,
     transactions: &Transactions,
     validator: &Validator,
+    refused_batches: &RefusedBatches,
 ) -> Outcome {
     let allowance = call.allowance(call.client_id(), Direction::Produce);
     let throttle_time_ms = call.charge(allowance, allowance.map_or(0, |_| record_bytes(&request)));
@@ -62,14 +66,21 @@ pub(super) async fn handle(
     for data in request.topic_data {
         let id = (version >= 13).then_some(data.topic_id);
         let topic = call.topic(partitions, Operation::Write, &data.name, id);
+        let topic_hash = hash_topic(&data);
         let mut partition_responses = Vec::with_capacity(data.partition_data.len());
         for PartitionData { index, records } in data.partition_data {
             let place = (responses.len(), partition_responses.len());
-            let (response, commit) = match (&topic, excluded.remove(&place)) {
+            let sequenced = Sequenced::of(topic_hash, index, records.as_ref());
+            let overtaken = || refused_batches.ahead_of(sequenced?, topic.as_ref().ok()?);
+            let exclusion = excluded.remove(&place).or_else(|| overtaken().map(Refusal::from));
+            let (response, commit) = match (&topic, exclusion) {
                 (Ok(topic), None) => appender.answer(topic, index, records).await,
                 (_, Some(refusal)) => (refused(index, refusal, version), None),
                 (Err(code), None) => (refused(index, (*code).into(), version), None),
             };
+            if let Some(batch) = sequenced {
+                refused_batches.on_answer(batch, response.error_code);
+            }
             let (topic, partition) = place;
             pending.extend(commit.map(|commit| Pending { topic, partition, commit }));
             partition_responses.push(response);

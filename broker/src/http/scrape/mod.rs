@@ -6,6 +6,7 @@
 mod clock;
 mod disks;
 mod groups;
+mod limits;
 mod partitions;
 mod requests;
 
@@ -34,6 +35,7 @@ impl Scraper {
         groups::write(&mut page, vitals).await;
         self.requests.write(&mut page, vitals);
         clock::write(&mut page, vitals);
+        limits::write(&mut page, vitals);
         disks::write(&mut page, vitals, &self.pool).await;
         page.into_text()
     }

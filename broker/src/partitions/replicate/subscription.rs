@@ -134,7 +134,7 @@ impl Subscription {
         followed.told = Some(answer.marks);
         followed.position.take_if(|_| !matches!(answer.news, News::Nothing));
         if let News::Batches(region) = &answer.news {
-            pass.bytes += region.len();
+            pass.bytes += region.len() + answer.producers.len();
         }
         pass.answers.push((key, answer));
     }

@@ -47,6 +47,7 @@ struct Entry {
     syncs: bool,
     news: WireNews,
     epochs: Vec<(i32, i64)>,
+    producers: Vec<u8>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -113,6 +114,7 @@ pub(super) fn encode_reply(answers: Answers<Region>) -> Reply {
                 News::Restart => WireNews::Restart,
             },
             epochs: answer.epochs.iter().map(|(epoch, first)| (epoch.get(), first.get())).collect(),
+            producers: answer.producers.clone(),
         }
     };
     let entries: Vec<_> = answers.iter().map(entry).collect();
@@ -130,7 +132,7 @@ pub(super) fn decode_reply(frame: &[u8]) -> io::Result<Answers<&[u8]>> {
     let malformed = || io::Error::new(io::ErrorKind::InvalidData, "its reply is malformed");
     let (entries, mut rest) =
         postcard::take_from_bytes::<Vec<Entry>>(frame).map_err(|_| malformed())?;
-    let answer = |Entry { key, tip, marks, syncs, news, epochs }| {
+    let answer = |Entry { key, tip, marks, syncs, news, epochs, producers }| {
         let news = match news {
             WireNews::Nothing => News::Nothing,
             WireNews::Batches { len } => {
@@ -145,7 +147,7 @@ pub(super) fn decode_reply(frame: &[u8]) -> io::Result<Answers<&[u8]>> {
         let marks = Marks { high_watermark, start, compacted, compacted_by_all, syncs };
         let epoch = |(epoch, first)| (LeaderEpoch::new(epoch), Offset::new(first));
         let epochs = epochs.into_iter().map(epoch).collect();
-        Ok((key.into(), Answer { tip: tip.into(), marks, news, epochs }))
+        Ok((key.into(), Answer { tip: tip.into(), marks, news, epochs, producers }))
     };
     entries.into_iter().map(answer).collect()
 }

@@ -7,12 +7,12 @@ use std::time::Instant;
 
 use futures_util::future::BoxFuture;
 use ottla_coordinator::transaction::{
-    Command, Context, Effect, Ending, Grant, Loader, Phase, Settings, Shard, Transaction,
+    Command, Context, Effect, Ending, Finished, Grant, Loader, Phase, Settings, Shard, Transaction,
 };
 use ottla_coordinator::{LoadError, Ticket, WriteError};
 use ottla_protocol::{ErrorCode, Str};
 use ottla_record::{Batch, LeaderEpoch, Offset, ProducerId, ValidBatch};
-use tokio::sync::oneshot;
+use tokio::sync::{Notify, oneshot};
 
 use super::Courier;
 use crate::config::{Config, TRANSACTIONS_TOPIC};
@@ -28,6 +28,8 @@ pub(super) enum Request {
     Command(Str, Command, Asker),
     Describe(Str, oneshot::Sender<Option<Transaction>>),
     List(oneshot::Sender<Vec<Listed>>),
+    ListFinished(oneshot::Sender<Vec<Finished>>),
+    Evict(Finished),
     /// From the courier.
     Marked(Str),
 }
@@ -47,8 +49,10 @@ pub(crate) struct Listed {
 pub(super) struct Shared {
     partitions: Arc<Partitions>,
     courier: Courier,
-    settings: Settings,
-    max_ids: usize,
+    pub(super) settings: Settings,
+    pub(super) max_ids: usize,
+    /// A producer has asked for an id while the node is nearly full.
+    pub(super) room_wanted: Notify,
     /// Over all shards.
     id_count: AtomicUsize,
     partition_count: AtomicUsize,
@@ -75,7 +79,25 @@ impl Shared {
         };
         let (max_ids, (id_count, partition_count)) =
             (config.max_transactional_ids, Default::default());
-        Self { partitions, courier, settings, max_ids, id_count, partition_count }
+        Self {
+            partitions,
+            courier,
+            settings,
+            max_ids,
+            room_wanted: Notify::new(),
+            id_count,
+            partition_count,
+        }
+    }
+
+    pub(super) fn id_count(&self) -> usize {
+        self.id_count.load(Ordering::Relaxed)
+    }
+
+    /// The share of their limit that the partitions of open transactions use.
+    pub(super) fn partition_usage(&self) -> f64 {
+        let limit = self.max_ids as f64 * PARTITIONS_PER_ID as f64;
+        self.partition_count.load(Ordering::Relaxed) as f64 / limit
     }
 
     fn context(&self) -> Context {
@@ -84,7 +106,7 @@ impl Shared {
             now: tokio::time::Instant::now().into_std(),
             wall_ms: time.stamp_ms,
             expiry_ms: time.expiry_ms,
-            has_room_for_id: self.id_count.load(Ordering::Relaxed) < self.max_ids,
+            has_room_for_id: self.id_count() < self.max_ids,
             has_room_for_partitions: self.partition_count.load(Ordering::Relaxed)
                 / PARTITIONS_PER_ID
                 < self.max_ids,
@@ -136,6 +158,9 @@ impl Machine for TransactionShard {
         // A send fails if the asker has stopped waiting, and then nobody needs the answer.
         match request {
             Request::Command(id, command, asker) => {
+                if matches!(command, Command::Init { .. }) && self.shared.is_nearly_full() {
+                    self.shared.room_wanted.notify_one();
+                }
                 let ticket = Ticket(self.next_ticket);
                 self.next_ticket = self.next_ticket.wrapping_add(1);
                 self.askers.insert(ticket.0, asker);
@@ -151,6 +176,8 @@ impl Machine for TransactionShard {
                 });
                 drop(asker.send(all.collect()));
             }
+            Request::ListFinished(asker) => drop(asker.send(self.shard.finished().collect())),
+            Request::Evict(it) => self.act(|shard, context| shard.evict(&it, context)),
             Request::Marked(id) => self.act(|shard, context| shard.marked(&id, context)),
         }
     }

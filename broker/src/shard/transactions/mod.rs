@@ -6,6 +6,7 @@
 
 mod courier;
 mod enlist;
+mod eviction;
 mod host;
 mod link;
 mod scribe;
@@ -71,7 +72,18 @@ impl Transactions {
 
     /// Does the coordinator's work, on the current runtime. Never returns.
     pub(crate) async fn run(self) {
-        self.0.shards.run().await;
+        tokio::join!(self.0.shards.run(), eviction::run(&self.0.shards));
+    }
+
+    /// The share of `max.transactional.ids.per.node` that is in use.
+    pub(crate) fn id_usage(&self) -> f64 {
+        let shared = &self.0.shards.shared;
+        shared.id_count() as f64 / shared.max_ids as f64
+    }
+
+    /// The same for the limit on the partitions of open transactions.
+    pub(crate) fn partition_usage(&self) -> f64 {
+        self.0.shards.shared.partition_usage()
     }
 
     /// The node that coordinates `id`, if the topic of transactions exists and that partition is led.

@@ -71,6 +71,10 @@ async fn counts_of_trouble_are_zero_from_the_start() {
     assert_eq!((page.value(ERRORS, &disk_errors), page.syncs()), (0.0, 0.0));
     assert_eq!(page.value("kafka_controller_kafkacontroller_activecontrollercount", &[]), 1.0);
     assert!(page.value("ottla_data_dir_free_bytes", &[]) > 0.0);
+    assert_eq!(page.value("ottla_clock_trusted", &[]), 1.0);
+    for limit in ["producers_per_node", "producers_per_partition", "transactional_ids"] {
+        assert_eq!(page.value("ottla_limit_usage_ratio", &[("limit", limit)]), 0.0, "{limit}");
+    }
     let idle = page.value("kafka_network_socketserver_networkprocessoravgidle_percent", &[]);
     assert!((0.0..=1.0).contains(&idle), "{idle}");
     assert!(page.value("ottla_processor_stall_seconds_total", &[]) >= 0.0);

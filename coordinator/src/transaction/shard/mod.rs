@@ -9,7 +9,7 @@ use ottla_record::{Batch, Offset, ValidBatch};
 use seat::{Job, Seat};
 
 use super::state::from_record;
-use super::{Command, Context, Effect, Settings, Transaction};
+use super::{Command, Context, Effect, Finished, Settings, Transaction};
 use crate::record::Encoded;
 use crate::writes::{Write, Writes};
 use crate::{LoadError, Ticket, WriteError, limits};
@@ -86,7 +86,8 @@ impl Shard {
             Some(seat) if seat.is_crowded() => Some(ErrorCode::CONCURRENT_TRANSACTIONS),
             Some(_) => None,
             None if matches!(command, Command::Init { .. }) && !context.has_room_for_id => {
-                Some(ErrorCode::POLICY_VIOLATION)
+                // Clients retry this, and there is room again once finished ids are evicted.
+                Some(ErrorCode::COORDINATOR_NOT_AVAILABLE)
             }
             None => {
                 self.seat(id);
@@ -108,6 +109,16 @@ impl Shard {
     /// Every marker of the last [`Effect::Mark`] for `id` is committed.
     pub fn marked(&mut self, id: &str, context: Context) {
         self.with_seat(id, context, |seat, _| seat.on_marked());
+    }
+
+    /// The ids with no transaction or command under way.
+    pub fn finished(&self) -> impl Iterator<Item = Finished> {
+        self.seats.values().filter_map(Seat::finished)
+    }
+
+    /// Lets an id expire now, unless it has been used since it was [listed](Self::finished).
+    pub fn evict(&mut self, finished: &Finished, context: Context) {
+        self.with_seat(&finished.id, context, |seat, _| seat.evict(finished, context));
     }
 
     /// The next thing to do, in order.

@@ -4,12 +4,12 @@ use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use ottla_protocol::{ErrorCode, Str};
-use ottla_record::Offset;
+use ottla_record::{Decision, Offset};
 
 use super::Desk;
 use crate::transaction::decide::{Step, decide};
 use crate::transaction::state::to_record;
-use crate::transaction::{Command, Context, Effect, Ending, Grant, Phase, Transaction};
+use crate::transaction::{Command, Context, Effect, Ending, Finished, Grant, Phase, Transaction};
 use crate::turn::{RETRY_AFTER, millis};
 use crate::writes::{Kind, Write};
 use crate::{Refusal, Ticket, WriteError, limits};
@@ -62,6 +62,22 @@ impl Seat {
 
     pub(super) fn is_crowded(&self) -> bool {
         self.line.len() >= limits::WAITING_PER_ID
+    }
+
+    pub(super) fn finished(&self) -> Option<Finished> {
+        let stored = self.stored().filter(|_| self.line.is_empty() && self.writing.is_none())?;
+        let commit_began_ms = match stored.phase {
+            Phase::Ended(Decision::Commit) => Some(stored.started_ms),
+            Phase::Ended(Decision::Abort) | Phase::Empty => None,
+            Phase::Open | Phase::Ending(_) => return None,
+        };
+        Some(Finished { id: self.id.clone(), commit_began_ms, updated_ms: stored.updated_ms })
+    }
+
+    pub(super) fn evict(&mut self, listed: &Finished, context: Context) {
+        if self.finished().as_ref() == Some(listed) {
+            self.due = Some(context.now);
+        }
     }
 
     pub(super) fn enqueue(&mut self, job: Job) {

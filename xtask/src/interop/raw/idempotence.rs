@@ -84,9 +84,7 @@ pub(crate) fn epochs(run: &mut Run) -> Result<()> {
 
 pub(crate) fn unknown_producers(run: &mut Run) -> Result<()> {
     let producer = Producer::on_new_topic(run)?;
-    let why = "once Kafka has taken a second batch first, the first can never be written";
-    let refused = Expected::apart("ok", OUT_OF_ORDER, why);
-    producer.write(run, "mid-sequence on a log that never held a record", (0, 2), refused)?;
+    producer.write(run, "mid-sequence on a log that never held a record", (0, 2), "ok base=0")?;
     let used = run.topic("used", 1, &[])?;
     run.append(&used, 0, run.batch(&["x"]))?;
     let producer = Producer { topic: used, ..producer };

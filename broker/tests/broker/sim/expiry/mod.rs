@@ -1,6 +1,8 @@
 //! What nodes forget and what they keep, on voters whose wall clocks can be set.
 
 mod clocks;
+mod producers;
+mod transactional_ids;
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;

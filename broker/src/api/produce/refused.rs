@@ -1,0 +1,135 @@
+//! Keeps a producer's batches in order on a partition that does not know the producer.
+//!
+//! Such a producer may start at any sequence, since it may have outlived its state or its topic. But
+//! if its first batch is refused for a passing reason, and the second, already on its way, is taken,
+//! the first can never be written. So the second is refused in the same way, and both are retried.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use ottla_protocol::produce::TopicData;
+use ottla_protocol::{ErrorCode, Records};
+use ottla_record::{BatchHeader, ProducerId};
+use tokio::time::Instant;
+use twox_hash::XxHash64;
+
+use crate::partitions::HostedTopic;
+
+/// Longer than a batch that was sent before the refusal takes to arrive. A producer that gives up the
+/// refused batch, and goes on in the same epoch, waits this long.
+const REMEMBER_MS: u64 = 10_000;
+/// In each of the two generations. Further refusals are not remembered.
+const MAX_REFUSALS: usize = 32_768;
+/// Those that store nothing, and after which a client sends the same batch again.
+const PASSING: [ErrorCode; 6] = [
+    ErrorCode::UNKNOWN_TOPIC_OR_PARTITION,
+    ErrorCode::UNKNOWN_TOPIC_ID,
+    ErrorCode::NOT_LEADER_OR_FOLLOWER,
+    ErrorCode::NOT_ENOUGH_REPLICAS,
+    ErrorCode::KAFKA_STORAGE_ERROR,
+    ErrorCode::CONCURRENT_TRANSACTIONS,
+];
+
+pub(crate) struct RefusedBatches {
+    origin: Instant,
+    /// Spares the lock while nothing is remembered. Times are in milliseconds from `origin`.
+    remembers_until_ms: AtomicU64,
+    generations: Mutex<Generations>,
+}
+
+/// Dropping a whole generation at a time keeps the cost of each refusal constant.
+#[derive(Default)]
+struct Generations {
+    current: BTreeMap<Stream, Refused>,
+    previous: BTreeMap<Stream, Refused>,
+    current_since_ms: u64,
+}
+
+/// The batches that share one sequence of numbers.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Stream {
+    producer: ProducerId,
+    epoch: i16,
+    /// A hash of the name or id that the request gives, since the topic may not exist.
+    topic: u64,
+    index: i32,
+}
+
+#[derive(Clone, Copy)]
+struct Refused {
+    sequence: i32,
+    code: ErrorCode,
+    until_ms: u64,
+}
+
+/// Where a batch stands among its producer's.
+#[derive(Clone, Copy)]
+pub(super) struct Sequenced {
+    stream: Stream,
+    sequence: i32,
+}
+
+pub(super) fn hash_topic(data: &TopicData) -> u64 {
+    XxHash64::oneshot(XxHash64::oneshot(0, &data.topic_id.to_bytes()), data.name.as_bytes())
+}
+
+impl Sequenced {
+    /// `None` unless the batch is from an idempotent producer.
+    pub(super) fn of(topic: u64, index: i32, records: Option<&Records>) -> Option<Self> {
+        let Records::Bytes(records) = records? else { return None };
+        let stamp = BatchHeader::parse(records).ok()?.producer()?;
+        let stream = Stream { producer: stamp.id(), epoch: stamp.epoch(), topic, index };
+        Some(Self { stream, sequence: stamp.first_sequence() })
+    }
+}
+
+impl RefusedBatches {
+    pub(crate) fn new() -> Self {
+        let (origin, generations) = (Instant::now(), Mutex::default());
+        Self { origin, remembers_until_ms: AtomicU64::new(0), generations }
+    }
+
+    /// The code that an earlier batch was refused with, if `batch` would overtake that one.
+    pub(super) fn ahead_of(&self, batch: Sequenced, topic: &HostedTopic) -> Option<ErrorCode> {
+        let (Sequenced { stream, sequence }, now_ms) = (batch, self.now_ms());
+        if now_ms >= self.remembers_until_ms.load(Ordering::Relaxed)
+            || topic.partition(stream.index).ok()?.remembers(stream.producer)
+        {
+            return None;
+        }
+        self.lock().get(&stream, now_ms).filter(|it| it.sequence < sequence).map(|it| it.code)
+    }
+
+    pub(super) fn on_answer(&self, Sequenced { stream, sequence }: Sequenced, code: ErrorCode) {
+        if !PASSING.contains(&code) {
+            return;
+        }
+        let (mut generations, now_ms) = (self.lock(), self.now_ms());
+        if now_ms >= generations.current_since_ms + REMEMBER_MS {
+            generations.previous = std::mem::take(&mut generations.current);
+            generations.current_since_ms = now_ms;
+        }
+        let is_earliest = generations.get(&stream, now_ms).is_none_or(|it| sequence <= it.sequence);
+        if is_earliest && generations.current.len() < MAX_REFUSALS {
+            let until_ms = now_ms + REMEMBER_MS;
+            generations.current.insert(stream, Refused { sequence, code, until_ms });
+            self.remembers_until_ms.store(until_ms, Ordering::Relaxed);
+        }
+    }
+
+    fn now_ms(&self) -> u64 {
+        self.origin.elapsed().as_millis() as u64
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Generations> {
+        self.generations.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Generations {
+    fn get(&self, stream: &Stream, now_ms: u64) -> Option<Refused> {
+        let refused = self.current.get(stream).or_else(|| self.previous.get(stream));
+        refused.copied().filter(|it| now_ms < it.until_ms)
+    }
+}

@@ -1,0 +1,24 @@
+//! How near the node is to the limits at which it slows new producers down.
+
+use crate::http::Vitals;
+use crate::http::page::Page;
+
+pub(super) fn write(page: &mut Page, vitals: &Vitals) {
+    let (Some(serving), Some(partitions)) = (vitals.serving.get(), vitals.partitions()) else {
+        return;
+    };
+    let folders = partitions.folders().iter().map(|folder| folder.storage.producers_and_limit());
+    let producers = folders.map(|(count, limit)| count as f64 / limit.max(1) as f64);
+    let mut family = page.gauge(
+        "ottla_limit_usage_ratio",
+        "The share of a limit that is used. At 1 newcomers wait.",
+    );
+    for (limit, usage) in [
+        ("producers_per_node", producers.fold(0.0, f64::max)),
+        ("producers_per_partition", partitions.fullest_producer_table()),
+        ("transactional_ids", serving.transactions.id_usage()),
+        ("transaction_partitions", serving.transactions.partition_usage()),
+    ] {
+        family.add(&[("limit", limit)], usage);
+    }
+}
