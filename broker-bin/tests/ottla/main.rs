@@ -2,6 +2,7 @@
 
 mod cluster;
 mod consume;
+mod deployment;
 mod group;
 mod harness;
 mod log;

@@ -12,7 +12,7 @@ use tempfile::TempDir;
 
 use crate::harness;
 
-fn ottla(folder: &Path, args: &[&str]) -> Command {
+pub(crate) fn ottla(folder: &Path, args: &[&str]) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_ottla"));
     command.current_dir(folder).arg("serve").args(args).stderr(Stdio::piped());
     for (variable, _) in std::env::vars_os() {
@@ -23,20 +23,20 @@ fn ottla(folder: &Path, args: &[&str]) -> Command {
     command
 }
 
-struct Serving {
+pub(crate) struct Serving {
     child: Child,
     log: BufReader<ChildStderr>,
     /// All that was logged until the node was ready.
-    said: String,
-    address: String,
+    pub(crate) said: String,
+    pub(crate) address: String,
 }
 
 impl Serving {
-    fn start(folder: &Path, args: &[&str]) -> Self {
+    pub(crate) fn start(folder: &Path, args: &[&str]) -> Self {
         Self::spawn(&mut ottla(folder, args))
     }
 
-    fn spawn(command: &mut Command) -> Self {
+    pub(crate) fn spawn(command: &mut Command) -> Self {
         let mut child = command.spawn().unwrap();
         let log = BufReader::new(child.stderr.take().unwrap());
         let mut node = Self { child, log, said: String::new(), address: String::new() };
@@ -49,7 +49,7 @@ impl Serving {
     }
 
     /// The exit code, and what else it logged.
-    fn end_with(mut self, signal: Signal) -> (Option<i32>, String) {
+    pub(crate) fn end_with(mut self, signal: Signal) -> (Option<i32>, String) {
         kill(Pid::from_raw(self.child.id() as i32), signal).unwrap();
         let mut rest = String::new();
         self.log.read_to_string(&mut rest).unwrap();
@@ -64,7 +64,7 @@ impl Drop for Serving {
     }
 }
 
-const ANY_PORT: [&str; 2] = ["--listen", "127.0.0.1:0"];
+pub(crate) const ANY_PORT: [&str; 2] = ["--listen", "127.0.0.1:0"];
 
 fn assert_refused(folder: &Path, args: &[&str], code: i32, naming: &str) {
     let output = ottla(folder, args).output().unwrap();
@@ -74,9 +74,9 @@ fn assert_refused(folder: &Path, args: &[&str], code: i32, naming: &str) {
 }
 
 #[test]
-fn it_needs_no_set_up_and_stops_cleanly_on_either_signal() {
+fn it_needs_no_set_up_and_stops_cleanly_on_each_signal() {
     let folder = TempDir::new().unwrap();
-    for signal in [Signal::SIGTERM, Signal::SIGINT] {
+    for signal in [Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP] {
         let node = Serving::start(folder.path(), &ANY_PORT);
         assert_eq!(node.said.lines().count(), 1, "{}", node.said);
         let _open_connection = TcpStream::connect(&node.address).unwrap();
@@ -148,7 +148,8 @@ fn variables_come_between_the_file_and_the_flags() {
     let said = Serving::spawn(&mut command).said.clone();
     assert!(said.contains("node=6") && folder.path().join("variable").is_dir(), "{said}");
     assert!(said.contains("KAFKA_PASSWROD") && !said.contains("hunter2"), "{said}");
-    assert_eq!(said.lines().count(), 2, "{said}");
+    assert!(said.contains("server.properties:2: log.dirs is overridden by KAFKA_CFG_LOG_DIRS"));
+    assert_eq!(said.lines().count(), 3, "{said}");
 }
 
 /// Sends `bytes` on a new connection, and gives the first byte of the answer, if there is one.
@@ -185,9 +186,34 @@ fn far_more_partitions_than_descriptors_are_served_and_outlive_a_kill() {
     assert!(numbers.into_iter().eq(0..5000));
 }
 
+const API_VERSIONS: &[u8] = b"\0\0\0\x0a\0\x12\0\0\0\0\0\x01\xff\xff";
+
+#[test]
+fn under_nohup_a_hangup_stops_nothing() {
+    let folder = TempDir::new().unwrap();
+    let mut shell = Command::new("sh");
+    shell.args(["-c", r#"trap '' HUP && exec "$0" serve --listen 127.0.0.1:0"#]);
+    shell.arg(env!("CARGO_BIN_EXE_ottla")).current_dir(&folder).stderr(Stdio::piped());
+    let node = Serving::spawn(shell.env_clear());
+    kill(Pid::from_raw(node.child.id() as i32), Signal::SIGHUP).unwrap();
+    // A node that had begun to stop would count a second signal as an interruption.
+    assert_eq!(knock(&node.address, API_VERSIONS), Some(0));
+    harness::run(&mut harness::ottla(&format!("topic create t -b {}", node.address)), b"").ok();
+    assert_eq!(node.end_with(Signal::SIGTERM).0, Some(0));
+}
+
+#[test]
+fn a_node_on_all_ipv4_interfaces_answers_over_ipv6_too() {
+    let folder = TempDir::new().unwrap();
+    let node = Serving::start(folder.path(), &["--listen=0.0.0.0:0", "--advertise=localhost:1"]);
+    let port = node.address.strip_prefix("0.0.0.0:").unwrap();
+    for host in ["127.0.0.1", "[::1]"] {
+        assert_eq!(knock(&format!("{host}:{port}"), API_VERSIONS), Some(0));
+    }
+}
+
 #[test]
 fn a_log_that_nobody_reads_holds_up_no_request() {
-    const API_VERSIONS: &[u8] = b"\0\0\0\x0a\0\x12\0\0\0\0\0\x01\xff\xff";
     let folder = TempDir::new().unwrap();
     let node = Serving::start(folder.path(), &["--listen", "127.0.0.1:0", "-v"]);
     // The end of each connection is a line of about 100 bytes, and a pipe holds 64 KiB.

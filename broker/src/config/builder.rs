@@ -9,13 +9,14 @@ use std::time::Duration;
 
 use ottla_replication::NodeId;
 
-use super::error::{Given, Shown};
-use super::key::{Status, trim};
+use super::error::{Given, Origin, Shown};
+use super::key::{self, Status, trim};
 use super::layer::{FOR_EVER, Layer};
 use super::{
     Config, ConfigError, Connections, Groups, Liveness, Peering, Security, capacity, environment,
-    foreign, levels, listeners, properties, table,
+    foreign, levels, listeners, obsolete, overrides, properties, table,
 };
+use crate::quorum::METADATA_LOG;
 
 const MAX_DEFAULT_NETWORK_THREADS: usize = 8;
 const MAX_LOG_DIRS: usize = 256;
@@ -29,6 +30,10 @@ const MAX_LOG_DIRS: usize = 256;
 #[must_use]
 pub struct ConfigBuilder {
     given: BTreeMap<String, Given>,
+    /// What the files said, whether or not it has been overridden since.
+    in_files: BTreeMap<String, Given>,
+    /// From an image or a package, for keys that nothing else sets.
+    defaults: Vec<Given>,
     data_dir: Option<PathBuf>,
     addresses: listeners::Flags,
     cluster_addresses: listeners::Flags,
@@ -43,14 +48,17 @@ impl ConfigBuilder {
     /// # Errors
     /// When the file cannot be read, is too large, is not text, or has a malformed `\u` escape.
     pub fn file(mut self, path: impl AsRef<Path>) -> Result<Self, ConfigError> {
-        let settings = properties::read(path.as_ref())?;
-        self.given.extend(settings.into_iter().map(|given| (given.name.clone(), given)));
+        for given in properties::read(path.as_ref())? {
+            self.in_files.insert(given.name.clone(), given.clone());
+            self.given.insert(given.name.clone(), given);
+        }
         Ok(self)
     }
 
     /// Reads the settings among `variables`, such as [`std::env::vars_os`]. `KAFKA_LOG_DIRS` and
     /// `KAFKA_CFG_LOG_DIRS` both set `log.dirs`, and the second wins. Variables that are meant for
-    /// something else, like `KAFKA_HEAP_OPTS`, are passed over.
+    /// something else, like `KAFKA_HEAP_OPTS`, are passed over. `OTTLA_DEFAULT_LOG_DIRS` only
+    /// replaces the default, so any other source wins over it.
     ///
     /// # Errors
     /// When the value of a key that Ottla reads is not UTF-8.
@@ -58,7 +66,8 @@ impl ConfigBuilder {
         mut self,
         variables: impl IntoIterator<Item = (OsString, OsString)>,
     ) -> Result<Self, ConfigError> {
-        let settings = environment::read(variables)?;
+        let environment::Variables { settings, defaults } = environment::read(variables)?;
+        self.defaults.extend(defaults);
         self.given.extend(settings.into_iter().map(|given| (given.name.clone(), given)));
         Ok(self)
     }
@@ -117,14 +126,14 @@ impl ConfigBuilder {
     }
 
     /// Checks every setting. Blocks to read the certificates and passwords that they name, and to
-    /// resolve the hosts in `max.connections.per.ip.overrides`. Touches no port and no data folder.
+    /// resolve the hosts in `max.connections.per.ip.overrides`. Opens no port and writes nothing.
     ///
     /// # Errors
-    /// On the first setting that is malformed, contradicts another, or asks for security or
-    /// durability that Ottla cannot give. Those that are unknown, or merely do nothing, become
+    /// On the first setting that is malformed, contradicts another, asks for security or durability
+    /// that Ottla cannot give, or is a variable that takes away a file's protection. Those that are unknown, or merely do nothing, become
     /// [`warnings`](Config::warnings).
     pub fn build(mut self) -> Result<Config, ConfigError> {
-        let mut warnings = Vec::new();
+        let mut warnings = overrides::check(&self.in_files, &self.given)?;
         let (mut settings, without_effect) = check(&mut self.given, &mut warnings)?;
         if let Some(id) = self.node_id {
             settings.set(table::NODE_ID, Given::direct("--node-id", id.to_string()))?;
@@ -135,8 +144,14 @@ impl ConfigBuilder {
         if let Some(flag) = self.peers {
             settings.set(table::VOTERS, flag)?;
         }
+        obsolete::check(&self.given, &settings, &self.addresses)?;
+        let defaults = defaults(self.defaults)?;
+        let listeners =
+            listeners::resolve(&mut settings, &defaults, &self.addresses, &mut warnings)?;
+        settings.fill_from(&defaults);
+        let log_dirs = log_dirs(&settings, self.data_dir, &mut warnings)?;
+        check_no_data_is_left_behind(&settings, &defaults, &log_dirs)?;
         let node_id = NodeId::new(settings.int(table::NODE_ID));
-        let listeners = listeners::resolve(&settings, &self.addresses, &mut warnings)?;
         let peering = Peering::read(&settings, &self.cluster_addresses, node_id)?;
         if let Some(peering) = &peering {
             peering.imply_defaults(&mut settings)?;
@@ -155,7 +170,7 @@ impl ConfigBuilder {
         Ok(Config {
             node_id,
             rack: Some(settings.text(table::RACK)).filter(|rack| !rack.is_empty()),
-            log_dirs: log_dirs(&settings, self.data_dir)?,
+            log_dirs,
             listeners,
             peering,
             liveness: Liveness::read(&settings)?,
@@ -240,9 +255,56 @@ fn check(
     Ok((settings, without_effect))
 }
 
-fn log_dirs(settings: &Layer, flag: Option<PathBuf>) -> Result<Vec<PathBuf>, ConfigError> {
+fn defaults(all: Vec<Given>) -> Result<Layer, ConfigError> {
+    let mut defaults = Layer::default();
+    for given in all {
+        let Some((_, key)) = table::broker_names().find(|(name, _)| *name == given.name) else {
+            let known = table::broker_names().map(|(name, _)| name);
+            return Err(ConfigError::new(
+                &given.origin,
+                key::unknown(&given.name, "broker", known),
+            ));
+        };
+        defaults.set(key, given)?;
+    }
+    defaults.convert_units();
+    Ok(defaults)
+}
+
+/// An image's volume may hold the node's data while a file names another directory, which is empty
+/// and may vanish with the container. Starting there would look like the loss of every topic.
+fn check_no_data_is_left_behind(
+    settings: &Layer,
+    defaults: &Layer,
+    chosen: &[PathBuf],
+) -> Result<(), ConfigError> {
+    let given = settings.given(table::LOG_DIRS);
+    if defaults.get(table::LOG_DIRS).is_none() || !matches!(given.origin, Origin::Line(..)) {
+        return Ok(());
+    }
+    let has_data = |dir: &Path| dir.join(METADATA_LOG).exists();
+    match defaults.list(table::LOG_DIRS).iter().find(|dir| has_data(dir.as_ref())) {
+        Some(dir) if !chosen.iter().any(|dir| has_data(dir)) => Err(given.refuse(format_args!(
+            "there is no data here, but there is in {}; name that directory, or move its contents",
+            Shown(dir)
+        ))),
+        _ => Ok(()),
+    }
+}
+
+fn log_dirs(
+    settings: &Layer,
+    flag: Option<PathBuf>,
+    warnings: &mut Vec<String>,
+) -> Result<Vec<PathBuf>, ConfigError> {
     let (dirs, given) = match flag {
-        Some(dir) => (vec![dir.clone()], Given::direct("--data-dir", dir.to_string_lossy())),
+        Some(dir) => {
+            let Given { name, text, origin } = settings.given(table::LOG_DIRS);
+            if matches!(origin, Origin::Line(..)) && Path::new(trim(&text)) != dir {
+                warnings.push(format!("{origin}{name} is overridden by --data-dir"));
+            }
+            (vec![dir.clone()], Given::direct("--data-dir", dir.to_string_lossy()))
+        }
         None => {
             let dirs = settings.list(table::LOG_DIRS).into_iter().map(PathBuf::from).collect();
             (dirs, settings.given(table::LOG_DIRS))

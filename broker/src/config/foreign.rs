@@ -3,7 +3,7 @@
 //! Only their names are ever shown, since a value may be a password.
 
 use super::error::Given;
-use super::{key, table};
+use super::{environment, key, obsolete, table};
 
 /// The other broker keys of Kafka 4.4, one to a line.
 const KAFKA_KEYS: &str = include_str!("kafka-keys.txt");
@@ -27,7 +27,11 @@ pub(super) fn warnings(
     let mut warnings = Vec::new();
     let mut unknown = 0;
     for Given { name, origin, .. } in settings {
+        if environment::HINTS.contains(&&*name) {
+            continue;
+        }
         if kafka_keys().any(|known| known == name)
+            || obsolete::is_known(&name)
             || KAFKA_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
         {
             without_effect.push(origin.spelling(&name));

@@ -102,9 +102,11 @@ impl Key {
             Status::Only { values, because }
                 if !values.iter().any(|text| self.kind.parse(text).as_ref() == Some(&value)) =>
             {
-                Err(match values[0] {
-                    "" => format!("{because}; remove the setting"),
-                    usable => format!("{because}; remove the setting or use {usable}"),
+                Err(match values {
+                    [""] => format!("{because}; remove the setting if you can do without it"),
+                    // Without the setting there would be no protection at all.
+                    ["", usable, ..] => format!("{because}; use {usable}"),
+                    _ => format!("{because}; remove the setting or use {}", values[0]),
                 })
             }
             _ => Ok(value),
@@ -196,10 +198,15 @@ pub(super) fn unknown(
     scope: &str,
     known: impl Iterator<Item = &'static str>,
 ) -> String {
-    // A comparison costs the product of the lengths, and a client chooses one of them.
-    let start: String = name.chars().take(MAX_WORD_BYTES).collect();
-    let start = start.to_ascii_lowercase().replace(['_', '-'], ".");
+    let start = normalized(name);
     let nearest = known.min_by_key(|known| strsim::levenshtein(&start, known));
     let nearest = nearest.expect("the table has keys");
     format!("\"{}\" is not a {scope} setting; the nearest is {nearest}", Shown(name))
+}
+
+/// The start of `name`, spelled as keys are. A comparison costs the product of the lengths, and a
+/// client chooses one of them.
+pub(super) fn normalized(name: &str) -> String {
+    let start: String = name.chars().take(MAX_WORD_BYTES).collect();
+    start.to_ascii_lowercase().replace(['_', '-'], ".")
 }

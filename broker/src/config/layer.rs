@@ -36,6 +36,16 @@ impl Layer {
         }
     }
 
+    /// Takes from `defaults` each key that is not set, but for the advertised addresses: those fit
+    /// only the listeners that they came with.
+    pub(super) fn fill_from(&mut self, defaults: &Self) {
+        for (&name, entry) in &defaults.0 {
+            if name != table::ADVERTISED_LISTENERS.name {
+                self.0.entry(name).or_insert_with(|| entry.clone());
+            }
+        }
+    }
+
     /// The value of `key`, if it was set at this level.
     pub(super) fn get(&self, key: &Key) -> Option<&Value> {
         self.0.get(key.name).map(|(value, _)| value)

@@ -76,12 +76,27 @@ pub(super) struct Flags {
 /// An address, and the setting to blame for it.
 type Traced<'a> = (HostPort, &'a Given);
 
-/// The listeners for clients.
+/// A listener whose protocol the settings give.
+pub(super) struct Declared {
+    pub(super) name: String,
+    pub(super) protocol: Protocol,
+    pub(super) is_for_peers: bool,
+}
+
+/// The listeners for clients. What `settings` leave out about them is filled in from `defaults`.
 pub(super) fn resolve(
-    settings: &Layer,
+    settings: &mut Layer,
+    defaults: &Layer,
     flags: &Flags,
     warnings: &mut Vec<String>,
 ) -> Result<Vec<Listener>, ConfigError> {
+    let is_implied = settings.get(LISTENERS).is_none();
+    if is_implied {
+        imply_listeners(settings, defaults)?;
+    }
+    if settings.get(ADVERTISED_LISTENERS).is_none() {
+        imply_advertised(settings, defaults)?;
+    }
     let (bind_given, advertised_given) =
         (settings.given(LISTENERS), settings.given(ADVERTISED_LISTENERS));
     let mut binds = endpoints(settings, LISTENERS)?;
@@ -103,15 +118,16 @@ pub(super) fn resolve(
     }
 
     let Some(first) = listeners.first() else {
-        return Err(bind_given.refuse("add a listener for clients, as PLAINTEXT://HOST:PORT"));
+        return Err(bind_given.refuse("add a listener for clients, as NAME://HOST:PORT"));
     };
     if let Some(name) = advertised.keys().next() {
         let advice = format!("{name} is not among the {}; add it there", LISTENERS.name);
         return Err(advertised_given.refuse(advice));
     }
     // Kafka's default is all interfaces, so a file may count on that.
-    if settings.get(LISTENERS).is_none()
+    if is_implied
         && flags.listen.is_none()
+        && first.bind.is_loopback()
         && let Some(public) = first.advertised.as_ref().filter(|public| !public.is_loopback())
     {
         warnings.push(format!(
@@ -120,6 +136,59 @@ pub(super) fn resolve(
         ));
     }
     Ok(listeners)
+}
+
+/// Takes the default listeners, unless others are advertised. Then it takes those, as Confluent's
+/// image does, on the interface of the first default.
+fn imply_listeners(settings: &mut Layer, defaults: &Layer) -> Result<(), ConfigError> {
+    let usual = endpoints(defaults, LISTENERS)?;
+    let mut advertised = endpoints(settings, ADVERTISED_LISTENERS)?;
+    advertised.retain(|(name, _)| !is_for_controllers(settings, name));
+    let is_usual = |(name, _): &(String, HostPort)| usual.iter().any(|(other, _)| other == name);
+    match usual.first() {
+        Some((_, interface)) if !advertised.iter().all(is_usual) => {
+            let bind = |(name, public): (String, HostPort)| {
+                let is_local = interface.is_loopback() && public.is_loopback();
+                let host = if is_local { public.host } else { interface.host.clone() };
+                format!("{name}://{}", HostPort { host, port: public.port })
+            };
+            let text = Vec::from_iter(advertised.into_iter().map(bind)).join(",");
+            let origin = settings.given(ADVERTISED_LISTENERS).origin;
+            settings.set(LISTENERS, Given { origin, ..Given::direct(LISTENERS.name, text) })
+        }
+        _ if defaults.get(LISTENERS).is_some() => {
+            settings.set(LISTENERS, defaults.given(LISTENERS))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Takes the default address of each listener that is still bound as its default is.
+fn imply_advertised(settings: &mut Layer, defaults: &Layer) -> Result<(), ConfigError> {
+    let binds = BTreeMap::from_iter(endpoints(settings, LISTENERS)?);
+    let usual = BTreeMap::from_iter(endpoints(defaults, LISTENERS)?);
+    let fits = |name: &String| {
+        binds.get(name).zip(usual.get(name)).is_some_and(|(bind, usual)| {
+            bind == usual || (bind.is_wildcard() && bind.port == usual.port)
+        })
+    };
+    let fitting = endpoints(defaults, ADVERTISED_LISTENERS)?.into_iter().filter(|it| fits(&it.0));
+    let text = Vec::from_iter(fitting.map(|(name, public)| format!("{name}://{public}"))).join(",");
+    if text.is_empty() {
+        return Ok(());
+    }
+    settings.set(ADVERTISED_LISTENERS, Given { text, ..defaults.given(ADVERTISED_LISTENERS) })
+}
+
+/// Every listener, less those for clients that have no protocol.
+pub(super) fn declared(settings: &Layer) -> Result<Vec<Declared>, ConfigError> {
+    let mut all = Vec::new();
+    for (name, _) in endpoints(settings, LISTENERS)? {
+        let is_for_peers = is_for_controllers(settings, &name);
+        let protocol = declared_protocol(settings, &name)?.or(is_for_peers.then(Protocol::default));
+        all.extend(protocol.map(|protocol| Declared { name, protocol, is_for_peers }));
+    }
+    Ok(all)
 }
 
 /// Where health and metrics are served, if anywhere.
@@ -183,7 +252,8 @@ fn is_for_controllers(settings: &Layer, name: &str) -> bool {
 pub(super) fn protocol(settings: &Layer, listener: &str) -> Result<Protocol, ConfigError> {
     declared_protocol(settings, listener)?.ok_or_else(|| {
         let advice = format!(
-            "{listener} has no protocol; add {listener}:PLAINTEXT to {}, or name it in {}",
+            "{listener} has no protocol; give it SASL_SSL, SSL, SASL_PLAINTEXT or PLAINTEXT in {}, \
+             or name it in {}",
             PROTOCOL_MAP.name, CONTROLLER_LISTENERS.name
         );
         settings.refuse(LISTENERS, advice)
@@ -231,9 +301,18 @@ pub(super) fn for_controllers(
     Ok((find(LISTENERS)?, find(ADVERTISED_LISTENERS)?))
 }
 
-pub(super) fn controller_ports(settings: &Layer) -> Result<Vec<u16>, ConfigError> {
+/// Whether `server` is this node's controller listener. Every node of a cluster has the same port,
+/// so the host must be one that the node's own listeners name, too.
+pub(super) fn is_own_controller(settings: &Layer, server: &HostPort) -> Result<bool, ConfigError> {
     let mut own = endpoints(settings, LISTENERS)?;
     own.extend(endpoints(settings, ADVERTISED_LISTENERS)?);
-    own.retain(|(name, _)| is_for_controllers(settings, name));
-    Ok(own.into_iter().map(|(_, address)| address.port).collect())
+    let is_localhost = |it: &HostPort| ["localhost", "127.0.0.1", "::1"].contains(&&*it.host);
+    let is_own_host = own.iter().any(|(_, address)| {
+        address.host.eq_ignore_ascii_case(&server.host)
+            || (is_localhost(server) && (is_localhost(address) || address.is_wildcard()))
+    });
+    let is_own_port = |(name, address): &(String, HostPort)| {
+        is_for_controllers(settings, name) && address.port == server.port
+    };
+    Ok(is_own_host && own.iter().any(is_own_port))
 }

@@ -17,6 +17,8 @@ mod key;
 mod layer;
 mod levels;
 mod listeners;
+mod obsolete;
+mod overrides;
 #[cfg(test)]
 mod page;
 mod peering;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use ottla_replication::NodeId;
 
 use super::ConfigError;
-use super::error::{Given, Shown};
+use super::error::Given;
 use super::key::Value;
 use super::layer::Layer;
 use super::listeners::{self, Flags, HostPort};
@@ -20,6 +20,8 @@ const MAX_VOTERS: usize = 9;
 const DEFAULT_REPLICAS: usize = 3;
 const DEFAULT_MIN_IN_SYNC: usize = 2;
 const ALONE: &str = "with no --peers this is a single node";
+pub(super) const HOW_TO_JOIN: &str =
+    "join the nodes with --peers or controller.quorum.voters, as ID@HOST:PORT,... on each";
 
 /// A node's place in a cluster.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -51,7 +53,6 @@ impl Peering {
         node: NodeId,
     ) -> Result<Option<Self>, ConfigError> {
         let voters = voters(settings)?;
-        check_roles(settings, voters.is_empty() || voters.contains_key(&node))?;
         if voters.is_empty() {
             if let Some(flag) = flags.listen.as_ref().or(flags.advertise.as_ref()) {
                 return Err(flag.refuse(format_args!("{ALONE}; name the voters there")));
@@ -59,6 +60,7 @@ impl Peering {
             return check_alone(settings).map(|()| None);
         }
 
+        check_roles(settings, voters.contains_key(&node))?;
         let (mut bind, mut advertised) = listeners::for_controllers(settings)?;
         if let Some(flag) = &flags.listen {
             (bind, advertised) = (Some(listeners::parse_flag(flag)?.0), None);
@@ -142,7 +144,7 @@ fn voters(settings: &Layer) -> Result<BTreeMap<NodeId, HostPort>, ConfigError> {
 fn check_roles(settings: &Layer, votes: bool) -> Result<(), ConfigError> {
     let Some(Value::List(roles)) = settings.get(ROLES) else { return Ok(()) };
     let advice = match (votes, roles.iter().any(|role| role == "controller")) {
-        (true, false) => "a voter or a single node is a controller too; use broker,controller",
+        (true, false) => "a voter is a controller too; use broker,controller",
         (false, true) => "this node is not among the voters; add it there, or use broker",
         _ => return Ok(()),
     };
@@ -152,24 +154,34 @@ fn check_roles(settings: &Layer, votes: bool) -> Result<(), ConfigError> {
 /// Refuses settings that count on other nodes. Started alone, each node of a cluster would take
 /// writes that the others never see.
 fn check_alone(settings: &Layer) -> Result<(), ConfigError> {
+    let refuse = |key, otherwise: &str| {
+        let advice = format_args!("{ALONE}; {HOW_TO_JOIN}, or {otherwise} if it is to be alone");
+        Err(settings.refuse(key, advice))
+    };
+    // A variable that a script left unset must not turn each node into a cluster of its own.
+    if settings.get(VOTERS).is_some() {
+        return refuse(VOTERS, "leave this out");
+    }
+    if settings.get(ROLES).is_some() && settings.list(ROLES) == ["broker"] {
+        return refuse(ROLES, "use broker,controller");
+    }
     for key in [
         table::REPLICATION_FACTOR,
         table::OFFSETS_REPLICATION_FACTOR,
         table::TRANSACTIONS_REPLICATION_FACTOR,
+        table::TRANSACTIONS_MIN_IN_SYNC,
+        table::MIN_INSYNC_REPLICAS,
     ] {
-        if settings.int::<i16>(key) > 1 {
-            return Err(settings.refuse(key, format_args!("{ALONE}; remove the setting or use 1")));
+        if settings.int::<i32>(key) > 1 {
+            return refuse(key, "use 1");
         }
     }
-    let own = listeners::controller_ports(settings)?;
-    // Whether a host name is this machine's cannot be told from the settings, but a port can.
-    let is_own_port = |server: HostPort| own.contains(&server.port);
-    let advice = match settings.list(BOOTSTRAP_SERVERS).as_slice() {
-        [] => return Ok(()),
-        [server] if HostPort::parse(server).is_ok_and(is_own_port) => return Ok(()),
-        [server] => format!("{ALONE}, and {} is not its controller listener", Shown(server)),
-        _ => ALONE.to_owned(),
-    };
-    let advice = format!("{advice}; list the voters in {}", VOTERS.name);
-    Err(settings.refuse(BOOTSTRAP_SERVERS, advice))
+    for server in settings.list(BOOTSTRAP_SERVERS) {
+        let server =
+            HostPort::parse(&server).map_err(|it| settings.refuse(BOOTSTRAP_SERVERS, it))?;
+        if !listeners::is_own_controller(settings, &server)? {
+            return refuse(BOOTSTRAP_SERVERS, "name only its own controller listener");
+        }
+    }
+    Ok(())
 }

@@ -240,7 +240,8 @@ keys! {
         .only(&[""], NO_JAVA);
     _ = Key::new("alter.config.policy.class.name", Text, "A check on changes of settings")
         .only(&[""], NO_JAVA);
-    _ = Key::new("config.providers", List, "Sources of `${...}` values").only(&[""], NO_JAVA);
+    _ = Key::new("config.providers", List, "Sources of `${...}` values")
+        .only(&[""], "Ottla cannot load Java classes, so each such value must be written out or given in a variable");
 }
 
 keys! {
@@ -274,11 +275,12 @@ keys! {
         "The accounts of PLAIN, as `user_NAME`, and this node's own `username` and `password`");
     SESSION_LIFETIME = Key::new("connections.max.reauth.ms", Int(0, LONG),
         "How soon a client must log in again. 0 is never").default("0");
-    PASSWORD_CHECK = Key::new("sasl.server.callback.handler.class", Text, "A check of passwords").only(&[""], NO_JAVA);
+    PASSWORD_CHECK = Key::new("sasl.server.callback.handler.class", Text, "A check of passwords")
+        .only(&[""], "Ottla cannot load Java classes, and checks passwords against the JAAS line or the cluster's users");
     _ = Key::new("ssl.engine.factory.class", Text, "An implementation of TLS").only(&[""], NO_JAVA);
     _ = Key::new("principal.builder.class", Text, "Who a client is taken to be").only(
         &["", "org.apache.kafka.common.security.authenticator.DefaultKafkaPrincipalBuilder"],
-        NO_JAVA);
+        "Ottla cannot load Java classes, and names a client by its login or by ssl.principal.mapping.rules");
 }
 
 keys! {
@@ -311,8 +313,9 @@ keys! {
     QUOTA_WINDOW = Key::new("quota.window.size.seconds", Int(1, 3600), "The length of each")
         .default("1");
     AUTHORIZER = Key::new("authorizer.class.name", Text, "Whether access rules are enforced")
-        .only(&["", "org.apache.kafka.metadata.authorizer.StandardAuthorizer"],
-            "Ottla has only org.apache.kafka.metadata.authorizer.StandardAuthorizer");
+        .only(&["", "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+            "kafka.security.authorizer.AclAuthorizer", "kafka.security.auth.SimpleAclAuthorizer"],
+            "Ottla enforces Kafka's ACLs, and cannot load another authorizer");
     _ = Key::new("client.quota.callback.class", Text, "A source of quotas").only(&[""], NO_JAVA);
 }
 

@@ -13,6 +13,7 @@ use crate::tls;
 
 /// Connections that the kernel holds while the acceptor is busy or at its limit.
 const BACKLOG: i32 = 4096;
+const ANY_IPV4: &str = "0.0.0.0";
 
 /// Where connections come from: a port, or a [`Relay`](super::Relay).
 enum Source<R> {
@@ -31,8 +32,8 @@ pub struct Listener {
 }
 
 impl Listener {
-    /// Binds `port` (0 for any free one) on a name or address; `""` means every interface.
-    /// Resolving a name blocks.
+    /// Binds `port` (0 for any free one) on a name or address; `""` and `0.0.0.0` mean every
+    /// interface, over IPv6 as well, as in Java. Resolving a name blocks.
     ///
     /// # Errors
     /// When the name does not resolve or the port is not to be had.
@@ -40,11 +41,15 @@ impl Listener {
         match &host.0 {
             Kind::Real => {
                 let socket = bind_real(interface, port)?;
-                Ok(Self { address: socket.local_addr()?, socket: Source::Real(socket), tls: None })
+                let mut address = socket.local_addr()?;
+                if interface == ANY_IPV4 {
+                    address.set_ip(Ipv4Addr::UNSPECIFIED.into());
+                }
+                Ok(Self { address, socket: Source::Real(socket), tls: None })
             }
             #[cfg(feature = "sim")]
             Kind::Simulated(_) => {
-                let interface = if interface.is_empty() { "0.0.0.0" } else { interface };
+                let interface = if interface.is_empty() { ANY_IPV4 } else { interface };
                 let socket = turmoil::net::TcpListener::bind((interface, port)).await?;
                 Ok(Self {
                     address: socket.local_addr()?,
@@ -119,7 +124,9 @@ impl std::fmt::Debug for Listener {
 
 fn bind_real(interface: &str, port: u16) -> io::Result<std::net::TcpListener> {
     let candidates: Vec<SocketAddr> = match interface {
-        "" => vec![(Ipv6Addr::UNSPECIFIED, port).into(), (Ipv4Addr::UNSPECIFIED, port).into()],
+        "" | ANY_IPV4 => {
+            vec![(Ipv6Addr::UNSPECIFIED, port).into(), (Ipv4Addr::UNSPECIFIED, port).into()]
+        }
         name => {
             // IPv4 first, as Java has it: `localhost` must answer on 127.0.0.1.
             let mut addresses: Vec<_> = (name, port).to_socket_addrs()?.collect();

@@ -18,7 +18,7 @@ pub(crate) use self::tls::Tls;
 use super::error::{Given, Shown};
 use super::key::{Key, trim};
 use super::layer::Layer;
-use super::{ConfigError, Listener, Peering, listeners, table};
+use super::{ConfigError, Listener, Peering, environment, listeners, table};
 
 /// The user of a connection that has not said who it is.
 pub(crate) const ANONYMOUS: &str = "ANONYMOUS";
@@ -81,10 +81,11 @@ impl Security {
         peering: Option<&Peering>,
         warnings: &mut Vec<String>,
     ) -> Result<Self, ConfigError> {
-        let mut protections = Vec::new();
+        let (mut protections, mut is_open) = (Vec::new(), false);
         for Listener { name, bind, .. } in listeners {
             let protection = Protection::read(settings, rest, name)?;
             if !protection.knows_everyone() && !bind.is_loopback() {
+                is_open = true;
                 warnings.push(format!(
                     "{name} listens on {bind} with no authentication, so whoever can reach it gets in"
                 ));
@@ -98,8 +99,14 @@ impl Security {
                 allows_by_default: settings.bool(table::ALLOW_BY_DEFAULT),
             }),
         };
+        warnings.extend(acl_warning(settings));
         let peers = match peering {
-            Some(peering) => peers::read(settings, rest, peering, authorizer.as_ref(), warnings)?,
+            Some(peering) => {
+                if !is_open && protections.iter().any(Protection::knows_everyone) {
+                    peers::check_protocol_is_chosen(settings, peering)?;
+                }
+                peers::read(settings, rest, peering, authorizer.as_ref(), warnings)?
+            }
             None => PeerProtection::default(),
         };
         let windows_ahead = settings.int::<u32>(table::QUOTA_WINDOWS) - 1;
@@ -123,6 +130,11 @@ impl Security {
 }
 
 impl Protocol {
+    /// The protections that both have.
+    pub(super) fn shared_with(self, other: Self) -> Self {
+        Self { has_tls: self.has_tls && other.has_tls, has_sasl: self.has_sasl && other.has_sasl }
+    }
+
     pub(super) fn named(name: &str) -> Option<Self> {
         let all =
             [false, true].map(|has_tls| [false, true].map(|has_sasl| Self { has_tls, has_sasl }));
@@ -141,6 +153,17 @@ impl Protection {
     fn read(node: &Layer, rest: &mut Rest, name: &str) -> Result<Self, ConfigError> {
         let protocol = listeners::protocol(node, name)?;
         let settings = of_listener(node, rest, name, protocol)?;
+        let has_key = settings.get(table::KEY).or(settings.get(table::KEYSTORE)).is_some();
+        if let Some(hint) = rest.get(environment::KEYSTORE_FILENAME)
+            && protocol.has_tls
+            && !has_key
+        {
+            return Err(hint.refuse(
+                "only Kafka's images read this; name the store in KAFKA_SSL_KEYSTORE_LOCATION, as \
+                 PEM. `openssl pkcs12 -in STORE -noenc -out node.pem` converts PKCS #12, and \
+                 `keytool -importkeystore -deststoretype PKCS12` turns JKS into that",
+            ));
+        }
         let tls = protocol.has_tls.then(|| Tls::for_clients(name, settings.clone())).transpose()?;
         let sasl = protocol.has_sasl.then(|| Sasl::read(&settings, rest, name)).transpose()?;
         Ok(Self { tls: tls.map(Arc::new), sasl: sasl.map(Arc::new) })
@@ -160,6 +183,17 @@ impl Sasl {
             let listed = jaas(&settings)?.accounts;
             accounts.extend(listed.into_iter().filter(|_| mechanism == Mechanism::Plain));
             session_lifetimes.push(settings.millis(table::SESSION_LIFETIME));
+        }
+        if let Some(hint) = rest.get(environment::JAAS_FILE)
+            && mechanisms.contains(&Mechanism::Plain)
+            && accounts.is_empty()
+        {
+            return Err(hint.refuse(format_args!(
+                "JAAS files are not read; put the line within KafkaServer {{ }} in \
+                 listener.name.{}.plain.{}",
+                listener.to_ascii_lowercase(),
+                table::JAAS.name
+            )));
         }
         Ok(Self { mechanisms, accounts, session_lifetimes })
     }
@@ -225,7 +259,33 @@ fn mechanisms(settings: &Layer) -> Result<Vec<Mechanism>, ConfigError> {
 
 fn jaas(settings: &Layer) -> Result<Jaas, ConfigError> {
     let parsed = settings.secret(table::JAAS).map(|line| Jaas::parse(line.expose())).transpose();
-    Ok(parsed.map_err(|advice| settings.refuse(table::JAAS, advice))?.unwrap_or_default())
+    let jaas = parsed.map_err(|advice| settings.refuse(table::JAAS, advice))?.unwrap_or_default();
+    // Taken as it is, a placeholder would be a password that every reader of the template knows.
+    let is_placeholder = |it: &Secret| it.expose().starts_with("${") && it.expose().ends_with('}');
+    if jaas.accounts.values().chain(jaas.own.iter().map(|own| &own.1)).any(is_placeholder) {
+        let advice = "a password is a ${...} placeholder, which is not filled in; write it out";
+        return Err(settings.refuse(table::JAAS, advice));
+    }
+    Ok(jaas)
+}
+
+/// For settings that suggest ACLs which are not in force.
+fn acl_warning(settings: &Layer) -> Option<String> {
+    let (authorizer, allows) = (table::AUTHORIZER, table::ALLOW_BY_DEFAULT);
+    let class = settings.text(authorizer);
+    if class.starts_with("kafka.security.") && settings.bool(allows) {
+        Some(format!(
+            "ACLs are not read from ZooKeeper, and with {} all is open until they are created again",
+            allows.name
+        ))
+    } else if class.is_empty() && settings.get(allows).is_some() && !settings.bool(allows) {
+        Some(format!(
+            "{} has no effect, and ACLs are off, without {}",
+            allows.name, authorizer.name
+        ))
+    } else {
+        None
+    }
 }
 
 fn super_users(settings: &Layer) -> Result<BTreeSet<String>, ConfigError> {

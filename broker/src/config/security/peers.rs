@@ -39,6 +39,20 @@ impl PeerProtection {
     }
 }
 
+/// For a node whose clients must all authenticate. Whoever poses as a node can read every record and
+/// credential, so that port is never left open merely because nobody gave it a protocol.
+pub(super) fn check_protocol_is_chosen(node: &Layer, peering: &Peering) -> Result<(), ConfigError> {
+    let name = listeners::peer_listener(node);
+    if peering.bind.is_loopback() || listeners::declared_protocol(node, &name)?.is_some() {
+        return Ok(());
+    }
+    Err(node.refuse(table::PROTOCOL_MAP, format_args!(
+        "clients must authenticate, but anyone who reaches {} could pose as a node; add {name}:SSL \
+         or {name}:SASL_SSL, or {name}:PLAINTEXT if only the nodes can reach it",
+        peering.bind
+    )))
+}
+
 pub(super) fn read(
     node: &Layer,
     rest: &mut Rest,

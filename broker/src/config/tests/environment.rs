@@ -47,12 +47,32 @@ fn variables_override_the_file_and_yield_to_pairs_and_flags() {
     assert_eq!((config.rack.as_deref(), config.node_id), (Some("pair"), NodeId::new(5)));
 }
 
+/// The variables are those of the Dockerfile, less the directory.
+#[test]
+fn an_images_addresses_apply_only_where_they_fit() {
+    let image = "OTTLA_DEFAULT_LISTENERS=PLAINTEXT://0.0.0.0:9092 \
+        OTTLA_DEFAULT_ADVERTISED_LISTENERS=PLAINTEXT://127.0.0.1:9092";
+    for (more, expected) in [
+        ("", "0.0.0.0:9092 127.0.0.1:9092"),
+        ("KAFKA_LISTENERS=PLAINTEXT://:9092", ":9092 127.0.0.1:9092"),
+        ("KAFKA_ADVERTISED_LISTENERS=PLAINTEXT://far:1", "0.0.0.0:9092 far:1"),
+        ("KAFKA_ADVERTISED_LISTENERS=SASL_PLAINTEXT://far:1", "0.0.0.0:1 far:1"),
+        ("KAFKA_LISTENERS=PLAINTEXT://own:9092", "own:9092 own:9092"),
+    ] {
+        let config = from(&format!("{image} {more}")).build().unwrap();
+        let [listener] = &config.listeners[..] else { panic!("{:?}", config.listeners) };
+        let public = listener.advertised.as_ref().unwrap_or(&listener.bind);
+        assert_eq!(format!("{} {public}", listener.bind), expected);
+    }
+    assert_refused(from("OTTLA_DEFAULT_LOG_DIRZ=a").build(), "the nearest is log.dir");
+}
+
 #[test]
 fn no_key_is_mistaken_for_a_variable_of_the_image() {
     for name in table::broker_names().map(|(name, _)| name).chain(foreign::kafka_keys()) {
         let variable = format!("KAFKA_{}", name.replace('.', "_").to_uppercase());
         let read = super::super::environment::read([(variable.into(), "a://b".into())]).unwrap();
-        assert_eq!(Vec::from_iter(read.iter().map(|given| &*given.name)), [name]);
+        assert_eq!(Vec::from_iter(read.settings.iter().map(|given| &*given.name)), [name]);
     }
 }
 
@@ -79,7 +99,7 @@ fn errors_name_the_variable() {
 #[test]
 fn warnings_name_the_variable_and_never_its_value() {
     let text = "KAFKA_NUM_PARTITONS=hunter2 KAFKA_CFG_A__B___C_D=hunter2 \
-        KAFKA_ADVERTISED_PORT=hunter2 KAFKA_\x1b[2J=hunter2 KAFKA_SSL_KEYSTORE_PASSWORD=hunter2 \
+        KAFKA_CREATE_TOPICS=hunter2 KAFKA_\x1b[2J=hunter2 KAFKA_SSL_KEYSTORE_PASSWORD=hunter2 \
         KAFKA_LOG_PREALLOCATE=true";
     let builder = from(text);
     let shown = format!("{}{builder:?}", builder.clone().build().unwrap().warnings().join("|"));
@@ -89,7 +109,7 @@ fn warnings_name_the_variable_and_never_its_value() {
         "num.partitions",
         "KAFKA_CFG_A__B___C_D: ",
         "a_b-c.d",
-        "KAFKA_ADVERTISED_PORT: ",
+        "KAFKA_CREATE_TOPICS: ",
         "no effect in Ottla: KAFKA_LOG_PREALLOCATE, KAFKA_SSL_KEYSTORE_PASSWORD",
     ] {
         assert!(shown.contains(expected), "{shown:?} lacks {expected:?}");

@@ -61,7 +61,7 @@ fn malformed_listeners_are_refused() {
         ("listeners=C://a:1 controller.listener.names=C", "add a listener"),
         ("listeners=PLAINTEXT://a:1,plaintext://a:2", "only once"),
         ("listeners=INSIDE://a:1", "INSIDE has no protocol"),
-        ("advertised.listeners=OTHER://a:1", "OTHER is not among"),
+        ("listeners=PLAINTEXT://a:1 advertised.listeners=OTHER://a:1", "OTHER is not among"),
         ("listener.security.protocol.map=A:TLS", "NAME:PROTOCOL"),
         ("listener.security.protocol.map=PLAINTEXT:SSL,PLAINTEXT:PLAINTEXT", "only once"),
         (&format!("listeners={}", many.join(",")), "at most 32"),
@@ -87,6 +87,7 @@ fn secure_listener_is_never_served_in_the_clear() {
 fn member_of_a_cluster_does_not_start_alone() {
     let node = "listeners=PLAINTEXT://a:1,C://a:2 controller.listener.names=C";
     config(&format!("{node} controller.quorum.voters=1@a:2"));
+    config(&format!("{node} controller.quorum.bootstrap.servers=a:2"));
     for setting in [
         "controller.quorum.bootstrap.servers=a:2,b:2",
         "controller.quorum.bootstrap.servers=a:3",

@@ -90,7 +90,7 @@ fn endless_idle_time_can_be_added_to_an_instant() {
 #[test]
 fn promise_that_ottla_cannot_keep_stops_start_up() {
     for (setting, why) in [
-        ("authorizer.class.name=kafka.security.authorizer.AclAuthorizer", "StandardAuthorizer"),
+        ("authorizer.class.name=com.example.Authorizer", "; use org.apache.kafka.metadata"),
         ("create.topic.policy.class.name=Policy", "Java classes"),
         ("default.replication.factor=3", "single node"),
         ("offsets.topic.replication.factor=3", "single node"),

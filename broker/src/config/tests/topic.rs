@@ -34,7 +34,8 @@ fn default_topic_has_the_default_rules() {
 fn topic_overrides_the_broker_which_overrides_the_default() {
     let broker = "message.max.bytes=1 max.decompressed.message.bytes=2 compression.type=lz4 \
                   log.message.timestamp.type=LogAppendTime log.message.timestamp.before.max.ms=3 \
-                  log.segment.bytes=2000000 log.index.size.max.bytes=50 min.insync.replicas=2";
+                  log.segment.bytes=2000000 log.index.size.max.bytes=50 min.insync.replicas=2 \
+                  controller.quorum.voters=1@a:1";
     let own = "compression.type=uncompressed message.timestamp.after.max.ms=4 \
                segment.bytes=3000000 index.interval.bytes=6";
     let expected = TopicConfig {

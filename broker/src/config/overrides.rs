@@ -1,0 +1,84 @@
+//! Variables that replace what the file says. An image or a deployment can set one without the
+//! file's author knowing, so each is logged, and none may take a protection away.
+
+use std::collections::BTreeMap;
+
+use super::error::{Given, Origin, Shown};
+use super::key::{Key, trim};
+use super::layer::Layer;
+use super::security::Protocol;
+use super::{ConfigError, listeners, table};
+
+type Written = BTreeMap<String, Given>;
+
+const LISTENER_KEYS: [&Key; 3] =
+    [table::LISTENERS, table::PROTOCOL_MAP, table::CONTROLLER_LISTENERS];
+
+/// Gives a warning for each key of `file` that a variable has changed in `all`.
+pub(super) fn check(file: &Written, all: &Written) -> Result<Vec<String>, ConfigError> {
+    let mut warnings = Vec::new();
+    for (name, old) in file {
+        let Some(new) = all.get(name).filter(|new| is_variable(new)) else { continue };
+        if is_weaker(name, trim(&old.text), trim(&new.text)) {
+            return Err(refuse(new, old, format_args!("turns off what {old} asks for")));
+        }
+        if trim(&old.text) != trim(&new.text) {
+            let (variable, name) = (new.origin.spelling(name), Shown(name));
+            warnings.push(format!("{}{name} is overridden by {variable}", old.origin));
+        }
+    }
+    check_listeners(file, all).map(|()| warnings)
+}
+
+fn is_weaker(name: &str, old: &str, new: &str) -> bool {
+    if name.ends_with(table::CLIENT_AUTH.name) {
+        old == "required" && new != old
+    } else if name == table::ALLOW_BY_DEFAULT.name {
+        old.eq_ignore_ascii_case("false") && new.eq_ignore_ascii_case("true")
+    } else {
+        name == table::AUTHORIZER.name && !old.is_empty() && new.is_empty()
+    }
+}
+
+/// A listener keeps the TLS and SASL that the file gives it. One that the file does not have needs
+/// what all of the file's listeners for clients have.
+fn check_listeners(file: &Written, all: &Written) -> Result<(), ConfigError> {
+    let variable =
+        LISTENER_KEYS.iter().filter_map(|key| all.get(key.name)).find(|it| is_variable(it));
+    let (Some(new), Some(old)) = (variable, file.get(table::LISTENERS.name)) else { return Ok(()) };
+    // A malformed value is either overridden, or reported by the checks that follow.
+    let (Ok(before), Ok(after)) = (protocols(file), protocols(all)) else { return Ok(()) };
+    let for_clients = before.iter().filter(|it| !it.is_for_peers).map(|it| it.protocol);
+    let shared = for_clients.reduce(Protocol::shared_with).unwrap_or_default();
+    for listener in after {
+        let wanted = match before.iter().find(|it| it.name == listener.name) {
+            Some(same) => same.protocol,
+            None if listener.is_for_peers => continue,
+            None => shared,
+        };
+        if listener.protocol.shared_with(wanted) != wanted {
+            let (name, protocol) = (listener.name, listener.protocol);
+            let problem = format_args!("makes {name} only {protocol}, where the file has {wanted}");
+            return Err(refuse(new, old, problem));
+        }
+    }
+    Ok(())
+}
+
+fn protocols(written: &Written) -> Result<Vec<listeners::Declared>, ConfigError> {
+    let mut settings = Layer::default();
+    for key in LISTENER_KEYS {
+        written.get(key.name).map(|given| settings.set(key, given.clone())).transpose()?;
+    }
+    listeners::declared(&settings)
+}
+
+fn refuse(new: &Given, old: &Given, problem: std::fmt::Arguments<'_>) -> ConfigError {
+    let place = old.origin.to_string();
+    let place = place.trim_end_matches([':', ' ']);
+    new.refuse(format_args!("this {problem} ({place}); unset the variable"))
+}
+
+fn is_variable(given: &Given) -> bool {
+    matches!(given.origin, Origin::Variable(_))
+}
