@@ -117,6 +117,18 @@ impl Node {
         Self::start_on(config, Host::with_clock(seed, clock), disk.disk()).await
     }
 
+    /// Like [`Self::start_simulated`], on a simulated host of the caller's making. Outside the API
+    /// promise.
+    #[cfg(feature = "sim")]
+    #[doc(hidden)]
+    pub async fn start_on_host(
+        config: Config,
+        disk: &ottla_storage::SimDisk,
+        host: Host,
+    ) -> Result<Self, NodeError> {
+        Self::start_on(config, host, disk.disk()).await
+    }
+
     /// Boxed, or every crate that awaits it would compile the whole node again.
     #[inline(never)]
     fn start_on(

@@ -66,6 +66,9 @@ impl Peers {
         protection: PeerProtection,
     ) -> Self {
         let voters = peering.map(|peering| peering.voters.clone()).unwrap_or_default();
+        // An election needs connections between followers that have had none so far.
+        let others = voters.iter().filter(|(voter, _)| **voter != node);
+        others.for_each(|(_, address)| host.resolve_ahead(&address.host));
         let proof = Proof::new(host.clone(), protection);
         let (incarnation, state) = (u64::from_be_bytes(host.random_bytes()), Mutex::default());
         Self(Arc::new(Shared { host, node, directory, voters, incarnation, proof, state }))
@@ -174,7 +177,15 @@ impl Peers {
             let standing: Standing = greeting::receive(&mut stream).await?;
             io::Result::Ok((stream, standing))
         };
-        timeout(CONNECT_TIMEOUT, exchange).await.unwrap_or_else(|it| Err(it.into()))
+        timeout(CONNECT_TIMEOUT, exchange).await.unwrap_or_else(|late| {
+            Err(match self.0.host.is_resolving(&address.host) {
+                true => io::Error::new(
+                    io::ErrorKind::TimedOut,
+                    format!("DNS has not answered for {}", address.host),
+                ),
+                false => late.into(),
+            })
+        })
     }
 
     fn standing(&self) -> Standing {

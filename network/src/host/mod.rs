@@ -1,7 +1,9 @@
 //! The machine that code runs on: a real one, or a host of a turmoil simulation.
 
+mod connect;
 mod pool;
 mod pulse;
+mod resolver;
 #[cfg(feature = "sim")]
 mod simulated;
 mod stream;
@@ -13,6 +15,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 pub use pool::Pool;
 pub use pulse::Pulse;
 use rand::Rng;
+use resolver::Resolver;
 #[cfg(feature = "sim")]
 pub use simulated::SimClock;
 pub(crate) use stream::Socket;
@@ -23,7 +26,7 @@ pub use thread::Thread;
 ///
 /// Monotonic time is tokio's, which a simulation controls already.
 #[derive(Clone, Debug)]
-pub struct Host(pub(crate) Kind);
+pub struct Host(pub(crate) Kind, Resolver);
 
 #[derive(Clone, Debug)]
 pub(crate) enum Kind {
@@ -35,7 +38,7 @@ pub(crate) enum Kind {
 impl Host {
     /// This machine.
     pub fn real() -> Self {
-        Self(Kind::Real)
+        Self(Kind::Real, Resolver::new())
     }
 
     /// The turmoil host that the caller runs on. Its threads are tasks there, and `seed` decides
@@ -48,7 +51,7 @@ impl Host {
     /// Like [`Self::simulated`], with a wall clock that the caller can step at any time.
     #[cfg(feature = "sim")]
     pub fn with_clock(seed: u64, clock: &SimClock) -> Self {
-        Self(Kind::Simulated(simulated::Dice::new(seed, clock.clone())))
+        Self(Kind::Simulated(simulated::Dice::new(seed, clock.clone())), Resolver::new())
     }
 
     /// Milliseconds since 1970 by the wall clock, which can step in either direction.

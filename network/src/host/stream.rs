@@ -5,9 +5,8 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use tokio::net::{TcpStream, lookup_host};
+use tokio::net::TcpStream;
 
-use super::{Host, Kind};
 use crate::tls::Session;
 
 /// A connection that its owner reads and writes itself. Dropping it closes it.
@@ -24,37 +23,6 @@ pub(crate) enum Socket {
     Real(TcpStream),
     #[cfg(feature = "sim")]
     Simulated(turmoil::net::TcpStream),
-}
-
-impl Host {
-    /// Connects to a name or an address, with Nagle's algorithm off. The name is resolved anew on
-    /// each call, and its addresses are tried in turn. The deadline is the caller's to set.
-    ///
-    /// # Errors
-    /// [`io::ErrorKind::NotFound`] if the name does not resolve, and otherwise the last address's.
-    pub async fn connect(&self, name: &str, port: u16) -> io::Result<Stream> {
-        match &self.0 {
-            Kind::Real => {
-                let addresses = lookup_host((name, port)).await.map_err(unresolved)?;
-                let socket = TcpStream::connect(&*addresses.collect::<Vec<_>>()).await?;
-                socket.set_nodelay(true)?;
-                Ok(Socket::Real(socket).into())
-            }
-            #[cfg(feature = "sim")]
-            Kind::Simulated(_) => {
-                let socket = turmoil::net::TcpStream::connect((name, port)).await?;
-                Ok(Socket::Simulated(socket).into())
-            }
-        }
-    }
-}
-
-/// The resolver's own failures have no error number, and a different text on every system.
-fn unresolved(error: io::Error) -> io::Error {
-    match error.raw_os_error() {
-        Some(_) => error,
-        None => io::Error::new(io::ErrorKind::NotFound, "name not found"),
-    }
 }
 
 impl Stream {

@@ -5,6 +5,7 @@ mod failover;
 mod groups;
 mod in_sync;
 mod logs;
+mod names;
 mod power_cut;
 mod restores;
 
@@ -24,9 +25,15 @@ use crate::client::*;
 const NODES: usize = 4;
 /// Records are acknowledged once the replicas have them, whether or not they have synced them.
 const UNSYNCED: &[(&str, &str)] = &[("log.ack.fsync", "auto")];
+/// A host that answers no connection.
+const SILENT: &str = "silent";
+
+/// Gives the time that a look-up takes, and its addresses.
+type Dns = fn(&str) -> (Duration, Vec<std::net::IpAddr>);
 
 #[derive(Default)]
 struct Fleet {
+    dns: Option<Dns>,
     machines: Vec<Machine>,
     /// Hosts can be crashed and started only between two steps of the simulation.
     orders: RefCell<Vec<(usize, Order)>>,
@@ -62,6 +69,15 @@ fn builder(node: usize, voters: &str) -> ConfigBuilder {
 }
 
 fn simulate_nodes(seed: u64, configs: Vec<Config>, script: impl AsyncFnOnce(&Fleet) + 'static) {
+    simulate_with_dns(seed, configs, None, script);
+}
+
+fn simulate_with_dns(
+    seed: u64,
+    configs: Vec<Config>,
+    dns: Option<Dns>,
+    script: impl AsyncFnOnce(&Fleet) + 'static,
+) {
     let nodes = configs.len();
     let mut sim = turmoil::Builder::new()
         .rng_seed(seed)
@@ -73,10 +89,14 @@ fn simulate_nodes(seed: u64, configs: Vec<Config>, script: impl AsyncFnOnce(&Fle
     let machine =
         |seed| Machine { disk: SimDisk::new(seed), stop: Notify::new(), is_up: false.into() };
     let machines = (0..nodes).map(|node| machine(seed * nodes as u64 + node as u64)).collect();
-    let fleet = Rc::new(Fleet { machines, ..Fleet::default() });
+    let fleet = Rc::new(Fleet { dns, machines, ..Fleet::default() });
     for (node, config) in configs.into_iter().enumerate() {
         let fleet = fleet.clone();
         sim.host(host(node), move || serve(fleet.clone(), node, config.clone()));
+    }
+    if dns.is_some() {
+        sim.host(SILENT, std::future::pending);
+        (0..nodes).for_each(|node| sim.hold(host(node), SILENT));
     }
     let shared = fleet.clone();
     sim.client("client", async move {
@@ -102,8 +122,9 @@ fn simulate_nodes(seed: u64, configs: Vec<Config>, script: impl AsyncFnOnce(&Fle
 
 async fn serve(fleet: Rc<Fleet>, id: usize, config: Config) -> turmoil::Result {
     let machine = &fleet.machines[id];
-    let node =
-        Node::start_simulated(config, &machine.disk, machine.disk.operations() + id as u64).await?;
+    let host = ottla_network::Host::simulated(machine.disk.operations() + id as u64);
+    let host = fleet.dns.into_iter().fold(host, ottla_network::Host::with_dns);
+    let node = Node::start_on_host(config, &machine.disk, host).await?;
     machine.is_up.set(true);
     tokio::select! {
         biased;
