@@ -21,7 +21,7 @@ pub(crate) enum Command {
         #[arg(long, value_name = "FILE")]
         new_password_file: PathBuf,
     },
-    /// Delete a user; their access rules, quotas and open connections stay
+    /// Delete a user and close their connections; their ACLs and quotas stay
     Delete {
         name: String,
         #[command(flatten)]

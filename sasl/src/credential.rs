@@ -107,15 +107,6 @@ impl Credential {
         Self { hash, iterations, salt, stored_key, server_key }
     }
 
-    /// Stands in for a user who does not exist, so that only those who know `secret` can tell. No
-    /// password fits it, and under one `secret` each name keeps its salt.
-    pub fn decoy(hash: Hash, user: &str, secret: &[u8]) -> Self {
-        let noise = hash.sign(secret, user.as_bytes());
-        let salt = Self::salt_from(*noise.first_chunk().expect("a digest is longer"));
-        let iterations = *Self::ITERATIONS.start();
-        Self { hash, iterations, salt, stored_key: Vec::new(), server_key: Vec::new() }
-    }
-
     /// Whether it was made from `password`. Takes milliseconds.
     pub fn fits(&self, password: &Secret) -> bool {
         self.has_key(&self.hash.client_key(&self.hash.salt(password, &self.salt, self.iterations)))

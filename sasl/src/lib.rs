@@ -7,12 +7,14 @@
 //! and no `Debug` output holds a password, or anything made from one.
 
 mod credential;
+mod decoy;
 mod jaas;
 pub mod plain;
 pub mod scram;
 mod secret;
 
 pub use credential::{Credential, Hash};
+pub use decoy::Profile;
 pub use jaas::Jaas;
 pub use secret::{Secret, is_secret_setting, read_password};
 

@@ -263,7 +263,10 @@ mod tests {
             };
             assert_eq!(verdict("right", credential(hash)), Ok(()));
             assert_eq!(verdict("wrong", credential(hash)), Err(Error::Credentials));
-            assert_eq!(verdict("", Credential::decoy(hash, "a", b"key")), Err(Error::Credentials));
+            assert_eq!(
+                verdict("", Credential::decoy(Some(hash), "a", b"key", [].iter())),
+                Err(Error::Credentials)
+            );
             assert!(
                 credential(hash).fits(&"right".into()) && !credential(hash).fits(&"Right".into())
             );

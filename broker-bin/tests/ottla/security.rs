@@ -66,6 +66,8 @@ fn a_user_gets_what_the_rules_give_and_nothing_else() {
     }]);
     assert_eq!(node.run(&root("acl list User:ann --json")).json()["acls"], left);
     node.run(&root("acl delete bob --yes")).exits(4, "no access rule fits");
+    node.run(&root("user delete root --yes")).exits(2, "last super user");
+    assert_eq!(node.run(&root("user list")).ok().matches("SCRAM-SHA-256").count(), 2);
     node.run(&root("user delete ann --yes")).ok();
     node.run(&root("user delete ann --yes")).exits(4, "no user");
 }

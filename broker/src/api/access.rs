@@ -56,6 +56,10 @@ impl Principal {
         &self.name[Self::TYPE.len()..]
     }
 
+    pub(super) fn may_do_everything(&self) -> bool {
+        self.authorizer.is_none()
+    }
+
     pub(super) fn may(&self, operation: Operation, resource: Resource<'_>) -> bool {
         let Some(Authorizer { rules, quorum }) = &self.authorizer else { return true };
         let (kind, name) = resource.parts();

@@ -1,9 +1,10 @@
 //! AlterUserScramCredentials. Of a salted password, only the keys that follow from it are kept.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use ottla_controller::Image;
-use ottla_controller::access::UserChange;
+use ottla_controller::access::{UserChange, Users};
 use ottla_network::Outcome;
 use ottla_protocol::alter_user_scram_credentials::{
     AlterUserScramCredentialsRequest as Request, AlterUserScramCredentialsResponse as Response,
@@ -16,8 +17,14 @@ use super::access::{Operation, Resource};
 use super::admin::check_count;
 use super::codes::{Refusal, code_and_message};
 use super::{Admin, Call};
+use crate::config::{Config, Security};
 
-pub(super) async fn handle(call: Call<'_, Request>, request: Request, admin: &Admin) -> Outcome {
+pub(super) async fn handle(
+    call: Call<'_, Request>,
+    request: Request,
+    admin: &Admin,
+    config: &Arc<Config>,
+) -> Outcome {
     let allowed = call.authorize(Operation::Alter, Resource::Cluster).map_err(Refusal::from);
     let allowed =
         allowed.and_then(|()| check_count(request.deletions.len() + request.upsertions.len()));
@@ -32,7 +39,13 @@ pub(super) async fn handle(call: Call<'_, Request>, request: Request, admin: &Ad
         changes.insert(user, change);
     }
     let (users, planned): (Vec<_>, Vec<_>) = changes.into_iter().unzip();
-    let outcomes = admin.change_access(planned, call.purgatory(), Image::alter_users).await;
+    let (config, has_other_way_in) = (config.clone(), call.is_outside_admin());
+    let alter = move |image: &Image, changes: &[_]| {
+        image.alter_users_except(changes, |users, user| {
+            !has_other_way_in && is_last_admin(&config.security, users, user)
+        })
+    };
+    let outcomes = admin.change_access(planned, call.purgatory(), alter).await;
 
     let result = |(user, outcome): (&Str, _)| {
         let (error_code, error_message) = code_and_message(outcome);
@@ -42,6 +55,19 @@ pub(super) async fn handle(call: Call<'_, Request>, request: Request, admin: &Ad
         results: users.into_iter().zip(outcomes).map(result).collect(),
         ..Default::default()
     })
+}
+
+/// Whether no super user but `user` could log in. With no authorizer, every user is one.
+fn is_last_admin(security: &Security, users: &Users, user: &str) -> bool {
+    let can_log_in = |name: &str| users.credentials(name).any(|it| security.accepts(it.hash));
+    let is_other = |name: &str| name != user && can_log_in(name);
+    match &security.authorizer {
+        None => !users.names().any(is_other),
+        Some(rules) => {
+            let mut admins = rules.super_users.iter().filter_map(|it| it.strip_prefix("User:"));
+            admins.clone().any(|name| name == user) && !admins.any(is_other)
+        }
+    }
 }
 
 fn plan(mechanism: i8, upsertion: Option<&Upsertion>) -> Result<UserChange, Refusal> {

@@ -107,6 +107,12 @@ impl Client {
         self.authorizer.is_some()
     }
 
+    /// Whether it is a super user who would still get in if the cluster had no users.
+    pub(super) fn is_outside_admin(&self) -> bool {
+        self.principal.get().is_some_and(Principal::may_do_everything)
+            && !self.login().is_some_and(Login::is_of_cluster_user)
+    }
+
     /// For what the client has asked for. A denial is logged.
     pub(super) fn authorize(
         &self,

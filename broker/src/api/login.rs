@@ -1,10 +1,11 @@
 //! A connection's way from a stranger to a user, and what it may send meanwhile.
 
 use std::mem;
+use std::pin::Pin;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::task::Context;
 use std::time::Duration;
 
-use ottla_controller::ClusterId;
 use ottla_network::{Host, Pool};
 use ottla_protocol::api_versions::ApiVersionsRequest;
 use ottla_protocol::sasl_authenticate::SaslAuthenticateRequest;
@@ -16,6 +17,7 @@ use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::client::Client;
+use super::revocations::{Revocation, Revocations};
 use crate::config::{Sasl, Security};
 use crate::quorum::Quorum;
 
@@ -24,6 +26,7 @@ pub(crate) struct Logins {
     host: Host,
     quorum: Quorum,
     pool: Pool,
+    revocations: Arc<Revocations>,
     login_timeout: Duration,
     failure_delay: Duration,
     /// Strangers get one thread of the pool between them.
@@ -34,6 +37,8 @@ pub(crate) struct Logins {
 pub(super) struct Login {
     pub(super) sasl: Arc<Sasl>,
     stage: Mutex<Stage>,
+    /// Set by a login as one of the cluster's users, as opposed to an account of a JAAS line.
+    revocation: Mutex<Option<Revocation>>,
 }
 
 enum Stage {
@@ -75,7 +80,7 @@ pub(super) struct Failure(pub(super) Error, Option<String>);
 
 impl Login {
     pub(super) fn new(sasl: Arc<Sasl>) -> Self {
-        Self { sasl, stage: Mutex::new(Stage::Stranger) }
+        Self { sasl, stage: Mutex::new(Stage::Stranger), revocation: Mutex::default() }
     }
 
     /// `key` is that of the request, if the frame could be one.
@@ -104,15 +109,35 @@ impl Login {
         matches!(*self.stage(), Stage::UnderWay { .. })
     }
 
+    pub(super) fn is_of_cluster_user(&self) -> bool {
+        self.revocation().is_some()
+    }
+
+    /// Whether the user has been deleted. If not, `cx` is woken when they are.
+    pub(super) fn is_revoked(&self, cx: &mut Context<'_>) -> bool {
+        self.revocation().as_mut().is_some_and(|it| Pin::new(it).poll(cx).is_ready())
+    }
+
+    fn revocation(&self) -> MutexGuard<'_, Option<Revocation>> {
+        self.revocation.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     fn stage(&self) -> MutexGuard<'_, Stage> {
         self.stage.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 impl Logins {
-    pub(crate) fn new(host: Host, quorum: Quorum, pool: Pool, security: &Security) -> Self {
+    pub(crate) fn new(
+        host: Host,
+        quorum: Quorum,
+        pool: Pool,
+        revocations: Arc<Revocations>,
+        security: &Security,
+    ) -> Self {
         let &Security { login_timeout, failure_delay, .. } = security;
-        Self { host, quorum, pool, login_timeout, failure_delay, hashing: Semaphore::new(1) }
+        let hashing = Semaphore::new(1);
+        Self { host, quorum, pool, revocations, login_timeout, failure_delay, hashing }
     }
 
     /// Takes the client's next message. After a failure the connection must be closed.
@@ -174,7 +199,12 @@ impl Logins {
             true => Ok(message),
             false => Err(Error::Malformed("a connection cannot change its user")),
         });
-        let message = verdict.map_err(|error| Failure(error, Some(user)))?;
+        let message = verdict.map_err(|error| Failure(error, Some(user.clone())))?;
+        *login.revocation() = match mechanism {
+            Mechanism::Plain if !login.sasl.accounts.is_empty() => None,
+            Mechanism::Plain => Some(self.revocations.watch((user, None))),
+            Mechanism::Scram(hash) => Some(self.revocations.watch((user, Some(hash)))),
+        };
         let lifetime = login.sasl.session_lifetime(mechanism);
         *login.stage() = Stage::LoggedIn { until: lifetime.map(|it| Instant::now() + it) };
         Ok(Progress { message, lifetime })
@@ -192,16 +222,8 @@ impl Logins {
         self.pool.run(move || credential.fits(&password)).await
     }
 
-    /// The user's for `hash`, or for any, or else a decoy that looks the same on every node.
-    /// Whoever knows the cluster's id can tell it from a real one.
     fn credential(&self, user: &str, hash: Option<Hash>) -> Credential {
-        self.quorum.with_image(|image| {
-            let mut own = image.users().credentials(user);
-            own.find(|it| hash.is_none_or(|hash| hash == it.hash)).cloned().unwrap_or_else(|| {
-                let secret = image.cluster_id().map(ClusterId::to_bytes).unwrap_or_default();
-                Credential::decoy(hash.unwrap_or(Hash::Sha256), user, &secret)
-            })
-        })
+        self.quorum.with_image(|image| image.credential_or_decoy(user, hash))
     }
 }
 

@@ -61,6 +61,7 @@ mod offset_fetch;
 mod offset_for_leader_epoch;
 mod produce;
 mod quotas;
+mod revocations;
 mod sasl_authenticate;
 mod sasl_handshake;
 mod settings;
@@ -73,6 +74,7 @@ mod write_txn_markers;
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
+use std::task::{Context, Poll};
 use std::time::Instant;
 
 pub(crate) use access::Authorizer;
@@ -142,6 +144,7 @@ use ottla_protocol::unregister_broker::UnregisterBrokerRequest;
 use ottla_protocol::write_txn_markers::WriteTxnMarkersRequest;
 use ottla_protocol::{ApiKey, Request, RequestPrefix, decode_request};
 pub(crate) use produce::{RefusedBatches, Validator};
+pub(crate) use revocations::Revocations;
 pub(crate) use throttle::Throttles;
 
 use crate::config::Config;
@@ -242,7 +245,7 @@ handlers! {
     DescribeClientQuotasRequest, 0..=1 => describe_client_quotas(partitions);
     AlterClientQuotasRequest, 0..=1 => alter_client_quotas(admin);
     DescribeUserScramCredentialsRequest, 0..=0 => describe_user_scram_credentials(partitions);
-    AlterUserScramCredentialsRequest, 0..=0 => alter_user_scram_credentials(admin);
+    AlterUserScramCredentialsRequest, 0..=0 => alter_user_scram_credentials(admin, config);
     SaslHandshakeRequest, 0..=1 => sasl_handshake();
     SaslAuthenticateRequest, 0..=2 => sasl_authenticate(logins);
     DescribeStrayLogsRequest, 0..=0 => describe_stray_logs(partitions);
@@ -286,6 +289,13 @@ impl Handler for Session {
 
     fn is_admitted(&self) -> bool {
         self.client.is_identified()
+    }
+
+    fn poll_revoked(&self, cx: &mut Context<'_>) -> Poll<&'static str> {
+        match self.client.login().is_some_and(|login| login.is_revoked(cx)) {
+            true => Poll::Ready("its user has been deleted"),
+            false => Poll::Pending,
+        }
     }
 
     fn muted_until(&self) -> Option<Instant> {

@@ -298,6 +298,9 @@ keys! {
         "Created at start-up if the cluster has no user. Ottla's own");
     FIRST_PASSWORD = Key::new("first.user.password.file", Text,
         "The file that holds that user's password. Ottla's own");
+    RESET_FIRST_USER = Key::new("first.user.reset", Bool,
+        "Gives that user this password at each start, [to get back in](security.md#getting-back-in). Ottla's own")
+        .default("false");
     PEER_MECHANISM = Key::new("sasl.mechanism.controller.protocol", Text,
         "Whose JAAS line has the accounts of the nodes. By default the first enabled mechanism's");
     REPLICA_LISTENER = Key::new("inter.broker.listener.name", Text,

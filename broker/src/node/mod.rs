@@ -48,6 +48,8 @@ struct Running {
     vitals: Option<Arc<Vitals>>,
     /// Reloads certificates.
     reloader: Option<Thread>,
+    /// Closes the connections of deleted users.
+    revoker: Option<Thread>,
     /// Accepts the other nodes.
     door: Option<Thread>,
     quorum_thread: Option<Thread>,
@@ -277,7 +279,9 @@ impl Running {
         if let Some(thread) = self.quorum_thread.take() {
             thread.stop().await;
         }
-        for thread in self.door.take().into_iter().chain(self.reloader.take()) {
+        for thread in
+            [self.door.take(), self.reloader.take(), self.revoker.take()].into_iter().flatten()
+        {
             thread.stop().await;
         }
         if let Some((_, thread)) = self.http.take() {

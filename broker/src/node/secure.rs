@@ -3,8 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use ottla_controller::access::UserChange;
 use ottla_network::Host;
-use ottla_sasl::{Credential, Hash, Mechanism};
+use ottla_sasl::{Credential, Hash};
 
 use super::error::Cause;
 use crate::config::{Security, Tls};
@@ -12,23 +13,34 @@ use crate::quorum::Quorum;
 
 const RELOAD_EVERY: Duration = Duration::from_secs(2);
 
-/// Creates the first user if there is none, and warns if nobody can log in.
+/// Creates the first user if there is none and the key of the decoys, and warns if nobody can log in.
 pub(super) async fn ensure_user(
     security: &Security,
     host: &Host,
     quorum: &Quorum,
 ) -> Result<(), Cause> {
-    if let Some((user, password)) = security.first_user.clone() {
+    if security.all_sasl().next().is_some() {
+        let random = host.random_bytes();
+        quorum.insist(move |image| image.ensure_decoy_secret(random)).await?;
+    }
+    if let Some((user, password)) = &security.first_user {
         let credentials =
-            Hash::ALL.map(|hash| Credential::new(hash, &password, host.random_bytes()));
-        let name = user.clone();
-        if quorum.insist(move |image| image.create_first_user(&name, &credentials)).await? {
-            tracing::info!(user = user.as_str(), "created the first user");
+            Hash::ALL.map(|hash| Credential::new(hash, password, host.random_bytes()));
+        let (name, user) = (user.clone(), user.as_str());
+        if security.resets_first_user {
+            let changes = credentials.map(|it| (name.clone(), UserChange::Set(it)));
+            let outcomes = quorum.insist(move |image| image.alter_users(&changes)).await?;
+            match outcomes.into_iter().collect() {
+                Ok(()) => {
+                    tracing::warn!(user, "reset this user's password; now remove first.user.reset")
+                }
+                Err(error) => tracing::error!(user, "cannot reset this user's password: {error}"),
+            }
+        } else if quorum.insist(move |image| image.create_first_user(&name, &credentials)).await? {
+            tracing::info!(user, "created the first user");
         }
     }
-    let mut logins = security.listeners.iter().filter_map(|protection| protection.sasl.as_ref());
-    let needs_users =
-        logins.any(|it| it.accounts.is_empty() || !it.mechanisms.contains(&Mechanism::Plain));
+    let needs_users = security.all_sasl().any(|sasl| sasl.accounts.is_empty());
     if needs_users && quorum.image().users().names().next().is_none() {
         tracing::warn!(
             "the cluster has no user to log in as; set first.user.name and first.user.password.file"

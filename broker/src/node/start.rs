@@ -15,8 +15,8 @@ use super::presence::Presence;
 use super::{NodeError, Running, secure};
 use crate::Config;
 use crate::api::{
-    Admin, Authorizer, FetchSessions, Logins, Parts, ProducerIds, RefusedBatches, Session,
-    Throttles, Validator,
+    Admin, Authorizer, FetchSessions, Logins, Parts, ProducerIds, RefusedBatches, Revocations,
+    Session, Throttles, Validator,
 };
 use crate::clock::Clock;
 use crate::config::{HostPort, PEER_LISTENER};
@@ -104,6 +104,7 @@ impl Running {
             self.transactions_lane = Some(transactions.serve_peers(&host, listener).await?);
         }
 
+        let revocations = self.start_revocations(&config, &host, &quorum)?;
         let parts = Arc::new(Parts {
             groups: groups.clone(),
             transactions: transactions.clone(),
@@ -116,7 +117,7 @@ impl Running {
             producer_ids: ProducerIds::new(quorum.clone()),
             refused_batches: RefusedBatches::new(),
             validator: Validator::new(pool.clone()),
-            logins: Logins::new(host.clone(), quorum.clone(), pool, &config.security),
+            logins: Logins::new(host.clone(), quorum.clone(), pool, revocations, &config.security),
             authorizer: config
                 .security
                 .authorizer
@@ -281,6 +282,20 @@ impl Running {
         self.coordinators.push(host.spawn("groups", groups.clone().run())?);
         self.coordinators.push(host.spawn("transactions", transactions.clone().run())?);
         Ok((groups, transactions))
+    }
+
+    fn start_revocations(
+        &mut self,
+        config: &Config,
+        host: &Host,
+        quorum: &Quorum,
+    ) -> Result<Arc<Revocations>, Cause> {
+        let revocations = Arc::new(Revocations::new(quorum.clone()));
+        if config.security.all_sasl().next().is_some() {
+            let work = revocations.clone();
+            self.revoker = Some(host.spawn("revoker", async move { work.run().await })?);
+        }
+        Ok(revocations)
     }
 
     /// Unfences the node, whose logs are open, and keeps it so.

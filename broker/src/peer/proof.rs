@@ -92,7 +92,9 @@ impl Proof {
     async fn check_login(&self, stream: &mut Stream) -> io::Result<()> {
         let claim = Claim::read(&read_frame(stream, MAX_MESSAGE_BYTES).await?).map_err(refused)?;
         let user = claim.user().to_owned();
-        let decoy = || Credential::decoy(HASH, &user, self.decoy_secret.expose().as_bytes());
+        let decoy = || {
+            Credential::decoy(Some(HASH), &user, self.decoy_secret.expose().as_bytes(), [].iter())
+        };
         let credential = self.credentials.get(&user).cloned().unwrap_or_else(decoy);
         let (challenge, message) = claim.challenge(credential, self.host.random_bytes());
         let verdict = challenge.verify(&ask(stream, &message).await?);

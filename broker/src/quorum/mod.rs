@@ -196,6 +196,11 @@ impl Quorum {
         self.seat.feed.position()
     }
 
+    /// Waits until [`Self::position`] is at least `position`.
+    pub(crate) async fn reached(&self, position: u64) {
+        self.seat.feed.reached(position).await;
+    }
+
     /// A position that covers all that any node had committed before this call. Callers that wait
     /// together share one question to the leader.
     pub(crate) async fn newest_position(&self) -> Result<u64, QuorumError> {

@@ -67,7 +67,8 @@ impl Admin {
         Ok(())
     }
 
-    /// Removes a user's password. Their access rules and quotas stay, and so do open connections.
+    /// Removes a user's password. Their ACLs and quotas stay. Ottla closes their connections, and
+    /// refuses to delete the last super user; Kafka does neither.
     ///
     /// If it fails or is cancelled, one mechanism may be left.
     ///

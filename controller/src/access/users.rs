@@ -2,16 +2,23 @@
 
 use std::collections::BTreeMap;
 
-use ottla_sasl::{Credential, Hash};
+use ottla_sasl::{Credential, Hash, Profile};
 use rpds::RedBlackTreeMapSync;
 
 use super::{AccessError, MAX_ENTRIES, MAX_TEXT_BYTES};
-use crate::record::Kind;
+use crate::record::{Kind, Owner};
 use crate::{Decision, Image, Record};
+
+/// The key of the decoys, among the cluster's settings. No request reads or changes it.
+pub(crate) const DECOY_SECRET: &str = "internal.sasl.decoy.secret";
 
 /// Each user's credentials, of which there is at least one.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Users(RedBlackTreeMapSync<String, BTreeMap<Hash, Credential>>);
+pub struct Users {
+    by_name: RedBlackTreeMapSync<String, BTreeMap<Hash, Credential>>,
+    /// How many credentials have each profile. None has 0.
+    profiles: RedBlackTreeMapSync<Profile, usize>,
+}
 
 /// What is to become of one of a user's credentials.
 #[derive(Clone, Debug)]
@@ -25,12 +32,12 @@ pub enum UserChange {
 impl Users {
     /// Every user's name, sorted.
     pub fn names(&self) -> impl Iterator<Item = &str> {
-        self.0.keys().map(String::as_str)
+        self.by_name.keys().map(String::as_str)
     }
 
     /// Those of one user, the weaker hash first. None for a stranger.
     pub fn credentials<'a>(&'a self, user: &str) -> impl Iterator<Item = &'a Credential> + use<'a> {
-        self.0.get(user).into_iter().flat_map(BTreeMap::values)
+        self.by_name.get(user).into_iter().flat_map(BTreeMap::values)
     }
 
     pub(crate) fn snapshot(&self) -> impl Iterator<Item = Kind> {
@@ -41,18 +48,26 @@ impl Users {
 
     /// Fails, with nothing changed, if there is nothing to remove.
     pub(crate) fn change(&mut self, user: &str, change: &UserChange) -> Result<(), AccessError> {
-        let mut credentials = self.0.get(user).cloned().unwrap_or_default();
-        match change {
+        let mut credentials = self.by_name.get(user).cloned().unwrap_or_default();
+        let replaced = match change {
             UserChange::Set(credential) => {
-                drop(credentials.insert(credential.hash, credential.clone()))
+                let profile = Profile::of(credential);
+                self.profiles.insert_mut(profile, self.profiles.get(&profile).map_or(1, |n| n + 1));
+                credentials.insert(credential.hash, credential.clone())
             }
             UserChange::Remove(hash) => {
-                drop(credentials.remove(hash).ok_or(AccessError::NoCredential)?)
+                Some(credentials.remove(hash).ok_or(AccessError::NoCredential)?)
+            }
+        };
+        if let Some(profile) = replaced.as_ref().map(Profile::of) {
+            match self.profiles[&profile] - 1 {
+                0 => drop(self.profiles.remove_mut(&profile)),
+                left => self.profiles.insert_mut(profile, left),
             }
         }
         match credentials.is_empty() {
-            true => drop(self.0.remove_mut(user)),
-            false => self.0.insert_mut(user.to_owned(), credentials),
+            true => drop(self.by_name.remove_mut(user)),
+            false => self.by_name.insert_mut(user.to_owned(), credentials),
         }
         Ok(())
     }
@@ -69,7 +84,7 @@ impl Users {
             UserChange::Set(it) if !(1..=MAX_TEXT_BYTES).contains(&it.salt.len()) => {
                 "A salt has 1 to 1,024 bytes."
             }
-            _ if self.0.size() >= MAX_ENTRIES && !self.0.contains_key(user) => {
+            _ if self.by_name.size() >= MAX_ENTRIES && !self.by_name.contains_key(user) => {
                 return Err(AccessError::Full("users"));
             }
             _ => return Ok(()),
@@ -91,9 +106,27 @@ impl Image {
         &self,
         changes: &[(String, UserChange)],
     ) -> Decision<Vec<Result<(), AccessError>>> {
+        self.alter_users_except(changes, |_, _| false)
+    }
+
+    /// Like [`Self::alter_users`], but removes no credential of a user who `is_last_admin` among the
+    /// users that are left at that point.
+    pub fn alter_users_except(
+        &self,
+        changes: &[(String, UserChange)],
+        is_last_admin: impl Fn(&Users, &str) -> bool,
+    ) -> Decision<Vec<Result<(), AccessError>>> {
         let (mut draft, mut records) = (self.users.clone(), Vec::new());
         let alter = |(user, change): &(String, UserChange)| {
             draft.check(user, change)?;
+            if let UserChange::Remove(hash) = change
+                && draft.credentials(user).any(|it| it.hash == *hash)
+                && is_last_admin(&draft, user)
+            {
+                return Err(AccessError::Invalid(
+                    "This is the last super user who can log in. Create another one first.",
+                ));
+            }
             draft.change(user, change)?;
             records.push(Record(Kind::credential(user, change)));
             Ok(())
@@ -102,9 +135,29 @@ impl Image {
         Decision { records, reply }
     }
 
+    /// What a login as `user` is checked against: their credential for `hash`, or for any, or else
+    /// a decoy that is the same on every node. Either takes the same work.
+    pub fn credential_or_decoy(&self, user: &str, hash: Option<Hash>) -> Credential {
+        let secret = self.cluster_settings().get(DECOY_SECRET).map_or("", String::as_str);
+        let decoy = Credential::decoy(hash, user, secret.as_bytes(), self.users.profiles.keys());
+        let own = self.users.credentials(user).find(|it| hash.is_none_or(|hash| hash == it.hash));
+        own.cloned().unwrap_or(decoy)
+    }
+
+    /// Makes `random` the key of the decoys, unless the cluster has one. It must be unpredictable.
+    pub fn ensure_decoy_secret(&self, random: [u8; 16]) -> Decision<()> {
+        let mut records = Vec::new();
+        if !self.cluster_settings().contains_key(DECOY_SECRET) {
+            let mut settings = self.cluster_settings().clone();
+            settings.insert(DECOY_SECRET.into(), format!("{:032x}", u128::from_be_bytes(random)));
+            records.push(Record(Kind::Settings { owner: Owner::Cluster, settings }));
+        }
+        Decision { records, reply: () }
+    }
+
     /// Creates `user` if the cluster has none at all, and says whether it did.
     pub fn create_first_user(&self, user: &str, credentials: &[Credential]) -> Decision<bool> {
-        let wanted = credentials.iter().filter(|_| self.users.0.is_empty());
+        let wanted = credentials.iter().filter(|_| self.users.by_name.is_empty());
         let changes = wanted.map(|it| (user.to_owned(), UserChange::Set(it.clone())));
         let Decision { records, .. } = self.alter_users(&Vec::from_iter(changes));
         Decision { reply: !records.is_empty(), records }

@@ -3,6 +3,7 @@
 use ottla_replication::NodeId;
 
 use super::revision::Revision;
+use crate::access::DECOY_SECRET;
 use crate::load::Tally;
 use crate::record::{Kind, Owner};
 use crate::{Decision, Image, Record, Settings, TopicError, TopicId};
@@ -39,7 +40,9 @@ impl Image {
             }
             let (owner, before) = self.settings_of(scope)?;
             let mut settings = before.clone();
+            let secret = settings.remove_entry(DECOY_SECRET);
             edit(scope, change, &mut settings)?;
+            settings.extend(secret);
             if settings == *before {
                 return Ok(());
             }

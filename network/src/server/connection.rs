@@ -120,6 +120,11 @@ impl Connection {
         handler: &impl Handler,
     ) -> Poll<Result<(Bytes, bool), Ending>> {
         self.review_probation(handler)?;
+        if let Poll::Ready(reason) = handler.poll_revoked(cx) {
+            // It may have been this connection's own request that revoked it.
+            self.outbox.drive(cx, &mut self.stream)?;
+            return Poll::Ready(Err(Ending::Refused(reason.to_owned())));
+        }
         loop {
             let next = self.peek(handler);
             self.note_muting(handler);

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::net::SocketAddr;
 use std::pin::Pin;
+use std::task::{Context, Poll};
 use std::time::Instant;
 
 use bytes::Bytes;
@@ -30,6 +31,13 @@ pub trait Handler: Send + Sync + 'static {
     /// on [probation](crate::ServerOptions::probation).
     fn is_admitted(&self) -> bool {
         true
+    }
+
+    /// Ready, with the reason to log, once the peer has lost its right to the connection. That then
+    /// closes at once, with only the replies that are ready. It is not polled again.
+    fn poll_revoked(&self, cx: &mut Context<'_>) -> Poll<&'static str> {
+        let _ = cx;
+        Poll::Pending
     }
 
     /// No request starts before this moment, and little more is read. Replies still leave.

@@ -51,7 +51,8 @@ pub(crate) fn login(input: &[u8]) {
     let _either_way = plain::read(input);
     let mut messages = input.splitn(2, |&byte| byte == b'|');
     if let Some(Ok(claim)) = messages.next().map(Claim::read) {
-        let (challenge, _) = claim.challenge(Credential::decoy(Hash::Sha256, "", b""), [0; 24]);
+        let (challenge, _) =
+            claim.challenge(Credential::decoy(Some(Hash::Sha256), "", b"", [].iter()), [0; 24]);
         assert!(
             challenge.verify(messages.next().unwrap_or_default()).is_err(),
             "a stranger got in"

@@ -9,7 +9,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ottla_sasl::{Jaas, Mechanism, Secret, read_password};
+use ottla_sasl::{Hash, Jaas, Mechanism, Secret, read_password};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::names::NameRules;
@@ -34,6 +34,8 @@ pub(crate) struct Security {
     /// `None` lets everyone do everything.
     pub(crate) authorizer: Option<AuthorizerRules>,
     pub(crate) first_user: Option<(String, Secret)>,
+    /// Whether that user gets their password at each start, whatever users there are.
+    pub(crate) resets_first_user: bool,
     pub(crate) login_timeout: Duration,
     pub(crate) max_login_request_bytes: usize,
     pub(crate) failure_delay: Duration,
@@ -115,10 +117,24 @@ impl Security {
             peers,
             authorizer,
             first_user: first_user(settings)?,
+            resets_first_user: settings.bool(table::RESET_FIRST_USER),
             login_timeout: settings.millis(table::LOGIN_TIMEOUT),
             max_login_request_bytes: settings.int(table::LOGIN_FRAME),
             failure_delay: settings.millis(table::FAILURE_DELAY),
             quota_burst: Duration::from_secs(settings.int(table::QUOTA_WINDOW)) * windows_ahead,
+        })
+    }
+
+    /// Of the listeners for clients.
+    pub(crate) fn all_sasl(&self) -> impl Iterator<Item = &Sasl> {
+        self.listeners.iter().filter_map(|protection| protection.sasl.as_deref())
+    }
+
+    /// Whether a user of the cluster can log in somewhere with a credential for `hash`.
+    pub(crate) fn accepts(&self, hash: Hash) -> bool {
+        self.all_sasl().any(|sasl| {
+            sasl.mechanisms.contains(&Mechanism::Scram(hash))
+                || (sasl.mechanisms.contains(&Mechanism::Plain) && sasl.accounts.is_empty())
         })
     }
 
@@ -302,6 +318,9 @@ fn super_users(settings: &Layer) -> Result<BTreeSet<String>, ConfigError> {
 fn first_user(settings: &Layer) -> Result<Option<(String, Secret)>, ConfigError> {
     let [name, path] = [table::FIRST_USER, table::FIRST_PASSWORD].map(|key| settings.text(key));
     match (name.len(), path.is_empty()) {
+        (0, true) if settings.bool(table::RESET_FIRST_USER) => {
+            return Err(settings.refuse(table::RESET_FIRST_USER, "set first.user.name too"));
+        }
         (0, true) => return Ok(None),
         (1..=1024, false) => {}
         (_, true) => {

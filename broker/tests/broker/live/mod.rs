@@ -11,6 +11,7 @@ mod peers;
 mod placement;
 mod quorum;
 mod requests;
+mod users;
 
 use std::path::Path;
 
