@@ -2,8 +2,9 @@
 //! mistake.
 
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use nix::sys::signal::Signal;
 use tempfile::TempDir;
@@ -167,4 +168,52 @@ fn systemd_never_gives_up_on_the_unit() {
     let (unit_section, service) = unit.split_once("[Service]").unwrap();
     assert!(unit_section.lines().any(|line| line == "StartLimitIntervalSec=0"));
     assert!(service.lines().any(|line| line == "Restart=on-failure"));
+}
+
+#[test]
+fn no_other_user_of_the_machine_can_read_the_credentials_on_disk() {
+    let folder = TempDir::new().unwrap();
+    let metadata = folder.path().join("data/__cluster_metadata");
+    let mode = |path: &Path| fs::metadata(path).unwrap().permissions().mode() & 0o777;
+    let start = || {
+        let mut shell = Command::new("sh");
+        shell.args(["-c", r#"umask 022 && exec "$0" serve --listen 127.0.0.1:0"#]);
+        shell.arg(env!("CARGO_BIN_EXE_ottla")).current_dir(&folder).stderr(Stdio::piped());
+        Serving::spawn(shell.env_clear()).end_with(Signal::SIGTERM);
+    };
+    start();
+    let modes = Vec::from_iter(metadata.read_dir().unwrap().map(|it| mode(&it.unwrap().path())));
+    assert!(!modes.is_empty() && modes.iter().all(|&mode| mode == 0o600), "{modes:?}");
+
+    // As release 0.1.0 left it.
+    fs::set_permissions(&metadata, fs::Permissions::from_mode(0o755)).unwrap();
+    start();
+    assert_eq!(mode(&metadata), 0o700);
+}
+
+#[test]
+fn the_manuals_recipe_makes_every_secret_private() {
+    let manual = shipped("docs/security.md");
+    let blocks = manual.split("```sh\n").skip(1).map(|rest| rest.split_once("```").unwrap().0);
+    let mut secrets = 0;
+    // Each in a shell of its own, as a reader may run them.
+    for block in blocks.filter(|block| block.contains("openssl")) {
+        let folder = TempDir::new().unwrap();
+        let lines = block.lines().filter(|line| !line.starts_with("ottla "));
+        let script = format!("umask 022\n{}", Vec::from_iter(lines).join("\n"));
+        let made = Command::new("sh").args(["-ec", &script]).current_dir(&folder).output().unwrap();
+        assert!(made.status.success(), "{made:?}");
+        for path in folder.path().read_dir().unwrap().map(|entry| entry.unwrap().path()) {
+            let is_key = fs::read_to_string(&path).unwrap().contains("PRIVATE KEY");
+            if is_key || path.extension().is_some_and(|it| it == "password") {
+                assert_eq!(
+                    fs::metadata(&path).unwrap().permissions().mode() & 0o777,
+                    0o600,
+                    "{path:?}"
+                );
+                secrets += 1;
+            }
+        }
+    }
+    assert!(secrets >= 9, "{secrets}");
 }

@@ -67,6 +67,14 @@ impl Files {
             }
             None => return Err(damaged(folder.path(), format!("{} is missing", STATE.name))),
         };
+        // They hold the users' credentials. Not every file system has modes.
+        for name in [METADATA_LOG, SNAPSHOT.name] {
+            if let Err(error) = folder.make_private(name) {
+                tracing::warn!(
+                    "other users of this machine may be able to read credentials: {error}"
+                );
+            }
+        }
         let voters = VOTERS.read(&folder, format::decode_voters)?.unwrap_or_default();
         let mut files = Self { folder, log, state, voters, in_snapshot };
         if files.voters.is_forked {

@@ -97,6 +97,11 @@ impl Disk {
         either!(&self.0, Backend, => std::fs::create_dir(path), sim => sim.create_dir(path))
     }
 
+    /// Takes all access from the group and from others. A simulated disk has only one user.
+    pub(crate) fn make_private(&self, path: &Path) -> io::Result<()> {
+        either!(&self.0, Backend, => real::make_private(path), _sim => Ok(()))
+    }
+
     /// Renames within one directory.
     pub(crate) fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
         either!(&self.0, Backend, => std::fs::rename(from, to), sim => sim.rename(from, to))

@@ -4,7 +4,7 @@
 use std::fs::{self, File, OpenOptions, TryLockError};
 use std::io::{self, IoSlice};
 use std::ops::Range;
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 
 use memmap2::{Mmap, MmapOptions};
@@ -18,7 +18,9 @@ pub(super) fn open(path: &Path, mode: Mode) -> io::Result<File> {
         .read(true)
         .write(mode != Mode::Read)
         .create(matches!(mode, Mode::Create | Mode::Overwrite))
-        .truncate(mode == Mode::Overwrite);
+        .truncate(mode == Mode::Overwrite)
+        // A log may hold credentials, or records that not every user of the machine may read.
+        .mode(0o600);
     // Otherwise each read that follows a write changes the inode. Only its owner may ask for this.
     match options.custom_flags(platform::NO_ACCESS_TIME).open(path) {
         Err(error) if error.raw_os_error() == Some(libc::EPERM) => {
@@ -31,6 +33,13 @@ pub(super) fn open(path: &Path, mode: Mode) -> io::Result<File> {
 pub(super) fn stat(path: &Path) -> io::Result<Node> {
     let metadata = fs::metadata(path)?;
     Ok(if metadata.is_dir() { Node::Directory } else { Node::File { len: metadata.len() } })
+}
+
+pub(super) fn make_private(path: &Path) -> io::Result<()> {
+    match fs::metadata(path)?.permissions().mode() {
+        mode if mode & 0o077 == 0 => Ok(()),
+        mode => fs::set_permissions(path, fs::Permissions::from_mode(mode & !0o077)),
+    }
 }
 
 pub(super) fn list(path: &Path) -> io::Result<Vec<String>> {

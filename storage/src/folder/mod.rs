@@ -120,6 +120,16 @@ impl Folder {
         Ok(folder)
     }
 
+    /// Lets only its owner into the log or the file `name`, if there is one. New files are private
+    /// anyway. Blocks.
+    pub fn make_private(&self, name: &str) -> Result<()> {
+        let path = self.path().join(name);
+        match self.0.disk.make_private(&path) {
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(()),
+            outcome => outcome.context("restrict", &path),
+        }
+    }
+
     /// The path that it was opened with.
     pub fn path(&self) -> &Path {
         &self.0.path

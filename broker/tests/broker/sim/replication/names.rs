@@ -53,7 +53,10 @@ fn a_cluster_forms_though_the_first_address_of_each_name_is_silent() {
 
 /// Runs `script` on a host whose look-ups give `answers` in turn. Only `up` listens.
 fn on_host(answers: &'static [(u64, &'static str)], script: impl AsyncFnOnce(Host) + 'static) {
-    let mut sim = turmoil::Builder::new().simulation_duration(Duration::from_secs(60)).build();
+    let mut sim = turmoil::Builder::new()
+        .simulation_duration(Duration::from_secs(60))
+        .tick_duration(Duration::from_millis(20))
+        .build();
     sim.host("up", async || {
         let listener = turmoil::net::TcpListener::bind("0.0.0.0:1").await?;
         loop {
