@@ -34,6 +34,8 @@ pub struct Image {
     pub(crate) topics: Topics,
     /// Of brokers and of the cluster. None of them is empty.
     pub(crate) settings: RedBlackTreeMapSync<Owner, Settings>,
+    /// By group id. None of them is empty.
+    pub(crate) group_settings: RedBlackTreeMapSync<String, Settings>,
     pub(crate) users: Users,
     pub(crate) acls: Acls,
     pub(crate) quotas: Quotas,
@@ -141,6 +143,9 @@ impl Image {
         let settings = self.settings.iter();
         let settings =
             settings.map(|(&owner, all)| Kind::Settings { owner, settings: all.clone() });
+        let settings = settings.chain(self.group_settings.iter().map(|(group, all)| {
+            Kind::GroupSettings { group: group.clone(), settings: all.clone() }
+        }));
         let kinds = cluster.into_iter().chain(brokers).chain(settings).chain(topics);
         let access =
             self.users.snapshot().chain(self.acls.snapshot()).chain(self.quotas.snapshot());

@@ -136,6 +136,15 @@ impl Image {
             Kind::AddAcl(acl) => self.put_acl(acl, true).map(|()| None),
             Kind::RemoveAcl(acl) => self.put_acl(acl, false).map(|()| None),
             Kind::Credential(credential) => self.put_credential(credential).map(|()| None),
+            Kind::GroupSettings { group, settings } => {
+                self.put_group_settings(group, settings.clone());
+                Ok(None)
+            }
+            Kind::AllQuotas(quotas) => {
+                let (entity, rates) = quotas.read();
+                self.quotas.put(entity, rates);
+                Ok(None)
+            }
             Kind::Quota(quota) => {
                 let (entity, rates) = quota.read();
                 self.quotas.put(entity, rates);

@@ -30,6 +30,15 @@ pub struct Settings {
     pub max_offset_metadata_bytes: usize,
 }
 
+/// What the operator has chosen for one consumer group, in place of the [`Settings`].
+#[derive(Clone, Copy, Debug, Default)]
+pub struct ConsumerTiming {
+    /// How long a member may stay silent.
+    pub session_timeout: Option<Duration>,
+    /// How often it is told to send a heartbeat.
+    pub heartbeat_interval: Option<Duration>,
+}
+
 /// The moment of a call.
 #[derive(Clone, Copy)]
 pub struct Context<'a> {
@@ -41,6 +50,8 @@ pub struct Context<'a> {
     pub expiry_ms: Option<i64>,
     /// The topics that exist. Never older than in an earlier call.
     pub topics: &'a dyn Topics,
+    /// Gives the timing of the group with this id.
+    pub timing: &'a dyn Fn(&str) -> ConsumerTiming,
     /// Gives bytes fit for a unique id.
     pub random: &'a dyn Fn() -> [u8; 16],
     /// Whether the node may take on one more group.

@@ -31,7 +31,7 @@ mod writes;
 
 #[doc(no_inline)]
 pub use command::{Answer, Command, Refusal, Ticket};
-pub use context::{Context, Settings, Topic, Topics};
+pub use context::{ConsumerTiming, Context, Settings, Topic, Topics};
 pub use group::GroupSummary;
 pub use pattern::Pattern;
 pub use record::LoadError;

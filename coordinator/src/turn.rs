@@ -49,6 +49,16 @@ impl Turn<'_> {
         self.context.now
     }
 
+    pub(crate) fn consumer_session_timeout(&self) -> Duration {
+        let own = (self.context.timing)(self.group_id).session_timeout;
+        own.unwrap_or(self.settings.consumer_session_timeout)
+    }
+
+    pub(crate) fn consumer_heartbeat_interval(&self) -> Duration {
+        let own = (self.context.timing)(self.group_id).heartbeat_interval;
+        own.unwrap_or(self.settings.consumer_heartbeat_interval)
+    }
+
     /// Random bytes, spelled as a UUID.
     pub(crate) fn new_uuid(&self) -> String {
         let hex = format!("{:032x}", u128::from_be_bytes((self.context.random)()));

@@ -46,7 +46,15 @@ impl fmt::Debug for Secret {
 
 /// Whether the setting of this name, a broker's or a client's, holds a password or a private key.
 pub fn is_secret_setting(name: &str) -> bool {
-    [".password", "sasl.jaas.config", "ssl.keystore.key"].iter().any(|end| name.ends_with(end))
+    let ends = [
+        ".password",
+        ".passphrase",
+        ".secret",
+        ".secret.key",
+        "sasl.jaas.config",
+        "ssl.keystore.key",
+    ];
+    ends.iter().any(|end| name.ends_with(end))
 }
 
 /// The password in a file: its one line, less the line's end and a byte-order mark. Blocks.

@@ -14,7 +14,7 @@ use ottla_replication::NodeId;
 
 use super::call::deadline_in;
 use super::codes::Refusal;
-use crate::config::{Config, Edits, apply_edits, is_reserved};
+use crate::config::{Config, Edits, is_reserved};
 use crate::partitions::Partitions;
 use crate::quorum::{Quorum, QuorumError};
 
@@ -134,17 +134,19 @@ impl Admin {
         &self,
         changes: Vec<Result<(Scope, Edits), Refusal>>,
         how: Alteration,
+        config: Arc<Config>,
         purgatory: &Purgatory,
     ) -> Vec<Result<(), Refusal>> {
         let edit = move |scope: &Scope, edits: &Edits, settings: &mut Settings| {
             if how.replaces {
                 settings.clear();
             }
-            apply_edits(scope, edits, settings).map_err(Refusal::from)
+            config.edit(scope, edits, settings).map_err(Refusal::from)
         };
         let alter = |changes: Vec<_>| {
-            self.quorum
-                .submit(move |image| image.alter_settings(&changes, edit).unless(how.validate_only))
+            self.quorum.submit(move |image| {
+                image.alter_settings(&changes, &edit).unless(how.validate_only)
+            })
         };
         self.decide(changes.into_iter(), Patience { purgatory, timeout_ms: None }, alter).await
     }

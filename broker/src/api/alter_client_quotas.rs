@@ -1,9 +1,10 @@
-//! AlterClientQuotas. Only byte rates are taken, since no other quota is enforced.
+//! AlterClientQuotas.
 
+use std::net::IpAddr;
 use std::num::NonZero;
 
 use ottla_controller::Image;
-use ottla_controller::access::{Entity, Name, QuotaChange};
+use ottla_controller::access::{Entity, Name, QuotaChange, QuotaKind};
 use ottla_network::Outcome;
 use ottla_protocol::ErrorCode;
 use ottla_protocol::alter_client_quotas::{
@@ -13,7 +14,7 @@ use ottla_protocol::alter_client_quotas::{
 use super::access::{Operation, Resource};
 use super::admin::check_count;
 use super::codes::{Refusal, code_and_message};
-use super::quotas::{CLIENT_ID, RATES, USER};
+use super::quotas::{ADDRESS, CLIENT_ID, RATES, USER};
 use super::{Admin, Call};
 
 pub(super) async fn handle(
@@ -44,24 +45,34 @@ fn plan(entry: &Entry) -> Result<QuotaChange, &'static str> {
         let place = match &*part.entity_type {
             USER => &mut entity.user,
             CLIENT_ID => &mut entity.client_id,
-            _ => return Err("Ottla has quotas only for users and client ids."),
+            ADDRESS => &mut entity.address,
+            _ => return Err("An entity type is unknown."),
         };
-        let name = part.entity_name.as_deref().map_or(Name::Default, |it| Name::Given(it.into()));
+        let name = match part.entity_name.as_deref() {
+            None => Name::Default,
+            Some(text) if part.entity_type == ADDRESS => {
+                let address: IpAddr = text.parse().map_err(|_| "Name an IPv4 or IPv6 address.")?;
+                Name::Given(address.to_canonical().to_string().into())
+            }
+            Some(text) => Name::Given(text.into()),
+        };
         if place.replace(name).is_some() {
             return Err("An entity type is named twice.");
         }
     }
     for change in &entry.ops {
-        let known = RATES.into_iter().find(|(key, _)| change.key == *key);
-        let (_, direction) =
-            known.ok_or("Ottla has only producer_byte_rate and consumer_byte_rate.")?;
-        let rate = NonZero::new(change.value as u64).filter(|_| change.value.fract() == 0.0);
-        if changes.iter().any(|&(other, _)| other == direction) {
+        let fits = |kind| (kind == QuotaKind::Connections) == entity.address.is_some();
+        let known = RATES.into_iter().find(|&(key, kind, _)| change.key == key && fits(kind));
+        let (_, kind, scale) = known.ok_or("This type of entity has no such quota.")?;
+        let is_valid = change.value > 0.0 && (scale > 1 || change.value.fract() == 0.0);
+        let units = (change.value * scale as f64).round().max(1.0) as u64;
+        let rate = NonZero::new(units).filter(|_| is_valid);
+        if changes.iter().any(|&(other, _)| other == kind) {
             return Err("A quota is named twice.");
         } else if rate.is_none() && !change.remove {
-            return Err("A byte rate is a whole number above 0.");
+            return Err("A quota is above 0, and one on bytes or connections is a whole number.");
         }
-        changes.push((direction, rate.filter(|_| !change.remove)));
+        changes.push((kind, rate.filter(|_| !change.remove)));
     }
     Ok((entity, changes))
 }

@@ -1,4 +1,6 @@
-//! AlterConfigs, which replaces all the settings of a topic or broker.
+//! AlterConfigs, which replaces all the settings of a topic, group or broker.
+
+use std::sync::Arc;
 
 use ottla_network::Outcome;
 use ottla_protocol::alter_configs::{
@@ -8,12 +10,13 @@ use ottla_protocol::alter_configs::{
 use super::admin::{Admin, Alteration};
 use super::codes::code_and_message;
 use super::{Call, settings};
-use crate::config::Edit;
+use crate::config::{self, Edit};
 
 pub(super) async fn handle(
     call: Call<'_, AlterConfigsRequest>,
     request: AlterConfigsRequest,
     admin: &Admin,
+    config: &Arc<config::Config>,
 ) -> Outcome {
     let edit = |setting: &Config| {
         let value = setting.value.as_ref().ok_or("A setting has no value.")?;
@@ -29,7 +32,7 @@ pub(super) async fn handle(
     };
     let planned = request.resources.iter().map(plan).collect();
     let how = Alteration { replaces: true, validate_only: request.validate_only };
-    let outcomes = admin.alter(planned, how, call.purgatory()).await;
+    let outcomes = settings::alter(&call, planned, how, admin, config).await;
 
     let answer = |(asked, outcome): (Resource, _)| {
         let (error_code, error_message) = code_and_message(outcome);

@@ -1,12 +1,14 @@
 //! Who is asking: what holds for every request of one connection.
 
+use std::future::poll_fn;
 use std::net::IpAddr;
+use std::pin::Pin;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use ottla_controller::TopicId;
-use ottla_controller::access::Direction;
+use ottla_controller::access::QuotaKind;
 use ottla_coordinator::command::Sight;
 use ottla_network::{Peer, Purgatory, Watch};
 use ottla_protocol::{ErrorCode, Uuid};
@@ -16,6 +18,7 @@ use super::Parts;
 use super::access::{Authorizer, Operation, Principal, Resource};
 use super::call::deadline_in;
 use super::login::Login;
+use super::quotas::MILLION;
 use super::throttle::{Allowance, Throttles};
 use crate::config::ANONYMOUS;
 use crate::metrics::ProcessorMeter;
@@ -23,6 +26,8 @@ use crate::partitions::{HostedTopic, Partitions};
 
 /// With a disk slower than this, a reader is better served by what is committed already.
 const MAX_CATCH_UP_MS: i32 = 1000;
+/// As in Kafka, the longest that a quota on request time or on connections holds a request back.
+const MAX_DELAY: Duration = Duration::from_secs(1);
 
 pub(super) struct Client {
     address: IpAddr,
@@ -34,6 +39,8 @@ pub(super) struct Client {
     connected_at: Instant,
     /// Counted from `connected_at`. 0 if it never was muted.
     muted_until_ms: AtomicU64,
+    /// It came when its address was far past its quota of connections.
+    pub(super) is_one_too_many: bool,
     listener: String,
     purgatory: Purgatory,
     /// `None` if the node serves no metrics.
@@ -43,7 +50,7 @@ pub(super) struct Client {
 impl Client {
     pub(super) fn new(peer: &Peer, parts: &Parts) -> Self {
         let protection = &parts.config.security.listeners[peer.listener()];
-        let client = Self {
+        let mut client = Self {
             address: peer.address().ip(),
             principal: OnceLock::new(),
             login: protection.sasl.clone().map(Login::new),
@@ -51,10 +58,12 @@ impl Client {
             throttles: parts.throttles.clone(),
             connected_at: Instant::now(),
             muted_until_ms: AtomicU64::new(0),
+            is_one_too_many: false,
             listener: parts.config.listeners[peer.listener()].name.clone(),
             purgatory: peer.purgatory().clone(),
             meter: parts.meters.as_ref().map(|meters| meters.of(peer.processor())),
         };
+        client.charge_connection();
         let user = match protection.tls.as_ref().zip(peer.subject()) {
             _ if client.login.is_some() => None,
             Some((tls, subject)) => tls.names.user(subject),
@@ -186,8 +195,8 @@ impl Client {
 
 /// Quotas.
 impl Client {
-    pub(super) fn allowance(&self, client_id: &str, direction: Direction) -> Option<Allowance> {
-        self.throttles.allowance(self.principal.get()?.user(), client_id, direction)
+    pub(super) fn allowance(&self, client_id: &str, kind: QuotaKind) -> Option<Allowance> {
+        self.throttles.allowance(self.principal.get()?.user(), client_id, kind)
     }
 
     pub(super) fn burst_bytes(&self, allowance: Option<Allowance>) -> usize {
@@ -197,11 +206,44 @@ impl Client {
     /// Mutes the connection for as long as `bytes` overdraw the quota, and says so in milliseconds.
     pub(super) fn charge(&self, allowance: Option<Allowance>, bytes: usize) -> i32 {
         let pause = allowance.map_or(Duration::ZERO, |it| self.throttles.charge(it, bytes));
+        self.mute(pause);
+        pause.as_millis() as i32
+    }
+
+    /// Runs `handler`, and charges the time that it keeps the processor busy.
+    pub(super) async fn charge_time<T>(
+        &self,
+        allowance: Option<Allowance>,
+        mut handler: Pin<&mut impl Future<Output = T>>,
+    ) -> T {
+        let Some(allowance) = allowance else { return handler.await };
+        let mut busy = Duration::ZERO;
+        let timed = poll_fn(|cx| {
+            let (began, poll) = (Instant::now(), handler.as_mut().poll(cx));
+            busy += began.elapsed();
+            poll
+        });
+        let outcome = timed.await;
+        let units = busy.as_secs_f64() * (100 * MILLION) as f64;
+        self.mute(self.throttles.charge(allowance, units as usize).min(MAX_DELAY));
+        outcome
+    }
+
+    /// A connection that is turned away costs nothing, or a flood would lock its address out for
+    /// long after it has ended.
+    fn charge_connection(&mut self) {
+        let Some(allowance) = self.throttles.allowance_of_address(self.address) else { return };
+        self.is_one_too_many = self.throttles.charge(allowance, 0) >= MAX_DELAY;
+        if !self.is_one_too_many {
+            self.mute(self.throttles.charge(allowance, 1).min(MAX_DELAY));
+        }
+    }
+
+    fn mute(&self, pause: Duration) {
         if !pause.is_zero() {
             let until = self.connected_at.elapsed() + pause;
-            self.muted_until_ms.store(until.as_millis() as u64, Ordering::Relaxed);
+            self.muted_until_ms.fetch_max(until.as_millis() as u64, Ordering::Relaxed);
         }
-        pause.as_millis() as i32
     }
 
     pub(super) fn muted_until(&self) -> Option<Instant> {

@@ -15,6 +15,7 @@ use super::Call;
 use super::access::{Operation, Resource};
 use super::admin::{Admin, Patience};
 use super::codes::Refusal;
+use super::mutations::MutationQuota;
 use super::settings::source_code;
 use crate::config::{Config, Levels};
 use crate::partitions::Partitions;
@@ -38,6 +39,7 @@ pub(super) async fn handle(
         let message = format_args!("One request may create {MAX_TOPICS} topics.");
         Refusal::new(ErrorCode::POLICY_VIOLATION, message)
     });
+    let quota = MutationQuota::of(&call, 6);
     let plan = |topic: &wire::NewTopic| {
         if let Some(refusal) = &too_many {
             return Err(refusal.clone());
@@ -48,6 +50,7 @@ pub(super) async fn handle(
         call.authorize_topic(Operation::Create, &topic.name)?;
         let settings = settings(topic, config)?;
         levels.topic(&settings)?;
+        quota.admit()?;
         Ok(NewTopic { name: topic.name.to_string(), layout: layout(topic, config)?, settings })
     };
     let mut planned = Vec::with_capacity(topics.len());
@@ -57,6 +60,8 @@ pub(super) async fn handle(
     }
     let patience = Patience { purgatory: call.purgatory(), timeout_ms: Some(request.timeout_ms) };
     let results = admin.create(planned, request.validate_only, patience).await;
+    let made = results.iter().flatten().filter(|_| !request.validate_only);
+    let throttle_time_ms = quota.charge(made.map(|it| it.partitions as usize).sum());
 
     let describe = |(topic, result): (&wire::NewTopic, Result<Created, Refusal>)| {
         let name = topic.name.clone();
@@ -89,7 +94,7 @@ pub(super) async fn handle(
         described.push(describe(outcome));
         consume_budget().await;
     }
-    call.reply(&CreateTopicsResponse { topics: described, ..Default::default() })
+    call.reply(&CreateTopicsResponse { topics: described, throttle_time_ms })
 }
 
 /// A coordinator's topic gets its usual settings beneath those that the client names.

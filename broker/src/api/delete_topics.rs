@@ -13,6 +13,7 @@ use super::Call;
 use super::access::{Operation, Resource};
 use super::admin::{Admin, Patience};
 use super::codes::Refusal;
+use super::mutations::MutationQuota;
 use crate::config::{Config, is_internal};
 use crate::partitions::Partitions;
 
@@ -27,6 +28,7 @@ pub(super) async fn handle(
     let image = partitions.image();
     let topics = request.topics.into_iter().chain(request.topic_names.into_iter().map(by_name));
     let topics = merge_repeats(topics, &image);
+    let quota = MutationQuota::of(&call, 5);
     let plan = |(topic, is_repeated): &(RequestedTopic, bool)| {
         if !config.delete_topic_enable {
             let code = match call.version() {
@@ -38,10 +40,13 @@ pub(super) async fn handle(
         if *is_repeated {
             return Err(Refusal::new(ErrorCode::INVALID_REQUEST, "The topic is named twice."));
         }
-        authorized(&call, topic, &image)
+        let topic = authorized(&call, topic, &image)?;
+        quota.admit().map(|()| topic)
     };
     let patience = Patience { purgatory: call.purgatory(), timeout_ms: Some(request.timeout_ms) };
     let results = admin.delete(topics.iter().map(plan).collect(), patience).await;
+    let throttle_time_ms =
+        quota.charge(results.iter().flatten().map(|it| it.partitions().len()).sum());
 
     let responses = topics.into_iter().zip(results).map(|((asked, _), result)| match result {
         Ok(topic) => TopicResult {
@@ -56,7 +61,7 @@ pub(super) async fn handle(
             error_message: refusal.message,
         },
     });
-    call.reply(&DeleteTopicsResponse { responses: responses.collect(), ..Default::default() })
+    call.reply(&DeleteTopicsResponse { responses: responses.collect(), throttle_time_ms })
 }
 
 /// Each topic once, with all that was said of it, and whether it was named more than once.

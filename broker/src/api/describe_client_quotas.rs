@@ -60,7 +60,8 @@ fn check(components: &[Component]) -> Result<(), Refusal> {
 }
 
 fn parts(entity: &Entity) -> impl Iterator<Item = (&'static str, Option<&str>)> {
-    [(USER, &entity.user), (CLIENT_ID, &entity.client_id)].into_iter().filter_map(|(kind, name)| {
+    let all = [(USER, &entity.user), (CLIENT_ID, &entity.client_id), (ADDRESS, &entity.address)];
+    all.into_iter().filter_map(|(kind, name)| {
         Some(match name.as_ref()? {
             Name::Default => (kind, None),
             Name::Given(name) => (kind, Some(&**name)),
@@ -84,8 +85,8 @@ fn describe((entity, rates): (&Entity, &Rates)) -> Entry {
         entity_type: kind.into(),
         entity_name: name.map(Str::copy_of),
     };
-    let values = RATES.into_iter().filter_map(|(key, direction)| {
-        Some(Value { key: key.into(), value: rates[direction as usize]?.get() as f64 })
+    let values = RATES.into_iter().filter_map(|(key, kind, scale)| {
+        Some(Value { key: key.into(), value: rates[kind as usize]?.get() as f64 / scale as f64 })
     });
     Entry { entity: parts(entity).map(part).collect(), values: values.collect() }
 }

@@ -72,9 +72,9 @@ fn list(
             let message = format_args!("This is broker {}; ask {node} itself.", config.node_id);
             Err(Refusal::new(ErrorCode::INVALID_REQUEST, message))
         }
-        Owner::Stored(Scope::Broker(_)) => Ok(levels.describe_broker()),
+        Owner::Stored(Scope::Broker(_)) => Ok(levels.describe_broker(config)),
         Owner::Stored(Scope::Cluster) => Ok(levels.describe_cluster()),
-        Owner::Group => Ok(levels.describe_group()),
+        Owner::Stored(Scope::Group(name)) => Ok(levels.describe_group(image.group_settings(&name))),
         Owner::Bare => Ok(Vec::new()),
     }
 }

@@ -1,4 +1,6 @@
-//! IncrementalAlterConfigs, which changes some settings of a topic or broker and keeps the rest.
+//! IncrementalAlterConfigs, which changes some settings of a topic, group or broker and keeps the rest.
+
+use std::sync::Arc;
 
 use ottla_network::Outcome;
 use ottla_protocol::incremental_alter_configs::{
@@ -9,12 +11,13 @@ use ottla_protocol::incremental_alter_configs::{
 use super::admin::{Admin, Alteration};
 use super::codes::code_and_message;
 use super::{Call, settings};
-use crate::config::Edit;
+use crate::config::{self, Edit};
 
 pub(super) async fn handle(
     call: Call<'_, IncrementalAlterConfigsRequest>,
     request: IncrementalAlterConfigsRequest,
     admin: &Admin,
+    config: &Arc<config::Config>,
 ) -> Outcome {
     let plan = |asked: &Resource| {
         settings::plan(
@@ -26,7 +29,7 @@ pub(super) async fn handle(
     };
     let planned = request.resources.iter().map(plan).collect();
     let how = Alteration { replaces: false, validate_only: request.validate_only };
-    let outcomes = admin.alter(planned, how, call.purgatory()).await;
+    let outcomes = settings::alter(&call, planned, how, admin, config).await;
 
     let answer = |(asked, outcome): (Resource, _)| {
         let (error_code, error_message) = code_and_message(outcome);

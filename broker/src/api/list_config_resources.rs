@@ -37,9 +37,10 @@ fn list(
     let image = partitions.image();
     let topics = image.topics().map(|topic| (TOPIC, Str::copy_of(topic.name())));
     let brokers = image.brokers().map(|broker| (BROKER, broker.id().to_string().into()));
+    let groups = image.groups_with_settings().map(|name| (GROUP, Str::copy_of(name)));
     // Version 0 asks for subscriptions to client metrics alone.
     let is_wanted = |kind| call.version() > 0 && (kinds.is_empty() || kinds.contains(&kind));
-    let wanted = topics.chain(brokers).filter(|&(kind, _)| is_wanted(kind));
+    let wanted = topics.chain(brokers).chain(groups).filter(|&(kind, _)| is_wanted(kind));
     Ok(wanted
         .map(|(resource_type, resource_name)| Resource { resource_name, resource_type })
         .collect())

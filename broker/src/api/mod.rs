@@ -55,6 +55,7 @@ mod list_partition_reassignments;
 mod list_transactions;
 mod login;
 mod metadata;
+mod mutations;
 mod offset_commit;
 mod offset_delete;
 mod offset_fetch;
@@ -73,6 +74,7 @@ mod unregister_broker;
 mod write_txn_markers;
 
 use std::ops::RangeInclusive;
+use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Instant;
@@ -86,6 +88,7 @@ pub(crate) use fetch::FetchSessions;
 pub(crate) use init_producer_id::ProducerIds;
 pub(crate) use login::Logins;
 use login::Screening;
+use ottla_controller::access::QuotaKind;
 use ottla_network::{Handler, Outcome, Peer};
 use ottla_protocol::add_offsets_to_txn::AddOffsetsToTxnRequest;
 use ottla_protocol::add_partitions_to_txn::AddPartitionsToTxnRequest;
@@ -183,7 +186,9 @@ macro_rules! handlers {
                     match decode_request::<$request>(frame) {
                         Ok((header, request)) => {
                             let call = Call::new(&session.client, prefix, header.client_id);
-                            $module::handle(call, request, $(&session.parts.$part),*).await
+                            let quota = call.allowance(call.client_id(), QuotaKind::RequestTime);
+                            let handler = pin!($module::handle(call, request, $(&session.parts.$part),*));
+                            session.client.charge_time(quota, handler).await
                         }
                         Err(error) => Outcome::close(error),
                     }
@@ -228,8 +233,8 @@ handlers! {
     OffsetForLeaderEpochRequest, 2..=4 => offset_for_leader_epoch(partitions);
     CreatePartitionsRequest, 0..=3 => create_partitions(admin);
     DescribeConfigsRequest, 1..=4 => describe_configs(partitions, config);
-    AlterConfigsRequest, 0..=2 => alter_configs(admin);
-    IncrementalAlterConfigsRequest, 0..=1 => incremental_alter_configs(admin);
+    AlterConfigsRequest, 0..=2 => alter_configs(admin, config);
+    IncrementalAlterConfigsRequest, 0..=1 => incremental_alter_configs(admin, config);
     ListConfigResourcesRequest, 0..=1 => list_config_resources(partitions);
     DescribeClusterRequest, 0..=2 => describe_cluster(partitions, config);
     DescribeQuorumRequest, 0..=2 => describe_quorum(admin);
@@ -265,6 +270,9 @@ impl Session {
 
     /// Deals with a frame that must not reach the table, since its sender is not known.
     async fn intercept(&self, frame: &[u8]) -> Option<Outcome> {
+        if self.client.is_one_too_many {
+            return Some(Outcome::close("its address is past its connection_creation_rate"));
+        }
         let Some(login) = self.client.login() else {
             let why = "none of ssl.principal.mapping.rules fits its certificate";
             return (!self.client.is_identified()).then(|| Outcome::close(why));

@@ -1,11 +1,19 @@
 //! What the two APIs for quotas share: Kafka's words for entities and rates.
 
-use ottla_controller::access::Direction;
+use ottla_controller::access::QuotaKind;
 
 pub(super) const USER: &str = "user";
 pub(super) const CLIENT_ID: &str = "client-id";
-/// Kafka's quotas on addresses, of which there are never any.
 pub(super) const ADDRESS: &str = "ip";
 
-pub(super) const RATES: [(&str, Direction); 2] =
-    [("producer_byte_rate", Direction::Produce), ("consumer_byte_rate", Direction::Consume)];
+/// The units in 1 of a rate that may have a fraction.
+pub(super) const MILLION: usize = 1_000_000;
+
+/// Each kind's name, and the units in 1 of Kafka's.
+pub(super) const RATES: [(&str, QuotaKind, usize); 5] = [
+    ("producer_byte_rate", QuotaKind::Produce, 1),
+    ("consumer_byte_rate", QuotaKind::Consume, 1),
+    ("request_percentage", QuotaKind::RequestTime, MILLION),
+    ("controller_mutation_rate", QuotaKind::Mutations, MILLION),
+    ("connection_creation_rate", QuotaKind::Connections, 1),
+];

@@ -3,11 +3,12 @@
 
 use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
+use std::net::IpAddr;
 use std::num::NonZero;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use ottla_controller::access::{Direction, Entity};
+use ottla_controller::access::{Entity, QuotaKind};
 use tokio::time::Instant;
 
 use crate::partitions::Partitions;
@@ -29,7 +30,7 @@ pub(crate) struct Throttles {
 /// The quota that applies to a request.
 #[derive(Clone, Copy)]
 pub(super) struct Allowance {
-    bytes_per_second: NonZero<u64>,
+    units_per_second: NonZero<u64>,
     account: u64,
     /// Shared by all the user's clients that find no room for an account.
     overflow_account: u64,
@@ -51,33 +52,44 @@ impl Throttles {
         &self,
         user: &str,
         client_id: &str,
-        direction: Direction,
+        kind: QuotaKind,
     ) -> Option<Allowance> {
-        let (bytes_per_second, sharers) =
-            self.partitions.with_image(|image| image.quotas().of(user, client_id, direction))?;
+        let quota = self.partitions.with_image(|image| image.quotas().of(user, client_id, kind))?;
+        Some(self.open(quota, kind))
+    }
+
+    pub(super) fn allowance_of_address(&self, address: IpAddr) -> Option<Allowance> {
+        let quota = self.partitions.with_image(|image| image.quotas().of_address(address))?;
+        Some(self.open(quota, QuotaKind::Connections))
+    }
+
+    fn open(
+        &self,
+        (units_per_second, sharers): (NonZero<u64>, Entity),
+        kind: QuotaKind,
+    ) -> Allowance {
         // With the rate in it, a changed quota starts without the old one's debt.
-        let account =
-            |sharers: &Entity| self.hasher.hash_one((sharers, direction, bytes_per_second));
-        let overflow_account = account(&Entity { client_id: None, user: sharers.user.clone() });
-        Some(Allowance { bytes_per_second, account: account(&sharers), overflow_account })
+        let account = |sharers: &Entity| self.hasher.hash_one((sharers, kind, units_per_second));
+        let overflow_account = account(&Entity { user: sharers.user.clone(), ..Entity::default() });
+        Allowance { units_per_second, account: account(&sharers), overflow_account }
     }
 
     /// What may be used at once, and at least a second's worth.
     pub(super) fn burst_bytes(&self, allowance: Allowance) -> usize {
-        let bytes = allowance.bytes_per_second.get().saturating_mul(self.burst.as_secs().max(1));
+        let bytes = allowance.units_per_second.get().saturating_mul(self.burst.as_secs().max(1));
         bytes.try_into().unwrap_or(usize::MAX)
     }
 
     /// Returns how long the client must now wait.
-    pub(super) fn charge(&self, allowance: Allowance, bytes: usize) -> Duration {
+    pub(super) fn charge(&self, allowance: Allowance, units: usize) -> Duration {
         let mut ledger = self.ledger.lock().unwrap_or_else(PoisonError::into_inner);
-        ledger.charge(allowance, bytes, Instant::now()).saturating_sub(self.burst).min(MAX_PAUSE)
+        ledger.charge(allowance, units, Instant::now()).saturating_sub(self.burst).min(MAX_PAUSE)
     }
 }
 
 impl Ledger {
     /// Returns how far ahead the quota is spent.
-    fn charge(&mut self, allowance: Allowance, bytes: usize, now: Instant) -> Duration {
+    fn charge(&mut self, allowance: Allowance, units: usize, now: Instant) -> Duration {
         let is_full = |this: &Self| this.spent_until.len() >= MAX_ACCOUNTS;
         if is_full(self) && self.swept_at.is_none_or(|at| at + SWEEP_EVERY <= now) {
             self.spent_until.retain(|_, until| *until > now);
@@ -85,7 +97,7 @@ impl Ledger {
         }
         let has_room = !is_full(self) || self.spent_until.contains_key(&allowance.account);
         let account = if has_room { allowance.account } else { allowance.overflow_account };
-        let cost = Duration::from_secs_f64(bytes as f64 / allowance.bytes_per_second.get() as f64);
+        let cost = Duration::from_secs_f64(units as f64 / allowance.units_per_second.get() as f64);
         let until = self.spent_until.entry(account).or_insert(now);
         *until = ((*until).max(now) + cost).min(now + MAX_DEBT);
         *until - now
@@ -98,7 +110,7 @@ mod tests {
 
     fn allowance(account: u64) -> Allowance {
         Allowance {
-            bytes_per_second: NonZero::new(10).unwrap(),
+            units_per_second: NonZero::new(10).unwrap(),
             account,
             overflow_account: u64::MAX,
         }

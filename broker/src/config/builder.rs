@@ -165,6 +165,7 @@ impl ConfigBuilder {
             peering.as_ref(),
             &mut warnings,
         )?;
+        let foreign = foreign::listed(&self.given);
         warnings.extend(foreign::warnings(self.given.into_values(), without_effect));
 
         Ok(Config {
@@ -222,6 +223,7 @@ impl ConfigBuilder {
             partition_metrics: settings.bool(table::PARTITION_METRICS),
             groups: Groups::read(&settings)?,
             settings,
+            foreign,
             warnings,
         })
     }

@@ -5,8 +5,10 @@ use ottla_replication::AckFsync;
 
 use super::key::{Key, Kind};
 use super::layer::Layer;
+use super::levels::{dynamic_names, own_names};
 use super::table::{self, ACK_FSYNC, FLUSH_INTERVALS};
-use super::{Levels, Source};
+use super::tuning::GROUP;
+use super::{Config, Levels, Source};
 
 /// One setting, as it is in effect.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -38,16 +40,31 @@ pub(crate) enum ValueType {
 impl Levels<'_> {
     /// Every setting of a topic with these `overrides`, by name.
     pub(crate) fn describe_topic(&self, overrides: &Settings) -> Vec<Described> {
-        let levels = self.under(Layer::stored(overrides, |key| Some(key.name)));
+        let levels = self.under(Layer::stored(overrides, own_names(table::TOPIC)));
         by_name(table::TOPIC.iter().map(|key| levels.describe(key.name, key)))
     }
 
-    /// Every setting of the node that Ottla checks, by name.
-    pub(crate) fn describe_broker(&self) -> Vec<Described> {
+    /// Every setting of the node that Ottla checks, and Kafka's others that `config` has, by name.
+    pub(crate) fn describe_broker(&self, config: &Config) -> Vec<Described> {
         let fixed = table::node_keys();
         let fixed = fixed.map(|key| Described { is_static: true, ..self.describe(key.name, key) });
-        let defaults = table::TOPIC.iter().filter_map(|key| Some(self.describe(key.synonym?, key)));
-        by_name(fixed.chain(defaults))
+        let foreign = config.foreign.iter().map(|(name, value)| {
+            let source = Source::StaticBroker;
+            Described {
+                name,
+                value: value.clone(),
+                source,
+                candidates: vec![((*name).to_owned(), value.clone().unwrap_or_default(), source)],
+                is_static: true,
+                value_type: if value.is_some() { ValueType::String } else { ValueType::Password },
+                doc: "No effect in Ottla",
+            }
+        });
+        by_name(fixed.chain(self.dynamic()).chain(foreign))
+    }
+
+    fn dynamic(&self) -> impl Iterator<Item = Described> {
+        dynamic_names().map(|(name, key)| self.describe(name, key))
     }
 
     /// The settings that were changed for all nodes, whether or not this one overrules them.
@@ -58,14 +75,22 @@ impl Levels<'_> {
             let setting = Described { value: Some(value), source, ..setting };
             (source == Source::DynamicCluster).then_some(setting)
         };
-        self.describe_broker().into_iter().filter_map(of_cluster).collect()
+        by_name(self.dynamic().filter_map(of_cluster))
     }
 
-    /// The settings of any group, which are the node's.
-    pub(crate) fn describe_group(&self) -> Vec<Described> {
-        let describe =
-            |key: &'static Key| self.describe(key.name.trim_start_matches("group."), key);
-        by_name([table::CONSUMER_HEARTBEAT, table::CONSUMER_SESSION].into_iter().map(describe))
+    /// Every setting of a group with these `overrides`, by name.
+    pub(crate) fn describe_group(&self, overrides: &Settings) -> Vec<Described> {
+        let own = Layer::stored(overrides, own_names(GROUP));
+        by_name(GROUP.iter().map(|key| {
+            let on_node = table::BROKER.iter().find(|other| key.synonym == Some(other.name));
+            let mut setting = self.describe(key.name, on_node.unwrap_or(key));
+            if own.get(key).is_some() {
+                let (name, text) = own.shown(key);
+                setting.candidates.insert(0, (name, text.clone(), Source::Group));
+                (setting.value, setting.source) = (Some(text), Source::Group);
+            }
+            setting
+        }))
     }
 
     fn describe(&self, name: &'static str, key: &'static Key) -> Described {
@@ -114,7 +139,7 @@ impl From<Kind> for ValueType {
             Kind::Bool => Self::Boolean,
             Kind::Int(_, max) | Kind::IntOrMinusOne(_, max) if max > i32::MAX.into() => Self::Long,
             Kind::Int(..) | Kind::IntOrMinusOne(..) => Self::Int,
-            Kind::Ratio => Self::Double,
+            Kind::Ratio | Kind::Number => Self::Double,
             Kind::OneOf(_) | Kind::Text => Self::String,
             Kind::Secret => Self::Password,
             Kind::SomeOf(_) | Kind::Replicas | Kind::List => Self::List,

@@ -1,14 +1,18 @@
-//! Changing the settings of a topic, or a node's defaults for topics, while the node runs.
+//! Changing the settings of a topic, a group or a node while the node runs.
 
 use std::collections::BTreeSet;
 
-use ottla_controller::{Scope, Settings};
+use ottla_controller::{Image, Scope, Settings};
 
 use super::error::{Given, Origin, Shown};
-use super::key::{Key, split};
+use super::key::{self, Key, Kind, Status, split, trim};
 use super::layer::Layer;
 use super::table::CLEANUP_POLICY;
-use super::{ConfigError, ValueType, is_internal, levels, table, topic};
+use super::tuning::GROUP;
+use super::{Config, ConfigError, ValueType, groups, is_internal, levels, table, topic};
+
+/// Topic keys whose default must be the same on every node.
+const CLUSTER_WIDE: [&Key; 2] = [table::MIN_INSYNC_REPLICAS, table::UNCLEAN_ELECTION];
 
 /// By the name of the setting.
 pub(crate) type Edits = Vec<(String, Edit)>;
@@ -28,22 +32,93 @@ pub(crate) enum Edit {
 pub(crate) enum EditError {
     #[error(transparent)]
     Invalid(#[from] ConfigError),
-    #[error("\"{}\" cannot be set on a running node; only its defaults for topics can", Shown(.0))]
+    #[error("\"{}\" cannot be set on a running node; change it in its settings, and restart it", Shown(.0))]
     NotDynamic(String),
 }
 
-/// Makes `edits` to the `settings` of `scope`, and checks the result.
-pub(crate) fn apply(
-    scope: &Scope,
-    edits: &Edits,
-    settings: &mut Settings,
-) -> Result<(), EditError> {
-    let key = |name: &str| match scope {
+impl Config {
+    /// Makes `edits` to the `settings` of `scope`, and checks the result.
+    pub(crate) fn edit(
+        &self,
+        scope: &Scope,
+        edits: &Edits,
+        settings: &mut Settings,
+    ) -> Result<(), EditError> {
+        let layer = apply(scope, edits, settings)?;
+        Ok(match scope {
+            Scope::Topic(name)
+                if is_internal(name) && layer.list(CLEANUP_POLICY) != ["compact"] =>
+            {
+                let advice = "the cluster would lose its own state; use compact";
+                Err(layer.refuse(CLEANUP_POLICY, advice))
+            }
+            Scope::Topic(_) => Ok(()),
+            Scope::Group(_) => groups::check_own(&layer, &self.settings),
+            Scope::Broker(_)
+                if let Some(key) = CLUSTER_WIDE.iter().find(|key| layer.get(key).is_some()) =>
+            {
+                let advice =
+                    "all nodes must agree on it; set it on a topic or for the whole cluster";
+                Err(layer.refuse(key, advice))
+            }
+            Scope::Broker(_) | Scope::Cluster => levels::check_defaults(&layer),
+        }?)
+    }
+
+    /// Drops each edit that gives a key which cannot change on this node the value that it has.
+    /// Tools write back all that they were shown, and set a store's location again to reload it.
+    pub(crate) fn drop_restatements(&self, image: &Image, scope: &Scope, edits: &mut Edits) {
+        if *scope != Scope::Broker(self.node_id) {
+            return;
+        }
+        let levels = self.levels(image);
+        let is_restated = |name: &str, text: &str| {
+            let fixed = table::node_keys().chain(CLUSTER_WIDE).find(|key| key.name == name);
+            match fixed {
+                // The answer would confirm a guess at the secret.
+                Some(Key { kind: Kind::Secret, .. }) => false,
+                Some(key) => {
+                    key.parse(text).is_ok_and(|it| levels.deciding(key).value(key) == Some(it))
+                }
+                None => {
+                    let is_same = |(key, value): &(&str, Option<String>)| {
+                        *key == name && value.as_deref() == Some(trim(text))
+                    };
+                    self.foreign.iter().any(is_same)
+                        || self.security.all_tls().iter().any(|tls| tls.is_store(name, trim(text)))
+                }
+            }
+        };
+        edits.retain(|(name, edit)| !matches!(edit, Edit::Set(text) if is_restated(name, text)));
+    }
+}
+
+impl Edit {
+    /// Whether it sets `name`, in `scope`, to tune something that Ottla lacks.
+    pub(crate) fn has_no_effect(&self, scope: &Scope, name: &str) -> bool {
+        let is_inert = |key: &Key| key.status == Status::NoEffect;
+        let is_default = |key: &Key| matches!(self, Self::Set(text) if key.default == Some(text));
+        !matches!(self, Self::Delete)
+            && find(scope, name).is_ok_and(|it| is_inert(it) && !is_default(it))
+    }
+}
+
+fn find(scope: &Scope, name: &str) -> Result<&'static Key, EditError> {
+    match scope {
         Scope::Topic(_) => Ok(topic::key(name)?),
-        Scope::Broker(_) | Scope::Cluster => (table::TOPIC.iter())
-            .find(|key| key.synonym == Some(name))
+        Scope::Group(_) => GROUP.iter().find(|key| key.name == name).ok_or_else(|| {
+            let problem = key::unknown(name, "group", GROUP.iter().map(|key| key.name));
+            ConfigError::new(&Origin::Direct, problem).into()
+        }),
+        Scope::Broker(_) | Scope::Cluster => levels::dynamic_names()
+            .find_map(|(known, key)| (known == name).then_some(key))
             .ok_or_else(|| EditError::NotDynamic(name.to_owned())),
-    };
+    }
+}
+
+/// Gives the settings that are left, each checked by itself.
+fn apply(scope: &Scope, edits: &Edits, settings: &mut Settings) -> Result<Layer, EditError> {
+    let key = |name: &str| find(scope, name);
     for (name, edit) in edits {
         let text = match edit {
             Edit::Delete => {
@@ -71,19 +146,7 @@ pub(crate) fn apply(
     for (name, text) in &*settings {
         layer.set(key(name)?, Given::direct(name, text))?;
     }
-    for key in [table::MIN_INSYNC_REPLICAS, table::UNCLEAN_ELECTION] {
-        if matches!(scope, Scope::Broker(_)) && layer.get(key).is_some() {
-            let advice = "all nodes must agree on it; set it on a topic or for the whole cluster";
-            return Err(layer.refuse(key, advice).into());
-        }
-    }
-    Ok(match scope {
-        Scope::Topic(name) if is_internal(name) && layer.list(CLEANUP_POLICY) != ["compact"] => {
-            Err(layer.refuse(CLEANUP_POLICY, "the cluster would lose its own state; use compact"))
-        }
-        Scope::Topic(_) => Ok(()),
-        Scope::Broker(_) | Scope::Cluster => levels::check_defaults(&layer),
-    }?)
+    Ok(layer)
 }
 
 /// The items that a list has now, and those of `text`. As in Kafka, a list that is not set at this

@@ -1,6 +1,10 @@
 //! Broker keys that are not in the table: Kafka's others, which do nothing here, and mistakes.
 //!
-//! Only their names are ever shown, since a value may be a password.
+//! Warnings show only their names, since a value may be a password.
+
+use std::collections::BTreeMap;
+
+use ottla_sasl::is_secret_setting;
 
 use super::error::Given;
 use super::{environment, key, obsolete, table};
@@ -17,6 +21,16 @@ const MAX_WITHOUT_EFFECT_SHOWN: usize = 100;
 
 pub(super) fn kafka_keys() -> impl Iterator<Item = &'static str> {
     KAFKA_KEYS.lines()
+}
+
+/// Those of Kafka's keys that `settings` have, with their values unless those are secret.
+pub(super) fn listed(settings: &BTreeMap<String, Given>) -> Vec<(&'static str, Option<String>)> {
+    let list = |name: &'static str| {
+        let text = key::trim(&settings.get(name)?.text);
+        let is_shown = !is_secret_setting(name) && text.len() <= key::MAX_TEXT_BYTES;
+        Some((name, is_shown.then(|| text.to_owned())))
+    };
+    kafka_keys().filter_map(list).collect()
 }
 
 /// The warnings for `settings`. The line for those without effect also lists `without_effect`.

@@ -2,8 +2,12 @@
 
 use std::time::Duration;
 
-use super::key::Key;
+use ottla_controller::Settings;
+use ottla_coordinator::ConsumerTiming;
+
+use super::key::{self, Key};
 use super::layer::{FOR_EVER, Layer};
+use super::tuning::{GROUP_HEARTBEAT, GROUP_SESSION};
 use super::{ConfigError, table};
 
 /// What the group coordinator needs to know. Every duration can be added to an instant.
@@ -53,6 +57,39 @@ impl Groups {
             commit_timeout: settings.millis(OFFSETS_COMMIT_TIMEOUT),
         })
     }
+}
+
+/// What a group's `own` settings say of its members' sessions.
+pub(crate) fn consumer_timing(own: &Settings) -> ConsumerTiming {
+    let millis = |key: &Key| key::trim(own.get(key.name)?).parse().ok().map(Duration::from_millis);
+    ConsumerTiming {
+        session_timeout: millis(GROUP_SESSION),
+        heartbeat_interval: millis(GROUP_HEARTBEAT),
+    }
+}
+
+/// Refuses a group's `own` settings where they leave the bounds of the `node`.
+pub(super) fn check_own(own: &Layer, node: &Layer) -> Result<(), ConfigError> {
+    use table::*;
+    let in_effect = |key, [min, usual, max]: [&Key; 3]| match own.get(key).map(|_| own.millis(key))
+    {
+        Some(time) if !(node.millis(min)..=node.millis(max)).contains(&time) => Err(own.refuse(
+            key,
+            format_args!("keep it between {} and {}", node.given(min), node.given(max)),
+        )),
+        time => Ok(time.unwrap_or(node.millis(usual))),
+    };
+    let session =
+        in_effect(GROUP_SESSION, [MIN_CONSUMER_SESSION, CONSUMER_SESSION, MAX_CONSUMER_SESSION])?;
+    let heartbeat = in_effect(
+        GROUP_HEARTBEAT,
+        [MIN_CONSUMER_HEARTBEAT, CONSUMER_HEARTBEAT, MAX_CONSUMER_HEARTBEAT],
+    )?;
+    if heartbeat >= session {
+        let key = if own.get(GROUP_HEARTBEAT).is_some() { GROUP_HEARTBEAT } else { GROUP_SESSION };
+        return Err(own.refuse(key, "the heartbeat interval must be below the session timeout"));
+    }
+    Ok(())
 }
 
 /// Refuses values of `keys` that do not ascend.

@@ -15,7 +15,7 @@ pub(super) const MAX_WORD_BYTES: usize = 64;
 #[derive(Debug)]
 pub(super) struct Key {
     pub(super) name: &'static str,
-    /// For a broker key, an older name. For a topic key, the broker key that gives its default.
+    /// For a broker key, an older name. For a topic's or a group's, the broker key that gives its default.
     pub(super) synonym: Option<&'static str>,
     pub(super) kind: Kind,
     pub(super) default: Option<&'static str>,
@@ -43,6 +43,8 @@ pub(super) enum Kind {
     /// The same, or -1, which has a meaning of its own.
     IntOrMinusOne(i64, i64),
     Ratio,
+    /// Any number from 0, with or without a fraction.
+    Number,
     OneOf(&'static [&'static str]),
     SomeOf(&'static [&'static str]),
     /// `*`, or a list of `partition:node`.
@@ -128,6 +130,9 @@ impl Kind {
                 let ratio = text.parse::<f64>().ok().filter(|ratio| (0.0..=1.0).contains(ratio))?;
                 Some(Value::Text(format!("{ratio:?}")))
             }
+            Self::Number => {
+                text.parse().is_ok_and(|it: f64| it >= 0.0).then(|| Value::Text(text.to_owned()))
+            }
             Self::OneOf(words) => words.contains(&text).then(|| Value::Text(text.to_owned())),
             Self::SomeOf(words) => {
                 let items = split(text)?;
@@ -155,6 +160,7 @@ impl fmt::Display for Kind {
             Self::Int(min, max) => write!(f, "a whole number from {min} to {max}"),
             Self::IntOrMinusOne(min, max) => write!(f, "-1 or {}", Self::Int(min, max)),
             Self::Ratio => f.write_str("a number from 0 to 1"),
+            Self::Number => f.write_str("a number from 0"),
             Self::OneOf(words) => write!(f, "one of {}", words.join(", ")),
             Self::SomeOf(words) => write!(f, "a list of {}", words.join(", ")),
             Self::Replicas => f.write_str("* or a list of PARTITION:NODE"),

@@ -114,7 +114,8 @@ impl Layer {
         }
     }
 
-    fn value(&self, key: &Key) -> Option<Value> {
+    /// `None` for a key that is not set and has no default.
+    pub(super) fn value(&self, key: &Key) -> Option<Value> {
         self.get(key).cloned().or_else(|| key.default_value())
     }
 }

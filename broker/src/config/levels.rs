@@ -9,11 +9,13 @@ use super::error::Given;
 use super::key::{Key, Value};
 use super::layer::Layer;
 use super::table::{self, ACK_FSYNC, FLUSH_INTERVALS};
+use super::tuning::TUNING;
 use super::{Config, ConfigError};
 
 /// Where a value comes from. An earlier one overrules a later one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Source {
+    Group,
     Topic,
     /// Set on this node while it ran.
     DynamicBroker,
@@ -31,7 +33,7 @@ pub(crate) struct Levels<'a>([(Source, Cow<'a, Layer>); 4]);
 impl Config {
     /// This node's settings, with the changes that `image` holds.
     pub(crate) fn levels(&self, image: &Image) -> Levels<'_> {
-        let stored = |settings| Cow::Owned(Layer::stored(settings, |key| key.synonym));
+        let stored = |settings| Cow::Owned(Layer::stored(settings, dynamic_names()));
         Levels([
             (Source::Topic, Cow::default()),
             (Source::DynamicBroker, stored(image.broker_settings(self.node_id))),
@@ -76,18 +78,30 @@ impl Levels<'_> {
 }
 
 impl Layer {
-    /// The topic keys among `settings`, each under the name that `spelling` gives. They were
-    /// checked when they were stored, so only a newer release can have left one that fails here.
-    pub(super) fn stored(settings: &Settings, spelling: fn(&Key) -> Option<&'static str>) -> Self {
+    /// Those of `settings` that have one of `names`. They were checked when they were stored, so
+    /// only a newer release can have left one that fails here.
+    pub(super) fn stored(settings: &Settings, names: impl Iterator<Item = Named>) -> Self {
         let mut layer = Self::default();
-        for key in table::TOPIC {
-            if let Some((name, text)) = spelling(key).and_then(|name| settings.get_key_value(name))
-            {
+        for (name, key) in names {
+            if let Some(text) = settings.get(name) {
                 let _not_in_effect = layer.set(key, Given::direct(name, text));
             }
         }
         layer
     }
+}
+
+/// A key, and its name at some level.
+pub(super) type Named = (&'static str, &'static Key);
+
+pub(super) fn own_names(keys: &'static [Key]) -> impl Iterator<Item = Named> {
+    keys.iter().map(|key| (key.name, key))
+}
+
+/// The keys that can change on a running node.
+pub(super) fn dynamic_names() -> impl Iterator<Item = Named> {
+    let for_topics = table::TOPIC.iter().filter_map(|key| Some((key.synonym?, key)));
+    for_topics.chain(own_names(TUNING))
 }
 
 /// Refuses a node's defaults for topics that are each valid, but cannot be meant.

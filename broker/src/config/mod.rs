@@ -28,6 +28,7 @@ mod table;
 #[cfg(test)]
 mod tests;
 mod topic;
+mod tuning;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -37,9 +38,9 @@ use ottla_replication::NodeId;
 pub use self::builder::ConfigBuilder;
 use self::capacity::Connections;
 pub(crate) use self::describe::{Described, ValueType};
-pub(crate) use self::edit::{Edit, EditError, Edits, apply as apply_edits};
+pub(crate) use self::edit::{Edit, EditError, Edits};
 pub use self::error::ConfigError;
-pub(crate) use self::groups::Groups;
+pub(crate) use self::groups::{Groups, consumer_timing};
 pub(crate) use self::internal::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC, is_internal, is_reserved};
 use self::layer::Layer;
 pub(crate) use self::levels::{Levels, Source};
@@ -117,6 +118,8 @@ pub struct Config {
     pub(crate) groups: Groups,
     /// What was set on the node, which includes the defaults of its topics.
     settings: Layer,
+    /// Kafka's other keys that were set, with their values unless those are secret.
+    foreign: Vec<(&'static str, Option<String>)>,
     warnings: Vec<String>,
 }
 

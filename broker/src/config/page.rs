@@ -4,7 +4,7 @@ use std::path::Path;
 use std::{env, fs};
 
 use super::key::{Key, Kind, Status};
-use super::{foreign, table};
+use super::{foreign, table, tuning};
 
 const REWRITE: &str = "OTTLA_REWRITE_DOCS";
 /// The tables follow this line of the page. The prose before it is edited in place.
@@ -28,8 +28,10 @@ fn tables() -> String {
     let listener = sections("Listener", table::LISTENER, "Older name");
     let access = sections("Access", table::ACCESS, "Older name");
     let topic = sections("Topic", table::TOPIC, "Default from");
+    let group = sections("Group", tuning::GROUP, "Default from");
+    let tuning = sections("Dynamic broker", tuning::TUNING, "Older name");
     format!(
-        "{broker}{listener}{access}{topic}\n## Kafka's other broker settings\n\n\
+        "{broker}{listener}{access}{topic}{group}{tuning}\n## Kafka's other broker settings\n\n\
          The other {} keys of Kafka 4.4 have no effect, and are named together in one warning.\n\
          [`kafka-keys.txt`](../broker/src/config/kafka-keys.txt) lists them.\n",
         foreign::kafka_keys().count(),

@@ -5,6 +5,7 @@ use super::key::Key;
 use super::key::Kind::{
     Bool, Int, IntOrMinusOne, List, OneOf, Ratio, Replicas, Secret, SomeOf, Text,
 };
+use super::tuning::TUNING;
 
 /// Declares a list of keys, and a constant for each one that the code reads by name.
 macro_rules! keys {
@@ -16,10 +17,11 @@ macro_rules! keys {
     (@name _ $key:expr) => {};
     (@name $constant:ident $key:expr) => { pub(super) const $constant: &Key = &$key; };
 }
+pub(super) use keys;
 
 const SHORT: i64 = i16::MAX as i64;
-const INT: i64 = i32::MAX as i64;
-const LONG: i64 = i64::MAX;
+pub(super) const INT: i64 = i32::MAX as i64;
+pub(super) const LONG: i64 = i64::MAX;
 const MEMORY: i64 = isize::MAX as i64;
 pub(super) const NEVER: &str = "9223372036854775807";
 
@@ -397,8 +399,8 @@ keys! {
     FLUSH_MS = Key::new("flush.ms", Int(0, LONG), "Likewise")
         .synonym("log.flush.interval.ms").default(NEVER);
     _ = Key::new("remote.storage.enable", Bool, "Tiered storage").only(&["false"], NO_REMOTE);
-    _ = Key::new("errors.deadletterqueue.group.enable", Bool, "Dead letters of share groups")
-        .only(&["false"], "Ottla has no share groups");
+    _ = Key::new("errors.deadletterqueue.group.enable", Bool, "Ottla has no share groups")
+        .default("false").no_effect();
 
     _ = Key::new("compression.gzip.level", IntOrMinusOne(1, 9), "Ottla compresses at level 6")
         .synonym("compression.gzip.level").default("-1").no_effect();
@@ -449,5 +451,5 @@ pub(super) fn node_keys() -> impl Iterator<Item = &'static Key> {
 /// its older one.
 pub(super) fn broker_names() -> impl Iterator<Item = (&'static str, &'static Key)> {
     let synonyms = BROKER.iter().chain(TOPIC).filter_map(|key| Some((key.synonym?, key)));
-    synonyms.chain(node_keys().map(|key| (key.name, key)))
+    synonyms.chain(node_keys().chain(TUNING).map(|key| (key.name, key)))
 }

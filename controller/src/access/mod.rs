@@ -8,7 +8,7 @@ mod users;
 
 pub use acl::{Acl, AclFilter, Operation, Pattern, PatternFilter, Permission, ResourceType};
 pub use acls::{Acls, Asker};
-pub use quotas::{Direction, Entity, Name, QuotaChange, Quotas, Rates};
+pub use quotas::{Entity, Name, QuotaChange, QuotaKind, Quotas, Rates};
 pub(crate) use users::DECOY_SECRET;
 pub use users::{UserChange, Users};
 

@@ -1,4 +1,4 @@
-//! Changing the settings of topics and brokers.
+//! Changing the settings of topics, brokers and groups.
 
 use ottla_replication::NodeId;
 
@@ -17,7 +17,13 @@ pub enum Scope {
     Broker(NodeId),
     /// Those of every broker, under each one's own.
     Cluster,
+    /// Those of the group with this id, whether or not it exists.
+    Group(String),
 }
+
+const MAX_GROUPS_WITH_SETTINGS: usize = 10_000;
+/// For a group's id and settings together.
+const MAX_GROUP_BYTES: usize = 4096;
 
 impl Image {
     /// Lets `edit` change the settings of each scope, given the value that comes with it. It must
@@ -46,6 +52,13 @@ impl Image {
             if settings == *before {
                 return Ok(());
             }
+            let Some(owner) = owner else {
+                let Scope::Group(group) = scope else { unreachable!("only a group has no owner") };
+                draft.check_room_for_group(group, &settings)?;
+                draft.put_group_settings(group, settings.clone());
+                records.push(Record(Kind::GroupSettings { group: group.clone(), settings }));
+                return Ok(());
+            };
             if let Owner::Topic(_) = owner {
                 draft.topics.check_room_for(&settings, before)?;
             }
@@ -68,17 +81,52 @@ impl Image {
         revision.decide_after(records, reply)
     }
 
-    fn settings_of(&self, scope: &Scope) -> Result<(Owner, &Settings), TopicError> {
+    /// What has been set on a group.
+    pub fn group_settings(&self, group: &str) -> &Settings {
+        static NONE: Settings = Settings::new();
+        self.group_settings.get(group).unwrap_or(&NONE)
+    }
+
+    /// The groups on which anything has been set, in order.
+    pub fn groups_with_settings(&self) -> impl Iterator<Item = &str> {
+        self.group_settings.keys().map(String::as_str)
+    }
+
+    pub(crate) fn put_group_settings(&mut self, group: &str, settings: Settings) {
+        if settings.is_empty() {
+            self.group_settings.remove_mut(group);
+        } else {
+            self.group_settings.insert_mut(group.to_owned(), settings);
+        }
+    }
+
+    fn check_room_for_group(&self, group: &str, settings: &Settings) -> Result<(), TopicError> {
+        let bytes: usize = settings.iter().map(|(name, value)| name.len() + value.len()).sum();
+        let is_new = !self.group_settings.contains_key(group);
+        Err(TopicError::InvalidRequest(if group.len() + bytes > MAX_GROUP_BYTES {
+            format!("A group's id and settings may have {MAX_GROUP_BYTES} bytes together.")
+        } else if is_new && self.group_settings.size() >= MAX_GROUPS_WITH_SETTINGS {
+            format!("At most {MAX_GROUPS_WITH_SETTINGS} groups may have settings of their own.")
+        } else {
+            return Ok(());
+        }))
+    }
+
+    /// A group has no [`Owner`], but a record of its own.
+    fn settings_of(&self, scope: &Scope) -> Result<(Option<Owner>, &Settings), TopicError> {
         match *scope {
             Scope::Topic(ref name) => {
                 let topic = self.topic_named(name)?;
-                Ok((Owner::Topic(topic.id.to_bytes()), &topic.settings))
+                Ok((Some(Owner::Topic(topic.id.to_bytes())), &topic.settings))
             }
             Scope::Broker(node) if self.broker(node).is_none() => {
                 Err(TopicError::InvalidRequest(format!("The cluster has no broker {node}.")))
             }
-            Scope::Broker(node) => Ok((Owner::Broker(node.get()), self.broker_settings(node))),
-            Scope::Cluster => Ok((Owner::Cluster, self.cluster_settings())),
+            Scope::Broker(node) => {
+                Ok((Some(Owner::Broker(node.get())), self.broker_settings(node)))
+            }
+            Scope::Cluster => Ok((Some(Owner::Cluster), self.cluster_settings())),
+            Scope::Group(ref group) => Ok((None, self.group_settings(group))),
         }
     }
 }

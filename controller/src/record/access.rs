@@ -49,6 +49,16 @@ pub(crate) struct QuotaRecord {
     consume_rate: u64,
 }
 
+/// Extends a [`QuotaRecord`], with the same conventions.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct AllQuotasRecord {
+    bytes: QuotaRecord,
+    address: Option<Option<String>>,
+    request_time_rate: u64,
+    mutation_rate: u64,
+    connection_rate: u64,
+}
+
 impl Kind {
     pub(crate) fn credential(user: &str, change: &UserChange) -> Self {
         let (hash, keys) = match change.clone() {
@@ -65,10 +75,21 @@ impl Kind {
             Name::Default => None,
             Name::Given(name) => Some(name.to_string()),
         };
-        let [produce_rate, consume_rate] = rates.map(|rate| rate.map_or(0, NonZero::get));
+        let [produce_rate, consume_rate, request_time_rate, mutation_rate, connection_rate] =
+            rates.map(|rate| rate.map_or(0, NonZero::get));
         let (user, client_id) =
             (entity.user.as_ref().map(text), entity.client_id.as_ref().map(text));
-        Self::Quota(QuotaRecord { user, client_id, produce_rate, consume_rate })
+        let bytes = QuotaRecord { user, client_id, produce_rate, consume_rate };
+        match (entity.address.as_ref().map(text), request_time_rate, mutation_rate) {
+            (None, 0, 0) if connection_rate == 0 => Self::Quota(bytes),
+            (address, ..) => Self::AllQuotas(AllQuotasRecord {
+                bytes,
+                address,
+                request_time_rate,
+                mutation_rate,
+                connection_rate,
+            }),
+        }
     }
 }
 
@@ -122,10 +143,22 @@ impl fmt::Debug for CredentialRecord {
 
 impl QuotaRecord {
     pub(crate) fn read(&self) -> (Entity, Rates) {
-        let name = |text: &Option<String>| {
-            text.as_deref().map_or(Name::Default, |it| Name::Given(it.into()))
-        };
         let (user, client_id) = (self.user.as_ref().map(name), self.client_id.as_ref().map(name));
-        (Entity { user, client_id }, [self.produce_rate, self.consume_rate].map(NonZero::new))
+        let rates = [self.produce_rate, self.consume_rate, 0, 0, 0];
+        (Entity { user, client_id, address: None }, rates.map(NonZero::new))
     }
+}
+
+impl AllQuotasRecord {
+    pub(crate) fn read(&self) -> (Entity, Rates) {
+        let (entity, [produce, consume, ..]) = self.bytes.read();
+        let [time, mutations, connections] =
+            [self.request_time_rate, self.mutation_rate, self.connection_rate].map(NonZero::new);
+        let entity = Entity { address: self.address.as_ref().map(name), ..entity };
+        (entity, [produce, consume, time, mutations, connections])
+    }
+}
+
+fn name(text: &Option<String>) -> Name {
+    text.as_deref().map_or(Name::Default, |it| Name::Given(it.into()))
 }

@@ -30,8 +30,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use self::access::QuotaRecord;
 pub(crate) use self::access::{AclRecord, CredentialRecord};
+use self::access::{AllQuotasRecord, QuotaRecord};
 
 mod access;
 mod convert;
@@ -126,6 +126,10 @@ pub(crate) enum Kind {
     Removals(Vec<RemovalRecord>),
     /// In a snapshot: by topic and partition, the last leader epoch that an unclean election gave.
     UncleanEpochs(Vec<([u8; 16], u32, i32)>),
+    /// Replaces all the settings of a group.
+    GroupSettings { group: String, settings: BTreeMap<String, String> },
+    /// Replaces the quotas of an entity, where [`Self::Quota`] cannot hold them.
+    AllQuotas(AllQuotasRecord),
 }
 
 impl Kind {
@@ -148,7 +152,10 @@ impl Kind {
             | Self::RemoveAcl(_)
             | Self::Credential(_)
             | Self::Quota(_) => 1,
-            Self::Removals(_) | Self::UncleanEpochs(_) => 2,
+            Self::Removals(_)
+            | Self::UncleanEpochs(_)
+            | Self::GroupSettings { .. }
+            | Self::AllQuotas(_) => 2,
         }
     }
 }

@@ -5,7 +5,7 @@ use ottla_controller::access::Pattern::{self, Literal, Prefixed};
 use ottla_controller::access::Permission::{self, Allow, Deny};
 use ottla_controller::access::ResourceType::Topic;
 use ottla_controller::access::{
-    AccessError, Acl, AclFilter, Asker, Direction, Entity, Name, PatternFilter, UserChange,
+    AccessError, Acl, AclFilter, Asker, Entity, Name, PatternFilter, QuotaKind, UserChange,
 };
 use ottla_controller::{Delta, Image, Record};
 use ottla_sasl::{Credential, Hash};
@@ -130,21 +130,25 @@ fn the_most_specific_quota_decides_and_says_who_shares_it() {
         ([given("ann"), Some(Name::Default), None], [given("app"), Some(Name::Default), None]);
     let mut cluster = with(&[]);
     for (rate, place) in (1..).zip((0..8).rev()) {
-        let entity =
-            Entity { user: users[place / 3].clone(), client_id: clients[place % 3].clone() };
-        let change = (entity, vec![(Direction::Produce, NonZero::new(rate))]);
+        let entity = Entity {
+            user: users[place / 3].clone(),
+            client_id: clients[place % 3].clone(),
+            address: None,
+        };
+        let change = (entity, vec![(QuotaKind::Produce, NonZero::new(rate))]);
         assert_eq!(cluster.run(|image| image.alter_quotas(&[change])), [Ok(())]);
 
         let sharers = Entity {
+            address: None,
             user: given("ann").filter(|_| place < 6),
             client_id: given("app").filter(|_| place % 3 < 2),
         };
         let quotas = cluster.image.quotas();
         assert_eq!(
-            quotas.of("ann", "app", Direction::Produce),
+            quotas.of("ann", "app", QuotaKind::Produce),
             NonZero::new(rate).zip(Some(sharers))
         );
-        assert_eq!(quotas.of("ann", "app", Direction::Consume), None);
+        assert_eq!(quotas.of("ann", "app", QuotaKind::Consume), None);
     }
 }
 
@@ -152,9 +156,13 @@ fn the_most_specific_quota_decides_and_says_who_shares_it() {
 fn users_rules_and_quotas_keep_their_bytes_and_outlive_a_snapshot() {
     let mut cluster = with(&[rule(Allow, Read, Prefixed, "t")]);
     cluster.run(|image| image.create_first_user("u", &[credential(Hash::Sha512)]));
-    let entity = Entity { user: Some(Name::Default), client_id: Some(Name::Given("c".into())) };
+    let entity = Entity {
+        user: Some(Name::Default),
+        client_id: Some(Name::Given("c".into())),
+        address: None,
+    };
     cluster
-        .run(|image| image.alter_quotas(&[(entity, vec![(Direction::Consume, NonZero::new(5))])]));
+        .run(|image| image.alter_quotas(&[(entity, vec![(QuotaKind::Consume, NonZero::new(5))])]));
     let mut restored = Image::default();
     restored.restore(&cluster.image.snapshot(), &mut Delta::default()).unwrap();
     assert_eq!(restored, cluster.image);

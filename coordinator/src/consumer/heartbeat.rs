@@ -114,7 +114,7 @@ impl Consumer {
         let response = ConsumerGroupHeartbeatResponse {
             member_id: Some(sender.id.clone()),
             member_epoch: progress.epoch,
-            heartbeat_interval_ms: (turn.settings.consumer_heartbeat_interval.as_millis())
+            heartbeat_interval_ms: (turn.consumer_heartbeat_interval().as_millis())
                 .try_into()
                 .unwrap_or(i32::MAX),
             assignment: (is_in_doubt || is_news).then(|| assignment(progress)),

@@ -94,7 +94,7 @@ impl Consumer {
 /// For a member that has just been heard from. A classic one chooses its own session.
 pub(super) fn session_end(profile: &Profile, turn: &Turn<'_>) -> Instant {
     let own = profile.classic_member_metadata.as_ref().map(|it| millis(it.session_timeout_ms));
-    turn.now() + own.unwrap_or(turn.settings.consumer_session_timeout)
+    turn.now() + own.unwrap_or(turn.consumer_session_timeout())
 }
 
 /// For a revocation that begins now.

@@ -73,6 +73,7 @@ fn settings() -> Settings {
 impl World {
     fn with<T>(&self, call: impl FnOnce(Context<'_>) -> T) -> T {
         call(Context {
+            timing: &|_| Default::default(),
             now: self.start + self.elapsed,
             wall_ms: 1_000_000 + self.elapsed.as_millis() as i64,
             expiry_ms: Some(1_000_000 + self.elapsed.as_millis() as i64),

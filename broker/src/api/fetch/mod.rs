@@ -6,7 +6,7 @@ mod subscription;
 
 use std::sync::Arc;
 
-use ottla_controller::access::Direction;
+use ottla_controller::access::QuotaKind;
 use ottla_network::{Outcome, Watch};
 use ottla_protocol::ErrorCode;
 use ottla_protocol::fetch::{FetchPartition, FetchRequest, FetchResponse};
@@ -59,7 +59,7 @@ pub(super) async fn handle(
         Ok(session) => session,
         Err(error_code) => return call.reply(&FetchResponse { error_code, ..Default::default() }),
     };
-    let allowance = call.allowance(call.client_id(), Direction::Consume);
+    let allowance = call.allowance(call.client_id(), QuotaKind::Consume);
     // Or a new connection for each fetch would get past the quota.
     let is_overdrawn = call.charge(allowance, 0) > 0;
     let burst_bytes = if is_overdrawn { 0 } else { call.burst_bytes(allowance) };

@@ -7,7 +7,7 @@ mod validator;
 use std::sync::Arc;
 
 use ottla_controller::TopicId;
-use ottla_controller::access::Direction;
+use ottla_controller::access::QuotaKind;
 use ottla_network::Outcome;
 use ottla_protocol::produce::{
     CurrentLeader, NodeEndpoint, PartitionData, PartitionResponse, ProduceRequest, ProduceResponse,
@@ -55,7 +55,7 @@ pub(super) async fn handle(
     validator: &Validator,
     refused_batches: &RefusedBatches,
 ) -> Outcome {
-    let allowance = call.allowance(call.client_id(), Direction::Produce);
+    let allowance = call.allowance(call.client_id(), QuotaKind::Produce);
     let throttle_time_ms = call.charge(allowance, allowance.map_or(0, |_| record_bytes(&request)));
     let mut excluded = transaction::enlist(&call, &request, partitions, transactions).await;
     let (version, acks) = (call.version(), request.acks);

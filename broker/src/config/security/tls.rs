@@ -82,6 +82,14 @@ impl Tls {
         self.current().subject.clone()
     }
 
+    /// Whether the setting `name` is this listener's own for a store, and `path` is that store.
+    pub(crate) fn is_store(&self, name: &str, path: &str) -> bool {
+        [table::KEYSTORE, table::TRUSTSTORE].iter().any(|key| {
+            name.eq_ignore_ascii_case(&format!("listener.name.{}.{}", self.listener, key.name))
+                && self.settings.text(key) == path
+        })
+    }
+
     pub(super) fn requires_certificate(&self) -> bool {
         self.settings.text(table::CLIENT_AUTH) == "required"
     }

@@ -92,6 +92,10 @@ impl Shared {
             wall_ms: time.stamp_ms,
             expiry_ms: time.expiry_ms,
             topics: &self.topics.of(self.partitions.image()),
+            timing: &|group| {
+                self.partitions
+                    .with_image(|image| crate::config::consumer_timing(image.group_settings(group)))
+            },
             random: &|| self.host.random_bytes(),
             has_room_for_group: self.group_count.load(Ordering::Relaxed) < self.max_groups,
             has_room_to_grow: self.held_bytes.load(Ordering::Relaxed) < self.max_held_bytes,

@@ -165,3 +165,17 @@ async fn mutated_requests_harm_nobody_else() {
     }
     bystander.read_all("victim", 0).await.unwrap();
 }
+
+/// On a real clock, since a simulated handler takes no time.
+#[tokio::test]
+async fn a_client_past_its_quota_of_request_time_is_held_back() {
+    let (_node, mut client, _folder) = super::with_topic(&[]).await;
+    let quota = [("request_percentage", 0.000_001)];
+    crate::sim::management::set_quotas(&mut client, ("user", None), &quota).await;
+    let began = std::time::Instant::now();
+    for _ in 0..3 {
+        client.describe("t", false).await;
+    }
+    // Each of the first two is followed by a second's pause, which a busy machine only lengthens.
+    assert!(began.elapsed().as_millis() >= 1990);
+}

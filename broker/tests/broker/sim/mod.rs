@@ -8,6 +8,7 @@ mod durability;
 mod expiry;
 mod full_disk;
 mod groups;
+pub(crate) mod management;
 mod older_metadata;
 mod replay;
 mod replication;

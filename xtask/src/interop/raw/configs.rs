@@ -174,10 +174,7 @@ pub(crate) fn refusals_and_dry_runs_change_nothing(run: &mut Run) -> Result<()> 
         "retention.ms=604800000 from=default",
     )?;
     let group = set(GROUP, &run.name("g"), &["consumer.heartbeat.interval.ms=300"]);
-    let accepted = run.call(1, &group.with_validate_only(true))?.responses[0].error_code == 0;
-    let why = "Ottla's groups have no settings of their own";
-    run.see("a group's setting is accepted", accepted, Expected::apart("true", "false", why));
-    Ok(())
+    run.ask("a group's setting", 1, &group.with_validate_only(true), "ok")
 }
 
 /// Observes, once it is as `expected`, what becomes of a record of 2,000 bytes.

@@ -158,7 +158,6 @@ fn quota(entity: &[(&str, Option<&str>)], key: &str, value: f64) -> AlterClientQ
 
 pub(crate) fn quotas(run: &mut Run) -> Result<()> {
     let (slow, each_client) = (("user", Some("slow")), ("client-id", None));
-    let not_enforced = Expected::apart("ok", "INVALID_REQUEST", "Ottla has only byte rates");
     for (label, request, expected) in [
         ("nobody", quota(&[], "producer_byte_rate", 1.0), "INVALID_REQUEST".into()),
         (
@@ -169,7 +168,11 @@ pub(crate) fn quotas(run: &mut Run) -> Result<()> {
         ("no such quota", quota(&[slow], "speed", 1.0), "INVALID_REQUEST".into()),
         ("zero", quota(&[slow], "producer_byte_rate", 0.0), "INVALID_REQUEST".into()),
         ("a fraction", quota(&[slow], "producer_byte_rate", 1.5), "INVALID_REQUEST".into()),
-        ("time", quota(&[slow], "request_percentage", 1.0).with_validate_only(true), not_enforced),
+        (
+            "time",
+            quota(&[slow], "request_percentage", 1.0).with_validate_only(true),
+            Expected::from("ok"),
+        ),
         (
             "a dry run",
             quota(&[slow], "consumer_byte_rate", 1.0).with_validate_only(true),
