@@ -75,13 +75,14 @@ fn password_in(file: &[u8]) -> Result<Secret, &'static str> {
     }
     let text = str::from_utf8(file).ok().filter(|text| !text.contains('\0'));
     let text = text.ok_or("the file is not UTF-8; save it as that")?;
-    match text.trim_start_matches('\u{feff}').trim_matches(['\r', '\n']) {
-        "" => Err("the password is empty"),
-        line if line.contains(['\r', '\n']) => {
-            Err("the file has several lines; keep only the password")
+    let lines = text.trim_start_matches('\u{feff}').split(['\r', '\n']);
+    match Vec::from_iter(lines.filter(|line| !line.trim().is_empty()))[..] {
+        [] => Err("the password is empty"),
+        [line] if line.trim() != line => {
+            Err("the password starts or ends with a space; remove that")
         }
-        line if line.trim() != line => Err("the password starts or ends with a space; remove that"),
-        line => Ok(line.into()),
+        [line] => Ok(line.into()),
+        _ => Err("the file has several lines; keep only the password"),
     }
 }
 
@@ -91,7 +92,7 @@ mod tests {
 
     #[test]
     fn a_password_file_gives_the_same_password_however_it_was_saved() {
-        for file in ["a b", "a b\n", "a b\r\n", "\u{feff}a b\r\n\r\n", "\na b"] {
+        for file in ["a b", "a b\n", "a b\r\n", "\u{feff}a b\r\n\r\n", "\na b", "a b\n  \n"] {
             assert_eq!(password_in(file.as_bytes()).unwrap().expose(), "a b");
         }
         for file in [&b""[..], b"\n", b"a\nb", b"a \n", b"\xff\xfea\0", b"a\0"] {
