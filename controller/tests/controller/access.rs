@@ -7,7 +7,7 @@ use ottla_controller::access::ResourceType::Topic;
 use ottla_controller::access::{
     AccessError, Acl, AclFilter, Asker, Entity, Name, PatternFilter, QuotaKind, UserChange,
 };
-use ottla_controller::{Delta, Image, Record};
+use ottla_controller::{Delta, Image, Record, Scope, Settings, TopicError};
 use ottla_sasl::{Credential, Hash};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -175,4 +175,37 @@ fn users_rules_and_quotas_keep_their_bytes_and_outlive_a_snapshot() {
         Record::encode_all(&cluster.log[1..]),
         [&[1, 4, 12], acl, user, quota, &[13], acl].concat()
     );
+}
+
+#[test]
+fn a_groups_settings_and_an_addresss_quota_keep_their_bytes_and_outlive_a_snapshot() {
+    let mut cluster = with(&[]);
+    let edit = |_: &Scope, (): &(), settings: &mut Settings| {
+        settings.insert("k".into(), "v".into());
+        Ok::<_, TopicError>(())
+    };
+    cluster.run(|image| image.alter_settings(&[(Scope::Group("g".into()), ())], edit));
+    let entity = Entity { address: Some(Name::Default), ..Entity::default() };
+    let change = (entity, vec![(QuotaKind::Connections, NonZero::new(5))]);
+    cluster.run(|image| image.alter_quotas(&[change]));
+    let mut restored = Image::default();
+    restored.restore(&cluster.image.snapshot(), &mut Delta::default()).unwrap();
+    assert_eq!(restored, cluster.image);
+
+    let (group, quota) = (&b"\x12\x01g\x01\x01k\x01v"[..], b"\x13\0\0\0\0\x01\0\0\0\x05");
+    assert_eq!(Record::encode_all(&cluster.log[1..]), [&[2, 2], group, quota].concat());
+}
+
+#[test]
+fn a_decoy_does_not_follow_from_the_clusters_id() {
+    let decoy = |secrets: &[u8]| {
+        let mut cluster = with(&[]);
+        for &secret in secrets {
+            cluster.run(|image| image.ensure_decoy_secret([secret; 16]));
+        }
+        (cluster.image.cluster_id(), cluster.image.credential_or_decoy("nobody", None))
+    };
+    let (one, other) = (decoy(&[1]), decoy(&[2]));
+    assert!(one.0 == other.0 && one.1 != other.1);
+    assert_eq!(decoy(&[1, 2]), one, "the first key stands");
 }

@@ -11,7 +11,6 @@ use kafka_protocol::messages::{
 use super::versions::advertised;
 use crate::interop::run::Run;
 use crate::interop::show::Show;
-use crate::interop::verdict::Expected;
 use crate::wire::Topic;
 use crate::wire::request::{self, text};
 
