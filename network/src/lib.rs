@@ -12,6 +12,7 @@
 //! feature a host can live inside a turmoil simulation, and the same code then replays from a seed.
 
 mod host;
+mod keepalive;
 mod lock;
 mod purgatory;
 #[cfg(feature = "server")]

@@ -1,7 +1,9 @@
 //! Who one is, and whom one believes.
 
+use std::path::Path;
 use std::sync::Arc;
 
+use rustls::pki_types::CertificateDer;
 use rustls::sign::CertifiedKey;
 use rustls::{InconsistentKeys, RootCertStore};
 
@@ -14,9 +16,13 @@ pub struct Identity {
     subject: Arc<str>,
 }
 
-/// The authorities whose certificates are believed. Cheap to clone.
+/// The trusted certificates. A peer may show one that they issued, or a self-signed one of them.
+/// Cheap to clone.
 #[derive(Clone, Debug)]
-pub struct Roots(pub(super) Arc<RootCertStore>);
+pub struct Roots {
+    pub(super) store: Arc<RootCertStore>,
+    certificates: Arc<[CertificateDer<'static>]>,
+}
 
 impl Identity {
     /// `chain` starts with the key's own certificate. It may be the same text as `key`.
@@ -59,11 +65,11 @@ impl Roots {
     /// # Errors
     /// If there is none, or a damaged one.
     pub fn new(pem: &Pem) -> Result<Self, Error> {
-        let mut store = RootCertStore::empty();
-        for certificate in pem.certificates()? {
-            store.add(certificate).map_err(Error::new)?;
+        let (mut store, certificates) = (RootCertStore::empty(), pem.certificates()?);
+        for certificate in &certificates {
+            store.add(certificate.clone()).map_err(Error::new)?;
         }
-        Ok(Self(Arc::new(store)))
+        Ok(Self { store: Arc::new(store), certificates: certificates.into() })
     }
 
     /// Those of the operating system, or of `SSL_CERT_FILE` and `SSL_CERT_DIR`. Blocks.
@@ -71,11 +77,30 @@ impl Roots {
     /// # Errors
     /// If it has none.
     pub fn system() -> Result<Self, Error> {
+        Self::usable_among(rustls_native_certs::load_native_certs().certs)
+            .ok_or_else(|| Error::new("this system trusts no authority; name one's certificate"))
+    }
+
+    /// Those of every PEM file in a directory, such as `/etc/ssl/certs`. Blocks.
+    ///
+    /// # Errors
+    /// If it has none.
+    pub fn in_directory(path: &Path) -> Result<Self, Error> {
+        let found = rustls_native_certs::load_certs_from_paths(None, Some(path));
+        Self::usable_among(found.certs).ok_or_else(|| match found.errors.first() {
+            Some(cause) => Error::new(format_args!("cannot read the directory: {}", cause.context)),
+            None => Error::new("there is no certificate in this directory"),
+        })
+    }
+
+    pub(super) fn has(&self, certificate: &CertificateDer<'_>) -> bool {
+        self.certificates.iter().any(|trusted| trusted == certificate)
+    }
+
+    fn usable_among(certificates: Vec<CertificateDer<'static>>) -> Option<Self> {
         let mut store = RootCertStore::empty();
-        store.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-        if store.is_empty() {
-            return Err(Error::new("this system trusts no authority; name one's certificate"));
-        }
-        Ok(Self(Arc::new(store)))
+        store.add_parsable_certificates(certificates.iter().cloned());
+        (!store.is_empty())
+            .then(|| Self { store: Arc::new(store), certificates: certificates.into() })
     }
 }

@@ -4,10 +4,10 @@
 //! a [`Client`] of them. Either turns a plain [`Stream`] into an encrypted one.
 
 mod credentials;
-mod nameless;
 mod pem;
 mod session;
 mod subject;
+mod verifier;
 
 use std::sync::Arc;
 use std::{fmt, io};
@@ -24,7 +24,7 @@ use rustls::{
 };
 pub(crate) use session::Session;
 
-use self::nameless::Nameless;
+use self::verifier::{OfClients, OfServers};
 use crate::Stream;
 use crate::lock::Lock;
 
@@ -110,17 +110,22 @@ impl Policy {
     /// If no cipher suite is left.
     pub fn server(&self, identity: &Identity, clients: ClientAuth) -> Result<Server, Error> {
         let provider = self.provider()?;
-        let verifier =
-            |Roots(roots)| WebPkiClientVerifier::builder_with_provider(roots, provider.clone());
+        let is_required = matches!(clients, ClientAuth::Required(_));
         let verifier = match clients {
-            ClientAuth::None => Ok(WebPkiClientVerifier::no_client_auth()),
-            ClientAuth::Requested(roots) => verifier(roots).allow_unauthenticated().build(),
-            ClientAuth::Required(roots) => verifier(roots).build(),
+            ClientAuth::None => WebPkiClientVerifier::no_client_auth(),
+            ClientAuth::Requested(roots) | ClientAuth::Required(roots) => {
+                let inner = WebPkiClientVerifier::builder_with_provider(
+                    roots.store.clone(),
+                    provider.clone(),
+                );
+                let inner = if is_required { inner } else { inner.allow_unauthenticated() };
+                Arc::new(OfClients { inner: inner.build().map_err(Error::new)?, roots })
+            }
         };
         let mut config = ServerConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()
             .map_err(Error::new)?
-            .with_client_cert_verifier(verifier.map_err(Error::new)?)
+            .with_client_cert_verifier(verifier)
             .with_cert_resolver(Arc::new(SingleCertAndKey::from(identity.key.clone())));
         // Connections are long-lived, so resuming would save little.
         (config.session_storage, config.send_tls13_tickets) =
@@ -134,18 +139,15 @@ impl Policy {
     /// If no cipher suite is left.
     pub fn client(&self, roots: &Roots, identity: Option<&Identity>) -> Result<Client, Error> {
         let provider = self.provider()?;
-        let verifier =
-            WebPkiServerVerifier::builder_with_provider(roots.0.clone(), provider.clone());
-        let verifier = verifier.build().map_err(Error::new)?;
+        let inner =
+            WebPkiServerVerifier::builder_with_provider(roots.store.clone(), provider.clone());
+        let inner = inner.build().map_err(Error::new)?;
+        let verifier = OfServers { inner, roots: roots.clone(), checks_name: self.checks_name };
         let builder = ClientConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()
-            .map_err(Error::new)?;
-        let builder = match self.checks_name {
-            true => builder.with_webpki_verifier(verifier),
-            false => {
-                builder.dangerous().with_custom_certificate_verifier(Arc::new(Nameless(verifier)))
-            }
-        };
+            .map_err(Error::new)?
+            .dangerous()
+            .with_custom_certificate_verifier(Arc::new(verifier));
         let mut config = match identity {
             Some(it) => {
                 builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(it.key.clone())))

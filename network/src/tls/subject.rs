@@ -1,11 +1,12 @@
-//! A certificate's subject, spelled as Java's `X500Principal` does, since access rules name it so.
+//! A certificate's subject, spelled as Java's `X500Principal` does, since access rules name it so,
+//! and the few other fields that rustls does not give.
 
 use std::fmt::Write;
 use std::iter;
 
 use pkcs8::ObjectIdentifier;
 use pkcs8::der::asn1::AnyRef;
-use pkcs8::der::{Decode, Encode, Reader, SliceReader, Tag, Tagged};
+use pkcs8::der::{Decode, Encode, Reader, SliceReader, Tag, TagNumber, Tagged};
 
 /// The attributes that RFC 2253 has a word for. Any other is shown as its number and its bytes.
 const KEYWORDS: [(&str, &str); 9] = [
@@ -20,17 +21,54 @@ const KEYWORDS: [(&str, &str); 9] = [
     ("0.9.2342.19200300.100.1.25", "DC"),
 ];
 
+const COMMON_NAME: ObjectIdentifier = ObjectIdentifier::new_unwrap("2.5.4.3");
+const EXTENSIONS: Tag = Tag::ContextSpecific { constructed: true, number: TagNumber(3) };
+
 /// `None` if the certificate is malformed.
 pub(super) fn of(certificate: &[u8]) -> Option<String> {
-    let signed = *items(AnyRef::from_der(certificate).ok()?)?.first()?;
-    // After the optional version come the serial number, the algorithm, the issuer and the dates.
-    let subject = items(signed)?.into_iter().filter(|it| !it.tag().is_context_specific()).nth(4)?;
     let show = |part| {
         let attributes: Option<Vec<_>> = items(part)?.into_iter().map(attribute).collect();
         Some(attributes?.join("+"))
     };
-    let parts: Option<Vec<_>> = items(subject)?.into_iter().rev().map(show).collect();
+    let parts: Option<Vec<_>> = subject_parts(certificate)?.into_iter().rev().map(show).collect();
     Some(parts?.join(","))
+}
+
+/// The subject's last CN, which is its most specific.
+pub(super) fn common_name(certificate: &[u8]) -> Option<String> {
+    let pairs = subject_parts(certificate)?.into_iter().filter_map(items).flatten();
+    pairs.rev().find_map(|pair| match items(pair)?[..] {
+        [kind, value] if kind.decode_as::<ObjectIdentifier>().ok()? == COMMON_NAME => text(value),
+        _ => None,
+    })
+}
+
+/// The kind and the value of each extension. `None` if the certificate is malformed.
+pub(super) fn extensions(certificate: &[u8]) -> Option<Vec<(ObjectIdentifier, &[u8])>> {
+    let Some(wrapped) = signed_fields(certificate)?.into_iter().find(|it| it.tag() == EXTENSIONS)
+    else {
+        return Some(Vec::new());
+    };
+    let extensions = items(*items(wrapped)?.first()?)?.into_iter().map(|extension| {
+        let fields = items(extension)?;
+        Some((fields.first()?.decode_as().ok()?, fields.last()?.value()))
+    });
+    extensions.collect()
+}
+
+/// An extension's value that is a list of identifiers.
+pub(super) fn identifiers(list: &[u8]) -> Option<Vec<ObjectIdentifier>> {
+    items(AnyRef::from_der(list).ok()?)?.into_iter().map(|it| it.decode_as().ok()).collect()
+}
+
+fn signed_fields(certificate: &[u8]) -> Option<Vec<AnyRef<'_>>> {
+    items(*items(AnyRef::from_der(certificate).ok()?)?.first()?)
+}
+
+fn subject_parts(certificate: &[u8]) -> Option<Vec<AnyRef<'_>>> {
+    let fields = signed_fields(certificate)?.into_iter();
+    // After the optional version come the serial number, the algorithm, the issuer and the dates.
+    items(fields.filter(|it| !it.tag().is_context_specific()).nth(4)?)
 }
 
 fn items(list: AnyRef<'_>) -> Option<Vec<AnyRef<'_>>> {

@@ -5,7 +5,10 @@ use std::time::Duration;
 
 use ottla_network::ServerOptions;
 use ottla_network::tls::{self, ClientAuth, Identity, Pem, Policy, Roots};
-use rcgen::{CertificateParams, DnType, KeyPair};
+use rcgen::{
+    BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, KeyPair, SanType,
+};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::toy::{Client, DEADLINE, Fixture};
 
@@ -102,4 +105,66 @@ async fn a_stalled_handshake_gives_its_place_to_one_who_waits() {
     let (_stalled, client) = (toy.connect().await, Policy::default().client(&roots, None).unwrap());
     let dialled = tokio::time::timeout(DEADLINE, dial(&toy, &client, "server")).await;
     dialled.unwrap().unwrap().ping().await;
+}
+
+/// A certificate as plain `openssl req -x509` makes it: self-signed, a CA's, and with no
+/// subjectAltName.
+fn as_by_openssl(name: &str, edit: impl FnOnce(&mut CertificateParams)) -> (Identity, Roots) {
+    let (mut params, key) = (CertificateParams::default(), KeyPair::generate().unwrap());
+    params.distinguished_name.push(DnType::CommonName, name);
+    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    edit(&mut params);
+    let text = params.self_signed(&key).unwrap().pem() + &key.serialize_pem();
+    let pem = Pem::parse(text.as_bytes()).unwrap();
+    (Identity::new(&pem, &pem, None).unwrap(), Roots::new(&pem).unwrap())
+}
+
+/// Whether a request gets its reply, when each end shows an identity and trusts some roots.
+async fn meet(server: (&Identity, &Roots), client: (&Identity, &Roots), name: &str) -> bool {
+    let accepting = Policy::default().server(server.0, ClientAuth::Required(server.1.clone()));
+    let toy = Fixture::start_with(ServerOptions::default(), Some(accepting.unwrap())).await;
+    let dialling = Policy::default().client(client.1, Some(client.0)).unwrap();
+    let Ok(Client(mut stream)) = dial(&toy, &dialling, name).await else { return false };
+    let exchange = async {
+        stream.write_all(b"\0\0\0\x01e").await?;
+        stream.flush().await?;
+        stream.read_u32().await
+    };
+    tokio::time::timeout(DEADLINE, exchange).await.unwrap().is_ok()
+}
+
+#[tokio::test]
+async fn a_self_signed_ca_certificate_that_is_trusted_as_it_is_serves_both_ends() {
+    let (plain, roots) = as_by_openssl("Node.example", |_| {});
+    assert!(meet((&plain, &roots), (&plain, &roots), "node.example").await);
+
+    let (named, roots) = as_by_openssl("any", |params| {
+        params.subject_alt_names = vec![SanType::IpAddress([127, 0, 0, 1].into())];
+    });
+    assert!(meet((&named, &roots), (&named, &roots), "127.0.0.1").await);
+}
+
+#[tokio::test]
+async fn a_certificate_that_is_trusted_as_it_is_still_needs_its_name_dates_and_purpose() {
+    let (good, good_roots) = as_by_openssl("node", |_| {});
+    assert!(!meet((&good, &good_roots), (&good, &good_roots), "other").await);
+    let (named, roots) = as_by_openssl("node", |params| {
+        params.subject_alt_names = vec![SanType::DnsName("other".try_into().unwrap())];
+    });
+    assert!(!meet((&named, &good_roots), (&good, &roots), "node").await);
+
+    let flaws: [fn(&mut CertificateParams); 3] = [
+        |params| params.not_after = rcgen::date_time_ymd(2001, 1, 1),
+        |params| params.not_before = rcgen::date_time_ymd(4000, 1, 1),
+        |params| params.extended_key_usages = vec![ExtendedKeyUsagePurpose::CodeSigning],
+    ];
+    for flaw in flaws {
+        let (flawed, roots) = as_by_openssl("node", flaw);
+        assert!(!meet((&flawed, &good_roots), (&good, &roots), "node").await);
+        assert!(!meet((&good, &roots), (&flawed, &good_roots), "node").await);
+    }
+
+    let (namesake, _) = as_by_openssl("node", |_| {});
+    assert!(!meet((&namesake, &good_roots), (&good, &good_roots), "node").await);
+    assert!(!meet((&good, &good_roots), (&namesake, &good_roots), "node").await);
 }
