@@ -14,7 +14,10 @@ pub(crate) struct Options {
     pub(crate) client_id: String,
     pub(crate) connect_timeout: Duration,
     pub(crate) request_timeout: Duration,
+    /// Whether the user chose it.
+    has_request_timeout: bool,
     pub(crate) call_timeout: Duration,
+    pub(crate) max_idle: Duration,
     pub(crate) metadata_max_age: Duration,
     pub(crate) max_reply_bytes: usize,
     pub(crate) tls: Option<tls::Client>,
@@ -38,6 +41,7 @@ impl ClientBuilder {
     pub const KEYS: &[&str] = &[
         "bootstrap.servers",
         "client.id",
+        "connections.max.idle.ms",
         "default.api.timeout.ms",
         "metadata.max.age.ms",
         "receive.message.max.bytes",
@@ -61,7 +65,9 @@ impl ClientBuilder {
             client_id: "ottla".to_owned(),
             connect_timeout: Duration::from_secs(10),
             request_timeout: Duration::from_secs(30),
+            has_request_timeout: false,
             call_timeout: Duration::from_secs(30),
+            max_idle: Duration::from_secs(180),
             metadata_max_age: Duration::from_secs(300),
             max_reply_bytes: 256 << 20,
             tls: None,
@@ -90,9 +96,11 @@ impl ClientBuilder {
     }
 
     /// `request.timeout.ms`: how long a broker may take over one request, beyond any wait that the
-    /// request asks for, before its connection is given up. Default: 30 s.
+    /// request asks for, before its connection is given up. Default: 30 s, but for commits, offset
+    /// look-ups and the like at most half the [`call_timeout`](Self::call_timeout), which leaves time
+    /// to try again.
     pub fn request_timeout(mut self, timeout: Duration) -> Self {
-        self.options.request_timeout = timeout;
+        (self.options.request_timeout, self.options.has_request_timeout) = (timeout, true);
         self
     }
 
@@ -100,6 +108,14 @@ impl ClientBuilder {
     /// own. Default: 30 s.
     pub fn call_timeout(mut self, timeout: Duration) -> Self {
         self.options.call_timeout = timeout;
+        self
+    }
+
+    /// `connections.max.idle.ms`: how long a connection may go unused before the client closes it.
+    /// Keep it below the limit of any proxy on the way, which may forget a connection and tell
+    /// neither end. Default: 3 minutes.
+    pub fn max_idle(mut self, time: Duration) -> Self {
+        self.options.max_idle = time;
         self
     }
 
@@ -189,10 +205,13 @@ impl ClientBuilder {
         match key {
             "bootstrap.servers" => self.bootstrap = value.to_owned(),
             "client.id" => options.client_id = value.to_owned(),
+            "connections.max.idle.ms" => options.max_idle = millis()?,
             "default.api.timeout.ms" => options.call_timeout = millis()?,
             "metadata.max.age.ms" => options.metadata_max_age = millis()?,
             "receive.message.max.bytes" => options.max_reply_bytes = settings::parse(key, value)?,
-            "request.timeout.ms" => options.request_timeout = millis()?,
+            "request.timeout.ms" => {
+                (options.request_timeout, options.has_request_timeout) = (millis()?, true)
+            }
             "socket.connection.setup.timeout.ms" => options.connect_timeout = millis()?,
             _ if self.security.try_set(key, value)? => {}
             _ => return Err(settings::unknown(key, Self::KEYS)),
@@ -202,7 +221,18 @@ impl ClientBuilder {
 }
 
 impl Options {
+    /// For a connection that calls with a deadline share. One silent request must not use it all up.
+    pub(crate) fn for_calls(&self) -> Self {
+        let half = (self.call_timeout / 2).max(Duration::from_secs(1));
+        let request_timeout = match self.has_request_timeout {
+            true => self.request_timeout,
+            false => self.request_timeout.min(half),
+        };
+        Self { request_timeout, ..self.clone() }
+    }
+
     fn check(&self) -> Result<()> {
+        settings::check_timeout("connections.max.idle.ms", self.max_idle)?;
         settings::check_timeout("default.api.timeout.ms", self.call_timeout)?;
         settings::check_timeout("metadata.max.age.ms", self.metadata_max_age)?;
         settings::check_timeout("request.timeout.ms", self.request_timeout)?;

@@ -130,7 +130,7 @@ impl Link {
         self.connection.take_if(|connection| self.in_flight == 0 && connection.is_closed());
         let client =
             (self.connection.is_none() && self.pace.begin(alarm)).then(|| client.clone())?;
-        Some(async move { client.dedicated(node).await })
+        Some(async move { client.unless_fenced(client.dedicated(node)).await })
     }
 
     pub(crate) fn opened(&mut self, outcome: Result<Connection>) -> Result<()> {

@@ -1,10 +1,11 @@
 //! Trying again until a deadline, and saying why when it passes.
 
 use std::cell::Cell;
+use std::pin::{Pin, pin};
 use std::time::Duration;
 
 use ottla_network::Host;
-use tokio::time::{Instant, sleep_until, timeout_at};
+use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
 use crate::{Client, Endpoint, Error, ErrorKind, Result};
 
@@ -35,6 +36,7 @@ impl Client {
     /// Starts the clock of one call. `what` is a phrase that follows "trying to".
     pub(crate) fn retry(&self, what: impl Into<String>) -> Retry {
         Retry {
+            client: self.clone(),
             what: what.into(),
             started: Instant::now(),
             limit: self.options().call_timeout,
@@ -42,6 +44,49 @@ impl Client {
             last_cause: None,
             unknown_since: None,
             maybe_written: false,
+        }
+    }
+
+    /// Runs `attempt`, but gives it up if the broker that it waits for is fenced. A frozen broker
+    /// keeps its connections open, and would otherwise be waited for long after another took over.
+    pub(crate) async fn unless_fenced<T>(
+        &self,
+        attempt: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        let attempt = pin!(attempt);
+        AWAITED.scope(Cell::new(None), self.watch(attempt)).await
+    }
+
+    async fn watch<T>(&self, attempt: Pin<&mut impl Future<Output = Result<T>>>) -> Result<T> {
+        tokio::select! {
+            biased;
+            outcome = attempt => outcome,
+            error = self.awaited_is_fenced() => Err(error),
+        }
+    }
+
+    async fn awaited_is_fenced(&self) -> Error {
+        let awaited_broker = || {
+            let (endpoint, awaited) = AWAITED.with(|cell| {
+                let noted = cell.take();
+                cell.set(noted.clone());
+                noted
+            })?;
+            Some((endpoint.broker_id()?, endpoint, awaited))
+        };
+        loop {
+            sleep((self.options().call_timeout / 10).clamp(LONGEST_PAUSE, 3 * LONGEST_PAUSE)).await;
+            if awaited_broker().is_none() {
+                continue;
+            }
+            // A failure here says nothing of the awaited broker, and the attempt has its own deadline.
+            if let Ok(metadata) = AWAITED.scope(Cell::new(None), Box::pin(self.refresh(&[]))).await
+                && let Some((id, endpoint, awaited)) = awaited_broker()
+                && !metadata.brokers.contains_key(&id)
+            {
+                let error = unanswered(&endpoint).context("the cluster has fenced a broker");
+                return error.written(matches!(awaited, Awaited::Reply));
+            }
         }
     }
 
@@ -53,6 +98,7 @@ impl Client {
 /// The attempts of one call.
 #[derive(Debug)]
 pub(crate) struct Retry {
+    client: Client,
     what: String,
     started: Instant,
     limit: Duration,
@@ -83,12 +129,14 @@ impl Retry {
         }
     }
 
-    /// Runs `attempt`, and drops it at the deadline. Any error is for [`pause`](Self::pause).
+    /// Runs `attempt`, and drops it at the deadline or [once its broker is fenced](Client::unless_fenced).
+    /// Any error is for [`pause`](Self::pause).
     pub(crate) async fn attempt<T>(
         &mut self,
         attempt: impl Future<Output = Result<T>>,
     ) -> Result<T> {
-        let deadline = self.deadline();
+        let (deadline, attempt) = (self.deadline(), pin!(attempt));
+        let attempt = self.client.watch(attempt);
         let watched =
             async { timeout_at(deadline, attempt).await.map_err(|_| AWAITED.with(Cell::take)) };
         match AWAITED.scope(Cell::new(None), watched).await {

@@ -113,6 +113,8 @@ impl Admin {
         let metadata = self.client.refresh(&[STATE_TOPIC.into()]).await?;
         let leaders = match metadata.topic(STATE_TOPIC) {
             Err(error) if error.kind() == ErrorKind::UnknownTopic => Vec::new(),
+            // Listing takes no right to this topic. Without one, every live broker is asked, as by Java.
+            Err(error) if error.kind() == ErrorKind::Authorization => Vec::new(),
             topic => {
                 topic?.topic_partitions().map(|it| metadata.leader(&it)).collect::<Result<_>>()?
             }

@@ -85,7 +85,10 @@ impl Client {
         let mut slot = slot.lock().await;
         match &*slot {
             Some(open) if !open.is_closed() && *open.endpoint() == endpoint => Ok(open.clone()),
-            _ => Ok(slot.insert(self.open(&endpoint).await?).clone()),
+            _ => {
+                let options = Arc::new(self.options().for_calls());
+                Ok(slot.insert(Connection::open(self.host(), &endpoint, &options).await?).clone())
+            }
         }
     }
 

@@ -14,6 +14,7 @@ use super::faults::{self, MAX_FIRST_REPLY_BYTES};
 use super::inbox::Inbox;
 use super::login::Login;
 use super::outbox::Outbox;
+use crate::options::Options;
 use crate::retry::unanswered;
 use crate::{Endpoint, Result};
 
@@ -71,7 +72,7 @@ pub(super) async fn run(
     stream: impl AsyncRead + AsyncWrite,
     mut jobs: mpsc::Receiver<Job>,
     endpoint: Endpoint,
-    max_reply_bytes: usize,
+    options: Arc<Options>,
     login: Option<Login>,
     grace: Grace,
 ) {
@@ -84,7 +85,7 @@ pub(super) async fn run(
         unanswered: VecDeque::new(),
         unwritten: VecDeque::new(),
     };
-    let Err(error) = driver.serve(stream, &mut jobs, max_reply_bytes).await else { return };
+    let Err(error) = driver.serve(stream, &mut jobs, &options).await else { return };
     tracing::debug!(%error, "a connection ended");
     // Closed first, so that whoever hears of the failure does not pick this connection again.
     jobs.close();
@@ -106,15 +107,16 @@ impl Driver {
         &mut self,
         stream: impl AsyncRead + AsyncWrite,
         jobs: &mut mpsc::Receiver<Job>,
-        max_reply_bytes: usize,
+        options: &Options,
     ) -> Result<()> {
+        let Options { max_reply_bytes, max_idle, .. } = *options;
         let (mut reader, mut writer) = tokio::io::split(stream);
         let mut inbox = Inbox::default();
         let mut has_answered = false;
         let mut has_handles = true;
         // The alarm may be early but never late, so that a busy connection seldom moves it.
-        let mut alarm = pin!(sleep_until(Instant::now()));
-        let mut alarm_is_set = false;
+        let mut used_at = Instant::now();
+        let mut alarm = pin!(sleep_until(used_at + max_idle));
         while has_handles || !self.outbox.is_empty() {
             if self.is_at_rest()
                 && let Some((login, job)) = self.login.as_mut().zip(self.held.as_ref())
@@ -135,9 +137,9 @@ impl Driver {
                         has_handles = false;
                         continue;
                     };
-                    if !alarm_is_set || job.deadline < alarm.deadline() {
+                    used_at = Instant::now();
+                    if job.deadline < alarm.deadline() {
                         alarm.as_mut().reset(job.deadline);
-                        alarm_is_set = true;
                     }
                     match self.login.as_ref().is_some_and(Login::is_due) {
                         true => self.held = Some(job),
@@ -147,18 +149,19 @@ impl Driver {
                 frame = inbox.read(&mut reader, reply_limit) => {
                     let frame = frame.map_err(|it| faults::unreadable(&self.endpoint, it, has_answered))?;
                     self.on_reply(frame)?;
-                    has_answered = true;
+                    (has_answered, used_at) = (true, Instant::now());
                 }
                 written = self.outbox.write(&mut writer), if !self.outbox.is_empty() => {
                     written.map_err(|error| faults::broken(&self.endpoint, &error))?;
                     self.on_written();
                 }
-                () = &mut alarm, if alarm_is_set => match self.next_deadline() {
+                () = &mut alarm => match self.next_deadline() {
                     Some(deadline) if deadline <= Instant::now() => {
                         return Err(unanswered(&self.endpoint).context("request.timeout.ms passed"));
                     }
-                    Some(deadline) => alarm.as_mut().reset(deadline),
-                    None => alarm_is_set = false,
+                    Some(deadline) => alarm.as_mut().reset(deadline.min(Instant::now() + max_idle)),
+                    None if used_at.elapsed() >= max_idle => return Err(faults::idle(&self.endpoint)),
+                    None => alarm.as_mut().reset(used_at + max_idle),
                 },
             }
         }

@@ -36,6 +36,12 @@ pub(super) fn broken(endpoint: &Endpoint, error: &io::Error) -> Error {
     Error::new(ErrorKind::Disconnected, message).at(endpoint)
 }
 
+pub(super) fn idle(endpoint: &Endpoint) -> Error {
+    let who = endpoint.described();
+    let message = format!("the connection to {who} was idle for connections.max.idle.ms");
+    Error::new(ErrorKind::Disconnected, message).at(endpoint)
+}
+
 pub(super) fn foreign(endpoint: &Endpoint, what: &str) -> Error {
     Error::protocol(format!("{} {what}", endpoint.described())).at(endpoint)
 }

@@ -42,9 +42,11 @@ use crate::{Endpoint, Error, ErrorKind, Result};
 /// Brokers have known this version of the handshake since Kafka 2.4, and later ones add nothing
 /// that the client reads.
 const HANDSHAKE_VERSION: i16 = 3;
+/// Shorter than the minute after which the hastiest common load balancers forget a connection.
+const KEEPALIVE: Duration = Duration::from_secs(30);
 
 /// A handle to an open connection. The socket closes when the last handle and reply are dropped,
-/// or when anything goes wrong on it; it never reopens.
+/// when it has been idle for long, or when anything goes wrong on it; it never reopens.
 #[derive(Clone, Debug)]
 pub(crate) struct Connection(Arc<Shared>);
 
@@ -82,12 +84,11 @@ impl Connection {
                 Box::pin(login.run(&mut stream)).await?;
             }
             let ((jobs, queue), grace) = (mpsc::channel(MAX_IN_FLIGHT), Grace::default());
-            let max_reply_bytes = options.max_reply_bytes;
             tokio::spawn(driver::run(
                 stream,
                 queue,
                 endpoint.clone(),
-                max_reply_bytes,
+                options.clone(),
                 login,
                 grace.clone(),
             ));
@@ -314,6 +315,7 @@ fn throttle_time(response: &dyn Any) -> Option<Duration> {
 /// A stream that is as encrypted as the options want.
 async fn dial(host: &Host, endpoint: &Endpoint, options: &Options) -> Result<Stream> {
     let stream = host.connect(endpoint.host(), endpoint.port()).await;
+    let stream = stream.and_then(|stream| stream.keep_alive(KEEPALIVE).map(|()| stream));
     let stream = stream.map_err(|error| unreachable(endpoint, faults::in_words(&error)))?;
     let Some(tls) = &options.tls else { return Ok(stream) };
     Box::pin(tls.connect(stream, endpoint.host())).await.map_err(|error| match error.kind() {

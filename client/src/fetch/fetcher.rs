@@ -113,9 +113,9 @@ impl<T: Clone + Send + 'static> Fetcher<T> {
             let (highest, connection) = (session.ask(wanted, &mut request), link.lend());
             let version = connection.version::<FetchRequest>(4..=highest);
             let reply = version.map(|version| connection.send(version, &request, wait));
-            let from = connection.endpoint().clone();
+            let (client, from) = (client.clone(), connection.endpoint().clone());
             self.work.push(Box::pin(async move {
-                Done::Fetched(node, from, async { reply?.await }.await)
+                Done::Fetched(node, from, client.unless_fenced(async { reply?.await }).await)
             }));
         }
 

@@ -9,6 +9,7 @@ mod record;
 mod records;
 mod session;
 mod slots;
+mod survey;
 
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex, MutexGuard};

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
+use std::fmt::Display;
 use std::sync::Arc;
 
 use bytes::{Buf, Bytes};
@@ -9,6 +10,7 @@ use ottla_protocol::fetch::AbortedTransaction;
 use ottla_record::{Batch, BatchError};
 
 use super::record::Chunk;
+use super::survey::end_of;
 use super::{FetchedRecord, Options, Position};
 use crate::{Error, ErrorKind, Result, TopicPartition};
 
@@ -32,29 +34,11 @@ struct OpenBatch {
     at: usize,
     index: i32,
     count: i32,
+    /// That of the record before, or -1.
+    last_offset: i64,
 }
 
-/// How many of `bytes` are whole batches, and the position after them. The last may be cut short.
-pub(super) fn survey(bytes: &[u8]) -> Result<(usize, Option<Position>), BatchError> {
-    let (mut len, mut end) = (0, None);
-    loop {
-        match Batch::parse(&bytes[len..]) {
-            Ok(batch) => {
-                len += batch.header().size();
-                end = Some(end_of(batch.header()));
-            }
-            Err(BatchError::Incomplete { .. }) => return Ok((len, end)),
-            // What is whole before it comes first. The next fetch starts with the damage.
-            Err(error) => return end.map(|end| (len, Some(end))).ok_or(error),
-        }
-    }
-}
-
-fn end_of(header: &ottla_record::BatchHeader) -> Position {
-    Position { offset: header.next_offset().get(), epoch: header.leader_epoch().get() }
-}
-
-pub(super) fn corrupt(partition: &TopicPartition, offset: i64, error: &BatchError) -> Error {
+pub(super) fn corrupt(partition: &TopicPartition, offset: i64, error: impl Display) -> Error {
     let message = format!("partition {partition} cannot be read at offset {offset}: {error}");
     Error::new(ErrorKind::Corrupt, message)
 }
@@ -99,16 +83,20 @@ impl Records {
                     Ok(true) => continue,
                     Ok(false) => return Ok(None),
                     Err(error) => {
-                        return Err(corrupt(&self.partition, self.position.offset, &error));
+                        return Err(corrupt(&self.partition, self.position.offset, error));
                     }
                 }
             };
             let (at, bytes) = (open.at, &open.chunk.bytes);
             let mut rest = &bytes[at..];
             let record = open.chunk.header.read_record(&mut rest, open.index);
-            let record = record.map_err(|e| corrupt(&self.partition, self.position.offset, &e))?;
+            let record = record.map_err(|e| corrupt(&self.partition, self.position.offset, e))?;
             (open.at, open.index) = (bytes.len() - rest.len(), open.index + 1);
             let offset = record.offset().get();
+            if offset <= std::mem::replace(&mut open.last_offset, offset) {
+                let flaw = "the offsets go back within a batch";
+                return Err(corrupt(&self.partition, self.position.offset, flaw));
+            }
             if offset >= self.stop {
                 (open.index, self.batches) = (open.count, Bytes::new());
             } else if offset >= self.position.offset {
@@ -141,7 +129,9 @@ impl Records {
             if let Some(id) = producer.filter(|_| header.is_control()) {
                 self.aborting.remove(&id);
             }
-            if header.is_control() || is_aborted || last < self.position.offset {
+            // An empty batch may still name a codec, though it has no bytes to decompress.
+            let is_empty = header.record_count() == 0;
+            if header.is_control() || is_aborted || is_empty || last < self.position.offset {
                 self.step_past(&header);
             } else {
                 let bytes = match batch.records(self.max_decompressed_bytes)?.into_bytes() {
@@ -149,8 +139,13 @@ impl Records {
                     Cow::Owned(bytes) => bytes.into(),
                 };
                 let chunk = Arc::new(Chunk { partition: self.partition.clone(), header, bytes });
-                self.open =
-                    Some(OpenBatch { chunk, at: 0, index: 0, count: header.record_count() });
+                self.open = Some(OpenBatch {
+                    chunk,
+                    at: 0,
+                    index: 0,
+                    count: header.record_count(),
+                    last_offset: -1,
+                });
             }
             self.batches.advance(header.size());
             if self.open.is_some() {
@@ -173,6 +168,7 @@ mod tests {
     use ottla_record::{BatchBuilder, Compression, LeaderEpoch, Offset, ProducerId};
 
     use super::*;
+    use crate::fetch::survey::{Expected, survey};
 
     const TRANSACTIONAL: u8 = 1 << 4;
     const MARKER: u8 = TRANSACTIONAL | 1 << 5;
@@ -201,7 +197,8 @@ mod tests {
             .iter()
             .map(|&(producer_id, first_offset)| AbortedTransaction { producer_id, first_offset });
         let (partition, whole) = (TopicPartition::new("t", 0), Bytes::from(bytes));
-        let whole = whole.slice(..survey(&whole).unwrap().0);
+        let expected = Expected { offset: from, is_boundary: false, high_watermark: i64::MAX };
+        let whole = whole.slice(..survey(&whole, expected).unwrap().unwrap().0);
         let mut records = Records::new(
             partition,
             whole,
@@ -243,9 +240,9 @@ mod tests {
 
     #[test]
     fn records_before_the_position_and_a_batch_that_is_cut_short_are_left_out() {
-        let mut bytes = [batch(0, 1, 0), batch(10, 1, 0), batch(12, 1, 0)].concat();
+        let mut bytes = [0, 10, 12, 14].map(|offset| batch(offset, 1, 0)).concat();
         bytes.pop();
-        assert_eq!(read(bytes, 1, &[]), (vec![1, 10, 11], Ok(12)));
+        assert_eq!(read(bytes, 1, &[]), (vec![1, 10, 11, 12, 13], Ok(14)));
     }
 
     #[test]

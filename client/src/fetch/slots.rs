@@ -6,7 +6,8 @@ use bytes::Bytes;
 use ottla_protocol::fetch::PartitionResponse;
 use ottla_protocol::{ErrorCode, Uuid};
 
-use super::records::{Records, corrupt, survey};
+use super::records::{Records, corrupt};
+use super::survey::{Expected, survey};
 use super::{Options, Place, Position};
 use crate::pace::{Pace, Trouble};
 use crate::{Endpoint, Error, ErrorKind, TopicPartition};
@@ -26,6 +27,8 @@ pub(super) struct Slot<T> {
     pub(super) version: u64,
     /// Where the next fetch starts.
     pub(super) cursor: Place,
+    /// Whether the last fetched batch ended at the cursor.
+    is_at_boundary: bool,
     /// Where the application is, as of the last run that it finished.
     pub(super) position: Place,
     pub(super) stop: i64,
@@ -86,6 +89,7 @@ impl<T: Clone> Slots<T> {
             tag,
             version: self.versions,
             cursor: place,
+            is_at_boundary: false,
             position: place,
             stop: i64::MAX,
             topic_id: Uuid::ZERO,
@@ -119,7 +123,7 @@ impl<T: Clone> Slots<T> {
         self.versions += 1;
         slot.position = place.unwrap_or(slot.position);
         (slot.version, slot.cursor) = (self.versions, slot.position);
-        (slot.is_blocked, slot.is_asked) = (false, false);
+        (slot.is_blocked, slot.is_asked, slot.is_at_boundary) = (false, false, false);
         slot.trouble.clear();
         Some(slot)
     }
@@ -160,6 +164,7 @@ impl<T: Clone> Slots<T> {
             (Some(start), Some(slot)) => {
                 tracing::warn!("{error}; going on from {start:?}");
                 (slot.cursor, slot.topic_id) = (Place::from(start), Uuid::ZERO);
+                slot.is_at_boundary = false;
                 slot.pace.end(false);
             }
             _ => self.report(partition, error),
@@ -184,6 +189,11 @@ impl<T: Clone> Slots<T> {
                 self.out_of_range(partition, error, options);
                 return false;
             }
+            if answer.error_code == ErrorCode::CORRUPT_MESSAGE {
+                let place = format_args!("partition {partition} cannot be read at offset {offset}");
+                self.report(partition, error.context(place));
+                return true;
+            }
             slot.pace.end(false);
             slot.trouble.note(error.context(format_args!("partition {partition}")));
             return true;
@@ -205,14 +215,15 @@ impl<T: Clone> Slots<T> {
         let Some(ottla_protocol::Records::Bytes(mut batches)) = answer.records else {
             return false;
         };
-        match survey(&batches) {
-            Ok((len, Some(end))) if end.offset > offset => {
+        let (is_boundary, high_watermark) = (slot.is_at_boundary, answer.high_watermark);
+        match survey(&batches, Expected { offset, is_boundary, high_watermark }) {
+            Ok(Some((len, end))) => {
                 batches.truncate(len);
                 let aborted = answer.aborted_transactions.filter(|_| options.read_committed);
                 self.deliver(partition, batches, at..end, aborted.unwrap_or_default(), options);
             }
-            Ok(_) => {}
-            Err(error) => self.report(partition, corrupt(partition, offset, &error).at(from)),
+            Ok(None) => {}
+            Err(error) => self.report(partition, corrupt(partition, offset, error).at(from)),
         }
         false
     }
@@ -226,7 +237,7 @@ impl<T: Clone> Slots<T> {
         options: &Options,
     ) {
         let Some(slot) = self.by_partition.get_mut(partition) else { return };
-        slot.cursor = Place::At(span.end);
+        (slot.cursor, slot.is_at_boundary) = (Place::At(span.end), !batches.is_empty());
         let bytes = batches.len() + size_of::<Run<T>>();
         let records =
             Records::new(partition.clone(), batches, span.start, slot.stop, aborted, options);

@@ -82,6 +82,12 @@ impl Batch {
         (self.origin.id, self.records.start)
     }
 
+    /// Its size, before compression until it has been sealed.
+    pub(super) fn size(&self) -> usize {
+        let sealed = self.sealed.as_ref().map(|batch| batch.header().size());
+        sealed.or(self.builder.as_ref().map(BatchBuilder::size)).expect("it has one of the two")
+    }
+
     /// Its bytes, which are the same in every attempt.
     pub(super) fn seal(&mut self) -> &ValidBatch {
         self.sealed.get_or_insert_with(|| {

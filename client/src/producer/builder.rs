@@ -150,7 +150,8 @@ impl ProducerBuilder {
     }
 
     /// `max.request.size`: the largest record that is taken, counted as for
-    /// [`buffer_bytes`](Self::buffer_bytes). Default: 1 MiB.
+    /// [`buffer_bytes`](Self::buffer_bytes). As in Java, it also bounds each batch, and all the
+    /// batches of one request together. Default: 1 MiB.
     pub fn max_record_bytes(mut self, bytes: usize) -> Self {
         self.options.max_record_bytes = bytes;
         self

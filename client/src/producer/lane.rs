@@ -59,6 +59,11 @@ impl Lane {
         self.queue.len() > self.in_flight
     }
 
+    /// The bytes of the batch that [`send`](Self::send) would give.
+    pub(super) fn next_size(&self) -> Option<usize> {
+        self.queue.get(self.in_flight).map(Batch::size)
+    }
+
     pub(super) fn oldest(&self) -> Option<Instant> {
         self.queue.front().map(|batch| batch.origin.opened_at)
     }

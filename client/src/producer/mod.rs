@@ -49,7 +49,8 @@ pub struct Producer {
 struct Handles(Arc<Shared>);
 
 impl Producer {
-    fn start(client: Client, options: Options, coordinator: Option<Arc<Coordinator>>) -> Self {
+    fn start(client: Client, mut options: Options, coordinator: Option<Arc<Coordinator>>) -> Self {
+        options.batch_bytes = options.batch_bytes.min(options.max_record_bytes);
         let shared = Arc::new(Shared::new(client, options, coordinator));
         tokio::spawn(Sender::new(shared.clone()).run());
         Self { handles: Arc::new(Handles(shared)), owner: Arc::new(()) }

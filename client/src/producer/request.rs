@@ -13,7 +13,7 @@ use super::delivery::Landing;
 use super::transaction::Coordinator;
 use crate::connection::Connection;
 use crate::topic_partition::by_topic;
-use crate::{Endpoint, Error, Result, TopicPartition};
+use crate::{Client, Endpoint, Error, Result, TopicPartition};
 
 /// The last version of Produce that gives topics by name.
 const NAMED_TOPICS_VERSION: i16 = 12;
@@ -36,6 +36,11 @@ impl Request {
         self.bytes >= FULL_BYTES
     }
 
+    /// Whether one more batch would keep it within `max.request.size`.
+    pub(super) fn has_room(&self, batch_bytes: usize, max_bytes: usize) -> bool {
+        self.bytes + batch_bytes <= max_bytes
+    }
+
     pub(super) fn add(&mut self, partition: TopicPartition, key: (u64, u32), batch: ValidBatch) {
         self.bytes += batch.header().size();
         self.batches.insert(partition, (key, batch));
@@ -44,6 +49,7 @@ impl Request {
     /// Queues the request at once.
     pub(super) fn send(
         self,
+        client: &Client,
         connection: &Connection,
         acks: Acks,
         coordinator: Option<&Coordinator>,
@@ -73,8 +79,8 @@ impl Request {
             Some(_) => 3..=EXPLICIT_ADDS_VERSION,
         });
         let reply = version.map(|version| connection.send_batches(version, &request, batches));
-        let from = connection.endpoint().clone();
-        async move { answers(keys, async { reply?.await }.await, acks, &from) }
+        let (client, from) = (client.clone(), connection.endpoint().clone());
+        async move { answers(keys, client.unless_fenced(async { reply?.await }).await, acks, &from) }
     }
 }
 

@@ -183,8 +183,8 @@ impl Sender {
         let is_any = !requests.is_empty();
         for (node, request) in requests {
             let connection = self.links.get_mut(&node).expect("it was ready").lend();
-            let Shared { options, coordinator, .. } = &*self.shared;
-            let answers = request.send(connection, options.acks, coordinator.as_deref());
+            let Shared { client, options, coordinator, .. } = &*self.shared;
+            let answers = request.send(client, connection, options.acks, coordinator.as_deref());
             self.spawn(async move { Done::Answered(node, answers.await) });
         }
         is_any
@@ -208,6 +208,11 @@ impl Sender {
             }
             route.lane.push(self.shared.lock().take_open(partition, id)?.into());
             route.open = None;
+        }
+        let (size, limit) = (route.lane.next_size()?, self.shared.options.max_record_bytes);
+        if round.requests.get(&node).is_some_and(|request| !request.has_room(size, limit)) {
+            self.turn.get_or_insert_with(|| partition.clone());
+            return None;
         }
         let (key, batch) = route.lane.send(identity)?;
         round.requests.entry(node).or_default().add(partition.clone(), key, batch.clone());

@@ -43,7 +43,8 @@ impl Tls {
         Self { roots: None, certificate: None, key: None, key_password: None, checks_name: true }
     }
 
-    /// `ssl.ca.location`: believes the authorities in this file, and no others.
+    /// `ssl.ca.location`: believes the authorities in this file, or in every file of this directory,
+    /// and no others. A broker's own self-signed certificate may be among them.
     pub fn ca_file(path: impl Into<PathBuf>) -> Self {
         Self { roots: Some(Source::File(path.into())), ..Self::system_roots() }
     }
@@ -75,6 +76,9 @@ impl Tls {
     /// Blocks.
     pub(super) fn load(&self) -> Result<tls::Client> {
         let roots = match &self.roots {
+            Some(source @ Source::File(path)) if path.is_dir() => {
+                Roots::in_directory(path).map_err(|why| source.blame(why))?
+            }
             Some(source) => Roots::new(&source.read()?).map_err(|why| source.blame(why))?,
             None => Roots::system().map_err(|why| Error::config(why.to_string()))?,
         };

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use ottla_client::{Client, ErrorKind};
+use ottla_client::{Client, ErrorKind, Record};
 use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpSocket};
 
-use crate::harness::{Broker, at_every_await_point};
+use crate::harness::{Broker, Proxy, at_every_await_point, eventually, fill, soon, unique};
 
 /// An address that refuses connections for as long as the socket is kept.
 fn dead_address() -> (TcpSocket, String) {
@@ -66,9 +66,60 @@ async fn connect_can_be_dropped_anywhere() {
 
     let drops = at_every_await_point(async |cut| {
         drop(cut.run(Client::connect(broker.bootstrap())).await.map(Result::unwrap));
-        crate::harness::eventually("no task is left", async || tasks() == 0).await;
+        eventually("no task is left", async || tasks() == 0).await;
     })
     .await;
 
     assert!(drops > 2);
+}
+
+#[tokio::test]
+async fn a_commit_outlasts_a_proxy_that_has_forgotten_its_connection() {
+    let broker = Broker::start().await;
+    let (proxy, topic) = (Proxy::start(&broker).await, broker.topic(1).await);
+    fill(&broker.client().await, &topic, 1, 0..1).await;
+    let client = Client::builder(proxy.bootstrap()).call_timeout(Duration::from_secs(12));
+    let client = client.connect().await.unwrap();
+    let mut consumer = client.consumer(unique("group")).topics([&topic]).build().await.unwrap();
+    let message = soon(consumer.recv()).await.unwrap();
+
+    proxy.forget_connections();
+    message.ack();
+
+    consumer.commit().await.unwrap();
+}
+
+#[tokio::test]
+async fn idle_connections_are_closed_and_opened_again_when_needed() {
+    let broker = Broker::start().await;
+    let (proxy, topic) = (Proxy::start(&broker).await, broker.topic(1).await);
+    let client = Client::builder(proxy.bootstrap()).set("connections.max.idle.ms", "100");
+    let producer = client.connect().await.unwrap().producer().build().await.unwrap();
+
+    for offset in 0..2 {
+        let receipt = producer.send(Record::new(&topic).value("v")).await.unwrap();
+        assert_eq!(receipt.offset(), Some(offset));
+        eventually("no connection is left", async || proxy.open_connections() == 0).await;
+    }
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn a_quiet_connection_is_probed_by_tcp_keepalive_within_a_minute() {
+    const KEEPALIVE_TIMER: &str = "02:";
+    const MINUTE_IN_TICKS: u64 = 6000;
+    let broker = Broker::start().await;
+    let proxy = Proxy::start(&broker).await;
+    let port: u16 = proxy.bootstrap().rsplit_once(':').unwrap().1.parse().unwrap();
+
+    let _client = Client::connect(proxy.bootstrap()).await.unwrap();
+
+    let is_probed = |socket: &str| {
+        let columns = Vec::from_iter(socket.split_whitespace());
+        let ticks = columns[5].strip_prefix(KEEPALIVE_TIMER);
+        columns[2].ends_with(&format!(":{port:04X}"))
+            && ticks.is_some_and(|it| u64::from_str_radix(it, 16).unwrap() <= MINUTE_IN_TICKS)
+    };
+    let sockets = || std::fs::read_to_string("/proc/net/tcp").unwrap();
+    eventually("its timer runs", async || sockets().lines().any(is_probed)).await;
 }

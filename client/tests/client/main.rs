@@ -3,6 +3,7 @@
 mod admin;
 mod connect;
 mod consumer;
+mod damage;
 mod groups;
 mod harness;
 mod producer;

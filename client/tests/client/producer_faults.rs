@@ -133,3 +133,23 @@ async fn a_topic_that_fell_out_of_use_is_neither_revived_nor_taken_for_a_repeat(
         assert!(client.admin().describe_topic("deleted").await.is_err());
     }
 }
+
+#[tokio::test]
+async fn max_request_size_bounds_batches_and_requests() {
+    const LIMIT: usize = 10_000;
+    const REQUEST_HEADERS: usize = 200;
+    let broker = Broker::start().await;
+    let (proxy, topic) = (Proxy::start(&broker).await, broker.topic(4).await);
+    let producer = Client::connect(proxy.bootstrap()).await.unwrap().producer();
+    let producer = producer.set("max.request.size", &LIMIT.to_string()).build().await.unwrap();
+
+    for number in 0..200 {
+        let record = Record::new(&topic).partition(number % 4).value(vec![b'x'; 1000]);
+        producer.enqueue(record).await.unwrap();
+    }
+    producer.close().await.unwrap();
+
+    let largest = proxy.largest_request();
+    assert!((LIMIT / 2..LIMIT + REQUEST_HEADERS).contains(&largest), "{largest}");
+    assert_eq!(broker.stored(&topic, 3).await.len(), 50);
+}

@@ -86,3 +86,22 @@ async fn records_flow_while_logins_run_out() {
         assert!(reader.recv().await.unwrap().unwrap().value() == Some(&value[..]));
     }
 }
+
+#[tokio::test]
+async fn authorities_are_read_from_a_directory() {
+    let (node, other) = (start().await, start().await);
+    let directory = tempfile::tempdir().unwrap();
+    let trusting = || {
+        let builder = Client::builder(node.0.bootstrap()).sasl(Sasl::plain("root", "pw"));
+        builder.set("ssl.ca.location", directory.path().to_str().unwrap())
+    };
+    std::fs::write(directory.path().join("README"), "no certificate").unwrap();
+    let said = refusal(trusting()).await;
+    assert!(said.contains("no certificate in this directory"), "{said}");
+    std::fs::write(directory.path().join("other.pem"), &other.1).unwrap();
+    assert!(refusal(trusting()).await.contains("TLS with"));
+
+    std::fs::write(directory.path().join("1a2b3c4d.0"), &node.1).unwrap();
+
+    trusting().connect().await.unwrap();
+}

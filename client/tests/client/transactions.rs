@@ -5,8 +5,11 @@ use std::time::Duration;
 use ottla_client::{
     Assignor, Client, ErrorKind, Outcome, Pipe, Record, Stop, Transaction, TransactionalProducer,
 };
+use ottla_protocol::add_offsets_to_txn::AddOffsetsToTxnRequest;
+use ottla_protocol::add_partitions_to_txn::AddPartitionsToTxnRequest;
 use ottla_protocol::api_versions::ApiVersionsRequest;
 use ottla_protocol::end_txn::EndTxnRequest;
+use ottla_protocol::init_producer_id::InitProducerIdRequest;
 use ottla_protocol::produce::ProduceRequest;
 use ottla_protocol::{ApiKey, Request};
 
@@ -289,4 +292,37 @@ async fn an_operator_finds_and_aborts_what_holds_readers_back() {
     assert_eq!(settled(&client, &topic).await, [10, 11]);
     let unknown = admin.abort_transaction(&unique("id")).await.unwrap_err();
     assert_eq!(unknown.kind(), ErrorKind::UnknownTransaction);
+}
+
+#[tokio::test]
+async fn a_broker_with_only_early_versions_of_the_requests_commits_aborts_and_fences() {
+    let broker = Broker::start().await;
+    let proxy = Proxy::start(&broker).await;
+    proxy.edit::<ApiVersionsRequest>(|reply| {
+        reply.finalized_features.clear();
+        for api in &mut reply.api_keys {
+            api.max_version = match ApiKey(api.api_key) {
+                InitProducerIdRequest::KEY => 3,
+                AddOffsetsToTxnRequest::KEY | AddPartitionsToTxnRequest::KEY => 1,
+                EndTxnRequest::KEY => 1,
+                _ => api.max_version,
+            };
+        }
+    });
+    let client = Client::connect(proxy.bootstrap()).await.unwrap();
+    let (topic, id, group) = (broker.topic(2).await, unique("id"), unique("group"));
+    let mut first = producer(&client, &id).await;
+    written(&mut first, &topic, &[1]).await.abort().await.unwrap();
+    commit(written(&mut first, &topic, &[0]).await).await;
+
+    let doomed = written(&mut first, &topic, &[3]).await;
+    let _second = producer(&client, &id).await;
+    assert_eq!(soon(doomed.commit()).await.unwrap_err().kind(), ErrorKind::Fenced);
+
+    let consumer = client.consumer(&group).topics([&topic]);
+    let mut pipe = consumer.build_transactional(unique("pipe")).await.unwrap();
+    commit(soon(pipe.begin(1)).await.unwrap().1).await;
+    assert_eq!(settled(&client, &topic).await, [0]);
+    let committed = async || client.admin().group_lag(&group).await.unwrap()[0].committed();
+    eventually("the offset is committed", async || committed().await >= Some(1)).await;
 }

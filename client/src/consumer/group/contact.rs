@@ -38,6 +38,11 @@ impl<'a> Contact<'a> {
         request: &R,
         wait: Duration,
     ) -> Result<R::Response> {
+        let group = self.group;
+        group.client.unless_fenced(self.try_call(request, wait)).await
+    }
+
+    async fn try_call<R: Request>(&mut self, request: &R, wait: Duration) -> Result<R::Response> {
         let connection = match self.connection.take().filter(|open| !open.is_closed()) {
             Some(open) => open,
             None => self.group.client.dedicated(self.group.coordinator_id().await?).await?,

@@ -57,7 +57,9 @@ impl Coordinator {
             producer_epoch: claim.map_or(-1, |it| it.epoch),
             ..Default::default()
         };
-        let attempt = || self.try_call(4..=5, &request, |reply| reply.error_code);
+        // Before version 3 a claim is not sent, and the request would fence the id's new holder.
+        let lowest = if claim.is_some() { 3 } else { 0 };
+        let attempt = || self.try_call(lowest..=5, &request, |reply| reply.error_code);
         let reply = self.client.retry("get a producer id").run(attempt).await?;
         Ok(Incarnation { id: reply.producer_id, epoch: reply.producer_epoch })
     }
@@ -70,7 +72,7 @@ impl Coordinator {
             producer_epoch: by.epoch,
             committed: commits,
         };
-        let versions = if self.bumps_epochs { 5..=5 } else { 2..=4 };
+        let versions = if self.bumps_epochs { 5..=5 } else { 0..=4 };
         let attempt = || self.try_call(versions.clone(), &request, |reply| reply.error_code);
         let reply =
             self.client.retry(if commits { "commit" } else { "abort" }).run(attempt).await?;
@@ -89,7 +91,7 @@ impl Coordinator {
             producer_epoch: by.epoch,
             group_id: group.clone(),
         };
-        let attempt = || self.try_call(2..=4, &request, |reply| reply.error_code);
+        let attempt = || self.try_call(0..=4, &request, |reply| reply.error_code);
         self.client.retry("add the group to the transaction").run(attempt).await.map(drop)
     }
 
@@ -108,7 +110,7 @@ impl Coordinator {
                 .collect(),
             ..Default::default()
         };
-        let added = self.try_call(2..=3, &request, |reply| {
+        let added = self.try_call(0..=3, &request, |reply| {
             let results = reply.results_by_topic_v3_and_below.iter();
             let mut codes =
                 results.flat_map(|it| &it.results_by_partition).map(|it| it.partition_error_code);
@@ -131,9 +133,14 @@ impl Coordinator {
         let connection = self.try_connect().await?;
         // Known again only once it has answered as the coordinator.
         let node = self.node().take();
-        let reply =
-            connection.send(connection.version::<R>(versions)?, request, Duration::ZERO).await?;
-        let code = code_of(&reply);
+        let version = connection.version::<R>(versions)?;
+        let reply = connection.send(version, request, Duration::ZERO).await?;
+        // The early versions have no code of their own for a fenced producer.
+        let is_early = version < if R::KEY == InitProducerIdRequest::KEY { 4 } else { 2 };
+        let code = match code_of(&reply) {
+            ErrorCode::INVALID_PRODUCER_EPOCH if is_early => ErrorCode::PRODUCER_FENCED,
+            code => code,
+        };
         // A coordinator says these also of a record that it has appended, and that may yet commit.
         let is_in_doubt = matches!(
             code,

@@ -1,10 +1,11 @@
-//! A broker's stand-in on the network, which loses what a test tells it to.
+//! A broker's stand-in on the network, which loses or changes what a test tells it to.
 
 use std::io;
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
 
-use ottla_protocol::ApiKey;
+use bytes::Bytes;
+use ottla_protocol::{ApiKey, Request, decode_response, encode_response};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::{AbortHandle, JoinSet};
@@ -22,11 +23,24 @@ pub(crate) enum Fault {
 }
 
 type Rule = Box<dyn FnMut(ApiKey) -> Option<Fault> + Send>;
+/// Takes the version and a reply without its length, and gives another.
+type Edit = Box<dyn Fn(i16, Bytes) -> Bytes + Send>;
 
 pub(crate) struct Proxy {
     address: SocketAddr,
-    rule: Arc<Mutex<Rule>>,
+    state: Arc<Mutex<State>>,
     task: AbortHandle,
+}
+
+#[derive(Default)]
+struct State {
+    rule: Option<Rule>,
+    edit: Option<(ApiKey, Edit)>,
+    accepted: usize,
+    ended: usize,
+    /// So many of the first connections get no answer any more.
+    forgotten: usize,
+    largest_request: usize,
 }
 
 impl Proxy {
@@ -34,15 +48,19 @@ impl Proxy {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let (address, target) =
             (listener.local_addr().unwrap(), broker.bootstrap().parse().unwrap());
-        let rule = Arc::new(Mutex::new(Box::new(|_| None) as Rule));
-        let shared = rule.clone();
+        let state = Arc::new(Mutex::new(State::default()));
+        let shared = state.clone();
         let task = tokio::spawn(async move {
             let mut relays = JoinSet::new();
             while let Ok((client, _)) = listener.accept().await {
-                relays.spawn(relay(client, address, target, shared.clone()));
+                let state = shared.clone();
+                relays.spawn(async move {
+                    let _either_end_has_closed = relay(client, address, target, &state).await;
+                    state.lock().unwrap().ended += 1;
+                });
             }
         });
-        Self { address, rule, task: task.abort_handle() }
+        Self { address, state, task: task.abort_handle() }
     }
 
     pub(crate) fn bootstrap(&self) -> String {
@@ -51,7 +69,32 @@ impl Proxy {
 
     /// `rule` is asked about each request from now on.
     pub(crate) fn set(&self, rule: impl FnMut(ApiKey) -> Option<Fault> + Send + 'static) {
-        *self.rule.lock().unwrap() = Box::new(rule);
+        self.state.lock().unwrap().rule = Some(Box::new(rule));
+    }
+
+    /// `edit` changes each reply to an `R` from now on.
+    pub(crate) fn edit<R: Request>(&self, edit: impl Fn(&mut R::Response) + Send + 'static) {
+        let edit = move |version, frame| {
+            let (id, mut reply) = decode_response::<R>(version, frame).unwrap();
+            edit(&mut reply);
+            encode_response::<R>(id, version, &reply).unwrap().bytes
+        };
+        self.state.lock().unwrap().edit = Some((R::KEY, Box::new(edit)));
+    }
+
+    /// Swallows all that comes on the connections that are open now, and tells nobody.
+    pub(crate) fn forget_connections(&self) {
+        let mut state = self.state.lock().unwrap();
+        state.forgotten = state.accepted;
+    }
+
+    pub(crate) fn open_connections(&self) -> usize {
+        let state = self.state.lock().unwrap();
+        state.accepted - state.ended
+    }
+
+    pub(crate) fn largest_request(&self) -> usize {
+        self.state.lock().unwrap().largest_request
     }
 }
 
@@ -66,8 +109,13 @@ async fn relay(
     mut client: TcpStream,
     own: SocketAddr,
     target: SocketAddr,
-    rule: Arc<Mutex<Rule>>,
+    state: &Mutex<State>,
 ) -> io::Result<()> {
+    let number = {
+        let mut state = state.lock().unwrap();
+        state.accepted += 1;
+        state.accepted
+    };
     let mut broker = TcpStream::connect(target).await?;
     client.set_nodelay(true)?;
     let on_wire = |address: SocketAddr| {
@@ -76,7 +124,15 @@ async fn relay(
     let (real, ours) = (on_wire(target), on_wire(own));
     loop {
         let request = frame(&mut client).await?;
-        let fault = rule.lock().unwrap()(ApiKey(i16::from_be_bytes([request[4], request[5]])));
+        let key = ApiKey(i16::from_be_bytes([request[4], request[5]]));
+        let fault = {
+            let mut state = state.lock().unwrap();
+            if number <= state.forgotten {
+                continue;
+            }
+            state.largest_request = state.largest_request.max(request.len());
+            state.rule.as_mut().and_then(|rule| rule(key))
+        };
         if fault == Some(Fault::LoseRequest) {
             return Ok(());
         }
@@ -93,6 +149,11 @@ async fn relay(
             && let Some(at) = reply.windows(feature.len()).position(|window| window == feature)
         {
             reply[at] = b'_';
+        }
+        if let Some((_, edit)) = state.lock().unwrap().edit.as_ref().filter(|it| it.0 == key) {
+            let version = i16::from_be_bytes([request[6], request[7]]);
+            let edited = edit(version, reply.split_off(4).into());
+            reply = [&(edited.len() as u32).to_be_bytes(), &edited[..]].concat();
         }
         client.write_all(&reply).await?;
     }
