@@ -13,8 +13,8 @@ pub(crate) struct Credentials {
     #[arg(long, global = true)]
     tls: bool,
 
-    /// Encrypt, and believe only the authorities in this PEM file
-    #[arg(long, global = true, value_name = "FILE")]
+    /// Encrypt, and believe only the authorities in this PEM file, or in this directory's files
+    #[arg(long, global = true, value_name = "PATH")]
     tls_ca: Option<PathBuf>,
 
     /// Encrypt, and show the certificate in this PEM file

@@ -84,6 +84,7 @@ impl From<Error> for Failure {
             (Unreachable, None) => {
                 failure.advise("Start a node with `ottla serve`, or name one with -b HOST:PORT or OTTLA_BOOTSTRAP.")
             }
+            (Corrupt, _) => failure.advise("No record past the damage was read. The broker's log may name the file."),
             (OffsetOutOfRange, _) => failure.advise(
                 "Choose another place with --from, with `ottla group reset`, or with -X auto.offset.reset=earliest.",
             ),

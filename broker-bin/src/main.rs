@@ -104,6 +104,7 @@ enum Command {
 
 fn main() -> ExitCode {
     let mut cli = Cli::parse();
+    cli.remote.gather_settings(<Cli as clap::CommandFactory>::command());
     let command = cli.command.take().unwrap_or_else(|| Command::Serve(serve::Args::default()));
     let level = match (cli.quiet, cli.verbose) {
         (true, _) => Level::ERROR,

@@ -12,6 +12,8 @@ use crate::position::duration;
 use crate::signals::Signals;
 
 const DEFAULT_BOOTSTRAP: &str = "127.0.0.1:9092";
+/// clap's id for `-X`.
+const SETTINGS: &str = "settings";
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Debug, clap::Args)]
@@ -25,7 +27,7 @@ pub(crate) struct Remote {
     timeout: Option<Duration>,
 
     /// A client setting, by Kafka's name for it; may be repeated
-    #[arg(short = 'X', global = true, value_name = "KEY=VALUE", value_parser = pair)]
+    #[arg(id = SETTINGS, short = 'X', global = true, value_name = "KEY=VALUE", value_parser = pair)]
     settings: Vec<(String, String)>,
 
     #[command(flatten)]
@@ -39,6 +41,24 @@ pub(crate) struct Remote {
 pub(crate) struct Interruption(watch::Receiver<bool>);
 
 impl Remote {
+    /// Takes `-X` from before, between and after the names of the commands. Of a flag that is global,
+    /// clap keeps only the last of those groups, which could drop `security.protocol` in silence.
+    pub(crate) fn gather_settings(&mut self, whole: clap::Command) {
+        fn add(command: clap::Command, flag: &clap::Arg) -> clap::Command {
+            command.arg(flag.clone()).mut_subcommands(|inner| add(inner, flag))
+        }
+        if self.settings.is_empty() {
+            return;
+        }
+        let whole = whole.mut_arg(SETTINGS, |flag| flag.global(false));
+        let flag = whole.get_arguments().find(|flag| flag.get_id() == SETTINGS).cloned();
+        let flag = flag.expect("it was just changed");
+        let matches = whole.mut_subcommands(|command| add(command, &flag)).get_matches();
+        let levels = std::iter::successors(Some(&matches), |it| Some(it.subcommand()?.1));
+        let settings = levels.filter_map(|it| it.get_many::<(String, String)>(SETTINGS));
+        self.settings = settings.flatten().cloned().collect();
+    }
+
     /// Runs `command` on this thread, where it may block on stdout. The client's tasks have another.
     ///
     /// A signal ends the process at once, unless the command has asked for an [`Interruption`].
@@ -118,7 +138,8 @@ impl Remote {
             self.bootstrap.clone().or(variable.map(|value| value.to_string_lossy().into_owned()));
         let builder = Client::builder(bootstrap.as_deref().unwrap_or(DEFAULT_BOOTSTRAP))
             .connect_timeout(self.timeout())
-            .request_timeout(self.timeout())
+            // Half, so that a request that is never answered leaves time for another.
+            .request_timeout((self.timeout() / 2).max(self.timeout().min(Duration::from_secs(2))))
             .call_timeout(self.timeout());
         let builder = self.credentials.apply(builder)?;
         let ours = self.settings.iter().filter(|(key, _)| !others.contains(&&**key));

@@ -1,6 +1,8 @@
 //! Writes records to stdout, and acknowledges them only once they are there.
 
+use std::fs::File;
 use std::io::{self, IsTerminal, Write};
+use std::os::fd::AsFd;
 
 use ottla_client::{Ack, FetchedRecord};
 
@@ -8,13 +10,15 @@ use crate::failure::Failure;
 use crate::output::envelope::{Envelope, Header};
 use crate::output::{Form, Output, Progress, SafeJson, unwritable, write_for_terminal};
 
-/// The buffer is flushed at either of these.
+/// The buffer is written out at this size.
 const MAX_BYTES: usize = 32 << 10;
-const MAX_ACKS: usize = 4096;
+/// It is flushed at this many records that wait to be acknowledged.
+const MAX_ACKS: usize = 32_768;
 
 pub(super) struct Printer {
     form: Form,
     is_terminal: bool,
+    is_file: bool,
     buffer: Vec<u8>,
     acks: Vec<Ack>,
     printed: u64,
@@ -31,6 +35,7 @@ impl Printer {
         Self {
             form,
             is_terminal,
+            is_file,
             buffer: Vec::new(),
             acks: Vec::new(),
             printed: 0,
@@ -51,20 +56,34 @@ impl Printer {
         self.encode(record).expect("a vector takes any bytes");
         self.acks.extend(ack);
         self.printed += 1;
-        if self.buffer.len() >= MAX_BYTES || self.acks.len() >= MAX_ACKS {
-            self.flush()?;
+        let is_full = self.buffer.len() >= MAX_BYTES;
+        if self.acks.len() >= MAX_ACKS || (is_full && !self.is_file) {
+            self.flush()
+        } else if is_full {
+            self.write()
+        } else {
+            Ok(())
         }
-        Ok(())
     }
 
     /// If it fails, none of what it held is acknowledged, or written later.
     pub(super) fn flush(&mut self) -> Result<(), Failure> {
+        self.write()?;
+        let acks = self.acks.drain(..);
+        // Or a power cut could take from the file what the group will never be given again.
+        if self.is_file && acks.len() > 0 {
+            let file = io::stdout().as_fd().try_clone_to_owned().map(File::from);
+            file.and_then(|file| file.sync_data()).map_err(unwritable)?;
+        }
+        acks.for_each(Ack::ack);
+        Ok(())
+    }
+
+    fn write(&mut self) -> Result<(), Failure> {
         let mut stdout = io::stdout().lock();
         let written = stdout.write_all(&self.buffer).and_then(|()| stdout.flush());
         self.buffer.clear();
-        let acks = self.acks.drain(..);
-        written.map_err(unwritable)?;
-        acks.for_each(Ack::ack);
+        written.inspect_err(|_| self.acks.clear()).map_err(unwritable)?;
         self.progress.update(format_args!("{} read", self.printed));
         Ok(())
     }

@@ -6,6 +6,7 @@ use ottla_client::Record;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer};
 
+use super::Args;
 use crate::failure::Failure;
 
 #[derive(Deserialize)]
@@ -34,17 +35,31 @@ struct Header {
     value_base64: Option<String>,
 }
 
-pub(super) fn parse<'a>(
-    line: &[u8],
-    topic: &'a str,
-    keeps_partition: bool,
-) -> Result<Record<'a>, Failure> {
+pub(super) fn parse<'a>(line: &[u8], args: &'a Args) -> Result<Record<'a>, Failure> {
     let envelope = decode(line).map_err(|problem| {
         Failure::bad_input(problem)
             .advise(r#"An envelope is one object on one line, such as {"key":"k","value":"v"}."#)
             .advise("To send each line as it is, use --input lines.")
     })?;
-    envelope.into_record(topic, keeps_partition).map_err(Failure::bad_input)
+    if let Some(timestamp) = envelope.timestamp.filter(|_| !args.any_timestamp) {
+        check_unit(timestamp)?;
+    }
+    envelope.into_record(&args.topic, args.keep_partition).map_err(Failure::bad_input)
+}
+
+/// A record that is dated 1970 is deleted by the next check of retention, and one that is dated
+/// thousands of years ahead never is.
+fn check_unit(timestamp: i64) -> Result<(), Failure> {
+    let (unit, date) = match timestamp.checked_ilog10() {
+        Some(8..=9) => ("seconds", "in 1970"),
+        Some(14..=16) => ("microseconds", "after the year 5000"),
+        Some(17..) => ("nanoseconds", "after the year 5000"),
+        _ => return Ok(()),
+    };
+    let message =
+        format!("its timestamp {timestamp} seems to be in {unit}, and would date it {date}");
+    Err(Failure::bad_input(message)
+        .advise("Give milliseconds since 1970, or keep it as it is with --any-timestamp."))
 }
 
 fn decode(line: &[u8]) -> Result<Envelope, String> {

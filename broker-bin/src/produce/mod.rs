@@ -51,6 +51,10 @@ pub(crate) struct Args {
     #[arg(long, conflicts_with = "partition")]
     keep_partition: bool,
 
+    /// Take every envelope's timestamp as milliseconds, even one that looks like another unit
+    #[arg(long)]
+    any_timestamp: bool,
+
     /// Who must have a record before it counts as written [default: all]
     #[arg(long, value_parser = ["all", "1", "0"])]
     acks: Option<String>,
@@ -157,8 +161,9 @@ impl Run<'_> {
             return self.send(piece).await;
         }
         for line in lines::split(piece) {
-            let is_empty =
-                if self.args.input == Form::Envelope { line.trim_ascii() } else { line }.is_empty();
+            // A line of spaces is a value only where the whole line is one.
+            let is_parsed = self.args.input == Form::Envelope || self.args.key_separator.is_some();
+            let is_empty = if is_parsed { line.trim_ascii() } else { line }.is_empty();
             if is_empty && !self.args.keep_empty {
                 self.tally.skipped += 1;
                 self.line += 1;
@@ -191,6 +196,9 @@ impl Args {
             Form::Lines | Form::Raw if self.keep_partition => {
                 "--keep-partition needs --input envelope"
             }
+            Form::Lines | Form::Raw if self.any_timestamp => {
+                "--any-timestamp needs --input envelope"
+            }
             Form::Envelope if self.key.is_some() => {
                 "-k cannot be used with envelopes, which have their own keys"
             }
@@ -204,7 +212,7 @@ impl Args {
 
     fn record<'a>(&'a self, line: &'a [u8]) -> Result<Record<'a>, Failure> {
         let mut record = match self.input {
-            Form::Envelope => envelope::parse(line, &self.topic, self.keep_partition)?,
+            Form::Envelope => envelope::parse(line, self)?,
             Form::Lines | Form::Raw => {
                 let (key, value) = self.key_and_value(line)?;
                 let record = key.into_iter().fold(Record::new(&self.topic), Record::key);

@@ -1,13 +1,16 @@
 //! `ottla cluster`.
 
+mod failover;
+mod three_nodes;
+
 use std::net::TcpListener;
 
 use nix::sys::signal::Signal;
 use ottla_broker::Cluster;
 use serde_json::json;
-use tempfile::TempDir;
 use tokio::runtime::Runtime;
 
+use self::three_nodes::ThreeNodes;
 use crate::harness::{Ended, Node, Running, dead_address, eventually, ottla, run};
 
 fn three_nodes() -> (Cluster, Runtime) {
@@ -111,18 +114,11 @@ fn a_node_that_is_down_is_described_and_fails_the_check_though_it_keeps_no_repli
 
 #[test]
 fn health_waits_for_every_node_of_a_new_cluster() {
-    let folder = TempDir::new().unwrap();
-    let [clients, peers] = [[(); 3]; 2].map(|nodes| nodes.map(|()| dead_address().1));
-    let voters = format!("1@{},2@{},3@{}", peers[0], peers[1], peers[2]);
-    let start = |(id, address)| {
-        let line = format!("serve -q --data-dir {id} --listen {address} --node-id {id}");
-        Running::start(ottla(&format!("{line} --peers {voters}")).current_dir(&folder))
-    };
-    let checks = clients.each_ref().map(|address| {
+    let nodes = ThreeNodes::start("");
+
+    let checks = nodes.addresses.each_ref().map(|address| {
         Running::start(&mut ottla(&format!("cluster health --wait 1m --json -b {address}")))
     });
-
-    let _nodes = Vec::from_iter((1..).zip(&clients).map(start));
 
     assert_eq!(checks.map(|check| check.end().json()["brokers"].take()), [3, 3, 3]);
 }

@@ -193,3 +193,24 @@ fn a_terminal_is_sent_no_command() {
         assert!(shown.contains(expected), "{shown:?}");
     }
 }
+
+#[test]
+fn a_flipped_bit_in_a_base_offset_fails_the_command_and_skips_nothing() {
+    let mut node = Node::start();
+    node.run("topic create t --set segment.bytes=1048576").ok();
+    let lines = Vec::from_iter((0..12).map(|n| format!("{n}{}\n", " ".repeat(200_000))));
+    lines.iter().for_each(|line| _ = node.feed("produce t", line).ok());
+    node.stop(Signal::SIGTERM);
+    let segment = node.file("t-0/00000000000000000000.log");
+    let mut bytes = std::fs::read(&segment).unwrap();
+    let third_batch = bytes.len() / 5 * 2;
+    assert_eq!(bytes[third_batch..][..8], 2_i64.to_be_bytes());
+    bytes[third_batch + 7] ^= 8;
+    std::fs::write(segment, bytes).unwrap();
+    let node = Node::with(&format!("--data-dir {}", node.file("").display()));
+
+    for line in ["consume t", "consume t -g g"] {
+        let printed = node.run(line).exits(1, "t-0 cannot be read at offset").text();
+        assert!(lines[..2].concat().starts_with(&printed), "{line}");
+    }
+}

@@ -202,3 +202,42 @@ fn a_broker_that_falls_silent_is_exit_5_though_the_input_stays_open() {
 
     producer.end().exits(5, "line 2").exits(5, "1 written, 1 of unknown outcome");
 }
+
+#[test]
+fn a_line_of_spaces_is_empty_where_lines_have_keys() {
+    let node = Node::start();
+
+    node.feed("produce t --key-separator :", "a:1\n  \n\t\r\nb: \n")
+        .exits(0, "2 written, 2 empty lines skipped");
+
+    assert_eq!(stored(&node, "t", &["key", "value"]), json!([["a", "1"], ["b", " "]]));
+}
+
+#[test]
+fn a_timestamp_in_another_unit_than_milliseconds_is_refused_with_its_cause() {
+    let node = Node::start();
+    let envelope = |timestamp| format!(r#"{{"value":"v","timestamp":{timestamp}}}"#);
+    for (timestamp, unit) in [
+        ("1769850000", "in seconds"),
+        ("1769850000000000", "in microseconds"),
+        ("1769850000000000000", "in nanoseconds"),
+    ] {
+        node.feed("produce t --input envelope", envelope(timestamp))
+            .exits(2, unit)
+            .exits(2, "Nothing was written");
+    }
+
+    node.feed("produce t --input envelope --any-timestamp", envelope("1769850000")).ok();
+    assert_eq!(stored(&node, "t", &["timestamp"]), json!([[1_769_850_000]]));
+}
+
+#[test]
+fn settings_on_both_sides_of_the_commands_name_all_hold() {
+    let node = Node::start();
+
+    node.feed("-X max.request.size=50 produce t -X linger.ms=1", [b'x'; 99])
+        .exits(2, "max.request.size is 50");
+    node.feed("-X max.request.size=50 produce t -X max.request.size=500", [b'x'; 99]).ok();
+    node.run("topic -X security.protocol=plaintext list -X client.id=a --tls")
+        .exits(2, "leaves out the TLS");
+}

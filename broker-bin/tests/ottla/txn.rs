@@ -1,6 +1,6 @@
 //! `ottla txn`.
 
-use ottla_client::{Client, Record};
+use ottla_client::{Client, Record, Sasl};
 use serde_json::json;
 
 use crate::harness::Node;
@@ -39,4 +39,36 @@ fn the_transaction_that_holds_readers_back_is_named_and_aborted() {
     node.run("txn describe nobody").exits(4, "no such transactional id");
     let open = node.run("txn list --topic t --json").json();
     assert_eq!(facts(&open["open"][0]), json!(["later", 2, true]));
+}
+
+#[test]
+fn transactions_are_listed_to_a_user_who_may_describe_only_their_ids() {
+    let folder = tempfile::TempDir::new().unwrap();
+    let at = folder.path().display();
+    let settings = format!(
+        "listeners=SASL_PLAINTEXT://127.0.0.1:0
+         authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer
+         super.users=User:root
+         first.user.name=root
+         first.user.password.file={at}/password"
+    );
+    std::fs::write(format!("{at}/password"), "pw").unwrap();
+    std::fs::write(format!("{at}/node.properties"), settings).unwrap();
+    let node = Node::with(&format!("--config {at}/node.properties"));
+    let run =
+        |user, line: &str| node.run(&format!("{line} --user {user} --password-file {at}/password"));
+    run("root", &format!("user set ann --new-password-file {at}/password")).ok();
+    run("root", "acl allow ann describe --transactional-id hers").ok();
+    tokio::runtime::Runtime::new().unwrap().block_on(async {
+        let client = Client::builder(&node.address).sasl(Sasl::scram_sha512("root", "pw"));
+        let client = client.connect().await.unwrap();
+        for id in ["hers", "another"] {
+            client.producer().build_transactional(id).await.unwrap();
+        }
+    });
+
+    let listed = run("ann", "txn list --json").json();
+
+    let [only] = &listed["transactions"].as_array().unwrap()[..] else { panic!("{listed}") };
+    assert_eq!(only["id"], "hers");
 }
