@@ -14,7 +14,7 @@ use super::workload::Workload;
 use crate::peers::{Broker, Cluster, wait_for};
 
 /// How long the cluster may take to get over a fault.
-const RECOVERY: Duration = Duration::from_secs(45);
+pub(super) const RECOVERY: Duration = Duration::from_secs(45);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
 pub(super) enum Fault {

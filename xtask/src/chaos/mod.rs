@@ -1,8 +1,10 @@
 //! `cargo xtask chaos`: three real processes under load and seeded faults. `docs/testing.md` says
 //! what is checked.
 
+mod disk;
 mod faults;
 mod logs;
+mod power;
 mod streams;
 mod transactions;
 mod workload;
@@ -21,6 +23,7 @@ use rand::seq::SliceRandom;
 
 use crate::peers::{self, Cluster, Program};
 use crate::wire::Topic;
+use disk::FileSystem;
 use faults::{Fault, Stage};
 use transactions::Transactions;
 use workload::Workload;
@@ -57,6 +60,15 @@ pub(crate) struct Options {
     /// Instead, have Kafka Streams count a million records while nodes and its instances are killed
     #[arg(long, conflicts_with_all = ["faults", "only"])]
     streams: bool,
+    /// Instead, cut the power of nodes whose data is on this file system. Takes root
+    #[arg(long, value_name = "FILE_SYSTEM", conflicts_with_all = ["faults", "only", "streams"])]
+    power_cut: Option<FileSystem>,
+    /// How many power cuts
+    #[arg(long, default_value_t = 10, requires = "power_cut", value_parser = clap::value_parser!(u32).range(1..))]
+    cuts: u32,
+    /// How many nodes lose their power
+    #[arg(long, default_value_t = 3, requires = "power_cut", value_parser = clap::value_parser!(u8).range(1..=3))]
+    nodes: u8,
     /// A setting for every node
     #[arg(long, value_name = "KEY=VALUE")]
     set: Vec<String>,
@@ -74,15 +86,19 @@ struct Tally {
 }
 
 pub(crate) fn run(options: &Options) -> Result<ExitCode> {
+    if options.power_cut.is_some() {
+        disk::isolate_mounts()?;
+    }
     let seed = options.seed.unwrap_or_else(|| rand::random::<u32>().into());
     let folder = peers::target().join("chaos");
     let program = Program::ottla(options.ottla.as_deref())?;
     eprintln!("Seed {seed}. The nodes' data and logs are in {}", folder.display());
     let settings = Vec::from_iter(SETTINGS.into_iter().chain(options.set.iter().map(|s| &**s)));
-    let cluster = Cluster::start(&program, &folder, &settings)?;
-    let outcome = match options.streams {
-        true => streams::play(cluster, seed, &folder),
-        false => play(options, cluster, seed, &folder),
+    let cluster = || Cluster::start(&program, &folder, &settings);
+    let outcome = match options.power_cut {
+        Some(file_system) => power::play(options, file_system, &program, seed, &folder),
+        None if options.streams => streams::play(cluster()?, seed, &folder),
+        None => play(options, cluster()?, seed, &folder),
     };
     outcome.with_context(|| format!("seed {seed}"))?;
     Ok(ExitCode::SUCCESS)
@@ -102,11 +118,11 @@ fn play(options: &Options, mut cluster: Cluster, seed: u64, folder: &Path) -> Re
     let plan = plan(kinds, options.faults as usize, &mut stage.random);
     let (mut tallies, start) = (BTreeMap::<_, Tally>::new(), Instant::now());
     for (number, &fault) in (1..).zip(&plan) {
-        let before = stage.workload.acknowledged;
+        let before = stage.workload.acknowledged.len();
         stage.inflict(fault).with_context(|| format!("fault {number}, {fault:?}"))?;
         let (tally, wait) = (tallies.entry(fault).or_default(), stage.workload.take_longest_wait());
         tally.faults += 1;
-        tally.acknowledged += stage.workload.acknowledged - before;
+        tally.acknowledged += stage.workload.acknowledged.len() - before;
         tally.longest_wait = tally.longest_wait.max(wait);
         eprintln!("{:.0?}: fault {number}, {fault:?}: a send waited {wait:.1?}", start.elapsed());
     }
@@ -152,10 +168,10 @@ fn check_history(stage: &mut Stage, topic: &Topic) -> Result<usize> {
     stage.await_clients("the last acknowledgement", Workload::is_drained)?;
     stage.await_in_sync()?;
     // A lost record would keep the reader waiting, and the history names it.
-    let caught_up = stage.await_clients("the reader", |it| it.reads >= it.acknowledged);
+    let caught_up = stage.await_clients("the reader", |it| it.reads >= it.acknowledged.len());
     for node in &mut stage.cluster.nodes {
         node.kill()?;
     }
     stage.workload.history.check(&logs::read(&stage.cluster, topic)?)?;
-    caught_up.map(|()| stage.workload.acknowledged)
+    caught_up.map(|()| stage.workload.acknowledged.len())
 }

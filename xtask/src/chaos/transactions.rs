@@ -31,7 +31,7 @@ pub(super) struct Transactions {
 impl Transactions {
     pub(super) fn start(python: &Path, cluster: &mut Cluster, folder: &Path) -> Result<Self> {
         let mut command = Command::new(python);
-        command.arg("-B").arg(peers::workspace().join("xtask/clients/chaos_transactions.py"));
+        command.arg("-Bu").arg(peers::workspace().join("xtask/clients/chaos_transactions.py"));
         command.arg(cluster.bootstrap());
         for name in ["input", "output"] {
             command.arg(cluster.create_topic(name, PARTITIONS as i32, &[])?.name);
@@ -41,6 +41,11 @@ impl Transactions {
         command.arg(PARTITIONS.to_string()).stdin(Stdio::from(input));
         command.stdout(File::create(&printed)?).stderr(File::create(&log)?);
         Ok(Self { process: Process::spawn(&mut command)?, stdin, printed, log })
+    }
+
+    /// How many transactions the writer has been told are committed, so far.
+    pub(super) fn commits(&self) -> Result<usize> {
+        Ok(fs::read_to_string(&self.printed)?.matches("committed").count())
     }
 
     /// Ends the load, and checks what is committed against what the writer was told. Counts the commits.

@@ -32,7 +32,7 @@ pub(super) struct Workload {
     lines: Receiver<(Instant, io::Result<String>)>,
     log: PathBuf,
     pub(super) history: History,
-    pub(super) acknowledged: usize,
+    pub(super) acknowledged: Vec<Value>,
     pub(super) reads: usize,
     /// With the time of each send.
     unanswered: BTreeMap<Value, Instant>,
@@ -68,7 +68,7 @@ impl Workload {
             lines,
             log,
             history: History::default(),
-            acknowledged: 0,
+            acknowledged: Vec::new(),
             reads: 0,
             unanswered: BTreeMap::new(),
             newest: BTreeMap::new(),
@@ -102,7 +102,7 @@ impl Workload {
                 let offset = Some(offset.parse()?).filter(|&offset| offset >= 0);
                 self.history.sent(value, Outcome::Acknowledged { partition, offset });
                 let sent_at = self.unanswered.remove(&value).context("it was answered twice")?;
-                self.acknowledged += 1;
+                self.acknowledged.push(value);
                 self.longest_wait = self.longest_wait.max(at - sent_at);
                 self.newest.insert((value.writer, partition), sent_at);
             }

@@ -23,7 +23,17 @@ impl Cluster {
     /// Empties `folder` and starts a cluster in it, with `settings` of the form `key=value`.
     pub(crate) fn start(program: &Program, folder: &Path, settings: &[&str]) -> Result<Self> {
         empty_folder(folder)?;
-        Self::launch(program, folder, Seat::anywhere(NODES)?, settings)
+        Self::start_in(program, folder, NODES, settings)
+    }
+
+    /// Starts up to three `nodes` on whatever `folder` holds. Each has a replica of every topic.
+    pub(crate) fn start_in(
+        program: &Program,
+        folder: &Path,
+        nodes: usize,
+        settings: &[&str],
+    ) -> Result<Self> {
+        Self::launch(program, folder, Seat::anywhere(nodes)?, settings)
     }
 
     /// Starts a cluster on whatever `folder` holds, and on six ports from `port` up.
@@ -53,19 +63,22 @@ impl Cluster {
     /// Starts the nodes that were stopped, and waits until every node lists them all.
     pub(crate) fn ensure_running(&mut self) -> Result<()> {
         self.nodes.iter_mut().filter(|node| !node.is_running()).try_for_each(Broker::launch)?;
+        let nodes = self.nodes.len();
         self.wait_until("the nodes to list each other", Duration::from_secs(180), |metadata| {
-            metadata.brokers.len() == NODES
+            metadata.brokers.len() == nodes
         })
     }
 
-    /// Creates a topic of three replicas, and waits until every node knows it.
+    /// Creates a topic with a replica on each node, and waits until every node knows it.
     pub(crate) fn create_topic(
         &mut self,
         name: &str,
         partitions: i32,
         settings: &[&str],
     ) -> Result<Topic> {
-        let topic = request::new_topic(name, partitions, settings).with_replication_factor(3);
+        let replicas = self.nodes.len().try_into()?;
+        let topic =
+            request::new_topic(name, partitions, settings).with_replication_factor(replicas);
         let mut connection = Connection::open(self.nodes[0].address())?;
         let response = connection.call(7, &request::create_topics([topic]))?;
         let created = response.topics.first().context("CreateTopics named no topic")?;
@@ -78,9 +91,10 @@ impl Cluster {
 
     /// Waits until all nodes are listed, and every partition has a leader and a full ISR.
     pub(crate) fn wait_in_sync(&mut self, limit: Duration) -> Result<()> {
+        let nodes = self.nodes.len();
         self.wait_until("all replicas to be in sync", limit, |metadata| {
             let mut partitions = metadata.topics.iter().flat_map(|topic| &topic.partitions);
-            metadata.brokers.len() == NODES
+            metadata.brokers.len() == nodes
                 && partitions
                     .all(|p| p.leader_id.0 >= 0 && p.isr_nodes.len() == p.replica_nodes.len())
         })
