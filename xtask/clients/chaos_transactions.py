@@ -11,10 +11,11 @@ import sys
 import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import Future, wait
 from functools import partial
 from typing import Any
 
-from confluent_kafka import Consumer, KafkaException, Producer, TopicPartition
+from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, TopicPartition
 
 from chaos import TIMERS
 from transactions import READING, Config, after, visible
@@ -32,6 +33,27 @@ def persist(step: Callable[[float], object]) -> None:
         except KafkaException as error:
             if not error.args[0].retriable():
                 raise
+            print(error, file=sys.stderr)
+
+
+def unless_stuck(step: Callable[[float], object], timeout: float) -> None:
+    """Fails for good if `step` outlasts its own timeout several times over, which no broker causes.
+
+    librdkafka's send_offsets_to_transaction can hang for ever once the coordinator that it had
+    cached was missing from a Metadata reply (its issues 5456 and 5511). The copier starts anew.
+    """
+    outcome: Future[object] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(step(timeout))
+        except KafkaException as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    if wait([outcome], 3 * timeout).not_done:
+        raise KafkaException(KafkaError(KafkaError._TIMED_OUT, "librdkafka ignored its timeout"))
+    outcome.result()
 
 
 def new_producer(config: Config, transactional_id: str) -> Producer:
@@ -81,7 +103,8 @@ def copy_some(consumer: Consumer, producer: Producer, output: str) -> None:
         producer.begin_transaction()
         for message in messages:
             producer.produce(output, message.value(), partition=message.partition())
-        persist(partial(producer.send_offsets_to_transaction, after(messages), member))
+        send_offsets = partial(producer.send_offsets_to_transaction, after(messages), member)
+        persist(partial(unless_stuck, send_offsets))
         persist(producer.commit_transaction)
 
 
