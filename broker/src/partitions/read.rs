@@ -37,6 +37,13 @@ struct Prepared {
     aborts: Option<AbortSearch>,
 }
 
+enum Outcome {
+    Nothing,
+    Batches(Region, Vec<Aborted>),
+    /// No record lies before this offset, so the read is to be prepared again from there.
+    Skip(Offset),
+}
+
 pub(crate) struct Fetched {
     pub(crate) found: Found,
     /// The transactions in what was found that a reader of committed records must leave out.
@@ -93,22 +100,27 @@ impl Partition {
         max_bytes: usize,
         whole_batch: bool,
     ) -> Result<Fetched, PartitionError> {
+        let mut from = position.offset;
         loop {
-            let (mut fetched, read) = self.prepare_read(position)?;
+            let (mut fetched, read) = self.prepare_read(position, from)?;
             let Some(read) = read else { return Ok(fetched) };
-            let region = match read.run(max_bytes, whole_batch, Blocking::Refused) {
+            let outcome = match read.run(max_bytes, whole_batch, Blocking::Refused) {
                 Err(error) if error.would_block() => {
                     let cold = move || read.run(max_bytes, whole_batch, Blocking::Allowed);
                     self.folder.pool.run(cold).await
                 }
                 warm => warm,
             };
-            match region {
-                Ok(Some((region, aborted))) => {
+            match outcome {
+                Ok(Outcome::Batches(region, aborted)) => {
                     fetched.catch_up.take_if(|_| region.len() >= max_bytes);
                     (fetched.found, fetched.aborted) = (Found::Batches(region), aborted);
                 }
-                Ok(None) => {}
+                Ok(Outcome::Nothing) => {}
+                Ok(Outcome::Skip(offset)) => {
+                    from = offset;
+                    continue;
+                }
                 // The segment was compacted or expired meanwhile. If it was the whole log that
                 // went, preparing the read again says so.
                 Err(error) if error.kind() == ErrorKind::Deleted => continue,
@@ -191,6 +203,7 @@ impl Partition {
     fn prepare_read(
         &self,
         position: Position,
+        from: Offset,
     ) -> Result<(Fetched, Option<Prepared>), PartitionError> {
         let (state, _) = self.lock_leading(position.leader_epoch)?;
         let (log, high_watermark) = (state.replica.log(), state.replica.high_watermark());
@@ -208,9 +221,9 @@ impl Partition {
             fetched.found = diverged;
             return Ok((fetched, None));
         }
-        let read = log.read_from(position.offset, fetched.visible_end);
+        let read = log.read_from(from, fetched.visible_end);
         let aborts = (position.isolation == Isolation::Committed)
-            .then(|| log.search_aborts(position.offset, fetched.visible_end));
+            .then(|| log.search_aborts(from, fetched.visible_end));
         drop(state);
         let read = read.map_err(|error| self.folder.report(&error))?;
         Ok((fetched, Some(Prepared { read, aborts })))
@@ -246,12 +259,15 @@ impl Prepared {
         max_bytes: usize,
         whole_batch: bool,
         blocking: Blocking,
-    ) -> Result<Option<(Region, Vec<Aborted>)>, ottla_storage::Error> {
+    ) -> Result<Outcome, ottla_storage::Error> {
         let Some(region) = self.read.region(max_bytes, whole_batch, blocking)? else {
-            return Ok(None);
+            return Ok(Outcome::Nothing);
         };
+        if let Some(offset) = region.past_empty_batches(blocking)? {
+            return Ok(Outcome::Skip(offset));
+        }
         let aborted = self.aborts.as_ref().map(|search| search.within(&region, blocking));
-        Ok(Some((region, aborted.transpose()?.unwrap_or_default())))
+        Ok(Outcome::Batches(region, aborted.transpose()?.unwrap_or_default()))
     }
 }
 

@@ -1,5 +1,6 @@
 //! Requests and waits for the tests of how records leave a log.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -89,4 +90,17 @@ pub(crate) async fn until(what: &str, mut holds: impl AsyncFnMut() -> bool) {
         }
     };
     assert!(timeout(DEADLINE, wait).await.is_ok(), "waited in vain until {what}");
+}
+
+/// Checks that a fetch of partition 0 from any of `offsets` begins with a batch that has records,
+/// even if it has room for one batch only.
+pub(crate) async fn assert_no_fetch_is_empty(client: &mut Client, offsets: Range<i64>) {
+    for offset in offsets {
+        let mut request = fetch_request("t", 0, offset, 0);
+        request.topics[0].partitions[0].partition_max_bytes = 1;
+        client.send(FETCH, &request).await.unwrap();
+        let fetched = client.fetched().await.unwrap();
+        let Some(Records::Bytes(bytes)) = &fetched.records else { panic!("null records") };
+        assert!(Batch::parse(bytes).unwrap().header().record_count() > 0, "from offset {offset}");
+    }
 }

@@ -5,16 +5,18 @@
 
 use std::collections::VecDeque;
 
+use ottla_record::BatchHeader;
+
 use super::{Log, Region};
 use crate::Offset;
 use crate::disk::Blocking;
 use crate::epochs::Epochs;
 use crate::error::{Cause, ErrorKind, Result};
 use crate::folder::Boundary;
-use crate::segment::{Cursor, INLINE_CHECK_BYTES, LOOKUP_WINDOW, Span};
+use crate::segment::{Cursor, Extent, INLINE_CHECK_BYTES, LOOKUP_WINDOW, Span};
 
 /// A check reads this much at a time, which stays in the processor's cache for the checksum.
-pub(super) const CHECK_WINDOW: usize = 128 << 10;
+const CHECK_WINDOW: usize = 128 << 10;
 /// Covers what a few pipelining producers append between two fetches of a tailing reader.
 const RECENT_BATCHES: usize = 32;
 
@@ -67,7 +69,8 @@ impl Log {
         if offset >= bound {
             return Ok(Read(None));
         }
-        let span = self.spans[self.span_index(offset)].clone();
+        let spans = self.spans_to_read(offset);
+        let (span, next) = (spans[0].clone(), spans.get(1).cloned().map(Box::new));
         let size = span.extent.size;
         // An offset in a sealed segment is below every recent one, and is not found.
         let first_batch = self.recent.find(offset, size);
@@ -77,7 +80,13 @@ impl Log {
             self.recent.find(bound, size).map(|batch| batch.start.position)
         };
         let epochs = self.epochs.clone();
-        Ok(Read(Some(Plan { span, epochs, offset, bound, first_batch, bound_position })))
+        Ok(Read(Some(Plan { span, next, epochs, offset, bound, first_batch, bound_position })))
+    }
+
+    /// The segment of `offset`, and the next if compaction may have left nothing from there to its end.
+    pub(super) fn spans_to_read(&self, offset: Offset) -> &[Span] {
+        let from = &self.spans[self.span_index(offset)..];
+        &from[..from.len().min(1 + usize::from(from[0].extent.rewrite.is_some()))]
     }
 }
 
@@ -88,6 +97,7 @@ pub struct Read(Option<Plan>);
 #[derive(Clone, Debug)]
 struct Plan {
     span: Span,
+    next: Option<Box<Span>>,
     epochs: Epochs,
     offset: Offset,
     bound: Offset,
@@ -121,9 +131,32 @@ impl Read {
         first_batch_whole: bool,
         blocking: Blocking,
     ) -> Result<Option<Region>> {
-        let Some(plan) = &self.0 else { return Ok(None) };
-        let mut cursor = plan.span.cursor(LOOKUP_WINDOW, blocking)?;
-        let first = plan.find_first_batch(&mut cursor, blocking)?;
+        match &self.0 {
+            Some(plan) if first_batch_whole || max_bytes >= BatchHeader::LEN => {
+                plan.region(max_bytes, first_batch_whole, blocking)
+            }
+            _ => Ok(None),
+        }
+    }
+}
+
+impl Plan {
+    fn region(
+        &self,
+        max_bytes: usize,
+        first_batch_whole: bool,
+        blocking: Blocking,
+    ) -> Result<Option<Region>> {
+        let Span { segment, extent } = &self.span;
+        let mut cursor = self.span.cursor(LOOKUP_WINDOW, blocking)?;
+        cursor.verify_against(&self.epochs, self.span.offset_digests(blocking)?);
+        let first = self.find_first_batch(&mut cursor, blocking)?;
+        if first.start.position == extent.size {
+            self.check(&cursor, &first, extent.size, blocking)?;
+            let next = self.in_next_segment();
+            return next
+                .map_or(Ok(None), |next| next.region(max_bytes, first_batch_whole, blocking));
+        }
         let mut end = first.start.position.saturating_add(max_bytes as u64);
         if end < first.end {
             if !first_batch_whole {
@@ -131,8 +164,7 @@ impl Read {
             }
             end = first.end;
         }
-        let Span { segment, extent } = &plan.span;
-        let end = match plan.hold_to_bound(end, &mut cursor, blocking) {
+        let end = match self.hold_to_bound(end, &mut cursor, blocking) {
             Ok(end) if end >= first.end => end,
             Err(error) if error.kind() != ErrorKind::Damaged => return Err(error),
             // A damaged header must neither hide the batches before it nor pass for the bound. The
@@ -142,25 +174,45 @@ impl Read {
                 end.min(extent.size)
             }
         };
-        cursor.verify_against(&plan.epochs, plan.span.offset_digests(blocking)?);
-        let end = plan.check(&cursor, &first, end, blocking)?;
-        let has_later_segment = plan.bound > extent.end;
-        Ok((end >= first.end).then(|| Region::new(&cursor, first.start, end, has_later_segment)))
+        let end = self.check(&cursor, &first, end, blocking)?;
+        Ok((end >= first.end).then(|| Region {
+            start: Box::new(cursor.fork(first.start, CHECK_WINDOW, Blocking::Allowed)),
+            len: (end - first.start.position) as usize,
+            begins_empty: first.end - first.start.position == BatchHeader::LEN as u64,
+            segment_end: extent.end,
+            bound: self.bound,
+        }))
     }
-}
 
-impl Plan {
+    fn in_next_segment(&self) -> Option<Self> {
+        let span = self.next.as_deref()?.clone();
+        let Extent { base, end, size, .. } = span.extent;
+        (base < self.bound).then(|| Self {
+            span,
+            next: None,
+            epochs: self.epochs.clone(),
+            offset: base,
+            bound: self.bound,
+            first_batch: None,
+            bound_position: (self.bound >= end).then_some(size),
+        })
+    }
+
+    /// Gives the end of the segment, as a batch of no size, if compaction has left none to find.
     fn find_first_batch(&self, cursor: &mut Cursor, blocking: Blocking) -> Result<Located> {
         if let Some(known) = self.first_batch {
             return Ok(known);
         }
         cursor.jump_to_landmark(self.span.floor(self.offset, blocking)?)?;
         let landmark = cursor.boundary();
-        let header = cursor.seek(self.offset)?;
-        let start = Boundary { position: cursor.position(), offset: header.base_offset() };
+        let (offset, size) = match cursor.seek(self.offset)? {
+            Some(header) => (header.base_offset(), header.size() as u64),
+            None => (self.span.extent.end, 0),
+        };
+        let start = Boundary { position: cursor.position(), offset };
         // What looks like a gap may be a batch whose damaged header had the seek pass it.
         let check_from = if start.offset > self.offset { landmark } else { start };
-        Ok(Located { start, end: start.position + header.size() as u64, check_from })
+        Ok(Located { start, end: start.position + size, check_from })
     }
 
     /// Verifies the batches that begin before `end`, unless that has been done. Returns how far they

@@ -3,10 +3,11 @@
 use std::ops::Range;
 use std::os::fd::BorrowedFd;
 
-use super::read::CHECK_WINDOW;
+use ottla_record::BatchHeader;
+
+use crate::Offset;
 use crate::disk::Blocking;
-use crate::error::{Context, Error, Result};
-use crate::folder::Boundary;
+use crate::error::{Cause, Context, Error, Result};
 use crate::segment::Cursor;
 
 /// Bytes of a segment, never none, that begin with a whole batch.
@@ -15,19 +16,16 @@ use crate::segment::Cursor;
 #[derive(Clone, Debug)]
 pub struct Region {
     /// At the first batch. It has all that it takes to check the region again.
-    start: Box<Cursor>,
-    len: usize,
-    has_later_segment: bool,
+    pub(super) start: Box<Cursor>,
+    pub(super) len: usize,
+    /// Whether the first batch is a bare header.
+    pub(super) begins_empty: bool,
+    pub(super) segment_end: Offset,
+    pub(super) bound: Offset,
 }
 
 #[allow(clippy::len_without_is_empty, reason = "it is never empty")]
 impl Region {
-    pub(super) fn new(cursor: &Cursor, start: Boundary, end: u64, has_later_segment: bool) -> Self {
-        let len = (end - start.position) as usize;
-        let start = Box::new(cursor.fork(start, CHECK_WINDOW, Blocking::Allowed));
-        Self { start, len, has_later_segment }
-    }
-
     /// Its length in bytes.
     pub fn len(&self) -> usize {
         self.len
@@ -48,7 +46,35 @@ impl Region {
     /// Whether there is more below the bound in a later segment. No new record can then make the
     /// same read longer, so a reader should not wait for one.
     pub fn has_later_segment(&self) -> bool {
-        self.has_later_segment
+        self.bound > self.segment_end
+    }
+
+    /// If it begins with batches that hold no record, and more follows them below the bound, the
+    /// offset to read from instead. Only then does it block, or refuse to.
+    ///
+    /// A copy of the log needs those batches. A consumer should be spared them: given nothing else,
+    /// some take that for the end of the log, or for a batch that is too large to fetch.
+    pub fn past_empty_batches(&self, blocking: Blocking) -> Result<Option<Offset>> {
+        if !self.begins_empty {
+            return Ok(None);
+        }
+        if blocking == Blocking::Refused {
+            return Err(Cause::WouldBlock.into());
+        }
+        let mut cursor = Cursor::clone(&self.start);
+        while cursor.offset() < self.bound {
+            match cursor.header()? {
+                Some(header) if header.size() == BatchHeader::LEN => {
+                    cursor.verified_header()?;
+                    cursor.skip(&header);
+                }
+                Some(header) => {
+                    return Ok((header.base_offset() < self.bound).then(|| cursor.offset()));
+                }
+                None => return Ok(self.has_later_segment().then_some(self.segment_end)),
+            }
+        }
+        Ok(None)
     }
 
     /// Checks the region again, which blocks, if its bytes from `offset` on have left the page cache

@@ -47,8 +47,8 @@ impl Unsettled {
 #[derive(Clone, Debug)]
 pub struct AbortSearch {
     offsets: Range<Offset>,
-    /// The segment of the first offset, if there is anything to find.
-    first: Option<Span>,
+    /// The segments that the region may lie in, if there is anything to find.
+    readable: Vec<Span>,
     /// Those that have the markers.
     spans: Vec<Span>,
 }
@@ -65,11 +65,13 @@ impl Log {
     /// Prepares to find the aborted transactions for a [read](Self::read_from) with the same
     /// arguments, made before the log changes. `bound` should not pass the stable offset.
     pub fn search_aborts(&self, offset: Offset, bound: Offset) -> AbortSearch {
-        let index = self.span_index(offset.clamp(self.start, self.end_offset()));
-        let offsets = offset..bound.min(self.spans[index].extent.end);
-        let later = self.spans[index..].iter().filter(|_| !offsets.is_empty());
+        let from = offset.clamp(self.start, self.end_offset());
+        let readable = self.spans_to_read(from);
+        let offsets = offset..bound.min(readable[readable.len() - 1].extent.end);
+        let later = self.spans[self.span_index(from)..].iter().filter(|_| !offsets.is_empty());
         let spans = Vec::from_iter(later.filter(|span| span.aborts_any_of(&offsets)).cloned());
-        AbortSearch { first: spans.first().map(|_| self.spans[index].clone()), offsets, spans }
+        let readable = if spans.is_empty() { Vec::new() } else { readable.to_vec() };
+        AbortSearch { offsets, readable, spans }
     }
 
     /// What it remembers of a producer. One with an open transaction is never forgotten.
@@ -94,11 +96,12 @@ impl AbortSearch {
     /// to an index interval past it may be among them. Blocks, or refuses to, as
     /// [`Read::region`](crate::Read::region) does.
     pub fn within(&self, region: &Region, blocking: Blocking) -> Result<Vec<Aborted>> {
-        let Some(Span { segment, extent }) = &self.first else { return Ok(Vec::new()) };
+        let span = self.readable.iter().find(|span| span.extent.end == region.segment_end);
+        let Some(Span { segment, extent }) = span else { return Ok(Vec::new()) };
         let region_end = region.position() + region.len() as u64;
         let next =
             segment.look_up(extent, blocking, |index| index.ceiling_by_position(region_end))?;
-        let end = next.map_or(self.offsets.end, |next| next.last_offset.min(self.offsets.end));
+        let end = next.map_or(extent.end, |next| next.last_offset).min(self.offsets.end);
         find_aborts(&self.spans, self.offsets.start..end, blocking)
     }
 }

@@ -6,7 +6,7 @@ use super::{Log, start_note};
 use crate::disk::{Blocking, Mode};
 use crate::error::{Cause, Error, Result};
 use crate::producers::Producers;
-use crate::segment::{FileKind, SCAN_WINDOW, Span};
+use crate::segment::{FileKind, LOOKUP_WINDOW, SCAN_WINDOW, Span};
 use crate::{Offset, lock};
 
 /// Leaves a log that is restarted here more offsets than it could ever use.
@@ -30,7 +30,11 @@ impl Log {
             return self.sync();
         }
         let index = self.span_index(offset);
-        if self.spans[index..].iter().any(|span| span.extent.rewrite.is_some()) {
+        let before = self.spans[..index].last().filter(|before| before.extent.end == offset);
+        if self.spans[index..].iter().any(|span| span.extent.rewrite.is_some())
+            // No batch would be left to take a reader from that gap to the end of the log.
+            || before.map_or(Ok(false), ends_in_gap)?
+        {
             return Err(Error::invalid(self.path(), format!("offset {offset} has been compacted")));
         }
         let (kept, producers) = self.replay(&self.spans[index], offset)?;
@@ -212,4 +216,15 @@ impl Log {
         }
         Ok(())
     }
+}
+
+/// Whether compaction has removed the batch that a closed segment ended with.
+fn ends_in_gap(span: &Span) -> Result<bool> {
+    if span.extent.rewrite.is_none() {
+        return Ok(false);
+    }
+    let last = span.extent.end + -1;
+    let mut cursor = span.cursor(LOOKUP_WINDOW, Blocking::Allowed)?;
+    cursor.jump_to_landmark(span.floor(last, Blocking::Allowed)?)?;
+    Ok(cursor.seek(last)?.is_none())
 }

@@ -189,11 +189,8 @@ impl Cursor {
         let header = BatchHeader::parse(bytes).map_err(|error| self.flaw(error))?;
         let is_in_place = match self.compacted {
             None => header.base_offset() == self.offset,
-            Some(Compacted { end, .. }) if header.size() as u64 == left => {
-                header.base_offset() >= self.offset && header.next_offset() == end
-            }
             Some(Compacted { end, .. }) => {
-                header.base_offset() >= self.offset && header.next_offset() < end
+                header.base_offset() >= self.offset && header.next_offset() <= end
             }
         };
         if !is_in_place {
@@ -288,11 +285,13 @@ impl Cursor {
     }
 
     /// Moves ahead to the batch that holds `offset`, which lies in the extent, or that follows it.
-    pub(crate) fn seek(&mut self, offset: Offset) -> Result<BatchHeader> {
+    /// `None` if compaction has left no such batch in the segment.
+    pub(crate) fn seek(&mut self, offset: Offset) -> Result<Option<BatchHeader>> {
         loop {
             match self.header()? {
-                Some(header) if header.last_offset() >= offset => return Ok(header),
+                Some(header) if header.last_offset() >= offset => return Ok(Some(header)),
                 Some(header) => self.skip(&header),
+                None if self.compacted.is_some() => return Ok(None),
                 None => return Err(self.flaw(format_args!("the file ends before offset {offset}"))),
             }
         }

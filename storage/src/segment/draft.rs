@@ -67,6 +67,9 @@ impl Draft {
         if self.span.extent.size + batch.len() as u64 > MAX_SEGMENT_BYTES {
             return Err(Error::invalid(&self.path, "the compacted segment would pass 2 GiB"));
         }
+        if self.span.extent.size == 0 {
+            self.span.extent.appended_ms.first = source.appended_ms.first;
+        }
         self.span.push(&BatchHeader::parse(batch).expect("it was just read or built"), abort);
         self.span.extent.appended_ms.last = source.appended_ms.last;
         self.unwritten.extend_from_slice(batch);
@@ -86,8 +89,9 @@ impl Draft {
         Ok(len)
     }
 
-    /// Makes what was flushed durable, and its name too.
-    pub(crate) fn seal(&self) -> Result<()> {
+    /// Makes what was flushed durable, and its name too. It stands for the offsets up to `end`.
+    pub(crate) fn seal(&mut self, end: Offset) -> Result<()> {
+        self.span.extent.end = end;
         let _held = self.dir().hold()?;
         self.dir().folder().sync_file(&self.file, &self.path)?;
         self.dir().sync()?;

@@ -32,7 +32,8 @@ pub(crate) struct Extent {
     pub(crate) first_aborted: Offset,
     /// Meaningless while the segment is empty.
     pub(crate) appended_ms: AppendTimes,
-    /// Set if compaction wrote the segment. Only then may its offsets have gaps.
+    /// Set if compaction wrote the segment. Only then may its offsets have gaps, also between its
+    /// last batch and `end`. It has at least one batch.
     pub(crate) rewrite: Option<Rewrite>,
 }
 

@@ -202,15 +202,15 @@ impl Compaction {
             Some(draft) => draft,
             none => none.insert((self.reading, Draft::create(span)?)),
         };
-        let (mut read, mut is_complete) = (0, false);
+        let mut read = 0;
         while read < STEP_BYTES {
             let Some(header) = cursor.verified_header()? else { break };
-            // The batch in hand counts as kept whole, so the choice stands whatever is left of it.
-            is_complete = header.next_offset() == span.extent.end
-                && !successor.is_some_and(|next| {
-                    can_merge(&self.options, draft.extent(), header.size(), next)
+            // The round's last batch takes readers to the end of the log, and no segment is empty.
+            let must_stay = cursor.position() + header.size() as u64 == span.extent.size
+                && successor.is_none_or(|next| {
+                    draft.extent().size == 0 && !can_merge(&self.options, draft.extent(), next)
                 });
-            match self.sieve.sift(cursor.batch(&header)?, is_complete, limit) {
+            match self.sieve.sift(cursor.batch(&header)?, must_stay, limit) {
                 Ok(Some((survivors, abort))) => draft.push(&survivors, abort, &span.extent)?,
                 Ok(None) => {}
                 Err(error) => return Err(explain(cursor, span, error)),
@@ -221,8 +221,8 @@ impl Compaction {
         let written = draft.flush()?;
         if cursor.header()?.is_none() {
             (self.reading, self.cursor) = (self.reading + 1, None);
-            if is_complete {
-                draft.seal()?;
+            if !successor.is_some_and(|next| can_merge(&self.options, draft.extent(), next)) {
+                draft.seal(span.extent.end)?;
                 self.stage = Stage::Swapping;
             }
         }
@@ -258,16 +258,16 @@ fn resume<'a>(
     })
 }
 
-/// Whether a draft that gains `pending` more bytes has room for all of the next segment.
-fn can_merge(options: &LogOptions, draft: &Extent, pending: usize, next: &Extent) -> bool {
+/// Whether a draft has room for all of the next segment.
+fn can_merge(options: &LogOptions, draft: &Extent, next: &Extent) -> bool {
     let indexed_batches = draft.indexed_batches + 1 + next.indexed_batches;
-    let aborts = draft.aborts + 1 + next.aborts;
+    let aborts = draft.aborts + next.aborts;
     let lifetime_ms = next.appended_ms.last.saturating_sub(draft.appended_ms.first);
-    draft.size + pending as u64 + next.size <= options.segment_bytes
-        && next.end - draft.base <= i32::MAX.into()
+    let has_room = draft.size + next.size <= options.segment_bytes
         && !Extent { indexed_batches, aborts, ..*draft }.fills_index(options.index_bytes)
         // A segment expires by its newest record, so one that kept taking in more never would.
-        && options.retention_ms.is_none_or(|retention_ms| lifetime_ms <= retention_ms)
+        && options.retention_ms.is_none_or(|retention_ms| lifetime_ms <= retention_ms);
+    (has_room || draft.size == 0) && next.end - draft.base <= i32::MAX.into()
 }
 
 /// A batch with a good checksum that is too large to open is not damage.

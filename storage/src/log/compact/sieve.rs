@@ -48,12 +48,11 @@ impl Sieve {
         Ok(())
     }
 
-    /// What is left of a batch. One that `ends_segment` leaves at least its header, so that a
-    /// reader at any offset of a segment finds a batch there that takes it on to the next.
+    /// What is left of a batch. One that `must_stay` leaves at least its header.
     pub(super) fn sift<'a>(
         &mut self,
         bytes: &'a [u8],
-        ends_segment: bool,
+        must_stay: bool,
         limit: usize,
     ) -> Result<Option<Remains<'a>>, BatchError> {
         let header = BatchHeader::parse(bytes)?;
@@ -62,7 +61,7 @@ impl Sieve {
         let is_awaited = header.is_control() && producer.is_some_and(|id| self.unended.remove(&id));
         let left = match is_awaited || header.base_offset() >= self.mapped.end {
             true => Some(bytes.into()),
-            false => self.thin(bytes, ends_segment, limit)?,
+            false => self.thin(bytes, must_stay, limit)?,
         };
         let Some(left) = left else { return Ok(None) };
         self.unended.extend(producer.filter(|_| !header.is_control()));
@@ -75,7 +74,7 @@ impl Sieve {
     fn thin<'a>(
         &self,
         bytes: &'a [u8],
-        ends_segment: bool,
+        must_stay: bool,
         limit: usize,
     ) -> Result<Option<Cow<'a, [u8]>>, BatchError> {
         let batch = Batch::parse(bytes)?;
@@ -95,7 +94,7 @@ impl Sieve {
             has_tombstone |= is_kept && (record.value().is_none() || header.is_control());
             verdicts.push(is_kept);
         }
-        let is_needed = ends_segment || self.producer_ends.contains(&header.next_offset());
+        let is_needed = must_stay || self.producer_ends.contains(&header.next_offset());
         if !verdicts.contains(&true) && !is_needed {
             return Ok(None);
         }

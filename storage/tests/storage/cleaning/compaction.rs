@@ -121,6 +121,47 @@ fn a_segment_of_many_steps_is_compacted_and_small_ones_are_merged() {
     assert_eq!(whole.len() as u64, log.size_bytes());
 }
 
+/// Ten batches to a segment. Only the first three of each of the first two segments stay, and the last.
+fn with_gaps_at_the_ends_of_segments() -> (SimDisk, Log) {
+    let (sim, mut log) = compacted(options().segment_bytes(800), eager());
+    for n in 0..50 {
+        let key = if n < 20 && n % 10 < 3 { format!("{n:02}") } else { "xx".to_owned() };
+        put(&mut log, 0, &[(&key, Some("1234567890"))]);
+    }
+    (sim, log)
+}
+
+#[test]
+fn no_segment_ends_with_an_empty_batch_and_a_read_goes_on_in_the_next() {
+    let (sim, mut log) = with_gaps_at_the_ends_of_segments();
+    let kept = [0, 1, 2, 10, 11, 12, 49];
+    assert_eq!(survivors(&mut log, 1), kept);
+    assert_eq!(log.size_bytes(), 7 * 80);
+    sim.power_cut();
+    let log = reopen(&sim).unwrap();
+    for from in 0..50 {
+        let expected = Vec::from_iter(kept.into_iter().filter(|&it| it >= from).map(at));
+        let seen = consume(&log, at(from)).unwrap();
+        assert_eq!(Vec::from_iter(seen.iter().map(|it| it.offset)), expected);
+        let entries = log.iter_from(at(from)).unwrap().map(|entry| entry.unwrap().offset());
+        assert_eq!(Vec::from_iter(entries), expected);
+    }
+}
+
+#[test]
+fn a_log_is_not_cut_back_to_end_in_a_gap() {
+    let (_, mut log) = with_gaps_at_the_ends_of_segments();
+    let mut round = log.begin_compaction(END, 1, ROOMY).unwrap();
+    while log.compacted_offset() == at(0) {
+        round.step().unwrap();
+        log.swap_in(&mut round);
+    }
+    drop(round);
+    assert_eq!(log.compacted_offset(), at(10));
+    assert_eq!(log.truncate_from(at(10)).unwrap_err().kind(), ErrorKind::InvalidInput);
+    log.truncate_from(at(11)).unwrap();
+}
+
 #[test]
 fn a_producers_last_batch_keeps_its_header() {
     let (_, mut log) = compacted(options(), eager());

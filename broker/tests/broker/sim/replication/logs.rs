@@ -6,7 +6,7 @@ use ottla_protocol::alter_partition_reassignments::{
 use ottla_storage::Folder;
 
 use super::*;
-use crate::cleaning::{contents, delete_before, keyed};
+use crate::cleaning::{assert_no_fetch_is_empty, contents, delete_before, keyed, set};
 
 /// The folder of a node that is down.
 fn folder(fleet: &Fleet, node: usize) -> Folder {
@@ -121,6 +121,31 @@ fn a_replica_that_was_moved_away_and_back_behind_its_nodes_back_keeps_no_deleted
             assert_eq!(contents(&mut led_by(2, &[2]).await, "t").await, ["1:kept=1"]);
         });
     }
+}
+
+#[test]
+fn a_replica_that_copied_a_compacted_log_serves_no_fetch_of_empty_batches() {
+    simulate(&[("log.cleaner.backoff.ms", "100")], async |fleet| {
+        let settings = [
+            ("min.insync.replicas", "1"),
+            ("cleanup.policy", "compact"),
+            ("max.compaction.lag.ms", "200"),
+            ("retention.ms", "-1"),
+        ];
+        let mut client = create(1, &[1], &settings).await;
+        for record in ["a=1", "a=2", "b=1", "a=3", "a=4"] {
+            client.produce("t", 0, keyed(T, &[record])).await.unwrap();
+        }
+        eventually(async || contents(&mut client, "t").await == ["2:b=1", "4:a=4"]).await;
+        // So that the copy keeps the batches that stand for its gaps.
+        set(&mut client, "t", "cleanup.policy", "delete").await;
+        move_to(&[1, 2]).await;
+        led_by(1, &[1, 2]).await;
+        fleet.stop(1).await;
+        let mut copy = led_by(2, &[2]).await;
+        assert_eq!(contents(&mut copy, "t").await, ["2:b=1", "4:a=4"]);
+        assert_no_fetch_is_empty(&mut copy, 0..5).await;
+    });
 }
 
 #[test]
