@@ -180,7 +180,11 @@ fn far_more_partitions_than_descriptors_are_served_and_outlive_a_kill() {
     run(&node, "produce t --key-separator :", &lines);
     node.end_with(Signal::SIGKILL);
 
-    let read = run(&start(), "consume t", "");
+    let node = start();
+    let read = run(&node, "consume t", "");
+    run(&node, "topic create u", "");
+    let (code, said) = node.end_with(Signal::SIGTERM);
+    assert!(code == Some(0) && !said.contains("Too many open files"), "{code:?}: {said}");
     let mut numbers = Vec::from_iter(read.lines().map(|line| line.parse::<u32>().unwrap()));
     numbers.sort_unstable();
     assert!(numbers.into_iter().eq(0..5000));

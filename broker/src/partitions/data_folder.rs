@@ -11,6 +11,7 @@ use ottla_storage::{Debris, Error, ErrorKind, Folder, Syncer};
 use prometheus::Histogram;
 use tokio::time::Instant;
 
+use super::read::ReplyFiles;
 use super::strays::Strays;
 use super::{Bells, PartitionError};
 use crate::metrics::sync_histogram;
@@ -39,6 +40,7 @@ pub(crate) struct DataFolder {
     pub(crate) id: DirectoryId,
     pub(crate) storage: Folder,
     pub(super) pool: Pool,
+    pub(super) reply_files: ReplyFiles,
     pub(super) syncer: Syncer,
     /// How long the rounds of the syncer took, in seconds.
     pub(crate) sync_times: Histogram,
@@ -70,6 +72,7 @@ impl DataFolder {
         let (syncer, allowance, measuring_turn, refused_bytes, last_complaint) = Default::default();
         Self {
             id,
+            reply_files: ReplyFiles::new(&storage),
             storage,
             pool,
             syncer,

@@ -6,10 +6,9 @@ use ottla_coordinator::LoadError;
 use ottla_network::Pool;
 use ottla_record::{Batch, LeaderEpoch, Offset};
 use ottla_replication::NotLeading;
-use ottla_storage::Region;
 
 use super::Machine;
-use crate::partitions::{Found, Isolation, Partition, PartitionError, Position};
+use crate::partitions::{Batches, Found, Isolation, Partition, PartitionError, Position};
 
 const CHUNK_BYTES: usize = 1 << 20;
 
@@ -38,8 +37,8 @@ pub(super) async fn load<M: Machine>(
         let (leader_epoch, isolation) = (Some(epoch), Isolation::Uncommitted);
         let position = Position { offset, leader_epoch, last_fetched_epoch: None, isolation };
         let fetched = partition.read(position, CHUNK_BYTES, true).await?;
-        if let Found::Batches(region) = fetched.found {
-            (loader, offset) = pool.run(move || replay::<M>(loader, &region, offset)).await?;
+        if let Found::Batches(batches) = fetched.found {
+            (loader, offset) = pool.run(move || replay::<M>(loader, batches, offset)).await?;
         } else if fetched.high_watermark >= end {
             return Ok(loader);
         } else {
@@ -48,14 +47,13 @@ pub(super) async fn load<M: Machine>(
     }
 }
 
-/// Also gives the offset after `region`, which begins at `offset`.
+/// Also gives the offset after `batches`, which begin at `offset`.
 fn replay<M: Machine>(
     mut loader: M::Loader,
-    region: &Region,
+    batches: Batches,
     mut offset: Offset,
 ) -> Result<(M::Loader, Offset), Fault> {
-    let mut bytes = vec![0; region.len()];
-    region.read_exact_at(&mut bytes, 0)?;
+    let bytes = batches.into_bytes()?;
     let mut rest = &bytes[..];
     while !rest.is_empty() {
         let damaged = |error| Fault::Damaged { offset, error };

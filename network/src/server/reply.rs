@@ -13,6 +13,11 @@ pub trait FileRegion: Send + 'static {
     /// How many bytes to send. The same at every call.
     fn size(&self) -> usize;
 
+    /// The memory that it holds on the heap, which counts against the server's budget.
+    fn heap_bytes(&self) -> usize {
+        0
+    }
+
     /// The open file and where in it the region starts, or `None` if it can only be copied.
     fn file(&self) -> Option<(BorrowedFd<'_>, u64)>;
 
@@ -72,7 +77,7 @@ impl Part {
         size_of::<Self>()
             + match self {
                 Self::Bytes(bytes) => bytes.len(),
-                Self::Region { region, .. } => size_of_val(&**region),
+                Self::Region { region, .. } => size_of_val(&**region) + region.heap_bytes(),
             }
     }
 }

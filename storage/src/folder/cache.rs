@@ -34,6 +34,10 @@ impl Cache {
         Self { capacity: AtomicUsize::new(capacity), holders: Mutex::default() }
     }
 
+    pub(super) fn capacity(&self) -> usize {
+        self.capacity.load(Ordering::Relaxed)
+    }
+
     pub(super) fn set_capacity(&self, capacity: usize) {
         self.capacity.store(capacity.max(1), Ordering::Relaxed);
     }

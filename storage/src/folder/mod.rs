@@ -144,6 +144,11 @@ impl Folder {
         self.0.descriptors.set_capacity(files);
     }
 
+    /// See [`Self::set_max_open_files`].
+    pub fn max_open_files(&self) -> usize {
+        self.0.descriptors.capacity()
+    }
+
     /// Bounds the idempotent producers that the folder's logs remember together: no bound unless
     /// set. Past it, a log that remembers its even share or more, and at least 16, treats that as
     /// its [limit](crate::LogOptions::max_producers).

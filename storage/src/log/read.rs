@@ -178,7 +178,7 @@ impl Plan {
         Ok((end >= first.end).then(|| Region {
             start: Box::new(cursor.fork(first.start, CHECK_WINDOW, Blocking::Allowed)),
             len: (end - first.start.position) as usize,
-            begins_empty: first.end - first.start.position == BatchHeader::LEN as u64,
+            first_batch_len: (first.end - first.start.position) as usize,
             segment_end: extent.end,
             bound: self.bound,
         }))

@@ -18,8 +18,7 @@ pub struct Region {
     /// At the first batch. It has all that it takes to check the region again.
     pub(super) start: Box<Cursor>,
     pub(super) len: usize,
-    /// Whether the first batch is a bare header.
-    pub(super) begins_empty: bool,
+    pub(super) first_batch_len: usize,
     pub(super) segment_end: Offset,
     pub(super) bound: Offset,
 }
@@ -29,6 +28,11 @@ impl Region {
     /// Its length in bytes.
     pub fn len(&self) -> usize {
         self.len
+    }
+
+    /// The length of the batch that it begins with.
+    pub fn first_batch_len(&self) -> usize {
+        self.first_batch_len
     }
 
     /// Where it begins in its file.
@@ -55,7 +59,7 @@ impl Region {
     /// A copy of the log needs those batches. A consumer should be spared them: given nothing else,
     /// some take that for the end of the log, or for a batch that is too large to fetch.
     pub fn past_empty_batches(&self, blocking: Blocking) -> Result<Option<Offset>> {
-        if !self.begins_empty {
+        if self.first_batch_len > BatchHeader::LEN {
             return Ok(None);
         }
         if blocking == Blocking::Refused {

@@ -29,7 +29,14 @@ pub(super) struct Sighting {
 impl Sighting {
     pub(super) fn bytes(&self) -> usize {
         match self.found() {
-            Some(Found::Batches(region)) => region.len(),
+            Some(Found::Batches(batches)) => batches.len(),
+            _ => 0,
+        }
+    }
+
+    pub(super) fn copied_bytes(&self) -> usize {
+        match self.found() {
+            Some(Found::Batches(batches)) => batches.copied_bytes(),
             _ => 0,
         }
     }
@@ -48,7 +55,7 @@ impl Sighting {
     pub(super) fn is_urgent(&self) -> bool {
         match self.found() {
             Some(Found::Nothing) => false,
-            Some(Found::Batches(region)) => region.has_later_segment(),
+            Some(Found::Batches(batches)) => batches.has_later_segment(),
             Some(Found::Diverged { .. }) => true,
             None => !self.is_unknown(),
         }
@@ -148,10 +155,10 @@ impl Answer {
             (self.isolation == Isolation::Committed).then(|| aborted.collect());
         match mem::replace(&mut fetched.found, Found::Nothing) {
             Found::Nothing => {}
-            Found::Batches(region) => {
-                topic.traffic.count_out(region.len());
-                response.records = Some(Records::Detached(region.len()));
-                self.regions.push(Batches(region));
+            Found::Batches(batches) => {
+                topic.traffic.count_out(batches.len());
+                response.records = Some(Records::Detached(batches.len()));
+                self.regions.push(batches);
             }
             Found::Diverged { epoch, end } => {
                 response.diverging_epoch =

@@ -24,6 +24,9 @@ use super::throttle::Allowance;
 use crate::config::Config;
 use crate::partitions::{Fetched, HostedTopic, Isolation, Partitions, Position};
 
+/// A reply is full once this much of it had to be copied into memory, for want of descriptors.
+const MAX_COPIED_BYTES: usize = 1 << 20;
+
 /// A request, holding nothing of its frame.
 struct Fetch {
     session: Lease,
@@ -44,6 +47,7 @@ struct Fetch {
 struct Pass {
     sightings: Vec<Sighting>,
     bytes: usize,
+    copied_bytes: usize,
     /// The syncs after which this pass would have found more that was acknowledged.
     catch_up: Vec<Watch>,
 }
@@ -115,11 +119,12 @@ impl Fetch {
         for (key, asked) in self.session.subscription.due() {
             topic.take_if(|(last, _)| last.topic != key.topic);
             let fetched = match &topic.get_or_insert_with(|| (key, self.topic(key))).1 {
-                Ok(topic) => self.read(topic, asked, pass.bytes).await.map(|f| (topic.clone(), f)),
+                Ok(topic) => self.read(topic, asked, &pass).await.map(|f| (topic.clone(), f)),
                 Err(code) => Err(*code),
             };
             let mut seen = Sighting { key: key.clone(), offset: asked.fetch_offset, fetched };
             pass.bytes += seen.bytes();
+            pass.copied_bytes += seen.copied_bytes();
             pass.catch_up.extend(seen.take_catch_up());
             pass.sightings.push(seen);
         }
@@ -140,7 +145,7 @@ impl Fetch {
         &self,
         topic: &HostedTopic,
         asked: &FetchPartition,
-        bytes_so_far: usize,
+        so_far: &Pass,
     ) -> Result<Fetched, ErrorCode> {
         let position = Position {
             offset: Offset::new(asked.fetch_offset),
@@ -148,17 +153,19 @@ impl Fetch {
             last_fetched_epoch: known_epoch(asked.last_fetched_epoch),
             isolation: self.isolation,
         };
-        let room = self.max_bytes.saturating_sub(bytes_so_far);
+        let may_grow = so_far.copied_bytes < MAX_COPIED_BYTES;
+        let room = if may_grow { self.max_bytes.saturating_sub(so_far.bytes) } else { 0 };
         let room = room.min(byte_count(asked.partition_max_bytes));
         // The reply's first batch comes whole whatever the limits, or a large one would stall its
         // reader.
-        let is_first = bytes_so_far == 0 && !self.is_overdrawn;
+        let is_first = so_far.bytes == 0 && !self.is_overdrawn;
         Ok(topic.partition(asked.partition)?.read(position, room, is_first).await?)
     }
 
     fn is_satisfied_by(&self, pass: &Pass) -> bool {
         let unknown = pass.sightings.iter().filter(|seen| seen.is_unknown()).count();
         pass.bytes >= self.min_bytes
+            || pass.copied_bytes >= MAX_COPIED_BYTES
             || pass.sightings.iter().any(Sighting::is_urgent)
             || unknown == self.session.subscription.len()
     }

@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use ottla_network::Watch;
 use ottla_replication::{Answer, AnswerError, News, NodeId, Position, Run};
-use ottla_storage::{Blocking, Error, Read, Region};
+use ottla_storage::{Blocking, Error, Read};
 
-use crate::partitions::Partition;
+use crate::partitions::read::ReplyFiles;
+use crate::partitions::{Batches, Partition};
 
 pub(super) struct Sighting {
     /// `None` if the follower's metadata or this node's is behind, or the log is out of use.
@@ -41,24 +42,35 @@ impl Partition {
         Sighting { answer: answer.ok(), more, wants_change }
     }
 
-    /// Ready at once, unless the batches are not in the page cache. `None` if they cannot be read.
+    /// Ready at once, unless the batches are not in the page cache, or many have yet to be checked.
+    /// `None` if they cannot be read.
     pub(super) async fn locate_batches(
         self: &Arc<Self>,
         answer: Answer<Read>,
         max_bytes: usize,
-    ) -> Option<Answer<Region>> {
-        let mut region = None;
+    ) -> Option<Answer<Batches>> {
+        let mut batches = None;
         if let News::Batches(read) = &answer.news {
-            let found: Result<_, Error> = match read.region(max_bytes, true, Blocking::Refused) {
+            let files = &self.folder.reply_files;
+            let found = match locate(read, max_bytes, files, Blocking::Refused) {
                 Err(error) if error.would_block() => {
-                    let read = read.clone();
-                    let cold = move || read.region(max_bytes, true, Blocking::Allowed);
+                    let (read, files) = (read.clone(), files.clone());
+                    let cold = move || locate(&read, max_bytes, &files, Blocking::Allowed);
                     self.folder.pool.run(cold).await
                 }
                 warm => warm,
             };
-            region = found.map_err(|error| self.folder.report(&error)).ok()?;
+            batches = found.map_err(|error| self.folder.report(&error)).ok()?;
         }
-        answer.try_map(|_| region.ok_or(())).ok()
+        answer.try_map(|_| batches.ok_or(())).ok()
     }
+}
+
+fn locate(
+    read: &Read,
+    max_bytes: usize,
+    files: &ReplyFiles,
+    blocking: Blocking,
+) -> Result<Option<Batches>, Error> {
+    read.region(max_bytes, true, blocking)?.map(|region| files.hold(region)).transpose()
 }

@@ -7,11 +7,10 @@ use std::time::Duration;
 
 use ottla_network::WatchSet;
 use ottla_replication::{Marks, News, Position};
-use ottla_storage::Region;
 use tokio::time::Instant;
 
 use super::wire::{Answers, Fetch};
-use crate::partitions::{Key, Partitions};
+use crate::partitions::{Batches, Key, Partitions};
 
 pub(super) struct Subscription {
     partitions: Arc<Partitions>,
@@ -35,7 +34,7 @@ struct Followed {
 
 /// One look at every partition that may have news.
 struct Pass {
-    answers: Answers<Region>,
+    answers: Answers<Batches>,
     bytes: usize,
     is_sweep: bool,
 }
@@ -73,7 +72,7 @@ impl Subscription {
     }
 
     /// Notes the positions that are due, and gives the answers if it is time to reply.
-    pub(super) async fn look(&mut self, fetch: &Fetch) -> Option<Answers<Region>> {
+    pub(super) async fn look(&mut self, fetch: &Fetch) -> Option<Answers<Batches>> {
         let now = Instant::now();
         let mut pass = Pass { answers: Vec::new(), bytes: 0, is_sweep: self.next_sweep <= now };
         let mut woken = self.quiet.take_fired();
@@ -133,8 +132,8 @@ impl Subscription {
         };
         followed.told = Some(answer.marks);
         followed.position.take_if(|_| !matches!(answer.news, News::Nothing));
-        if let News::Batches(region) = &answer.news {
-            pass.bytes += region.len() + answer.producers.len();
+        if let News::Batches(batches) = &answer.news {
+            pass.bytes += batches.len() + answer.producers.len();
         }
         pass.answers.push((key, answer));
     }

@@ -8,7 +8,6 @@ use bytes::Bytes;
 use ottla_controller::TopicId;
 use ottla_network::Reply;
 use ottla_replication::{Answer, LeaderEpoch, Marks, News, NodeId, Offset, Position, Run, Tip};
-use ottla_storage::Region;
 use serde::{Deserialize, Serialize};
 
 use crate::partitions::{Batches, Key};
@@ -97,8 +96,8 @@ impl Report {
     }
 }
 
-pub(super) fn encode_reply(answers: Answers<Region>) -> Reply {
-    let entry = |(key, answer): &(Key, Answer<Region>)| {
+pub(super) fn encode_reply(answers: Answers<Batches>) -> Reply {
+    let entry = |(key, answer): &(Key, Answer<Batches>)| {
         let Marks { high_watermark, start, compacted, compacted_by_all, syncs } = answer.marks;
         Entry {
             key: (*key).into(),
@@ -107,7 +106,7 @@ pub(super) fn encode_reply(answers: Answers<Region>) -> Reply {
             syncs,
             news: match &answer.news {
                 News::Nothing => WireNews::Nothing,
-                News::Batches(region) => WireNews::Batches { len: region.len() },
+                News::Batches(batches) => WireNews::Batches { len: batches.len() },
                 News::Diverged { epoch, end } => {
                     WireNews::Diverged { epoch: epoch.get(), end: end.get() }
                 }
@@ -121,8 +120,8 @@ pub(super) fn encode_reply(answers: Answers<Region>) -> Reply {
     let head = postcard::to_extend(&entries, Vec::with_capacity(8 + 48 * entries.len()));
     let mut reply = Reply::from(Bytes::from(head.expect("plain values always encode")));
     for (_, answer) in answers {
-        if let News::Batches(region) = answer.news {
-            reply.push_region(Batches(region), Bytes::new());
+        if let News::Batches(batches) = answer.news {
+            reply.push_region(batches, Bytes::new());
         }
     }
     reply

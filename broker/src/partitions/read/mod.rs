@@ -1,15 +1,17 @@
 //! Reading a partition as a consumer: bounds are taken under the lock, and the rest done outside.
 
-use std::io;
+mod batches;
+
 use std::ops::Range;
-use std::os::fd::BorrowedFd;
 use std::sync::MutexGuard;
 
-use ottla_network::{FileRegion, Watch};
+use ottla_network::Watch;
 use ottla_record::{LeaderEpoch, Offset};
 use ottla_replication::Replica;
-use ottla_storage::{AbortSearch, Aborted, Blocking, ErrorKind, ProducerState, Read, Region};
+use ottla_storage::{AbortSearch, Aborted, Blocking, ErrorKind, ProducerState, Read};
 
+pub(crate) use self::batches::Batches;
+pub(super) use self::batches::ReplyFiles;
 use super::partition::State;
 use super::{Partition, PartitionError};
 
@@ -39,7 +41,7 @@ struct Prepared {
 
 enum Outcome {
     Nothing,
-    Batches(Region, Vec<Aborted>),
+    Batches(Batches, Vec<Aborted>),
     /// No record lies before this offset, so the read is to be prepared again from there.
     Skip(Offset),
 }
@@ -61,16 +63,13 @@ pub(crate) struct Fetched {
 
 pub(crate) enum Found {
     Nothing,
-    Batches(Region),
+    Batches(Batches),
     /// The consumer has read records that this log lacks. The two agree up to `end` of `epoch`.
     Diverged {
         epoch: LeaderEpoch,
         end: Offset,
     },
 }
-
-/// A stretch of a segment, in the form that the network sends.
-pub(crate) struct Batches(pub(crate) Region);
 
 /// A place in a log that can be asked for.
 #[derive(Clone, Copy)]
@@ -100,21 +99,22 @@ impl Partition {
         max_bytes: usize,
         whole_batch: bool,
     ) -> Result<Fetched, PartitionError> {
-        let mut from = position.offset;
+        let (files, mut from) = (&self.folder.reply_files, position.offset);
         loop {
             let (mut fetched, read) = self.prepare_read(position, from)?;
             let Some(read) = read else { return Ok(fetched) };
-            let outcome = match read.run(max_bytes, whole_batch, Blocking::Refused) {
+            let outcome = match read.run(max_bytes, whole_batch, files, Blocking::Refused) {
                 Err(error) if error.would_block() => {
-                    let cold = move || read.run(max_bytes, whole_batch, Blocking::Allowed);
+                    let files = files.clone();
+                    let cold = move || read.run(max_bytes, whole_batch, &files, Blocking::Allowed);
                     self.folder.pool.run(cold).await
                 }
                 warm => warm,
             };
             match outcome {
-                Ok(Outcome::Batches(region, aborted)) => {
-                    fetched.catch_up.take_if(|_| region.len() >= max_bytes);
-                    (fetched.found, fetched.aborted) = (Found::Batches(region), aborted);
+                Ok(Outcome::Batches(batches, aborted)) => {
+                    fetched.catch_up.take_if(|_| batches.len() >= max_bytes);
+                    (fetched.found, fetched.aborted) = (Found::Batches(batches), aborted);
                 }
                 Ok(Outcome::Nothing) => {}
                 Ok(Outcome::Skip(offset)) => {
@@ -258,6 +258,7 @@ impl Prepared {
         &self,
         max_bytes: usize,
         whole_batch: bool,
+        files: &ReplyFiles,
         blocking: Blocking,
     ) -> Result<Outcome, ottla_storage::Error> {
         let Some(region) = self.read.region(max_bytes, whole_batch, blocking)? else {
@@ -267,7 +268,8 @@ impl Prepared {
             return Ok(Outcome::Skip(offset));
         }
         let aborted = self.aborts.as_ref().map(|search| search.within(&region, blocking));
-        Ok(Outcome::Batches(region, aborted.transpose()?.unwrap_or_default()))
+        let aborted = aborted.transpose()?.unwrap_or_default();
+        Ok(Outcome::Batches(files.hold(region)?, aborted))
     }
 }
 
@@ -285,22 +287,4 @@ fn divergence(replica: &Replica, position: &Position) -> Result<Option<Found>, P
         .filter(|_| position.offset >= replica.log().start_offset());
     let (epoch, end) = shared.ok_or(PartitionError::OutOfRange)?;
     Ok((epoch < last_fetched || end < position.offset).then_some(Found::Diverged { epoch, end }))
-}
-
-impl FileRegion for Batches {
-    fn size(&self) -> usize {
-        self.0.len()
-    }
-
-    fn file(&self) -> Option<(BorrowedFd<'_>, u64)> {
-        Some((self.0.as_fd()?, self.0.position()))
-    }
-
-    fn before_send(&self, offset: usize) -> io::Result<()> {
-        self.0.check_if_evicted(offset).map_err(io::Error::other)
-    }
-
-    fn read_exact_at(&self, buffer: &mut [u8], offset: usize) -> io::Result<()> {
-        self.0.read_exact_at(buffer, offset).map_err(io::Error::other)
-    }
 }
