@@ -151,7 +151,7 @@ pub enum BatchErrorKind {
     Invalid,
     /// Too large as stored: `MESSAGE_TOO_LARGE`.
     TooLarge,
-    /// Too large once decompressed: `INVALID_RECORD`.
+    /// Too large once decompressed: `MESSAGE_TOO_LARGE` too, so that a producer splits the batch.
     DecompressedTooLarge,
     /// A time that is not allowed: `INVALID_TIMESTAMP`.
     Timestamp,

@@ -6,7 +6,7 @@ use bytes::Bytes;
 
 use crate::compression::{Decoder, Encoder};
 use crate::header::{MAX_BATCH_BYTES, NO_TIMESTAMP, framed_size};
-use crate::scan::scan;
+use crate::scan::{Demands, scan};
 use crate::{BatchError, BatchHeader, Compression, TimestampType, ValidBatch};
 
 /// The limits and choices of one topic, which [`validate`](Self::validate) applies to a batch.
@@ -93,20 +93,35 @@ impl Rules {
     /// Faults are found in Kafka's order. Kafka lets two through that are refused here, since each
     /// can lose or misplace records: part of a second batch, and offset deltas other than 0, 1, 2
     /// and so on. Data that its codec cannot read is invalid, where Kafka reports an unknown error.
-    pub fn validate(&self, mut records: Bytes, now_ms: i64) -> Result<ValidBatch, BatchError> {
+    pub fn validate(&self, records: Bytes, now_ms: i64) -> Result<ValidBatch, BatchError> {
+        self.validate_and_list(records, now_ms, 0, &mut Vec::new())
+    }
+
+    /// Like [`Self::validate`]. If the batch is refused for the keys or times of its records, it
+    /// also puts in `listed` the fault of each such record, in order, up to `max_listed` of them.
+    pub fn validate_and_list(
+        &self,
+        mut records: Bytes,
+        now_ms: i64,
+        max_listed: usize,
+        listed: &mut Vec<BatchError>,
+    ) -> Result<ValidBatch, BatchError> {
         let sent = self.check_header(&records)?;
         bytes::Buf::advance(&mut records, BatchHeader::LEN);
         let body = records;
 
-        let allowed = self.allowed_times(now_ms);
-        let summary = scan(&sent, &body, allowed.clone(), self.max_decompressed_bytes)?;
-        let untimely = self.check_claimed_append_time(&sent, &allowed)?.or(summary.untimely);
-        if let Some((index, timestamp)) = untimely {
-            let (earliest, latest) = allowed.into_inner();
-            return Err(BatchError::Timestamp { index, timestamp, earliest, latest });
+        let (allowed_times, requires_keys) = (self.allowed_times(now_ms), self.requires_keys);
+        let demands = Demands { allowed_times, requires_keys, max_listed };
+        let mut summary = scan(&sent, &body, &demands, self.max_decompressed_bytes)?;
+        if let Some(time) = self.check_claimed_append_time(&sent, &demands.allowed_times)? {
+            summary.refused = Default::default();
+            for index in 0..sent.record_count() {
+                summary.refused.note(demands.untimely(index, time), max_listed);
+            }
         }
-        if let Some(index) = summary.keyless.filter(|_| self.requires_keys) {
-            return Err(BatchError::NoKey { index });
+        if let Some(verdict) = summary.refused.verdict {
+            *listed = summary.refused.listed;
+            return Err(verdict);
         }
 
         let max_timestamp = match self.timestamp_type {
@@ -174,7 +189,7 @@ impl Rules {
         &self,
         sent: &BatchHeader,
         allowed: &RangeInclusive<i64>,
-    ) -> Result<Option<(i32, i64)>, BatchError> {
+    ) -> Result<Option<i64>, BatchError> {
         if sent.timestamp_type() == TimestampType::CreateTime {
             return Ok(None);
         }
@@ -182,7 +197,7 @@ impl Rules {
         if self.timestamp_type == TimestampType::LogAppendTime || time == NO_TIMESTAMP {
             return Err(BatchError::LogAppendTime);
         }
-        Ok((!allowed.contains(&time)).then_some((0, time)))
+        Ok((!allowed.contains(&time)).then_some(time))
     }
 
     /// Decompresses a second time, so that the records are never in memory all at once.

@@ -10,48 +10,79 @@ use crate::{BatchError, BatchHeader, Compression};
 /// What a pass learns of records that are well formed.
 pub(crate) struct Summary {
     pub(crate) max_timestamp: i64,
-    /// The index and time of the first record whose time is not allowed.
-    pub(crate) untimely: Option<(i32, i64)>,
-    /// The index of the first record that has no key.
-    pub(crate) keyless: Option<i32>,
+    pub(crate) refused: Refused,
     pub(crate) decompressed_bytes: usize,
+}
+
+/// What each record must have, beyond being well formed.
+pub(crate) struct Demands {
+    pub(crate) allowed_times: RangeInclusive<i64>,
+    pub(crate) requires_keys: bool,
+    /// How many of the records that fall short are to be listed.
+    pub(crate) max_listed: usize,
+}
+
+/// The records that fall short of the [`Demands`].
+#[derive(Default)]
+pub(crate) struct Refused {
+    /// What the batch is refused for. As in Kafka, a time outranks a missing key in another record.
+    pub(crate) verdict: Option<BatchError>,
+    pub(crate) listed: Vec<BatchError>,
+}
+
+impl Refused {
+    #[cold]
+    pub(crate) fn note(&mut self, fault: BatchError, max_listed: usize) {
+        let is_time = |fault: &BatchError| matches!(fault, BatchError::Timestamp { .. });
+        if self.verdict.as_ref().is_none_or(|verdict| is_time(&fault) && !is_time(verdict)) {
+            self.verdict = Some(fault.clone());
+        }
+        if self.listed.len() < max_listed {
+            self.listed.push(fault);
+        }
+    }
+}
+
+impl Demands {
+    pub(crate) fn untimely(&self, index: i32, timestamp: i64) -> BatchError {
+        let (&earliest, &latest) = (self.allowed_times.start(), self.allowed_times.end());
+        BatchError::Timestamp { index, timestamp, earliest, latest }
+    }
 }
 
 /// Checks that `body` is exactly the records that `header` counts, numbered in order.
 pub(crate) fn scan(
     header: &BatchHeader,
     body: &[u8],
-    allowed_times: RangeInclusive<i64>,
+    demands: &Demands,
     max_decompressed_bytes: usize,
 ) -> Result<Summary, BatchError> {
     let mut scan = Scan {
         count: header.record_count(),
         base_timestamp: header.base_timestamp(),
-        allowed_times,
+        demands,
         index: 0,
         max_timestamp: NO_TIMESTAMP,
-        untimely: None,
-        keyless: None,
+        refused: Refused::default(),
     };
     let decompressed_bytes = match header.compression() {
         Compression::None => scan.slice(body).map(|()| body.len())?,
         codec => scan.stream(Decoder::new(codec, body, max_decompressed_bytes)?)?,
     };
-    let Scan { max_timestamp, untimely, keyless, .. } = scan;
-    Ok(Summary { max_timestamp, untimely, keyless, decompressed_bytes })
+    let Scan { max_timestamp, refused, .. } = scan;
+    Ok(Summary { max_timestamp, refused, decompressed_bytes })
 }
 
-struct Scan {
+struct Scan<'a> {
     count: i32,
     base_timestamp: i64,
-    allowed_times: RangeInclusive<i64>,
+    demands: &'a Demands,
     index: i32,
     max_timestamp: i64,
-    untimely: Option<(i32, i64)>,
-    keyless: Option<i32>,
+    refused: Refused,
 }
 
-impl Scan {
+impl Scan<'_> {
     fn slice(&mut self, body: &[u8]) -> Result<(), BatchError> {
         let rest = self.whole_records(body)?;
         if self.index < self.count {
@@ -105,11 +136,11 @@ impl Scan {
             return Err(BatchError::OffsetDelta { index, delta: fields.offset_delta });
         }
         let timestamp = self.base_timestamp.wrapping_add(fields.timestamp_delta);
-        if !self.allowed_times.contains(&timestamp) && timestamp != NO_TIMESTAMP {
-            self.untimely.get_or_insert((index, timestamp));
-        }
-        if fields.key.is_none() {
-            self.keyless.get_or_insert(index);
+        let Demands { allowed_times, requires_keys, max_listed } = self.demands;
+        if fields.key.is_none() && *requires_keys {
+            self.refused.note(BatchError::NoKey { index }, *max_listed);
+        } else if !allowed_times.contains(&timestamp) && timestamp != NO_TIMESTAMP {
+            self.refused.note(self.demands.untimely(index, timestamp), *max_listed);
         }
         self.max_timestamp = self.max_timestamp.max(timestamp);
         self.index += 1;

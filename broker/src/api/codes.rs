@@ -17,8 +17,8 @@ use crate::quorum::QuorumError;
 pub(super) struct Refusal {
     pub(super) code: ErrorCode,
     pub(super) message: Option<Str>,
-    /// The record of a batch that is at fault.
-    pub(super) record: Option<i32>,
+    /// The faults of single records of a batch.
+    pub(super) records: Vec<BatchError>,
     /// Whether Kafka finds this fault only as it appends, and so names the log's start offset too.
     pub(super) is_from_log: bool,
 }
@@ -31,7 +31,7 @@ impl Refusal {
 
 impl From<ErrorCode> for Refusal {
     fn from(code: ErrorCode) -> Self {
-        Self { code, message: None, record: None, is_from_log: false }
+        Self { code, message: None, records: Vec::new(), is_from_log: false }
     }
 }
 
@@ -39,7 +39,11 @@ impl From<BatchError> for Refusal {
     fn from(error: BatchError) -> Self {
         let code = match error.kind() {
             BatchErrorKind::Corrupt => ErrorCode::CORRUPT_MESSAGE,
-            BatchErrorKind::TooLarge => ErrorCode::MESSAGE_TOO_LARGE,
+            // Java's producer splits a batch on this code. It sizes batches by their compressed
+            // bytes, and so may well pass the limit on decompressed ones.
+            BatchErrorKind::TooLarge | BatchErrorKind::DecompressedTooLarge => {
+                ErrorCode::MESSAGE_TOO_LARGE
+            }
             BatchErrorKind::Timestamp => ErrorCode::INVALID_TIMESTAMP,
             _ => ErrorCode::INVALID_RECORD,
         };
@@ -51,8 +55,9 @@ impl From<BatchError> for Refusal {
         };
         // Kafka names a record only if it could read it.
         let is_malformed = matches!(error, BatchError::MalformedRecord { .. });
-        let record = error.record_index().filter(|_| !is_malformed);
-        Self { record, is_from_log, ..Self::new(code, error) }
+        let is_of_record = error.record_index().is_some() && !is_malformed;
+        let records = Vec::from_iter(is_of_record.then(|| error.clone()));
+        Self { records, is_from_log, ..Self::new(code, error) }
     }
 }
 

@@ -106,7 +106,7 @@ pub(super) fn bombs(victim: &Victim) -> Result<String> {
             let reply = connection.call(9, bomb)?;
             ensure!(
                 error_name(reply.responses[0].partition_responses[0].error_code)
-                    == "INVALID_RECORD",
+                    == "MESSAGE_TOO_LARGE",
                 "{reply:?}"
             );
             sent += 1;
@@ -118,5 +118,5 @@ pub(super) fn bombs(victim: &Victim) -> Result<String> {
             Vec::from_iter(bombs.iter().cycle().take(SENDERS).map(|it| scope.spawn(|| send(it))));
         senders.into_iter().map(|sender| sender.join().expect("a sender does not panic")).sum()
     });
-    Ok(format!("{} zstd batches of 1 GiB each, all `INVALID_RECORD`", sent?))
+    Ok(format!("{} zstd batches of 1 GiB each, all `MESSAGE_TOO_LARGE`", sent?))
 }

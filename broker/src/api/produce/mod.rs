@@ -14,7 +14,7 @@ use ottla_protocol::produce::{
     RecordError, TopicResponse,
 };
 use ottla_protocol::{ErrorCode, Records, Str};
-use ottla_record::{BatchHeader, Compression};
+use ottla_record::{BatchError, BatchHeader, Compression};
 
 pub(crate) use self::refused::RefusedBatches;
 use self::refused::{Sequenced, hash_topic};
@@ -32,6 +32,11 @@ use crate::shard::Transactions;
 /// A write that waits only for the disk gets at least this long.
 const MIN_COMMIT_WAIT_MS: i32 = 10_000;
 
+/// How many records a reply names as at fault, in one batch and in all. A few compressed bytes can
+/// hold a great many, and each takes about 100 bytes to name.
+const MAX_RECORD_ERRORS_PER_BATCH: usize = 10_000;
+const MAX_RECORD_ERRORS: usize = 50_000;
+
 /// An appended batch that acks=all is waiting for, and its place in the response.
 struct Pending {
     topic: usize,
@@ -45,6 +50,7 @@ struct Appender<'a> {
     version: i16,
     acks: i16,
     has_transactional_id: bool,
+    record_errors: usize,
 }
 
 pub(super) async fn handle(
@@ -60,7 +66,8 @@ pub(super) async fn handle(
     let mut excluded = transaction::enlist(&call, &request, partitions, transactions).await;
     let (version, acks) = (call.version(), request.acks);
     let has_transactional_id = request.transactional_id.is_some();
-    let appender = Appender { partitions, validator, version, acks, has_transactional_id };
+    let mut appender =
+        Appender { partitions, validator, version, acks, has_transactional_id, record_errors: 0 };
     let mut responses = Vec::with_capacity(request.topic_data.len());
     let mut pending = Vec::new();
     for data in request.topic_data {
@@ -114,7 +121,7 @@ fn record_bytes(request: &ProduceRequest) -> usize {
 
 impl Appender<'_> {
     async fn answer(
-        &self,
+        &mut self,
         topic: &HostedTopic,
         index: i32,
         records: Option<Records>,
@@ -122,6 +129,7 @@ impl Appender<'_> {
         match self.append(topic, index, records).await {
             Ok(written) => (accepted(index, &written), written.commit),
             Err(refusal) => {
+                self.record_errors += refusal.records.len();
                 let partition = topic.partition(index).ok().filter(|_| refusal.is_from_log);
                 let log_start_offset =
                     partition.map_or(-1, |partition| partition.status().log_start.get());
@@ -152,7 +160,10 @@ impl Appender<'_> {
         };
         let codec = self.check_features(&records)?;
         let now_ms = self.partitions.now_ms();
-        let batch = self.validator.validate(records, codec, topic.config(), now_ms).await?;
+        let max_listed =
+            MAX_RECORD_ERRORS.saturating_sub(self.record_errors).min(MAX_RECORD_ERRORS_PER_BATCH);
+        let batch =
+            self.validator.validate(records, codec, topic.config(), now_ms, max_listed).await?;
         let writer = if self.acks == -1 { Writer::Patient } else { Writer::Hasty };
         let written = partition.append(&batch, writer, now_ms).await.map_err(|error| {
             // Kafka finds a transaction's faults with its epoch before it looks at the log.
@@ -256,15 +267,15 @@ fn accepted(index: i32, written: &Written) -> PartitionResponse {
 }
 
 fn refused(index: i32, refusal: Refusal, version: i16) -> PartitionResponse {
-    let blame = |batch_index| RecordError {
-        batch_index,
-        batch_index_error_message: refusal.message.clone(),
+    let blame = |fault: &BatchError| {
+        let batch_index_error_message = Some(fault.to_string().into());
+        Some(RecordError { batch_index: fault.record_index()?, batch_index_error_message })
     };
     PartitionResponse {
         index,
         error_code: for_old_clients(refusal.code, version > 3),
         base_offset: -1,
-        record_errors: refusal.record.map(blame).into_iter().collect(),
+        record_errors: refusal.records.iter().filter_map(blame).collect(),
         error_message: refusal.message,
         ..Default::default()
     }

@@ -6,6 +6,7 @@ use ottla_network::Pool;
 use ottla_record::{BatchError, BatchErrorKind, Compression, ValidBatch};
 use tokio::sync::Semaphore;
 
+use crate::api::codes::Refusal;
 use crate::config::TopicConfig;
 
 /// The most work that checking one batch may cost a processor, as bytes sent and as bytes
@@ -15,6 +16,9 @@ const INLINE_DECOMPRESSED_BYTES: usize = 256 << 10;
 /// A decoder can hold as much as it has put out, and every thread of the pool may be running one. So
 /// they get the topic's limit over this.
 const POOLED_SHARE: usize = 8;
+
+/// A refusal comes with the faults of single records.
+type Verdict = Result<ValidBatch, (BatchError, Vec<BatchError>)>;
 
 pub(crate) struct Validator {
     pool: Pool,
@@ -27,23 +31,44 @@ impl Validator {
         Self { pool, one_at_a_time: Semaphore::new(1) }
     }
 
+    /// A refusal names up to `max_listed` records, and at least one if any is at fault.
     pub(super) async fn validate(
         &self,
         records: Bytes,
         codec: Compression,
         config: &TopicConfig,
         now_ms: i64,
-    ) -> Result<ValidBatch, BatchError> {
+        max_listed: usize,
+    ) -> Result<ValidBatch, Refusal> {
+        let verdict = self.judge(records, codec, config, now_ms, max_listed).await;
+        verdict.map_err(|(error, listed)| match Refusal::from(error) {
+            refusal if listed.is_empty() => refusal,
+            refusal => Refusal { records: listed, ..refusal },
+        })
+    }
+
+    async fn judge(
+        &self,
+        records: Bytes,
+        codec: Compression,
+        config: &TopicConfig,
+        now_ms: i64,
+        max_listed: usize,
+    ) -> Verdict {
         let within = |limit: usize| {
             let rules =
                 config.rules.max_decompressed_bytes(limit.min(config.max_decompressed_bytes));
             let records = records.clone();
-            move || rules.validate(records, now_ms)
+            move || {
+                let mut listed = Vec::new();
+                let verdict = rules.validate_and_list(records, now_ms, max_listed, &mut listed);
+                verdict.map_err(|error| (error, listed))
+            }
         };
-        let is_final = |verdict: &Result<_, BatchError>| {
+        let is_final = |verdict: &Verdict| {
             !verdict
                 .as_ref()
-                .is_err_and(|error| error.kind() == BatchErrorKind::DecompressedTooLarge)
+                .is_err_and(|(error, _)| error.kind() == BatchErrorKind::DecompressedTooLarge)
         };
         let is_recompressed = config.compression.is_some_and(|stored| stored != codec);
         let inline_bytes = match codec {

@@ -7,11 +7,14 @@ use ottla_protocol::ErrorCode;
 use ottla_protocol::find_coordinator::FindCoordinatorRequest;
 use ottla_protocol::offset_commit::{CommitPartition, CommitTopic, OffsetCommitRequest};
 use ottla_protocol::offset_fetch::OffsetFetchRequest;
+use ottla_record::{BatchBuilder, Compression, ProducerId};
 
 use super::retention::{brisk, now_ms, pass, put, with_topic};
 use super::{End, connect};
-use crate::cleaning::{contents, delete_before, keyed, offsets, set, until};
-use crate::client::batch;
+use crate::cleaning::{
+    assert_no_fetch_is_empty, contents, delete_before, keyed, offsets, set, until,
+};
+use crate::client::{PRODUCE, batch, produce_request};
 
 const COMPACT: (&str, &str) = ("cleanup.policy", "compact");
 /// Compacts all of a log that has rested for that long, its last segment too.
@@ -172,5 +175,75 @@ fn committed_offsets_are_compacted_and_load_again() {
         .await;
         let fetched = client.call(7, &fetch).await.unwrap();
         assert_eq!(fetched.topics[0].partitions[0].committed_offset, 19);
+    });
+}
+
+#[test]
+fn no_fetch_of_several_compacted_segments_is_empty_while_records_follow() {
+    // The last batch of each idempotent producer stays, as a header.
+    for is_idempotent in [false, true] {
+        brisk(0).run(End::Kill, async move {
+            let client = &mut with_topic(&[("segment.bytes", "1048576"), SOON]).await;
+            for n in 0..12 {
+                let mut builder = BatchBuilder::new(Compression::None);
+                if is_idempotent {
+                    builder = builder.producer(ProducerId::new(n), 0, 0);
+                }
+                let key: &[u8] = if n == 4 { b"once" } else { b"often" };
+                builder.push(now_ms(), Some(key), Some(&vec![b'v'; 300_000]), &[]);
+                client.produce("t", 0, builder.finish().unwrap().to_bytes()).await.unwrap();
+            }
+            set(client, "t", "cleanup.policy", "compact").await;
+            pass(2000).await;
+            assert_eq!(contents(client, "t").await.len(), 2);
+            assert_no_fetch_is_empty(client, 0..12).await;
+        });
+    }
+}
+
+#[test]
+fn a_refusal_names_every_record_at_fault() {
+    const TOO_LATE_MS: i64 = 7_200_000;
+    brisk(0).run(End::Kill, async {
+        let client = &mut with_topic(&[COMPACT]).await;
+        let mut refusal = async |codec, records: &[(Option<&[u8]>, i64)]| {
+            let mut builder = BatchBuilder::new(codec);
+            for &(key, ahead_ms) in records {
+                builder.push(now_ms() + ahead_ms, key, Some(b"v"), &[]);
+            }
+            let request = produce_request("t", 0, -1, builder.finish().unwrap().to_bytes());
+            client.send(PRODUCE, &request).await.unwrap();
+            let answer = client.acknowledgement().await.unwrap();
+            (
+                answer.error_code,
+                Vec::from_iter(answer.record_errors.iter().map(|it| it.batch_index)),
+            )
+        };
+        let (sound, keyless) = ((Some(&b"k"[..]), 0), (None, 0));
+        let (late, both) = ((sound.0, TOO_LATE_MS), (None, TOO_LATE_MS));
+        let (invalid, untimely) = (ErrorCode::INVALID_RECORD, ErrorCode::INVALID_TIMESTAMP);
+        for codec in [Compression::None, Compression::Zstd] {
+            let named = refusal(codec, &[keyless, sound, keyless, keyless]).await;
+            assert_eq!(named, (invalid, vec![0, 2, 3]));
+            assert_eq!(refusal(codec, &[late, sound, late]).await, (untimely, vec![0, 2]));
+            assert_eq!(refusal(codec, &[keyless, sound, late]).await, (untimely, vec![0, 2]));
+            assert_eq!(refusal(codec, &[sound, both]).await, (invalid, vec![1]));
+        }
+        assert_eq!(refusal(Compression::Zstd, &vec![keyless; 10_001]).await.1.len(), 10_000);
+    });
+}
+
+/// Java's producer answers that code by splitting the batch, and any other by failing its records.
+#[test]
+fn a_batch_that_expands_past_the_limit_is_too_large() {
+    brisk(0).run(End::Kill, async {
+        let client = &mut with_topic(&[("max.decompressed.message.bytes", "100000")]).await;
+        let zeros = |records| {
+            let mut builder = BatchBuilder::new(Compression::Zstd);
+            (0..records).for_each(|_| builder.push(now_ms(), None, Some(&[0; 40_000]), &[]));
+            builder.finish().unwrap().to_bytes()
+        };
+        assert_eq!(client.produce("t", 0, zeros(4)).await, Err(ErrorCode::MESSAGE_TOO_LARGE));
+        assert_eq!(client.produce("t", 0, zeros(2)).await, Ok(0));
     });
 }
