@@ -9,6 +9,7 @@ use std::path::Path;
 
 use memmap2::{Mmap, MmapOptions};
 use nix::libc;
+use nix::sys::statvfs::{Statvfs, statvfs};
 
 use super::{Mode, Node};
 
@@ -51,16 +52,22 @@ pub(super) fn list(path: &Path) -> io::Result<Vec<String>> {
     Ok(names)
 }
 
-#[allow(clippy::useless_conversion, reason = "the widths differ between platforms")]
 pub(super) fn free_bytes(path: &Path) -> io::Result<u64> {
-    let stats = nix::sys::statvfs::statvfs(path)?;
-    Ok(u64::from(stats.blocks_available()).saturating_mul(u64::from(stats.fragment_size())))
+    measure(path, Statvfs::blocks_available)
+}
+
+pub(super) fn total_bytes(path: &Path) -> io::Result<u64> {
+    measure(path, Statvfs::blocks)
 }
 
 #[allow(clippy::useless_conversion, reason = "the widths differ between platforms")]
-pub(super) fn total_bytes(path: &Path) -> io::Result<u64> {
-    let stats = nix::sys::statvfs::statvfs(path)?;
-    Ok(u64::from(stats.blocks()).saturating_mul(u64::from(stats.fragment_size())))
+fn measure(path: &Path, blocks: fn(&Statvfs) -> libc::fsblkcnt_t) -> io::Result<u64> {
+    let stats = statvfs(path)?;
+    // A file system that keeps no count, such as ramfs or many on FUSE, reports no blocks at all.
+    if stats.blocks() == 0 {
+        return Ok(u64::MAX);
+    }
+    Ok(u64::from(blocks(&stats)).saturating_mul(u64::from(stats.fragment_size())))
 }
 
 pub(super) fn write_at(file: &File, parts: &[IoSlice<'_>], position: u64) -> io::Result<usize> {

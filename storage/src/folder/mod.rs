@@ -8,10 +8,10 @@ mod log_dir;
 mod sync_all;
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, Weak};
+use std::{fmt, io};
 
 pub(crate) use self::cache::{Cache, Evict};
 pub(crate) use self::checked::{Boundary, CheckPeriod};
@@ -24,6 +24,7 @@ use crate::envelope::Envelope;
 use crate::error::{Cause, Context, Error, Result};
 use crate::journal::{self, Journal};
 use crate::lock;
+use crate::log::is_log_file;
 
 const LOCK_FILE: &str = ".lock";
 /// Begins the name of a log's directory while it is being created or deleted. No topic name can
@@ -165,24 +166,45 @@ impl Folder {
         self.0.check_period.fetch_add(1, Ordering::Relaxed);
     }
 
-    /// The names of the directories in the folder, sorted, except reserved ones. Blocks.
+    /// The names of the directories in the folder, sorted. Blocks.
+    ///
+    /// It leaves out reserved names, and directories that are somebody else's, as a file server's
+    /// `.snapshot` is: those that neither hold a log's files nor are named as a partition is.
     pub fn logs(&self) -> Result<Vec<String>> {
         let mut logs = Vec::new();
         for name in self.disk().list(self.path()).context("list", self.path())? {
             let Ok(path) = self.child(&name) else { continue };
-            if self.disk().stat(&path).optional("inspect", &path)? == Some(Node::Directory) {
-                logs.push(name);
-            }
+            let is_log = match is_partition_name(&name) {
+                true => {
+                    self.disk().stat(&path).optional("inspect", &path)? == Some(Node::Directory)
+                }
+                false => self.holds_log_files(&path)?,
+            };
+            logs.extend(is_log.then_some(name));
         }
         Ok(logs)
     }
 
-    /// The space left on the folder's file system for an unprivileged user. Blocks.
+    fn holds_log_files(&self, path: &Path) -> Result<bool> {
+        let listed = self.disk().stat(path).and_then(|node| match node {
+            Node::Directory => self.disk().list(path),
+            Node::File { .. } => Ok(Vec::new()),
+        });
+        match listed {
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Ok(false),
+            listed => Ok(listed
+                .optional("list", path)?
+                .is_some_and(|it| it.iter().any(|it| is_log_file(it)))),
+        }
+    }
+
+    /// The space left on the folder's file system for an unprivileged user, or `u64::MAX` if that
+    /// reports no size. Blocks.
     pub fn free_bytes(&self) -> Result<u64> {
         self.disk().free_bytes(self.path()).context("measure", self.path())
     }
 
-    /// The size of the folder's file system. Blocks.
+    /// The size of the folder's file system, or `u64::MAX` if it reports none. Blocks.
     pub fn total_bytes(&self) -> Result<u64> {
         self.disk().total_bytes(self.path()).context("measure", self.path())
     }
@@ -381,6 +403,12 @@ impl Folder {
         };
         Err(Error::invalid(self.path(), problem))
     }
+}
+
+/// A hidden one, such as `.Trash-1000`, is judged by what it holds.
+fn is_partition_name(name: &str) -> bool {
+    let index = name.rsplit_once('-').map(|(_, index)| index.parse::<u32>());
+    !name.starts_with('.') && matches!(index, Some(Ok(_)))
 }
 
 impl Debris {

@@ -39,6 +39,7 @@ pub use self::copy::{BadCopy, Copies};
 pub use self::entries::{Entries, Entry, StoredEntry};
 use self::mark::SyncedMark;
 pub use self::options::LogOptions;
+pub(crate) use self::options::is_log_file;
 pub use self::read::Read;
 use self::read::RecentBatches;
 pub use self::reader::Reader;

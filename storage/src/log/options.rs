@@ -103,7 +103,7 @@ impl LogOptions {
         let path = path.as_ref();
         self.check(path)?;
         let dir = Folder::open(&Disk::real(), path)?.into_log_dir();
-        let is_ours = |name: &String| State::FILE == name || FileKind::parse(name).is_some();
+        let is_ours = |name: &String| is_log_file(name);
         if !dir.list()?.iter().any(is_ours) {
             State::empty([0; 16]).replace(&dir)?;
         }
@@ -163,4 +163,9 @@ impl LogOptions {
         }
         Ok(())
     }
+}
+
+/// Whether a file of that name marks its directory as a log's.
+pub(crate) fn is_log_file(name: &str) -> bool {
+    name == State::FILE || FileKind::parse(name).is_some()
 }

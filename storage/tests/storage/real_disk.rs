@@ -115,6 +115,19 @@ fn page_cache_tells_cold_from_warm() {
     region(&log, 2, Blocking::Refused).unwrap();
 }
 
+#[cfg(target_os = "linux")]
+#[test]
+fn a_file_system_that_reports_no_blocks_is_not_full() {
+    let dir = temporary();
+    let link = dir.path().join("link");
+    std::os::unix::fs::symlink(dir.path(), &link).unwrap();
+    let folder = Folder::open(&Disk::real(), &link).unwrap();
+    // It reports none, as ramfs and many FUSE file systems do. It is only measured.
+    fs::remove_file(&link).unwrap();
+    std::os::unix::fs::symlink("/proc", &link).unwrap();
+    assert_eq!([folder.total_bytes().unwrap(), folder.free_bytes().unwrap()], [u64::MAX; 2]);
+}
+
 #[test]
 fn longest_name_is_listed_and_its_regions_outlive_it() {
     let dir = temporary();

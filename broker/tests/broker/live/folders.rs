@@ -120,6 +120,17 @@ async fn the_folders_of_other_nodes_and_clusters_are_refused() {
 }
 
 #[tokio::test]
+async fn what_a_file_server_keeps_in_a_new_volume_does_not_stop_the_start() {
+    let folder = TempDir::new().unwrap();
+    let foreign = [".snapshot/hourly.0", "lost+found", ".Trash-1000", "#recycle", "@eaDir"];
+    foreign.iter().for_each(|name| fs::create_dir_all(folder.path().join(name)).unwrap());
+    for _ in 0..2 {
+        start(&[folder.path()]).await.unwrap().stop().await.unwrap();
+    }
+    assert!(foreign.iter().all(|name| folder.path().join(name).is_dir()));
+}
+
+#[tokio::test]
 async fn a_folder_of_kafka_or_of_anything_else_is_left_alone() {
     let folder = TempDir::new().unwrap();
     fs::create_dir(folder.path().join("orders-0")).unwrap();
