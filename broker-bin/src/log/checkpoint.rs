@@ -22,6 +22,8 @@ pub(super) struct Promised {
     pub(super) size: u64,
     /// Of a compacted segment, whose offsets may have gaps.
     pub(super) revision: Option<u64>,
+    /// Of its batches' base offsets, likewise.
+    pub(super) offsets_digest: Option<u64>,
     /// The length and checksum of `.index`, `.timeindex` and `.txnindex`.
     pub(super) indexes: [(u32, u32); 3],
 }
@@ -66,12 +68,15 @@ fn decode_segment(input: &mut &[u8]) -> Result<Promised, TryGetError> {
         (input.try_get_i64()?, input.try_get_i64()?, input.try_get_u32()?.into());
     // Times, how far it is indexed, and its aborts.
     input.try_copy_to_slice(&mut [0; 52])?;
-    let revision = match input.try_get_u8()? {
-        0 => None,
-        _ => Some((input.try_get_u64()?, input.try_get_u128()?).0),
+    let (revision, offsets_digest) = match input.try_get_u8()? {
+        0 => (None, None),
+        _ => {
+            let (revision, _first_horizon) = (input.try_get_u64()?, input.try_get_i64()?);
+            (Some(revision), Some(input.try_get_u64()?))
+        }
     };
     let mut index = || Ok::<_, TryGetError>((input.try_get_u32()?, input.try_get_u32()?));
     let indexes = [index()?, index()?, index()?];
     let _has_snapshot = input.try_get_u8()?;
-    Ok(Promised { base, end, size, revision, indexes })
+    Ok(Promised { base, end, size, revision, offsets_digest, indexes })
 }

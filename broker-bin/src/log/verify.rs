@@ -30,6 +30,8 @@ struct Scan<'a> {
     report: Report,
     next_offset: i64,
     leader_epoch: i32,
+    /// Of the segment so far, as the log's state has it for a compacted one.
+    offsets_digest: u64,
     progress: &'a mut Progress,
 }
 
@@ -59,8 +61,13 @@ pub(super) fn run(logs: &[LogFiles], out: Output) -> Result<(), Failure> {
 }
 
 fn verify(log: &LogFiles, progress: &mut Progress) -> Report {
-    let mut scan =
-        Scan { report: Report::default(), next_offset: 0, leader_epoch: i32::MIN, progress };
+    let mut scan = Scan {
+        report: Report::default(),
+        next_offset: 0,
+        leader_epoch: i32::MIN,
+        offsets_digest: 0,
+        progress,
+    };
     match log.is_ottlas.then(|| Checkpoint::read(&log.path)) {
         Some(Ok(checkpoint)) => scan.against(&checkpoint, log),
         other => {
@@ -103,7 +110,7 @@ impl Scan<'_> {
 
     /// Returns whether no damage was found in it.
     fn promised(&mut self, log: &Path, promised: &Promised, is_last: bool, synced: i64) -> bool {
-        let &Promised { base, end, size, revision, indexes } = promised;
+        let &Promised { base, end, size, revision, offsets_digest, indexes } = promised;
         let file = |extension: &str| log.join(format!("{base:020}.{extension}"));
         let draft = revision.map(|revision| file(&format!("{revision}.cleaned")));
         let path: PathBuf = draft.filter(|draft| draft.exists()).unwrap_or_else(|| file("log"));
@@ -134,6 +141,9 @@ impl Scan<'_> {
         if is_whole && !is_last && self.next_offset > end {
             self.damage(format!("{path:?} runs past offset {end}, where the next segment begins"));
         }
+        if is_whole && offsets_digest.is_some_and(|digest| digest != self.offsets_digest) {
+            self.damage(format!("{path:?} has a batch whose base offset has moved within a gap"));
+        }
         if revision.is_some() {
             self.next_offset = self.next_offset.max(end);
         }
@@ -143,6 +153,7 @@ impl Scan<'_> {
     /// Reads up to `size` bytes, and stops at the first flaw. Returns whether that was no damage.
     fn segment(&mut self, path: &Path, may_have_gaps: bool, size: u64, synced: i64) -> bool {
         self.report.segments += 1;
+        self.offsets_digest = 0;
         let mut position = 0;
         let outcome = Segment::open(path).map_err(Stop::Io).and_then(|mut segment| {
             while position < size
@@ -184,6 +195,7 @@ impl Scan<'_> {
             )));
         }
         (self.next_offset, self.leader_epoch) = (header.next_offset().get(), epoch);
+        self.offsets_digest = self.offsets_digest.wrapping_mul(31).wrapping_add(base as u64);
         self.report.batches += 1;
         self.report.records += records;
         self.report.bytes += header.size() as u64;

@@ -127,3 +127,20 @@ fn the_gaps_that_compaction_and_trimming_leave_are_no_damage() {
 
     assert_eq!(node.run("log verify data").exits(0, "").stderr, "");
 }
+
+#[test]
+fn a_batch_that_has_moved_within_a_gap_is_damage() {
+    let mut node = Node::with("--set log.cleaner.backoff.ms=10");
+    node.run("topic create t").ok();
+    for key in ["a", "b", "b"] {
+        node.feed(&format!("produce t -k {key}"), "v\n").ok();
+    }
+    node.run("topic alter t --set cleanup.policy=compact --set max.compaction.lag.ms=1").ok();
+    eventually("it is compacted", || node.run("consume t").ok().lines().count() == 2);
+    node.stop(Signal::SIGTERM);
+    node.run("log verify data").ok();
+
+    change(&node.file(FIRST), |bytes| bytes[7] ^= 1);
+
+    node.run("log verify data").exits(1, "moved within a gap");
+}
