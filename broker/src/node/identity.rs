@@ -51,8 +51,7 @@ pub(super) fn claim(
 ) -> Result<Claimed, Cause> {
     let mut opened = Vec::<(Option<Identity>, Folder)>::new();
     let (mut has_metadata, mut holds_partitions) = (false, None);
-    for path in paths {
-        let folder = Folder::open(disk, path)?;
+    for (path, folder) in paths.iter().zip(Folder::open_all(disk, paths)?) {
         let (identity, logs) = (Identity::read(&folder)?, folder.logs()?);
         match identity {
             Some(identity) => {

@@ -84,7 +84,21 @@ impl Folder {
     /// # Errors
     /// `Locked` if it is open already, in this process or another.
     pub fn open(disk: &Disk, path: impl AsRef<Path>) -> Result<Self> {
-        let path = path.as_ref();
+        let folder = Self::lock(disk, path.as_ref())?;
+        journal::replay(&folder, &[]).map(|()| folder)
+    }
+
+    /// Opens several folders as [`Self::open`] does. A log that was moved from one of them to another
+    /// after a crash still gets the records that the first one's journal holds for it.
+    pub fn open_all(disk: &Disk, paths: &[PathBuf]) -> Result<Vec<Self>> {
+        let folders =
+            paths.iter().map(|path| Self::lock(disk, path)).collect::<Result<Vec<_>>>()?;
+        folders.iter().try_for_each(|folder| journal::replay(folder, &folders))?;
+        Ok(folders)
+    }
+
+    /// All of opening it but the replay of its journal.
+    fn lock(disk: &Disk, path: &Path) -> Result<Self> {
         durable::create_dirs(disk, path)?;
         let directory = disk.open(path, Mode::Read).context("open", path)?;
         let lock_path = path.join(LOCK_FILE);
@@ -117,7 +131,6 @@ impl Folder {
                 disk.remove_dir_all(&staging).context("remove", &staging)?;
             }
         }
-        journal::replay(&folder)?;
         Ok(folder)
     }
 
@@ -275,6 +288,10 @@ impl Folder {
         // Not before: a log that stays may have unsynced writes, which the entry tells its next user.
         let log = lock(&self.0.open_logs).remove(name).unwrap_or_default();
         self.sync_names()?;
+        // Or a replay would take a later log of this name, in another folder, for this one.
+        if self.journal().mentions(name) {
+            self.journal().void(self, name)?;
+        }
         Ok(Some(Debris { folder: self.clone(), path: staging, log }))
     }
 

@@ -24,8 +24,9 @@ struct Source {
 /// By log, in order: some batches, and where in which source they are.
 type Found<'a> = BTreeMap<String, Vec<(Stretch, &'a Source, u64)>>;
 
-/// Leaves the journal empty. If it is interrupted, the next call does it all again.
-pub(crate) fn replay(folder: &Folder) -> Result<()> {
+/// Leaves the journal empty. If it is interrupted, the next call does it all again. A log that has left
+/// `folder` is looked for in `others`.
+pub(crate) fn replay(folder: &Folder, others: &[Folder]) -> Result<()> {
     let sources = FILES.iter().filter_map(|name| Source::open(folder, name).transpose());
     let mut sources = sources.collect::<Result<Vec<_>>>()?;
     sources.sort_by_key(|source| source.pass.number);
@@ -35,7 +36,9 @@ pub(crate) fn replay(folder: &Folder) -> Result<()> {
     let syncs_each = found.len() <= FEW_FILES || !folder.can_sync_all();
     let (mut buffer, mut restored) = (Vec::new(), Vec::new());
     for (name, stretches) in &found {
-        let Some(mut log) = Restoration::begin(folder, name, syncs_each)? else { continue };
+        let Some(home) = find_log(name, [folder].into_iter().chain(others))? else { continue };
+        let syncs = syncs_each || !home.is(folder);
+        let Some(mut log) = Restoration::begin(home, name, syncs)? else { continue };
         let follows = |(a, ..): &(Stretch, _, _), (b, ..): &(Stretch, _, _)| {
             (a.log_id, a.base, a.position + a.len) == (b.log_id, b.base, b.position)
         };
@@ -63,6 +66,18 @@ pub(crate) fn replay(folder: &Folder) -> Result<()> {
     restored.iter().flatten().for_each(|restored| restored.note_synced(folder));
     // The older first, since the newer may void its entries.
     sources.iter().try_for_each(|source| half::empty(folder, &source.file, &source.path))
+}
+
+fn find_log<'a>(
+    name: &str,
+    folders: impl Iterator<Item = &'a Folder>,
+) -> Result<Option<&'a Folder>> {
+    for folder in folders {
+        if folder.has_file(name)? {
+            return Ok(Some(folder));
+        }
+    }
+    Ok(None)
 }
 
 impl Source {

@@ -31,12 +31,8 @@ pub(crate) struct Restored {
 }
 
 impl<'a> Restoration<'a> {
-    /// `None` if the log is gone, or is so damaged that it will not open. Unless it `syncs`, the
-    /// caller must.
+    /// `None` if the log is so damaged that it will not open. Unless it `syncs`, the caller must.
     pub(crate) fn begin(folder: &'a Folder, name: &str, syncs: bool) -> Result<Option<Self>> {
-        if !folder.has_file(name)? {
-            return Ok(None);
-        }
         let directory = folder.path().join(name);
         let state = match State::read_in(folder, &directory) {
             Err(error) if error.kind() == ErrorKind::Damaged => {

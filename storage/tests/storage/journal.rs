@@ -319,3 +319,34 @@ fn a_log_that_opens_without_a_sync_still_makes_all_of_itself_durable() {
     sim.power_cut();
     assert_eq!(crate::fixtures::reopen(&sim).unwrap().end_offset(), at(25));
 }
+
+fn open_two(sim: &SimDisk) -> [Folder; 2] {
+    Folder::open_all(&sim.disk(), &["/data".into(), "/other".into()]).unwrap().try_into().unwrap()
+}
+
+#[test]
+fn a_log_that_is_moved_to_another_folder_after_a_power_cut_keeps_its_records() {
+    let (journaled, _folder, _logs) = journaled(2);
+    for seed in 0..20 {
+        let sim = journaled.snapshot(seed);
+        drop(Folder::open(&sim.disk(), "/other").unwrap());
+        sim.copy_from(&sim.backup(0), "/data/t-0", "/other/t-0").unwrap();
+        sim.remove("/data/t-0").unwrap();
+        drop(open_two(&sim));
+        sim.power_cut();
+        let [_, other] = open_two(&sim);
+        let log = options().open_in(&other, "t-0", 0).unwrap();
+        assert_eq!(values(&log), [(0, 0), (1, 1)], "seed {seed}");
+    }
+}
+
+#[test]
+fn a_deleted_logs_records_do_not_reach_its_successor_in_another_folder() {
+    let (sim, folder, _logs) = journaled(2);
+    folder.delete_log("t-0").unwrap();
+    let other = Folder::open(&sim.disk(), "/other").unwrap();
+    let _successor = Target::create(&other, &options(), 0).unwrap();
+    sim.power_cut();
+    let [_, other] = open_two(&sim);
+    assert_eq!(values(&options().open_in(&other, "t-0", 0).unwrap()), []);
+}
