@@ -20,10 +20,8 @@ const VALUE: u64 = 68;
 async fn fill() -> Client {
     let mut client = with_topic(&[("segment.ms", "1000"), ("retention.ms", "-1")]).await;
     for offset in 0..6 {
-        if offset == 5 {
-            pass(1100).await;
-        }
-        assert_eq!(client.produce("t", 0, keyed(T + offset, &["k=v"])).await, Ok(offset));
+        let time_ms = if offset < 5 { T + offset } else { T + 2000 };
+        assert_eq!(client.produce("t", 0, keyed(time_ms, &["k=v"])).await, Ok(offset));
     }
     client
 }
