@@ -133,7 +133,7 @@ fn a_batch_that_has_moved_within_a_gap_is_damage() {
     let mut node = Node::with("--set log.cleaner.backoff.ms=10");
     node.run("topic create t").ok();
     for key in ["a", "b", "b"] {
-        node.feed(&format!("produce t -k {key}"), "v\n").ok();
+        node.feed(&format!("produce t -k {key} -X enable.idempotence=false"), "v\n").ok();
     }
     node.run("topic alter t --set cleanup.policy=compact --set max.compaction.lag.ms=1").ok();
     eventually("it is compacted", || node.run("consume t").ok().lines().count() == 2);
