@@ -5,6 +5,7 @@ package main
 import (
 	"context"
 	"errors"
+	"iter"
 	"sync"
 	"time"
 
@@ -27,13 +28,14 @@ func (k kafkaGo) reader(topic string, partition int) *kafka.Reader {
 	})
 }
 
-func (k kafkaGo) write(topic string, with settings, records []record) (offsets []int64) {
+func (k kafkaGo) write(topic string, with settings, waves iter.Seq[[]record]) (offsets []int64) {
 	writer := kafka.Writer{
-		Addr:         kafka.TCP(k.address),
-		Transport:    &kafka.Transport{},
-		Topic:        topic,
-		RequiredAcks: kafka.RequiredAcks(acksOf(with)),
-		BatchTimeout: 10 * time.Millisecond,
+		Addr:                   kafka.TCP(k.address),
+		Transport:              &kafka.Transport{},
+		Topic:                  topic,
+		RequiredAcks:           kafka.RequiredAcks(acksOf(with)),
+		AllowAutoTopicCreation: with["allow.auto.create.topics"] == "true",
+		BatchTimeout:           10 * time.Millisecond,
 		Completion: func(messages []kafka.Message, _ error) {
 			for _, message := range messages {
 				offsets = append(offsets, message.Offset)
@@ -43,7 +45,14 @@ func (k kafkaGo) write(topic string, with settings, records []record) (offsets [
 	if codec, found := with["compression.type"]; found {
 		check(writer.Compression.UnmarshalText([]byte(codec)))
 	}
-	var messages []kafka.Message
+	for records := range waves {
+		check(writer.WriteMessages(context.Background(), kafkaGoMessages(records)...))
+	}
+	check(writer.Close())
+	return offsets
+}
+
+func kafkaGoMessages(records []record) (messages []kafka.Message) {
 	for _, each := range records {
 		message := kafka.Message{Time: each.time, Key: each.key, Value: each.value}
 		for _, h := range each.headers {
@@ -51,8 +60,7 @@ func (k kafkaGo) write(topic string, with settings, records []record) (offsets [
 		}
 		messages = append(messages, message)
 	}
-	check(errors.Join(writer.WriteMessages(context.Background(), messages...), writer.Close()))
-	return offsets
+	return messages
 }
 
 func (k kafkaGo) read(topic string, count int) {
@@ -118,15 +126,16 @@ func (kafkaGo) login(topic, address string, with settings) bool {
 }
 
 func (k kafkaGo) consume(ctx context.Context, who member, topic string, with settings) error {
-	group, err := kafka.NewConsumerGroup(kafka.ConsumerGroupConfig{
-		ID:                with["group.id"],
-		Brokers:           []string{k.address},
-		Dialer:            &kafka.Dialer{ClientID: with["client.id"]},
-		Topics:            []string{topic},
-		SessionTimeout:    millis(with["session.timeout.ms"]),
-		HeartbeatInterval: millis(with["heartbeat.interval.ms"]),
-		JoinGroupBackoff:  200 * time.Millisecond,
-	})
+	config := kafka.ConsumerGroupConfig{
+		ID:               with["group.id"],
+		Brokers:          []string{k.address},
+		Dialer:           &kafka.Dialer{ClientID: with["client.id"]},
+		Topics:           []string{topic},
+		JoinGroupBackoff: 200 * time.Millisecond,
+	}
+	setMillis(&config.SessionTimeout, with, "session.timeout.ms")
+	setMillis(&config.HeartbeatInterval, with, "heartbeat.interval.ms")
+	group, err := kafka.NewConsumerGroup(config)
 	if err != nil {
 		return err
 	}

@@ -1,6 +1,6 @@
-// Runs commands from stdin on Sarama or kafka-go.
+// Runs commands from stdin on Sarama, kafka-go or franz-go.
 //
-// Usage: driver sarama|kafka-go ADDRESS. xtask's `interop::client` defines the commands.
+// Usage: driver sarama|kafka-go|franz-go ADDRESS. xtask's `interop::client` defines the commands.
 package main
 
 import (
@@ -9,6 +9,7 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"fmt"
+	"iter"
 	"log"
 	"os"
 	"slices"
@@ -21,7 +22,8 @@ type settings = map[string]string
 
 // A library does as it is told, and ends the process at the first error.
 type library interface {
-	write(topic string, with settings, records []record) (offsets []int64)
+	// write sends all the waves with one producer, each once the last has been acknowledged.
+	write(topic string, with settings, waves iter.Seq[[]record]) (offsets []int64)
 	read(topic string, count int)
 	lookup(topic string, at time.Time) int64
 	create(topic string, partitions int, with settings)
@@ -33,13 +35,17 @@ type library interface {
 	consume(ctx context.Context, who member, topic string, with settings) error
 }
 
+type transactional interface {
+	transact(id, topic string, steps []string)
+}
+
 var input = bufio.NewReader(os.Stdin)
 
 func main() {
-	var client library = kafkaGo{os.Args[2]}
-	if os.Args[1] == "sarama" {
-		client = saramaLibrary{os.Args[2]}
-	}
+	address := os.Args[2]
+	client := map[string]library{
+		"sarama": saramaLibrary{address}, "kafka-go": kafkaGo{address}, "franz-go": franzGo{address},
+	}[os.Args[1]]
 	leave := map[string]func(){}
 	for {
 		line, err := input.ReadString('\n')
@@ -49,7 +55,7 @@ func main() {
 		words := strings.Fields(line)
 		switch command, name, rest := words[0], words[1], words[2:]; command {
 		case "write":
-			for _, offset := range client.write(name, settingsOf(rest), recordsFromInput()) {
+			for _, offset := range client.write(name, settingsOf(rest), wavesFromInput) {
 				fmt.Println(offset)
 			}
 		case "read":
@@ -77,12 +83,18 @@ func main() {
 		case "leave":
 			leave[name+" "+rest[0]]()
 		case "transact":
-			client.(saramaLibrary).transact(name, rest[0], rest[1:])
+			client.(transactional).transact(name, rest[0], rest[1:])
 		default:
 			log.Fatalf("unknown command %q", line)
 		}
 		fmt.Println(".")
 	}
+}
+
+// pause ends the reply, and waits for the next line.
+func pause() {
+	fmt.Println(".")
+	must(input.ReadString('\n'))
 }
 
 func check(err error) {
@@ -100,8 +112,11 @@ func number(text string) int {
 	return must(strconv.Atoi(text))
 }
 
-func millis(text string) time.Duration {
-	return time.Duration(number(text)) * time.Millisecond
+// setMillis leaves the library's default in place if the key is not given.
+func setMillis(field *time.Duration, with settings, key string) {
+	if text, found := with[key]; found {
+		*field = time.Duration(number(text)) * time.Millisecond
+	}
 }
 
 func settingsOf(words []string) settings {

@@ -19,11 +19,16 @@ type record struct {
 	headers    []header
 }
 
-func recordsFromInput() (records []record) {
+func wavesFromInput(yield func([]record) bool) {
+	var records []record
 	for {
 		line := strings.TrimSuffix(must(input.ReadString('\n')), "\n")
-		if line == "." {
-			return records
+		if line == "." || line == "flush" {
+			if (len(records) > 0 && !yield(records)) || line == "." {
+				return
+			}
+			records = nil
+			continue
 		}
 		fields := strings.Split(line, "\t")
 		next := record{key: bytesOf(fields[1]), value: bytesOf(fields[2])}
@@ -39,7 +44,7 @@ func recordsFromInput() (records []record) {
 	}
 }
 
-// Neither library tells the type of a timestamp.
+// Sarama and kafka-go do not tell the type of a timestamp.
 func (r record) print(offset int64) {
 	var headers []string
 	for _, each := range r.headers {

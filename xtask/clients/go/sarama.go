@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"iter"
 	"maps"
 	"slices"
 	"time"
@@ -40,8 +41,20 @@ func encoderOf(bytes []byte) sarama.Encoder {
 	return sarama.ByteEncoder(bytes)
 }
 
-func (s saramaLibrary) write(topic string, with settings, records []record) (offsets []int64) {
-	var messages []*sarama.ProducerMessage
+func (s saramaLibrary) write(topic string, with settings, waves iter.Seq[[]record]) (offsets []int64) {
+	producer := must(sarama.NewSyncProducer(s.seeds(), producerConfig(with)))
+	for records := range waves {
+		messages := saramaMessages(topic, records)
+		check(producer.SendMessages(messages))
+		for _, message := range messages {
+			offsets = append(offsets, message.Offset)
+		}
+	}
+	check(producer.Close())
+	return offsets
+}
+
+func saramaMessages(topic string, records []record) (messages []*sarama.ProducerMessage) {
 	for _, each := range records {
 		message := &sarama.ProducerMessage{
 			Topic: topic, Timestamp: each.time, Key: encoderOf(each.key), Value: encoderOf(each.value),
@@ -52,13 +65,7 @@ func (s saramaLibrary) write(topic string, with settings, records []record) (off
 		}
 		messages = append(messages, message)
 	}
-	producer := must(sarama.NewSyncProducer(s.seeds(), producerConfig(with)))
-	check(producer.SendMessages(messages))
-	check(producer.Close())
-	for _, message := range messages {
-		offsets = append(offsets, message.Offset)
-	}
-	return offsets
+	return messages
 }
 
 func (s saramaLibrary) read(topic string, count int) {
@@ -117,6 +124,8 @@ func (s saramaLibrary) transact(id, topic string, steps []string) {
 			check(producer.BeginTxn())
 		}
 		switch step {
+		case "pause":
+			pause()
 		case "commit":
 			check(producer.CommitTxn())
 			fmt.Println("committed")
@@ -193,9 +202,9 @@ func (s saramaLibrary) consume(ctx context.Context, who member, topic string, wi
 	config := sarama.NewConfig()
 	config.ClientID = with["client.id"]
 	config.Consumer.Offsets.Initial = sarama.OffsetOldest
-	config.Consumer.Offsets.AutoCommit.Interval = millis(with["auto.commit.interval.ms"])
-	config.Consumer.Group.Session.Timeout = millis(with["session.timeout.ms"])
-	config.Consumer.Group.Heartbeat.Interval = millis(with["heartbeat.interval.ms"])
+	setMillis(&config.Consumer.Offsets.AutoCommit.Interval, with, "auto.commit.interval.ms")
+	setMillis(&config.Consumer.Group.Session.Timeout, with, "session.timeout.ms")
+	setMillis(&config.Consumer.Group.Heartbeat.Interval, with, "heartbeat.interval.ms")
 	group, err := sarama.NewConsumerGroup(s.seeds(), with["group.id"], config)
 	if err != nil {
 		return err

@@ -37,9 +37,13 @@ function pairsOf(words) {
   return words.map((word) => /([^=]*)=(.*)/.exec(word).slice(1));
 }
 
-async function messagesFromInput() {
+async function* wavesFromInput() {
   const messages = [];
   for (let line; (line = (await lines.next()).value) !== "."; ) {
+    if (line === "flush") {
+      yield messages.splice(0);
+      continue;
+    }
     const [time, key, value, headers] = line.split("\t");
     const message = {
       timestamp: time || undefined,
@@ -52,7 +56,7 @@ async function messagesFromInput() {
     }
     messages.push(message);
   }
-  return messages;
+  if (messages.length > 0) yield messages;
 }
 
 /** KafkaJS does not tell the type of a timestamp. */
@@ -65,16 +69,19 @@ function lineOf({ offset, timestamp, key, value, headers }) {
 
 /** Each gives the lines of its reply. */
 const commands = {
-  async write(topic, ...words) {
+  write(topic, ...words) {
     const settings = Object.fromEntries(pairsOf(words));
-    const messages = await messagesFromInput();
     const acks = { 0: 0, 1: 1 }[settings.acks] ?? -1;
     const compression = { gzip: CompressionTypes.GZIP }[settings["compression.type"]];
     const idempotent = settings["enable.idempotence"] === "true";
-    const [written] = await using(cluster().producer({ ...PRODUCING, idempotent }), (producer) =>
-      producer.send({ topic, messages, acks, compression }),
-    );
-    return messages.map((_, index) => (written ? Number(written.baseOffset) + index : -1));
+    return using(cluster().producer({ ...PRODUCING, idempotent }), async (producer) => {
+      const offsets = [];
+      for await (const messages of wavesFromInput()) {
+        const [written] = await producer.send({ topic, messages, acks, compression });
+        messages.forEach((_, index) => offsets.push(written ? Number(written.baseOffset) + index : -1));
+      }
+      return offsets;
+    });
   },
 
   /** KafkaJS reads only as a member of a group. */
@@ -127,7 +134,10 @@ const commands = {
       let open;
       for (const step of steps) {
         open ??= await producer.transaction();
-        if (step === "commit" || step === "abort") {
+        if (step === "pause") {
+          console.log([...endings.splice(0), "."].join("\n"));
+          await lines.next();
+        } else if (step === "commit" || step === "abort") {
           await open[step]();
           endings.push(step === "commit" ? "committed" : "aborted");
           open = undefined;
@@ -162,13 +172,13 @@ const commands = {
   /** xtask's `interop::team` defines what a member notes. */
   async join(groupId, name, journal, topic, ...words) {
     const settings = Object.fromEntries(pairsOf(words));
-    const consumer = cluster({ clientId: name }).consumer({
-      groupId,
+    const timers = settings["session.timeout.ms"] && {
       sessionTimeout: Number(settings["session.timeout.ms"]),
       heartbeatInterval: Number(settings["heartbeat.interval.ms"]),
       // It sends heartbeats only between fetches.
       maxWaitTimeInMs: 200,
-    });
+    };
+    const consumer = cluster({ clientId: name }).consumer({ groupId, ...timers });
     const note = (...event) => fs.appendFileSync(journal, `${name} ${event.join(" ")}\n`);
     const fail = (error) => note("failed", JSON.stringify(error.message));
     let held = [];

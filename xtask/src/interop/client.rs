@@ -5,7 +5,7 @@
 //!
 //! | Command | Reply |
 //! |---|---|
-//! | `write TOPIC KEY=VALUE..`, then a line per record, then a dot | The offset of each; -1 with acks=0 |
+//! | `write TOPIC KEY=VALUE..`, then a line per record, then a dot | The offset of each; -1 with acks=0. The drivers in Go and JavaScript send what they have at the dot, or at a line `flush` |
 //! | `read TOPIC COUNT` | Offset, timestamp type and record, from the start of partition 0 |
 //! | `lookup TOPIC TIME` | The offset, or -1 |
 //! | `create TOPIC PARTITIONS KEY=VALUE..`, `delete TOPIC` | Nothing |
@@ -37,6 +37,7 @@ pub(super) enum Library {
     Librdkafka,
     KafkaPython,
     Aiokafka,
+    FranzGo,
     KafkaGo,
     KafkaJs,
     Sarama,
@@ -45,8 +46,11 @@ pub(super) enum Library {
 }
 
 impl Library {
-    /// Those that most scenarios use. The next four have theirs in [`super::libraries`].
+    /// Those that most scenarios use. The next five have theirs in [`super::libraries`].
     pub(super) const ALL: [Self; 3] = [Self::Java, Self::Librdkafka, Self::KafkaPython];
+    /// Those that are run into each deliberate difference from Kafka, in [`super::differences`].
+    pub(super) const SIX: [Self; 6] =
+        [Self::Java, Self::Librdkafka, Self::FranzGo, Self::Sarama, Self::KafkaGo, Self::KafkaJs];
 }
 
 impl fmt::Display for Library {
@@ -56,6 +60,7 @@ impl fmt::Display for Library {
             Self::Librdkafka => "librdkafka",
             Self::KafkaPython => "kafka-python",
             Self::Aiokafka => "aiokafka",
+            Self::FranzGo => "franz-go",
             Self::KafkaGo => "kafka-go",
             Self::KafkaJs => "kafkajs",
             Self::Sarama => "sarama",
@@ -84,7 +89,7 @@ impl Driver {
                     .arg(drivers.join("driver.py"))
                     .arg(library.to_string());
             }
-            Library::KafkaGo | Library::Sarama => {
+            Library::FranzGo | Library::KafkaGo | Library::Sarama => {
                 command = Command::new(peers::go_driver()?);
                 command.arg(library.to_string());
             }
@@ -133,6 +138,16 @@ impl Driver {
 
     pub(super) fn feed(&self, lines: &[String]) -> Result<()> {
         self.dialogue.feed(lines)
+    }
+
+    /// Feeds `records`, and has them sent now. The producer stays.
+    pub(super) fn feed_wave(&self, records: &[String]) -> Result<()> {
+        use Library::{FranzGo, KafkaGo, KafkaJs, Sarama};
+        self.feed(records)?;
+        match self.library {
+            FranzGo | KafkaGo | KafkaJs | Sarama => self.feed(&["flush".to_owned()]),
+            _ => Ok(()),
+        }
     }
 
     pub(super) fn end_write(&self) -> Result<Vec<String>> {

@@ -14,10 +14,10 @@ use super::run::Run;
 use super::tools::{OFFSETS, PRODUCER, Shell, TOPICS};
 use crate::wire::{check, request};
 
-const REASSIGN: &str = "reassign.ReassignPartitionsCommand";
-const ELECT: &str = "LeaderElectionCommand";
-const QUORUM: &str = "MetadataQuorumCommand";
-const CLUSTER: &str = "ClusterTool";
+pub(super) const REASSIGN: &str = "reassign.ReassignPartitionsCommand";
+pub(super) const ELECT: &str = "LeaderElectionCommand";
+pub(super) const QUORUM: &str = "MetadataQuorumCommand";
+pub(super) const CLUSTER: &str = "ClusterTool";
 
 pub(super) fn reassignment(run: &mut Run) -> Result<()> {
     let shell = Shell::start(run)?;
@@ -158,12 +158,12 @@ fn wait_until(run: &mut Run, what: &str, wanted: impl Fn(&MetadataResponse) -> b
 }
 
 /// In `text`, `$t` is the scenario's topic.
-fn file(run: &Run, text: &str) -> Result<NamedTempFile> {
+pub(super) fn file(run: &Run, text: &str) -> Result<NamedTempFile> {
     let mut file = NamedTempFile::new()?;
     file.write_all(text.replace('$', &run.name("")).as_bytes())?;
     Ok(file)
 }
 
-fn path(file: &NamedTempFile) -> std::path::Display<'_> {
+pub(super) fn path(file: &NamedTempFile) -> std::path::Display<'_> {
     file.path().display()
 }

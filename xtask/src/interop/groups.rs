@@ -1,14 +1,17 @@
 //! Groups of real consumers. Every library plays in each protocol that it has, and all those
 //! groups take each step together, so that their waits overlap.
 
+use std::thread;
+use std::time::Duration;
+
 use anyhow::Result;
 
 use super::client::{Driver, Library};
 use super::run::Run;
 use super::team::{Protocol, Team, see_each, see_settled};
 
-use Library::{Java, KafkaPython, Librdkafka, Rust};
-use Protocol::{Cooperative, Eager, Range, Uniform};
+use Library::{FranzGo, Java, KafkaGo, KafkaJs, KafkaPython, Librdkafka, Rust, Sarama};
+use Protocol::{Cooperative, Eager, Range, Uniform, Unset};
 
 const EVERY_KIND: [(Library, Protocol); 12] = [
     (Java, Eager),
@@ -129,6 +132,48 @@ pub(super) fn libraries_share_a_group(run: &mut Run) -> Result<()> {
         see_settled(run, "all join", &[team], shares)?;
     }
     Ok(())
+}
+
+pub(super) fn a_running_group_changes_its_protocol(run: &mut Run) -> Result<()> {
+    let classic = EVERY_KIND.into_iter().filter(|(_, it)| matches!(it, Eager | Cooperative));
+    see_protocol_change(run, &Vec::from_iter(classic))
+}
+
+pub(super) fn further_libraries_follow_a_change_of_protocol(run: &mut Run) -> Result<()> {
+    let mut kinds = vec![(FranzGo, Eager), (FranzGo, Cooperative), (Sarama, Eager)];
+    kinds.extend([(KafkaJs, Eager), (KafkaGo, Eager)]);
+    see_protocol_change(run, &kinds)
+}
+
+/// The classic members `a` and `b` are of each kind. `new` is Java's, with the consumer protocol.
+fn see_protocol_change(run: &mut Run, kinds: &[(Library, Protocol)]) -> Result<()> {
+    let (drivers, java) = (start_drivers(run, kinds)?, Driver::start(run, Java)?);
+    let mut league = League::new(run, "", kinds)?;
+    league.join(&drivers, "a")?;
+    league.see_settled(run, "classic", "a:6")?;
+    league.teams.iter().try_for_each(|team| team.join_as(&java, "new", Uniform, ""))?;
+    league.see_settled(run, "the other protocol joins", "a:3+new:3")?;
+    league.join(&drivers, "b")?;
+    league.see_settled(run, "a classic member joins", "a:2+b:2+new:2")?;
+    league.leave(&drivers, "a")?;
+    league.see_settled(run, "a classic member leaves", "b:3+new:3")?;
+    league.teams.iter().try_for_each(|team| team.leave(&java, "new"))?;
+    league.see_settled(run, "the other protocol leaves", "b:6")?;
+    league.join(&drivers, "c")?;
+    league.see_settled(run, "classic again", "b:3+c:3")
+}
+
+/// Kafka gathers such members for 3 s before it assigns, and Ottla for 100 ms.
+pub(super) fn members_start_a_second_apart(run: &mut Run) -> Result<()> {
+    let kinds = Library::SIX.map(|library| (library, Unset));
+    let drivers = start_drivers(run, &kinds)?;
+    let mut league = League::new(run, "", &kinds)?;
+    for name in ["a", "b", "c"] {
+        league.teams.iter_mut().try_for_each(|team| team.write(run))?;
+        league.join(&drivers, name)?;
+        thread::sleep(Duration::from_secs(1));
+    }
+    league.see_settled(run, "all have joined", "a:2+b:2+c:2")
 }
 
 pub(super) fn the_broker_matches_patterns(run: &mut Run) -> Result<()> {

@@ -17,6 +17,10 @@ pub(super) fn sarama(run: &mut Run) -> Result<()> {
     tour(run, Library::Sarama)
 }
 
+pub(super) fn franz_go(run: &mut Run) -> Result<()> {
+    tour(run, Library::FranzGo)
+}
+
 pub(super) fn kafka_go(run: &mut Run) -> Result<()> {
     tour(run, Library::KafkaGo)
 }

@@ -6,6 +6,7 @@ mod client;
 mod clients;
 mod cluster_tools;
 mod connect;
+mod differences;
 mod exactly_once;
 mod files;
 mod franz_go;
@@ -21,6 +22,7 @@ mod secured;
 mod show;
 mod table;
 mod team;
+mod tool_modes;
 mod tools;
 mod verdict;
 

@@ -10,8 +10,8 @@ use super::raw::{
 use super::run::Run;
 use super::secured::{self, decisions, logins, management};
 use super::{
-    assignors, clients, cluster_tools, connect, exactly_once, files, franz_go, groups, libraries,
-    mirror, rust, tools,
+    assignors, clients, cluster_tools, connect, differences, exactly_once, files, franz_go, groups,
+    libraries, mirror, rust, tool_modes, tools,
 };
 use crate::peers::Kind;
 
@@ -192,6 +192,7 @@ pub(super) const SCENARIOS: &[Scenario] = &[
     scenario!(clients::time_lookups).lengthy(),
     scenario!(clients::admin).lengthy(),
     scenario!(clients::writing_through_a_crash).lengthy(),
+    scenario!(groups::members_start_a_second_apart).slowest(),
     scenario!(files::large_fetches_use_sendfile),
     scenario!(files::kafkas_dump_tool_reads_segments),
     scenario!(connections::idle_means_idle, TUNED),
@@ -265,13 +266,17 @@ pub(super) const SCENARIOS: &[Scenario] = &[
     scenario!(groups::static_members_return_without_a_rebalance, QUICK).side_by_side().lengthy(),
     scenario!(groups::libraries_share_a_group, QUICK).side_by_side().lengthy(),
     scenario!(groups::the_broker_matches_patterns, QUICK).side_by_side().lengthy(),
+    scenario!(groups::a_running_group_changes_its_protocol, QUICK).side_by_side().lengthy(),
     scenario!(rust::its_test_suite_passes, QUICK),
     scenario!(rust::shares_a_group_under_each_assignor, QUICK).side_by_side(),
     scenario!(rust::keys_land_where_the_others_put_them, QUICK).side_by_side(),
     scenario!(libraries::sarama, QUICK).side_by_side().slowest(),
+    scenario!(libraries::franz_go, QUICK).side_by_side().slowest(),
     scenario!(libraries::kafka_go, QUICK).side_by_side().slowest(),
     scenario!(libraries::kafkajs, QUICK).side_by_side().slowest(),
     scenario!(libraries::aiokafka, QUICK).side_by_side().slowest(),
+    scenario!(groups::further_libraries_follow_a_change_of_protocol, QUICK).slowest(),
+    scenario!(differences::a_compacted_topic_of_several_segments_is_read, QUICK).slowest(),
     // Kafka's restart outlasts the members' sessions, and kafka-python may not recover from that.
     scenario!(groups::resume_after_a_broker_crash, QUICK).on_ottla_alone(),
     scenario!(group_admin::state_outlives_a_crash, QUICK),
@@ -289,6 +294,20 @@ pub(super) const SCENARIOS: &[Scenario] = &[
     scenario!(mirror::copies_records_settings_and_offsets).in_full_runs(),
     scenario!(franz_go::on_one_node, franz_go::WITH_LOGINS).in_full_runs(),
     scenario!(franz_go::on_three_nodes).on_three_nodes().in_full_runs(),
+    scenario!(differences::a_topic_is_created_on_first_use, STILL).on_three_nodes().slowest(),
+    scenario!(differences::a_topic_is_created_again_under_its_producer, STILL)
+        .on_three_nodes()
+        .slowest(),
+    scenario!(differences::transactions_follow_each_other_at_once, STILL)
+        .on_three_nodes()
+        .slowest(),
+    scenario!(differences::a_transaction_outlasts_its_timeout, STILL).on_three_nodes().slowest(),
+    scenario!(differences::every_node_is_killed_under_live_producers, STILL)
+        .on_three_nodes()
+        .slowest(),
+    scenario!(tool_modes::topics_and_settings, STILL).on_three_nodes().lengthy(),
+    scenario!(tool_modes::the_cluster, STILL).on_three_nodes().lengthy(),
+    scenario!(tool_modes::groups_and_transactions, STILL).on_three_nodes().lengthy(),
     scenario!(cluster_tools::reassignment, STILL).on_three_nodes().lengthy(),
     scenario!(cluster_tools::elections, STILL).on_three_nodes().lengthy(),
     scenario!(cluster_tools::quorum_and_members, STILL).on_three_nodes().lengthy(),

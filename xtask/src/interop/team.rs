@@ -36,6 +36,8 @@ const WAVE: i64 = 5;
 /// How a group divides its partitions.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Protocol {
+    /// Classic, with the library's own assignor and timers.
+    Unset,
     /// Classic, with the `range` assignor.
     Eager,
     RoundRobin,
@@ -49,6 +51,7 @@ pub(super) enum Protocol {
 impl Protocol {
     fn settings(self, library: Library) -> String {
         let (java, other) = match self {
+            Self::Unset => return String::new(),
             Self::Eager => ("RangeAssignor", "range"),
             Self::RoundRobin => ("RoundRobinAssignor", "roundrobin"),
             Self::Cooperative => ("CooperativeStickyAssignor", "cooperative-sticky"),
@@ -99,12 +102,23 @@ impl Team {
 
     /// Starts the member `name` in `driver`, with more `settings`.
     pub(super) fn join_with(&self, driver: &Driver, name: &str, settings: &str) -> Result<()> {
+        self.join_as(driver, name, self.protocol, settings)
+    }
+
+    /// Likewise, for a member whose protocol is not the team's.
+    pub(super) fn join_as(
+        &self,
+        driver: &Driver,
+        name: &str,
+        protocol: Protocol,
+        settings: &str,
+    ) -> Result<()> {
         let (group, journal) = (&self.group.0, Driver::path(self.journal.path())?);
         let command = format!(
             "join {group} {name} {journal} {} group.id={group} client.id={name} auto.offset.reset=earliest \
              auto.commit.interval.ms=300 {} {settings}",
             self.subscription,
-            self.protocol.settings(driver.library),
+            protocol.settings(driver.library),
         );
         driver.call(command).map(drop)
     }

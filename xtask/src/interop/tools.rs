@@ -14,10 +14,10 @@ use crate::wire::batch::Batch;
 
 pub(super) const TOPICS: &str = "TopicCommand";
 pub(super) const CONFIGS: &str = "ConfigCommand";
-const GROUPS: &str = "consumer.group.ConsumerGroupCommand";
+pub(super) const GROUPS: &str = "consumer.group.ConsumerGroupCommand";
 pub(super) const OFFSETS: &str = "GetOffsetShell";
 pub(super) const PRODUCER: &str = "ConsoleProducer";
-const CONSUMER: &str = "consumer.ConsoleConsumer";
+pub(super) const CONSUMER: &str = "consumer.ConsoleConsumer";
 
 /// A JVM that runs one tool after another.
 pub(super) struct Shell(Driver);

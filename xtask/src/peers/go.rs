@@ -8,7 +8,7 @@ use anyhow::Result;
 
 use super::{find_tool, output, target, workspace};
 
-/// The driver for Sarama and kafka-go.
+/// The driver for Sarama, kafka-go and franz-go.
 pub(crate) fn go_driver() -> Result<PathBuf> {
     build("driver", &["build"], ".")
 }
