@@ -200,7 +200,7 @@ pub(super) fn groups_and_transactions(run: &mut Run) -> Result<()> {
         (transactions, "describe-producers --broker-id 1 --topic $t --partition 0", "ProducerId"),
         (transactions, "describe-producers --broker-id 3 --topic $t --partition 0", "ProducerId"),
         (transactions, "find-hanging --broker-id 3", "Topic"),
-        ("VerifiableProducer", "--topic $t --max-messages 5", r#""acked":5"#),
+        ("VerifiableProducer", "--topic $t --max-messages 5", r#""value":"4""#),
         (
             "EndToEndLatency",
             "--topic $latency --num-records 20 --producer-acks all --record-size 100",

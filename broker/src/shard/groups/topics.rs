@@ -42,7 +42,7 @@ impl Topics for KnownTopics<'_> {
     }
 
     fn is_deleted(&self, id: Uuid) -> bool {
-        self.by_id(id).is_none()
+        self.image.was_deleted(TopicId::from_bytes(id.to_bytes()))
     }
 
     fn all(&self) -> Box<dyn Iterator<Item = Topic<'_>> + '_> {
