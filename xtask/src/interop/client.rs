@@ -140,14 +140,14 @@ impl Driver {
         self.dialogue.feed(lines)
     }
 
-    /// Feeds `records`, and has them sent now. The producer stays.
-    pub(super) fn feed_wave(&self, records: &[String]) -> Result<()> {
+    /// Feeds `records`, and has them sent now, at most `size` in one call. The producer stays.
+    pub(super) fn feed_waves(&self, records: &[String], size: usize) -> Result<()> {
         use Library::{FranzGo, KafkaGo, KafkaJs, Sarama};
-        self.feed(records)?;
-        match self.library {
-            FranzGo | KafkaGo | KafkaJs | Sarama => self.feed(&["flush".to_owned()]),
-            _ => Ok(()),
+        if !matches!(self.library, FranzGo | KafkaGo | KafkaJs | Sarama) {
+            return self.feed(records);
         }
+        let waves = records.chunks(size).map(|wave| wave.join("\n") + "\nflush");
+        self.feed(&Vec::from_iter(waves))
     }
 
     pub(super) fn end_write(&self) -> Result<Vec<String>> {

@@ -11,6 +11,7 @@ use super::exactly_once::{see_visible, transact};
 use super::raw::lifecycle::contents;
 use super::records::{see_acknowledged, see_read};
 use super::run::Run;
+use super::verdict::Expected;
 use crate::peers::wait_for;
 use crate::wire::batch::{Batch, now_ms};
 use crate::wire::{Connection, PATIENCE, Topic};
@@ -72,13 +73,22 @@ fn write_on(
     end: usize,
 ) -> Result<()> {
     for driver in drivers {
-        records.chunks(WAVE).try_for_each(|wave| driver.feed_wave(wave))?;
+        driver.feed_waves(records, WAVE)?;
     }
     for (driver, topic) in drivers.iter().zip(topics) {
         // A producer that has given up says why when it is told to end.
         await_end(run, topic, end).or_else(|late| driver.end_write().and(Err(late)))?;
     }
     Ok(())
+}
+
+/// What became of a producer that was given `count` records. A driver ends at its first error.
+fn outcome(offsets: Result<Vec<String>>, count: usize) -> String {
+    match offsets {
+        Ok(offsets) if offsets.len() == count => "written".to_owned(),
+        Ok(offsets) => format!("{} of {count} acknowledged", offsets.len()),
+        Err(error) => format!("gave up {error}").replace('\n', " "),
+    }
 }
 
 /// Kafka answers the first Metadata with an error, and Ottla with the topic.
@@ -92,7 +102,13 @@ pub(super) fn a_topic_is_created_on_first_use(run: &mut Run) -> Result<()> {
             Library::FranzGo | Library::KafkaGo => "allow.auto.create.topics=true",
             _ => "",
         };
-        see_acknowledged(run, &label, WAVE, &driver.write(&topic, settings, &records)?);
+        let expected = match driver.library {
+            Library::KafkaGo | Library::KafkaJs => {
+                Expected::apart("", "written", "it may give up at Kafka's error")
+            }
+            _ => "written".into(),
+        };
+        run.see(&label, outcome(driver.write(&topic, settings, &records), WAVE), expected);
     }
     Ok(())
 }
@@ -107,11 +123,19 @@ pub(super) fn a_topic_is_created_again_under_its_producer(run: &mut Run) -> Resu
 
     topics.iter().try_for_each(|topic| run.connect()?.delete_topic(topic))?;
     let topics = topics_for(run, &drivers, 1)?;
-    write_on(run, &drivers, &topics, late, RECORDS)?;
+    for driver in &drivers {
+        driver.feed_waves(late, WAVE)?;
+    }
     for (driver, topic) in drivers.iter().zip(&topics) {
-        let (label, offsets) = (driver.library.to_string(), driver.end_write()?);
-        see_acknowledged(run, &label, RECORDS, offsets.get(RECORDS..).unwrap_or_default());
-        see_read(run, &label, late, &driver.read(topic, RECORDS)?);
+        let (label, seen) =
+            (driver.library.to_string(), outcome(driver.end_write(), records.len()));
+        if driver.library == Library::FranzGo {
+            let why = "it keeps the old topic's id, and fails on both; its words may differ";
+            run.see(&label, seen, Expected::apart("gave up", "gave up", why));
+        } else {
+            run.see(&label, seen, "written");
+            see_read(run, &label, late, &driver.read(topic, RECORDS)?);
+        }
     }
     Ok(())
 }

@@ -140,9 +140,12 @@ pub(super) fn a_running_group_changes_its_protocol(run: &mut Run) -> Result<()> 
 }
 
 pub(super) fn further_libraries_follow_a_change_of_protocol(run: &mut Run) -> Result<()> {
-    let mut kinds = vec![(FranzGo, Eager), (FranzGo, Cooperative), (Sarama, Eager)];
-    kinds.extend([(KafkaJs, Eager), (KafkaGo, Eager)]);
+    let kinds = [(FranzGo, Eager), (FranzGo, Cooperative), (Sarama, Eager), (KafkaJs, Eager)];
     see_protocol_change(run, &kinds)
+}
+
+pub(super) fn kafka_go_follows_a_change_of_protocol(run: &mut Run) -> Result<()> {
+    see_protocol_change(run, &[(KafkaGo, Eager)])
 }
 
 /// The classic members `a` and `b` are of each kind. `new` is Java's, with the consumer protocol.

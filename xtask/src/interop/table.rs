@@ -193,6 +193,7 @@ pub(super) const SCENARIOS: &[Scenario] = &[
     scenario!(clients::admin).lengthy(),
     scenario!(clients::writing_through_a_crash).lengthy(),
     scenario!(groups::members_start_a_second_apart).slowest(),
+    scenario!(differences::a_topic_is_created_on_first_use).slowest(),
     scenario!(files::large_fetches_use_sendfile),
     scenario!(files::kafkas_dump_tool_reads_segments),
     scenario!(connections::idle_means_idle, TUNED),
@@ -276,6 +277,8 @@ pub(super) const SCENARIOS: &[Scenario] = &[
     scenario!(libraries::kafkajs, QUICK).side_by_side().slowest(),
     scenario!(libraries::aiokafka, QUICK).side_by_side().slowest(),
     scenario!(groups::further_libraries_follow_a_change_of_protocol, QUICK).slowest(),
+    // Java cannot read its subscription, and Kafka's coordinator reads it as Java does.
+    scenario!(groups::kafka_go_follows_a_change_of_protocol, QUICK).on_ottla_alone().slowest(),
     scenario!(differences::a_compacted_topic_of_several_segments_is_read, QUICK).slowest(),
     // Kafka's restart outlasts the members' sessions, and kafka-python may not recover from that.
     scenario!(groups::resume_after_a_broker_crash, QUICK).on_ottla_alone(),
@@ -294,7 +297,6 @@ pub(super) const SCENARIOS: &[Scenario] = &[
     scenario!(mirror::copies_records_settings_and_offsets).in_full_runs(),
     scenario!(franz_go::on_one_node, franz_go::WITH_LOGINS).in_full_runs(),
     scenario!(franz_go::on_three_nodes).on_three_nodes().in_full_runs(),
-    scenario!(differences::a_topic_is_created_on_first_use, STILL).on_three_nodes().slowest(),
     scenario!(differences::a_topic_is_created_again_under_its_producer, STILL)
         .on_three_nodes()
         .slowest(),
@@ -305,9 +307,9 @@ pub(super) const SCENARIOS: &[Scenario] = &[
     scenario!(differences::every_node_is_killed_under_live_producers, STILL)
         .on_three_nodes()
         .slowest(),
-    scenario!(tool_modes::topics_and_settings, STILL).on_three_nodes().lengthy(),
-    scenario!(tool_modes::the_cluster, STILL).on_three_nodes().lengthy(),
-    scenario!(tool_modes::groups_and_transactions, STILL).on_three_nodes().lengthy(),
+    scenario!(tool_modes::topics_and_settings, STILL).on_three_nodes().on_ottla_alone().slowest(),
+    scenario!(tool_modes::the_cluster, STILL).on_three_nodes().on_ottla_alone().slowest(),
+    scenario!(tool_modes::groups_and_transactions, STILL).on_three_nodes().on_ottla_alone(),
     scenario!(cluster_tools::reassignment, STILL).on_three_nodes().lengthy(),
     scenario!(cluster_tools::elections, STILL).on_three_nodes().lengthy(),
     scenario!(cluster_tools::quorum_and_members, STILL).on_three_nodes().lengthy(),
