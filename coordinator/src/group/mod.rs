@@ -203,8 +203,16 @@ impl Group {
         turn: &mut Turn<'_>,
     ) -> Result<Answer, Refusal> {
         consumer::check_heartbeat(beat)?;
+        let has_classic_consumers = (self.classic.as_ref()).is_some_and(|classic| {
+            classic.member_count() > 0 && *classic.protocol_type() == "consumer"
+        });
         let response = match &mut self.consumer {
             Some(consumer) => consumer.heartbeat(beat, turn)?,
+            // It may have stalled past its session, and its removal made the group classic again.
+            // Kafka says that there is no such group, which ends Java's consumer. This has it rejoin.
+            None if beat.epoch != 0 && has_classic_consumers => {
+                return Err(ErrorCode::UNKNOWN_MEMBER_ID.into());
+            }
             None if beat.epoch != 0 => return Err(self.not_found("consumer")),
             None => {
                 let mut consumer = match &self.classic {

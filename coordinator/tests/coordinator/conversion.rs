@@ -96,6 +96,20 @@ fn the_group_is_classic_again_and_rebalances_once_its_last_other_member_has_gone
 }
 
 #[test]
+fn a_member_whose_removal_made_the_group_classic_is_told_to_join_again() {
+    let mut rig = Rig::new();
+    let old = mixed(&mut rig);
+    rig.wait(SESSION / 2);
+    assert_eq!(heartbeat(&mut rig, &old), Ok(()));
+    rig.wait(SESSION / 2);
+    assert_eq!(rig.group_type().unwrap(), "classic");
+    let stalled = beat(member("new"), old.generation_id, &[]);
+    assert_eq!(rig.call(stalled), Err(ErrorCode::UNKNOWN_MEMBER_ID));
+    rig.call(beat(member("new"), 0, &[])).unwrap();
+    assert_eq!(rig.group_type().unwrap(), "consumer");
+}
+
+#[test]
 fn a_static_member_restarts_with_the_other_protocol_and_keeps_its_partitions() {
     let instance = |id: &str| Identity { instance_id: Some("i".into()), ..member(id) };
     let mut rig = Rig::new();
