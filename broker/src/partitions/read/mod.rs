@@ -145,9 +145,13 @@ impl Partition {
         Ok(self.lock_leading(known)?.0.replica.end_of_epoch(asked))
     }
 
-    /// What the log remembers of its producers, if this node leads.
+    /// What the log remembers of its producers. As in Kafka a follower tells too, so that a tool can
+    /// search one broker for hanging transactions.
     pub(crate) fn producers(&self) -> Result<Vec<ProducerState>, PartitionError> {
-        Ok(self.lock_leading(None)?.0.replica.log().producers().collect())
+        if self.is_lost() {
+            return Err(PartitionError::Storage);
+        }
+        Ok(self.lock().replica.log().producers().collect())
     }
 
     /// The wait for records that were acknowledged with acks=1 and still await their sync, if any.
