@@ -21,7 +21,13 @@ TIMERS = {
     "retry.backoff.ms": 20,
     "retry.backoff.max.ms": 100,
 }
-WRITING = {"enable.idempotence": True, "request.timeout.ms": 1000, "delivery.timeout.ms": 60_000}
+WRITING = {
+    "enable.idempotence": True,
+    "request.timeout.ms": 1000,
+    "delivery.timeout.ms": 60_000,
+    # Logs each epoch bump and its cause. A batch that is in doubt at a bump is stored twice.
+    "debug": "eos",
+}
 READING = {
     "group.id": "chaos",
     "enable.auto.commit": False,
