@@ -80,12 +80,17 @@ pub(super) async fn handle(
             let sequenced = Sequenced::of(topic_hash, index, records.as_ref());
             let overtaken = || refused_batches.ahead_of(sequenced?, topic.as_ref().ok()?);
             let exclusion = excluded.remove(&place).or_else(|| overtaken().map(Refusal::from));
-            let (response, commit) = match (&topic, exclusion) {
+            let (mut response, commit) = match (&topic, exclusion) {
                 (Ok(topic), None) => appender.answer(topic, index, records).await,
                 (_, Some(refusal)) => (refused(index, refusal, version), None),
                 (Err(code), None) => (refused(index, (*code).into(), version), None),
             };
             if let Some(batch) = sequenced {
+                if response.error_code == ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER
+                    && let Some(code) = refused_batches.before(batch)
+                {
+                    response = refused(index, code.into(), version);
+                }
                 refused_batches.on_answer(batch, response.error_code);
             }
             let (topic, partition) = place;

@@ -1,8 +1,9 @@
-//! Keeps a producer's batches in order on a partition that does not know the producer.
+//! When a batch is refused for a passing reason, those that were already on their way behind it are
+//! refused in the same way, so that all are retried in order.
 //!
-//! Such a producer may start at any sequence, since it may have outlived its state or its topic. But
-//! if its first batch is refused for a passing reason, and the second, already on its way, is taken,
-//! the first can never be written. So the second is refused in the same way, and both are retried.
+//! A producer that the partition does not know may start at any sequence, so its second batch would
+//! be taken, and the first could never be written. A known one would get a sequence error, which
+//! librdkafka answers with a new epoch, under which it writes its batches in doubt a second time.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -92,10 +93,14 @@ impl RefusedBatches {
 
     /// The code that an earlier batch was refused with, if `batch` would overtake that one.
     pub(super) fn ahead_of(&self, batch: Sequenced, topic: &HostedTopic) -> Option<ErrorCode> {
-        let (Sequenced { stream, sequence }, now_ms) = (batch, self.now_ms());
-        if now_ms >= self.remembers_until_ms.load(Ordering::Relaxed)
-            || topic.partition(stream.index).ok()?.remembers(stream.producer)
-        {
+        let (code, stream) = (self.before(batch)?, batch.stream);
+        (!topic.partition(stream.index).ok()?.remembers(stream.producer)).then_some(code)
+    }
+
+    /// The code that an earlier batch of the same producer was lately refused with.
+    pub(super) fn before(&self, Sequenced { stream, sequence }: Sequenced) -> Option<ErrorCode> {
+        let now_ms = self.now_ms();
+        if now_ms >= self.remembers_until_ms.load(Ordering::Relaxed) {
             return None;
         }
         self.lock().get(&stream, now_ms).filter(|it| it.sequence < sequence).map(|it| it.code)

@@ -107,3 +107,22 @@ fn every_partition_catches_up_from_a_cold_disk_through_replies_that_hold_one_bat
         }
     });
 }
+
+#[test]
+fn a_batch_behind_one_that_found_too_few_replicas_gets_that_error_and_no_sequence_error() {
+    simulate(&[], async |fleet| {
+        let mut client = create(1, &[1, 2], &[]).await;
+        client.produce("t", 0, sequenced(7, 0, "a")).await.unwrap();
+        fleet.stop(2).await;
+        led_by(1, &[1]).await;
+        let too_few = Err(ErrorCode::NOT_ENOUGH_REPLICAS);
+        assert_eq!(client.produce("t", 0, sequenced(7, 1, "b")).await, too_few);
+        fleet.start(2).await;
+        led_by(1, &[1, 2]).await;
+
+        assert_eq!(client.produce("t", 0, sequenced(7, 2, "c")).await, too_few);
+
+        assert_eq!(client.produce("t", 0, sequenced(7, 1, "b")).await, Ok(1));
+        assert_eq!(client.produce("t", 0, sequenced(7, 2, "c")).await, Ok(2));
+    });
+}
