@@ -162,10 +162,11 @@ impl Group {
             },
             Command::DeleteOffsets(delete) => return self.delete_offsets(delete, turn),
             Command::DeleteGroup(_) => return self.delete(turn),
-            Command::Heartbeat(beat) => Answer::Heartbeat(match &mut self.consumer {
-                Some(consumer) => consumer.classic_heartbeat(beat, turn)?,
-                None => self.classic_mut()?.heartbeat(beat, turn)?,
-            }),
+            Command::Heartbeat(beat) => match &mut self.consumer {
+                Some(consumer) => consumer.classic_heartbeat(beat, turn),
+                None => self.classic_mut()?.heartbeat(beat, turn),
+            }
+            .map(Answer::Heartbeat)?,
             Command::Leave(leave) => Answer::Leave(self.leave(leave, turn)),
             Command::ConsumerHeartbeat(beat) => self.consumer_heartbeat(beat, turn)?,
             Command::CommitOffsets(commit) => Answer::CommitOffsets(self.commit(commit, turn)?),

@@ -19,6 +19,7 @@ const CACHED_FILES_PER_REPLY_FILE: usize = 8;
 #[derive(Clone)]
 pub(in crate::partitions) struct ReplyFiles {
     /// Each such region has a clone of the inner `Arc`.
+    #[expect(clippy::redundant_allocation, reason = "only the inner count is of regions")]
     holders: Arc<Arc<()>>,
     max: usize,
 }
