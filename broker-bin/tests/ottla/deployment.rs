@@ -62,6 +62,8 @@ fn a_file_cannot_leave_the_data_in_the_images_volume_behind() {
     assert!(folder.path().join("volume").is_dir());
     let mut elsewhere = serve(folder.path(), "log.dirs=own", &image_variables());
     harness::run(&mut elsewhere, b"").exits(2, "there is in volume");
+    let variables = format!("{} & KAFKA_LOG_DIR=own", image_variables());
+    harness::run(&mut serve(folder.path(), "", &variables), b"").exits(2, "there is in volume");
 }
 
 #[test]
@@ -72,6 +74,8 @@ fn no_variable_takes_away_a_files_protection() {
         ("", "KAFKA_LISTENER_SECURITY_PROTOCOL_MAP=SASL_PLAINTEXT:PLAINTEXT"),
         (acls, "KAFKA_AUTHORIZER_CLASS_NAME="),
         ("ssl.client.auth=required", "KAFKA_CFG_SSL_CLIENT_AUTH=none"),
+        ("ssl.client.auth=required", "KAFKA_LISTENER_NAME_SSL_SSL_CLIENT_AUTH=none"),
+        (acls, "KAFKA_ALLOW_EVERYONE_IF_NO_ACL_FOUND=true"),
         ("allow.everyone.if.no.acl.found=false", "KAFKA_ALLOW_EVERYONE_IF_NO_ACL_FOUND=true"),
     ] {
         assert_refused(&format!("{LOCKED} & {more}"), variable, "unset the variable");

@@ -281,7 +281,10 @@ fn check_no_data_is_left_behind(
     chosen: &[PathBuf],
 ) -> Result<(), ConfigError> {
     let given = settings.given(table::LOG_DIRS);
-    if defaults.get(table::LOG_DIRS).is_none() || !matches!(given.origin, Origin::Line(..)) {
+    // Only `log.dirs` itself, from a variable or a flag, has always replaced the image's directory.
+    let is_deliberate =
+        given.name == table::LOG_DIRS.name && !matches!(given.origin, Origin::Line(..));
+    if defaults.get(table::LOG_DIRS).is_none() || is_deliberate {
         return Ok(());
     }
     let has_data = |dir: &Path| dir.join(METADATA_LOG).exists();

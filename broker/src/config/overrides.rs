@@ -27,7 +27,39 @@ pub(super) fn check(file: &Written, all: &Written) -> Result<Vec<String>, Config
             warnings.push(format!("{}{name} is overridden by {variable}", old.origin));
         }
     }
+    check_added(file, all)?;
     check_listeners(file, all).map(|()| warnings)
+}
+
+/// A variable can also undo what the file asks for through a key that the file leaves unset.
+fn check_added(file: &Written, all: &Written) -> Result<(), ConfigError> {
+    let set = |key: &Key| file.get(key.name).filter(|it| !trim(&it.text).is_empty());
+    for (name, new) in
+        all.iter().filter(|(name, new)| is_variable(new) && !file.contains_key(*name))
+    {
+        let undone = if name == table::ALLOW_BY_DEFAULT.name {
+            set(table::AUTHORIZER).filter(|_| is_weaker(name, "false", trim(&new.text)))
+        } else if name.ends_with(table::CLIENT_AUTH.name) && !is_for_sasl_listener(name, all) {
+            let spelt_otherwise = file.iter().find(|(own, _)| own.eq_ignore_ascii_case(name));
+            let old = spelt_otherwise.map(|(_, old)| old).or(set(table::CLIENT_AUTH));
+            old.filter(|old| is_weaker(name, trim(&old.text), trim(&new.text)))
+        } else {
+            None
+        };
+        if let Some(old) = undone {
+            return Err(refuse(new, old, format_args!("turns off what {old} asks for")));
+        }
+    }
+    Ok(())
+}
+
+/// Such a listener asks for certificates only by a key of its own.
+fn is_for_sasl_listener(name: &str, all: &Written) -> bool {
+    let is_its_key = |listener: &listeners::Declared| {
+        let own = format!("listener.name.{}.{}", listener.name, table::CLIENT_AUTH.name);
+        listener.protocol.has_sasl && own.eq_ignore_ascii_case(name)
+    };
+    protocols(all).is_ok_and(|listeners| listeners.iter().any(is_its_key))
 }
 
 fn is_weaker(name: &str, old: &str, new: &str) -> bool {

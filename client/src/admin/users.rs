@@ -77,7 +77,12 @@ impl Admin {
     pub async fn delete_user(&self, user: &str) -> Result<()> {
         let (mut retry, mut has_deleted) =
             (self.retry(format!("delete user {}", quoted(user))), false);
-        for hash in Hash::ALL {
+        // A user who deletes themselves must still be able to log in for the last request.
+        let (mut hashes, own) = (Hash::ALL, self.client.options().sasl.as_ref());
+        hashes.sort_by_key(|&it| {
+            own.is_some_and(|own| own.mechanism == ottla_sasl::Mechanism::Scram(it))
+        });
+        for hash in hashes {
             let deletions = vec![Deletion { name: Str::copy_of(user), mechanism: hash as i8 }];
             let request = AlterUserScramCredentialsRequest { deletions, ..Default::default() };
             match self.alter_user(&mut retry, &request).await {
