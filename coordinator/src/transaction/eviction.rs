@@ -17,33 +17,41 @@ pub struct Finished {
     pub(super) updated_ms: i64,
 }
 
-/// Up to `count` of `all`, which may come from several shards.
+/// As long as Java retries an EndTxn. An id that only looks like a checkpoint's may be in use.
+const SUPERSEDED_IDLE_MS: i64 = 60_000;
+
+/// Up to `count` of `all`, which may come from several shards, the longest idle first.
 ///
-/// First go the ids of checkpoints that a later one has superseded, and then any that were last
-/// used before `idle_since_ms`, each kind oldest first. A checkpoint that was committed and is not
-/// superseded stays.
-pub fn choose_evictions(all: &[Finished], idle_since_ms: i64, count: usize) -> Vec<&Finished> {
+/// An id may go once it has been idle for `idle_ms`, or for a minute if it is a checkpoint's that a
+/// later one has superseded. A checkpoint that was committed and is not superseded stays.
+pub fn choose_evictions(
+    all: &[Finished],
+    now_ms: i64,
+    idle_ms: i64,
+    count: usize,
+) -> Vec<&Finished> {
     let mut sorted = Vec::from_iter(all.iter().map(|it| (checkpoint_of(&it.id), it)));
     sorted.sort_by_key(|&(checkpoint, _)| Reverse(checkpoint));
-    let (mut superseded, mut idle) = (Vec::new(), Vec::new());
+    let mut chosen = Vec::new();
     for series in sorted.chunk_by(|(a, _), (b, _)| a.map(|it| it.0) == b.map(|it| it.0)) {
         // A transaction that began after an id was finished, and was committed, belongs to a
         // completed checkpoint that no longer holds that id.
         let mut later_began_ms = None;
         for &(checkpoint, it) in series {
             let commit_began_ms = checkpoint.and(it.commit_began_ms);
-            if later_began_ms > Some(it.updated_ms) {
-                superseded.push(it);
-            } else if commit_began_ms.is_none() && it.updated_ms < idle_since_ms {
-                idle.push(it);
+            let (is_superseded, idle_for_ms) =
+                (later_began_ms > Some(it.updated_ms), now_ms.saturating_sub(it.updated_ms));
+            if (is_superseded && idle_for_ms > SUPERSEDED_IDLE_MS)
+                || (commit_began_ms.is_none() && idle_for_ms > idle_ms)
+            {
+                chosen.push(it);
             }
             later_began_ms = later_began_ms.max(commit_began_ms);
         }
     }
-    for kind in [&mut superseded, &mut idle] {
-        kind.sort_by_key(|it| it.updated_ms);
-    }
-    superseded.into_iter().chain(idle).take(count).collect()
+    chosen.sort_by_key(|it| it.updated_ms);
+    chosen.truncate(count);
+    chosen
 }
 
 /// The prefix with the subtask, and the checkpoint's number, if the id has that form.
@@ -58,13 +66,16 @@ mod tests {
     use super::*;
 
     /// Each id has the start of its committed transaction, if any, and its last use.
-    fn chosen(all: &[(&'static str, Option<i64>, i64)], idle_since_ms: i64) -> Vec<String> {
+    fn chosen(all: &[(&'static str, Option<i64>, i64)], minutes_later: i64) -> Vec<String> {
         let all = Vec::from_iter(all.iter().map(|&(id, commit_began_ms, updated_ms)| Finished {
             id: id.into(),
             commit_began_ms,
             updated_ms,
         }));
-        choose_evictions(&all, idle_since_ms, 9).iter().map(|it| it.id.to_string()).collect()
+        choose_evictions(&all, minutes_later * 60_000, 15 * 60_000, 9)
+            .iter()
+            .map(|it| it.id.to_string())
+            .collect()
     }
 
     #[test]
@@ -77,19 +88,20 @@ mod tests {
             ("job-0-12", None, 40),
             ("job-1-1", Some(0), 5),
         ];
-        assert_eq!(chosen(&all, 0), ["job-0-9"]);
+        assert_eq!(chosen(&all, 1), [""; 0]);
+        assert_eq!(chosen(&all, 2), ["job-0-9"]);
         assert_eq!(chosen(&all, 99), ["job-0-9", "job-0-12"]);
     }
 
     #[test]
-    fn other_ids_go_only_when_idle_and_after_the_superseded() {
+    fn other_ids_go_only_when_long_idle_and_the_longest_idle_go_first() {
         let all = [
-            ("app-2", Some(50), 60),
+            ("app-2", Some(50), 20 * 60_000),
             ("app-1", Some(1), 2),
             ("job-0-1", Some(10), 11),
             ("job-0-2", Some(20), 21),
         ];
-        assert_eq!(chosen(&all, 0), ["job-0-1"]);
-        assert_eq!(chosen(&all, 30), ["job-0-1", "app-1"]);
+        assert_eq!(chosen(&all, 2), ["job-0-1"]);
+        assert_eq!(chosen(&all, 30), ["app-1", "job-0-1"]);
     }
 }

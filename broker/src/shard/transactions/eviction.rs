@@ -52,10 +52,9 @@ async fn evict(shards: &Shards<TransactionShard>, count: usize) -> usize {
     let lists = shards.ask_all(Request::ListFinished).await;
     let finished: Vec<Finished> = lists.into_iter().flatten().flatten().collect();
     let idle_ms = shards.shared.settings.max_timeout.as_millis() as i64;
-    let expiry_ms = shards.partitions.time().expiry_ms;
-    let idle_since_ms = expiry_ms.map_or(i64::MIN, |now_ms| now_ms - idle_ms);
+    let Some(now_ms) = shards.partitions.time().expiry_ms else { return 0 };
     let mut evicted = 0;
-    for chosen in choose_evictions(&finished, idle_since_ms, count) {
+    for chosen in choose_evictions(&finished, now_ms, idle_ms, count) {
         if let Ok(mailbox) = shards.mailbox_of(&chosen.id).await {
             evicted += usize::from(mailbox.send(Request::Evict(chosen.clone())).await.is_ok());
         }

@@ -24,7 +24,7 @@ async fn commit(client: &mut Client, id: &str) -> EndTxnRequest {
 
 #[test]
 fn a_job_with_a_new_id_for_each_checkpoint_goes_on_and_every_job_can_be_restored() {
-    simulate(1, &SMALL, async |_| {
+    simulate(1, &Vec::from_iter(unhurried().chain(SMALL)), async |_| {
         let client = &mut create("t", &[0], &[]).await;
         find_coordinator(client, 1).await;
         let mut needed = vec![
@@ -34,6 +34,7 @@ fn a_job_with_a_new_id_for_each_checkpoint_goes_on_and_every_job_can_be_restored
         ];
         for checkpoint in 1..60 {
             commit(client, &format!("sink-0-{checkpoint}")).await;
+            pass(8000).await;
         }
         needed.push(commit(client, "sink-0-60").await);
         for request in &needed {
