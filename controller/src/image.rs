@@ -1,6 +1,6 @@
 //! The cluster at one point of the metadata log.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use ottla_replication::{LeaderEpoch, NodeId};
@@ -40,6 +40,8 @@ pub struct Image {
     pub(crate) acls: Acls,
     pub(crate) quotas: Quotas,
     pub(crate) removals: Removals,
+    /// The names of the topics whose logs each broker has set aside. No set is empty.
+    pub(crate) stray_topics: RedBlackTreeMapSync<NodeId, BTreeSet<String>>,
     /// For each partition that has had a clean election since an unclean one, the epoch before it.
     pub(crate) unclean_epochs: RedBlackTreeMapSync<(TopicId, usize), LeaderEpoch>,
 }
@@ -153,7 +155,10 @@ impl Image {
             .map(|(&(topic, index), epoch)| (topic.to_bytes(), index as u32, epoch.get()))
             .collect();
         let unclean = (!unclean.is_empty()).then_some(Kind::UncleanEpochs(unclean));
-        let history = self.removals.snapshot().into_iter().chain(unclean);
+        let strays = self.stray_topics.iter();
+        let strays = strays
+            .map(|(node, names)| Kind::StrayTopics { node: node.get(), names: names.clone() });
+        let history = self.removals.snapshot().into_iter().chain(unclean).chain(strays);
         kinds.chain(producer_ids).chain(access).chain(history).map(Record).collect()
     }
 

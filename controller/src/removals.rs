@@ -29,12 +29,22 @@ pub(crate) struct Removals {
 }
 
 impl Image {
-    /// What `node` must do with a log of this partition.
-    pub fn fate_of_log(&self, node: NodeId, topic: TopicId, index: usize) -> LogFate {
+    /// What `node` must do with a log of this partition. If a move brought the log there, `arrival`
+    /// is the partition epoch at that time, and only a later move away counts.
+    pub fn fate_of_log(
+        &self,
+        node: NodeId,
+        topic: TopicId,
+        index: usize,
+        arrival: Option<i32>,
+    ) -> LogFate {
+        let [first, last] = [arrival.map_or(0, |it| it.saturating_add(1)), i32::MAX]
+            .map(|epoch| replica(topic, index, node, epoch));
+        let has_left = self.removals.all.range(first..=last).next().is_some();
         let partition = self.topic_by_id(topic).and_then(|it| it.partitions().get(index));
         if partition.is_some_and(|it| it.replicas().contains(&node)) {
             LogFate::Keep
-        } else if self.was_deleted(topic) || self.removals.has(replica(topic, index, node)) {
+        } else if self.was_deleted(topic) || has_left {
             LogFate::Delete
         } else {
             LogFate::SetAside
@@ -57,8 +67,8 @@ impl Removals {
         self.add(whole(topic));
     }
 
-    pub(crate) fn add_replica(&mut self, topic: TopicId, index: usize, node: NodeId) {
-        self.add(replica(topic, index, node));
+    pub(crate) fn add_replica(&mut self, topic: TopicId, index: usize, node: NodeId, epoch: i32) {
+        self.add(replica(topic, index, node, epoch));
     }
 
     pub(crate) fn add(&mut self, removal: RemovalRecord) {
@@ -86,6 +96,6 @@ fn whole(topic: TopicId) -> RemovalRecord {
     RemovalRecord { topic: topic.to_bytes(), replica: None }
 }
 
-fn replica(topic: TopicId, index: usize, node: NodeId) -> RemovalRecord {
-    RemovalRecord { topic: topic.to_bytes(), replica: Some((index as u32, node.get())) }
+fn replica(topic: TopicId, index: usize, node: NodeId, epoch: i32) -> RemovalRecord {
+    RemovalRecord { topic: topic.to_bytes(), replica: Some((index as u32, node.get(), epoch)) }
 }

@@ -154,6 +154,14 @@ impl Image {
                 removals.iter().for_each(|&removal| self.removals.add(removal));
                 Ok(None)
             }
+            Kind::StrayTopics { node, names } => {
+                let node = NodeId::new(*node);
+                self.stray_topics.remove_mut(&node);
+                if !names.is_empty() {
+                    self.stray_topics.insert_mut(node, names.clone());
+                }
+                Ok(None)
+            }
             Kind::UncleanEpochs(epochs) => {
                 for &(topic, index, epoch) in epochs {
                     let key = (self.existing(TopicId::from_bytes(topic))?.id, index as usize);
@@ -212,6 +220,7 @@ impl Image {
         require!(self.topics.load().replicas(node) == 0, "broker {node} leaves replicas behind");
         require!(self.brokers.remove_mut(&node), "broker {node} does not exist");
         self.put_settings(&Owner::Broker(node.get()), Settings::new());
+        self.stray_topics.remove_mut(&node);
         Ok(())
     }
 
@@ -330,7 +339,7 @@ impl Image {
     /// Keeps what a broker that is away must know of this change when it returns.
     fn remember(&mut self, id: TopicId, index: usize, old: &Partition, new: &Partition) {
         for &node in old.replicas.iter().filter(|node| !new.replicas.contains(node)) {
-            self.removals.add_replica(id, index, node);
+            self.removals.add_replica(id, index, node, new.partition_epoch);
         }
         if old.mandate == Mandate::Unclean && new.mandate != Mandate::Unclean {
             self.unclean_epochs.insert_mut((id, index), old.leader_epoch);

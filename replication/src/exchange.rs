@@ -54,6 +54,8 @@ pub struct Marks {
     pub compacted: Offset,
     /// Tombstones below it are of no more use to any replica.
     pub compacted_by_all: Offset,
+    /// Tombstones below it may be gone already.
+    pub tombstones_dropped_below: Offset,
     /// Whether the high watermark waits for the followers' disks. Their own settings may differ.
     pub syncs: bool,
 }

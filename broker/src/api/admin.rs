@@ -58,7 +58,6 @@ impl Admin {
                 let message = format_args!("The name {} is reserved for the cluster.", topic.name);
                 return Err(Refusal::new(ErrorCode::INVALID_REQUEST, message));
             }
-            self.check_for_strays(&topic.name)?;
             Ok((TopicId::from_random(self.host.random_bytes()), topic))
         };
         let topics = topics.into_iter().map(|topic| with_id(topic?));
@@ -77,7 +76,6 @@ impl Admin {
             return Ok(());
         }
         let topic = config.coordinator_topic(name).ok_or(ErrorCode::INVALID_TOPIC_EXCEPTION)?;
-        self.check_for_strays(name)?;
         let topic = (TopicId::from_random(self.host.random_bytes()), topic);
         let patience = Patience { purgatory, timeout_ms: None };
         let create = |topics| self.quorum.create_topics(topics, false);
@@ -85,18 +83,6 @@ impl Admin {
             Err(refusal) if refusal.code != ErrorCode::TOPIC_ALREADY_EXISTS => Err(refusal),
             _ => Ok(()),
         }
-    }
-
-    /// Or the first client to ask for such a topic would take its name, and start it empty.
-    fn check_for_strays(&self, topic: &str) -> Result<(), Refusal> {
-        if self.partitions.holds_strays_of(topic) {
-            let message = format_args!(
-                "Logs of an earlier topic '{topic}' have been set aside. Adopt or delete them first, \
-                 with `ottla cluster strays`."
-            );
-            return Err(Refusal::new(ErrorCode::POLICY_VIOLATION, message));
-        }
-        Ok(())
     }
 
     pub(super) async fn adopt(

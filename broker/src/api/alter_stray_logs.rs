@@ -25,6 +25,7 @@ pub(super) async fn handle(
         let id = TopicId::from_bytes(request.topic_id.to_bytes());
         if request.delete {
             let deleted = admin.partitions.delete_strays(id).await;
+            admin.partitions.report_strays(&admin.quorum, config.node_id).await?;
             return deleted.map_err(|error| Refusal::new(ErrorCode::KAFKA_STORAGE_ERROR, error));
         }
         let adoption = Adoption {

@@ -103,6 +103,7 @@ impl Liaison {
         }
         let account = async || {
             self.submit(&stale, Image::abandon_replicas).await?;
+            self.partitions.report_strays(&self.quorum, self.node).await?;
             self.round().await
         };
         while account().await.is_err() {
@@ -135,6 +136,17 @@ impl Liaison {
             biased;
             never = self.check_lag() => never,
             never = self.attend() => never,
+            never = self.report_strays() => never,
+        }
+    }
+
+    async fn report_strays(&self) -> Infallible {
+        loop {
+            let settled = self.partitions.next_settling();
+            match self.partitions.report_strays(&self.quorum, self.node).await {
+                Ok(()) => drop(settled.await),
+                Err(_) => sleep(RETRY_PAUSE).await,
+            }
         }
     }
 

@@ -5,7 +5,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use ottla_controller::{DirectoryId, Image, LogFate, Partition as Assigned, TopicId};
+use ottla_controller::{DirectoryId, Image, LogFate, TopicId};
 use ottla_replication::{AckFsync, LeaderEpoch, NodeId, Replica};
 use ottla_storage::{Error, ErrorKind, Log, LogOptions};
 
@@ -14,6 +14,11 @@ use super::topic::Slot;
 use super::{DataFolder, HostedTopic, Partition};
 use crate::config::TopicConfig;
 use crate::quorum::METADATA_LOG;
+
+/// In the directory of a log that a move has brought: the partition epoch at that time. Older
+/// metadata may remember an earlier move away from this node, which is no reason to delete the log.
+const ARRIVAL_FILE: &str = "ottla.arrival";
+const ARRIVAL_MAGIC: [u8; 4] = *b"OTAR";
 
 /// The directory of one partition on this node.
 pub(super) struct Directory {
@@ -40,15 +45,16 @@ impl Directory {
     /// Deletes the partition's log or sets it aside, as `image` says, in whichever folder has it.
     /// What this leaves behind after an error, the next start sweeps up.
     pub(super) fn dispose(&self, folders: &[Arc<DataFolder>], image: &Image) {
+        let Self { topic, index, node, .. } = *self;
         for (folder, name) in folders.iter().flat_map(|it| self.names.iter().map(move |n| (it, n)))
         {
             let disposed = match folder.storage.log_id(name) {
-                Ok(Some(id)) if id == self.topic.to_bytes() => {
-                    carry_out(folder, name, image.fate_of_log(self.node, self.topic, self.index))
+                Ok(Some(id)) if id == topic.to_bytes() => {
+                    dispose(folder, name, image, node, (topic, index))
                 }
                 // Only its name tells whose it is, so no other topic may answer to that.
                 Err(error) if error.kind() == ErrorKind::Damaged && !is_shared(name, image) => {
-                    carry_out(folder, name, image.fate_of_log(self.node, self.topic, self.index))
+                    dispose(folder, name, image, node, (topic, index))
                 }
                 outcome => outcome.map(drop),
             };
@@ -72,8 +78,20 @@ fn is_shared(name: &str, image: &Image) -> bool {
     image.topics().any(|it| **it.name() != *own && it.name().eq_ignore_ascii_case(own))
 }
 
-fn carry_out(folder: &DataFolder, name: &str, fate: LogFate) -> Result<(), Error> {
-    match fate {
+/// Does with the log `name`, which is of that partition, what `image` says.
+fn dispose(
+    folder: &DataFolder,
+    name: &str,
+    image: &Image,
+    node: NodeId,
+    (topic, index): (TopicId, usize),
+) -> Result<(), Error> {
+    let arrival = match folder.storage.read_log_state(name, ARRIVAL_FILE, ARRIVAL_MAGIC, 1) {
+        // No move away is then known to be later.
+        Err(error) if error.kind() == ErrorKind::Damaged => Some(i32::MAX),
+        stored => stored?.map(|bytes| bytes.try_into().map_or(i32::MAX, i32::from_be_bytes)),
+    };
+    match image.fate_of_log(node, topic, index, arrival) {
         LogFate::Keep => {}
         LogFate::Delete => folder.storage.detach_log(name)?.into_iter().for_each(|debris| {
             folder.discard(debris);
@@ -96,12 +114,6 @@ pub(super) fn options(config: &TopicConfig) -> LogOptions {
         .compaction(config.compacts.then_some(config.compaction))
 }
 
-/// Whether a log that is found here may date from before the replica was last moved away. No
-/// tombstone was held back for it meanwhile, so it could keep deleted keys for good.
-pub(super) fn must_start_empty(config: &TopicConfig, assigned: &Assigned, node: NodeId) -> bool {
-    config.compacts && assigned.is_newcomer(node)
-}
-
 /// A log that this node should have open.
 pub(super) struct Wanted {
     directory: Directory,
@@ -113,8 +125,8 @@ pub(super) struct Wanted {
     should_exist: bool,
     /// Whether other replicas could be cut to match it, on the strength of what it once held.
     is_trusted: bool,
-    /// See [`must_start_empty`].
-    must_start_empty: bool,
+    /// The partition epoch, if a move is bringing the replica here.
+    arrives_at: Option<i32>,
 }
 
 impl Wanted {
@@ -128,7 +140,7 @@ impl Wanted {
             should_exist,
             is_trusted: assigned.replicas().len() > 1
                 && (assigned.isr().contains(&node) || assigned.eligible().contains(&node)),
-            must_start_empty: must_start_empty(&topic.config, assigned, node),
+            arrives_at: assigned.is_newcomer(node).then(|| assigned.partition_epoch()),
         }
     }
 
@@ -137,7 +149,7 @@ impl Wanted {
     /// the folder where it was placed: if that one is gone, so may be the records, and starting
     /// empty would hide it.
     pub(super) fn open(self, folders: &[Arc<DataFolder>], image: &Image, now_ms: i64) -> Slot {
-        let Directory { topic, index, node, .. } = self.directory;
+        let Directory { topic, index, .. } = self.directory;
         let (partition, mut holders) = (self.directory.name(), Vec::new());
         let usable = || folders.iter().filter(|folder| !folder.is_failed());
         for folder in usable() {
@@ -147,7 +159,6 @@ impl Wanted {
             }
         }
         if holders.is_empty()
-            && !self.must_start_empty
             && let Some((folder, log)) =
                 usable().find_map(|folder| Some((folder, folder.whole_stray(topic, index)?)))
         {
@@ -190,21 +201,35 @@ impl Wanted {
                 tracing::warn!(partition, "its log is newer than the metadata, which will follow");
                 Slot::AheadOfMetadata { last_epoch }
             }
-            _ => Slot::Open(Arc::new(Partition::new(folder.clone(), Replica::new(node, log)))),
+            _ => match self.replica(folder, log) {
+                Ok(replica) => Slot::Open(Arc::new(Partition::new(folder.clone(), replica))),
+                Err(error) => self.failed(folder, &error),
+            },
         }
     }
 
-    /// The log's name in `folder`, if it is there. Clears away one that must start empty, and the
-    /// log of an earlier or a later topic that has its name.
+    fn replica(&self, folder: &DataFolder, log: Log) -> Result<Replica, Error> {
+        let name = self.directory.names.iter().find(|name| log.path().ends_with(name));
+        let mut replica = Replica::new(self.directory.node, log);
+        if let Some((name, epoch)) = name.zip(self.arrives_at) {
+            let epoch = epoch.to_be_bytes();
+            folder.storage.write_log_state(name, ARRIVAL_FILE, ARRIVAL_MAGIC, 1, &epoch)?;
+            // The log may date from before the replica was last moved away.
+            replica.suspect_older_copy();
+        }
+        Ok(replica)
+    }
+
+    /// The log's name in `folder`, if it is there. Clears away the log of an earlier or a later
+    /// topic that has its name.
     fn find_in(&self, folder: &DataFolder, image: &Image) -> Result<Option<&str>, Error> {
         let Directory { topic, index, node, names } = &self.directory;
         for name in names {
             match folder.storage.log_id(name)?.map(TopicId::from_bytes) {
-                Some(id) if id == *topic && !self.must_start_empty => return Ok(Some(name)),
-                Some(id) if id == *topic => carry_out(folder, name, LogFate::Delete)?,
+                Some(id) if id == *topic => return Ok(Some(name)),
                 // The name stands for another topic's too, whose own opening sees to its log.
                 Some(id) if image.topic_by_id(id).is_some() => {}
-                Some(id) => carry_out(folder, name, image.fate_of_log(*node, id, *index))?,
+                Some(id) => dispose(folder, name, image, *node, (id, *index))?,
                 None => {}
             }
         }
@@ -250,7 +275,7 @@ pub(super) fn create_in_bulk(folders: &[Arc<DataFolder>], wanted: &[Wanted]) {
             names.iter().all(|name| matches!(folder.storage.has_file(name), Ok(false)))
                 && folder.whole_stray(*topic, *index).is_none()
         };
-        !it.should_exist && !it.must_start_empty && folders.iter().all(is_absent)
+        !it.should_exist && folders.iter().all(is_absent)
     };
     for folder in folders {
         let (placed, mut names) =
@@ -283,12 +308,8 @@ pub(super) fn sweep(folder: &DataFolder, image: &Image, node: NodeId) -> Result<
         let is_ours = |&(topic, id, _): &(&str, TopicId, usize)| {
             name.contains('+') || image.topic_by_id(id).is_none_or(|it| **it.name() == *topic)
         };
-        match found.filter(is_ours).map(|(_, id, index)| image.fate_of_log(node, id, index)) {
-            Some(LogFate::Delete) => {
-                folder.storage.delete_log(&name)?;
-                tracing::info!(partition = name, "finished deleting");
-            }
-            Some(fate) => carry_out(folder, &name, fate)?,
+        match found.filter(is_ours) {
+            Some((_, id, index)) => dispose(folder, &name, image, node, (id, index))?,
             None => {
                 tracing::warn!(path = ?folder.storage.path().join(&name), "is no partition; left alone")
             }

@@ -145,8 +145,6 @@ impl Reconciler {
             let had = before.as_ref().and_then(|topic| {
                 Some((topic.slots.get(index)?, &topic.metadata.partitions()[index]))
             });
-            let must_start_empty =
-                config.as_ref().is_ok_and(|config| logs::must_start_empty(config, partition, node));
             match had {
                 _ if !partition.replicas().contains(&node) => {
                     if let Some((Slot::Open(open), _)) = had {
@@ -155,11 +153,13 @@ impl Reconciler {
                     Slot::Elsewhere
                 }
                 // Leaving raises the epoch, and this node may have missed that it left.
-                Some((Slot::Open(open), was))
-                    if must_start_empty && was.leader_epoch() != partition.leader_epoch() =>
+                Some((slot @ Slot::Open(open), was))
+                    if partition.is_newcomer(node)
+                        && was.leader_epoch() != partition.leader_epoch() =>
                 {
                     open.resign();
-                    Slot::Offline { may_recover: true }
+                    open.lock().replica.suspect_older_copy();
+                    slot.clone()
                 }
                 Some((slot @ Slot::Open(_), _)) => slot.clone(),
                 Some((&Slot::AheadOfMetadata { last_epoch }, _))

@@ -1,13 +1,15 @@
 //! The records that this node keeps out of service until an operator adopts or deletes them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Mutex, MutexGuard};
 
 use ottla_controller::TopicId;
+use ottla_replication::NodeId;
 use ottla_storage::{Error, Stray};
 
 use super::{DataFolder, Partitions, logs};
+use crate::quorum::{Quorum, QuorumError};
 
 /// The strays of one data folder.
 #[derive(Default)]
@@ -95,14 +97,23 @@ impl Partitions {
         self.folders.iter().flat_map(|folder| folder.strays_where(|_| true)).collect()
     }
 
-    /// Whether a new topic of this name would take the place of one whose logs wait to be adopted.
-    pub(crate) fn holds_strays_of(&self, topic: &str) -> bool {
-        let image = self.image();
-        let waits = |log: &StrayLog| log.topic == topic && !image.was_deleted(log.id);
-        let holds = |folder: &Arc<DataFolder>| {
-            folder.strays.lock().values().any(|log| log.stray.is_whole && waits(log))
-        };
-        image.topic(topic).is_none() && self.folders.iter().any(holds)
+    /// Has the metadata name the topics whose logs wait here to be adopted, unless it does.
+    pub(crate) async fn report_strays(
+        &self,
+        quorum: &Quorum,
+        node: NodeId,
+    ) -> Result<(), QuorumError> {
+        let (image, mut names) = (quorum.image(), BTreeSet::new());
+        for folder in &self.folders {
+            let strays = folder.strays.lock();
+            let waiting =
+                strays.values().filter(|it| it.stray.is_whole && !image.was_deleted(it.id));
+            names.extend(waiting.map(|log| log.topic.clone()));
+        }
+        if image.report_stray_topics(node, &names).records.is_empty() {
+            return Ok(());
+        }
+        quorum.submit(move |image| image.report_stray_topics(node, &names)).await
     }
 
     pub(crate) async fn delete_strays(&self, topic: TopicId) -> Result<(), Error> {

@@ -18,7 +18,7 @@ use super::engine::{self, Voter};
 use super::feed::Feed;
 use super::files::Files;
 use super::link::Network;
-use super::restart::{self, Participation};
+use super::restart::{self, Participation, Resumption};
 use super::seat::{Notes, Seat};
 use super::state_machine::StateMachine;
 use super::store::Store;
@@ -65,6 +65,7 @@ impl Driver {
             is_deaf: false,
             participation: Participation::None,
             is_stale: false,
+            resumption: Resumption::UnderLeader,
             has_heard_leader: false,
         });
         let forked = Notify::new();

@@ -51,6 +51,7 @@ use self::driver::Driver;
 pub(crate) use self::error::QuorumError;
 pub(crate) use self::feed::Change;
 pub(crate) use self::founding::discover;
+use self::restart::Resumption;
 use self::seat::Seat;
 use crate::config::{HostPort, Liveness};
 use crate::peer::Peers;
@@ -225,6 +226,14 @@ impl Quorum {
 
     /// See [`Image::register_broker`]. Waits for as long as there is no leader.
     pub(crate) async fn register(&self, broker: Registration) -> Result<BrokerEpoch, QuorumError> {
+        let (node, resumption) = (broker.node, self.seat.notes().resumption);
+        if resumption != Resumption::UnderLeader {
+            let random = u16::from_be_bytes(self.seat.host.random_bytes());
+            self.insist(move |image| image.skip_leader_epochs(node, random)).await?;
+        }
+        if resumption == Resumption::Unconfirmed {
+            self.skip_producer_ids().await?;
+        }
         let epoch = self.insist(move |image| image.register_broker(broker.clone())).await?;
         self.seat.notes().epoch = Some(epoch);
         Ok(epoch)

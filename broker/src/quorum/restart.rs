@@ -41,6 +41,17 @@ pub(super) enum Participation {
     Full,
 }
 
+/// What the quorum was like as this node began to take part.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Resumption {
+    /// It had a leader, or the node is alone.
+    UnderLeader,
+    /// It had none, so every voter may have been restored.
+    Leaderless,
+    /// It had none, and voters that may know better did not answer.
+    Unconfirmed,
+}
+
 /// One node's metadata log.
 #[derive(Clone, Debug)]
 pub(super) struct VoterLog {
@@ -80,11 +91,13 @@ impl Participation {
 }
 
 impl Survey<'_> {
-    /// The nodes that hold fewer entries than they are known to have acknowledged.
+    /// The nodes that hold fewer entries than they are known to have acknowledged. It holds only
+    /// while this node takes no part, so that its own log and counts are older than any answer.
     fn stale(&self) -> BTreeSet<NodeId> {
         let logs = || self.others.iter().chain([&self.own]);
         let is_stale = |log: &&VoterLog| {
-            let mut claims = logs().flat_map(|witness| &witness.acknowledged);
+            let witnesses = logs().filter(|it| [it.voter, log.voter].contains(&self.own.voter));
+            let mut claims = witnesses.flat_map(|witness| &witness.acknowledged);
             claims.any(|&(voter, count)| voter == log.voter && count > log.last.next_index())
         };
         logs().filter(is_stale).map(|log| log.voter.node).collect()
@@ -172,7 +185,8 @@ async fn decide(seat: &Seat, members: &[Voter], asked: &BTreeSet<NodeId>, answer
     while let Some(own) = own_log(seat).await {
         let others = lock(answers).values().cloned().collect();
         let survey = Survey { own, others, members, asked };
-        for node in survey.stale().into_iter().filter(|&node| stale.insert(node)) {
+        let is_first = seat.notes().participation == Participation::None;
+        for node in survey.stale().into_iter().filter(|&node| is_first && stale.insert(node)) {
             tracing::warn!("node {node} has started from an older copy of its metadata");
             tracing::debug!(milestone = "stale voters noticed");
             seat.notes().is_stale |= node == seat.me.node;
@@ -182,12 +196,8 @@ async fn decide(seat: &Seat, members: &[Voter], asked: &BTreeSet<NodeId>, answer
             && started_at.elapsed() >= seat.liveness.session_timeout
             && (survey.members.is_empty() || survey.has_majority());
         if survey.is_complete() || gives_up {
-            let is_first = seat.notes().participation == Participation::None;
-            if is_first && survey.is_complete() {
-                let furthest = survey.furthest().max(survey.own.last);
-                seat.acknowledged.lower_to(furthest.next_index());
-            } else if is_first {
-                skip_terms(seat, &survey).await;
+            if is_first {
+                begin(seat, &survey).await;
             }
             let mut participation = survey.participation();
             if let Participation::Behind(last) = &mut participation {
@@ -209,11 +219,25 @@ async fn decide(seat: &Seat, members: &[Voter], asked: &BTreeSet<NodeId>, answer
     }
 }
 
+async fn begin(seat: &Seat, survey: &Survey<'_>) {
+    if survey.is_complete() {
+        seat.acknowledged.lower_to(survey.furthest().max(survey.own.last).next_index());
+    }
+    if survey.others.iter().any(|log| log.leads) {
+        return;
+    }
+    if survey.is_complete() || survey.members.len() < 2 {
+        seat.notes().resumption = Resumption::Leaderless;
+    } else {
+        seat.notes().resumption = Resumption::Unconfirmed;
+        skip_terms(seat, survey).await;
+    }
+}
+
 /// An older copy can go unnoticed while the voters that know better are away. The next leader then
 /// needs a term that they have not used, so that they can tell its entries from their own.
 async fn skip_terms(seat: &Seat, survey: &Survey<'_>) {
-    let is_voter = survey.members.len() > 1 && survey.members.contains(&seat.me);
-    if !is_voter || survey.others.iter().any(|log| log.leads) {
+    if !survey.members.contains(&seat.me) {
         return;
     }
     let term = seat.with_metrics(|now| now.current_term) + TERMS_SKIPPED;

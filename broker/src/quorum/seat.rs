@@ -17,7 +17,7 @@ use super::acknowledged::Acknowledged;
 use super::desk::{COMMIT_TIMEOUT, Proposal};
 use super::engine::{Metrics, Types, Voter};
 use super::feed::Feed;
-use super::restart::Participation;
+use super::restart::{Participation, Resumption};
 use super::sessions::Session;
 use super::state_machine::StateMachine;
 use crate::config::Liveness;
@@ -51,6 +51,7 @@ pub(super) struct Notes {
     pub(super) participation: Participation,
     /// Whether this node started from an older copy of its metadata.
     pub(super) is_stale: bool,
+    pub(super) resumption: Resumption,
     /// Whether a leader has sent this process entries. None does to a clone of a running node.
     pub(super) has_heard_leader: bool,
 }

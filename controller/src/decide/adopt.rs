@@ -34,7 +34,29 @@ pub struct StrayReplicas {
     pub last_epoch: Option<LeaderEpoch>,
 }
 
+/// For one broker. The names of further ones are not kept free.
+const MAX_STRAY_TOPICS: usize = 10_000;
+
 impl Image {
+    /// Takes the names of all topics whose logs `node` has set aside. No topic is created under
+    /// such a name, or the first client to ask for it would take the name and start it empty.
+    pub fn report_stray_topics(&self, node: NodeId, names: &BTreeSet<String>) -> Decision<()> {
+        let names: BTreeSet<_> = names.iter().take(MAX_STRAY_TOPICS).cloned().collect();
+        let is_known = self.stray_topics.get(&node).map_or(names.is_empty(), |it| *it == names);
+        let record = (!is_known).then(|| Record(Kind::StrayTopics { node: node.get(), names }));
+        Decision { records: record.into_iter().collect(), reply: () }
+    }
+
+    pub(super) fn check_for_strays(&self, name: &str) -> Result<(), TopicError> {
+        match self.stray_topics.iter().find(|(_, names)| names.contains(name)) {
+            Some((node, _)) => Err(TopicError::PolicyViolation(format!(
+                "Broker {node} has set aside logs of an earlier topic '{name}'. Adopt or delete them \
+                 first, with `ottla cluster strays`."
+            ))),
+            None => Ok(()),
+        }
+    }
+
     /// Makes the brokers that hold stray logs replicas of their partitions, creating the topic or
     /// growing it as needed. A new partition of which no log is left starts empty.
     pub fn adopt_logs(
@@ -89,7 +111,7 @@ impl Image {
             BTreeSet::from_iter(brokers).len() == brokers.len()
                 && !brokers.is_empty()
                 && brokers.iter().all(can_serve)
-                && *last_epoch < Some(LeaderEpoch::new(i32::MAX / 2))
+                && *last_epoch < Some(LeaderEpoch::new(i32::MAX / 4 * 3))
         };
         let problem = if self.was_deleted(*id) {
             format!("Topic {id} was deleted.")

@@ -1,6 +1,6 @@
 //! Brokers coming and going, and what that does to their partitions.
 
-use ottla_replication::NodeId;
+use ottla_replication::{LeaderEpoch, NodeId};
 
 use super::draft::Draft;
 use super::revision::Revision;
@@ -29,6 +29,22 @@ impl Image {
                 draft.take_offline(node);
             }
         })
+    }
+
+    /// Raises the leader epochs of `node`'s partitions by some thousands, as a stopped quorum starts.
+    ///
+    /// Its metadata may be an older copy, and a broker that has yet to start may hold records of the
+    /// next epochs. Were those used again, its log would pass for a prefix of the new leader's.
+    pub fn skip_leader_epochs(&self, node: NodeId, random: u16) -> Decision<()> {
+        let (skipped, mut revision) = (4096 + i32::from(random % 4096), Revision::new(self));
+        revision.revise_all(|Draft { partition, .. }| {
+            // The upper half is left to elections, however often the cluster restarts.
+            let epoch = partition.leader_epoch.get();
+            if partition.replicas.contains(&node) && epoch < i32::MAX / 2 {
+                partition.leader_epoch = LeaderEpoch::new(epoch + skipped);
+            }
+        });
+        revision.decide(())
     }
 
     /// Lets a broker that has caught up with the metadata lead and join ISRs, unless it is stopping.

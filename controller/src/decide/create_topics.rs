@@ -101,6 +101,7 @@ impl Image {
         let name = new.name.as_str();
         check_topic_name(name)?;
         self.check_name_is_free(name)?;
+        self.check_for_strays(name)?;
         if self.topic_by_id(id).is_some() {
             return Err(TopicError::InvalidRequest(format!("Topic id {id} is taken.")));
         }

@@ -26,7 +26,7 @@
 //! Settings are text by name, and replay keeps those that it does not know. A new one needs a level
 //! only if a node that ignored it would do harm.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -130,6 +130,8 @@ pub(crate) enum Kind {
     GroupSettings { group: String, settings: BTreeMap<String, String> },
     /// Replaces the quotas of an entity, where [`Self::Quota`] cannot hold them.
     AllQuotas(AllQuotasRecord),
+    /// Replaces the names of the topics whose logs a broker has set aside.
+    StrayTopics { node: i32, names: BTreeSet<String> },
 }
 
 impl Kind {
@@ -155,7 +157,8 @@ impl Kind {
             Self::Removals(_)
             | Self::UncleanEpochs(_)
             | Self::GroupSettings { .. }
-            | Self::AllQuotas(_) => 2,
+            | Self::AllQuotas(_)
+            | Self::StrayTopics { .. } => 2,
         }
     }
 }
@@ -170,8 +173,8 @@ pub(crate) enum Owner {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct RemovalRecord {
     pub(crate) topic: [u8; 16],
-    /// The partition and the node, unless the whole topic went.
-    pub(crate) replica: Option<(u32, i32)>,
+    /// The partition, the node and the partition epoch without it, unless the whole topic went.
+    pub(crate) replica: Option<(u32, i32, i32)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -145,7 +145,8 @@ fn what_a_snapshot_remembers_of_the_past_keeps_its_bytes() {
     cluster.run(|image| image.delete_topics(&[TopicRef::Name("u".into())]));
 
     let deleted = &2u128.to_be_bytes();
-    let removals = [&[16, 3], TOPIC_ID, &[1, 0, 4], TOPIC_ID, &[1, 0, 6], deleted, &[0]].concat();
+    let removals =
+        [&[16, 3], TOPIC_ID, &[1, 0, 4, 12], TOPIC_ID, &[1, 0, 6, 12], deleted, &[0]].concat();
     let unclean = [&[17, 1], TOPIC_ID, &[0, 6]].concat();
     let snapshot = cluster.image.snapshot();
     let bytes = Record::encode_all(&snapshot[snapshot.len() - 2..]);

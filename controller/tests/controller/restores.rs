@@ -13,7 +13,7 @@ impl Cluster {
         let snapshot = Record::decode_all(&Record::encode_all(&self.image.snapshot())).unwrap();
         restored.restore(&snapshot, &mut Delta::default()).unwrap();
         assert!(restored == self.image);
-        restored.fate_of_log(NodeId::new(node), topic, index)
+        restored.fate_of_log(NodeId::new(node), topic, index, None)
     }
 
     fn object(&mut self, follower: i32) {
@@ -46,6 +46,9 @@ fn a_log_is_deleted_only_if_its_topic_was_deleted_or_its_replica_moved_away() {
     let fates = [2, 3, 4].map(|node| cluster.fate(node, id, 0));
     assert_eq!(fates, [LogFate::Keep, LogFate::Delete, LogFate::SetAside]);
     assert_eq!(cluster.fate(1, id, 1), LogFate::SetAside);
+    let left_at = cluster.partition().partition_epoch();
+    let fate = |arrival| cluster.image.fate_of_log(NodeId::new(3), id, 0, Some(arrival));
+    assert_eq!([left_at - 1, left_at + 1].map(fate), [LogFate::Delete, LogFate::SetAside]);
 
     cluster.run(|image| image.delete_topics(&[TopicRef::Id(id)])).remove(0).unwrap();
     assert_eq!(cluster.fate(4, id, 1), LogFate::Delete);
@@ -118,4 +121,19 @@ fn an_adoption_that_does_not_fit_changes_nothing() {
     }
     assert!(cluster.adopt(cluster.id(), "u", &[(0, &[1])]).is_err());
     assert!(cluster.image == before);
+}
+
+#[test]
+fn no_topic_is_created_under_a_name_of_which_any_broker_holds_stray_logs() {
+    let mut cluster = Cluster::with_brokers(3);
+    cluster.run(|image| image.report_stray_topics(NodeId::new(3), &["t".to_owned()].into()));
+    assert_eq!(
+        Record::encode_all(&cluster.log[cluster.log.len() - 1..]),
+        b"\x02\x01\x14\x06\x01\x01t"
+    );
+    assert_eq!(cluster.fate(3, TopicId::from_bytes([9; 16]), 0), LogFate::SetAside);
+    assert!(matches!(cluster.create(topic("t", 1, 1)), Err(TopicError::PolicyViolation(_))));
+
+    cluster.run(|image| image.report_stray_topics(NodeId::new(3), &[].into()));
+    cluster.create(topic("t", 1, 1)).unwrap();
 }

@@ -39,6 +39,8 @@ impl Replica {
         if self.tip() != Some(*tip) {
             return Err(CopyError::Stale);
         }
+        self.tombstones_dropped_below =
+            self.tombstones_dropped_below.max(marks.tombstones_dropped_below);
         self.leaders_producers = std::mem::take(producers);
         let asked = *tip;
         let cut = |keep, restart_at, conflict| {
@@ -62,7 +64,8 @@ impl Replica {
             }
             News::Batches(copies) => {
                 let has_records = self.log.start_offset() < tip.end;
-                if self.may_be_older_copy && has_records && tip.end < marks.compacted {
+                if self.may_be_older_copy && has_records && tip.end < marks.tombstones_dropped_below
+                {
                     return cut(None, marks.start, None);
                 }
                 self.may_be_older_copy = false;

@@ -124,6 +124,7 @@ impl Replica {
             compacted_by_all: followers
                 .compacted_by_all()
                 .map_or(compacted, |it| it.min(compacted)),
+            tombstones_dropped_below: self.tombstones_dropped_below.min(compacted),
             syncs: assignment.syncs(),
         })
     }

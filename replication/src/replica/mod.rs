@@ -27,6 +27,8 @@ pub struct Replica {
     role: Role,
     /// See [`Self::suspect_older_copy`].
     may_be_older_copy: bool,
+    /// See [`Marks`](crate::Marks). After a start it is all that is compacted, since no file holds it.
+    tombstones_dropped_below: Offset,
 }
 
 #[derive(Debug)]
@@ -45,6 +47,7 @@ impl Replica {
     pub fn new(node: NodeId, log: Log) -> Self {
         Self {
             node,
+            tombstones_dropped_below: log.compacted_offset(),
             log,
             leaders_producers: Vec::new(),
             assignment: None,
@@ -90,9 +93,9 @@ impl Replica {
         self.log.committed_offset()
     }
 
-    /// Says that the log may have been put back from a backup. The leader holds no tombstone back
-    /// for what such a log has forgotten, so if it ends among the leader's compacted records, it
-    /// could keep deleted keys for good. It then begins again instead of catching up.
+    /// Says that the log may be from a backup, or from an earlier time as a replica. The leader has
+    /// held no tombstone back for such a log, so it could keep deleted keys for good. If tombstones
+    /// past its end may be gone, it begins again instead of catching up.
     pub fn suspect_older_copy(&mut self) {
         self.may_be_older_copy = !matches!(self.role, Role::Leader(_));
     }

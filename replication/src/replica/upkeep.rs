@@ -88,8 +88,11 @@ impl Replica {
     /// Does as [`Log::begin_compaction`], to committed records below every open transaction. A
     /// tombstone stays until every replica has compacted past it.
     pub fn begin_compaction(&mut self, now_ms: i64, max_key_bytes: usize) -> Option<Compaction> {
-        self.hold_tombstones();
-        self.log.begin_compaction(self.compaction_bound(), now_ms, max_key_bytes)
+        let (held_from, bound) = (self.hold_tombstones(), self.compaction_bound());
+        let round = self.log.begin_compaction(bound, now_ms, max_key_bytes)?;
+        let droppable_below = held_from.map_or(bound, |it| it.min(bound));
+        self.tombstones_dropped_below = self.tombstones_dropped_below.max(droppable_below);
+        Some(round)
     }
 
     /// See [`Log::swap_in`].
@@ -114,12 +117,13 @@ impl Replica {
 
     /// A replica that has not compacted past a tombstone may hold the value that it deletes, and
     /// would keep that value for good if it came back to find the tombstone gone.
-    fn hold_tombstones(&mut self) {
+    fn hold_tombstones(&mut self) -> Option<Offset> {
         let held_from = match &self.role {
             Role::Leader(followers) => followers.compacted_by_all(),
             Role::Follower { compacted_by_all, .. } => Some(*compacted_by_all),
             Role::Idle => Some(Offset::ZERO),
         };
         self.log.hold_tombstones_from(held_from);
+        held_from
     }
 }

@@ -261,6 +261,32 @@ impl Folder {
         self.sync_names()
     }
 
+    /// Like [`Self::read_state`], for a file in a log's directory.
+    pub fn read_log_state(
+        &self,
+        log: &str,
+        name: &str,
+        magic: [u8; 4],
+        version: u16,
+    ) -> Result<Option<Vec<u8>>> {
+        self.read_file(&self.child(log)?.join(name), Envelope { magic, version })
+    }
+
+    /// Like [`Self::write_state`], for a file in a log's directory, which it moves and goes with.
+    /// `name` must be none of the log's own.
+    pub fn write_log_state(
+        &self,
+        log: &str,
+        name: &str,
+        magic: [u8; 4],
+        version: u16,
+        state: &[u8],
+    ) -> Result<()> {
+        let directory = self.child(log)?;
+        self.replace_file(&directory.join(name), Envelope { magic, version }, state)?;
+        self.sync_dir(&directory)
+    }
+
     /// Durably removes what [`write_state`](Self::write_state) stored, if it is there. Blocks.
     pub fn remove_state(&self, name: &str) -> Result<()> {
         let path = self.child(name)?;
@@ -288,10 +314,7 @@ impl Folder {
         // Not before: a log that stays may have unsynced writes, which the entry tells its next user.
         let log = lock(&self.0.open_logs).remove(name).unwrap_or_default();
         self.sync_names()?;
-        // Or a replay would take a later log of this name, in another folder, for this one.
-        if self.journal().mentions(name) {
-            self.journal().void(self, name)?;
-        }
+        self.forget_journaled(name)?;
         Ok(Some(Debris { folder: self.clone(), path: staging, log }))
     }
 
@@ -313,11 +336,12 @@ impl Folder {
         if self.has_file(name)? {
             return Err(Cause::AlreadyExists(path).into());
         }
-        // A deleted log's entries must not be taken for this one's.
-        if self.journal().mentions(name) {
-            self.journal().void(self, name)?;
-        }
-        Ok(path)
+        self.forget_journaled(name).map(|()| path)
+    }
+
+    /// Or a replay would take a later log of this name, in any folder, for the one that has gone.
+    pub(crate) fn forget_journaled(&self, name: &str) -> Result<()> {
+        if self.journal().mentions(name) { self.journal().void(self, name) } else { Ok(()) }
     }
 
     /// Creates a log's directory, which appears with the files that `fill` synced, or not at all.

@@ -63,6 +63,7 @@ impl Folder {
             bytes: extents().map(|extent| extent.size).sum(),
         };
         self.publish_stray(&stray, &path)?;
+        self.forget_journaled(name)?;
         Ok(stray)
     }
 

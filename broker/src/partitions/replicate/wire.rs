@@ -42,7 +42,7 @@ pub(super) struct Report(WireKey, Option<(WireTip, [i64; 3])>);
 struct Entry {
     key: WireKey,
     tip: WireTip,
-    marks: [i64; 4],
+    marks: [i64; 5],
     syncs: bool,
     news: WireNews,
     epochs: Vec<(i32, i64)>,
@@ -98,11 +98,19 @@ impl Report {
 
 pub(super) fn encode_reply(answers: Answers<Batches>) -> Reply {
     let entry = |(key, answer): &(Key, Answer<Batches>)| {
-        let Marks { high_watermark, start, compacted, compacted_by_all, syncs } = answer.marks;
+        let Marks {
+            high_watermark,
+            start,
+            compacted,
+            compacted_by_all,
+            tombstones_dropped_below,
+            syncs,
+        } = answer.marks;
         Entry {
             key: (*key).into(),
             tip: answer.tip.into(),
-            marks: [high_watermark, start, compacted, compacted_by_all].map(Offset::get),
+            marks: [high_watermark, start, compacted, compacted_by_all, tombstones_dropped_below]
+                .map(Offset::get),
             syncs,
             news: match &answer.news {
                 News::Nothing => WireNews::Nothing,
@@ -142,8 +150,16 @@ pub(super) fn decode_reply(frame: &[u8]) -> io::Result<Answers<&[u8]>> {
             }
             WireNews::Restart => News::Restart,
         };
-        let [high_watermark, start, compacted, compacted_by_all] = marks.map(Offset::new);
-        let marks = Marks { high_watermark, start, compacted, compacted_by_all, syncs };
+        let [high_watermark, start, compacted, compacted_by_all, tombstones_dropped_below] =
+            marks.map(Offset::new);
+        let marks = Marks {
+            high_watermark,
+            start,
+            compacted,
+            compacted_by_all,
+            tombstones_dropped_below,
+            syncs,
+        };
         let epoch = |(epoch, first)| (LeaderEpoch::new(epoch), Offset::new(first));
         let epochs = epochs.into_iter().map(epoch).collect();
         Ok((key.into(), Answer { tip: tip.into(), marks, news, epochs, producers }))

@@ -128,3 +128,21 @@ fn a_client_may_create_the_offsets_topic_but_only_as_a_compacted_one() {
         assert_eq!(commit_until_refused().await, COMMITS - 1);
     });
 }
+
+#[test]
+fn offsets_outlast_a_start_on_metadata_that_does_not_know_their_topic() {
+    let machine = machine();
+    machine.run(End::Stop, committed());
+    let older = machine.disk.backup(0);
+    let last = machine.run(End::Stop, commit_until_refused());
+    let newer = machine.disk.backup(0);
+
+    super::older_metadata::restore_metadata(&machine, &older);
+    machine.run(End::Stop, async {
+        assert_eq!(committed().await, -1);
+        tokio::time::sleep(std::time::Duration::from_secs(2)).await;
+    });
+
+    super::older_metadata::restore_metadata(&machine, &newer);
+    assert_eq!((last, machine.run(End::Stop, committed())), (COMMITS - 1, last));
+}

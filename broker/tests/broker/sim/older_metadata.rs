@@ -8,7 +8,7 @@ use crate::client::{batch, sequenced};
 
 const METADATA: [&str; 2] = ["/a/__cluster_metadata", "/a/__cluster_metadata.state"];
 
-fn restore_metadata(machine: &Machine, backup: &SimDisk) {
+pub(super) fn restore_metadata(machine: &Machine, backup: &SimDisk) {
     METADATA.iter().for_each(|path| machine.disk.restore(backup, path).unwrap());
 }
 

@@ -81,7 +81,7 @@ fn a_replica_whose_log_is_damaged_is_not_elected_and_is_shown_as_offline() {
     });
 }
 
-async fn move_to(replicas: &[i32]) {
+pub(super) async fn move_to(replicas: &[i32]) {
     let partitions = vec![MovedPartition { partition_index: 0, replicas: Some(replicas.to_vec()) }];
     let topics = vec![MovedTopic { name: "t".into(), partitions }];
     let request = AlterPartitionReassignmentsRequest { topics, ..Default::default() };

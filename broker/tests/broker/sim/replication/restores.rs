@@ -314,3 +314,84 @@ fn a_replica_from_before_a_deletion_of_records_does_not_bring_them_back() {
         assert_eq!(leader_with(0, 2).await.offset_at("t", -2).await.0, 1);
     });
 }
+
+#[test]
+fn records_that_a_restored_majority_writes_are_never_taken_for_those_that_it_lost() {
+    for seed in 0..3 {
+        simulate_voters(seed, async |fleet| {
+            write(&mut create(1, &[1, 2, 0], &[]).await, &["a"]).await;
+            for node in ALL {
+                fleet.stop(node).await;
+            }
+            let backups = ALL.map(|node| fleet.disk(node).backup(0));
+            fleet.start_all(&ALL, Duration::ZERO).await;
+            write(&mut leader_with(0, 3).await, &["lost"]).await;
+            sleep(Duration::from_secs(2)).await;
+            for node in ALL {
+                fleet.cut_power(node).await;
+            }
+
+            [1, 2].into_iter().for_each(|node| fleet.restore(node, &backups[node], "/a"));
+            fleet.start_all(&[1, 2], Duration::ZERO).await;
+            write(&mut leader_with(1, 2).await, &["anew", "more"]).await;
+            fleet.start(0).await;
+
+            leader_with(1, 3).await;
+            let saved = strays(0).await;
+            assert_eq!(
+                Vec::from_iter(saved.iter().map(|it| it.start_offset..it.end_offset)),
+                [(1..2); 1]
+            );
+        });
+    }
+}
+
+#[test]
+fn older_metadata_that_remembers_a_move_away_does_not_delete_the_log_that_has_moved_back() {
+    simulate(&[], async |fleet| {
+        write(&mut create(1, &[2], &[]).await, &["a"]).await;
+        logs::move_to(&[1]).await;
+        led_by(1, &[1]).await;
+        sleep(Duration::from_secs(1)).await;
+        let backups = [0, 1, 2, 3].map(|node| fleet.disk(node).snapshot(0));
+        logs::move_to(&[2]).await;
+        led_by(2, &[2]).await;
+        sleep(Duration::from_secs(1)).await;
+        for (node, backup) in backups.iter().enumerate() {
+            fleet.cut_power(node).await;
+            fleet.restore(node, backup, "/a/__cluster_metadata");
+            fleet.restore(node, backup, "/a/__cluster_metadata.state");
+        }
+
+        fleet.start_all(&[0, 1, 2, 3], Duration::ZERO).await;
+
+        let [stray] = &strays(2).await[..] else { panic!("the only copy should be set aside") };
+        assert_eq!((stray.is_whole, stray.end_offset), (true, 1));
+    });
+}
+
+#[test]
+fn a_compacted_follower_that_only_crashed_keeps_its_log() {
+    simulate(&[("log.cleaner.backoff.ms", "100")], async |fleet| {
+        let settings = [
+            ("min.insync.replicas", "1"),
+            ("cleanup.policy", "compact"),
+            ("max.compaction.lag.ms", "200"),
+        ];
+        let mut client = create(1, &[1, 2], &settings).await;
+        client.produce("t", 0, keyed(T, &["k=old"])).await.unwrap();
+        fleet.cut_power(2).await;
+        led_by(1, &[1]).await.produce("t", 0, keyed(T, &["k=new"])).await.unwrap();
+        eventually(async || contents(&mut client, "t").await == ["1:k=new"]).await;
+        // Or its own cleaner would drop the old value as soon as it has the new one.
+        crate::cleaning::set(&mut client, "t", "min.cleanable.dirty.ratio", "1").await;
+        crate::cleaning::set(&mut client, "t", "max.compaction.lag.ms", "9223372036854775807")
+            .await;
+
+        fleet.start(2).await;
+
+        led_by(1, &[1, 2]).await;
+        fleet.stop(1).await;
+        assert_eq!(contents(&mut led_by(2, &[2]).await, "t").await, ["0:k=old", "1:k=new"]);
+    });
+}
