@@ -46,7 +46,7 @@ async fn begin(node: &Node, first: Vec<u8>) -> (Client, bytes::Bytes) {
 
 async fn log_in(node: &Node, user: &str, password: &str) -> Option<Client> {
     let (opening, first) = Opening::new(Hash::Sha256, user, &password.into(), [7; 24]);
-    let (mut client, challenge) = begin(node, first.into()).await;
+    let (mut client, challenge) = begin(node, first).await;
     let auth_bytes = opening.answer(&challenge).unwrap().1.into();
     let reply = client.call(2, &SaslAuthenticateRequest { auth_bytes }).await.unwrap();
     (reply.error_code == ErrorCode::NONE).then_some(client)
