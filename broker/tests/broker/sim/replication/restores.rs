@@ -328,7 +328,7 @@ fn records_that_a_restored_majority_writes_are_never_taken_for_those_that_it_los
             write(&mut leader_with(0, 3).await, &["lost"]).await;
             sleep(Duration::from_secs(2)).await;
             for node in ALL {
-                fleet.cut_power(node).await;
+                fleet.stop(node).await;
             }
 
             [1, 2].into_iter().for_each(|node| fleet.restore(node, &backups[node], "/a"));
