@@ -11,11 +11,13 @@ pub(super) fn write(page: &mut Page, vitals: &Vitals) {
     let producers = folders.map(|(count, limit)| count as f64 / limit.max(1) as f64);
     let mut family = page.gauge(
         "ottla_limit_usage_ratio",
-        "The share of a limit that is used. At 1 newcomers wait.",
+        "The share of a limit that is used. At 1 newcomers wait or are refused.",
     );
     for (limit, usage) in [
         ("producers_per_node", producers.fold(0.0, f64::max)),
         ("producers_per_partition", partitions.fullest_producer_table()),
+        ("groups", serving.groups.group_usage()),
+        ("group_bytes", serving.groups.memory_usage()),
         ("transactional_ids", serving.transactions.id_usage()),
         ("transaction_partitions", serving.transactions.partition_usage()),
     ] {

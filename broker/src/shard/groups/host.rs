@@ -85,6 +85,14 @@ impl Shared {
         }
     }
 
+    pub(super) fn group_usage(&self) -> f64 {
+        self.group_count.load(Ordering::Relaxed) as f64 / self.max_groups.max(1) as f64
+    }
+
+    pub(super) fn memory_usage(&self) -> f64 {
+        self.held_bytes.load(Ordering::Relaxed) as f64 / self.max_held_bytes.max(1) as f64
+    }
+
     fn in_context<T>(&self, action: impl FnOnce(Context<'_>) -> T) -> T {
         let time = self.partitions.time();
         action(Context {

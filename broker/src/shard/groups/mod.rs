@@ -57,6 +57,16 @@ impl Groups {
         self.0.shared.write_timeout
     }
 
+    /// The share of `max.groups.per.node` that is used.
+    pub(crate) fn group_usage(&self) -> f64 {
+        self.0.shared.group_usage()
+    }
+
+    /// The share of `max.group.bytes.per.node` that is used.
+    pub(crate) fn memory_usage(&self) -> f64 {
+        self.0.shared.memory_usage()
+    }
+
     /// What is read after this includes every commit that any node had acknowledged before it.
     pub(crate) async fn confirm_leaderships(&self) -> Result<(), ErrorCode> {
         self.0.confirm_leaderships().await
