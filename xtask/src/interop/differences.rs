@@ -1,9 +1,11 @@
 //! Six libraries, run into the places where Ottla does not do just what Kafka does. Each has its
 //! default settings, but for acks=all and, where a scenario is about it, idempotence.
 
+use std::thread;
 use std::time::Duration;
 
 use anyhow::Result;
+use kafka_protocol::messages::FindCoordinatorRequest;
 use kafka_protocol::records::Compression;
 
 use super::client::{Driver, Library};
@@ -14,7 +16,7 @@ use super::run::Run;
 use super::verdict::Expected;
 use crate::peers::wait_for;
 use crate::wire::batch::{Batch, now_ms};
-use crate::wire::{Connection, PATIENCE, Topic};
+use crate::wire::{Connection, PATIENCE, Topic, request};
 
 const SMALL_SEGMENTS: &str = "segment.bytes=1048576";
 /// kafka-go has no such setting, and its driver ignores this.
@@ -27,6 +29,8 @@ const RECORDS: usize = 3000;
 const LONG_PATIENCE: Duration = Duration::from_secs(180);
 
 fn six(run: &Run) -> Result<Vec<Driver>> {
+    // Kafka makes its topic of offsets on first use, and KafkaJS does not wait that long.
+    run.call(3, &FindCoordinatorRequest::default().with_key(request::text("first")))?;
     Library::SIX.into_iter().map(|library| Driver::start(run, library)).collect()
 }
 
@@ -153,6 +157,8 @@ pub(super) fn every_node_is_killed_under_live_producers(run: &mut Run) -> Result
     cluster.ensure_running()?;
     cluster.wait_in_sync(LONG_PATIENCE)?;
     topics.iter().try_for_each(|topic| await_end(run, topic, RECORDS))?;
+    // kafka-go keeps metadata for up to 6 s, and fails a write at once if that shows no leader.
+    thread::sleep(Duration::from_secs(7));
     write_on(run, &drivers, &topics, late, records.len())?;
     for (driver, topic) in drivers.iter().zip(&topics) {
         let label = driver.library.to_string();
