@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use ottla_controller::{BrokerEpoch, Endpoint, Registration};
+use ottla_controller::{Endpoint, Registration};
 use ottla_network::{Host, Listener, Pool, Server, ServerOptions, Thread};
 use ottla_storage::Disk;
 use tokio::sync::oneshot;
@@ -22,12 +22,19 @@ use crate::clock::Clock;
 use crate::config::{HostPort, PEER_LISTENER};
 use crate::http::{self, Serving, Vitals};
 use crate::partitions::{
-    Bells, DataFolder, Fetchers, FollowerSession, LastRun, Liaison, Partitions, Reconciler, Seats,
-    Upkeep,
+    Bells, DataFolder, Fetchers, FollowerSession, Liaison, Partitions, Reconciler, Seats, Upkeep,
 };
 use crate::peer::{Lanes, Peers};
 use crate::quorum::{self, Quorum, QuorumError, QuorumOptions};
 use crate::shard::{Groups, Transactions};
+
+/// The data folders, with their syncers running.
+struct Folders {
+    all: Vec<Arc<DataFolder>>,
+    /// The one with the metadata log.
+    vital: Arc<DataFolder>,
+    bells: Arc<Bells>,
+}
 
 impl Running {
     /// Returns the bound addresses. After an error, what was started is still in `self`.
@@ -88,9 +95,11 @@ impl Running {
         let epoch = presence.epoch;
         let (clock, keeper) = Clock::start(&host, node, &peers, claimed.home().1, &pool).await?;
         self.clock = Some(keeper);
-        let partitions = self
-            .start_partitions(&config, (&host, clock), &pool, &quorum, (epoch, last_run), claimed)
-            .await?;
+        let folders = self.start_folders(&config, &host, &pool, claimed)?;
+        let partitions = Arc::new(Partitions::new(clock, pool.clone(), folders.all.clone()));
+        let new_liaison =
+            || Liaison::new(partitions.clone(), &config, quorum.clone(), epoch, &last_run);
+        self.start_partitions(&config, &host, &quorum, &partitions, folders, new_liaison).await?;
         self.partitions = Some(partitions.clone());
         if let Some(listener) = data_lane {
             let fetchers = Fetchers::new(partitions.clone(), config.clone(), peers.clone(), epoch);
@@ -199,15 +208,13 @@ impl Running {
         Ok(self.quorum.insert(quorum).clone())
     }
 
-    async fn start_partitions(
+    fn start_folders(
         &mut self,
-        config: &Arc<Config>,
-        (host, clock): (&Host, Clock),
+        config: &Config,
+        host: &Host,
         pool: &Pool,
-        quorum: &Quorum,
-        (epoch, last_run): (BrokerEpoch, LastRun),
         claimed: Claimed,
-    ) -> Result<Arc<Partitions>, Cause> {
+    ) -> Result<Folders, Cause> {
         let bells = Arc::new(Bells::default());
         let mut folders = Vec::new();
         for (id, storage) in claimed.folders {
@@ -222,8 +229,19 @@ impl Running {
             self.syncers.push((folder.clone(), syncer));
             folders.push(folder);
         }
-        let vital = folders[claimed.metadata].clone();
-        let partitions = Arc::new(Partitions::new(clock, pool.clone(), folders));
+        Ok(Folders { vital: folders[claimed.metadata].clone(), all: folders, bells })
+    }
+
+    /// `new_liaison` is called once the logs are open.
+    async fn start_partitions(
+        &mut self,
+        config: &Arc<Config>,
+        host: &Host,
+        quorum: &Quorum,
+        partitions: &Arc<Partitions>,
+        Folders { vital, bells, .. }: Folders,
+        new_liaison: impl FnOnce() -> Liaison,
+    ) -> Result<(), Cause> {
         if let Some(vitals) = &self.vitals {
             vitals.on_recovering(quorum.clone(), partitions.clone());
         }
@@ -232,7 +250,7 @@ impl Running {
         if let Some(error) = vital.failure() {
             return Err(error.into());
         }
-        let liaison = Liaison::new(partitions.clone(), config, quorum.clone(), epoch, &last_run);
+        let liaison = new_liaison();
         liaison.account_for_logs().await?;
 
         let upkeep = Arc::new(Upkeep::new(partitions.clone(), config.clone(), bells));
@@ -247,7 +265,7 @@ impl Running {
             let _only_the_first_counts = failure.set(error);
         })?;
         self.upkeep = Some((upkeep, thread));
-        Ok(partitions)
+        Ok(())
     }
 
     /// Followers are served, and leaders followed, on threads that no client uses.
