@@ -86,7 +86,7 @@ impl From<Error> for Failure {
             }
             (Corrupt, _) => failure.advise("No record past the damage was read. The broker's log may name the file."),
             (OffsetOutOfRange, _) => failure.advise(
-                "Choose another place with --from, with `ottla group reset`, or with -X auto.offset.reset=earliest.",
+                "Choose another place: for a group with `ottla group reset`, otherwise with --from, or for either with -X auto.offset.reset=earliest.",
             ),
             _ => failure,
         }

@@ -97,7 +97,20 @@ async fn describe(
     });
     out.show(json, &[facts, partitions, members])?;
 
+    let is_past_the_end = |lag: &&PartitionLag| lag.end().is_some() && lag.committed() > lag.end();
+    let past_the_end = lags.iter().find(is_past_the_end).map(|lag| {
+        format!(
+            "has committed past the end of {}, as after a restore, and would skip new records; run \
+             `ottla group reset`",
+            lag.topic_partition()
+        )
+    });
     let problem = match (max_lag, total) {
+        (None, _) => {
+            past_the_end.inspect(|problem| out.note(format_args!("group {id:?} {problem}")));
+            return Ok(());
+        }
+        _ if let Some(problem) = past_the_end => problem,
         (Some(_), None) => "has a partition with no leader, so its lag is unknown".to_owned(),
         (Some(most), Some(total)) if total.unsigned_abs() > most => {
             format!("is {} behind, and --max-lag is {most}", counted(total, "record"))

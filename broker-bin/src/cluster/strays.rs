@@ -9,7 +9,7 @@ use ottla_client::admin::{Admin, StrayLog};
 use serde_json::{Value, json};
 
 use super::nodes::Nodes;
-use crate::failure::Failure;
+use crate::failure::{Exit, Failure};
 use crate::output::{Output, Table, counted};
 use crate::plan::Consent;
 
@@ -64,7 +64,7 @@ async fn adopt(
     let Some(first) = strays.first() else {
         let message = format!("{topic} has committed other records at the offsets of its strays");
         return Err(Failure::failed(message).advise(
-            "read them on the broker with `ottla log dump --records PATH`, and then delete them",
+            "read those from START on with `ottla log dump --records PATH` on the broker, and then delete them",
         ));
     };
     let topics = admin.list_topics().await?;
@@ -109,8 +109,11 @@ impl Choice {
         let ids = Vec::from_iter(strays.iter().map(id).collect::<BTreeSet<_>>());
         let failure = match ids.len() {
             1 => return Ok(strays),
-            0 => Failure::bad_input(format!("no broker has such stray logs of {}", self.topic))
-                .advise("`ottla cluster strays` lists them"),
+            0 => Failure::new(
+                Exit::NotFound,
+                format!("no broker has such stray logs of {}", self.topic),
+            )
+            .advise("`ottla cluster strays` lists them"),
             _ => Failure::bad_input(format!("several topics called {} have left logs", self.topic))
                 .advise(format!("choose one with --id: {}", ids.join(", "))),
         };

@@ -40,7 +40,7 @@ fn logs_that_the_metadata_does_not_know_are_reported_and_can_be_adopted() {
     node.run("cluster health").exits(6, "3 logs set aside: new-0, new-1, old-1");
     node.run("topic create new").exits(2, "ottla cluster strays");
     node.run("cluster strays adopt new").exits(2, "add --yes");
-    node.run("cluster strays adopt nwe --yes").exits(2, "no broker has such stray logs");
+    node.run("cluster strays adopt nwe --yes").exits(4, "no broker has such stray logs");
 
     node.run("cluster strays adopt new --yes").exits(0, "keeps all records");
     node.run("cluster strays adopt old --yes").ok();
@@ -69,4 +69,22 @@ fn stray_logs_outlast_a_restart_and_go_only_when_deleted() {
     assert!(!fs::exists(path).unwrap());
     assert_eq!(node.run("cluster strays --json").json()["strays"].as_array().unwrap().len(), 1);
     node.run("topic create new").ok();
+}
+
+#[test]
+fn a_group_that_has_committed_past_the_end_of_a_restored_partition_fails_its_check() {
+    let mut node = Node::start();
+    node.feed("produce t", "a\n").ok();
+    node.stop(Signal::SIGTERM);
+    let backup = node.folder().join("backup");
+    copy(&node.file("t-0"), &backup);
+    let mut node = node.restart();
+    node.feed("produce t", "b\n").ok();
+    assert_eq!(node.run("consume t -g g").ok(), "a\nb\n");
+    node.stop(Signal::SIGTERM);
+
+    fs::remove_dir_all(node.file("t-0")).unwrap();
+    copy(&backup, &node.file("t-0"));
+
+    node.restart().run("group describe g --max-lag 0").exits(6, "past the end of t-0");
 }

@@ -22,9 +22,9 @@ const MEASURE_EVERY_BYTES: u64 = 32 << 20;
 const COMPLAIN_EVERY: Duration = Duration::from_secs(10);
 /// Damage is logged at this many places of a folder between two expiries of its checks.
 const MAX_DAMAGE_REPORTS: usize = 16;
-/// Right for a partition, whose loss costs its own records only.
-pub(super) const DAMAGE_ADVICE: &str = "stop the node, and restore the partition's directory from \
-    a backup, or move it away to go on without its records";
+/// For a partition's log, not for the metadata's.
+pub(super) const DAMAGE_ADVICE: &str = "if another replica is sound, stop this node and move the \
+    partition's directory away, and it is copied anew; otherwise restore that directory from a backup";
 
 /// How full a write may leave the disk.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

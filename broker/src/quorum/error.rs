@@ -15,8 +15,8 @@ pub(crate) enum QuorumError {
     #[error(transparent)]
     Storage(#[from] ottla_storage::Error),
     #[error(
-        "the cluster's metadata in {path:?} is damaged: {why}; restore the whole folder from a \
-         backup"
+        "the cluster's metadata in {path:?} is damaged: {why}; restore everything there whose \
+         name begins with __cluster_metadata from one backup, and leave the partitions as they are"
     )]
     Damaged { path: PathBuf, why: String },
     #[error("the cluster's metadata in {path:?} cannot be replayed: {why}")]

@@ -141,6 +141,7 @@ impl Admin {
         let answer = topic.partitions.first().ok_or_else(|| about(Error::left_out(from)))?;
         match verdict(answer.error_code, None, from) {
             Err(error) if error.kind() == ErrorKind::Authorization => return Ok(None),
+            Err(_) if answer.error_code == ErrorCode::CORRUPT_MESSAGE => return Ok(None),
             // Retention has just passed it, and the next attempt will see the new start.
             Err(error) if answer.error_code == ErrorCode::OFFSET_OUT_OF_RANGE => {
                 return Err(about(error).retriable(true));

@@ -112,12 +112,20 @@ impl Security {
             None => PeerProtection::default(),
         };
         let windows_ahead = settings.int::<u32>(table::QUOTA_WINDOWS) - 1;
+        let (first_user, resets_first_user) =
+            (first_user(settings)?, settings.bool(table::RESET_FIRST_USER));
+        if let (true, Some((name, _)), Some(rules)) = (resets_first_user, &first_user, &authorizer)
+            && !rules.super_users.iter().any(|it| it.strip_prefix("User:").unwrap_or(it) == name)
+        {
+            let advice = "first.user.name is not among super.users; check its spelling, or add it";
+            return Err(settings.refuse(table::RESET_FIRST_USER, advice));
+        }
         Ok(Self {
             listeners: protections,
             peers,
             authorizer,
-            first_user: first_user(settings)?,
-            resets_first_user: settings.bool(table::RESET_FIRST_USER),
+            first_user,
+            resets_first_user,
             login_timeout: settings.millis(table::LOGIN_TIMEOUT),
             max_login_request_bytes: settings.int(table::LOGIN_FRAME),
             failure_delay: settings.millis(table::FAILURE_DELAY),
