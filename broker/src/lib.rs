@@ -32,6 +32,8 @@ mod cluster;
 mod config;
 mod http;
 mod metrics;
+#[doc(hidden)]
+pub mod milestone;
 mod node;
 mod partitions;
 mod peer;

@@ -113,7 +113,7 @@ impl Keeper {
                 match time.doubt {
                     Some(doubt) => {
                         tracing::warn!(skew_seconds = time.skew_ms / 1000, "{doubt}");
-                        tracing::debug!(milestone = "distrusted clocks");
+                        tracing::debug!(milestone = crate::milestone::DISTRUSTED_CLOCKS);
                     }
                     None => tracing::info!("the clock is trusted again"),
                 }

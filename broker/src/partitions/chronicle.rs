@@ -13,8 +13,8 @@ pub(super) fn record(node: NodeId, before: &Topic, after: &Topic) {
         if old.leader() != Some(node) {
             let milestone = match new.mandate() {
                 Mandate::InSync => "elections from the ISR",
-                Mandate::Eligible => "elections from eligible replicas",
-                Mandate::LongestLog => "elections by the longest log",
+                Mandate::Eligible => crate::milestone::ELIGIBLE_ELECTIONS,
+                Mandate::LongestLog => crate::milestone::LONGEST_LOG_ELECTIONS,
                 Mandate::Unclean => "unclean elections",
             };
             tracing::debug!(topic, partition, epoch, milestone, "leads");
@@ -23,7 +23,7 @@ pub(super) fn record(node: NodeId, before: &Topic, after: &Topic) {
                 topic,
                 partition,
                 ?isr,
-                milestone = "returns to the ISR",
+                milestone = crate::milestone::ISR_RETURNS,
                 "grew its ISR"
             );
         } else if isr.len() < old.isr().len() {

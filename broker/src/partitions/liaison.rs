@@ -96,7 +96,7 @@ impl Liaison {
                 partitions,
                 "logs are older copies, and will not lead on their old standing"
             );
-            tracing::debug!(milestone = "stale logs noticed");
+            tracing::debug!(milestone = crate::milestone::STALE_LOGS);
         }
         if self.is_metadata_older_than_logs() {
             self.quorum.skip_producer_ids().await?;
@@ -234,7 +234,7 @@ impl Liaison {
         let proposal = replica.propose(|node, run| self.partitions.may_join(key, node, run));
         out.changes.extend(proposal.map(|proposal| {
             if !proposal.joining.is_empty() {
-                tracing::debug!(milestone = "requests to grow the ISR");
+                tracing::debug!(milestone = crate::milestone::ISR_GROWTH_REQUESTS);
             }
             let staying = proposal.staying.iter().map(|&node| (node, BrokerEpoch::default()));
             let joining =

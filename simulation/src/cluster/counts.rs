@@ -15,22 +15,7 @@ use tracing_subscriber::Registry;
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 use tracing_subscriber::registry::LookupSpan;
 
-const ACKNOWLEDGED: &str = "acknowledgements";
-
-/// What a hundred seeds must reach at least.
-const WANTED: &[(&str, u64)] = &[
-    (ACKNOWLEDGED, 30_000),
-    ("truncations", 50),
-    ("returns to the ISR", 300),
-    ("elections from eligible replicas", 20),
-    ("elections by the longest log", 10),
-    ("ambushes at a truncation", 3),
-    ("ambushes at a request to grow the ISR", 30),
-    ("commits", 2000),
-    ("commits of unknown outcome", 10),
-    ("abandoned transactions", 100),
-    ("transactions finished by a new coordinator", 30),
-];
+use super::events;
 
 thread_local! {
     /// The host that last passed each milestone.
@@ -49,17 +34,17 @@ impl Counts {
 
     /// Fails if so many `seeds` have reached something too seldom to have tested it.
     pub fn check(&self, seeds: u64) -> Result<()> {
-        for &(name, per_hundred) in WANTED {
-            let (count, wanted) =
-                (self.0.get(name).copied().unwrap_or(0), per_hundred * seeds / 100);
-            ensure!(count >= wanted, "there were {count} {name}, and {wanted} are wanted");
-        }
+        let shortfalls = Vec::from_iter(events::ALL.iter().filter_map(|&event| {
+            let (count, wanted) = (self.of(event), event.wanted * seeds / 100);
+            let name = event.name;
+            (count < wanted).then(|| format!("there were {count} {name}, and {wanted} are wanted"))
+        }));
+        ensure!(shortfalls.is_empty(), shortfalls.join("; "));
         Ok(())
     }
 
-    pub(super) fn with_acknowledged(mut self, records: usize) -> Self {
-        self.0.insert(ACKNOWLEDGED.to_owned(), records as u64);
-        self
+    pub(super) fn of(&self, event: events::Event) -> u64 {
+        self.0.get(event.name).copied().unwrap_or(0)
     }
 }
 
@@ -80,10 +65,6 @@ impl FromStr for Counts {
         };
         text.lines().map(entry).collect::<Result<_>>().map(Self)
     }
-}
-
-pub(super) fn milestone(milestone: &str) {
-    tracing::debug!(milestone);
 }
 
 /// The host that has passed `milestone` since the last call, if any has.

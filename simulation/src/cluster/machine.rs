@@ -11,10 +11,8 @@ use rand::{RngExt, SeedableRng};
 use tokio::sync::Notify;
 use turmoil::Sim;
 
+use super::files::DATA;
 use super::{NODES, host_name};
-
-pub(super) const DATA: &str = "/data";
-const MAX_SKEW_MS: i64 = 600_000;
 
 /// Short timers, so that a few seconds hold many failovers.
 const SETTINGS: &[(&str, &str)] = &[
@@ -29,6 +27,11 @@ const SETTINGS: &[(&str, &str)] = &[
     ("replica.socket.timeout.ms", "500"),
     ("log.flush.offset.checkpoint.interval.ms", "3000"),
     ("log.journal.bytes", "65536"),
+    ("log.retention.check.interval.ms", "400"),
+    ("log.cleaner.backoff.ms", "300"),
+    ("log.cleaner.dedupe.buffer.size", "16384"),
+    ("producer.id.expiration.check.interval.ms", "500"),
+    ("offsets.retention.check.interval.ms", "500"),
     ("offsets.topic.num.partitions", "1"),
     ("transaction.state.log.num.partitions", "2"),
     ("offsets.commit.timeout.ms", "1000"),
@@ -44,6 +47,10 @@ struct Shared {
     id: usize,
     disk: RefCell<SimDisk>,
     random: RefCell<StdRng>,
+    clock: SimClock,
+    /// Each start sets the clock up to this far off, besides its error.
+    max_skew_ms: i64,
+    clock_error_ms: Cell<i64>,
     state: Cell<State>,
     stop: RefCell<Rc<Notify>>,
 }
@@ -57,11 +64,14 @@ enum State {
 }
 
 impl Machine {
-    pub(super) fn new(sim: &mut Sim<'static>, id: usize, seed: u64) -> Self {
+    pub(super) fn new(sim: &mut Sim<'static>, id: usize, max_skew_ms: i64, seed: u64) -> Self {
         let shared = Rc::new(Shared {
             id,
             disk: RefCell::new(SimDisk::new(seed)),
             random: RefCell::new(StdRng::seed_from_u64(seed)),
+            clock: SimClock::default(),
+            max_skew_ms,
+            clock_error_ms: Cell::new(0),
             state: Cell::new(State::Starting),
             stop: RefCell::default(),
         });
@@ -78,8 +88,18 @@ impl Machine {
         self.shared.state.get() == State::Down
     }
 
+    pub(super) fn is_starting(&self) -> bool {
+        self.shared.state.get() == State::Starting
+    }
+
     pub(super) fn is_serving(&self) -> bool {
         self.shared.state.get() == State::Serving
+    }
+
+    /// Steps the wall clock. The error stays across restarts.
+    pub(super) fn set_clock_error(&self, error_ms: i64) {
+        let step_ms = error_ms - self.shared.clock_error_ms.replace(error_ms);
+        self.shared.clock.set_skew_ms(self.shared.clock.skew_ms() + step_ms);
     }
 
     /// SIGTERM. It does nothing to a node that is still starting.
@@ -132,12 +152,11 @@ impl Shared {
     async fn serve(&self) -> turmoil::Result {
         let (seed, skew_ms) = {
             let mut random = self.random.borrow_mut();
-            (random.random(), random.random_range(-MAX_SKEW_MS..MAX_SKEW_MS))
+            (random.random(), random.random_range(-self.max_skew_ms..self.max_skew_ms))
         };
         let (disk, stop) = (self.disk.borrow().clone(), self.stop.borrow().clone());
-        let clock = SimClock::default();
-        clock.set_skew_ms(skew_ms);
-        let node = Node::start_with_clock(self.config()?, &disk, seed, &clock).await?;
+        self.clock.set_skew_ms(skew_ms + self.clock_error_ms.get());
+        let node = Node::start_with_clock(self.config()?, &disk, seed, &self.clock).await?;
         self.state.set(State::Serving);
         tokio::select! {
             biased;

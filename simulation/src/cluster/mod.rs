@@ -4,10 +4,12 @@
 //! the clients must get on again; the nodes stop and their disks are read.
 
 mod counts;
+mod events;
+mod files;
 mod machine;
 mod nemesis;
+mod plan;
 mod replicas;
-mod transactions;
 mod workload;
 
 use std::cell::RefCell;
@@ -21,8 +23,10 @@ pub use counts::Counts;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
+use self::events::Event;
 use self::machine::Machine;
 use self::nemesis::Nemesis;
+use self::plan::{Durability, Plan};
 use self::workload::{Act, Notebook};
 
 const NODES: usize = 3;
@@ -45,20 +49,10 @@ pub struct Report {
     pub digest: u64,
 }
 
-/// How the topic is kept, which decides the faults that it has to survive.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Durability {
-    /// `ack.fsync=auto`: only one node at a time may be without what it had written.
-    Replicated,
-    /// `ack.fsync=always`: all may lose power at once.
-    Synced,
-    /// `min.insync.replicas=1`: that syncs too, but a disk may hold the only copy.
-    Lone,
-}
-
 struct World {
     sim: turmoil::Sim<'static>,
     random: StdRng,
+    plan: Plan,
     max_latency_ms: u64,
     machines: Vec<Machine>,
     notebook: Rc<RefCell<Notebook>>,
@@ -73,18 +67,22 @@ struct World {
 /// If a promise is broken, progress does not resume, or anything panics.
 pub fn simulate(seed: u64, is_verbose: bool) -> Result<Report> {
     let (outcome, counts) = counts::gather(is_verbose, || catch_unwind(|| run(seed)));
-    let (acknowledged, digest) =
-        outcome.unwrap_or_else(|_| Err(anyhow!("a panic, shown above")))?;
-    Ok(Report { counts: counts.with_acknowledged(acknowledged), digest })
+    let digest = outcome.unwrap_or_else(|_| Err(anyhow!("a panic, shown above")))?;
+    ensure!(
+        counts.of(events::SEGMENT_FLIPS) > 0 || counts.of(events::REFUSED_READS) == 0,
+        "a node refused a read as damaged, and nothing was"
+    );
+    ensure!(
+        counts.of(events::JUMPS_BACK) > 0 || counts.of(events::REFUSED_TIMESTAMPS) == 0,
+        "a node refused a record as invalid, and no clock was behind"
+    );
+    Ok(Report { counts, digest })
 }
 
-fn run(seed: u64) -> Result<(usize, u64)> {
+fn run(seed: u64) -> Result<u64> {
     let mut random = StdRng::seed_from_u64(seed);
-    let durability = match random.random_range(0..10) {
-        0..6 => Durability::Replicated,
-        6..8 => Durability::Synced,
-        _ => Durability::Lone,
-    };
+    let plan = Plan::draw(&mut random);
+    tracing::info!("{plan:?}");
     let max_latency_ms = random.random_range(1..40);
     let mut sim = turmoil::Builder::new()
         .rng_seed(seed)
@@ -94,13 +92,15 @@ fn run(seed: u64) -> Result<(usize, u64)> {
         .max_message_latency(Duration::from_millis(max_latency_ms))
         .tcp_capacity(4096)
         .build();
-    let machines = (1..=NODES).map(|id| Machine::new(&mut sim, id, random.random())).collect();
+    let machines = (1..=NODES)
+        .map(|id| Machine::new(&mut sim, id, plan.max_skew_ms(), random.random()))
+        .collect();
     let notebook = Rc::new(RefCell::new(Notebook::default()));
-    sim.client(CLIENT_HOST, workload::run(notebook.clone(), durability, random.random()));
-    let mut world = World { sim, random, max_latency_ms, machines, notebook };
+    sim.client(CLIENT_HOST, workload::run(notebook.clone(), plan, random.random()));
+    let mut world = World { sim, random, plan, max_latency_ms, machines, notebook };
 
     world.await_act(Act::Working, "the cluster to form")?;
-    Nemesis::new(durability).strike(&mut world, TIME_OF_FAULTS)?;
+    Nemesis::default().strike(&mut world, TIME_OF_FAULTS)?;
     world.notebook.borrow_mut().act = Act::Recovering;
     world.await_act(Act::Done, "progress to resume")?;
     world.machines.iter().for_each(Machine::begin_stop);
@@ -108,11 +108,14 @@ fn run(seed: u64) -> Result<(usize, u64)> {
 
     let notebook = world.notebook.borrow();
     notebook.check()?;
-    replicas::check(&world.machines, &notebook.logs)?;
+    let now_ms = world.sim.since_epoch().as_millis() as i64;
+    replicas::check(&world.machines, &plan, &notebook, now_ms)?;
+    events::ACKNOWLEDGEMENTS.count_many(notebook.history.acknowledged());
     let mut digest = DefaultHasher::new();
-    (&notebook.history, &notebook.account).hash(&mut digest);
+    (&notebook.history, &notebook.account, &notebook.compaction, &notebook.retention)
+        .hash(&mut digest);
     world.machines.iter().for_each(|machine| machine.disk().digest().hash(&mut digest));
-    Ok((notebook.history.acknowledged(), digest.finish()))
+    Ok(digest.finish())
 }
 
 impl World {
@@ -130,7 +133,7 @@ impl World {
             ensure!(
                 self.sim.elapsed() < deadline,
                 "waited in vain for {what}: {}",
-                self.notebook.borrow().awaited
+                self.notebook.borrow().hindrances()
             );
             self.step()?;
         }
@@ -138,12 +141,12 @@ impl World {
     }
 
     /// Runs until a node passes `milestone` and gives that node, or else for all of `time`.
-    fn lie_in_wait(&mut self, milestone: &str, time: Duration) -> Result<Option<usize>> {
+    fn lie_in_wait(&mut self, milestone: Event, time: Duration) -> Result<Option<usize>> {
         let deadline = self.sim.elapsed() + time;
-        counts::take_sighting(milestone);
+        counts::take_sighting(milestone.name);
         while self.sim.elapsed() < deadline {
             self.step()?;
-            if let Some(host) = counts::take_sighting(milestone) {
+            if let Some(host) = counts::take_sighting(milestone.name) {
                 return Ok(self.machines.iter().position(|machine| machine.name == host));
             }
         }

@@ -127,7 +127,7 @@ impl Partition {
             end,
             "cut a log to match its leader's"
         );
-        tracing::debug!(milestone = "truncations");
+        tracing::debug!(milestone = crate::milestone::TRUNCATIONS);
         Ok(())
     }
 

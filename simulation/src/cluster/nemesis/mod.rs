@@ -1,45 +1,47 @@
 //! Chooses the faults: any that the topic's settings promise to survive.
 
+mod bit_flips;
+mod clocks;
+mod restores;
+
 use std::time::Duration;
 
 use anyhow::Result;
 use rand::RngExt;
 use rand::seq::SliceRandom;
 
-use super::counts::milestone;
-use super::{CLIENT_HOST, Durability, NODES, World};
+use self::bit_flips::Rot;
+use self::restores::Backup;
+use super::{CLIENT_HOST, Durability, NODES, World, events};
 
+/// How long a fault waits for the node that the last one damaged to be whole again.
+const HEALING: Duration = Duration::from_millis(1500);
+
+#[derive(Default)]
 pub(super) struct Nemesis {
-    durability: Durability,
     /// The node that may lack what it had written.
     damaged: Option<usize>,
-    has_wiped: bool,
+    /// Whether a voter has lost its metadata, or the end of it. Clients cannot see when it votes again.
+    has_lost_votes: bool,
+    wrong_clock: Option<usize>,
+    backups: [Option<Backup>; NODES],
+    rot: Option<Rot>,
 }
 
 impl Nemesis {
-    pub(super) fn new(durability: Durability) -> Self {
-        Self { durability, damaged: None, has_wiped: false }
-    }
-
     /// Strikes for about `time`, and then mends everything.
     pub(super) fn strike(mut self, world: &mut World, time: Duration) -> Result<()> {
         let end = world.sim.elapsed() + time;
         while world.sim.elapsed() < end {
-            let mut order: [usize; NODES] = std::array::from_fn(|node| node);
-            order.shuffle(&mut world.random);
-            match world.random.random_range(0..13) {
-                0..4 => self.cascade(world, order)?,
-                4 => self.blackout(world, order)?,
-                5 => self.last_one_standing(world, order)?,
-                6..9 => self.ambush_truncation(world, order)?,
-                _ => self.skirmish(world)?,
-            }
+            self.round(world)?;
             mend(world);
             if world.random.random_bool(0.4) {
                 ambush_growth(world)?;
             }
             pause(world, 200..1500)?;
         }
+        self.correct_clock(world);
+        self.remove_damage(world)?;
         // A node that was stopping has to be started again too.
         while !world.machines.iter().all(|machine| machine.is_serving()) {
             mend(world);
@@ -48,6 +50,35 @@ impl Nemesis {
             })?;
         }
         Ok(())
+    }
+
+    fn round(&mut self, world: &mut World) -> Result<()> {
+        let (plan, mut order) = (world.plan, std::array::from_fn(|node| node));
+        order.shuffle(&mut world.random);
+        if plan.clock_jumps {
+            self.tamper_with_clock(world)?;
+        }
+        if world.random.random_bool(0.5) {
+            self.remove_damage(world)?;
+        }
+        if plan.restores && self.backups.iter().all(Option::is_none) {
+            self.back_up(world, order[0])?;
+            order.shuffle(&mut world.random);
+            pause(world, 300..1000)?;
+        }
+        match world.random.random_range(0..10) {
+            0..4 if plan.restores => return self.restore(world, order),
+            6.. if plan.bit_flips => return self.flip_bits(world, order),
+            _ => {}
+        }
+        match world.random.random_range(0..15) {
+            0..4 => self.cascade(world, order),
+            4 => self.blackout(world, order),
+            5 => self.last_one_standing(world, order),
+            6..9 => self.ambush_truncation(world, order),
+            9..11 if plan.durability == Durability::Default => power_failure(world, order),
+            _ => self.skirmish(world),
+        }
     }
 
     /// Takes the nodes away one after another, which leaves the last with records that the others
@@ -75,7 +106,7 @@ impl Nemesis {
     }
 
     fn blackout(&mut self, world: &mut World, order: [usize; NODES]) -> Result<()> {
-        milestone("all nodes down at once");
+        events::TOTAL_OUTAGES.count();
         order.into_iter().for_each(|node| self.end_process(world, node));
         order.into_iter().try_for_each(|node| pause(world, 0..500).map(|()| rejoin(world, node)))
     }
@@ -102,8 +133,8 @@ impl Nemesis {
         world.sim.partition_oneway(from, to);
         pause(world, 0..40 + 2 * world.max_latency_ms)?;
         self.end_process(world, first);
-        if let Some(node) = world.lie_in_wait("truncations", Duration::from_millis(1200))? {
-            milestone("ambushes at a truncation");
+        if let Some(node) = world.lie_in_wait(events::TRUNCATIONS, Duration::from_millis(1200))? {
+            events::TRUNCATION_AMBUSHES.count();
             others(node).filter(|&it| it != first).for_each(|it| self.end_process(world, it));
         }
         Ok(())
@@ -138,38 +169,79 @@ impl Nemesis {
     }
 
     fn end_process(&mut self, world: &mut World, node: usize) {
-        let mut notebook = world.notebook.borrow_mut();
-        self.damaged.take_if(|damaged| notebook.is_whole[*damaged]);
-        let may_lose = self.damaged.is_none_or(|damaged| damaged == node);
+        let (may_lose, durability) = (self.may_damage(world, node), world.plan.durability);
         let machine = &world.machines[node];
-        let (what, is_lossy) = match world.random.random_range(0..10) {
-            0 if may_lose && !self.has_wiped && self.durability != Durability::Lone => {
-                self.has_wiped = true;
+        let (event, is_lossy) = match world.random.random_range(0..10) {
+            0 if may_lose && !self.has_lost_votes && durability != Durability::Lone => {
+                self.has_lost_votes = true;
                 machine.wipe(&mut world.sim);
-                ("wiped disks", true)
+                (events::WIPES, true)
             }
-            1..8 if may_lose || self.durability != Durability::Replicated => {
+            1..8 if may_lose || durability != Durability::Replicated => {
                 machine.cut_power(&mut world.sim);
-                ("power cuts", self.durability == Durability::Replicated)
+                (events::POWER_CUTS, durability == Durability::Replicated)
             }
             _ => {
                 machine.kill(&mut world.sim);
-                ("kills", false)
+                (events::KILLS, false)
             }
         };
-        tracing::info!("FAULT: {what} on {}", machine.name);
-        milestone(what);
+        tracing::info!("FAULT: {} on {}", event.name, machine.name);
+        event.count();
         if is_lossy {
-            self.damaged = Some(node);
-            notebook.doubt(node);
+            self.suspect(world, node);
         }
     }
+
+    /// Whether every other node holds all that it has confirmed.
+    fn may_damage(&mut self, world: &World, node: usize) -> bool {
+        let is_whole = world.notebook.borrow().is_whole;
+        self.damaged.take_if(|damaged| is_whole[*damaged] && self.rot.is_none());
+        self.damaged.is_none_or(|damaged| damaged == node)
+    }
+
+    /// Waits a little for [`Self::may_damage`], and tells whether it holds.
+    fn await_leave_to_damage(&mut self, world: &mut World, node: usize) -> Result<bool> {
+        let deadline = world.sim.elapsed() + HEALING;
+        while !self.may_damage(world, node) && self.rot.is_none() && world.sim.elapsed() < deadline
+        {
+            world.step()?;
+        }
+        Ok(self.may_damage(world, node))
+    }
+
+    /// Keeps damage away from the other nodes, until this one is seen in every ISR again.
+    fn suspect(&mut self, world: &World, node: usize) {
+        self.damaged = Some(node);
+        world.notebook.borrow_mut().doubt(node);
+    }
+}
+
+/// All nodes lose power in the same instant.
+fn power_failure(world: &mut World, order: [usize; NODES]) -> Result<()> {
+    tracing::info!("FAULT: all nodes lose power");
+    events::TOTAL_POWER_CUTS.count();
+    world.machines.iter().for_each(|machine| machine.cut_power(&mut world.sim));
+    order.into_iter().try_for_each(|node| pause(world, 0..500).map(|()| rejoin(world, node)))
+}
+
+/// Stops the nodes in good order, but kills one that is still starting.
+fn stop(world: &mut World, nodes: &[usize]) -> Result<()> {
+    for &node in nodes {
+        if world.machines[node].is_starting() {
+            tracing::info!("FAULT: {} is killed as it starts", world.machines[node].name);
+            world.machines[node].kill(&mut world.sim);
+        } else {
+            terminate(world, node);
+        }
+    }
+    world.run_until("nodes to stop", |world| nodes.iter().all(|&it| world.machines[it].is_down()))
 }
 
 /// Cuts a leader off once it has asked for a larger ISR, so that it may not hear the outcome.
 fn ambush_growth(world: &mut World) -> Result<()> {
-    if let Some(node) = world.lie_in_wait("requests to grow the ISR", Duration::from_secs(1))? {
-        milestone("ambushes at a request to grow the ISR");
+    if let Some(node) = world.lie_in_wait(events::ISR_GROWTH_REQUESTS, Duration::from_secs(1))? {
+        events::GROWTH_AMBUSHES.count();
         pause(world, 0..10 + world.max_latency_ms)?;
         others(node).for_each(|other| cut(world, node, other));
         pause(world, 300..1200)?;
@@ -183,8 +255,11 @@ fn others(node: usize) -> impl Iterator<Item = usize> {
 }
 
 fn terminate(world: &World, node: usize) {
+    if !world.machines[node].is_serving() {
+        return;
+    }
     tracing::info!("FAULT: SIGTERM to {}", world.machines[node].name);
-    milestone("orderly stops");
+    events::ORDERLY_STOPS.count();
     world.machines[node].begin_stop();
 }
 
@@ -198,7 +273,7 @@ fn cut(world: &mut World, from: usize, to: usize) {
         _ => world.sim.hold(from, to),
     }
     tracing::info!("FAULT: packets from {from} to {to} are {how}");
-    milestone("network faults");
+    events::NETWORK_FAULTS.count();
 }
 
 fn rejoin(world: &mut World, node: usize) {

@@ -13,11 +13,11 @@ use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use tokio::time::sleep;
 
-use super::PARTITIONS;
-use super::counts::milestone;
-use super::workload::{Act, GLANCE, Notes, member, patiently, read_to_end, value_of};
+use super::{Act, GLANCE, Notes, member, patiently, read_to_end, value_of};
+use crate::cluster::{PARTITIONS, events};
 use crate::{History, Log, Outcome, Value, check_copy};
 
+pub(super) const NAME: &str = "transactions";
 pub(super) const INPUT: &str = "input";
 pub(super) const OUTPUT: &str = "output";
 const GROUP: &str = "copy";
@@ -25,8 +25,8 @@ const WRITER: u32 = 0;
 
 /// What these clients were told, and what was committed in the end.
 #[derive(Default, Hash)]
-pub(super) struct Account {
-    history: History,
+pub(in crate::cluster) struct Account {
+    pub(super) history: History,
     inputs: Vec<Log>,
     outputs: Vec<Log>,
 }
@@ -101,23 +101,23 @@ async fn write(notes: &Notes, client: &Client, seed: u64) -> Result<()> {
 async fn end(transaction: Transaction<'_>, random: &mut StdRng) -> (Option<bool>, bool) {
     match random.random_range(0..20) {
         0 => {
-            milestone("abandoned transactions");
+            events::ABANDONED_TRANSACTIONS.count();
             // As a crash would leave it.
             std::mem::forget(transaction);
             (Some(false), false)
         }
         1..4 => {
-            milestone("aborts");
+            events::ABORTS.count();
             (Some(false), transaction.abort().await.is_ok())
         }
         _ => match transaction.commit().await {
             Ok(Ending::Committed) => {
-                milestone("commits");
+                events::COMMITS.count();
                 (Some(true), true)
             }
             Ok(Ending::Aborted(_)) => (Some(false), true),
             Err(error) if error.maybe_written() => {
-                milestone("commits of unknown outcome");
+                events::UNKNOWN_COMMITS.count();
                 (None, false)
             }
             Err(_) => (Some(false), false),
@@ -169,7 +169,7 @@ async fn copy_some(pipe: &mut Pipe, random: &mut StdRng) -> Result<bool> {
 /// Waits for every transaction to end, and for the pipes to say that they are done.
 async fn finish(notes: &Notes, client: &Client) -> Result<()> {
     let inputs = read_settled(notes, client, INPUT).await?;
-    notes.borrow_mut().awaited = "the pipes to reach the end of their input".to_owned();
+    notes.borrow_mut().awaited.insert(NAME, "the pipes to reach the end of their input".to_owned());
     loop {
         let stored = patiently(client.admin().committed_offsets(GROUP).await)?.unwrap_or_default();
         let stored = BTreeMap::from_iter(stored.into_iter().map(|(it, at)| (it.partition(), at)));
@@ -190,7 +190,8 @@ async fn finish(notes: &Notes, client: &Client) -> Result<()> {
 /// Reads what is committed, once the last stable offset has caught up with all that is written.
 async fn read_settled(notes: &Notes, client: &Client, topic: &str) -> Result<Vec<Log>> {
     loop {
-        notes.borrow_mut().awaited = format!("the last stable offset of {topic} to catch up");
+        let awaited = format!("the last stable offset of {topic} to catch up");
+        notes.borrow_mut().awaited.insert(NAME, awaited);
         sleep(GLANCE).await;
         let Some(ends) = patiently(client.admin().topic_offsets(topic).await)? else { continue };
         if ends.iter().any(|it| it.stable_end() < it.end()) {

@@ -1,0 +1,21 @@
+//! Rare branches, which a node marks in its log with the field `milestone`. The simulator counts
+//! them, and aims faults at some. Outside the API promise.
+
+/// A node found its wall clock too far from the voters' to expire anything by it.
+pub const DISTRUSTED_CLOCKS: &str = "distrusted clocks";
+/// A node told the controller that one of its logs is an older copy.
+pub const STALE_LOGS: &str = "stale logs noticed";
+/// A follower truncated its log.
+pub const TRUNCATIONS: &str = "truncations";
+/// A leader asked the controller for a larger ISR.
+pub const ISR_GROWTH_REQUESTS: &str = "requests to grow the ISR";
+/// A leader saw its ISR grow.
+pub const ISR_RETURNS: &str = "returns to the ISR";
+/// A replica took the lead from the ELR.
+pub const ELIGIBLE_ELECTIONS: &str = "elections from eligible replicas";
+/// A replica took the lead because no other had a longer log.
+pub const LONGEST_LOG_ELECTIONS: &str = "elections by the longest log";
+/// A voter found that its metadata is an older copy.
+pub const STALE_VOTERS: &str = "stale voters noticed";
+/// A coordinator sent the markers of a transaction that its predecessor had decided.
+pub const INHERITED_TRANSACTIONS: &str = "transactions finished by a new coordinator";

@@ -1,0 +1,90 @@
+//! What a run counts, and how often many runs must reach each thing to have tested it.
+
+use ottla_broker::milestone;
+
+/// Something that is counted.
+#[derive(Clone, Copy)]
+pub(super) struct Event {
+    pub(super) name: &'static str,
+    /// What a hundred seeds must reach at least.
+    pub(super) wanted: u64,
+}
+
+macro_rules! events {
+    ($($constant:ident = $name:expr, $wanted:literal;)*) => {
+        $(pub(super) const $constant: Event = Event { name: $name, wanted: $wanted };)*
+        pub(super) const ALL: &[Event] = &[$($constant),*];
+    };
+}
+
+events! {
+    // Branches of the nodes, which mark them with the field `milestone`.
+    TRUNCATIONS = milestone::TRUNCATIONS, 50;
+    ISR_GROWTH_REQUESTS = milestone::ISR_GROWTH_REQUESTS, 300;
+    ISR_RETURNS = milestone::ISR_RETURNS, 300;
+    ELIGIBLE_ELECTIONS = milestone::ELIGIBLE_ELECTIONS, 20;
+    LONGEST_LOG_ELECTIONS = milestone::LONGEST_LOG_ELECTIONS, 10;
+    INHERITED_TRANSACTIONS = milestone::INHERITED_TRANSACTIONS, 15;
+    DISTRUSTED_CLOCKS = milestone::DISTRUSTED_CLOCKS, 10;
+    STALE_LOGS = milestone::STALE_LOGS, 3;
+    STALE_VOTERS = milestone::STALE_VOTERS, 3;
+
+    // Faults.
+    KILLS = "kills", 100;
+    ORDERLY_STOPS = "orderly stops", 30;
+    POWER_CUTS = "power cuts", 100;
+    TOTAL_POWER_CUTS = "power cuts of all nodes at once, with default settings", 5;
+    TOTAL_OUTAGES = "all nodes down at once", 10;
+    WIPES = "wiped disks", 5;
+    NETWORK_FAULTS = "network faults", 200;
+    TRUNCATION_AMBUSHES = "ambushes at a truncation", 3;
+    GROWTH_AMBUSHES = "ambushes at a request to grow the ISR", 30;
+    JUMPS_AHEAD = "clocks that jumped ahead", 10;
+    JUMPS_BACK = "clocks that jumped back", 5;
+    JUMPS_WHILE_RUNNING = "clock jumps on a running node", 10;
+    JUMPS_AT_START = "starts with a wrong clock", 5;
+    PARTITION_RESTORES = "restores of a partition", 5;
+    METADATA_RESTORES = "restores of the metadata", 3;
+    NODE_RESTORES = "restores of a whole node", 3;
+    BACKUP_RESTORES = "restores from a stopped node's backup", 5;
+    SNAPSHOT_RESTORES = "restores from a running node's snapshot", 5;
+    ONLINE_RESTORES = "restores while the other nodes ran", 5;
+    OFFLINE_RESTORES = "restores while all nodes were stopped", 5;
+    SEGMENT_FLIPS = "bit flips in a segment", 25;
+    VALUE_FLIPS = "bit flips in a batch's records", 3;
+    HEADER_FLIPS = "bit flips in a batch's checksummed header", 3;
+    OFFSET_FLIPS = "bit flips in a base offset", 3;
+    LENGTH_FLIPS = "bit flips in a batch's length", 3;
+    EPOCH_FLIPS = "bit flips in a leader epoch", 3;
+    INDEX_FLIPS = "bit flips in an index", 10;
+    REPAIRS = "damaged replicas that the operator removed", 15;
+
+    // What the clients did and saw.
+    ACKNOWLEDGEMENTS = "acknowledgements", 30_000;
+    COMMITS = "commits", 1000;
+    ABORTS = "aborts", 100;
+    UNKNOWN_COMMITS = "commits of unknown outcome", 5;
+    ABANDONED_TRANSACTIONS = "abandoned transactions", 50;
+    REREADS = "reads from the start beside bit flips", 50;
+    REFUSED_READS = "reads that a node refused as damaged", 3;
+    // Only a node that cannot ask the voters for the time goes by its own.
+    REFUSED_TIMESTAMPS = "records refused for their timestamps", 0;
+    COMPACTED_READS = "reads of a compacted topic to its end", 50;
+    COMPACTED_RECORDS = "records compacted away", 1000;
+    DROPPED_TOMBSTONES = "deleted keys whose tombstones went too", 50;
+    EXPIRED_BY_TIME = "records that retention took by time", 300;
+    EXPIRED_BY_SIZE = "records that retention took by size", 300;
+    RECREATIONS = "topics deleted and created again", 20;
+    REASSIGNMENTS = "completed reassignments", 30;
+    CANCELLED_REASSIGNMENTS = "requests to cancel a reassignment", 5;
+}
+
+impl Event {
+    pub(super) fn count(self) {
+        tracing::debug!(milestone = self.name);
+    }
+
+    pub(super) fn count_many(self, times: usize) {
+        (0..times).for_each(|_| self.count());
+    }
+}
