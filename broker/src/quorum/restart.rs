@@ -188,7 +188,7 @@ async fn decide(seat: &Seat, members: &[Voter], asked: &BTreeSet<NodeId>, answer
         let is_first = seat.notes().participation == Participation::None;
         for node in survey.stale().into_iter().filter(|&node| is_first && stale.insert(node)) {
             tracing::warn!("node {node} has started from an older copy of its metadata");
-            tracing::debug!(milestone = "stale voters noticed");
+            tracing::debug!(milestone = crate::milestone::STALE_VOTERS);
             seat.notes().is_stale |= node == seat.me.node;
         }
         // With no sign of a copy, a voter that stays away must not keep the others from working.

@@ -145,7 +145,7 @@ impl Machine for TransactionShard {
     fn start(loader: Loader, epoch: LeaderEpoch, shared: Arc<Shared>) -> Self {
         let shard = loader.finish(shared.settings, shared.context());
         for (id, _) in shard.iter().filter(|(_, it)| matches!(it.phase, Phase::Ending(_))) {
-            let milestone = "transactions finished by a new coordinator";
+            let milestone = crate::milestone::INHERITED_TRANSACTIONS;
             tracing::debug!(milestone, ?id, "sending a transaction's markers again");
         }
         let (askers, next_ticket, endings, counted) = Default::default();
