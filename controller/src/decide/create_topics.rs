@@ -107,13 +107,20 @@ impl Image {
         }
         self.topics.check_room_for(&new.settings, &Settings::new())?;
         let placer = Placer::new(self, max_partitions);
-        let partitions = match &new.layout {
+        let mut partitions = match &new.layout {
             Layout::Counts { partitions, replication_factor } => {
                 placer.spread(*partitions, *replication_factor)?
             }
             Layout::Assigned(assignment) => placer.follow(assignment)?,
         };
-        Ok(Topic { id, name: name.into(), settings: new.settings.clone(), partitions })
+        let topic = Topic {
+            id,
+            name: name.into(),
+            settings: new.settings.clone(),
+            partitions: Default::default(),
+        };
+        self.count_on_absent_replicas(&topic, &mut partitions);
+        Ok(Topic { partitions, ..topic })
     }
 
     pub(super) fn check_name_is_free(&self, name: &str) -> Result<(), TopicError> {

@@ -42,7 +42,8 @@ impl Image {
                 return Err(TopicError::named_twice());
             }
             let topic = self.topic_named(&growth.name)?;
-            let added = draft.plan_growth(topic, growth, max_partitions)?;
+            let mut added = draft.plan_growth(topic, growth, max_partitions)?;
+            self.count_on_absent_replicas(topic, &mut added);
             let partitions = added.iter().map(Into::into).collect();
             records.push(Record(Kind::Partitions { topic: topic.id.to_bytes(), partitions }));
             draft.topics.change(topic.id, |topic| topic.partitions.extend(added));

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use ottla_replication::{LeaderEpoch, NodeId};
 
 use crate::load::{Load, Tally};
-use crate::{Broker, DirectoryId, Image, Mandate, Partition, TopicError};
+use crate::{Broker, DirectoryId, Image, Mandate, Partition, Topic, TopicError};
 
 /// Kafka's limit. It also bounds what one request can make the controller allocate.
 const MAX_PARTITIONS_PER_REQUEST: usize = 10_000;
@@ -26,6 +26,19 @@ pub(super) struct Ledger<'a> {
     image: &'a Image,
     before: &'a Load,
     added: Load,
+}
+
+impl Image {
+    /// Makes the absent replicas of new partitions eligible where too few are in sync to commit.
+    /// Otherwise the loss of one disk would leave an empty partition waiting for its "last copy".
+    pub(super) fn count_on_absent_replicas(&self, topic: &Topic, partitions: &mut [Partition]) {
+        let min_in_sync = self.min_in_sync(topic);
+        for it in partitions.iter_mut().filter(|it| it.isr.len() < it.required_in_sync(min_in_sync))
+        {
+            it.eligible =
+                it.replicas.iter().copied().filter(|node| !it.isr.contains(node)).collect();
+        }
+    }
 }
 
 impl<'a> Ledger<'a> {

@@ -4,7 +4,7 @@ use ottla_controller::{Election, Mandate, Registration, Scope, TopicError};
 use ottla_replication::NodeId;
 
 use crate::partition::{MIN_IN_SYNC, UNCLEAN};
-use crate::{Cluster, broker, directory, nodes, topic};
+use crate::{Cluster, assigned, broker, directory, nodes, topic};
 
 /// Every node has lost power and is back, and none has reported yet.
 fn after_blackout() -> Cluster {
@@ -235,6 +235,21 @@ fn a_wiped_replica_starts_afresh_and_counts_for_nothing() {
     cluster.report(2, 0, 4);
     cluster.propose(&[1, 2]);
     assert_eq!(cluster.state(), "2 / 12 / - / -");
+}
+
+#[test]
+fn a_partition_made_while_one_broker_was_up_outlives_that_brokers_disk() {
+    let created_alone = |min_in_sync| {
+        let mut cluster = Cluster::with_brokers(3);
+        cluster.set(Scope::Cluster, MIN_IN_SYNC, min_in_sync);
+        cluster.fence(&[2, 3]);
+        cluster.create(assigned("t", &[(0, &[1, 2, 3])])).unwrap();
+        cluster.start(broker(1, &[7]));
+        cluster.unfence(2);
+        cluster
+    };
+    assert_eq!(created_alone("2").state(), "2 / 2 / 3 / -");
+    assert_eq!(created_alone("1").state(), "- / - / - / 1", "that disk may hold committed records");
 }
 
 #[test]
