@@ -61,6 +61,9 @@ pub enum TopicError {
     /// `INVALID_REQUEST` (42): the request names a topic twice, or a broker that is in use.
     #[error("{0}")]
     InvalidRequest(String),
+    /// `NOT_CONTROLLER` (41), which clients retry: the request was decided too late.
+    #[error("{0}")]
+    Outdated(String),
     /// `POLICY_VIOLATION` (44): too much for one request, for a broker or for the cluster.
     #[error("{0}")]
     PolicyViolation(String),

@@ -114,6 +114,7 @@ impl From<TopicError> for Refusal {
             TopicError::InvalidReplicationFactor(_) => ErrorCode::INVALID_REPLICATION_FACTOR,
             TopicError::InvalidReplicaAssignment(_) => ErrorCode::INVALID_REPLICA_ASSIGNMENT,
             TopicError::InvalidRequest(_) => ErrorCode::INVALID_REQUEST,
+            TopicError::Outdated(_) => ErrorCode::NOT_CONTROLLER,
             TopicError::PolicyViolation(_) => ErrorCode::POLICY_VIOLATION,
             TopicError::PreferredLeaderNotAvailable(_) => ErrorCode::PREFERRED_LEADER_NOT_AVAILABLE,
             TopicError::EligibleLeadersNotAvailable(_) => ErrorCode::ELIGIBLE_LEADERS_NOT_AVAILABLE,

@@ -261,12 +261,13 @@ impl Quorum {
             .await
     }
 
-    /// See [`Image::delete_topics`].
+    /// See [`Image::delete_topics_asked_at`].
     pub(crate) async fn delete_topics(
         &self,
         topics: Vec<TopicRef>,
     ) -> Result<Vec<Result<Arc<Topic>, TopicError>>, QuorumError> {
-        self.submit(move |image| image.delete_topics(&topics)).await
+        let then = self.image();
+        self.submit(move |image| image.delete_topics_asked_at(&then, &topics)).await
     }
 
     /// See [`Image::allocate_producer_ids`].

@@ -72,8 +72,20 @@ impl Admin {
             [one] => format!("delete topic {}", quoted(one)),
             many => format!("delete {} topics", many.len()),
         });
-        let outcomes = settle(&mut retry, &names, |names| self.try_delete(names)).await;
-        let outcomes = outcomes.into_iter().map(|outcome| match outcome {
+        // By id, so that an attempt which is held up cannot delete a later topic of the same name.
+        let found = settle(&mut retry, &names, |names| self.try_ids(names)).await;
+        let present = names
+            .iter()
+            .zip(&found)
+            .filter_map(|(name, id)| Some((name.clone(), *id.as_ref().ok()?)));
+        let present: Vec<_> = present.collect();
+        let mut deletions =
+            settle(&mut retry, &present, |topics| self.try_delete(topics)).await.into_iter();
+        let outcomes = found.into_iter().map(|id| match id {
+            Ok(_) => deletions.next().expect("there is an outcome per topic"),
+            Err(error) => Err(error.written(false)),
+        });
+        let outcomes = outcomes.map(|outcome| match outcome {
             // The attempt whose reply was lost has done it.
             Err(error) if error.kind() == ErrorKind::UnknownTopic && error.maybe_written() => {
                 Ok(Uuid::ZERO)
@@ -90,24 +102,36 @@ impl Admin {
         asked.iter().map(|name| outcomes[name].clone().and_then(|_| gone.clone())).collect()
     }
 
+    /// An id is zero if the broker is too old to have them.
+    async fn try_ids(&self, names: Vec<Str>) -> Result<Vec<Result<Uuid>>> {
+        let metadata = self.client.refresh(&names).await?;
+        let id = |name: &Str| metadata.topic(name).map(|it| it.id).map_err(absence_is_final);
+        Ok(names.iter().map(id).collect())
+    }
+
     /// Gives the id that each topic had.
-    async fn try_delete(&self, names: Vec<Str>) -> Result<Vec<Result<Uuid>>> {
-        let named = |name: &Str| RequestedTopic { name: Some(name.clone()), topic_id: Uuid::ZERO };
+    async fn try_delete(&self, topics: Vec<(Str, Uuid)>) -> Result<Vec<Result<Uuid>>> {
+        let requested = |(name, id): &(Str, Uuid)| RequestedTopic {
+            name: (*id == Uuid::ZERO).then(|| name.clone()),
+            topic_id: *id,
+        };
         let request = DeleteTopicsRequest {
-            topics: names.iter().map(named).collect(),
-            topic_names: names.clone(),
+            topics: topics.iter().map(requested).collect(),
+            topic_names: topics.iter().map(|(name, _)| name.clone()).collect(),
             timeout_ms: self.timeout_ms(),
         };
         let (reply, from) = self.try_at_controller(&request).await?;
         let results = reply.responses.iter().filter_map(|one| Some((one.name.as_ref()?, one)));
         let results: BTreeMap<_, _> = results.collect();
-        let outcome = |name: &Str| {
-            let result = results.get(name).ok_or_else(|| Error::left_out(&from))?;
+        let by_id: BTreeMap<_, _> = reply.responses.iter().map(|one| (one.topic_id, one)).collect();
+        let outcome = |(name, id): &(Str, Uuid)| {
+            let result = results.get(name).or(by_id.get(id).filter(|_| *id != Uuid::ZERO));
+            let result = result.ok_or_else(|| Error::left_out(&from))?;
             verdict(result.error_code, result.error_message.as_deref(), &from)
                 .map(|()| result.topic_id)
                 .map_err(|error| about(name, error))
         };
-        Ok(names.iter().map(outcome).collect())
+        Ok(topics.iter().map(outcome).collect())
     }
 
     /// Goes by id, since a producer may have made a new topic of the same name by now.

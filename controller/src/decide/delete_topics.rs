@@ -23,13 +23,27 @@ impl Image {
         &self,
         topics: &[TopicRef],
     ) -> Decision<Vec<Result<Arc<Topic>, TopicError>>> {
+        self.delete_topics_asked_at(self, topics)
+    }
+
+    /// Like [`Self::delete_topics`], for a request that arrived when the metadata was `then`. A name
+    /// that has passed to another topic since is refused: the client may have given the request up,
+    /// deleted the topic through another broker, and made the new one.
+    pub fn delete_topics_asked_at(
+        &self,
+        then: &Self,
+        topics: &[TopicRef],
+    ) -> Decision<Vec<Result<Arc<Topic>, TopicError>>> {
         let keys: Vec<TopicRef> = topics.iter().map(|topic| self.canonical(topic)).collect();
         let mentions: Tally<&TopicRef> = keys.iter().collect();
-        let delete = |key| match mentions.get(&key) {
-            1 => self.find(key).cloned(),
+        let delete = |(asked, key)| match (mentions.get(&key), then.find(asked), self.find(key)) {
+            (1, Ok(meant), Ok(found)) if meant.id != found.id => Err(TopicError::Outdated(
+                format!("Topic '{}' was created again while this request waited.", found.name),
+            )),
+            (1, _, found) => found.cloned(),
             _ => Err(TopicError::named_twice()),
         };
-        let reply: Vec<_> = keys.iter().map(delete).collect();
+        let reply: Vec<_> = topics.iter().zip(&keys).map(delete).collect();
         let remove = |topic: &Arc<Topic>| Record(Kind::RemoveTopic { topic: topic.id.to_bytes() });
         Decision { records: reply.iter().flatten().map(remove).collect(), reply }
     }

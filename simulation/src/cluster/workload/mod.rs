@@ -33,7 +33,6 @@ use crate::{History, Log, Value};
 
 const GROUP: &str = "g";
 const WRITERS: u32 = 2;
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(1);
 const CALL_TIMEOUT: Duration = Duration::from_secs(3);
 const GLANCE: Duration = Duration::from_millis(200);
 
@@ -216,7 +215,7 @@ fn connect_everywhere(seed: u64) -> Result<Client, Error> {
 fn connect(bootstrap: &str, seed: u64) -> Result<Client, Error> {
     let builder =
         Client::builder(bootstrap).simulated(seed).connect_timeout(Duration::from_millis(500));
-    builder.request_timeout(REQUEST_TIMEOUT).call_timeout(CALL_TIMEOUT).connect_lazy()
+    builder.request_timeout(Duration::from_secs(1)).call_timeout(CALL_TIMEOUT).connect_lazy()
 }
 
 fn member(client: &Client, group: &str, topic: &str) -> ConsumerBuilder {

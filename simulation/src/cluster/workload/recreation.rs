@@ -12,10 +12,10 @@ use ottla_client::admin::CreateTopic;
 use ottla_client::{Client, Error, ErrorKind, Record, Stop};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 
 use super::writer::outcome_of;
-use super::{Act, GLANCE, Notes, REQUEST_TIMEOUT, patiently, value_of};
+use super::{Act, GLANCE, Notes, patiently, value_of};
 use crate::cluster::events;
 use crate::{History, Log, Outcome, Value};
 
@@ -78,31 +78,21 @@ impl Lifecycle<'_> {
 
     async fn cycle(&self, topic: CreateTopic, mut random: StdRng) -> Result<()> {
         let (mut deleted, mut older) = (BTreeSet::new(), BTreeSet::new());
-        let mut is_deletion_pending = false;
         loop {
             let id = self.create(&topic, &deleted).await?;
-            let present = Incarnation {
-                id,
-                older: older.clone(),
-                first_own: self.sends.borrow().len() as u64,
-            };
+            let present = Incarnation { id, older, first_own: self.sends.borrow().len() as u64 };
             sleep(Duration::from_millis(random.random_range(100..2000))).await;
             let is_last = self.notes.borrow().act == Act::Recovering;
             self.awaits("the producer to go on");
             while is_last && self.acknowledged().range(present.first_own..).next().is_none() {
-                if is_deletion_pending && self.id().await? != Some(id) {
-                    break;
-                }
                 sleep(GLANCE).await;
             }
-            if !self.verify(&present, is_deletion_pending).await? {
-                continue;
-            }
+            self.verify(&present).await?;
             if is_last {
                 return Ok(());
             }
             older = self.acknowledged();
-            is_deletion_pending |= self.delete().await?;
+            self.delete().await?;
             deleted.insert(id);
             events::RECREATIONS.count();
             sleep(Duration::from_millis(random.random_range(0..300))).await;
@@ -117,39 +107,34 @@ impl Lifecycle<'_> {
                 Err(error) if error.code() == Some(INVALID_REPLICATION_FACTOR) => false,
                 outcome => unless_absent(outcome)?.is_some(),
             };
-            if is_made && let Some(id) = self.id().await?.filter(|id| !deleted.contains(id)) {
-                return Ok(id);
+            match if is_made { self.id().await? } else { None } {
+                // A node that was behind may have said that there was no such topic to delete.
+                Some(id) if deleted.contains(&id) => self.delete().await?,
+                Some(id) => return Ok(id),
+                None => {}
             }
             sleep(GLANCE).await;
         }
     }
 
-    /// Tells whether the client may have given up an attempt that a node still holds. That names no
-    /// topic id, so it may yet delete a later topic.
-    async fn delete(&self) -> Result<bool> {
+    async fn delete(&self) -> Result<()> {
         self.awaits("its deletion");
-        let began = Instant::now();
         loop {
             match self.client.admin().delete_topic(TOPIC).await {
-                Err(error) if error.kind() == ErrorKind::UnknownTopic => break,
-                outcome if patiently(outcome.clone())?.is_some() => break,
+                Err(error) if error.kind() == ErrorKind::UnknownTopic => return Ok(()),
+                outcome if patiently(outcome.clone())?.is_some() => return Ok(()),
                 _ => sleep(GLANCE).await,
             }
         }
-        Ok(began.elapsed() >= REQUEST_TIMEOUT)
     }
 
-    /// Checks that the topic has no record of a predecessor's, and lacks none of its own. Gives false
-    /// if it seems to be gone, and `may_be_gone`.
-    async fn verify(&self, present: &Incarnation, may_be_gone: bool) -> Result<bool> {
+    /// Checks that the topic has no record of a predecessor's, and lacks none of its own.
+    async fn verify(&self, present: &Incarnation) -> Result<()> {
         self.awaits("a reader to reach its end");
         let (promised, log) = loop {
             let promised = self.acknowledged();
             if let Some(log) = self.read(present.id).await? {
                 break (promised, log);
-            }
-            if may_be_gone && self.id().await? != Some(present.id) {
-                return Ok(false);
             }
             sleep(GLANCE).await;
         };
@@ -166,7 +151,7 @@ impl Lifecycle<'_> {
             let outcome = if is_known { outcome } else { Outcome::Unknown };
             history.sent(Value { writer: 0, number }, outcome);
         }
-        history.check(&[log]).map(|()| true)
+        history.check(&[log])
     }
 
     /// `None` if a fault is in the way, such as a node that still knows a predecessor.
