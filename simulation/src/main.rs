@@ -9,7 +9,7 @@ use std::{env, io, thread};
 
 use anyhow::{Context, Result, bail};
 use clap::Parser;
-use ottla_simulation::{Counts, simulate};
+use ottla_simulation::{Counts, Exit, simulate};
 
 /// Runs a cluster and its clients through the faults of many seeds
 #[derive(Parser)]
@@ -39,23 +39,26 @@ const SEEDS_FOR_COUNTS: u64 = 100;
 /// no limit on that clock would end them.
 const SEED_LIMIT: Duration = Duration::from_secs(300);
 
+/// What a Rust program ends with after a panic.
+const PANIC_CODE: i32 = 101;
+
 fn main() -> ExitCode {
     let options = Options::parse();
-    match options.replay.or(options.worker) {
+    ExitCode::from(match options.replay.or(options.worker) {
         Some(seed) => run_here(seed, options.replay.is_some()),
         None => run_batch(&options),
-    }
+    })
 }
 
-fn run_here(seed: u64, is_verbose: bool) -> ExitCode {
+fn run_here(seed: u64, is_verbose: bool) -> Exit {
     match simulate(seed, is_verbose) {
         Ok(report) => {
             print!("digest {:016x}\n{}", report.digest, report.counts);
-            ExitCode::SUCCESS
+            Exit::Passed
         }
         Err(error) => {
             eprintln!("seed {seed} fails: {error:#}");
-            ExitCode::FAILURE
+            Exit::Failed
         }
     }
 }
@@ -75,24 +78,37 @@ fn run_apart(seed: u64) -> Result<Option<Counts>> {
         bail!("it was still running after {SEED_LIMIT:?}; a task may be spinning");
     };
     let status = worker.wait()?;
-    match status.code() {
-        Some(0) => report?.split_once('\n').context("it gave no report")?.1.parse().map(Some),
-        Some(1) => Ok(None),
+    match status.code().map(|code| (code, Exit::from_code(code))) {
+        Some((_, Some(Exit::Passed))) => {
+            report?.split_once('\n').context("it gave no report")?.1.parse().map(Some)
+        }
+        Some((_, Some(Exit::Failed))) => Ok(None),
+        Some((PANIC_CODE, _)) => {
+            eprintln!("seed {seed} fails: it panicked");
+            Ok(None)
+        }
         _ => bail!("it ended with {status}"),
     }
 }
 
-fn run_batch(options: &Options) -> ExitCode {
+fn run_batch(options: &Options) -> Exit {
     let seeds = options.from..options.from + options.seeds;
     let (next, results) = (AtomicU64::new(seeds.start), Mutex::new((Counts::default(), 0, 0)));
+    let worst = Mutex::new(Exit::Passed);
     let work = || {
         while let Some(seed) =
             Some(next.fetch_add(1, Ordering::Relaxed)).filter(|seed| seeds.contains(seed))
         {
-            let outcome = run_apart(seed).unwrap_or_else(|error| {
-                eprintln!("seed {seed} fails: {error:#}");
-                None
-            });
+            let (outcome, exit) = match run_apart(seed) {
+                Ok(Some(counts)) => (Some(counts), Exit::Passed),
+                Ok(None) => (None, Exit::Failed),
+                Err(error) => {
+                    eprintln!("seed {seed} fails: {error:#}");
+                    (None, Exit::Unfinished)
+                }
+            };
+            let worst = &mut *worst.lock().expect("no worker panics");
+            *worst = exit.max(*worst);
             let (counts, passed, failed) = &mut *results.lock().expect("no worker panics");
             match outcome {
                 Some(more) => {
@@ -115,9 +131,14 @@ fn run_batch(options: &Options) -> ExitCode {
     let (counts, passed, failed) = results.into_inner().expect("no worker panics");
     println!("{passed} seeds passed, {failed} failed\n{counts}");
     match counts.check(passed) {
-        _ if failed > 0 => eprintln!("To see one: cargo xtask sim --replay SEED"),
-        Err(error) if passed >= SEEDS_FOR_COUNTS => eprintln!("error: {error}"),
-        _ => return ExitCode::SUCCESS,
+        _ if failed > 0 => {
+            eprintln!("To see one: cargo xtask sim --replay SEED");
+            worst.into_inner().expect("no worker panics")
+        }
+        Err(error) if passed >= SEEDS_FOR_COUNTS => {
+            eprintln!("error: {error}");
+            Exit::TooFewEvents
+        }
+        _ => Exit::Passed,
     }
-    ExitCode::FAILURE
 }

@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
+use ottla_simulation::Exit;
 
 use super::bug::Bug;
 use crate::peers::{Process, TestProgram, build_tests, cargo, tail, target, workspace};
@@ -84,17 +85,12 @@ impl Sandbox {
         let output =
             self.with_bug(bug, || Ok(run.args(["--", "--max-failures", "1"]).output()?))?;
         let complaints = String::from_utf8_lossy(&output.stderr);
-        let failure =
-            complaints.lines().find(|line| line.starts_with("seed ") && line.contains(" fails: "));
-        ensure!(
-            output.status.success() || failure.is_some(),
-            "no seed was run:\n{}",
-            tail(&complaints)
-        );
-        let Some(line) = failure else { return Ok(Verdict::Passed) };
-        ensure!(!line.contains("still running after"), "no check caught it: {line}");
-        println!("        {line}");
-        Ok(Verdict::Failed)
+        match output.status.code().and_then(Exit::from_code) {
+            Some(Exit::Failed) => Ok(Verdict::Failed),
+            Some(Exit::Passed | Exit::TooFewEvents) => Ok(Verdict::Passed),
+            Some(Exit::Unfinished) => bail!("no check caught it:\n{}", tail(&complaints)),
+            None => bail!("no seed was run:\n{}", tail(&complaints)),
+        }
     }
 
     fn with_bug<T>(&self, bug: &Bug, work: impl FnOnce() -> Result<T>) -> Result<T> {
