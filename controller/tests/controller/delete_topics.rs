@@ -2,6 +2,8 @@ use ottla_controller::TopicError::{InvalidRequest, UnknownTopic, UnknownTopicId}
 use ottla_controller::TopicRef::{Id, Name};
 use ottla_controller::{Delta, TopicId};
 
+use ottla_controller::{TopicError, TopicRef};
+
 use crate::{Cluster, topic};
 
 #[test]
