@@ -1,8 +1,6 @@
-use ottla_controller::TopicError::{InvalidRequest, UnknownTopic, UnknownTopicId};
+use ottla_controller::TopicError::{InvalidRequest, Outdated, UnknownTopic, UnknownTopicId};
 use ottla_controller::TopicRef::{Id, Name};
 use ottla_controller::{Delta, TopicId};
-
-use ottla_controller::{TopicError, TopicRef};
 
 use crate::{Cluster, topic};
 
@@ -60,12 +58,12 @@ fn deleting_frees_the_name_and_the_room() {
 fn a_deletion_that_waited_spares_a_later_topic_of_the_name() {
     let mut cluster = Cluster::with_brokers(1);
     cluster.create(topic("t", 1, 1)).unwrap();
-    let (then, named) = (cluster.image.clone(), [TopicRef::Name("t".into())]);
+    let (then, named) = (cluster.image.clone(), [Name("t".into())]);
     cluster.run(|image| image.delete_topics(&named)).remove(0).unwrap();
     cluster.create(topic("t", 1, 1)).unwrap();
 
     let late = cluster.run(|image| image.delete_topics_asked_at(&then, &named)).remove(0);
 
-    assert!(matches!(late, Err(TopicError::Outdated(_))));
+    assert!(matches!(late, Err(Outdated(_))));
     assert_eq!(cluster.names(), ["t"]);
 }
