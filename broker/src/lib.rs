@@ -5,8 +5,8 @@
 //!
 //! # #[tokio::main(flavor = "current_thread")]
 //! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
-//! # let folder = tempfile::tempdir()?;
-//! let config = Config::builder().data_dir(folder.path()).listen("127.0.0.1:0").build()?;
+//! # let data_dir = tempfile::tempdir()?;
+//! let config = Config::builder().data_dir(data_dir.path()).listen("127.0.0.1:0").build()?;
 //! let node = Node::start(config).await?;
 //! println!("point any Kafka client at {}", node.addresses()[0]);
 //! node.stop().await?;
@@ -16,7 +16,7 @@
 //!
 //! A node keeps no global state, installs no signal handler and never ends the process, so any
 //! number of them can share one. It logs through `tracing`. For tests, [`Cluster`] finds the ports
-//! and folders.
+//! and directories.
 //!
 //! The work happens on the node's own threads, but every future here must be polled in a Tokio
 //! runtime, of either flavour, with I/O and timers enabled. It may panic otherwise.

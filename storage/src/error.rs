@@ -20,7 +20,7 @@ pub struct Error(Arc<Cause>);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ErrorKind {
-    /// The folder or log is open elsewhere.
+    /// The data directory or log is open elsewhere.
     Locked,
     /// Data that had been synced is missing or altered. The message says where, but not what to do:
     /// only the caller knows whether it can go on without that data.
@@ -50,7 +50,7 @@ pub enum ErrorKind {
 // Paths are shown quoted and escaped, since users choose parts of them.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Cause {
-    #[error("{0:?} is in use; stop the process that has it open, or choose another folder")]
+    #[error("{0:?} is in use; stop the process that has it open, or choose another directory")]
     Locked(PathBuf),
     #[error("{path:?} is damaged: {problem}")]
     Damaged { path: PathBuf, problem: String },
@@ -66,10 +66,10 @@ pub(crate) enum Cause {
     #[error("the data is not in memory; repeat the read where blocking is allowed")]
     WouldBlock,
     #[error(
-        "cannot {action} {path:?}: {error}; its folder is offline, as recent writes may be lost: \
+        "cannot {action} {path:?}: {error}; its directory is offline, as recent writes may be lost: \
          check the disk, then restart"
     )]
-    FolderFailed { action: &'static str, path: PathBuf, error: io::Error },
+    DataDirFailed { action: &'static str, path: PathBuf, error: io::Error },
     #[error("{cause}; that left {path:?} half changed: open the log again")]
     Interrupted { path: PathBuf, cause: Error },
     #[error("{0:?} was deleted, truncated or closed in the meantime")]
@@ -94,7 +94,7 @@ impl Error {
             Cause::OutOfRange { .. } => ErrorKind::OutOfRange,
             Cause::Full { .. } => ErrorKind::Full,
             Cause::WouldBlock => ErrorKind::WouldBlock,
-            Cause::FolderFailed { .. } | Cause::Interrupted { .. } => ErrorKind::Failed,
+            Cause::DataDirFailed { .. } | Cause::Interrupted { .. } => ErrorKind::Failed,
             Cause::Deleted(_) => ErrorKind::Deleted,
             Cause::NotFound(_) => ErrorKind::NotFound,
             Cause::AlreadyExists(_) => ErrorKind::AlreadyExists,

@@ -47,7 +47,7 @@
 //! |---|---|
 //! | `Io`, `Full` | The disk refused, and may not the next time |
 //! | `Damaged`, `Unsupported` | A file that had to be read is not as this release writes it |
-//! | `Failed` | A sync in the folder has failed, or a truncation of the log stopped half way |
+//! | `Failed` | A sync in the data directory has failed, or a truncation of the log stopped half way |
 //! | `Deleted` | The log was deleted or dropped, or the segment has left it |
 //!
 //! # Time
@@ -64,7 +64,7 @@ mod disk;
 mod envelope;
 mod epochs;
 mod error;
-mod folder;
+mod data_dir;
 mod journal;
 mod log;
 mod producers;
@@ -78,7 +78,7 @@ pub use crate::aborts::Aborted;
 pub use crate::disk::SimDisk;
 pub use crate::disk::{Blocking, Disk};
 pub use crate::error::{Error, ErrorKind, Result};
-pub use crate::folder::{Debris, Folder};
+pub use crate::data_dir::{Debris, Folder};
 pub use crate::log::{
     AbortSearch, AppendError, Appended, BadCopy, Chore, ChoreDone, Compaction, CompactionPolicy,
     Copies, Entries, Entry, Log, LogOptions, Read, Reader, Recovery, Region, StoredEntry, Stray,

@@ -45,9 +45,9 @@ public class Counter {
         }
     }
 
-    private static void count(Map<String, Object> config, String folder) {
+    private static void count(Map<String, Object> config, String directory) {
         config.putAll(Map.of("application.id", "counter", "processing.guarantee", "exactly_once_v2",
-                "state.dir", folder, "statestore.cache.max.bytes", 0, "replication.factor", 3,
+                "state.dir", directory, "statestore.cache.max.bytes", 0, "replication.factor", 3,
                 "session.timeout.ms", 6000, "heartbeat.interval.ms", 500));
         var topology = new StreamsBuilder();
         topology.stream("words", Consumed.with(Serdes.String(), Serdes.String()))

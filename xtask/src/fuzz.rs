@@ -41,14 +41,14 @@ pub(crate) fn run(options: &Options) -> Result<ExitCode> {
         .iter()
         .filter(|&it| options.targets.is_empty() || options.targets.iter().any(|name| name == it))
     {
-        let folder = peers::target().join("fuzzing").join(target);
-        let (corpus, log) = (folder.join("corpus"), folder.join("log"));
+        let directory = peers::target().join("fuzzing").join(target);
+        let (corpus, log) = (directory.join("corpus"), directory.join("log"));
         fs::create_dir_all(&corpus)?;
         let mut fuzzer = Command::new(&program);
         fuzzer
             .env("OTTLA_FUZZ_TARGET", target)
             .env("OTTLA_FUZZ_CORPUS", &corpus)
-            .current_dir(&folder);
+            .current_dir(&directory);
         // On a disk, recovery would spend its time in syncs.
         fuzzer.envs(Some(("TMPDIR", "/dev/shm")).filter(|(_, memory)| Path::new(memory).is_dir()));
         fuzzer

@@ -27,9 +27,9 @@ pub(crate) struct Options {
 
 pub(crate) fn run(options: &Options) -> Result<ExitCode> {
     let program = Program::ottla(options.ottla.as_deref())?;
-    let folder = options.data_dir.clone().unwrap_or_else(|| peers::target().join("cluster"));
+    let directory = options.data_dir.clone().unwrap_or_else(|| peers::target().join("cluster"));
     let settings = Vec::from_iter(options.set.iter().map(String::as_str));
-    let mut cluster = Cluster::resume(&program, &folder, options.port, &settings)?;
+    let mut cluster = Cluster::resume(&program, &directory, options.port, &settings)?;
     for node in &cluster.nodes {
         let (id, address, process) = (node.id(), node.address(), node.process()?.id());
         println!("Node {id} is on {address}: process {process}, log {}", node.log().display());

@@ -79,8 +79,8 @@ fn target() -> PathBuf {
     peers::target().join("outside")
 }
 
-fn cargo(folder: &Path, arguments: &[&str]) -> Result<()> {
-    let mut cargo = peers::cargo(folder);
+fn cargo(directory: &Path, arguments: &[&str]) -> Result<()> {
+    let mut cargo = peers::cargo(directory);
     cargo.args(arguments).env("CARGO_TARGET_DIR", target());
     let status = Process::spawn(&mut cargo)?.wait(Duration::from_secs(3600))?;
     ensure!(status.success(), "cargo {} failed", arguments.join(" "));

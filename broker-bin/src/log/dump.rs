@@ -30,7 +30,7 @@ pub(super) fn run(logs: &[LogFiles], with_records: bool, out: Output) -> Result<
     match dump.first_flaw {
         None => Ok(()),
         Some(flaw) => Err(Failure::failed(flaw).advise(format!(
-            "{} in all. `ottla log verify` on the folder tells damage from a torn tail.",
+            "{} in all. `ottla log verify` on the directory tells damage from a torn tail.",
             counted(dump.flaws, "flaw")
         ))),
     }

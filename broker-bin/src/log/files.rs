@@ -20,7 +20,7 @@ pub(super) fn find(path: &Path) -> Result<Vec<LogFiles>, Failure> {
         let segments = BTreeMap::from([(base_offset(path).unwrap_or(0), path.to_owned())]);
         if path.extension().is_none_or(|extension| extension != "log" && extension != "cleaned") {
             return Err(Failure::bad_input(format!(
-                "{path:?} is not a segment: give a .log file, or its folder"
+                "{path:?} is not a segment: give a .log file, or its directory"
             )));
         }
         return Ok(vec![LogFiles { path: path.to_owned(), segments, is_ottlas: false }]);
@@ -30,7 +30,7 @@ pub(super) fn find(path: &Path) -> Result<Vec<LogFiles>, Failure> {
     }
     let mut logs = Vec::new();
     for entry in entries(path)? {
-        // A log that is being created or deleted, and a file system's own folder.
+        // A log that is being created or deleted, and a file system's own directory.
         let name = entry.file_name().unwrap_or_default().to_string_lossy();
         if entry.is_dir() && !name.starts_with("+staging-") && name != "lost+found" {
             logs.extend(log_in(&entry)?);
@@ -47,25 +47,25 @@ pub(super) fn unreadable(path: &Path, error: &io::Error) -> Failure {
     Failure::new(exit, format!("cannot read {path:?}: {error}"))
 }
 
-fn log_in(folder: &Path) -> Result<Option<LogFiles>, Failure> {
+fn log_in(directory: &Path) -> Result<Option<LogFiles>, Failure> {
     let segments =
-        entries(folder)?.into_iter().filter_map(|path| Some((base_offset(&path)?, path)));
+        entries(directory)?.into_iter().filter_map(|path| Some((base_offset(&path)?, path)));
     let segments: BTreeMap<_, _> = segments.collect();
-    let has_state = folder.join(STATE_FILE).exists();
+    let has_state = directory.join(STATE_FILE).exists();
     // The end of a log that was set aside has only segments.
     let is_ottlas =
-        has_state || (folder.join("../identity").exists() && !folder.join("ottla.stray").exists());
+        has_state || (directory.join("../identity").exists() && !directory.join("ottla.stray").exists());
     Ok((has_state || !segments.is_empty()).then(|| LogFiles {
-        path: folder.to_owned(),
+        path: directory.to_owned(),
         segments,
         is_ottlas,
     }))
 }
 
-fn entries(folder: &Path) -> Result<Vec<PathBuf>, Failure> {
+fn entries(directory: &Path) -> Result<Vec<PathBuf>, Failure> {
     let paths =
-        folder.read_dir().and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
-    let mut paths: Vec<_> = paths.map_err(|error| unreadable(folder, &error))?;
+        directory.read_dir().and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+    let mut paths: Vec<_> = paths.map_err(|error| unreadable(directory, &error))?;
     paths.sort();
     Ok(paths)
 }

@@ -1,5 +1,5 @@
 //! `ottla log`. It reads the files as `docs/formats.md` gives them, and not through the storage
-//! crate, which locks a folder and repairs what it opens.
+//! crate, which locks a directory and repairs what it opens.
 
 mod checkpoint;
 mod dump;
@@ -16,7 +16,7 @@ use crate::output::Output;
 pub(crate) enum Command {
     /// Print each batch
     Dump {
-        /// A .log file, a partition's folder, or a data folder
+        /// A .log file, a partition's directory, or a data directory
         path: PathBuf,
         /// Print each record too
         #[arg(long)]
@@ -24,7 +24,7 @@ pub(crate) enum Command {
     },
     /// Check every batch, and that nothing that was synced is missing
     Verify {
-        /// A .log file, a partition's folder, or a data folder
+        /// A .log file, a partition's directory, or a data directory
         path: PathBuf,
     },
 }

@@ -20,9 +20,9 @@ fn shipped(name: &str) -> String {
 }
 
 /// Both `file` and `variables` are `key=value`, with ` & ` between two.
-fn serve(folder: &Path, file: &str, variables: &str) -> Command {
-    fs::write(folder.join("node.properties"), file.replace(" & ", "\n")).unwrap();
-    let mut command = ottla(folder, &["--config", "node.properties"]);
+fn serve(directory: &Path, file: &str, variables: &str) -> Command {
+    fs::write(directory.join("node.properties"), file.replace(" & ", "\n")).unwrap();
+    let mut command = ottla(directory, &["--config", "node.properties"]);
     command.envs(variables.split_terminator(" & ").map(|pair| pair.split_once('=').unwrap()));
     command
 }
@@ -37,8 +37,8 @@ fn image_variables() -> String {
 
 #[track_caller]
 fn assert_refused(file: &str, variables: &str, saying: &str) -> Ended {
-    let folder = TempDir::new().unwrap();
-    harness::run(&mut serve(folder.path(), file, variables), b"").exits(2, saying)
+    let directory = TempDir::new().unwrap();
+    harness::run(&mut serve(directory.path(), file, variables), b"").exits(2, saying)
 }
 
 fn run(node: &Serving, line: &str) -> Ended {
@@ -47,23 +47,23 @@ fn run(node: &Serving, line: &str) -> Ended {
 
 #[test]
 fn in_the_image_a_files_listeners_and_directory_hold() {
-    let folder = TempDir::new().unwrap();
+    let directory = TempDir::new().unwrap();
     let file = format!("{LOCKED} & log.dirs=own");
-    let node = Serving::spawn(&mut serve(folder.path(), &file, &image_variables()));
-    assert!(folder.path().join("own").is_dir() && !folder.path().join("volume").exists());
+    let node = Serving::spawn(&mut serve(directory.path(), &file, &image_variables()));
+    assert!(directory.path().join("own").is_dir() && !directory.path().join("volume").exists());
     assert_ne!(run(&node, "topic list --timeout 1s").code, Some(0));
     assert!(node.end_with(Signal::SIGTERM).1.contains("without logging in"));
 }
 
 #[test]
 fn a_file_cannot_leave_the_data_in_the_images_volume_behind() {
-    let folder = TempDir::new().unwrap();
-    Serving::spawn(&mut serve(folder.path(), "", &image_variables()));
-    assert!(folder.path().join("volume").is_dir());
-    let mut elsewhere = serve(folder.path(), "log.dirs=own", &image_variables());
+    let directory = TempDir::new().unwrap();
+    Serving::spawn(&mut serve(directory.path(), "", &image_variables()));
+    assert!(directory.path().join("volume").is_dir());
+    let mut elsewhere = serve(directory.path(), "log.dirs=own", &image_variables());
     harness::run(&mut elsewhere, b"").exits(2, "there is in volume");
     let variables = format!("{} & KAFKA_LOG_DIR=own", image_variables());
-    harness::run(&mut serve(folder.path(), "", &variables), b"").exits(2, "there is in volume");
+    harness::run(&mut serve(directory.path(), "", &variables), b"").exits(2, "there is in volume");
 }
 
 #[test]
@@ -120,9 +120,9 @@ fn a_misspelt_key_for_the_voters_or_for_security_stops_start_up() {
 #[test]
 fn the_authorizers_of_older_kafkas_turn_acls_on() {
     for class in ["authorizer.AclAuthorizer", "auth.SimpleAclAuthorizer"] {
-        let folder = TempDir::new().unwrap();
+        let directory = TempDir::new().unwrap();
         let variable = format!("KAFKA_AUTHORIZER_CLASS_NAME=kafka.security.{class}");
-        let node = Serving::spawn(&mut serve(folder.path(), OPEN, &variable));
+        let node = Serving::spawn(&mut serve(directory.path(), OPEN, &variable));
         run(&node, "topic create t").exits(1, "no access rule");
     }
     let refusal = assert_refused("authorizer.class.name=my.Own", "", "StandardAuthorizer");
@@ -158,10 +158,10 @@ fn what_only_kafkas_images_or_older_kafkas_read_is_named_with_its_replacement() 
 
 #[test]
 fn listeners_follow_from_the_advertised_ones() {
-    let folder = TempDir::new().unwrap();
+    let directory = TempDir::new().unwrap();
     let variables = "KAFKA_ADVERTISED_LISTENERS=APPS://localhost:1234 & \
         KAFKA_LISTENER_SECURITY_PROTOCOL_MAP=APPS:PLAINTEXT";
-    let node = Serving::spawn(serve(folder.path(), "", variables).args(ANY_PORT));
+    let node = Serving::spawn(serve(directory.path(), "", variables).args(ANY_PORT));
     run(&node, "topic list").ok();
 }
 
@@ -176,13 +176,13 @@ fn systemd_never_gives_up_on_the_unit() {
 
 #[test]
 fn no_other_user_of_the_machine_can_read_the_credentials_on_disk() {
-    let folder = TempDir::new().unwrap();
-    let metadata = folder.path().join("data/__cluster_metadata");
+    let directory = TempDir::new().unwrap();
+    let metadata = directory.path().join("data/__cluster_metadata");
     let mode = |path: &Path| fs::metadata(path).unwrap().permissions().mode() & 0o777;
     let start = || {
         let mut shell = Command::new("sh");
         shell.args(["-c", r#"umask 022 && exec "$0" serve --listen 127.0.0.1:0"#]);
-        shell.arg(env!("CARGO_BIN_EXE_ottla")).current_dir(&folder).stderr(Stdio::piped());
+        shell.arg(env!("CARGO_BIN_EXE_ottla")).current_dir(&directory).stderr(Stdio::piped());
         Serving::spawn(shell.env_clear()).end_with(Signal::SIGTERM);
     };
     start();
@@ -202,12 +202,12 @@ fn the_manuals_recipe_makes_every_secret_private() {
     let mut secrets = 0;
     // Each in a shell of its own, as a reader may run them.
     for block in blocks.filter(|block| block.contains("openssl")) {
-        let folder = TempDir::new().unwrap();
+        let directory = TempDir::new().unwrap();
         let lines = block.lines().filter(|line| !line.starts_with("ottla "));
         let script = format!("umask 022\n{}", Vec::from_iter(lines).join("\n"));
-        let made = Command::new("sh").args(["-ec", &script]).current_dir(&folder).output().unwrap();
+        let made = Command::new("sh").args(["-ec", &script]).current_dir(&directory).output().unwrap();
         assert!(made.status.success(), "{made:?}");
-        for path in folder.path().read_dir().unwrap().map(|entry| entry.unwrap().path()) {
+        for path in directory.path().read_dir().unwrap().map(|entry| entry.unwrap().path()) {
             let is_key = fs::read_to_string(&path).unwrap().contains("PRIVATE KEY");
             if is_key || path.extension().is_some_and(|it| it == "password") {
                 assert_eq!(

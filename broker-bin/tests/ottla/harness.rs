@@ -17,7 +17,7 @@ pub(crate) struct Node {
     pub(crate) address: String,
     process: Running,
     _log: BufReader<ChildStderr>,
-    folder: TempDir,
+    directory: TempDir,
 }
 
 /// A process that does not outlive its test.
@@ -63,18 +63,18 @@ impl Node {
     }
 
     pub(crate) fn with(flags: &str) -> Self {
-        Self::in_folder(TempDir::new().unwrap(), flags)
+        Self::in_directory(TempDir::new().unwrap(), flags)
     }
 
     /// Starts a node that has stopped again, with no flags.
     pub(crate) fn restart(self) -> Self {
-        Self::in_folder(self.folder, "")
+        Self::in_directory(self.directory, "")
     }
 
-    fn in_folder(folder: TempDir, flags: &str) -> Self {
+    fn in_directory(directory: TempDir, flags: &str) -> Self {
         let line =
             format!("serve --listen 127.0.0.1:0 --set group.initial.rebalance.delay.ms=0 {flags}");
-        let mut process = Running::start(ottla(&line).current_dir(&folder));
+        let mut process = Running::start(ottla(&line).current_dir(&directory));
         let (mut log, mut said) = (BufReader::new(process.0.stderr.take().unwrap()), String::new());
         while !said.contains("listening on ") {
             assert!(log.read_line(&mut said).unwrap() > 0, "it ended: {said}");
@@ -87,12 +87,12 @@ impl Node {
             .next()
             .unwrap()
             .to_owned();
-        Self { address, process, _log: log, folder }
+        Self { address, process, _log: log, directory }
     }
 
     pub(crate) fn command(&self, line: &str) -> Command {
         let mut command = ottla(line);
-        command.env("OTTLA_BOOTSTRAP", &self.address).current_dir(self.folder());
+        command.env("OTTLA_BOOTSTRAP", &self.address).current_dir(self.directory());
         command
     }
 
@@ -105,12 +105,12 @@ impl Node {
     }
 
     /// Where commands run. The node's data is in `data`.
-    pub(crate) fn folder(&self) -> &Path {
-        self.folder.path()
+    pub(crate) fn directory(&self) -> &Path {
+        self.directory.path()
     }
 
     pub(crate) fn file(&self, name: &str) -> PathBuf {
-        self.folder().join("data").join(name)
+        self.directory().join("data").join(name)
     }
 
     pub(crate) fn signal(&self, signal: Signal) {

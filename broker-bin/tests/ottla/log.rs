@@ -29,8 +29,8 @@ fn change(path: &Path, edit: impl FnOnce(&mut Vec<u8>)) {
     fs::write(path, bytes).unwrap();
 }
 
-fn contents(folder: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
-    let paths = folder.read_dir().unwrap().map(|entry| entry.unwrap().path());
+fn contents(directory: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
+    let paths = directory.read_dir().unwrap().map(|entry| entry.unwrap().path());
     paths
         .flat_map(|path| {
             if path.is_dir() {
@@ -72,7 +72,7 @@ fn a_torn_tail_and_a_bad_index_are_no_damage_and_nothing_is_changed() {
     let node = stopped(Signal::SIGTERM);
     change(&node.file(LAST), |bytes| bytes.extend([0; 100]));
     change(&node.file(FIRST).with_extension("index"), |bytes| bytes[0] ^= 1);
-    let before = contents(node.folder());
+    let before = contents(node.directory());
 
     let report =
         node.run("log verify data --json").exits(0, "torn tail").exits(0, "rebuilt").json();
@@ -84,7 +84,7 @@ fn a_torn_tail_and_a_bad_index_are_no_damage_and_nothing_is_changed() {
         (&json!(true), &json!(2), &json!(4))
     );
     node.run("log dump data").exits(1, "torn tail");
-    assert!(contents(node.folder()) == before);
+    assert!(contents(node.directory()) == before);
 }
 
 #[test]

@@ -31,7 +31,7 @@ fn the_quick_start_prints_what_it_shows() {
             .env_clear()
             .env("PATH", binaries)
             .env("OTTLA_BOOTSTRAP", &node.address)
-            .current_dir(node.folder());
+            .current_dir(node.directory());
         assert_eq!(run(&mut shell, b"").ok(), shown, "{typed}");
     }
 }

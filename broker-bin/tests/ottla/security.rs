@@ -9,11 +9,11 @@ use crate::harness::{Node, ottla, run};
 
 /// A locked node, and what gives the flags with which a user reaches it.
 fn locked() -> (Node, impl Fn(&str) -> String) {
-    let (folder, made) = (
+    let (directory, made) = (
         TempDir::new().unwrap(),
         rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap(),
     );
-    let at = folder.path().display().to_string();
+    let at = directory.path().display().to_string();
     let settings = format!(
         "listeners=SASL_SSL://127.0.0.1:0
          ssl.keystore.location={at}/node.pem
@@ -29,12 +29,12 @@ fn locked() -> (Node, impl Fn(&str) -> String) {
         ("ann", "secret\n"),
         ("node.properties", &settings),
     ] {
-        fs::write(folder.path().join(name), text).unwrap();
+        fs::write(directory.path().join(name), text).unwrap();
     }
     let flags = move |user: &str| {
         format!(
             "--tls-ca {0}/node.pem --user {user} --password-file {0}/{user}",
-            folder.path().display()
+            directory.path().display()
         )
     };
     (Node::with(&format!("--config {at}/node.properties")), flags)

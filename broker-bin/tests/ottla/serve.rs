@@ -12,9 +12,9 @@ use tempfile::TempDir;
 
 use crate::harness;
 
-pub(crate) fn ottla(folder: &Path, args: &[&str]) -> Command {
+pub(crate) fn ottla(directory: &Path, args: &[&str]) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_ottla"));
-    command.current_dir(folder).arg("serve").args(args).stderr(Stdio::piped());
+    command.current_dir(directory).arg("serve").args(args).stderr(Stdio::piped());
     for (variable, _) in std::env::vars_os() {
         if variable.as_encoded_bytes().starts_with(b"KAFKA_") {
             command.env_remove(variable);
@@ -32,8 +32,8 @@ pub(crate) struct Serving {
 }
 
 impl Serving {
-    pub(crate) fn start(folder: &Path, args: &[&str]) -> Self {
-        Self::spawn(&mut ottla(folder, args))
+    pub(crate) fn start(directory: &Path, args: &[&str]) -> Self {
+        Self::spawn(&mut ottla(directory, args))
     }
 
     pub(crate) fn spawn(command: &mut Command) -> Self {
@@ -66,8 +66,8 @@ impl Drop for Serving {
 
 pub(crate) const ANY_PORT: [&str; 2] = ["--listen", "127.0.0.1:0"];
 
-fn assert_refused(folder: &Path, args: &[&str], code: i32, naming: &str) {
-    let output = ottla(folder, args).output().unwrap();
+fn assert_refused(directory: &Path, args: &[&str], code: i32, naming: &str) {
+    let output = ottla(directory, args).output().unwrap();
     let said = String::from_utf8(output.stderr).unwrap();
     assert_eq!((output.status.code(), said.lines().count()), (Some(code), 1), "{said}");
     assert!(said.starts_with("error: ") && said.contains(naming), "{said}");
@@ -75,35 +75,35 @@ fn assert_refused(folder: &Path, args: &[&str], code: i32, naming: &str) {
 
 #[test]
 fn it_needs_no_set_up_and_stops_cleanly_on_each_signal() {
-    let folder = TempDir::new().unwrap();
+    let directory = TempDir::new().unwrap();
     for signal in [Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP] {
-        let node = Serving::start(folder.path(), &ANY_PORT);
+        let node = Serving::start(directory.path(), &ANY_PORT);
         assert_eq!(node.said.lines().count(), 1, "{}", node.said);
         let _open_connection = TcpStream::connect(&node.address).unwrap();
         let (code, said) = node.end_with(signal);
         assert_eq!((code, said.lines().count()), (Some(0), 1), "{said}");
-        assert!(folder.path().join("data").is_dir());
+        assert!(directory.path().join("data").is_dir());
     }
 }
 
 #[test]
-fn a_taken_port_and_a_locked_folder_each_get_one_line() {
-    let folder = TempDir::new().unwrap();
-    let node = Serving::start(folder.path(), &ANY_PORT);
+fn a_taken_port_and_a_locked_directory_each_get_one_line() {
+    let directory = TempDir::new().unwrap();
+    let node = Serving::start(directory.path(), &ANY_PORT);
     assert_refused(
-        folder.path(),
+        directory.path(),
         &["--listen", &node.address, "--data-dir", "b"],
         1,
         &node.address,
     );
-    assert_refused(folder.path(), &ANY_PORT, 1, "is in use");
+    assert_refused(directory.path(), &ANY_PORT, 1, "is in use");
     assert_eq!(node.end_with(Signal::SIGKILL).0, None);
-    Serving::start(folder.path(), &ANY_PORT);
+    Serving::start(directory.path(), &ANY_PORT);
 }
 
 #[test]
 fn a_bad_setting_gets_one_line_and_starts_nothing() {
-    let folder = TempDir::new().unwrap();
+    let directory = TempDir::new().unwrap();
     for (args, naming) in [
         (&["--set", "num.io.threads=many"][..], "num.io.threads"),
         (&["--set", "num.io.threads=\n\x1b[2J1x"], "num.io.threads"),
@@ -114,30 +114,30 @@ fn a_bad_setting_gets_one_line_and_starts_nothing() {
         (&["--http", "nowhere"], "--http"),
         (&["--config", "missing.properties"], "missing.properties"),
     ] {
-        assert_refused(folder.path(), args, 2, naming);
+        assert_refused(directory.path(), args, 2, naming);
     }
-    assert_eq!(folder.path().read_dir().unwrap().count(), 0);
+    assert_eq!(directory.path().read_dir().unwrap().count(), 0);
 }
 
 #[test]
 fn flags_override_the_file_and_a_misspelt_key_is_pointed_out() {
-    let folder = TempDir::new().unwrap();
+    let directory = TempDir::new().unwrap();
     let file = "\u{feff}node.id = 4\r\nlog.dirs=from-file \r\nnum.partition=3\r\nlisteners=PLAINTEXT://127.0.0.1:0\r\n";
-    std::fs::write(folder.path().join("server.properties"), file).unwrap();
+    std::fs::write(directory.path().join("server.properties"), file).unwrap();
     let flags =
         ["--config", "server.properties", "--node-id", "5", "--advertise", "ottla.test:1234"];
-    let said = Serving::start(folder.path(), &flags).said.clone();
+    let said = Serving::start(directory.path(), &flags).said.clone();
     assert!(said.contains("node=5") && said.contains("ottla.test:1234"), "{said}");
     assert!(said.contains("num.partitions"), "{said}");
-    assert!(folder.path().join("from-file").is_dir());
+    assert!(directory.path().join("from-file").is_dir());
 }
 
 #[test]
 fn variables_come_between_the_file_and_the_flags() {
-    let folder = TempDir::new().unwrap();
-    std::fs::write(folder.path().join("server.properties"), "node.id=4\nlog.dirs=file\n").unwrap();
+    let directory = TempDir::new().unwrap();
+    std::fs::write(directory.path().join("server.properties"), "node.id=4\nlog.dirs=file\n").unwrap();
     let mut command =
-        ottla(folder.path(), &["--config", "server.properties", "--set", "node.id=6"]);
+        ottla(directory.path(), &["--config", "server.properties", "--set", "node.id=6"]);
     command.envs([
         ("KAFKA_NODE_ID", "5"),
         ("KAFKA_CFG_LOG_DIRS", "variable"),
@@ -146,7 +146,7 @@ fn variables_come_between_the_file_and_the_flags() {
         ("KAFKA_PASSWROD", "hunter2"),
     ]);
     let said = Serving::spawn(&mut command).said.clone();
-    assert!(said.contains("node=6") && folder.path().join("variable").is_dir(), "{said}");
+    assert!(said.contains("node=6") && directory.path().join("variable").is_dir(), "{said}");
     assert!(said.contains("KAFKA_PASSWROD") && !said.contains("hunter2"), "{said}");
     assert!(said.contains("server.properties:2: log.dirs is overridden by KAFKA_CFG_LOG_DIRS"));
     assert_eq!(said.lines().count(), 3, "{said}");
@@ -163,11 +163,11 @@ fn knock(address: &str, bytes: &[u8]) -> Option<u8> {
 
 #[test]
 fn far_more_partitions_than_descriptors_are_served_and_outlive_a_kill() {
-    let folder = TempDir::new().unwrap();
+    let directory = TempDir::new().unwrap();
     let start = || {
         let mut limited = Command::new("sh");
         limited.args(["-c", r#"ulimit -n 256 && exec "$0" serve --listen 127.0.0.1:0"#]);
-        limited.arg(env!("CARGO_BIN_EXE_ottla")).current_dir(&folder).stderr(Stdio::piped());
+        limited.arg(env!("CARGO_BIN_EXE_ottla")).current_dir(&directory).stderr(Stdio::piped());
         Serving::spawn(limited.env_clear())
     };
     let run = |node: &Serving, line: &str, input: &str| {
@@ -194,10 +194,10 @@ const API_VERSIONS: &[u8] = b"\0\0\0\x0a\0\x12\0\0\0\0\0\x01\xff\xff";
 
 #[test]
 fn under_nohup_a_hangup_stops_nothing() {
-    let folder = TempDir::new().unwrap();
+    let directory = TempDir::new().unwrap();
     let mut shell = Command::new("sh");
     shell.args(["-c", r#"trap '' HUP && exec "$0" serve --listen 127.0.0.1:0"#]);
-    shell.arg(env!("CARGO_BIN_EXE_ottla")).current_dir(&folder).stderr(Stdio::piped());
+    shell.arg(env!("CARGO_BIN_EXE_ottla")).current_dir(&directory).stderr(Stdio::piped());
     let node = Serving::spawn(shell.env_clear());
     kill(Pid::from_raw(node.child.id() as i32), Signal::SIGHUP).unwrap();
     // A node that had begun to stop would count a second signal as an interruption.
@@ -208,8 +208,8 @@ fn under_nohup_a_hangup_stops_nothing() {
 
 #[test]
 fn a_node_on_all_ipv4_interfaces_answers_over_ipv6_too() {
-    let folder = TempDir::new().unwrap();
-    let node = Serving::start(folder.path(), &["--listen=0.0.0.0:0", "--advertise=localhost:1"]);
+    let directory = TempDir::new().unwrap();
+    let node = Serving::start(directory.path(), &["--listen=0.0.0.0:0", "--advertise=localhost:1"]);
     let port = node.address.strip_prefix("0.0.0.0:").unwrap();
     for host in ["127.0.0.1", "[::1]"] {
         assert_eq!(knock(&format!("{host}:{port}"), API_VERSIONS), Some(0));
@@ -218,8 +218,8 @@ fn a_node_on_all_ipv4_interfaces_answers_over_ipv6_too() {
 
 #[test]
 fn a_log_that_nobody_reads_holds_up_no_request() {
-    let folder = TempDir::new().unwrap();
-    let node = Serving::start(folder.path(), &["--listen", "127.0.0.1:0", "-v"]);
+    let directory = TempDir::new().unwrap();
+    let node = Serving::start(directory.path(), &["--listen", "127.0.0.1:0", "-v"]);
     // The end of each connection is a line of about 100 bytes, and a pipe holds 64 KiB.
     for _ in 0..2000 {
         assert_eq!(knock(&node.address, API_VERSIONS), Some(0));
@@ -230,8 +230,8 @@ fn a_log_that_nobody_reads_holds_up_no_request() {
 
 #[test]
 fn a_flood_of_bad_connections_is_ten_json_lines_and_a_count() {
-    let folder = TempDir::new().unwrap();
-    let mut node = Serving::start(folder.path(), &["--listen=127.0.0.1:0", "--log-format=json"]);
+    let directory = TempDir::new().unwrap();
+    let mut node = Serving::start(directory.path(), &["--listen=127.0.0.1:0", "--log-format=json"]);
     node.address.truncate(node.address.find('"').unwrap());
     for _ in 0..25 {
         assert_eq!(knock(&node.address, b"GET "), None);

@@ -16,7 +16,7 @@ fn on_older_metadata() -> Node {
     let mut node = Node::start();
     node.feed("produce old", "a\n").ok();
     node.stop(Signal::SIGTERM);
-    let backup = node.folder().join("backup");
+    let backup = node.directory().join("backup");
     copy(&node.file(""), &backup);
 
     let mut node = node.restart();
@@ -76,7 +76,7 @@ fn a_group_that_has_committed_past_the_end_of_a_restored_partition_fails_its_che
     let mut node = Node::start();
     node.feed("produce t", "a\n").ok();
     node.stop(Signal::SIGTERM);
-    let backup = node.folder().join("backup");
+    let backup = node.directory().join("backup");
     copy(&node.file("t-0"), &backup);
     let mut node = node.restart();
     node.feed("produce t", "b\n").ok();

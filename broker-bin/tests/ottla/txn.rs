@@ -43,8 +43,8 @@ fn the_transaction_that_holds_readers_back_is_named_and_aborted() {
 
 #[test]
 fn transactions_are_listed_to_a_user_who_may_describe_only_their_ids() {
-    let folder = tempfile::TempDir::new().unwrap();
-    let at = folder.path().display();
+    let directory = tempfile::TempDir::new().unwrap();
+    let at = directory.path().display();
     let settings = format!(
         "listeners=SASL_PLAINTEXT://127.0.0.1:0
          authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer

@@ -11,7 +11,7 @@ use ottla_protocol::{ErrorCode, Str};
 
 use super::Call;
 use super::access::{Operation, Resource};
-use crate::partitions::{DataFolder, HostedTopic, Partitions};
+use crate::partitions::{DataDir, HostedTopic, Partitions};
 
 /// The partitions asked for, by topic. `None` stands for all.
 type Wanted = Option<BTreeMap<Str, BTreeSet<i32>>>;
@@ -33,15 +33,15 @@ pub(super) async fn handle(
     });
     let topics = partitions.topics();
     let mut results = Vec::new();
-    for folder in partitions.folders() {
-        let path = std::path::absolute(folder.storage.path());
-        let path = path.as_deref().unwrap_or(folder.storage.path()).to_string_lossy();
+    for data_dir in partitions.data_dirs() {
+        let path = std::path::absolute(data_dir.storage.path());
+        let path = path.as_deref().unwrap_or(data_dir.storage.path()).to_string_lossy();
         let described = LogDir { log_dir: Str::copy_of(&path), ..Default::default() };
-        let storage = folder.storage.clone();
+        let storage = data_dir.storage.clone();
         let measure = move || Some((storage.total_bytes().ok()?, storage.free_bytes().ok()?));
-        results.push(match partitions.pool().run(measure).await.filter(|_| !folder.is_failed()) {
+        results.push(match partitions.pool().run(measure).await.filter(|_| !data_dir.is_failed()) {
             Some((total, usable)) => LogDir {
-                topics: topics.iter().filter_map(|topic| held(folder, topic, &wanted)).collect(),
+                topics: topics.iter().filter_map(|topic| held(data_dir, topic, &wanted)).collect(),
                 total_bytes: total.try_into().unwrap_or(i64::MAX),
                 usable_bytes: usable.try_into().unwrap_or(i64::MAX),
                 ..described
@@ -52,13 +52,13 @@ pub(super) async fn handle(
     call.reply(&DescribeLogDirsResponse { results, ..Default::default() })
 }
 
-fn held(folder: &Arc<DataFolder>, topic: &HostedTopic, wanted: &Wanted) -> Option<Topic> {
+fn held(data_dir: &Arc<DataDir>, topic: &HostedTopic, wanted: &Wanted) -> Option<Topic> {
     let indexes = match wanted {
         Some(wanted) => Some(wanted.get(&**topic.name())?),
         None => None,
     };
     let partitions: Vec<_> = (topic.partitions())
-        .filter(|(_, partition)| Arc::ptr_eq(partition.folder(), folder))
+        .filter(|(_, partition)| Arc::ptr_eq(partition.data_dir(), data_dir))
         .filter(|(index, _)| indexes.is_none_or(|indexes| indexes.contains(index)))
         .map(|(partition_index, partition)| Partition {
             partition_index,

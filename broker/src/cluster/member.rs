@@ -1,4 +1,4 @@
-//! One node of a test cluster, with the ports and the folder that outlast its runs.
+//! One node of a test cluster, with the ports and the directory that outlast its runs.
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::{fs, io};
@@ -20,7 +20,7 @@ pub(super) struct Member {
     pub(super) switch: Option<Switch>,
     /// `None` while it is down.
     pub(super) run: Mutex<Option<Run>>,
-    pub(super) folder: TempDir,
+    pub(super) data_dir: TempDir,
 }
 
 pub(super) struct Run {
@@ -61,8 +61,8 @@ impl Member {
     pub(super) async fn wipe(&self) -> Result<(), Cause> {
         let mut slot = self.run.lock().await;
         kill(&mut slot).await?;
-        fs::remove_dir_all(self.folder.path())?;
-        Ok(fs::create_dir(self.folder.path())?)
+        fs::remove_dir_all(self.data_dir.path())?;
+        Ok(fs::create_dir(self.data_dir.path())?)
     }
 
     pub(super) async fn restart(&self) -> Result<(), Cause> {
@@ -94,7 +94,7 @@ async fn stop(slot: &mut Option<Run>) -> Result<(), Cause> {
     Ok(stopped?)
 }
 
-/// A node that is still writing would keep its folder from being removed.
+/// A node that is still writing would keep its directory from being removed.
 impl Drop for Member {
     fn drop(&mut self) {
         let slot = self.run.get_mut();

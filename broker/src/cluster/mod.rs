@@ -25,7 +25,7 @@ const VOTERS: usize = 3;
 const PATIENCE: Duration = Duration::from_secs(60);
 const LOOK_EVERY: Duration = Duration::from_millis(10);
 
-/// A cluster for tests, on loopback, free ports and temporary folders. Ids count from 1, and the
+/// A cluster for tests, on loopback, free ports and temporary directories. Ids count from 1, and the
 /// first three nodes are the voters.
 ///
 /// ```
@@ -43,7 +43,7 @@ const LOOK_EVERY: Duration = Duration::from_millis(10);
 /// ```
 ///
 /// The nodes are the ones that `ottla serve` runs, on threads of their own. Dropping the cluster
-/// blocks for the few milliseconds that it takes to end them and free their ports and folders.
+/// blocks for the few milliseconds that it takes to end them and free their ports and directories.
 ///
 /// A method that takes a node's id and returns a `Result` fails if the cluster has no such node. One
 /// that ends a node also fails if that node had failed by itself, and the node is down all the same.
@@ -72,7 +72,7 @@ enum Cause {
     Config(#[from] ConfigError),
     #[error(transparent)]
     Node(#[from] NodeError),
-    #[error("cannot get a free port and a temporary folder: {0}")]
+    #[error("cannot get a free port and a temporary directory: {0}")]
     Io(#[from] io::Error),
     #[error("the cluster has no node {0}; ids count from 1")]
     NoSuchNode(i32),
@@ -114,7 +114,7 @@ impl Cluster {
 
     /// Ends a node, if it is up, as `kill -9` would: connections break, and the next start has to
     /// recover. The page cache stays intact, so this is no power cut. If cancelled, the node still
-    /// ends, but a restart may find its folder locked for a moment.
+    /// ends, but a restart may find its directory locked for a moment.
     pub async fn kill(&self, node: i32) -> Result<(), ClusterError> {
         Ok(self.member(node)?.kill().await?)
     }
@@ -124,7 +124,7 @@ impl Cluster {
         Ok(self.member(node)?.stop().await?)
     }
 
-    /// Kills a node and empties its folder, as if its disk had been replaced.
+    /// Kills a node and empties its directory, as if its disk had been replaced.
     pub async fn wipe(&self, node: i32) -> Result<(), ClusterError> {
         Ok(self.member(node)?.wipe().await?)
     }
@@ -238,7 +238,7 @@ impl ClusterBuilder {
     }
 
     /// Sets one key of every node, by its name in Kafka. The cluster chooses the nodes' ids,
-    /// addresses and folders itself.
+    /// addresses and directories itself.
     pub fn set(self, key: impl AsRef<str>, value: impl AsRef<str>) -> Self {
         Self { settings: self.settings.set(key, value), ..self }
     }
@@ -247,7 +247,7 @@ impl ClusterBuilder {
     /// running.
     ///
     /// # Errors
-    /// When a setting or the number of nodes is refused, there is no port or folder to be had, or a
+    /// When a setting or the number of nodes is refused, there is no port or directory to be had, or a
     /// node does not start.
     pub async fn start(self) -> Result<Cluster, ClusterError> {
         let cluster = self.lay_out()?;
@@ -271,15 +271,15 @@ impl ClusterBuilder {
 
         let (mut members, mut switches) = (Vec::new(), switches.into_iter());
         for id in 1..=self.nodes {
-            let (address, folder) = (ports.claim()?, TempDir::with_prefix("ottla-")?);
+            let (address, data_dir) = (ports.claim()?, TempDir::with_prefix("ottla-")?);
             let mut settings = self.settings.clone().node_id(id).listen(&address.to_string());
             let switch = switches.next();
             if let Some(Switch { outer, inner, .. }) = &switch {
                 settings = settings.peers(&voters).cluster_listen(&inner.to_string());
                 settings = settings.cluster_advertise(&outer.to_string());
             }
-            let config = settings.data_dir(folder.path()).build()?;
-            members.push(Member { config, address, switch, run: None.into(), folder });
+            let config = settings.data_dir(data_dir.path()).build()?;
+            members.push(Member { config, address, switch, run: None.into(), data_dir });
         }
         Ok(Cluster { members, isolated, _ports: ports.share() })
     }

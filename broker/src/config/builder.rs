@@ -79,7 +79,7 @@ impl ConfigBuilder {
         self
     }
 
-    /// Keeps all data in this one folder.
+    /// Keeps all data in this one directory.
     pub fn data_dir(self, path: impl AsRef<Path>) -> Self {
         Self { data_dir: Some(path.as_ref().to_owned()), ..self }
     }
@@ -316,15 +316,15 @@ fn log_dirs(
         }
     };
     if !(1..=MAX_LOG_DIRS).contains(&dirs.len()) {
-        return Err(given.refuse(format_args!("name from 1 to {MAX_LOG_DIRS} folders")));
+        return Err(given.refuse(format_args!("name from 1 to {MAX_LOG_DIRS} directories")));
     }
     let mut seen: Vec<PathBuf> = Vec::new();
     for dir in &dirs {
         let dir = std::path::absolute(dir)
-            .map_err(|error| given.refuse(format_args!("{error}; name a folder")))?;
+            .map_err(|error| given.refuse(format_args!("{error}; name a directory")))?;
         if seen.iter().any(|other| is_within(&dir, other) || is_within(other, &dir)) {
             return Err(given.refuse(format_args!(
-                "{} repeats or overlaps another of the folders; keep them apart",
+                "{} repeats or overlaps another of the directories; keep them apart",
                 Shown(&dir.to_string_lossy())
             )));
         }
@@ -333,7 +333,7 @@ fn log_dirs(
     Ok(dirs)
 }
 
-/// Judges by the names alone. The lock on each folder catches what links and `..` hide.
+/// Judges by the names alone. The lock on each directory catches what links and `..` hide.
 fn is_within(inner: &Path, outer: &Path) -> bool {
     inner.strip_prefix(outer).is_ok_and(|rest| rest.iter().all(|part| part != ".."))
 }

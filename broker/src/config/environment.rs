@@ -76,7 +76,7 @@ pub(super) fn read(
         let mut text = value.to_string_lossy().into_owned();
         let origin = Origin::Variable(variable.as_ref().into());
         if table::broker_names().any(|(known, _)| known == name) {
-            // Repairing it could name another folder than was meant.
+            // Repairing it could name another directory than was meant.
             if value.to_str().is_none() {
                 return Err(ConfigError::new(&origin, "the value is not UTF-8; set it again"));
             }

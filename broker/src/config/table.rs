@@ -36,10 +36,10 @@ keys! {
     NODE_ID = Key::new("node.id", Int(0, INT), "The number of this node")
         .synonym("broker.id").default("1");
     RACK = Key::new("broker.rack", Text, "The rack that clients are told this node is in");
-    LOG_DIRS = Key::new("log.dirs", List, "The folders that hold the data")
+    LOG_DIRS = Key::new("log.dirs", List, "The directories that hold the data")
         .synonym("log.dir").default("./data");
     DISK_RESERVE = Key::new("log.disk.reserve.bytes", Int(0, LONG),
-        "Produce requests are refused while a folder has less than this free. Ottla's own")
+        "Produce requests are refused while a directory has less than this free. Ottla's own")
         .default("67108864");
     CHECKPOINT_INTERVAL = Key::new("log.flush.offset.checkpoint.interval.ms", Int(1, INT),
         "How often the point that recovery starts from is recorded").default("60000");
@@ -131,7 +131,7 @@ keys! {
     MAX_PARTITIONS = Key::new("max.partitions.per.node", Int(1, 400_000),
         "No topic is created that would take the node past this. Ottla's own").default("100000");
     JOURNAL_BYTES = Key::new("log.journal.bytes", Int(0, LONG),
-        "The most that a folder's journal takes, and that is replayed after a crash. With 0, each \
+        "The most that a directory's journal takes, and that is replayed after a crash. With 0, each \
         partition is synced by itself. Ottla's own").default("268435456");
     MAX_PRODUCERS = Key::new("max.producers.per.node", Int(1, INT),
         "Near this, idle idempotent producers are forgotten early, and at it new ones wait. \

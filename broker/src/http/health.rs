@@ -36,11 +36,11 @@ pub(super) fn readiness(vitals: &Vitals) -> Vec<String> {
     } else if partitions.image().broker(vitals.config.node_id).is_none_or(Broker::is_fenced) {
         objections.push("fenced: the controller has not heard from this node".to_owned());
     }
-    for folder in partitions.folders() {
-        let path = folder.storage.path();
-        if folder.is_failed() {
+    for data_dir in partitions.data_dirs() {
+        let path = data_dir.storage.path();
+        if data_dir.is_failed() {
             objections.push(format!("the disk of {path:?} has failed"));
-        } else if folder.is_full() {
+        } else if data_dir.is_full() {
             objections.push(format!("the disk of {path:?} is full"));
         }
     }

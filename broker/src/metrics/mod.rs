@@ -22,7 +22,7 @@ const SYNC_BUCKET_SECONDS: [f64; 16] = [
     5.0, 10.0,
 ];
 
-/// For the time that the rounds of one folder's syncer take.
+/// For the time that the rounds of one directory's syncer take.
 pub(crate) fn sync_histogram() -> Histogram {
     let options = HistogramOpts::new("sync", "sync").buckets(SYNC_BUCKET_SECONDS.into());
     Histogram::with_opts(options).expect("the buckets rise")

@@ -25,27 +25,27 @@ pub(super) enum Cause {
     #[error(transparent)]
     Quorum(#[from] QuorumError),
     #[error(
-        "{0:?} holds Apache Kafka's data, which Ottla cannot take over; choose an empty folder"
+        "{0:?} holds Apache Kafka's data, which Ottla cannot take over; choose an empty directory"
     )]
-    KafkaFolder(PathBuf),
+    KafkaDirectory(PathBuf),
     #[error(
-        "{0:?} holds directories but no identity file; choose an empty folder, or restore that file"
+        "{0:?} holds directories but no identity file; choose an empty directory, or restore that file"
     )]
     NoIdentity(PathBuf),
-    #[error("the identity file in {0:?} is malformed; restore it, or choose another folder")]
+    #[error("the identity file in {0:?} is malformed; restore it, or choose another directory")]
     BadIdentity(PathBuf),
     #[error(
-        "{path:?} belongs to node {owner}, not {node}; set node.id={owner}, or choose another folder"
+        "{path:?} belongs to node {owner}, not {node}; set node.id={owner}, or choose another directory"
     )]
     OtherNode { path: PathBuf, owner: NodeId, node: NodeId },
     #[error(
-        "{path:?} belongs to cluster {found}, but the folders before it to {expected}; correct log.dirs"
+        "{path:?} belongs to cluster {found}, but the directories before it to {expected}; correct log.dirs"
     )]
     OtherCluster { path: PathBuf, found: ClusterId, expected: ClusterId },
     #[error("{0:?} is a copy of another of log.dirs; list only one of them")]
-    CopiedFolder(PathBuf),
+    CopiedDirectory(PathBuf),
     #[error(
-        "{0:?} is part of a node, but no folder holds the metadata log; put the folder that has it \
+        "{0:?} is part of a node, but no directory holds the metadata log; put the directory that has it \
          back in log.dirs"
     )]
     NoMetadata(PathBuf),

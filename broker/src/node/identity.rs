@@ -1,4 +1,4 @@
-//! Whose data a folder holds. Written before any data, and checked before any is touched.
+//! Whose data a directory holds. Written before any data, and checked before any is touched.
 
 use std::path::PathBuf;
 
@@ -13,17 +13,17 @@ use crate::quorum::METADATA_LOG;
 const FILE: &str = "identity";
 const MAGIC: [u8; 4] = *b"OTID";
 const VERSION: u16 = 1;
-/// What Apache Kafka keeps in each of its folders.
+/// What Apache Kafka keeps in each of its directories.
 const KAFKA_FILE: &str = "meta.properties";
 /// Fewer open sooner one by one, since those that are never synced then wait for no write-back.
 const MANY_LOGS: usize = 1024;
 
-/// The node's folders, locked and known to belong together.
+/// The node's directories, locked and known to belong together.
 pub(super) struct Claimed {
     /// `None` until a new node has found its cluster.
     pub(super) cluster: Option<ClusterId>,
     node: NodeId,
-    pub(super) folders: Vec<(DirectoryId, Folder)>,
+    pub(super) data_dirs: Vec<(DirectoryId, Folder)>,
     /// Which of them has the metadata log, or is to get it.
     pub(super) metadata: usize,
 }
@@ -34,12 +34,12 @@ struct Identity {
     cluster: Option<ClusterId>,
     directory: DirectoryId,
     node: NodeId,
-    /// The folder that holds the node's metadata log. Without this, a start that lacked that folder
+    /// The directory that holds the node's metadata log. Without this, a start that lacked that directory
     /// could found a second log.
     home: DirectoryId,
 }
 
-/// Opens the folders and formats the new ones, unless any of them gives cause for doubt. Blocks.
+/// Opens the directories and formats the new ones, unless any of them gives cause for doubt. Blocks.
 ///
 /// A node that `is_alone` makes up its cluster's id. Any other is left to [`Claimed::enter`] one.
 pub(super) fn claim(
@@ -51,25 +51,25 @@ pub(super) fn claim(
 ) -> Result<Claimed, Cause> {
     let mut opened = Vec::<(Option<Identity>, Folder)>::new();
     let (mut has_metadata, mut holds_partitions) = (false, None);
-    for (path, folder) in paths.iter().zip(Folder::open_all(disk, paths)?) {
-        let (identity, logs) = (Identity::read(&folder)?, folder.logs()?);
+    for (path, data_dir) in paths.iter().zip(Folder::open_all(disk, paths)?) {
+        let (identity, logs) = (Identity::read(&data_dir)?, data_dir.logs()?);
         match identity {
             Some(identity) => {
-                identity.check(&folder, node, opened.iter().flat_map(|(id, _)| id))?
+                identity.check(&data_dir, node, opened.iter().flat_map(|(id, _)| id))?
             }
-            None if folder.has_file(KAFKA_FILE)? => return Err(Cause::KafkaFolder(path.clone())),
+            None if data_dir.has_file(KAFKA_FILE)? => return Err(Cause::KafkaDirectory(path.clone())),
             None if !logs.is_empty() => return Err(Cause::NoIdentity(path.clone())),
             None => {}
         }
         if logs.len() > MANY_LOGS {
-            folder.prepare_to_open_many()?;
+            data_dir.prepare_to_open_many()?;
         }
         if logs.iter().any(|log| log == METADATA_LOG) {
             has_metadata = true;
         } else if !logs.is_empty() {
             holds_partitions = Some(path);
         }
-        opened.push((identity, folder));
+        opened.push((identity, data_dir));
     }
     // A new, empty metadata log would declare those partitions deleted.
     if let (false, Some(path)) = (has_metadata, holds_partitions) {
@@ -77,7 +77,7 @@ pub(super) fn claim(
     }
 
     let new_id = || DirectoryId::from_random(host.random_bytes());
-    let known = opened.iter().find_map(|(identity, folder)| Some(((*identity)?, folder.path())));
+    let known = opened.iter().find_map(|(identity, data_dir)| Some(((*identity)?, data_dir.path())));
     let cluster = opened.iter().find_map(|(identity, _)| (*identity)?.cluster);
     let cluster = cluster.or_else(|| is_alone.then(|| ClusterId::from_random(host.random_bytes())));
     let (home, metadata) = match known {
@@ -88,40 +88,40 @@ pub(super) fn claim(
         }
         None => (new_id(), 0),
     };
-    let mut folders = Vec::new();
-    for (identity, folder) in opened {
+    let mut data_dirs = Vec::new();
+    for (identity, data_dir) in opened {
         let directory = match identity {
             Some(identity) => identity.directory,
-            None if folders.len() == metadata => home,
+            None if data_dirs.len() == metadata => home,
             None => new_id(),
         };
         if identity.is_none_or(|identity| identity.cluster != cluster) {
-            Identity { cluster, directory, node, home }.write(&folder)?;
+            Identity { cluster, directory, node, home }.write(&data_dir)?;
         }
-        folders.push((directory, folder));
+        data_dirs.push((directory, data_dir));
     }
-    Ok(Claimed { cluster, node, folders, metadata })
+    Ok(Claimed { cluster, node, data_dirs, metadata })
 }
 
 impl Claimed {
-    /// The folder of the metadata log.
+    /// The directory of the metadata log.
     pub(super) fn home(&self) -> (DirectoryId, Folder) {
-        self.folders[self.metadata].clone()
+        self.data_dirs[self.metadata].clone()
     }
 
-    /// Binds the folders to `cluster` for good. Blocks.
+    /// Binds the directories to `cluster` for good. Blocks.
     pub(super) fn enter(self, cluster: ClusterId) -> Result<Self, Cause> {
         let (cluster, node, home) = (Some(cluster), self.node, self.home().0);
-        for (directory, folder) in &self.folders {
-            Identity { cluster, directory: *directory, node, home }.write(folder)?;
+        for (directory, data_dir) in &self.data_dirs {
+            Identity { cluster, directory: *directory, node, home }.write(data_dir)?;
         }
         Ok(Self { cluster, ..self })
     }
 }
 
 impl Identity {
-    fn read(folder: &Folder) -> Result<Option<Self>, Cause> {
-        let Some(bytes) = folder.read_state(FILE, MAGIC, VERSION)? else { return Ok(None) };
+    fn read(data_dir: &Folder) -> Result<Option<Self>, Cause> {
+        let Some(bytes) = data_dir.read_state(FILE, MAGIC, VERSION)? else { return Ok(None) };
         let parse = || {
             let (cluster, rest) = bytes.split_first_chunk()?;
             let (directory, rest) = rest.split_first_chunk()?;
@@ -133,24 +133,24 @@ impl Identity {
                 home: DirectoryId::from_bytes(home.try_into().ok()?),
             })
         };
-        parse().map(Some).ok_or_else(|| Cause::BadIdentity(folder.path().to_owned()))
+        parse().map(Some).ok_or_else(|| Cause::BadIdentity(data_dir.path().to_owned()))
     }
 
-    fn write(&self, folder: &Folder) -> Result<(), Cause> {
+    fn write(&self, data_dir: &Folder) -> Result<(), Cause> {
         let node = self.node.get().to_be_bytes();
         let (directory, home) = (self.directory.to_bytes(), self.home.to_bytes());
         let cluster = self.cluster.map_or([0; 16], ClusterId::to_bytes);
         let bytes = [&cluster[..], &directory, &node, &home].concat();
-        Ok(folder.write_state(FILE, MAGIC, VERSION, &bytes)?)
+        Ok(data_dir.write_state(FILE, MAGIC, VERSION, &bytes)?)
     }
 
     fn check<'a>(
         &self,
-        folder: &Folder,
+        data_dir: &Folder,
         node: NodeId,
         earlier: impl Iterator<Item = &'a Self>,
     ) -> Result<(), Cause> {
-        let path = folder.path().to_owned();
+        let path = data_dir.path().to_owned();
         if self.node != node {
             return Err(Cause::OtherNode { path, owner: self.node, node });
         }
@@ -161,7 +161,7 @@ impl Identity {
                 return Err(Cause::OtherCluster { path, found, expected });
             }
             if other.directory == self.directory {
-                return Err(Cause::CopiedFolder(path));
+                return Err(Cause::CopiedDirectory(path));
             }
         }
         Ok(())
@@ -174,18 +174,18 @@ mod tests {
 
     use super::*;
 
-    /// A change that fails here makes existing data folders unreadable.
+    /// A change that fails here makes existing data directories unreadable.
     #[test]
     fn an_identity_keeps_its_bytes() {
-        let folder = Folder::open(&SimDisk::new(0).disk(), "/data").unwrap();
+        let data_dir = Folder::open(&SimDisk::new(0).disk(), "/data").unwrap();
         let identity = Identity {
             cluster: Some(ClusterId::from_bytes([1; 16])),
             directory: DirectoryId::from_bytes([2; 16]),
             node: NodeId::new(3),
             home: DirectoryId::from_bytes([4; 16]),
         };
-        identity.write(&folder).unwrap();
+        identity.write(&data_dir).unwrap();
         let bytes: Vec<u8> = [vec![1; 16], vec![2; 16], vec![0, 0, 0, 3], vec![4; 16]].concat();
-        assert_eq!(folder.read_state("identity", *b"OTID", 1).unwrap(), Some(bytes));
+        assert_eq!(data_dir.read_state("identity", *b"OTID", 1).unwrap(), Some(bytes));
     }
 }

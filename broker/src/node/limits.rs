@@ -7,7 +7,7 @@ const USUAL_LIMIT: u64 = 1024;
 
 pub(super) struct Descriptors {
     pub(super) connections: usize,
-    pub(super) files_per_folder: usize,
+    pub(super) files_per_data_dir: usize,
 }
 
 impl Descriptors {
@@ -20,6 +20,6 @@ impl Descriptors {
         let connections =
             config.connections.max.unwrap_or(config.connections.affordable.min(limit / 2));
         let files = limit / 3 + (limit / 2).saturating_sub(connections);
-        Self { connections, files_per_folder: files / config.log_dirs.len() }
+        Self { connections, files_per_data_dir: files / config.log_dirs.len() }
     }
 }

@@ -24,7 +24,7 @@ use self::error::Cause;
 use self::presence::Presence;
 use crate::Config;
 use crate::http::Vitals;
-use crate::partitions::{DataFolder, Partitions, Upkeep};
+use crate::partitions::{DataDir, Partitions, Upkeep};
 use crate::quorum::{Quorum, QuorumError};
 
 /// How long a node goes on answering after a hand-over, so that its clients are told of the new
@@ -56,7 +56,7 @@ struct Running {
     quorum: Option<Quorum>,
     /// Compares the wall clock with the voters'.
     clock: Option<Thread>,
-    syncers: Vec<(Arc<DataFolder>, Thread)>,
+    syncers: Vec<(Arc<DataDir>, Thread)>,
     upkeep: Option<(Arc<Upkeep>, Thread)>,
     partitions: Option<Arc<Partitions>>,
     /// Serves the followers.
@@ -80,14 +80,14 @@ enum Manner {
 }
 
 impl Node {
-    /// Binds the listeners, formats or recovers the data folders, and returns once the node serves.
+    /// Binds the listeners, formats or recovers the data directories, and returns once the node serves.
     ///
     /// With peers, that waits for a majority of the voters, and for all of them the first time. It
     /// has no deadline. If cancelled, what had been started ends as on a drop, and the ports and
-    /// folders may stay taken for a moment.
+    /// directories may stay taken for a moment.
     ///
     /// # Errors
-    /// When a port is taken, or a folder is locked, belongs to another node or cluster, has a format
+    /// When a port is taken, or a directory is locked, belongs to another node or cluster, has a format
     /// that this release does not read, or has lost its metadata. A damaged partition is no error:
     /// it stays offline, and the log says why.
     pub async fn start(config: Config) -> Result<Self, NodeError> {
@@ -175,7 +175,7 @@ impl Node {
     }
 
     /// Hands the node's leaderships to its peers, if it has any. Then closes all connections, syncs
-    /// and checkpoints every log, and frees the ports and folders. If cancelled, the rest happens as
+    /// and checkpoints every log, and frees the ports and directories. If cancelled, the rest happens as
     /// on a drop.
     ///
     /// # Errors
@@ -197,7 +197,7 @@ impl Node {
         self.running.quorum.clone().expect("a node that has started has its quorum")
     }
 
-    /// Like a drop, but returns once the ports and folders are free.
+    /// Like a drop, but returns once the ports and directories are free.
     pub(crate) async fn kill(self) -> Result<(), NodeError> {
         self.running.stop(Manner::Abrupt).await
     }
@@ -248,8 +248,8 @@ impl Running {
             thread.stop().await;
             upkeep = Some(work);
         }
-        for (folder, thread) in std::mem::take(&mut self.syncers) {
-            folder.stop_syncing();
+        for (data_dir, thread) in std::mem::take(&mut self.syncers) {
+            data_dir.stop_syncing();
             thread.join().await;
         }
         self.drain_pools().await;
@@ -291,7 +291,7 @@ impl Running {
         self.failure.get().cloned().map_or(Ok(()), Err)
     }
 
-    /// Jobs outlive the requests that queued them, and hold the folders' locks while they do.
+    /// Jobs outlive the requests that queued them, and hold the directories' locks while they do.
     async fn drain_pools(&self) {
         for pool in &self.pools {
             pool.drain().await;
@@ -299,11 +299,11 @@ impl Running {
     }
 }
 
-/// Queued logs refer to their folder, so a queue that nobody drives would keep both alive.
+/// Queued logs refer to their directory, so a queue that nobody drives would keep both alive.
 impl Drop for Running {
     fn drop(&mut self) {
-        for (folder, thread) in self.syncers.drain(..) {
-            folder.stop_syncing();
+        for (data_dir, thread) in self.syncers.drain(..) {
+            data_dir.stop_syncing();
             thread.detach();
         }
     }

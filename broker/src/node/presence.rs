@@ -25,7 +25,7 @@ pub(super) struct Presence {
     quorum: Quorum,
     node: NodeId,
     pub(super) epoch: BrokerEpoch,
-    /// The folder of the metadata log.
+    /// The directory of the metadata log.
     home: Folder,
     pool: Pool,
 }
@@ -39,8 +39,8 @@ impl Presence {
         pool: Pool,
     ) -> Result<(Self, LastRun), Cause> {
         let read = |name, magic| {
-            let folder = home.clone();
-            pool.run(move || folder.read_state(name, magic, VERSION))
+            let data_dir = home.clone();
+            pool.run(move || data_dir.read_state(name, magic, VERSION))
         };
         let (mark, ends) = (read(CLEAN_FILE, MAGIC).await?, read(ENDS_FILE, ENDS_MAGIC).await?);
         let epoch = mark.and_then(|bytes| bytes.try_into().ok()).map(i64::from_be_bytes);

@@ -22,17 +22,17 @@ use crate::clock::Clock;
 use crate::config::{HostPort, PEER_LISTENER};
 use crate::http::{self, Serving, Vitals};
 use crate::partitions::{
-    Bells, DataFolder, Fetchers, FollowerSession, Liaison, Partitions, Reconciler, Seats, Upkeep,
+    Bells, DataDir, Fetchers, FollowerSession, Liaison, Partitions, Reconciler, Seats, Upkeep,
 };
 use crate::peer::{Lanes, Peers};
 use crate::quorum::{self, Quorum, QuorumError, QuorumOptions};
 use crate::shard::{Groups, Transactions};
 
-/// The data folders, with their syncers running.
-struct Folders {
-    all: Vec<Arc<DataFolder>>,
+/// The data directories, with their syncers running.
+struct DataDirs {
+    all: Vec<Arc<DataDir>>,
     /// The one with the metadata log.
-    vital: Arc<DataFolder>,
+    vital: Arc<DataDir>,
     bells: Arc<Bells>,
 }
 
@@ -95,11 +95,11 @@ impl Running {
         let epoch = presence.epoch;
         let (clock, keeper) = Clock::start(&host, node, &peers, claimed.home().1, &pool).await?;
         self.clock = Some(keeper);
-        let folders = self.start_folders(&config, &host, &pool, claimed)?;
-        let partitions = Arc::new(Partitions::new(clock, pool.clone(), folders.all.clone()));
+        let data_dirs = self.start_data_dirs(&config, &host, &pool, claimed)?;
+        let partitions = Arc::new(Partitions::new(clock, pool.clone(), data_dirs.all.clone()));
         let new_liaison =
             || Liaison::new(partitions.clone(), &config, quorum.clone(), epoch, &last_run);
-        self.start_partitions(&config, &host, &quorum, &partitions, folders, new_liaison).await?;
+        self.start_partitions(&config, &host, &quorum, &partitions, data_dirs, new_liaison).await?;
         self.partitions = Some(partitions.clone());
         if let Some(listener) = data_lane {
             let fetchers = Fetchers::new(partitions.clone(), config.clone(), peers.clone(), epoch);
@@ -153,8 +153,8 @@ impl Running {
         }
         self.server = Some(server);
         for (address, endpoint) in addresses.iter().zip(&endpoints) {
-            let folders = Vec::from_iter(config.log_dirs.iter().map(|it| it.to_string_lossy()));
-            let (node, data) = (node.get(), folders.join(","));
+            let data_dirs = Vec::from_iter(config.log_dirs.iter().map(|it| it.to_string_lossy()));
+            let (node, data) = (node.get(), data_dirs.join(","));
             let advertised = format_args!("{}:{}", endpoint.host(), endpoint.port());
             tracing::info!(node, %advertised, data, "listening on {address}");
         }
@@ -185,9 +185,9 @@ impl Running {
     ) -> Result<Quorum, Cause> {
         let pool = host.pool("quorum-io", 1, 8)?;
         self.pools.push(pool.clone());
-        let (directory, folder) = claimed.home();
+        let (directory, data_dir) = claimed.home();
         let options = QuorumOptions {
-            folder,
+            data_dir,
             pool,
             node: config.node_id,
             directory,
@@ -208,28 +208,28 @@ impl Running {
         Ok(self.quorum.insert(quorum).clone())
     }
 
-    fn start_folders(
+    fn start_data_dirs(
         &mut self,
         config: &Config,
         host: &Host,
         pool: &Pool,
         claimed: Claimed,
-    ) -> Result<Folders, Cause> {
+    ) -> Result<DataDirs, Cause> {
         let bells = Arc::new(Bells::default());
-        let mut folders = Vec::new();
-        for (id, storage) in claimed.folders {
-            storage.set_max_open_files(Descriptors::share(config).files_per_folder);
+        let mut data_dirs = Vec::new();
+        for (id, storage) in claimed.data_dirs {
+            storage.set_max_open_files(Descriptors::share(config).files_per_data_dir);
             storage.set_max_producers(config.max_producers / config.log_dirs.len());
             let reserve_bytes = config.disk_reserve_bytes;
             storage.set_journal_bytes(config.journal_bytes, reserve_bytes.saturating_mul(2));
-            let folder =
-                Arc::new(DataFolder::new(id, storage, pool.clone(), bells.clone(), reserve_bytes));
+            let data_dir =
+                Arc::new(DataDir::new(id, storage, pool.clone(), bells.clone(), reserve_bytes));
             let syncer =
-                host.spawn(&format!("syncer-{}", folders.len()), folder.clone().run_syncer())?;
-            self.syncers.push((folder.clone(), syncer));
-            folders.push(folder);
+                host.spawn(&format!("syncer-{}", data_dirs.len()), data_dir.clone().run_syncer())?;
+            self.syncers.push((data_dir.clone(), syncer));
+            data_dirs.push(data_dir);
         }
-        Ok(Folders { vital: folders[claimed.metadata].clone(), all: folders, bells })
+        Ok(DataDirs { vital: data_dirs[claimed.metadata].clone(), all: data_dirs, bells })
     }
 
     /// `new_liaison` is called once the logs are open.
@@ -239,7 +239,7 @@ impl Running {
         host: &Host,
         quorum: &Quorum,
         partitions: &Arc<Partitions>,
-        Folders { vital, bells, .. }: Folders,
+        DataDirs { vital, bells, .. }: DataDirs,
         new_liaison: impl FnOnce() -> Liaison,
     ) -> Result<(), Cause> {
         if let Some(vitals) = &self.vitals {
@@ -345,7 +345,7 @@ fn registration(config: &Config, endpoints: &[Endpoint], claimed: &Claimed) -> R
         node: config.node_id,
         rack: config.rack.clone(),
         endpoints: endpoints.to_vec(),
-        directories: claimed.folders.iter().map(|(id, _)| *id).collect(),
+        directories: claimed.data_dirs.iter().map(|(id, _)| *id).collect(),
         cluster_endpoint: for_peers.map(|it| Endpoint::new(PEER_LISTENER, &it.host, it.port)),
         clean_epoch: None,
         min_in_sync: config.default_min_in_sync,

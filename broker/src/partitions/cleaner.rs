@@ -80,7 +80,7 @@ impl<'a> Cleaner<'a> {
                 if let Some(roll) = roll
                     && let Err(error) = partition.run(roll).await
                 {
-                    partition.folder.report(&error);
+                    partition.data_dir.report(&error);
                 }
                 if let Some(dirty_ratio) = partition.lock().replica.compaction_due(now_ms) {
                     let (topic, partition) = (topic.clone(), partition.clone());
@@ -118,8 +118,8 @@ impl<'a> Cleaner<'a> {
                     }
                 };
                 self.setbacks.insert(key, Setback { pause, retry_at: Instant::now() + pause });
-                if partition.folder.is_failed() {
-                    partition.folder.bells.sync_failed.notify_one();
+                if partition.data_dir.is_failed() {
+                    partition.data_dir.bells.sync_failed.notify_one();
                 }
                 false
             }
@@ -131,7 +131,7 @@ impl Partition {
     /// Each step is a job of its own, so that requests get their turns on the pool in between, and
     /// so that a stop waits for one step only.
     async fn compact(&self, mut round: Compaction) -> Result<(), Failure> {
-        let pool = &self.folder.pool;
+        let pool = &self.data_dir.pool;
         let mut outcome = Ok(());
         while outcome.is_ok() && !round.is_done() {
             let written;
@@ -153,7 +153,7 @@ impl Partition {
         self.finish_removal().await?;
         if written > 0 && !round.is_done() {
             // It may dip into the reserve, since it is how a compacted topic gives space back.
-            let claimed = self.folder.claim_space(written, Space::Reserve).await;
+            let claimed = self.data_dir.claim_space(written, Space::Reserve).await;
             claimed.map_err(|_| Failure::NoRoom)?;
         }
         Ok(())

@@ -127,8 +127,8 @@ mod tests {
     const PRODUCER: Producer = Producer { id: ProducerId::new(7), epoch: 0 };
 
     fn new_log() -> Log {
-        let folder = Folder::open(&SimDisk::new(0).disk(), "/data").unwrap();
-        Log::options().create_in(&folder, "t-0", [7; 16]).unwrap()
+        let data_dir = Folder::open(&SimDisk::new(0).disk(), "/data").unwrap();
+        Log::options().create_in(&data_dir, "t-0", [7; 16]).unwrap()
     }
 
     fn permit(as_of: i64, coordinator_epoch: i32) -> Permit {

@@ -9,9 +9,9 @@ use ottla_controller::{DirectoryId, Image, LogFate, TopicId};
 use ottla_replication::{AckFsync, LeaderEpoch, NodeId, Replica};
 use ottla_storage::{Error, ErrorKind, Log, LogOptions};
 
-use super::data_folder::DAMAGE_ADVICE;
+use super::data_dir::DAMAGE_ADVICE;
 use super::topic::Slot;
-use super::{DataFolder, HostedTopic, Partition};
+use super::{DataDir, HostedTopic, Partition};
 use crate::config::TopicConfig;
 use crate::quorum::METADATA_LOG;
 
@@ -42,24 +42,24 @@ impl Directory {
         &self.names[0]
     }
 
-    /// Deletes the partition's log or sets it aside, as `image` says, in whichever folder has it.
+    /// Deletes the partition's log or sets it aside, as `image` says, in whichever directory has it.
     /// What this leaves behind after an error, the next start sweeps up.
-    pub(super) fn dispose(&self, folders: &[Arc<DataFolder>], image: &Image) {
+    pub(super) fn dispose(&self, data_dirs: &[Arc<DataDir>], image: &Image) {
         let Self { topic, index, node, .. } = *self;
-        for (folder, name) in folders.iter().flat_map(|it| self.names.iter().map(move |n| (it, n)))
+        for (data_dir, name) in data_dirs.iter().flat_map(|it| self.names.iter().map(move |n| (it, n)))
         {
-            let disposed = match folder.storage.log_id(name) {
+            let disposed = match data_dir.storage.log_id(name) {
                 Ok(Some(id)) if id == topic.to_bytes() => {
-                    dispose(folder, name, image, node, (topic, index))
+                    dispose(data_dir, name, image, node, (topic, index))
                 }
                 // Only its name tells whose it is, so no other topic may answer to that.
                 Err(error) if error.kind() == ErrorKind::Damaged && !is_shared(name, image) => {
-                    dispose(folder, name, image, node, (topic, index))
+                    dispose(data_dir, name, image, node, (topic, index))
                 }
                 outcome => outcome.map(drop),
             };
             if let Err(error) = disposed {
-                folder.report(&error);
+                data_dir.report(&error);
             }
         }
     }
@@ -80,23 +80,23 @@ fn is_shared(name: &str, image: &Image) -> bool {
 
 /// Does with the log `name`, which is of that partition, what `image` says.
 fn dispose(
-    folder: &DataFolder,
+    data_dir: &DataDir,
     name: &str,
     image: &Image,
     node: NodeId,
     (topic, index): (TopicId, usize),
 ) -> Result<(), Error> {
-    let arrival = match folder.storage.read_log_state(name, ARRIVAL_FILE, ARRIVAL_MAGIC, 1) {
+    let arrival = match data_dir.storage.read_log_state(name, ARRIVAL_FILE, ARRIVAL_MAGIC, 1) {
         // No move away is then known to be later.
         Err(error) if error.kind() == ErrorKind::Damaged => Some(i32::MAX),
         stored => stored?.map(|bytes| bytes.try_into().map_or(i32::MAX, i32::from_be_bytes)),
     };
     match image.fate_of_log(node, topic, index, arrival) {
         LogFate::Keep => {}
-        LogFate::Delete => folder.storage.detach_log(name)?.into_iter().for_each(|debris| {
-            folder.discard(debris);
+        LogFate::Delete => data_dir.storage.detach_log(name)?.into_iter().for_each(|debris| {
+            data_dir.discard(debris);
         }),
-        LogFate::SetAside => folder.set_aside(name)?,
+        LogFate::SetAside => data_dir.set_aside(name)?,
     }
     Ok(())
 }
@@ -119,7 +119,7 @@ pub(super) struct Wanted {
     directory: Directory,
     epoch: LeaderEpoch,
     /// Where the controller placed it.
-    folder: Option<DirectoryId>,
+    data_dir: Option<DirectoryId>,
     options: LogOptions,
     /// Whether an earlier run should have created it.
     should_exist: bool,
@@ -135,7 +135,7 @@ impl Wanted {
         Self {
             directory: Directory::new(topic, index, node),
             epoch: assigned.leader_epoch(),
-            folder: assigned.directory(node),
+            data_dir: assigned.directory(node),
             options: options(&topic.config),
             should_exist,
             is_trusted: assigned.replicas().len() > 1
@@ -144,53 +144,53 @@ impl Wanted {
         }
     }
 
-    /// Opens the log in whichever folder has it, so that an operator may move directories between
-    /// the folders of a stopped node, or else puts it back if it was set aside. Creates it only in
-    /// the folder where it was placed: if that one is gone, so may be the records, and starting
+    /// Opens the log in whichever directory has it, so that an operator may move directories between
+    /// the directories of a stopped node, or else puts it back if it was set aside. Creates it only in
+    /// the directory where it was placed: if that one is gone, so may be the records, and starting
     /// empty would hide it.
-    pub(super) fn open(self, folders: &[Arc<DataFolder>], image: &Image, now_ms: i64) -> Slot {
+    pub(super) fn open(self, data_dirs: &[Arc<DataDir>], image: &Image, now_ms: i64) -> Slot {
         let Directory { topic, index, .. } = self.directory;
         let (partition, mut holders) = (self.directory.name(), Vec::new());
-        let usable = || folders.iter().filter(|folder| !folder.is_failed());
-        for folder in usable() {
-            match self.find_in(folder, image) {
-                Ok(name) => holders.extend(name.map(|name| (folder, name))),
-                Err(error) => return self.failed(folder, &error),
+        let usable = || data_dirs.iter().filter(|data_dir| !data_dir.is_failed());
+        for data_dir in usable() {
+            match self.find_in(data_dir, image) {
+                Ok(name) => holders.extend(name.map(|name| (data_dir, name))),
+                Err(error) => return self.failed(data_dir, &error),
             }
         }
         if holders.is_empty()
-            && let Some((folder, log)) =
-                usable().find_map(|folder| Some((folder, folder.whole_stray(topic, index)?)))
+            && let Some((data_dir, log)) =
+                usable().find_map(|data_dir| Some((data_dir, data_dir.whole_stray(topic, index)?)))
         {
-            match self.under_a_free_name(folder, |name| folder.put_back(&log, name).map(|()| name))
+            match self.under_a_free_name(data_dir, |name| data_dir.put_back(&log, name).map(|()| name))
             {
-                Ok(name) => holders.push((folder, name)),
-                Err(error) => return self.failed(folder, &error),
+                Ok(name) => holders.push((data_dir, name)),
+                Err(error) => return self.failed(data_dir, &error),
             }
         }
-        let placed = folders.iter().find(|folder| Some(folder.id) == self.folder);
-        let (folder, log) = match (&holders[..], placed) {
-            (&[(folder, name)], _) => (folder, self.options.open_in(&folder.storage, name, now_ms)),
+        let placed = data_dirs.iter().find(|data_dir| Some(data_dir.id) == self.data_dir);
+        let (data_dir, log) = match (&holders[..], placed) {
+            (&[(data_dir, name)], _) => (data_dir, self.options.open_in(&data_dir.storage, name, now_ms)),
             ([], Some(_)) if self.should_exist && self.is_trusted => {
                 tracing::warn!(partition, "has no directory, and will be copied anew");
                 // It is created once the controller knows, so that no crash can hide the loss.
                 return Slot::Offline { may_recover: true };
             }
-            ([], Some(folder)) => {
+            ([], Some(data_dir)) => {
                 if self.should_exist {
                     tracing::warn!(partition, "has no directory, and starts empty");
                 }
-                let create = |name| self.options.create_in(&folder.storage, name, topic.to_bytes());
-                (folder, self.under_a_free_name(folder, create))
+                let create = |name| self.options.create_in(&data_dir.storage, name, topic.to_bytes());
+                (data_dir, self.under_a_free_name(data_dir, create))
             }
             ([], None) => {
-                return self.give_up("its folder is missing from log.dirs, or was emptied");
+                return self.give_up("its directory is missing from log.dirs, or was emptied");
             }
             _ => return self.give_up("several of log.dirs hold it; remove all copies but one"),
         };
         let log = match log {
             Ok(log) => log,
-            Err(error) => return self.failed(folder, &error),
+            Err(error) => return self.failed(data_dir, &error),
         };
         if let bytes @ 1.. = log.recovery().truncated_bytes() {
             let end = log.end_offset().get();
@@ -201,35 +201,35 @@ impl Wanted {
                 tracing::warn!(partition, "its log is newer than the metadata, which will follow");
                 Slot::AheadOfMetadata { last_epoch }
             }
-            _ => match self.replica(folder, log) {
-                Ok(replica) => Slot::Open(Arc::new(Partition::new(folder.clone(), replica))),
-                Err(error) => self.failed(folder, &error),
+            _ => match self.replica(data_dir, log) {
+                Ok(replica) => Slot::Open(Arc::new(Partition::new(data_dir.clone(), replica))),
+                Err(error) => self.failed(data_dir, &error),
             },
         }
     }
 
-    fn replica(&self, folder: &DataFolder, log: Log) -> Result<Replica, Error> {
+    fn replica(&self, data_dir: &DataDir, log: Log) -> Result<Replica, Error> {
         let name = self.directory.names.iter().find(|name| log.path().ends_with(name));
         let mut replica = Replica::new(self.directory.node, log);
         if let Some((name, epoch)) = name.zip(self.arrives_at) {
             let epoch = epoch.to_be_bytes();
-            folder.storage.write_log_state(name, ARRIVAL_FILE, ARRIVAL_MAGIC, 1, &epoch)?;
+            data_dir.storage.write_log_state(name, ARRIVAL_FILE, ARRIVAL_MAGIC, 1, &epoch)?;
             // The log may date from before the replica was last moved away.
             replica.suspect_older_copy();
         }
         Ok(replica)
     }
 
-    /// The log's name in `folder`, if it is there. Clears away the log of an earlier or a later
+    /// The log's name in `data_dir`, if it is there. Clears away the log of an earlier or a later
     /// topic that has its name.
-    fn find_in(&self, folder: &DataFolder, image: &Image) -> Result<Option<&str>, Error> {
+    fn find_in(&self, data_dir: &DataDir, image: &Image) -> Result<Option<&str>, Error> {
         let Directory { topic, index, node, names } = &self.directory;
         for name in names {
-            match folder.storage.log_id(name)?.map(TopicId::from_bytes) {
+            match data_dir.storage.log_id(name)?.map(TopicId::from_bytes) {
                 Some(id) if id == *topic => return Ok(Some(name)),
                 // The name stands for another topic's too, whose own opening sees to its log.
                 Some(id) if image.topic_by_id(id).is_some() => {}
-                Some(id) => dispose(folder, name, image, *node, (id, *index))?,
+                Some(id) => dispose(data_dir, name, image, *node, (id, *index))?,
                 None => {}
             }
         }
@@ -238,21 +238,21 @@ impl Wanted {
 
     fn under_a_free_name<'a, T>(
         &'a self,
-        folder: &DataFolder,
+        data_dir: &DataDir,
         make: impl Fn(&'a str) -> Result<T, Error>,
     ) -> Result<T, Error> {
         let [usual, other] = &self.directory.names;
         // Asked afterwards, since the other topic's log may be created at this very moment.
-        make(usual).or_else(|error| match folder.storage.log_id(usual)? {
+        make(usual).or_else(|error| match data_dir.storage.log_id(usual)? {
             Some(id) if id != self.directory.topic.to_bytes() => make(other),
             _ => Err(error),
         })
     }
 
-    fn failed(&self, folder: &DataFolder, error: &Error) -> Slot {
+    fn failed(&self, data_dir: &DataDir, error: &Error) -> Slot {
         let may_recover = matches!(error.kind(), ErrorKind::Full | ErrorKind::Io);
-        if may_recover || folder.is_failed() {
-            folder.report(error);
+        if may_recover || data_dir.is_failed() {
+            data_dir.report(error);
             return Slot::Offline { may_recover };
         }
         match error.kind() {
@@ -268,39 +268,39 @@ impl Wanted {
 }
 
 /// Gets ahead with the logs that [`Wanted::open`] would create one by one.
-pub(super) fn create_in_bulk(folders: &[Arc<DataFolder>], wanted: &[Wanted]) {
+pub(super) fn create_in_bulk(data_dirs: &[Arc<DataDir>], wanted: &[Wanted]) {
     let is_new = |it: &&Wanted| {
         let Directory { topic, index, names, .. } = &it.directory;
-        let is_absent = |folder: &Arc<DataFolder>| {
-            names.iter().all(|name| matches!(folder.storage.has_file(name), Ok(false)))
-                && folder.whole_stray(*topic, *index).is_none()
+        let is_absent = |data_dir: &Arc<DataDir>| {
+            names.iter().all(|name| matches!(data_dir.storage.has_file(name), Ok(false)))
+                && data_dir.whole_stray(*topic, *index).is_none()
         };
-        !it.should_exist && folders.iter().all(is_absent)
+        !it.should_exist && data_dirs.iter().all(is_absent)
     };
-    for folder in folders {
+    for data_dir in data_dirs {
         let (placed, mut names) =
-            (wanted.iter().filter(|it| it.folder == Some(folder.id)), BTreeSet::new());
+            (wanted.iter().filter(|it| it.data_dir == Some(data_dir.id)), BTreeSet::new());
         let logs: Vec<_> = (placed.filter(is_new).map(|it| &it.directory))
             .filter(|it| names.insert(it.name().to_ascii_lowercase()))
             .map(|it| (it.name().to_owned(), it.topic.to_bytes()))
             .collect();
-        if let Err(error) = folder.storage.create_in_bulk(&logs) {
-            folder.report(&error);
+        if let Err(error) = data_dir.storage.create_in_bulk(&logs) {
+            data_dir.report(&error);
         }
     }
 }
 
 /// Deals with each log that `image` does not place on `node`, and points out directories that are no
 /// log of ours.
-pub(super) fn sweep(folder: &DataFolder, image: &Image, node: NodeId) -> Result<(), Error> {
-    folder.load_strays()?;
-    for name in folder.storage.logs()?.into_iter().filter(|name| name != METADATA_LOG) {
+pub(super) fn sweep(data_dir: &DataDir, image: &Image, node: NodeId) -> Result<(), Error> {
+    data_dir.load_strays()?;
+    for name in data_dir.storage.logs()?.into_iter().filter(|name| name != METADATA_LOG) {
         let parts = parse_name(&name);
         let assigned = parts.and_then(|(topic, index)| image.topic(topic)?.partitions().get(index));
         if assigned.is_some_and(|it| it.replicas().contains(&node)) && !name.contains('+') {
             continue;
         }
-        let found = match (parts, folder.storage.log_id(&name)) {
+        let found = match (parts, data_dir.storage.log_id(&name)) {
             (Some((topic, index)), Ok(Some(id))) => Some((topic, TopicId::from_bytes(id), index)),
             _ => None,
         };
@@ -309,9 +309,9 @@ pub(super) fn sweep(folder: &DataFolder, image: &Image, node: NodeId) -> Result<
             name.contains('+') || image.topic_by_id(id).is_none_or(|it| **it.name() == *topic)
         };
         match found.filter(is_ours) {
-            Some((_, id, index)) => dispose(folder, &name, image, node, (id, index))?,
+            Some((_, id, index)) => dispose(data_dir, &name, image, node, (id, index))?,
             None => {
-                tracing::warn!(path = ?folder.storage.path().join(&name), "is no partition; left alone")
+                tracing::warn!(path = ?data_dir.storage.path().join(&name), "is no partition; left alone")
             }
         }
     }

@@ -5,7 +5,7 @@
 
 mod chronicle;
 mod cleaner;
-mod data_folder;
+mod data_dir;
 mod error;
 mod gate;
 mod liaison;
@@ -28,7 +28,7 @@ use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
 
 use arc_swap::ArcSwap;
 use dashmap::DashMap;
-pub(crate) use data_folder::{DataFolder, Space};
+pub(crate) use data_dir::{DataDir, Space};
 pub(crate) use error::PartitionError;
 pub(crate) use gate::Permit;
 use liaison::Agenda;
@@ -56,7 +56,7 @@ type Key = (TopicId, i32);
 pub(crate) struct Partitions {
     clock: Clock,
     pool: Pool,
-    folders: Vec<Arc<DataFolder>>,
+    data_dirs: Vec<Arc<DataDir>>,
     by_id: DashMap<TopicId, Arc<HostedTopic>>,
     by_name: DashMap<Arc<str>, Arc<HostedTopic>>,
     image: ArcSwap<Image>,
@@ -75,11 +75,11 @@ pub(crate) struct Partitions {
 }
 
 impl Partitions {
-    pub(crate) fn new(clock: Clock, pool: Pool, folders: Vec<Arc<DataFolder>>) -> Self {
+    pub(crate) fn new(clock: Clock, pool: Pool, data_dirs: Vec<Arc<DataDir>>) -> Self {
         Self {
             clock,
             pool,
-            folders,
+            data_dirs,
             by_id: DashMap::new(),
             by_name: DashMap::new(),
             image: ArcSwap::default(),
@@ -132,8 +132,8 @@ impl Partitions {
     }
 
     /// In the order of `log.dirs`.
-    pub(crate) fn folders(&self) -> &[Arc<DataFolder>] {
-        &self.folders
+    pub(crate) fn data_dirs(&self) -> &[Arc<DataDir>] {
+        &self.data_dirs
     }
 
     pub(crate) fn pool(&self) -> &Pool {

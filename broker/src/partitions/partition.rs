@@ -10,11 +10,11 @@ use ottla_storage::{Chore, Error, SyncTarget, SyncTicket, Synced};
 
 use super::gate::Gate;
 use super::status::StatusBoard;
-use super::{DataFolder, PartitionError, Status, logs};
+use super::{DataDir, PartitionError, Status, logs};
 use crate::config::TopicConfig;
 
 pub(crate) struct Partition {
-    pub(super) folder: Arc<DataFolder>,
+    pub(super) data_dir: Arc<DataDir>,
     state: Mutex<State>,
     board: StatusBoard,
     /// Follows [`State::revision`].
@@ -55,7 +55,7 @@ enum Outline {
 }
 
 impl Partition {
-    pub(super) fn new(folder: Arc<DataFolder>, replica: Replica) -> Self {
+    pub(super) fn new(data_dir: Arc<DataDir>, replica: Replica) -> Self {
         let committed = WaitList::new(replica.high_watermark().get());
         let board = StatusBoard::default();
         board.post(&replica);
@@ -63,7 +63,7 @@ impl Partition {
         let (acknowledged_early, short_leader) = (Offset::ZERO, None);
         let state =
             State { replica, committed, acknowledged_early, gate, short_leader, revision, outline };
-        Self { folder, board, state: Mutex::new(state), news: WaitList::new(0), is_broken }
+        Self { data_dir, board, state: Mutex::new(state), news: WaitList::new(0), is_broken }
     }
 
     /// Applies the topic's settings for segments, indexes, retention and compaction from now on.
@@ -82,13 +82,13 @@ impl Partition {
         self.board.is_leading()
     }
 
-    pub(crate) fn folder(&self) -> &Arc<DataFolder> {
-        &self.folder
+    pub(crate) fn data_dir(&self) -> &Arc<DataDir> {
+        &self.data_dir
     }
 
     /// Whether its log is out of use until the next start.
     pub(super) fn is_lost(&self) -> bool {
-        self.folder.is_failed() || self.is_broken.load(Ordering::Relaxed)
+        self.data_dir.is_failed() || self.is_broken.load(Ordering::Relaxed)
     }
 
     /// Call it under the lock, so that no assignment can slip in.
@@ -168,15 +168,15 @@ impl Partition {
         self.publish(state);
         if wants_sync {
             // Refused only while the node stops, when no reply is owed any more.
-            self.folder.syncer.enqueue(self.clone());
+            self.data_dir.syncer.enqueue(self.clone());
         }
         if wants_checkpoint {
-            self.folder.bells.checkpoint_wanted.notify_one();
+            self.data_dir.bells.checkpoint_wanted.notify_one();
         }
     }
 
     pub(super) async fn run(&self, chore: Chore) -> Result<(), Error> {
-        let done = self.folder.pool.run(move || chore.run()).await?;
+        let done = self.data_dir.pool.run(move || chore.run()).await?;
         self.change(|replica| replica.finish(done));
         Ok(())
     }
@@ -195,7 +195,7 @@ impl Partition {
         outcome
     }
 
-    /// A partition of a failed folder has resigned, but its clients should hear the real reason.
+    /// A partition of a failed directory has resigned, but its clients should hear the real reason.
     pub(super) fn not_leading(&self, why: NotLeading) -> PartitionError {
         if self.is_lost() { PartitionError::Storage } else { why.into() }
     }
@@ -246,8 +246,8 @@ impl SyncTarget for Partition {
                 self.publish(state);
             }
             Err(error) => {
-                self.folder.report(&error);
-                self.folder.bells.sync_failed.notify_one();
+                self.data_dir.report(&error);
+                self.data_dir.bells.sync_failed.notify_one();
             }
         }
     }

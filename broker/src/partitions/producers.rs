@@ -66,7 +66,7 @@ impl Partition {
             let state = self.lock();
             (state.replica.log().path().to_owned(), state.replica.log().producers_and_limit())
         };
-        self.folder.complain(format_args!(
+        self.data_dir.complain(format_args!(
             "new producers of {path:?} must wait: it remembers {count}, which is its own limit or its \
              share of max.producers.per.node; reuse producers, or raise that setting"
         ));

@@ -37,13 +37,13 @@ impl Reconciler {
     /// Finishes the deletions that the last run did not, and opens every log.
     pub(crate) async fn recover(&mut self) -> Result<(), QuorumError> {
         let change = self.next_change().await?;
-        for folder in self.partitions.folders.clone() {
-            let (swept, image) = (folder.clone(), change.image.clone());
+        for data_dir in self.partitions.data_dirs.clone() {
+            let (swept, image) = (data_dir.clone(), change.image.clone());
             let node = self.config.node_id;
             if let Err(error) =
                 self.partitions.pool.run(move || logs::sweep(&swept, &image, node)).await
             {
-                folder.report(&error);
+                data_dir.report(&error);
             }
         }
         self.apply(change).await;
@@ -199,9 +199,9 @@ impl Reconciler {
         }
         self.partitions.opening.begin(wanted.len());
         if wanted.len() > 1 && !self.is_recovering {
-            let folders = self.partitions.folders.clone();
+            let data_dirs = self.partitions.data_dirs.clone();
             let create = move || {
-                logs::create_in_bulk(&folders, &wanted);
+                logs::create_in_bulk(&data_dirs, &wanted);
                 wanted
             };
             wanted = self.partitions.pool.run(create).await;
@@ -210,7 +210,7 @@ impl Reconciler {
             let (partitions, now_ms) = (self.partitions.clone(), self.partitions.now_ms());
             let image = image.clone();
             move || {
-                let slot = wanted.open(&partitions.folders, &image, now_ms);
+                let slot = wanted.open(&partitions.data_dirs, &image, now_ms);
                 partitions.opening.advance();
                 (at, slot)
             }
@@ -226,10 +226,10 @@ impl Reconciler {
             if let Slot::Open(partition) = &topic.slots[index] {
                 partition.resign();
             }
-            // In every folder, since a partition that is offline may have a directory too.
+            // In every directory, since a partition that is offline may have a directory too.
             let directory = Directory::new(&topic, index, self.config.node_id);
-            let (folders, image) = (self.partitions.folders.clone(), image.clone());
-            jobs.push(move || directory.dispose(&folders, &image));
+            let (data_dirs, image) = (self.partitions.data_dirs.clone(), image.clone());
+            jobs.push(move || directory.dispose(&data_dirs, &image));
         }
         self.run_all(jobs).await;
     }

@@ -7,7 +7,7 @@ use ottla_replication::{DeleteError, NotLeading, Offset};
 use ottla_storage::Error;
 use tokio::time::sleep;
 
-use super::{DataFolder, Partition, PartitionError, Partitions};
+use super::{DataDir, Partition, PartitionError, Partitions};
 
 /// So that a node which restarts more often than it checks still deletes.
 const FIRST_CHECK_WITHIN: Duration = Duration::from_secs(30);
@@ -16,21 +16,21 @@ const FIRST_CHECK_WITHIN: Duration = Duration::from_secs(30);
 pub(super) async fn run(partitions: &Partitions, interval: Duration) -> Infallible {
     sleep(interval.min(FIRST_CHECK_WITHIN)).await;
     loop {
-        for folder in partitions.folders() {
-            apply(partitions, folder).await;
+        for data_dir in partitions.data_dirs() {
+            apply(partitions, data_dir).await;
         }
         sleep(interval).await;
     }
 }
 
-/// Applies the limits of the partitions in `folder`, one at a time.
-pub(super) async fn apply(partitions: &Partitions, folder: &DataFolder) {
-    for partition in partitions.all().iter().filter(|partition| partition.folder.id == folder.id) {
+/// Applies the limits of the partitions in `data_dir`, one at a time.
+pub(super) async fn apply(partitions: &Partitions, data_dir: &DataDir) {
+    for partition in partitions.all().iter().filter(|partition| partition.data_dir.id == data_dir.id) {
         let expiry_ms = partitions.time().expiry_ms;
         partition.change(|replica| replica.apply_retention(expiry_ms));
         // This also finishes a removal that failed, or whose requester went away.
         if let Err(error) = partition.finish_removal().await {
-            folder.report(&error);
+            data_dir.report(&error);
         }
     }
 }
@@ -48,7 +48,7 @@ impl Partition {
                 DeleteError::NotLeading(why) => self.not_leading(why),
                 DeleteError::OutOfRange => PartitionError::OutOfRange,
             })?;
-        self.finish_removal().await.map_err(|error| self.folder.report(&error))?;
+        self.finish_removal().await.map_err(|error| self.data_dir.report(&error))?;
         Ok(start)
     }
 

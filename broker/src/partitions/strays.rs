@@ -8,10 +8,10 @@ use ottla_controller::TopicId;
 use ottla_replication::NodeId;
 use ottla_storage::{Error, Stray};
 
-use super::{DataFolder, Partitions, logs};
+use super::{DataDir, Partitions, logs};
 use crate::quorum::{Quorum, QuorumError};
 
-/// The strays of one data folder.
+/// The strays of one data directory.
 #[derive(Default)]
 pub(super) struct Strays(Mutex<BTreeMap<(TopicId, usize, PathBuf), StrayLog>>);
 
@@ -35,7 +35,7 @@ impl StrayLog {
     }
 }
 
-impl DataFolder {
+impl DataDir {
     /// Finds those of earlier runs. Blocks.
     pub(super) fn load_strays(&self) -> Result<(), Error> {
         for stray in self.storage.strays()? {
@@ -94,7 +94,7 @@ impl DataFolder {
 
 impl Partitions {
     pub(crate) fn strays(&self) -> Vec<StrayLog> {
-        self.folders.iter().flat_map(|folder| folder.strays_where(|_| true)).collect()
+        self.data_dirs.iter().flat_map(|data_dir| data_dir.strays_where(|_| true)).collect()
     }
 
     /// Has the metadata name the topics whose logs wait here to be adopted, unless it does.
@@ -104,8 +104,8 @@ impl Partitions {
         node: NodeId,
     ) -> Result<(), QuorumError> {
         let (image, mut names) = (quorum.image(), BTreeSet::new());
-        for folder in &self.folders {
-            let strays = folder.strays.lock();
+        for data_dir in &self.data_dirs {
+            let strays = data_dir.strays.lock();
             let waiting =
                 strays.values().filter(|it| it.stray.is_whole && !image.was_deleted(it.id));
             names.extend(waiting.map(|log| log.topic.clone()));
@@ -117,12 +117,12 @@ impl Partitions {
     }
 
     pub(crate) async fn delete_strays(&self, topic: TopicId) -> Result<(), Error> {
-        for folder in &self.folders {
-            for log in folder.strays_where(|log| log.id == topic) {
-                let folder = folder.clone();
+        for data_dir in &self.data_dirs {
+            for log in data_dir.strays_where(|log| log.id == topic) {
+                let data_dir = data_dir.clone();
                 let delete = move || {
-                    folder.storage.delete_stray(&log.stray)?;
-                    folder.strays.lock().remove(&log.key());
+                    data_dir.storage.delete_stray(&log.stray)?;
+                    data_dir.strays.lock().remove(&log.key());
                     tracing::info!(path = ?log.stray.path, "deleted a stray log, as asked");
                     Ok::<_, Error>(())
                 };

@@ -11,12 +11,12 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::cleaner::Cleaner;
-use super::{DataFolder, Partition, Partitions, producers, retention};
+use super::{DataDir, Partition, Partitions, producers, retention};
 use crate::config::Config;
 
 /// Keeps a sync that cannot be made from being tried in a tight loop.
 const RESYNC_PAUSE: Duration = Duration::from_millis(100);
-/// How often a full folder is measured, and its retention applied.
+/// How often a full directory is measured, and its retention applied.
 const ROOM_CHECK_PAUSE: Duration = Duration::from_secs(1);
 /// Unsynced appends gather for this long before they are sent to the disk.
 const WRITEBACK_PAUSE: Duration = Duration::from_secs(1);
@@ -37,11 +37,11 @@ pub(crate) struct Upkeep {
 /// How the rest of the node calls for upkeep between its rounds.
 #[derive(Default)]
 pub(crate) struct Bells {
-    /// For good, which has failed its folder, or for now, as when descriptors ran out.
+    /// For good, which has failed its directory, or for now, as when descriptors ran out.
     pub(super) sync_failed: Notify,
     pub(super) checkpoint_wanted: Notify,
     pub(super) trim_wanted: Notify,
-    /// A folder has taken up to 32 MiB since it last rang.
+    /// A directory has taken up to 32 MiB since it last rang.
     pub(super) much_written: Notify,
     pub(super) debris_left: Notify,
     pub(super) disk_full: Notify,
@@ -52,12 +52,12 @@ impl Upkeep {
         Self { partitions, config, bells }
     }
 
-    /// Runs until `vital`, the folder that the node cannot do without, fails.
-    pub(crate) async fn run(&self, vital: &DataFolder) -> Error {
+    /// Runs until `vital`, the directory that the node cannot do without, fails.
+    pub(crate) async fn run(&self, vital: &DataDir) -> Error {
         let (partitions, config) = (&*self.partitions, &*self.config);
         tokio::select! {
             biased;
-            error = self.watch_folders(vital) => error,
+            error = self.watch_data_dirs(vital) => error,
             never = self.checkpoint() => match never {},
             never = self.write_back() => match never {},
             never = self.trim_journals() => match never {},
@@ -74,9 +74,9 @@ impl Upkeep {
     /// Checkpoints every log, so that the next start has nothing to recover. Returns the first error.
     pub(crate) async fn checkpoint_for_shutdown(&self) -> Result<(), Error> {
         let mut outcome = Ok(());
-        for folder in self.partitions.folders.iter().filter(|folder| !folder.is_failed()) {
-            folder.clear_debris().await;
-            outcome = outcome.and(folder.tend_journal(Folder::empty_journal).await);
+        for data_dir in self.partitions.data_dirs.iter().filter(|data_dir| !data_dir.is_failed()) {
+            data_dir.clear_debris().await;
+            outcome = outcome.and(data_dir.tend_journal(Folder::empty_journal).await);
         }
         for some in self.partitions.all().chunks(CHECKPOINTS_AT_ONCE) {
             let checkpoints = stream::iter(begin_checkpoints(some))
@@ -96,7 +96,7 @@ impl Upkeep {
                 if let Some(chore) = partition.begin_writeback()
                     && let Err(error) = partition.run(chore).await
                 {
-                    partition.folder.report(&error);
+                    partition.data_dir.report(&error);
                 }
             }
         }
@@ -105,22 +105,22 @@ impl Upkeep {
     async fn expire_checks(&self) -> Infallible {
         loop {
             sleep(CHECKS_EXPIRE_EVERY).await;
-            self.partitions.folders.iter().for_each(|folder| folder.expire_checks());
+            self.partitions.data_dirs.iter().for_each(|data_dir| data_dir.expire_checks());
         }
     }
 
     async fn clear_debris(&self) -> Infallible {
         loop {
             self.bells.debris_left.notified().await;
-            join_all(self.partitions.folders.iter().map(|folder| folder.clear_debris())).await;
+            join_all(self.partitions.data_dirs.iter().map(|data_dir| data_dir.clear_debris())).await;
         }
     }
 
     /// Once a load that has filled half a journal is over, the rest is emptied too, so that a crash
     /// leaves little to replay.
     async fn trim_journals(&self) -> Infallible {
-        let folders = &self.partitions.folders;
-        let rounds = || folders.iter().map(|it| it.sync_times.get_sample_count()).sum::<u64>();
+        let data_dirs = &self.partitions.data_dirs;
+        let rounds = || data_dirs.iter().map(|it| it.sync_times.get_sample_count()).sum::<u64>();
         loop {
             self.bells.trim_wanted.notified().await;
             loop {
@@ -136,28 +136,28 @@ impl Upkeep {
     }
 
     async fn tend_journals(&self, work: fn(&Folder) -> Result<(), Error>) {
-        let healthy = self.partitions.folders.iter().filter(|folder| !folder.is_failed());
-        let tend = async |folder: &Arc<DataFolder>| {
-            if let Err(error) = folder.tend_journal(work).await {
-                folder.report(&error);
+        let healthy = self.partitions.data_dirs.iter().filter(|data_dir| !data_dir.is_failed());
+        let tend = async |data_dir: &Arc<DataDir>| {
+            if let Err(error) = data_dir.tend_journal(work).await {
+                data_dir.report(&error);
             }
         };
         join_all(healthy.map(tend)).await;
     }
 
-    async fn watch_folders(&self, vital: &DataFolder) -> Error {
-        let mut healthy: Vec<_> = self.partitions.folders.iter().collect();
+    async fn watch_data_dirs(&self, vital: &DataDir) -> Error {
+        let mut healthy: Vec<_> = self.partitions.data_dirs.iter().collect();
         loop {
-            for folder in healthy.extract_if(.., |folder| folder.is_failed()) {
+            for data_dir in healthy.extract_if(.., |data_dir| data_dir.is_failed()) {
                 for topic in self.partitions.topics() {
                     for (index, lost) in
-                        topic.partitions().filter(|(_, it)| it.folder.id == folder.id)
+                        topic.partitions().filter(|(_, it)| it.data_dir.id == data_dir.id)
                     {
                         lost.resign();
                         self.partitions.agenda.add([(topic.id(), index)]);
                     }
                 }
-                if let Some(error) = folder.failure().filter(|_| folder.id != vital.id) {
+                if let Some(error) = data_dir.failure().filter(|_| data_dir.id != vital.id) {
                     tracing::error!("{error}");
                 }
             }
@@ -180,7 +180,7 @@ impl Upkeep {
             due.retain(|partition| is_round || partition.wants_checkpoint());
             for (partition, chore) in due.chunks(CHECKPOINTS_AT_ONCE).flat_map(begin_checkpoints) {
                 if let Err(error) = partition.run(chore).await {
-                    partition.folder.report(&error);
+                    partition.data_dir.report(&error);
                 }
             }
             if is_round {
@@ -194,10 +194,10 @@ impl Upkeep {
         loop {
             self.bells.disk_full.notified().await;
             sleep(ROOM_CHECK_PAUSE).await;
-            for folder in self.partitions.folders.iter().filter(|folder| folder.is_full()) {
+            for data_dir in self.partitions.data_dirs.iter().filter(|data_dir| data_dir.is_full()) {
                 // Whoever lowers a topic's retention to make room should not wait for its turn.
-                retention::apply(&self.partitions, folder).await;
-                folder.check_for_room().await;
+                retention::apply(&self.partitions, data_dir).await;
+                data_dir.check_for_room().await;
             }
         }
     }

@@ -74,7 +74,7 @@ impl Partition {
         };
         loop {
             // Again after a chore: a measurement made meanwhile knew nothing of this batch.
-            self.folder.claim_space(batch.header().size(), space).await?;
+            self.data_dir.claim_space(batch.header().size(), space).await?;
             let refusal = match self.try_append(batch, writer, now_ms)? {
                 Ok(written) => return Ok(written),
                 Err(AppendError::NotLeading(why)) => return Err(self.not_leading(why)),
@@ -86,7 +86,7 @@ impl Partition {
             return Err(match refusal {
                 LogError::NotReady(chore) => match self.run(chore).await {
                     Ok(()) => continue,
-                    Err(error) => self.folder.report(&error),
+                    Err(error) => self.data_dir.report(&error),
                 },
                 LogError::LargerThanSegment => PartitionError::LargerThanSegment,
                 LogError::OutOfOrderSequence { .. } => {
@@ -98,7 +98,7 @@ impl Partition {
                 LogError::TooManyProducers => self.refuse_producer(),
                 LogError::StaleCoordinator { .. } => PartitionError::StaleMarker,
                 LogError::InTransaction { .. } => PartitionError::InTransaction,
-                LogError::Storage(error) => self.folder.report(&error),
+                LogError::Storage(error) => self.data_dir.report(&error),
                 _ => unreachable!("the log refused for a reason that has no code: {refusal}"),
             });
         }

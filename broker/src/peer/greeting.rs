@@ -103,7 +103,7 @@ impl Standing {
         NodeId::new(self.node)
     }
 
-    /// The folder of its metadata log.
+    /// The directory of its metadata log.
     pub(crate) fn directory(&self) -> DirectoryId {
         DirectoryId::from_bytes(self.directory)
     }

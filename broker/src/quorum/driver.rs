@@ -38,10 +38,10 @@ pub(super) struct Driver {
 impl Driver {
     /// Replays what this node knows to be committed.
     pub(super) async fn open(options: QuorumOptions, sizes: Sizes) -> Result<Self, QuorumError> {
-        let QuorumOptions { folder, pool, node, directory, host, peers, liveness, lane, .. } =
+        let QuorumOptions { data_dir, pool, node, directory, host, peers, liveness, lane, .. } =
             options;
         let (me, feed) = (Voter { node, directory }, Arc::<Feed>::default());
-        let store = Store::open(folder, pool, me, sizes.segment_bytes).await?;
+        let store = Store::open(data_dir, pool, me, sizes.segment_bytes).await?;
         let machine = StateMachine::new(store.clone(), feed.clone(), sizes.snapshot_after_bytes);
         let config = match lane {
             Some(_) => engine::config_with_peers(liveness.controller_timeout, sizes.entries_kept),

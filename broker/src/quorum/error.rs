@@ -27,12 +27,12 @@ pub(crate) enum QuorumError {
     WrongCluster { found: ClusterId, expected: ClusterId },
     #[error(
         "the voters are in cluster {found}, but this node's data is of cluster {expected}; correct \
-         --peers, or choose an empty folder"
+         --peers, or choose an empty data_dir"
     )]
     OtherCluster { found: ClusterId, expected: ClusterId },
     #[error(
         "node {node} of this cluster is already running at {address}; stop it first, or give this \
-         node another id and an empty folder"
+         node another id and an empty data_dir"
     )]
     AlreadyRunning { node: NodeId, address: HostPort },
     #[error(

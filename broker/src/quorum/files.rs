@@ -22,7 +22,7 @@ pub(super) const SNAPSHOT: StateFile =
 const VOTERS: StateFile = StateFile { name: "__cluster_metadata.voters", magic: *b"OTQA" };
 
 pub(super) struct Files {
-    folder: Folder,
+    data_dir: Folder,
     /// One entry to a batch, at the offset that is its index.
     log: Log,
     state: VoterState,
@@ -32,29 +32,29 @@ pub(super) struct Files {
 }
 
 impl Files {
-    /// Opens the files, or creates them in a folder that has never held a log.
+    /// Opens the files, or creates them in a directory that has never held a log.
     pub(super) fn open(
-        folder: Folder,
+        data_dir: Folder,
         voter: Voter,
         segment_bytes: u64,
     ) -> Result<Self, QuorumError> {
-        let state = STATE.read(&folder, format::decode_state)?;
-        let snapshot = SNAPSHOT.read(&folder, format::decode_snapshot)?;
+        let state = STATE.read(&data_dir, format::decode_state)?;
+        let snapshot = SNAPSHOT.read(&data_dir, format::decode_snapshot)?;
         let in_snapshot = snapshot.and_then(|snapshot| snapshot.meta.last_log_id);
         if let Some(found) = state.as_ref().map(|state| state.voter).filter(|&it| it != voter) {
             let (found, expected) = (found.to_string(), voter.to_string());
-            return Err(QuorumError::WrongVoter { path: folder.path().into(), found, expected });
+            return Err(QuorumError::WrongVoter { path: data_dir.path().into(), found, expected });
         }
 
-        let logs = folder.logs()?;
+        let logs = data_dir.logs()?;
         let unused = state.is_none() && in_snapshot.is_none();
         let options = Log::options().segment_bytes(segment_bytes);
         let log = if logs.iter().any(|name| name == METADATA_LOG) {
-            options.open_in(&folder, METADATA_LOG, NO_TIME)?
+            options.open_in(&data_dir, METADATA_LOG, NO_TIME)?
         } else if unused && logs.is_empty() {
-            options.create_in(&folder, METADATA_LOG, LOG_ID)?
+            options.create_in(&data_dir, METADATA_LOG, LOG_ID)?
         } else {
-            return Err(damaged(folder.path(), format!("{METADATA_LOG} is missing")));
+            return Err(damaged(data_dir.path(), format!("{METADATA_LOG} is missing")));
         };
 
         let state = match state {
@@ -62,21 +62,21 @@ impl Files {
             // The state is written last, so a crash while formatting leaves only an empty log.
             None if unused && logs.len() <= 1 && log.end_offset() == Offset::ZERO => {
                 let state = VoterState { voter, vote: None, committed: None, purged: None };
-                STATE.write(&folder, &format::encode_state(&state))?;
+                STATE.write(&data_dir, &format::encode_state(&state))?;
                 state
             }
-            None => return Err(damaged(folder.path(), format!("{} is missing", STATE.name))),
+            None => return Err(damaged(data_dir.path(), format!("{} is missing", STATE.name))),
         };
         // They hold the users' credentials. Not every file system has modes.
         for name in [METADATA_LOG, SNAPSHOT.name] {
-            if let Err(error) = folder.make_private(name) {
+            if let Err(error) = data_dir.make_private(name) {
                 tracing::warn!(
                     "other users of this machine may be able to read credentials: {error}"
                 );
             }
         }
-        let voters = VOTERS.read(&folder, format::decode_voters)?.unwrap_or_default();
-        let mut files = Self { folder, log, state, voters, in_snapshot };
+        let voters = VOTERS.read(&data_dir, format::decode_voters)?.unwrap_or_default();
+        let mut files = Self { data_dir, log, state, voters, in_snapshot };
         if files.voters.is_forked {
             files.forget_entries()?;
         }
@@ -94,7 +94,7 @@ impl Files {
     /// Keeps the vote. The mark goes last, so that a start after a crash does it all again.
     fn forget_entries(&mut self) -> Result<(), QuorumError> {
         self.update_state(|state| (state.committed, state.purged) = (None, None))?;
-        self.folder.remove_state(SNAPSHOT.name)?;
+        self.data_dir.remove_state(SNAPSHOT.name)?;
         self.in_snapshot = None;
         self.log.reset_to(Offset::ZERO)?;
         self.save_voters(VotersState::default())
@@ -116,7 +116,7 @@ impl Files {
 
     fn save_voters(&mut self, voters: VotersState) -> Result<(), QuorumError> {
         self.voters = voters;
-        VOTERS.write(&self.folder, &format::encode_voters(&self.voters))
+        VOTERS.write(&self.data_dir, &format::encode_voters(&self.voters))
     }
 
     /// Each file is sound by its checksums. This checks that together they hold every entry.
@@ -126,18 +126,18 @@ impl Files {
         let start = start.max(self.state.purged.next_index());
         if start > covered {
             let why = format!("entries {covered} to {} are in neither log nor snapshot", start - 1);
-            return Err(damaged(self.folder.path(), why));
+            return Err(damaged(self.data_dir.path(), why));
         }
         let (held, committed) = (end.max(covered), self.state.committed.next_index());
         if held < committed {
             let why = format!("{committed} entries were committed, but only {held} are left");
-            return Err(damaged(self.folder.path(), why));
+            return Err(damaged(self.data_dir.path(), why));
         }
         Ok(())
     }
 
     pub(super) fn path(&self) -> PathBuf {
-        self.folder.path().into()
+        self.data_dir.path().into()
     }
 
     pub(super) fn state(&self) -> &VoterState {
@@ -149,7 +149,7 @@ impl Files {
         update: impl FnOnce(&mut VoterState),
     ) -> Result<(), QuorumError> {
         update(&mut self.state);
-        STATE.write(&self.folder, &format::encode_state(&self.state))
+        STATE.write(&self.data_dir, &format::encode_state(&self.state))
     }
 
     /// The id of the last entry, even if it has been purged.
@@ -167,7 +167,7 @@ impl Files {
             return Ok(Vec::new());
         }
         let mut stored = self.log.iter_from(offset(indexes.start))?;
-        let lost = |why| damaged(self.folder.path(), why);
+        let lost = |why| damaged(self.data_dir.path(), why);
         let read = |index| match stored.next().transpose()? {
             Some(entry) if entry.offset() == offset(index) => {
                 let decoded = format::decode_entry(index, entry.value());
@@ -209,13 +209,13 @@ impl Files {
     }
 
     pub(super) fn snapshot(&self) -> Result<Option<Snapshot>, QuorumError> {
-        SNAPSHOT.read(&self.folder, format::decode_snapshot)
+        SNAPSHOT.read(&self.data_dir, format::decode_snapshot)
     }
 
     /// Keeps `snapshot`, unless the one on disk covers as much.
     pub(super) fn save_snapshot(&mut self, snapshot: &Snapshot) -> Result<(), QuorumError> {
         if snapshot.meta.last_log_id > self.in_snapshot {
-            SNAPSHOT.write(&self.folder, &format::encode_snapshot(snapshot))?;
+            SNAPSHOT.write(&self.data_dir, &format::encode_snapshot(snapshot))?;
             self.in_snapshot = snapshot.meta.last_log_id;
         }
         Ok(())
@@ -249,16 +249,16 @@ impl StateFile {
 
     fn read<T>(
         &self,
-        folder: &Folder,
+        data_dir: &Folder,
         decode: fn(&[u8]) -> Result<T, Malformed>,
     ) -> Result<Option<T>, QuorumError> {
-        let bytes = folder.read_state(self.name, self.magic, Self::VERSION)?;
+        let bytes = data_dir.read_state(self.name, self.magic, Self::VERSION)?;
         let decoded = bytes.as_deref().map(decode).transpose();
-        decoded.map_err(|malformed| damaged(folder.path(), format!("{} {malformed}", self.name)))
+        decoded.map_err(|malformed| damaged(data_dir.path(), format!("{} {malformed}", self.name)))
     }
 
-    fn write(&self, folder: &Folder, bytes: &[u8]) -> Result<(), QuorumError> {
-        Ok(folder.write_state(self.name, self.magic, Self::VERSION, bytes)?)
+    fn write(&self, data_dir: &Folder, bytes: &[u8]) -> Result<(), QuorumError> {
+        Ok(data_dir.write_state(self.name, self.magic, Self::VERSION, bytes)?)
     }
 }
 

@@ -56,7 +56,7 @@ use self::seat::Seat;
 use crate::config::{HostPort, Liveness};
 use crate::peer::Peers;
 
-/// The name of the Raft log in its folder. It is not a partition of any topic.
+/// The name of the Raft log in its directory. It is not a partition of any topic.
 pub(crate) const METADATA_LOG: &str = "__cluster_metadata";
 
 /// How many commands may wait. Further callers wait for a place.
@@ -64,11 +64,11 @@ const QUEUE_LEN: usize = 64;
 
 pub(crate) struct QuorumOptions {
     /// Holds the metadata log. It is formatted if it holds no log at all.
-    pub(crate) folder: Folder,
+    pub(crate) data_dir: Folder,
     /// Runs the disk work.
     pub(crate) pool: Pool,
     pub(crate) node: NodeId,
-    /// The id of `folder`.
+    /// The id of `data_dir`.
     pub(crate) directory: DirectoryId,
     /// What to found the cluster as, or what it must have been founded as.
     pub(crate) cluster: ClusterId,
@@ -288,7 +288,7 @@ impl Quorum {
         self.seat.feed.ended().await
     }
 
-    /// Fails the commands that wait, and releases the log and the folder. A node that is alone
+    /// Fails the commands that wait, and releases the log and the directory. A node that is alone
     /// finishes the command in hand first.
     ///
     /// If the quorum had failed, or fails now, [`Quorum::failed`] says why.

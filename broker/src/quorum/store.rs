@@ -25,12 +25,12 @@ pub(super) struct Store {
 
 impl Store {
     pub(super) async fn open(
-        folder: Folder,
+        data_dir: Folder,
         pool: Pool,
         voter: Voter,
         segment_bytes: u64,
     ) -> Result<Self, QuorumError> {
-        let files = pool.run(move || Files::open(folder, voter, segment_bytes)).await?;
+        let files = pool.run(move || Files::open(data_dir, voter, segment_bytes)).await?;
         Ok(Self { pool, files: Arc::new(Mutex::new(Ok(files))) })
     }
 
@@ -45,7 +45,7 @@ impl Store {
         result.await.map_err(io::Error::other)
     }
 
-    /// Releases the log and the folder, whoever still holds a handle. Returns the first failure.
+    /// Releases the log and the directory, whoever still holds a handle. Returns the first failure.
     pub(super) async fn close(&self) -> Result<(), QuorumError> {
         self.with_slot(|slot| mem::replace(slot, Err(QuorumError::Stopped))?.close()).await
     }

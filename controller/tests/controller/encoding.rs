@@ -1,4 +1,4 @@
-//! The bytes on disk. A change that fails here makes existing data folders unreadable.
+//! The bytes on disk. A change that fails here makes existing data directories unreadable.
 
 use ottla_controller::{
     BrokerEpoch, DecodeError, Delta, Endpoint, Growth, Image, NewTopic, Record, Registration,

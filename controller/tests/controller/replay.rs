@@ -78,7 +78,7 @@ fn a_log_that_lacks_its_beginning_is_a_conflict() {
 }
 
 #[test]
-fn a_name_that_would_escape_its_folder_is_a_conflict() {
+fn a_name_that_would_escape_its_directory_is_a_conflict() {
     let mut cluster = Cluster::with_brokers(1);
     let mut bytes = Record::encode_all(&creation(&mut cluster, "..-x"));
     let dash = bytes.iter().position(|&byte| byte == b'-').unwrap();

@@ -25,10 +25,10 @@ pub(crate) fn options() -> LogOptions {
 }
 
 pub(crate) fn open(node: NodeId, disk: &SimDisk) -> Replica {
-    let folder = Folder::open(&disk.disk(), "/data").unwrap();
-    let log = match folder.log_id("t-0").unwrap() {
-        Some(_) => options().open_in(&folder, "t-0", 0),
-        None => options().create_in(&folder, "t-0", [1; 16]),
+    let data_dir = Folder::open(&disk.disk(), "/data").unwrap();
+    let log = match data_dir.log_id("t-0").unwrap() {
+        Some(_) => options().open_in(&data_dir, "t-0", 0),
+        None => options().create_in(&data_dir, "t-0", [1; 16]),
     };
     Replica::new(node, log.unwrap())
 }

@@ -18,8 +18,8 @@ pub(super) struct Replica {
 }
 
 impl Replica {
-    fn read(folder: &Folder, name: &str) -> Result<Self> {
-        let log = Log::options().open_in(folder, name, 0)?;
+    fn read(data_dir: &Folder, name: &str) -> Result<Self> {
+        let log = Log::options().open_in(data_dir, name, 0)?;
         let entries = log.iter_from(log.start_offset())?.collect::<Result<_, _>>()?;
         Ok(Self { start: log.start_offset().get(), entries })
     }
@@ -43,10 +43,10 @@ pub(super) fn check(
         let disk = machine.disk();
         disk.kill();
         disk.drop_caches();
-        let folder = Folder::open(&disk.disk(), DATA)?;
+        let data_dir = Folder::open(&disk.disk(), DATA)?;
         let check = |topic: &str, partition: usize, check: &dyn Fn(&Replica) -> Result<()>| {
             let name = format!("{topic}-{partition}");
-            (Replica::read(&folder, &name).and_then(|replica| check(&replica)))
+            (Replica::read(&data_dir, &name).and_then(|replica| check(&replica)))
                 .with_context(|| format!("the replica of {name} on {}", machine.name))
         };
         for (partition, expected) in notebook.logs.iter().enumerate() {

@@ -88,7 +88,7 @@ pub(super) fn try_lock(file: &File) -> io::Result<bool> {
 }
 
 pub(super) fn map(file: &File, position: u64, len: usize) -> io::Result<Mmap> {
-    // SAFETY: the only mappings that are read are of sealed indexes. Those lie in a locked folder,
+    // SAFETY: the only mappings that are read are of sealed indexes. Those lie in a locked data directory,
     // and are replaced by unlinking, never rewritten or shortened.
     unsafe { MmapOptions::new().offset(position).len(len).map(file) }
 }

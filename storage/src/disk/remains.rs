@@ -64,15 +64,15 @@ mod tests {
     use super::*;
 
     fn large_file() -> (tempfile::TempDir, std::path::PathBuf) {
-        let folder = tempfile::tempdir().unwrap();
-        let path = folder.path().join("large");
+        let data_dir = tempfile::tempdir().unwrap();
+        let path = data_dir.path().join("large");
         File::create(&path).unwrap().set_len(3 * step() + 5).unwrap();
-        (folder, path)
+        (data_dir, path)
     }
 
     #[test]
     fn a_file_that_nobody_can_reach_is_cut_down_before_it_is_closed() {
-        let (_folder, path) = large_file();
+        let (_data_dir, path) = large_file();
         let remains = Remains::hold(&path);
         // A duplicate is the same opening, not another.
         let witness = remains.0.as_ref().unwrap().try_clone().unwrap();
@@ -83,7 +83,7 @@ mod tests {
 
     #[test]
     fn a_removed_file_stays_whole_for_its_reader() {
-        let (_folder, path) = large_file();
+        let (_data_dir, path) = large_file();
         let reader = File::open(&path).unwrap();
         remove_file(&path).unwrap();
         assert!(!path.exists());
@@ -92,11 +92,11 @@ mod tests {
 
     #[test]
     fn a_removed_file_stays_whole_under_its_other_name() {
-        let ((folder, path), backups) = (large_file(), tempfile::tempdir().unwrap());
+        let ((data_dir, path), backups) = (large_file(), tempfile::tempdir().unwrap());
         let backup = backups.path().join("backup");
         fs::hard_link(&path, &backup).unwrap();
-        remove_dir_all(folder.path()).unwrap();
-        assert!(!folder.path().exists());
+        remove_dir_all(data_dir.path()).unwrap();
+        assert!(!data_dir.path().exists());
         assert_eq!(backup.metadata().unwrap().len(), 3 * step() + 5);
     }
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::format::{self, PAGE, Pass};
 use crate::disk::{File, Mode};
 use crate::error::{Context, Result};
-use crate::folder::{FEW_FILES, Folder};
+use crate::data_dir::{FEW_FILES, Folder};
 use crate::log::Cover;
 
 /// A file grows by this much at a time. A write within its length changes no metadata, and so
@@ -48,7 +48,7 @@ impl Half {
     /// Whether a record of that size fits, within the file or with the room that it may still take.
     pub(super) fn has_room(
         &mut self,
-        folder: &Folder,
+        data_dir: &Folder,
         bytes: usize,
         limits: Limits,
     ) -> Result<bool> {
@@ -56,20 +56,20 @@ impl Half {
         if end > limits.half_bytes {
             return Ok(false);
         }
-        let growth = end.next_multiple_of(GROWTH_BYTES).saturating_sub(self.open(folder)?);
-        Ok(end <= self.open(folder)?
-            || folder.free_bytes()? >= limits.keep_free_bytes.saturating_add(growth))
+        let growth = end.next_multiple_of(GROWTH_BYTES).saturating_sub(self.open(data_dir)?);
+        Ok(end <= self.open(data_dir)?
+            || data_dir.free_bytes()? >= limits.keep_free_bytes.saturating_add(growth))
     }
 
     /// Makes `record` durable. It must [have room](Self::has_room).
     pub(super) fn append(
         &mut self,
-        folder: &Folder,
+        data_dir: &Folder,
         record: &mut Vec<u8>,
         limits: Limits,
     ) -> Result<()> {
         if !std::mem::replace(&mut self.is_used, true) {
-            self.pass.salt = folder.disk().random();
+            self.pass.salt = data_dir.disk().random();
         }
         format::seal(record, self.pass);
         let (file, len) = self.file.as_mut().expect("it was opened to find the room");
@@ -80,45 +80,45 @@ impl Half {
         }
         file.write_all_at([record], self.position).context("write", &self.path)?;
         *len = (self.position + record.len() as u64).max(*len);
-        folder.sync_file(file, &self.path)?;
+        data_dir.sync_file(file, &self.path)?;
         self.position = end;
         Ok(())
     }
 
     /// Syncs the segments that rely on it, and then empties it, durably.
-    pub(super) fn retire(&mut self, folder: &Folder) -> Result<()> {
+    pub(super) fn retire(&mut self, data_dir: &Folder) -> Result<()> {
         if !self.is_used {
             return Ok(());
         }
-        if self.covers.len() > FEW_FILES && folder.can_sync_all() {
-            folder.sync_all()?;
+        if self.covers.len() > FEW_FILES && data_dir.can_sync_all() {
+            data_dir.sync_all()?;
         } else {
             self.covers.values().for_each(Cover::start_writeback);
-            self.covers.values().try_for_each(|cover| cover.sync(folder))?;
+            self.covers.values().try_for_each(|cover| cover.sync(data_dir))?;
         }
         // After a failed sync, a second one succeeds without the bytes.
-        folder.check()?;
+        data_dir.check()?;
         self.covers.values().for_each(Cover::note_synced);
-        empty(folder, &self.file.as_ref().expect("it has been used").0, &self.path)?;
+        empty(data_dir, &self.file.as_ref().expect("it has been used").0, &self.path)?;
         (self.position, self.is_used, self.covers) = Default::default();
         Ok(())
     }
 
     /// Gives the file's length.
-    fn open(&mut self, folder: &Folder) -> Result<u64> {
+    fn open(&mut self, data_dir: &Folder) -> Result<u64> {
         if let Some((_, len)) = &self.file {
             return Ok(*len);
         }
-        let file = folder.disk().open(&self.path, Mode::Create).context("create", &self.path)?;
+        let file = data_dir.disk().open(&self.path, Mode::Create).context("create", &self.path)?;
         let len = file.len().context("inspect", &self.path)?;
-        folder.sync_names()?;
+        data_dir.sync_names()?;
         Ok(self.file.insert((file, len)).1)
     }
 }
 
 /// Wipes the first header, without which no record counts.
-pub(super) fn empty(folder: &Folder, file: &File, path: &std::path::Path) -> Result<()> {
+pub(super) fn empty(data_dir: &Folder, file: &File, path: &std::path::Path) -> Result<()> {
     let bytes = file.len().context("inspect", path)?.min(format::HEADER_BYTES as u64);
     file.write_all_at([&[0; format::HEADER_BYTES][..bytes as usize]], 0).context("write", path)?;
-    folder.sync_file(file, path)
+    data_dir.sync_file(file, path)
 }

@@ -1,4 +1,4 @@
-//! The folder's journal, with which one sync makes many logs durable.
+//! The data directory's journal, with which one sync makes many logs durable.
 //!
 //! What a round of logs has appended is copied into one record, and only that is synced. The
 //! segments stay what readers read, and the journal is read only after a crash. Two files take
@@ -21,7 +21,7 @@ pub(crate) use self::format::Stretch;
 use self::half::{Half, Limits};
 pub(crate) use self::replay::replay;
 use crate::error::{Error, Result};
-use crate::folder::Folder;
+use crate::data_dir::Folder;
 use crate::{SyncTicket, lock};
 
 pub(crate) const FILES: [&str; 2] = ["+journal-0", "+journal-1"];
@@ -80,8 +80,8 @@ impl Folder {
 }
 
 impl Journal {
-    pub(crate) fn new(folder: &Path) -> Self {
-        let [half, spare] = FILES.map(|name| Half::new(folder.join(name)));
+    pub(crate) fn new(data_dir: &Path) -> Self {
+        let [half, spare] = FILES.map(|name| Half::new(data_dir.join(name)));
         let limits = Limits { half_bytes: DEFAULT_BYTES / 2, keep_free_bytes: DEFAULT_BYTES };
         let active = Active { half, limits, earlier: BTreeSet::new(), record: Vec::new() };
         Self { active: Mutex::new(active), spare: Mutex::new(spare), wants_trim: false.into() }
@@ -89,11 +89,11 @@ impl Journal {
 
     /// Makes durable what it can of `tickets`, and tells for each whether it did. The rest are to
     /// be synced by themselves, which also brings any error to light.
-    pub(crate) fn cover(&self, folder: &Folder, tickets: &[SyncTicket]) -> Vec<bool> {
+    pub(crate) fn cover(&self, data_dir: &Folder, tickets: &[SyncTicket]) -> Vec<bool> {
         let (mut active, mut covered) = (lock(&self.active), vec![false; tickets.len()]);
         let max_record = MAX_RECORD_BYTES.min(active.limits.half_bytes as usize);
         let size = |ticket: &SyncTicket| {
-            let bytes = ticket.stretch_in(folder)?.1.len as usize + format::ENTRY_BYTES;
+            let bytes = ticket.stretch_in(data_dir)?.1.len as usize + format::ENTRY_BYTES;
             let is_worth_it = bytes <= MAX_STRETCH_BYTES || ticket.needs_sync_of_all();
             (is_worth_it && format::HEADER_BYTES + bytes <= max_record).then_some(bytes)
         };
@@ -108,8 +108,8 @@ impl Journal {
                 bytes += more;
                 group.push((ticket, covered));
             }
-            let written = self.append(folder, &mut active, bytes, |half, record| {
-                group.retain(|(ticket, _)| copy(folder, ticket, half, record));
+            let written = self.append(data_dir, &mut active, bytes, |half, record| {
+                group.retain(|(ticket, _)| copy(data_dir, ticket, half, record));
             });
             match written {
                 Ok(true) => group.into_iter().for_each(|(_, covered)| *covered = true),
@@ -131,14 +131,14 @@ impl Journal {
 
     /// Durably keeps the entries of `log` so far from being replayed. It must not need them, and
     /// its tickets so far must be void.
-    pub(crate) fn void(&self, folder: &Folder, log: &str) -> Result<()> {
+    pub(crate) fn void(&self, data_dir: &Folder, log: &str) -> Result<()> {
         let mut active = lock(&self.active);
         let bytes = format::HEADER_BYTES + format::ENTRY_BYTES;
         let put = |_: &mut Half, record: &mut Vec<u8>| format::put_void(record, log);
-        if !matches!(self.append(folder, &mut active, bytes, put), Ok(true)) {
+        if !matches!(self.append(data_dir, &mut active, bytes, put), Ok(true)) {
             // This needs no longer file.
-            self.switch(folder, &mut active)?;
-            lock(&self.spare).retire(folder)?;
+            self.switch(data_dir, &mut active)?;
+            lock(&self.spare).retire(data_dir)?;
         }
         Ok(())
     }
@@ -146,15 +146,15 @@ impl Journal {
     /// Writes and syncs the record of up to `bytes` that `fill` makes. False if there is no room.
     fn append(
         &self,
-        folder: &Folder,
+        data_dir: &Folder,
         active: &mut Active,
         bytes: usize,
         fill: impl FnOnce(&mut Half, &mut Vec<u8>),
     ) -> Result<bool, Error> {
-        folder.check()?;
-        if !active.half.has_room(folder, bytes, active.limits)? {
-            self.switch(folder, active)?;
-            if !active.half.has_room(folder, bytes, active.limits)? {
+        data_dir.check()?;
+        if !active.half.has_room(data_dir, bytes, active.limits)? {
+            self.switch(data_dir, active)?;
+            if !active.half.has_room(data_dir, bytes, active.limits)? {
                 return Ok(false);
             }
         }
@@ -162,14 +162,14 @@ impl Journal {
         record.clear();
         record.resize(format::HEADER_BYTES, 0);
         fill(half, record);
-        half.append(folder, record, *limits).map(|()| true)
+        half.append(data_dir, record, *limits).map(|()| true)
     }
 
     /// Goes on in the other file, unless this one is empty.
-    fn switch(&self, folder: &Folder, active: &mut Active) -> Result<()> {
+    fn switch(&self, data_dir: &Folder, active: &mut Active) -> Result<()> {
         if active.half.is_used() {
             let mut spare = lock(&self.spare);
-            spare.retire(folder)?;
+            spare.retire(data_dir)?;
             spare.pass.number = active.half.pass.number + 1;
             mem::swap(&mut active.half, &mut spare);
             active.earlier = spare.covers.keys().cloned().collect();
@@ -180,8 +180,8 @@ impl Journal {
 }
 
 /// Adds a ticket's batches to `record`, and tells whether it could.
-fn copy(folder: &Folder, ticket: &SyncTicket, half: &mut Half, record: &mut Vec<u8>) -> bool {
-    let (log, stretch) = ticket.stretch_in(folder).expect("it was chosen for that");
+fn copy(data_dir: &Folder, ticket: &SyncTicket, half: &mut Half, record: &mut Vec<u8>) -> bool {
+    let (log, stretch) = ticket.stretch_in(data_dir).expect("it was chosen for that");
     let before = record.len();
     match ticket.copy_stretch(format::put_append(record, log, &stretch)) {
         Some(cover) => drop(half.covers.insert(log.clone(), cover)),

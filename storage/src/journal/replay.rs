@@ -7,7 +7,7 @@ use super::format::{self, Entry, HEADER_BYTES, Header, PAGE, Pass, Stretch};
 use super::{FILES, MAX_RECORD_BYTES, half};
 use crate::disk::{File, Mode};
 use crate::error::{Cause, Context, Error, Result};
-use crate::folder::{FEW_FILES, Folder};
+use crate::data_dir::{FEW_FILES, Folder};
 use crate::log::Restoration;
 
 /// Stretches that follow each other are written together, up to this size.
@@ -25,19 +25,19 @@ struct Source {
 type Found<'a> = BTreeMap<String, Vec<(Stretch, &'a Source, u64)>>;
 
 /// Leaves the journal empty. If it is interrupted, the next call does it all again. A log that has left
-/// `folder` is looked for in `others`.
-pub(crate) fn replay(folder: &Folder, others: &[Folder]) -> Result<()> {
-    let sources = FILES.iter().filter_map(|name| Source::open(folder, name).transpose());
+/// `data_dir` is looked for in `others`.
+pub(crate) fn replay(data_dir: &Folder, others: &[Folder]) -> Result<()> {
+    let sources = FILES.iter().filter_map(|name| Source::open(data_dir, name).transpose());
     let mut sources = sources.collect::<Result<Vec<_>>>()?;
     sources.sort_by_key(|source| source.pass.number);
     let mut found = Found::new();
     sources.iter().try_for_each(|source| source.scan(&mut found))?;
 
-    let syncs_each = found.len() <= FEW_FILES || !folder.can_sync_all();
+    let syncs_each = found.len() <= FEW_FILES || !data_dir.can_sync_all();
     let (mut buffer, mut restored) = (Vec::new(), Vec::new());
     for (name, stretches) in &found {
-        let Some(home) = find_log(name, [folder].into_iter().chain(others))? else { continue };
-        let syncs = syncs_each || !home.is(folder);
+        let Some(home) = find_log(name, [data_dir].into_iter().chain(others))? else { continue };
+        let syncs = syncs_each || !home.is(data_dir);
         let Some(mut log) = Restoration::begin(home, name, syncs)? else { continue };
         let follows = |(a, ..): &(Stretch, _, _), (b, ..): &(Stretch, _, _)| {
             (a.log_id, a.base, a.position + a.len) == (b.log_id, b.base, b.position)
@@ -61,34 +61,34 @@ pub(crate) fn replay(folder: &Folder, others: &[Folder]) -> Result<()> {
         restored.push(log.finish()?);
     }
     if !syncs_each {
-        folder.sync_all()?;
+        data_dir.sync_all()?;
     }
-    restored.iter().flatten().for_each(|restored| restored.note_synced(folder));
+    restored.iter().flatten().for_each(|restored| restored.note_synced(data_dir));
     // The older first, since the newer may void its entries.
-    sources.iter().try_for_each(|source| half::empty(folder, &source.file, &source.path))
+    sources.iter().try_for_each(|source| half::empty(data_dir, &source.file, &source.path))
 }
 
 fn find_log<'a>(
     name: &str,
-    folders: impl Iterator<Item = &'a Folder>,
+    data_dirs: impl Iterator<Item = &'a Folder>,
 ) -> Result<Option<&'a Folder>> {
-    for folder in folders {
-        if folder.has_file(name)? {
-            return Ok(Some(folder));
+    for data_dir in data_dirs {
+        if data_dir.has_file(name)? {
+            return Ok(Some(data_dir));
         }
     }
     Ok(None)
 }
 
 impl Source {
-    fn open(folder: &Folder, name: &str) -> Result<Option<Self>> {
-        let path = folder.path().join(name);
-        let Some(file) = folder.disk().open(&path, Mode::Write).optional("open", &path)? else {
+    fn open(data_dir: &Folder, name: &str) -> Result<Option<Self>> {
+        let path = data_dir.path().join(name);
+        let Some(file) = data_dir.disk().open(&path, Mode::Write).optional("open", &path)? else {
             return Ok(None);
         };
         // A killed process may have left unsynced a record, or the wiping of a header. What is
         // replayed now must be what a power cut in the middle of that would leave.
-        folder.sync_file(&file, &path)?;
+        data_dir.sync_file(&file, &path)?;
         let len = file.len().context("inspect", &path)?;
         let mut source = Self { file, path, len, pass: Pass::default() };
         let Some(first) = source.header_at(0)? else {

@@ -195,7 +195,7 @@ impl Log {
         };
         Err(match file.set_len(extent.size) {
             Ok(()) => Error::io("append to", path, error),
-            Err(error) => self.shared.dir.folder().fail("cut a partial batch from", path, error),
+            Err(error) => self.shared.dir.data_dir().fail("cut a partial batch from", path, error),
         })
     }
 }

@@ -4,7 +4,7 @@ use super::state::State;
 use crate::Offset;
 use crate::disk::Mode;
 use crate::error::{Context, Result};
-use crate::folder::{FEW_FILES, Folder};
+use crate::data_dir::{FEW_FILES, Folder};
 use crate::segment::FileKind;
 
 impl Folder {

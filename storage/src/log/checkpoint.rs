@@ -7,7 +7,7 @@ use super::chore::{Outcome, Task};
 use super::state::State;
 use super::{Chore, Log, Obsolete, Shared, SyncTicket, start_note};
 use crate::error::{Error, ErrorKind, Result};
-use crate::folder::{Generation, LogDir};
+use crate::data_dir::{Generation, LogDir};
 use crate::lock;
 use crate::segment::{Span, StoredSegment};
 

@@ -9,7 +9,7 @@ use super::checkpoint::Checkpoint;
 use super::{Log, Shared};
 use crate::disk::{Blocking, Mode};
 use crate::error::{ErrorKind, Result};
-use crate::folder::Generation;
+use crate::data_dir::Generation;
 use crate::segment::Segment;
 use crate::{Offset, lock};
 

@@ -10,7 +10,7 @@ use super::{AppendError, Log, check_range};
 use crate::disk::Blocking;
 use crate::epochs::Epochs;
 use crate::error::{Error, Result};
-use crate::folder::LogDir;
+use crate::data_dir::LogDir;
 use crate::segment::{Cursor, NO_TIMESTAMP, Span};
 use crate::{LeaderEpoch, Offset};
 

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex};
 use crate::disk::{Blocking, File, Mode};
 use crate::envelope::Envelope;
 use crate::error::{Context, ErrorKind, Result};
-use crate::folder::{CachedFile, Folder, LogDir};
+use crate::data_dir::{CachedFile, Folder, LogDir};
 use crate::{Offset, lock};
 
 const FILE: &str = "ottla.synced";
@@ -28,7 +28,7 @@ impl SyncedMark {
 
     /// Reads the mark. One that is missing or torn bounds nothing.
     pub(super) fn load(&self) -> Result<Offset> {
-        let offset = read(self.file.dir().folder(), self.file.path())?;
+        let offset = read(self.file.dir().data_dir(), self.file.path())?;
         *lock(&self.written) = offset;
         Ok(offset)
     }
@@ -41,7 +41,7 @@ impl SyncedMark {
 
     /// Like [`Self::raise`], for a log that will not do it again soon, and so needs no descriptor.
     pub(super) fn raise_once(&self, offset: Offset) {
-        self.raise_by(offset, || write_once(self.file.dir().folder(), self.file.path(), offset));
+        self.raise_by(offset, || write_once(self.file.dir().data_dir(), self.file.path(), offset));
     }
 
     fn raise_by(&self, offset: Offset, write: impl FnOnce() -> Result<()>) {
@@ -60,7 +60,7 @@ impl SyncedMark {
         let mut written = lock(&self.written);
         *written = offset.min(*written);
         let file = self.write(*written)?;
-        self.file.dir().folder().sync_file(&file, self.file.path())
+        self.file.dir().data_dir().sync_file(&file, self.file.path())
     }
 
     fn write(&self, offset: Offset) -> Result<Arc<File>> {
@@ -72,17 +72,17 @@ impl SyncedMark {
 }
 
 /// Like [`SyncedMark::raise`], for a log that is not open.
-pub(super) fn raise_in(folder: &Folder, directory: &Path, offset: Offset) {
+pub(super) fn raise_in(data_dir: &Folder, directory: &Path, offset: Offset) {
     let path = directory.join(FILE);
-    let raised = read(folder, &path)
-        .and_then(|old| if offset > old { write_once(folder, &path, offset) } else { Ok(()) });
+    let raised = read(data_dir, &path)
+        .and_then(|old| if offset > old { write_once(data_dir, &path, offset) } else { Ok(()) });
     if let Err(error) = raised {
         tracing::warn!(%error, "the synced point was not noted");
     }
 }
 
-fn read(folder: &Folder, path: &Path) -> Result<Offset> {
-    let payload = match folder.read_file(path, ENVELOPE) {
+fn read(data_dir: &Folder, path: &Path) -> Result<Offset> {
+    let payload = match data_dir.read_file(path, ENVELOPE) {
         Err(error) if error.kind() == ErrorKind::Damaged => None,
         outcome => outcome?,
     };
@@ -90,7 +90,7 @@ fn read(folder: &Folder, path: &Path) -> Result<Offset> {
     Ok(Offset::new(bytes.map_or(0, i64::from_be_bytes)))
 }
 
-fn write_once(folder: &Folder, path: &Path, offset: Offset) -> Result<()> {
-    let file = folder.disk().open(path, Mode::Create).context("open", path)?;
+fn write_once(data_dir: &Folder, path: &Path, offset: Offset) -> Result<()> {
+    let file = data_dir.disk().open(path, Mode::Create).context("open", path)?;
     file.write_all_at([&ENVELOPE.wrap(&offset.get().to_be_bytes())], 0).context("write", path)
 }

@@ -55,7 +55,7 @@ pub use self::transactions::AbortSearch;
 use self::transactions::Unsettled;
 use crate::epochs::Epochs;
 use crate::error::{Cause, Error, Result};
-use crate::folder::{Boundary, Generation, LogDir};
+use crate::data_dir::{Boundary, Generation, LogDir};
 use crate::producers::Producers;
 use crate::segment::{FileKind, Segment, Span};
 use crate::{LeaderEpoch, Offset};
@@ -90,7 +90,7 @@ pub struct Log {
     jitter_seed: u32,
     epochs: Epochs,
     producers: Producers,
-    /// How many of them the folder has been told of.
+    /// How many of them the data directory has been told of.
     counted_producers: usize,
     unsettled: Unsettled,
     recent: RecentBatches,
@@ -246,7 +246,7 @@ impl Log {
     fn recount_producers(&mut self) {
         let count = self.producers.idle_count();
         let before = std::mem::replace(&mut self.counted_producers, count);
-        self.shared.dir.folder().recount_producers(before, count);
+        self.shared.dir.data_dir().recount_producers(before, count);
     }
 
     /// Seals the active segment, and goes on in one that begins at the end offset.
@@ -311,7 +311,7 @@ fn check_range(path: &Path, valid: Range<Offset>, offset: Offset) -> Result<()> 
 
 impl Drop for Log {
     fn drop(&mut self) {
-        self.shared.dir.folder().recount_producers(self.counted_producers, 0);
+        self.shared.dir.data_dir().recount_producers(self.counted_producers, 0);
         // Chores that outlive the log must not touch a directory that may be opened again.
         if !self.is_stand_in {
             self.shared.dir.end(Error::deleted(self.path()));

@@ -9,7 +9,7 @@ use super::{CompactionPolicy, Log, recover};
 use crate::Offset;
 use crate::disk::{Disk, Mode};
 use crate::error::{Cause, Context, Error, Result};
-use crate::folder::Folder;
+use crate::data_dir::Folder;
 use crate::segment::{FileKind, MAX_SEGMENT_BYTES};
 
 /// The settings of a [`Log`]. They are not stored, and may differ each time that it is opened.
@@ -117,7 +117,7 @@ impl LogOptions {
         Self { syncs_on_open, ..self }
     }
 
-    /// Opens a log that exists in `folder`. Blocks.
+    /// Opens a log that exists in `data_dir`. Blocks.
     ///
     /// Checks what was written since the last checkpoint, cuts off a torn tail, and syncs the rest.
     /// Damage to data that had been synced is an error, and changes nothing. Producers met on the
@@ -125,30 +125,30 @@ impl LogOptions {
     ///
     /// # Errors
     /// `NotFound` if nothing has the name, and `Locked` if the log is open already.
-    pub fn open_in(&self, folder: &Folder, name: &str, now_ms: i64) -> Result<Log> {
-        self.check(folder.path())?;
-        let dir = folder.claim(name)?;
-        if !folder.has_file(name)? {
+    pub fn open_in(&self, data_dir: &Folder, name: &str, now_ms: i64) -> Result<Log> {
+        self.check(data_dir.path())?;
+        let dir = data_dir.claim(name)?;
+        if !data_dir.has_file(name)? {
             return Err(Cause::NotFound(dir.path().to_owned()).into());
         }
         recover::open(dir, self, now_ms)
     }
 
-    /// Creates an empty log in `folder`, durably: a crash leaves it with its id, or not at all.
+    /// Creates an empty log in `data_dir`, durably: a crash leaves it with its id, or not at all.
     /// Blocks. [`Folder`] has the rules for `name`. `id` is the caller's choice, and should tell
     /// the log from earlier ones of that name.
     ///
     /// # Errors
     /// `AlreadyExists` if the name is taken.
-    pub fn create_in(&self, folder: &Folder, name: &str, id: [u8; 16]) -> Result<Log> {
-        self.check(folder.path())?;
+    pub fn create_in(&self, data_dir: &Folder, name: &str, id: [u8; 16]) -> Result<Log> {
+        self.check(data_dir.path())?;
         let state = State::empty(id);
-        folder.create_log(name, |staging| {
+        data_dir.create_log(name, |staging| {
             let segment = staging.join(FileKind::Batches.name(Offset::ZERO));
-            folder.disk().open(&segment, Mode::Create).context("create", &segment)?;
-            state.write_new(folder, staging)
+            data_dir.disk().open(&segment, Mode::Create).context("create", &segment)?;
+            state.write_new(data_dir, staging)
         })?;
-        Ok(recover::fresh(folder.claim(name)?, self, state))
+        Ok(recover::fresh(data_dir.claim(name)?, self, state))
     }
 
     pub(super) fn check(&self, path: &Path) -> Result<()> {

@@ -6,7 +6,7 @@
 
 use super::Log;
 
-/// A log may remember this many producers, however many the others of its folder do.
+/// A log may remember this many producers, however many the others of its data directory do.
 const ASSURED_PRODUCERS: usize = 16;
 
 impl Log {
@@ -16,19 +16,19 @@ impl Log {
         (self.producers.idle_count(), self.options.max_producers)
     }
 
-    /// If the log is within an eighth of its own limit or of its folder's, forgets enough producers
+    /// If the log is within an eighth of its own limit or of its data directory's, forgets enough producers
     /// to be out of that, the longest idle first. Counts them.
     ///
     /// Only those go that were last seen before `idle_since_ms`, or that have no batch to retry.
     pub fn make_room_for_producers(&mut self, idle_since_ms: i64) -> usize {
         let over = |count: usize, limit: usize| count.saturating_sub(limit - limit.div_ceil(8));
         let count = self.producers.idle_count();
-        let (in_folder, folder_limit) = self.shared.dir.folder().producers_and_limit();
-        let for_folder = match over(in_folder, folder_limit) {
+        let (in_data_dir, data_dir_limit) = self.shared.dir.data_dir().producers_and_limit();
+        let for_data_dir = match over(in_data_dir, data_dir_limit) {
             0 => 0,
             surplus => surplus.min(over(count, self.share_of_producers())),
         };
-        let surplus = over(count, self.options.max_producers).max(for_folder);
+        let surplus = over(count, self.options.max_producers).max(for_data_dir);
         let evicted = if surplus > 0 { self.producers.evict(surplus, idle_since_ms) } else { 0 };
         if evicted > 0 {
             self.checkpoints.note_change();
@@ -39,12 +39,12 @@ impl Log {
 
     pub(super) fn has_room_for_producer(&self) -> bool {
         let count = self.producers.idle_count();
-        let (in_folder, folder_limit) = self.shared.dir.folder().producers_and_limit();
+        let (in_data_dir, data_dir_limit) = self.shared.dir.data_dir().producers_and_limit();
         count < self.options.max_producers
-            && (in_folder < folder_limit || count < self.share_of_producers())
+            && (in_data_dir < data_dir_limit || count < self.share_of_producers())
     }
 
     fn share_of_producers(&self) -> usize {
-        self.shared.dir.folder().share_of_producers().max(ASSURED_PRODUCERS)
+        self.shared.dir.data_dir().share_of_producers().max(ASSURED_PRODUCERS)
     }
 }

@@ -12,7 +12,7 @@ use crate::Offset;
 use crate::disk::Blocking;
 use crate::epochs::Epochs;
 use crate::error::{Cause, ErrorKind, Result};
-use crate::folder::Boundary;
+use crate::data_dir::Boundary;
 use crate::segment::{Cursor, Extent, INLINE_CHECK_BYTES, LOOKUP_WINDOW, Span};
 
 /// A check reads this much at a time, which stays in the processor's cache for the checksum.

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 
 use super::{Entries, Log};
 use crate::error::Result;
-use crate::folder::LogDir;
+use crate::data_dir::LogDir;
 use crate::segment::Span;
 use crate::{Offset, lock};
 

@@ -11,7 +11,7 @@ use super::{Log, LogOptions, Shared, start_note};
 use crate::Offset;
 use crate::disk::{Blocking, Mode, Node};
 use crate::error::{Context, Error, ErrorKind, Result};
-use crate::folder::LogDir;
+use crate::data_dir::LogDir;
 use crate::segment::{Cursor, FileKind, SCAN_WINDOW, Segment, Span, parse_draft_name};
 
 /// What opening a log found.
@@ -98,7 +98,7 @@ impl Log {
         let jitter_seed = crc32_iscsi(dir.name().map_or(&[], |name| name.as_bytes()));
         let sealed_bytes = sealed.iter().map(|span| span.extent.size).sum();
         let counted_producers = state.producers.idle_count();
-        dir.folder().recount_producers(0, counted_producers);
+        dir.data_dir().recount_producers(0, counted_producers);
         Self {
             shared: Arc::new(Shared {
                 mark: SyncedMark::new(&dir),
@@ -241,7 +241,7 @@ impl Log {
 
     fn file_len(&self, base: Offset) -> Result<Option<u64>> {
         let path = self.path().join(FileKind::Batches.name(base));
-        Ok(match self.shared.dir.folder().disk().stat(&path).optional("inspect", &path)? {
+        Ok(match self.shared.dir.data_dir().disk().stat(&path).optional("inspect", &path)? {
             Some(Node::File { len }) => Some(len),
             Some(Node::Directory) | None => None,
         })

@@ -7,12 +7,12 @@ use super::state::State;
 use crate::Offset;
 use crate::disk::{File, Mode};
 use crate::error::{Context, ErrorKind, Result};
-use crate::folder::Folder;
+use crate::data_dir::Folder;
 use crate::journal::Stretch;
 use crate::segment::{Extent, FileKind};
 
 pub(crate) struct Restoration<'a> {
-    folder: &'a Folder,
+    data_dir: &'a Folder,
     directory: PathBuf,
     id: [u8; 16],
     /// The last segment of its checkpoint. Nothing before the end of that is touched: it is synced
@@ -32,9 +32,9 @@ pub(crate) struct Restored {
 
 impl<'a> Restoration<'a> {
     /// `None` if the log is so damaged that it will not open. Unless it `syncs`, the caller must.
-    pub(crate) fn begin(folder: &'a Folder, name: &str, syncs: bool) -> Result<Option<Self>> {
-        let directory = folder.path().join(name);
-        let state = match State::read_in(folder, &directory) {
+    pub(crate) fn begin(data_dir: &'a Folder, name: &str, syncs: bool) -> Result<Option<Self>> {
+        let directory = data_dir.path().join(name);
+        let state = match State::read_in(data_dir, &directory) {
             Err(error) if error.kind() == ErrorKind::Damaged => {
                 tracing::warn!(%error, "the journal's records for a log were dropped");
                 return Ok(None);
@@ -43,7 +43,7 @@ impl<'a> Restoration<'a> {
         };
         let checkpointed = state.segments.last().expect("a state has a segment").extent;
         Ok(Some(Self {
-            folder,
+            data_dir,
             directory,
             id: state.id,
             checkpointed,
@@ -62,7 +62,7 @@ impl<'a> Restoration<'a> {
             self.close()?;
             let path = self.directory.join(FileKind::Batches.name(stretch.base));
             // On a full disk, retention unlinks segments before a checkpoint says so.
-            let file = self.folder.disk().open(&path, Mode::Write).optional("open", &path)?;
+            let file = self.data_dir.disk().open(&path, Mode::Write).optional("open", &path)?;
             self.open = file.map(|file| (stretch.base, file, path));
         }
         let Some((_, file, path)) = &self.open else { return Ok(()) };
@@ -85,7 +85,7 @@ impl<'a> Restoration<'a> {
 
     fn close(&mut self) -> Result<()> {
         match self.open.take().filter(|_| self.syncs) {
-            Some((_, file, path)) => self.folder.sync_file(&file, &path),
+            Some((_, file, path)) => self.data_dir.sync_file(&file, &path),
             None => Ok(()),
         }
     }
@@ -93,7 +93,7 @@ impl<'a> Restoration<'a> {
 
 impl Restored {
     /// Once it is synced, makes recovery take a flaw below its end for damage.
-    pub(crate) fn note_synced(&self, folder: &Folder) {
-        mark::raise_in(folder, &self.directory, self.end);
+    pub(crate) fn note_synced(&self, data_dir: &Folder) {
+        mark::raise_in(data_dir, &self.directory, self.end);
     }
 }

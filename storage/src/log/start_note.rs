@@ -7,7 +7,7 @@ use super::state::State;
 use crate::Offset;
 use crate::disk::Mode;
 use crate::error::{Context, Result};
-use crate::folder::LogDir;
+use crate::data_dir::LogDir;
 use crate::segment::{FileKind, StoredSegment, parse_offset};
 
 const EXTENSION: &str = ".start";
@@ -15,7 +15,7 @@ const EXTENSION: &str = ".start";
 /// Notes `start` durably. Every record from there on must be synced.
 pub(super) fn write(dir: &LogDir, start: Offset) -> Result<()> {
     let path = dir.path().join(format!("{:020}{EXTENSION}", start.get()));
-    dir.folder().disk().open(&path, Mode::Create).context("create", &path)?;
+    dir.data_dir().disk().open(&path, Mode::Create).context("create", &path)?;
     dir.sync()?;
     let is_older = |name: &&String| parse(name).is_some_and(|noted| noted < start);
     dir.list()?.iter().filter(is_older).try_for_each(|name| dir.remove(name))

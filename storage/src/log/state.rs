@@ -10,7 +10,7 @@ use crate::disk::Mode;
 use crate::envelope::Envelope;
 use crate::epochs::Epochs;
 use crate::error::{Context, Error, Result};
-use crate::folder::{Folder, LogDir};
+use crate::data_dir::{Folder, LogDir};
 use crate::producers::Producers;
 use crate::segment::{AppendTimes, Extent, Fingerprint, Rewrite, StoredSegment};
 
@@ -49,12 +49,12 @@ impl State {
     }
 
     pub(super) fn read(dir: &LogDir) -> Result<Self> {
-        Self::read_in(dir.folder(), dir.path())
+        Self::read_in(dir.data_dir(), dir.path())
     }
 
-    pub(super) fn read_in(folder: &Folder, directory: &Path) -> Result<Self> {
+    pub(super) fn read_in(data_dir: &Folder, directory: &Path) -> Result<Self> {
         let path = directory.join(Self::FILE);
-        let payload = folder.read_file(&path, ENVELOPE)?;
+        let payload = data_dir.read_file(&path, ENVELOPE)?;
         let payload = payload.ok_or_else(|| Error::damaged(&path, "it is missing"))?;
         let state =
             Self::decode(&mut &payload[..]).map_err(|error| Error::damaged(&path, error))?;
@@ -65,20 +65,20 @@ impl State {
     }
 
     /// Writes the file into a directory that is still being staged.
-    pub(super) fn write_new(&self, folder: &Folder, staging: &Path) -> Result<()> {
-        folder.write_file(&staging.join(Self::FILE), ENVELOPE, &self.encode())
+    pub(super) fn write_new(&self, data_dir: &Folder, staging: &Path) -> Result<()> {
+        data_dir.write_file(&staging.join(Self::FILE), ENVELOPE, &self.encode())
     }
 
     /// Like [`Self::write_new`], for a caller that will sync the whole file system.
-    pub(super) fn write_unsynced(&self, folder: &Folder, staging: &Path) -> Result<()> {
+    pub(super) fn write_unsynced(&self, data_dir: &Folder, staging: &Path) -> Result<()> {
         let path = staging.join(Self::FILE);
-        let file = folder.disk().open(&path, Mode::Create).context("create", &path)?;
+        let file = data_dir.disk().open(&path, Mode::Create).context("create", &path)?;
         file.write_all_at([&ENVELOPE.wrap(&self.encode())], 0).context("write", &path)
     }
 
     /// Replaces the file, atomically and durably.
     pub(super) fn replace(&self, dir: &LogDir) -> Result<()> {
-        dir.folder().replace_file(&dir.path().join(Self::FILE), ENVELOPE, &self.encode())?;
+        dir.data_dir().replace_file(&dir.path().join(Self::FILE), ENVELOPE, &self.encode())?;
         dir.sync()
     }
 

@@ -1,6 +1,6 @@
 //! Strays: records that are out of service, and are kept until somebody decides about them.
 //!
-//! A stray is a directory of the folder under a reserved name. It holds a file that says what it was.
+//! A stray is a directory of the data directory under a reserved name. It holds a file that says what it was.
 
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -12,7 +12,7 @@ use super::state::State;
 use crate::disk::{Blocking, Mode};
 use crate::envelope::Envelope;
 use crate::error::{Context, Error, Result};
-use crate::folder::{Folder, STRAY_PREFIX};
+use crate::data_dir::{Folder, STRAY_PREFIX};
 use crate::segment::{FileKind, Span};
 use crate::{LeaderEpoch, Offset};
 
@@ -67,7 +67,7 @@ impl Folder {
         Ok(stray)
     }
 
-    /// The folder's strays, in the order of their paths. Blocks.
+    /// The data directory's strays, in the order of their paths. Blocks.
     pub fn strays(&self) -> Result<Vec<Result<Stray>>> {
         let names = self.disk().list(self.path()).context("list", self.path())?;
         let read = |name: &String| {
@@ -117,7 +117,7 @@ impl Folder {
 
 impl Log {
     /// Copies the segments that hold the offsets from `offset` on into a [`Stray`] of the log's
-    /// folder, durably, so that a truncation destroys nothing. Blocks.
+    /// data directory, durably, so that a truncation destroys nothing. Blocks.
     ///
     /// # Errors
     /// `OutOfRange` for an offset outside the log, and `InvalidInput` for a stand-alone log.
@@ -125,9 +125,9 @@ impl Log {
         self.check_range(offset)?;
         let (dir, spans) = (&self.shared.dir, &self.spans[self.span_index(offset)..]);
         let stands_alone = || Error::invalid(self.path(), "a stand-alone log has no strays");
-        let (name, folder) = (dir.name().ok_or_else(stands_alone)?, dir.folder());
+        let (name, data_dir) = (dir.name().ok_or_else(stands_alone)?, dir.data_dir());
         let stray = Stray {
-            path: folder.stray_path(name),
+            path: data_dir.stray_path(name),
             name: name.to_string(),
             id: self.id(),
             is_whole: false,
@@ -135,29 +135,29 @@ impl Log {
             last_epoch: self.last_epoch(),
             bytes: spans.iter().map(|span| span.extent.size).sum(),
         };
-        let staging = folder.staging_path();
-        folder.disk().create_dir(&staging).context("create", &staging)?;
-        let saved = (spans.iter().try_for_each(|span| copy_segment(folder, span, &staging)))
-            .and_then(|()| folder.publish_stray(&stray, &staging));
+        let staging = data_dir.staging_path();
+        data_dir.disk().create_dir(&staging).context("create", &staging)?;
+        let saved = (spans.iter().try_for_each(|span| copy_segment(data_dir, span, &staging)))
+            .and_then(|()| data_dir.publish_stray(&stray, &staging));
         if saved.is_err() {
             // The first error is the one to report. The next `open` clears what stays behind.
-            let _ = folder.disk().remove_dir_all(&staging);
+            let _ = data_dir.disk().remove_dir_all(&staging);
         }
         saved.map(|()| stray)
     }
 }
 
-fn copy_segment(folder: &Folder, span: &Span, into: &Path) -> Result<()> {
+fn copy_segment(data_dir: &Folder, span: &Span, into: &Path) -> Result<()> {
     let (source, path) = (span.segment.file(), into.join(FileKind::Batches.name(span.extent.base)));
     let from = source.get(Blocking::Allowed)?;
-    let to = folder.disk().open(&path, Mode::Create).context("create", &path)?;
+    let to = data_dir.disk().open(&path, Mode::Create).context("create", &path)?;
     let mut buffer = Vec::new();
     for position in (0..span.extent.size).step_by(COPY_BYTES as usize) {
         buffer.resize(COPY_BYTES.min(span.extent.size - position) as usize, 0);
         from.read_exact_at(&mut buffer, position).context("read", source.path())?;
         to.write_all_at([&buffer], position).context("write", &path)?;
     }
-    folder.sync_file(&to, &path)
+    data_dir.sync_file(&to, &path)
 }
 
 impl Stray {

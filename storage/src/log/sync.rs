@@ -10,7 +10,7 @@ use super::{Log, Shared};
 use crate::Offset;
 use crate::disk::{Blocking, Mode};
 use crate::error::{Context, Result};
-use crate::folder::{CachedFile, Folder, Generation, SyncOfAll};
+use crate::data_dir::{CachedFile, Folder, Generation, SyncOfAll};
 use crate::journal::Stretch;
 use crate::segment::Segment;
 
@@ -109,7 +109,7 @@ impl Log {
             segments,
             tip,
             stretch: from.filter(|_| is_plain).map(|(_, from)| from..size),
-            sync_of_all: self.shared.dir.folder().next_sync_of_all(),
+            sync_of_all: self.shared.dir.data_dir().next_sync_of_all(),
         }
     }
 
@@ -120,10 +120,10 @@ impl Log {
 
 impl SyncTicket {
     /// Syncs this ticket alone. Blocks, and needs no lock. If the disk refuses, that is final for
-    /// every log in the folder.
+    /// every log in the data directory.
     pub fn sync(self) -> Result<Synced> {
         let &Self { ref shared, ref segments, generation, end, covers_records, .. } = &self;
-        if !self.folder().has_done(self.sync_of_all) {
+        if !self.data_dir().has_done(self.sync_of_all) {
             segments.iter().try_for_each(|segment| segment.file().sync())?;
         }
         if let Some(_entered) = shared.dir.enter(generation)? {
@@ -142,8 +142,8 @@ impl SyncTicket {
         Synced { shared: self.shared, generation: self.generation, end: self.end, tip: self.tip }
     }
 
-    pub(crate) fn folder(&self) -> &Folder {
-        self.shared.dir.folder()
+    pub(crate) fn data_dir(&self) -> &Folder {
+        self.shared.dir.data_dir()
     }
 
     /// Whether syncing it alone would sync the whole file system.
@@ -151,9 +151,9 @@ impl SyncTicket {
         self.segments.iter().any(|segment| segment.file().needs_sync_of_all())
     }
 
-    /// Its log's name and what it has to make durable, if the journal of `folder` could do that.
-    pub(crate) fn stretch_in(&self, folder: &Folder) -> Option<(&Arc<str>, Stretch)> {
-        let Range { start, end } = self.stretch.clone().filter(|_| self.folder().is(folder))?;
+    /// Its log's name and what it has to make durable, if the journal of `data_dir` could do that.
+    pub(crate) fn stretch_in(&self, data_dir: &Folder) -> Option<(&Arc<str>, Stretch)> {
+        let Range { start, end } = self.stretch.clone().filter(|_| self.data_dir().is(data_dir))?;
         let (position, len) = (start.try_into().ok()?, (end - start).try_into().ok()?);
         let stretch =
             Stretch { log_id: self.shared.id, base: self.tip.0, position, len, end: self.end };
@@ -200,14 +200,14 @@ impl Cover {
         self.file.upgrade().inspect(|file| file.start_writeback());
     }
 
-    pub(crate) fn sync(&self, folder: &Folder) -> Result<()> {
+    pub(crate) fn sync(&self, data_dir: &Folder) -> Result<()> {
         if let Some(file) = self.file.upgrade() {
             return file.sync();
         }
         // Its segment was removed, or its log was closed with no checkpoint.
-        match folder.disk().open(&self.path, Mode::Read).optional("open", &self.path)? {
-            Some(_) if folder.can_sync_all() => folder.catch_up_with(self.sync_of_all),
-            Some(file) => folder.sync_file(&file, &self.path),
+        match data_dir.disk().open(&self.path, Mode::Read).optional("open", &self.path)? {
+            Some(_) if data_dir.can_sync_all() => data_dir.catch_up_with(self.sync_of_all),
+            Some(file) => data_dir.sync_file(&file, &self.path),
             None => Ok(()),
         }
     }

@@ -16,7 +16,7 @@ use crate::Offset;
 use crate::disk::{Blocking, File};
 use crate::epochs::Epochs;
 use crate::error::{Cause, Error, Result};
-use crate::folder::{Boundary, CachedFile};
+use crate::data_dir::{Boundary, CachedFile};
 
 /// One read usually reaches from an index entry to the batch that is wanted.
 pub(crate) const LOOKUP_WINDOW: usize = 4096 + 2 * BatchHeader::LEN;
@@ -32,7 +32,7 @@ const MAX_DECOMPRESSED_BYTES: usize = i32::MAX as usize;
 /// A flaw in the file is an error of kind `Damaged`, and leaves the cursor at the flawed batch.
 #[derive(Clone, Debug)]
 pub(crate) struct Cursor {
-    /// Weak, so that a reply which waits for its client does not keep the folder locked.
+    /// Weak, so that a reply which waits for its client does not keep the data directory locked.
     source: Weak<CachedFile>,
     path: Arc<Path>,
     file: Arc<File>,

@@ -11,7 +11,7 @@ use ottla_record::BatchHeader;
 use super::{Extent, FileKind, MAX_SEGMENT_BYTES, Rewrite, Segment, Span, parse_offset};
 use crate::disk::{File, Mode};
 use crate::error::{Context, Error, Result};
-use crate::folder::{CachedFile, LogDir};
+use crate::data_dir::{CachedFile, LogDir};
 use crate::{Aborted, Offset};
 
 pub(crate) fn draft_name(base: Offset, revision: u64) -> String {
@@ -42,7 +42,7 @@ impl Draft {
         let name = draft_name(base, revision);
         let path = dir.path().join(&name);
         let _held = dir.hold()?;
-        let file = dir.folder().disk().open(&path, Mode::Overwrite).context("create", &path)?;
+        let file = dir.data_dir().disk().open(&path, Mode::Overwrite).context("create", &path)?;
         let segment = Segment {
             file: CachedFile::drafted(dir, &FileKind::Batches.name(base), &name),
             ..first.segment.successor()
@@ -93,7 +93,7 @@ impl Draft {
     pub(crate) fn seal(&mut self, end: Offset) -> Result<()> {
         self.span.extent.end = end;
         let _held = self.dir().hold()?;
-        self.dir().folder().sync_file(&self.file, &self.path)?;
+        self.dir().data_dir().sync_file(&self.file, &self.path)?;
         self.dir().sync()?;
         self.span.segment.set_name_durable();
         self.span.seal();
@@ -117,7 +117,7 @@ impl Drop for Draft {
             && let Ok(_held) = self.dir().hold()
         {
             // What stays behind is overwritten by the next round, or removed by recovery.
-            let _ = self.dir().folder().disk().remove_file(&self.path);
+            let _ = self.dir().data_dir().disk().remove_file(&self.path);
         }
     }
 }

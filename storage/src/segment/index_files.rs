@@ -12,7 +12,7 @@ use super::index::{Index, IndexBuffer};
 use super::{Cursor, Extent, FileKind, SCAN_WINDOW, Segment};
 use crate::disk::{Blocking, File, Mapping, Mode};
 use crate::error::{Cause, Context, Result};
-use crate::folder::Evict;
+use crate::data_dir::Evict;
 use crate::lock;
 
 const KINDS: [FileKind; 3] = [FileKind::OffsetIndex, FileKind::TimeIndex, FileKind::AbortIndex];
@@ -72,7 +72,7 @@ impl Segment {
         query: impl Fn(Index<'_>) -> T,
     ) -> Result<T> {
         self.index_used.store(true, Ordering::Relaxed);
-        let period = self.file.dir().folder().check_period();
+        let period = self.file.dir().data_dir().check_period();
         let ask = || {
             let is_expired = *lock(&self.indexes_checked_in) < period;
             lock(&self.indexes).checked_view(extent, is_expired).map(&query)
@@ -87,7 +87,7 @@ impl Segment {
         if let Some(answer) = ask() {
             return Ok(answer);
         }
-        let mappings = self.file.dir().folder().mappings();
+        let mappings = self.file.dir().data_dir().mappings();
         mappings.make_room();
         let loaded = match self.map_indexes(stored.unwrap_or_default())? {
             Some(mapped) => mapped,
@@ -166,13 +166,13 @@ impl Segment {
     }
 
     fn extend_index(&self, kind: FileKind, old: Fingerprint, added: &[u8]) -> Result<Fingerprint> {
-        let (folder, path) = (self.file.dir().folder(), self.path(kind));
-        let file = folder.disk().open(&path, Mode::Create).context("create", &path)?;
+        let (data_dir, path) = (self.file.dir().data_dir(), self.path(kind));
+        let file = data_dir.disk().open(&path, Mode::Create).context("create", &path)?;
         if added.is_empty() {
             return Ok(old);
         }
         file.write_all_at([added], old.len.into()).context("write", &path)?;
-        folder.sync_file(&file, &path)?;
+        data_dir.sync_file(&file, &path)?;
         let (first, second) = (old.checksum.into(), crc32_iscsi(added).into());
         let checksum =
             checksum_combine(CrcAlgorithm::Crc32Iscsi, first, second, added.len() as u64);
@@ -194,7 +194,7 @@ impl Segment {
     /// `None` if the file does not begin with what was stored.
     fn read_index(&self, kind: FileKind, expected: Fingerprint) -> Result<Option<IndexFile>> {
         let path = self.path(kind);
-        let file = self.file.dir().folder().disk().open(&path, Mode::Read);
+        let file = self.file.dir().data_dir().disk().open(&path, Mode::Read);
         self.file.check()?;
         let Some(file) = file.optional("open", &path)? else {
             let absent = IndexFile { file: None, bytes: Vec::new(), is_exact: kind.is_optional() };

@@ -27,7 +27,7 @@ use self::offset_digests::LazyOffsetDigests;
 use self::snapshot::Snapshot;
 use crate::disk::Blocking;
 use crate::error::Result;
-use crate::folder::{CachedFile, CheckPeriod, Evict, LogDir};
+use crate::data_dir::{CachedFile, CheckPeriod, Evict, LogDir};
 use crate::{Aborted, Offset, lock};
 
 /// Kafka's indexes hold positions in 31 bits.

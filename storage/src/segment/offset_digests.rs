@@ -11,7 +11,7 @@ use super::index::digest_offset;
 use super::{SCAN_WINDOW, Span};
 use crate::disk::Blocking;
 use crate::error::{Cause, Error, ErrorKind, Result};
-use crate::folder::CheckPeriod;
+use crate::data_dir::CheckPeriod;
 use crate::lock;
 
 /// Together they hold a segment's digests to 64 KiB, and to 16 bytes for each 64 KiB of it.
@@ -56,7 +56,7 @@ impl Span {
         }
         if digests.get().is_none() {
             let mut last_damage = lock(last_damage);
-            let period = self.segment.file.dir().folder().check_period();
+            let period = self.segment.file.dir().data_dir().check_period();
             if let Some((_, damage)) = last_damage.as_ref().filter(|(found, _)| *found >= period) {
                 return Err(damage.clone());
             }

@@ -32,7 +32,7 @@ impl Segment {
         if !producers.is_empty() {
             let (dir, mut encoded) = (self.file.dir(), Vec::new());
             producers.encode(&mut encoded);
-            dir.folder().replace_file(&self.path(FileKind::Producers), ENVELOPE, &encoded)?;
+            dir.data_dir().replace_file(&self.path(FileKind::Producers), ENVELOPE, &encoded)?;
             dir.sync()?;
             *lock(&self.snapshot) = Snapshot::Stored;
         }
@@ -44,7 +44,7 @@ impl Segment {
         let mut snapshot = lock(&self.snapshot);
         if let Snapshot::Pending(encoded) = &*snapshot {
             let dir = self.file.dir();
-            dir.folder().write_file(&self.path(FileKind::Producers), ENVELOPE, encoded)?;
+            dir.data_dir().write_file(&self.path(FileKind::Producers), ENVELOPE, encoded)?;
             // The name must be durable before a state that relies on it can be.
             dir.sync()?;
             *snapshot = Snapshot::Stored;
@@ -58,7 +58,7 @@ impl Segment {
         let encoded = match snapshot {
             Snapshot::NoProducers => return Ok(Producers::default()),
             Snapshot::Pending(encoded) => encoded,
-            Snapshot::Stored => (self.file.dir().folder().read_file(&path, ENVELOPE)?)
+            Snapshot::Stored => (self.file.dir().data_dir().read_file(&path, ENVELOPE)?)
                 .ok_or_else(|| Error::damaged(&path, "it is missing"))?,
         };
         Producers::decode(&mut &encoded[..]).map_err(|error| Error::damaged(&path, error))

@@ -50,8 +50,8 @@ fn spawn(work: impl FnOnce() + Send + 'static) -> JoinHandle<()> {
 fn model(scenario: fn(&Arc<Partition>, &Syncer)) {
     let run = move || {
         let sim = SimDisk::new(0);
-        let open_folder = || Folder::open(&sim.disk(), "/data").unwrap();
-        let log = Log::options().create_in(&open_folder(), "log", [0; 16]).unwrap();
+        let open_data_dir = || Folder::open(&sim.disk(), "/data").unwrap();
+        let log = Log::options().create_in(&open_data_dir(), "log", [0; 16]).unwrap();
         let partition = Arc::new(Partition { log: Mutex::new(log), synced: Condvar::new() });
         let syncer = Syncer::new();
         let driven = syncer.clone();
@@ -73,7 +73,7 @@ fn model(scenario: fn(&Arc<Partition>, &Syncer)) {
         }
         sim.power_cut();
         assert!(
-            Log::options().open_in(&open_folder(), "log", 0).unwrap().end_offset() >= published
+            Log::options().open_in(&open_data_dir(), "log", 0).unwrap().end_offset() >= published
         );
     };
     let mut builder = loom::model::Builder::new();

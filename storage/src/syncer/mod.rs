@@ -1,4 +1,4 @@
-//! Group commit: one loop per folder syncs whichever logs have asked since its last round.
+//! Group commit: one loop per data directory syncs whichever logs have asked since its last round.
 
 #[cfg(all(test, ottla_loom))]
 mod loom_models;
@@ -120,12 +120,12 @@ pub struct Round {
 }
 
 impl Round {
-    /// Syncs them all: through their folder's journal, unless there is only one. Blocks, and takes
+    /// Syncs them all: through their data directory's journal, unless there is only one. Blocks, and takes
     /// no log's lock.
     pub fn sync(self) -> SyncedRound {
         let covered = match &self.tickets[..] {
             [only] if !only.needs_sync_of_all() => vec![false],
-            all => all[0].folder().journal().cover(all[0].folder(), all),
+            all => all[0].data_dir().journal().cover(all[0].data_dir(), all),
         };
         let others = || self.tickets.iter().zip(&covered).filter(|&(_, &is_covered)| !is_covered);
         let dirty_files = || others().flat_map(|(ticket, _)| ticket.dirty_files());

@@ -21,10 +21,10 @@ fn assert_damaged<T>(outcome: Result<T, Error>) {
 
 /// A log of 25 batches, whose first segment is closed.
 fn checkpointed() -> (SimDisk, ottla_storage::Folder, Log) {
-    let (sim, folder, mut log) = new_log(0);
+    let (sim, data_dir, mut log) = new_log(0);
     fill(&mut log, 25);
     log.checkpoint().unwrap();
-    (sim, folder, log)
+    (sim, data_dir, log)
 }
 
 #[test]
@@ -186,7 +186,7 @@ fn a_region_that_left_the_cache_while_it_waited_is_checked_again() {
 
 #[test]
 fn a_damaged_index_of_aborts_is_rebuilt_and_a_mapped_one_is_checked_again() {
-    let (sim, folder, mut log) = new_log(0);
+    let (sim, data_dir, mut log) = new_log(0);
     let producer = ProducerId::new(7);
     let mut builder = BatchBuilder::new(Compression::None).producer(producer, 0, 0).transactional();
     builder.push(0, None, Some(b"v"), &[]);
@@ -202,7 +202,7 @@ fn a_damaged_index_of_aborts_is_rebuilt_and_a_mapped_one_is_checked_again() {
     assert_eq!(aborted(&log), [producer]);
     const LAST_BYTE_OF_PRODUCER: u64 = 9;
     sim.flip_byte(file(0, "txnindex"), LAST_BYTE_OF_PRODUCER).unwrap();
-    folder.expire_checks();
+    data_dir.expire_checks();
     assert_eq!(aborted(&log), [producer]);
     assert!(log.begin_checkpoint().is_some(), "the rebuilt index is to be stored");
 }

@@ -38,8 +38,8 @@ fn once_a_roll_is_due_smaller_batches_wait_too() {
 
 #[test]
 fn full_index_rolls_the_segment() {
-    let (_, folder, _) = new_log(0);
-    let mut log = options().index_bytes(36).create_in(&folder, "t-1", [1; 16]).unwrap();
+    let (_, data_dir, _) = new_log(0);
+    let mut log = options().index_bytes(36).create_in(&data_dir, "t-1", [1; 16]).unwrap();
     fill(&mut log, 5);
     assert!(!log.wants_checkpoint());
     fill(&mut log, 1);
@@ -76,12 +76,12 @@ fn unfinished_roll_survives_the_deletion_of_older_segments() {
 
 #[test]
 fn chores_of_a_deleted_log_leave_its_successor_alone() {
-    let (sim, folder, mut log) = new_log(0);
+    let (sim, data_dir, mut log) = new_log(0);
     fill(&mut log, 10);
     let chores = [expect_chore(&mut log, &plain(0)), log.begin_checkpoint().unwrap()];
-    folder.delete_log(NAME).unwrap();
+    data_dir.delete_log(NAME).unwrap();
     drop(log);
-    let mut successor = options().create_in(&folder, NAME, [8; 16]).unwrap();
+    let mut successor = options().create_in(&data_dir, NAME, [8; 16]).unwrap();
     fill(&mut successor, 12);
     for chore in chores {
         assert_eq!(chore.run().unwrap_err().kind(), ErrorKind::Deleted);
@@ -133,11 +133,11 @@ fn poll_round(syncer: &Syncer) -> Poll<Option<Round>> {
 
 #[test]
 fn one_round_covers_every_request_made_before_it() {
-    let (_, folder, _) = new_log(0);
+    let (_, data_dir, _) = new_log(0);
     let syncer = Syncer::new();
     let owners = ["a", "b"].map(|name| {
         let owner =
-            Arc::new(Owner(Mutex::new(options().create_in(&folder, name, [0; 16]).unwrap())));
+            Arc::new(Owner(Mutex::new(options().create_in(&data_dir, name, [0; 16]).unwrap())));
         let mut log = owner.0.lock().unwrap();
         assert!(!log.request_sync(), "nothing to sync");
         fill(&mut log, 1);

@@ -208,7 +208,7 @@ fn stages() -> Vec<Stage> {
 fn follow_until(fault: fn(&SimDisk, u64), crash: fn(&SimDisk)) {
     let stages = stages();
     for operation in 0.. {
-        let (sim, folder, mut log): (_, Folder, _) = new_log(operation);
+        let (sim, data_dir, mut log): (_, Folder, _) = new_log(operation);
         let first = sim.operations();
         fault(&sim, first + operation);
         let Some(stopped) = stages.iter().position(|(run, ..)| run(&mut log).is_err()) else {
@@ -217,7 +217,7 @@ fn follow_until(fault: fn(&SimDisk, u64), crash: fn(&SimDisk)) {
             }
             continue;
         };
-        drop((log, folder));
+        drop((log, data_dir));
         crash(&sim);
         let mut log = reopen(&sim).unwrap_or_else(|error| panic!("at {operation}: {error}"));
         let (found, (_, new_start, after)) = (contents(&log), &stages[stopped]);

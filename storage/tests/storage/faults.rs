@@ -152,9 +152,9 @@ fn unsynced_records_are_sometimes_lost_sometimes_torn_and_sometimes_kept() {
 }
 
 #[test]
-fn failed_sync_is_final_for_the_whole_folder() {
-    let (sim, folder, mut log) = new_log(0);
-    let mut neighbour = options().create_in(&folder, "t-1", [1; 16]).unwrap();
+fn failed_sync_is_final_for_the_whole_directory() {
+    let (sim, data_dir, mut log) = new_log(0);
+    let mut neighbour = options().create_in(&data_dir, "t-1", [1; 16]).unwrap();
     fill(&mut log, 2);
     sim.fail_at(sim.operations(), io::ErrorKind::Other);
     assert_eq!(log.sync().unwrap_err().kind(), ErrorKind::Failed);
@@ -163,12 +163,12 @@ fn failed_sync_is_final_for_the_whole_folder() {
     assert_eq!(log.sync().unwrap_err().kind(), ErrorKind::Failed);
     assert_eq!(log.checkpoint().unwrap_err().kind(), ErrorKind::Failed);
     assert_eq!(
-        folder.write_state("clean", *b"TEST", 1, b"").unwrap_err().kind(),
+        data_dir.write_state("clean", *b"TEST", 1, b"").unwrap_err().kind(),
         ErrorKind::Failed
     );
     assert!(matches!(append(&mut neighbour, &plain(0)), Err(AppendError::Storage(_))));
     assert_eq!((log.durable_offset(), sim.operations()), (at(0), operations));
-    assert!(folder.is_failed());
+    assert!(data_dir.is_failed());
 }
 
 #[test]
@@ -178,10 +178,10 @@ fn eviction_does_not_hide_a_failed_sync() {
         if syncs_on_eviction {
             sim.sync_files_only();
         }
-        let folder = open_folder(&sim);
+        let data_dir = open_data_dir(&sim);
         let [mut log, mut neighbour] =
-            [NAME, "t-1"].map(|name| options().create_in(&folder, name, [1; 16]).unwrap());
-        folder.set_max_open_files(1);
+            [NAME, "t-1"].map(|name| options().create_in(&data_dir, name, [1; 16]).unwrap());
+        data_dir.set_max_open_files(1);
         fill(&mut log, 1);
         if !syncs_on_eviction {
             fill(&mut neighbour, 1);
@@ -195,27 +195,27 @@ fn eviction_does_not_hide_a_failed_sync() {
 #[test]
 fn running_out_of_descriptors_is_not_final() {
     const EMFILE: i32 = 24;
-    let (sim, folder, mut log) = new_log(0);
+    let (sim, data_dir, mut log) = new_log(0);
     fill(&mut log, 11);
     // Two segments are synced, and then the directory is opened.
     sim.fail_at(sim.operations() + 2, io::Error::from_raw_os_error(EMFILE));
     assert_eq!(log.sync().unwrap_err().kind(), ErrorKind::Io);
     assert_eq!(log.durable_offset(), at(0));
-    assert!(!folder.is_failed());
+    assert!(!data_dir.is_failed());
     log.sync().unwrap();
     assert_eq!(log.durable_offset(), at(11));
 }
 
 #[test]
 fn full_disk_leaves_no_half_batch() {
-    let (sim, folder, mut log) = new_log(0);
+    let (sim, data_dir, mut log) = new_log(0);
     append(&mut log, &stamped(1, 0, 0)).unwrap();
     sim.set_capacity(1 << 20);
-    sim.set_capacity((1 << 20) - folder.free_bytes().unwrap() + 70);
+    sim.set_capacity((1 << 20) - data_dir.free_bytes().unwrap() + 70);
 
     let refused = append(&mut log, &stamped(1, 0, 1));
     assert!(matches!(refused, Err(AppendError::Storage(e)) if e.kind() == ErrorKind::Full));
-    assert_eq!((log.end_offset(), folder.free_bytes().unwrap()), (at(1), 70));
+    assert_eq!((log.end_offset(), data_dir.free_bytes().unwrap()), (at(1), 70));
 
     sim.set_capacity(1 << 20);
     let retry = append(&mut log, &stamped(1, 0, 1)).unwrap();
@@ -228,13 +228,13 @@ fn failed_read_during_recovery_cuts_nothing() {
         let (sim, _, mut log) = new_log(0);
         fill(&mut log, 15);
         sim.kill();
-        let folder = open_folder(&sim);
+        let data_dir = open_data_dir(&sim);
         sim.fail_at(sim.operations() + operation, io::ErrorKind::Other);
-        let log = options().open_in(&folder, NAME, 0).or_else(|_| {
+        let log = options().open_in(&data_dir, NAME, 0).or_else(|_| {
             sim.kill();
             reopen(&sim)
         });
         // A failed sync of a segment does lose its unsynced records.
-        assert!(log.unwrap().end_offset() == at(15) || folder.is_failed(), "at {operation}");
+        assert!(log.unwrap().end_offset() == at(15) || data_dir.is_failed(), "at {operation}");
     }
 }

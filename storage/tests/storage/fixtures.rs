@@ -19,19 +19,19 @@ pub(crate) fn options() -> LogOptions {
     Log::options().segment_bytes(10 * BATCH_BYTES).index_interval_bytes(150)
 }
 
-pub(crate) fn open_folder(sim: &SimDisk) -> Folder {
+pub(crate) fn open_data_dir(sim: &SimDisk) -> Folder {
     Folder::open(&sim.disk(), "/data").unwrap()
 }
 
 pub(crate) fn new_log(seed: u64) -> (SimDisk, Folder, Log) {
     let sim = SimDisk::new(seed);
-    let folder = open_folder(&sim);
-    let log = options().create_in(&folder, NAME, [7; 16]).unwrap();
-    (sim, folder, log)
+    let data_dir = open_data_dir(&sim);
+    let log = options().create_in(&data_dir, NAME, [7; 16]).unwrap();
+    (sim, data_dir, log)
 }
 
 pub(crate) fn reopen(sim: &SimDisk) -> Result<Log, Error> {
-    options().open_in(&open_folder(sim), NAME, 0)
+    options().open_in(&open_data_dir(sim), NAME, 0)
 }
 
 pub(crate) fn file(base: i64, extension: &str) -> String {

@@ -103,8 +103,8 @@ fn producers_expire_by_the_brokers_clock_and_may_then_go_on() {
 
 #[test]
 fn at_the_cap_a_newcomer_waits_until_the_longest_idle_producer_can_go() {
-    let (_, folder, _) = new_log(0);
-    let mut log = options().max_producers(3).create_in(&folder, "t-1", [1; 16]).unwrap();
+    let (_, data_dir, _) = new_log(0);
+    let mut log = options().max_producers(3).create_in(&data_dir, "t-1", [1; 16]).unwrap();
     for (producer, sequence) in [(1, 0), (2, 0), (3, 0), (1, 1)] {
         send(&mut log, producer, 0, sequence);
     }
@@ -116,11 +116,11 @@ fn at_the_cap_a_newcomer_waits_until_the_longest_idle_producer_can_go() {
 
 #[test]
 fn recovery_keeps_every_producer_whatever_the_cap() {
-    let (sim, folder, mut log) = new_log(0);
+    let (sim, data_dir, mut log) = new_log(0);
     (0..5).for_each(|producer| _ = send(&mut log, producer, 0, 0));
-    drop((log, folder));
+    drop((log, data_dir));
     sim.kill();
-    let mut log = options().max_producers(2).open_in(&open_folder(&sim), NAME, 0).unwrap();
+    let mut log = options().max_producers(2).open_in(&open_data_dir(&sim), NAME, 0).unwrap();
     (0..5).for_each(|producer| assert_eq!(send(&mut log, producer, 0, 0), Retry(producer)));
 }
 
@@ -148,10 +148,10 @@ fn append_in_an_older_leader_epoch_is_refused() {
 }
 
 #[test]
-fn the_logs_of_a_folder_share_one_bound_on_producers() {
-    let (_, folder, mut flooded) = new_log(0);
-    folder.set_max_producers(48);
-    let mut other = options().create_in(&folder, "t-1", [1; 16]).unwrap();
+fn the_logs_of_a_directory_share_one_bound_on_producers() {
+    let (_, data_dir, mut flooded) = new_log(0);
+    data_dir.set_max_producers(48);
+    let mut other = options().create_in(&data_dir, "t-1", [1; 16]).unwrap();
     for (log, most) in [(&mut flooded, 48), (&mut other, 24)] {
         (0..200).for_each(|producer| _ = send(log, producer, 0, 0));
         assert_eq!(log.producers().count(), most);
@@ -164,8 +164,8 @@ fn the_logs_of_a_folder_share_one_bound_on_producers() {
 
 #[test]
 fn a_retry_is_recognised_after_eleven_thousand_short_lived_producers() {
-    let (_, folder, _) = new_log(0);
-    let mut log = Log::options().create_in(&folder, "t-1", [1; 16]).unwrap();
+    let (_, data_dir, _) = new_log(0);
+    let mut log = Log::options().create_in(&data_dir, "t-1", [1; 16]).unwrap();
     (0..=11_000).for_each(|id| assert_eq!(send(&mut log, id, 0, 0), Written(id)));
     assert_eq!(send(&mut log, 0, 0, 0), Retry(0));
 }

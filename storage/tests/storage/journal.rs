@@ -12,7 +12,7 @@ use ottla_storage::{
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
-use crate::fixtures::{append, at, open_folder, options};
+use crate::fixtures::{append, at, open_data_dir, options};
 
 const JOURNAL_BYTES: u64 = 24 << 10;
 
@@ -35,8 +35,8 @@ impl SyncTarget for Target {
 }
 
 impl Target {
-    fn create(folder: &Folder, options: &LogOptions, number: usize) -> Result<Arc<Self>, Error> {
-        let log = options.create_in(folder, &name(number), [7; 16])?;
+    fn create(data_dir: &Folder, options: &LogOptions, number: usize) -> Result<Arc<Self>, Error> {
+        let log = options.create_in(data_dir, &name(number), [7; 16])?;
         Ok(Arc::new(Self { log: Mutex::new(log), failure: Mutex::default() }))
     }
 
@@ -94,13 +94,13 @@ struct Promise {
 
 /// Log 0 is compacted, 1 is truncated and 2 is deleted and made again.
 fn work(sim: &SimDisk, seed: u64, promises: &mut [Promise; 3]) -> Result<(), Error> {
-    let (mut random, folder) = (StdRng::seed_from_u64(seed), Folder::open(&sim.disk(), "/data")?);
-    folder.set_journal_bytes(JOURNAL_BYTES * (1 + seed % 3 * 4), 0);
-    folder.set_max_open_files(if seed % 4 == 3 { 2 } else { 100 });
+    let (mut random, data_dir) = (StdRng::seed_from_u64(seed), Folder::open(&sim.disk(), "/data")?);
+    data_dir.set_journal_bytes(JOURNAL_BYTES * (1 + seed % 3 * 4), 0);
+    data_dir.set_max_open_files(if seed % 4 == 3 { 2 } else { 100 });
     let compacted = options().compaction(Some(CompactionPolicy::default().min_dirty_ratio(0.0)));
     let mut targets = Vec::new();
     for (number, options) in [compacted, options(), options()].iter().enumerate() {
-        targets.push(Target::create(&folder, options, number)?);
+        targets.push(Target::create(&data_dir, options, number)?);
         promises[number].may_be_missing = false;
     }
     for step in 0..22 {
@@ -123,13 +123,13 @@ fn work(sim: &SimDisk, seed: u64, promises: &mut [Promise; 3]) -> Result<(), Err
             promise.durable = promise.written.len();
         }
         match random.random_range(0..10) {
-            0 => folder.trim_journal()?,
+            0 => data_dir.trim_journal()?,
             1 => targets[step as usize % 3].log().checkpoint()?,
             2 => {
                 promises[2].may_be_missing = true;
-                folder.delete_log(&name(2))?;
+                data_dir.delete_log(&name(2))?;
                 promises[2] = Promise { may_be_missing: true, ..Promise::default() };
-                targets[2] = Target::create(&folder, &options(), 2)?;
+                targets[2] = Target::create(&data_dir, &options(), 2)?;
                 promises[2].may_be_missing = false;
             }
             3 | 4 => compact(&mut targets[0].log())?,
@@ -149,9 +149,9 @@ fn compact(log: &mut Log) -> Result<(), Error> {
 }
 
 fn check(sim: &SimDisk, promises: &[Promise; 3], case: &str) {
-    let folder = Folder::open(&sim.disk(), "/data").expect(case);
+    let data_dir = Folder::open(&sim.disk(), "/data").expect(case);
     for (number, promise) in promises.iter().enumerate() {
-        let log = match options().open_in(&folder, &name(number), 0) {
+        let log = match options().open_in(&data_dir, &name(number), 0) {
             Err(error) if error.kind() == ErrorKind::NotFound && promise.may_be_missing => continue,
             log => log.expect(case),
         };
@@ -218,20 +218,20 @@ fn nor_does_a_power_cut_during_the_replay_after_a_kill() {
 /// Logs with two records each, of which only the journal is synced.
 fn journaled(logs: usize) -> (SimDisk, Folder, Vec<Arc<Target>>) {
     let sim = SimDisk::new(0);
-    let folder = open_folder(&sim);
-    folder.set_journal_bytes(1 << 20, 0);
+    let data_dir = open_data_dir(&sim);
+    data_dir.set_journal_bytes(1 << 20, 0);
     let targets =
-        Vec::from_iter((0..logs).map(|it| Target::create(&folder, &options(), it).unwrap()));
+        Vec::from_iter((0..logs).map(|it| Target::create(&data_dir, &options(), it).unwrap()));
     for value in 0..2 {
         targets.iter().for_each(|target| target.write(value).unwrap());
         sync(&targets, || Ok(())).unwrap();
     }
-    (sim, folder, targets)
+    (sim, data_dir, targets)
 }
 
 #[test]
 fn a_round_costs_a_read_for_each_log_and_one_write_and_sync() {
-    let (sim, _folder, targets) = journaled(200);
+    let (sim, _data_dir, targets) = journaled(200);
     targets.iter().for_each(|target| target.write(2).unwrap());
     let before = sim.operations();
     sync(&targets, || Ok(())).unwrap();
@@ -241,18 +241,18 @@ fn a_round_costs_a_read_for_each_log_and_one_write_and_sync() {
 #[test]
 fn many_logs_are_whole_whether_the_journal_is_replayed_or_emptied() {
     for is_emptied in [false, true] {
-        let (sim, folder, _targets) = journaled(200);
+        let (sim, data_dir, _targets) = journaled(200);
         if is_emptied {
-            folder.empty_journal().unwrap();
+            data_dir.empty_journal().unwrap();
         }
         sim.power_cut();
-        drop(open_folder(&sim));
+        drop(open_data_dir(&sim));
         sim.power_cut();
-        let folder = open_folder(&sim);
-        folder.prepare_to_open_many().unwrap();
+        let data_dir = open_data_dir(&sim);
+        data_dir.prepare_to_open_many().unwrap();
         for number in 0..200 {
             assert_eq!(
-                values(&options().open_in(&folder, &name(number), 0).unwrap()),
+                values(&options().open_in(&data_dir, &name(number), 0).unwrap()),
                 [(0, 0), (1, 1)]
             );
         }
@@ -262,33 +262,33 @@ fn many_logs_are_whole_whether_the_journal_is_replayed_or_emptied() {
 #[test]
 fn damage_is_not_taken_for_a_torn_tail() {
     for position in [0, 20, 100] {
-        let (sim, _folder, _targets) = journaled(2);
+        let (sim, _data_dir, _targets) = journaled(2);
         sim.kill();
         sim.flip_byte("/data/+journal-0", position).unwrap();
         assert_eq!(Folder::open(&sim.disk(), "/data").unwrap_err().kind(), ErrorKind::Damaged);
     }
 
-    let (sim, folder, _targets) = journaled(2);
-    folder.empty_journal().unwrap();
+    let (sim, data_dir, _targets) = journaled(2);
+    data_dir.empty_journal().unwrap();
     sim.kill();
     sim.flip_byte(crate::fixtures::file(0, "log"), 70).unwrap();
     assert_eq!(crate::fixtures::reopen(&sim).unwrap_err().kind(), ErrorKind::Damaged);
 }
 
 #[test]
-fn a_failed_folder_keeps_its_journal() {
+fn a_failed_directory_keeps_its_journal() {
     for choose_file_system in [SimDisk::sync_files_only, |_: &SimDisk| ()] {
         let sim = SimDisk::new(0);
         choose_file_system(&sim);
-        let folder = open_folder(&sim);
-        let targets = [0, 1].map(|it| Target::create(&folder, &options(), it).unwrap());
+        let data_dir = open_data_dir(&sim);
+        let targets = [0, 1].map(|it| Target::create(&data_dir, &options(), it).unwrap());
         targets.iter().for_each(|target| target.write(7).unwrap());
         sync(&targets, || Ok(())).unwrap();
         sim.fail_at(sim.operations(), std::io::ErrorKind::Other);
         assert!(targets[0].log().sync().is_err());
         drop(targets);
 
-        assert!(folder.empty_journal().is_err());
+        assert!(data_dir.empty_journal().is_err());
         sim.kill();
         assert_eq!(values(&crate::fixtures::reopen(&sim).unwrap()), [(0, 7)]);
     }
@@ -298,9 +298,9 @@ fn a_failed_folder_keeps_its_journal() {
 fn the_journal_leaves_the_reserve_alone() {
     let sim = SimDisk::new(0);
     sim.set_capacity(3 << 20);
-    let folder = open_folder(&sim);
-    folder.set_journal_bytes(256 << 20, 1 << 20);
-    let targets = [0, 1].map(|it| Target::create(&folder, &Log::options(), it).unwrap());
+    let data_dir = open_data_dir(&sim);
+    data_dir.set_journal_bytes(256 << 20, 1 << 20);
+    let targets = [0, 1].map(|it| Target::create(&data_dir, &Log::options(), it).unwrap());
     for value in 0..600 {
         targets.iter().for_each(|target| target.write(value).unwrap());
         sync(&targets, || Ok(())).unwrap();
@@ -313,7 +313,7 @@ fn a_log_that_opens_without_a_sync_still_makes_all_of_itself_durable() {
     let (sim, _, mut log) = crate::fixtures::new_log(1);
     crate::fixtures::fill(&mut log, 25);
     sim.kill();
-    let mut log = options().sync_on_open(false).open_in(&open_folder(&sim), &name(0), 0).unwrap();
+    let mut log = options().sync_on_open(false).open_in(&open_data_dir(&sim), &name(0), 0).unwrap();
     assert_eq!((log.durable_offset(), log.end_offset()), (at(0), at(25)));
     log.sync().unwrap();
     sim.power_cut();
@@ -325,8 +325,8 @@ fn open_two(sim: &SimDisk) -> [Folder; 2] {
 }
 
 #[test]
-fn a_log_that_is_moved_to_another_folder_after_a_power_cut_keeps_its_records() {
-    let (journaled, _folder, _logs) = journaled(2);
+fn a_log_that_is_moved_to_another_directory_after_a_power_cut_keeps_its_records() {
+    let (journaled, _data_dir, _logs) = journaled(2);
     for seed in 0..20 {
         let sim = journaled.snapshot(seed);
         drop(Folder::open(&sim.disk(), "/other").unwrap());
@@ -341,9 +341,9 @@ fn a_log_that_is_moved_to_another_folder_after_a_power_cut_keeps_its_records() {
 }
 
 #[test]
-fn a_deleted_logs_records_do_not_reach_its_successor_in_another_folder() {
-    let (sim, folder, _logs) = journaled(2);
-    folder.delete_log("t-0").unwrap();
+fn a_deleted_logs_records_do_not_reach_its_successor_in_another_directory() {
+    let (sim, data_dir, _logs) = journaled(2);
+    data_dir.delete_log("t-0").unwrap();
     let other = Folder::open(&sim.disk(), "/other").unwrap();
     let _successor = Target::create(&other, &options(), 0).unwrap();
     sim.power_cut();

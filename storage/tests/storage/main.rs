@@ -7,7 +7,7 @@ mod copies;
 mod damage;
 mod faults;
 mod fixtures;
-mod folder;
+mod data_dir;
 mod idempotence;
 mod journal;
 mod model;

@@ -37,8 +37,8 @@ fn a_reader_follows_appends_rolls_truncations_and_deletions() {
 #[test]
 fn a_reader_on_another_thread_sees_each_entry_once_and_each_append_whole() {
     const APPENDS: i64 = 300;
-    let folder = tempfile::tempdir().unwrap();
-    let mut log = options().segment_bytes(4000).open(folder.path()).unwrap();
+    let data_dir = tempfile::tempdir().unwrap();
+    let mut log = options().segment_bytes(4000).open(data_dir.path()).unwrap();
     let reader = log.reader();
     let follower = thread::spawn(move || {
         let mut next = 0;

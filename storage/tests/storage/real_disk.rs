@@ -11,7 +11,7 @@ use tempfile::TempDir;
 use crate::fixtures::*;
 use crate::workload::Workload;
 
-/// Not the system's temporary folder, which may lie in memory.
+/// Not the system's temporary directory, which may lie in memory.
 fn temporary() -> TempDir {
     TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap()
 }
@@ -121,11 +121,11 @@ fn a_file_system_that_reports_no_blocks_is_not_full() {
     let dir = temporary();
     let link = dir.path().join("link");
     std::os::unix::fs::symlink(dir.path(), &link).unwrap();
-    let folder = Folder::open(&Disk::real(), &link).unwrap();
+    let data_dir = Folder::open(&Disk::real(), &link).unwrap();
     // It reports none, as ramfs and many FUSE file systems do. It is only measured.
     fs::remove_file(&link).unwrap();
     std::os::unix::fs::symlink("/proc", &link).unwrap();
-    assert_eq!([folder.total_bytes().unwrap(), folder.free_bytes().unwrap()], [u64::MAX; 2]);
+    assert_eq!([data_dir.total_bytes().unwrap(), data_dir.free_bytes().unwrap()], [u64::MAX; 2]);
 }
 
 #[test]
@@ -133,24 +133,24 @@ fn longest_name_is_listed_and_its_regions_outlive_it() {
     let dir = temporary();
     fs::create_dir(dir.path().join("lost+found")).unwrap();
     fs::write(dir.path().join("notes"), "").unwrap();
-    let (folder, name) = (Folder::open(&Disk::real(), &dir).unwrap(), "n".repeat(255));
-    let mut log = options().create_in(&folder, &name, [1; 16]).unwrap();
-    assert_eq!(folder.logs().unwrap(), [name.as_str()]);
+    let (data_dir, name) = (Folder::open(&Disk::real(), &dir).unwrap(), "n".repeat(255));
+    let mut log = options().create_in(&data_dir, &name, [1; 16]).unwrap();
+    assert_eq!(data_dir.logs().unwrap(), [name.as_str()]);
     fill(&mut log, 3);
     let region = region(&log, 0, Blocking::Allowed).unwrap();
     let before = bytes(&region).unwrap();
-    folder.delete_log(&name).unwrap();
+    data_dir.delete_log(&name).unwrap();
     drop(log);
-    assert!(folder.logs().unwrap().is_empty());
+    assert!(data_dir.logs().unwrap().is_empty());
     assert_eq!(bytes(&region).unwrap(), before);
 }
 
 #[test]
 fn threads_share_a_log_under_one_mutex() {
     let dir = temporary();
-    let folder = Folder::open(&Disk::real(), &dir).unwrap();
-    folder.set_max_open_files(3);
-    let log = Mutex::new(options().create_in(&folder, NAME, [1; 16]).unwrap());
+    let data_dir = Folder::open(&Disk::real(), &dir).unwrap();
+    data_dir.set_max_open_files(3);
+    let log = Mutex::new(options().create_in(&data_dir, NAME, [1; 16]).unwrap());
     let locked = || log.lock().unwrap();
     let produce = |producer| {
         for sequence in 0..60 {
@@ -180,7 +180,7 @@ fn threads_share_a_log_under_one_mutex() {
         (0..4).for_each(|producer| drop(scope.spawn(move || produce(producer))))
     });
     assert_eq!(log.into_inner().unwrap().durable_offset(), at(240));
-    let log = options().open_in(&folder, NAME, 0).unwrap();
+    let log = options().open_in(&data_dir, NAME, 0).unwrap();
     assert_eq!(log.iter_from(at(0)).unwrap().map(Result::unwrap).count(), 240);
 }
 
@@ -197,14 +197,14 @@ fn no_segment_is_still_open_once_it_has_been_removed() {
             .filter(|it| it.starts_with(dir.path().canonicalize().unwrap()) && is_removed(it))
             .count()
     };
-    let folder = Folder::open(&Disk::real(), &dir).unwrap();
-    let mut log = Log::options().segment_bytes(100).create_in(&folder, "t-0", [1; 16]).unwrap();
+    let data_dir = Folder::open(&Disk::real(), &dir).unwrap();
+    let mut log = Log::options().segment_bytes(100).create_in(&data_dir, "t-0", [1; 16]).unwrap();
     (0..3).for_each(|_| _ = log.append([Entry::new("v")]).unwrap());
 
     log.advance_start(at(2));
     let _unfinished = log.begin_removal().unwrap().run().unwrap();
     assert!(!dir.path().join(format!("t-0/{:020}.log", 0)).exists());
     assert_eq!(held(), 0);
-    folder.delete_log("t-0").unwrap();
+    data_dir.delete_log("t-0").unwrap();
     assert_eq!(held(), 0);
 }

@@ -4,11 +4,11 @@ use crate::fixtures::{BATCH_BYTES, NAME, at, file, fill, new_log, reopen};
 
 #[test]
 fn a_backup_puts_a_directory_back_as_it_was() {
-    let (sim, folder, mut log) = new_log(0);
+    let (sim, data_dir, mut log) = new_log(0);
     fill(&mut log, 3);
     let backup = sim.backup(1);
     fill(&mut log, 20);
-    drop((log, folder));
+    drop((log, data_dir));
 
     sim.restore(&backup, format!("/data/{NAME}")).unwrap();
     sim.power_cut();
@@ -19,7 +19,7 @@ fn a_backup_puts_a_directory_back_as_it_was() {
 
 #[test]
 fn a_snapshot_may_lack_unsynced_writes_and_leaves_the_disk_running() {
-    let (sim, _folder, mut log) = new_log(0);
+    let (sim, _data_dir, mut log) = new_log(0);
     fill(&mut log, 3);
     let ends =
         Vec::from_iter((0..20).map(|seed| reopen(&sim.snapshot(seed)).unwrap().end_offset()));
@@ -31,7 +31,7 @@ fn a_snapshot_may_lack_unsynced_writes_and_leaves_the_disk_running() {
 
 #[test]
 fn a_flipped_bit_shows_once_its_page_comes_from_the_disk() {
-    let (sim, _folder, mut log) = new_log(0);
+    let (sim, _data_dir, mut log) = new_log(0);
     fill(&mut log, 1);
     let mut expected = sim.read(file(0, "log")).unwrap();
 

@@ -48,11 +48,11 @@ impl Workload {
     pub(crate) fn recover(&mut self, disk: &Disk) -> Result<(), Error> {
         (self.open, self.ticket, self.checkpoints) = Default::default();
         self.in_doubt = true;
-        let folder = Folder::open(disk, &self.path)?;
-        folder.set_max_open_files(self.random.random_range(2..8));
-        let mut log = match options().segment_bytes(600).open_in(&folder, NAME, 0) {
+        let data_dir = Folder::open(disk, &self.path)?;
+        data_dir.set_max_open_files(self.random.random_range(2..8));
+        let mut log = match options().segment_bytes(600).open_in(&data_dir, NAME, 0) {
             Err(error) if error.kind() == ErrorKind::NotFound && self.model.may_be_absent => {
-                self.create(&folder)?
+                self.create(&data_dir)?
             }
             Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Damaged) => {
                 panic!("a crash did lasting harm: {error}")
@@ -62,7 +62,7 @@ impl Workload {
         self.model.accept_recovered(&log);
         self.model.check_contents(&log)?;
         self.model.check_retries(&mut log, PRODUCERS);
-        (self.open, self.in_doubt) = (Some((folder, log)), false);
+        (self.open, self.in_doubt) = (Some((data_dir, log)), false);
         Ok(())
     }
 
@@ -75,15 +75,15 @@ impl Workload {
         !self.in_doubt && error.kind() != ErrorKind::Failed
     }
 
-    fn create(&mut self, folder: &Folder) -> Result<Log, Error> {
+    fn create(&mut self, data_dir: &Folder) -> Result<Log, Error> {
         self.model = Model::new(self.model.id.wrapping_add(1));
-        let log = options().segment_bytes(600).create_in(folder, NAME, [self.model.id; 16])?;
+        let log = options().segment_bytes(600).create_in(data_dir, NAME, [self.model.id; 16])?;
         self.model.may_be_absent = false;
         Ok(log)
     }
 
     fn step(&mut self) -> Result<(), Error> {
-        let (folder, mut log) = self.open.take().expect("the log is open");
+        let (data_dir, mut log) = self.open.take().expect("the log is open");
         let outcome = match self.random.random_range(0..100) {
             0..56 => self.append(&mut log),
             56..68 => self.sync(&mut log),
@@ -97,12 +97,12 @@ impl Workload {
             95..99 => self.doubting(|this| this.delete_prefix(&mut log)),
             _ => self.doubting(|this| {
                 this.model.may_be_absent = true;
-                folder.delete_log(NAME)?;
+                data_dir.delete_log(NAME)?;
                 (this.ticket, this.checkpoints) = Default::default();
-                this.create(&folder).map(|new| log = new)
+                this.create(&data_dir).map(|new| log = new)
             }),
         };
-        self.open = Some((folder, log));
+        self.open = Some((data_dir, log));
         outcome
     }
 

@@ -38,7 +38,7 @@ static CHOSEN: LazyLock<&Target> = LazyLock::new(|| {
 #[cfg(fuzzing)]
 libfuzzer_sys::fuzz_target!(
     init: {
-        let corpus = env::var("OTTLA_FUZZ_CORPUS").expect("OTTLA_FUZZ_CORPUS names a folder");
+        let corpus = env::var("OTTLA_FUZZ_CORPUS").expect("OTTLA_FUZZ_CORPUS names a directory");
         for (number, seed) in (CHOSEN.seeds)().iter().enumerate() {
             fs::write(format!("{corpus}/seed-{number}"), seed).expect("the corpus can be written");
         }

@@ -1,4 +1,4 @@
-//! A data folder as a crash left it, damaged as the input says, and opened.
+//! A data directory as a crash left it, damaged as the input says, and opened.
 //!
 //! The input is a byte whose lowest bit says whether checksums are mended afterwards, and then edits:
 //! a byte for the file, two for the place, one for the kind and length, and the new bytes.
@@ -33,8 +33,8 @@ pub(crate) fn seeds() -> Vec<Vec<u8>> {
 /// Several segments, of which a checkpoint covers the first.
 pub(crate) fn segments(input: &[u8]) {
     static FILES: LazyLock<Files> = LazyLock::new(|| {
-        let (directory, folder) = new_folder();
-        let mut log = options().create_in(&folder, LOGS[0], [1; 16]).expect("a new log");
+        let (directory, data_dir) = new_data_dir();
+        let mut log = options().create_in(&data_dir, LOGS[0], [1; 16]).expect("a new log");
         for round in 0..2 {
             (0..6).for_each(|_| append(&mut log).expect("an append"));
             if round == 0 { log.checkpoint() } else { log.sync() }.expect("a sync");
@@ -47,9 +47,9 @@ pub(crate) fn segments(input: &[u8]) {
 /// Logs that have lost all that only the journal made durable.
 pub(crate) fn journal(input: &[u8]) {
     static FILES: LazyLock<Files> = LazyLock::new(|| {
-        let (directory, folder) = new_folder();
-        folder.set_journal_bytes(24 << 10, 0);
-        let create = |name| options().create_in(&folder, name, [1; 16]).expect("a new log");
+        let (directory, data_dir) = new_data_dir();
+        data_dir.set_journal_bytes(24 << 10, 0);
+        let create = |name| options().create_in(&data_dir, name, [1; 16]).expect("a new log");
         let logs = LOGS.map(|name| Arc::new(Shared(Mutex::new(create(name)))));
         let mut files = read_files(directory.path(), Path::new(""));
         (0..2).for_each(|_| write_and_sync(&logs));
@@ -79,13 +79,13 @@ fn damage_and_open(mut files: Files, input: &[u8], may_damage: fn(&Path) -> bool
         }
     }
     let mends = flags % 2 == 1;
-    let directory = TempDir::new().expect("a folder");
+    let directory = TempDir::new().expect("a directory");
     for (path, mut bytes) in files {
         if mends {
             mend(&path, &mut bytes);
         }
         let path = directory.path().join(path);
-        fs::create_dir_all(path.parent().expect("it is in the folder"))
+        fs::create_dir_all(path.parent().expect("it is in the directory"))
             .and_then(|()| fs::write(path, bytes))
             .expect("a copy");
     }
@@ -93,9 +93,9 @@ fn damage_and_open(mut files: Files, input: &[u8], may_damage: fn(&Path) -> bool
 }
 
 fn open_and_use(path: &Path, is_forged: bool) -> Result<(), Error> {
-    let folder = Folder::open(&Disk::real(), path)?;
-    for name in folder.logs()? {
-        let mut log = options().open_in(&folder, &name, 0)?;
+    let data_dir = Folder::open(&Disk::real(), path)?;
+    for name in data_dir.logs()? {
+        let mut log = options().open_in(&data_dir, &name, 0)?;
         for offset in [log.start_offset(), log.end_offset().min(Offset::new(7))] {
             for entry in log.iter_from(offset)?.map_while(Result::ok) {
                 assert!(is_forged || entry.value() == VALUE, "damage was read as a record");
@@ -141,10 +141,10 @@ fn options() -> LogOptions {
     Log::options().segment_bytes(500).index_interval_bytes(150)
 }
 
-fn new_folder() -> (TempDir, Folder) {
-    let directory = TempDir::new().expect("a folder");
-    let folder = Folder::open(&Disk::real(), directory.path()).expect("an empty folder opens");
-    (directory, folder)
+fn new_data_dir() -> (TempDir, Folder) {
+    let directory = TempDir::new().expect("a directory");
+    let data_dir = Folder::open(&Disk::real(), directory.path()).expect("an empty directory opens");
+    (directory, data_dir)
 }
 
 fn append(log: &mut Log) -> Result<(), AppendError> {
@@ -163,7 +163,7 @@ fn append(log: &mut Log) -> Result<(), AppendError> {
 
 fn read_files(root: &Path, within: &Path) -> Files {
     let mut files = Files::new();
-    for entry in fs::read_dir(root.join(within)).expect("a folder").flatten() {
+    for entry in fs::read_dir(root.join(within)).expect("a directory").flatten() {
         let path = within.join(entry.file_name());
         match fs::read(entry.path()) {
             Ok(bytes) => drop(files.insert(path, bytes)),

@@ -87,17 +87,17 @@ pub(super) fn measure(contender: &Contender, rows: &[&Row], runs: u8) -> Result<
 pub(super) struct Session {
     pub(super) broker: Broker,
     kind: Kind,
-    folder: PathBuf,
+    directory: PathBuf,
     topics: usize,
     idle_bytes: Option<u64>,
 }
 
 impl Session {
     pub(super) fn start(contender: &Contender) -> Result<Self> {
-        let folder = peers::target().join("bench").join(contender.name);
+        let directory = peers::target().join("bench").join(contender.name);
         let settings: Vec<_> = contender.settings.iter().map(String::as_str).collect();
-        let broker = Broker::start(&contender.program, &folder, &settings)?;
-        Ok(Self { broker, kind: contender.program.kind(), folder, topics: 0, idle_bytes: None })
+        let broker = Broker::start(&contender.program, &directory, &settings)?;
+        Ok(Self { broker, kind: contender.program.kind(), directory, topics: 0, idle_bytes: None })
     }
 
     fn row(&mut self, row: &Row, runs: u8) -> Result<Vec<Sample>> {
@@ -201,7 +201,7 @@ impl Session {
     }
 
     pub(super) fn touch_page_cache(&self, bytes: usize) -> io::Result<()> {
-        touch_page_cache(&self.folder, bytes)
+        touch_page_cache(&self.directory, bytes)
     }
 }
 
@@ -226,9 +226,9 @@ pub(super) fn topic_settings(durability: Durability, kind: Kind) -> &'static [&'
 
 /// Writes and deletes a file. A virtual machine hands free memory back to its host within seconds,
 /// and a run that had to take it again would measure that.
-pub(super) fn touch_page_cache(folder: &Path, bytes: usize) -> io::Result<()> {
+pub(super) fn touch_page_cache(directory: &Path, bytes: usize) -> io::Result<()> {
     let chunk = vec![1; 1 << 20];
-    let mut file = tempfile::tempfile_in(folder)?;
+    let mut file = tempfile::tempfile_in(directory)?;
     (0..bytes / chunk.len()).try_for_each(|_| file.write_all(&chunk))
 }
 

@@ -90,26 +90,26 @@ pub(crate) fn run(options: &Options) -> Result<ExitCode> {
         disk::isolate_mounts()?;
     }
     let seed = options.seed.unwrap_or_else(|| rand::random::<u32>().into());
-    let folder = peers::target().join("chaos");
+    let directory = peers::target().join("chaos");
     let program = Program::ottla(options.ottla.as_deref())?;
-    eprintln!("Seed {seed}. The nodes' data and logs are in {}", folder.display());
+    eprintln!("Seed {seed}. The nodes' data and logs are in {}", directory.display());
     let settings = Vec::from_iter(SETTINGS.into_iter().chain(options.set.iter().map(|s| &**s)));
-    let cluster = || Cluster::start(&program, &folder, &settings);
+    let cluster = || Cluster::start(&program, &directory, &settings);
     let outcome = match options.power_cut {
-        Some(file_system) => power::play(options, file_system, &program, seed, &folder),
-        None if options.streams => streams::play(cluster()?, seed, &folder),
-        None => play(options, cluster()?, seed, &folder),
+        Some(file_system) => power::play(options, file_system, &program, seed, &directory),
+        None if options.streams => streams::play(cluster()?, seed, &directory),
+        None => play(options, cluster()?, seed, &directory),
     };
     outcome.with_context(|| format!("seed {seed}"))?;
     Ok(ExitCode::SUCCESS)
 }
 
-fn play(options: &Options, mut cluster: Cluster, seed: u64, folder: &Path) -> Result<()> {
+fn play(options: &Options, mut cluster: Cluster, seed: u64, directory: &Path) -> Result<()> {
     let python = peers::python()?;
-    let transactions = Transactions::start(&python, &mut cluster, folder)?;
+    let transactions = Transactions::start(&python, &mut cluster, directory)?;
     let topic = cluster.create_topic("chaos", PARTITIONS, &["segment.bytes=1048576"])?;
     let workload =
-        Workload::start(&python, &cluster.bootstrap(), &topic, folder.join("clients.log"))?;
+        Workload::start(&python, &cluster.bootstrap(), &topic, directory.join("clients.log"))?;
     let mut stage = Stage { cluster, workload, random: StdRng::seed_from_u64(seed) };
     stage.await_writes()?;
     stage.workload.take_longest_wait();

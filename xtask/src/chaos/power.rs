@@ -18,7 +18,7 @@ use super::faults::{RECOVERY, Stage};
 use super::transactions::Transactions;
 use super::workload::Workload;
 use super::{MIN_ACKNOWLEDGED_PER_FAULT, MIN_COMMITS_PER_FAULT, Options, PARTITIONS};
-use crate::peers::{self, Broker, Cluster, Program, empty_folder, wait_for};
+use crate::peers::{self, Broker, Cluster, Program, empty_directory, wait_for};
 
 /// Fewer logs to open. All else is as it is shipped.
 const SETTINGS: [&str; 2] =
@@ -39,19 +39,19 @@ pub(super) fn play(
     file_system: FileSystem,
     program: &Program,
     seed: u64,
-    folder: &Path,
+    directory: &Path,
 ) -> Result<()> {
-    empty_folder(folder)?;
+    empty_directory(directory)?;
     // A file system for each, or one node's sync would commit the others' directories too.
-    let disk = |id| Disk::create(file_system, &folder.join(format!("node-{id}/data")));
+    let disk = |id| Disk::create(file_system, &directory.join(format!("node-{id}/data")));
     let disks = (1..=options.nodes).map(disk).collect::<Result<Vec<_>>>()?;
     let settings = Vec::from_iter(SETTINGS.into_iter().chain(options.set.iter().map(|s| &**s)));
-    let mut cluster = Cluster::start_in(program, folder, disks.len(), &settings)?;
+    let mut cluster = Cluster::start_in(program, directory, disks.len(), &settings)?;
     let python = peers::python()?;
-    let transactions = Transactions::start(&python, &mut cluster, folder)?;
+    let transactions = Transactions::start(&python, &mut cluster, directory)?;
     let topic = cluster.create_topic(TOPIC, PARTITIONS, &["segment.bytes=1048576"])?;
     let workload =
-        Workload::start(&python, &cluster.bootstrap(), &topic, folder.join("clients.log"))?;
+        Workload::start(&python, &cluster.bootstrap(), &topic, directory.join("clients.log"))?;
     let stage = Stage { cluster, workload, random: StdRng::seed_from_u64(seed) };
     let (mut run, start) =
         (Run { stage, transactions, disks, runtime: Runtime::new()? }, Instant::now());

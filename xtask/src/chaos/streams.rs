@@ -24,14 +24,14 @@ const PATIENCE: Duration = Duration::from_secs(180);
 /// Longer than a transaction may stay open, so that any count too many has shown by then.
 const AFTERMATH: Duration = Duration::from_secs(12);
 
-pub(super) fn play(mut cluster: Cluster, seed: u64, folder: &Path) -> Result<()> {
+pub(super) fn play(mut cluster: Cluster, seed: u64, directory: &Path) -> Result<()> {
     let (kafka, mut random, start) = (Kafka::fetch()?, StdRng::seed_from_u64(seed), Instant::now());
     for name in ["words", "counts"] {
         cluster.create_topic(name, PARTITIONS, &[])?;
     }
     let addresses = cluster.bootstrap();
     let launch = |instance: usize| {
-        let state = folder.join(format!("counter-{instance}"));
+        let state = directory.join(format!("counter-{instance}"));
         let log = File::options().create(true).append(true).open(state.with_extension("log"))?;
         Process::spawn(kafka.tool("Counter").args(["count", &addresses]).arg(state).stderr(log))
     };

@@ -29,14 +29,14 @@ pub(super) struct Transactions {
 }
 
 impl Transactions {
-    pub(super) fn start(python: &Path, cluster: &mut Cluster, folder: &Path) -> Result<Self> {
+    pub(super) fn start(python: &Path, cluster: &mut Cluster, directory: &Path) -> Result<Self> {
         let mut command = Command::new(python);
         command.arg("-Bu").arg(peers::workspace().join("xtask/clients/chaos_transactions.py"));
         command.arg(cluster.bootstrap());
         for name in ["input", "output"] {
             command.arg(cluster.create_topic(name, PARTITIONS as i32, &[])?.name);
         }
-        let (printed, log) = (folder.join("transactions.txt"), folder.join("transactions.log"));
+        let (printed, log) = (directory.join("transactions.txt"), directory.join("transactions.log"));
         let (input, stdin) = std::io::pipe()?;
         command.arg(PARTITIONS.to_string()).stdin(Stdio::from(input));
         command.stdout(File::create(&printed)?).stderr(File::create(&log)?);

@@ -114,7 +114,7 @@ impl Driver {
         Library::ALL.into_iter().map(|library| Self::start(run, library)).collect()
     }
 
-    /// A file in the target folder as one word of a command. Drivers run in that folder.
+    /// A file in the target directory as one word of a command. Drivers run in that directory.
     pub(super) fn path(file: &Path) -> Result<String> {
         Ok(file.strip_prefix(peers::target())?.display().to_string())
     }

@@ -11,7 +11,7 @@ use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
 use super::run::Run;
-use crate::peers::{self, Process, empty_folder, free_address, wait_for};
+use crate::peers::{self, Process, empty_directory, free_address, wait_for};
 use crate::wire::PATIENCE;
 
 /// How long a program of Connect's may take to start, or to get records across.
@@ -26,17 +26,17 @@ pub(super) fn start(run: &Run, main: &str, path: &Path, settings: &str) -> Resul
     Process::spawn(run.kafka.connect(main)?.arg(properties).stdout(log.try_clone()?).stderr(log))
 }
 
-/// An empty folder for a scenario's files, which stay for whoever looks into a failure.
-pub(super) fn folder(run: &Run, name: &str) -> Result<PathBuf> {
-    let folder =
+/// An empty directory for a scenario's files, which stay for whoever looks into a failure.
+pub(super) fn directory(run: &Run, name: &str) -> Result<PathBuf> {
+    let directory =
         peers::target().join("interop").join(format!("{name}-{}", run.kind()).to_lowercase());
-    empty_folder(&folder).map(|()| folder)
+    empty_directory(&directory).map(|()| directory)
 }
 
 /// Copies a file through a topic. The source writes in transactions, and is fenced when it moves.
 pub(super) fn copies_a_file_while_workers_change(run: &mut Run) -> Result<()> {
-    let (folder, topic) = (folder(run, "connect")?, run.topic("lines", 1, &[])?.name);
-    let (input, output) = (folder.join("input.txt"), folder.join("output.txt"));
+    let (directory, topic) = (directory(run, "connect")?, run.topic("lines", 1, &[])?.name);
+    let (input, output) = (directory.join("input.txt"), directory.join("output.txt"));
     let (mut source, mut written) = (fs::File::create(&input)?, String::new());
     let mut see_copied = |run: &mut Run, step: &str| {
         let lines = String::from_iter((0..WAVE).map(|n| format!("{step}: line {n}\n")));
@@ -50,7 +50,7 @@ pub(super) fn copies_a_file_while_workers_change(run: &mut Run) -> Result<()> {
         anyhow::Ok(())
     };
 
-    let first = Worker::start(run, &folder.join("first"))?;
+    let first = Worker::start(run, &directory.join("first"))?;
     let reading = json!({
         "connector.class": "FileStreamSource", "file": input, "topic": topic,
         "exactly.once.support": "required",
@@ -64,14 +64,14 @@ pub(super) fn copies_a_file_while_workers_change(run: &mut Run) -> Result<()> {
         run.see(name, first.ask("PUT", &path, &settings.to_string())?.0, "201");
     }
     see_copied(run, "one worker")?;
-    let second = Worker::start(run, &folder.join("second"))?;
+    let second = Worker::start(run, &directory.join("second"))?;
     see_copied(run, "a second joins")?;
     first.process.end(Signal::SIGTERM)?;
     see_copied(run, "the first stops")?;
 
     // A worker that starts alone knows only what the cluster's topics hold.
     second.process.end(Signal::SIGTERM)?;
-    let third = Worker::start(run, &folder.join("third"))?;
+    let third = Worker::start(run, &directory.join("third"))?;
     see_copied(run, "all are replaced")?;
     for name in ["source", "sink"] {
         let path = format!("/connectors/{}", run.name(name));

@@ -65,9 +65,9 @@ pub(super) fn kafkas_dump_tool_reads_segments(run: &mut Run) -> Result<()> {
     let why = "a JVM that ends on SIGTERM reports the signal";
     run.see("a clean stop", status, Expected::apart("status: 143", "status: 0", why));
 
-    let folder = run.broker()?.data().join(format!("{}-0", topic.name));
+    let directory = run.broker()?.data().join(format!("{}-0", topic.name));
     let [logs, indexes, time_indexes] =
-        ["log", "index", "timeindex"].map(|kind| files(&folder, kind));
+        ["log", "index", "timeindex"].map(|kind| files(&directory, kind));
     let (logs, indexes) = (logs?, [indexes?, time_indexes?].concat());
     let names: Vec<_> = logs.iter().filter_map(|log| log.file_name()?.to_str()).collect();
     run.see(
@@ -126,8 +126,8 @@ pub(super) fn kafkas_dump_tool_reads_compacted_logs_and_groups(run: &mut Run) ->
     run.broker()?.stop()?;
 
     let data = run.broker()?.data();
-    let folder = data.join(format!("{}-0", topic.name));
-    let all = ["log", "index", "timeindex"].map(|kind| files(&folder, kind));
+    let directory = data.join(format!("{}-0", topic.name));
+    let all = ["log", "index", "timeindex"].map(|kind| files(&directory, kind));
     let all = all.into_iter().collect::<Result<Vec<_>>>()?.concat();
     // The records after offset 6 only made the cleaner run, and it may have taken some of them too.
     let dumped = dump_with_gaps(run, &["--print-data-log"], &all, |gap| {
@@ -199,9 +199,9 @@ fn see_group_records(run: &mut Run, data: &Path) -> Result<()> {
     Ok(())
 }
 
-fn files(folder: &Path, extension: &str) -> Result<Vec<PathBuf>> {
+fn files(directory: &Path, extension: &str) -> Result<Vec<PathBuf>> {
     let mut paths =
-        fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
+        fs::read_dir(directory)?.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
     paths.retain(|path| path.extension().is_some_and(|found| found == extension));
     paths.sort();
     Ok(paths)

@@ -34,10 +34,10 @@ const COUNT: usize = 5000;
 const ABORTED: usize = 4;
 
 pub(super) fn copies_records_settings_and_offsets(run: &mut Run) -> Result<()> {
-    let folder = connect::folder(run, "mirror")?;
+    let directory = connect::directory(run, "mirror")?;
     let program = Program::Kafka(run.kafka.clone());
     let mut kafka =
-        Broker::start(&program, &folder.join("old"), &["offsets.topic.num.partitions=3"])?;
+        Broker::start(&program, &directory.join("old"), &["offsets.topic.num.partitions=3"])?;
     let mut old = Run::new(Kind::Kafka, Target::Started(&mut kafka), run.kafka);
     old.names.prefix.clone_from(&run.names.prefix);
 
@@ -68,7 +68,7 @@ pub(super) fn copies_records_settings_and_offsets(run: &mut Run) -> Result<()> {
     let (block, _) = block.split_once("```").context("the manual's settings have no end")?;
     let block = block.replace("kafka:9092", &old.address().to_string());
     let block = block.replace("ottla:9092", &run.address().to_string()) + SCALED_DOWN;
-    let _mirror = connect::start(run, "mirror.MirrorMaker", &folder.join("mirror"), &block)?;
+    let _mirror = connect::start(run, "mirror.MirrorMaker", &directory.join("mirror"), &block)?;
 
     let copy =
         wait_for("the topic to be copied", LIMIT, || run.connect()?.find_topic(&original.name))?;

@@ -128,15 +128,15 @@ fn play_all(
     let kind = program.kind();
     let mut index = 0;
     for (number, group) in scenarios.chunk_by(|a, b| a.settings == b.settings).enumerate() {
-        let folder = peers::target().join(format!("interop/{kind}-{number}").to_lowercase());
+        let directory = peers::target().join(format!("interop/{kind}-{number}").to_lowercase());
         if group[0].on_three_nodes {
-            for outcome in play_on_cluster(group, program, kafka, &folder)? {
+            for outcome in play_on_cluster(group, program, kafka, &directory)? {
                 record(index, outcome);
                 index += 1;
             }
             continue;
         }
-        let mut broker = Broker::start(program, &folder, group[0].settings)?;
+        let mut broker = Broker::start(program, &directory, group[0].settings)?;
         let mut all_as_expected = true;
         for together in group.chunk_by(|a, b| a.side_by_side && b.side_by_side) {
             broker.ensure_running()?;
@@ -156,7 +156,7 @@ fn play_all(
         if all_as_expected {
             broker.discard()?;
         } else {
-            eprintln!("{kind}'s log and data are kept in {}", folder.display());
+            eprintln!("{kind}'s log and data are kept in {}", directory.display());
         }
     }
     Ok(())
@@ -166,9 +166,9 @@ fn play_on_cluster(
     scenarios: &[&Scenario],
     program: &Program,
     kafka: &Kafka,
-    folder: &Path,
+    directory: &Path,
 ) -> Result<Vec<Outcome>> {
-    let mut cluster = Cluster::start(program, folder, scenarios[0].settings)?;
+    let mut cluster = Cluster::start(program, directory, scenarios[0].settings)?;
     let mut outcomes = Vec::new();
     for scenario in scenarios {
         cluster.ensure_running()?;
@@ -179,7 +179,7 @@ fn play_on_cluster(
     if outcomes.iter().all(Outcome::is_as_expected) {
         cluster.nodes.into_iter().try_for_each(Broker::discard)?;
     } else {
-        eprintln!("{}'s logs and data are kept in {}", program.kind(), folder.display());
+        eprintln!("{}'s logs and data are kept in {}", program.kind(), directory.display());
     }
     Ok(outcomes)
 }

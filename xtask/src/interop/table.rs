@@ -208,7 +208,7 @@ pub(super) const SCENARIOS: &[Scenario] = &[
     scenario!(cluster::growing, QUICK),
     scenario!(cluster::describing_the_cluster, QUICK),
     scenario!(cluster::paging_through_partitions, QUICK),
-    scenario!(cluster::log_folders, QUICK),
+    scenario!(cluster::log_directories, QUICK),
     scenario!(cluster::ends_of_epochs, QUICK),
     scenario!(configs::describing, QUICK),
     scenario!(configs::altering, QUICK),
@@ -257,7 +257,7 @@ pub(super) const SCENARIOS: &[Scenario] = &[
     scenario!(tools::topics, QUICK).side_by_side().lengthy(),
     scenario!(tools::configs, QUICK).side_by_side().lengthy(),
     scenario!(tools::consumer_groups, QUICK).side_by_side().lengthy(),
-    scenario!(tools::offsets_records_and_log_folders, QUICK).side_by_side().lengthy(),
+    scenario!(tools::offsets_records_and_log_directories, QUICK).side_by_side().lengthy(),
     scenario!(tools::console, QUICK).side_by_side().lengthy(),
     scenario!(clients::each_reads_what_retention_and_compaction_leave, QUICK)
         .side_by_side()

@@ -250,7 +250,7 @@ pub(super) fn consumer_groups(run: &mut Run) -> Result<()> {
     shell.see_rows(run, GROUPS, "--list", "rows=0 exit=0")
 }
 
-pub(super) fn offsets_records_and_log_folders(run: &mut Run) -> Result<()> {
+pub(super) fn offsets_records_and_log_directories(run: &mut Run) -> Result<()> {
     let (shell, topic) = (Shell::start(run)?, run.topic("t", 2, &[])?);
     let records = [0, 10, 40, 30].map(|ms| (run.time(ms), "value"));
     run.append(&topic, 0, Batch::new(Compression::None, records))?;
@@ -274,13 +274,13 @@ pub(super) fn offsets_records_and_log_folders(run: &mut Run) -> Result<()> {
     let report = lines.iter().find(|line| line.starts_with('{'));
     let report: serde_json::Value =
         serde_json::from_str(report.with_context(|| lines.join("; "))?)?;
-    let folder = &report["brokers"][0]["logDirs"][0];
+    let directory = &report["brokers"][0]["logDirs"][0];
     let mut sizes = Vec::from_iter(
-        folder["partitions"].as_array().into_iter().flatten().map(|p| p.to_string()),
+        directory["partitions"].as_array().into_iter().flatten().map(|p| p.to_string()),
     );
     sizes.sort();
-    let seen = format!("error={} {}", folder["error"], sizes.join(" ")).replace('"', "");
-    run.see("log folders", seen, "error=null partition:t-0 size:109 partition:t-1 size:0");
+    let seen = format!("error={} {}", directory["error"], sizes.join(" ")).replace('"', "");
+    run.see("log directories", seen, "error=null partition:t-0 size:109 partition:t-1 size:0");
     Ok(())
 }
 

@@ -11,7 +11,7 @@ use nix::sys::signal::Signal;
 
 use super::seat::Seat;
 use super::{
-    Kafka, Process, build_release, certificates, empty_folder, output, tail, target, wait_for,
+    Kafka, Process, build_release, certificates, empty_directory, output, tail, target, wait_for,
     workspace,
 };
 use crate::wire::{Connection, request};
@@ -72,7 +72,7 @@ impl Program {
 #[derive(Debug)]
 pub(crate) struct Broker {
     program: Program,
-    folder: PathBuf,
+    directory: PathBuf,
     seat: Seat,
     settings: Vec<String>,
     spare: Vec<SocketAddr>,
@@ -81,25 +81,25 @@ pub(crate) struct Broker {
 }
 
 impl Broker {
-    /// Empties `folder` and starts a broker in it, with `settings` of the form `key=value`.
+    /// Empties `directory` and starts a broker in it, with `settings` of the form `key=value`.
     ///
     /// In those, `{clients}` and `{peers}` stand for its two addresses, `{0}`, `{1}` and so on for
-    /// [further ones](Self::spare_address), and `{tls}` for the folder of [`certificates()`].
-    pub(crate) fn start(program: &Program, folder: &Path, settings: &[&str]) -> Result<Self> {
-        empty_folder(folder)?;
-        let mut broker = Self::prepare(program, folder, Seat::anywhere(1)?.remove(0), settings)?;
+    /// [further ones](Self::spare_address), and `{tls}` for the directory of [`certificates()`].
+    pub(crate) fn start(program: &Program, directory: &Path, settings: &[&str]) -> Result<Self> {
+        empty_directory(directory)?;
+        let mut broker = Self::prepare(program, directory, Seat::anywhere(1)?.remove(0), settings)?;
         broker.ensure_running()?;
         Ok(broker)
     }
 
-    /// A broker that is ready to be launched, on whatever `folder` holds.
+    /// A broker that is ready to be launched, on whatever `directory` holds.
     pub(super) fn prepare(
         program: &Program,
-        folder: &Path,
+        directory: &Path,
         seat: Seat,
         settings: &[&str],
     ) -> Result<Self> {
-        fs::create_dir_all(folder)?;
+        fs::create_dir_all(directory)?;
         let (mut text, mut taken) = (settings.join("\n"), vec![seat.address, seat.controller]);
         text = text
             .replace("{clients}", &taken[0].to_string())
@@ -116,7 +116,7 @@ impl Broker {
         }
         let broker = Self {
             program: program.clone(),
-            folder: folder.to_owned(),
+            directory: directory.to_owned(),
             seat,
             settings: text.lines().map(str::to_owned).collect(),
             spare: taken.split_off(2),
@@ -244,7 +244,7 @@ impl Broker {
     /// Ends the process and deletes its data. The log stays.
     pub(crate) fn discard(mut self) -> Result<()> {
         self.process = None;
-        empty_folder(&self.data())
+        empty_directory(&self.data())
     }
 
     pub(crate) fn process(&self) -> Result<&Process> {
@@ -267,16 +267,16 @@ impl Broker {
         self.spare[index]
     }
 
-    /// The folder that holds a folder per partition.
+    /// The directory that holds a directory per partition.
     pub(crate) fn data(&self) -> PathBuf {
-        self.folder.join("data")
+        self.directory.join("data")
     }
 
     fn properties(&self) -> PathBuf {
-        self.folder.join("server.properties")
+        self.directory.join("server.properties")
     }
 
     pub(crate) fn log(&self) -> PathBuf {
-        self.folder.join("broker.log")
+        self.directory.join("broker.log")
     }
 }

@@ -9,16 +9,16 @@ use anyhow::{Result, ensure};
 
 use super::{Process, tail};
 
-/// The Cargo that started this program, to be run in `folder`.
-pub(crate) fn cargo(folder: &Path) -> Command {
+/// The Cargo that started this program, to be run in `directory`.
+pub(crate) fn cargo(directory: &Path) -> Command {
     let mut cargo = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
-    cargo.current_dir(folder);
+    cargo.current_dir(directory);
     cargo
 }
 
-/// Builds the package in `folder` for release, and gives its `program`.
-pub(crate) fn build_release(folder: &Path, target: &Path, program: &str) -> Result<PathBuf> {
-    let mut build = cargo(folder);
+/// Builds the package in `directory` for release, and gives its `program`.
+pub(crate) fn build_release(directory: &Path, target: &Path, program: &str) -> Result<PathBuf> {
+    let mut build = cargo(directory);
     build.args(["build", "--release", "--target-dir"]).arg(target);
     let status = Process::spawn(&mut build)?.wait(Duration::from_secs(3600))?;
     ensure!(status.success(), "{program} did not build");

@@ -9,36 +9,36 @@ use rcgen::{
     BasicConstraints, CertificateParams, CertifiedIssuer, DistinguishedName, DnType, IsCa, KeyPair,
 };
 
-use super::{empty_folder, target};
+use super::{empty_directory, target};
 
-/// The folder with `ca.pem`, and with `node.pem`, `app.pem` and `forged.pem`, which each hold a key
+/// The directory with `ca.pem`, and with `node.pem`, `app.pem` and `forged.pem`, which each hold a key
 /// too. The last is like `app.pem`, but for its authority's key.
 pub(crate) fn certificates() -> Result<PathBuf> {
     static IS_MADE: Mutex<bool> = Mutex::new(false);
     let mut is_made = IS_MADE.lock().expect("nothing panics under it");
-    let folder = target().join("peers/tls");
+    let directory = target().join("peers/tls");
     if !*is_made {
-        empty_folder(&folder)?;
+        empty_directory(&directory)?;
         let authority = || {
             let mut params = params("Authority", &[])?;
             params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
             anyhow::Ok(CertifiedIssuer::self_signed(params, KeyPair::generate()?)?)
         };
         let (ours, forger) = (authority()?, authority()?);
-        fs::write(folder.join("ca.pem"), ours.pem())?;
+        fs::write(directory.join("ca.pem"), ours.pem())?;
         for (file, name, issuer) in
             [("node", "node", &ours), ("app", "app", &ours), ("forged", "app", &forger)]
         {
             let key = KeyPair::generate()?;
             let certificate = params(name, &["127.0.0.1"])?.signed_by(&key, issuer)?;
             fs::write(
-                folder.join(format!("{file}.pem")),
+                directory.join(format!("{file}.pem")),
                 key.serialize_pem() + &certificate.pem(),
             )?;
         }
         *is_made = true;
     }
-    Ok(folder)
+    Ok(directory)
 }
 
 fn params(name: &str, hosts: &[&str]) -> Result<CertificateParams> {

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use kafka_protocol::messages::MetadataResponse;
 
 use super::seat::Seat;
-use super::{Broker, Program, empty_folder, wait_for};
+use super::{Broker, Program, empty_directory, wait_for};
 use crate::wire::{Connection, PATIENCE, Topic, check, request};
 
 const NODES: usize = 3;
@@ -20,40 +20,40 @@ pub(crate) struct Cluster {
 }
 
 impl Cluster {
-    /// Empties `folder` and starts a cluster in it, with `settings` of the form `key=value`.
-    pub(crate) fn start(program: &Program, folder: &Path, settings: &[&str]) -> Result<Self> {
-        empty_folder(folder)?;
-        Self::start_in(program, folder, NODES, settings)
+    /// Empties `directory` and starts a cluster in it, with `settings` of the form `key=value`.
+    pub(crate) fn start(program: &Program, directory: &Path, settings: &[&str]) -> Result<Self> {
+        empty_directory(directory)?;
+        Self::start_in(program, directory, NODES, settings)
     }
 
-    /// Starts up to three `nodes` on whatever `folder` holds. Each has a replica of every topic.
+    /// Starts up to three `nodes` on whatever `directory` holds. Each has a replica of every topic.
     pub(crate) fn start_in(
         program: &Program,
-        folder: &Path,
+        directory: &Path,
         nodes: usize,
         settings: &[&str],
     ) -> Result<Self> {
-        Self::launch(program, folder, Seat::anywhere(nodes)?, settings)
+        Self::launch(program, directory, Seat::anywhere(nodes)?, settings)
     }
 
-    /// Starts a cluster on whatever `folder` holds, and on six ports from `port` up.
+    /// Starts a cluster on whatever `directory` holds, and on six ports from `port` up.
     pub(crate) fn resume(
         program: &Program,
-        folder: &Path,
+        directory: &Path,
         port: u16,
         settings: &[&str],
     ) -> Result<Self> {
-        Self::launch(program, folder, Seat::from_port(NODES, port)?, settings)
+        Self::launch(program, directory, Seat::from_port(NODES, port)?, settings)
     }
 
     fn launch(
         program: &Program,
-        folder: &Path,
+        directory: &Path,
         seats: Vec<Seat>,
         settings: &[&str],
     ) -> Result<Self> {
         let nodes = seats.into_iter().map(|seat| {
-            Broker::prepare(program, &folder.join(format!("node-{}", seat.id)), seat, settings)
+            Broker::prepare(program, &directory.join(format!("node-{}", seat.id)), seat, settings)
         });
         let mut cluster = Self { nodes: nodes.collect::<Result<_>>()? };
         cluster.ensure_running()?;

@@ -24,7 +24,7 @@ pub(crate) struct Dialogue {
 }
 
 impl Dialogue {
-    /// Starts `command` in the target folder. Errors call it `name`.
+    /// Starts `command` in the target directory. Errors call it `name`.
     pub(crate) fn start(name: String, command: &mut Command) -> Result<Self> {
         let log = NamedTempFile::new_in(target())?;
         command.current_dir(target());

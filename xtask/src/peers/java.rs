@@ -6,7 +6,7 @@ use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 
-use super::{empty_folder, find_tool, output, target, workspace};
+use super::{empty_directory, find_tool, output, target, workspace};
 
 const OLDEST_JAVA: u32 = 17;
 const CONNECT_VERSION: &str = "4.3.2";
@@ -59,7 +59,7 @@ impl Kafka {
         }
         let stamp = self.classes.join("inputs");
         if fs::read_to_string(&stamp).ok().as_ref() != Some(&inputs) {
-            empty_folder(&self.classes)?;
+            empty_directory(&self.classes)?;
             let mut javac = Command::new(self.jvm.java.with_file_name("javac"));
             javac.args(["-proc:none", "-cp"]).arg(self.jars.join("*"));
             output(javac.arg("-d").arg(&self.classes).args(sources), b"")?;
@@ -104,13 +104,13 @@ impl Kafka {
     }
 }
 
-/// The folder of the jars that `pom` asks for. They are downloaded unless an earlier run did that.
+/// The directory of the jars that `pom` asks for. They are downloaded unless an earlier run did that.
 fn fetch_jars(name: &str, pom: &str, version: &str) -> Result<PathBuf> {
     let jars = target().join(format!("peers/{name}-{version}"));
     if !jars.is_dir() {
         eprintln!("Fetching {name} {version}");
         let partial = jars.with_file_name(format!("{name}.partial"));
-        empty_folder(&partial)?;
+        empty_directory(&partial)?;
         let mut maven = Command::new("mvn");
         maven.args(["--quiet", "--batch-mode", "dependency:copy-dependencies", "--file"]);
         maven.arg(workspace().join("xtask/clients").join(pom));
@@ -127,8 +127,8 @@ impl Jvm {
         let installed =
             [("/usr/lib/jvm", ""), ("/Library/Java/JavaVirtualMachines", "Contents/Home")]
                 .into_iter()
-                .flat_map(|(folder, home)| {
-                    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+                .flat_map(|(directory, home)| {
+                    let entries = fs::read_dir(directory).into_iter().flatten().flatten();
                     entries.map(move |entry| entry.path().join(home))
                 });
         let homes = installed.chain(env::var_os("JAVA_HOME").map(PathBuf::from));

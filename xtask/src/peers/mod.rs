@@ -35,7 +35,7 @@ pub(crate) fn workspace() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask is a member of the workspace")
 }
 
-/// Cargo's target folder.
+/// Cargo's target directory.
 pub(crate) fn target() -> PathBuf {
     workspace().join(env::var_os("CARGO_TARGET_DIR").unwrap_or_else(|| "target".into()))
 }
@@ -45,8 +45,8 @@ pub(crate) fn free_address() -> Result<SocketAddr> {
     seat::Seat::spare(&[])
 }
 
-/// Makes `path` an empty folder, whatever it held.
-pub(crate) fn empty_folder(path: &Path) -> Result<()> {
+/// Makes `path` an empty directory, whatever it held.
+pub(crate) fn empty_directory(path: &Path) -> Result<()> {
     match fs::remove_dir_all(path) {
         Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
         _ => fs::create_dir_all(path),

@@ -148,7 +148,7 @@ pub(crate) fn tail(text: &str) -> String {
 /// Looks for `tool` on the PATH. The error names the `package` that provides it.
 pub(crate) fn find_tool(tool: &str, package: &str) -> Result<PathBuf> {
     env::split_paths(&env::var_os("PATH").unwrap_or_default())
-        .map(|folder| folder.join(tool))
+        .map(|directory| directory.join(tool))
         .find(|path| path.is_file())
         .with_context(|| {
             format!("{tool} is not on the PATH; install it (on Debian: apt-get install {package})")

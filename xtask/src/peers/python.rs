@@ -7,7 +7,7 @@ use std::sync::Mutex;
 
 use anyhow::Result;
 
-use super::{empty_folder, find_tool, output, target, workspace};
+use super::{empty_directory, find_tool, output, target, workspace};
 
 /// The environment's interpreter. The environment is built anew when the pins have changed.
 pub(crate) fn python() -> Result<PathBuf> {
@@ -19,7 +19,7 @@ pub(crate) fn python() -> Result<PathBuf> {
     let (python, installed) = (venv.join("bin/python"), venv.join("requirements.txt"));
     if !python.exists() || fs::read(&installed).ok() != Some(fs::read(&pins)?) {
         eprintln!("Fetching the Python clients");
-        empty_folder(&venv)?;
+        empty_directory(&venv)?;
         let system = find_tool("python3", "python3-venv")?;
         output(Command::new(system).args(["-m", "venv"]).arg(&venv), b"")?;
         output(Command::new(&python).args(["-m", "pip", "install", "-qr"]).arg(&pins), b"")?;

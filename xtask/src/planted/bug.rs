@@ -17,9 +17,9 @@ struct List {
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Bug {
-    /// The crate's folder.
+    /// The crate's directory.
     #[serde(skip)]
-    pub(super) folder: String,
+    pub(super) directory: String,
     pub(super) name: String,
     /// Relative to the crate.
     file: PathBuf,
@@ -45,21 +45,21 @@ impl Bug {
             if path.is_file() {
                 let list: List = toml::from_str(&fs::read_to_string(&path)?)
                     .with_context(|| format!("cannot read {}", path.display()))?;
-                let folder = entry.file_name().to_string_lossy().into_owned();
-                bugs.extend(list.bug.into_iter().map(|bug| Self { folder: folder.clone(), ..bug }));
+                let directory = entry.file_name().to_string_lossy().into_owned();
+                bugs.extend(list.bug.into_iter().map(|bug| Self { directory: directory.clone(), ..bug }));
             }
         }
-        bugs.sort_by(|a, b| a.folder.cmp(&b.folder));
+        bugs.sort_by(|a, b| a.directory.cmp(&b.directory));
         for bug in &bugs {
             let source = fs::read_to_string(bug.path(workspace()));
-            let lost = || format!("cannot read the file of {:?} in {}", bug.name, bug.folder);
+            let lost = || format!("cannot read the file of {:?} in {}", bug.name, bug.directory);
             bug.planted_in(&source.with_context(lost)?)?;
         }
         Ok(bugs)
     }
 
     pub(super) fn path(&self, root: &Path) -> PathBuf {
-        root.join(&self.folder).join(&self.file)
+        root.join(&self.directory).join(&self.file)
     }
 
     pub(super) fn planted_in(&self, source: &str) -> Result<String> {
@@ -69,7 +69,7 @@ impl Bug {
             "the text of {:?} occurs {count} times in {}; update {}/planted-bugs.toml",
             self.name,
             self.file.display(),
-            self.folder
+            self.directory
         );
         Ok(source.replace(&self.find, &self.replace))
     }

@@ -35,7 +35,7 @@ pub(crate) fn run(options: &Options) -> Result<ExitCode> {
         return Ok(ExitCode::SUCCESS);
     }
     let is_chosen = |bug: &Bug| {
-        let matches = |word: &String| bug.folder.contains(word) || bug.name.contains(word);
+        let matches = |word: &String| bug.directory.contains(word) || bug.name.contains(word);
         !bug.loom && (options.filters.is_empty() || options.filters.iter().any(matches))
     };
     let (sandbox, mut bugs) =
@@ -51,10 +51,10 @@ pub(crate) fn run(options: &Options) -> Result<ExitCode> {
 pub(crate) fn loom(is_quick: bool) -> Result<ExitCode> {
     let bugs: Vec<Bug> = Bug::load_all()?.into_iter().filter(|bug| bug.loom).collect();
     let sandbox = Sandbox::prepare()?;
-    for folder in bugs.iter().map(|bug| &bug.folder).collect::<BTreeSet<_>>() {
-        for model in sandbox.passing_tests(folder, "loom_models", true)?.names {
-            println!("holds   {folder}: {model}");
-            let has_bug = bugs.iter().any(|bug| bug.folder == *folder && model.contains(&bug.test));
+    for directory in bugs.iter().map(|bug| &bug.directory).collect::<BTreeSet<_>>() {
+        for model in sandbox.passing_tests(directory, "loom_models", true)?.names {
+            println!("holds   {directory}: {model}");
+            let has_bug = bugs.iter().any(|bug| bug.directory == *directory && model.contains(&bug.test));
             ensure!(has_bug, "no planted bug shows that {model} can fail");
         }
     }
@@ -63,12 +63,12 @@ pub(crate) fn loom(is_quick: bool) -> Result<ExitCode> {
 
 fn plant(sandbox: &Sandbox, bugs: &[Bug]) -> Result<ExitCode> {
     // A test that fails anyway would seem to catch everything.
-    let tests: BTreeSet<_> = bugs.iter().map(|bug| (&bug.folder, &bug.test, bug.loom)).collect();
+    let tests: BTreeSet<_> = bugs.iter().map(|bug| (&bug.directory, &bug.test, bug.loom)).collect();
     let mut selections = BTreeMap::new();
-    for key @ (folder, test, loom) in tests {
-        selections.insert(key, sandbox.passing_tests(folder, test, loom)?);
+    for key @ (directory, test, loom) in tests {
+        selections.insert(key, sandbox.passing_tests(directory, test, loom)?);
     }
-    judge(bugs, |bug| sandbox.try_bug(bug, &selections[&(&bug.folder, &bug.test, bug.loom)]))
+    judge(bugs, |bug| sandbox.try_bug(bug, &selections[&(&bug.directory, &bug.test, bug.loom)]))
 }
 
 fn judge(bugs: &[Bug], try_bug: impl Fn(&Bug) -> Result<Verdict>) -> Result<ExitCode> {
@@ -83,7 +83,7 @@ fn judge(bugs: &[Bug], try_bug: impl Fn(&Bug) -> Result<Verdict>) -> Result<Exit
             Some(Verdict::Passed) => "MISSED",
             None => "BROKEN",
         };
-        println!("{word:<7} {}: {}", bug.folder, bug.name);
+        println!("{word:<7} {}: {}", bug.directory, bug.name);
     }
     println!("{} passed, {missed} failed", bugs.len() - missed);
     Ok(if missed == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })

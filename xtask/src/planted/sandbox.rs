@@ -1,4 +1,4 @@
-//! A copy of the workspace, with a target folder of its own, in which bugs do no harm.
+//! A copy of the workspace, with a target directory of its own, in which bugs do no harm.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -45,27 +45,27 @@ impl Sandbox {
     /// An error if no test of the crate matches `filter`, or one fails.
     pub(super) fn passing_tests(
         &self,
-        folder: &str,
+        directory: &str,
         filter: &str,
         loom: bool,
     ) -> Result<Selection> {
         let mut found = Selection::default();
         let all = [if loom { "--lib" } else { "--tests" }.to_owned()];
-        for (selector, mut test) in self.build(folder, loom, &all)? {
+        for (selector, mut test) in self.build(directory, loom, &all)? {
             let output = test.arg(filter).output()?;
             let text = String::from_utf8_lossy(&output.stdout);
-            ensure!(output.status.success(), "{folder}: {filter} fails as it is:\n{}", tail(&text));
+            ensure!(output.status.success(), "{directory}: {filter} fails as it is:\n{}", tail(&text));
             let passed =
                 text.lines().filter_map(|l| l.strip_prefix("test ")?.strip_suffix(" ... ok"));
             found.selectors.extend(passed.clone().next().map(|_| selector));
             found.names.extend(passed.map(str::to_owned));
         }
-        ensure!(!found.names.is_empty(), "{folder} has no test that matches {filter}");
+        ensure!(!found.names.is_empty(), "{directory} has no test that matches {filter}");
         Ok(found)
     }
 
     pub(super) fn try_bug(&self, bug: &Bug, tests: &Selection) -> Result<Verdict> {
-        let build = || self.build(&bug.folder, bug.loom, &tests.selectors);
+        let build = || self.build(&bug.directory, bug.loom, &tests.selectors);
         for (_, mut test) in self.with_bug(bug, build)? {
             let quiet = test.arg(&bug.test).stdout(Stdio::null()).stderr(Stdio::null());
             match Process::spawn(quiet)?.wait(HANG) {
@@ -105,11 +105,11 @@ impl Sandbox {
     /// Builds a crate's test programs. They are run directly, so that one that hangs can be ended.
     fn build(
         &self,
-        folder: &str,
+        directory: &str,
         loom: bool,
         selectors: &[String],
     ) -> Result<Vec<(String, Command)>> {
-        let mut build = cargo(&self.tree.join(folder));
+        let mut build = cargo(&self.tree.join(directory));
         build.args(["test", "--locked"]).args(selectors);
         if loom {
             build.env("RUSTFLAGS", "--cfg ottla_loom");
@@ -120,10 +120,10 @@ impl Sandbox {
         let programs = build_tests(build.env("CARGO_TARGET_DIR", builds));
         let command = |TestProgram { path, selector }| {
             let mut test = Command::new(path);
-            test.current_dir(self.tree.join(folder)).env("RUST_BACKTRACE", "0");
+            test.current_dir(self.tree.join(directory)).env("RUST_BACKTRACE", "0");
             (selector, test)
         };
-        Ok(programs.with_context(|| format!("in {folder}"))?.into_iter().map(command).collect())
+        Ok(programs.with_context(|| format!("in {directory}"))?.into_iter().map(command).collect())
     }
 }
 

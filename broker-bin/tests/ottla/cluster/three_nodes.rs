@@ -10,22 +10,22 @@ use crate::harness::{Running, ottla};
 pub(super) struct ThreeNodes {
     pub(super) addresses: [String; 3],
     pub(super) processes: Vec<Running>,
-    _folder: TempDir,
+    _directory: TempDir,
 }
 
 impl ThreeNodes {
     /// Returns at once, while the nodes are still starting.
     pub(super) fn start(flags: &str) -> Self {
-        let folder = TempDir::new().unwrap();
+        let directory = TempDir::new().unwrap();
         let [addresses, peers] = [[(); 3]; 2].map(|nodes| nodes.map(|()| free_address()));
         let flags = format!("--peers 1@{},2@{},3@{} {flags}", peers[0], peers[1], peers[2]);
         let start = |(id, address)| {
             let line =
                 format!("serve -q --data-dir {id} --listen {address} --node-id {id} {flags}");
-            Running::start(ottla(&line).current_dir(&folder))
+            Running::start(ottla(&line).current_dir(&directory))
         };
         let processes = (1..).zip(&addresses).map(start).collect();
-        Self { addresses, processes, _folder: folder }
+        Self { addresses, processes, _directory: directory }
     }
 }
 

@@ -1,7 +1,7 @@
-//! Data folders that releases wrote, which every later one must open whole.
+//! Data directories that releases wrote, which every later one must open whole.
 //!
 //! The archives beside this file never change. A release that stores anything in a new way adds
-//! its own, with `cargo test -p broker-bin -- --ignored write_this_releases_folder`.
+//! its own, with `cargo test -p broker-bin -- --ignored write_this_releases_directory`.
 
 mod write;
 
@@ -18,14 +18,14 @@ use crate::harness::{Node, eventually};
 const CODECS: [&str; 5] = ["none", "gzip", "snappy", "lz4", "zstd"];
 const JOURNALLED_PARTITIONS: i32 = 8;
 
-/// A node that needs a login, on the data folder in `folder`. Nothing in it expires with age.
+/// A node that needs a login, on the data directory in `directory`. Nothing in it expires with age.
 struct Locked {
     node: Node,
-    folder: String,
+    directory: String,
 }
 
 impl Locked {
-    fn start(folder: &Path, more_settings: &str) -> Self {
+    fn start(directory: &Path, more_settings: &str) -> Self {
         let settings = format!(
             "listeners=SASL_PLAINTEXT://127.0.0.1:0
              authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer
@@ -35,17 +35,17 @@ impl Locked {
              {more_settings}"
         );
         for (name, text) in [("settings", &*settings), ("root", "pw"), ("ann", "secret")] {
-            fs::write(folder.join(name), text).unwrap();
+            fs::write(directory.join(name), text).unwrap();
         }
-        let folder = folder.display().to_string();
+        let directory = directory.display().to_string();
         Self {
-            node: Node::with(&format!("--config {folder}/settings --data-dir {folder}/data")),
-            folder,
+            node: Node::with(&format!("--config {directory}/settings --data-dir {directory}/data")),
+            directory,
         }
     }
 
     fn by(&self, user: &str, line: &str) -> String {
-        format!("{line} --user {user} --password-file {}/{user}", self.folder)
+        format!("{line} --user {user} --password-file {}/{user}", self.directory)
     }
 
     #[track_caller]
@@ -73,22 +73,22 @@ fn event(codec: &str) -> Value {
 }
 
 #[test]
-fn the_folder_of_0_1_0_opens_whole() {
-    let folder = TempDir::new().unwrap();
+fn the_directory_of_0_1_0_opens_whole() {
+    let directory = TempDir::new().unwrap();
     let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/ottla/released/0.1.0.zip");
     let mut archive = ZipArchive::new(File::open(path).unwrap()).unwrap();
-    archive.extract(folder.path().join("data")).unwrap();
+    archive.extract(directory.path().join("data")).unwrap();
 
-    // The second start reads what this release has made of the folder.
+    // The second start reads what this release has made of the directory.
     for round in 0..2 {
-        let mut locked = Locked::start(folder.path(), "");
+        let mut locked = Locked::start(directory.path(), "");
         check_records(&locked);
         check_groups_and_transactions(&locked);
         check_users(&locked);
         locked.feed("produce later", "more\n");
         assert_eq!(locked.run("consume later"), "more\n".repeat(round + 1));
         locked.node.stop(Signal::SIGTERM);
-        locked.node.run(&format!("log verify {}/data", locked.folder)).ok();
+        locked.node.run(&format!("log verify {}/data", locked.directory)).ok();
     }
 }
 

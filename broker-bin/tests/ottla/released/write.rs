@@ -1,4 +1,4 @@
-//! Writes the data folder that stands for this release.
+//! Writes the data directory that stands for this release.
 
 use std::fs::{self, File};
 use std::io::Write;
@@ -24,12 +24,12 @@ const SMALL: &str = "
 /// One run stops cleanly, which leaves checkpoints and indexes. The next loses power.
 #[test]
 #[ignore = "adds a file to the source tree, once for each release"]
-fn write_this_releases_folder() {
-    let folder = TempDir::new().unwrap();
-    let data = folder.path().join("data");
+fn write_this_releases_directory() {
+    let directory = TempDir::new().unwrap();
+    let data = directory.path().join("data");
     let first_user =
-        format!("first.user.name=root\nfirst.user.password.file={}/root", folder.path().display());
-    let mut locked = Locked::start(folder.path(), &format!("{SMALL}{first_user}"));
+        format!("first.user.name=root\nfirst.user.password.file={}/root", directory.path().display());
+    let mut locked = Locked::start(directory.path(), &format!("{SMALL}{first_user}"));
     write_topics(&locked, &data);
     locked.run("consume events -g classic -n 2");
     locked.run("consume events -g incremental -n 3 -X group.protocol=consumer");
@@ -39,7 +39,7 @@ fn write_this_releases_folder() {
     });
     locked.node.stop(Signal::SIGTERM);
 
-    let mut locked = Locked::start(folder.path(), SMALL);
+    let mut locked = Locked::start(directory.path(), SMALL);
     locked.feed("user set ann --new-password-file /dev/stdin", "secret");
     locked.run("acl allow ann read --topic trim --prefix");
     locked.run("quota set --for-user ann --produce 1000000");
@@ -145,7 +145,7 @@ fn lose_what_only_the_journal_synced(data: &Path) {
 fn archive(data: &Path) {
     let name = format!("tests/ottla/released/{}.zip", env!("CARGO_PKG_VERSION"));
     let file = File::create_new(Path::new(env!("CARGO_MANIFEST_DIR")).join(name));
-    let mut archive = ZipWriter::new(file.expect("a release's folder is written once"));
+    let mut archive = ZipWriter::new(file.expect("a release's directory is written once"));
     for path in files(data) {
         let name = path.strip_prefix(data).unwrap().to_str().unwrap();
         archive.start_file(name, SimpleFileOptions::default()).unwrap();

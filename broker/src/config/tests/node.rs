@@ -65,7 +65,7 @@ fn older_name_gives_way_but_not_in_silence() {
 }
 
 #[test]
-fn folders_must_be_apart() {
+fn directories_must_be_apart() {
     config("log.dirs=a,ab,a/../c");
     for dirs in ["a,a", "a,./a/", "a/b,a"] {
         assert_refused(builder(&format!("log.dirs={dirs}")).build(), "overlaps");

@@ -1,6 +1,6 @@
 //! Batches that wait in a reply, and the bound on the files that they keep open.
 //!
-//! A region holds its file after the folder's cache has let go of it. Without a bound, one fetch of
+//! A region holds its file after the directory's cache has let go of it. Without a bound, one fetch of
 //! thousands of partitions would take every descriptor, and the node could not write its metadata.
 
 use std::io;
@@ -12,10 +12,10 @@ use ottla_storage::{Error, Folder, Region};
 
 /// A copy is cut to this size, unless its first batch is larger.
 const MAX_COPY_BYTES: usize = 1 << 20;
-/// Replies may hold one file for every so many that the folder's cache does.
+/// Replies may hold one file for every so many that the directory's cache does.
 const CACHED_FILES_PER_REPLY_FILE: usize = 8;
 
-/// Counts the regions of one folder that replies hold. Clones share the count.
+/// Counts the regions of one directory that replies hold. Clones share the count.
 #[derive(Clone)]
 pub(in crate::partitions) struct ReplyFiles {
     /// Each such region has a clone of the inner `Arc`.
@@ -36,8 +36,8 @@ enum Source {
 }
 
 impl ReplyFiles {
-    pub(in crate::partitions) fn new(folder: &Folder) -> Self {
-        let max = folder.max_open_files() / CACHED_FILES_PER_REPLY_FILE;
+    pub(in crate::partitions) fn new(data_dir: &Folder) -> Self {
+        let max = data_dir.max_open_files() / CACHED_FILES_PER_REPLY_FILE;
         Self { holders: Arc::default(), max }
     }
 

@@ -99,7 +99,7 @@ impl Partition {
         max_bytes: usize,
         whole_batch: bool,
     ) -> Result<Fetched, PartitionError> {
-        let (files, mut from) = (&self.folder.reply_files, position.offset);
+        let (files, mut from) = (&self.data_dir.reply_files, position.offset);
         loop {
             let (mut fetched, read) = self.prepare_read(position, from)?;
             let Some(read) = read else { return Ok(fetched) };
@@ -107,7 +107,7 @@ impl Partition {
                 Err(error) if error.would_block() => {
                     let files = files.clone();
                     let cold = move || read.run(max_bytes, whole_batch, &files, Blocking::Allowed);
-                    self.folder.pool.run(cold).await
+                    self.data_dir.pool.run(cold).await
                 }
                 warm => warm,
             };
@@ -124,7 +124,7 @@ impl Partition {
                 // The segment was compacted or expired meanwhile. If it was the whole log that
                 // went, preparing the read again says so.
                 Err(error) if error.kind() == ErrorKind::Deleted => continue,
-                Err(error) => return Err(self.folder.report(&error)),
+                Err(error) => return Err(self.data_dir.report(&error)),
             }
             return Ok(fetched);
         }
@@ -187,13 +187,13 @@ impl Partition {
                     Landmark::LatestTime => log.search_max_time(end),
                 }
             };
-            match self.folder.pool.run(move || search.run()).await {
+            match self.data_dir.pool.run(move || search.run()).await {
                 // As for a read. A partition resigns before its whole log is deleted.
                 Err(error) if error.kind() == ErrorKind::Deleted => {}
                 found => break found,
             }
         };
-        let found = found.map_err(|error| self.folder.report(&error))?;
+        let found = found.map_err(|error| self.data_dir.report(&error))?;
         if !is_current && (found.is_none() || matches!(landmark, Landmark::LatestTime)) {
             return Err(PartitionError::NotCurrent);
         }
@@ -229,7 +229,7 @@ impl Partition {
         let aborts = (position.isolation == Isolation::Committed)
             .then(|| log.search_aborts(from, fetched.visible_end));
         drop(state);
-        let read = read.map_err(|error| self.folder.report(&error))?;
+        let read = read.map_err(|error| self.data_dir.report(&error))?;
         Ok((fetched, Some(Prepared { read, aborts })))
     }
 

@@ -216,13 +216,13 @@ impl Fetcher {
                     // Within the job, since this task may be cancelled while the job runs.
                     let repair =
                         move || repaired.repair(cut).inspect_err(|_| partitions.agenda.add([key]));
-                    partition.folder.pool.run(repair).await
+                    partition.data_dir.pool.run(repair).await
                 }
                 None => partition.finish_removal().await,
             };
             drop(turn);
             if let Err(error) = outcome {
-                partition.folder.report(&error);
+                partition.data_dir.report(&error);
                 sleep(shared.config.replica_fetch_backoff).await;
             }
             key

@@ -33,7 +33,7 @@ impl Partition {
         now_ms: i64,
     ) -> Sequel {
         if let News::Batches(bytes) = answer.news
-            && self.folder.claim_space(bytes.len(), space).await.is_err()
+            && self.data_dir.claim_space(bytes.len(), space).await.is_err()
         {
             return Sequel::Retry;
         }
@@ -41,7 +41,7 @@ impl Partition {
             Ok(delivery) => delivery,
             Err(error) => {
                 let path = self.lock().replica.log().path().to_owned();
-                self.folder
+                self.data_dir
                     .complain(format_args!("refused the leader's copy of {path:?}: {error}"));
                 return Sequel::Retry;
             }
@@ -58,7 +58,7 @@ impl Partition {
                 Err(CopyError::Log(AppendError::Storage(error))) => error,
                 Err(CopyError::Log(refusal)) => unreachable!("a copy is not judged: {refusal}"),
             };
-            self.folder.report(&error);
+            self.data_dir.report(&error);
             return Sequel::Retry;
         }
     }
@@ -83,7 +83,7 @@ impl Partition {
         let (path, committed) =
             (state.replica.log().path().to_owned(), state.replica.high_watermark());
         drop(state);
-        self.folder.complain(format_args!(
+        self.data_dir.complain(format_args!(
             "refused to truncate {path:?} below the committed offset {committed}: its leader has an \
              older copy, and the controller is asked for another"
         ));
@@ -105,7 +105,7 @@ impl Partition {
                  aside; see `ottla cluster strays`",
                 stray.offsets.start
             );
-            self.folder.note_stray(stray.clone());
+            self.data_dir.note_stray(stray.clone());
         }
         let (path, start, end) = self.change_role(|replica| {
             replica.end_repair(repaired).inspect_err(|error| {

@@ -37,7 +37,7 @@ impl Partition {
         let more = self.next_news(&state);
         self.publish(state);
         if let Err(AnswerError::Log(error)) = &answer {
-            self.folder.report(error);
+            self.data_dir.report(error);
         }
         Sighting { answer: answer.ok(), more, wants_change }
     }
@@ -51,16 +51,16 @@ impl Partition {
     ) -> Option<Answer<Batches>> {
         let mut batches = None;
         if let News::Batches(read) = &answer.news {
-            let files = &self.folder.reply_files;
+            let files = &self.data_dir.reply_files;
             let found = match locate(read, max_bytes, files, Blocking::Refused) {
                 Err(error) if error.would_block() => {
                     let (read, files) = (read.clone(), files.clone());
                     let cold = move || locate(&read, max_bytes, &files, Blocking::Allowed);
-                    self.folder.pool.run(cold).await
+                    self.data_dir.pool.run(cold).await
                 }
                 warm => warm,
             };
-            batches = found.map_err(|error| self.folder.report(&error)).ok()?;
+            batches = found.map_err(|error| self.data_dir.report(&error)).ok()?;
         }
         answer.try_map(|_| batches.ok_or(())).ok()
     }

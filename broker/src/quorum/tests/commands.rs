@@ -152,7 +152,7 @@ fn a_caller_may_leave_at_any_moment() {
 }
 
 #[test]
-fn shutdown_releases_the_folder_and_answers_everyone() {
+fn shutdown_releases_the_directory_and_answers_everyone() {
     let disk = SimDisk::new(0);
     run(async {
         let quorum = start_registered(&disk, TINY).await;
@@ -185,7 +185,7 @@ fn the_quorum_serves_other_runtimes_from_a_real_disk() {
     let runtime = || tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
     for first_id in [0, 1000] {
         let options = QuorumOptions {
-            folder: Folder::open(&ottla_storage::Disk::real(), temporary.path()).unwrap(),
+            data_dir: Folder::open(&ottla_storage::Disk::real(), temporary.path()).unwrap(),
             pool: Host::real().pool("quorum", 1, 8).unwrap(),
             ..options(&SimDisk::new(0), 0).unwrap()
         };

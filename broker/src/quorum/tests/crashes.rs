@@ -90,8 +90,8 @@ fn at_every_operation(fault: impl Fn(&SimDisk, u64), crash: impl Fn(&SimDisk)) {
 
 fn first_index(disk: &SimDisk) -> i64 {
     disk.kill();
-    let folder = Folder::open(&disk.disk(), PATH).unwrap();
-    Log::options().open_in(&folder, METADATA_LOG, 0).unwrap().start_offset().get()
+    let data_dir = Folder::open(&disk.disk(), PATH).unwrap();
+    Log::options().open_in(&data_dir, METADATA_LOG, 0).unwrap().start_offset().get()
 }
 
 #[test]

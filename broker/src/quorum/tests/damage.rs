@@ -19,9 +19,9 @@ struct Remains {
 
 impl Remains {
     fn new() -> Self {
-        let folder = tempfile::tempdir().unwrap();
+        let data_dir = tempfile::tempdir().unwrap();
         let image = run(async {
-            let quorum = start_in(folder.path()).await.unwrap();
+            let quorum = start_in(data_dir.path()).await.unwrap();
             join(&quorum).await.unwrap();
             for number in 0..3 {
                 create(&quorum, number).await.unwrap();
@@ -29,21 +29,21 @@ impl Remains {
             }
             quorum.image()
         });
-        let listed = [folder.path().into(), folder.path().join(METADATA_LOG)].map(fs::read_dir);
+        let listed = [data_dir.path().into(), data_dir.path().join(METADATA_LOG)].map(fs::read_dir);
         let paths = listed.into_iter().flat_map(Result::unwrap).map(|entry| entry.unwrap().path());
         let read = |path: PathBuf| {
-            (path.strip_prefix(folder.path()).unwrap().to_owned(), fs::read(&path).unwrap())
+            (path.strip_prefix(data_dir.path()).unwrap().to_owned(), fs::read(&path).unwrap())
         };
         Self { files: paths.filter(|path| path.is_file()).map(read).collect(), image }
     }
 
     fn copy(&self) -> TempDir {
-        let folder = tempfile::tempdir().unwrap();
-        fs::create_dir(folder.path().join(METADATA_LOG)).unwrap();
+        let data_dir = tempfile::tempdir().unwrap();
+        fs::create_dir(data_dir.path().join(METADATA_LOG)).unwrap();
         for (path, bytes) in &self.files {
-            fs::write(folder.path().join(path), bytes).unwrap();
+            fs::write(data_dir.path().join(path), bytes).unwrap();
         }
-        folder
+        data_dir
     }
 
     /// Returns the error, having checked that any start that succeeds has the whole image.
@@ -51,16 +51,16 @@ impl Remains {
         &self,
         damage: impl FnOnce(&Path) -> std::io::Result<()>,
     ) -> Option<QuorumError> {
-        let folder = self.copy();
-        damage(folder.path()).unwrap();
-        let started = run(start_in(folder.path()));
+        let data_dir = self.copy();
+        damage(data_dir.path()).unwrap();
+        let started = run(start_in(data_dir.path()));
         started.map(|quorum| assert_eq!(quorum.image(), self.image)).err()
     }
 }
 
 async fn start_in(path: &Path) -> Result<Quorum, QuorumError> {
-    let folder = Folder::open(&Disk::real(), path)?;
-    Quorum::start_with(QuorumOptions { folder, ..options(&SimDisk::new(0), 0)? }, TINY).await
+    let data_dir = Folder::open(&Disk::real(), path)?;
+    Quorum::start_with(QuorumOptions { data_dir, ..options(&SimDisk::new(0), 0)? }, TINY).await
 }
 
 #[track_caller]
@@ -75,12 +75,12 @@ fn no_damaged_file_yields_an_older_image() {
     assert!(remains.start_after(|_| Ok(())).is_none());
     let mut refused = Vec::new();
     for (file, bytes) in &remains.files {
-        let mut errors = vec![remains.start_after(|folder| fs::remove_file(folder.join(file)))];
+        let mut errors = vec![remains.start_after(|data_dir| fs::remove_file(data_dir.join(file)))];
         for at in (0..bytes.len()).step_by(13) {
             let mut flipped = bytes.clone();
             flipped[at] ^= 1;
             for damaged in [&flipped[..], &bytes[..at]] {
-                errors.push(remains.start_after(|folder| fs::write(folder.join(file), damaged)));
+                errors.push(remains.start_after(|data_dir| fs::write(data_dir.join(file), damaged)));
             }
         }
         if errors.iter().any(Option::is_some) {
@@ -98,10 +98,10 @@ fn a_log_that_lost_its_last_entry_is_not_taken_for_a_torn_tail() {
     let is_segment = |path: &&PathBuf| path.extension().is_some_and(|it| it == "log");
     let newest = remains.files.keys().rfind(is_segment).unwrap();
     let (_, cut_short) = remains.files[newest].split_last().unwrap();
-    let error = remains.start_after(|folder| {
+    let error = remains.start_after(|data_dir| {
         // The log's own note of how far it was synced need not survive a power cut.
-        fs::remove_file(folder.join(METADATA_LOG).join("ottla.synced"))?;
-        fs::write(folder.join(newest), cut_short)
+        fs::remove_file(data_dir.join(METADATA_LOG).join("ottla.synced"))?;
+        fs::write(data_dir.join(newest), cut_short)
     });
     assert_says(error, "entries were committed, but only");
 }
@@ -109,19 +109,19 @@ fn a_log_that_lost_its_last_entry_is_not_taken_for_a_torn_tail() {
 #[test]
 fn a_missing_part_is_named() {
     let remains = Remains::new();
-    let without_log = remains.start_after(|folder| fs::remove_dir_all(folder.join(METADATA_LOG)));
+    let without_log = remains.start_after(|data_dir| fs::remove_dir_all(data_dir.join(METADATA_LOG)));
     assert_says(without_log, "__cluster_metadata is missing");
-    let without = |name| remains.start_after(|folder| fs::remove_file(folder.join(name)));
+    let without = |name| remains.start_after(|data_dir| fs::remove_file(data_dir.join(name)));
     assert_says(without(STATE.name), "__cluster_metadata.state is missing");
     assert_says(without(SNAPSHOT.name), "in neither log nor snapshot");
 }
 
 #[test]
-fn a_folder_with_partitions_and_no_metadata_is_not_formatted() {
+fn a_directory_with_partitions_and_no_metadata_is_not_formatted() {
     let disk = SimDisk::new(0);
-    let folder = Folder::open(&disk.disk(), PATH).unwrap();
-    Log::options().create_in(&folder, "orders-0", [7; 16]).unwrap();
-    drop(folder);
+    let data_dir = Folder::open(&disk.disk(), PATH).unwrap();
+    Log::options().create_in(&data_dir, "orders-0", [7; 16]).unwrap();
+    drop(data_dir);
 
     assert_says(run(start(&disk, SIZES)).err(), "__cluster_metadata is missing");
     assert_eq!(Folder::open(&disk.disk(), PATH).unwrap().logs().unwrap(), ["orders-0"]);

@@ -38,7 +38,7 @@ fn run<T>(test: impl Future<Output = T>) -> T {
 /// The seed decides how long the pool takes over each job, and so the order of events.
 fn options(disk: &SimDisk, seed: u64) -> Result<QuorumOptions, QuorumError> {
     Ok(QuorumOptions {
-        folder: Folder::open(&disk.disk(), PATH)?,
+        data_dir: Folder::open(&disk.disk(), PATH)?,
         pool: Host::simulated(seed).pool("quorum", 2, 8).unwrap(),
         node: NODE,
         directory: DIRECTORY,
@@ -67,8 +67,8 @@ async fn join(quorum: &Quorum) -> Result<BrokerEpoch, QuorumError> {
 }
 
 fn open_files(disk: &SimDisk) -> Files {
-    let folder = Folder::open(&disk.disk(), PATH).unwrap();
-    Files::open(folder, Voter { node: NODE, directory: DIRECTORY }, SIZES.segment_bytes).unwrap()
+    let data_dir = Folder::open(&disk.disk(), PATH).unwrap();
+    Files::open(data_dir, Voter { node: NODE, directory: DIRECTORY }, SIZES.segment_bytes).unwrap()
 }
 
 fn registration() -> Registration {

@@ -23,8 +23,8 @@ struct OnFreshDisk;
 
 impl StoreBuilder<Types, Store, StateMachine> for OnFreshDisk {
     async fn build(&self) -> Result<((), Store, StateMachine), StorageError<Types>> {
-        let QuorumOptions { folder, pool, .. } = options(&SimDisk::new(0), 0).unwrap();
-        let store = Store::open(folder, pool, Voter::from(0), TINY.segment_bytes).await.unwrap();
+        let QuorumOptions { data_dir, pool, .. } = options(&SimDisk::new(0), 0).unwrap();
+        let store = Store::open(data_dir, pool, Voter::from(0), TINY.segment_bytes).await.unwrap();
         Ok(((), store.clone(), StateMachine::new(store, Arc::default(), 0)))
     }
 }

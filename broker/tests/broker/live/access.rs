@@ -39,7 +39,7 @@ const FILTERED: [&str; 2] = ["ListGroups", "ListTransactions"];
 
 /// A node with a topic, a group and a transactional id of that name, and a super user's client.
 async fn start() -> (Node, Client, Uuid, TempDir) {
-    let (node, folder) = logins::start(|it| {
+    let (node, data_dir) = logins::start(|it| {
         it.set("authorizer.class.name", "org.apache.kafka.metadata.authorizer.StandardAuthorizer")
             .set("super.users", "User:root")
             .set("offsets.topic.num.partitions", "1")
@@ -59,7 +59,7 @@ async fn start() -> (Node, Client, Uuid, TempDir) {
         while !errors(&mut root, 2, &init).await.is_empty() {}
     };
     timeout(DEADLINE, loaded).await.unwrap();
-    (node, root, id, folder)
+    (node, root, id, data_dir)
 }
 
 async fn errors<R: Request>(client: &mut Client, version: i16, request: &R) -> Vec<ErrorCode> {
@@ -103,7 +103,7 @@ impl schema::Visitor for Probes {
 
 #[tokio::test]
 async fn every_api_in_the_table_of_handlers_denies_a_user_without_rights() {
-    let (node, _, id, _folder) = start().await;
+    let (node, _, id, _data_dir) = start().await;
     let (mut probes, mut ann) = (Probes(BTreeMap::new()), connect_as(&node, "ann").await);
     schema::visit_all(&mut probes);
     let mut served = Vec::new();
@@ -129,7 +129,7 @@ async fn every_api_in_the_table_of_handlers_denies_a_user_without_rights() {
 
 #[tokio::test]
 async fn lists_leave_out_what_a_user_may_not_see() {
-    let (node, root, _, _folder) = start().await;
+    let (node, root, _, _data_dir) = start().await;
     for (mut client, sees) in [(root, true), (connect_as(&node, "ann").await, false)] {
         let topics = MetadataRequest { topics: None, ..Default::default() };
         let logs = DescribeLogDirsRequest { topics: None };
@@ -147,7 +147,7 @@ async fn lists_leave_out_what_a_user_may_not_see() {
 
 #[tokio::test]
 async fn a_rule_applies_at_once_and_lets_no_client_pose_as_a_replica() {
-    let (node, mut root, _, _folder) = start().await;
+    let (node, mut root, _, _data_dir) = start().await;
     let (mut ann, mut bob) = (connect_as(&node, "ann").await, connect_as(&node, "bob").await);
     root.produce(NAME, 0, batch("a")).await.unwrap();
     allow(&mut root, 2, NAME).await;
@@ -162,7 +162,7 @@ async fn a_rule_applies_at_once_and_lets_no_client_pose_as_a_replica() {
 
 #[tokio::test]
 async fn a_pattern_matches_a_topic_only_once_its_member_may_see_it() {
-    let (node, mut root, id, _folder) = start().await;
+    let (node, mut root, id, _data_dir) = start().await;
     allow(&mut root, 3, "g").await;
     let mut ann = connect_as(&node, "ann").await;
     let join = ConsumerGroupHeartbeatRequest {
@@ -182,7 +182,7 @@ async fn a_pattern_matches_a_topic_only_once_its_member_may_see_it() {
 
 #[tokio::test]
 async fn a_client_over_its_quota_is_told_so_and_is_not_heard_meanwhile() {
-    let (node, mut root, _, _folder) = start().await;
+    let (node, mut root, _, _data_dir) = start().await;
     let entity = vec![EntityPart { entity_type: "user".into(), entity_name: Some("root".into()) }];
     let rate = |key: &'static str| Change { key: key.into(), value: 10.0, remove: false };
     let entries =

@@ -13,8 +13,8 @@ use tokio::time::timeout;
 use super::{connect, settings, start};
 use crate::client::{DEADLINE, batch};
 
-pub(super) async fn observed(folder: &Path, changes: &[(&str, &str)]) -> (Node, SocketAddr) {
-    let builder = settings(&[folder]).http("127.0.0.1:0");
+pub(super) async fn observed(data_dir: &Path, changes: &[(&str, &str)]) -> (Node, SocketAddr) {
+    let builder = settings(&[data_dir]).http("127.0.0.1:0");
     let builder = changes.iter().fold(builder, |builder, &(key, value)| builder.set(key, value));
     let node = Node::start(builder.build().unwrap()).await.unwrap();
     let address = node.http_address().unwrap();
@@ -48,8 +48,8 @@ fn ok() -> (u16, String) {
 
 #[tokio::test]
 async fn the_port_is_open_only_when_asked_for_and_until_the_node_stops() {
-    let folder = TempDir::new().unwrap();
-    let (node, http) = observed(folder.path(), &[]).await;
+    let data_dir = TempDir::new().unwrap();
+    let (node, http) = observed(data_dir.path(), &[]).await;
     assert_eq!([get(http, "/livez").await, get(http, "/readyz").await], [ok(), ok()]);
 
     let other = TempDir::new().unwrap();
@@ -61,13 +61,13 @@ async fn the_port_is_open_only_when_asked_for_and_until_the_node_stops() {
     assert_eq!(get(http, "/metrics").await.0, 200);
     node.stop().await.unwrap();
     assert_eq!(rest_of(&mut idle).await, "");
-    assert_eq!(start(&[folder.path()]).await.unwrap().http_address(), None);
+    assert_eq!(start(&[data_dir.path()]).await.unwrap().http_address(), None);
 }
 
 #[tokio::test]
 async fn a_lone_node_is_never_safe_to_restart() {
-    let folder = TempDir::new().unwrap();
-    let (node, http) = observed(folder.path(), &[]).await;
+    let data_dir = TempDir::new().unwrap();
+    let (node, http) = observed(data_dir.path(), &[]).await;
     connect(&node).await.create("t", 3, &[]).await.unwrap();
     let (status, reasons) = get(http, "/readyz?check=restart").await;
     assert_eq!((status, reasons.lines().count()), (503, 2), "{reasons}");
@@ -77,9 +77,9 @@ async fn a_lone_node_is_never_safe_to_restart() {
 
 #[tokio::test]
 async fn a_node_that_refuses_writes_for_space_is_live_but_not_ready() {
-    let folder = TempDir::new().unwrap();
+    let data_dir = TempDir::new().unwrap();
     let everything = (1_u64 << 60).to_string();
-    let (node, http) = observed(folder.path(), &[("log.disk.reserve.bytes", &everything)]).await;
+    let (node, http) = observed(data_dir.path(), &[("log.disk.reserve.bytes", &everything)]).await;
     let mut client = connect(&node).await;
     client.create("t", 1, &[]).await.unwrap();
     assert_eq!(client.produce("t", 0, batch("a")).await, Err(ErrorCode::KAFKA_STORAGE_ERROR));
@@ -90,8 +90,8 @@ async fn a_node_that_refuses_writes_for_space_is_live_but_not_ready() {
 
 #[tokio::test]
 async fn what_is_not_served_gets_its_status() {
-    let folder = TempDir::new().unwrap();
-    let (_node, http) = observed(folder.path(), &[]).await;
+    let data_dir = TempDir::new().unwrap();
+    let (_node, http) = observed(data_dir.path(), &[]).await;
     let long = format!("GET /livez HTTP/1.1\r\nCookie: {}\r\n\r\n", "x".repeat(40_000));
     for (request, status) in [
         ("GET / HTTP/1.1\r\n\r\n", 404),
@@ -106,8 +106,8 @@ async fn what_is_not_served_gets_its_status() {
 
 #[tokio::test]
 async fn idle_connections_keep_no_probe_out_and_are_closed() {
-    let folder = TempDir::new().unwrap();
-    let (_node, http) = observed(folder.path(), &[]).await;
+    let data_dir = TempDir::new().unwrap();
+    let (_node, http) = observed(data_dir.path(), &[]).await;
     let mut idle = Vec::new();
     for _ in 0..100 {
         idle.push(TcpStream::connect(http).await.unwrap());

@@ -21,8 +21,8 @@ use crate::client::Client;
 
 /// A node at which `root`, `ann` and `bob` log in with the password `pw-NAME`.
 pub(super) async fn start(more: impl FnOnce(ConfigBuilder) -> ConfigBuilder) -> (Node, TempDir) {
-    let folder = TempDir::new().unwrap();
-    let settings = settings(&[folder.path()])
+    let data_dir = TempDir::new().unwrap();
+    let settings = settings(&[data_dir.path()])
         .set("listeners", "SASL_PLAINTEXT://127.0.0.1:0")
         .set("sasl.enabled.mechanisms", "PLAIN")
         .set("connection.failed.authentication.delay.ms", "0")
@@ -30,7 +30,7 @@ pub(super) async fn start(more: impl FnOnce(ConfigBuilder) -> ConfigBuilder) -> 
             "sasl.jaas.config",
             "PlainLoginModule required user_root=pw-root user_ann=pw-ann user_bob=pw-bob;",
         );
-    (Node::start(more(settings).build().unwrap()).await.unwrap(), folder)
+    (Node::start(more(settings).build().unwrap()).await.unwrap(), data_dir)
 }
 
 pub(super) async fn connect_as(node: &Node, user: &str) -> Client {
@@ -51,7 +51,7 @@ async fn is_served(client: &mut Client) -> bool {
 
 #[tokio::test]
 async fn nothing_but_the_handshakes_is_served_before_a_login() {
-    let (node, _folder) = start(|it| it).await;
+    let (node, _data_dir) = start(|it| it).await;
     let mut stranger = connect(&node).await;
     stranger.call(0, &ApiVersionsRequest::default()).await.unwrap();
     assert!(!is_served(&mut stranger).await);
@@ -73,7 +73,7 @@ async fn nothing_but_the_handshakes_is_served_before_a_login() {
 
 #[tokio::test]
 async fn a_stranger_gets_small_frames() {
-    let (node, _folder) = start(|it| it.set("connections.max.login.ms", "3600000")).await;
+    let (node, _data_dir) = start(|it| it.set("connections.max.login.ms", "3600000")).await;
     let mut stranger = connect(&node).await;
     stranger.socket.write_i32(20_000).await.unwrap();
     assert!(stranger.receive::<MetadataRequest>(12).await.is_err());
@@ -87,7 +87,7 @@ async fn a_stranger_gets_small_frames() {
 
 #[tokio::test]
 async fn a_stranger_gets_little_time_however_busy() {
-    let (node, _folder) = start(|it| it.set("connections.max.login.ms", "200")).await;
+    let (node, _data_dir) = start(|it| it.set("connections.max.login.ms", "200")).await;
     assert!(connect(&node).await.receive::<MetadataRequest>(12).await.is_err());
     let mut chatty = connect(&node).await;
     let chat = async { while chatty.call(0, &ApiVersionsRequest::default()).await.is_ok() {} };
@@ -96,7 +96,7 @@ async fn a_stranger_gets_little_time_however_busy() {
 
 #[tokio::test]
 async fn a_login_runs_out_and_is_renewed_only_by_the_same_user() {
-    let (node, _folder) = start(|it| it.set("connections.max.reauth.ms", "200")).await;
+    let (node, _data_dir) = start(|it| it.set("connections.max.reauth.ms", "200")).await;
     let mut client = connect_as(&node, "ann").await;
     assert_eq!(log_in(&mut client, "ann", "pw-ann").await, ErrorCode::NONE);
     assert_eq!(log_in(&mut client, "root", "pw-root").await, ErrorCode::SASL_AUTHENTICATION_FAILED);
@@ -108,7 +108,7 @@ async fn a_login_runs_out_and_is_renewed_only_by_the_same_user() {
 
 #[tokio::test]
 async fn a_user_who_is_deleted_in_the_middle_of_a_login_stays_out() {
-    let (node, _folder) =
+    let (node, _data_dir) =
         start(|it| it.set("sasl.enabled.mechanisms", "PLAIN,SCRAM-SHA-256")).await;
     let (mut root, password) = (connect_as(&node, "root").await, Secret::from("pw".to_owned()));
     let upsertions = vec![Upsertion {
@@ -144,7 +144,7 @@ async fn a_user_who_is_deleted_in_the_middle_of_a_login_stays_out() {
 
 #[tokio::test]
 async fn describing_the_node_gives_no_secret_away() {
-    let (node, _folder) = start(|it| it).await;
+    let (node, _data_dir) = start(|it| it).await;
     let resources =
         vec![Resource { resource_type: 4, resource_name: "1".into(), configuration_keys: None }];
     let request =

@@ -54,8 +54,8 @@ impl Scraped {
 
 #[tokio::test]
 async fn counts_of_trouble_are_zero_from_the_start() {
-    let folder = TempDir::new().unwrap();
-    let (_node, http) = observed(folder.path(), &[]).await;
+    let data_dir = TempDir::new().unwrap();
+    let (_node, http) = observed(data_dir.path(), &[]).await;
     let page = scrape(http).await;
     for name in [
         OFFLINE,
@@ -82,8 +82,8 @@ async fn counts_of_trouble_are_zero_from_the_start() {
 
 #[tokio::test]
 async fn the_series_of_a_topic_follow_its_records_and_go_with_it() {
-    let folder = TempDir::new().unwrap();
-    let (node, http) = observed(folder.path(), &[]).await;
+    let data_dir = TempDir::new().unwrap();
+    let (node, http) = observed(data_dir.path(), &[]).await;
     let mut client = connect(&node).await;
     client.create("t", 2, &[]).await.unwrap();
     for _ in 0..3 {
@@ -92,7 +92,7 @@ async fn the_series_of_a_topic_follow_its_records_and_go_with_it() {
     for _ in 0..2 {
         client.read_all("t", 1).await.unwrap();
     }
-    let on_disk = folder.path().join("t-1/00000000000000000000.log").metadata().unwrap().len();
+    let on_disk = data_dir.path().join("t-1/00000000000000000000.log").metadata().unwrap().len();
     let (page, bytes) = (scrape(http).await, on_disk as f64);
     let (topic, partition) = ([("topic", "t")], [("topic", "t"), ("partition", "1")]);
     assert_eq!([page.value(BYTES_IN, &topic), page.value(BYTES_OUT, &topic)], [bytes, 2.0 * bytes]);
@@ -107,8 +107,8 @@ async fn the_series_of_a_topic_follow_its_records_and_go_with_it() {
 
 #[tokio::test]
 async fn errors_are_counted_and_a_fetch_is_timed_with_its_long_poll() {
-    let folder = TempDir::new().unwrap();
-    let (node, http) = observed(folder.path(), &[]).await;
+    let data_dir = TempDir::new().unwrap();
+    let (node, http) = observed(data_dir.path(), &[]).await;
     let mut client = connect(&node).await;
     client.create("t", 1, &[]).await.unwrap();
     for _ in 0..2 {
@@ -140,8 +140,8 @@ async fn a_partition_that_does_not_open_is_offline_and_leaves_the_node_ready() {
 
 #[tokio::test]
 async fn series_per_partition_can_be_switched_off() {
-    let folder = TempDir::new().unwrap();
-    let (node, http) = observed(folder.path(), &[("metrics.per.partition.enable", "false")]).await;
+    let data_dir = TempDir::new().unwrap();
+    let (node, http) = observed(data_dir.path(), &[("metrics.per.partition.enable", "false")]).await;
     connect(&node).await.create("t", 2, &[]).await.unwrap();
     let page = scrape(http).await;
     assert!(page.0.iter().all(|sample| sample.labels.get("partition").is_none()));

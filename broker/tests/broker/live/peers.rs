@@ -21,22 +21,22 @@ const JAAS: &str = "ScramLoginModule required username=node password=pw user_app
 
 /// `NAME.pem` for each of them, with its key, and `all.pem`, which believes them all.
 fn certificates(names: &[&str]) -> TempDir {
-    let (folder, mut all) = (TempDir::new().unwrap(), String::new());
+    let (data_dir, mut all) = (TempDir::new().unwrap(), String::new());
     for name in names {
         let mut params = CertificateParams::new(["127.0.0.1".to_owned()]).unwrap();
         params.distinguished_name.push(DnType::CommonName, *name);
         let key = KeyPair::generate().unwrap();
         let certificate = params.self_signed(&key).unwrap().pem();
-        fs::write(folder.path().join(format!("{name}.pem")), key.serialize_pem() + &certificate)
+        fs::write(data_dir.path().join(format!("{name}.pem")), key.serialize_pem() + &certificate)
             .unwrap();
         all += &certificate;
     }
-    fs::write(folder.path().join("all.pem"), all).unwrap();
-    folder
+    fs::write(data_dir.path().join("all.pem"), all).unwrap();
+    data_dir
 }
 
-fn protected(protocol: &str, folder: &Path) -> [(&'static str, String); 5] {
-    let file = |name| folder.join(name).display().to_string();
+fn protected(protocol: &str, data_dir: &Path) -> [(&'static str, String); 5] {
+    let file = |name| data_dir.join(name).display().to_string();
     [
         ("listener.security.protocol.map", format!("CONTROLLER:{protocol}")),
         ("ssl.keystore.location", file("node.pem")),
@@ -47,14 +47,14 @@ fn protected(protocol: &str, folder: &Path) -> [(&'static str, String); 5] {
 }
 
 /// The only voter of a cluster, and the port for its peers.
-async fn voter(protocol: &str, folder: &Path) -> (Node, u16) {
+async fn voter(protocol: &str, data_dir: &Path) -> (Node, u16) {
     let reserved = TcpSocket::new_v4().unwrap();
     reserved.set_reuseaddr(true).and_then(|()| reserved.bind(([127, 0, 0, 1], 0).into())).unwrap();
     let port = reserved.local_addr().unwrap().port();
     let settings = Config::builder().listen("127.0.0.1:0").peers(&format!("1@127.0.0.1:{port}"));
     let set = |settings: ConfigBuilder, (key, value)| settings.set(key, value);
-    let settings = protected(protocol, folder).into_iter().fold(settings, set);
-    (Node::start(settings.data_dir(folder.join("data")).build().unwrap()).await.unwrap(), port)
+    let settings = protected(protocol, data_dir).into_iter().fold(settings, set);
+    (Node::start(settings.data_dir(data_dir.join("data")).build().unwrap()).await.unwrap(), port)
 }
 
 async fn knock(port: u16, has_tls: bool, has_sasl: bool) -> Stream {
@@ -84,9 +84,9 @@ async fn with_certificate(port: u16, own: &Path, trusted: &Path) -> Option<Strea
 
 #[tokio::test]
 async fn records_are_replicated_under_each_protocol() {
-    let folder = certificates(&["node"]);
+    let data_dir = certificates(&["node"]);
     for protocol in ["SSL", "SASL_PLAINTEXT", "SASL_SSL"] {
-        let settings = protected(protocol, folder.path()).into_iter();
+        let settings = protected(protocol, data_dir.path()).into_iter();
         let builder =
             settings.fold(Cluster::builder().nodes(3), |it, (key, value)| it.set(key, value));
         let cluster = builder.start().await.unwrap();
@@ -102,18 +102,18 @@ async fn records_are_replicated_under_each_protocol() {
 
 #[tokio::test]
 async fn a_clients_certificate_does_not_make_it_a_node() {
-    let (folder, elsewhere) = (certificates(&["node", "root", "app"]), certificates(&["node"]));
-    let (_node, port) = voter("SSL", folder.path()).await;
+    let (data_dir, elsewhere) = (certificates(&["node", "root", "app"]), certificates(&["node"]));
+    let (_node, port) = voter("SSL", data_dir.path()).await;
     for (from, name, is_node) in [
-        (&folder, "node", true),
-        (&folder, "root", true),
-        (&folder, "app", false),
+        (&data_dir, "node", true),
+        (&data_dir, "root", true),
+        (&data_dir, "app", false),
         (&elsewhere, "node", false),
     ] {
         let stream = with_certificate(
             port,
             &from.path().join(format!("{name}.pem")),
-            &folder.path().join("all.pem"),
+            &data_dir.path().join("all.pem"),
         )
         .await;
         assert_eq!(is_greeted(stream.unwrap()).await, is_node, "{name}");
@@ -123,8 +123,8 @@ async fn a_clients_certificate_does_not_make_it_a_node() {
 
 #[tokio::test]
 async fn a_clients_password_does_not_make_it_a_node() {
-    let folder = certificates(&[]);
-    let (_node, port) = voter("SASL_PLAINTEXT", folder.path()).await;
+    let data_dir = certificates(&[]);
+    let (_node, port) = voter("SASL_PLAINTEXT", data_dir.path()).await;
     for (user, password, is_node) in
         [("node", "pw", true), ("root", "pw", true), ("app", "pw", false), ("node", "guess", false)]
     {
@@ -138,13 +138,13 @@ async fn a_clients_password_does_not_make_it_a_node() {
 
 #[tokio::test]
 async fn new_certificates_are_taken_up_without_a_restart() {
-    let (folder, newer) = (certificates(&["node"]), certificates(&["node"]));
-    let (_node, port) = voter("SSL", folder.path()).await;
+    let (data_dir, newer) = (certificates(&["node"]), certificates(&["node"]));
+    let (_node, port) = voter("SSL", data_dir.path()).await;
     let [own, trusted] = ["node.pem", "all.pem"].map(|name| newer.path().join(name));
     assert!(with_certificate(port, &own, &trusted).await.is_none());
 
     for name in ["node.pem", "all.pem"] {
-        fs::copy(newer.path().join(name), folder.path().join(name)).unwrap();
+        fs::copy(newer.path().join(name), data_dir.path().join(name)).unwrap();
     }
     let taken_up = async {
         loop {

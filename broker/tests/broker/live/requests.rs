@@ -25,22 +25,22 @@ fn as_version(mut frame: Vec<u8>, version: i16) -> Vec<u8> {
 
 #[tokio::test]
 async fn records_come_back_across_segments_and_restarts() {
-    let (node, mut client, folder) = with_topic(&[("segment.bytes", "1048576")]).await;
+    let (node, mut client, data_dir) = with_topic(&[("segment.bytes", "1048576")]).await;
     let values: Vec<String> = (0..40).map(|n| n.to_string().repeat(50_000)).collect();
     for (offset, value) in (0..).zip(&values) {
         assert_eq!(client.produce("t", 0, batch(value)).await, Ok(offset));
     }
     assert!(client.read_all("t", 0).await.unwrap() == values);
     node.stop().await.unwrap();
-    let files = std::fs::read_dir(folder.path().join("t-0")).unwrap().map(|f| f.unwrap().path());
+    let files = std::fs::read_dir(data_dir.path().join("t-0")).unwrap().map(|f| f.unwrap().path());
     assert_eq!(files.filter(|path| path.extension().is_some_and(|e| e == "log")).count(), 4);
-    let node = super::start(&[folder.path()]).await.unwrap();
+    let node = super::start(&[data_dir.path()]).await.unwrap();
     assert!(connect(&node).await.read_all("t", 0).await.unwrap() == values);
 }
 
 #[tokio::test]
 async fn lookups_see_records_and_nothing_has_its_own_value() {
-    let (_node, mut client, _folder) = with_topic(&[]).await;
+    let (_node, mut client, _data_dir) = with_topic(&[]).await;
     assert_eq!(client.offset_at("t", T).await, (-1, -1));
     let mut builder = BatchBuilder::new(Compression::Gzip);
     for time in [T + 10, T + 20, T + 30] {
@@ -55,7 +55,7 @@ async fn lookups_see_records_and_nothing_has_its_own_value() {
 
 #[tokio::test]
 async fn produce_is_advertised_from_version_0_but_the_old_versions_write_nothing() {
-    let (node, mut client, _folder) = with_topic(&[]).await;
+    let (node, mut client, _data_dir) = with_topic(&[]).await;
     let apis = client.call(0, &ApiVersionsRequest::default()).await.unwrap().api_keys;
     assert!(apis.iter().any(|api| api.api_key == ProduceRequest::KEY.0 && api.min_version == 0));
     for version in 0..3 {
@@ -69,7 +69,7 @@ async fn produce_is_advertised_from_version_0_but_the_old_versions_write_nothing
 
 #[tokio::test]
 async fn a_handshake_from_the_future_is_told_what_to_try() {
-    let (_node, mut client, _folder) = with_topic(&[]).await;
+    let (_node, mut client, _data_dir) = with_topic(&[]).await;
     client
         .socket
         .write_all(&as_version(frame(0, &ApiVersionsRequest::default()), 99))
@@ -85,7 +85,7 @@ async fn a_handshake_from_the_future_is_told_what_to_try() {
 
 #[tokio::test]
 async fn a_dry_run_makes_the_same_checks_and_no_topic() {
-    let (_node, mut client, _folder) = with_topic(&[]).await;
+    let (_node, mut client, _data_dir) = with_topic(&[]).await;
     let topics =
         vec![new_topic("t", 1, &[]), new_topic("u", 1, &[]), new_topic("v", 1, &[("no", "1")])];
     let request = CreateTopicsRequest { topics, validate_only: true, ..Default::default() };
@@ -100,7 +100,7 @@ async fn a_dry_run_makes_the_same_checks_and_no_topic() {
 
 #[tokio::test]
 async fn a_bad_batch_writes_nothing_and_with_acks_0_closes_the_connection() {
-    let (node, mut client, _folder) = with_topic(&[]).await;
+    let (node, mut client, _data_dir) = with_topic(&[]).await;
     let mut damaged = batch("value").to_vec();
     *damaged.last_mut().unwrap() ^= 1;
     let damaged = Bytes::from(damaged);
@@ -112,7 +112,7 @@ async fn a_bad_batch_writes_nothing_and_with_acks_0_closes_the_connection() {
 
 #[tokio::test]
 async fn the_first_batch_comes_whole_whatever_the_limits() {
-    let (_node, mut client, _folder) = with_topic(&[]).await;
+    let (_node, mut client, _data_dir) = with_topic(&[]).await;
     for value in ["first", "second"] {
         client.produce("t", 0, batch(value)).await.unwrap();
     }
@@ -125,7 +125,7 @@ async fn the_first_batch_comes_whole_whatever_the_limits() {
 
 #[tokio::test]
 async fn a_count_is_only_a_claim() {
-    let (node, mut bystander, _folder) = with_topic(&[]).await;
+    let (node, mut bystander, _data_dir) = with_topic(&[]).await;
     let mut request = frame(1, &MetadataRequest::default());
     let count = request.len() - 4;
     request[count..].copy_from_slice(&i32::MAX.to_be_bytes());
@@ -137,7 +137,7 @@ async fn a_count_is_only_a_claim() {
 
 #[tokio::test]
 async fn mutated_requests_harm_nobody_else() {
-    let (node, mut bystander, _folder) = with_topic(&[]).await;
+    let (node, mut bystander, _data_dir) = with_topic(&[]).await;
     bystander.create("victim", 2, &[("ack.fsync", "never")]).await.unwrap();
     let topics = vec![new_topic("new", 1, &[("segment.bytes", "2000000")])];
     let samples = [
@@ -169,7 +169,7 @@ async fn mutated_requests_harm_nobody_else() {
 /// On a real clock, since a simulated handler takes no time.
 #[tokio::test]
 async fn a_client_past_its_quota_of_request_time_is_held_back() {
-    let (_node, mut client, _folder) = super::with_topic(&[]).await;
+    let (_node, mut client, _data_dir) = super::with_topic(&[]).await;
     let quota = [("request_percentage", 0.000_001)];
     crate::sim::management::set_quotas(&mut client, ("user", None), &quota).await;
     let began = std::time::Instant::now();

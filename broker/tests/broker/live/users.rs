@@ -22,10 +22,10 @@ use crate::client::{Client, FETCH, fetch_request};
 const AUTHORIZER: &str = "org.apache.kafka.metadata.authorizer.StandardAuthorizer";
 
 /// For a node whose first user is `root`, with `password`.
-fn locked(folder: &Path, password: &str) -> ConfigBuilder {
-    let file = folder.join("password");
+fn locked(data_dir: &Path, password: &str) -> ConfigBuilder {
+    let file = data_dir.join("password");
     std::fs::write(&file, password).unwrap();
-    settings(&[&folder.join("data")])
+    settings(&[&data_dir.join("data")])
         .set("listeners", "SASL_PLAINTEXT://127.0.0.1:0")
         .set("connection.failed.authentication.delay.ms", "0")
         .set("first.user.name", "root")
@@ -81,8 +81,8 @@ async fn delete(admin: &mut Client, user: &'static str) -> ErrorCode {
 }
 
 /// Two nodes of one cluster, of which only the first votes.
-async fn pair(folders: &[TempDir; 2]) -> [Node; 2] {
-    let reserved = folders.each_ref().map(|_| {
+async fn pair(data_dirs: &[TempDir; 2]) -> [Node; 2] {
+    let reserved = data_dirs.each_ref().map(|_| {
         let socket = tokio::net::TcpSocket::new_v4().unwrap();
         socket.set_reuseaddr(true).unwrap();
         socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
@@ -90,7 +90,7 @@ async fn pair(folders: &[TempDir; 2]) -> [Node; 2] {
     });
     let address = |index: usize| reserved[index].local_addr().unwrap().to_string();
     let node = |index: usize| {
-        let settings = locked(folders[index].path(), "pw").node_id(index as i32 + 1);
+        let settings = locked(data_dirs[index].path(), "pw").node_id(index as i32 + 1);
         start(settings.peers(&format!("1@{}", address(0))).cluster_listen(&address(index)))
     };
     [node(0).await, node(1).await]
@@ -98,8 +98,8 @@ async fn pair(folders: &[TempDir; 2]) -> [Node; 2] {
 
 #[tokio::test]
 async fn deleting_a_user_closes_their_connections_on_every_node() {
-    let folders = [TempDir::new().unwrap(), TempDir::new().unwrap()];
-    let [first, second] = pair(&folders).await;
+    let data_dirs = [TempDir::new().unwrap(), TempDir::new().unwrap()];
+    let [first, second] = pair(&data_dirs).await;
     let mut root = log_in(&second, "root", "pw").await.unwrap();
     root.create("t", 2, &[]).await.unwrap();
     set(&mut root, "ann", 4096).await;
@@ -126,8 +126,8 @@ async fn deleting_a_user_closes_their_connections_on_every_node() {
 #[tokio::test]
 async fn the_last_super_user_cannot_be_deleted() {
     for (authorizer, stand_in) in [(AUTHORIZER, "second"), ("", "ann")] {
-        let folder = TempDir::new().unwrap();
-        let settings = locked(folder.path(), "pw").set("authorizer.class.name", authorizer);
+        let data_dir = TempDir::new().unwrap();
+        let settings = locked(data_dir.path(), "pw").set("authorizer.class.name", authorizer);
         let node = start(settings.set("super.users", "User:root;User:second")).await;
         let mut root = log_in(&node, "root", "pw").await.unwrap();
         if !authorizer.is_empty() {
@@ -144,14 +144,14 @@ async fn the_last_super_user_cannot_be_deleted() {
 
 #[tokio::test]
 async fn whoever_can_restart_a_node_gets_back_in_but_only_by_asking_for_it() {
-    let folder = TempDir::new().unwrap();
+    let data_dir = TempDir::new().unwrap();
     for (password, reset, valid) in [
         ("lost", "false", "lost"),
         ("new", "false", "lost"),
         ("new", "true", "new"),
         ("other", "false", "new"),
     ] {
-        let node = start(locked(folder.path(), password).set("first.user.reset", reset)).await;
+        let node = start(locked(data_dir.path(), password).set("first.user.reset", reset)).await;
         for tried in ["lost", "new", "other"] {
             assert_eq!(log_in(&node, "root", tried).await.is_some(), tried == valid, "{tried}");
         }
@@ -161,8 +161,8 @@ async fn whoever_can_restart_a_node_gets_back_in_but_only_by_asking_for_it() {
 
 #[tokio::test]
 async fn an_unknown_user_is_challenged_like_the_real_ones() {
-    let folder = TempDir::new().unwrap();
-    let node = start(locked(folder.path(), "pw")).await;
+    let data_dir = TempDir::new().unwrap();
+    let node = start(locked(data_dir.path(), "pw")).await;
     set(&mut log_in(&node, "root", "pw").await.unwrap(), "ann", 8192).await;
     let mut looks = [Vec::new(), Vec::new()];
     let strangers = Vec::from_iter((0..40).map(|number| format!("stranger{number}")));
@@ -179,14 +179,14 @@ async fn an_unknown_user_is_challenged_like_the_real_ones() {
 
 #[tokio::test]
 async fn a_decoy_is_the_same_on_every_node_and_after_a_restart_and_its_key_is_out_of_reach() {
-    let folders = [TempDir::new().unwrap(), TempDir::new().unwrap()];
-    let [first, second] = pair(&folders).await;
+    let data_dirs = [TempDir::new().unwrap(), TempDir::new().unwrap()];
+    let [first, second] = pair(&data_dirs).await;
     let decoy = challenge(&first, "nobody").await;
     assert_eq!(challenge(&second, "nobody").await, decoy);
     drop((first, second));
 
-    let folder = TempDir::new().unwrap();
-    let node = start(locked(folder.path(), "pw")).await;
+    let data_dir = TempDir::new().unwrap();
+    let node = start(locked(data_dir.path(), "pw")).await;
     let before = challenge(&node, "nobody").await;
     assert_ne!(before, decoy);
     let mut root = log_in(&node, "root", "pw").await.unwrap();
@@ -201,5 +201,5 @@ async fn a_decoy_is_the_same_on_every_node_and_after_a_restart_and_its_key_is_ou
     let clear = AlterConfigsRequest { resources, validate_only: false };
     assert_eq!(root.call(2, &clear).await.unwrap().responses[0].error_code, ErrorCode::NONE);
     node.stop().await.unwrap();
-    assert_eq!(challenge(&start(locked(folder.path(), "pw")).await, "nobody").await, before);
+    assert_eq!(challenge(&start(locked(data_dir.path(), "pw")).await, "nobody").await, before);
 }

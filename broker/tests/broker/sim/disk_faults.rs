@@ -68,7 +68,7 @@ async fn fail_a_sync(disk: ottla_storage::SimDisk, victim: i32) -> io::Result<Er
 }
 
 #[test]
-fn a_failed_sync_stops_a_node_that_has_no_other_folder() {
+fn a_failed_sync_stops_a_node_that_has_no_other_directory() {
     let machine = Machine::new(0);
     let disk = machine.disk.clone();
     let (answer, health) = machine.try_run(End::Kill, async {
@@ -83,7 +83,7 @@ fn a_failed_sync_stops_a_node_that_has_no_other_folder() {
 }
 
 #[test]
-fn a_failed_sync_takes_its_folder_offline_for_good_and_spares_the_others() {
+fn a_failed_sync_takes_its_directory_offline_for_good_and_spares_the_others() {
     let fates = [0, 1].map(|victim| {
         let machine = Machine::new(0).set("log.dirs", "/a,/b");
         let disk = machine.disk.clone();
@@ -99,7 +99,7 @@ fn a_failed_sync_takes_its_folder_offline_for_good_and_spares_the_others() {
         });
         health.is_ok()
     });
-    // One partition shares the folder of the metadata, without which the node cannot go on.
+    // One partition shares the directory of the metadata, without which the node cannot go on.
     assert_eq!(fates.iter().filter(|&&survived| survived).count(), 1);
 }
 

@@ -42,7 +42,7 @@ impl Notebook {
     }
 }
 
-/// A machine with two folders, whose checkpoints fall in the middle of the workload.
+/// A machine with two directories, whose checkpoints fall in the middle of the workload.
 pub(super) fn machine(seed: u64) -> Machine {
     Machine::new(seed).set("log.dirs", "/a,/b").set("log.flush.offset.checkpoint.interval.ms", "40")
 }

@@ -71,7 +71,7 @@ impl SimDisk {
         lock(&self.0).capacity = Some(bytes);
     }
 
-    /// Makes it a file system that cannot be synced as a whole, for folders opened from now on.
+    /// Makes it a file system that cannot be synced as a whole, for data directories opened from now on.
     pub fn sync_files_only(&self) {
         lock(&self.0).can_sync_all = false;
     }

@@ -21,7 +21,7 @@ use super::{Log, LogOptions, Shared};
 use crate::Offset;
 use crate::disk::Blocking;
 use crate::error::{Error, Result};
-use crate::folder::Generation;
+use crate::data_dir::Generation;
 use crate::segment::{Cursor, Draft, Extent, SCAN_WINDOW, Span};
 
 /// A step ends after the batch that takes it past this many bytes of input.

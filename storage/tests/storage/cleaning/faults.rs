@@ -94,8 +94,8 @@ fn long_histories_of_cleaning_keep_the_latest_of_each_key() {
 #[test]
 fn cleaning_leaves_no_file_behind_on_a_real_disk() {
     for seed in 0..2 {
-        let folder = tempfile::tempdir().unwrap();
-        let mut workload = Workload::new(seed, folder.path().to_str().unwrap());
+        let data_dir = tempfile::tempdir().unwrap();
+        let mut workload = Workload::new(seed, data_dir.path().to_str().unwrap());
         workload.recover(&Disk::real()).unwrap();
         workload.run(300).unwrap();
         let log = workload.settle().unwrap();

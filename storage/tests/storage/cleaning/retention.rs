@@ -55,13 +55,13 @@ fn retention_spares_what_is_not_committed() {
 #[test]
 fn offsets_and_producers_go_on_after_everything_has_expired() {
     for seed in 0..20 {
-        let (sim, folder, mut log) = new_log(seed);
-        let free = folder.free_bytes().unwrap();
+        let (sim, data_dir, mut log) = new_log(seed);
+        let free = data_dir.free_bytes().unwrap();
         log.set_options(options().retention_ms(Some(0))).unwrap();
         fill(&mut log, 24);
         append(&mut log, &stamped(1, 0, 0)).unwrap();
         assert_eq!((retain(&mut log, 25, 1000), log.size_bytes()), (25, 0));
-        assert!(free - folder.free_bytes().unwrap() < 3 * BATCH_BYTES);
+        assert!(free - data_dir.free_bytes().unwrap() < 3 * BATCH_BYTES);
 
         sim.power_cut();
         let mut log = reopen(&sim).unwrap();
@@ -121,13 +121,13 @@ fn an_append_rolls_a_segment_that_is_too_old() {
 fn records_are_deleted_on_a_disk_with_no_byte_free_at_any_power_cut() {
     for start in [5, 10, 23, 35] {
         for operation in 0.. {
-            let (sim, folder, mut log) = new_log(operation);
+            let (sim, data_dir, mut log) = new_log(operation);
             sim.set_capacity(1 << 20);
             fill(&mut log, 12);
             log.checkpoint().unwrap();
             fill(&mut log, 23);
             log.sync().unwrap();
-            sim.set_capacity((1 << 20) - folder.free_bytes().unwrap());
+            sim.set_capacity((1 << 20) - data_dir.free_bytes().unwrap());
             let refused = append(&mut log, &plain(0));
             assert!(matches!(refused, Err(AppendError::Storage(e)) if e.kind() == ErrorKind::Full));
 

@@ -8,7 +8,7 @@ use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
 use super::{compact, keyed};
-use crate::fixtures::{NAME, append, at, bytes, new_log, open_folder, options};
+use crate::fixtures::{NAME, append, at, bytes, new_log, open_data_dir, options};
 
 /// What is at one offset. Producer 0 writes outside transactions.
 #[derive(Clone, Copy, Debug)]
@@ -90,18 +90,18 @@ fn read_committed(log: &Log, max_bytes: usize) -> BTreeMap<i64, u8> {
 fn readers_see_committed_records_and_no_others() {
     let mut markers_dropped = 0;
     for seed in 0..60 {
-        let (mut random, (sim, folder, mut log)) = (StdRng::seed_from_u64(seed), new_log(seed));
+        let (mut random, (sim, data_dir, mut log)) = (StdRng::seed_from_u64(seed), new_log(seed));
         let (compacts, mut events, mut committed) = (seed % 2 == 1, Vec::new(), 0);
         let options = if compacts { compacted() } else { options() };
         log.set_options(options.clone()).unwrap();
-        drop(folder);
+        drop(data_dir);
         for now_ms in 0..150 {
             match random.random_range(0..20) {
                 0 => {
                     log.sync().unwrap();
                     drop(log);
                     sim.power_cut();
-                    log = options.open_in(&open_folder(&sim), NAME, 0).unwrap();
+                    log = options.open_in(&open_data_dir(&sim), NAME, 0).unwrap();
                 }
                 1 => log.checkpoint().unwrap(),
                 2 => {

@@ -66,11 +66,11 @@ impl Workload {
     /// Opens the log and checks all of it.
     pub(super) fn recover(&mut self, disk: &Disk) -> Result<(), Error> {
         (self.pending, self.log) = Default::default();
-        let folder = Folder::open(disk, &self.path)?;
-        folder.set_max_open_files(self.random.random_range(2..8));
-        let log = match settings().open_in(&folder, NAME, self.now_ms) {
+        let data_dir = Folder::open(disk, &self.path)?;
+        data_dir.set_max_open_files(self.random.random_range(2..8));
+        let log = match settings().open_in(&data_dir, NAME, self.now_ms) {
             Err(error) if error.kind() == ErrorKind::NotFound && self.history.0.is_empty() => {
-                settings().create_in(&folder, NAME, [1; 16])?
+                settings().create_in(&data_dir, NAME, [1; 16])?
             }
             opened => opened?,
         };

@@ -24,7 +24,7 @@ use super::rows::{Row, Sample, Workload};
 use super::session::{NATIVE_WARM_UP, RUN_TIME, Results, touch_page_cache};
 use super::workloads::PRODUCE;
 use super::{Writes, partitions};
-use crate::peers::{self, empty_folder};
+use crate::peers::{self, empty_directory};
 use crate::wire::Topic;
 
 /// Where a request, less its size, has its correlation id, and where a whole reply has it.
@@ -35,21 +35,21 @@ pub(super) fn measure(
     partition_rows: &[&Row<partitions::Workload>],
     runs: u8,
 ) -> Result<Results> {
-    let folder = peers::target().join("bench/bare");
+    let directory = peers::target().join("bench/bare");
     let mut results = Results::new("bare", None);
     for row in rows {
         let start = Instant::now();
-        empty_folder(&folder)?;
+        empty_directory(&directory)?;
         let samples = match &row.workload {
             Workload::Write(writes) => repeat(runs, RUN_TIME, |time| {
-                empty_folder(&folder)?;
-                write(&writes::Logs::create(&folder, writes)?, &folder, writes, time)
+                empty_directory(&directory)?;
+                write(&writes::Logs::create(&directory, writes)?, &directory, writes, time)
             }),
             Workload::CatchUp => {
-                let files = reads::backlog(&folder)?;
+                let files = reads::backlog(&directory)?;
                 repeat(runs, RUN_TIME, |time| reads::catch_up(&files, time))
             }
-            Workload::Delivery => repeat(runs, RUN_TIME, |time| reads::deliver(&folder, time)),
+            Workload::Delivery => repeat(runs, RUN_TIME, |time| reads::deliver(&directory, time)),
             _ => continue,
         };
         results.add(row, samples, start)?;
@@ -57,13 +57,13 @@ pub(super) fn measure(
     for row in partition_rows {
         let partitions::Workload::Write(count, durability) = row.workload else { continue };
         let (start, writes) = (Instant::now(), partitions::writes(count, durability));
-        empty_folder(&folder)?;
-        let logs = writes::Logs::create(&folder, &writes)?;
+        empty_directory(&directory)?;
+        let logs = writes::Logs::create(&directory, &writes)?;
         let samples =
-            repeat(runs, partitions::RUN_TIME, |time| write(&logs, &folder, &writes, time));
+            repeat(runs, partitions::RUN_TIME, |time| write(&logs, &directory, &writes, time));
         results.add(row, samples, start)?;
     }
-    empty_folder(&folder)?;
+    empty_directory(&directory)?;
     nix::unistd::sync();
     Ok(results)
 }
@@ -77,9 +77,9 @@ fn repeat(
     (0..runs).map(|_| run(time)).collect()
 }
 
-fn write(logs: &writes::Logs, folder: &Path, writes: &Writes, time: Duration) -> Result<Sample> {
+fn write(logs: &writes::Logs, directory: &Path, writes: &Writes, time: Duration) -> Result<Sample> {
     nix::unistd::sync();
-    touch_page_cache(folder, 2 * writes.max_bytes)?;
+    touch_page_cache(directory, 2 * writes.max_bytes)?;
     logs.take(writes, time)
 }
 
@@ -168,6 +168,6 @@ fn acknowledgement(partitions: usize) -> Result<Vec<u8>> {
     reply(PRODUCE, &ProduceResponse::default().with_responses(vec![topic]))
 }
 
-fn create(folder: &Path, name: impl ToString) -> Result<File> {
-    Ok(File::options().read(true).append(true).create(true).open(folder.join(name.to_string()))?)
+fn create(directory: &Path, name: impl ToString) -> Result<File> {
+    Ok(File::options().read(true).append(true).create(true).open(directory.join(name.to_string()))?)
 }

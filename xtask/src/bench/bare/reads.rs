@@ -27,10 +27,10 @@ fn batches_per_file() -> usize {
     BACKLOG.max_bytes / BACKLOG.partitions as usize / batch_for(&BACKLOG).len()
 }
 
-pub(super) fn backlog(folder: &Path) -> Result<Vec<File>> {
+pub(super) fn backlog(directory: &Path) -> Result<Vec<File>> {
     let mut batch = batch_for(&BACKLOG).to_vec();
     let mut fill = |index| {
-        let mut file = create(folder, index)?;
+        let mut file = create(directory, index)?;
         for offset in (0_i64..).step_by(BACKLOG.records_per_batch).take(batches_per_file()) {
             batch[..LENGTH].copy_from_slice(&offset.to_be_bytes());
             file.write_all(&batch)?;
@@ -89,11 +89,11 @@ fn send(mut stream: &TcpStream, file: &File, start: usize) -> Result<()> {
 }
 
 /// One thread has both connections, so no thread has to wake another.
-pub(super) fn deliver(folder: &Path, time: Duration) -> Result<Sample> {
+pub(super) fn deliver(directory: &Path, time: Duration) -> Result<Sample> {
     let batch_bytes = batch_for(&SMALL).len();
     let serve = |listener: &TcpListener| {
         let (mut producer, mut consumer) = (Inbox::accept(listener)?, Inbox::accept(listener)?);
-        let (mut file, mut acknowledgement) = (create(folder, 0)?, acknowledgement(1)?);
+        let (mut file, mut acknowledgement) = (create(directory, 0)?, acknowledgement(1)?);
         let gaps = gaps(batch_bytes, 1)?;
         let mut delivery = [&gaps[0][..], &vec![0; batch_bytes], &gaps[1]].concat();
         for offset in 0_i64.. {

@@ -30,11 +30,11 @@ pub(super) struct Logs {
 }
 
 impl Logs {
-    pub(super) fn create(folder: &Path, writes: &Writes) -> Result<Self> {
-        let files = (0..writes.partitions).map(|index| create(folder, index));
+    pub(super) fn create(directory: &Path, writes: &Writes) -> Result<Self> {
+        let files = (0..writes.partitions).map(|index| create(directory, index));
         let mut journal = None;
         if writes.durability != Durability::Unsynced && writes.partitions > 1 {
-            let file = journal.insert(File::create(folder.join("journal"))?);
+            let file = journal.insert(File::create(directory.join("journal"))?);
             // Page by page, since a write dirties the whole of the folio that it lands in.
             (0..JOURNAL_BYTES as usize / PAGE).try_for_each(|_| file.write_all(&[0; PAGE]))?;
         }

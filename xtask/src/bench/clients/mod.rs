@@ -66,8 +66,8 @@ pub(super) struct Racer(Library, Command);
 /// Builds Ottla's racer and, `with_peers`, those of the other libraries that this machine can run.
 pub(super) fn racers(with_peers: bool, notes: &mut Vec<String>) -> Result<Vec<Racer>> {
     let native = |name: &str, target: PathBuf| {
-        let folder = peers::workspace().join("xtask/racers").join(name);
-        build_release(&folder, &target, &format!("{name}-racer")).map(Command::new)
+        let directory = peers::workspace().join("xtask/racers").join(name);
+        build_release(&directory, &target, &format!("{name}-racer")).map(Command::new)
     };
     let mut racers = vec![Racer(Library::Ottla, native("ottla", peers::target())?)];
     if !with_peers {

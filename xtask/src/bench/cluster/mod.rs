@@ -74,11 +74,11 @@ pub(super) const ROWS: &[Row<Workload>] = &[
 ];
 
 pub(super) fn measure(contender: &Contender, rows: &[&Row<Workload>], runs: u8) -> Result<Results> {
-    let folder = peers::target().join("bench").join(format!("{}-cluster", contender.name));
+    let directory = peers::target().join("bench").join(format!("{}-cluster", contender.name));
     let settings = Vec::from_iter(contender.settings.iter().map(String::as_str));
-    let cluster = Cluster::start(&contender.program, &folder, &settings)?;
+    let cluster = Cluster::start(&contender.program, &directory, &settings)?;
     let kind = contender.program.kind();
-    let mut session = Session { cluster, kind, folder, topics: 0 };
+    let mut session = Session { cluster, kind, directory, topics: 0 };
     let mut results = Results::of(contender);
     for row in rows {
         let start = Instant::now();
@@ -93,7 +93,7 @@ pub(super) fn measure(contender: &Contender, rows: &[&Row<Workload>], runs: u8) 
 struct Session {
     cluster: Cluster,
     kind: Kind,
-    folder: PathBuf,
+    directory: PathBuf,
     topics: usize,
 }
 
@@ -121,7 +121,7 @@ impl Session {
     fn write(&mut self, writes: &Writes, time: Duration) -> Result<Sample> {
         self.on_topic(writes, |session, placed| {
             let written_bytes = session.cluster.nodes.len() * writes.max_bytes;
-            session::touch_page_cache(&session.folder, 2 * written_bytes)?;
+            session::touch_page_cache(&session.directory, 2 * written_bytes)?;
             let sample = workloads::write(&session.cluster, placed, writes, time)?;
             placed.read_back(sample.requests as usize * writes.records_per_batch)?;
             Ok(sample)
@@ -158,7 +158,7 @@ impl Session {
         writes: &Writes,
         work: impl FnOnce(&Self, &Placed) -> Result<T>,
     ) -> Result<T> {
-        let before = session::segment_bytes(&self.folder)?;
+        let before = session::segment_bytes(&self.directory)?;
         let placed = self.create(writes)?;
         let outcome = work(self, &placed);
         // First, since a move would explain a failure.
@@ -166,7 +166,7 @@ impl Session {
         let outcome = outcome?;
         let deleted = Connection::open(placed.leader(0))?.delete_topic(&placed.topic);
         deleted.with_context(|| format!("cannot delete {}", placed.topic.name))?;
-        session::await_quiet_disk(&self.folder, before)?;
+        session::await_quiet_disk(&self.directory, before)?;
         Ok(outcome)
     }
 }

@@ -1,4 +1,4 @@
-//! Growing topics, and describing partitions, folders, epochs and the cluster.
+//! Growing topics, and describing partitions, directories, epochs and the cluster.
 
 use anyhow::{Context, Result};
 use kafka_protocol::messages::create_partitions_request::{
@@ -130,12 +130,12 @@ pub(crate) fn paging_through_partitions(run: &mut Run) -> Result<()> {
     Ok(())
 }
 
-pub(crate) fn log_folders(run: &mut Run) -> Result<()> {
+pub(crate) fn log_directories(run: &mut Run) -> Result<()> {
     let (t, missing) = (&run.topic("t", 2, &[])?, &run.missing_topic());
     run.append(t, 0, run.batch(&["a"]))?;
     let all = DescribeLogDirsRequest::default().with_topics(None);
     for version in advertised(run, ApiKey::DescribeLogDirs)? {
-        // `kafka-protocol` stops at version 4. Version 5 ends each folder with a flag.
+        // `kafka-protocol` stops at version 4. Version 5 ends each directory with a flag.
         let mut connection = run.connect()?;
         connection.send(version, &all)?;
         let mut reply = connection.read()?.context("closed")?.to_vec();

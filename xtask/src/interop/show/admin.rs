@@ -157,8 +157,8 @@ impl Show for DescribeTopicPartitionsResponse {
 impl Show for DescribeLogDirsResponse {
     fn show(&self, names: &Names) -> String {
         let bytes = |count: i64| if count > 0 { "some".to_owned() } else { count.to_string() };
-        let folders = self.results.iter().map(|folder| {
-            let ours = folder.topics.iter().filter(|topic| topic.name.starts_with(&names.prefix));
+        let directories = self.results.iter().map(|directory| {
+            let ours = directory.topics.iter().filter(|topic| topic.name.starts_with(&names.prefix));
             let partitions = ours.flat_map(|topic| {
                 topic.partitions.iter().map(|p| {
                     line()
@@ -169,16 +169,16 @@ impl Show for DescribeLogDirsResponse {
                 })
             });
             line()
-                .error(folder.error_code)
+                .error(directory.error_code)
                 .field(
                     "path",
-                    if folder.log_dir.starts_with('/') { "absolute" } else { "relative" },
+                    if directory.log_dir.starts_with('/') { "absolute" } else { "relative" },
                 )
-                .field("total", bytes(folder.total_bytes))
-                .field("usable", bytes(folder.usable_bytes))
+                .field("total", bytes(directory.total_bytes))
+                .field("usable", bytes(directory.usable_bytes))
                 .sorted(partitions)
         });
-        throttle(self.throttle_time_ms).error(self.error_code).sorted(folders).end()
+        throttle(self.throttle_time_ms).error(self.error_code).sorted(directories).end()
     }
 }
 

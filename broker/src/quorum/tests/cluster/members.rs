@@ -105,8 +105,8 @@ fn a_learner_that_comes_after_the_log_was_purged_gets_a_snapshot() {
     assert_eq!(world.quorum(4).image().topics().len(), 10);
     assert_eq!(world.members(4), [VOTERS.to_vec(), vec![4]]);
     world.cut_power(4);
-    let folder = Folder::open(&world.shared.borrow().disks[&4].disk(), PATH).unwrap();
-    assert!(folder.has_file(SNAPSHOT.name).unwrap());
+    let data_dir = Folder::open(&world.shared.borrow().disks[&4].disk(), PATH).unwrap();
+    assert!(data_dir.has_file(SNAPSHOT.name).unwrap());
 }
 
 #[test]

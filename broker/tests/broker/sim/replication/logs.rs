@@ -8,8 +8,8 @@ use ottla_storage::Folder;
 use super::*;
 use crate::cleaning::{assert_no_fetch_is_empty, contents, delete_before, keyed, set};
 
-/// The folder of a node that is down.
-fn folder(fleet: &Fleet, node: usize) -> Folder {
+/// The directory of a node that is down.
+fn data_dir(fleet: &Fleet, node: usize) -> Folder {
     Folder::open(&fleet.disk(node).disk(), "/a").unwrap()
 }
 
@@ -66,7 +66,7 @@ async fn return_first_after(fleet: &Fleet, harm: fn(&Fleet)) -> Client {
 #[test]
 fn a_replica_whose_directory_was_removed_is_not_elected_and_is_copied_anew() {
     simulate(&[], async |fleet| {
-        let remove = |fleet: &Fleet| folder(fleet, 2).delete_log("t-0").unwrap();
+        let remove = |fleet: &Fleet| data_dir(fleet, 2).delete_log("t-0").unwrap();
         assert_reads(&mut return_first_after(fleet, remove).await, &["a"]).await;
         led_by(1, &[1, 2]).await;
     });
@@ -164,7 +164,7 @@ fn a_replica_that_moves_away_is_deleted_whether_or_not_its_node_is_up() {
             }
             eventually(async || partition(1).await.unwrap().replica_nodes == [3, 2]).await;
             fleet.stop(1).await;
-            assert_eq!(folder(fleet, 1).log_id("t-0").unwrap(), None);
+            assert_eq!(data_dir(fleet, 1).log_id("t-0").unwrap(), None);
             fleet.stop(2).await;
             assert_reads(&mut led_by(3, &[3]).await, &["a"]).await;
         });

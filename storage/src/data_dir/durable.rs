@@ -13,14 +13,14 @@ use crate::error::{Cause, Context, Error, Result};
 const MAX_WHOLE_FILE_BYTES: u64 = 1 << 30;
 
 impl Folder {
-    /// Fails once the folder [has failed](Self::is_failed), with the error that took it offline.
+    /// Fails once the data directory [has failed](Self::is_failed), with the error that took it offline.
     pub fn check(&self) -> Result<()> {
         self.0.failure.get().map_or(Ok(()), |failure| Err(failure.clone()))
     }
 
-    /// Takes the folder offline for good.
+    /// Takes the data directory offline for good.
     pub(crate) fn fail(&self, action: &'static str, path: &Path, error: io::Error) -> Error {
-        let failure = || Cause::FolderFailed { action, path: path.to_owned(), error }.into();
+        let failure = || Cause::DataDirFailed { action, path: path.to_owned(), error }.into();
         self.0.failure.get_or_init(failure).clone()
     }
 
@@ -35,7 +35,7 @@ impl Folder {
         directory.sync_entries().map_err(|error| self.fail("sync", path, error))
     }
 
-    /// Makes the names in the folder itself durable. Any failure is final.
+    /// Makes the names in the data directory itself durable. Any failure is final.
     pub(crate) fn sync_names(&self) -> Result<()> {
         let directory = crate::lock(&self.0.directory);
         self.check()?;

@@ -1,4 +1,4 @@
-//! A locked data folder: the logs in it, and what they share.
+//! A locked data directory: the logs in it, and what they share.
 
 mod cache;
 mod checked;
@@ -39,19 +39,20 @@ const MAX_MAPPED_SEGMENTS: usize = 2048;
 
 /// A directory of logs, locked against other processes. Cheap to clone.
 ///
-/// The lock lasts until every clone, and every log opened in the folder, is dropped.
+/// The lock lasts until every clone, and every log opened in the data directory, is dropped.
 ///
 /// The name of a log or a state file is one path component of up to 255 bytes, without a backslash.
-/// The folder keeps for itself `.lock`, `lost+found`, `+journal-0`, `+journal-1` and all that begin
+/// The data directory keeps for itself `.lock`, `lost+found`, `+journal-0`, `+journal-1` and all that begin
 /// with `+staging-` or `+stray-`. A method given a name that breaks these rules fails with `InvalidInput`.
 #[derive(Clone)]
+#[doc(alias("data directory", "log directory", "log.dirs"))]
 pub struct Folder(Arc<Shared>);
 
-/// The files of a deleted log. If it is dropped, they stay until the folder is next opened.
+/// The files of a deleted log. If it is dropped, they stay until the data directory is next opened.
 #[derive(Debug)]
 #[must_use = "its space is not free until it is removed"]
 pub struct Debris {
-    folder: Folder,
+    data_dir: Folder,
     path: PathBuf,
     /// Its owner may not have dropped it yet.
     log: Weak<LogDir>,
@@ -78,23 +79,23 @@ struct Shared {
 }
 
 impl Folder {
-    /// Opens and locks the folder, creating it durably if need be. Clears away the logs that a
+    /// Opens and locks the data directory, creating it durably if need be. Clears away the logs that a
     /// crash left half created or half deleted, and replays the journal into the others. Blocks.
     ///
     /// # Errors
     /// `Locked` if it is open already, in this process or another.
     pub fn open(disk: &Disk, path: impl AsRef<Path>) -> Result<Self> {
-        let folder = Self::lock(disk, path.as_ref())?;
-        journal::replay(&folder, &[]).map(|()| folder)
+        let data_dir = Self::lock(disk, path.as_ref())?;
+        journal::replay(&data_dir, &[]).map(|()| data_dir)
     }
 
-    /// Opens several folders as [`Self::open`] does. A log that was moved from one of them to another
+    /// Opens several data directories as [`Self::open`] does. A log that was moved from one of them to another
     /// after a crash still gets the records that the first one's journal holds for it.
     pub fn open_all(disk: &Disk, paths: &[PathBuf]) -> Result<Vec<Self>> {
-        let folders =
+        let data_dirs =
             paths.iter().map(|path| Self::lock(disk, path)).collect::<Result<Vec<_>>>()?;
-        folders.iter().try_for_each(|folder| journal::replay(folder, &folders))?;
-        Ok(folders)
+        data_dirs.iter().try_for_each(|data_dir| journal::replay(data_dir, &data_dirs))?;
+        Ok(data_dirs)
     }
 
     /// All of opening it but the replay of its journal.
@@ -106,7 +107,7 @@ impl Folder {
         if !lock_file.try_lock().context("lock", &lock_path)? {
             return Err(Cause::Locked(path.to_owned()).into());
         }
-        let folder = Self(Arc::new(Shared {
+        let data_dir = Self(Arc::new(Shared {
             disk: disk.clone(),
             path: path.to_owned(),
             directory: Mutex::new(directory),
@@ -124,14 +125,14 @@ impl Folder {
             state_turn: Mutex::default(),
         }));
         // A killed process may have left renames unsynced. Nothing may build on those.
-        folder.sync_names()?;
+        data_dir.sync_names()?;
         for name in disk.list(path).context("list", path)? {
             if name.starts_with(STAGING_PREFIX) {
                 let staging = path.join(name);
                 disk.remove_dir_all(&staging).context("remove", &staging)?;
             }
         }
-        Ok(folder)
+        Ok(data_dir)
     }
 
     /// Lets only its owner into the log or the file `name`, if there is one. New files are private
@@ -149,7 +150,7 @@ impl Folder {
         &self.0.path
     }
 
-    /// Bounds the descriptors that the folder's logs keep open: 512 unless set, and at least 1.
+    /// Bounds the descriptors that the data directory's logs keep open: 512 unless set, and at least 1.
     ///
     /// A busy log uses two. Past the bound the least used are closed. Closing a file with
     /// unsynced writes costs a sync, except on ext4, XFS and Btrfs under Linux 5.8 or later. Each
@@ -163,7 +164,7 @@ impl Folder {
         self.0.descriptors.capacity()
     }
 
-    /// Bounds the idempotent producers that the folder's logs remember together: no bound unless
+    /// Bounds the idempotent producers that the data directory's logs remember together: no bound unless
     /// set. Past it, a log that remembers its even share or more, and at least 16, treats that as
     /// its [limit](crate::LogOptions::max_producers).
     pub fn set_max_producers(&self, producers: usize) {
@@ -179,7 +180,7 @@ impl Folder {
         self.0.check_period.fetch_add(1, Ordering::Relaxed);
     }
 
-    /// The names of the directories in the folder, sorted. Blocks.
+    /// The names of the directories in the data directory, sorted. Blocks.
     ///
     /// It leaves out reserved names, and directories that are somebody else's, as a file server's
     /// `.snapshot` is: those that neither hold a log's files nor are named as a partition is.
@@ -211,24 +212,24 @@ impl Folder {
         }
     }
 
-    /// The space left on the folder's file system for an unprivileged user, or `u64::MAX` if that
+    /// The space left on the data directory's file system for an unprivileged user, or `u64::MAX` if that
     /// reports no size. Blocks.
     pub fn free_bytes(&self) -> Result<u64> {
         self.disk().free_bytes(self.path()).context("measure", self.path())
     }
 
-    /// The size of the folder's file system, or `u64::MAX` if it reports none. Blocks.
+    /// The size of the data directory's file system, or `u64::MAX` if it reports none. Blocks.
     pub fn total_bytes(&self) -> Result<u64> {
         self.disk().total_bytes(self.path()).context("measure", self.path())
     }
 
-    /// Whether the folder holds a file or a directory of that name. Blocks.
+    /// Whether the data directory holds a file or a directory of that name. Blocks.
     pub fn has_file(&self, name: &str) -> Result<bool> {
         let path = self.child(name)?;
         Ok(self.disk().stat(&path).optional("inspect", &path)?.is_some())
     }
 
-    /// Whether a sync has failed. From then on, every log in the folder refuses all work.
+    /// Whether a sync has failed. From then on, every log in the data directory refuses all work.
     pub fn is_failed(&self) -> bool {
         self.0.failure.get().is_some()
     }
@@ -315,7 +316,7 @@ impl Folder {
         let log = lock(&self.0.open_logs).remove(name).unwrap_or_default();
         self.sync_names()?;
         self.forget_journaled(name)?;
-        Ok(Some(Debris { folder: self.clone(), path: staging, log }))
+        Ok(Some(Debris { data_dir: self.clone(), path: staging, log }))
     }
 
     /// Takes the log of that name from whoever has it open, and gives its path.
@@ -339,7 +340,7 @@ impl Folder {
         self.forget_journaled(name).map(|()| path)
     }
 
-    /// Or a replay would take a later log of this name, in any folder, for the one that has gone.
+    /// Or a replay would take a later log of this name, in any data directory, for the one that has gone.
     pub(crate) fn forget_journaled(&self, name: &str) -> Result<()> {
         if self.journal().mentions(name) { self.journal().void(self, name) } else { Ok(()) }
     }
@@ -376,7 +377,7 @@ impl Folder {
         Ok(dir)
     }
 
-    /// Makes the folder itself the directory of a stand-alone log.
+    /// Makes the data directory itself the directory of a stand-alone log.
     pub(crate) fn into_log_dir(self) -> Arc<LogDir> {
         Arc::new(LogDir::new(self, None, false))
     }
@@ -391,7 +392,7 @@ impl Folder {
         (self.0.producers.load(Ordering::Relaxed), self.0.max_producers.load(Ordering::Relaxed))
     }
 
-    /// What each log may still grow to once the folder is at its limit.
+    /// What each log may still grow to once the data directory is at its limit.
     pub(crate) fn share_of_producers(&self) -> usize {
         self.producers_and_limit().1 / lock(&self.0.open_logs).len().max(1)
     }
@@ -456,8 +457,8 @@ impl Debris {
     /// Unlinks them. Blocks, for about a second for each few GiB.
     pub fn remove(self) -> Result<()> {
         // Or the last close would free them, all at once and on the owner's thread.
-        self.log.upgrade().inspect(|log| self.folder.descriptors().abandon(log));
-        self.folder.disk().remove_dir_all(&self.path).context("remove", &self.path)
+        self.log.upgrade().inspect(|log| self.data_dir.descriptors().abandon(log));
+        self.data_dir.disk().remove_dir_all(&self.path).context("remove", &self.path)
     }
 }
 

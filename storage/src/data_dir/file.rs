@@ -1,4 +1,4 @@
-//! A file of a log, whose descriptor comes and goes with the folder's cache.
+//! A file of a log, whose descriptor comes and goes with the data directory's cache.
 
 use std::io;
 use std::ops::Range;
@@ -27,7 +27,7 @@ pub(crate) struct CachedFile {
     owed: Mutex<SyncOfAll>,
     used: AtomicBool,
     retired: AtomicBool,
-    /// The kernel tells only one caller of a write error. Syncs take turns, so that the folder has
+    /// The kernel tells only one caller of a write error. Syncs take turns, so that the data directory has
     /// failed before the next one can succeed.
     sync_turn: Mutex<()>,
     checked: Mutex<CheckedRanges>,
@@ -60,7 +60,7 @@ impl CachedFile {
     pub(crate) fn settle(&self) -> Result<()> {
         let mut draft_path = lock(&self.draft_path);
         let Some(draft) = &*draft_path else { return Ok(()) };
-        let disk = self.dir.folder().disk();
+        let disk = self.dir.data_dir().disk();
         let replaced = disk.hold_remains(&self.path);
         disk.rename(draft, &self.path).context("rename", draft)?;
         *draft_path = None;
@@ -90,19 +90,19 @@ impl CachedFile {
 
     /// Opens the file and caches the descriptor.
     pub(crate) fn open(self: &Arc<Self>, mode: Mode) -> Result<Arc<File>> {
-        let folder = self.dir.folder();
-        folder.descriptors().make_room();
+        let data_dir = self.dir.data_dir();
+        data_dir.descriptors().make_room();
         let opened =
-            folder.disk().open(lock(&self.draft_path).as_deref().unwrap_or(&self.path), mode);
+            data_dir.disk().open(lock(&self.draft_path).as_deref().unwrap_or(&self.path), mode);
         self.keep(opened)
     }
 
     /// Opens the file if neither that nor closing another can wait for the disk.
     pub(crate) fn open_at_once(self: &Arc<Self>) -> Option<Arc<File>> {
-        let folder = Some(self.dir.folder()).filter(|folder| folder.can_sync_all())?;
+        let data_dir = Some(self.dir.data_dir()).filter(|data_dir| data_dir.can_sync_all())?;
         let is_settled = self.draft_path.try_lock().is_ok_and(|draft| draft.is_none());
-        let opened = is_settled.then(|| folder.disk().open_cached(&self.path))??;
-        folder.descriptors().make_room();
+        let opened = is_settled.then(|| data_dir.disk().open_cached(&self.path))??;
+        data_dir.descriptors().make_room();
         self.keep(Ok(opened)).ok()
     }
 
@@ -117,7 +117,7 @@ impl CachedFile {
         }
         *descriptor = Some(Arc::clone(&opened));
         drop(descriptor);
-        self.dir.folder().descriptors().admit(Arc::downgrade(self) as _);
+        self.dir.data_dir().descriptors().admit(Arc::downgrade(self) as _);
         Ok(opened)
     }
 
@@ -153,7 +153,7 @@ impl CachedFile {
     }
 
     pub(crate) fn needs_sync_of_all(&self) -> bool {
-        !self.dir.folder().has_done(*lock(&self.owed))
+        !self.dir.data_dir().has_done(*lock(&self.owed))
     }
 
     pub(crate) fn is_dirty(&self) -> bool {
@@ -171,7 +171,7 @@ impl CachedFile {
     pub(crate) fn sync(&self) -> Result<()> {
         self.sync_with(|descriptor| descriptor.clone())?;
         let owed = *lock(&self.owed);
-        self.dir.folder().catch_up_with(owed)
+        self.dir.data_dir().catch_up_with(owed)
     }
 
     fn sync_with(&self, get: fn(&mut Option<Arc<File>>) -> Option<Arc<File>>) -> Result<()> {
@@ -180,10 +180,10 @@ impl CachedFile {
             let mut descriptor = lock(&self.descriptor);
             (get(&mut descriptor), self.dirty.swap(false, Ordering::Relaxed))
         };
-        let folder = self.dir.folder();
-        folder.check()?;
+        let data_dir = self.dir.data_dir();
+        data_dir.check()?;
         match file {
-            Some(file) if was_dirty => folder.sync_file(&file, &self.path),
+            Some(file) if was_dirty => data_dir.sync_file(&file, &self.path),
             _ => Ok(()),
         }
     }
@@ -191,12 +191,12 @@ impl CachedFile {
     /// Where the checked batches end that follow on from `position`, if any do. Ask the page cache
     /// first: a read that brings pages back forgets the checks before it begins.
     pub(crate) fn checked_from(&self, position: u64) -> Option<Boundary> {
-        lock(&self.checked).end_from(position, self.dir.folder().check_period())
+        lock(&self.checked).end_from(position, self.dir.data_dir().check_period())
     }
 
     /// Notes that the batches from `start` to `end` were just verified or written.
     pub(crate) fn note_checked(&self, start: u64, end: Boundary) {
-        lock(&self.checked).insert(start, end, self.dir.folder().check_period());
+        lock(&self.checked).insert(start, end, self.dir.data_dir().check_period());
     }
 
     /// Call it before any read that goes to the disk. The kernel reads ahead, so that read may bring
@@ -214,17 +214,17 @@ impl CachedFile {
 
     /// Gives up the descriptor. May block.
     pub(crate) fn close(&self) {
-        let folder = self.dir.folder();
-        if folder.can_sync_all() {
+        let data_dir = self.dir.data_dir();
+        if data_dir.can_sync_all() {
             let mut descriptor = lock(&self.descriptor);
             if self.dirty.swap(false, Ordering::Relaxed) {
-                *lock(&self.owed) = folder.next_sync_of_all();
+                *lock(&self.owed) = data_dir.next_sync_of_all();
             }
             let closed = descriptor.take();
             drop(descriptor);
             return drop(closed);
         }
-        // The error is not lost: it has failed the folder, where this file's owner will meet it.
+        // The error is not lost: it has failed the data directory, where this file's owner will meet it.
         let _ = self.sync_with(Option::take);
     }
 
@@ -233,7 +233,7 @@ impl CachedFile {
         self.retired.store(true, Ordering::SeqCst);
     }
 
-    /// Fails if the file, its log or its folder is out of use.
+    /// Fails if the file, its log or its data directory is out of use.
     pub(crate) fn check(&self) -> Result<()> {
         self.dir.check()?;
         if self.retired.load(Ordering::SeqCst) { Err(Error::deleted(&self.path)) } else { Ok(()) }
@@ -243,12 +243,12 @@ impl CachedFile {
 impl Evict for CachedFile {
     fn deserves_another_turn(&self) -> bool {
         self.used.swap(false, Ordering::Relaxed)
-            || (self.is_dirty() && !self.dir.folder().can_sync_all())
+            || (self.is_dirty() && !self.dir.data_dir().can_sync_all())
     }
 
     fn evict(&self) {
         // The last close of an unlinked file frees its blocks. Its owner is about to do that.
-        if !(self.dir.folder().can_sync_all() && self.retired.load(Ordering::SeqCst)) {
+        if !(self.dir.data_dir().can_sync_all() && self.retired.load(Ordering::SeqCst)) {
             self.close();
         }
     }

@@ -10,14 +10,14 @@ use tempfile::TempDir;
 use super::{connect, settings, start, with_topic};
 use crate::client::batch;
 
-async fn refusal(folders: &[&Path]) -> String {
-    let message = start(folders).await.unwrap_err().to_string();
+async fn refusal(data_dirs: &[&Path]) -> String {
+    let message = start(data_dirs).await.unwrap_err().to_string();
     assert!(!message.contains('\n'), "{message}");
     message
 }
 
-/// Two folders of a stopped node, each with one partition of `t`. The first has the metadata.
-async fn two_folders() -> (TempDir, [PathBuf; 2]) {
+/// Two directories of a stopped node, each with one partition of `t`. The first has the metadata.
+async fn two_data_dirs() -> (TempDir, [PathBuf; 2]) {
     let root = TempDir::new().unwrap();
     let [a, b] = ["a", "b"].map(|name| root.path().join(name));
     let node = start(&[&a, &b]).await.unwrap();
@@ -31,8 +31,8 @@ async fn two_folders() -> (TempDir, [PathBuf; 2]) {
     (root, [a, b])
 }
 
-async fn readable_partitions(folders: &[&Path]) -> usize {
-    let node = start(folders).await.unwrap();
+async fn readable_partitions(data_dirs: &[&Path]) -> usize {
+    let node = start(data_dirs).await.unwrap();
     let (mut client, mut readable) = (connect(&node).await, 0);
     for partition in 0..2 {
         match client.read_all("t", partition).await {
@@ -52,17 +52,17 @@ fn copy_files(from: &Path, to: &Path) {
 }
 
 #[tokio::test]
-async fn a_folder_serves_one_node_at_a_time() {
-    let (node, _, folder) = with_topic(&[]).await;
-    assert!(refusal(&[folder.path()]).await.contains("is in use"));
+async fn a_directory_serves_one_node_at_a_time() {
+    let (node, _, data_dir) = with_topic(&[]).await;
+    assert!(refusal(&[data_dir.path()]).await.contains("is in use"));
     node.stop().await.unwrap();
-    start(&[folder.path()]).await.unwrap().stop().await.unwrap();
+    start(&[data_dir.path()]).await.unwrap().stop().await.unwrap();
 }
 
 #[tokio::test]
 async fn a_taken_port_is_named_and_leaves_no_data_behind() {
-    let (node, _, folder) = with_topic(&[]).await;
-    let (address, unused) = (node.addresses()[0].to_string(), folder.path().join("unused"));
+    let (node, _, data_dir) = with_topic(&[]).await;
+    let (address, unused) = (node.addresses()[0].to_string(), data_dir.path().join("unused"));
     let error =
         Node::start(settings(&[&unused]).listen(&address).build().unwrap()).await.unwrap_err();
     assert!(error.to_string().starts_with(&format!("cannot listen on {address}")), "{error}");
@@ -70,8 +70,8 @@ async fn a_taken_port_is_named_and_leaves_no_data_behind() {
 }
 
 #[tokio::test]
-async fn folders_may_be_reordered_and_partitions_moved_between_them() {
-    let (_root, [a, b]) = two_folders().await;
+async fn directories_may_be_reordered_and_partitions_moved_between_them() {
+    let (_root, [a, b]) = two_data_dirs().await;
     assert_eq!(readable_partitions(&[&b, &a]).await, 2);
     let name = if b.join("t-0").exists() { "t-0" } else { "t-1" };
     fs::rename(b.join(name), a.join(name)).unwrap();
@@ -80,7 +80,7 @@ async fn folders_may_be_reordered_and_partitions_moved_between_them() {
 
 #[tokio::test]
 async fn the_partitions_of_a_missing_disk_stay_offline_instead_of_starting_empty() {
-    let (root, [a, b]) = two_folders().await;
+    let (root, [a, b]) = two_data_dirs().await;
     let bare_mount_point = root.path().join("empty");
     assert_eq!(readable_partitions(&[&a, &bare_mount_point]).await, 1);
     assert_eq!(readable_partitions(&[&a]).await, 1);
@@ -89,8 +89,8 @@ async fn the_partitions_of_a_missing_disk_stay_offline_instead_of_starting_empty
 
 #[tokio::test]
 async fn partitions_are_never_served_or_deleted_without_their_metadata() {
-    let (_root, [a, b]) = two_folders().await;
-    assert!(refusal(&[&b]).await.contains("no folder holds the metadata log"));
+    let (_root, [a, b]) = two_data_dirs().await;
+    assert!(refusal(&[&b]).await.contains("no directory holds the metadata log"));
     assert_eq!(readable_partitions(&[&a, &b]).await, 2);
 
     for entry in fs::read_dir(&a).unwrap().map(Result::unwrap) {
@@ -98,21 +98,21 @@ async fn partitions_are_never_served_or_deleted_without_their_metadata() {
             fs::remove_dir_all(entry.path()).or_else(|_| fs::remove_file(entry.path())).unwrap();
         }
     }
-    assert!(refusal(&[&a, &b]).await.contains("no folder holds the metadata log"));
+    assert!(refusal(&[&a, &b]).await.contains("no directory holds the metadata log"));
     assert!(b.join("t-0").exists() || b.join("t-1").exists());
 }
 
 #[tokio::test]
-async fn a_spare_folder_does_not_found_a_second_metadata_log() {
+async fn a_spare_directory_does_not_found_a_second_metadata_log() {
     let root = TempDir::new().unwrap();
     let [a, b] = ["a", "b"].map(|name| root.path().join(name));
     start(&[&a, &b]).await.unwrap().stop().await.unwrap();
-    assert!(refusal(&[&b]).await.contains("no folder holds the metadata log"));
+    assert!(refusal(&[&b]).await.contains("no directory holds the metadata log"));
 }
 
 #[tokio::test]
-async fn the_folders_of_other_nodes_and_clusters_are_refused() {
-    let ((_ours, [a, b]), (_theirs, [_, foreign])) = (two_folders().await, two_folders().await);
+async fn the_directories_of_other_nodes_and_clusters_are_refused() {
+    let ((_ours, [a, b]), (_theirs, [_, foreign])) = (two_data_dirs().await, two_data_dirs().await);
     assert!(refusal(&[&a, &foreign]).await.contains("belongs to cluster"));
     let renumbered = Node::start(settings(&[&a, &b]).node_id(7).build().unwrap()).await;
     assert!(renumbered.unwrap_err().to_string().contains("belongs to node 1, not 7"));
@@ -121,29 +121,29 @@ async fn the_folders_of_other_nodes_and_clusters_are_refused() {
 
 #[tokio::test]
 async fn what_a_file_server_keeps_in_a_new_volume_does_not_stop_the_start() {
-    let folder = TempDir::new().unwrap();
+    let data_dir = TempDir::new().unwrap();
     let foreign = [".snapshot/hourly.0", "lost+found", ".Trash-1000", "#recycle", "@eaDir"];
-    foreign.iter().for_each(|name| fs::create_dir_all(folder.path().join(name)).unwrap());
+    foreign.iter().for_each(|name| fs::create_dir_all(data_dir.path().join(name)).unwrap());
     for _ in 0..2 {
-        start(&[folder.path()]).await.unwrap().stop().await.unwrap();
+        start(&[data_dir.path()]).await.unwrap().stop().await.unwrap();
     }
-    assert!(foreign.iter().all(|name| folder.path().join(name).is_dir()));
+    assert!(foreign.iter().all(|name| data_dir.path().join(name).is_dir()));
 }
 
 #[tokio::test]
-async fn a_folder_of_kafka_or_of_anything_else_is_left_alone() {
-    let folder = TempDir::new().unwrap();
-    fs::create_dir(folder.path().join("orders-0")).unwrap();
-    assert!(refusal(&[folder.path()]).await.contains("no identity file"));
-    fs::write(folder.path().join("meta.properties"), "version=1").unwrap();
-    assert!(refusal(&[folder.path()]).await.contains("Apache Kafka"));
-    assert!(folder.path().join("orders-0").exists());
+async fn a_directory_of_kafka_or_of_anything_else_is_left_alone() {
+    let data_dir = TempDir::new().unwrap();
+    fs::create_dir(data_dir.path().join("orders-0")).unwrap();
+    assert!(refusal(&[data_dir.path()]).await.contains("no identity file"));
+    fs::write(data_dir.path().join("meta.properties"), "version=1").unwrap();
+    assert!(refusal(&[data_dir.path()]).await.contains("Apache Kafka"));
+    assert!(data_dir.path().join("orders-0").exists());
 }
 
 #[tokio::test]
 async fn a_deleted_topic_is_not_revived_by_its_directory() {
-    let (node, mut client, folder) = with_topic(&[]).await;
-    let path = |name: &str| folder.path().join(name);
+    let (node, mut client, data_dir) = with_topic(&[]).await;
+    let path = |name: &str| data_dir.path().join(name);
     let saved = TempDir::new().unwrap();
     client.produce("t", 0, batch("old")).await.unwrap();
     copy_files(&path("t-0"), &saved.path().join("t-0"));
@@ -155,7 +155,7 @@ async fn a_deleted_topic_is_not_revived_by_its_directory() {
     fs::rename(path("t-0"), path("backup-of-t-0")).unwrap();
     copy_files(&saved.path().join("t-0"), &path("t-0"));
     copy_files(&saved.path().join("t-0"), &path("t-1"));
-    let node = start(&[folder.path()]).await.unwrap();
+    let node = start(&[data_dir.path()]).await.unwrap();
     assert_eq!(connect(&node).await.read_all("t", 0).await, Ok(vec![]));
     assert!(!path("t-1").exists() && path("backup-of-t-0").exists());
 }

@@ -14,12 +14,12 @@ pub(crate) struct Generation(u64);
 
 #[derive(Debug)]
 pub(crate) struct LogDir {
-    folder: Folder,
+    data_dir: Folder,
     path: PathBuf,
-    /// In its folder. A stand-alone log has none.
+    /// In its data directory. A stand-alone log has none.
     name: Option<Arc<str>>,
     is_synced_from_the_start: bool,
-    /// Whether the folder's journal may have entries for it. Set by work that has entered.
+    /// Whether the data directory's journal may have entries for it. Set by work that has entered.
     is_journaled: AtomicBool,
     /// Why the log is out of use, once it is.
     ended: OnceLock<Error>,
@@ -30,12 +30,12 @@ pub(crate) struct LogDir {
 }
 
 impl LogDir {
-    pub(super) fn new(folder: Folder, name: Option<&str>, is_synced_from_the_start: bool) -> Self {
-        let path = name.map_or_else(|| folder.path().to_owned(), |name| folder.path().join(name));
+    pub(super) fn new(data_dir: Folder, name: Option<&str>, is_synced_from_the_start: bool) -> Self {
+        let path = name.map_or_else(|| data_dir.path().to_owned(), |name| data_dir.path().join(name));
         let (name, (is_journaled, ended, generation, sync_turn)) =
             (name.map(Arc::from), Default::default());
         Self {
-            folder,
+            data_dir,
             path,
             name,
             is_synced_from_the_start,
@@ -62,22 +62,22 @@ impl LogDir {
     /// See [`Journal::void`](crate::journal::Journal::void). Call it after [`Self::next_generation`].
     pub(crate) fn void_journal(&self) -> Result<()> {
         match self.name.as_ref().filter(|_| self.is_journaled.swap(false, Ordering::Relaxed)) {
-            Some(name) => self.folder.journal().void(&self.folder, name),
+            Some(name) => self.data_dir.journal().void(&self.data_dir, name),
             None => Ok(()),
         }
     }
 
-    pub(crate) fn folder(&self) -> &Folder {
-        &self.folder
+    pub(crate) fn data_dir(&self) -> &Folder {
+        &self.data_dir
     }
 
     pub(crate) fn path(&self) -> &Path {
         &self.path
     }
 
-    /// Fails if the log or its folder is out of use.
+    /// Fails if the log or its data directory is out of use.
     pub(crate) fn check(&self) -> Result<()> {
-        self.folder.check()?;
+        self.data_dir.check()?;
         self.ended.get().map_or(Ok(()), |reason| Err(reason.clone()))
     }
 
@@ -117,21 +117,21 @@ impl LogDir {
     /// Makes the names in the directory durable.
     pub(crate) fn sync(&self) -> Result<()> {
         let _turn = lock(&self.sync_turn);
-        self.folder.sync_dir(&self.path)
+        self.data_dir.sync_dir(&self.path)
     }
 
     pub(crate) fn list(&self) -> Result<Vec<String>> {
-        self.folder.disk().list(&self.path).context("list", &self.path)
+        self.data_dir.disk().list(&self.path).context("list", &self.path)
     }
 
     pub(crate) fn rename(&self, from: &str, to: &str) -> Result<()> {
         let (from, to) = (self.path.join(from), self.path.join(to));
-        self.folder.disk().rename(&from, &to).context("rename", &from)
+        self.data_dir.disk().rename(&from, &to).context("rename", &from)
     }
 
     /// Unlinks a file, if it exists.
     pub(crate) fn remove(&self, name: &str) -> Result<()> {
         let path = self.path.join(name);
-        self.folder.disk().remove_file(&path).optional("remove", &path).map(drop)
+        self.data_dir.disk().remove_file(&path).optional("remove", &path).map(drop)
     }
 }

@@ -18,9 +18,9 @@ use crate::metrics::sync_histogram;
 
 /// Free space is measured again after this many bytes, since others may be filling the disk too.
 const MEASURE_EVERY_BYTES: u64 = 32 << 20;
-/// Clients retry, so a folder's trouble is logged no more often than this.
+/// Clients retry, so a directory's trouble is logged no more often than this.
 const COMPLAIN_EVERY: Duration = Duration::from_secs(10);
-/// Damage is logged at this many places of a folder between two expiries of its checks.
+/// Damage is logged at this many places of a directory between two expiries of its checks.
 const MAX_DAMAGE_REPORTS: usize = 16;
 /// For a partition's log, not for the metadata's.
 pub(super) const DAMAGE_ADVICE: &str = "if another replica is sound, stop this node and move the \
@@ -36,7 +36,7 @@ pub(crate) enum Space {
     Reserve,
 }
 
-pub(crate) struct DataFolder {
+pub(crate) struct DataDir {
     pub(crate) id: DirectoryId,
     pub(crate) storage: Folder,
     pub(super) pool: Pool,
@@ -61,7 +61,7 @@ pub(crate) struct DataFolder {
     pub(super) strays: Strays,
 }
 
-impl DataFolder {
+impl DataDir {
     pub(crate) fn new(
         id: DirectoryId,
         storage: Folder,
@@ -93,7 +93,7 @@ impl DataFolder {
         self.storage.is_failed()
     }
 
-    /// The failed sync that took the folder out of service, if one has.
+    /// The failed sync that took the directory out of service, if one has.
     pub(crate) fn failure(&self) -> Option<Error> {
         self.storage.check().err()
     }
@@ -176,7 +176,7 @@ impl DataFolder {
         Ok(())
     }
 
-    /// Finds out whether a full folder has room again, with no write there to ask.
+    /// Finds out whether a full directory has room again, with no write there to ask.
     pub(super) async fn check_for_room(&self) {
         let _turn = self.measuring_turn.lock().await;
         let refused_bytes = self.refused_bytes.load(Ordering::Relaxed);

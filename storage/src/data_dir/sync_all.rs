@@ -59,7 +59,7 @@ impl Folder {
         self.has_done(SyncOfAll(1))
     }
 
-    /// The folder [must be able to](Self::can_sync_all).
+    /// The data directory [must be able to](Self::can_sync_all).
     pub(crate) fn sync_all(&self) -> Result<()> {
         self.catch_up_with(self.next_sync_of_all())
     }
@@ -68,7 +68,7 @@ impl Folder {
         let FileSystem { handle, begun, done } = &self.0.file_system;
         if !self.has_done(sync) {
             let handle =
-                lock(handle.as_ref().expect("only a folder that can sync all is asked to"));
+                lock(handle.as_ref().expect("only a directory that can sync all is asked to"));
             self.check()?;
             if !self.has_done(sync) {
                 let number = begun.fetch_add(1, Ordering::SeqCst) + 1;
