@@ -1,6 +1,6 @@
 //! A broker, as the cluster knows it.
 
-use ottla_replication::NodeId;
+use ottla_ids::NodeId;
 
 use crate::{BrokerEpoch, DirectoryId};
 

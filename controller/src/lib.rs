@@ -28,7 +28,6 @@
 pub mod access;
 mod broker;
 mod decide;
-mod ids;
 mod image;
 mod load;
 mod name;
@@ -44,9 +43,9 @@ pub use decide::{
     Adoption, Created, Decision, Election, Growth, IsrChange, Layout, LogReport, Move, MoveLimits,
     NewTopic, Scope, ShortLeader, StrayReplicas, TopicRef,
 };
-pub use ids::{BrokerEpoch, ClusterId, DirectoryId, TopicId};
 pub use image::{Image, Settings};
 pub use name::check_topic_name;
+pub use ottla_ids::{BrokerEpoch, ClusterId, DirectoryId, TopicId};
 pub use partition::{Mandate, Partition};
 pub use record::{DecodeError, Record};
 pub use removals::LogFate;

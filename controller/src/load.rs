@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use ottla_replication::NodeId;
+use ottla_ids::NodeId;
 
 use crate::{DirectoryId, Partition};
 

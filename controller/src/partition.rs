@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ottla_replication::{LeaderEpoch, NodeId, Offset};
+use ottla_ids::{LeaderEpoch, NodeId, Offset};
 
 use crate::DirectoryId;
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use ottla_replication::{LeaderEpoch, NodeId};
+use ottla_ids::{LeaderEpoch, NodeId};
 
 use crate::broker::Standing;
 use crate::record::{

@@ -9,7 +9,7 @@ use ottla_protocol::consumer_group_heartbeat::{ConsumerGroupHeartbeatResponse, T
 use ottla_protocol::join_group::{JoinGroupResponse, Protocol};
 use ottla_protocol::offset_fetch::TopicOffsets;
 use ottla_protocol::sync_group::{Assignment, SyncGroupResponse};
-use ottla_protocol::{ErrorCode, Str, Uuid, consumer_group_describe, describe_groups};
+use ottla_protocol::{ErrorCode, Str, TopicId, consumer_group_describe, describe_groups};
 
 use crate::transaction::Producer;
 
@@ -247,7 +247,7 @@ pub struct CommitOffsets {
 #[derive(Clone, Debug)]
 pub struct NewOffset {
     /// The topic.
-    pub topic_id: Uuid,
+    pub topic_id: TopicId,
     /// The partition.
     pub partition: i32,
     /// The next record to read.

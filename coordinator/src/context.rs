@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::{Duration, Instant};
 
-use ottla_protocol::Uuid;
+use ottla_protocol::TopicId;
 
 /// What the operator has chosen.
 #[derive(Clone, Debug)]
@@ -76,11 +76,11 @@ pub trait Topics {
     fn by_name(&self, name: &str) -> Option<Topic<'_>>;
 
     /// The topic with this id, if it is known and has not been deleted.
-    fn by_id(&self, id: Uuid) -> Option<Topic<'_>>;
+    fn by_id(&self, id: TopicId) -> Option<Topic<'_>>;
 
     /// Whether the topic with this id is known to have been deleted. A topic that is merely unknown
     /// may be one that this node's metadata has not reached, so its offsets must stay.
-    fn is_deleted(&self, id: Uuid) -> bool;
+    fn is_deleted(&self, id: TopicId) -> bool;
 
     /// Every topic, in any order.
     fn all(&self) -> Box<dyn Iterator<Item = Topic<'_>> + '_>;
@@ -90,7 +90,7 @@ pub trait Topics {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Topic<'a> {
     /// Tells it from earlier and later topics of the same name.
-    pub id: Uuid,
+    pub id: TopicId,
     /// Its name.
     pub name: &'a str,
     /// How many partitions it has.

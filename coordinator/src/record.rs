@@ -33,7 +33,7 @@ use ottla_protocol::consumer_offsets::{
     ConsumerGroupTargetAssignmentMetadataValue, GroupMetadataKey, GroupMetadataValue,
     OffsetCommitKey, OffsetCommitValue,
 };
-use ottla_protocol::{Data, DecodeError, EncodeError, RecordKey, Str, Uuid, record_type};
+use ottla_protocol::{Data, DecodeError, EncodeError, RecordKey, Str, TopicId, record_type};
 use ottla_record::{Batch, BatchBuilder, BatchError};
 
 use crate::limits;
@@ -164,7 +164,7 @@ impl Encoded {
     pub(crate) fn decode(self) -> Result<Option<(Str, Record)>, DecodeError> {
         Ok(Some(match record_type(&self.key)? {
             OffsetCommitKey::TYPE => {
-                let topic_id = self.topic_id.map(Uuid::from_bytes);
+                let topic_id = self.topic_id.map(TopicId::from_bytes);
                 let (OffsetCommitKey { group, topic, partition }, mut value) = self.parts()?;
                 if let Some((value, topic_id)) = value.as_mut().zip(topic_id) {
                     value.topic_id = topic_id;

@@ -6,10 +6,10 @@ use bytes::Bytes;
 use criterion::{BenchmarkId, Criterion, Throughput};
 use ottla_protocol::fetch::{self, FetchRequest, FetchResponse};
 use ottla_protocol::produce::{self, ProduceRequest, ProduceResponse};
-use ottla_protocol::{Records, Request, Uuid, decode_request, encode_request, encode_response};
+use ottla_protocol::{Records, Request, TopicId, decode_request, encode_request, encode_response};
 
 const PARTITION_COUNTS: [i32; 3] = [1, 100, 10_000];
-const TOPIC_ID: Uuid = Uuid::from_bytes([7; 16]);
+const TOPIC_ID: TopicId = TopicId::from_bytes([7; 16]);
 
 fn main() {
     let mut criterion = Criterion::default().configure_from_args();

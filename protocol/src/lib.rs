@@ -70,6 +70,7 @@ pub use frame::{
     Encoded, RequestHeader, RequestPrefix, decode_request, decode_response, encode_request,
     encode_request_around, encode_response,
 };
+pub use ottla_ids::{DirectoryId, TopicId};
 pub use string::Str;
 pub use table::{Message, Request};
-pub use types::{ApiKey, Records, Uuid};
+pub use types::{ApiKey, Records};

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use bytes::Bytes;
 
 use crate::codec::Field;
-use crate::{Data, ErrorCode, RecordKey, Records, Request, Str, Uuid};
+use crate::{Data, DirectoryId, ErrorCode, RecordKey, Records, Request, Str, TopicId};
 
 /// Something to be done with each API, by [`visit_all`].
 pub trait Visitor {
@@ -34,7 +34,7 @@ pub fn visit_data(visitor: &mut impl DataVisitor) {
 
 /// A request with one of everything, which is about the topic, group, user and transactional id
 /// `name`. Where `version` knows topics by id, it has `topic_id` instead.
-pub fn specimen<R: Request + Reflect>(version: i16, name: &str, topic_id: Uuid) -> R {
+pub fn specimen<R: Request + Reflect>(version: i16, name: &str, topic_id: TopicId) -> R {
     let value = Specimen { version, name, topic_id }.value(&R::ty());
     R::from_value(&value).expect("the value follows the type")
 }
@@ -42,7 +42,7 @@ pub fn specimen<R: Request + Reflect>(version: i16, name: &str, topic_id: Uuid) 
 struct Specimen<'a> {
     version: i16,
     name: &'a str,
-    topic_id: Uuid,
+    topic_id: TopicId,
 }
 
 impl Specimen<'_> {
@@ -137,7 +137,7 @@ pub enum Value {
     Bool(bool),
     Int(i64),
     Float(f64),
-    Uuid(Uuid),
+    Uuid(TopicId),
     String(Str),
     Bytes(Bytes),
     Records(Records),
@@ -185,10 +185,24 @@ reflect_leaves! {
     i32: Int as Type::Int { bits: 32 },
     i64: Int as Type::Int { bits: 64 },
     f64: Float as Type::Float,
-    Uuid: Uuid as Type::Uuid,
+    TopicId: Uuid as Type::Uuid,
     Str: String as Type::String,
     Bytes: Bytes as Type::Bytes,
     Records: Records as Type::Records,
+}
+
+impl Reflect for DirectoryId {
+    fn ty() -> Type {
+        Type::Uuid
+    }
+
+    fn to_value(&self) -> Value {
+        Value::Uuid(TopicId::from_bytes(self.to_bytes()))
+    }
+
+    fn from_value(value: &Value) -> Option<Self> {
+        TopicId::from_value(value).map(|id| Self::from_bytes(id.to_bytes()))
+    }
 }
 
 impl Reflect for ErrorCode {

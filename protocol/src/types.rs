@@ -24,31 +24,6 @@ impl fmt::Display for ApiKey {
     }
 }
 
-/// The id of a topic or a directory.
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Uuid([u8; 16]);
-
-impl Uuid {
-    /// Stands for "no id".
-    pub const ZERO: Self = Self([0; 16]);
-
-    /// The id with these bytes, in wire order.
-    pub const fn from_bytes(bytes: [u8; 16]) -> Self {
-        Self(bytes)
-    }
-
-    /// The bytes, in wire order.
-    pub const fn to_bytes(self) -> [u8; 16] {
-        self.0
-    }
-}
-
-impl fmt::Debug for Uuid {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Uuid({:032x})", u128::from_be_bytes(self.0))
-    }
-}
-
 /// Record batches, end to end. The codec does not look inside them.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Records {

@@ -1,6 +1,6 @@
 //! What a controller tells the replicas of a partition, and what their leader asks of it.
 
-use crate::{LeaderEpoch, NodeId, Run};
+use crate::{BrokerEpoch, LeaderEpoch, NodeId};
 
 /// A partition's roles and terms, as the controller has committed them.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -48,7 +48,7 @@ pub struct Proposal {
     /// The present members that remain, the leader among them.
     pub staying: Vec<NodeId>,
     /// The new members. The controller must refuse one whose run is over.
-    pub joining: Vec<(NodeId, Run)>,
+    pub joining: Vec<(NodeId, BrokerEpoch)>,
 }
 
 impl Assignment {

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::{Assignment, NodeId, Offset, Position, Proposal, Run};
+use crate::{Assignment, BrokerEpoch, NodeId, Offset, Position, Proposal};
 
 #[derive(Debug)]
 pub(crate) struct Followers {
@@ -20,7 +20,7 @@ struct Follower {
     node: NodeId,
     is_in_sync: bool,
     /// The latest that has been heard from.
-    run: Option<Run>,
+    run: Option<BrokerEpoch>,
     /// Of that run, and only if its log agrees with the leader's.
     position: Option<Position>,
     goal: Option<Goal>,
@@ -66,7 +66,12 @@ impl Followers {
 
     /// Notes what a run of `node` said, or `None` if its log does not agree with the leader's.
     /// Returns false if that run is no follower.
-    pub(crate) fn note(&mut self, node: NodeId, run: Run, position: Option<Position>) -> bool {
+    pub(crate) fn note(
+        &mut self,
+        node: NodeId,
+        run: BrokerEpoch,
+        position: Option<Position>,
+    ) -> bool {
         let follower = self.all.iter_mut().find(|follower| follower.node == node);
         let Some(follower) = follower.filter(|follower| follower.run <= Some(run)) else {
             return false;
@@ -124,7 +129,7 @@ impl Followers {
         &mut self,
         assignment: &Assignment,
         high_watermark: Offset,
-        may_join: impl Fn(NodeId, Run) -> bool,
+        may_join: impl Fn(NodeId, BrokerEpoch) -> bool,
     ) -> Option<Proposal> {
         if self.proposal.is_none() {
             let (mut staying, mut joining) = (assignment.in_sync.clone(), Vec::new());

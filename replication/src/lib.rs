@@ -20,13 +20,16 @@ mod assignment;
 mod error;
 mod exchange;
 mod followers;
-mod ids;
 mod replica;
 
 pub use assignment::{AckFsync, Assignment, Proposal};
 pub use error::{AnswerError, AppendError, CatchUpError, CopyError, DeleteError, NotLeading};
 pub use exchange::{Answer, Marks, News, Position, Tip};
-pub use ids::{NodeId, Run};
+pub use ottla_ids::{BrokerEpoch, NodeId};
 pub use ottla_record as record;
 pub use ottla_storage::{self as storage, LeaderEpoch, Offset, ProducerId};
 pub use replica::{Conflict, Cut, Delivery, Repair, Repaired, Replica};
+
+/// One run of a node's process, which Kafka tells from the others by its broker epoch.
+#[doc(alias = "broker epoch")]
+pub type Run = BrokerEpoch;

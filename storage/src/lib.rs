@@ -60,11 +60,11 @@
 //! It needs Unix, and is tuned for Linux. The feature `sim` adds `SimDisk`, for tests.
 
 mod aborts;
+mod data_dir;
 mod disk;
 mod envelope;
 mod epochs;
 mod error;
-mod data_dir;
 mod journal;
 mod log;
 mod producers;
@@ -74,11 +74,11 @@ mod syncer;
 pub use ottla_record::{LeaderEpoch, Offset, ProducerId};
 
 pub use crate::aborts::Aborted;
+pub use crate::data_dir::{Debris, Folder};
 #[cfg(feature = "sim")]
 pub use crate::disk::SimDisk;
 pub use crate::disk::{Blocking, Disk};
 pub use crate::error::{Error, ErrorKind, Result};
-pub use crate::data_dir::{Debris, Folder};
 pub use crate::log::{
     AbortSearch, AppendError, Appended, BadCopy, Chore, ChoreDone, Compaction, CompactionPolicy,
     Copies, Entries, Entry, Log, LogOptions, Read, Reader, Recovery, Region, StoredEntry, Stray,

@@ -53,8 +53,8 @@ fn log_in(directory: &Path) -> Result<Option<LogFiles>, Failure> {
     let segments: BTreeMap<_, _> = segments.collect();
     let has_state = directory.join(STATE_FILE).exists();
     // The end of a log that was set aside has only segments.
-    let is_ottlas =
-        has_state || (directory.join("../identity").exists() && !directory.join("ottla.stray").exists());
+    let is_ottlas = has_state
+        || (directory.join("../identity").exists() && !directory.join("ottla.stray").exists());
     Ok((has_state || !segments.is_empty()).then(|| LogFiles {
         path: directory.to_owned(),
         segments,

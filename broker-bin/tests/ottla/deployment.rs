@@ -205,7 +205,8 @@ fn the_manuals_recipe_makes_every_secret_private() {
         let directory = TempDir::new().unwrap();
         let lines = block.lines().filter(|line| !line.starts_with("ottla "));
         let script = format!("umask 022\n{}", Vec::from_iter(lines).join("\n"));
-        let made = Command::new("sh").args(["-ec", &script]).current_dir(&directory).output().unwrap();
+        let made =
+            Command::new("sh").args(["-ec", &script]).current_dir(&directory).output().unwrap();
         assert!(made.status.success(), "{made:?}");
         for path in directory.path().read_dir().unwrap().map(|entry| entry.unwrap().path()) {
             let is_key = fs::read_to_string(&path).unwrap().contains("PRIVATE KEY");

@@ -135,7 +135,8 @@ fn flags_override_the_file_and_a_misspelt_key_is_pointed_out() {
 #[test]
 fn variables_come_between_the_file_and_the_flags() {
     let directory = TempDir::new().unwrap();
-    std::fs::write(directory.path().join("server.properties"), "node.id=4\nlog.dirs=file\n").unwrap();
+    std::fs::write(directory.path().join("server.properties"), "node.id=4\nlog.dirs=file\n")
+        .unwrap();
     let mut command =
         ottla(directory.path(), &["--config", "server.properties", "--set", "node.id=6"]);
     command.envs([

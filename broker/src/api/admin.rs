@@ -6,11 +6,11 @@ use std::sync::Arc;
 use ottla_controller::access::AccessError;
 use ottla_controller::{
     Adoption, Created, Decision, Election, Growth, Image, Move, MoveLimits, NewTopic, Scope,
-    Settings, Topic, TopicError, TopicId, TopicRef,
+    Settings, Topic, TopicError, TopicRef,
 };
+use ottla_ids::{NodeId, TopicId};
 use ottla_network::{Host, Purgatory};
 use ottla_protocol::{ErrorCode, Str};
-use ottla_replication::NodeId;
 
 use super::call::deadline_in;
 use super::codes::Refusal;

@@ -7,18 +7,18 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use ottla_controller::TopicId;
 use ottla_controller::access::QuotaKind;
 use ottla_coordinator::command::Sight;
+use ottla_ids::TopicId;
 use ottla_network::{Peer, Purgatory, Watch};
-use ottla_protocol::{ErrorCode, Uuid};
+use ottla_protocol::ErrorCode;
 use tokio::time::Instant;
 
 use super::Parts;
 use super::access::{Authorizer, Operation, Principal, Resource};
 use super::call::deadline_in;
 use super::login::Login;
-use super::quotas::MILLION;
+use super::security::quotas::MILLION;
 use super::throttle::{Allowance, Throttles};
 use crate::config::ANONYMOUS;
 use crate::metrics::ProcessorMeter;
@@ -170,11 +170,11 @@ impl Client {
         partitions: &Partitions,
         operation: Operation,
         name: &str,
-        id: Option<Uuid>,
+        id: Option<TopicId>,
     ) -> Result<Arc<HostedTopic>, ErrorCode> {
         let found = match id {
             Some(id) => {
-                let found = partitions.by_id(TopicId::from_bytes(id.to_bytes()));
+                let found = partitions.by_id(id);
                 Some(found.ok_or(ErrorCode::UNKNOWN_TOPIC_ID)?)
             }
             None => partitions.by_name(name),

@@ -3,75 +3,19 @@
 //! Handlers run on the connection's processor, so they must not block.
 
 mod access;
-mod acls;
-mod add_offsets_to_txn;
-mod add_partitions_to_txn;
 mod admin;
-mod alter_client_quotas;
-mod alter_configs;
-mod alter_partition_reassignments;
-mod alter_stray_logs;
-mod alter_user_scram_credentials;
-mod api_versions;
 mod call;
 mod client;
+mod cluster;
 mod codes;
-mod consumer_group_describe;
-mod consumer_group_heartbeat;
-mod create_acls;
-mod create_partitions;
-mod create_topics;
-mod delete_acls;
-mod delete_groups;
-mod delete_records;
-mod delete_topics;
-mod describe_acls;
-mod describe_client_quotas;
-mod describe_cluster;
-mod describe_configs;
-mod describe_groups;
-mod describe_log_dirs;
-mod describe_producers;
-mod describe_quorum;
-mod describe_stray_logs;
-mod describe_topic_partitions;
-mod describe_transactions;
-mod describe_user_scram_credentials;
-mod elect_leaders;
-mod end_txn;
-mod fetch;
-mod find_coordinator;
-mod group_call;
-mod heartbeat;
-mod incremental_alter_configs;
-mod init_producer_id;
-mod join_group;
-mod leaders;
-mod leave_group;
-mod list_config_resources;
-mod list_groups;
-mod list_offsets;
-mod list_partition_reassignments;
-mod list_transactions;
+mod groups;
 mod login;
-mod metadata;
-mod mutations;
-mod offset_commit;
-mod offset_delete;
-mod offset_fetch;
-mod offset_for_leader_epoch;
-mod produce;
-mod quotas;
+mod records;
 mod revocations;
-mod sasl_authenticate;
-mod sasl_handshake;
-mod settings;
-mod sync_group;
+mod security;
 mod throttle;
-mod transaction_call;
-mod txn_offset_commit;
-mod unregister_broker;
-mod write_txn_markers;
+mod topics;
+mod transactions;
 
 use std::ops::RangeInclusive;
 use std::pin::pin;
@@ -84,8 +28,6 @@ pub(crate) use admin::Admin;
 use bytes::Bytes;
 use call::Call;
 use client::Client;
-pub(crate) use fetch::FetchSessions;
-pub(crate) use init_producer_id::ProducerIds;
 pub(crate) use login::Logins;
 use login::Screening;
 use ottla_controller::access::QuotaKind;
@@ -146,9 +88,11 @@ use ottla_protocol::txn_offset_commit::TxnOffsetCommitRequest;
 use ottla_protocol::unregister_broker::UnregisterBrokerRequest;
 use ottla_protocol::write_txn_markers::WriteTxnMarkersRequest;
 use ottla_protocol::{ApiKey, Request, RequestPrefix, decode_request};
-pub(crate) use produce::{RefusedBatches, Validator};
+pub(crate) use records::fetch::FetchSessions;
+pub(crate) use records::produce::{RefusedBatches, Validator};
 pub(crate) use revocations::Revocations;
 pub(crate) use throttle::Throttles;
+pub(crate) use transactions::init_producer_id::ProducerIds;
 
 use crate::config::Config;
 use crate::metrics::RequestMeters;
@@ -175,7 +119,7 @@ pub(crate) struct Parts {
 }
 
 macro_rules! handlers {
-    ($($request:ty, $versions:expr => $module:ident($($part:ident),*);)+) => {
+    ($($request:ty, $versions:expr => $group:ident::$module:ident($($part:ident),*);)+) => {
         /// Every API that is served, and its versions. ApiVersions answers from this.
         const SERVED: &[(ApiKey, RangeInclusive<i16>)] = &[$((<$request>::KEY, $versions)),+];
 
@@ -187,7 +131,7 @@ macro_rules! handlers {
                         Ok((header, request)) => {
                             let call = Call::new(&session.client, prefix, header.client_id);
                             let quota = call.allowance(call.client_id(), QuotaKind::RequestTime);
-                            let handler = pin!($module::handle(call, request, $(&session.parts.$part),*));
+                            let handler = pin!($group::$module::handle(call, request, $(&session.parts.$part),*));
                             session.client.charge_time(quota, handler).await
                         }
                         Err(error) => Outcome::close(error),
@@ -200,61 +144,61 @@ macro_rules! handlers {
 }
 
 handlers! {
-    ProduceRequest, 3..=13 => produce(partitions, transactions, validator, refused_batches);
-    FetchRequest, 4..=18 => fetch(partitions, fetch_sessions, config);
-    ListOffsetsRequest, 1..=11 => list_offsets(partitions);
-    MetadataRequest, 0..=13 => metadata(partitions, admin, config);
-    OffsetCommitRequest, 2..=10 => offset_commit(groups, partitions);
-    OffsetFetchRequest, 1..=10 => offset_fetch(groups, partitions);
-    FindCoordinatorRequest, 0..=6 => find_coordinator(partitions, admin, config);
-    JoinGroupRequest, 0..=9 => join_group(groups);
-    HeartbeatRequest, 0..=4 => heartbeat(groups);
-    LeaveGroupRequest, 0..=5 => leave_group(groups);
-    SyncGroupRequest, 0..=5 => sync_group(groups);
-    DescribeGroupsRequest, 0..=6 => describe_groups(groups);
-    ListGroupsRequest, 0..=5 => list_groups(groups);
-    ApiVersionsRequest, 0..=5 => api_versions(partitions, config);
-    CreateTopicsRequest, 2..=7 => create_topics(partitions, admin, config);
-    DeleteTopicsRequest, 1..=6 => delete_topics(partitions, admin, config);
-    DeleteRecordsRequest, 0..=2 => delete_records(partitions);
-    InitProducerIdRequest, 0..=5 => init_producer_id(producer_ids, transactions);
-    AddPartitionsToTxnRequest, 0..=3 => add_partitions_to_txn(transactions, partitions);
-    AddOffsetsToTxnRequest, 0..=4 => add_offsets_to_txn(transactions, admin, config);
-    EndTxnRequest, 0..=5 => end_txn(transactions, producer_ids);
-    WriteTxnMarkersRequest, 1..=2 => write_txn_markers(transactions);
-    TxnOffsetCommitRequest, 0..=6 => txn_offset_commit(transactions, groups, partitions);
-    DescribeProducersRequest, 0..=0 => describe_producers(partitions);
-    DescribeTransactionsRequest, 0..=0 => describe_transactions(transactions);
-    ListTransactionsRequest, 0..=2 => list_transactions(transactions, partitions);
-    DeleteGroupsRequest, 0..=3 => delete_groups(groups);
-    OffsetDeleteRequest, 0..=0 => offset_delete(groups, partitions);
-    ConsumerGroupHeartbeatRequest, 0..=1 => consumer_group_heartbeat(groups);
-    ConsumerGroupDescribeRequest, 0..=1 => consumer_group_describe(groups);
-    OffsetForLeaderEpochRequest, 2..=4 => offset_for_leader_epoch(partitions);
-    CreatePartitionsRequest, 0..=3 => create_partitions(admin);
-    DescribeConfigsRequest, 1..=4 => describe_configs(partitions, config);
-    AlterConfigsRequest, 0..=2 => alter_configs(admin, config);
-    IncrementalAlterConfigsRequest, 0..=1 => incremental_alter_configs(admin, config);
-    ListConfigResourcesRequest, 0..=1 => list_config_resources(partitions);
-    DescribeClusterRequest, 0..=2 => describe_cluster(partitions, config);
-    DescribeQuorumRequest, 0..=2 => describe_quorum(admin);
-    DescribeTopicPartitionsRequest, 0..=0 => describe_topic_partitions(partitions, config);
-    DescribeLogDirsRequest, 1..=5 => describe_log_dirs(partitions);
-    ElectLeadersRequest, 0..=2 => elect_leaders(admin);
-    AlterPartitionReassignmentsRequest, 0..=1 => alter_partition_reassignments(admin, config);
-    ListPartitionReassignmentsRequest, 0..=0 => list_partition_reassignments(admin);
-    UnregisterBrokerRequest, 0..=0 => unregister_broker(admin);
-    DescribeAclsRequest, 1..=3 => describe_acls(partitions);
-    CreateAclsRequest, 1..=3 => create_acls(admin);
-    DeleteAclsRequest, 1..=3 => delete_acls(admin);
-    DescribeClientQuotasRequest, 0..=1 => describe_client_quotas(partitions);
-    AlterClientQuotasRequest, 0..=1 => alter_client_quotas(admin);
-    DescribeUserScramCredentialsRequest, 0..=0 => describe_user_scram_credentials(partitions);
-    AlterUserScramCredentialsRequest, 0..=0 => alter_user_scram_credentials(admin, config);
-    SaslHandshakeRequest, 0..=1 => sasl_handshake();
-    SaslAuthenticateRequest, 0..=2 => sasl_authenticate(logins);
-    DescribeStrayLogsRequest, 0..=0 => describe_stray_logs(partitions);
-    AlterStrayLogsRequest, 0..=0 => alter_stray_logs(admin, config);
+    ProduceRequest, 3..=13 => records::produce(partitions, transactions, validator, refused_batches);
+    FetchRequest, 4..=18 => records::fetch(partitions, fetch_sessions, config);
+    ListOffsetsRequest, 1..=11 => records::list_offsets(partitions);
+    MetadataRequest, 0..=13 => topics::metadata(partitions, admin, config);
+    OffsetCommitRequest, 2..=10 => groups::offset_commit(groups, partitions);
+    OffsetFetchRequest, 1..=10 => groups::offset_fetch(groups, partitions);
+    FindCoordinatorRequest, 0..=6 => groups::find_coordinator(partitions, admin, config);
+    JoinGroupRequest, 0..=9 => groups::join_group(groups);
+    HeartbeatRequest, 0..=4 => groups::heartbeat(groups);
+    LeaveGroupRequest, 0..=5 => groups::leave_group(groups);
+    SyncGroupRequest, 0..=5 => groups::sync_group(groups);
+    DescribeGroupsRequest, 0..=6 => groups::describe_groups(groups);
+    ListGroupsRequest, 0..=5 => groups::list_groups(groups);
+    ApiVersionsRequest, 0..=5 => cluster::api_versions(partitions, config);
+    CreateTopicsRequest, 2..=7 => topics::create_topics(partitions, admin, config);
+    DeleteTopicsRequest, 1..=6 => topics::delete_topics(partitions, admin, config);
+    DeleteRecordsRequest, 0..=2 => records::delete_records(partitions);
+    InitProducerIdRequest, 0..=5 => transactions::init_producer_id(producer_ids, transactions);
+    AddPartitionsToTxnRequest, 0..=3 => transactions::add_partitions_to_txn(transactions, partitions);
+    AddOffsetsToTxnRequest, 0..=4 => transactions::add_offsets_to_txn(transactions, admin, config);
+    EndTxnRequest, 0..=5 => transactions::end_txn(transactions, producer_ids);
+    WriteTxnMarkersRequest, 1..=2 => transactions::write_txn_markers(transactions);
+    TxnOffsetCommitRequest, 0..=6 => transactions::txn_offset_commit(transactions, groups, partitions);
+    DescribeProducersRequest, 0..=0 => records::describe_producers(partitions);
+    DescribeTransactionsRequest, 0..=0 => transactions::describe_transactions(transactions);
+    ListTransactionsRequest, 0..=2 => transactions::list_transactions(transactions, partitions);
+    DeleteGroupsRequest, 0..=3 => groups::delete_groups(groups);
+    OffsetDeleteRequest, 0..=0 => groups::offset_delete(groups, partitions);
+    ConsumerGroupHeartbeatRequest, 0..=1 => groups::consumer_group_heartbeat(groups);
+    ConsumerGroupDescribeRequest, 0..=1 => groups::consumer_group_describe(groups);
+    OffsetForLeaderEpochRequest, 2..=4 => records::offset_for_leader_epoch(partitions);
+    CreatePartitionsRequest, 0..=3 => topics::create_partitions(admin);
+    DescribeConfigsRequest, 1..=4 => topics::describe_configs(partitions, config);
+    AlterConfigsRequest, 0..=2 => topics::alter_configs(admin, config);
+    IncrementalAlterConfigsRequest, 0..=1 => topics::incremental_alter_configs(admin, config);
+    ListConfigResourcesRequest, 0..=1 => topics::list_config_resources(partitions);
+    DescribeClusterRequest, 0..=2 => cluster::describe_cluster(partitions, config);
+    DescribeQuorumRequest, 0..=2 => cluster::describe_quorum(admin);
+    DescribeTopicPartitionsRequest, 0..=0 => topics::describe_topic_partitions(partitions, config);
+    DescribeLogDirsRequest, 1..=5 => cluster::describe_log_dirs(partitions);
+    ElectLeadersRequest, 0..=2 => topics::elect_leaders(admin);
+    AlterPartitionReassignmentsRequest, 0..=1 => topics::alter_partition_reassignments(admin, config);
+    ListPartitionReassignmentsRequest, 0..=0 => topics::list_partition_reassignments(admin);
+    UnregisterBrokerRequest, 0..=0 => cluster::unregister_broker(admin);
+    DescribeAclsRequest, 1..=3 => security::describe_acls(partitions);
+    CreateAclsRequest, 1..=3 => security::create_acls(admin);
+    DeleteAclsRequest, 1..=3 => security::delete_acls(admin);
+    DescribeClientQuotasRequest, 0..=1 => security::describe_client_quotas(partitions);
+    AlterClientQuotasRequest, 0..=1 => security::alter_client_quotas(admin);
+    DescribeUserScramCredentialsRequest, 0..=0 => security::describe_user_scram_credentials(partitions);
+    AlterUserScramCredentialsRequest, 0..=0 => security::alter_user_scram_credentials(admin, config);
+    SaslHandshakeRequest, 0..=1 => security::sasl_handshake();
+    SaslAuthenticateRequest, 0..=2 => security::sasl_authenticate(logins);
+    DescribeStrayLogsRequest, 0..=0 => cluster::describe_stray_logs(partitions);
+    AlterStrayLogsRequest, 0..=0 => cluster::alter_stray_logs(admin, config);
 }
 
 /// Serves one connection.
@@ -322,7 +266,7 @@ impl Handler for Session {
         match dispatch(self, prefix, frame).await {
             Some(outcome) => outcome,
             None if key == ApiVersionsRequest::KEY => {
-                api_versions::refuse_version(Call::new(&self.client, prefix, None))
+                cluster::api_versions::refuse_version(Call::new(&self.client, prefix, None))
             }
             // Without the version's schema there is no way to word a refusal.
             None => Outcome::close(format_args!("API {key} is not served at version {version}")),

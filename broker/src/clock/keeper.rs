@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use ottla_ids::NodeId;
 use ottla_network::{Host, Pool, Thread};
-use ottla_replication::NodeId;
 use ottla_storage::Folder;
 use tokio::sync::SetOnce;
 use tokio::time::{Instant, sleep, timeout};

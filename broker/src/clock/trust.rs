@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use ottla_replication::NodeId;
+use ottla_ids::NodeId;
 
 /// Clocks that differ by more than this disagree. It allows for months of drift without NTP.
 const MAX_SKEW_MS: i64 = 15 * 60_000;

@@ -11,7 +11,7 @@ use std::{fmt, io};
 
 use futures_util::future::try_join_all;
 use ottla_controller::{Image, Partition};
-use ottla_replication::NodeId;
+use ottla_ids::NodeId;
 use tempfile::TempDir;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};

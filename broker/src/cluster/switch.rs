@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::io;
 use std::net::SocketAddr;
 
+use ottla_ids::NodeId;
 use ottla_network::{Acceptor, Host, Listener, Stream, Thread};
-use ottla_replication::NodeId;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::watch;
 

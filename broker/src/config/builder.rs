@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::thread;
 use std::time::Duration;
 
-use ottla_replication::NodeId;
+use ottla_ids::NodeId;
 
 use super::error::{Given, Origin, Shown};
 use super::key::{self, Status, trim};

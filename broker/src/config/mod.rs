@@ -33,7 +33,7 @@ mod tuning;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use ottla_replication::NodeId;
+use ottla_ids::NodeId;
 
 pub use self::builder::ConfigBuilder;
 use self::capacity::Connections;

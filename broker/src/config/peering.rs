@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use ottla_replication::NodeId;
+use ottla_ids::NodeId;
 
 use super::ConfigError;
 use super::error::Given;

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use ottla_controller::{Broker, Image};
+use ottla_ids::NodeId;
 use ottla_network::Pulse;
-use ottla_replication::NodeId;
 use tokio::time::timeout;
 
 use super::Vitals;

@@ -4,8 +4,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use futures_util::FutureExt;
+use ottla_ids::NodeId;
 use ottla_network::{Pulse, Stalls};
-use ottla_replication::NodeId;
 
 use crate::Config;
 use crate::metrics::RequestMeters;

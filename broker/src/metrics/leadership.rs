@@ -1,7 +1,7 @@
 //! Changes in the partitions that this node leads, found by comparing metadata.
 
 use ottla_controller::{Mandate, Topic};
-use ottla_replication::NodeId;
+use ottla_ids::NodeId;
 
 use super::Counter;
 

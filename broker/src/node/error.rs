@@ -4,8 +4,7 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use ottla_controller::ClusterId;
-use ottla_replication::NodeId;
+use ottla_ids::{ClusterId, NodeId};
 
 use crate::quorum::QuorumError;
 

@@ -2,9 +2,8 @@
 
 use std::path::PathBuf;
 
-use ottla_controller::{ClusterId, DirectoryId};
+use ottla_ids::{ClusterId, DirectoryId, NodeId};
 use ottla_network::Host;
-use ottla_replication::NodeId;
 use ottla_storage::{Disk, Folder};
 
 use super::error::Cause;
@@ -57,7 +56,9 @@ pub(super) fn claim(
             Some(identity) => {
                 identity.check(&data_dir, node, opened.iter().flat_map(|(id, _)| id))?
             }
-            None if data_dir.has_file(KAFKA_FILE)? => return Err(Cause::KafkaDirectory(path.clone())),
+            None if data_dir.has_file(KAFKA_FILE)? => {
+                return Err(Cause::KafkaDirectory(path.clone()));
+            }
             None if !logs.is_empty() => return Err(Cause::NoIdentity(path.clone())),
             None => {}
         }
@@ -77,7 +78,8 @@ pub(super) fn claim(
     }
 
     let new_id = || DirectoryId::from_random(host.random_bytes());
-    let known = opened.iter().find_map(|(identity, data_dir)| Some(((*identity)?, data_dir.path())));
+    let known =
+        opened.iter().find_map(|(identity, data_dir)| Some(((*identity)?, data_dir.path())));
     let cluster = opened.iter().find_map(|(identity, _)| (*identity)?.cluster);
     let cluster = cluster.or_else(|| is_alone.then(|| ClusterId::from_random(host.random_bytes())));
     let (home, metadata) = match known {

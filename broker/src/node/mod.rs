@@ -15,8 +15,8 @@ use std::time::Duration;
 pub use error::NodeError;
 use futures_util::future::BoxFuture;
 use ottla_controller::Image;
+use ottla_ids::NodeId;
 use ottla_network::{Host, Pool, Server, Thread};
-use ottla_replication::NodeId;
 use ottla_storage::Disk;
 use tokio::sync::SetOnce;
 

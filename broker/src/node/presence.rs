@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use ottla_controller::{BrokerEpoch, Decision, Image, Registration};
+use ottla_controller::{Decision, Image, Registration};
+use ottla_ids::{BrokerEpoch, NodeId};
 use ottla_network::Pool;
-use ottla_replication::NodeId;
 use ottla_storage::Folder;
 
 use super::error::Cause;

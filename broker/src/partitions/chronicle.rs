@@ -1,7 +1,7 @@
 //! What a leader tells the operator of changes in its partitions. The simulator counts milestones.
 
 use ottla_controller::{Mandate, Topic};
-use ottla_replication::NodeId;
+use ottla_ids::NodeId;
 
 pub(super) fn record(node: NodeId, before: &Topic, after: &Topic) {
     let topic = &**after.name();

@@ -5,7 +5,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ottla_controller::TopicId;
+use ottla_ids::TopicId;
 use ottla_storage::{Compaction, Error, ErrorKind};
 use tokio::time::{Instant, sleep};
 

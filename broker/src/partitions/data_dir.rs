@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use ottla_controller::DirectoryId;
+use ottla_ids::DirectoryId;
 use ottla_network::Pool;
 use ottla_storage::{Debris, Error, ErrorKind, Folder, Syncer};
 use prometheus::Histogram;

@@ -7,8 +7,9 @@ use std::mem;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
-use ottla_controller::{BrokerEpoch, Decision, Image, IsrChange, LogReport, ShortLeader, TopicId};
-use ottla_replication::{LeaderEpoch, NodeId};
+use ottla_controller::{Decision, Image, IsrChange, LogReport, ShortLeader};
+use ottla_ids::{BrokerEpoch, NodeId, TopicId};
+use ottla_replication::LeaderEpoch;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, sleep_until};
 
@@ -237,8 +238,7 @@ impl Liaison {
                 tracing::debug!(milestone = crate::milestone::ISR_GROWTH_REQUESTS);
             }
             let staying = proposal.staying.iter().map(|&node| (node, BrokerEpoch::default()));
-            let joining =
-                proposal.joining.iter().map(|&(node, run)| (node, BrokerEpoch::new(run.get())));
+            let joining = proposal.joining.iter().map(|&(node, run)| (node, run));
             IsrChange {
                 topic,
                 index,

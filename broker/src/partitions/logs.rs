@@ -5,8 +5,9 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use ottla_controller::{DirectoryId, Image, LogFate, TopicId};
-use ottla_replication::{AckFsync, LeaderEpoch, NodeId, Replica};
+use ottla_controller::{Image, LogFate};
+use ottla_ids::{DirectoryId, NodeId, TopicId};
+use ottla_replication::{AckFsync, LeaderEpoch, Replica};
 use ottla_storage::{Error, ErrorKind, Log, LogOptions};
 
 use super::data_dir::DAMAGE_ADVICE;
@@ -46,7 +47,8 @@ impl Directory {
     /// What this leaves behind after an error, the next start sweeps up.
     pub(super) fn dispose(&self, data_dirs: &[Arc<DataDir>], image: &Image) {
         let Self { topic, index, node, .. } = *self;
-        for (data_dir, name) in data_dirs.iter().flat_map(|it| self.names.iter().map(move |n| (it, n)))
+        for (data_dir, name) in
+            data_dirs.iter().flat_map(|it| self.names.iter().map(move |n| (it, n)))
         {
             let disposed = match data_dir.storage.log_id(name) {
                 Ok(Some(id)) if id == topic.to_bytes() => {
@@ -162,7 +164,8 @@ impl Wanted {
             && let Some((data_dir, log)) =
                 usable().find_map(|data_dir| Some((data_dir, data_dir.whole_stray(topic, index)?)))
         {
-            match self.under_a_free_name(data_dir, |name| data_dir.put_back(&log, name).map(|()| name))
+            match self
+                .under_a_free_name(data_dir, |name| data_dir.put_back(&log, name).map(|()| name))
             {
                 Ok(name) => holders.push((data_dir, name)),
                 Err(error) => return self.failed(data_dir, &error),
@@ -170,7 +173,9 @@ impl Wanted {
         }
         let placed = data_dirs.iter().find(|data_dir| Some(data_dir.id) == self.data_dir);
         let (data_dir, log) = match (&holders[..], placed) {
-            (&[(data_dir, name)], _) => (data_dir, self.options.open_in(&data_dir.storage, name, now_ms)),
+            (&[(data_dir, name)], _) => {
+                (data_dir, self.options.open_in(&data_dir.storage, name, now_ms))
+            }
             ([], Some(_)) if self.should_exist && self.is_trusted => {
                 tracing::warn!(partition, "has no directory, and will be copied anew");
                 // It is created once the controller knows, so that no crash can hide the loss.
@@ -180,7 +185,8 @@ impl Wanted {
                 if self.should_exist {
                     tracing::warn!(partition, "has no directory, and starts empty");
                 }
-                let create = |name| self.options.create_in(&data_dir.storage, name, topic.to_bytes());
+                let create =
+                    |name| self.options.create_in(&data_dir.storage, name, topic.to_bytes());
                 (data_dir, self.under_a_free_name(data_dir, create))
             }
             ([], None) => {

@@ -34,9 +34,9 @@ pub(crate) use gate::Permit;
 use liaison::Agenda;
 pub(crate) use liaison::Liaison;
 pub(crate) use log_ends::{LastRun, StoredLogEnd};
-use ottla_controller::{BrokerEpoch, Image, TopicId};
+use ottla_controller::Image;
+use ottla_ids::{BrokerEpoch, NodeId, TopicId};
 use ottla_network::{Pool, WaitList, Watch};
-use ottla_replication::{NodeId, Run};
 pub(crate) use partition::Partition;
 pub(crate) use read::{Batches, Fetched, Found, Isolation, Landmark, Located, Position};
 pub(crate) use reconcile::Reconciler;
@@ -155,10 +155,10 @@ impl Partitions {
 
     /// Whether the controller would let that run of `node` into the partition's in-sync set. Takes
     /// no lock.
-    fn may_join(&self, (topic, index): Key, node: NodeId, run: Run) -> bool {
+    fn may_join(&self, (topic, index): Key, node: NodeId, run: BrokerEpoch) -> bool {
         let image = self.image.load();
         let partition = image.topic_by_id(topic).and_then(|it| it.partitions().get(index as usize));
-        image.may_join_isr(node, BrokerEpoch::new(run.get()))
+        image.may_join_isr(node, run)
             && partition.is_some_and(|partition| !partition.offline().contains(&node))
     }
 

@@ -8,7 +8,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
-use ottla_controller::{Image, Topic, TopicId};
+use ottla_controller::{Image, Topic};
+use ottla_ids::TopicId;
 use ottla_replication::Assignment;
 
 use super::logs::{self, Directory, Wanted};

@@ -25,7 +25,9 @@ pub(super) async fn run(partitions: &Partitions, interval: Duration) -> Infallib
 
 /// Applies the limits of the partitions in `data_dir`, one at a time.
 pub(super) async fn apply(partitions: &Partitions, data_dir: &DataDir) {
-    for partition in partitions.all().iter().filter(|partition| partition.data_dir.id == data_dir.id) {
+    for partition in
+        partitions.all().iter().filter(|partition| partition.data_dir.id == data_dir.id)
+    {
         let expiry_ms = partitions.time().expiry_ms;
         partition.change(|replica| replica.apply_retention(expiry_ms));
         // This also finishes a removal that failed, or whose requester went away.

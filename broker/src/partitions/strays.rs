@@ -4,8 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::{Mutex, MutexGuard};
 
-use ottla_controller::TopicId;
-use ottla_replication::NodeId;
+use ottla_ids::{NodeId, TopicId};
 use ottla_storage::{Error, Stray};
 
 use super::{DataDir, Partitions, logs};

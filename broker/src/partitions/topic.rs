@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use ottla_controller::{Topic, TopicId};
+use ottla_controller::Topic;
+use ottla_ids::TopicId;
 use ottla_replication::{LeaderEpoch, NotLeading};
 
 use super::{Partition, PartitionError};

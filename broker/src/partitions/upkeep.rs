@@ -112,7 +112,8 @@ impl Upkeep {
     async fn clear_debris(&self) -> Infallible {
         loop {
             self.bells.debris_left.notified().await;
-            join_all(self.partitions.data_dirs.iter().map(|data_dir| data_dir.clear_debris())).await;
+            join_all(self.partitions.data_dirs.iter().map(|data_dir| data_dir.clear_debris()))
+                .await;
         }
     }
 

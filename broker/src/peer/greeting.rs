@@ -5,9 +5,8 @@
 
 use std::io;
 
-use ottla_controller::{ClusterId, DirectoryId};
+use ottla_ids::{ClusterId, DirectoryId, NodeId};
 use ottla_network::Stream;
-use ottla_replication::NodeId;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 

@@ -14,9 +14,8 @@ use std::io;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use ottla_controller::{ClusterId, DirectoryId};
+use ottla_ids::{ClusterId, DirectoryId, NodeId};
 use ottla_network::{Host, Stream};
-use ottla_replication::NodeId;
 use tokio::time::{Instant, timeout};
 
 pub(crate) use self::door::Lanes;

@@ -7,8 +7,8 @@
 use std::collections::BTreeMap;
 use std::io;
 
+use ottla_ids::NodeId;
 use ottla_network::{Host, Stream};
-use ottla_replication::NodeId;
 use ottla_sasl::scram::{Claim, Opening};
 use ottla_sasl::{Credential, Hash, Secret};
 

@@ -10,7 +10,7 @@ use openraft::ReadPolicy;
 use openraft::errors::ClientWriteError;
 use openraft::impls::ProgressResponder;
 use ottla_controller::{Delta, Image, Record, ReplayError};
-use ottla_replication::NodeId;
+use ottla_ids::NodeId;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 

@@ -6,8 +6,8 @@ use std::time::Duration;
 use openraft::impls::leader_id_std;
 use openraft::type_config::alias;
 use openraft::{Config, EmptyNode, SnapshotPolicy};
-use ottla_controller::{DecodeError, DirectoryId, Record};
-use ottla_replication::NodeId;
+use ottla_controller::{DecodeError, Record};
+use ottla_ids::{DirectoryId, NodeId};
 
 use super::runtime::Repeatable;
 

@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
-use ottla_controller::{ClusterId, ReplayError};
-use ottla_replication::NodeId;
+use ottla_controller::ReplayError;
+use ottla_ids::{ClusterId, NodeId};
 
 use crate::config::HostPort;
 

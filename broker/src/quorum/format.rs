@@ -10,8 +10,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use openraft::{EmptyNode, EntryPayload};
-use ottla_controller::DirectoryId;
-use ottla_replication::NodeId;
+use ottla_ids::{DirectoryId, NodeId};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 

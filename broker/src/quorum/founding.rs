@@ -9,9 +9,8 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use openraft::rt::WatchReceiver;
-use ottla_controller::ClusterId;
+use ottla_ids::{ClusterId, NodeId};
 use ottla_network::Host;
-use ottla_replication::NodeId;
 use tokio::time::{Instant, sleep};
 
 use super::QuorumError;

@@ -11,8 +11,8 @@ use openraft::raft::{
     TransferLeaderResponse, VoteRequest, VoteResponse,
 };
 use openraft::{AnyError, EmptyNode, LogIdOptionExt, RaftNetworkFactory, RaftNetworkV2};
+use ottla_ids::NodeId;
 use ottla_network::Stream;
-use ottla_replication::NodeId;
 use serde::de::DeserializeOwned;
 use tokio::task::JoinHandle;
 use tokio::time::timeout;

@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use openraft::{ChangeMembers, EmptyNode, LogIdOptionExt};
-use ottla_replication::NodeId;
+use ottla_ids::NodeId;
 
 use super::engine::{Membership, Voter};
 use super::seat::Seat;

@@ -36,11 +36,10 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use ottla_controller::{
-    BrokerEpoch, ClusterId, Created, Decision, DirectoryId, Growth, Image, NewTopic, Registration,
-    Topic, TopicError, TopicId, TopicRef,
+    Created, Decision, Growth, Image, NewTopic, Registration, Topic, TopicError, TopicRef,
 };
+use ottla_ids::{BrokerEpoch, ClusterId, DirectoryId, NodeId, TopicId};
 use ottla_network::{Host, Listener, Pool};
-use ottla_replication::NodeId;
 use ottla_storage::Folder;
 use tokio::sync::{Mutex, Notify, mpsc};
 use tokio::time::{Instant, timeout};

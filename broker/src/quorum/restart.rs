@@ -13,8 +13,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use openraft::LogIdOptionExt;
 use openraft::raft::VoteRequest;
-use ottla_controller::DirectoryId;
-use ottla_replication::NodeId;
+use ottla_ids::{DirectoryId, NodeId};
 use tokio::time::{Instant, sleep};
 
 use super::engine::{LogId, Vote, Voter};

@@ -6,9 +6,8 @@ use std::time::Duration;
 
 use openraft::Raft;
 use openraft::rt::WatchReceiver;
-use ottla_controller::BrokerEpoch;
+use ottla_ids::{BrokerEpoch, NodeId};
 use ottla_network::Host;
-use ottla_replication::NodeId;
 use tokio::sync::{Notify, mpsc};
 use tokio::time::{Instant, timeout};
 

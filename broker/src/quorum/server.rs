@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use openraft::raft::{AppendEntriesRequest, TransferLeaderRequest, VoteRequest, VoteResponse};
+use ottla_ids::NodeId;
 use ottla_network::{Handler, Listener, Outcome, Server, ServerOptions};
-use ottla_replication::NodeId;
 use tokio::time::Instant;
 
 use super::engine::{LogId, Records, Types, Vote, Voter};

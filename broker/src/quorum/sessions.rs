@@ -6,8 +6,8 @@ use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::time::Duration;
 
-use ottla_controller::{BrokerEpoch, Decision, Image};
-use ottla_replication::NodeId;
+use ottla_controller::{Decision, Image};
+use ottla_ids::{BrokerEpoch, NodeId};
 use tokio::time::{Instant, sleep};
 
 use super::desk;

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use ottla_protocol::delete_topics::{DeleteTopicsRequest, RequestedTopic};
-use ottla_protocol::{ErrorCode, Str, Uuid};
+use ottla_protocol::{ErrorCode, Str, TopicId};
 
 use super::Admin;
 use super::route::{absence_is_final, only, settle, verdict};
@@ -88,7 +88,7 @@ impl Admin {
         let outcomes = outcomes.map(|outcome| match outcome {
             // The attempt whose reply was lost has done it.
             Err(error) if error.kind() == ErrorKind::UnknownTopic && error.maybe_written() => {
-                Ok(Uuid::ZERO)
+                Ok(TopicId::ZERO)
             }
             outcome => outcome,
         });
@@ -103,16 +103,16 @@ impl Admin {
     }
 
     /// An id is zero if the broker is too old to have them.
-    async fn try_ids(&self, names: Vec<Str>) -> Result<Vec<Result<Uuid>>> {
+    async fn try_ids(&self, names: Vec<Str>) -> Result<Vec<Result<TopicId>>> {
         let metadata = self.client.refresh(&names).await?;
         let id = |name: &Str| metadata.topic(name).map(|it| it.id).map_err(absence_is_final);
         Ok(names.iter().map(id).collect())
     }
 
     /// Gives the id that each topic had.
-    async fn try_delete(&self, topics: Vec<(Str, Uuid)>) -> Result<Vec<Result<Uuid>>> {
-        let requested = |(name, id): &(Str, Uuid)| RequestedTopic {
-            name: (*id == Uuid::ZERO).then(|| name.clone()),
+    async fn try_delete(&self, topics: Vec<(Str, TopicId)>) -> Result<Vec<Result<TopicId>>> {
+        let requested = |(name, id): &(Str, TopicId)| RequestedTopic {
+            name: (*id == TopicId::ZERO).then(|| name.clone()),
             topic_id: *id,
         };
         let request = DeleteTopicsRequest {
@@ -124,8 +124,8 @@ impl Admin {
         let results = reply.responses.iter().filter_map(|one| Some((one.name.as_ref()?, one)));
         let results: BTreeMap<_, _> = results.collect();
         let by_id: BTreeMap<_, _> = reply.responses.iter().map(|one| (one.topic_id, one)).collect();
-        let outcome = |(name, id): &(Str, Uuid)| {
-            let result = results.get(name).or(by_id.get(id).filter(|_| *id != Uuid::ZERO));
+        let outcome = |(name, id): &(Str, TopicId)| {
+            let result = results.get(name).or(by_id.get(id).filter(|_| *id != TopicId::ZERO));
             let result = result.ok_or_else(|| Error::left_out(&from))?;
             verdict(result.error_code, result.error_message.as_deref(), &from)
                 .map(|()| result.topic_id)
@@ -135,14 +135,14 @@ impl Admin {
     }
 
     /// Goes by id, since a producer may have made a new topic of the same name by now.
-    async fn try_see_gone(&self, deleted: &BTreeMap<Str, Uuid>) -> Result<()> {
+    async fn try_see_gone(&self, deleted: &BTreeMap<Str, TopicId>) -> Result<()> {
         if deleted.is_empty() {
             return Ok(());
         }
         let names: Vec<_> = deleted.keys().cloned().collect();
         let metadata = self.client.refresh(&names).await?;
-        let lingers = |(name, id): (&Str, &Uuid)| {
-            *id != Uuid::ZERO && metadata.topic(name).is_ok_and(|topic| topic.id == *id)
+        let lingers = |(name, id): (&Str, &TopicId)| {
+            *id != TopicId::ZERO && metadata.topic(name).is_ok_and(|topic| topic.id == *id)
         };
         if deleted.iter().any(lingers) {
             let message = "the deletion has not reached every broker";
@@ -169,7 +169,7 @@ impl TopicInfo {
 
     /// What tells it from an earlier topic of the same name. Brokers before Kafka 2.8 have none.
     pub fn id(&self) -> Option<[u8; 16]> {
-        (self.0.id != Uuid::ZERO).then(|| self.0.id.to_bytes())
+        (self.0.id != TopicId::ZERO).then(|| self.0.id.to_bytes())
     }
 
     /// Whether the cluster keeps it for itself, as it does `__consumer_offsets`.

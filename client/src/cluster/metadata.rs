@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use ottla_protocol::metadata::{self as wire, MetadataResponse};
-use ottla_protocol::{ErrorCode, Str, Uuid};
+use ottla_protocol::{ErrorCode, Str, TopicId};
 
 use crate::error::quoted;
 use crate::{Endpoint, Error, Result, TopicPartition};
@@ -29,7 +29,7 @@ pub(crate) struct Broker {
 pub(crate) struct Topic {
     pub(crate) name: Str,
     /// Zero if the broker is too old to have ids.
-    pub(crate) id: Uuid,
+    pub(crate) id: TopicId,
     pub(crate) internal: bool,
     /// By index, and never empty.
     pub(crate) partitions: Vec<Partition>,
@@ -63,7 +63,7 @@ impl Metadata {
         }
     }
 
-    pub(crate) fn topic_by_id(&self, id: Uuid) -> Option<&Arc<Topic>> {
+    pub(crate) fn topic_by_id(&self, id: TopicId) -> Option<&Arc<Topic>> {
         self.topics.values().flatten().find(|topic| topic.id == id)
     }
 
@@ -154,7 +154,7 @@ impl Topic {
     /// made anew cannot be told from a stale reply, and the reply is believed.
     fn keep_newer(&mut self, known: &Topic) -> Freshness {
         let mut freshness = Freshness::Current;
-        if self.id != known.id || self.id == Uuid::ZERO {
+        if self.id != known.id || self.id == TopicId::ZERO {
             return freshness;
         }
         for (index, known) in known.partitions.iter().enumerate() {
@@ -185,7 +185,7 @@ mod tests {
             });
         let topic = wire::Topic {
             name: Some("t".into()),
-            topic_id: Uuid::from_bytes([id; 16]),
+            topic_id: TopicId::from_bytes([id; 16]),
             partitions: partitions.collect(),
             ..Default::default()
         };

@@ -8,7 +8,7 @@ use futures_util::StreamExt;
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 use ottla_protocol::fetch::{FetchPartition, FetchRequest, FetchResponse};
-use ottla_protocol::{ErrorCode, Uuid};
+use ottla_protocol::{ErrorCode, TopicId};
 
 use super::session::{Session, Wanted};
 use super::slots::Slots;
@@ -169,8 +169,9 @@ impl<T: Clone + Send + 'static> Fetcher<T> {
                     .is_some_and(|since| !alarm.has_come(since + BRIEF_TROUBLE));
                 continue;
             }
-            let topic_id = metadata.topic(partition.topic()).map_or(Uuid::ZERO, |topic| topic.id);
-            if slot.topic_id != topic_id && slot.topic_id != Uuid::ZERO {
+            let topic_id =
+                metadata.topic(partition.topic()).map_or(TopicId::ZERO, |topic| topic.id);
+            if slot.topic_id != topic_id && slot.topic_id != TopicId::ZERO {
                 recreated.push(partition.clone());
                 continue;
             }

@@ -15,7 +15,7 @@ use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 pub(crate) use options::{Options, fetch_options};
-use ottla_protocol::Uuid;
+use ottla_protocol::TopicId;
 pub use record::FetchedRecord;
 use tokio::sync::Notify;
 use tokio::task::AbortHandle;
@@ -112,7 +112,7 @@ impl<T: Clone> Source<T> {
     /// Gives the partition's tag. The application must not be in a run of it.
     pub(crate) fn seek(&self, partition: &TopicPartition, to: Place) -> Result<T> {
         self.restart(partition, Some(to), |slot| {
-            slot.topic_id = Uuid::ZERO;
+            slot.topic_id = TopicId::ZERO;
             slot.tag.clone()
         })
     }

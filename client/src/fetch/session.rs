@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use ottla_protocol::fetch::{
     FetchPartition, FetchRequest, FetchResponse, FetchTopic, ForgottenTopic, PartitionResponse,
 };
-use ottla_protocol::{Str, Uuid};
+use ottla_protocol::{Str, TopicId};
 
 use crate::TopicPartition;
 
@@ -15,7 +15,7 @@ const NAMED_TOPICS_VERSION: i16 = 12;
 /// What is asked of one partition.
 #[derive(Clone, PartialEq)]
 pub(super) struct Wanted {
-    pub(super) topic_id: Uuid,
+    pub(super) topic_id: TopicId,
     pub(super) version: u64,
     pub(super) asked: FetchPartition,
 }
@@ -38,7 +38,7 @@ impl Session {
         request: &mut FetchRequest,
     ) -> i16 {
         let has_ids =
-            |all: &BTreeMap<_, Wanted>| all.values().all(|one| one.topic_id != Uuid::ZERO);
+            |all: &BTreeMap<_, Wanted>| all.values().all(|one| one.topic_id != TopicId::ZERO);
         let is_recreated = |(partition, new): (_, &Wanted)| {
             self.wanted.get(partition).is_some_and(|old| old.topic_id != new.topic_id)
         };
@@ -88,11 +88,11 @@ impl Session {
     ) -> Vec<(TopicPartition, PartitionResponse)> {
         self.id = response.session_id;
         self.epoch = if self.id == 0 { 0 } else { self.epoch.checked_add(1).unwrap_or(1) };
-        let names: BTreeMap<Uuid, &Str> =
+        let names: BTreeMap<TopicId, &Str> =
             self.wanted.iter().map(|(p, one)| (one.topic_id, p.name())).collect();
         let mut answers = Vec::new();
         for topic in response.responses {
-            let by_id = names.get(&topic.topic_id).filter(|_| topic.topic_id != Uuid::ZERO);
+            let by_id = names.get(&topic.topic_id).filter(|_| topic.topic_id != TopicId::ZERO);
             let name = by_id.map_or(&topic.topic, |name| *name);
             for answer in topic.partitions {
                 let asked = self

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use bytes::Bytes;
 use ottla_protocol::fetch::PartitionResponse;
-use ottla_protocol::{ErrorCode, Uuid};
+use ottla_protocol::{ErrorCode, TopicId};
 
 use super::records::{Records, corrupt};
 use super::survey::{Expected, survey};
@@ -33,7 +33,7 @@ pub(super) struct Slot<T> {
     pub(super) position: Place,
     pub(super) stop: i64,
     /// Zero until it is known.
-    pub(super) topic_id: Uuid,
+    pub(super) topic_id: TopicId,
     pub(super) is_paused: bool,
     /// The application has yet to hear that it was assigned.
     pub(super) is_held: bool,
@@ -92,7 +92,7 @@ impl<T: Clone> Slots<T> {
             is_at_boundary: false,
             position: place,
             stop: i64::MAX,
-            topic_id: Uuid::ZERO,
+            topic_id: TopicId::ZERO,
             is_paused: false,
             is_held: false,
             is_blocked: false,
@@ -163,7 +163,7 @@ impl<T: Clone> Slots<T> {
         match (options.reset, self.by_partition.get_mut(partition)) {
             (Some(start), Some(slot)) => {
                 tracing::warn!("{error}; going on from {start:?}");
-                (slot.cursor, slot.topic_id) = (Place::from(start), Uuid::ZERO);
+                (slot.cursor, slot.topic_id) = (Place::from(start), TopicId::ZERO);
                 slot.is_at_boundary = false;
                 slot.pace.end(false);
             }

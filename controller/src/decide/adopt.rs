@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ottla_replication::{LeaderEpoch, NodeId};
+use ottla_ids::{LeaderEpoch, NodeId};
 
 use super::placement::Placer;
 use super::revision::Revision;

@@ -1,6 +1,6 @@
 //! Changing the settings of topics, brokers and groups.
 
-use ottla_replication::NodeId;
+use ottla_ids::NodeId;
 
 use super::revision::Revision;
 use crate::access::DECOY_SECRET;

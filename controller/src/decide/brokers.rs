@@ -1,6 +1,6 @@
 //! Brokers coming and going, and what that does to their partitions.
 
-use ottla_replication::{LeaderEpoch, NodeId};
+use ottla_ids::{LeaderEpoch, NodeId};
 
 use super::draft::Draft;
 use super::revision::Revision;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ottla_replication::{LeaderEpoch, NodeId};
+use ottla_ids::{LeaderEpoch, NodeId};
 
 use super::placement::Ledger;
 use crate::partition::Survivor;

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use ottla_replication::NodeId;
+use ottla_ids::NodeId;
 
 use super::draft::Draft;
 use super::revision::Revision;

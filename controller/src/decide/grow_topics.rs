@@ -1,6 +1,6 @@
 //! Adding partitions to topics.
 
-use ottla_replication::NodeId;
+use ottla_ids::NodeId;
 
 use super::placement::{Placer, check_request_size};
 use crate::load::Tally;

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use ottla_replication::{LeaderEpoch, NodeId};
+use ottla_ids::{LeaderEpoch, NodeId};
 
 use crate::load::{Load, Tally};
 use crate::{Broker, DirectoryId, Image, Mandate, Partition, Topic, TopicError};

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use ottla_replication::NodeId;
+use ottla_ids::NodeId;
 
 use super::draft::Draft;
 use super::revision::Revision;

@@ -2,7 +2,7 @@
 //!
 //! A broker that speaks under any but its latest epoch is ignored.
 
-use ottla_replication::{LeaderEpoch, NodeId, Offset};
+use ottla_ids::{LeaderEpoch, NodeId, Offset};
 
 use super::draft::Draft;
 use super::revision::Revision;

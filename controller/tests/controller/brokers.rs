@@ -1,5 +1,5 @@
 use ottla_controller::{ClusterId, Delta, Endpoint, Image, Registration};
-use ottla_replication::NodeId;
+use ottla_ids::NodeId;
 
 use crate::{Cluster, assigned, broker, directory, topic};
 

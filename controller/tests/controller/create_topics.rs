@@ -5,7 +5,7 @@ use ottla_controller::TopicError::{
     InvalidRequest, InvalidTopic, PolicyViolation,
 };
 use ottla_controller::{NewTopic, check_topic_name};
-use ottla_replication::{LeaderEpoch, NodeId};
+use ottla_ids::{LeaderEpoch, NodeId};
 
 use crate::{Cluster, assigned, nodes, topic};
 

@@ -1,7 +1,7 @@
 //! Who leads after each kind of fault. See [`Cluster::state`] for the notation.
 
 use ottla_controller::{Election, Mandate, Registration, Scope, TopicError};
-use ottla_replication::NodeId;
+use ottla_ids::NodeId;
 
 use crate::partition::{MIN_IN_SYNC, UNCLEAN};
 use crate::{Cluster, assigned, broker, directory, nodes, topic};

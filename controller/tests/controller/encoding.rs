@@ -4,7 +4,7 @@ use ottla_controller::{
     BrokerEpoch, DecodeError, Delta, Endpoint, Growth, Image, NewTopic, Record, Registration,
     ReplayError, Scope, Settings, TopicError, TopicRef,
 };
-use ottla_replication::NodeId;
+use ottla_ids::NodeId;
 
 use crate::{Cluster, broker, topic};
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use ottla_controller::{Delta, Image, Layout, NewTopic, Record, TopicId, TopicRef};
-use ottla_replication::NodeId;
+use ottla_ids::NodeId;
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;

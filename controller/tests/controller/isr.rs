@@ -1,7 +1,7 @@
 //! A leader's proposals for the ISR.
 
 use ottla_controller::IsrChange;
-use ottla_replication::LeaderEpoch;
+use ottla_ids::LeaderEpoch;
 
 use crate::Cluster;
 

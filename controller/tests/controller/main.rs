@@ -9,7 +9,6 @@ mod encoding;
 mod faults;
 mod grow_topics;
 mod histories;
-mod ids;
 mod isr;
 mod partition;
 mod placement;
@@ -24,7 +23,7 @@ use ottla_controller::{
     BrokerEpoch, ClusterId, Created, Decision, Delta, DirectoryId, Endpoint, Image, Layout,
     NewTopic, Record, Registration, TopicError, TopicId,
 };
-use ottla_replication::NodeId;
+use ottla_ids::NodeId;
 
 struct Cluster {
     image: Image,

@@ -4,7 +4,7 @@ use ottla_controller::{
     BrokerEpoch, Election, IsrChange, LogReport, Move, MoveLimits, Partition, Registration, Scope,
     Settings, TopicError, TopicId,
 };
-use ottla_replication::{LeaderEpoch, NodeId, Offset};
+use ottla_ids::{LeaderEpoch, NodeId, Offset};
 
 use crate::{Cluster, assigned, broker, nodes};
 

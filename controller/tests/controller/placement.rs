@@ -1,7 +1,7 @@
 use std::collections::BTreeSet;
 
 use ottla_controller::{Partition, Registration, TopicError, TopicRef};
-use ottla_replication::NodeId;
+use ottla_ids::NodeId;
 
 use crate::{Cluster, assigned, broker, directory, nodes, topic};
 

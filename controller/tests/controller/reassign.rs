@@ -1,7 +1,7 @@
 //! Moving replicas between brokers.
 
 use ottla_controller::{Image, Move, MoveLimits, TopicError};
-use ottla_replication::NodeId;
+use ottla_ids::NodeId;
 
 use crate::{Cluster, broker, nodes, topic};
 

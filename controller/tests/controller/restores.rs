@@ -3,7 +3,7 @@
 use ottla_controller::{
     Adoption, Election, LogFate, LogReport, ShortLeader, StrayReplicas, TopicRef,
 };
-use ottla_replication::LeaderEpoch;
+use ottla_ids::LeaderEpoch;
 
 use super::*;
 

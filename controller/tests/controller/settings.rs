@@ -1,5 +1,5 @@
 use ottla_controller::{Delta, Image, Scope, Settings, TopicError};
-use ottla_replication::NodeId;
+use ottla_ids::NodeId;
 
 use crate::{Cluster, topic};
 

@@ -22,7 +22,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 pub(crate) use heartbeat::check_heartbeat;
 use ottla_protocol::consumer_offsets::ConsumerGroupMetadataValue;
-use ottla_protocol::{ErrorCode, Str, Uuid};
+use ottla_protocol::{ErrorCode, Str, TopicId};
 use roster::Roster;
 use sessions::Deadlines;
 use subscriptions::{Matches, Subscriptions};
@@ -33,7 +33,7 @@ use crate::record::ConsumerRecord;
 use crate::turn::Turn;
 
 /// The id of a topic, and an index.
-type Partition = (Uuid, i32);
+type Partition = (TopicId, i32);
 
 #[derive(Debug, Default)]
 pub(crate) struct Consumer {
@@ -161,7 +161,9 @@ fn member_tombstones_bytes(id: &Str, turn: &Turn<'_>) -> usize {
 }
 
 /// Cuts a sorted list into its topics, each with the indexes of its partitions.
-fn by_topic(sorted: impl IntoIterator<Item = Partition>) -> impl Iterator<Item = (Uuid, Vec<i32>)> {
+fn by_topic(
+    sorted: impl IntoIterator<Item = Partition>,
+) -> impl Iterator<Item = (TopicId, Vec<i32>)> {
     let mut sorted = sorted.into_iter().peekable();
     std::iter::from_fn(move || {
         let &(topic, _) = sorted.peek()?;

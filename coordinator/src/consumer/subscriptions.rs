@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use crc_fast::{CrcAlgorithm, Digest};
-use ottla_protocol::{Str, Uuid};
+use ottla_protocol::{Str, TopicId};
 
 use crate::command::Sight;
 use crate::record::Profile;
@@ -13,22 +13,22 @@ use crate::{Pattern, Topic, Topics};
 /// The members of a group, and what each of them reads.
 pub(super) struct Subscriptions<'a> {
     pub(super) members: Vec<Subscriber<'a>>,
-    pub(super) topics: BTreeMap<Uuid, Topic<'a>>,
+    pub(super) topics: BTreeMap<TopicId, Topic<'a>>,
 }
 
 pub(super) struct Subscriber<'a> {
     pub(super) id: &'a Str,
     pub(super) profile: &'a Profile,
     /// Each list is shared by the members that ask for it.
-    named: Arc<[Uuid]>,
-    matched: Arc<[Uuid]>,
+    named: Arc<[TopicId]>,
+    matched: Arc<[TopicId]>,
 }
 
 /// The topics that each pattern in use matches. It follows from the metadata, so it is not stored.
 #[derive(Debug, Default)]
 pub(super) struct Matches {
     topics_version: u64,
-    by_pattern: BTreeMap<Str, Arc<[Uuid]>>,
+    by_pattern: BTreeMap<Str, Arc<[TopicId]>>,
     /// As in Kafka, one member's sight stands for the whole group's.
     sight: Option<Sight>,
     /// False while it is that of a member without a pattern, for want of a better one.
@@ -49,7 +49,7 @@ impl<'a> Subscriptions<'a> {
         let matched = matches.by_pattern.values().flat_map(|ids| ids.iter());
         this.topics.extend(matched.filter_map(|&id| Some((id, topics.by_id(id)?))));
         // Most groups have one subscription, which is then looked up once.
-        let mut by_names = BTreeMap::<&[Str], Arc<[Uuid]>>::new();
+        let mut by_names = BTreeMap::<&[Str], Arc<[TopicId]>>::new();
         for (id, profile) in members {
             let named =
                 by_names.entry(&profile.subscribed_topic_names).or_insert_with_key(|names| {
@@ -91,7 +91,7 @@ impl<'a> Subscriptions<'a> {
 
 impl Subscriber<'_> {
     /// A topic that is both named and matched comes twice.
-    pub(super) fn topics(&self) -> impl Iterator<Item = Uuid> {
+    pub(super) fn topics(&self) -> impl Iterator<Item = TopicId> {
         self.named.iter().chain(&*self.matched).copied()
     }
 }

@@ -7,7 +7,7 @@ use ottla_protocol::consumer_offsets::{
     ConsumerGroupTargetAssignmentMemberValue, ConsumerGroupTargetAssignmentMetadataValue,
     TargetPartitions,
 };
-use ottla_protocol::{Str, Uuid};
+use ottla_protocol::{Str, TopicId};
 
 use super::subscriptions::{Subscriber, Subscriptions};
 use super::{Partition, by_topic};
@@ -33,7 +33,7 @@ pub(super) fn write_target<'a>(
     subscriptions: &Subscriptions<'_>,
     before: impl Fn(&Str) -> Option<&'a BTreeSet<Partition>>,
     turn: &mut Turn<'_>,
-) -> Assignment<Uuid> {
+) -> Assignment<TopicId> {
     let mut group = Group::new();
     for topic in subscriptions.topics.values() {
         group.topic(topic.id, topic.partitions);

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use ottla_protocol::consumer_offsets::OffsetCommitValue;
-use ottla_protocol::{ErrorCode, Str, Uuid};
+use ottla_protocol::{ErrorCode, Str, TopicId};
 
 use super::Group;
 use crate::command::DeleteOffsets;
@@ -59,7 +59,7 @@ impl Group {
     /// Rewrites the offsets that release 0.1 stored without their topic's id, or a later topic of the
     /// same name would inherit them. Tells whether one write took them all.
     fn add_topic_ids(&self, turn: &mut Turn<'_>) -> bool {
-        for (name, partition) in self.offsets_where(|_, value| value.topic_id == Uuid::ZERO) {
+        for (name, partition) in self.offsets_where(|_, value| value.topic_id == TopicId::ZERO) {
             if turn.draft.bytes >= limits::REMOVAL_BYTES {
                 return false;
             }

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use ottla_protocol::consumer_offsets::OffsetCommitValue;
 use ottla_protocol::offset_fetch::{PartitionOffset, TopicOffsets};
-use ottla_protocol::{ErrorCode, Str, Uuid};
+use ottla_protocol::{ErrorCode, Str, TopicId};
 use ottla_record::{Decision, ProducerId};
 
 use self::pending::Pending;
@@ -129,7 +129,7 @@ impl Offsets {
                 None => absent(partition),
             }
         };
-        let topic_id = topic.map_or(Uuid::ZERO, |topic| topic.id);
+        let topic_id = topic.map_or(TopicId::ZERO, |topic| topic.id);
         TopicOffsets {
             name: name.clone(),
             topic_id,
@@ -154,14 +154,14 @@ impl Offsets {
 /// only after a while, and this keeps a new topic from inheriting offsets until then.
 pub(crate) fn belongs_to(value: &OffsetCommitValue, topic: Option<Topic<'_>>) -> bool {
     // A record of release 0.1 may name no id, until the first load has given it one.
-    topic.is_some_and(|topic| value.topic_id == topic.id || value.topic_id == Uuid::ZERO)
+    topic.is_some_and(|topic| value.topic_id == topic.id || value.topic_id == TopicId::ZERO)
 }
 
 /// Whether the topic `name`, for which `value` was committed, is known to have been deleted.
 pub(crate) fn is_orphan(name: &str, value: &OffsetCommitValue, topics: &dyn Topics) -> bool {
     match value.topic_id {
         // This leadership began after the upgrade, so the metadata covers all that 0.1 created.
-        Uuid::ZERO => topics.by_name(name).is_none(),
+        TopicId::ZERO => topics.by_name(name).is_none(),
         id => topics.is_deleted(id),
     }
 }

@@ -10,7 +10,7 @@ use ottla_coordinator::transaction::Producer;
 use ottla_coordinator::{
     Answer, Context, Effect, Loader, Settings, Shard, Ticket, Topic, Topics, WriteError,
 };
-use ottla_protocol::{ErrorCode, Str, Uuid};
+use ottla_protocol::{ErrorCode, Str, TopicId};
 use ottla_record::{Batch, BatchBuilder, Compression, Decision, Marker, Offset};
 
 pub(crate) const SESSION: Duration = Duration::from_secs(10);
@@ -38,7 +38,7 @@ pub(crate) struct World {
     elapsed: Duration,
     draws: Cell<u128>,
     /// The id of the one topic, `t`.
-    pub(crate) topic: Option<Uuid>,
+    pub(crate) topic: Option<TopicId>,
     /// Whether a topic that is missing is only unknown to this node, and not deleted.
     pub(crate) is_behind: bool,
     /// How many partitions `t` has.
@@ -51,8 +51,8 @@ pub(crate) struct World {
     pub(crate) settings: Settings,
 }
 
-pub(crate) fn topic_id(number: u8) -> Uuid {
-    Uuid::from_bytes([number; 16])
+pub(crate) fn topic_id(number: u8) -> TopicId {
+    TopicId::from_bytes([number; 16])
 }
 
 fn settings() -> Settings {
@@ -100,19 +100,19 @@ impl Topics for World {
         self.all().find(|topic| topic.name == name)
     }
 
-    fn by_id(&self, id: Uuid) -> Option<Topic<'_>> {
+    fn by_id(&self, id: TopicId) -> Option<Topic<'_>> {
         let is_nameless = u128::from_be_bytes(id.to_bytes()) <= self.nameless_topics.into();
         let nameless = is_nameless.then_some(Topic { id, name: "", partitions: 0 });
         nameless.or_else(|| self.all().find(|topic| topic.id == id))
     }
 
-    fn is_deleted(&self, id: Uuid) -> bool {
+    fn is_deleted(&self, id: TopicId) -> bool {
         !self.is_behind && self.by_id(id).is_none()
     }
 
     fn all(&self) -> Box<dyn Iterator<Item = Topic<'_>> + '_> {
         let named = self.topic.map(|id| Topic { id, name: "t", partitions: self.partitions });
-        let id = |number| Uuid::from_bytes(u128::from(number).to_be_bytes());
+        let id = |number| TopicId::from_bytes(u128::from(number).to_be_bytes());
         let nameless =
             (1..=self.nameless_topics).map(move |n| Topic { id: id(n), name: "", partitions: 0 });
         Box::new(named.into_iter().chain(nameless))

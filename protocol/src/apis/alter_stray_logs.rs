@@ -1,7 +1,7 @@
 //! AlterStrayLogs, which is Ottla's own: adopts or deletes what brokers have set aside of a topic.
 
 use crate::table::table;
-use crate::{ErrorCode, Str, Uuid};
+use crate::{ErrorCode, Str, TopicId};
 
 table! {
     api AlterStrayLogs = 20001, versions 0..=0, flexible 0..;
@@ -10,7 +10,7 @@ table! {
     /// Any broker takes an adoption. A deletion is of the strays of the broker that is asked.
     struct AlterStrayLogsRequest {
         topic: Str,
-        topic_id: Uuid,
+        topic_id: TopicId,
         delete: bool,
         adopt: Vec<AdoptedPartition>,
     }

@@ -1,7 +1,7 @@
 //! ConsumerGroupDescribe: the state and the members of groups of the incremental protocol.
 
 use crate::table::table;
-use crate::{ErrorCode, Str, Uuid};
+use crate::{ErrorCode, Str, TopicId};
 
 table! {
     api ConsumerGroupDescribe = 69, versions 0..=1, flexible 0..;
@@ -56,7 +56,7 @@ table! {
 
     /// Some partitions of one topic.
     struct TopicPartitions {
-        topic_id: Uuid,
+        topic_id: TopicId,
         topic_name: Str,
         partitions: Vec<i32>,
     }

@@ -1,7 +1,7 @@
 //! ConsumerGroupHeartbeat: joins, stays in and leaves a group of the incremental protocol.
 
 use crate::table::table;
-use crate::{ErrorCode, Str, Uuid};
+use crate::{ErrorCode, Str, TopicId};
 
 table! {
     api ConsumerGroupHeartbeat = 68, versions 0..=1, flexible 0..;
@@ -26,7 +26,7 @@ table! {
 
     /// Some partitions of one topic.
     struct TopicPartitions {
-        topic_id: Uuid,
+        topic_id: TopicId,
         partitions: Vec<i32>,
     }
 

@@ -1,7 +1,7 @@
 //! CreateTopics: makes topics, or checks that they could be made.
 
 use crate::table::table;
-use crate::{ErrorCode, Str, Uuid};
+use crate::{ErrorCode, Str, TopicId};
 
 table! {
     api CreateTopics = 19, versions 2..=7, flexible 5..;
@@ -44,7 +44,7 @@ table! {
     /// The topic as it was made, or why it was not.
     struct TopicResult {
         name: Str,
-        topic_id: Uuid [7..],
+        topic_id: TopicId [7..],
         error_code: ErrorCode,
         error_message: Option<Str> = Some(Str::EMPTY),
         /// Why `configs` is withheld from a topic that was made.

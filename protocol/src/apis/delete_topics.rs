@@ -1,7 +1,7 @@
 //! DeleteTopics: removes topics and their records.
 
 use crate::table::table;
-use crate::{ErrorCode, Str, Uuid};
+use crate::{ErrorCode, Str, TopicId};
 
 table! {
     api DeleteTopics = 20, versions 1..=6, flexible 4..;
@@ -17,7 +17,7 @@ table! {
     /// A topic, by name or by id but not both.
     struct RequestedTopic {
         name: Option<Str>,
-        topic_id: Uuid,
+        topic_id: TopicId,
     }
 
     /// An outcome per topic.
@@ -29,7 +29,7 @@ table! {
     /// Whether a topic was removed.
     struct TopicResult {
         name: Option<Str> [0.., null 6..] = Some(Str::EMPTY),
-        topic_id: Uuid [6..],
+        topic_id: TopicId [6..],
         error_code: ErrorCode,
         error_message: Option<Str> [5..],
     }

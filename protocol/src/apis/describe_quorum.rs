@@ -1,7 +1,7 @@
 //! DescribeQuorum: who leads the metadata log, and how far each node has copied it.
 
 use crate::table::table;
-use crate::{ErrorCode, Str, Uuid};
+use crate::{DirectoryId, ErrorCode, Str};
 
 table! {
     api DescribeQuorum = 55, versions 0..=2, flexible 0..;
@@ -52,7 +52,7 @@ table! {
     /// How far one node has copied it.
     struct ReplicaState {
         replica_id: i32,
-        replica_directory_id: Uuid [2..],
+        replica_directory_id: DirectoryId [2..],
         log_end_offset: i64,
         last_fetch_timestamp: i64 [1..] = -1,
         last_caught_up_timestamp: i64 [1..] = -1,

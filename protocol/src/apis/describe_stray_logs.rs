@@ -1,7 +1,7 @@
 //! DescribeStrayLogs, which is Ottla's own: the records that one broker has set aside.
 
 use crate::table::table;
-use crate::{ErrorCode, Str, Uuid};
+use crate::{ErrorCode, Str, TopicId};
 
 table! {
     api DescribeStrayLogs = 20000, versions 0..=0, flexible 0..;
@@ -22,7 +22,7 @@ table! {
     /// One directory.
     struct StrayLog {
         topic: Str,
-        topic_id: Uuid,
+        topic_id: TopicId,
         partition_index: i32,
         /// Otherwise it holds only the records that a truncation removed.
         is_whole: bool,

@@ -1,7 +1,7 @@
 //! DescribeTopicPartitions: topics and their partitions, a page at a time.
 
 use crate::table::table;
-use crate::{ErrorCode, Str, Uuid};
+use crate::{ErrorCode, Str, TopicId};
 
 table! {
     api DescribeTopicPartitions = 75, versions 0..=0, flexible 0..;
@@ -39,7 +39,7 @@ table! {
     struct Topic {
         error_code: ErrorCode,
         name: Option<Str> = Some(Str::EMPTY),
-        topic_id: Uuid,
+        topic_id: TopicId,
         is_internal: bool,
         partitions: Vec<Partition>,
         /// A bit per operation.

@@ -1,7 +1,7 @@
 //! Fetch: reads record batches, for a consumer or a follower.
 
 use crate::table::table;
-use crate::{ErrorCode, Records, Str, Uuid};
+use crate::{DirectoryId, ErrorCode, Records, Str, TopicId};
 
 table! {
     api Fetch = 1, versions 4..=18, flexible 12..;
@@ -35,7 +35,7 @@ table! {
     /// The partitions to read of one topic.
     struct FetchTopic {
         topic: Str [0..=12],
-        topic_id: Uuid [13..],
+        topic_id: TopicId [13..],
         partitions: Vec<FetchPartition>,
     }
 
@@ -48,7 +48,7 @@ table! {
         /// The start of a follower's own log.
         log_start_offset: i64 [5..] = -1,
         partition_max_bytes: i32,
-        replica_directory_id: Uuid [17.., tag 0],
+        replica_directory_id: DirectoryId [17.., tag 0],
         /// The high watermark as a follower knows it.
         high_watermark: i64 [18.., tag 1] = i64::MAX,
     }
@@ -56,7 +56,7 @@ table! {
     /// Partitions to drop from the session.
     struct ForgottenTopic {
         topic: Str [7..=12],
-        topic_id: Uuid [13..],
+        topic_id: TopicId [13..],
         partitions: Vec<i32>,
     }
 
@@ -74,7 +74,7 @@ table! {
     /// What was read from one topic.
     struct TopicResponse {
         topic: Str [0..=12],
-        topic_id: Uuid [13..],
+        topic_id: TopicId [13..],
         partitions: Vec<PartitionResponse>,
     }
 

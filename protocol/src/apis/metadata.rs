@@ -1,7 +1,7 @@
 //! Metadata: the brokers, the topics, and who leads each partition.
 
 use crate::table::table;
-use crate::{ErrorCode, Str, Uuid};
+use crate::{ErrorCode, Str, TopicId};
 
 table! {
     api Metadata = 3, versions 0..=13, flexible 9..;
@@ -18,7 +18,7 @@ table! {
 
     /// A topic, by id or by name.
     struct RequestedTopic {
-        topic_id: Uuid [10..],
+        topic_id: TopicId [10..],
         name: Option<Str> [0.., null 10..] = Some(Str::EMPTY),
     }
 
@@ -47,7 +47,7 @@ table! {
         error_code: ErrorCode,
         /// Null for an unknown topic that was asked for by id.
         name: Option<Str> [0.., null 12..] = Some(Str::EMPTY),
-        topic_id: Uuid [10..],
+        topic_id: TopicId [10..],
         is_internal: bool [1..],
         partitions: Vec<Partition>,
         /// A bit per operation. The default stands for "not asked".

@@ -1,7 +1,7 @@
 //! OffsetCommit: stores how far a group has read.
 
 use crate::table::table;
-use crate::{ErrorCode, Str, Uuid};
+use crate::{ErrorCode, Str, TopicId};
 
 table! {
     api OffsetCommit = 8, versions 2..=10, flexible 8..;
@@ -22,7 +22,7 @@ table! {
     /// The offsets of one topic.
     struct CommitTopic {
         name: Str [0..=9],
-        topic_id: Uuid [10..],
+        topic_id: TopicId [10..],
         partitions: Vec<CommitPartition>,
     }
 
@@ -43,7 +43,7 @@ table! {
     /// The outcomes of one topic.
     struct TopicResult {
         name: Str [0..=9],
-        topic_id: Uuid [10..],
+        topic_id: TopicId [10..],
         partitions: Vec<PartitionResult>,
     }
 

@@ -3,7 +3,7 @@
 //! Up to version 7 a request has one group, answered at the top level. Later ones have a list.
 
 use crate::table::table;
-use crate::{ErrorCode, Str, Uuid};
+use crate::{ErrorCode, Str, TopicId};
 
 table! {
     api OffsetFetch = 9, versions 1..=10, flexible 6..;
@@ -22,7 +22,7 @@ table! {
     /// The partitions of one topic.
     struct RequestedTopic {
         name: Str [0..=9],
-        topic_id: Uuid [10..],
+        topic_id: TopicId [10..],
         partition_indexes: Vec<i32>,
     }
 
@@ -46,7 +46,7 @@ table! {
     /// The offsets of one topic.
     struct TopicOffsets {
         name: Str [0..=9],
-        topic_id: Uuid [10..],
+        topic_id: TopicId [10..],
         partitions: Vec<PartitionOffset>,
     }
 

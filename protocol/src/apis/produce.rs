@@ -3,7 +3,7 @@
 //! Versions 0 to 2 carry an older record format and have no table.
 
 use crate::table::table;
-use crate::{ErrorCode, Records, Str, Uuid};
+use crate::{ErrorCode, Records, Str, TopicId};
 
 table! {
     api Produce = 0, versions 3..=13, flexible 9..;
@@ -21,7 +21,7 @@ table! {
     /// The batches for one topic.
     struct TopicData {
         name: Str [0..=12],
-        topic_id: Uuid [13..],
+        topic_id: TopicId [13..],
         partition_data: Vec<PartitionData>,
     }
 
@@ -42,7 +42,7 @@ table! {
     /// The outcomes for one topic.
     struct TopicResponse {
         name: Str [0..=12],
-        topic_id: Uuid [13..],
+        topic_id: TopicId [13..],
         partition_responses: Vec<PartitionResponse>,
     }
 

@@ -3,7 +3,7 @@
 //! From version 5 on, it also does the work of AddOffsetsToTxn.
 
 use crate::table::table;
-use crate::{ErrorCode, Str, Uuid};
+use crate::{ErrorCode, Str, TopicId};
 
 table! {
     api TxnOffsetCommit = 28, versions 0..=6, flexible 3..;
@@ -25,7 +25,7 @@ table! {
     /// The offsets of one topic.
     struct CommitTopic {
         name: Str [0..=5],
-        topic_id: Uuid [6..],
+        topic_id: TopicId [6..],
         partitions: Vec<CommitPartition>,
     }
 
@@ -46,7 +46,7 @@ table! {
     /// The outcomes of one topic.
     struct TopicResult {
         name: Str [0..=5],
-        topic_id: Uuid [6..],
+        topic_id: TopicId [6..],
         partitions: Vec<PartitionResult>,
     }
 

@@ -17,7 +17,7 @@ pub(crate) use reader::Reader;
 pub(crate) use writer::Writer;
 
 use crate::error::{Fault, Problem};
-use crate::{ErrorCode, Records, Str, Uuid};
+use crate::{DirectoryId, ErrorCode, Records, Str, TopicId};
 
 /// A type that a table can give to a field.
 pub trait Wire: Sized {
@@ -143,7 +143,8 @@ fixed_size! {
     i32: i32::from_be_bytes, i32::to_be_bytes;
     i64: i64::from_be_bytes, i64::to_be_bytes;
     f64: f64::from_be_bytes, f64::to_be_bytes;
-    Uuid: Uuid::from_bytes, Uuid::to_bytes;
+    TopicId: TopicId::from_bytes, TopicId::to_bytes;
+    DirectoryId: DirectoryId::from_bytes, DirectoryId::to_bytes;
 }
 
 impl Wire for ErrorCode {

@@ -6,7 +6,7 @@
 use bytes::Bytes;
 
 use crate::table::record;
-use crate::{Str, Uuid};
+use crate::{Str, TopicId};
 
 record! {
     type 1, versions 0..=4, flexible 4..;
@@ -27,7 +27,7 @@ record! {
         commit_timestamp: i64,
         /// -1 leaves it to the broker's retention.
         expire_timestamp: i64 [1..=1] = -1,
-        topic_id: Uuid [4.., tag 0],
+        topic_id: TopicId [4.., tag 0],
     }
 }
 
@@ -151,7 +151,7 @@ record! {
 
     /// Some partitions of one topic.
     struct TargetPartitions {
-        topic_id: Uuid,
+        topic_id: TopicId,
         partitions: Vec<i32>,
     }
 }
@@ -178,7 +178,7 @@ record! {
 
     /// Some partitions of one topic.
     struct CurrentPartitions {
-        topic_id: Uuid,
+        topic_id: TopicId,
         partitions: Vec<i32>,
         /// For each of `partitions`, the member epoch in which it was assigned.
         assignment_epochs: Option<Vec<i32>> [0.., tag 0] = Some(Vec::new()),

@@ -7,7 +7,7 @@ use ottla_protocol::consumer_offsets::{
 };
 use ottla_protocol::consumer_protocol::ConsumerProtocolSubscription;
 use ottla_protocol::schema::{self, Reflect};
-use ottla_protocol::{Data, RecordKey, Str, Uuid, record_type};
+use ottla_protocol::{Data, RecordKey, Str, TopicId, record_type};
 
 use crate::generate;
 
@@ -59,7 +59,7 @@ fn records_have_the_bytes_that_kafka_gives_them() {
         leader_epoch: 6,
         metadata: "m".into(),
         commit_timestamp: 7,
-        topic_id: Uuid::from_bytes(9_u128.to_be_bytes()),
+        topic_id: TopicId::from_bytes(9_u128.to_be_bytes()),
         ..Default::default()
     };
     assert_eq!(

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use ottla_protocol::schema::{Member, Reflect, Type, Value};
-use ottla_protocol::{ErrorCode, Records, Uuid};
+use ottla_protocol::{ErrorCode, Records, TopicId};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
@@ -37,7 +37,7 @@ impl Generator {
             Type::Uint16 => Value::Int(self.int(16) & 0xffff),
             Type::Int { bits } => Value::Int(self.int(*bits)),
             Type::Float => Value::Float(self.int(32) as f64 / 8.0),
-            Type::Uuid => Value::Uuid(Uuid::from_bytes(self.rng.random())),
+            Type::Uuid => Value::Uuid(TopicId::from_bytes(self.rng.random())),
             Type::String => Value::String(self.text().into()),
             Type::Bytes => Value::Bytes(self.bytes()),
             Type::Records => Value::Records(Records::Bytes(self.bytes())),

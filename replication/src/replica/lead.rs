@@ -9,8 +9,8 @@ use ottla_storage::{Appended, Read};
 use super::{Replica, Role};
 use crate::followers::Followers;
 use crate::{
-    Answer, AnswerError, AppendError, Assignment, LeaderEpoch, Marks, News, NodeId, NotLeading,
-    Offset, Position, Proposal, Run, Tip,
+    Answer, AnswerError, AppendError, Assignment, BrokerEpoch, LeaderEpoch, Marks, News, NodeId,
+    NotLeading, Offset, Position, Proposal, Tip,
 };
 
 impl Replica {
@@ -82,7 +82,7 @@ impl Replica {
     pub fn answer(
         &mut self,
         follower: NodeId,
-        run: Run,
+        run: BrokerEpoch,
         position: &Position,
     ) -> Result<Answer<Read>, AnswerError> {
         let tip = position.tip;
@@ -153,7 +153,7 @@ impl Replica {
     ///
     /// It gives the same one until an assignment with a higher partition epoch arrives. Meanwhile
     /// the high watermark waits for the old and the new members alike.
-    pub fn propose(&mut self, may_join: impl Fn(NodeId, Run) -> bool) -> Option<Proposal> {
+    pub fn propose(&mut self, may_join: impl Fn(NodeId, BrokerEpoch) -> bool) -> Option<Proposal> {
         let Role::Leader(followers) = &mut self.role else { return None };
         followers.propose(self.assignment.as_ref()?, self.log.committed_offset(), may_join)
     }

@@ -4,7 +4,7 @@ use ottla_record::ValidBatch;
 use ottla_storage::{AppendError as LogError, Appended, Blocking, Error, Read};
 
 use super::{Delivery, Replica};
-use crate::{AppendError, CatchUpError, CopyError, News, Run};
+use crate::{AppendError, BrokerEpoch, CatchUpError, CopyError, News};
 
 /// How much is copied at once.
 const STEP_BYTES: usize = 1 << 20;
@@ -35,7 +35,7 @@ impl Replica {
     pub fn catch_up_with(
         &mut self,
         leader: &mut Self,
-        run: Run,
+        run: BrokerEpoch,
         now_ms: i64,
     ) -> Result<(), CatchUpError> {
         loop {

@@ -1,7 +1,8 @@
 //! What the high watermark waits for.
 
 use ottla_replication::{
-    AckFsync, AnswerError, AppendError, Assignment, LeaderEpoch, NotLeading, Position, Run, Tip,
+    AckFsync, AnswerError, AppendError, Assignment, BrokerEpoch, LeaderEpoch, NotLeading, Position,
+    Tip,
 };
 
 use crate::fixtures::*;
@@ -126,7 +127,7 @@ fn an_earlier_run_of_a_follower_is_not_heard_once_a_later_one_has_been() {
     write(&mut a, &["1"]);
     let sent = ask(&mut a, B, &b);
     take(&mut b, sent).unwrap();
-    a.answer(B, Run::new(2), &empty).unwrap();
+    a.answer(B, BrokerEpoch::new(2), &empty).unwrap();
     assert!(matches!(a.answer(B, RUN, &b.position().unwrap()), Err(AnswerError::Stranger)));
     assert_eq!(a.high_watermark(), at(0));
 }

@@ -7,11 +7,11 @@ use ottla_replication::storage::{
     AppendError as LogError, Blocking, Folder, Log, LogOptions, SimDisk,
 };
 use ottla_replication::{
-    AckFsync, Answer, AnswerError, AppendError, Assignment, CopyError, Delivery, LeaderEpoch,
-    NodeId, Offset, Position, Replica, Run,
+    AckFsync, Answer, AnswerError, AppendError, Assignment, BrokerEpoch, CopyError, Delivery,
+    LeaderEpoch, NodeId, Offset, Position, Replica,
 };
 
-pub(crate) const RUN: Run = Run::new(1);
+pub(crate) const RUN: BrokerEpoch = BrokerEpoch::new(1);
 pub(crate) const A: NodeId = NodeId::new(0);
 pub(crate) const B: NodeId = NodeId::new(1);
 pub(crate) const C: NodeId = NodeId::new(2);
@@ -96,7 +96,7 @@ pub(crate) fn finish_removal(replica: &mut Replica) {
 /// The leader's answer, with up to `max_bytes` of batches but for the first.
 pub(crate) fn answer(
     leader: &mut Replica,
-    (node, run): (NodeId, Run),
+    (node, run): (NodeId, BrokerEpoch),
     position: &Position,
     max_bytes: usize,
 ) -> Result<Answer<Vec<u8>>, AnswerError> {

@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 
 use ottla_replication::storage::SimDisk;
 use ottla_replication::{
-    AckFsync, Answer, Assignment, CopyError, LeaderEpoch, NodeId, Offset, Position, Proposal,
-    Repair, Replica, Run,
+    AckFsync, Answer, Assignment, BrokerEpoch, CopyError, LeaderEpoch, NodeId, Offset, Position,
+    Proposal, Repair, Replica,
 };
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
@@ -18,7 +18,7 @@ const MAX_LAG: Duration = Duration::from_secs(10);
 struct Node {
     disk: SimDisk,
     replica: Replica,
-    run: Run,
+    run: BrokerEpoch,
     repair: Option<Repair>,
     /// The writes that wait for the high watermark: their epoch, last offset and value.
     waiting: Vec<(LeaderEpoch, Offset, String)>,
@@ -27,8 +27,8 @@ struct Node {
 #[derive(Clone)]
 enum Message {
     Assignment(NodeId, Assignment),
-    Position { to: NodeId, from: (NodeId, Run), position: Position },
-    Answer(NodeId, Run, Answer<Vec<u8>>),
+    Position { to: NodeId, from: (NodeId, BrokerEpoch), position: Position },
+    Answer(NodeId, BrokerEpoch, Answer<Vec<u8>>),
     Proposal(Proposal),
 }
 
@@ -192,7 +192,7 @@ impl World {
         }
         let node = self.node(id);
         node.disk.power_cut();
-        (node.repair, node.run) = (None, Run::new(node.run.get() + 1));
+        (node.repair, node.run) = (None, BrokerEpoch::new(node.run.get() + 1));
         node.replica = open(id, &node.disk);
         node.waiting.clear();
         let others = self.truth.in_sync.iter().copied().filter(|&it| it != id).collect();

@@ -30,8 +30,13 @@ pub(crate) struct LogDir {
 }
 
 impl LogDir {
-    pub(super) fn new(data_dir: Folder, name: Option<&str>, is_synced_from_the_start: bool) -> Self {
-        let path = name.map_or_else(|| data_dir.path().to_owned(), |name| data_dir.path().join(name));
+    pub(super) fn new(
+        data_dir: Folder,
+        name: Option<&str>,
+        is_synced_from_the_start: bool,
+    ) -> Self {
+        let path =
+            name.map_or_else(|| data_dir.path().to_owned(), |name| data_dir.path().join(name));
         let (name, (is_journaled, ended, generation, sync_turn)) =
             (name.map(Arc::from), Default::default());
         Self {

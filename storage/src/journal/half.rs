@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::format::{self, PAGE, Pass};
+use crate::data_dir::{FEW_FILES, Folder};
 use crate::disk::{File, Mode};
 use crate::error::{Context, Result};
-use crate::data_dir::{FEW_FILES, Folder};
 use crate::log::Cover;
 
 /// A file grows by this much at a time. A write within its length changes no metadata, and so

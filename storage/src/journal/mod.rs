@@ -20,8 +20,8 @@ use std::sync::{Arc, Mutex};
 pub(crate) use self::format::Stretch;
 use self::half::{Half, Limits};
 pub(crate) use self::replay::replay;
-use crate::error::{Error, Result};
 use crate::data_dir::Folder;
+use crate::error::{Error, Result};
 use crate::{SyncTicket, lock};
 
 pub(crate) const FILES: [&str; 2] = ["+journal-0", "+journal-1"];

@@ -5,9 +5,9 @@ use std::path::PathBuf;
 
 use super::format::{self, Entry, HEADER_BYTES, Header, PAGE, Pass, Stretch};
 use super::{FILES, MAX_RECORD_BYTES, half};
+use crate::data_dir::{FEW_FILES, Folder};
 use crate::disk::{File, Mode};
 use crate::error::{Cause, Context, Error, Result};
-use crate::data_dir::{FEW_FILES, Folder};
 use crate::log::Restoration;
 
 /// Stretches that follow each other are written together, up to this size.

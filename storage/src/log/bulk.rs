@@ -2,9 +2,9 @@
 
 use super::state::State;
 use crate::Offset;
+use crate::data_dir::{FEW_FILES, Folder};
 use crate::disk::Mode;
 use crate::error::{Context, Result};
-use crate::data_dir::{FEW_FILES, Folder};
 use crate::segment::FileKind;
 
 impl Folder {

@@ -6,8 +6,8 @@
 use super::chore::{Outcome, Task};
 use super::state::State;
 use super::{Chore, Log, Obsolete, Shared, SyncTicket, start_note};
-use crate::error::{Error, ErrorKind, Result};
 use crate::data_dir::{Generation, LogDir};
+use crate::error::{Error, ErrorKind, Result};
 use crate::lock;
 use crate::segment::{Span, StoredSegment};
 

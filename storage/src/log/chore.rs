@@ -7,9 +7,9 @@ use std::sync::Arc;
 
 use super::checkpoint::Checkpoint;
 use super::{Log, Shared};
+use crate::data_dir::Generation;
 use crate::disk::{Blocking, Mode};
 use crate::error::{ErrorKind, Result};
-use crate::data_dir::Generation;
 use crate::segment::Segment;
 use crate::{Offset, lock};
 

@@ -7,10 +7,10 @@ use std::ops::Range;
 use ottla_record::{BatchBuilder, Compression};
 
 use super::{AppendError, Log, check_range};
+use crate::data_dir::LogDir;
 use crate::disk::Blocking;
 use crate::epochs::Epochs;
 use crate::error::{Error, Result};
-use crate::data_dir::LogDir;
 use crate::segment::{Cursor, NO_TIMESTAMP, Span};
 use crate::{LeaderEpoch, Offset};
 

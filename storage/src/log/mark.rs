@@ -6,10 +6,10 @@
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
+use crate::data_dir::{CachedFile, Folder, LogDir};
 use crate::disk::{Blocking, File, Mode};
 use crate::envelope::Envelope;
 use crate::error::{Context, ErrorKind, Result};
-use crate::data_dir::{CachedFile, Folder, LogDir};
 use crate::{Offset, lock};
 
 const FILE: &str = "ottla.synced";

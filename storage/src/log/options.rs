@@ -7,9 +7,9 @@ use ottla_record::BatchHeader;
 use super::state::State;
 use super::{CompactionPolicy, Log, recover};
 use crate::Offset;
+use crate::data_dir::Folder;
 use crate::disk::{Disk, Mode};
 use crate::error::{Cause, Context, Error, Result};
-use crate::data_dir::Folder;
 use crate::segment::{FileKind, MAX_SEGMENT_BYTES};
 
 /// The settings of a [`Log`]. They are not stored, and may differ each time that it is opened.

@@ -9,10 +9,10 @@ use ottla_record::BatchHeader;
 
 use super::{Log, Region};
 use crate::Offset;
+use crate::data_dir::Boundary;
 use crate::disk::Blocking;
 use crate::epochs::Epochs;
 use crate::error::{Cause, ErrorKind, Result};
-use crate::data_dir::Boundary;
 use crate::segment::{Cursor, Extent, INLINE_CHECK_BYTES, LOOKUP_WINDOW, Span};
 
 /// A check reads this much at a time, which stays in the processor's cache for the checksum.

@@ -3,8 +3,8 @@
 use std::sync::{Arc, Mutex};
 
 use super::{Entries, Log};
-use crate::error::Result;
 use crate::data_dir::LogDir;
+use crate::error::Result;
 use crate::segment::Span;
 use crate::{Offset, lock};
 

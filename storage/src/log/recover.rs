@@ -9,9 +9,9 @@ use super::mark::SyncedMark;
 use super::state::State;
 use super::{Log, LogOptions, Shared, start_note};
 use crate::Offset;
+use crate::data_dir::LogDir;
 use crate::disk::{Blocking, Mode, Node};
 use crate::error::{Context, Error, ErrorKind, Result};
-use crate::data_dir::LogDir;
 use crate::segment::{Cursor, FileKind, SCAN_WINDOW, Segment, Span, parse_draft_name};
 
 /// What opening a log found.

@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use super::mark;
 use super::state::State;
 use crate::Offset;
+use crate::data_dir::Folder;
 use crate::disk::{File, Mode};
 use crate::error::{Context, ErrorKind, Result};
-use crate::data_dir::Folder;
 use crate::journal::Stretch;
 use crate::segment::{Extent, FileKind};
 

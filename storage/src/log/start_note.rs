@@ -5,9 +5,9 @@
 
 use super::state::State;
 use crate::Offset;
+use crate::data_dir::LogDir;
 use crate::disk::Mode;
 use crate::error::{Context, Result};
-use crate::data_dir::LogDir;
 use crate::segment::{FileKind, StoredSegment, parse_offset};
 
 const EXTENSION: &str = ".start";

@@ -6,11 +6,11 @@ use bytes::{Buf, BufMut, TryGetError};
 
 use super::transactions::Unsettled;
 use crate::Offset;
+use crate::data_dir::{Folder, LogDir};
 use crate::disk::Mode;
 use crate::envelope::Envelope;
 use crate::epochs::Epochs;
 use crate::error::{Context, Error, Result};
-use crate::data_dir::{Folder, LogDir};
 use crate::producers::Producers;
 use crate::segment::{AppendTimes, Extent, Fingerprint, Rewrite, StoredSegment};
 

@@ -9,10 +9,10 @@ use bytes::{Buf, BufMut, TryGetError};
 
 use super::Log;
 use super::state::State;
+use crate::data_dir::{Folder, STRAY_PREFIX};
 use crate::disk::{Blocking, Mode};
 use crate::envelope::Envelope;
 use crate::error::{Context, Error, Result};
-use crate::data_dir::{Folder, STRAY_PREFIX};
 use crate::segment::{FileKind, Span};
 use crate::{LeaderEpoch, Offset};
 

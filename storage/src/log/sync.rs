@@ -8,9 +8,9 @@ use ottla_record::Batch;
 
 use super::{Log, Shared};
 use crate::Offset;
+use crate::data_dir::{CachedFile, Folder, Generation, SyncOfAll};
 use crate::disk::{Blocking, Mode};
 use crate::error::{Context, Result};
-use crate::data_dir::{CachedFile, Folder, Generation, SyncOfAll};
 use crate::journal::Stretch;
 use crate::segment::Segment;
 

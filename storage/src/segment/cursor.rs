@@ -13,10 +13,10 @@ use super::index::digest_offset;
 use super::offset_digests::{OffsetDigests, PrefixDigest};
 use super::{Extent, Landmark};
 use crate::Offset;
+use crate::data_dir::{Boundary, CachedFile};
 use crate::disk::{Blocking, File};
 use crate::epochs::Epochs;
 use crate::error::{Cause, Error, Result};
-use crate::data_dir::{Boundary, CachedFile};
 
 /// One read usually reaches from an index entry to the batch that is wanted.
 pub(crate) const LOOKUP_WINDOW: usize = 4096 + 2 * BatchHeader::LEN;

@@ -9,9 +9,9 @@ use std::sync::Arc;
 use ottla_record::BatchHeader;
 
 use super::{Extent, FileKind, MAX_SEGMENT_BYTES, Rewrite, Segment, Span, parse_offset};
+use crate::data_dir::{CachedFile, LogDir};
 use crate::disk::{File, Mode};
 use crate::error::{Context, Error, Result};
-use crate::data_dir::{CachedFile, LogDir};
 use crate::{Aborted, Offset};
 
 pub(crate) fn draft_name(base: Offset, revision: u64) -> String {

@@ -10,9 +10,9 @@ use crc_fast::{CrcAlgorithm, checksum_combine, crc32_iscsi};
 
 use super::index::{Index, IndexBuffer};
 use super::{Cursor, Extent, FileKind, SCAN_WINDOW, Segment};
+use crate::data_dir::Evict;
 use crate::disk::{Blocking, File, Mapping, Mode};
 use crate::error::{Cause, Context, Result};
-use crate::data_dir::Evict;
 use crate::lock;
 
 const KINDS: [FileKind; 3] = [FileKind::OffsetIndex, FileKind::TimeIndex, FileKind::AbortIndex];

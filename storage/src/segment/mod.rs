@@ -25,9 +25,9 @@ use self::index_files::Indexes;
 pub(crate) use self::index_files::{Fingerprint, Fingerprints};
 use self::offset_digests::LazyOffsetDigests;
 use self::snapshot::Snapshot;
+use crate::data_dir::{CachedFile, CheckPeriod, Evict, LogDir};
 use crate::disk::Blocking;
 use crate::error::Result;
-use crate::data_dir::{CachedFile, CheckPeriod, Evict, LogDir};
 use crate::{Aborted, Offset, lock};
 
 /// Kafka's indexes hold positions in 31 bits.

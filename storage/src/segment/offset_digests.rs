@@ -9,9 +9,9 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use super::index::digest_offset;
 use super::{SCAN_WINDOW, Span};
+use crate::data_dir::CheckPeriod;
 use crate::disk::Blocking;
 use crate::error::{Cause, Error, ErrorKind, Result};
-use crate::data_dir::CheckPeriod;
 use crate::lock;
 
 /// Together they hold a segment's digests to 64 KiB, and to 16 bytes for each 64 KiB of it.

@@ -3,7 +3,8 @@
 use bytes::Bytes;
 use ottla_protocol::schema::{self, Reflect, Visitor, specimen};
 use ottla_protocol::{
-    Request, RequestPrefix, Uuid, decode_request, decode_response, encode_request, encode_response,
+    Request, RequestPrefix, TopicId, decode_request, decode_response, encode_request,
+    encode_response,
 };
 
 pub(crate) fn seeds() -> Vec<Vec<u8>> {
@@ -12,7 +13,7 @@ pub(crate) fn seeds() -> Vec<Vec<u8>> {
     impl Visitor for Seeds {
         fn visit<R: Request<Response: Reflect> + Reflect>(&mut self) {
             for version in R::VERSIONS {
-                let request = specimen::<R>(version, "t", Uuid::from_bytes([1; 16]));
+                let request = specimen::<R>(version, "t", TopicId::from_bytes([1; 16]));
                 self.0.push(
                     encode_request(0, version, Some("c"), &request)
                         .expect("a specimen encodes")

@@ -30,7 +30,8 @@ pub(super) fn read(cluster: &Cluster, topic: &Topic) -> Result<Vec<Log>> {
 /// The replica's segments, joined.
 fn segments(node: &Broker, partition: &str) -> Result<Vec<u8>> {
     let directory = node.data().join(partition);
-    let entries = fs::read_dir(&directory).with_context(|| format!("no {}", directory.display()))?;
+    let entries =
+        fs::read_dir(&directory).with_context(|| format!("no {}", directory.display()))?;
     let mut paths = entries.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
     paths.retain(|path| path.extension().is_some_and(|extension| extension == "log"));
     paths.sort();

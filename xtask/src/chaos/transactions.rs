@@ -36,7 +36,8 @@ impl Transactions {
         for name in ["input", "output"] {
             command.arg(cluster.create_topic(name, PARTITIONS as i32, &[])?.name);
         }
-        let (printed, log) = (directory.join("transactions.txt"), directory.join("transactions.log"));
+        let (printed, log) =
+            (directory.join("transactions.txt"), directory.join("transactions.log"));
         let (input, stdin) = std::io::pipe()?;
         command.arg(PARTITIONS.to_string()).stdin(Stdio::from(input));
         command.stdout(File::create(&printed)?).stderr(File::create(&log)?);

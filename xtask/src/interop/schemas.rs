@@ -10,7 +10,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use ottla_protocol::schema::{self, Reflect, Type, Value};
-use ottla_protocol::{Data, Message, RecordKey, Records, Request, Uuid};
+use ottla_protocol::{Data, Message, RecordKey, Records, Request, TopicId};
 use serde::Deserialize;
 use zip::ZipArchive;
 
@@ -185,7 +185,7 @@ fn default_text(ty: &Type, default: &Value) -> Option<String> {
         (_, Value::Int(number)) => (*number != 0).then(|| number.to_string()),
         (_, Value::Float(number)) => (*number != 0.0).then(|| number.to_string()),
         (_, Value::String(text)) => (!text.is_empty()).then(|| text.to_string()),
-        (_, Value::Uuid(Uuid::ZERO)) => None,
+        (_, Value::Uuid(TopicId::ZERO)) => None,
         (_, Value::Bytes(bytes) | Value::Records(Records::Bytes(bytes))) if bytes.is_empty() => {
             None
         }

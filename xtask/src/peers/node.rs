@@ -17,7 +17,10 @@ pub(crate) fn node() -> Result<Command> {
         empty_directory(&directory)?;
         fs::write(manifest, pins)?;
         let mut npm = Command::new(find_tool("npm", "npm")?);
-        output(npm.args(["install", "--ignore-scripts", "--no-audit"]).current_dir(&directory), b"")?;
+        output(
+            npm.args(["install", "--ignore-scripts", "--no-audit"]).current_dir(&directory),
+            b"",
+        )?;
     }
     let mut node = Command::new(find_tool("node", "nodejs")?);
     node.env("NODE_PATH", packages);

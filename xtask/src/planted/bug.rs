@@ -46,7 +46,9 @@ impl Bug {
                 let list: List = toml::from_str(&fs::read_to_string(&path)?)
                     .with_context(|| format!("cannot read {}", path.display()))?;
                 let directory = entry.file_name().to_string_lossy().into_owned();
-                bugs.extend(list.bug.into_iter().map(|bug| Self { directory: directory.clone(), ..bug }));
+                bugs.extend(
+                    list.bug.into_iter().map(|bug| Self { directory: directory.clone(), ..bug }),
+                );
             }
         }
         bugs.sort_by(|a, b| a.directory.cmp(&b.directory));

@@ -54,7 +54,8 @@ pub(crate) fn loom(is_quick: bool) -> Result<ExitCode> {
     for directory in bugs.iter().map(|bug| &bug.directory).collect::<BTreeSet<_>>() {
         for model in sandbox.passing_tests(directory, "loom_models", true)?.names {
             println!("holds   {directory}: {model}");
-            let has_bug = bugs.iter().any(|bug| bug.directory == *directory && model.contains(&bug.test));
+            let has_bug =
+                bugs.iter().any(|bug| bug.directory == *directory && model.contains(&bug.test));
             ensure!(has_bug, "no planted bug shows that {model} can fail");
         }
     }

@@ -54,7 +54,11 @@ impl Sandbox {
         for (selector, mut test) in self.build(directory, loom, &all)? {
             let output = test.arg(filter).output()?;
             let text = String::from_utf8_lossy(&output.stdout);
-            ensure!(output.status.success(), "{directory}: {filter} fails as it is:\n{}", tail(&text));
+            ensure!(
+                output.status.success(),
+                "{directory}: {filter} fails as it is:\n{}",
+                tail(&text)
+            );
             let passed =
                 text.lines().filter_map(|l| l.strip_prefix("test ")?.strip_suffix(" ... ok"));
             found.selectors.extend(passed.clone().next().map(|_| selector));

@@ -27,8 +27,10 @@ const SMALL: &str = "
 fn write_this_releases_directory() {
     let directory = TempDir::new().unwrap();
     let data = directory.path().join("data");
-    let first_user =
-        format!("first.user.name=root\nfirst.user.password.file={}/root", directory.path().display());
+    let first_user = format!(
+        "first.user.name=root\nfirst.user.password.file={}/root",
+        directory.path().display()
+    );
     let mut locked = Locked::start(directory.path(), &format!("{SMALL}{first_user}"));
     write_topics(&locked, &data);
     locked.run("consume events -g classic -n 2");

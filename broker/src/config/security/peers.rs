@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use ottla_replication::NodeId;
+use ottla_ids::NodeId;
 use ottla_sasl::{Mechanism, Secret};
 
 use super::tls::Role;

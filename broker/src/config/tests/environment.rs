@@ -2,7 +2,7 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 use std::path::Path;
 
-use ottla_replication::NodeId;
+use ottla_ids::NodeId;
 
 use super::super::{foreign, table};
 use super::{Config, ConfigBuilder, assert_refused, pairs};

@@ -14,8 +14,11 @@ const MEASURE_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub(super) async fn write(page: &mut Page, vitals: &Vitals, pool: &Pool) {
     let data_dirs = vitals.partitions().map_or(&[][..], Partitions::data_dirs);
-    page.gauge("kafka_log_logmanager_offlinelogdirectorycount", "Data directories that have failed.")
-        .add(&[], data_dirs.iter().filter(|data_dir| data_dir.is_failed()).count() as f64);
+    page.gauge(
+        "kafka_log_logmanager_offlinelogdirectorycount",
+        "Data directories that have failed.",
+    )
+    .add(&[], data_dirs.iter().filter(|data_dir| data_dir.is_failed()).count() as f64);
 
     page.gauge("ottla_stray_logs", "Logs that have been set aside, and wait for an operator.")
         .add(&[], data_dirs.iter().map(|data_dir| data_dir.stray_count()).sum::<usize>() as f64);

@@ -7,7 +7,8 @@ pub(super) fn write(page: &mut Page, vitals: &Vitals) {
     let (Some(serving), Some(partitions)) = (vitals.serving.get(), vitals.partitions()) else {
         return;
     };
-    let data_dirs = partitions.data_dirs().iter().map(|data_dir| data_dir.storage.producers_and_limit());
+    let data_dirs =
+        partitions.data_dirs().iter().map(|data_dir| data_dir.storage.producers_and_limit());
     let producers = data_dirs.map(|(count, limit)| count as f64 / limit.max(1) as f64);
     let mut family = page.gauge(
         "ottla_limit_usage_ratio",

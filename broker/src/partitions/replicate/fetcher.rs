@@ -7,8 +7,9 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use ottla_ids::NodeId;
 use ottla_network::{Stream, WatchSet};
-use ottla_replication::{Cut, NodeId};
+use ottla_replication::Cut;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};

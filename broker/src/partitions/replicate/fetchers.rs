@@ -3,8 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
-use ottla_controller::BrokerEpoch;
-use ottla_replication::NodeId;
+use ottla_ids::{BrokerEpoch, NodeId};
 use tokio::sync::{Notify, Semaphore};
 use tokio::task::{AbortHandle, JoinSet};
 

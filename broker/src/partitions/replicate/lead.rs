@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
+use ottla_ids::{BrokerEpoch, NodeId};
 use ottla_network::Watch;
-use ottla_replication::{Answer, AnswerError, News, NodeId, Position, Run};
+use ottla_replication::{Answer, AnswerError, News, Position};
 use ottla_storage::{Blocking, Error, Read};
 
 use crate::partitions::read::ReplyFiles;
@@ -23,9 +24,9 @@ impl Partition {
     pub(super) fn answer(
         &self,
         follower: NodeId,
-        run: Run,
+        run: BrokerEpoch,
         position: &Position,
-        may_join: impl Fn(NodeId, Run) -> bool,
+        may_join: impl Fn(NodeId, BrokerEpoch) -> bool,
     ) -> Sighting {
         let mut state = self.lock();
         let answer = state.replica.answer(follower, run, position);

@@ -5,9 +5,9 @@
 use std::io;
 
 use bytes::Bytes;
-use ottla_controller::TopicId;
+use ottla_ids::{BrokerEpoch, NodeId, TopicId};
 use ottla_network::Reply;
-use ottla_replication::{Answer, LeaderEpoch, Marks, News, NodeId, Offset, Position, Run, Tip};
+use ottla_replication::{Answer, LeaderEpoch, Marks, News, Offset, Position, Tip};
 use serde::{Deserialize, Serialize};
 
 use crate::partitions::{Batches, Key};
@@ -76,8 +76,8 @@ impl Request {
 }
 
 impl Fetch {
-    pub(super) fn follower(&self) -> (NodeId, Run) {
-        (NodeId::new(self.node), Run::new(self.broker_epoch))
+    pub(super) fn follower(&self) -> (NodeId, BrokerEpoch) {
+        (NodeId::new(self.node), BrokerEpoch::new(self.broker_epoch))
     }
 }
 

@@ -80,7 +80,8 @@ fn no_damaged_file_yields_an_older_image() {
             let mut flipped = bytes.clone();
             flipped[at] ^= 1;
             for damaged in [&flipped[..], &bytes[..at]] {
-                errors.push(remains.start_after(|data_dir| fs::write(data_dir.join(file), damaged)));
+                errors
+                    .push(remains.start_after(|data_dir| fs::write(data_dir.join(file), damaged)));
             }
         }
         if errors.iter().any(Option::is_some) {
@@ -109,7 +110,8 @@ fn a_log_that_lost_its_last_entry_is_not_taken_for_a_torn_tail() {
 #[test]
 fn a_missing_part_is_named() {
     let remains = Remains::new();
-    let without_log = remains.start_after(|data_dir| fs::remove_dir_all(data_dir.join(METADATA_LOG)));
+    let without_log =
+        remains.start_after(|data_dir| fs::remove_dir_all(data_dir.join(METADATA_LOG)));
     assert_says(without_log, "__cluster_metadata is missing");
     let without = |name| remains.start_after(|data_dir| fs::remove_file(data_dir.join(name)));
     assert_says(without(STATE.name), "__cluster_metadata.state is missing");

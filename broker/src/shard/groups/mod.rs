@@ -10,10 +10,10 @@ use host::{GroupShard, Request, Shared};
 use ottla_controller::Image;
 use ottla_coordinator::command::Ask;
 use ottla_coordinator::{GroupSummary, Refusal};
+use ottla_ids::NodeId;
 use ottla_network::Host;
 use ottla_protocol::list_groups::ListedGroup;
 use ottla_protocol::{ErrorCode, Str};
-use ottla_replication::NodeId;
 
 use super::transactions::Marking;
 use super::{Shards, send};

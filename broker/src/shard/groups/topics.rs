@@ -2,9 +2,9 @@
 
 use std::sync::{Arc, Mutex};
 
-use ottla_controller::{Image, TopicId};
+use ottla_controller::Image;
 use ottla_coordinator::{Topic, Topics};
-use ottla_protocol::Uuid;
+use ottla_ids::TopicId;
 
 /// Holds the last image that was numbered, so that all shards together compare each only once.
 #[derive(Default)]
@@ -37,12 +37,12 @@ impl Topics for KnownTopics<'_> {
         self.image.topic(name).map(|topic| describe(topic))
     }
 
-    fn by_id(&self, id: Uuid) -> Option<Topic<'_>> {
-        self.image.topic_by_id(TopicId::from_bytes(id.to_bytes())).map(|topic| describe(topic))
+    fn by_id(&self, id: TopicId) -> Option<Topic<'_>> {
+        self.image.topic_by_id(id).map(|topic| describe(topic))
     }
 
-    fn is_deleted(&self, id: Uuid) -> bool {
-        self.image.was_deleted(TopicId::from_bytes(id.to_bytes()))
+    fn is_deleted(&self, id: TopicId) -> bool {
+        self.image.was_deleted(id)
     }
 
     fn all(&self) -> Box<dyn Iterator<Item = Topic<'_>> + '_> {
@@ -51,8 +51,7 @@ impl Topics for KnownTopics<'_> {
 }
 
 fn describe(topic: &ottla_controller::Topic) -> Topic<'_> {
-    let (id, partitions) =
-        (Uuid::from_bytes(topic.id().to_bytes()), topic.partitions().len() as i32);
+    let (id, partitions) = (topic.id(), topic.partitions().len() as i32);
     Topic { id, name: topic.name(), partitions }
 }
 

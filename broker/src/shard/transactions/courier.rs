@@ -6,9 +6,9 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use ottla_controller::Image;
 use ottla_coordinator::transaction::Ending;
+use ottla_ids::NodeId;
 use ottla_protocol::{ErrorCode, Str};
 use ottla_record::Decision;
-use ottla_replication::NodeId;
 use tokio::time::timeout;
 
 use super::wire::{self, Call, Markers, Target};

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use futures_util::future::LocalBoxFuture;
 use ottla_broker::Node;
+use ottla_ids::TopicId;
 use ottla_protocol::alter_client_quotas::{AlterClientQuotasRequest, Change, EntityPart, Entry};
 use ottla_protocol::api_versions::ApiVersionsRequest;
 use ottla_protocol::consumer_group_heartbeat::ConsumerGroupHeartbeatRequest;
@@ -17,7 +18,7 @@ use ottla_protocol::list_transactions::ListTransactionsRequest;
 use ottla_protocol::metadata::MetadataRequest;
 use ottla_protocol::offset_commit::OffsetCommitRequest;
 use ottla_protocol::schema::{self, Reflect, specimen};
-use ottla_protocol::{ErrorCode, Records, Request, Uuid, encode_response};
+use ottla_protocol::{ErrorCode, Records, Request, encode_response};
 use tempfile::TempDir;
 use tokio::time::timeout;
 
@@ -38,7 +39,7 @@ const OPEN_TO_ALL: [&str; 4] =
 const FILTERED: [&str; 2] = ["ListGroups", "ListTransactions"];
 
 /// A node with a topic, a group and a transactional id of that name, and a super user's client.
-async fn start() -> (Node, Client, Uuid, TempDir) {
+async fn start() -> (Node, Client, TopicId, TempDir) {
     let (node, data_dir) = logins::start(|it| {
         it.set("authorizer.class.name", "org.apache.kafka.metadata.authorizer.StandardAuthorizer")
             .set("super.users", "User:root")
@@ -86,7 +87,7 @@ async fn allow(root: &mut Client, resource_type: i8, name: &'static str) {
     assert_eq!(errors(root, 3, &CreateAclsRequest { creations: vec![creation] }).await, []);
 }
 
-type Probe = for<'a> fn(&'a mut Client, i16, Uuid) -> LocalBoxFuture<'a, Vec<ErrorCode>>;
+type Probe = for<'a> fn(&'a mut Client, i16, TopicId) -> LocalBoxFuture<'a, Vec<ErrorCode>>;
 
 struct Probes(BTreeMap<i16, (&'static str, Probe)>);
 

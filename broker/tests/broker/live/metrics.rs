@@ -141,7 +141,8 @@ async fn a_partition_that_does_not_open_is_offline_and_leaves_the_node_ready() {
 #[tokio::test]
 async fn series_per_partition_can_be_switched_off() {
     let data_dir = TempDir::new().unwrap();
-    let (node, http) = observed(data_dir.path(), &[("metrics.per.partition.enable", "false")]).await;
+    let (node, http) =
+        observed(data_dir.path(), &[("metrics.per.partition.enable", "false")]).await;
     connect(&node).await.create("t", 2, &[]).await.unwrap();
     let page = scrape(http).await;
     assert!(page.0.iter().all(|sample| sample.labels.get("partition").is_none()));

@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 use ottla_controller::{
     BrokerEpoch, Election, Image, IsrChange, LogReport, Mandate, Registration, Scope,
 };
-use ottla_replication::NodeId;
+use ottla_ids::NodeId;
 
 use self::node::{Entry, Node};
 use crate::partition::MIN_IN_SYNC;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use ottla_controller::{BrokerEpoch, Image, IsrChange, LogReport, Partition, Topic};
-use ottla_replication::{LeaderEpoch, NodeId, Offset};
+use ottla_ids::{LeaderEpoch, NodeId, Offset};
 
 use crate::{Cluster, directory};
 

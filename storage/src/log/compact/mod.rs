@@ -19,9 +19,9 @@ use self::sieve::Sieve;
 use super::transactions::find_aborts;
 use super::{Log, LogOptions, Shared};
 use crate::Offset;
+use crate::data_dir::Generation;
 use crate::disk::Blocking;
 use crate::error::{Error, Result};
-use crate::data_dir::Generation;
 use crate::segment::{Cursor, Draft, Extent, SCAN_WINDOW, Span};
 
 /// A step ends after the batch that takes it past this many bytes of input.

@@ -205,7 +205,8 @@ fn readers_on_threads_race_the_cleaner() {
     let history = History((0..RECORDS).map(record).collect());
     let data_dir = tempfile::tempdir().unwrap();
     let options = options().segment_bytes(3000).compaction(Some(eager()));
-    let (log, is_done) = (Mutex::new(options.open(data_dir.path()).unwrap()), AtomicBool::new(false));
+    let (log, is_done) =
+        (Mutex::new(options.open(data_dir.path()).unwrap()), AtomicBool::new(false));
     let locked = || log.lock().unwrap();
 
     let read_all = || {

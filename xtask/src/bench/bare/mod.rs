@@ -169,5 +169,9 @@ fn acknowledgement(partitions: usize) -> Result<Vec<u8>> {
 }
 
 fn create(directory: &Path, name: impl ToString) -> Result<File> {
-    Ok(File::options().read(true).append(true).create(true).open(directory.join(name.to_string()))?)
+    Ok(File::options()
+        .read(true)
+        .append(true)
+        .create(true)
+        .open(directory.join(name.to_string()))?)
 }

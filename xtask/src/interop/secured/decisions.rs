@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use anyhow::{Context, Result};
 use ottla_protocol::init_producer_id::InitProducerIdRequest;
 use ottla_protocol::schema::{self, Reflect, specimen};
-use ottla_protocol::{Request, Uuid, decode_response, encode_request, encode_response};
+use ottla_protocol::{Request, TopicId, decode_response, encode_request, encode_response};
 
 use super::{add, await_rule_count, connect_as, deletion, rule, rule_count, rules_of};
 use crate::interop::run::Run;
@@ -55,7 +55,7 @@ const CASES: &[(&[&str], &str)] = &[
     (&["allow all cluster"], "Produce=TOPIC DeleteTopics=let"),
 ];
 
-type Probe = fn(&mut Connection, i16, &str, Uuid) -> Result<String>;
+type Probe = fn(&mut Connection, i16, &str, TopicId) -> Result<String>;
 
 /// By API key, with the API's name and its last version that names topics by name.
 struct Probes(Vec<(i16, &'static str, i16, Probe)>);
@@ -106,7 +106,7 @@ pub(crate) fn every_api_under_each_rule(run: &mut Run) -> Result<()> {
         if !rules.is_empty() {
             add(run, rules.iter().map(make).collect())?;
         }
-        let (mut seen, id) = (Vec::new(), Uuid::from_bytes(*topic.id.as_bytes()));
+        let (mut seen, id) = (Vec::new(), TopicId::from_bytes(*topic.id.as_bytes()));
         let mut ann = connect_as(run, "ann")?;
         for &(_, api, version, probe) in &probes.0 {
             let verdict = probe(&mut ann, version, &topic.name, id)

@@ -158,7 +158,8 @@ impl Show for DescribeLogDirsResponse {
     fn show(&self, names: &Names) -> String {
         let bytes = |count: i64| if count > 0 { "some".to_owned() } else { count.to_string() };
         let directories = self.results.iter().map(|directory| {
-            let ours = directory.topics.iter().filter(|topic| topic.name.starts_with(&names.prefix));
+            let ours =
+                directory.topics.iter().filter(|topic| topic.name.starts_with(&names.prefix));
             let partitions = ours.flat_map(|topic| {
                 topic.partitions.iter().map(|p| {
                     line()

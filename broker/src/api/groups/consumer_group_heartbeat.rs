@@ -1,0 +1,61 @@
+//! ConsumerGroupHeartbeat, the one request of a member under KIP-848.
+
+use ottla_coordinator::Refusal;
+use ottla_coordinator::command::ConsumerHeartbeat;
+use ottla_network::Outcome;
+use ottla_protocol::consumer_group_heartbeat::{
+    ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse,
+};
+use ottla_protocol::{ErrorCode, Str};
+
+use super::group_call::{copy, identity};
+use crate::api::Call;
+use crate::api::access::{Operation, Resource};
+use crate::shard::Groups;
+
+pub(in crate::api) async fn handle(
+    call: Call<'_, ConsumerGroupHeartbeatRequest>,
+    request: ConsumerGroupHeartbeatRequest,
+    groups: &Groups,
+) -> Outcome {
+    let outcome = async {
+        check(&call, &request)?;
+        let copy_names = |names: Vec<Str>| names.iter().map(|name| Str::copy_of(name)).collect();
+        let beat = ConsumerHeartbeat {
+            identity: identity(&request.member_id, &request.instance_id),
+            client: call.group_client(),
+            epoch: request.member_epoch,
+            rack_id: copy(&request.rack_id),
+            rebalance_timeout_ms: Some(request.rebalance_timeout_ms).filter(|&ms| ms != -1),
+            topic_names: request.subscribed_topic_names.map(copy_names),
+            pattern: copy(&request.subscribed_topic_regex),
+            assignor: copy(&request.server_assignor),
+            owned: request.topic_partitions,
+            sight: call.sight(),
+        };
+        call.ask(groups, &request.group_id, beat).await
+    };
+    call.reply(&outcome.await.unwrap_or_else(|refusal| ConsumerGroupHeartbeatResponse {
+        error_code: refusal.code,
+        error_message: refusal.message,
+        ..Default::default()
+    }))
+}
+
+fn check(
+    call: &Call<'_, ConsumerGroupHeartbeatRequest>,
+    request: &ConsumerGroupHeartbeatRequest,
+) -> Result<(), Refusal> {
+    call.authorize(Operation::Read, Resource::Group(&request.group_id))?;
+    for topic in request.subscribed_topic_names.iter().flatten() {
+        call.authorize(Operation::Describe, Resource::Topic(topic))?;
+    }
+    let may_be_given_id = call.version() == 0 && request.member_epoch == 0;
+    if request.group_id.trim().is_empty() {
+        Err(Refusal::new(ErrorCode::INVALID_REQUEST, "The group id is empty."))
+    } else if request.member_id.trim().is_empty() && !may_be_given_id {
+        Err(Refusal::new(ErrorCode::INVALID_REQUEST, "The member id is empty."))
+    } else {
+        Ok(())
+    }
+}

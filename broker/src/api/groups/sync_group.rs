@@ -1,0 +1,50 @@
+//! SyncGroup. The request stays parked until the leader's assignment is committed.
+
+use bytes::Bytes;
+use ottla_coordinator::command::Synchronize;
+use ottla_network::Outcome;
+use ottla_protocol::sync_group::{Assignment, SyncGroupRequest, SyncGroupResponse};
+use ottla_protocol::{ErrorCode, Str};
+
+use super::group_call::{PARKED_BYTES, copy, identity};
+use crate::api::Call;
+use crate::api::access::Operation;
+use crate::shard::Groups;
+
+pub(in crate::api) async fn handle(
+    call: Call<'_, SyncGroupRequest>,
+    request: SyncGroupRequest,
+    groups: &Groups,
+) -> Outcome {
+    if let Err(code) = call.authorize_named_group(Operation::Read, &request.group_id) {
+        return call.reply(&refused(code));
+    }
+    if call.version() >= 5 && (request.protocol_type.is_none() || request.protocol_name.is_none()) {
+        return call.reply(&refused(ErrorCode::INCONSISTENT_GROUP_PROTOCOL));
+    }
+    let copy_share = |share: &Assignment| Assignment {
+        member_id: Str::copy_of(&share.member_id),
+        assignment: Bytes::copy_from_slice(&share.assignment),
+    };
+    let sync = Synchronize {
+        identity: identity(&request.member_id, &request.group_instance_id),
+        generation: request.generation_id,
+        protocol_type: copy(&request.protocol_type),
+        protocol: copy(&request.protocol_name),
+        assignments: request.assignments.iter().map(copy_share).collect(),
+    };
+    let (answer, responder) = (groups.submit(&request.group_id, sync).await, call.responder);
+    Outcome::later(PARKED_BYTES, async move {
+        responder.reply(&answer.await.unwrap_or_else(|refusal| refused(refusal.code)))
+    })
+}
+
+fn refused(code: ErrorCode) -> SyncGroupResponse {
+    let error_code = match code {
+        // Java's consumer takes this error for fatal here. The rebalance went with the last
+        // coordinator, so the member has to join again anyway.
+        ErrorCode::COORDINATOR_LOAD_IN_PROGRESS => ErrorCode::REBALANCE_IN_PROGRESS,
+        code => code,
+    };
+    SyncGroupResponse { error_code, ..Default::default() }
+}

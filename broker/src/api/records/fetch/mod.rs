@@ -1,0 +1,183 @@
+//! Fetch: finds a stretch of a segment for each partition, and waits while there is too little.
+
+mod answer;
+mod sessions;
+mod subscription;
+
+use std::sync::Arc;
+
+use ottla_controller::access::QuotaKind;
+use ottla_network::{Outcome, Watch};
+use ottla_protocol::ErrorCode;
+use ottla_protocol::fetch::{FetchPartition, FetchRequest, FetchResponse};
+use ottla_record::Offset;
+
+use self::answer::{Answer, Sighting};
+pub(crate) use self::sessions::FetchSessions;
+use self::sessions::Lease;
+use self::subscription::Key;
+use crate::api::Call;
+use crate::api::access::{Operation, Resource};
+use crate::api::call::{Responder, deadline_in, known_epoch};
+use crate::api::client::Client;
+use crate::api::throttle::Allowance;
+use crate::config::Config;
+use crate::partitions::{Fetched, HostedTopic, Isolation, Partitions, Position};
+
+/// A reply is full once this much of it had to be copied into memory, for want of descriptors.
+const MAX_COPIED_BYTES: usize = 1 << 20;
+
+/// A request, holding nothing of its frame.
+struct Fetch {
+    session: Lease,
+    client: Arc<Client>,
+    partitions: Arc<Partitions>,
+    responder: Responder<FetchRequest>,
+    min_bytes: usize,
+    max_bytes: usize,
+    isolation: Isolation,
+    claims_to_follow: bool,
+    allowance: Option<Allowance>,
+    /// Whether the quota was spent before this fetch, which then gets no records.
+    is_overdrawn: bool,
+}
+
+/// One look at every partition that may have news.
+#[derive(Default)]
+struct Pass {
+    sightings: Vec<Sighting>,
+    bytes: usize,
+    copied_bytes: usize,
+    /// The syncs after which this pass would have found more that was acknowledged.
+    catch_up: Vec<Watch>,
+}
+
+pub(in crate::api) async fn handle(
+    call: Call<'_, FetchRequest>,
+    request: FetchRequest,
+    partitions: &Arc<Partitions>,
+    sessions: &Arc<FetchSessions>,
+    config: &Config,
+) -> Outcome {
+    let session = match sessions.lease(&request, call.version()) {
+        Ok(session) => session,
+        Err(error_code) => return call.reply(&FetchResponse { error_code, ..Default::default() }),
+    };
+    let allowance = call.allowance(call.client_id(), QuotaKind::Consume);
+    // Or a new connection for each fetch would get past the quota.
+    let is_overdrawn = call.charge(allowance, 0) > 0;
+    let burst_bytes = if is_overdrawn { 0 } else { call.burst_bytes(allowance) };
+    let max_bytes = config.fetch_max_bytes.min(burst_bytes);
+    let max_bytes = byte_count(request.max_bytes).min(max_bytes);
+    let mut fetch = Fetch {
+        session,
+        allowance,
+        is_overdrawn,
+        client: call.client().clone(),
+        partitions: partitions.clone(),
+        responder: call.responder,
+        min_bytes: byte_count(request.min_bytes).min(max_bytes),
+        max_bytes,
+        isolation: Isolation::from_wire(request.isolation_level),
+        claims_to_follow: request.replica_id.max(request.replica_state.replica_id) >= 0,
+    };
+    let mut pass = fetch.look().await;
+    if !pass.catch_up.is_empty() {
+        fetch.client.catch_up(pass.catch_up).await;
+        pass = fetch.look().await;
+    }
+    // A client that has yet to hear of a deletion must not be set spinning.
+    if request.max_wait_ms <= 0 || fetch.is_satisfied_by(&pass) {
+        return fetch.answer(pass);
+    }
+
+    let deadline = deadline_in(request.max_wait_ms);
+    let unknown = pass.sightings.iter().filter(|seen| seen.is_unknown()).count();
+    // In a session too: that may be closed from elsewhere, and the cache then counts it no more.
+    Outcome::later(fetch.session.subscription.held_bytes(), async move {
+        loop {
+            for seen in pass.sightings {
+                fetch.session.subscription.defer(seen);
+            }
+            fetch.client.purgatory().park(deadline, fetch.session.subscription.wait()).await;
+            pass = fetch.look().await;
+            let is_deleted =
+                pass.sightings.iter().filter(|seen| seen.is_unknown()).count() > unknown;
+            let is_over = is_deleted || deadline <= deadline_in(0);
+            if is_over || fetch.is_satisfied_by(&pass) {
+                return fetch.answer(pass);
+            }
+        }
+    })
+}
+
+impl Fetch {
+    async fn look(&mut self) -> Pass {
+        self.session.subscription.collect_news();
+        let mut pass = Pass::default();
+        let mut topic: Option<(&Key, Result<Arc<HostedTopic>, ErrorCode>)> = None;
+        for (key, asked) in self.session.subscription.due() {
+            topic.take_if(|(last, _)| last.topic != key.topic);
+            let fetched = match &topic.get_or_insert_with(|| (key, self.topic(key))).1 {
+                Ok(topic) => self.read(topic, asked, &pass).await.map(|f| (topic.clone(), f)),
+                Err(code) => Err(*code),
+            };
+            let mut seen = Sighting { key: key.clone(), offset: asked.fetch_offset, fetched };
+            pass.bytes += seen.bytes();
+            pass.copied_bytes += seen.copied_bytes();
+            pass.catch_up.extend(seen.take_catch_up());
+            pass.sightings.push(seen);
+        }
+        pass
+    }
+
+    fn topic(&self, key: &Key) -> Result<Arc<HostedTopic>, ErrorCode> {
+        let id = (self.responder.version >= 13).then_some(key.topic.id);
+        if self.claims_to_follow && !self.client.may(Operation::ClusterAction, Resource::Cluster) {
+            return Err(ErrorCode::TOPIC_AUTHORIZATION_FAILED);
+        }
+        let topic = self.client.topic(&self.partitions, Operation::Read, &key.topic.name, id)?;
+        // Followers have a protocol of their own, and a client must never be taken for one.
+        if self.claims_to_follow { Err(ErrorCode::NOT_LEADER_OR_FOLLOWER) } else { Ok(topic) }
+    }
+
+    async fn read(
+        &self,
+        topic: &HostedTopic,
+        asked: &FetchPartition,
+        so_far: &Pass,
+    ) -> Result<Fetched, ErrorCode> {
+        let position = Position {
+            offset: Offset::new(asked.fetch_offset),
+            leader_epoch: known_epoch(asked.current_leader_epoch),
+            last_fetched_epoch: known_epoch(asked.last_fetched_epoch),
+            isolation: self.isolation,
+        };
+        let may_grow = so_far.copied_bytes < MAX_COPIED_BYTES;
+        let room = if may_grow { self.max_bytes.saturating_sub(so_far.bytes) } else { 0 };
+        let room = room.min(byte_count(asked.partition_max_bytes));
+        // The reply's first batch comes whole whatever the limits, or a large one would stall its
+        // reader.
+        let is_first = so_far.bytes == 0 && !self.is_overdrawn;
+        Ok(topic.partition(asked.partition)?.read(position, room, is_first).await?)
+    }
+
+    fn is_satisfied_by(&self, pass: &Pass) -> bool {
+        let unknown = pass.sightings.iter().filter(|seen| seen.is_unknown()).count();
+        pass.bytes >= self.min_bytes
+            || pass.copied_bytes >= MAX_COPIED_BYTES
+            || pass.sightings.iter().any(Sighting::is_urgent)
+            || unknown == self.session.subscription.len()
+    }
+
+    fn answer(self, pass: Pass) -> Outcome {
+        let mut answer = Answer::new(self.session.id(), self.responder.version, self.isolation);
+        self.session.finish(pass.sightings, |seen| answer.add(seen));
+        let throttle_ms = self.client.charge(self.allowance, pass.bytes);
+        answer.send(&self.responder, &self.partitions, self.client.listener(), throttle_ms)
+    }
+}
+
+fn byte_count(limit: i32) -> usize {
+    limit.try_into().unwrap_or(0)
+}

@@ -1,0 +1,286 @@
+//! Produce. Batches are appended here and now, in order; only the wait for acks=all is left for later.
+
+mod refused;
+mod transaction;
+mod validator;
+
+use std::sync::Arc;
+
+use ottla_controller::access::QuotaKind;
+use ottla_network::Outcome;
+use ottla_protocol::produce::{
+    CurrentLeader, NodeEndpoint, PartitionData, PartitionResponse, ProduceRequest, ProduceResponse,
+    RecordError, TopicResponse,
+};
+use ottla_protocol::{ErrorCode, Records, Str};
+use ottla_record::{BatchError, BatchHeader, Compression};
+
+pub(crate) use self::refused::RefusedBatches;
+use self::refused::{Sequenced, hash_topic};
+pub(crate) use self::validator::Validator;
+use super::leaders::Leaders;
+use crate::api::Call;
+use crate::api::access::Operation;
+use crate::api::call::deadline_in;
+use crate::api::codes::{Refusal, for_old_clients};
+use crate::config::is_internal;
+use crate::partitions::{Commit, HostedTopic, PartitionError, Partitions, Writer, Written};
+use crate::shard::Transactions;
+
+/// A request's timeout is meant for replication, so clients set it as low as 0 for a lone broker.
+/// A write that waits only for the disk gets at least this long.
+const MIN_COMMIT_WAIT_MS: i32 = 10_000;
+
+/// How many records a reply names as at fault, in one batch and in all. A few compressed bytes can
+/// hold a great many, and each takes about 100 bytes to name.
+const MAX_RECORD_ERRORS_PER_BATCH: usize = 10_000;
+const MAX_RECORD_ERRORS: usize = 50_000;
+
+/// An appended batch that acks=all is waiting for, and its place in the response.
+struct Pending {
+    topic: usize,
+    partition: usize,
+    commit: Commit,
+}
+
+struct Appender<'a> {
+    partitions: &'a Partitions,
+    validator: &'a Validator,
+    version: i16,
+    acks: i16,
+    has_transactional_id: bool,
+    record_errors: usize,
+}
+
+pub(in crate::api) async fn handle(
+    call: Call<'_, ProduceRequest>,
+    request: ProduceRequest,
+    partitions: &Arc<Partitions>,
+    transactions: &Transactions,
+    validator: &Validator,
+    refused_batches: &RefusedBatches,
+) -> Outcome {
+    let allowance = call.allowance(call.client_id(), QuotaKind::Produce);
+    let throttle_time_ms = call.charge(allowance, allowance.map_or(0, |_| record_bytes(&request)));
+    let mut excluded = transaction::enlist(&call, &request, partitions, transactions).await;
+    let (version, acks) = (call.version(), request.acks);
+    let has_transactional_id = request.transactional_id.is_some();
+    let mut appender =
+        Appender { partitions, validator, version, acks, has_transactional_id, record_errors: 0 };
+    let mut responses = Vec::with_capacity(request.topic_data.len());
+    let mut pending = Vec::new();
+    for data in request.topic_data {
+        let id = (version >= 13).then_some(data.topic_id);
+        let topic = call.topic(partitions, Operation::Write, &data.name, id);
+        let topic_hash = hash_topic(&data);
+        let mut partition_responses = Vec::with_capacity(data.partition_data.len());
+        for PartitionData { index, records } in data.partition_data {
+            let place = (responses.len(), partition_responses.len());
+            let sequenced = Sequenced::of(topic_hash, index, records.as_ref());
+            let overtaken = || refused_batches.ahead_of(sequenced?, topic.as_ref().ok()?);
+            let exclusion = excluded.remove(&place).or_else(|| overtaken().map(Refusal::from));
+            let (mut response, commit) = match (&topic, exclusion) {
+                (Ok(topic), None) => appender.answer(topic, index, records).await,
+                (_, Some(refusal)) => (refused(index, refusal, version), None),
+                (Err(code), None) => (refused(index, (*code).into(), version), None),
+            };
+            if let Some(batch) = sequenced {
+                if response.error_code == ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER
+                    && let Some(code) = refused_batches.before(batch)
+                {
+                    response = refused(index, code.into(), version);
+                }
+                refused_batches.on_answer(batch, response.error_code);
+            }
+            let (topic, partition) = place;
+            pending.extend(commit.map(|commit| Pending { topic, partition, commit }));
+            partition_responses.push(response);
+            tokio::task::coop::consume_budget().await;
+        }
+        responses.push(TopicResponse {
+            name: data.name,
+            topic_id: data.topic_id,
+            partition_responses,
+        });
+    }
+
+    let mut response = ProduceResponse { responses, throttle_time_ms, ..Default::default() };
+    if acks == 0 {
+        unacknowledged(&response)
+    } else if pending.is_empty() {
+        name_leaders(&mut response, partitions, call.listener());
+        call.reply(&response)
+    } else {
+        await_commits(call, partitions.clone(), response, pending, request.timeout_ms)
+    }
+}
+
+fn record_bytes(request: &ProduceRequest) -> usize {
+    let len = |data: &PartitionData| match &data.records {
+        Some(Records::Bytes(records)) => records.len(),
+        _ => 0,
+    };
+    request.topic_data.iter().flat_map(|topic| &topic.partition_data).map(len).sum()
+}
+
+impl Appender<'_> {
+    async fn answer(
+        &mut self,
+        topic: &HostedTopic,
+        index: i32,
+        records: Option<Records>,
+    ) -> (PartitionResponse, Option<Commit>) {
+        match self.append(topic, index, records).await {
+            Ok(written) => (accepted(index, &written), written.commit),
+            Err(refusal) => {
+                self.record_errors += refusal.records.len();
+                let partition = topic.partition(index).ok().filter(|_| refusal.is_from_log);
+                let log_start_offset =
+                    partition.map_or(-1, |partition| partition.status().log_start.get());
+                (
+                    PartitionResponse { log_start_offset, ..refused(index, refusal, self.version) },
+                    None,
+                )
+            }
+        }
+    }
+
+    async fn append(
+        &self,
+        topic: &HostedTopic,
+        index: i32,
+        records: Option<Records>,
+    ) -> Result<Written, Refusal> {
+        let partition = topic.partition(index)?;
+        if !(-1..=1).contains(&self.acks) {
+            return Err(ErrorCode::INVALID_REQUIRED_ACKS.into());
+        }
+        if is_internal(topic.name()) {
+            let message = "only the cluster writes to this topic";
+            return Err(Refusal::new(ErrorCode::INVALID_TOPIC_EXCEPTION, message));
+        }
+        let Some(Records::Bytes(records)) = records else {
+            return Err(Refusal::new(ErrorCode::INVALID_RECORD, "the record set is null"));
+        };
+        let codec = self.check_features(&records)?;
+        let now_ms = self.partitions.now_ms();
+        let max_listed =
+            MAX_RECORD_ERRORS.saturating_sub(self.record_errors).min(MAX_RECORD_ERRORS_PER_BATCH);
+        let batch =
+            self.validator.validate(records, codec, topic.config(), now_ms, max_listed).await?;
+        let writer = if self.acks == -1 { Writer::Patient } else { Writer::Hasty };
+        let written = partition.append(&batch, writer, now_ms).await.map_err(|error| {
+            // Kafka finds a transaction's faults with its epoch before it looks at the log.
+            let is_fenced = matches!(error, PartitionError::StaleProducer(_));
+            let refusal = Refusal::from(error);
+            let is_from_log =
+                refusal.is_from_log && !(is_fenced && batch.header().is_transactional());
+            Refusal { is_from_log, ..refusal }
+        })?;
+        topic.traffic.count_in(batch.header().size());
+        Ok(written)
+    }
+
+    /// Refuses what this request may not use, and returns the batch's codec. A header that does
+    /// not parse passes, for validation to say what is wrong with it.
+    fn check_features(&self, records: &[u8]) -> Result<Compression, Refusal> {
+        let Ok(header) = BatchHeader::parse(records) else { return Ok(Compression::None) };
+        if header.is_transactional() && !self.has_transactional_id {
+            let code = ErrorCode::TRANSACTIONAL_ID_AUTHORIZATION_FAILED;
+            return Err(Refusal::new(code, "the request names no transactional id"));
+        }
+        if header.compression() == Compression::Zstd && self.version < 7 {
+            return Err(ErrorCode::UNSUPPORTED_COMPRESSION_TYPE.into());
+        }
+        Ok(header.compression())
+    }
+}
+
+fn await_commits(
+    call: Call<'_, ProduceRequest>,
+    partitions: Arc<Partitions>,
+    mut response: ProduceResponse,
+    pending: Vec<Pending>,
+    timeout_ms: i32,
+) -> Outcome {
+    let mut held_bytes = size_of_val(&*pending);
+    for topic in &mut response.responses {
+        // The name is a slice of the request, whose memory is about to be given back.
+        topic.name = Str::copy_of(&topic.name);
+        held_bytes +=
+            size_of_val(topic) + topic.name.len() + size_of_val(&*topic.partition_responses);
+    }
+    let is_local = pending.iter().all(|pending| pending.commit.is_local());
+    let deadline =
+        deadline_in(if is_local { timeout_ms.max(MIN_COMMIT_WAIT_MS) } else { timeout_ms });
+    let (client, responder) = (call.client().clone(), call.responder);
+    Outcome::later(held_bytes, async move {
+        for Pending { topic, partition, commit } in pending {
+            let refusal = match client.purgatory().park(deadline, commit.wait()).await {
+                Some(Ok(())) => continue,
+                Some(Err(error)) => error.into(),
+                None => ErrorCode::REQUEST_TIMED_OUT.into(),
+            };
+            let place = &mut response.responses[topic].partition_responses[partition];
+            *place = refused(place.index, refusal, responder.version);
+        }
+        name_leaders(&mut response, &partitions, client.listener());
+        responder.reply(&response)
+    })
+}
+
+fn name_leaders(response: &mut ProduceResponse, partitions: &Partitions, listener: &str) {
+    let mut answers = response.responses.iter().flat_map(|topic| &topic.partition_responses);
+    if answers.all(|answer| answer.error_code == ErrorCode::NONE) {
+        return;
+    }
+    let image = partitions.image();
+    let mut leaders = Leaders::new(&image);
+    for topic in &mut response.responses {
+        let by_id = image.topic_by_id(topic.topic_id);
+        let known = by_id.or_else(|| image.topic(&topic.name));
+        for answer in &mut topic.partition_responses {
+            if let Some((leader_id, leader_epoch)) =
+                leaders.name(answer.error_code, known, answer.index)
+            {
+                answer.current_leader = CurrentLeader { leader_id, leader_epoch };
+            }
+        }
+    }
+    let describe = |(node_id, host, port, rack)| NodeEndpoint { node_id, host, port, rack };
+    response.node_endpoints = leaders.endpoints(listener).map(describe).collect();
+}
+
+/// With acks=0 there is no reply to carry an error, so only a close can make the client look.
+fn unacknowledged(response: &ProduceResponse) -> Outcome {
+    let partitions = response.responses.iter().flat_map(|topic| &topic.partition_responses);
+    match partitions.map(|partition| partition.error_code).find(|&code| code != ErrorCode::NONE) {
+        None => Outcome::silence(),
+        Some(code) => Outcome::close(format_args!("a produce with acks=0 failed with {code}")),
+    }
+}
+
+fn accepted(index: i32, written: &Written) -> PartitionResponse {
+    PartitionResponse {
+        index,
+        base_offset: written.base_offset.get(),
+        log_append_time_ms: written.append_time_ms.unwrap_or(-1),
+        log_start_offset: written.log_start.get(),
+        ..Default::default()
+    }
+}
+
+fn refused(index: i32, refusal: Refusal, version: i16) -> PartitionResponse {
+    let blame = |fault: &BatchError| {
+        let batch_index_error_message = Some(fault.to_string().into());
+        Some(RecordError { batch_index: fault.record_index()?, batch_index_error_message })
+    };
+    PartitionResponse {
+        index,
+        error_code: for_old_clients(refusal.code, version > 3),
+        base_offset: -1,
+        record_errors: refusal.records.iter().filter_map(blame).collect(),
+        error_message: refusal.message,
+        ..Default::default()
+    }
+}

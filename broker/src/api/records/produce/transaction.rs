@@ -1,0 +1,85 @@
+//! Clears a request's transactional batches with their coordinator, all in one call.
+
+use std::collections::BTreeMap;
+
+use ottla_coordinator::transaction::Producer;
+use ottla_protocol::produce::ProduceRequest;
+use ottla_protocol::{ErrorCode, Records};
+use ottla_record::BatchHeader;
+
+use crate::api::Call;
+use crate::api::access::{Operation, Resource};
+use crate::api::codes::Refusal;
+use crate::api::transactions::transaction_call::exclusion_code;
+use crate::config::is_internal;
+use crate::partitions::Partitions;
+use crate::shard::{Exclusion, Transactions};
+
+/// By the places of a batch's topic in the request and of its partition in the topic.
+pub(super) type Refusals = BTreeMap<(usize, usize), Refusal>;
+
+/// Leaves out the batches that will be refused for another reason.
+pub(super) async fn enlist(
+    call: &Call<'_, ProduceRequest>,
+    request: &ProduceRequest,
+    partitions: &Partitions,
+    transactions: &Transactions,
+) -> Refusals {
+    let Some(id) = &request.transactional_id else { return Refusals::new() };
+    let mut batches = request.topic_data.iter().flat_map(|topic| &topic.partition_data);
+    if batches.any(|it| producer_of(&it.records).is_some())
+        && let Err(code) = call.authorize(Operation::Write, Resource::TransactionalId(id))
+    {
+        let topics = request.topic_data.iter().enumerate();
+        let places =
+            topics.flat_map(|(at, it)| (0..it.partition_data.len()).map(move |place| (at, place)));
+        return places.map(|place| (place, code.into())).collect();
+    }
+    let (mut places, mut found, mut producers) = (Vec::new(), Vec::new(), Vec::new());
+    for (topic_place, data) in request.topic_data.iter().enumerate() {
+        let topic_id = (call.version() >= 13).then_some(data.topic_id);
+        let topic = call.topic(partitions, Operation::Write, &data.name, topic_id);
+        let Some(topic) = topic.ok().filter(|topic| !is_internal(topic.name())) else { continue };
+        for (place, it) in data.partition_data.iter().enumerate() {
+            if let (Some(by), Ok(partition)) = (producer_of(&it.records), topic.partition(it.index))
+            {
+                places.push((topic_place, place));
+                found.push((topic.name().clone(), it.index, partition.clone()));
+                producers.push(by);
+            }
+        }
+    }
+
+    producers.dedup();
+    let producer = match producers[..] {
+        _ if id.is_empty() => Err(ErrorCode::INVALID_REQUEST),
+        [producer] => Ok(producer),
+        _ => Err(ErrorCode::INVALID_PRODUCER_ID_MAPPING),
+    };
+    let producer = match producer {
+        Ok(producer) => producer,
+        Err(code) => return places.into_iter().map(|place| (place, code.into())).collect(),
+    };
+    let candidates = Vec::from_iter(found.iter().map(|(name, index, it)| (&**name, *index, it)));
+    let outcomes = transactions.enlist(id, producer, call.version() >= 12, &candidates).await;
+    let excluded = places.into_iter().zip(outcomes).filter_map(|(at, it)| Some((at, it.err()?)));
+    excluded.map(|(place, exclusion)| (place, refusal(exclusion, call.version()))).collect()
+}
+
+fn producer_of(records: &Option<Records>) -> Option<Producer> {
+    let Some(Records::Bytes(records)) = records else { return None };
+    let header = BatchHeader::parse(records).ok().filter(BatchHeader::is_transactional)?;
+    header.producer().map(|stamp| Producer { id: stamp.id(), epoch: stamp.epoch() })
+}
+
+fn refusal(exclusion: Exclusion, version: i16) -> Refusal {
+    // Every producer retries this one, and at the same leader.
+    let code = exclusion_code(exclusion, version >= 11).unwrap_or(ErrorCode::NOT_ENOUGH_REPLICAS);
+    let message = match exclusion {
+        Exclusion::Fenced => "the transaction has timed out, or another producer has taken its id",
+        Exclusion::UnknownProducer => "the transactional id does not have this producer id",
+        Exclusion::NotAdded => "the partition is not in an open transaction",
+        Exclusion::Unavailable => "the transaction's coordinator could not be asked",
+    };
+    Refusal::new(code, message)
+}

@@ -1,0 +1,85 @@
+//! InitProducerId.
+
+use std::ops::Range;
+
+use ottla_coordinator::transaction::{Command, Producer};
+use ottla_network::Outcome;
+use ottla_protocol::ErrorCode;
+use ottla_protocol::init_producer_id::{InitProducerIdRequest, InitProducerIdResponse};
+use ottla_record::ProducerId;
+use tokio::sync::Mutex;
+
+use super::transaction_call::producer;
+use crate::api::Call;
+use crate::api::access::{Operation, Resource};
+use crate::quorum::Quorum;
+use crate::shard::Transactions;
+
+/// Hands out ids from a block that the quorum has committed. What a restart leaves of a block is
+/// never used, so no id is issued twice.
+pub(crate) struct ProducerIds {
+    quorum: Quorum,
+    block: Mutex<Range<i64>>,
+}
+
+impl ProducerIds {
+    pub(crate) fn new(quorum: Quorum) -> Self {
+        Self { quorum, block: Mutex::new(0..0) }
+    }
+
+    pub(in crate::api) async fn next(&self) -> Result<ProducerId, ErrorCode> {
+        let mut block = self.block.lock().await;
+        loop {
+            match block.next() {
+                Some(id) => return Ok(ProducerId::new(id)),
+                None => {
+                    let allocated = self.quorum.allocate_producer_ids().await;
+                    *block = allocated.map_err(|_| ErrorCode::COORDINATOR_LOAD_IN_PROGRESS)?;
+                }
+            }
+        }
+    }
+}
+
+pub(in crate::api) async fn handle(
+    call: Call<'_, InitProducerIdRequest>,
+    request: InitProducerIdRequest,
+    ids: &ProducerIds,
+    transactions: &Transactions,
+) -> Outcome {
+    call.reply(&match issue(&call, &request, ids, transactions).await {
+        Ok(Producer { id, epoch }) => InitProducerIdResponse {
+            producer_id: id.get(),
+            producer_epoch: epoch,
+            ..Default::default()
+        },
+        Err(code) => InitProducerIdResponse {
+            error_code: call.fenced_since(4, code),
+            producer_epoch: -1,
+            ..Default::default()
+        },
+    })
+}
+
+async fn issue(
+    call: &Call<'_, InitProducerIdRequest>,
+    request: &InitProducerIdRequest,
+    ids: &ProducerIds,
+    transactions: &Transactions,
+) -> Result<Producer, ErrorCode> {
+    match &request.transactional_id {
+        Some(id) => call.authorize_transaction(id)?,
+        None if call.may_write_somewhere() => {}
+        None => call.authorize(Operation::IdempotentWrite, Resource::Cluster)?,
+    }
+    let claim = match (request.producer_id, request.producer_epoch) {
+        (-1, -1) => None,
+        (-1, _) | (_, -1) => return Err(ErrorCode::INVALID_REQUEST),
+        (id, epoch) => Some(producer(id, epoch)),
+    };
+    let spare = ids.next().await?;
+    // As in Kafka, a producer that is only idempotent gets a new id even if it names its old one.
+    let Some(id) = &request.transactional_id else { return Ok(Producer { id: spare, epoch: 0 }) };
+    let command = Command::Init { timeout_ms: request.transaction_timeout_ms, claim, spare };
+    Ok(transactions.ask(id, command).await?.producer)
+}

@@ -1,0 +1,65 @@
+//! WriteTxnMarkers, with which an operator ends a transaction that has no coordinator.
+
+use ottla_network::Outcome;
+use ottla_protocol::ErrorCode;
+use ottla_protocol::write_txn_markers::{
+    MarkerResult, PartitionResult, TopicResult, WritableMarker, WriteTxnMarkersRequest,
+    WriteTxnMarkersResponse,
+};
+use ottla_record::{Decision, Marker};
+
+use super::transaction_call::producer;
+use crate::api::access::{Operation, Resource};
+use crate::config::{OFFSETS_TOPIC, is_internal};
+use crate::shard::Transactions;
+
+type Call<'a> = crate::api::Call<'a, WriteTxnMarkersRequest>;
+
+pub(in crate::api) async fn handle(
+    call: Call<'_>,
+    request: WriteTxnMarkersRequest,
+    transactions: &Transactions,
+) -> Outcome {
+    let mut markers = Vec::with_capacity(request.markers.len());
+    for wanted in &request.markers {
+        let mut topics = Vec::with_capacity(wanted.topics.len());
+        for topic in &wanted.topics {
+            let mut partitions = Vec::with_capacity(topic.partition_indexes.len());
+            for &partition_index in &topic.partition_indexes {
+                let written = write(&call, wanted, (&topic.name, partition_index), transactions);
+                let error_code = written.await.err().unwrap_or_default();
+                partitions.push(PartitionResult { partition_index, error_code });
+            }
+            topics.push(TopicResult { name: topic.name.clone(), partitions });
+        }
+        markers.push(MarkerResult { producer_id: wanted.producer_id, topics });
+    }
+    call.reply(&WriteTxnMarkersResponse { markers })
+}
+
+async fn write(
+    call: &Call<'_>,
+    wanted: &WritableMarker,
+    target @ (topic, _): (&str, i32),
+    transactions: &Transactions,
+) -> Result<(), ErrorCode> {
+    if !call.may(Operation::ClusterAction, Resource::Cluster) {
+        call.authorize(Operation::Alter, Resource::Cluster)?;
+    }
+    if is_internal(topic) && topic != OFFSETS_TOPIC {
+        return Err(ErrorCode::INVALID_TOPIC_EXCEPTION);
+    }
+    if wanted.producer_id < 0 || wanted.producer_epoch < 0 {
+        return Err(ErrorCode::INVALID_REQUEST);
+    }
+    let decision = if wanted.transaction_result { Decision::Commit } else { Decision::Abort };
+    let by = producer(wanted.producer_id, wanted.producer_epoch);
+    let outcome = transactions.mark(target, by, Marker::new(decision, wanted.coordinator_epoch));
+    outcome.await.map_err(|code| match code {
+        // From the coordinator of groups, which the client knows only as a partition's leader.
+        ErrorCode::NOT_COORDINATOR
+        | ErrorCode::COORDINATOR_NOT_AVAILABLE
+        | ErrorCode::COORDINATOR_LOAD_IN_PROGRESS => ErrorCode::NOT_LEADER_OR_FOLLOWER,
+        code => code,
+    })
+}
