@@ -28,7 +28,7 @@
 // everything.
 mod api;
 mod clock;
-mod cluster;
+
 mod config;
 mod http;
 mod metrics;
@@ -38,8 +38,10 @@ mod node;
 mod partitions;
 mod peer;
 mod quorum;
+mod security;
 mod shard;
+mod test_cluster;
 
-pub use cluster::{Cluster, ClusterBuilder, ClusterError};
 pub use config::{Config, ConfigBuilder, ConfigError};
 pub use node::{Node, NodeError};
+pub use test_cluster::{Cluster, ClusterBuilder, ClusterError};

@@ -65,7 +65,7 @@ pub enum CopyError {
     /// Give this to [`Replica::begin_repair`](crate::Replica::begin_repair), then ask again.
     #[error("the log must be cut first")]
     MustCut(Cut),
-    /// The log did not take all the batches: it needs a chore, after which the same delivery can go
+    /// The log did not take all the batches: it needs a job, after which the same delivery can go
     /// on, or its storage failed. It refuses a copy for no other reason.
     #[error(transparent)]
     Log(#[from] ottla_storage::AppendError),

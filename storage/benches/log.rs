@@ -26,7 +26,7 @@ fn append_one(log: &mut Log, batch: &ValidBatch) {
     loop {
         match log.append_batch(batch, LeaderEpoch::ZERO, 0) {
             Ok(_) => return,
-            Err(AppendError::NotReady(chore)) => log.finish(chore.run().unwrap()),
+            Err(AppendError::NotReady(job)) => log.finish(job.run().unwrap()),
             Err(error) => panic!("{error}"),
         }
     }

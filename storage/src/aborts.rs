@@ -7,7 +7,7 @@ use crate::{Offset, ProducerId};
 /// A transaction that was aborted. A reader of committed records drops its producer's batches from
 /// its first offset up to its marker.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Aborted {
+pub struct AbortedTxn {
     pub(crate) producer: ProducerId,
     pub(crate) first: Offset,
     pub(crate) marker: Offset,
@@ -15,7 +15,7 @@ pub struct Aborted {
     pub(crate) stable: Offset,
 }
 
-impl Aborted {
+impl AbortedTxn {
     pub(crate) const BYTES: usize = 34;
 
     /// Who wrote it.

@@ -26,11 +26,11 @@
 //!
 //! | Work | Under the lock | Unlocked | Under the lock again |
 //! |---|---|---|---|
-//! | Roll, open | [`Log::append_batch`] | [`Chore::run`] | [`Log::finish`] |
-//! | Checkpoint | [`Log::begin_checkpoint`] | [`Chore::run`] | [`Log::finish`] |
-//! | Sync | [`Log::begin_sync`] | [`Round::sync`] | [`Log::end_sync`] |
+//! | Roll, open | [`Log::append_batch`] | [`IoJob::run`] | [`Log::finish`] |
+//! | Checkpoint | [`Log::begin_checkpoint`] | [`IoJob::run`] | [`Log::finish`] |
+//! | Sync | [`Log::begin_sync`] | [`SyncRound::sync`] | [`Log::end_sync`] |
 //! | Read | [`Log::read_from`] | [`Read::region`] | |
-//! | Retention | [`Log::apply_retention`], [`Log::begin_removal`] | [`Chore::run`] | [`Log::finish`] |
+//! | Retention | [`Log::apply_retention`], [`Log::begin_removal`] | [`IoJob::run`] | [`Log::finish`] |
 //! | Compaction | [`Log::begin_compaction`] | [`Compaction::step`] | [`Log::swap_in`] |
 //! | Truncation | [`Log::lend`] | [`Log::truncate_from`] | [`Log::take_back`] |
 //! | Search | [`Log::search_time`] | [`TimeSearch::run`] | |
@@ -73,19 +73,19 @@ mod syncer;
 
 pub use ottla_record::{LeaderEpoch, Offset, ProducerId};
 
-pub use crate::aborts::Aborted;
-pub use crate::data_dir::{Debris, Folder};
+pub use crate::aborts::AbortedTxn;
+pub use crate::data_dir::{DetachedLog, Folder};
 #[cfg(feature = "sim")]
 pub use crate::disk::SimDisk;
 pub use crate::disk::{Blocking, Disk};
 pub use crate::error::{Error, ErrorKind, Result};
 pub use crate::log::{
-    AbortSearch, AppendError, Appended, BadCopy, Chore, ChoreDone, Compaction, CompactionPolicy,
-    Copies, Entries, Entry, Log, LogOptions, Read, Reader, Recovery, Region, StoredEntry, Stray,
-    SyncTicket, Synced, TimeMatch, TimeSearch,
+    AbortSearch, AppendError, Appended, BadCopy, Compaction, CompactionPolicy, Copies, Entries,
+    Entry, IoJob, IoJobDone, Log, LogOptions, PendingSync, Read, Reader, Recovery, Region,
+    StoredEntry, Stray, Synced, TimeMatch, TimeSearch,
 };
 pub use crate::producers::ProducerState;
-pub use crate::syncer::{Round, SyncTarget, SyncedRound, Syncer};
+pub use crate::syncer::{SyncRound, SyncTarget, SyncedRound, Syncer};
 
 /// Locks a mutex. A panic under one of ours is a broken invariant, so it spreads.
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

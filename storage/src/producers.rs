@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use bytes::{Buf, BufMut, TryGetError};
 use ottla_record::{BatchHeader, Decision, Marker, ProducerStamp};
 
-use crate::{Aborted, AppendError, Appended, Offset, ProducerId};
+use crate::{AbortedTxn, AppendError, Appended, Offset, ProducerId};
 
 /// A client has at most this many batches in flight to a partition, so it can retry no older one.
 const REMEMBERED_BATCHES: usize = 5;
@@ -56,7 +56,7 @@ pub struct ProducerState {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Ending {
     pub(crate) first: Offset,
-    pub(crate) abort: Option<Aborted>,
+    pub(crate) abort: Option<AbortedTxn>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -183,7 +183,7 @@ impl Producers {
         let first = producer.open_since.take()?;
         self.open.remove(&first);
         let stable = self.first_open().unwrap_or(end);
-        let abort = Aborted { producer: stamp.id(), first, marker: base, stable };
+        let abort = AbortedTxn { producer: stamp.id(), first, marker: base, stable };
         Some(Ending { first, abort: (marker.decision() == Decision::Abort).then_some(abort) })
     }
 

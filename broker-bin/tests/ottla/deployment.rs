@@ -52,7 +52,7 @@ fn in_the_image_a_files_listeners_and_directory_hold() {
     let node = Serving::spawn(&mut serve(directory.path(), &file, &image_variables()));
     assert!(directory.path().join("own").is_dir() && !directory.path().join("volume").exists());
     assert_ne!(run(&node, "topic list --timeout 1s").code, Some(0));
-    assert!(node.end_with(Signal::SIGTERM).1.contains("without logging in"));
+    assert!(node.end_with(Signal::SIGTERM).1.contains("without authenticating"));
 }
 
 #[test]

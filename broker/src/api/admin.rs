@@ -13,7 +13,7 @@ use ottla_network::{Host, Purgatory};
 use ottla_protocol::{ErrorCode, Str};
 
 use super::call::deadline_in;
-use super::codes::Refusal;
+use super::codes::ApiError;
 use crate::config::{Config, Edits, is_reserved};
 use crate::partitions::Partitions;
 use crate::quorum::{Quorum, QuorumError};
@@ -32,7 +32,7 @@ pub(crate) struct Admin {
 
 /// How long a reply waits for partitions to be made or removed. When the time is up the reply
 /// leaves all the same, since the change is committed.
-pub(super) struct Patience<'a> {
+pub(super) struct ReconcileWait<'a> {
     pub(super) purgatory: &'a Purgatory,
     pub(super) timeout_ms: Option<i32>,
 }
@@ -49,20 +49,19 @@ impl Admin {
     /// Creates the topics that have not been refused already. Gives a result for each, in order.
     pub(super) async fn create(
         &self,
-        topics: Vec<Result<NewTopic, Refusal>>,
+        topics: Vec<Result<NewTopic, ApiError>>,
         validate_only: bool,
-        patience: Patience<'_>,
-    ) -> Vec<Result<Created, Refusal>> {
+        wait: ReconcileWait<'_>,
+    ) -> Vec<Result<Created, ApiError>> {
         let with_id = |topic: NewTopic| {
             if is_reserved(&topic.name) {
                 let message = format_args!("The name {} is reserved for the cluster.", topic.name);
-                return Err(Refusal::new(ErrorCode::INVALID_REQUEST, message));
+                return Err(ApiError::new(ErrorCode::INVALID_REQUEST, message));
             }
             Ok((TopicId::from_random(self.host.random_bytes()), topic))
         };
         let topics = topics.into_iter().map(|topic| with_id(topic?));
-        self.decide(topics, patience, |topics| self.quorum.create_topics(topics, validate_only))
-            .await
+        self.decide(topics, wait, |topics| self.quorum.create_topics(topics, validate_only)).await
     }
 
     /// Makes sure that a coordinator's topic exists, with all its replicas or not at all.
@@ -71,15 +70,15 @@ impl Admin {
         name: &str,
         config: &Config,
         purgatory: &Purgatory,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), ApiError> {
         if self.partitions.image().topic(name).is_some() {
             return Ok(());
         }
         let topic = config.coordinator_topic(name).ok_or(ErrorCode::INVALID_TOPIC_EXCEPTION)?;
         let topic = (TopicId::from_random(self.host.random_bytes()), topic);
-        let patience = Patience { purgatory, timeout_ms: None };
+        let wait = ReconcileWait { purgatory, timeout_ms: None };
         let create = |topics| self.quorum.create_topics(topics, false);
-        match self.decide(iter::once(Ok(topic)), patience, create).await.remove(0) {
+        match self.decide(iter::once(Ok(topic)), wait, create).await.remove(0) {
             Err(refusal) if refusal.code != ErrorCode::TOPIC_ALREADY_EXISTS => Err(refusal),
             _ => Ok(()),
         }
@@ -90,51 +89,51 @@ impl Admin {
         adoption: Adoption,
         max_partitions: usize,
         purgatory: &Purgatory,
-    ) -> Result<(), Refusal> {
-        let patience = Patience { purgatory, timeout_ms: None };
-        self.decide_one(patience, move |image| image.adopt_logs(&adoption, max_partitions)).await
+    ) -> Result<(), ApiError> {
+        let wait = ReconcileWait { purgatory, timeout_ms: None };
+        self.decide_one(wait, move |image| image.adopt_logs(&adoption, max_partitions)).await
     }
 
     /// Deletes the topics that have not been refused already. Gives a result for each, in order.
     pub(super) async fn delete(
         &self,
-        topics: Vec<Result<TopicRef, Refusal>>,
-        patience: Patience<'_>,
-    ) -> Vec<Result<Arc<Topic>, Refusal>> {
-        self.decide(topics.into_iter(), patience, |topics| self.quorum.delete_topics(topics)).await
+        topics: Vec<Result<TopicRef, ApiError>>,
+        wait: ReconcileWait<'_>,
+    ) -> Vec<Result<Arc<Topic>, ApiError>> {
+        self.decide(topics.into_iter(), wait, |topics| self.quorum.delete_topics(topics)).await
     }
 
     /// Grows the topics that have not been refused already. Gives a result for each, in order.
     pub(super) async fn grow(
         &self,
-        topics: Vec<Result<Growth, Refusal>>,
+        topics: Vec<Result<Growth, ApiError>>,
         validate_only: bool,
-        patience: Patience<'_>,
-    ) -> Vec<Result<(), Refusal>> {
+        wait: ReconcileWait<'_>,
+    ) -> Vec<Result<(), ApiError>> {
         let grow = |topics| self.quorum.grow_topics(topics, validate_only);
-        self.decide(topics.into_iter(), patience, grow).await
+        self.decide(topics.into_iter(), wait, grow).await
     }
 
     /// Makes the changes that have not been refused already. Gives a result for each, in order.
     pub(super) async fn alter(
         &self,
-        changes: Vec<Result<(Scope, Edits), Refusal>>,
+        changes: Vec<Result<(Scope, Edits), ApiError>>,
         how: Alteration,
         config: Arc<Config>,
         purgatory: &Purgatory,
-    ) -> Vec<Result<(), Refusal>> {
+    ) -> Vec<Result<(), ApiError>> {
         let edit = move |scope: &Scope, edits: &Edits, settings: &mut Settings| {
             if how.replaces {
                 settings.clear();
             }
-            config.edit(scope, edits, settings).map_err(Refusal::from)
+            config.edit(scope, edits, settings).map_err(ApiError::from)
         };
         let alter = |changes: Vec<_>| {
             self.quorum.submit(move |image| {
                 image.alter_settings(&changes, &edit).unless(how.validate_only)
             })
         };
-        self.decide(changes.into_iter(), Patience { purgatory, timeout_ms: None }, alter).await
+        self.decide(changes.into_iter(), ReconcileWait { purgatory, timeout_ms: None }, alter).await
     }
 
     /// Holds an election in each partition. Gives a result for each, in order.
@@ -142,84 +141,84 @@ impl Admin {
         &self,
         election: Election,
         partitions: Vec<(Str, i32)>,
-        patience: Patience<'_>,
-    ) -> Vec<Result<(), Refusal>> {
+        wait: ReconcileWait<'_>,
+    ) -> Vec<Result<(), ApiError>> {
         let elect = |partitions: Vec<(Str, i32)>| {
             self.quorum.submit(move |image| {
                 let named = partitions.iter().map(|(topic, index)| (topic.as_str(), *index));
                 image.elect_leaders(election, &named.collect::<Vec<_>>())
             })
         };
-        self.decide(partitions.into_iter().map(Ok), patience, elect).await
+        self.decide(partitions.into_iter().map(Ok), wait, elect).await
     }
 
     /// Starts the moves that have not been refused already. Gives a result for each, in order.
     pub(super) async fn reassign(
         &self,
-        moves: Vec<Result<Move, Refusal>>,
+        moves: Vec<Result<Move, ApiError>>,
         limits: MoveLimits,
-        patience: Patience<'_>,
-    ) -> Vec<Result<(), Refusal>> {
+        wait: ReconcileWait<'_>,
+    ) -> Vec<Result<(), ApiError>> {
         let start = |moves: Vec<_>| self.quorum.submit(move |image| image.reassign(&moves, limits));
-        self.decide(moves.into_iter(), patience, start).await
+        self.decide(moves.into_iter(), wait, start).await
     }
 
     /// Puts to `command` the changes of users, rules or quotas that have not been refused already.
     /// Gives a result for each, in order.
     pub(super) async fn change_access<I: Send + 'static, T: Send + 'static>(
         &self,
-        changes: Vec<Result<I, Refusal>>,
+        changes: Vec<Result<I, ApiError>>,
         purgatory: &Purgatory,
         command: impl Fn(&Image, &[I]) -> Decision<Vec<Result<T, AccessError>>> + Send + 'static,
-    ) -> Vec<Result<T, Refusal>> {
+    ) -> Vec<Result<T, ApiError>> {
         let submit = |changes: Vec<I>| self.quorum.submit(move |image| command(image, &changes));
-        self.decide(changes.into_iter(), Patience { purgatory, timeout_ms: None }, submit).await
+        self.decide(changes.into_iter(), ReconcileWait { purgatory, timeout_ms: None }, submit)
+            .await
     }
 
     pub(super) async fn unregister(
         &self,
         node: NodeId,
         purgatory: &Purgatory,
-    ) -> Result<(), Refusal> {
-        let patience = Patience { purgatory, timeout_ms: None };
-        self.decide_one(patience, move |image| image.unregister_broker(node)).await
+    ) -> Result<(), ApiError> {
+        let wait = ReconcileWait { purgatory, timeout_ms: None };
+        self.decide_one(wait, move |image| image.unregister_broker(node)).await
     }
 
     /// Waits until this node has acted on all that the cluster had committed before the call.
-    pub(super) async fn catch_up(&self, patience: Patience<'_>) -> Result<(), Refusal> {
-        self.decide_one(patience, |_| Decision { records: Vec::new(), reply: Ok(()) }).await
+    pub(super) async fn catch_up(&self, wait: ReconcileWait<'_>) -> Result<(), ApiError> {
+        self.decide_one(wait, |_| Decision { records: Vec::new(), reply: Ok(()) }).await
     }
 
     async fn decide_one(
         &self,
-        patience: Patience<'_>,
+        wait: ReconcileWait<'_>,
         decide: impl Fn(&Image) -> Decision<Result<(), TopicError>> + Send + Sync + 'static,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), ApiError> {
         let command = async |_| Ok(vec![self.quorum.submit(decide).await?]);
-        self.decide(iter::once(Ok(())), patience, command).await.remove(0)
+        self.decide(iter::once(Ok(())), wait, command).await.remove(0)
     }
 
     /// Puts the acceptable items to the controller, and merges its answers with the refusals.
     async fn decide<I, T, E, F>(
         &self,
-        items: impl Iterator<Item = Result<I, Refusal>>,
-        patience: Patience<'_>,
+        items: impl Iterator<Item = Result<I, ApiError>>,
+        wait: ReconcileWait<'_>,
         command: impl FnOnce(Vec<I>) -> F,
-    ) -> Vec<Result<T, Refusal>>
+    ) -> Vec<Result<T, ApiError>>
     where
         F: Future<Output = Result<Vec<Result<T, E>>, QuorumError>>,
-        Refusal: From<E>,
+        ApiError: From<E>,
     {
-        let deadline =
-            deadline_in(patience.timeout_ms.filter(|&ms| ms > 0).unwrap_or(DEFAULT_WAIT_MS));
+        let deadline = deadline_in(wait.timeout_ms.filter(|&ms| ms > 0).unwrap_or(DEFAULT_WAIT_MS));
         let mut accepted = Vec::new();
         let checks: Vec<_> = items.map(|item| item.map(|item| accepted.push(item))).collect();
         let answers = if accepted.is_empty() { Ok(Vec::new()) } else { command(accepted).await };
-        let mut answers = answers.map(Vec::into_iter).map_err(Into::<Refusal>::into);
+        let mut answers = answers.map(Vec::into_iter).map_err(Into::<ApiError>::into);
         if checks.iter().any(Result::is_ok) {
             // Also after "already exists": whoever hears that goes on to use the topic.
             let reconciled = self.partitions.reconciled(self.quorum.position());
-            patience.purgatory.park(deadline, reconciled).await;
+            wait.purgatory.park(deadline, reconciled).await;
         }
         let mut next_answer = || match &mut answers {
             Ok(answers) => Ok(answers.next().expect("the controller answers each item")?),
@@ -230,10 +229,10 @@ impl Admin {
 }
 
 /// For a request that is bound for [`Admin::change_access`].
-pub(super) fn check_count(changes: usize) -> Result<(), Refusal> {
+pub(super) fn check_count(changes: usize) -> Result<(), ApiError> {
     if changes > MAX_ACCESS_CHANGES {
         let message = format_args!("One request may make {MAX_ACCESS_CHANGES} changes.");
-        return Err(Refusal::new(ErrorCode::POLICY_VIOLATION, message));
+        return Err(ApiError::new(ErrorCode::POLICY_VIOLATION, message));
     }
     Ok(())
 }

@@ -6,26 +6,28 @@ use std::ops::Deref;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use ottla_controller::access::QuotaKind;
 use ottla_network::{FileRegion, Outcome, Reply};
 use ottla_protocol::{EncodeError, Encoded, Request, RequestPrefix, Str, encode_response};
 use ottla_record::LeaderEpoch;
 
-use super::client::Client;
+use super::context::ConnectionContext;
 use crate::metrics::Timer;
+use crate::security::Quota;
 
 /// No request is parked for longer, whatever it asks for: its client may be long gone.
 const MAX_WAIT: Duration = Duration::from_secs(600);
 
 /// One request of type `R`, less its body.
 pub(super) struct Call<'a, R> {
-    client: &'a Arc<Client>,
+    client: &'a Arc<ConnectionContext>,
     client_id: Option<Str>,
     pub(super) responder: Responder<R>,
 }
 
 impl<'a, R: Request> Call<'a, R> {
     pub(super) fn new(
-        client: &'a Arc<Client>,
+        client: &'a Arc<ConnectionContext>,
         prefix: RequestPrefix,
         client_id: Option<Str>,
     ) -> Self {
@@ -44,7 +46,12 @@ impl<'a, R: Request> Call<'a, R> {
         self.client_id.as_deref().unwrap_or_default()
     }
 
-    pub(super) fn client(&self) -> &'a Arc<Client> {
+    /// The quota of this kind that applies to the request's user and client id, if any does.
+    pub(super) fn quota(&self, kind: QuotaKind) -> Option<Quota> {
+        self.throttle.quota(self.principal()?.user(), self.client_id(), kind)
+    }
+
+    pub(super) fn client(&self) -> &'a Arc<ConnectionContext> {
         self.client
     }
 
@@ -54,9 +61,9 @@ impl<'a, R: Request> Call<'a, R> {
 }
 
 impl<R> Deref for Call<'_, R> {
-    type Target = Client;
+    type Target = ConnectionContext;
 
-    fn deref(&self) -> &Client {
+    fn deref(&self) -> &ConnectionContext {
         self.client
     }
 }

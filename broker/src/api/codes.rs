@@ -14,7 +14,7 @@ use crate::quorum::QuorumError;
 
 /// An error code, and for the APIs that carry one, a message.
 #[derive(Clone, Debug)]
-pub(super) struct Refusal {
+pub(super) struct ApiError {
     pub(super) code: ErrorCode,
     pub(super) message: Option<Str>,
     /// The faults of single records of a batch.
@@ -23,19 +23,19 @@ pub(super) struct Refusal {
     pub(super) is_from_log: bool,
 }
 
-impl Refusal {
+impl ApiError {
     pub(super) fn new(code: ErrorCode, message: impl Display) -> Self {
         Self { message: Some(message.to_string().into()), ..code.into() }
     }
 }
 
-impl From<ErrorCode> for Refusal {
+impl From<ErrorCode> for ApiError {
     fn from(code: ErrorCode) -> Self {
         Self { code, message: None, records: Vec::new(), is_from_log: false }
     }
 }
 
-impl From<BatchError> for Refusal {
+impl From<BatchError> for ApiError {
     fn from(error: BatchError) -> Self {
         let code = match error.kind() {
             BatchErrorKind::Corrupt => ErrorCode::CORRUPT_MESSAGE,
@@ -95,7 +95,7 @@ impl From<PartitionError> for ErrorCode {
     }
 }
 
-impl From<PartitionError> for Refusal {
+impl From<PartitionError> for ApiError {
     fn from(error: PartitionError) -> Self {
         use PartitionError::{InTransaction, OutOfOrder, StaleProducer};
         let is_from_log = matches!(error, OutOfOrder(_) | StaleProducer(_) | InTransaction);
@@ -103,7 +103,7 @@ impl From<PartitionError> for Refusal {
     }
 }
 
-impl From<TopicError> for Refusal {
+impl From<TopicError> for ApiError {
     fn from(error: TopicError) -> Self {
         let code = match error {
             TopicError::UnknownTopic(_) => ErrorCode::UNKNOWN_TOPIC_OR_PARTITION,
@@ -126,7 +126,7 @@ impl From<TopicError> for Refusal {
     }
 }
 
-impl From<AccessError> for Refusal {
+impl From<AccessError> for ApiError {
     fn from(error: AccessError) -> Self {
         let code = match error {
             AccessError::Invalid(_) => ErrorCode::INVALID_REQUEST,
@@ -138,13 +138,13 @@ impl From<AccessError> for Refusal {
     }
 }
 
-impl From<ConfigError> for Refusal {
+impl From<ConfigError> for ApiError {
     fn from(error: ConfigError) -> Self {
         Self::new(ErrorCode::INVALID_CONFIG, error)
     }
 }
 
-impl From<EditError> for Refusal {
+impl From<EditError> for ApiError {
     fn from(error: EditError) -> Self {
         match error {
             EditError::Invalid(error) => error.into(),
@@ -153,7 +153,7 @@ impl From<EditError> for Refusal {
     }
 }
 
-impl From<QuorumError> for Refusal {
+impl From<QuorumError> for ApiError {
     fn from(error: QuorumError) -> Self {
         match error {
             QuorumError::TooLarge { .. } => Self::new(ErrorCode::POLICY_VIOLATION, error),
@@ -168,7 +168,7 @@ impl From<QuorumError> for Refusal {
     }
 }
 
-pub(super) fn code_and_message(outcome: Result<(), Refusal>) -> (ErrorCode, Option<Str>) {
+pub(super) fn code_and_message(outcome: Result<(), ApiError>) -> (ErrorCode, Option<Str>) {
     outcome.err().map_or((ErrorCode::NONE, None), |refusal| (refusal.code, refusal.message))
 }
 

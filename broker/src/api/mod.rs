@@ -1,19 +1,16 @@
-//! The table of handlers. Each API has a file of its own, and is handed only the parts that it uses.
+//! The table of handlers. Each API has a file of its own, and is handed only the services that it
+//! uses.
 //!
 //! Handlers run on the connection's processor, so they must not block.
 
-mod access;
 mod admin;
 mod call;
-mod client;
 mod cluster;
 mod codes;
+mod context;
 mod groups;
-mod login;
 mod records;
-mod revocations;
 mod security;
-mod throttle;
 mod topics;
 mod transactions;
 
@@ -23,13 +20,10 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Instant;
 
-pub(crate) use access::Authorizer;
 pub(crate) use admin::Admin;
 use bytes::Bytes;
 use call::Call;
-use client::Client;
-pub(crate) use login::Logins;
-use login::Screening;
+use context::ConnectionContext;
 use ottla_controller::access::QuotaKind;
 use ottla_network::{Handler, Outcome, Peer};
 use ottla_protocol::add_offsets_to_txn::AddOffsetsToTxnRequest;
@@ -90,17 +84,16 @@ use ottla_protocol::write_txn_markers::WriteTxnMarkersRequest;
 use ottla_protocol::{ApiKey, Request, RequestPrefix, decode_request};
 pub(crate) use records::fetch::FetchSessions;
 pub(crate) use records::produce::{RefusedBatches, Validator};
-pub(crate) use revocations::Revocations;
-pub(crate) use throttle::Throttles;
 pub(crate) use transactions::init_producer_id::ProducerIds;
 
 use crate::config::Config;
 use crate::metrics::RequestMeters;
 use crate::partitions::Partitions;
+use crate::security::{Authorizer, FrameRoute, QuotaManager, SaslAuthenticator};
 use crate::shard::{Groups, Transactions};
 
 /// What handlers may be given.
-pub(crate) struct Parts {
+pub(crate) struct Services {
     pub(crate) config: Arc<Config>,
     pub(crate) partitions: Arc<Partitions>,
     pub(crate) admin: Admin,
@@ -110,29 +103,29 @@ pub(crate) struct Parts {
     pub(crate) producer_ids: ProducerIds,
     pub(crate) validator: Validator,
     pub(crate) refused_batches: RefusedBatches,
-    pub(crate) logins: Logins,
+    pub(crate) authenticator: SaslAuthenticator,
     /// `None` lets everyone do everything.
     pub(crate) authorizer: Option<Authorizer>,
-    pub(crate) throttles: Arc<Throttles>,
+    pub(crate) quotas: Arc<QuotaManager>,
     /// `None` if the node serves no metrics.
     pub(crate) meters: Option<RequestMeters>,
 }
 
 macro_rules! handlers {
-    ($($request:ty, $versions:expr => $group:ident::$module:ident($($part:ident),*);)+) => {
+    ($($request:ty, $versions:expr => $group:ident::$module:ident($($service:ident),*);)+) => {
         /// Every API that is served, and its versions. ApiVersions answers from this.
         const SERVED: &[(ApiKey, RangeInclusive<i16>)] = &[$((<$request>::KEY, $versions)),+];
 
         /// `None` if the API or its version is not served.
-        async fn dispatch(session: &Session, prefix: RequestPrefix, frame: Bytes) -> Option<Outcome> {
+        async fn dispatch(connection: &ApiHandler, prefix: RequestPrefix, frame: Bytes) -> Option<Outcome> {
             Some(match prefix.key {
                 $(<$request>::KEY if ($versions).contains(&prefix.version) => {
                     match decode_request::<$request>(frame) {
                         Ok((header, request)) => {
-                            let call = Call::new(&session.client, prefix, header.client_id);
-                            let quota = call.allowance(call.client_id(), QuotaKind::RequestTime);
-                            let handler = pin!($group::$module::handle(call, request, $(&session.parts.$part),*));
-                            session.client.charge_time(quota, handler).await
+                            let call = Call::new(&connection.client, prefix, header.client_id);
+                            let quota = call.quota(QuotaKind::RequestTime);
+                            let handler = pin!($group::$module::handle(call, request, $(&connection.services.$service),*));
+                            connection.client.throttle.charge_time(quota, handler).await
                         }
                         Err(error) => Outcome::close(error),
                     }
@@ -196,37 +189,37 @@ handlers! {
     DescribeUserScramCredentialsRequest, 0..=0 => security::describe_user_scram_credentials(partitions);
     AlterUserScramCredentialsRequest, 0..=0 => security::alter_user_scram_credentials(admin, config);
     SaslHandshakeRequest, 0..=1 => security::sasl_handshake();
-    SaslAuthenticateRequest, 0..=2 => security::sasl_authenticate(logins);
+    SaslAuthenticateRequest, 0..=2 => security::sasl_authenticate(authenticator);
     DescribeStrayLogsRequest, 0..=0 => cluster::describe_stray_logs(partitions);
     AlterStrayLogsRequest, 0..=0 => cluster::alter_stray_logs(admin, config);
 }
 
 /// Serves one connection.
-pub(crate) struct Session {
-    parts: Arc<Parts>,
-    client: Arc<Client>,
+pub(crate) struct ApiHandler {
+    services: Arc<Services>,
+    client: Arc<ConnectionContext>,
 }
 
-impl Session {
-    pub(crate) fn new(parts: Arc<Parts>, peer: &Peer) -> Self {
-        Self { client: Arc::new(Client::new(peer, &parts)), parts }
+impl ApiHandler {
+    pub(crate) fn new(services: Arc<Services>, peer: &Peer) -> Self {
+        Self { client: Arc::new(ConnectionContext::new(peer, &services)), services }
     }
 
-    /// Deals with a frame that must not reach the table, since its sender is not known.
+    /// Deals with a frame that must not reach the table, since its sender has not authenticated.
     async fn intercept(&self, frame: &[u8]) -> Option<Outcome> {
-        if self.client.is_one_too_many {
+        if self.client.throttle.exceeds_connection_rate() {
             return Some(Outcome::close("its address is past its connection_creation_rate"));
         }
-        let Some(login) = self.client.login() else {
+        let Some(sasl) = self.client.sasl() else {
             let why = "none of ssl.principal.mapping.rules fits its certificate";
-            return (!self.client.is_identified()).then(|| Outcome::close(why));
+            return self.client.principal().is_none().then(|| Outcome::close(why));
         };
-        match login.screen(RequestPrefix::peek(frame).ok().map(|prefix| prefix.key)) {
-            Screening::Pass => None,
-            Screening::Refuse(why) => Some(Outcome::close(why)),
-            Screening::Bare => {
-                Some(match self.parts.logins.step(&self.client, login, frame).await {
-                    Ok(progress) => Outcome::reply(Bytes::from(progress.message)),
+        match sasl.route(RequestPrefix::peek(frame).ok().map(|prefix| prefix.key)) {
+            FrameRoute::Handler => None,
+            FrameRoute::Refuse(why) => Some(Outcome::close(why)),
+            FrameRoute::Authenticator => {
+                Some(match self.services.authenticator.step(&self.client, sasl, frame).await {
+                    Ok(reply) => Outcome::reply(Bytes::from(reply.message)),
                     Err(failure) => Outcome::close(failure),
                 })
             }
@@ -234,24 +227,24 @@ impl Session {
     }
 }
 
-impl Handler for Session {
+impl Handler for ApiHandler {
     fn may_overlap(&self, frame: &[u8]) -> bool {
         RequestPrefix::peek(frame).is_ok_and(|prefix| prefix.key == ProduceRequest::KEY)
     }
 
     fn is_admitted(&self) -> bool {
-        self.client.is_identified()
+        self.client.principal().is_some()
     }
 
     fn poll_revoked(&self, cx: &mut Context<'_>) -> Poll<&'static str> {
-        match self.client.login().is_some_and(|login| login.is_revoked(cx)) {
+        match self.client.sasl().is_some_and(|sasl| sasl.is_revoked(cx)) {
             true => Poll::Ready("its user has been deleted"),
             false => Poll::Pending,
         }
     }
 
     fn muted_until(&self) -> Option<Instant> {
-        self.client.muted_until().map(Instant::from)
+        self.client.throttle.muted_until().map(Instant::from)
     }
 
     async fn handle(&mut self, frame: Bytes) -> Outcome {

@@ -15,8 +15,7 @@ use super::presence::Presence;
 use super::{NodeError, Running, secure};
 use crate::Config;
 use crate::api::{
-    Admin, Authorizer, FetchSessions, Logins, Parts, ProducerIds, RefusedBatches, Revocations,
-    Session, Throttles, Validator,
+    Admin, ApiHandler, FetchSessions, ProducerIds, RefusedBatches, Services, Validator,
 };
 use crate::clock::Clock;
 use crate::config::{HostPort, PEER_LISTENER};
@@ -26,6 +25,7 @@ use crate::partitions::{
 };
 use crate::peer::{Lanes, Peers};
 use crate::quorum::{self, Quorum, QuorumError, QuorumOptions};
+use crate::security::{Authorizer, QuotaManager, Revocations, SaslAuthenticator};
 use crate::shard::{Groups, Transactions};
 
 /// The data directories, with their syncers running.
@@ -114,7 +114,7 @@ impl Running {
         }
 
         let revocations = self.start_revocations(&config, &host, &quorum)?;
-        let parts = Arc::new(Parts {
+        let services = Arc::new(Services {
             groups: groups.clone(),
             transactions: transactions.clone(),
             fetch_sessions: Arc::new(FetchSessions::new(host.clone(), config.fetch_session_slots)),
@@ -126,19 +126,25 @@ impl Running {
             producer_ids: ProducerIds::new(quorum.clone()),
             refused_batches: RefusedBatches::new(),
             validator: Validator::new(pool.clone()),
-            logins: Logins::new(host.clone(), quorum.clone(), pool, revocations, &config.security),
+            authenticator: SaslAuthenticator::new(
+                host.clone(),
+                quorum.clone(),
+                pool,
+                revocations,
+                &config.security,
+            ),
             authorizer: config
                 .security
                 .authorizer
                 .clone()
                 .map(|rules| Authorizer::new(rules, quorum)),
-            throttles: Arc::new(Throttles::new(partitions.clone(), config.security.quota_burst)),
+            quotas: Arc::new(QuotaManager::new(partitions.clone(), config.security.quota_burst)),
             meters: self.vitals.as_ref().map(|vitals| vitals.requests.clone()),
             config: config.clone(),
             partitions,
         });
-        let new_session = move |peer| Session::new(parts.clone(), &peer);
-        let server = Server::start(&host, listeners, server_options(&config), new_session).await?;
+        let new_handler = move |peer| ApiHandler::new(services.clone(), &peer);
+        let server = Server::start(&host, listeners, server_options(&config), new_handler).await?;
         if let Some(vitals) = &self.vitals {
             let upkeep = self.upkeep.iter().map(|(_, thread)| thread);
             let threads =

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use ottla_ids::DirectoryId;
 use ottla_network::Pool;
-use ottla_storage::{Debris, Error, ErrorKind, Folder, Syncer};
+use ottla_storage::{DetachedLog, Error, ErrorKind, Folder, Syncer};
 use prometheus::Histogram;
 use tokio::time::Instant;
 
@@ -57,7 +57,7 @@ pub(crate) struct DataDir {
     /// What has been logged since the checks last expired.
     reported_damage: Mutex<BTreeSet<String>>,
     /// One for each deleted log that has yet to be unlinked.
-    debris: Mutex<Vec<Debris>>,
+    detached: Mutex<Vec<DetachedLog>>,
     pub(super) strays: Strays,
 }
 
@@ -84,7 +84,7 @@ impl DataDir {
             refused_bytes,
             last_complaint,
             reported_damage: Mutex::default(),
-            debris: Mutex::default(),
+            detached: Mutex::default(),
             strays: Strays::default(),
         }
     }
@@ -114,16 +114,16 @@ impl DataDir {
     }
 
     /// Leaves the unlinking to upkeep, so that no change of leadership waits behind it.
-    pub(super) fn discard(&self, debris: Debris) {
-        self.debris.lock().expect("no panic while listing debris").push(debris);
+    pub(super) fn discard(&self, detached: DetachedLog) {
+        self.detached.lock().expect("no panic while listing detached logs").push(detached);
         self.bells.debris_left.notify_one();
     }
 
     /// One log at a time, which leaves the disk to producers.
     pub(super) async fn clear_debris(&self) {
-        let next = || self.debris.lock().expect("no panic while listing debris").pop();
-        while let Some(debris) = next() {
-            if let Err(error) = self.pool.run(move || debris.remove()).await {
+        let next = || self.detached.lock().expect("no panic while listing detached logs").pop();
+        while let Some(detached) = next() {
+            if let Err(error) = self.pool.run(move || detached.remove()).await {
                 self.report(&error);
             }
         }

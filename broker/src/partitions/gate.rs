@@ -138,10 +138,9 @@ mod tests {
 
     fn abort(log: &mut Log, coordinator_epoch: i32) {
         let marker = Marker::new(Decision::Abort, coordinator_epoch).to_batch(PRODUCER.id, 0, 0);
-        while let Err(AppendError::NotReady(chore)) =
-            log.append_batch(&marker, LeaderEpoch::ZERO, 0)
+        while let Err(AppendError::NotReady(job)) = log.append_batch(&marker, LeaderEpoch::ZERO, 0)
         {
-            log.finish(chore.run().unwrap());
+            log.finish(job.run().unwrap());
         }
     }
 

@@ -95,8 +95,8 @@ fn dispose(
     };
     match image.fate_of_log(node, topic, index, arrival) {
         LogFate::Keep => {}
-        LogFate::Delete => data_dir.storage.detach_log(name)?.into_iter().for_each(|debris| {
-            data_dir.discard(debris);
+        LogFate::Delete => data_dir.storage.detach_log(name)?.into_iter().for_each(|detached| {
+            data_dir.discard(detached);
         }),
         LogFate::SetAside => data_dir.set_aside(name)?,
     }

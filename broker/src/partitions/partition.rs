@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use ottla_network::{WaitList, Watch};
 use ottla_replication::{Assignment, LeaderEpoch, Marks, NotLeading, Offset, Position, Replica};
-use ottla_storage::{Chore, Error, SyncTarget, SyncTicket, Synced};
+use ottla_storage::{Error, IoJob, PendingSync, SyncTarget, Synced};
 
 use super::gate::Gate;
 use super::status::StatusBoard;
@@ -149,11 +149,11 @@ impl Partition {
         self.lock().replica.log().wants_checkpoint()
     }
 
-    pub(super) fn begin_checkpoint(&self) -> Option<Chore> {
+    pub(super) fn begin_checkpoint(&self) -> Option<IoJob> {
         self.lock().replica.begin_checkpoint()
     }
 
-    pub(super) fn begin_writeback(&self) -> Option<Chore> {
+    pub(super) fn begin_writeback(&self) -> Option<IoJob> {
         self.lock().replica.begin_writeback()
     }
 
@@ -175,8 +175,8 @@ impl Partition {
         }
     }
 
-    pub(super) async fn run(&self, chore: Chore) -> Result<(), Error> {
-        let done = self.data_dir.pool.run(move || chore.run()).await?;
+    pub(super) async fn run(&self, job: IoJob) -> Result<(), Error> {
+        let done = self.data_dir.pool.run(move || job.run()).await?;
         self.change(|replica| replica.finish(done));
         Ok(())
     }
@@ -234,7 +234,7 @@ impl Outline {
 }
 
 impl SyncTarget for Partition {
-    fn begin_sync(&self) -> Option<SyncTicket> {
+    fn begin_sync(&self) -> Option<PendingSync> {
         self.lock().replica.begin_sync()
     }
 

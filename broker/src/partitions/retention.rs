@@ -72,8 +72,8 @@ impl Partition {
     /// Brings the disk up to date with what has left the log.
     pub(super) async fn finish_removal(&self) -> Result<(), Error> {
         loop {
-            let Some(chore) = self.lock().replica.begin_removal() else { return Ok(()) };
-            self.run(chore).await?;
+            let Some(job) = self.lock().replica.begin_removal() else { return Ok(()) };
+            self.run(job).await?;
         }
     }
 }

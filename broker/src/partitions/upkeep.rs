@@ -1,4 +1,4 @@
-//! The chores that no request asks for. One loop serves all partitions: none has a timer or task.
+//! The background work that no request asks for. One loop serves all partitions: none has a timer or task.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};
-use ottla_storage::{Chore, Error, Folder};
+use ottla_storage::{Error, Folder, IoJob};
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
@@ -80,7 +80,7 @@ impl Upkeep {
         }
         for some in self.partitions.all().chunks(CHECKPOINTS_AT_ONCE) {
             let checkpoints = stream::iter(begin_checkpoints(some))
-                .map(|(partition, chore)| async move { partition.run(chore).await })
+                .map(|(partition, job)| async move { partition.run(job).await })
                 .buffer_unordered(self.config.io_threads);
             outcome = checkpoints.fold(outcome, async |first, next| first.and(next)).await;
         }
@@ -93,8 +93,8 @@ impl Upkeep {
             self.bells.much_written.notified().await;
             sleep(WRITEBACK_PAUSE).await;
             for partition in self.partitions.all() {
-                if let Some(chore) = partition.begin_writeback()
-                    && let Err(error) = partition.run(chore).await
+                if let Some(job) = partition.begin_writeback()
+                    && let Err(error) = partition.run(job).await
                 {
                     partition.data_dir.report(&error);
                 }
@@ -179,8 +179,8 @@ impl Upkeep {
                 || timeout_at(next_round, self.bells.checkpoint_wanted.notified()).await.is_err();
             let mut due = self.partitions.all();
             due.retain(|partition| is_round || partition.wants_checkpoint());
-            for (partition, chore) in due.chunks(CHECKPOINTS_AT_ONCE).flat_map(begin_checkpoints) {
-                if let Err(error) = partition.run(chore).await {
+            for (partition, job) in due.chunks(CHECKPOINTS_AT_ONCE).flat_map(begin_checkpoints) {
+                if let Err(error) = partition.run(job).await {
                     partition.data_dir.report(&error);
                 }
             }
@@ -204,6 +204,6 @@ impl Upkeep {
     }
 }
 
-fn begin_checkpoints(partitions: &[Arc<Partition>]) -> Vec<(Arc<Partition>, Chore)> {
+fn begin_checkpoints(partitions: &[Arc<Partition>]) -> Vec<(Arc<Partition>, IoJob)> {
     partitions.iter().filter_map(|it| Some((it.clone(), it.begin_checkpoint()?))).collect()
 }

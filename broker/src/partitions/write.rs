@@ -73,7 +73,7 @@ impl Partition {
             Writer::Coordinator(_) | Writer::Marker { .. } => Space::Reserve,
         };
         loop {
-            // Again after a chore: a measurement made meanwhile knew nothing of this batch.
+            // Again after a job: a measurement made meanwhile knew nothing of this batch.
             self.data_dir.claim_space(batch.header().size(), space).await?;
             let refusal = match self.try_append(batch, writer, now_ms)? {
                 Ok(written) => return Ok(written),
@@ -84,7 +84,7 @@ impl Partition {
                 Err(AppendError::Log(refusal)) => refusal,
             };
             return Err(match refusal {
-                LogError::NotReady(chore) => match self.run(chore).await {
+                LogError::NotReady(job) => match self.run(job).await {
                     Ok(()) => continue,
                     Err(error) => self.data_dir.report(&error),
                 },

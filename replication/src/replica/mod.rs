@@ -16,7 +16,7 @@ use crate::{Assignment, NodeId, Offset};
 /// One node's copy of a partition.
 ///
 /// It starts without a role, and serves clients only while it leads. Slow work is handed out as
-/// tickets, chores and repairs: only [`Self::append_now`] and [`Self::catch_up_with`] block.
+/// tickets, jobs and repairs: only [`Self::append_now`] and [`Self::catch_up_with`] block.
 #[derive(Debug)]
 pub struct Replica {
     node: NodeId,

@@ -10,17 +10,17 @@ use crate::{AppendError, BrokerEpoch, CatchUpError, CopyError, News};
 const STEP_BYTES: usize = 1 << 20;
 
 impl Replica {
-    /// Does as [`Self::append`] for a producer that awaits the commit, with the chores and the sync
+    /// Does as [`Self::append`] for a producer that awaits the commit, with the jobs and the sync
     /// that it calls for. Blocks, but does not wait for followers.
     ///
     /// # Errors
-    /// As [`Self::append`], but it never asks for a chore. If only the sync failed, the batch is in
+    /// As [`Self::append`], but it never asks for a job. If only the sync failed, the batch is in
     /// the log, and may or may not survive.
     pub fn append_now(&mut self, batch: &ValidBatch, now_ms: i64) -> Result<Appended, AppendError> {
         loop {
             match self.append(batch, true, now_ms) {
-                Err(AppendError::Log(LogError::NotReady(chore))) => {
-                    self.finish(chore.run().map_err(LogError::from)?);
+                Err(AppendError::Log(LogError::NotReady(job))) => {
+                    self.finish(job.run().map_err(LogError::from)?);
                 }
                 Err(refusal) => return Err(refusal),
                 Ok(appended) => {
@@ -52,12 +52,12 @@ impl Replica {
                     let repair = self.begin_repair(cut).expect("nothing has come between");
                     self.end_repair(repair.run())?;
                 }
-                Err(CopyError::Log(LogError::NotReady(chore))) => self.finish(chore.run()?),
+                Err(CopyError::Log(LogError::NotReady(job))) => self.finish(job.run()?),
                 Err(CopyError::Log(LogError::Storage(error))) => return Err(error.into()),
                 Err(error) => unreachable!("a fresh copy is not judged: {error}"),
             }
-            while let Some(chore) = self.begin_removal() {
-                self.finish(chore.run()?);
+            while let Some(job) = self.begin_removal() {
+                self.finish(job.run()?);
             }
             if is_last && self.position() == Some(position) {
                 return Ok(());

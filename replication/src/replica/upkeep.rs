@@ -2,7 +2,7 @@
 
 #[cfg(doc)]
 use ottla_storage::Log;
-use ottla_storage::{Chore, ChoreDone, Compaction, LogOptions, SyncTicket, Synced};
+use ottla_storage::{Compaction, IoJob, IoJobDone, LogOptions, PendingSync, Synced};
 
 use super::{Replica, Role};
 use crate::{Assignment, DeleteError, Offset};
@@ -17,7 +17,7 @@ impl Replica {
     }
 
     /// See [`Log::begin_sync`].
-    pub fn begin_sync(&mut self) -> Option<SyncTicket> {
+    pub fn begin_sync(&mut self) -> Option<PendingSync> {
         self.log.begin_sync()
     }
 
@@ -28,17 +28,17 @@ impl Replica {
     }
 
     /// See [`Log::begin_checkpoint`].
-    pub fn begin_checkpoint(&mut self) -> Option<Chore> {
+    pub fn begin_checkpoint(&mut self) -> Option<IoJob> {
         self.log.begin_checkpoint()
     }
 
     /// See [`Log::begin_writeback`].
-    pub fn begin_writeback(&mut self) -> Option<Chore> {
+    pub fn begin_writeback(&mut self) -> Option<IoJob> {
         self.log.begin_writeback()
     }
 
     /// See [`Log::finish`].
-    pub fn finish(&mut self, done: ChoreDone) {
+    pub fn finish(&mut self, done: IoJobDone) {
         self.log.finish(done);
     }
 
@@ -70,12 +70,12 @@ impl Replica {
     }
 
     /// See [`Log::begin_removal`].
-    pub fn begin_removal(&mut self) -> Option<Chore> {
+    pub fn begin_removal(&mut self) -> Option<IoJob> {
         self.log.begin_removal()
     }
 
     /// See [`Log::begin_overdue_roll`].
-    pub fn begin_overdue_roll(&mut self, now_ms: i64) -> Option<Chore> {
+    pub fn begin_overdue_roll(&mut self, now_ms: i64) -> Option<IoJob> {
         self.log.begin_overdue_roll(now_ms)
     }
 

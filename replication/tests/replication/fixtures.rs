@@ -75,7 +75,7 @@ pub(crate) fn batch(values: &[&str]) -> ValidBatch {
 pub(crate) fn write(leader: &mut Replica, values: &[&str]) {
     loop {
         match leader.append(&batch(values), false, 0) {
-            Err(AppendError::Log(LogError::NotReady(chore))) => leader.finish(chore.run().unwrap()),
+            Err(AppendError::Log(LogError::NotReady(job))) => leader.finish(job.run().unwrap()),
             outcome => return assert!(!outcome.unwrap().is_duplicate()),
         }
     }
@@ -88,8 +88,8 @@ pub(crate) fn sync(replica: &mut Replica) {
 }
 
 pub(crate) fn finish_removal(replica: &mut Replica) {
-    while let Some(chore) = replica.begin_removal() {
-        replica.finish(chore.run().unwrap());
+    while let Some(job) = replica.begin_removal() {
+        replica.finish(job.run().unwrap());
     }
 }
 
@@ -118,7 +118,7 @@ pub(crate) fn take(follower: &mut Replica, answer: Answer<Vec<u8>>) -> Result<()
     let mut delivery = Delivery::check(answer).unwrap();
     loop {
         match follower.copy(&mut delivery, 0) {
-            Err(CopyError::Log(LogError::NotReady(chore))) => follower.finish(chore.run().unwrap()),
+            Err(CopyError::Log(LogError::NotReady(job))) => follower.finish(job.run().unwrap()),
             outcome => return outcome,
         }
     }

@@ -51,7 +51,7 @@ pub struct Folder(Arc<Shared>);
 /// The files of a deleted log. If it is dropped, they stay until the data directory is next opened.
 #[derive(Debug)]
 #[must_use = "its space is not free until it is removed"]
-pub struct Debris {
+pub struct DetachedLog {
     data_dir: Folder,
     path: PathBuf,
     /// Its owner may not have dropped it yet.
@@ -300,12 +300,12 @@ impl Folder {
     /// Blocks. If the log is open, it fails from now on with
     /// [`Deleted`](crate::ErrorKind::Deleted). Regions of it stay readable.
     pub fn delete_log(&self, name: &str) -> Result<()> {
-        self.detach_log(name)?.map_or(Ok(()), Debris::remove)
+        self.detach_log(name)?.map_or(Ok(()), DetachedLog::remove)
     }
 
     /// Like [`Self::delete_log`], but leaves the freeing of its space for later. The name is free
     /// on return. `None` if there is no such log.
-    pub fn detach_log(&self, name: &str) -> Result<Option<Debris>> {
+    pub fn detach_log(&self, name: &str) -> Result<Option<DetachedLog>> {
         let path = self.end_log(name)?;
         if self.disk().stat(&path).optional("inspect", &path)? != Some(Node::Directory) {
             return Ok(None);
@@ -316,7 +316,7 @@ impl Folder {
         let log = lock(&self.0.open_logs).remove(name).unwrap_or_default();
         self.sync_names()?;
         self.forget_journaled(name)?;
-        Ok(Some(Debris { data_dir: self.clone(), path: staging, log }))
+        Ok(Some(DetachedLog { data_dir: self.clone(), path: staging, log }))
     }
 
     /// Takes the log of that name from whoever has it open, and gives its path.
@@ -453,7 +453,7 @@ fn is_partition_name(name: &str) -> bool {
     !name.starts_with('.') && matches!(index, Some(Ok(_)))
 }
 
-impl Debris {
+impl DetachedLog {
     /// Unlinks them. Blocks, for about a second for each few GiB.
     pub fn remove(self) -> Result<()> {
         // Or the last close would free them, all at once and on the owner's thread.

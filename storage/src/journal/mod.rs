@@ -22,7 +22,7 @@ use self::half::{Half, Limits};
 pub(crate) use self::replay::replay;
 use crate::data_dir::Folder;
 use crate::error::{Error, Result};
-use crate::{SyncTicket, lock};
+use crate::{PendingSync, lock};
 
 pub(crate) const FILES: [&str; 2] = ["+journal-0", "+journal-1"];
 const DEFAULT_BYTES: u64 = 256 << 20;
@@ -89,10 +89,10 @@ impl Journal {
 
     /// Makes durable what it can of `tickets`, and tells for each whether it did. The rest are to
     /// be synced by themselves, which also brings any error to light.
-    pub(crate) fn cover(&self, data_dir: &Folder, tickets: &[SyncTicket]) -> Vec<bool> {
+    pub(crate) fn cover(&self, data_dir: &Folder, tickets: &[PendingSync]) -> Vec<bool> {
         let (mut active, mut covered) = (lock(&self.active), vec![false; tickets.len()]);
         let max_record = MAX_RECORD_BYTES.min(active.limits.half_bytes as usize);
-        let size = |ticket: &SyncTicket| {
+        let size = |ticket: &PendingSync| {
             let bytes = ticket.stretch_in(data_dir)?.1.len as usize + format::ENTRY_BYTES;
             let is_worth_it = bytes <= MAX_STRETCH_BYTES || ticket.needs_sync_of_all();
             (is_worth_it && format::HEADER_BYTES + bytes <= max_record).then_some(bytes)
@@ -180,7 +180,7 @@ impl Journal {
 }
 
 /// Adds a ticket's batches to `record`, and tells whether it could.
-fn copy(data_dir: &Folder, ticket: &SyncTicket, half: &mut Half, record: &mut Vec<u8>) -> bool {
+fn copy(data_dir: &Folder, ticket: &PendingSync, half: &mut Half, record: &mut Vec<u8>) -> bool {
     let (log, stretch) = ticket.stretch_in(data_dir).expect("it was chosen for that");
     let before = record.len();
     match ticket.copy_stretch(format::put_append(record, log, &stretch)) {

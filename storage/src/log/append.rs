@@ -5,7 +5,7 @@ use std::ops::Range;
 use crc_fast::crc32_iscsi;
 use ottla_record::{BatchHeader, Marker, ValidBatch};
 
-use super::{Chore, Log};
+use super::{IoJob, Log};
 use crate::disk::File;
 use crate::error::{Error, Result};
 use crate::segment::{Extent, Span, dated_ms};
@@ -44,9 +44,9 @@ impl Appended {
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum AppendError {
-    /// A file must be created or opened first. Run the chore, finish it, and append again.
+    /// A file must be created or opened first. Run the job, finish it, and append again.
     #[error("the log must roll or open a file first")]
-    NotReady(Chore),
+    NotReady(IoJob),
     /// No segment could hold the batch.
     #[error("the batch is larger than a segment; send smaller batches or use larger segments")]
     LargerThanSegment,
@@ -152,13 +152,13 @@ impl Log {
     ) -> Result<(), AppendError> {
         self.roll_is_due |= !has_room;
         if self.roll_is_due {
-            return Err(AppendError::NotReady(self.roll_chore()));
+            return Err(AppendError::NotReady(self.roll_job()));
         }
         let file = self.active().segment.file();
         let write = || file.change(|file| self.write(file, parts));
         match write().or_else(|| file.open_at_once().and_then(|_| write())) {
             Some(outcome) => Ok(outcome?),
-            None => Err(AppendError::NotReady(self.open_chore())),
+            None => Err(AppendError::NotReady(self.open_job())),
         }
     }
 

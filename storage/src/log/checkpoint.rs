@@ -3,9 +3,9 @@
 //! A checkpoint is also what commits a removal or a compaction: segments that have left the log in
 //! memory are unlinked by the first checkpoint that no longer names them.
 
-use super::chore::{Outcome, Task};
+use super::job::{Outcome, Task};
 use super::state::State;
-use super::{Chore, Log, Obsolete, Shared, SyncTicket, start_note};
+use super::{IoJob, Log, Obsolete, PendingSync, Shared, start_note};
 use crate::data_dir::{Generation, LogDir};
 use crate::error::{Error, ErrorKind, Result};
 use crate::lock;
@@ -53,7 +53,7 @@ impl Progress {
 pub(super) struct Checkpoint {
     number: u64,
     changes: u64,
-    ticket: SyncTicket,
+    ticket: PendingSync,
     contents: Contents,
 }
 
@@ -73,28 +73,28 @@ impl Log {
         progress.rolled_since_begun || progress.bytes_since_begun >= CHECKPOINT_AFTER_BYTES
     }
 
-    /// A chore that syncs the log as it is now and stores its indexes, producers and epochs, so
+    /// A job that syncs the log as it is now and stores its indexes, producers and epochs, so
     /// that recovery starts from here. `None` if nothing has changed since the last one finished.
-    pub fn begin_checkpoint(&mut self) -> Option<Chore> {
+    pub fn begin_checkpoint(&mut self) -> Option<IoJob> {
         let has_changed = self.checkpoints.changes > self.checkpoints.changes_written
             || self.spans.iter().any(|span| span.segment.has_rebuilt_indexes());
-        has_changed.then(|| self.checkpoint_chore())
+        has_changed.then(|| self.checkpoint_job())
     }
 
     /// Begins, runs and finishes a checkpoint. Blocks. Call it before closing a log, so that
     /// opening it again reads almost nothing.
     pub fn checkpoint(&mut self) -> Result<()> {
-        while let Some(chore) = self.begin_checkpoint() {
-            self.run_now(chore)?;
+        while let Some(job) = self.begin_checkpoint() {
+            self.run_now(job)?;
         }
         Ok(())
     }
 
-    pub(super) fn checkpoint_chore(&mut self) -> Chore {
+    pub(super) fn checkpoint_job(&mut self) -> IoJob {
         let progress = &mut self.checkpoints;
         progress.begun += 1;
         (progress.bytes_since_begun, progress.rolled_since_begun) = (0, false);
-        self.chore(Task::Checkpoint(Box::new(Checkpoint {
+        self.job(Task::Checkpoint(Box::new(Checkpoint {
             number: self.checkpoints.begun,
             changes: self.checkpoints.changes,
             ticket: self.ticket(),

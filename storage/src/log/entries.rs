@@ -100,7 +100,7 @@ impl Log {
         loop {
             match self.append_batch(&batch, epoch, 0) {
                 Ok(appended) => return Ok(appended.offsets()),
-                Err(AppendError::NotReady(chore)) => self.run_now(chore)?,
+                Err(AppendError::NotReady(job)) => self.run_now(job)?,
                 Err(AppendError::Storage(error)) => return Err(error),
                 Err(refusal) => return Err(Error::invalid(self.path(), refusal)),
             }

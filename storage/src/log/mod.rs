@@ -3,10 +3,10 @@
 mod append;
 mod bulk;
 mod checkpoint;
-mod chore;
 mod compact;
 mod copy;
 mod entries;
+mod job;
 mod loan;
 mod mark;
 mod options;
@@ -33,10 +33,10 @@ use std::sync::{Arc, Mutex, OnceLock};
 use ottla_record::{BatchHeader, Marker};
 
 pub use self::append::{AppendError, Appended};
-pub use self::chore::{Chore, ChoreDone};
 pub use self::compact::{Compaction, CompactionPolicy};
 pub use self::copy::{BadCopy, Copies};
 pub use self::entries::{Entries, Entry, StoredEntry};
+pub use self::job::{IoJob, IoJobDone};
 use self::mark::SyncedMark;
 pub use self::options::LogOptions;
 pub(crate) use self::options::is_log_file;
@@ -50,7 +50,7 @@ use self::retention::Obsolete;
 pub use self::search::{TimeMatch, TimeSearch};
 pub use self::stray::Stray;
 pub(crate) use self::sync::Cover;
-pub use self::sync::{SyncTicket, Synced};
+pub use self::sync::{PendingSync, Synced};
 pub use self::transactions::AbortSearch;
 use self::transactions::Unsettled;
 use crate::data_dir::{Boundary, Generation, LogDir};
@@ -63,7 +63,7 @@ use crate::{LeaderEpoch, Offset};
 /// An append-only sequence of record batches, kept in one directory.
 ///
 /// Methods that block say so; the rest are cheap enough to call under a lock. Dropping a log syncs
-/// nothing, and waits only for a chore that is changing its directory.
+/// nothing, and waits only for a job that is changing its directory.
 #[derive(Debug)]
 pub struct Log {
     shared: Arc<Shared>,
@@ -95,7 +95,7 @@ pub struct Log {
     unsettled: Unsettled,
     recent: RecentBatches,
     reader: OnceLock<Reader>,
-    /// Once set, the end offset stands still, so every roll chore names the same new segment.
+    /// Once set, the end offset stands still, so every roll job names the same new segment.
     roll_is_due: bool,
     durable: Offset,
     /// Where that lies in the files, if it is known.
@@ -106,7 +106,7 @@ pub struct Log {
     checkpoints: checkpoint::Progress,
 }
 
-/// What tickets and chores use while the log is unlocked.
+/// What tickets and jobs use while the log is unlocked.
 #[derive(Debug)]
 struct Shared {
     dir: Arc<LogDir>,
@@ -312,7 +312,7 @@ fn check_range(path: &Path, valid: Range<Offset>, offset: Offset) -> Result<()> 
 impl Drop for Log {
     fn drop(&mut self) {
         self.shared.dir.data_dir().recount_producers(self.counted_producers, 0);
-        // Chores that outlive the log must not touch a directory that may be opened again.
+        // Jobs that outlive the log must not touch a directory that may be opened again.
         if !self.is_stand_in {
             self.shared.dir.end(Error::deleted(self.path()));
         }

@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use super::{Chore, Log};
+use super::{IoJob, Log};
 use crate::Offset;
 use crate::segment::Span;
 
@@ -59,16 +59,16 @@ impl Log {
         }
     }
 
-    /// The next chore on the way to removing from the disk what has left the log. `None` once the
+    /// The next job on the way to removing from the disk what has left the log. `None` once the
     /// start offset is durable and the files are gone. It works on a full disk.
-    pub fn begin_removal(&mut self) -> Option<Chore> {
+    pub fn begin_removal(&mut self) -> Option<IoJob> {
         // The last segment can go only once an empty one stands for the end offset.
         if self.start == self.end_offset() && self.active().extent.size > 0 {
             self.roll_is_due = true;
-            return Some(self.roll_chore());
+            return Some(self.roll_job());
         }
         let is_behind = self.stored_start < self.start || !self.obsolete.is_empty();
-        is_behind.then(|| self.checkpoint_chore())
+        is_behind.then(|| self.checkpoint_job())
     }
 
     /// The size of its segments, counting any records in the first that lie below the start.

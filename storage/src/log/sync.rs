@@ -17,7 +17,7 @@ use crate::segment::Segment;
 /// All that a log had not synced at one moment.
 #[derive(Debug)]
 #[must_use = "the log is not synced until the ticket is"]
-pub struct SyncTicket {
+pub struct PendingSync {
     shared: Arc<Shared>,
     generation: Generation,
     end: Offset,
@@ -46,7 +46,7 @@ pub(crate) struct Cover {
     sync_of_all: SyncOfAll,
 }
 
-/// Proof that a [`SyncTicket`] was synced.
+/// Proof that a [`PendingSync`] was synced.
 #[derive(Debug)]
 #[must_use = "give it to `Log::end_sync`"]
 pub struct Synced {
@@ -71,7 +71,7 @@ impl Log {
     /// Takes a ticket for all that has been appended. Later appends need a new request.
     ///
     /// `None` only if nothing is unsynced and no request is waiting, so each request is answered.
-    pub fn begin_sync(&mut self) -> Option<SyncTicket> {
+    pub fn begin_sync(&mut self) -> Option<PendingSync> {
         self.unwritten_bytes = 0;
         let was_requested = std::mem::take(&mut self.sync_is_requested);
         (was_requested || self.durable < self.end_offset()).then(|| self.ticket())
@@ -90,7 +90,7 @@ impl Log {
         self.ticket().sync().map(|synced| self.end_sync(synced))
     }
 
-    pub(super) fn ticket(&self) -> SyncTicket {
+    pub(super) fn ticket(&self) -> PendingSync {
         // A segment that ends at the durable offset may hold the unsynced cut of a failed write.
         let first = self.spans.partition_point(|span| span.extent.end < self.durable);
         // Until a checkpoint is written, recovery reads through the segments that have left the log.
@@ -101,7 +101,7 @@ impl Log {
         let from =
             self.durable_tip.filter(|&(old_base, old_size)| old_base == base && old_size < size);
         let is_plain = matches!(&segments[..], [only] if only.name_is_durable());
-        SyncTicket {
+        PendingSync {
             shared: Arc::clone(&self.shared),
             generation: self.generation,
             end: self.end_offset(),
@@ -118,7 +118,7 @@ impl Log {
     }
 }
 
-impl SyncTicket {
+impl PendingSync {
     /// Syncs this ticket alone. Blocks, and needs no lock. If the disk refuses, that is final for
     /// every log in the data directory.
     pub fn sync(self) -> Result<Synced> {

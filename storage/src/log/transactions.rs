@@ -9,7 +9,7 @@ use super::{Log, Region};
 use crate::disk::Blocking;
 use crate::error::Result;
 use crate::segment::Span;
-use crate::{Aborted, Offset, ProducerId, ProducerState};
+use crate::{AbortedTxn, Offset, ProducerId, ProducerState};
 
 /// The transactions whose markers are in the log but not yet committed, each from its first offset
 /// to its marker's. Both rise: one that began later and ends sooner than another holds nobody back.
@@ -95,7 +95,7 @@ impl AbortSearch {
     /// The aborted transactions that have records in `region`, which that read gave. Those of up
     /// to an index interval past it may be among them. Blocks, or refuses to, as
     /// [`Read::region`](crate::Read::region) does.
-    pub fn within(&self, region: &Region, blocking: Blocking) -> Result<Vec<Aborted>> {
+    pub fn within(&self, region: &Region, blocking: Blocking) -> Result<Vec<AbortedTxn>> {
         let span = self.readable.iter().find(|span| span.extent.end == region.segment_end);
         let Some(Span { segment, extent }) = span else { return Ok(Vec::new()) };
         let region_end = region.position() + region.len() as u64;
@@ -111,7 +111,7 @@ pub(super) fn find_aborts(
     spans: &[Span],
     offsets: Range<Offset>,
     blocking: Blocking,
-) -> Result<Vec<Aborted>> {
+) -> Result<Vec<AbortedTxn>> {
     let mut found = Vec::new();
     for Span { segment, extent } in spans.iter().filter(|span| span.aborts_any_of(&offsets)) {
         found.extend(segment.look_up(extent, blocking, |index| index.aborts_within(&offsets))?);

@@ -110,8 +110,8 @@ impl Log {
             return self.remove_strays(&self.shared.dir.list()?).map(drop);
         }
         self.advance_start(offset);
-        while let Some(chore) = self.begin_removal() {
-            self.run_now(chore)?;
+        while let Some(job) = self.begin_removal() {
+            self.run_now(job)?;
         }
         Ok(())
     }
@@ -164,7 +164,7 @@ impl Log {
         Ok((kept, producers))
     }
 
-    /// Runs steps that change the log's history, having voided every ticket and chore.
+    /// Runs steps that change the log's history, having voided every ticket and job.
     fn rewrite(&mut self, steps: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
         self.generation = self.shared.dir.next_generation();
         *lock(&self.shared.newest_segment) = None;

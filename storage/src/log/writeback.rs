@@ -5,19 +5,19 @@
 
 use std::sync::Arc;
 
-use super::chore::Task;
-use super::{Chore, Log};
+use super::job::Task;
+use super::{IoJob, Log};
 
 /// Less than this is not worth a write of its own.
 const WRITEBACK_BYTES: u64 = 1 << 20;
 
 impl Log {
-    /// A chore that has the system begin to write the active segment, if 1 MiB has been appended
-    /// since the last such chore or sync. It makes nothing durable.
-    pub fn begin_writeback(&mut self) -> Option<Chore> {
+    /// A job that has the system begin to write the active segment, if 1 MiB has been appended
+    /// since the last such job or sync. It makes nothing durable.
+    pub fn begin_writeback(&mut self) -> Option<IoJob> {
         (self.unwritten_bytes >= WRITEBACK_BYTES).then(|| {
             self.unwritten_bytes = 0;
-            self.chore(Task::Writeback(Arc::clone(&self.active().segment)))
+            self.job(Task::Writeback(Arc::clone(&self.active().segment)))
         })
     }
 }

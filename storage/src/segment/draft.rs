@@ -12,7 +12,7 @@ use super::{Extent, FileKind, MAX_SEGMENT_BYTES, Rewrite, Segment, Span, parse_o
 use crate::data_dir::{CachedFile, LogDir};
 use crate::disk::{File, Mode};
 use crate::error::{Context, Error, Result};
-use crate::{Aborted, Offset};
+use crate::{AbortedTxn, Offset};
 
 pub(crate) fn draft_name(base: Offset, revision: u64) -> String {
     format!("{:020}.{revision}.cleaned", base.get())
@@ -61,7 +61,7 @@ impl Draft {
     pub(crate) fn push(
         &mut self,
         batch: &[u8],
-        abort: Option<Aborted>,
+        abort: Option<AbortedTxn>,
         source: &Extent,
     ) -> Result<()> {
         if self.span.extent.size + batch.len() as u64 > MAX_SEGMENT_BYTES {

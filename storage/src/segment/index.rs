@@ -9,7 +9,7 @@ use std::ops::Range;
 use bytes::{Buf, BufMut};
 use ottla_record::BatchHeader;
 
-use crate::{Aborted, Offset};
+use crate::{AbortedTxn, Offset};
 
 pub(crate) const NO_TIMESTAMP: i64 = -1;
 const OFFSET_ENTRY_BYTES: usize = 8;
@@ -118,7 +118,7 @@ impl Extent {
         is_due
     }
 
-    pub(super) fn push_abort(&mut self, abort: &Aborted) {
+    pub(super) fn push_abort(&mut self, abort: &AbortedTxn) {
         self.aborts += 1;
         self.first_aborted = self.first_aborted.min(abort.first);
     }
@@ -131,7 +131,7 @@ impl Extent {
     /// Whether one more batch, and then sealing, could take an index past `index_bytes`.
     pub(crate) fn fills_index(&self, index_bytes: usize) -> bool {
         (self.indexed_batches as usize + 2) * TIME_ENTRY_BYTES > index_bytes
-            || self.aborts as usize * Aborted::BYTES > index_bytes
+            || self.aborts as usize * AbortedTxn::BYTES > index_bytes
     }
 }
 
@@ -178,7 +178,7 @@ pub(crate) struct Index<'a> {
     base: Offset,
     offsets: &'a [[u8; OFFSET_ENTRY_BYTES]],
     times: &'a [[u8; TIME_ENTRY_BYTES]],
-    aborts: &'a [[u8; Aborted::BYTES]],
+    aborts: &'a [[u8; AbortedTxn::BYTES]],
 }
 
 impl<'a> Index<'a> {
@@ -187,7 +187,7 @@ impl<'a> Index<'a> {
         let offsets =
             prefix(offsets.as_chunks().0, |entry| landmark(base, entry).last_offset < end);
         let times = prefix(times.as_chunks().0, |entry| time_entry(base, entry).1 < end);
-        let aborts = prefix(aborts.as_chunks().0, |entry| Aborted::decode(entry).marker < end);
+        let aborts = prefix(aborts.as_chunks().0, |entry| AbortedTxn::decode(entry).marker < end);
         Self { base, offsets, times, aborts }
     }
 
@@ -198,10 +198,10 @@ impl<'a> Index<'a> {
     }
 
     /// The aborted transactions that reach into `offsets`, in the order of their markers.
-    pub(crate) fn aborts_within(self, offsets: &Range<Offset>) -> Vec<Aborted> {
-        let over = prefix(self.aborts, |entry| Aborted::decode(entry).marker < offsets.start);
+    pub(crate) fn aborts_within(self, offsets: &Range<Offset>) -> Vec<AbortedTxn> {
+        let over = prefix(self.aborts, |entry| AbortedTxn::decode(entry).marker < offsets.start);
         let mut found = Vec::new();
-        for abort in self.aborts[over.len()..].iter().map(Aborted::decode) {
+        for abort in self.aborts[over.len()..].iter().map(AbortedTxn::decode) {
             found.extend((abort.first < offsets.end).then_some(abort));
             if abort.stable >= offsets.end {
                 break;

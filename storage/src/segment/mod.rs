@@ -1,6 +1,6 @@
 //! One segment: its file of batches, its indexes and its producer snapshot.
 //!
-//! A `Segment` is shared with readers and chores. How much of it they may see is a separate value,
+//! A `Segment` is shared with readers and jobs. How much of it they may see is a separate value,
 //! the [`Extent`], which they copy under the log's lock.
 
 mod cursor;
@@ -28,7 +28,7 @@ use self::snapshot::Snapshot;
 use crate::data_dir::{CachedFile, CheckPeriod, Evict, LogDir};
 use crate::disk::Blocking;
 use crate::error::Result;
-use crate::{Aborted, Offset, lock};
+use crate::{AbortedTxn, Offset, lock};
 
 /// Kafka's indexes hold positions in 31 bits.
 pub(crate) const MAX_SEGMENT_BYTES: u64 = i32::MAX as u64;
@@ -189,7 +189,7 @@ impl Span {
     }
 
     /// Takes in a batch that lies at the end of the file, and the transaction that it aborts.
-    pub(crate) fn push(&mut self, header: &BatchHeader, abort: Option<Aborted>) {
+    pub(crate) fn push(&mut self, header: &BatchHeader, abort: Option<AbortedTxn>) {
         let is_due = self.extent.push(header, self.segment.index_interval_bytes);
         if !is_due && abort.is_none() {
             return;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use loom::sync::{Condvar, Mutex};
 use loom::thread::{Builder, JoinHandle};
 
-use crate::{Entry, Error, Folder, Log, Offset, SimDisk, SyncTarget, SyncTicket, Synced, Syncer};
+use crate::{Entry, Error, Folder, Log, Offset, PendingSync, SimDisk, SyncTarget, Synced, Syncer};
 
 struct Partition {
     log: Mutex<Log>,
@@ -13,7 +13,7 @@ struct Partition {
 }
 
 impl SyncTarget for Partition {
-    fn begin_sync(&self) -> Option<SyncTicket> {
+    fn begin_sync(&self) -> Option<PendingSync> {
         self.log.lock().unwrap().begin_sync()
     }
 

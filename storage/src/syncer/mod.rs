@@ -13,12 +13,12 @@ use std::{fmt, mem};
 #[cfg(ottla_loom)]
 use loom::sync::{Mutex, MutexGuard};
 
-use crate::{Error, POISONED, SyncTicket, Synced};
+use crate::{Error, POISONED, PendingSync, Synced};
 
 /// The owner of a log, as the [`Syncer`] sees it. The syncer holds no lock when it calls.
 pub trait SyncTarget: Send + Sync {
     /// Locks the log and calls [`Log::begin_sync`](crate::Log::begin_sync).
-    fn begin_sync(&self) -> Option<SyncTicket>;
+    fn begin_sync(&self) -> Option<PendingSync>;
 
     /// Called once for each ticket. Locks the log, calls [`Log::end_sync`](crate::Log::end_sync)
     /// and wakes those who wait for it; or fails them all.
@@ -75,14 +75,14 @@ impl Syncer {
     /// Waits for queued logs and takes a ticket from each. `None` once closed and drained.
     ///
     /// It needs no runtime, and dropping the future loses nothing. Only one caller may wait.
-    pub async fn next_round(&self) -> Option<Round> {
+    pub async fn next_round(&self) -> Option<SyncRound> {
         loop {
             let targets = poll_fn(|context| self.poll_targets(context.waker())).await?;
             let with_ticket = |target: Arc<dyn SyncTarget>| Some((target.begin_sync()?, target));
             let (tickets, targets): (Vec<_>, _) =
                 targets.into_iter().filter_map(with_ticket).unzip();
             if !tickets.is_empty() {
-                return Some(Round { tickets, targets });
+                return Some(SyncRound { tickets, targets });
             }
         }
     }
@@ -114,12 +114,12 @@ fn wake_driver(mut queue: MutexGuard<'_, Queue>) {
 
 /// The logs that are synced together.
 #[must_use = "the logs' waiters hang unless the round is synced and published"]
-pub struct Round {
-    tickets: Vec<SyncTicket>,
+pub struct SyncRound {
+    tickets: Vec<PendingSync>,
     targets: Vec<Arc<dyn SyncTarget>>,
 }
 
-impl Round {
+impl SyncRound {
     /// Syncs them all: through their data directory's journal, unless there is only one. Blocks, and takes
     /// no log's lock.
     pub fn sync(self) -> SyncedRound {
@@ -133,7 +133,7 @@ impl Round {
             // The device then works on all of them while we wait for the first.
             dirty_files().for_each(|file| file.start_writeback());
         }
-        let sync = |(ticket, is_covered): (SyncTicket, bool)| match is_covered {
+        let sync = |(ticket, is_covered): (PendingSync, bool)| match is_covered {
             true => Ok(ticket.into_synced()),
             false => ticket.sync(),
         };
@@ -164,9 +164,9 @@ impl fmt::Debug for Syncer {
     }
 }
 
-impl fmt::Debug for Round {
+impl fmt::Debug for SyncRound {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Round").field(&self.tickets).finish()
+        f.debug_tuple("SyncRound").field(&self.tickets).finish()
     }
 }
 

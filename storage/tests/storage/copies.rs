@@ -27,7 +27,7 @@ fn copy(log: &mut Log, bytes: &[u8]) -> Result<(), Error> {
     loop {
         match log.append_copies(&mut copies, &[], 0) {
             Ok(()) => return Ok(()),
-            Err(AppendError::NotReady(chore)) => log.finish(chore.run()?),
+            Err(AppendError::NotReady(job)) => log.finish(job.run()?),
             Err(AppendError::Storage(error)) => return Err(error),
             Err(refusal) => panic!("{refusal}"),
         }

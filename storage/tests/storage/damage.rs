@@ -80,7 +80,7 @@ fn damaged_index_is_rebuilt_and_stored_again() {
             assert_eq!(region(&log, base + 3, Blocking::Allowed).unwrap().position(), 300);
             let repair = log.begin_checkpoint();
             assert_eq!(repair.is_some(), needs_repair);
-            repair.into_iter().for_each(|chore| log.finish(chore.run().unwrap()));
+            repair.into_iter().for_each(|job| log.finish(job.run().unwrap()));
             sim.power_cut();
         }
     }

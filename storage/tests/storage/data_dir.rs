@@ -121,7 +121,7 @@ fn least_used_log_gives_up_its_descriptor() {
         log
     });
     sim.drop_caches();
-    let open = expect_chore(&mut idle, &plain(1));
+    let open = expect_job(&mut idle, &plain(1));
     idle.finish(open.run().unwrap());
     fill(&mut idle, 1);
     assert_eq!(idle.iter_from(at(0)).unwrap().map(Result::unwrap).count(), 2);

@@ -2,7 +2,7 @@
 
 use ottla_record::{BatchBuilder, Compression, ValidBatch};
 use ottla_storage::{
-    AppendError, Appended, Blocking, Chore, Error, Folder, LeaderEpoch, Log, LogOptions, Offset,
+    AppendError, Appended, Blocking, Error, Folder, IoJob, LeaderEpoch, Log, LogOptions, Offset,
     ProducerId, Region, SimDisk,
 };
 
@@ -52,7 +52,7 @@ fn one_record(mut builder: BatchBuilder, fill: u8) -> ValidBatch {
     builder.finish().unwrap()
 }
 
-/// Appends as a broker does, running the chores that the log asks for.
+/// Appends as a broker does, running the jobs that the log asks for.
 pub(crate) fn append_at(
     log: &mut Log,
     batch: &ValidBatch,
@@ -69,7 +69,7 @@ pub(crate) fn append_in(
 ) -> Result<Appended, AppendError> {
     loop {
         match log.append_batch(batch, epoch, now_ms) {
-            Err(AppendError::NotReady(chore)) => log.finish(chore.run()?),
+            Err(AppendError::NotReady(job)) => log.finish(job.run()?),
             outcome => return outcome,
         }
     }
@@ -86,10 +86,10 @@ pub(crate) fn fill(log: &mut Log, batches: usize) {
     }
 }
 
-pub(crate) fn expect_chore(log: &mut Log, batch: &ValidBatch) -> Chore {
+pub(crate) fn expect_job(log: &mut Log, batch: &ValidBatch) -> IoJob {
     match log.append_batch(batch, LeaderEpoch::ZERO, 0) {
-        Err(AppendError::NotReady(chore)) => chore,
-        other => panic!("expected a chore, got {other:?}"),
+        Err(AppendError::NotReady(job)) => job,
+        other => panic!("expected a job, got {other:?}"),
     }
 }
 

@@ -6,8 +6,8 @@ use std::task::{Context, Poll, Waker};
 
 use ottla_record::{BatchBuilder, Compression};
 use ottla_storage::{
-    AppendError, CompactionPolicy, Error, ErrorKind, Folder, Log, LogOptions, SimDisk, SyncTarget,
-    SyncTicket, Synced, Syncer,
+    AppendError, CompactionPolicy, Error, ErrorKind, Folder, Log, LogOptions, PendingSync, SimDisk,
+    SyncTarget, Synced, Syncer,
 };
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
@@ -22,7 +22,7 @@ struct Target {
 }
 
 impl SyncTarget for Target {
-    fn begin_sync(&self) -> Option<SyncTicket> {
+    fn begin_sync(&self) -> Option<PendingSync> {
         self.log().begin_sync()
     }
 

@@ -1,7 +1,6 @@
 //! The log, judged through its public API on the simulated disk and on the real one.
 
 mod checked_reads;
-mod chores;
 mod cleaning;
 mod copies;
 mod damage;
@@ -9,6 +8,7 @@ mod data_dir;
 mod faults;
 mod fixtures;
 mod idempotence;
+mod jobs;
 mod journal;
 mod model;
 mod reader;

@@ -158,7 +158,7 @@ fn threads_share_a_log_under_one_mutex() {
                 let outcome =
                     locked().append_batch(&stamped(producer, 0, sequence), LeaderEpoch::ZERO, 0);
                 let done = match outcome {
-                    Err(AppendError::NotReady(chore)) => chore.run().unwrap(),
+                    Err(AppendError::NotReady(job)) => job.run().unwrap(),
                     outcome => break outcome.unwrap().offsets().start,
                 };
                 locked().finish(done);

@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use ottla_record::{BatchBuilder, Compression};
 use ottla_storage::{
-    AppendError, Chore, Disk, Error, ErrorKind, Folder, LeaderEpoch, Log, Offset, ProducerId,
-    SyncTicket,
+    AppendError, Disk, Error, ErrorKind, Folder, IoJob, LeaderEpoch, Log, Offset, PendingSync,
+    ProducerId,
 };
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
@@ -21,8 +21,8 @@ pub(crate) struct Workload {
     model: Model,
     open: Option<(Folder, Log)>,
     /// Work that is done late, so that other steps overtake it.
-    checkpoints: Vec<Chore>,
-    ticket: Option<SyncTicket>,
+    checkpoints: Vec<IoJob>,
+    ticket: Option<PendingSync>,
     clock_ms: i64,
     epoch: LeaderEpoch,
     /// Whether the last step left the outcome unknown until the log is opened again.

@@ -13,8 +13,8 @@ use std::task::{Context, Poll, Waker};
 use crc_fast::crc32_iscsi;
 use ottla_record::{BatchBuilder, Compression, ProducerId};
 use ottla_storage::{
-    AppendError, Disk, Error, Folder, LeaderEpoch, Log, LogOptions, Offset, SyncTarget, SyncTicket,
-    Synced, Syncer,
+    AppendError, Disk, Error, Folder, LeaderEpoch, Log, LogOptions, Offset, PendingSync,
+    SyncTarget, Synced, Syncer,
 };
 use tempfile::TempDir;
 
@@ -155,7 +155,7 @@ fn append(log: &mut Log) -> Result<(), AppendError> {
     let batch = builder.finish().expect("it has a record");
     loop {
         match log.append_batch(&batch, LeaderEpoch::new(end as i32 / 5), 0) {
-            Err(AppendError::NotReady(chore)) => log.finish(chore.run()?),
+            Err(AppendError::NotReady(job)) => log.finish(job.run()?),
             outcome => return outcome.map(drop),
         }
     }
@@ -176,7 +176,7 @@ fn read_files(root: &Path, within: &Path) -> Files {
 struct Shared(Mutex<Log>);
 
 impl SyncTarget for Shared {
-    fn begin_sync(&self) -> Option<SyncTicket> {
+    fn begin_sync(&self) -> Option<PendingSync> {
         self.0.lock().expect("one thread").begin_sync()
     }
 

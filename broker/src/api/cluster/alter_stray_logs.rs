@@ -10,10 +10,10 @@ use ottla_protocol::alter_stray_logs::{
 use ottla_replication::LeaderEpoch;
 
 use crate::api::Call;
-use crate::api::access::{Operation, Resource};
 use crate::api::admin::Admin;
-use crate::api::codes::{Refusal, code_and_message};
+use crate::api::codes::{ApiError, code_and_message};
 use crate::config::Config;
+use crate::security::{Operation, Resource};
 
 pub(in crate::api) async fn handle(
     call: Call<'_, AlterStrayLogsRequest>,
@@ -27,7 +27,7 @@ pub(in crate::api) async fn handle(
         if request.delete {
             let deleted = admin.partitions.delete_strays(id).await;
             admin.partitions.report_strays(&admin.quorum, config.node_id).await?;
-            return deleted.map_err(|error| Refusal::new(ErrorCode::KAFKA_STORAGE_ERROR, error));
+            return deleted.map_err(|error| ApiError::new(ErrorCode::KAFKA_STORAGE_ERROR, error));
         }
         let adoption = Adoption {
             id,
@@ -41,8 +41,9 @@ pub(in crate::api) async fn handle(
     call.reply(&AlterStrayLogsResponse { error_code, error_message, ..Default::default() })
 }
 
-fn replicas(partition: &AdoptedPartition) -> Result<(usize, StrayReplicas), Refusal> {
-    let negative = |_| Refusal::new(ErrorCode::INVALID_REQUEST, "A partition's index is negative.");
+fn replicas(partition: &AdoptedPartition) -> Result<(usize, StrayReplicas), ApiError> {
+    let negative =
+        |_| ApiError::new(ErrorCode::INVALID_REQUEST, "A partition's index is negative.");
     let replicas = StrayReplicas {
         brokers: partition.broker_ids.iter().copied().map(NodeId::new).collect(),
         last_epoch: (partition.last_epoch >= 0).then(|| LeaderEpoch::new(partition.last_epoch)),

@@ -5,10 +5,10 @@ use ottla_protocol::describe_cluster::{Broker, DescribeClusterRequest, DescribeC
 use ottla_protocol::{ErrorCode, Str};
 
 use crate::api::Call;
-use crate::api::access::Resource;
 use crate::api::topics::metadata::controller_id;
 use crate::config::Config;
 use crate::partitions::Partitions;
+use crate::security::Resource;
 
 /// The kinds of endpoint.
 const BROKERS: i8 = 1;

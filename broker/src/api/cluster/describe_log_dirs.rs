@@ -10,8 +10,8 @@ use ottla_protocol::describe_log_dirs::{
 use ottla_protocol::{ErrorCode, Str};
 
 use crate::api::Call;
-use crate::api::access::{Operation, Resource};
 use crate::partitions::{DataDir, HostedTopic, Partitions};
+use crate::security::{Operation, Resource};
 
 /// The partitions asked for, by topic. `None` stands for all.
 type Wanted = Option<BTreeMap<Str, BTreeSet<i32>>>;

@@ -7,10 +7,10 @@ use ottla_protocol::describe_quorum::{
 };
 use ottla_protocol::{ErrorCode, Str};
 
-use crate::api::access::{Operation, Resource};
 use crate::api::{Admin, Call};
 use crate::config::PEER_LISTENER;
 use crate::quorum::{Description, METADATA_LOG, Progress};
+use crate::security::{Operation, Resource};
 
 pub(in crate::api) async fn handle(
     call: Call<'_, DescribeQuorumRequest>,

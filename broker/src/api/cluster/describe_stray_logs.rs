@@ -8,8 +8,8 @@ use ottla_protocol::describe_stray_logs::{
 use ottla_replication::LeaderEpoch;
 
 use crate::api::Call;
-use crate::api::access::{Operation, Resource};
 use crate::partitions::Partitions;
+use crate::security::{Operation, Resource};
 
 pub(in crate::api) async fn handle(
     call: Call<'_, DescribeStrayLogsRequest>,

@@ -5,9 +5,9 @@ use ottla_network::Outcome;
 use ottla_protocol::unregister_broker::{UnregisterBrokerRequest, UnregisterBrokerResponse};
 
 use crate::api::Call;
-use crate::api::access::{Operation, Resource};
 use crate::api::admin::Admin;
 use crate::api::codes::code_and_message;
+use crate::security::{Operation, Resource};
 
 pub(in crate::api) async fn handle(
     call: Call<'_, UnregisterBrokerRequest>,

@@ -9,7 +9,7 @@ use ottla_protocol::consumer_group_describe::{
 
 use super::group_call::without_repeats;
 use crate::api::Call;
-use crate::api::access::{Operation, Resource};
+use crate::security::{Operation, Resource};
 use crate::shard::Groups;
 
 pub(in crate::api) async fn handle(

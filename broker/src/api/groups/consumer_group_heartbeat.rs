@@ -10,7 +10,7 @@ use ottla_protocol::{ErrorCode, Str};
 
 use super::group_call::{copy, identity};
 use crate::api::Call;
-use crate::api::access::{Operation, Resource};
+use crate::security::{Operation, Resource};
 use crate::shard::Groups;
 
 pub(in crate::api) async fn handle(
@@ -31,7 +31,7 @@ pub(in crate::api) async fn handle(
             pattern: copy(&request.subscribed_topic_regex),
             assignor: copy(&request.server_assignor),
             owned: request.topic_partitions,
-            sight: call.sight(),
+            sight: call.topic_filter(),
         };
         call.ask(groups, &request.group_id, beat).await
     };

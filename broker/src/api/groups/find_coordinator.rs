@@ -8,10 +8,10 @@ use ottla_protocol::find_coordinator::{
 };
 use ottla_protocol::{ErrorCode, Str};
 
-use crate::api::access::{Operation, Resource};
 use crate::api::{Admin, Call};
 use crate::config::{Config, OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 use crate::partitions::Partitions;
+use crate::security::{Operation, Resource};
 use crate::shard::{Groups, Transactions};
 
 /// The kinds of key.

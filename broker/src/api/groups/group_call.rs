@@ -8,8 +8,8 @@ use ottla_protocol::{ErrorCode, Request, Str};
 use tokio::time::Instant;
 
 use crate::api::Call;
-use crate::api::access::{Operation, Resource};
 use crate::partitions::{HostedTopic, PartitionError};
+use crate::security::{Operation, Resource};
 use crate::shard::Groups;
 
 /// Roughly the memory of a parked join or sync, beyond what its group accounts for.

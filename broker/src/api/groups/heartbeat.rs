@@ -7,7 +7,7 @@ use ottla_protocol::heartbeat::{HeartbeatRequest, HeartbeatResponse};
 
 use super::group_call::identity;
 use crate::api::Call;
-use crate::api::access::Operation;
+use crate::security::Operation;
 use crate::shard::Groups;
 
 pub(in crate::api) async fn handle(

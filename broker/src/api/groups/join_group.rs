@@ -8,7 +8,7 @@ use ottla_protocol::{ErrorCode, Str};
 
 use super::group_call::{PARKED_BYTES, identity};
 use crate::api::Call;
-use crate::api::access::Operation;
+use crate::security::Operation;
 use crate::shard::Groups;
 
 pub(in crate::api) async fn handle(

@@ -6,7 +6,7 @@ use ottla_protocol::leave_group::{LeaveGroupRequest, LeaveGroupResponse, Member,
 
 use super::group_call::identity;
 use crate::api::Call;
-use crate::api::access::Operation;
+use crate::security::Operation;
 use crate::shard::Groups;
 
 pub(in crate::api) async fn handle(

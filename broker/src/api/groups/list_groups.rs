@@ -7,7 +7,7 @@ use ottla_protocol::Str;
 use ottla_protocol::list_groups::{ListGroupsRequest, ListGroupsResponse};
 
 use crate::api::Call;
-use crate::api::access::{Operation, Resource};
+use crate::security::{Operation, Resource};
 use crate::shard::Groups;
 
 pub(in crate::api) async fn handle(

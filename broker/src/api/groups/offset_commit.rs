@@ -10,8 +10,8 @@ use ottla_protocol::offset_commit::{
 
 use super::group_call::{copy, has_partition, identity};
 use crate::api::Call;
-use crate::api::access::{Operation, Resource};
 use crate::partitions::Partitions;
+use crate::security::{Operation, Resource};
 use crate::shard::Groups;
 
 pub(in crate::api) async fn handle(

@@ -10,8 +10,8 @@ use ottla_protocol::{ErrorCode, Str};
 
 use super::group_call::has_partition;
 use crate::api::Call;
-use crate::api::access::Operation;
 use crate::partitions::Partitions;
+use crate::security::Operation;
 use crate::shard::Groups;
 
 pub(in crate::api) async fn handle(

@@ -11,8 +11,8 @@ use ottla_protocol::offset_fetch::{
 };
 use ottla_protocol::{ErrorCode, Str};
 
-use crate::api::access::{Operation, Resource};
 use crate::partitions::Partitions;
+use crate::security::{Operation, Resource};
 use crate::shard::Groups;
 
 type Call<'a> = crate::api::Call<'a, OffsetFetchRequest>;

@@ -11,10 +11,10 @@ use ottla_protocol::delete_records::{
 use ottla_record::Offset;
 
 use crate::api::Call;
-use crate::api::access::Operation;
 use crate::api::call::deadline_in;
 use crate::config::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 use crate::partitions::{HostedTopic, Partitions};
+use crate::security::Operation;
 
 /// Each deletion waits for a few syncs, so several overlap, but not so many as to fill the pool.
 const AT_ONCE: usize = 4;
@@ -62,7 +62,7 @@ async fn delete(
     if topic.config().compacts && !topic.config().deletes {
         return Err(ErrorCode::POLICY_VIOLATION);
     }
-    call.catch_up(partition.catch_up()).await;
+    call.await_syncs(partition.catch_up()).await;
     let offset = (asked.offset != ALL_COMMITTED).then_some(Offset::new(asked.offset));
     let start = partition.delete_records(offset).await?;
     let deleted = call.purgatory().park(deadline, partition.deleted_by_all(start)).await;

@@ -11,8 +11,8 @@ use ottla_record::Offset;
 use ottla_storage::ProducerState;
 
 use crate::api::Call;
-use crate::api::access::Operation;
 use crate::partitions::Partitions;
+use crate::security::Operation;
 
 pub(in crate::api) async fn handle(
     call: Call<'_, DescribeProducersRequest>,

@@ -9,9 +9,9 @@ use ottla_protocol::list_offsets::{
 };
 
 use crate::api::Call;
-use crate::api::access::Operation;
 use crate::api::call::known_epoch;
 use crate::partitions::{HostedTopic, Isolation, Landmark, Located, PartitionError, Partitions};
+use crate::security::Operation;
 
 pub(in crate::api) async fn handle(
     call: Call<'_, ListOffsetsRequest>,
@@ -63,7 +63,7 @@ async fn locate(
         _ => return Err(ErrorCode::UNSUPPORTED_VERSION),
     };
     let partition = topic.partition(query.partition_index)?;
-    call.catch_up(partition.catch_up()).await;
+    call.await_syncs(partition.catch_up()).await;
     match partition.locate(landmark, known_epoch(query.current_leader_epoch), isolation).await {
         // Older clients would not retry OFFSET_NOT_AVAILABLE.
         Err(PartitionError::NotCurrent) if call.version() < 5 => {

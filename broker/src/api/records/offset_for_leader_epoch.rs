@@ -9,9 +9,9 @@ use ottla_protocol::offset_for_leader_epoch::{
 use ottla_record::{LeaderEpoch, Offset};
 
 use crate::api::Call;
-use crate::api::access::{Operation, Resource};
 use crate::api::call::known_epoch;
 use crate::partitions::{HostedTopic, Partitions};
+use crate::security::{Operation, Resource};
 
 pub(in crate::api) async fn handle(
     call: Call<'_, OffsetForLeaderEpochRequest>,

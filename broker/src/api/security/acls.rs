@@ -6,9 +6,9 @@ use ottla_controller::access::{
 use ottla_protocol::delete_acls::Filter;
 use ottla_protocol::{ErrorCode, Str};
 
-use crate::api::access::Resource;
-use crate::api::client::Client;
-use crate::api::codes::Refusal;
+use crate::api::codes::ApiError;
+use crate::api::context::ConnectionContext;
+use crate::security::Resource;
 
 /// In a filter, the code that fits all others, and the pattern that finds what applies to a name.
 const ANY: i8 = 1;
@@ -16,26 +16,26 @@ const APPLYING: i8 = 2;
 
 /// Lets a request for `items` rules or filters through, if rules are enforced here.
 pub(in crate::api) fn admit(
-    client: &Client,
+    client: &ConnectionContext,
     operation: Operation,
     items: usize,
-) -> Result<(), Refusal> {
+) -> Result<(), ApiError> {
     client.authorize(operation, Resource::Cluster)?;
     if !client.has_authorizer() {
         let message = "This node enforces no access rules: authorizer.class.name is not set.";
-        return Err(Refusal::new(ErrorCode::SECURITY_DISABLED, message));
+        return Err(ApiError::new(ErrorCode::SECURITY_DISABLED, message));
     }
     crate::api::admin::check_count(items)
 }
 
-pub(in crate::api) fn decoded<T>(code: i8, from_code: fn(i8) -> Option<T>) -> Result<T, Refusal> {
+pub(in crate::api) fn decoded<T>(code: i8, from_code: fn(i8) -> Option<T>) -> Result<T, ApiError> {
     let message =
         "A resource type, a pattern type, an operation or a permission is not valid here.";
-    from_code(code).ok_or_else(|| Refusal::new(ErrorCode::INVALID_REQUEST, message))
+    from_code(code).ok_or_else(|| ApiError::new(ErrorCode::INVALID_REQUEST, message))
 }
 
-pub(in crate::api) fn filter(wire: &Filter) -> Result<AclFilter, Refusal> {
-    fn unless_any<T>(code: i8, from_code: fn(i8) -> Option<T>) -> Result<Option<T>, Refusal> {
+pub(in crate::api) fn filter(wire: &Filter) -> Result<AclFilter, ApiError> {
+    fn unless_any<T>(code: i8, from_code: fn(i8) -> Option<T>) -> Result<Option<T>, ApiError> {
         (code != ANY).then(|| decoded(code, from_code)).transpose()
     }
     let text = |text: &Option<Str>| text.as_deref().map(str::to_owned);

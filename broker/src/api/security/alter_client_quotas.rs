@@ -12,10 +12,10 @@ use ottla_protocol::alter_client_quotas::{
 };
 
 use super::quotas::{ADDRESS, CLIENT_ID, RATES, USER};
-use crate::api::access::{Operation, Resource};
 use crate::api::admin::check_count;
-use crate::api::codes::{Refusal, code_and_message};
+use crate::api::codes::{ApiError, code_and_message};
 use crate::api::{Admin, Call};
+use crate::security::{Operation, Resource};
 
 pub(in crate::api) async fn handle(
     call: Call<'_, AlterClientQuotasRequest>,
@@ -23,9 +23,10 @@ pub(in crate::api) async fn handle(
     admin: &Admin,
 ) -> Outcome {
     let AlterClientQuotasRequest { entries, validate_only } = request;
-    let allowed = call.authorize(Operation::AlterConfigs, Resource::Cluster).map_err(Refusal::from);
+    let allowed =
+        call.authorize(Operation::AlterConfigs, Resource::Cluster).map_err(ApiError::from);
     let allowed = allowed.and_then(|()| check_count(entries.len()));
-    let invalid = |message| Refusal::new(ErrorCode::INVALID_REQUEST, message);
+    let invalid = |message| ApiError::new(ErrorCode::INVALID_REQUEST, message);
     let planned = entries.iter().map(|it| allowed.clone().and_then(|()| plan(it).map_err(invalid)));
     let alter =
         move |image: &Image, changes: &[_]| image.alter_quotas(changes).unless(validate_only);

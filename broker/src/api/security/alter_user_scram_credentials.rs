@@ -13,11 +13,11 @@ use ottla_protocol::alter_user_scram_credentials::{
 use ottla_protocol::{ErrorCode, Str};
 use ottla_sasl::{Credential, Hash};
 
-use crate::api::access::{Operation, Resource};
 use crate::api::admin::check_count;
-use crate::api::codes::{Refusal, code_and_message};
+use crate::api::codes::{ApiError, code_and_message};
 use crate::api::{Admin, Call};
 use crate::config::{Config, Security};
+use crate::security::{Operation, Resource};
 
 pub(in crate::api) async fn handle(
     call: Call<'_, Request>,
@@ -25,7 +25,7 @@ pub(in crate::api) async fn handle(
     admin: &Admin,
     config: &Arc<Config>,
 ) -> Outcome {
-    let allowed = call.authorize(Operation::Alter, Resource::Cluster).map_err(Refusal::from);
+    let allowed = call.authorize(Operation::Alter, Resource::Cluster).map_err(ApiError::from);
     let allowed =
         allowed.and_then(|()| check_count(request.deletions.len() + request.upsertions.len()));
     let deletions = request.deletions.iter().map(|it| (&it.name, it.mechanism, None));
@@ -33,13 +33,13 @@ pub(in crate::api) async fn handle(
     let mut changes = BTreeMap::<&Str, _>::new();
     for (user, mechanism, upsertion) in deletions.chain(upsertions) {
         let change = allowed.clone().and_then(|()| match changes.contains_key(user) {
-            true => Err(Refusal::new(ErrorCode::DUPLICATE_RESOURCE, "The user is named twice.")),
+            true => Err(ApiError::new(ErrorCode::DUPLICATE_RESOURCE, "The user is named twice.")),
             false => Ok((user.to_string(), plan(mechanism, upsertion)?)),
         });
         changes.insert(user, change);
     }
     let (users, planned): (Vec<_>, Vec<_>) = changes.into_iter().unzip();
-    let (config, has_other_way_in) = (config.clone(), call.is_outside_admin());
+    let (config, has_other_way_in) = (config.clone(), call.is_external_super_user());
     let alter = move |image: &Image, changes: &[_]| {
         image.alter_users_except(changes, |users, user| {
             !has_other_way_in && is_last_admin(&config.security, users, user)
@@ -70,14 +70,14 @@ fn is_last_admin(security: &Security, users: &Users, user: &str) -> bool {
     }
 }
 
-fn plan(mechanism: i8, upsertion: Option<&Upsertion>) -> Result<UserChange, Refusal> {
+fn plan(mechanism: i8, upsertion: Option<&Upsertion>) -> Result<UserChange, ApiError> {
     let hash = Hash::numbered(mechanism).ok_or(ErrorCode::UNSUPPORTED_SASL_MECHANISM)?;
     let Some(Upsertion { iterations, salt, salted_password, .. }) = upsertion else {
         return Ok(UserChange::Remove(hash));
     };
     if salted_password.len() != hash.output_bytes() {
         let message = "The salted password does not have the length of its hash.";
-        return Err(Refusal::new(ErrorCode::UNACCEPTABLE_CREDENTIAL, message));
+        return Err(ApiError::new(ErrorCode::UNACCEPTABLE_CREDENTIAL, message));
     }
     let iterations = u32::try_from(*iterations).unwrap_or(0);
     Ok(UserChange::Set(Credential::of_salted(hash, salted_password, salt.to_vec(), iterations)))

@@ -8,7 +8,7 @@ use ottla_protocol::delete_acls::{
 };
 
 use super::acls;
-use crate::api::codes::Refusal;
+use crate::api::codes::ApiError;
 use crate::api::{Admin, Call};
 
 pub(in crate::api) async fn handle(
@@ -23,13 +23,13 @@ pub(in crate::api) async fn handle(
         Decision { records, reply: reply.into_iter().map(Ok).collect() }
     };
     let outcomes = admin.change_access(planned.collect(), call.purgatory(), delete).await;
-    let result = |outcome: Result<Vec<Acl>, Refusal>| match outcome {
+    let result = |outcome: Result<Vec<Acl>, ApiError>| match outcome {
         Ok(removed) => FilterResult {
             error_message: None,
             matching_acls: removed.into_iter().map(describe).collect(),
             ..Default::default()
         },
-        Err(Refusal { code, message, .. }) => {
+        Err(ApiError { code, message, .. }) => {
             FilterResult { error_code: code, error_message: message, ..Default::default() }
         }
     };

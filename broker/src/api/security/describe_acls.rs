@@ -7,8 +7,8 @@ use ottla_protocol::describe_acls::{self as wire, DescribeAclsRequest, DescribeA
 
 use super::acls;
 use crate::api::Call;
-use crate::api::access::Operation;
 use crate::partitions::Partitions;
+use crate::security::Operation;
 
 pub(in crate::api) async fn handle(
     call: Call<'_, DescribeAclsRequest>,

@@ -9,9 +9,9 @@ use ottla_protocol::{ErrorCode, Str};
 
 use super::quotas::{ADDRESS, CLIENT_ID, RATES, USER};
 use crate::api::Call;
-use crate::api::access::{Operation, Resource};
-use crate::api::codes::Refusal;
+use crate::api::codes::ApiError;
 use crate::partitions::Partitions;
+use crate::security::{Operation, Resource};
 
 /// The kinds of match.
 const EXACT: i8 = 0;
@@ -24,7 +24,7 @@ pub(in crate::api) async fn handle(
     partitions: &Partitions,
 ) -> Outcome {
     let allowed =
-        call.authorize(Operation::DescribeConfigs, Resource::Cluster).map_err(Refusal::from);
+        call.authorize(Operation::DescribeConfigs, Resource::Cluster).map_err(ApiError::from);
     call.reply(&match allowed.and_then(|()| check(&request.components)) {
         Ok(()) => {
             let image = partitions.image();
@@ -43,17 +43,20 @@ pub(in crate::api) async fn handle(
     })
 }
 
-fn check(components: &[Component]) -> Result<(), Refusal> {
+fn check(components: &[Component]) -> Result<(), ApiError> {
     for (at, it) in components.iter().enumerate() {
         if ![USER, CLIENT_ID, ADDRESS].contains(&&*it.entity_type) {
-            return Err(Refusal::new(ErrorCode::UNSUPPORTED_VERSION, "An entity type is unknown."));
+            return Err(ApiError::new(
+                ErrorCode::UNSUPPORTED_VERSION,
+                "An entity type is unknown.",
+            ));
         }
         let is_repeated = components[..at].iter().any(|other| other.entity_type == it.entity_type);
         if is_repeated
             || !matches!((it.match_type, &it.r#match), (EXACT, Some(_)) | (DEFAULT | EITHER, None))
         {
             let message = "Name each entity type once, and give a name only for an exact match.";
-            return Err(Refusal::new(ErrorCode::INVALID_REQUEST, message));
+            return Err(ApiError::new(ErrorCode::INVALID_REQUEST, message));
         }
     }
     Ok(())

@@ -10,8 +10,8 @@ use ottla_protocol::describe_user_scram_credentials::{
 use ottla_protocol::{ErrorCode, Str};
 
 use crate::api::Call;
-use crate::api::access::{Operation, Resource};
 use crate::partitions::Partitions;
+use crate::security::{Operation, Resource};
 
 pub(in crate::api) async fn handle(
     call: Call<'_, Request>,

@@ -2,12 +2,11 @@
 
 use ottla_controller::access::QuotaKind;
 
+use crate::security::MILLION;
+
 pub(in crate::api) const USER: &str = "user";
 pub(in crate::api) const CLIENT_ID: &str = "client-id";
 pub(in crate::api) const ADDRESS: &str = "ip";
-
-/// The units in 1 of a rate that may have a fraction.
-pub(in crate::api) const MILLION: usize = 1_000_000;
 
 /// Each kind's name, and the units in 1 of Kafka's.
 pub(in crate::api) const RATES: [(&str, QuotaKind, usize); 5] = [

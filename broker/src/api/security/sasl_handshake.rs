@@ -1,4 +1,4 @@
-//! SaslHandshake, which begins a login, or a later one on the same connection (KIP-368).
+//! SaslHandshake, which begins an authentication or a re-authentication (KIP-368).
 
 use ottla_network::Outcome;
 use ottla_protocol::ErrorCode;
@@ -12,15 +12,15 @@ pub(in crate::api) async fn handle(
     call: Call<'_, SaslHandshakeRequest>,
     request: SaslHandshakeRequest,
 ) -> Outcome {
-    let Some(login) = call.login() else {
+    let Some(sasl) = call.sasl() else {
         let error_code = ErrorCode::ILLEGAL_SASL_STATE;
         return call.reply(&SaslHandshakeResponse { error_code, mechanisms: Vec::new() });
     };
-    let offered = &login.sasl.mechanisms;
+    let offered = &sasl.settings.mechanisms;
     let mechanisms = offered.iter().map(|mechanism| mechanism.name().into()).collect();
     match Mechanism::named(&request.mechanism).filter(|chosen| offered.contains(chosen)) {
         Some(chosen) => {
-            login.begin(chosen, call.version() == 0);
+            sasl.begin(chosen, call.version() == 0);
             call.reply(&SaslHandshakeResponse { error_code: ErrorCode::NONE, mechanisms })
         }
         None => call.responder.reply_last(

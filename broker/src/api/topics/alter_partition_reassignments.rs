@@ -10,10 +10,10 @@ use ottla_protocol::alter_partition_reassignments::{
 };
 
 use crate::api::Call;
-use crate::api::access::{Operation, Resource};
-use crate::api::admin::{Admin, Patience};
+use crate::api::admin::{Admin, ReconcileWait};
 use crate::api::codes::code_and_message;
 use crate::config::Config;
+use crate::security::{Operation, Resource};
 
 pub(in crate::api) async fn handle(
     call: Call<'_, AlterPartitionReassignmentsRequest>,
@@ -39,8 +39,8 @@ pub(in crate::api) async fn handle(
     };
     let moves = request.topics.iter().flat_map(|it| it.partitions.iter().map(|p| plan(it, p)));
     let limits = MoveLimits { max_partitions: config.max_partitions, may_change_factor };
-    let patience = Patience { purgatory: call.purgatory(), timeout_ms: Some(request.timeout_ms) };
-    let mut outcomes = admin.reassign(moves.collect(), limits, patience).await.into_iter();
+    let wait = ReconcileWait { purgatory: call.purgatory(), timeout_ms: Some(request.timeout_ms) };
+    let mut outcomes = admin.reassign(moves.collect(), limits, wait).await.into_iter();
 
     for MovedTopic { name, partitions } in request.topics {
         let answer = |(partition, outcome): (&MovedPartition, _)| {

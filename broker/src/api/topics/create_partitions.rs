@@ -10,10 +10,10 @@ use ottla_protocol::create_partitions::{
 
 use super::mutations::MutationQuota;
 use crate::api::Call;
-use crate::api::access::{Operation, Resource};
-use crate::api::admin::{Admin, Patience};
-use crate::api::codes::{Refusal, code_and_message};
+use crate::api::admin::{Admin, ReconcileWait};
+use crate::api::codes::{ApiError, code_and_message};
 use crate::config::is_internal;
+use crate::security::{Operation, Resource};
 
 pub(in crate::api) async fn handle(
     call: Call<'_, CreatePartitionsRequest>,
@@ -25,16 +25,16 @@ pub(in crate::api) async fn handle(
         call.authorize(Operation::Alter, Resource::Topic(&topic.name))?;
         if is_internal(&topic.name) {
             let message = "The cluster finds its own state by this topic's partition count.";
-            return Err(Refusal::new(ErrorCode::INVALID_REQUEST, message));
+            return Err(ApiError::new(ErrorCode::INVALID_REQUEST, message));
         }
         quota.admit()?;
         let nodes = |on: &Assignment| on.broker_ids.iter().copied().map(NodeId::new).collect();
         let assignments = topic.assignments.as_ref().map(|all| all.iter().map(nodes).collect());
         Ok(Growth { name: topic.name.to_string(), count: topic.count, assignments })
     };
-    let patience = Patience { purgatory: call.purgatory(), timeout_ms: Some(request.timeout_ms) };
+    let wait = ReconcileWait { purgatory: call.purgatory(), timeout_ms: Some(request.timeout_ms) };
     let planned = request.topics.iter().map(plan).collect();
-    let outcomes = admin.grow(planned, request.validate_only, patience).await;
+    let outcomes = admin.grow(planned, request.validate_only, wait).await;
     let added = |(topic, outcome): (&GrownTopic, &Result<(), _>)| {
         let had =
             before.topic(&topic.name).filter(|_| outcome.is_ok() && !request.validate_only)?;

@@ -14,11 +14,11 @@ use tokio::task::coop::consume_budget;
 use super::mutations::MutationQuota;
 use super::settings::source_code;
 use crate::api::Call;
-use crate::api::access::{Operation, Resource};
-use crate::api::admin::{Admin, Patience};
-use crate::api::codes::Refusal;
+use crate::api::admin::{Admin, ReconcileWait};
+use crate::api::codes::ApiError;
 use crate::config::{Config, Levels};
 use crate::partitions::Partitions;
+use crate::security::{Operation, Resource};
 
 /// As many as the controller takes partitions in one request. Counted before any is looked at.
 const MAX_TOPICS: usize = 10_000;
@@ -37,7 +37,7 @@ pub(in crate::api) async fn handle(
     let levels = config.levels(&partitions.image());
     let too_many = (topics.len() > MAX_TOPICS).then(|| {
         let message = format_args!("One request may create {MAX_TOPICS} topics.");
-        Refusal::new(ErrorCode::POLICY_VIOLATION, message)
+        ApiError::new(ErrorCode::POLICY_VIOLATION, message)
     });
     let quota = MutationQuota::of(&call, 6);
     let plan = |topic: &wire::NewTopic| {
@@ -45,7 +45,7 @@ pub(in crate::api) async fn handle(
             return Err(refusal.clone());
         }
         if mentions[topic.name.as_str()] > 1 {
-            return Err(Refusal::new(ErrorCode::INVALID_REQUEST, "The topic is named twice."));
+            return Err(ApiError::new(ErrorCode::INVALID_REQUEST, "The topic is named twice."));
         }
         call.authorize_topic(Operation::Create, &topic.name)?;
         let settings = settings(topic, config)?;
@@ -58,12 +58,12 @@ pub(in crate::api) async fn handle(
         planned.push(plan(topic));
         consume_budget().await;
     }
-    let patience = Patience { purgatory: call.purgatory(), timeout_ms: Some(request.timeout_ms) };
-    let results = admin.create(planned, request.validate_only, patience).await;
+    let wait = ReconcileWait { purgatory: call.purgatory(), timeout_ms: Some(request.timeout_ms) };
+    let results = admin.create(planned, request.validate_only, wait).await;
     let made = results.iter().flatten().filter(|_| !request.validate_only);
     let throttle_time_ms = quota.charge(made.map(|it| it.partitions as usize).sum());
 
-    let describe = |(topic, result): (&wire::NewTopic, Result<Created, Refusal>)| {
+    let describe = |(topic, result): (&wire::NewTopic, Result<Created, ApiError>)| {
         let name = topic.name.clone();
         match result.and_then(|created| Ok((created, settings(topic, config)?))) {
             Ok((created, _)) if !call.may(Operation::DescribeConfigs, Resource::Topic(&name)) => {
@@ -84,7 +84,7 @@ pub(in crate::api) async fn handle(
                 configs: Some(describe_settings(&settings, &levels)),
                 ..Default::default()
             },
-            Err(Refusal { code, message, .. }) => {
+            Err(ApiError { code, message, .. }) => {
                 TopicResult { name, error_code: code, error_message: message, ..Default::default() }
             }
         }
@@ -98,7 +98,7 @@ pub(in crate::api) async fn handle(
 }
 
 /// A coordinator's topic gets its usual settings beneath those that the client names.
-fn settings(topic: &wire::NewTopic, config: &Config) -> Result<BTreeMap<String, String>, Refusal> {
+fn settings(topic: &wire::NewTopic, config: &Config) -> Result<BTreeMap<String, String>, ApiError> {
     let pair = |setting: &wire::Config| match &setting.value {
         Some(value) => Ok((setting.name.to_string(), value.to_string())),
         None => {
@@ -106,7 +106,7 @@ fn settings(topic: &wire::NewTopic, config: &Config) -> Result<BTreeMap<String, 
                 "The setting {:.100} has no value.",
                 setting.name.escape_debug().to_string()
             );
-            Err(Refusal::new(ErrorCode::INVALID_CONFIG, message))
+            Err(ApiError::new(ErrorCode::INVALID_CONFIG, message))
         }
     };
     let named = topic.configs.iter().map(pair).collect::<Result<BTreeMap<_, _>, _>>()?;
@@ -115,13 +115,13 @@ fn settings(topic: &wire::NewTopic, config: &Config) -> Result<BTreeMap<String, 
     };
     if named.get("cleanup.policy").is_some_and(|policy| policy.trim() != "compact") {
         let message = "The cluster would lose its own state; use cleanup.policy=compact.";
-        return Err(Refusal::new(ErrorCode::INVALID_CONFIG, message));
+        return Err(ApiError::new(ErrorCode::INVALID_CONFIG, message));
     }
     settings.extend(named);
     Ok(settings)
 }
 
-fn layout(topic: &wire::NewTopic, config: &Config) -> Result<Layout, Refusal> {
+fn layout(topic: &wire::NewTopic, config: &Config) -> Result<Layout, ApiError> {
     let (partitions, replicas) = (topic.num_partitions, topic.replication_factor);
     if topic.assignments.is_empty() {
         let (usual_partitions, usual_replicas) = match config.coordinator_topic(&topic.name) {
@@ -138,7 +138,7 @@ fn layout(topic: &wire::NewTopic, config: &Config) -> Result<Layout, Refusal> {
     if (partitions, replicas) != (-1, -1) {
         let message =
             "Beside an assignment, the partition count and replication factor must be -1.";
-        return Err(Refusal::new(ErrorCode::INVALID_REQUEST, message));
+        return Err(ApiError::new(ErrorCode::INVALID_REQUEST, message));
     }
     let assign = |assignment: &wire::Assignment| {
         (

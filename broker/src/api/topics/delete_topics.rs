@@ -12,11 +12,11 @@ use ottla_protocol::{ErrorCode, Str};
 
 use super::mutations::MutationQuota;
 use crate::api::Call;
-use crate::api::access::{Operation, Resource};
-use crate::api::admin::{Admin, Patience};
-use crate::api::codes::Refusal;
+use crate::api::admin::{Admin, ReconcileWait};
+use crate::api::codes::ApiError;
 use crate::config::{Config, is_internal};
 use crate::partitions::Partitions;
+use crate::security::{Operation, Resource};
 
 pub(in crate::api) async fn handle(
     call: Call<'_, DeleteTopicsRequest>,
@@ -36,16 +36,16 @@ pub(in crate::api) async fn handle(
                 ..3 => ErrorCode::INVALID_REQUEST,
                 _ => ErrorCode::TOPIC_DELETION_DISABLED,
             };
-            return Err(Refusal::new(code, "delete.topic.enable is false."));
+            return Err(ApiError::new(code, "delete.topic.enable is false."));
         }
         if *is_repeated {
-            return Err(Refusal::new(ErrorCode::INVALID_REQUEST, "The topic is named twice."));
+            return Err(ApiError::new(ErrorCode::INVALID_REQUEST, "The topic is named twice."));
         }
         let topic = authorized(&call, topic, &image)?;
         quota.admit().map(|()| topic)
     };
-    let patience = Patience { purgatory: call.purgatory(), timeout_ms: Some(request.timeout_ms) };
-    let results = admin.delete(topics.iter().map(plan).collect(), patience).await;
+    let wait = ReconcileWait { purgatory: call.purgatory(), timeout_ms: Some(request.timeout_ms) };
+    let results = admin.delete(topics.iter().map(plan).collect(), wait).await;
     let throttle_time_ms =
         quota.charge(results.iter().flatten().map(|it| it.partitions().len()).sum());
 
@@ -90,7 +90,7 @@ fn authorized(
     call: &Call<'_, DeleteTopicsRequest>,
     topic: &RequestedTopic,
     image: &Image,
-) -> Result<TopicRef, Refusal> {
+) -> Result<TopicRef, ApiError> {
     let (name, reference) = match (&topic.name, topic.topic_id) {
         (Some(name), TopicId::ZERO) => (name.as_str(), TopicRef::Name(name.to_string())),
         (None, id) if id != TopicId::ZERO => {
@@ -99,7 +99,7 @@ fn authorized(
         }
         _ => {
             let message = "Name a topic either by its name or by its id.";
-            return Err(Refusal::new(ErrorCode::INVALID_REQUEST, message));
+            return Err(ApiError::new(ErrorCode::INVALID_REQUEST, message));
         }
     };
     // Whoever may see that a topic does not exist is told so.
@@ -110,7 +110,7 @@ fn authorized(
     })?;
     if is_internal(name) && image.topic(name).is_some() {
         let message = format_args!("{name} holds the cluster's own state, and cannot be deleted.");
-        return Err(Refusal::new(ErrorCode::INVALID_REQUEST, message));
+        return Err(ApiError::new(ErrorCode::INVALID_REQUEST, message));
     }
     Ok(reference)
 }

@@ -12,10 +12,10 @@ use ottla_protocol::{ErrorCode, Str};
 
 use super::settings::{Owner, source_code};
 use crate::api::Call;
-use crate::api::access::Operation;
-use crate::api::codes::Refusal;
+use crate::api::codes::ApiError;
 use crate::config::{Config, Described, Levels, ValueType};
 use crate::partitions::Partitions;
+use crate::security::Operation;
 
 pub(in crate::api) async fn handle(
     call: Call<'_, DescribeConfigsRequest>,
@@ -36,7 +36,7 @@ pub(in crate::api) async fn handle(
         let owner = owner.and_then(|owner| match &owner {
             // A number has many spellings.
             Owner::Stored(scope) if !scopes.insert(scope.clone()) => {
-                Err(Refusal::new(ErrorCode::INVALID_REQUEST, "The resource is named twice."))
+                Err(ApiError::new(ErrorCode::INVALID_REQUEST, "The resource is named twice."))
             }
             _ => Ok(owner),
         });
@@ -49,7 +49,7 @@ pub(in crate::api) async fn handle(
                 let configs = settings.into_iter().map(|setting| show(setting, &request)).collect();
                 ResourceResult { configs, ..result }
             }
-            Err(Refusal { code, message, .. }) => {
+            Err(ApiError { code, message, .. }) => {
                 ResourceResult { error_code: code, error_message: message, ..result }
             }
         });
@@ -63,14 +63,14 @@ fn list(
     image: &Image,
     levels: &Levels<'_>,
     config: &Config,
-) -> Result<Vec<Described>, Refusal> {
+) -> Result<Vec<Described>, ApiError> {
     match owner {
         Owner::Stored(Scope::Topic(name)) => {
             Ok(levels.describe_topic(image.topic_named(&name)?.settings()))
         }
         Owner::Stored(Scope::Broker(node)) if node != config.node_id => {
             let message = format_args!("This is broker {}; ask {node} itself.", config.node_id);
-            Err(Refusal::new(ErrorCode::INVALID_REQUEST, message))
+            Err(ApiError::new(ErrorCode::INVALID_REQUEST, message))
         }
         Owner::Stored(Scope::Broker(_)) => Ok(levels.describe_broker(config)),
         Owner::Stored(Scope::Cluster) => Ok(levels.describe_cluster()),

@@ -11,9 +11,9 @@ use ottla_protocol::{ErrorCode, Str};
 
 use super::metadata::{Viewpoint, node_ids};
 use crate::api::Call;
-use crate::api::access::{Operation, Resource};
 use crate::config::{Config, is_internal};
 use crate::partitions::Partitions;
+use crate::security::{Operation, Resource};
 
 pub(in crate::api) async fn handle(
     call: Call<'_, DescribeTopicPartitionsRequest>,

@@ -8,9 +8,9 @@ use ottla_protocol::elect_leaders::{
 use ottla_protocol::{ErrorCode, Str};
 
 use crate::api::Call;
-use crate::api::access::{Operation, Resource};
-use crate::api::admin::{Admin, Patience};
-use crate::api::codes::{Refusal, code_and_message};
+use crate::api::admin::{Admin, ReconcileWait};
+use crate::api::codes::{ApiError, code_and_message};
+use crate::security::{Operation, Resource};
 
 pub(in crate::api) async fn handle(
     call: Call<'_, ElectLeadersRequest>,
@@ -31,10 +31,10 @@ pub(in crate::api) async fn handle(
         (None, Ok(election)) => in_need(admin, election),
         (None, Err(_)) => Vec::new(),
     };
-    let patience = Patience { purgatory: call.purgatory(), timeout_ms: Some(request.timeout_ms) };
+    let wait = ReconcileWait { purgatory: call.purgatory(), timeout_ms: Some(request.timeout_ms) };
     let outcomes = match election {
-        Ok(election) => admin.elect(election, partitions.clone(), patience).await,
-        Err(code) => vec![Err(Refusal::from(code)); partitions.len()],
+        Ok(election) => admin.elect(election, partitions.clone(), wait).await,
+        Err(code) => vec![Err(ApiError::from(code)); partitions.len()],
     };
 
     let mut results: Vec<TopicResult> = Vec::new();

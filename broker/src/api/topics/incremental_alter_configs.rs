@@ -1,4 +1,5 @@
-//! IncrementalAlterConfigs, which changes some settings of a topic, group or broker and keeps the rest.
+//! IncrementalAlterConfigs, which changes some settings of a topic, group or broker and keeps the
+//! rest.
 
 use std::sync::Arc;
 

@@ -8,8 +8,8 @@ use ottla_protocol::{ErrorCode, Str};
 
 use super::settings::{BROKER, BROKER_LOGGERS, CLIENT_METRICS, GROUP, TOPIC};
 use crate::api::Call;
-use crate::api::access::{self, Operation};
 use crate::partitions::Partitions;
+use crate::security::{self, Operation};
 
 pub(in crate::api) async fn handle(
     call: Call<'_, ListConfigResourcesRequest>,
@@ -29,7 +29,7 @@ fn list(
     kinds: &[i8],
     partitions: &Partitions,
 ) -> Result<Vec<Resource>, ErrorCode> {
-    call.authorize(Operation::DescribeConfigs, access::Resource::Cluster)?;
+    call.authorize(Operation::DescribeConfigs, security::Resource::Cluster)?;
     let known = [TOPIC, BROKER, BROKER_LOGGERS, CLIENT_METRICS, GROUP];
     if !kinds.iter().all(|kind| known.contains(kind)) {
         return Err(ErrorCode::UNSUPPORTED_VERSION);

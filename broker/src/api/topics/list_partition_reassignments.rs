@@ -13,9 +13,9 @@ use ottla_protocol::list_partition_reassignments::{
 
 use super::metadata::node_ids;
 use crate::api::Call;
-use crate::api::access::{Operation, Resource};
-use crate::api::admin::{Admin, Patience};
+use crate::api::admin::{Admin, ReconcileWait};
 use crate::api::codes::code_and_message;
+use crate::security::{Operation, Resource};
 
 /// Tools take a move that is not listed for a finished one, so this node must not lag.
 pub(in crate::api) async fn handle(
@@ -23,9 +23,9 @@ pub(in crate::api) async fn handle(
     request: ListPartitionReassignmentsRequest,
     admin: &Admin,
 ) -> Outcome {
-    let patience = Patience { purgatory: call.purgatory(), timeout_ms: Some(request.timeout_ms) };
+    let wait = ReconcileWait { purgatory: call.purgatory(), timeout_ms: Some(request.timeout_ms) };
     let outcome = match call.authorize(Operation::Describe, Resource::Cluster) {
-        Ok(()) => admin.catch_up(patience).await,
+        Ok(()) => admin.catch_up(wait).await,
         Err(code) => Err(code.into()),
     };
     let wanted = request.topics.map(|topics| {

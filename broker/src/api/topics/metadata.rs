@@ -9,11 +9,11 @@ use ottla_protocol::metadata::{self as wire, MetadataRequest, MetadataResponse, 
 use ottla_protocol::{ErrorCode, Str};
 
 use crate::api::Call;
-use crate::api::access::{Operation, Resource};
-use crate::api::admin::{Admin, Patience};
-use crate::api::codes::Refusal;
+use crate::api::admin::{Admin, ReconcileWait};
+use crate::api::codes::ApiError;
 use crate::config::{Config, OFFSETS_TOPIC, TRANSACTIONS_TOPIC, is_internal};
 use crate::partitions::{HostedTopic, Partitions};
+use crate::security::{Operation, Resource};
 
 /// A topic as a request names it.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -123,8 +123,8 @@ async fn create_missing(
         };
         Ok(NewTopic { name: name.to_string(), layout, settings: BTreeMap::new() })
     };
-    let patience = Patience { purgatory: call.purgatory(), timeout_ms: None };
-    let results = admin.create(missing.iter().map(plan).collect(), false, patience).await;
+    let wait = ReconcileWait { purgatory: call.purgatory(), timeout_ms: None };
+    let results = admin.create(missing.iter().map(plan).collect(), false, wait).await;
     let mut results: Vec<_> = results.into_iter().map(|result| result.map(drop)).collect();
     for name in &own {
         results.push(match call.authorize_topic(Operation::Create, name) {
@@ -132,7 +132,7 @@ async fn create_missing(
             Err(code) => Err(code.into()),
         });
     }
-    let refusal = |(name, result): (Str, Result<_, Refusal>)| match result.err()?.code {
+    let refusal = |(name, result): (Str, Result<_, ApiError>)| match result.err()?.code {
         // Somebody else was quicker, or the name is reserved: neither is this client's fault.
         ErrorCode::TOPIC_ALREADY_EXISTS | ErrorCode::INVALID_REQUEST => None,
         // Clients ask again about an unknown topic, and would give up on this.

@@ -8,10 +8,10 @@ use ottla_ids::NodeId;
 use ottla_protocol::{ErrorCode, Request};
 
 use crate::api::Call;
-use crate::api::access::{Operation, Resource};
 use crate::api::admin::{Admin, Alteration};
-use crate::api::codes::Refusal;
+use crate::api::codes::ApiError;
 use crate::config::{Config, Edit, Edits, Source};
+use crate::security::{Operation, Resource};
 
 pub(in crate::api) const TOPIC: i8 = 2;
 pub(in crate::api) const BROKER: i8 = 4;
@@ -33,14 +33,14 @@ impl Owner {
         operation: Operation,
         kind: i8,
         name: &str,
-    ) -> Result<Self, Refusal> {
+    ) -> Result<Self, ApiError> {
         let resource = match kind {
             TOPIC => Resource::Topic(name),
             GROUP => Resource::Group(name),
             _ => Resource::Cluster,
         };
         call.authorize(operation, resource)?;
-        let invalid = |message| Refusal::new(ErrorCode::INVALID_REQUEST, message);
+        let invalid = |message| ApiError::new(ErrorCode::INVALID_REQUEST, message);
         match kind {
             TOPIC => {
                 check_topic_name(name)?;
@@ -60,7 +60,7 @@ impl Owner {
 }
 
 /// A change of settings. `None` if there is nothing to change.
-type Plan = Result<Option<(Scope, Edits)>, Refusal>;
+type Plan = Result<Option<(Scope, Edits)>, ApiError>;
 
 /// Checks what can be told of a change without knowing the present settings.
 pub(in crate::api) fn plan<R: Request>(
@@ -69,7 +69,7 @@ pub(in crate::api) fn plan<R: Request>(
     name: &str,
     edits: impl Iterator<Item = Result<(String, Edit), &'static str>>,
 ) -> Plan {
-    let invalid = |message| Refusal::new(ErrorCode::INVALID_REQUEST, message);
+    let invalid = |message| ApiError::new(ErrorCode::INVALID_REQUEST, message);
     let owner = Owner::named(call, Operation::AlterConfigs, kind, name)?;
     let mut edits = edits.collect::<Result<Vec<_>, _>>().map_err(invalid)?;
     edits.sort_by(|a, b| a.0.cmp(&b.0));
@@ -81,7 +81,7 @@ pub(in crate::api) fn plan<R: Request>(
         Owner::Bare if edits.iter().all(|(_, edit)| matches!(edit, Edit::Delete)) => Ok(None),
         Owner::Bare => {
             let message = "Ottla has none of Kafka's loggers, and collects no metrics of clients.";
-            Err(Refusal::new(ErrorCode::INVALID_CONFIG, message))
+            Err(ApiError::new(ErrorCode::INVALID_CONFIG, message))
         }
     }
 }
@@ -93,7 +93,7 @@ pub(in crate::api) async fn alter<R: Request>(
     how: Alteration,
     admin: &Admin,
     config: &Arc<Config>,
-) -> Vec<Result<(), Refusal>> {
+) -> Vec<Result<(), ApiError>> {
     let image = admin.partitions.image();
     for (scope, edits) in plans.iter_mut().flatten().flatten() {
         config.drop_restatements(&image, scope, edits);

@@ -6,9 +6,9 @@ use ottla_protocol::ErrorCode;
 use ottla_protocol::add_offsets_to_txn::{AddOffsetsToTxnRequest, AddOffsetsToTxnResponse};
 
 use super::transaction_call::producer;
-use crate::api::access::{Operation, Resource};
 use crate::api::{Admin, Call};
 use crate::config::{Config, OFFSETS_TOPIC};
+use crate::security::{Operation, Resource};
 use crate::shard::{Groups, Transactions};
 
 pub(in crate::api) async fn handle(

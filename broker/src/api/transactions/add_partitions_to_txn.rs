@@ -11,10 +11,10 @@ use ottla_protocol::{ErrorCode, Str};
 
 use super::transaction_call::producer;
 use crate::api::Call;
-use crate::api::access::Operation;
 use crate::api::groups::group_call::has_partition;
 use crate::config::is_internal;
 use crate::partitions::Partitions;
+use crate::security::Operation;
 use crate::shard::Transactions;
 
 pub(in crate::api) async fn handle(

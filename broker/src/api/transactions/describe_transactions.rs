@@ -7,8 +7,8 @@ use ottla_protocol::describe_transactions::{
 };
 use ottla_protocol::{ErrorCode, Str};
 
-use crate::api::access::{Operation, Resource};
 use crate::api::groups::group_call::without_repeats;
+use crate::security::{Operation, Resource};
 use crate::shard::Transactions;
 
 type Call<'a> = crate::api::Call<'a, DescribeTransactionsRequest>;

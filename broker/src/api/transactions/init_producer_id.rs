@@ -11,8 +11,8 @@ use tokio::sync::Mutex;
 
 use super::transaction_call::producer;
 use crate::api::Call;
-use crate::api::access::{Operation, Resource};
 use crate::quorum::Quorum;
+use crate::security::{Operation, Resource};
 use crate::shard::Transactions;
 
 /// Hands out ids from a block that the quorum has committed. What a restart leaves of a block is
@@ -69,7 +69,7 @@ async fn issue(
 ) -> Result<Producer, ErrorCode> {
     match &request.transactional_id {
         Some(id) => call.authorize_transaction(id)?,
-        None if call.may_write_somewhere() => {}
+        None if call.may_write_any_topic() => {}
         None => call.authorize(Operation::IdempotentWrite, Resource::Cluster)?,
     }
     let claim = match (request.producer_id, request.producer_epoch) {

@@ -11,9 +11,9 @@ use ottla_protocol::list_transactions::{
 use ottla_protocol::{ErrorCode, Str};
 
 use crate::api::Call;
-use crate::api::access::{Operation, Resource};
 use crate::api::groups::group_call::without_repeats;
 use crate::partitions::Partitions;
+use crate::security::{Operation, Resource};
 use crate::shard::{Listed, Transactions};
 
 pub(in crate::api) async fn handle(

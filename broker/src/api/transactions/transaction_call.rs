@@ -5,7 +5,7 @@ use ottla_protocol::{ErrorCode, Request};
 use ottla_record::ProducerId;
 
 use crate::api::Call;
-use crate::api::access::{Operation, Resource};
+use crate::security::{Operation, Resource};
 use crate::shard::Exclusion;
 
 impl<R: Request> Call<'_, R> {

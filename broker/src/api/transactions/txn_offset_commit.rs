@@ -8,10 +8,10 @@ use ottla_protocol::txn_offset_commit::{
 };
 
 use super::transaction_call::{exclusion_code, producer};
-use crate::api::access::{Operation, Resource};
 use crate::api::groups::group_call::{copy, has_partition, identity};
 use crate::config::OFFSETS_TOPIC;
 use crate::partitions::Partitions;
+use crate::security::{Operation, Resource};
 use crate::shard::{Groups, Transactions};
 
 type Call<'a> = crate::api::Call<'a, TxnOffsetCommitRequest>;

@@ -9,8 +9,8 @@ use ottla_protocol::write_txn_markers::{
 use ottla_record::{Decision, Marker};
 
 use super::transaction_call::producer;
-use crate::api::access::{Operation, Resource};
 use crate::config::{OFFSETS_TOPIC, is_internal};
+use crate::security::{Operation, Resource};
 use crate::shard::Transactions;
 
 type Call<'a> = crate::api::Call<'a, WriteTxnMarkersRequest>;

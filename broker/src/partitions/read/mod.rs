@@ -8,7 +8,7 @@ use std::sync::MutexGuard;
 use ottla_network::Watch;
 use ottla_record::{LeaderEpoch, Offset};
 use ottla_replication::Replica;
-use ottla_storage::{AbortSearch, Aborted, Blocking, ErrorKind, ProducerState, Read};
+use ottla_storage::{AbortSearch, AbortedTxn, Blocking, ErrorKind, ProducerState, Read};
 
 pub(crate) use self::batches::Batches;
 pub(super) use self::batches::ReplyFiles;
@@ -41,7 +41,7 @@ struct Prepared {
 
 enum Outcome {
     Nothing,
-    Batches(Batches, Vec<Aborted>),
+    Batches(Batches, Vec<AbortedTxn>),
     /// No record lies before this offset, so the read is to be prepared again from there.
     Skip(Offset),
 }
@@ -49,7 +49,7 @@ enum Outcome {
 pub(crate) struct Fetched {
     pub(crate) found: Found,
     /// The transactions in what was found that a reader of committed records must leave out.
-    pub(crate) aborted: Vec<Aborted>,
+    pub(crate) aborted: Vec<AbortedTxn>,
     pub(crate) high_watermark: Offset,
     pub(crate) stable: Offset,
     /// One of those two: how far this reader may go.

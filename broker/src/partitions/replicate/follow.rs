@@ -51,7 +51,7 @@ impl Partition {
                 Ok(sequel) => return sequel,
                 Err(CopyError::Stale) => return Sequel::Nothing,
                 Err(CopyError::MustCut(cut)) => return Sequel::Cut(cut),
-                Err(CopyError::Log(AppendError::NotReady(chore))) => match self.run(chore).await {
+                Err(CopyError::Log(AppendError::NotReady(job))) => match self.run(job).await {
                     Ok(()) => continue,
                     Err(error) => error,
                 },

@@ -32,7 +32,7 @@ const REWRITE_GROWTH: usize = 3;
 /// One round of compaction, which needs its log only to swap segments in.
 ///
 /// Until it [is done](Self::is_done), call [`step`](Self::step), give it to [`Log::swap_in`], and
-/// run the chores of [`Log::begin_removal`]. It may be dropped at any point, which can block.
+/// run the jobs of [`Log::begin_removal`]. It may be dropped at any point, which can block.
 #[derive(Debug)]
 #[must_use = "a round does nothing until it is stepped"]
 pub struct Compaction {

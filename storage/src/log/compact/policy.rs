@@ -1,7 +1,7 @@
 //! When a log is due for compaction, and how much of it.
 
 use crate::segment::{Extent, Span};
-use crate::{Chore, Log, Offset};
+use crate::{IoJob, Log, Offset};
 
 /// The settings of compaction. The defaults are Kafka's, except for the limit on decompression.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -76,12 +76,12 @@ impl Log {
         self.tombstones_held_from = offset;
     }
 
-    /// A chore that closes the active segment, if its first record has waited longer for
+    /// A job that closes the active segment, if its first record has waited longer for
     /// compaction than the policy allows.
-    pub fn begin_overdue_roll(&mut self, now_ms: i64) -> Option<Chore> {
+    pub fn begin_overdue_roll(&mut self, now_ms: i64) -> Option<IoJob> {
         self.options.compaction?.is_overdue(&self.active().extent, now_ms).then(|| {
             self.roll_is_due = true;
-            self.roll_chore()
+            self.roll_job()
         })
     }
 

@@ -7,10 +7,10 @@ use std::ops::Range;
 use ottla_record::{Batch, BatchError, BatchHeader, Record};
 
 use super::keys::LatestOffsets;
-use crate::{Aborted, Offset, ProducerId};
+use crate::{AbortedTxn, Offset, ProducerId};
 
 /// What is left of a batch, and the transaction that this still aborts.
-type Remains<'a> = (Cow<'a, [u8]>, Option<Aborted>);
+type Remains<'a> = (Cow<'a, [u8]>, Option<AbortedTxn>);
 
 #[derive(Debug)]
 pub(super) struct Sieve {
@@ -22,7 +22,7 @@ pub(super) struct Sieve {
     /// producer's sequence from that batch.
     pub(super) producer_ends: BTreeSet<Offset>,
     /// Those that reach into the segment in hand, by producer and marker.
-    pub(super) aborts: BTreeMap<(ProducerId, Offset), Aborted>,
+    pub(super) aborts: BTreeMap<(ProducerId, Offset), AbortedTxn>,
     /// The producers of which the round has kept a transactional batch since their last marker.
     pub(super) unended: BTreeSet<ProducerId>,
     pub(super) now_ms: i64,
@@ -111,7 +111,7 @@ impl Sieve {
     }
 
     /// The aborted transaction that the batch is part of, or is the marker of.
-    fn abort_of(&self, header: &BatchHeader) -> Option<Aborted> {
+    fn abort_of(&self, header: &BatchHeader) -> Option<AbortedTxn> {
         let producer = header.producer().filter(|_| header.is_transactional())?.id();
         let (_, next) = self.aborts.range((producer, header.base_offset())..).next()?;
         (next.producer == producer && next.first <= header.base_offset()).then_some(*next)

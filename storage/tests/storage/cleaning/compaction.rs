@@ -231,8 +231,8 @@ fn readers_on_threads_race_the_cleaner() {
             while !round.is_done() {
                 round.step().unwrap();
                 locked().swap_in(&mut round);
-                let Some(chore) = locked().begin_removal() else { continue };
-                let done = chore.run().unwrap();
+                let Some(job) = locked().begin_removal() else { continue };
+                let done = job.run().unwrap();
                 locked().finish(done);
             }
         }

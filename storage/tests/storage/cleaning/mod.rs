@@ -63,8 +63,8 @@ fn consume(log: &Log, mut from: Offset) -> Result<Vec<Seen>, Error> {
 }
 
 fn finish_removal(log: &mut Log) -> Result<(), Error> {
-    while let Some(chore) = log.begin_removal() {
-        log.finish(chore.run()?);
+    while let Some(job) = log.begin_removal() {
+        log.finish(job.run()?);
     }
     Ok(())
 }
@@ -91,8 +91,8 @@ fn compact(log: &mut Log, bound: Offset, now_ms: i64, key_bytes: usize) -> Resul
 
 /// Closes the active segment, if it has waited longer than the policy's greatest lag.
 fn roll_if_overdue(log: &mut Log, now_ms: i64) -> Result<(), Error> {
-    if let Some(chore) = log.begin_overdue_roll(now_ms) {
-        log.finish(chore.run()?);
+    if let Some(job) = log.begin_overdue_roll(now_ms) {
+        log.finish(job.run()?);
     }
     Ok(())
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use ottla_record::{BatchBuilder, Compression};
 use ottla_storage::{
-    AppendError, Chore, Compaction, CompactionPolicy, Disk, Error, ErrorKind, Folder, Log,
+    AppendError, Compaction, CompactionPolicy, Disk, Error, ErrorKind, Folder, IoJob, Log,
     LogOptions, Offset, Read,
 };
 use rand::rngs::Xoshiro256PlusPlus;
@@ -41,7 +41,7 @@ pub(super) struct Workload {
 #[derive(Default)]
 struct Pending {
     round: Option<Compaction>,
-    chores: Vec<Chore>,
+    jobs: Vec<IoJob>,
     reads: Vec<(Read, Offset)>,
 }
 
@@ -117,7 +117,7 @@ impl Workload {
             0..40 => self.append(log)?,
             40..44 => log.sync()?,
             44..70 => self.compact(log)?,
-            70..78 => self.run_chores_late(log)?,
+            70..78 => self.run_jobs_late(log)?,
             78..83 => {
                 finish_removal(log)?;
                 self.promised_start = log.start_offset();
@@ -173,11 +173,11 @@ impl Workload {
         Ok(())
     }
 
-    fn run_chores_late(&mut self, log: &mut Log) -> Result<(), Error> {
-        let chores = &mut self.pending.chores;
-        chores.extend(log.begin_removal().or_else(|| log.begin_checkpoint()));
-        while !chores.is_empty() && self.random.random_ratio(2, 3) {
-            log.finish(chores.remove(self.random.random_range(0..chores.len())).run()?);
+    fn run_jobs_late(&mut self, log: &mut Log) -> Result<(), Error> {
+        let jobs = &mut self.pending.jobs;
+        jobs.extend(log.begin_removal().or_else(|| log.begin_checkpoint()));
+        while !jobs.is_empty() && self.random.random_ratio(2, 3) {
+            log.finish(jobs.remove(self.random.random_range(0..jobs.len())).run()?);
         }
         Ok(())
     }

@@ -17,12 +17,12 @@ pub(crate) use self::sessions::FetchSessions;
 use self::sessions::Lease;
 use self::subscription::Key;
 use crate::api::Call;
-use crate::api::access::{Operation, Resource};
 use crate::api::call::{Responder, deadline_in, known_epoch};
-use crate::api::client::Client;
-use crate::api::throttle::Allowance;
+use crate::api::context::ConnectionContext;
 use crate::config::Config;
 use crate::partitions::{Fetched, HostedTopic, Isolation, Partitions, Position};
+use crate::security::Quota;
+use crate::security::{Operation, Resource};
 
 /// A reply is full once this much of it had to be copied into memory, for want of descriptors.
 const MAX_COPIED_BYTES: usize = 1 << 20;
@@ -30,14 +30,14 @@ const MAX_COPIED_BYTES: usize = 1 << 20;
 /// A request, holding nothing of its frame.
 struct Fetch {
     session: Lease,
-    client: Arc<Client>,
+    client: Arc<ConnectionContext>,
     partitions: Arc<Partitions>,
     responder: Responder<FetchRequest>,
     min_bytes: usize,
     max_bytes: usize,
     isolation: Isolation,
     claims_to_follow: bool,
-    allowance: Option<Allowance>,
+    quota: Option<Quota>,
     /// Whether the quota was spent before this fetch, which then gets no records.
     is_overdrawn: bool,
 }
@@ -63,15 +63,15 @@ pub(in crate::api) async fn handle(
         Ok(session) => session,
         Err(error_code) => return call.reply(&FetchResponse { error_code, ..Default::default() }),
     };
-    let allowance = call.allowance(call.client_id(), QuotaKind::Consume);
+    let quota = call.quota(QuotaKind::Consume);
     // Or a new connection for each fetch would get past the quota.
-    let is_overdrawn = call.charge(allowance, 0) > 0;
-    let burst_bytes = if is_overdrawn { 0 } else { call.burst_bytes(allowance) };
+    let is_overdrawn = call.throttle.charge(quota, 0) > 0;
+    let burst_bytes = if is_overdrawn { 0 } else { call.throttle.burst_bytes(quota) };
     let max_bytes = config.fetch_max_bytes.min(burst_bytes);
     let max_bytes = byte_count(request.max_bytes).min(max_bytes);
     let mut fetch = Fetch {
         session,
-        allowance,
+        quota,
         is_overdrawn,
         client: call.client().clone(),
         partitions: partitions.clone(),
@@ -83,7 +83,7 @@ pub(in crate::api) async fn handle(
     };
     let mut pass = fetch.look().await;
     if !pass.catch_up.is_empty() {
-        fetch.client.catch_up(pass.catch_up).await;
+        fetch.client.await_syncs(pass.catch_up).await;
         pass = fetch.look().await;
     }
     // A client that has yet to hear of a deletion must not be set spinning.
@@ -173,7 +173,7 @@ impl Fetch {
     fn answer(self, pass: Pass) -> Outcome {
         let mut answer = Answer::new(self.session.id(), self.responder.version, self.isolation);
         self.session.finish(pass.sightings, |seen| answer.add(seen));
-        let throttle_ms = self.client.charge(self.allowance, pass.bytes);
+        let throttle_ms = self.client.throttle.charge(self.quota, pass.bytes);
         answer.send(&self.responder, &self.partitions, self.client.listener(), throttle_ms)
     }
 }

@@ -1,4 +1,5 @@
-//! Produce. Batches are appended here and now, in order; only the wait for acks=all is left for later.
+//! Produce. Batches are appended here and now, in order; only the wait for acks=all is left for
+//! later.
 
 mod refused;
 mod transaction;
@@ -20,11 +21,11 @@ use self::refused::{Sequenced, hash_topic};
 pub(crate) use self::validator::Validator;
 use super::leaders::Leaders;
 use crate::api::Call;
-use crate::api::access::Operation;
 use crate::api::call::deadline_in;
-use crate::api::codes::{Refusal, for_old_clients};
+use crate::api::codes::{ApiError, for_old_clients};
 use crate::config::is_internal;
 use crate::partitions::{Commit, HostedTopic, PartitionError, Partitions, Writer, Written};
+use crate::security::Operation;
 use crate::shard::Transactions;
 
 /// A request's timeout is meant for replication, so clients set it as low as 0 for a lone broker.
@@ -60,8 +61,8 @@ pub(in crate::api) async fn handle(
     validator: &Validator,
     refused_batches: &RefusedBatches,
 ) -> Outcome {
-    let allowance = call.allowance(call.client_id(), QuotaKind::Produce);
-    let throttle_time_ms = call.charge(allowance, allowance.map_or(0, |_| record_bytes(&request)));
+    let quota = call.quota(QuotaKind::Produce);
+    let throttle_time_ms = call.throttle.charge(quota, quota.map_or(0, |_| record_bytes(&request)));
     let mut excluded = transaction::enlist(&call, &request, partitions, transactions).await;
     let (version, acks) = (call.version(), request.acks);
     let has_transactional_id = request.transactional_id.is_some();
@@ -78,7 +79,7 @@ pub(in crate::api) async fn handle(
             let place = (responses.len(), partition_responses.len());
             let sequenced = Sequenced::of(topic_hash, index, records.as_ref());
             let overtaken = || refused_batches.ahead_of(sequenced?, topic.as_ref().ok()?);
-            let exclusion = excluded.remove(&place).or_else(|| overtaken().map(Refusal::from));
+            let exclusion = excluded.remove(&place).or_else(|| overtaken().map(ApiError::from));
             let (mut response, commit) = match (&topic, exclusion) {
                 (Ok(topic), None) => appender.answer(topic, index, records).await,
                 (_, Some(refusal)) => (refused(index, refusal, version), None),
@@ -150,17 +151,17 @@ impl Appender<'_> {
         topic: &HostedTopic,
         index: i32,
         records: Option<Records>,
-    ) -> Result<Written, Refusal> {
+    ) -> Result<Written, ApiError> {
         let partition = topic.partition(index)?;
         if !(-1..=1).contains(&self.acks) {
             return Err(ErrorCode::INVALID_REQUIRED_ACKS.into());
         }
         if is_internal(topic.name()) {
             let message = "only the cluster writes to this topic";
-            return Err(Refusal::new(ErrorCode::INVALID_TOPIC_EXCEPTION, message));
+            return Err(ApiError::new(ErrorCode::INVALID_TOPIC_EXCEPTION, message));
         }
         let Some(Records::Bytes(records)) = records else {
-            return Err(Refusal::new(ErrorCode::INVALID_RECORD, "the record set is null"));
+            return Err(ApiError::new(ErrorCode::INVALID_RECORD, "the record set is null"));
         };
         let codec = self.check_features(&records)?;
         let now_ms = self.partitions.now_ms();
@@ -172,10 +173,10 @@ impl Appender<'_> {
         let written = partition.append(&batch, writer, now_ms).await.map_err(|error| {
             // Kafka finds a transaction's faults with its epoch before it looks at the log.
             let is_fenced = matches!(error, PartitionError::StaleProducer(_));
-            let refusal = Refusal::from(error);
+            let refusal = ApiError::from(error);
             let is_from_log =
                 refusal.is_from_log && !(is_fenced && batch.header().is_transactional());
-            Refusal { is_from_log, ..refusal }
+            ApiError { is_from_log, ..refusal }
         })?;
         topic.traffic.count_in(batch.header().size());
         Ok(written)
@@ -183,11 +184,11 @@ impl Appender<'_> {
 
     /// Refuses what this request may not use, and returns the batch's codec. A header that does
     /// not parse passes, for validation to say what is wrong with it.
-    fn check_features(&self, records: &[u8]) -> Result<Compression, Refusal> {
+    fn check_features(&self, records: &[u8]) -> Result<Compression, ApiError> {
         let Ok(header) = BatchHeader::parse(records) else { return Ok(Compression::None) };
         if header.is_transactional() && !self.has_transactional_id {
             let code = ErrorCode::TRANSACTIONAL_ID_AUTHORIZATION_FAILED;
-            return Err(Refusal::new(code, "the request names no transactional id"));
+            return Err(ApiError::new(code, "the request names no transactional id"));
         }
         if header.compression() == Compression::Zstd && self.version < 7 {
             return Err(ErrorCode::UNSUPPORTED_COMPRESSION_TYPE.into());
@@ -270,7 +271,7 @@ fn accepted(index: i32, written: &Written) -> PartitionResponse {
     }
 }
 
-fn refused(index: i32, refusal: Refusal, version: i16) -> PartitionResponse {
+fn refused(index: i32, refusal: ApiError, version: i16) -> PartitionResponse {
     let blame = |fault: &BatchError| {
         let batch_index_error_message = Some(fault.to_string().into());
         Some(RecordError { batch_index: fault.record_index()?, batch_index_error_message })

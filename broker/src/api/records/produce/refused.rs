@@ -17,8 +17,8 @@ use twox_hash::XxHash64;
 
 use crate::partitions::HostedTopic;
 
-/// Longer than a batch that was sent before the refusal takes to arrive. A producer that gives up the
-/// refused batch, and goes on in the same epoch, waits this long.
+/// Longer than a batch that was sent before the refusal takes to arrive. A producer that gives up
+/// the refused batch, and goes on in the same epoch, waits this long.
 const REMEMBER_MS: u64 = 10_000;
 /// In each of the two generations. Further refusals are not remembered.
 const MAX_REFUSALS: usize = 32_768;

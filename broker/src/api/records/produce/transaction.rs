@@ -8,15 +8,15 @@ use ottla_protocol::{ErrorCode, Records};
 use ottla_record::BatchHeader;
 
 use crate::api::Call;
-use crate::api::access::{Operation, Resource};
-use crate::api::codes::Refusal;
+use crate::api::codes::ApiError;
 use crate::api::transactions::transaction_call::exclusion_code;
 use crate::config::is_internal;
 use crate::partitions::Partitions;
+use crate::security::{Operation, Resource};
 use crate::shard::{Exclusion, Transactions};
 
 /// By the places of a batch's topic in the request and of its partition in the topic.
-pub(super) type Refusals = BTreeMap<(usize, usize), Refusal>;
+pub(super) type Refusals = BTreeMap<(usize, usize), ApiError>;
 
 /// Leaves out the batches that will be refused for another reason.
 pub(super) async fn enlist(
@@ -72,7 +72,7 @@ fn producer_of(records: &Option<Records>) -> Option<Producer> {
     header.producer().map(|stamp| Producer { id: stamp.id(), epoch: stamp.epoch() })
 }
 
-fn refusal(exclusion: Exclusion, version: i16) -> Refusal {
+fn refusal(exclusion: Exclusion, version: i16) -> ApiError {
     // Every producer retries this one, and at the same leader.
     let code = exclusion_code(exclusion, version >= 11).unwrap_or(ErrorCode::NOT_ENOUGH_REPLICAS);
     let message = match exclusion {
@@ -81,5 +81,5 @@ fn refusal(exclusion: Exclusion, version: i16) -> Refusal {
         Exclusion::NotAdded => "the partition is not in an open transaction",
         Exclusion::Unavailable => "the transaction's coordinator could not be asked",
     };
-    Refusal::new(code, message)
+    ApiError::new(code, message)
 }

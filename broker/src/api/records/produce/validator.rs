@@ -6,15 +6,15 @@ use ottla_network::Pool;
 use ottla_record::{BatchError, BatchErrorKind, Compression, ValidBatch};
 use tokio::sync::Semaphore;
 
-use crate::api::codes::Refusal;
+use crate::api::codes::ApiError;
 use crate::config::TopicConfig;
 
 /// The most work that checking one batch may cost a processor, as bytes sent and as bytes
 /// decompressed. Either takes a few hundred microseconds; anything larger goes to the pool.
 const INLINE_BYTES: usize = 2 << 20;
 const INLINE_DECOMPRESSED_BYTES: usize = 256 << 10;
-/// A decoder can hold as much as it has put out, and every thread of the pool may be running one. So
-/// they get the topic's limit over this.
+/// A decoder can hold as much as it has put out, and every thread of the pool may be running one.
+/// So they get the topic's limit over this.
 const POOLED_SHARE: usize = 8;
 
 /// A refusal comes with the faults of single records.
@@ -39,11 +39,11 @@ impl Validator {
         config: &TopicConfig,
         now_ms: i64,
         max_listed: usize,
-    ) -> Result<ValidBatch, Refusal> {
+    ) -> Result<ValidBatch, ApiError> {
         let verdict = self.judge(records, codec, config, now_ms, max_listed).await;
-        verdict.map_err(|(error, listed)| match Refusal::from(error) {
+        verdict.map_err(|(error, listed)| match ApiError::from(error) {
             refusal if listed.is_empty() => refusal,
-            refusal => Refusal { records: listed, ..refusal },
+            refusal => ApiError { records: listed, ..refusal },
         })
     }
 

@@ -1,4 +1,4 @@
-//! Chores and tickets that run twice, late, or after their log has changed.
+//! Jobs and tickets that run twice, late, or after their log has changed.
 
 use std::pin::pin;
 use std::sync::{Arc, Mutex};
@@ -6,8 +6,8 @@ use std::task::{Context, Poll, Waker};
 
 use ottla_record::{BatchBuilder, Compression};
 use ottla_storage::{
-    AppendError, Entry, Error, ErrorKind, LeaderEpoch, Log, Round, SyncTarget, SyncTicket, Synced,
-    Syncer,
+    AppendError, Entry, Error, ErrorKind, LeaderEpoch, Log, PendingSync, SyncRound, SyncTarget,
+    Synced, Syncer,
 };
 
 use crate::fixtures::*;
@@ -32,8 +32,8 @@ fn once_a_roll_is_due_smaller_batches_wait_too() {
     };
     fill(&mut log, 5);
     assert!(matches!(append(&mut log, &sized(1000)), Err(AppendError::LargerThanSegment)));
-    drop(expect_chore(&mut log, &sized(600)));
-    drop(expect_chore(&mut log, &plain(0)));
+    drop(expect_job(&mut log, &sized(600)));
+    drop(expect_job(&mut log, &plain(0)));
 }
 
 #[test]
@@ -47,10 +47,10 @@ fn full_index_rolls_the_segment() {
 }
 
 #[test]
-fn late_roll_chores_leave_the_new_segment_alone() {
+fn late_roll_jobs_leave_the_new_segment_alone() {
     let (sim, _, mut log) = new_log(0);
     fill(&mut log, 10);
-    let [first, second, third] = [(); 3].map(|()| expect_chore(&mut log, &plain(0)));
+    let [first, second, third] = [(); 3].map(|()| expect_job(&mut log, &plain(0)));
     log.finish(first.run().unwrap());
     fill(&mut log, 5);
     log.finish(second.run().unwrap());
@@ -65,7 +65,7 @@ fn late_roll_chores_leave_the_new_segment_alone() {
 fn unfinished_roll_survives_the_deletion_of_older_segments() {
     let (sim, _, mut log) = new_log(0);
     fill(&mut log, 20);
-    let rolled = expect_chore(&mut log, &plain(0)).run().unwrap();
+    let rolled = expect_job(&mut log, &plain(0)).run().unwrap();
     log.delete_before(at(15)).unwrap();
     log.finish(rolled);
     fill(&mut log, 1);
@@ -75,16 +75,16 @@ fn unfinished_roll_survives_the_deletion_of_older_segments() {
 }
 
 #[test]
-fn chores_of_a_deleted_log_leave_its_successor_alone() {
+fn jobs_of_a_deleted_log_leave_its_successor_alone() {
     let (sim, data_dir, mut log) = new_log(0);
     fill(&mut log, 10);
-    let chores = [expect_chore(&mut log, &plain(0)), log.begin_checkpoint().unwrap()];
+    let jobs = [expect_job(&mut log, &plain(0)), log.begin_checkpoint().unwrap()];
     data_dir.delete_log(NAME).unwrap();
     drop(log);
     let mut successor = options().create_in(&data_dir, NAME, [8; 16]).unwrap();
     fill(&mut successor, 12);
-    for chore in chores {
-        assert_eq!(chore.run().unwrap_err().kind(), ErrorKind::Deleted);
+    for job in jobs {
+        assert_eq!(job.run().unwrap_err().kind(), ErrorKind::Deleted);
     }
     sim.kill();
     let log = reopen(&sim).unwrap();
@@ -118,7 +118,7 @@ fn ticket_from_before_a_truncation_publishes_nothing() {
 struct Owner(Mutex<Log>);
 
 impl SyncTarget for Owner {
-    fn begin_sync(&self) -> Option<SyncTicket> {
+    fn begin_sync(&self) -> Option<PendingSync> {
         self.0.lock().unwrap().begin_sync()
     }
 
@@ -127,7 +127,7 @@ impl SyncTarget for Owner {
     }
 }
 
-fn poll_round(syncer: &Syncer) -> Poll<Option<Round>> {
+fn poll_round(syncer: &Syncer) -> Poll<Option<SyncRound>> {
     pin!(syncer.next_round()).poll(&mut Context::from_waker(Waker::noop()))
 }
 
@@ -167,9 +167,9 @@ fn write_back_is_offered_once_for_each_unsynced_mebibyte() {
         if step == 4 {
             log.sync().unwrap();
         }
-        let chore = log.begin_writeback();
-        offered.push(chore.is_some());
-        chore.into_iter().for_each(|chore| log.finish(chore.run().unwrap()));
+        let job = log.begin_writeback();
+        offered.push(job.is_some());
+        job.into_iter().for_each(|job| log.finish(job.run().unwrap()));
     }
     assert_eq!(offered, [false, true, false, true, false, false, true]);
     assert_eq!(log.durable_offset(), at(5));

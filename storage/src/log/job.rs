@@ -1,6 +1,6 @@
 //! Slow work that a log hands out, to be done while it is unlocked.
 //!
-//! Any number of chores may run at once, late, or never. Each checks for itself that it is still
+//! Any number of jobs may run at once, late, or never. Each checks for itself that it is still
 //! wanted, and so does [`Log::finish`].
 
 use std::sync::Arc;
@@ -16,7 +16,7 @@ use crate::{Offset, lock};
 /// Blocking work for a log that does not need its lock. Dropping it unrun is harmless.
 #[derive(Debug)]
 #[must_use = "run it, and give the result to `Log::finish`"]
-pub struct Chore {
+pub struct IoJob {
     shared: Arc<Shared>,
     generation: Generation,
     task: Task,
@@ -30,10 +30,10 @@ pub(super) enum Task {
     Checkpoint(Box<Checkpoint>),
 }
 
-/// The result of a [`Chore`].
+/// The result of a [`IoJob`].
 #[derive(Debug)]
 #[must_use = "give it to `Log::finish`"]
-pub struct ChoreDone {
+pub struct IoJobDone {
     shared: Arc<Shared>,
     generation: Generation,
     outcome: Outcome,
@@ -53,9 +53,9 @@ pub(super) enum Outcome {
     },
 }
 
-impl Chore {
+impl IoJob {
     /// Does the work. Blocks. After an error the log is as it was, and will ask again.
-    pub fn run(self) -> Result<ChoreDone> {
+    pub fn run(self) -> Result<IoJobDone> {
         let Self { shared, generation, task } = self;
         let outcome = match task {
             Task::Open(segment) => open(&shared, &segment)?,
@@ -65,7 +65,7 @@ impl Chore {
             }
             Task::Checkpoint(checkpoint) => checkpoint.write(&shared, generation)?,
         };
-        Ok(ChoreDone { shared, generation, outcome })
+        Ok(IoJobDone { shared, generation, outcome })
     }
 }
 
@@ -92,8 +92,8 @@ fn roll(shared: &Shared, generation: Generation, segment: Arc<Segment>) -> Resul
 }
 
 impl Log {
-    /// Takes in the result of a chore. One that was overtaken, or is another log's, is ignored.
-    pub fn finish(&mut self, done: ChoreDone) {
+    /// Takes in the result of a job. One that was overtaken, or is another log's, is ignored.
+    pub fn finish(&mut self, done: IoJobDone) {
         if !self.is_current(&done.shared, done.generation) {
             return;
         }
@@ -120,19 +120,19 @@ impl Log {
         Arc::ptr_eq(shared, &self.shared) && generation == self.generation && !self.is_stand_in
     }
 
-    pub(super) fn run_now(&mut self, chore: Chore) -> Result<()> {
-        chore.run().map(|done| self.finish(done))
+    pub(super) fn run_now(&mut self, job: IoJob) -> Result<()> {
+        job.run().map(|done| self.finish(done))
     }
 
-    pub(super) fn open_chore(&self) -> Chore {
-        self.chore(Task::Open(Arc::clone(&self.active().segment)))
+    pub(super) fn open_job(&self) -> IoJob {
+        self.job(Task::Open(Arc::clone(&self.active().segment)))
     }
 
-    pub(super) fn roll_chore(&self) -> Chore {
-        self.chore(Task::Roll(self.new_segment(self.end_offset())))
+    pub(super) fn roll_job(&self) -> IoJob {
+        self.job(Task::Roll(self.new_segment(self.end_offset())))
     }
 
-    pub(super) fn chore(&self, task: Task) -> Chore {
-        Chore { shared: Arc::clone(&self.shared), generation: self.generation, task }
+    pub(super) fn job(&self, task: Task) -> IoJob {
+        IoJob { shared: Arc::clone(&self.shared), generation: self.generation, task }
     }
 }

@@ -9,11 +9,11 @@ use tokio::sync::oneshot;
 
 use crate::quorum::Quorum;
 
-/// A user of the cluster, and the credential that they logged in with. PLAIN takes any.
-pub(super) type Account = (String, Option<Hash>);
+/// A user of the cluster, and the credential that they authenticated with. PLAIN takes any.
+pub(crate) type Account = (String, Option<Hash>);
 
 /// Resolves once the account is gone.
-pub(super) type Revocation = oneshot::Receiver<()>;
+pub(crate) type Revocation = oneshot::Receiver<()>;
 
 type Connected = BTreeMap<Account, Vec<oneshot::Sender<()>>>;
 
@@ -28,11 +28,12 @@ impl Revocations {
         Self { quorum, connected: Mutex::default() }
     }
 
-    /// For a connection that has just logged in.
-    pub(super) fn watch(&self, account: Account) -> Revocation {
+    /// For a connection that has just authenticated.
+    pub(crate) fn watch(&self, account: Account) -> Revocation {
         let (sender, revocation) = oneshot::channel();
         let mut connected = self.connected();
-        // Under the lock, or a deletion since the login could fall between this and the sweep.
+        // Checked under the lock. Otherwise a user who was deleted since authenticating could be
+        // missed by both this check and the sweep, and keep the connection.
         if self.quorum.with_image(|image| exists(image, &account)) {
             let senders = connected.entry(account).or_default();
             if senders.len() == senders.capacity() {

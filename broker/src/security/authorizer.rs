@@ -1,17 +1,17 @@
-//! The one gate through which handlers ask what a client may do.
+//! The authorizer: decides by the ACLs whether a principal may do an operation on a resource.
 
 use std::net::IpAddr;
 use std::sync::Arc;
 
-pub(super) use ottla_controller::access::Operation;
+pub(crate) use ottla_controller::access::Operation;
 use ottla_controller::access::{Acl, Asker, Permission, ResourceType};
 use ottla_protocol::ErrorCode;
 
 use crate::config::AuthorizerRules;
 use crate::quorum::Quorum;
 
-/// Judges by the cluster's access rules, as far as this node has copied them, and even if its logs
-/// have yet to catch up with earlier changes. Cheap to clone.
+/// Applies the ACLs of the newest metadata that this node has. It does not wait for the node's logs
+/// to be reconciled with that metadata, so a slow disk cannot delay a denial. Cheap to clone.
 #[derive(Clone)]
 pub(crate) struct Authorizer {
     rules: Arc<AuthorizerRules>,
@@ -20,16 +20,16 @@ pub(crate) struct Authorizer {
 
 /// Whom a request acts for. Cheap to clone.
 #[derive(Clone)]
-pub(super) struct Principal {
-    /// With its `User:`.
+pub(crate) struct Principal {
+    /// The name, with its `User:` prefix.
     name: Arc<str>,
     address: IpAddr,
-    /// `None` for one who may do everything.
+    /// `None` for a super user, and on a node without an authorizer.
     authorizer: Option<Authorizer>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Resource<'a> {
+pub(crate) enum Resource<'a> {
     Cluster,
     Topic(&'a str),
     Group(&'a str),
@@ -45,22 +45,22 @@ impl Authorizer {
 impl Principal {
     const TYPE: &str = "User:";
 
-    /// As in Kafka, a node with no `authorizer` lets whoever gets in do everything.
-    pub(super) fn new(user: &str, address: IpAddr, authorizer: Option<&Authorizer>) -> Self {
+    /// As in Kafka, a node with no `authorizer` lets every authenticated client do everything.
+    pub(crate) fn new(user: &str, address: IpAddr, authorizer: Option<&Authorizer>) -> Self {
         let name: Arc<str> = [Self::TYPE, user].concat().into();
         let authorizer = authorizer.filter(|it| !it.rules.super_users.contains(&*name)).cloned();
         Self { name, address, authorizer }
     }
 
-    pub(super) fn user(&self) -> &str {
+    pub(crate) fn user(&self) -> &str {
         &self.name[Self::TYPE.len()..]
     }
 
-    pub(super) fn may_do_everything(&self) -> bool {
+    pub(crate) fn is_unrestricted(&self) -> bool {
         self.authorizer.is_none()
     }
 
-    pub(super) fn may(&self, operation: Operation, resource: Resource<'_>) -> bool {
+    pub(crate) fn may(&self, operation: Operation, resource: Resource<'_>) -> bool {
         let Some(Authorizer { rules, quorum }) = &self.authorizer else { return true };
         let (kind, name) = resource.parts();
         match quorum.with_image(|it| it.acls().judge(self.asker(), operation, kind, name)) {
@@ -69,9 +69,9 @@ impl Principal {
         }
     }
 
-    /// Whether it may write to any topic at all, be that one that does not exist.
-    pub(super) fn may_write_somewhere(&self) -> bool {
-        // No rule is about this name in particular.
+    /// Whether the principal may write to at least one topic, which need not exist.
+    pub(crate) fn may_write_any_topic(&self) -> bool {
+        // No ACL names this topic, so only a wildcard or the default can allow it.
         self.may(Operation::Write, Resource::Topic("\0"))
             || self.authorizer.as_ref().is_some_and(|it| {
                 it.quorum.image().acls().allow_some(
@@ -83,7 +83,7 @@ impl Principal {
     }
 
     /// Tells the operator of a request that is refused.
-    pub(super) fn log_denial(&self, operation: Operation, resource: Resource<'_>) {
+    pub(crate) fn log_denial(&self, operation: Operation, resource: Resource<'_>) {
         let (kind, name) = resource.parts();
         let name = &name[..name.floor_char_boundary(255)];
         tracing::info!(user = self.user(), peer = %self.address, "denied {operation:?} on {kind:?} {name:?}");
@@ -96,7 +96,7 @@ impl Principal {
 
 impl<'a> Resource<'a> {
     /// The operations that apply to this kind of resource.
-    pub(super) fn operations(self) -> &'static [Operation] {
+    pub(crate) fn operations(self) -> &'static [Operation] {
         use Operation::*;
         match self {
             Self::Cluster => &[
@@ -116,7 +116,7 @@ impl<'a> Resource<'a> {
         }
     }
 
-    pub(super) fn denial(self) -> ErrorCode {
+    pub(crate) fn denial(self) -> ErrorCode {
         match self {
             Self::Cluster => ErrorCode::CLUSTER_AUTHORIZATION_FAILED,
             Self::Topic(_) => ErrorCode::TOPIC_AUTHORIZATION_FAILED,
