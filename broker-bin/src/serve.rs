@@ -3,9 +3,8 @@
 use std::path::PathBuf;
 
 use ottla_broker::{Config, ConfigError, Node};
+use ottla_cli::{Failure, Options, refuse_secret};
 
-use crate::credentials::refuse_secret;
-use crate::failure::Failure;
 use crate::memory;
 use crate::signals::Signals;
 
@@ -52,7 +51,11 @@ pub(crate) struct Args {
     set: Vec<String>,
 }
 
-pub(crate) fn run(args: Args) -> Result<(), Failure> {
+pub(crate) fn run(args: Args, options: &Options) -> Result<(), Failure> {
+    if options.json {
+        return Err(Failure::bad_input("serve prints no data: for its log, use --log-format json"));
+    }
+    options.refuse_cluster_flags("serve")?;
     let config = args.into_config()?;
     for warning in config.warnings() {
         tracing::warn!("{warning}");

@@ -3,6 +3,7 @@
 use std::{io, mem, ptr};
 
 use nix::libc;
+use ottla_cli::{Exit, Interrupter};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 pub(crate) struct Signals {
@@ -25,6 +26,14 @@ impl Signals {
             _ = self.interrupt.recv() => {}
             Some(()) = async { self.hangup.as_mut()?.recv().await } => {}
         }
+    }
+
+    /// Ends the process at the first signal, once the subcommand has had its grace period. A second
+    /// signal cuts that short.
+    pub(crate) async fn interrupt(mut self, subcommand: Interrupter) {
+        self.next().await;
+        let _either_way = tokio::time::timeout(subcommand.interrupt(), self.next()).await;
+        std::process::exit(Exit::Interrupted as i32);
     }
 }
 

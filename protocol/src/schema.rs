@@ -252,24 +252,25 @@ impl<T: Reflect> Reflect for Vec<T> {
 }
 
 macro_rules! reflect_struct {
-    ($name:ident $($field:ident: $type:ty,)+) => {
+    ($name:ident $($field:ident: $type:ty,)*) => {
+        #[allow(unused_variables, reason = "a request may have no fields")]
         impl $crate::schema::Reflect for $name {
             fn ty() -> $crate::schema::Type {
-                let ([$($field),+], defaults) = (Self::FIELDS, Self::default());
+                let ([$($field),*], defaults) = (Self::FIELDS, Self::default());
                 $crate::schema::Type::Struct(vec![$(
                     $crate::schema::Member::new($field, <$type>::ty(), defaults.$field.to_value())
-                ),+])
+                ),*])
             }
 
             fn to_value(&self) -> $crate::schema::Value {
-                let fields = vec![$((stringify!($field), self.$field.to_value())),+];
+                let fields = vec![$((stringify!($field), self.$field.to_value())),*];
                 $crate::schema::Value::Struct(fields)
             }
 
             fn from_value(value: &$crate::schema::Value) -> Option<Self> {
                 let $crate::schema::Value::Struct(fields) = value else { return None };
-                let [$((stringify!($field), $field)),+] = fields.as_slice() else { return None };
-                Some(Self { $($field: <$type>::from_value($field)?,)+ })
+                let [$((stringify!($field), $field)),*] = fields.as_slice() else { return None };
+                Some(Self { $($field: <$type>::from_value($field)?,)* })
             }
         }
     };

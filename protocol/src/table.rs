@@ -151,42 +151,43 @@ macro_rules! structure {
         $name:ident {$(
             $(#[$field_doc:meta])*
             $field:ident: $type:ty $([$($presence:tt)+])? $(= $default:expr)?,
-        )+}
+        )*}
     ) => {
         $(#[$doc])+
         #[derive(Clone, PartialEq)]
         #[allow(missing_docs)]
         pub struct $name {
-            $($(#[$field_doc])* pub $field: $type,)+
+            $($(#[$field_doc])* pub $field: $type,)*
         }
 
         impl $name {
-            const FIELDS: [$crate::codec::Field; [$(stringify!($field)),+].len()] =
-                [$($crate::table::field!($field $($($presence)+)?)),+];
+            const FIELDS: [$crate::codec::Field; <[&str]>::len(&[$(stringify!($field)),*])] =
+                [$($crate::table::field!($field $($($presence)+)?)),*];
         }
 
         impl std::fmt::Debug for $name {
             fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                $crate::table::show(f, stringify!($name), &[$((stringify!($field), &self.$field)),+])
+                $crate::table::show(f, stringify!($name), &[$((stringify!($field), &self.$field)),*])
             }
         }
 
         impl Default for $name {
             #[inline]
             fn default() -> Self {
-                Self { $($field: $crate::table::default!($($default)?),)+ }
+                Self { $($field: $crate::table::default!($($default)?),)* }
             }
         }
 
+        #[allow(unused_mut, unused_variables, reason = "a request may have no fields")]
         impl $crate::codec::Wire for $name {
             fn read(reader: &mut $crate::codec::Reader<'_>) -> Result<Self, $crate::error::Fault> {
-                let [$($field),+] = &Self::FIELDS;
+                let [$($field),*] = &Self::FIELDS;
                 let mut this = Self {
-                    $($field: reader.field($field, || $crate::table::default!($($default)?))?,)+
+                    $($field: reader.field($field, || $crate::table::default!($($default)?))?,)*
                 };
                 reader.tagged_section(|reader, tag| {
-                    let [$($field),+] = &Self::FIELDS;
-                    $(reader.tagged_field($field, tag, &mut this.$field)?;)+
+                    let [$($field),*] = &Self::FIELDS;
+                    $(reader.tagged_field($field, tag, &mut this.$field)?;)*
                     Ok(())
                 })?;
                 Ok(this)
@@ -196,16 +197,16 @@ macro_rules! structure {
                 &self,
                 writer: &mut $crate::codec::Writer,
             ) -> Result<(), $crate::error::Fault> {
-                let [$($field),+] = &Self::FIELDS;
-                $(writer.field($field, &self.$field)?;)+
+                let [$($field),*] = &Self::FIELDS;
+                $(writer.field($field, &self.$field)?;)*
                 $(
                     let default = || $crate::table::default!($($default)?);
                     let $field = writer.tag_for($field, &self.$field, default).zip(Some($field));
-                )+
-                writer.tagged_section(0 $(+ u32::from($field.is_some()))+);
+                )*
+                writer.tagged_section(0 $(+ u32::from($field.is_some()))*);
                 $(if let Some((tag, field)) = $field {
                     writer.tagged_field(field, tag, &self.$field)?;
-                })+
+                })*
                 Ok(())
             }
         }
@@ -213,7 +214,7 @@ macro_rules! structure {
         impl $crate::codec::Nullable for $name {}
 
         #[cfg(feature = "schema")]
-        $crate::schema::reflect_struct! { $name $($field: $type,)+ }
+        $crate::schema::reflect_struct! { $name $($field: $type,)* }
     };
 }
 

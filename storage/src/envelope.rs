@@ -5,7 +5,11 @@ use std::path::Path;
 use bytes::BufMut;
 use crc_fast::crc32_iscsi;
 
-use crate::error::{Cause, Error, Result};
+use crate::disk::{Disk, Mode};
+use crate::error::{Cause, Context, Error, Result};
+
+/// The most that a file which is read whole may hold.
+pub(crate) const MAX_WHOLE_FILE_BYTES: u64 = 1 << 30;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Envelope {
@@ -21,6 +25,20 @@ impl Envelope {
         bytes.put_slice(payload);
         bytes.put_u32(crc32_iscsi(&bytes));
         bytes
+    }
+
+    /// The payload of the file at `path`, or `None` if there is no such file.
+    pub(crate) fn read(self, disk: &Disk, path: &Path) -> Result<Option<Vec<u8>>> {
+        let Some(file) = disk.open(path, Mode::Read).optional("open", path)? else {
+            return Ok(None);
+        };
+        let len = file.len().context("read", path)?;
+        if len > MAX_WHOLE_FILE_BYTES {
+            return Err(Error::damaged(path, "it is far too long"));
+        }
+        let mut bytes = vec![0; len as usize];
+        file.read_exact_at(&mut bytes, 0).context("read", path)?;
+        Ok(Some(self.open(&bytes, path)?.to_vec()))
     }
 
     /// The payload of `bytes`, which were read from `path`.

@@ -81,8 +81,8 @@ pub use crate::disk::{Blocking, Disk};
 pub use crate::error::{Error, ErrorKind, Result};
 pub use crate::log::{
     AbortSearch, AppendError, Appended, BadCopy, Compaction, CompactionPolicy, Copies, Entries,
-    Entry, IoJob, IoJobDone, Log, LogOptions, PendingSync, Read, Reader, Recovery, Region,
-    StoredEntry, Stray, Synced, TimeMatch, TimeSearch,
+    Entry, IndexSummary, IoJob, IoJobDone, Log, LogOptions, LogSummary, PendingSync, Read, Reader,
+    Recovery, Region, SegmentSummary, StoredEntry, Stray, Synced, TimeMatch, TimeSearch,
 };
 pub use crate::producers::ProducerState;
 pub use crate::syncer::{SyncRound, SyncTarget, SyncedRound, Syncer};

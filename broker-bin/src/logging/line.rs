@@ -2,13 +2,12 @@
 
 use std::fmt::{self, Write};
 
+use ottla_cli::Escaped;
 use serde_json::Value;
 use tracing::Level;
 use tracing::field::{Field, Visit};
 use tracing_subscriber::fmt::format::Writer;
 use tracing_subscriber::fmt::time::{FormatTime, SystemTime};
-
-use crate::output::Prose;
 
 /// A message or a value is cut off after this much.
 const MAX_VALUE_BYTES: usize = 2048;
@@ -55,7 +54,7 @@ impl Line {
             Level::WARN if coloured => ("\x1b[33m", "\x1b[0m"),
             _ => ("", ""),
         };
-        write!(out, "{} {colour}{:>5}{plain} {}", self.time, self.level, Prose(&self.message))?;
+        write!(out, "{} {colour}{:>5}{plain} {}", self.time, self.level, Escaped(&self.message))?;
         for (key, value) in &self.fields {
             match value {
                 Value::String(text) if is_one_word(text) => write!(out, " {key}={text}")?,
@@ -108,8 +107,9 @@ pub(super) fn last_words(complaint: &str, advice: &[String], style: Style) -> St
     let message = shortened(complaint.to_owned());
     match style {
         Style::Text { .. } => {
-            let advice: String = advice.iter().map(|line| format!("  {}\n", Prose(line))).collect();
-            format!("error: {}\n{advice}", Prose(&message))
+            let advice: String =
+                advice.iter().map(|line| format!("  {}\n", Escaped(line))).collect();
+            format!("error: {}\n{advice}", Escaped(&message))
         }
         Style::Json => {
             let fields = Vec::from_iter((!advice.is_empty()).then(|| ("advice", advice.into())));

@@ -8,13 +8,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use line::{Line, Style};
+use ottla_cli::Failure;
 use queue::Queue;
 use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::layer::{Context, Layer};
 use tracing_subscriber::prelude::*;
-
-use crate::failure::Failure;
 
 /// How long the end of the process waits for a stderr that nobody reads.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
@@ -28,12 +27,12 @@ pub(crate) enum Format {
 }
 
 #[derive(Clone)]
-pub(crate) struct Log {
+pub(crate) struct Logger {
     queue: Arc<Queue>,
     style: Style,
 }
 
-impl Log {
+impl Logger {
     /// Takes over the process's `tracing` events, from `level` up.
     pub(crate) fn start(level: Level, format: Format) -> io::Result<Self> {
         let coloured = io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
@@ -71,7 +70,7 @@ impl Log {
     }
 }
 
-impl<S: Subscriber> Layer<S> for Log {
+impl<S: Subscriber> Layer<S> for Logger {
     fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
         let about = event.metadata();
         // Whoever can reach a port can cause these at will. Other warnings may come by the

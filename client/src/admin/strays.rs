@@ -25,8 +25,7 @@ impl Admin {
     /// Cancelling it changes nothing.
     pub async fn stray_logs(&self, broker: i32) -> Result<Vec<StrayLog>> {
         let attempt = || async move {
-            let request = DescribeStrayLogsRequest { topic: None };
-            let (reply, from) = self.try_held(broker, 0, &request).await?;
+            let (reply, from) = self.try_held(broker, 0, &DescribeStrayLogsRequest {}).await?;
             verdict(reply.error_code, None, &from)?;
             Ok(reply.logs.into_iter().map(|log| StrayLog { broker, log }).collect())
         };

@@ -7,10 +7,8 @@ table! {
     api DescribeStrayLogs = 20000, versions 0..=0, flexible 0..;
     DescribeStrayLogsRequest => DescribeStrayLogsResponse;
 
-    /// Asks for one topic's, or for all.
-    struct DescribeStrayLogsRequest {
-        topic: Option<Str>,
-    }
+    /// Asks for all of them.
+    struct DescribeStrayLogsRequest {}
 
     /// What the broker holds.
     struct DescribeStrayLogsResponse {

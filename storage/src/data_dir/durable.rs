@@ -6,11 +6,8 @@ use std::path::Path;
 
 use super::Folder;
 use crate::disk::{Disk, File, Mode, Node};
-use crate::envelope::Envelope;
+use crate::envelope::{Envelope, MAX_WHOLE_FILE_BYTES};
 use crate::error::{Cause, Context, Error, Result};
-
-/// The most that a file which is read whole may hold.
-const MAX_WHOLE_FILE_BYTES: u64 = 1 << 30;
 
 impl Folder {
     /// Fails once the data directory [has failed](Self::is_failed), with the error that took it offline.
@@ -68,16 +65,7 @@ impl Folder {
 
     /// The payload of a file, or `None` if there is no such file.
     pub(crate) fn read_file(&self, path: &Path, envelope: Envelope) -> Result<Option<Vec<u8>>> {
-        let Some(file) = self.disk().open(path, Mode::Read).optional("open", path)? else {
-            return Ok(None);
-        };
-        let len = file.len().context("read", path)?;
-        if len > MAX_WHOLE_FILE_BYTES {
-            return Err(Error::damaged(path, "it is far too long"));
-        }
-        let mut bytes = vec![0; len as usize];
-        file.read_exact_at(&mut bytes, 0).context("read", path)?;
-        Ok(Some(envelope.open(&bytes, path)?.to_vec()))
+        envelope.read(self.disk(), path)
     }
 }
 

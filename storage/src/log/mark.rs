@@ -7,7 +7,7 @@ use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 use crate::data_dir::{CachedFile, Folder, LogDir};
-use crate::disk::{Blocking, File, Mode};
+use crate::disk::{Blocking, Disk, File, Mode};
 use crate::envelope::Envelope;
 use crate::error::{Context, ErrorKind, Result};
 use crate::{Offset, lock};
@@ -28,7 +28,7 @@ impl SyncedMark {
 
     /// Reads the mark. One that is missing or torn bounds nothing.
     pub(super) fn load(&self) -> Result<Offset> {
-        let offset = read(self.file.dir().data_dir(), self.file.path())?;
+        let offset = read(self.file.dir().data_dir().disk(), self.file.path())?;
         *lock(&self.written) = offset;
         Ok(offset)
     }
@@ -74,15 +74,20 @@ impl SyncedMark {
 /// Like [`SyncedMark::raise`], for a log that is not open.
 pub(super) fn raise_in(data_dir: &Folder, directory: &Path, offset: Offset) {
     let path = directory.join(FILE);
-    let raised = read(data_dir, &path)
+    let raised = read(data_dir.disk(), &path)
         .and_then(|old| if offset > old { write_once(data_dir, &path, offset) } else { Ok(()) });
     if let Err(error) = raised {
         tracing::warn!(%error, "the synced point was not noted");
     }
 }
 
-fn read(data_dir: &Folder, path: &Path) -> Result<Offset> {
-    let payload = match data_dir.read_file(path, ENVELOPE) {
+/// Like [`SyncedMark::load`], for a log that is not open.
+pub(super) fn read_on(disk: &Disk, directory: &Path) -> Result<Offset> {
+    read(disk, &directory.join(FILE))
+}
+
+fn read(disk: &Disk, path: &Path) -> Result<Offset> {
+    let payload = match ENVELOPE.read(disk, path) {
         Err(error) if error.kind() == ErrorKind::Damaged => None,
         outcome => outcome?,
     };

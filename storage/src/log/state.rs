@@ -7,7 +7,7 @@ use bytes::{Buf, BufMut, TryGetError};
 use super::transactions::Unsettled;
 use crate::Offset;
 use crate::data_dir::{Folder, LogDir};
-use crate::disk::Mode;
+use crate::disk::{Disk, Mode};
 use crate::envelope::Envelope;
 use crate::epochs::Epochs;
 use crate::error::{Context, Error, Result};
@@ -53,8 +53,12 @@ impl State {
     }
 
     pub(super) fn read_in(data_dir: &Folder, directory: &Path) -> Result<Self> {
+        Self::read_on(data_dir.disk(), directory)
+    }
+
+    pub(super) fn read_on(disk: &Disk, directory: &Path) -> Result<Self> {
         let path = directory.join(Self::FILE);
-        let payload = data_dir.read_file(&path, ENVELOPE)?;
+        let payload = ENVELOPE.read(disk, &path)?;
         let payload = payload.ok_or_else(|| Error::damaged(&path, "it is missing"))?;
         let state =
             Self::decode(&mut &payload[..]).map_err(|error| Error::damaged(&path, error))?;

@@ -18,7 +18,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use ottla_record::BatchHeader;
 
 pub(crate) use self::cursor::{Cursor, INLINE_CHECK_BYTES, LOOKUP_WINDOW, SCAN_WINDOW};
-pub(crate) use self::draft::{Draft, parse_draft_name};
+pub(crate) use self::draft::{Draft, draft_name, parse_draft_name};
 use self::index::IndexBuffer;
 pub(crate) use self::index::{AppendTimes, Extent, Landmark, NO_TIMESTAMP, Rewrite, dated_ms};
 use self::index_files::Indexes;
@@ -229,7 +229,7 @@ impl Span {
         segment.evict();
         let dir = segment.file.dir();
         if let Some(rewrite) = extent.rewrite {
-            dir.remove(&draft::draft_name(extent.base, rewrite.revision))?;
+            dir.remove(&draft_name(extent.base, rewrite.revision))?;
         }
         if !keeps_name {
             FileKind::ALL.iter().try_for_each(|kind| dir.remove(&kind.name(extent.base)))?;

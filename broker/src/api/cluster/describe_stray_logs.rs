@@ -13,15 +13,13 @@ use crate::security::{Operation, Resource};
 
 pub(in crate::api) async fn handle(
     call: Call<'_, DescribeStrayLogsRequest>,
-    request: DescribeStrayLogsRequest,
+    _: DescribeStrayLogsRequest,
     partitions: &Partitions,
 ) -> Outcome {
     if let Err(error_code) = call.authorize(Operation::Describe, Resource::Cluster) {
         return call.reply(&DescribeStrayLogsResponse { error_code, ..Default::default() });
     }
-    let mut strays = partitions.strays();
-    strays.retain(|log| request.topic.as_deref().is_none_or(|topic| log.topic == topic));
-    let logs = strays.into_iter().map(|log| {
+    let logs = partitions.strays().into_iter().map(|log| {
         let path = std::path::absolute(&log.stray.path).unwrap_or(log.stray.path);
         StrayLog {
             topic: log.topic.into(),

@@ -90,7 +90,7 @@ pub(crate) fn password_in(file: &Path) -> Result<Secret, Failure> {
 }
 
 /// Refuses a setting that must not be on a command line. `instead` says where it belongs.
-pub(crate) fn refuse_secret(key: &str, instead: &str) -> Result<(), Failure> {
+pub fn refuse_secret(key: &str, instead: &str) -> Result<(), Failure> {
     if is_secret_setting(key.trim()) {
         let message = format!("{key:?} is a secret, and other users can read a command line");
         return Err(Failure::bad_input(message).advise(instead));

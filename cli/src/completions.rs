@@ -1,10 +1,9 @@
 //! `ottla completions`.
 
-use clap::CommandFactory;
 use clap_complete::Shell;
 
 use crate::failure::Failure;
-use crate::{Cli, output};
+use crate::output;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
@@ -12,9 +11,9 @@ pub(crate) struct Args {
     shell: Shell,
 }
 
-pub(crate) fn run(args: Args) -> Result<(), Failure> {
+pub(crate) fn run(args: Args, mut root: clap::Command) -> Result<(), Failure> {
     // The generator panics if a write fails.
     let mut script = Vec::new();
-    clap_complete::generate(args.shell, &mut Cli::command(), "ottla", &mut script);
+    clap_complete::generate(args.shell, &mut root, "ottla", &mut script);
     output::print(&script)
 }

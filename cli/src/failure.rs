@@ -4,25 +4,36 @@ use std::fmt::Display;
 
 use ottla_client::{Error, ErrorKind};
 
-/// Scripts depend on these numbers.
+/// The exit code of a command that did not run to its end. Scripts depend on these numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Exit {
-    /// Whoever read stdout has had enough, which is no failure.
+pub enum Exit {
+    /// Whoever read stdout has closed it, which is no failure.
     ClosedPipe = 0,
+    /// Any failure that has no code of its own.
     Failed = 1,
+    /// A mistake in the flags or the input. Nothing was written.
     BadInput = 2,
+    /// No broker could be reached, or authentication failed.
     Unreachable = 3,
+    /// What the command names does not exist.
     NotFound = 4,
+    /// Some of the change was made, or may have been.
     PartlyWritten = 5,
+    /// A check ran, and the cluster or the group did not pass it.
     CheckFailed = 6,
+    /// Ctrl-C, SIGTERM or SIGHUP.
     Interrupted = 130,
 }
 
+/// Why a command failed. The text is not escaped: print it through [`Escaped`](crate::Escaped).
 #[derive(Debug)]
-pub(crate) struct Failure {
-    pub(crate) exit: Exit,
-    pub(crate) message: String,
-    pub(crate) advice: Vec<String>,
+pub struct Failure {
+    /// The process's exit code.
+    pub exit: Exit,
+    /// What failed, in one line.
+    pub message: String,
+    /// Details and what to do, a line each.
+    pub advice: Vec<String>,
 }
 
 impl Failure {
@@ -30,15 +41,18 @@ impl Failure {
         Self { exit, message: message.into(), advice: Vec::new() }
     }
 
-    pub(crate) fn failed(message: impl Into<String>) -> Self {
+    /// A failure with [`Exit::Failed`].
+    pub fn failed(message: impl Into<String>) -> Self {
         Self::new(Exit::Failed, message)
     }
 
-    pub(crate) fn bad_input(message: impl Into<String>) -> Self {
+    /// A failure with [`Exit::BadInput`].
+    pub fn bad_input(message: impl Into<String>) -> Self {
         Self::new(Exit::BadInput, message)
     }
 
-    pub(crate) fn interrupted(message: impl Into<String>) -> Self {
+    /// A failure with [`Exit::Interrupted`].
+    pub fn interrupted(message: impl Into<String>) -> Self {
         Self::new(Exit::Interrupted, message)
     }
 

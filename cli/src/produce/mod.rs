@@ -12,8 +12,9 @@ use ottla_client::{Producer, ProducerBuilder, Record};
 
 use self::tally::Tally;
 use crate::failure::Failure;
+use crate::interrupt::Interruption;
 use crate::output::{Form, Output, Progress};
-use crate::remote::{Interruption, Remote, pair};
+use crate::remote::{Remote, pair};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::checkpoint::STATE_FILE;
+use ottla_storage::LogSummary;
+
 use crate::failure::{Exit, Failure};
 
 pub(super) struct LogFiles {
@@ -51,7 +52,7 @@ fn log_in(directory: &Path) -> Result<Option<LogFiles>, Failure> {
     let segments =
         entries(directory)?.into_iter().filter_map(|path| Some((base_offset(&path)?, path)));
     let segments: BTreeMap<_, _> = segments.collect();
-    let has_state = directory.join(STATE_FILE).exists();
+    let has_state = directory.join(LogSummary::STATE_FILE).exists();
     // The end of a log that was set aside has only segments.
     let is_ottlas = has_state
         || (directory.join("../identity").exists() && !directory.join("ottla.stray").exists());

@@ -1,15 +1,14 @@
-//! What the commands that talk to a cluster share: its address, a runtime, and Ctrl-C.
+//! What the commands that talk to a cluster share: its address, settings and credentials.
 
 use std::time::Duration;
 
 use ottla_client::{Client, ClientBuilder};
-use tokio::runtime::Builder;
 use tokio::sync::watch;
 
 use crate::credentials::{Credentials, refuse_secret};
-use crate::failure::{Exit, Failure};
+use crate::failure::Failure;
+use crate::interrupt::{Interrupter, Interruption};
 use crate::position::duration;
-use crate::signals::Signals;
 
 const DEFAULT_BOOTSTRAP: &str = "127.0.0.1:9092";
 /// clap's id for `-X`.
@@ -37,9 +36,6 @@ pub(crate) struct Remote {
     interruption: watch::Sender<bool>,
 }
 
-/// Tells of Ctrl-C or SIGTERM.
-pub(crate) struct Interruption(watch::Receiver<bool>);
-
 impl Remote {
     /// Takes `-X` from before, between and after the names of the commands. Of a flag that is global,
     /// clap keeps only the last of those groups, which could drop `security.protocol` in silence.
@@ -57,34 +53,6 @@ impl Remote {
         let levels = std::iter::successors(Some(&matches), |it| Some(it.subcommand()?.1));
         let settings = levels.filter_map(|it| it.get_many::<(String, String)>(SETTINGS));
         self.settings = settings.flatten().cloned().collect();
-    }
-
-    /// Runs `command` on this thread, where it may block on stdout. The client's tasks have another.
-    ///
-    /// A signal ends the process at once, unless the command has asked for an [`Interruption`].
-    pub(crate) fn run(
-        &self,
-        command: impl Future<Output = Result<(), Failure>>,
-    ) -> Result<(), Failure> {
-        let failed = |error| Failure::failed(format!("cannot start: {error}"));
-        let runtime =
-            Builder::new_multi_thread().worker_threads(1).enable_all().build().map_err(failed)?;
-        let outcome = runtime.block_on(async {
-            let mut signals = Signals::listen().map_err(failed)?;
-            let (interruption, grace) =
-                (self.interruption.clone(), self.timeout().saturating_mul(2));
-            tokio::spawn(async move {
-                signals.next().await;
-                if interruption.send(true).is_ok() {
-                    let _either_way = tokio::time::timeout(grace, signals.next()).await;
-                }
-                std::process::exit(Exit::Interrupted as i32);
-            });
-            command.await
-        });
-        // A name look-up cannot be cancelled, and must not hold up the exit.
-        runtime.shutdown_background();
-        outcome
     }
 
     pub(crate) fn timeout(&self) -> Duration {
@@ -123,7 +91,12 @@ impl Remote {
             .filter(|(key, _)| keys.contains(key))
     }
 
-    /// While this is held, a signal gives the command twice its timeout to finish, or until the next.
+    pub(crate) fn interrupter(&self) -> Interrupter {
+        let grace_period = self.timeout().saturating_mul(2);
+        Interrupter { sender: self.interruption.clone(), grace_period }
+    }
+
+    /// While this is held, a signal gives the command twice its timeout to finish.
     pub(crate) fn interruption(&self) -> Interruption {
         Interruption(self.interruption.subscribe())
     }
@@ -157,17 +130,6 @@ impl Remote {
             "-b, --timeout, -X and the flags for TLS and logins are for reaching a cluster, which {command} does not do"
         );
         Err(Failure::bad_input(message).advise(format!("See `ottla {command} --help`.")))
-    }
-}
-
-impl Interruption {
-    pub(crate) fn check(&self) -> Result<(), Failure> {
-        if *self.0.borrow() { Err(Failure::interrupted("interrupted")) } else { Ok(()) }
-    }
-
-    pub(crate) async fn wait(&mut self) -> Failure {
-        self.0.wait_for(|&has_come| has_come).await.expect("the sender outlives the command");
-        Failure::interrupted("interrupted")
     }
 }
 

@@ -4,9 +4,10 @@ use std::fmt::{self, Display, Write};
 use std::io;
 
 /// Prints text with escapes for all that could end a line, or command a terminal.
-pub(crate) struct Prose<'a>(pub(crate) &'a str);
+#[derive(Debug)]
+pub struct Escaped<'a>(pub &'a str);
 
-impl Display for Prose<'_> {
+impl Display for Escaped<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.chars().try_for_each(|c| match c {
             '"' | '\'' | '\\' => f.write_char(c),

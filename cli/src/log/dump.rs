@@ -11,7 +11,7 @@ use super::files::{LogFiles, unreadable};
 use super::segment::{Segment, Stop, read_records};
 use crate::failure::Failure;
 use crate::output::envelope::Envelope;
-use crate::output::{Output, Prose, SafeJson, counted, or_dash, unwritable};
+use crate::output::{Escaped, Output, SafeJson, counted, or_dash, unwritable};
 
 struct Dump<W> {
     stdout: W,
@@ -40,7 +40,7 @@ impl<W: Write> Dump<W> {
     fn file(&mut self, path: &Path) -> Result<(), Failure> {
         let mut segment = Segment::open(path).map_err(|error| unreadable(path, &error))?;
         if !self.as_json {
-            writeln!(self.stdout, "{}", Prose(&path.to_string_lossy())).map_err(unwritable)?;
+            writeln!(self.stdout, "{}", Escaped(&path.to_string_lossy())).map_err(unwritable)?;
         }
         loop {
             let position = segment.position();
@@ -68,7 +68,7 @@ impl<W: Write> Dump<W> {
         if !self.as_json {
             writeln!(self.stdout, "  {}", words(position, batch, flaw))?;
             return records.iter().try_for_each(|record| {
-                writeln!(self.stdout, "    {}", Prose(&record.to_string()))
+                writeln!(self.stdout, "    {}", Escaped(&record.to_string()))
             });
         }
         let (header, producer) = (batch.header(), batch.header().producer());

@@ -1,12 +1,12 @@
 //! `ottla log verify`. It judges a log as recovery would, but reads all of it.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use crc_fast::crc32_iscsi;
 use ottla_record::Batch;
+use ottla_storage::{Disk, IndexSummary, LogSummary, SegmentSummary};
 use serde_json::json;
 
-use super::checkpoint::{Checkpoint, Promised, STATE_FILE};
 use super::files::LogFiles;
 use super::segment::{Segment, Stop, read_records};
 use crate::failure::Failure;
@@ -68,11 +68,11 @@ fn verify(log: &LogFiles, progress: &mut Progress) -> Report {
         offsets_digest: 0,
         progress,
     };
-    match log.is_ottlas.then(|| Checkpoint::read(&log.path)) {
+    match log.is_ottlas.then(|| LogSummary::read(&Disk::real(), &log.path)) {
         Some(Ok(checkpoint)) => scan.against(&checkpoint, log),
         other => {
             if let Some(Err(problem)) = other {
-                scan.damage(format!("{:?}: {problem}", log.path.join(STATE_FILE)));
+                scan.damage(problem.to_string());
             }
             for (&base, path) in &log.segments {
                 scan.next_offset = scan.next_offset.max(base);
@@ -84,36 +84,42 @@ fn verify(log: &LogFiles, progress: &mut Progress) -> Report {
 }
 
 impl Scan<'_> {
-    fn against(&mut self, checkpoint: &Checkpoint, log: &LogFiles) {
+    fn against(&mut self, checkpoint: &LogSummary, log: &LogFiles) {
         let last = checkpoint.segments.last().expect("a checkpoint has a segment");
+        let last_base = last.offsets.start.get();
+        let synced = checkpoint.synced.get();
         let mut is_whole = true;
-        for promised in &checkpoint.segments {
-            self.next_offset = promised.base;
-            let is_last = promised.base == last.base;
-            is_whole = self.promised(&log.path, promised, is_last, checkpoint.synced);
+        for expected in &checkpoint.segments {
+            self.next_offset = expected.offsets.start.get();
+            is_whole = self.checkpointed_segment(expected, self.next_offset == last_base, synced);
         }
-        for (&base, path) in log.segments.iter().filter(|&(&base, _)| base > last.base) {
-            if base == self.next_offset || (!is_whole && base < checkpoint.synced) {
+        for (&base, path) in log.segments.iter().filter(|&(&base, _)| base > last_base) {
+            if base == self.next_offset || (!is_whole && base < synced) {
                 self.next_offset = base;
-                is_whole = self.segment(path, false, u64::MAX, checkpoint.synced);
-            } else if self.next_offset >= checkpoint.synced {
+                is_whole = self.segment(path, false, u64::MAX, synced);
+            } else if self.next_offset >= synced {
                 self.repair(format!("{path:?} follows a torn tail, and the next start removes it"));
             }
         }
-        if is_whole && self.next_offset < checkpoint.synced {
-            let (path, end, synced) = (&log.path, self.next_offset, checkpoint.synced);
+        if is_whole && self.next_offset < synced {
+            let (path, end) = (&log.path, self.next_offset);
             self.damage(format!(
                 "{path:?} ends at offset {end}, but had been synced up to {synced}"
             ));
         }
     }
 
-    /// Returns whether no damage was found in it.
-    fn promised(&mut self, log: &Path, promised: &Promised, is_last: bool, synced: i64) -> bool {
-        let &Promised { base, end, size, revision, offsets_digest, indexes } = promised;
-        let file = |extension: &str| log.join(format!("{base:020}.{extension}"));
-        let draft = revision.map(|revision| file(&format!("{revision}.cleaned")));
-        let path: PathBuf = draft.filter(|draft| draft.exists()).unwrap_or_else(|| file("log"));
+    /// Checks a segment against the checkpoint. Returns whether all its batches could be read.
+    fn checkpointed_segment(
+        &mut self,
+        expected: &SegmentSummary,
+        is_last: bool,
+        synced: i64,
+    ) -> bool {
+        let &SegmentSummary { size_bytes: size, offsets_digest, .. } = expected;
+        let (base, end) = (expected.offsets.start.get(), expected.offsets.end.get());
+        let cleaned = expected.cleaned_path.as_ref().filter(|path| path.exists());
+        let path = cleaned.unwrap_or(&expected.path);
         let problem = match path.metadata() {
             Ok(found) if found.len() >= size => None,
             Ok(found) => Some(format!("it has {} bytes, but {size} had been synced", found.len())),
@@ -125,29 +131,28 @@ impl Scan<'_> {
             self.damage(format!("{path:?}: {problem}"));
             return false;
         }
-        for (extension, (len, checksum)) in
-            ["index", "timeindex", "txnindex"].into_iter().zip(indexes)
-        {
-            let bytes = std::fs::read(file(extension)).unwrap_or_default();
-            if bytes.get(..len as usize).is_none_or(|bytes| crc32_iscsi(bytes) != checksum) {
-                self.repair(format!(
-                    "{:?} does not match its checksum, and will be rebuilt",
-                    file(extension)
-                ));
-            }
-        }
+        expected.indexes.iter().for_each(|index| self.index(index));
+        let is_compacted = offsets_digest.is_some();
         let is_whole =
-            self.segment(&path, revision.is_some(), if is_last { u64::MAX } else { size }, synced);
+            self.segment(path, is_compacted, if is_last { u64::MAX } else { size }, synced);
         if is_whole && !is_last && self.next_offset > end {
             self.damage(format!("{path:?} runs past offset {end}, where the next segment begins"));
         }
         if is_whole && offsets_digest.is_some_and(|digest| digest != self.offsets_digest) {
             self.damage(format!("{path:?} has a batch whose base offset has moved within a gap"));
         }
-        if revision.is_some() {
+        if is_compacted {
             self.next_offset = self.next_offset.max(end);
         }
         is_whole
+    }
+
+    fn index(&mut self, IndexSummary { path, size_bytes, checksum, .. }: &IndexSummary) {
+        // A file that is missing counts as empty, as it does in recovery.
+        let bytes = std::fs::read(path).unwrap_or_default();
+        if bytes.get(..*size_bytes as usize).is_none_or(|bytes| crc32_iscsi(bytes) != *checksum) {
+            self.repair(format!("{path:?} does not match its checksum, and will be rebuilt"));
+        }
     }
 
     /// Reads up to `size` bytes, and stops at the first flaw. Returns whether that was no damage.

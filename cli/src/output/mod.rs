@@ -11,7 +11,8 @@ use std::io::{self, IsTerminal, Write};
 pub(crate) use progress::Progress;
 use serde_json::Value;
 pub(crate) use table::Table;
-pub(crate) use text::{Prose, SafeJson, counted, listed, or_dash, write_for_terminal};
+pub use text::Escaped;
+pub(crate) use text::{SafeJson, counted, listed, or_dash, write_for_terminal};
 
 use crate::failure::{Exit, Failure};
 
@@ -67,7 +68,7 @@ impl Output {
 
     pub(crate) fn note(self, words: impl Display) {
         if !self.quiet {
-            to_stderr(format_args!("{}\n", Prose(&words.to_string())));
+            to_stderr(format_args!("{}\n", Escaped(&words.to_string())));
         }
     }
 

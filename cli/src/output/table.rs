@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use super::Prose;
+use super::Escaped;
 
 pub(crate) struct Table {
     has_heading: bool,
@@ -25,7 +25,7 @@ impl Table {
     }
 
     pub(crate) fn row(&mut self, cells: &[&dyn Display]) {
-        self.rows.push(cells.iter().map(|cell| Prose(&cell.to_string()).to_string()).collect());
+        self.rows.push(cells.iter().map(|cell| Escaped(&cell.to_string()).to_string()).collect());
     }
 
     pub(crate) fn render(&self, bold: bool) -> String {

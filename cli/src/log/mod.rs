@@ -1,7 +1,6 @@
-//! `ottla log`. It reads the files as `docs/formats.md` gives them, and not through the storage
-//! crate, which locks a directory and repairs what it opens.
+//! `ottla log`. It reads segments itself, since opening a log would lock its directory and repair
+//! it. From the storage crate it takes only the read-only summary of a log's checkpoint.
 
-mod checkpoint;
 mod dump;
 mod files;
 mod segment;

@@ -9,7 +9,8 @@ use ottla_client::{Client, Consumer, ConsumerBuilder, Event, Message, TopicParti
 use super::printer::Printer;
 use super::{Args, at_hand};
 use crate::failure::{Exit, Failure};
-use crate::remote::{Interruption, Remote};
+use crate::interrupt::Interruption;
+use crate::remote::Remote;
 
 /// A position can reach its stop with no event, past a transaction's marker or a compacted tail.
 const LOOK_AGAIN: Duration = Duration::from_millis(50);

@@ -6,7 +6,7 @@ use ottla_client::admin::OffsetChange;
 use serde_json::{Value, json};
 
 use crate::failure::Failure;
-use crate::output::{Output, Prose, Table, or_dash, to_stderr};
+use crate::output::{Escaped, Output, Table, or_dash, to_stderr};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Consent {
@@ -25,7 +25,7 @@ impl Consent {
     ) -> Result<(), Failure> {
         if !(self.yes && out.is_quiet()) {
             let details = details.map(|table| table.render(false)).unwrap_or_default();
-            to_stderr(format_args!("This will {}.\n{details}", Prose(action)));
+            to_stderr(format_args!("This will {}.\n{details}", Escaped(action)));
         }
         if self.yes {
             return Ok(());
