@@ -24,12 +24,13 @@
 //! The API promise covers the items on this page, the names of settings and the names of metrics.
 //! It leaves out the feature `sim`, and the wording of errors, warnings and log lines.
 
-// Imports run one way: `api`, `shard`, `partitions`, `quorum`, `clock`, `peer`. Only `node` sees
-// everything.
+// Imports run one way: `api`, `coordinators`, `partitions`, `quorum`, `clock`, `peer`. Only `node`
+// sees everything.
 mod api;
 mod clock;
 
 mod config;
+mod coordinators;
 mod http;
 mod metrics;
 #[doc(hidden)]
@@ -39,7 +40,6 @@ mod partitions;
 mod peer;
 mod quorum;
 mod security;
-mod shard;
 mod test_cluster;
 
 pub use config::{Config, ConfigBuilder, ConfigError};

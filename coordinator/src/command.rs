@@ -208,15 +208,15 @@ pub struct ConsumerHeartbeat {
     /// The partitions that it holds.
     pub owned: Option<Vec<TopicPartitions>>,
     /// The topics that its pattern may match. `None` is all of them.
-    pub sight: Option<Sight>,
+    pub topic_filter: Option<TopicFilter>,
 }
 
 /// Says of a topic's name whether a client may know of it. When its answers change, so must the
 /// [version](crate::Topics::version) of the topics.
 #[derive(Clone)]
-pub struct Sight(pub std::sync::Arc<dyn Fn(&str) -> bool + Send + Sync>);
+pub struct TopicFilter(pub std::sync::Arc<dyn Fn(&str) -> bool + Send + Sync>);
 
-impl std::fmt::Debug for Sight {
+impl std::fmt::Debug for TopicFilter {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str("Sight")
     }

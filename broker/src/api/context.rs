@@ -3,7 +3,7 @@
 use std::ops::Deref;
 use std::sync::Arc;
 
-use ottla_coordinator::command::Sight;
+use ottla_coordinator::command::TopicFilter;
 use ottla_ids::TopicId;
 use ottla_network::{Peer, Purgatory, Watch};
 use ottla_protocol::ErrorCode;
@@ -58,9 +58,9 @@ impl ConnectionContext {
     }
 
     /// Which topics the client may describe, for a group to keep. `None` without an authorizer.
-    pub(super) fn topic_filter(&self) -> Option<Sight> {
+    pub(super) fn topic_filter(&self) -> Option<TopicFilter> {
         let principal = self.has_authorizer().then(|| self.principal().cloned())?;
-        Some(Sight(Arc::new(move |topic| {
+        Some(TopicFilter(Arc::new(move |topic| {
             principal.as_ref().is_some_and(|it| it.may(Operation::Describe, Resource::Topic(topic)))
         })))
     }

@@ -87,10 +87,10 @@ pub(crate) use records::produce::{RefusedBatches, Validator};
 pub(crate) use transactions::init_producer_id::ProducerIds;
 
 use crate::config::Config;
+use crate::coordinators::{GroupCoordinator, TransactionCoordinator};
 use crate::metrics::RequestMeters;
 use crate::partitions::Partitions;
 use crate::security::{Authorizer, FrameRoute, QuotaManager, SaslAuthenticator};
-use crate::shard::{Groups, Transactions};
 
 /// What handlers may be given.
 pub(crate) struct Services {
@@ -98,8 +98,8 @@ pub(crate) struct Services {
     pub(crate) partitions: Arc<Partitions>,
     pub(crate) admin: Admin,
     pub(crate) fetch_sessions: Arc<FetchSessions>,
-    pub(crate) groups: Groups,
-    pub(crate) transactions: Transactions,
+    pub(crate) groups: GroupCoordinator,
+    pub(crate) transactions: TransactionCoordinator,
     pub(crate) producer_ids: ProducerIds,
     pub(crate) validator: Validator,
     pub(crate) refused_batches: RefusedBatches,

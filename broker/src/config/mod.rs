@@ -41,7 +41,9 @@ pub(crate) use self::describe::{Described, ValueType};
 pub(crate) use self::edit::{Edit, EditError, Edits};
 pub use self::error::ConfigError;
 pub(crate) use self::groups::{Groups, consumer_timing};
-pub(crate) use self::internal::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC, is_internal, is_reserved};
+pub(crate) use self::internal::{
+    CoordinatorKind, KeyResource, OFFSETS_TOPIC, is_internal, is_reserved,
+};
 use self::layer::Layer;
 pub(crate) use self::levels::{Levels, Source};
 pub(crate) use self::listeners::{HostPort, Listener};

@@ -181,6 +181,8 @@ keys! {
         "The most that `group.consumer.heartbeat.interval.ms` may be").default("15000");
     MAX_CONSUMER_MEMBERS = Key::new("group.consumer.max.size", Int(1, INT),
         "The most members in a consumer group").default("10000");
+    GROUP_THREADS = Key::new("group.coordinator.threads", Int(1, 1024),
+        "Threads that coordinate groups. By default half of `num.network.threads`");
     MAX_GROUPS = Key::new("max.groups.per.node", Int(1, INT),
         "No group is created that would take the node past this. Ottla's own").default("100000");
     MAX_GROUP_BYTES = Key::new("max.group.bytes.per.node", Int(1, LONG),
@@ -199,6 +201,9 @@ keys! {
     OFFSETS_SEGMENT_BYTES = Key::new("offsets.topic.segment.bytes", Int(1 << 20, INT),
         "The `segment.bytes` that `__consumer_offsets` is created with").default("104857600");
 
+    TRANSACTION_THREADS = Key::new("transaction.coordinator.threads", Int(1, 1024),
+        "Threads that coordinate transactions. By default half of `num.network.threads`. \
+        Ottla's own");
     MAX_TRANSACTION_TIMEOUT = Key::new("transaction.max.timeout.ms", Int(1, INT),
         "The longest that a producer may ask to keep a transaction open").default("900000");
     TRANSACTIONAL_ID_EXPIRATION = Key::new("transactional.id.expiration.ms", Int(1, INT),

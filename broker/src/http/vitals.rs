@@ -8,10 +8,10 @@ use ottla_ids::NodeId;
 use ottla_network::{Pulse, Stalls};
 
 use crate::Config;
+use crate::coordinators::{GroupCoordinator, TransactionCoordinator};
 use crate::metrics::RequestMeters;
 use crate::partitions::Partitions;
 use crate::quorum::Quorum;
-use crate::shard::{Groups, Transactions};
 
 pub(crate) struct Vitals {
     pub(super) config: Arc<Config>,
@@ -27,8 +27,8 @@ pub(crate) struct Serving {
     pub(crate) stalls: Stalls,
     /// The other threads that must never block. A syncer is not one of them.
     pub(crate) event_loops: Vec<Pulse>,
-    pub(crate) groups: Groups,
-    pub(crate) transactions: Transactions,
+    pub(crate) groups: GroupCoordinator,
+    pub(crate) transactions: TransactionCoordinator,
 }
 
 impl Vitals {

@@ -19,6 +19,7 @@ use crate::api::{
 };
 use crate::clock::Clock;
 use crate::config::{HostPort, PEER_LISTENER};
+use crate::coordinators::{GroupCoordinator, TransactionCoordinator};
 use crate::http::{self, Serving, Vitals};
 use crate::partitions::{
     Bells, DataDir, Fetchers, FollowerSession, Liaison, Partitions, Reconciler, Seats, Upkeep,
@@ -26,7 +27,6 @@ use crate::partitions::{
 use crate::peer::{Lanes, Peers};
 use crate::quorum::{self, Quorum, QuorumError, QuorumOptions};
 use crate::security::{Authorizer, QuotaManager, Revocations, SaslAuthenticator};
-use crate::shard::{Groups, Transactions};
 
 /// The data directories, with their syncers running.
 struct DataDirs {
@@ -299,10 +299,12 @@ impl Running {
         partitions: &Arc<Partitions>,
         quorum: &Quorum,
         peers: Peers,
-    ) -> Result<(Groups, Transactions), Cause> {
+    ) -> Result<(GroupCoordinator, TransactionCoordinator), Cause> {
         let (partitions, quorum) = (partitions.clone(), quorum.clone());
-        let groups = Groups::new(host.clone(), partitions.clone(), quorum.clone(), config);
-        let transactions = Transactions::new(partitions, quorum, peers, groups.clone(), config);
+        let groups =
+            GroupCoordinator::new(host.clone(), partitions.clone(), quorum.clone(), config);
+        let transactions =
+            TransactionCoordinator::new(partitions, quorum, peers, groups.clone(), config);
         self.coordinators.push(host.spawn("groups", groups.clone().run())?);
         self.coordinators.push(host.spawn("transactions", transactions.clone().run())?);
         Ok((groups, transactions))

@@ -97,9 +97,9 @@ impl Consumer {
             write_member_tombstones(&sender.known_as, turn);
         }
         let profile = self.update_profile(&sender, beat, classic, turn)?;
-        if let Some(sight) = &beat.sight {
+        if let Some(topic_filter) = &beat.topic_filter {
             let current = profile.as_ref().or(self.roster.profile(&sender.known_as));
-            if self.matches.adopt(sight, current.and_then(pattern_of).is_some()) {
+            if self.matches.adopt(topic_filter, current.and_then(pattern_of).is_some()) {
                 self.checked_topics = None;
             }
         }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crc_fast::{CrcAlgorithm, Digest};
 use ottla_protocol::{Str, TopicId};
 
-use crate::command::Sight;
+use crate::command::TopicFilter;
 use crate::record::Profile;
 use crate::{Pattern, Topic, Topics};
 
@@ -30,7 +30,7 @@ pub(super) struct Matches {
     topics_version: u64,
     by_pattern: BTreeMap<Str, Arc<[TopicId]>>,
     /// As in Kafka, one member's sight stands for the whole group's.
-    sight: Option<Sight>,
+    topic_filter: Option<TopicFilter>,
     /// False while it is that of a member without a pattern, for want of a better one.
     is_subscribers_sight: bool,
 }
@@ -101,15 +101,16 @@ impl Matches {
         self.by_pattern.values().map(|ids| size_of_val(&**ids)).sum()
     }
 
-    /// Goes by `sight` from the next matching on, if its member has a pattern or there is no other.
+    /// Goes by `topic_filter` from the next matching on, if its member has a pattern or there is no other.
     /// True if what has been matched so far is void.
-    pub(super) fn adopt(&mut self, sight: &Sight, has_pattern: bool) -> bool {
-        let is_better = self.sight.is_none() || (has_pattern && !self.is_subscribers_sight);
+    pub(super) fn adopt(&mut self, topic_filter: &TopicFilter, has_pattern: bool) -> bool {
+        let is_better = self.topic_filter.is_none() || (has_pattern && !self.is_subscribers_sight);
         if is_better {
             self.by_pattern.clear();
         }
         if is_better || has_pattern {
-            (self.sight, self.is_subscribers_sight) = (Some(sight.clone()), has_pattern);
+            (self.topic_filter, self.is_subscribers_sight) =
+                (Some(topic_filter.clone()), has_pattern);
         }
         is_better
     }
@@ -125,7 +126,9 @@ impl Matches {
                 topics
                     .all()
                     .filter(|topic| pattern.matches(topic.name))
-                    .filter(|topic| self.sight.as_ref().is_none_or(|Sight(sees)| sees(topic.name)))
+                    .filter(|topic| {
+                        self.topic_filter.as_ref().is_none_or(|TopicFilter(sees)| sees(topic.name))
+                    })
                     .map(|topic| topic.id)
                     .collect()
             });

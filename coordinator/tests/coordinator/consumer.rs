@@ -1,7 +1,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use ottla_coordinator::command::{ConsumerHeartbeat, Identity, Sight};
+use ottla_coordinator::command::{ConsumerHeartbeat, Identity, TopicFilter};
 use ottla_protocol::ErrorCode;
 
 use crate::requests::{REBALANCE_MS, assigned, beat, commit, member};
@@ -86,7 +86,7 @@ fn after_a_failover_a_pattern_is_matched_with_the_rights_of_its_own_member() {
     let of = |id, epoch, pattern: Option<&'static str>| ConsumerHeartbeat {
         topic_names: Some(Vec::new()),
         pattern: pattern.map(Into::into),
-        sight: Some(Sight(Arc::new(move |_| pattern.is_some()))),
+        topic_filter: Some(TopicFilter(Arc::new(move |_| pattern.is_some()))),
         ..beat(member(id), epoch, &[])
     };
     let blind = rig.call(of("blind", 0, None)).unwrap();

@@ -9,13 +9,13 @@ use ottla_protocol::consumer_group_describe::{
 
 use super::group_call::without_repeats;
 use crate::api::Call;
+use crate::coordinators::GroupCoordinator;
 use crate::security::{Operation, Resource};
-use crate::shard::Groups;
 
 pub(in crate::api) async fn handle(
     call: Call<'_, ConsumerGroupDescribeRequest>,
     request: ConsumerGroupDescribeRequest,
-    groups: &Groups,
+    groups: &GroupCoordinator,
 ) -> Outcome {
     let ids = without_repeats(request.group_ids);
     let commands = ids.iter().map(|id| {

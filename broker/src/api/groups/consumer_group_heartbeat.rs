@@ -10,13 +10,13 @@ use ottla_protocol::{ErrorCode, Str};
 
 use super::group_call::{copy, identity};
 use crate::api::Call;
+use crate::coordinators::GroupCoordinator;
 use crate::security::{Operation, Resource};
-use crate::shard::Groups;
 
 pub(in crate::api) async fn handle(
     call: Call<'_, ConsumerGroupHeartbeatRequest>,
     request: ConsumerGroupHeartbeatRequest,
-    groups: &Groups,
+    groups: &GroupCoordinator,
 ) -> Outcome {
     let outcome = async {
         check(&call, &request)?;
@@ -31,7 +31,7 @@ pub(in crate::api) async fn handle(
             pattern: copy(&request.subscribed_topic_regex),
             assignor: copy(&request.server_assignor),
             owned: request.topic_partitions,
-            sight: call.topic_filter(),
+            topic_filter: call.topic_filter(),
         };
         call.ask(groups, &request.group_id, beat).await
     };

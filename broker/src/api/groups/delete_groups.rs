@@ -7,13 +7,13 @@ use ottla_protocol::delete_groups::{DeleteGroupsRequest, DeleteGroupsResponse, G
 
 use super::group_call::without_repeats;
 use crate::api::Call;
+use crate::coordinators::GroupCoordinator;
 use crate::security::{Operation, Resource};
-use crate::shard::Groups;
 
 pub(in crate::api) async fn handle(
     call: Call<'_, DeleteGroupsRequest>,
     request: DeleteGroupsRequest,
-    groups: &Groups,
+    groups: &GroupCoordinator,
 ) -> Outcome {
     let ids = without_repeats(request.groups_names);
     let commands = ids.iter().map(|id| {

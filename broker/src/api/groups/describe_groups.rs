@@ -10,13 +10,13 @@ use ottla_protocol::{ErrorCode, Str};
 
 use super::group_call::without_repeats;
 use crate::api::Call;
+use crate::coordinators::GroupCoordinator;
 use crate::security::{Operation, Resource};
-use crate::shard::Groups;
 
 pub(in crate::api) async fn handle(
     call: Call<'_, DescribeGroupsRequest>,
     request: DescribeGroupsRequest,
-    groups: &Groups,
+    groups: &GroupCoordinator,
 ) -> Outcome {
     let ids = without_repeats(request.groups);
     let commands = ids.iter().map(|id| {

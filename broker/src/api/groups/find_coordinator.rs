@@ -9,14 +9,10 @@ use ottla_protocol::find_coordinator::{
 use ottla_protocol::{ErrorCode, Str};
 
 use crate::api::{Admin, Call};
-use crate::config::{Config, OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
+use crate::config::{Config, CoordinatorKind, KeyResource};
+use crate::coordinators::coordinator_of;
 use crate::partitions::Partitions;
 use crate::security::{Operation, Resource};
-use crate::shard::{Groups, Transactions};
-
-/// The kinds of key.
-const GROUP: i8 = 0;
-const TRANSACTION: i8 = 1;
 
 pub(in crate::api) async fn handle(
     call: Call<'_, FindCoordinatorRequest>,
@@ -27,25 +23,20 @@ pub(in crate::api) async fn handle(
 ) -> Outcome {
     let keys =
         if call.version() >= 4 { &request.coordinator_keys[..] } else { from_ref(&request.key) };
-    let authorize = |key: &str| match request.key_type {
-        GROUP => call.authorize(Operation::Describe, Resource::Group(key)),
-        TRANSACTION => call.authorize(Operation::Describe, Resource::TransactionalId(key)),
-        _ => Err(ErrorCode::INVALID_REQUEST),
+    let authorize = |key: &str| {
+        let kind = CoordinatorKind::of_key_type(request.key_type);
+        let kind = kind.ok_or(ErrorCode::INVALID_REQUEST)?;
+        call.authorize(Operation::Describe, resource(kind, key)).map(|()| kind)
     };
-    let mut obstacle = None;
-    if keys.iter().any(|key| authorize(key).is_ok()) {
-        let topic = if request.key_type == GROUP { OFFSETS_TOPIC } else { TRANSACTIONS_TOPIC };
-        let created = admin.create_coordinator_topic(topic, config, call.purgatory()).await;
-        obstacle = created.err().and_then(|refusal| refusal.message);
+    let mut creation_error = None;
+    if let Some(kind) = keys.iter().find_map(|key| authorize(key).ok()) {
+        let created = admin.create_coordinator_topic(kind.topic, config, call.purgatory()).await;
+        creation_error = created.err().and_then(|error| error.message);
     }
 
     let image = partitions.image();
     let locate = |key: &str| {
-        authorize(key)?;
-        let node = match request.key_type {
-            GROUP => Groups::coordinator(&image, key),
-            _ => Transactions::coordinator(&image, key),
-        };
+        let node = coordinator_of(authorize(key)?, &image, key);
         let found =
             node.and_then(|node| Some((node, image.broker(node)?.endpoint(call.listener())?)));
         found.ok_or(ErrorCode::COORDINATOR_NOT_AVAILABLE)
@@ -63,7 +54,7 @@ pub(in crate::api) async fn handle(
             node_id: -1,
             port: -1,
             error_code,
-            error_message: Some(obstacle.clone().unwrap_or_default()),
+            error_message: Some(creation_error.clone().unwrap_or_default()),
             ..Default::default()
         },
     };
@@ -83,4 +74,11 @@ pub(in crate::api) async fn handle(
             ..Default::default()
         }
     })
+}
+
+fn resource<'a>(kind: &CoordinatorKind, key: &'a str) -> Resource<'a> {
+    match kind.key_resource {
+        KeyResource::Group => Resource::Group(key),
+        KeyResource::TransactionalId => Resource::TransactionalId(key),
+    }
 }

@@ -8,9 +8,9 @@ use ottla_protocol::{ErrorCode, Request, Str};
 use tokio::time::Instant;
 
 use crate::api::Call;
+use crate::coordinators::GroupCoordinator;
 use crate::partitions::{HostedTopic, PartitionError};
 use crate::security::{Operation, Resource};
-use crate::shard::Groups;
 
 /// Roughly the memory of a parked join or sync, beyond what its group accounts for.
 pub(in crate::api) const PARKED_BYTES: usize = 512;
@@ -19,7 +19,7 @@ impl<R: Request> Call<'_, R> {
     /// Puts a command to one group, and waits no longer than a write may take.
     pub(in crate::api) async fn ask<C: Ask>(
         &self,
-        groups: &Groups,
+        groups: &GroupCoordinator,
         group: &str,
         command: C,
     ) -> Result<C::Answer, Refusal> {
@@ -30,7 +30,7 @@ impl<R: Request> Call<'_, R> {
     /// Like [`Self::ask`] for several groups at once. Gives a result for each, in order.
     pub(in crate::api) async fn ask_each<C: Ask>(
         &self,
-        groups: &Groups,
+        groups: &GroupCoordinator,
         commands: Vec<Result<(&str, C), ErrorCode>>,
     ) -> Vec<Result<C::Answer, Refusal>> {
         let deadline = Instant::now() + groups.write_timeout();
@@ -49,10 +49,10 @@ impl<R: Request> Call<'_, R> {
         answers
     }
 
-    /// See [`Groups::confirm_leaderships`].
+    /// See [`GroupCoordinator::confirm_leaderships`].
     pub(in crate::api) async fn confirm_leaderships(
         &self,
-        groups: &Groups,
+        groups: &GroupCoordinator,
     ) -> Result<(), ErrorCode> {
         let deadline = Instant::now() + groups.write_timeout();
         let confirmed = self.purgatory().park(deadline.into_std(), groups.confirm_leaderships());

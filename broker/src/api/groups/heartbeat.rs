@@ -7,13 +7,13 @@ use ottla_protocol::heartbeat::{HeartbeatRequest, HeartbeatResponse};
 
 use super::group_call::identity;
 use crate::api::Call;
+use crate::coordinators::GroupCoordinator;
 use crate::security::Operation;
-use crate::shard::Groups;
 
 pub(in crate::api) async fn handle(
     call: Call<'_, HeartbeatRequest>,
     request: HeartbeatRequest,
-    groups: &Groups,
+    groups: &GroupCoordinator,
 ) -> Outcome {
     let outcome = async {
         call.authorize_named_group(Operation::Read, &request.group_id)?;

@@ -8,13 +8,13 @@ use ottla_protocol::{ErrorCode, Str};
 
 use super::group_call::{PARKED_BYTES, identity};
 use crate::api::Call;
+use crate::coordinators::GroupCoordinator;
 use crate::security::Operation;
-use crate::shard::Groups;
 
 pub(in crate::api) async fn handle(
     call: Call<'_, JoinGroupRequest>,
     request: JoinGroupRequest,
-    groups: &Groups,
+    groups: &GroupCoordinator,
 ) -> Outcome {
     let (version, identity) =
         (call.version(), identity(&request.member_id, &request.group_instance_id));

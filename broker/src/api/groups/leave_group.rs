@@ -6,13 +6,13 @@ use ottla_protocol::leave_group::{LeaveGroupRequest, LeaveGroupResponse, Member,
 
 use super::group_call::identity;
 use crate::api::Call;
+use crate::coordinators::GroupCoordinator;
 use crate::security::Operation;
-use crate::shard::Groups;
 
 pub(in crate::api) async fn handle(
     call: Call<'_, LeaveGroupRequest>,
     request: LeaveGroupRequest,
-    groups: &Groups,
+    groups: &GroupCoordinator,
 ) -> Outcome {
     let has_list = call.version() >= 3;
     let members = match has_list {

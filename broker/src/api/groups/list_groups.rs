@@ -7,13 +7,13 @@ use ottla_protocol::Str;
 use ottla_protocol::list_groups::{ListGroupsRequest, ListGroupsResponse};
 
 use crate::api::Call;
+use crate::coordinators::GroupCoordinator;
 use crate::security::{Operation, Resource};
-use crate::shard::Groups;
 
 pub(in crate::api) async fn handle(
     call: Call<'_, ListGroupsRequest>,
     request: ListGroupsRequest,
-    groups: &Groups,
+    groups: &GroupCoordinator,
 ) -> Outcome {
     let mut groups = match groups.list().await {
         Ok(groups) => groups,

@@ -10,14 +10,14 @@ use ottla_protocol::offset_commit::{
 
 use super::group_call::{copy, has_partition, identity};
 use crate::api::Call;
+use crate::coordinators::GroupCoordinator;
 use crate::partitions::Partitions;
 use crate::security::{Operation, Resource};
-use crate::shard::Groups;
 
 pub(in crate::api) async fn handle(
     call: Call<'_, OffsetCommitRequest>,
     request: OffsetCommitRequest,
-    groups: &Groups,
+    groups: &GroupCoordinator,
     partitions: &Partitions,
 ) -> Outcome {
     let allowed = call.authorize(Operation::Read, Resource::Group(&request.group_id));

@@ -10,14 +10,14 @@ use ottla_protocol::{ErrorCode, Str};
 
 use super::group_call::has_partition;
 use crate::api::Call;
+use crate::coordinators::GroupCoordinator;
 use crate::partitions::Partitions;
 use crate::security::Operation;
-use crate::shard::Groups;
 
 pub(in crate::api) async fn handle(
     call: Call<'_, OffsetDeleteRequest>,
     request: OffsetDeleteRequest,
-    groups: &Groups,
+    groups: &GroupCoordinator,
     partitions: &Partitions,
 ) -> Outcome {
     call.reply(&match delete(&call, request, groups, partitions).await {
@@ -29,7 +29,7 @@ pub(in crate::api) async fn handle(
 async fn delete(
     call: &Call<'_, OffsetDeleteRequest>,
     request: OffsetDeleteRequest,
-    groups: &Groups,
+    groups: &GroupCoordinator,
     partitions: &Partitions,
 ) -> Result<Vec<TopicResult>, Refusal> {
     call.authorize_named_group(Operation::Delete, &request.group_id)?;

@@ -11,16 +11,16 @@ use ottla_protocol::offset_fetch::{
 };
 use ottla_protocol::{ErrorCode, Str};
 
+use crate::coordinators::GroupCoordinator;
 use crate::partitions::Partitions;
 use crate::security::{Operation, Resource};
-use crate::shard::Groups;
 
 type Call<'a> = crate::api::Call<'a, OffsetFetchRequest>;
 
 pub(in crate::api) async fn handle(
     call: Call<'_>,
     request: OffsetFetchRequest,
-    groups: &Groups,
+    groups: &GroupCoordinator,
     partitions: &Partitions,
 ) -> Outcome {
     let OffsetFetchRequest { group_id, topics, groups: mut wanted, require_stable, .. } = request;

@@ -8,13 +8,13 @@ use ottla_protocol::{ErrorCode, Str};
 
 use super::group_call::{PARKED_BYTES, copy, identity};
 use crate::api::Call;
+use crate::coordinators::GroupCoordinator;
 use crate::security::Operation;
-use crate::shard::Groups;
 
 pub(in crate::api) async fn handle(
     call: Call<'_, SyncGroupRequest>,
     request: SyncGroupRequest,
-    groups: &Groups,
+    groups: &GroupCoordinator,
 ) -> Outcome {
     if let Err(code) = call.authorize_named_group(Operation::Read, &request.group_id) {
         return call.reply(&refused(code));

@@ -12,7 +12,7 @@ use ottla_record::Offset;
 
 use crate::api::Call;
 use crate::api::call::deadline_in;
-use crate::config::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
+use crate::config::CoordinatorKind;
 use crate::partitions::{HostedTopic, Partitions};
 use crate::security::Operation;
 
@@ -55,7 +55,7 @@ async fn delete(
     deadline: Instant,
 ) -> Result<Offset, ErrorCode> {
     // A coordinator's state is a replay of its whole topic.
-    if matches!(&**topic.name(), OFFSETS_TOPIC | TRANSACTIONS_TOPIC) {
+    if CoordinatorKind::of_topic(topic.name()).is_some() {
         return Err(ErrorCode::INVALID_TOPIC_EXCEPTION);
     }
     let partition = topic.partition(asked.partition_index)?;

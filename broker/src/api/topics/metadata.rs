@@ -11,7 +11,7 @@ use ottla_protocol::{ErrorCode, Str};
 use crate::api::Call;
 use crate::api::admin::{Admin, ReconcileWait};
 use crate::api::codes::ApiError;
-use crate::config::{Config, OFFSETS_TOPIC, TRANSACTIONS_TOPIC, is_internal};
+use crate::config::{Config, CoordinatorKind, is_internal};
 use crate::partitions::{HostedTopic, Partitions};
 use crate::security::{Operation, Resource};
 
@@ -114,7 +114,7 @@ async fn create_missing(
     });
     let missing = missing.filter(|name| call.may(Operation::Describe, Resource::Topic(name)));
     let (own, missing): (Vec<Str>, Vec<Str>) =
-        missing.partition(|name| matches!(name.as_str(), OFFSETS_TOPIC | TRANSACTIONS_TOPIC));
+        missing.partition(|name| CoordinatorKind::of_topic(name).is_some());
     let plan = |name: &Str| {
         call.authorize_topic(Operation::Create, name)?;
         let layout = Layout::Counts {

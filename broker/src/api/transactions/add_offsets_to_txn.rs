@@ -8,13 +8,13 @@ use ottla_protocol::add_offsets_to_txn::{AddOffsetsToTxnRequest, AddOffsetsToTxn
 use super::transaction_call::producer;
 use crate::api::{Admin, Call};
 use crate::config::{Config, OFFSETS_TOPIC};
+use crate::coordinators::{GroupCoordinator, TransactionCoordinator};
 use crate::security::{Operation, Resource};
-use crate::shard::{Groups, Transactions};
 
 pub(in crate::api) async fn handle(
     call: Call<'_, AddOffsetsToTxnRequest>,
     request: AddOffsetsToTxnRequest,
-    transactions: &Transactions,
+    transactions: &TransactionCoordinator,
     admin: &Admin,
     config: &Config,
 ) -> Outcome {
@@ -23,7 +23,7 @@ pub(in crate::api) async fn handle(
         call.authorize(Operation::Read, Resource::Group(&request.group_id))?;
         // Clients send this before they look for the group's coordinator.
         let created = admin.create_coordinator_topic(OFFSETS_TOPIC, config, call.purgatory()).await;
-        let index = Groups::partition(&admin.partitions.image(), &request.group_id);
+        let index = GroupCoordinator::partition(&admin.partitions.image(), &request.group_id);
         let index = created.ok().and(index).ok_or(ErrorCode::COORDINATOR_NOT_AVAILABLE)?;
         let by = producer(request.producer_id, request.producer_epoch);
         let command = Command::Add(by, vec![(OFFSETS_TOPIC.into(), index)]);

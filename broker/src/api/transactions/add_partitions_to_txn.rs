@@ -13,14 +13,14 @@ use super::transaction_call::producer;
 use crate::api::Call;
 use crate::api::groups::group_call::has_partition;
 use crate::config::is_internal;
+use crate::coordinators::TransactionCoordinator;
 use crate::partitions::Partitions;
 use crate::security::Operation;
-use crate::shard::Transactions;
 
 pub(in crate::api) async fn handle(
     call: Call<'_, AddPartitionsToTxnRequest>,
     request: AddPartitionsToTxnRequest,
-    transactions: &Transactions,
+    transactions: &TransactionCoordinator,
     partitions: &Partitions,
 ) -> Outcome {
     let id = &request.v3_and_below_transactional_id;

@@ -8,15 +8,15 @@ use ottla_protocol::describe_transactions::{
 use ottla_protocol::{ErrorCode, Str};
 
 use crate::api::groups::group_call::without_repeats;
+use crate::coordinators::TransactionCoordinator;
 use crate::security::{Operation, Resource};
-use crate::shard::Transactions;
 
 type Call<'a> = crate::api::Call<'a, DescribeTransactionsRequest>;
 
 pub(in crate::api) async fn handle(
     call: Call<'_>,
     request: DescribeTransactionsRequest,
-    transactions: &Transactions,
+    transactions: &TransactionCoordinator,
 ) -> Outcome {
     let mut transaction_states = Vec::new();
     for transactional_id in without_repeats(request.transactional_ids) {
@@ -30,7 +30,11 @@ pub(in crate::api) async fn handle(
     call.reply(&DescribeTransactionsResponse { transaction_states, ..Default::default() })
 }
 
-async fn find(call: &Call<'_>, id: &str, all: &Transactions) -> Result<Transaction, ErrorCode> {
+async fn find(
+    call: &Call<'_>,
+    id: &str,
+    all: &TransactionCoordinator,
+) -> Result<Transaction, ErrorCode> {
     call.authorize(Operation::Describe, Resource::TransactionalId(id))?;
     if id.is_empty() {
         return Err(ErrorCode::INVALID_REQUEST);

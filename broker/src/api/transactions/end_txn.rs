@@ -7,12 +7,12 @@ use ottla_record::Decision;
 
 use super::transaction_call::producer;
 use crate::api::{Call, ProducerIds};
-use crate::shard::Transactions;
+use crate::coordinators::TransactionCoordinator;
 
 pub(in crate::api) async fn handle(
     call: Call<'_, EndTxnRequest>,
     request: EndTxnRequest,
-    transactions: &Transactions,
+    transactions: &TransactionCoordinator,
     ids: &ProducerIds,
 ) -> Outcome {
     let end = async {

@@ -11,9 +11,9 @@ use tokio::sync::Mutex;
 
 use super::transaction_call::producer;
 use crate::api::Call;
+use crate::coordinators::TransactionCoordinator;
 use crate::quorum::Quorum;
 use crate::security::{Operation, Resource};
-use crate::shard::Transactions;
 
 /// Hands out ids from a block that the quorum has committed. What a restart leaves of a block is
 /// never used, so no id is issued twice.
@@ -45,7 +45,7 @@ pub(in crate::api) async fn handle(
     call: Call<'_, InitProducerIdRequest>,
     request: InitProducerIdRequest,
     ids: &ProducerIds,
-    transactions: &Transactions,
+    transactions: &TransactionCoordinator,
 ) -> Outcome {
     call.reply(&match issue(&call, &request, ids, transactions).await {
         Ok(Producer { id, epoch }) => InitProducerIdResponse {
@@ -65,7 +65,7 @@ async fn issue(
     call: &Call<'_, InitProducerIdRequest>,
     request: &InitProducerIdRequest,
     ids: &ProducerIds,
-    transactions: &Transactions,
+    transactions: &TransactionCoordinator,
 ) -> Result<Producer, ErrorCode> {
     match &request.transactional_id {
         Some(id) => call.authorize_transaction(id)?,

@@ -12,14 +12,14 @@ use ottla_protocol::{ErrorCode, Str};
 
 use crate::api::Call;
 use crate::api::groups::group_call::without_repeats;
+use crate::coordinators::{Listed, TransactionCoordinator};
 use crate::partitions::Partitions;
 use crate::security::{Operation, Resource};
-use crate::shard::{Listed, Transactions};
 
 pub(in crate::api) async fn handle(
     call: Call<'_, ListTransactionsRequest>,
     request: ListTransactionsRequest,
-    transactions: &Transactions,
+    transactions: &TransactionCoordinator,
     partitions: &Partitions,
 ) -> Outcome {
     let mut unknown_state_filters = without_repeats(request.state_filters.clone());

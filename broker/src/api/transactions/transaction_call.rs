@@ -5,8 +5,8 @@ use ottla_protocol::{ErrorCode, Request};
 use ottla_record::ProducerId;
 
 use crate::api::Call;
+use crate::coordinators::VerifyError;
 use crate::security::{Operation, Resource};
-use crate::shard::Exclusion;
 
 impl<R: Request> Call<'_, R> {
     pub(in crate::api) fn authorize_transaction(&self, id: &str) -> Result<(), ErrorCode> {
@@ -30,15 +30,15 @@ pub(in crate::api) fn producer(id: i64, epoch: i16) -> Producer {
 }
 
 /// `None` if the client should try again, which each API has its own code for.
-pub(in crate::api) fn exclusion_code(
-    exclusion: Exclusion,
+pub(in crate::api) fn verify_error_code(
+    error: VerifyError,
     knows_abortable: bool,
 ) -> Option<ErrorCode> {
-    Some(match exclusion {
-        Exclusion::Fenced => ErrorCode::INVALID_PRODUCER_EPOCH,
-        Exclusion::UnknownProducer => ErrorCode::INVALID_PRODUCER_ID_MAPPING,
-        Exclusion::NotAdded if knows_abortable => ErrorCode::TRANSACTION_ABORTABLE,
-        Exclusion::NotAdded => ErrorCode::INVALID_TXN_STATE,
-        Exclusion::Unavailable => return None,
+    Some(match error {
+        VerifyError::Fenced => ErrorCode::INVALID_PRODUCER_EPOCH,
+        VerifyError::UnknownProducer => ErrorCode::INVALID_PRODUCER_ID_MAPPING,
+        VerifyError::NotAdded if knows_abortable => ErrorCode::TRANSACTION_ABORTABLE,
+        VerifyError::NotAdded => ErrorCode::INVALID_TXN_STATE,
+        VerifyError::Unavailable => return None,
     })
 }

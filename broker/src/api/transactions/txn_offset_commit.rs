@@ -7,20 +7,20 @@ use ottla_protocol::txn_offset_commit::{
     CommitPartition, PartitionResult, TopicResult, TxnOffsetCommitRequest, TxnOffsetCommitResponse,
 };
 
-use super::transaction_call::{exclusion_code, producer};
+use super::transaction_call::{producer, verify_error_code};
 use crate::api::groups::group_call::{copy, has_partition, identity};
 use crate::config::OFFSETS_TOPIC;
+use crate::coordinators::{GroupCoordinator, TransactionCoordinator};
 use crate::partitions::Partitions;
 use crate::security::{Operation, Resource};
-use crate::shard::{Groups, Transactions};
 
 type Call<'a> = crate::api::Call<'a, TxnOffsetCommitRequest>;
 
 pub(in crate::api) async fn handle(
     call: Call<'_>,
     request: TxnOffsetCommitRequest,
-    transactions: &Transactions,
-    groups: &Groups,
+    transactions: &TransactionCoordinator,
+    groups: &GroupCoordinator,
     partitions: &Partitions,
 ) -> Outcome {
     let allowed = (call.authorize_transaction(&request.transactional_id))
@@ -56,7 +56,7 @@ pub(in crate::api) async fn handle(
     }
 
     if !offsets.is_empty() {
-        let outcome = match enlist(&call, &request, transactions, partitions).await {
+        let outcome = match verify(&call, &request, transactions, partitions).await {
             Ok(()) => commit(&call, &request, offsets, groups).await,
             Err(code) => Err(code),
         };
@@ -68,21 +68,21 @@ pub(in crate::api) async fn handle(
     call.reply(&TxnOffsetCommitResponse { topics, ..Default::default() })
 }
 
-async fn enlist(
+async fn verify(
     call: &Call<'_>,
     request: &TxnOffsetCommitRequest,
-    transactions: &Transactions,
+    transactions: &TransactionCoordinator,
     partitions: &Partitions,
 ) -> Result<(), ErrorCode> {
-    let index = Groups::partition(&partitions.image(), &request.group_id);
+    let index = GroupCoordinator::partition(&partitions.image(), &request.group_id);
     let (index, topic) =
         index.zip(partitions.by_name(OFFSETS_TOPIC)).ok_or(ErrorCode::NOT_COORDINATOR)?;
     let partition = topic.partition(index).map_err(|_| ErrorCode::NOT_COORDINATOR)?;
     let (by, adds) = (producer(request.producer_id, request.producer_epoch), call.version() >= 5);
     let candidates = [(OFFSETS_TOPIC, index, partition)];
-    let outcomes = transactions.enlist(&request.transactional_id, by, adds, &candidates).await;
-    outcomes[0].map_err(|exclusion| {
-        exclusion_code(exclusion, call.version() >= 4)
+    let outcomes = transactions.verify(&request.transactional_id, by, adds, &candidates).await;
+    outcomes[0].map_err(|error| {
+        verify_error_code(error, call.version() >= 4)
             .unwrap_or(ErrorCode::COORDINATOR_LOAD_IN_PROGRESS)
     })
 }
@@ -91,7 +91,7 @@ async fn commit(
     call: &Call<'_>,
     request: &TxnOffsetCommitRequest,
     offsets: Vec<NewOffset>,
-    groups: &Groups,
+    groups: &GroupCoordinator,
 ) -> Result<Vec<ErrorCode>, ErrorCode> {
     let commit = CommitOffsets {
         identity: identity(&request.member_id, &request.group_instance_id),

@@ -9,16 +9,16 @@ use ottla_protocol::write_txn_markers::{
 use ottla_record::{Decision, Marker};
 
 use super::transaction_call::producer;
-use crate::config::{OFFSETS_TOPIC, is_internal};
+use crate::config::{CoordinatorKind, is_internal};
+use crate::coordinators::TransactionCoordinator;
 use crate::security::{Operation, Resource};
-use crate::shard::Transactions;
 
 type Call<'a> = crate::api::Call<'a, WriteTxnMarkersRequest>;
 
 pub(in crate::api) async fn handle(
     call: Call<'_>,
     request: WriteTxnMarkersRequest,
-    transactions: &Transactions,
+    transactions: &TransactionCoordinator,
 ) -> Outcome {
     let mut markers = Vec::with_capacity(request.markers.len());
     for wanted in &request.markers {
@@ -41,12 +41,13 @@ async fn write(
     call: &Call<'_>,
     wanted: &WritableMarker,
     target @ (topic, _): (&str, i32),
-    transactions: &Transactions,
+    transactions: &TransactionCoordinator,
 ) -> Result<(), ErrorCode> {
     if !call.may(Operation::ClusterAction, Resource::Cluster) {
         call.authorize(Operation::Alter, Resource::Cluster)?;
     }
-    if is_internal(topic) && topic != OFFSETS_TOPIC {
+    let takes_markers = CoordinatorKind::of_topic(topic).is_some_and(|it| it.joins_transactions);
+    if is_internal(topic) && !takes_markers {
         return Err(ErrorCode::INVALID_TOPIC_EXCEPTION);
     }
     if wanted.producer_id < 0 || wanted.producer_epoch < 0 {

@@ -24,9 +24,9 @@ use crate::api::Call;
 use crate::api::call::deadline_in;
 use crate::api::codes::{ApiError, for_old_clients};
 use crate::config::is_internal;
+use crate::coordinators::TransactionCoordinator;
 use crate::partitions::{Commit, HostedTopic, PartitionError, Partitions, Writer, Written};
 use crate::security::Operation;
-use crate::shard::Transactions;
 
 /// A request's timeout is meant for replication, so clients set it as low as 0 for a lone broker.
 /// A write that waits only for the disk gets at least this long.
@@ -57,13 +57,13 @@ pub(in crate::api) async fn handle(
     call: Call<'_, ProduceRequest>,
     request: ProduceRequest,
     partitions: &Arc<Partitions>,
-    transactions: &Transactions,
+    transactions: &TransactionCoordinator,
     validator: &Validator,
     refused_batches: &RefusedBatches,
 ) -> Outcome {
     let quota = call.quota(QuotaKind::Produce);
     let throttle_time_ms = call.throttle.charge(quota, quota.map_or(0, |_| record_bytes(&request)));
-    let mut excluded = transaction::enlist(&call, &request, partitions, transactions).await;
+    let mut excluded = transaction::verify(&call, &request, partitions, transactions).await;
     let (version, acks) = (call.version(), request.acks);
     let has_transactional_id = request.transactional_id.is_some();
     let mut appender =
@@ -79,8 +79,8 @@ pub(in crate::api) async fn handle(
             let place = (responses.len(), partition_responses.len());
             let sequenced = Sequenced::of(topic_hash, index, records.as_ref());
             let overtaken = || refused_batches.ahead_of(sequenced?, topic.as_ref().ok()?);
-            let exclusion = excluded.remove(&place).or_else(|| overtaken().map(ApiError::from));
-            let (mut response, commit) = match (&topic, exclusion) {
+            let error = excluded.remove(&place).or_else(|| overtaken().map(ApiError::from));
+            let (mut response, commit) = match (&topic, error) {
                 (Ok(topic), None) => appender.answer(topic, index, records).await,
                 (_, Some(refusal)) => (refused(index, refusal, version), None),
                 (Err(code), None) => (refused(index, (*code).into(), version), None),

@@ -9,21 +9,21 @@ use ottla_record::BatchHeader;
 
 use crate::api::Call;
 use crate::api::codes::ApiError;
-use crate::api::transactions::transaction_call::exclusion_code;
+use crate::api::transactions::transaction_call::verify_error_code;
 use crate::config::is_internal;
+use crate::coordinators::{TransactionCoordinator, VerifyError};
 use crate::partitions::Partitions;
 use crate::security::{Operation, Resource};
-use crate::shard::{Exclusion, Transactions};
 
 /// By the places of a batch's topic in the request and of its partition in the topic.
 pub(super) type Refusals = BTreeMap<(usize, usize), ApiError>;
 
 /// Leaves out the batches that will be refused for another reason.
-pub(super) async fn enlist(
+pub(super) async fn verify(
     call: &Call<'_, ProduceRequest>,
     request: &ProduceRequest,
     partitions: &Partitions,
-    transactions: &Transactions,
+    transactions: &TransactionCoordinator,
 ) -> Refusals {
     let Some(id) = &request.transactional_id else { return Refusals::new() };
     let mut batches = request.topic_data.iter().flat_map(|topic| &topic.partition_data);
@@ -61,9 +61,9 @@ pub(super) async fn enlist(
         Err(code) => return places.into_iter().map(|place| (place, code.into())).collect(),
     };
     let candidates = Vec::from_iter(found.iter().map(|(name, index, it)| (&**name, *index, it)));
-    let outcomes = transactions.enlist(id, producer, call.version() >= 12, &candidates).await;
+    let outcomes = transactions.verify(id, producer, call.version() >= 12, &candidates).await;
     let excluded = places.into_iter().zip(outcomes).filter_map(|(at, it)| Some((at, it.err()?)));
-    excluded.map(|(place, exclusion)| (place, refusal(exclusion, call.version()))).collect()
+    excluded.map(|(place, error)| (place, refusal(error, call.version()))).collect()
 }
 
 fn producer_of(records: &Option<Records>) -> Option<Producer> {
@@ -72,14 +72,16 @@ fn producer_of(records: &Option<Records>) -> Option<Producer> {
     header.producer().map(|stamp| Producer { id: stamp.id(), epoch: stamp.epoch() })
 }
 
-fn refusal(exclusion: Exclusion, version: i16) -> ApiError {
+fn refusal(error: VerifyError, version: i16) -> ApiError {
     // Every producer retries this one, and at the same leader.
-    let code = exclusion_code(exclusion, version >= 11).unwrap_or(ErrorCode::NOT_ENOUGH_REPLICAS);
-    let message = match exclusion {
-        Exclusion::Fenced => "the transaction has timed out, or another producer has taken its id",
-        Exclusion::UnknownProducer => "the transactional id does not have this producer id",
-        Exclusion::NotAdded => "the partition is not in an open transaction",
-        Exclusion::Unavailable => "the transaction's coordinator could not be asked",
+    let code = verify_error_code(error, version >= 11).unwrap_or(ErrorCode::NOT_ENOUGH_REPLICAS);
+    let message = match error {
+        VerifyError::Fenced => {
+            "the transaction has timed out, or another producer has taken its id"
+        }
+        VerifyError::UnknownProducer => "the transactional id does not have this producer id",
+        VerifyError::NotAdded => "the partition is not in an open transaction",
+        VerifyError::Unavailable => "the transaction's coordinator could not be asked",
     };
     ApiError::new(code, message)
 }

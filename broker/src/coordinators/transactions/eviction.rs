@@ -6,7 +6,7 @@ use ottla_coordinator::transaction::{Finished, choose_evictions};
 use tokio::time::sleep;
 
 use super::host::{Request, Shared, TransactionShard};
-use crate::shard::Shards;
+use crate::coordinators::Shards;
 
 /// Lets the tombstones commit, and so count, before the next round.
 const PAUSE: Duration = Duration::from_secs(1);

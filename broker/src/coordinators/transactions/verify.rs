@@ -7,7 +7,7 @@ use ottla_protocol::{ErrorCode, Str};
 use ottla_record::{Offset, ProducerId};
 
 use super::wire::{self, Call, Enlistment, Verdict, Vouched};
-use super::{Granted, Transactions};
+use super::{Granted, TransactionCoordinator};
 use crate::partitions::{Partition, Permit};
 
 /// A round is lost to a marker that lands during it, which is usual for the first.
@@ -18,7 +18,7 @@ type Candidate<'a> = (&'a str, i32, &'a Arc<Partition>);
 
 /// Why a partition will not take a producer's batch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Exclusion {
+pub(crate) enum VerifyError {
     /// The producer has been replaced, or its transaction has timed out.
     Fenced,
     /// The transactional id has another producer id, or none.
@@ -29,20 +29,20 @@ pub(crate) enum Exclusion {
     Unavailable,
 }
 
-impl Transactions {
+impl TransactionCoordinator {
     /// Makes sure that each of `candidates` is in the open transaction of `producer`, first adding
     /// it if the producer relies on that. Ready at once for those that are known to be.
-    pub(crate) async fn enlist(
+    pub(crate) async fn verify(
         &self,
         id: &str,
         producer: Producer,
         adds: bool,
         candidates: &[Candidate<'_>],
-    ) -> Vec<Result<(), Exclusion>> {
+    ) -> Vec<Result<(), VerifyError>> {
         let mut outcomes = Vec::with_capacity(candidates.len());
         for candidates in candidates.chunks(wire::MAX_PARTITIONS) {
             let first = outcomes.len();
-            outcomes.resize(first + candidates.len(), Err(Exclusion::Unavailable));
+            outcomes.resize(first + candidates.len(), Err(VerifyError::Unavailable));
             for _ in 0..MAX_ROUNDS {
                 if !self.try_enlist(id, producer, adds, candidates, &mut outcomes[first..]).await {
                     break;
@@ -70,11 +70,11 @@ impl Transactions {
         producer: Producer,
         adds: bool,
         candidates: &[Candidate<'_>],
-        outcomes: &mut [Result<(), Exclusion>],
+        outcomes: &mut [Result<(), VerifyError>],
     ) -> bool {
         let (mut applicants, mut partitions) = (Vec::new(), Vec::new());
         for (&(topic, index, partition), outcome) in candidates.iter().zip(outcomes) {
-            if *outcome != Err(Exclusion::Unavailable) {
+            if *outcome != Err(VerifyError::Unavailable) {
                 continue;
             }
             match partition.apply(producer) {
@@ -94,7 +94,7 @@ impl Transactions {
         for (place, (partition, application, outcome)) in applicants.into_iter().enumerate() {
             match &verdict {
                 Ok(Vouched { includes, .. }) if includes.get(place) != Some(&true) => {
-                    *outcome = Err(Exclusion::NotAdded);
+                    *outcome = Err(VerifyError::NotAdded);
                 }
                 &Ok(Vouched { as_of, coordinator_epoch, .. }) => {
                     let as_of = Offset::new(as_of);
@@ -105,26 +105,26 @@ impl Transactions {
                         false => goes_again = true,
                     }
                 }
-                Err(exclusion) => *outcome = Err(*exclusion),
+                Err(error) => *outcome = Err(*error),
             }
         }
         goes_again
     }
 
-    async fn consult(&self, enlistment: Enlistment) -> Result<Vouched, Exclusion> {
+    async fn consult(&self, enlistment: Enlistment) -> Result<Vouched, VerifyError> {
         let shards = &self.0.shards;
         let coordinator = Self::coordinator(&shards.partitions.image(), &enlistment.id);
-        let verdict = match coordinator.ok_or(Exclusion::Unavailable)? {
+        let verdict = match coordinator.ok_or(VerifyError::Unavailable)? {
             node if node == shards.node => self.vouch(enlistment).await,
             node => {
                 let answer = self.0.links.call(node, &Call::Enlist(enlistment)).await;
-                answer.map_err(|_logged| Exclusion::Unavailable)?
+                answer.map_err(|_logged| VerifyError::Unavailable)?
             }
         };
         verdict.map_err(|code| match ErrorCode(code) {
-            ErrorCode::PRODUCER_FENCED => Exclusion::Fenced,
-            ErrorCode::INVALID_PRODUCER_ID_MAPPING => Exclusion::UnknownProducer,
-            _ => Exclusion::Unavailable,
+            ErrorCode::PRODUCER_FENCED => VerifyError::Fenced,
+            ErrorCode::INVALID_PRODUCER_ID_MAPPING => VerifyError::UnknownProducer,
+            _ => VerifyError::Unavailable,
         })
     }
 }

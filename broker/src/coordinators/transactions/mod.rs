@@ -1,23 +1,22 @@
 //! The transaction coordinator, as handlers see it.
 //!
 //! Coordinators and the leaders of partitions have two things to say to each other. A leader has a
-//! partition [enlisted](enlist) before it takes a transaction's first batch, and a coordinator's
+//! partition [enlisted](verify) before it takes a transaction's first batch, and a coordinator's
 //! [courier] brings it the marker. Between nodes both go over a [link] to a [session].
 
 mod courier;
-mod enlist;
 mod eviction;
 mod host;
 mod link;
 mod scribe;
 mod session;
+mod verify;
 mod wire;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use courier::Courier;
-pub(crate) use enlist::Exclusion;
 pub(crate) use host::Listed;
 use host::{Granted, Request, Shared, TransactionShard};
 use link::Links;
@@ -29,8 +28,9 @@ use ottla_record::Marker;
 pub(super) use scribe::Marking;
 use scribe::Scribe;
 use tokio::time::timeout;
+pub(crate) use verify::VerifyError;
 
-use super::{Groups, Shards, send};
+use super::{GroupCoordinator, Shards, send};
 use crate::config::Config;
 use crate::partitions::Partitions;
 use crate::peer::Peers;
@@ -41,7 +41,7 @@ const PATIENCE: Duration = Duration::from_secs(5);
 
 /// A handle on the transactions that this node coordinates, for use from any runtime.
 #[derive(Clone)]
-pub(crate) struct Transactions(Arc<Inner>);
+pub(crate) struct TransactionCoordinator(Arc<Inner>);
 
 struct Inner {
     shards: Shards<TransactionShard>,
@@ -50,12 +50,12 @@ struct Inner {
     scribe: Scribe,
 }
 
-impl Transactions {
+impl TransactionCoordinator {
     pub(crate) fn new(
         partitions: Arc<Partitions>,
         quorum: Quorum,
         peers: Peers,
-        groups: Groups,
+        groups: GroupCoordinator,
         config: &Config,
     ) -> Self {
         let scribe = Scribe { partitions: partitions.clone(), groups };

@@ -15,9 +15,9 @@ use ottla_record::{Batch, LeaderEpoch, Offset, ProducerId, ValidBatch};
 use tokio::sync::{Notify, oneshot};
 
 use super::Courier;
-use crate::config::{Config, TRANSACTIONS_TOPIC};
+use crate::config::{Config, CoordinatorKind};
+use crate::coordinators::Machine;
 use crate::partitions::Partitions;
-use crate::shard::Machine;
 
 type Asker = oneshot::Sender<Result<Granted, ErrorCode>>;
 
@@ -132,7 +132,7 @@ impl TransactionShard {
 }
 
 impl Machine for TransactionShard {
-    const TOPIC: &'static str = TRANSACTIONS_TOPIC;
+    const TOPIC: &'static str = CoordinatorKind::TRANSACTION.topic;
 
     type Shared = Shared;
     type Loader = Loader;

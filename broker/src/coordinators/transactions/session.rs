@@ -8,16 +8,16 @@ use ottla_network::{Handler, Host, Listener, Outcome, Server, ServerOptions};
 use ottla_protocol::ErrorCode;
 use tokio::time::timeout;
 
-use super::Transactions;
+use super::TransactionCoordinator;
 use super::wire::{self, Call};
 
 /// An enlistment waits for its producer's last markers. If one of those is stuck, it must not keep
 /// a connection from the other producers for long.
 const ENLISTING: Duration = Duration::from_secs(1);
 
-struct Session(Transactions);
+struct Session(TransactionCoordinator);
 
-impl Transactions {
+impl TransactionCoordinator {
     pub(crate) async fn serve_peers(&self, host: &Host, listener: Listener) -> io::Result<Server> {
         let options = ServerOptions::default().name("markers").processors(1);
         let (options, this) = (options.max_frame_bytes(wire::MAX_FRAME_BYTES), self.clone());

@@ -19,7 +19,7 @@ use std::time::Duration;
 use arc_swap::ArcSwap;
 use door::Door;
 use driver::Driver;
-pub(crate) use groups::Groups;
+pub(crate) use groups::GroupCoordinator;
 use machine::Machine;
 use ottla_controller::Image;
 use ottla_coordinator::partition_of;
@@ -30,8 +30,9 @@ use ottla_record::LeaderEpoch;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::timeout;
-pub(crate) use transactions::{Exclusion, Listed, Transactions};
+pub(crate) use transactions::{Listed, TransactionCoordinator, VerifyError};
 
+use crate::config::CoordinatorKind;
 use crate::partitions::Partitions;
 use crate::quorum::Quorum;
 
@@ -41,6 +42,12 @@ const FOLLOW_PATIENCE: Duration = Duration::from_millis(500);
 type Mailbox<M> = mpsc::Sender<<M as Machine>::Request>;
 /// One for each partition of the topic, or none while it does not exist. `None` if led elsewhere.
 type Doors<M> = Vec<Option<Arc<Door<M>>>>;
+
+/// The node that coordinates `key`, if the coordinator's topic exists and that partition is led.
+pub(crate) fn coordinator_of(kind: &CoordinatorKind, image: &Image, key: &str) -> Option<NodeId> {
+    let partitions = image.topic(kind.topic)?.partitions();
+    partitions[partition_of(key, partitions.len())].leader()
+}
 
 /// The shards of one coordinator.
 struct Shards<M: Machine> {

@@ -11,22 +11,22 @@ use tokio::time::timeout;
 use super::PATIENCE;
 use super::wire::{Markers, Target};
 use crate::config::OFFSETS_TOPIC;
+use crate::coordinators::GroupCoordinator;
 use crate::partitions::{PartitionError, Partitions, Writer};
-use crate::shard::Groups;
 
 #[derive(Clone)]
 pub(super) struct Scribe {
     pub(super) partitions: Arc<Partitions>,
-    pub(super) groups: Groups,
+    pub(super) groups: GroupCoordinator,
 }
 
 /// One marker for one partition. See [`Writer::Marker`].
 #[derive(Clone, Copy)]
-pub(in crate::shard) struct Marking {
-    pub(in crate::shard) producer: Producer,
-    pub(in crate::shard) marker: Marker,
-    pub(in crate::shard) leader_epoch: Option<LeaderEpoch>,
-    pub(in crate::shard) decided_at: Option<Offset>,
+pub(in crate::coordinators) struct Marking {
+    pub(in crate::coordinators) producer: Producer,
+    pub(in crate::coordinators) marker: Marker,
+    pub(in crate::coordinators) leader_epoch: Option<LeaderEpoch>,
+    pub(in crate::coordinators) decided_at: Option<Offset>,
 }
 
 impl Scribe {

@@ -17,9 +17,9 @@ use tokio::sync::oneshot;
 
 use super::topics::TopicVersions;
 use crate::config::{Config, OFFSETS_TOPIC};
+use crate::coordinators::Machine;
+use crate::coordinators::transactions::Marking;
 use crate::partitions::Partitions;
-use crate::shard::Machine;
-use crate::shard::transactions::Marking;
 
 #[expect(clippy::large_enum_variant, reason = "nearly every request is a command")]
 pub(super) enum Request {

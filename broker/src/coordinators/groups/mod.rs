@@ -10,7 +10,6 @@ use host::{GroupShard, Request, Shared};
 use ottla_controller::Image;
 use ottla_coordinator::command::Ask;
 use ottla_coordinator::{GroupSummary, Refusal};
-use ottla_ids::NodeId;
 use ottla_network::Host;
 use ottla_protocol::list_groups::ListedGroup;
 use ottla_protocol::{ErrorCode, Str};
@@ -23,9 +22,9 @@ use crate::quorum::Quorum;
 
 /// A handle on the groups that this node coordinates, for use from any runtime.
 #[derive(Clone)]
-pub(crate) struct Groups(Arc<Shards<GroupShard>>);
+pub(crate) struct GroupCoordinator(Arc<Shards<GroupShard>>);
 
-impl Groups {
+impl GroupCoordinator {
     pub(crate) fn new(
         host: Host,
         partitions: Arc<Partitions>,
@@ -40,11 +39,6 @@ impl Groups {
     /// exists it has no timer, and only looks at each new image.
     pub(crate) async fn run(self) {
         self.0.run().await;
-    }
-
-    /// The node that coordinates `group`, if the offsets topic exists and that partition is led.
-    pub(crate) fn coordinator(image: &Image, group: &str) -> Option<NodeId> {
-        Shards::<GroupShard>::home_of(image, group)?.1
     }
 
     /// The partition of the offsets topic that holds `group`, if that topic exists.
