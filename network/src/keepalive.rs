@@ -10,7 +10,8 @@ use crate::host::Socket;
 
 impl Stream {
     /// Has the system probe the peer whenever the connection has been quiet for `idle`. That keeps
-    /// the connection in the tables of firewalls and load balancers, and ends it if the peer is gone.
+    /// the connection in the tables of firewalls and load balancers, and ends it if the peer is
+    /// gone.
     ///
     /// # Errors
     /// If the system refuses the option.

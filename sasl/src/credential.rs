@@ -18,7 +18,7 @@ pub enum Hash {
     Sha512 = 2,
 }
 
-/// Enough to check a password, and to prove that one can. Not enough to log in.
+/// Enough to check a password, and to prove that one can. Not enough to authenticate.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Credential {
     /// The function that all of it was made with.
@@ -83,7 +83,8 @@ impl Credential {
     /// The iterations that Kafka stores. The least is the usual number.
     pub const ITERATIONS: RangeInclusive<u32> = 4096..=16384;
 
-    /// For `password`, with the usual iterations. `random` must be unpredictable. Takes milliseconds.
+    /// For `password`, with the usual iterations. `random` must be unpredictable. Takes
+    /// milliseconds.
     pub fn new(hash: Hash, password: &Secret, random: [u8; 16]) -> Self {
         let (salt, iterations) = (Self::salt_from(random), *Self::ITERATIONS.start());
         Self::of_salted(hash, &hash.salt(password, &salt, iterations), salt, iterations)

@@ -1,11 +1,12 @@
-//! Credentials for users who do not exist, so that a login does not tell which names do.
+//! Credentials for users who do not exist, so that an authentication does not tell which names do.
 
 use crate::{Credential, Hash};
 
 const BASE_36: &[u8] = b"0123456789abcdefghijklmnopqrstuvwxyz";
 const ALPHANUMERIC: &[u8] = b"0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ";
 
-/// What a stranger can see of a credential besides chance: its iterations, and how its salt was made.
+/// What an unauthenticated client can see of a credential besides chance: its iterations, and how
+/// its salt was made.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Profile {
     hash: Hash,

@@ -11,9 +11,9 @@ const FORM: &str = r#"write it as: MODULE required name="value" ...;"#;
 /// The options of `PlainLoginModule` or `ScramLoginModule`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Jaas {
-    /// From `username` and `password`: whom to log in as.
+    /// From `username` and `password`: whom to authenticate as.
     pub own: Option<(String, Secret)>,
-    /// From each `user_NAME`: who may log in.
+    /// From each `user_NAME`: who may authenticate.
     pub accounts: BTreeMap<String, Secret>,
 }
 

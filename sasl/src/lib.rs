@@ -1,4 +1,5 @@
-//! Logging in with a password: SASL PLAIN and SCRAM, for both ends. No sockets, and no randomness.
+//! Authentication with a password: SASL PLAIN and SCRAM, for both ends. No sockets, and no
+//! randomness.
 //!
 //! **Internal.** This crate serves Ottla's broker and client. It is outside the API promise, and
 //! any release may change it.
@@ -18,7 +19,7 @@ pub use decoy::Profile;
 pub use jaas::Jaas;
 pub use secret::{Secret, is_secret_setting, read_password};
 
-/// A way to log in.
+/// A way to authenticate.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Mechanism {
     /// Sends the password as it is (RFC 4616).
@@ -46,13 +47,14 @@ impl Mechanism {
     }
 }
 
-/// Why a login failed.
+/// Why an authentication failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
     /// Which of the two is not told.
     #[error("the user name or the password is wrong")]
     Credentials,
-    /// The server accepted the login, but could not prove that it had the means to check it.
+    /// The server accepted the authentication, but could not prove that it had the means to check
+    /// it.
     #[error("the server does not know the password, so it may be an impostor")]
     Impostor,
     /// The peer broke the mechanism's rules in the way given.

@@ -67,7 +67,7 @@ impl Opening {
     /// Gives the proof that the server's `challenge` asks for. Takes milliseconds.
     ///
     /// # Errors
-    /// If the challenge is malformed, is for another login, or has odd iterations.
+    /// If the challenge is malformed, is for another authentication, or has odd iterations.
     pub fn answer(self, challenge: &[u8]) -> Result<(Answer, Vec<u8>), Error> {
         let Self { hash, password, bare, .. } = &self;
         let challenge = text(challenge)?;
@@ -167,7 +167,7 @@ impl Challenge {
     /// Checks the client's proof, and gives the server's own.
     ///
     /// # Errors
-    /// If the proof is wrong, or was made for another login.
+    /// If the proof is wrong, or was made for another authentication.
     pub fn verify(self, answer: &[u8]) -> Result<Vec<u8>, Error> {
         let Self { claim, credential, .. } = &self;
         let (unproved, proof) = text(answer)?.rsplit_once(",p=").ok_or(MALFORMED)?;
@@ -274,7 +274,7 @@ mod tests {
     }
 
     #[test]
-    fn an_overheard_login_is_of_no_use_to_either_end() {
+    fn an_overheard_exchange_is_of_no_use_to_either_end() {
         let [(first, _, proof), (second, answer, _)] =
             [2, 3].map(|seed| challenge("a", "right", credential(Hash::Sha256), seed));
         assert!(second.verify(&proof).is_err());

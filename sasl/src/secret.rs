@@ -57,7 +57,8 @@ pub fn is_secret_setting(name: &str) -> bool {
     ends.iter().any(|end| name.ends_with(end))
 }
 
-/// The password in a file: its one line, less the line's end and a byte-order mark. Blocks.
+/// The password in a file: its one line, less the line's end. The file is UTF-8, or UTF-16 with a
+/// byte-order mark. Blocks.
 ///
 /// # Errors
 /// What is wrong with the file.
@@ -73,9 +74,13 @@ fn password_in(file: &[u8]) -> Result<Secret, &'static str> {
     if file.len() > MAX_PASSWORD_FILE_BYTES {
         return Err("the file is over 4 KiB; is it the right one?");
     }
-    let text = str::from_utf8(file).ok().filter(|text| !text.contains('\0'));
-    let text = text.ok_or("the file is not UTF-8; save it as that")?;
-    let lines = text.trim_start_matches('\u{feff}').split(['\r', '\n']);
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(file);
+    if is_malformed || text.contains('\0') {
+        return Err(
+            "the file is neither UTF-8 nor UTF-16 with a byte-order mark; save it as UTF-8",
+        );
+    }
+    let lines = text.split(['\r', '\n']);
     match Vec::from_iter(lines.filter(|line| !line.trim().is_empty()))[..] {
         [] => Err("the password is empty"),
         [line] if line.trim() != line => {
@@ -95,7 +100,10 @@ mod tests {
         for file in ["a b", "a b\n", "a b\r\n", "\u{feff}a b\r\n\r\n", "\na b", "a b\n  \n"] {
             assert_eq!(password_in(file.as_bytes()).unwrap().expose(), "a b");
         }
-        for file in [&b""[..], b"\n", b"a\nb", b"a \n", b"\xff\xfea\0", b"a\0"] {
+        for utf16 in [b"\xff\xfe\xe9\0\n\0", b"\xfe\xff\0\xe9\0\n"] {
+            assert_eq!(password_in(utf16).unwrap().expose(), "é");
+        }
+        for file in [&b""[..], b"\n", b"a\nb", b"a \n", b"caf\xe9", b"\xff\xfea", b"a\0"] {
             assert!(password_in(file).is_err(), "{file:?}");
         }
     }

@@ -21,7 +21,7 @@ use crate::quorum::{Quorum, QuorumError};
 /// How long a request that names no timeout waits for its partitions.
 const DEFAULT_WAIT_MS: i32 = 10_000;
 
-/// The most users, rules, filters or quotas in one request.
+/// The most users, ACLs, filters or quotas in one request.
 const MAX_ACCESS_CHANGES: usize = 10_000;
 
 pub(crate) struct Admin {
@@ -123,10 +123,7 @@ impl Admin {
         purgatory: &Purgatory,
     ) -> Vec<Result<(), ApiError>> {
         let edit = move |scope: &Scope, edits: &Edits, settings: &mut Settings| {
-            if how.replaces {
-                settings.clear();
-            }
-            config.edit(scope, edits, settings).map_err(ApiError::from)
+            config.edit(scope, edits, how.replaces, settings).map_err(ApiError::from)
         };
         let alter = |changes: Vec<_>| {
             self.quorum.submit(move |image| {
@@ -163,7 +160,7 @@ impl Admin {
         self.decide(moves.into_iter(), wait, start).await
     }
 
-    /// Puts to `command` the changes of users, rules or quotas that have not been refused already.
+    /// Puts to `command` the changes of users, ACLs or quotas that have not been refused already.
     /// Gives a result for each, in order.
     pub(super) async fn change_access<I: Send + 'static, T: Send + 'static>(
         &self,

@@ -10,8 +10,10 @@ use std::time::Duration;
 use ottla_ids::NodeId;
 
 use super::error::{Given, Origin, Shown};
-use super::key::{self, Status, trim};
-use super::layer::{FOR_EVER, Layer};
+use super::key::FOR_EVER;
+use super::layer::Layer;
+use super::spec::{self, Status, trim};
+use super::stored::UnreadableLog;
 use super::{
     Config, ConfigError, Connections, Groups, Liveness, Peering, Security, capacity, environment,
     foreign, levels, listeners, obsolete, overrides, properties, table,
@@ -43,10 +45,12 @@ pub struct ConfigBuilder {
 }
 
 impl ConfigBuilder {
-    /// Reads a `server.properties` of at most 1 MiB, in UTF-8, Latin-1 or UTF-16. Blocks.
+    /// Reads a `server.properties` of at most 1 MiB, in UTF-8, or in UTF-16 with a byte-order mark.
+    /// Blocks.
     ///
     /// # Errors
-    /// When the file cannot be read, is too large, is not text, or has a malformed `\u` escape.
+    /// When the file cannot be read, is too large, is not text, or has a setting that does not
+    /// decode or has a malformed `\u` escape.
     pub fn file(mut self, path: impl AsRef<Path>) -> Result<Self, ConfigError> {
         for given in properties::read(path.as_ref())? {
             self.in_files.insert(given.name.clone(), given.clone());
@@ -130,8 +134,8 @@ impl ConfigBuilder {
     ///
     /// # Errors
     /// On the first setting that is malformed, contradicts another, asks for security or durability
-    /// that Ottla cannot give, or is a variable that takes away a file's protection. Those that are unknown, or merely do nothing, become
-    /// [`warnings`](Config::warnings).
+    /// that Ottla cannot give, or is a variable that takes away a file's protection. Those that are
+    /// unknown, or merely do nothing, become [`warnings`](Config::warnings).
     pub fn build(mut self) -> Result<Config, ConfigError> {
         let mut warnings = overrides::check(&self.in_files, &self.given)?;
         let (mut settings, without_effect) = check(&mut self.given, &mut warnings)?;
@@ -151,7 +155,7 @@ impl ConfigBuilder {
         settings.fill_from(&defaults);
         let log_dirs = log_dirs(&settings, self.data_dir, &mut warnings)?;
         check_no_data_is_left_behind(&settings, &defaults, &log_dirs)?;
-        let node_id = NodeId::new(settings.int(table::NODE_ID));
+        let node_id = NodeId::new(settings.get(table::NODE_ID));
         let peering = Peering::read(&settings, &self.cluster_addresses, node_id)?;
         if let Some(peering) = &peering {
             peering.imply_defaults(&mut settings)?;
@@ -170,60 +174,59 @@ impl ConfigBuilder {
 
         Ok(Config {
             node_id,
-            rack: Some(settings.text(table::RACK)).filter(|rack| !rack.is_empty()),
+            rack: Some(settings.get(table::RACK)).filter(|rack| !rack.is_empty()),
             log_dirs,
             listeners,
             peering,
             liveness: Liveness::read(&settings)?,
-            replica_lag_time_max: settings.millis(table::REPLICA_LAG),
+            replica_lag_time_max: settings.get(table::REPLICA_LAG),
             replica_fetch_wait_max: replica_fetch_wait(&settings)?,
-            replica_fetch_max_bytes: settings.int(table::REPLICA_FETCH_MAX),
-            replica_fetch_response_max_bytes: settings.int(table::REPLICA_RESPONSE_MAX),
-            replica_fetch_backoff: settings.millis(table::REPLICA_BACKOFF),
-            replica_socket_timeout: settings.millis(table::REPLICA_TIMEOUT),
-            default_min_in_sync: settings.int(table::MIN_INSYNC_REPLICAS),
-            default_unclean_election: settings.bool(table::UNCLEAN_ELECTION),
-            network_threads: settings.optional_int(table::NETWORK_THREADS).unwrap_or_else(|| {
+            replica_fetch_max_bytes: settings.get(table::REPLICA_FETCH_MAX),
+            replica_fetch_response_max_bytes: settings.get(table::REPLICA_RESPONSE_MAX),
+            replica_fetch_backoff: settings.get(table::REPLICA_BACKOFF),
+            replica_socket_timeout: settings.get(table::REPLICA_TIMEOUT),
+            default_min_in_sync: settings.get(table::MIN_INSYNC_REPLICAS),
+            default_unclean_election: settings.get(table::UNCLEAN_ELECTION),
+            network_threads: settings.get(table::NETWORK_THREADS).unwrap_or_else(|| {
                 let cores = thread::available_parallelism().map_or(1, NonZero::get);
                 cores.min(MAX_DEFAULT_NETWORK_THREADS)
             }),
-            io_threads: settings.int(table::IO_THREADS),
-            queued_max_requests: settings.int(table::QUEUED_REQUESTS),
+            io_threads: settings.get(table::IO_THREADS),
+            queued_max_requests: settings.get(table::QUEUED_REQUESTS),
             memory_budget_bytes: capacity::memory_budget_bytes(&settings),
-            max_request_bytes: settings.int(table::MAX_REQUEST),
-            send_buffer_bytes: settings.optional_int(table::SEND_BUFFER),
-            receive_buffer_bytes: settings.optional_int(table::RECEIVE_BUFFER),
+            max_request_bytes: settings.get(table::MAX_REQUEST),
+            send_buffer_bytes: settings.get(table::SEND_BUFFER),
+            receive_buffer_bytes: settings.get(table::RECEIVE_BUFFER),
             connections: Connections::read(&settings, &security)?,
             security,
-            max_producers: settings.int(table::MAX_PRODUCERS),
-            max_idle: (settings.optional_int(table::MAX_IDLE))
-                .map_or(FOR_EVER, |ms| Duration::from_millis(ms).min(FOR_EVER)),
-            auto_create_topics: settings.bool(table::AUTO_CREATE),
-            delete_topic_enable: settings.bool(table::DELETE_TOPICS),
+            max_producers: settings.get(table::MAX_PRODUCERS),
+            max_idle: settings.get(table::MAX_IDLE).unwrap_or(FOR_EVER),
+            auto_create_topics: settings.get(table::AUTO_CREATE),
+            delete_topic_enable: settings.get(table::DELETE_TOPICS),
             default_partitions: default_partitions(&settings)?,
-            default_replication_factor: settings.int(table::REPLICATION_FACTOR),
-            max_partitions: settings.int(table::MAX_PARTITIONS),
-            fetch_max_bytes: settings.int(table::FETCH_MAX),
-            producer_id_expiration: settings.millis(table::PRODUCER_EXPIRATION),
-            producer_id_expiration_check_interval: settings
-                .millis(table::PRODUCER_EXPIRATION_CHECK),
-            max_transaction_timeout: settings.millis(table::MAX_TRANSACTION_TIMEOUT),
-            transactional_id_expiration: settings.millis(table::TRANSACTIONAL_ID_EXPIRATION),
-            max_transactional_ids: settings.int(table::MAX_TRANSACTIONAL_IDS),
-            checkpoint_interval: settings.millis(table::CHECKPOINT_INTERVAL),
-            journal_bytes: settings.int(table::JOURNAL_BYTES),
-            disk_reserve_bytes: settings.int(table::DISK_RESERVE),
-            retention_check_interval: settings.millis(table::RETENTION_CHECK),
-            cleaner_enable: settings.bool(table::CLEANER),
-            cleaner_backoff: settings.millis(table::CLEANER_BACKOFF),
-            cleaner_buffer_bytes: settings.int(table::CLEANER_BUFFER),
-            fetch_session_slots: settings.int(table::FETCH_SESSIONS),
-            max_described_partitions: settings.int(table::DESCRIBED_PARTITIONS),
+            default_replication_factor: settings.get(table::REPLICATION_FACTOR),
+            max_partitions: settings.get(table::MAX_PARTITIONS),
+            fetch_max_bytes: settings.get(table::FETCH_MAX),
+            producer_id_expiration: settings.get(table::PRODUCER_EXPIRATION),
+            producer_id_expiration_check_interval: settings.get(table::PRODUCER_EXPIRATION_CHECK),
+            max_transaction_timeout: settings.get(table::MAX_TRANSACTION_TIMEOUT),
+            transactional_id_expiration: settings.get(table::TRANSACTIONAL_ID_EXPIRATION),
+            max_transactional_ids: settings.get(table::MAX_TRANSACTIONAL_IDS),
+            checkpoint_interval: settings.get(table::CHECKPOINT_INTERVAL),
+            journal_bytes: settings.get(table::JOURNAL_BYTES),
+            disk_reserve_bytes: settings.get(table::DISK_RESERVE),
+            retention_check_interval: settings.get(table::RETENTION_CHECK),
+            cleaner_enable: settings.get(table::CLEANER),
+            cleaner_backoff: settings.get(table::CLEANER_BACKOFF),
+            cleaner_buffer_bytes: settings.get(table::CLEANER_BUFFER),
+            fetch_session_slots: settings.get(table::FETCH_SESSIONS),
+            max_described_partitions: settings.get(table::DESCRIBED_PARTITIONS),
             http: listeners::http(&settings)?,
-            partition_metrics: settings.bool(table::PARTITION_METRICS),
+            partition_metrics: settings.get(table::PARTITION_METRICS),
             groups: Groups::read(&settings)?,
             settings,
             foreign,
+            unreadable_log: UnreadableLog::default(),
             warnings,
         })
     }
@@ -239,9 +242,9 @@ fn check(
     let mut without_effect = Vec::new();
     for (name, key) in table::broker_names() {
         let Some(given) = given.remove(name) else { continue };
-        let older = settings.get(key).cloned().map(|value| (value, settings.given(key)));
+        let older = settings.own(key).cloned().map(|value| (value, settings.given(key)));
         settings.set(key, given)?;
-        if let Some((_, older)) = older.filter(|(value, _)| settings.get(key) != Some(value)) {
+        if let Some((_, older)) = older.filter(|(value, _)| settings.own(key) != Some(value)) {
             // Kafka lets the newer name win, except where a node's identity is in doubt.
             if key.name == table::NODE_ID.name {
                 return Err(older.refuse(format_args!("{name} differs; remove one of them")));
@@ -264,7 +267,7 @@ fn defaults(all: Vec<Given>) -> Result<Layer, ConfigError> {
             let known = table::broker_names().map(|(name, _)| name);
             return Err(ConfigError::new(
                 &given.origin,
-                key::unknown(&given.name, "broker", known),
+                spec::unknown(&given.name, "broker", known),
             ));
         };
         defaults.set(key, given)?;
@@ -284,11 +287,11 @@ fn check_no_data_is_left_behind(
     // Only `log.dirs` itself, from a variable or a flag, has always replaced the image's directory.
     let is_deliberate =
         given.name == table::LOG_DIRS.name && !matches!(given.origin, Origin::Line(..));
-    if defaults.get(table::LOG_DIRS).is_none() || is_deliberate {
+    if !defaults.is_set(table::LOG_DIRS) || is_deliberate {
         return Ok(());
     }
     let has_data = |dir: &Path| dir.join(METADATA_LOG).exists();
-    match defaults.list(table::LOG_DIRS).iter().find(|dir| has_data(dir.as_ref())) {
+    match defaults.get(table::LOG_DIRS).iter().find(|dir| has_data(dir.as_ref())) {
         Some(dir) if !chosen.iter().any(|dir| has_data(dir)) => Err(given.refuse(format_args!(
             "there is no data here, but there is in {}; name that directory, or move its contents",
             Shown(dir)
@@ -311,7 +314,7 @@ fn log_dirs(
             (vec![dir.clone()], Given::direct("--data-dir", dir.to_string_lossy()))
         }
         None => {
-            let dirs = settings.list(table::LOG_DIRS).into_iter().map(PathBuf::from).collect();
+            let dirs = settings.get(table::LOG_DIRS).into_iter().map(PathBuf::from).collect();
             (dirs, settings.given(table::LOG_DIRS))
         }
     };
@@ -339,8 +342,8 @@ fn is_within(inner: &Path, outer: &Path) -> bool {
 }
 
 fn replica_fetch_wait(settings: &Layer) -> Result<Duration, ConfigError> {
-    let wait = settings.millis(table::REPLICA_FETCH_WAIT);
-    if wait >= settings.millis(table::REPLICA_LAG) {
+    let wait = settings.get(table::REPLICA_FETCH_WAIT);
+    if wait >= settings.get(table::REPLICA_LAG) {
         let advice = format!("use more than {}", settings.given(table::REPLICA_FETCH_WAIT));
         return Err(settings.refuse(table::REPLICA_LAG, advice));
     }
@@ -348,8 +351,8 @@ fn replica_fetch_wait(settings: &Layer) -> Result<Duration, ConfigError> {
 }
 
 fn default_partitions(settings: &Layer) -> Result<i32, ConfigError> {
-    let (partitions, max) = (settings.int(table::PARTITIONS), settings.int(table::MAX_PARTITIONS));
-    if partitions > max {
+    let (partitions, max) = (settings.get(table::PARTITIONS), settings.get(table::MAX_PARTITIONS));
+    if usize::try_from(partitions).is_ok_and(|partitions| partitions > max) {
         let advice = format!("use at most {max}, or raise {}", table::MAX_PARTITIONS.name);
         return Err(settings.refuse(table::PARTITIONS, advice));
     }

@@ -3,8 +3,8 @@
 use std::net::{IpAddr, ToSocketAddrs};
 
 use super::error::{Given, Shown};
-use super::key::{Key, trim};
 use super::layer::Layer;
+use super::spec::{Spec, Value, trim};
 use super::{ConfigError, Security, table};
 
 const DEFAULT_BUDGET_BYTES: u64 = 128 << 20;
@@ -16,15 +16,15 @@ const MEMORY_PER_TLS_CONNECTION: u64 = 512 << 10;
 
 /// Each key's default is at most the memory limit over this. With every one of them used up, a node
 /// holds about four fifths of the limit.
-const SHARES: [(&Key, u64); 8] = [
-    (table::MEMORY_BUDGET, 8),
-    (table::MAX_DECOMPRESSED, 8),
-    (table::MAX_REQUEST, 16),
-    (table::MAX_GROUP_BYTES, 16),
-    (table::CLEANER_BUFFER, 32),
-    (table::MAX_PRODUCERS, 4 << 10),
-    (table::MAX_TRANSACTIONAL_IDS, 16 << 10),
-    (table::MAX_PARTITIONS, 32 << 10),
+const SHARES: [(&Spec, u64); 8] = [
+    (table::MEMORY_BUDGET.spec(), 8),
+    (table::MAX_DECOMPRESSED.spec(), 8),
+    (table::MAX_REQUEST.spec(), 16),
+    (table::MAX_GROUP_BYTES.spec(), 16),
+    (table::CLEANER_BUFFER.spec(), 32),
+    (table::MAX_PRODUCERS.spec(), 4 << 10),
+    (table::MAX_TRANSACTIONAL_IDS.spec(), 16 << 10),
+    (table::MAX_PARTITIONS.spec(), 32 << 10),
 ];
 
 #[derive(Clone, Debug)]
@@ -42,8 +42,11 @@ pub(crate) struct Connections {
 pub(super) fn fit_memory(settings: &mut Layer) -> Result<(), ConfigError> {
     let Some(limit) = memory_limit(settings) else { return Ok(()) };
     for (key, divisor) in SHARES {
-        let usual = settings.optional_int(key).unwrap_or(DEFAULT_BUDGET_BYTES);
-        if settings.get(key).is_none() && limit / divisor < usual {
+        let usual = match key.default_value() {
+            Some(Value::Int(default @ 0..)) => default.unsigned_abs(),
+            _ => DEFAULT_BUDGET_BYTES,
+        };
+        if !settings.is_set(key) && limit / divisor < usual {
             settings.set(key, Given::direct(key.name, (limit / divisor).to_string()))?;
         }
     }
@@ -51,18 +54,18 @@ pub(super) fn fit_memory(settings: &mut Layer) -> Result<(), ConfigError> {
 }
 
 pub(super) fn memory_budget_bytes(settings: &Layer) -> usize {
-    settings.optional_int(table::MEMORY_BUDGET).unwrap_or(DEFAULT_BUDGET_BYTES as usize)
+    settings.get(table::MEMORY_BUDGET).unwrap_or(DEFAULT_BUDGET_BYTES as usize)
 }
 
 fn memory_limit(settings: &Layer) -> Option<u64> {
-    settings.optional_int(table::MEMORY_LIMIT).map(|limit: u64| limit.max(MIN_MEMORY_LIMIT))
+    settings.get(table::MEMORY_LIMIT).map(|limit| limit.max(MIN_MEMORY_LIMIT))
 }
 
 impl Connections {
     /// Resolves the names among the overrides.
     pub(super) fn read(settings: &Layer, security: &Security) -> Result<Self, ConfigError> {
         let mut address_overrides = Vec::new();
-        for item in settings.list(table::ADDRESS_OVERRIDES) {
+        for item in settings.get(table::ADDRESS_OVERRIDES) {
             let refuse = |advice| {
                 settings
                     .refuse(table::ADDRESS_OVERRIDES, format_args!("{}: {advice}", Shown(&item)))
@@ -78,11 +81,11 @@ impl Connections {
         let has_tls = security.listeners.iter().any(|listener| listener.tls.is_some());
         let each = if has_tls { MEMORY_PER_TLS_CONNECTION } else { MEMORY_PER_CONNECTION };
         let affordable = memory_limit(settings).map(|limit| limit / each);
-        let rate = settings.int::<i32>(table::CONNECTION_RATE);
+        let rate = settings.get(table::CONNECTION_RATE);
         Ok(Self {
-            max: settings.optional_int(table::MAX_CONNECTIONS),
+            max: settings.get(table::MAX_CONNECTIONS),
             affordable: affordable.and_then(|most| most.try_into().ok()).unwrap_or(usize::MAX),
-            max_per_address: settings.int(table::MAX_PER_ADDRESS),
+            max_per_address: settings.get(table::MAX_PER_ADDRESS),
             address_overrides,
             max_per_second: (rate < i32::MAX).then_some(rate.unsigned_abs()),
         })

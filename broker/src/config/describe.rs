@@ -3,9 +3,10 @@
 use ottla_controller::Settings;
 use ottla_replication::AckFsync;
 
-use super::key::{Key, Kind};
-use super::layer::Layer;
-use super::levels::{dynamic_names, own_names};
+use super::error::Shown;
+use super::levels::{Resolver, dynamic_names, own_names};
+use super::spec::{Kind, Spec};
+use super::stored::StoredLayer;
 use super::table::{self, ACK_FSYNC, FLUSH_INTERVALS};
 use super::tuning::GROUP;
 use super::{Config, Levels, Source};
@@ -17,7 +18,7 @@ pub(crate) struct Described {
     pub(crate) value: Option<String>,
     pub(crate) source: Source,
     /// The value at each level that has one, under its name there. The deciding one is first.
-    pub(crate) candidates: Vec<(String, String, Source)>,
+    pub(crate) synonyms: Vec<(String, String, Source)>,
     /// Whether only a restart changes it.
     pub(crate) is_static: bool,
     pub(crate) value_type: ValueType,
@@ -40,7 +41,8 @@ pub(crate) enum ValueType {
 impl Levels<'_> {
     /// Every setting of a topic with these `overrides`, by name.
     pub(crate) fn describe_topic(&self, overrides: &Settings) -> Vec<Described> {
-        let levels = self.under(Layer::stored(overrides, own_names(table::TOPIC)));
+        let own = StoredLayer::read(overrides, own_names(table::TOPIC));
+        let levels = self.under(&own);
         by_name(table::TOPIC.iter().map(|key| levels.describe(key.name, key)))
     }
 
@@ -54,7 +56,7 @@ impl Levels<'_> {
                 name,
                 value: value.clone(),
                 source,
-                candidates: vec![((*name).to_owned(), value.clone().unwrap_or_default(), source)],
+                synonyms: vec![((*name).to_owned(), value.clone().unwrap_or_default(), source)],
                 is_static: true,
                 value_type: if value.is_some() { ValueType::String } else { ValueType::Password },
                 doc: "No effect in Ottla",
@@ -70,8 +72,8 @@ impl Levels<'_> {
     /// The settings that were changed for all nodes, whether or not this one overrules them.
     pub(crate) fn describe_cluster(&self) -> Vec<Described> {
         let of_cluster = |mut setting: Described| {
-            setting.candidates.retain(|&(_, _, source)| source >= Source::DynamicCluster);
-            let (_, value, source) = setting.candidates.first().cloned()?;
+            setting.synonyms.retain(|&(_, _, source)| source >= Source::DynamicCluster);
+            let (_, value, source) = setting.synonyms.first().cloned()?;
             let setting = Described { value: Some(value), source, ..setting };
             (source == Source::DynamicCluster).then_some(setting)
         };
@@ -79,25 +81,33 @@ impl Levels<'_> {
     }
 
     /// Every setting of a group with these `overrides`, by name.
-    pub(crate) fn describe_group(&self, overrides: &Settings) -> Vec<Described> {
-        let own = Layer::stored(overrides, own_names(GROUP));
+    pub(crate) fn describe_group(&self, group: &str, overrides: &Settings) -> Vec<Described> {
+        let own = StoredLayer::read(overrides, own_names(GROUP));
+        self.config.unreadable_log.warn(format_args!("group {}", Shown(group)), &own);
+        let own = own.readable;
         by_name(GROUP.iter().map(|key| {
             let on_node = table::BROKER.iter().find(|other| key.synonym == Some(other.name));
             let mut setting = self.describe(key.name, on_node.unwrap_or(key));
-            if own.get(key).is_some() {
+            if own.is_set(key) {
                 let (name, text) = own.shown(key);
-                setting.candidates.insert(0, (name, text.clone(), Source::Group));
+                setting.synonyms.insert(0, (name, text.clone(), Source::Group));
                 (setting.value, setting.source) = (Some(text), Source::Group);
             }
             setting
         }))
     }
 
-    fn describe(&self, name: &'static str, key: &'static Key) -> Described {
-        let set = self.setting(key).map(|(source, layer)| (layer.shown(key), source));
-        let mut candidates: Vec<_> =
-            set.map(|((name, text), source)| (name, text, source)).collect();
-        let (mut value, mut source) = match candidates.first() {
+    fn describe(&self, name: &'static str, key: &'static Spec) -> Described {
+        self.under(&StoredLayer::default()).describe(name, key)
+    }
+}
+
+impl Resolver<'_> {
+    /// An unreadable value is shown as it is stored, so that a tool which writes back what it read
+    /// does not replace it.
+    fn describe(&self, name: &'static str, key: &'static Spec) -> Described {
+        let mut synonyms = self.synonyms(key);
+        let (mut value, mut source) = match synonyms.first() {
             Some((_, text, source)) => (Some(text.clone()), *source),
             None => (key.default.map(str::to_owned), Source::Default),
         };
@@ -105,6 +115,7 @@ impl Levels<'_> {
         // topic's own, or tools that copy a topic would set a key that its owner never did.
         let is_interval = FLUSH_INTERVALS.iter().any(|interval| interval.name == key.name);
         let implied = match self.ack_fsync() {
+            _ if self.unreadable(key).is_some() => None,
             AckFsync::Always if key.name == ACK_FSYNC.name => Some("always"),
             AckFsync::Auto | AckFsync::Never if is_interval => key.default,
             _ => None,
@@ -112,14 +123,14 @@ impl Levels<'_> {
         if let Some(implied) = implied.filter(|&implied| value.as_deref() != Some(implied)) {
             (value, source) = (Some(implied.to_owned()), Source::Default);
         }
-        candidates.extend(default_on_node(key));
+        synonyms.extend(default_on_node(key));
         let value_type = key.kind.into();
-        Described { name, value, source, candidates, is_static: false, value_type, doc: key.doc }
+        Described { name, value, source, synonyms, is_static: false, value_type, doc: key.doc }
     }
 }
 
 /// A key in milliseconds has no default of its own there, if one in hours stands for it.
-fn default_on_node(key: &Key) -> Option<(String, String, Source)> {
+fn default_on_node(key: &Spec) -> Option<(String, String, Source)> {
     let is_for_topics = table::TOPIC.iter().any(|other| other.name == key.name);
     let name = if is_for_topics { key.synonym? } else { key.name };
     let has_coarser = table::COARSER.iter().any(|(_, fine, _)| fine.name == key.name);

@@ -5,14 +5,15 @@ use std::collections::BTreeSet;
 use ottla_controller::{Image, Scope, Settings};
 
 use super::error::{Given, Origin, Shown};
-use super::key::{self, Key, Kind, Status, split, trim};
-use super::layer::Layer;
+use super::spec::{self, Kind, Spec, Status, split, trim};
+use super::stored::{Named, StoredLayer};
 use super::table::CLEANUP_POLICY;
 use super::tuning::GROUP;
 use super::{Config, ConfigError, ValueType, groups, is_internal, levels, table, topic};
 
 /// Topic keys whose default must be the same on every node.
-const CLUSTER_WIDE: [&Key; 2] = [table::MIN_INSYNC_REPLICAS, table::UNCLEAN_ELECTION];
+const CLUSTER_WIDE: [&Spec; 2] =
+    [table::MIN_INSYNC_REPLICAS.spec(), table::UNCLEAN_ELECTION.spec()];
 
 /// By the name of the setting.
 pub(crate) type Edits = Vec<(String, Edit)>;
@@ -37,31 +38,42 @@ pub(crate) enum EditError {
 }
 
 impl Config {
-    /// Makes `edits` to the `settings` of `scope`, and checks the result.
+    /// Makes `edits` to the `settings` of `scope`, and checks the result. With `replaces`, as in
+    /// AlterConfigs, the known settings that `edits` leave out are deleted.
     pub(crate) fn edit(
         &self,
         scope: &Scope,
         edits: &Edits,
+        replaces: bool,
         settings: &mut Settings,
     ) -> Result<(), EditError> {
-        let layer = apply(scope, edits, settings)?;
+        if replaces {
+            // DescribeConfigs does not list an unknown setting, so no client could restate it.
+            let is_named = |name: &String| edits.iter().any(|(edited, _)| edited == name);
+            settings.retain(|name, _| is_named(name) || known(scope).all(|(it, _)| it != name));
+        }
+        apply(scope, edits, settings)?;
+        let stored = StoredLayer::read(settings, known(scope));
+        let layer = &stored.readable;
         Ok(match scope {
             Scope::Topic(name)
-                if is_internal(name) && layer.list(CLEANUP_POLICY) != ["compact"] =>
+                if is_internal(name)
+                    && stored.unreadable(CLEANUP_POLICY).is_none()
+                    && layer.get(CLEANUP_POLICY) != ["compact"] =>
             {
                 let advice = "the cluster would lose its own state; use compact";
                 Err(layer.refuse(CLEANUP_POLICY, advice))
             }
             Scope::Topic(_) => Ok(()),
-            Scope::Group(_) => groups::check_own(&layer, &self.settings),
+            Scope::Group(_) => groups::check_own(layer, &self.settings),
             Scope::Broker(_)
-                if let Some(key) = CLUSTER_WIDE.iter().find(|key| layer.get(key).is_some()) =>
+                if let Some(key) = CLUSTER_WIDE.iter().find(|key| layer.is_set(key)) =>
             {
                 let advice =
                     "all nodes must agree on it; set it on a topic or for the whole cluster";
                 Err(layer.refuse(key, advice))
             }
-            Scope::Broker(_) | Scope::Cluster => levels::check_defaults(&layer),
+            Scope::Broker(_) | Scope::Cluster => levels::check_defaults(layer),
         }?)
     }
 
@@ -72,13 +84,15 @@ impl Config {
             return;
         }
         let levels = self.levels(image);
+        let no_topic = StoredLayer::default();
+        let levels = levels.under(&no_topic);
         let is_restated = |name: &str, text: &str| {
             let fixed = table::node_keys().chain(CLUSTER_WIDE).find(|key| key.name == name);
             match fixed {
                 // The answer would confirm a guess at the secret.
-                Some(Key { kind: Kind::Secret, .. }) => false,
+                Some(Spec { kind: Kind::Secret, .. }) => false,
                 Some(key) => {
-                    key.parse(text).is_ok_and(|it| levels.deciding(key).value(key) == Some(it))
+                    key.parse(text).is_ok_and(|it| levels.deciding(key).1.value(key) == Some(it))
                 }
                 None => {
                     let is_same = |(key, value): &(&str, Option<String>)| {
@@ -96,18 +110,28 @@ impl Config {
 impl Edit {
     /// Whether it sets `name`, in `scope`, to tune something that Ottla lacks.
     pub(crate) fn has_no_effect(&self, scope: &Scope, name: &str) -> bool {
-        let is_inert = |key: &Key| key.status == Status::NoEffect;
-        let is_default = |key: &Key| matches!(self, Self::Set(text) if key.default == Some(text));
+        let is_inert = |key: &Spec| key.status == Status::NoEffect;
+        let is_default = |key: &Spec| matches!(self, Self::Set(text) if key.default == Some(text));
         !matches!(self, Self::Delete)
             && find(scope, name).is_ok_and(|it| is_inert(it) && !is_default(it))
     }
 }
 
-fn find(scope: &Scope, name: &str) -> Result<&'static Key, EditError> {
+/// The settings that this release knows in `scope`.
+fn known(scope: &Scope) -> impl Iterator<Item = Named> + Clone + use<> {
+    let names: Vec<_> = match scope {
+        Scope::Topic(_) => levels::own_names(table::TOPIC).collect(),
+        Scope::Group(_) => levels::own_names(GROUP).collect(),
+        Scope::Broker(_) | Scope::Cluster => levels::dynamic_names().collect(),
+    };
+    names.into_iter()
+}
+
+fn find(scope: &Scope, name: &str) -> Result<&'static Spec, EditError> {
     match scope {
         Scope::Topic(_) => Ok(topic::key(name)?),
         Scope::Group(_) => GROUP.iter().find(|key| key.name == name).ok_or_else(|| {
-            let problem = key::unknown(name, "group", GROUP.iter().map(|key| key.name));
+            let problem = spec::unknown(name, "group", GROUP.iter().map(|key| key.name));
             ConfigError::new(&Origin::Direct, problem).into()
         }),
         Scope::Broker(_) | Scope::Cluster => levels::dynamic_names()
@@ -116,8 +140,9 @@ fn find(scope: &Scope, name: &str) -> Result<&'static Key, EditError> {
     }
 }
 
-/// Gives the settings that are left, each checked by itself.
-fn apply(scope: &Scope, edits: &Edits, settings: &mut Settings) -> Result<Layer, EditError> {
+/// Checks each value that changes. The others stay as they are, even if this release cannot read
+/// them, so that they block no edit.
+fn apply(scope: &Scope, edits: &Edits, settings: &mut Settings) -> Result<(), EditError> {
     let key = |name: &str| find(scope, name);
     for (name, edit) in edits {
         let text = match edit {
@@ -139,20 +164,18 @@ fn apply(scope: &Scope, edits: &Edits, settings: &mut Settings) -> Result<Layer,
                 items.join(",")
             }
         };
-        settings.insert(name.clone(), text);
+        if settings.get(name) != Some(&text) {
+            key(name)?.parse(&text).map_err(|advice| Given::direct(name, &text).refuse(advice))?;
+            settings.insert(name.clone(), text);
+        }
     }
-
-    let mut layer = Layer::default();
-    for (name, text) in &*settings {
-        layer.set(key(name)?, Given::direct(name, text))?;
-    }
-    Ok(layer)
+    Ok(())
 }
 
 /// The items that a list has now, and those of `text`. As in Kafka, a list that is not set at this
 /// level starts from the table's default.
 fn lists(
-    key: &Key,
+    key: &Spec,
     name: &str,
     settings: &Settings,
     text: &str,

@@ -11,8 +11,8 @@ use super::{ConfigError, table};
 /// Begins a variable with which an image or a package replaces one of Ottla's defaults.
 const DEFAULT_PREFIX: &str = "OTTLA_DEFAULT_";
 
-/// Variables of the images that are no settings, but explain why one is missing. They are kept under
-/// these names until that has been checked.
+/// Variables of the images that are no settings, but explain why one is missing. They are kept
+/// under these names until that has been checked.
 pub(super) const HINTS: [&str; 3] = [INITIAL_CONTROLLERS, JAAS_FILE, KEYSTORE_FILENAME];
 pub(super) const INITIAL_CONTROLLERS: &str = "initial.controllers";
 /// A property of the JVM, among its options.

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use ottla_sasl::is_secret_setting;
 
 use super::error::Given;
-use super::{environment, key, obsolete, table};
+use super::{environment, obsolete, spec, table};
 
 /// The other broker keys of Kafka 4.4, one to a line.
 const KAFKA_KEYS: &str = include_str!("kafka-keys.txt");
@@ -26,8 +26,8 @@ pub(super) fn kafka_keys() -> impl Iterator<Item = &'static str> {
 /// Those of Kafka's keys that `settings` have, with their values unless those are secret.
 pub(super) fn listed(settings: &BTreeMap<String, Given>) -> Vec<(&'static str, Option<String>)> {
     let list = |name: &'static str| {
-        let text = key::trim(&settings.get(name)?.text);
-        let is_shown = !is_secret_setting(name) && text.len() <= key::MAX_TEXT_BYTES;
+        let text = spec::trim(&settings.get(name)?.text);
+        let is_shown = !is_secret_setting(name) && text.len() <= spec::MAX_TEXT_BYTES;
         Some((name, is_shown.then(|| text.to_owned())))
     };
     kafka_keys().filter_map(list).collect()
@@ -74,11 +74,11 @@ pub(super) fn warnings(
 
 fn unknown_key(name: &str) -> String {
     match table::TOPIC.iter().find(|key| key.name == name).and_then(|key| key.synonym) {
-        Some(meant) => key::unknown(name, "broker", [meant].into_iter()),
+        Some(meant) => spec::unknown(name, "broker", [meant].into_iter()),
         None => {
             let ours = table::broker_names().map(|(name, _)| name);
             let known = ours.chain(kafka_keys());
-            key::unknown(name, "broker", known)
+            spec::unknown(name, "broker", known)
         }
     }
 }

@@ -21,12 +21,12 @@ pub(crate) struct CoordinatorKind {
     pub(crate) joins_transactions: bool,
     /// Its number in FindCoordinator.
     key_type: i8,
-    threads: &'static Key,
-    partitions: &'static Key,
-    replication_factor: &'static Key,
-    segment_bytes: &'static Key,
+    threads: &'static Key<Option<usize>>,
+    partitions: &'static Key<i32>,
+    replication_factor: &'static Key<i16>,
+    segment_bytes: &'static Key<u64>,
     /// `None` leaves it to the cluster's default.
-    min_isr: Option<&'static Key>,
+    min_isr: Option<&'static Key<usize>>,
     forbids_unclean_election: bool,
 }
 
@@ -80,30 +80,30 @@ impl CoordinatorKind {
 
     /// How many threads its shards are spread over.
     pub(crate) fn threads(&self, config: &Config) -> usize {
-        config.settings.optional_int(self.threads).unwrap_or(config.network_threads.div_ceil(2))
+        config.settings.get(self.threads).unwrap_or(config.network_threads.div_ceil(2))
     }
 
     /// Its topic, as it is to be created.
     pub(crate) fn new_topic(&self, config: &Config) -> NewTopic {
         let node = &config.settings;
         let mut settings = vec![
-            (table::CLEANUP_POLICY, "compact".to_owned()),
-            (table::COMPRESSION, "producer".to_owned()),
-            (table::SEGMENT_BYTES, node.text(self.segment_bytes)),
+            (table::CLEANUP_POLICY.name, "compact".to_owned()),
+            (table::COMPRESSION.name, "producer".to_owned()),
+            (table::SEGMENT_BYTES.name, node.text(self.segment_bytes)),
         ];
         if let Some(min_isr) = self.min_isr {
-            settings.push((table::MIN_INSYNC_REPLICAS, node.text(min_isr)));
+            settings.push((table::MIN_INSYNC_REPLICAS.name, node.text(min_isr)));
         }
         if self.forbids_unclean_election {
-            settings.push((table::UNCLEAN_ELECTION, "false".to_owned()));
+            settings.push((table::UNCLEAN_ELECTION.name, "false".to_owned()));
         }
         NewTopic {
             name: self.topic.to_owned(),
             layout: Layout::Counts {
-                partitions: node.int(self.partitions),
-                replication_factor: node.int(self.replication_factor),
+                partitions: node.get(self.partitions),
+                replication_factor: node.get(self.replication_factor),
             },
-            settings: settings.into_iter().map(|(key, it)| (key.name.to_owned(), it)).collect(),
+            settings: settings.into_iter().map(|(name, it)| (name.to_owned(), it)).collect(),
         }
     }
 }

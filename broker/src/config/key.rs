@@ -1,218 +1,262 @@
-//! What the table can say of a setting, and how a value is checked against that.
+//! Typed keys: a setting's row of the table, together with the Rust type that it is read as.
 
-use std::fmt;
+use std::marker::PhantomData;
+use std::ops::Deref;
+use std::time::Duration;
 
+use ottla_record::{Compression, TimestampType};
+use ottla_replication::AckFsync;
 use ottla_sasl::Secret;
 
-use super::error::Shown;
+use super::spec::{Kind, Spec, Value};
 
-/// The longest string that the protocol carries.
-pub(super) const MAX_TEXT_BYTES: usize = i16::MAX as usize;
-/// Ample for any number or word. A topic's values are stored as they were written.
-pub(super) const MAX_WORD_BYTES: usize = 64;
+/// Ten years: no node runs for so long, and it can be added to an instant.
+pub(super) const FOR_EVER: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
 
-/// One row of the table.
-#[derive(Debug)]
-pub(super) struct Key {
-    pub(super) name: &'static str,
-    /// For a broker key, an older name. For a topic's or a group's, the broker key that gives its default.
-    pub(super) synonym: Option<&'static str>,
-    pub(super) kind: Kind,
-    pub(super) default: Option<&'static str>,
-    pub(super) status: Status,
-    pub(super) doc: &'static str,
+/// A setting that is read as a `T`. Dereferences to its [`Spec`].
+pub(super) struct Key<T> {
+    spec: Spec,
+    value: PhantomData<fn() -> T>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Status {
-    Honoured,
-    /// Checked and remembered, but it tunes something that Ottla does not have.
-    NoEffect,
-    /// Any other value turns on something that Ottla lacks.
-    Only {
-        values: &'static [&'static str],
-        because: &'static str,
-    },
+impl<T: SettingType> Key<T> {
+    /// Keys are constants, so a mismatch is found by the compiler and never by a running node.
+    pub(super) const fn new(spec: Spec) -> Self {
+        assert!(T::SHAPE.holds(&spec), "the type cannot hold every value of the setting");
+        Self { spec, value: PhantomData }
+    }
+
+    /// The typed form of `value`, which [`Spec::parse`] gave, or else of the default.
+    pub(super) fn read(&self, value: Option<&Value>) -> T {
+        let value = value.cloned().or_else(|| self.default_value());
+        T::from_value(value).expect("`Key::new` has checked the type against the setting")
+    }
 }
 
-#[derive(Clone, Copy, Debug)]
-pub(super) enum Kind {
+impl<T> Key<T> {
+    /// For constants, where a key does not dereference.
+    pub(super) const fn spec(&self) -> &Spec {
+        &self.spec
+    }
+}
+
+impl<T> Deref for Key<T> {
+    type Target = Spec;
+
+    fn deref(&self) -> &Spec {
+        &self.spec
+    }
+}
+
+/// A type that settings can be read as.
+pub(super) trait SettingType: Sized {
+    const SHAPE: Shape;
+
+    /// `value` is `None` for a setting that is not set and has no default. Fails only for a
+    /// setting that [`Self::SHAPE`] does not hold.
+    fn from_value(value: Option<Value>) -> Option<Self>;
+}
+
+/// The values that a [`SettingType`] can stand for.
+pub(super) enum Shape {
     Bool,
-    /// From the first number to the second.
-    Int(i64, i64),
-    /// The same, or -1, which has a meaning of its own.
-    IntOrMinusOne(i64, i64),
+    Int {
+        min: i128,
+        max: i128,
+    },
+    /// Whole numbers from 0, and `None` for -1 or for a setting that has no value.
+    OptionalInt {
+        max: i128,
+    },
     Ratio,
-    /// Any number from 0, with or without a fraction.
-    Number,
-    OneOf(&'static [&'static str]),
-    SomeOf(&'static [&'static str]),
-    /// `*`, or a list of `partition:node`.
-    Replicas,
+    /// One of this many words.
+    Choice(usize),
     Text,
-    /// Text that is never shown.
     Secret,
     List,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum Value {
-    Bool(bool),
-    Int(i64),
-    Text(String),
-    Secret(Secret),
-    List(Vec<String>),
-}
-
-impl Key {
-    pub(super) const fn new(name: &'static str, kind: Kind, doc: &'static str) -> Self {
-        Self { name, synonym: None, kind, default: None, status: Status::Honoured, doc }
-    }
-
-    pub(super) const fn synonym(self, name: &'static str) -> Self {
-        Self { synonym: Some(name), ..self }
-    }
-
-    pub(super) const fn default(self, text: &'static str) -> Self {
-        Self { default: Some(text), ..self }
-    }
-
-    pub(super) const fn no_effect(self) -> Self {
-        Self { status: Status::NoEffect, ..self }
-    }
-
-    /// The first of `values` is the default.
-    pub(super) const fn only(self, values: &'static [&'static str], because: &'static str) -> Self {
-        Self { default: Some(values[0]), status: Status::Only { values, because }, ..self }
-    }
-
-    pub(super) fn default_value(&self) -> Option<Value> {
-        self.default.map(|text| self.kind.parse(text).expect("the table's defaults are valid"))
-    }
-
-    /// The value of `text`, or else what to do about it.
-    pub(super) fn parse(&self, text: &str) -> Result<Value, String> {
-        let limit = match self.kind {
-            Kind::Text | Kind::Secret | Kind::List | Kind::Replicas => MAX_TEXT_BYTES,
-            _ => MAX_WORD_BYTES,
-        };
-        if text.len() > limit {
-            return Err(format!("the value is over {limit} bytes long; use {}", self.kind));
-        }
-        let value = self.kind.parse(text).ok_or_else(|| format!("use {}", self.kind))?;
-        match self.status {
-            Status::Only { values, because }
-                if !values.iter().any(|text| self.kind.parse(text).as_ref() == Some(&value)) =>
-            {
-                Err(match values {
-                    [""] => format!("{because}; remove the setting if you can do without it"),
-                    // Without the setting there would be no protection at all.
-                    ["", usable, ..] => format!("{because}; use {usable}"),
-                    _ => format!("{because}; remove the setting or use {}", values[0]),
-                })
+impl Shape {
+    const fn holds(&self, spec: &Spec) -> bool {
+        let has_default = spec.default.is_some();
+        match (self, spec.kind) {
+            (Self::Bool, Kind::Bool) | (Self::Ratio, Kind::Ratio) => has_default,
+            (&Self::Int { min, max }, Kind::Int(least, most)) => {
+                has_default && min <= least as i128 && most as i128 <= max
             }
-            _ => Ok(value),
+            (&Self::OptionalInt { max }, Kind::Int(0.., most) | Kind::IntOrMinusOne(0.., most)) => {
+                most as i128 <= max
+            }
+            (&Self::Choice(count), Kind::OneOf(words)) => has_default && words.len() == count,
+            (Self::Text, Kind::Text | Kind::OneOf(_))
+            | (Self::Secret, Kind::Secret)
+            | (Self::List, Kind::List | Kind::SomeOf(_)) => true,
+            _ => false,
         }
     }
 }
 
-impl Kind {
-    fn parse(self, text: &str) -> Option<Value> {
-        let text = trim(text);
-        let int = || text.parse::<i64>().ok();
-        match self {
-            Self::Bool => text.to_ascii_lowercase().parse().ok().map(Value::Bool),
-            Self::Int(min, max) => int().filter(|n| (min..=max).contains(n)).map(Value::Int),
-            Self::IntOrMinusOne(min, max) => {
-                int().filter(|n| *n == -1 || (min..=max).contains(n)).map(Value::Int)
+macro_rules! integers {
+    ($($type:ty),+) => {$(
+        impl SettingType for $type {
+            const SHAPE: Shape = Shape::Int { min: <$type>::MIN as i128, max: <$type>::MAX as i128 };
+
+            fn from_value(value: Option<Value>) -> Option<Self> {
+                let Value::Int(int) = value? else { return None };
+                int.try_into().ok()
             }
-            Self::Ratio => {
-                let ratio = text.parse::<f64>().ok().filter(|ratio| (0.0..=1.0).contains(ratio))?;
-                Some(Value::Text(format!("{ratio:?}")))
+        }
+
+        impl SettingType for Option<$type> {
+            const SHAPE: Shape = Shape::OptionalInt { max: <$type>::MAX as i128 };
+
+            fn from_value(value: Option<Value>) -> Option<Self> {
+                match value {
+                    None | Some(Value::Int(-1)) => Some(None),
+                    value => <$type>::from_value(value).map(Some),
+                }
             }
-            Self::Number => {
-                text.parse().is_ok_and(|it: f64| it >= 0.0).then(|| Value::Text(text.to_owned()))
-            }
-            Self::OneOf(words) => words.contains(&text).then(|| Value::Text(text.to_owned())),
-            Self::SomeOf(words) => {
-                let items = split(text)?;
-                let chosen = words.iter().filter(|word| items.iter().any(|item| item == *word));
-                (items.iter().all(|item| words.contains(&item.as_str())))
-                    .then(|| Value::List(chosen.map(|&word| word.to_owned()).collect()))
-            }
-            Self::Replicas => split(text)
-                .filter(|items| text == "*" || items.iter().all(|item| is_replica(item)))
-                .map(Value::List),
-            Self::Text => Some(Value::Text(text.to_owned())),
-            Self::Secret => Some(Value::Secret(text.into())),
-            Self::List => split(text).map(Value::List),
+        }
+    )+};
+}
+
+integers!(i16, i32, u32, u64, usize);
+
+impl SettingType for i64 {
+    const SHAPE: Shape = Shape::Int { min: Self::MIN as i128, max: Self::MAX as i128 };
+
+    fn from_value(value: Option<Value>) -> Option<Self> {
+        if let Value::Int(int) = value? { Some(int) } else { None }
+    }
+}
+
+/// From milliseconds, and at most [`FOR_EVER`].
+impl SettingType for Duration {
+    const SHAPE: Shape = u64::SHAPE;
+
+    fn from_value(value: Option<Value>) -> Option<Self> {
+        u64::from_value(value).map(duration)
+    }
+}
+
+impl SettingType for Option<Duration> {
+    const SHAPE: Shape = Option::<u64>::SHAPE;
+
+    fn from_value(value: Option<Value>) -> Option<Self> {
+        Option::<u64>::from_value(value).map(|ms| ms.map(duration))
+    }
+}
+
+fn duration(ms: u64) -> Duration {
+    Duration::from_millis(ms).min(FOR_EVER)
+}
+
+impl SettingType for bool {
+    const SHAPE: Shape = Shape::Bool;
+
+    fn from_value(value: Option<Value>) -> Option<Self> {
+        if let Value::Bool(bool) = value? { Some(bool) } else { None }
+    }
+}
+
+impl SettingType for f64 {
+    const SHAPE: Shape = Shape::Ratio;
+
+    fn from_value(value: Option<Value>) -> Option<Self> {
+        String::from_value(value)?.parse().ok()
+    }
+}
+
+/// Empty for a setting that has no value.
+impl SettingType for String {
+    const SHAPE: Shape = Shape::Text;
+
+    fn from_value(value: Option<Value>) -> Option<Self> {
+        match value {
+            None => Some(Self::new()),
+            Some(Value::Text(text)) => Some(text),
+            Some(_) => None,
         }
     }
 }
 
-/// Completes the sentence "use ...".
-impl fmt::Display for Kind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match *self {
-            Self::Bool => f.write_str("true or false"),
-            Self::Int(i64::MIN, i64::MAX) => f.write_str("a whole number"),
-            Self::Int(min, i64::MAX) => write!(f, "a whole number from {min} to 2^63-1"),
-            Self::Int(min, max) => write!(f, "a whole number from {min} to {max}"),
-            Self::IntOrMinusOne(min, max) => write!(f, "-1 or {}", Self::Int(min, max)),
-            Self::Ratio => f.write_str("a number from 0 to 1"),
-            Self::Number => f.write_str("a number from 0"),
-            Self::OneOf(words) => write!(f, "one of {}", words.join(", ")),
-            Self::SomeOf(words) => write!(f, "a list of {}", words.join(", ")),
-            Self::Replicas => f.write_str("* or a list of PARTITION:NODE"),
-            Self::Text => f.write_str("text"),
-            Self::Secret => f.write_str("secret text"),
-            Self::List => f.write_str("a list with commas between and no empty item"),
+/// Empty for a setting that has no value.
+impl SettingType for Vec<String> {
+    const SHAPE: Shape = Shape::List;
+
+    fn from_value(value: Option<Value>) -> Option<Self> {
+        match value {
+            None => Some(Self::new()),
+            Some(Value::List(items)) => Some(items),
+            Some(_) => None,
         }
     }
 }
 
-impl fmt::Display for Value {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Bool(value) => value.fmt(f),
-            Self::Int(value) => value.fmt(f),
-            Self::Text(value) => value.fmt(f),
-            Self::Secret(value) => write!(f, "{value:?}"),
-            Self::List(items) => items.join(",").fmt(f),
+/// `None` for a setting that has no value, or an empty one.
+impl SettingType for Option<Secret> {
+    const SHAPE: Shape = Shape::Secret;
+
+    fn from_value(value: Option<Value>) -> Option<Self> {
+        match value {
+            None => Some(None),
+            Some(Value::Secret(secret)) => Some(Some(secret).filter(|it| !it.expose().is_empty())),
+            Some(_) => None,
         }
     }
 }
 
-/// As Java trims: spaces and control characters.
-pub(super) fn trim(text: &str) -> &str {
-    text.trim_matches(|char| char <= ' ')
+/// Declares the words of a [`Kind::OneOf`] together with what each is read as.
+macro_rules! choices {
+    ($($words:ident: $type:ty { $($word:literal => $value:expr,)+ })+) => {$(
+        pub(super) const $words: &[&str] = &[$($word),+];
+
+        impl SettingType for $type {
+            const SHAPE: Shape = Shape::Choice($words.len());
+
+            fn from_value(value: Option<Value>) -> Option<Self> {
+                match String::from_value(value)?.as_str() {
+                    $($word => Some($value),)+
+                    _ => None,
+                }
+            }
+        }
+    )+};
 }
 
-pub(super) fn split(text: &str) -> Option<Vec<String>> {
-    let items = text.split_terminator(',').map(trim);
-    items.map(|item| (!item.is_empty()).then(|| item.to_owned())).collect()
+choices! {
+    ACK_FSYNC_MODES: AckFsync {
+        "auto" => AckFsync::Auto,
+        "always" => AckFsync::Always,
+        "never" => AckFsync::Never,
+    }
+    CODECS: Option<Compression> {
+        "producer" => None,
+        "uncompressed" => Some(Compression::None),
+        "gzip" => Some(Compression::Gzip),
+        "snappy" => Some(Compression::Snappy),
+        "lz4" => Some(Compression::Lz4),
+        "zstd" => Some(Compression::Zstd),
+    }
+    TIMESTAMP_TYPES: TimestampType {
+        "CreateTime" => TimestampType::CreateTime,
+        "LogAppendTime" => TimestampType::LogAppendTime,
+    }
 }
 
-fn is_replica(item: &str) -> bool {
-    let is_number = |text: &str| text.parse::<u32>().is_ok();
-    item.split_once(':').is_some_and(|(partition, node)| is_number(partition) && is_number(node))
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-/// Says that `name` is none of `known`, and which of them it most resembles.
-pub(super) fn unknown(
-    name: &str,
-    scope: &str,
-    known: impl Iterator<Item = &'static str>,
-) -> String {
-    let start = normalized(name);
-    let nearest = known.min_by_key(|known| strsim::levenshtein(&start, known));
-    let nearest = nearest.expect("the table has keys");
-    format!("\"{}\" is not a {scope} setting; the nearest is {nearest}", Shown(name))
-}
-
-/// The start of `name`, spelled as keys are. A comparison costs the product of the lengths, and a
-/// client chooses one of them.
-pub(super) fn normalized(name: &str) -> String {
-    let start: String = name.chars().take(MAX_WORD_BYTES).collect();
-    start.to_ascii_lowercase().replace(['_', '-'], ".")
+    #[test]
+    fn a_type_holds_a_setting_only_if_it_holds_each_of_its_values() {
+        let spec = |kind| Spec::new("name", kind, "").default("1");
+        assert!(i16::SHAPE.holds(&spec(Kind::Int(1, 32_767))));
+        assert!(!i16::SHAPE.holds(&spec(Kind::Int(1, 32_768))));
+        assert!(!u64::SHAPE.holds(&spec(Kind::Int(-1, 9))));
+        assert!(!u64::SHAPE.holds(&spec(Kind::IntOrMinusOne(1, 9))));
+        assert!(Option::<u64>::SHAPE.holds(&spec(Kind::IntOrMinusOne(1, 9))));
+        assert!(!u64::SHAPE.holds(&Spec::new("no.default", Kind::Int(1, 9), "")));
+        assert!(!Vec::<String>::SHAPE.holds(&spec(Kind::Text)));
+    }
 }

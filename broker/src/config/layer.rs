@@ -2,25 +2,19 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::time::Duration;
-
-use ottla_sasl::Secret;
 
 use super::error::Given;
-use super::key::{Key, Value, split};
+use super::key::{Key, SettingType};
+use super::spec::{Spec, Value, split};
 use super::{ConfigError, table};
 
-/// Ten years: no node runs for so long, and it can be added to an instant.
-pub(super) const FOR_EVER: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
-
-/// The getters fall back on the table's default. They panic if the table gives the key another
-/// kind or range than the caller expects, which no input can cause.
+/// By the setting's name in the table: its value, and how that was written.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Layer(BTreeMap<&'static str, (Value, Given)>);
 
 impl Layer {
     /// Checks `given` and makes it the value of `key`.
-    pub(super) fn set(&mut self, key: &Key, given: Given) -> Result<(), ConfigError> {
+    pub(super) fn set(&mut self, key: &Spec, given: Given) -> Result<(), ConfigError> {
         let value = key.parse(&given.text).map_err(|advice| given.refuse(advice))?;
         self.0.insert(key.name, (value, given));
         Ok(())
@@ -47,75 +41,46 @@ impl Layer {
     }
 
     /// The value of `key`, if it was set at this level.
-    pub(super) fn get(&self, key: &Key) -> Option<&Value> {
+    pub(super) fn own(&self, key: &Spec) -> Option<&Value> {
         self.0.get(key.name).map(|(value, _)| value)
     }
 
     /// How `key` was written, or would be if its default were.
-    pub(super) fn given(&self, key: &Key) -> Given {
+    pub(super) fn given(&self, key: &Spec) -> Given {
         match self.0.get(key.name) {
             Some((_, given)) => given.clone(),
             None => Given::direct(key.name, key.default.unwrap_or_default()),
         }
     }
 
-    /// The name that `key` was set under, and its value, with a list in the order that it was given.
-    pub(super) fn shown(&self, key: &Key) -> (String, String) {
+    /// The name that `key` was set under, and its value, with a list in the order that it was
+    /// given.
+    pub(super) fn shown(&self, key: &Spec) -> (String, String) {
         let Given { name, text, .. } = self.given(key);
-        let items = split(&text).filter(|_| matches!(self.get(key), Some(Value::List(_))));
+        let items = split(&text).filter(|_| matches!(self.own(key), Some(Value::List(_))));
         (name, items.map_or_else(|| self.text(key), |items| items.join(",")))
     }
 
-    pub(super) fn refuse(&self, key: &Key, advice: impl fmt::Display) -> ConfigError {
+    pub(super) fn refuse(&self, key: &Spec, advice: impl fmt::Display) -> ConfigError {
         self.given(key).refuse(advice)
     }
 
-    pub(super) fn bool(&self, key: &Key) -> bool {
-        self.value(key) == Some(Value::Bool(true))
+    /// The value of `key` at this level, or else the table's default.
+    pub(super) fn get<T: SettingType>(&self, key: &Key<T>) -> T {
+        key.read(self.own(key))
     }
 
-    pub(super) fn int<T: TryFrom<i64>>(&self, key: &Key) -> T {
-        self.optional_int(key).unwrap_or_else(|| panic!("{} has no default", key.name))
+    pub(super) fn is_set(&self, key: &Spec) -> bool {
+        self.0.contains_key(key.name)
     }
 
-    /// `None` for -1, and for a key that is not set and has no default.
-    pub(super) fn optional_int<T: TryFrom<i64>>(&self, key: &Key) -> Option<T> {
-        match self.value(key)? {
-            Value::Int(-1) => None,
-            Value::Int(int) if let Ok(int) = T::try_from(int) => Some(int),
-            other => panic!("{} cannot be {other}", key.name),
-        }
+    /// Like [`Self::get`], untyped. `None` for a key that is not set and has no default.
+    pub(super) fn value(&self, key: &Spec) -> Option<Value> {
+        self.own(key).cloned().or_else(|| key.default_value())
     }
 
-    /// At most [`FOR_EVER`].
-    pub(super) fn millis(&self, key: &Key) -> Duration {
-        Duration::from_millis(self.int(key)).min(FOR_EVER)
-    }
-
-    /// Empty for a key that is not set and has no default.
-    pub(super) fn text(&self, key: &Key) -> String {
+    /// [`Self::value`] as text, or empty.
+    pub(super) fn text(&self, key: &Spec) -> String {
         self.value(key).map(|value| value.to_string()).unwrap_or_default()
-    }
-
-    /// Empty for a key that is not set and has no default.
-    pub(super) fn list(&self, key: &Key) -> Vec<String> {
-        match self.value(key) {
-            None => Vec::new(),
-            Some(Value::List(items)) => items,
-            Some(other) => panic!("{} cannot be {other}", key.name),
-        }
-    }
-
-    /// `None` for one that is not set or is empty.
-    pub(super) fn secret(&self, key: &Key) -> Option<&Secret> {
-        match self.get(key)? {
-            Value::Secret(secret) => Some(secret).filter(|secret| !secret.expose().is_empty()),
-            other => panic!("{} cannot be {other}", key.name),
-        }
-    }
-
-    /// `None` for a key that is not set and has no default.
-    pub(super) fn value(&self, key: &Key) -> Option<Value> {
-        self.get(key).cloned().or_else(|| key.default_value())
     }
 }

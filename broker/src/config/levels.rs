@@ -1,13 +1,13 @@
 //! The levels at which a setting can be given, and which of them decides.
 
-use std::borrow::Cow;
-
 use ottla_controller::{Image, Settings};
 use ottla_replication::AckFsync;
 
 use super::error::Given;
-use super::key::{Key, Value};
+use super::key::{Key, SettingType};
 use super::layer::Layer;
+use super::spec::Spec;
+use super::stored::{Named, StoredLayer};
 use super::table::{self, ACK_FSYNC, FLUSH_INTERVALS};
 use super::tuning::TUNING;
 use super::{Config, ConfigError};
@@ -26,98 +26,110 @@ pub(crate) enum Source {
     Default,
 }
 
-/// The settings of a node at one point of the metadata log, and perhaps a topic's over them.
-#[derive(Clone)]
-pub(crate) struct Levels<'a>([(Source, Cow<'a, Layer>); 4]);
+/// The settings of a node at one point of the metadata log.
+pub(crate) struct Levels<'a> {
+    pub(super) config: &'a Config,
+    broker: StoredLayer,
+    cluster: StoredLayer,
+}
+
+/// A node's [`Levels`], with a topic's own settings over them.
+pub(super) struct Resolver<'a> {
+    stored: [(Source, &'a StoredLayer); 3],
+    startup: &'a Layer,
+}
 
 impl Config {
     /// This node's settings, with the changes that `image` holds.
     pub(crate) fn levels(&self, image: &Image) -> Levels<'_> {
-        let stored = |settings| Cow::Owned(Layer::stored(settings, dynamic_names()));
-        Levels([
-            (Source::Topic, Cow::default()),
-            (Source::DynamicBroker, stored(image.broker_settings(self.node_id))),
-            (Source::DynamicCluster, stored(image.cluster_settings())),
-            (Source::StaticBroker, Cow::Borrowed(&self.settings)),
-        ])
+        self.levels_of(image.broker_settings(self.node_id), image.cluster_settings())
+    }
+
+    pub(super) fn levels_of(&self, broker: &Settings, cluster: &Settings) -> Levels<'_> {
+        let broker = StoredLayer::read(broker, dynamic_names());
+        let cluster = StoredLayer::read(cluster, dynamic_names());
+        self.unreadable_log.warn("this broker", &broker);
+        self.unreadable_log.warn("the cluster", &cluster);
+        Levels { config: self, broker, cluster }
     }
 }
 
 impl Levels<'_> {
-    pub(super) fn under(&self, topic: Layer) -> Levels<'_> {
-        let mut levels =
-            self.0.each_ref().map(|(source, layer)| (*source, Cow::Borrowed(&**layer)));
-        levels[0].1 = Cow::Owned(topic);
-        Levels(levels)
+    pub(super) fn under<'a>(&'a self, topic: &'a StoredLayer) -> Resolver<'a> {
+        let stored = [
+            (Source::Topic, topic),
+            (Source::DynamicBroker, &self.broker),
+            (Source::DynamicCluster, &self.cluster),
+        ];
+        Resolver { stored, startup: &self.config.settings }
     }
+}
 
-    /// The levels that set `key`, with the deciding one first.
-    pub(super) fn setting(&self, key: &Key) -> impl Iterator<Item = (Source, &Layer)> {
-        let levels = self.0.iter().map(|(source, layer)| (*source, &**layer));
-        levels.filter(|(_, layer)| layer.get(key).is_some())
+impl Resolver<'_> {
+    /// The value of the highest level that has a readable one, or else the default.
+    pub(super) fn get<T: SettingType>(&self, key: &Key<T>) -> T {
+        self.deciding(key).1.get(key)
     }
 
     /// The level to read `key` from.
-    pub(super) fn deciding(&self, key: &Key) -> &Layer {
-        self.setting(key).next().map_or(&self.0[0].1, |(_, layer)| layer)
+    pub(super) fn deciding(&self, key: &Spec) -> (Source, &Layer) {
+        let stored = self.stored.iter().map(|(source, layer)| (*source, &layer.readable));
+        let mut levels = stored.chain([(Source::StaticBroker, self.startup)]);
+        levels.find(|(_, layer)| layer.is_set(key)).unwrap_or((Source::Default, self.startup))
+    }
+
+    /// The value that should decide `key`, if this release cannot read it. What [`Self::get`] gives
+    /// is then only a guess.
+    pub(super) fn unreadable(&self, key: &Spec) -> Option<&Given> {
+        let mut above = self.stored.iter().take_while(|(_, layer)| !layer.readable.is_set(key));
+        above.find_map(|(_, layer)| layer.unreadable(key))
+    }
+
+    /// The name and the value at each level that sets `key`, highest first, readable or not.
+    pub(super) fn synonyms(&self, key: &Spec) -> Vec<(String, String, Source)> {
+        let shown = |layer: &Layer| layer.is_set(key).then(|| layer.shown(key));
+        let stored = self.stored.iter().map(|(source, layer)| {
+            let unreadable = layer.unreadable(key).map(|it| (it.name.clone(), it.text.clone()));
+            (*source, unreadable.or_else(|| shown(&layer.readable)))
+        });
+        let levels = stored.chain([(Source::StaticBroker, shown(self.startup))]);
+        levels.filter_map(|(source, set)| set.map(|(name, text)| (name, text, source))).collect()
     }
 
     /// A flush interval is honoured by syncing every write, unless `ack.fsync` is set at a higher
     /// level. At the same level the interval wins: a tool that writes back all that it was shown
     /// sends an `ack.fsync` that its user never chose.
+    ///
+    /// If any of the three is unreadable, every write is synced, which no other value is safer
+    /// than.
     pub(super) fn ack_fsync(&self) -> AckFsync {
-        let level = |key| self.setting(key).next().map_or(Source::Default, |(source, _)| source);
-        let asks_for_syncs = |key| self.deciding(key).int::<i64>(key) < i64::MAX;
-        let decides = |key| asks_for_syncs(key) && level(key) <= level(ACK_FSYNC);
-        if FLUSH_INTERVALS.into_iter().any(decides) {
+        let asks_for_syncs = |key: &Key<i64>| {
+            self.unreadable(key).is_some()
+                || (self.get(key) < i64::MAX && self.deciding(key).0 <= self.deciding(ACK_FSYNC).0)
+        };
+        if self.unreadable(ACK_FSYNC).is_some() || FLUSH_INTERVALS.into_iter().any(asks_for_syncs) {
             AckFsync::Always
         } else {
-            mode(self.deciding(ACK_FSYNC))
+            self.get(ACK_FSYNC)
         }
     }
 }
 
-impl Layer {
-    /// Those of `settings` that have one of `names`. They were checked when they were stored, so
-    /// only a newer release can have left one that fails here.
-    pub(super) fn stored(settings: &Settings, names: impl Iterator<Item = Named>) -> Self {
-        let mut layer = Self::default();
-        for (name, key) in names {
-            if let Some(text) = settings.get(name) {
-                let _not_in_effect = layer.set(key, Given::direct(name, text));
-            }
-        }
-        layer
-    }
-}
-
-/// A key, and its name at some level.
-pub(super) type Named = (&'static str, &'static Key);
-
-pub(super) fn own_names(keys: &'static [Key]) -> impl Iterator<Item = Named> {
+pub(super) fn own_names(keys: &'static [Spec]) -> impl Iterator<Item = Named> + Clone {
     keys.iter().map(|key| (key.name, key))
 }
 
 /// The keys that can change on a running node.
-pub(super) fn dynamic_names() -> impl Iterator<Item = Named> {
+pub(super) fn dynamic_names() -> impl Iterator<Item = Named> + Clone {
     let for_topics = table::TOPIC.iter().filter_map(|key| Some((key.synonym?, key)));
     for_topics.chain(own_names(TUNING))
 }
 
 /// Refuses a node's defaults for topics that are each valid, but cannot be meant.
 pub(super) fn check_defaults(level: &Layer) -> Result<(), ConfigError> {
-    if level.get(table::RETENTION_MS) == Some(&Value::Int(0)) {
+    if level.get(table::RETENTION_MS) == 0 {
         let advice = "every topic would be emptied; use -1 to keep records for ever";
         return Err(level.refuse(table::RETENTION_MS, advice));
     }
     Ok(())
-}
-
-fn mode(level: &Layer) -> AckFsync {
-    match level.text(ACK_FSYNC).as_str() {
-        "auto" => AckFsync::Auto,
-        "always" => AckFsync::Always,
-        "never" => AckFsync::Never,
-        other => unreachable!("the table allows the mode {other}"),
-    }
 }

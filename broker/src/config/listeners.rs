@@ -5,9 +5,10 @@ use std::fmt;
 use std::net::{IpAddr, Ipv6Addr};
 
 use super::error::Given;
-use super::key::{Key, trim};
+use super::key::Key;
 use super::layer::Layer;
 use super::security::Protocol;
+use super::spec::trim;
 use super::table::{ADVERTISED_LISTENERS, CONTROLLER_LISTENERS, HTTP, LISTENERS, PROTOCOL_MAP};
 use super::{ConfigError, PEER_LISTENER};
 
@@ -90,11 +91,11 @@ pub(super) fn resolve(
     flags: &Flags,
     warnings: &mut Vec<String>,
 ) -> Result<Vec<Listener>, ConfigError> {
-    let is_implied = settings.get(LISTENERS).is_none();
+    let is_implied = !settings.is_set(LISTENERS);
     if is_implied {
         imply_listeners(settings, defaults)?;
     }
-    if settings.get(ADVERTISED_LISTENERS).is_none() {
+    if !settings.is_set(ADVERTISED_LISTENERS) {
         imply_advertised(settings, defaults)?;
     }
     let (bind_given, advertised_given) =
@@ -156,9 +157,7 @@ fn imply_listeners(settings: &mut Layer, defaults: &Layer) -> Result<(), ConfigE
             let origin = settings.given(ADVERTISED_LISTENERS).origin;
             settings.set(LISTENERS, Given { origin, ..Given::direct(LISTENERS.name, text) })
         }
-        _ if defaults.get(LISTENERS).is_some() => {
-            settings.set(LISTENERS, defaults.given(LISTENERS))
-        }
+        _ if defaults.is_set(LISTENERS) => settings.set(LISTENERS, defaults.given(LISTENERS)),
         _ => Ok(()),
     }
 }
@@ -193,7 +192,7 @@ pub(super) fn declared(settings: &Layer) -> Result<Vec<Declared>, ConfigError> {
 
 /// Where health and metrics are served, if anywhere.
 pub(super) fn http(settings: &Layer) -> Result<Option<HostPort>, ConfigError> {
-    let address = Some(settings.text(HTTP)).filter(|address| !address.is_empty());
+    let address = Some(settings.get(HTTP)).filter(|address| !address.is_empty());
     let parsed = address.map(|address| HostPort::parse(&address));
     parsed.transpose().map_err(|advice| settings.refuse(HTTP, advice))
 }
@@ -220,9 +219,12 @@ pub(super) fn parse_flag(flag: &Given) -> Result<Traced<'_>, ConfigError> {
 }
 
 /// Parses a list of `NAME://HOST:PORT`.
-fn endpoints(settings: &Layer, key: &Key) -> Result<Vec<(String, HostPort)>, ConfigError> {
+fn endpoints(
+    settings: &Layer,
+    key: &Key<Vec<String>>,
+) -> Result<Vec<(String, HostPort)>, ConfigError> {
     let mut endpoints: Vec<(String, HostPort)> = Vec::new();
-    for item in settings.list(key) {
+    for item in settings.get(key) {
         let Some((name, address)) = item.split_once("://").filter(|(name, _)| is_name(name)) else {
             return Err(settings.refuse(key, "write each listener as NAME://HOST:PORT"));
         };
@@ -245,10 +247,11 @@ fn is_name(text: &str) -> bool {
 }
 
 fn is_for_controllers(settings: &Layer, name: &str) -> bool {
-    settings.list(CONTROLLER_LISTENERS).iter().any(|other| other.eq_ignore_ascii_case(name))
+    settings.get(CONTROLLER_LISTENERS).iter().any(|other| other.eq_ignore_ascii_case(name))
 }
 
-/// Never guesses: serving in the clear a listener that was meant to be secure would expose the data.
+/// Never guesses: serving in the clear a listener that was meant to be secure would expose the
+/// data.
 pub(super) fn protocol(settings: &Layer, listener: &str) -> Result<Protocol, ConfigError> {
     declared_protocol(settings, listener)?.ok_or_else(|| {
         let advice = format!(
@@ -266,7 +269,7 @@ pub(super) fn declared_protocol(
     listener: &str,
 ) -> Result<Option<Protocol>, ConfigError> {
     let mut mapped = None;
-    for item in settings.list(PROTOCOL_MAP) {
+    for item in settings.get(PROTOCOL_MAP) {
         let item = item.to_ascii_uppercase();
         let entry = item
             .split_once(':')
@@ -285,7 +288,7 @@ pub(super) fn declared_protocol(
 
 /// The name of the listener that the other nodes use.
 pub(super) fn peer_listener(settings: &Layer) -> String {
-    let names = settings.list(CONTROLLER_LISTENERS);
+    let names = settings.get(CONTROLLER_LISTENERS);
     names.first().map_or(PEER_LISTENER.to_owned(), |name| name.to_ascii_uppercase())
 }
 
@@ -293,7 +296,7 @@ pub(super) fn peer_listener(settings: &Layer) -> String {
 pub(super) fn for_controllers(
     settings: &Layer,
 ) -> Result<(Option<HostPort>, Option<HostPort>), ConfigError> {
-    let names = settings.list(CONTROLLER_LISTENERS);
+    let names = settings.get(CONTROLLER_LISTENERS);
     let Some(name) = names.first().map(|name| name.to_ascii_uppercase()) else {
         return Ok((None, None));
     };

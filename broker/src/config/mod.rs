@@ -1,8 +1,9 @@
 //! A node's settings, under Kafka's names.
 //!
-//! [`table`] is the only place that spells a name. It says what each setting accepts and whether
-//! Ottla honours it; parsing, the listing of a topic's settings and `docs/settings.md` all follow
-//! from it. The rest of the crate sees typed fields.
+//! [`table`] and [`tuning`] say what each setting accepts and whether Ottla honours it. Parsing,
+//! DescribeConfigs and `docs/settings.md` all follow from them, and the rest of the crate sees
+//! typed fields. Two topic settings are also read by name in `controller`, since all nodes must
+//! agree on them: `min.insync.replicas` and `unclean.leader.election.enable`.
 
 mod builder;
 mod capacity;
@@ -24,6 +25,8 @@ mod page;
 mod peering;
 mod properties;
 mod security;
+mod spec;
+mod stored;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -51,7 +54,8 @@ pub(crate) use self::peering::{Liveness, PEER_LISTENER, Peering};
 pub(crate) use self::security::{
     ANONYMOUS, AuthorizerRules, PeerProtection, Protocol, Sasl, Security, Tls,
 };
-pub(crate) use self::topic::TopicConfig;
+use self::stored::UnreadableLog;
+pub(crate) use self::topic::{TopicConfig, check_topic_settings};
 
 /// The checked settings of one node.
 ///
@@ -78,7 +82,7 @@ pub struct Config {
     pub(crate) replica_socket_timeout: Duration,
     /// For topics, unless they or the cluster's settings say otherwise.
     pub(crate) default_min_in_sync: usize,
-    /// Likewise.
+    /// For topics, unless they or the cluster's settings say otherwise.
     pub(crate) default_unclean_election: bool,
     pub(crate) network_threads: usize,
     pub(crate) io_threads: usize,
@@ -122,6 +126,7 @@ pub struct Config {
     settings: Layer,
     /// Kafka's other keys that were set, with their values unless those are secret.
     foreign: Vec<(&'static str, Option<String>)>,
+    unreadable_log: UnreadableLog,
     warnings: Vec<String>,
 }
 
@@ -131,8 +136,8 @@ impl Config {
         ConfigBuilder::default()
     }
 
-    /// A line for each thing that the operator should know: settings that are unknown or do nothing,
-    /// and listeners that are open to anyone. A node does not log these itself.
+    /// A line for each thing that the operator should know: settings that are unknown or do
+    /// nothing, and listeners that are open to anyone. A node does not log these itself.
     pub fn warnings(&self) -> &[String] {
         &self.warnings
     }

@@ -4,32 +4,32 @@
 use std::collections::BTreeMap;
 
 use super::error::Given;
-use super::key::{self, Key, trim};
 use super::layer::Layer;
 use super::listeners::Flags;
 use super::peering::HOW_TO_JOIN;
+use super::spec::{self, Spec, trim};
 use super::{ConfigError, environment, table};
 
 const ZOOKEEPER: &str = "zookeeper.connect";
 
 /// Each key of an older Kafka or of an image, the values that need no setting in Ottla, and the key
 /// that does its job.
-const REPLACED: &[(&str, &[&str], &Key)] = &[
-    ("port", &["9092"], table::LISTENERS),
-    ("host.name", &[], table::LISTENERS),
-    ("advertised.port", &["9092"], table::ADVERTISED_LISTENERS),
-    ("advertised.host.name", &[], table::ADVERTISED_LISTENERS),
-    ("tls.client.auth", &["none"], table::CLIENT_AUTH),
+const REPLACED: &[(&str, &[&str], &Spec)] = &[
+    ("port", &["9092"], table::LISTENERS.spec()),
+    ("host.name", &[], table::LISTENERS.spec()),
+    ("advertised.port", &["9092"], table::ADVERTISED_LISTENERS.spec()),
+    ("advertised.host.name", &[], table::ADVERTISED_LISTENERS.spec()),
+    ("tls.client.auth", &["none"], table::CLIENT_AUTH.spec()),
 ];
 
 /// The keys that must not be lost to a typing mistake, and how many letters such a mistake changes.
-const VITAL: &[(&Key, usize)] = &[
-    (table::VOTERS, 2),
-    (table::BOOTSTRAP_SERVERS, 2),
-    (table::AUTHORIZER, 2),
-    (table::CLIENT_AUTH, 2),
-    (table::PROTOCOL_MAP, 2),
-    (table::LISTENERS, 1),
+const VITAL: &[(&Spec, usize)] = &[
+    (table::VOTERS.spec(), 2),
+    (table::BOOTSTRAP_SERVERS.spec(), 2),
+    (table::AUTHORIZER.spec(), 2),
+    (table::CLIENT_AUTH.spec(), 2),
+    (table::PROTOCOL_MAP.spec(), 2),
+    (table::LISTENERS.spec(), 1),
 ];
 
 /// Whether `name` is one that [`check`] knows, and so is no mistake once that has passed.
@@ -43,10 +43,10 @@ pub(super) fn check(
     settings: &Layer,
     flags: &Flags,
 ) -> Result<(), ConfigError> {
-    let is_set = |key: &Key| {
+    let is_set = |key: &Spec| {
         let has_flag = (key.name == table::LISTENERS.name && flags.listen.is_some())
             || (key.name == table::ADVERTISED_LISTENERS.name && flags.advertise.is_some());
-        has_flag || settings.get(key).is_some()
+        has_flag || settings.is_set(key)
     };
     let written = |name: &str| rest.get(name).filter(|given| !trim(&given.text).is_empty());
     if !is_set(table::VOTERS) {
@@ -69,13 +69,13 @@ pub(super) fn check(
         }
     }
     for given in rest.values().filter(|given| !is_known(&given.name)) {
-        let typed = key::normalized(&given.name);
+        let typed = spec::normalized(&given.name);
         let typed = typed.trim_start_matches("kafka.").trim_start_matches("cfg.");
-        let is_meant = |(key, mistakes): &&(&Key, usize)| {
+        let is_meant = |(key, mistakes): &&(&Spec, usize)| {
             !is_set(key) && strsim::damerau_levenshtein(typed, key.name) <= *mistakes
         };
         if let Some((key, _)) = VITAL.iter().find(is_meant) {
-            let problem = key::unknown(&given.name, "broker", [key.name].into_iter());
+            let problem = spec::unknown(&given.name, "broker", [key.name].into_iter());
             let message = format_args!("{problem}, which is too important to guess; correct it");
             return Err(ConfigError::new(&given.origin, message));
         }

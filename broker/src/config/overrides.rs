@@ -4,15 +4,15 @@
 use std::collections::BTreeMap;
 
 use super::error::{Given, Origin, Shown};
-use super::key::{Key, trim};
 use super::layer::Layer;
 use super::security::Protocol;
+use super::spec::{Spec, trim};
 use super::{ConfigError, listeners, table};
 
 type Written = BTreeMap<String, Given>;
 
-const LISTENER_KEYS: [&Key; 3] =
-    [table::LISTENERS, table::PROTOCOL_MAP, table::CONTROLLER_LISTENERS];
+const LISTENER_KEYS: [&Spec; 3] =
+    [table::LISTENERS.spec(), table::PROTOCOL_MAP.spec(), table::CONTROLLER_LISTENERS.spec()];
 
 /// Gives a warning for each key of `file` that a variable has changed in `all`.
 pub(super) fn check(file: &Written, all: &Written) -> Result<Vec<String>, ConfigError> {
@@ -33,7 +33,7 @@ pub(super) fn check(file: &Written, all: &Written) -> Result<Vec<String>, Config
 
 /// A variable can also undo what the file asks for through a key that the file leaves unset.
 fn check_added(file: &Written, all: &Written) -> Result<(), ConfigError> {
-    let set = |key: &Key| file.get(key.name).filter(|it| !trim(&it.text).is_empty());
+    let set = |key: &Spec| file.get(key.name).filter(|it| !trim(&it.text).is_empty());
     for (name, new) in
         all.iter().filter(|(name, new)| is_variable(new) && !file.contains_key(*name))
     {

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::{env, fs};
 
-use super::key::{Key, Kind, Status};
+use super::spec::{Kind, Spec, Status};
 use super::{foreign, table, tuning};
 
 const REWRITE: &str = "OTTLA_REWRITE_DOCS";
@@ -38,7 +38,7 @@ fn tables() -> String {
     )
 }
 
-fn sections(scope: &str, keys: &[Key], synonym_heading: &str) -> String {
+fn sections(scope: &str, keys: &[Spec], synonym_heading: &str) -> String {
     let section = |title: &str, last_heading: &str, belongs: fn(Status) -> bool| {
         let rows: String = keys.iter().filter(|key| belongs(key.status)).map(row).collect();
         if rows.is_empty() {
@@ -57,7 +57,7 @@ fn sections(scope: &str, keys: &[Key], synonym_heading: &str) -> String {
         + &section(" with no effect", "Why", |status| status == Status::NoEffect)
 }
 
-fn row(key: &Key) -> String {
+fn row(key: &Spec) -> String {
     let (values, doc) = match (key.status, key.kind) {
         (Status::Only { values, because }, _) => {
             let values: Vec<_> = values.iter().map(|value| code(value)).collect();

@@ -7,9 +7,9 @@ use ottla_ids::NodeId;
 
 use super::ConfigError;
 use super::error::Given;
-use super::key::Value;
 use super::layer::Layer;
 use super::listeners::{self, Flags, HostPort};
+use super::spec::{Spec, Value};
 use super::table::{self, BOOTSTRAP_SERVERS, ROLES, VOTERS};
 
 /// What Kafka's tools are told that the listener for peers is called.
@@ -19,6 +19,14 @@ pub(crate) const PEER_LISTENER: &str = "CONTROLLER";
 const MAX_VOTERS: usize = 9;
 const DEFAULT_REPLICAS: usize = 3;
 const DEFAULT_MIN_IN_SYNC: usize = 2;
+/// The settings that count on other nodes, and their defaults in a cluster. Alone, each is 1.
+const CLUSTER_DEFAULTS: [(&Spec, usize); 5] = [
+    (table::REPLICATION_FACTOR.spec(), DEFAULT_REPLICAS),
+    (table::OFFSETS_REPLICATION_FACTOR.spec(), DEFAULT_REPLICAS),
+    (table::TRANSACTIONS_REPLICATION_FACTOR.spec(), DEFAULT_REPLICAS),
+    (table::TRANSACTIONS_MIN_IN_SYNC.spec(), DEFAULT_MIN_IN_SYNC),
+    (table::MIN_INSYNC_REPLICAS.spec(), DEFAULT_MIN_IN_SYNC),
+];
 const ALONE: &str = "with no --peers this is a single node";
 pub(super) const HOW_TO_JOIN: &str =
     "join the nodes with --peers or controller.quorum.voters, as ID@HOST:PORT,... on each";
@@ -82,15 +90,9 @@ impl Peering {
 
     /// Replicates by default, as far as there are voters to hold the replicas.
     pub(super) fn imply_defaults(&self, settings: &mut Layer) -> Result<(), ConfigError> {
-        for (key, wanted) in [
-            (table::REPLICATION_FACTOR, DEFAULT_REPLICAS),
-            (table::OFFSETS_REPLICATION_FACTOR, DEFAULT_REPLICAS),
-            (table::TRANSACTIONS_REPLICATION_FACTOR, DEFAULT_REPLICAS),
-            (table::TRANSACTIONS_MIN_IN_SYNC, DEFAULT_MIN_IN_SYNC),
-            (table::MIN_INSYNC_REPLICAS, DEFAULT_MIN_IN_SYNC),
-        ] {
+        for (key, wanted) in CLUSTER_DEFAULTS {
             let count = wanted.min(self.voters.len());
-            if count > 1 && settings.get(key).is_none() {
+            if count > 1 && !settings.is_set(key) {
                 settings.set(key, Given::direct(key.name, count.to_string()))?;
             }
         }
@@ -100,19 +102,19 @@ impl Peering {
 
 impl Liveness {
     pub(super) fn read(settings: &Layer) -> Result<Self, ConfigError> {
-        let heartbeat_interval = settings.millis(table::BROKER_HEARTBEAT);
-        let session_timeout = settings.millis(table::BROKER_SESSION);
+        let heartbeat_interval = settings.get(table::BROKER_HEARTBEAT);
+        let session_timeout = settings.get(table::BROKER_SESSION);
         if session_timeout < 2 * heartbeat_interval {
             let advice = format!("use at least twice {}", settings.given(table::BROKER_HEARTBEAT));
             return Err(settings.refuse(table::BROKER_SESSION, advice));
         }
-        let rebalances = settings.bool(table::LEADER_REBALANCE);
+        let rebalances = settings.get(table::LEADER_REBALANCE);
         Ok(Self {
             heartbeat_interval,
             session_timeout,
-            controller_timeout: settings.millis(table::CONTROLLER_TIMEOUT),
+            controller_timeout: settings.get(table::CONTROLLER_TIMEOUT),
             rebalance_interval: rebalances
-                .then(|| Duration::from_secs(settings.int(table::LEADER_REBALANCE_CHECK))),
+                .then(|| Duration::from_secs(settings.get(table::LEADER_REBALANCE_CHECK))),
         })
     }
 }
@@ -120,7 +122,7 @@ impl Liveness {
 fn voters(settings: &Layer) -> Result<BTreeMap<NodeId, HostPort>, ConfigError> {
     let refuse = |advice: &str| settings.refuse(VOTERS, advice);
     let mut voters = BTreeMap::new();
-    for item in settings.list(VOTERS) {
+    for item in settings.get(VOTERS) {
         let (id, address) = (item.split_once('@'))
             .and_then(|(id, address)| Some((id.parse().ok().filter(|&id| id >= 0)?, address)))
             .ok_or_else(|| refuse("write each voter as ID@HOST:PORT"))?;
@@ -142,7 +144,7 @@ fn voters(settings: &Layer) -> Result<BTreeMap<NodeId, HostPort>, ConfigError> {
 }
 
 fn check_roles(settings: &Layer, votes: bool) -> Result<(), ConfigError> {
-    let Some(Value::List(roles)) = settings.get(ROLES) else { return Ok(()) };
+    let Some(Value::List(roles)) = settings.own(ROLES) else { return Ok(()) };
     let advice = match (votes, roles.iter().any(|role| role == "controller")) {
         (true, false) => "a voter is a controller too; use broker,controller",
         (false, true) => "this node is not among the voters; add it there, or use broker",
@@ -154,29 +156,23 @@ fn check_roles(settings: &Layer, votes: bool) -> Result<(), ConfigError> {
 /// Refuses settings that count on other nodes. Started alone, each node of a cluster would take
 /// writes that the others never see.
 fn check_alone(settings: &Layer) -> Result<(), ConfigError> {
-    let refuse = |key, otherwise: &str| {
+    let refuse = |key: &Spec, otherwise: &str| {
         let advice = format_args!("{ALONE}; {HOW_TO_JOIN}, or {otherwise} if it is to be alone");
         Err(settings.refuse(key, advice))
     };
     // A variable that a script left unset must not turn each node into a cluster of its own.
-    if settings.get(VOTERS).is_some() {
+    if settings.is_set(VOTERS) {
         return refuse(VOTERS, "leave this out");
     }
-    if settings.get(ROLES).is_some() && settings.list(ROLES) == ["broker"] {
+    if settings.is_set(ROLES) && settings.get(ROLES) == ["broker"] {
         return refuse(ROLES, "use broker,controller");
     }
-    for key in [
-        table::REPLICATION_FACTOR,
-        table::OFFSETS_REPLICATION_FACTOR,
-        table::TRANSACTIONS_REPLICATION_FACTOR,
-        table::TRANSACTIONS_MIN_IN_SYNC,
-        table::MIN_INSYNC_REPLICAS,
-    ] {
-        if settings.int::<i32>(key) > 1 {
+    for (key, _) in CLUSTER_DEFAULTS {
+        if matches!(settings.own(key), Some(Value::Int(2..))) {
             return refuse(key, "use 1");
         }
     }
-    for server in settings.list(BOOTSTRAP_SERVERS) {
+    for server in settings.get(BOOTSTRAP_SERVERS) {
         let server =
             HostPort::parse(&server).map_err(|it| settings.refuse(BOOTSTRAP_SERVERS, it))?;
         if !listeners::is_own_controller(settings, &server)? {

@@ -26,27 +26,25 @@ pub(super) fn read(path: &Path) -> Result<Vec<Given>, ConfigError> {
     if bytes.len() > MAX_FILE_BYTES {
         return Err(refuse("a settings file may hold at most 1 MiB; is this the right file?"));
     }
-    let text = decode(&bytes).filter(|text| !text.contains('\0')).ok_or_else(|| {
-        refuse("not text, or UTF-16 that is damaged or has no byte-order mark; save it as UTF-8")
-    })?;
-    parse(&text, &path)
-}
-
-/// Java reads Latin-1, while editors write UTF-8, and old Windows tools UTF-16.
-fn decode(bytes: &[u8]) -> Option<String> {
-    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        let (pairs, []) = bytes.as_chunks() else { return None };
-        char::decode_utf16(pairs.iter().copied().map(unit)).map(Result::ok).collect()
+    // A byte-order mark chooses UTF-16 instead. Bytes that do not decode become U+FFFD.
+    let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+    if text.contains('\0') {
+        return Err(refuse("not text, or UTF-16 with no byte-order mark; save it as UTF-8"));
+    }
+    let settings = parse(&text, &path)?;
+    // In a comment such bytes do no harm.
+    let is_damaged = |it: &&Given| {
+        is_malformed
+            && [&it.name, &it.text].iter().any(|it| it.contains(char::REPLACEMENT_CHARACTER))
     };
-    match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        _ => {
-            let chunks = bytes.utf8_chunks().flat_map(|chunk| {
-                chunk.valid().chars().chain(chunk.invalid().iter().copied().map(char::from))
-            });
-            Some(chunks.collect())
+    match settings.iter().find(is_damaged) {
+        Some(Given { name, origin, .. }) => {
+            let (name, encoding) = (Shown(name), encoding.name());
+            let problem =
+                format_args!("{name}: this line is not valid {encoding}; save the file as UTF-8");
+            Err(ConfigError::new(origin, problem))
         }
+        None => Ok(settings),
     }
 }
 

@@ -60,20 +60,21 @@ pub(super) fn restart_safety(vitals: &Vitals) -> Vec<String> {
     if !has_quorum_without(&vitals.config, &image) {
         objections.push("without this node the metadata has no quorum".to_owned());
     }
-    let mut needy = depending_on(vitals.config.node_id, &image);
-    if let Some((topic, index)) = needy.next() {
+    let mut at_min_isr = depending_on(vitals.config.node_id, &image);
+    if let Some((topic, index)) = at_min_isr.next() {
         objections.push(format!(
             "without this node {} partitions are below min.insync.replicas, such as {topic}-{index}",
-            1 + needy.count()
+            1 + at_min_isr.count()
         ));
     }
     objections
 }
 
-async fn stuck(loops: impl Iterator<Item = &Pulse>, patience: Duration) -> Vec<String> {
+async fn stuck(loops: impl Iterator<Item = &Pulse>, limit: Duration) -> Vec<String> {
     let checks = loops.map(|pulse| async move {
-        let turn = timeout(patience, pulse.turn()).await;
-        turn.is_err().then(|| format!("thread {} has been stuck for {patience:?}", pulse.name()))
+        let turn = timeout(limit, pulse.turn()).await;
+        let limit = humantime::format_duration(limit);
+        turn.is_err().then(|| format!("thread {} has been stuck for {limit}", pulse.name()))
     });
     join_all(checks).await.into_iter().flatten().collect()
 }
@@ -87,7 +88,7 @@ fn has_quorum_without(config: &Config, image: &Image) -> bool {
     })
 }
 
-/// The partitions that have no in-sync replica to spare, if that is `node`.
+/// The partitions whose ISR would fall below `min.insync.replicas` without `node`.
 fn depending_on(node: NodeId, image: &Image) -> impl Iterator<Item = (&str, usize)> {
     image.topics().flat_map(move |topic| {
         let (min, all) = (image.min_in_sync(topic), topic.partitions().iter().enumerate());

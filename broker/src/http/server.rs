@@ -36,7 +36,7 @@ const PROMETHEUS: &str = "text/plain; version=0.0.4; charset=utf-8";
 
 type Answer = Response<Full<Bytes>>;
 
-struct Site {
+struct Endpoints {
     vitals: Arc<Vitals>,
     scraper: Mutex<Scraper>,
     pages: Arc<Semaphore>,
@@ -45,7 +45,7 @@ struct Site {
 /// A page that counts against [`MAX_PAGES`] until its last byte is sent.
 struct HeldPage {
     text: String,
-    _place: OwnedSemaphorePermit,
+    _permit: OwnedSemaphorePermit,
 }
 
 /// Serves until its runtime ends. `listener` must be non-blocking; `pool` is for asking the disks.
@@ -54,7 +54,7 @@ pub(crate) async fn serve(listener: std::net::TcpListener, vitals: Arc<Vitals>, 
         Ok(listener) => listener,
         Err(error) => return tracing::error!(%error, "cannot serve health and metrics"),
     };
-    let site = Arc::new(Site {
+    let endpoints = Arc::new(Endpoints {
         scraper: Mutex::new(Scraper::new(vitals.clone(), pool)),
         vitals,
         pages: Arc::new(Semaphore::new(MAX_PAGES)),
@@ -73,16 +73,16 @@ pub(crate) async fn serve(listener: std::net::TcpListener, vitals: Arc<Vitals>, 
         {
             oldest.abort();
         }
-        connections.push_back(tokio::spawn(converse(socket, site.clone())));
+        connections.push_back(tokio::spawn(serve_connection(socket, endpoints.clone())));
         // Lets a request that has arrived be answered before a burst of others can push it out.
         tokio::task::yield_now().await;
     }
 }
 
-async fn converse(socket: TcpStream, site: Arc<Site>) {
-    let site = &*site;
+async fn serve_connection(socket: TcpStream, endpoints: Arc<Endpoints>) {
+    let endpoints = &*endpoints;
     let service = service_fn(|request| async move {
-        Ok::<_, Infallible>(site.answer(request.method(), request.uri()).await)
+        Ok::<_, Infallible>(endpoints.answer(request.method(), request.uri()).await)
     });
     let connection = http1::Builder::new()
         .keep_alive(false)
@@ -98,7 +98,7 @@ async fn converse(socket: TcpStream, site: Arc<Site>) {
     }
 }
 
-impl Site {
+impl Endpoints {
     async fn answer(&self, method: &Method, uri: &Uri) -> Answer {
         if method != Method::GET && method != Method::HEAD {
             let mut answer = respond(StatusCode::METHOD_NOT_ALLOWED, PLAIN, "use GET\n");
@@ -106,9 +106,9 @@ impl Site {
             return answer;
         }
         match (uri.path(), uri.query().unwrap_or("")) {
-            ("/livez", _) => verdict(&health::liveness(&self.vitals).await),
-            ("/readyz", "") => verdict(&health::readiness(&self.vitals)),
-            ("/readyz", "check=restart") => verdict(&health::restart_safety(&self.vitals)),
+            ("/livez", _) => health_response(&health::liveness(&self.vitals).await),
+            ("/readyz", "") => health_response(&health::readiness(&self.vitals)),
+            ("/readyz", "check=restart") => health_response(&health::restart_safety(&self.vitals)),
             // A misspelt check must not pass for one that was made.
             ("/readyz", _) => {
                 respond(StatusCode::BAD_REQUEST, PLAIN, "the only query is ?check=restart\n")
@@ -119,9 +119,9 @@ impl Site {
     }
 
     async fn metrics(&self) -> Answer {
-        let _place = self.pages.clone().acquire_owned().await.expect("it is never closed");
+        let _permit = self.pages.clone().acquire_owned().await.expect("it is never closed");
         let text = self.scraper.lock().await.scrape().await;
-        respond(StatusCode::OK, PROMETHEUS, Bytes::from_owner(HeldPage { text, _place }))
+        respond(StatusCode::OK, PROMETHEUS, Bytes::from_owner(HeldPage { text, _permit }))
     }
 }
 
@@ -131,7 +131,7 @@ impl AsRef<[u8]> for HeldPage {
     }
 }
 
-fn verdict(objections: &[String]) -> Answer {
+fn health_response(objections: &[String]) -> Answer {
     match objections {
         [] => respond(StatusCode::OK, PLAIN, "ok\n"),
         _ => respond(StatusCode::SERVICE_UNAVAILABLE, PLAIN, objections.join("\n") + "\n"),

@@ -131,6 +131,23 @@ impl Node {
         Self::start_on(config, host, disk.disk()).await
     }
 
+    /// Stores a topic's setting without checking it, as a node of a newer release could. Outside the
+    /// API promise.
+    #[cfg(feature = "sim")]
+    #[doc(hidden)]
+    pub async fn store_unchecked_setting(&self, topic: &str, name: &str, value: &str) {
+        use ottla_controller::{Scope, Settings, TopicError};
+
+        let changes = [(Scope::Topic(topic.to_owned()), (name.to_owned(), value.to_owned()))];
+        let insert = |_: &Scope, (name, value): &(String, String), settings: &mut Settings| {
+            settings.insert(name.clone(), value.clone());
+            Ok::<_, TopicError>(())
+        };
+        let quorum = self.running.quorum.as_ref().expect("a node that has started has its quorum");
+        let outcomes = quorum.submit(move |image| image.alter_settings(&changes, insert)).await;
+        outcomes.expect("the quorum runs").remove(0).expect("the topic exists");
+    }
+
     /// Boxed, or every crate that awaits it would compile the whole node again.
     #[inline(never)]
     fn start_on(

@@ -397,7 +397,7 @@ fn server_options(config: &Config) -> ServerOptions {
         .fold(options, ServerOptions::max_connections_per_second))
     .processors(config.network_threads)
     .max_connections_per_address(connections.max_per_address, connections.address_overrides.clone())
-    .probation(security.max_login_request_bytes, security.login_timeout)
+    .probation(security.max_unauthenticated_request_bytes, security.authentication_timeout)
     .max_connections(Descriptors::share(config).connections)
     .max_frame_bytes(config.max_request_bytes)
     .memory_budget_bytes(config.memory_budget_bytes)

@@ -133,13 +133,6 @@ impl Reconciler {
 
     /// The topic with the partitions that it has open already. The others are still to be opened.
     fn plan(&self, levels: &Levels<'_>, metadata: &Arc<Topic>) -> HostedTopic {
-        let config = levels.of(metadata);
-        if let Err(error) = &config {
-            tracing::error!(
-                topic = &**metadata.name(),
-                "stays offline, for one of its settings: {error}"
-            );
-        }
         let before = self.partitions.by_id(metadata.id());
         let node = self.config.node_id;
         let slots = metadata.partitions().iter().enumerate().map(|(index, partition)| {
@@ -166,23 +159,18 @@ impl Reconciler {
                 Some((&Slot::AheadOfMetadata { last_epoch }, _))
                     if last_epoch <= partition.leader_epoch() =>
                 {
-                    Slot::Offline { may_recover: config.is_ok() }
+                    Slot::Offline { may_recover: true }
                 }
                 Some((slot, was)) if was.directory(node) == partition.directory(node) => {
                     slot.clone()
                 }
-                _ => Slot::Offline { may_recover: config.is_ok() },
+                _ => Slot::Offline { may_recover: true },
             }
         });
         let slots = slots.collect();
-        let config = config.or_else(|_| match &before {
-            // The defaults would set retention on the logs that are open.
-            Some(before) => Ok(before.config.clone()),
-            None => levels.topic(&Default::default()),
-        });
         HostedTopic {
             metadata: metadata.clone(),
-            config: config.expect("the defaults are valid"),
+            config: levels.of(metadata),
             slots,
             traffic: before.map(|topic| topic.traffic.clone()).unwrap_or_default(),
         }

@@ -27,7 +27,7 @@ pub(crate) struct SaslAuthenticator {
     quorum: Quorum,
     pool: Pool,
     revocations: Arc<Revocations>,
-    login_timeout: Duration,
+    authentication_timeout: Duration,
     failure_delay: Duration,
     /// Unauthenticated clients share one thread of the pool, so that a flood of them cannot hold up
     /// its other work.
@@ -149,9 +149,9 @@ impl SaslAuthenticator {
         revocations: Arc<Revocations>,
         security: &Security,
     ) -> Self {
-        let &Security { login_timeout, failure_delay, .. } = security;
+        let &Security { authentication_timeout, failure_delay, .. } = security;
         let hashing = Semaphore::new(1);
-        Self { host, quorum, pool, revocations, login_timeout, failure_delay, hashing }
+        Self { host, quorum, pool, revocations, authentication_timeout, failure_delay, hashing }
     }
 
     /// Takes the client's next message. After a failure the connection must be closed.
@@ -234,7 +234,7 @@ impl SaslAuthenticator {
             return *sasl.accounts.get(user).unwrap_or(&Secret::default()) == password;
         }
         let credential = self.credential(user, None);
-        let Ok(_turn) = timeout(self.login_timeout, self.hashing.acquire()).await else {
+        let Ok(_turn) = timeout(self.authentication_timeout, self.hashing.acquire()).await else {
             return false;
         };
         self.pool.run(move || credential.fits(&password)).await

@@ -22,8 +22,8 @@ use crate::{Config, ConfigBuilder, ConfigError, NodeError};
 
 const MAX_NODES: i32 = 64;
 const VOTERS: usize = 3;
-const PATIENCE: Duration = Duration::from_secs(60);
-const LOOK_EVERY: Duration = Duration::from_millis(10);
+const WAIT_TIMEOUT: Duration = Duration::from_secs(60);
+const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
 /// A cluster for tests, on loopback, free ports and temporary directories. Ids count from 1, and the
 /// first three nodes are the voters.
@@ -78,8 +78,8 @@ enum Cause {
     NoSuchNode(i32),
     #[error("a cluster has from 1 to {MAX_NODES} nodes, not {0}")]
     Size(i32),
-    #[error("waited {PATIENCE:?} in vain for {0}")]
-    Late(String),
+    #[error("waited {limit} in vain for {0}", limit = humantime::format_duration(WAIT_TIMEOUT))]
+    Timeout(String),
 }
 
 /// What a node that is up and not isolated has acted on.
@@ -202,15 +202,15 @@ impl Cluster {
         what: &str,
         find: impl Fn(&[View]) -> Option<T>,
     ) -> Result<T, ClusterError> {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + WAIT_TIMEOUT;
         while Instant::now() < deadline {
             let views: Vec<_> = self.members.iter().filter_map(|it| self.view(it)).collect();
             match find(&views) {
                 Some(found) => return Ok(found),
-                None => sleep(LOOK_EVERY).await,
+                None => sleep(POLL_INTERVAL).await,
             }
         }
-        Err(Cause::Late(what.to_owned()).into())
+        Err(Cause::Timeout(what.to_owned()).into())
     }
 
     fn view(&self, member: &Member) -> Option<View> {
@@ -250,13 +250,13 @@ impl ClusterBuilder {
     /// When a setting or the number of nodes is refused, there is no port or directory to be had, or a
     /// node does not start.
     pub async fn start(self) -> Result<Cluster, ClusterError> {
-        let cluster = self.lay_out()?;
+        let cluster = self.plan_nodes()?;
         cluster.restart_all().await?;
         cluster.wait_in_sync().await?;
         Ok(cluster)
     }
 
-    fn lay_out(self) -> Result<Cluster, Cause> {
+    fn plan_nodes(self) -> Result<Cluster, Cause> {
         if !(1..=MAX_NODES).contains(&self.nodes) {
             return Err(Cause::Size(self.nodes));
         }

@@ -9,7 +9,7 @@ mod users;
 pub use acl::{Acl, AclFilter, Operation, Pattern, PatternFilter, Permission, ResourceType};
 pub use acls::{Acls, Asker};
 pub use quotas::{Entity, Name, QuotaChange, QuotaKind, Quotas, Rates};
-pub(crate) use users::DECOY_SECRET;
+pub use users::DECOY_SECRET;
 pub use users::{UserChange, Users};
 
 /// The most rules, the most users and the most entities with quotas.

@@ -10,7 +10,7 @@ use crate::record::{Kind, Owner};
 use crate::{Decision, Image, Record};
 
 /// The key of the decoys, among the cluster's settings. No request reads or changes it.
-pub(crate) const DECOY_SECRET: &str = "internal.sasl.decoy.secret";
+pub const DECOY_SECRET: &str = "internal.sasl.decoy.secret";
 
 /// Each user's credentials, of which there is at least one.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -1,4 +1,4 @@
-//! Watching a thread's event loop from outside, at no cost to it.
+//! A watchdog for a thread's event loop, which costs that thread nothing.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,6 +9,7 @@ use tokio::task::JoinHandle;
 
 /// Signs of life of a [`Thread`](crate::Thread). Cheap to clone, and does not keep it running.
 #[derive(Clone, Debug)]
+#[doc(alias("watchdog", "liveness"))]
 pub struct Pulse(Arc<Watched>);
 
 #[derive(Debug)]

@@ -1,7 +1,7 @@
 //! Name look-ups that outlast their callers, and the addresses to use while DNS is slow.
 //!
-//! Were a look-up dropped with a connection attempt, a name server that is slower than the attempt's
-//! deadline would cut the host off for good.
+//! Were a look-up dropped with a connection attempt, a name server that is slower than the
+//! attempt's deadline would cut the host off for good.
 
 use std::collections::BTreeMap;
 use std::net::{SocketAddr, ToSocketAddrs};

@@ -1,4 +1,4 @@
-//! Who one is, and whom one believes.
+//! One end's own certificate and key, and the CAs that it trusts.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -11,6 +11,7 @@ use super::{Error, Pem, cryptography, subject};
 
 /// A certificate, its issuers and its private key. Cheap to clone.
 #[derive(Clone)]
+#[doc(alias = "keystore")]
 pub struct Identity {
     pub(super) key: Arc<CertifiedKey>,
     subject: Arc<str>,
@@ -19,6 +20,7 @@ pub struct Identity {
 /// The trusted certificates. A peer may show one that they issued, or a self-signed one of them.
 /// Cheap to clone.
 #[derive(Clone, Debug)]
+#[doc(alias("CA", "truststore"))]
 pub struct Roots {
     pub(super) store: Arc<RootCertStore>,
     certificates: Arc<[CertificateDer<'static>]>,
@@ -28,8 +30,8 @@ impl Identity {
     /// `chain` starts with the key's own certificate. It may be the same text as `key`.
     ///
     /// # Errors
-    /// If either is missing or of no use, if they do not belong together, or if the key is encrypted
-    /// with another `password`.
+    /// If either is missing or of no use, if they do not belong together, or if the key is
+    /// encrypted with another `password`.
     pub fn new(chain: &Pem, key: &Pem, password: Option<&str>) -> Result<Self, Error> {
         let chain = chain.certificates()?;
         let subject =
@@ -78,7 +80,7 @@ impl Roots {
     /// If it has none.
     pub fn system() -> Result<Self, Error> {
         Self::usable_among(rustls_native_certs::load_native_certs().certs)
-            .ok_or_else(|| Error::new("this system trusts no authority; name one's certificate"))
+            .ok_or_else(|| Error::new("this system trusts no CA; name a CA's certificate"))
     }
 
     /// Those of every PEM file in a directory, such as `/etc/ssl/certs`. Blocks.

@@ -24,7 +24,7 @@ use rustls::{
 };
 pub(crate) use session::Session;
 
-use self::verifier::{OfClients, OfServers};
+use self::verifier::{ClientVerifier, ServerVerifier};
 use crate::Stream;
 use crate::lock::Lock;
 
@@ -53,9 +53,9 @@ pub struct Policy {
 pub enum ClientAuth {
     /// No certificate.
     None,
-    /// One from these authorities, or none.
+    /// One from these CAs, or none.
     Requested(Roots),
-    /// One from these authorities.
+    /// One from these CAs.
     Required(Roots),
 }
 
@@ -119,7 +119,7 @@ impl Policy {
                     provider.clone(),
                 );
                 let inner = if is_required { inner } else { inner.allow_unauthenticated() };
-                Arc::new(OfClients { inner: inner.build().map_err(Error::new)?, roots })
+                Arc::new(ClientVerifier { inner: inner.build().map_err(Error::new)?, roots })
             }
         };
         let mut config = ServerConfig::builder_with_provider(provider)
@@ -133,7 +133,7 @@ impl Policy {
         Ok(Server(Arc::new(Lock::new(Arc::new(config)))))
     }
 
-    /// A client that believes `roots`, and shows `identity` when it is asked for one.
+    /// A client that trusts `roots`, and shows `identity` when it is asked for one.
     ///
     /// # Errors
     /// If no cipher suite is left.
@@ -142,7 +142,8 @@ impl Policy {
         let inner =
             WebPkiServerVerifier::builder_with_provider(roots.store.clone(), provider.clone());
         let inner = inner.build().map_err(Error::new)?;
-        let verifier = OfServers { inner, roots: roots.clone(), checks_name: self.checks_name };
+        let verifier =
+            ServerVerifier { inner, roots: roots.clone(), checks_name: self.checks_name };
         let builder = ClientConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()
             .map_err(Error::new)?
@@ -187,7 +188,8 @@ impl Server {
 }
 
 impl Client {
-    /// Shakes hands with the server that was dialled as `name`. The deadline is the caller's to set.
+    /// Shakes hands with the server that was dialled as `name`. The deadline is the caller's to
+    /// set.
     ///
     /// # Errors
     /// As for [`Server::accept`]. Under TLS 1.3, a server's refusal of the client's certificate

@@ -11,7 +11,7 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
 use super::Error;
 
-/// Several times all the public authorities together.
+/// Several times all the public CAs together.
 const MAX_FILE_BYTES: usize = 1 << 20;
 const REENCRYPT: &str = "convert it with: openssl pkcs8 -topk8 -v2 aes256 -in old.pem -out new.pem";
 
@@ -56,13 +56,15 @@ impl Pem {
     /// # Errors
     /// If it has no `-----BEGIN` block, or a damaged one. The error quotes none of it.
     pub fn parse(text: &[u8]) -> Result<Self, Error> {
-        // PEM is ASCII, so this reads UTF-16 too.
-        let ascii = text.iter().filter(|byte| matches!(byte, 1..0x80));
-        let text = String::from_iter(ascii.copied().map(char::from));
+        // A byte-order mark chooses UTF-16 instead. Bytes that do not decode matter only inside a
+        // block, which is then not base64.
+        let (text, ..) = encoding_rs::UTF_8.decode(text);
         let blocks: Vec<_> =
             text.split("-----BEGIN ").skip(1).map(block).collect::<Result<_, _>>()?;
         if blocks.is_empty() {
-            return Err(Error::new("this is not PEM: it has no -----BEGIN line"));
+            return Err(Error::new(
+                "this is not PEM: it has no -----BEGIN line in UTF-8, or in UTF-16 with a byte-order mark",
+            ));
         }
         Ok(Self(blocks))
     }
@@ -104,7 +106,7 @@ fn block(text: &str) -> Result<(String, Vec<u8>), Error> {
     if body.contains("Proc-Type:") {
         return Err(Error::new(format_args!("the key has OpenSSL's old encryption; {REENCRYPT}")));
     }
-    let der = BASE64_STANDARD.decode(String::from_iter(body.split_ascii_whitespace()));
+    let der = BASE64_STANDARD.decode(String::from_iter(body.split_whitespace()));
     Ok((label.to_owned(), der.map_err(|_| Error::new("a block is not valid base64"))?))
 }
 

@@ -103,7 +103,8 @@ impl Session {
     ) -> Poll<io::Result<usize>> {
         ready!(self.poll_flush(cx, socket))?;
         self.last_write_bytes = self.tls.writer().write_vectored(slices)?;
-        // Part of it may have left, so the caller must count it. The next call meets the error again.
+        // Part of it may have left, so the caller must count it. The next call meets the error
+        // again.
         let _perhaps_later = self.poll_flush(cx, socket);
         Poll::Ready(Ok(self.last_write_bytes))
     }
@@ -114,7 +115,7 @@ impl Session {
         socket: &mut Socket,
     ) -> Poll<io::Result<()>> {
         while self.tls.wants_write() {
-            match self.tls.write_tls(&mut Unwaiting { socket, cx }) {
+            match self.tls.write_tls(&mut NonBlockingWriter { socket, cx }) {
                 Ok(0) => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
                 Ok(_) => {}
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Poll::Pending,
@@ -185,7 +186,7 @@ fn explain(error: &rustls::Error) -> io::Error {
             invalid("the peer does not speak TLS")
         }
         InvalidCertificate(rustls::CertificateError::UnknownIssuer) => {
-            invalid("the peer's certificate is not signed by a trusted authority")
+            invalid("the peer's certificate is not signed by a trusted CA")
         }
         AlertReceived(CertificateRequired) => invalid("the peer requires a certificate"),
         AlertReceived(
@@ -200,12 +201,12 @@ fn invalid(why: &str) -> io::Error {
 }
 
 /// A socket as rustls wants it: one that says when it would block.
-struct Unwaiting<'a, 'b> {
+struct NonBlockingWriter<'a, 'b> {
     socket: &'a mut Socket,
     cx: &'a mut Context<'b>,
 }
 
-impl Write for Unwaiting<'_, '_> {
+impl Write for NonBlockingWriter<'_, '_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.write_vectored(&[IoSlice::new(bytes)])
     }

@@ -1,12 +1,20 @@
-//! A certificate's subject, spelled as Java's `X500Principal` does, since access rules name it so,
-//! and the few other fields that rustls does not give.
+//! A certificate's subject in RFC 2253's form, exactly as Java's `X500Principal` spells it, since
+//! ACLs and `super.users` that come from Kafka name principals so.
+//!
+//! `x509-cert` decodes the certificate, but its own spelling (RFC 4514) would be another principal:
+//! it has words for attributes that Java shows as numbers, such as the e-mail address, does not
+//! escape `=`, and shows a BMPString as hexadecimal. So the spelling is done here.
 
 use std::fmt::Write;
-use std::iter;
 
-use pkcs8::ObjectIdentifier;
-use pkcs8::der::asn1::AnyRef;
-use pkcs8::der::{Decode, Encode, Reader, SliceReader, Tag, TagNumber, Tagged};
+use x509_cert::attr::AttributeTypeAndValue;
+use x509_cert::certificate::{CertificateInner, Raw};
+use x509_cert::der::asn1::{Any, ObjectIdentifier};
+use x509_cert::der::{Decode, Encode, Tag, Tagged};
+use x509_cert::name::RelativeDistinguishedName;
+
+/// A certificate, held to no rule beyond its syntax: rustls is what judges it.
+pub(super) type Certificate = CertificateInner<Raw>;
 
 /// The attributes that RFC 2253 has a word for. Any other is shown as its number and its bytes.
 const KEYWORDS: [(&str, &str); 9] = [
@@ -22,85 +30,45 @@ const KEYWORDS: [(&str, &str); 9] = [
 ];
 
 const COMMON_NAME: ObjectIdentifier = ObjectIdentifier::new_unwrap("2.5.4.3");
-const EXTENSIONS: Tag = Tag::ContextSpecific { constructed: true, number: TagNumber(3) };
 
 /// `None` if the certificate is malformed.
 pub(super) fn of(certificate: &[u8]) -> Option<String> {
-    let show = |part| {
-        let attributes: Option<Vec<_>> = items(part)?.into_iter().map(attribute).collect();
-        Some(attributes?.join("+"))
+    let certificate = Certificate::from_der(certificate).ok()?;
+    let show = |part: &RelativeDistinguishedName| {
+        Some(part.iter().map(attribute).collect::<Option<Vec<_>>>()?.join("+"))
     };
-    let parts: Option<Vec<_>> = subject_parts(certificate)?.into_iter().rev().map(show).collect();
-    Some(parts?.join(","))
+    let parts = certificate.tbs_certificate().subject().iter_rdn();
+    let mut parts = parts.map(show).collect::<Option<Vec<_>>>()?;
+    parts.reverse();
+    Some(parts.join(","))
 }
 
 /// The subject's last CN, which is its most specific.
-pub(super) fn common_name(certificate: &[u8]) -> Option<String> {
-    let pairs = subject_parts(certificate)?.into_iter().filter_map(items).flatten();
-    pairs.rev().find_map(|pair| match items(pair)?[..] {
-        [kind, value] if kind.decode_as::<ObjectIdentifier>().ok()? == COMMON_NAME => text(value),
-        _ => None,
-    })
+pub(super) fn common_name(certificate: &Certificate) -> Option<String> {
+    let attributes = certificate.tbs_certificate().subject().iter();
+    attributes.filter(|it| it.oid == COMMON_NAME).filter_map(|it| text(&it.value)).last()
 }
 
-/// The kind and the value of each extension. `None` if the certificate is malformed.
-pub(super) fn extensions(certificate: &[u8]) -> Option<Vec<(ObjectIdentifier, &[u8])>> {
-    let Some(wrapped) = signed_fields(certificate)?.into_iter().find(|it| it.tag() == EXTENSIONS)
-    else {
-        return Some(Vec::new());
-    };
-    let extensions = items(*items(wrapped)?.first()?)?.into_iter().map(|extension| {
-        let fields = items(extension)?;
-        Some((fields.first()?.decode_as().ok()?, fields.last()?.value()))
-    });
-    extensions.collect()
-}
-
-/// An extension's value that is a list of identifiers.
-pub(super) fn identifiers(list: &[u8]) -> Option<Vec<ObjectIdentifier>> {
-    items(AnyRef::from_der(list).ok()?)?.into_iter().map(|it| it.decode_as().ok()).collect()
-}
-
-fn signed_fields(certificate: &[u8]) -> Option<Vec<AnyRef<'_>>> {
-    items(*items(AnyRef::from_der(certificate).ok()?)?.first()?)
-}
-
-fn subject_parts(certificate: &[u8]) -> Option<Vec<AnyRef<'_>>> {
-    let fields = signed_fields(certificate)?.into_iter();
-    // After the optional version come the serial number, the algorithm, the issuer and the dates.
-    items(fields.filter(|it| !it.tag().is_context_specific()).nth(4)?)
-}
-
-fn items(list: AnyRef<'_>) -> Option<Vec<AnyRef<'_>>> {
-    let mut reader = SliceReader::new(list.value()).ok()?;
-    iter::from_fn(|| (!reader.is_finished()).then(|| AnyRef::decode(&mut reader).ok())).collect()
-}
-
-fn attribute(pair: AnyRef<'_>) -> Option<String> {
-    let [kind, value] = items(pair)?[..] else { return None };
-    let kind = kind.decode_as::<ObjectIdentifier>().ok()?.to_string();
-    let keyword = KEYWORDS.iter().find(|(number, _)| *number == kind).map(|(_, word)| *word);
+fn attribute(AttributeTypeAndValue { oid, value }: &AttributeTypeAndValue) -> Option<String> {
+    let oid = oid.to_string();
+    let keyword = KEYWORDS.iter().find(|(number, _)| *number == oid).map(|(_, word)| *word);
     if let Some((keyword, text)) = keyword.zip(text(value)) {
         return Some(format!("{keyword}={}", escaped(&text)));
     }
-    let mut shown = format!("{}=#", keyword.unwrap_or(&kind));
+    let mut shown = format!("{}=#", keyword.unwrap_or(&oid));
     value.to_der().ok()?.iter().try_for_each(|byte| write!(shown, "{byte:02x}")).ok()?;
     Some(shown)
 }
 
-fn text(value: AnyRef<'_>) -> Option<String> {
-    match value.tag() {
+fn text(value: &Any) -> Option<String> {
+    let encoding = match value.tag() {
         Tag::Utf8String | Tag::PrintableString | Tag::Ia5String | Tag::TeletexString => {
-            String::from_utf8(value.value().to_vec()).ok()
+            encoding_rs::UTF_8
         }
-        Tag::BmpString => {
-            let (units, []) = value.value().as_chunks() else { return None };
-            char::decode_utf16(units.iter().copied().map(u16::from_be_bytes))
-                .map(Result::ok)
-                .collect()
-        }
-        _ => None,
-    }
+        Tag::BmpString => encoding_rs::UTF_16BE,
+        _ => return None,
+    };
+    encoding.decode_without_bom_handling_and_without_replacement(value.value()).map(String::from)
 }
 
 /// Without this, a value with a comma in it could spell somebody else's name.
@@ -143,5 +111,16 @@ mod tests {
             r"CN=\ é\,OU\=admins,1.2.840.113549.1.9.1=#0c03614062,C=NL"
         );
         assert_eq!(super::of(&certificate.der()[..40]), None);
+    }
+
+    #[test]
+    fn a_bmp_string_is_text_and_a_long_serial_number_is_no_obstacle() {
+        let mut params = CertificateParams::default();
+        params.serial_number = Some(vec![0x7f; 32].into());
+        params.distinguished_name = DistinguishedName::new();
+        let name = rcgen::DnValue::BmpString("Zoë".try_into().unwrap());
+        params.distinguished_name.push(DnType::CommonName, name);
+        let certificate = params.self_signed(&KeyPair::generate().unwrap()).unwrap();
+        assert_eq!(super::of(certificate.der()).unwrap(), "CN=Zoë");
     }
 }

@@ -7,7 +7,6 @@
 
 use std::sync::Arc;
 
-use pkcs8::ObjectIdentifier;
 use rustls::CertificateError::{InvalidPurpose, NotValidForName, NotValidForNameContext, Other};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{WebPkiServerVerifier, verify_server_name};
@@ -15,29 +14,31 @@ use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
 use rustls::{DigitallySignedStruct, DistinguishedName, Error, OtherError, SignatureScheme};
+use x509_cert::der::Decode;
+use x509_cert::der::oid::{AssociatedOid, ObjectIdentifier};
+use x509_cert::ext::pkix::{ExtendedKeyUsage, SubjectAltName};
 
-use super::{Roots, subject};
+use super::Roots;
+use super::subject::{self, Certificate};
 
-const ALT_NAMES: ObjectIdentifier = ObjectIdentifier::new_unwrap("2.5.29.17");
-const PURPOSES: ObjectIdentifier = ObjectIdentifier::new_unwrap("2.5.29.37");
 const SERVER_AUTH: ObjectIdentifier = ObjectIdentifier::new_unwrap("1.3.6.1.5.5.7.3.1");
 const CLIENT_AUTH: ObjectIdentifier = ObjectIdentifier::new_unwrap("1.3.6.1.5.5.7.3.2");
 const UNTRUSTED_CA: &str = "it is a CA's certificate (CA:TRUE), and is not itself a trusted one";
 
 #[derive(Debug)]
-pub(super) struct OfServers {
+pub(super) struct ServerVerifier {
     pub(super) inner: Arc<WebPkiServerVerifier>,
     pub(super) roots: Roots,
     pub(super) checks_name: bool,
 }
 
 #[derive(Debug)]
-pub(super) struct OfClients {
+pub(super) struct ClientVerifier {
     pub(super) inner: Arc<dyn ClientCertVerifier>,
     pub(super) roots: Roots,
 }
 
-impl ServerCertVerifier for OfServers {
+impl ServerCertVerifier for ServerVerifier {
     fn verify_server_cert(
         &self,
         own: &CertificateDer<'_>,
@@ -48,7 +49,7 @@ impl ServerCertVerifier for OfServers {
     ) -> Result<ServerCertVerified, Error> {
         let verdict = self.inner.verify_server_cert(own, issuers, name, ocsp, now).map(drop);
         let verdict = verdict.or_else(|refusal| {
-            excuse_ca(refusal, own, &self.roots, SERVER_AUTH)?;
+            accept_trusted_ca(refusal, own, &self.roots, SERVER_AUTH)?;
             verify_server_name(&ParsedCertificate::try_from(own)?, name)
         });
         match verdict {
@@ -83,7 +84,7 @@ impl ServerCertVerifier for OfServers {
     }
 }
 
-impl ClientCertVerifier for OfClients {
+impl ClientCertVerifier for ClientVerifier {
     fn verify_client_cert(
         &self,
         own: &CertificateDer<'_>,
@@ -91,7 +92,7 @@ impl ClientCertVerifier for OfClients {
         now: UnixTime,
     ) -> Result<ClientCertVerified, Error> {
         self.inner.verify_client_cert(own, issuers, now).or_else(|refusal| {
-            excuse_ca(refusal, own, &self.roots, CLIENT_AUTH)?;
+            accept_trusted_ca(refusal, own, &self.roots, CLIENT_AUTH)?;
             Ok(ClientCertVerified::assertion())
         })
     }
@@ -133,7 +134,7 @@ impl ClientCertVerifier for OfClients {
 
 /// Passes if `own` was refused for being a CA's, and is itself trusted. webpki checks the dates
 /// before that and the purpose after it, so the purpose is checked here.
-fn excuse_ca(
+fn accept_trusted_ca(
     refusal: Error,
     own: &CertificateDer<'_>,
     roots: &Roots,
@@ -147,9 +148,9 @@ fn excuse_ca(
         let why = Box::<dyn std::error::Error + Send + Sync>::from(UNTRUSTED_CA);
         return Err(Other(OtherError(why.into())).into());
     }
-    let is_allowed = subject::extensions(own).is_some_and(|extensions| {
-        let mut lists = extensions.into_iter().filter(|(kind, _)| *kind == PURPOSES);
-        lists.all(|(_, list)| subject::identifiers(list).is_some_and(|it| it.contains(&purpose)))
+    let is_allowed = Certificate::from_der(own).is_ok_and(|certificate| {
+        let mut usages = certificate.tbs_certificate().filter_extensions::<ExtendedKeyUsage>();
+        usages.all(|usage| usage.is_ok_and(|(_, usage)| usage.0.contains(&purpose)))
     });
     if is_allowed { Ok(()) } else { Err(InvalidPurpose.into()) }
 }
@@ -157,6 +158,9 @@ fn excuse_ca(
 /// As in RFC 6125, the common name counts only for a host name, and only with no subjectAltName.
 fn has_common_name(own: &CertificateDer<'_>, name: &ServerName<'_>) -> bool {
     let ServerName::DnsName(host) = name else { return false };
-    subject::extensions(own).is_some_and(|all| all.iter().all(|(kind, _)| *kind != ALT_NAMES))
-        && subject::common_name(own).is_some_and(|it| it.eq_ignore_ascii_case(host.as_ref()))
+    let Ok(certificate) = Certificate::from_der(own) else { return false };
+    let mut extensions = certificate.tbs_certificate().extensions().into_iter().flatten();
+    extensions.all(|extension| extension.extn_id != SubjectAltName::OID)
+        && subject::common_name(&certificate)
+            .is_some_and(|it| it.eq_ignore_ascii_case(host.as_ref()))
 }

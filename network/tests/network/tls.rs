@@ -51,7 +51,7 @@ async fn pipelined_frames_and_file_regions_arrive_whole() {
 }
 
 #[tokio::test]
-async fn a_client_believes_only_its_roots_and_the_name_that_it_dialled() {
+async fn a_client_trusts_only_its_roots_and_the_name_that_it_dialled() {
     let (toy, server, roots) = start(&Policy::default(), ClientAuth::None).await;
     let (newer, newer_roots) = party("server");
     let client = |roots, checks_name| {
@@ -68,7 +68,7 @@ async fn a_client_believes_only_its_roots_and_the_name_that_it_dialled() {
 }
 
 #[tokio::test]
-async fn a_handler_learns_only_of_a_certificate_that_is_believed() {
+async fn a_handler_learns_only_of_a_certificate_that_is_trusted() {
     let ((ann, trusted), (impostor, _)) = (party("ann"), party("ann"));
     for (clients, anonymous) in
         [(ClientAuth::Required(trusted.clone()), None), (ClientAuth::Requested(trusted), Some(""))]

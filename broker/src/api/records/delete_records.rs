@@ -59,7 +59,7 @@ async fn delete(
         return Err(ErrorCode::INVALID_TOPIC_EXCEPTION);
     }
     let partition = topic.partition(asked.partition_index)?;
-    if topic.config().compacts && !topic.config().deletes {
+    if !topic.config().allows_delete_records {
         return Err(ErrorCode::POLICY_VIOLATION);
     }
     call.await_syncs(partition.catch_up()).await;

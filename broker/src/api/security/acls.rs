@@ -1,4 +1,4 @@
-//! What the three APIs for access rules share.
+//! What the three APIs for ACLs share.
 
 use ottla_controller::access::{
     AclFilter, Operation, Pattern, PatternFilter, Permission, ResourceType,
@@ -14,7 +14,7 @@ use crate::security::Resource;
 const ANY: i8 = 1;
 const APPLYING: i8 = 2;
 
-/// Lets a request for `items` rules or filters through, if rules are enforced here.
+/// Lets a request for `items` ACLs or filters through, if ACLs are enforced here.
 pub(in crate::api) fn admit(
     client: &ConnectionContext,
     operation: Operation,
@@ -22,7 +22,7 @@ pub(in crate::api) fn admit(
 ) -> Result<(), ApiError> {
     client.authorize(operation, Resource::Cluster)?;
     if !client.has_authorizer() {
-        let message = "This node enforces no access rules: authorizer.class.name is not set.";
+        let message = "This node enforces no ACLs: authorizer.class.name is not set.";
         return Err(ApiError::new(ErrorCode::SECURITY_DISABLED, message));
     }
     crate::api::admin::check_count(items)

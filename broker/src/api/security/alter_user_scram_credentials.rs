@@ -57,10 +57,10 @@ pub(in crate::api) async fn handle(
     })
 }
 
-/// Whether no super user but `user` could log in. With no authorizer, every user is one.
+/// Whether no super user but `user` could authenticate. With no authorizer, every user is one.
 fn is_last_admin(security: &Security, users: &Users, user: &str) -> bool {
-    let can_log_in = |name: &str| users.credentials(name).any(|it| security.accepts(it.hash));
-    let is_other = |name: &str| name != user && can_log_in(name);
+    let can_authenticate = |name: &str| users.credentials(name).any(|it| security.accepts(it.hash));
+    let is_other = |name: &str| name != user && can_authenticate(name);
     match &security.authorizer {
         None => !users.names().any(is_other),
         Some(rules) => {

@@ -43,17 +43,17 @@ pub(in crate::api) async fn handle(
     })
 }
 
-fn describe(rules: &[Acl]) -> wire::Resource {
-    let rule = |acl: &Acl| wire::Acl {
+fn describe(acls: &[Acl]) -> wire::Resource {
+    let entry = |acl: &Acl| wire::Acl {
         principal: acl.principal.clone().into(),
         host: acl.host.clone().into(),
         operation: acl.operation as i8,
         permission_type: acl.permission as i8,
     };
     wire::Resource {
-        resource_type: rules[0].resource_type as i8,
-        resource_name: rules[0].name.clone().into(),
-        pattern_type: rules[0].pattern as i8,
-        acls: rules.iter().map(rule).collect(),
+        resource_type: acls[0].resource_type as i8,
+        resource_name: acls[0].name.clone().into(),
+        pattern_type: acls[0].pattern as i8,
+        acls: acls.iter().map(entry).collect(),
     }
 }

@@ -16,7 +16,7 @@ use super::settings::source_code;
 use crate::api::Call;
 use crate::api::admin::{Admin, ReconcileWait};
 use crate::api::codes::ApiError;
-use crate::config::{Config, Levels};
+use crate::config::{Config, Levels, check_topic_settings};
 use crate::partitions::Partitions;
 use crate::security::{Operation, Resource};
 
@@ -49,7 +49,7 @@ pub(in crate::api) async fn handle(
         }
         call.authorize_topic(Operation::Create, &topic.name)?;
         let settings = settings(topic, config)?;
-        levels.topic(&settings)?;
+        check_topic_settings(&settings)?;
         quota.admit()?;
         Ok(NewTopic { name: topic.name.to_string(), layout: layout(topic, config)?, settings })
     };

@@ -74,7 +74,9 @@ fn list(
         }
         Owner::Stored(Scope::Broker(_)) => Ok(levels.describe_broker(config)),
         Owner::Stored(Scope::Cluster) => Ok(levels.describe_cluster()),
-        Owner::Stored(Scope::Group(name)) => Ok(levels.describe_group(image.group_settings(&name))),
+        Owner::Stored(Scope::Group(name)) => {
+            Ok(levels.describe_group(&name, image.group_settings(&name)))
+        }
         Owner::Bare => Ok(Vec::new()),
     }
 }
@@ -86,14 +88,14 @@ fn show(setting: Described, request: &DescribeConfigsRequest) -> ConfigResult {
         value: (!is_sensitive).then(|| value.into()),
         source: source_code(source),
     };
-    let candidates = setting.candidates.into_iter().filter(|_| request.include_synonyms);
+    let synonyms = setting.synonyms.into_iter().filter(|_| request.include_synonyms);
     ConfigResult {
         name: setting.name.into(),
         value: setting.value.filter(|_| !is_sensitive).map(Str::from),
         read_only: setting.is_static,
         config_source: source_code(setting.source),
         is_sensitive,
-        synonyms: candidates.map(synonym).collect(),
+        synonyms: synonyms.map(synonym).collect(),
         config_type: setting.value_type as i8,
         documentation: request.include_documentation.then(|| setting.doc.into()),
     }

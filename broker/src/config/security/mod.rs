@@ -1,7 +1,7 @@
 //! How each listener is protected, and who may do what.
 
-mod names;
 mod peers;
+mod principal_mapping;
 mod tls;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -12,20 +12,21 @@ use std::time::Duration;
 use ottla_sasl::{Hash, Jaas, Mechanism, Secret, read_password};
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::names::NameRules;
 pub(crate) use self::peers::PeerProtection;
+pub(crate) use self::principal_mapping::PrincipalMappingRules;
 pub(crate) use self::tls::Tls;
 use super::error::{Given, Shown};
-use super::key::{Key, trim};
 use super::layer::Layer;
+use super::spec::{Spec, trim};
 use super::{ConfigError, Listener, Peering, environment, listeners, table};
 
-/// The user of a connection that has not said who it is.
+/// The principal of a connection that does not authenticate.
 pub(crate) const ANONYMOUS: &str = "ANONYMOUS";
 
 /// The settings that are not in the table, by name. Those that a listener takes are removed.
 type Rest = BTreeMap<String, Given>;
 
+/// The settings of TLS, SASL, ACLs and quotas. [`crate::security`] applies them.
 #[derive(Clone, Debug)]
 pub(crate) struct Security {
     /// In the order of the listeners for clients.
@@ -36,8 +37,8 @@ pub(crate) struct Security {
     pub(crate) first_user: Option<(String, Secret)>,
     /// Whether that user gets their password at each start, whatever users there are.
     pub(crate) resets_first_user: bool,
-    pub(crate) login_timeout: Duration,
-    pub(crate) max_login_request_bytes: usize,
+    pub(crate) authentication_timeout: Duration,
+    pub(crate) max_unauthenticated_request_bytes: usize,
     pub(crate) failure_delay: Duration,
     /// For how long a quota may be used ahead.
     pub(crate) quota_burst: Duration,
@@ -50,7 +51,7 @@ pub(crate) struct Protocol {
     pub(crate) has_sasl: bool,
 }
 
-/// What stands between a listener and its clients.
+/// A listener's TLS and SASL.
 #[derive(Clone, Debug)]
 pub(crate) struct Protection {
     pub(crate) tls: Option<Arc<Tls>>,
@@ -61,9 +62,9 @@ pub(crate) struct Protection {
 pub(crate) struct Sasl {
     /// At least one.
     pub(crate) mechanisms: Vec<Mechanism>,
-    /// For PLAIN. With none, it goes by the cluster's users.
+    /// The accounts of PLAIN. With none, PLAIN checks the cluster's SCRAM users.
     pub(crate) accounts: BTreeMap<String, Secret>,
-    /// Of each mechanism. Zero is for ever.
+    /// For each of `mechanisms`, how soon a client must re-authenticate. Zero is never.
     session_lifetimes: Vec<Duration>,
 }
 
@@ -86,7 +87,7 @@ impl Security {
         let (mut protections, mut is_open) = (Vec::new(), false);
         for Listener { name, bind, .. } in listeners {
             let protection = Protection::read(settings, rest, name)?;
-            if !protection.knows_everyone() && !bind.is_loopback() {
+            if !protection.authenticates_all() && !bind.is_loopback() {
                 is_open = true;
                 warnings.push(format!(
                     "{name} listens on {bind} with no authentication, so whoever can reach it gets in"
@@ -94,26 +95,26 @@ impl Security {
             }
             protections.push(protection);
         }
-        let authorizer = match settings.text(table::AUTHORIZER).is_empty() {
+        let authorizer = match settings.get(table::AUTHORIZER).is_empty() {
             true => None,
             false => Some(AuthorizerRules {
                 super_users: super_users(settings)?,
-                allows_by_default: settings.bool(table::ALLOW_BY_DEFAULT),
+                allows_by_default: settings.get(table::ALLOW_BY_DEFAULT),
             }),
         };
         warnings.extend(acl_warning(settings));
         let peers = match peering {
             Some(peering) => {
-                if !is_open && protections.iter().any(Protection::knows_everyone) {
+                if !is_open && protections.iter().any(Protection::authenticates_all) {
                     peers::check_protocol_is_chosen(settings, peering)?;
                 }
                 peers::read(settings, rest, peering, authorizer.as_ref(), warnings)?
             }
             None => PeerProtection::default(),
         };
-        let windows_ahead = settings.int::<u32>(table::QUOTA_WINDOWS) - 1;
+        let windows_ahead = settings.get(table::QUOTA_WINDOWS) - 1;
         let (first_user, resets_first_user) =
-            (first_user(settings)?, settings.bool(table::RESET_FIRST_USER));
+            (first_user(settings)?, settings.get(table::RESET_FIRST_USER));
         if let (true, Some((name, _)), Some(rules)) = (resets_first_user, &first_user, &authorizer)
             && !rules.super_users.iter().any(|it| it.strip_prefix("User:").unwrap_or(it) == name)
         {
@@ -126,10 +127,10 @@ impl Security {
             authorizer,
             first_user,
             resets_first_user,
-            login_timeout: settings.millis(table::LOGIN_TIMEOUT),
-            max_login_request_bytes: settings.int(table::LOGIN_FRAME),
-            failure_delay: settings.millis(table::FAILURE_DELAY),
-            quota_burst: Duration::from_secs(settings.int(table::QUOTA_WINDOW)) * windows_ahead,
+            authentication_timeout: settings.get(table::AUTHENTICATION_TIMEOUT),
+            max_unauthenticated_request_bytes: settings.get(table::UNAUTHENTICATED_REQUEST_MAX),
+            failure_delay: settings.get(table::FAILURE_DELAY),
+            quota_burst: Duration::from_secs(settings.get(table::QUOTA_WINDOW)) * windows_ahead,
         })
     }
 
@@ -138,7 +139,7 @@ impl Security {
         self.listeners.iter().filter_map(|protection| protection.sasl.as_deref())
     }
 
-    /// Whether a user of the cluster can log in somewhere with a credential for `hash`.
+    /// Whether a user of the cluster can authenticate somewhere with a credential for `hash`.
     pub(crate) fn accepts(&self, hash: Hash) -> bool {
         self.all_sasl().any(|sasl| {
             sasl.mechanisms.contains(&Mechanism::Scram(hash))
@@ -177,7 +178,7 @@ impl Protection {
     fn read(node: &Layer, rest: &mut Rest, name: &str) -> Result<Self, ConfigError> {
         let protocol = listeners::protocol(node, name)?;
         let settings = of_listener(node, rest, name, protocol)?;
-        let has_key = settings.get(table::KEY).or(settings.get(table::KEYSTORE)).is_some();
+        let has_key = settings.is_set(table::KEY) || settings.is_set(table::KEYSTORE);
         if let Some(hint) = rest.get(environment::KEYSTORE_FILENAME)
             && protocol.has_tls
             && !has_key
@@ -193,7 +194,7 @@ impl Protection {
         Ok(Self { tls: tls.map(Arc::new), sasl: sasl.map(Arc::new) })
     }
 
-    fn knows_everyone(&self) -> bool {
+    fn authenticates_all(&self) -> bool {
         self.sasl.is_some() || self.tls.as_ref().is_some_and(|tls| tls.requires_certificate())
     }
 }
@@ -206,7 +207,7 @@ impl Sasl {
             let settings = of_mechanism(settings, rest, listener, mechanism)?;
             let listed = jaas(&settings)?.accounts;
             accounts.extend(listed.into_iter().filter(|_| mechanism == Mechanism::Plain));
-            session_lifetimes.push(settings.millis(table::SESSION_LIFETIME));
+            session_lifetimes.push(settings.get(table::SESSION_LIFETIME));
         }
         if let Some(hint) = rest.get(environment::JAAS_FILE)
             && mechanisms.contains(&Mechanism::Plain)
@@ -222,7 +223,7 @@ impl Sasl {
         Ok(Self { mechanisms, accounts, session_lifetimes })
     }
 
-    /// How soon a client must log in again, if at all.
+    /// How soon a client must re-authenticate, if at all.
     pub(crate) fn session_lifetime(&self, mechanism: Mechanism) -> Option<Duration> {
         let place = self.mechanisms.iter().position(|&it| it == mechanism)?;
         Some(self.session_lifetimes[place]).filter(|it| !it.is_zero())
@@ -254,7 +255,7 @@ fn of_mechanism(
     mechanism: Mechanism,
 ) -> Result<Layer, ConfigError> {
     let (mut settings, scope) = (settings.clone(), format!("{listener}.{}", mechanism.name()));
-    let keys = [table::JAAS, table::PASSWORD_CHECK, table::SESSION_LIFETIME];
+    let keys = [table::JAAS.spec(), table::PASSWORD_CHECK.spec(), table::SESSION_LIFETIME.spec()];
     overlay(&mut settings, rest, &scope, keys).map(|()| settings)
 }
 
@@ -263,7 +264,7 @@ fn overlay(
     settings: &mut Layer,
     rest: &mut Rest,
     scope: &str,
-    keys: impl IntoIterator<Item = &'static Key>,
+    keys: impl IntoIterator<Item = &'static Spec>,
 ) -> Result<(), ConfigError> {
     for key in keys {
         let name = format!("listener.name.{scope}.{}", key.name);
@@ -274,7 +275,7 @@ fn overlay(
 }
 
 fn mechanisms(settings: &Layer) -> Result<Vec<Mechanism>, ConfigError> {
-    let names = settings.list(table::MECHANISMS);
+    let names = settings.get(table::MECHANISMS);
     let known: Option<Vec<_>> =
         names.iter().map(|it| Mechanism::named(&it.to_ascii_uppercase())).collect();
     let advice = "use one or more of PLAIN, SCRAM-SHA-256 and SCRAM-SHA-512; Ottla has no others";
@@ -282,7 +283,7 @@ fn mechanisms(settings: &Layer) -> Result<Vec<Mechanism>, ConfigError> {
 }
 
 fn jaas(settings: &Layer) -> Result<Jaas, ConfigError> {
-    let parsed = settings.secret(table::JAAS).map(|line| Jaas::parse(line.expose())).transpose();
+    let parsed = settings.get(table::JAAS).map(|line| Jaas::parse(line.expose())).transpose();
     let jaas = parsed.map_err(|advice| settings.refuse(table::JAAS, advice))?.unwrap_or_default();
     // Taken as it is, a placeholder would be a password that every reader of the template knows.
     let is_placeholder = |it: &Secret| it.expose().starts_with("${") && it.expose().ends_with('}');
@@ -296,13 +297,13 @@ fn jaas(settings: &Layer) -> Result<Jaas, ConfigError> {
 /// For settings that suggest ACLs which are not in force.
 fn acl_warning(settings: &Layer) -> Option<String> {
     let (authorizer, allows) = (table::AUTHORIZER, table::ALLOW_BY_DEFAULT);
-    let class = settings.text(authorizer);
-    if class.starts_with("kafka.security.") && settings.bool(allows) {
+    let class = settings.get(authorizer);
+    if class.starts_with("kafka.security.") && settings.get(allows) {
         Some(format!(
             "ACLs are not read from ZooKeeper, and with {} all is open until they are created again",
             allows.name
         ))
-    } else if class.is_empty() && settings.get(allows).is_some() && !settings.bool(allows) {
+    } else if class.is_empty() && settings.is_set(allows) && !settings.get(allows) {
         Some(format!(
             "{} has no effect, and ACLs are off, without {}",
             allows.name, authorizer.name
@@ -313,7 +314,7 @@ fn acl_warning(settings: &Layer) -> Option<String> {
 }
 
 fn super_users(settings: &Layer) -> Result<BTreeSet<String>, ConfigError> {
-    let text = settings.text(table::SUPER_USERS);
+    let text = settings.get(table::SUPER_USERS);
     let check = |user: &str| match user.contains(':') {
         true => Ok(user.to_owned()),
         false => {
@@ -324,9 +325,9 @@ fn super_users(settings: &Layer) -> Result<BTreeSet<String>, ConfigError> {
 }
 
 fn first_user(settings: &Layer) -> Result<Option<(String, Secret)>, ConfigError> {
-    let [name, path] = [table::FIRST_USER, table::FIRST_PASSWORD].map(|key| settings.text(key));
+    let [name, path] = [table::FIRST_USER, table::FIRST_PASSWORD].map(|key| settings.get(key));
     match (name.len(), path.is_empty()) {
-        (0, true) if settings.bool(table::RESET_FIRST_USER) => {
+        (0, true) if settings.get(table::RESET_FIRST_USER) => {
             return Err(settings.refuse(table::RESET_FIRST_USER, "set first.user.name too"));
         }
         (0, true) => return Ok(None),

@@ -18,9 +18,9 @@ use crate::config::{ConfigError, Peering, listeners, table};
 #[derive(Clone, Debug, Default)]
 pub(crate) struct PeerProtection {
     pub(crate) tls: Option<Arc<Tls>>,
-    /// Whom this node logs in as.
+    /// The user and the password that this node authenticates with.
     pub(crate) login: Option<(String, Secret)>,
-    /// Those who may log in as nodes.
+    /// The accounts that may authenticate as nodes.
     pub(crate) accounts: BTreeMap<String, Secret>,
     super_users: BTreeSet<String>,
 }
@@ -39,8 +39,8 @@ impl PeerProtection {
     }
 }
 
-/// For a node whose clients must all authenticate. Whoever poses as a node can read every record and
-/// credential, so that port is never left open merely because nobody gave it a protocol.
+/// For a node whose clients must all authenticate. Whoever poses as a node can read every record
+/// and credential, so that port is never left open merely because nobody gave it a protocol.
 pub(super) fn check_protocol_is_chosen(node: &Layer, peering: &Peering) -> Result<(), ConfigError> {
     let name = listeners::peer_listener(node);
     if peering.bind.is_loopback() || listeners::declared_protocol(node, &name)?.is_some() {
@@ -63,14 +63,14 @@ pub(super) fn read(
     let name = listeners::peer_listener(node);
     let protocol = listeners::declared_protocol(node, &name)?.unwrap_or_default();
     // A lone voter has no replica to talk to, and a node that joins it makes this check itself.
-    if !peering.voters.keys().eq([&NodeId::new(node.int(table::NODE_ID))]) {
+    if !peering.voters.keys().eq([&NodeId::new(node.get(table::NODE_ID))]) {
         check_replication(node, &name, protocol)?;
     }
     if protocol == Protocol::default() {
-        let trusts_strangers = |rules: &AuthorizerRules| {
+        let allows_anonymous = |rules: &AuthorizerRules| {
             rules.allows_by_default || rules.super_users.contains(&format!("User:{ANONYMOUS}"))
         };
-        if !authorizer.is_none_or(trusts_strangers) {
+        if !authorizer.is_none_or(allows_anonymous) {
             return Err(node.refuse(
                 table::AUTHORIZER,
                 format_args!(
@@ -90,11 +90,11 @@ pub(super) fn read(
     let settings = of_listener(node, rest, &name, protocol)?;
     let mut protection = PeerProtection { super_users: super_users(node)?, ..Default::default() };
     if protocol.has_tls {
-        let role = if protocol.has_sasl { Role::UnderPeersLogin } else { Role::ForPeers };
+        let role = if protocol.has_sasl { Role::ForPeersWithSasl } else { Role::ForPeers };
         protection.tls = Some(Arc::new(Tls::new(&name, settings.clone(), role)?));
     }
     if protocol.has_sasl {
-        let mechanism = match node.text(table::PEER_MECHANISM).to_ascii_uppercase().as_str() {
+        let mechanism = match node.get(table::PEER_MECHANISM).to_ascii_uppercase().as_str() {
             "" => mechanisms(&settings)?[0],
             name => Mechanism::named(name).ok_or_else(|| {
                 node.refuse(table::PEER_MECHANISM, "use PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512")
@@ -104,7 +104,7 @@ pub(super) fn read(
         let own = jaas.own.filter(|(_, password)| !password.expose().is_empty()).ok_or_else(|| {
             let scope = format!("{name}.{}", mechanism.name()).to_ascii_lowercase();
             node.refuse(table::PROTOCOL_MAP, format_args!(
-                "nodes log in on {name}; give a username and a password in listener.name.{scope}.{}",
+                "nodes authenticate on {name}; give a username and a password in listener.name.{scope}.{}",
                 table::JAAS.name
             ))
         })?;
@@ -119,8 +119,8 @@ pub(super) fn read(
 /// Kafka's replicas use another listener than its controllers. What was meant to protect their
 /// records must not be lost because here they use the same.
 fn check_replication(node: &Layer, name: &str, ours: Protocol) -> Result<(), ConfigError> {
-    let (key, wanted) = match node.text(table::REPLICA_LISTENER).to_ascii_uppercase().as_str() {
-        "" => (table::REPLICA_PROTOCOL, Protocol::named(&node.text(table::REPLICA_PROTOCOL))),
+    let (key, wanted) = match node.get(table::REPLICA_LISTENER).to_ascii_uppercase().as_str() {
+        "" => (table::REPLICA_PROTOCOL, Protocol::named(&node.get(table::REPLICA_PROTOCOL))),
         listener => (table::REPLICA_LISTENER, listeners::declared_protocol(node, listener)?),
     };
     let wanted = wanted.unwrap_or_default();

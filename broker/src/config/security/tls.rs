@@ -4,8 +4,9 @@ use std::path::Path;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use ottla_network::tls::{self, ClientAuth, Identity, Pem, Policy, Roots};
+use ottla_sasl::Secret;
 
-use super::NameRules;
+use super::PrincipalMappingRules;
 use crate::config::key::Key;
 use crate::config::layer::Layer;
 use crate::config::{ConfigError, table};
@@ -13,7 +14,7 @@ use crate::config::{ConfigError, table};
 #[derive(Debug)]
 pub(crate) struct Tls {
     pub(crate) listener: String,
-    pub(crate) names: NameRules,
+    pub(crate) names: PrincipalMappingRules,
     /// Always shows the certificate of `current`.
     pub(crate) server: tls::Server,
     settings: Layer,
@@ -24,10 +25,10 @@ pub(crate) struct Tls {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Role {
     ForClients,
-    /// Nodes know each other by their certificates.
+    /// Nodes authenticate by their certificates (mTLS).
     ForPeers,
-    /// They log in.
-    UnderPeersLogin,
+    /// Nodes authenticate by SASL, and TLS only encrypts.
+    ForPeersWithSasl,
 }
 
 #[derive(Debug)]
@@ -52,8 +53,9 @@ impl Tls {
     }
 
     pub(super) fn new(listener: &str, settings: Layer, role: Role) -> Result<Self, ConfigError> {
-        let names = NameRules::parse(&settings.text(table::NAME_RULES));
-        let names = names.map_err(|advice| settings.refuse(table::NAME_RULES, advice))?;
+        let names = PrincipalMappingRules::parse(&settings.get(table::PRINCIPAL_MAPPING_RULES));
+        let names =
+            names.map_err(|advice| settings.refuse(table::PRINCIPAL_MAPPING_RULES, advice))?;
         let loaded = Stores::read(listener, &settings, role)?.load(&settings, role)?;
         let (listener, server) = (listener.to_owned(), loaded.server.clone());
         Ok(Self { listener, names, server, settings, role, current: Mutex::new(loaded) })
@@ -86,12 +88,12 @@ impl Tls {
     pub(crate) fn is_store(&self, name: &str, path: &str) -> bool {
         [table::KEYSTORE, table::TRUSTSTORE].iter().any(|key| {
             name.eq_ignore_ascii_case(&format!("listener.name.{}.{}", self.listener, key.name))
-                && self.settings.text(key) == path
+                && self.settings.get(key) == path
         })
     }
 
     pub(super) fn requires_certificate(&self) -> bool {
-        self.settings.text(table::CLIENT_AUTH) == "required"
+        self.settings.get(table::CLIENT_AUTH) == "required"
     }
 
     fn current(&self) -> MutexGuard<'_, Loaded> {
@@ -101,7 +103,7 @@ impl Tls {
 
 impl Stores {
     fn read(listener: &str, settings: &Layer, role: Role) -> Result<Self, ConfigError> {
-        let lacks = |key: &Key, what| {
+        let lacks = |key: &Key<String>, what| {
             settings.refuse(
                 key,
                 format_args!("listener {listener} uses TLS; name a PEM file with {what}"),
@@ -113,23 +115,23 @@ impl Stores {
                 (None, _) => return Err(lacks(table::KEYSTORE, "its key and its certificate")),
             };
         let mut trusted = None;
-        if role != Role::ForClients || settings.text(table::CLIENT_AUTH) != "none" {
-            // Java would fall back on the public authorities, which vouch for anyone.
+        if role != Role::ForClients || settings.get(table::CLIENT_AUTH) != "none" {
+            // Java would fall back on the public CAs, which issue certificates to anyone.
             let found = pem(settings, table::TRUSTED, table::TRUSTSTORE)?;
-            trusted =
-                Some(found.ok_or_else(|| lacks(table::TRUSTSTORE, "the authorities to believe"))?);
+            trusted = Some(found.ok_or_else(|| lacks(table::TRUSTSTORE, "the CAs to trust"))?);
         }
         Ok(Self { key, chain, trusted })
     }
 
     fn load(self, settings: &Layer, role: Role) -> Result<Loaded, ConfigError> {
-        let blame = |text: &'static Key, file: &'static Key| {
+        let blame = |text: &'static Key<Option<Secret>>, file: &'static Key<String>| {
             move |error| {
-                settings.refuse(if settings.secret(text).is_some() { text } else { file }, error)
+                let key = if settings.get(text).is_some() { text.spec() } else { file.spec() };
+                settings.refuse(key, error)
             }
         };
-        let password = settings.secret(table::KEY_PASSWORD).map(|password| password.expose());
-        let identity = Identity::new(&self.chain, &self.key, password);
+        let password = settings.get(table::KEY_PASSWORD);
+        let identity = Identity::new(&self.chain, &self.key, password.as_ref().map(Secret::expose));
         let identity = identity.map_err(blame(table::KEY, table::KEYSTORE))?;
         if role == Role::ForPeers && identity.subject().is_empty() {
             let advice = "nodes know each other by subject, so give the certificate a common name";
@@ -138,7 +140,7 @@ impl Stores {
         let roots = self.trusted.as_ref().map(Roots::new).transpose();
         let roots = roots.map_err(blame(table::TRUSTED, table::TRUSTSTORE))?;
 
-        let clients = match (roots.clone(), role, settings.text(table::CLIENT_AUTH).as_str()) {
+        let clients = match (roots.clone(), role, settings.get(table::CLIENT_AUTH).as_str()) {
             (Some(roots), Role::ForPeers, _) | (Some(roots), _, "required") => {
                 ClientAuth::Required(roots)
             }
@@ -160,19 +162,23 @@ impl Stores {
 }
 
 /// Also gives the key to blame if it allows nothing.
-fn policy(settings: &Layer) -> (Policy, &'static Key) {
+fn policy(settings: &Layer) -> (Policy, &'static Key<Vec<String>>) {
     let policy = Policy::default()
-        .versions(&settings.list(table::TLS_VERSIONS))
-        .checks_name(!settings.text(table::NAME_CHECK).is_empty());
-    match &settings.list(table::CIPHERS)[..] {
+        .versions(&settings.get(table::TLS_VERSIONS))
+        .checks_name(!settings.get(table::NAME_CHECK).is_empty());
+    match &settings.get(table::CIPHERS)[..] {
         [] => (policy, table::TLS_VERSIONS),
         names => (policy.cipher_suites(names), table::CIPHERS),
     }
 }
 
 /// What `text` holds, or else the file that `file` names.
-fn pem(settings: &Layer, text: &Key, file: &Key) -> Result<Option<Pem>, ConfigError> {
-    match (inline(settings, text)?, settings.text(file).as_str()) {
+fn pem(
+    settings: &Layer,
+    text: &Key<Option<Secret>>,
+    file: &Key<String>,
+) -> Result<Option<Pem>, ConfigError> {
+    match (inline(settings, text)?, settings.get(file).as_str()) {
         (found, "") => Ok(found),
         (None, path) => {
             Pem::read(Path::new(path)).map(Some).map_err(|why| settings.refuse(file, why))
@@ -183,7 +189,7 @@ fn pem(settings: &Layer, text: &Key, file: &Key) -> Result<Option<Pem>, ConfigEr
     }
 }
 
-fn inline(settings: &Layer, key: &Key) -> Result<Option<Pem>, ConfigError> {
-    let parsed = settings.secret(key).map(|text| Pem::parse(text.expose().as_bytes()));
+fn inline(settings: &Layer, key: &Key<Option<Secret>>) -> Result<Option<Pem>, ConfigError> {
+    let parsed = settings.get(key).map(|text| Pem::parse(text.expose().as_bytes()));
     parsed.transpose().map_err(|why| settings.refuse(key, why))
 }

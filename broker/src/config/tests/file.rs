@@ -41,12 +41,11 @@ fn syntax_is_that_of_java() {
 fn every_common_encoding_gives_the_same_settings() {
     let text = "log.dirs=/données  \r\n";
     let marked = format!("\u{feff}{text}");
-    let latin1 = |text: &str| text.chars().map(|char| char as u8).collect::<Vec<u8>>();
+
     for bytes in [
         text.into(),
         marked.clone().into_bytes(),
-        latin1(text),
-        [latin1("# café\n"), marked.clone().into_bytes()].concat(),
+        [b"# Latin-1: caf\xe9\n".to_vec(), marked.clone().into_bytes()].concat(),
         marked.encode_utf16().flat_map(u16::to_le_bytes).collect(),
         marked.encode_utf16().flat_map(u16::to_be_bytes).collect(),
     ] {
@@ -58,7 +57,8 @@ fn every_common_encoding_gives_the_same_settings() {
 fn unreadable_file_is_refused_with_the_cause() {
     let unmarked: Vec<u8> = "node.id=2".encode_utf16().flat_map(u16::to_le_bytes).collect();
     assert_refused(load(unmarked), "UTF-16");
-    assert_refused(load([0xff, 0xfe, b'a']), "UTF-16");
+    assert_refused(load([0xff, 0xfe, b'a']), "not valid UTF-16LE");
+    assert_refused(load(b"\nlog.dirs=/donn\xe9es"), ":2: log.dirs: this line is not valid UTF-8");
     assert_refused(load("\nlog.dirs=C:\\users"), ":2: log.dirs: \\u needs");
     assert_refused(load(r"broker.rack=\ud83d"), ":1: broker.rack: \\u needs");
     assert_refused(Config::builder().file("no\nsuch"), "no\\nsuch: cannot read");

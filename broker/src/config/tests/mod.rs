@@ -3,7 +3,9 @@ mod file;
 mod listeners;
 mod node;
 mod peering;
+mod released;
 mod security;
+mod stored;
 mod topic;
 
 use super::{Config, ConfigBuilder, ConfigError};

@@ -3,7 +3,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use super::{assert_refused, builder, config};
-use crate::config::key::Kind;
+use crate::config::spec::Kind;
 use crate::config::{Config, foreign, table};
 
 #[test]
@@ -140,7 +140,7 @@ fn every_range_is_checked_at_both_ends() {
         for inside in [min, max] {
             match builder(&format!("{name}={inside}")).build() {
                 Ok(config) => {
-                    config.levels(&Default::default()).topic(&Default::default()).unwrap();
+                    config.levels(&Default::default()).resolve("t", &Default::default());
                 }
                 Err(error) => assert!(!error.to_string().contains("a whole number"), "{error}"),
             }

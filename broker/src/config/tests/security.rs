@@ -8,7 +8,7 @@ use crate::config::ConfigBuilder;
 const CLUSTER: &str = "controller.quorum.voters=1@localhost:1,2@localhost:2";
 const AUTHORIZER: &str =
     "authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer";
-const LOGIN: &str = "listeners=IN://localhost:1 listener.security.protocol.map=IN:SASL_PLAINTEXT";
+const SASL: &str = "listeners=IN://localhost:1 listener.security.protocol.map=IN:SASL_PLAINTEXT";
 
 /// A listener with TLS, whose key is written into the settings on one line.
 fn encrypted(settings: &str) -> ConfigBuilder {
@@ -22,7 +22,7 @@ fn encrypted(settings: &str) -> ConfigBuilder {
 
 #[test]
 fn a_listeners_own_settings_win_and_stay_hidden() {
-    let settings = builder(&format!("{LOGIN} sasl.enabled.mechanisms=GSSAPI"))
+    let settings = builder(&format!("{SASL} sasl.enabled.mechanisms=GSSAPI"))
         .set("listener.name.in.sasl.enabled.mechanisms", "PLAIN")
         .set(
             "listener.name.in.plain.sasl.jaas.config",
@@ -43,7 +43,7 @@ fn a_listeners_own_settings_win_and_stay_hidden() {
 #[test]
 fn a_scope_counts_in_any_case_and_for_one_mechanism() {
     let config =
-        config(&format!("{LOGIN} listener.name.IN.SCRAM-SHA-256.connections.max.reauth.ms=7"));
+        config(&format!("{SASL} listener.name.IN.SCRAM-SHA-256.connections.max.reauth.ms=7"));
     let sasl = config.security.listeners[0].sasl.as_ref().unwrap();
     let lifetimes = Hash::ALL.map(|hash| sasl.session_lifetime(Mechanism::Scram(hash)));
     assert_eq!(lifetimes, [Some(Duration::from_millis(7)), None]);
@@ -53,7 +53,7 @@ fn a_scope_counts_in_any_case_and_for_one_mechanism() {
 fn a_lone_voter_needs_no_protection_for_replicas() {
     let lone = "controller.quorum.voters=1@localhost:2 inter.broker.listener.name=IN";
     assert_eq!(
-        config(&format!("{LOGIN} {lone}")).security.peers.protocol().to_string(),
+        config(&format!("{SASL} {lone}")).security.peers.protocol().to_string(),
         "PLAINTEXT"
     );
 }
@@ -74,8 +74,8 @@ fn a_nodes_certificate_needs_a_subject() {
 #[test]
 fn no_error_quotes_a_secret() {
     for (settings, key) in [
-        (builder(LOGIN), "listener.name.in.scram-sha-256.sasl.jaas.config"),
-        (builder(LOGIN), "sasl.jaas.config"),
+        (builder(SASL), "listener.name.in.scram-sha-256.sasl.jaas.config"),
+        (builder(SASL), "sasl.jaas.config"),
         (encrypted(""), "listener.name.ssl.ssl.keystore.key"),
     ] {
         let message = settings.set(key, "hunter2").build().unwrap_err().to_string();
@@ -93,10 +93,10 @@ fn protection_that_cannot_be_given_stops_start_up() {
         (encrypted("ssl.cipher.suites=TLS_RSA_WITH_AES_128_CBC_SHA"), "no cipher suite"),
         (encrypted("ssl.keystore.location=x"), "remove one"),
         (encrypted("listener.name.ssl.principal.builder.class=Mine"), "Java classes"),
-        (builder(&format!("{LOGIN} sasl.enabled.mechanisms=PLAIN,OAUTHBEARER")), "no others"),
+        (builder(&format!("{SASL} sasl.enabled.mechanisms=PLAIN,OAUTHBEARER")), "no others"),
         (
             builder(&format!(
-                "{LOGIN} listener.name.in.scram-sha-512.sasl.server.callback.handler.class=Ldap"
+                "{SASL} listener.name.in.scram-sha-512.sasl.server.callback.handler.class=Ldap"
             )),
             "Java classes",
         ),
@@ -105,7 +105,7 @@ fn protection_that_cannot_be_given_stops_start_up() {
         (builder(&format!("{CLUSTER} {AUTHORIZER}")), "pose as a node"),
         (builder(&format!("{CLUSTER} security.inter.broker.protocol=SSL")), "add CONTROLLER:SSL"),
         (
-            builder(&format!("{CLUSTER} {LOGIN} inter.broker.listener.name=in")),
+            builder(&format!("{CLUSTER} {SASL} inter.broker.listener.name=in")),
             "add CONTROLLER:SASL_PLAINTEXT",
         ),
         (

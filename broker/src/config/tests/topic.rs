@@ -6,15 +6,17 @@ use ottla_replication::AckFsync;
 use ottla_storage::CompactionPolicy;
 
 use super::{assert_refused, config, pairs};
+use crate::config::check_topic_settings;
 
 use crate::config::{ConfigError, Described, Source, TopicConfig};
 
-fn overrides(settings: &str) -> BTreeMap<String, String> {
+pub(super) fn overrides(settings: &str) -> BTreeMap<String, String> {
     pairs(settings).map(|(key, value)| (key.to_owned(), value.to_owned())).collect()
 }
 
 fn topic(broker: &str, own: &str) -> Result<TopicConfig, ConfigError> {
-    config(broker).levels(&Image::default()).topic(&overrides(own))
+    check_topic_settings(&overrides(own))?;
+    Ok(config(broker).levels(&Image::default()).resolve("t", &overrides(own)))
 }
 
 fn describe(broker: &str, own: &str, name: &str) -> (String, Source) {
@@ -51,7 +53,7 @@ fn topic_overrides_the_broker_which_overrides_the_default() {
         segment_bytes: 3_000_000,
         segment_index_bytes: 50,
         index_interval_bytes: 6,
-        min_insync_replicas: 2,
+
         compaction: CompactionPolicy::default().max_decompressed_bytes(2),
         ..topic("", "").unwrap()
     };
@@ -113,7 +115,7 @@ fn listing_that_is_written_back_with_flush_messages_1_syncs() {
         let listing = levels.describe_topic(&BTreeMap::new()).into_iter();
         let mut all = BTreeMap::from_iter(listing.map(|it| (it.name.into(), it.value.unwrap())));
         all.insert("flush.messages".into(), "1".into());
-        assert_eq!(levels.topic(&all).unwrap().ack_fsync, AckFsync::Always, "{broker}");
+        assert_eq!(levels.resolve("t", &all).ack_fsync, AckFsync::Always, "{broker}");
     }
 }
 
@@ -148,5 +150,6 @@ fn listing_can_be_sent_back_as_overrides() {
     let listing = config.describe_topic(&BTreeMap::new());
     assert_eq!(listing.len(), 37 + 1, "Kafka's keys and ack.fsync");
     let all = listing.into_iter().map(|one| (one.name.to_owned(), one.value.unwrap())).collect();
-    assert_eq!(config.topic(&all), config.topic(&BTreeMap::new()));
+    check_topic_settings(&all).unwrap();
+    assert_eq!(config.resolve("t", &all), config.resolve("t", &BTreeMap::new()));
 }

@@ -12,7 +12,7 @@ pub(super) fn write(page: &mut Page, vitals: &Vitals) {
     let producers = data_dirs.map(|(count, limit)| count as f64 / limit.max(1) as f64);
     let mut family = page.gauge(
         "ottla_limit_usage_ratio",
-        "The share of a limit that is used. At 1 newcomers wait or are refused.",
+        "The share of a limit that is used. At 1, new producers, groups or ids wait or are refused.",
     );
     for (limit, usage) in [
         ("producers_per_node", producers.fold(0.0, f64::max)),

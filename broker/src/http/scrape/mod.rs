@@ -1,7 +1,8 @@
 //! The series of `/metrics`. Their names are those that Strimzi's exporter rules and kafka_exporter
 //! give to Kafka's, so that dashboards and alerts carry over.
 //!
-//! Dashboards sum over nodes, so what is true of a whole partition or group comes from one node only.
+//! Dashboards sum over nodes, so what is true of a whole partition or group comes from one node
+//! only.
 
 mod clock;
 mod disks;

@@ -22,7 +22,7 @@ const QUANTILES: [(&str, f64); 6] = [
 
 /// The errors that mean trouble with the node. They are there from the start, since an alert on
 /// an increase misses a series that appears.
-const ALARMS: [(&str, &str); 4] = [
+const ALERTED_ERRORS: [(&str, &str); 4] = [
     ("Fetch", "KAFKA_STORAGE_ERROR"),
     ("Produce", "KAFKA_STORAGE_ERROR"),
     ("Produce", "NOT_ENOUGH_REPLICAS"),
@@ -44,7 +44,7 @@ impl Recent {
     }
 
     pub(super) fn write(&mut self, page: &mut Page, vitals: &Vitals) {
-        let mut errors = BTreeMap::from(ALARMS.map(|alarm| (alarm, 0)));
+        let mut errors = BTreeMap::from(ALERTED_ERRORS.map(|error| (error, 0)));
         let mut now = Reading::default();
         for (request, totals) in vitals.requests.totals() {
             errors.extend(totals.errors.iter().map(|(&error, &count)| ((request, error), count)));

@@ -22,7 +22,7 @@ use ottla_protocol::{ErrorCode, Records, Request, encode_response};
 use tempfile::TempDir;
 use tokio::time::timeout;
 
-use super::logins::{self, connect_as};
+use super::authentication::{self, connect_as};
 use crate::client::{Client, DEADLINE, FETCH, PRODUCE, batch, fetch_request, produce_request};
 
 const NAME: &str = "classified";
@@ -40,7 +40,7 @@ const FILTERED: [&str; 2] = ["ListGroups", "ListTransactions"];
 
 /// A node with a topic, a group and a transactional id of that name, and a super user's client.
 async fn start() -> (Node, Client, TopicId, TempDir) {
-    let (node, data_dir) = logins::start(|it| {
+    let (node, data_dir) = authentication::start(|it| {
         it.set("authorizer.class.name", "org.apache.kafka.metadata.authorizer.StandardAuthorizer")
             .set("super.users", "User:root")
             .set("offsets.topic.num.partitions", "1")
@@ -113,7 +113,8 @@ async fn every_api_in_the_table_of_handlers_denies_a_user_without_rights() {
         if OPEN_TO_ALL.contains(&name) || FILTERED.contains(&name) {
             continue;
         }
-        // Earlier ones are only advertised, or have no place for an error and count among the lists.
+        // Earlier ones are only advertised, or have no place for an error and count among the
+        // lists.
         let lowest =
             if matches!(name, "Produce" | "DescribeLogDirs") { 3 } else { api.min_version };
         // These have a place for a topic's id, and refuse it before they look at anything.
@@ -147,7 +148,7 @@ async fn lists_leave_out_what_a_user_may_not_see() {
 }
 
 #[tokio::test]
-async fn a_rule_applies_at_once_and_lets_no_client_pose_as_a_replica() {
+async fn an_acl_applies_at_once_and_lets_no_client_pose_as_a_replica() {
     let (node, mut root, _, _data_dir) = start().await;
     let (mut ann, mut bob) = (connect_as(&node, "ann").await, connect_as(&node, "bob").await);
     root.produce(NAME, 0, batch("a")).await.unwrap();

@@ -1,8 +1,10 @@
 //! `/metrics`, as another project's parser reads it.
 
+use std::collections::BTreeSet;
 use std::net::SocketAddr;
 
 use ottla_protocol::ErrorCode;
+use ottla_protocol::offset_commit::{self, OffsetCommitRequest};
 use prometheus_parse::{Sample, Scrape, Value};
 use tempfile::TempDir;
 
@@ -147,4 +149,36 @@ async fn series_per_partition_can_be_switched_off() {
     let page = scrape(http).await;
     assert!(page.0.iter().all(|sample| sample.labels.get("partition").is_none()));
     assert_eq!([page.value(LEADERS, &[]), page.value(BYTES_IN, &[("topic", "t")])], [2.0, 0.0]);
+}
+
+#[tokio::test]
+async fn every_series_of_0_1_0_keeps_its_name_and_its_labels() {
+    let data_dir = TempDir::new().unwrap();
+    let (node, http) = observed(data_dir.path(), &[("offsets.topic.num.partitions", "1")]).await;
+    let mut client = connect(&node).await;
+    client.create("t", 1, &[]).await.unwrap();
+    client.produce("t", 0, batch("a")).await.unwrap();
+    client.describe("__consumer_offsets", true).await;
+    let partitions = vec![offset_commit::CommitPartition::default()];
+    let topics =
+        vec![offset_commit::CommitTopic { name: "t".into(), partitions, ..Default::default() }];
+    let commit = OffsetCommitRequest { group_id: "g".into(), topics, ..Default::default() };
+    let committed = async {
+        while client.call(8, &commit).await.unwrap().topics[0].partitions[0].error_code
+            != ErrorCode::NONE
+        {
+            tokio::task::yield_now().await;
+        }
+    };
+    tokio::time::timeout(std::time::Duration::from_secs(60), committed).await.unwrap();
+
+    let page = scrape(http).await;
+    for line in include_str!("metrics-0.1.0.txt").lines().filter(|line| !line.starts_with('#')) {
+        let mut words = line.split(' ');
+        let name = words.next().unwrap();
+        let series = page.0.iter().find(|sample| sample.metric == name);
+        let series = series.unwrap_or_else(|| panic!("{name} is gone"));
+        let labels = BTreeSet::from_iter(series.labels.keys().map(String::as_str));
+        assert_eq!(labels, words.collect(), "{name}");
+    }
 }

@@ -1,11 +1,11 @@
 //! A node on this machine's sockets and disk.
 
 mod access;
+mod authentication;
 mod cluster;
 mod data_dirs;
 mod full_disk;
 mod health;
-mod logins;
 mod metrics;
 mod peers;
 mod placement;

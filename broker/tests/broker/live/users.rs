@@ -1,4 +1,4 @@
-//! The cluster's users: deleting one, and what a login gives away about who exists.
+//! The cluster's users: deleting one, and what an authentication gives away about who exists.
 
 use std::path::Path;
 

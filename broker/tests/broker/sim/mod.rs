@@ -34,6 +34,8 @@ struct Machine {
     seed: u64,
     disk: SimDisk,
     settings: Vec<(&'static str, &'static str)>,
+    /// Stored on the topic `t` at each start, as a newer release would.
+    newer_settings: Vec<(&'static str, &'static str)>,
 }
 
 /// How a run of the node ends once its client is done.
@@ -46,7 +48,12 @@ enum End {
 
 impl Machine {
     fn new(seed: u64) -> Self {
-        Self { seed, disk: SimDisk::new(seed), settings: vec![("log.dirs", "/a")] }
+        Self {
+            seed,
+            disk: SimDisk::new(seed),
+            settings: vec![("log.dirs", "/a")],
+            newer_settings: Vec::new(),
+        }
     }
 
     fn set(mut self, key: &'static str, value: &'static str) -> Self {
@@ -93,8 +100,12 @@ impl Machine {
             (oneshot::channel(), oneshot::channel::<()>());
 
         let (disk, seed, verdict) = (self.disk.clone(), self.seed, health.clone());
+        let newer_settings = self.newer_settings.clone();
         let serve = async move {
             let node = Node::start_simulated(config, &disk, seed).await?;
+            for (name, value) in newer_settings {
+                node.store_unchecked_setting("t", name, value).await;
+            }
             started.send(()).unwrap();
             tokio::select! {
                 biased;

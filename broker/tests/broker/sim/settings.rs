@@ -4,7 +4,9 @@ use ottla_protocol::create_partitions::{CreatePartitionsRequest, GrownTopic};
 use ottla_protocol::incremental_alter_configs::{Change, IncrementalAlterConfigsRequest, Resource};
 use ottla_protocol::{ErrorCode, Str};
 
+use super::retention::{brisk, pass, put, with_topic};
 use super::{End, Machine, connect};
+use crate::cleaning::offsets;
 use crate::client::{Client, batch};
 
 const TOPIC: i8 = 2;
@@ -73,5 +75,42 @@ fn a_change_that_would_lose_data_by_mistake_is_refused() {
         ] {
             assert_eq!(set(&mut client, kind, name, setting).await, ErrorCode::INVALID_CONFIG);
         }
+    });
+}
+
+#[test]
+fn a_topic_with_a_setting_of_a_newer_release_serves_and_takes_other_edits() {
+    let mut machine = brisk(0);
+    machine.run(End::Stop, async { put(&mut with_topic(&[]).await, &["a=1"]).await });
+    machine.newer_settings = vec![("newer.setting", "1"), ("compression.type", "brotli")];
+    machine.run(End::Stop, async {
+        assert_eq!(
+            set(&mut connect().await, TOPIC, "t", "max.message.bytes=999").await,
+            ErrorCode::NONE
+        );
+    });
+    machine.newer_settings.clear();
+    machine.run(End::Kill, async {
+        let client = &mut connect().await;
+        assert_eq!(put(client, &["b=1"]).await, 1);
+        let large = batch(&"x".repeat(2000));
+        assert_eq!(client.produce("t", 0, large).await, Err(ErrorCode::MESSAGE_TOO_LARGE));
+    });
+}
+
+#[test]
+fn nothing_expires_while_the_retention_is_unreadable() {
+    let mut machine = brisk(0).set("log.retention.ms", "1000");
+    machine.run(End::Stop, async { drop(with_topic(&[]).await) });
+    machine.newer_settings = vec![("retention.ms", "30d")];
+    machine.run(End::Kill, async {
+        let client = &mut connect().await;
+        put(client, &["a=1"]).await;
+        pass(5000).await;
+        assert_eq!(offsets(client, "t").await, (0, 1));
+
+        assert_eq!(set(client, TOPIC, "t", "retention.ms=1000").await, ErrorCode::NONE);
+        pass(1000).await;
+        assert_eq!(offsets(client, "t").await, (1, 1));
     });
 }

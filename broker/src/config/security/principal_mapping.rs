@@ -7,22 +7,22 @@ const FORM: &str =
 
 /// The first that fits decides.
 #[derive(Debug)]
-pub(crate) struct NameRules(Vec<Rule>);
+pub(crate) struct PrincipalMappingRules(Vec<Rule>);
 
 #[derive(Debug)]
 enum Rule {
-    AsItIs,
+    Default,
     Replace { whole: Regex, part: Regex, replacement: String, case: fn(&str) -> String },
 }
 
-impl NameRules {
+impl PrincipalMappingRules {
     pub(super) fn parse(mut text: &str) -> Result<Self, &'static str> {
         let mut rules = Vec::new();
         loop {
             text = text.trim_start_matches(|char: char| char == ',' || char.is_whitespace());
             if let Some(rest) = text.strip_prefix("DEFAULT") {
                 text = rest;
-                rules.push(Rule::AsItIs);
+                rules.push(Rule::Default);
             } else if let Some(rest) = text.strip_prefix("RULE:") {
                 text = rest;
                 rules.push(Rule::take(&mut text)?);
@@ -39,7 +39,7 @@ impl NameRules {
     /// `None` if no rule fits.
     pub(crate) fn user(&self, subject: &str) -> Option<String> {
         self.0.iter().find_map(|rule| match rule {
-            Rule::AsItIs => Some(subject.to_owned()),
+            Rule::Default => Some(subject.to_owned()),
             Rule::Replace { whole, part, replacement, case } => {
                 whole.is_match(subject).then(|| case(&part.replace_all(subject, replacement)))
             }
@@ -101,13 +101,14 @@ mod tests {
     #[test]
     fn the_first_rule_that_fits_the_whole_subject_decides() {
         let rules = r"RULE:^CN=(.*?),OU=apps$/$1x/U, RULE:CN=([^,]*),OU=a\/b/$1\/\$/L,RULE:CN=z/y/";
-        let user = |rules: &str, subject| NameRules::parse(rules).unwrap().user(subject);
+        let user =
+            |rules: &str, subject| PrincipalMappingRules::parse(rules).unwrap().user(subject);
         assert_eq!(user(rules, "CN=Ann,OU=apps").unwrap(), "ANNX");
         assert_eq!(user(rules, "CN=Bob,OU=a/b").unwrap(), "bob/$");
         assert_eq!(user(rules, "CN=z,O=x"), None);
         assert_eq!(user(&format!("{rules},DEFAULT"), "CN=z,O=x").unwrap(), "CN=z,O=x");
         for bad in ["", "RULE:a/b", "RULE:a/b/X", "RULE:(/b/", "CN=a"] {
-            assert!(NameRules::parse(bad).is_err(), "{bad}");
+            assert!(PrincipalMappingRules::parse(bad).is_err(), "{bad}");
         }
     }
 }

@@ -1,4 +1,4 @@
-//! What a connection may do before it has logged in, and after its login has run out.
+//! What a connection may do before it has authenticated, and after its SASL session has expired.
 
 use bytes::Bytes;
 use ottla_broker::{ConfigBuilder, Node};
@@ -50,7 +50,7 @@ async fn is_served(client: &mut Client) -> bool {
 }
 
 #[tokio::test]
-async fn nothing_but_the_handshakes_is_served_before_a_login() {
+async fn nothing_but_the_handshakes_is_served_before_authentication() {
     let (node, _data_dir) = start(|it| it).await;
     let mut stranger = connect(&node).await;
     stranger.call(0, &ApiVersionsRequest::default()).await.unwrap();
@@ -72,7 +72,7 @@ async fn nothing_but_the_handshakes_is_served_before_a_login() {
 }
 
 #[tokio::test]
-async fn a_stranger_gets_small_frames() {
+async fn an_unauthenticated_client_gets_small_frames() {
     let (node, _data_dir) = start(|it| it.set("connections.max.login.ms", "3600000")).await;
     let mut stranger = connect(&node).await;
     stranger.socket.write_i32(20_000).await.unwrap();
@@ -86,7 +86,7 @@ async fn a_stranger_gets_small_frames() {
 }
 
 #[tokio::test]
-async fn a_stranger_gets_little_time_however_busy() {
+async fn an_unauthenticated_client_gets_little_time_however_busy() {
     let (node, _data_dir) = start(|it| it.set("connections.max.login.ms", "200")).await;
     assert!(connect(&node).await.receive::<MetadataRequest>(12).await.is_err());
     let mut chatty = connect(&node).await;
@@ -95,7 +95,7 @@ async fn a_stranger_gets_little_time_however_busy() {
 }
 
 #[tokio::test]
-async fn a_login_runs_out_and_is_renewed_only_by_the_same_user() {
+async fn a_sasl_session_expires_and_is_renewed_only_by_the_same_user() {
     let (node, _data_dir) = start(|it| it.set("connections.max.reauth.ms", "200")).await;
     let mut client = connect_as(&node, "ann").await;
     assert_eq!(log_in(&mut client, "ann", "pw-ann").await, ErrorCode::NONE);
@@ -107,7 +107,7 @@ async fn a_login_runs_out_and_is_renewed_only_by_the_same_user() {
 }
 
 #[tokio::test]
-async fn a_user_who_is_deleted_in_the_middle_of_a_login_stays_out() {
+async fn a_user_who_is_deleted_in_the_middle_of_authentication_stays_out() {
     let (node, _data_dir) =
         start(|it| it.set("sasl.enabled.mechanisms", "PLAIN,SCRAM-SHA-256")).await;
     let (mut root, password) = (connect_as(&node, "root").await, Secret::from("pw".to_owned()));
