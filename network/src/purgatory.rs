@@ -1,4 +1,5 @@
-//! Deadlines for parked requests, on a timing wheel with a tick of one millisecond.
+//! The purgatory: where delayed requests, such as long polls and acks=all, wait. Their deadlines
+//! are on a timing wheel with a tick of one millisecond.
 
 use std::convert::Infallible;
 use std::pin::Pin;
@@ -17,6 +18,7 @@ use crate::wheel::{TimerKey, Wheel};
 /// Each processor of a server has its own, so parking contends with no other thread. A parked
 /// request costs a wheel entry, and no task or runtime timer. Clones share one wheel.
 #[derive(Clone, Debug)]
+#[doc(alias = "DelayedOperationPurgatory")]
 pub struct Purgatory(Arc<Shared>);
 
 #[derive(Debug)]

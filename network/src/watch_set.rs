@@ -23,7 +23,7 @@ struct Fired<K> {
 }
 
 /// The waker of one watch.
-struct Bell<K> {
+struct KeyWaker<K> {
     key: K,
     fired: Arc<Lock<Fired<K>>>,
 }
@@ -31,9 +31,9 @@ struct Bell<K> {
 impl<K: Ord + Clone + Send + Sync + 'static> WatchSet<K> {
     /// Puts `watch` under `key`, in the place of any that is there.
     pub fn insert(&mut self, key: K, mut watch: Watch) {
-        let bell = Waker::from(Arc::new(Bell { key: key.clone(), fired: self.fired.clone() }));
-        if Pin::new(&mut watch).poll(&mut Context::from_waker(&bell)).is_ready() {
-            bell.wake();
+        let waker = Waker::from(Arc::new(KeyWaker { key: key.clone(), fired: self.fired.clone() }));
+        if Pin::new(&mut watch).poll(&mut Context::from_waker(&waker)).is_ready() {
+            waker.wake();
         }
         self.watches.insert(key, watch);
     }
@@ -57,7 +57,8 @@ impl<K: Ord + Clone + Send + Sync + 'static> WatchSet<K> {
     }
 
     /// Takes out the watches that have resolved or were [nudged](crate::WaitList::nudge), and gives
-    /// their keys in that order. A key may also be given because the watch that it had before fired.
+    /// their keys in that order. A key may also be given because the watch that it had before
+    /// fired.
     pub fn take_fired(&mut self) -> Vec<K> {
         let mut keys = mem::take(&mut self.fired.lock().keys);
         keys.retain(|key| self.watches.remove(key).is_some());
@@ -78,7 +79,7 @@ impl<K> fmt::Debug for WatchSet<K> {
     }
 }
 
-impl<K: Clone> Wake for Bell<K> {
+impl<K: Clone> Wake for KeyWaker<K> {
     fn wake(self: Arc<Self>) {
         let mut fired = self.fired.lock();
         fired.keys.push(self.key.clone());

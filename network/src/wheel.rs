@@ -14,6 +14,7 @@ const LEVELS: usize = u64::BITS.div_ceil(DIGIT_BITS) as usize;
 
 /// Timers that are inserted and removed in constant time, and expire in deadline order.
 #[derive(Debug)]
+#[doc(alias = "TimingWheel")]
 pub struct Wheel<T> {
     timers: Slab<Timer<T>>,
     levels: Box<[Level; LEVELS]>,
@@ -91,7 +92,8 @@ impl<T> Wheel<T> {
     pub fn pop_expired(&mut self, now: u64) -> Option<T> {
         while let Some((place, start)) = self.next_slot().filter(|&(_, start)| start <= now) {
             self.elapsed = start;
-            // A slot of a higher level is emptied in one go: its timers' places depend on `elapsed`.
+            // A slot of a higher level is emptied in one go: its timers' places depend on
+            // `elapsed`.
             while let Some(index) = self.levels[place.level].heads[place.slot] {
                 self.unlink(index);
                 if place.level == 0 {

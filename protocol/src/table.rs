@@ -23,8 +23,9 @@
 //! same structs under other headings, for the tables in `data/`.
 //!
 //! Fields come in wire order, and tags in rising order. To add an API, write its table in a file
-//! under `apis/` and list it in `apis/mod.rs`. The tests, and the comparison with Kafka's own schemas
-//! in `cargo xtask interop`, find it there; `tests/protocol/oracle.rs` asks for one line more.
+//! under `apis/` and list it in `apis/mod.rs`. The tests, and the comparison with Kafka's own
+//! schemas in `cargo xtask interop`, find it there; `tests/protocol/oracle.rs` asks for one line
+//! more.
 
 use std::fmt::Debug;
 use std::ops::RangeInclusive;
@@ -129,7 +130,7 @@ macro_rules! flexible_from {
     };
 }
 
-/// As a derived `Debug` would, but without the fields that are enough to log in.
+/// As a derived `Debug` would, but without the fields that are enough to authenticate.
 pub(crate) fn show(
     f: &mut std::fmt::Formatter<'_>,
     name: &str,

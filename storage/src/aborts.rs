@@ -1,4 +1,4 @@
-//! The entries of Kafka's index of aborted transactions. Pure.
+//! The entries of the transaction index (`.txnindex`), which lists aborted transactions. Pure.
 
 use bytes::{Buf, BufMut};
 

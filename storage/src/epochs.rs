@@ -1,4 +1,4 @@
-//! Where each leader epoch begins in a log. Pure.
+//! The leader epoch cache (KIP-101): the offset at which each leader epoch begins in a log. Pure.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -9,9 +9,9 @@ use crate::{LeaderEpoch, Offset};
 
 /// Both the epochs and their first offsets rise strictly. Cheap to clone, as each read does.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Epochs(Arc<Vec<(LeaderEpoch, Offset)>>);
+pub(crate) struct LeaderEpochCache(Arc<Vec<(LeaderEpoch, Offset)>>);
 
-impl Epochs {
+impl LeaderEpochCache {
     pub(crate) fn last(&self) -> Option<LeaderEpoch> {
         self.0.last().map(|&(epoch, _)| epoch)
     }

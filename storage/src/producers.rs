@@ -1,5 +1,7 @@
-//! What a log remembers of its producers: their last batches, so as to recognise retries, and their
-//! open transactions. Pure.
+//! Idempotence: the producer state of one log, as in Kafka's `ProducerStateManager`. Pure.
+//!
+//! For each producer it keeps the epoch, the sequence numbers of the last five batches, by which a
+//! retry is recognised, and where an open transaction begins.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
@@ -12,7 +14,7 @@ use crate::{AbortedTxn, AppendError, Appended, Offset, ProducerId};
 const REMEMBERED_BATCHES: usize = 5;
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Producers {
+pub(crate) struct ProducerTable {
     all: BTreeMap<ProducerId, Producer>,
     /// Where each open transaction begins.
     open: BTreeSet<Offset>,
@@ -25,7 +27,7 @@ struct Producer {
     epoch: i16,
     last_seen_ms: i64,
     /// Oldest first.
-    batches: VecDeque<Remembered>,
+    batches: VecDeque<BatchMetadata>,
     /// The offset that follows its last batch or marker.
     end: Offset,
     /// Where its open transaction begins.
@@ -54,13 +56,13 @@ pub struct ProducerState {
 
 /// A transaction that a marker has just ended.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Ending {
+pub(crate) struct CompletedTxn {
     pub(crate) first: Offset,
     pub(crate) abort: Option<AbortedTxn>,
 }
 
 #[derive(Clone, Copy, Debug)]
-struct Remembered {
+struct BatchMetadata {
     first_sequence: i32,
     last_sequence: i32,
     base_offset: Offset,
@@ -88,7 +90,7 @@ impl Producer {
         if self.batches.len() == REMEMBERED_BATCHES {
             self.batches.pop_front();
         }
-        self.batches.push_back(Remembered {
+        self.batches.push_back(BatchMetadata {
             first_sequence: stamp.first_sequence(),
             last_sequence: stamp.last_sequence(),
             base_offset: header.base_offset(),
@@ -98,7 +100,7 @@ impl Producer {
     }
 }
 
-impl Producers {
+impl ProducerTable {
     /// Judges a batch that is offered to the log. A retry yields its first outcome.
     pub(crate) fn check(
         &self,
@@ -120,9 +122,10 @@ impl Producers {
             }
         }
         let expected = match known {
-            // A broker made it.
+            // A batch that a broker made, such as a marker, has no sequence number.
             _ if stamp.first_sequence() < 0 => return Ok(None),
-            // Its earlier batches may have been forgotten, or gone to an earlier log of this name.
+            // An unknown producer may start at any sequence: its earlier batches may have been
+            // forgotten, or gone to an earlier log of this name.
             None => return Ok(None),
             Some(known) if stamp.epoch() > known.epoch => 0,
             Some(known) => {
@@ -145,7 +148,7 @@ impl Producers {
     }
 
     /// Whether the batch is a client's, and would add a producer to the table.
-    pub(crate) fn is_newcomer(&self, header: &BatchHeader) -> bool {
+    pub(crate) fn is_new_producer(&self, header: &BatchHeader) -> bool {
         header.producer().is_some_and(|it| it.first_sequence() >= 0 && self.get(it.id()).is_none())
     }
 
@@ -155,7 +158,7 @@ impl Producers {
         header: &BatchHeader,
         marker: Option<Marker>,
         now_ms: i64,
-    ) -> Option<Ending> {
+    ) -> Option<CompletedTxn> {
         let stamp = header.producer()?;
         let (base, end) = (header.base_offset(), header.next_offset());
         let producer = self.all.entry(stamp.id()).or_insert_with(|| Producer {
@@ -184,11 +187,11 @@ impl Producers {
         self.open.remove(&first);
         let stable = self.first_open().unwrap_or(end);
         let abort = AbortedTxn { producer: stamp.id(), first, marker: base, stable };
-        Some(Ending { first, abort: (marker.decision() == Decision::Abort).then_some(abort) })
+        Some(CompletedTxn { first, abort: (marker.decision() == Decision::Abort).then_some(abort) })
     }
 
-    /// Forgets up to `count` of those that can send no retry, the longest idle first: they were last
-    /// seen before `idle_since_ms`, or have no batch in their epoch. Gives how many went.
+    /// Forgets up to `count` of those that can send no retry, the longest idle first: they were
+    /// last seen before `idle_since_ms`, or have no batch in their epoch. Gives how many went.
     pub(crate) fn evict(&mut self, count: usize, idle_since_ms: i64) -> usize {
         let may_go = |it: &Producer| {
             it.open_since.is_none() && (it.last_seen_ms < idle_since_ms || it.batches.is_empty())
@@ -218,8 +221,8 @@ impl Producers {
         self.forget(|id, _| !live.all.contains_key(id));
     }
 
-    /// What a replay from `start` on cannot tell: the batches that end by then, and the transactions
-    /// that are open from before it.
+    /// What a replay from `start` on cannot tell: the batches that end by then, and the
+    /// transactions that are open from before it.
     pub(crate) fn before(&self, start: Offset) -> Self {
         let mut table = Self::default();
         for (&id, producer) in &self.all {
@@ -305,7 +308,7 @@ impl Producers {
             let coordinator_epoch = input.try_get_i32()?;
             let mut batches = VecDeque::with_capacity(REMEMBERED_BATCHES);
             for _ in 0..input.try_get_u8()? {
-                batches.push_back(Remembered {
+                batches.push_back(BatchMetadata {
                     first_sequence: input.try_get_i32()?,
                     last_sequence: input.try_get_i32()?,
                     base_offset: Offset::new(input.try_get_i64()?),

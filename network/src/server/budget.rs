@@ -1,7 +1,7 @@
-//! Memory that all connections share.
+//! The memory pool that all connections share, which Kafka's `queued.max.request.bytes` bounds.
 //!
 //! A buffer is charged as it grows, so many half-received frames could use up the budget and then
-//! each wait for the others. To rule that out, the first in line may overdraw, one account at a
+//! each wait for the others. To rule that out, the first waiter may overdraw, one account at a
 //! time, until its frame is done. Buffers therefore never hold more than the limit plus one frame.
 
 use std::collections::BTreeMap;
@@ -11,29 +11,34 @@ use std::task::{Context, Poll, Waker};
 use crate::lock::Lock;
 
 #[derive(Clone, Debug)]
-pub(super) struct Budget(Arc<Lock<Ledger>>);
+pub(super) struct Budget(Arc<Lock<BudgetState>>);
 
 #[derive(Debug)]
-struct Ledger {
+struct BudgetState {
     limit: usize,
     used: usize,
     overdraft_taken: bool,
     /// Accounts that wait to grow.
-    line: BTreeMap<Ticket, Waker>,
-    tickets: u64,
+    waiters: BTreeMap<QueuePosition, Waker>,
+    next_position: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-struct Ticket {
-    is_stranger: bool,
+struct QueuePosition {
+    is_low_priority: bool,
     number: u64,
 }
 
 impl Budget {
     pub(super) fn new(limit: usize) -> Self {
-        let ledger =
-            Ledger { limit, used: 0, overdraft_taken: false, line: BTreeMap::new(), tickets: 0 };
-        Self(Arc::new(Lock::new(ledger)))
+        let state = BudgetState {
+            limit,
+            used: 0,
+            overdraft_taken: false,
+            waiters: BTreeMap::new(),
+            next_position: 0,
+        };
+        Self(Arc::new(Lock::new(state)))
     }
 
     pub(super) fn account(&self) -> Account {
@@ -42,8 +47,8 @@ impl Budget {
 
     /// Whether it is used up, or somebody waits for it.
     pub(super) fn is_short(&self) -> bool {
-        let ledger = self.0.lock();
-        ledger.used >= ledger.limit || !ledger.line.is_empty()
+        let state = self.0.lock();
+        state.used >= state.limit || !state.waiters.is_empty()
     }
 }
 
@@ -57,94 +62,99 @@ pub(super) struct Account {
 #[derive(Debug, Default)]
 struct Holding {
     bytes: usize,
-    ticket: Option<Ticket>,
+    position: Option<QueuePosition>,
     has_overdraft: bool,
-    is_favoured: bool,
+    has_priority: bool,
 }
 
 impl Account {
     /// Moves to `bytes` if that fits and nobody waits. Never overdraws.
     pub(super) fn try_set(&mut self, bytes: usize) -> bool {
-        self.transact(|ledger, holding| {
-            let granted = ledger.line.is_empty() && ledger.fits(holding, bytes);
+        self.transact(|state, holding| {
+            let granted = state.waiters.is_empty() && state.fits(holding, bytes);
             granted.then_some(bytes)
         })
     }
 
-    /// From now on it goes before those in the line that are not favoured.
-    pub(super) fn favour(&mut self) {
-        self.holding.is_favoured = true;
+    /// From now on this account goes before the waiters that have no priority. A connection gets it
+    /// with its first request, so that a flood of new ones cannot starve those that are being
+    /// served.
+    pub(super) fn prioritize(&mut self) {
+        self.holding.has_priority = true;
     }
 
     /// Moves to `bytes` when its turn has come.
     pub(super) fn poll_set(&mut self, cx: &Context<'_>, bytes: usize) -> Poll<()> {
-        let granted = self.transact(|ledger, holding| {
-            let next = Ticket { is_stranger: !holding.is_favoured, number: ledger.tickets };
-            let ticket = holding.ticket.unwrap_or(next);
-            let is_first = ledger.line.keys().next().is_none_or(|&first| ticket <= first);
+        let granted = self.transact(|state, holding| {
+            let next = QueuePosition {
+                is_low_priority: !holding.has_priority,
+                number: state.next_position,
+            };
+            let position = holding.position.unwrap_or(next);
+            let is_first = state.waiters.keys().next().is_none_or(|&first| position <= first);
             let is_free = bytes <= holding.bytes || holding.has_overdraft;
-            if is_free || (is_first && ledger.fits(holding, bytes)) {
+            if is_free || (is_first && state.fits(holding, bytes)) {
                 return Some(bytes);
             }
-            if is_first && !ledger.overdraft_taken {
-                ledger.overdraft_taken = true;
+            if is_first && !state.overdraft_taken {
+                state.overdraft_taken = true;
                 holding.has_overdraft = true;
                 return Some(bytes);
             }
-            ledger.tickets += 1;
-            holding.ticket = Some(ticket);
-            ledger.line.insert(ticket, cx.waker().clone());
+            state.next_position += 1;
+            holding.position = Some(position);
+            state.waiters.insert(position, cx.waker().clone());
             None
         });
         if granted { Poll::Ready(()) } else { Poll::Pending }
     }
 
-    /// Gives back what exceeds `bytes`, and keeps any place in the line.
+    /// Gives back what exceeds `bytes`, and keeps any place in the queue.
     pub(super) fn shrink_to(&mut self, bytes: usize) {
         if bytes < self.holding.bytes {
-            let ticket = self.holding.ticket.take();
+            let position = self.holding.position.take();
             self.set(bytes);
-            self.holding.ticket = ticket;
+            self.holding.position = position;
         }
     }
 
-    /// Moves to `bytes` whether or not it fits, and leaves the line.
+    /// Moves to `bytes` whether or not it fits, and leaves the queue.
     pub(super) fn set(&mut self, bytes: usize) {
-        if bytes != self.holding.bytes || self.holding.ticket.is_some() {
+        if bytes != self.holding.bytes || self.holding.position.is_some() {
             self.transact(|_, _| Some(bytes));
         }
     }
 
     /// Whether the whole budget is used up.
     pub(super) fn is_exhausted(&self) -> bool {
-        let ledger = self.budget.0.lock();
-        ledger.used >= ledger.limit
+        let state = self.budget.0.lock();
+        state.used >= state.limit
     }
 
     /// Whether it would be used up even without this account.
     pub(super) fn is_exhausted_by_others(&self) -> bool {
-        let ledger = self.budget.0.lock();
-        ledger.used - self.holding.bytes >= ledger.limit
+        let state = self.budget.0.lock();
+        state.used - self.holding.bytes >= state.limit
     }
 
-    /// Books the size that `decide` grants, if any, and lets the first in line try again.
+    /// Books the size that `decide` grants, if any, and lets the first waiter try again.
     fn transact(
         &mut self,
-        decide: impl FnOnce(&mut Ledger, &mut Holding) -> Option<usize>,
+        decide: impl FnOnce(&mut BudgetState, &mut Holding) -> Option<usize>,
     ) -> bool {
-        let (mut ledger, holding) = (self.budget.0.lock(), &mut self.holding);
-        let Some(bytes) = decide(&mut ledger, holding) else { return false };
-        ledger.used = ledger.used - holding.bytes + bytes;
+        let (mut state, holding) = (self.budget.0.lock(), &mut self.holding);
+        let Some(bytes) = decide(&mut state, holding) else { return false };
+        state.used = state.used - holding.bytes + bytes;
         holding.bytes = bytes;
-        if let Some(ticket) = holding.ticket.take() {
-            ledger.line.remove(&ticket);
+        if let Some(position) = holding.position.take() {
+            state.waiters.remove(&position);
         }
-        if holding.has_overdraft && (bytes == 0 || ledger.used <= ledger.limit) {
+        if holding.has_overdraft && (bytes == 0 || state.used <= state.limit) {
             holding.has_overdraft = false;
-            ledger.overdraft_taken = false;
+            state.overdraft_taken = false;
         }
-        let first = ledger.line.values().next().cloned();
-        drop(ledger);
+        let first = state.waiters.values().next().cloned();
+        drop(state);
         if let Some(first) = first {
             first.wake();
         }
@@ -158,7 +168,7 @@ impl Drop for Account {
     }
 }
 
-impl Ledger {
+impl BudgetState {
     fn fits(&self, holding: &Holding, bytes: usize) -> bool {
         self.used - holding.bytes + bytes <= self.limit
     }
@@ -185,15 +195,15 @@ mod tests {
     }
 
     #[test]
-    fn the_favoured_go_before_strangers_who_came_earlier() {
+    fn accounts_with_priority_go_before_those_that_came_earlier() {
         let budget = Budget::new(10);
-        let [mut filler, mut overdrawn, mut stranger, mut known] =
+        let [mut filler, mut overdrawn, mut unserved, mut known] =
             [(); 4].map(|()| budget.account());
         assert!(filler.try_set(10) && granted(&mut overdrawn, 1));
-        known.favour();
-        assert!(!granted(&mut stranger, 9) && !granted(&mut known, 9));
+        known.prioritize();
+        assert!(!granted(&mut unserved, 9) && !granted(&mut known, 9));
         filler.set(0);
-        assert!(!granted(&mut stranger, 9) && granted(&mut known, 9));
+        assert!(!granted(&mut unserved, 9) && granted(&mut known, 9));
     }
 
     #[test]
@@ -236,8 +246,8 @@ mod loom_models {
                 })
             });
             readers.into_iter().for_each(|reader| reader.join().unwrap());
-            let ledger = budget.0.lock();
-            assert_eq!((ledger.used, ledger.overdraft_taken, ledger.line.len()), (0, false, 0));
+            let state = budget.0.lock();
+            assert_eq!((state.used, state.overdraft_taken, state.waiters.len()), (0, false, 0));
         });
     }
 

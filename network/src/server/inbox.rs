@@ -20,7 +20,7 @@ const READ_BYTES: usize = 256 << 10;
 /// While it waits for its peer, a buffer is at most this many times what it holds.
 const GROWTH: usize = 4;
 /// What a connection may always have, to learn a frame's length and for the smallest requests.
-const GLIMPSE_BYTES: usize = 512;
+const MIN_BUFFER_BYTES: usize = 512;
 
 pub(super) struct Inbox {
     buffer: BytesMut,
@@ -75,7 +75,7 @@ impl Inbox {
     /// Removes the frame that [`Self::peek`] showed, which was `len` long.
     pub(super) fn take(&mut self, len: usize) -> Bytes {
         (self.incomplete_since, self.is_reserved) = (None, false);
-        self.accounts.iter_mut().for_each(Account::favour);
+        self.accounts.iter_mut().for_each(Account::prioritize);
         self.buffer.advance(PREFIX_BYTES);
         self.buffer.split_to(len).freeze()
     }
@@ -141,10 +141,10 @@ impl Inbox {
         if !self.accounts[0].try_set(size) {
             let reserve = RESERVED_FRAME_BYTES.iter().position(|&most| needed <= most);
             if let Some(index) = reserve {
-                (charged, size) = (index + 1, needed.max(GLIMPSE_BYTES));
+                (charged, size) = (index + 1, needed.max(MIN_BUFFER_BYTES));
             }
             match size {
-                GLIMPSE_BYTES => self.accounts[charged].set(size),
+                MIN_BUFFER_BYTES => self.accounts[charged].set(size),
                 _ => ready!(self.accounts[charged].poll_set(cx, size)),
             }
         }

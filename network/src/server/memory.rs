@@ -9,8 +9,8 @@ pub(super) const RESERVED_FRAME_BYTES: [usize; 2] = [64 << 10, 2 << 20];
 pub(super) struct Memory {
     pub(super) budget: Budget,
     pub(super) reserves: [Budget; 2],
-    /// Counts, a second time, what `budget` holds for replies. Those are charged whether or not they
-    /// fit, so only closing connections bounds them.
+    /// Counts, a second time, what `budget` holds for replies. Those are charged whether or not
+    /// they fit, so only closing connections bounds them.
     pub(super) backlog: Budget,
 }
 

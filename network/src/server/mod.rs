@@ -1,4 +1,4 @@
-//! The reactor: acceptors deal connections out to processors, which keep them.
+//! The reactor: acceptor threads hand connections to N processor threads, which keep them for life.
 
 mod budget;
 mod connection;
@@ -46,7 +46,8 @@ const ACCEPT_BACKOFF: Duration = Duration::from_millis(250);
 
 /// Serves connections until it is stopped or dropped. Dropping it does not wait for its threads.
 ///
-/// The process must ignore `SIGPIPE`, as Rust programs do by default: `sendfile` cannot suppress it.
+/// The process must ignore `SIGPIPE`, as Rust programs do by default: `sendfile` cannot suppress
+/// it.
 #[derive(Debug)]
 pub struct Server {
     processors: Vec<Thread>,

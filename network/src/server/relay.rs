@@ -1,4 +1,5 @@
-//! One port for several servers: the caller accepts, reads a greeting, and passes the connection on.
+//! One port for several servers: the caller accepts, reads a greeting, and passes the connection
+//! on.
 
 use std::io;
 use std::net::SocketAddr;

@@ -1,4 +1,4 @@
-//! Puts replies on the wire in as few system calls as pays.
+//! Puts replies on the wire in as few system calls as pays, and large ones with zero copy.
 //!
 //! Small pieces, from memory or from files, are gathered into one write. A large file region goes
 //! by `sendfile`, which copies nothing but costs a call and a packet of its own.

@@ -21,7 +21,7 @@ table! {
         mechanism: i8,
     }
 
-    /// Sets a credential. The salted password is enough to log in, so `Debug` hides it.
+    /// Sets a credential. The salted password is enough to authenticate, so `Debug` hides it.
     struct Upsertion {
         name: Str,
         mechanism: i8,

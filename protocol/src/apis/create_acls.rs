@@ -1,4 +1,4 @@
-//! CreateAcls: adds access rules.
+//! CreateAcls: adds ACLs.
 
 use crate::table::table;
 use crate::{ErrorCode, Str};

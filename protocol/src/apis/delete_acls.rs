@@ -1,4 +1,4 @@
-//! DeleteAcls: removes the access rules that match filters.
+//! DeleteAcls: removes the ACLs that match filters.
 
 use crate::table::table;
 use crate::{ErrorCode, Str};

@@ -1,4 +1,5 @@
-//! EndTxn: commits or aborts a transaction. From version 5 on, that also raises the producer's epoch.
+//! EndTxn: commits or aborts a transaction. From version 5 on, that also raises the producer's
+//! epoch.
 
 use crate::table::table;
 use crate::{ErrorCode, Str};

@@ -1,4 +1,4 @@
-//! SaslAuthenticate: one step of a login.
+//! SaslAuthenticate: one step of an authentication.
 
 use bytes::Bytes;
 
@@ -19,7 +19,7 @@ table! {
         error_code: ErrorCode,
         error_message: Option<Str> = Some(Str::EMPTY),
         auth_bytes: Bytes,
-        /// How soon the client must log in again. 0 is never.
+        /// How soon the client must re-authenticate. 0 is never.
         session_lifetime_ms: i64 [1..],
     }
 }

@@ -1,4 +1,4 @@
-//! SaslHandshake: chooses how to log in.
+//! SaslHandshake: chooses how to authenticate.
 
 use crate::table::table;
 use crate::{ErrorCode, Str};

@@ -1,8 +1,8 @@
 //! How each kind of value looks on the wire.
 //!
-//! Every API has a first *flexible* version. From there on, lengths are varints and each struct ends
-//! with a section of tagged fields. The reader and the writer know which form is in use, so the
-//! types here do not have to.
+//! Every API has a first *flexible* version. From there on, lengths are varints and each struct
+//! ends with a section of tagged fields. The reader and the writer know which form is in use, so
+//! the types here do not have to.
 
 mod field;
 mod limits;

@@ -1,4 +1,4 @@
-//! Reads a frame that nobody vouches for: every length is a claim until it is checked here.
+//! Reads a frame from an untrusted peer: every length is a claim until it is checked here.
 
 use bytes::Bytes;
 

@@ -5,7 +5,7 @@ use std::cell::Cell;
 
 use flate2::{Compress, Crc, Decompress, FlushCompress, FlushDecompress, Status};
 
-use super::spare::{Shelf, Spare};
+use super::spare::{Spare, ThreadCache};
 use super::{CUT, Stop, require, take, take_array};
 
 /// Magic, deflate, no flags, no time, no hint of the level, an unknown system.
@@ -18,8 +18,8 @@ const HAS_COMMENT: u8 = 1 << 4;
 const RESERVED: u8 = 0b1110_0000;
 
 thread_local! {
-    static INFLATER: Shelf<Decompress> = const { Cell::new(None) };
-    static DEFLATER: Shelf<Compress> = const { Cell::new(None) };
+    static INFLATER: ThreadCache<Decompress> = const { Cell::new(None) };
+    static DEFLATER: ThreadCache<Compress> = const { Cell::new(None) };
 }
 
 pub(super) struct Reader<'a> {

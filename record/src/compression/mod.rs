@@ -1,7 +1,7 @@
 //! The four codecs, behind one decoder and one encoder that work a piece at a time.
 //!
 //! Decoding is as strict as the strictest common client, since a batch that one of them cannot
-//! read would stall it for good. No size that the data declares is believed.
+//! read would stall it for good. No size that the data declares is trusted.
 
 mod gzip;
 mod lz4;

@@ -3,7 +3,7 @@
 
 use std::cell::Cell;
 
-use super::spare::{Shelf, Spare, Window};
+use super::spare::{Spare, ThreadCache, Window};
 use super::{Stop, require, take, take_array};
 
 const MAGIC: &[u8] = b"\x82SNAPPY\0";
@@ -17,7 +17,7 @@ const MAX_EXPANSION: usize = 22;
 const DAMAGED: Stop = Stop::Malformed("a block is damaged");
 
 thread_local! {
-    static ENCODER: Shelf<Box<snap::raw::Encoder>> = const { Cell::new(None) };
+    static ENCODER: ThreadCache<Box<snap::raw::Encoder>> = const { Cell::new(None) };
 }
 
 pub(super) struct Reader<'a> {

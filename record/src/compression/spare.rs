@@ -7,18 +7,18 @@ use std::thread::LocalKey;
 /// The most that a thread keeps in one buffer or context: enough for every codec's usual settings.
 pub(super) const MAX_KEPT_BYTES: usize = 4 << 20;
 
-pub(super) type Shelf<T> = Cell<Option<T>>;
+pub(super) type ThreadCache<T> = Cell<Option<T>>;
 
-/// A value on loan from a thread's shelf, in whatever state its last user left it.
+/// A value on loan from a thread's cache, in whatever state its last user left it.
 pub(super) struct Spare<T: 'static> {
     value: Option<T>,
-    shelf: &'static LocalKey<Shelf<T>>,
+    cache: &'static LocalKey<ThreadCache<T>>,
 }
 
 impl<T> Spare<T> {
-    pub(super) fn take(shelf: &'static LocalKey<Shelf<T>>, make: impl FnOnce() -> T) -> Self {
-        let kept = shelf.try_with(Cell::take).ok().flatten();
-        Self { value: Some(kept.unwrap_or_else(make)), shelf }
+    pub(super) fn take(cache: &'static LocalKey<ThreadCache<T>>, make: impl FnOnce() -> T) -> Self {
+        let kept = cache.try_with(Cell::take).ok().flatten();
+        Self { value: Some(kept.unwrap_or_else(make)), cache }
     }
 
     /// Frees the value. Only for the `drop` of its owner.
@@ -43,13 +43,13 @@ impl<T> DerefMut for Spare<T> {
 
 impl<T> Drop for Spare<T> {
     fn drop(&mut self) {
-        // A thread that is ending has no shelf, and the value is freed instead.
-        let _ = self.shelf.try_with(|shelf| shelf.set(self.value.take()));
+        // A thread that is ending has no cache, and the value is freed instead.
+        let _ = self.cache.try_with(|cache| cache.set(self.value.take()));
     }
 }
 
 thread_local! {
-    static WINDOW: Shelf<Vec<u8>> = const { Cell::new(None) };
+    static WINDOW: ThreadCache<Vec<u8>> = const { Cell::new(None) };
 }
 
 /// Where a decoder puts its pieces.

@@ -10,12 +10,12 @@ use zstd::zstd_safe::{
     self, CCtx, DCtx, InBuffer, OutBuffer, ResetDirective, get_error_name as explain,
 };
 
-use super::spare::{MAX_KEPT_BYTES, Shelf, Spare};
+use super::spare::{MAX_KEPT_BYTES, Spare, ThreadCache};
 use super::{CUT, Stop};
 
 thread_local! {
-    static DECODER: Shelf<DCtx<'static>> = const { Cell::new(None) };
-    static ENCODER: Shelf<CCtx<'static>> = const { Cell::new(None) };
+    static DECODER: ThreadCache<DCtx<'static>> = const { Cell::new(None) };
+    static ENCODER: ThreadCache<CCtx<'static>> = const { Cell::new(None) };
 }
 
 pub(super) struct Reader<'a> {

@@ -1,5 +1,5 @@
-//! A bound on descriptors or mappings, kept by the clock algorithm, so that using one takes no
-//! lock that other logs share.
+//! A bound on open descriptors or mappings. Eviction is by the clock (second chance) algorithm, so
+//! that using one takes no lock that other logs share.
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -13,13 +13,13 @@ const MAX_SPARED: usize = 64;
 
 /// Holds one resource that it can get again on demand.
 pub(crate) trait Evict: Send + Sync {
-    /// Whether it was used since it was last asked, or is dear to evict. Must not block.
-    fn deserves_another_turn(&self) -> bool;
+    /// Whether the resource was used since the last call, or is costly to evict. Must not block.
+    fn gets_second_chance(&self) -> bool;
 
     /// Gives the resource up. May block.
     fn evict(&self);
 
-    /// Gives it up without ado if it belongs to `deleted`.
+    /// Drops the resource with no sync, if it belongs to the log `deleted`.
     fn abandon(&self, _deleted: &LogDir) {}
 }
 
@@ -53,7 +53,7 @@ impl Cache {
         lock(&self.holders).push_back(holder);
     }
 
-    /// Has all that belong to a deleted log let go.
+    /// Drops every resource that belongs to a deleted log.
     pub(super) fn abandon(&self, deleted: &LogDir) {
         let holders = Vec::from_iter(lock(&self.holders).iter().filter_map(Weak::upgrade));
         holders.iter().for_each(|holder| holder.abandon(deleted));
@@ -64,7 +64,7 @@ impl Cache {
         let mut spared = 0;
         while holders.len() >= self.capacity.load(Ordering::Relaxed) {
             let Some(holder) = holders.pop_front()?.upgrade() else { continue };
-            if spared == MAX_SPARED || !holder.deserves_another_turn() {
+            if spared == MAX_SPARED || !holder.gets_second_chance() {
                 return Some(holder);
             }
             spared += 1;

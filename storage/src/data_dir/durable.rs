@@ -5,12 +5,13 @@ use std::io;
 use std::path::Path;
 
 use super::Folder;
-use crate::disk::{Disk, File, Mode, Node};
+use crate::disk::{Disk, File, Mode, Stat};
 use crate::envelope::{Envelope, MAX_WHOLE_FILE_BYTES};
 use crate::error::{Cause, Context, Error, Result};
 
 impl Folder {
-    /// Fails once the data directory [has failed](Self::is_failed), with the error that took it offline.
+    /// Fails once the data directory [has failed](Self::is_failed), with the error that took it
+    /// offline.
     pub fn check(&self) -> Result<()> {
         self.0.failure.get().map_or(Ok(()), |failure| Err(failure.clone()))
     }
@@ -58,9 +59,9 @@ impl Folder {
         envelope: Envelope,
         payload: &[u8],
     ) -> Result<()> {
-        let draft = path.with_added_extension("new");
-        self.write_file(&draft, envelope, payload)?;
-        self.disk().rename(&draft, path).context("replace", path)
+        let temporary = path.with_added_extension("new");
+        self.write_file(&temporary, envelope, payload)?;
+        self.disk().rename(&temporary, path).context("replace", path)
     }
 
     /// The payload of a file, or `None` if there is no such file.
@@ -77,8 +78,8 @@ pub(super) fn create_dirs(disk: &Disk, path: &Path) -> Result<()> {
         _ => return Ok(()),
     };
     let existed = match disk.stat(path).optional("inspect", path)? {
-        Some(Node::Directory) => true,
-        Some(Node::File { .. }) => {
+        Some(Stat::Directory) => true,
+        Some(Stat::File { .. }) => {
             return Err(Error::io("use", path, io::ErrorKind::NotADirectory.into()));
         }
         None => {

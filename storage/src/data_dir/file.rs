@@ -7,29 +7,30 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 use super::checked::CheckedRanges;
-use super::{Boundary, Evict, LogDir, SyncOfAll};
+use super::{Boundary, Evict, LogDir, SyncfsId};
 use crate::disk::{Blocking, File, Mode};
 use crate::error::{Cause, Context, Error, Result};
 use crate::lock;
 
-/// The kernel may forget a file's write error once its last descriptor is closed. So a dirty file is
-/// synced as it is evicted, or else its next sync is one of the whole file system.
+/// The kernel may forget a file's write error once its last descriptor is closed. So a dirty file
+/// is synced as it is evicted, or else its next sync is one of the whole file system.
 #[derive(Debug)]
 pub(crate) struct CachedFile {
     dir: Arc<LogDir>,
     path: Arc<Path>,
     /// Where the file is until it [settles](Self::settle). Held across an open and the rename.
-    draft_path: Mutex<Option<PathBuf>>,
+    temporary_path: Mutex<Option<PathBuf>>,
     descriptor: Mutex<Option<Arc<File>>>,
     /// Changes only while `descriptor` is locked.
     dirty: AtomicBool,
-    /// What covers the changes that it was closed with. Likewise.
-    owed: Mutex<SyncOfAll>,
+    /// The `syncfs` that covers the writes which were unsynced when the file was closed. Changes
+    /// only while `descriptor` is locked.
+    needed_syncfs: Mutex<SyncfsId>,
     used: AtomicBool,
     retired: AtomicBool,
-    /// The kernel tells only one caller of a write error. Syncs take turns, so that the data directory has
-    /// failed before the next one can succeed.
-    sync_turn: Mutex<()>,
+    /// The kernel tells only one caller of a write error. Syncs take turns, so that the data
+    /// directory has failed before the next one can succeed.
+    sync_lock: Mutex<()>,
     checked: Mutex<CheckedRanges>,
 }
 
@@ -38,33 +39,37 @@ impl CachedFile {
         Arc::new(Self {
             dir: Arc::clone(dir),
             path: dir.path().join(name).into(),
-            draft_path: Mutex::default(),
+            temporary_path: Mutex::default(),
             descriptor: Mutex::default(),
             dirty: AtomicBool::new(false),
-            owed: Mutex::default(),
+            needed_syncfs: Mutex::default(),
             used: AtomicBool::new(false),
             retired: AtomicBool::new(false),
-            sync_turn: Mutex::default(),
+            sync_lock: Mutex::default(),
             checked: Mutex::default(),
         })
     }
 
-    /// The file that is to be `name`, and is `draft_name` so far.
-    pub(crate) fn drafted(dir: &Arc<LogDir>, name: &str, draft_name: &str) -> Arc<Self> {
+    /// The file that is to be `name`, and is `temporary_name` so far.
+    pub(crate) fn under_temporary_name(
+        dir: &Arc<LogDir>,
+        name: &str,
+        temporary_name: &str,
+    ) -> Arc<Self> {
         let file = Self::new(dir, name);
-        *lock(&file.draft_path) = Some(dir.path().join(draft_name));
+        *lock(&file.temporary_path) = Some(dir.path().join(temporary_name));
         file
     }
 
-    /// Renames a draft over the file that it replaces, which must be retired.
+    /// Renames a `.cleaned` file over the file that it replaces, which must be retired.
     pub(crate) fn settle(&self) -> Result<()> {
-        let mut draft_path = lock(&self.draft_path);
-        let Some(draft) = &*draft_path else { return Ok(()) };
+        let mut temporary_path = lock(&self.temporary_path);
+        let Some(temporary) = &*temporary_path else { return Ok(()) };
         let disk = self.dir.data_dir().disk();
-        let replaced = disk.hold_remains(&self.path);
-        disk.rename(draft, &self.path).context("rename", draft)?;
-        *draft_path = None;
-        drop(draft_path);
+        let replaced = disk.hold_for_unlink(&self.path);
+        disk.rename(temporary, &self.path).context("rename", temporary)?;
+        *temporary_path = None;
+        drop(temporary_path);
         replaced.free();
         Ok(())
     }
@@ -93,22 +98,22 @@ impl CachedFile {
         let data_dir = self.dir.data_dir();
         data_dir.descriptors().make_room();
         let opened =
-            data_dir.disk().open(lock(&self.draft_path).as_deref().unwrap_or(&self.path), mode);
+            data_dir.disk().open(lock(&self.temporary_path).as_deref().unwrap_or(&self.path), mode);
         self.keep(opened)
     }
 
     /// Opens the file if neither that nor closing another can wait for the disk.
     pub(crate) fn open_at_once(self: &Arc<Self>) -> Option<Arc<File>> {
-        let data_dir = Some(self.dir.data_dir()).filter(|data_dir| data_dir.can_sync_all())?;
-        let is_settled = self.draft_path.try_lock().is_ok_and(|draft| draft.is_none());
+        let data_dir = Some(self.dir.data_dir()).filter(|data_dir| data_dir.can_syncfs())?;
+        let is_settled = self.temporary_path.try_lock().is_ok_and(|cleaned| cleaned.is_none());
         let opened = is_settled.then(|| data_dir.disk().open_cached(&self.path))??;
         data_dir.descriptors().make_room();
         self.keep(Ok(opened)).ok()
     }
 
     fn keep(self: &Arc<Self>, opened: io::Result<File>) -> Result<Arc<File>> {
-        // A name is given up only after this check has begun to fail. So if it passes now, the
-        // path did not lead to a successor's file.
+        // A file is retired before its name is reused. So if the check passes after the open, the
+        // descriptor is this file's, and not that of a successor with the same name.
         self.check()?;
         let opened = Arc::new(opened.context("open", &self.path)?);
         let mut descriptor = lock(&self.descriptor);
@@ -152,8 +157,8 @@ impl CachedFile {
         Ok(())
     }
 
-    pub(crate) fn needs_sync_of_all(&self) -> bool {
-        !self.dir.data_dir().has_done(*lock(&self.owed))
+    pub(crate) fn needs_syncfs(&self) -> bool {
+        !self.dir.data_dir().has_done(*lock(&self.needed_syncfs))
     }
 
     pub(crate) fn is_dirty(&self) -> bool {
@@ -170,12 +175,12 @@ impl CachedFile {
     /// Makes every finished change durable. Costs no system call if there was none.
     pub(crate) fn sync(&self) -> Result<()> {
         self.sync_with(|descriptor| descriptor.clone())?;
-        let owed = *lock(&self.owed);
-        self.dir.data_dir().catch_up_with(owed)
+        let needed_syncfs = *lock(&self.needed_syncfs);
+        self.dir.data_dir().ensure_syncfs(needed_syncfs)
     }
 
     fn sync_with(&self, get: fn(&mut Option<Arc<File>>) -> Option<Arc<File>>) -> Result<()> {
-        let _turn = lock(&self.sync_turn);
+        let _guard = lock(&self.sync_lock);
         let (file, was_dirty) = {
             let mut descriptor = lock(&self.descriptor);
             (get(&mut descriptor), self.dirty.swap(false, Ordering::Relaxed))
@@ -199,13 +204,14 @@ impl CachedFile {
         lock(&self.checked).insert(start, end, self.dir.data_dir().check_period());
     }
 
-    /// Call it before any read that goes to the disk. The kernel reads ahead, so that read may bring
-    /// back any part of the file, which would then pass for the copy that was checked.
+    /// Call it before any read that goes to the disk. The kernel reads ahead, so that read may
+    /// bring back any part of the file, which would then pass for the copy that was checked.
     pub(crate) fn forget_checks(&self) {
         lock(&self.checked).clear();
     }
 
-    /// Likewise, before touching bytes that are nearly always in the cache.
+    /// Like [`Self::forget_checks`], but only if `bytes` have left the page cache. For bytes that
+    /// are nearly always cached.
     pub(crate) fn forget_checks_if_evicted(&self, file: &File, bytes: Range<u64>) {
         if file.is_evicted(bytes) {
             self.forget_checks();
@@ -215,16 +221,17 @@ impl CachedFile {
     /// Gives up the descriptor. May block.
     pub(crate) fn close(&self) {
         let data_dir = self.dir.data_dir();
-        if data_dir.can_sync_all() {
+        if data_dir.can_syncfs() {
             let mut descriptor = lock(&self.descriptor);
             if self.dirty.swap(false, Ordering::Relaxed) {
-                *lock(&self.owed) = data_dir.next_sync_of_all();
+                *lock(&self.needed_syncfs) = data_dir.next_syncfs();
             }
             let closed = descriptor.take();
             drop(descriptor);
             return drop(closed);
         }
-        // The error is not lost: it has failed the data directory, where this file's owner will meet it.
+        // The error is not lost: it has failed the data directory, where this file's owner will
+        // meet it.
         let _ = self.sync_with(Option::take);
     }
 
@@ -241,14 +248,14 @@ impl CachedFile {
 }
 
 impl Evict for CachedFile {
-    fn deserves_another_turn(&self) -> bool {
+    fn gets_second_chance(&self) -> bool {
         self.used.swap(false, Ordering::Relaxed)
-            || (self.is_dirty() && !self.dir.data_dir().can_sync_all())
+            || (self.is_dirty() && !self.dir.data_dir().can_syncfs())
     }
 
     fn evict(&self) {
         // The last close of an unlinked file frees its blocks. Its owner is about to do that.
-        if !(self.dir.data_dir().can_sync_all() && self.retired.load(Ordering::SeqCst)) {
+        if !(self.dir.data_dir().can_syncfs() && self.retired.load(Ordering::SeqCst)) {
             self.close();
         }
     }

@@ -26,7 +26,7 @@ pub(crate) struct LogDir {
     /// Unlocked work holds this shared while it changes the directory.
     generation: RwLock<Generation>,
     /// As with a file, a sync must not succeed while an earlier one's failure is still unreported.
-    sync_turn: Mutex<()>,
+    sync_lock: Mutex<()>,
 }
 
 impl LogDir {
@@ -37,17 +37,15 @@ impl LogDir {
     ) -> Self {
         let path =
             name.map_or_else(|| data_dir.path().to_owned(), |name| data_dir.path().join(name));
-        let (name, (is_journaled, ended, generation, sync_turn)) =
-            (name.map(Arc::from), Default::default());
         Self {
             data_dir,
             path,
-            name,
+            name: name.map(Arc::from),
             is_synced_from_the_start,
-            is_journaled,
-            ended,
-            generation,
-            sync_turn,
+            is_journaled: AtomicBool::new(false),
+            ended: OnceLock::new(),
+            generation: RwLock::default(),
+            sync_lock: Mutex::default(),
         }
     }
 
@@ -64,7 +62,8 @@ impl LogDir {
         self.is_journaled.store(true, Ordering::Relaxed);
     }
 
-    /// See [`Journal::void`](crate::journal::Journal::void). Call it after [`Self::next_generation`].
+    /// See [`Journal::void`](crate::journal::Journal::void). Call it after
+    /// [`Self::next_generation`].
     pub(crate) fn void_journal(&self) -> Result<()> {
         match self.name.as_ref().filter(|_| self.is_journaled.swap(false, Ordering::Relaxed)) {
             Some(name) => self.data_dir.journal().void(&self.data_dir, name),
@@ -121,7 +120,7 @@ impl LogDir {
 
     /// Makes the names in the directory durable.
     pub(crate) fn sync(&self) -> Result<()> {
-        let _turn = lock(&self.sync_turn);
+        let _guard = lock(&self.sync_lock);
         self.data_dir.sync_dir(&self.path)
     }
 

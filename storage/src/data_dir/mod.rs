@@ -5,7 +5,7 @@ mod checked;
 mod durable;
 mod file;
 mod log_dir;
-mod sync_all;
+mod syncfs;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -17,9 +17,9 @@ pub(crate) use self::cache::{Cache, Evict};
 pub(crate) use self::checked::{Boundary, CheckPeriod};
 pub(crate) use self::file::CachedFile;
 pub(crate) use self::log_dir::{Generation, LogDir};
-use self::sync_all::FileSystem;
-pub(crate) use self::sync_all::{FEW_FILES, SyncOfAll};
-use crate::disk::{Disk, File, Mode, Node};
+use self::syncfs::FileSystem;
+pub(crate) use self::syncfs::{FEW_FILES, SyncfsId};
+use crate::disk::{Disk, File, Mode, Stat};
 use crate::envelope::Envelope;
 use crate::error::{Cause, Context, Error, Result};
 use crate::journal::{self, Journal};
@@ -42,10 +42,11 @@ const MAX_MAPPED_SEGMENTS: usize = 2048;
 /// The lock lasts until every clone, and every log opened in the data directory, is dropped.
 ///
 /// The name of a log or a state file is one path component of up to 255 bytes, without a backslash.
-/// The data directory keeps for itself `.lock`, `lost+found`, `+journal-0`, `+journal-1` and all that begin
-/// with `+staging-` or `+stray-`. A method given a name that breaks these rules fails with `InvalidInput`.
+/// The data directory keeps for itself `.lock`, `lost+found`, `+journal-0`, `+journal-1` and all
+/// that begin with `+staging-` or `+stray-`. A method given a name that breaks these rules fails
+/// with `InvalidInput`.
 #[derive(Clone)]
-#[doc(alias("data directory", "log directory", "log.dirs"))]
+#[doc(alias("LogManager", "data directory", "log directory", "log.dirs"))]
 pub struct Folder(Arc<Shared>);
 
 /// The files of a deleted log. If it is dropped, they stay until the data directory is next opened.
@@ -54,7 +55,7 @@ pub struct Folder(Arc<Shared>);
 pub struct DetachedLog {
     data_dir: Folder,
     path: PathBuf,
-    /// Its owner may not have dropped it yet.
+    /// The open log, which its owner may not have dropped yet.
     log: Weak<LogDir>,
 }
 
@@ -72,15 +73,16 @@ struct Shared {
     check_period: AtomicU64,
     open_logs: Mutex<BTreeMap<String, Weak<LogDir>>>,
     staged: AtomicU64,
-    /// Those that the open logs remember, and how many they may.
+    /// How many idempotent producers the open logs remember, and how many they may.
     producers: AtomicUsize,
     max_producers: AtomicUsize,
-    state_turn: Mutex<()>,
+    state_lock: Mutex<()>,
 }
 
 impl Folder {
-    /// Opens and locks the data directory, creating it durably if need be. Clears away the logs that a
-    /// crash left half created or half deleted, and replays the journal into the others. Blocks.
+    /// Opens and locks the data directory, creating it durably if need be. Clears away the logs
+    /// that a crash left half created or half deleted, and replays the journal into the others.
+    /// Blocks.
     ///
     /// # Errors
     /// `Locked` if it is open already, in this process or another.
@@ -89,8 +91,8 @@ impl Folder {
         journal::replay(&data_dir, &[]).map(|()| data_dir)
     }
 
-    /// Opens several data directories as [`Self::open`] does. A log that was moved from one of them to another
-    /// after a crash still gets the records that the first one's journal holds for it.
+    /// Opens several data directories as [`Self::open`] does. A log that was moved from one of them
+    /// to another after a crash still gets the records that the first one's journal holds for it.
     pub fn open_all(disk: &Disk, paths: &[PathBuf]) -> Result<Vec<Self>> {
         let data_dirs =
             paths.iter().map(|path| Self::lock(disk, path)).collect::<Result<Vec<_>>>()?;
@@ -122,7 +124,7 @@ impl Folder {
             staged: AtomicU64::new(0),
             producers: AtomicUsize::new(0),
             max_producers: AtomicUsize::new(usize::MAX),
-            state_turn: Mutex::default(),
+            state_lock: Mutex::default(),
         }));
         // A killed process may have left renames unsynced. Nothing may build on those.
         data_dir.sync_names()?;
@@ -150,7 +152,8 @@ impl Folder {
         &self.0.path
     }
 
-    /// Bounds the descriptors that the data directory's logs keep open: 512 unless set, and at least 1.
+    /// Bounds the descriptors that the data directory's logs keep open: 512 unless set, and at
+    /// least 1.
     ///
     /// A busy log uses two. Past the bound the least used are closed. Closing a file with
     /// unsynced writes costs a sync, except on ext4, XFS and Btrfs under Linux 5.8 or later. Each
@@ -164,18 +167,19 @@ impl Folder {
         self.0.descriptors.capacity()
     }
 
-    /// Bounds the idempotent producers that the data directory's logs remember together: no bound unless
-    /// set. Past it, a log that remembers its even share or more, and at least 16, treats that as
-    /// its [limit](crate::LogOptions::max_producers).
+    /// Bounds the idempotent producers that the data directory's logs remember together: no bound
+    /// unless set. Past it, a log that remembers its even share or more, and at least 16, treats
+    /// that as its [limit](crate::LogOptions::max_producers).
     pub fn set_max_producers(&self, producers: usize) {
         self.0.max_producers.store(producers, Ordering::Relaxed);
     }
 
-    /// Has every stretch of a segment, and every index, checked again before its next use. Does no I/O.
+    /// Has every range of a segment, and every index, checked again before its next use. Does no
+    /// I/O.
     ///
     /// A log notices when its own reads go to the disk. It cannot notice that pages left the cache
-    /// and another program, such as a backup, brought them back. Calling this now and then bounds how
-    /// long such pages pass for checked.
+    /// and another program, such as a backup, brought them back. Calling this now and then bounds
+    /// how long such pages pass for checked.
     pub fn expire_checks(&self) {
         self.0.check_period.fetch_add(1, Ordering::Relaxed);
     }
@@ -190,7 +194,7 @@ impl Folder {
             let Ok(path) = self.child(&name) else { continue };
             let is_log = match is_partition_name(&name) {
                 true => {
-                    self.disk().stat(&path).optional("inspect", &path)? == Some(Node::Directory)
+                    self.disk().stat(&path).optional("inspect", &path)? == Some(Stat::Directory)
                 }
                 false => self.holds_log_files(&path)?,
             };
@@ -201,8 +205,8 @@ impl Folder {
 
     fn holds_log_files(&self, path: &Path) -> Result<bool> {
         let listed = self.disk().stat(path).and_then(|node| match node {
-            Node::Directory => self.disk().list(path),
-            Node::File { .. } => Ok(Vec::new()),
+            Stat::Directory => self.disk().list(path),
+            Stat::File { .. } => Ok(Vec::new()),
         });
         match listed {
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Ok(false),
@@ -212,8 +216,8 @@ impl Folder {
         }
     }
 
-    /// The space left on the data directory's file system for an unprivileged user, or `u64::MAX` if that
-    /// reports no size. Blocks.
+    /// The space left on the data directory's file system for an unprivileged user, or `u64::MAX`
+    /// if that reports no size. Blocks.
     pub fn free_bytes(&self) -> Result<u64> {
         self.disk().free_bytes(self.path()).context("measure", self.path())
     }
@@ -257,7 +261,7 @@ impl Folder {
         version: u16,
         state: &[u8],
     ) -> Result<()> {
-        let _turn = lock(&self.0.state_turn);
+        let _guard = lock(&self.0.state_lock);
         self.replace_file(&self.child(name)?, Envelope { magic, version }, state)?;
         self.sync_names()
     }
@@ -307,12 +311,13 @@ impl Folder {
     /// on return. `None` if there is no such log.
     pub fn detach_log(&self, name: &str) -> Result<Option<DetachedLog>> {
         let path = self.end_log(name)?;
-        if self.disk().stat(&path).optional("inspect", &path)? != Some(Node::Directory) {
+        if self.disk().stat(&path).optional("inspect", &path)? != Some(Stat::Directory) {
             return Ok(None);
         }
         let staging = self.staging_path();
         self.disk().rename(&path, &staging).context("delete", &path)?;
-        // Not before: a log that stays may have unsynced writes, which the entry tells its next user.
+        // Removed only after the rename. If that fails the log stays, and the entry tells whoever
+        // opens it next that it may have unsynced writes.
         let log = lock(&self.0.open_logs).remove(name).unwrap_or_default();
         self.sync_names()?;
         self.forget_journaled(name)?;
@@ -340,7 +345,8 @@ impl Folder {
         self.forget_journaled(name).map(|()| path)
     }
 
-    /// Or a replay would take a later log of this name, in any data directory, for the one that has gone.
+    /// Voids the journal's entries for a log that has gone. Otherwise a replay would write them
+    /// into a later log of the same name, in any data directory.
     pub(crate) fn forget_journaled(&self, name: &str) -> Result<()> {
         if self.journal().mentions(name) { self.journal().void(self, name) } else { Ok(()) }
     }
@@ -368,7 +374,7 @@ impl Folder {
         if open_logs.get(name).and_then(Weak::upgrade).is_some_and(|dir| !dir.has_ended()) {
             return Err(Cause::Locked(path).into());
         }
-        let is_synced = self.has_synced_all() && !open_logs.contains_key(name);
+        let is_synced = self.has_run_syncfs() && !open_logs.contains_key(name);
         let dir = Arc::new(LogDir::new(self.clone(), Some(name), is_synced));
         if is_journaled {
             dir.note_journaled();
@@ -447,16 +453,17 @@ impl Folder {
     }
 }
 
-/// A hidden one, such as `.Trash-1000`, is judged by what it holds.
+/// A hidden directory, such as `.Trash-1000`, is judged by what it holds.
 fn is_partition_name(name: &str) -> bool {
     let index = name.rsplit_once('-').map(|(_, index)| index.parse::<u32>());
     !name.starts_with('.') && matches!(index, Some(Ok(_)))
 }
 
 impl DetachedLog {
-    /// Unlinks them. Blocks, for about a second for each few GiB.
+    /// Unlinks the files. Blocks, for about a second for each few GiB.
     pub fn remove(self) -> Result<()> {
-        // Or the last close would free them, all at once and on the owner's thread.
+        // Close the cached descriptors first. Otherwise the last close would free all the blocks at
+        // once, on the thread of the log's owner.
         self.log.upgrade().inspect(|log| self.data_dir.descriptors().abandon(log));
         self.data_dir.disk().remove_dir_all(&self.path).context("remove", &self.path)
     }

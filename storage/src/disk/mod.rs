@@ -1,9 +1,9 @@
 //! The seam between the log and the file system: the real one, or a simulated one.
 
 mod real;
-mod remains;
 #[cfg(feature = "sim")]
 mod sim;
+mod unlink;
 
 use std::hash::{BuildHasher, RandomState};
 use std::io::{self, IoSlice};
@@ -12,9 +12,9 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use self::remains::Remains;
 #[cfg(feature = "sim")]
 pub use self::sim::SimDisk;
+use self::unlink::UnlinkedFile;
 
 /// Whether a call may wait for the disk.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,7 +49,7 @@ pub(crate) enum Mode {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Node {
+pub(crate) enum Stat {
     Directory,
     File { len: u64 },
 }
@@ -84,7 +84,7 @@ impl Disk {
             sim => sim.open_cached(path).map(File::Sim))
     }
 
-    pub(crate) fn stat(&self, path: &Path) -> io::Result<Node> {
+    pub(crate) fn stat(&self, path: &Path) -> io::Result<Stat> {
         either!(&self.0, Backend, => real::stat(path), sim => sim.stat(path))
     }
 
@@ -108,16 +108,16 @@ impl Disk {
     }
 
     /// Holds a file that a rename is about to replace.
-    pub(crate) fn hold_remains(&self, path: &Path) -> Remains {
-        either!(&self.0, Backend, => Remains::hold(path), _ => Remains::default())
+    pub(crate) fn hold_for_unlink(&self, path: &Path) -> UnlinkedFile {
+        either!(&self.0, Backend, => UnlinkedFile::hold(path), _ => UnlinkedFile::default())
     }
 
     pub(crate) fn remove_file(&self, path: &Path) -> io::Result<()> {
-        either!(&self.0, Backend, => remains::remove_file(path), sim => sim.remove(path))
+        either!(&self.0, Backend, => unlink::remove_file(path), sim => sim.remove(path))
     }
 
     pub(crate) fn remove_dir_all(&self, path: &Path) -> io::Result<()> {
-        either!(&self.0, Backend, => remains::remove_dir_all(path), sim => sim.remove_all(path))
+        either!(&self.0, Backend, => unlink::remove_dir_all(path), sim => sim.remove_all(path))
     }
 
     /// A number that nobody outside the process can foresee.
@@ -195,7 +195,7 @@ impl File {
 
     /// Whether [`Self::sync_file_system`] covers all in this directory, and reports every failure.
     pub(crate) fn can_sync_file_system(&self, path: &Path) -> bool {
-        either!(self, File, (file) => real::can_sync_file_system(file, path), sim => sim.can_sync_all())
+        either!(self, File, (file) => real::can_sync_file_system(file, path), sim => sim.can_syncfs())
     }
 
     /// Makes all files and names durable. Fails if any write has since this directory was opened.
@@ -218,8 +218,8 @@ impl File {
         either!(self, File, (file) => real::is_cached(file, range), sim => sim.is_cached(range))
     }
 
-    /// Whether some of the range is known to have left the page cache. Cheap enough for every append,
-    /// and so always false on a system that has no cheap way to tell.
+    /// Whether some of the range is known to have left the page cache. Cheap enough for every
+    /// append, and so always false on a system that has no cheap way to tell.
     pub(crate) fn is_evicted(&self, range: Range<u64>) -> bool {
         either!(self, File, (file) => real::is_evicted(file, range), sim => !sim.is_cached(range))
     }

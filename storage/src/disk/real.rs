@@ -11,7 +11,7 @@ use memmap2::{Mmap, MmapOptions};
 use nix::libc;
 use nix::sys::statvfs::{Statvfs, statvfs};
 
-use super::{Mode, Node};
+use super::{Mode, Stat};
 
 pub(super) fn open(path: &Path, mode: Mode) -> io::Result<File> {
     let mut options = OpenOptions::new();
@@ -31,9 +31,9 @@ pub(super) fn open(path: &Path, mode: Mode) -> io::Result<File> {
     }
 }
 
-pub(super) fn stat(path: &Path) -> io::Result<Node> {
+pub(super) fn stat(path: &Path) -> io::Result<Stat> {
     let metadata = fs::metadata(path)?;
-    Ok(if metadata.is_dir() { Node::Directory } else { Node::File { len: metadata.len() } })
+    Ok(if metadata.is_dir() { Stat::Directory } else { Stat::File { len: metadata.len() } })
 }
 
 pub(super) fn make_private(path: &Path) -> io::Result<()> {
@@ -88,8 +88,8 @@ pub(super) fn try_lock(file: &File) -> io::Result<bool> {
 }
 
 pub(super) fn map(file: &File, position: u64, len: usize) -> io::Result<Mmap> {
-    // SAFETY: the only mappings that are read are of sealed indexes. Those lie in a locked data directory,
-    // and are replaced by unlinking, never rewritten or shortened.
+    // SAFETY: the only mappings that are read are of sealed indexes. Those lie in a locked data
+    // directory, and are replaced by unlinking, never rewritten or shortened.
     unsafe { MmapOptions::new().offset(position).len(len).map(file) }
 }
 
@@ -157,7 +157,8 @@ mod platform {
     pub(super) const NO_ACCESS_TIME: libc::c_int = libc::O_NOATIME;
 
     /// `syncfs` reports failed writes since Linux 5.8. Stacked, user-space and network file systems
-    /// need not pass it on, or its errors back. And a log may be a link to another disk, or a mount.
+    /// need not pass it on, or its errors back. And a log may be a link to another disk, or a
+    /// mount.
     pub(in crate::disk) fn can_sync_file_system(directory: &File, path: &std::path::Path) -> bool {
         let release = std::fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default();
         let version =

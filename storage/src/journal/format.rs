@@ -18,26 +18,27 @@ const VOID: u8 = 1;
 
 /// One use of a file, from its start until it is emptied.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct Pass {
-    /// The other file's is one more or one less.
+pub(super) struct Cycle {
+    /// The other file's number is one more or one less.
     pub(super) number: u64,
-    /// No client can know it, so what an earlier pass has left of a batch cannot pose as a record.
+    /// Random, so that a producer cannot craft a batch whose bytes, left over from an earlier
+    /// cycle, would be replayed as a record.
     pub(super) salt: u64,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Header {
     pub(super) version: u16,
-    pub(super) pass: Pass,
+    pub(super) cycle: Cycle,
     pub(super) body_bytes: usize,
     body_checksum: u32,
 }
 
 /// Where some batches lie in a log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Stretch {
+pub(crate) struct SegmentRange {
     pub(crate) log_id: [u8; 16],
-    /// Of their segment.
+    /// The base offset of their segment.
     pub(crate) base: Offset,
     pub(crate) position: u32,
     pub(crate) len: u32,
@@ -47,7 +48,7 @@ pub(crate) struct Stretch {
 
 pub(super) enum Entry {
     /// The batches begin at this place in the record's body.
-    Append(Stretch, usize),
+    Append(SegmentRange, usize),
     /// The log's earlier entries are not to be replayed.
     Void,
 }
@@ -59,13 +60,13 @@ impl Header {
         let mut fields = covered.strip_prefix(MAGIC)?;
         (u32::from_be_bytes(*checksum) == crc32_iscsi(covered)).then(|| Self {
             version: fields.get_u16(),
-            pass: Pass { number: fields.get_u64(), salt: fields.get_u64() },
+            cycle: Cycle { number: fields.get_u64(), salt: fields.get_u64() },
             body_bytes: fields.get_u32() as usize,
             body_checksum: fields.get_u32(),
         })
     }
 
-    pub(super) fn vouches_for(&self, body: &[u8]) -> bool {
+    pub(super) fn matches_checksum(&self, body: &[u8]) -> bool {
         crc32_iscsi(body) == self.body_checksum
     }
 
@@ -75,14 +76,14 @@ impl Header {
 }
 
 /// Fills in the header, for which `record` begins with room, and pads it.
-pub(super) fn seal(record: &mut Vec<u8>, pass: Pass) {
+pub(super) fn seal(record: &mut Vec<u8>, cycle: Cycle) {
     let (header, body) = record.split_at_mut(HEADER_BYTES);
     let (covered, checksum) = header.split_at_mut(HEADER_BYTES - 4);
     let mut fields = &mut *covered;
     fields.put_slice(MAGIC);
     fields.put_u16(VERSION);
-    fields.put_u64(pass.number);
-    fields.put_u64(pass.salt);
+    fields.put_u64(cycle.number);
+    fields.put_u64(cycle.salt);
     fields.put_u32(body.len() as u32);
     fields.put_u32(crc32_iscsi(body));
     checksum.copy_from_slice(&crc32_iscsi(covered).to_be_bytes());
@@ -90,7 +91,11 @@ pub(super) fn seal(record: &mut Vec<u8>, pass: Pass) {
 }
 
 /// Gives the room for the batches.
-pub(super) fn put_append<'a>(record: &'a mut Vec<u8>, log: &str, it: &Stretch) -> &'a mut [u8] {
+pub(super) fn put_append<'a>(
+    record: &'a mut Vec<u8>,
+    log: &str,
+    it: &SegmentRange,
+) -> &'a mut [u8] {
     put_start(record, APPEND, log);
     record.put_slice(&it.log_id);
     record.put_i64(it.base.get());
@@ -121,7 +126,7 @@ pub(super) fn entries(body: &[u8]) -> Option<Vec<(&str, Entry)>> {
         let entry = match kind {
             VOID => Entry::Void,
             APPEND => {
-                let stretch = Stretch {
+                let range = SegmentRange {
                     log_id: rest.split_off(..16)?.try_into().ok()?,
                     base: Offset::new(rest.try_get_i64().ok()?),
                     position: rest.try_get_u32().ok()?,
@@ -129,8 +134,8 @@ pub(super) fn entries(body: &[u8]) -> Option<Vec<(&str, Entry)>> {
                     end: Offset::new(rest.try_get_i64().ok()?),
                 };
                 let place = body.len() - rest.len();
-                rest.split_off(..stretch.len as usize)?;
-                Entry::Append(stretch, place)
+                rest.split_off(..range.len as usize)?;
+                Entry::Append(range, place)
             }
             _ => return None,
         };

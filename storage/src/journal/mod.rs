@@ -7,8 +7,8 @@
 //!
 //! Locks are taken in this order: the active file's, the spare one's, a log's directory.
 
+mod file;
 mod format;
-mod half;
 mod replay;
 
 use std::collections::BTreeSet;
@@ -17,8 +17,8 @@ use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
-pub(crate) use self::format::Stretch;
-use self::half::{Half, Limits};
+use self::file::{JournalFile, Limits};
+pub(crate) use self::format::SegmentRange;
 pub(crate) use self::replay::replay;
 use crate::data_dir::Folder;
 use crate::error::{Error, Result};
@@ -26,22 +26,22 @@ use crate::{PendingSync, lock};
 
 pub(crate) const FILES: [&str; 2] = ["+journal-0", "+journal-1"];
 const DEFAULT_BYTES: u64 = 256 << 20;
-/// Writing more than this twice costs more than a sync of its own.
-const MAX_STRETCH_BYTES: usize = 512 << 10;
+/// Past this size, writing the bytes twice costs more than an fsync of the segment.
+const MAX_RANGE_BYTES: usize = 512 << 10;
 /// A larger round takes several records, and a sync for each.
 const MAX_RECORD_BYTES: usize = 4 << 20;
 
 #[derive(Debug)]
 pub(crate) struct Journal {
     active: Mutex<Active>,
-    spare: Mutex<Half>,
+    spare: Mutex<JournalFile>,
     /// Whether the spare file has yet to be emptied.
     wants_trim: AtomicBool,
 }
 
 #[derive(Debug)]
 struct Active {
-    half: Half,
+    file: JournalFile,
     limits: Limits,
     /// The logs that relied on the spare file, and may still.
     earlier: BTreeSet<Arc<str>>,
@@ -54,8 +54,8 @@ impl Folder {
     /// crash. It grows only while the disk would still have `keep_free_bytes`, which is also
     /// 256 MiB unless set. Waits for a round that is being synced.
     pub fn set_journal_bytes(&self, bytes: u64, keep_free_bytes: u64) {
-        let half_bytes = bytes / 2 - bytes / 2 % format::PAGE as u64;
-        lock(&self.journal().active).limits = Limits { half_bytes, keep_free_bytes };
+        let file_bytes = bytes / 2 - bytes / 2 % format::PAGE as u64;
+        lock(&self.journal().active).limits = Limits { file_bytes, keep_free_bytes };
     }
 
     /// Whether half of the journal is full. Takes no lock.
@@ -81,41 +81,41 @@ impl Folder {
 
 impl Journal {
     pub(crate) fn new(data_dir: &Path) -> Self {
-        let [half, spare] = FILES.map(|name| Half::new(data_dir.join(name)));
-        let limits = Limits { half_bytes: DEFAULT_BYTES / 2, keep_free_bytes: DEFAULT_BYTES };
-        let active = Active { half, limits, earlier: BTreeSet::new(), record: Vec::new() };
+        let [file, spare] = FILES.map(|name| JournalFile::new(data_dir.join(name)));
+        let limits = Limits { file_bytes: DEFAULT_BYTES / 2, keep_free_bytes: DEFAULT_BYTES };
+        let active = Active { file, limits, earlier: BTreeSet::new(), record: Vec::new() };
         Self { active: Mutex::new(active), spare: Mutex::new(spare), wants_trim: false.into() }
     }
 
-    /// Makes durable what it can of `tickets`, and tells for each whether it did. The rest are to
+    /// Makes durable what it can of `syncs`, and tells for each whether it did. The rest are to
     /// be synced by themselves, which also brings any error to light.
-    pub(crate) fn cover(&self, data_dir: &Folder, tickets: &[PendingSync]) -> Vec<bool> {
-        let (mut active, mut covered) = (lock(&self.active), vec![false; tickets.len()]);
-        let max_record = MAX_RECORD_BYTES.min(active.limits.half_bytes as usize);
-        let size = |ticket: &PendingSync| {
-            let bytes = ticket.stretch_in(data_dir)?.1.len as usize + format::ENTRY_BYTES;
-            let is_worth_it = bytes <= MAX_STRETCH_BYTES || ticket.needs_sync_of_all();
+    pub(crate) fn cover(&self, data_dir: &Folder, syncs: &[PendingSync]) -> Vec<bool> {
+        let (mut active, mut covered) = (lock(&self.active), vec![false; syncs.len()]);
+        let max_record = MAX_RECORD_BYTES.min(active.limits.file_bytes as usize);
+        let size = |pending: &PendingSync| {
+            let bytes = pending.range_in(data_dir)?.1.len as usize + format::ENTRY_BYTES;
+            let is_worth_it = bytes <= MAX_RANGE_BYTES || pending.needs_syncfs();
             (is_worth_it && format::HEADER_BYTES + bytes <= max_record).then_some(bytes)
         };
-        let mut waiting = (tickets.iter().zip(&mut covered))
-            .filter_map(|(ticket, covered)| Some((size(ticket)?, ticket, covered)))
+        let mut waiting = (syncs.iter().zip(&mut covered))
+            .filter_map(|(pending, covered)| Some((size(pending)?, pending, covered)))
             .peekable();
         while waiting.peek().is_some() {
             let (mut bytes, mut group) = (format::HEADER_BYTES, Vec::new());
-            while let Some((more, ticket, covered)) =
+            while let Some((more, pending, covered)) =
                 waiting.next_if(|it| bytes + it.0 <= max_record)
             {
                 bytes += more;
-                group.push((ticket, covered));
+                group.push((pending, covered));
             }
-            let written = self.append(data_dir, &mut active, bytes, |half, record| {
-                group.retain(|(ticket, _)| copy(data_dir, ticket, half, record));
+            let written = self.append(data_dir, &mut active, bytes, |file, record| {
+                group.retain(|(pending, _)| copy(data_dir, pending, file, record));
             });
             match written {
                 Ok(true) => group.into_iter().for_each(|(_, covered)| *covered = true),
                 Ok(false) => break,
                 Err(error) => {
-                    tracing::debug!(%error, "the journal was passed by");
+                    tracing::debug!(%error, "the journal failed, so each log is synced by itself");
                     break;
                 }
             }
@@ -126,17 +126,18 @@ impl Journal {
     /// Whether it may have entries for a log of that name.
     pub(crate) fn mentions(&self, log: &str) -> bool {
         let active = lock(&self.active);
-        active.half.covers.contains_key(log) || active.earlier.contains(log)
+        active.file.journaled.contains_key(log) || active.earlier.contains(log)
     }
 
     /// Durably keeps the entries of `log` so far from being replayed. It must not need them, and
-    /// its tickets so far must be void.
+    /// its pending syncs so far must be void.
     pub(crate) fn void(&self, data_dir: &Folder, log: &str) -> Result<()> {
         let mut active = lock(&self.active);
         let bytes = format::HEADER_BYTES + format::ENTRY_BYTES;
-        let put = |_: &mut Half, record: &mut Vec<u8>| format::put_void(record, log);
+        let put = |_: &mut JournalFile, record: &mut Vec<u8>| format::put_void(record, log);
         if !matches!(self.append(data_dir, &mut active, bytes, put), Ok(true)) {
-            // This needs no longer file.
+            // There is no room for a void entry. Emptying both files voids the log's entries too,
+            // and needs no room.
             self.switch(data_dir, &mut active)?;
             lock(&self.spare).retire(data_dir)?;
         }
@@ -149,42 +150,47 @@ impl Journal {
         data_dir: &Folder,
         active: &mut Active,
         bytes: usize,
-        fill: impl FnOnce(&mut Half, &mut Vec<u8>),
+        fill: impl FnOnce(&mut JournalFile, &mut Vec<u8>),
     ) -> Result<bool, Error> {
         data_dir.check()?;
-        if !active.half.has_room(data_dir, bytes, active.limits)? {
+        if !active.file.has_room(data_dir, bytes, active.limits)? {
             self.switch(data_dir, active)?;
-            if !active.half.has_room(data_dir, bytes, active.limits)? {
+            if !active.file.has_room(data_dir, bytes, active.limits)? {
                 return Ok(false);
             }
         }
-        let Active { half, limits, record, .. } = active;
+        let Active { file, limits, record, .. } = active;
         record.clear();
         record.resize(format::HEADER_BYTES, 0);
-        fill(half, record);
-        half.append(data_dir, record, *limits).map(|()| true)
+        fill(file, record);
+        file.append(data_dir, record, *limits).map(|()| true)
     }
 
     /// Goes on in the other file, unless this one is empty.
     fn switch(&self, data_dir: &Folder, active: &mut Active) -> Result<()> {
-        if active.half.is_used() {
+        if active.file.is_used() {
             let mut spare = lock(&self.spare);
             spare.retire(data_dir)?;
-            spare.pass.number = active.half.pass.number + 1;
-            mem::swap(&mut active.half, &mut spare);
-            active.earlier = spare.covers.keys().cloned().collect();
+            spare.cycle.number = active.file.cycle.number + 1;
+            mem::swap(&mut active.file, &mut spare);
+            active.earlier = spare.journaled.keys().cloned().collect();
             self.wants_trim.store(true, Ordering::Relaxed);
         }
         Ok(())
     }
 }
 
-/// Adds a ticket's batches to `record`, and tells whether it could.
-fn copy(data_dir: &Folder, ticket: &PendingSync, half: &mut Half, record: &mut Vec<u8>) -> bool {
-    let (log, stretch) = ticket.stretch_in(data_dir).expect("it was chosen for that");
+/// Adds a pending sync's batches to `record`, and tells whether it could.
+fn copy(
+    data_dir: &Folder,
+    pending: &PendingSync,
+    file: &mut JournalFile,
+    record: &mut Vec<u8>,
+) -> bool {
+    let (log, range) = pending.range_in(data_dir).expect("it was chosen for that");
     let before = record.len();
-    match ticket.copy_stretch(format::put_append(record, log, &stretch)) {
-        Some(cover) => drop(half.covers.insert(log.clone(), cover)),
+    match pending.copy_range(format::put_append(record, log, &range)) {
+        Some(cover) => drop(file.journaled.insert(log.clone(), cover)),
         None => record.truncate(before),
     }
     record.len() > before

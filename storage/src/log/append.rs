@@ -115,7 +115,7 @@ impl Log {
         if let Some(original) = self.producers.check(batch.header(), marker)? {
             return Ok(original);
         }
-        if self.producers.is_newcomer(batch.header()) && !self.has_room_for_producer() {
+        if self.producers.is_new_producer(batch.header()) && !self.has_room_for_producer() {
             return Err(AppendError::TooManyProducers);
         }
         if batch.header().size() as u64 > self.options.segment_bytes {
@@ -124,7 +124,7 @@ impl Log {
         let header = batch.header().placed_at(self.end_offset(), epoch);
         let has_room = self.has_room(&self.active().extent, &header, now_ms);
         self.write_or_roll([header.as_bytes(), batch.body()], has_room)?;
-        self.absorb(&header, marker, now_ms);
+        self.track_batch(&header, marker, now_ms);
         Ok(Appended {
             offsets: header.base_offset()..header.next_offset(),
             max_timestamp: header.max_timestamp(),
@@ -135,7 +135,7 @@ impl Log {
     pub(super) fn check_appendable(&self, epoch: LeaderEpoch) -> Result<()> {
         self.shared.dir.check()?;
         let problem = match self.epochs.last() {
-            _ if self.is_stand_in => "cannot append while the log is lent".to_owned(),
+            _ if self.is_placeholder => "cannot append while the log is lent".to_owned(),
             Some(last) if epoch < last => {
                 format!("cannot append in leader epoch {epoch} after epoch {last}")
             }

@@ -14,7 +14,7 @@ impl Folder {
     /// This only saves time. It leaves out what it cannot do cheaply, and a name that is taken, so
     /// [create](super::LogOptions::create_in) whichever are still missing.
     pub fn create_in_bulk(&self, logs: &[(String, [u8; 16])]) -> Result<()> {
-        if logs.len() <= FEW_FILES || !self.can_sync_all() {
+        if logs.len() <= FEW_FILES || !self.can_syncfs() {
             return Ok(());
         }
         let mut staged = Vec::new();

@@ -3,9 +3,9 @@
 //! A checkpoint is also what commits a removal or a compaction: segments that have left the log in
 //! memory are unlinked by the first checkpoint that no longer names them.
 
-use super::job::{Outcome, Task};
+use super::job::{JobKind, JobOutcome};
 use super::state::State;
-use super::{IoJob, Log, Obsolete, PendingSync, Shared, start_note};
+use super::{IoJob, Log, Obsolete, PendingSync, Shared, start_file};
 use crate::data_dir::{Generation, LogDir};
 use crate::error::{Error, ErrorKind, Result};
 use crate::lock;
@@ -16,7 +16,7 @@ const CHECKPOINT_AFTER_BYTES: u64 = 128 << 20;
 
 /// How far the log has moved on from its last checkpoint.
 #[derive(Debug, Default)]
-pub(super) struct Progress {
+pub(super) struct CheckpointProgress {
     changes: u64,
     changes_written: u64,
     begun: u64,
@@ -24,7 +24,7 @@ pub(super) struct Progress {
     rolled_since_begun: bool,
 }
 
-impl Progress {
+impl CheckpointProgress {
     pub(super) fn changes(&self) -> u64 {
         self.changes
     }
@@ -53,7 +53,7 @@ impl Progress {
 pub(super) struct Checkpoint {
     number: u64,
     changes: u64,
-    ticket: PendingSync,
+    sync: PendingSync,
     contents: Contents,
 }
 
@@ -94,10 +94,10 @@ impl Log {
         let progress = &mut self.checkpoints;
         progress.begun += 1;
         (progress.bytes_since_begun, progress.rolled_since_begun) = (0, false);
-        self.job(Task::Checkpoint(Box::new(Checkpoint {
+        self.job(JobKind::Checkpoint(Box::new(Checkpoint {
             number: self.checkpoints.begun,
             changes: self.checkpoints.changes,
-            ticket: self.ticket(),
+            sync: self.pending_sync(),
             contents: Contents {
                 spans: self.spans.clone(),
                 obsolete: self.obsolete.clone(),
@@ -110,7 +110,7 @@ impl Log {
                     segments: Vec::new(),
                     epochs: self.epochs.clone(),
                     producers: self.producers.clone(),
-                    unsettled: self.unsettled.clone(),
+                    unreplicated_txns: self.unreplicated_txns.clone(),
                 },
             },
         })))
@@ -118,15 +118,15 @@ impl Log {
 }
 
 impl Checkpoint {
-    pub(super) fn write(self, shared: &Shared, generation: Generation) -> Result<Outcome> {
-        let Self { number, changes, ticket, mut contents } = self;
-        drop(ticket.sync()?);
+    pub(super) fn write(self, shared: &Shared, generation: Generation) -> Result<JobOutcome> {
+        let Self { number, changes, sync, mut contents } = self;
+        drop(sync.sync()?);
 
-        let Some(_entered) = shared.dir.enter(generation)? else { return Ok(Outcome::Nothing) };
+        let Some(_entered) = shared.dir.enter(generation)? else { return Ok(JobOutcome::Nothing) };
         let mut newest = lock(&shared.newest_checkpoint);
         if number < *newest {
             // It would bring back an older start offset, and name segments that are gone.
-            return Ok(Outcome::Nothing);
+            return Ok(JobOutcome::Nothing);
         }
         *newest = number;
         let start = contents.state.start;
@@ -135,7 +135,7 @@ impl Checkpoint {
             Err(error) if is_full(&error) && contents.can_make_room() => {
                 contents.make_room(&shared.dir)?;
                 match contents.store(&shared.dir) {
-                    Err(error) if is_full(&error) => return Ok(Outcome::Trimmed { start }),
+                    Err(error) if is_full(&error) => return Ok(JobOutcome::Trimmed { start }),
                     outcome => outcome?,
                 }
             }
@@ -143,7 +143,7 @@ impl Checkpoint {
         }
         contents.remove(|_| true)?;
         contents.spans.iter().try_for_each(|span| span.segment.file().settle())?;
-        Ok(Outcome::Checkpointed { changes, start })
+        Ok(JobOutcome::Checkpointed { changes, start })
     }
 }
 
@@ -165,15 +165,16 @@ impl Contents {
     }
 
     fn make_room(&self, dir: &LogDir) -> Result<()> {
-        start_note::write(dir, self.state.start)?;
+        start_file::write(dir, self.state.start)?;
         self.remove(|old| old.lies_below(self.state.start))
     }
 
     /// The unlinks need no sync: recovery removes whatever the state does not name.
-    fn remove(&self, is_ripe: impl Fn(&Obsolete) -> bool) -> Result<()> {
-        for Obsolete { span, .. } in self.obsolete.iter().filter(|old| is_ripe(old)) {
-            let heir = self.spans.binary_search_by_key(&span.extent.base, |live| live.extent.base);
-            span.remove(heir.is_ok())?;
+    fn remove(&self, may_remove: impl Fn(&Obsolete) -> bool) -> Result<()> {
+        for Obsolete { span, .. } in self.obsolete.iter().filter(|old| may_remove(old)) {
+            let successor =
+                self.spans.binary_search_by_key(&span.extent.base, |live| live.extent.base);
+            span.remove(successor.is_ok())?;
         }
         Ok(())
     }

@@ -13,7 +13,7 @@ pub struct Copies<'a> {
     rest: &'a [u8],
 }
 
-/// Why bytes are not a stretch of a log.
+/// Why bytes are not a range of a log.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum BadCopy {
@@ -32,8 +32,8 @@ pub enum BadCopy {
 }
 
 impl<'a> Copies<'a> {
-    /// Checks the bytes of a [`Region`](crate::Region) that was read from `offset`, and leaves out a
-    /// last batch that was cut short. This is the costly part of a copy, and needs no log.
+    /// Checks the bytes of a [`Region`](crate::Region) that was read from `offset`, and leaves out
+    /// a last batch that was cut short. This is the costly part of a copy, and needs no log.
     ///
     /// Offsets may be missing only below `compacted`, and no epoch may be later than `epoch`.
     pub fn check(
@@ -153,7 +153,7 @@ impl Log {
         }
         let run = Copies { rest: &copies.rest[..(extent.size - before.size) as usize] };
         self.write_or_roll([run.rest], !run.rest.is_empty())?;
-        run.batches().for_each(|batch| self.absorb(batch.header(), batch.marker(), now_ms));
+        run.batches().for_each(|batch| self.track_batch(batch.header(), batch.marker(), now_ms));
         Ok(run.rest.len())
     }
 }

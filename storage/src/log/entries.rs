@@ -9,7 +9,7 @@ use ottla_record::{BatchBuilder, Compression};
 use super::{AppendError, Log, check_range};
 use crate::data_dir::LogDir;
 use crate::disk::Blocking;
-use crate::epochs::Epochs;
+use crate::epochs::LeaderEpochCache;
 use crate::error::{Error, Result};
 use crate::segment::{Cursor, NO_TIMESTAMP, Span};
 use crate::{LeaderEpoch, Offset};
@@ -146,8 +146,11 @@ impl Entries {
                 let Some(span) = self.spans.pop_front() else { return Ok(None) };
                 let cursor = self.cursor.insert(span.cursor(WINDOW, Blocking::Allowed)?);
                 // An entry does not show its leader epoch.
-                cursor.verify_against(&Epochs::default(), span.offset_digests(Blocking::Allowed)?);
-                cursor.jump_to_landmark(span.floor(self.from, Blocking::Allowed)?)?;
+                cursor.verify_against(
+                    &LeaderEpochCache::default(),
+                    span.offset_digests(Blocking::Allowed)?,
+                );
+                cursor.jump_to_indexed(span.floor(self.from, Blocking::Allowed)?)?;
                 // Among gaps, a damaged header could have the seek pass the batch that is wanted.
                 if span.extent.rewrite.is_none() {
                     cursor.seek(self.from)?;
@@ -180,7 +183,9 @@ impl Iterator for Entries {
     fn next(&mut self) -> Option<Self::Item> {
         let outcome = self.read();
         if outcome.is_err() {
-            (self.spans, self.cursor, self.decoded) = Default::default();
+            self.spans.clear();
+            self.cursor = None;
+            self.decoded.clear();
         }
         outcome.transpose()
     }

@@ -3,12 +3,12 @@
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use super::mark;
 use super::state::State;
+use super::synced_point;
 use crate::Offset;
 use crate::disk::Disk;
 use crate::error::Result;
-use crate::segment::{FileKind, StoredSegment, draft_name};
+use crate::segment::{FileKind, StoredSegment, cleaned_name};
 
 /// What recovery would expect to find in a log's directory.
 #[derive(Clone, Debug)]
@@ -59,7 +59,7 @@ impl LogSummary {
     pub fn read(disk: &Disk, directory: &Path) -> Result<Self> {
         let state = State::read_on(disk, directory)?;
         let last = state.segments.last().expect("a consistent state has a segment");
-        let synced = last.extent.end.max(mark::read_on(disk, directory)?);
+        let synced = last.extent.end.max(synced_point::read_on(disk, directory)?);
         let segments = state.segments.iter().map(|it| SegmentSummary::new(directory, it));
         Ok(Self { segments: segments.collect(), synced })
     }
@@ -68,7 +68,7 @@ impl LogSummary {
 impl SegmentSummary {
     fn new(directory: &Path, StoredSegment { extent, indexes, .. }: &StoredSegment) -> Self {
         let kinds = [FileKind::OffsetIndex, FileKind::TimeIndex, FileKind::AbortIndex];
-        let cleaned_name = extent.rewrite.map(|it| draft_name(extent.base, it.revision));
+        let cleaned_name = extent.rewrite.map(|it| cleaned_name(extent.base, it.revision));
         Self {
             path: directory.join(FileKind::Batches.name(extent.base)),
             cleaned_path: cleaned_name.map(|name| directory.join(name)),

@@ -1,4 +1,4 @@
-//! Slow work that a log hands out, to be done while it is unlocked.
+//! I/O jobs: blocking work that a log hands out, to be done while it is unlocked.
 //!
 //! Any number of jobs may run at once, late, or never. Each checks for itself that it is still
 //! wanted, and so does [`Log::finish`].
@@ -19,11 +19,11 @@ use crate::{Offset, lock};
 pub struct IoJob {
     shared: Arc<Shared>,
     generation: Generation,
-    task: Task,
+    kind: JobKind,
 }
 
 #[derive(Debug)]
-pub(super) enum Task {
+pub(super) enum JobKind {
     Open(Arc<Segment>),
     Roll(Arc<Segment>),
     Writeback(Arc<Segment>),
@@ -36,11 +36,11 @@ pub(super) enum Task {
 pub struct IoJobDone {
     shared: Arc<Shared>,
     generation: Generation,
-    outcome: Outcome,
+    outcome: JobOutcome,
 }
 
 #[derive(Debug)]
-pub(super) enum Outcome {
+pub(super) enum JobOutcome {
     Nothing,
     Rolled(Arc<Segment>),
     Checkpointed {
@@ -56,39 +56,39 @@ pub(super) enum Outcome {
 impl IoJob {
     /// Does the work. Blocks. After an error the log is as it was, and will ask again.
     pub fn run(self) -> Result<IoJobDone> {
-        let Self { shared, generation, task } = self;
-        let outcome = match task {
-            Task::Open(segment) => open(&shared, &segment)?,
-            Task::Roll(segment) => roll(&shared, generation, segment)?,
-            Task::Writeback(segment) => {
+        let Self { shared, generation, kind } = self;
+        let outcome = match kind {
+            JobKind::Open(segment) => open(&shared, &segment)?,
+            JobKind::Roll(segment) => roll(&shared, generation, segment)?,
+            JobKind::Writeback(segment) => {
                 open(&shared, &segment).inspect(|_| segment.file().start_writeback())?
             }
-            Task::Checkpoint(checkpoint) => checkpoint.write(&shared, generation)?,
+            JobKind::Checkpoint(checkpoint) => checkpoint.write(&shared, generation)?,
         };
         Ok(IoJobDone { shared, generation, outcome })
     }
 }
 
-fn open(shared: &Shared, segment: &Segment) -> Result<Outcome> {
+fn open(shared: &Shared, segment: &Segment) -> Result<JobOutcome> {
     match segment.file().get(Blocking::Allowed) {
         // If only the segment has gone, the next append will find its successor.
         Err(error) if error.kind() == ErrorKind::Deleted => shared.dir.check()?,
         opened => drop(opened?),
     }
-    Ok(Outcome::Nothing)
+    Ok(JobOutcome::Nothing)
 }
 
-/// Creates the next segment's file, and syncs nothing: the next ticket covers both the old
+/// Creates the next segment's file, and syncs nothing: the next pending sync covers both the old
 /// segment and the new name.
-fn roll(shared: &Shared, generation: Generation, segment: Arc<Segment>) -> Result<Outcome> {
-    let Some(_entered) = shared.dir.enter(generation)? else { return Ok(Outcome::Nothing) };
+fn roll(shared: &Shared, generation: Generation, segment: Arc<Segment>) -> Result<JobOutcome> {
+    let Some(_entered) = shared.dir.enter(generation)? else { return Ok(JobOutcome::Nothing) };
     let mut newest = lock(&shared.newest_segment);
     if let Some(created) = newest.as_ref().filter(|created| created.base() >= segment.base()) {
-        return Ok(Outcome::Rolled(Arc::clone(created)));
+        return Ok(JobOutcome::Rolled(Arc::clone(created)));
     }
     segment.file().open(Mode::Overwrite)?;
     *newest = Some(Arc::clone(&segment));
-    Ok(Outcome::Rolled(segment))
+    Ok(JobOutcome::Rolled(segment))
 }
 
 impl Log {
@@ -98,26 +98,28 @@ impl Log {
             return;
         }
         match done.outcome {
-            Outcome::Rolled(segment) if self.roll_is_due && segment.base() == self.end_offset() => {
+            JobOutcome::Rolled(segment)
+                if self.roll_is_due && segment.base() == self.end_offset() =>
+            {
                 self.roll_to(segment);
                 self.drop_spans_below_start();
             }
-            Outcome::Checkpointed { changes, start } => {
+            JobOutcome::Checkpointed { changes, start } => {
                 self.checkpoints.note_written(changes);
                 self.stored_start = self.stored_start.max(start);
                 self.obsolete.retain(|obsolete| obsolete.since > changes);
             }
-            Outcome::Trimmed { start } => {
+            JobOutcome::Trimmed { start } => {
                 self.stored_start = self.stored_start.max(start);
                 self.obsolete.retain(|obsolete| !obsolete.lies_below(start));
             }
-            Outcome::Rolled(_) | Outcome::Nothing => {}
+            JobOutcome::Rolled(_) | JobOutcome::Nothing => {}
         }
     }
 
     /// Whether work was begun by this log, and since its last truncation.
     pub(super) fn is_current(&self, shared: &Arc<Shared>, generation: Generation) -> bool {
-        Arc::ptr_eq(shared, &self.shared) && generation == self.generation && !self.is_stand_in
+        Arc::ptr_eq(shared, &self.shared) && generation == self.generation && !self.is_placeholder
     }
 
     pub(super) fn run_now(&mut self, job: IoJob) -> Result<()> {
@@ -125,14 +127,14 @@ impl Log {
     }
 
     pub(super) fn open_job(&self) -> IoJob {
-        self.job(Task::Open(Arc::clone(&self.active().segment)))
+        self.job(JobKind::Open(Arc::clone(&self.active().segment)))
     }
 
     pub(super) fn roll_job(&self) -> IoJob {
-        self.job(Task::Roll(self.new_segment(self.end_offset())))
+        self.job(JobKind::Roll(self.new_segment(self.end_offset())))
     }
 
-    pub(super) fn job(&self, task: Task) -> IoJob {
-        IoJob { shared: Arc::clone(&self.shared), generation: self.generation, task }
+    pub(super) fn job(&self, kind: JobKind) -> IoJob {
+        IoJob { shared: Arc::clone(&self.shared), generation: self.generation, kind }
     }
 }

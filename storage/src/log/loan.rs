@@ -7,17 +7,17 @@ use super::Log;
 use crate::segment::Span;
 
 impl Log {
-    /// Gives the log away, for instance to be truncated on another thread, and leaves a stand-in
+    /// Gives the log away, for instance to be truncated on another thread, and leaves a placeholder
     /// until [`Self::take_back`].
     ///
-    /// The stand-in is empty, refuses appends, resets and deletions, begins no work and ignores
-    /// work that ends. If the log is dropped instead of given back, the stand-in is out of use for
-    /// good.
+    /// The placeholder is empty, refuses appends, resets and deletions, begins no work and ignores
+    /// work that ends. If the log is dropped instead of given back, the placeholder is out of use
+    /// for good.
     #[must_use = "give it to `Log::take_back`"]
     pub fn lend(&mut self) -> Self {
-        let stand_in = Self {
+        let placeholder = Self {
             shared: Arc::clone(&self.shared),
-            is_stand_in: true,
+            is_placeholder: true,
             options: self.options.clone(),
             recovery: self.recovery,
             generation: self.generation,
@@ -29,31 +29,31 @@ impl Log {
             committed: self.start,
             cleaned: self.start,
             tombstones_held_from: None,
-            compaction_turn: Arc::default(),
+            compaction_guard: Arc::default(),
             jitter_seed: self.jitter_seed,
             epochs: Default::default(),
             producers: Default::default(),
-            unsettled: Default::default(),
+            unreplicated_txns: Default::default(),
             recent: Default::default(),
             reader: Default::default(),
             roll_is_due: false,
             durable: self.start,
-            durable_tip: None,
-            // The syncer's queue holds the log's owner, and so will find the stand-in.
+            durable_tail: None,
+            // The syncer's queue holds the log's owner, and so will find the placeholder.
             sync_is_requested: self.sync_is_requested,
             counted_producers: 0,
             unwritten_bytes: 0,
             checkpoints: Default::default(),
         };
-        mem::replace(self, stand_in)
+        mem::replace(self, placeholder)
     }
 
     /// Ends a loan. Options that were set meanwhile stay in effect.
     ///
     /// # Panics
-    /// If this is not the stand-in of `log`.
+    /// If this is not the placeholder of `log`.
     pub fn take_back(&mut self, mut log: Self) {
-        assert!(self.is_stand_in && Arc::ptr_eq(&self.shared, &log.shared), "it is another log");
+        assert!(self.is_placeholder && Arc::ptr_eq(&self.shared, &log.shared), "it is another log");
         log.sync_is_requested = self.sync_is_requested;
         log.options = self.options.clone();
         *self = log;
@@ -61,6 +61,6 @@ impl Log {
 
     /// Whether this only stands in for a log that has been [lent](Self::lend).
     pub fn is_lent(&self) -> bool {
-        self.is_stand_in
+        self.is_placeholder
     }
 }

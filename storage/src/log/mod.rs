@@ -9,7 +9,6 @@ mod entries;
 mod inspect;
 mod job;
 mod loan;
-mod mark;
 mod options;
 mod producer_limit;
 mod read;
@@ -19,10 +18,11 @@ mod region;
 mod restore;
 mod retention;
 mod search;
-mod start_note;
+mod start_file;
 mod state;
 mod stray;
 mod sync;
+mod synced_point;
 mod transactions;
 mod truncate;
 mod writeback;
@@ -39,7 +39,6 @@ pub use self::copy::{BadCopy, Copies};
 pub use self::entries::{Entries, Entry, StoredEntry};
 pub use self::inspect::{IndexSummary, LogSummary, SegmentSummary};
 pub use self::job::{IoJob, IoJobDone};
-use self::mark::SyncedMark;
 pub use self::options::LogOptions;
 pub(crate) use self::options::is_log_file;
 pub use self::read::Read;
@@ -47,18 +46,19 @@ use self::read::RecentBatches;
 pub use self::reader::Reader;
 pub use self::recover::Recovery;
 pub use self::region::Region;
-pub(crate) use self::restore::Restoration;
+pub(crate) use self::restore::JournalRestore;
 use self::retention::Obsolete;
 pub use self::search::{TimeMatch, TimeSearch};
 pub use self::stray::Stray;
-pub(crate) use self::sync::Cover;
+pub(crate) use self::sync::JournaledSync;
 pub use self::sync::{PendingSync, Synced};
+use self::synced_point::SyncedPoint;
 pub use self::transactions::AbortSearch;
-use self::transactions::Unsettled;
+use self::transactions::UnreplicatedTxns;
 use crate::data_dir::{Boundary, Generation, LogDir};
-use crate::epochs::Epochs;
+use crate::epochs::LeaderEpochCache;
 use crate::error::{Cause, Error, Result};
-use crate::producers::Producers;
+use crate::producers::ProducerTable;
 use crate::segment::{FileKind, Segment, Span};
 use crate::{LeaderEpoch, Offset};
 
@@ -70,50 +70,51 @@ use crate::{LeaderEpoch, Offset};
 pub struct Log {
     shared: Arc<Shared>,
     /// See [`Self::lend`].
-    is_stand_in: bool,
+    is_placeholder: bool,
     options: LogOptions,
     recovery: Recovery,
     generation: Generation,
     /// Oldest first, without gaps, and never empty. The last is the active one.
     spans: Vec<Span>,
-    /// The size of all but the last.
+    /// The size of all segments but the active one.
     sealed_bytes: u64,
     obsolete: Vec<Obsolete>,
     start: Offset,
     /// The least that a crash could leave the start at.
     stored_start: Offset,
+    /// The high watermark.
     committed: Offset,
     /// Below this offset no key occurs twice.
     cleaned: Offset,
     tombstones_held_from: Option<Offset>,
     /// A round of compaction holds a clone.
-    compaction_turn: Arc<()>,
+    compaction_guard: Arc<()>,
     /// Spreads the rolls of logs that were filled together. The same after a restart.
     jitter_seed: u32,
-    epochs: Epochs,
-    producers: Producers,
-    /// How many of them the data directory has been told of.
+    epochs: LeaderEpochCache,
+    producers: ProducerTable,
+    /// How many of the producers the data directory has counted.
     counted_producers: usize,
-    unsettled: Unsettled,
+    unreplicated_txns: UnreplicatedTxns,
     recent: RecentBatches,
     reader: OnceLock<Reader>,
     /// Once set, the end offset stands still, so every roll job names the same new segment.
     roll_is_due: bool,
     durable: Offset,
-    /// Where that lies in the files, if it is known.
-    durable_tip: Option<sync::Tip>,
+    /// Where `durable` lies in the segments, if that is known.
+    durable_tail: Option<sync::TailPosition>,
     sync_is_requested: bool,
     /// Appended since a write-back or a sync last began.
     unwritten_bytes: u64,
-    checkpoints: checkpoint::Progress,
+    checkpoints: checkpoint::CheckpointProgress,
 }
 
-/// What tickets and jobs use while the log is unlocked.
+/// What pending syncs and jobs use while the log is unlocked.
 #[derive(Debug)]
 struct Shared {
     dir: Arc<LogDir>,
     id: [u8; 16],
-    mark: SyncedMark,
+    synced_point: SyncedPoint,
     /// The last segment that a roll created.
     newest_segment: Mutex<Option<Arc<Segment>>>,
     /// The number of the last checkpoint to begin writing.
@@ -156,7 +157,8 @@ impl Log {
         self.start
     }
 
-    /// The offset that the next record will get.
+    /// The log end offset (LEO): the offset that the next record will get.
+    #[doc(alias("LEO", "log_end_offset"))]
     pub fn end_offset(&self) -> Offset {
         self.active().extent.end
     }
@@ -172,7 +174,9 @@ impl Log {
     }
 
     /// The offset last given to [`Self::commit`], kept from the start offset to the end offset.
-    /// After a crash it is that of the last checkpoint.
+    /// After a crash it is that of the last checkpoint. For a partition, this is the high
+    /// watermark.
+    #[doc(alias = "high_watermark")]
     pub fn committed_offset(&self) -> Offset {
         self.committed.max(self.start)
     }
@@ -183,7 +187,7 @@ impl Log {
         let offset = offset.min(self.end_offset());
         if offset > self.committed {
             self.committed = offset;
-            self.unsettled.commit(offset);
+            self.unreplicated_txns.commit(offset);
             self.checkpoints.note_change();
         }
     }
@@ -195,8 +199,8 @@ impl Log {
     }
 
     /// How far a copy whose last batch is of `epoch` can agree with this log: the greatest epoch
-    /// here that is no greater, and the offset at which it ends. An epoch before all known ones ends
-    /// where they begin.
+    /// here that is no greater, and the offset at which it ends. An epoch before all known ones
+    /// ends where they begin.
     pub fn end_of_epoch(&self, epoch: LeaderEpoch) -> (LeaderEpoch, Offset) {
         self.epochs.end_of(epoch, self.end_offset())
     }
@@ -226,18 +230,18 @@ impl Log {
     }
 
     /// Takes in a batch that lies at the end of the active segment, appended or recovered.
-    fn absorb(&mut self, header: &BatchHeader, marker: Option<Marker>, now_ms: i64) {
+    fn track_batch(&mut self, header: &BatchHeader, marker: Option<Marker>, now_ms: i64) {
         self.recent.push(header.base_offset(), self.active().extent.size);
         self.epochs.note(header.leader_epoch(), header.base_offset());
-        let ending = self.producers.record(header, marker, now_ms);
+        let completed = self.producers.record(header, marker, now_ms);
         self.recount_producers();
-        if let Some(ending) = ending {
-            self.unsettled.push(ending.first..header.base_offset());
+        if let Some(completed) = completed {
+            self.unreplicated_txns.push(completed.first..header.base_offset());
         }
         let active = self.active_mut();
         active.extent.note_arrival(header, now_ms);
         let start = active.extent.size;
-        active.push(header, ending.and_then(|ending| ending.abort));
+        active.push(header, completed.and_then(|completed| completed.abort));
         let end = Boundary { position: active.extent.size, offset: active.extent.end };
         active.segment.file().note_checked(start, end);
         self.checkpoints.note_bytes(header.size());
@@ -289,7 +293,7 @@ impl Log {
     }
 
     /// Unlinks the files of segments that are not part of the log. Returns whether there were any.
-    fn remove_strays(&self, names: &[String]) -> Result<bool> {
+    fn remove_orphan_files(&self, names: &[String]) -> Result<bool> {
         let mut found = false;
         for name in names {
             if let Some((base, _)) = FileKind::parse(name)
@@ -315,7 +319,7 @@ impl Drop for Log {
     fn drop(&mut self) {
         self.shared.dir.data_dir().recount_producers(self.counted_producers, 0);
         // Jobs that outlive the log must not touch a directory that may be opened again.
-        if !self.is_stand_in {
+        if !self.is_placeholder {
             self.shared.dir.end(Error::deleted(self.path()));
         }
     }

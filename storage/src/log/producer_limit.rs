@@ -1,8 +1,8 @@
 //! The bound on the producers that a log remembers.
 //!
-//! Forgetting a producer that may still retry would store its batch twice. So at the bound it is the
-//! newcomer that waits, until others have been idle for long enough. Copies and recovery are never
-//! refused, so a copy of a log remembers all that the original does.
+//! Forgetting a producer that may still retry would store its batch twice. So at the bound it is
+//! the newcomer that waits, until others have been idle for long enough. Copies and recovery are
+//! never refused, so a copy of a log remembers all that the original does.
 
 use super::Log;
 
@@ -16,8 +16,8 @@ impl Log {
         (self.producers.idle_count(), self.options.max_producers)
     }
 
-    /// If the log is within an eighth of its own limit or of its data directory's, forgets enough producers
-    /// to be out of that, the longest idle first. Counts them.
+    /// If the log is within an eighth of its own limit or of its data directory's, forgets enough
+    /// producers to be out of that, the longest idle first. Counts them.
     ///
     /// Only those go that were last seen before `idle_since_ms`, or that have no batch to retry.
     pub fn make_room_for_producers(&mut self, idle_since_ms: i64) -> usize {

@@ -11,7 +11,7 @@ use super::{Log, Region};
 use crate::Offset;
 use crate::data_dir::Boundary;
 use crate::disk::Blocking;
-use crate::epochs::Epochs;
+use crate::epochs::LeaderEpochCache;
 use crate::error::{Cause, ErrorKind, Result};
 use crate::segment::{Cursor, Extent, INLINE_CHECK_BYTES, LOOKUP_WINDOW, Span};
 
@@ -37,18 +37,18 @@ impl RecentBatches {
     }
 
     /// The batch that holds `offset`, in an active segment of `size` bytes.
-    fn find(&self, offset: Offset, size: u64) -> Option<Located> {
+    fn find(&self, offset: Offset, size: u64) -> Option<BatchLocation> {
         let after = self.0.partition_point(|&(base_offset, _)| base_offset <= offset);
         let (offset, position) = self.0[after.checked_sub(1)?];
         let start = Boundary { position, offset };
         let end = self.0.get(after).map_or(size, |&(_, next)| next);
-        Some(Located { start, end, check_from: start })
+        Some(BatchLocation { start, end, check_from: start })
     }
 }
 
 /// Where a batch lies, by headers that may not have been checked yet.
 #[derive(Clone, Copy, Debug)]
-struct Located {
+struct BatchLocation {
     start: Boundary,
     end: u64,
     /// The batches from here on must be sound for this to be the right one.
@@ -80,10 +80,11 @@ impl Log {
             self.recent.find(bound, size).map(|batch| batch.start.position)
         };
         let epochs = self.epochs.clone();
-        Ok(Read(Some(Plan { span, next, epochs, offset, bound, first_batch, bound_position })))
+        Ok(Read(Some(ReadPlan { span, next, epochs, offset, bound, first_batch, bound_position })))
     }
 
-    /// The segment of `offset`, and the next if compaction may have left nothing from there to its end.
+    /// The segment of `offset`, and the next if compaction may have left nothing from there to its
+    /// end.
     pub(super) fn spans_to_read(&self, offset: Offset) -> &[Span] {
         let from = &self.spans[self.span_index(offset)..];
         &from[..from.len().min(1 + usize::from(from[0].extent.rewrite.is_some()))]
@@ -92,17 +93,17 @@ impl Log {
 
 /// A read that no longer needs the log. Later appends do not show in it.
 #[derive(Clone, Debug)]
-pub struct Read(Option<Plan>);
+pub struct Read(Option<ReadPlan>);
 
 #[derive(Clone, Debug)]
-struct Plan {
+struct ReadPlan {
     span: Span,
     next: Option<Box<Span>>,
-    epochs: Epochs,
+    epochs: LeaderEpochCache,
     offset: Offset,
     bound: Offset,
     /// The batch that holds `offset`, if the log remembered it.
-    first_batch: Option<Located>,
+    first_batch: Option<BatchLocation>,
     /// Where the last batch below `bound` ends, if the log knew.
     bound_position: Option<u64>,
 }
@@ -112,16 +113,16 @@ impl Read {
     /// compacted away, short of the batch that holds the bound. The tail is cut at `max_bytes`,
     /// even in mid-batch.
     ///
-    /// Each batch in it has its true checksum, offset and leader epoch. Batches are read and verified
-    /// unless that was done before, or they were appended to the active segment, and the page cache has
-    /// held them since. The region ends short of a damaged batch.
+    /// Each batch in it has its true checksum, offset and leader epoch. Batches are read and
+    /// verified unless that was done before, or they were appended to the active segment, and the
+    /// page cache has held them since. The region ends short of a damaged batch.
     ///
     /// A first batch larger than `max_bytes` is returned whole if `first_batch_whole`; otherwise,
     /// as when there is nothing to read, the result is `None`.
     ///
     /// The region is in the page cache on return. With [`Blocking::Refused`], whatever would wait
-    /// for the disk is an error for which [`would_block`](crate::Error::would_block) is true, and so
-    /// is a check of more than 16 KiB.
+    /// for the disk is an error for which [`would_block`](crate::Error::would_block) is true, and
+    /// so is a check of more than 16 KiB.
     ///
     /// # Errors
     /// `Damaged` if the first batch is, or a header on the way to it.
@@ -140,7 +141,7 @@ impl Read {
     }
 }
 
-impl Plan {
+impl ReadPlan {
     fn region(
         &self,
         max_bytes: usize,
@@ -199,25 +200,31 @@ impl Plan {
     }
 
     /// Gives the end of the segment, as a batch of no size, if compaction has left none to find.
-    fn find_first_batch(&self, cursor: &mut Cursor, blocking: Blocking) -> Result<Located> {
+    fn find_first_batch(&self, cursor: &mut Cursor, blocking: Blocking) -> Result<BatchLocation> {
         if let Some(known) = self.first_batch {
             return Ok(known);
         }
-        cursor.jump_to_landmark(self.span.floor(self.offset, blocking)?)?;
-        let landmark = cursor.boundary();
+        cursor.jump_to_indexed(self.span.floor(self.offset, blocking)?)?;
+        let indexed = cursor.boundary();
         let (offset, size) = match cursor.seek(self.offset)? {
             Some(header) => (header.base_offset(), header.size() as u64),
             None => (self.span.extent.end, 0),
         };
         let start = Boundary { position: cursor.position(), offset };
         // What looks like a gap may be a batch whose damaged header had the seek pass it.
-        let check_from = if start.offset > self.offset { landmark } else { start };
-        Ok(Located { start, end: start.position + size, check_from })
+        let check_from = if start.offset > self.offset { indexed } else { start };
+        Ok(BatchLocation { start, end: start.position + size, check_from })
     }
 
-    /// Verifies the batches that begin before `end`, unless that has been done. Returns how far they
-    /// are sound and below the bound.
-    fn check(&self, cursor: &Cursor, first: &Located, end: u64, blocking: Blocking) -> Result<u64> {
+    /// Verifies the batches that begin before `end`, unless that has been done. Returns how far
+    /// they are sound and below the bound.
+    fn check(
+        &self,
+        cursor: &Cursor,
+        first: &BatchLocation,
+        end: u64,
+        blocking: Blocking,
+    ) -> Result<u64> {
         let (file, start) = (self.span.segment.file(), first.check_from.position);
         let is_cached = cursor.prepare_to_read(start..end)?;
         let checked = is_cached.then(|| file.checked_from(start)).flatten();
@@ -253,10 +260,10 @@ impl Plan {
             return Ok(end.min(known));
         }
         let near_bound = self.span.floor(self.bound, blocking)?;
-        if near_bound.is_some_and(|landmark| landmark.position >= end) {
+        if near_bound.is_some_and(|indexed| indexed.position >= end) {
             return Ok(end);
         }
-        cursor.jump_to_landmark(near_bound)?;
+        cursor.jump_to_indexed(near_bound)?;
         cursor.seek(self.bound)?;
         Ok(end.min(cursor.position()))
     }

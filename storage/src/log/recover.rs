@@ -5,14 +5,14 @@ use std::sync::{Arc, Mutex};
 use crc_fast::crc32_iscsi;
 use ottla_record::BatchHeader;
 
-use super::mark::SyncedMark;
 use super::state::State;
-use super::{Log, LogOptions, Shared, start_note};
+use super::synced_point::SyncedPoint;
+use super::{Log, LogOptions, Shared, start_file};
 use crate::Offset;
 use crate::data_dir::LogDir;
-use crate::disk::{Blocking, Mode, Node};
+use crate::disk::{Blocking, Mode, Stat};
 use crate::error::{Context, Error, ErrorKind, Result};
-use crate::segment::{Cursor, FileKind, SCAN_WINDOW, Segment, Span, parse_draft_name};
+use crate::segment::{Cursor, FileKind, SCAN_WINDOW, Segment, Span, parse_cleaned_name};
 
 /// What opening a log found.
 #[derive(Clone, Copy, Debug, Default)]
@@ -38,7 +38,7 @@ pub(super) fn fresh(dir: Arc<LogDir>, options: &LogOptions, state: State) -> Log
     let mut log = Log::from_state(dir, options, state);
     log.spans = vec![Span::empty(log.new_segment(Offset::ZERO))];
     log.active().segment.set_name_durable();
-    log.durable_tip = Some(log.tip());
+    log.durable_tail = Some(log.tail());
     log
 }
 
@@ -50,13 +50,13 @@ pub(super) fn open(dir: Arc<LogDir>, options: &LogOptions, now_ms: i64) -> Resul
     }
     let mut state = State::read(&dir)?;
     let names = dir.list()?;
-    let start_is_noted = start_note::apply(&names, &mut state);
+    let has_start_file = start_file::apply(&names, &mut state);
     let mut log = Log::from_state(dir, options, state);
-    if start_is_noted {
+    if has_start_file {
         log.checkpoints.note_change();
     }
-    let synced = log.shared.mark.load()?.max(log.start);
-    let mut names_changed = log.settle_drafts(&names)?;
+    let synced = log.shared.synced_point.load()?.max(log.start);
+    let mut names_changed = log.settle_cleaned_files(&names)?;
     names_changed |= log.check_checkpointed_files(synced)?;
     let active = log.active_mut();
     active.extent = active.segment.load_for_appends(active.extent)?;
@@ -65,7 +65,7 @@ pub(super) fn open(dir: Arc<LogDir>, options: &LogOptions, now_ms: i64) -> Resul
     log.scan(&names, synced, now_ms)?;
 
     // The log is sound, and only now is anything removed.
-    names_changed |= log.remove_strays(&names)?;
+    names_changed |= log.remove_orphan_files(&names)?;
     if names_changed {
         log.shared.dir.sync()?;
     }
@@ -75,8 +75,8 @@ pub(super) fn open(dir: Arc<LogDir>, options: &LogOptions, now_ms: i64) -> Resul
         scanned.iter().try_for_each(|span| span.segment.file().cut_and_sync(span.extent.size))?;
     }
     if is_cut || options.syncs_on_open || is_synced {
-        (log.durable, log.durable_tip) = (log.end_offset(), Some(log.tip()));
-        log.shared.mark.raise_once(log.durable);
+        (log.durable, log.durable_tail) = (log.end_offset(), Some(log.tail()));
+        log.shared.synced_point.raise_once(log.durable);
     } else {
         scanned.iter().try_for_each(|span| span.segment.file().adopt_changes())?;
         log.durable = synced.max(checkpointed);
@@ -101,13 +101,13 @@ impl Log {
         dir.data_dir().recount_producers(0, counted_producers);
         Self {
             shared: Arc::new(Shared {
-                mark: SyncedMark::new(&dir),
+                synced_point: SyncedPoint::new(&dir),
                 dir,
                 id: state.id,
                 newest_segment: Mutex::default(),
                 newest_checkpoint: Mutex::default(),
             }),
-            is_stand_in: false,
+            is_placeholder: false,
             options: options.clone(),
             recovery: Recovery::default(),
             generation: Default::default(),
@@ -119,17 +119,17 @@ impl Log {
             committed: state.committed,
             cleaned: state.cleaned,
             tombstones_held_from: None,
-            compaction_turn: Arc::default(),
+            compaction_guard: Arc::default(),
             jitter_seed,
             epochs: state.epochs,
             counted_producers,
             producers: state.producers,
-            unsettled: state.unsettled,
+            unreplicated_txns: state.unreplicated_txns,
             recent: Default::default(),
             reader: Default::default(),
             roll_is_due: false,
             durable: state.start,
-            durable_tip: None,
+            durable_tail: None,
             sync_is_requested: false,
             unwritten_bytes: 0,
             checkpoints: Default::default(),
@@ -138,10 +138,10 @@ impl Log {
 
     /// Renames the compacted copies that the checkpoint names, and removes the others. Returns
     /// whether there were any.
-    fn settle_drafts(&self, names: &[String]) -> Result<bool> {
+    fn settle_cleaned_files(&self, names: &[String]) -> Result<bool> {
         let mut found = false;
         for name in names {
-            let Some((base, revision)) = parse_draft_name(name) else { continue };
+            let Some((base, revision)) = parse_cleaned_name(name) else { continue };
             let is_named = |Span { extent, .. }: &Span| {
                 extent.base == base && extent.rewrite.is_some_and(|it| it.revision == revision)
             };
@@ -215,7 +215,7 @@ impl Log {
         let flaw = loop {
             match self.next_sound_batch(&mut cursor) {
                 Ok(Some(header)) => {
-                    self.absorb(&header, cursor.marker(&header)?, now_ms);
+                    self.track_batch(&header, cursor.marker(&header)?, now_ms);
                     cursor.skip(&header);
                 }
                 Ok(None) => break None,
@@ -242,8 +242,8 @@ impl Log {
     fn file_len(&self, base: Offset) -> Result<Option<u64>> {
         let path = self.path().join(FileKind::Batches.name(base));
         Ok(match self.shared.dir.data_dir().disk().stat(&path).optional("inspect", &path)? {
-            Some(Node::File { len }) => Some(len),
-            Some(Node::Directory) | None => None,
+            Some(Stat::File { len }) => Some(len),
+            Some(Stat::Directory) | None => None,
         })
     }
 }

@@ -1,4 +1,4 @@
-//! Checked bytes of a segment, on their way to a reader.
+//! Checked bytes of a segment, which a server can send with zero copy (`sendfile`).
 
 use std::ops::Range;
 use std::os::fd::BorrowedFd;
@@ -81,21 +81,22 @@ impl Region {
         Ok(None)
     }
 
-    /// Checks the region again, which blocks, if its bytes from `offset` on have left the page cache
-    /// since it was made. Linux tells that cheaply from 6.5 on; elsewhere this does nothing.
+    /// Checks the region again, which blocks, if its bytes from `offset` on have left the page
+    /// cache since it was made. Linux tells that cheaply from 6.5 on; elsewhere this does nothing.
     ///
     /// # Errors
-    /// `Damaged` if the disk gives back other bytes, and `Deleted` if a truncation has cut them off.
+    /// `Damaged` if the disk gives back other bytes, and `Deleted` if a truncation has cut them
+    /// off.
     pub fn check_if_evicted(&self, offset: usize) -> Result<()> {
         self.check_if_any_evicted(offset.min(self.len)..self.len)
     }
 
-    /// Fills `buffer` from `offset` bytes into the region. If they have left the cache, it blocks and
-    /// checks them as [`Self::check_if_evicted`] does.
+    /// Fills `buffer` from `offset` bytes into the region. If they have left the cache, it blocks
+    /// and checks them as [`Self::check_if_evicted`] does.
     ///
     /// # Errors
-    /// `InvalidInput` if that goes past the end of the region, and `Io` or `Deleted` if a truncation
-    /// has cut the bytes off.
+    /// `InvalidInput` if that goes past the end of the region, and `Io` or `Deleted` if a
+    /// truncation has cut the bytes off.
     pub fn read_exact_at(&self, buffer: &mut [u8], offset: usize) -> Result<()> {
         let (file, path) = (self.start.file(), self.start.path());
         if offset.saturating_add(buffer.len()) > self.len {

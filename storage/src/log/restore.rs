@@ -2,16 +2,16 @@
 
 use std::path::PathBuf;
 
-use super::mark;
 use super::state::State;
+use super::synced_point;
 use crate::Offset;
 use crate::data_dir::Folder;
 use crate::disk::{File, Mode};
 use crate::error::{Context, ErrorKind, Result};
-use crate::journal::Stretch;
+use crate::journal::SegmentRange;
 use crate::segment::{Extent, FileKind};
 
-pub(crate) struct Restoration<'a> {
+pub(crate) struct JournalRestore<'a> {
     data_dir: &'a Folder,
     directory: PathBuf,
     id: [u8; 16],
@@ -30,8 +30,9 @@ pub(crate) struct Restored {
     end: Offset,
 }
 
-impl<'a> Restoration<'a> {
-    /// `None` if the log is so damaged that it will not open. Unless it `syncs`, the caller must.
+impl<'a> JournalRestore<'a> {
+    /// `None` if the log is so damaged that it will not open. Unless `syncs` is set, the caller
+    /// must sync the file system afterwards.
     pub(crate) fn begin(data_dir: &'a Folder, name: &str, syncs: bool) -> Result<Option<Self>> {
         let directory = data_dir.path().join(name);
         let state = match State::read_in(data_dir, &directory) {
@@ -54,27 +55,27 @@ impl<'a> Restoration<'a> {
     }
 
     /// Writes even what seems to be there: after a failed sync, that may be only in the cache.
-    pub(crate) fn write(&mut self, stretch: Stretch, bytes: &[u8]) -> Result<()> {
-        if stretch.log_id != self.id || stretch.end <= self.checkpointed.end {
+    pub(crate) fn write(&mut self, range: SegmentRange, bytes: &[u8]) -> Result<()> {
+        if range.log_id != self.id || range.end <= self.checkpointed.end {
             return Ok(());
         }
-        if self.open.as_ref().is_none_or(|(base, ..)| *base != stretch.base) {
+        if self.open.as_ref().is_none_or(|(base, ..)| *base != range.base) {
             self.close()?;
-            let path = self.directory.join(FileKind::Batches.name(stretch.base));
+            let path = self.directory.join(FileKind::Batches.name(range.base));
             // On a full disk, retention unlinks segments before a checkpoint says so.
             let file = self.data_dir.disk().open(&path, Mode::Write).optional("open", &path)?;
-            self.open = file.map(|file| (stretch.base, file, path));
+            self.open = file.map(|file| (range.base, file, path));
         }
         let Some((_, file, path)) = &self.open else { return Ok(()) };
         // The directory is an older copy, which lacks what came before these batches.
-        if file.len().context("inspect", path)? < stretch.position.into() {
+        if file.len().context("inspect", path)? < range.position.into() {
             return Ok(());
         }
-        let kept = if stretch.base == self.checkpointed.base { self.checkpointed.size } else { 0 };
-        let skipped = kept.saturating_sub(stretch.position.into()).min(bytes.len() as u64);
-        let position = u64::from(stretch.position) + skipped;
+        let kept = if range.base == self.checkpointed.base { self.checkpointed.size } else { 0 };
+        let skipped = kept.saturating_sub(range.position.into()).min(bytes.len() as u64);
+        let position = u64::from(range.position) + skipped;
         file.write_all_at([&bytes[skipped as usize..]], position).context("restore", path)?;
-        self.end = Some(stretch.end);
+        self.end = Some(range.end);
         Ok(())
     }
 
@@ -94,6 +95,6 @@ impl<'a> Restoration<'a> {
 impl Restored {
     /// Once it is synced, makes recovery take a flaw below its end for damage.
     pub(crate) fn note_synced(&self, data_dir: &Folder) {
-        mark::raise_in(data_dir, &self.directory, self.end);
+        synced_point::raise_in(data_dir, &self.directory, self.end);
     }
 }

@@ -6,9 +6,9 @@ use ottla_record::BatchHeader;
 
 use super::Log;
 use crate::disk::Blocking;
-use crate::epochs::Epochs;
+use crate::epochs::LeaderEpochCache;
 use crate::error::Result;
-use crate::segment::{Cursor, Extent, LOOKUP_WINDOW, Landmark, NO_TIMESTAMP, Span};
+use crate::segment::{Cursor, Extent, LOOKUP_WINDOW, NO_TIMESTAMP, OffsetPosition, Span};
 use crate::{LeaderEpoch, Offset};
 
 /// A search that no longer needs the log.
@@ -17,7 +17,7 @@ use crate::{LeaderEpoch, Offset};
 pub struct TimeSearch {
     /// The segments that could hold the answer, or why the log cannot be read.
     spans: Result<Vec<Span>>,
-    epochs: Epochs,
+    epochs: LeaderEpochCache,
     offsets: Range<Offset>,
     /// `None` stands for the greatest timestamp.
     timestamp: Option<i64>,
@@ -148,12 +148,12 @@ impl TimeSearch {
         Ok(max)
     }
 
-    /// A cursor at `landmark`, or near the start offset if that is later.
-    fn cursor(&self, span: &Span, landmark: Option<Landmark>) -> Result<Cursor> {
+    /// A cursor at `indexed`, or near the start offset if that is later.
+    fn cursor(&self, span: &Span, indexed: Option<OffsetPosition>) -> Result<Cursor> {
         let mut cursor = span.cursor(LOOKUP_WINDOW, Blocking::Allowed)?;
         cursor.verify_against(&self.epochs, span.offset_digests(Blocking::Allowed)?);
-        cursor.jump_to_landmark(landmark)?;
-        cursor.jump_to_landmark(span.floor(self.offsets.start, Blocking::Allowed)?)?;
+        cursor.jump_to_indexed(indexed)?;
+        cursor.jump_to_indexed(span.floor(self.offsets.start, Blocking::Allowed)?)?;
         Ok(cursor)
     }
 

@@ -4,14 +4,14 @@ use std::path::Path;
 
 use bytes::{Buf, BufMut, TryGetError};
 
-use super::transactions::Unsettled;
+use super::transactions::UnreplicatedTxns;
 use crate::Offset;
 use crate::data_dir::{Folder, LogDir};
 use crate::disk::{Disk, Mode};
 use crate::envelope::Envelope;
-use crate::epochs::Epochs;
+use crate::epochs::LeaderEpochCache;
 use crate::error::{Context, Error, Result};
-use crate::producers::Producers;
+use crate::producers::ProducerTable;
 use crate::segment::{AppendTimes, Extent, Fingerprint, Rewrite, StoredSegment};
 
 const ENVELOPE: Envelope = Envelope { magic: *b"OTLS", version: 1 };
@@ -24,9 +24,9 @@ pub(super) struct State {
     pub(super) cleaned: Offset,
     /// The end of the last one is the recovery point.
     pub(super) segments: Vec<StoredSegment>,
-    pub(super) epochs: Epochs,
-    pub(super) producers: Producers,
-    pub(super) unsettled: Unsettled,
+    pub(super) epochs: LeaderEpochCache,
+    pub(super) producers: ProducerTable,
+    pub(super) unreplicated_txns: UnreplicatedTxns,
 }
 
 impl Folder {
@@ -43,9 +43,16 @@ impl State {
 
     pub(super) fn empty(id: [u8; 16]) -> Self {
         let segments = vec![StoredSegment::empty(Offset::ZERO)];
-        let (epochs, producers, unsettled) = Default::default();
-        let [start, committed, cleaned] = [Offset::ZERO; 3];
-        Self { id, start, committed, cleaned, segments, epochs, producers, unsettled }
+        Self {
+            id,
+            start: Offset::ZERO,
+            committed: Offset::ZERO,
+            cleaned: Offset::ZERO,
+            segments,
+            epochs: LeaderEpochCache::default(),
+            producers: ProducerTable::default(),
+            unreplicated_txns: UnreplicatedTxns::default(),
+        }
     }
 
     pub(super) fn read(dir: &LogDir) -> Result<Self> {
@@ -101,7 +108,7 @@ impl State {
         self.segments.iter().for_each(|segment| encode_segment(segment, &mut out));
         self.epochs.encode(&mut out);
         self.producers.encode(&mut out);
-        self.unsettled.encode(&mut out);
+        self.unreplicated_txns.encode(&mut out);
         out
     }
 
@@ -114,9 +121,9 @@ impl State {
             segments: (0..input.try_get_u32()?)
                 .map(|_| decode_segment(input))
                 .collect::<Result<_, _>>()?,
-            epochs: Epochs::decode(input)?,
-            producers: Producers::decode(input)?,
-            unsettled: Unsettled::decode(input)?,
+            epochs: LeaderEpochCache::decode(input)?,
+            producers: ProducerTable::decode(input)?,
+            unreplicated_txns: UnreplicatedTxns::decode(input)?,
         })
     }
 }

@@ -1,6 +1,7 @@
 //! Strays: records that are out of service, and are kept until somebody decides about them.
 //!
-//! A stray is a directory of the data directory under a reserved name. It holds a file that says what it was.
+//! A stray is a directory of the data directory under a reserved name. It holds a file that says
+//! what it was.
 
 use std::ops::Range;
 use std::path::{Path, PathBuf};

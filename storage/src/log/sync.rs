@@ -1,4 +1,5 @@
-//! A sync in three steps: take a ticket under the lock, sync outside it, publish the result.
+//! A sync in three steps: note what is unsynced under the log's lock, fsync outside it, and publish
+//! the result.
 
 use std::ops::Range;
 use std::path::Path;
@@ -8,15 +9,15 @@ use ottla_record::Batch;
 
 use super::{Log, Shared};
 use crate::Offset;
-use crate::data_dir::{CachedFile, Folder, Generation, SyncOfAll};
+use crate::data_dir::{CachedFile, Folder, Generation, SyncfsId};
 use crate::disk::{Blocking, Mode};
 use crate::error::{Context, Result};
-use crate::journal::Stretch;
+use crate::journal::SegmentRange;
 use crate::segment::Segment;
 
 /// All that a log had not synced at one moment.
 #[derive(Debug)]
-#[must_use = "the log is not synced until the ticket is"]
+#[must_use = "the log is not durable until this is synced"]
 pub struct PendingSync {
     shared: Arc<Shared>,
     generation: Generation,
@@ -25,25 +26,30 @@ pub struct PendingSync {
     /// moves only with records.
     covers_records: bool,
     segments: Vec<Arc<Segment>>,
-    tip: Tip,
-    /// What is not durable, if it is all in the one segment.
-    stretch: Option<Range<u64>>,
-    /// This one does the ticket's work.
-    sync_of_all: SyncOfAll,
+    tail: TailPosition,
+    /// The bytes that are not durable, if they are all in one segment. Only then can the journal
+    /// take them.
+    range: Option<Range<u64>>,
+    /// Once this `syncfs` has finished, the segments are durable and need no sync of their own.
+    syncfs: SyncfsId,
 }
 
 /// The base and the size of a log's last segment, at some moment.
-pub(super) type Tip = (Offset, u64);
+#[derive(Clone, Copy, Debug)]
+pub(super) struct TailPosition {
+    base: Offset,
+    size: u64,
+}
 
-/// What is left to do for a ticket that the journal has covered. It keeps no log alive.
+/// What is left to do for a pending sync that the journal has covered. It keeps no log alive.
 #[derive(Debug)]
-pub(crate) struct Cover {
+pub(crate) struct JournaledSync {
     shared: Weak<Shared>,
     generation: Generation,
     end: Offset,
     file: Weak<CachedFile>,
     path: Arc<Path>,
-    sync_of_all: SyncOfAll,
+    syncfs: SyncfsId,
 }
 
 /// Proof that a [`PendingSync`] was synced.
@@ -53,7 +59,7 @@ pub struct Synced {
     shared: Arc<Shared>,
     generation: Generation,
     end: Offset,
-    tip: Tip,
+    tail: TailPosition,
 }
 
 impl Log {
@@ -68,38 +74,38 @@ impl Log {
         must_enqueue
     }
 
-    /// Takes a ticket for all that has been appended. Later appends need a new request.
+    /// Begins a sync of all that has been appended. Later appends need a new request.
     ///
     /// `None` only if nothing is unsynced and no request is waiting, so each request is answered.
     pub fn begin_sync(&mut self) -> Option<PendingSync> {
         self.unwritten_bytes = 0;
         let was_requested = std::mem::take(&mut self.sync_is_requested);
-        (was_requested || self.durable < self.end_offset()).then(|| self.ticket())
+        (was_requested || self.durable < self.end_offset()).then(|| self.pending_sync())
     }
 
     /// Moves the durable offset up to what was synced, unless the log was truncated since.
     pub fn end_sync(&mut self, synced: Synced) {
         if self.is_current(&synced.shared, synced.generation) && synced.end >= self.durable {
-            (self.durable, self.durable_tip) = (synced.end, Some(synced.tip));
+            (self.durable, self.durable_tail) = (synced.end, Some(synced.tail));
         }
     }
 
     /// Makes all that has been appended durable. Blocks. If the disk refuses, that is final.
     pub fn sync(&mut self) -> Result<()> {
         self.unwritten_bytes = 0;
-        self.ticket().sync().map(|synced| self.end_sync(synced))
+        self.pending_sync().sync().map(|synced| self.end_sync(synced))
     }
 
-    pub(super) fn ticket(&self) -> PendingSync {
+    pub(super) fn pending_sync(&self) -> PendingSync {
         // A segment that ends at the durable offset may hold the unsynced cut of a failed write.
         let first = self.spans.partition_point(|span| span.extent.end < self.durable);
-        // Until a checkpoint is written, recovery reads through the segments that have left the log.
+        // Until a checkpoint is written, recovery reads through the segments that have left the
+        // log.
         let left = self.obsolete.iter().map(|obsolete| &obsolete.span);
         let spans = left.filter(|span| span.extent.end >= self.durable).chain(&self.spans[first..]);
         let segments: Vec<_> = spans.map(|span| Arc::clone(&span.segment)).collect();
-        let tip @ (base, size) = self.tip();
-        let from =
-            self.durable_tip.filter(|&(old_base, old_size)| old_base == base && old_size < size);
+        let tail = self.tail();
+        let from = self.durable_tail.filter(|old| old.base == tail.base && old.size < tail.size);
         let is_plain = matches!(&segments[..], [only] if only.name_is_durable());
         PendingSync {
             shared: Arc::clone(&self.shared),
@@ -107,23 +113,23 @@ impl Log {
             end: self.end_offset(),
             covers_records: self.durable < self.end_offset(),
             segments,
-            tip,
-            stretch: from.filter(|_| is_plain).map(|(_, from)| from..size),
-            sync_of_all: self.shared.dir.data_dir().next_sync_of_all(),
+            tail,
+            range: from.filter(|_| is_plain).map(|from| from.size..tail.size),
+            syncfs: self.shared.dir.data_dir().next_syncfs(),
         }
     }
 
-    pub(super) fn tip(&self) -> Tip {
-        (self.active().extent.base, self.active().extent.size)
+    pub(super) fn tail(&self) -> TailPosition {
+        TailPosition { base: self.active().extent.base, size: self.active().extent.size }
     }
 }
 
 impl PendingSync {
-    /// Syncs this ticket alone. Blocks, and needs no lock. If the disk refuses, that is final for
-    /// every log in the data directory.
+    /// Syncs this log by itself, without the journal. Blocks, and needs no lock. If the disk
+    /// refuses, that is final for every log in the data directory.
     pub fn sync(self) -> Result<Synced> {
         let &Self { ref shared, ref segments, generation, end, covers_records, .. } = &self;
-        if !self.data_dir().has_done(self.sync_of_all) {
+        if !self.data_dir().has_done(self.syncfs) {
             segments.iter().try_for_each(|segment| segment.file().sync())?;
         }
         if let Some(_entered) = shared.dir.enter(generation)? {
@@ -132,14 +138,14 @@ impl PendingSync {
                 segments.iter().for_each(|segment| segment.set_name_durable());
             }
             if covers_records {
-                shared.mark.raise(end);
+                shared.synced_point.raise(end);
             }
         }
         Ok(self.into_synced())
     }
 
     pub(crate) fn into_synced(self) -> Synced {
-        Synced { shared: self.shared, generation: self.generation, end: self.end, tip: self.tip }
+        Synced { shared: self.shared, generation: self.generation, end: self.end, tail: self.tail }
     }
 
     pub(crate) fn data_dir(&self) -> &Folder {
@@ -147,35 +153,43 @@ impl PendingSync {
     }
 
     /// Whether syncing it alone would sync the whole file system.
-    pub(crate) fn needs_sync_of_all(&self) -> bool {
-        self.segments.iter().any(|segment| segment.file().needs_sync_of_all())
+    pub(crate) fn needs_syncfs(&self) -> bool {
+        self.segments.iter().any(|segment| segment.file().needs_syncfs())
     }
 
     /// Its log's name and what it has to make durable, if the journal of `data_dir` could do that.
-    pub(crate) fn stretch_in(&self, data_dir: &Folder) -> Option<(&Arc<str>, Stretch)> {
-        let Range { start, end } = self.stretch.clone().filter(|_| self.data_dir().is(data_dir))?;
+    pub(crate) fn range_in(&self, data_dir: &Folder) -> Option<(&Arc<str>, SegmentRange)> {
+        let Range { start, end } = self.range.clone().filter(|_| self.data_dir().is(data_dir))?;
         let (position, len) = (start.try_into().ok()?, (end - start).try_into().ok()?);
-        let stretch =
-            Stretch { log_id: self.shared.id, base: self.tip.0, position, len, end: self.end };
-        Some((self.shared.dir.name()?, stretch))
+        let range = SegmentRange {
+            log_id: self.shared.id,
+            base: self.tail.base,
+            position,
+            len,
+            end: self.end,
+        };
+        Some((self.shared.dir.name()?, range))
     }
 
-    /// Reads that stretch, under the journal's lock. `None` if it cannot, or the ticket is void.
-    pub(crate) fn copy_stretch(&self, into: &mut [u8]) -> Option<Cover> {
+    /// Reads that range, under the journal's lock. `None` if it cannot, or the pending sync is
+    /// void.
+    pub(crate) fn copy_range(&self, into: &mut [u8]) -> Option<JournaledSync> {
         let _entered = self.shared.dir.enter(self.generation).ok()??;
-        let (file, position) = (self.segments[0].file(), self.stretch.as_ref()?.start);
+        let (file, position) = (self.segments[0].file(), self.range.as_ref()?.start);
         let opened = file.get(Blocking::Allowed).ok()?;
         file.forget_checks_if_evicted(&opened, position..position + into.len() as u64);
         opened.read_exact_at(into, position).ok()?;
-        // After a failed write-back the cache may have lost them. A sync of their own tells of that.
+        // After a failed write-back the page cache may have lost these bytes, and the journal would
+        // store garbage as durable. So they are verified; if that fails, the segment's own fsync
+        // reports the error.
         (end_of_batches(into)? == self.end).then(|| self.shared.dir.note_journaled())?;
-        Some(Cover {
+        Some(JournaledSync {
             shared: Arc::downgrade(&self.shared),
             generation: self.generation,
             end: self.end,
             file: Arc::downgrade(file),
             path: Arc::clone(file.path()),
-            sync_of_all: self.sync_of_all,
+            syncfs: self.syncfs,
         })
     }
 
@@ -195,7 +209,7 @@ fn end_of_batches(mut bytes: &[u8]) -> Option<Offset> {
     }
 }
 
-impl Cover {
+impl JournaledSync {
     pub(crate) fn start_writeback(&self) {
         self.file.upgrade().inspect(|file| file.start_writeback());
     }
@@ -206,7 +220,7 @@ impl Cover {
         }
         // Its segment was removed, or its log was closed with no checkpoint.
         match data_dir.disk().open(&self.path, Mode::Read).optional("open", &self.path)? {
-            Some(_) if data_dir.can_sync_all() => data_dir.catch_up_with(self.sync_of_all),
+            Some(_) if data_dir.can_syncfs() => data_dir.ensure_syncfs(self.syncfs),
             Some(file) => data_dir.sync_file(&file, &self.path),
             None => Ok(()),
         }
@@ -218,7 +232,7 @@ impl Cover {
         if let Some(shared) = self.shared.upgrade()
             && let Ok(Some(_entered)) = shared.dir.enter(self.generation)
         {
-            shared.mark.raise_once(self.end);
+            shared.synced_point.raise_once(self.end);
         }
     }
 }

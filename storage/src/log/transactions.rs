@@ -1,4 +1,5 @@
-//! What readers of committed records may see: how far, and which transactions to leave out.
+//! What `read_committed` consumers may see: the last stable offset (LSO), and the aborted
+//! transactions that they must leave out.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -14,9 +15,9 @@ use crate::{AbortedTxn, Offset, ProducerId, ProducerState};
 /// The transactions whose markers are in the log but not yet committed, each from its first offset
 /// to its marker's. Both rise: one that began later and ends sooner than another holds nobody back.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Unsettled(VecDeque<Range<Offset>>);
+pub(super) struct UnreplicatedTxns(VecDeque<Range<Offset>>);
 
-impl Unsettled {
+impl UnreplicatedTxns {
     pub(super) fn push(&mut self, ended: Range<Offset>) {
         while self.0.pop_back_if(|last| last.start >= ended.start).is_some() {}
         self.0.push_back(ended);
@@ -49,16 +50,17 @@ pub struct AbortSearch {
     offsets: Range<Offset>,
     /// The segments that the region may lie in, if there is anything to find.
     readable: Vec<Span>,
-    /// Those that have the markers.
+    /// The segments that hold the abort markers.
     spans: Vec<Span>,
 }
 
 impl Log {
     /// Kafka's last stable offset: every transaction below it has a marker, and that is committed.
     /// It lies from the start offset to the committed offset.
+    #[doc(alias("LSO", "last_stable_offset"))]
     pub fn stable_offset(&self) -> Offset {
-        let unsettled = self.unsettled.0.front().map(|ended| ended.start);
-        let held = self.producers.first_open().into_iter().chain(unsettled);
+        let unreplicated_txns = self.unreplicated_txns.0.front().map(|ended| ended.start);
+        let held = self.producers.first_open().into_iter().chain(unreplicated_txns);
         held.fold(self.committed, Offset::min).max(self.start)
     }
 

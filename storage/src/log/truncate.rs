@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use super::{Log, start_note};
+use super::{Log, start_file};
 use crate::disk::{Blocking, Mode};
 use crate::error::{Cause, Error, Result};
-use crate::producers::Producers;
+use crate::producers::ProducerTable;
 use crate::segment::{FileKind, LOOKUP_WINDOW, SCAN_WINDOW, Span};
 use crate::{Offset, lock};
 
@@ -42,7 +42,7 @@ impl Log {
         self.rewrite(|log| {
             log.producers = producers;
             log.recount_producers();
-            log.unsettled.truncate_from(offset);
+            log.unreplicated_txns.truncate_from(offset);
             log.epochs.truncate_from(offset);
             log.cut_back_to(index, kept)
         })
@@ -77,16 +77,19 @@ impl Log {
     /// Also `InvalidInput` if `producers` is malformed.
     pub fn reset_with_producers(&mut self, offset: Offset, mut producers: &[u8]) -> Result<()> {
         self.check_new_start(offset)?;
-        let decoded = (!producers.is_empty()).then(|| Producers::decode(&mut producers));
+        let decoded = (!producers.is_empty()).then(|| ProducerTable::decode(&mut producers));
         let malformed = |_| Error::invalid(self.path(), "the other log's producers are malformed");
         let producers = decoded.transpose().map_err(malformed)?.unwrap_or_default().before(offset);
-        // Then the state on disk has no need of the notes, which would raise a lower start.
+        // After this checkpoint `ottla.state` holds the start offset, so the `.start` files can go.
+        // One that stayed would raise the start again after a reset to a lower offset.
         self.checkpoint()?;
-        start_note::remove_all(&self.shared.dir)?;
+        start_file::remove_all(&self.shared.dir)?;
         self.rewrite(|log| {
             let segment = log.new_segment(offset);
             segment.replace_snapshot(&producers)?;
-            (log.producers, (log.unsettled, log.epochs)) = (producers, Default::default());
+            log.producers = producers;
+            log.unreplicated_txns = Default::default();
+            log.epochs = Default::default();
             log.recount_producers();
             (log.start, log.stored_start, log.cleaned) = (offset, offset, offset);
             log.committed = offset;
@@ -107,7 +110,7 @@ impl Log {
         if offset > self.end_offset() {
             self.rewrite(|log| log.restart_at(offset))?;
             // The unlinks need no sync: recovery removes whatever lies below the start.
-            return self.remove_strays(&self.shared.dir.list()?).map(drop);
+            return self.remove_orphan_files(&self.shared.dir.list()?).map(drop);
         }
         self.advance_start(offset);
         while let Some(job) = self.begin_removal() {
@@ -117,8 +120,8 @@ impl Log {
     }
 
     fn check_new_start(&self, offset: Offset) -> Result<()> {
-        // A stand-in shares its directory with the log that is away.
-        if self.is_stand_in {
+        // A placeholder shares its directory with the log that is away.
+        if self.is_placeholder {
             return Err(Error::invalid(self.path(), "cannot move the start while the log is lent"));
         }
         if !(Offset::ZERO..=MAX_START).contains(&offset) {
@@ -129,16 +132,16 @@ impl Log {
 
     /// Makes `last`, which takes the place of the segments from `index` on, the end of the log.
     fn cut_back_to(&mut self, index: usize, last: Span) -> Result<()> {
-        self.shared.mark.lower(last.extent.end)?;
+        self.shared.synced_point.lower(last.extent.end)?;
         self.committed = self.committed.min(last.extent.end);
         self.replace_spans(index, last)?;
-        self.remove_strays(&self.shared.dir.list()?)?;
+        self.remove_orphan_files(&self.shared.dir.list()?)?;
         self.cut_active()?;
         self.shared.dir.sync()
     }
 
     /// What a segment and the producers were when the log ended at `end`. Changes nothing.
-    fn replay(&self, span: &Span, end: Offset) -> Result<(Span, Producers)> {
+    fn replay(&self, span: &Span, end: Offset) -> Result<(Span, ProducerTable)> {
         let mut kept = Span::empty(Arc::new(span.segment.successor()));
         kept.extent.appended_ms = span.extent.appended_ms;
         let mut producers = span.segment.load_snapshot()?;
@@ -152,19 +155,19 @@ impl Log {
                 return Err(Error::invalid(self.path(), problem));
             }
             let marker = cursor.marker(&header)?;
-            let ending = producers.record(&header, marker, 0);
+            let completed = producers.record(&header, marker, 0);
             // A segment may name far more producers than the log ever remembered at once.
             if producers.idle_count() > 2 * self.producers.idle_count() + REPLAY_SLACK {
                 producers.adopt_idle_times(&self.producers);
             }
-            kept.push(&header, ending.and_then(|ending| ending.abort));
+            kept.push(&header, completed.and_then(|completed| completed.abort));
             cursor.skip(&header);
         }
         producers.adopt_idle_times(&self.producers);
         Ok((kept, producers))
     }
 
-    /// Runs steps that change the log's history, having voided every ticket and job.
+    /// Runs steps that change the log's history, having voided every pending sync and I/O job.
     fn rewrite(&mut self, steps: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
         self.generation = self.shared.dir.next_generation();
         *lock(&self.shared.newest_segment) = None;
@@ -196,7 +199,7 @@ impl Log {
         self.spans.drain(index..).for_each(|span| span.segment.file().retire());
         self.durable = last.extent.end;
         self.spans.push(last);
-        self.durable_tip = Some(self.tip());
+        self.durable_tail = Some(self.tail());
         self.count_sealed_bytes();
         self.publish();
         self.checkpoints.note_change();
@@ -225,6 +228,6 @@ fn ends_in_gap(span: &Span) -> Result<bool> {
     }
     let last = span.extent.end + -1;
     let mut cursor = span.cursor(LOOKUP_WINDOW, Blocking::Allowed)?;
-    cursor.jump_to_landmark(span.floor(last, Blocking::Allowed)?)?;
+    cursor.jump_to_indexed(span.floor(last, Blocking::Allowed)?)?;
     Ok(cursor.seek(last)?.is_none())
 }

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use super::job::Task;
+use super::job::JobKind;
 use super::{IoJob, Log};
 
 /// Less than this is not worth a write of its own.
@@ -17,7 +17,7 @@ impl Log {
     pub fn begin_writeback(&mut self) -> Option<IoJob> {
         (self.unwritten_bytes >= WRITEBACK_BYTES).then(|| {
             self.unwritten_bytes = 0;
-            self.job(Task::Writeback(Arc::clone(&self.active().segment)))
+            self.job(JobKind::Writeback(Arc::clone(&self.active().segment)))
         })
     }
 }

@@ -11,11 +11,11 @@ use ottla_record::{Batch, BatchError, BatchHeader, Marker, Record};
 
 use super::index::digest_offset;
 use super::offset_digests::{OffsetDigests, PrefixDigest};
-use super::{Extent, Landmark};
+use super::{Extent, OffsetPosition};
 use crate::Offset;
 use crate::data_dir::{Boundary, CachedFile};
 use crate::disk::{Blocking, File};
-use crate::epochs::Epochs;
+use crate::epochs::LeaderEpochCache;
 use crate::error::{Cause, Error, Result};
 
 /// One read usually reaches from an index entry to the batch that is wanted.
@@ -42,7 +42,7 @@ pub(crate) struct Cursor {
     /// Where the next batch begins, or in a compacted segment the least that it may begin at.
     offset: Offset,
     compacted: Option<Compacted>,
-    epochs: Option<Epochs>,
+    epochs: Option<LeaderEpochCache>,
     window: Vec<u8>,
     window_start: u64,
     window_bytes: usize,
@@ -92,7 +92,11 @@ impl Cursor {
 
     /// Has [`Self::verified_header`] check what no checksum covers: each batch's leader epoch, and
     /// its offset in a compacted segment. Whoever passes those on to a client needs this.
-    pub(crate) fn verify_against(&mut self, epochs: &Epochs, digests: Option<Arc<OffsetDigests>>) {
+    pub(crate) fn verify_against(
+        &mut self,
+        epochs: &LeaderEpochCache,
+        digests: Option<Arc<OffsetDigests>>,
+    ) {
         self.epochs = Some(epochs.clone());
         if let Some(compacted) = &mut self.compacted {
             compacted.digests = digests;
@@ -127,8 +131,8 @@ impl Cursor {
     }
 
     /// Moves ahead to an indexed batch, unless the file does not bear the index out.
-    pub(crate) fn jump_to_landmark(&mut self, landmark: Option<Landmark>) -> Result<()> {
-        let Some(Landmark { last_offset, position }) = landmark else { return Ok(()) };
+    pub(crate) fn jump_to_indexed(&mut self, indexed: Option<OffsetPosition>) -> Result<()> {
+        let Some(OffsetPosition { last_offset, position }) = indexed else { return Ok(()) };
         if position <= self.position || position + BatchHeader::LEN as u64 > self.limit {
             return Ok(());
         }
@@ -202,7 +206,8 @@ impl Cursor {
         Ok(Some(header))
     }
 
-    /// Like [`Self::header`], and checks the checksum, in bounded memory whatever length is claimed.
+    /// Like [`Self::header`], and checks the checksum, in bounded memory whatever length is
+    /// claimed.
     pub(crate) fn verified_header(&mut self) -> Result<Option<BatchHeader>> {
         let Some(header) = self.header()? else { return Ok(None) };
         if self.blocking == Blocking::Refused && header.size() > INLINE_CHECK_BYTES {
@@ -321,7 +326,8 @@ impl Cursor {
         })
     }
 
-    /// Whether the bytes are in the page cache. If not, fails unless they may be read from the disk.
+    /// Whether the bytes are in the page cache. If not, fails unless they may be read from the
+    /// disk.
     pub(crate) fn prepare_to_read(&self, bytes: Range<u64>) -> Result<bool> {
         let is_cached = self.file.is_cached(bytes);
         if !is_cached && self.blocking == Blocking::Refused {

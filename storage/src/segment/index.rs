@@ -1,4 +1,5 @@
-//! Kafka's two sparse indexes and its index of aborts, in the form that they have on disk. Pure.
+//! The sparse index of offsets, the sparse index of times and the transaction index, in Kafka's
+//! formats. A look-up is a binary search. Pure.
 //!
 //! An offset entry is a batch's last offset and its position. A time entry is the greatest
 //! timestamp so far and the last offset of the first batch to reach it. Offsets are 32 bits,
@@ -165,9 +166,9 @@ impl IndexBuffer {
     }
 }
 
-/// An indexed batch.
+/// An entry of the offset index.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Landmark {
+pub(crate) struct OffsetPosition {
     pub(crate) last_offset: Offset,
     pub(crate) position: u64,
 }
@@ -185,16 +186,17 @@ impl<'a> Index<'a> {
     pub(super) fn new(extent: &Extent, [offsets, times, aborts]: [&'a [u8]; 3]) -> Self {
         let (base, end) = (extent.base, extent.end);
         let offsets =
-            prefix(offsets.as_chunks().0, |entry| landmark(base, entry).last_offset < end);
+            prefix(offsets.as_chunks().0, |entry| offset_entry(base, entry).last_offset < end);
         let times = prefix(times.as_chunks().0, |entry| time_entry(base, entry).1 < end);
         let aborts = prefix(aborts.as_chunks().0, |entry| AbortedTxn::decode(entry).marker < end);
         Self { base, offsets, times, aborts }
     }
 
     /// The first indexed batch that begins at or past `position`.
-    pub(crate) fn ceiling_by_position(self, position: u64) -> Option<Landmark> {
-        let before = prefix(self.offsets, |entry| landmark(self.base, entry).position < position);
-        self.offsets.get(before.len()).map(|entry| landmark(self.base, entry))
+    pub(crate) fn ceiling_by_position(self, position: u64) -> Option<OffsetPosition> {
+        let before =
+            prefix(self.offsets, |entry| offset_entry(self.base, entry).position < position);
+        self.offsets.get(before.len()).map(|entry| offset_entry(self.base, entry))
     }
 
     /// The aborted transactions that reach into `offsets`, in the order of their markers.
@@ -211,13 +213,14 @@ impl<'a> Index<'a> {
     }
 
     /// The last indexed batch that ends at or below `offset`.
-    pub(crate) fn floor(self, offset: Offset) -> Option<Landmark> {
-        let below = prefix(self.offsets, |entry| landmark(self.base, entry).last_offset <= offset);
-        below.last().map(|entry| landmark(self.base, entry))
+    pub(crate) fn floor(self, offset: Offset) -> Option<OffsetPosition> {
+        let below =
+            prefix(self.offsets, |entry| offset_entry(self.base, entry).last_offset <= offset);
+        below.last().map(|entry| offset_entry(self.base, entry))
     }
 
     /// The last indexed batch up to which every record is older than `timestamp`.
-    pub(crate) fn floor_by_time(self, timestamp: i64) -> Option<Landmark> {
+    pub(crate) fn floor_by_time(self, timestamp: i64) -> Option<OffsetPosition> {
         if timestamp <= NO_TIMESTAMP {
             return None;
         }
@@ -229,7 +232,7 @@ impl<'a> Index<'a> {
     }
 
     /// The greatest timestamp up to and including an indexed batch.
-    pub(crate) fn max_timestamp_through(self, batch: Landmark) -> i64 {
+    pub(crate) fn max_timestamp_through(self, batch: OffsetPosition) -> i64 {
         let within =
             prefix(self.times, |entry| time_entry(self.base, entry).1 <= batch.last_offset);
         within.last().map_or(NO_TIMESTAMP, |entry| time_entry(self.base, entry).0)
@@ -250,9 +253,9 @@ fn prefix<T>(entries: &[T], holds: impl Fn(&T) -> bool) -> &[T] {
     }
 }
 
-fn landmark(base: Offset, entry: &[u8; OFFSET_ENTRY_BYTES]) -> Landmark {
+fn offset_entry(base: Offset, entry: &[u8; OFFSET_ENTRY_BYTES]) -> OffsetPosition {
     let mut entry = &entry[..];
-    Landmark { last_offset: base + entry.get_u32().into(), position: entry.get_u32().into() }
+    OffsetPosition { last_offset: base + entry.get_u32().into(), position: entry.get_u32().into() }
 }
 
 fn time_entry(base: Offset, entry: &[u8; TIME_ENTRY_BYTES]) -> (i64, Offset) {

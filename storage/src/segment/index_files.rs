@@ -1,4 +1,4 @@
-//! Moves a segment's indexes between memory and their files.
+//! Moves a segment's sparse indexes between memory and their files, which are read through mmap.
 //!
 //! The files are caches. The log's state holds their lengths and checksums, and files that do not
 //! match are ignored and rebuilt from the segment.
@@ -231,11 +231,11 @@ impl Segment {
                 buffer.push(&scanned);
             }
             if let Some(producers) = producers.as_mut().filter(|_| header.is_transactional()) {
-                let ending = producers.record(&header, cursor.marker(&header)?, 0);
+                let completed = producers.record(&header, cursor.marker(&header)?, 0);
                 if producers.idle_count() > REBUILD_PRODUCERS {
                     producers.expire(i64::MAX);
                 }
-                if let Some(abort) = ending.and_then(|ending| ending.abort) {
+                if let Some(abort) = completed.and_then(|completed| completed.abort) {
                     scanned.push_abort(&abort);
                     abort.encode(&mut buffer.aborts);
                 }
@@ -255,7 +255,7 @@ struct IndexFile {
 }
 
 impl Evict for Segment {
-    fn deserves_another_turn(&self) -> bool {
+    fn gets_second_chance(&self) -> bool {
         self.index_used.swap(false, Ordering::Relaxed)
     }
 

@@ -1,10 +1,10 @@
-//! One segment: its file of batches, its indexes and its producer snapshot.
+//! A log segment: its file of batches, its sparse indexes and its producer snapshot.
 //!
-//! A `Segment` is shared with readers and jobs. How much of it they may see is a separate value,
-//! the [`Extent`], which they copy under the log's lock.
+//! A `Segment` is shared with readers and I/O jobs. How much of it they may see is a separate
+//! value, the [`Extent`], which they copy under the log's lock.
 
+mod cleaned;
 mod cursor;
-mod draft;
 mod index;
 mod index_files;
 mod offset_digests;
@@ -17,10 +17,12 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use ottla_record::BatchHeader;
 
+pub(crate) use self::cleaned::{CleanedSegment, cleaned_name, parse_cleaned_name};
 pub(crate) use self::cursor::{Cursor, INLINE_CHECK_BYTES, LOOKUP_WINDOW, SCAN_WINDOW};
-pub(crate) use self::draft::{Draft, draft_name, parse_draft_name};
 use self::index::IndexBuffer;
-pub(crate) use self::index::{AppendTimes, Extent, Landmark, NO_TIMESTAMP, Rewrite, dated_ms};
+pub(crate) use self::index::{
+    AppendTimes, Extent, NO_TIMESTAMP, OffsetPosition, Rewrite, dated_ms,
+};
 use self::index_files::Indexes;
 pub(crate) use self::index_files::{Fingerprint, Fingerprints};
 use self::offset_digests::LazyOffsetDigests;
@@ -40,12 +42,17 @@ pub(crate) enum FileKind {
     OffsetIndex,
     TimeIndex,
     AbortIndex,
-    Producers,
+    ProducerSnapshot,
 }
 
 impl FileKind {
-    const ALL: [Self; 5] =
-        [Self::Batches, Self::OffsetIndex, Self::TimeIndex, Self::AbortIndex, Self::Producers];
+    const ALL: [Self; 5] = [
+        Self::Batches,
+        Self::OffsetIndex,
+        Self::TimeIndex,
+        Self::AbortIndex,
+        Self::ProducerSnapshot,
+    ];
 
     pub(crate) fn name(self, base: Offset) -> String {
         format!("{:020}.{}", base.get(), self.extension())
@@ -68,7 +75,7 @@ impl FileKind {
             Self::OffsetIndex => "index",
             Self::TimeIndex => "timeindex",
             Self::AbortIndex => "txnindex",
-            Self::Producers => "producers",
+            Self::ProducerSnapshot => "producers",
         }
     }
 }
@@ -229,7 +236,7 @@ impl Span {
         segment.evict();
         let dir = segment.file.dir();
         if let Some(rewrite) = extent.rewrite {
-            dir.remove(&draft_name(extent.base, rewrite.revision))?;
+            dir.remove(&cleaned_name(extent.base, rewrite.revision))?;
         }
         if !keeps_name {
             FileKind::ALL.iter().try_for_each(|kind| dir.remove(&kind.name(extent.base)))?;
@@ -242,7 +249,11 @@ impl Span {
     }
 
     /// The last indexed batch that ends at or below `offset`.
-    pub(crate) fn floor(&self, offset: Offset, blocking: Blocking) -> Result<Option<Landmark>> {
+    pub(crate) fn floor(
+        &self,
+        offset: Offset,
+        blocking: Blocking,
+    ) -> Result<Option<OffsetPosition>> {
         if offset <= self.extent.base {
             return Ok(None);
         }

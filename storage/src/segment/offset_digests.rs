@@ -1,9 +1,9 @@
 //! Proof that the batches of a compacted segment have their true offsets.
 //!
 //! No checksum covers a batch's base offset, and one that has moved within a gap still lies in
-//! order. Only the digest in the log's state shows that, and it covers the whole segment. So the first
-//! reader of a run walks all headers, and keeps the digest at places on the way. Later checks walk
-//! only from one such place to the next.
+//! order. Only the digest in the log's state shows that, and it covers the whole segment. So the
+//! first reader after a start walks all headers, and keeps the digest at places on the way. Later
+//! checks walk only from one such place to the next.
 
 use std::sync::{Arc, Mutex, OnceLock};
 

@@ -20,8 +20,8 @@ pub trait SyncTarget: Send + Sync {
     /// Locks the log and calls [`Log::begin_sync`](crate::Log::begin_sync).
     fn begin_sync(&self) -> Option<PendingSync>;
 
-    /// Called once for each ticket. Locks the log, calls [`Log::end_sync`](crate::Log::end_sync)
-    /// and wakes those who wait for it; or fails them all.
+    /// Called once for each pending sync. Locks the log, calls
+    /// [`Log::end_sync`](crate::Log::end_sync) and wakes those who wait for it; or fails them all.
     fn end_sync(&self, outcome: Result<Synced, Error>);
 }
 
@@ -72,17 +72,16 @@ impl Syncer {
         wake_driver(queue);
     }
 
-    /// Waits for queued logs and takes a ticket from each. `None` once closed and drained.
+    /// Waits for queued logs and begins a sync of each. `None` once closed and drained.
     ///
     /// It needs no runtime, and dropping the future loses nothing. Only one caller may wait.
     pub async fn next_round(&self) -> Option<SyncRound> {
         loop {
             let targets = poll_fn(|context| self.poll_targets(context.waker())).await?;
-            let with_ticket = |target: Arc<dyn SyncTarget>| Some((target.begin_sync()?, target));
-            let (tickets, targets): (Vec<_>, _) =
-                targets.into_iter().filter_map(with_ticket).unzip();
-            if !tickets.is_empty() {
-                return Some(SyncRound { tickets, targets });
+            let begin = |target: Arc<dyn SyncTarget>| Some((target.begin_sync()?, target));
+            let (syncs, targets): (Vec<_>, _) = targets.into_iter().filter_map(begin).unzip();
+            if !syncs.is_empty() {
+                return Some(SyncRound { syncs, targets });
             }
         }
     }
@@ -115,29 +114,29 @@ fn wake_driver(mut queue: MutexGuard<'_, Queue>) {
 /// The logs that are synced together.
 #[must_use = "the logs' waiters hang unless the round is synced and published"]
 pub struct SyncRound {
-    tickets: Vec<PendingSync>,
+    syncs: Vec<PendingSync>,
     targets: Vec<Arc<dyn SyncTarget>>,
 }
 
 impl SyncRound {
-    /// Syncs them all: through their data directory's journal, unless there is only one. Blocks, and takes
-    /// no log's lock.
+    /// Syncs all the logs: through their data directory's journal, unless there is only one.
+    /// Blocks, and takes no log's lock.
     pub fn sync(self) -> SyncedRound {
-        let covered = match &self.tickets[..] {
-            [only] if !only.needs_sync_of_all() => vec![false],
+        let covered = match &self.syncs[..] {
+            [only] if !only.needs_syncfs() => vec![false],
             all => all[0].data_dir().journal().cover(all[0].data_dir(), all),
         };
-        let others = || self.tickets.iter().zip(&covered).filter(|&(_, &is_covered)| !is_covered);
-        let dirty_files = || others().flat_map(|(ticket, _)| ticket.dirty_files());
+        let others = || self.syncs.iter().zip(&covered).filter(|&(_, &is_covered)| !is_covered);
+        let dirty_files = || others().flat_map(|(pending, _)| pending.dirty_files());
         if dirty_files().nth(1).is_some() {
             // The device then works on all of them while we wait for the first.
             dirty_files().for_each(|file| file.start_writeback());
         }
-        let sync = |(ticket, is_covered): (PendingSync, bool)| match is_covered {
-            true => Ok(ticket.into_synced()),
-            false => ticket.sync(),
+        let sync = |(pending, is_covered): (PendingSync, bool)| match is_covered {
+            true => Ok(pending.into_synced()),
+            false => pending.sync(),
         };
-        let outcomes = self.tickets.into_iter().zip(covered).map(sync).collect();
+        let outcomes = self.syncs.into_iter().zip(covered).map(sync).collect();
         SyncedRound { outcomes, targets: self.targets }
     }
 }
@@ -166,7 +165,7 @@ impl fmt::Debug for Syncer {
 
 impl fmt::Debug for SyncRound {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("SyncRound").field(&self.tickets).finish()
+        f.debug_tuple("SyncRound").field(&self.syncs).finish()
     }
 }
 

@@ -112,7 +112,7 @@ fn a_copy_remembers_producers_as_the_original_does() {
 }
 
 #[test]
-fn a_stand_in_takes_no_append_and_no_sync_that_began_before_the_cut() {
+fn a_placeholder_takes_no_append_and_no_sync_that_began_before_the_cut() {
     let (_, _, mut log) = new_log(0);
     copy(&mut log, &stretch(0..5, 1)).unwrap();
     let synced = log.begin_sync().unwrap().sync().unwrap();
@@ -128,7 +128,7 @@ fn a_stand_in_takes_no_append_and_no_sync_that_began_before_the_cut() {
 }
 
 #[test]
-fn a_stand_in_leaves_the_files_of_the_lent_log_alone() {
+fn a_placeholder_leaves_the_files_of_the_lent_log_alone() {
     let (sim, _, mut log) = new_log(0);
     fill(&mut log, 3);
     let lent = log.lend();
@@ -142,7 +142,7 @@ fn a_stand_in_leaves_the_files_of_the_lent_log_alone() {
 }
 
 #[test]
-fn a_log_that_comes_back_from_a_loan_asks_again_for_a_sync_that_its_stand_in_got() {
+fn a_log_that_comes_back_from_a_loan_asks_again_for_a_sync_that_its_placeholder_got() {
     let (_, _, mut log) = new_log(0);
     fill(&mut log, 1);
     assert!(log.request_sync());

@@ -102,7 +102,7 @@ fn producers_expire_by_the_brokers_clock_and_may_then_go_on() {
 }
 
 #[test]
-fn at_the_cap_a_newcomer_waits_until_the_longest_idle_producer_can_go() {
+fn at_the_cap_a_new_producer_waits_until_the_longest_idle_producer_can_go() {
     let (_, data_dir, _) = new_log(0);
     let mut log = options().max_producers(3).create_in(&data_dir, "t-1", [1; 16]).unwrap();
     for (producer, sequence) in [(1, 0), (2, 0), (3, 0), (1, 1)] {

@@ -1,4 +1,4 @@
-//! Jobs and tickets that run twice, late, or after their log has changed.
+//! Jobs and pending syncs that run twice, late, or after their log has changed.
 
 use std::pin::pin;
 use std::sync::{Arc, Mutex};
@@ -103,13 +103,13 @@ fn overtaken_checkpoint_does_not_bring_back_deleted_segments() {
 }
 
 #[test]
-fn ticket_from_before_a_truncation_publishes_nothing() {
+fn pending_sync_from_before_a_truncation_publishes_nothing() {
     let (sim, _, mut log) = new_log(0);
     fill(&mut log, 8);
-    let ticket = log.begin_sync().unwrap();
+    let pending = log.begin_sync().unwrap();
     log.truncate_from(at(2)).unwrap();
     fill(&mut log, 3);
-    log.end_sync(ticket.sync().unwrap());
+    log.end_sync(pending.sync().unwrap());
     assert_eq!(log.durable_offset(), at(2));
     sim.kill();
     assert_eq!(reopen(&sim).unwrap().end_offset(), at(5));

@@ -59,7 +59,7 @@ fn name(number: usize) -> String {
     format!("t-{number}")
 }
 
-/// One round for them all, with `meanwhile` between the taking of its tickets and their sync.
+/// One round for them all, with `meanwhile` between the taking of its pending syncs and their sync.
 fn sync(
     targets: &[Arc<Target>],
     meanwhile: impl FnOnce() -> Result<(), Error>,

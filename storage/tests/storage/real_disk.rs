@@ -163,13 +163,13 @@ fn threads_share_a_log_under_one_mutex() {
                 };
                 locked().finish(done);
             };
-            let (read, ticket, checkpoint) = {
+            let (read, pending, checkpoint) = {
                 let mut log = locked();
                 let checkpoint = log.wants_checkpoint().then(|| log.begin_checkpoint()).flatten();
                 (log.read_from(offset, END).unwrap(), log.begin_sync(), checkpoint)
             };
             assert!(read.region(1, true, Blocking::Allowed).unwrap().is_some());
-            ticket
+            pending
                 .map(|t| t.sync().unwrap())
                 .into_iter()
                 .for_each(|synced| locked().end_sync(synced));

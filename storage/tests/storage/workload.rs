@@ -22,7 +22,7 @@ pub(crate) struct Workload {
     open: Option<(Folder, Log)>,
     /// Work that is done late, so that other steps overtake it.
     checkpoints: Vec<IoJob>,
-    ticket: Option<PendingSync>,
+    pending: Option<PendingSync>,
     clock_ms: i64,
     epoch: LeaderEpoch,
     /// Whether the last step left the outcome unknown until the log is opened again.
@@ -37,7 +37,7 @@ impl Workload {
             model: Model::new(1),
             open: None,
             checkpoints: Vec::new(),
-            ticket: None,
+            pending: None,
             clock_ms: 100,
             epoch: LeaderEpoch::ZERO,
             in_doubt: false,
@@ -46,7 +46,7 @@ impl Workload {
 
     /// Opens the log and checks all of it.
     pub(crate) fn recover(&mut self, disk: &Disk) -> Result<(), Error> {
-        (self.open, self.ticket, self.checkpoints) = Default::default();
+        (self.open, self.pending, self.checkpoints) = Default::default();
         self.in_doubt = true;
         let data_dir = Folder::open(disk, &self.path)?;
         data_dir.set_max_open_files(self.random.random_range(2..8));
@@ -98,7 +98,7 @@ impl Workload {
             _ => self.doubting(|this| {
                 this.model.may_be_absent = true;
                 data_dir.delete_log(NAME)?;
-                (this.ticket, this.checkpoints) = Default::default();
+                (this.pending, this.checkpoints) = Default::default();
                 this.create(&data_dir).map(|new| log = new)
             }),
         };
@@ -143,9 +143,9 @@ impl Workload {
     }
 
     fn sync(&mut self, log: &mut Log) -> Result<(), Error> {
-        match self.ticket.take() {
-            Some(ticket) => log.end_sync(ticket.sync()?),
-            None if self.random.random() => self.ticket = log.begin_sync(),
+        match self.pending.take() {
+            Some(pending) => log.end_sync(pending.sync()?),
+            None if self.random.random() => self.pending = log.begin_sync(),
             None => {
                 log.sync()?;
                 assert_eq!(log.durable_offset(), self.model.end);

@@ -8,8 +8,8 @@ use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 use super::SimDisk;
+use super::file_system::SimFileSystem;
 use super::inode::{Contents, Directory, Inode, InodeId};
-use super::machine::Machine;
 use crate::lock;
 
 /// A file or a directory, as programs see it.
@@ -21,23 +21,23 @@ enum Tree {
 impl SimDisk {
     /// Another disk with all that programs see on this one, synced: `cp -a` of a stopped node.
     pub fn backup(&self, seed: u64) -> Self {
-        let mut machine = lock(&self.0).fork(seed);
-        for inode in machine.inodes.values_mut() {
+        let mut file_system = lock(&self.0).fork(seed);
+        for inode in file_system.inodes.values_mut() {
             match inode {
                 Inode::File(file) => file.sync(),
                 Inode::Directory(directory) => directory.sync(),
             }
         }
-        machine.lose_power();
-        Self(Arc::new(Mutex::new(machine)))
+        file_system.lose_power();
+        Self(Arc::new(Mutex::new(file_system)))
     }
 
     /// Another disk with what a power cut would leave of this one, which is not disturbed: a
     /// snapshot of a running node's volume. The seed decides which unsynced changes it has.
     pub fn snapshot(&self, seed: u64) -> Self {
-        let mut machine = lock(&self.0).fork(seed);
-        machine.lose_power();
-        Self(Arc::new(Mutex::new(machine)))
+        let mut file_system = lock(&self.0).fork(seed);
+        file_system.lose_power();
+        Self(Arc::new(Mutex::new(file_system)))
     }
 
     /// Replaces the file or directory at `path` with that of `source`, durably.
@@ -63,11 +63,11 @@ impl SimDisk {
             let id = source.resolve(from.as_ref())?;
             source.tree(id)
         };
-        let mut machine = lock(&self.0);
-        if machine.resolve(to.as_ref()).is_ok() {
-            machine.remove_tree(to.as_ref())?;
+        let mut file_system = lock(&self.0);
+        if file_system.resolve(to.as_ref()).is_ok() {
+            file_system.remove_tree(to.as_ref())?;
         }
-        machine.create_tree(to.as_ref(), tree)
+        file_system.create_tree(to.as_ref(), tree)
     }
 
     /// Removes a file, or a directory with all in it, durably.
@@ -91,13 +91,13 @@ impl SimDisk {
     /// # Errors
     /// If there is no such file.
     pub fn read(&self, path: impl AsRef<Path>) -> io::Result<Vec<u8>> {
-        let mut machine = lock(&self.0);
-        let id = machine.resolve(path.as_ref())?;
-        Ok(machine.file(id)?.bytes.clone())
+        let mut file_system = lock(&self.0);
+        let id = file_system.resolve(path.as_ref())?;
+        Ok(file_system.file(id)?.bytes.clone())
     }
 }
 
-impl Machine {
+impl SimFileSystem {
     fn tree(&self, id: InodeId) -> Tree {
         match &self.inodes[&id] {
             Inode::File(file) => Tree::File(file.bytes.clone()),

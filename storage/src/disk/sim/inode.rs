@@ -41,7 +41,7 @@ impl Contents {
     /// A file that is synced, and not in the page cache.
     pub(super) fn at_rest(bytes: Vec<u8>) -> Self {
         let mut file = Self { durable: bytes.clone(), bytes, ..Self::default() };
-        file.chill();
+        file.evict_pages();
         file
     }
 
@@ -100,7 +100,7 @@ impl Contents {
             self.durable.resize(random.random_range(synced_len..=longest), 0);
         }
         self.bytes.clone_from(&self.durable);
-        self.chill();
+        self.evict_pages();
     }
 
     pub(super) fn flip(&mut self, position: usize, mask: u8) {
@@ -120,7 +120,7 @@ impl Contents {
         }
     }
 
-    pub(super) fn chill(&mut self) {
+    pub(super) fn evict_pages(&mut self) {
         for (position, mask) in std::mem::take(&mut self.hidden_flips) {
             self.flip(position, mask);
         }

@@ -1,8 +1,8 @@
 //! An in-memory disk that keeps only the promises that POSIX makes.
 
 mod copies;
+mod file_system;
 mod inode;
-mod machine;
 
 use std::fmt;
 use std::hash::Hash;
@@ -12,9 +12,9 @@ use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 
+use self::file_system::{SimFileSystem, UNLIMITED_BYTES};
 use self::inode::{Contents, Directory, Inode, InodeId};
-use self::machine::{Machine, UNLIMITED_BYTES};
-use super::{Backend, Disk, Mode, Node};
+use super::{Backend, Disk, Mode, Stat};
 use crate::lock;
 
 /// The controls of a simulated disk. Clones control the same one.
@@ -25,12 +25,12 @@ use crate::lock;
 /// It is meant for tests. Which operations a log makes, and what a given seed spares, may change
 /// with any release: count from [`Self::operations`], and try many seeds.
 #[derive(Clone)]
-pub struct SimDisk(Arc<Mutex<Machine>>);
+pub struct SimDisk(Arc<Mutex<SimFileSystem>>);
 
 impl SimDisk {
     /// An empty disk. The seed decides what survives each power cut.
     pub fn new(seed: u64) -> Self {
-        Self(Arc::new(Mutex::new(Machine::new(seed))))
+        Self(Arc::new(Mutex::new(SimFileSystem::new(seed))))
     }
 
     /// A handle that works until the next [`kill`](Self::kill) or [`power_cut`](Self::power_cut).
@@ -71,9 +71,10 @@ impl SimDisk {
         lock(&self.0).capacity = Some(bytes);
     }
 
-    /// Makes it a file system that cannot be synced as a whole, for data directories opened from now on.
+    /// Makes it a file system that cannot be synced as a whole, for data directories opened from
+    /// now on.
     pub fn sync_files_only(&self) {
-        lock(&self.0).can_sync_all = false;
+        lock(&self.0).can_syncfs = false;
     }
 
     /// Keeps the case of names but ignores it, as macOS's file system does.
@@ -88,7 +89,7 @@ impl SimDisk {
 
     /// Empties the page cache: data is cold until a blocking read or a write touches it.
     pub fn drop_caches(&self) {
-        lock(&self.0).files().for_each(Contents::chill);
+        lock(&self.0).files().for_each(Contents::evict_pages);
     }
 
     /// Flips the lowest bit of one byte of a file, in the cache and on the platter.
@@ -106,8 +107,10 @@ impl SimDisk {
     /// # Errors
     /// If there is no such file, or it ends at or before `position`.
     pub fn flip_bit(&self, path: impl AsRef<Path>, position: u64, bit: u8) -> io::Result<()> {
-        let mut machine = lock(&self.0);
-        machine.file_with(path.as_ref(), position)?.flip_on_platter(position as usize, 1 << bit);
+        let mut file_system = lock(&self.0);
+        file_system
+            .file_with(path.as_ref(), position)?
+            .flip_on_platter(position as usize, 1 << bit);
         Ok(())
     }
 
@@ -132,14 +135,14 @@ pub(super) struct Boot {
 
 impl Boot {
     pub(super) fn open(&self, path: &Path, mode: Mode) -> io::Result<File> {
-        let mut machine = self.operate(("open", path, mode))?;
-        let id = match machine.resolve(path) {
+        let mut file_system = self.operate(("open", path, mode))?;
+        let id = match file_system.resolve(path) {
             Ok(id) if mode == Mode::Overwrite => {
-                machine.file(id)?.set_len(0);
+                file_system.file(id)?.set_len(0);
                 id
             }
             Err(_) if matches!(mode, Mode::Create | Mode::Overwrite) => {
-                machine.create(path, Inode::File(Contents::default()))?
+                file_system.create(path, Inode::File(Contents::default()))?
             }
             found => found?,
         };
@@ -152,17 +155,17 @@ impl Boot {
         file.is_cached(0..1).then_some(file)
     }
 
-    pub(super) fn stat(&self, path: &Path) -> io::Result<Node> {
-        let mut machine = self.operate(("stat", path))?;
-        let id = machine.resolve(path)?;
-        let len = machine.file(id).map(|file| file.bytes.len() as u64);
-        Ok(len.map_or(Node::Directory, |len| Node::File { len }))
+    pub(super) fn stat(&self, path: &Path) -> io::Result<Stat> {
+        let mut file_system = self.operate(("stat", path))?;
+        let id = file_system.resolve(path)?;
+        let len = file_system.file(id).map(|file| file.bytes.len() as u64);
+        Ok(len.map_or(Stat::Directory, |len| Stat::File { len }))
     }
 
     pub(super) fn list(&self, path: &Path) -> io::Result<Vec<String>> {
-        let mut machine = self.operate(("list", path))?;
-        let id = machine.resolve(path)?;
-        Ok(machine.directory(id)?.entries.keys().cloned().collect())
+        let mut file_system = self.operate(("list", path))?;
+        let id = file_system.resolve(path)?;
+        Ok(file_system.directory(id)?.entries.keys().cloned().collect())
     }
 
     pub(super) fn create_dir(&self, path: &Path) -> io::Result<()> {
@@ -197,17 +200,18 @@ impl Boot {
     }
 
     /// Starts an operation that a fault stops before it has any effect.
-    fn operate(&self, what: impl Hash) -> io::Result<MutexGuard<'_, Machine>> {
-        let mut machine = lock(&self.disk.0);
-        match machine.begin(self.number, what)? {
+    fn operate(&self, what: impl Hash) -> io::Result<MutexGuard<'_, SimFileSystem>> {
+        let mut file_system = lock(&self.disk.0);
+        match file_system.begin(self.number, what)? {
             Some(fault) => Err(fault),
-            None => Ok(machine),
+            None => Ok(file_system),
         }
     }
 
     fn is_cached(&self, id: InodeId, range: Range<u64>) -> bool {
-        let mut machine = lock(&self.disk.0);
-        machine.boot == self.number && machine.file(id).is_ok_and(|file| file.is_warm(range))
+        let mut file_system = lock(&self.disk.0);
+        file_system.boot == self.number
+            && file_system.file(id).is_ok_and(|file| file.is_warm(range))
     }
 }
 
@@ -225,8 +229,8 @@ impl File {
 
     pub(super) fn read_exact_at(&self, buffer: &mut [u8], position: u64) -> io::Result<()> {
         let end = position + buffer.len() as u64;
-        let mut machine = self.boot.operate(("read", self.id, position, end))?;
-        let file = machine.file(self.id)?;
+        let mut file_system = self.boot.operate(("read", self.id, position, end))?;
+        let file = file_system.file(self.id)?;
         let bytes = file.bytes.get(position as usize..end as usize);
         buffer.copy_from_slice(bytes.ok_or(ErrorKind::UnexpectedEof)?);
         file.warm(position..end);
@@ -236,10 +240,11 @@ impl File {
     pub(super) fn write_at(&self, parts: &[IoSlice<'_>], position: u64) -> io::Result<usize> {
         let mut bytes = Vec::new();
         parts.iter().for_each(|part| bytes.extend_from_slice(part));
-        let mut machine = lock(&self.boot.disk.0);
-        let fault = machine.begin(self.boot.number, ("write", self.id, position, bytes.len()))?;
-        let free = machine.free_bytes();
-        let file = machine.file(self.id)?;
+        let mut file_system = lock(&self.boot.disk.0);
+        let fault =
+            file_system.begin(self.boot.number, ("write", self.id, position, bytes.len()))?;
+        let free = file_system.free_bytes();
+        let file = file_system.file(self.id)?;
         let room = free.saturating_add(file.bytes.len() as u64).saturating_sub(position);
         if room == 0 {
             return Err(ErrorKind::StorageFull.into());
@@ -257,9 +262,9 @@ impl File {
     }
 
     pub(super) fn sync(&self) -> io::Result<()> {
-        let mut machine = lock(&self.boot.disk.0);
-        let fault = machine.begin(self.boot.number, ("sync", self.id))?;
-        match (machine.inodes.get_mut(&self.id), &fault) {
+        let mut file_system = lock(&self.boot.disk.0);
+        let fault = file_system.begin(self.boot.number, ("sync", self.id))?;
+        match (file_system.inodes.get_mut(&self.id), &fault) {
             (Some(Inode::File(file)), None) => file.sync(),
             (Some(Inode::File(file)), Some(_)) => file.drop_unsynced(),
             (Some(Inode::Directory(directory)), None) => directory.sync(),
@@ -268,14 +273,14 @@ impl File {
         fault.map_or(Ok(()), Err)
     }
 
-    pub(super) fn can_sync_all(&self) -> bool {
-        lock(&self.boot.disk.0).can_sync_all
+    pub(super) fn can_syncfs(&self) -> bool {
+        lock(&self.boot.disk.0).can_syncfs
     }
 
     pub(super) fn sync_all(&self) -> io::Result<()> {
-        let mut machine = lock(&self.boot.disk.0);
-        let fault = machine.begin(self.boot.number, "sync_all")?;
-        for inode in machine.inodes.values_mut() {
+        let mut file_system = lock(&self.boot.disk.0);
+        let fault = file_system.begin(self.boot.number, "sync_all")?;
+        for inode in file_system.inodes.values_mut() {
             match (inode, &fault) {
                 (Inode::File(file), None) => file.sync(),
                 (Inode::File(file), Some(_)) => file.drop_unsynced(),
@@ -291,8 +296,8 @@ impl File {
     }
 
     pub(super) fn try_lock(&self) -> io::Result<bool> {
-        let mut machine = self.boot.operate(("lock", self.id))?;
-        let was_free = !std::mem::replace(&mut machine.file(self.id)?.locked, true);
+        let mut file_system = self.boot.operate(("lock", self.id))?;
+        let was_free = !std::mem::replace(&mut file_system.file(self.id)?.locked, true);
         self.holds_lock.fetch_or(was_free, Ordering::Relaxed);
         Ok(was_free)
     }
@@ -307,9 +312,9 @@ impl File {
 impl Drop for File {
     fn drop(&mut self) {
         if *self.holds_lock.get_mut()
-            && let Ok(mut machine) = self.boot.disk.0.lock()
-            && machine.boot == self.boot.number
-            && let Ok(file) = machine.file(self.id)
+            && let Ok(mut file_system) = self.boot.disk.0.lock()
+            && file_system.boot == self.boot.number
+            && let Ok(file) = file_system.file(self.id)
         {
             file.locked = false;
         }

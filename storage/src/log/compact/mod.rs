@@ -1,28 +1,28 @@
-//! Compaction: keeping only the latest record of each key.
+//! Compaction, as in Kafka's log cleaner: keeping only the latest record of each key.
 //!
 //! A round first maps the keys that are new since the last one. It then copies what survives of
 //! the segments, oldest first, and swaps each copy in as it is finished. In that order a crash
 //! never leaves a value whose tombstone is gone.
 
-mod keys;
+mod filter;
+mod offset_map;
 mod policy;
-mod sieve;
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use ottla_record::{BatchError, BatchErrorKind};
 
-use self::keys::LatestOffsets;
+use self::filter::RecordFilter;
+use self::offset_map::OffsetMap;
 pub use self::policy::CompactionPolicy;
-use self::sieve::Sieve;
 use super::transactions::find_aborts;
 use super::{Log, LogOptions, Shared};
 use crate::Offset;
 use crate::data_dir::Generation;
 use crate::disk::Blocking;
 use crate::error::{Error, Result};
-use crate::segment::{Cursor, Draft, Extent, SCAN_WINDOW, Span};
+use crate::segment::{CleanedSegment, Cursor, Extent, SCAN_WINDOW, Span};
 
 /// A step ends after the batch that takes it past this many bytes of input.
 const STEP_BYTES: usize = 1 << 20;
@@ -40,25 +40,27 @@ pub struct Compaction {
     generation: Generation,
     options: LogOptions,
     max_decompressed_bytes: usize,
-    sieve: Sieve,
+    filter: RecordFilter,
     spans: Vec<Span>,
-    /// Those that abort transactions. Some may lie past the others.
+    /// The segments that hold abort markers. Some may lie past `spans`.
     aborting: Vec<Span>,
     stage: Stage,
     /// Which of `spans` is being read, and how far.
     reading: usize,
     cursor: Option<Cursor>,
-    /// The copy of the segments from the index beside it.
-    draft: Option<(usize, Draft)>,
-    /// Declared last, so that the draft's name is given up before another round can begin.
-    _turn: Arc<()>,
+    /// The copy that is being written, and the index in `spans` of the first segment that it
+    /// replaces.
+    output: Option<(usize, CleanedSegment)>,
+    /// Declared last, so that the cleaned segment's name is given up before another round can
+    /// begin.
+    _guard: Arc<()>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Stage {
     Mapping,
     Copying,
-    /// The draft is durable, and waits for the log.
+    /// The cleaned segment is durable, and waits for the log.
     Swapping,
     Done,
 }
@@ -68,8 +70,8 @@ impl Log {
     ///
     /// Nothing at or past `bound` is changed, or makes an older record go, so it must lie at or
     /// below all that could yet be truncated, and every open transaction. The keys take up to
-    /// `max_key_bytes`, at 24 to 28 bytes each; if they do not fit, the round covers less and leaves
-    /// the rest to the next.
+    /// `max_key_bytes`, at 24 to 28 bytes each; if they do not fit, the round covers less and
+    /// leaves the rest to the next.
     pub fn begin_compaction(
         &mut self,
         bound: Offset,
@@ -77,7 +79,7 @@ impl Log {
         max_key_bytes: usize,
     ) -> Option<Compaction> {
         self.compaction_due(bound, now_ms)?;
-        Arc::get_mut(&mut self.compaction_turn)?;
+        Arc::get_mut(&mut self.compaction_guard)?;
         let policy = self.options.compaction?;
         let spans = self.cleanable(&policy, bound, now_ms).to_vec();
         let end = spans.last()?.extent.end;
@@ -88,13 +90,13 @@ impl Log {
             options: self.options.clone(),
             max_decompressed_bytes: policy.max_decompressed_bytes,
             reading: spans.partition_point(|span| span.extent.end <= mapped.start),
-            sieve: Sieve {
-                latest: LatestOffsets::new((mapped.end - mapped.start) as u64, max_key_bytes),
+            filter: RecordFilter {
+                latest: OffsetMap::new((mapped.end - mapped.start) as u64, max_key_bytes),
                 log_start: self.start,
                 mapped,
                 producer_ends: self.producers.batch_ends().collect(),
                 aborts: Default::default(),
-                unended: Default::default(),
+                open_txns: Default::default(),
                 now_ms,
                 tombstone_retention_ms: policy.tombstone_retention_ms,
                 // A copied tombstone may come with a horizon from before this log compacted it.
@@ -104,8 +106,8 @@ impl Log {
             aborting: self.spans.iter().filter(|span| span.extent.aborts > 0).cloned().collect(),
             stage: Stage::Mapping,
             cursor: None,
-            draft: None,
-            _turn: Arc::clone(&self.compaction_turn),
+            output: None,
+            _guard: Arc::clone(&self.compaction_guard),
         })
     }
 
@@ -117,13 +119,13 @@ impl Log {
         if !is_wanted {
             round.stage = Stage::Done;
         }
-        let (Stage::Swapping, Some((first, _))) = (round.stage, &round.draft) else { return };
+        let (Stage::Swapping, Some((first, _))) = (round.stage, &round.output) else { return };
         let Some(place) = self.place_of(&round.spans[*first..round.reading]) else {
             round.stage = Stage::Done;
             return;
         };
-        let copy = round.draft.take().expect("it was just seen").1.take();
-        self.cleaned = self.cleaned.max(copy.extent.end.min(round.sieve.mapped.end));
+        let copy = round.output.take().expect("it was just seen").1.take();
+        self.cleaned = self.cleaned.max(copy.extent.end.min(round.filter.mapped.end));
         self.splice_spans(place, Some(copy));
         round.stage = if round.next_to_copy().is_some() { Stage::Copying } else { Stage::Done };
     }
@@ -155,7 +157,7 @@ impl Compaction {
             Stage::Swapping | Stage::Done => Ok(0),
         };
         if outcome.is_err() {
-            (self.stage, self.draft) = (Stage::Done, None);
+            (self.stage, self.output) = (Stage::Done, None);
         }
         outcome
     }
@@ -163,18 +165,18 @@ impl Compaction {
     fn map(&mut self) -> Result<()> {
         let span = self.spans.get(self.reading);
         let Some(span) =
-            span.filter(|span| span.extent.end.min(self.sieve.mapped.end) > self.place())
+            span.filter(|span| span.extent.end.min(self.filter.mapped.end) > self.place())
         else {
             (self.stage, self.reading, self.cursor) = (Stage::Copying, 0, None);
             return Ok(());
         };
         let limit = self.decompression_limit(&span.extent);
-        let cursor = resume(&mut self.cursor, span, &self.aborting, &mut self.sieve)?;
+        let cursor = resume(&mut self.cursor, span, &self.aborting, &mut self.filter)?;
         let mut read = 0;
-        while read < STEP_BYTES && cursor.offset() < self.sieve.mapped.end {
+        while read < STEP_BYTES && cursor.offset() < self.filter.mapped.end {
             let header = cursor.verified_header()?.expect("the offset is short of the end");
-            if header.next_offset() > self.sieve.mapped.start {
-                let learnt = self.sieve.learn(cursor.batch(&header)?, limit);
+            if header.next_offset() > self.filter.mapped.start {
+                let learnt = self.filter.map_keys(cursor.batch(&header)?, limit);
                 learnt.map_err(|error| explain(cursor, span, error))?;
             }
             cursor.skip(&header);
@@ -196,11 +198,11 @@ impl Compaction {
         let span = &self.spans[self.reading];
         let limit = self.decompression_limit(&span.extent);
         let successor = self.spans.get(self.reading + 1).map(|next| &next.extent);
-        let successor = successor.filter(|next| next.base < self.sieve.mapped.end);
-        let cursor = resume(&mut self.cursor, span, &self.aborting, &mut self.sieve)?;
-        let (_, draft) = match &mut self.draft {
-            Some(draft) => draft,
-            none => none.insert((self.reading, Draft::create(span)?)),
+        let successor = successor.filter(|next| next.base < self.filter.mapped.end);
+        let cursor = resume(&mut self.cursor, span, &self.aborting, &mut self.filter)?;
+        let (_, output) = match &mut self.output {
+            Some(output) => output,
+            none => none.insert((self.reading, CleanedSegment::create(span)?)),
         };
         let mut read = 0;
         while read < STEP_BYTES {
@@ -208,21 +210,21 @@ impl Compaction {
             // The round's last batch takes readers to the end of the log, and no segment is empty.
             let must_stay = cursor.position() + header.size() as u64 == span.extent.size
                 && successor.is_none_or(|next| {
-                    draft.extent().size == 0 && !can_merge(&self.options, draft.extent(), next)
+                    output.extent().size == 0 && !can_merge(&self.options, output.extent(), next)
                 });
-            match self.sieve.sift(cursor.batch(&header)?, must_stay, limit) {
-                Ok(Some((survivors, abort))) => draft.push(&survivors, abort, &span.extent)?,
+            match self.filter.filter_batch(cursor.batch(&header)?, must_stay, limit) {
+                Ok(Some((survivors, abort))) => output.push(&survivors, abort, &span.extent)?,
                 Ok(None) => {}
                 Err(error) => return Err(explain(cursor, span, error)),
             }
             cursor.skip(&header);
             read += header.size();
         }
-        let written = draft.flush()?;
+        let written = output.flush()?;
         if cursor.header()?.is_none() {
             (self.reading, self.cursor) = (self.reading + 1, None);
-            if !successor.is_some_and(|next| can_merge(&self.options, draft.extent(), next)) {
-                draft.seal(span.extent.end)?;
+            if !successor.is_some_and(|next| can_merge(&self.options, output.extent(), next)) {
+                output.seal(span.extent.end)?;
                 self.stage = Stage::Swapping;
             }
         }
@@ -230,7 +232,7 @@ impl Compaction {
     }
 
     fn next_to_copy(&self) -> Option<&Span> {
-        self.spans.get(self.reading).filter(|span| span.extent.base < self.sieve.mapped.end)
+        self.spans.get(self.reading).filter(|span| span.extent.base < self.filter.mapped.end)
     }
 
     fn decompression_limit(&self, extent: &Extent) -> usize {
@@ -239,12 +241,13 @@ impl Compaction {
     }
 }
 
-/// The cursor in `span`, unless that has left the log. With a new one, `sieve` hears of its aborts.
+/// The cursor in `span`, unless that has left the log. A new cursor also loads the segment's
+/// aborted transactions into `filter`.
 fn resume<'a>(
     cursor: &'a mut Option<Cursor>,
     span: &Span,
     aborting: &[Span],
-    sieve: &mut Sieve,
+    filter: &mut RecordFilter,
 ) -> Result<&'a mut Cursor> {
     span.segment.file().check()?;
     Ok(match cursor {
@@ -252,22 +255,22 @@ fn resume<'a>(
         none => {
             let aborts =
                 find_aborts(aborting, span.extent.base..span.extent.end, Blocking::Allowed)?;
-            sieve.aborts = aborts.into_iter().map(|it| ((it.producer, it.marker), it)).collect();
+            filter.aborts = aborts.into_iter().map(|it| ((it.producer, it.marker), it)).collect();
             none.insert(span.cursor(SCAN_WINDOW, Blocking::Allowed)?)
         }
     })
 }
 
-/// Whether a draft has room for all of the next segment.
-fn can_merge(options: &LogOptions, draft: &Extent, next: &Extent) -> bool {
-    let indexed_batches = draft.indexed_batches + 1 + next.indexed_batches;
-    let aborts = draft.aborts + next.aborts;
-    let lifetime_ms = next.appended_ms.last.saturating_sub(draft.appended_ms.first);
-    let has_room = draft.size + next.size <= options.segment_bytes
-        && !Extent { indexed_batches, aborts, ..*draft }.fills_index(options.index_bytes)
+/// Whether a cleaned segment has room for all of the next segment.
+fn can_merge(options: &LogOptions, output: &Extent, next: &Extent) -> bool {
+    let indexed_batches = output.indexed_batches + 1 + next.indexed_batches;
+    let aborts = output.aborts + next.aborts;
+    let lifetime_ms = next.appended_ms.last.saturating_sub(output.appended_ms.first);
+    let has_room = output.size + next.size <= options.segment_bytes
+        && !Extent { indexed_batches, aborts, ..*output }.fills_index(options.index_bytes)
         // A segment expires by its newest record, so one that kept taking in more never would.
         && options.retention_ms.is_none_or(|retention_ms| lifetime_ms <= retention_ms);
-    (has_room || draft.size == 0) && next.end - draft.base <= i32::MAX.into()
+    (has_room || output.size == 0) && next.end - output.base <= i32::MAX.into()
 }
 
 /// A batch with a good checksum that is too large to open is not damage.

@@ -58,7 +58,7 @@ impl CompactionPolicy {
         extent.size > 0 && now_ms.saturating_sub(extent.appended_ms.first) > self.max_lag_ms
     }
 
-    fn is_ripe(&self, extent: &Extent, now_ms: i64) -> bool {
+    fn is_past_min_lag(&self, extent: &Extent, now_ms: i64) -> bool {
         // With no lag asked for, a timestamp in the future holds nothing up.
         self.min_lag_ms == 0 || now_ms.saturating_sub(extent.newest_ms()) >= self.min_lag_ms
     }
@@ -110,7 +110,8 @@ impl Log {
         now_ms: i64,
     ) -> &[Span] {
         let is_cleanable = |Span { extent, .. }: &&Span| {
-            extent.end <= bound && (extent.end <= self.cleaned || policy.is_ripe(extent, now_ms))
+            extent.end <= bound
+                && (extent.end <= self.cleaned || policy.is_past_min_lag(extent, now_ms))
         };
         let closed = self.sealed();
         &closed[..closed.iter().take_while(is_cleanable).count()]

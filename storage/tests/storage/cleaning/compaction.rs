@@ -121,7 +121,8 @@ fn a_segment_of_many_steps_is_compacted_and_small_ones_are_merged() {
     assert_eq!(whole.len() as u64, log.size_bytes());
 }
 
-/// Ten batches to a segment. Only the first three of each of the first two segments stay, and the last.
+/// Ten batches to a segment. Only the first three of each of the first two segments stay, and the
+/// last.
 fn with_gaps_at_the_ends_of_segments() -> (SimDisk, Log) {
     let (sim, mut log) = compacted(options().segment_bytes(800), eager());
     for n in 0..50 {

@@ -1,7 +1,8 @@
 //! The start offset as the name of an empty file.
 //!
-//! A checkpoint needs room, and on a full disk the room has to come from the segments that wait
-//! for that checkpoint. An empty file takes no block, so it can vouch for their removal instead.
+//! A checkpoint needs room, and on a full disk the room has to come from the segments that wait for
+//! that checkpoint. An empty file takes no block, so it can record the new start offset instead,
+//! and let them be unlinked.
 
 use super::state::State;
 use crate::Offset;
@@ -44,7 +45,8 @@ pub(super) fn apply(names: &[String], state: &mut State) -> bool {
     match holder {
         Some(base) => {
             if base > last.end {
-                // What they wrote since the checkpoint is gone, and they would seem to skip ahead.
+                // The producers' batches since the checkpoint are gone. With the checkpoint's
+                // sequence numbers, their next batches would be refused as out of order.
                 state.producers = Default::default();
             }
             state.segments = vec![StoredSegment::empty(base)];

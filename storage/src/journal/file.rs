@@ -4,41 +4,47 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::format::{self, PAGE, Pass};
+use super::format::{self, Cycle, PAGE};
 use crate::data_dir::{FEW_FILES, Folder};
 use crate::disk::{File, Mode};
 use crate::error::{Context, Result};
-use crate::log::Cover;
+use crate::log::JournaledSync;
 
 /// A file grows by this much at a time. A write within its length changes no metadata, and so
 /// costs a cheaper sync.
 const GROWTH_BYTES: u64 = 1 << 20;
 
 #[derive(Debug)]
-pub(super) struct Half {
+pub(super) struct JournalFile {
     path: PathBuf,
     /// With its length. `None` until it is first needed.
     file: Option<(File, u64)>,
-    pub(super) pass: Pass,
+    pub(super) cycle: Cycle,
     /// Where the next record goes.
     position: u64,
     /// Whether a record may be in it, even if the write failed.
     is_used: bool,
     /// By the names of their logs.
-    pub(super) covers: BTreeMap<Arc<str>, Cover>,
+    pub(super) journaled: BTreeMap<Arc<str>, JournaledSync>,
 }
 
 /// How large the journal may grow.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Limits {
-    pub(super) half_bytes: u64,
+    pub(super) file_bytes: u64,
     pub(super) keep_free_bytes: u64,
 }
 
-impl Half {
+impl JournalFile {
     pub(super) fn new(path: PathBuf) -> Self {
-        let (file, pass, position, is_used, covers) = Default::default();
-        Self { path, file, pass, position, is_used, covers }
+        Self {
+            path,
+            file: None,
+            cycle: Cycle::default(),
+            position: 0,
+            is_used: false,
+            journaled: BTreeMap::new(),
+        }
     }
 
     pub(super) fn is_used(&self) -> bool {
@@ -53,7 +59,7 @@ impl Half {
         limits: Limits,
     ) -> Result<bool> {
         let end = self.position + bytes.next_multiple_of(PAGE) as u64;
-        if end > limits.half_bytes {
+        if end > limits.file_bytes {
             return Ok(false);
         }
         let growth = end.next_multiple_of(GROWTH_BYTES).saturating_sub(self.open(data_dir)?);
@@ -69,13 +75,13 @@ impl Half {
         limits: Limits,
     ) -> Result<()> {
         if !std::mem::replace(&mut self.is_used, true) {
-            self.pass.salt = data_dir.disk().random();
+            self.cycle.salt = data_dir.disk().random();
         }
-        format::seal(record, self.pass);
+        format::seal(record, self.cycle);
         let (file, len) = self.file.as_mut().expect("it was opened to find the room");
         let end = self.position + record.len() as u64;
         if end > *len {
-            let grown = end.next_multiple_of(GROWTH_BYTES).min(limits.half_bytes);
+            let grown = end.next_multiple_of(GROWTH_BYTES).min(limits.file_bytes);
             record.resize((grown - self.position) as usize, 0);
         }
         file.write_all_at([record], self.position).context("write", &self.path)?;
@@ -90,17 +96,19 @@ impl Half {
         if !self.is_used {
             return Ok(());
         }
-        if self.covers.len() > FEW_FILES && data_dir.can_sync_all() {
+        if self.journaled.len() > FEW_FILES && data_dir.can_syncfs() {
             data_dir.sync_all()?;
         } else {
-            self.covers.values().for_each(Cover::start_writeback);
-            self.covers.values().try_for_each(|cover| cover.sync(data_dir))?;
+            self.journaled.values().for_each(JournaledSync::start_writeback);
+            self.journaled.values().try_for_each(|cover| cover.sync(data_dir))?;
         }
         // After a failed sync, a second one succeeds without the bytes.
         data_dir.check()?;
-        self.covers.values().for_each(Cover::note_synced);
+        self.journaled.values().for_each(JournaledSync::note_synced);
         empty(data_dir, &self.file.as_ref().expect("it has been used").0, &self.path)?;
-        (self.position, self.is_used, self.covers) = Default::default();
+        self.position = 0;
+        self.is_used = false;
+        self.journaled.clear();
         Ok(())
     }
 

@@ -1,4 +1,5 @@
-//! Syncing the whole file system, which is far cheaper than syncing thousands of files in it.
+//! `syncfs`: syncing the whole file system, which is far cheaper than syncing thousands of files in
+//! it.
 //!
 //! It is also the one way to hear of a failed write to a file that has been closed since.
 
@@ -11,12 +12,12 @@ use crate::disk::{File, Mode};
 use crate::error::Result;
 use crate::lock;
 
-/// Up to this many are better synced one by one, which waits for no other file's writes.
+/// Up to this many files are better synced one by one, which waits for no other file's writes.
 pub(crate) const FEW_FILES: usize = 128;
 
 /// Numbers the syncs of a file system from 1, as they begin.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct SyncOfAll(u64);
+pub(crate) struct SyncfsId(u64);
 
 pub(super) struct FileSystem {
     /// Open since before any write, so that it is told of every failure. `None` where such a sync
@@ -38,33 +39,33 @@ impl Folder {
     /// Blocks until all that the file system holds unwritten is on the disk, so it pays only for
     /// a great many.
     pub fn prepare_to_open_many(&self) -> Result<()> {
-        if self.can_sync_all() { self.catch_up_with(SyncOfAll(1)) } else { Ok(()) }
+        if self.can_syncfs() { self.ensure_syncfs(SyncfsId(1)) } else { Ok(()) }
     }
 
-    pub(crate) fn can_sync_all(&self) -> bool {
+    pub(crate) fn can_syncfs(&self) -> bool {
         self.0.file_system.handle.is_some()
     }
 
-    /// The first that covers all that has been written so far.
-    pub(crate) fn next_sync_of_all(&self) -> SyncOfAll {
-        SyncOfAll(self.0.file_system.begun.load(Ordering::SeqCst) + 1)
+    /// The first `syncfs` that will cover all that has been written so far.
+    pub(crate) fn next_syncfs(&self) -> SyncfsId {
+        SyncfsId(self.0.file_system.begun.load(Ordering::SeqCst) + 1)
     }
 
-    pub(crate) fn has_done(&self, sync: SyncOfAll) -> bool {
+    pub(crate) fn has_done(&self, sync: SyncfsId) -> bool {
         self.0.file_system.done.load(Ordering::SeqCst) >= sync.0
     }
 
     /// Whether all that earlier processes wrote is durable.
-    pub(super) fn has_synced_all(&self) -> bool {
-        self.has_done(SyncOfAll(1))
+    pub(super) fn has_run_syncfs(&self) -> bool {
+        self.has_done(SyncfsId(1))
     }
 
-    /// The data directory [must be able to](Self::can_sync_all).
+    /// The data directory [must be able to](Self::can_syncfs).
     pub(crate) fn sync_all(&self) -> Result<()> {
-        self.catch_up_with(self.next_sync_of_all())
+        self.ensure_syncfs(self.next_syncfs())
     }
 
-    pub(crate) fn catch_up_with(&self, sync: SyncOfAll) -> Result<()> {
+    pub(crate) fn ensure_syncfs(&self, sync: SyncfsId) -> Result<()> {
         let FileSystem { handle, begun, done } = &self.0.file_system;
         if !self.has_done(sync) {
             let handle =

@@ -15,7 +15,7 @@ const ROOT: InodeId = 0;
 pub(super) const UNLIMITED_BYTES: u64 = 1 << 40;
 
 #[derive(Debug)]
-pub(super) struct Machine {
+pub(super) struct SimFileSystem {
     pub(super) inodes: BTreeMap<InodeId, Inode>,
     /// Counts kills and power cuts. A handle works only in the boot that made it.
     pub(super) boot: u64,
@@ -23,14 +23,14 @@ pub(super) struct Machine {
     pub(super) power_ends_at: Option<u64>,
     pub(super) faults: BTreeMap<u64, io::Error>,
     pub(super) capacity: Option<u64>,
-    pub(super) can_sync_all: bool,
+    pub(super) can_syncfs: bool,
     pub(super) ignores_case: bool,
     next_inode: InodeId,
     history: DefaultHasher,
     random: Random,
 }
 
-impl Machine {
+impl SimFileSystem {
     pub(super) fn new(seed: u64) -> Self {
         Self {
             inodes: BTreeMap::from([(ROOT, Inode::Directory(Directory::default()))]),
@@ -39,7 +39,7 @@ impl Machine {
             power_ends_at: None,
             faults: BTreeMap::new(),
             capacity: None,
-            can_sync_all: true,
+            can_syncfs: true,
             ignores_case: false,
             next_inode: ROOT + 1,
             history: DefaultHasher::new(),
@@ -52,7 +52,7 @@ impl Machine {
         Self {
             inodes: self.inodes.clone(),
             capacity: self.capacity,
-            can_sync_all: self.can_sync_all,
+            can_syncfs: self.can_syncfs,
             ignores_case: self.ignores_case,
             next_inode: self.next_inode,
             ..Self::new(seed)

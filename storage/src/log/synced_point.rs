@@ -16,17 +16,17 @@ const FILE: &str = "ottla.synced";
 const ENVELOPE: Envelope = Envelope { magic: *b"OTSY", version: 1 };
 
 #[derive(Debug)]
-pub(super) struct SyncedMark {
+pub(super) struct SyncedPoint {
     file: Arc<CachedFile>,
     written: Mutex<Offset>,
 }
 
-impl SyncedMark {
+impl SyncedPoint {
     pub(super) fn new(dir: &Arc<LogDir>) -> Self {
         Self { file: CachedFile::new(dir, FILE), written: Mutex::new(Offset::ZERO) }
     }
 
-    /// Reads the mark. One that is missing or torn bounds nothing.
+    /// Reads the synced point. One that is missing or torn bounds nothing.
     pub(super) fn load(&self) -> Result<Offset> {
         let offset = read(self.file.dir().data_dir().disk(), self.file.path())?;
         *lock(&self.written) = offset;
@@ -54,8 +54,8 @@ impl SyncedMark {
         }
     }
 
-    /// Moves the mark back to `offset` if it is past it, durably, so that the records from there
-    /// on may be cut.
+    /// Moves the synced point back to `offset` if it is past it, durably, so that the records from
+    /// there on may be cut.
     pub(super) fn lower(&self, offset: Offset) -> Result<()> {
         let mut written = lock(&self.written);
         *written = offset.min(*written);
@@ -71,7 +71,7 @@ impl SyncedMark {
     }
 }
 
-/// Like [`SyncedMark::raise`], for a log that is not open.
+/// Like [`SyncedPoint::raise`], for a log that is not open.
 pub(super) fn raise_in(data_dir: &Folder, directory: &Path, offset: Offset) {
     let path = directory.join(FILE);
     let raised = read(data_dir.disk(), &path)
@@ -81,7 +81,7 @@ pub(super) fn raise_in(data_dir: &Folder, directory: &Path, offset: Offset) {
     }
 }
 
-/// Like [`SyncedMark::load`], for a log that is not open.
+/// Like [`SyncedPoint::load`], for a log that is not open.
 pub(super) fn read_on(disk: &Disk, directory: &Path) -> Result<Offset> {
     read(disk, &directory.join(FILE))
 }

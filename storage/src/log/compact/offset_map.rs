@@ -1,4 +1,4 @@
-//! The latest offset of each key, in bounded memory. Pure.
+//! The cleaner's offset map: the latest offset of each key, in bounded memory. Pure.
 
 use std::fmt;
 use std::hash::{BuildHasher, RandomState};
@@ -11,13 +11,13 @@ type Slot = [u64; 3];
 
 /// An open-addressed table. A key is known by two SipHash values under secret random keys, so no
 /// producer can aim for a collision, and chance gives one in 2^128.
-pub(super) struct LatestOffsets {
+pub(super) struct OffsetMap {
     hashers: [RandomState; 2],
     slots: Vec<Slot>,
     room: usize,
 }
 
-impl LatestOffsets {
+impl OffsetMap {
     /// A table for `keys` keys or as many as `max_bytes` holds, and for at least one.
     pub(super) fn new(keys: u64, max_bytes: usize) -> Self {
         let wanted = usize::try_from(keys.saturating_mul(2)).unwrap_or(usize::MAX);
@@ -54,8 +54,8 @@ impl LatestOffsets {
     }
 }
 
-impl fmt::Debug for LatestOffsets {
+impl fmt::Debug for OffsetMap {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("LatestOffsets").field("room", &self.room).finish_non_exhaustive()
+        f.debug_struct("OffsetMap").field("room", &self.room).finish_non_exhaustive()
     }
 }

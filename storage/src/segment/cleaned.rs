@@ -14,19 +14,19 @@ use crate::disk::{File, Mode};
 use crate::error::{Context, Error, Result};
 use crate::{AbortedTxn, Offset};
 
-pub(crate) fn draft_name(base: Offset, revision: u64) -> String {
+pub(crate) fn cleaned_name(base: Offset, revision: u64) -> String {
     format!("{:020}.{revision}.cleaned", base.get())
 }
 
-/// The base offset and revision in the name of a draft.
-pub(crate) fn parse_draft_name(name: &str) -> Option<(Offset, u64)> {
+/// The base offset and revision in the name of a cleaned segment.
+pub(crate) fn parse_cleaned_name(name: &str) -> Option<(Offset, u64)> {
     let (base, revision) = name.strip_suffix(".cleaned")?.split_once('.')?;
     Some((parse_offset(base)?, revision.parse().ok()?))
 }
 
 /// Dropping it before it is [taken](Self::take) unlinks its file, which blocks.
 #[derive(Debug)]
-pub(crate) struct Draft {
+pub(crate) struct CleanedSegment {
     span: Span,
     path: PathBuf,
     file: File,
@@ -34,17 +34,17 @@ pub(crate) struct Draft {
     is_taken: bool,
 }
 
-impl Draft {
+impl CleanedSegment {
     /// An empty successor to `first`, and to any segments after it.
     pub(crate) fn create(first: &Span) -> Result<Self> {
         let (dir, Extent { base, appended_ms, .. }) = (first.segment.file.dir(), first.extent);
         let revision = first.extent.rewrite.map_or(0, |rewrite| rewrite.revision) + 1;
-        let name = draft_name(base, revision);
+        let name = cleaned_name(base, revision);
         let path = dir.path().join(&name);
         let _held = dir.hold()?;
         let file = dir.data_dir().disk().open(&path, Mode::Overwrite).context("create", &path)?;
         let segment = Segment {
-            file: CachedFile::drafted(dir, &FileKind::Batches.name(base), &name),
+            file: CachedFile::under_temporary_name(dir, &FileKind::Batches.name(base), &name),
             ..first.segment.successor()
         };
         let rewrite = Some(Rewrite::new(revision));
@@ -111,7 +111,7 @@ impl Draft {
     }
 }
 
-impl Drop for Draft {
+impl Drop for CleanedSegment {
     fn drop(&mut self) {
         if !self.is_taken
             && let Ok(_held) = self.dir().hold()

@@ -15,10 +15,11 @@ const STEP_PAGES: u64 = 2048;
 /// A file that is about to lose its name, held so that its space is not freed by that.
 #[derive(Debug, Default)]
 #[must_use = "dropping it frees the space at once"]
-pub(crate) struct Remains(Option<File>);
+pub(crate) struct UnlinkedFile(Option<File>);
 
-impl Remains {
-    /// Holds nothing if the file is small or cannot be opened, since it can go at once all the same.
+impl UnlinkedFile {
+    /// Holds nothing if the file is small or cannot be opened, since it can go at once all the
+    /// same.
     pub(super) fn hold(path: &Path) -> Self {
         let is_large = fs::symlink_metadata(path).is_ok_and(|it| it.is_file() && it.len() > step());
         Self(is_large.then(|| real::open(path, Mode::Write).ok()).flatten())
@@ -42,8 +43,8 @@ fn step() -> u64 {
 }
 
 pub(super) fn remove_file(path: &Path) -> io::Result<()> {
-    let remains = Remains::hold(path);
-    fs::remove_file(path).map(|()| remains.free())
+    let unlinked = UnlinkedFile::hold(path);
+    fs::remove_file(path).map(|()| unlinked.free())
 }
 
 /// A link to a directory goes without what it leads to.
@@ -73,11 +74,11 @@ mod tests {
     #[test]
     fn a_file_that_nobody_can_reach_is_cut_down_before_it_is_closed() {
         let (_data_dir, path) = large_file();
-        let remains = Remains::hold(&path);
+        let unlinked = UnlinkedFile::hold(&path);
         // A duplicate is the same opening, not another.
-        let witness = remains.0.as_ref().unwrap().try_clone().unwrap();
+        let witness = unlinked.0.as_ref().unwrap().try_clone().unwrap();
         fs::remove_file(&path).unwrap();
-        remains.free();
+        unlinked.free();
         assert_eq!(witness.metadata().unwrap().len(), step());
     }
 

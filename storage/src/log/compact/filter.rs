@@ -1,4 +1,4 @@
-//! Which records and batches survive a round. Pure.
+//! Which records and batches survive a round of compaction. Pure.
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
@@ -6,15 +6,15 @@ use std::ops::Range;
 
 use ottla_record::{Batch, BatchError, BatchHeader, Record};
 
-use super::keys::LatestOffsets;
+use super::offset_map::OffsetMap;
 use crate::{AbortedTxn, Offset, ProducerId};
 
 /// What is left of a batch, and the transaction that this still aborts.
-type Remains<'a> = (Cow<'a, [u8]>, Option<AbortedTxn>);
+type Retained<'a> = (Cow<'a, [u8]>, Option<AbortedTxn>);
 
 #[derive(Debug)]
-pub(super) struct Sieve {
-    pub(super) latest: LatestOffsets,
+pub(super) struct RecordFilter {
+    pub(super) latest: OffsetMap,
     pub(super) log_start: Offset,
     /// The offsets whose keys are in `latest`. Its end comes down if they do not all fit.
     pub(super) mapped: Range<Offset>,
@@ -24,15 +24,15 @@ pub(super) struct Sieve {
     /// Those that reach into the segment in hand, by producer and marker.
     pub(super) aborts: BTreeMap<(ProducerId, Offset), AbortedTxn>,
     /// The producers of which the round has kept a transactional batch since their last marker.
-    pub(super) unended: BTreeSet<ProducerId>,
+    pub(super) open_txns: BTreeSet<ProducerId>,
     pub(super) now_ms: i64,
     pub(super) tombstone_retention_ms: i64,
     pub(super) tombstones_held_from: Offset,
 }
 
-impl Sieve {
+impl RecordFilter {
     /// Notes the keys of a batch, or of as much of it as there is room for.
-    pub(super) fn learn(&mut self, bytes: &[u8], limit: usize) -> Result<(), BatchError> {
+    pub(super) fn map_keys(&mut self, bytes: &[u8], limit: usize) -> Result<(), BatchError> {
         let batch = Batch::parse(bytes)?;
         if batch.header().is_control() || self.abort_of(batch.header()).is_some() {
             return Ok(());
@@ -49,23 +49,25 @@ impl Sieve {
     }
 
     /// What is left of a batch. One that `must_stay` leaves at least its header.
-    pub(super) fn sift<'a>(
+    pub(super) fn filter_batch<'a>(
         &mut self,
         bytes: &'a [u8],
         must_stay: bool,
         limit: usize,
-    ) -> Result<Option<Remains<'a>>, BatchError> {
+    ) -> Result<Option<Retained<'a>>, BatchError> {
         let header = BatchHeader::parse(bytes)?;
         let producer = header.producer().filter(|_| header.is_transactional()).map(|it| it.id());
         // Even an empty batch opens a transaction in a copy of the log, so its marker must stay.
-        let is_awaited = header.is_control() && producer.is_some_and(|id| self.unended.remove(&id));
+        let is_awaited =
+            header.is_control() && producer.is_some_and(|id| self.open_txns.remove(&id));
         let left = match is_awaited || header.base_offset() >= self.mapped.end {
             true => Some(bytes.into()),
             false => self.thin(bytes, must_stay, limit)?,
         };
         let Some(left) = left else { return Ok(None) };
-        self.unended.extend(producer.filter(|_| !header.is_control()));
-        // A reader that heard of an abort and met no marker would drop the producer's later records.
+        self.open_txns.extend(producer.filter(|_| !header.is_control()));
+        // A reader that heard of an abort and met no marker would drop the producer's later
+        // records.
         let is_marker = header.is_control() && left.len() > BatchHeader::LEN;
         Ok(Some((left, self.abort_of(&header).filter(|_| is_marker))))
     }
