@@ -1,4 +1,5 @@
-//! Changing the metadata: commit, then wait until this node has acted on it.
+//! What the handlers that change the metadata share: commit the change, then wait until this node
+//! has acted on it.
 
 use std::iter;
 use std::sync::Arc;

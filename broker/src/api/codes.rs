@@ -1,4 +1,4 @@
-//! How each error of the layers below is put to a client.
+//! Maps each error of the layers below to Kafka's error code.
 
 use std::fmt::Display;
 

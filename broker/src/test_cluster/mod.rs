@@ -1,6 +1,6 @@
 //! Nodes inside the caller's process, for its tests.
 
-mod member;
+mod node;
 mod switch;
 
 use std::collections::BTreeSet;
@@ -16,7 +16,7 @@ use tempfile::TempDir;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
-use self::member::{Member, Ports};
+use self::node::{Ports, TestNode};
 use self::switch::Switch;
 use crate::{Config, ConfigBuilder, ConfigError, NodeError};
 
@@ -25,8 +25,8 @@ const VOTERS: usize = 3;
 const WAIT_TIMEOUT: Duration = Duration::from_secs(60);
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
-/// A cluster for tests, on loopback, free ports and temporary directories. Ids count from 1, and the
-/// first three nodes are the voters.
+/// A cluster for tests, on loopback, free ports and temporary directories. Ids count from 1, and
+/// the first three nodes are the voters.
 ///
 /// ```
 /// # #[tokio::main(flavor = "current_thread")]
@@ -45,10 +45,11 @@ const POLL_INTERVAL: Duration = Duration::from_millis(10);
 /// The nodes are the ones that `ottla serve` runs, on threads of their own. Dropping the cluster
 /// blocks for the few milliseconds that it takes to end them and free their ports and directories.
 ///
-/// A method that takes a node's id and returns a `Result` fails if the cluster has no such node. One
-/// that ends a node also fails if that node had failed by itself, and the node is down all the same.
+/// A method that takes a node's id and returns a `Result` fails if the cluster has no such node.
+/// One that ends a node also fails if that node had failed by itself, and the node is down all the
+/// same.
 pub struct Cluster {
-    members: Vec<Member>,
+    members: Vec<TestNode>,
     isolated: watch::Sender<BTreeSet<NodeId>>,
     _ports: Ports,
 }
@@ -83,7 +84,7 @@ enum Cause {
 }
 
 /// What a node that is up and not isolated has acted on.
-struct View {
+struct NodeView {
     node: NodeId,
     image: Arc<Image>,
     controller: Option<NodeId>,
@@ -141,7 +142,7 @@ impl Cluster {
 
     /// Like [`Self::restart`], for all nodes at once. After an error, any of them may be down.
     pub async fn restart_all(&self) -> Result<(), ClusterError> {
-        Ok(try_join_all(self.members.iter().map(Member::restart)).await.map(drop)?)
+        Ok(try_join_all(self.members.iter().map(TestNode::restart)).await.map(drop)?)
     }
 
     /// Lets nothing pass between a node and the others. Clients still reach it.
@@ -171,13 +172,13 @@ impl Cluster {
     /// When they do not after a minute, as for a partition that does not exist.
     pub async fn leader(&self, topic: &str, partition: i32) -> Result<i32, ClusterError> {
         let index = usize::try_from(partition).ok();
-        let leader = |view: &View| view.image.topic(topic)?.partitions().get(index?)?.leader();
+        let leader = |view: &NodeView| view.image.topic(topic)?.partitions().get(index?)?.leader();
         let what = format!("a leader of partition {partition} of {topic:?}");
         self.wait_for(&what, |views| agreed(views, leader)).await
     }
 
-    /// Waits until the nodes that are up and not isolated hold exactly the in-sync replicas of every
-    /// partition, and each of them knows it.
+    /// Waits until the nodes that are up and not isolated hold exactly the in-sync replicas of
+    /// every partition, and each of them knows it.
     ///
     /// # Errors
     /// When that is not so after a minute.
@@ -187,7 +188,7 @@ impl Cluster {
             let is_in_sync = |it: &Partition| {
                 it.replicas().iter().all(|&node| it.isr().contains(&node) == is_up(node))
             };
-            let is_settled = |View { image, .. }: &View| {
+            let is_settled = |NodeView { image, .. }: &NodeView| {
                 *image == views[0].image
                     && image.brokers().all(|broker| broker.is_active() == is_up(broker.id()))
                     && image.topics().all(|topic| topic.partitions().iter().all(is_in_sync))
@@ -200,7 +201,7 @@ impl Cluster {
     async fn wait_for<T>(
         &self,
         what: &str,
-        find: impl Fn(&[View]) -> Option<T>,
+        find: impl Fn(&[NodeView]) -> Option<T>,
     ) -> Result<T, ClusterError> {
         let deadline = Instant::now() + WAIT_TIMEOUT;
         while Instant::now() < deadline {
@@ -213,20 +214,20 @@ impl Cluster {
         Err(Cause::Timeout(what.to_owned()).into())
     }
 
-    fn view(&self, member: &Member) -> Option<View> {
+    fn view(&self, member: &TestNode) -> Option<NodeView> {
         let node = member.config.node_id;
         let (image, controller) = member.run.try_lock().ok()?.as_ref()?.node.outlook()?;
-        (!self.isolated.borrow().contains(&node)).then_some(View { node, image, controller })
+        (!self.isolated.borrow().contains(&node)).then_some(NodeView { node, image, controller })
     }
 
-    fn member(&self, node: i32) -> Result<&Member, Cause> {
+    fn member(&self, node: i32) -> Result<&TestNode, Cause> {
         let found = self.members.iter().find(|member| member.config.node_id.get() == node);
         found.ok_or(Cause::NoSuchNode(node))
     }
 }
 
 /// The one of `views` that they all name.
-fn agreed(views: &[View], name: impl Fn(&View) -> Option<NodeId>) -> Option<i32> {
+fn agreed(views: &[NodeView], name: impl Fn(&NodeView) -> Option<NodeId>) -> Option<i32> {
     let mut nodes = views.iter().map(|view| view.node);
     nodes.find(|&node| views.iter().all(|view| name(view) == Some(node))).map(NodeId::get)
 }
@@ -247,8 +248,8 @@ impl ClusterBuilder {
     /// running.
     ///
     /// # Errors
-    /// When a setting or the number of nodes is refused, there is no port or directory to be had, or a
-    /// node does not start.
+    /// When a setting or the number of nodes is refused, there is no port or directory to be had,
+    /// or a node does not start.
     pub async fn start(self) -> Result<Cluster, ClusterError> {
         let cluster = self.plan_nodes()?;
         cluster.restart_all().await?;
@@ -279,7 +280,7 @@ impl ClusterBuilder {
                 settings = settings.cluster_advertise(&outer.to_string());
             }
             let config = settings.data_dir(data_dir.path()).build()?;
-            members.push(Member { config, address, switch, run: None.into(), data_dir });
+            members.push(TestNode { config, address, switch, run: None.into(), data_dir });
         }
         Ok(Cluster { members, isolated, _ports: ports.share() })
     }

@@ -1,4 +1,5 @@
-//! Tells a client that came to the wrong broker where to go, which saves it a round of Metadata.
+//! Leader hints (KIP-951): tell a client that came to the wrong broker where to go, which saves it
+//! a round of Metadata.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -8,12 +9,12 @@ use ottla_ids::NodeId;
 use ottla_protocol::{ErrorCode, Str};
 
 /// The leaders that one response names.
-pub(in crate::api) struct Leaders<'a> {
+pub(in crate::api) struct LeaderHints<'a> {
     image: &'a Image,
     named: BTreeSet<NodeId>,
 }
 
-impl<'a> Leaders<'a> {
+impl<'a> LeaderHints<'a> {
     pub(in crate::api) fn new(image: &'a Image) -> Self {
         Self { image, named: BTreeSet::new() }
     }
@@ -25,9 +26,9 @@ impl<'a> Leaders<'a> {
         topic: Option<&Arc<Topic>>,
         index: i32,
     ) -> Option<(i32, i32)> {
-        let is_astray =
+        let is_wrong_leader =
             matches!(code, ErrorCode::FENCED_LEADER_EPOCH | ErrorCode::NOT_LEADER_OR_FOLLOWER);
-        let partition = topic.filter(|_| is_astray)?.partitions().get(index as usize)?;
+        let partition = topic.filter(|_| is_wrong_leader)?.partitions().get(index as usize)?;
         let leader = partition.leader()?;
         self.named.insert(leader);
         Some((leader.get(), partition.leader_epoch().get()))

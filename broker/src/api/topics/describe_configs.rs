@@ -10,7 +10,7 @@ use ottla_protocol::describe_configs::{
 };
 use ottla_protocol::{ErrorCode, Str};
 
-use super::settings::{Owner, source_code};
+use super::settings::{ConfigResource, source_code};
 use crate::api::Call;
 use crate::api::codes::ApiError;
 use crate::config::{Config, Described, Levels, ValueType};
@@ -32,10 +32,11 @@ pub(in crate::api) async fn handle(
         request.resources.iter().filter(|r| named.insert((r.resource_type, &r.resource_name)))
     {
         let Resource { resource_type, resource_name, configuration_keys } = asked.clone();
-        let owner = Owner::named(&call, Operation::DescribeConfigs, resource_type, &resource_name);
+        let owner =
+            ConfigResource::named(&call, Operation::DescribeConfigs, resource_type, &resource_name);
         let owner = owner.and_then(|owner| match &owner {
             // A number has many spellings.
-            Owner::Stored(scope) if !scopes.insert(scope.clone()) => {
+            ConfigResource::Stored(scope) if !scopes.insert(scope.clone()) => {
                 Err(ApiError::new(ErrorCode::INVALID_REQUEST, "The resource is named twice."))
             }
             _ => Ok(owner),
@@ -59,25 +60,25 @@ pub(in crate::api) async fn handle(
 }
 
 fn list(
-    owner: Owner,
+    owner: ConfigResource,
     image: &Image,
     levels: &Levels<'_>,
     config: &Config,
 ) -> Result<Vec<Described>, ApiError> {
     match owner {
-        Owner::Stored(Scope::Topic(name)) => {
+        ConfigResource::Stored(Scope::Topic(name)) => {
             Ok(levels.describe_topic(image.topic_named(&name)?.settings()))
         }
-        Owner::Stored(Scope::Broker(node)) if node != config.node_id => {
+        ConfigResource::Stored(Scope::Broker(node)) if node != config.node_id => {
             let message = format_args!("This is broker {}; ask {node} itself.", config.node_id);
             Err(ApiError::new(ErrorCode::INVALID_REQUEST, message))
         }
-        Owner::Stored(Scope::Broker(_)) => Ok(levels.describe_broker(config)),
-        Owner::Stored(Scope::Cluster) => Ok(levels.describe_cluster()),
-        Owner::Stored(Scope::Group(name)) => {
+        ConfigResource::Stored(Scope::Broker(_)) => Ok(levels.describe_broker(config)),
+        ConfigResource::Stored(Scope::Cluster) => Ok(levels.describe_cluster()),
+        ConfigResource::Stored(Scope::Group(name)) => {
             Ok(levels.describe_group(&name, image.group_settings(&name)))
         }
-        Owner::Bare => Ok(Vec::new()),
+        ConfigResource::WithoutSettings => Ok(Vec::new()),
     }
 }
 

@@ -9,7 +9,7 @@ use ottla_protocol::describe_topic_partitions::{
 };
 use ottla_protocol::{ErrorCode, Str};
 
-use super::metadata::{Viewpoint, node_ids};
+use super::metadata::{ListenerView, node_ids};
 use crate::api::Call;
 use crate::config::{Config, is_internal};
 use crate::partitions::Partitions;
@@ -22,15 +22,16 @@ pub(in crate::api) async fn handle(
     config: &Config,
 ) -> Outcome {
     let image = partitions.image();
-    let viewpoint = Viewpoint { image: &image, node: config.node_id, listener: call.listener() };
+    let view = ListenerView { image: &image, node: config.node_id, listener: call.listener() };
     let mut response = DescribeTopicPartitionsResponse::default();
     let named: BTreeSet<&str> = request.topics.iter().map(|topic| topic.name.as_str()).collect();
     let (from_topic, from_index) = match &request.cursor {
         Some(cursor) => (cursor.topic_name.as_str(), cursor.partition_index),
         None => ("", 0),
     };
-    let is_astray = request.cursor.is_some() && !named.is_empty() && !named.contains(from_topic);
-    if from_index < 0 || is_astray {
+    let is_cursor_invalid =
+        request.cursor.is_some() && !named.is_empty() && !named.contains(from_topic);
+    if from_index < 0 || is_cursor_invalid {
         let refuse = |name: &&str| refused(name, ErrorCode::INVALID_REQUEST);
         response.topics = named.iter().map(refuse).collect();
         return call.reply(&response);
@@ -67,7 +68,7 @@ pub(in crate::api) async fn handle(
         let page = first..count.min(first + room);
         room -= page.len();
         let describe = |index: usize| {
-            let seen = viewpoint.describe(topic, index, hosted.as_deref());
+            let seen = view.describe(topic, index, hosted.as_deref());
             let partition = &topic.partitions()[index];
             Partition {
                 error_code: seen.error_code,

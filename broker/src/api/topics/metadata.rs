@@ -17,13 +17,13 @@ use crate::security::{Operation, Resource};
 
 /// A topic as a request names it.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-enum Wanted {
+enum TopicSelector {
     Name(Str),
     Id(TopicId),
 }
 
 /// The metadata as a client of one node's listener gets to see it.
-pub(in crate::api) struct Viewpoint<'a> {
+pub(in crate::api) struct ListenerView<'a> {
     pub(in crate::api) image: &'a Image,
     pub(in crate::api) node: NodeId,
     pub(in crate::api) listener: &'a str,
@@ -32,7 +32,7 @@ pub(in crate::api) struct Viewpoint<'a> {
 struct Describer<'a> {
     call: &'a Call<'a, MetadataRequest>,
     partitions: &'a Partitions,
-    viewpoint: Viewpoint<'a>,
+    view: ListenerView<'a>,
     with_operations: bool,
 }
 
@@ -58,8 +58,8 @@ pub(in crate::api) async fn handle(
 
     let image = partitions.image();
     let with_operations = request.include_topic_authorized_operations;
-    let viewpoint = Viewpoint { image: &image, node: config.node_id, listener: call.listener() };
-    let describer = Describer { call: &call, partitions, viewpoint, with_operations };
+    let view = ListenerView { image: &image, node: config.node_id, listener: call.listener() };
+    let describer = Describer { call: &call, partitions, view, with_operations };
     let topics = match &wanted {
         None => (image.topics())
             .filter(|topic| call.may(Operation::Describe, Resource::Topic(topic.name())))
@@ -82,11 +82,18 @@ pub(in crate::api) async fn handle(
 
 /// Each topic once, or repeating a name would multiply the reply. As in Kafka, names are ignored
 /// when there are ids, and ids are refused in the versions that have the field but not the feature.
-fn wanted(topics: Vec<RequestedTopic>, version: i16) -> Result<BTreeSet<Wanted>, Vec<wire::Topic>> {
+fn wanted(
+    topics: Vec<RequestedTopic>,
+    version: i16,
+) -> Result<BTreeSet<TopicSelector>, Vec<wire::Topic>> {
     let has_id = |topic: &RequestedTopic| topic.topic_id != TopicId::ZERO;
     let by_id = topics.iter().any(has_id);
     if by_id && version >= 12 {
-        Ok(topics.into_iter().filter(has_id).map(|topic| Wanted::Id(topic.topic_id)).collect())
+        Ok(topics
+            .into_iter()
+            .filter(has_id)
+            .map(|topic| TopicSelector::Id(topic.topic_id))
+            .collect())
     } else if by_id || topics.iter().any(|topic| topic.name.is_none()) {
         let refuse = |topic: RequestedTopic| wire::Topic {
             error_code: ErrorCode::INVALID_REQUEST,
@@ -96,20 +103,20 @@ fn wanted(topics: Vec<RequestedTopic>, version: i16) -> Result<BTreeSet<Wanted>,
         };
         Err(topics.into_iter().map(refuse).collect())
     } else {
-        Ok(topics.into_iter().filter_map(|topic| topic.name).map(Wanted::Name).collect())
+        Ok(topics.into_iter().filter_map(|topic| topic.name).map(TopicSelector::Name).collect())
     }
 }
 
 /// Returns why each topic that is still missing was not made.
 async fn create_missing(
     call: &Call<'_, MetadataRequest>,
-    wanted: &BTreeSet<Wanted>,
+    wanted: &BTreeSet<TopicSelector>,
     image: &Image,
     admin: &Admin,
     config: &Config,
 ) -> BTreeMap<Str, ErrorCode> {
     let missing = wanted.iter().filter_map(|wanted| match wanted {
-        Wanted::Name(name) if image.topic(name).is_none() => Some(name.clone()),
+        TopicSelector::Name(name) if image.topic(name).is_none() => Some(name.clone()),
         _ => None,
     });
     let missing = missing.filter(|name| call.may(Operation::Describe, Resource::Topic(name)));
@@ -165,7 +172,7 @@ pub(in crate::api) fn node_ids(nodes: &[NodeId]) -> Vec<i32> {
     nodes.iter().map(|node| node.get()).collect()
 }
 
-impl Viewpoint<'_> {
+impl ListenerView<'_> {
     /// A partition as the metadata has it, and as this node knows better if its replica is offline.
     pub(in crate::api) fn describe(
         &self,
@@ -203,16 +210,16 @@ impl Viewpoint<'_> {
 impl Describer<'_> {
     fn wanted(
         &self,
-        wanted: &Wanted,
+        wanted: &TopicSelector,
         image: &Image,
         refused: &BTreeMap<Str, ErrorCode>,
     ) -> wire::Topic {
         let (found, name, topic_id) = match wanted {
-            Wanted::Id(id) => {
+            TopicSelector::Id(id) => {
                 let found = image.topic_by_id(*id);
                 (found.ok_or(ErrorCode::UNKNOWN_TOPIC_ID), None, *id)
             }
-            Wanted::Name(name) => {
+            TopicSelector::Name(name) => {
                 let why_not = || match check_topic_name(name) {
                     Ok(()) => *refused.get(name).unwrap_or(&ErrorCode::UNKNOWN_TOPIC_OR_PARTITION),
                     Err(_) => ErrorCode::INVALID_TOPIC_EXCEPTION,
@@ -238,7 +245,7 @@ impl Describer<'_> {
     fn topic(&self, topic: &Topic) -> wire::Topic {
         let hosted = self.partitions.by_id(topic.id());
         let partitions = (0..topic.partitions().len()).map(|index| {
-            let mut seen = self.viewpoint.describe(topic, index, hosted.as_deref());
+            let mut seen = self.view.describe(topic, index, hosted.as_deref());
             if seen.error_code == ErrorCode::LISTENER_NOT_FOUND && self.call.version() < 6 {
                 seen.error_code = ErrorCode::LEADER_NOT_AVAILABLE;
             }

@@ -20,13 +20,13 @@ pub(in crate::api) const CLIENT_METRICS: i8 = 16;
 pub(in crate::api) const GROUP: i8 = 32;
 
 /// Something that Kafka's protocol lets have settings.
-pub(in crate::api) enum Owner {
+pub(in crate::api) enum ConfigResource {
     Stored(Scope),
     /// Has no settings in Ottla.
-    Bare,
+    WithoutSettings,
 }
 
-impl Owner {
+impl ConfigResource {
     /// The owner that a request names, if the client may do `operation` on it.
     pub(in crate::api) fn named<R: Request>(
         call: &Call<'_, R>,
@@ -53,7 +53,7 @@ impl Owner {
             },
             GROUP if name.is_empty() => Err(invalid("A group has a name.")),
             GROUP => Ok(Self::Stored(Scope::Group(name.to_owned()))),
-            BROKER_LOGGERS | CLIENT_METRICS => Ok(Self::Bare),
+            BROKER_LOGGERS | CLIENT_METRICS => Ok(Self::WithoutSettings),
             _ => Err(invalid("This type of resource is unknown.")),
         }
     }
@@ -70,16 +70,20 @@ pub(in crate::api) fn plan<R: Request>(
     edits: impl Iterator<Item = Result<(String, Edit), &'static str>>,
 ) -> Plan {
     let invalid = |message| ApiError::new(ErrorCode::INVALID_REQUEST, message);
-    let owner = Owner::named(call, Operation::AlterConfigs, kind, name)?;
+    let owner = ConfigResource::named(call, Operation::AlterConfigs, kind, name)?;
     let mut edits = edits.collect::<Result<Vec<_>, _>>().map_err(invalid)?;
     edits.sort_by(|a, b| a.0.cmp(&b.0));
     if edits.windows(2).any(|pair| pair[0].0 == pair[1].0) {
         return Err(invalid("A setting is named twice."));
     }
     match owner {
-        Owner::Stored(scope) => Ok(Some((scope, edits))),
-        Owner::Bare if edits.iter().all(|(_, edit)| matches!(edit, Edit::Delete)) => Ok(None),
-        Owner::Bare => {
+        ConfigResource::Stored(scope) => Ok(Some((scope, edits))),
+        ConfigResource::WithoutSettings
+            if edits.iter().all(|(_, edit)| matches!(edit, Edit::Delete)) =>
+        {
+            Ok(None)
+        }
+        ConfigResource::WithoutSettings => {
             let message = "Ottla has none of Kafka's loggers, and collects no metrics of clients.";
             Err(ApiError::new(ErrorCode::INVALID_CONFIG, message))
         }

@@ -1,8 +1,9 @@
-//! Fetch: finds a stretch of a segment for each partition, and waits while there is too little.
+//! Fetch: finds a region of a segment for each partition, and waits in the purgatory while there
+//! are fewer than `min_bytes`.
 
-mod answer;
+mod partitions;
+mod response;
 mod sessions;
-mod subscription;
 
 use std::sync::Arc;
 
@@ -12,10 +13,10 @@ use ottla_protocol::ErrorCode;
 use ottla_protocol::fetch::{FetchPartition, FetchRequest, FetchResponse};
 use ottla_record::Offset;
 
-use self::answer::{Answer, Sighting};
+use self::partitions::PartitionKey;
+use self::response::{PartitionRead, ResponseBuilder};
 pub(crate) use self::sessions::FetchSessions;
-use self::sessions::Lease;
-use self::subscription::Key;
+use self::sessions::SessionLease;
 use crate::api::Call;
 use crate::api::call::{Responder, deadline_in, known_epoch};
 use crate::api::context::ConnectionContext;
@@ -29,7 +30,7 @@ const MAX_COPIED_BYTES: usize = 1 << 20;
 
 /// A request, holding nothing of its frame.
 struct Fetch {
-    session: Lease,
+    session: SessionLease,
     client: Arc<ConnectionContext>,
     partitions: Arc<Partitions>,
     responder: Responder<FetchRequest>,
@@ -39,13 +40,13 @@ struct Fetch {
     claims_to_follow: bool,
     quota: Option<Quota>,
     /// Whether the quota was spent before this fetch, which then gets no records.
-    is_overdrawn: bool,
+    is_throttled: bool,
 }
 
-/// One look at every partition that may have news.
+/// One read of every partition that is due.
 #[derive(Default)]
-struct Pass {
-    sightings: Vec<Sighting>,
+struct ReadPass {
+    reads: Vec<PartitionRead>,
     bytes: usize,
     copied_bytes: usize,
     /// The syncs after which this pass would have found more that was acknowledged.
@@ -64,15 +65,16 @@ pub(in crate::api) async fn handle(
         Err(error_code) => return call.reply(&FetchResponse { error_code, ..Default::default() }),
     };
     let quota = call.quota(QuotaKind::Consume);
-    // Or a new connection for each fetch would get past the quota.
-    let is_overdrawn = call.throttle.charge(quota, 0) > 0;
-    let burst_bytes = if is_overdrawn { 0 } else { call.throttle.burst_bytes(quota) };
+    // A throttled client gets no records. Muting alone would not hold one that opens a new
+    // connection for each fetch.
+    let is_throttled = call.throttle.charge(quota, 0) > 0;
+    let burst_bytes = if is_throttled { 0 } else { call.throttle.burst_bytes(quota) };
     let max_bytes = config.fetch_max_bytes.min(burst_bytes);
     let max_bytes = byte_count(request.max_bytes).min(max_bytes);
     let mut fetch = Fetch {
         session,
         quota,
-        is_overdrawn,
+        is_throttled,
         client: call.client().clone(),
         partitions: partitions.clone(),
         responder: call.responder,
@@ -81,28 +83,29 @@ pub(in crate::api) async fn handle(
         isolation: Isolation::from_wire(request.isolation_level),
         claims_to_follow: request.replica_id.max(request.replica_state.replica_id) >= 0,
     };
-    let mut pass = fetch.look().await;
+    let mut pass = fetch.read_due().await;
     if !pass.catch_up.is_empty() {
         fetch.client.await_syncs(pass.catch_up).await;
-        pass = fetch.look().await;
+        pass = fetch.read_due().await;
     }
-    // A client that has yet to hear of a deletion must not be set spinning.
+    // An unknown partition ends the wait only if all are unknown, or if it has just been deleted.
+    // Otherwise a client with stale metadata would spin.
     if request.max_wait_ms <= 0 || fetch.is_satisfied_by(&pass) {
         return fetch.answer(pass);
     }
 
     let deadline = deadline_in(request.max_wait_ms);
-    let unknown = pass.sightings.iter().filter(|seen| seen.is_unknown()).count();
-    // In a session too: that may be closed from elsewhere, and the cache then counts it no more.
-    Outcome::later(fetch.session.subscription.held_bytes(), async move {
+    let unknown = pass.reads.iter().filter(|read| read.is_unknown()).count();
+    // A session's partitions are charged to the memory budget too: another connection may close the
+    // session, and its cache then counts them no more.
+    Outcome::later(fetch.session.partitions.held_bytes(), async move {
         loop {
-            for seen in pass.sightings {
-                fetch.session.subscription.defer(seen);
+            for read in pass.reads {
+                fetch.session.partitions.defer(read);
             }
-            fetch.client.purgatory().park(deadline, fetch.session.subscription.wait()).await;
-            pass = fetch.look().await;
-            let is_deleted =
-                pass.sightings.iter().filter(|seen| seen.is_unknown()).count() > unknown;
+            fetch.client.purgatory().park(deadline, fetch.session.partitions.wait()).await;
+            pass = fetch.read_due().await;
+            let is_deleted = pass.reads.iter().filter(|read| read.is_unknown()).count() > unknown;
             let is_over = is_deleted || deadline <= deadline_in(0);
             if is_over || fetch.is_satisfied_by(&pass) {
                 return fetch.answer(pass);
@@ -112,26 +115,26 @@ pub(in crate::api) async fn handle(
 }
 
 impl Fetch {
-    async fn look(&mut self) -> Pass {
-        self.session.subscription.collect_news();
-        let mut pass = Pass::default();
-        let mut topic: Option<(&Key, Result<Arc<HostedTopic>, ErrorCode>)> = None;
-        for (key, asked) in self.session.subscription.due() {
+    async fn read_due(&mut self) -> ReadPass {
+        self.session.partitions.collect_fired();
+        let mut pass = ReadPass::default();
+        let mut topic: Option<(&PartitionKey, Result<Arc<HostedTopic>, ErrorCode>)> = None;
+        for (key, asked) in self.session.partitions.due() {
             topic.take_if(|(last, _)| last.topic != key.topic);
             let fetched = match &topic.get_or_insert_with(|| (key, self.topic(key))).1 {
                 Ok(topic) => self.read(topic, asked, &pass).await.map(|f| (topic.clone(), f)),
                 Err(code) => Err(*code),
             };
-            let mut seen = Sighting { key: key.clone(), offset: asked.fetch_offset, fetched };
-            pass.bytes += seen.bytes();
-            pass.copied_bytes += seen.copied_bytes();
-            pass.catch_up.extend(seen.take_catch_up());
-            pass.sightings.push(seen);
+            let mut read = PartitionRead { key: key.clone(), offset: asked.fetch_offset, fetched };
+            pass.bytes += read.bytes();
+            pass.copied_bytes += read.copied_bytes();
+            pass.catch_up.extend(read.take_catch_up());
+            pass.reads.push(read);
         }
         pass
     }
 
-    fn topic(&self, key: &Key) -> Result<Arc<HostedTopic>, ErrorCode> {
+    fn topic(&self, key: &PartitionKey) -> Result<Arc<HostedTopic>, ErrorCode> {
         let id = (self.responder.version >= 13).then_some(key.topic.id);
         if self.claims_to_follow && !self.client.may(Operation::ClusterAction, Resource::Cluster) {
             return Err(ErrorCode::TOPIC_AUTHORIZATION_FAILED);
@@ -145,7 +148,7 @@ impl Fetch {
         &self,
         topic: &HostedTopic,
         asked: &FetchPartition,
-        so_far: &Pass,
+        so_far: &ReadPass,
     ) -> Result<Fetched, ErrorCode> {
         let position = Position {
             offset: Offset::new(asked.fetch_offset),
@@ -158,21 +161,22 @@ impl Fetch {
         let room = room.min(byte_count(asked.partition_max_bytes));
         // The reply's first batch comes whole whatever the limits, or a large one would stall its
         // reader.
-        let is_first = so_far.bytes == 0 && !self.is_overdrawn;
+        let is_first = so_far.bytes == 0 && !self.is_throttled;
         Ok(topic.partition(asked.partition)?.read(position, room, is_first).await?)
     }
 
-    fn is_satisfied_by(&self, pass: &Pass) -> bool {
-        let unknown = pass.sightings.iter().filter(|seen| seen.is_unknown()).count();
+    fn is_satisfied_by(&self, pass: &ReadPass) -> bool {
+        let unknown = pass.reads.iter().filter(|read| read.is_unknown()).count();
         pass.bytes >= self.min_bytes
             || pass.copied_bytes >= MAX_COPIED_BYTES
-            || pass.sightings.iter().any(Sighting::is_urgent)
-            || unknown == self.session.subscription.len()
+            || pass.reads.iter().any(PartitionRead::is_urgent)
+            || unknown == self.session.partitions.len()
     }
 
-    fn answer(self, pass: Pass) -> Outcome {
-        let mut answer = Answer::new(self.session.id(), self.responder.version, self.isolation);
-        self.session.finish(pass.sightings, |seen| answer.add(seen));
+    fn answer(self, pass: ReadPass) -> Outcome {
+        let mut answer =
+            ResponseBuilder::new(self.session.id(), self.responder.version, self.isolation);
+        self.session.finish(pass.reads, |read| answer.add(read));
         let throttle_ms = self.client.throttle.charge(self.quota, pass.bytes);
         answer.send(&self.responder, &self.partitions, self.client.listener(), throttle_ms)
     }

@@ -1,4 +1,5 @@
-//! The fetch sessions of a node (KIP-227): subscriptions that outlast a request.
+//! The fetch sessions of a node (KIP-227), which keep a client's partitions from one request to the
+//! next.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
@@ -11,8 +12,8 @@ use ottla_protocol::ErrorCode;
 use ottla_protocol::fetch::FetchRequest;
 use tokio::time::Instant;
 
-use super::answer::Sighting;
-use super::subscription::Subscription;
+use super::partitions::FetchPartitions;
+use super::response::PartitionRead;
 
 /// In all sessions together.
 const MAX_PARTITIONS: usize = 200_000;
@@ -31,23 +32,23 @@ pub(crate) struct FetchSessions {
 
 #[derive(Default)]
 struct Cache {
-    sessions: BTreeMap<i32, Session>,
+    sessions: BTreeMap<i32, CachedSession>,
     by_age: BTreeSet<(Instant, i32)>,
-    partitions: usize,
+    size: usize,
 }
 
-struct Session {
+struct CachedSession {
     /// `None` while a request has it.
-    subscription: Option<Subscription>,
-    partitions: usize,
+    partitions: Option<FetchPartitions>,
+    size: usize,
     next_epoch: i32,
     uses_ids: bool,
     used_at: Instant,
 }
 
-/// A subscription for the length of one request. Unless that is answered, its session ends.
-pub(super) struct Lease {
-    pub(super) subscription: Subscription,
+/// A session's partitions, lent to one request. If the request is not answered, the session ends.
+pub(super) struct SessionLease {
+    pub(super) partitions: FetchPartitions,
     session: Option<(Arc<FetchSessions>, i32)>,
 }
 
@@ -61,7 +62,7 @@ impl FetchSessions {
         self: &Arc<Self>,
         request: &FetchRequest,
         version: i16,
-    ) -> Result<Lease, ErrorCode> {
+    ) -> Result<SessionLease, ErrorCode> {
         let (id, uses_ids) = (request.session_id, version >= 13);
         // Only legal names are kept, since those are short.
         let may_keep =
@@ -70,25 +71,25 @@ impl FetchSessions {
             if id != 0 {
                 let _dropped_unlocked = self.lock().remove(id);
             }
-            let mut subscription = Subscription::default();
-            subscription.update(request);
+            let mut partitions = FetchPartitions::default();
+            partitions.update(request);
             let wants_session = epoch == OPEN && may_keep();
-            let id = wants_session.then(|| self.open(subscription.len(), uses_ids)).flatten();
-            return Ok(Lease { subscription, session: id.map(|id| (self.clone(), id)) });
+            let id = wants_session.then(|| self.open(partitions.len(), uses_ids)).flatten();
+            return Ok(SessionLease { partitions, session: id.map(|id| (self.clone(), id)) });
         }
 
-        let subscription = self.lock().resume(id, request.session_epoch, uses_ids)?;
-        let mut lease = Lease { subscription, session: Some((self.clone(), id)) };
-        lease.subscription.update(request);
-        let fits = may_keep() && self.lock().resize(id, lease.subscription.len());
+        let partitions = self.lock().resume(id, request.session_epoch, uses_ids)?;
+        let mut lease = SessionLease { partitions, session: Some((self.clone(), id)) };
+        lease.partitions.update(request);
+        let fits = may_keep() && self.lock().resize(id, lease.partitions.len());
         // The client then starts over with a full request.
         if fits { Ok(lease) } else { Err(ErrorCode::FETCH_SESSION_ID_NOT_FOUND) }
     }
 
-    fn open(&self, partitions: usize, uses_ids: bool) -> Option<i32> {
+    fn open(&self, size: usize, uses_ids: bool) -> Option<i32> {
         let mut dropped_unlocked = Vec::new();
         let (mut cache, now) = (self.lock(), Instant::now());
-        while cache.sessions.len() >= self.slots || cache.partitions + partitions > MAX_PARTITIONS {
+        while cache.sessions.len() >= self.slots || cache.size + size > MAX_PARTITIONS {
             let &(_, oldest) = cache.by_age.first().filter(|(at, _)| *at + EVICT_AFTER <= now)?;
             dropped_unlocked.push(cache.remove(oldest));
         }
@@ -97,7 +98,7 @@ impl FetchSessions {
             .find(|id| *id != 0 && !cache.sessions.contains_key(id))?;
         cache.insert(
             id,
-            Session { subscription: None, partitions, next_epoch: 1, uses_ids, used_at: now },
+            CachedSession { partitions: None, size, next_epoch: 1, uses_ids, used_at: now },
         );
         Some(id)
     }
@@ -108,7 +109,12 @@ impl FetchSessions {
 }
 
 impl Cache {
-    fn resume(&mut self, id: i32, epoch: i32, uses_ids: bool) -> Result<Subscription, ErrorCode> {
+    fn resume(
+        &mut self,
+        id: i32,
+        epoch: i32,
+        uses_ids: bool,
+    ) -> Result<FetchPartitions, ErrorCode> {
         let session = self.sessions.get_mut(&id).ok_or(ErrorCode::FETCH_SESSION_ID_NOT_FOUND)?;
         if session.next_epoch != epoch {
             return Err(ErrorCode::INVALID_FETCH_SESSION_EPOCH);
@@ -116,55 +122,58 @@ impl Cache {
         if session.uses_ids != uses_ids {
             return Err(ErrorCode::FETCH_SESSION_TOPIC_ID_ERROR);
         }
-        let subscription =
-            session.subscription.take().ok_or(ErrorCode::INVALID_FETCH_SESSION_EPOCH)?;
+        let partitions = session.partitions.take().ok_or(ErrorCode::INVALID_FETCH_SESSION_EPOCH)?;
         session.next_epoch = epoch.checked_add(1).unwrap_or(1);
-        Ok(subscription)
+        Ok(partitions)
     }
 
     /// Notes that the session is in use, and tells whether there is room for its new size.
-    fn resize(&mut self, id: i32, partitions: usize) -> bool {
+    fn resize(&mut self, id: i32, size: usize) -> bool {
         let Some(session) = self.remove(id) else { return false };
-        let fits = self.partitions + partitions <= MAX_PARTITIONS;
+        let fits = self.size + size <= MAX_PARTITIONS;
         if fits {
-            self.insert(id, Session { partitions, used_at: Instant::now(), ..session });
+            self.insert(id, CachedSession { size, used_at: Instant::now(), ..session });
         }
         fits
     }
 
-    fn insert(&mut self, id: i32, session: Session) {
-        self.partitions += session.partitions;
+    fn insert(&mut self, id: i32, session: CachedSession) {
+        self.size += session.size;
         self.by_age.insert((session.used_at, id));
         self.sessions.insert(id, session);
     }
 
-    fn remove(&mut self, id: i32) -> Option<Session> {
+    fn remove(&mut self, id: i32) -> Option<CachedSession> {
         let session = self.sessions.remove(&id)?;
-        self.partitions -= session.partitions;
+        self.size -= session.size;
         self.by_age.remove(&(session.used_at, id));
         Some(session)
     }
 }
 
-impl Lease {
+impl SessionLease {
     /// 0 tells the client that it has no session.
     pub(super) fn id(&self) -> i32 {
         self.session.as_ref().map_or(0, |(_, id)| *id)
     }
 
-    /// Hands `tell` what the client is to hear, and readies the session for its next request.
-    pub(super) fn finish(mut self, mut sightings: Vec<Sighting>, tell: impl FnMut(&mut Sighting)) {
+    /// Hands `report_to` what the client is to hear, and readies the session for its next request.
+    pub(super) fn finish(
+        mut self,
+        mut reads: Vec<PartitionRead>,
+        report_to: impl FnMut(&mut PartitionRead),
+    ) {
         let Some((sessions, id)) = self.session.take() else {
-            return sightings.iter_mut().for_each(tell);
+            return reads.iter_mut().for_each(report_to);
         };
-        self.subscription.report(sightings, tell);
+        self.partitions.report(reads, report_to);
         if let Some(session) = sessions.lock().sessions.get_mut(&id) {
-            session.subscription = Some(mem::take(&mut self.subscription));
+            session.partitions = Some(mem::take(&mut self.partitions));
         }
     }
 }
 
-impl Drop for Lease {
+impl Drop for SessionLease {
     fn drop(&mut self) {
         if let Some((sessions, id)) = &self.session {
             sessions.lock().remove(*id);

@@ -11,7 +11,7 @@ use ottla_controller::access::QuotaKind;
 use ottla_network::Outcome;
 use ottla_protocol::produce::{
     CurrentLeader, NodeEndpoint, PartitionData, PartitionResponse, ProduceRequest, ProduceResponse,
-    RecordError, TopicResponse,
+    RecordError, TopicData, TopicResponse,
 };
 use ottla_protocol::{ErrorCode, Records, Str};
 use ottla_record::{BatchError, BatchHeader, Compression};
@@ -19,7 +19,7 @@ use ottla_record::{BatchError, BatchHeader, Compression};
 pub(crate) use self::refused::RefusedBatches;
 use self::refused::{Sequenced, hash_topic};
 pub(crate) use self::validator::Validator;
-use super::leaders::Leaders;
+use super::leaders::LeaderHints;
 use crate::api::Call;
 use crate::api::call::deadline_in;
 use crate::api::codes::{ApiError, for_old_clients};
@@ -38,7 +38,7 @@ const MAX_RECORD_ERRORS_PER_BATCH: usize = 10_000;
 const MAX_RECORD_ERRORS: usize = 50_000;
 
 /// An appended batch that acks=all is waiting for, and its place in the response.
-struct Pending {
+struct PendingCommit {
     topic: usize,
     partition: usize,
     commit: Commit,
@@ -63,23 +63,36 @@ pub(in crate::api) async fn handle(
 ) -> Outcome {
     let quota = call.quota(QuotaKind::Produce);
     let throttle_time_ms = call.throttle.charge(quota, quota.map_or(0, |_| record_bytes(&request)));
-    let mut excluded = transaction::verify(&call, &request, partitions, transactions).await;
     let (version, acks) = (call.version(), request.acks);
+    let resolve = |data: &TopicData| {
+        call.topic(
+            partitions,
+            Operation::Write,
+            &data.name,
+            (version >= 13).then_some(data.topic_id),
+        )
+    };
+    // Verification needs every topic first. Any other request resolves each as it comes to it.
     let has_transactional_id = request.transactional_id.is_some();
+    let resolved = match has_transactional_id {
+        true => request.topic_data.iter().map(resolve).collect(),
+        false => Vec::new(),
+    };
+    let mut unverified = transaction::verify(&call, &request, &resolved, transactions).await;
+    let mut resolved = resolved.into_iter();
     let mut appender =
         Appender { partitions, validator, version, acks, has_transactional_id, record_errors: 0 };
     let mut responses = Vec::with_capacity(request.topic_data.len());
     let mut pending = Vec::new();
     for data in request.topic_data {
-        let id = (version >= 13).then_some(data.topic_id);
-        let topic = call.topic(partitions, Operation::Write, &data.name, id);
+        let topic = resolved.next().unwrap_or_else(|| resolve(&data));
         let topic_hash = hash_topic(&data);
         let mut partition_responses = Vec::with_capacity(data.partition_data.len());
         for PartitionData { index, records } in data.partition_data {
             let place = (responses.len(), partition_responses.len());
             let sequenced = Sequenced::of(topic_hash, index, records.as_ref());
             let overtaken = || refused_batches.ahead_of(sequenced?, topic.as_ref().ok()?);
-            let error = excluded.remove(&place).or_else(|| overtaken().map(ApiError::from));
+            let error = unverified.remove(&place).or_else(|| overtaken().map(ApiError::from));
             let (mut response, commit) = match (&topic, error) {
                 (Ok(topic), None) => appender.answer(topic, index, records).await,
                 (_, Some(refusal)) => (refused(index, refusal, version), None),
@@ -94,7 +107,7 @@ pub(in crate::api) async fn handle(
                 refused_batches.on_answer(batch, response.error_code);
             }
             let (topic, partition) = place;
-            pending.extend(commit.map(|commit| Pending { topic, partition, commit }));
+            pending.extend(commit.map(|commit| PendingCommit { topic, partition, commit }));
             partition_responses.push(response);
             tokio::task::coop::consume_budget().await;
         }
@@ -109,7 +122,7 @@ pub(in crate::api) async fn handle(
     if acks == 0 {
         unacknowledged(&response)
     } else if pending.is_empty() {
-        name_leaders(&mut response, partitions, call.listener());
+        add_leader_hints(&mut response, partitions, call.listener());
         call.reply(&response)
     } else {
         await_commits(call, partitions.clone(), response, pending, request.timeout_ms)
@@ -171,7 +184,8 @@ impl Appender<'_> {
             self.validator.validate(records, codec, topic.config(), now_ms, max_listed).await?;
         let writer = if self.acks == -1 { Writer::Patient } else { Writer::Hasty };
         let written = partition.append(&batch, writer, now_ms).await.map_err(|error| {
-            // Kafka finds a transaction's faults with its epoch before it looks at the log.
+            // Kafka refuses a transactional batch's stale epoch before it looks at the log, so its
+            // answer has no log start offset.
             let is_fenced = matches!(error, PartitionError::StaleProducer(_));
             let refusal = ApiError::from(error);
             let is_from_log =
@@ -201,7 +215,7 @@ fn await_commits(
     call: Call<'_, ProduceRequest>,
     partitions: Arc<Partitions>,
     mut response: ProduceResponse,
-    pending: Vec<Pending>,
+    pending: Vec<PendingCommit>,
     timeout_ms: i32,
 ) -> Outcome {
     let mut held_bytes = size_of_val(&*pending);
@@ -216,7 +230,7 @@ fn await_commits(
         deadline_in(if is_local { timeout_ms.max(MIN_COMMIT_WAIT_MS) } else { timeout_ms });
     let (client, responder) = (call.client().clone(), call.responder);
     Outcome::later(held_bytes, async move {
-        for Pending { topic, partition, commit } in pending {
+        for PendingCommit { topic, partition, commit } in pending {
             let refusal = match client.purgatory().park(deadline, commit.wait()).await {
                 Some(Ok(())) => continue,
                 Some(Err(error)) => error.into(),
@@ -225,18 +239,18 @@ fn await_commits(
             let place = &mut response.responses[topic].partition_responses[partition];
             *place = refused(place.index, refusal, responder.version);
         }
-        name_leaders(&mut response, &partitions, client.listener());
+        add_leader_hints(&mut response, &partitions, client.listener());
         responder.reply(&response)
     })
 }
 
-fn name_leaders(response: &mut ProduceResponse, partitions: &Partitions, listener: &str) {
+fn add_leader_hints(response: &mut ProduceResponse, partitions: &Partitions, listener: &str) {
     let mut answers = response.responses.iter().flat_map(|topic| &topic.partition_responses);
     if answers.all(|answer| answer.error_code == ErrorCode::NONE) {
         return;
     }
     let image = partitions.image();
-    let mut leaders = Leaders::new(&image);
+    let mut leaders = LeaderHints::new(&image);
     for topic in &mut response.responses {
         let by_id = image.topic_by_id(topic.topic_id);
         let known = by_id.or_else(|| image.topic(&topic.name));
@@ -272,7 +286,7 @@ fn accepted(index: i32, written: &Written) -> PartitionResponse {
 }
 
 fn refused(index: i32, refusal: ApiError, version: i16) -> PartitionResponse {
-    let blame = |fault: &BatchError| {
+    let record_error = |fault: &BatchError| {
         let batch_index_error_message = Some(fault.to_string().into());
         Some(RecordError { batch_index: fault.record_index()?, batch_index_error_message })
     };
@@ -280,7 +294,7 @@ fn refused(index: i32, refusal: ApiError, version: i16) -> PartitionResponse {
         index,
         error_code: for_old_clients(refusal.code, version > 3),
         base_offset: -1,
-        record_errors: refusal.records.iter().filter_map(blame).collect(),
+        record_errors: refusal.records.iter().filter_map(record_error).collect(),
         error_message: refusal.message,
         ..Default::default()
     }

@@ -1,9 +1,10 @@
-//! When a batch is refused for a passing reason, those that were already on their way behind it are
-//! refused in the same way, so that all are retried in order.
+//! When a batch is refused with a retriable error, those that were already on their way behind it
+//! are refused in the same way, so that all are retried in order.
 //!
 //! A producer that the partition does not know may start at any sequence, so its second batch would
 //! be taken, and the first could never be written. A known one would get a sequence error, which
-//! librdkafka answers with a new epoch, under which it writes its batches in doubt a second time.
+//! librdkafka answers with a new epoch, under which it writes again the batches whose outcome it
+//! does not know.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -22,8 +23,8 @@ use crate::partitions::HostedTopic;
 const REMEMBER_MS: u64 = 10_000;
 /// In each of the two generations. Further refusals are not remembered.
 const MAX_REFUSALS: usize = 32_768;
-/// Those that store nothing, and after which a client sends the same batch again.
-const PASSING: [ErrorCode; 6] = [
+/// The errors that store nothing, and after which a client sends the same batch again.
+const RETRIABLE: [ErrorCode; 6] = [
     ErrorCode::UNKNOWN_TOPIC_OR_PARTITION,
     ErrorCode::UNKNOWN_TOPIC_ID,
     ErrorCode::NOT_LEADER_OR_FOLLOWER,
@@ -42,14 +43,14 @@ pub(crate) struct RefusedBatches {
 /// Dropping a whole generation at a time keeps the cost of each refusal constant.
 #[derive(Default)]
 struct Generations {
-    current: BTreeMap<Stream, Refused>,
-    previous: BTreeMap<Stream, Refused>,
+    current: BTreeMap<SequenceKey, Refused>,
+    previous: BTreeMap<SequenceKey, Refused>,
     current_since_ms: u64,
 }
 
 /// The batches that share one sequence of numbers.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Stream {
+struct SequenceKey {
     producer: ProducerId,
     epoch: i16,
     /// A hash of the name or id that the request gives, since the topic may not exist.
@@ -67,7 +68,7 @@ struct Refused {
 /// Where a batch stands among its producer's.
 #[derive(Clone, Copy)]
 pub(super) struct Sequenced {
-    stream: Stream,
+    key: SequenceKey,
     sequence: i32,
 }
 
@@ -80,8 +81,8 @@ impl Sequenced {
     pub(super) fn of(topic: u64, index: i32, records: Option<&Records>) -> Option<Self> {
         let Records::Bytes(records) = records? else { return None };
         let stamp = BatchHeader::parse(records).ok()?.producer()?;
-        let stream = Stream { producer: stamp.id(), epoch: stamp.epoch(), topic, index };
-        Some(Self { stream, sequence: stamp.first_sequence() })
+        let key = SequenceKey { producer: stamp.id(), epoch: stamp.epoch(), topic, index };
+        Some(Self { key, sequence: stamp.first_sequence() })
     }
 }
 
@@ -93,21 +94,21 @@ impl RefusedBatches {
 
     /// The code that an earlier batch was refused with, if `batch` would overtake that one.
     pub(super) fn ahead_of(&self, batch: Sequenced, topic: &HostedTopic) -> Option<ErrorCode> {
-        let (code, stream) = (self.before(batch)?, batch.stream);
-        (!topic.partition(stream.index).ok()?.remembers(stream.producer)).then_some(code)
+        let (code, key) = (self.before(batch)?, batch.key);
+        (!topic.partition(key.index).ok()?.remembers(key.producer)).then_some(code)
     }
 
     /// The code that an earlier batch of the same producer was lately refused with.
-    pub(super) fn before(&self, Sequenced { stream, sequence }: Sequenced) -> Option<ErrorCode> {
+    pub(super) fn before(&self, Sequenced { key, sequence }: Sequenced) -> Option<ErrorCode> {
         let now_ms = self.now_ms();
         if now_ms >= self.remembers_until_ms.load(Ordering::Relaxed) {
             return None;
         }
-        self.lock().get(&stream, now_ms).filter(|it| it.sequence < sequence).map(|it| it.code)
+        self.lock().get(&key, now_ms).filter(|it| it.sequence < sequence).map(|it| it.code)
     }
 
-    pub(super) fn on_answer(&self, Sequenced { stream, sequence }: Sequenced, code: ErrorCode) {
-        if !PASSING.contains(&code) {
+    pub(super) fn on_answer(&self, Sequenced { key, sequence }: Sequenced, code: ErrorCode) {
+        if !RETRIABLE.contains(&code) {
             return;
         }
         let (mut generations, now_ms) = (self.lock(), self.now_ms());
@@ -115,10 +116,10 @@ impl RefusedBatches {
             generations.previous = std::mem::take(&mut generations.current);
             generations.current_since_ms = now_ms;
         }
-        let is_earliest = generations.get(&stream, now_ms).is_none_or(|it| sequence <= it.sequence);
+        let is_earliest = generations.get(&key, now_ms).is_none_or(|it| sequence <= it.sequence);
         if is_earliest && generations.current.len() < MAX_REFUSALS {
             let until_ms = now_ms + REMEMBER_MS;
-            generations.current.insert(stream, Refused { sequence, code, until_ms });
+            generations.current.insert(key, Refused { sequence, code, until_ms });
             self.remembers_until_ms.store(until_ms, Ordering::Relaxed);
         }
     }
@@ -133,8 +134,8 @@ impl RefusedBatches {
 }
 
 impl Generations {
-    fn get(&self, stream: &Stream, now_ms: u64) -> Option<Refused> {
-        let refused = self.current.get(stream).or_else(|| self.previous.get(stream));
+    fn get(&self, key: &SequenceKey, now_ms: u64) -> Option<Refused> {
+        let refused = self.current.get(key).or_else(|| self.previous.get(key));
         refused.copied().filter(|it| now_ms < it.until_ms)
     }
 }

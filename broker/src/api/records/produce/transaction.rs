@@ -1,6 +1,8 @@
-//! Clears a request's transactional batches with their coordinator, all in one call.
+//! Verifies with the transaction coordinator, in one call, that the partitions of a request's
+//! batches are in an open transaction (KIP-890).
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use ottla_coordinator::transaction::Producer;
 use ottla_protocol::produce::ProduceRequest;
@@ -12,17 +14,18 @@ use crate::api::codes::ApiError;
 use crate::api::transactions::transaction_call::verify_error_code;
 use crate::config::is_internal;
 use crate::coordinators::{TransactionCoordinator, VerifyError};
-use crate::partitions::Partitions;
+use crate::partitions::HostedTopic;
 use crate::security::{Operation, Resource};
 
 /// By the places of a batch's topic in the request and of its partition in the topic.
 pub(super) type Refusals = BTreeMap<(usize, usize), ApiError>;
 
-/// Leaves out the batches that will be refused for another reason.
+/// Returns the batches that must not be appended. `topics` are the request's, resolved and
+/// authorized. A batch that the append will refuse anyway is not put to the coordinator.
 pub(super) async fn verify(
     call: &Call<'_, ProduceRequest>,
     request: &ProduceRequest,
-    partitions: &Partitions,
+    topics: &[Result<Arc<HostedTopic>, ErrorCode>],
     transactions: &TransactionCoordinator,
 ) -> Refusals {
     let Some(id) = &request.transactional_id else { return Refusals::new() };
@@ -36,10 +39,10 @@ pub(super) async fn verify(
         return places.map(|place| (place, code.into())).collect();
     }
     let (mut places, mut found, mut producers) = (Vec::new(), Vec::new(), Vec::new());
-    for (topic_place, data) in request.topic_data.iter().enumerate() {
-        let topic_id = (call.version() >= 13).then_some(data.topic_id);
-        let topic = call.topic(partitions, Operation::Write, &data.name, topic_id);
-        let Some(topic) = topic.ok().filter(|topic| !is_internal(topic.name())) else { continue };
+    for (topic_place, (data, topic)) in request.topic_data.iter().zip(topics).enumerate() {
+        let Some(topic) = topic.as_ref().ok().filter(|topic| !is_internal(topic.name())) else {
+            continue;
+        };
         for (place, it) in data.partition_data.iter().enumerate() {
             if let (Some(by), Ok(partition)) = (producer_of(&it.records), topic.partition(it.index))
             {
@@ -73,7 +76,7 @@ fn producer_of(records: &Option<Records>) -> Option<Producer> {
 }
 
 fn refusal(error: VerifyError, version: i16) -> ApiError {
-    // Every producer retries this one, and at the same leader.
+    // Every producer retries NOT_ENOUGH_REPLICAS, and at the same leader.
     let code = verify_error_code(error, version >= 11).unwrap_or(ErrorCode::NOT_ENOUGH_REPLICAS);
     let message = match error {
         VerifyError::Fenced => {

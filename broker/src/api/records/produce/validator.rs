@@ -1,5 +1,6 @@
-//! Where a batch is checked. Only decompressing it tells how much work that is, so each place tries
-//! with a limit that suits it, and passes on what goes past that.
+//! Chooses the thread on which a batch is validated: the processor, the I/O pool, or the pool with
+//! one batch at a time. Only decompressing a batch tells how much work that is, so each place tries
+//! with a limit that suits it, and hands on a batch that goes past the limit.
 
 use bytes::Bytes;
 use ottla_network::Pool;
@@ -18,7 +19,7 @@ const INLINE_DECOMPRESSED_BYTES: usize = 256 << 10;
 const POOLED_SHARE: usize = 8;
 
 /// A refusal comes with the faults of single records.
-type Verdict = Result<ValidBatch, (BatchError, Vec<BatchError>)>;
+type Validation = Result<ValidBatch, (BatchError, Vec<BatchError>)>;
 
 pub(crate) struct Validator {
     pool: Pool,
@@ -40,33 +41,34 @@ impl Validator {
         now_ms: i64,
         max_listed: usize,
     ) -> Result<ValidBatch, ApiError> {
-        let verdict = self.judge(records, codec, config, now_ms, max_listed).await;
-        verdict.map_err(|(error, listed)| match ApiError::from(error) {
+        let validation =
+            self.validate_where_affordable(records, codec, config, now_ms, max_listed).await;
+        validation.map_err(|(error, listed)| match ApiError::from(error) {
             refusal if listed.is_empty() => refusal,
             refusal => ApiError { records: listed, ..refusal },
         })
     }
 
-    async fn judge(
+    async fn validate_where_affordable(
         &self,
         records: Bytes,
         codec: Compression,
         config: &TopicConfig,
         now_ms: i64,
         max_listed: usize,
-    ) -> Verdict {
+    ) -> Validation {
         let within = |limit: usize| {
             let rules =
                 config.rules.max_decompressed_bytes(limit.min(config.max_decompressed_bytes));
             let records = records.clone();
             move || {
                 let mut listed = Vec::new();
-                let verdict = rules.validate_and_list(records, now_ms, max_listed, &mut listed);
-                verdict.map_err(|error| (error, listed))
+                let validation = rules.validate_and_list(records, now_ms, max_listed, &mut listed);
+                validation.map_err(|error| (error, listed))
             }
         };
-        let is_final = |verdict: &Verdict| {
-            !verdict
+        let is_final = |validation: &Validation| {
+            !validation
                 .as_ref()
                 .is_err_and(|(error, _)| error.kind() == BatchErrorKind::DecompressedTooLarge)
         };
@@ -76,17 +78,17 @@ impl Validator {
             _ => INLINE_DECOMPRESSED_BYTES / 2,
         };
         if !is_recompressed && records.len() <= inline_bytes {
-            let verdict = within(INLINE_DECOMPRESSED_BYTES)();
-            if is_final(&verdict) {
-                return verdict;
+            let validation = within(INLINE_DECOMPRESSED_BYTES)();
+            if is_final(&validation) {
+                return validation;
             }
         }
-        let verdict =
+        let validation =
             self.pool.run(within(config.max_decompressed_bytes.div_ceil(POOLED_SHARE))).await;
-        if is_final(&verdict) {
-            return verdict;
+        if is_final(&validation) {
+            return validation;
         }
-        let _turn = self.one_at_a_time.acquire().await;
+        let _permit = self.one_at_a_time.acquire().await;
         self.pool.run(within(usize::MAX)).await
     }
 }

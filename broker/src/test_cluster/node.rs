@@ -12,18 +12,18 @@ use super::Cause;
 use super::switch::Switch;
 use crate::{Config, Node};
 
-pub(super) struct Member {
+pub(super) struct TestNode {
     pub(super) config: Config,
     /// For clients.
     pub(super) address: SocketAddr,
     /// Unless the node is alone.
     pub(super) switch: Option<Switch>,
     /// `None` while it is down.
-    pub(super) run: Mutex<Option<Run>>,
+    pub(super) run: Mutex<Option<RunningNode>>,
     pub(super) data_dir: TempDir,
 }
 
-pub(super) struct Run {
+pub(super) struct RunningNode {
     pub(super) node: Node,
     switch: Option<Thread>,
 }
@@ -49,7 +49,7 @@ impl Ports {
     }
 }
 
-impl Member {
+impl TestNode {
     pub(super) async fn kill(&self) -> Result<(), Cause> {
         kill(&mut *self.run.lock().await).await
     }
@@ -72,21 +72,21 @@ impl Member {
             Some(switch) => Some(switch.start().await?),
             None => None,
         };
-        *slot = Some(Run { node: Node::start(self.config.clone()).await?, switch });
+        *slot = Some(RunningNode { node: Node::start(self.config.clone()).await?, switch });
         Ok(())
     }
 }
 
-async fn kill(slot: &mut Option<Run>) -> Result<(), Cause> {
-    let Some(Run { node, switch }) = slot.take() else { return Ok(()) };
+async fn kill(slot: &mut Option<RunningNode>) -> Result<(), Cause> {
+    let Some(RunningNode { node, switch }) = slot.take() else { return Ok(()) };
     if let Some(switch) = switch {
         switch.stop().await;
     }
     Ok(node.kill().await?)
 }
 
-async fn stop(slot: &mut Option<Run>) -> Result<(), Cause> {
-    let Some(Run { node, switch }) = slot.take() else { return Ok(()) };
+async fn stop(slot: &mut Option<RunningNode>) -> Result<(), Cause> {
+    let Some(RunningNode { node, switch }) = slot.take() else { return Ok(()) };
     let stopped = node.stop().await;
     if let Some(switch) = switch {
         switch.stop().await;
@@ -95,7 +95,7 @@ async fn stop(slot: &mut Option<Run>) -> Result<(), Cause> {
 }
 
 /// A node that is still writing would keep its directory from being removed.
-impl Drop for Member {
+impl Drop for TestNode {
     fn drop(&mut self) {
         let slot = self.run.get_mut();
         // On a thread of its own, since the caller's may be inside a runtime.

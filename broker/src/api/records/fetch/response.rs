@@ -1,4 +1,4 @@
-//! What was found in each partition, and how it is put to the client.
+//! What was read from each partition, and the Fetch response that is built from it.
 
 use std::mem;
 use std::sync::Arc;
@@ -11,21 +11,29 @@ use ottla_protocol::fetch::{
 use ottla_protocol::{ErrorCode, Records};
 use ottla_record::Offset;
 
-use super::subscription::Key;
+use super::partitions::PartitionKey;
 use crate::api::call::Responder;
 use crate::api::codes::for_old_clients;
-use crate::api::records::leaders::Leaders;
+use crate::api::records::leaders::LeaderHints;
 use crate::partitions::{Batches, Fetched, Found, HostedTopic, Isolation, Partitions};
 
-/// One look at one partition.
-pub(super) struct Sighting {
-    pub(super) key: Key,
-    /// Where the client stands.
+/// The result of reading one partition once.
+pub(super) struct PartitionRead {
+    pub(super) key: PartitionKey,
+    /// The offset that the client fetches from.
     pub(super) offset: i64,
     pub(super) fetched: Result<(Arc<HostedTopic>, Fetched), ErrorCode>,
 }
 
-impl Sighting {
+/// An incremental fetch reports a partition when any of these has changed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct PartitionOffsets {
+    log_start: Offset,
+    last_stable: Offset,
+    high_watermark: Offset,
+}
+
+impl PartitionRead {
     pub(super) fn bytes(&self) -> usize {
         match self.found() {
             Some(Found::Batches(batches)) => batches.len(),
@@ -40,10 +48,13 @@ impl Sighting {
         }
     }
 
-    /// The log's start, stable offset and high watermark.
-    pub(super) fn bounds(&self) -> Option<[Offset; 3]> {
+    pub(super) fn offsets(&self) -> Option<PartitionOffsets> {
         let (_, fetched) = self.fetched.as_ref().ok()?;
-        Some([fetched.log_start, fetched.stable, fetched.high_watermark])
+        Some(PartitionOffsets {
+            log_start: fetched.log_start,
+            last_stable: fetched.stable,
+            high_watermark: fetched.high_watermark,
+        })
     }
 
     pub(super) fn is_unknown(&self) -> bool {
@@ -60,7 +71,7 @@ impl Sighting {
         }
     }
 
-    /// Whether the same question would find something again, even if the log did not change.
+    /// Whether the same fetch would find something again, even if the log did not change.
     pub(super) fn is_unfinished(&self) -> bool {
         let is_at_end = |(_, it): &(_, Fetched)| self.offset >= it.visible_end.get();
         self.is_urgent() || !self.fetched.as_ref().is_ok_and(is_at_end)
@@ -80,7 +91,7 @@ fn is_unknown(code: ErrorCode) -> bool {
 }
 
 /// A response in the making.
-pub(super) struct Answer {
+pub(super) struct ResponseBuilder {
     response: FetchResponse,
     regions: Vec<Batches>,
     version: i16,
@@ -88,21 +99,21 @@ pub(super) struct Answer {
     has_errors: bool,
 }
 
-impl Answer {
+impl ResponseBuilder {
     pub(super) fn new(session_id: i32, version: i16, isolation: Isolation) -> Self {
         let response = FetchResponse { session_id, ..Default::default() };
         Self { response, regions: Vec::new(), version, isolation, has_errors: false }
     }
 
-    /// Takes the records out of `seen`.
-    pub(super) fn add(&mut self, seen: &mut Sighting) {
-        let Key { partition: partition_index, topic } = &seen.key;
+    /// Takes the records out of `read`.
+    pub(super) fn add(&mut self, read: &mut PartitionRead) {
+        let PartitionKey { partition: partition_index, topic } = &read.key;
         let blank = PartitionResponse {
             partition_index: *partition_index,
             high_watermark: -1,
             ..Default::default()
         };
-        let described = match &mut seen.fetched {
+        let described = match &mut read.fetched {
             Ok((topic, fetched)) => self.describe(blank, topic, fetched),
             Err(code) if is_unknown(*code) => PartitionResponse { error_code: *code, ..blank },
             Err(code) => {
@@ -132,7 +143,7 @@ impl Answer {
     ) -> Outcome {
         self.response.throttle_time_ms = throttle_ms;
         if self.has_errors && self.version >= 16 {
-            self.name_leaders(partitions, listener);
+            self.add_leader_hints(partitions, listener);
         }
         responder.reply_around(&self.response, self.regions)
     }
@@ -167,9 +178,9 @@ impl Answer {
         response
     }
 
-    fn name_leaders(&mut self, partitions: &Partitions, listener: &str) {
+    fn add_leader_hints(&mut self, partitions: &Partitions, listener: &str) {
         let image = partitions.image();
-        let mut leaders = Leaders::new(&image);
+        let mut leaders = LeaderHints::new(&image);
         for topic in &mut self.response.responses {
             let known = image.topic_by_id(topic.topic_id);
             for answer in &mut topic.partitions {

@@ -1,7 +1,7 @@
-//! The partitions that one client reads, and which of them may have something to tell it.
+//! The partitions of one fetch or fetch session, and which of them may have something to report.
 //!
-//! A partition is either due, and looked at by every pass, or quiet behind a watch. So a request
-//! in a session costs what has happened since the last, however many partitions there are.
+//! A partition is either due, and read by every pass, or quiet behind a watch. So a request in a
+//! session costs what has happened since the last, however many partitions there are.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -10,9 +10,8 @@ use ottla_ids::TopicId;
 use ottla_network::WatchSet;
 use ottla_protocol::Str;
 use ottla_protocol::fetch::{FetchPartition, FetchRequest};
-use ottla_record::Offset;
 
-use super::answer::Sighting;
+use super::response::{PartitionOffsets, PartitionRead};
 
 /// A topic as a request names it: one of the two is blank.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -22,32 +21,33 @@ pub(super) struct TopicKey {
 }
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Key {
+pub(super) struct PartitionKey {
     pub(super) partition: i32,
     pub(super) topic: Arc<TopicKey>,
 }
 
 #[derive(Default)]
-pub(super) struct Subscription {
-    partitions: BTreeMap<Key, Wanted>,
-    /// In the order of their turns. May hold keys that are no longer due, until news is collected.
-    due: Vec<Key>,
-    quiet: WatchSet<Key>,
-    /// Of the topics' names.
+pub(super) struct FetchPartitions {
+    partitions: BTreeMap<PartitionKey, CachedPartition>,
+    /// In the order of their turns. May hold keys that are no longer due, until the next
+    /// [`Self::collect_fired`].
+    due: Vec<PartitionKey>,
+    quiet: WatchSet<PartitionKey>,
+    /// The length of the topics' names.
     name_bytes: usize,
 }
 
 #[derive(Default)]
-struct Wanted {
+struct CachedPartition {
     asked: FetchPartition,
-    /// The log's start, stable offset and high watermark, as the client last heard them.
-    told: Option<[Offset; 3]>,
+    /// What the client was last told.
+    reported: Option<PartitionOffsets>,
     is_due: bool,
 }
 
-impl Subscription {
+impl FetchPartitions {
     /// Roughly what one partition takes, with its watch.
-    const BYTES_EACH: usize = 4 * size_of::<Wanted>();
+    const BYTES_EACH: usize = 4 * size_of::<CachedPartition>();
     /// Over a session's requests, each partition may get its own copy of a name, and so counts for
     /// one. A longer name is illegal and so in no session, and counts once for all its partitions.
     const SHORT_NAME_BYTES: usize = 255;
@@ -69,12 +69,12 @@ impl Subscription {
             let short = topic.name.len().min(Self::SHORT_NAME_BYTES);
             self.name_bytes += topic.name.len() - short;
             for asked in asked.partitions.iter().cloned() {
-                let key = Key { partition: asked.partition, topic: topic.clone() };
-                let wanted = self.partitions.entry(key.clone()).or_insert_with(|| {
+                let key = PartitionKey { partition: asked.partition, topic: topic.clone() };
+                let cached = self.partitions.entry(key.clone()).or_insert_with(|| {
                     self.name_bytes += short;
-                    Wanted::default()
+                    CachedPartition::default()
                 });
-                wanted.asked = asked;
+                cached.asked = asked;
                 self.make_due(key);
             }
         }
@@ -83,7 +83,7 @@ impl Subscription {
         {
             let topic = topic_key(&forgotten.topic, forgotten.topic_id);
             for &partition in &forgotten.partitions {
-                let key = Key { partition, topic: topic.clone() };
+                let key = PartitionKey { partition, topic: topic.clone() };
                 self.quiet.remove(&key);
                 if self.partitions.remove(&key).is_some() {
                     self.name_bytes -= topic.name.len().min(Self::SHORT_NAME_BYTES);
@@ -92,58 +92,62 @@ impl Subscription {
         }
     }
 
-    /// Resolves when a quiet partition has news.
+    /// Resolves when the watch of a quiet partition fires.
     pub(super) async fn wait(&mut self) {
         self.quiet.wait().await;
     }
 
-    pub(super) fn collect_news(&mut self) {
-        self.due.retain(|key| self.partitions.get(key).is_some_and(|wanted| wanted.is_due));
+    pub(super) fn collect_fired(&mut self) {
+        self.due.retain(|key| self.partitions.get(key).is_some_and(|cached| cached.is_due));
         for key in self.quiet.take_fired() {
             self.make_due(key);
         }
     }
 
-    pub(super) fn due(&self) -> impl Iterator<Item = (&Key, &FetchPartition)> {
+    pub(super) fn due(&self) -> impl Iterator<Item = (&PartitionKey, &FetchPartition)> {
         self.due.iter().map(|key| (key, &self.partitions[key].asked))
     }
 
-    /// Puts off telling the client of `seen`, and watches for more.
-    pub(super) fn defer(&mut self, seen: Sighting) {
-        let Some(wanted) = self.partitions.get_mut(&seen.key) else { return };
-        wanted.is_due = seen.is_unfinished() || seen.bounds() != wanted.told;
-        if let Ok((_, fetched)) = seen.fetched {
-            self.quiet.insert(seen.key, fetched.more);
+    /// Puts off reporting `read` to the client, and watches its partition for more.
+    pub(super) fn defer(&mut self, read: PartitionRead) {
+        let Some(cached) = self.partitions.get_mut(&read.key) else { return };
+        cached.is_due = read.is_unfinished() || read.offsets() != cached.reported;
+        if let Ok((_, fetched)) = read.fetched {
+            self.quiet.insert(read.key, fetched.more);
         }
     }
 
-    /// Hands `tell` the sightings of a whole pass that are news to the client.
-    pub(super) fn report(&mut self, sightings: Vec<Sighting>, mut tell: impl FnMut(&mut Sighting)) {
+    /// Hands `report_to` the reads of a whole pass that have something new for the client.
+    pub(super) fn report(
+        &mut self,
+        reads: Vec<PartitionRead>,
+        mut report_to: impl FnMut(&mut PartitionRead),
+    ) {
         // Those that were given records go behind those that found no room.
         let mut served = Vec::new();
         self.due.clear();
-        for mut seen in sightings {
-            let Some(wanted) = self.partitions.get_mut(&seen.key) else { continue };
-            let is_served = seen.bytes() > 0;
-            let is_news = is_served
-                || seen.is_urgent()
-                || seen.bounds().is_none_or(|b| Some(b) != wanted.told);
-            (wanted.is_due, wanted.told) = (seen.is_unfinished(), seen.bounds());
-            if is_news {
-                tell(&mut seen);
+        for mut read in reads {
+            let Some(cached) = self.partitions.get_mut(&read.key) else { continue };
+            let is_served = read.bytes() > 0;
+            let is_changed = is_served
+                || read.is_urgent()
+                || read.offsets().is_none_or(|b| Some(b) != cached.reported);
+            (cached.is_due, cached.reported) = (read.is_unfinished(), read.offsets());
+            if is_changed {
+                report_to(&mut read);
             }
-            match seen.fetched {
-                _ if is_served => served.push(seen.key),
-                Ok((_, fetched)) if !wanted.is_due => self.quiet.insert(seen.key, fetched.more),
-                _ => self.due.push(seen.key),
+            match read.fetched {
+                _ if is_served => served.push(read.key),
+                Ok((_, fetched)) if !cached.is_due => self.quiet.insert(read.key, fetched.more),
+                _ => self.due.push(read.key),
             }
         }
         self.due.append(&mut served);
     }
 
-    fn make_due(&mut self, key: Key) {
-        if let Some(wanted) = self.partitions.get_mut(&key).filter(|wanted| !wanted.is_due) {
-            wanted.is_due = true;
+    fn make_due(&mut self, key: PartitionKey) {
+        if let Some(cached) = self.partitions.get_mut(&key).filter(|cached| !cached.is_due) {
+            cached.is_due = true;
             self.due.push(key);
         }
     }
@@ -164,14 +168,14 @@ mod tests {
 
     #[test]
     fn held_bytes_cover_long_names_once_and_the_partitions_of_earlier_requests() {
-        let mut subscription = Subscription::default();
-        subscription.update(&request("x".repeat(32_000), 10));
-        assert!((32_000..64_000).contains(&subscription.held_bytes()));
+        let mut partitions = FetchPartitions::default();
+        partitions.update(&request("x".repeat(32_000), 10));
+        assert!((32_000..64_000).contains(&partitions.held_bytes()));
 
-        subscription.update(&request("t".into(), 1000));
-        let held = subscription.held_bytes();
-        assert!(held > 32_000 + 1000 * Subscription::BYTES_EACH);
-        subscription.update(&request("t".into(), 1));
-        assert_eq!(subscription.held_bytes(), held);
+        partitions.update(&request("t".into(), 1000));
+        let held = partitions.held_bytes();
+        assert!(held > 32_000 + 1000 * FetchPartitions::BYTES_EACH);
+        partitions.update(&request("t".into(), 1));
+        assert_eq!(partitions.held_bytes(), held);
     }
 }
