@@ -6,43 +6,45 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use ottla_client::admin::{Acl, AclFilter, Admin, Operation, Resource};
 use serde_json::{Value, json};
 
+use crate::confirm::Confirmation;
+use crate::connection::ConnectionArgs;
 use crate::failure::{Exit, Failure};
 use crate::output::{Output, Table, counted};
-use crate::plan::Consent;
-use crate::remote::Remote;
 
 #[derive(Debug, clap::Subcommand)]
 pub(crate) enum Command {
-    /// List the rules, or those of some resources or of one user
-    List(Selection),
+    /// List the ACLs, or those of some resources or of one user
+    List(FilterArgs),
     /// Allow a user operations on resources
-    Allow(Grant),
-    /// Deny them, whatever other rules allow
-    Deny(Grant),
-    /// Delete the rules that `list` shows for the same arguments
+    Allow(AddArgs),
+    /// Deny them, whatever other ACLs allow
+    Deny(AddArgs),
+    /// Delete the ACLs that `list` shows for the same arguments
     Delete {
         #[command(flatten)]
-        selection: Selection,
+        filter: FilterArgs,
         /// Only those for these operations
         #[arg(long, value_name = "OPERATION,..", value_delimiter = ',', value_parser = operation())]
         operations: Vec<Operation>,
         #[command(flatten)]
-        consent: Consent,
+        confirmation: Confirmation,
     },
 }
 
 #[derive(Debug, clap::Args)]
-pub(crate) struct Selection {
+pub(crate) struct FilterArgs {
     /// A user's name, with or without User: before it
-    who: Option<String>,
+    #[arg(id = "principal")]
+    user: Option<String>,
     #[command(flatten)]
     resources: Resources,
 }
 
 #[derive(Debug, clap::Args)]
-pub(crate) struct Grant {
+pub(crate) struct AddArgs {
     /// A user's name, with or without User: before it; * is everyone
-    who: String,
+    #[arg(id = "principal")]
+    user: String,
     #[arg(required = true, num_args = 1, value_name = "OPERATION,..", value_delimiter = ',', value_parser = operation())]
     operations: Vec<Operation>,
     #[command(flatten)]
@@ -66,66 +68,74 @@ struct Resources {
     /// The cluster itself
     #[arg(long)]
     cluster: bool,
-    /// Take each name for the start of any number of names
+    /// Treat each name as a prefix
     #[arg(long)]
     prefix: bool,
 }
 
-pub(crate) async fn run(command: Command, remote: &Remote, out: Output) -> Result<(), Failure> {
+pub(crate) async fn run(
+    command: Command,
+    connection: &ConnectionArgs,
+    out: Output,
+) -> Result<(), Failure> {
     match command {
-        Command::List(selection) => {
-            let rules = selection.find(&remote.connect().await?.admin()).await?;
-            out.show(json(&rules), &[table(&rules)])
+        Command::List(filter) => {
+            let acls = filter.find(&connection.connect().await?.admin()).await?;
+            out.show(json(&acls), &[table(&acls)])
         }
-        Command::Allow(grant) => add(grant.rules(Acl::allow)?, remote, out).await,
-        Command::Deny(grant) => add(grant.rules(Acl::deny)?, remote, out).await,
-        Command::Delete { selection, operations, consent } => {
-            let admin = remote.connect().await?.admin();
-            let mut rules = selection.find(&admin).await?;
-            rules.retain(|rule| operations.is_empty() || operations.contains(&rule.operation()));
-            if rules.is_empty() {
-                return Err(Failure::new(Exit::NotFound, "no access rule fits"));
+        Command::Allow(args) => add(args.acls(Acl::allow)?, connection, out).await,
+        Command::Deny(args) => add(args.acls(Acl::deny)?, connection, out).await,
+        Command::Delete { filter, operations, confirmation } => {
+            let admin = connection.connect().await?.admin();
+            let mut acls = filter.find(&admin).await?;
+            acls.retain(|acl| operations.is_empty() || operations.contains(&acl.operation()));
+            if acls.is_empty() {
+                return Err(Failure::new(Exit::NotFound, "no ACL matches"));
             }
-            let count = counted(rules.len(), "access rule");
-            consent.obtain(out, &format!("delete {count}"), Some(table(&rules)))?;
-            all_done(admin.delete_acls(rules.clone()).await)?;
-            out.done(json(&rules), format_args!("deleted {count}"))
+            let count = counted(acls.len(), "ACL");
+            confirmation.ask(out, &format!("delete {count}"), Some(table(&acls)))?;
+            all_succeeded(admin.delete_acls(acls.clone()).await)?;
+            out.done(json(&acls), format_args!("deleted {count}"))
         }
     }
 }
 
-async fn add(rules: Vec<Acl>, remote: &Remote, out: Output) -> Result<(), Failure> {
-    all_done(remote.connect().await?.admin().create_acls(rules.clone()).await)?;
-    out.done(json(&rules), format_args!("added {}", counted(rules.len(), "access rule")))
+async fn add(acls: Vec<Acl>, connection: &ConnectionArgs, out: Output) -> Result<(), Failure> {
+    all_succeeded(connection.connect().await?.admin().create_acls(acls.clone()).await)?;
+    out.done(json(&acls), format_args!("added {}", counted(acls.len(), "ACL")))
 }
 
-fn all_done(outcomes: Vec<ottla_client::Result<()>>) -> Result<(), Failure> {
+fn all_succeeded(outcomes: Vec<ottla_client::Result<()>>) -> Result<(), Failure> {
     let has_changed_some = outcomes.iter().any(Result::is_ok);
     let outcome = outcomes.into_iter().collect::<Result<(), _>>().map_err(Failure::from);
     outcome.map_err(|failure| if has_changed_some { failure.partly_written() } else { failure })
 }
 
-impl Selection {
+impl FilterArgs {
     async fn find(&self, admin: &Admin) -> Result<Vec<Acl>, Failure> {
         let (filter, wanted) = (AclFilter::default(), self.resources.list()?);
-        let filter = self.who.iter().map(|who| principal(who)).fold(filter, AclFilter::principal);
-        let mut rules = admin.list_acls(&filter).await?;
-        rules.retain(|rule| wanted.is_empty() || wanted.contains(rule.resource()));
-        Ok(rules)
+        let filter =
+            self.user.iter().map(|user| principal(user)).fold(filter, AclFilter::principal);
+        let mut acls = admin.list_acls(&filter).await?;
+        acls.retain(|acl| wanted.is_empty() || wanted.contains(acl.resource()));
+        Ok(acls)
     }
 }
 
-impl Grant {
-    fn rules(&self, rule: fn(String, Operation, Resource) -> Acl) -> Result<Vec<Acl>, Failure> {
+impl AddArgs {
+    fn acls(&self, acl: fn(String, Operation, Resource) -> Acl) -> Result<Vec<Acl>, Failure> {
         let resources = self.resources.list()?;
         if resources.is_empty() {
             return Err(Failure::bad_input(
                 "name a --topic, a --group, a --transactional-id or the --cluster",
             ));
         }
-        let pairs =
-            resources.iter().flat_map(|it| self.operations.iter().map(move |&to| (to, it.clone())));
-        Ok(pairs.map(|(to, on)| rule(principal(&self.who), to, on).from_host(&self.host)).collect())
+        let pairs = resources
+            .iter()
+            .flat_map(|it| self.operations.iter().map(move |&operation| (operation, it.clone())));
+        Ok(pairs
+            .map(|(operation, on)| acl(principal(&self.user), operation, on).from_host(&self.host))
+            .collect())
     }
 }
 
@@ -145,8 +155,8 @@ impl Resources {
     }
 }
 
-fn principal(who: &str) -> String {
-    format!("User:{}", who.strip_prefix("User:").unwrap_or(who))
+fn principal(user: &str) -> String {
+    format!("User:{}", user.strip_prefix("User:").unwrap_or(user))
 }
 
 fn operation() -> impl TypedValueParser<Value = Operation> {
@@ -155,19 +165,19 @@ fn operation() -> impl TypedValueParser<Value = Operation> {
     })
 }
 
-/// A broker would take a host's name too, and the rule would then fit nobody.
+/// A broker would take a host's name too, and the ACL would then match no client.
 fn host(text: &str) -> Result<String, &'static str> {
     let address = text.split_once('/').map_or(text, |(address, _)| address);
     let is_valid = text == "*" || address.parse::<IpAddr>().is_ok();
     if is_valid { Ok(text.to_owned()) } else { Err("expected an IP address, not a name") }
 }
 
-fn words(rule: &Acl) -> (&'static str, &'static str) {
-    let pattern = if rule.resource().is_prefix() { "prefixed" } else { "literal" };
-    (if rule.is_allowed() { "allow" } else { "deny" }, pattern)
+fn permission_and_pattern(acl: &Acl) -> (&'static str, &'static str) {
+    let pattern = if acl.resource().is_prefix() { "prefixed" } else { "literal" };
+    (if acl.is_allowed() { "allow" } else { "deny" }, pattern)
 }
 
-fn table(rules: &[Acl]) -> Table {
+fn table(acls: &[Acl]) -> Table {
     let mut table = Table::new(&[
         "RESOURCE",
         "NAME",
@@ -177,29 +187,29 @@ fn table(rules: &[Acl]) -> Table {
         "OPERATION",
         "PERMISSION",
     ]);
-    for rule in rules {
-        let (on, (permission, pattern)) = (rule.resource(), words(rule));
+    for acl in acls {
+        let (on, (permission, pattern)) = (acl.resource(), permission_and_pattern(acl));
         table.row(&[
             &on.kind(),
             &on.name(),
             &pattern,
-            &rule.principal(),
-            &rule.host(),
-            &rule.operation(),
+            &acl.principal(),
+            &acl.host(),
+            &acl.operation(),
             &permission,
         ]);
     }
     table
 }
 
-fn json(rules: &[Acl]) -> Value {
-    let one = |rule: &Acl| {
-        let (on, (permission, pattern)) = (rule.resource(), words(rule));
+fn json(acls: &[Acl]) -> Value {
+    let one = |acl: &Acl| {
+        let (on, (permission, pattern)) = (acl.resource(), permission_and_pattern(acl));
         json!({
             "resource": on.kind(), "name": on.name(), "pattern": pattern,
-            "principal": rule.principal(), "host": rule.host(),
-            "operation": rule.operation().to_string(), "permission": permission,
+            "principal": acl.principal(), "host": acl.host(),
+            "operation": acl.operation().to_string(), "permission": permission,
         })
     };
-    json!({"acls": Vec::from_iter(rules.iter().map(one))})
+    json!({"acls": Vec::from_iter(acls.iter().map(one))})
 }

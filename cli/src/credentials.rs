@@ -1,4 +1,4 @@
-//! The flags for TLS and for logging in. None of them takes a secret: anyone can read a command line.
+//! The flags for TLS and SASL. None takes a secret, since other users can read a command line.
 
 use std::path::{Path, PathBuf};
 
@@ -9,15 +9,15 @@ use crate::failure::Failure;
 
 #[derive(Debug, Default, PartialEq, clap::Args)]
 pub(crate) struct Credentials {
-    /// Encrypt, and believe the authorities that this system does
+    /// Encrypt, and trust this system's CAs
     #[arg(long, global = true)]
     tls: bool,
 
-    /// Encrypt, and believe only the authorities in this PEM file, or in this directory's files
+    /// Encrypt, and trust only the CAs in this PEM file, or in this directory's files
     #[arg(long, global = true, value_name = "PATH")]
     tls_ca: Option<PathBuf>,
 
-    /// Encrypt, and show the certificate in this PEM file
+    /// Encrypt, and present the client certificate in this PEM file
     #[arg(long, global = true, value_name = "FILE")]
     tls_cert: Option<PathBuf>,
 
@@ -29,7 +29,7 @@ pub(crate) struct Credentials {
     #[arg(long, global = true, value_name = "FILE")]
     tls_key_password_file: Option<PathBuf>,
 
-    /// Log in as this user
+    /// Authenticate as this user
     #[arg(long, global = true, value_name = "NAME")]
     user: Option<String>,
 
@@ -37,7 +37,7 @@ pub(crate) struct Credentials {
     #[arg(long, global = true, value_name = "FILE")]
     password_file: Option<PathBuf>,
 
-    /// How to log in [default: scram-sha-512]
+    /// The SASL mechanism [default: scram-sha-512]
     #[arg(long, global = true, value_name = "MECHANISM", ignore_case = true)]
     sasl: Option<Mechanism>,
 }
@@ -59,7 +59,11 @@ impl Credentials {
         let (user, file) = match (&self.user, &self.password_file, self.sasl) {
             (None, None, None) => return Ok(builder),
             (Some(user), Some(file), _) => (user, file),
-            _ => return Err(Failure::bad_input("a login takes both --user and --password-file")),
+            _ => {
+                return Err(Failure::bad_input(
+                    "authentication takes both --user and --password-file",
+                ));
+            }
         };
         let password = password_in(file)?;
         Ok(builder.sasl(match self.sasl.unwrap_or(Mechanism::ScramSha512) {

@@ -2,7 +2,11 @@
 
 use std::fmt::Display;
 
+use ottla_client::admin::PlanError;
 use ottla_client::{Error, ErrorKind};
+
+pub(crate) const SEE_MOVES: &str =
+    "`ottla cluster moves` shows those under way, and takes --wait or --cancel.";
 
 /// The exit code of a command that did not run to its end. Scripts depend on these numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -67,7 +71,7 @@ impl Failure {
         Self { message: format!("{context}: {}", self.message), ..self }
     }
 
-    /// The same, of a command that has changed something or may have.
+    /// Marks the failure of a command that has changed something, or may have.
     pub(crate) fn partly_written(self) -> Self {
         Self { exit: Exit::PartlyWritten, ..self }
     }
@@ -81,7 +85,7 @@ impl From<Error> for Failure {
             _ if error.maybe_written() => Exit::PartlyWritten,
             Config | InvalidRequest | InvalidRecord | RecordTooLarge => Exit::BadInput,
             Unreachable | Disconnected | Authentication => Exit::Unreachable,
-            // With no code, it is not a broker's answer but the lack of one.
+            // A timeout with no error code means that the broker never answered.
             Timeout | Protocol if cause.endpoint().is_some() && cause.code().is_none() => {
                 Exit::Unreachable
             }
@@ -102,6 +106,36 @@ impl From<Error> for Failure {
             (OffsetOutOfRange, _) => failure.advise(
                 "Choose another place: for a group with `ottla group reset`, otherwise with --from, or for either with -X auto.offset.reset=earliest.",
             ),
+            _ => failure,
+        }
+    }
+}
+
+impl From<PlanError> for Failure {
+    fn from(error: PlanError) -> Self {
+        let failure = Self::failed(error.to_string());
+        match error {
+            PlanError::Call(error) => error.into(),
+            PlanError::ReassignmentsInProgress(_) => failure.advise(SEE_MOVES),
+            PlanError::BrokerDown(id) => {
+                failure.advise(format!("Start it, or run `ottla cluster decommission {id}`."))
+            }
+            PlanError::NoSpareBroker(_) => {
+                failure.advise("Add a node first: the replication factor is never lowered.")
+            }
+            PlanError::NoLeader(_) => failure.advise(
+                "Start the broker that has the records, or elect a leader uncleanly, or delete \
+                 the topic.",
+            ),
+            PlanError::StraysUnknown(_) => failure
+                .advise("Start it, or run `ottla cluster decommission` if it is gone for good."),
+            PlanError::StraysDiverged(_) => failure.advise(
+                "Read those from START on with `ottla log dump --records PATH` on the broker, and \
+                 then delete them.",
+            ),
+            PlanError::NameTaken(_) => {
+                failure.advise("Copy out what you need of that one, delete it, and run this again.")
+            }
             _ => failure,
         }
     }

@@ -4,11 +4,12 @@ use ottla_client::Start;
 use ottla_client::admin::{Admin, GroupInfo, PartitionLag};
 use serde_json::{Value, json};
 
+use crate::confirm::Confirmation;
+use crate::connection::ConnectionArgs;
 use crate::failure::{Exit, Failure};
+use crate::offset_changes;
 use crate::output::{Output, Table, counted, or_dash};
-use crate::plan::{self, Consent};
 use crate::position::position;
-use crate::remote::Remote;
 
 #[derive(Debug, clap::Subcommand)]
 pub(crate) enum Command {
@@ -27,7 +28,7 @@ pub(crate) enum Command {
     Delete {
         group: String,
         #[command(flatten)]
-        consent: Consent,
+        confirmation: Confirmation,
     },
 }
 
@@ -48,21 +49,26 @@ pub(crate) struct Reset {
     partition: Vec<i32>,
 
     #[command(flatten)]
-    consent: Consent,
+    confirmation: Confirmation,
 }
 
-pub(crate) async fn run(command: Command, remote: &Remote, out: Output) -> Result<(), Failure> {
-    let admin = &remote.connect().await?.admin();
+pub(crate) async fn run(
+    command: Command,
+    connection: &ConnectionArgs,
+    out: Output,
+) -> Result<(), Failure> {
+    let admin = &connection.connect().await?.admin();
     match command {
         Command::List => list(admin, out).await,
         Command::Describe { group, max_lag } => describe(admin, &group, max_lag, out).await,
         Command::Reset(args) => reset(admin, args, out).await,
-        Command::Delete { group, consent } => delete(admin, &group, consent, out).await,
+        Command::Delete { group, confirmation } => delete(admin, &group, confirmation, out).await,
     }
 }
 
 async fn list(admin: &Admin, out: Output) -> Result<(), Failure> {
-    let (mut table, mut json) = (Table::new(&["GROUP", "STATE", "PROTOCOL"]), Vec::new());
+    let mut table = Table::new(&["GROUP", "STATE", "PROTOCOL"]);
+    let mut json = Vec::new();
     for group in admin.list_groups().await? {
         table.row(&[&group.id(), &or_dash(group.state()), &or_dash(group.protocol())]);
         json.push(
@@ -79,26 +85,23 @@ async fn describe(
     out: Output,
 ) -> Result<(), Failure> {
     let (group, lags) = tokio::try_join!(admin.describe_group(id), admin.group_lag(id))?;
-    // Where nothing is committed, all is still to be read. Without a leader nobody knows how much.
-    let unread = |lag: &PartitionLag| lag.lag().or_else(|| Some(lag.end()? - lag.start()?));
-    let total: Option<i64> = lags.iter().map(unread).sum();
-    let facts = Table::of_facts(&[
+    let total = PartitionLag::total(&lags);
+    let summary = Table::key_values(&[
         ("Group", &id),
         ("State", &group.state()),
         ("Protocol", &group.protocol()),
         ("Assignor", &or_dash(group.assignor())),
         ("Lag", &or_dash(total)),
     ]);
-    let ((members, members_json), (partitions, partitions_json)) =
-        (members(&group), partitions(&lags));
+    let (members, members_json) = members(&group);
+    let (partitions, partitions_json) = partitions(&lags);
     let json = json!({
         "group": id, "state": group.state(), "protocol": group.protocol(), "assignor": group.assignor(),
         "lag": total, "members": members_json, "partitions": partitions_json,
     });
-    out.show(json, &[facts, partitions, members])?;
+    out.show(json, &[summary, partitions, members])?;
 
-    let is_past_the_end = |lag: &&PartitionLag| lag.end().is_some() && lag.committed() > lag.end();
-    let past_the_end = lags.iter().find(is_past_the_end).map(|lag| {
+    let past_the_end = lags.iter().find(|lag| lag.is_past_the_end()).map(|lag| {
         format!(
             "has committed past the end of {}, as after a restore, and would skip new records; run \
              `ottla group reset`",
@@ -145,8 +148,8 @@ fn partitions(lags: &[PartitionLag]) -> (Table, Vec<Value>) {
 }
 
 fn members(group: &GroupInfo) -> (Table, Vec<Value>) {
-    let (mut table, mut json) =
-        (Table::new(&["MEMBER", "CLIENT", "HOST", "INSTANCE", "PARTITIONS"]), Vec::new());
+    let mut table = Table::new(&["MEMBER", "CLIENT", "HOST", "INSTANCE", "PARTITIONS"]);
+    let mut json = Vec::new();
     for member in group.members() {
         let (id, client, host, instance) =
             (member.id(), member.client_id(), member.host(), member.instance_id());
@@ -164,19 +167,24 @@ fn members(group: &GroupInfo) -> (Table, Vec<Value>) {
 }
 
 async fn reset(admin: &Admin, args: Reset, out: Output) -> Result<(), Failure> {
-    let Reset { group, topic, to, partition, consent } = args;
+    let Reset { group, topic, to, partition, confirmation } = args;
     let mut reset = admin.plan_offset_reset(&group, &topic, to).await?;
     if !partition.is_empty() {
         reset = reset.only(&partition)?;
     }
     let action = format!("move the offsets of group {group:?} in topic {topic:?}");
-    consent.obtain(out, &action, Some(plan::table("OFFSET", reset.changes())))?;
+    confirmation.ask(out, &action, Some(offset_changes::table("OFFSET", reset.changes())))?;
     reset.apply().await?;
-    let json = json!({"group": group, "topic": topic, "partitions": plan::json(reset.changes())});
+    let json = json!({"group": group, "topic": topic, "partitions": offset_changes::json(reset.changes())});
     out.done(json, format_args!("reset group {group:?}"))
 }
 
-async fn delete(admin: &Admin, id: &str, consent: Consent, out: Output) -> Result<(), Failure> {
+async fn delete(
+    admin: &Admin,
+    id: &str,
+    confirmation: Confirmation,
+    out: Output,
+) -> Result<(), Failure> {
     let (group, offsets) = tokio::try_join!(admin.describe_group(id), admin.committed_offsets(id))?;
     if !group.members().is_empty() {
         let members = counted(group.members().len(), "member");
@@ -186,7 +194,7 @@ async fn delete(admin: &Admin, id: &str, consent: Consent, out: Output) -> Resul
     }
     let action =
         format!("delete group {id:?}, with its offsets in {}", counted(offsets.len(), "partition"));
-    consent.obtain(out, &action, None)?;
+    confirmation.ask(out, &action, None)?;
     admin.delete_group(id).await?;
     out.done(json!({"group": id, "deleted": true}), format_args!("deleted group {id:?}"))
 }

@@ -9,34 +9,36 @@
 mod acl;
 mod cluster;
 mod completions;
+mod confirm;
+mod connection;
 mod consume;
 mod credentials;
 mod failure;
 mod group;
 mod interrupt;
 mod log;
+mod offset_changes;
 mod output;
-mod plan;
 mod position;
 mod produce;
 mod quota;
-mod remote;
 mod topic;
 mod txn;
+mod units;
 mod user;
 
+use self::connection::ConnectionArgs;
 pub use self::credentials::refuse_secret;
 pub use self::failure::{Exit, Failure};
 pub use self::interrupt::Interrupter;
 pub use self::output::Escaped;
 use self::output::Output;
-use self::remote::Remote;
 
 /// The flags that every subcommand takes.
 #[derive(Debug, clap::Args)]
 pub struct Options {
     #[command(flatten, next_help_heading = "Reaching a cluster")]
-    remote: Remote,
+    connection: ConnectionArgs,
 
     /// Print JSON in place of tables
     #[arg(long, global = true, help_heading = "Output")]
@@ -87,17 +89,17 @@ impl Options {
     /// Takes `-X` from every level of the process's command line, which `root` describes. Call it
     /// once, after parsing.
     pub fn gather_settings(&mut self, root: clap::Command) {
-        self.remote.gather_settings(root);
+        self.connection.gather_settings(root);
     }
 
     /// The handle by which a signal reaches the subcommand.
     pub fn interrupter(&self) -> Interrupter {
-        self.remote.interrupter()
+        self.connection.interrupter()
     }
 
     /// Fails if a flag for reaching a cluster was given to `command`, which would ignore it.
     pub fn refuse_cluster_flags(&self, command: &str) -> Result<(), Failure> {
-        self.remote.refuse(command)
+        self.connection.refuse(command)
     }
 }
 
@@ -106,19 +108,19 @@ impl Command {
     ///
     /// It blocks on stdin and stdout, so the runtime needs another thread for the client's tasks.
     pub async fn run(self, options: &Options, root: fn() -> clap::Command) -> Result<(), Failure> {
-        let remote = &options.remote;
+        let connection = &options.connection;
         let out = Output::new(options.json, options.quiet);
         match self {
-            Self::Produce(args) => produce::run(args, remote, out).await,
-            Self::Consume(args) => consume::run(args, remote, out).await,
-            Self::Topic(command) => topic::run(command, remote, out).await,
-            Self::Group(command) => group::run(command, remote, out).await,
-            Self::Txn(command) => txn::run(command, remote, out).await,
-            Self::Cluster(command) => cluster::run(command, remote, out).await,
-            Self::User(command) => user::run(command, remote, out).await,
-            Self::Acl(command) => acl::run(command, remote, out).await,
-            Self::Quota(command) => quota::run(command, remote, out).await,
-            Self::Log(command) => remote.refuse("log").and_then(|()| log::run(command, out)),
+            Self::Produce(args) => produce::run(args, connection, out).await,
+            Self::Consume(args) => consume::run(args, connection, out).await,
+            Self::Topic(command) => topic::run(command, connection, out).await,
+            Self::Group(command) => group::run(command, connection, out).await,
+            Self::Txn(command) => txn::run(command, connection, out).await,
+            Self::Cluster(command) => cluster::run(command, connection, out).await,
+            Self::User(command) => user::run(command, connection, out).await,
+            Self::Acl(command) => acl::run(command, connection, out).await,
+            Self::Quota(command) => quota::run(command, connection, out).await,
+            Self::Log(command) => connection.refuse("log").and_then(|()| log::run(command, out)),
             Self::Completions(args) => completions::run(args, root()),
         }
     }

@@ -1,24 +1,16 @@
-//! Places in a partition and lengths of time, as they are typed.
+//! Positions in a partition, as they are typed.
 
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use chrono::DateTime;
 use ottla_client::Start;
 
-const UNITS: [(&str, u64); 5] =
-    [("ms", 1), ("s", 1000), ("m", 60_000), ("h", 3_600_000), ("d", 86_400_000)];
+use crate::units::duration;
 
 pub(crate) fn position(text: &str) -> Result<Start, &'static str> {
     position_at(text, SystemTime::now()).ok_or(
         "expected start, end, an offset, end-10, 15m-ago, or a time with its zone, as in 2026-01-31T09:00:00Z",
     )
-}
-
-pub(crate) fn duration(text: &str) -> Result<Duration, &'static str> {
-    let unit = |&(unit, ms): &(&str, u64)| count(text.strip_suffix(unit)?)?.checked_mul(ms);
-    let ms = UNITS.iter().find_map(unit);
-    ms.map(Duration::from_millis)
-        .ok_or("expected a whole number and one of ms, s, m, h and d, as in 30s")
 }
 
 fn position_at(text: &str, now: SystemTime) -> Option<Start> {
@@ -41,6 +33,8 @@ fn count(text: &str) -> Option<u64> {
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use super::*;
 
     #[test]
@@ -52,6 +46,7 @@ mod tests {
             ("1234", Start::Offset(1234)),
             ("end-10", Start::BeforeEnd(10)),
             ("15m-ago", Start::Time(at(100))),
+            ("1.5m-ago", Start::Time(at(910))),
             ("2000ms-ago", Start::Time(at(998))),
             ("2026-01-31T09:00:00Z", Start::Time(at(1_769_850_000))),
             ("2026-01-31 10:00:00+01:00", Start::Time(at(1_769_850_000))),
@@ -70,7 +65,7 @@ mod tests {
             "end-",
             "15-ago",
             "15m",
-            "1.5h-ago",
+            "1,5h-ago",
             "2026-01-31",
             "2026-01-31T09:00:00",
         ];

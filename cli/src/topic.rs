@@ -8,11 +8,12 @@ use ottla_client::Start;
 use ottla_client::admin::{Admin, Creation, PartitionOffsets, Setting, SettingSource, TopicInfo};
 use serde_json::{Value, json};
 
+use crate::confirm::Confirmation;
+use crate::connection::{ConnectionArgs, pair};
 use crate::failure::Failure;
+use crate::offset_changes;
 use crate::output::{Output, Table, counted, listed, or_dash};
-use crate::plan::{self, Consent};
 use crate::position::position;
-use crate::remote::{Remote, pair};
 
 #[derive(Debug, clap::Subcommand)]
 pub(crate) enum Command {
@@ -39,7 +40,7 @@ pub(crate) enum Command {
     Delete {
         topic: String,
         #[command(flatten)]
-        consent: Consent,
+        confirmation: Confirmation,
     },
 }
 
@@ -95,23 +96,28 @@ pub(crate) struct Trim {
     partition: Vec<i32>,
 
     #[command(flatten)]
-    consent: Consent,
+    confirmation: Confirmation,
 }
 
-pub(crate) async fn run(command: Command, remote: &Remote, out: Output) -> Result<(), Failure> {
-    let admin = &remote.connect().await?.admin();
+pub(crate) async fn run(
+    command: Command,
+    connection: &ConnectionArgs,
+    out: Output,
+) -> Result<(), Failure> {
+    let admin = &connection.connect().await?.admin();
     match command {
         Command::List { all } => list(admin, all, out).await,
         Command::Describe { topic, all } => describe(admin, &topic, all, out).await,
         Command::Create(args) => create(admin, args, out).await,
         Command::Alter(args) => alter(admin, args, out).await,
         Command::Trim(args) => trim(admin, args, out).await,
-        Command::Delete { topic, consent } => delete(admin, &topic, consent, out).await,
+        Command::Delete { topic, confirmation } => delete(admin, &topic, confirmation, out).await,
     }
 }
 
 async fn list(admin: &Admin, all: bool, out: Output) -> Result<(), Failure> {
-    let (mut table, mut json) = (Table::new(&["TOPIC", "PARTITIONS", "REPLICAS"]), Vec::new());
+    let mut table = Table::new(&["TOPIC", "PARTITIONS", "REPLICAS"]);
+    let mut json = Vec::new();
     for topic in admin.list_topics().await?.iter().filter(|topic| all || !topic.is_internal()) {
         let (name, partitions, replicas) =
             (topic.name(), topic.partitions().len(), replicas(topic));
@@ -127,7 +133,7 @@ async fn describe(admin: &Admin, name: &str, all: bool, out: Output) -> Result<(
         tokio::try_join!(admin.topic_offsets(name), admin.topic_settings(name))?;
     // As Kafka's tools print it.
     let id = topic.id().map(|id| URL_SAFE_NO_PAD.encode(id));
-    let facts = Table::of_facts(&[
+    let summary = Table::key_values(&[
         ("Topic", &name),
         ("Id", &or_dash(id.as_ref())),
         ("Partitions", &topic.partitions().len()),
@@ -135,7 +141,8 @@ async fn describe(admin: &Admin, name: &str, all: bool, out: Output) -> Result<(
     ]);
     let (partitions, partitions_json) = partitions(&topic, &offsets);
 
-    let (mut shown, mut settings_json) = (Table::new(&["SETTING", "VALUE", "SOURCE"]), Vec::new());
+    let mut shown = Table::new(&["SETTING", "VALUE", "SOURCE"]);
+    let mut settings_json = Vec::new();
     for setting in &settings {
         if all || setting.source() == SettingSource::Topic {
             shown.row(&[&setting.key(), &or_dash(setting.value()), &or_dash(source(setting))]);
@@ -148,28 +155,28 @@ async fn describe(admin: &Admin, name: &str, all: bool, out: Output) -> Result<(
         "topic": name, "id": id, "internal": topic.is_internal(),
         "partitions": partitions_json, "settings": settings_json,
     });
-    out.show(json, &[facts, partitions, shown])
+    out.show(json, &[summary, partitions, shown])
 }
 
 fn partitions(topic: &TopicInfo, offsets: &[PartitionOffsets]) -> (Table, Vec<Value>) {
     let offsets: BTreeMap<_, _> =
         offsets.iter().map(|range| (range.topic_partition().partition(), range)).collect();
-    let mut table = Table::new(&["PARTITION", "LEADER", "REPLICAS", "IN-SYNC", "START", "END"]);
+    let mut table = Table::new(&["PARTITION", "LEADER", "REPLICAS", "ISR", "START", "END"]);
     let mut json = Vec::new();
     for partition in topic.partitions() {
         let (index, leader) = (partition.partition(), partition.leader());
-        let (replicas, in_sync) = (partition.replicas(), partition.in_sync());
+        let (replicas, isr) = (partition.replicas(), partition.isr());
         let (start, end) = offsets.get(&index).map(|range| (range.start(), range.end())).unzip();
         table.row(&[
             &index,
             &or_dash(leader),
             &listed(replicas),
-            &listed(in_sync),
+            &listed(isr),
             &or_dash(start),
             &or_dash(end),
         ]);
         json.push(json!({
-            "partition": index, "leader": leader, "replicas": replicas, "in_sync": in_sync,
+            "partition": index, "leader": leader, "replicas": replicas, "in_sync": isr,
             "offline": partition.offline(), "start": start, "end": end,
         }));
     }
@@ -190,12 +197,12 @@ async fn create(admin: &Admin, args: Create, out: Output) -> Result<(), Failure>
     let request =
         args.set.into_iter().fold(request, |request, (key, value)| request.config(key, value));
     let (topic, created) = (args.topic, request.await? == Creation::Created);
-    let words = if created {
+    let message = if created {
         format!("created topic {topic:?}")
     } else {
         format!("topic {topic:?} exists already")
     };
-    out.done(json!({"topic": topic, "created": created}), words)
+    out.done(json!({"topic": topic, "created": created}), message)
 }
 
 async fn alter(admin: &Admin, args: Alter, out: Output) -> Result<(), Failure> {
@@ -203,7 +210,7 @@ async fn alter(admin: &Admin, args: Alter, out: Output) -> Result<(), Failure> {
     if let Some((key, _)) = set.iter().find(|(key, _)| unset.contains(key)) {
         return Err(Failure::bad_input(format!("{key:?} is both set and unset")));
     }
-    // What can be refused is refused before the first change.
+    // Check the count first, so that a refusal does not come after the settings have changed.
     let count = admin.describe_topic(&topic).await?.partitions().len() as i32;
     if partitions.is_some_and(|wanted| wanted < count) {
         let has = counted(count, "partition");
@@ -219,11 +226,13 @@ async fn alter(admin: &Admin, args: Alter, out: Output) -> Result<(), Failure> {
     }
     let total = partitions.unwrap_or(count);
     if total > count {
-        admin.grow_topic(&topic, total).await.map_err(|error| match Failure::from(error) {
-            failure if has_settings => {
-                failure.partly_written().advise("The settings were changed.")
+        admin.create_partitions(&topic, total).await.map_err(|error| {
+            match Failure::from(error) {
+                failure if has_settings => {
+                    failure.partly_written().advise("The settings were changed.")
+                }
+                failure => failure,
             }
-            failure => failure,
         })?;
     }
     out.done(json!({"topic": topic, "partitions": total}), format_args!("altered topic {topic:?}"))
@@ -238,15 +247,20 @@ async fn trim(admin: &Admin, args: Trim, out: Output) -> Result<(), Failure> {
     let changes = trim.changes();
     let most: i64 = changes.iter().filter_map(|change| Some(change.to() - change.from()?)).sum();
     let action = format!("delete up to {} of topic {topic:?}", counted(most, "record"));
-    args.consent.obtain(out, &action, Some(plan::table("START", changes)))?;
+    args.confirmation.ask(out, &action, Some(offset_changes::table("START", changes)))?;
     trim.apply().await?;
     out.done(
-        json!({"topic": topic, "partitions": plan::json(changes)}),
+        json!({"topic": topic, "partitions": offset_changes::json(changes)}),
         format_args!("trimmed topic {topic:?}"),
     )
 }
 
-async fn delete(admin: &Admin, topic: &str, consent: Consent, out: Output) -> Result<(), Failure> {
+async fn delete(
+    admin: &Admin,
+    topic: &str,
+    confirmation: Confirmation,
+    out: Output,
+) -> Result<(), Failure> {
     let count = admin.describe_topic(topic).await?.partitions().len();
     let offsets = admin.topic_offsets(topic).await?;
     let records = match offsets.len() == count {
@@ -256,7 +270,7 @@ async fn delete(admin: &Admin, topic: &str, consent: Consent, out: Output) -> Re
         ),
         false => "all its records".to_owned(),
     };
-    consent.obtain(
+    confirmation.ask(
         out,
         &format!("delete topic {topic:?}, with {records} in {}", counted(count, "partition")),
         None,

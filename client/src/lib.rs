@@ -29,8 +29,8 @@ pub use fetch::FetchedRecord;
 pub use options::ClientBuilder;
 pub use position::{Start, Stop};
 pub use producer::{
-    Acks, Compression, Delivery, Outcome, Partitioner, Payload, Producer, ProducerBuilder, Receipt,
-    Record, Refused, Transaction, TransactionalProducer,
+    Acks, Compression, Delivery, Outcome, Partitioner, Payload, Producer, ProducerBuilder, Record,
+    RecordMetadata, Refused, Transaction, TransactionalProducer,
 };
 pub use reader::{Reader, ReaderBuilder};
 pub use security::{Sasl, Tls};

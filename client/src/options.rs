@@ -180,7 +180,7 @@ impl ClientBuilder {
         };
         match retry.run(|| client.refresh(&[])).await {
             Err(error) if may_want_login(&error) => {
-                Err(error.context("the broker may want a login by SASL"))
+                Err(error.context("the broker may want SASL authentication"))
             }
             outcome => outcome.map(|_| client),
         }

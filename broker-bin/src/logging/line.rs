@@ -1,4 +1,4 @@
-//! Words an event as exactly one line, whatever its values hold.
+//! Formats an event as exactly one line, whatever its values hold.
 
 use std::fmt::{self, Write};
 
@@ -103,8 +103,8 @@ impl Visit for Line {
 }
 
 /// Says why the command failed, and what to do about it.
-pub(super) fn last_words(complaint: &str, advice: &[String], style: Style) -> String {
-    let message = shortened(complaint.to_owned());
+pub(super) fn failure_text(failure: &str, advice: &[String], style: Style) -> String {
+    let message = shortened(failure.to_owned());
     match style {
         Style::Text { .. } => {
             let advice: String =

@@ -1,4 +1,8 @@
 //! The log: one line per event on stderr, written by a thread of its own.
+//!
+//! `tracing-subscriber` filters events and gives the time. The rest is here because its formatters
+//! let a value end a line, cut none short, and fix the JSON keys; and `tracing-appender` bounds its
+//! queue in lines, not bytes, and has no rate limit.
 
 mod line;
 mod queue;
@@ -61,10 +65,10 @@ impl Logger {
     }
 
     /// Writes what is queued, and then why the command failed, if it did.
-    pub(crate) fn finish(self, complaint: Option<&Failure>) {
+    pub(crate) fn finish(self, failure: Option<&Failure>) {
         self.queue.flush(FLUSH_TIMEOUT);
-        if let Some(complaint) = complaint {
-            self.queue.push(line::last_words(&complaint.message, &complaint.advice, self.style));
+        if let Some(failure) = failure {
+            self.queue.push(line::failure_text(&failure.message, &failure.advice, self.style));
             self.queue.flush(FLUSH_TIMEOUT);
         }
     }
@@ -72,16 +76,16 @@ impl Logger {
 
 impl<S: Subscriber> Layer<S> for Logger {
     fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
-        let about = event.metadata();
-        // Whoever can reach a port can cause these at will. Other warnings may come by the
-        // thousand too, one per partition, but each of those tells the operator something new.
-        let is_about_a_peer = [Level::WARN, Level::INFO].contains(about.level())
-            && (about.target().starts_with("ottla_network")
-                || about.fields().field("peer").is_some());
-        if is_about_a_peer && !self.queue.admit(about.name(), Instant::now()) {
+        let metadata = event.metadata();
+        // Anyone who can reach a port can cause events about connections, so those are rate
+        // limited. Other warnings are not, since each tells the operator something new.
+        let is_rate_limited = [Level::WARN, Level::INFO].contains(metadata.level())
+            && (metadata.target().starts_with("ottla_network")
+                || metadata.fields().field("peer").is_some());
+        if is_rate_limited && !self.queue.admit(metadata.name(), Instant::now()) {
             return;
         }
-        let mut line = Line::new(*about.level());
+        let mut line = Line::new(*metadata.level());
         event.record(&mut line);
         self.queue.push(line.render(self.style));
     }

@@ -1,6 +1,4 @@
-//! Stands between the threads that log and stderr, so that none of them ever waits for it.
-//!
-//! What it leaves out, it counts, and the count takes the place of those lines.
+//! A bounded queue before stderr, so that no thread that logs ever waits. Lost lines are counted.
 
 use std::collections::BTreeMap;
 use std::io::Write;
@@ -12,8 +10,8 @@ use super::line::{Line, Style};
 
 /// Lines that may wait while as many again are being written.
 const MAX_QUEUED_BYTES: usize = 1 << 20;
-/// A rationed place in the code gets this many lines in each period.
-const RATION: u32 = 10;
+/// A rate-limited call site gets this many lines in each period.
+const LINES_PER_PERIOD: u32 = 10;
 const PERIOD: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
@@ -28,10 +26,10 @@ struct State {
     text: String,
     /// Lines that found the queue full.
     dropped: u64,
-    /// Lines past their ration, and when to own up to them.
-    withheld: Option<(u64, Instant)>,
-    /// For each place in the code, when its period ends and how many lines it has had.
-    rations: BTreeMap<&'static str, (Instant, u32)>,
+    /// How many lines were over their rate limit, and when to report that.
+    suppressed: Option<(u64, Instant)>,
+    /// For each call site, when its period ends and how many lines it has had.
+    rate_limits: BTreeMap<&'static str, (Instant, u32)>,
     is_writing: bool,
 }
 
@@ -46,29 +44,29 @@ impl Queue {
         self.has_work.notify_one();
     }
 
-    /// Whether the place in the code called `site` may log another line now.
+    /// Whether the call site `site` may log another line now.
     pub(super) fn admit(&self, site: &'static str, now: Instant) -> bool {
         let mut state = self.lock();
-        let (ends, used) = state.rations.entry(site).or_insert((now, 0));
+        let (ends, used) = state.rate_limits.entry(site).or_insert((now, 0));
         if *ends <= now {
             (*ends, *used) = (now + PERIOD, 0);
         }
-        if *used < RATION {
+        if *used < LINES_PER_PERIOD {
             *used += 1;
             return true;
         }
         let ends = *ends;
-        if state.withheld.is_none() {
+        if state.suppressed.is_none() {
             self.has_work.notify_one();
         }
-        state.withheld.get_or_insert((0, ends)).0 += 1;
+        state.suppressed.get_or_insert((0, ends)).0 += 1;
         false
     }
 
     /// Waits until everything, counts included, has been written, but no longer than `timeout`.
     pub(super) fn flush(&self, timeout: Duration) {
         let mut state = self.lock();
-        if let Some((_, due)) = &mut state.withheld {
+        if let Some((_, due)) = &mut state.suppressed {
             *due = Instant::now();
             self.has_work.notify_one();
         }
@@ -92,19 +90,19 @@ impl Queue {
         state.is_writing = false;
         self.is_written.notify_all();
         while !state.has_work(Instant::now()) {
-            let wait = state.withheld.map_or(Duration::MAX, |(_, due)| due - Instant::now());
+            let wait = state.suppressed.map_or(Duration::MAX, |(_, due)| due - Instant::now());
             let woken = self.has_work.wait_timeout(state, wait);
             state = woken.unwrap_or_else(PoisonError::into_inner).0;
         }
         state.is_writing = true;
         let (mut text, dropped) = (take(&mut state.text), take(&mut state.dropped));
-        let withheld = state.withheld.take_if(|(_, due)| *due <= Instant::now());
+        let suppressed = state.suppressed.take_if(|(_, due)| *due <= Instant::now());
         drop(state);
 
         if dropped > 0 {
             text += &Line::about_loss("dropped log lines: stderr is slow", dropped).render(style);
         }
-        if let Some((lines, _)) = withheld {
+        if let Some((lines, _)) = suppressed {
             text += &Line::about_loss("left out lines about connections", lines).render(style);
         }
         text
@@ -118,8 +116,8 @@ impl Queue {
 
 impl State {
     fn has_work(&self, now: Instant) -> bool {
-        let owes_a_count = self.dropped > 0 || self.withheld.is_some_and(|(_, due)| due <= now);
-        !self.text.is_empty() || owes_a_count
+        let has_count_due = self.dropped > 0 || self.suppressed.is_some_and(|(_, due)| due <= now);
+        !self.text.is_empty() || has_count_due
     }
 }
 
@@ -145,7 +143,7 @@ mod tests {
     }
 
     #[test]
-    fn each_place_has_its_own_ration_in_each_period() {
+    fn each_call_site_has_its_own_rate_limit() {
         let (queue, now) = (Queue::default(), Instant::now());
         let admitted = |site, at| (0..25).filter(|_| queue.admit(site, at)).count();
         assert_eq!([admitted("a", now), admitted("a", now + PERIOD / 2)], [10, 0]);

@@ -123,7 +123,7 @@ fn the_authorizers_of_older_kafkas_turn_acls_on() {
         let directory = TempDir::new().unwrap();
         let variable = format!("KAFKA_AUTHORIZER_CLASS_NAME=kafka.security.{class}");
         let node = Serving::spawn(&mut serve(directory.path(), OPEN, &variable));
-        run(&node, "topic create t").exits(1, "no access rule");
+        run(&node, "topic create t").exits(1, "no ACL");
     }
     let refusal = assert_refused("authorizer.class.name=my.Own", "", "StandardAuthorizer");
     assert!(!refusal.stderr.contains("remove"));

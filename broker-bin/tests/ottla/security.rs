@@ -1,4 +1,4 @@
-//! `ottla user`, `acl` and `quota`, and the flags for TLS and logins.
+//! `ottla user`, `acl` and `quota`, and the flags for TLS and SASL.
 
 use std::fs;
 
@@ -41,20 +41,20 @@ fn locked() -> (Node, impl Fn(&str) -> String) {
 }
 
 #[test]
-fn a_user_gets_what_the_rules_give_and_nothing_else() {
+fn a_user_gets_what_the_acls_allow_and_nothing_else() {
     let (node, flags) = locked();
     let (root, ann) =
         (|line| format!("{line} {}", flags("root")), |line| format!("{line} {}", flags("ann")));
-    node.run(&ann("topic list")).exits(3, "cannot log in");
+    node.run(&ann("topic list")).exits(3, "cannot authenticate");
     node.feed(&root("user set ann --new-password-file /dev/stdin"), "secret").ok();
     assert_eq!(node.run(&root("user list --json")).json()["users"][0]["name"], "ann");
-    node.run(&ann("user list")).exits(1, "no access rule");
+    node.run(&ann("user list")).exits(1, "no ACL");
 
     node.run(&root("acl allow ann read,write,create --topic app. --prefix")).ok();
     node.run(&root("acl deny * write --topic app.closed")).ok();
     node.feed(&ann("produce app.open"), "a\n").ok();
     assert_eq!(node.run(&ann("consume app.open")).ok(), "a\n");
-    node.feed(&ann("produce app.closed"), "a\n").exits(1, "no access rule");
+    node.feed(&ann("produce app.closed"), "a\n").exits(1, "no ACL");
     node.run(&ann("consume app.open -g readers")).exits(1, "on the group");
 
     node.run(&root("acl delete ann --operations read")).exits(2, "add --yes");
@@ -65,7 +65,7 @@ fn a_user_gets_what_the_rules_give_and_nothing_else() {
         "host": "*", "operation": "write", "permission": "allow",
     }]);
     assert_eq!(node.run(&root("acl list User:ann --json")).json()["acls"], left);
-    node.run(&root("acl delete bob --yes")).exits(4, "no access rule fits");
+    node.run(&root("acl delete bob --yes")).exits(4, "no ACL matches");
     node.run(&root("user delete root --yes")).exits(2, "last super user");
     assert_eq!(node.run(&root("user list")).ok().matches("SCRAM-SHA-256").count(), 2);
     node.run(&root("user delete ann --yes")).ok();

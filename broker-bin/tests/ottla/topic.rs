@@ -23,9 +23,9 @@ fn a_topic_is_created_listed_and_described() {
     let table = node.run("topic describe orders").ok();
     assert!(
         table.ends_with(
-            "PARTITION  LEADER  REPLICAS  IN-SYNC  START  END\n\
-         0          1       1         1        0      0\n\
-         1          1       1         1        0      2\n\n\
+            "PARTITION  LEADER  REPLICAS  ISR  START  END\n\
+         0          1       1         1    0      0\n\
+         1          1       1         1    0      2\n\n\
          SETTING       VALUE     SOURCE\n\
          retention.ms  86400000  topic\n"
         ),

@@ -4,104 +4,87 @@ use std::collections::BTreeSet;
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
-use futures_util::future::try_join_all;
-use ottla_client::admin::{Admin, StrayLog};
+use ottla_client::admin::{Admin, StrayListing, StrayLog};
 use serde_json::{Value, json};
 
-use super::nodes::Nodes;
+use crate::confirm::Confirmation;
 use crate::failure::{Exit, Failure};
 use crate::output::{Output, Table, counted};
-use crate::plan::Consent;
+use crate::units::show_size;
 
 #[derive(Debug, clap::Subcommand)]
 pub(crate) enum Action {
     /// Show them, which is the default
     List,
     /// Put a topic's stray logs back into service, creating or growing the topic as needed
-    Adopt(Choice),
+    Adopt(TopicArgs),
     /// Delete a topic's stray logs for good
-    Delete(Choice),
+    Delete(TopicArgs),
 }
 
 #[derive(Debug, clap::Args)]
-pub(crate) struct Choice {
+pub(crate) struct TopicArgs {
     /// The topic's name
     topic: String,
     /// The topic's id, if several topics of that name have left logs
     #[arg(long)]
     id: Option<String>,
     #[command(flatten)]
-    consent: Consent,
+    confirmation: Confirmation,
 }
 
 pub(super) async fn run(admin: &Admin, action: Action, out: Output) -> Result<(), Failure> {
-    let Nodes { cluster, fenced, .. } = Nodes::read(admin).await?;
-    let asked = cluster.brokers().iter().map(|broker| admin.stray_logs(broker.id()));
-    let mut strays = try_join_all(asked).await?.concat();
-    strays.sort_by_key(|stray| (stray.topic_partition(), stray.broker()));
-    let down = fenced.first().map(|broker| format!("broker {} is down", broker.id()));
+    let listing = admin.list_stray_logs().await?;
     match action {
-        Action::Adopt(choice) => match down {
-            Some(down) => Err(Failure::failed(format!("{down}, and may hold the longest logs"))
-                .advise("start it, or run `ottla cluster decommission` if it is gone for good")),
-            None => adopt(admin, choice.pick(strays)?, &choice, out).await,
-        },
-        Action::Delete(choice) => delete(admin, &choice.pick(strays)?, &choice, out).await,
+        Action::Adopt(args) => adopt(admin, &listing, &args, out).await,
+        Action::Delete(args) => delete(admin, &args.pick(listing.logs())?, &args, out).await,
         Action::List => {
-            down.inspect(|down| out.note(format_args!("{down}, and was not asked")));
-            out.show(json!({"strays": json(&strays)}), &[table(&strays)])
+            for broker in listing.brokers_down() {
+                out.note(format_args!("broker {broker} is down, and was not asked"));
+            }
+            out.show(json!({"strays": json(listing.logs())}), &[table(listing.logs())])
         }
     }
 }
 
 async fn adopt(
     admin: &Admin,
-    mut strays: Vec<StrayLog>,
-    Choice { topic, consent, .. }: &Choice,
+    listing: &StrayListing,
+    args: &TopicArgs,
     out: Output,
 ) -> Result<(), Failure> {
-    strays.retain(StrayLog::is_whole);
-    let Some(first) = strays.first() else {
-        let message = format!("{topic} has committed other records at the offsets of its strays");
-        return Err(Failure::failed(message).advise(
-            "read those from START on with `ottla log dump --records PATH` on the broker, and then delete them",
-        ));
-    };
-    let topics = admin.list_topics().await?;
-    let existing = topics.iter().find(|it| it.name() == topic);
-    if existing.is_some_and(|it| it.id() != Some(first.topic_id())) {
-        return Err(Failure::failed(format!("another topic is called {topic} now"))
-            .advise("copy out what you need of that one, delete it, and run this again"));
-    }
-    let held: BTreeSet<_> = strays.iter().map(|it| it.topic_partition().partition()).collect();
-    let known = existing.map_or(0, |it| it.partitions().len() as i32);
-    let empty = (known..*held.last().unwrap_or(&0)).filter(|it| !held.contains(it)).count();
-    let mut action = format!("put {} of {topic} back into service", counted(strays.len(), "log"));
-    if empty > 0 {
+    // First, or logs that only a stopped broker has would be reported as not found.
+    listing.check_complete()?;
+    let adoption = admin.plan_adoption(listing, args.pick(listing.logs())?[0].topic_id()).await?;
+    let (topic, logs) = (&args.topic, adoption.logs());
+    let mut action = format!("put {} of {topic} back into service", counted(logs.len(), "log"));
+    if let empty @ 1.. = adoption.empty_partitions() {
         action += &format!(", and start {} empty", counted(empty, "other partition"));
     }
-    consent.obtain(out, &action, Some(table(&strays)))?;
-    admin.adopt_stray_logs(&strays).await?;
-    if existing.is_none() && !topic.starts_with("__") {
+    args.confirmation.ask(out, &action, Some(table(logs)))?;
+    adoption.apply().await?;
+    if adoption.creates_topic() && !topic.starts_with("__") {
         out.note("its settings were not known, so it keeps all records: see `ottla topic alter`");
     }
-    out.done(json!({"adopted": json(&strays)}), format_args!("adopted {topic}"))
+    out.done(json!({"adopted": json(logs)}), format_args!("adopted {topic}"))
 }
 
 async fn delete(
     admin: &Admin,
     strays: &[StrayLog],
-    Choice { topic, consent, .. }: &Choice,
+    TopicArgs { topic, confirmation, .. }: &TopicArgs,
     out: Output,
 ) -> Result<(), Failure> {
     let logs = counted(strays.len(), "stray log");
-    consent.obtain(out, &format!("delete {logs} of {topic} for good"), Some(table(strays)))?;
+    confirmation.ask(out, &format!("delete {logs} of {topic} for good"), Some(table(strays)))?;
     admin.delete_stray_logs(strays).await?;
     out.done(json!({"deleted": json(strays)}), format_args!("deleted {logs}"))
 }
 
-impl Choice {
-    fn pick(&self, mut strays: Vec<StrayLog>) -> Result<Vec<StrayLog>, Failure> {
+impl TopicArgs {
+    /// The stray logs of exactly one topic id. There is at least one.
+    fn pick(&self, all: &[StrayLog]) -> Result<Vec<StrayLog>, Failure> {
+        let mut strays = all.to_vec();
         strays.retain(|stray| {
             stray.topic_partition().topic() == self.topic
                 && self.id.as_ref().is_none_or(|wanted| *wanted == id(stray))
@@ -131,11 +114,11 @@ fn reason(stray: &StrayLog) -> &'static str {
 
 fn table(strays: &[StrayLog]) -> Table {
     let mut table =
-        Table::new(&["PARTITION", "TOPIC-ID", "BROKER", "REASON", "START", "END", "BYTES", "PATH"]);
+        Table::new(&["PARTITION", "TOPIC-ID", "BROKER", "REASON", "START", "END", "SIZE", "PATH"]);
     for it in strays {
         let (partition, broker, offsets) = (it.topic_partition(), it.broker(), it.offsets());
-        let (start, end, bytes) = (offsets.start, offsets.end, it.size_bytes());
-        table.row(&[&partition, &id(it), &broker, &reason(it), &start, &end, &bytes, &it.path()]);
+        let (start, end, size) = (offsets.start, offsets.end, show_size(it.size_bytes()));
+        table.row(&[&partition, &id(it), &broker, &reason(it), &start, &end, &size, &it.path()]);
     }
     table
 }

@@ -7,13 +7,13 @@ use ottla_client::admin::Admin;
 use ottla_client::{Client, Consumer, ConsumerBuilder, Event, Message, TopicPartition};
 
 use super::printer::Printer;
-use super::{Args, at_hand};
+use super::{Args, if_ready};
+use crate::connection::ConnectionArgs;
 use crate::failure::{Exit, Failure};
 use crate::interrupt::Interruption;
-use crate::remote::Remote;
 
 /// A position can reach its stop with no event, past a transaction's marker or a compacted tail.
-const LOOK_AGAIN: Duration = Duration::from_millis(50);
+const POSITION_POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 type Stops = BTreeMap<TopicPartition, i64>;
 
@@ -34,7 +34,7 @@ pub(super) async fn run(
     args: &Args,
     settings: &[(&str, &str)],
     printer: Printer,
-    remote: &Remote,
+    connection: &ConnectionArgs,
 ) -> Result<(), Failure> {
     let admin = client.admin();
     let isolation = settings.iter().rfind(|(key, _)| *key == "isolation.level");
@@ -45,7 +45,7 @@ pub(super) async fn run(
     let builder = settings.iter().fold(builder, |builder, (key, value)| builder.set(key, value));
     let consumer = args.from.into_iter().fold(builder, ConsumerBuilder::start).build().await?;
 
-    let mut interruption = remote.interruption();
+    let mut interruption = connection.interruption();
     let mut member = Member {
         admin,
         group,
@@ -75,7 +75,7 @@ async fn stops(admin: &Admin, args: &Args, reads_all: bool) -> ottla_client::Res
         for range in admin.topic_offsets(topic).await?.iter().filter(|_| !reads_all) {
             stops
                 .entry(range.topic_partition().clone())
-                .and_modify(|stop| *stop = range.stable_end().min(*stop));
+                .and_modify(|stop| *stop = range.last_stable_offset().min(*stop));
         }
     }
     Ok(stops)
@@ -85,7 +85,7 @@ impl Member<'_> {
     async fn read(&mut self, interruption: &mut Interruption) -> Result<(), Failure> {
         while self.printer.wants_more() {
             interruption.check()?;
-            let event = match at_hand(self.consumer.next_event()) {
+            let event = match if_ready(self.consumer.next_event()) {
                 Some(event) => event?,
                 None => {
                     self.printer.flush()?;
@@ -96,7 +96,7 @@ impl Member<'_> {
                         biased;
                         failure = interruption.wait() => return Err(failure),
                         event = self.consumer.next_event() => event?,
-                        () = tokio::time::sleep(LOOK_AGAIN), if self.stops.is_some() => continue,
+                        () = tokio::time::sleep(POSITION_POLL_INTERVAL), if self.stops.is_some() => continue,
                     }
                 }
             };
@@ -128,7 +128,8 @@ impl Member<'_> {
         if self.stop(partition).is_none_or(|stop| record.offset() < stop) {
             return self.printer.print(&record, Some(ack));
         }
-        // A seek commits its place, so all before that must be out. It also voids this `ack`.
+        // A seek commits its offset, so every earlier record must be flushed first. The seek also
+        // voids this `ack`.
         self.printer.flush()?;
         let _maybe_revoked = self
             .consumer
@@ -156,7 +157,7 @@ impl Member<'_> {
         if stops.keys().all(|partition| self.owned.contains(partition)) {
             return Ok(true);
         }
-        // The rest may be other members' for good, or still be on their way to this one.
+        // The other partitions may belong to other members, or still be on their way to this one.
         let group = self.admin.describe_group(self.group).await?;
         let is_ours =
             |member: &ottla_client::admin::MemberInfo| member.partitions().iter().eq(&self.owned);

@@ -8,10 +8,10 @@ use ottla_client::{Client, ConsumerBuilder, Reader, ReaderBuilder, Start, Stop};
 use tokio::task::unconstrained;
 
 use self::printer::Printer;
+use crate::connection::ConnectionArgs;
 use crate::failure::Failure;
-use crate::output::{Form, Output};
+use crate::output::{Output, RecordFormat};
 use crate::position::position;
-use crate::remote::Remote;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
@@ -45,26 +45,30 @@ pub(crate) struct Args {
 
     /// How to print the records [default: lines, or envelope with --json]
     #[arg(long, value_name = "FORM")]
-    output: Option<Form>,
+    output: Option<RecordFormat>,
 
     /// Include the records of transactions that are open or were aborted
     #[arg(long)]
     uncommitted: bool,
 }
 
-pub(crate) async fn run(args: Args, remote: &Remote, out: Output) -> Result<(), Failure> {
-    let form = match (args.output, out.is_json()) {
-        (None | Some(Form::Envelope), true) => Form::Envelope,
+pub(crate) async fn run(
+    args: Args,
+    connection: &ConnectionArgs,
+    out: Output,
+) -> Result<(), Failure> {
+    let format = match (args.output, out.is_json()) {
+        (None | Some(RecordFormat::Envelope), true) => RecordFormat::Envelope,
         (Some(_), true) => return Err(Failure::bad_input("--json means --output envelope")),
-        (form, false) => form.unwrap_or(Form::Lines),
+        (format, false) => format.unwrap_or(RecordFormat::Lines),
     };
-    let mut printer = Printer::new(form, args.count, out);
+    let mut printer = Printer::new(format, args.count, out);
     let keys = if args.group.is_some() { ConsumerBuilder::KEYS } else { ReaderBuilder::KEYS };
-    let client = remote.connect_for(keys).await?;
+    let client = connection.connect_for(keys).await?;
     let isolation = args.uncommitted.then_some(("isolation.level", "read_uncommitted"));
-    let settings: Vec<_> = remote.settings(keys).chain(isolation).collect();
+    let settings: Vec<_> = connection.settings(keys).chain(isolation).collect();
     if let Some(group) = &args.group {
-        return member::run(&client, group, &args, &settings, printer, remote).await;
+        return member::run(&client, group, &args, &settings, printer, connection).await;
     }
     let outcome = read(reader(&client, &args, &settings).await?, &mut printer).await;
     printer.flush().and(outcome)
@@ -86,7 +90,7 @@ async fn reader(
 
 async fn read(mut reader: Reader, printer: &mut Printer) -> Result<(), Failure> {
     while printer.wants_more() {
-        let record = match at_hand(reader.recv()) {
+        let record = match if_ready(reader.recv()) {
             Some(record) => record,
             None => {
                 printer.flush()?;
@@ -99,7 +103,7 @@ async fn read(mut reader: Reader, printer: &mut Printer) -> Result<(), Failure> 
     Ok(())
 }
 
-/// The answer of a call that is safe to cancel, unless it would have to wait.
-fn at_hand<T>(call: impl Future<Output = T>) -> Option<T> {
+/// Polls `call` once, which must be safe to cancel, and gives its output if it is ready.
+fn if_ready<T>(call: impl Future<Output = T>) -> Option<T> {
     unconstrained(call).now_or_never()
 }

@@ -4,11 +4,12 @@ use std::fs::File;
 use std::io::{self, IsTerminal, Write};
 use std::os::fd::AsFd;
 
+use indicatif::ProgressBar;
 use ottla_client::{Ack, FetchedRecord};
 
 use crate::failure::Failure;
 use crate::output::envelope::{Envelope, Header};
-use crate::output::{Form, Output, Progress, SafeJson, unwritable, write_for_terminal};
+use crate::output::{Output, RecordFormat, SafeJson, unwritable, write_for_terminal};
 
 /// The buffer is written out at this size.
 const MAX_BYTES: usize = 32 << 10;
@@ -16,24 +17,24 @@ const MAX_BYTES: usize = 32 << 10;
 const MAX_ACKS: usize = 32_768;
 
 pub(super) struct Printer {
-    form: Form,
+    format: RecordFormat,
     is_terminal: bool,
     is_file: bool,
     buffer: Vec<u8>,
     acks: Vec<Ack>,
     printed: u64,
     limit: Option<u64>,
-    progress: Progress,
+    progress: ProgressBar,
 }
 
 impl Printer {
-    pub(super) fn new(form: Form, limit: Option<u64>, out: Output) -> Self {
-        // The far end of a pipe may be writing to the same terminal.
+    pub(super) fn new(format: RecordFormat, limit: Option<u64>, out: Output) -> Self {
         let is_file = std::fs::metadata("/dev/stdout").is_ok_and(|stdout| stdout.is_file());
-        let progress = if is_file { out.progress() } else { Progress::new(false) };
+        // The reader of a pipe may be writing to the terminal that the bar would be drawn on.
+        let progress = out.progress().only_if(is_file).records("read");
         let is_terminal = io::stdout().is_terminal();
         Self {
-            form,
+            format,
             is_terminal,
             is_file,
             buffer: Vec::new(),
@@ -66,11 +67,11 @@ impl Printer {
         }
     }
 
-    /// If it fails, none of what it held is acknowledged, or written later.
+    /// If the write fails, the buffered records are dropped unacknowledged.
     pub(super) fn flush(&mut self) -> Result<(), Failure> {
         self.write()?;
         let acks = self.acks.drain(..);
-        // Or a power cut could take from the file what the group will never be given again.
+        // Sync before acknowledging, or a power cut could lose records that the group has committed.
         if self.is_file && acks.len() > 0 {
             let file = io::stdout().as_fd().try_clone_to_owned().map(File::from);
             file.and_then(|file| file.sync_data()).map_err(unwritable)?;
@@ -84,16 +85,18 @@ impl Printer {
         let written = stdout.write_all(&self.buffer).and_then(|()| stdout.flush());
         self.buffer.clear();
         written.inspect_err(|_| self.acks.clear()).map_err(unwritable)?;
-        self.progress.update(format_args!("{} read", self.printed));
+        self.progress.set_position(self.printed);
         Ok(())
     }
 
     fn encode(&mut self, record: &FetchedRecord) -> io::Result<()> {
         let (out, value) = (&mut self.buffer, record.value().unwrap_or_default());
-        match self.form {
-            Form::Lines | Form::Raw if self.is_terminal => write_for_terminal(out, value)?,
-            Form::Lines | Form::Raw => out.extend_from_slice(value),
-            Form::Envelope => {
+        match self.format {
+            RecordFormat::Lines | RecordFormat::Raw if self.is_terminal => {
+                write_for_terminal(out, value)?
+            }
+            RecordFormat::Lines | RecordFormat::Raw => out.extend_from_slice(value),
+            RecordFormat::Envelope => {
                 let headers: Vec<_> = record.headers().collect();
                 let envelope = Envelope {
                     source: Some((record.topic(), record.partition())),
@@ -103,7 +106,7 @@ impl Printer {
                     value: record.value(),
                     headers: headers
                         .iter()
-                        .map(|(key, value)| Header(key.as_bytes(), *value))
+                        .map(|(key, value)| Header { key: key.as_bytes(), value: *value })
                         .collect(),
                 };
                 match self.is_terminal {
@@ -112,7 +115,7 @@ impl Printer {
                 }
             }
         }
-        out.extend((self.form != Form::Raw).then_some(b'\n'));
+        out.extend((self.format != RecordFormat::Raw).then_some(b'\n'));
         Ok(())
     }
 }

@@ -8,37 +8,37 @@ use ottla_record::Batch;
 use serde_json::{Value, json};
 
 use super::files::{LogFiles, unreadable};
-use super::segment::{Segment, Stop, read_records};
+use super::segment_reader::{ReadError, SegmentReader, read_records};
 use crate::failure::Failure;
 use crate::output::envelope::Envelope;
-use crate::output::{Escaped, Output, SafeJson, counted, or_dash, unwritable};
+use crate::output::{Escaped, Output, SafeJson, or_dash, unwritable};
 
 struct Dump<W> {
     stdout: W,
     as_json: bool,
     with_records: bool,
-    flaws: u64,
-    first_flaw: Option<String>,
+    defects: u64,
+    first_defect: Option<String>,
 }
 
 pub(super) fn run(logs: &[LogFiles], with_records: bool, out: Output) -> Result<(), Failure> {
     let stdout = BufWriter::new(io::stdout().lock());
     let mut dump =
-        Dump { stdout, as_json: out.is_json(), with_records, flaws: 0, first_flaw: None };
+        Dump { stdout, as_json: out.is_json(), with_records, defects: 0, first_defect: None };
     logs.iter().flat_map(|log| log.segments.values()).try_for_each(|path| dump.file(path))?;
     dump.stdout.flush().map_err(unwritable)?;
-    match dump.first_flaw {
+    match dump.first_defect {
         None => Ok(()),
-        Some(flaw) => Err(Failure::failed(flaw).advise(format!(
-            "{} in all. `ottla log verify` on the directory tells damage from a torn tail.",
-            counted(dump.flaws, "flaw")
+        Some(defect) => Err(Failure::failed(defect).advise(format!(
+            "Bad batches in all: {}. `ottla log verify` on the directory tells damage from a torn tail.",
+            dump.defects
         ))),
     }
 }
 
 impl<W: Write> Dump<W> {
     fn file(&mut self, path: &Path) -> Result<(), Failure> {
-        let mut segment = Segment::open(path).map_err(|error| unreadable(path, &error))?;
+        let mut segment = SegmentReader::open(path).map_err(|error| unreadable(path, &error))?;
         if !self.as_json {
             writeln!(self.stdout, "{}", Escaped(&path.to_string_lossy())).map_err(unwritable)?;
         }
@@ -47,9 +47,9 @@ impl<W: Write> Dump<W> {
             match segment.next() {
                 Ok(Some(batch)) => self.batch(path, position, &batch).map_err(unwritable)?,
                 Ok(None) => return Ok(()),
-                Err(Stop::Io(error)) => return Err(unreadable(path, &error)),
-                Err(Stop::Flaw(flaw)) => {
-                    self.note_flaw(path, position, &flaw);
+                Err(ReadError::Io(error)) => return Err(unreadable(path, &error)),
+                Err(ReadError::Corrupt(defect)) => {
+                    self.record_defect(path, position, &defect);
                     return Ok(());
                 }
             }
@@ -58,15 +58,15 @@ impl<W: Write> Dump<W> {
 
     fn batch(&mut self, path: &Path, position: u64, batch: &Batch<'_>) -> io::Result<()> {
         let mut records = Vec::new();
-        let flaw = read_records(batch, |record| {
+        let defect = read_records(batch, |record| {
             records.extend(self.with_records.then(|| json!(Envelope::from(record))))
         });
-        let flaw = flaw.err().map(|flaw| flaw.to_string());
-        if let Some(flaw) = &flaw {
-            self.note_flaw(path, position, flaw);
+        let defect = defect.err().map(|defect| defect.to_string());
+        if let Some(defect) = &defect {
+            self.record_defect(path, position, defect);
         }
         if !self.as_json {
-            writeln!(self.stdout, "  {}", words(position, batch, flaw))?;
+            writeln!(self.stdout, "  {}", summary_line(position, batch, defect))?;
             return records.iter().try_for_each(|record| {
                 writeln!(self.stdout, "    {}", Escaped(&record.to_string()))
             });
@@ -79,7 +79,7 @@ impl<W: Write> Dump<W> {
             "compression": header.compression().to_string(), "leader_epoch": header.leader_epoch().get(),
             "producer_id": producer.map(|it| it.id().get()), "producer_epoch": producer.map(|it| it.epoch()),
             "first_sequence": producer.map(|it| it.first_sequence()),
-            "transactional": header.is_transactional(), "control": header.is_control(), "error": flaw,
+            "transactional": header.is_transactional(), "control": header.is_control(), "error": defect,
         });
         if self.with_records {
             line["records"] = Value::Array(records);
@@ -87,13 +87,13 @@ impl<W: Write> Dump<W> {
         writeln!(self.stdout, "{}", SafeJson(&line.to_string()))
     }
 
-    fn note_flaw(&mut self, path: &Path, position: u64, flaw: &str) {
-        self.flaws += 1;
-        self.first_flaw.get_or_insert_with(|| format!("{path:?}, at byte {position}: {flaw}"));
+    fn record_defect(&mut self, path: &Path, position: u64, defect: &str) {
+        self.defects += 1;
+        self.first_defect.get_or_insert_with(|| format!("{path:?}, at byte {position}: {defect}"));
     }
 }
 
-fn words(position: u64, batch: &Batch<'_>, flaw: Option<String>) -> String {
+fn summary_line(position: u64, batch: &Batch<'_>, defect: Option<String>) -> String {
     let header = batch.header();
     let time = DateTime::from_timestamp_millis(header.max_timestamp())
         .filter(|_| header.max_timestamp() >= 0);
@@ -113,6 +113,6 @@ fn words(position: u64, batch: &Batch<'_>, flaw: Option<String>) -> String {
     }));
     line.extend(header.is_transactional().then_some(" transactional"));
     line.extend(header.is_control().then_some(" control"));
-    line.extend(flaw.map(|flaw| format!(" DAMAGED: {flaw}")));
+    line.extend(defect.map(|defect| format!(" DAMAGED: {defect}")));
     line
 }

@@ -12,8 +12,8 @@ pub(super) struct LogFiles {
     pub(super) path: PathBuf,
     /// By base offset. A lone file whose name gives none counts from 0.
     pub(super) segments: BTreeMap<i64, PathBuf>,
-    /// Whether it is a whole log of Ottla's, and so must have a checkpoint.
-    pub(super) is_ottlas: bool,
+    /// Whether it is a whole log of Ottla's, which must have a checkpoint.
+    pub(super) has_checkpoint: bool,
 }
 
 pub(super) fn find(path: &Path) -> Result<Vec<LogFiles>, Failure> {
@@ -24,14 +24,14 @@ pub(super) fn find(path: &Path) -> Result<Vec<LogFiles>, Failure> {
                 "{path:?} is not a segment: give a .log file, or its directory"
             )));
         }
-        return Ok(vec![LogFiles { path: path.to_owned(), segments, is_ottlas: false }]);
+        return Ok(vec![LogFiles { path: path.to_owned(), segments, has_checkpoint: false }]);
     }
     if let Some(log) = log_in(path)? {
         return Ok(vec![log]);
     }
     let mut logs = Vec::new();
     for entry in entries(path)? {
-        // A log that is being created or deleted, and a file system's own directory.
+        // Skips a log that is being created or deleted, and the file system's own directory.
         let name = entry.file_name().unwrap_or_default().to_string_lossy();
         if entry.is_dir() && !name.starts_with("+staging-") && name != "lost+found" {
             logs.extend(log_in(&entry)?);
@@ -53,13 +53,13 @@ fn log_in(directory: &Path) -> Result<Option<LogFiles>, Failure> {
         entries(directory)?.into_iter().filter_map(|path| Some((base_offset(&path)?, path)));
     let segments: BTreeMap<_, _> = segments.collect();
     let has_state = directory.join(LogSummary::STATE_FILE).exists();
-    // The end of a log that was set aside has only segments.
-    let is_ottlas = has_state
+    // In a data directory, a missing state file is damage. Only a stray tail has none.
+    let has_checkpoint = has_state
         || (directory.join("../identity").exists() && !directory.join("ottla.stray").exists());
     Ok((has_state || !segments.is_empty()).then(|| LogFiles {
         path: directory.to_owned(),
         segments,
-        is_ottlas,
+        has_checkpoint,
     }))
 }
 

@@ -3,7 +3,7 @@
 
 mod dump;
 mod files;
-mod segment;
+mod segment_reader;
 mod verify;
 
 use std::path::PathBuf;

@@ -3,14 +3,16 @@
 use std::path::Path;
 
 use crc_fast::crc32_iscsi;
+use indicatif::ProgressBar;
 use ottla_record::Batch;
 use ottla_storage::{Disk, IndexSummary, LogSummary, SegmentSummary};
 use serde_json::json;
 
 use super::files::LogFiles;
-use super::segment::{Segment, Stop, read_records};
+use super::segment_reader::{ReadError, SegmentReader, read_records};
 use crate::failure::Failure;
-use crate::output::{Output, Progress, Table, counted};
+use crate::output::{Output, Table, counted};
+use crate::units::show_size;
 
 /// How many findings of one log are kept.
 const MAX_FINDINGS: usize = 100;
@@ -22,7 +24,7 @@ struct Report {
     records: u64,
     bytes: u64,
     damage: Vec<String>,
-    /// What the next start will mend, with nothing lost that was acknowledged as durable.
+    /// What recovery will repair, with no loss of a record that was acknowledged as durable.
     repairs: Vec<String>,
 }
 
@@ -30,20 +32,19 @@ struct Scan<'a> {
     report: Report,
     next_offset: i64,
     leader_epoch: i32,
-    /// Of the segment so far, as the log's state has it for a compacted one.
+    /// The digest of this segment's base offsets so far. A checkpoint has it for a compacted one.
     offsets_digest: u64,
-    progress: &'a mut Progress,
+    progress: &'a ProgressBar,
 }
 
 pub(super) fn run(logs: &[LogFiles], out: Output) -> Result<(), Failure> {
-    let mut table = Table::new(&["LOG", "SEGMENTS", "BATCHES", "RECORDS", "BYTES", "STATE"]);
+    let mut table = Table::new(&["LOG", "SEGMENTS", "BATCHES", "RECORDS", "SIZE", "STATE"]);
     let (mut json, mut damaged, mut findings) = (Vec::new(), 0_u64, Vec::new());
-    for log in logs {
-        let Report { segments, batches, records, bytes, damage, repairs } =
-            verify(log, &mut out.progress());
+    for (log, report) in logs.iter().zip(verify_all(logs, out)) {
+        let Report { segments, batches, records, bytes, damage, repairs } = report;
         let (path, state) =
             (log.path.to_string_lossy(), if damage.is_empty() { "sound" } else { "DAMAGED" });
-        table.row(&[&path, &segments, &batches, &records, &bytes, &state]);
+        table.row(&[&path, &segments, &batches, &records, &show_size(bytes), &state]);
         json.push(json!({
             "path": path, "segments": segments, "batches": batches, "records": records, "bytes": bytes,
             "damage": damage, "repairs": repairs,
@@ -60,7 +61,14 @@ pub(super) fn run(logs: &[LogFiles], out: Output) -> Result<(), Failure> {
     Err(findings.into_iter().take(MAX_FINDINGS).fold(failure, Failure::advise))
 }
 
-fn verify(log: &LogFiles, progress: &mut Progress) -> Report {
+fn verify_all(logs: &[LogFiles], out: Output) -> Vec<Report> {
+    // A file that cannot be read adds nothing here, and is reported when its turn comes.
+    let files = logs.iter().flat_map(|log| log.segments.values()).flat_map(|path| path.metadata());
+    let progress = out.progress().bytes(files.map(|file| file.len()).sum());
+    logs.iter().map(|log| verify(log, &progress)).collect()
+}
+
+fn verify(log: &LogFiles, progress: &ProgressBar) -> Report {
     let mut scan = Scan {
         report: Report::default(),
         next_offset: 0,
@@ -68,7 +76,7 @@ fn verify(log: &LogFiles, progress: &mut Progress) -> Report {
         offsets_digest: 0,
         progress,
     };
-    match log.is_ottlas.then(|| LogSummary::read(&Disk::real(), &log.path)) {
+    match log.has_checkpoint.then(|| LogSummary::read(&Disk::real(), &log.path)) {
         Some(Ok(checkpoint)) => scan.against(&checkpoint, log),
         other => {
             if let Some(Err(problem)) = other {
@@ -155,12 +163,13 @@ impl Scan<'_> {
         }
     }
 
-    /// Reads up to `size` bytes, and stops at the first flaw. Returns whether that was no damage.
+    /// Reads up to `size` bytes, and stops at the first bad batch. Returns false on damage. A bad
+    /// batch at or past `synced` is a torn tail, and no damage.
     fn segment(&mut self, path: &Path, may_have_gaps: bool, size: u64, synced: i64) -> bool {
         self.report.segments += 1;
         self.offsets_digest = 0;
         let mut position = 0;
-        let outcome = Segment::open(path).map_err(Stop::Io).and_then(|mut segment| {
+        let outcome = SegmentReader::open(path).map_err(ReadError::Io).and_then(|mut segment| {
             while position < size
                 && let Some(batch) = segment.next()?
             {
@@ -172,29 +181,29 @@ impl Scan<'_> {
         let place = format!("{path:?}, at byte {position} and offset {}", self.next_offset);
         match outcome {
             Ok(()) => return true,
-            Err(Stop::Flaw(flaw)) if self.next_offset >= synced => {
+            Err(ReadError::Corrupt(defect)) if self.next_offset >= synced => {
                 self.repair(format!(
-                    "{place}: a torn tail, which the next start cuts off ({flaw})"
+                    "{place}: a torn tail, which the next start cuts off ({defect})"
                 ));
                 return true;
             }
-            Err(Stop::Flaw(flaw)) => self.damage(format!("{place}: {flaw}")),
-            Err(Stop::Io(error)) => self.damage(format!("{place}: cannot be read: {error}")),
+            Err(ReadError::Corrupt(defect)) => self.damage(format!("{place}: {defect}")),
+            Err(ReadError::Io(error)) => self.damage(format!("{place}: cannot be read: {error}")),
         }
         false
     }
 
     /// The checksum covers neither the base offset nor the leader epoch.
-    fn batch(&mut self, batch: &Batch<'_>, may_have_gaps: bool) -> Result<(), Stop> {
+    fn batch(&mut self, batch: &Batch<'_>, may_have_gaps: bool) -> Result<(), ReadError> {
         let header = batch.header();
         let (base, epoch) = (header.base_offset().get(), header.leader_epoch().get());
         let mut records = 0;
         read_records(batch, |_| records += 1)?;
         if base < self.next_offset || (base > self.next_offset && !may_have_gaps) {
-            return Err(Stop::Flaw(format!("the batch there begins at offset {base}")));
+            return Err(ReadError::Corrupt(format!("the batch there begins at offset {base}")));
         }
         if epoch < self.leader_epoch {
-            return Err(Stop::Flaw(format!(
+            return Err(ReadError::Corrupt(format!(
                 "leader epoch {epoch} follows epoch {}",
                 self.leader_epoch
             )));
@@ -204,7 +213,7 @@ impl Scan<'_> {
         self.report.batches += 1;
         self.report.records += records;
         self.report.bytes += header.size() as u64;
-        self.progress.update(format_args!("{} MiB of this log checked", self.report.bytes >> 20));
+        self.progress.inc(header.size() as u64);
         Ok(())
     }
 

@@ -14,7 +14,10 @@ pub(crate) struct Envelope<'a> {
     pub(crate) headers: Vec<Header<'a>>,
 }
 
-pub(crate) struct Header<'a>(pub(crate) &'a [u8], pub(crate) Option<&'a [u8]>);
+pub(crate) struct Header<'a> {
+    pub(crate) key: &'a [u8],
+    pub(crate) value: Option<&'a [u8]>,
+}
 
 impl<'a> From<&ottla_record::Record<'a>> for Envelope<'a> {
     fn from(record: &ottla_record::Record<'a>) -> Self {
@@ -24,7 +27,7 @@ impl<'a> From<&ottla_record::Record<'a>> for Envelope<'a> {
             timestamp: Some(record.timestamp()).filter(|&ms| ms >= 0),
             key: record.key(),
             value: record.value(),
-            headers: record.headers().map(|(key, value)| Header(key, value)).collect(),
+            headers: record.headers().map(|(key, value)| Header { key, value }).collect(),
         }
     }
 }
@@ -47,7 +50,7 @@ impl Serialize for Envelope<'_> {
 impl Serialize for Header<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut map = serializer.serialize_map(None)?;
-        key_and_value(&mut map, Some(self.0), self.1)?;
+        key_and_value(&mut map, Some(self.key), self.value)?;
         map.end()
     }
 }

@@ -8,7 +8,7 @@ mod text;
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
 
-pub(crate) use progress::Progress;
+use progress::Progress;
 use serde_json::Value;
 pub(crate) use table::Table;
 pub use text::Escaped;
@@ -18,7 +18,7 @@ use crate::failure::{Exit, Failure};
 
 /// How records are laid out in a stream of bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-pub(crate) enum Form {
+pub(crate) enum RecordFormat {
     /// One value on each line
     Lines,
     /// Values byte for byte; all of stdin is one
@@ -59,21 +59,21 @@ impl Output {
     }
 
     /// Reports a change: in words on stderr, or as JSON on stdout.
-    pub(crate) fn done(self, json: Value, words: impl Display) -> Result<(), Failure> {
+    pub(crate) fn done(self, json: Value, message: impl Display) -> Result<(), Failure> {
         if !self.json {
-            self.note(words);
+            self.note(message);
         }
         self.show(json, &[])
     }
 
-    pub(crate) fn note(self, words: impl Display) {
+    pub(crate) fn note(self, message: impl Display) {
         if !self.quiet {
-            to_stderr(format_args!("{}\n", Escaped(&words.to_string())));
+            to_stderr(format_args!("{}\n", Escaped(&message.to_string())));
         }
     }
 
     pub(crate) fn progress(self) -> Progress {
-        Progress::new(!self.quiet && io::stderr().is_terminal())
+        Progress { is_wanted: !self.quiet }
     }
 }
 

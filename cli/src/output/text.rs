@@ -1,4 +1,4 @@
-//! Small pieces of text, and other people's made safe to show.
+//! Small pieces of text, and escaping for text that comes from users.
 
 use std::fmt::{self, Display, Write};
 use std::io;

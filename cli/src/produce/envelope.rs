@@ -1,4 +1,5 @@
-//! Reads what `consume --output envelope` writes. It is strict, since a slip could delete a key.
+//! Reads what `consume --output envelope` writes. It is strict, since a misspelt
+//! `value` would otherwise write a tombstone.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;

@@ -1,4 +1,4 @@
-//! Cuts the input into pieces that end where a line does, on a thread that may block.
+//! Cuts the input into chunks that end where a line does, on a thread that may block.
 
 use std::io::{self, Read};
 
@@ -11,29 +11,29 @@ const MAX_LINE_BYTES: usize = 128 << 20;
 const READ_BYTES: usize = 64 << 10;
 const UTF8_BOM: &[u8] = b"\xef\xbb\xbf";
 
-pub(super) type Pieces = mpsc::Receiver<Result<Vec<u8>, Failure>>;
+pub(super) type Chunks = mpsc::Receiver<Result<Vec<u8>, Failure>>;
 
-/// One piece waits at most. If `is_raw`, all of the input is one piece.
-pub(super) fn read_stdin(is_raw: bool) -> Result<Pieces, Failure> {
-    let (sender, pieces) = mpsc::channel(1);
+/// One chunk waits at most. If `is_raw`, all of the input is one chunk.
+pub(super) fn read_stdin(is_raw: bool) -> Result<Chunks, Failure> {
+    let (sender, chunks) = mpsc::channel(1);
     let read = move || {
-        let send = |piece| sender.blocking_send(piece).is_ok();
-        if let Err(failure) = cut(io::stdin().lock(), is_raw, |piece| send(Ok(piece))) {
+        let send = |chunk| sender.blocking_send(chunk).is_ok();
+        if let Err(failure) = read_chunks(io::stdin().lock(), is_raw, |chunk| send(Ok(chunk))) {
             send(Err(failure));
         }
     };
     let spawned = std::thread::Builder::new().name("stdin".to_owned()).spawn(read);
-    spawned.map(|_| pieces).map_err(unreadable)
+    spawned.map(|_| chunks).map_err(unreadable)
 }
 
-/// The lines of a piece, without their LF or CRLF.
-pub(super) fn split(piece: &[u8]) -> impl Iterator<Item = &[u8]> {
-    piece
+/// The lines of a chunk, without their LF or CRLF.
+pub(super) fn split(chunk: &[u8]) -> impl Iterator<Item = &[u8]> {
+    chunk
         .split_inclusive(|&byte| byte == b'\n')
         .map(|line| line.strip_suffix(b"\r\n").or(line.strip_suffix(b"\n")).unwrap_or(line))
 }
 
-fn cut(
+fn read_chunks(
     mut input: impl Read,
     is_raw: bool,
     mut send: impl FnMut(Vec<u8>) -> bool,
@@ -80,15 +80,15 @@ fn cut(
     Ok(())
 }
 
-fn check_start(piece: &mut Vec<u8>) -> Result<(), Failure> {
-    if piece.starts_with(b"\xff\xfe") || piece.starts_with(b"\xfe\xff") {
+fn check_start(chunk: &mut Vec<u8>) -> Result<(), Failure> {
+    if chunk.starts_with(b"\xff\xfe") || chunk.starts_with(b"\xfe\xff") {
         let advice = "Save it as UTF-8, or convert it with `iconv -f UTF-16 -t UTF-8`.";
         return Err(
             Failure::bad_input("the input begins with a UTF-16 byte order mark").advise(advice)
         );
     }
-    if piece.starts_with(UTF8_BOM) {
-        piece.drain(..UTF8_BOM.len());
+    if chunk.starts_with(UTF8_BOM) {
+        chunk.drain(..UTF8_BOM.len());
     }
     Ok(())
 }
@@ -108,11 +108,11 @@ mod tests {
             for second in first..input.len() {
                 let reads = input[..first].chain(&input[first..second]).chain(&input[second..]);
                 let mut lines = Vec::new();
-                let collect = |piece: Vec<u8>| {
-                    lines.extend(split(&piece).map(<[u8]>::to_vec));
+                let collect = |chunk: Vec<u8>| {
+                    lines.extend(split(&chunk).map(<[u8]>::to_vec));
                     true
                 };
-                cut(reads, false, collect).unwrap();
+                read_chunks(reads, false, collect).unwrap();
                 assert_eq!(lines, [&b"a"[..], b"", b"b\rc", b"\xef\xbb\xbfd\r"]);
             }
         }
@@ -120,7 +120,7 @@ mod tests {
 
     #[test]
     fn an_endless_line_is_refused() {
-        let failure = cut(io::repeat(b'\n'), true, |_| true).unwrap_err();
+        let failure = read_chunks(io::repeat(b'\n'), true, |_| true).unwrap_err();
         assert_eq!(failure.message, "the record is over 128 MiB");
     }
 }

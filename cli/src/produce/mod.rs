@@ -2,19 +2,20 @@
 
 mod envelope;
 mod lines;
-mod tally;
+mod report;
 
 use std::ffi::OsString;
 use std::io::IsTerminal;
 
 use clap::builder::NonEmptyStringValueParser;
+use indicatif::ProgressBar;
 use ottla_client::{Producer, ProducerBuilder, Record};
 
-use self::tally::Tally;
+use self::report::DeliveryReport;
+use crate::connection::{ConnectionArgs, pair};
 use crate::failure::Failure;
 use crate::interrupt::Interruption;
-use crate::output::{Form, Output, Progress};
-use crate::remote::{Remote, pair};
+use crate::output::{Output, RecordFormat};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
@@ -38,7 +39,7 @@ pub(crate) struct Args {
 
     /// How stdin holds the records
     #[arg(long, value_name = "FORM", default_value = "lines")]
-    input: Form,
+    input: RecordFormat,
 
     /// With -k, write one tombstone and read nothing; with --key-separator, an empty value is one
     #[arg(long)]
@@ -56,7 +57,7 @@ pub(crate) struct Args {
     #[arg(long)]
     any_timestamp: bool,
 
-    /// Who must have a record before it counts as written [default: all]
+    /// How many replicas must acknowledge a record [default: all]
     #[arg(long, value_parser = ["all", "1", "0"])]
     acks: Option<String>,
 
@@ -69,60 +70,64 @@ pub(crate) struct Args {
     partitioner: Option<String>,
 }
 
-struct Run<'a> {
+struct Session<'a> {
     args: &'a Args,
     producer: Producer,
-    tally: Tally,
+    report: DeliveryReport,
     /// The number of the next line.
     line: u64,
 }
 
-pub(crate) async fn run(args: Args, remote: &Remote, out: Output) -> Result<(), Failure> {
+pub(crate) async fn run(
+    args: Args,
+    connection: &ConnectionArgs,
+    out: Output,
+) -> Result<(), Failure> {
     args.check()?;
-    let client = remote.connect_for(ProducerBuilder::KEYS).await?;
+    let client = connection.connect_for(ProducerBuilder::KEYS).await?;
     let flags = [
         ("acks", &args.acks),
         ("compression.type", &args.compression),
         ("partitioner", &args.partitioner),
     ];
     let flags = flags.into_iter().filter_map(|(key, value)| Some((key, value.as_deref()?)));
-    let settings: Vec<_> = remote.settings(ProducerBuilder::KEYS).chain(flags).collect();
-    let builder = client.producer().delivery_timeout(remote.timeout());
+    let settings: Vec<_> = connection.settings(ProducerBuilder::KEYS).chain(flags).collect();
+    let builder = client.producer().delivery_timeout(connection.timeout());
     let producer = settings
         .iter()
         .fold(builder, |builder, (key, value)| builder.set(key, value))
         .build()
         .await?;
 
-    let mut run = Run { args: &args, producer, tally: Tally::default(), line: 1 };
+    let mut run = Session { args: &args, producer, report: DeliveryReport::default(), line: 1 };
     let is_one_tombstone = args.tombstone && args.key.is_some();
-    // It is held to the end, so that a signal leaves time for what is on its way.
-    let mut interruption = remote.interruption();
+    // Held to the end, so that a signal leaves time for the records in flight.
+    let mut interruption = connection.interruption();
     let outcome = if is_one_tombstone {
         run.send(b"").await
     } else {
         run.send_stdin(&mut interruption, out).await
     };
-    let Run { producer, mut tally, line, .. } = run;
+    let Session { producer, mut report, line, .. } = run;
     if let Err(failure) = outcome {
-        tally.fail(line, failure);
+        report.fail(line, failure);
     }
     let _each_delivery_tells_its_own = producer.flush().await;
-    while !tally.is_settled() {
-        tally.settle().await;
+    while !report.is_settled() {
+        report.settle().await;
     }
     let is_unacknowledged = settings
         .iter()
         .rfind(|(key, _)| *key == "acks")
         .is_some_and(|(_, acks)| acks.trim() == "0");
-    tally.conclude(
+    report.finish(
         if is_unacknowledged { "sent" } else { "written" },
-        args.input != Form::Raw && !is_one_tombstone,
+        args.input != RecordFormat::Raw && !is_one_tombstone,
         out,
     )
 }
 
-impl Run<'_> {
+impl Session<'_> {
     async fn send_stdin(
         &mut self,
         interruption: &mut Interruption,
@@ -132,24 +137,24 @@ impl Run<'_> {
         if is_typed {
             out.note("reading from the terminal; end with Ctrl-D");
         }
-        let progress = if is_typed { Progress::new(false) } else { out.progress() };
+        let progress = out.progress().only_if(!is_typed).records("written");
         tokio::select! {
             biased;
             failure = interruption.wait() => Err(failure),
-            outcome = self.send_pieces(progress) => outcome,
+            outcome = self.send_chunks(progress) => outcome,
         }
     }
 
-    async fn send_pieces(&mut self, mut progress: Progress) -> Result<(), Failure> {
-        let mut pieces = lines::read_stdin(self.args.input == Form::Raw)?;
-        while !self.tally.has_failed() {
+    async fn send_chunks(&mut self, progress: ProgressBar) -> Result<(), Failure> {
+        let mut chunks = lines::read_stdin(self.args.input == RecordFormat::Raw)?;
+        while !self.report.has_failed() {
             tokio::select! {
                 biased;
-                () = self.tally.settle(), if !self.tally.is_settled() => {
-                    progress.update(format_args!("{} written", self.tally.written));
+                () = self.report.settle(), if !self.report.is_settled() => {
+                    progress.set_position(self.report.written);
                 }
-                piece = pieces.recv() => match piece.transpose()? {
-                    Some(piece) => self.send_piece(&piece).await?,
+                chunk = chunks.recv() => match chunk.transpose()? {
+                    Some(chunk) => self.send_chunk(&chunk).await?,
                     None => break,
                 },
             }
@@ -157,16 +162,17 @@ impl Run<'_> {
         Ok(())
     }
 
-    async fn send_piece(&mut self, piece: &[u8]) -> Result<(), Failure> {
-        if self.args.input == Form::Raw {
-            return self.send(piece).await;
+    async fn send_chunk(&mut self, chunk: &[u8]) -> Result<(), Failure> {
+        if self.args.input == RecordFormat::Raw {
+            return self.send(chunk).await;
         }
-        for line in lines::split(piece) {
+        for line in lines::split(chunk) {
             // A line of spaces is a value only where the whole line is one.
-            let is_parsed = self.args.input == Form::Envelope || self.args.key_separator.is_some();
+            let is_parsed =
+                self.args.input == RecordFormat::Envelope || self.args.key_separator.is_some();
             let is_empty = if is_parsed { line.trim_ascii() } else { line }.is_empty();
             if is_empty && !self.args.keep_empty {
-                self.tally.skipped += 1;
+                self.report.skipped += 1;
                 self.line += 1;
             } else {
                 self.send(line).await?;
@@ -182,7 +188,7 @@ impl Run<'_> {
             .await
             .map_err(ottla_client::Error::from)?;
         self.line += 1;
-        self.tally.push(self.line - 1, delivery).await;
+        self.report.push(self.line - 1, delivery).await;
         Ok(())
     }
 }
@@ -190,17 +196,17 @@ impl Run<'_> {
 impl Args {
     fn check(&self) -> Result<(), Failure> {
         let is_for_lines = self.key_separator.is_some() || self.keep_empty || self.tombstone;
-        let mistake = match self.input {
-            Form::Raw | Form::Envelope if is_for_lines => {
+        let conflict = match self.input {
+            RecordFormat::Raw | RecordFormat::Envelope if is_for_lines => {
                 "--key-separator, --keep-empty and --tombstone need --input lines"
             }
-            Form::Lines | Form::Raw if self.keep_partition => {
+            RecordFormat::Lines | RecordFormat::Raw if self.keep_partition => {
                 "--keep-partition needs --input envelope"
             }
-            Form::Lines | Form::Raw if self.any_timestamp => {
+            RecordFormat::Lines | RecordFormat::Raw if self.any_timestamp => {
                 "--any-timestamp needs --input envelope"
             }
-            Form::Envelope if self.key.is_some() => {
+            RecordFormat::Envelope if self.key.is_some() => {
                 "-k cannot be used with envelopes, which have their own keys"
             }
             _ if self.tombstone && self.key.is_none() && self.key_separator.is_none() => {
@@ -208,13 +214,13 @@ impl Args {
             }
             _ => return Ok(()),
         };
-        Err(Failure::bad_input(mistake))
+        Err(Failure::bad_input(conflict))
     }
 
     fn record<'a>(&'a self, line: &'a [u8]) -> Result<Record<'a>, Failure> {
         let mut record = match self.input {
-            Form::Envelope => envelope::parse(line, self)?,
-            Form::Lines | Form::Raw => {
+            RecordFormat::Envelope => envelope::parse(line, self)?,
+            RecordFormat::Lines | RecordFormat::Raw => {
                 let (key, value) = self.key_and_value(line)?;
                 let record = key.into_iter().fold(Record::new(&self.topic), Record::key);
                 if self.tombstone && value.is_empty() { record } else { record.value(value) }

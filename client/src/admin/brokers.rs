@@ -93,6 +93,11 @@ impl ClusterInfo {
     pub fn brokers(&self) -> &[BrokerInfo] {
         &self.brokers
     }
+
+    /// Whether `broker` is among the live ones.
+    pub fn is_live(&self, broker: i32) -> bool {
+        self.brokers.iter().any(|live| live.id() == broker)
+    }
 }
 
 impl BrokerInfo {

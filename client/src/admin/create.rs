@@ -82,7 +82,7 @@ impl Admin {
     ///
     /// # Errors
     /// [`InvalidRequest`](ErrorKind::InvalidRequest) if it has that many already.
-    pub async fn grow_topic(&self, name: &str, total: i32) -> Result<()> {
+    pub async fn create_partitions(&self, name: &str, total: i32) -> Result<()> {
         let topic = GrownTopic { name: Str::copy_of(name), count: total, assignments: None };
         let request = &CreatePartitionsRequest {
             topics: vec![topic],

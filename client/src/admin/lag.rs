@@ -207,6 +207,23 @@ impl PartitionLag {
         Some((self.end()? - self.committed?).max(0))
     }
 
+    /// The [`lag`](Self::lag), or all that the partition holds if the group has committed nothing.
+    /// `None` if the partition has no leader.
+    pub fn unread(&self) -> Option<i64> {
+        self.lag().or_else(|| Some(self.end()? - self.start()?))
+    }
+
+    /// The [`unread`](Self::unread) records of all `partitions`. `None` if any has no leader.
+    pub fn total(partitions: &[Self]) -> Option<i64> {
+        partitions.iter().map(Self::unread).sum()
+    }
+
+    /// Whether the group has committed past the end, as after the partition was restored from a
+    /// backup. It would then skip new records, although its lag is 0.
+    pub fn is_past_the_end(&self) -> bool {
+        self.committed.zip(self.end()).is_some_and(|(committed, end)| committed > end)
+    }
+
     /// The age, by its timestamp and this machine's clock, of the next record that the group has
     /// to read. Zero if there is none. `None` without a [`lag`](Self::lag), or if that record has
     /// no timestamp or cannot be read.

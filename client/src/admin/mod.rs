@@ -1,6 +1,11 @@
 //! Topics, settings, groups, transactions, users, access rules, quotas and the cluster itself.
 //! Start from [`Client::admin`].
 //!
+//! Beside Kafka's own calls it has the views that tools build from them, such as
+//! [`Admin::health`] and [`Admin::group_lag`]. A change that can lose data or takes long comes in
+//! two steps: a `plan_*` call changes nothing and says what would happen, and the plan's `apply`
+//! does it.
+//!
 //! ```no_run
 //! # async fn example(client: ottla_client::Client) -> ottla_client::Result<()> {
 //! let admin = client.admin();
@@ -13,14 +18,19 @@
 //! ```
 
 mod acls;
+mod balance;
 mod brokers;
 mod create;
 mod groups;
+mod health;
 mod lag;
-mod moves;
+mod nodes;
 mod offsets;
+mod plan_error;
+mod producers;
 mod quorum;
 mod quotas;
+mod reassignments;
 mod reset;
 mod route;
 mod settings;
@@ -29,27 +39,30 @@ mod topics;
 mod transactions;
 mod trim;
 mod users;
-mod writers;
 
 use std::time::Duration;
 
 pub use acls::{Acl, AclFilter, Operation, Resource};
+pub use balance::{BrokerLoad, LoadChange, PlannedMove, ReassignmentPlan, ReassignmentProgress};
 pub use brokers::{BrokerInfo, ClusterInfo};
 pub use create::{CreateTopic, Creation};
 pub use groups::{GroupInfo, GroupListing, MemberInfo};
+pub use health::{Health, HealthProblem, ReplicaFault};
 pub use lag::PartitionLag;
-pub use moves::{Election, Reassignment};
+pub use nodes::Nodes;
 pub use offsets::{OffsetChange, PartitionOffsets};
+pub use plan_error::PlanError;
+pub use producers::OpenTransaction;
 pub use quorum::{QuorumInfo, VoterInfo};
-pub use quotas::{Party, Quota, Rate};
+pub use quotas::{Quota, QuotaEntity, QuotaType};
+pub use reassignments::{ElectionType, Reassignment};
 pub use reset::OffsetReset;
 pub use settings::{AlterTopic, Setting, SettingSource};
-pub use strays::StrayLog;
+pub use strays::{Adoption, StrayListing, StrayLog};
 pub use topics::{PartitionInfo, TopicInfo};
 pub use transactions::{TransactionInfo, TransactionListing};
 pub use trim::Trim;
 pub use users::UserInfo;
-pub use writers::OpenTransaction;
 
 use crate::Client;
 

@@ -15,7 +15,7 @@ use crate::{Error, Result, Start, TopicPartition};
 pub struct PartitionOffsets {
     partition: TopicPartition,
     start: i64,
-    stable_end: i64,
+    last_stable_offset: i64,
     end: i64,
 }
 
@@ -88,7 +88,7 @@ impl Admin {
         let ask = |place, read_committed| {
             self.client.try_locate(metadata, partitions, place, read_committed)
         };
-        let (starts, stable_ends, ends) = try_join3(
+        let (starts, last_stable_offsets, ends) = try_join3(
             ask(Start::Earliest, false),
             ask(Start::Latest, true),
             ask(Start::Latest, false),
@@ -97,8 +97,8 @@ impl Admin {
         let range = |(index, partition): (usize, &TopicPartition)| {
             // Each may have moved between the answers.
             let (start, end) = (starts[index], ends[index].max(starts[index]));
-            let stable_end = stable_ends[index].clamp(start, end);
-            PartitionOffsets { partition: partition.clone(), start, stable_end, end }
+            let last_stable_offset = last_stable_offsets[index].clamp(start, end);
+            PartitionOffsets { partition: partition.clone(), start, last_stable_offset, end }
         };
         Ok(partitions.iter().enumerate().map(range).collect())
     }
@@ -128,8 +128,8 @@ impl PartitionOffsets {
     }
 
     /// Where a reader of committed records has to stop: at the first open transaction, or the end.
-    pub fn stable_end(&self) -> i64 {
-        self.stable_end
+    pub fn last_stable_offset(&self) -> i64 {
+        self.last_stable_offset
     }
 
     /// The offset after the last that can be read: the high watermark.

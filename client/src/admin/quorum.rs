@@ -11,6 +11,8 @@ use super::route::verdict;
 use crate::{Error, Result};
 
 const METADATA_LOG: &str = "__cluster_metadata";
+/// Several times what a voter that is up lets pass between two messages to the controller.
+const VOTER_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The metadata quorum, as its leader sees it.
 #[derive(Clone, Debug)]
@@ -23,7 +25,7 @@ pub struct QuorumInfo {
 #[derive(Clone, Debug)]
 pub struct VoterInfo {
     id: i32,
-    silence: Option<Duration>,
+    since_last_fetch: Option<Duration>,
 }
 
 impl Admin {
@@ -61,11 +63,14 @@ impl QuorumInfo {
         let now_ms = log.current_voters.iter().map(|it| it.last_fetch_timestamp).max();
         let voter = |state: &ReplicaState| {
             let heard_ms = Some(state.last_fetch_timestamp).filter(|&ms| ms >= 0);
-            let silence = match state.replica_id == log.leader_id {
+            let since_last_fetch = match state.replica_id == log.leader_id {
                 true => Some(0),
                 false => now_ms.zip(heard_ms).map(|(now, heard)| now.abs_diff(heard)),
             };
-            VoterInfo { id: state.replica_id, silence: silence.map(Duration::from_millis) }
+            VoterInfo {
+                id: state.replica_id,
+                since_last_fetch: since_last_fetch.map(Duration::from_millis),
+            }
         };
         let mut voters = Vec::from_iter(log.current_voters.iter().map(voter));
         voters.sort_by_key(VoterInfo::id);
@@ -91,7 +96,12 @@ impl VoterInfo {
 
     /// The time since the controller last heard from it. `None` if this controller never has, or if
     /// the broker is too old to say.
-    pub fn silence(&self) -> Option<Duration> {
-        self.silence
+    pub fn since_last_fetch(&self) -> Option<Duration> {
+        self.since_last_fetch
+    }
+
+    /// Whether the controller has not heard from it in the last 5 seconds.
+    pub fn is_down(&self) -> bool {
+        self.since_last_fetch.is_none_or(|time| time > VOTER_TIMEOUT)
     }
 }

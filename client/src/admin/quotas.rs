@@ -14,7 +14,7 @@ const CLIENT_ID: &str = "client-id";
 /// Whom a quota is for. The default is nobody: name a user, a client id or both.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 #[must_use]
-pub struct Party {
+pub struct QuotaEntity {
     user: Option<Option<String>>,
     client_id: Option<Option<String>>,
 }
@@ -22,7 +22,7 @@ pub struct Party {
 /// What a quota limits, on each broker.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
-pub enum Rate {
+pub enum QuotaType {
     /// `producer_byte_rate`.
     Produce,
     /// `consumer_byte_rate`.
@@ -32,8 +32,8 @@ pub enum Rate {
 /// One quota of one party.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Quota {
-    party: Party,
-    rate: Rate,
+    entity: QuotaEntity,
+    quota_type: QuotaType,
     bytes_per_second: u64,
 }
 
@@ -53,24 +53,28 @@ impl Admin {
         Ok(quotas)
     }
 
-    /// Sets some rates of `party`, in bytes a second, all or none. `None` removes one.
+    /// Sets some rates of `entity`, in bytes a second, all or none. `None` removes one.
     ///
     /// If cancelled, they may have been set.
-    pub async fn set_quotas(&self, party: &Party, rates: &[(Rate, Option<u64>)]) -> Result<()> {
-        let parts = [(USER, &party.user), (CLIENT_ID, &party.client_id)].into_iter();
+    pub async fn set_quotas(
+        &self,
+        entity: &QuotaEntity,
+        quotas: &[(QuotaType, Option<u64>)],
+    ) -> Result<()> {
+        let parts = [(USER, &entity.user), (CLIENT_ID, &entity.client_id)].into_iter();
         let entity = parts.filter_map(|(kind, name)| {
             Some(EntityPart {
                 entity_type: kind.into(),
                 entity_name: name.as_ref()?.as_deref().map(Str::copy_of),
             })
         });
-        let change = |&(rate, bytes): &(Rate, Option<u64>)| Change {
-            key: rate.key().into(),
+        let change = |&(quota_type, bytes): &(QuotaType, Option<u64>)| Change {
+            key: quota_type.key().into(),
             value: bytes.unwrap_or(0) as f64,
             remove: bytes.is_none(),
         };
         let entries =
-            vec![Entry { entity: entity.collect(), ops: rates.iter().map(change).collect() }];
+            vec![Entry { entity: entity.collect(), ops: quotas.iter().map(change).collect() }];
         let request = AlterClientQuotasRequest { entries, validate_only: false };
         let attempt = || async {
             let (reply, from) = self.try_at_controller(&request).await?;
@@ -81,7 +85,7 @@ impl Admin {
     }
 }
 
-impl Party {
+impl QuotaEntity {
     /// This user, or with `None` each user who has no quota of their own.
     pub fn of_user(self, name: Option<&str>) -> Self {
         Self { user: Some(name.map(str::to_owned)), ..self }
@@ -103,7 +107,7 @@ impl Party {
     }
 }
 
-impl Rate {
+impl QuotaType {
     /// Kafka's name for it.
     pub fn key(self) -> &'static str {
         match self {
@@ -115,13 +119,13 @@ impl Rate {
 
 impl Quota {
     /// Whom it is for.
-    pub fn party(&self) -> &Party {
-        &self.party
+    pub fn entity(&self) -> &QuotaEntity {
+        &self.entity
     }
 
     /// What it limits.
-    pub fn rate(&self) -> Rate {
-        self.rate
+    pub fn quota_type(&self) -> QuotaType {
+        self.quota_type
     }
 
     /// The limit, which each broker applies by itself.
@@ -134,11 +138,12 @@ impl Quota {
             let part = entry.entity.iter().find(|part| part.entity_type == kind)?;
             Some(part.entity_name.as_deref().map(str::to_owned))
         };
-        let party = Party { user: name(USER), client_id: name(CLIENT_ID) };
+        let entity = QuotaEntity { user: name(USER), client_id: name(CLIENT_ID) };
         entry.values.iter().filter_map(move |it| {
-            let rate =
-                [Rate::Produce, Rate::Consume].into_iter().find(|rate| it.key == rate.key())?;
-            Some(Self { party: party.clone(), rate, bytes_per_second: it.value as u64 })
+            let quota_type = [QuotaType::Produce, QuotaType::Consume]
+                .into_iter()
+                .find(|quota_type| it.key == quota_type.key())?;
+            Some(Self { entity: entity.clone(), quota_type, bytes_per_second: it.value as u64 })
         })
     }
 }

@@ -201,8 +201,8 @@ impl<'a> PartitionInfo<'a> {
     }
 
     /// The replicas that have every committed record.
-    pub fn in_sync(&self) -> &'a [i32] {
-        &self.known.in_sync
+    pub fn isr(&self) -> &'a [i32] {
+        &self.known.isr
     }
 
     /// The replicas whose broker or disk is down.

@@ -41,7 +41,7 @@ pub(crate) struct Partition {
     /// -1 if the broker is too old to say.
     pub(crate) leader_epoch: i32,
     pub(crate) replicas: Vec<i32>,
-    pub(crate) in_sync: Vec<i32>,
+    pub(crate) isr: Vec<i32>,
     pub(crate) offline: Vec<i32>,
 }
 
@@ -143,7 +143,7 @@ impl Topic {
             leader: (partition.leader_id >= 0).then_some(partition.leader_id),
             leader_epoch: partition.leader_epoch,
             replicas: partition.replica_nodes,
-            in_sync: partition.isr_nodes,
+            isr: partition.isr_nodes,
             offline: partition.offline_replicas,
         });
         let partitions = partitions.collect();

@@ -52,7 +52,7 @@ impl Login {
         match offer.error_code {
             ErrorCode::NONE => {}
             code @ ErrorCode::ILLEGAL_SASL_STATE => {
-                return Err(self.refused(code, Some("it wants no login")));
+                return Err(self.refused(code, Some("it wants no authentication")));
             }
             code => return Err(self.refused(code, Some(&format!("it offers only {offered}")))),
         }
@@ -115,6 +115,6 @@ impl Login {
 
     fn in_context(&self, error: Error) -> Error {
         let (who, user) = (self.endpoint.described(), quoted(&self.sasl.user));
-        error.context(format_args!("cannot log in to {who} as {user}")).at(&self.endpoint)
+        error.context(format_args!("cannot authenticate to {who} as {user}")).at(&self.endpoint)
     }
 }

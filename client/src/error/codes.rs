@@ -100,12 +100,10 @@ pub(super) fn meaning(code: Code) -> Option<&'static str> {
         }
         Code::KAFKA_STORAGE_ERROR => "the broker's disk is full or failing",
         Code::NON_EMPTY_GROUP => "the group still has members",
-        Code::TOPIC_AUTHORIZATION_FAILED => "no access rule allows this on the topic",
-        Code::GROUP_AUTHORIZATION_FAILED => "no access rule allows this on the group",
-        Code::CLUSTER_AUTHORIZATION_FAILED => "no access rule allows this on the cluster",
-        Code::TRANSACTIONAL_ID_AUTHORIZATION_FAILED => {
-            "no access rule allows this transactional id"
-        }
+        Code::TOPIC_AUTHORIZATION_FAILED => "no ACL allows this on the topic",
+        Code::GROUP_AUTHORIZATION_FAILED => "no ACL allows this on the group",
+        Code::CLUSTER_AUTHORIZATION_FAILED => "no ACL allows this on the cluster",
+        Code::TRANSACTIONAL_ID_AUTHORIZATION_FAILED => "no ACL allows this transactional id",
         Code::GROUP_ID_NOT_FOUND => "no such group",
         Code::FENCED_INSTANCE_ID => "another member has joined with the same group.instance.id",
         Code::PRODUCER_FENCED | Code::INVALID_PRODUCER_EPOCH => {

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ottla_protocol::ErrorCode;
-pub(crate) use text::{escaped, quoted};
+pub(crate) use text::{counted, escaped, quoted, some_of};
 
 use crate::Endpoint;
 

@@ -1,8 +1,11 @@
-//! Other people's text, made safe for a log line or a terminal.
+//! Pieces of error messages. Text from brokers and applications is made safe for a log line or a
+//! terminal.
 
 use std::fmt::{self, Write};
 
 const MAX_CHARS: usize = 400;
+/// How many items of a list a message names.
+const MAX_NAMED: usize = 5;
 
 /// `text` on one line, with what cannot be printed escaped, and cut if it is long.
 pub(crate) fn escaped(text: &str) -> impl fmt::Display {
@@ -21,6 +24,17 @@ pub(crate) fn escaped(text: &str) -> impl fmt::Display {
 /// The same between quotes, for a name.
 pub(crate) fn quoted(text: &str) -> impl fmt::Display {
     fmt::from_fn(move |f| write!(f, "\"{}\"", escaped(text)))
+}
+
+/// `1 partition`, `2 partitions`.
+pub(crate) fn counted(count: usize, noun: &str) -> impl fmt::Display {
+    fmt::from_fn(move |f| write!(f, "{count} {noun}{}", if count == 1 { "" } else { "s" }))
+}
+
+/// The first few of `items`, with an ellipsis if there are more.
+pub(crate) fn some_of(items: &[impl fmt::Display]) -> String {
+    let named = Vec::from_iter(items.iter().take(MAX_NAMED).map(ToString::to_string));
+    named.join(", ") + if items.len() > MAX_NAMED { ", ..." } else { "" }
 }
 
 #[cfg(test)]

@@ -24,7 +24,7 @@ pub struct Delivery {
 
 /// Where a record was written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Receipt {
+pub struct RecordMetadata {
     partition: i32,
     offset: Option<i64>,
     timestamp_ms: i64,
@@ -77,13 +77,13 @@ impl Delivery {
 }
 
 impl Future for Delivery {
-    type Output = Result<Receipt>;
+    type Output = Result<RecordMetadata>;
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let mut state = self.fate.lock();
         let found = state.outcomes.iter().find(|(records, _)| records.contains(&self.index));
         Poll::Ready(match found.cloned() {
-            Some((records, Ok(landing))) => Ok(Receipt {
+            Some((records, Ok(landing))) => Ok(RecordMetadata {
                 partition: self.fate.partition,
                 offset: landing
                     .first_offset
@@ -108,7 +108,7 @@ impl fmt::Debug for Delivery {
     }
 }
 
-impl Receipt {
+impl RecordMetadata {
     /// The partition.
     pub fn partition(&self) -> i32 {
         self.partition

@@ -19,7 +19,7 @@ use std::fmt;
 use std::sync::Arc;
 
 pub use builder::{Acks, Compression, ProducerBuilder};
-pub use delivery::{Delivery, Receipt};
+pub use delivery::{Delivery, RecordMetadata};
 pub use partitioner::Partitioner;
 pub use record::{Payload, Record, Refused};
 pub(crate) use transaction::{Coordinator, Incarnation};
@@ -107,7 +107,7 @@ impl Producer {
     /// # Errors
     /// As [`enqueue`](Self::enqueue), or if the broker refuses it or cannot be reached in time. See
     /// [`Error::maybe_written`].
-    pub async fn send(&self, record: Record<'_>) -> Result<Receipt> {
+    pub async fn send(&self, record: Record<'_>) -> Result<RecordMetadata> {
         let delivery = self.enqueue(record).await?;
         self.shared().hurry();
         delivery.await

@@ -111,7 +111,7 @@ impl Wishes {
             }
             _ => {
                 return Err(Error::config(
-                    "a login takes sasl.mechanism, sasl.username and sasl.password",
+                    "SASL authentication takes sasl.mechanism, sasl.username and sasl.password",
                 ));
             }
         };

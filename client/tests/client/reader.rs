@@ -122,7 +122,7 @@ async fn it_follows_new_partitions_and_notices_a_topic_made_anew() {
     let client = Client::builder(broker.bootstrap()).metadata_max_age(Duration::from_millis(50));
     let (client, topic) = (client.connect().await.unwrap(), broker.topic(1).await);
     let mut reader = client.reader(&topic).build().await.unwrap();
-    client.admin().grow_topic(&topic, 2).await.unwrap();
+    client.admin().create_partitions(&topic, 2).await.unwrap();
     fill(&client, &topic, 2, 1..2).await;
     assert_eq!(soon(reader.recv()).await.unwrap().unwrap().partition(), 1);
 

@@ -57,9 +57,9 @@ async fn a_client_that_is_set_up_wrongly_is_told_what_is_missing() {
     for (builder, expected) in [
         (Client::builder(node.0.bootstrap()).sasl(login()), "speaks TLS"),
         (builder(&node).tls(Tls::ca_pem(&other.1)).sasl(login()), "TLS with"),
-        (builder(&node).connect_timeout(Duration::from_secs(3)), "may want a login"),
+        (builder(&node).connect_timeout(Duration::from_secs(3)), "may want SASL authentication"),
         (builder(&node).set("security.protocol", "plaintext"), "leaves out"),
-        (builder(&node).set("sasl.username", "root"), "a login takes"),
+        (builder(&node).set("sasl.username", "root"), "SASL authentication takes"),
         (builder(&node).tls(Tls::ca_file("/no/such.pem")), "/no/such.pem"),
     ] {
         let said = refusal(builder).await;

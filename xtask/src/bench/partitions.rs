@@ -214,7 +214,9 @@ impl Bench {
             request::new_topic(&name, 1, session::topic_settings(Durability::Unsynced, self.kind));
         Connection::open(address)?.call(7, &request::create_topics([first]))?;
         Connection::open(address)?.await_topic(&name)?;
-        administer(&self.session.broker, async |admin| admin.grow_topic(&name, partitions).await)?;
+        administer(&self.session.broker, async |admin| {
+            admin.create_partitions(&name, partitions).await
+        })?;
         let topic = wait_for(&format!("{partitions} partitions"), CREATION, || {
             let served = Connection::open(address)?.await_topic(&name).ok();
             Ok(served.filter(|topic| topic.partitions == partitions))

@@ -18,7 +18,7 @@ use crate::harness::{Node, eventually};
 const CODECS: [&str; 5] = ["none", "gzip", "snappy", "lz4", "zstd"];
 const JOURNALLED_PARTITIONS: i32 = 8;
 
-/// A node that needs a login, on the data directory in `directory`. Nothing in it expires with age.
+/// A node that needs authentication, on the data directory in `directory`. Nothing in it expires with age.
 struct Locked {
     node: Node,
     directory: String,
@@ -133,7 +133,7 @@ fn check_groups_and_transactions(locked: &Locked) {
 
 fn check_users(locked: &Locked) {
     assert_eq!(locked.node.run(&locked.by("ann", "consume trimmed")).ok(), "c\nd\n");
-    locked.node.run(&locked.by("ann", "consume events")).exits(1, "no access rule");
+    locked.node.run(&locked.by("ann", "consume events")).exits(1, "no ACL");
     let quota = &locked.json("quota list")["quotas"][0];
     assert_eq!((&quota["user"], &quota["bytes_per_second"]), (&json!("ann"), &json!(1_000_000)));
 }

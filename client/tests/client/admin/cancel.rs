@@ -108,8 +108,8 @@ async fn growing_a_topic_can_be_dropped_anywhere() {
     let broker = Broker::start().await;
     let drops = at_every_await_point(async |cut| {
         let (admin, name) = (fresh(&broker), broker.topic(1).await);
-        cut.run(admin.grow_topic(&name, 2)).await.transpose().unwrap();
-        assert_done(admin.grow_topic(&name, 2).await, ErrorKind::InvalidRequest);
+        cut.run(admin.create_partitions(&name, 2)).await.transpose().unwrap();
+        assert_done(admin.create_partitions(&name, 2).await, ErrorKind::InvalidRequest);
         eventually("it has grown", async || {
             admin.describe_topic(&name).await.unwrap().partitions().len() == 2
         })

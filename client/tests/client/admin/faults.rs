@@ -37,7 +37,7 @@ async fn refusal_after_a_lost_reply_leaves_the_outcome_open() {
     assert_eq!((error.kind(), error.maybe_written()), (ErrorKind::TopicExists, true));
 
     once::<CreatePartitionsRequest>(&proxy, Fault::LoseReply);
-    assert!(admin.grow_topic(&name, 2).await.unwrap_err().maybe_written());
+    assert!(admin.create_partitions(&name, 2).await.unwrap_err().maybe_written());
 }
 
 #[tokio::test]

@@ -25,7 +25,7 @@ async fn new_topic_serves_at_once_and_is_as_it_was_asked_for() {
     let topic = admin.describe_topic(&name).await.unwrap();
     assert!(topic.id().is_some() && !topic.is_internal());
     let partitions =
-        topic.partitions().map(|it| (it.partition(), it.leader(), it.replicas(), it.in_sync()));
+        topic.partitions().map(|it| (it.partition(), it.leader(), it.replicas(), it.isr()));
     assert_eq!(
         Vec::from_iter(partitions),
         [0, 1, 2].map(|index| (index, Some(1), &[1][..], &[1][..]))
@@ -79,7 +79,7 @@ async fn no_call_creates_a_topic_by_asking_about_it() {
     assert_refused(admin.topic_offsets(&name).await, UnknownTopic, &name);
     assert_refused(admin.topic_settings(&name).await, UnknownTopic, &name);
     assert_refused(admin.alter_topic(&name).set("retention.ms", "1").await, UnknownTopic, &name);
-    assert_refused(admin.grow_topic(&name, 2).await, UnknownTopic, &name);
+    assert_refused(admin.create_partitions(&name, 2).await, UnknownTopic, &name);
     assert_refused(admin.plan_trim(&name, Start::Latest).await, UnknownTopic, &name);
     assert_refused(admin.plan_offset_reset("g", &name, Start::Latest).await, UnknownTopic, &name);
     assert_refused(admin.delete_topic(&name).await, UnknownTopic, &name);
@@ -92,11 +92,11 @@ async fn topic_grows_but_never_shrinks() {
     let (broker, admin) = start().await;
     let name = broker.topic(1).await;
 
-    admin.grow_topic(&name, 3).await.unwrap();
+    admin.create_partitions(&name, 3).await.unwrap();
 
     append(&broker, &name, 2, &[now_ms()]).await;
-    assert_refused(admin.grow_topic(&name, 3).await, InvalidRequest, &name);
-    assert_refused(admin.grow_topic(&name, 2).await, InvalidRequest, &name);
+    assert_refused(admin.create_partitions(&name, 3).await, InvalidRequest, &name);
+    assert_refused(admin.create_partitions(&name, 2).await, InvalidRequest, &name);
 }
 
 #[tokio::test]

@@ -330,7 +330,7 @@ async fn is_in_sync(client: &Client, nodes: &[i32]) -> bool {
     let mut partitions = topics.iter().flat_map(|topic| topic.partitions());
     let is_whole = |partition: PartitionInfo<'_>| {
         let mut holders = nodes.iter().filter(|node| partition.replicas().contains(node));
-        holders.all(|node| partition.in_sync().contains(node))
+        holders.all(|node| partition.isr().contains(node))
     };
     !topics.is_empty() && partitions.all(is_whole)
 }

@@ -71,6 +71,6 @@ async fn has_arrived(client: &Client, partition: &TopicPartition, target: &[i32]
     Ok(topic.iter().flat_map(|topic| topic.partitions()).any(|it| {
         it.partition() == partition.partition()
             && it.replicas() == target
-            && it.in_sync().len() == target.len()
+            && it.isr().len() == target.len()
     }))
 }

@@ -194,7 +194,7 @@ async fn read_settled(notes: &Notes, client: &Client, topic: &str) -> Result<Vec
         notes.borrow_mut().awaited.insert(NAME, awaited);
         sleep(GLANCE).await;
         let Some(ends) = patiently(client.admin().topic_offsets(topic).await)? else { continue };
-        if ends.iter().any(|it| it.stable_end() < it.end()) {
+        if ends.iter().any(|it| it.last_stable_offset() < it.end()) {
             continue;
         }
         let builder = client.reader(topic).stop(Stop::End);

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
-use ottla_client::{Client, Error, ErrorKind, Receipt, Record};
+use ottla_client::{Client, Error, ErrorKind, Record, RecordMetadata};
 use rand::RngExt;
 use rand::rngs::StdRng;
 use tokio::time::sleep;
@@ -63,7 +63,7 @@ impl Writer<'_> {
     }
 }
 
-pub(super) fn outcome_of(notes: &Notes, receipt: &Result<Receipt, Error>) -> Outcome {
+pub(super) fn outcome_of(notes: &Notes, receipt: &Result<RecordMetadata, Error>) -> Outcome {
     let error = match receipt {
         Ok(it) => return Outcome::Acknowledged { partition: it.partition(), offset: it.offset() },
         Err(error) => error,

@@ -1,23 +1,20 @@
-//! Showing what is about to be lost, and getting a yes.
+//! Shows what a destructive command is about to do, and asks before it does.
 
 use std::io::{self, IsTerminal};
 
-use ottla_client::admin::OffsetChange;
-use serde_json::{Value, json};
-
 use crate::failure::Failure;
-use crate::output::{Escaped, Output, Table, or_dash, to_stderr};
+use crate::output::{Escaped, Output, Table, to_stderr};
 
 #[derive(Debug, clap::Args)]
-pub(crate) struct Consent {
+pub(crate) struct Confirmation {
     /// Go ahead without asking
     #[arg(short, long)]
     yes: bool,
 }
 
-impl Consent {
+impl Confirmation {
     /// `action` is a phrase that follows "This will".
-    pub(crate) fn obtain(
+    pub(crate) fn ask(
         &self,
         out: Output,
         action: &str,
@@ -43,21 +40,4 @@ impl Consent {
             _ => Err(Failure::failed("nothing was changed")),
         }
     }
-}
-
-/// `what` names the offset that moves.
-pub(crate) fn table(what: &str, changes: &[OffsetChange]) -> Table {
-    let mut table = Table::new(&["PARTITION", what, &format!("NEW-{what}")]);
-    for change in changes {
-        table.row(&[&change.topic_partition().partition(), &or_dash(change.from()), &change.to()]);
-    }
-    table
-}
-
-pub(crate) fn json(changes: &[OffsetChange]) -> Value {
-    let one = |change: &OffsetChange| {
-        let partition = change.topic_partition().partition();
-        json!({"partition": partition, "from": change.from(), "to": change.to()})
-    };
-    changes.iter().map(one).collect()
 }

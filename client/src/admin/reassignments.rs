@@ -27,7 +27,7 @@ pub struct Reassignment {
 /// Whom [`Admin::elect_leaders`] puts in charge.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub enum Election {
+pub enum ElectionType {
     /// The first replica, if it is in sync.
     Preferred,
     /// Where there is no leader, any replica that is up. Acknowledged records may be lost.
@@ -54,7 +54,7 @@ impl Admin {
     /// refused. Brokers before Kafka 4.1 do not check that.
     ///
     /// If cancelled, any of the moves may have been started.
-    pub async fn relocate(
+    pub async fn reassign_keeping_replication_factor(
         &self,
         moves: impl IntoIterator<Item = (TopicPartition, Vec<i32>)>,
     ) -> Vec<Result<()>> {
@@ -105,7 +105,7 @@ impl Admin {
     /// If cancelled, any of the elections may have been held.
     pub async fn elect_leaders(
         &self,
-        election: Election,
+        election: ElectionType,
         partitions: impl IntoIterator<Item = TopicPartition>,
     ) -> Vec<Result<()>> {
         let partitions: Vec<_> = partitions.into_iter().collect();
@@ -152,13 +152,13 @@ impl Admin {
 
     async fn try_elect(
         &self,
-        election: Election,
+        election: ElectionType,
         asked: Vec<TopicPartition>,
     ) -> Result<Vec<Result<()>>> {
         let topics = by_topic(asked.iter().map(|it| (it, it.partition())));
         let topics = topics.map(|(topic, partitions)| TopicPartitions { topic, partitions });
         let request = ElectLeadersRequest {
-            election_type: (election == Election::Unclean).into(),
+            election_type: (election == ElectionType::Unclean).into(),
             topic_partitions: Some(topics.collect()),
             timeout_ms: self.timeout_ms(),
         };

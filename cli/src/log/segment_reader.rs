@@ -9,7 +9,7 @@ use ottla_record::{Batch, BatchError, BatchHeader, Record};
 /// A batch is held whole, and a damaged length could ask for anything.
 const MAX_BATCH_BYTES: usize = 1 << 30;
 
-pub(super) struct Segment {
+pub(super) struct SegmentReader {
     file: BufReader<File>,
     len: u64,
     next: u64,
@@ -17,13 +17,13 @@ pub(super) struct Segment {
 }
 
 /// Why a file cannot be read any further.
-pub(super) enum Stop {
-    Flaw(String),
-    /// This says nothing about the bytes.
+pub(super) enum ReadError {
+    Corrupt(String),
+    /// The read failed, so the bytes may well be sound.
     Io(std::io::Error),
 }
 
-impl Segment {
+impl SegmentReader {
     pub(super) fn open(path: &Path) -> std::io::Result<Self> {
         let file = File::open(path)?;
         let len = file.metadata()?.len();
@@ -35,22 +35,22 @@ impl Segment {
         self.next
     }
 
-    pub(super) fn next(&mut self) -> Result<Option<Batch<'_>>, Stop> {
+    pub(super) fn next(&mut self) -> Result<Option<Batch<'_>>, ReadError> {
         let left = usize::try_from(self.len - self.next).unwrap_or(usize::MAX);
         if left == 0 {
             return Ok(None);
         }
         self.bytes.resize(BatchHeader::LEN.min(left), 0);
-        self.file.read_exact(&mut self.bytes).map_err(Stop::Io)?;
+        self.file.read_exact(&mut self.bytes).map_err(ReadError::Io)?;
         let size = BatchHeader::parse(&self.bytes)?.size();
         if size > left {
             return Err(BatchError::Incomplete { needed: size, available: left }.into());
         }
         if size > MAX_BATCH_BYTES {
-            return Err(Stop::Flaw(format!("a batch claims to have {size} bytes")));
+            return Err(ReadError::Corrupt(format!("a batch claims to have {size} bytes")));
         }
         self.bytes.resize(size, 0);
-        self.file.read_exact(&mut self.bytes[BatchHeader::LEN..]).map_err(Stop::Io)?;
+        self.file.read_exact(&mut self.bytes[BatchHeader::LEN..]).map_err(ReadError::Io)?;
         self.next += size as u64;
         Ok(Some(Batch::parse(&self.bytes)?))
     }
@@ -68,8 +68,8 @@ pub(super) fn read_records(
         .try_for_each(|record| record.map(|record| visit(&record)))
 }
 
-impl From<BatchError> for Stop {
+impl From<BatchError> for ReadError {
     fn from(error: BatchError) -> Self {
-        Self::Flaw(error.to_string())
+        Self::Corrupt(error.to_string())
     }
 }

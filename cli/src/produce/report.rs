@@ -1,9 +1,9 @@
-//! What became of each line.
+//! Counts the outcome of each record, and keeps the first failure.
 
 use std::collections::VecDeque;
 
 use futures_util::FutureExt;
-use ottla_client::{Delivery, Receipt};
+use ottla_client::{Delivery, RecordMetadata};
 use serde_json::json;
 
 use crate::failure::{Exit, Failure};
@@ -13,17 +13,17 @@ use crate::output::{Output, counted};
 const MAX_PENDING: usize = 1 << 18;
 
 #[derive(Default)]
-pub(super) struct Tally {
+pub(super) struct DeliveryReport {
     pending: VecDeque<(u64, Delivery)>,
     pub(super) written: u64,
     pub(super) skipped: u64,
     failed: u64,
     unknown: u64,
-    /// That of the earliest line.
+    /// The failure of the earliest line, with that line's number.
     failure: Option<(u64, Failure)>,
 }
 
-impl Tally {
+impl DeliveryReport {
     pub(super) async fn push(&mut self, line: u64, delivery: Delivery) {
         self.pending.push_back((line, delivery));
         if self.pending.len() >= MAX_PENDING {
@@ -44,7 +44,7 @@ impl Tally {
         let Some((_, oldest)) = self.pending.front_mut() else { return };
         let mut known = Some(oldest.await);
         while let Some(outcome) = known {
-            self.take_in(outcome);
+            self.record(outcome);
             known = self.pending.front_mut().and_then(|(_, delivery)| delivery.now_or_never());
         }
     }
@@ -61,28 +61,28 @@ impl Tally {
     }
 
     /// `verb` says what is known of a record that did not fail.
-    pub(super) fn conclude(self, verb: &str, has_lines: bool, out: Output) -> Result<(), Failure> {
+    pub(super) fn finish(self, verb: &str, has_lines: bool, out: Output) -> Result<(), Failure> {
         let Self { written, skipped, failed, unknown, .. } = self;
         let json =
             json!({"written": written, "skipped": skipped, "failed": failed, "unknown": unknown});
-        let mut words = format!("{written} {verb}");
-        words.extend((failed > 0).then(|| format!(", {failed} failed")));
-        words.extend((unknown > 0).then(|| format!(", {unknown} of unknown outcome")));
-        words
+        let mut message = format!("{written} {verb}");
+        message.extend((failed > 0).then(|| format!(", {failed} failed")));
+        message.extend((unknown > 0).then(|| format!(", {unknown} of unknown outcome")));
+        message
             .extend((skipped > 0).then(|| format!(", {} skipped", counted(skipped, "empty line"))));
-        let Some((line, failure)) = self.failure else { return out.done(json, words) };
+        let Some((line, failure)) = self.failure else { return out.done(json, message) };
 
         out.show(json, &[])?;
         let failure =
             if has_lines { failure.context(format_args!("line {line}")) } else { failure };
         Err(match failure.exit {
             _ if written + unknown == 0 => failure.advise("Nothing was written."),
-            Exit::Interrupted => failure.advise(words + "."),
-            _ => failure.partly_written().advise(words + "."),
+            Exit::Interrupted => failure.advise(message + "."),
+            _ => failure.partly_written().advise(message + "."),
         })
     }
 
-    fn take_in(&mut self, outcome: ottla_client::Result<Receipt>) {
+    fn record(&mut self, outcome: ottla_client::Result<RecordMetadata>) {
         let (line, _) = self.pending.pop_front().expect("the outcome is that of the oldest");
         match outcome {
             Ok(_) => self.written += 1,

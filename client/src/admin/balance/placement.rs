@@ -12,12 +12,12 @@ pub(super) struct Layout {
     pub(super) racks: BTreeMap<i32, Option<String>>,
 }
 
-/// Of replicas or of preferred leaderships, by broker.
+/// How many replicas, or preferred leaders, each broker has.
 #[derive(Default)]
 struct Counts(BTreeMap<i32, usize>);
 
-/// The counts of one topic and of all. The topic's come first, since its traffic is alike.
-struct Shares<'a> {
+/// The counts for one topic and for all. The topic's rank first, since its partitions have like traffic.
+struct Loads<'a> {
     topic: Counts,
     all: &'a mut Counts,
 }
@@ -29,14 +29,13 @@ impl Layout {
         self.racks.remove(&leaving);
         let mut all = Counts::of(self.topics.iter().flatten().flatten());
         for (topic, partitions) in self.topics.iter_mut().enumerate() {
-            let mut shares =
-                Shares { topic: Counts::of(partitions.iter().flatten()), all: &mut all };
+            let mut loads = Loads { topic: Counts::of(partitions.iter().flatten()), all: &mut all };
             for (index, replicas) in partitions.iter_mut().enumerate() {
                 let Some(at) = replicas.iter().position(|&it| it == leaving) else { continue };
                 let free = self.racks.keys().copied().filter(|it| !replicas.contains(it));
-                let cost = |&to: &i32| (neighbours(&self.racks, replicas, at, to), shares.of(to));
+                let cost = |&to: &i32| (rack_sharers(&self.racks, replicas, at, to), loads.of(to));
                 replicas[at] = free.min_by_key(cost).ok_or((topic, index))?;
-                shares.shift(leaving, replicas[at]);
+                loads.shift(leaving, replicas[at]);
             }
         }
         Ok(())
@@ -46,7 +45,7 @@ impl Layout {
     pub(super) fn rebalance(&mut self) {
         let mut all = Counts::of(self.topics.iter().flatten().flatten());
         let mean = all.0.values().sum::<usize>().div_ceil(self.racks.len().max(1));
-        // First only the overloaded give, or a broker would give now and be given to later.
+        // At first only brokers above the mean give replicas away. Otherwise a broker could give one now and get one later, which copies twice.
         for floor in [mean, 0] {
             while self.spread_replicas(&mut all, floor) {}
         }
@@ -54,14 +53,14 @@ impl Layout {
         while self.spread_leaders(&mut all) {}
     }
 
-    /// Whether anything moved. Each move leaves racks, else the topic, else the cluster more even.
+    /// Returns whether anything moved. Each move makes the racks, or else the topic, or else the cluster more even, so the loop ends.
     fn spread_replicas(&mut self, all: &mut Counts, floor: usize) -> bool {
         let (racks, mut moved) = (&self.racks, false);
         for partitions in &mut self.topics {
-            let mut shares = Shares { topic: Counts::of(partitions.iter().flatten()), all };
+            let mut loads = Loads { topic: Counts::of(partitions.iter().flatten()), all };
             for replicas in partitions.iter_mut() {
-                while let Some((at, to)) = best_move(racks, replicas, &shares, floor) {
-                    shares.shift(replicas[at], to);
+                while let Some((at, to)) = best_move(racks, replicas, &loads, floor) {
+                    loads.shift(replicas[at], to);
                     (replicas[at], moved) = (to, true);
                 }
             }
@@ -69,16 +68,16 @@ impl Layout {
         moved
     }
 
-    /// Only reorders, which copies nothing.
+    /// Only reorders replicas, which copies nothing.
     fn spread_leaders(&mut self, all: &mut Counts) -> bool {
         let mut moved = false;
         for partitions in &mut self.topics {
             let topic = Counts::of(partitions.iter().filter_map(|it| it.first()));
-            let mut shares = Shares { topic, all };
+            let mut loads = Loads { topic, all };
             for replicas in partitions.iter_mut() {
-                let idlest = (1..replicas.len()).min_by_key(|&at| shares.of(replicas[at]));
-                if let Some(at) = idlest.filter(|&at| shares.gains(replicas[0], replicas[at])) {
-                    shares.shift(replicas[0], replicas[at]);
+                let idlest = (1..replicas.len()).min_by_key(|&at| loads.of(replicas[at]));
+                if let Some(at) = idlest.filter(|&at| loads.improves(replicas[0], replicas[at])) {
+                    loads.shift(replicas[0], replicas[at]);
                     replicas.swap(0, at);
                     moved = true;
                 }
@@ -92,25 +91,25 @@ impl Layout {
 fn best_move(
     racks: &BTreeMap<i32, Option<String>>,
     replicas: &[i32],
-    shares: &Shares<'_>,
+    loads: &Loads<'_>,
     floor: usize,
 ) -> Option<(usize, i32)> {
     let kept: BTreeSet<_> = replicas.iter().collect();
     let free = || racks.keys().copied().filter(|it| !kept.contains(it));
     let moves = (0..replicas.len()).flat_map(|at| free().map(move |to| (at, to)));
     let crowding = |(at, to): (usize, i32)| {
-        neighbours(racks, replicas, at, to).cmp(&neighbours(racks, replicas, at, replicas[at]))
+        rack_sharers(racks, replicas, at, to).cmp(&rack_sharers(racks, replicas, at, replicas[at]))
     };
     let evens = |(at, to): (usize, i32)| {
-        shares.all.get(replicas[at]) > floor && shares.gains(replicas[at], to)
+        loads.all.get(replicas[at]) > floor && loads.improves(replicas[at], to)
     };
-    moves.filter(|&it| crowding(it).is_lt() || (crowding(it).is_eq() && evens(it))).min_by_key(
-        |&(at, to)| (crowding((at, to)), shares.of(to), Reverse(shares.of(replicas[at]))),
-    )
+    moves
+        .filter(|&it| crowding(it).is_lt() || (crowding(it).is_eq() && evens(it)))
+        .min_by_key(|&(at, to)| (crowding((at, to)), loads.of(to), Reverse(loads.of(replicas[at]))))
 }
 
 /// How many of the other replicas would share a rack with the one `at`, were it on `broker`.
-fn neighbours(
+fn rack_sharers(
     racks: &BTreeMap<i32, Option<String>>,
     replicas: &[i32],
     at: usize,
@@ -133,13 +132,13 @@ impl Counts {
     }
 }
 
-impl Shares<'_> {
+impl Loads<'_> {
     fn of(&self, broker: i32) -> (usize, usize) {
         (self.topic.get(broker), self.all.get(broker))
     }
 
     /// Whether the topic gets more even, or stays as it is while the cluster does.
-    fn gains(&self, from: i32, to: i32) -> bool {
+    fn improves(&self, from: i32, to: i32) -> bool {
         let ((topic_from, all_from), (topic_to, all_to)) = (self.of(from), self.of(to));
         topic_from > topic_to + 1 || (topic_from > topic_to && all_from > all_to + 1)
     }

@@ -8,7 +8,7 @@ use tokio::sync::watch;
 use crate::credentials::{Credentials, refuse_secret};
 use crate::failure::Failure;
 use crate::interrupt::{Interrupter, Interruption};
-use crate::position::duration;
+use crate::units::duration;
 
 const DEFAULT_BOOTSTRAP: &str = "127.0.0.1:9092";
 /// clap's id for `-X`.
@@ -16,7 +16,7 @@ const SETTINGS: &str = "settings";
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Debug, clap::Args)]
-pub(crate) struct Remote {
+pub(crate) struct ConnectionArgs {
     /// One or more brokers [default: $OTTLA_BOOTSTRAP, or 127.0.0.1:9092]
     #[arg(short, long, global = true, value_name = "HOST:PORT,..")]
     bootstrap: Option<String>,
@@ -36,8 +36,8 @@ pub(crate) struct Remote {
     interruption: watch::Sender<bool>,
 }
 
-impl Remote {
-    /// Takes `-X` from before, between and after the names of the commands. Of a flag that is global,
+impl ConnectionArgs {
+    /// Takes `-X` from before, between and after the names of the commands. For a global flag,
     /// clap keeps only the last of those groups, which could drop `security.protocol` in silence.
     pub(crate) fn gather_settings(&mut self, whole: clap::Command) {
         fn add(command: clap::Command, flag: &clap::Arg) -> clap::Command {
@@ -63,7 +63,8 @@ impl Remote {
         self.connect_for(&[]).await
     }
 
-    /// Leaves the keys of `-X` that are among `keys` to the caller.
+    /// Connects with the settings of `-X`, except for `keys`, which the caller gives to its
+    /// producer or consumer.
     pub(crate) async fn connect_for(&self, keys: &[&str]) -> Result<Client, Failure> {
         let known = || keys.iter().chain(ClientBuilder::KEYS).copied();
         if let Some((key, _)) =
@@ -80,7 +81,7 @@ impl Remote {
         Ok(self.builder(keys)?.connect().await?)
     }
 
-    /// Those of `-X` that have one of `keys`, in order.
+    /// The settings of `-X` whose keys are among `keys`, in order.
     pub(crate) fn settings<'a>(
         &'a self,
         keys: &[&str],
@@ -101,7 +102,7 @@ impl Remote {
         Interruption(self.interruption.subscribe())
     }
 
-    /// A client with all of `-X` but the keys that are `others'`.
+    /// A client's builder with the settings of `-X`, except for the keys in `others`.
     pub(crate) fn builder(&self, others: &[&str]) -> Result<ClientBuilder, Failure> {
         for (key, _) in &self.settings {
             refuse_secret(key, "Use --password-file or --tls-key-password-file.")?;
@@ -127,7 +128,7 @@ impl Remote {
             return Ok(());
         }
         let message = format!(
-            "-b, --timeout, -X and the flags for TLS and logins are for reaching a cluster, which {command} does not do"
+            "-b, --timeout, -X and the flags for TLS and SASL are for reaching a cluster, which {command} does not do"
         );
         Err(Failure::bad_input(message).advise(format!("See `ottla {command} --help`.")))
     }

@@ -20,6 +20,7 @@ pub struct OpenTransaction {
     producer_epoch: i16,
     coordinator_epoch: i32,
     last_write_ms: i64,
+    is_first: bool,
 }
 
 impl Admin {
@@ -37,10 +38,14 @@ impl Admin {
     /// [`UnknownTopic`](ErrorKind::UnknownTopic).
     pub async fn open_transactions(&self, topic: &str) -> Result<Vec<OpenTransaction>> {
         let what = format!("find the open transactions of topic {}", quoted(topic));
-        self.read(what, || self.try_open_transactions(topic)).await
+        let mut open = self.read(what, || self.try_open_transactions(topic)).await?;
+        for in_partition in open.chunk_by_mut(|a, b| a.partition == b.partition) {
+            in_partition[0].is_first = true;
+        }
+        Ok(open)
     }
 
-    /// Aborts, in its partition alone, a transaction that [hangs](OpenTransaction::id).
+    /// Aborts, in its partition alone, a transaction that [hangs](OpenTransaction::is_hanging).
     ///
     /// If cancelled, that may or may not be done.
     ///
@@ -130,6 +135,7 @@ impl Admin {
                     producer_epoch: it.producer_epoch as i16,
                     coordinator_epoch: it.coordinator_epoch,
                     last_write_ms: it.last_timestamp,
+                    is_first: false,
                 }));
             }
         }
@@ -149,9 +155,20 @@ impl OpenTransaction {
         self.first_offset
     }
 
-    /// Its transactional id. `None` if it hangs: no coordinator is going to end it.
+    /// Its transactional id. `None` if it [hangs](Self::is_hanging).
     pub fn id(&self) -> Option<&str> {
         self.id.as_deref()
+    }
+
+    /// Whether no coordinator is going to end it, so that it needs [`Admin::abort_hanging`].
+    pub fn is_hanging(&self) -> bool {
+        self.id.is_none()
+    }
+
+    /// Whether it is the oldest in its partition, and so the one at which the last stable offset
+    /// (LSO) stands.
+    pub fn holds_readers_back(&self) -> bool {
+        self.is_first
     }
 
     /// What the partition knows its producer by.
