@@ -24,7 +24,7 @@
 //! The API promise covers the items on this page, the names of settings and the names of metrics.
 //! It leaves out the feature `sim`, and the wording of errors, warnings and log lines.
 
-// Imports run one way: `api`, `coordinators`, `partitions`, `quorum`, `clock`, `peer`. Only `node`
+// Imports run one way: `api`, `coordinators`, `partitions`, `clock`. Only `node`
 // sees everything.
 mod api;
 mod clock;
@@ -37,8 +37,6 @@ mod metrics;
 pub mod milestone;
 mod node;
 mod partitions;
-mod peer;
-mod quorum;
 mod security;
 mod test_cluster;
 

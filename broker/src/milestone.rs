@@ -1,6 +1,8 @@
 //! Rare branches, which a node marks in its log with the field `milestone`. The simulator counts
 //! them, and aims faults at some. Outside the API promise.
 
+pub use ottla_quorum::milestone::*;
+
 /// A node found its wall clock too far from the voters' to expire anything by it.
 pub const DISTRUSTED_CLOCKS: &str = "distrusted clocks";
 /// A node told the controller that one of its logs is an older copy.
@@ -15,7 +17,5 @@ pub const ISR_RETURNS: &str = "returns to the ISR";
 pub const ELIGIBLE_ELECTIONS: &str = "elections from eligible replicas";
 /// A replica took the lead because no other had a longer log.
 pub const LONGEST_LOG_ELECTIONS: &str = "elections by the longest log";
-/// A voter found that its metadata is an older copy.
-pub const STALE_VOTERS: &str = "stale voters noticed";
 /// A coordinator sent the markers of a transaction that its predecessor had decided.
 pub const INHERITED_TRANSACTIONS: &str = "transactions finished by a new coordinator";

@@ -30,17 +30,17 @@ pub struct Registration {
 pub struct Broker {
     pub(crate) registration: Registration,
     pub(crate) epoch: BrokerEpoch,
-    pub(crate) standing: Standing,
+    pub(crate) state: BrokerState,
 }
 
 /// What changes during one run of a broker.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Standing {
+pub(crate) struct BrokerState {
     pub(crate) is_fenced: bool,
     pub(crate) is_stopping: bool,
 }
 
-impl Standing {
+impl BrokerState {
     pub(crate) const STARTING: Self = Self { is_fenced: true, is_stopping: false };
 }
 
@@ -57,12 +57,12 @@ impl Broker {
 
     /// Whether it has yet to catch up after its start, or has gone silent. Clients are not told of it.
     pub fn is_fenced(&self) -> bool {
-        self.standing.is_fenced
+        self.state.is_fenced
     }
 
     /// Whether this run has said that it will end.
     pub(crate) fn is_stopping(&self) -> bool {
-        self.standing.is_stopping
+        self.state.is_stopping
     }
 
     /// Whether it may be elected and join ISRs: it is neither fenced nor stopping.

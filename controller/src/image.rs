@@ -9,9 +9,12 @@ use rpds::RedBlackTreeMapSync;
 use crate::access::{Acls, Quotas, Users};
 use crate::load::Load;
 use crate::name::{Quoted, collision_key};
-use crate::record::{ClusterRecord, Kind, Owner};
+use crate::record::{ClusterRecord, Kind, Owner, ReleaseRecord};
 use crate::removals::Removals;
-use crate::{Broker, BrokerEpoch, ClusterId, Mandate, Record, Topic, TopicError, TopicId};
+use crate::{
+    Broker, BrokerEpoch, ClusterId, FormatLevel, Mandate, Partition, Record, Release, Topic,
+    TopicError, TopicId,
+};
 
 /// For all topics together. Nothing else that a client chooses could outgrow a snapshot.
 const MAX_SETTINGS_MIB: usize = 128;
@@ -29,6 +32,8 @@ static NO_SETTINGS: Settings = Settings::new();
 pub struct Image {
     pub(crate) cluster: Option<ClusterRecord>,
     pub(crate) brokers: RedBlackTreeMapSync<NodeId, Broker>,
+    /// What each broker runs, unless it last registered under Ottla 0.1.
+    pub(crate) releases: RedBlackTreeMapSync<NodeId, Release>,
     pub(crate) last_broker_epoch: BrokerEpoch,
     pub(crate) next_producer_id: i64,
     pub(crate) topics: Topics,
@@ -44,12 +49,20 @@ pub struct Image {
     pub(crate) stray_topics: RedBlackTreeMapSync<NodeId, BTreeSet<String>>,
     /// For each partition that has had a clean election since an unclean one, the epoch before it.
     pub(crate) unclean_epochs: RedBlackTreeMapSync<(TopicId, usize), LeaderEpoch>,
+    #[cfg(feature = "next-level")]
+    pub(crate) pings: u64,
 }
 
 impl Image {
     /// The cluster's id, once it is founded.
     pub fn cluster_id(&self) -> Option<ClusterId> {
         self.cluster.as_ref().map(|cluster| ClusterId::from_bytes(cluster.id))
+    }
+
+    /// The format level that has been finalized. No node may write a record or a file, or decide by
+    /// a rule, that a later level brings.
+    pub fn format_level(&self) -> FormatLevel {
+        FormatLevel::new(self.cluster.as_ref().map_or(0, |cluster| cluster.format_level))
     }
 
     /// The registered brokers, in order of id.
@@ -64,11 +77,11 @@ impl Image {
 
     /// Whether a replica that caught up under this broker epoch may be added to an ISR.
     pub fn may_join_isr(&self, node: NodeId, epoch: BrokerEpoch) -> bool {
-        self.run_of(node, epoch).is_some_and(Broker::is_active)
+        self.broker_at_epoch(node, epoch).is_some_and(Broker::is_active)
     }
 
     /// The broker, if this is its latest epoch.
-    pub(crate) fn run_of(&self, node: NodeId, epoch: BrokerEpoch) -> Option<&Broker> {
+    pub(crate) fn broker_at_epoch(&self, node: NodeId, epoch: BrokerEpoch) -> Option<&Broker> {
         self.broker(node).filter(|broker| broker.epoch == epoch)
     }
 
@@ -159,7 +172,12 @@ impl Image {
         let strays = strays
             .map(|(node, names)| Kind::StrayTopics { node: node.get(), names: names.clone() });
         let history = self.removals.snapshot().into_iter().chain(unclean).chain(strays);
-        kinds.chain(producer_ids).chain(access).chain(history).map(Record).collect()
+        let releases = self.releases.iter();
+        let releases = releases.map(|(&node, it)| Kind::Release(ReleaseRecord::new(node, it)));
+        let kinds = kinds.chain(producer_ids).chain(access).chain(releases).chain(history);
+        #[cfg(feature = "next-level")]
+        let kinds = kinds.chain((self.pings > 0).then_some(Kind::Pings { count: self.pings }));
+        kinds.map(Record).collect()
     }
 
     /// Replaces the settings of an owner that exists.
@@ -222,7 +240,16 @@ impl Topics {
         self.put(topic);
     }
 
-    /// Replaces a topic by one with the same id, name, settings and replicas.
+    /// Accounts for one partition of a topic that is about to be [put](Self::put).
+    pub(crate) fn move_load(&mut self, old: &Partition, new: &Partition) {
+        if !old.is_placed_like(new) {
+            let load = Arc::make_mut(&mut self.load);
+            load.remove(old);
+            load.add(new);
+        }
+    }
+
+    /// Replaces a topic by one with the same id, name and settings, whose load is accounted for.
     pub(crate) fn put(&mut self, topic: Topic) {
         let topic = Arc::new(topic);
         self.by_name.insert_mut(topic.name.clone(), topic.clone());

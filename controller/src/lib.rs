@@ -12,10 +12,10 @@
 //! same records holds the same image.
 //!
 //! ```
-//! use ottla_controller::{ClusterId, Delta, Image};
+//! use ottla_controller::{ClusterId, Delta, FormatLevel, Image};
 //!
 //! let (mut image, mut delta) = (Image::default(), Delta::default());
-//! let founding = image.found_cluster(ClusterId::from_random([7; 16]));
+//! let founding = image.found_cluster(ClusterId::from_random([7; 16]), FormatLevel::CURRENT);
 //! image.replay(&founding.records, &mut delta)?;
 //!
 //! let block = image.allocate_producer_ids();
@@ -28,12 +28,15 @@
 pub mod access;
 mod broker;
 mod decide;
+mod delta;
+mod fencing;
 mod image;
 mod load;
 mod name;
 mod partition;
 mod policy;
 mod record;
+mod release;
 mod removals;
 mod replay;
 mod topic;
@@ -41,13 +44,16 @@ mod topic;
 pub use broker::{Broker, Endpoint, Registration};
 pub use decide::{
     Adoption, Created, Decision, Election, Growth, IsrChange, Layout, LogReport, Move, MoveLimits,
-    NewTopic, Scope, ShortLeader, StrayReplicas, TopicRef,
+    NewTopic, PartitionUpdates, Scope, ShortLeader, StrayReplicas, TopicRef, UpgradeError,
 };
+pub use delta::{Delta, TopicDelta};
+pub use fencing::{Fencing, FencingReason, Heartbeat, SessionTimeouts, Sessions};
 pub use image::{Image, Settings};
 pub use name::check_topic_name;
 pub use ottla_ids::{BrokerEpoch, ClusterId, DirectoryId, TopicId};
 pub use partition::{Mandate, Partition};
 pub use record::{DecodeError, Record};
+pub use release::{FormatLevel, Release};
 pub use removals::LogFate;
-pub use replay::{Delta, ReplayError};
+pub use replay::ReplayError;
 pub use topic::{Topic, TopicError};

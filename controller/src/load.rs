@@ -8,9 +8,9 @@ use crate::{DirectoryId, Partition};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Load {
-    replicas: Tally<NodeId>,
-    preferred_leaderships: Tally<NodeId>,
-    directories: Tally<(NodeId, DirectoryId)>,
+    replicas: Counter<NodeId>,
+    preferred_leaderships: Counter<NodeId>,
+    directories: Counter<(NodeId, DirectoryId)>,
 }
 
 impl Load {
@@ -52,9 +52,9 @@ impl Load {
 
 /// Counts by key. It keeps no zeros, so equal counts compare equal whatever led to them.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Tally<K>(BTreeMap<K, usize>);
+pub(crate) struct Counter<K>(BTreeMap<K, usize>);
 
-impl<K: Ord> Tally<K> {
+impl<K: Ord> Counter<K> {
     pub(crate) fn get(&self, key: &K) -> usize {
         self.0.get(key).copied().unwrap_or(0)
     }
@@ -72,16 +72,16 @@ impl<K: Ord> Tally<K> {
     }
 }
 
-impl<K> Default for Tally<K> {
+impl<K> Default for Counter<K> {
     fn default() -> Self {
         Self(BTreeMap::new())
     }
 }
 
-impl<K: Ord> FromIterator<K> for Tally<K> {
+impl<K: Ord> FromIterator<K> for Counter<K> {
     fn from_iter<I: IntoIterator<Item = K>>(keys: I) -> Self {
-        let mut tally = Self::default();
-        keys.into_iter().for_each(|key| tally.add(key));
-        tally
+        let mut counter = Self::default();
+        keys.into_iter().for_each(|key| counter.add(key));
+        counter
     }
 }

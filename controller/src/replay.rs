@@ -1,56 +1,22 @@
 //! The only code that changes an image. It takes no record on trust.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use ottla_ids::{LeaderEpoch, NodeId};
 
-use crate::broker::Standing;
+use crate::broker::BrokerState;
 use crate::record::{
-    AclRecord, ClusterRecord, CredentialRecord, FORMAT_LEVEL, Kind, Leadership, Owner,
-    PartitionRecord,
+    AclRecord, ClusterRecord, CredentialRecord, Kind, Leadership, Owner, PartitionRecord,
+    ReleaseRecord,
 };
 use crate::{
-    Broker, BrokerEpoch, Image, Mandate, Partition, Record, Settings, Topic, TopicId,
-    check_topic_name,
+    Broker, BrokerEpoch, Delta, FormatLevel, Image, Mandate, Partition, Record, Settings, Topic,
+    TopicDelta, TopicId, check_topic_name,
 };
-
-/// What replays have touched, so that nobody need compare two whole images.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Delta {
-    topics: BTreeSet<TopicId>,
-}
-
-impl Delta {
-    /// The topics that were created, changed or removed, or whose defaults changed: each once, in
-    /// order of id.
-    pub fn topics(&self) -> impl Iterator<Item = TopicId> {
-        self.topics.iter().copied()
-    }
-
-    /// Whether no topic was touched.
-    pub fn is_empty(&self) -> bool {
-        self.topics.is_empty()
-    }
-
-    /// Adds what `other` has, in time that follows the size of `other`.
-    pub fn merge(&mut self, other: Self) {
-        self.topics.extend(other.topics);
-    }
-}
 
 /// Why records do not fit the image that they were replayed into.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ReplayError {
-    /// A newer release founded the cluster.
-    #[error(
-        "the cluster has format level {level}, but this release of Ottla runs only up to \
-         {FORMAT_LEVEL}: run a newer release"
-    )]
-    NewerFormat {
-        /// The cluster's level.
-        level: u16,
-    },
     /// They were decided against another image, or are damaged.
     #[error("a metadata record contradicts those before it: {0}")]
     Conflict(String),
@@ -72,18 +38,20 @@ impl Image {
     ///
     /// If any record does not fit. Then neither the image nor `delta` has changed.
     pub fn replay(&mut self, records: &[Record], delta: &mut Delta) -> Result<(), ReplayError> {
-        let mut next = self.clone();
-        let mut touched = Vec::new();
-        for Record(kind) in records {
-            touched.extend(next.apply(kind)?);
+        if records.is_empty() {
+            return Ok(());
         }
-        touched.extend(next.topics_with_other_defaults(self));
+        let (mut next, mut changed) = (self.clone(), Delta::default());
+        for Record(kind) in records {
+            next.apply(kind, &mut changed)?;
+        }
+        next.add_changed_defaults(self, &mut changed);
         *self = next;
-        delta.topics.extend(touched);
+        delta.merge(changed);
         Ok(())
     }
 
-    /// Becomes the image that `snapshot` was taken of, and adds the topics that differ to `delta`.
+    /// Becomes the image that `snapshot` was taken of, and adds what differs to `delta`.
     ///
     /// # Errors
     ///
@@ -92,67 +60,92 @@ impl Image {
         let mut next = Self::default();
         next.replay(snapshot, &mut Delta::default())?;
         let ids = self.topics().chain(next.topics()).map(|topic| topic.id);
-        delta.topics.extend(ids.filter(|&id| self.topic_by_id(id) != next.topic_by_id(id)));
-        delta.topics.extend(next.topics_with_other_defaults(self));
+        for id in ids.filter(|&id| self.topic_by_id(id) != next.topic_by_id(id)) {
+            delta.add(id, TopicDelta::Whole);
+        }
+        if self.brokers != next.brokers {
+            delta.add_broker_change();
+        }
+        next.add_changed_defaults(self, delta);
         *self = next;
         Ok(())
     }
 
-    fn topics_with_other_defaults(&self, other: &Self) -> impl Iterator<Item = TopicId> {
-        let differ = self.settings != other.settings
-            || self.registered_defaults() != other.registered_defaults();
-        self.topics().take_while(move |_| differ).map(|topic| topic.id)
+    fn add_changed_defaults(&self, before: &Self, delta: &mut Delta) {
+        if self.settings != before.settings
+            || self.registered_defaults() != before.registered_defaults()
+        {
+            self.topics().for_each(|topic| delta.add(topic.id, TopicDelta::Whole));
+        }
     }
 
-    /// Returns the topic that the record touched.
-    fn apply(&mut self, kind: &Kind) -> Result<Option<TopicId>, ReplayError> {
+    fn apply(&mut self, kind: &Kind, delta: &mut Delta) -> Result<(), ReplayError> {
         let founds = matches!(kind, Kind::Cluster(_));
         require!(founds || self.cluster.is_some(), "the cluster has not been founded");
+        // A node of the earlier release could not read it, and so could not be gone back to.
+        let (needed, level) = (kind.level(), self.format_level().max(FormatLevel::FIRST_ROLLING));
+        let raises = matches!(kind, Kind::FormatLevel { .. });
+        require!(raises || needed <= level, "it needs format level {needed}, not {level}");
+
+        let id = |bytes: &[u8; 16]| TopicId::from_bytes(*bytes);
         match kind {
-            Kind::Cluster(cluster) => self.set_cluster(cluster).map(|()| None),
-            Kind::Broker(broker) => self.set_broker(broker.into()).map(|()| None),
-            Kind::Topic(topic) => self.add_topic(topic.into()).map(Some),
-            Kind::Leaderships { topic, partitions } => {
-                self.set_leaderships(TopicId::from_bytes(*topic), partitions).map(Some)
+            Kind::Cluster(cluster) => self.set_cluster(cluster)?,
+            Kind::FormatLevel { level } => self.set_format_level(*level)?,
+            Kind::Broker(broker) => {
+                self.set_broker(broker.into())?;
+                delta.add_broker_change();
             }
-            Kind::RemoveTopic { topic } => self.remove_topic(TopicId::from_bytes(*topic)).map(Some),
-            Kind::ProducerIds { next } => self.set_next_producer_id(*next).map(|()| None),
+            &Kind::BrokerState { node, epoch, is_fenced, is_stopping } => {
+                let state = BrokerState { is_fenced, is_stopping };
+                self.set_broker_state(NodeId::new(node), BrokerEpoch::new(epoch), state)?;
+                delta.add_broker_change();
+            }
+            Kind::RemoveBroker { node } => {
+                self.remove_broker(NodeId::new(*node))?;
+                delta.add_broker_change();
+            }
+            Kind::BrokerEpochs { last } => self.set_last_broker_epoch(BrokerEpoch::new(*last))?,
+            Kind::Release(release) => self.set_release(release)?,
+            Kind::Topic(topic) => delta.add(self.add_topic(topic.into())?, TopicDelta::Whole),
+            Kind::RemoveTopic { topic } => {
+                self.remove_topic(id(topic))?;
+                delta.add(id(topic), TopicDelta::Whole);
+            }
             Kind::Partitions { topic, partitions } => {
-                self.add_partitions(TopicId::from_bytes(*topic), partitions).map(Some)
+                self.add_partitions(id(topic), partitions)?;
+                delta.add(id(topic), TopicDelta::Whole);
             }
-            Kind::Settings { owner, settings } => self.set_settings(owner, settings),
-            &Kind::Standing { node, epoch, is_fenced, is_stopping } => {
-                let standing = Standing { is_fenced, is_stopping };
-                self.set_standing(NodeId::new(node), BrokerEpoch::new(epoch), standing)
-                    .map(|()| None)
+            Kind::Leaderships { topic, partitions } => {
+                self.set_leaderships(id(topic), partitions)?;
+                delta.add(id(topic), indexes_of(partitions));
             }
             Kind::Placements { topic, partitions } => {
-                self.set_placements(TopicId::from_bytes(*topic), partitions).map(Some)
+                self.set_placements(id(topic), partitions)?;
+                delta.add(id(topic), indexes_of(partitions));
             }
-            Kind::RemoveBroker { node } => self.remove_broker(NodeId::new(*node)).map(|()| None),
-            Kind::BrokerEpochs { last } => {
-                self.set_last_broker_epoch(BrokerEpoch::new(*last)).map(|()| None)
+            Kind::Settings { owner, settings } => {
+                if let Owner::Topic(topic) = owner {
+                    delta.add(self.existing(id(topic))?.id, TopicDelta::Whole);
+                }
+                self.put_settings(owner, settings.clone());
             }
-            Kind::AddAcl(acl) => self.put_acl(acl, true).map(|()| None),
-            Kind::RemoveAcl(acl) => self.put_acl(acl, false).map(|()| None),
-            Kind::Credential(credential) => self.put_credential(credential).map(|()| None),
             Kind::GroupSettings { group, settings } => {
                 self.put_group_settings(group, settings.clone());
-                Ok(None)
             }
+            Kind::ProducerIds { next } => self.set_next_producer_id(*next)?,
+            Kind::AddAcl(acl) => self.put_acl(acl, true)?,
+            Kind::RemoveAcl(acl) => self.put_acl(acl, false)?,
+            Kind::Credential(credential) => self.put_credential(credential)?,
             Kind::AllQuotas(quotas) => {
                 let (entity, rates) = quotas.read();
                 self.quotas.put(entity, rates);
-                Ok(None)
             }
             Kind::Quota(quota) => {
                 let (entity, rates) = quota.read();
                 self.quotas.put(entity, rates);
-                Ok(None)
             }
             Kind::Removals(removals) => {
                 removals.iter().for_each(|&removal| self.removals.add(removal));
-                Ok(None)
             }
             Kind::StrayTopics { node, names } => {
                 let node = NodeId::new(*node);
@@ -160,21 +153,22 @@ impl Image {
                 if !names.is_empty() {
                     self.stray_topics.insert_mut(node, names.clone());
                 }
-                Ok(None)
             }
             Kind::UncleanEpochs(epochs) => {
-                for &(topic, index, epoch) in epochs {
-                    let key = (self.existing(TopicId::from_bytes(topic))?.id, index as usize);
-                    self.unclean_epochs.insert_mut(key, LeaderEpoch::new(epoch));
+                for (topic, index, epoch) in epochs {
+                    let key = (self.existing(id(topic))?.id, *index as usize);
+                    self.unclean_epochs.insert_mut(key, LeaderEpoch::new(*epoch));
                 }
-                Ok(None)
             }
+            #[cfg(feature = "next-level")]
+            Kind::Pings { count } => self.pings = *count,
         }
+        Ok(())
     }
 
     fn put_acl(&mut self, record: &AclRecord, is_present: bool) -> Result<(), ReplayError> {
         let fits = record.read().is_some_and(|acl| self.acls.put(&acl, is_present));
-        require!(fits, "an access rule is malformed, added twice or removed twice");
+        require!(fits, "an ACL is malformed, added twice or removed twice");
         Ok(())
     }
 
@@ -185,11 +179,22 @@ impl Image {
     }
 
     fn set_cluster(&mut self, cluster: &ClusterRecord) -> Result<(), ReplayError> {
-        if cluster.format_level > FORMAT_LEVEL {
-            return Err(ReplayError::NewerFormat { level: cluster.format_level });
-        }
         require!(self.cluster.is_none(), "the cluster is founded twice");
         self.cluster = Some(cluster.clone());
+        Ok(())
+    }
+
+    fn set_format_level(&mut self, level: u16) -> Result<(), ReplayError> {
+        let cluster = self.cluster.as_mut().expect("the cluster has been founded");
+        require!(level > cluster.format_level, "format level {level} is no rise");
+        cluster.format_level = level;
+        Ok(())
+    }
+
+    fn set_release(&mut self, record: &ReleaseRecord) -> Result<(), ReplayError> {
+        let node = NodeId::new(record.node);
+        require!(self.broker(node).is_some(), "broker {node} does not exist");
+        self.releases.insert_mut(node, record.into());
         Ok(())
     }
 
@@ -202,17 +207,17 @@ impl Image {
         Ok(())
     }
 
-    fn set_standing(
+    fn set_broker_state(
         &mut self,
         node: NodeId,
         epoch: BrokerEpoch,
-        standing: Standing,
+        state: BrokerState,
     ) -> Result<(), ReplayError> {
-        let Some(old) = self.run_of(node, epoch) else {
+        let Some(old) = self.broker_at_epoch(node, epoch) else {
             return Err(ReplayError::Conflict(format!("broker {node} has no epoch {epoch}")));
         };
-        require!(standing != old.standing, "broker {node} is given the standing that it has");
-        self.brokers.insert_mut(node, Broker { standing, ..old.clone() });
+        require!(state != old.state, "broker {node} is given the state that it has");
+        self.brokers.insert_mut(node, Broker { state, ..old.clone() });
         Ok(())
     }
 
@@ -221,6 +226,7 @@ impl Image {
         require!(self.brokers.remove_mut(&node), "broker {node} does not exist");
         self.put_settings(&Owner::Broker(node.get()), Settings::new());
         self.stray_topics.remove_mut(&node);
+        self.releases.remove_mut(&node);
         Ok(())
     }
 
@@ -247,19 +253,19 @@ impl Image {
         &mut self,
         id: TopicId,
         added: &[PartitionRecord],
-    ) -> Result<TopicId, ReplayError> {
+    ) -> Result<(), ReplayError> {
         let (topic, added) =
             (self.existing(id)?, Vec::from_iter(added.iter().map(Partition::from)));
         self.check_partitions(&topic.name, topic.partitions.len(), &added)?;
         self.topics.change(id, |topic| topic.partitions.extend(added));
-        Ok(id)
+        Ok(())
     }
 
-    fn check_partitions(
+    fn check_partitions<'a>(
         &self,
         name: &str,
         first: usize,
-        partitions: &[Partition],
+        partitions: impl IntoIterator<Item = &'a Partition>,
     ) -> Result<(), ReplayError> {
         for (index, partition) in (first..).zip(partitions) {
             require!(self.is_well_placed(partition), "{name}-{index} has impossible replicas");
@@ -281,59 +287,52 @@ impl Image {
             })
     }
 
-    fn set_settings(
-        &mut self,
-        owner: &Owner,
-        settings: &Settings,
-    ) -> Result<Option<TopicId>, ReplayError> {
-        let topic = match *owner {
-            Owner::Topic(id) => Some(self.existing(TopicId::from_bytes(id))?.id),
-            Owner::Broker(_) | Owner::Cluster => None,
-        };
-        self.put_settings(owner, settings.clone());
-        Ok(topic)
-    }
-
     fn set_leaderships(
         &mut self,
         id: TopicId,
         changes: &[(u32, Leadership)],
-    ) -> Result<TopicId, ReplayError> {
-        let mut topic = Topic::clone(self.existing(id)?);
-        let name = &topic.name;
-        for &(index, ref leadership) in changes {
-            let Some(old) = topic.partitions.get_mut(index as usize) else {
-                return Err(ReplayError::Conflict(format!("{name}-{index} does not exist")));
-            };
+    ) -> Result<(), ReplayError> {
+        self.replace_partitions(id, changes, |_, name, index, leadership, old| {
             let new = leadership.of(old);
             require!(is_well_led(&new), "{name}-{index} gets an impossible leader or ISR");
             require!(follows(&new, old), "{name}-{index} is changed under a stale epoch");
-            self.remember(id, index as usize, old, &new);
-            *old = new;
-        }
-        self.topics.put(topic);
-        Ok(id)
+            Ok(new)
+        })
     }
 
     fn set_placements(
         &mut self,
         id: TopicId,
         changes: &[(u32, PartitionRecord)],
-    ) -> Result<TopicId, ReplayError> {
-        let topic = self.existing(id)?.clone();
-        let (name, mut partitions) = (&topic.name, topic.partitions.clone());
-        for &(index, ref record) in changes {
-            let Some(old) = partitions.get_mut(index as usize) else {
+    ) -> Result<(), ReplayError> {
+        self.replace_partitions(id, changes, |image, name, index, record, old| {
+            let new = Partition::from(record);
+            image.check_partitions(name, index, [&new])?;
+            require!(follows(&new, old), "{name}-{index} is moved under a stale epoch");
+            Ok(new)
+        })
+    }
+
+    /// Takes time that follows the number of `changes`, not the size of the topic.
+    fn replace_partitions<T>(
+        &mut self,
+        id: TopicId,
+        changes: &[(u32, T)],
+        successor: impl Fn(&Self, &str, usize, &T, &Partition) -> Result<Partition, ReplayError>,
+    ) -> Result<(), ReplayError> {
+        let mut topic = Topic::clone(self.existing(id)?);
+        for (index, change) in changes {
+            let (name, index) = (&topic.name, *index as usize);
+            let Some(old) = topic.partitions.get(index) else {
                 return Err(ReplayError::Conflict(format!("{name}-{index} does not exist")));
             };
-            let new = Partition::from(record);
-            self.check_partitions(name, index as usize, std::slice::from_ref(&new))?;
-            require!(follows(&new, old), "{name}-{index} is moved under a stale epoch");
-            self.remember(id, index as usize, old, &new);
-            *old = new;
+            let new = successor(self, name, index, change, old)?;
+            self.remember(id, index, old, &new);
+            self.topics.move_load(old, &new);
+            topic.partitions.set_mut(index, new);
         }
-        self.topics.change(id, |topic| topic.partitions = partitions);
-        Ok(id)
+        self.topics.put(topic);
+        Ok(())
     }
 
     /// Keeps what a broker that is away must know of this change when it returns.
@@ -346,14 +345,14 @@ impl Image {
         }
     }
 
-    fn remove_topic(&mut self, id: TopicId) -> Result<TopicId, ReplayError> {
+    fn remove_topic(&mut self, id: TopicId) -> Result<(), ReplayError> {
         let topic = self.existing(id)?.clone();
         self.topics.remove(&topic);
         self.removals.add_topic(id);
         for (key, _) in self.unclean_epochs.clone().range((id, 0)..=(id, usize::MAX)) {
             self.unclean_epochs.remove_mut(key);
         }
-        Ok(id)
+        Ok(())
     }
 
     fn set_next_producer_id(&mut self, next: i64) -> Result<(), ReplayError> {
@@ -366,6 +365,10 @@ impl Image {
         let missing = || ReplayError::Conflict(format!("topic {id} does not exist"));
         self.topic_by_id(id).ok_or_else(missing)
     }
+}
+
+fn indexes_of<T>(changes: &[(u32, T)]) -> TopicDelta {
+    TopicDelta::Partitions(changes.iter().map(|&(index, _)| index as usize).collect())
 }
 
 fn is_well_led(partition: &Partition) -> bool {

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use rpds::VectorSync;
+
 use crate::{Partition, Settings, TopicId};
 
 /// A topic at one point of the metadata log.
@@ -10,7 +12,8 @@ pub struct Topic {
     pub(crate) id: TopicId,
     pub(crate) name: Arc<str>,
     pub(crate) settings: Settings,
-    pub(crate) partitions: Vec<Partition>,
+    /// Persistent, so that a change of one partition copies none of the others.
+    pub(crate) partitions: VectorSync<Partition>,
 }
 
 impl Topic {
@@ -30,7 +33,7 @@ impl Topic {
     }
 
     /// Its partitions, by index. There is at least one.
-    pub fn partitions(&self) -> &[Partition] {
+    pub fn partitions(&self) -> &VectorSync<Partition> {
         &self.partitions
     }
 }

@@ -24,7 +24,7 @@ mod wheel;
 
 #[cfg(feature = "sim")]
 pub use host::SimClock;
-pub use host::{Host, Pool, Pulse, Stream, Thread};
+pub use host::{Host, HostPort, Pool, Pulse, Stream, Thread};
 pub use purgatory::Purgatory;
 #[cfg(feature = "server")]
 pub use server::{

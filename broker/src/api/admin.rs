@@ -17,7 +17,7 @@ use super::call::deadline_in;
 use super::codes::ApiError;
 use crate::config::{Config, Edits, is_reserved};
 use crate::partitions::Partitions;
-use crate::quorum::{Quorum, QuorumError};
+use ottla_quorum::{Quorum, QuorumError};
 
 /// How long a request that names no timeout waits for its partitions.
 const DEFAULT_WAIT_MS: i32 = 10_000;
@@ -128,7 +128,7 @@ impl Admin {
         };
         let alter = |changes: Vec<_>| {
             self.quorum.submit(move |image| {
-                image.alter_settings(&changes, &edit).unless(how.validate_only)
+                image.alter_settings(&changes, &edit).dry_run_if(how.validate_only)
             })
         };
         self.decide(changes.into_iter(), ReconcileWait { purgatory, timeout_ms: None }, alter).await

@@ -10,7 +10,7 @@ use ottla_replication::NotLeading;
 
 use crate::config::{ConfigError, EditError};
 use crate::partitions::PartitionError;
-use crate::quorum::QuorumError;
+use ottla_quorum::QuorumError;
 
 /// An error code, and for the APIs that carry one, a message.
 #[derive(Clone, Debug)]

@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::Clock;
 use super::trust::{Doubt, Evidence, Voters};
-use crate::peer::Peers;
+use ottla_peer::Peers;
 
 /// Holds the last time that a sole voter trusted, since it has nobody to ask at its next start.
 const FILE: &str = "trusted-time";
@@ -87,7 +87,7 @@ impl Keeper {
     async fn compare_with(&self, voter: NodeId) -> Infallible {
         loop {
             let asked_at = Instant::now();
-            let answer = self.peers.time_of(voter).await;
+            let answer = self.peers.probe(voter).await.map(|info| info.wall_ms);
             let is_prompt = asked_at.elapsed() <= MAX_ROUND_TRIP;
             match answer {
                 Ok(wall_ms) if is_prompt && PLAUSIBLE_MS.contains(&wall_ms) => {

@@ -15,10 +15,10 @@ use super::layer::Layer;
 use super::spec::{self, Status, trim};
 use super::stored::UnreadableLog;
 use super::{
-    Config, ConfigError, Connections, Groups, Liveness, Peering, Security, capacity, environment,
-    foreign, levels, listeners, obsolete, overrides, properties, table,
+    Config, ConfigError, Connections, Groups, Peering, Security, capacity, environment, foreign,
+    levels, listeners, obsolete, overrides, properties, table,
 };
-use crate::quorum::METADATA_LOG;
+use ottla_quorum::METADATA_LOG;
 
 const MAX_DEFAULT_NETWORK_THREADS: usize = 8;
 const MAX_LOG_DIRS: usize = 256;
@@ -178,7 +178,7 @@ impl ConfigBuilder {
             log_dirs,
             listeners,
             peering,
-            liveness: Liveness::read(&settings)?,
+            liveness: super::peering::liveness(&settings)?,
             replica_lag_time_max: settings.get(table::REPLICA_LAG),
             replica_fetch_wait_max: replica_fetch_wait(&settings)?,
             replica_fetch_max_bytes: settings.get(table::REPLICA_FETCH_MAX),

@@ -1,19 +1,17 @@
 //! Where a node listens, and what it tells clients.
 
 use std::collections::BTreeMap;
-use std::fmt;
-use std::net::{IpAddr, Ipv6Addr};
+
+pub(crate) use ottla_network::HostPort;
 
 use super::error::Given;
 use super::key::Key;
 use super::layer::Layer;
-use super::security::Protocol;
+use super::security::{Protocol, protocol_named};
 use super::spec::trim;
 use super::table::{ADVERTISED_LISTENERS, CONTROLLER_LISTENERS, HTTP, LISTENERS, PROTOCOL_MAP};
 use super::{ConfigError, PEER_LISTENER};
 
-/// The longest name that DNS allows.
-const MAX_NAME_BYTES: usize = 253;
 const MAX_LISTENERS: usize = 32;
 
 /// A socket that clients connect to.
@@ -25,46 +23,6 @@ pub(crate) struct Listener {
     pub(crate) bind: HostPort,
     /// `None` means the bound address, which is then not a wildcard.
     pub(crate) advertised: Option<HostPort>,
-}
-
-/// An address that is not resolved yet.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct HostPort {
-    /// A name or an IP address, with no brackets.
-    pub(crate) host: String,
-    pub(crate) port: u16,
-}
-
-impl HostPort {
-    pub(super) fn parse(text: &str) -> Result<Self, &'static str> {
-        let (host, port) = text.rsplit_once(':').ok_or("write an address as HOST:PORT")?;
-        let port = port.parse().map_err(|_| "end an address with a port from 0 to 65535")?;
-        let host = match host.strip_prefix('[').and_then(|host| host.strip_suffix(']')) {
-            Some(host) if host.parse::<Ipv6Addr>().is_ok() => host,
-            None if host.is_empty() || is_name(host) => host,
-            _ => return Err("write HOST:PORT with a host name, an IPv4 address or [an IPv6 one]"),
-        };
-        Ok(Self { host: host.to_owned(), port })
-    }
-
-    pub(super) fn is_reachable(&self) -> bool {
-        !self.is_wildcard() && self.port != 0
-    }
-
-    fn is_wildcard(&self) -> bool {
-        self.host.is_empty() || self.host.parse().is_ok_and(|ip: IpAddr| ip.is_unspecified())
-    }
-
-    pub(super) fn is_loopback(&self) -> bool {
-        self.host == "localhost" || self.host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
-    }
-}
-
-impl fmt::Display for HostPort {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { host, port } = self;
-        if host.contains(':') { write!(f, "[{host}]:{port}") } else { write!(f, "{host}:{port}") }
-    }
 }
 
 /// The addresses given as flags, for the first listener for clients or the one for peers.
@@ -225,7 +183,9 @@ fn endpoints(
 ) -> Result<Vec<(String, HostPort)>, ConfigError> {
     let mut endpoints: Vec<(String, HostPort)> = Vec::new();
     for item in settings.get(key) {
-        let Some((name, address)) = item.split_once("://").filter(|(name, _)| is_name(name)) else {
+        let Some((name, address)) =
+            item.split_once("://").filter(|(name, _)| HostPort::is_name(name))
+        else {
             return Err(settings.refuse(key, "write each listener as NAME://HOST:PORT"));
         };
         let name = name.to_ascii_uppercase();
@@ -239,11 +199,6 @@ fn endpoints(
         }
     }
     Ok(endpoints)
-}
-
-fn is_name(text: &str) -> bool {
-    (1..=MAX_NAME_BYTES).contains(&text.len())
-        && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-_".contains(&byte))
 }
 
 fn is_for_controllers(settings: &Layer, name: &str) -> bool {
@@ -273,7 +228,7 @@ pub(super) fn declared_protocol(
         let item = item.to_ascii_uppercase();
         let entry = item
             .split_once(':')
-            .and_then(|(name, protocol)| Some((trim(name), Protocol::named(trim(protocol))?)));
+            .and_then(|(name, protocol)| Some((trim(name), protocol_named(trim(protocol))?)));
         let Some((name, protocol)) = entry else {
             let advice =
                 "write each as NAME:PROTOCOL, with PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL";
@@ -283,7 +238,7 @@ pub(super) fn declared_protocol(
             return Err(settings.refuse(PROTOCOL_MAP, format_args!("name {listener} only once")));
         }
     }
-    Ok(mapped.or(Protocol::named(listener)))
+    Ok(mapped.or(protocol_named(listener)))
 }
 
 /// The name of the listener that the other nodes use.

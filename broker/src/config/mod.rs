@@ -37,6 +37,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use ottla_ids::NodeId;
+use ottla_quorum::Liveness;
 
 pub use self::builder::ConfigBuilder;
 use self::capacity::Connections;
@@ -50,10 +51,8 @@ pub(crate) use self::internal::{
 use self::layer::Layer;
 pub(crate) use self::levels::{Levels, Source};
 pub(crate) use self::listeners::{HostPort, Listener};
-pub(crate) use self::peering::{Liveness, PEER_LISTENER, Peering};
-pub(crate) use self::security::{
-    ANONYMOUS, AuthorizerRules, PeerProtection, Protocol, Sasl, Security, Tls,
-};
+pub(crate) use self::peering::{PEER_LISTENER, Peering};
+pub(crate) use self::security::{ANONYMOUS, AuthorizerRules, Sasl, Security, Tls};
 use self::stored::UnreadableLog;
 pub(crate) use self::topic::{TopicConfig, check_topic_settings};
 

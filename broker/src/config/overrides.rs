@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use super::error::{Given, Origin, Shown};
 use super::layer::Layer;
-use super::security::Protocol;
+use super::security::shared_protocol;
 use super::spec::{Spec, trim};
 use super::{ConfigError, listeners, table};
 
@@ -81,14 +81,14 @@ fn check_listeners(file: &Written, all: &Written) -> Result<(), ConfigError> {
     // A malformed value is either overridden, or reported by the checks that follow.
     let (Ok(before), Ok(after)) = (protocols(file), protocols(all)) else { return Ok(()) };
     let for_clients = before.iter().filter(|it| !it.is_for_peers).map(|it| it.protocol);
-    let shared = for_clients.reduce(Protocol::shared_with).unwrap_or_default();
+    let shared = for_clients.reduce(shared_protocol).unwrap_or_default();
     for listener in after {
         let wanted = match before.iter().find(|it| it.name == listener.name) {
             Some(same) => same.protocol,
             None if listener.is_for_peers => continue,
             None => shared,
         };
-        if listener.protocol.shared_with(wanted) != wanted {
+        if shared_protocol(listener.protocol, wanted) != wanted {
             let (name, protocol) = (listener.name, listener.protocol);
             let problem = format_args!("makes {name} only {protocol}, where the file has {wanted}");
             return Err(refuse(new, old, problem));

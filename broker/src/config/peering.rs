@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use ottla_ids::NodeId;
+use ottla_quorum::Liveness;
 
 use super::ConfigError;
 use super::error::Given;
@@ -40,17 +41,6 @@ pub(crate) struct Peering {
     pub(crate) bind: HostPort,
     /// Where they reach it.
     pub(crate) advertised: HostPort,
-}
-
-/// How nodes notice that one of them is gone or back.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Liveness {
-    pub(crate) heartbeat_interval: Duration,
-    pub(crate) session_timeout: Duration,
-    /// How long the voters put up with a silent controller.
-    pub(crate) controller_timeout: Duration,
-    /// How often leadership goes back to preferred replicas. `None` is never.
-    pub(crate) rebalance_interval: Option<Duration>,
 }
 
 impl Peering {
@@ -100,23 +90,21 @@ impl Peering {
     }
 }
 
-impl Liveness {
-    pub(super) fn read(settings: &Layer) -> Result<Self, ConfigError> {
-        let heartbeat_interval = settings.get(table::BROKER_HEARTBEAT);
-        let session_timeout = settings.get(table::BROKER_SESSION);
-        if session_timeout < 2 * heartbeat_interval {
-            let advice = format!("use at least twice {}", settings.given(table::BROKER_HEARTBEAT));
-            return Err(settings.refuse(table::BROKER_SESSION, advice));
-        }
-        let rebalances = settings.get(table::LEADER_REBALANCE);
-        Ok(Self {
-            heartbeat_interval,
-            session_timeout,
-            controller_timeout: settings.get(table::CONTROLLER_TIMEOUT),
-            rebalance_interval: rebalances
-                .then(|| Duration::from_secs(settings.get(table::LEADER_REBALANCE_CHECK))),
-        })
+pub(super) fn liveness(settings: &Layer) -> Result<Liveness, ConfigError> {
+    let heartbeat_interval = settings.get(table::BROKER_HEARTBEAT);
+    let session_timeout = settings.get(table::BROKER_SESSION);
+    if session_timeout < 2 * heartbeat_interval {
+        let advice = format!("use at least twice {}", settings.given(table::BROKER_HEARTBEAT));
+        return Err(settings.refuse(table::BROKER_SESSION, advice));
     }
+    let rebalances = settings.get(table::LEADER_REBALANCE);
+    Ok(Liveness {
+        heartbeat_interval,
+        session_timeout,
+        controller_timeout: settings.get(table::CONTROLLER_TIMEOUT),
+        rebalance_interval: rebalances
+            .then(|| Duration::from_secs(settings.get(table::LEADER_REBALANCE_CHECK))),
+    })
 }
 
 fn voters(settings: &Layer) -> Result<BTreeMap<NodeId, HostPort>, ConfigError> {

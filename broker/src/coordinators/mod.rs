@@ -34,7 +34,7 @@ pub(crate) use transactions::{Listed, TransactionCoordinator, VerifyError};
 
 use crate::config::CoordinatorKind;
 use crate::partitions::Partitions;
-use crate::quorum::Quorum;
+use ottla_quorum::Quorum;
 
 /// How long a request waits for the coordinator to notice metadata that the node has already.
 const FOLLOW_PATIENCE: Duration = Duration::from_millis(500);

@@ -11,7 +11,7 @@ use crate::Config;
 use crate::coordinators::{GroupCoordinator, TransactionCoordinator};
 use crate::metrics::RequestMeters;
 use crate::partitions::Partitions;
-use crate::quorum::Quorum;
+use ottla_quorum::Quorum;
 
 pub(crate) struct Vitals {
     pub(super) config: Arc<Config>,

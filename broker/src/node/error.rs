@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use ottla_ids::{ClusterId, NodeId};
 
-use crate::quorum::QuorumError;
+use ottla_quorum::QuorumError;
 
 /// A failure of a whole node. Its message is one line that gives the cause and what to do.
 #[derive(Clone, Debug, thiserror::Error)]

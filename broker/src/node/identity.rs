@@ -7,7 +7,7 @@ use ottla_network::Host;
 use ottla_storage::{Disk, Folder};
 
 use super::error::Cause;
-use crate::quorum::METADATA_LOG;
+use ottla_quorum::METADATA_LOG;
 
 const FILE: &str = "identity";
 const MAGIC: [u8; 4] = *b"OTID";

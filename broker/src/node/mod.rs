@@ -2,10 +2,12 @@
 
 mod error;
 mod identity;
+mod lifecycle;
 mod limits;
-mod presence;
 mod secure;
 mod start;
+#[cfg(test)]
+mod tests;
 
 use std::fmt;
 use std::net::SocketAddr;
@@ -21,11 +23,11 @@ use ottla_storage::Disk;
 use tokio::sync::SetOnce;
 
 use self::error::Cause;
-use self::presence::Presence;
+use self::lifecycle::Lifecycle;
 use crate::Config;
 use crate::http::Vitals;
 use crate::partitions::{DataDir, Partitions, Upkeep};
-use crate::quorum::{Quorum, QuorumError};
+use ottla_quorum::{Build, Quorum, QuorumError};
 
 /// How long a node goes on answering after a hand-over, so that its clients are told of the new
 /// leaders instead of losing requests in a broken connection.
@@ -51,7 +53,7 @@ struct Running {
     /// Closes the connections of deleted users.
     revoker: Option<Thread>,
     /// Accepts the other nodes.
-    door: Option<Thread>,
+    peer_acceptor: Option<Thread>,
     quorum_thread: Option<Thread>,
     quorum: Option<Quorum>,
     /// Compares the wall clock with the voters'.
@@ -67,7 +69,7 @@ struct Running {
     transactions_lane: Option<Server>,
     server: Option<Server>,
     /// Unless the node is alone. The thread keeps it unfenced.
-    presence: Option<(Presence, Thread)>,
+    lifecycle: Option<(Lifecycle, Thread)>,
     /// The first thing that went wrong for good.
     failure: Arc<SetOnce<NodeError>>,
 }
@@ -91,7 +93,7 @@ impl Node {
     /// that this release does not read, or has lost its metadata. A damaged partition is no error:
     /// it stays offline, and the log says why.
     pub async fn start(config: Config) -> Result<Self, NodeError> {
-        Self::start_on(config, Host::real(), Disk::real()).await
+        Self::start_on(config, Host::real(), Disk::real(), Build::current()).await
     }
 
     /// Like [`Self::start`], inside a turmoil host and on a simulated disk. A run is then decided
@@ -103,7 +105,7 @@ impl Node {
         disk: &ottla_storage::SimDisk,
         seed: u64,
     ) -> Result<Self, NodeError> {
-        Self::start_on(config, Host::simulated(seed), disk.disk()).await
+        Self::start_on(config, Host::simulated(seed), disk.disk(), Build::current()).await
     }
 
     /// Like [`Self::start_simulated`], with a wall clock that the caller can step. Outside the API
@@ -116,7 +118,7 @@ impl Node {
         seed: u64,
         clock: &ottla_network::SimClock,
     ) -> Result<Self, NodeError> {
-        Self::start_on(config, Host::with_clock(seed, clock), disk.disk()).await
+        Self::start_on(config, Host::with_clock(seed, clock), disk.disk(), Build::current()).await
     }
 
     /// Like [`Self::start_simulated`], on a simulated host of the caller's making. Outside the API
@@ -128,7 +130,19 @@ impl Node {
         disk: &ottla_storage::SimDisk,
         host: Host,
     ) -> Result<Self, NodeError> {
-        Self::start_on(config, host, disk.disk()).await
+        Self::start_on(config, host, disk.disk(), Build::current()).await
+    }
+
+    /// Like [`Self::start_on_host`], as a node of the given release. Outside the API promise.
+    #[cfg(feature = "sim")]
+    #[doc(hidden)]
+    pub async fn start_as(
+        build: Build,
+        config: Config,
+        disk: &ottla_storage::SimDisk,
+        host: Host,
+    ) -> Result<Self, NodeError> {
+        Self::start_on(config, host, disk.disk(), build).await
     }
 
     /// Stores a topic's setting without checking it, as a node of a newer release could. Outside the
@@ -154,17 +168,24 @@ impl Node {
         config: Config,
         host: Host,
         disk: Disk,
+        build: Build,
     ) -> BoxFuture<'static, Result<Self, NodeError>> {
-        Box::pin(Self::start_unboxed(Arc::new(config), host, disk))
+        Box::pin(Self::start_unboxed(Arc::new(config), host, disk, build))
     }
 
-    async fn start_unboxed(config: Arc<Config>, host: Host, disk: Disk) -> Result<Self, NodeError> {
+    async fn start_unboxed(
+        config: Arc<Config>,
+        host: Host,
+        disk: Disk,
+        build: Build,
+    ) -> Result<Self, NodeError> {
         loop {
             let mut running = Running::default();
-            let cause = match running.start(config.clone(), host.clone(), disk.clone()).await {
-                Ok(addresses) => return Ok(Self { addresses, running }),
-                Err(cause) => cause,
-            };
+            let cause =
+                match running.start(config.clone(), host.clone(), disk.clone(), &build).await {
+                    Ok(addresses) => return Ok(Self { addresses, running }),
+                    Err(cause) => cause,
+                };
             let starts_again = matches!(cause, Cause::Quorum(QuorumError::Forked));
             running.fail(NodeError::new(cause));
             let error = running.stop(Manner::Orderly).await.expect_err("a failure was just noted");
@@ -235,13 +256,14 @@ impl Running {
         if let Some(vitals) = self.vitals.take() {
             vitals.on_stopping();
         }
-        let (mut presence, mut has_handed_over) = (None, false);
+        let (mut lifecycle, mut has_handed_over) = (None, false);
         if let (Some(partitions), Some((own, thread))) =
-            (self.partitions.take(), self.presence.take())
+            (self.partitions.take(), self.lifecycle.take())
         {
             thread.stop().await;
-            has_handed_over = manner == Manner::Orderly && own.hand_over(&partitions).await;
-            presence = Some((own, partitions));
+            has_handed_over =
+                manner == Manner::Orderly && own.controlled_shutdown(&partitions).await;
+            lifecycle = Some((own, partitions));
         }
         if has_handed_over {
             tokio::time::sleep(LINGER).await;
@@ -250,8 +272,8 @@ impl Running {
         for server in servers.into_iter().flatten() {
             server.stop().await;
         }
-        if let Some((presence, _)) = presence.as_ref().filter(|_| has_handed_over) {
-            presence.leave().await;
+        if let Some((lifecycle, _)) = lifecycle.as_ref().filter(|_| has_handed_over) {
+            lifecycle.leave().await;
         }
         for thread in std::mem::take(&mut self.coordinators).into_iter().chain(self.fetchers.take())
         {
@@ -275,9 +297,9 @@ impl Running {
         {
             let synced = async {
                 upkeep.checkpoint_for_shutdown().await?;
-                match presence.take().filter(|_| self.failure.get().is_none()) {
-                    Some((presence, partitions)) => {
-                        presence.mark_clean(partitions.log_ends()).await
+                match lifecycle.take().filter(|_| self.failure.get().is_none()) {
+                    Some((lifecycle, partitions)) => {
+                        lifecycle.mark_clean(partitions.log_ends()).await
                     }
                     None => Ok(()),
                 }
@@ -296,8 +318,9 @@ impl Running {
         if let Some(thread) = self.quorum_thread.take() {
             thread.stop().await;
         }
-        for thread in
-            [self.door.take(), self.reloader.take(), self.revoker.take()].into_iter().flatten()
+        for thread in [self.peer_acceptor.take(), self.reloader.take(), self.revoker.take()]
+            .into_iter()
+            .flatten()
         {
             thread.stop().await;
         }

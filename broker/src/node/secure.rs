@@ -9,7 +9,7 @@ use ottla_sasl::{Credential, Hash};
 
 use super::error::Cause;
 use crate::config::{Security, Tls};
-use crate::quorum::Quorum;
+use ottla_quorum::Quorum;
 
 const RELOAD_EVERY: Duration = Duration::from_secs(2);
 
@@ -21,7 +21,7 @@ pub(super) async fn ensure_user(
 ) -> Result<(), Cause> {
     if security.all_sasl().next().is_some() {
         let random = host.random_bytes();
-        quorum.insist(move |image| image.ensure_decoy_secret(random)).await?;
+        quorum.submit_until_answered(move |image| image.ensure_decoy_secret(random)).await?;
     }
     if let Some((user, password)) = &security.first_user {
         let credentials =
@@ -29,14 +29,18 @@ pub(super) async fn ensure_user(
         let (name, user) = (user.clone(), user.as_str());
         if security.resets_first_user {
             let changes = credentials.map(|it| (name.clone(), UserChange::Set(it)));
-            let outcomes = quorum.insist(move |image| image.alter_users(&changes)).await?;
+            let outcomes =
+                quorum.submit_until_answered(move |image| image.alter_users(&changes)).await?;
             match outcomes.into_iter().collect() {
                 Ok(()) => {
                     tracing::warn!(user, "reset this user's password; now remove first.user.reset")
                 }
                 Err(error) => tracing::error!(user, "cannot reset this user's password: {error}"),
             }
-        } else if quorum.insist(move |image| image.create_first_user(&name, &credentials)).await? {
+        } else if quorum
+            .submit_until_answered(move |image| image.create_first_user(&name, &credentials))
+            .await?
+        {
             tracing::info!(user, "created the first user");
         }
     }

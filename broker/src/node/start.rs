@@ -5,13 +5,15 @@ use std::sync::Arc;
 
 use ottla_controller::{Endpoint, Registration};
 use ottla_network::{Host, Listener, Pool, Server, ServerOptions, Thread};
+use ottla_peer::{Lane, Peers, PeersOptions};
+use ottla_quorum::{Build, Quorum, QuorumError, QuorumOptions};
 use ottla_storage::Disk;
 use tokio::sync::oneshot;
 
 use super::error::Cause;
 use super::identity::{self, Claimed};
+use super::lifecycle::Lifecycle;
 use super::limits::Descriptors;
-use super::presence::Presence;
 use super::{NodeError, Running, secure};
 use crate::Config;
 use crate::api::{
@@ -24,8 +26,6 @@ use crate::http::{self, Serving, Vitals};
 use crate::partitions::{
     Bells, DataDir, Fetchers, FollowerSession, Liaison, Partitions, Reconciler, Seats, Upkeep,
 };
-use crate::peer::{Lanes, Peers};
-use crate::quorum::{self, Quorum, QuorumError, QuorumOptions};
 use crate::security::{Authorizer, QuotaManager, Revocations, SaslAuthenticator};
 
 /// The data directories, with their syncers running.
@@ -43,6 +43,7 @@ impl Running {
         config: Arc<Config>,
         host: Host,
         disk: Disk,
+        build: &Build,
     ) -> Result<Vec<SocketAddr>, Cause> {
         // First, so that a taken port leaves no data behind, and so that clients which come during
         // recovery wait in the backlog instead of backing off.
@@ -69,30 +70,39 @@ impl Running {
         let claim = move || identity::claim(&claimer, &disk, &paths, node, is_alone);
         let mut claimed = pool.run(claim).await?;
 
-        let (peering, protection) = (config.peering.as_ref(), config.security.peers.clone());
-        let peers = Peers::new(host.clone(), node, claimed.home().0, peering, protection);
+        let options = PeersOptions {
+            node,
+            directory: claimed.home().0,
+            voters: config.peering.as_ref().map(|it| it.voters.clone()).unwrap_or_default(),
+            security: config.security.peers.to_security(),
+            versions: build.peer_versions,
+        };
+        let peers = Peers::new(host.clone(), options);
         let (mut control_lane, mut data_lane, mut transactions_lane) = (None, None, None);
         if let Some((listener, address)) = for_peers {
             claimed.cluster.inspect(|&cluster| peers.enter(cluster));
-            let (door, Lanes { control, data, transactions }) = peers.open_door(listener).await?;
-            (self.door, control_lane) = (Some(door), Some((control, address)));
-            (data_lane, transactions_lane) = (Some(data), Some(transactions));
+            let (acceptor, mut lanes) = peers.listen(listener).await?;
+            self.peer_acceptor = Some(acceptor);
+            control_lane = lanes.take(Lane::Control).map(|lane| (lane, address));
+            data_lane = lanes.take(Lane::Data);
+            transactions_lane = lanes.take(Lane::Transactions);
         }
         if claimed.cluster.is_none() {
-            let cluster = quorum::discover(&host, &peers, node).await;
+            let cluster = ottla_quorum::discover(&host, &peers, node).await;
             claimed = pool.run(move || claimed.enter(cluster)).await?;
             peers.enter(cluster);
         }
-        let quorum = self.start_quorum(&config, &host, &claimed, &peers, control_lane).await?;
+        let quorum =
+            self.start_quorum(&config, &host, &claimed, &peers, build, control_lane).await?;
         secure::ensure_user(&config.security, &host, &quorum).await?;
         let registration = registration(&config, &endpoints, &claimed);
-        let (presence, last_run) =
-            Presence::register(&quorum, registration, claimed.home().1, pool.clone()).await?;
+        let (lifecycle, last_run) =
+            Lifecycle::register(&quorum, registration, claimed.home().1, pool.clone()).await?;
         // No other replica could be elected in its place, so its logs may as well open as leaders.
         if is_alone {
-            presence.unfence().await?;
+            lifecycle.unfence().await?;
         }
-        let epoch = presence.epoch;
+        let epoch = lifecycle.epoch;
         let (clock, keeper) = Clock::start(&host, node, &peers, claimed.home().1, &pool).await?;
         self.clock = Some(keeper);
         let data_dirs = self.start_data_dirs(&config, &host, &pool, claimed)?;
@@ -104,7 +114,7 @@ impl Running {
         if let Some(listener) = data_lane {
             let fetchers = Fetchers::new(partitions.clone(), config.clone(), peers.clone(), epoch);
             self.start_replication(&config, &host, listener, &partitions, fetchers).await?;
-            self.join(&host, &quorum, presence, &partitions).await?;
+            self.join(&host, &quorum, lifecycle, &partitions).await?;
         }
 
         let (groups, transactions) =
@@ -162,7 +172,8 @@ impl Running {
             let data_dirs = Vec::from_iter(config.log_dirs.iter().map(|it| it.to_string_lossy()));
             let (node, data) = (node.get(), data_dirs.join(","));
             let advertised = format_args!("{}:{}", endpoint.host(), endpoint.port());
-            tracing::info!(node, %advertised, data, "listening on {address}");
+            let version = &*build.release.version;
+            tracing::info!(node, version, %advertised, data, "listening on {address}");
         }
         Ok(addresses)
     }
@@ -187,6 +198,7 @@ impl Running {
         host: &Host,
         claimed: &Claimed,
         peers: &Peers,
+        build: &Build,
         lane: Option<(Listener, HostPort)>,
     ) -> Result<Quorum, Cause> {
         let pool = host.pool("quorum-io", 1, 8)?;
@@ -198,6 +210,7 @@ impl Running {
             node: config.node_id,
             directory,
             cluster: claimed.cluster.expect("the node has entered a cluster"),
+            release: build.release.clone(),
             max_partitions: config.max_partitions,
             host: host.clone(),
             peers: peers.clone(),
@@ -329,20 +342,21 @@ impl Running {
         &mut self,
         host: &Host,
         quorum: &Quorum,
-        presence: Presence,
+        lifecycle: Lifecycle,
         partitions: &Arc<Partitions>,
     ) -> Result<(), Cause> {
-        presence.unfence().await?;
+        lifecycle.unfence().await?;
         tokio::select! {
             biased;
             _ = partitions.reconciled(quorum.position()) => {}
             _ = self.failure.wait() => return Err(QuorumError::Stopped.into()),
         }
-        let (keep, failure) = (presence.clone().keep(partitions.clone()), self.failure.clone());
-        let thread = host.spawn("presence", async move {
+        let (keep, failure) =
+            (lifecycle.clone().stay_unfenced(partitions.clone()), self.failure.clone());
+        let thread = host.spawn("lifecycle", async move {
             let _only_the_first_counts = failure.set(NodeError::new(keep.await));
         })?;
-        self.presence = Some((presence, thread));
+        self.lifecycle = Some((lifecycle, thread));
         Ok(())
     }
 }

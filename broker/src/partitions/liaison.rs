@@ -16,7 +16,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 use super::topic::Slot;
 use super::{HostedTopic, Key, LastRun, Partitions};
 use crate::config::Config;
-use crate::quorum::{Quorum, QuorumError};
+use ottla_quorum::{Quorum, QuorumError};
 
 const LAG_CHECKS_PER_LIMIT: u32 = 8;
 /// Keeps a command far below the size of one entry of the metadata log.

@@ -14,7 +14,7 @@ use super::data_dir::DAMAGE_ADVICE;
 use super::topic::Slot;
 use super::{DataDir, HostedTopic, Partition};
 use crate::config::TopicConfig;
-use crate::quorum::METADATA_LOG;
+use ottla_quorum::METADATA_LOG;
 
 /// In the directory of a log that a move has brought: the partition epoch at that time. Older
 /// metadata may remember an earlier move away from this node, which is no reason to delete the log.

@@ -16,7 +16,7 @@ use super::logs::{self, Directory, Wanted};
 use super::topic::Slot;
 use super::{HostedTopic, Key, Partitions};
 use crate::config::{Config, Levels};
-use crate::quorum::{Change, Quorum, QuorumError};
+use ottla_quorum::{MetadataChange, Quorum, QuorumError};
 
 /// How often a log is tried again that did not open for want of space or descriptors.
 const RETRY_EVERY: Duration = Duration::from_secs(1);
@@ -70,15 +70,15 @@ impl Reconciler {
         }
     }
 
-    async fn next_change(&self) -> Result<Change, QuorumError> {
+    async fn next_change(&self) -> Result<MetadataChange, QuorumError> {
         match self.quorum.next_change().await {
             Some(change) => Ok(change),
             None => Err(self.quorum.failed().await),
         }
     }
 
-    async fn apply(&mut self, change: Change) {
-        self.settle(&change.image, change.delta.topics().collect()).await;
+    async fn apply(&mut self, change: MetadataChange) {
+        self.settle(&change.image, change.delta.topics().map(|(id, _)| id).collect()).await;
         self.partitions.publish(change.image, change.position);
     }
 

@@ -8,7 +8,7 @@ use ottla_ids::{NodeId, TopicId};
 use ottla_storage::{Error, Stray};
 
 use super::{DataDir, Partitions, logs};
-use crate::quorum::{Quorum, QuorumError};
+use ottla_quorum::{Quorum, QuorumError};
 
 /// The strays of one data directory.
 #[derive(Default)]

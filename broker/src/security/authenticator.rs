@@ -19,7 +19,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::client::ClientSecurity;
 use super::revocations::{Revocation, Revocations};
 use crate::config::{Sasl, Security};
-use crate::quorum::Quorum;
+use ottla_quorum::Quorum;
 
 /// Checks passwords for all connections.
 pub(crate) struct SaslAuthenticator {

@@ -8,7 +8,7 @@ use ottla_controller::access::{Acl, Asker, Permission, ResourceType};
 use ottla_protocol::ErrorCode;
 
 use crate::config::AuthorizerRules;
-use crate::quorum::Quorum;
+use ottla_quorum::Quorum;
 
 /// Applies the ACLs of the newest metadata that this node has. It does not wait for the node's logs
 /// to be reconciled with that metadata, so a slow disk cannot delay a denial. Cheap to clone.

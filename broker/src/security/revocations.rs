@@ -7,7 +7,7 @@ use ottla_controller::Image;
 use ottla_sasl::Hash;
 use tokio::sync::oneshot;
 
-use crate::quorum::Quorum;
+use ottla_quorum::Quorum;
 
 /// A user of the cluster, and the credential that they authenticated with. PLAIN takes any.
 pub(crate) type Account = (String, Option<Hash>);

@@ -9,8 +9,6 @@ use ottla_network::{Acceptor, Host, Listener, Stream, Thread};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::watch;
 
-use crate::peer;
-
 const BUFFER_BYTES: usize = 64 << 10;
 
 #[derive(Clone)]
@@ -37,10 +35,10 @@ impl Switch {
     }
 
     async fn forward(self, mut from: Stream) -> io::Result<()> {
-        let (caller, greeting) = peer::overhear(&mut from).await?;
+        let (caller, greeting) = ottla_peer::peek_caller(&mut from).await?;
         self.until_connected(caller).await?;
         let mut to = Host::real().connect(&self.inner.ip().to_string(), self.inner.port()).await?;
-        peer::write_frame(&mut to, &greeting).await?;
+        to.write_all(&greeting).await?;
         let (from, to) = (tokio::io::split(from), tokio::io::split(to));
         tokio::select! {
             biased;

@@ -1,4 +1,4 @@
-//! One access rule, and the filters that find rules.
+//! One ACL, and the filters that find rules.
 
 use std::net::IpAddr;
 

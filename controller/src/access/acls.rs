@@ -1,4 +1,4 @@
-//! All access rules, sorted so that a question costs what the rules for its resource cost.
+//! All ACLs, sorted so that a question costs what the rules for its resource cost.
 
 use std::iter;
 use std::net::IpAddr;
@@ -20,7 +20,7 @@ type ByPrincipal = Map<String, Set<Grant>>;
 /// The host, and what is said of it.
 type Grant = (String, Operation, Permission);
 
-/// The cluster's access rules.
+/// The cluster's ACLs.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Acls {
     /// No inner map or set is empty.
@@ -149,7 +149,7 @@ impl Asker<'_> {
 }
 
 impl Image {
-    /// The access rules. They are kept whether or not any node goes by them.
+    /// The ACLs. They are kept whether or not any node goes by them.
     pub fn acls(&self) -> &Acls {
         &self.acls
     }
@@ -159,15 +159,15 @@ impl Image {
     /// One that exists already is no error. Refused are a malformed one, and a new one when there
     /// are 100,000.
     pub fn create_acls(&self, acls: &[Acl]) -> Decision<Vec<Result<(), AccessError>>> {
-        let (mut draft, mut records) = (self.acls.clone(), Vec::new());
+        let (mut builder, mut records) = (self.acls.clone(), Vec::new());
         let create = |acl: &Acl| {
             acl.check()?;
-            if !draft.put(acl, true) {
+            if !builder.put(acl, true) {
                 return Ok(());
             }
-            if draft.len > MAX_ENTRIES {
-                draft.put(acl, false);
-                return Err(AccessError::Full("access rules"));
+            if builder.len > MAX_ENTRIES {
+                builder.put(acl, false);
+                return Err(AccessError::Full("ACLs"));
             }
             records.push(Record(Kind::AddAcl(acl.into())));
             Ok(())
@@ -178,11 +178,11 @@ impl Image {
 
     /// Removes rules. The reply lists each under the first filter that finds it.
     pub fn delete_acls(&self, filters: &[AclFilter]) -> Decision<Vec<Vec<Acl>>> {
-        let (mut draft, mut records) = (self.acls.clone(), Vec::new());
+        let (mut builder, mut records) = (self.acls.clone(), Vec::new());
         let delete = |filter| {
-            let found = Vec::from_iter(draft.matching(filter));
+            let found = Vec::from_iter(builder.matching(filter));
             for acl in &found {
-                draft.put(acl, false);
+                builder.put(acl, false);
                 records.push(Record(Kind::RemoveAcl(acl.into())));
             }
             found

@@ -1,5 +1,5 @@
 //! Who may log in, what they may do, and how fast: the part of an [`Image`](crate::Image) that
-//! holds users, access rules and quotas, and the commands that change it.
+//! holds users, ACLs and quotas, and the commands that change it.
 
 mod acl;
 mod acls;

@@ -138,19 +138,19 @@ impl Image {
     /// Refused are an entity with no part or with an address beside another, a name of over 1,024 bytes, and a new entity when
     /// there are 100,000.
     pub fn alter_quotas(&self, changes: &[QuotaChange]) -> Decision<Vec<Result<(), AccessError>>> {
-        let (mut draft, mut records) = (self.quotas.clone(), Vec::new());
+        let (mut builder, mut records) = (self.quotas.clone(), Vec::new());
         let alter = |(entity, changes): &QuotaChange| {
             entity.check()?;
-            let before = draft.0.get(entity).copied();
+            let before = builder.0.get(entity).copied();
             let mut rates = before.unwrap_or_default();
             changes.iter().for_each(|&(kind, rate)| rates[kind as usize] = rate);
             if rates == before.unwrap_or_default() {
                 return Ok(());
             }
-            if before.is_none() && draft.0.size() >= MAX_ENTRIES {
+            if before.is_none() && builder.0.size() >= MAX_ENTRIES {
                 return Err(AccessError::Full("entities with quotas"));
             }
-            draft.put(entity.clone(), rates);
+            builder.put(entity.clone(), rates);
             records.push(Record(Kind::quota(entity, rates)));
             Ok(())
         };

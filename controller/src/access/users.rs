@@ -116,18 +116,18 @@ impl Image {
         changes: &[(String, UserChange)],
         is_last_admin: impl Fn(&Users, &str) -> bool,
     ) -> Decision<Vec<Result<(), AccessError>>> {
-        let (mut draft, mut records) = (self.users.clone(), Vec::new());
+        let (mut builder, mut records) = (self.users.clone(), Vec::new());
         let alter = |(user, change): &(String, UserChange)| {
-            draft.check(user, change)?;
+            builder.check(user, change)?;
             if let UserChange::Remove(hash) = change
-                && draft.credentials(user).any(|it| it.hash == *hash)
-                && is_last_admin(&draft, user)
+                && builder.credentials(user).any(|it| it.hash == *hash)
+                && is_last_admin(&builder, user)
             {
                 return Err(AccessError::Invalid(
                     "This is the last super user who can log in. Create another one first.",
                 ));
             }
-            draft.change(user, change)?;
+            builder.change(user, change)?;
             records.push(Record(Kind::credential(user, change)));
             Ok(())
         };

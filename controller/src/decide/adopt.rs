@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use ottla_ids::{LeaderEpoch, NodeId};
 
+use super::change_set::ChangeSet;
 use super::placement::Placer;
-use super::revision::Revision;
 use crate::record::Kind;
 use crate::{
     Decision, Delta, Image, Partition, Record, Settings, Topic, TopicError, TopicId,
@@ -83,7 +83,7 @@ impl Image {
             self.check_name_is_free(name)?;
             self.topics.check_room_for(settings, &Settings::new())?;
             let (name, settings) = (name.as_str().into(), settings.clone());
-            let topic = Topic { id: *id, name, settings, partitions: added };
+            let topic = Topic { id: *id, name, settings, partitions: added.into_iter().collect() };
             return Ok(vec![Record(Kind::Topic((&topic).into()))]);
         };
         let (mut records, mut grown) = (Vec::new(), self.clone());
@@ -93,12 +93,13 @@ impl Image {
         }
         let replayed = grown.replay(&records, &mut Delta::default());
         replayed.map_err(|error| TopicError::InvalidRequest(error.to_string()))?;
-        let mut revision = Revision::new(&grown);
+        let mut change_set = ChangeSet::new(&grown);
         for (&index, strays) in partitions.range(..known) {
-            let outcome = revision.revise(*id, index, |draft| draft.add_replicas(&strays.brokers));
+            let outcome =
+                change_set.revise(*id, index, |builder| builder.add_replicas(&strays.brokers));
             outcome.expect("the partition exists")?;
         }
-        Ok(revision.decide_after(records, ()).records)
+        Ok(change_set.decide_after(records, ()).records)
     }
 
     fn check_adoption(&self, adoption: &Adoption, max_partitions: usize) -> Result<(), TopicError> {

@@ -2,9 +2,9 @@
 
 use ottla_ids::NodeId;
 
-use super::revision::Revision;
+use super::change_set::ChangeSet;
 use crate::access::DECOY_SECRET;
-use crate::load::Tally;
+use crate::load::Counter;
 use crate::record::{Kind, Owner};
 use crate::{Decision, Image, Record, Settings, TopicError, TopicId};
 
@@ -37,8 +37,8 @@ impl Image {
         changes: &[(Scope, T)],
         edit: impl Fn(&Scope, &T, &mut Settings) -> Result<(), E>,
     ) -> Decision<Vec<Result<(), E>>> {
-        let mentions: Tally<&Scope> = changes.iter().map(|(scope, _)| scope).collect();
-        let mut draft = self.clone();
+        let mentions: Counter<&Scope> = changes.iter().map(|(scope, _)| scope).collect();
+        let mut builder = self.clone();
         let mut records = Vec::new();
         let alter = |(scope, change): &(Scope, T)| {
             if mentions.get(&scope) > 1 {
@@ -54,31 +54,31 @@ impl Image {
             }
             let Some(owner) = owner else {
                 let Scope::Group(group) = scope else { unreachable!("only a group has no owner") };
-                draft.check_room_for_group(group, &settings)?;
-                draft.put_group_settings(group, settings.clone());
+                builder.check_room_for_group(group, &settings)?;
+                builder.put_group_settings(group, settings.clone());
                 records.push(Record(Kind::GroupSettings { group: group.clone(), settings }));
                 return Ok(());
             };
             if let Owner::Topic(_) = owner {
-                draft.topics.check_room_for(&settings, before)?;
+                builder.topics.check_room_for(&settings, before)?;
             }
-            draft.put_settings(&owner, settings.clone());
+            builder.put_settings(&owner, settings.clone());
             records.push(Record(Kind::Settings { owner, settings }));
             Ok(())
         };
         let reply = changes.iter().map(alter).collect();
-        let mut revision = Revision::new(&draft);
+        let mut change_set = ChangeSet::new(&builder);
         for Record(kind) in &records {
             match *kind {
                 Kind::Settings { owner: Owner::Topic(id), .. } => {
-                    let topic = draft.topic_by_id(TopicId::from_bytes(id));
-                    revision.revise_topic(topic.expect("it was found by name"), |_| ());
+                    let topic = builder.topic_by_id(TopicId::from_bytes(id));
+                    change_set.revise_topic(topic.expect("it was found by name"), |_| ());
                 }
-                Kind::Settings { owner: Owner::Cluster, .. } => revision.revise_all(|_| ()),
+                Kind::Settings { owner: Owner::Cluster, .. } => change_set.revise_all(|_| ()),
                 _ => {}
             }
         }
-        revision.decide_after(records, reply)
+        change_set.decide_after(records, reply)
     }
 
     /// What has been set on a group.

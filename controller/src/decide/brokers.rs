@@ -2,9 +2,9 @@
 
 use ottla_ids::{LeaderEpoch, NodeId};
 
-use super::draft::Draft;
-use super::revision::Revision;
-use crate::broker::Standing;
+use super::change_set::ChangeSet;
+use super::partition_change::PartitionChangeBuilder;
+use crate::broker::BrokerState;
 use crate::record::Kind;
 use crate::{Broker, BrokerEpoch, Decision, Delta, Image, Record, Registration, TopicError};
 
@@ -16,17 +16,18 @@ impl Image {
     /// partition's records are held elsewhere.
     pub fn register_broker(&self, registration: Registration) -> Decision<BrokerEpoch> {
         let node = registration.node;
-        let is_intact = registration.clean_epoch.is_some_and(|it| self.run_of(node, it).is_some());
+        let is_intact =
+            registration.clean_epoch.is_some_and(|it| self.broker_at_epoch(node, it).is_some());
         let epoch = BrokerEpoch::new(self.last_broker_epoch.get().saturating_add(1));
-        let broker = Broker { registration, epoch, standing: Standing::STARTING };
-        self.change_brokers(Kind::Broker((&broker).into()), epoch, |draft| {
-            draft.partition.offline.retain(|&offline| offline != node);
-            draft.forget_report(node);
+        let broker = Broker { registration, epoch, state: BrokerState::STARTING };
+        self.change_broker(node, Kind::Broker((&broker).into()), epoch, |builder| {
+            builder.partition.offline.retain(|&offline| offline != node);
+            builder.forget_report(node);
             if !is_intact {
-                draft.distrust(node);
+                builder.distrust(node);
             }
-            if draft.is_lost(node) {
-                draft.take_offline(node);
+            if builder.is_lost(node) {
+                builder.take_offline(node);
             }
         })
     }
@@ -36,29 +37,29 @@ impl Image {
     /// Its metadata may be an older copy, and a broker that has yet to start may hold records of the
     /// next epochs. Were those used again, its log would pass for a prefix of the new leader's.
     pub fn skip_leader_epochs(&self, node: NodeId, random: u16) -> Decision<()> {
-        let (skipped, mut revision) = (4096 + i32::from(random % 4096), Revision::new(self));
-        revision.revise_all(|Draft { partition, .. }| {
+        let (skipped, mut change_set) = (4096 + i32::from(random % 4096), ChangeSet::new(self));
+        change_set.revise_replicas_on(node, |PartitionChangeBuilder { partition, .. }| {
             // The upper half is left to elections, however often the cluster restarts.
             let epoch = partition.leader_epoch.get();
-            if partition.replicas.contains(&node) && epoch < i32::MAX / 2 {
+            if epoch < i32::MAX / 2 {
                 partition.leader_epoch = LeaderEpoch::new(epoch + skipped);
             }
         });
-        revision.decide(())
+        change_set.decide(())
     }
 
     /// Lets a broker that has caught up with the metadata lead and join ISRs, unless it is stopping.
     ///
     /// The reply is whether `epoch` is the broker's latest. If not, nothing changes.
     pub fn unfence_broker(&self, node: NodeId, epoch: BrokerEpoch) -> Decision<bool> {
-        self.change_standing(node, epoch, |it| it.is_fenced &= it.is_stopping)
+        self.change_state(node, epoch, |it| it.is_fenced &= it.is_stopping)
     }
 
     /// Takes a broker that has gone silent out of every ISR, and elects others where it led.
     ///
     /// The reply is as for [`Image::unfence_broker`].
     pub fn fence_broker(&self, node: NodeId, epoch: BrokerEpoch) -> Decision<bool> {
-        self.change_standing(node, epoch, |it| it.is_fenced = true)
+        self.change_state(node, epoch, |it| it.is_fenced = true)
     }
 
     /// Takes a broker that is about to stop out of every ISR. Where no other replica is in sync,
@@ -66,7 +67,7 @@ impl Image {
     ///
     /// The reply is as for [`Image::unfence_broker`].
     pub fn stop_broker(&self, node: NodeId, epoch: BrokerEpoch) -> Decision<bool> {
-        self.change_standing(node, epoch, |it| it.is_stopping = true)
+        self.change_state(node, epoch, |it| it.is_stopping = true)
     }
 
     /// Forgets a broker that is fenced and keeps no replica, and its settings.
@@ -80,7 +81,8 @@ impl Image {
                 TopicError::InvalidRequest(format!("Broker {node} is running. Stop it first."))
             }
             (Some(_), 0) => {
-                return self.change_brokers(
+                return self.change_broker(
+                    node,
                     Kind::RemoveBroker { node: node.get() },
                     Ok(()),
                     |_| (),
@@ -90,39 +92,45 @@ impl Image {
         Decision { records: Vec::new(), reply: Err(error) }
     }
 
-    fn change_standing(
+    fn change_state(
         &self,
         node: NodeId,
         epoch: BrokerEpoch,
-        change: impl FnOnce(&mut Standing),
+        change: impl FnOnce(&mut BrokerState),
     ) -> Decision<bool> {
-        let Some(broker) = self.run_of(node, epoch) else {
+        let Some(broker) = self.broker_at_epoch(node, epoch) else {
             return Decision { records: Vec::new(), reply: false };
         };
-        let mut standing = broker.standing;
-        change(&mut standing);
-        if standing == broker.standing {
+        let mut state = broker.state;
+        change(&mut state);
+        if state == broker.state {
             return Decision { records: Vec::new(), reply: true };
         }
-        let Standing { is_fenced, is_stopping } = standing;
-        let kind = Kind::Standing { node: node.get(), epoch: epoch.get(), is_fenced, is_stopping };
-        self.change_brokers(kind, true, |_| ())
+        let BrokerState { is_fenced, is_stopping } = state;
+        let kind =
+            Kind::BrokerState { node: node.get(), epoch: epoch.get(), is_fenced, is_stopping };
+        self.change_broker(node, kind, true, |_| ())
     }
 
-    /// Records `kind`, and revises every partition in the light of it.
-    fn change_brokers<T>(
+    /// Records `kind`, which is about `node`, and revises the partitions that it bears on.
+    fn change_broker<T>(
         &self,
+        node: NodeId,
         kind: Kind,
         reply: T,
-        change: impl FnMut(&mut Draft),
+        change: impl FnMut(&mut PartitionChangeBuilder),
     ) -> Decision<T> {
         let (records, mut next) = (vec![Record(kind)], self.clone());
         if next.replay(&records, &mut Delta::default()).is_err() {
             // As before the founding. The caller's own replay will say why.
             return Decision { records, reply };
         }
-        let mut revision = Revision::new(&next);
-        revision.revise_all(change);
-        revision.decide_after(records, reply)
+        let mut change_set = ChangeSet::new(&next);
+        if next.registered_defaults() == self.registered_defaults() {
+            change_set.revise_replicas_on(node, change);
+        } else {
+            change_set.revise_all(change);
+        }
+        change_set.decide_after(records, reply)
     }
 }

@@ -2,21 +2,21 @@
 
 use std::ops::Range;
 
-use crate::record::{ClusterRecord, FORMAT_LEVEL, Kind};
-use crate::{ClusterId, Decision, Image, Record};
+use crate::record::{ClusterRecord, Kind};
+use crate::{ClusterId, Decision, FormatLevel, Image, Record};
 
 const PRODUCER_ID_BLOCK_LEN: i64 = 1000;
 
 impl Image {
-    /// Founds the cluster as `id`, at this release's format level, unless it is founded already.
+    /// Founds the cluster as `id`, at format `level`, unless it is founded already.
     ///
     /// The reply is the id that the cluster then has. No other command's records replay before
     /// this one's.
-    pub fn found_cluster(&self, id: ClusterId) -> Decision<ClusterId> {
+    pub fn found_cluster(&self, id: ClusterId, level: FormatLevel) -> Decision<ClusterId> {
         if let Some(founded) = self.cluster_id() {
             return Decision { records: Vec::new(), reply: founded };
         }
-        let cluster = ClusterRecord { id: id.to_bytes(), format_level: FORMAT_LEVEL };
+        let cluster = ClusterRecord { id: id.to_bytes(), format_level: level.get() };
         Decision { records: vec![Record(Kind::Cluster(cluster))], reply: id }
     }
 

@@ -3,7 +3,7 @@
 use ottla_ids::NodeId;
 
 use super::placement::{Placer, check_request_size};
-use crate::load::Tally;
+use crate::load::Counter;
 use crate::record::Kind;
 use crate::{Decision, Image, Record, Settings, Topic, TopicError, TopicId, check_topic_name};
 
@@ -69,15 +69,15 @@ impl Image {
             return Decision { records: Vec::new(), reply: vec![Err(error); topics.len()] };
         }
 
-        let mentions: Tally<&str> = topics.iter().map(|(_, new)| new.name.as_str()).collect();
+        let mentions: Counter<&str> = topics.iter().map(|(_, new)| new.name.as_str()).collect();
         // Each topic is checked against those accepted before it, too.
-        let mut draft = self.clone();
+        let mut builder = self.clone();
         let mut records = Vec::new();
         let create = |(id, new): &(TopicId, NewTopic)| {
             if mentions.get(&new.name.as_str()) > 1 {
                 return Err(TopicError::named_twice());
             }
-            let topic = draft.plan_topic(*id, new, max_partitions)?;
+            let topic = builder.plan_topic(*id, new, max_partitions)?;
             let created = Created {
                 id: *id,
                 partitions: i32::try_from(topic.partitions.len()).unwrap_or(i32::MAX),
@@ -85,7 +85,7 @@ impl Image {
                     .unwrap_or(i16::MAX),
             };
             records.push(Record(Kind::Topic((&topic).into())));
-            draft.topics.insert(topic);
+            builder.topics.insert(topic);
             Ok(created)
         };
         let reply = topics.iter().map(create).collect();
@@ -120,7 +120,7 @@ impl Image {
             partitions: Default::default(),
         };
         self.count_on_absent_replicas(&topic, &mut partitions);
-        Ok(Topic { partitions, ..topic })
+        Ok(Topic { partitions: partitions.into_iter().collect(), ..topic })
     }
 
     pub(super) fn check_name_is_free(&self, name: &str) -> Result<(), TopicError> {

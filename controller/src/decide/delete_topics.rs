@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::load::Tally;
+use crate::load::Counter;
 use crate::record::Kind;
 use crate::{Decision, Image, Record, Topic, TopicError, TopicId};
 
@@ -18,24 +18,17 @@ pub enum TopicRef {
 impl Image {
     /// Deletes topics. The reply has, in order, each topic as it last was, or why it stays.
     ///
-    /// As in Kafka, a topic that is named twice, in either way, is not deleted.
+    /// As in Kafka, a topic that is named twice, in either way, is not deleted. The request arrived
+    /// when the metadata was `then`, and a name that has passed to another topic since is refused:
+    /// the client may have given the request up, deleted the topic through another broker, and made
+    /// the new one.
     pub fn delete_topics(
-        &self,
-        topics: &[TopicRef],
-    ) -> Decision<Vec<Result<Arc<Topic>, TopicError>>> {
-        self.delete_topics_asked_at(self, topics)
-    }
-
-    /// Like [`Self::delete_topics`], for a request that arrived when the metadata was `then`. A name
-    /// that has passed to another topic since is refused: the client may have given the request up,
-    /// deleted the topic through another broker, and made the new one.
-    pub fn delete_topics_asked_at(
         &self,
         then: &Self,
         topics: &[TopicRef],
     ) -> Decision<Vec<Result<Arc<Topic>, TopicError>>> {
         let keys: Vec<TopicRef> = topics.iter().map(|topic| self.canonical(topic)).collect();
-        let mentions: Tally<&TopicRef> = keys.iter().collect();
+        let mentions: Counter<&TopicRef> = keys.iter().collect();
         let delete = |(asked, key)| match (mentions.get(&key), then.find(asked), self.find(key)) {
             (1, Ok(meant), Ok(found)) if meant.id != found.id => Err(TopicError::Outdated(
                 format!("Topic '{}' was created again while this request waited.", found.name),

@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 
 use ottla_ids::NodeId;
 
-use super::draft::Draft;
-use super::revision::Revision;
+use super::change_set::ChangeSet;
+use super::partition_change::PartitionChangeBuilder;
 use crate::{Decision, Image, Mandate, TopicError};
 
 /// Kafka's limit. It spreads the clients' search for new leaders over several rounds.
@@ -28,17 +28,17 @@ impl Image {
         election: Election,
         partitions: &[(&str, i32)],
     ) -> Decision<Vec<Result<(), TopicError>>> {
-        let mut revision = Revision::new(self);
+        let mut change_set = ChangeSet::new(self);
         let elect = |&(name, index): &(&str, i32)| {
             let (topic, index) = self.locate(name, index)?;
-            let outcome = revision.revise(topic, index, |draft| match election {
-                Election::Preferred => draft.elect_preferred(),
-                Election::Unclean => draft.elect_unclean(),
+            let outcome = change_set.revise(topic, index, |builder| match election {
+                Election::Preferred => builder.elect_preferred(),
+                Election::Unclean => builder.elect_unclean(),
             });
             outcome.expect("it was located")
         };
         let reply = partitions.iter().map(elect).collect();
-        revision.decide(reply)
+        change_set.decide(reply)
     }
 
     /// Gives up to 1,000 partitions back to their preferred leaders, and says how many.
@@ -50,18 +50,18 @@ impl Image {
                 .filter(|(_, it)| it.isr.contains(&it.replicas[0]))
                 .map(|(index, _)| (topic.id, index))
         });
-        let mut revision = Revision::new(self);
+        let mut change_set = ChangeSet::new(self);
         let restored = displaced
             .take(MAX_RESTORED_AT_ONCE)
-            .filter_map(|(id, index)| revision.revise(id, index, |it| it.elect_preferred())?.ok())
+            .filter_map(|(id, index)| change_set.revise(id, index, |it| it.elect_preferred())?.ok())
             .count();
-        revision.decide(restored)
+        change_set.decide(restored)
     }
 }
 
-impl Draft<'_, '_> {
+impl PartitionChangeBuilder<'_, '_> {
     /// Finds a leader, unless the one that there is still belongs to the ISR.
-    pub(super) fn fill_vacancy(&mut self) {
+    pub(super) fn elect_if_leaderless(&mut self) {
         if self.partition.leader.is_some_and(|leader| self.partition.isr.contains(&leader)) {
             return;
         }
@@ -71,7 +71,7 @@ impl Draft<'_, '_> {
             .or_else(|| Some((self.unclean_by_setting()?, Mandate::Unclean)));
         match choice {
             Some((leader, mandate)) => self.install(leader, mandate),
-            None if self.partition.leader.take().is_some() => self.renew_leader_epoch(),
+            None if self.partition.leader.take().is_some() => self.bump_leader_epoch(),
             None => {}
         }
     }
@@ -115,7 +115,7 @@ impl Draft<'_, '_> {
         // They will follow, and so their logs will change.
         self.partition.survivors.iter_mut().for_each(|survivor| survivor.log = None);
         (self.partition.leader, self.partition.mandate) = (Some(leader), mandate);
-        self.renew_leader_epoch();
+        self.bump_leader_epoch();
     }
 
     /// In the order of the replicas.
@@ -140,7 +140,7 @@ impl Draft<'_, '_> {
     /// Not while all that a clean election lacks is the word of brokers that are up.
     fn unclean_by_setting(&self) -> Option<NodeId> {
         let is_imminent = self.partition.holders().all(|node| self.is_usable(node));
-        if self.terms.allows_unclean && !is_imminent { self.best_guess() } else { None }
+        if self.policy.allows_unclean && !is_imminent { self.best_guess() } else { None }
     }
 
     /// A survivor before another replica, that before one which a move is still filling, and that

@@ -3,7 +3,7 @@
 use ottla_ids::NodeId;
 
 use super::placement::{Placer, check_request_size};
-use crate::load::Tally;
+use crate::load::Counter;
 use crate::record::Kind;
 use crate::{Decision, Image, Partition, Record, Topic, TopicError};
 
@@ -34,19 +34,19 @@ impl Image {
             return Decision { records: Vec::new(), reply: vec![Err(error); topics.len()] };
         }
 
-        let mentions: Tally<&str> = topics.iter().map(|growth| growth.name.as_str()).collect();
-        let mut draft = self.clone();
+        let mentions: Counter<&str> = topics.iter().map(|growth| growth.name.as_str()).collect();
+        let mut builder = self.clone();
         let mut records = Vec::new();
         let grow = |growth: &Growth| {
             if mentions.get(&growth.name.as_str()) > 1 {
                 return Err(TopicError::named_twice());
             }
             let topic = self.topic_named(&growth.name)?;
-            let mut added = draft.plan_growth(topic, growth, max_partitions)?;
+            let mut added = builder.plan_growth(topic, growth, max_partitions)?;
             self.count_on_absent_replicas(topic, &mut added);
             let partitions = added.iter().map(Into::into).collect();
             records.push(Record(Kind::Partitions { topic: topic.id.to_bytes(), partitions }));
-            draft.topics.change(topic.id, |topic| topic.partitions.extend(added));
+            builder.topics.change(topic.id, |topic| topic.partitions.extend(added));
             Ok(())
         };
         let reply = topics.iter().map(grow).collect();

@@ -3,16 +3,17 @@
 mod adopt;
 mod alter_settings;
 mod brokers;
+mod change_set;
 mod cluster;
 mod create_topics;
 mod delete_topics;
-mod draft;
 mod elect_leaders;
 mod grow_topics;
+mod partition_change;
 mod placement;
 mod reassign;
 mod replicas;
-mod revision;
+mod upgrade;
 
 pub use adopt::{Adoption, StrayReplicas};
 pub use alter_settings::Scope;
@@ -21,9 +22,10 @@ pub use delete_topics::TopicRef;
 pub use elect_leaders::Election;
 pub use grow_topics::Growth;
 pub use reassign::{Move, MoveLimits};
-pub use replicas::{IsrChange, LogReport, ShortLeader};
+pub use replicas::{IsrChange, LogReport, PartitionUpdates, ShortLeader};
+pub use upgrade::UpgradeError;
 
-use crate::Record;
+use crate::{Delta, Image, Record};
 
 /// The outcome of a command.
 #[derive(Debug)]
@@ -38,9 +40,19 @@ pub struct Decision<T> {
 
 impl<T> Decision<T> {
     /// If `validate_only`, the same reply with nothing to record.
-    pub fn unless(mut self, validate_only: bool) -> Self {
+    pub fn dry_run_if(mut self, validate_only: bool) -> Self {
         if validate_only {
             self.records.clear();
+        }
+        self
+    }
+
+    /// Adds what `next` decides on the image that this decision leaves. This one was made on `image`.
+    pub fn then(mut self, image: &Image, next: impl FnOnce(&Image) -> Decision<()>) -> Self {
+        let mut image = image.clone();
+        // Otherwise the caller's own replay will fail, and say why.
+        if image.replay(&self.records, &mut Delta::default()).is_ok() {
+            self.records.extend(next(&image).records);
         }
         self
     }

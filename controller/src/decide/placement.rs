@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use ottla_ids::{LeaderEpoch, NodeId};
 
-use crate::load::{Load, Tally};
+use crate::load::{Counter, Load};
 use crate::{Broker, DirectoryId, Image, Mandate, Partition, Topic, TopicError};
 
 /// Kafka's limit. It also bounds what one request can make the controller allocate.
@@ -22,7 +22,7 @@ pub(super) fn check_request_size(counts: impl Iterator<Item = usize>) -> Result<
 }
 
 /// What brokers and directories hold, with what one command has given them so far.
-pub(super) struct Ledger<'a> {
+pub(super) struct PlannedLoad<'a> {
     image: &'a Image,
     before: &'a Load,
     added: Load,
@@ -41,7 +41,7 @@ impl Image {
     }
 }
 
-impl<'a> Ledger<'a> {
+impl<'a> PlannedLoad<'a> {
     pub(super) fn new(image: &'a Image) -> Self {
         Self { image, before: image.topics.load(), added: Load::default() }
     }
@@ -64,7 +64,7 @@ pub(super) struct Placer<'a> {
     /// Those that have somewhere to put a replica.
     brokers: BTreeMap<NodeId, &'a Broker>,
     max_partitions: usize,
-    ledger: Ledger<'a>,
+    planned: PlannedLoad<'a>,
 }
 
 impl<'a> Placer<'a> {
@@ -73,7 +73,7 @@ impl<'a> Placer<'a> {
         Self {
             brokers: usable.map(|broker| (broker.id(), broker)).collect(),
             max_partitions,
-            ledger: Ledger::new(image),
+            planned: PlannedLoad::new(image),
         }
     }
 
@@ -165,13 +165,13 @@ impl<'a> Placer<'a> {
     /// The brokers of the next partition, the preferred leader first. One that is down is taken
     /// only if there are too few others, so that topics can be created during a rolling restart.
     pub(super) fn choose(&self, factor: usize) -> Result<Vec<NodeId>, TopicError> {
-        let Ledger { before, added, .. } = &self.ledger;
+        let PlannedLoad { before, added, .. } = &self.planned;
         let mut open: Vec<_> = self.brokers.values().filter(|it| self.room(it.id()) > 0).collect();
         if open.len() < factor || !open.iter().any(|broker| broker.is_active()) {
             return Err(self.full());
         }
         open.sort_by_key(|broker| (added.replicas(broker.id()), before.replicas(broker.id())));
-        let mut racks = Tally::default();
+        let mut racks = Counter::default();
         let mut nodes = Vec::with_capacity(factor);
         for _ in 0..factor {
             let cost = |&at: &usize| (!open[at].is_active(), racks.get(&open[at].rack()));
@@ -188,9 +188,9 @@ impl<'a> Placer<'a> {
     pub(super) fn place(&mut self, replicas: &[NodeId]) -> Partition {
         let isr: Arc<[NodeId]> =
             replicas.iter().copied().filter(|node| self.brokers[node].is_active()).collect();
-        self.ledger.added.add_preferred_leadership(replicas[0]);
+        self.planned.added.add_preferred_leadership(replicas[0]);
         let directory =
-            |&node| self.ledger.take_directory(node).expect("brokers without one were left out");
+            |&node| self.planned.take_directory(node).expect("brokers without one were left out");
         Partition {
             replicas: replicas.into(),
             directories: replicas.iter().map(directory).collect(),
@@ -207,7 +207,7 @@ impl<'a> Placer<'a> {
     }
 
     fn room(&self, node: NodeId) -> usize {
-        self.max_partitions.saturating_sub(self.ledger.replicas(node))
+        self.max_partitions.saturating_sub(self.planned.replicas(node))
     }
 
     fn full(&self) -> TopicError {

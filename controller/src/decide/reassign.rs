@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use ottla_ids::NodeId;
 
-use super::draft::Draft;
-use super::revision::Revision;
+use super::change_set::ChangeSet;
+use super::partition_change::PartitionChangeBuilder;
 use crate::partition::Reassignment;
 use crate::{Decision, Image, TopicError};
 
@@ -41,29 +41,33 @@ impl Image {
         moves: &[Move],
         limits: MoveLimits,
     ) -> Decision<Vec<Result<(), TopicError>>> {
-        let mut revision = Revision::new(self);
+        let mut change_set = ChangeSet::new(self);
         let start = |Move { topic, index, target }: &Move| {
             let (topic, index) = self.locate(topic, *index)?;
-            let outcome = revision.revise(topic, index, |draft| {
+            let outcome = change_set.revise(topic, index, |builder| {
                 let target = match target {
-                    Some(target) => draft.check_target(target, limits).map(|()| target.clone())?,
-                    None if draft.partition.is_reassigning() => draft.partition.original().to_vec(),
+                    Some(target) => {
+                        builder.check_target(target, limits).map(|()| target.clone())?
+                    }
+                    None if builder.partition.is_reassigning() => {
+                        builder.partition.original().to_vec()
+                    }
                     None => {
                         let message = "It is not being reassigned.".to_owned();
                         return Err(TopicError::NoReassignment(message));
                     }
                 };
-                draft.aim_at(&target);
+                builder.aim_at(&target);
                 Ok(())
             });
             outcome.expect("it was located")
         };
         let reply = moves.iter().map(start).collect();
-        revision.decide(reply)
+        change_set.decide(reply)
     }
 }
 
-impl Draft<'_, '_> {
+impl PartitionChangeBuilder<'_, '_> {
     /// Completes the move if it is safe to.
     pub(super) fn advance_reassignment(&mut self) {
         let partition = &self.partition;
@@ -73,11 +77,11 @@ impl Draft<'_, '_> {
         let target = partition.target().to_vec();
         let in_sync = target.iter().filter(|node| partition.isr.contains(node)).count();
         let drops_a_holder = partition.holders().any(|node| !target.contains(&node));
-        let is_enough = in_sync >= self.terms.min_in_sync.min(target.len()) || !drops_a_holder;
+        let is_enough = in_sync >= self.policy.min_in_sync.min(target.len()) || !drops_a_holder;
         if is_enough && partition.adding().all(|node| partition.isr.contains(&node)) {
             self.partition.reassignment = None;
             self.set_replicas(&target);
-            self.fill_vacancy();
+            self.elect_if_leaderless();
         }
     }
 
@@ -109,7 +113,7 @@ impl Draft<'_, '_> {
                 Some(broker) if is_new && broker.directories().is_empty() => {
                     return invalid(format!("Broker {node} has no log directory."));
                 }
-                _ if is_new && self.ledger.replicas(node) >= limits.max_partitions => {
+                _ if is_new && self.planned.replicas(node) >= limits.max_partitions => {
                     return Err(TopicError::PolicyViolation(format!(
                         "The move would take broker {node} past its limit of {} partitions.",
                         limits.max_partitions
@@ -143,11 +147,11 @@ impl Draft<'_, '_> {
     fn set_replicas(&mut self, replicas: &[NodeId]) {
         if self.partition.replicas.iter().any(|node| !replicas.contains(node)) {
             // Or the leader might remember the progress of a log that has since been deleted.
-            self.renew_leader_epoch();
+            self.bump_leader_epoch();
         }
         let partition = &mut self.partition;
         let directory = |&node| {
-            let directory = partition.directory(node).or_else(|| self.ledger.take_directory(node));
+            let directory = partition.directory(node).or_else(|| self.planned.take_directory(node));
             directory.expect("the target was checked")
         };
         partition.directories = replicas.iter().map(directory).collect();

@@ -3,14 +3,15 @@
 //! A broker that speaks under any but its latest epoch is ignored.
 
 use ottla_ids::{LeaderEpoch, NodeId, Offset};
+use serde::{Deserialize, Serialize};
 
-use super::draft::Draft;
-use super::revision::Revision;
+use super::change_set::ChangeSet;
+use super::partition_change::PartitionChangeBuilder;
 use crate::partition::LogEnd;
-use crate::{BrokerEpoch, Decision, Image, Mandate, TopicId};
+use crate::{BrokerEpoch, Decision, Delta, Image, Mandate, TopicId};
 
 /// A leader's proposal for the ISR of one partition.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct IsrChange {
     /// The partition's topic.
     pub topic: TopicId,
@@ -26,7 +27,7 @@ pub struct IsrChange {
 }
 
 /// Where a replica's log ends.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct LogReport {
     /// The partition's topic.
     pub topic: TopicId,
@@ -43,7 +44,7 @@ pub struct LogReport {
 }
 
 /// A follower's word that its leader lacks committed records.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ShortLeader {
     /// The partition's topic.
     pub topic: TopicId,
@@ -53,7 +54,77 @@ pub struct ShortLeader {
     pub leader_epoch: LeaderEpoch,
 }
 
+/// All that one broker has to say about its replicas at one time: Kafka's AlterPartition, and more.
+///
+/// The broker sends it to the Raft leader, which decides many of them in one entry. So its fields,
+/// and those of its parts, are part of the nodes' protocol.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PartitionUpdates {
+    /// For [`Image::abandon_replicas`].
+    pub abandoned: Vec<(TopicId, usize)>,
+    /// For [`Image::advance_leader_epochs`].
+    pub ahead: Vec<(TopicId, usize, LeaderEpoch)>,
+    /// For [`Image::replace_short_leaders`].
+    pub short_leaders: Vec<ShortLeader>,
+    /// For [`Image::report_logs`].
+    pub reports: Vec<LogReport>,
+    /// For [`Image::alter_isr`].
+    pub isr_changes: Vec<IsrChange>,
+}
+
+impl PartitionUpdates {
+    /// How many updates there are, of all kinds.
+    pub fn len(&self) -> usize {
+        let Self { abandoned, ahead, short_leaders, reports, isr_changes } = self;
+        abandoned.len() + ahead.len() + short_leaders.len() + reports.len() + isr_changes.len()
+    }
+
+    /// Whether there is nothing to say.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// Takes out up to `most`, in the order in which they are decided.
+    #[must_use]
+    pub fn take(&mut self, mut most: usize) -> Self {
+        fn take<T>(from: &mut Vec<T>, most: &mut usize) -> Vec<T> {
+            let taken = Vec::from_iter(from.drain(..from.len().min(*most)));
+            *most -= taken.len();
+            taken
+        }
+        Self {
+            abandoned: take(&mut self.abandoned, &mut most),
+            ahead: take(&mut self.ahead, &mut most),
+            short_leaders: take(&mut self.short_leaders, &mut most),
+            reports: take(&mut self.reports, &mut most),
+            isr_changes: take(&mut self.isr_changes, &mut most),
+        }
+    }
+}
+
 impl Image {
+    /// Decides the updates of several brokers as if each kind of each had been committed in turn.
+    pub fn update_partitions<'a>(
+        &self,
+        batch: impl IntoIterator<Item = (NodeId, BrokerEpoch, &'a PartitionUpdates)>,
+    ) -> Decision<()> {
+        let (mut image, mut records) = (self.clone(), Vec::new());
+        let mut step = |decide: &dyn Fn(&Self) -> Decision<()>| {
+            let decided = decide(&image).records;
+            // After a failure the caller's own replay fails too, and says why.
+            let _reported_by_the_caller = image.replay(&decided, &mut Delta::default());
+            records.extend(decided);
+        };
+        for (node, epoch, updates) in batch {
+            step(&|image| image.abandon_replicas(node, epoch, &updates.abandoned));
+            step(&|image| image.advance_leader_epochs(node, epoch, &updates.ahead));
+            step(&|image| image.replace_short_leaders(node, epoch, &updates.short_leaders));
+            step(&|image| image.report_logs(node, epoch, &updates.reports));
+            step(&|image| image.alter_isr(node, epoch, &updates.isr_changes));
+        }
+        Decision { records, reply: () }
+    }
+
     /// Takes each proposal that `node` made as the leader of the partition as it now is.
     ///
     /// The partition epoch of such a proposal rises even if its set is refused. So a leader that
@@ -64,11 +135,12 @@ impl Image {
         epoch: BrokerEpoch,
         changes: &[IsrChange],
     ) -> Decision<()> {
-        let mut revision = Revision::new(self);
-        for change in changes.iter().filter(|_| self.run_of(node, epoch).is_some()) {
-            revision.revise(change.topic, change.index, |draft| draft.alter_isr(node, change));
+        let mut change_set = ChangeSet::new(self);
+        for change in changes.iter().filter(|_| self.broker_at_epoch(node, epoch).is_some()) {
+            change_set
+                .revise(change.topic, change.index, |builder| builder.alter_isr(node, change));
         }
-        revision.decide(())
+        change_set.decide(())
     }
 
     /// Takes the answers to [`awaits_log_from`](crate::Partition::awaits_log_from). The last one
@@ -79,11 +151,12 @@ impl Image {
         epoch: BrokerEpoch,
         reports: &[LogReport],
     ) -> Decision<()> {
-        let mut revision = Revision::new(self);
-        for report in reports.iter().filter(|_| self.run_of(node, epoch).is_some()) {
-            revision.revise(report.topic, report.index, |draft| draft.take_report(node, report));
+        let mut change_set = ChangeSet::new(self);
+        for report in reports.iter().filter(|_| self.broker_at_epoch(node, epoch).is_some()) {
+            change_set
+                .revise(report.topic, report.index, |builder| builder.take_report(node, report));
         }
-        revision.decide(())
+        change_set.decide(())
     }
 
     /// Takes logs that `node` cannot use out of the ISR, the eligible replicas and leadership.
@@ -95,11 +168,13 @@ impl Image {
         epoch: BrokerEpoch,
         partitions: &[(TopicId, usize)],
     ) -> Decision<()> {
-        let mut revision = Revision::new(self);
-        for &(topic, index) in partitions.iter().filter(|_| self.run_of(node, epoch).is_some()) {
-            revision.revise(topic, index, |draft| draft.take_offline(node));
+        let mut change_set = ChangeSet::new(self);
+        for &(topic, index) in
+            partitions.iter().filter(|_| self.broker_at_epoch(node, epoch).is_some())
+        {
+            change_set.revise(topic, index, |builder| builder.take_offline(node));
         }
-        revision.decide(())
+        change_set.decide(())
     }
 
     /// Replaces each leader that lacks committed records which its follower `node` holds, unless
@@ -110,12 +185,14 @@ impl Image {
         epoch: BrokerEpoch,
         leaders: &[ShortLeader],
     ) -> Decision<()> {
-        let mut revision = Revision::new(self);
-        for short in leaders.iter().filter(|_| self.run_of(node, epoch).is_some()) {
-            let replace = |draft: &mut Draft| draft.replace_short_leader(node, short.leader_epoch);
-            revision.revise(short.topic, short.index, replace);
+        let mut change_set = ChangeSet::new(self);
+        for short in leaders.iter().filter(|_| self.broker_at_epoch(node, epoch).is_some()) {
+            let replace = |builder: &mut PartitionChangeBuilder| {
+                builder.replace_short_leader(node, short.leader_epoch)
+            };
+            change_set.revise(short.topic, short.index, replace);
         }
-        revision.decide(())
+        change_set.decide(())
     }
 
     /// Raises each partition's leader epoch past the one given, which a log of `node` has already.
@@ -126,20 +203,22 @@ impl Image {
         epoch: BrokerEpoch,
         logs: &[(TopicId, usize, LeaderEpoch)],
     ) -> Decision<()> {
-        let mut revision = Revision::new(self);
-        for &(topic, index, last) in logs.iter().filter(|_| self.run_of(node, epoch).is_some()) {
-            revision.revise(topic, index, |draft| {
-                let partition = &mut draft.partition;
+        let mut change_set = ChangeSet::new(self);
+        for &(topic, index, last) in
+            logs.iter().filter(|_| self.broker_at_epoch(node, epoch).is_some())
+        {
+            change_set.revise(topic, index, |builder| {
+                let partition = &mut builder.partition;
                 if partition.leader_epoch < last && partition.replicas.contains(&node) {
                     partition.leader_epoch = LeaderEpoch::new(last.get().saturating_add(1));
                 }
             });
         }
-        revision.decide(())
+        change_set.decide(())
     }
 }
 
-impl Draft<'_, '_> {
+impl PartitionChangeBuilder<'_, '_> {
     fn alter_isr(&mut self, leader: NodeId, change: &IsrChange) {
         let now = &self.partition;
         if (now.leader, now.leader_epoch) != (Some(leader), change.leader_epoch)
@@ -155,7 +234,7 @@ impl Draft<'_, '_> {
         if is_member(leader) && change.isr.iter().all(may_belong) {
             self.set_isr(is_member);
         }
-        self.touch();
+        self.bump_partition_epoch();
     }
 
     fn take_report(&mut self, node: NodeId, report: &LogReport) {

@@ -1,4 +1,4 @@
-//! The records of users, access rules and quotas.
+//! The records of users, ACLs and quotas.
 
 use std::fmt;
 use std::num::NonZero;

@@ -4,15 +4,19 @@ use std::sync::Arc;
 
 use ottla_ids::{LeaderEpoch, NodeId, Offset};
 
-use super::{BrokerRecord, Leadership, LogEndRecord, MandateRecord, PartitionRecord, TopicRecord};
-use crate::broker::Standing;
+use super::{
+    BrokerRecord, Leadership, LogEndRecord, MandateRecord, PartitionRecord, ReleaseRecord,
+    TopicRecord,
+};
+use crate::broker::BrokerState;
 use crate::partition::{LogEnd, Reassignment, Survivor};
 use crate::{
-    Broker, BrokerEpoch, DirectoryId, Endpoint, Mandate, Partition, Registration, Topic, TopicId,
+    Broker, BrokerEpoch, DirectoryId, Endpoint, FormatLevel, Mandate, Partition, Registration,
+    Release, Topic, TopicId,
 };
 
 impl From<&Broker> for BrokerRecord {
-    fn from(Broker { registration, epoch, standing }: &Broker) -> Self {
+    fn from(Broker { registration, epoch, state }: &Broker) -> Self {
         let endpoint = |at: &Endpoint| (at.listener().to_owned(), at.host().to_owned(), at.port());
         Self {
             node: registration.node.get(),
@@ -24,8 +28,8 @@ impl From<&Broker> for BrokerRecord {
             clean_epoch: registration.clean_epoch.map(BrokerEpoch::get),
             min_in_sync: registration.min_in_sync as u64,
             unclean_election: registration.unclean_election,
-            is_fenced: standing.is_fenced,
-            is_stopping: standing.is_stopping,
+            is_fenced: state.is_fenced,
+            is_stopping: state.is_stopping,
         }
     }
 }
@@ -44,8 +48,26 @@ impl From<&BrokerRecord> for Broker {
             min_in_sync: usize::try_from(record.min_in_sync).unwrap_or(usize::MAX),
             unclean_election: record.unclean_election,
         };
-        let standing = Standing { is_fenced: record.is_fenced, is_stopping: record.is_stopping };
-        Self { registration, epoch: BrokerEpoch::new(record.epoch), standing }
+        let state = BrokerState { is_fenced: record.is_fenced, is_stopping: record.is_stopping };
+        Self { registration, epoch: BrokerEpoch::new(record.epoch), state }
+    }
+}
+
+impl ReleaseRecord {
+    pub(crate) fn new(node: NodeId, release: &Release) -> Self {
+        Self {
+            node: node.get(),
+            version: release.version.clone(),
+            oldest_level: release.levels.start().get(),
+            newest_level: release.levels.end().get(),
+        }
+    }
+}
+
+impl From<&ReleaseRecord> for Release {
+    fn from(record: &ReleaseRecord) -> Self {
+        let levels = FormatLevel::new(record.oldest_level)..=FormatLevel::new(record.newest_level);
+        Self { version: record.version.clone(), levels }
     }
 }
 

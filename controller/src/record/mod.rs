@@ -10,18 +10,18 @@
 //! an optional one, and is read for ever. To store something new:
 //!
 //! 1. Add a variant at the end of [`Kind`]. A record that needs another field gets a successor.
-//! 2. Raise [`FORMAT_LEVEL`], and have [`Kind::level`] give that for the variant. The same goes for
-//!    a record that holds a new value of an old field: a variant at the end of [`Owner`] or
-//!    [`MandateRecord`], or another number in an access rule or a credential.
-//! 3. Write it, in decisions and snapshots alike, only once [`ClusterRecord::format_level`] has
-//!    reached its level. A list is marked with the highest level among its records, so until then
-//!    nodes of the earlier release read all that the later one writes.
+//! 2. Raise [`FormatLevel::CURRENT`], and have [`Kind::level`] give that for the variant. The same
+//!    goes for a record that holds a new value of an old field: a variant at the end of [`Owner`] or
+//!    [`MandateRecord`], or another number in an ACL or a credential.
+//! 3. Write it, in decisions and snapshots alike, only once [`Image::format_level`] has reached its
+//!    level. Replay refuses it before then, so nodes of the earlier release read all that the later
+//!    one writes until an operator finalizes the upgrade.
 //! 4. Pin its bytes in a test.
 //!
-//! Level 2 is the exception to the third step: no node that reads only level 1 can connect to one
-//! that reads level 2, so its records are written in any cluster. No record raises a cluster's level
-//! yet, so level 3 must bring one, to be proposed only when every node runs a release that reads it.
-//! An earlier release stops at it with [`DecodeError::NewerFormat`].
+//! Level 2 needs no such gate: Ottla 0.1, which reads only level 1, cannot connect to a later
+//! release, and that raises the level as it starts.
+//!
+//! [`Image::format_level`]: crate::Image::format_level
 //!
 //! Settings are text by name, and replay keeps those that it does not know. A new one needs a level
 //! only if a node that ignored it would do harm.
@@ -32,12 +32,10 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::access::{AclRecord, CredentialRecord};
 use self::access::{AllQuotasRecord, QuotaRecord};
+use crate::FormatLevel;
 
 mod access;
 mod convert;
-
-/// The newest cluster format that this build understands, and the one that it founds clusters at.
-pub(crate) const FORMAT_LEVEL: u16 = 2;
 
 /// One change to the cluster's metadata.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -49,23 +47,30 @@ impl Record {
     /// There is no checksum. That is left to the file that keeps them.
     pub fn encode_all(records: &[Self]) -> Vec<u8> {
         let kinds: Vec<&Kind> = records.iter().map(|record| &record.0).collect();
-        let level: u16 = records.iter().map(|record| record.0.level()).max().unwrap_or(1);
+        let level = records.iter().map(|record| record.0.level().get()).max().unwrap_or(1);
         postcard::to_stdvec(&(level, kinds)).expect("plain values always encode")
     }
 
-    /// Reads what [`Record::encode_all`] wrote, in this release or an earlier one.
+    /// Reads what [`Record::encode_all`] wrote, for a node whose release reads up to `supported`.
     ///
     /// # Errors
     ///
     /// If the bytes are from a newer format, or are not exactly a list of records.
-    pub fn decode_all(bytes: &[u8]) -> Result<Vec<Self>, DecodeError> {
+    pub fn decode_all(bytes: &[u8], supported: FormatLevel) -> Result<Vec<Self>, DecodeError> {
         let malformed = |error: postcard::Error| DecodeError::Malformed(error.to_string());
         let (level, bytes) = postcard::take_from_bytes::<u16>(bytes).map_err(malformed)?;
-        if level > FORMAT_LEVEL {
-            return Err(DecodeError::NewerFormat { level });
-        }
+        let check = |level| match FormatLevel::new(level) {
+            level if level > supported => Err(DecodeError::NewerFormat { level, supported }),
+            _ => Ok(()),
+        };
+        check(level)?;
         match postcard::take_from_bytes::<Vec<Kind>>(bytes).map_err(malformed)? {
-            (kinds, []) => Ok(kinds.into_iter().map(Self).collect()),
+            (kinds, []) => {
+                if let Some(Kind::Cluster(cluster)) = kinds.first() {
+                    check(cluster.format_level)?;
+                }
+                Ok(kinds.into_iter().map(Self).collect())
+            }
             (_, rest) => Err(DecodeError::Malformed(format!("{} bytes are left over", rest.len()))),
         }
     }
@@ -76,12 +81,14 @@ impl Record {
 pub enum DecodeError {
     /// A newer release wrote them.
     #[error(
-        "the records have format level {level}, but this release of Ottla reads only up to \
-         {FORMAT_LEVEL}: run a newer release"
+        "the cluster is at format level {level}, but this release of Ottla reads only up to \
+         {supported}: run a newer release"
     )]
     NewerFormat {
         /// The level that they need.
-        level: u16,
+        level: FormatLevel,
+        /// The newest that the reader has.
+        supported: FormatLevel,
     },
     /// No release wrote them.
     #[error("the records are malformed: {0}")]
@@ -107,14 +114,14 @@ pub(crate) enum Kind {
     /// Replaces all the settings of their owner.
     Settings { owner: Owner, settings: BTreeMap<String, String> },
     /// Fences or unfences one run of a broker, or marks it as stopping.
-    Standing { node: i32, epoch: i64, is_fenced: bool, is_stopping: bool },
+    BrokerState { node: i32, epoch: i64, is_fenced: bool, is_stopping: bool },
     /// Replaces some of a topic's partitions whole, given by index.
     Placements { topic: [u8; 16], partitions: Vec<(u32, PartitionRecord)> },
     /// Removes a broker and its settings.
     RemoveBroker { node: i32 },
     /// Gives away all broker epochs up to `last`, whose broker has been removed.
     BrokerEpochs { last: i64 },
-    /// Adds an access rule.
+    /// Adds an ACL.
     AddAcl(AclRecord),
     /// Removes one.
     RemoveAcl(AclRecord),
@@ -132,12 +139,19 @@ pub(crate) enum Kind {
     AllQuotas(AllQuotasRecord),
     /// Replaces the names of the topics whose logs a broker has set aside.
     StrayTopics { node: i32, names: BTreeSet<String> },
+    /// Finalizes an upgrade.
+    FormatLevel { level: u16 },
+    /// Replaces what a broker runs.
+    Release(ReleaseRecord),
+    /// The record of the level that only tests have. It stays last.
+    #[cfg(feature = "next-level")]
+    Pings { count: u64 },
 }
 
 impl Kind {
     /// The format level that a reader needs. Each variant is named, so that a new one must be too.
-    fn level(&self) -> u16 {
-        match self {
+    pub(crate) fn level(&self) -> FormatLevel {
+        FormatLevel::new(match self {
             Self::Cluster(_)
             | Self::Broker(_)
             | Self::Topic(_)
@@ -146,7 +160,7 @@ impl Kind {
             | Self::ProducerIds { .. }
             | Self::Partitions { .. }
             | Self::Settings { .. }
-            | Self::Standing { .. }
+            | Self::BrokerState { .. }
             | Self::Placements { .. }
             | Self::RemoveBroker { .. }
             | Self::BrokerEpochs { .. }
@@ -158,8 +172,12 @@ impl Kind {
             | Self::UncleanEpochs(_)
             | Self::GroupSettings { .. }
             | Self::AllQuotas(_)
-            | Self::StrayTopics { .. } => 2,
-        }
+            | Self::StrayTopics { .. }
+            | Self::Release(_) => 2,
+            Self::FormatLevel { level } => *level,
+            #[cfg(feature = "next-level")]
+            Self::Pings { .. } => FormatLevel::NEXT.get(),
+        })
     }
 }
 
@@ -182,6 +200,14 @@ pub(crate) struct ClusterRecord {
     pub(crate) id: [u8; 16],
     /// No record of the cluster may need a higher one.
     pub(crate) format_level: u16,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct ReleaseRecord {
+    pub(crate) node: i32,
+    version: String,
+    oldest_level: u16,
+    newest_level: u16,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -6,7 +6,9 @@ use crate::{Cluster, assigned, broker, directory, topic};
 #[test]
 fn a_cluster_is_founded_once() {
     let cluster = Cluster::with_brokers(0);
-    let again = cluster.image.found_cluster(ClusterId::from_bytes([2; 16]));
+    let again = cluster
+        .image
+        .found_cluster(ClusterId::from_bytes([2; 16]), ottla_controller::FormatLevel::CURRENT);
     assert_eq!(again.records, []);
     assert_eq!(Some(again.reply), cluster.image.cluster_id());
 }
@@ -46,7 +48,7 @@ fn a_restarted_broker_leads_under_new_leader_epochs() {
     let epochs = partitions.map(|it| (it.leader_epoch().get(), it.partition_epoch()));
     assert_eq!(epochs.collect::<Vec<_>>(), [(2, 2), (0, 0)]);
     assert_eq!(cluster.image.topic("mixed"), cluster.image.topic_by_id(mixed.id));
-    assert_eq!(cluster.delta.topics().collect::<Vec<_>>(), [mixed.id]);
+    assert_eq!(cluster.delta.topics().map(|(id, _)| id).collect::<Vec<_>>(), [mixed.id]);
 }
 
 #[test]

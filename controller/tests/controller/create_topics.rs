@@ -19,7 +19,7 @@ fn a_new_topic_is_led_with_every_replica_in_sync() {
 
     assert_eq!((created.partitions, created.replication_factor), (4, 2));
     assert_eq!(cluster.image.partition_count(), 4);
-    assert_eq!(cluster.delta.topics().collect::<Vec<_>>(), [created.id]);
+    assert_eq!(cluster.delta.topics().map(|(id, _)| id).collect::<Vec<_>>(), [created.id]);
     let topic = cluster.image.topic("t").unwrap();
     assert_eq!((topic.id(), topic.settings()), (created.id, &settings));
     for partition in topic.partitions() {
@@ -55,7 +55,7 @@ fn a_dry_run_makes_the_same_checks_and_creates_nothing() {
     cluster.create(topic("t", 1, 1)).unwrap();
     let topics = cluster.with_ids(vec![topic("t", 1, 1), topic("u", 1, 1)]);
 
-    let reply = cluster.run(|image| image.create_topics(&topics, 100).unless(true));
+    let reply = cluster.run(|image| image.create_topics(&topics, 100).dry_run_if(true));
 
     assert!(matches!(reply[..], [Err(AlreadyExists(_)), Ok(_)]), "{reply:?}");
     assert_eq!(cluster.names(), ["t"]);

@@ -59,7 +59,7 @@ fn a_last_leader_that_may_have_lost_its_tail_waits_for_the_eligible_replica() {
 #[test]
 fn a_clean_stop_of_an_earlier_run_vouches_for_nothing() {
     let mut cluster = Cluster::with_partition(&[1, 2]);
-    let clean_epoch = Some(cluster.run_of(1).1);
+    let clean_epoch = Some(cluster.broker_at_epoch(1).1);
     cluster.fence(&[2]);
     cluster.restart_cleanly(1);
     assert_eq!(cluster.state(), "1 / 1 / 2 / -");
@@ -101,7 +101,7 @@ fn the_longest_log_is_waited_for_while_its_broker_is_fenced() {
 #[test]
 fn a_report_counts_only_for_its_run_and_its_vacancy() {
     let mut cluster = after_blackout();
-    let ((node, old_run), old_report) = (cluster.run_of(2), cluster.log_report(0, 10));
+    let ((node, old_run), old_report) = (cluster.broker_at_epoch(2), cluster.log_report(0, 10));
     cluster.report(2, 0, 10);
     cluster.restart_after_crash(2);
     cluster.run(|image| image.report_logs(node, old_run, &[old_report]));
@@ -110,7 +110,7 @@ fn a_report_counts_only_for_its_run_and_its_vacancy() {
     cluster.report(2, 0, 3);
     cluster.report(3, 0, 9);
     cluster.restart_after_crash(3);
-    let (_, run) = cluster.run_of(2);
+    let (_, run) = cluster.broker_at_epoch(2);
     cluster.run(|image| image.report_logs(node, run, &[old_report]));
     assert!(cluster.partition().awaits_log_from(node));
 }
@@ -140,20 +140,20 @@ fn lowering_the_minimum_ends_eligibility() {
 fn without_a_setting_the_most_careful_broker_decides() {
     let mut cluster = Cluster::with_brokers(1);
     let id = cluster.create(topic("t", 1, 1)).unwrap().id;
-    let terms = |cluster: &Cluster| {
+    let policy = |cluster: &Cluster| {
         let topic = cluster.image.topic("t").unwrap();
         (cluster.image.min_in_sync(topic), cluster.image.allows_unclean_election(topic))
     };
     cluster.delta = Default::default();
     cluster.start(Registration { min_in_sync: 3, unclean_election: true, ..broker(2, &[1]) });
-    assert_eq!(terms(&cluster), (3, false));
-    assert_eq!(cluster.delta.topics().collect::<Vec<_>>(), [id]);
+    assert_eq!(policy(&cluster), (3, false));
+    assert_eq!(cluster.delta.topics().map(|(id, _)| id).collect::<Vec<_>>(), [id]);
 
     cluster.start(Registration { unclean_election: true, ..broker(1, &[1]) });
-    assert_eq!(terms(&cluster), (3, true));
+    assert_eq!(policy(&cluster), (3, true));
     cluster.set(Scope::Cluster, MIN_IN_SYNC, " 2");
     cluster.set(Scope::Topic("t".to_owned()), UNCLEAN, "FALSE");
-    assert_eq!(terms(&cluster), (2, false));
+    assert_eq!(policy(&cluster), (2, false));
 }
 
 #[test]
@@ -227,7 +227,8 @@ fn a_stopping_broker_leads_only_while_nobody_else_can() {
 fn a_wiped_replica_starts_afresh_and_counts_for_nothing() {
     let mut cluster = Cluster::with_partition(&[1, 2]);
     cluster.fence(&[2]);
-    cluster.start(Registration { clean_epoch: Some(cluster.run_of(1).1), ..broker(1, &[7]) });
+    cluster
+        .start(Registration { clean_epoch: Some(cluster.broker_at_epoch(1).1), ..broker(1, &[7]) });
     assert_eq!(cluster.state(), "- / - / 2 / -");
     assert_eq!(cluster.partition().directory(NodeId::new(1)), Some(directory(7)));
 

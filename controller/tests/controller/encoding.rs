@@ -1,8 +1,8 @@
 //! The bytes on disk. A change that fails here makes existing data directories unreadable.
 
 use ottla_controller::{
-    BrokerEpoch, DecodeError, Delta, Endpoint, Growth, Image, NewTopic, Record, Registration,
-    ReplayError, Scope, Settings, TopicError, TopicRef,
+    BrokerEpoch, DecodeError, Delta, Endpoint, FormatLevel, Growth, Image, NewTopic, Record,
+    Registration, Release, Scope, Settings, TopicError, TopicRef,
 };
 use ottla_ids::NodeId;
 
@@ -16,12 +16,11 @@ const PRODUCER_IDS: &[&[u8]] = &[&[5], &[0xd0, 0x0f]];
 fn broker_bytes(epoch: u8, is_fenced: bool) -> Vec<u8> {
     let (rack, endpoints) = (&b"\x01\x01r"[..], b"\x01\x01L\x01h\x84\x47");
     let (peers, clean_epoch, defaults) = (b"\x01\x01C\x01p\x05", &[1, 18], &[2, 0]);
-    let (directories, standing) = (&[&[1][..], &[0xd1; 16]].concat(), &[is_fenced.into(), 0]);
-    [&[1, 6, epoch * 2], rack, endpoints, directories, peers, clean_epoch, defaults, standing]
-        .concat()
+    let (directories, state) = (&[&[1][..], &[0xd1; 16]].concat(), &[is_fenced.into(), 0]);
+    [&[1, 6, epoch * 2], rack, endpoints, directories, peers, clean_epoch, defaults, state].concat()
 }
 
-fn standing_bytes(epoch: u8) -> Vec<u8> {
+fn state_bytes(epoch: u8) -> Vec<u8> {
     vec![8, 6, epoch * 2, 0, 0]
 }
 
@@ -62,22 +61,22 @@ fn sample() -> Cluster {
 #[test]
 fn every_kind_of_record_keeps_its_bytes() {
     let mut cluster = sample();
-    cluster.run(|image| image.delete_topics(&[TopicRef::Name("t".into())]));
+    cluster.run(|image| image.delete_topics(image, &[TopicRef::Name("t".into())]));
     let bytes = list(&[
         CLUSTER.concat(),
         broker_bytes(1, true),
-        standing_bytes(1),
+        state_bytes(1),
         topic_bytes(leadership_bytes(0, 0)),
         broker_bytes(2, true),
         // No leader, no ISR, epochs of 1, and node 3 as the one survivor.
         [&[3], TOPIC_ID, &[1, 0], &[0, 0, 2, 2, 0, 0, 1, 6, 0, 0]].concat(),
-        standing_bytes(2),
+        state_bytes(2),
         [&[3], TOPIC_ID, &[1, 0], &leadership_bytes(2, 2)].concat(),
         PRODUCER_IDS.concat(),
         [&[4], TOPIC_ID].concat(),
     ]);
     assert_eq!(Record::encode_all(&cluster.log), bytes);
-    assert_eq!(Record::decode_all(&bytes), Ok(cluster.log));
+    assert_eq!(crate::decode(&bytes), Ok(cluster.log));
 }
 
 #[test]
@@ -142,7 +141,7 @@ fn what_a_snapshot_remembers_of_the_past_keeps_its_bytes() {
     cluster.propose(&[1, 3]);
     cluster.reassign(Some(&[1])).unwrap();
     cluster.create(topic("u", 1, 1)).unwrap();
-    cluster.run(|image| image.delete_topics(&[TopicRef::Name("u".into())]));
+    cluster.run(|image| image.delete_topics(image, &[TopicRef::Name("u".into())]));
 
     let deleted = &2u128.to_be_bytes();
     let removals =
@@ -154,25 +153,40 @@ fn what_a_snapshot_remembers_of_the_past_keeps_its_bytes() {
 }
 
 #[test]
+fn a_release_and_a_rise_of_the_format_level_keep_their_bytes() {
+    let release =
+        Release { version: "v".into(), levels: FormatLevel::new(2)..=FormatLevel::new(3) };
+    let mut cluster = Cluster::with_brokers(1);
+    cluster.log.clear();
+    cluster.run(|image| image.report_release(NodeId::new(1), &release));
+    cluster.run(|image| image.finalize_upgrade(FormatLevel::new(3))).unwrap();
+    assert_eq!(Record::encode_all(&cluster.log), [3, 2, 22, 2, 1, b'v', 2, 3, 21, 3]);
+}
+
+#[test]
 fn records_of_a_newer_format_ask_for_a_newer_release() {
-    let error = Record::decode_all(&[3, 1, 99]).unwrap_err();
-    assert_eq!(error, DecodeError::NewerFormat { level: 3 });
+    let error = crate::decode(&[3, 1, 99]).unwrap_err();
+    assert_eq!(
+        error,
+        DecodeError::NewerFormat { level: FormatLevel::new(3), supported: FormatLevel::CURRENT }
+    );
     assert!(error.to_string().contains("run a newer release"));
 }
 
 #[test]
 fn a_cluster_of_a_newer_format_asks_for_a_newer_release() {
-    let records = Record::decode_all(&list(&[[&[0][..], &[0xc1; 16], &[3]].concat()])).unwrap();
-    let error = Image::default().replay(&records, &mut Delta::default()).unwrap_err();
-    assert_eq!(error, ReplayError::NewerFormat { level: 3 });
+    let error = crate::decode(&list(&[[&[0][..], &[0xc1; 16], &[3]].concat()])).unwrap_err();
+    assert_eq!(
+        error,
+        DecodeError::NewerFormat { level: FormatLevel::new(3), supported: FormatLevel::CURRENT }
+    );
     assert!(error.to_string().contains("run a newer release"));
 }
 
 #[test]
 fn bytes_cut_short_or_left_over_are_malformed() {
     let bytes = Record::encode_all(&sample().log);
-    let malformed =
-        |bytes: &[u8]| matches!(Record::decode_all(bytes), Err(DecodeError::Malformed(_)));
+    let malformed = |bytes: &[u8]| matches!(crate::decode(bytes), Err(DecodeError::Malformed(_)));
     assert!((0..bytes.len()).all(|len| malformed(&bytes[..len])));
     assert!(malformed(&[&bytes[..], &[0]].concat()));
     assert!(malformed(&[1, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0x7f]), "a count is only a claim");
@@ -186,7 +200,7 @@ fn any_flipped_bit_is_an_error_or_a_consistent_image() {
         let mut damaged = bytes.clone();
         damaged[bit / 8] ^= 1 << (bit % 8);
         let (mut image, mut delta) = (Image::default(), Delta::default());
-        if Record::decode_all(&damaged).is_ok_and(|it| image.replay(&it, &mut delta).is_ok()) {
+        if crate::decode(&damaged).is_ok_and(|it| image.replay(&it, &mut delta).is_ok()) {
             Image::default().restore(&image.snapshot(), &mut delta).unwrap();
         } else {
             refused += 1;

@@ -21,7 +21,7 @@ fn new_partitions_get_the_topics_replica_count_and_leave_the_old_ones_alone() {
     assert_eq!(grow(&mut cluster, &[placed]), [Ok(())]);
 
     let partitions = cluster.image.topic("t").unwrap().partitions();
-    assert_eq!(&partitions[..2], before.partitions());
+    assert!(partitions.iter().take(2).eq(before.partitions()));
     assert_eq!(partitions[2].replicas().len(), 2);
     assert_eq!(partitions[3].replicas(), nodes(&[3, 1]));
     assert_eq!(cluster.image.partition_count(), 4);

@@ -51,7 +51,9 @@ fn play(cluster: &mut Cluster, history: Vec<Command>) {
                 cluster.start(broker(node, &directories));
             }
             Command::Create(topics) => drop(cluster.create_all(topics)),
-            Command::Delete(topics) => drop(cluster.run(|image| image.delete_topics(&topics))),
+            Command::Delete(topics) => {
+                drop(cluster.run(|image| image.delete_topics(image, &topics)))
+            }
             Command::AllocateProducerIds => drop(cluster.run(Image::allocate_producer_ids)),
         }
     }
@@ -83,7 +85,7 @@ proptest! {
         let (mut from_log, mut from_snapshot) = (Image::default(), Image::default());
         let delta = &mut Delta::default();
         from_log.replay(&cluster.log, delta)?;
-        from_snapshot.restore(&Record::decode_all(&snapshot)?, delta)?;
+        from_snapshot.restore(&crate::decode(&snapshot)?, delta)?;
         from_snapshot.replay(&cluster.log[taken_at..], delta)?;
 
         prop_assert_eq!(&from_log, &cluster.image);
@@ -99,10 +101,18 @@ proptest! {
         play(&mut cluster, after);
 
         let expected = differing(&old, &cluster.image);
-        prop_assert!(expected.is_subset(&cluster.delta.topics().collect()));
+        prop_assert!(expected.is_subset(&cluster.delta.topics().map(|(id, _)| id).collect()));
+        for (id, change) in cluster.delta.topics() {
+            let ottla_controller::TopicDelta::Partitions(named) = change else { continue };
+            let [before, now] = [&old, &cluster.image].map(|it| it.topic_by_id(id).unwrap());
+            let mut pairs = before.partitions().iter().zip(now.partitions()).enumerate();
+            prop_assert!(pairs.all(|(index, (a, b))| a == b || named.contains(&index)));
+            prop_assert_eq!(before.partitions().len(), now.partitions().len());
+            prop_assert_eq!(before.settings(), now.settings());
+        }
         let mut jump = Delta::default();
         old.restore(&cluster.image.snapshot(), &mut jump)?;
-        prop_assert_eq!(jump.topics().collect::<BTreeSet<_>>(), expected);
+        prop_assert_eq!(jump.topics().map(|(id, _)| id).collect::<BTreeSet<_>>(), expected);
     }
 
     #[test]

@@ -21,9 +21,9 @@ fn a_proposal_under_any_stale_epoch_changes_nothing() {
     let mut cluster = Cluster::with_partition(&[1, 2, 3]);
     let overtaken = cluster.proposal(&[1]);
     cluster.propose(&[1, 2]);
-    let (fresh, (leader, run)) = (cluster.proposal(&[1]), cluster.run_of(1));
+    let (fresh, (leader, run)) = (cluster.proposal(&[1]), cluster.broker_at_epoch(1));
     let other_term = IsrChange { leader_epoch: LeaderEpoch::new(1), ..fresh.clone() };
-    let (follower, followers_run) = cluster.run_of(2);
+    let (follower, followers_run) = cluster.broker_at_epoch(2);
 
     for (node, epoch, change) in [
         (leader, run, overtaken),
@@ -64,7 +64,7 @@ fn a_delayed_expansion_does_not_admit_a_broker_that_has_restarted_since() {
 #[test]
 fn an_earlier_run_cannot_change_a_brokers_standing_or_replicas() {
     let mut cluster = Cluster::with_partition(&[1]);
-    let (node, old) = cluster.run_of(1);
+    let (node, old) = cluster.broker_at_epoch(1);
     cluster.restart_after_crash(1);
     let image = &cluster.image;
     let all = [image.fence_broker(node, old), image.stop_broker(node, old)];

@@ -4,9 +4,11 @@ mod access;
 mod brokers;
 mod create_topics;
 mod delete_topics;
+mod deltas;
 mod elections;
 mod encoding;
 mod faults;
+mod fencing;
 mod grow_topics;
 mod histories;
 mod isr;
@@ -16,12 +18,13 @@ mod reassign;
 mod replay;
 mod restores;
 mod settings;
+mod upgrade;
 
 use std::collections::BTreeMap;
 
 use ottla_controller::{
-    BrokerEpoch, ClusterId, Created, Decision, Delta, DirectoryId, Endpoint, Image, Layout,
-    NewTopic, Record, Registration, TopicError, TopicId,
+    BrokerEpoch, ClusterId, Created, Decision, DecodeError, Delta, DirectoryId, Endpoint,
+    FormatLevel, Image, Layout, NewTopic, Record, Registration, TopicError, TopicId,
 };
 use ottla_ids::NodeId;
 
@@ -43,7 +46,9 @@ impl Cluster {
             max_partitions: usize::MAX,
             ids_used: 0,
         };
-        cluster.run(|image| image.found_cluster(ClusterId::from_bytes([0xc1; 16])));
+        cluster.run(|image| {
+            image.found_cluster(ClusterId::from_bytes([0xc1; 16]), FormatLevel::CURRENT)
+        });
         for node in 1..=count {
             cluster.start(broker(node, &[1]));
         }
@@ -52,7 +57,7 @@ impl Cluster {
 
     fn run<T>(&mut self, command: impl FnOnce(&Image) -> Decision<T>) -> T {
         let Decision { records, reply } = command(&self.image);
-        let records = Record::decode_all(&Record::encode_all(&records)).unwrap();
+        let records = Record::decode_all(&Record::encode_all(&records), FormatLevel::NEXT).unwrap();
         self.image.replay(&records, &mut self.delta).unwrap();
         self.log.extend(records);
         reply
@@ -77,7 +82,7 @@ impl Cluster {
     /// Also checks that a dry run says the same, and records nothing.
     fn create_all(&mut self, topics: Vec<NewTopic>) -> Vec<Result<Created, TopicError>> {
         let (topics, max) = (self.with_ids(topics), self.max_partitions);
-        let dry_run = self.image.create_topics(&topics, max).unless(true);
+        let dry_run = self.image.create_topics(&topics, max).dry_run_if(true);
         let reply = self.run(|image| image.create_topics(&topics, max));
         assert_eq!((dry_run.records.len(), &dry_run.reply), (0, &reply));
         reply
@@ -103,6 +108,10 @@ fn broker(node: i32, directories: &[u8]) -> Registration {
         min_in_sync: 1,
         unclean_election: false,
     }
+}
+
+fn decode(bytes: &[u8]) -> Result<Vec<Record>, DecodeError> {
+    Record::decode_all(bytes, FormatLevel::CURRENT)
 }
 
 fn directory(id: u8) -> DirectoryId {

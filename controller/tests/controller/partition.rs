@@ -40,7 +40,7 @@ impl Cluster {
         [leader.as_slice(), it.isr(), it.eligible(), &survivors].map(digits).join(" / ")
     }
 
-    pub(crate) fn run_of(&self, node: i32) -> (NodeId, BrokerEpoch) {
+    pub(crate) fn broker_at_epoch(&self, node: i32) -> (NodeId, BrokerEpoch) {
         let node = NodeId::new(node);
         (node, self.image.broker(node).unwrap().epoch())
     }
@@ -55,18 +55,18 @@ impl Cluster {
 
     pub(crate) fn fence(&mut self, all: &[i32]) {
         for &node in all {
-            let (node, epoch) = self.run_of(node);
+            let (node, epoch) = self.broker_at_epoch(node);
             assert!(self.run(|image| image.fence_broker(node, epoch)));
         }
     }
 
     pub(crate) fn unfence(&mut self, node: i32) {
-        let (node, epoch) = self.run_of(node);
+        let (node, epoch) = self.broker_at_epoch(node);
         assert!(self.run(|image| image.unfence_broker(node, epoch)));
     }
 
     pub(crate) fn stop(&mut self, node: i32) {
-        let (node, epoch) = self.run_of(node);
+        let (node, epoch) = self.broker_at_epoch(node);
         assert!(self.run(|image| image.stop_broker(node, epoch)));
     }
 
@@ -75,7 +75,10 @@ impl Cluster {
     }
 
     pub(crate) fn restart_cleanly(&mut self, node: i32) {
-        self.start(Registration { clean_epoch: Some(self.run_of(node).1), ..broker(node, &[1]) });
+        self.start(Registration {
+            clean_epoch: Some(self.broker_at_epoch(node).1),
+            ..broker(node, &[1])
+        });
     }
 
     pub(crate) fn proposal(&self, isr: &[i32]) -> IsrChange {
@@ -84,13 +87,13 @@ impl Cluster {
             index: 0,
             leader_epoch: self.partition().leader_epoch(),
             partition_epoch: self.partition().partition_epoch(),
-            isr: isr.iter().map(|&node| self.run_of(node)).collect(),
+            isr: isr.iter().map(|&node| self.broker_at_epoch(node)).collect(),
         }
     }
 
     /// As the present leader.
     pub(crate) fn deliver(&mut self, change: IsrChange) {
-        let (node, epoch) = self.run_of(self.partition().leader().unwrap().get());
+        let (node, epoch) = self.broker_at_epoch(self.partition().leader().unwrap().get());
         self.run(|image| image.alter_isr(node, epoch, &[change]));
     }
 
@@ -110,13 +113,14 @@ impl Cluster {
     }
 
     pub(crate) fn report(&mut self, node: i32, last_epoch: i32, end: i64) {
-        let ((node, epoch), report) = (self.run_of(node), self.log_report(last_epoch, end));
+        let ((node, epoch), report) =
+            (self.broker_at_epoch(node), self.log_report(last_epoch, end));
         assert!(self.partition().awaits_log_from(node));
         self.run(|image| image.report_logs(node, epoch, &[report]));
     }
 
     pub(crate) fn abandon(&mut self, node: i32) {
-        let ((node, epoch), topic) = (self.run_of(node), self.id());
+        let ((node, epoch), topic) = (self.broker_at_epoch(node), self.id());
         self.run(|image| image.abandon_replicas(node, epoch, &[(topic, 0)]));
     }
 

@@ -95,7 +95,7 @@ fn each_replica_goes_to_the_emptiest_directory() {
     cluster.start(broker(1, &[1, 2]));
     assert_eq!(place(&mut cluster, "b", 4), [2, 2, 1, 2].map(directory));
 
-    cluster.run(|image| image.delete_topics(&[TopicRef::Name("a".into())]));
+    cluster.run(|image| image.delete_topics(image, &[TopicRef::Name("a".into())]));
     assert_eq!(place(&mut cluster, "c", 2), [1, 1].map(directory));
 }
 

@@ -110,7 +110,7 @@ fn the_moves_of_one_request_count_against_a_brokers_limit_together() {
 #[test]
 fn a_broker_is_forgotten_only_when_empty_and_down_and_its_epoch_is_never_reused() {
     let mut cluster = Cluster::with_partition(&[1, 5]);
-    let (node, epoch) = cluster.run_of(5);
+    let (node, epoch) = cluster.broker_at_epoch(5);
     let unregister = |cluster: &mut Cluster| cluster.run(|image| image.unregister_broker(node));
     assert!(unregister(&mut cluster).unwrap_err().to_string().contains("keeps 1 replicas"));
     cluster.reassign(Some(&[1])).unwrap();

@@ -27,19 +27,19 @@ fn no_record_replays_twice() {
     cluster.start(broker(2, &[1]));
     cluster.reassign(Some(&[2])).unwrap();
     cluster.run(Image::allocate_producer_ids);
-    cluster.run(|image| image.delete_topics(&[TopicRef::Name("t".into())]));
+    cluster.run(|image| image.delete_topics(image, &[TopicRef::Name("t".into())]));
 
     let faults = [
         "founded twice",
         "stale epoch",
-        "the standing that it has",
+        "the state that it has",
         "created twice",
         "stale epoch",
         "changed under a stale epoch",
-        "the standing that it has",
+        "the state that it has",
         "changed under a stale epoch",
         "stale epoch",
-        "the standing that it has",
+        "the state that it has",
         "moved under a stale epoch",
         "issued twice",
         "does not exist",
@@ -83,7 +83,7 @@ fn a_name_that_would_escape_its_directory_is_a_conflict() {
     let mut bytes = Record::encode_all(&creation(&mut cluster, "..-x"));
     let dash = bytes.iter().position(|&byte| byte == b'-').unwrap();
     bytes[dash] = b'/';
-    assert_conflict(&cluster.image, &Record::decode_all(&bytes).unwrap(), "illegal name");
+    assert_conflict(&cluster.image, &crate::decode(&bytes).unwrap(), "illegal name");
 }
 
 #[test]
@@ -93,5 +93,5 @@ fn a_leader_outside_the_isr_is_a_conflict() {
     // The record ends with the one member of the ISR and six more bytes. 4 is node 2's varint.
     let member = bytes.len() - 7;
     bytes[member] = 4;
-    assert_conflict(&cluster.image, &Record::decode_all(&bytes).unwrap(), "leader or ISR");
+    assert_conflict(&cluster.image, &crate::decode(&bytes).unwrap(), "leader or ISR");
 }

@@ -10,7 +10,7 @@ use super::*;
 impl Cluster {
     fn fate(&self, node: i32, topic: TopicId, index: usize) -> LogFate {
         let mut restored = Image::default();
-        let snapshot = Record::decode_all(&Record::encode_all(&self.image.snapshot())).unwrap();
+        let snapshot = crate::decode(&Record::encode_all(&self.image.snapshot())).unwrap();
         restored.restore(&snapshot, &mut Delta::default()).unwrap();
         assert!(restored == self.image);
         restored.fate_of_log(NodeId::new(node), topic, index, None)
@@ -19,7 +19,7 @@ impl Cluster {
     fn object(&mut self, follower: i32) {
         let (topic, leader_epoch) = (self.id(), self.partition().leader_epoch());
         let ((node, epoch), short) =
-            (self.run_of(follower), ShortLeader { topic, index: 0, leader_epoch });
+            (self.broker_at_epoch(follower), ShortLeader { topic, index: 0, leader_epoch });
         self.run(|image| image.replace_short_leaders(node, epoch, &[short]));
     }
 
@@ -50,7 +50,7 @@ fn a_log_is_deleted_only_if_its_topic_was_deleted_or_its_replica_moved_away() {
     let fate = |arrival| cluster.image.fate_of_log(NodeId::new(3), id, 0, Some(arrival));
     assert_eq!([left_at - 1, left_at + 1].map(fate), [LogFate::Delete, LogFate::SetAside]);
 
-    cluster.run(|image| image.delete_topics(&[TopicRef::Id(id)])).remove(0).unwrap();
+    cluster.run(|image| image.delete_topics(image, &[TopicRef::Id(id)])).remove(0).unwrap();
     assert_eq!(cluster.fate(4, id, 1), LogFate::Delete);
     assert_eq!(cluster.fate(1, TopicId::from_bytes([9; 16]), 0), LogFate::SetAside);
 }
@@ -89,7 +89,7 @@ fn a_last_replica_that_is_an_older_copy_has_every_log_compared() {
     cluster.propose(&[1]);
     cluster.restart_after_crash(1);
     let ((node, epoch), report) =
-        (cluster.run_of(1), LogReport { is_stale: true, ..cluster.log_report(0, 5) });
+        (cluster.broker_at_epoch(1), LogReport { is_stale: true, ..cluster.log_report(0, 5) });
     cluster.run(|image| image.report_logs(node, epoch, &[report]));
     cluster.report(2, 0, 9);
     assert_eq!(cluster.partition().leader(), Some(NodeId::new(2)));

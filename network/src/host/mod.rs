@@ -1,5 +1,6 @@
 //! The machine that code runs on: a real one, or a host of a turmoil simulation.
 
+mod address;
 mod connect;
 mod pool;
 mod pulse;
@@ -12,6 +13,7 @@ mod thread;
 use std::io;
 use std::time::{SystemTime, UNIX_EPOCH};
 
+pub use address::HostPort;
 pub use pool::Pool;
 pub use pulse::Pulse;
 use rand::Rng;

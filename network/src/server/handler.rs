@@ -59,6 +59,7 @@ pub struct Outcome(pub(super) Fate);
 pub(super) enum Fate {
     Reply(Reply),
     Later { held_bytes: usize, outcome: Pin<Box<dyn Future<Output = Outcome> + Send>> },
+    Unordered(Pin<Box<dyn Future<Output = Reply> + Send>>),
     Last(Reply, String),
     Silence,
     Close(String),
@@ -76,6 +77,15 @@ impl Outcome {
     /// peer leaves. `held_bytes` is roughly the memory that it holds, for the budget.
     pub fn later(held_bytes: usize, outcome: impl Future<Output = Self> + Send + 'static) -> Self {
         Self(Fate::Later { held_bytes, outcome: Box::pin(outcome) })
+    }
+
+    /// Sends `reply` whenever it resolves, ahead of earlier replies that are not ready. For a
+    /// protocol whose replies name their requests.
+    ///
+    /// Later requests do not wait for it. It is dropped if the peer leaves. A connection with 4,096
+    /// of them outstanding admits no further request.
+    pub fn unordered(reply: impl Future<Output = Reply> + Send + 'static) -> Self {
+        Self(Fate::Unordered(Box::pin(reply)))
     }
 
     /// Sends `reply`, and then closes the connection and logs `reason`.
@@ -99,6 +109,7 @@ impl fmt::Debug for Outcome {
         match &self.0 {
             Fate::Reply(reply) | Fate::Last(reply, _) => reply.fmt(f),
             Fate::Later { .. } => f.write_str("Later"),
+            Fate::Unordered(_) => f.write_str("Unordered"),
             Fate::Silence => f.write_str("Silence"),
             Fate::Close(reason) => f.debug_tuple("Close").field(reason).finish(),
         }

@@ -3,8 +3,13 @@
 use std::collections::VecDeque;
 use std::task::{Context, Poll};
 
+use futures_util::StreamExt;
+use futures_util::future::BoxFuture;
+use futures_util::stream::FuturesUnordered;
+
 use super::budget::Account;
 use super::handler::{Fate, Outcome};
+use super::reply::Reply;
 use super::writer::Writer;
 use super::{Ending, Shared};
 use crate::Stream;
@@ -13,9 +18,13 @@ use crate::Stream;
 const MAX_REPLIES: usize = 128;
 /// Nor does one whose outstanding replies hold this much memory.
 const MAX_HELD_BYTES: usize = 1 << 20;
+/// Nor does one with this many unordered replies that are not ready.
+const MAX_UNORDERED: usize = 4096;
 
 pub(super) struct Outbox {
     queue: VecDeque<Entry>,
+    /// Each joins the queue when it is ready. Made at the first, since most protocols have none.
+    unordered: Option<FuturesUnordered<BoxFuture<'static, Reply>>>,
     /// How many entries still wait for their outcome, and whether one of them is a barrier.
     waiting: usize,
     barrier_waits: bool,
@@ -37,6 +46,7 @@ impl Outbox {
     pub(super) fn new(shared: &Shared) -> Self {
         Self {
             queue: VecDeque::new(),
+            unordered: None,
             waiting: 0,
             barrier_waits: false,
             held_bytes: 0,
@@ -50,14 +60,20 @@ impl Outbox {
     /// Whether the next request may start.
     pub(super) fn admits(&self, overlaps: bool) -> bool {
         let is_its_turn = self.waiting == 0 || (overlaps && !self.barrier_waits);
-        let has_room = self.queue.len() < MAX_REPLIES && self.held_bytes() < MAX_HELD_BYTES;
+        let has_room = self.queue.len() < MAX_REPLIES
+            && self.unordered_len() < MAX_UNORDERED
+            && self.held_bytes() < MAX_HELD_BYTES;
         // When memory is short, a peer gets no new reply until it has had its earlier ones.
         let is_in_debt = self.is_charged && !self.is_empty() && self.account.is_exhausted();
         is_its_turn && has_room && !is_in_debt
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.queue.is_empty() && self.writer.is_empty()
+        self.queue.is_empty() && self.unordered_len() == 0 && self.writer.is_empty()
+    }
+
+    fn unordered_len(&self) -> usize {
+        self.unordered.as_ref().map_or(0, FuturesUnordered::len)
     }
 
     pub(super) fn held_bytes(&self) -> usize {
@@ -70,6 +86,9 @@ impl Outbox {
     }
 
     pub(super) fn push(&mut self, fate: Fate, overlaps: bool) {
+        if let Fate::Unordered(reply) = fate {
+            return self.unordered.get_or_insert_default().push(reply);
+        }
         self.barrier_waits |= !overlaps && matches!(fate, Fate::Later { .. });
         let entry = self.enter(fate);
         self.queue.push_back(entry);
@@ -82,7 +101,9 @@ impl Outbox {
         stream: &mut Stream,
     ) -> Result<(), Ending> {
         loop {
-            while self.writer.has_room() && self.advance_front(cx)? {}
+            while self.writer.has_room() && (self.advance_front(cx)? || self.advance_unordered(cx))
+            {
+            }
             if self.writer.is_empty() || self.writer.poll_flush(cx, stream)?.is_pending() {
                 return Ok(());
             }
@@ -119,6 +140,7 @@ impl Outbox {
                 self.queue.push_front(Entry { fate: Fate::Close(reason), held_bytes: 0 });
             }
             Fate::Later { .. } => self.waiting -= 1,
+            Fate::Unordered(reply) => self.unordered.get_or_insert_default().push(reply),
             Fate::Silence => {}
             Fate::Close(reason) => return Err(Ending::Refused(reason)),
         }
@@ -130,6 +152,15 @@ impl Outbox {
         Ok(true)
     }
 
+    /// Moves an unordered reply that is ready to the head of the queue, and says whether one was.
+    fn advance_unordered(&mut self, cx: &mut Context<'_>) -> bool {
+        let next = self.unordered.as_mut().map(|replies| replies.poll_next_unpin(cx));
+        let Some(Poll::Ready(Some(reply))) = next else { return false };
+        let entry = self.enter(Fate::Reply(reply));
+        self.queue.push_front(entry);
+        true
+    }
+
     fn enter(&mut self, fate: Fate) -> Entry {
         let held_bytes = match &fate {
             Fate::Reply(reply) | Fate::Last(reply, _) => reply.held_bytes(),
@@ -137,7 +168,7 @@ impl Outbox {
                 self.waiting += 1;
                 *held_bytes
             }
-            Fate::Silence | Fate::Close(_) => 0,
+            Fate::Unordered(_) | Fate::Silence | Fate::Close(_) => 0,
         };
         self.held_bytes += held_bytes;
         Entry { fate, held_bytes }

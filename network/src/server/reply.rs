@@ -56,6 +56,16 @@ impl Reply {
         self.rest.push(Part::Bytes(then));
     }
 
+    /// The same reply, with `head` in front.
+    #[must_use]
+    pub fn after(mut self, head: Bytes) -> Self {
+        let old_head = std::mem::replace(&mut self.head, head);
+        if !old_head.is_empty() {
+            self.rest.insert(0, Part::Bytes(old_head));
+        }
+        self
+    }
+
     pub(super) fn len(&self) -> usize {
         self.head.len() + self.rest.iter().map(Part::remaining).sum::<usize>()
     }

@@ -1,6 +1,5 @@
 //! DescribeQuorum. Any node answers, with what the controller tells it.
 
-use ottla_ids::DirectoryId;
 use ottla_network::Outcome;
 use ottla_protocol::describe_quorum::{
     DescribeQuorumRequest, DescribeQuorumResponse, Listener, Node, Partition, ReplicaState, Topic,
@@ -9,8 +8,8 @@ use ottla_protocol::{ErrorCode, Str};
 
 use crate::api::{Admin, Call};
 use crate::config::PEER_LISTENER;
-use crate::quorum::{Description, METADATA_LOG, Progress};
 use crate::security::{Operation, Resource};
+use ottla_quorum::{METADATA_LOG, QuorumInfo, ReplicaInfo};
 
 pub(in crate::api) async fn handle(
     call: Call<'_, DescribeQuorumRequest>,
@@ -42,13 +41,13 @@ pub(in crate::api) async fn handle(
     call.reply(&DescribeQuorumResponse { topics, nodes, ..Default::default() })
 }
 
-fn partition(quorum: &Description, now_ms: i64) -> Partition {
-    let state = |member: &Progress| {
+fn partition(quorum: &QuorumInfo, now_ms: i64) -> Partition {
+    let state = |member: &ReplicaInfo| {
         let heard_at = member.silent_ms.map_or(-1, |ms| now_ms.saturating_sub_unsigned(ms));
         let is_caught_up = member.held >= Some(quorum.committed);
         ReplicaState {
-            replica_id: member.node,
-            replica_directory_id: DirectoryId::from_bytes(member.directory),
+            replica_id: member.node.get(),
+            replica_directory_id: member.directory,
             log_end_offset: member.held.map_or(-1, u64::cast_signed),
             last_fetch_timestamp: heard_at,
             last_caught_up_timestamp: if is_caught_up { heard_at } else { -1 },
@@ -57,7 +56,7 @@ fn partition(quorum: &Description, now_ms: i64) -> Partition {
     let states =
         |votes| quorum.members.iter().filter(|it| it.is_voter == votes).map(state).collect();
     Partition {
-        leader_id: quorum.leader,
+        leader_id: quorum.leader.get(),
         leader_epoch: quorum.term.try_into().unwrap_or(i32::MAX),
         high_watermark: quorum.committed.cast_signed(),
         current_voters: states(true),
@@ -66,8 +65,8 @@ fn partition(quorum: &Description, now_ms: i64) -> Partition {
     }
 }
 
-fn voter(member: &Progress) -> Option<Node> {
+fn voter(member: &ReplicaInfo) -> Option<Node> {
     let (host, port) = member.address.as_ref().filter(|_| member.is_voter)?;
     let listener = Listener { name: PEER_LISTENER.into(), host: Str::copy_of(host), port: *port };
-    Some(Node { node_id: member.node, listeners: vec![listener] })
+    Some(Node { node_id: member.node.get(), listeners: vec![listener] })
 }

@@ -29,7 +29,7 @@ pub(in crate::api) async fn handle(
     let invalid = |message| ApiError::new(ErrorCode::INVALID_REQUEST, message);
     let planned = entries.iter().map(|it| allowed.clone().and_then(|()| plan(it).map_err(invalid)));
     let alter =
-        move |image: &Image, changes: &[_]| image.alter_quotas(changes).unless(validate_only);
+        move |image: &Image, changes: &[_]| image.alter_quotas(changes).dry_run_if(validate_only);
     let outcomes = admin.change_access(planned.collect(), call.purgatory(), alter).await;
 
     let result = |(entry, outcome): (Entry, _)| {

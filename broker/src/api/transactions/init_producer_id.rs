@@ -12,8 +12,8 @@ use tokio::sync::Mutex;
 use super::transaction_call::producer;
 use crate::api::Call;
 use crate::coordinators::TransactionCoordinator;
-use crate::quorum::Quorum;
 use crate::security::{Operation, Resource};
+use ottla_quorum::Quorum;
 
 /// Hands out ids from a block that the quorum has committed. What a restart leaves of a block is
 /// never used, so no id is issued twice.

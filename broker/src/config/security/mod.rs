@@ -5,20 +5,19 @@ mod principal_mapping;
 mod tls;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
 use ottla_sasl::{Hash, Jaas, Mechanism, Secret, read_password};
-use serde::{Deserialize, Serialize};
 
-pub(crate) use self::peers::PeerProtection;
+use self::peers::PeerProtection;
 pub(crate) use self::principal_mapping::PrincipalMappingRules;
 pub(crate) use self::tls::Tls;
 use super::error::{Given, Shown};
 use super::layer::Layer;
 use super::spec::{Spec, trim};
 use super::{ConfigError, Listener, Peering, environment, listeners, table};
+pub(crate) use ottla_peer::SecurityProtocol as Protocol;
 
 /// The principal of a connection that does not authenticate.
 pub(crate) const ANONYMOUS: &str = "ANONYMOUS";
@@ -42,13 +41,6 @@ pub(crate) struct Security {
     pub(crate) failure_delay: Duration,
     /// For how long a quota may be used ahead.
     pub(crate) quota_burst: Duration,
-}
-
-/// What Kafka calls a security protocol. Nodes send it to each other, so its fields are a format.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Protocol {
-    pub(crate) has_tls: bool,
-    pub(crate) has_sasl: bool,
 }
 
 /// A listener's TLS and SASL.
@@ -154,24 +146,15 @@ impl Security {
     }
 }
 
-impl Protocol {
-    /// The protections that both have.
-    pub(super) fn shared_with(self, other: Self) -> Self {
-        Self { has_tls: self.has_tls && other.has_tls, has_sasl: self.has_sasl && other.has_sasl }
-    }
-
-    pub(super) fn named(name: &str) -> Option<Self> {
-        let all =
-            [false, true].map(|has_tls| [false, true].map(|has_sasl| Self { has_tls, has_sasl }));
-        all.into_iter().flatten().find(|protocol| protocol.to_string() == name)
-    }
+/// The protections that both have.
+pub(super) fn shared_protocol(a: Protocol, b: Protocol) -> Protocol {
+    Protocol { has_tls: a.has_tls && b.has_tls, has_sasl: a.has_sasl && b.has_sasl }
 }
 
-impl fmt::Display for Protocol {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(if self.has_sasl { "SASL_" } else { "" })?;
-        f.write_str(if self.has_tls { "SSL" } else { "PLAINTEXT" })
-    }
+pub(super) fn protocol_named(name: &str) -> Option<Protocol> {
+    let all =
+        [false, true].map(|has_tls| [false, true].map(|has_sasl| Protocol { has_tls, has_sasl }));
+    all.into_iter().flatten().find(|protocol| protocol.to_string() == name)
 }
 
 impl Protection {

@@ -4,6 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use ottla_ids::NodeId;
+use ottla_network::tls;
+use ottla_peer::{Certificates, Credentials};
 use ottla_sasl::{Mechanism, Secret};
 
 use super::tls::Role;
@@ -26,16 +28,38 @@ pub(crate) struct PeerProtection {
 }
 
 impl PeerProtection {
-    pub(crate) fn protocol(&self) -> Protocol {
-        Protocol { has_tls: self.tls.is_some(), has_sasl: self.login.is_some() }
+    pub(crate) fn to_security(&self) -> ottla_peer::Security {
+        let certificates = |tls: &Arc<Tls>| {
+            Arc::new(NodeCertificates { tls: tls.clone(), super_users: self.super_users.clone() })
+                as _
+        };
+        let credentials =
+            |(user, password)| Credentials { user, password, accounts: self.accounts.clone() };
+        ottla_peer::Security {
+            tls: self.tls.as_ref().map(certificates),
+            sasl: self.login.clone().map(credentials),
+        }
+    }
+}
+
+#[derive(Debug)]
+struct NodeCertificates {
+    tls: Arc<Tls>,
+    super_users: BTreeSet<String>,
+}
+
+impl Certificates for NodeCertificates {
+    fn server(&self) -> tls::Server {
+        self.tls.server.clone()
     }
 
-    /// Whether the holder of a trusted certificate is a node, and not merely a client.
-    pub(crate) fn is_node(&self, subject: &str) -> bool {
-        self.tls.as_ref().is_some_and(|tls| {
-            let is_super = |user| self.super_users.contains(&format!("User:{user}"));
-            subject == tls.subject() || tls.names.user(subject).is_some_and(is_super)
-        })
+    fn client(&self) -> tls::Client {
+        self.tls.client().expect("the controller listener's certificates are a client's too")
+    }
+
+    fn is_node(&self, subject: &str) -> bool {
+        let is_super = |user| self.super_users.contains(&format!("User:{user}"));
+        subject == self.tls.subject() || self.tls.names.user(subject).is_some_and(is_super)
     }
 }
 
@@ -120,7 +144,7 @@ pub(super) fn read(
 /// records must not be lost because here they use the same.
 fn check_replication(node: &Layer, name: &str, ours: Protocol) -> Result<(), ConfigError> {
     let (key, wanted) = match node.get(table::REPLICA_LISTENER).to_ascii_uppercase().as_str() {
-        "" => (table::REPLICA_PROTOCOL, Protocol::named(&node.get(table::REPLICA_PROTOCOL))),
+        "" => (table::REPLICA_PROTOCOL, super::protocol_named(&node.get(table::REPLICA_PROTOCOL))),
         listener => (table::REPLICA_LISTENER, listeners::declared_protocol(node, listener)?),
     };
     let wanted = wanted.unwrap_or_default();

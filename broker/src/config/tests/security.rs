@@ -53,7 +53,7 @@ fn a_scope_counts_in_any_case_and_for_one_mechanism() {
 fn a_lone_voter_needs_no_protection_for_replicas() {
     let lone = "controller.quorum.voters=1@localhost:2 inter.broker.listener.name=IN";
     assert_eq!(
-        config(&format!("{SASL} {lone}")).security.peers.protocol().to_string(),
+        config(&format!("{SASL} {lone}")).security.peers.to_security().protocol().to_string(),
         "PLAINTEXT"
     );
 }

@@ -18,7 +18,7 @@ use super::transactions::Marking;
 use super::{Shards, send};
 use crate::config::Config;
 use crate::partitions::Partitions;
-use crate::quorum::Quorum;
+use ottla_quorum::Quorum;
 
 /// A handle on the groups that this node coordinates, for use from any runtime.
 #[derive(Clone)]

@@ -69,8 +69,14 @@ mod tests {
             image.replay(&decide(&image), &mut Delta::default()).unwrap();
             versions.of(Arc::new(image.clone())).version()
         };
-        let first =
-            version_after(&|image| image.found_cluster(ClusterId::from_random([1; 16])).records);
+        let first = version_after(&|image| {
+            image
+                .found_cluster(
+                    ClusterId::from_random([1; 16]),
+                    ottla_controller::FormatLevel::CURRENT,
+                )
+                .records
+        });
         let directories = vec![DirectoryId::from_random([2; 16])];
         let broker = Registration {
             node: NodeId::new(1),

@@ -13,7 +13,7 @@ use tokio::time::timeout;
 
 use super::wire::{self, Call, Markers, Target};
 use super::{Links, Scribe};
-use crate::quorum::Quorum;
+use ottla_quorum::Quorum;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);

@@ -12,7 +12,7 @@ use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 use super::wire::{self, Call};
-use crate::peer::{Lane, Peers, is_still_open, read_frame, write_frame};
+use ottla_peer::{Lane, Peers, is_still_open, read_frame, write_frame};
 
 /// Further calls wait for their turn.
 const CONNECTIONS_PER_NODE: usize = 32;

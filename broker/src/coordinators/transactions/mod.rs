@@ -33,8 +33,8 @@ pub(crate) use verify::VerifyError;
 use super::{GroupCoordinator, Shards, send};
 use crate::config::Config;
 use crate::partitions::Partitions;
-use crate::peer::Peers;
-use crate::quorum::Quorum;
+use ottla_peer::Peers;
+use ottla_quorum::Quorum;
 
 /// How long a command or a marker may take. The asker is then told to try again.
 const PATIENCE: Duration = Duration::from_secs(5);

@@ -18,7 +18,7 @@ use super::fetchers::{Fetchers, Mailbox, Roster};
 use super::follow::Sequel;
 use super::wire::{self, Fetch, Report, Request};
 use crate::partitions::{Key, Partition};
-use crate::peer::Lane;
+use ottla_peer::Lane;
 
 /// The buffer for replies grows as their bytes arrive, and goes back to this when all is quiet.
 const MIN_BUFFER_BYTES: usize = 64 << 10;

@@ -10,7 +10,7 @@ use tokio::task::{AbortHandle, JoinSet};
 use super::fetcher::Fetcher;
 use crate::config::{Config, is_internal};
 use crate::partitions::{Key, Partition, Partitions, Space};
-use crate::peer::Peers;
+use ottla_peer::Peers;
 
 /// Cuts and removals wait for several syncs each, so some overlap, but do not fill the pool.
 const MAX_DISK_JOBS: usize = 4;

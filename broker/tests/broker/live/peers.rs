@@ -72,7 +72,7 @@ async fn ask(stream: &mut Stream, message: &[u8]) -> Option<Vec<u8>> {
 
 /// Whether node 1 says what it is, as it does to any node.
 async fn is_greeted(mut stream: Stream) -> bool {
-    ask(&mut stream, b"OTPR\x02\x02\0\0").await.is_some()
+    ask(&mut stream, b"OTPR\x02\x02\0\0\x01\x01").await.is_some()
 }
 
 async fn with_certificate(port: u16, own: &Path, trusted: &Path) -> Option<Stream> {

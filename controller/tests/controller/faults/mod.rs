@@ -67,7 +67,9 @@ impl World {
         Self {
             seed,
             random: seed,
-            nodes: (1..=NODES as i32).map(|id| Node::new(cluster.run_of(id), &cluster)).collect(),
+            nodes: (1..=NODES as i32)
+                .map(|id| Node::new(cluster.broker_at_epoch(id), &cluster))
+                .collect(),
             cluster,
             in_flight: Vec::new(),
             committed: Vec::new(),

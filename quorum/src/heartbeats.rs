@@ -1,0 +1,125 @@
+//! Sends this node's heartbeats, and as the controller carries out what [`Sessions`] decides.
+//!
+//! [`Sessions`]: ottla_controller::Sessions
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use ottla_controller::{Fencing, Heartbeat, Image};
+use ottla_network::HostPort;
+use ottla_peer::{Channels, Lane};
+use tokio::time::{Instant, sleep};
+
+use crate::calls::BrokerHeartbeat;
+use crate::committer;
+use crate::raft_node::RaftNode;
+
+const TICK: Duration = Duration::from_millis(50);
+/// A tick that is this late means that the controller itself was not running.
+const STALL: Duration = Duration::from_millis(500);
+
+/// Returns whether this node leads, and has taken the heartbeat.
+pub(crate) fn on_heartbeat(local: &RaftNode, call: BrokerHeartbeat) -> bool {
+    let BrokerHeartbeat { heartbeat, host, port } = call;
+    let is_impostor = heartbeat.node == local.me.node && heartbeat.directory != local.me.directory;
+    let is_taken = local.leads()
+        && !is_impostor
+        && local.state().sessions.on_heartbeat(heartbeat, Instant::now().into_std());
+    if is_taken {
+        local.peers.set_announced(heartbeat.node, Some(HostPort { host, port }));
+    }
+    is_taken
+}
+
+/// A node that is no member yet is told of no leader, so it tries each voter.
+pub(crate) async fn send(local: &RaftNode, address: HostPort) -> Infallible {
+    // Their own, or a large proposal ahead of a heartbeat could get this node fenced.
+    let channels = Channels::new(&local.peers, Lane::Control);
+    let mut voters = local.peers.voters().cycle();
+    let (mut taken_by, mut tried_leader) = (None, false);
+    loop {
+        let leader = local.leader();
+        let to_leader = leader.filter(|_| !tried_leader);
+        let target = taken_by.or(to_leader).or_else(|| voters.next()).expect("there is a voter");
+        tried_leader = Some(target) == leader;
+        let heartbeat = Heartbeat {
+            node: local.me.node,
+            directory: local.me.directory,
+            epoch: local.state().epoch,
+            incarnation: local.peers.incarnation(),
+        };
+        let call = BrokerHeartbeat { heartbeat, host: address.host.clone(), port: address.port };
+        let exchange = async {
+            let is_taken = if target == local.me.node {
+                on_heartbeat(local, call)
+            } else {
+                let timeout = local.liveness.session_timeout / 2;
+                channels.to(target).call(&call, timeout).await.unwrap_or(false)
+            };
+            sleep(if is_taken { local.liveness.heartbeat_interval } else { TICK }).await;
+            is_taken
+        };
+        tokio::select! {
+            biased;
+            () = local.leader_other_than(leader) => (taken_by, tried_leader) = (None, false),
+            is_taken = exchange => taken_by = is_taken.then_some(target),
+        }
+    }
+}
+
+/// While this node leads: fences brokers that are gone, and restores preferred leaders.
+pub(crate) async fn watch_brokers(local: &RaftNode) -> Infallible {
+    let mut balanced_at = Instant::now();
+    loop {
+        let slept_at = Instant::now();
+        sleep(TICK).await;
+        let now = Instant::now();
+        let expired = local.state().sessions.expire(now.into_std());
+        expired.into_iter().for_each(|node| local.peers.set_announced(node, None));
+        if !local.leads() || now - slept_at > STALL {
+            local.state().sessions.restart();
+            continue;
+        }
+        let heard_minority = local.state().sessions.hears_minority();
+        let is_balance_due =
+            local.liveness.rebalance_interval.is_some_and(|every| now - balanced_at >= every);
+        match decide(local, now) {
+            Fencing::Fence { node, epoch, reason } => {
+                let fence = move |image: &Image| image.fence_broker(node, epoch);
+                if committer::decide(local, fence).await.is_some() {
+                    local.state().sessions.on_fenced(node, epoch);
+                    tracing::warn!("node {node} is fenced: {reason}");
+                } else {
+                    // It is this node that is cut off.
+                    local.state().sessions.restart();
+                }
+            }
+            Fencing::HearsMinority if !heard_minority => {
+                tracing::warn!("the controller hears from too few voters, and fences nobody");
+            }
+            Fencing::Nobody if is_balance_due => {
+                if !restore_preferred_leaders(local).await {
+                    balanced_at = now;
+                }
+            }
+            Fencing::HearsMinority | Fencing::Nobody => {}
+        }
+    }
+}
+
+fn decide(local: &RaftNode, now: Instant) -> Fencing {
+    let voters = Vec::from_iter(local.voters().iter().map(|voter| voter.node));
+    let refused_at = |node| local.peers.refused_at(node).map(Instant::into_std);
+    local.state().sessions.decide(&local.publisher.image(), &voters, refused_at, now.into_std())
+}
+
+/// Returns whether there was any to restore.
+async fn restore_preferred_leaders(local: &RaftNode) -> bool {
+    if local.publisher.image().restore_preferred_leaders().reply == 0 {
+        return false;
+    }
+    if let Some(moved @ 1..) = committer::decide(local, Image::restore_preferred_leaders).await {
+        tracing::info!("{moved} partitions are back with their preferred leaders");
+    }
+    true
+}

@@ -1,0 +1,258 @@
+//! What a node must hear from the other voters before it takes part in Raft.
+//!
+//! Raft counts on a voter to remember its votes and entries. One that starts from a backup or a
+//! snapshot of its disk has forgotten some, and with a voter that lags it would be a majority that
+//! lacks committed entries. So a starting node asks the others where their logs end, and then backs
+//! no candidate and no leader that is behind any of them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::convert::Infallible;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use openraft::LogIdOptionExt;
+use openraft::raft::VoteRequest;
+use ottla_ids::{DirectoryId, NodeId};
+use ottla_peer::{Channel, Lane};
+use tokio::time::{Instant, sleep};
+
+use crate::calls::DescribeLog;
+use crate::engine::{LogId, Vote, Voter};
+use crate::raft_node::RaftNode;
+
+const ASK_EVERY: Duration = Duration::from_millis(25);
+const DECIDE_EVERY: Duration = Duration::from_millis(10);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(1);
+const REPORT_EVERY: Duration = Duration::from_secs(5);
+/// More elections than a voter that is away can have seen.
+const TERMS_SKIPPED: u64 = 1000;
+
+type Answers = Mutex<BTreeMap<NodeId, VoterLog>>;
+
+/// How far this node may take part in Raft.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Participation {
+    /// Too few voters have answered. It neither votes nor follows.
+    None,
+    /// Another voter's log ends at this entry, and its own does not reach it yet.
+    Behind(LogId),
+    Full,
+}
+
+/// What the quorum was like as this node began to take part.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Resumption {
+    /// It had a leader, or the node is alone.
+    UnderLeader,
+    /// It had none, so every voter may have been restored.
+    Leaderless,
+    /// It had none, and voters that may know better did not answer.
+    Unconfirmed,
+}
+
+/// One node's metadata log.
+#[derive(Clone, Debug)]
+pub(crate) struct VoterLog {
+    pub(crate) voter: Voter,
+    pub(crate) last: Option<LogId>,
+    /// See [`Acknowledged`](crate::acknowledged::Acknowledged).
+    pub(crate) acknowledged: Vec<(Voter, u64)>,
+    pub(crate) leads: bool,
+}
+
+/// What a starting node has heard.
+struct Survey<'a> {
+    own: VoterLog,
+    others: Vec<VoterLog>,
+    /// The voters of its own log, which may be out of date.
+    members: &'a [Voter],
+    /// The nodes of those, and the voters that its settings list.
+    asked: &'a BTreeSet<NodeId>,
+}
+
+impl Participation {
+    pub(crate) fn may_vote_for(self, candidate_last: Option<LogId>) -> bool {
+        match self {
+            Self::None => false,
+            Self::Behind(furthest) => candidate_last >= Some(furthest),
+            Self::Full => true,
+        }
+    }
+
+    pub(crate) fn may_follow(self, leader_term: u64) -> bool {
+        match self {
+            Self::None => false,
+            Self::Behind(furthest) => leader_term >= furthest.leader_id.term,
+            Self::Full => true,
+        }
+    }
+}
+
+impl Survey<'_> {
+    /// The nodes that hold fewer entries than they are known to have acknowledged. It holds only
+    /// while this node takes no part, so that its own log and counts are older than any answer.
+    fn stale(&self) -> BTreeSet<NodeId> {
+        let logs = || self.others.iter().chain([&self.own]);
+        let is_stale = |log: &&VoterLog| {
+            let witnesses = logs().filter(|it| [it.voter, log.voter].contains(&self.own.voter));
+            let mut claims = witnesses.flat_map(|witness| &witness.acknowledged);
+            claims.any(|&(voter, count)| voter == log.voter && count > log.last.next_index())
+        };
+        logs().filter(is_stale).map(|log| log.voter.node).collect()
+    }
+
+    /// Whether every majority that this node was part of has another member that answered.
+    fn is_complete(&self) -> bool {
+        let majority = self.asked.len() / 2 + 1;
+        self.witnesses() > self.asked.len().saturating_sub(majority)
+            || self.asked.iter().all(|&node| node == self.own.voter.node)
+    }
+
+    /// Whether those that answered could elect a leader with this node.
+    fn has_majority(&self) -> bool {
+        let is_member = self.members.contains(&self.own.voter);
+        self.witnesses() + usize::from(is_member) > self.members.len() / 2
+    }
+
+    /// Of the others' logs.
+    fn furthest(&self) -> Option<LogId> {
+        self.others.iter().filter_map(|log| log.last).max()
+    }
+
+    fn participation(&self) -> Participation {
+        match self.furthest() {
+            Some(furthest) if self.own.last < Some(furthest) => Participation::Behind(furthest),
+            _ => Participation::Full,
+        }
+    }
+
+    /// A voter that has lost its disk knows nothing of what its old self was part of.
+    fn witnesses(&self) -> usize {
+        let is_wiped = |log: &VoterLog| {
+            let was = |it: &Voter| it.node == log.voter.node && *it != log.voter;
+            log.last.is_none() && self.members.iter().any(was)
+        };
+        self.others.iter().filter(|log| !is_wiped(log)).count()
+    }
+}
+
+/// This node's answer to a survey. `None` if the engine has stopped.
+pub(crate) async fn own_log(local: &RaftNode) -> Option<VoterLog> {
+    let last = local.raft.with_raft_state(|state| state.log_ids.last().copied()).await.ok()?;
+    let acknowledged = local.acknowledged.all();
+    Some(VoterLog { voter: local.me, last, acknowledged, leads: local.leads() })
+}
+
+/// Surveys the voters until this node takes part in full.
+pub(crate) async fn run(local: &RaftNode) {
+    let members = local.raft.with_raft_state(|state| {
+        state.membership_state.effective().voter_ids().collect::<Vec<_>>()
+    });
+    let Ok(members) = members.await else { return };
+    let asked: BTreeSet<_> = members.iter().map(|it| it.node).chain(local.peers.voters()).collect();
+    let answers = Mutex::new(BTreeMap::new());
+    let others: Vec<_> = asked.iter().copied().filter(|&node| node != local.me.node).collect();
+    let asking = join_all(others.iter().map(|&node| ask(local, node, &answers)));
+    tokio::select! {
+        biased;
+        () = decide(local, &members, &asked, &answers) => {}
+        _ = asking, if !others.is_empty() => {}
+    }
+}
+
+fn lock(answers: &Answers) -> MutexGuard<'_, BTreeMap<NodeId, VoterLog>> {
+    answers.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Keeps the latest answer of `node` in `answers`, for as long as it answers.
+async fn ask(local: &RaftNode, node: NodeId, answers: &Answers) -> Infallible {
+    let channel = Channel::new(&local.peers, node, Lane::Control);
+    loop {
+        match channel.call(&DescribeLog, ANSWER_TIMEOUT).await {
+            Ok(Some(report)) => drop(lock(answers).insert(node, report.into())),
+            Ok(None) | Err(_) => drop(lock(answers).remove(&node)),
+        }
+        sleep(ASK_EVERY).await;
+    }
+}
+
+async fn decide(local: &RaftNode, members: &[Voter], asked: &BTreeSet<NodeId>, answers: &Answers) {
+    let (started_at, mut reported_at) = (Instant::now(), Instant::now());
+    let (mut stale, mut furthest) = (BTreeSet::new(), None);
+    while let Some(own) = own_log(local).await {
+        let others = lock(answers).values().cloned().collect();
+        let survey = Survey { own, others, members, asked };
+        let is_first = local.state().participation == Participation::None;
+        for node in survey.stale().into_iter().filter(|&node| is_first && stale.insert(node)) {
+            tracing::warn!("node {node} has started from an older copy of its metadata");
+            tracing::debug!(milestone = crate::milestone::STALE_VOTERS);
+            local.state().is_stale |= node == local.me.node;
+        }
+        // With no sign of a copy, a voter that stays away must not keep the others from working.
+        let gives_up = stale.is_empty()
+            && started_at.elapsed() >= local.liveness.session_timeout
+            && (survey.members.is_empty() || survey.has_majority());
+        if survey.is_complete() || gives_up {
+            if is_first {
+                begin(local, &survey).await;
+            }
+            let mut participation = survey.participation();
+            if let Participation::Behind(last) = &mut participation {
+                // Entries that came after the first survey owe nothing to this node's past.
+                *last = (*furthest.get_or_insert(*last)).min(*last);
+            }
+            local.state().participation = participation;
+        } else if !stale.is_empty() && reported_at.elapsed() >= REPORT_EVERY {
+            reported_at = Instant::now();
+            tracing::warn!(
+                "waiting for the other voters, since only they know what the older copy lacks"
+            );
+        }
+        if local.state().participation.may_vote_for(survey.own.last) {
+            local.state().participation = Participation::Full;
+            return;
+        }
+        sleep(DECIDE_EVERY).await;
+    }
+}
+
+async fn begin(local: &RaftNode, survey: &Survey<'_>) {
+    if survey.is_complete() {
+        local.acknowledged.lower_to(survey.furthest().max(survey.own.last).next_index());
+    }
+    if survey.others.iter().any(|log| log.leads) {
+        return;
+    }
+    if survey.is_complete() || survey.members.len() < 2 {
+        local.state().resumption = Resumption::Leaderless;
+    } else {
+        local.state().resumption = Resumption::Unconfirmed;
+        skip_terms(local, survey).await;
+    }
+}
+
+/// An older copy can go unnoticed while the voters that know better are away. The next leader then
+/// needs a term that they have not used, so that they can tell its entries from their own.
+async fn skip_terms(local: &RaftNode, survey: &Survey<'_>) {
+    if !survey.members.contains(&local.me) {
+        return;
+    }
+    let term = local.with_metrics(|now| now.current_term) + TERMS_SKIPPED;
+    let nobody = Voter { node: NodeId::new(-1), directory: DirectoryId::ZERO };
+    let (vote, last_log_id) = (Vote::new(term, nobody), survey.own.last);
+    let request = VoteRequest { vote, last_log_id, leadership_transfer: true };
+    let _the_driver_reports_a_failure = local.raft.vote(request).await;
+}
+
+/// Whether a leader's log has another entry in the place of one that this node has applied.
+pub(crate) fn is_fork(
+    local: &RaftNode,
+    leader_term: u64,
+    mut ids: impl Iterator<Item = LogId>,
+) -> bool {
+    let (term, applied) = local.with_metrics(|now| (now.current_term, now.last_applied));
+    // A leader that has been deposed may hold anything.
+    let Some(applied) = applied.filter(|_| leader_term >= term) else { return false };
+    ids.any(|id| id.index <= applied.index && id.leader_id.term > applied.leader_id.term)
+}
