@@ -10,7 +10,7 @@ use std::{fmt, io};
 
 use ottla_ids::NodeId;
 use ottla_network::{Host, Stream, tls};
-use ottla_sasl::scram::{Claim, Opening};
+use ottla_sasl::scram::{ScramClient, ScramServer};
 use ottla_sasl::{Credential, Hash, Secret};
 use serde::{Deserialize, Serialize};
 
@@ -139,13 +139,14 @@ impl Authenticator {
 
     async fn prove_password(&self, stream: &mut Stream, own: &Credentials) -> io::Result<()> {
         let (opening, claim) =
-            Opening::new(HASH, &own.user, &own.password, self.host.random_bytes());
+            ScramClient::new(HASH, &own.user, &own.password, self.host.random_bytes());
         let (answer, proof) = opening.answer(&exchange(stream, &claim).await?).map_err(refused)?;
         answer.confirm(&exchange(stream, &proof).await?).map_err(refused)
     }
 
     async fn check_password(&self, stream: &mut Stream) -> io::Result<()> {
-        let claim = Claim::read(&read_frame(stream, MAX_MESSAGE_BYTES).await?).map_err(refused)?;
+        let claim =
+            ScramServer::read(&read_frame(stream, MAX_MESSAGE_BYTES).await?).map_err(refused)?;
         let user = claim.user().to_owned();
         let decoy = || {
             Credential::decoy(Some(HASH), &user, self.decoy_secret.expose().as_bytes(), [].iter())

@@ -35,17 +35,17 @@ pub fn visit_data(visitor: &mut impl DataVisitor) {
 /// A request with one of everything, which is about the topic, group, user and transactional id
 /// `name`. Where `version` knows topics by id, it has `topic_id` instead.
 pub fn specimen<R: Request + Reflect>(version: i16, name: &str, topic_id: TopicId) -> R {
-    let value = Specimen { version, name, topic_id }.value(&R::ty());
+    let value = Sample { version, name, topic_id }.value(&R::ty());
     R::from_value(&value).expect("the value follows the type")
 }
 
-struct Specimen<'a> {
+struct Sample<'a> {
     version: i16,
     name: &'a str,
     topic_id: TopicId,
 }
 
-impl Specimen<'_> {
+impl Sample<'_> {
     fn value(&self, ty: &Type) -> Value {
         match ty {
             Type::Bool => Value::Bool(false),

@@ -2,9 +2,9 @@
 //!
 //! | Client | Server |
 //! |---|---|
-//! | [`Opening::new`] | [`Claim::read`], [`Claim::challenge`] |
-//! | [`Opening::answer`] | [`Challenge::verify`] |
-//! | [`Answer::confirm`] | |
+//! | [`ScramClient::new`] | [`ScramServer::read`], [`ScramServer::challenge`] |
+//! | [`ScramClient::answer`] | [`Challenge::verify`] |
+//! | [`ClientFinal::confirm`] | |
 
 use std::fmt;
 use std::ops::RangeInclusive;
@@ -22,7 +22,7 @@ const MALFORMED: Error = Error::Malformed("a SCRAM message is malformed");
 
 /// A client that has said who it is.
 #[derive(Debug)]
-pub struct Opening {
+pub struct ScramClient {
     hash: Hash,
     password: Secret,
     nonce: String,
@@ -30,13 +30,13 @@ pub struct Opening {
 }
 
 /// A client that has sent its proof.
-pub struct Answer {
+pub struct ClientFinal {
     server_signature: Vec<u8>,
 }
 
 /// A server that has heard who the client claims to be.
 #[derive(Debug)]
-pub struct Claim {
+pub struct ScramServer {
     user: String,
     header: String,
     nonce: String,
@@ -46,13 +46,13 @@ pub struct Claim {
 /// A server that waits for the proof.
 #[derive(Debug)]
 pub struct Challenge {
-    claim: Claim,
+    claim: ScramServer,
     credential: Credential,
     nonce: String,
     message: String,
 }
 
-impl Opening {
+impl ScramClient {
     /// Also gives the first message. `random` must be unpredictable.
     pub fn new(hash: Hash, user: &str, password: &Secret, random: [u8; 24]) -> (Self, Vec<u8>) {
         Self::with_nonce(hash, user, password, BASE64.encode(random))
@@ -68,7 +68,7 @@ impl Opening {
     ///
     /// # Errors
     /// If the challenge is malformed, is for another authentication, or has odd iterations.
-    pub fn answer(self, challenge: &[u8]) -> Result<(Answer, Vec<u8>), Error> {
+    pub fn answer(self, challenge: &[u8]) -> Result<(ClientFinal, Vec<u8>), Error> {
         let Self { hash, password, bare, .. } = &self;
         let challenge = text(challenge)?;
         let [nonce, salt, iterations] = fields(challenge, ["r=", "s=", "i="])?;
@@ -84,11 +84,11 @@ impl Opening {
         let unproved = format!("c={},r={nonce}", BASE64.encode(HEADER));
         let (mask, server_signature) = signatures(&credential, [bare, challenge, &unproved]);
         let proof = BASE64.encode(xor(&hash.client_key(&salted), &mask));
-        Ok((Answer { server_signature }, format!("{unproved},p={proof}").into_bytes()))
+        Ok((ClientFinal { server_signature }, format!("{unproved},p={proof}").into_bytes()))
     }
 }
 
-impl Answer {
+impl ClientFinal {
     /// Checks the server's last message.
     ///
     /// # Errors
@@ -103,13 +103,13 @@ impl Answer {
     }
 }
 
-impl fmt::Debug for Answer {
+impl fmt::Debug for ClientFinal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Answer").finish_non_exhaustive()
+        f.debug_struct("ClientFinal").finish_non_exhaustive()
     }
 }
 
-impl Claim {
+impl ScramServer {
     /// Reads a client's first message.
     ///
     /// # Errors
@@ -223,9 +223,10 @@ mod tests {
         password: &str,
         credential: Credential,
         seed: u8,
-    ) -> (Challenge, Answer, Vec<u8>) {
-        let (opening, first) = Opening::new(credential.hash, user, &password.into(), [1; 24]);
-        let (challenge, second) = Claim::read(&first).unwrap().challenge(credential, [seed; 24]);
+    ) -> (Challenge, ClientFinal, Vec<u8>) {
+        let (opening, first) = ScramClient::new(credential.hash, user, &password.into(), [1; 24]);
+        let (challenge, second) =
+            ScramServer::read(&first).unwrap().challenge(credential, [seed; 24]);
         let (answer, third) = opening.answer(&second).unwrap();
         (challenge, answer, third)
     }
@@ -241,8 +242,8 @@ mod tests {
         let credential =
             Credential::of_salted(hash, &hash.salt(&password, &salt, 4096), salt, 4096);
         let (opening, first) =
-            Opening::with_nonce(hash, "user", &password, "rOprNGfwEbeRWgbNEkqO".into());
-        let (challenge, second) = Claim::read(&first)
+            ScramClient::with_nonce(hash, "user", &password, "rOprNGfwEbeRWgbNEkqO".into());
+        let (challenge, second) = ScramServer::read(&first)
             .unwrap()
             .challenge_with(credential, "%hvYDpWUa2RaTCAfuxFIlj)hNlF$k0");
         let (answer, third) = opening.answer(&second).unwrap();
@@ -292,12 +293,12 @@ mod tests {
             "n,,n=,r=b",
             "n,,n=a,r=b,tokenauth=true",
         ] {
-            assert!(Claim::read(claim.as_bytes()).is_err(), "{claim}");
+            assert!(ScramServer::read(claim.as_bytes()).is_err(), "{claim}");
         }
         for challenge in
             ["r=ab,s=AA==,i=1", "r=ab,s=AA==,i=999999", "r=a,s=AA==,i=4096", "r=xb,s=AA==,i=4096"]
         {
-            let (opening, _) = Opening::with_nonce(Hash::Sha256, "a", &"p".into(), "a".into());
+            let (opening, _) = ScramClient::with_nonce(Hash::Sha256, "a", &"p".into(), "a".into());
             assert!(opening.answer(challenge.as_bytes()).is_err(), "{challenge}");
         }
     }

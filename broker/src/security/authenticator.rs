@@ -11,7 +11,7 @@ use ottla_protocol::api_versions::ApiVersionsRequest;
 use ottla_protocol::sasl_authenticate::SaslAuthenticateRequest;
 use ottla_protocol::sasl_handshake::SaslHandshakeRequest;
 use ottla_protocol::{ApiKey, Request};
-use ottla_sasl::scram::{Challenge, Claim};
+use ottla_sasl::scram::{Challenge, ScramServer};
 use ottla_sasl::{Credential, Error, Hash, Mechanism, Secret, plain};
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, timeout};
@@ -191,7 +191,7 @@ impl SaslAuthenticator {
                 )
             }
             Step::First(Mechanism::Scram(hash)) => {
-                let claim = Claim::read(message).map_err(anonymous)?;
+                let claim = ScramServer::read(message).map_err(anonymous)?;
                 let credential = self.credential(claim.user(), Some(hash));
                 let (challenge, message) =
                     claim.challenge(credential.clone(), self.host.random_bytes());

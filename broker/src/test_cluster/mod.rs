@@ -1,7 +1,7 @@
 //! Nodes inside the caller's process, for its tests.
 
 mod node;
-mod switch;
+mod proxy;
 
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
@@ -17,7 +17,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
 use self::node::{Ports, TestNode};
-use self::switch::Switch;
+use self::proxy::PeerProxy;
 use crate::{Config, ConfigBuilder, ConfigError, NodeError};
 
 const MAX_NODES: i32 = 64;
@@ -262,25 +262,25 @@ impl ClusterBuilder {
             return Err(Cause::Size(self.nodes));
         }
         let (mut ports, isolated) = (Ports::default(), watch::Sender::default());
-        let mut switches = Vec::new();
+        let mut proxies = Vec::new();
         for node in (1..=self.nodes).map(NodeId::new).filter(|_| self.nodes > 1) {
             let (outer, inner) = (ports.claim()?, ports.claim()?);
-            switches.push(Switch { node, outer, inner, isolated: isolated.subscribe() });
+            proxies.push(PeerProxy { node, outer, inner, isolated: isolated.subscribe() });
         }
-        let voters = switches.iter().take(VOTERS).map(|it| format!("{}@{}", it.node, it.outer));
+        let voters = proxies.iter().take(VOTERS).map(|it| format!("{}@{}", it.node, it.outer));
         let voters = voters.collect::<Vec<_>>().join(",");
 
-        let (mut members, mut switches) = (Vec::new(), switches.into_iter());
+        let (mut members, mut proxies) = (Vec::new(), proxies.into_iter());
         for id in 1..=self.nodes {
             let (address, data_dir) = (ports.claim()?, TempDir::with_prefix("ottla-")?);
             let mut settings = self.settings.clone().node_id(id).listen(&address.to_string());
-            let switch = switches.next();
-            if let Some(Switch { outer, inner, .. }) = &switch {
+            let proxy = proxies.next();
+            if let Some(PeerProxy { outer, inner, .. }) = &proxy {
                 settings = settings.peers(&voters).cluster_listen(&inner.to_string());
                 settings = settings.cluster_advertise(&outer.to_string());
             }
             let config = settings.data_dir(data_dir.path()).build()?;
-            members.push(TestNode { config, address, switch, run: None.into(), data_dir });
+            members.push(TestNode { config, address, proxy, run: None.into(), data_dir });
         }
         Ok(Cluster { members, isolated, _ports: ports.share() })
     }

@@ -9,7 +9,7 @@ use tokio::net::TcpSocket;
 use tokio::sync::Mutex;
 
 use super::Cause;
-use super::switch::Switch;
+use super::proxy::PeerProxy;
 use crate::{Config, Node};
 
 pub(super) struct TestNode {
@@ -17,7 +17,7 @@ pub(super) struct TestNode {
     /// For clients.
     pub(super) address: SocketAddr,
     /// Unless the node is alone.
-    pub(super) switch: Option<Switch>,
+    pub(super) proxy: Option<PeerProxy>,
     /// `None` while it is down.
     pub(super) run: Mutex<Option<RunningNode>>,
     pub(super) data_dir: TempDir,
@@ -25,7 +25,7 @@ pub(super) struct TestNode {
 
 pub(super) struct RunningNode {
     pub(super) node: Node,
-    switch: Option<Thread>,
+    proxy: Option<Thread>,
 }
 
 /// Ports that stay the cluster's own while their nodes are down. They are bound but not listening,
@@ -68,28 +68,28 @@ impl TestNode {
     pub(super) async fn restart(&self) -> Result<(), Cause> {
         let mut slot = self.run.lock().await;
         stop(&mut slot).await?;
-        let switch = match self.switch.clone() {
-            Some(switch) => Some(switch.start().await?),
+        let proxy = match self.proxy.clone() {
+            Some(proxy) => Some(proxy.start().await?),
             None => None,
         };
-        *slot = Some(RunningNode { node: Node::start(self.config.clone()).await?, switch });
+        *slot = Some(RunningNode { node: Node::start(self.config.clone()).await?, proxy });
         Ok(())
     }
 }
 
 async fn kill(slot: &mut Option<RunningNode>) -> Result<(), Cause> {
-    let Some(RunningNode { node, switch }) = slot.take() else { return Ok(()) };
-    if let Some(switch) = switch {
-        switch.stop().await;
+    let Some(RunningNode { node, proxy }) = slot.take() else { return Ok(()) };
+    if let Some(proxy) = proxy {
+        proxy.stop().await;
     }
     Ok(node.kill().await?)
 }
 
 async fn stop(slot: &mut Option<RunningNode>) -> Result<(), Cause> {
-    let Some(RunningNode { node, switch }) = slot.take() else { return Ok(()) };
+    let Some(RunningNode { node, proxy }) = slot.take() else { return Ok(()) };
     let stopped = node.stop().await;
-    if let Some(switch) = switch {
-        switch.stop().await;
+    if let Some(proxy) = proxy {
+        proxy.stop().await;
     }
     Ok(stopped?)
 }

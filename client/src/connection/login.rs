@@ -7,7 +7,7 @@ use ottla_network::Host;
 use ottla_protocol::sasl_authenticate::{SaslAuthenticateRequest, SaslAuthenticateResponse};
 use ottla_protocol::sasl_handshake::SaslHandshakeRequest;
 use ottla_protocol::{ErrorCode, Request, Str, decode_response, encode_request};
-use ottla_sasl::scram::Opening;
+use ottla_sasl::scram::ScramClient;
 use ottla_sasl::{Mechanism, plain};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::time::Instant;
@@ -59,7 +59,8 @@ impl Login {
         let last = match *mechanism {
             Mechanism::Plain => self.step(stream, plain::message(user, password)).await?,
             Mechanism::Scram(hash) => {
-                let (opening, claim) = Opening::new(hash, user, password, self.host.random_bytes());
+                let (opening, claim) =
+                    ScramClient::new(hash, user, password, self.host.random_bytes());
                 let challenge = self.step(stream, claim).await?.auth_bytes;
                 let (answer, proof) = opening.answer(&challenge).map_err(|why| self.failed(why))?;
                 let last = self.step(stream, proof).await?;

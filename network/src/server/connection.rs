@@ -10,10 +10,10 @@ use bytes::Bytes;
 use tokio::sync::Mutex;
 use tokio::time::{Instant, Sleep};
 
-use super::handler::{Fate, Handler, Outcome};
+use super::handler::{Action, Handler, Outcome};
 use super::inbox::Inbox;
 use super::outbox::Outbox;
-use super::{Ending, Shared};
+use super::{CloseReason, Shared};
 use crate::Stream;
 
 /// How long replies may still take once no more requests will be read. A peer that has closed only
@@ -24,11 +24,11 @@ const LINGER: Duration = Duration::from_secs(5);
 const BYTES_PER_TURN_UNIT: usize = 16 << 10;
 /// A reply that holds this much has taken milliseconds to make.
 const HEAVY_REPLY_BYTES: usize = 256 << 10;
-/// How long a connection may sit on memory, or on a place that it has never used, while others
-/// wait for them.
-pub(super) const PATIENCE_UNDER_PRESSURE: Duration = Duration::from_secs(2);
+/// How long a connection may hold memory without progress, or a slot that it has never used, while
+/// others wait for them.
+pub(super) const GRACE_UNDER_PRESSURE: Duration = Duration::from_secs(2);
 /// Up to this much is too little to close a connection for.
-const TRIFLE_BYTES: usize = 16 << 10;
+const NEGLIGIBLE_BYTES: usize = 16 << 10;
 
 pub(super) struct Connection {
     shared: Arc<Shared>,
@@ -36,7 +36,7 @@ pub(super) struct Connection {
     inbox: Inbox,
     outbox: Outbox,
     /// Set once no more requests will be read: why, and when to stop waiting for replies.
-    closing: Option<(Ending, Instant)>,
+    closing: Option<(CloseReason, Instant)>,
     idle_since: Option<Instant>,
     /// Since when no request has started.
     quiet_since: Option<Instant>,
@@ -44,7 +44,7 @@ pub(super) struct Connection {
     /// When the probation runs out, while it lasts.
     admit_by: Option<Instant>,
     muted_until: Option<Instant>,
-    /// Rings no later than the nearest deadline. Moved only when it must be, since that costs.
+    /// Fires no later than the nearest deadline. Moved only when it must be, since that costs.
     alarm: Pin<Box<Sleep>>,
 }
 
@@ -67,18 +67,18 @@ impl Connection {
 
     /// Serves requests until the connection ends, and says why it did.
     ///
-    /// After a heavy reply it passes through `turnstile`, which lets one connection through in each
+    /// After a heavy reply it takes `heavy_reply_lock`, which lets one connection through in each
     /// round of the processor. So the others wait for one such reply at a time, and not for all.
     pub(super) async fn serve(
         mut self,
         mut handler: impl Handler,
-        turnstile: &Mutex<()>,
-    ) -> Ending {
+        heavy_reply_lock: &Mutex<()>,
+    ) -> CloseReason {
         let mut was_heavy = false;
         loop {
             let (request, overlaps) = match poll_fn(|cx| self.poll_request(cx, &handler)).await {
                 Ok(next) => next,
-                Err(ending) => return ending,
+                Err(reason) => return reason,
             };
             let turn_units = 1 + request.len() / BYTES_PER_TURN_UNIT;
             if was_heavy {
@@ -86,7 +86,7 @@ impl Connection {
             }
             let work = async {
                 if was_heavy {
-                    let _passing = turnstile.lock().await;
+                    let _guard = heavy_reply_lock.lock().await;
                     tokio::task::yield_now().await;
                 }
                 handler.handle(request).await
@@ -94,17 +94,17 @@ impl Connection {
             let outcome = self.complete(work).await;
             was_heavy = matches!(
                 &outcome,
-                Ok(Outcome(Fate::Reply(reply))) if reply.held_bytes() > HEAVY_REPLY_BYTES
+                Ok(Outcome(Action::Reply(reply))) if reply.held_bytes() > HEAVY_REPLY_BYTES
             );
             match outcome {
-                Ok(Outcome(Fate::Close(reason))) => self.close(Ending::Refused(reason)),
-                Ok(Outcome(Fate::Last(reply, reason))) => {
-                    self.outbox.push(Fate::Reply(reply), overlaps);
-                    self.close(Ending::Refused(reason));
+                Ok(Outcome(Action::Close(reason))) => self.close(CloseReason::Refused(reason)),
+                Ok(Outcome(Action::Last(reply, reason))) => {
+                    self.outbox.push(Action::Reply(reply), overlaps);
+                    self.close(CloseReason::Refused(reason));
                 }
-                Ok(Outcome(Fate::Silence)) => {}
-                Ok(Outcome(fate)) => self.outbox.push(fate, overlaps),
-                Err(ending) => return ending,
+                Ok(Outcome(Action::Silence)) => {}
+                Ok(Outcome(action)) => self.outbox.push(action, overlaps),
+                Err(reason) => return reason,
             }
             for _ in 0..turn_units.min(128) {
                 tokio::task::coop::consume_budget().await;
@@ -118,12 +118,12 @@ impl Connection {
         &mut self,
         cx: &mut Context<'_>,
         handler: &impl Handler,
-    ) -> Poll<Result<(Bytes, bool), Ending>> {
-        self.review_probation(handler)?;
+    ) -> Poll<Result<(Bytes, bool), CloseReason>> {
+        self.check_probation(handler)?;
         if let Poll::Ready(reason) = handler.poll_revoked(cx) {
             // It may have been this connection's own request that revoked it.
             self.outbox.drive(cx, &mut self.stream)?;
-            return Poll::Ready(Err(Ending::Refused(reason.to_owned())));
+            return Poll::Ready(Err(CloseReason::Refused(reason.to_owned())));
         }
         loop {
             let next = self.peek(handler);
@@ -141,8 +141,8 @@ impl Connection {
                 None if self.closing.is_none() && !self.is_held_back() => {
                     match self.inbox.poll_fill(cx, &mut self.stream) {
                         Poll::Ready(Ok(())) => continue,
-                        Poll::Ready(Err(Ending::HungUp)) => self.close(Ending::HungUp),
-                        Poll::Ready(Err(ending)) => return Poll::Ready(Err(ending)),
+                        Poll::Ready(Err(CloseReason::HungUp)) => self.close(CloseReason::HungUp),
+                        Poll::Ready(Err(reason)) => return Poll::Ready(Err(reason)),
                         Poll::Pending => {}
                     }
                 }
@@ -152,12 +152,12 @@ impl Connection {
         }
     }
 
-    fn review_probation(&mut self, handler: &impl Handler) -> Result<(), Ending> {
+    fn check_probation(&mut self, handler: &impl Handler) -> Result<(), CloseReason> {
         if self.admit_by.take_if(|_| handler.is_admitted()).is_some() {
             self.inbox.allow_frames_of(self.shared.options.max_frame_bytes);
         }
         let is_over = self.admit_by.is_some_and(|deadline| deadline <= Instant::now());
-        if is_over { Err(Ending::NotAdmitted) } else { Ok(()) }
+        if is_over { Err(CloseReason::NotAdmitted) } else { Ok(()) }
     }
 
     fn note_muting(&mut self, handler: &impl Handler) {
@@ -180,15 +180,19 @@ impl Connection {
         match self.inbox.peek() {
             _ if self.closing.is_some() => None,
             Ok(request) => request.map(|request| (request.len(), handler.may_overlap(request))),
-            Err(ending) => {
-                self.close(ending);
+            Err(reason) => {
+                self.close(reason);
                 None
             }
         }
     }
 
-    /// Runs a handler to its end, even if the connection breaks, and sends earlier replies meanwhile.
-    async fn complete(&mut self, work: impl Future<Output = Outcome>) -> Result<Outcome, Ending> {
+    /// Runs a handler to its end, even if the connection breaks, and sends earlier replies
+    /// meanwhile.
+    async fn complete(
+        &mut self,
+        work: impl Future<Output = Outcome>,
+    ) -> Result<Outcome, CloseReason> {
         let mut work = pin!(work);
         let mut health = Ok(());
         let outcome = poll_fn(|cx| {
@@ -202,39 +206,43 @@ impl Connection {
         health.map(|()| outcome)
     }
 
-    fn close(&mut self, ending: Ending) {
-        self.closing = Some((ending, Instant::now() + LINGER));
+    fn close(&mut self, reason: CloseReason) {
+        self.closing = Some((reason, Instant::now() + LINGER));
     }
 
     /// There is nothing to do: frees memory, and ends the connection if its time is up.
-    fn poll_rest(&mut self, cx: &mut Context<'_>) -> Poll<Ending> {
+    fn poll_rest(&mut self, cx: &mut Context<'_>) -> Poll<CloseReason> {
         let now = Instant::now();
         let owes_replies = !self.outbox.is_empty();
-        if let Some((ending, _)) = self.closing.take_if(|(_, end)| !owes_replies || *end <= now) {
-            return Poll::Ready(ending);
+        if let Some((reason, _)) = self.closing.take_if(|(_, end)| !owes_replies || *end <= now) {
+            return Poll::Ready(reason);
         }
         let incomplete_since = self.inbox.rest(now, self.is_held_back());
         let unread_since = self.outbox.rest(now);
         // Neither a parked request nor a muted one is idleness.
         let is_idle = !owes_replies && self.muted_until.is_none();
         self.idle_since = is_idle.then(|| self.idle_since.unwrap_or(now));
-        let next_review = match self.review_hoard(now, incomplete_since, unread_since) {
-            Ok(next_review) => next_review,
-            Err(ending) => return Poll::Ready(ending),
+        let next_check = match self.check_pressure(now, incomplete_since, unread_since) {
+            Ok(next_check) => next_check,
+            Err(reason) => return Poll::Ready(reason),
         };
 
         let linger_end = self.closing.as_ref().map(|(_, end)| *end);
-        let moments = [linger_end, self.admit_by, self.muted_until, next_review];
+        let moments = [linger_end, self.admit_by, self.muted_until, next_check];
         let mut nearest = moments.into_iter().flatten().min();
         let idle_timeout = self.shared.options.idle_timeout;
         let stall_timeout = self.shared.options.stall_timeout.min(idle_timeout);
-        for (since, timeout, ending) in [
-            (incomplete_since, stall_timeout, Ending::HalfSent),
-            (unread_since, stall_timeout, Ending::NotReading),
-            (self.idle_since.filter(|_| incomplete_since.is_none()), idle_timeout, Ending::Idle),
+        for (since, timeout, reason) in [
+            (incomplete_since, stall_timeout, CloseReason::HalfSent),
+            (unread_since, stall_timeout, CloseReason::NotReading),
+            (
+                self.idle_since.filter(|_| incomplete_since.is_none()),
+                idle_timeout,
+                CloseReason::Idle,
+            ),
         ] {
             match since.and_then(|since| since.checked_add(timeout)) {
-                Some(deadline) if deadline <= now => return Poll::Ready(ending),
+                Some(deadline) if deadline <= now => return Poll::Ready(reason),
                 Some(deadline) => nearest = Some(nearest.map_or(deadline, |n| n.min(deadline))),
                 None => {}
             }
@@ -250,34 +258,35 @@ impl Connection {
         Poll::Pending
     }
 
-    /// Ends the connection if it sits on what others wait for, or else says when to look again.
-    fn review_hoard(
+    /// Ends the connection if it holds memory or a slot that others wait for, or else says when to
+    /// look again.
+    fn check_pressure(
         &mut self,
         now: Instant,
         incomplete_since: Option<Instant>,
         unread_since: Option<Instant>,
-    ) -> Result<Option<Instant>, Ending> {
+    ) -> Result<Option<Instant>, CloseReason> {
         let quiet_since = *self.quiet_since.get_or_insert(now);
-        let owes_much = self.outbox.held_bytes() > TRIFLE_BYTES;
-        if owes_much && self.outbox.is_one_too_many() {
-            return Err(Ending::Hoarding);
+        let holds_replies = self.outbox.held_bytes() > NEGLIGIBLE_BYTES;
+        if holds_replies && self.outbox.is_over_budget() {
+            return Err(CloseReason::HeldMemory);
         }
         let (since, holds_memory) = match incomplete_since {
-            _ if owes_much => (unread_since.unwrap_or(quiet_since), true),
+            _ if holds_replies => (unread_since.unwrap_or(quiet_since), true),
             _ if self.inbox.is_starved() => return Ok(None),
             Some(since) => (since, true),
-            None if self.inbox.held_bytes() > TRIFLE_BYTES => (quiet_since, true),
+            None if self.inbox.held_bytes() > NEGLIGIBLE_BYTES => (quiet_since, true),
             None if !self.has_served => (quiet_since, false),
             None => return Ok(None),
         };
-        if now < since + PATIENCE_UNDER_PRESSURE {
-            Ok(Some(since + PATIENCE_UNDER_PRESSURE))
+        if now < since + GRACE_UNDER_PRESSURE {
+            Ok(Some(since + GRACE_UNDER_PRESSURE))
         } else if holds_memory && self.shared.memory.is_short() {
-            Err(Ending::Hoarding)
-        } else if !self.has_served && self.shared.gate.is_full() {
-            Err(Ending::Squatting)
+            Err(CloseReason::HeldMemory)
+        } else if !self.has_served && self.shared.quotas.is_full() {
+            Err(CloseReason::UnusedSlot)
         } else {
-            Ok(Some(now + PATIENCE_UNDER_PRESSURE))
+            Ok(Some(now + GRACE_UNDER_PRESSURE))
         }
     }
 }

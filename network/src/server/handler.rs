@@ -27,8 +27,8 @@ pub trait Handler: Send + Sync + 'static {
         false
     }
 
-    /// Whether the peer has proved that it belongs. Until this has once been true, the connection is
-    /// on [probation](crate::ServerOptions::probation).
+    /// Whether the peer has proved that it belongs. Until this has once been true, the connection
+    /// is on [probation](crate::ServerOptions::probation).
     fn is_admitted(&self) -> bool {
         true
     }
@@ -54,9 +54,9 @@ pub trait Handler: Send + Sync + 'static {
 }
 
 /// What becomes of a request.
-pub struct Outcome(pub(super) Fate);
+pub struct Outcome(pub(super) Action);
 
-pub(super) enum Fate {
+pub(super) enum Action {
     Reply(Reply),
     Later { held_bytes: usize, outcome: Pin<Box<dyn Future<Output = Outcome> + Send>> },
     Unordered(Pin<Box<dyn Future<Output = Reply> + Send>>),
@@ -68,7 +68,7 @@ pub(super) enum Fate {
 impl Outcome {
     /// Sends `reply`.
     pub fn reply(reply: impl Into<Reply>) -> Self {
-        Self(Fate::Reply(reply.into()))
+        Self(Action::Reply(reply.into()))
     }
 
     /// Keeps the request's place among the replies until `outcome` resolves.
@@ -76,7 +76,7 @@ impl Outcome {
     /// `outcome` is first polled when all earlier replies are on their way, and is dropped if the
     /// peer leaves. `held_bytes` is roughly the memory that it holds, for the budget.
     pub fn later(held_bytes: usize, outcome: impl Future<Output = Self> + Send + 'static) -> Self {
-        Self(Fate::Later { held_bytes, outcome: Box::pin(outcome) })
+        Self(Action::Later { held_bytes, outcome: Box::pin(outcome) })
     }
 
     /// Sends `reply` whenever it resolves, ahead of earlier replies that are not ready. For a
@@ -85,33 +85,33 @@ impl Outcome {
     /// Later requests do not wait for it. It is dropped if the peer leaves. A connection with 4,096
     /// of them outstanding admits no further request.
     pub fn unordered(reply: impl Future<Output = Reply> + Send + 'static) -> Self {
-        Self(Fate::Unordered(Box::pin(reply)))
+        Self(Action::Unordered(Box::pin(reply)))
     }
 
     /// Sends `reply`, and then closes the connection and logs `reason`.
     pub fn last_reply(reply: impl Into<Reply>, reason: impl fmt::Display) -> Self {
-        Self(Fate::Last(reply.into(), reason.to_string()))
+        Self(Action::Last(reply.into(), reason.to_string()))
     }
 
     /// Sends nothing.
     pub fn silence() -> Self {
-        Self(Fate::Silence)
+        Self(Action::Silence)
     }
 
     /// Closes the connection once the earlier replies have left, and logs `reason`.
     pub fn close(reason: impl fmt::Display) -> Self {
-        Self(Fate::Close(reason.to_string()))
+        Self(Action::Close(reason.to_string()))
     }
 }
 
 impl fmt::Debug for Outcome {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.0 {
-            Fate::Reply(reply) | Fate::Last(reply, _) => reply.fmt(f),
-            Fate::Later { .. } => f.write_str("Later"),
-            Fate::Unordered(_) => f.write_str("Unordered"),
-            Fate::Silence => f.write_str("Silence"),
-            Fate::Close(reason) => f.debug_tuple("Close").field(reason).finish(),
+            Action::Reply(reply) | Action::Last(reply, _) => reply.fmt(f),
+            Action::Later { .. } => f.write_str("Later"),
+            Action::Unordered(_) => f.write_str("Unordered"),
+            Action::Silence => f.write_str("Silence"),
+            Action::Close(reason) => f.debug_tuple("Close").field(reason).finish(),
         }
     }
 }

@@ -12,7 +12,7 @@ use tokio::time::Instant;
 
 use super::budget::{Account, Budget};
 use super::memory::RESERVED_FRAME_BYTES;
-use super::{Ending, PREFIX_BYTES, Shared};
+use super::{CloseReason, PREFIX_BYTES, Shared};
 use crate::Stream;
 
 /// One read takes up to this much, so that pipelined requests share a system call.
@@ -52,7 +52,7 @@ impl Inbox {
     }
 
     /// The next frame without its length, if all of it has arrived.
-    pub(super) fn peek(&self) -> Result<Option<&[u8]>, Ending> {
+    pub(super) fn peek(&self) -> Result<Option<&[u8]>, CloseReason> {
         Ok(self.buffer.get(PREFIX_BYTES..self.needed()?))
     }
 
@@ -85,7 +85,7 @@ impl Inbox {
         &mut self,
         cx: &mut Context<'_>,
         stream: &mut Stream,
-    ) -> Poll<Result<(), Ending>> {
+    ) -> Poll<Result<(), CloseReason>> {
         ready!(stream.poll_readable(cx))?;
         let room = self.poll_room(cx, self.needed()?);
         if mem::replace(&mut self.is_starved, room.is_pending()) && room.is_ready() {
@@ -94,7 +94,7 @@ impl Inbox {
         }
         ready!(room);
         match ready!(stream.poll_read_into(cx, &mut self.buffer))? {
-            0 => Poll::Ready(Err(Ending::HungUp)),
+            0 => Poll::Ready(Err(CloseReason::HungUp)),
             _ => Poll::Ready(Ok(())),
         }
     }
@@ -113,12 +113,12 @@ impl Inbox {
     }
 
     /// How long the buffer must be to hold the frame at its front, as far as is known.
-    fn needed(&self) -> Result<usize, Ending> {
+    fn needed(&self) -> Result<usize, CloseReason> {
         let Some(prefix) = self.buffer.first_chunk() else { return Ok(PREFIX_BYTES) };
         let claimed = i32::from_be_bytes(*prefix);
         match usize::try_from(claimed) {
             Ok(len) if len <= self.max_frame_bytes => Ok(PREFIX_BYTES + len),
-            _ => Err(Ending::BadLength { claimed, max: self.max_frame_bytes }),
+            _ => Err(CloseReason::BadLength { claimed, max: self.max_frame_bytes }),
         }
     }
 

@@ -2,13 +2,13 @@
 
 mod budget;
 mod connection;
-mod gate;
 mod handler;
 mod inbox;
 mod listener;
 mod memory;
 mod options;
 mod outbox;
+mod quotas;
 mod relay;
 mod reply;
 mod stalls;
@@ -21,12 +21,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use connection::Connection;
-use gate::{Gate, Pass};
 pub use handler::{Handler, Outcome, Peer};
 use listener::ActiveListener;
 pub use listener::Listener;
 use memory::Memory;
 pub use options::ServerOptions;
+use quotas::{ConnectionQuotas, ConnectionSlot};
 pub use relay::{Acceptor, Relay};
 pub use reply::{FileRegion, Reply};
 pub use stalls::Stalls;
@@ -59,22 +59,22 @@ pub struct Server {
 struct Shared {
     options: ServerOptions,
     memory: Memory,
-    gate: Gate,
+    quotas: ConnectionQuotas,
     /// By listener.
     tls: Vec<Option<tls::Server>>,
     stalls: Stalls,
 }
 
-struct Arrival {
+struct NewConnection {
     socket: Accepted,
     address: SocketAddr,
     listener: usize,
-    pass: Pass,
+    slot: ConnectionSlot,
 }
 
 /// Why a connection ended.
 #[derive(Debug, thiserror::Error)]
-enum Ending {
+enum CloseReason {
     #[error("the peer closed it")]
     HungUp,
     #[error("it was idle for too long")]
@@ -89,12 +89,12 @@ enum Ending {
     NotReading,
     #[error("the TLS handshake failed: {0}")]
     Handshake(io::Error),
-    #[error("the peer did not prove who it is in time")]
+    #[error("the peer did not authenticate in time")]
     NotAdmitted,
-    #[error("it sat on memory while that was short")]
-    Hoarding,
-    #[error("it had sent no request, and others waited for its place")]
-    Squatting,
+    #[error("it held memory and made no progress, while memory was short")]
+    HeldMemory,
+    #[error("it had sent no request, and others waited for a connection slot")]
+    UnusedSlot,
     #[error("a reply of {0} bytes does not fit a frame")]
     ReplyTooLong(usize),
     #[error("a file could not be sent: {0}")]
@@ -116,15 +116,15 @@ impl Server {
     ) -> io::Result<Self> {
         let shared = Arc::new(Shared {
             memory: Memory::new(options.memory_budget_bytes),
-            gate: Gate::new(&options),
+            quotas: ConnectionQuotas::new(&options),
             tls: listeners.iter().map(|listener| listener.tls.clone()).collect(),
             stalls: Stalls::default(),
             options,
         });
         let (mut processors, mut acceptors, mut queues) = (Vec::new(), Vec::new(), Vec::new());
         for index in 0..shared.options.processors {
-            let (sender, arrivals) = mpsc::channel(HANDOVER_QUEUE_LEN);
-            let main = process(index, arrivals, shared.clone(), new_handler.clone());
+            let (sender, new_connections) = mpsc::channel(HANDOVER_QUEUE_LEN);
+            let main = process(index, new_connections, shared.clone(), new_handler.clone());
             processors.push(host.spawn(&format!("{}-{index}", shared.options.name), main)?);
             queues.push(sender);
         }
@@ -164,7 +164,7 @@ async fn start_acceptor(
     listener: Listener,
     index: usize,
     shared: &Arc<Shared>,
-    processors: Vec<mpsc::Sender<Arrival>>,
+    processors: Vec<mpsc::Sender<NewConnection>>,
 ) -> io::Result<Thread> {
     let shared = shared.clone();
     let (failure, failed) = oneshot::channel();
@@ -184,16 +184,16 @@ async fn accept(
     mut listener: ActiveListener,
     index: usize,
     shared: &Shared,
-    processors: Vec<mpsc::Sender<Arrival>>,
+    processors: Vec<mpsc::Sender<NewConnection>>,
 ) {
     for processor in processors.iter().cycle() {
         let (socket, address) = next_connection(&mut listener).await;
         // Taken after the accept, so that a quiet listener does not sit on the last slot.
-        let Some(pass) = shared.gate.admit(address.ip(), &shared.options).await else {
+        let Some(slot) = shared.quotas.admit(address.ip(), &shared.options).await else {
             tracing::warn!(peer = %address, "closed a connection: its address has too many");
             continue;
         };
-        if processor.send(Arrival { socket, address, listener: index, pass }).await.is_err() {
+        if processor.send(NewConnection { socket, address, listener: index, slot }).await.is_err() {
             return;
         }
     }
@@ -214,13 +214,13 @@ async fn next_connection(listener: &mut ActiveListener) -> (Accepted, SocketAddr
 
 async fn process<H: Handler>(
     processor: usize,
-    mut arrivals: mpsc::Receiver<Arrival>,
+    mut new_connections: mpsc::Receiver<NewConnection>,
     shared: Arc<Shared>,
     new_handler: impl Fn(Peer) -> H + Clone + Send + 'static,
 ) {
     let purgatory = Purgatory::new();
     let mut deadlines = std::pin::pin!(purgatory.drive());
-    let (mut connections, turnstile) = (JoinSet::new(), Arc::default());
+    let (mut connections, heavy_reply_lock) = (JoinSet::new(), Arc::default());
     loop {
         tokio::select! {
             biased;
@@ -230,44 +230,44 @@ async fn process<H: Handler>(
                     std::panic::resume_unwind(panic);
                 }
             }
-            Some(arrival) = arrivals.recv() => {
-                let Arrival { address, listener, .. } = arrival;
+            Some(accepted) = new_connections.recv() => {
+                let NewConnection { address, listener, .. } = accepted;
                 let purgatory = purgatory.clone();
                 let peer = Peer { address, listener, processor, purgatory, subject: None };
-                let (shared, turnstile) = (shared.clone(), Arc::clone(&turnstile));
-                connections.spawn(serve(arrival, peer, shared, turnstile, new_handler.clone()));
+                let (shared, heavy_reply_lock) = (shared.clone(), Arc::clone(&heavy_reply_lock));
+                connections.spawn(serve(accepted, peer, shared, heavy_reply_lock, new_handler.clone()));
             }
         }
     }
 }
 
 async fn serve<H: Handler>(
-    arrival: Arrival,
+    accepted: NewConnection,
     peer: Peer,
     shared: Arc<Shared>,
-    turnstile: Arc<Mutex<()>>,
+    heavy_reply_lock: Arc<Mutex<()>>,
     new_handler: impl FnOnce(Peer) -> H,
 ) {
     let admit_by = Instant::now() + shared.options.probation_timeout;
-    let ending = match open(arrival.socket, arrival.listener, &shared, admit_by).await {
+    let reason = match open(accepted.socket, accepted.listener, &shared, admit_by).await {
         Ok(stream) => {
             let subject = stream.peer_subject().map(str::to_owned);
             let handler = new_handler(Peer { subject, ..peer });
             let serving = std::pin::pin!(
-                Connection::new(stream, &shared, admit_by).serve(handler, &turnstile)
+                Connection::new(stream, &shared, admit_by).serve(handler, &heavy_reply_lock)
             );
             shared.stalls.watch(serving).await
         }
-        Err(ending) => ending,
+        Err(reason) => reason,
     };
-    let peer = arrival.address;
-    match ending {
-        Ending::HungUp | Ending::Idle | Ending::Socket(_) => {
-            tracing::debug!(%peer, "connection ended: {ending}");
+    let peer = accepted.address;
+    match reason {
+        CloseReason::HungUp | CloseReason::Idle | CloseReason::Socket(_) => {
+            tracing::debug!(%peer, "connection ended: {reason}");
         }
-        _ => tracing::warn!(%peer, "closed a connection: {ending}"),
+        _ => tracing::warn!(%peer, "closed a connection: {reason}"),
     }
-    drop(arrival.pass);
+    drop(accepted.slot);
 }
 
 async fn open(
@@ -275,22 +275,22 @@ async fn open(
     listener: usize,
     shared: &Shared,
     by: Instant,
-) -> Result<Stream, Ending> {
+) -> Result<Stream, CloseReason> {
     let stream = socket.activate()?;
     let Some(tls) = &shared.tls[listener] else { return Ok(stream) };
     // Boxed, or every connection would carry room for a handshake.
     let mut handshake = Box::pin(tls.accept(stream));
     let secured = loop {
-        let review = by.min(Instant::now() + connection::PATIENCE_UNDER_PRESSURE);
+        let review = by.min(Instant::now() + connection::GRACE_UNDER_PRESSURE);
         match timeout_at(review, &mut handshake).await {
             Ok(secured) => break secured,
-            Err(_) if review == by => return Err(Ending::NotAdmitted),
-            Err(_) if shared.gate.is_full() => return Err(Ending::Squatting),
+            Err(_) if review == by => return Err(CloseReason::NotAdmitted),
+            Err(_) if shared.quotas.is_full() => return Err(CloseReason::UnusedSlot),
             Err(_) => {}
         }
     };
     secured.map_err(|error| match error.kind() {
-        io::ErrorKind::InvalidData => Ending::Handshake(error),
-        _ => Ending::Socket(error),
+        io::ErrorKind::InvalidData => CloseReason::Handshake(error),
+        _ => CloseReason::Socket(error),
     })
 }

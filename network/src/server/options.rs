@@ -56,7 +56,7 @@ impl ServerOptions {
         Self { processors: processors.max(1), ..self }
     }
 
-    /// Further peers wait in the listener's backlog until a connection closes. While all places are
+    /// Further peers wait in the listener's backlog until a connection closes. While all slots are
     /// taken, one that has sent no request in its first 2 s is closed. Default: 10,000.
     pub fn max_connections(self, connections: usize) -> Self {
         Self { max_connections: connections.clamp(1, 1 << 24), ..self }

@@ -8,10 +8,10 @@ use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 
 use super::budget::Account;
-use super::handler::{Fate, Outcome};
+use super::handler::{Action, Outcome};
 use super::reply::Reply;
 use super::writer::Writer;
-use super::{Ending, Shared};
+use super::{CloseReason, Shared};
 use crate::Stream;
 
 /// A connection with this many replies outstanding admits no further request.
@@ -38,7 +38,7 @@ pub(super) struct Outbox {
 }
 
 struct Entry {
-    fate: Fate,
+    action: Action,
     held_bytes: usize,
 }
 
@@ -81,16 +81,16 @@ impl Outbox {
     }
 
     /// Whether the replies that other connections owe have taken the whole budget.
-    pub(super) fn is_one_too_many(&self) -> bool {
+    pub(super) fn is_over_budget(&self) -> bool {
         self.backlog.is_exhausted_by_others()
     }
 
-    pub(super) fn push(&mut self, fate: Fate, overlaps: bool) {
-        if let Fate::Unordered(reply) = fate {
+    pub(super) fn push(&mut self, action: Action, overlaps: bool) {
+        if let Action::Unordered(reply) = action {
             return self.unordered.get_or_insert_default().push(reply);
         }
-        self.barrier_waits |= !overlaps && matches!(fate, Fate::Later { .. });
-        let entry = self.enter(fate);
+        self.barrier_waits |= !overlaps && matches!(action, Action::Later { .. });
+        let entry = self.enter(action);
         self.queue.push_back(entry);
     }
 
@@ -99,7 +99,7 @@ impl Outbox {
         &mut self,
         cx: &mut Context<'_>,
         stream: &mut Stream,
-    ) -> Result<(), Ending> {
+    ) -> Result<(), CloseReason> {
         loop {
             while self.writer.has_room() && (self.advance_front(cx)? || self.advance_unordered(cx))
             {
@@ -121,31 +121,31 @@ impl Outbox {
     }
 
     /// Moves the first entry one step towards the socket, and says whether it could.
-    fn advance_front(&mut self, cx: &mut Context<'_>) -> Result<bool, Ending> {
-        let resolved = match self.queue.front_mut().map(|entry| &mut entry.fate) {
+    fn advance_front(&mut self, cx: &mut Context<'_>) -> Result<bool, CloseReason> {
+        let resolved = match self.queue.front_mut().map(|entry| &mut entry.action) {
             None => return Ok(false),
-            Some(Fate::Close(_)) if !self.writer.is_empty() => return Ok(false),
-            Some(Fate::Later { outcome, .. }) => match outcome.as_mut().poll(cx) {
-                Poll::Ready(Outcome(fate)) => Some(fate),
+            Some(Action::Close(_)) if !self.writer.is_empty() => return Ok(false),
+            Some(Action::Later { outcome, .. }) => match outcome.as_mut().poll(cx) {
+                Poll::Ready(Outcome(action)) => Some(action),
                 Poll::Pending => return Ok(false),
             },
             Some(_) => None,
         };
-        let Some(Entry { fate, held_bytes }) = self.queue.pop_front() else { return Ok(false) };
+        let Some(Entry { action, held_bytes }) = self.queue.pop_front() else { return Ok(false) };
         self.held_bytes -= held_bytes;
-        match fate {
-            Fate::Reply(reply) => self.writer.push(reply)?,
-            Fate::Last(reply, reason) => {
+        match action {
+            Action::Reply(reply) => self.writer.push(reply)?,
+            Action::Last(reply, reason) => {
                 self.writer.push(reply)?;
-                self.queue.push_front(Entry { fate: Fate::Close(reason), held_bytes: 0 });
+                self.queue.push_front(Entry { action: Action::Close(reason), held_bytes: 0 });
             }
-            Fate::Later { .. } => self.waiting -= 1,
-            Fate::Unordered(reply) => self.unordered.get_or_insert_default().push(reply),
-            Fate::Silence => {}
-            Fate::Close(reason) => return Err(Ending::Refused(reason)),
+            Action::Later { .. } => self.waiting -= 1,
+            Action::Unordered(reply) => self.unordered.get_or_insert_default().push(reply),
+            Action::Silence => {}
+            Action::Close(reason) => return Err(CloseReason::Refused(reason)),
         }
-        if let Some(fate) = resolved {
-            let entry = self.enter(fate);
+        if let Some(action) = resolved {
+            let entry = self.enter(action);
             self.queue.push_front(entry);
             self.barrier_waits &= self.waiting > 0;
         }
@@ -156,21 +156,21 @@ impl Outbox {
     fn advance_unordered(&mut self, cx: &mut Context<'_>) -> bool {
         let next = self.unordered.as_mut().map(|replies| replies.poll_next_unpin(cx));
         let Some(Poll::Ready(Some(reply))) = next else { return false };
-        let entry = self.enter(Fate::Reply(reply));
+        let entry = self.enter(Action::Reply(reply));
         self.queue.push_front(entry);
         true
     }
 
-    fn enter(&mut self, fate: Fate) -> Entry {
-        let held_bytes = match &fate {
-            Fate::Reply(reply) | Fate::Last(reply, _) => reply.held_bytes(),
-            Fate::Later { held_bytes, .. } => {
+    fn enter(&mut self, action: Action) -> Entry {
+        let held_bytes = match &action {
+            Action::Reply(reply) | Action::Last(reply, _) => reply.held_bytes(),
+            Action::Later { held_bytes, .. } => {
                 self.waiting += 1;
                 *held_bytes
             }
-            Fate::Unordered(_) | Fate::Silence | Fate::Close(_) => 0,
+            Action::Unordered(_) | Action::Silence | Action::Close(_) => 0,
         };
         self.held_bytes += held_bytes;
-        Entry { fate, held_bytes }
+        Entry { action, held_bytes }
     }
 }

@@ -12,7 +12,7 @@ use bytes::{Buf, BufMut, BytesMut};
 use tokio::io::AsyncWrite;
 use tokio::time::Instant;
 
-use super::Ending;
+use super::CloseReason;
 use super::reply::{Part, Reply};
 use crate::Stream;
 
@@ -53,8 +53,8 @@ impl Writer {
     }
 
     /// Takes the next reply. There must be room.
-    pub(super) fn push(&mut self, reply: Reply) -> Result<(), Ending> {
-        let len = i32::try_from(reply.len()).map_err(|_| Ending::ReplyTooLong(reply.len()))?;
+    pub(super) fn push(&mut self, reply: Reply) -> Result<(), CloseReason> {
+        let len = i32::try_from(reply.len()).map_err(|_| CloseReason::ReplyTooLong(reply.len()))?;
         self.gathered.put_i32(len);
         if reply.rest.is_empty() && reply.head.len() <= GATHER_BYTES {
             self.gathered.put_slice(&reply.head);
@@ -71,7 +71,7 @@ impl Writer {
         &mut self,
         cx: &mut Context<'_>,
         stream: &mut Stream,
-    ) -> Poll<Result<(), Ending>> {
+    ) -> Poll<Result<(), CloseReason>> {
         let written = self.poll_write(cx, stream);
         self.unflushed_bytes = stream.unflushed_bytes();
         written
@@ -81,23 +81,29 @@ impl Writer {
         &mut self,
         cx: &mut Context<'_>,
         stream: &mut Stream,
-    ) -> Poll<Result<(), Ending>> {
+    ) -> Poll<Result<(), CloseReason>> {
         loop {
-            self.gather(stream).map_err(Ending::File)?;
+            self.gather(stream).map_err(CloseReason::File)?;
             self.has_grown |= self.gathered.capacity() > KEPT_BYTES;
             if !self.gathered.is_empty() {
                 match ready!(Pin::new(&mut *stream).poll_write(cx, &self.gathered))? {
-                    0 => return Poll::Ready(Err(Ending::Socket(io::ErrorKind::WriteZero.into()))),
+                    0 => {
+                        return Poll::Ready(Err(CloseReason::Socket(
+                            io::ErrorKind::WriteZero.into(),
+                        )));
+                    }
                     written => self.gathered.advance(written),
                 }
             } else if let Some(Part::Region { region, sent }) = self.parts.front_mut()
                 && let Some((file, start)) = region.file()
             {
-                region.before_send(*sent).map_err(Ending::File)?;
+                region.before_send(*sent).map_err(CloseReason::File)?;
                 let (position, len) = (start + *sent as u64, region.size() - *sent);
                 match ready!(stream.poll_send_file(cx, file, position, len))? {
                     0 => {
-                        return Poll::Ready(Err(Ending::File(io::ErrorKind::UnexpectedEof.into())));
+                        return Poll::Ready(Err(CloseReason::File(
+                            io::ErrorKind::UnexpectedEof.into(),
+                        )));
                     }
                     written => *sent += written,
                 }

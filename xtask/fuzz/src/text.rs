@@ -5,7 +5,7 @@ use std::fs;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use ottla_broker::Config;
 use ottla_network::tls::{Identity, Pem};
-use ottla_sasl::scram::Claim;
+use ottla_sasl::scram::ScramServer;
 use ottla_sasl::{Credential, Hash, plain};
 use tempfile::NamedTempFile;
 
@@ -50,7 +50,7 @@ pub(crate) fn login_seeds() -> Vec<Vec<u8>> {
 pub(crate) fn login(input: &[u8]) {
     let _either_way = plain::read(input);
     let mut messages = input.splitn(2, |&byte| byte == b'|');
-    if let Some(Ok(claim)) = messages.next().map(Claim::read) {
+    if let Some(Ok(claim)) = messages.next().map(ScramServer::read) {
         let (challenge, _) =
             claim.challenge(Credential::decoy(Some(Hash::Sha256), "", b"", [].iter()), [0; 24]);
         assert!(

@@ -21,7 +21,7 @@ use crate::config::{ConfigError, Peering, listeners, table};
 pub(crate) struct PeerProtection {
     pub(crate) tls: Option<Arc<Tls>>,
     /// The user and the password that this node authenticates with.
-    pub(crate) login: Option<(String, Secret)>,
+    pub(crate) credentials: Option<(String, Secret)>,
     /// The accounts that may authenticate as nodes.
     pub(crate) accounts: BTreeMap<String, Secret>,
     super_users: BTreeSet<String>,
@@ -33,11 +33,11 @@ impl PeerProtection {
             Arc::new(NodeCertificates { tls: tls.clone(), super_users: self.super_users.clone() })
                 as _
         };
-        let credentials =
+        let with_accounts =
             |(user, password)| Credentials { user, password, accounts: self.accounts.clone() };
         ottla_peer::Security {
             tls: self.tls.as_ref().map(certificates),
-            sasl: self.login.clone().map(credentials),
+            sasl: self.credentials.clone().map(with_accounts),
         }
     }
 }
@@ -135,7 +135,7 @@ pub(super) fn read(
         let is_super = |user: &str| protection.super_users.contains(&format!("User:{user}"));
         let others = jaas.accounts.into_iter().filter(|(user, _)| is_super(user));
         protection.accounts = others.chain([own.clone()]).collect();
-        protection.login = Some(own);
+        protection.credentials = Some(own);
     }
     Ok(protection)
 }

@@ -11,7 +11,7 @@ use ottla_protocol::describe_configs::{DescribeConfigsRequest, Resource};
 use ottla_protocol::metadata::MetadataRequest;
 use ottla_protocol::sasl_authenticate::SaslAuthenticateRequest;
 use ottla_protocol::sasl_handshake::SaslHandshakeRequest;
-use ottla_sasl::scram::Opening;
+use ottla_sasl::scram::ScramClient;
 use ottla_sasl::{Hash, Secret};
 use tempfile::TempDir;
 use tokio::io::AsyncWriteExt;
@@ -128,7 +128,7 @@ async fn a_user_who_is_deleted_in_the_middle_of_authentication_stays_out() {
     {
         let mut cy = connect(&node).await;
         cy.call(1, &SaslHandshakeRequest { mechanism: "SCRAM-SHA-256".into() }).await.unwrap();
-        let (opening, first) = Opening::new(Hash::Sha256, "cy", &password, [7; 24]);
+        let (opening, first) = ScramClient::new(Hash::Sha256, "cy", &password, [7; 24]);
         let challenge =
             cy.call(2, &SaslAuthenticateRequest { auth_bytes: first.into() }).await.unwrap();
         root.call(0, &AlterUserScramCredentialsRequest { upsertions: vec![], deletions })

@@ -8,7 +8,7 @@ use ottla_broker::{Cluster, Config, ConfigBuilder, Node};
 use ottla_network::tls::{Identity, Pem, Policy, Roots};
 use ottla_network::{Host, Stream};
 use ottla_sasl::Hash;
-use ottla_sasl::scram::Opening;
+use ottla_sasl::scram::ScramClient;
 use rcgen::{CertificateParams, DnType, KeyPair};
 use tempfile::TempDir;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -129,7 +129,7 @@ async fn a_clients_password_does_not_make_it_a_node() {
         [("node", "pw", true), ("root", "pw", true), ("app", "pw", false), ("node", "guess", false)]
     {
         let mut stream = knock(port, false, true).await;
-        let (opening, claim) = Opening::new(Hash::Sha256, user, &password.into(), [0; 24]);
+        let (opening, claim) = ScramClient::new(Hash::Sha256, user, &password.into(), [0; 24]);
         let (_, proof) = opening.answer(&ask(&mut stream, &claim).await.unwrap()).unwrap();
         ask(&mut stream, &proof).await.unwrap();
         assert_eq!(is_greeted(stream).await, is_node, "{user} {password}");

@@ -12,7 +12,7 @@ use ottla_protocol::describe_configs::{self, DescribeConfigsRequest};
 use ottla_protocol::metadata::MetadataRequest;
 use ottla_protocol::sasl_authenticate::SaslAuthenticateRequest;
 use ottla_protocol::sasl_handshake::SaslHandshakeRequest;
-use ottla_sasl::scram::Opening;
+use ottla_sasl::scram::ScramClient;
 use ottla_sasl::{Hash, Secret};
 use tempfile::TempDir;
 
@@ -45,7 +45,7 @@ async fn begin(node: &Node, first: Vec<u8>) -> (Client, bytes::Bytes) {
 }
 
 async fn log_in(node: &Node, user: &str, password: &str) -> Option<Client> {
-    let (opening, first) = Opening::new(Hash::Sha256, user, &password.into(), [7; 24]);
+    let (opening, first) = ScramClient::new(Hash::Sha256, user, &password.into(), [7; 24]);
     let (mut client, challenge) = begin(node, first).await;
     let auth_bytes = opening.answer(&challenge).unwrap().1.into();
     let reply = client.call(2, &SaslAuthenticateRequest { auth_bytes }).await.unwrap();

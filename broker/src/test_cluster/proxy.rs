@@ -1,4 +1,4 @@
-//! Stands between a node's peers and its listener, so that a test can cut the node off.
+//! A TCP proxy between a node's peers and its listener, so that a test can cut the node off.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -12,7 +12,7 @@ use tokio::sync::watch;
 const BUFFER_BYTES: usize = 64 << 10;
 
 #[derive(Clone)]
-pub(super) struct Switch {
+pub(super) struct PeerProxy {
     pub(super) node: NodeId,
     /// What the peers are told.
     pub(super) outer: SocketAddr,
@@ -21,12 +21,12 @@ pub(super) struct Switch {
     pub(super) isolated: watch::Receiver<BTreeSet<NodeId>>,
 }
 
-impl Switch {
+impl PeerProxy {
     /// Forwards until the thread is stopped. Connections are then refused, as by a dead process.
     pub(super) async fn start(self) -> io::Result<Thread> {
         let (host, outer) = (Host::real(), self.outer);
         let listener = Listener::bind(&host, &outer.ip().to_string(), outer.port()).await?;
-        host.spawn("switch", async move {
+        host.spawn("proxy", async move {
             let mut acceptor = Acceptor::new(listener).expect("a new runtime watches a socket");
             loop {
                 tokio::spawn(self.clone().forward(acceptor.accept().await.0));
