@@ -73,7 +73,7 @@ impl ScramClient {
         let challenge = text(challenge)?;
         let [nonce, salt, iterations] = fields(challenge, ["r=", "s=", "i="])?;
         if nonce.strip_prefix(&self.nonce).is_none_or(str::is_empty) {
-            return Err(Error::Malformed("the challenge is for another login"));
+            return Err(Error::Malformed("the challenge is for another exchange"));
         }
         let odd = Error::Malformed("the server asks for under 4,096 or over 65,536 iterations");
         let iterations = iterations.parse().ok().filter(|it| ITERATIONS.contains(it)).ok_or(odd)?;
@@ -175,7 +175,7 @@ impl Challenge {
         // librdkafka before 2.6.1 sends its own part of the nonce twice.
         let is_fresh = nonce == self.nonce || nonce.strip_prefix(&claim.nonce) == Some(&self.nonce);
         if !is_fresh || decoded(header)? != claim.header.as_bytes() {
-            return Err(Error::Malformed("the proof is for another login"));
+            return Err(Error::Malformed("the proof is for another exchange"));
         }
         let (mask, signature) = signatures(credential, [&claim.bare, &self.message, unproved]);
         let proof = decoded(proof)?;

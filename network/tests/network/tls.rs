@@ -1,4 +1,4 @@
-//! Encrypted connections carry the same frames, and only between those who believe each other.
+//! Encrypted connections carry the same frames, and only between ends that trust each other.
 
 use std::io::{self, Write};
 use std::time::Duration;
@@ -12,7 +12,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::toy::{Client, DEADLINE, Fixture};
 
-/// A certificate for `name` that vouches for itself.
+/// A self-signed certificate for `name`.
 fn party(name: &str) -> (Identity, Roots) {
     let (mut params, key) =
         (CertificateParams::new([name.to_owned()]).unwrap(), KeyPair::generate().unwrap());

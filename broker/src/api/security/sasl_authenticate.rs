@@ -21,7 +21,7 @@ pub(in crate::api) async fn handle(
     let Some(sasl) = call.sasl().filter(|sasl| sasl.is_in_progress()) else {
         return call.reply(&refused(
             ErrorCode::ILLEGAL_SASL_STATE,
-            "No authentication is in reply.".into(),
+            "No authentication is in progress.".into(),
         ));
     };
     match authenticator.step(&call, sasl, &request.auth_bytes).await {
