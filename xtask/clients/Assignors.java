@@ -19,7 +19,7 @@ import org.apache.kafka.common.Cluster;
 import org.apache.kafka.common.Node;
 import org.apache.kafka.common.PartitionInfo;
 
-/** Runs Kafka's assignors on groups from stdin. xtask's `interop::assignors` defines the lines. */
+/** Runs Kafka's assignors on groups from stdin. `conformance::external::assignors` defines the lines. */
 public class Assignors {
     private final List<PartitionInfo> partitions = new ArrayList<>();
     private final Map<String, Subscription> subscriptions = new HashMap<>();

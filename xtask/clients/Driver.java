@@ -23,7 +23,7 @@ import org.apache.kafka.common.errors.AuthenticationException;
 import org.apache.kafka.common.serialization.StringDeserializer;
 import org.apache.kafka.common.serialization.StringSerializer;
 
-/** Runs commands from stdin on Kafka's Java client. xtask's `interop::client` defines them. */
+/** Runs commands from stdin on Kafka's Java client. `conformance::drivers` defines them. */
 public class Driver {
     private static final String NULL = "NULL";
 

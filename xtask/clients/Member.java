@@ -14,18 +14,18 @@ import org.apache.kafka.clients.consumer.SubscriptionPattern;
 import org.apache.kafka.common.TopicPartition;
 import org.apache.kafka.common.serialization.StringDeserializer;
 
-/** A consumer in a group, on its own thread. xtask's `interop::team` defines what it notes. */
+/** A consumer in a group, on its own thread. `drivers::consumer_group` defines what it notes. */
 class Member extends Thread implements ConsumerRebalanceListener {
     private final String subscription;
     private final Map<String, Object> config;
-    private final FileOutputStream journal;
+    private final FileOutputStream history;
     private volatile boolean leaving;
 
-    Member(String name, String journal, String subscription, Map<String, Object> config) throws IOException {
+    Member(String name, String history, String subscription, Map<String, Object> config) throws IOException {
         super(name);
         this.subscription = subscription;
         this.config = config;
-        this.journal = new FileOutputStream(journal, true);
+        this.history = new FileOutputStream(history, true);
     }
 
     @Override
@@ -53,7 +53,7 @@ class Member extends Thread implements ConsumerRebalanceListener {
     void leave() throws InterruptedException, IOException {
         leaving = true;
         join();
-        journal.close();
+        history.close();
     }
 
     @Override
@@ -74,7 +74,7 @@ class Member extends Thread implements ConsumerRebalanceListener {
 
     private void note(String event) {
         try {
-            journal.write((getName() + " " + event + "\n").getBytes(UTF_8));
+            history.write((getName() + " " + event + "\n").getBytes(UTF_8));
         } catch (IOException error) {
             throw new UncheckedIOException(error);
         }

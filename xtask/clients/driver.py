@@ -1,6 +1,6 @@
 """Runs commands from stdin on librdkafka, kafka-python or aiokafka.
 
-Usage: driver.py LIBRARY ADDRESS. xtask's `interop::client` defines the commands.
+Usage: driver.py LIBRARY ADDRESS. `conformance::drivers` defines the commands.
 """
 
 import sys
@@ -182,9 +182,9 @@ def main(library: str, address: str) -> None:
             log_in = client.login if isinstance(client, Aiokafka) else login
             reply = [log_in(topic, rest[0], settings_of(rest[1:]))]
         elif command == "join":
-            name, journal, subscription, *words = rest
+            name, history, subscription, *words = rest
             settings = settings_of(words) | {"bootstrap.servers": address}
-            members[topic, name] = new_member(name, journal, subscription, settings)
+            members[topic, name] = new_member(name, history, subscription, settings)
             members[topic, name].start()
             reply = []
         elif command == "leave":

@@ -1,4 +1,4 @@
-"""Consumers in groups, each on its own thread. xtask's `interop::team` defines what they note."""
+"""Consumers in groups, each on its own thread. `drivers::consumer_group` defines what they note."""
 
 import threading
 from collections.abc import Iterable
@@ -24,10 +24,10 @@ def keywords_of(settings: dict[str, str]) -> dict[str, Any]:
 
 class Member(threading.Thread):
     def __init__(
-        self, name: str, journal: str, subscription: str, settings: dict[str, str]
+        self, name: str, history: str, subscription: str, settings: dict[str, str]
     ) -> None:
         super().__init__(name=name, daemon=True)
-        self.journal = journal
+        self.history = history
         self.subscription = subscription
         self.settings = settings
         self.leaving = threading.Event()
@@ -47,8 +47,8 @@ class Member(threading.Thread):
         self.join()
 
     def note(self, *words: object) -> None:
-        with open(self.journal, "ab", buffering=0) as journal:
-            journal.write(" ".join(map(str, [self.name, *words])).encode() + b"\n")
+        with open(self.history, "ab", buffering=0) as history:
+            history.write(" ".join(map(str, [self.name, *words])).encode() + b"\n")
 
     def note_partitions(self, event: str, partitions: Iterable[Any]) -> None:
         self.note(event, *(f"{each.topic}/{each.partition}" for each in partitions))

@@ -2,7 +2,7 @@
 <project xmlns="http://maven.apache.org/POM/4.0.0">
   <modelVersion>4.0.0</modelVersion>
   <groupId>ottla</groupId>
-  <artifactId>peers</artifactId>
+  <artifactId>kafka-jars</artifactId>
   <version>0</version>
   <build>
     <!-- Keeps Maven's own files out of the source tree. -->

@@ -1,4 +1,4 @@
-"""Records as lines of text. xtask's `interop::client` defines them."""
+"""Records as lines of text. `conformance::drivers` defines them."""
 
 import sys
 from collections.abc import Iterator

@@ -12,7 +12,7 @@ from typing import Any
 from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, TopicPartition
 
 Config = dict[str, Any]
-PATIENCE = 60
+TIMEOUT = 60
 READING = {
     "isolation.level": "read_committed",
     "enable.auto.commit": False,
@@ -25,7 +25,7 @@ PARTITIONS = 4
 
 def producer_of(config: Config, transactional_id: str) -> Producer:
     producer = Producer(config | {"transactional.id": transactional_id})
-    producer.init_transactions(PATIENCE)
+    producer.init_transactions(TIMEOUT)
     return producer
 
 
@@ -36,7 +36,7 @@ def write(producer: Producer, topic: str, value: bytes) -> None:
 def transact(config: Config, transactional_id: str, topic: str, steps: list[str]) -> None:
     producer, is_open = producer_of(config, transactional_id), False
     # Otherwise it learns of the topic only on a timer.
-    producer.list_topics(topic, PATIENCE)
+    producer.list_topics(topic, TIMEOUT)
     for step in steps:
         if not is_open:
             producer.begin_transaction()
@@ -54,7 +54,7 @@ def transact(config: Config, transactional_id: str, topic: str, steps: list[str]
 
 def end(producer: Producer, commits: bool) -> str:
     try:
-        (producer.commit_transaction if commits else producer.abort_transaction)(PATIENCE)
+        (producer.commit_transaction if commits else producer.abort_transaction)(TIMEOUT)
     except KafkaException as error:
         if error.args[0].code() != KafkaError._FENCED:
             raise
@@ -74,14 +74,14 @@ def copy(config: Config, group: str, source: str, output: str, count: int) -> No
             for message in messages:
                 write(producer, output, message.value())
             member = consumer.consumer_group_metadata()
-            producer.send_offsets_to_transaction(after(messages), member, PATIENCE)
+            producer.send_offsets_to_transaction(after(messages), member, TIMEOUT)
             producer.flush()
             rounds += 1
             if rounds % 3 == 0:
-                producer.abort_transaction(PATIENCE)
+                producer.abort_transaction(TIMEOUT)
                 rewind(consumer, messages)
             else:
-                producer.commit_transaction(PATIENCE)
+                producer.commit_transaction(TIMEOUT)
                 count -= len(messages)
 
 
@@ -116,13 +116,13 @@ def visible(config: Config, topic: str, partitions: int) -> Iterator[Any]:
 def load(address: str, topic: str, seconds: float) -> None:
     config = {"bootstrap.servers": address}
     producer, value = producer_of(config, topic), bytes(100)
-    producer.list_topics(topic, PATIENCE)
+    producer.list_topics(topic, TIMEOUT)
 
     def commit_one() -> None:
         producer.begin_transaction()
         for number in range(RECORDS):
             producer.produce(topic, value, partition=number % PARTITIONS)
-        producer.commit_transaction(PATIENCE)
+        producer.commit_transaction(TIMEOUT)
 
     commit_one()
     start, commits = time.perf_counter(), 0

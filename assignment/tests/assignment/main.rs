@@ -1,5 +1,5 @@
 //! The strategies, judged by worked examples, by an exhaustive search and by their contracts.
-//! `cargo xtask interop` also compares range and round-robin with the Java client's.
+//! `cargo xtask conformance` also compares range and round-robin with the Java client's.
 
 mod case;
 mod cooperative;

@@ -1,6 +1,6 @@
 // Runs commands from stdin on Sarama, kafka-go or franz-go.
 //
-// Usage: driver sarama|kafka-go|franz-go ADDRESS. xtask's `interop::client` defines the commands.
+// Usage: driver sarama|kafka-go|franz-go ADDRESS. `conformance::drivers` defines the commands.
 package main
 
 import (

@@ -1,4 +1,4 @@
-// Consumers in groups. xtask's `interop::team` defines what they note.
+// Consumers in groups. `drivers::consumer_group` defines what they note.
 
 package main
 
@@ -8,7 +8,7 @@ import (
 	"os"
 )
 
-type member struct{ name, journal string }
+type member struct{ name, history string }
 
 // join starts the member, and returns what makes it leave.
 func (m member) join(client library, topic string, with settings) func() {
@@ -27,9 +27,9 @@ func (m member) join(client library, topic string, with settings) func() {
 }
 
 func (m member) note(event string) {
-	journal := must(os.OpenFile(m.journal, os.O_APPEND|os.O_WRONLY, 0))
-	must(fmt.Fprintln(journal, m.name, event))
-	check(journal.Close())
+	history := must(os.OpenFile(m.history, os.O_APPEND|os.O_WRONLY, 0))
+	must(fmt.Fprintln(history, m.name, event))
+	check(history.Close())
 }
 
 func (m member) notePartitions(event, topic string, partitions []int32) {

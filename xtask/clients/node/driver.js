@@ -1,6 +1,6 @@
 // Runs commands from stdin on KafkaJS.
 //
-// Usage: driver.js ADDRESS. xtask's `interop::client` defines the commands.
+// Usage: driver.js ADDRESS. `conformance::drivers` defines the commands.
 
 const { randomUUID } = require("node:crypto");
 const fs = require("node:fs");
@@ -169,8 +169,8 @@ const commands = {
     }
   },
 
-  /** xtask's `interop::team` defines what a member notes. */
-  async join(groupId, name, journal, topic, ...words) {
+  /** `drivers::consumer_group` defines what a member notes. */
+  async join(groupId, name, history, topic, ...words) {
     const settings = Object.fromEntries(pairsOf(words));
     const timers = settings["session.timeout.ms"] && {
       sessionTimeout: Number(settings["session.timeout.ms"]),
@@ -179,7 +179,7 @@ const commands = {
       maxWaitTimeInMs: 200,
     };
     const consumer = cluster({ clientId: name }).consumer({ groupId, ...timers });
-    const note = (...event) => fs.appendFileSync(journal, `${name} ${event.join(" ")}\n`);
+    const note = (...event) => fs.appendFileSync(history, `${name} ${event.join(" ")}\n`);
     const fail = (error) => note("failed", JSON.stringify(error.message));
     let held = [];
     consumer.on(consumer.events.GROUP_JOIN, ({ payload }) => {
