@@ -6,8 +6,8 @@ use std::path::Path;
 /// Version 1 spells "no limit" as a number near 2^63.
 const UNLIMITED: u64 = 1 << 60;
 
-/// Left alone, glibc comes to keep freed blocks of up to 32 MiB in the arena of each thread that has
-/// used one, where no budget sees them. Call it before the node's threads start.
+/// Left alone, glibc comes to keep freed blocks of up to 32 MiB in the arena of each thread that
+/// has used one, where no budget sees them. Call it before the node's threads start.
 pub(crate) fn return_large_blocks() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     {
@@ -39,7 +39,8 @@ fn limit_under(root: &Path, memberships: &str) -> Option<u64> {
             }
             _ => return None,
         };
-        // A container may be told its group's whole path, and yet have that group mounted as the root.
+        // A container may be told its group's whole path, and yet have that group mounted as the
+        // root.
         let groups = Path::new(group.trim_start_matches('/')).ancestors();
         let texts =
             groups.filter_map(|group| fs::read_to_string(mount.join(group).join(file)).ok());

@@ -39,8 +39,8 @@ impl Signals {
 
 #[allow(unsafe_code)]
 fn ignores_hangup() -> io::Result<bool> {
-    // SAFETY: all zeros are a valid `sigaction`, and with a null new action the call changes nothing
-    // and only fills in `current`.
+    // SAFETY: all zeros are a valid `sigaction`, and with a null new action the call changes
+    // nothing and only fills in `current`.
     let (status, current) = unsafe {
         let mut current: libc::sigaction = mem::zeroed();
         (libc::sigaction(libc::SIGHUP, ptr::null(), &raw mut current), current)

@@ -1,6 +1,7 @@
 #![doc = include_str!("../README.md")]
 
 pub mod admin;
+mod background;
 mod client;
 mod cluster;
 mod connection;
@@ -9,7 +10,6 @@ mod endpoint;
 mod error;
 mod fetch;
 mod options;
-mod pace;
 mod position;
 mod producer;
 mod reader;

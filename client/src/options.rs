@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use ottla_network::{Host, tls};
 
-use crate::security::Wishes;
+use crate::security::SecurityOptions;
 use crate::{Client, Endpoint, Error, ErrorKind, Result, Sasl, Tls, settings};
 
 const MAX_CLIENT_ID_BYTES: usize = 255;
@@ -30,9 +30,9 @@ pub(crate) struct Options {
 pub struct ClientBuilder {
     bootstrap: String,
     options: Options,
-    security: Wishes,
+    security: SecurityOptions,
     host: Host,
-    mistake: Option<Error>,
+    config_error: Option<Error>,
 }
 
 impl ClientBuilder {
@@ -76,9 +76,9 @@ impl ClientBuilder {
         Self {
             bootstrap: bootstrap.to_owned(),
             options,
-            security: Wishes::default(),
+            security: SecurityOptions::default(),
             host: Host::real(),
-            mistake: None,
+            config_error: None,
         }
     }
 
@@ -97,8 +97,8 @@ impl ClientBuilder {
 
     /// `request.timeout.ms`: how long a broker may take over one request, beyond any wait that the
     /// request asks for, before its connection is given up. Default: 30 s, but for commits, offset
-    /// look-ups and the like at most half the [`call_timeout`](Self::call_timeout), which leaves time
-    /// to try again.
+    /// look-ups and the like at most half the [`call_timeout`](Self::call_timeout), which leaves
+    /// time to try again.
     pub fn request_timeout(mut self, timeout: Duration) -> Self {
         (self.options.request_timeout, self.options.has_request_timeout) = (timeout, true);
         self
@@ -138,8 +138,8 @@ impl ClientBuilder {
         self
     }
 
-    /// `sasl.mechanism`, `sasl.username` and `sasl.password`: logs in on every connection, and again
-    /// whenever the broker wants.
+    /// `sasl.mechanism`, `sasl.username` and `sasl.password`: authenticates on every connection,
+    /// and again whenever the broker wants.
     pub fn sasl(mut self, sasl: Sasl) -> Self {
         self.security.set_sasl(sasl);
         self
@@ -147,8 +147,8 @@ impl ClientBuilder {
 
     /// Sets an option by Kafka's name for it, which must be among [`Self::KEYS`].
     pub fn set(mut self, key: &str, value: &str) -> Self {
-        if let Err(mistake) = self.try_set(key, value) {
-            self.mistake.get_or_insert(mistake);
+        if let Err(config_error) = self.try_set(key, value) {
+            self.config_error.get_or_insert(config_error);
         }
         self
     }
@@ -173,13 +173,13 @@ impl ClientBuilder {
     pub async fn connect(self) -> Result<Client> {
         let client = self.connect_lazy()?;
         let retry = client.retry("connect").within(client.options().connect_timeout);
-        // A listener that wants a login answers the handshake, and hangs up on all else.
-        let may_want_login = |error: &Error| {
+        // A SASL listener answers ApiVersions, and closes the connection at any other request.
+        let may_want_sasl = |error: &Error| {
             let hung_up = error.last_cause().is_some_and(|it| it.kind() == ErrorKind::Disconnected);
             hung_up && client.options().sasl.is_none()
         };
         match retry.run(|| client.refresh(&[])).await {
-            Err(error) if may_want_login(&error) => {
+            Err(error) if may_want_sasl(&error) => {
                 Err(error.context("the broker may want SASL authentication"))
             }
             outcome => outcome.map(|_| client),
@@ -192,9 +192,9 @@ impl ClientBuilder {
     /// # Errors
     /// On a mistake in the options.
     pub fn connect_lazy(self) -> Result<Client> {
-        let Self { bootstrap, mut options, security, host, mistake } = self;
-        mistake.map_or(Ok(()), Err)?;
-        (options.tls, options.sasl) = security.settle()?;
+        let Self { bootstrap, mut options, security, host, config_error } = self;
+        config_error.map_or(Ok(()), Err)?;
+        (options.tls, options.sasl) = security.resolve()?;
         options.check()?;
         Ok(Client::new(host, Endpoint::parse_list(&bootstrap)?, options))
     }
@@ -221,7 +221,8 @@ impl ClientBuilder {
 }
 
 impl Options {
-    /// For a connection that calls with a deadline share. One silent request must not use it all up.
+    /// The options of a connection that calls share. One unanswered request must not use up the
+    /// whole deadline of a call.
     pub(crate) fn for_calls(&self) -> Self {
         let half = (self.call_timeout / 2).max(Duration::from_secs(1));
         let request_timeout = match self.has_request_timeout {

@@ -7,14 +7,17 @@ use futures_util::{Stream, stream};
 use ottla_protocol::Str;
 
 use crate::error::quoted;
-use crate::fetch::{Feed, FetchedRecord, Options, Place, Position, fetch_options};
+use crate::fetch::{
+    FetchCollector, FetchPosition, FetchedRecord, Options, Position, fetch_options,
+};
 use crate::{Client, Error, Result, Start, Stop, TopicPartition};
 
 /// Reads topics by itself: it joins no group and commits nothing. Made by [`Client::reader`].
 ///
 /// Records come in order within each partition. Dropping it stops the fetching at once.
+#[doc(alias = "assign")]
 pub struct Reader {
-    feed: Feed<()>,
+    collector: FetchCollector<()>,
     /// An error that came after the records of the last batch.
     deferred: Option<Error>,
 }
@@ -28,11 +31,12 @@ pub struct ReaderBuilder {
     partitions: Option<BTreeSet<i32>>,
     stop: Stop,
     fetch: Options,
-    mistake: Option<Error>,
+    config_error: Option<Error>,
 }
 
 impl Client {
-    /// Starts from a reader's defaults: every partition of `topic`, from its first record, for ever.
+    /// Starts from a reader's defaults: every partition of `topic`, from its first record, for
+    /// ever.
     pub fn reader(&self, topic: impl Into<String>) -> ReaderBuilder {
         ReaderBuilder {
             client: self.clone(),
@@ -40,7 +44,7 @@ impl Client {
             partitions: None,
             stop: Stop::Never,
             fetch: Options::default(),
-            mistake: None,
+            config_error: None,
         }
     }
 }
@@ -74,8 +78,8 @@ impl ReaderBuilder {
     /// Sets an option by the key that its method names. A key that is not among [`Self::KEYS`] is
     /// a mistake, as is a value that does not fit it.
     pub fn set(mut self, key: &str, value: &str) -> Self {
-        if let Err(mistake) = self.fetch.set(key, value, Self::KEYS) {
-            self.mistake.get_or_insert(mistake);
+        if let Err(config_error) = self.fetch.set(key, value, Self::KEYS) {
+            self.config_error.get_or_insert(config_error);
         }
         self
     }
@@ -88,7 +92,7 @@ impl ReaderBuilder {
     /// On a mistake in the options, if a topic or partition does not exist, or if a leader does not
     /// answer within the client's [`call_timeout`](crate::ClientBuilder::call_timeout).
     pub async fn build(mut self) -> Result<Reader> {
-        self.mistake.take().map_or(Ok(()), Err)?;
+        self.config_error.take().map_or(Ok(()), Err)?;
         self.fetch.check()?;
         if self.partitions.as_ref().is_some_and(BTreeSet::is_empty) {
             return Err(Error::config("the list of partitions to read is empty"));
@@ -99,11 +103,17 @@ impl ReaderBuilder {
             retry.run(|| self.try_locate(&names)).await.map_err(|error| error.written(false))?;
 
         let grows = self.partitions.is_none() && self.stop == Stop::Never;
-        let feed = Feed::start(self.client, self.fetch, grows.then_some(()));
+        let collector = FetchCollector::start(self.client, self.fetch, grows.then_some(()));
         for (partition, start, stop) in spans {
-            feed.source().add(partition, (), Place::At(Position::new(start)), stop, false);
+            collector.buffer().add(
+                partition,
+                (),
+                FetchPosition::At(Position::new(start)),
+                stop,
+                false,
+            );
         }
-        Ok(Reader { feed, deferred: None })
+        Ok(Reader { collector, deferred: None })
     }
 
     async fn try_locate(&self, names: &[Str]) -> Result<Vec<(TopicPartition, i64, Option<i64>)>> {
@@ -141,9 +151,10 @@ impl Reader {
     /// Cancelling it loses nothing.
     ///
     /// # Errors
-    /// If a partition cannot be read for the client's [`call_timeout`](crate::ClientBuilder::call_timeout),
-    /// is gone, is damaged, or lacks the next offset. The reader stays usable and tries again; a
-    /// [`seek`](Self::seek) gets past the last two.
+    /// If a partition cannot be read for the client's
+    /// [`call_timeout`](crate::ClientBuilder::call_timeout), is gone, is damaged, or lacks the next
+    /// offset. The reader stays usable and tries again; a [`seek`](Self::seek) gets past the last
+    /// two.
     #[inline]
     pub async fn recv(&mut self) -> Result<Option<FetchedRecord>> {
         tokio::task::coop::consume_budget().await;
@@ -151,10 +162,10 @@ impl Reader {
             if let Some(record) = self.try_recv()? {
                 return Ok(Some(record));
             }
-            if self.feed.is_finished() {
+            if self.collector.is_finished() {
                 return Ok(None);
             }
-            self.feed.wait().await?;
+            self.collector.wait().await?;
         }
     }
 
@@ -186,12 +197,12 @@ impl Reader {
 
     /// The partitions that it reads, in order.
     pub fn partitions(&self) -> Vec<TopicPartition> {
-        self.feed.partitions()
+        self.collector.partitions()
     }
 
     /// The offset from which `partition` goes on, unless that is still being looked up.
     pub fn position(&self, partition: &TopicPartition) -> Option<i64> {
-        self.feed.position(partition)
+        self.collector.position(partition)
     }
 
     /// Makes `partition` go on from an offset, or another [`Start`].
@@ -199,7 +210,7 @@ impl Reader {
     /// # Errors
     /// If it is not among the reader's [`partitions`](Self::partitions).
     pub fn seek(&mut self, partition: &TopicPartition, to: impl Into<Start>) -> Result<()> {
-        self.feed.seek(partition, to.into().into())
+        self.collector.seek(partition, to.into().into())
     }
 
     /// Gives no more of `partition` until it is resumed.
@@ -207,7 +218,7 @@ impl Reader {
     /// # Errors
     /// If it is not among the reader's [`partitions`](Self::partitions).
     pub fn pause(&mut self, partition: &TopicPartition) -> Result<()> {
-        self.feed.pause(partition)
+        self.collector.pause(partition)
     }
 
     /// Goes on with `partition` from where it was paused.
@@ -215,18 +226,18 @@ impl Reader {
     /// # Errors
     /// If it is not among the reader's [`partitions`](Self::partitions).
     pub fn resume(&mut self, partition: &TopicPartition) -> Result<()> {
-        self.feed.resume(partition)
+        self.collector.resume(partition)
     }
 
     #[inline]
     fn try_recv(&mut self) -> Result<Option<FetchedRecord>> {
         self.deferred.take().map_or(Ok(()), Err)?;
-        while let Some(run) = self.feed.run()? {
-            match run.records.next() {
+        while let Some(fetch) = self.collector.current()? {
+            match fetch.records.next() {
                 Ok(Some(record)) => return Ok(Some(record)),
-                Ok(None) => self.feed.leave_run(),
+                Ok(None) => self.collector.finish_fetch(),
                 Err(error) => {
-                    self.feed.abandon_run();
+                    self.collector.abandon_fetch();
                     return Err(error);
                 }
             }

@@ -79,7 +79,8 @@ impl Client {
             if awaited_broker().is_none() {
                 continue;
             }
-            // A failure here says nothing of the awaited broker, and the attempt has its own deadline.
+            // A failure here says nothing of the awaited broker, and the attempt has its own
+            // deadline.
             if let Ok(metadata) = AWAITED.scope(Cell::new(None), Box::pin(self.refresh(&[]))).await
                 && let Some((id, endpoint, awaited)) = awaited_broker()
                 && !metadata.brokers.contains_key(&id)
@@ -129,8 +130,8 @@ impl Retry {
         }
     }
 
-    /// Runs `attempt`, and drops it at the deadline or [once its broker is fenced](Client::unless_fenced).
-    /// Any error is for [`pause`](Self::pause).
+    /// Runs `attempt`, and drops it at the deadline or [once its broker is
+    /// fenced](Client::unless_fenced). Any error is for [`pause`](Self::pause).
     pub(crate) async fn attempt<T>(
         &mut self,
         attempt: impl Future<Output = Result<T>>,

@@ -130,7 +130,7 @@ fn the_authorizers_of_older_kafkas_turn_acls_on() {
 }
 
 #[test]
-fn a_cluster_whose_clients_log_in_is_not_open_to_other_nodes_by_default() {
+fn a_cluster_whose_clients_authenticate_is_not_open_to_other_nodes_by_default() {
     // Nothing is bound before the settings are checked.
     let file = format!("{LOCKED} & controller.quorum.voters=1@node1.invalid:9093");
     assert_refused(&file, "", "add CONTROLLER:SSL");

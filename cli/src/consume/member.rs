@@ -22,7 +22,8 @@ struct Member<'a> {
     group: &'a str,
     consumer: Consumer,
     printer: Printer,
-    /// `None` with `--follow`. A partition that was added after the launch has none, and is not read.
+    /// `None` with `--follow`. A partition that was added after the launch has none, and is not
+    /// read.
     stops: Option<Stops>,
     owned: BTreeSet<TopicPartition>,
     is_rebalancing: bool,

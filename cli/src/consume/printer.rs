@@ -71,7 +71,8 @@ impl Printer {
     pub(super) fn flush(&mut self) -> Result<(), Failure> {
         self.write()?;
         let acks = self.acks.drain(..);
-        // Sync before acknowledging, or a power cut could lose records that the group has committed.
+        // Sync before acknowledging, or a power cut could lose records that the group has
+        // committed.
         if self.is_file && acks.len() > 0 {
             let file = io::stdout().as_fd().try_clone_to_owned().map(File::from);
             file.and_then(|file| file.sync_data()).map_err(unwritable)?;

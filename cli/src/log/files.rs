@@ -26,7 +26,7 @@ pub(super) fn find(path: &Path) -> Result<Vec<LogFiles>, Failure> {
         }
         return Ok(vec![LogFiles { path: path.to_owned(), segments, has_checkpoint: false }]);
     }
-    if let Some(log) = log_in(path)? {
+    if let Some(log) = log_at(path)? {
         return Ok(vec![log]);
     }
     let mut logs = Vec::new();
@@ -34,7 +34,7 @@ pub(super) fn find(path: &Path) -> Result<Vec<LogFiles>, Failure> {
         // Skips a log that is being created or deleted, and the file system's own directory.
         let name = entry.file_name().unwrap_or_default().to_string_lossy();
         if entry.is_dir() && !name.starts_with("+staging-") && name != "lost+found" {
-            logs.extend(log_in(&entry)?);
+            logs.extend(log_at(&entry)?);
         }
     }
     if logs.is_empty() {
@@ -48,7 +48,7 @@ pub(super) fn unreadable(path: &Path, error: &io::Error) -> Failure {
     Failure::new(exit, format!("cannot read {path:?}: {error}"))
 }
 
-fn log_in(directory: &Path) -> Result<Option<LogFiles>, Failure> {
+fn log_at(directory: &Path) -> Result<Option<LogFiles>, Failure> {
     let segments =
         entries(directory)?.into_iter().filter_map(|path| Some((base_offset(&path)?, path)));
     let segments: BTreeMap<_, _> = segments.collect();

@@ -1,4 +1,4 @@
-//! Access rules.
+//! ACLs.
 
 use std::fmt;
 
@@ -8,7 +8,7 @@ use ottla_protocol::describe_acls::DescribeAclsRequest;
 use ottla_protocol::{ErrorCode, Str};
 
 use super::Admin;
-use super::route::{settle, verdict};
+use super::route::{check_code, retry_each};
 use crate::{Endpoint, Error, Result};
 
 /// Kafka's numbers.
@@ -21,14 +21,14 @@ const RESOURCE_TYPES: [&str; 6] =
     ["topic", "group", "cluster", "transactional-id", "delegation-token", "user"];
 const FIRST_RESOURCE_TYPE: i8 = 2;
 
-/// Allows or denies a principal one operation on a resource. A denial wins over any allowance.
+/// Allows or denies a principal one operation on a resource. A deny ACL wins over any allow ACL.
 ///
 /// ```no_run
 /// use ottla_client::admin::{Acl, Operation, Resource};
 ///
 /// # async fn example(admin: ottla_client::admin::Admin) -> ottla_client::Result<()> {
-/// let rule = Acl::allow("User:billing", Operation::READ, Resource::topic("orders.").prefixed());
-/// admin.create_acls([rule]).await.into_iter().collect()
+/// let acl = Acl::allow("User:billing", Operation::READ, Resource::topic("orders.").prefixed());
+/// admin.create_acls([acl]).await.into_iter().collect()
 /// # }
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -41,7 +41,7 @@ pub struct Acl {
     is_allowed: bool,
 }
 
-/// What a rule is about. The name `*` stands for all of a kind.
+/// What an ACL is about. The name `*` stands for all of a kind.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[must_use]
 pub struct Resource {
@@ -54,7 +54,7 @@ pub struct Resource {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Operation(i8);
 
-/// Finds rules. The default finds all.
+/// Finds ACLs. The default finds all.
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct AclFilter {
@@ -85,7 +85,7 @@ operations! {
     CREATE = 5, "create";
     /// Deleting a topic, its records or a group.
     DELETE = 6, "delete";
-    /// Growing a topic. On the cluster: changing users, rules, leaders and replicas.
+    /// Growing a topic. On the cluster: changing users, ACLs, leaders and replicas.
     ALTER = 7, "alter";
     /// Seeing that a resource exists, and its offsets.
     DESCRIBE = 8, "describe";
@@ -100,7 +100,7 @@ operations! {
 }
 
 impl Admin {
-    /// The rules that `filter` finds, by resource.
+    /// The ACLs that `filter` finds, by resource.
     ///
     /// Cancelling it changes nothing.
     pub async fn list_acls(&self, filter: &AclFilter) -> Result<Vec<Acl>> {
@@ -116,26 +116,26 @@ impl Admin {
         };
         let attempt = || async {
             let (reply, from) = self.try_at_controller(&request).await?;
-            verdict(reply.error_code, reply.error_message.as_deref(), &from)
+            check_code(reply.error_code, reply.error_message.as_deref(), &from)
                 .map(|()| reply.resources)
         };
         let mut found = Vec::new();
-        for it in self.read("list access rules".to_owned(), attempt).await? {
+        for it in self.read("list ACLs".to_owned(), attempt).await? {
             let (name, is_prefix) = (it.resource_name.to_string(), it.pattern_type == PREFIXED);
             let resource = Resource { kind: it.resource_type, name, is_prefix };
-            found.extend(it.acls.iter().map(|rule| Acl {
+            found.extend(it.acls.iter().map(|acl| Acl {
                 resource: resource.clone(),
-                principal: rule.principal.to_string(),
-                host: rule.host.to_string(),
-                operation: Operation(rule.operation),
-                is_allowed: rule.permission_type == ALLOW,
+                principal: acl.principal.to_string(),
+                host: acl.host.to_string(),
+                operation: Operation(acl.operation),
+                is_allowed: acl.permission_type == ALLOW,
             }));
         }
         found.sort();
         Ok(found)
     }
 
-    /// Adds rules, and gives the outcomes in order. One that exists already is no error.
+    /// Adds ACLs, and gives the outcomes in order. One that exists already is no error.
     ///
     /// If cancelled, any of them may have been added.
     pub async fn create_acls(&self, acls: impl IntoIterator<Item = Acl>) -> Vec<Result<()>> {
@@ -145,10 +145,10 @@ impl Admin {
             let results = reply.results.iter().map(|it| (it.error_code, &it.error_message));
             outcomes(acls.len(), results, &from)
         };
-        settle(&mut self.retry("add access rules"), &Vec::from_iter(acls), attempt).await
+        retry_each(&mut self.retry("add ACLs"), &Vec::from_iter(acls), attempt).await
     }
 
-    /// Removes exactly these rules, and gives the outcomes in order. One that does not exist is no
+    /// Removes exactly these ACLs, and gives the outcomes in order. One that does not exist is no
     /// error.
     ///
     /// If cancelled, any of them may have been removed.
@@ -159,7 +159,7 @@ impl Admin {
             let results = reply.filter_results.iter().map(|it| (it.error_code, &it.error_message));
             outcomes(acls.len(), results, &from)
         };
-        settle(&mut self.retry("remove access rules"), &Vec::from_iter(acls), attempt).await
+        retry_each(&mut self.retry("remove ACLs"), &Vec::from_iter(acls), attempt).await
     }
 }
 
@@ -169,9 +169,9 @@ fn outcomes<'a>(
     from: &Endpoint,
 ) -> Result<Vec<Result<()>>> {
     if results.len() != asked {
-        return Err(Error::left_out(from));
+        return Err(Error::missing_from_reply(from));
     }
-    Ok(results.map(|(code, message)| verdict(code, message.as_deref(), from)).collect())
+    Ok(results.map(|(code, message)| check_code(code, message.as_deref(), from)).collect())
 }
 
 impl Acl {
@@ -186,7 +186,7 @@ impl Acl {
         }
     }
 
-    /// Like [`allow`](Self::allow), for a rule that forbids the operation.
+    /// Like [`allow`](Self::allow), for an ACL that forbids the operation.
     pub fn deny(principal: impl Into<String>, operation: Operation, resource: Resource) -> Self {
         Self { is_allowed: false, ..Self::allow(principal, operation, resource) }
     }
@@ -304,7 +304,7 @@ impl fmt::Display for Operation {
 }
 
 impl AclFilter {
-    /// Only the rules that were made for exactly this resource.
+    /// Only the ACLs that were made for exactly this resource.
     pub fn resource(self, resource: Resource) -> Self {
         Self { resource: Some(resource), ..self }
     }

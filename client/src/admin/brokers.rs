@@ -7,7 +7,7 @@ use ottla_protocol::describe_cluster::DescribeClusterRequest;
 use tokio::time::Instant;
 
 use super::Admin;
-use super::route::verdict;
+use super::route::check_code;
 use crate::cluster::Broker;
 use crate::{Endpoint, Result};
 
@@ -54,8 +54,8 @@ impl Admin {
         let connection = self.client.any_connection().await?;
         let version = connection.version::<DescribeClusterRequest>(2..=i16::MAX)?;
         let reply = connection.send(version, &request, Duration::ZERO);
-        let mut reply = self.client.promptly(&connection, reply).await?;
-        verdict(reply.error_code, reply.error_message.as_deref(), connection.endpoint())?;
+        let mut reply = self.client.with_short_timeout(&connection, reply).await?;
+        check_code(reply.error_code, reply.error_message.as_deref(), connection.endpoint())?;
         reply.brokers.sort_by_key(|broker| broker.broker_id);
         let brokers = reply.brokers.iter().map(|broker| {
             let (id, rack) = (broker.broker_id, broker.rack.as_deref().map(Str::copy_of));
@@ -72,7 +72,7 @@ impl Admin {
     pub async fn ping(&self, broker: i32) -> Result<Duration> {
         let started = Instant::now();
         let mut retry = self.retry(format!("reach broker {broker}"));
-        let connected = retry.attempt(self.client.dedicated(broker)).await;
+        let connected = retry.attempt(self.client.dedicated_connection(broker)).await;
         connected.map(|_| started.elapsed()).map_err(|error| error.written(false))
     }
 }
@@ -83,8 +83,8 @@ impl ClusterInfo {
         self.id.as_deref()
     }
 
-    /// A broker that takes changes to topics. Ottla and Apache Kafka name any one, which passes them
-    /// on: [`Admin::describe_quorum`] finds the active controller.
+    /// A broker that takes changes to topics. Ottla and Apache Kafka name any one, which passes
+    /// them on: [`Admin::describe_quorum`] finds the active controller.
     pub fn controller(&self) -> Option<i32> {
         self.controller
     }

@@ -8,7 +8,7 @@ use ottla_protocol::create_topics::{Config, CreateTopicsRequest, NewTopic};
 use ottla_protocol::{ErrorCode, Str};
 
 use super::Admin;
-use super::route::{only, partitions_of, settle, verdict};
+use super::route::{check_code, partitions_of, retry_each, single};
 use crate::error::quoted;
 use crate::retry::Retry;
 use crate::{Error, ErrorKind, Result};
@@ -23,7 +23,7 @@ pub struct CreateTopic {
     admin: Admin,
     topic: NewTopic,
     if_missing: bool,
-    mistake: Option<Error>,
+    config_error: Option<Error>,
 }
 
 /// What came of a [`CreateTopic`].
@@ -42,12 +42,12 @@ impl Admin {
     /// If cancelled, the topic may or may not be made.
     ///
     /// # Errors
-    /// [`TopicExists`](ErrorKind::TopicExists), or [`InvalidRequest`](ErrorKind::InvalidRequest) for
-    /// a name, a count or a setting that the broker refuses.
+    /// [`TopicExists`](ErrorKind::TopicExists), or [`InvalidRequest`](ErrorKind::InvalidRequest)
+    /// for a name, a count or a setting that the broker refuses.
     pub fn create_topic(&self, name: impl Into<String>) -> CreateTopic {
         let (name, num_partitions, replication_factor) = (name.into().into(), -1, -1);
         let topic = NewTopic { name, num_partitions, replication_factor, ..Default::default() };
-        CreateTopic { admin: self.clone(), topic, if_missing: false, mistake: None }
+        CreateTopic { admin: self.clone(), topic, if_missing: false, config_error: None }
     }
 
     /// Makes several topics with one request, and gives their outcomes in order. Each is as for
@@ -63,7 +63,7 @@ impl Admin {
             [one] => format!("create topic {}", quoted(&one.topic.name)),
             many => format!("create {} topics", many.len()),
         });
-        let mut outcomes = settle(&mut retry, &topics, |topics| self.try_create(topics)).await;
+        let mut outcomes = retry_each(&mut retry, &topics, |topics| self.try_create(topics)).await;
 
         let made = topics.iter().zip(&mut outcomes).filter(|(_, outcome)| outcome.is_ok());
         let (names, made): (Vec<_>, Vec<_>) = made.map(|(t, o)| (t.topic.name.clone(), o)).unzip();
@@ -92,35 +92,40 @@ impl Admin {
         let mut retry = self.retry(format!("add partitions to topic {}", quoted(name)));
         let grow = |_| async move {
             let (reply, from) = self.try_at_controller(request).await?;
-            let result = reply.results.first().ok_or_else(|| Error::left_out(&from))?;
-            let outcome = verdict(result.error_code, result.error_message.as_deref(), &from);
+            let result = reply.results.first().ok_or_else(|| Error::missing_from_reply(&from))?;
+            let outcome = check_code(result.error_code, result.error_message.as_deref(), &from);
             Ok(vec![outcome.map_err(|error| super::topics::about(name, error))])
         };
-        only(settle(&mut retry, &[()], grow).await)?;
+        single(retry_each(&mut retry, &[()], grow).await)?;
         let names = [Str::copy_of(name)];
         let served = self.wait_until_served(retry, &names, total.unsigned_abs() as usize).await;
         served.map_err(|error| error.written(true))
     }
 
     async fn try_create(&self, topics: Vec<CreateTopic>) -> Result<Vec<Result<Creation>>> {
-        let sound = topics.iter().filter(|topic| topic.mistake.is_none());
+        let valid = topics.iter().filter(|topic| topic.config_error.is_none());
         let request = CreateTopicsRequest {
-            topics: sound.map(|topic| topic.topic.clone()).collect(),
+            topics: valid.map(|topic| topic.topic.clone()).collect(),
             timeout_ms: self.timeout_ms(),
             validate_only: false,
         };
         if request.topics.is_empty() {
-            return Ok(topics.into_iter().filter_map(|topic| topic.mistake).map(Err).collect());
+            return Ok(topics
+                .into_iter()
+                .filter_map(|topic| topic.config_error)
+                .map(Err)
+                .collect());
         }
         let controller = self.try_controller().await?;
-        let (reply, from) = self.try_held(controller, DEFAULTS_VERSION, &request).await?;
+        let (reply, from) = self.try_dedicated(controller, DEFAULTS_VERSION, &request).await?;
         let results: BTreeMap<_, _> = reply.topics.iter().map(|one| (&one.name, one)).collect();
         let outcome = |wanted: &CreateTopic| {
-            wanted.mistake.clone().map_or(Ok(()), Err)?;
-            let result = results.get(&wanted.topic.name).ok_or_else(|| Error::left_out(&from))?;
+            wanted.config_error.clone().map_or(Ok(()), Err)?;
+            let result =
+                results.get(&wanted.topic.name).ok_or_else(|| Error::missing_from_reply(&from))?;
             match result.error_code {
                 ErrorCode::TOPIC_ALREADY_EXISTS if wanted.if_missing => Ok(Creation::Existed),
-                code => verdict(code, result.error_message.as_deref(), &from)
+                code => check_code(code, result.error_message.as_deref(), &from)
                     .map(|()| Creation::Created)
                     .map_err(|error| super::topics::about(&wanted.topic.name, error)),
             }
@@ -128,7 +133,8 @@ impl Admin {
         Ok(topics.iter().map(outcome).collect())
     }
 
-    /// Being named as leader is not enough: a broker may hear of it after the client does.
+    /// Waits until each leader answers ListOffsets. Metadata alone is not enough: a broker may
+    /// learn that it leads after the client does.
     async fn wait_until_served(&self, retry: Retry, names: &[Str], at_least: usize) -> Result<()> {
         if names.is_empty() {
             return Ok(());
@@ -188,11 +194,11 @@ impl CreateTopic {
         Self { if_missing: true, ..self }
     }
 
-    /// The wire would take -1 to mean the default.
+    /// Refuses a count below 1 here, since the broker would take -1 to mean its default.
     fn at_least_one(mut self, what: &str, count: i32) -> Self {
         if count < 1 {
             let message = format!("a topic needs at least one {what}, not {count}");
-            self.mistake.get_or_insert(Error::config(message));
+            self.config_error.get_or_insert(Error::config(message));
         }
         self
     }
@@ -203,6 +209,6 @@ impl IntoFuture for CreateTopic {
     type IntoFuture = Pin<Box<dyn Future<Output = Self::Output> + Send>>;
 
     fn into_future(self) -> Self::IntoFuture {
-        Box::pin(async move { only(self.admin.clone().create_topics([self]).await) })
+        Box::pin(async move { single(self.admin.clone().create_topics([self]).await) })
     }
 }

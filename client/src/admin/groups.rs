@@ -11,7 +11,7 @@ use ottla_protocol::list_groups::ListGroupsRequest;
 use ottla_protocol::{Data, ErrorCode, Str};
 
 use super::Admin;
-use super::route::verdict;
+use super::route::check_code;
 use crate::connection::Connection;
 use crate::error::quoted;
 use crate::{Error, ErrorKind, Result, TopicPartition};
@@ -54,7 +54,7 @@ impl Admin {
         let ask = |node| async move {
             let connection = self.client.connection(node).await?;
             let reply = connection.call(&ListGroupsRequest::default()).await?;
-            verdict(reply.error_code, None, connection.endpoint()).map(|()| reply.groups)
+            check_code(reply.error_code, None, connection.endpoint()).map(|()| reply.groups)
         };
         let attempt = || async {
             let nodes: Vec<_> = self.client.refresh(&[]).await?.brokers.keys().copied().collect();
@@ -93,12 +93,12 @@ impl Admin {
         let attempt = || async {
             let coordinator = self.try_coordinator(id).await?;
             let (reply, from) = (coordinator.call(&request).await?, coordinator.endpoint());
-            let result = reply.results.first().ok_or_else(|| Error::left_out(from))?;
-            verdict(result.error_code, result.error_message.as_deref(), from)
+            let result = reply.results.first().ok_or_else(|| Error::missing_from_reply(from))?;
+            check_code(result.error_code, result.error_message.as_deref(), from)
                 .map_err(|error| about(id, error))
         };
         match self.retry(format!("delete group {}", quoted(id))).run(attempt).await {
-            // The attempt whose reply was lost has done it.
+            // An earlier attempt, whose reply was lost, has deleted it.
             Err(error) if error.kind() == ErrorKind::UnknownGroup && error.maybe_written() => {
                 Ok(())
             }
@@ -109,7 +109,7 @@ impl Admin {
 
 /// Each protocol has a request of its own, which does not find the groups of the other.
 pub(super) async fn describe(coordinator: &Connection, id: &str) -> Result<GroupInfo> {
-    let described = match describe_incremental(coordinator, id).await {
+    let described = match describe_consumer_group(coordinator, id).await {
         Err(error) if matches!(error.kind(), ErrorKind::UnknownGroup | ErrorKind::Unsupported) => {
             describe_classic(coordinator, id).await
         }
@@ -120,12 +120,12 @@ pub(super) async fn describe(coordinator: &Connection, id: &str) -> Result<Group
     Ok(group)
 }
 
-async fn describe_incremental(coordinator: &Connection, id: &str) -> Result<GroupInfo> {
+async fn describe_consumer_group(coordinator: &Connection, id: &str) -> Result<GroupInfo> {
     let request =
         ConsumerGroupDescribeRequest { group_ids: vec![Str::copy_of(id)], ..Default::default() };
     let (reply, from) = (coordinator.call(&request).await?, coordinator.endpoint());
-    let group = reply.groups.first().ok_or_else(|| Error::left_out(from))?;
-    verdict(group.error_code, group.error_message.as_deref(), from)?;
+    let group = reply.groups.first().ok_or_else(|| Error::missing_from_reply(from))?;
+    check_code(group.error_code, group.error_message.as_deref(), from)?;
     let member = |member: &consumer_group_describe::Member| {
         let topics = member.assignment.topic_partitions.iter();
         MemberInfo {
@@ -148,13 +148,13 @@ async fn describe_incremental(coordinator: &Connection, id: &str) -> Result<Grou
 async fn describe_classic(coordinator: &Connection, id: &str) -> Result<GroupInfo> {
     let request = DescribeGroupsRequest { groups: vec![Str::copy_of(id)], ..Default::default() };
     let (reply, from) = (coordinator.call(&request).await?, coordinator.endpoint());
-    let group = reply.groups.first().ok_or_else(|| Error::left_out(from))?;
+    let group = reply.groups.first().ok_or_else(|| Error::missing_from_reply(from))?;
     match group.error_code {
         // Before version 6, that state is how a broker says that it has no such group.
         ErrorCode::NONE if group.group_state == "Dead" => {
-            verdict(ErrorCode::GROUP_ID_NOT_FOUND, None, from)?;
+            check_code(ErrorCode::GROUP_ID_NOT_FOUND, None, from)?;
         }
-        code => verdict(code, group.error_message.as_deref(), from)?,
+        code => check_code(code, group.error_message.as_deref(), from)?,
     }
     let member = |member: &describe_groups::Member| {
         // The bytes are empty during a rebalance, and other kinds of group have their own format.
@@ -178,7 +178,7 @@ async fn describe_classic(coordinator: &Connection, id: &str) -> Result<GroupInf
     })
 }
 
-/// Says which group a broker's verdict is about.
+/// Says which group a broker's answer is about.
 pub(super) fn about(group: &str, error: Error) -> Error {
     error.context(format_args!("group {}", quoted(group)))
 }

@@ -10,7 +10,7 @@ use ottla_record::{Batch, BatchError};
 
 use super::groups::describe;
 use super::reset::committed;
-use super::route::{partitions_of, verdict};
+use super::route::{check_code, partitions_of};
 use super::topics::is_absent;
 use super::{Admin, PartitionOffsets};
 use crate::cluster::Metadata;
@@ -135,11 +135,12 @@ impl Admin {
 
         let from = connection.endpoint();
         let about = |error: Error| error.context(format_args!("partition {partition}"));
-        verdict(reply.error_code, None, from).map_err(about)?;
+        check_code(reply.error_code, None, from).map_err(about)?;
         // A broker that is throttling the client answers with no partitions.
         let Some(topic) = reply.responses.first() else { return Ok(None) };
-        let answer = topic.partitions.first().ok_or_else(|| about(Error::left_out(from)))?;
-        match verdict(answer.error_code, None, from) {
+        let answer =
+            topic.partitions.first().ok_or_else(|| about(Error::missing_from_reply(from)))?;
+        match check_code(answer.error_code, None, from) {
             Err(error) if error.kind() == ErrorKind::Authorization => return Ok(None),
             Err(_) if answer.error_code == ErrorCode::CORRUPT_MESSAGE => return Ok(None),
             // Retention has just passed it, and the next attempt will see the new start.

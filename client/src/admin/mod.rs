@@ -1,4 +1,4 @@
-//! Topics, settings, groups, transactions, users, access rules, quotas and the cluster itself.
+//! Topics, settings, groups, transactions, users, ACLs, quotas and the cluster itself.
 //! Start from [`Client::admin`].
 //!
 //! Beside Kafka's own calls it has the views that tools build from them, such as
@@ -69,8 +69,9 @@ use crate::Client;
 /// Looks at a cluster and changes it. Cheap to clone.
 ///
 /// Each call follows leaders and coordinators as they move, and tries again until its
-/// [deadline](Self::timeout). After a failed change, [`Error::maybe_written`](crate::Error::maybe_written)
-/// says whether it may have been made all the same. No call creates a topic by asking about it.
+/// [deadline](Self::timeout). After a failed change,
+/// [`Error::maybe_written`](crate::Error::maybe_written) says whether it may have been made all the
+/// same. No call creates a topic by asking about it.
 ///
 /// # Errors
 /// Besides those that it names, any call can fail with [`Timeout`](crate::ErrorKind::Timeout) at

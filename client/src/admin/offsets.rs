@@ -105,7 +105,7 @@ impl Admin {
 }
 
 /// Keeps the steps for `partitions`, all of which must have one.
-pub(super) fn narrow(changes: &mut Vec<OffsetChange>, partitions: &[i32]) -> Result<()> {
+pub(super) fn retain_partitions(changes: &mut Vec<OffsetChange>, partitions: &[i32]) -> Result<()> {
     let has =
         |index| changes.binary_search_by_key(index, |step| step.partition.partition()).is_ok();
     if let Some(missing) = partitions.iter().find(|index| !has(index)) {
@@ -127,7 +127,8 @@ impl PartitionOffsets {
         self.start
     }
 
-    /// Where a reader of committed records has to stop: at the first open transaction, or the end.
+    /// The last stable offset (LSO), where a reader of committed records has to stop: at the first
+    /// open transaction, or the end.
     pub fn last_stable_offset(&self) -> i64 {
         self.last_stable_offset
     }

@@ -1,4 +1,5 @@
-//! Transactions as partitions know them, which is what holds readers back.
+//! Open transactions as partition leaders know them (DescribeProducers). These hold the last stable
+//! offset (LSO) back.
 
 use std::collections::BTreeMap;
 
@@ -6,7 +7,7 @@ use ottla_protocol::describe_producers::{DescribeProducersRequest, RequestedTopi
 use ottla_protocol::write_txn_markers::{MarkedTopic, WritableMarker, WriteTxnMarkersRequest};
 
 use super::Admin;
-use super::route::{by_leader, partitions_of, verdict};
+use super::route::{by_leader, check_code, partitions_of};
 use crate::error::quoted;
 use crate::{Error, ErrorKind, Result, TopicPartition};
 
@@ -29,8 +30,8 @@ impl Admin {
     ///
     /// A transaction leaves this list when its marker is appended. It holds readers back a little
     /// longer, until that marker is synced or replicated, so an empty list does not mean that they
-    /// see everything. It stays in its coordinator's [description](Self::describe_transaction) until
-    /// then.
+    /// see everything. It stays in its coordinator's [description](Self::describe_transaction)
+    /// until then.
     ///
     /// Cancelling it changes nothing.
     ///
@@ -78,16 +79,20 @@ impl Admin {
                 }
             }
             let (leader, _) = self.client.metadata().leader(partition)?;
-            let (reply, from) = self.try_held(leader, 1, &request).await?;
+            let (reply, from) = self.try_dedicated(leader, 1, &request).await?;
             let topics = reply.markers.iter().flat_map(|marker| &marker.topics);
             let result = topics.flat_map(|topic| &topic.partitions).next();
-            verdict(result.ok_or_else(|| Error::left_out(&from))?.error_code, None, &from)
+            check_code(
+                result.ok_or_else(|| Error::missing_from_reply(&from))?.error_code,
+                None,
+                &from,
+            )
         };
         self.retry(format!("abort a transaction in {partition}")).run(attempt).await
     }
 
     async fn try_open_transactions(&self, topic: &str) -> Result<Vec<OpenTransaction>> {
-        let mut before = self.try_unnamed(topic).await?;
+        let mut before = self.try_describe_producers(topic).await?;
         if before.is_empty() {
             return Ok(before);
         }
@@ -101,9 +106,10 @@ impl Admin {
         for open in &mut before {
             open.id = ids.remove(&(open.producer_id, open.partition.clone()));
         }
-        // One that merely ended while its coordinator was being asked must not be said to hang.
+        // A transaction that ended while its coordinator was being asked must not be reported as
+        // hanging, so ask the leaders again.
         if before.iter().any(|it| it.id.is_none()) {
-            let after = self.try_unnamed(topic).await?;
+            let after = self.try_describe_producers(topic).await?;
             let is_there = |it: &OpenTransaction| {
                 after.binary_search_by(|other| other.place().cmp(&it.place())).is_ok()
             };
@@ -112,7 +118,7 @@ impl Admin {
         Ok(before)
     }
 
-    async fn try_unnamed(&self, topic: &str) -> Result<Vec<OpenTransaction>> {
+    async fn try_describe_producers(&self, topic: &str) -> Result<Vec<OpenTransaction>> {
         let (metadata, found) = self.try_topic(topic).await?;
         let (partitions, mut open) = (partitions_of(&found), Vec::new());
         for (leader, topics) in
@@ -124,7 +130,11 @@ impl Admin {
             let connection = self.client.connection(leader).await?;
             let reply = connection.call(&request).await?;
             for answer in reply.topics.iter().flat_map(|topic| &topic.partitions) {
-                verdict(answer.error_code, answer.error_message.as_deref(), connection.endpoint())?;
+                check_code(
+                    answer.error_code,
+                    answer.error_message.as_deref(),
+                    connection.endpoint(),
+                )?;
                 let active =
                     answer.active_producers.iter().filter(|it| it.current_txn_start_offset >= 0);
                 open.extend(active.map(|it| OpenTransaction {

@@ -7,7 +7,7 @@ use ottla_protocol::describe_quorum::{
 };
 
 use super::Admin;
-use super::route::verdict;
+use super::route::check_code;
 use crate::{Error, Result};
 
 const METADATA_LOG: &str = "__cluster_metadata";
@@ -47,12 +47,12 @@ impl Admin {
         let connection = self.client.any_connection().await?;
         let reply = connection.call(&DescribeQuorumRequest { topics });
         let (reply, from) =
-            (self.client.promptly(&connection, reply).await?, connection.endpoint());
-        verdict(reply.error_code, None, from)?;
+            (self.client.with_short_timeout(&connection, reply).await?, connection.endpoint());
+        check_code(reply.error_code, None, from)?;
         let log = reply.topics.iter().flat_map(|topic| &topic.partitions).next();
-        let log = log.ok_or_else(|| Error::left_out(from))?;
+        let log = log.ok_or_else(|| Error::missing_from_reply(from))?;
         // This broker may be cut off from a quorum that works.
-        verdict(log.error_code, None, from).inspect_err(|_| self.client.ask_another())?;
+        check_code(log.error_code, None, from).inspect_err(|_| self.client.rotate_any_broker())?;
         Ok(QuorumInfo::new(log))
     }
 }

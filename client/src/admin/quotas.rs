@@ -5,13 +5,13 @@ use ottla_protocol::alter_client_quotas::{AlterClientQuotasRequest, Change, Enti
 use ottla_protocol::describe_client_quotas::{self as described, DescribeClientQuotasRequest};
 
 use super::Admin;
-use super::route::verdict;
+use super::route::check_code;
 use crate::{Error, Result};
 
 const USER: &str = "user";
 const CLIENT_ID: &str = "client-id";
 
-/// Whom a quota is for. The default is nobody: name a user, a client id or both.
+/// The entity that a quota applies to. The default is nobody: name a user, a client id or both.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 #[must_use]
 pub struct QuotaEntity {
@@ -29,7 +29,7 @@ pub enum QuotaType {
     Consume,
 }
 
-/// One quota of one party.
+/// One quota of one entity.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Quota {
     entity: QuotaEntity,
@@ -45,7 +45,8 @@ impl Admin {
         let attempt = || async {
             let (reply, from) =
                 self.try_at_controller(&DescribeClientQuotasRequest::default()).await?;
-            verdict(reply.error_code, reply.error_message.as_deref(), &from).map(|()| reply.entries)
+            check_code(reply.error_code, reply.error_message.as_deref(), &from)
+                .map(|()| reply.entries)
         };
         let entries = self.read("list quotas".to_owned(), attempt).await?;
         let mut quotas = Vec::from_iter(entries.iter().flatten().flat_map(Quota::read));
@@ -78,8 +79,8 @@ impl Admin {
         let request = AlterClientQuotasRequest { entries, validate_only: false };
         let attempt = || async {
             let (reply, from) = self.try_at_controller(&request).await?;
-            let result = reply.entries.first().ok_or_else(|| Error::left_out(&from))?;
-            verdict(result.error_code, result.error_message.as_deref(), &from)
+            let result = reply.entries.first().ok_or_else(|| Error::missing_from_reply(&from))?;
+            check_code(result.error_code, result.error_message.as_deref(), &from)
         };
         self.retry("set quotas").run(attempt).await
     }

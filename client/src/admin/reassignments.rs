@@ -1,4 +1,4 @@
-//! Moving replicas and leaders between brokers, and removing a broker.
+//! Partition reassignments, leader elections, and unregistering a broker.
 
 use std::collections::BTreeMap;
 
@@ -11,7 +11,7 @@ use ottla_protocol::unregister_broker::UnregisterBrokerRequest;
 use ottla_protocol::{ErrorCode, Str};
 
 use super::Admin;
-use super::route::{absence_is_final, only, settle, verdict};
+use super::route::{absence_is_final, check_code, retry_each, single};
 use crate::topic_partition::by_topic;
 use crate::{Endpoint, Error, Result, TopicPartition};
 
@@ -24,7 +24,7 @@ pub struct Reassignment {
     removing: Vec<i32>,
 }
 
-/// Whom [`Admin::elect_leaders`] puts in charge.
+/// Which replica [`Admin::elect_leaders`] makes the leader.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ElectionType {
@@ -34,12 +34,13 @@ pub enum ElectionType {
     Unclean,
 }
 
-/// `None` cancels.
+/// A partition and its new replicas. `None` cancels its reassignment.
 type Move = (TopicPartition, Option<Vec<i32>>);
 
 impl Admin {
     /// Starts moving each partition to the given brokers, the preferred leader first, and gives the
-    /// outcomes in order. The cluster carries on by itself: see [`reassignments`](Self::reassignments).
+    /// outcomes in order. The cluster carries on by itself: see
+    /// [`reassignments`](Self::reassignments).
     ///
     /// If cancelled, any of the moves may have been started.
     pub async fn reassign(
@@ -47,7 +48,8 @@ impl Admin {
         moves: impl IntoIterator<Item = (TopicPartition, Vec<i32>)>,
     ) -> Vec<Result<()>> {
         let moves: Vec<Move> = moves.into_iter().map(|(it, to)| (it, Some(to))).collect();
-        settle(&mut self.retry("start moving replicas"), &moves, |it| self.try_move(it, true)).await
+        retry_each(&mut self.retry("start moving replicas"), &moves, |it| self.try_move(it, true))
+            .await
     }
 
     /// Like [`reassign`](Self::reassign), but a move that would change a replication factor is
@@ -59,7 +61,7 @@ impl Admin {
         moves: impl IntoIterator<Item = (TopicPartition, Vec<i32>)>,
     ) -> Vec<Result<()>> {
         let moves: Vec<Move> = moves.into_iter().map(|(it, to)| (it, Some(to))).collect();
-        settle(&mut self.retry("start moving replicas"), &moves, |it| self.try_move(it, false))
+        retry_each(&mut self.retry("start moving replicas"), &moves, |it| self.try_move(it, false))
             .await
     }
 
@@ -72,10 +74,10 @@ impl Admin {
         partitions: impl IntoIterator<Item = TopicPartition>,
     ) -> Vec<Result<()>> {
         let moves: Vec<Move> = partitions.into_iter().map(|it| (it, None)).collect();
-        settle(&mut self.retry("cancel moves"), &moves, |it| self.try_move(it, true)).await
+        retry_each(&mut self.retry("cancel moves"), &moves, |it| self.try_move(it, true)).await
     }
 
-    /// The moves that are under way, by partition. The controller itself vouches for the list.
+    /// The moves that are under way, by partition. The active controller itself answers.
     ///
     /// Cancelling it changes nothing.
     pub async fn reassignments(&self) -> Result<Vec<Reassignment>> {
@@ -83,7 +85,7 @@ impl Admin {
             let request =
                 ListPartitionReassignmentsRequest { timeout_ms: self.timeout_ms(), topics: None };
             let (reply, from) = self.try_at_controller(&request).await?;
-            verdict(reply.error_code, reply.error_message.as_deref(), &from)?;
+            check_code(reply.error_code, reply.error_message.as_deref(), &from)?;
             let mut moves = Vec::new();
             for topic in reply.topics {
                 moves.extend(topic.partitions.into_iter().map(|it| Reassignment {
@@ -110,11 +112,11 @@ impl Admin {
     ) -> Vec<Result<()>> {
         let partitions: Vec<_> = partitions.into_iter().collect();
         let attempt = |partitions| self.try_elect(election, partitions);
-        settle(&mut self.retry("elect leaders"), &partitions, attempt).await
+        retry_each(&mut self.retry("elect leaders"), &partitions, attempt).await
     }
 
-    /// Makes the cluster forget a broker, and says whether it still knew it. Ottla refuses while the
-    /// broker runs or keeps a replica.
+    /// Makes the cluster forget a broker, and says whether it still knew it. Ottla refuses while
+    /// the broker runs or keeps a replica.
     ///
     /// If cancelled, the broker may or may not be forgotten.
     pub async fn unregister_broker(&self, broker: i32) -> Result<bool> {
@@ -123,13 +125,16 @@ impl Admin {
             let (reply, from) = self.try_at_controller(&request).await?;
             Ok(vec![match reply.error_code {
                 ErrorCode::BROKER_ID_NOT_REGISTERED => Ok(false),
-                code => verdict(code, reply.error_message.as_deref(), &from).map(|()| true),
+                code => check_code(code, reply.error_message.as_deref(), &from).map(|()| true),
             }])
         };
-        only(settle(&mut self.retry(format!("unregister broker {broker}")), &[()], attempt).await)
+        single(
+            retry_each(&mut self.retry(format!("unregister broker {broker}")), &[()], attempt)
+                .await,
+        )
     }
 
-    async fn try_move(&self, moves: Vec<Move>, may_resize: bool) -> Result<Vec<Result<()>>> {
+    async fn try_move(&self, moves: Vec<Move>, may_change_factor: bool) -> Result<Vec<Result<()>>> {
         let moved = moves.iter().map(|(it, to)| {
             (it, MovedPartition { partition_index: it.partition(), replicas: to.clone() })
         });
@@ -137,10 +142,10 @@ impl Admin {
         let request = AlterPartitionReassignmentsRequest {
             timeout_ms: self.timeout_ms(),
             topics: topics.map(|(name, partitions)| MovedTopic { name, partitions }).collect(),
-            allow_replication_factor_change: may_resize,
+            allow_replication_factor_change: may_change_factor,
         };
         let (reply, from) = self.try_at_controller(&request).await?;
-        verdict(reply.error_code, reply.error_message.as_deref(), &from)?;
+        check_code(reply.error_code, reply.error_message.as_deref(), &from)?;
         let answers = reply.responses.iter().flat_map(|topic| {
             let partitions = topic.partitions.iter();
             partitions
@@ -162,8 +167,8 @@ impl Admin {
             topic_partitions: Some(topics.collect()),
             timeout_ms: self.timeout_ms(),
         };
-        let (reply, from) = self.try_held(self.try_controller().await?, 1, &request).await?;
-        verdict(reply.error_code, None, &from)?;
+        let (reply, from) = self.try_dedicated(self.try_controller().await?, 1, &request).await?;
+        check_code(reply.error_code, None, &from)?;
         let answers = reply.replica_election_results.iter().flat_map(|topic| {
             let partitions = topic.partition_result.iter();
             partitions
@@ -181,9 +186,9 @@ fn outcomes<'a>(
     from: &Endpoint,
 ) -> Vec<Result<()>> {
     let outcome = |it: &'a TopicPartition| match answers.get(&(it.name(), it.partition())) {
-        None => Err(Error::left_out(from)),
+        None => Err(Error::missing_from_reply(from)),
         Some(&(code, _)) if code == needless => Ok(()),
-        Some(&(code, message)) => verdict(code, message.as_deref(), from)
+        Some(&(code, message)) => check_code(code, message.as_deref(), from)
             .map_err(|error| absence_is_final(error).context(it)),
     };
     asked.map(outcome).collect()

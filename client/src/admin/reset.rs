@@ -83,7 +83,7 @@ impl OffsetReset {
     /// # Errors
     /// [`UnknownTopic`](ErrorKind::UnknownTopic) if the plan lacks one of them.
     pub fn only(mut self, partitions: &[i32]) -> Result<Self> {
-        offsets::narrow(&mut self.changes, partitions).map(|()| self)
+        offsets::retain_partitions(&mut self.changes, partitions).map(|()| self)
     }
 
     /// Commits the planned offsets.
@@ -115,7 +115,7 @@ impl OffsetReset {
         let results = reply.topics.iter().flat_map(|topic| &topic.partitions);
         let codes: Vec<_> = results.map(|result| result.error_code).collect();
         if codes.len() < self.changes.len() {
-            return Err(Error::left_out(coordinator.endpoint()).context("a partition"));
+            return Err(Error::missing_from_reply(coordinator.endpoint()).context("a partition"));
         }
         let Some(&code) = codes.iter().find(|&&code| code != ErrorCode::NONE) else {
             return Ok(());
@@ -123,7 +123,7 @@ impl OffsetReset {
         if matches!(code, ErrorCode::UNKNOWN_MEMBER_ID | ErrorCode::REBALANCE_IN_PROGRESS) {
             return Err(not_empty(&self.group, &coordinator));
         }
-        // A coordinator that loses its place, or its replicas, may have stored the commit first.
+        // A coordinator that loses its leadership, or its ISR, may have appended the commit first.
         let error = Error::from_code(code, None).at(coordinator.endpoint());
         let maybe = codes.contains(&ErrorCode::NONE) || error.is_retriable();
         Err(about(&self.group, error.written(maybe)))

@@ -34,26 +34,27 @@ impl Admin {
         i32::try_from((self.timeout / 10 * 9).as_millis()).unwrap_or(i32::MAX)
     }
 
-    /// Sends a request that the broker may hold, on a connection that nobody else waits behind.
-    pub(super) async fn try_held<R: Request>(
+    /// Sends a request that the broker may hold, on a connection of its own, so that it delays no
+    /// other.
+    pub(super) async fn try_dedicated<R: Request>(
         &self,
         node: i32,
         lowest_version: i16,
         request: &R,
     ) -> Result<(R::Response, Endpoint)> {
-        let connection = self.client.dedicated(node).await?;
+        let connection = self.client.dedicated_connection(node).await?;
         let version = connection.version::<R>(lowest_version..=i16::MAX)?;
         let wait = Duration::from_millis(self.timeout_ms().unsigned_abs().into());
         Ok((connection.send(version, request, wait).await?, connection.endpoint().clone()))
     }
 
-    /// One attempt at the controller. It is also asked what any broker could answer from its
-    /// metadata, so that a change is seen by the next read.
+    /// One attempt at the controller. Reads that any broker could answer go there too, so that a
+    /// read sees the change before it.
     pub(super) async fn try_at_controller<R: Request>(
         &self,
         request: &R,
     ) -> Result<(R::Response, Endpoint)> {
-        self.try_held(self.try_controller().await?, 0, request).await
+        self.try_dedicated(self.try_controller().await?, 0, request).await
     }
 
     pub(super) async fn try_controller(&self) -> Result<i32> {
@@ -75,9 +76,9 @@ impl Admin {
     }
 }
 
-/// Tries for an outcome per item. `attempt` is given the items that have none yet, and answers for
-/// each of them in order.
-pub(super) async fn settle<I: Clone, T, F>(
+/// Retries until each item has a final outcome. `attempt` is given the items that have none yet,
+/// and answers for each of them in order.
+pub(super) async fn retry_each<I: Clone, T, F>(
     retry: &mut Retry,
     items: &[I],
     mut attempt: impl FnMut(Vec<I>) -> F,
@@ -90,30 +91,30 @@ where
     let mut in_doubt = vec![false; items.len()];
     while !open.is_empty() {
         let asked = open.iter().map(|&index| items[index].clone()).collect();
-        let obstacle = match retry.attempt(attempt(asked)).await {
+        let retriable_error = match retry.attempt(attempt(asked)).await {
             Ok(answers) => {
-                let mut obstacle = None;
+                let mut retriable_error = None;
                 for (index, answer) in std::mem::take(&mut open).into_iter().zip(answers) {
                     in_doubt[index] |= answer.as_ref().is_err_and(Error::maybe_written);
                     match answer {
                         Err(error) if error.is_retriable() => {
                             open.push(index);
-                            obstacle = Some(error);
+                            retriable_error = Some(error);
                         }
                         answer => {
                             outcomes.insert(index, answer.map_err(|e| e.written(in_doubt[index])));
                         }
                     }
                 }
-                let Some(obstacle) = obstacle else { break };
-                obstacle
+                let Some(retriable_error) = retriable_error else { break };
+                retriable_error
             }
             Err(error) => {
                 open.iter().for_each(|&index| in_doubt[index] |= error.maybe_written());
                 error
             }
         };
-        if let Err(error) = retry.pause(obstacle).await {
+        if let Err(error) = retry.pause(retriable_error).await {
             outcomes.extend(open.drain(..).map(|i| (i, Err(error.clone().written(in_doubt[i])))));
         }
     }
@@ -121,17 +122,19 @@ where
 }
 
 /// The outcome of a batch of one.
-pub(super) fn only<T>(mut outcomes: Vec<Result<T>>) -> Result<T> {
+pub(super) fn single<T>(mut outcomes: Vec<Result<T>>) -> Result<T> {
     outcomes.pop().expect("there is an outcome per item")
 }
 
-/// A broker's verdict on one item. One that ran out of time may yet complete it.
-pub(super) fn verdict(code: ErrorCode, message: Option<&str>, from: &Endpoint) -> Result<()> {
+/// Turns the error code of one item into a result. After REQUEST_TIMED_OUT the broker may still
+/// make the change.
+pub(super) fn check_code(code: ErrorCode, message: Option<&str>, from: &Endpoint) -> Result<()> {
     Error::check(code, message)
         .map_err(|error| error.at(from).written(code == ErrorCode::REQUEST_TIMED_OUT))
 }
 
-/// Producers and consumers give a new topic time to appear. Whoever asks about one wants to know now.
+/// Makes an unknown topic a final error. Producers and consumers give a new topic time to appear,
+/// but an admin call should say at once that there is none.
 pub(super) fn absence_is_final(error: Error) -> Error {
     if error.kind() == ErrorKind::UnknownTopic { error.retriable(false) } else { error }
 }

@@ -8,7 +8,7 @@ use ottla_protocol::describe_configs::{self, DescribeConfigsRequest};
 use ottla_protocol::incremental_alter_configs::{Change, IncrementalAlterConfigsRequest, Resource};
 
 use super::Admin;
-use super::route::verdict;
+use super::route::check_code;
 use super::topics::about;
 use crate::connection::Connection;
 use crate::error::quoted;
@@ -64,6 +64,7 @@ impl Admin {
     ///
     /// # Errors
     /// [`UnknownTopic`](crate::ErrorKind::UnknownTopic), at once.
+    #[doc(alias = "describe_configs")]
     pub async fn topic_settings(&self, name: &str) -> Result<Vec<Setting>> {
         let attempt = || async {
             let connection = self.client.any_connection().await?;
@@ -91,12 +92,13 @@ impl Admin {
     /// # Errors
     /// [`InvalidRequest`](crate::ErrorKind::InvalidRequest) for a key or a value that the broker
     /// refuses.
+    #[doc(alias = "incremental_alter_configs")]
     pub fn alter_topic(&self, name: impl Into<String>) -> AlterTopic {
         AlterTopic { admin: self.clone(), name: name.into().into(), changes: BTreeMap::new() }
     }
 }
 
-/// The inner error is the broker's verdict.
+/// The inner error is the broker's answer.
 async fn describe(connection: &Connection, kind: i8, name: &str) -> Result<Result<Vec<Setting>>> {
     let resource = describe_configs::Resource {
         resource_type: kind,
@@ -105,10 +107,10 @@ async fn describe(connection: &Connection, kind: i8, name: &str) -> Result<Resul
     };
     let request = DescribeConfigsRequest { resources: vec![resource], ..Default::default() };
     let (reply, from) = (connection.call(&request).await?, connection.endpoint());
-    let result = reply.results.first().ok_or_else(|| Error::left_out(from))?;
+    let result = reply.results.first().ok_or_else(|| Error::missing_from_reply(from))?;
     let mut settings: Vec<_> = result.configs.iter().map(Setting::read).collect();
     settings.sort_by(|a, b| a.key.cmp(&b.key));
-    Ok(verdict(result.error_code, result.error_message.as_deref(), from).map(|()| settings))
+    Ok(check_code(result.error_code, result.error_message.as_deref(), from).map(|()| settings))
 }
 
 impl AlterTopic {
@@ -140,8 +142,8 @@ impl AlterTopic {
             IncrementalAlterConfigsRequest { resources: vec![resource], validate_only: false };
         let attempt = || async {
             let (reply, from) = admin.try_at_controller(&request).await?;
-            let result = reply.responses.first().ok_or_else(|| Error::left_out(&from))?;
-            verdict(result.error_code, result.error_message.as_deref(), &from)
+            let result = reply.responses.first().ok_or_else(|| Error::missing_from_reply(&from))?;
+            check_code(result.error_code, result.error_message.as_deref(), &from)
                 .map_err(|error| about(&name, error))
         };
         admin.retry(format!("change the settings of topic {}", quoted(&name))).run(attempt).await

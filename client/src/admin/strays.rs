@@ -8,7 +8,7 @@ use futures_util::future::try_join_all;
 use ottla_protocol::alter_stray_logs::{AdoptedPartition, AlterStrayLogsRequest};
 use ottla_protocol::describe_stray_logs::{self, DescribeStrayLogsRequest};
 
-use super::route::verdict;
+use super::route::check_code;
 use super::{Admin, PlanError};
 use crate::{Result, TopicPartition};
 
@@ -88,8 +88,8 @@ impl Admin {
     /// Cancelling it changes nothing.
     pub async fn stray_logs(&self, broker: i32) -> Result<Vec<StrayLog>> {
         let attempt = || async move {
-            let (reply, from) = self.try_held(broker, 0, &DescribeStrayLogsRequest {}).await?;
-            verdict(reply.error_code, None, &from)?;
+            let (reply, from) = self.try_dedicated(broker, 0, &DescribeStrayLogsRequest {}).await?;
+            check_code(reply.error_code, None, &from)?;
             Ok(reply.logs.into_iter().map(|log| StrayLog { broker, log }).collect())
         };
         self.read(format!("list the stray logs of broker {broker}"), attempt).await
@@ -115,8 +115,8 @@ impl Admin {
         request: &AlterStrayLogsRequest,
     ) -> Result<()> {
         let attempt = || async move {
-            let (reply, from) = self.try_held(broker, 0, request).await?;
-            verdict(reply.error_code, reply.error_message.as_deref(), &from)
+            let (reply, from) = self.try_dedicated(broker, 0, request).await?;
+            check_code(reply.error_code, reply.error_message.as_deref(), &from)
         };
         self.retry(format!("{verb} the stray logs of {}", request.topic)).run(attempt).await
     }

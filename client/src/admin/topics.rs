@@ -7,7 +7,7 @@ use ottla_protocol::delete_topics::{DeleteTopicsRequest, RequestedTopic};
 use ottla_protocol::{ErrorCode, Str, TopicId};
 
 use super::Admin;
-use super::route::{absence_is_final, only, settle, verdict};
+use super::route::{absence_is_final, check_code, retry_each, single};
 use crate::cluster::{Partition, Topic};
 use crate::error::quoted;
 use crate::{Error, ErrorKind, Result};
@@ -54,7 +54,7 @@ impl Admin {
     /// # Errors
     /// [`UnknownTopic`](ErrorKind::UnknownTopic), at once.
     pub async fn delete_topic(&self, name: &str) -> Result<()> {
-        only(self.delete_topics([name]).await)
+        single(self.delete_topics([name]).await)
     }
 
     /// Deletes several topics with one request, and gives their outcomes in order. Each is as for
@@ -73,20 +73,20 @@ impl Admin {
             many => format!("delete {} topics", many.len()),
         });
         // By id, so that an attempt which is held up cannot delete a later topic of the same name.
-        let found = settle(&mut retry, &names, |names| self.try_ids(names)).await;
+        let found = retry_each(&mut retry, &names, |names| self.try_ids(names)).await;
         let present = names
             .iter()
             .zip(&found)
             .filter_map(|(name, id)| Some((name.clone(), *id.as_ref().ok()?)));
         let present: Vec<_> = present.collect();
         let mut deletions =
-            settle(&mut retry, &present, |topics| self.try_delete(topics)).await.into_iter();
+            retry_each(&mut retry, &present, |topics| self.try_delete(topics)).await.into_iter();
         let outcomes = found.into_iter().map(|id| match id {
             Ok(_) => deletions.next().expect("there is an outcome per topic"),
             Err(error) => Err(error.written(false)),
         });
         let outcomes = outcomes.map(|outcome| match outcome {
-            // The attempt whose reply was lost has done it.
+            // An earlier attempt, whose reply was lost, has deleted it.
             Err(error) if error.kind() == ErrorKind::UnknownTopic && error.maybe_written() => {
                 Ok(TopicId::ZERO)
             }
@@ -97,7 +97,7 @@ impl Admin {
         let deleted =
             outcomes.iter().filter_map(|(name, id)| Some((name.clone(), *id.as_ref().ok()?)));
         let deleted = deleted.collect();
-        let gone = retry.run(|| self.try_see_gone(&deleted)).await;
+        let gone = retry.run(|| self.try_check_deleted(&deleted)).await;
         let gone = gone.map_err(|error| error.written(true));
         asked.iter().map(|name| outcomes[name].clone().and_then(|_| gone.clone())).collect()
     }
@@ -126,8 +126,8 @@ impl Admin {
         let by_id: BTreeMap<_, _> = reply.responses.iter().map(|one| (one.topic_id, one)).collect();
         let outcome = |(name, id): &(Str, TopicId)| {
             let result = results.get(name).or(by_id.get(id).filter(|_| *id != TopicId::ZERO));
-            let result = result.ok_or_else(|| Error::left_out(&from))?;
-            verdict(result.error_code, result.error_message.as_deref(), &from)
+            let result = result.ok_or_else(|| Error::missing_from_reply(&from))?;
+            check_code(result.error_code, result.error_message.as_deref(), &from)
                 .map(|()| result.topic_id)
                 .map_err(|error| about(name, error))
         };
@@ -135,7 +135,7 @@ impl Admin {
     }
 
     /// Goes by id, since a producer may have made a new topic of the same name by now.
-    async fn try_see_gone(&self, deleted: &BTreeMap<Str, TopicId>) -> Result<()> {
+    async fn try_check_deleted(&self, deleted: &BTreeMap<Str, TopicId>) -> Result<()> {
         if deleted.is_empty() {
             return Ok(());
         }
@@ -156,7 +156,7 @@ pub(super) fn is_absent<T>(topic: &Result<T>) -> bool {
     topic.as_ref().is_err_and(|error| error.kind() == ErrorKind::UnknownTopic)
 }
 
-/// Says which topic a broker's verdict is about.
+/// Says which topic a broker's answer is about.
 pub(super) fn about(topic: &str, error: Error) -> Error {
     absence_is_final(error).context(format_args!("topic {}", quoted(topic)))
 }
@@ -200,7 +200,7 @@ impl<'a> PartitionInfo<'a> {
         &self.known.replicas
     }
 
-    /// The replicas that have every committed record.
+    /// The in-sync replicas (ISR), which have every committed record.
     pub fn isr(&self) -> &'a [i32] {
         &self.known.isr
     }

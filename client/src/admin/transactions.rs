@@ -9,7 +9,7 @@ use ottla_protocol::list_transactions::ListTransactionsRequest;
 use ottla_protocol::{ErrorCode, Str};
 
 use super::Admin;
-use super::route::verdict;
+use super::route::check_code;
 use crate::cluster::CoordinatorKind;
 use crate::error::quoted;
 use crate::producer::Coordinator;
@@ -73,7 +73,7 @@ impl Admin {
             .unwrap_or_else(|_| Err(late().written(true)))
     }
 
-    /// Those of these producers, or all.
+    /// The transactional ids of `producers`, or all if that is empty.
     pub(super) async fn try_list_transactions(
         &self,
         producers: &[i64],
@@ -85,10 +85,11 @@ impl Admin {
         let ask = |node| async move {
             let connection = self.client.connection(node).await?;
             let reply = connection.call(request).await?;
-            verdict(reply.error_code, None, connection.endpoint())
+            check_code(reply.error_code, None, connection.endpoint())
                 .map(|()| reply.transaction_states)
         };
-        // A broker lists only what it leads, so a missing or moving leader would leave a silent gap.
+        // A broker lists only what it leads, so a missing or moving leader would leave a silent
+        // gap.
         let (nodes, leaders) = self.try_coordinators().await?;
         let listed = try_join_all(nodes.into_iter().map(ask)).await?;
         if self.try_coordinators().await?.1 != leaders {
@@ -113,7 +114,8 @@ impl Admin {
         let metadata = self.client.refresh(&[STATE_TOPIC.into()]).await?;
         let leaders = match metadata.topic(STATE_TOPIC) {
             Err(error) if error.kind() == ErrorKind::UnknownTopic => Vec::new(),
-            // Listing takes no right to this topic. Without one, every live broker is asked, as by Java.
+            // Listing takes no right to this topic. Without one, every live broker is asked, as by
+            // Java.
             Err(error) if error.kind() == ErrorKind::Authorization => Vec::new(),
             topic => {
                 topic?.topic_partitions().map(|it| metadata.leader(&it)).collect::<Result<_>>()?
@@ -131,8 +133,9 @@ impl Admin {
         let coordinator = self.client.connection(node).await?;
         let request = DescribeTransactionsRequest { transactional_ids: vec![Str::copy_of(id)] };
         let (reply, from) = (coordinator.call(&request).await?, coordinator.endpoint());
-        let found = reply.transaction_states.first().ok_or_else(|| Error::left_out(from))?;
-        verdict(found.error_code, None, from)
+        let found =
+            reply.transaction_states.first().ok_or_else(|| Error::missing_from_reply(from))?;
+        check_code(found.error_code, None, from)
             .map_err(|error| error.context(format_args!("transactional id {}", quoted(id))))?;
         let mut partitions = Vec::from_iter(found.topics.iter().flat_map(|topic| {
             topic.partitions.iter().map(|&index| TopicPartition::new(&*topic.topic, index))

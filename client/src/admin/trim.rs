@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use ottla_protocol::delete_records::{DeleteRecordsRequest, RequestedPartition, RequestedTopic};
 use ottla_protocol::{ErrorCode, Str};
 
-use super::route::{by_leader, verdict};
+use super::route::{by_leader, check_code};
 use super::{Admin, OffsetChange, offsets};
 use crate::error::{escaped, quoted};
 use crate::{Error, Result, Start};
@@ -28,6 +28,7 @@ impl Admin {
     ///
     /// # Errors
     /// [`UnknownTopic`](crate::ErrorKind::UnknownTopic), at once.
+    #[doc(alias = "delete_records")]
     pub async fn plan_trim(&self, topic: &str, before: Start) -> Result<Trim> {
         let what = format!("find the offsets of topic {}", quoted(topic));
         let resolved = self.read(what, || self.try_resolve(topic, before)).await?;
@@ -51,7 +52,7 @@ impl Trim {
     /// # Errors
     /// [`UnknownTopic`](crate::ErrorKind::UnknownTopic) if the plan lacks one of them.
     pub fn only(mut self, partitions: &[i32]) -> Result<Self> {
-        offsets::narrow(&mut self.changes, partitions).map(|()| self)
+        offsets::retain_partitions(&mut self.changes, partitions).map(|()| self)
     }
 
     /// Deletes the records, for good. Those written since the plan was made stay.
@@ -90,20 +91,20 @@ impl Trim {
             topics.into_iter().map(|(name, partitions)| RequestedTopic { name, partitions });
         let request =
             DeleteRecordsRequest { topics: topics.collect(), timeout_ms: self.admin.timeout_ms() };
-        let (reply, from) = self.admin.try_held(leader, 0, &request).await?;
+        let (reply, from) = self.admin.try_dedicated(leader, 0, &request).await?;
         let results = reply.topics.iter().flat_map(|topic| &topic.partitions);
-        let verdicts = results.map(|result| {
+        let outcomes = results.map(|result| {
             let (topic, index) = (escaped(&self.topic), result.partition_index);
             let why = (result.error_code == ErrorCode::POLICY_VIOLATION)
                 .then_some("the topic's cleanup.policy does not include delete");
-            verdict(result.error_code, why, &from)
+            check_code(result.error_code, why, &from)
                 .map_err(|error| error.context(format_args!("partition {topic}-{index}")))
         });
-        let verdicts: Vec<_> = verdicts.collect();
-        some_done.fetch_or(verdicts.iter().any(Result::is_ok), Ordering::Relaxed);
-        if verdicts.len() < asked {
-            return Err(Error::left_out(&from).context("a partition"));
+        let outcomes: Vec<_> = outcomes.collect();
+        some_done.fetch_or(outcomes.iter().any(Result::is_ok), Ordering::Relaxed);
+        if outcomes.len() < asked {
+            return Err(Error::missing_from_reply(&from).context("a partition"));
         }
-        verdicts.into_iter().collect()
+        outcomes.into_iter().collect()
     }
 }

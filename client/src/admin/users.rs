@@ -1,4 +1,4 @@
-//! The users who log in with a password.
+//! The users who authenticate by SCRAM.
 
 use ottla_protocol::alter_user_scram_credentials::{
     AlterUserScramCredentialsRequest, Deletion, Upsertion,
@@ -10,7 +10,7 @@ use ottla_protocol::{ErrorCode, Str};
 use ottla_sasl::{Credential, Hash, Mechanism, Secret};
 
 use super::Admin;
-use super::route::verdict;
+use super::route::check_code;
 use crate::error::quoted;
 use crate::retry::Retry;
 use crate::{Error, ErrorKind, Result};
@@ -30,7 +30,7 @@ impl Admin {
         let attempt = || async {
             let request = DescribeUserScramCredentialsRequest { users: None };
             let (reply, from) = self.try_at_controller(&request).await?;
-            verdict(reply.error_code, reply.error_message.as_deref(), &from)?;
+            check_code(reply.error_code, reply.error_message.as_deref(), &from)?;
             Ok(Vec::from_iter(reply.results.iter().map(UserInfo::read)))
         };
         let mut users = self.read("list the users".to_owned(), attempt).await?;
@@ -39,12 +39,13 @@ impl Admin {
     }
 
     /// Creates a user or changes their password, for both SCRAM mechanisms. What is sent is enough
-    /// to log in with, so use TLS. Connections that are open stay so.
+    /// to authenticate with, so use TLS. Connections that are open stay so.
     ///
     /// If it fails or is cancelled, one mechanism may have the new password and one the old.
     ///
     /// # Errors
     /// [`Config`](ErrorKind::Config) if the password is empty.
+    #[doc(alias = "alter_user_scram_credentials")]
     pub async fn set_password(&self, user: &str, password: &str) -> Result<()> {
         if password.is_empty() {
             return Err(Error::config("the password is empty"));
@@ -77,7 +78,7 @@ impl Admin {
     pub async fn delete_user(&self, user: &str) -> Result<()> {
         let (mut retry, mut has_deleted) =
             (self.retry(format!("delete user {}", quoted(user))), false);
-        // A user who deletes themselves must still be able to log in for the last request.
+        // A user who deletes themselves must still be able to authenticate for the last request.
         let (mut hashes, own) = (Hash::ALL, self.client.options().sasl.as_ref());
         hashes.sort_by_key(|&it| {
             own.is_some_and(|own| own.mechanism == ottla_sasl::Mechanism::Scram(it))
@@ -110,8 +111,9 @@ impl Admin {
         loop {
             let attempt = async {
                 let (reply, from) = self.try_at_controller(request).await?;
-                let result = reply.results.first().ok_or_else(|| Error::left_out(&from))?;
-                verdict(result.error_code, result.error_message.as_deref(), &from)
+                let result =
+                    reply.results.first().ok_or_else(|| Error::missing_from_reply(&from))?;
+                check_code(result.error_code, result.error_message.as_deref(), &from)
             };
             match retry.attempt(attempt).await {
                 Ok(()) => return Ok(()),
@@ -126,7 +128,7 @@ fn partly(error: Error, has_changed_some: bool) -> Error {
 }
 
 impl UserInfo {
-    /// Their name. In access rules it has `User:` before it.
+    /// Their name. In ACLs it has `User:` before it.
     pub fn name(&self) -> &str {
         &self.name
     }

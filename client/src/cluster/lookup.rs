@@ -61,8 +61,9 @@ impl Client {
         let connection = self.any_connection().await?;
         // Before version 4, merely asking about a topic may create it.
         let version = connection.version::<MetadataRequest>(4..=i16::MAX)?;
-        let reply =
-            self.promptly(&connection, connection.send(version, &request, Duration::ZERO)).await;
+        let reply = self
+            .with_short_timeout(&connection, connection.send(version, &request, Duration::ZERO))
+            .await;
         let reply = reply.map_err(|error| error.written(false))?;
 
         // A broker that is starting, or is cut off from the others, is a poor one to keep asking.
@@ -71,12 +72,12 @@ impl Client {
             code => code,
         };
         if let Err(error) = Error::check(code, None) {
-            self.cluster().pool.ask_another();
+            self.cluster().pool.rotate_any_broker();
             return Err(error.at(connection.endpoint()));
         }
         let mut metadata = self.cluster().metadata();
         if Arc::make_mut(&mut metadata).update(reply, topics.is_none())? == Freshness::Stale {
-            self.cluster().pool.ask_another();
+            self.cluster().pool.rotate_any_broker();
         }
         Ok(metadata.clone())
     }

@@ -59,7 +59,7 @@ impl Metadata {
     pub(crate) fn topic(&self, name: &str) -> Result<&Arc<Topic>> {
         match self.topics.get(name) {
             Some(known) => known.as_ref().map_err(Error::clone),
-            None => Err(refusal(name, ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)),
+            None => Err(topic_error(name, ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)),
         }
     }
 
@@ -132,12 +132,12 @@ impl Topic {
 
     fn read(name: Str, mut topic: wire::Topic) -> Result<Self> {
         if topic.error_code != ErrorCode::NONE {
-            return Err(refusal(&name, topic.error_code));
+            return Err(topic_error(&name, topic.error_code));
         }
         topic.partitions.sort_by_key(|partition| partition.partition_index);
         let has_gap = topic.partitions.iter().zip(0..).any(|(p, index)| p.partition_index != index);
         if has_gap || topic.partitions.is_empty() {
-            return Err(refusal(&name, ErrorCode::LEADER_NOT_AVAILABLE));
+            return Err(topic_error(&name, ErrorCode::LEADER_NOT_AVAILABLE));
         }
         let partitions = topic.partitions.into_iter().map(|partition| Partition {
             leader: (partition.leader_id >= 0).then_some(partition.leader_id),
@@ -151,7 +151,7 @@ impl Topic {
     }
 
     /// Undoes whatever in this description is older than `known`. Without an id, a topic that was
-    /// made anew cannot be told from a stale reply, and the reply is believed.
+    /// recreated cannot be told from a stale reply, and the reply is accepted.
     fn keep_newer(&mut self, known: &Topic) -> Freshness {
         let mut freshness = Freshness::Current;
         if self.id != known.id || self.id == TopicId::ZERO {
@@ -159,8 +159,8 @@ impl Topic {
         }
         for (index, known) in known.partitions.iter().enumerate() {
             match self.partitions.get_mut(index) {
-                Some(told) if told.leader_epoch >= known.leader_epoch => continue,
-                Some(told) => *told = known.clone(),
+                Some(received) if received.leader_epoch >= known.leader_epoch => continue,
+                Some(received) => *received = known.clone(),
                 None => self.partitions.push(known.clone()),
             }
             freshness = Freshness::Stale;
@@ -169,7 +169,7 @@ impl Topic {
     }
 }
 
-fn refusal(topic: &str, code: ErrorCode) -> Error {
+fn topic_error(topic: &str, code: ErrorCode) -> Error {
     Error::from_code(code, None).context(format_args!("topic {}", quoted(topic)))
 }
 
@@ -208,7 +208,7 @@ mod tests {
     }
 
     #[test]
-    fn topic_made_anew_starts_its_epochs_again() {
+    fn a_recreated_topic_starts_its_epochs_again() {
         let mut metadata = Metadata::default();
         metadata.update(reply(1, &[(1, 5), (1, 5)]), false).unwrap();
 

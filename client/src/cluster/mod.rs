@@ -24,7 +24,7 @@ pub(crate) struct Cluster {
 
 impl Cluster {
     pub(crate) fn new(mut bootstrap: Vec<Endpoint>, host: &Host) -> Self {
-        // Or every client of a fleet would ask the first broker in the list.
+        // Otherwise every client of a fleet would ask the first broker in the list.
         let first = usize::from(u16::from_le_bytes(host.random_bytes())) % bootstrap.len();
         bootstrap.rotate_left(first);
         Self { metadata: Mutex::default(), pool: Pool::new(bootstrap) }

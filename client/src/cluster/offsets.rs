@@ -1,4 +1,4 @@
-//! Asking leaders where a place is, and a coordinator where a group is.
+//! ListOffsets at partition leaders, and OffsetFetch at a group coordinator.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
@@ -37,7 +37,8 @@ impl Client {
             Start::Latest => return list(LATEST).await,
             _ => try_join(list(EARLIEST), list(LATEST)).await?,
         };
-        // After the ends: if no record is as late as the time, none before them is.
+        // Asked after the ends, so that "no record is that late" also holds for all records before
+        // those ends.
         let at_time =
             if let Start::Time(time) = place { list(millis(time)).await? } else { Vec::new() };
         let nearest = |(index, (start, end)): (usize, (i64, i64))| {
@@ -134,11 +135,11 @@ impl Connection {
         }
         let offset = |(partition, query): (&TopicPartition, PartitionQuery)| {
             let answer = answers.get(&(partition.name(), query.partition_index));
-            let found = answer.ok_or_else(|| Error::left_out(from)).and_then(|answer| {
+            let found = answer.ok_or_else(|| Error::missing_from_reply(from)).and_then(|answer| {
                 Error::check(answer.error_code, None).map_err(|error| error.at(from))?;
                 let is_missing = answer.offset < 0 && query.timestamp < 0;
                 if is_missing {
-                    Err(Error::left_out(from))
+                    Err(Error::missing_from_reply(from))
                 } else {
                     Ok((partition.clone(), answer.offset))
                 }
@@ -149,7 +150,7 @@ impl Connection {
     }
 }
 
-/// A time before 1970 would name an end of the log.
+/// Clamps a time before 1970 to 0, since ListOffsets gives negative timestamps special meanings.
 fn millis(time: SystemTime) -> i64 {
     let since = time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
     i64::try_from(since.as_millis()).unwrap_or(i64::MAX)

@@ -15,18 +15,19 @@ use crate::retry::{Awaited, note_wait, unanswered};
 use crate::{Client, Endpoint, Error, Result};
 
 /// How long a silent address has to itself before the next is tried beside it.
-const HEAD_START: Duration = Duration::from_millis(250);
+const CONNECTION_ATTEMPT_DELAY: Duration = Duration::from_millis(250);
 
-/// Locked while a connection is being opened, so that callers share the one.
+/// Locked while a connection is being opened, so that concurrent callers share it.
 type Slot<T> = tokio::sync::Mutex<Option<T>>;
 
 #[derive(Debug)]
 pub(super) struct Pool {
     bootstrap: Vec<Endpoint>,
-    /// The connection for questions that any broker can answer, and the turn that chose it.
+    /// The connection for requests that any broker can answer, and the rotation at which it was
+    /// chosen.
     any: Slot<(Connection, usize)>,
     /// Which address is tried first for `any`.
-    turn: AtomicUsize,
+    rotation: AtomicUsize,
     brokers: Mutex<BTreeMap<i32, Arc<Slot<Connection>>>>,
 }
 
@@ -35,14 +36,14 @@ impl Pool {
         Self {
             bootstrap,
             any: Slot::default(),
-            turn: AtomicUsize::new(0),
+            rotation: AtomicUsize::new(0),
             brokers: Mutex::default(),
         }
     }
 
-    /// Sends later questions to the next address.
-    pub(super) fn ask_another(&self) {
-        self.turn.fetch_add(1, Ordering::Relaxed);
+    /// Makes later requests for any broker go to the next address.
+    pub(super) fn rotate_any_broker(&self) {
+        self.rotation.fetch_add(1, Ordering::Relaxed);
     }
 }
 
@@ -50,23 +51,23 @@ impl Client {
     /// One attempt at any broker.
     pub(crate) async fn call_any<R: Request>(&self, request: &R) -> Result<R::Response> {
         let connection = self.any_connection().await?;
-        self.promptly(&connection, connection.call(request)).await
+        self.with_short_timeout(&connection, connection.call(request)).await
     }
 
-    /// Sends later questions for any broker to the next address.
-    pub(crate) fn ask_another(&self) {
-        self.cluster().pool.ask_another();
+    /// Makes later requests for any broker go to the next address.
+    pub(crate) fn rotate_any_broker(&self) {
+        self.cluster().pool.rotate_any_broker();
     }
 
     /// Gives up on a silent broker while a call still has time to ask another.
-    pub(crate) async fn promptly<T>(
+    pub(crate) async fn with_short_timeout<T>(
         &self,
         asked: &Connection,
         reply: impl Future<Output = Result<T>>,
     ) -> Result<T> {
         let limit = (self.options().call_timeout / 6).max(Duration::from_secs(1));
         timeout(limit, reply).await.unwrap_or_else(|_| {
-            self.cluster().pool.ask_another();
+            self.cluster().pool.rotate_any_broker();
             Err(unanswered(asked.endpoint()).written(true))
         })
     }
@@ -93,7 +94,7 @@ impl Client {
     }
 
     /// A new connection to `node`, for requests that the broker may hold.
-    pub(crate) async fn dedicated(&self, node: i32) -> Result<Connection> {
+    pub(crate) async fn dedicated_connection(&self, node: i32) -> Result<Connection> {
         self.open(&self.endpoint_of(node).await?).await
     }
 
@@ -104,19 +105,19 @@ impl Client {
         note_wait(&pool.bootstrap[0], Awaited::Connection);
         let mut slot = pool.any.lock().await;
         match slot.take() {
-            Some((open, _)) if open.is_closed() => pool.ask_another(),
-            Some((open, turn)) if turn == pool.turn.load(Ordering::Relaxed) => {
-                return Ok(slot.insert((open, turn)).0.clone());
+            Some((open, _)) if open.is_closed() => pool.rotate_any_broker(),
+            Some((open, rotation)) if rotation == pool.rotation.load(Ordering::Relaxed) => {
+                return Ok(slot.insert((open, rotation)).0.clone());
             }
             _ => {}
         }
-        let turn = pool.turn.load(Ordering::Relaxed);
+        let rotation = pool.rotation.load(Ordering::Relaxed);
         let mut candidates = pool.bootstrap.clone();
         candidates.extend(self.metadata().brokers.values().map(|broker| broker.endpoint.clone()));
-        let first = turn % candidates.len();
+        let first = rotation % candidates.len();
         candidates.rotate_left(first);
         let connection = self.open_first(&candidates).await?;
-        *slot = Some((connection.clone(), turn));
+        *slot = Some((connection.clone(), rotation));
         Ok(connection)
     }
 
@@ -134,10 +135,11 @@ impl Client {
                     Some(Err(error)) => failures.push(error),
                     None => break,
                 },
-                () = sleep(HEAD_START), if untried.len() > 0 => {}
+                () = sleep(CONNECTION_ATTEMPT_DELAY), if untried.len() > 0 => {}
             }
         }
-        // While any address may yet recover, so may the call. The user knows the bootstrap ones.
+        // Prefer a retriable error, since the call may succeed while any address may recover. Then
+        // prefer a bootstrap address, which the user knows.
         let rank = |error: &Error| {
             (!error.is_retriable(), error.endpoint().and_then(Endpoint::broker_id).is_some())
         };

@@ -3,11 +3,11 @@
 //! A task owns the socket. Callers hand it whole frames and wait for whole replies, so a caller
 //! that is dropped can never leave half a frame behind.
 
+mod authenticator;
 mod driver;
-mod faults;
-mod inbox;
-mod login;
-mod outbox;
+mod errors;
+mod frame_reader;
+mod frame_writer;
 
 use std::any::Any;
 use std::collections::BTreeMap;
@@ -33,16 +33,16 @@ use ottla_record::ValidBatch;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, timeout};
 
-use self::driver::{Grace, Job, MAX_IN_FLIGHT};
-use self::login::Login;
+use self::authenticator::SaslClientAuthenticator;
+use self::driver::{MAX_IN_FLIGHT, QueuedRequest, ThrottleDeadline};
 use crate::options::Options;
 use crate::retry::{Awaited, note_wait, unreachable};
 use crate::{Endpoint, Error, ErrorKind, Result};
 
-/// Brokers have known this version of the handshake since Kafka 2.4, and later ones add nothing
-/// that the client reads.
-const HANDSHAKE_VERSION: i16 = 3;
-/// Shorter than the minute after which the hastiest common load balancers forget a connection.
+/// Brokers have served this version of ApiVersions since Kafka 2.4, and later ones add nothing that
+/// the client reads.
+const API_VERSIONS_VERSION: i16 = 3;
+/// Shorter than the minute after which some common load balancers forget a connection.
 const KEEPALIVE: Duration = Duration::from_secs(30);
 
 /// A handle to an open connection. The socket closes when the last handle and reply are dropped,
@@ -54,17 +54,18 @@ pub(crate) struct Connection(Arc<Shared>);
 struct Shared {
     endpoint: Endpoint,
     options: Arc<Options>,
-    jobs: mpsc::Sender<Job>,
-    grace: Grace,
+    requests: mpsc::Sender<QueuedRequest>,
+    throttle: ThrottleDeadline,
     next_correlation_id: AtomicI32,
     /// By API key. Set by the handshake.
     versions: OnceLock<BTreeMap<i16, RangeInclusive<i16>>>,
-    /// The cluster's `transaction.version`, if it has one. Likewise.
+    /// The cluster's `transaction.version`, if it has one. Set by the handshake.
     transaction_version: OnceLock<i16>,
 }
 
 impl Connection {
-    /// Resolves the name, connects, logs in and shakes hands, all within the connect timeout.
+    /// Resolves the name, connects, authenticates and negotiates versions, all within the connect
+    /// timeout.
     pub(crate) async fn open(
         host: &Host,
         endpoint: &Endpoint,
@@ -73,35 +74,36 @@ impl Connection {
         let open = async {
             note_wait(endpoint, Awaited::Connection);
             let mut stream = dial(host, endpoint, options).await?;
-            let mut login = options.sasl.clone().map(|sasl| Login {
+            let mut authenticator = options.sasl.clone().map(|sasl| SaslClientAuthenticator {
                 sasl,
                 host: host.clone(),
                 endpoint: endpoint.clone(),
                 options: options.clone(),
-                renew_at: None,
+                reauthenticate_at: None,
             });
-            if let Some(login) = &mut login {
-                Box::pin(login.run(&mut stream)).await?;
+            if let Some(authenticator) = &mut authenticator {
+                Box::pin(authenticator.run(&mut stream)).await?;
             }
-            let ((jobs, queue), grace) = (mpsc::channel(MAX_IN_FLIGHT), Grace::default());
+            let ((requests, queue), throttle) =
+                (mpsc::channel(MAX_IN_FLIGHT), ThrottleDeadline::default());
             tokio::spawn(driver::run(
                 stream,
                 queue,
                 endpoint.clone(),
                 options.clone(),
-                login,
-                grace.clone(),
+                authenticator,
+                throttle.clone(),
             ));
             let connection = Self(Arc::new(Shared {
                 endpoint: endpoint.clone(),
                 options: options.clone(),
-                jobs,
-                grace,
+                requests,
+                throttle,
                 next_correlation_id: AtomicI32::new(0),
                 versions: OnceLock::new(),
                 transaction_version: OnceLock::new(),
             }));
-            connection.shake_hands().await.map(|()| connection)
+            connection.negotiate_versions().await.map(|()| connection)
         };
         let limit = options.connect_timeout;
         let silent = |_| Err(unreachable(endpoint, format_args!("no answer in {limit:?}")));
@@ -124,7 +126,7 @@ impl Connection {
     }
 
     pub(crate) fn is_closed(&self) -> bool {
-        self.0.jobs.is_closed()
+        self.0.requests.is_closed()
     }
 
     /// Whether the cluster speaks version 2 of the transaction protocol (KIP-890).
@@ -203,13 +205,19 @@ impl Connection {
         wait: Duration,
         encode: impl FnOnce(i32, &str) -> Result<Vec<Bytes>, EncodeError>,
     ) -> Result<oneshot::Receiver<Result<Bytes>>> {
-        let Shared { options, jobs, next_correlation_id, .. } = &*self.0;
+        let Shared { options, requests, next_correlation_id, .. } = &*self.0;
         let correlation_id = next_correlation_id.fetch_add(1, Ordering::Relaxed) & i32::MAX;
         let pieces = encode(correlation_id, &options.client_id)
             .map_err(|error| Error::config(error.to_string()))?;
         let (reply, receiver) = oneshot::channel();
         let deadline = Instant::now() + options.request_timeout + wait;
-        match jobs.try_send(Job { correlation_id, pieces, expects_reply, deadline, reply }) {
+        match requests.try_send(QueuedRequest {
+            correlation_id,
+            pieces,
+            expects_reply,
+            deadline,
+            reply,
+        }) {
             Ok(()) => Ok(receiver),
             Err(mpsc::error::TrySendError::Closed(_)) => Err(self.gone()),
             Err(mpsc::error::TrySendError::Full(_)) => {
@@ -220,7 +228,7 @@ impl Connection {
         }
     }
 
-    async fn shake_hands(&self) -> Result<()> {
+    async fn negotiate_versions(&self) -> Result<()> {
         let request = ApiVersionsRequest {
             client_software_name: "ottla".into(),
             client_software_version: env!("CARGO_PKG_VERSION").into(),
@@ -231,7 +239,7 @@ impl Connection {
             reply.awaited = Awaited::Connection;
             reply
         };
-        let mut reply = ask(HANDSHAKE_VERSION).await?;
+        let mut reply = ask(API_VERSIONS_VERSION).await?;
         if reply.error_code == ErrorCode::UNSUPPORTED_VERSION {
             reply = ask(0).await?;
         }
@@ -291,7 +299,7 @@ impl<R: Request> Future for Reply<R> {
         Poll::Ready(match decode_response::<R>(*version, frame) {
             Ok((_, response)) => {
                 if let Some(pause) = throttle_time(&response) {
-                    connection.0.grace.extend_by(pause + connection.0.options.request_timeout);
+                    connection.0.throttle.extend_by(pause + connection.0.options.request_timeout);
                 }
                 Ok(response)
             }
@@ -312,14 +320,14 @@ fn throttle_time(response: &dyn Any) -> Option<Duration> {
     (ms > 0).then(|| Duration::from_millis(ms.unsigned_abs().into()))
 }
 
-/// A stream that is as encrypted as the options want.
+/// Opens a TCP stream, with TLS if the options ask for it.
 async fn dial(host: &Host, endpoint: &Endpoint, options: &Options) -> Result<Stream> {
     let stream = host.connect(endpoint.host(), endpoint.port()).await;
     let stream = stream.and_then(|stream| stream.keep_alive(KEEPALIVE).map(|()| stream));
-    let stream = stream.map_err(|error| unreachable(endpoint, faults::in_words(&error)))?;
+    let stream = stream.map_err(|error| unreachable(endpoint, errors::describe(&error)))?;
     let Some(tls) = &options.tls else { return Ok(stream) };
     Box::pin(tls.connect(stream, endpoint.host())).await.map_err(|error| match error.kind() {
-        io::ErrorKind::InvalidData => faults::distrusted(endpoint, &error),
+        io::ErrorKind::InvalidData => errors::tls_refused(endpoint, &error),
         _ => unreachable(endpoint, "it hung up at once, as a port without TLS would"),
     })
 }

@@ -5,7 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::Consumer;
-use super::message::Claim;
+use super::message::Ownership;
 use crate::{ErrorKind, FetchedRecord, Result};
 
 /// The most records behind one commit, and so the most that a crash can skip.
@@ -17,7 +17,7 @@ const BATCH_RECORDS: usize = 500;
 pub struct AtMostOnce {
     consumer: Consumer,
     /// Acknowledged, and not yet shown.
-    taken: VecDeque<(FetchedRecord, Arc<Claim>)>,
+    taken: VecDeque<(FetchedRecord, Arc<Ownership>)>,
     is_committed: bool,
 }
 
@@ -38,20 +38,24 @@ impl AtMostOnce {
             if self.taken.is_empty() {
                 for message in self.consumer.recv_batch(BATCH_RECORDS).await? {
                     let (record, ack) = message.split();
-                    self.taken.push_back((record, ack.claim().clone()));
+                    self.taken.push_back((record, ack.ownership().clone()));
                     ack.ack();
                 }
                 self.is_committed = false;
             }
             if !self.is_committed {
-                let mut claims = Vec::from_iter(self.taken.iter().map(|(_, claim)| claim.clone()));
-                claims.dedup_by(|a, b| Arc::ptr_eq(a, b));
-                match self.consumer.group.commit(&claims).await {
+                let mut ownerships =
+                    Vec::from_iter(self.taken.iter().map(|(_, ownership)| ownership.clone()));
+                ownerships.dedup_by(|a, b| Arc::ptr_eq(a, b));
+                match self.consumer.group.commit(&ownerships).await {
                     Err(error) if error.kind() != ErrorKind::Evicted => return Err(error),
                     _ => self.is_committed = true,
                 }
-                // The rest belongs to partitions that were lost, and may go to their next owners.
-                self.taken.retain(|(record, claim)| claim.lock().stored > Some(record.offset()));
+                // Drop what was not committed: its partition was lost, and the next owner will
+                // deliver it.
+                self.taken.retain(|(record, ownership)| {
+                    ownership.lock().committed > Some(record.offset())
+                });
             }
             if let Some((record, _)) = self.taken.pop_front() {
                 return Ok(record);

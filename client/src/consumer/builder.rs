@@ -13,8 +13,8 @@ use crate::{Client, Error, Pipe, ProducerBuilder, Result, Start, settings};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Assignor {
-    /// Each member gets a run of each topic. A rebalance stops them all. Java's and librdkafka's
-    /// members offer it by default.
+    /// Each member gets a contiguous range of each topic. A rebalance stops all members. Java's and
+    /// librdkafka's members offer it by default.
     #[default]
     Range,
     /// Partitions are dealt out in turn. A rebalance stops all members.
@@ -50,7 +50,7 @@ pub struct ConsumerBuilder {
     client: Client,
     options: Options,
     fetch: fetch::Options,
-    mistake: Option<Error>,
+    config_error: Option<Error>,
 }
 
 impl Client {
@@ -73,7 +73,7 @@ impl Client {
             client: self.clone(),
             options,
             fetch: fetch::Options::default(),
-            mistake: None,
+            config_error: None,
         }
     }
 }
@@ -113,15 +113,16 @@ impl ConsumerBuilder {
         self
     }
 
-    /// `group.instance.id`: makes it a static member. Closing it then leaves its partitions waiting,
-    /// for one session, for the next consumer with this id.
+    /// `group.instance.id`: makes it a static member. Closing it then leaves its partitions
+    /// waiting, for one session, for the next consumer with this id.
     pub fn instance_id(mut self, id: impl Into<String>) -> Self {
         self.options.instance_id = Some(id.into().into());
         self
     }
 
-    /// `session.timeout.ms`: how long the member may be out of touch before its partitions are lost.
-    /// Where the broker assigns, it has a timeout of its own, which this should match. Default: 45 s.
+    /// `session.timeout.ms`: how long the member may be out of touch before its partitions are
+    /// lost. Where the broker assigns, it has a timeout of its own, which this should match.
+    /// Default: 45 s.
     pub fn session_timeout(mut self, timeout: Duration) -> Self {
         self.options.session_timeout = timeout;
         self
@@ -135,15 +136,17 @@ impl ConsumerBuilder {
     }
 
     /// `max.poll.interval.ms`: an application that does not ask for messages for this long is taken
-    /// to be stuck. The member leaves, says so at the next call, and then joins again. Default: 5 minutes.
+    /// to be stuck. The member leaves, says so at the next call, and then joins again. Default: 5
+    /// minutes.
     pub fn max_poll_interval(mut self, interval: Duration) -> Self {
         self.options.max_poll_interval = interval;
         self
     }
 
     /// `revoke.timeout.ms`: how long a partition that is being taken away waits for its messages to
-    /// be acknowledged, though never more than half of [`max_poll_interval`](Self::max_poll_interval).
-    /// Those that are not go to the next owner again. Default: 30 s.
+    /// be acknowledged, though never more than half of
+    /// [`max_poll_interval`](Self::max_poll_interval). Those that are not go to the next owner
+    /// again. Default: 30 s.
     pub fn revoke_timeout(mut self, timeout: Duration) -> Self {
         self.options.revoke_timeout = timeout;
         self
@@ -165,8 +168,8 @@ impl ConsumerBuilder {
     /// Sets an option by the key that its method names. A key that is not among [`Self::KEYS`] is
     /// a mistake, as is a value that does not fit it.
     pub fn set(mut self, key: &str, value: &str) -> Self {
-        if let Err(mistake) = self.try_set(key, value) {
-            self.mistake.get_or_insert(mistake);
+        if let Err(config_error) = self.try_set(key, value) {
+            self.config_error.get_or_insert(config_error);
         }
         self
     }
@@ -211,13 +214,14 @@ impl ConsumerBuilder {
         }
         self.check().await?;
         self.options.is_transactional = true;
-        // First, since the group's offsets cannot be fetched until a predecessor's transaction ends.
+        // First, since the group's offsets cannot be fetched until a predecessor's transaction
+        // ends.
         let producer = producer.build_transactional(id).await?;
         Ok(Pipe::new(Consumer::start(self.client, self.options, self.fetch), producer))
     }
 
     async fn check(&self) -> Result<()> {
-        self.mistake.clone().map_or(Ok(()), Err)?;
+        self.config_error.clone().map_or(Ok(()), Err)?;
         self.options.check()?;
         self.fetch.check()?;
         self.client.look_up(&self.options.topics, false).await.map(drop)
@@ -283,7 +287,7 @@ impl Options {
         settings::check_timeout("revoke.timeout.ms", self.revoke_timeout)?;
         settings::check_timeout("session.timeout.ms", self.session_timeout)?;
         settings::check_range("max.unacked.records", self.max_unacked, 1..=i32::MAX as usize)?;
-        let mistake = if self.group.is_empty() {
+        let config_error = if self.group.is_empty() {
             "the group's name is empty"
         } else if self.topics.is_empty() {
             "a consumer needs at least one topic: call topics()"
@@ -294,6 +298,6 @@ impl Options {
         } else {
             return Ok(());
         };
-        Err(Error::config(mistake))
+        Err(Error::config(config_error))
     }
 }

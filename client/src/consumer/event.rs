@@ -6,9 +6,9 @@ use std::sync::Arc;
 use tokio::sync::oneshot;
 
 use super::Message;
-use super::ledger::Stage;
-use super::message::Claim;
-use crate::fetch::{Place, Source};
+use super::message::Ownership;
+use super::offset_tracker::OwnershipState;
+use crate::fetch::{FetchBuffer, FetchPosition};
 use crate::{Error, Result, Start, TopicPartition};
 
 /// What [`Consumer::next_event`](super::Consumer::next_event) gives.
@@ -30,8 +30,8 @@ pub enum Event {
 pub struct Assigned {
     partitions: Vec<TopicPartition>,
     /// In the same order, which is sorted.
-    claims: Vec<Arc<Claim>>,
-    source: Arc<Source<Arc<Claim>>>,
+    ownerships: Vec<Arc<Ownership>>,
+    buffer: Arc<FetchBuffer<Arc<Ownership>>>,
 }
 
 /// Partitions that are being handed over. That waits until this is dropped and their messages are
@@ -42,20 +42,23 @@ pub struct Revoking {
     pub(super) _released: oneshot::Sender<()>,
 }
 
-/// What waits for the application's next call.
-pub(super) enum Notice {
+/// What the group's task leaves for the application's next call.
+pub(super) enum Notification {
     Event(Event),
     /// A message was dropped at this offset.
-    Dropped(Arc<Claim>, i64),
+    Dropped(Arc<Ownership>, i64),
     Error(Error),
 }
 
 impl Assigned {
-    pub(super) fn new(claims: Vec<Arc<Claim>>, source: Arc<Source<Arc<Claim>>>) -> Self {
+    pub(super) fn new(
+        ownerships: Vec<Arc<Ownership>>,
+        buffer: Arc<FetchBuffer<Arc<Ownership>>>,
+    ) -> Self {
         Self {
-            partitions: claims.iter().map(|claim| claim.partition.clone()).collect(),
-            claims,
-            source,
+            partitions: ownerships.iter().map(|ownership| ownership.partition.clone()).collect(),
+            ownerships,
+            buffer,
         }
     }
 
@@ -70,26 +73,27 @@ impl Assigned {
     /// # Errors
     /// If it is not one of these [`partitions`](Self::partitions).
     pub fn seek(&self, partition: &TopicPartition, to: impl Into<Start>) -> Result<()> {
-        let claim = self.claim(partition).ok_or_else(|| {
+        let ownership = self.ownership(partition).ok_or_else(|| {
             Error::config(format!("partition {partition} is not among those assigned"))
         })?;
-        // Held throughout, so that the partition cannot become a later assignment's meanwhile.
-        let ledger = claim.lock();
-        if ledger.stage == Stage::Held {
-            self.source.seek(partition, Place::from(to.into()))?;
+        // The lock is held throughout, so that the seek cannot hit a later assignment of the
+        // partition.
+        let tracker = ownership.lock();
+        if tracker.state == OwnershipState::Owned {
+            self.buffer.seek(partition, FetchPosition::from(to.into()))?;
         }
         Ok(())
     }
 
-    fn claim(&self, partition: &TopicPartition) -> Option<&Arc<Claim>> {
-        self.partitions.binary_search(partition).ok().map(|place| &self.claims[place])
+    fn ownership(&self, partition: &TopicPartition) -> Option<&Arc<Ownership>> {
+        self.partitions.binary_search(partition).ok().map(|place| &self.ownerships[place])
     }
 }
 
 impl Drop for Assigned {
     fn drop(&mut self) {
-        self.source.release(|claim| {
-            self.claim(&claim.partition).is_some_and(|ours| Arc::ptr_eq(ours, claim))
+        self.buffer.release(|ownership| {
+            self.ownership(&ownership.partition).is_some_and(|ours| Arc::ptr_eq(ours, ownership))
         });
     }
 }

@@ -98,7 +98,7 @@ impl<'a, F, U> Handler<'a, F, U> {
                 let work = handle(record);
                 running.push(async move { work.await.map(|()| ack.ack()).map(|()| partition) });
             }
-            let is_hungry = running.len() < concurrency && queue.bytes < MAX_WAITING_BYTES;
+            let wants_messages = running.len() < concurrency && queue.bytes < MAX_WAITING_BYTES;
             tokio::select! {
                 biased;
                 _ = &mut until => break Ok(()),
@@ -109,7 +109,7 @@ impl<'a, F, U> Handler<'a, F, U> {
                     }
                     Err(error) => break Err(error),
                 },
-                event = consumer.next_event_if(is_hungry) => match event {
+                event = consumer.next_event_if(wants_messages) => match event {
                     Ok(Event::Message(message)) => queue.push(message),
                     Ok(Event::Revoking(revoking)) => queue.forget(revoking.partitions()),
                     Ok(Event::Lost(partitions)) => queue.forget(&partitions),
@@ -122,10 +122,10 @@ impl<'a, F, U> Handler<'a, F, U> {
         while let Some(done) = running.next().await {
             outcome = outcome.and(done.map(drop));
         }
-        for claim in consumer.group.claims() {
-            consumer.rewind(&claim);
+        for ownership in consumer.group.ownerships() {
+            consumer.rewind(&ownership);
         }
-        let committed = consumer.group.commit(&consumer.group.claims()).await;
+        let committed = consumer.group.commit(&consumer.group.ownerships()).await;
         outcome.and(committed.map_err(E::from))
     }
 }
@@ -137,9 +137,9 @@ impl Consumer {
             return self.next_event().await;
         }
         loop {
-            if !self.group.has_notice() {
-                self.feed.wait().await?;
-            } else if let Some(event) = self.take_notice()? {
+            if !self.group.has_notification() {
+                self.collector.wait().await?;
+            } else if let Some(event) = self.take_notification()? {
                 return Ok(event);
             }
         }

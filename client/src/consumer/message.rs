@@ -1,12 +1,12 @@
-//! A record that a group has been given, and the duty to acknowledge it.
+//! A record that a member has been given, and its acknowledgement.
 
 use std::fmt;
 use std::ops::Deref;
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
-use super::event::Notice;
+use super::event::Notification;
 use super::group::Group;
-use super::ledger::{Ledger, Mark, Stage};
+use super::offset_tracker::{AckState, OffsetTracker, OwnershipState};
 use crate::{FetchedRecord, TopicPartition};
 
 /// A record, and the [`Ack`] without which its offset is never committed. It can be sent to
@@ -23,39 +23,45 @@ pub struct Message {
 /// Dropping it does not acknowledge. The consumer's next call then fails with
 /// [`Unacked`](crate::ErrorKind::Unacked), and the partition goes back to its oldest record that is
 /// not done. After a seek, or once the partition has been taken away, it does nothing either way.
-#[must_use = "a token that is dropped without `ack()` makes the next `recv` fail"]
+#[must_use = "an `Ack` that is dropped without `ack()` makes the next `recv` fail"]
 pub struct Ack {
     /// `None` once it has been used.
-    claim: Option<Arc<Claim>>,
+    ownership: Option<Arc<Ownership>>,
     number: u64,
 }
 
-/// One assignment of one partition to this member.
-pub(super) struct Claim {
+/// This member's ownership of one partition, from one assignment to its revocation or loss. A
+/// partition that comes back gets a new one, so a late `Ack` cannot move its offset.
+pub(super) struct Ownership {
     pub(super) partition: TopicPartition,
-    ledger: Mutex<Ledger>,
+    tracker: Mutex<OffsetTracker>,
     group: Weak<Group>,
 }
 
-impl Claim {
-    pub(super) fn new(partition: TopicPartition, stored: Option<i64>, group: Weak<Group>) -> Self {
-        let mut ledger = Ledger::default();
-        ledger.stored = stored;
-        Self { partition, ledger: Mutex::new(ledger), group }
+impl Ownership {
+    pub(super) fn new(
+        partition: TopicPartition,
+        committed: Option<i64>,
+        group: Weak<Group>,
+    ) -> Self {
+        let mut tracker = OffsetTracker::default();
+        tracker.committed = committed;
+        Self { partition, tracker: Mutex::new(tracker), group }
     }
 
     #[inline]
-    pub(super) fn lock(&self) -> MutexGuard<'_, Ledger> {
-        self.ledger.lock().expect("a thread panicked while it held a partition's ledger")
+    pub(super) fn lock(&self) -> MutexGuard<'_, OffsetTracker> {
+        self.tracker.lock().expect("a thread panicked while it held a partition's offset tracker")
     }
 
-    /// Gives the record's offset if the application still answers for it.
+    /// Gives the record's offset, unless a seek or a revocation has made its acknowledgement void.
     #[inline]
-    fn settle(&self, number: u64, mark: Mark) -> Option<i64> {
-        let mut ledger = self.lock();
-        let offset = ledger.settle(number, mark).filter(|_| ledger.stage == Stage::Held);
-        let is_watched = std::mem::take(&mut ledger.is_watched);
-        drop(ledger);
+    fn settle(&self, number: u64, ack_state: AckState) -> Option<i64> {
+        let mut tracker = self.lock();
+        let offset =
+            tracker.settle(number, ack_state).filter(|_| tracker.state == OwnershipState::Owned);
+        let is_watched = std::mem::take(&mut tracker.is_watched);
+        drop(tracker);
         if is_watched && let Some(group) = self.group.upgrade() {
             group.on_settled();
         }
@@ -65,8 +71,8 @@ impl Claim {
 
 impl Message {
     #[inline]
-    pub(super) fn new(record: FetchedRecord, claim: Arc<Claim>, number: u64) -> Self {
-        Self { record, ack: Ack { claim: Some(claim), number } }
+    pub(super) fn new(record: FetchedRecord, ownership: Arc<Ownership>, number: u64) -> Self {
+        Self { record, ack: Ack { ownership: Some(ownership), number } }
     }
 
     /// See [`Ack::ack`].
@@ -75,7 +81,8 @@ impl Message {
         self.ack.ack();
     }
 
-    /// Parts the data from the duty, so that its buffer can be freed before the work is done.
+    /// Separates the record from its [`Ack`], so that its buffer can be freed before the work is
+    /// done.
     #[inline]
     pub fn split(self) -> (FetchedRecord, Ack) {
         (self.record, self.ack)
@@ -98,30 +105,32 @@ impl Ack {
     /// [`close`](super::Consumer::close).
     #[inline]
     pub fn ack(mut self) {
-        if let Some(claim) = self.claim.take() {
-            claim.settle(self.number, Mark::Acknowledged);
+        if let Some(ownership) = self.ownership.take() {
+            ownership.settle(self.number, AckState::Acknowledged);
         }
     }
 
-    pub(super) fn claim(&self) -> &Arc<Claim> {
-        self.claim.as_ref().expect("only a token that is gone has been used")
+    pub(super) fn ownership(&self) -> &Arc<Ownership> {
+        self.ownership.as_ref().expect("an Ack is used only as it is consumed")
     }
 }
 
 impl Drop for Ack {
     #[inline]
     fn drop(&mut self) {
-        if let Some(claim) = self.claim.take()
-            && let Some(offset) = claim.settle(self.number, Mark::Dropped)
-            && let Some(group) = claim.group.upgrade()
+        if let Some(ownership) = self.ownership.take()
+            && let Some(offset) = ownership.settle(self.number, AckState::Dropped)
+            && let Some(group) = ownership.group.upgrade()
         {
-            group.post(Notice::Dropped(claim, offset));
+            group.notify(Notification::Dropped(ownership, offset));
         }
     }
 }
 
 impl fmt::Debug for Ack {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Ack").field("partition", &self.claim().partition).finish_non_exhaustive()
+        f.debug_struct("Ack")
+            .field("partition", &self.ownership().partition)
+            .finish_non_exhaustive()
     }
 }

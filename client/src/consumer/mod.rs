@@ -1,16 +1,16 @@
 //! Reading as a member of a group.
 //!
-//! The application takes records from a feed, and each is entered in its partition's ledger. The
-//! group's task keeps the membership, decides which partitions the feed has, and commits what the
-//! ledgers allow.
+//! The application takes records from the fetch buffer, and each is entered in its partition's
+//! offset tracker. The group's task sends heartbeats, adds and removes partitions as they are
+//! assigned, and commits what the trackers allow.
 
 mod at_most_once;
 mod builder;
 mod event;
 mod group;
 mod handler;
-mod ledger;
 mod message;
+mod offset_tracker;
 mod pipe;
 
 use std::fmt;
@@ -22,16 +22,16 @@ pub use event::{Assigned, Event, Revoking};
 use futures_util::{Stream, stream};
 pub use handler::{Handler, Order};
 pub use message::{Ack, Message};
-pub(crate) use pipe::Input;
+pub(crate) use pipe::ConsumedInput;
 pub use pipe::Pipe;
 use tokio::task::JoinHandle;
 
 use self::builder::Options;
-use self::event::Notice;
+use self::event::Notification;
 use self::group::Group;
-use self::ledger::Stage;
-use self::message::Claim;
-use crate::fetch::{self, Feed, Place};
+use self::message::Ownership;
+use self::offset_tracker::OwnershipState;
+use crate::fetch::{self, FetchCollector, FetchPosition};
 use crate::{Client, Error, ErrorKind, Result, Start, TopicPartition};
 
 /// A member of a group, which reads its share of some topics. Made by [`Client::consumer`].
@@ -42,7 +42,7 @@ use crate::{Client, Error, ErrorKind, Result, Start, TopicPartition};
 /// Dropping it never blocks. While the runtime lives it still commits and leaves the group, but
 /// only [`close`](Self::close) can say whether that worked.
 pub struct Consumer {
-    feed: Feed<Arc<Claim>>,
+    collector: FetchCollector<Arc<Ownership>>,
     group: Arc<Group>,
     task: JoinHandle<Result<()>>,
     /// An error that came after the messages of the last batch.
@@ -52,9 +52,9 @@ pub struct Consumer {
 impl Consumer {
     fn start(client: Client, options: Options, fetch: fetch::Options) -> Self {
         let start = fetch.start;
-        let feed = Feed::start(client.clone(), fetch, None);
-        let group = Arc::new(Group::new(client, options, start, feed.source().clone()));
-        Self { task: tokio::spawn(group.clone().run()), feed, group, deferred: None }
+        let collector = FetchCollector::start(client.clone(), fetch, None);
+        let group = Arc::new(Group::new(client, options, start, collector.buffer().clone()));
+        Self { task: tokio::spawn(group.clone().run()), collector, group, deferred: None }
     }
 
     /// The next message. It waits for as long as there is none, and follows rebalances and leaders.
@@ -80,7 +80,7 @@ impl Consumer {
     /// Cancelling it loses nothing.
     pub async fn recv_batch(&mut self, max: usize) -> Result<Vec<Message>> {
         let mut messages = vec![self.recv().await?];
-        while messages.len() < max && !self.group.has_notice() {
+        while messages.len() < max && !self.group.has_notification() {
             match self.try_message() {
                 Ok(Some(message)) => messages.push(message),
                 outcome => {
@@ -113,12 +113,12 @@ impl Consumer {
 
     /// The partitions that this member reads now, in order.
     pub fn partitions(&self) -> Vec<TopicPartition> {
-        self.feed.partitions()
+        self.collector.partitions()
     }
 
     /// The offset from which `partition` goes on, if it is assigned and that has been looked up.
     pub fn position(&self, partition: &TopicPartition) -> Option<i64> {
-        self.feed.position(partition)
+        self.collector.position(partition)
     }
 
     /// Makes `partition` go on from an offset, or another [`Start`]. Its messages so far need no
@@ -127,9 +127,9 @@ impl Consumer {
     /// # Errors
     /// If it is not among the member's [`partitions`](Self::partitions).
     pub fn seek(&mut self, partition: &TopicPartition, to: impl Into<Start>) -> Result<()> {
-        let place = Place::from(to.into());
-        let end = if let Place::At(position) = place { Some(position) } else { None };
-        self.feed.seek(partition, place)?.lock().restart(end);
+        let place = FetchPosition::from(to.into());
+        let end = if let FetchPosition::At(position) = place { Some(position) } else { None };
+        self.collector.seek(partition, place)?.lock().restart(end);
         Ok(())
     }
 
@@ -138,7 +138,7 @@ impl Consumer {
     /// # Errors
     /// If it is not among the member's [`partitions`](Self::partitions).
     pub fn pause(&mut self, partition: &TopicPartition) -> Result<()> {
-        self.feed.pause(partition)
+        self.collector.pause(partition)
     }
 
     /// Goes on with `partition` from where it was paused.
@@ -146,7 +146,7 @@ impl Consumer {
     /// # Errors
     /// If it is not among the member's [`partitions`](Self::partitions).
     pub fn resume(&mut self, partition: &TopicPartition) -> Result<()> {
-        self.feed.resume(partition)
+        self.collector.resume(partition)
     }
 
     /// Waits until the acknowledgements so far are stored.
@@ -154,8 +154,9 @@ impl Consumer {
     /// If cancelled, they may or may not be stored, and the timer will try again.
     ///
     /// # Errors
-    /// If that is not done within the client's [`call_timeout`](crate::ClientBuilder::call_timeout),
-    /// or [`Evicted`](ErrorKind::Evicted), once, if a partition has gone before its own were.
+    /// If that is not done within the client's
+    /// [`call_timeout`](crate::ClientBuilder::call_timeout), or [`Evicted`](ErrorKind::Evicted),
+    /// once, if a partition has gone before its own were.
     pub async fn commit(&self) -> Result<()> {
         self.group.commit_all().await
     }
@@ -178,8 +179,8 @@ impl Consumer {
         self.group.note_poll();
         self.deferred.take().map_or(Ok(()), Err)?;
         loop {
-            if self.group.has_notice() {
-                match self.take_notice()? {
+            if self.group.has_notification() {
+                match self.take_notification()? {
                     Some(event) => return Ok(event),
                     None => continue,
                 }
@@ -187,61 +188,62 @@ impl Consumer {
             if let Some(message) = self.try_message()? {
                 return Ok(Event::Message(message));
             }
-            // Waiting for acknowledgements is not asking for messages, so a deadlock gets evicted.
-            let _waiting = self.feed.is_between_runs().then(|| self.group.note_waiting());
-            self.feed.wait().await?;
+            // Waiting for acknowledgements does not count as polling, so an application that is
+            // deadlocked on `max.unacked.records` is evicted.
+            let _waiting = self.collector.is_between_fetches().then(|| self.group.note_waiting());
+            self.collector.wait().await?;
         }
     }
 
     #[cold]
-    fn take_notice(&mut self) -> Result<Option<Event>> {
-        match self.group.take_notice() {
-            Some(Notice::Event(event)) => Ok(Some(event)),
-            Some(Notice::Error(error)) => Err(error),
-            Some(Notice::Dropped(claim, offset)) if self.rewind(&claim) => {
+    fn take_notification(&mut self) -> Result<Option<Event>> {
+        match self.group.take_notification() {
+            Some(Notification::Event(event)) => Ok(Some(event)),
+            Some(Notification::Error(error)) => Err(error),
+            Some(Notification::Dropped(ownership, offset)) if self.rewind(&ownership) => {
                 let message = format!(
                     "the message at offset {offset} of {} was dropped without ack()",
-                    claim.partition
+                    ownership.partition
                 );
                 Err(Error::new(ErrorKind::Unacked, message))
             }
-            Some(Notice::Dropped(..)) | None => Ok(None),
+            Some(Notification::Dropped(..)) | None => Ok(None),
         }
     }
 
     /// Goes back to the oldest record that is not done, if one was dropped. Tells whether it did.
-    fn rewind(&mut self, claim: &Claim) -> bool {
-        let mut ledger = claim.lock();
-        let is_needed = ledger.stage == Stage::Held && ledger.has_dropped();
-        let Some(oldest) = ledger.committable().filter(|_| is_needed) else { return false };
-        ledger.restart(Some(oldest));
-        self.feed.seek(&claim.partition, Place::At(oldest)).is_ok()
+    fn rewind(&mut self, ownership: &Ownership) -> bool {
+        let mut tracker = ownership.lock();
+        let is_needed = tracker.state == OwnershipState::Owned && tracker.has_dropped();
+        let Some(oldest) = tracker.committable().filter(|_| is_needed) else { return false };
+        tracker.restart(Some(oldest));
+        self.collector.seek(&ownership.partition, FetchPosition::At(oldest)).is_ok()
     }
 
     #[inline]
     fn try_message(&mut self) -> Result<Option<Message>> {
-        while let Some(run) = self.feed.run()? {
-            let mut ledger = run.tag.lock();
-            if ledger.stage == Stage::Held {
-                if ledger.len() >= self.group.options.max_unacked {
-                    ledger.is_watched = true;
+        while let Some(fetch) = self.collector.current()? {
+            let mut tracker = fetch.tag.lock();
+            if tracker.state == OwnershipState::Owned {
+                if tracker.len() >= self.group.options.max_unacked {
+                    tracker.is_watched = true;
                     return Ok(None);
                 }
-                match run.records.next() {
+                match fetch.records.next() {
                     Ok(Some(record)) => {
-                        let number = ledger.deliver(record.position());
-                        return Ok(Some(Message::new(record, run.tag.clone(), number)));
+                        let number = tracker.deliver(record.position());
+                        return Ok(Some(Message::new(record, fetch.tag.clone(), number)));
                     }
-                    Ok(None) => ledger.reach(run.records.position()),
+                    Ok(None) => tracker.reach(fetch.records.position()),
                     Err(error) => {
-                        drop(ledger);
-                        self.feed.abandon_run();
+                        drop(tracker);
+                        self.collector.abandon_fetch();
                         return Err(error);
                     }
                 }
             }
-            drop(ledger);
-            self.feed.leave_run();
+            drop(tracker);
+            self.collector.finish_fetch();
         }
         Ok(None)
     }

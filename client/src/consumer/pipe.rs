@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::group::Group;
-use super::ledger::Stage;
+use super::offset_tracker::OwnershipState;
 use super::{Ack, Consumer};
-use crate::producer::{Coordinator, Incarnation};
+use crate::producer::{Coordinator, ProducerIdAndEpoch};
 use crate::{ErrorKind, FetchedRecord, Result, Transaction, TransactionalProducer};
 
 /// A member of a group whose offsets move only in its transactions, together with what it writes.
@@ -30,13 +30,14 @@ use crate::{ErrorKind, FetchedRecord, Result, Transaction, TransactionalProducer
 /// # }
 /// ```
 #[derive(Debug)]
+#[doc(alias = "send_offsets_to_transaction")]
 pub struct Pipe {
     consumer: Consumer,
     producer: TransactionalProducer,
 }
 
 /// What a transaction has read. Dropping it rewinds the consumer.
-pub(crate) struct Input {
+pub(crate) struct ConsumedInput {
     group: Arc<Group>,
     acks: Vec<Ack>,
     offsets: super::group::Offsets,
@@ -58,28 +59,31 @@ impl Pipe {
         let mut transaction = self.producer.begin().await?;
         let messages = loop {
             match self.consumer.recv_batch(max).await {
-                // It has just gone back to where the last transaction began.
+                // The consumer has just rewound to where the aborted transaction began.
                 Err(error) if error.kind() == ErrorKind::Unacked => {}
                 messages => break messages?,
             }
         };
         let (records, acks): (_, Vec<_>) = messages.into_iter().map(|it| it.split()).unzip();
         let mut offsets = BTreeMap::new();
-        for run in acks.chunk_by(|a, b| Arc::ptr_eq(a.claim(), b.claim())) {
-            let claim = run[0].claim();
-            let end = claim.lock().end().expect("something has been delivered");
-            // The first, should the partition have been lost and assigned again meanwhile.
-            offsets.entry(claim.partition.clone()).or_insert_with(|| (end, claim.clone()));
+        for run in acks.chunk_by(|a, b| Arc::ptr_eq(a.ownership(), b.ownership())) {
+            let ownership = run[0].ownership();
+            let end = ownership.lock().end().expect("something has been delivered");
+            // If the partition was lost and assigned again meanwhile, keep the first ownership, so
+            // that the commit fails.
+            offsets.entry(ownership.partition.clone()).or_insert_with(|| (end, ownership.clone()));
         }
-        // Markers and aborted records that other partitions have been read past.
-        for claim in self.consumer.group.claims() {
-            let ledger = claim.lock();
-            let is_idle = ledger.stage == Stage::Held && ledger.len() == 0;
-            if let Some(end) = ledger.uncommitted().filter(|_| is_idle) {
-                offsets.entry(claim.partition.clone()).or_insert_with(|| (end, claim.clone()));
+        // Also commit past the markers and aborted records that other partitions have skipped.
+        for ownership in self.consumer.group.ownerships() {
+            let tracker = ownership.lock();
+            let is_idle = tracker.state == OwnershipState::Owned && tracker.len() == 0;
+            if let Some(end) = tracker.uncommitted().filter(|_| is_idle) {
+                offsets
+                    .entry(ownership.partition.clone())
+                    .or_insert_with(|| (end, ownership.clone()));
             }
         }
-        transaction.consume(Input { group: self.consumer.group.clone(), acks, offsets });
+        transaction.consume(ConsumedInput { group: self.consumer.group.clone(), acks, offsets });
         Ok((records, transaction))
     }
 
@@ -95,14 +99,20 @@ impl Pipe {
     }
 }
 
-impl Input {
+impl ConsumedInput {
     /// Writes the offsets that follow it, to count if the transaction commits.
-    pub(crate) async fn stage(&self, coordinator: &Coordinator, by: Incarnation) -> Result<()> {
-        self.group.stage(coordinator, by, &self.offsets).await
+    pub(crate) async fn commit_in_transaction(
+        &self,
+        coordinator: &Coordinator,
+        id_and_epoch: ProducerIdAndEpoch,
+    ) -> Result<()> {
+        self.group.commit_in_transaction(coordinator, id_and_epoch, &self.offsets).await
     }
 
     pub(crate) fn ack(self) {
         self.acks.into_iter().for_each(Ack::ack);
-        self.offsets.values().for_each(|(end, claim)| claim.lock().stored = Some(end.offset));
+        self.offsets
+            .values()
+            .for_each(|(end, ownership)| ownership.lock().committed = Some(end.offset));
     }
 }

@@ -99,7 +99,8 @@ impl Error {
     }
 
     /// Whether the same call may succeed later with nothing changed. The client has already tried
-    /// until its deadline. Before sending a record again, see [`maybe_written`](Self::maybe_written).
+    /// until its deadline. Before sending a record again, see
+    /// [`maybe_written`](Self::maybe_written).
     pub fn is_retriable(&self) -> bool {
         self.0.retriable
     }
@@ -109,7 +110,8 @@ impl Error {
         self.0.fatal
     }
 
-    /// Whether the record, or the change, may have taken effect all the same. If not, it never will.
+    /// Whether the record, or the change, may have taken effect all the same. If not, it never
+    /// will.
     pub fn maybe_written(&self) -> bool {
         self.0.maybe_written
     }
@@ -176,7 +178,7 @@ impl Error {
     }
 
     /// The error for an item that a reply should have had.
-    pub(crate) fn left_out(from: &Endpoint) -> Self {
+    pub(crate) fn missing_from_reply(from: &Endpoint) -> Self {
         Self::protocol(format!("{} left it out of the reply", from.described()))
             .at(from)
             .written(true)

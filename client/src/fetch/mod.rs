@@ -1,15 +1,16 @@
 //! Fetching ahead of the application, for readers and consumers alike.
 //!
-//! A task puts what it fetches in one queue, as runs of unparsed batches. The application takes a
-//! run at a time, and reads its records in place with no lock held.
+//! The fetcher puts each partition's response in the [`FetchBuffer`], as unparsed batches. The
+//! application's [`FetchCollector`] takes one completed fetch at a time, and reads its records in
+//! place with no lock held.
 
 mod fetcher;
 mod options;
 mod record;
 mod records;
 mod session;
-mod slots;
-mod survey;
+mod subscriptions;
+mod validation;
 
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -21,9 +22,9 @@ use tokio::sync::Notify;
 use tokio::task::AbortHandle;
 
 use self::fetcher::Fetcher;
-use self::slots::{Parcel, Run, Slots};
+use self::subscriptions::{CompletedFetch, Fetched, Subscriptions};
+use crate::background::RetryBackoff;
 use crate::cluster::Metadata;
-use crate::pace::Pace;
 use crate::{Client, Error, Result, Start, TopicPartition};
 
 /// An offset, and the leader epoch of the records before it, by which a leader can tell whether it
@@ -35,7 +36,7 @@ pub(crate) struct Position {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Place {
+pub(crate) enum FetchPosition {
     At(Position),
     /// The partition's leader has to be asked.
     Unresolved(Start),
@@ -47,7 +48,7 @@ impl Position {
     }
 }
 
-impl From<Start> for Place {
+impl From<Start> for FetchPosition {
     fn from(start: Start) -> Self {
         match start {
             Start::Offset(offset) => Self::At(Position::new(offset)),
@@ -56,45 +57,51 @@ impl From<Start> for Place {
     }
 }
 
-/// The partitions that are being read, each with a `T` of its owner's.
-pub(crate) struct Source<T> {
+/// The partitions that are being read, and what has been fetched from them. The owner tags each
+/// partition with a `T`.
+pub(crate) struct FetchBuffer<T> {
     client: Client,
     options: Options,
     /// The tag for the partitions that a topic gains, if those are to be read too.
-    newcomers: Option<T>,
-    slots: Mutex<Slots<T>>,
+    new_partition_tag: Option<T>,
+    subscriptions: Mutex<Subscriptions<T>>,
     has_changed: Notify,
     /// Wakes the application.
-    pub(crate) has_parcel: Notify,
+    pub(crate) has_data: Notify,
 }
 
-/// The application's end of a [`Source`]. Dropping it ends the task.
-pub(crate) struct Feed<T> {
-    source: Arc<Source<T>>,
-    run: Option<Run<T>>,
+/// The application's end of a [`FetchBuffer`]. Dropping it ends the task.
+pub(crate) struct FetchCollector<T> {
+    buffer: Arc<FetchBuffer<T>>,
+    current: Option<CompletedFetch<T>>,
     task: AbortHandle,
 }
 
-impl<T: Clone> Source<T> {
-    /// Starts to read a partition, up to `stop`. If it `is_held`, that waits for [`Self::release`].
+impl<T: Clone> FetchBuffer<T> {
+    /// Starts to read a partition, up to `stop`. If it `awaits_assigned_event`, fetching waits for
+    /// [`Self::release`].
     pub(crate) fn add(
         &self,
         partition: TopicPartition,
         tag: T,
-        place: Place,
+        place: FetchPosition,
         stop: Option<i64>,
-        is_held: bool,
+        awaits_assigned_event: bool,
     ) {
-        let mut slots = self.lock();
-        let slot = slots.add(partition, tag, place, Pace::new(&self.client));
-        (slot.stop, slot.is_held) = (stop.unwrap_or(i64::MAX), is_held);
+        let mut subscriptions = self.lock();
+        let state = subscriptions.add(partition, tag, place, RetryBackoff::new(&self.client));
+        (state.stop, state.awaits_assigned_event) =
+            (stop.unwrap_or(i64::MAX), awaits_assigned_event);
         self.has_changed.notify_one();
     }
 
-    /// Lets the partitions whose tags are `chosen` be fetched.
+    /// Lets the partitions for whose tags `is_chosen` holds be fetched.
     pub(crate) fn release(&self, is_chosen: impl Fn(&T) -> bool) {
-        let mut slots = self.lock();
-        slots.by_partition.values_mut().for_each(|slot| slot.is_held &= !is_chosen(&slot.tag));
+        let mut subscriptions = self.lock();
+        subscriptions
+            .by_partition
+            .values_mut()
+            .for_each(|state| state.awaits_assigned_event &= !is_chosen(&state.tag));
         self.has_changed.notify_one();
     }
 
@@ -103,146 +110,157 @@ impl<T: Clone> Source<T> {
     }
 
     pub(crate) fn remove(&self, partitions: &BTreeSet<TopicPartition>) {
-        let mut slots = self.lock();
-        slots.by_partition.retain(|partition, _| !partitions.contains(partition));
-        slots.discard(|partition| partitions.contains(partition));
+        let mut subscriptions = self.lock();
+        subscriptions.by_partition.retain(|partition, _| !partitions.contains(partition));
+        subscriptions.discard(|partition| partitions.contains(partition));
         self.has_changed.notify_one();
     }
 
-    /// Gives the partition's tag. The application must not be in a run of it.
-    pub(crate) fn seek(&self, partition: &TopicPartition, to: Place) -> Result<T> {
-        self.restart(partition, Some(to), |slot| {
-            slot.topic_id = TopicId::ZERO;
-            slot.tag.clone()
+    /// Gives the partition's tag. The collector must not be reading a fetch of this partition.
+    pub(crate) fn seek(&self, partition: &TopicPartition, to: FetchPosition) -> Result<T> {
+        self.restart(partition, Some(to), |state| {
+            state.topic_id = TopicId::ZERO;
+            state.tag.clone()
         })
     }
 
     fn restart<R>(
         &self,
         partition: &TopicPartition,
-        to: Option<Place>,
-        then: impl FnOnce(&mut slots::Slot<T>) -> R,
+        to: Option<FetchPosition>,
+        then: impl FnOnce(&mut subscriptions::PartitionState<T>) -> R,
     ) -> Result<R> {
         let outcome = self.lock().restart(partition, to).map(then);
         self.has_changed.notify_one();
-        outcome.ok_or_else(|| not_ours(partition))
+        outcome.ok_or_else(|| not_assigned(partition))
     }
 
-    fn follow_growth(&self, slots: &mut Slots<T>, metadata: &Metadata) {
-        let Some(tag) = &self.newcomers else { return };
-        let names =
-            BTreeSet::from_iter(slots.by_partition.keys().map(|known| known.name().clone()));
+    fn follow_growth(&self, subscriptions: &mut Subscriptions<T>, metadata: &Metadata) {
+        let Some(tag) = &self.new_partition_tag else { return };
+        let names = BTreeSet::from_iter(
+            subscriptions.by_partition.keys().map(|known| known.name().clone()),
+        );
         for topic in names.iter().filter_map(|name| metadata.topic(name).ok()) {
             for partition in topic.topic_partitions() {
-                if !slots.by_partition.contains_key(&partition) {
-                    slots.add(
+                if !subscriptions.by_partition.contains_key(&partition) {
+                    subscriptions.add(
                         partition,
                         tag.clone(),
                         Start::Earliest.into(),
-                        Pace::new(&self.client),
+                        RetryBackoff::new(&self.client),
                     );
                 }
             }
         }
     }
 
-    fn lock(&self) -> MutexGuard<'_, Slots<T>> {
-        self.slots.lock().expect("a thread panicked while it held the fetched records")
+    fn lock(&self) -> MutexGuard<'_, Subscriptions<T>> {
+        self.subscriptions.lock().expect("a thread panicked while it held the fetched records")
     }
 }
 
-impl<T: Clone + Send + Sync + 'static> Feed<T> {
-    pub(crate) fn start(client: Client, options: Options, newcomers: Option<T>) -> Self {
-        let (slots, has_changed, has_parcel) = Default::default();
-        let source =
-            Arc::new(Source { client, options, newcomers, slots, has_changed, has_parcel });
-        let task = tokio::spawn(Fetcher::new(source.clone()).run()).abort_handle();
-        Self { source, run: None, task }
+impl<T: Clone + Send + Sync + 'static> FetchCollector<T> {
+    pub(crate) fn start(client: Client, options: Options, new_partition_tag: Option<T>) -> Self {
+        let buffer = Arc::new(FetchBuffer {
+            client,
+            options,
+            new_partition_tag,
+            subscriptions: Mutex::default(),
+            has_changed: Notify::new(),
+            has_data: Notify::new(),
+        });
+        let task = tokio::spawn(Fetcher::new(buffer.clone()).run()).abort_handle();
+        Self { buffer, current: None, task }
     }
 
-    pub(crate) fn source(&self) -> &Arc<Source<T>> {
-        &self.source
+    pub(crate) fn buffer(&self) -> &Arc<FetchBuffer<T>> {
+        &self.buffer
     }
 
-    /// The run that the application is in, or else the next one, or an error that is in its place.
+    /// The completed fetch that the application is reading, or else the next one or the next error.
     #[inline]
-    pub(crate) fn run(&mut self) -> Result<Option<&mut Run<T>>> {
-        if self.run.is_none() {
-            self.take_parcel()?;
+    pub(crate) fn current(&mut self) -> Result<Option<&mut CompletedFetch<T>>> {
+        if self.current.is_none() {
+            self.take_fetched()?;
         }
-        Ok(self.run.as_mut())
+        Ok(self.current.as_mut())
     }
 
-    pub(crate) fn is_between_runs(&self) -> bool {
-        self.run.is_none()
+    pub(crate) fn is_between_fetches(&self) -> bool {
+        self.current.is_none()
     }
 
-    /// Leaves the present run. Unless it was read to its end, the partition must be moved.
-    pub(crate) fn leave_run(&mut self) {
-        let Some(run) = self.run.take() else { return };
-        let (mut slots, half) = (self.source.lock(), self.source.options.half_budget());
-        if let Some(slot) = slots.current(run.records.partition(), run.version) {
-            slot.position = Place::At(run.records.position());
+    /// Drops the current fetch. Unless it was read to its end, its partition must be restarted.
+    pub(crate) fn finish_fetch(&mut self) {
+        let Some(fetch) = self.current.take() else { return };
+        let (mut subscriptions, half) = (self.buffer.lock(), self.buffer.options.half_budget());
+        if let Some(state) = subscriptions.current(fetch.records.partition(), fetch.version) {
+            state.position = FetchPosition::At(fetch.records.position());
         }
-        let before = slots.fetched_bytes;
-        slots.fetched_bytes -= run.bytes;
-        if before > half && slots.fetched_bytes <= half {
-            self.source.has_changed.notify_one();
+        let before = subscriptions.fetched_bytes;
+        subscriptions.fetched_bytes -= fetch.bytes;
+        if before > half && subscriptions.fetched_bytes <= half {
+            self.buffer.has_changed.notify_one();
         }
     }
 
-    /// Leaves a run that cannot be read, so that its rest is fetched again.
-    pub(crate) fn abandon_run(&mut self) {
-        let Some(partition) = self.run.as_ref().map(|run| run.records.partition().clone()) else {
+    /// Drops a fetch that cannot be read, so that its rest is fetched again.
+    pub(crate) fn abandon_fetch(&mut self) {
+        let Some(partition) = self.current.as_ref().map(|fetch| fetch.records.partition().clone())
+        else {
             return;
         };
-        self.leave_run();
-        let _maybe_revoked = self.source.restart(&partition, None, |slot| slot.pace.end(false));
+        self.finish_fetch();
+        let _maybe_revoked =
+            self.buffer.restart(&partition, None, |state| state.backoff.end(false));
     }
 
-    pub(crate) fn seek(&mut self, partition: &TopicPartition, to: Place) -> Result<T> {
-        self.leave_run_of(partition);
-        self.source.seek(partition, to)
+    pub(crate) fn seek(&mut self, partition: &TopicPartition, to: FetchPosition) -> Result<T> {
+        self.finish_fetch_of(partition);
+        self.buffer.seek(partition, to)
     }
 
-    /// What was fetched ahead is given up, or it would keep the other partitions from the budget.
+    /// Discards what was fetched ahead, which would otherwise use up the budget of the other
+    /// partitions.
     pub(crate) fn pause(&mut self, partition: &TopicPartition) -> Result<()> {
-        self.leave_run_of(partition);
-        self.source.restart(partition, None, |slot| slot.is_paused = true)
+        self.finish_fetch_of(partition);
+        self.buffer.restart(partition, None, |state| state.is_paused = true)
     }
 
     pub(crate) fn resume(&mut self, partition: &TopicPartition) -> Result<()> {
-        self.source
+        self.buffer
             .lock()
             .by_partition
             .get_mut(partition)
-            .ok_or_else(|| not_ours(partition))?
+            .ok_or_else(|| not_assigned(partition))?
             .is_paused = false;
-        self.source.has_changed.notify_one();
+        self.buffer.has_changed.notify_one();
         Ok(())
     }
 
     pub(crate) fn position(&self, partition: &TopicPartition) -> Option<i64> {
-        let slots = self.source.lock();
-        let slot = slots.by_partition.get(partition)?;
-        match (&self.run, slot.position) {
-            (Some(run), _) if run.version == slot.version => Some(run.records.position().offset),
-            (_, Place::At(position)) => Some(position.offset),
-            (_, Place::Unresolved(_)) => None,
+        let subscriptions = self.buffer.lock();
+        let state = subscriptions.by_partition.get(partition)?;
+        match (&self.current, state.position) {
+            (Some(fetch), _) if fetch.version == state.version => {
+                Some(fetch.records.position().offset)
+            }
+            (_, FetchPosition::At(position)) => Some(position.offset),
+            (_, FetchPosition::Unresolved(_)) => None,
         }
     }
 
     pub(crate) fn partitions(&self) -> Vec<TopicPartition> {
-        self.source.lock().by_partition.keys().cloned().collect()
+        self.buffer.lock().by_partition.keys().cloned().collect()
     }
 
     /// Whether the application has reached the stop in every partition.
     pub(crate) fn is_finished(&self) -> bool {
-        let slots = self.source.lock();
-        slots
+        let subscriptions = self.buffer.lock();
+        subscriptions
             .by_partition
             .values()
-            .all(|slot| matches!(slot.position, Place::At(at) if at.offset >= slot.stop))
+            .all(|state| matches!(state.position, FetchPosition::At(at) if at.offset >= state.stop))
     }
 
     /// Waits until there may be something new. Fails if the runtime has ended the task.
@@ -250,18 +268,21 @@ impl<T: Clone + Send + Sync + 'static> Feed<T> {
         if self.task.is_finished() {
             return Err(Error::runtime_gone());
         }
-        self.source.has_parcel.notified().await;
+        self.buffer.has_data.notified().await;
         Ok(())
     }
 
     #[cold]
-    fn take_parcel(&mut self) -> Result<()> {
-        let mut slots = self.source.lock();
-        match slots.ready.pop_front() {
-            Some(Parcel::Run(run)) => self.run = Some(run),
-            Some(Parcel::Error(partition, error)) => {
-                slots.by_partition.entry(partition).and_modify(|slot| slot.is_blocked = false);
-                self.source.has_changed.notify_one();
+    fn take_fetched(&mut self) -> Result<()> {
+        let mut subscriptions = self.buffer.lock();
+        match subscriptions.ready.pop_front() {
+            Some(Fetched::Records(fetch)) => self.current = Some(fetch),
+            Some(Fetched::Error(partition, error)) => {
+                subscriptions
+                    .by_partition
+                    .entry(partition)
+                    .and_modify(|state| state.has_pending_error = false);
+                self.buffer.has_changed.notify_one();
                 return Err(error);
             }
             None => {}
@@ -269,19 +290,19 @@ impl<T: Clone + Send + Sync + 'static> Feed<T> {
         Ok(())
     }
 
-    fn leave_run_of(&mut self, partition: &TopicPartition) {
-        if self.run.as_ref().is_some_and(|run| run.records.partition() == partition) {
-            self.leave_run();
+    fn finish_fetch_of(&mut self, partition: &TopicPartition) {
+        if self.current.as_ref().is_some_and(|fetch| fetch.records.partition() == partition) {
+            self.finish_fetch();
         }
     }
 }
 
-impl<T> Drop for Feed<T> {
+impl<T> Drop for FetchCollector<T> {
     fn drop(&mut self) {
         self.task.abort();
     }
 }
 
-fn not_ours(partition: &TopicPartition) -> Error {
+fn not_assigned(partition: &TopicPartition) -> Error {
     Error::config(format!("partition {partition} is not among those being read"))
 }

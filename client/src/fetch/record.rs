@@ -17,17 +17,17 @@ use crate::TopicPartition;
 /// [`prefetch_bytes`](crate::ReaderBuilder::prefetch_bytes). Copy what is to live long.
 #[derive(Clone)]
 pub struct FetchedRecord {
-    chunk: Arc<Chunk>,
+    batch: Arc<DecodedBatch>,
     offset: i64,
     timestamp_ms: i64,
-    /// Where in the chunk it starts.
+    /// Where in the batch it starts.
     at: u32,
     key: Span,
     value: Span,
 }
 
 /// The records of one batch, decompressed.
-pub(super) struct Chunk {
+pub(super) struct DecodedBatch {
     pub(super) partition: TopicPartition,
     pub(super) header: BatchHeader,
     pub(super) bytes: Bytes,
@@ -55,35 +55,35 @@ impl Span {
 }
 
 impl FetchedRecord {
-    /// `record` was read from the bytes of `chunk` that start `at`.
+    /// `record` was read from the bytes of `batch` that start `at`.
     #[inline]
-    pub(super) fn new(chunk: &Arc<Chunk>, at: usize, record: &Record<'_>) -> Self {
+    pub(super) fn new(batch: &Arc<DecodedBatch>, at: usize, record: &Record<'_>) -> Self {
         Self {
-            chunk: chunk.clone(),
+            batch: batch.clone(),
             offset: record.offset().get(),
             timestamp_ms: record.timestamp(),
             at: at as u32,
-            key: Span::of(record.key(), &chunk.bytes),
-            value: Span::of(record.value(), &chunk.bytes),
+            key: Span::of(record.key(), &batch.bytes),
+            value: Span::of(record.value(), &batch.bytes),
         }
     }
 
     /// The topic and the partition.
     #[inline]
     pub fn topic_partition(&self) -> &TopicPartition {
-        &self.chunk.partition
+        &self.batch.partition
     }
 
     /// The topic's name.
     #[inline]
     pub fn topic(&self) -> &str {
-        self.chunk.partition.topic()
+        self.batch.partition.topic()
     }
 
     /// The partition's number.
     #[inline]
     pub fn partition(&self) -> i32 {
-        self.chunk.partition.partition()
+        self.batch.partition.partition()
     }
 
     /// Its place in the partition.
@@ -101,36 +101,36 @@ impl FetchedRecord {
     /// The key. An empty key is not the same as none.
     #[inline]
     pub fn key(&self) -> Option<&[u8]> {
-        self.key.range().map(|range| &self.chunk.bytes[range])
+        self.key.range().map(|range| &self.batch.bytes[range])
     }
 
     /// The value. `None` is a tombstone.
     #[inline]
     pub fn value(&self) -> Option<&[u8]> {
-        self.value.range().map(|range| &self.chunk.bytes[range])
+        self.value.range().map(|range| &self.batch.bytes[range])
     }
 
     /// The key, sharing the buffer.
     pub fn key_bytes(&self) -> Option<Bytes> {
-        self.key.range().map(|range| self.chunk.bytes.slice(range))
+        self.key.range().map(|range| self.batch.bytes.slice(range))
     }
 
     /// The value, sharing the buffer.
     pub fn value_bytes(&self) -> Option<Bytes> {
-        self.value.range().map(|range| self.chunk.bytes.slice(range))
+        self.value.range().map(|range| self.batch.bytes.slice(range))
     }
 
     /// The key and value of each header, in order and with duplicates. As in Java, what is not
     /// UTF-8 in a key is replaced.
     pub fn headers(&self) -> impl ExactSizeIterator<Item = (Cow<'_, str>, Option<&[u8]>)> {
-        let record = self.chunk.header.read_record(&mut &self.chunk.bytes[self.at as usize..], 0);
+        let record = self.batch.header.read_record(&mut &self.batch.bytes[self.at as usize..], 0);
         let headers = record.expect("it has been read before").headers();
         headers.map(|(key, value)| (String::from_utf8_lossy(key), value))
     }
 
     #[inline]
     pub(crate) fn position(&self) -> Position {
-        Position { offset: self.offset, epoch: self.chunk.header.leader_epoch().get() }
+        Position { offset: self.offset, epoch: self.batch.header.leader_epoch().get() }
     }
 
     pub(crate) fn size(&self) -> usize {
@@ -140,6 +140,6 @@ impl FetchedRecord {
 
 impl fmt::Debug for FetchedRecord {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "FetchedRecord({} at {})", self.chunk.partition, self.offset)
+        write!(f, "FetchedRecord({} at {})", self.batch.partition, self.offset)
     }
 }

@@ -9,8 +9,8 @@ use bytes::{Buf, Bytes};
 use ottla_protocol::fetch::AbortedTransaction;
 use ottla_record::{Batch, BatchError};
 
-use super::record::Chunk;
-use super::survey::end_of;
+use super::record::DecodedBatch;
+use super::validation::end_of;
 use super::{FetchedRecord, Options, Position};
 use crate::{Error, ErrorKind, Result, TopicPartition};
 
@@ -18,7 +18,7 @@ pub(crate) struct Records {
     partition: TopicPartition,
     /// Whole batches that have not been opened.
     batches: Bytes,
-    open: Option<OpenBatch>,
+    open: Option<CurrentBatch>,
     position: Position,
     stop: i64,
     /// Those that start last come first.
@@ -29,8 +29,8 @@ pub(crate) struct Records {
     max_decompressed_bytes: usize,
 }
 
-struct OpenBatch {
-    chunk: Arc<Chunk>,
+struct CurrentBatch {
+    batch: Arc<DecodedBatch>,
     at: usize,
     index: i32,
     count: i32,
@@ -87,20 +87,20 @@ impl Records {
                     }
                 }
             };
-            let (at, bytes) = (open.at, &open.chunk.bytes);
+            let (at, bytes) = (open.at, &open.batch.bytes);
             let mut rest = &bytes[at..];
-            let record = open.chunk.header.read_record(&mut rest, open.index);
+            let record = open.batch.header.read_record(&mut rest, open.index);
             let record = record.map_err(|e| corrupt(&self.partition, self.position.offset, e))?;
             (open.at, open.index) = (bytes.len() - rest.len(), open.index + 1);
             let offset = record.offset().get();
             if offset <= std::mem::replace(&mut open.last_offset, offset) {
-                let flaw = "the offsets go back within a batch";
-                return Err(corrupt(&self.partition, self.position.offset, flaw));
+                let problem = "the offsets go back within a batch";
+                return Err(corrupt(&self.partition, self.position.offset, problem));
             }
             if offset >= self.stop {
                 (open.index, self.batches) = (open.count, Bytes::new());
             } else if offset >= self.position.offset {
-                let record = FetchedRecord::new(&open.chunk, at, &record);
+                let record = FetchedRecord::new(&open.batch, at, &record);
                 self.position = Position { offset: offset + 1, ..record.position() };
                 return Ok(Some(record));
             }
@@ -111,7 +111,7 @@ impl Records {
     #[cold]
     fn open_next(&mut self) -> Result<bool, BatchError> {
         if let Some(done) = self.open.take() {
-            self.step_past(&done.chunk.header);
+            self.step_past(&done.batch.header);
         }
         while !self.batches.is_empty() && self.position.offset < self.stop {
             let batch = Batch::parse(&self.batches)?;
@@ -138,9 +138,10 @@ impl Records {
                     Cow::Borrowed(bytes) => self.batches.slice_ref(bytes),
                     Cow::Owned(bytes) => bytes.into(),
                 };
-                let chunk = Arc::new(Chunk { partition: self.partition.clone(), header, bytes });
-                self.open = Some(OpenBatch {
-                    chunk,
+                let batch =
+                    Arc::new(DecodedBatch { partition: self.partition.clone(), header, bytes });
+                self.open = Some(CurrentBatch {
+                    batch,
                     at: 0,
                     index: 0,
                     count: header.record_count(),
@@ -168,7 +169,7 @@ mod tests {
     use ottla_record::{BatchBuilder, Compression, LeaderEpoch, Offset, ProducerId};
 
     use super::*;
-    use crate::fetch::survey::{Expected, survey};
+    use crate::fetch::validation::{Expected, valid_prefix};
 
     const TRANSACTIONAL: u8 = 1 << 4;
     const MARKER: u8 = TRANSACTIONAL | 1 << 5;
@@ -198,7 +199,7 @@ mod tests {
             .map(|&(producer_id, first_offset)| AbortedTransaction { producer_id, first_offset });
         let (partition, whole) = (TopicPartition::new("t", 0), Bytes::from(bytes));
         let expected = Expected { offset: from, is_boundary: false, high_watermark: i64::MAX };
-        let whole = whole.slice(..survey(&whole, expected).unwrap().unwrap().0);
+        let whole = whole.slice(..valid_prefix(&whole, expected).unwrap().unwrap().0);
         let mut records = Records::new(
             partition,
             whole,

@@ -1,4 +1,5 @@
-//! The requests to one broker. Within a fetch session they name only what has changed.
+//! The fetch session with one broker (KIP-227). Its requests name only the partitions that have
+//! changed.
 
 use std::collections::BTreeMap;
 
@@ -14,42 +15,44 @@ const NAMED_TOPICS_VERSION: i16 = 12;
 
 /// What is asked of one partition.
 #[derive(Clone, PartialEq)]
-pub(super) struct Wanted {
+pub(super) struct SessionPartition {
     pub(super) topic_id: TopicId,
     pub(super) version: u64,
     pub(super) asked: FetchPartition,
 }
 
 #[derive(Default)]
-pub(super) struct Session {
+pub(super) struct FetchSession {
     id: i32,
     /// 0 while the next request has to be a full one.
     epoch: i32,
     /// As of the last request.
-    pub(super) wanted: BTreeMap<TopicPartition, Wanted>,
+    pub(super) wanted: BTreeMap<TopicPartition, SessionPartition>,
     requests: usize,
 }
 
-impl Session {
+impl FetchSession {
     /// Fills in `request`, and gives the highest version in which it may be sent.
     pub(super) fn ask(
         &mut self,
-        wanted: BTreeMap<TopicPartition, Wanted>,
+        wanted: BTreeMap<TopicPartition, SessionPartition>,
         request: &mut FetchRequest,
     ) -> i16 {
-        let has_ids =
-            |all: &BTreeMap<_, Wanted>| all.values().all(|one| one.topic_id != TopicId::ZERO);
-        let is_recreated = |(partition, new): (_, &Wanted)| {
+        let has_ids = |all: &BTreeMap<_, SessionPartition>| {
+            all.values().all(|one| one.topic_id != TopicId::ZERO)
+        };
+        let is_recreated = |(partition, new): (_, &SessionPartition)| {
             self.wanted.get(partition).is_some_and(|old| old.topic_id != new.topic_id)
         };
         if has_ids(&wanted) != has_ids(&self.wanted) || wanted.iter().any(is_recreated) {
             self.restart();
         }
         let known = Some(&self.wanted).filter(|_| self.epoch > 0);
-        let is_news =
+        let has_changed_since =
             |(partition, new): &(_, _)| known.and_then(|known| known.get(*partition)) != Some(*new);
-        let mut changed = Vec::from_iter(wanted.iter().filter(is_news));
-        // A broker serves partitions in the order given, and without a session only we can vary it.
+        let mut changed = Vec::from_iter(wanted.iter().filter(has_changed_since));
+        // A broker fills its response in the order given, so rotate that order, or the last
+        // partitions could starve.
         self.requests += 1;
         let first = self.requests.checked_rem(changed.len()).unwrap_or(0);
         changed.rotate_left(first);

@@ -6,80 +6,85 @@ use std::sync::Arc;
 use ottla_record::{BatchBuilder, Compression, ProducerId, ValidBatch};
 use tokio::time::Instant;
 
-use super::delivery::{Failure, Fate, Owner};
+use super::delivery::{Failure, Owner, ProduceResult};
 use crate::Error;
 
-/// What the pieces of a batch share, if it has to be split.
-pub(super) struct Origin {
-    /// Later batches have greater ones.
+/// What the halves of a batch share, if it has to be split.
+pub(super) struct BatchOrigin {
+    /// Later batches have greater ids.
     pub(super) id: u64,
     pub(super) opened_at: Instant,
-    pub(super) fate: Arc<Fate>,
+    pub(super) result: Arc<ProduceResult>,
     /// Who queued the records, from each of these indexes on.
     pub(super) owners: Vec<(u32, Owner)>,
 }
 
 /// A batch that still takes records.
-pub(super) struct Draft {
-    pub(super) origin: Origin,
+pub(super) struct OpenBatch {
+    pub(super) origin: BatchOrigin,
     pub(super) builder: BatchBuilder,
     pub(super) records: u32,
     /// What its records took of the producer's buffer.
     pub(super) reserved_bytes: usize,
 }
 
-/// What lets a broker recognise a batch.
+/// Names a batch among those of its partition, also after a split.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Stamp {
-    pub(super) producer: i64,
+pub(super) struct BatchKey {
+    origin_id: u64,
+    first_record: u32,
+}
+
+/// The producer id, epoch and sequence by which a broker recognises a batch that is sent again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct BatchSequence {
+    pub(super) producer_id: i64,
     pub(super) epoch: i16,
-    pub(super) sequence: i32,
+    pub(super) base_sequence: i32,
     pub(super) is_transactional: bool,
 }
 
-pub(super) struct Batch {
-    pub(super) origin: Arc<Origin>,
+pub(super) struct ProducerBatch {
+    pub(super) origin: Arc<BatchOrigin>,
     /// Which of the origin's records it holds.
     pub(super) records: Range<u32>,
-    pub(super) stamp: Option<Stamp>,
+    pub(super) sequence: Option<BatchSequence>,
     pub(super) is_in_flight: bool,
-    /// Whether an attempt has ended without the broker's word.
+    /// Whether an attempt ended with no response, so that the broker may have written it.
     pub(super) is_in_doubt: bool,
-    /// Exactly one of these two is there.
+    /// Exactly one of `builder` and `sealed` is `Some`.
     builder: Option<BatchBuilder>,
     sealed: Option<ValidBatch>,
 }
 
-impl Stamp {
+impl BatchSequence {
     /// Sequences wrap round to 0.
     pub(super) fn after(self, records: usize) -> Self {
-        Self { sequence: self.sequence.wrapping_add(records as i32) & i32::MAX, ..self }
+        Self { base_sequence: self.base_sequence.wrapping_add(records as i32) & i32::MAX, ..self }
     }
 }
 
-impl From<Draft> for Batch {
-    fn from(draft: Draft) -> Self {
-        Self::new(Arc::new(draft.origin), 0..draft.records, draft.builder)
+impl From<OpenBatch> for ProducerBatch {
+    fn from(open_batch: OpenBatch) -> Self {
+        Self::new(Arc::new(open_batch.origin), 0..open_batch.records, open_batch.builder)
     }
 }
 
-impl Batch {
-    fn new(origin: Arc<Origin>, records: Range<u32>, builder: BatchBuilder) -> Self {
-        let (is_in_flight, is_in_doubt) = (false, false);
+impl ProducerBatch {
+    fn new(origin: Arc<BatchOrigin>, records: Range<u32>, builder: BatchBuilder) -> Self {
         Self {
             origin,
             records,
-            stamp: None,
-            is_in_flight,
-            is_in_doubt,
+            sequence: None,
+            is_in_flight: false,
+            is_in_doubt: false,
             builder: Some(builder),
             sealed: None,
         }
     }
 
-    /// Names it among the batches of its partition.
-    pub(super) fn key(&self) -> (u64, u32) {
-        (self.origin.id, self.records.start)
+    pub(super) fn key(&self) -> BatchKey {
+        BatchKey { origin_id: self.origin.id, first_record: self.records.start }
     }
 
     /// Its size, before compression until it has been sealed.
@@ -93,8 +98,10 @@ impl Batch {
         self.sealed.get_or_insert_with(|| {
             let mut builder =
                 self.builder.take().expect("a batch that is not sealed has its builder");
-            if let Some(Stamp { producer, epoch, sequence, is_transactional }) = self.stamp {
-                builder = builder.producer(ProducerId::new(producer), epoch, sequence);
+            if let Some(BatchSequence { producer_id, epoch, base_sequence, is_transactional }) =
+                self.sequence
+            {
+                builder = builder.producer(ProducerId::new(producer_id), epoch, base_sequence);
                 if is_transactional {
                     builder = builder.transactional();
                 }
@@ -103,21 +110,23 @@ impl Batch {
         })
     }
 
-    /// Lets a batch that is certainly not written go out under another stamp.
-    pub(super) fn unstamp(&mut self) {
+    /// Lets the batch be sent under another epoch and sequence. It must certainly not be written,
+    /// or it would be written twice.
+    pub(super) fn clear_sequence(&mut self) {
         if self.sealed.is_some() {
-            *self = self.piece(self.records.clone());
+            *self = self.slice(self.records.clone());
         }
-        self.stamp = None;
+        self.sequence = None;
     }
 
     /// Two batches that take the same sequences as this one.
-    pub(super) fn halves(mut self) -> [Self; 2] {
+    pub(super) fn split(mut self) -> [Self; 2] {
         let Range { start, end } = self.records;
         let middle = start.midpoint(end);
         [start..middle, middle..end].map(|records| {
-            let stamp = self.stamp.map(|stamp| stamp.after((records.start - start) as usize));
-            Self { stamp, ..self.piece(records) }
+            let sequence =
+                self.sequence.map(|sequence| sequence.after((records.start - start) as usize));
+            Self { sequence, ..self.slice(records) }
         })
     }
 
@@ -129,16 +138,16 @@ impl Batch {
     }
 
     pub(super) fn failures(&self, error: &Error) -> impl Iterator<Item = Failure> {
-        let Origin { fate, owners, .. } = &*self.origin;
+        let BatchOrigin { result, owners, .. } = &*self.origin;
         let ends = owners.iter().skip(1).map(|(first, _)| *first).chain([u32::MAX]);
         owners.iter().zip(ends).filter_map(move |((first, owner), end)| {
             let records = self.records.start.max(*first)..self.records.end.min(end);
-            let (fate, owner, error) = (fate.clone(), owner.clone(), error.clone());
-            (!records.is_empty()).then_some(Failure { fate, records, owner, error })
+            let (result, owner, error) = (result.clone(), owner.clone(), error.clone());
+            (!records.is_empty()).then_some(Failure { result, records, owner, error })
         })
     }
 
-    fn piece(&mut self, records: Range<u32>) -> Self {
+    fn slice(&mut self, records: Range<u32>) -> Self {
         const OURS: &str = "a batch that was built here can be read";
         let bytes = self.seal().to_bytes();
         let whole = ottla_record::Batch::parse(&bytes).expect(OURS);

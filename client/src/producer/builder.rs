@@ -61,7 +61,7 @@ pub(super) struct Options {
 pub struct ProducerBuilder {
     client: Client,
     options: Options,
-    mistake: Option<Error>,
+    config_error: Option<Error>,
 }
 
 impl Client {
@@ -80,7 +80,7 @@ impl Client {
             creates_topics: true,
             transaction_timeout: Duration::from_secs(60),
         };
-        ProducerBuilder { client: self.clone(), options, mistake: None }
+        ProducerBuilder { client: self.clone(), options, config_error: None }
     }
 }
 
@@ -181,8 +181,8 @@ impl ProducerBuilder {
     /// Sets an option by the key that its method names. A key that is not among [`Self::KEYS`] is
     /// a mistake, as is a value that does not fit it.
     pub fn set(mut self, key: &str, value: &str) -> Self {
-        if let Err(mistake) = self.options.set(key, value) {
-            self.mistake.get_or_insert(mistake);
+        if let Err(config_error) = self.options.set(key, value) {
+            self.config_error.get_or_insert(config_error);
         }
         self
     }
@@ -193,7 +193,7 @@ impl ProducerBuilder {
     /// # Errors
     /// On a mistake in the options.
     pub async fn build(self) -> Result<Producer> {
-        self.mistake.map_or(Ok(()), Err)?;
+        self.config_error.map_or(Ok(()), Err)?;
         self.options.check()?;
         Ok(Producer::start(self.client, self.options, None))
     }
@@ -206,7 +206,7 @@ impl ProducerBuilder {
     /// # Errors
     /// On a mistake in the options, or if the id's coordinator cannot be reached.
     pub async fn build_transactional(self, id: impl Into<String>) -> Result<TransactionalProducer> {
-        self.mistake.map_or(Ok(()), Err)?;
+        self.config_error.map_or(Ok(()), Err)?;
         self.options.check()?;
         if self.options.acks != Acks::All || !self.options.is_idempotent() {
             return Err(Error::config("transactions need acks=all and enable.idempotence"));

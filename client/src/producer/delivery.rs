@@ -16,8 +16,9 @@ const MAX_FAILURES_KEPT: usize = 1024;
 ///
 /// Dropping it does not withdraw the record. If that then fails, the next
 /// [`flush`](super::Producer::flush) says so.
+#[doc(alias = "DeliveryFuture")]
 pub struct Delivery {
-    fate: Arc<Fate>,
+    result: Arc<ProduceResult>,
     index: u32,
     timestamp_ms: i64,
 }
@@ -32,31 +33,32 @@ pub struct RecordMetadata {
 
 /// Where some records that follow each other were written.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Landing {
+pub(super) struct AppendInfo {
     pub(super) first_offset: Option<i64>,
     pub(super) append_time_ms: Option<i64>,
 }
 
-/// Of the records that were gathered into one batch. A batch that is split has several outcomes.
-pub(super) struct Fate {
+/// The outcomes of the records of one batch, which their [`Delivery`] futures wait for. A batch
+/// that is split has several.
+pub(super) struct ProduceResult {
     partition: i32,
     state: Mutex<State>,
 }
 
 #[derive(Default)]
 struct State {
-    outcomes: Vec<(Range<u32>, Result<Landing>)>,
+    outcomes: Vec<(Range<u32>, Result<AppendInfo>)>,
     waiters: BTreeMap<u32, Waker>,
     /// The records whose [`Delivery`] has given their error.
-    told: BTreeSet<u32>,
+    reported: BTreeSet<u32>,
 }
 
-impl Fate {
+impl ProduceResult {
     pub(super) fn new(partition: i32) -> Arc<Self> {
         Arc::new(Self { partition, state: Mutex::default() })
     }
 
-    pub(super) fn decide(&self, records: Range<u32>, outcome: Result<Landing>) {
+    pub(super) fn complete(&self, records: Range<u32>, outcome: Result<AppendInfo>) {
         let mut state = self.lock();
         let waiters = Vec::from_iter(state.waiters.extract_if(records.clone(), |_, _| true));
         state.outcomes.push((records, outcome));
@@ -71,8 +73,8 @@ impl Fate {
 
 impl Delivery {
     #[inline]
-    pub(super) fn new(fate: Arc<Fate>, index: u32, timestamp_ms: i64) -> Self {
-        Self { fate, index, timestamp_ms }
+    pub(super) fn new(result: Arc<ProduceResult>, index: u32, timestamp_ms: i64) -> Self {
+        Self { result, index, timestamp_ms }
     }
 }
 
@@ -80,18 +82,18 @@ impl Future for Delivery {
     type Output = Result<RecordMetadata>;
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let mut state = self.fate.lock();
+        let mut state = self.result.lock();
         let found = state.outcomes.iter().find(|(records, _)| records.contains(&self.index));
         Poll::Ready(match found.cloned() {
-            Some((records, Ok(landing))) => Ok(RecordMetadata {
-                partition: self.fate.partition,
-                offset: landing
+            Some((records, Ok(append_info))) => Ok(RecordMetadata {
+                partition: self.result.partition,
+                offset: append_info
                     .first_offset
                     .map(|first| first + i64::from(self.index - records.start)),
-                timestamp_ms: landing.append_time_ms.unwrap_or(self.timestamp_ms),
+                timestamp_ms: append_info.append_time_ms.unwrap_or(self.timestamp_ms),
             }),
             Some((_, Err(error))) => {
-                state.told.insert(self.index);
+                state.reported.insert(self.index);
                 Err(error)
             }
             None => {
@@ -104,7 +106,9 @@ impl Future for Delivery {
 
 impl fmt::Debug for Delivery {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Delivery").field("partition", &self.fate.partition).finish_non_exhaustive()
+        f.debug_struct("Delivery")
+            .field("partition", &self.result.partition)
+            .finish_non_exhaustive()
     }
 }
 
@@ -126,24 +130,24 @@ impl RecordMetadata {
     }
 }
 
-/// Stands for one clone of a producer.
+/// Identifies one clone of a producer.
 pub(super) type Owner = Weak<()>;
 
 /// Failed records that nobody may have heard of.
 #[derive(Default)]
 pub(super) struct Failures {
     kept: VecDeque<Failure>,
-    overflow: Option<Losses>,
+    overflow: Option<FailureSummary>,
 }
 
 pub(super) struct Failure {
-    pub(super) fate: Arc<Fate>,
+    pub(super) result: Arc<ProduceResult>,
     pub(super) records: Range<u32>,
     pub(super) owner: Owner,
     pub(super) error: Error,
 }
 
-struct Losses {
+struct FailureSummary {
     records: usize,
     first: Error,
     maybe_written: bool,
@@ -159,18 +163,19 @@ impl Failures {
         }
     }
 
-    /// Takes out those of `owner`, or of all, and those of handles that are gone.
+    /// Removes and reports the failures of `owner`, or of all clones, and those of clones that are
+    /// gone.
     pub(super) fn report(&mut self, owner: Option<&Owner>) -> Result<()> {
-        let mut losses = self.overflow.take();
+        let mut summary = self.overflow.take();
         self.kept.retain(|failure| {
             let is_ours = failure.owner.strong_count() == 0
                 || owner.is_none_or(|ours| ours.ptr_eq(&failure.owner));
             if is_ours {
-                failure.add_to(&mut losses);
+                failure.add_to(&mut summary);
             }
             !is_ours
         });
-        losses.map_or(Ok(()), |Losses { records, first, maybe_written }| {
+        summary.map_or(Ok(()), |FailureSummary { records, first, maybe_written }| {
             let error = match records {
                 1 => first.context("a record failed"),
                 _ => first.context(format_args!("{records} records failed; the first")),
@@ -181,13 +186,15 @@ impl Failures {
 }
 
 impl Failure {
-    fn add_to(&self, losses: &mut Option<Losses>) {
-        let untold = self.records.len() - self.fate.lock().told.range(self.records.clone()).count();
-        if untold > 0 {
+    fn add_to(&self, summary: &mut Option<FailureSummary>) {
+        let unreported =
+            self.records.len() - self.result.lock().reported.range(self.records.clone()).count();
+        if unreported > 0 {
             let first = self.error.clone();
-            let losses = losses.get_or_insert(Losses { records: 0, first, maybe_written: false });
-            losses.records += untold;
-            losses.maybe_written |= self.error.maybe_written();
+            let summary =
+                summary.get_or_insert(FailureSummary { records: 0, first, maybe_written: false });
+            summary.records += unreported;
+            summary.maybe_written |= self.error.maybe_written();
         }
     }
 }

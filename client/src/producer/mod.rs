@@ -1,15 +1,16 @@
 //! Writing records.
 //!
-//! A handle copies each record into its partition's open batch, under one lock. One task takes the
-//! batches from there, and owns everything else.
+//! A handle copies each record into its partition's open batch in the record accumulator, under one
+//! lock. The sender, one task, drains the batches from there and owns everything else: connections,
+//! retries and the sequences that give idempotence.
 
-mod accumulator;
 mod batch;
 mod builder;
 mod delivery;
-mod lane;
+mod idempotence;
 mod partitioner;
 mod record;
+mod record_accumulator;
 mod request;
 mod sender;
 mod shared;
@@ -22,7 +23,7 @@ pub use builder::{Acks, Compression, ProducerBuilder};
 pub use delivery::{Delivery, RecordMetadata};
 pub use partitioner::Partitioner;
 pub use record::{Payload, Record, Refused};
-pub(crate) use transaction::{Coordinator, Incarnation};
+pub(crate) use transaction::{Coordinator, ProducerIdAndEpoch};
 pub use transaction::{Outcome, Transaction, TransactionalProducer};
 
 use tokio::task::coop;
@@ -66,8 +67,9 @@ impl Producer {
     /// the [delivery timeout](ProducerBuilder::delivery_timeout), or the producer is closed.
     #[inline]
     pub async fn enqueue(&self, record: Record<'_>) -> Result<Delivery, Refused> {
-        // A loop of these must let the producer's task have a shared thread. But it may yield only
-        // once it has its place in line, or records on one task would change their order.
+        // A loop of these calls must yield, since the sender may share its thread. But a call may
+        // yield only once it has joined the wait queue, or the records of one task could be
+        // reordered.
         let mut at_once = Ok(None);
         if coop::has_budget_remaining() {
             coop::consume_budget().await;
@@ -75,7 +77,7 @@ impl Producer {
         }
         let queued = match at_once {
             Ok(Some(delivery)) => return Ok(delivery),
-            Ok(None) => Box::pin(self.shared().push_in_turn(&record, &self.owner)).await,
+            Ok(None) => Box::pin(self.shared().push_when_possible(&record, &self.owner)).await,
             Err(error) => Err(error),
         };
         queued.map_err(|error| Refused::new(error, record))
@@ -109,7 +111,7 @@ impl Producer {
     /// [`Error::maybe_written`].
     pub async fn send(&self, record: Record<'_>) -> Result<RecordMetadata> {
         let delivery = self.enqueue(record).await?;
-        self.shared().hurry();
+        self.shared().end_linger();
         delivery.await
     }
 

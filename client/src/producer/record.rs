@@ -15,7 +15,8 @@ const HEADER_OVERHEAD: usize = 10;
 /// A record to be written. It may borrow all that it holds, since a producer copies it straight
 /// into a batch.
 ///
-/// Without a [`value`](Self::value) it is a tombstone. An empty key or value is not the same as none.
+/// Without a [`value`](Self::value) it is a tombstone. An empty key or value is not the same as
+/// none.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct Record<'a> {
@@ -178,28 +179,32 @@ impl fmt::Debug for Payload<'_> {
 }
 
 /// A record that a producer did not take, and why. `?` turns it into its [`Error`].
-pub struct Refused(Box<(Error, Record<'static>)>);
+pub struct Refused {
+    error: Error,
+    /// Boxed, so that the result of `enqueue` stays small.
+    record: Box<Record<'static>>,
+}
 
 impl Refused {
     #[cold]
     pub(super) fn new(error: Error, record: Record<'_>) -> Self {
-        Self(Box::new((error, record.into_owned())))
+        Self { error, record: Box::new(record.into_owned()) }
     }
 
     /// Why the record was not taken.
     pub fn error(&self) -> &Error {
-        &self.0.0
+        &self.error
     }
 
     /// The record, to be sent later or elsewhere.
     pub fn into_record(self) -> Record<'static> {
-        self.0.1
+        *self.record
     }
 }
 
 impl From<Refused> for Error {
     fn from(refused: Refused) -> Self {
-        refused.0.0
+        refused.error
     }
 }
 

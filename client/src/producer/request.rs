@@ -9,7 +9,8 @@ use ottla_protocol::{ErrorCode, Records};
 use ottla_record::ValidBatch;
 
 use super::Acks;
-use super::delivery::Landing;
+use super::batch::BatchKey;
+use super::delivery::AppendInfo;
 use super::transaction::Coordinator;
 use crate::connection::Connection;
 use crate::topic_partition::by_topic;
@@ -22,12 +23,12 @@ const EXPLICIT_ADDS_VERSION: i16 = 11;
 /// A request takes no further batch once it has this many bytes.
 const FULL_BYTES: usize = 1 << 20;
 
-pub(super) type Answer = (TopicPartition, (u64, u32), Result<Landing>);
+pub(super) type BatchResponse = (TopicPartition, BatchKey, Result<AppendInfo>);
 
 /// At most one batch for each partition.
 #[derive(Default)]
 pub(super) struct Request {
-    batches: BTreeMap<TopicPartition, ((u64, u32), ValidBatch)>,
+    batches: BTreeMap<TopicPartition, (BatchKey, ValidBatch)>,
     bytes: usize,
 }
 
@@ -41,7 +42,7 @@ impl Request {
         self.bytes + batch_bytes <= max_bytes
     }
 
-    pub(super) fn add(&mut self, partition: TopicPartition, key: (u64, u32), batch: ValidBatch) {
+    pub(super) fn add(&mut self, partition: TopicPartition, key: BatchKey, batch: ValidBatch) {
         self.bytes += batch.header().size();
         self.batches.insert(partition, (key, batch));
     }
@@ -53,7 +54,7 @@ impl Request {
         connection: &Connection,
         acks: Acks,
         coordinator: Option<&Coordinator>,
-    ) -> impl Future<Output = Vec<Answer>> + use<> {
+    ) -> impl Future<Output = Vec<BatchResponse>> + use<> {
         let mut request = ProduceRequest {
             acks: match acks {
                 Acks::None => 0,
@@ -80,40 +81,44 @@ impl Request {
         });
         let reply = version.map(|version| connection.send_batches(version, &request, batches));
         let (client, from) = (client.clone(), connection.endpoint().clone());
-        async move { answers(keys, client.unless_fenced(async { reply?.await }).await, acks, &from) }
+        async move { responses(keys, client.unless_fenced(async { reply?.await }).await, acks, &from) }
     }
 }
 
-fn answers(
-    keys: Vec<(TopicPartition, (u64, u32))>,
+fn responses(
+    keys: Vec<(TopicPartition, BatchKey)>,
     reply: Result<ProduceResponse>,
     acks: Acks,
     from: &Endpoint,
-) -> Vec<Answer> {
-    let mut verdicts = BTreeMap::new();
+) -> Vec<BatchResponse> {
+    let mut by_partition = BTreeMap::new();
     for topic in reply.iter().flat_map(|reply| &reply.responses) {
-        verdicts
+        by_partition
             .extend(topic.partition_responses.iter().map(|one| ((&*topic.name, one.index), one)));
     }
-    let answer = |(partition, key): (TopicPartition, _)| {
-        let answer = match (&reply, verdicts.get(&(partition.topic(), partition.partition()))) {
+    let response = |(partition, key): (TopicPartition, _)| {
+        let response = match (&reply, by_partition.get(&(partition.topic(), partition.partition())))
+        {
             (Err(error), _) => Err(error.clone()),
-            (Ok(_), _) if acks == Acks::None => Ok(Landing::default()),
-            (Ok(_), Some(verdict)) => landing(verdict).map_err(|error| error.at(from)),
-            (Ok(_), None) => Err(Error::left_out(from)),
+            (Ok(_), _) if acks == Acks::None => Ok(AppendInfo::default()),
+            (Ok(_), Some(partition_response)) => {
+                append_info(partition_response).map_err(|error| error.at(from))
+            }
+            (Ok(_), None) => Err(Error::missing_from_reply(from)),
         };
-        let answer = answer.map_err(|error| error.context(format_args!("partition {partition}")));
-        (partition, key, answer)
+        let response =
+            response.map_err(|error| error.context(format_args!("partition {partition}")));
+        (partition, key, response)
     };
-    keys.into_iter().map(answer).collect()
+    keys.into_iter().map(response).collect()
 }
 
-fn landing(verdict: &PartitionResponse) -> Result<Landing> {
+fn append_info(partition_response: &PartitionResponse) -> Result<AppendInfo> {
     let known = |value: i64| (value >= 0).then_some(value);
-    match verdict.error_code {
-        ErrorCode::NONE | ErrorCode::DUPLICATE_SEQUENCE_NUMBER => Ok(Landing {
-            first_offset: known(verdict.base_offset),
-            append_time_ms: known(verdict.log_append_time_ms),
+    match partition_response.error_code {
+        ErrorCode::NONE | ErrorCode::DUPLICATE_SEQUENCE_NUMBER => Ok(AppendInfo {
+            first_offset: known(partition_response.base_offset),
+            append_time_ms: known(partition_response.log_append_time_ms),
         }),
         code => {
             // These can also come after the append, from a leader that did not see it committed.
@@ -125,11 +130,11 @@ fn landing(verdict: &PartitionResponse) -> Result<Landing> {
                     | ErrorCode::KAFKA_STORAGE_ERROR
                     | ErrorCode::UNKNOWN_SERVER_ERROR
             );
-            let blame = verdict
+            let detail = partition_response
                 .record_errors
                 .iter()
                 .find_map(|one| one.batch_index_error_message.as_deref());
-            Err(Error::from_code(code, blame.or(verdict.error_message.as_deref()))
+            Err(Error::from_code(code, detail.or(partition_response.error_message.as_deref()))
                 .written(maybe_written))
         }
     }

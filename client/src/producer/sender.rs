@@ -1,4 +1,5 @@
-//! The producer's task: takes batches from the accumulator to their leaders, and the answers back.
+//! The sender: a task that drains the record accumulator into Produce requests, and handles their
+//! responses.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
@@ -11,108 +12,108 @@ use ottla_protocol::Str;
 use ottla_protocol::init_producer_id::InitProducerIdRequest;
 use tokio::time::Instant;
 
-use super::accumulator::News;
 use super::builder::MAX_IN_FLIGHT;
-use super::lane::{Identity, Lane};
-use super::request::{Answer, Request};
-use super::transaction::{Current, Roster};
+use super::idempotence::{BatchQueue, Idempotence};
+use super::record_accumulator::BatchEvent;
+use super::request::{BatchResponse, Request};
+use super::transaction::{AddedPartitions, CurrentTransaction};
 use super::{Acks, Shared};
+use crate::background::{BrokerConnection, LastError, MetadataRefresher, RetryBackoff, Wakeup};
 use crate::cluster::Metadata;
 use crate::connection::Connection;
-use crate::pace::{Alarm, Link, Pace, Refresher, Trouble};
 use crate::{Error, ErrorKind, Result, TopicPartition};
 
 pub(super) struct Sender {
     shared: Arc<Shared>,
-    routes: BTreeMap<TopicPartition, Route>,
+    partitions: BTreeMap<TopicPartition, PartitionState>,
     /// The partitions that have records without an outcome.
     active: BTreeSet<TopicPartition>,
     /// When each topic last had a batch opened.
     used_at: BTreeMap<Str, Instant>,
-    /// Where the next round of requests starts, so that no partition starves.
-    turn: Option<TopicPartition>,
-    links: BTreeMap<i32, Link>,
-    refresher: Refresher,
+    /// The partition at which the next pass starts, so that none starves.
+    resume_at: Option<TopicPartition>,
+    brokers: BTreeMap<i32, BrokerConnection>,
+    refresher: MetadataRefresher,
     producer_id: Option<i64>,
-    id_pace: Pace,
-    transaction: Option<Current>,
-    roster: Roster,
-    work: FuturesUnordered<BoxFuture<'static, Done>>,
+    init_backoff: RetryBackoff,
+    transaction: Option<CurrentTransaction>,
+    added_partitions: AddedPartitions,
+    work: FuturesUnordered<BoxFuture<'static, Completion>>,
 }
 
-/// A partition's lane, and how it is getting on.
-struct Route {
-    lane: Lane,
+/// What the sender keeps for one partition.
+struct PartitionState {
+    batches: BatchQueue,
     /// The id and age of its batch in the accumulator.
     open: Option<(u64, Instant)>,
     /// The broker that it last sent to.
     leader: Option<i32>,
-    pace: Pace,
-    trouble: Trouble,
+    backoff: RetryBackoff,
+    last_error: LastError,
 }
 
-enum Done {
-    Answered(i32, Vec<Answer>),
+enum Completion {
+    Produced(i32, Vec<BatchResponse>),
     Connected(i32, Result<Connection>),
     Refreshed(Result<Arc<Metadata>>),
-    Identified(Result<i64>),
+    GotProducerId(Result<i64>),
     Added(u64, Vec<TopicPartition>, Result<()>),
 }
 
-/// What holds for one look at all partitions.
-struct Round {
+/// The state of one pass over all partitions.
+struct SendPass {
     metadata: Arc<Metadata>,
-    hurry_below: u64,
-    alarm: Alarm,
+    no_linger_below: u64,
+    wakeup: Wakeup,
     requests: BTreeMap<i32, Request>,
 }
 
 impl Sender {
     pub(super) fn new(shared: Arc<Shared>) -> Self {
-        let (refresher, id_pace) = (Refresher::new(&shared.client), Pace::new(&shared.client));
-        let (routes, active, used_at, turn, links, work) = Default::default();
         Self {
-            transaction: None,
-            roster: Roster::new(&shared.client),
-            shared,
-            routes,
-            active,
-            used_at,
-            turn,
-            links,
-            refresher,
+            partitions: BTreeMap::new(),
+            active: BTreeSet::new(),
+            used_at: BTreeMap::new(),
+            resume_at: None,
+            brokers: BTreeMap::new(),
+            refresher: MetadataRefresher::new(&shared.client),
             producer_id: None,
-            id_pace,
-            work,
+            init_backoff: RetryBackoff::new(&shared.client),
+            transaction: None,
+            added_partitions: AddedPartitions::new(&shared.client),
+            work: FuturesUnordered::new(),
+            shared,
         }
     }
 
     pub(super) async fn run(mut self) {
         loop {
-            let (hurry_below, closes_at) = self.take_news();
-            let mut alarm = Alarm::new();
-            if closes_at.is_some_and(|end| self.active.is_empty() || alarm.has_come(end)) {
+            let (no_linger_below, closes_at) = self.take_events();
+            let mut wakeup = Wakeup::new();
+            if closes_at.is_some_and(|end| self.active.is_empty() || wakeup.is_due(end)) {
                 return;
             }
             let metadata = self.shared.client.metadata();
-            let mut round = Round { metadata, hurry_below, alarm, requests: BTreeMap::new() };
-            while self.send_round(&mut round) {}
+            let mut pass =
+                SendPass { metadata, no_linger_below, wakeup, requests: BTreeMap::new() };
+            while self.send_pass(&mut pass) {}
             if closes_at.is_some() && self.active.is_empty() {
                 return;
             }
-            if !self.active.is_empty() && self.refresher.begin(&mut round.alarm) {
+            if !self.active.is_empty() && self.refresher.begin(&mut pass.wakeup) {
                 self.refresh();
             }
             tokio::select! {
                 biased;
-                Some(done) = self.work.next() => self.on_done(done),
-                () = self.shared.has_news.notified() => {}
-                () = round.alarm.ring() => {}
+                Some(done) = self.work.next() => self.on_completion(done),
+                () = self.shared.has_events.notified() => {}
+                () = pass.wakeup.sleep() => {}
             }
         }
     }
 
-    /// Only a topic that has records waiting may be created, or deleting an old one would not last.
+    /// Refreshes the metadata. Only a topic that has records waiting may be auto-created, or an
+    /// idle producer would recreate a topic that was deleted.
     fn refresh(&mut self) {
         let (client, creates) = (self.shared.client.clone(), self.shared.options.creates_topics);
         let needed =
@@ -122,11 +123,14 @@ impl Sender {
         };
         for (topic, _) in self.used_at.extract_if(.., is_disused) {
             self.shared.forget(&topic);
-            let by = self.transaction.as_ref().map(|current| current.by);
-            self.routes.retain(|partition, route| {
-                *partition.name() != topic || by.is_some_and(|by| route.lane.counts_for(by))
+            let id_and_epoch = self.transaction.as_ref().map(|current| current.id_and_epoch);
+            self.partitions.retain(|partition, state| {
+                *partition.name() != topic
+                    || id_and_epoch
+                        .is_some_and(|id_and_epoch| state.batches.has_sequence_of(id_and_epoch))
             });
-            // Under the same id, a new lane's first batch could be taken for the old lane's.
+            // The forgotten sequences restart at 0. Under the same producer id, the broker could
+            // take a new batch for a duplicate of an old one.
             self.producer_id = None;
         }
         let others =
@@ -136,147 +140,162 @@ impl Sender {
             let metadata = client.ask_metadata(Some(&needed), creates).await?;
             if others.is_empty() { Ok(metadata) } else { client.refresh(&others).await }
         };
-        self.spawn(async { Done::Refreshed(ask.await) });
+        self.spawn(async { Completion::Refreshed(ask.await) });
     }
 
-    fn take_news(&mut self) -> (u64, Option<Instant>) {
-        let mut state = self.shared.lock();
-        let (news, closes_at) = (mem::take(&mut state.news), state.closes_at);
-        let hurry_below =
-            if state.starved > 0 || closes_at.is_some() { u64::MAX } else { state.hurry_below };
-        self.transaction.clone_from(&state.transaction);
-        drop(state);
-        for (partition, news) in news {
-            let route = self.routes.entry(partition.clone()).or_insert_with(|| Route {
-                lane: Lane::default(),
-                open: None,
-                leader: None,
-                pace: Pace::new(&self.shared.client),
-                trouble: Trouble::default(),
-            });
-            match news {
-                News::Opened(id, at) => {
-                    route.open = Some((id, at));
+    fn take_events(&mut self) -> (u64, Option<Instant>) {
+        let mut accumulator = self.shared.lock();
+        let (events, closes_at) = (mem::take(&mut accumulator.events), accumulator.closes_at);
+        let no_linger_below = if accumulator.memory_waiters > 0 || closes_at.is_some() {
+            u64::MAX
+        } else {
+            accumulator.no_linger_below
+        };
+        self.transaction.clone_from(&accumulator.transaction);
+        drop(accumulator);
+        for (partition, event) in events {
+            let state =
+                self.partitions.entry(partition.clone()).or_insert_with(|| PartitionState {
+                    batches: BatchQueue::default(),
+                    open: None,
+                    leader: None,
+                    backoff: RetryBackoff::new(&self.shared.client),
+                    last_error: LastError::default(),
+                });
+            match event {
+                BatchEvent::Opened(id, at) => {
+                    state.open = Some((id, at));
                     self.used_at.insert(partition.name().clone(), at);
                 }
-                News::Full(draft) => {
-                    route.open = None;
-                    route.lane.push(draft.into());
+                BatchEvent::Full(open_batch) => {
+                    state.open = None;
+                    state.batches.push(open_batch.into());
                 }
             }
             self.active.insert(partition);
         }
-        (hurry_below, closes_at)
+        (no_linger_below, closes_at)
     }
 
     /// Sends up to one request to each broker, and tells whether there was any.
-    fn send_round(&mut self, round: &mut Round) -> bool {
+    fn send_pass(&mut self, pass: &mut SendPass) -> bool {
         let mut partitions = Vec::from_iter(self.active.iter().cloned());
-        let first = self.turn.take().map_or(0, |turn| partitions.partition_point(|p| *p < turn));
+        let first = self
+            .resume_at
+            .take()
+            .map_or(0, |resume_at| partitions.partition_point(|p| *p < resume_at));
         partitions.rotate_left(first);
         for partition in &partitions {
-            self.expire(partition, round);
-            self.try_send(partition, round);
+            self.expire(partition, pass);
+            self.try_send(partition, pass);
             self.retire_if_idle(partition);
         }
-        let requests = mem::take(&mut round.requests);
+        let requests = mem::take(&mut pass.requests);
         let is_any = !requests.is_empty();
         for (node, request) in requests {
-            let connection = self.links.get_mut(&node).expect("it was ready").lend();
+            let connection = self.brokers.get_mut(&node).expect("it was ready").begin_request();
             let Shared { client, options, coordinator, .. } = &*self.shared;
-            let answers = request.send(client, connection, options.acks, coordinator.as_deref());
-            self.spawn(async move { Done::Answered(node, answers.await) });
+            let responses = request.send(client, connection, options.acks, coordinator.as_deref());
+            self.spawn(async move { Completion::Produced(node, responses.await) });
         }
         is_any
     }
 
-    fn try_send(&mut self, partition: &TopicPartition, round: &mut Round) -> Option<()> {
-        let (identity, node) = self.prepare(partition, round)?;
-        let route = self.routes.get_mut(partition)?;
-        if self.links[&node].in_flight() >= MAX_IN_FLIGHT
-            || round.requests.get(&node).is_some_and(Request::is_full)
+    fn try_send(&mut self, partition: &TopicPartition, pass: &mut SendPass) -> Option<()> {
+        let (idempotence, node) = self.prepare(partition, pass)?;
+        let state = self.partitions.get_mut(partition)?;
+        if self.brokers[&node].in_flight() >= MAX_IN_FLIGHT
+            || pass.requests.get(&node).is_some_and(Request::is_full)
         {
-            self.turn.get_or_insert_with(|| partition.clone());
+            self.resume_at.get_or_insert_with(|| partition.clone());
             return None;
         }
-        if !route.lane.has_unsent() {
-            let (id, opened_at) = route.open?;
-            if id >= round.hurry_below
-                && !round.alarm.has_come(opened_at + self.shared.options.linger)
+        if !state.batches.has_unsent() {
+            let (id, opened_at) = state.open?;
+            if id >= pass.no_linger_below
+                && !pass.wakeup.is_due(opened_at + self.shared.options.linger)
             {
                 return None;
             }
-            route.lane.push(self.shared.lock().take_open(partition, id)?.into());
-            route.open = None;
+            state.batches.push(self.shared.lock().take_open(partition, id)?.into());
+            state.open = None;
         }
-        let (size, limit) = (route.lane.next_size()?, self.shared.options.max_record_bytes);
-        if round.requests.get(&node).is_some_and(|request| !request.has_room(size, limit)) {
-            self.turn.get_or_insert_with(|| partition.clone());
+        let (size, limit) = (state.batches.next_size()?, self.shared.options.max_record_bytes);
+        if pass.requests.get(&node).is_some_and(|request| !request.has_room(size, limit)) {
+            self.resume_at.get_or_insert_with(|| partition.clone());
             return None;
         }
-        let (key, batch) = route.lane.send(identity)?;
-        round.requests.entry(node).or_default().add(partition.clone(), key, batch.clone());
-        route.leader = Some(node);
+        let (key, batch) = state.batches.send(idempotence)?;
+        pass.requests.entry(node).or_default().add(partition.clone(), key, batch.clone());
+        state.leader = Some(node);
         Some(())
     }
 
-    /// Sets going whatever the partition lacks for a send. Gives its leader if that is nothing.
+    /// Starts to get whatever the partition lacks for a send: metadata, a connection or a producer
+    /// id. Gives its leader if it lacks nothing.
     fn prepare(
         &mut self,
         partition: &TopicPartition,
-        round: &mut Round,
-    ) -> Option<(Identity, i32)> {
-        let route = self.routes.get_mut(partition)?;
-        if !route.lane.has_unsent() && route.open.is_none() {
+        pass: &mut SendPass,
+    ) -> Option<(Idempotence, i32)> {
+        let state = self.partitions.get_mut(partition)?;
+        if !state.batches.has_unsent() && state.open.is_none() {
             return None;
         }
-        let node = match round.metadata.leader(partition) {
+        let node = match pass.metadata.leader(partition) {
             Ok((node, _)) => node,
             Err(error) => {
-                route.trouble.note(error);
+                state.last_error.note(error);
                 self.refresher.want();
                 return None;
             }
         };
-        let link = self.links.entry(node).or_insert_with(|| Link::new(&self.shared.client));
-        // With acks=0, a broker that no longer leads can only hang up.
-        if link.is_broken() {
+        let broker =
+            self.brokers.entry(node).or_insert_with(|| BrokerConnection::new(&self.shared.client));
+        // With acks=0, closing the connection is the only way for a broker to say that it no longer
+        // leads.
+        if broker.is_broken() {
             self.refresher.want();
         }
-        if let Some(opening) = link.open(&self.shared.client, node, &mut round.alarm) {
-            self.work.push(Box::pin(async move { Done::Connected(node, opening.await) }));
+        if let Some(opening) = broker.open(&self.shared.client, node, &mut pass.wakeup) {
+            self.work.push(Box::pin(async move { Completion::Connected(node, opening.await) }));
         }
-        let is_connected = link.is_ready();
-        self.producer_id.take_if(|id| route.lane.has_used_up(*id));
-        let identity = self.identity(partition, &mut round.alarm)?;
-        let route = self.routes.get_mut(partition)?;
-        let may_go = if route.leader == Some(node) {
-            route.pace.is_over(&mut round.alarm)
+        let is_connected = broker.is_ready();
+        self.producer_id.take_if(|id| state.batches.has_exhausted_epochs(*id));
+        let idempotence = self.idempotence(partition, &mut pass.wakeup)?;
+        let state = self.partitions.get_mut(partition)?;
+        let may_go = if state.leader == Some(node) {
+            state.backoff.is_over(&mut pass.wakeup)
         } else {
-            !route.lane.is_waiting_for_broker()
+            !state.batches.is_waiting_for_broker()
         };
-        (is_connected && may_go && route.lane.has_room(identity)).then_some((identity, node))
+        (is_connected && may_go && state.batches.has_room(idempotence))
+            .then_some((idempotence, node))
     }
 
-    fn identity(&mut self, partition: &TopicPartition, alarm: &mut Alarm) -> Option<Identity> {
+    fn idempotence(
+        &mut self,
+        partition: &TopicPartition,
+        wakeup: &mut Wakeup,
+    ) -> Option<Idempotence> {
         if let (Some(coordinator), Some(current)) = (&self.shared.coordinator, &self.transaction) {
-            let &Current { by, number, .. } = current;
-            if coordinator.bumps_epochs || self.roster.has(number, partition) {
-                return Some(Identity::Transactional(by));
+            let &CurrentTransaction { id_and_epoch, number, .. } = current;
+            if coordinator.bumps_epochs || self.added_partitions.has(number, partition) {
+                return Some(Idempotence::Transactional(id_and_epoch));
             }
             let (missing, coordinator) =
-                (self.roster.begin(&self.active, alarm)?, coordinator.clone());
+                (self.added_partitions.begin(&self.active, wakeup)?, coordinator.clone());
             self.spawn(async move {
-                let outcome = coordinator.try_add_partitions(by, &missing).await;
-                Done::Added(number, missing, outcome)
+                let outcome = coordinator.try_add_partitions(id_and_epoch, &missing).await;
+                Completion::Added(number, missing, outcome)
             });
             return None;
         }
         let options = &self.shared.options;
         if !options.is_idempotent() {
-            return Some(Identity::Anonymous { overlaps: options.acks == Acks::None });
+            return Some(Idempotence::Off { may_pipeline: options.acks == Acks::None });
         }
-        if self.producer_id.is_none() && self.id_pace.begin(alarm) {
+        if self.producer_id.is_none() && self.init_backoff.begin(wakeup) {
             let client = self.shared.client.clone();
             let ask = async move {
                 let request =
@@ -284,115 +303,134 @@ impl Sender {
                 let reply = client.call_any(&request).await?;
                 Error::check(reply.error_code, None).map(|()| reply.producer_id)
             };
-            self.spawn(async { Done::Identified(ask.await) });
+            self.spawn(async { Completion::GotProducerId(ask.await) });
         }
-        self.producer_id.map(Identity::Idempotent)
+        self.producer_id.map(Idempotence::On)
     }
 
-    /// Fails the batches whose time is up, or all that wait if their trouble will not pass.
-    fn expire(&mut self, partition: &TopicPartition, round: &mut Round) -> Option<()> {
-        let route = self.routes.get_mut(partition)?;
-        let doom = self.transaction.as_ref().and_then(Current::withdrawal);
-        let lasting = doom.or_else(|| route.trouble.lasting(&mut round.alarm));
+    /// Fails the batches whose delivery timeout has passed, or all that wait if the error is
+    /// permanent.
+    fn expire(&mut self, partition: &TopicPartition, pass: &mut SendPass) -> Option<()> {
+        let state = self.partitions.get_mut(partition)?;
+        let abort_cause = self.transaction.as_ref().and_then(CurrentTransaction::unsent_error);
+        let permanent = abort_cause.or_else(|| state.last_error.permanent(&mut pass.wakeup));
         let timeout = self.shared.options.delivery_timeout;
         let is_over =
-            |alarm: &mut Alarm, since| lasting.is_some() || alarm.has_come(since + timeout);
-        if let Some((id, opened_at)) = route.open
-            && is_over(&mut round.alarm, opened_at)
-            && let Some(draft) = self.shared.lock().take_open(partition, id)
+            |wakeup: &mut Wakeup, since| permanent.is_some() || wakeup.is_due(since + timeout);
+        if let Some((id, opened_at)) = state.open
+            && is_over(&mut pass.wakeup, opened_at)
+            && let Some(open_batch) = self.shared.lock().take_open(partition, id)
         {
-            route.open = None;
-            route.lane.push(draft.into());
+            state.open = None;
+            state.batches.push(open_batch.into());
         }
         while let Some(oldest) =
-            route.lane.oldest().filter(|&oldest| is_over(&mut round.alarm, oldest))
+            state.batches.oldest().filter(|&oldest| is_over(&mut pass.wakeup, oldest))
         {
             let timed_out = || {
-                Error::timeout(timeout, format_args!("write to {partition}"), route.trouble.cause())
+                Error::timeout(
+                    timeout,
+                    format_args!("write to {partition}"),
+                    state.last_error.cause(),
+                )
             };
-            self.shared
-                .finish(route.lane.give_up(oldest, || lasting.clone().unwrap_or_else(timed_out))?);
+            self.shared.finish(
+                state
+                    .batches
+                    .fail_oldest(oldest, || permanent.clone().unwrap_or_else(timed_out))?,
+            );
         }
         Some(())
     }
 
     fn retire_if_idle(&mut self, partition: &TopicPartition) {
-        if let Some(route) = self.routes.get_mut(partition)
-            && route.lane.is_empty()
-            && route.open.is_none()
+        if let Some(state) = self.partitions.get_mut(partition)
+            && state.batches.is_empty()
+            && state.open.is_none()
         {
-            route.trouble.clear();
+            state.last_error.clear();
             self.active.remove(partition);
         }
     }
 
-    fn on_done(&mut self, done: Done) {
+    fn on_completion(&mut self, done: Completion) {
         match done {
-            Done::Answered(node, answers) => {
-                self.links.get_mut(&node).expect("a link outlasts its requests").take_back();
-                answers.into_iter().for_each(|answer| self.on_answer(answer));
+            Completion::Produced(node, responses) => {
+                self.brokers
+                    .get_mut(&node)
+                    .expect("a connection outlasts its requests")
+                    .end_request();
+                responses.into_iter().for_each(|response| self.on_response(response));
             }
-            Done::Connected(node, outcome) => {
-                let link = self.links.get_mut(&node).expect("a link outlasts its opening");
-                if let Err(error) = link.opened(outcome) {
+            Completion::Connected(node, outcome) => {
+                let broker =
+                    self.brokers.get_mut(&node).expect("a connection outlasts its opening");
+                if let Err(error) = broker.opened(outcome) {
                     let metadata = self.shared.client.metadata();
                     self.refresher.want();
-                    self.blame(&error, |partition| {
+                    self.record_error(&error, |partition| {
                         metadata.leader(partition).is_ok_and(|(id, _)| id == node)
                     });
                 }
             }
-            Done::Refreshed(outcome) => {
+            Completion::Refreshed(outcome) => {
                 self.refresher.end();
                 match outcome {
                     Ok(metadata) => self.shared.describe_all(&metadata),
-                    Err(error) => self.blame(&error, |_| true),
+                    Err(error) => self.record_error(&error, |_| true),
                 }
             }
-            Done::Added(number, partitions, outcome) => {
+            Completion::Added(number, partitions, outcome) => {
                 let is_current =
-                    self.roster.end(number, outcome.is_ok().then_some(&partitions[..]));
+                    self.added_partitions.end(number, outcome.is_ok().then_some(&partitions[..]));
                 if let (Err(error), true) = (outcome, is_current) {
-                    self.blame(&error, |partition| partitions.contains(partition));
+                    self.record_error(&error, |partition| partitions.contains(partition));
                 }
             }
-            Done::Identified(outcome) => {
-                self.id_pace.end(outcome.is_ok());
+            Completion::GotProducerId(outcome) => {
+                self.init_backoff.end(outcome.is_ok());
                 match outcome {
                     Ok(id) => self.producer_id = Some(id),
-                    Err(error) => self.blame(&error.context("getting a producer id"), |_| true),
+                    Err(error) => {
+                        self.record_error(&error.context("getting a producer id"), |_| true)
+                    }
                 }
             }
         }
     }
 
-    fn on_answer(&mut self, (partition, key, answer): Answer) {
-        let route = self.routes.get_mut(&partition).expect("a route outlasts its batches");
-        match &answer {
+    fn on_response(&mut self, (partition, key, response): BatchResponse) {
+        let state =
+            self.partitions.get_mut(&partition).expect("a partition's state outlasts its batches");
+        match &response {
             Ok(_) => {
-                route.pace.end(true);
-                route.trouble.clear();
+                state.backoff.end(true);
+                state.last_error.clear();
             }
             Err(error) if error.is_retriable() => {
-                route.pace.end(false);
-                route.trouble.note(error.clone());
+                state.backoff.end(false);
+                state.last_error.note(error.clone());
                 self.refresher.want();
             }
             Err(_) => {}
         }
-        if let Some(finished) = route.lane.on_answer(key, answer) {
+        if let Some(finished) = state.batches.on_response(key, response) {
             self.shared.finish(finished);
         }
         self.retire_if_idle(&partition);
     }
 
-    fn blame(&mut self, error: &Error, is_affected: impl Fn(&TopicPartition) -> bool) {
+    fn record_error(&mut self, error: &Error, is_affected: impl Fn(&TopicPartition) -> bool) {
         for partition in self.active.iter().filter(|partition| is_affected(partition)) {
-            self.routes.get_mut(partition).expect("it is active").trouble.note(error.clone());
+            self.partitions
+                .get_mut(partition)
+                .expect("it is active")
+                .last_error
+                .note(error.clone());
         }
     }
 
-    fn spawn(&mut self, work: impl Future<Output = Done> + Send + 'static) {
+    fn spawn(&mut self, work: impl Future<Output = Completion> + Send + 'static) {
         self.work.push(Box::pin(work));
     }
 }
@@ -401,14 +439,14 @@ impl Sender {
 impl Drop for Sender {
     fn drop(&mut self) {
         self.shared.lock().closes_at.get_or_insert_with(Instant::now);
-        self.shared.room.close();
-        self.take_news();
-        for (partition, mut route) in mem::take(&mut self.routes) {
-            let open = route.open.and_then(|(id, _)| self.shared.lock().take_open(&partition, id));
-            open.into_iter().for_each(|draft| route.lane.push(draft.into()));
+        self.shared.free_bytes.close();
+        self.take_events();
+        for (partition, mut state) in mem::take(&mut self.partitions) {
+            let open = state.open.and_then(|(id, _)| self.shared.lock().take_open(&partition, id));
+            open.into_iter().for_each(|open_batch| state.batches.push(open_batch.into()));
             let message = format!("the producer closed before {partition} had answered");
-            let error = Error::new(ErrorKind::Closed, message).because(route.trouble.cause());
-            route.lane.abandon(&error).for_each(|finished| self.shared.finish(finished));
+            let error = Error::new(ErrorKind::Closed, message).because(state.last_error.cause());
+            state.batches.abandon(&error).for_each(|finished| self.shared.finish(finished));
         }
     }
 }

@@ -1,4 +1,5 @@
-//! The ways into and out of the accumulator: the lock, the byte budget, and who is woken.
+//! The lock around the record accumulator, the `buffer.memory` budget, and the wake-ups of both
+//! sides.
 
 use std::sync::{Arc, Mutex, MutexGuard};
 
@@ -9,11 +10,11 @@ use tokio::task::coop::unconstrained;
 use tokio::time::{Instant, timeout};
 
 use super::Delivery;
-use super::accumulator::{Accumulator, Entry, Line, no_such_partition};
 use super::builder::Options;
-use super::lane::Finished;
+use super::idempotence::Finished;
 use super::partitioner::Placement;
 use super::record::{Record, bytes};
+use super::record_accumulator::{Entry, RecordAccumulator, WaitQueue, no_such_partition};
 use super::transaction::Coordinator;
 use crate::cluster::Metadata;
 use crate::error::quoted;
@@ -25,18 +26,18 @@ pub(super) struct Shared {
     /// `None` unless the producer is transactional.
     pub(super) coordinator: Option<Arc<Coordinator>>,
     pub(super) runtime: Handle,
-    state: Mutex<Accumulator>,
+    accumulator: Mutex<RecordAccumulator>,
     /// A permit for each free byte of the buffer.
-    pub(super) room: Semaphore,
-    pub(super) has_news: Notify,
+    pub(super) free_bytes: Semaphore,
+    pub(super) has_events: Notify,
     has_finished: Notify,
 }
 
-/// A place among those who wait to queue a record for one topic.
+/// One record in a topic's wait queue.
 struct Waiter<'a> {
     shared: &'a Shared,
     topic: Str,
-    is_starved: bool,
+    is_waiting_for_memory: bool,
 }
 
 impl Shared {
@@ -45,23 +46,21 @@ impl Shared {
         options: Options,
         coordinator: Option<Arc<Coordinator>>,
     ) -> Self {
-        let (room, (state, has_news, has_finished)) =
-            (Semaphore::new(options.buffer_bytes), Default::default());
         Self {
+            runtime: Handle::current(),
+            accumulator: Mutex::default(),
+            free_bytes: Semaphore::new(options.buffer_bytes),
+            has_events: Notify::new(),
+            has_finished: Notify::new(),
             client,
             options,
             coordinator,
-            runtime: Handle::current(),
-            state,
-            room,
-            has_news,
-            has_finished,
         }
     }
 
     #[inline]
-    pub(super) fn lock(&self) -> MutexGuard<'_, Accumulator> {
-        self.state.lock().expect("a thread panicked while it held the producer")
+    pub(super) fn lock(&self) -> MutexGuard<'_, RecordAccumulator> {
+        self.accumulator.lock().expect("a thread panicked while it held the producer")
     }
 
     /// `None` if the record would have to wait.
@@ -72,23 +71,23 @@ impl Shared {
         owner: &Arc<()>,
     ) -> Result<Option<Delivery>> {
         let size = self.check_size(record)?;
-        match self.room.try_acquire_many(size as u32) {
+        match self.free_bytes.try_acquire_many(size as u32) {
             Ok(permit) => self.push(record, owner, permit, false),
             Err(TryAcquireError::NoPermits) => Ok(None),
             Err(TryAcquireError::Closed) => Err(closed()),
         }
     }
 
-    pub(super) async fn push_in_turn(
+    pub(super) async fn push_when_possible(
         &self,
         record: &Record<'_>,
         owner: &Arc<()>,
     ) -> Result<Delivery> {
         let (since, limit) = (Instant::now(), self.options.delivery_timeout);
         let size = self.check_size(record)?;
-        let (mut waiter, line) = Waiter::join(self, &record.topic);
+        let (mut waiter, wait_queue) = Waiter::join(self, &record.topic);
         let push = async {
-            let mut last_failure = unconstrained(line.lock()).await;
+            let mut last_failure = unconstrained(wait_queue.lock()).await;
             loop {
                 if !self.knows_place_of(record) {
                     if let Some((_, error)) = last_failure.as_ref().filter(|(at, _)| *at > since) {
@@ -100,10 +99,11 @@ impl Shared {
                     })?;
                     self.check_partition(&record.topic, self.place(record))?;
                 }
-                if self.room.available_permits() < size {
-                    waiter.starve();
+                if self.free_bytes.available_permits() < size {
+                    waiter.wait_for_memory();
                 }
-                let permit = self.room.acquire_many(size as u32).await.map_err(|_| closed())?;
+                let permit =
+                    self.free_bytes.acquire_many(size as u32).await.map_err(|_| closed())?;
                 if let Some(delivery) = self.push(record, owner, permit, true)? {
                     return Ok(delivery);
                 }
@@ -116,16 +116,17 @@ impl Shared {
     /// Gives the error of the last look-up, if that has failed.
     pub(super) fn look_up_in_background(self: &Arc<Self>, record: &Record<'_>) -> Result<()> {
         let (placement, topic) = (self.place(record), Str::copy_of(&record.topic));
-        let mut state = self.lock();
-        let entry = state.topics.entry(topic.clone()).or_default();
+        let mut accumulator = self.lock();
+        let entry = accumulator.topics.entry(topic.clone()).or_default();
         let is_known = placement.is_some_and(|placement| entry.knows(placement));
-        let line = (!is_known).then(|| entry.line.clone().try_lock_owned().ok()).flatten();
-        let Some(mut last_failure) = line else { return Ok(()) };
+        let wait_queue =
+            (!is_known).then(|| entry.wait_queue.clone().try_lock_owned().ok()).flatten();
+        let Some(mut last_failure) = wait_queue else { return Ok(()) };
         if let Some((_, error)) = last_failure.take() {
-            state.forget_if_unknown(&topic);
+            accumulator.forget_if_unknown(&topic);
             return Err(error);
         }
-        drop(state);
+        drop(accumulator);
         let shared = self.clone();
         self.runtime.spawn(async move {
             let found = shared
@@ -138,16 +139,16 @@ impl Shared {
     }
 
     /// Keeps the batches that exist from lingering, and gives an id above theirs.
-    pub(super) fn hurry(&self) -> u64 {
-        let mut state = self.lock();
-        state.hurry_below = state.next_id;
-        self.has_news.notify_one();
-        state.next_id
+    pub(super) fn end_linger(&self) -> u64 {
+        let mut accumulator = self.lock();
+        accumulator.no_linger_below = accumulator.next_id;
+        self.has_events.notify_one();
+        accumulator.next_id
     }
 
     /// Waits for the outcomes of the batches that exist.
     pub(super) async fn drain(&self) {
-        let end = self.hurry();
+        let end = self.end_linger();
         loop {
             let finished = self.has_finished.notified();
             if self.lock().has_finished_below(end) {
@@ -161,24 +162,24 @@ impl Shared {
         self.lock()
             .closes_at
             .get_or_insert_with(|| Instant::now() + self.client.options().call_timeout);
-        self.room.close();
-        self.has_news.notify_one();
+        self.free_bytes.close();
+        self.has_events.notify_one();
     }
 
     pub(super) fn finish(&self, (batch, outcome): Finished) {
-        let (fate, records) = (batch.origin.fate.clone(), batch.records.clone());
+        let (result, records) = (batch.origin.result.clone(), batch.records.clone());
         let freed = self.lock().finish(batch, &outcome);
-        fate.decide(records, outcome);
-        self.room.add_permits(freed);
+        result.complete(records, outcome);
+        self.free_bytes.add_permits(freed);
         self.has_finished.notify_waiters();
     }
 
-    /// The next record for it will have it looked up again.
+    /// Forgets a topic, so that its next record looks it up again.
     pub(super) fn forget(&self, topic: &Str) {
-        let mut state = self.lock();
-        state.describe(topic, None, 0);
-        state.forget_if_unknown(topic);
-        self.has_news.notify_one();
+        let mut accumulator = self.lock();
+        accumulator.describe(topic, None, 0);
+        accumulator.forget_if_unknown(topic);
+        self.has_events.notify_one();
     }
 
     pub(super) fn describe_all(&self, metadata: &Metadata) {
@@ -195,7 +196,7 @@ impl Shared {
             }
             _ => return,
         }
-        self.has_news.notify_one();
+        self.has_events.notify_one();
     }
 
     #[inline]
@@ -204,24 +205,24 @@ impl Shared {
         record: &Record<'_>,
         owner: &Arc<()>,
         permit: SemaphorePermit<'_>,
-        first_in_line: bool,
+        is_first_waiter: bool,
     ) -> Result<Option<Delivery>> {
         let Some(placement) = self.place(record) else { return Ok(None) };
         let timestamp_ms = record.timestamp_ms.unwrap_or_else(|| self.client.host().now_ms());
         let entry = Entry { record, size: permit.num_permits(), placement, timestamp_ms, owner };
-        let mut state = self.lock();
-        if state.closes_at.is_some() {
+        let mut accumulator = self.lock();
+        if accumulator.closes_at.is_some() {
             return Err(closed());
         }
-        let news_before = state.news.len();
-        let Some(delivery) = state.push(&entry, &self.options, first_in_line) else {
+        let events_before = accumulator.events.len();
+        let Some(delivery) = accumulator.push(&entry, &self.options, is_first_waiter) else {
             return Ok(None);
         };
-        let has_news = state.news.len() > news_before;
-        drop(state);
+        let has_events = accumulator.events.len() > events_before;
+        drop(accumulator);
         permit.forget();
-        if has_news {
-            self.has_news.notify_one();
+        if has_events {
+            self.has_events.notify_one();
         }
         Ok(Some(delivery))
     }
@@ -280,38 +281,41 @@ impl Shared {
     }
 }
 
-/// Nobody is left to ask.
+/// Logs the failures that no flush has reported, since no handle is left to call one.
 impl Drop for Shared {
     fn drop(&mut self) {
-        if let Ok(Err(error)) = self.state.get_mut().map(|state| state.failures.report(None)) {
+        if let Ok(Err(error)) =
+            self.accumulator.get_mut().map(|accumulator| accumulator.failures.report(None))
+        {
             tracing::warn!("{error}");
         }
     }
 }
 
 impl<'a> Waiter<'a> {
-    fn join(shared: &'a Shared, topic: &str) -> (Self, Arc<Line>) {
-        let (topic, mut state) = (Str::copy_of(topic), shared.lock());
-        let entry = state.topics.entry(topic.clone()).or_default();
+    fn join(shared: &'a Shared, topic: &str) -> (Self, Arc<WaitQueue>) {
+        let (topic, mut accumulator) = (Str::copy_of(topic), shared.lock());
+        let entry = accumulator.topics.entry(topic.clone()).or_default();
         entry.waiting += 1;
-        (Self { shared, topic, is_starved: false }, entry.line.clone())
+        (Self { shared, topic, is_waiting_for_memory: false }, entry.wait_queue.clone())
     }
 
-    fn starve(&mut self) {
-        if !std::mem::replace(&mut self.is_starved, true) {
-            self.shared.lock().starved += 1;
-            self.shared.has_news.notify_one();
+    fn wait_for_memory(&mut self) {
+        if !std::mem::replace(&mut self.is_waiting_for_memory, true) {
+            self.shared.lock().memory_waiters += 1;
+            self.shared.has_events.notify_one();
         }
     }
 }
 
 impl Drop for Waiter<'_> {
     fn drop(&mut self) {
-        let mut state = self.shared.lock();
-        state.starved -= usize::from(self.is_starved);
-        let topic = state.topics.get_mut(&self.topic).expect("a topic stays while somebody waits");
+        let mut accumulator = self.shared.lock();
+        accumulator.memory_waiters -= usize::from(self.is_waiting_for_memory);
+        let topic =
+            accumulator.topics.get_mut(&self.topic).expect("a topic stays while somebody waits");
         topic.waiting -= 1;
-        state.forget_if_unknown(&self.topic);
+        accumulator.forget_if_unknown(&self.topic);
     }
 }
 

@@ -1,14 +1,15 @@
-//! The options for TLS and for logging in.
+//! The options for TLS and SASL.
 
 mod tls;
 
 use ottla_sasl::{Hash, Jaas, Mechanism, Secret};
 
-use self::tls::Source;
+use self::tls::PemSource;
 pub use self::tls::Tls;
 use crate::{Error, Result, settings};
 
-/// Whom a client logs in as. `Debug` does not show the password.
+/// A SASL mechanism, and the user that the client authenticates as. `Debug` does not show the
+/// password.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Sasl {
@@ -17,15 +18,21 @@ pub struct Sasl {
     pub(crate) password: Secret,
 }
 
-/// What a builder has been told. Settings may come in any order, so they are judged together.
+/// The security settings of a builder. They may come in any order, so they are checked together.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Wishes {
-    /// Whether there is to be TLS, and whether SASL.
-    protocol: Option<(bool, bool)>,
+pub(crate) struct SecurityOptions {
+    protocol: Option<SecurityProtocol>,
     tls: Option<Tls>,
     mechanism: Option<Mechanism>,
     user: Option<String>,
     password: Option<Secret>,
+}
+
+/// A value of `security.protocol`.
+#[derive(Clone, Copy, Debug)]
+struct SecurityProtocol {
+    uses_tls: bool,
+    uses_sasl: bool,
 }
 
 impl Sasl {
@@ -49,7 +56,7 @@ impl Sasl {
     }
 }
 
-impl Wishes {
+impl SecurityOptions {
     pub(crate) fn set_tls(&mut self, tls: Tls) {
         self.tls = Some(tls);
     }
@@ -60,14 +67,14 @@ impl Wishes {
 
     /// Says whether `key` is one of those for security.
     pub(crate) fn try_set(&mut self, key: &str, value: &str) -> Result<bool> {
-        let file = || Some(Source::File(value.into()));
+        let file = || Some(PemSource::File(value.into()));
         match key {
             "security.protocol" => {
                 let protocols = [
-                    ("PLAINTEXT", (false, false)),
-                    ("SSL", (true, false)),
-                    ("SASL_PLAINTEXT", (false, true)),
-                    ("SASL_SSL", (true, true)),
+                    ("PLAINTEXT", SecurityProtocol { uses_tls: false, uses_sasl: false }),
+                    ("SSL", SecurityProtocol { uses_tls: true, uses_sasl: false }),
+                    ("SASL_PLAINTEXT", SecurityProtocol { uses_tls: false, uses_sasl: true }),
+                    ("SASL_SSL", SecurityProtocol { uses_tls: true, uses_sasl: true }),
                 ];
                 self.protocol = Some(settings::choice(key, value, &protocols)?);
             }
@@ -96,10 +103,11 @@ impl Wishes {
     }
 
     /// Without `security.protocol`, whatever was set up is used. Reads files.
-    pub(crate) fn settle(self) -> Result<(Option<ottla_network::tls::Client>, Option<Sasl>)> {
-        let has_login = self.mechanism.is_some() || self.user.is_some() || self.password.is_some();
-        let (uses_tls, uses_sasl) = self.protocol.unwrap_or((self.tls.is_some(), has_login));
-        if (self.tls.is_some() && !uses_tls) || (has_login && !uses_sasl) {
+    pub(crate) fn resolve(self) -> Result<(Option<ottla_network::tls::Client>, Option<Sasl>)> {
+        let has_sasl = self.mechanism.is_some() || self.user.is_some() || self.password.is_some();
+        let implied = SecurityProtocol { uses_tls: self.tls.is_some(), uses_sasl: has_sasl };
+        let SecurityProtocol { uses_tls, uses_sasl } = self.protocol.unwrap_or(implied);
+        if (self.tls.is_some() && !uses_tls) || (has_sasl && !uses_sasl) {
             return Err(Error::config(
                 "security.protocol leaves out the TLS or SASL that is set up",
             ));

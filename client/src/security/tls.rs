@@ -1,4 +1,4 @@
-//! Whom a client believes, and what it shows.
+//! The CAs that a client trusts, and the certificate that it presents.
 
 use std::fmt;
 use std::path::PathBuf;
@@ -24,47 +24,48 @@ use crate::{Error, Result};
 #[must_use]
 pub struct Tls {
     /// `None` is the system's.
-    pub(super) roots: Option<Source>,
-    pub(super) certificate: Option<Source>,
-    pub(super) key: Option<Source>,
+    pub(super) roots: Option<PemSource>,
+    pub(super) certificate: Option<PemSource>,
+    pub(super) key: Option<PemSource>,
     pub(super) key_password: Option<Secret>,
     pub(super) checks_name: bool,
 }
 
 #[derive(Clone, Debug)]
-pub(super) enum Source {
+pub(super) enum PemSource {
     File(PathBuf),
     Text(Secret),
 }
 
 impl Tls {
-    /// Believes the authorities that the operating system does.
+    /// Trusts the operating system's CAs.
     pub fn system_roots() -> Self {
         Self { roots: None, certificate: None, key: None, key_password: None, checks_name: true }
     }
 
-    /// `ssl.ca.location`: believes the authorities in this file, or in every file of this directory,
+    /// `ssl.ca.location`: trusts the CAs in this file, or in every file of this directory,
     /// and no others. A broker's own self-signed certificate may be among them.
     pub fn ca_file(path: impl Into<PathBuf>) -> Self {
-        Self { roots: Some(Source::File(path.into())), ..Self::system_roots() }
+        Self { roots: Some(PemSource::File(path.into())), ..Self::system_roots() }
     }
 
-    /// Believes the authorities in this text, and no others.
+    /// Trusts the CAs in this text, and no others.
     pub fn ca_pem(pem: impl Into<String>) -> Self {
-        Self { roots: Some(Source::Text(pem.into().into())), ..Self::system_roots() }
+        Self { roots: Some(PemSource::Text(pem.into().into())), ..Self::system_roots() }
     }
 
-    /// `ssl.certificate.location` and `ssl.key.location`: shows this certificate to a broker that
-    /// asks for one. Both may be one file.
+    /// `ssl.certificate.location` and `ssl.key.location`: presents this certificate to a broker
+    /// that asks for one. Both may be one file.
     pub fn identity_files(self, certificate: impl Into<PathBuf>, key: impl Into<PathBuf>) -> Self {
-        let [certificate, key] = [certificate.into(), key.into()].map(|it| Some(Source::File(it)));
+        let [certificate, key] =
+            [certificate.into(), key.into()].map(|it| Some(PemSource::File(it)));
         Self { certificate, key, ..self }
     }
 
     /// Like [`Self::identity_files`], for texts that are at hand.
     pub fn identity_pem(self, certificate: impl Into<String>, key: impl Into<String>) -> Self {
         let [certificate, key] =
-            [certificate.into(), key.into()].map(|it| Some(Source::Text(it.into())));
+            [certificate.into(), key.into()].map(|it| Some(PemSource::Text(it.into())));
         Self { certificate, key, ..self }
     }
 
@@ -76,10 +77,10 @@ impl Tls {
     /// Blocks.
     pub(super) fn load(&self) -> Result<tls::Client> {
         let roots = match &self.roots {
-            Some(source @ Source::File(path)) if path.is_dir() => {
-                Roots::in_directory(path).map_err(|why| source.blame(why))?
+            Some(source @ PemSource::File(path)) if path.is_dir() => {
+                Roots::in_directory(path).map_err(|why| source.error(why))?
             }
-            Some(source) => Roots::new(&source.read()?).map_err(|why| source.blame(why))?,
+            Some(source) => Roots::new(&source.read()?).map_err(|why| source.error(why))?,
             None => Roots::system().map_err(|why| Error::config(why.to_string()))?,
         };
         let identity =
@@ -89,10 +90,10 @@ impl Tls {
                     let password = self.key_password.as_ref().map(Secret::expose);
                     let identity = Identity::new(&certificate.read()?, &key.read()?, password);
                     Some(identity.map_err(|why| {
-                        key.blame(why).context("the client's certificate and key")
+                        key.error(why).context("the client's certificate and key")
                     })?)
                 }
-                (None, Some(key)) => return Err(key.blame("the key has no certificate; name one")),
+                (None, Some(key)) => return Err(key.error("the key has no certificate; name one")),
                 (None, None) => None,
             };
         let client =
@@ -101,16 +102,16 @@ impl Tls {
     }
 }
 
-impl Source {
+impl PemSource {
     fn read(&self) -> Result<Pem> {
         let pem = match self {
             Self::File(path) => Pem::read(path),
             Self::Text(text) => Pem::parse(text.expose().as_bytes()),
         };
-        pem.map_err(|why| self.blame(why))
+        pem.map_err(|why| self.error(why))
     }
 
-    fn blame(&self, why: impl fmt::Display) -> Error {
+    fn error(&self, why: impl fmt::Display) -> Error {
         match self {
             Self::File(path) => {
                 Error::config(format!("{}: {why}", quoted(&path.to_string_lossy())))

@@ -43,7 +43,8 @@ impl Team {
         Self { client, topic, builder, board: Arc::default() }
     }
 
-    /// The member acknowledges nothing until its partitions go, so each hand-over has to wait for it.
+    /// The member acknowledges nothing until its partitions go, so each hand-over has to wait for
+    /// it.
     async fn join(&self, name: &'static str, is_static: bool) -> Member {
         let builder = self.builder.clone();
         let mut consumer =

@@ -1,11 +1,11 @@
-//! TLS and logins, against a node of this workspace.
+//! TLS and SASL, against a node of this workspace.
 
 use std::time::{Duration, Instant};
 
 use ottla_broker::Cluster;
 use ottla_client::{Client, ClientBuilder, ErrorKind, Record, Sasl, Tls};
 
-/// A node that wants TLS and a login, whose first user is `root`, and its certificate.
+/// A node that wants TLS and SASL, whose first user is `root`, and its certificate.
 async fn start() -> (Cluster, String) {
     let made = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
     let password = tempfile::NamedTempFile::new().unwrap();
@@ -53,10 +53,10 @@ async fn a_user_gets_in_by_each_mechanism_from_creation_until_deletion() {
 #[tokio::test]
 async fn a_client_that_is_set_up_wrongly_is_told_what_is_missing() {
     let (node, other) = (start().await, start().await);
-    let login = || Sasl::plain("root", "pw");
+    let sasl = || Sasl::plain("root", "pw");
     for (builder, expected) in [
-        (Client::builder(node.0.bootstrap()).sasl(login()), "speaks TLS"),
-        (builder(&node).tls(Tls::ca_pem(&other.1)).sasl(login()), "TLS with"),
+        (Client::builder(node.0.bootstrap()).sasl(sasl()), "speaks TLS"),
+        (builder(&node).tls(Tls::ca_pem(&other.1)).sasl(sasl()), "TLS with"),
         (builder(&node).connect_timeout(Duration::from_secs(3)), "may want SASL authentication"),
         (builder(&node).set("security.protocol", "plaintext"), "leaves out"),
         (builder(&node).set("sasl.username", "root"), "SASL authentication takes"),
@@ -68,7 +68,7 @@ async fn a_client_that_is_set_up_wrongly_is_told_what_is_missing() {
 }
 
 #[tokio::test]
-async fn records_flow_while_logins_run_out() {
+async fn records_flow_across_reauthentication() {
     let node = start().await;
     let client = builder(&node).sasl(Sasl::scram_sha256("root", "pw")).connect().await.unwrap();
     let producer = client.producer().set("enable.idempotence", "false").build().await.unwrap();

@@ -18,7 +18,8 @@ use crate::harness::{Node, eventually};
 const CODECS: [&str; 5] = ["none", "gzip", "snappy", "lz4", "zstd"];
 const JOURNALLED_PARTITIONS: i32 = 8;
 
-/// A node that needs authentication, on the data directory in `directory`. Nothing in it expires with age.
+/// A node that needs authentication, on the data directory in `directory`. Nothing in it expires
+/// with age.
 struct Locked {
     node: Node,
     directory: String,

@@ -16,7 +16,8 @@ pub(super) struct Layout {
 #[derive(Default)]
 struct Counts(BTreeMap<i32, usize>);
 
-/// The counts for one topic and for all. The topic's rank first, since its partitions have like traffic.
+/// The counts for one topic and for all. The topic's rank first, since its partitions have like
+/// traffic.
 struct Loads<'a> {
     topic: Counts,
     all: &'a mut Counts,
@@ -45,7 +46,8 @@ impl Layout {
     pub(super) fn rebalance(&mut self) {
         let mut all = Counts::of(self.topics.iter().flatten().flatten());
         let mean = all.0.values().sum::<usize>().div_ceil(self.racks.len().max(1));
-        // At first only brokers above the mean give replicas away. Otherwise a broker could give one now and get one later, which copies twice.
+        // At first only brokers above the mean give replicas away. Otherwise a broker could give
+        // one now and get one later, which copies twice.
         for floor in [mean, 0] {
             while self.spread_replicas(&mut all, floor) {}
         }
@@ -53,7 +55,8 @@ impl Layout {
         while self.spread_leaders(&mut all) {}
     }
 
-    /// Returns whether anything moved. Each move makes the racks, or else the topic, or else the cluster more even, so the loop ends.
+    /// Returns whether anything moved. Each move makes the racks, or else the topic, or else the
+    /// cluster more even, so the loop ends.
     fn spread_replicas(&mut self, all: &mut Counts, floor: usize) -> bool {
         let (racks, mut moved) = (&self.racks, false);
         for partitions in &mut self.topics {

@@ -19,51 +19,52 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
 
 use super::Group;
-use super::contact::Contact;
-use super::holdings::Partitions;
+use super::assignment::Partitions;
+use super::coordinator_session::CoordinatorSession;
 use crate::connection::Connection;
 use crate::topic_partition::by_topic;
 use crate::{Assignor, Error, ErrorKind, Result, TopicPartition};
 
 const PROTOCOL_TYPE: &str = "consumer";
-/// Of subscriptions and assignments.
+/// The version of the encoded subscriptions and assignments.
 const DATA_VERSION: i16 = 3;
 
-/// How many partitions each topic had when this member assigned them. Empty unless it leads.
-type Basis = BTreeMap<Str, i32>;
+/// How many partitions each topic had when this member assigned them. Empty unless it is the
+/// group's leader.
+type PartitionCounts = BTreeMap<Str, i32>;
 
 pub(super) async fn run(group: &Arc<Group>) -> Error {
-    let mut contact = Contact::new(group);
-    // In which the member was given what it owns.
+    let mut session = CoordinatorSession::new(group);
+    // The generation in which the member was given the partitions that it owns.
     let mut generation = -1;
     loop {
-        let Err(error) = live_one_generation(group, &mut contact, &mut generation).await else {
+        let Err(error) = run_generation(group, &mut session, &mut generation).await else {
             continue;
         };
         let code = error.error_code();
-        if error.kind() == ErrorKind::Evicted || contact.has_lapsed() {
+        if error.kind() == ErrorKind::Evicted || session.may_have_expired() {
             group.lose_all();
         }
         if code == ErrorCode::UNKNOWN_MEMBER_ID {
             group.set_identity(Str::EMPTY, -1);
         }
-        let is_answer = error.kind() == ErrorKind::Evicted
+        let must_rejoin = error.kind() == ErrorKind::Evicted
             || matches!(code, ErrorCode::REBALANCE_IN_PROGRESS | ErrorCode::MEMBER_ID_REQUIRED);
-        if !is_answer && let Err(failure) = contact.on_failure(error).await {
+        if !must_rejoin && let Err(failure) = session.on_failure(error).await {
             return failure;
         }
     }
 }
 
-/// Ends when it is time to join again, with all let go that has to be.
-async fn live_one_generation(
+/// Ends when the member must rejoin, having revoked what its assignor requires.
+async fn run_generation(
     group: &Arc<Group>,
-    contact: &mut Contact<'_>,
+    session: &mut CoordinatorSession<'_>,
     generation: &mut i32,
 ) -> Result<()> {
-    let (target, basis) = join(group, contact, *generation).await?;
+    let (target, counts) = join(group, session, *generation).await?;
     *generation = group.identity().1;
-    let is_called = Notify::new();
+    let rebalance_needed = Notify::new();
     let work = async {
         // In a cooperative group, the next round hands on what is given up in this one.
         let has_revoked = group.revoke_all_but(&target).await;
@@ -72,10 +73,10 @@ async fn live_one_generation(
             () = async {
                 group.assign(&target).await;
                 if !has_revoked {
-                    outdated(group, &basis).await;
+                    partition_counts_changed(group, &counts).await;
                 }
             } => {}
-            () = is_called.notified() => {}
+            () = rebalance_needed.notified() => {}
         }
         if group.options.assignor != Assignor::CooperativeSticky {
             group.revoke_all_but(&Partitions::new()).await;
@@ -84,19 +85,19 @@ async fn live_one_generation(
     tokio::select! {
         biased;
         () = work => Ok(()),
-        Err(error) = beat(group, contact, &is_called) => Err(error),
+        Err(error) = heartbeat_loop(group, session, &rebalance_needed) => Err(error),
     }
 }
 
 async fn join(
     group: &Group,
-    contact: &mut Contact<'_>,
+    session: &mut CoordinatorSession<'_>,
     owned_since: i32,
-) -> Result<(Partitions, Basis)> {
+) -> Result<(Partitions, PartitionCounts)> {
     let options = &group.options;
     let subscription = ConsumerProtocolSubscription {
         topics: options.topics.clone(),
-        owned_partitions: listed(&group.owned()),
+        owned_partitions: to_wire(&group.owned()),
         generation_id: owned_since,
         ..Default::default()
     };
@@ -113,14 +114,14 @@ async fn join(
         }],
         reason: None,
     };
-    let joined = contact.call(&request, options.max_poll_interval).await?;
+    let joined = session.call(&request, options.max_poll_interval).await?;
     if let ErrorCode::NONE | ErrorCode::MEMBER_ID_REQUIRED = joined.error_code {
         group.set_identity(Str::copy_of(&joined.member_id), joined.generation_id);
     }
     Error::check(joined.error_code, None)?;
-    contact.on_success(Instant::now());
+    session.on_success(Instant::now());
 
-    let (mut assignments, basis) = assign(group, &joined.members).await?;
+    let (mut assignments, counts) = assign(group, &joined.members).await?;
     if joined.skip_assignment {
         assignments.clear();
     }
@@ -133,41 +134,43 @@ async fn join(
         protocol_name: Some(options.assignor.name().into()),
         assignments,
     };
-    let synced = contact.call(&request, options.max_poll_interval).await?;
+    let synced = session.call(&request, options.max_poll_interval).await?;
     Error::check(synced.error_code, None)?;
-    contact.on_success(Instant::now());
+    session.on_success(Instant::now());
     if synced.assignment.is_empty() {
-        return Ok((Partitions::new(), basis));
+        return Ok((Partitions::new(), counts));
     }
     let (_, share) = ConsumerProtocolAssignment::decode(synced.assignment).map_err(|error| {
         Error::protocol(format!("its leader sent a malformed assignment: {error}"))
     })?;
     Ok((
-        unlisted(&share.assigned_partitions)
+        from_wire(&share.assigned_partitions)
             .map(|(topic, index)| TopicPartition::new(&*topic, index))
             .collect(),
-        basis,
+        counts,
     ))
 }
 
-/// Only the leader is told of any `members`.
-async fn assign(group: &Group, members: &[join_group::Member]) -> Result<(Vec<Assignment>, Basis)> {
-    let (mut question, mut basis) = (ottla_assignment::Group::new(), Basis::new());
+/// Runs the assignor. Only the group's leader is given any `members`.
+async fn assign(
+    group: &Group,
+    members: &[join_group::Member],
+) -> Result<(Vec<Assignment>, PartitionCounts)> {
+    let (mut input, mut counts) = (ottla_assignment::Group::new(), PartitionCounts::new());
     for member in members {
-        // One that cannot be understood gets nothing, and does not hold up the others.
+        // A member with a malformed subscription gets nothing, and does not hold up the others.
         let decoded = ConsumerProtocolSubscription::decode(member.metadata.clone());
         let subscription = decoded.map(|(_, subscription)| subscription).unwrap_or_default();
-        basis.extend(subscription.topics.iter().map(|topic| (Str::copy_of(topic), 0)));
+        counts.extend(subscription.topics.iter().map(|topic| (Str::copy_of(topic), 0)));
         let described = Member::new(&*member.member_id)
-            .owning(unlisted(&subscription.owned_partitions), subscription.generation_id)
+            .owning(from_wire(&subscription.owned_partitions), subscription.generation_id)
             .subscribe(subscription.topics);
-        question
-            .member(member.group_instance_id.iter().fold(described, |m, id| m.instance_id(&**id)));
+        input.member(member.group_instance_id.iter().fold(described, |m, id| m.instance_id(&**id)));
     }
-    if !basis.is_empty() {
-        basis = partition_counts(group, &basis).await?;
+    if !counts.is_empty() {
+        counts = partition_counts(group, &counts).await?;
     }
-    basis.iter().for_each(|(topic, &count)| _ = question.topic(topic.clone(), count));
+    counts.iter().for_each(|(topic, &count)| _ = input.topic(topic.clone(), count));
     let strategy = match group.options.assignor {
         Assignor::RoundRobin => Strategy::RoundRobin,
         Assignor::CooperativeSticky => Strategy::CooperativeSticky,
@@ -176,40 +179,44 @@ async fn assign(group: &Group, members: &[join_group::Member]) -> Result<(Vec<As
     let encode_share = |(id, share): (&str, &[(Str, i32)])| {
         let share = share.iter().map(|(topic, index)| TopicPartition::of(topic.clone(), *index));
         let share = ConsumerProtocolAssignment {
-            assigned_partitions: listed(&share.collect()),
+            assigned_partitions: to_wire(&share.collect()),
             user_data: None,
         };
         Ok(Assignment { member_id: Str::copy_of(id), assignment: encode(&share)? })
     };
-    let assignments = strategy.assign(&question).iter().map(encode_share).collect::<Result<_>>()?;
-    Ok((assignments, basis))
+    let assignments = strategy.assign(&input).iter().map(encode_share).collect::<Result<_>>()?;
+    Ok((assignments, counts))
 }
 
-/// A topic that cannot be described has none.
-async fn partition_counts(group: &Group, topics: &Basis) -> Result<Basis> {
+/// A topic that cannot be described counts as having no partitions.
+async fn partition_counts(group: &Group, topics: &PartitionCounts) -> Result<PartitionCounts> {
     let metadata = group.client.refresh(&Vec::from_iter(topics.keys().cloned())).await?;
     let count = |name: &Str| metadata.topic(name).map_or(0, |topic| topic.partitions.len() as i32);
     Ok(topics.keys().map(|name| (name.clone(), count(name))).collect())
 }
 
 /// Resolves when the leader's assignment no longer fits the topics.
-async fn outdated(group: &Group, basis: &Basis) {
-    if basis.is_empty() {
+async fn partition_counts_changed(group: &Group, counts: &PartitionCounts) {
+    if counts.is_empty() {
         return std::future::pending().await;
     }
     let max_age = group.client.options().metadata_max_age;
-    let is_incomplete = basis.values().any(|&count| count == 0);
+    let is_incomplete = counts.values().any(|&count| count == 0);
     loop {
         sleep(if is_incomplete { max_age.min(group.options.heartbeat_interval) } else { max_age })
             .await;
-        if partition_counts(group, basis).await.is_ok_and(|now| now != *basis) {
+        if partition_counts(group, counts).await.is_ok_and(|now| now != *counts) {
             return;
         }
     }
 }
 
 /// Ends when the member is out of its generation, or may be.
-async fn beat(group: &Group, contact: &mut Contact<'_>, is_called: &Notify) -> Result<Infallible> {
+async fn heartbeat_loop(
+    group: &Group,
+    session: &mut CoordinatorSession<'_>,
+    rebalance_needed: &Notify,
+) -> Result<Infallible> {
     let (member_id, generation_id) = group.identity();
     let (group_id, group_instance_id) =
         (group.options.group.clone(), group.options.instance_id.clone());
@@ -219,23 +226,23 @@ async fn beat(group: &Group, contact: &mut Contact<'_>, is_called: &Notify) -> R
         sleep(pause).await;
         let sent_at = Instant::now();
         let outcome =
-            contact.call(&request, Duration::ZERO).await.and_then(|reply| match reply.error_code {
+            session.call(&request, Duration::ZERO).await.and_then(|reply| match reply.error_code {
                 ErrorCode::REBALANCE_IN_PROGRESS => {
-                    is_called.notify_one();
+                    rebalance_needed.notify_one();
                     Ok(())
                 }
                 code => Error::check(code, None),
             });
         pause = if outcome.is_ok() { group.options.heartbeat_interval } else { Duration::ZERO };
         match outcome {
-            Ok(()) => contact.on_success(sent_at),
-            Err(error) if contact.has_lapsed() => return Err(error),
-            Err(error) => contact.on_failure(error).await?,
+            Ok(()) => session.on_success(sent_at),
+            Err(error) if session.may_have_expired() => return Err(error),
+            Err(error) => session.on_failure(error).await?,
         }
     }
 }
 
-/// A static member stays, for its next run to take over.
+/// A static member does not leave, so that it keeps its partitions across a restart.
 pub(super) async fn leave(group: &Group, coordinator: &Connection) -> Result<()> {
     if group.options.instance_id.is_some() {
         return Ok(());
@@ -250,12 +257,12 @@ pub(super) async fn leave(group: &Group, coordinator: &Connection) -> Result<()>
     Error::check(coordinator.call(&request).await?.error_code, None)
 }
 
-fn listed(partitions: &Partitions) -> Vec<TopicPartitions> {
+fn to_wire(partitions: &Partitions) -> Vec<TopicPartitions> {
     let topics = by_topic(partitions.iter().map(|partition| (partition, partition.partition())));
     topics.map(|(topic, partitions)| TopicPartitions { topic, partitions }).collect()
 }
 
-fn unlisted(topics: &[TopicPartitions]) -> impl Iterator<Item = (Str, i32)> {
+fn from_wire(topics: &[TopicPartitions]) -> impl Iterator<Item = (Str, i32)> {
     topics.iter().flat_map(|one| one.partitions.iter().map(|&index| (one.topic.clone(), index)))
 }
 

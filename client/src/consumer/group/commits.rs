@@ -11,12 +11,12 @@ use ottla_protocol::offset_fetch::{OffsetFetchRequest, RequestedGroup, Requested
 use tokio::time::sleep;
 
 use super::Group;
-use super::holdings::Partitions;
+use super::assignment::Partitions;
 use crate::cluster::CoordinatorKind;
 use crate::connection::Connection;
-use crate::consumer::event::Notice;
-use crate::consumer::ledger::Stage;
-use crate::consumer::message::Claim;
+use crate::consumer::event::Notification;
+use crate::consumer::message::Ownership;
+use crate::consumer::offset_tracker::OwnershipState;
 use crate::fetch::Position;
 use crate::topic_partition::by_topic;
 use crate::{Error, ErrorKind, Result, TopicPartition};
@@ -25,29 +25,34 @@ use crate::{Error, ErrorKind, Result, TopicPartition};
 const NAMED_TOPICS_VERSION: i16 = 9;
 
 impl Group {
-    /// Stores what the ledgers of `claims` allow, following the member through rebalances.
-    pub(in crate::consumer) async fn commit(&self, claims: &[Arc<Claim>]) -> Result<()> {
-        // A commit of its own could land after a transaction's, and undo it.
+    /// Commits what the offset trackers of `ownerships` allow, retrying through rebalances.
+    pub(in crate::consumer) async fn commit(&self, ownerships: &[Arc<Ownership>]) -> Result<()> {
+        // A plain commit could land after a transaction's, and undo it.
         if self.options.is_transactional {
             return Ok(());
         }
-        let attempt =
-            || async { self.try_commit(claims).await.inspect_err(|_| self.forget_coordinator()) };
+        let attempt = || async {
+            self.try_commit(ownerships).await.inspect_err(|_| self.forget_coordinator())
+        };
         self.client.retry("commit offsets").run(attempt).await.map_err(|error| self.about(error))
     }
 
-    /// Commits in every partition, and tells, once, of any that went before that could be done.
+    /// Commits in every partition. Also reports, once, a partition that was lost before its commit.
     pub(in crate::consumer) async fn commit_all(&self) -> Result<()> {
-        let committed = self.commit(&self.claims()).await;
-        let unstored = self.lock().unstored.take();
-        committed.and(unstored.map_or(Ok(()), |partition| Err(self.about(taken_away(&partition)))))
+        let committed = self.commit(&self.ownerships()).await;
+        let uncommitted_loss = self.lock().uncommitted_loss.take();
+        committed.and(
+            uncommitted_loss.map_or(Ok(()), |partition| Err(self.about(taken_away(&partition)))),
+        )
     }
 
     pub(super) async fn commit_on_timer(&self) -> Infallible {
         loop {
             sleep(self.options.commit_interval).await;
-            match self.commit(&self.claims()).await {
-                Err(error) if error.kind() != ErrorKind::Evicted => self.post(Notice::Error(error)),
+            match self.commit(&self.ownerships()).await {
+                Err(error) if error.kind() != ErrorKind::Evicted => {
+                    self.notify(Notification::Error(error))
+                }
                 _ => {}
             }
         }
@@ -81,7 +86,7 @@ impl Group {
         Ok(*self.lock().coordinator.insert(node))
     }
 
-    /// For the requests that it does not hold.
+    /// The shared connection to the coordinator, for requests that it answers at once.
     pub(super) async fn coordinator(&self) -> Result<Connection> {
         self.client
             .connection(self.coordinator_id().await?)
@@ -93,24 +98,28 @@ impl Group {
         self.lock().coordinator = None;
     }
 
-    async fn try_commit(&self, claims: &[Arc<Claim>]) -> Result<()> {
-        let _turn = self.commit_turn.lock().await;
-        // Read first: a claim that still stands after this was the member's under this identity.
+    async fn try_commit(&self, ownerships: &[Arc<Ownership>]) -> Result<()> {
+        let _in_order = self.commit_lock.lock().await;
+        // Read the member id and epoch first. A partition that is still owned afterwards was owned
+        // under them, so the coordinator fences a stale commit.
         let (member_id, epoch) = self.identity();
         let (mut due, mut lost) = (BTreeMap::new(), None);
-        for claim in claims {
-            let mut ledger = claim.lock();
-            let position = ledger.uncommitted();
-            ledger.is_in_doubt |= position.is_some();
+        for ownership in ownerships {
+            let mut tracker = ownership.lock();
+            let position = tracker.uncommitted();
+            tracker.is_in_doubt |= position.is_some();
             match position {
-                Some(_) if ledger.stage == Stage::Gone => lost = Some(&claim.partition),
-                position => due
-                    .extend(position.map(|position| (claim.partition.clone(), (position, claim)))),
+                Some(_) if tracker.state == OwnershipState::Released => {
+                    lost = Some(&ownership.partition)
+                }
+                position => due.extend(
+                    position.map(|position| (ownership.partition.clone(), (position, ownership))),
+                ),
             }
         }
         if !due.is_empty() {
-            let offset = |(position, claim): &(Position, &Arc<Claim>)| CommitPartition {
-                partition_index: claim.partition.partition(),
+            let offset = |(position, ownership): &(Position, &Arc<Ownership>)| CommitPartition {
+                partition_index: ownership.partition.partition(),
                 committed_offset: position.offset,
                 committed_leader_epoch: position.epoch,
                 ..Default::default()
@@ -138,7 +147,7 @@ impl Group {
     async fn send_commit(
         &self,
         request: &OffsetCommitRequest,
-        mut due: BTreeMap<TopicPartition, (Position, &Arc<Claim>)>,
+        mut due: BTreeMap<TopicPartition, (Position, &Arc<Ownership>)>,
     ) -> Result<()> {
         let coordinator = self.coordinator().await?;
         let version = coordinator.version::<OffsetCommitRequest>(2..=NAMED_TOPICS_VERSION)?;
@@ -147,23 +156,23 @@ impl Group {
         for (name, result) in
             reply.topics.iter().flat_map(|t| t.partitions.iter().map(move |p| (&t.name, p)))
         {
-            let Some((position, claim)) =
+            let Some((position, ownership)) =
                 due.remove(&TopicPartition::of(name.clone(), result.partition_index))
             else {
                 continue;
             };
             let Err(error) = Error::check(result.error_code, None) else {
-                let mut ledger = claim.lock();
-                (ledger.stored, ledger.is_in_doubt) = (Some(position.offset), false);
+                let mut tracker = ownership.lock();
+                (tracker.committed, tracker.is_in_doubt) = (Some(position.offset), false);
                 continue;
             };
-            let error = error.context(format_args!("partition {}", claim.partition));
-            outcome = outcome.and(Err(refused(error).at(coordinator.endpoint())));
+            let error = error.context(format_args!("partition {}", ownership.partition));
+            outcome = outcome.and(Err(commit_error(error).at(coordinator.endpoint())));
         }
         outcome.and(if due.is_empty() {
             Ok(())
         } else {
-            Err(Error::left_out(coordinator.endpoint()))
+            Err(Error::missing_from_reply(coordinator.endpoint()))
         })
     }
 
@@ -184,22 +193,23 @@ impl Group {
             topics: topics.clone(),
             ..Default::default()
         };
-        // Stable, so that an offset in an open transaction is waited for.
+        // With `require_stable`, the coordinator does not answer while an open transaction could
+        // move the offset.
         let request =
             OffsetFetchRequest { group_id, topics, groups: vec![group], require_stable: true };
         self.coordinator().await?.committed_offsets(&request).await
     }
 }
 
-/// A refusal of a commit may mean that the member is about to learn its new place in the group, or
-/// that it has none. That is worth another attempt.
-pub(super) fn refused(error: Error) -> Error {
-    let is_passing = error.kind() == ErrorKind::Evicted
+/// Makes a commit's error retriable if a rebalance caused it: the member is about to learn its new
+/// generation, or that it has lost the partition.
+pub(super) fn commit_error(error: Error) -> Error {
+    let is_transient = error.kind() == ErrorKind::Evicted
         || matches!(
             error.error_code(),
             ErrorCode::REBALANCE_IN_PROGRESS | ErrorCode::STALE_MEMBER_EPOCH
         );
-    if is_passing { error.retriable(true) } else { error }
+    if is_transient { error.retriable(true) } else { error }
 }
 
 pub(super) fn taken_away(partition: &TopicPartition) -> Error {

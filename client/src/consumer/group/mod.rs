@@ -1,14 +1,15 @@
 //! A consumer's task, and what it shares with the application.
 //!
-//! Locks are taken in this order: a ledger, then the feed's. The group's own is taken alone.
+//! Locks are taken in this order: an offset tracker's, then the fetch buffer's. The group's own is
+//! taken alone.
 
+mod assignment;
 mod classic;
 mod commits;
-mod contact;
-mod holdings;
-mod incremental;
-mod notices;
-mod staging;
+mod consumer_protocol;
+mod coordinator_session;
+mod notifications;
+mod txn_commits;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -16,24 +17,25 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use ottla_protocol::Str;
 use tokio::sync::{Notify, SetOnce};
 
-use self::notices::Notices;
-pub(super) use self::staging::Offsets;
+use self::notifications::Notifications;
+pub(super) use self::txn_commits::Offsets;
 use super::builder::Options;
-use super::event::Notice;
-use super::message::Claim;
+use super::event::Notification;
+use super::message::Ownership;
 use crate::error::quoted;
-use crate::fetch::Source;
+use crate::fetch::FetchBuffer;
 use crate::{Client, Error, ErrorKind, Result, Start, TopicPartition};
 
 pub(super) struct Group {
     client: Client,
     pub(super) options: Options,
     start: Start,
-    source: Arc<Source<Arc<Claim>>>,
+    buffer: Arc<FetchBuffer<Arc<Ownership>>>,
     state: Mutex<State>,
-    notices: Notices,
-    /// Held from reading the ledgers until the answer, so that commits cannot overtake each other.
-    commit_turn: tokio::sync::Mutex<()>,
+    notifications: Notifications,
+    /// Held from reading the offset trackers until the response, so that an older commit cannot
+    /// overwrite a newer one.
+    commit_lock: tokio::sync::Mutex<()>,
     has_settled: Notify,
     closing: SetOnce<()>,
 }
@@ -45,10 +47,11 @@ struct State {
     /// The generation, or the member epoch.
     epoch: i32,
     coordinator: Option<i32>,
-    /// A partition that went with acknowledgements not stored, of which nobody has been told.
-    unstored: Option<TopicPartition>,
-    /// With those that are being revoked.
-    claims: BTreeMap<TopicPartition, Arc<Claim>>,
+    /// A partition that was lost with acknowledgements not committed, which the next commit
+    /// reports.
+    uncommitted_loss: Option<TopicPartition>,
+    /// The partitions that the member owns, including those that are being revoked.
+    ownerships: BTreeMap<TopicPartition, Arc<Ownership>>,
 }
 
 impl Group {
@@ -56,14 +59,23 @@ impl Group {
         client: Client,
         options: Options,
         start: Start,
-        source: Arc<Source<Arc<Claim>>>,
+        buffer: Arc<FetchBuffer<Arc<Ownership>>>,
     ) -> Self {
-        let (state, notices, commit_turn, has_settled, closing) = Default::default();
-        Self { client, options, start, source, state, notices, commit_turn, has_settled, closing }
+        Self {
+            client,
+            options,
+            start,
+            buffer,
+            state: Mutex::default(),
+            notifications: Notifications::default(),
+            commit_lock: tokio::sync::Mutex::new(()),
+            has_settled: Notify::new(),
+            closing: SetOnce::new(),
+        }
     }
 
-    pub(super) fn claims(&self) -> Vec<Arc<Claim>> {
-        self.lock().claims.values().cloned().collect()
+    pub(super) fn ownerships(&self) -> Vec<Arc<Ownership>> {
+        self.lock().ownerships.values().cloned().collect()
     }
 
     pub(super) fn begin_closing(&self) {
@@ -73,32 +85,32 @@ impl Group {
     /// A message that somebody was waiting for has been acknowledged or dropped.
     pub(super) fn on_settled(&self) {
         self.has_settled.notify_waiters();
-        self.source.has_parcel.notify_one();
+        self.buffer.has_data.notify_one();
     }
 
-    /// Is a member for as long as the application wants. Gives the outcome of the last commit.
+    /// Keeps the membership until the consumer closes. Gives the outcome of the last commit.
     pub(super) async fn run(self: Arc<Self>) -> Result<()> {
         loop {
             // The protocol goes on during the last commit, which may need a rebalance to end first.
-            let retire = async {
+            let final_commit = async {
                 tokio::select! {
                     biased;
                     _ = self.closing.wait() => {}
-                    () = self.stuck() => {}
+                    () = self.poll_timer_expired() => {}
                 }
                 self.commit_all().await
             };
             let (committed, failure) = tokio::select! {
                 biased;
-                committed = retire => (committed, None),
-                failure = self.take_part() => (Ok(()), Some(failure)),
+                committed = final_commit => (committed, None),
+                failure = self.run_protocol() => (Ok(()), Some(failure)),
                 never = self.commit_on_timer() => match never {},
             };
             self.lose_all();
             self.leave().await;
             if let Some(failure) = failure {
                 let failure = self.about(failure).fatal();
-                self.post(Notice::Error(failure.clone()));
+                self.notify(Notification::Error(failure.clone()));
                 return Err(failure);
             }
             if self.closing.initialized() {
@@ -110,19 +122,19 @@ impl Group {
             let message = format!(
                 "no message was asked for in {limit:?} (max.poll.interval.ms), so the member left"
             );
-            self.post(Notice::Error(self.about(Error::new(ErrorKind::Evicted, message))));
+            self.notify(Notification::Error(self.about(Error::new(ErrorKind::Evicted, message))));
             tokio::select! {
                 biased;
                 _ = self.closing.wait() => return committed,
-                () = self.notices.emptied() => {}
+                () = self.notifications.emptied() => {}
             }
         }
     }
 
     /// Ends only with an error that no retry can cure.
-    async fn take_part(self: &Arc<Self>) -> Error {
+    async fn run_protocol(self: &Arc<Self>) -> Error {
         if self.options.assignor.is_by_broker() {
-            incremental::run(self).await
+            consumer_protocol::run(self).await
         } else {
             classic::run(self).await
         }
@@ -135,7 +147,7 @@ impl Group {
         let attempt = || async {
             let coordinator = self.coordinator().await?;
             let left = match self.options.assignor.is_by_broker() {
-                true => incremental::leave(self, &coordinator).await,
+                true => consumer_protocol::leave(self, &coordinator).await,
                 false => classic::leave(self, &coordinator).await,
             };
             left.inspect_err(|_| self.forget_coordinator())

@@ -18,7 +18,7 @@ use crate::{Client, Error, Result, TopicPartition};
 
 /// A producer as its coordinator knows it. A greater epoch fences it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Incarnation {
+pub(crate) struct ProducerIdAndEpoch {
     pub(crate) id: i64,
     pub(crate) epoch: i16,
 }
@@ -44,51 +44,61 @@ impl Coordinator {
         Ok(Self { bumps_epochs: connection.bumps_epochs(), ..this })
     }
 
-    /// Aborts what is open, and gives a new epoch. With a `claim`, that fences nobody else.
+    /// InitProducerId: aborts what is open, and gives a new epoch. With `current`, it fails instead
+    /// of fencing a newer producer.
     pub(crate) async fn init(
         &self,
         timeout: Duration,
-        claim: Option<Incarnation>,
-    ) -> Result<Incarnation> {
+        current: Option<ProducerIdAndEpoch>,
+    ) -> Result<ProducerIdAndEpoch> {
         let request = InitProducerIdRequest {
             transactional_id: Some(self.id.clone()),
             transaction_timeout_ms: timeout.as_millis() as i32,
-            producer_id: claim.map_or(-1, |it| it.id),
-            producer_epoch: claim.map_or(-1, |it| it.epoch),
+            producer_id: current.map_or(-1, |it| it.id),
+            producer_epoch: current.map_or(-1, |it| it.epoch),
             ..Default::default()
         };
-        // Before version 3 a claim is not sent, and the request would fence the id's new holder.
-        let lowest = if claim.is_some() { 3 } else { 0 };
+        // Before version 3 the current id and epoch are not sent, and the request would fence the
+        // transactional id's new holder.
+        let lowest = if current.is_some() { 3 } else { 0 };
         let attempt = || self.try_call(lowest..=5, &request, |reply| reply.error_code);
         let reply = self.client.retry("get a producer id").run(attempt).await?;
-        Ok(Incarnation { id: reply.producer_id, epoch: reply.producer_epoch })
+        Ok(ProducerIdAndEpoch { id: reply.producer_id, epoch: reply.producer_epoch })
     }
 
-    /// Gives what the producer goes on as.
-    pub(super) async fn end(&self, by: Incarnation, commits: bool) -> Result<Incarnation> {
+    /// EndTxn. Gives the id and epoch for the next transaction.
+    pub(super) async fn end(
+        &self,
+        id_and_epoch: ProducerIdAndEpoch,
+        commits: bool,
+    ) -> Result<ProducerIdAndEpoch> {
         let request = EndTxnRequest {
             transactional_id: self.id.clone(),
-            producer_id: by.id,
-            producer_epoch: by.epoch,
+            producer_id: id_and_epoch.id,
+            producer_epoch: id_and_epoch.epoch,
             committed: commits,
         };
         let versions = if self.bumps_epochs { 5..=5 } else { 0..=4 };
         let attempt = || self.try_call(versions.clone(), &request, |reply| reply.error_code);
         let reply =
             self.client.retry(if commits { "commit" } else { "abort" }).run(attempt).await?;
-        let next = Incarnation { id: reply.producer_id, epoch: reply.producer_epoch };
-        Ok(if self.bumps_epochs { next } else { by })
+        let next = ProducerIdAndEpoch { id: reply.producer_id, epoch: reply.producer_epoch };
+        Ok(if self.bumps_epochs { next } else { id_and_epoch })
     }
 
     /// Lets the transaction commit offsets for `group`.
-    pub(crate) async fn add_group(&self, by: Incarnation, group: &Str) -> Result<()> {
+    pub(crate) async fn add_group(
+        &self,
+        id_and_epoch: ProducerIdAndEpoch,
+        group: &Str,
+    ) -> Result<()> {
         if self.bumps_epochs {
             return Ok(());
         }
         let request = AddOffsetsToTxnRequest {
             transactional_id: self.id.clone(),
-            producer_id: by.id,
-            producer_epoch: by.epoch,
+            producer_id: id_and_epoch.id,
+            producer_epoch: id_and_epoch.epoch,
             group_id: group.clone(),
         };
         let attempt = || self.try_call(0..=4, &request, |reply| reply.error_code);
@@ -97,14 +107,14 @@ impl Coordinator {
 
     pub(in crate::producer) async fn try_add_partitions(
         &self,
-        by: Incarnation,
+        id_and_epoch: ProducerIdAndEpoch,
         partitions: &[TopicPartition],
     ) -> Result<()> {
         let topics = by_topic(partitions.iter().map(|it| (it, it.partition())));
         let request = AddPartitionsToTxnRequest {
             v3_and_below_transactional_id: self.id.clone(),
-            v3_and_below_producer_id: by.id,
-            v3_and_below_producer_epoch: by.epoch,
+            v3_and_below_producer_id: id_and_epoch.id,
+            v3_and_below_producer_epoch: id_and_epoch.epoch,
             v3_and_below_topics: topics
                 .map(|(name, partitions)| AddedTopic { name, partitions })
                 .collect(),
@@ -131,7 +141,7 @@ impl Coordinator {
         code_of: impl FnOnce(&R::Response) -> ErrorCode,
     ) -> Result<R::Response> {
         let connection = self.try_connect().await?;
-        // Known again only once it has answered as the coordinator.
+        // Forget the coordinator until it has answered, so that any failure looks it up again.
         let node = self.node().take();
         let version = connection.version::<R>(versions)?;
         let reply = connection.send(version, request, Duration::ZERO).await?;

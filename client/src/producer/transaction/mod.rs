@@ -1,21 +1,21 @@
 //! Writing records that readers see all of, or none.
 
+mod added_partitions;
 mod coordinator;
-mod roster;
-mod session;
+mod manager;
 
 use std::fmt;
 use std::sync::Arc;
 
-pub(crate) use coordinator::{Coordinator, Incarnation};
-pub(super) use roster::Roster;
-pub(super) use session::Current;
-use session::Session;
+pub(super) use added_partitions::AddedPartitions;
+pub(crate) use coordinator::{Coordinator, ProducerIdAndEpoch};
+pub(super) use manager::CurrentTransaction;
+use manager::TransactionManager;
 use tokio::sync::{Mutex, OwnedMutexGuard};
 use tokio::task::JoinHandle;
 
 use super::{Delivery, Options, Producer, Record, Refused};
-use crate::consumer::Input;
+use crate::consumer::ConsumedInput;
 use crate::{Client, Error, Result};
 
 /// Writes to any topics in transactions, one at a time. Made by
@@ -37,7 +37,7 @@ use crate::{Client, Error, Result};
 pub struct TransactionalProducer {
     producer: Producer,
     /// Held from the beginning of a transaction until the task that ends it is done.
-    session: Arc<Mutex<Session>>,
+    manager: Arc<Mutex<TransactionManager>>,
 }
 
 /// Records that become visible together, to those who read what is committed. Dropping it aborts,
@@ -46,8 +46,8 @@ pub struct TransactionalProducer {
 pub struct Transaction<'a> {
     producer: &'a Producer,
     /// `None` once it is ending.
-    session: Option<OwnedMutexGuard<Session>>,
-    input: Option<Input>,
+    manager: Option<OwnedMutexGuard<TransactionManager>>,
+    input: Option<ConsumedInput>,
 }
 
 /// How a commit went. The producer can go on either way.
@@ -66,11 +66,11 @@ pub enum Outcome {
 impl TransactionalProducer {
     pub(super) async fn start(client: Client, options: Options, id: String) -> Result<Self> {
         let coordinator = Arc::new(Coordinator::find(&client, &id).await?);
-        let by = coordinator.init(options.transaction_timeout, None).await;
-        let by = by.map_err(|error| coordinator.about(error).written(false))?;
+        let id_and_epoch = coordinator.init(options.transaction_timeout, None).await;
+        let id_and_epoch = id_and_epoch.map_err(|error| coordinator.about(error).written(false))?;
         let producer = Producer::start(client, options, Some(coordinator.clone()));
-        let session = Session::new(producer.shared().clone(), coordinator, by);
-        Ok(Self { producer, session: Arc::new(Mutex::new(session)) })
+        let manager = TransactionManager::new(producer.shared().clone(), coordinator, id_and_epoch);
+        Ok(Self { producer, manager: Arc::new(Mutex::new(manager)) })
     }
 
     /// Begins a transaction, once the last has ended. The broker hears of it with its first record.
@@ -81,10 +81,10 @@ impl TransactionalProducer {
     /// If the last has yet to be aborted, and that fails again. Unless the error
     /// [is fatal](Error::is_fatal), the producer stays usable.
     pub async fn begin(&mut self) -> Result<Transaction<'_>> {
-        let mut session = self.session.clone().lock_owned().await;
-        session.abort().await?;
-        session.begin();
-        Ok(Transaction { producer: &self.producer, session: Some(session), input: None })
+        let mut manager = self.manager.clone().lock_owned().await;
+        manager.abort().await?;
+        manager.begin();
+        Ok(Transaction { producer: &self.producer, manager: Some(manager), input: None })
     }
 
     /// Waits until the last transaction has ended.
@@ -94,7 +94,7 @@ impl TransactionalProducer {
     /// # Errors
     /// As [`begin`](Self::begin). The broker then aborts it when its time is up.
     pub async fn close(self) -> Result<()> {
-        self.session.lock().await.abort().await
+        self.manager.lock().await.abort().await
     }
 }
 
@@ -110,16 +110,16 @@ impl Transaction<'_> {
     /// If cancelled once it has been polled, it runs to its end all the same.
     ///
     /// # Errors
-    /// Only [fatal](Error::is_fatal) ones. Another producer has taken the id, or the coordinator did
-    /// not answer in time and it [may have committed](Error::maybe_written). A new producer with
-    /// the same id settles it one way or the other.
+    /// Only [fatal](Error::is_fatal) ones. Another producer has taken the id, or the coordinator
+    /// did not answer in time and it [may have committed](Error::maybe_written). A new producer
+    /// with the same id settles it one way or the other.
     pub async fn commit(mut self) -> Result<Outcome> {
-        let ending = self.end(|mut session, input| async move {
-            let outcome = session.commit(input.as_ref()).await;
+        let ending = self.end(|mut manager, input| async move {
+            let outcome = manager.commit(input.as_ref()).await;
             input
                 .filter(|_| matches!(outcome, Ok(Outcome::Committed)))
                 .into_iter()
-                .for_each(Input::ack);
+                .for_each(ConsumedInput::ack);
             outcome
         });
         ending.await.unwrap_or_else(|_| Err(Error::runtime_gone().written(true)))
@@ -135,32 +135,36 @@ impl Transaction<'_> {
         self.end(abort).await.unwrap_or_else(|_| Err(Error::runtime_gone()))
     }
 
-    /// Makes the group's place in `input` part of it.
-    pub(crate) fn consume(&mut self, input: Input) {
+    /// Makes the offsets of `input` part of the transaction.
+    pub(crate) fn consume(&mut self, input: ConsumedInput) {
         self.input = Some(input);
     }
 
-    /// `how` must let go of the input before the session, since the next transaction reads on.
+    /// `how` must drop the input before it unlocks the manager, so that the consumer has rewound
+    /// when the next transaction reads.
     fn end<F>(
         &mut self,
-        how: impl FnOnce(OwnedMutexGuard<Session>, Option<Input>) -> F,
+        how: impl FnOnce(OwnedMutexGuard<TransactionManager>, Option<ConsumedInput>) -> F,
     ) -> JoinHandle<F::Output>
     where
         F: Future<Output: Send + 'static> + Send + 'static,
     {
-        let session = self.session.take().expect("a transaction ends once");
-        self.producer.shared().runtime.spawn(how(session, self.input.take()))
+        let manager = self.manager.take().expect("a transaction ends once");
+        self.producer.shared().runtime.spawn(how(manager, self.input.take()))
     }
 }
 
-async fn abort(mut session: OwnedMutexGuard<Session>, input: Option<Input>) -> Result<()> {
+async fn abort(
+    mut manager: OwnedMutexGuard<TransactionManager>,
+    input: Option<ConsumedInput>,
+) -> Result<()> {
     drop(input);
-    session.abort().await
+    manager.abort().await
 }
 
 impl Drop for Transaction<'_> {
     fn drop(&mut self) {
-        if self.session.is_some() {
+        if self.manager.is_some() {
             // If it fails, the next transaction tries again before it begins.
             self.end(abort);
         }

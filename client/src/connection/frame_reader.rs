@@ -17,13 +17,13 @@ pub(super) enum ReadError {
 
 /// Each frame gets a buffer of its own size, so that keeping one pins no other.
 #[derive(Debug, Default)]
-pub(super) struct Inbox {
+pub(super) struct FrameReader {
     staging: BytesMut,
     /// The frame being read, and its length.
     frame: Option<(Vec<u8>, usize)>,
 }
 
-impl Inbox {
+impl FrameReader {
     /// Reads the next frame. Cancelling it loses nothing.
     pub(super) async fn read(
         &mut self,
@@ -82,11 +82,11 @@ mod tests {
             let stream = frames.iter().map(|f| [&(f.len() as u32).to_be_bytes()[..], f].concat());
             let stream = stream.collect::<Vec<_>>().concat();
             tokio::spawn(async move { writer.write_all(&stream).await });
-            let mut inbox = Inbox::default();
+            let mut frame_reader = FrameReader::default();
             for frame in &frames {
-                assert_eq!(inbox.read(&mut reader, 1 << 20).await.unwrap(), frame);
+                assert_eq!(frame_reader.read(&mut reader, 1 << 20).await.unwrap(), frame);
             }
-            assert!(matches!(inbox.read(&mut reader, 1 << 20).await, Err(ReadError::Io(_))));
+            assert!(matches!(frame_reader.read(&mut reader, 1 << 20).await, Err(ReadError::Io(_))));
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Staying in touch with the coordinator, and knowing when that has failed for too long.
+//! The member's connection to its coordinator, and whether its session may have expired.
 
 use std::time::Duration;
 
@@ -7,27 +7,28 @@ use tokio::time::{Instant, sleep, timeout_at};
 
 use super::Group;
 use crate::connection::Connection;
-use crate::consumer::event::Notice;
+use crate::consumer::event::Notification;
 use crate::retry::{Backoff, unanswered};
 use crate::{Error, Result};
 
-pub(super) struct Contact<'a> {
+pub(super) struct CoordinatorSession<'a> {
     group: &'a Group,
-    /// Its own, since a join is held for as long as a rebalance takes.
+    /// A dedicated connection, since the coordinator holds a JoinGroup for as long as a rebalance
+    /// takes.
     connection: Option<Connection>,
     backoff: Backoff,
     /// The member's session has certainly not ended before this.
-    lease_ends: Instant,
+    expires_at: Instant,
     failing_since: Option<Instant>,
 }
 
-impl<'a> Contact<'a> {
+impl<'a> CoordinatorSession<'a> {
     pub(super) fn new(group: &'a Group) -> Self {
         Self {
             group,
             connection: None,
             backoff: group.client.backoff(),
-            lease_ends: Instant::now(),
+            expires_at: Instant::now(),
             failing_since: None,
         }
     }
@@ -45,7 +46,9 @@ impl<'a> Contact<'a> {
     async fn try_call<R: Request>(&mut self, request: &R, wait: Duration) -> Result<R::Response> {
         let connection = match self.connection.take().filter(|open| !open.is_closed()) {
             Some(open) => open,
-            None => self.group.client.dedicated(self.group.coordinator_id().await?).await?,
+            None => {
+                self.group.client.dedicated_connection(self.group.coordinator_id().await?).await?
+            }
         };
         let reply = connection.send(connection.version::<R>(R::VERSIONS)?, request, wait);
         // A coordinator that has fallen silent must leave time to find the next one.
@@ -56,15 +59,15 @@ impl<'a> Contact<'a> {
         Ok(reply)
     }
 
-    /// The coordinator has answered as to a member whose session it renewed at `since` or later.
+    /// The coordinator has renewed the session, at `since` or later.
     pub(super) fn on_success(&mut self, since: Instant) {
-        self.lease_ends = since + self.group.options.session_timeout;
+        self.expires_at = since + self.group.options.session_timeout;
         self.failing_since = None;
         self.backoff.reset();
     }
 
-    pub(super) fn has_lapsed(&self) -> bool {
-        self.lease_ends <= Instant::now()
+    pub(super) fn may_have_expired(&self) -> bool {
+        self.expires_at <= Instant::now()
     }
 
     /// Waits before the next attempt, or gives `error` back if none is worth making.
@@ -75,12 +78,11 @@ impl<'a> Contact<'a> {
         tracing::debug!(%error, "looking for the group's coordinator again");
         self.connection = None;
         self.group.forget_coordinator();
-        let patience = self.group.client.options().call_timeout;
-        if self.failing_since.get_or_insert_with(Instant::now).elapsed() >= patience {
+        let limit = self.group.client.options().call_timeout;
+        if self.failing_since.get_or_insert_with(Instant::now).elapsed() >= limit {
             self.failing_since = None;
-            let error =
-                Error::timeout(patience, "reach the coordinator", Some(error)).written(false);
-            self.group.post(Notice::Error(self.group.about(error)));
+            let error = Error::timeout(limit, "reach the coordinator", Some(error)).written(false);
+            self.group.notify(Notification::Error(self.group.about(error)));
         }
         sleep(self.backoff.next()).await;
         Ok(())

@@ -5,18 +5,19 @@ use std::collections::VecDeque;
 use crate::fetch::Position;
 
 #[derive(Debug, Default)]
-pub(super) struct Ledger {
-    pub(super) stage: Stage,
+pub(super) struct OffsetTracker {
+    pub(super) state: OwnershipState,
     /// From the oldest record that is not acknowledged to the newest that was delivered.
-    entries: VecDeque<(Position, Mark)>,
-    /// The number of the first entry. Numbers are never used twice, so a late token finds nothing.
+    entries: VecDeque<(Position, AckState)>,
+    /// The number of the first entry. Numbers are never reused, so an `Ack` from before a seek
+    /// finds nothing.
     first: u64,
     /// How many entries are open.
     open: usize,
-    /// Past all that was delivered or stepped over.
+    /// The position after all that was delivered or skipped.
     end: Option<Position>,
-    /// What the coordinator is known to have.
-    pub(super) stored: Option<i64>,
+    /// The offset that the coordinator is known to have committed.
+    pub(super) committed: Option<i64>,
     /// A commit has gone out, and has not been confirmed.
     pub(super) is_in_doubt: bool,
     /// Whether somebody waits for an entry to be settled.
@@ -24,26 +25,26 @@ pub(super) struct Ledger {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) enum Stage {
+pub(super) enum OwnershipState {
     #[default]
-    Held,
+    Owned,
     /// Nothing more is delivered, but acknowledgements still count.
     Revoking,
-    Gone,
+    Released,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Mark {
+pub(super) enum AckState {
     Open,
     Acknowledged,
     Dropped,
 }
 
-impl Ledger {
+impl OffsetTracker {
     /// Gives the record's number.
     #[inline]
     pub(super) fn deliver(&mut self, record: Position) -> u64 {
-        self.entries.push_back((record, Mark::Open));
+        self.entries.push_back((record, AckState::Open));
         self.open += 1;
         self.end = Some(Position { offset: record.offset + 1, ..record });
         self.first + self.entries.len() as u64 - 1
@@ -56,12 +57,16 @@ impl Ledger {
 
     /// Gives the record's offset, unless a seek has made it void.
     #[inline]
-    pub(super) fn settle(&mut self, number: u64, mark: Mark) -> Option<i64> {
+    pub(super) fn settle(&mut self, number: u64, ack_state: AckState) -> Option<i64> {
         let (position, old) = self.entries.get_mut(number.checked_sub(self.first)? as usize)?;
         let offset = position.offset;
-        *old = mark;
+        *old = ack_state;
         self.open -= 1;
-        while self.entries.pop_front_if(|(_, mark)| *mark == Mark::Acknowledged).is_some() {
+        while self
+            .entries
+            .pop_front_if(|(_, ack_state)| *ack_state == AckState::Acknowledged)
+            .is_some()
+        {
             self.first += 1;
         }
         Some(offset)
@@ -84,7 +89,7 @@ impl Ledger {
 
     pub(super) fn uncommitted(&self) -> Option<Position> {
         self.committable()
-            .filter(|position| self.is_in_doubt || Some(position.offset) != self.stored)
+            .filter(|position| self.is_in_doubt || Some(position.offset) != self.committed)
     }
 
     #[inline]
@@ -97,7 +102,7 @@ impl Ledger {
     }
 
     pub(super) fn has_dropped(&self) -> bool {
-        self.entries.iter().any(|(_, mark)| *mark == Mark::Dropped)
+        self.entries.iter().any(|(_, ack_state)| *ack_state == AckState::Dropped)
     }
 }
 
@@ -113,24 +118,24 @@ mod tests {
 
         #[test]
         fn only_the_acknowledged_prefix_is_committable(order in Just(Vec::from_iter(0..12_usize)).prop_shuffle()) {
-            let mut ledger = Ledger::default();
-            let numbers = Vec::from_iter((0..12).map(|n| ledger.deliver(Position::new(n * 3))));
-            ledger.reach(Position::new(50));
+            let mut tracker = OffsetTracker::default();
+            let numbers = Vec::from_iter((0..12).map(|n| tracker.deliver(Position::new(n * 3))));
+            tracker.reach(Position::new(50));
             for (done, &which) in order.iter().enumerate() {
-                ledger.settle(numbers[which], Mark::Acknowledged);
+                tracker.settle(numbers[which], AckState::Acknowledged);
                 let oldest_open = order[done + 1..].iter().min().map_or(50, |&n| n as i64 * 3);
-                prop_assert_eq!(ledger.committable(), Some(Position::new(oldest_open)));
+                prop_assert_eq!(tracker.committable(), Some(Position::new(oldest_open)));
             }
         }
     }
 
     #[test]
-    fn a_token_from_before_a_seek_settles_nothing() {
-        let mut ledger = Ledger::default();
-        let old = ledger.deliver(Position::new(7));
-        ledger.restart(None);
-        ledger.deliver(Position::new(7));
-        assert_eq!(ledger.settle(old, Mark::Acknowledged), None);
-        assert_eq!(ledger.committable(), Some(Position::new(7)));
+    fn an_ack_from_before_a_seek_settles_nothing() {
+        let mut tracker = OffsetTracker::default();
+        let old = tracker.deliver(Position::new(7));
+        tracker.restart(None);
+        tracker.deliver(Position::new(7));
+        assert_eq!(tracker.settle(old, AckState::Acknowledged), None);
+        assert_eq!(tracker.committable(), Some(Position::new(7)));
     }
 }

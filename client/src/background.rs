@@ -1,4 +1,7 @@
-//! The timing of a background task that looks at all its work whenever anything happens.
+//! What the sender and the fetcher share: timers, backoff, metadata refresh and connections.
+//!
+//! Each is one task that makes a pass over all its partitions whenever anything happens, and then
+//! sleeps until the next event or its [`Wakeup`].
 
 use std::time::Duration;
 
@@ -11,26 +14,26 @@ use crate::{Client, Error, ErrorKind, Result};
 /// A new leader is noticed within this time.
 const REFRESH_PAUSE: Duration = Duration::from_millis(100);
 
-/// The moment of one look, and the earliest at which the next is needed.
-pub(crate) struct Alarm {
+/// The time of one pass, and the earliest time at which the next pass is needed.
+pub(crate) struct Wakeup {
     now: Instant,
     next: Option<Instant>,
 }
 
-impl Alarm {
+impl Wakeup {
     pub(crate) fn new() -> Self {
         Self { now: Instant::now(), next: None }
     }
 
-    /// If `time` has not come, the alarm will ring when it does.
-    pub(crate) fn has_come(&mut self, time: Instant) -> bool {
+    /// Whether `time` has come. If not, [`sleep`](Self::sleep) ends no later than then.
+    pub(crate) fn is_due(&mut self, time: Instant) -> bool {
         if time > self.now {
             self.next = Some(self.next.map_or(time, |next| next.min(time)));
         }
         time <= self.now
     }
 
-    pub(crate) async fn ring(&self) {
+    pub(crate) async fn sleep(&self) {
         match self.next {
             Some(time) => sleep_until(time).await,
             None => std::future::pending().await,
@@ -39,29 +42,29 @@ impl Alarm {
 }
 
 /// Keeps attempts at one thing from overlapping, and from following a failure too soon.
-pub(crate) struct Pace {
+pub(crate) struct RetryBackoff {
     backoff: Backoff,
     resumes_at: Option<Instant>,
     is_running: bool,
 }
 
-impl Pace {
+impl RetryBackoff {
     pub(crate) fn new(client: &Client) -> Self {
         Self { backoff: client.backoff(), resumes_at: None, is_running: false }
     }
 
-    pub(crate) fn is_over(&self, alarm: &mut Alarm) -> bool {
-        self.resumes_at.is_none_or(|time| alarm.has_come(time))
+    pub(crate) fn is_over(&self, wakeup: &mut Wakeup) -> bool {
+        self.resumes_at.is_none_or(|time| wakeup.is_due(time))
     }
 
     /// Tells whether an attempt is to be made now. If so, [`end`](Self::end) must follow.
-    pub(crate) fn begin(&mut self, alarm: &mut Alarm) -> bool {
-        let may_begin = !self.is_running && self.is_over(alarm);
+    pub(crate) fn begin(&mut self, wakeup: &mut Wakeup) -> bool {
+        let may_begin = !self.is_running && self.is_over(wakeup);
         self.is_running |= may_begin;
         may_begin
     }
 
-    /// Failures that come together count as one.
+    /// Ends an attempt. Failures within one backoff period raise the backoff only once.
     pub(crate) fn end(&mut self, has_succeeded: bool) {
         self.is_running = false;
         if has_succeeded {
@@ -74,14 +77,14 @@ impl Pace {
 }
 
 /// Decides when to ask for metadata: when it is old, or something suggests that it is wrong.
-pub(crate) struct Refresher {
+pub(crate) struct MetadataRefresher {
     max_age: Duration,
     /// `None` while a request is under way.
     last: Option<Instant>,
     is_wanted: bool,
 }
 
-impl Refresher {
+impl MetadataRefresher {
     pub(crate) fn new(client: &Client) -> Self {
         Self {
             max_age: client.options().metadata_max_age,
@@ -95,9 +98,9 @@ impl Refresher {
     }
 
     /// Tells whether to ask now. If so, [`end`](Self::end) must follow.
-    pub(crate) fn begin(&mut self, alarm: &mut Alarm) -> bool {
+    pub(crate) fn begin(&mut self, wakeup: &mut Wakeup) -> bool {
         let pause = if self.is_wanted { REFRESH_PAUSE } else { self.max_age };
-        let is_due = self.last.take_if(|last| alarm.has_come(*last + pause)).is_some();
+        let is_due = self.last.take_if(|last| wakeup.is_due(*last + pause)).is_some();
         self.is_wanted &= !is_due;
         is_due
     }
@@ -108,15 +111,15 @@ impl Refresher {
 }
 
 /// A task's own connection to one broker.
-pub(crate) struct Link {
+pub(crate) struct BrokerConnection {
     connection: Option<Connection>,
-    pace: Pace,
+    backoff: RetryBackoff,
     in_flight: usize,
 }
 
-impl Link {
+impl BrokerConnection {
     pub(crate) fn new(client: &Client) -> Self {
-        Self { connection: None, pace: Pace::new(client), in_flight: 0 }
+        Self { connection: None, backoff: RetryBackoff::new(client), in_flight: 0 }
     }
 
     /// If it is time to connect, the attempt. Its outcome is for [`opened`](Self::opened).
@@ -124,17 +127,18 @@ impl Link {
         &mut self,
         client: &Client,
         node: i32,
-        alarm: &mut Alarm,
+        wakeup: &mut Wakeup,
     ) -> Option<impl Future<Output = Result<Connection>> + use<>> {
-        // Requests on a broken connection have all failed before any goes out on the next.
+        // Reconnect only once all requests on the broken connection have failed, so that none is
+        // overtaken.
         self.connection.take_if(|connection| self.in_flight == 0 && connection.is_closed());
         let client =
-            (self.connection.is_none() && self.pace.begin(alarm)).then(|| client.clone())?;
-        Some(async move { client.unless_fenced(client.dedicated(node)).await })
+            (self.connection.is_none() && self.backoff.begin(wakeup)).then(|| client.clone())?;
+        Some(async move { client.unless_fenced(client.dedicated_connection(node)).await })
     }
 
     pub(crate) fn opened(&mut self, outcome: Result<Connection>) -> Result<()> {
-        self.pace.end(outcome.is_ok());
+        self.backoff.end(outcome.is_ok());
         self.connection = Some(outcome?);
         Ok(())
     }
@@ -151,27 +155,27 @@ impl Link {
         self.in_flight
     }
 
-    /// The connection of a link that was ready, for one request. [`take_back`](Self::take_back)
-    /// must follow.
-    pub(crate) fn lend(&mut self) -> &Connection {
+    /// The connection, for one request. It must [be ready](Self::is_ready), and
+    /// [`end_request`](Self::end_request) must follow.
+    pub(crate) fn begin_request(&mut self) -> &Connection {
         self.in_flight += 1;
-        self.connection.as_ref().expect("the link was ready")
+        self.connection.as_ref().expect("the connection was ready")
     }
 
-    pub(crate) fn take_back(&mut self) {
+    pub(crate) fn end_request(&mut self) {
         self.in_flight -= 1;
     }
 }
 
-/// What has kept a partition from getting on, if anything.
+/// The error that has last kept a partition from making progress, and since when it has made none.
 #[derive(Default)]
-pub(crate) struct Trouble {
+pub(crate) struct LastError {
     cause: Option<Error>,
     since: Option<Instant>,
     unknown_since: Option<Instant>,
 }
 
-impl Trouble {
+impl LastError {
     pub(crate) fn note(&mut self, error: Error) {
         self.since.get_or_insert_with(Instant::now);
         let is_unknown = error.kind() == ErrorKind::UnknownTopic;
@@ -191,10 +195,10 @@ impl Trouble {
         self.since
     }
 
-    /// The cause, if waiting will not help.
-    pub(crate) fn lasting(&self, alarm: &mut Alarm) -> Option<Error> {
+    /// The error, if no retry can cure it.
+    pub(crate) fn permanent(&self, wakeup: &mut Wakeup) -> Option<Error> {
         let is_gone =
-            self.unknown_since.is_some_and(|since| alarm.has_come(since + UNKNOWN_TOPIC_GRACE));
+            self.unknown_since.is_some_and(|since| wakeup.is_due(since + UNKNOWN_TOPIC_GRACE));
         let cause = self.cause.as_ref().filter(|cause| is_gone || !cause.is_retriable())?;
         Some(cause.clone().retriable(false))
     }

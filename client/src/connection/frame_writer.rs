@@ -10,14 +10,14 @@ use tokio::io::{AsyncWrite, AsyncWriteExt};
 const MAX_SLICES: usize = 256;
 
 #[derive(Debug, Default)]
-pub(super) struct Outbox {
+pub(super) struct FrameWriter {
     pieces: VecDeque<Bytes>,
     queued: u64,
     written: u64,
     flushed: u64,
 }
 
-impl Outbox {
+impl FrameWriter {
     /// Queues a frame behind its length. Returns what [`written`](Self::written) will be once all
     /// of it has gone.
     pub(super) fn push(&mut self, frame: Vec<Bytes>) -> u64 {
@@ -46,14 +46,14 @@ impl Outbox {
     /// Writes as much as the socket takes at once. Cancelling it loses nothing.
     pub(super) async fn write(&mut self, writer: &mut (impl AsyncWrite + Unpin)) -> io::Result<()> {
         if self.flushed == self.written {
-            self.hand_over(writer).await?;
+            self.write_once(writer).await?;
         }
         writer.flush().await?;
         self.flushed = self.written;
         Ok(())
     }
 
-    async fn hand_over(&mut self, writer: &mut (impl AsyncWrite + Unpin)) -> io::Result<()> {
+    async fn write_once(&mut self, writer: &mut (impl AsyncWrite + Unpin)) -> io::Result<()> {
         let slices: Vec<_> = self.pieces.iter().take(MAX_SLICES).map(|p| IoSlice::new(p)).collect();
         let mut taken = writer.write_vectored(&slices).await?;
         if taken == 0 {

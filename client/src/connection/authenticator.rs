@@ -1,4 +1,4 @@
-//! Logging in, on a connection on which nothing else is under way.
+//! SASL authentication and re-authentication (KIP-368), on a connection with no request in flight.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,32 +12,32 @@ use ottla_sasl::{Mechanism, plain};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::time::Instant;
 
-use super::faults;
-use super::inbox::Inbox;
-use super::outbox::Outbox;
+use super::errors;
+use super::frame_reader::FrameReader;
+use super::frame_writer::FrameWriter;
 use crate::error::quoted;
 use crate::options::Options;
 use crate::{Endpoint, Error, ErrorKind, Result, Sasl};
 
-/// Of both requests. Kafka has had it since 2.2.
+/// The version of SaslHandshake and SaslAuthenticate. Kafka has had both since 2.2.
 const VERSION: i16 = 1;
-/// Java's clients keep this one for logins too.
+/// Java's clients reserve this id for SASL too.
 const CORRELATION_ID: i32 = i32::MAX;
 
-/// All that it takes to log in, now and later.
+/// All that it takes to authenticate one connection, now and later.
 #[derive(Debug)]
-pub(super) struct Login {
+pub(super) struct SaslClientAuthenticator {
     pub(super) sasl: Sasl,
     pub(super) host: Host,
     pub(super) endpoint: Endpoint,
     pub(super) options: Arc<Options>,
-    /// From when the next request must wait for a new login.
-    pub(super) renew_at: Option<Instant>,
+    /// From this time on, the next request waits for re-authentication.
+    pub(super) reauthenticate_at: Option<Instant>,
 }
 
-impl Login {
+impl SaslClientAuthenticator {
     pub(super) fn is_due(&self) -> bool {
-        self.renew_at.is_some_and(|at| at <= Instant::now())
+        self.reauthenticate_at.is_some_and(|at| at <= Instant::now())
     }
 
     /// The deadline is the caller's to set.
@@ -59,18 +59,19 @@ impl Login {
         let last = match *mechanism {
             Mechanism::Plain => self.step(stream, plain::message(user, password)).await?,
             Mechanism::Scram(hash) => {
-                let (opening, claim) =
+                let (opening, client_first) =
                     ScramClient::new(hash, user, password, self.host.random_bytes());
-                let challenge = self.step(stream, claim).await?.auth_bytes;
+                let challenge = self.step(stream, client_first).await?.auth_bytes;
                 let (answer, proof) = opening.answer(&challenge).map_err(|why| self.failed(why))?;
                 let last = self.step(stream, proof).await?;
                 answer.confirm(&last.auth_bytes).map_err(|why| self.failed(why))?;
                 last
             }
         };
-        // Early enough for a request that is sent just before to be read in time.
+        // Re-authenticate at three quarters of the lifetime, so that the broker reads any earlier
+        // request before the session expires.
         let lifetime = u64::try_from(last.session_lifetime_ms).ok().filter(|&ms| ms > 0);
-        self.renew_at =
+        self.reauthenticate_at =
             lifetime.and_then(|ms| began.checked_add(Duration::from_millis(ms - ms / 4)));
         Ok(())
     }
@@ -94,15 +95,19 @@ impl Login {
         request: &R,
     ) -> Result<R::Response> {
         let frame = encode_request(CORRELATION_ID, VERSION, Some(&self.options.client_id), request);
-        let mut outbox = Outbox::default();
-        outbox.push(vec![frame.map_err(|error| Error::config(error.to_string()))?]);
-        while !outbox.is_empty() {
-            outbox.write(stream).await.map_err(|error| faults::broken(&self.endpoint, &error))?;
+        let mut frame_writer = FrameWriter::default();
+        frame_writer.push(vec![frame.map_err(|error| Error::config(error.to_string()))?]);
+        while !frame_writer.is_empty() {
+            frame_writer
+                .write(stream)
+                .await
+                .map_err(|error| errors::broken(&self.endpoint, &error))?;
         }
-        let reply = Inbox::default().read(stream, faults::MAX_FIRST_REPLY_BYTES).await;
-        let reply = reply.map_err(|error| faults::unreadable(&self.endpoint, error, false))?;
-        let malformed =
-            |error| faults::foreign(&self.endpoint, &format!("sent a malformed reply: {error}"));
+        let reply = FrameReader::default().read(stream, errors::MAX_FIRST_REPLY_BYTES).await;
+        let reply = reply.map_err(|error| errors::unreadable(&self.endpoint, error, false))?;
+        let malformed = |error| {
+            errors::protocol_error(&self.endpoint, &format!("sent a malformed reply: {error}"))
+        };
         Ok(decode_response::<R>(VERSION, reply).map_err(malformed)?.1)
     }
 

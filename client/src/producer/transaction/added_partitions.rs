@@ -1,20 +1,21 @@
-//! Which partitions a coordinator has been told of. Only the older protocol needs to tell it.
+//! The partitions that AddPartitionsToTxn has added to the transaction. Only the protocol before
+//! KIP-890 needs that request.
 
 use std::collections::BTreeSet;
 
-use crate::pace::{Alarm, Pace};
+use crate::background::{RetryBackoff, Wakeup};
 use crate::{Client, TopicPartition};
 
-pub(in crate::producer) struct Roster {
-    /// Of the transaction that `added` is about.
+pub(in crate::producer) struct AddedPartitions {
+    /// The number of the transaction that `added` belongs to.
     number: u64,
     added: BTreeSet<TopicPartition>,
-    pace: Pace,
+    backoff: RetryBackoff,
 }
 
-impl Roster {
+impl AddedPartitions {
     pub(in crate::producer) fn new(client: &Client) -> Self {
-        Self { number: 0, added: BTreeSet::new(), pace: Pace::new(client) }
+        Self { number: 0, added: BTreeSet::new(), backoff: RetryBackoff::new(client) }
     }
 
     pub(in crate::producer) fn has(&mut self, number: u64, partition: &TopicPartition) -> bool {
@@ -28,9 +29,9 @@ impl Roster {
     pub(in crate::producer) fn begin(
         &mut self,
         wanted: &BTreeSet<TopicPartition>,
-        alarm: &mut Alarm,
+        wakeup: &mut Wakeup,
     ) -> Option<Vec<TopicPartition>> {
-        self.pace.begin(alarm).then(|| wanted.difference(&self.added).cloned().collect())
+        self.backoff.begin(wakeup).then(|| wanted.difference(&self.added).cloned().collect())
     }
 
     /// Tells whether the attempt was for the present transaction.
@@ -39,7 +40,7 @@ impl Roster {
         number: u64,
         added: Option<&[TopicPartition]>,
     ) -> bool {
-        self.pace.end(added.is_some());
+        self.backoff.end(added.is_some());
         if number == self.number {
             self.added.extend(added.into_iter().flatten().cloned());
         }

@@ -11,21 +11,21 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::Group;
-use super::contact::Contact;
-use super::holdings::Partitions;
+use super::assignment::Partitions;
+use super::coordinator_session::CoordinatorSession;
 use crate::connection::Connection;
 use crate::{Error, ErrorKind, Result, TopicPartition};
 
 const JOINING: i32 = 0;
 const LEAVING: i32 = -1;
 /// For a static member that is expected back.
-const AWAY: i32 = -2;
+const LEAVING_STATIC: i32 = -2;
 /// A new member's partitions are still with the others, so at first it asks this often.
 const EAGER_INTERVAL: Duration = Duration::from_millis(200);
 
-/// Between the heartbeats and the work that they call for.
+/// What the heartbeat loop and the reconciliation loop tell each other.
 #[derive(Default)]
-struct Exchange {
+struct Reconciliation {
     /// The latest assignment that has not been taken up.
     target: Mutex<Option<Vec<TopicPartitions>>>,
     has_target: Notify,
@@ -34,7 +34,7 @@ struct Exchange {
     has_report: Notify,
 }
 
-impl Exchange {
+impl Reconciliation {
     fn report(&self, assignment: &[TopicPartitions]) {
         let mut held = lock(&self.held);
         if *held != assignment {
@@ -45,19 +45,19 @@ impl Exchange {
 }
 
 pub(super) async fn run(group: &Arc<Group>) -> Error {
-    let mut contact = Contact::new(group);
+    let mut session = CoordinatorSession::new(group);
     let member_id = format!("{:032x}", u128::from_be_bytes(group.client.host().random_bytes()));
     loop {
         group.set_identity(Str::copy_of(&member_id), JOINING);
-        let exchange = Exchange::default();
+        let reconciliation = Reconciliation::default();
         let error = tokio::select! {
             biased;
-            Err(error) = beat(group, &mut contact, &exchange) => error,
-            never = reconcile(group, &exchange) => match never {},
+            Err(error) = heartbeat_loop(group, &mut session, &reconciliation) => error,
+            never = reconcile(group, &reconciliation) => match never {},
         };
         group.lose_all();
         if error.kind() != ErrorKind::Evicted
-            && let Err(failure) = contact.on_failure(error).await
+            && let Err(failure) = session.on_failure(error).await
         {
             return failure;
         }
@@ -65,11 +65,16 @@ pub(super) async fn run(group: &Arc<Group>) -> Error {
 }
 
 /// Ends when the member is out of the group, or may be.
-async fn beat(group: &Group, contact: &mut Contact<'_>, exchange: &Exchange) -> Result<Infallible> {
+async fn heartbeat_loop(
+    group: &Group,
+    session: &mut CoordinatorSession<'_>,
+    reconciliation: &Reconciliation,
+) -> Result<Infallible> {
     let (options, mut is_in_doubt) = (&group.options, true);
     let (mut reported, mut eager_interval) = (Vec::new(), EAGER_INTERVAL);
     loop {
-        let ((member_id, member_epoch), held) = (group.identity(), lock(&exchange.held).clone());
+        let ((member_id, member_epoch), held) =
+            (group.identity(), lock(&reconciliation.held).clone());
         let mut request = ConsumerGroupHeartbeatRequest {
             group_id: options.group.clone(),
             member_id,
@@ -84,29 +89,31 @@ async fn beat(group: &Group, contact: &mut Contact<'_>, exchange: &Exchange) -> 
             request.server_assignor = Some(options.assignor.name().into());
         }
         let sent_at = Instant::now();
-        let reply = contact.call(&request, Duration::ZERO).await.and_then(|reply| {
+        let reply = session.call(&request, Duration::ZERO).await.and_then(|reply| {
             Error::check(reply.error_code, reply.error_message.as_deref()).map(|()| reply)
         });
         is_in_doubt = reply.is_err();
         let reply = match reply {
             Ok(reply) => reply,
-            Err(error) if member_epoch != JOINING && contact.has_lapsed() => return Err(error),
+            Err(error) if member_epoch != JOINING && session.may_have_expired() => {
+                return Err(error);
+            }
             Err(error) => {
-                // The last run of a static member has yet to leave, or to time out.
-                let is_passing =
+                // The previous process with this instance id has yet to leave, or to time out.
+                let is_transient =
                     error.error_code() == ErrorCode::UNRELEASED_INSTANCE_ID || error.is_retriable();
-                contact.on_failure(error.retriable(is_passing)).await?;
+                session.on_failure(error.retriable(is_transient)).await?;
                 continue;
             }
         };
-        contact.on_success(sent_at);
+        session.on_success(sent_at);
         group.set_identity(
             reply.member_id.as_deref().map_or(request.member_id, Str::copy_of),
             reply.member_epoch,
         );
         if let Some(assignment) = reply.assignment {
-            *lock(&exchange.target) = Some(assignment.topic_partitions);
-            exchange.has_target.notify_one();
+            *lock(&reconciliation.target) = Some(assignment.topic_partitions);
+            reconciliation.has_target.notify_one();
         }
         let mut interval =
             Duration::from_millis(reply.heartbeat_interval_ms.max(1).unsigned_abs().into());
@@ -115,39 +122,40 @@ async fn beat(group: &Group, contact: &mut Contact<'_>, exchange: &Exchange) -> 
             eager_interval *= 2;
         }
         reported = held;
-        let _either_way = timeout(interval, exchange.has_report.notified()).await;
+        let _either_way = timeout(interval, reconciliation.has_report.notified()).await;
     }
 }
 
-async fn reconcile(group: &Arc<Group>, exchange: &Exchange) -> Infallible {
+async fn reconcile(group: &Arc<Group>, reconciliation: &Reconciliation) -> Infallible {
     let mut is_unannounced = true;
     loop {
-        exchange.has_target.notified().await;
-        let Some(assignment) = lock(&exchange.target).take() else { continue };
-        let (target, is_complete) = name(group, &assignment).await;
+        reconciliation.has_target.notified().await;
+        let Some(assignment) = lock(&reconciliation.target).take() else { continue };
+        let (target, is_complete) = resolve_topic_ids(group, &assignment).await;
         if is_unannounced || target != group.owned() {
             is_unannounced = true;
             group.revoke_all_but(&target).await;
-            if lock(&exchange.target).is_some() {
+            if lock(&reconciliation.target).is_some() {
                 continue;
             }
-            // Reported before they are read, so that the broker never thinks one free that is not.
-            exchange.report(&assignment);
+            // Report the partitions before reading them, so that the broker never gives one that is
+            // being read to another member.
+            reconciliation.report(&assignment);
             group.assign(&target).await;
             is_unannounced = false;
         } else {
-            exchange.report(&assignment);
+            reconciliation.report(&assignment);
         }
         if !is_complete {
             sleep(EAGER_INTERVAL).await;
-            lock(&exchange.target).get_or_insert(assignment);
-            exchange.has_target.notify_one();
+            lock(&reconciliation.target).get_or_insert(assignment);
+            reconciliation.has_target.notify_one();
         }
     }
 }
 
 /// The partitions whose topics are known by their ids, and whether that is all of them.
-async fn name(group: &Group, assignment: &[TopicPartitions]) -> (Partitions, bool) {
+async fn resolve_topic_ids(group: &Group, assignment: &[TopicPartitions]) -> (Partitions, bool) {
     let mut metadata = group.client.metadata();
     if assignment.iter().any(|one| metadata.topic_by_id(one.topic_id).is_none()) {
         metadata = group.client.refresh(&group.options.topics).await.unwrap_or(metadata);
@@ -169,7 +177,7 @@ pub(super) async fn leave(group: &Group, coordinator: &Connection) -> Result<()>
     let request = ConsumerGroupHeartbeatRequest {
         group_id: group.options.group.clone(),
         member_id: group.identity().0,
-        member_epoch: if instance_id.is_some() { AWAY } else { LEAVING },
+        member_epoch: if instance_id.is_some() { LEAVING_STATIC } else { LEAVING },
         instance_id,
         ..Default::default()
     };

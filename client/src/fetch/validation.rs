@@ -7,7 +7,7 @@ use ottla_record::{Batch, BatchError, BatchHeader};
 
 use super::Position;
 
-/// What the batches of a reply are held against.
+/// What the batches of a response are checked against.
 #[derive(Clone, Copy)]
 pub(super) struct Expected {
     /// The offset that was asked for.
@@ -17,33 +17,33 @@ pub(super) struct Expected {
     pub(super) high_watermark: i64,
 }
 
-/// The length of the sound batches that `bytes` start with, and the position after them. `None` if
-/// there is no whole batch. An error is about the first batch: later damage only ends the sound
+/// The length of the valid batches that `bytes` start with, and the position after them. `None` if
+/// there is no whole batch. An error is about the first batch: later damage only ends the valid
 /// ones, and the next fetch starts with it.
-pub(super) fn survey(
+pub(super) fn valid_prefix(
     bytes: &[u8],
     mut expected: Expected,
 ) -> Result<Option<(usize, Position)>, String> {
-    let (mut len, mut sound) = (0, None);
+    let (mut len, mut valid) = (0, None);
     // A batch after a gap, until the next shows that its offsets were not raised by damage.
     let mut unconfirmed = None;
     loop {
         let header = match Batch::parse(&bytes[len..]) {
             Ok(batch) => *batch.header(),
-            // One that is alone has to be taken, or the reader would never get past it.
-            Err(BatchError::Incomplete { .. }) => return Ok(sound.or(unconfirmed)),
-            Err(error) => return sound.or(unconfirmed).map(Some).ok_or_else(|| error.to_string()),
+            // A batch with no successor has to be accepted, or the reader would never get past it.
+            Err(BatchError::Incomplete { .. }) => return Ok(valid.or(unconfirmed)),
+            Err(error) => return valid.or(unconfirmed).map(Some).ok_or_else(|| error.to_string()),
         };
-        if let Err(flaw) = expected.check(&header) {
-            return sound.map(Some).ok_or(flaw);
+        if let Err(problem) = expected.check(&header) {
+            return valid.map(Some).ok_or(problem);
         }
         len += header.size();
         let end = end_of(&header);
-        sound = unconfirmed.take().or(sound);
+        valid = unconfirmed.take().or(valid);
         if header.base_offset().get() > expected.offset {
             unconfirmed = Some((len, end));
         } else {
-            sound = Some((len, end));
+            valid = Some((len, end));
         }
         (expected.offset, expected.is_boundary) = (end.offset, true);
     }
@@ -62,7 +62,7 @@ impl Expected {
         if base < 0 || last < offset || (base < offset && !may_reach_back) {
             Err(format!("the offsets go back from {offset} to {base}, so the log is damaged"))
         } else if base > offset && last >= high_watermark {
-            // With no gap this is sound: Kafka reads its high watermark before the records.
+            // With no gap this is valid: Kafka reads its high watermark before the records.
             Err(format!(
                 "the offsets jump from {offset} to {base}, in a log that ends at {high_watermark}, \
                  so the log is damaged"

@@ -1,4 +1,5 @@
-//! Where each partition stands, and what has been fetched for the application to take. No I/O.
+//! Each partition's position and state, and the completed fetches that wait for the application. No
+//! I/O.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -7,58 +8,58 @@ use ottla_protocol::fetch::PartitionResponse;
 use ottla_protocol::{ErrorCode, TopicId};
 
 use super::records::{Records, corrupt};
-use super::survey::{Expected, survey};
-use super::{Options, Place, Position};
-use crate::pace::{Pace, Trouble};
+use super::validation::{Expected, valid_prefix};
+use super::{FetchPosition, Options, Position};
+use crate::background::{LastError, RetryBackoff};
 use crate::{Endpoint, Error, ErrorKind, TopicPartition};
 
-/// `T` is what the feed's owner keeps with each partition.
-pub(crate) struct Slots<T> {
-    pub(super) by_partition: BTreeMap<TopicPartition, Slot<T>>,
-    pub(super) ready: VecDeque<Parcel<T>>,
-    /// Of what is ready, and of the run that the application is in.
+/// `T` is the tag that the reader or the consumer keeps with each partition.
+pub(crate) struct Subscriptions<T> {
+    pub(super) by_partition: BTreeMap<TopicPartition, PartitionState<T>>,
+    pub(super) ready: VecDeque<Fetched<T>>,
+    /// The bytes in `ready`, and in the fetch that the application is reading.
     pub(super) fetched_bytes: usize,
     versions: u64,
 }
 
-pub(super) struct Slot<T> {
+pub(super) struct PartitionState<T> {
     pub(super) tag: T,
     /// Changes whenever all that was fetched for it becomes void.
     pub(super) version: u64,
     /// Where the next fetch starts.
-    pub(super) cursor: Place,
+    pub(super) cursor: FetchPosition,
     /// Whether the last fetched batch ended at the cursor.
     is_at_boundary: bool,
-    /// Where the application is, as of the last run that it finished.
-    pub(super) position: Place,
+    /// Where the application is, as of the last completed fetch that it finished.
+    pub(super) position: FetchPosition,
     pub(super) stop: i64,
     /// Zero until it is known.
     pub(super) topic_id: TopicId,
     pub(super) is_paused: bool,
     /// The application has yet to hear that it was assigned.
-    pub(super) is_held: bool,
+    pub(super) awaits_assigned_event: bool,
     /// The application has yet to hear of its error.
-    pub(super) is_blocked: bool,
+    pub(super) has_pending_error: bool,
     /// A request about it is under way.
-    pub(super) is_asked: bool,
-    pub(super) pace: Pace,
-    pub(super) trouble: Trouble,
+    pub(super) is_in_flight: bool,
+    pub(super) backoff: RetryBackoff,
+    pub(super) last_error: LastError,
 }
 
-pub(super) enum Parcel<T> {
-    Run(Run<T>),
+pub(super) enum Fetched<T> {
+    Records(CompletedFetch<T>),
     Error(TopicPartition, Error),
 }
 
 /// What one fetch brought of one partition.
-pub(crate) struct Run<T> {
+pub(crate) struct CompletedFetch<T> {
     pub(crate) tag: T,
     pub(crate) records: Records,
     pub(super) version: u64,
     pub(super) bytes: usize,
 }
 
-impl<T> Default for Slots<T> {
+impl<T> Default for Subscriptions<T> {
     fn default() -> Self {
         Self {
             by_partition: BTreeMap::new(),
@@ -69,23 +70,23 @@ impl<T> Default for Slots<T> {
     }
 }
 
-impl<T> Slot<T> {
+impl<T> PartitionState<T> {
     pub(super) fn wants_records(&self) -> bool {
-        let is_at_stop = matches!(self.cursor, Place::At(at) if at.offset >= self.stop);
-        !(self.is_paused || self.is_held || self.is_blocked || is_at_stop)
+        let is_at_stop = matches!(self.cursor, FetchPosition::At(at) if at.offset >= self.stop);
+        !(self.is_paused || self.awaits_assigned_event || self.has_pending_error || is_at_stop)
     }
 }
 
-impl<T: Clone> Slots<T> {
+impl<T: Clone> Subscriptions<T> {
     pub(super) fn add(
         &mut self,
         partition: TopicPartition,
         tag: T,
-        place: Place,
-        pace: Pace,
-    ) -> &mut Slot<T> {
+        place: FetchPosition,
+        backoff: RetryBackoff,
+    ) -> &mut PartitionState<T> {
         self.versions += 1;
-        let slot = Slot {
+        let state = PartitionState {
             tag,
             version: self.versions,
             cursor: place,
@@ -94,48 +95,49 @@ impl<T: Clone> Slots<T> {
             stop: i64::MAX,
             topic_id: TopicId::ZERO,
             is_paused: false,
-            is_held: false,
-            is_blocked: false,
-            is_asked: false,
-            pace,
-            trouble: Trouble::default(),
+            awaits_assigned_event: false,
+            has_pending_error: false,
+            is_in_flight: false,
+            backoff,
+            last_error: LastError::default(),
         };
-        self.by_partition.entry(partition).insert_entry(slot).into_mut()
+        self.by_partition.entry(partition).insert_entry(state).into_mut()
     }
 
-    /// The slot that a request was about, unless it has been moved or removed since.
+    /// The partition's state, unless a seek or a revocation has changed its version since the
+    /// request.
     pub(super) fn current(
         &mut self,
         partition: &TopicPartition,
         version: u64,
-    ) -> Option<&mut Slot<T>> {
-        self.by_partition.get_mut(partition).filter(|slot| slot.version == version)
+    ) -> Option<&mut PartitionState<T>> {
+        self.by_partition.get_mut(partition).filter(|state| state.version == version)
     }
 
     /// Makes `partition` go on from `place`, or from where the application is.
     pub(super) fn restart(
         &mut self,
         partition: &TopicPartition,
-        place: Option<Place>,
-    ) -> Option<&mut Slot<T>> {
+        place: Option<FetchPosition>,
+    ) -> Option<&mut PartitionState<T>> {
         self.discard(|other| other == partition);
-        let slot = self.by_partition.get_mut(partition)?;
+        let state = self.by_partition.get_mut(partition)?;
         self.versions += 1;
-        slot.position = place.unwrap_or(slot.position);
-        (slot.version, slot.cursor) = (self.versions, slot.position);
-        (slot.is_blocked, slot.is_asked, slot.is_at_boundary) = (false, false, false);
-        slot.trouble.clear();
-        Some(slot)
+        state.position = place.unwrap_or(state.position);
+        (state.version, state.cursor) = (self.versions, state.position);
+        (state.has_pending_error, state.is_in_flight, state.is_at_boundary) = (false, false, false);
+        state.last_error.clear();
+        Some(state)
     }
 
-    pub(super) fn discard(&mut self, is_void: impl Fn(&TopicPartition) -> bool) {
-        self.ready.retain(|parcel| match parcel {
-            Parcel::Run(run) if is_void(run.records.partition()) => {
-                self.fetched_bytes -= run.bytes;
+    pub(super) fn discard(&mut self, is_discarded: impl Fn(&TopicPartition) -> bool) {
+        self.ready.retain(|fetched| match fetched {
+            Fetched::Records(fetch) if is_discarded(fetch.records.partition()) => {
+                self.fetched_bytes -= fetch.bytes;
                 false
             }
-            Parcel::Run(_) => true,
-            Parcel::Error(partition, _) => !is_void(partition),
+            Fetched::Records(_) => true,
+            Fetched::Error(partition, _) => !is_discarded(partition),
         });
     }
 
@@ -144,13 +146,13 @@ impl<T: Clone> Slots<T> {
         self.deliver(partition, Bytes::new(), to..to, Vec::new(), options);
     }
 
-    /// Fetching waits until the application has heard of it.
+    /// Queues an error. The partition is not fetched until the application has taken it.
     pub(super) fn report(&mut self, partition: &TopicPartition, error: Error) {
-        let Some(slot) = self.by_partition.get_mut(partition) else { return };
-        slot.is_blocked = true;
-        slot.pace.end(false);
-        slot.trouble.clear();
-        self.ready.push_back(Parcel::Error(partition.clone(), error));
+        let Some(state) = self.by_partition.get_mut(partition) else { return };
+        state.has_pending_error = true;
+        state.backoff.end(false);
+        state.last_error.clear();
+        self.ready.push_back(Fetched::Error(partition.clone(), error));
     }
 
     /// The records at the cursor are gone, for the reason given.
@@ -161,17 +163,17 @@ impl<T: Clone> Slots<T> {
         options: &Options,
     ) {
         match (options.reset, self.by_partition.get_mut(partition)) {
-            (Some(start), Some(slot)) => {
+            (Some(start), Some(state)) => {
                 tracing::warn!("{error}; going on from {start:?}");
-                (slot.cursor, slot.topic_id) = (Place::from(start), TopicId::ZERO);
-                slot.is_at_boundary = false;
-                slot.pace.end(false);
+                (state.cursor, state.topic_id) = (FetchPosition::from(start), TopicId::ZERO);
+                state.is_at_boundary = false;
+                state.backoff.end(false);
             }
             _ => self.report(partition, error),
         }
     }
 
-    /// Takes a leader's answer to a fetch at the cursor. Tells whether the metadata is in doubt.
+    /// Takes a leader's response to a fetch at the cursor. Returns whether to refresh the metadata.
     pub(super) fn on_fetched(
         &mut self,
         partition: &TopicPartition,
@@ -179,8 +181,8 @@ impl<T: Clone> Slots<T> {
         from: &Endpoint,
         options: &Options,
     ) -> bool {
-        let Some(slot) = self.by_partition.get_mut(partition) else { return false };
-        let Place::At(at) = slot.cursor else { return false };
+        let Some(state) = self.by_partition.get_mut(partition) else { return false };
+        let FetchPosition::At(at) = state.cursor else { return false };
         let offset = at.offset;
         if let Err(error) = Error::check(answer.error_code, None).map_err(|error| error.at(from)) {
             if answer.error_code == ErrorCode::OFFSET_OUT_OF_RANGE {
@@ -194,12 +196,12 @@ impl<T: Clone> Slots<T> {
                 self.report(partition, error.context(place));
                 return true;
             }
-            slot.pace.end(false);
-            slot.trouble.note(error.context(format_args!("partition {partition}")));
+            state.backoff.end(false);
+            state.last_error.note(error.context(format_args!("partition {partition}")));
             return true;
         }
-        slot.pace.end(true);
-        slot.trouble.clear();
+        state.backoff.end(true);
+        state.last_error.clear();
 
         if let end @ 0.. = answer.diverging_epoch.end_offset {
             let message = format!(
@@ -215,8 +217,8 @@ impl<T: Clone> Slots<T> {
         let Some(ottla_protocol::Records::Bytes(mut batches)) = answer.records else {
             return false;
         };
-        let (is_boundary, high_watermark) = (slot.is_at_boundary, answer.high_watermark);
-        match survey(&batches, Expected { offset, is_boundary, high_watermark }) {
+        let (is_boundary, high_watermark) = (state.is_at_boundary, answer.high_watermark);
+        match valid_prefix(&batches, Expected { offset, is_boundary, high_watermark }) {
             Ok(Some((len, end))) => {
                 batches.truncate(len);
                 let aborted = answer.aborted_transactions.filter(|_| options.read_committed);
@@ -236,16 +238,16 @@ impl<T: Clone> Slots<T> {
         aborted: Vec<ottla_protocol::fetch::AbortedTransaction>,
         options: &Options,
     ) {
-        let Some(slot) = self.by_partition.get_mut(partition) else { return };
-        (slot.cursor, slot.is_at_boundary) = (Place::At(span.end), !batches.is_empty());
-        let bytes = batches.len() + size_of::<Run<T>>();
+        let Some(state) = self.by_partition.get_mut(partition) else { return };
+        (state.cursor, state.is_at_boundary) = (FetchPosition::At(span.end), !batches.is_empty());
+        let bytes = batches.len() + size_of::<CompletedFetch<T>>();
         let records =
-            Records::new(partition.clone(), batches, span.start, slot.stop, aborted, options);
+            Records::new(partition.clone(), batches, span.start, state.stop, aborted, options);
         self.fetched_bytes += bytes;
-        self.ready.push_back(Parcel::Run(Run {
-            tag: slot.tag.clone(),
+        self.ready.push_back(Fetched::Records(CompletedFetch {
+            tag: state.tag.clone(),
             records,
-            version: slot.version,
+            version: state.version,
             bytes,
         }));
     }
