@@ -79,7 +79,9 @@ async fn serve(config: Config) -> Result<(), Failure> {
     }
     tokio::select! {
         stopped = node.stop() => stopped.map_err(failed),
-        () = signals.next() => Err(Failure::interrupted("interrupted while stopping; the next start will recover")),
+        () = signals.next() => {
+            Err(Failure::interrupted("interrupted while stopping; the next start will recover"))
+        }
     }
 }
 

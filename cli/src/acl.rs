@@ -34,7 +34,7 @@ pub(crate) enum Command {
 #[derive(Debug, clap::Args)]
 pub(crate) struct FilterArgs {
     /// A user's name, with or without User: before it
-    #[arg(id = "principal")]
+    #[arg(id = "principal", value_name = "PRINCIPAL")]
     user: Option<String>,
     #[command(flatten)]
     resources: Resources,
@@ -43,9 +43,10 @@ pub(crate) struct FilterArgs {
 #[derive(Debug, clap::Args)]
 pub(crate) struct AddArgs {
     /// A user's name, with or without User: before it; * is everyone
-    #[arg(id = "principal")]
+    #[arg(id = "principal", value_name = "PRINCIPAL")]
     user: String,
-    #[arg(required = true, num_args = 1, value_name = "OPERATION,..", value_delimiter = ',', value_parser = operation())]
+    #[arg(required = true, num_args = 1, value_name = "OPERATION,..")]
+    #[arg(value_delimiter = ',', value_parser = operation())]
     operations: Vec<Operation>,
     #[command(flatten)]
     resources: Resources,
@@ -113,7 +114,8 @@ fn all_succeeded(outcomes: Vec<ottla_client::Result<()>>) -> Result<(), Failure>
 
 impl FilterArgs {
     async fn find(&self, admin: &Admin) -> Result<Vec<Acl>, Failure> {
-        let (filter, wanted) = (AclFilter::default(), self.resources.list()?);
+        let filter = AclFilter::default();
+        let wanted = self.resources.list()?;
         let filter =
             self.user.iter().map(|user| principal(user)).fold(filter, AclFilter::principal);
         let mut acls = admin.list_acls(&filter).await?;
@@ -150,7 +152,9 @@ impl Resources {
                 "--prefix goes with --topic, --group or --transactional-id",
             ));
         }
-        all.extend(self.cluster.then(Resource::cluster));
+        if self.cluster {
+            all.push(Resource::cluster());
+        }
         Ok(all)
     }
 }

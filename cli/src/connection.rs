@@ -128,7 +128,8 @@ impl ConnectionArgs {
             return Ok(());
         }
         let message = format!(
-            "-b, --timeout, -X and the flags for TLS and SASL are for reaching a cluster, which {command} does not do"
+            "-b, --timeout, -X and the flags for TLS and SASL are for reaching a cluster, \
+             which {command} does not do"
         );
         Err(Failure::bad_input(message).advise(format!("See `ottla {command} --help`.")))
     }

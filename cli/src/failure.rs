@@ -96,15 +96,23 @@ impl From<Error> for Failure {
         match (cause.kind(), cause.endpoint().and_then(|endpoint| endpoint.broker_id())) {
             _ if error.maybe_written() => failure.advise("It may have taken effect all the same."),
             (Unreachable, Some(_)) => failure
-                .advise("A bootstrap address answered, but clients must then use the advertised one.")
-                .advise("If the broker is up, fix it there: ottla serve --advertise HOST:PORT (Apache Kafka: advertised.listeners).")
+                .advise(
+                    "A bootstrap address answered, but clients must then use the advertised one.",
+                )
+                .advise(
+                    "If the broker is up, fix it there: ottla serve --advertise HOST:PORT \
+                     (Apache Kafka: advertised.listeners).",
+                )
                 .advise("`ottla cluster describe` shows which brokers are reachable."),
-            (Unreachable, None) => {
-                failure.advise("Start a node with `ottla serve`, or name one with -b HOST:PORT or OTTLA_BOOTSTRAP.")
-            }
-            (Corrupt, _) => failure.advise("No record past the damage was read. The broker's log may name the file."),
+            (Unreachable, None) => failure.advise(
+                "Start a node with `ottla serve`, or name one with -b HOST:PORT or \
+                 OTTLA_BOOTSTRAP.",
+            ),
+            (Corrupt, _) => failure
+                .advise("No record past the damage was read. The broker's log may name the file."),
             (OffsetOutOfRange, _) => failure.advise(
-                "Choose another place: for a group with `ottla group reset`, otherwise with --from, or for either with -X auto.offset.reset=earliest.",
+                "Choose another position: for a group with `ottla group reset`, otherwise with \
+                 --from, or for either with -X auto.offset.reset=earliest.",
             ),
             _ => failure,
         }

@@ -96,8 +96,9 @@ async fn describe(
     let (members, members_json) = members(&group);
     let (partitions, partitions_json) = partitions(&lags);
     let json = json!({
-        "group": id, "state": group.state(), "protocol": group.protocol(), "assignor": group.assignor(),
-        "lag": total, "members": members_json, "partitions": partitions_json,
+        "group": id, "state": group.state(), "protocol": group.protocol(),
+        "assignor": group.assignor(), "lag": total, "members": members_json,
+        "partitions": partitions_json,
     });
     out.show(json, &[summary, partitions, members])?;
 
@@ -151,8 +152,10 @@ fn members(group: &GroupInfo) -> (Table, Vec<Value>) {
     let mut table = Table::new(&["MEMBER", "CLIENT", "HOST", "INSTANCE", "PARTITIONS"]);
     let mut json = Vec::new();
     for member in group.members() {
-        let (id, client, host, instance) =
-            (member.id(), member.client_id(), member.host(), member.instance_id());
+        let id = member.id();
+        let client = member.client_id();
+        let host = member.host();
+        let instance = member.instance_id();
         table.row(&[&id, &client, &host, &or_dash(instance), &member.partitions().len()]);
         let owned = member
             .partitions()
@@ -175,7 +178,8 @@ async fn reset(admin: &Admin, args: Reset, out: Output) -> Result<(), Failure> {
     let action = format!("move the offsets of group {group:?} in topic {topic:?}");
     confirmation.ask(out, &action, Some(offset_changes::table("OFFSET", reset.changes())))?;
     reset.apply().await?;
-    let json = json!({"group": group, "topic": topic, "partitions": offset_changes::json(reset.changes())});
+    let partitions = offset_changes::json(reset.changes());
+    let json = json!({"group": group, "topic": topic, "partitions": partitions});
     out.done(json, format_args!("reset group {group:?}"))
 }
 

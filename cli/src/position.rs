@@ -9,7 +9,8 @@ use crate::units::duration;
 
 pub(crate) fn position(text: &str) -> Result<Start, &'static str> {
     position_at(text, SystemTime::now()).ok_or(
-        "expected start, end, an offset, end-10, 15m-ago, or a time with its zone, as in 2026-01-31T09:00:00Z",
+        "expected start, end, an offset, end-10, 15m-ago, or a time with its zone, \
+         as in 2026-01-31T09:00:00Z",
     )
 }
 

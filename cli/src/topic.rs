@@ -119,10 +119,14 @@ async fn list(admin: &Admin, all: bool, out: Output) -> Result<(), Failure> {
     let mut table = Table::new(&["TOPIC", "PARTITIONS", "REPLICAS"]);
     let mut json = Vec::new();
     for topic in admin.list_topics().await?.iter().filter(|topic| all || !topic.is_internal()) {
-        let (name, partitions, replicas) =
-            (topic.name(), topic.partitions().len(), replicas(topic));
+        let name = topic.name();
+        let partitions = topic.partitions().len();
+        let replicas = replicas(topic);
         table.row(&[&name, &partitions, &replicas]);
-        json.push(json!({"topic": name, "partitions": partitions, "replicas": replicas, "internal": topic.is_internal()}));
+        json.push(json!({
+            "topic": name, "partitions": partitions, "replicas": replicas,
+            "internal": topic.is_internal(),
+        }));
     }
     out.show(json!({"topics": json}), &[table])
 }

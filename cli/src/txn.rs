@@ -68,8 +68,8 @@ async fn list_open(admin: &Admin, topic: &str, out: Output) -> Result<(), Failur
     let mut table = Table::new(&heading);
     let mut json = Vec::new();
     for it in admin.open_transactions(topic).await? {
-        let (partition, idle) =
-            (it.topic_partition().partition(), seconds_since(it.last_write_ms()));
+        let partition = it.topic_partition().partition();
+        let idle = seconds_since(it.last_write_ms());
         let (holds_back, hangs) = (it.holds_readers_back(), it.is_hanging());
         let note = match (holds_back, hangs) {
             (true, true) => "hangs, and holds readers back",
@@ -155,8 +155,9 @@ async fn abort_hanging(
     let mut table = Table::new(&["PARTITION", "FIRST-OFFSET", "PRODUCER"]);
     let mut json = Vec::new();
     for it in &hanging {
-        let (partition, first, by) =
-            (it.topic_partition().partition(), it.first_offset(), it.producer_id());
+        let partition = it.topic_partition().partition();
+        let first = it.first_offset();
+        let by = it.producer_id();
         table.row(&[&partition, &first, &by]);
         json.push(json!({"partition": partition, "first_offset": first, "producer_id": by}));
     }

@@ -117,7 +117,8 @@ impl ReaderBuilder {
     }
 
     async fn try_locate(&self, names: &[Str]) -> Result<Vec<(TopicPartition, i64, Option<i64>)>> {
-        let (metadata, mut partitions) = (self.client.refresh(names).await?, Vec::new());
+        let metadata = self.client.refresh(names).await?;
+        let mut partitions = Vec::new();
         for name in names {
             match &self.partitions {
                 Some(chosen) => partitions

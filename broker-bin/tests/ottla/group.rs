@@ -93,3 +93,22 @@ fn a_hostile_name_is_escaped_in_tables_and_exact_in_json() {
     assert!(node.run("group list").ok().contains(r"a\n\u{1b}[2J"));
     assert_eq!(node.run("group list --json").json()["groups"][0]["group"], name);
 }
+
+#[test]
+fn names_in_any_script_line_up_and_control_characters_are_escaped() {
+    let node = Node::start();
+    node.feed("produce t", "a\n").ok();
+    for group in ["注文処理", "🚀x", "a\x1b[H"] {
+        node.run(&format!("group reset {group} --topic t --to end --yes")).ok();
+    }
+
+    let listed = node.run("group list").ok();
+
+    let expected = [
+        r"GROUP      STATE  PROTOCOL",
+        r"a\u{1b}[H  Empty  classic",
+        r"注文処理   Empty  classic",
+        r"🚀x        Empty  classic",
+    ];
+    assert_eq!(Vec::from_iter(listed.lines()), expected);
+}

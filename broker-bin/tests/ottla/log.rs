@@ -1,13 +1,14 @@
 //! `ottla log`, on files that a node has written.
 
 use std::collections::BTreeMap;
-use std::fs;
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
 
 use nix::sys::signal::Signal;
 use serde_json::json;
 
-use crate::harness::{Node, eventually};
+use crate::harness::{Node, eventually, run};
 
 const FIRST: &str = "t-0/00000000000000000000.log";
 const LAST: &str = "t-0/00000000000000000002.log";
@@ -143,4 +144,29 @@ fn a_batch_that_has_moved_within_a_gap_is_damage() {
     change(&node.file(FIRST), |bytes| bytes[7] ^= 1);
 
     node.run("log verify data").exits(1, "moved within a gap");
+}
+
+#[test]
+fn a_progress_bar_is_drawn_only_on_a_terminal_and_not_when_quiet() {
+    let node = stopped(Signal::SIGTERM);
+    let on_a_terminal = |line| {
+        let terminal = nix::pty::openpty(None, None).unwrap();
+        let mut stderr = File::from(terminal.slave);
+        run(node.command(line).env("TERM", "xterm").stderr(stderr.try_clone().unwrap()), b"").ok();
+        stderr.write_all(b"end\n").unwrap();
+        let lines = BufReader::new(File::from(terminal.master)).lines().map(Result::unwrap);
+        let mut shown = String::new();
+        for line in lines {
+            shown += &line;
+            if shown.ends_with("end") {
+                break;
+            }
+        }
+        shown
+    };
+
+    assert!(on_a_terminal("log verify data/t-0").contains("KiB of 1.53 MiB"));
+    assert_eq!(on_a_terminal("log verify data/t-0 -q"), "end");
+    let piped = run(node.command("log verify data/t-0").env("TERM", "xterm"), b"");
+    assert_eq!(piped.exits(0, "").stderr, "");
 }

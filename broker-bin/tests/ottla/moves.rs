@@ -9,14 +9,14 @@ use tokio::runtime::Runtime;
 
 use crate::harness::{Ended, eventually, ottla, run};
 
-struct Nodes {
+pub(crate) struct Nodes {
     cluster: Cluster,
     runtime: Runtime,
 }
 
 impl Nodes {
     /// Four nodes, and a topic `t` with 8 partitions and some records, on all but the last node.
-    fn lopsided() -> Self {
+    pub(crate) fn lopsided() -> Self {
         let runtime = Runtime::new().unwrap();
         let builder = Cluster::builder().nodes(4).set("auto.leader.rebalance.enable", "false");
         let nodes = Self { cluster: runtime.block_on(builder.start()).unwrap(), runtime };
@@ -34,7 +34,7 @@ impl Nodes {
         ottla(&format!("{line} --timeout 1m -b {}", self.cluster.address(1).unwrap()))
     }
 
-    fn run(&self, line: &str) -> Ended {
+    pub(crate) fn run(&self, line: &str) -> Ended {
         run(&mut self.command(line), b"")
     }
 
@@ -45,10 +45,17 @@ impl Nodes {
         });
     }
 
-    fn start_last(&self) {
+    pub(crate) fn start_last(&self) {
         self.runtime.block_on(self.cluster.restart(4)).unwrap();
         eventually("it is listed", || {
             !self.run("cluster describe --json").json()["brokers"][3].is_null()
+        });
+    }
+
+    pub(crate) fn start_a_move_to_the_stopped_node(&self) {
+        self.runtime.block_on(async {
+            let admin = Client::builder(self.cluster.bootstrap()).connect().await.unwrap().admin();
+            admin.reassign([(TopicPartition::new("t", 5), vec![4, 1, 2])]).await.remove(0).unwrap();
         });
     }
 
@@ -113,10 +120,7 @@ fn a_dead_node_is_named_by_the_health_check_and_can_be_decommissioned() {
 #[test]
 fn a_stuck_move_is_shown_holds_up_other_plans_and_can_be_cancelled() {
     let nodes = Nodes::lopsided();
-    nodes.runtime.block_on(async {
-        let admin = Client::builder(nodes.cluster.bootstrap()).connect().await.unwrap().admin();
-        admin.reassign([(TopicPartition::new("t", 5), vec![4, 1, 2])]).await.remove(0).unwrap();
-    });
+    nodes.start_a_move_to_the_stopped_node();
 
     assert_eq!(
         nodes.run("cluster moves --json").json()["moves"],

@@ -87,6 +87,15 @@ fn quotas_are_set_listed_and_deleted() {
 }
 
 #[test]
+fn a_quota_takes_a_size_with_a_unit() {
+    let node = Node::start();
+    node.run("quota set --each-user --produce 2MB --consume 2MiB").ok();
+    let quotas = node.run("quota list --json").json()["quotas"].take();
+    assert_eq!([0, 1].map(|at| &quotas[at]["bytes_per_second"]), [2_000_000, 2_097_152]);
+    node.run("quota set --each-user --produce 0").exits(2, "at least 1 byte");
+}
+
+#[test]
 fn a_secret_on_the_command_line_is_refused_and_not_repeated() {
     for line in ["topic list -X sasl.password=hunter2", "serve --set ssl.key.password=hunter2"] {
         assert!(!run(&mut ottla(line), b"").exits(2, "is a secret").stderr.contains("hunter2"));

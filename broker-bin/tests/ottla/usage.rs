@@ -15,6 +15,7 @@ fn a_mistake_in_the_flags_is_exit_2_and_prints_no_data() {
         ("topic list --boot x", "--boot"),
         ("topic list --timeout 10", "30s"),
         ("topic list --timeout 0s", "1 ms"),
+        ("topic list --timeout 500000000000y", "24 days"),
         ("topic list -X client.idd=x", "did you mean client.id?"),
         ("topic list -X linger.ms", "KEY=VALUE"),
         ("topic list -b host:port", "host:port"),

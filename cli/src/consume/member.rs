@@ -13,7 +13,7 @@ use crate::failure::{Exit, Failure};
 use crate::interrupt::Interruption;
 
 /// A position can reach its stop with no event, past a transaction's marker or a compacted tail.
-const POSITION_POLL_INTERVAL: Duration = Duration::from_millis(50);
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 type Stops = BTreeMap<TopicPartition, i64>;
 
@@ -97,7 +97,7 @@ impl Member<'_> {
                         biased;
                         failure = interruption.wait() => return Err(failure),
                         event = self.consumer.next_event() => event?,
-                        () = tokio::time::sleep(POSITION_POLL_INTERVAL), if self.stops.is_some() => continue,
+                        () = tokio::time::sleep(POLL_INTERVAL), if self.stops.is_some() => continue,
                     }
                 }
             };

@@ -91,7 +91,8 @@ impl Printer {
     }
 
     fn encode(&mut self, record: &FetchedRecord) -> io::Result<()> {
-        let (out, value) = (&mut self.buffer, record.value().unwrap_or_default());
+        let out = &mut self.buffer;
+        let value = record.value().unwrap_or_default();
         match self.format {
             RecordFormat::Lines | RecordFormat::Raw if self.is_terminal => {
                 write_for_terminal(out, value)?
@@ -116,7 +117,9 @@ impl Printer {
                 }
             }
         }
-        out.extend((self.format != RecordFormat::Raw).then_some(b'\n'));
+        if self.format != RecordFormat::Raw {
+            out.push(b'\n');
+        }
         Ok(())
     }
 }

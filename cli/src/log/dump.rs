@@ -30,7 +30,8 @@ pub(super) fn run(logs: &[LogFiles], with_records: bool, out: Output) -> Result<
     match dump.first_defect {
         None => Ok(()),
         Some(defect) => Err(Failure::failed(defect).advise(format!(
-            "Bad batches in all: {}. `ottla log verify` on the directory tells damage from a torn tail.",
+            "Bad batches in all: {}. `ottla log verify` on the directory \
+             tells damage from a torn tail.",
             dump.defects
         ))),
     }
@@ -76,10 +77,13 @@ impl<W: Write> Dump<W> {
             "file": path.to_string_lossy(), "position": position, "bytes": header.size(),
             "base_offset": header.base_offset().get(), "last_offset": header.last_offset().get(),
             "count": header.record_count(), "max_timestamp": header.max_timestamp(),
-            "compression": header.compression().to_string(), "leader_epoch": header.leader_epoch().get(),
-            "producer_id": producer.map(|it| it.id().get()), "producer_epoch": producer.map(|it| it.epoch()),
+            "compression": header.compression().to_string(),
+            "leader_epoch": header.leader_epoch().get(),
+            "producer_id": producer.map(|it| it.id().get()),
+            "producer_epoch": producer.map(|it| it.epoch()),
             "first_sequence": producer.map(|it| it.first_sequence()),
-            "transactional": header.is_transactional(), "control": header.is_control(), "error": defect,
+            "transactional": header.is_transactional(), "control": header.is_control(),
+            "error": defect,
         });
         if self.with_records {
             line["records"] = Value::Array(records);
@@ -98,7 +102,8 @@ fn summary_line(position: u64, batch: &Batch<'_>, defect: Option<String>) -> Str
     let time = DateTime::from_timestamp_millis(header.max_timestamp())
         .filter(|_| header.max_timestamp() >= 0);
     let mut line = format!(
-        "offsets={}-{} count={} position={position} bytes={} time={} compression={} leader-epoch={}",
+        "offsets={}-{} count={} position={position} bytes={} time={} \
+         compression={} leader-epoch={}",
         header.base_offset(),
         header.last_offset(),
         header.record_count(),
@@ -111,8 +116,12 @@ fn summary_line(position: u64, batch: &Batch<'_>, defect: Option<String>) -> Str
     line.extend(producer.map(|it| {
         format!(" producer={}/{} sequence={}", it.id(), it.epoch(), it.first_sequence())
     }));
-    line.extend(header.is_transactional().then_some(" transactional"));
-    line.extend(header.is_control().then_some(" control"));
+    if header.is_transactional() {
+        line += " transactional";
+    }
+    if header.is_control() {
+        line += " control";
+    }
     line.extend(defect.map(|defect| format!(" DAMAGED: {defect}")));
     line
 }

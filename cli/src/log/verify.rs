@@ -39,15 +39,17 @@ struct Scan<'a> {
 
 pub(super) fn run(logs: &[LogFiles], out: Output) -> Result<(), Failure> {
     let mut table = Table::new(&["LOG", "SEGMENTS", "BATCHES", "RECORDS", "SIZE", "STATE"]);
-    let (mut json, mut damaged, mut findings) = (Vec::new(), 0_u64, Vec::new());
+    let mut json = Vec::new();
+    let mut damaged = 0_u64;
+    let mut findings = Vec::new();
     for (log, report) in logs.iter().zip(verify_all(logs, out)) {
         let Report { segments, batches, records, bytes, damage, repairs } = report;
-        let (path, state) =
-            (log.path.to_string_lossy(), if damage.is_empty() { "sound" } else { "DAMAGED" });
+        let path = log.path.to_string_lossy();
+        let state = if damage.is_empty() { "sound" } else { "DAMAGED" };
         table.row(&[&path, &segments, &batches, &records, &show_size(bytes), &state]);
         json.push(json!({
-            "path": path, "segments": segments, "batches": batches, "records": records, "bytes": bytes,
-            "damage": damage, "repairs": repairs,
+            "path": path, "segments": segments, "batches": batches, "records": records,
+            "bytes": bytes, "damage": damage, "repairs": repairs,
         }));
         repairs.iter().for_each(|repair| out.note(repair));
         damaged += u64::from(!damage.is_empty());

@@ -62,7 +62,8 @@ pub(crate) struct Args {
     acks: Option<String>,
 
     /// How to compress batches [default: none]
-    #[arg(short = 'z', long, value_name = "CODEC", value_parser = ["none", "gzip", "snappy", "lz4", "zstd"])]
+    #[arg(short = 'z', long, value_name = "CODEC")]
+    #[arg(value_parser = ["none", "gzip", "snappy", "lz4", "zstd"])]
     compression: Option<String>,
 
     /// How keys are placed: as by Java, or as by librdkafka and kcat [default: murmur2]

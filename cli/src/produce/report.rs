@@ -66,10 +66,15 @@ impl DeliveryReport {
         let json =
             json!({"written": written, "skipped": skipped, "failed": failed, "unknown": unknown});
         let mut message = format!("{written} {verb}");
-        message.extend((failed > 0).then(|| format!(", {failed} failed")));
-        message.extend((unknown > 0).then(|| format!(", {unknown} of unknown outcome")));
-        message
-            .extend((skipped > 0).then(|| format!(", {} skipped", counted(skipped, "empty line"))));
+        if failed > 0 {
+            message += &format!(", {failed} failed");
+        }
+        if unknown > 0 {
+            message += &format!(", {unknown} of unknown outcome");
+        }
+        if skipped > 0 {
+            message += &format!(", {} skipped", counted(skipped, "empty line"));
+        }
         let Some((line, failure)) = self.failure else { return out.done(json, message) };
 
         out.show(json, &[])?;

@@ -120,7 +120,8 @@ impl Admin {
 
     async fn try_describe_producers(&self, topic: &str) -> Result<Vec<OpenTransaction>> {
         let (metadata, found) = self.try_topic(topic).await?;
-        let (partitions, mut open) = (partitions_of(&found), Vec::new());
+        let partitions = partitions_of(&found);
+        let mut open = Vec::new();
         for (leader, topics) in
             by_leader(&metadata, partitions.iter().map(|it| (it, it.partition())))?
         {

@@ -46,8 +46,8 @@ impl Admin {
         let topics = vec![RequestedTopic { topic_name: METADATA_LOG.into(), partitions }];
         let connection = self.client.any_connection().await?;
         let reply = connection.call(&DescribeQuorumRequest { topics });
-        let (reply, from) =
-            (self.client.with_short_timeout(&connection, reply).await?, connection.endpoint());
+        let reply = self.client.with_short_timeout(&connection, reply).await?;
+        let from = connection.endpoint();
         check_code(reply.error_code, None, from)?;
         let log = reply.topics.iter().flat_map(|topic| &topic.partitions).next();
         let log = log.ok_or_else(|| Error::missing_from_reply(from))?;

@@ -72,7 +72,9 @@ impl Trim {
         let mut wanted = Vec::new();
         for OffsetChange { partition, from, to } in &self.changes {
             let cut = RequestedPartition { partition_index: partition.partition(), offset: *to };
-            wanted.extend((*from != Some(*to)).then_some((partition, cut)));
+            if *from != Some(*to) {
+                wanted.push((partition, cut));
+            }
         }
         for (leader, topics) in by_leader(&metadata, wanted)? {
             self.try_leader(leader, topics, some_done).await?;

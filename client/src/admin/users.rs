@@ -76,10 +76,11 @@ impl Admin {
     /// # Errors
     /// [`UnknownUser`](ErrorKind::UnknownUser).
     pub async fn delete_user(&self, user: &str) -> Result<()> {
-        let (mut retry, mut has_deleted) =
-            (self.retry(format!("delete user {}", quoted(user))), false);
+        let mut retry = self.retry(format!("delete user {}", quoted(user)));
+        let mut has_deleted = false;
         // A user who deletes themselves must still be able to authenticate for the last request.
-        let (mut hashes, own) = (Hash::ALL, self.client.options().sasl.as_ref());
+        let mut hashes = Hash::ALL;
+        let own = self.client.options().sasl.as_ref();
         hashes.sort_by_key(|&it| {
             own.is_some_and(|own| own.mechanism == ottla_sasl::Mechanism::Scram(it))
         });

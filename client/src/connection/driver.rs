@@ -60,7 +60,7 @@ struct Driver {
     /// A request that waits for those in flight to end, and then for re-authentication.
     held: Option<QueuedRequest>,
     throttle: ThrottleDeadline,
-    frame_writer: FrameWriter,
+    outgoing: FrameWriter,
     /// Requests that end with their reply, oldest first.
     unanswered: VecDeque<InFlight>,
     /// Requests that end when they are written, oldest first.
@@ -81,7 +81,7 @@ pub(super) async fn run(
         authenticator,
         held: None,
         throttle,
-        frame_writer: FrameWriter::default(),
+        outgoing: FrameWriter::default(),
         unanswered: VecDeque::new(),
         unwritten: VecDeque::new(),
     };
@@ -91,7 +91,7 @@ pub(super) async fn run(
     requests.close();
     for request in driver.unanswered.into_iter().chain(driver.unwritten) {
         // A broker acts on whole frames only, so a request that was cut short had no effect.
-        let maybe_written = request.end <= driver.frame_writer.written();
+        let maybe_written = request.end <= driver.outgoing.written();
         let _abandoned = request.reply.send(Err(error.clone().written(maybe_written)));
     }
     if let Some(request) = driver.held {
@@ -117,7 +117,7 @@ impl Driver {
         // The timer may be early but never late, so that a busy connection seldom resets it.
         let mut used_at = Instant::now();
         let mut timer = pin!(sleep_until(used_at + max_idle));
-        while has_handles || !self.frame_writer.is_empty() {
+        while has_handles || !self.outgoing.is_empty() {
             if self.is_idle()
                 && let Some((authenticator, request)) =
                     self.authenticator.as_mut().zip(self.held.as_ref())
@@ -149,11 +149,11 @@ impl Driver {
                     }
                 }
                 frame = frame_reader.read(&mut reader, reply_limit) => {
-                    let frame = frame.map_err(|it| errors::unreadable(&self.endpoint, it, has_answered))?;
-                    self.on_reply(frame)?;
+                    let unreadable = |it| errors::unreadable(&self.endpoint, it, has_answered);
+                    self.on_reply(frame.map_err(unreadable)?)?;
                     (has_answered, used_at) = (true, Instant::now());
                 }
-                written = self.frame_writer.write(&mut writer), if !self.frame_writer.is_empty() => {
+                written = self.outgoing.write(&mut writer), if !self.outgoing.is_empty() => {
                     written.map_err(|error| errors::broken(&self.endpoint, &error))?;
                     self.on_written();
                 }
@@ -162,7 +162,9 @@ impl Driver {
                         return Err(unanswered(&self.endpoint).context("request.timeout.ms passed"));
                     }
                     Some(deadline) => timer.as_mut().reset(deadline.min(Instant::now() + max_idle)),
-                    None if used_at.elapsed() >= max_idle => return Err(errors::idle(&self.endpoint)),
+                    None if used_at.elapsed() >= max_idle => {
+                        return Err(errors::idle(&self.endpoint));
+                    }
                     None => timer.as_mut().reset(used_at + max_idle),
                 },
             }
@@ -172,13 +174,13 @@ impl Driver {
 
     fn start(&mut self, request: QueuedRequest) {
         let QueuedRequest { correlation_id, pieces, expects_reply, deadline, reply } = request;
-        let end = self.frame_writer.push(pieces);
+        let end = self.outgoing.push(pieces);
         let queue = if expects_reply { &mut self.unanswered } else { &mut self.unwritten };
         queue.push_back(InFlight { correlation_id, deadline, reply, end });
     }
 
     fn on_written(&mut self) {
-        let written = self.frame_writer.flushed();
+        let written = self.outgoing.flushed();
         while let Some(request) = self.unwritten.pop_front_if(|request| request.end <= written) {
             let _abandoned = request.reply.send(Ok(Bytes::new()));
         }
@@ -206,6 +208,6 @@ impl Driver {
     }
 
     fn is_idle(&self) -> bool {
-        self.frame_writer.is_empty() && self.unanswered.is_empty()
+        self.outgoing.is_empty() && self.unanswered.is_empty()
     }
 }

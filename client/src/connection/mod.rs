@@ -84,8 +84,8 @@ impl Connection {
             if let Some(authenticator) = &mut authenticator {
                 Box::pin(authenticator.run(&mut stream)).await?;
             }
-            let ((requests, queue), throttle) =
-                (mpsc::channel(MAX_IN_FLIGHT), ThrottleDeadline::default());
+            let (requests, queue) = mpsc::channel(MAX_IN_FLIGHT);
+            let throttle = ThrottleDeadline::default();
             tokio::spawn(driver::run(
                 stream,
                 queue,
@@ -180,7 +180,8 @@ impl Connection {
         let queued = self.queue(request.acks != 0, Duration::ZERO, |id, client_id| {
             let Encoded { bytes, gaps, .. } =
                 encode_request_around(id, version, Some(client_id), request)?;
-            let (mut pieces, mut start) = (Vec::new(), 0);
+            let mut pieces = Vec::new();
+            let mut start = 0;
             for (gap, batch) in gaps.into_iter().zip(batches) {
                 pieces.push([&bytes[start..gap], batch.header().as_bytes()].concat().into());
                 pieces.push(batch.into_body());

@@ -87,14 +87,15 @@ impl<'a, F, U> Handler<'a, F, U> {
         U: Future,
     {
         let Self { consumer, mut handle, concurrency, order, until } = self;
-        let (mut until, mut running) = (pin!(until), FuturesUnordered::new());
+        let mut until = pin!(until);
+        let mut running = FuturesUnordered::new();
         let mut queue = Queue { order, busy: BTreeMap::new(), ready: VecDeque::new(), bytes: 0 };
         let mut outcome = loop {
             while running.len() < concurrency
                 && let Some(message) = queue.pop()
             {
-                let (partition, (record, ack)) =
-                    (message.topic_partition().clone(), message.split());
+                let partition = message.topic_partition().clone();
+                let (record, ack) = message.split();
                 let work = handle(record);
                 running.push(async move { work.await.map(|()| ack.ack()).map(|()| partition) });
             }

@@ -82,8 +82,9 @@ impl<T: Clone + Send + 'static> Fetcher<T> {
         let metadata = client.metadata();
         let Plan { fetches, searches, is_unsettled } = self.plan(subscriptions, &metadata, wakeup);
         for OffsetSearch { start, asked, .. } in searches {
-            let (client, metadata, read_committed) =
-                (client.clone(), metadata.clone(), options.read_committed);
+            let client = client.clone();
+            let metadata = metadata.clone();
+            let read_committed = options.read_committed;
             self.work.push(Box::pin(async move {
                 let partitions =
                     Vec::from_iter(asked.iter().map(|(partition, _)| partition.clone()));
@@ -152,7 +153,9 @@ impl<T: Clone + Send + 'static> Fetcher<T> {
         wakeup: &mut Wakeup,
     ) -> Plan {
         let (options, limit) = (&self.buffer.options, self.buffer.client.options().call_timeout);
-        let (mut plan, mut errors, mut recreated) = (Plan::default(), Vec::new(), Vec::new());
+        let mut plan = Plan::default();
+        let mut errors = Vec::new();
+        let mut recreated = Vec::new();
         let is_full = subscriptions.fetched_bytes > options.half_budget();
         for (partition, state) in &mut subscriptions.by_partition {
             plan.is_unsettled |= state.last_error.since().is_none()

@@ -193,7 +193,8 @@ impl<T: Clone + Send + Sync + 'static> FetchCollector<T> {
     /// Drops the current fetch. Unless it was read to its end, its partition must be restarted.
     pub(crate) fn finish_fetch(&mut self) {
         let Some(fetch) = self.current.take() else { return };
-        let (mut subscriptions, half) = (self.buffer.lock(), self.buffer.options.half_budget());
+        let mut subscriptions = self.buffer.lock();
+        let half = self.buffer.options.half_budget();
         if let Some(state) = subscriptions.current(fetch.records.partition(), fetch.version) {
             state.position = FetchPosition::At(fetch.records.position());
         }

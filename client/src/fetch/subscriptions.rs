@@ -205,7 +205,8 @@ impl<T: Clone> Subscriptions<T> {
 
         if let end @ 0.. = answer.diverging_epoch.end_offset {
             let message = format!(
-                "partition {partition} has lost its records from offset {end} on, which were read up to {offset}"
+                "partition {partition} has lost its records from offset {end} on, which \
+                 were read up to {offset}"
             );
             if end < offset && options.reset.is_none() {
                 self.report(partition, Error::new(ErrorKind::OffsetOutOfRange, message).at(from));

@@ -24,7 +24,8 @@ pub(super) fn valid_prefix(
     bytes: &[u8],
     mut expected: Expected,
 ) -> Result<Option<(usize, Position)>, String> {
-    let (mut len, mut valid) = (0, None);
+    let mut len = 0;
+    let mut valid = None;
     // A batch after a gap, until the next shows that its offsets were not raised by damage.
     let mut unconfirmed = None;
     loop {

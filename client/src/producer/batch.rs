@@ -152,8 +152,8 @@ impl ProducerBatch {
         let bytes = self.seal().to_bytes();
         let whole = ottla_record::Batch::parse(&bytes).expect(OURS);
         let mut builder = BatchBuilder::new(whole.header().compression());
-        let (all, skipped) =
-            (whole.records(usize::MAX).expect(OURS), records.start - self.records.start);
+        let all = whole.records(usize::MAX).expect(OURS);
+        let skipped = records.start - self.records.start;
         for record in all.iter().skip(skipped as usize).take(records.len()) {
             let record = record.expect(OURS);
             let headers =

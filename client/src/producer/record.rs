@@ -43,7 +43,8 @@ impl<'a> Record<'a> {
     /// A record for `topic`, with no key and no value.
     #[inline]
     pub fn new(topic: impl Into<Cow<'a, str>>) -> Self {
-        let (topic, headers) = (topic.into(), Vec::new());
+        let topic = topic.into();
+        let headers = Vec::new();
         Self { topic, partition: None, timestamp_ms: None, key: None, value: None, headers }
     }
 

@@ -81,7 +81,10 @@ impl Request {
         });
         let reply = version.map(|version| connection.send_batches(version, &request, batches));
         let (client, from) = (client.clone(), connection.endpoint().clone());
-        async move { responses(keys, client.unless_fenced(async { reply?.await }).await, acks, &from) }
+        async move {
+            let reply = client.unless_fenced(async { reply?.await }).await;
+            responses(keys, reply, acks, &from)
+        }
     }
 }
 

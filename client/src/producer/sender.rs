@@ -283,8 +283,8 @@ impl Sender {
             if coordinator.bumps_epochs || self.added_partitions.has(number, partition) {
                 return Some(Idempotence::Transactional(id_and_epoch));
             }
-            let (missing, coordinator) =
-                (self.added_partitions.begin(&self.active, wakeup)?, coordinator.clone());
+            let missing = self.added_partitions.begin(&self.active, wakeup)?;
+            let coordinator = coordinator.clone();
             self.spawn(async move {
                 let outcome = coordinator.try_add_partitions(id_and_epoch, &missing).await;
                 Completion::Added(number, missing, outcome)

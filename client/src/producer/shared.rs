@@ -294,7 +294,8 @@ impl Drop for Shared {
 
 impl<'a> Waiter<'a> {
     fn join(shared: &'a Shared, topic: &str) -> (Self, Arc<WaitQueue>) {
-        let (topic, mut accumulator) = (Str::copy_of(topic), shared.lock());
+        let topic = Str::copy_of(topic);
+        let mut accumulator = shared.lock();
         let entry = accumulator.topics.entry(topic.clone()).or_default();
         entry.waiting += 1;
         (Self { shared, topic, is_waiting_for_memory: false }, entry.wait_queue.clone())

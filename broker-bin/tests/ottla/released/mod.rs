@@ -3,6 +3,7 @@
 //! The archives beside this file never change. A release that stores anything in a new way adds
 //! its own, with `cargo test -p broker-bin -- --ignored write_this_releases_directory`.
 
+mod interface;
 mod write;
 
 use std::fs::{self, File};

@@ -93,7 +93,7 @@ fn write_topics(locked: &Locked, data: &Path) {
     locked.run("topic create ledger");
 }
 
-fn with_client(locked: &Locked, work: impl AsyncFnOnce(Client)) {
+pub(super) fn with_client(locked: &Locked, work: impl AsyncFnOnce(Client)) {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
     let client = Client::builder(&locked.node.address).sasl(Sasl::scram_sha512("root", "pw"));
     runtime.block_on(async { work(client.connect().await.unwrap()).await });

@@ -58,7 +58,8 @@ impl Layout {
     /// Returns whether anything moved. Each move makes the racks, or else the topic, or else the
     /// cluster more even, so the loop ends.
     fn spread_replicas(&mut self, all: &mut Counts, floor: usize) -> bool {
-        let (racks, mut moved) = (&self.racks, false);
+        let racks = &self.racks;
+        let mut moved = false;
         for partitions in &mut self.topics {
             let mut loads = Loads { topic: Counts::of(partitions.iter().flatten()), all };
             for replicas in partitions.iter_mut() {

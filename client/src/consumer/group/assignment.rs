@@ -75,7 +75,8 @@ impl Group {
         let limit = self.options.revoke_timeout.min(self.options.max_poll_interval / 2);
         if timeout(limit, application).await.is_err() {
             tracing::warn!(
-                "messages were still open after {limit:?}, and go to their partitions' next owners too"
+                "messages were still open after {limit:?}, and go to their partitions' \
+                 next owners too"
             );
         }
         if let Err(error) = self.commit(&ownerships).await {
@@ -114,7 +115,10 @@ impl Group {
         let uncommitted_loss =
             ownerships.iter().find(|ownership| ownership.lock().uncommitted().is_some());
         if let Some(ownership) = uncommitted_loss.filter(|_| !self.options.is_transactional) {
-            tracing::warn!(partition = %ownership.partition, "lost before its offset was committed, so records will be delivered again");
+            tracing::warn!(
+                partition = %ownership.partition,
+                "lost before its offset was committed, so records will be delivered again"
+            );
             self.lock().uncommitted_loss = Some(ownership.partition.clone());
         }
         self.lock().ownerships.retain(|partition, _| partitions.binary_search(partition).is_err());

@@ -156,7 +156,8 @@ async fn assign(
     group: &Group,
     members: &[join_group::Member],
 ) -> Result<(Vec<Assignment>, PartitionCounts)> {
-    let (mut input, mut counts) = (ottla_assignment::Group::new(), PartitionCounts::new());
+    let mut input = ottla_assignment::Group::new();
+    let mut counts = PartitionCounts::new();
     for member in members {
         // A member with a malformed subscription gets nothing, and does not hold up the others.
         let decoded = ConsumerProtocolSubscription::decode(member.metadata.clone());
@@ -218,8 +219,8 @@ async fn heartbeat_loop(
     rebalance_needed: &Notify,
 ) -> Result<Infallible> {
     let (member_id, generation_id) = group.identity();
-    let (group_id, group_instance_id) =
-        (group.options.group.clone(), group.options.instance_id.clone());
+    let group_id = group.options.group.clone();
+    let group_instance_id = group.options.instance_id.clone();
     let request = HeartbeatRequest { group_id, generation_id, member_id, group_instance_id };
     let mut pause = group.options.heartbeat_interval;
     loop {

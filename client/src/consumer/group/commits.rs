@@ -103,7 +103,8 @@ impl Group {
         // Read the member id and epoch first. A partition that is still owned afterwards was owned
         // under them, so the coordinator fences a stale commit.
         let (member_id, epoch) = self.identity();
-        let (mut due, mut lost) = (BTreeMap::new(), None);
+        let mut due = BTreeMap::new();
+        let mut lost = None;
         for ownership in ownerships {
             let mut tracker = ownership.lock();
             let position = tracker.uncommitted();
@@ -112,9 +113,10 @@ impl Group {
                 Some(_) if tracker.state == OwnershipState::Released => {
                     lost = Some(&ownership.partition)
                 }
-                position => due.extend(
-                    position.map(|position| (ownership.partition.clone(), (position, ownership))),
-                ),
+                Some(position) => {
+                    due.insert(ownership.partition.clone(), (position, ownership));
+                }
+                None => {}
             }
         }
         if !due.is_empty() {

@@ -70,11 +70,13 @@ async fn heartbeat_loop(
     session: &mut CoordinatorSession<'_>,
     reconciliation: &Reconciliation,
 ) -> Result<Infallible> {
-    let (options, mut is_in_doubt) = (&group.options, true);
-    let (mut reported, mut eager_interval) = (Vec::new(), EAGER_INTERVAL);
+    let options = &group.options;
+    let mut is_in_doubt = true;
+    let mut reported = Vec::new();
+    let mut eager_interval = EAGER_INTERVAL;
     loop {
-        let ((member_id, member_epoch), held) =
-            (group.identity(), lock(&reconciliation.held).clone());
+        let (member_id, member_epoch) = group.identity();
+        let held = lock(&reconciliation.held).clone();
         let mut request = ConsumerGroupHeartbeatRequest {
             group_id: options.group.clone(),
             member_id,
@@ -160,7 +162,8 @@ async fn resolve_topic_ids(group: &Group, assignment: &[TopicPartitions]) -> (Pa
     if assignment.iter().any(|one| metadata.topic_by_id(one.topic_id).is_none()) {
         metadata = group.client.refresh(&group.options.topics).await.unwrap_or(metadata);
     }
-    let (mut partitions, mut is_complete) = (Partitions::new(), true);
+    let mut partitions = Partitions::new();
+    let mut is_complete = true;
     for one in assignment {
         match metadata.topic_by_id(one.topic_id) {
             Some(topic) => partitions.extend(

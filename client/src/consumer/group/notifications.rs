@@ -95,7 +95,8 @@ impl Group {
 
     /// Resolves when the application has not asked for messages for too long.
     pub(super) async fn poll_timer_expired(&self) {
-        let (limit, mut seen_at) = (self.options.max_poll_interval, Instant::now());
+        let limit = self.options.max_poll_interval;
+        let mut seen_at = Instant::now();
         while seen_at.elapsed() < limit {
             sleep(limit / 10).await;
             let Notifications { has_polled, is_waiting, .. } = &self.notifications;

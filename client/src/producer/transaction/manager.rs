@@ -64,8 +64,9 @@ impl TransactionManager {
     /// Records that are queued from now on belong to a new transaction. The last must have ended.
     pub(super) fn begin(&mut self) {
         self.number += 1;
-        let (id_and_epoch, number, mut state) =
-            (self.id_and_epoch, self.number, self.shared.lock());
+        let id_and_epoch = self.id_and_epoch;
+        let number = self.number;
+        let mut state = self.shared.lock();
         state.transaction = Some(CurrentTransaction {
             id_and_epoch,
             number,

@@ -5,6 +5,7 @@ mod cluster;
 mod faults;
 mod groups;
 mod offsets;
+mod plans;
 mod topics;
 
 use ottla_client::Start;

@@ -13,7 +13,7 @@ pub(crate) use proxy::{Fault, Proxy};
 use tokio::time::{sleep, timeout};
 
 /// How long a test waits for what must happen, on a machine that may be busy.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
+pub(crate) const DEADLINE: Duration = Duration::from_secs(60);
 
 /// A topic or group name that no other test has used, in this run or an earlier one.
 pub(crate) fn unique(prefix: &str) -> String {
@@ -24,7 +24,7 @@ pub(crate) fn unique(prefix: &str) -> String {
 
 /// Fails the test if `future` hangs.
 pub(crate) async fn soon<T>(future: impl Future<Output = T>) -> T {
-    timeout(PATIENCE, future).await.expect("it never finished")
+    timeout(DEADLINE, future).await.expect("it never finished")
 }
 
 /// Asks until `holds`. `what` is a phrase that follows "waiting until".
@@ -34,7 +34,7 @@ pub(crate) async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool)
             sleep(Duration::from_millis(10)).await;
         }
     };
-    timeout(PATIENCE, asking).await.unwrap_or_else(|_| panic!("gave up waiting until {what}"));
+    timeout(DEADLINE, asking).await.unwrap_or_else(|_| panic!("gave up waiting until {what}"));
 }
 
 /// Writes `values` as text, dealt over the first `partitions` of `topic`.
