@@ -1,63 +1,54 @@
 //! Aligned columns with no borders: a row is one line, for `grep`.
 
 use std::fmt::Display;
+use std::io::Write;
 
-use comfy_table::presets::NOTHING;
+use tabwriter::TabWriter;
 
 use super::Escaped;
 
-/// The spaces before and after each cell.
-const PADDING: (u16, u16) = (0, 2);
-
-pub(crate) struct Table(comfy_table::Table);
+pub(crate) struct Table {
+    header: Option<String>,
+    /// A line for each row, with tabs between its cells.
+    rows: String,
+}
 
 impl Table {
     pub(crate) fn new(header: &[&str]) -> Self {
-        let mut table = Self::without_header();
-        table.0.set_header(header);
-        table.pad_columns();
-        table
+        Self { header: Some(header.join("\t") + "\n"), rows: String::new() }
     }
 
     /// A name and a value on each line.
     pub(crate) fn key_values(pairs: &[(&str, &dyn Display)]) -> Self {
-        let mut table = Self::without_header();
+        let mut table = Self { header: None, rows: String::new() };
         pairs.iter().for_each(|(name, value)| table.row(&[name, value]));
         table
     }
 
-    /// Escapes each cell, so that no user's text can end the row or command the terminal.
+    /// Escapes each cell, so that no user's text can end a cell or a row, or command the terminal.
     pub(crate) fn row(&mut self, cells: &[&dyn Display]) {
-        self.0.add_row(cells.iter().map(|cell| Escaped(&cell.to_string()).to_string()));
-        self.pad_columns();
+        let cells = Vec::from_iter(cells.iter().map(|it| Escaped(&it.to_string()).to_string()));
+        self.rows += &(cells.join("\t") + "\n");
     }
 
     pub(crate) fn render(&self, has_bold_header: bool) -> String {
-        let text = self.0.trim_fmt() + "\n";
+        let mut writer = TabWriter::new(Vec::new()).minwidth(0).padding(2);
+        let header = self.header.as_deref().unwrap_or_default();
+        write!(writer, "{header}{}", self.rows).expect("a vector takes any bytes");
+        let bytes = writer.into_inner().expect("a vector takes any bytes");
+        let text = String::from_utf8(bytes).expect("only spaces were added to text");
         match text.split_once('\n') {
-            Some((header, rows)) if has_bold_header && self.0.header().is_some() => {
+            Some((header, rows)) if has_bold_header && self.header.is_some() => {
                 format!("\x1b[1m{header}\x1b[0m\n{rows}")
             }
             _ => text,
-        }
-    }
-
-    fn without_header() -> Self {
-        let mut table = comfy_table::Table::new();
-        table.load_style(NOTHING);
-        Self(table)
-    }
-
-    fn pad_columns(&mut self) {
-        for column in self.0.column_iter_mut() {
-            column.set_padding(PADDING);
         }
     }
 }
 
 /// Of several tables, those that have no rows are left out.
 pub(super) fn render(tables: &[Table], has_bold_headers: bool) -> String {
-    let shown = tables.iter().filter(|table| tables.len() == 1 || !table.0.is_empty());
+    let shown = tables.iter().filter(|table| tables.len() == 1 || !table.rows.is_empty());
     shown.map(|table| table.render(has_bold_headers)).collect::<Vec<_>>().join("\n")
 }
 
@@ -73,12 +64,17 @@ mod tests {
     }
 
     #[test]
+    fn a_tab_does_not_start_another_cell() {
+        assert_eq!(Table::key_values(&[("Id", &"a\tb")]).render(false), "Id  a\\tb\n");
+    }
+
+    #[test]
     fn wide_characters_take_two_columns() {
         let mut table = Table::new(&["GROUP", "N"]);
-        for group in ["注文処理", "🚀x", "👍🏽", "plain"] {
+        for group in ["注文処理", "🚀x", "🇳🇴", "plain"] {
             table.row(&[&group, &1]);
         }
-        let expected = ["GROUP     N", "注文処理  1", "🚀x       1", "👍🏽        1", "plain     1"];
+        let expected = ["GROUP     N", "注文処理  1", "🚀x       1", "🇳🇴        1", "plain     1"];
         assert_eq!(Vec::from_iter(table.render(false).lines()), expected);
     }
 
