@@ -42,4 +42,7 @@ mod test_cluster;
 
 pub use config::{Config, ConfigBuilder, ConfigError};
 pub use node::{Node, NodeError};
+#[cfg(feature = "sim")]
+#[doc(hidden)]
+pub use ottla_quorum::Build;
 pub use test_cluster::{Cluster, ClusterBuilder, ClusterError};

@@ -83,6 +83,14 @@ impl Channels {
         let mut by_node = self.by_node.lock().unwrap_or_else(PoisonError::into_inner);
         by_node.entry(node).or_insert_with(|| self.dialer.clone().channel(node)).clone()
     }
+
+    /// The channel to `node`, for a caller that has no more use for the others, such as those to
+    /// former leaders. An idle connection to a machine that has lost power never closes by itself,
+    /// and would swallow the first call after that machine's return.
+    pub fn only_to(&self, node: NodeId) -> Channel {
+        self.by_node.lock().unwrap_or_else(PoisonError::into_inner).retain(|&it, _| it == node);
+        self.to(node)
+    }
 }
 
 impl Dialer {

@@ -11,7 +11,7 @@ use ottla_ids::NodeId;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::runtime::Handle;
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep_until, timeout_at};
 
 use crate::call::{NO_REPLY, RequestFrame, Status};
 use crate::frame::FrameReader;
@@ -22,6 +22,8 @@ use crate::{Call, CallError, Lane, Peers};
 pub(crate) const MAX_IN_FLIGHT: usize = 1024;
 /// A large request gets a millisecond more for each this many bytes.
 const BYTES_PER_MS: usize = 1024;
+/// For the socket to take a notification. Calls that are queued behind it have no deadline yet.
+const NOTIFY_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// One connection to one node. Clones share it, and it closes when the last is dropped.
 ///
@@ -108,7 +110,7 @@ impl Connection {
     /// [`CallError::NotSent`] if the connection has broken already.
     pub async fn notify<C: Call<Reply = ()>>(&self, call: &C) -> Result<(), CallError> {
         let frame = RequestFrame::new(call)?;
-        self.send(Request { frame, since: C::SINCE, timeout: Duration::ZERO, caller: None }).await
+        self.send(Request { frame, since: C::SINCE, timeout: NOTIFY_TIMEOUT, caller: None }).await
     }
 
     async fn send(&self, request: Request) -> Result<(), CallError> {
@@ -202,9 +204,13 @@ impl Pending {
             }
             let Request { frame, timeout, caller, .. } = request;
             let timeout = timeout + Duration::from_millis((frame.len() / BYTES_PER_MS) as u64);
-            let id = caller.map_or(NO_REPLY, |caller| self.add(caller, Instant::now() + timeout));
-            writer.write_all(&frame.with_id(id)).await?;
-            writer.flush().await?;
+            let deadline = Instant::now() + timeout;
+            let id = caller.map_or(NO_REPLY, |caller| self.add(caller, deadline));
+            let write = async {
+                writer.write_all(&frame.with_id(id)).await?;
+                writer.flush().await
+            };
+            timeout_at(deadline, write).await??;
         }
         Err(io::Error::other("nobody uses the connection"))
     }

@@ -77,7 +77,8 @@ pub(crate) struct BrokerHeartbeat {
 pub(crate) struct Propose {
     pub(crate) from: NodeId,
     pub(crate) position: u64,
-    pub(crate) records: Vec<u8>,
+    /// `None` only gives up the position that was reserved for `from`.
+    pub(crate) records: Option<Vec<u8>>,
 }
 
 /// Answered by the position that reflects it. See [`partition_updates`](crate::partition_updates).

@@ -24,7 +24,7 @@ use crate::{members, milestone, read_index};
 const QUEUE_LEN: usize = 256;
 /// After this long without a majority, the caller is told that the outcome is unknown.
 pub(crate) const COMMIT_TIMEOUT: Duration = Duration::from_secs(5);
-/// For any call to the leader. They share a connection, which a timeout closes.
+/// For a call to the leader.
 pub(crate) const CALL_TIMEOUT: Duration = COMMIT_TIMEOUT;
 /// How long the next position is reserved for a node that was behind. Without this, a node far from
 /// the leader would always find that a nearer one had come first. Fencing does not wait for it.
@@ -166,7 +166,10 @@ impl Committer {
     /// Returns whether the proposer was behind.
     async fn commit_proposal(&self, (proposal, answer): Proposal) -> bool {
         let Propose { from, position, records } = proposal;
-        let records = Records(records);
+        let Some(records) = records.map(Records) else {
+            let _proposer_may_have_left = answer.send(ProposalOutcome::NotLeader);
+            return false;
+        };
         let outcome = match self.replayed_end().await {
             None => ProposalOutcome::NotLeader,
             Some(last) if last.index + 1 != position => {

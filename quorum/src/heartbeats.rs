@@ -3,9 +3,10 @@
 //! [`Sessions`]: ottla_controller::Sessions
 
 use std::convert::Infallible;
+use std::sync::Arc;
 use std::time::Duration;
 
-use ottla_controller::{Fencing, Heartbeat, Image};
+use ottla_controller::{Decision, Fencing, Heartbeat, Image};
 use ottla_network::HostPort;
 use ottla_peer::{Channels, Lane};
 use tokio::time::{Instant, sleep};
@@ -54,7 +55,7 @@ pub(crate) async fn send(local: &RaftNode, address: HostPort) -> Infallible {
                 on_heartbeat(local, call)
             } else {
                 let timeout = local.liveness.session_timeout / 2;
-                channels.to(target).call(&call, timeout).await.unwrap_or(false)
+                channels.only_to(target).call(&call, timeout).await.unwrap_or(false)
             };
             sleep(if is_taken { local.liveness.heartbeat_interval } else { TICK }).await;
             is_taken
@@ -68,7 +69,7 @@ pub(crate) async fn send(local: &RaftNode, address: HostPort) -> Infallible {
 }
 
 /// While this node leads: fences brokers that are gone, and restores preferred leaders.
-pub(crate) async fn watch_brokers(local: &RaftNode) -> Infallible {
+pub(crate) async fn watch_brokers(local: &Arc<RaftNode>) -> Infallible {
     let mut balanced_at = Instant::now();
     loop {
         let slept_at = Instant::now();
@@ -84,16 +85,7 @@ pub(crate) async fn watch_brokers(local: &RaftNode) -> Infallible {
         let is_balance_due =
             local.liveness.rebalance_interval.is_some_and(|every| now - balanced_at >= every);
         match decide(local, now) {
-            Fencing::Fence { node, epoch, reason } => {
-                let fence = move |image: &Image| image.fence_broker(node, epoch);
-                if committer::decide(local, fence).await.is_some() {
-                    local.state().sessions.on_fenced(node, epoch);
-                    tracing::warn!("node {node} is fenced: {reason}");
-                } else {
-                    // It is this node that is cut off.
-                    local.state().sessions.restart();
-                }
-            }
+            Fencing::Fence { .. } => fence(local).await,
             Fencing::HearsMinority if !heard_minority => {
                 tracing::warn!("the controller hears from too few voters, and fences nobody");
             }
@@ -104,6 +96,28 @@ pub(crate) async fn watch_brokers(local: &RaftNode) -> Infallible {
             }
             Fencing::HearsMinority | Fencing::Nobody => {}
         }
+    }
+}
+
+/// Decides again as the entry is written: heartbeats may resume while another is being committed.
+async fn fence(local: &Arc<RaftNode>) {
+    let shared = local.clone();
+    let command = move |image: &Image| {
+        let fencing = decide(&shared, Instant::now());
+        let records = match fencing {
+            Fencing::Fence { node, epoch, .. } => image.fence_broker(node, epoch).records,
+            Fencing::Nobody | Fencing::HearsMinority => Vec::new(),
+        };
+        Decision { records, reply: fencing }
+    };
+    match committer::decide(local, command).await {
+        Some(Fencing::Fence { node, epoch, reason }) => {
+            local.state().sessions.on_fenced(node, epoch);
+            tracing::warn!("node {node} is fenced: {reason}");
+        }
+        Some(Fencing::Nobody | Fencing::HearsMinority) => {}
+        // It is this node that is cut off.
+        None => local.state().sessions.restart(),
     }
 }
 

@@ -63,7 +63,7 @@ pub(crate) async fn send_pings(local: &RaftNode) -> Infallible {
     loop {
         sleep(PING_EVERY).await;
         let Some(leader) = local.leader().filter(|&it| it != local.me.node) else { continue };
-        match local.channels.to(leader).call(&Ping, CALL_TIMEOUT).await {
+        match local.channels.only_to(leader).call(&Ping, CALL_TIMEOUT).await {
             Err(CallError::Unsupported { .. }) => {
                 tracing::debug!(milestone = milestone::WITHHELD_CALLS);
             }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use ottla_controller::{Decision, Image, Record};
 use ottla_ids::NodeId;
-use ottla_peer::CallError;
+use ottla_peer::{CallError, Channels, Lane};
 use tokio::sync::{Notify, mpsc, oneshot};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
@@ -74,11 +74,13 @@ impl<F: Fn(&Image) -> Decision<T> + Send, T: Send> Work for Typed<F, T> {
 pub(crate) struct Proposer {
     local: Arc<RaftNode>,
     max_entry_bytes: usize,
+    /// Its own, since another call's timeout would leave the fate of a proposal unknown.
+    channels: Channels,
 }
 
 impl Proposer {
     pub(crate) fn new(local: Arc<RaftNode>, max_entry_bytes: usize) -> Self {
-        Self { local, max_entry_bytes }
+        Self { channels: Channels::new(&local.peers, Lane::Control), local, max_entry_bytes }
     }
 
     /// Returns when `stop` is notified or the last handle is dropped.
@@ -103,12 +105,18 @@ impl Proposer {
     async fn carry_out(&self, command: &mut Command) -> Result<(), QuorumError> {
         let (local, publisher) = (&*self.local, &self.local.publisher);
         // Whether the image covers all that was committed before the command came.
-        let mut is_fresh = false;
+        let (mut is_fresh, mut has_proposed) = (false, false);
         loop {
             let is_reached = local.state().has_heard_leader || local.leads();
             if let Some(leader) = local.leader().filter(|_| is_reached) {
                 let (image, position) = publisher.latest();
-                match self.check(&image, &command.work.decide(&image))? {
+                let records = self.check(&image, &command.work.decide(&image));
+                let proposes = matches!(records, Ok(Some(_)));
+                if std::mem::replace(&mut has_proposed, proposes) && !proposes {
+                    // Another node has made the same change. The leader must not wait for this one.
+                    self.propose(leader, position, None).await;
+                }
+                match records? {
                     Some(records) => {
                         if self.commit(leader, position, records, command.deadline).await? {
                             return Ok(());
@@ -142,7 +150,7 @@ impl Proposer {
         deadline: Instant,
     ) -> Result<bool, QuorumError> {
         let publisher = &self.local.publisher;
-        match self.propose(leader, position, records).await {
+        match self.propose(leader, position, Some(records)).await {
             ProposalOutcome::Committed => {
                 let replayed = timeout(RETRY_FOR, publisher.reached(position + 1)).await;
                 return replayed.map(|()| true).map_err(|_| QuorumError::Unknown);
@@ -174,9 +182,14 @@ impl Proposer {
         Ok(Some(encoded))
     }
 
-    async fn propose(&self, leader: NodeId, position: u64, records: Records) -> ProposalOutcome {
+    async fn propose(
+        &self,
+        leader: NodeId,
+        position: u64,
+        records: Option<Records>,
+    ) -> ProposalOutcome {
         let local = &self.local;
-        let proposal = Propose { from: local.me.node, position, records: records.0 };
+        let proposal = Propose { from: local.me.node, position, records: records.map(|it| it.0) };
         if leader == local.me.node {
             return committer::propose(local, proposal).await;
         }
@@ -185,7 +198,7 @@ impl Proposer {
                 std::future::pending().await
             }
         };
-        let channel = local.channels.to(leader);
+        let channel = self.channels.only_to(leader);
         tokio::select! {
             biased;
             answer = channel.call(&proposal, CALL_TIMEOUT) => match answer {

@@ -105,7 +105,7 @@ impl RaftNode {
 
     /// `None` if `leader` does not answer, or another is elected first.
     pub(crate) async fn call_leader<C: Call>(&self, leader: NodeId, call: &C) -> Option<C::Reply> {
-        let channel = self.channels.to(leader);
+        let channel = self.channels.only_to(leader);
         tokio::select! {
             biased;
             reply = channel.call(call, CALL_TIMEOUT) => reply.ok(),

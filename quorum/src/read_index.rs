@@ -40,12 +40,14 @@ impl SharedReads {
 
 /// Returns whether this node has replayed all that was committed before the call.
 pub(crate) async fn try_catch_up(local: &RaftNode) -> bool {
+    let replayed = local.publisher.position();
     let position = match local.leader() {
         Some(leader) if leader == local.me.node => as_leader(local).await,
         Some(leader) => local.call_leader(leader, &ReadIndex).await.flatten(),
         None => None,
     };
-    let Some(position) = position else { return false };
+    // A leader that is behind this node has been restored, and their metadata has forked.
+    let Some(position) = position.filter(|&position| position >= replayed) else { return false };
     timeout(CATCH_UP_TIMEOUT, local.publisher.reached(position)).await.is_ok()
 }
 

@@ -1,7 +1,6 @@
 //! `ottla cluster`.
 
 mod failover;
-mod three_nodes;
 
 use std::net::TcpListener;
 
@@ -10,8 +9,8 @@ use ottla_broker::Cluster;
 use serde_json::json;
 use tokio::runtime::Runtime;
 
-use self::three_nodes::ThreeNodes;
 use crate::harness::{Ended, Node, Running, dead_address, eventually, ottla, run};
+use crate::three_nodes::ThreeNodes;
 
 fn three_nodes() -> (Cluster, Runtime) {
     let runtime = Runtime::new().unwrap();

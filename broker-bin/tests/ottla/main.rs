@@ -13,6 +13,7 @@ mod released;
 mod security;
 mod serve;
 mod strays;
+mod three_nodes;
 mod topic;
 mod txn;
 mod usage;

@@ -51,6 +51,7 @@ use ottla_protocol::describe_groups::DescribeGroupsRequest;
 use ottla_protocol::describe_log_dirs::DescribeLogDirsRequest;
 use ottla_protocol::describe_producers::DescribeProducersRequest;
 use ottla_protocol::describe_quorum::DescribeQuorumRequest;
+use ottla_protocol::describe_releases::DescribeReleasesRequest;
 use ottla_protocol::describe_stray_logs::DescribeStrayLogsRequest;
 use ottla_protocol::describe_topic_partitions::DescribeTopicPartitionsRequest;
 use ottla_protocol::describe_transactions::DescribeTransactionsRequest;
@@ -80,6 +81,7 @@ use ottla_protocol::sasl_handshake::SaslHandshakeRequest;
 use ottla_protocol::sync_group::SyncGroupRequest;
 use ottla_protocol::txn_offset_commit::TxnOffsetCommitRequest;
 use ottla_protocol::unregister_broker::UnregisterBrokerRequest;
+use ottla_protocol::update_features::UpdateFeaturesRequest;
 use ottla_protocol::write_txn_markers::WriteTxnMarkersRequest;
 use ottla_protocol::{ApiKey, Request, RequestPrefix, decode_request};
 pub(crate) use records::fetch::FetchSessions;
@@ -150,7 +152,7 @@ handlers! {
     SyncGroupRequest, 0..=5 => groups::sync_group(groups);
     DescribeGroupsRequest, 0..=6 => groups::describe_groups(groups);
     ListGroupsRequest, 0..=5 => groups::list_groups(groups);
-    ApiVersionsRequest, 0..=5 => cluster::api_versions(partitions, config);
+    ApiVersionsRequest, 0..=5 => cluster::api_versions(admin, config);
     CreateTopicsRequest, 2..=7 => topics::create_topics(partitions, admin, config);
     DeleteTopicsRequest, 1..=6 => topics::delete_topics(partitions, admin, config);
     DeleteRecordsRequest, 0..=2 => records::delete_records(partitions);
@@ -181,6 +183,7 @@ handlers! {
     AlterPartitionReassignmentsRequest, 0..=1 => topics::alter_partition_reassignments(admin, config);
     ListPartitionReassignmentsRequest, 0..=0 => topics::list_partition_reassignments(admin);
     UnregisterBrokerRequest, 0..=0 => cluster::unregister_broker(admin);
+    UpdateFeaturesRequest, 0..=2 => cluster::update_features(admin);
     DescribeAclsRequest, 1..=3 => security::describe_acls(partitions);
     CreateAclsRequest, 1..=3 => security::create_acls(admin);
     DeleteAclsRequest, 1..=3 => security::delete_acls(admin);
@@ -192,6 +195,7 @@ handlers! {
     SaslAuthenticateRequest, 0..=2 => security::sasl_authenticate(authenticator);
     DescribeStrayLogsRequest, 0..=0 => cluster::describe_stray_logs(partitions);
     AlterStrayLogsRequest, 0..=0 => cluster::alter_stray_logs(admin, config);
+    DescribeReleasesRequest, 0..=0 => cluster::describe_releases(admin);
 }
 
 /// Serves one connection.

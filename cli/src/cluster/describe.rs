@@ -1,7 +1,8 @@
 //! `ottla cluster describe`.
 
-use ottla_client::admin::{Admin, BrokerInfo, VoterInfo};
-use serde_json::{Value, json};
+use ottla_client::ErrorKind::{Authorization, Unsupported};
+use ottla_client::admin::{Admin, BrokerInfo, NodeRelease, VoterInfo};
+use serde_json::json;
 
 use crate::failure::Failure;
 use crate::output::{Output, Table, listed, or_dash};
@@ -9,9 +10,29 @@ use crate::output::{Output, Table, listed, or_dash};
 pub(super) async fn run(admin: &Admin, out: Output) -> Result<(), Failure> {
     let nodes = admin.describe_nodes().await?;
     let cluster = nodes.cluster();
-    let mut table = Table::new(&["BROKER", "ADDRESS", "RACK", "REACHABLE"]);
+    let releases = match admin.upgrade_status().await {
+        Ok(status) => status.nodes().to_vec(),
+        // Apache Kafka does not say, and Ottla only to those who may describe the cluster.
+        Err(error) if matches!(error.kind(), Unsupported | Authorization) => Vec::new(),
+        Err(error) => return Err(error.into()),
+    };
+    let version = |id| releases.iter().find(|node| node.id() == id).map(NodeRelease::version);
+    let broker_json = |broker: &BrokerInfo| {
+        let (id, endpoint) = (broker.id(), broker.endpoint());
+        json!({
+            "id": id, "host": endpoint.host(), "port": endpoint.port(), "rack": broker.rack(),
+            "version": version(id),
+        })
+    };
+    let mut table = Table::new(&["BROKER", "ADDRESS", "RACK", "VERSION", "REACHABLE"]);
     let mut add_row = |broker: &BrokerInfo, reachable: &str| {
-        table.row(&[&broker.id(), broker.endpoint(), &or_dash(broker.rack()), &reachable]);
+        table.row(&[
+            &broker.id(),
+            broker.endpoint(),
+            &or_dash(broker.rack()),
+            &or_dash(version(broker.id())),
+            &reachable,
+        ]);
     };
 
     let mut live = Vec::new();
@@ -36,10 +57,10 @@ pub(super) async fn run(admin: &Admin, out: Output) -> Result<(), Failure> {
     for voter in nodes.unregistered_voters() {
         let id = voter.id();
         if voter.is_down() {
-            table.row(&[&id, &"-", &"-", &"no: it is a voter that is down"]);
-            down.push(json!({"id": id, "host": null, "port": null, "rack": null}));
+            table.row(&[&id, &"-", &"-", &"-", &"no: it is a voter that is down"]);
+            down.push(json!({"id": id, "host": null, "port": null, "rack": null, "version": null}));
         } else {
-            table.row(&[&id, &"-", &"-", &"it is a voter, and not registered as a broker"]);
+            table.row(&[&id, &"-", &"-", &"-", &"it is a voter, and not registered as a broker"]);
         }
     }
 
@@ -59,11 +80,4 @@ pub(super) async fn run(admin: &Admin, out: Output) -> Result<(), Failure> {
         "down": down,
     });
     out.show(json, &[summary, table])
-}
-
-fn broker_json(broker: &BrokerInfo) -> Value {
-    let endpoint = broker.endpoint();
-    json!({
-        "id": broker.id(), "host": endpoint.host(), "port": endpoint.port(), "rack": broker.rack(),
-    })
 }

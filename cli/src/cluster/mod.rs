@@ -4,6 +4,7 @@ mod describe;
 mod health;
 mod moves;
 mod strays;
+mod upgrade;
 
 use std::time::Duration;
 
@@ -14,7 +15,7 @@ use crate::units::duration;
 
 #[derive(Debug, clap::Subcommand)]
 pub(crate) enum Command {
-    /// Show the controller and every node, and which brokers can be reached from here
+    /// Show the controller and every node with its version, and which brokers can be reached from here
     Describe,
     /// Check that every node is up, and every partition has a leader and all replicas in its ISR
     Health {
@@ -45,6 +46,11 @@ pub(crate) enum Command {
         #[command(subcommand)]
         action: Option<strays::Action>,
     },
+    /// Show how far a rolling upgrade has come, or finalize it
+    Upgrade {
+        #[command(subcommand)]
+        action: Option<upgrade::Action>,
+    },
 }
 
 pub(crate) async fn run(
@@ -62,6 +68,9 @@ pub(crate) async fn run(
         }
         Command::Strays { action } => {
             strays::run(&admin().await?, action.unwrap_or(strays::Action::List), out).await
+        }
+        Command::Upgrade { action } => {
+            upgrade::run(&admin().await?, action.unwrap_or(upgrade::Action::Status), out).await
         }
         Command::Moves { cancel, wait } => {
             let admin = admin().await?;

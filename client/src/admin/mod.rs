@@ -38,6 +38,7 @@ mod strays;
 mod topics;
 mod transactions;
 mod trim;
+mod upgrade;
 mod users;
 
 use std::time::Duration;
@@ -62,6 +63,7 @@ pub use strays::{Adoption, StrayListing, StrayLog};
 pub use topics::{PartitionInfo, TopicInfo};
 pub use transactions::{TransactionInfo, TransactionListing};
 pub use trim::Trim;
+pub use upgrade::{NodeRelease, UpgradeStatus};
 pub use users::UserInfo;
 
 use crate::Client;

@@ -25,6 +25,7 @@ pub mod describe_groups;
 pub mod describe_log_dirs;
 pub mod describe_producers;
 pub mod describe_quorum;
+pub mod describe_releases;
 pub mod describe_stray_logs;
 pub mod describe_topic_partitions;
 pub mod describe_transactions;
@@ -54,6 +55,7 @@ pub mod sasl_handshake;
 pub mod sync_group;
 pub mod txn_offset_commit;
 pub mod unregister_broker;
+pub mod update_features;
 pub mod write_txn_markers;
 
 #[cfg(feature = "schema")]
@@ -83,6 +85,7 @@ pub(crate) fn visit_all(visitor: &mut impl crate::schema::Visitor) {
     visitor.visit::<describe_log_dirs::DescribeLogDirsRequest>();
     visitor.visit::<describe_producers::DescribeProducersRequest>();
     visitor.visit::<describe_quorum::DescribeQuorumRequest>();
+    visitor.visit::<describe_releases::DescribeReleasesRequest>();
     visitor.visit::<describe_stray_logs::DescribeStrayLogsRequest>();
     visitor.visit::<describe_topic_partitions::DescribeTopicPartitionsRequest>();
     visitor.visit::<describe_transactions::DescribeTransactionsRequest>();
@@ -112,5 +115,6 @@ pub(crate) fn visit_all(visitor: &mut impl crate::schema::Visitor) {
     visitor.visit::<sync_group::SyncGroupRequest>();
     visitor.visit::<txn_offset_commit::TxnOffsetCommitRequest>();
     visitor.visit::<unregister_broker::UnregisterBrokerRequest>();
+    visitor.visit::<update_features::UpdateFeaturesRequest>();
     visitor.visit::<write_txn_markers::WriteTxnMarkersRequest>();
 }

@@ -88,6 +88,7 @@ fn every_shared_version_agrees_with_the_oracle() {
                 "SyncGroup" => compare::<R, theirs::SyncGroupRequest>(),
                 "TxnOffsetCommit" => compare::<R, theirs::TxnOffsetCommitRequest>(),
                 "UnregisterBroker" => compare::<R, theirs::UnregisterBrokerRequest>(),
+                "UpdateFeatures" => compare::<R, theirs::UpdateFeaturesRequest>(),
                 "WriteTxnMarkers" => compare::<R, theirs::WriteTxnMarkersRequest>(),
                 _ if !R::KEY.is_kafkas() => {}
                 name => panic!("name the oracle's request type for {name} here"),

@@ -3,6 +3,7 @@
 //! The archives beside this file never change. A release that stores anything in a new way adds
 //! its own, with `cargo test -p broker-bin -- --ignored write_this_releases_directory`.
 
+mod cluster;
 mod interface;
 mod write;
 
@@ -74,12 +75,15 @@ fn event(codec: &str) -> Value {
     })
 }
 
+fn extract(archive: &str, to: &Path) {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/ottla/released").join(archive);
+    ZipArchive::new(File::open(path).unwrap()).unwrap().extract(to).unwrap();
+}
+
 #[test]
 fn the_directory_of_0_1_0_opens_whole() {
     let directory = TempDir::new().unwrap();
-    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/ottla/released/0.1.0.zip");
-    let mut archive = ZipArchive::new(File::open(path).unwrap()).unwrap();
-    archive.extract(directory.path().join("data")).unwrap();
+    extract("0.1.0.zip", &directory.path().join("data"));
 
     // The second start reads what this release has made of the directory.
     for round in 0..2 {

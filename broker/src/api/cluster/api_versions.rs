@@ -7,43 +7,37 @@ use ottla_protocol::api_versions::{
 use ottla_protocol::produce::ProduceRequest;
 use ottla_protocol::{ErrorCode, Request};
 
-use crate::api::{Call, SERVED};
+use super::features::{self, Feature};
+use crate::api::{Admin, Call, SERVED};
 use crate::config::Config;
 use crate::partitions::Partitions;
-
-/// Kafka's tools expect every cluster to have this feature. The level is that of Kafka 4.0-IV3,
-/// the first release with the lowest versions that are served here.
-const METADATA_VERSION: (&str, i16) = ("metadata.version", 25);
-/// Says that the group protocol of KIP-848 is served.
-const GROUP_VERSION: (&str, i16) = ("group.version", 1);
-/// Says that the transaction protocol of KIP-890 is.
-const TRANSACTION_VERSION: (&str, i16) = ("transaction.version", 2);
 
 /// Needs no authorization: a client asks this before it can say who it is.
 pub(in crate::api) async fn handle(
     call: Call<'_, ApiVersionsRequest>,
     request: ApiVersionsRequest,
-    partitions: &Partitions,
+    admin: &Admin,
     config: &Config,
 ) -> Outcome {
-    if let Err(error_code) = check(&request, call.version(), partitions, config) {
+    if let Err(error_code) = check(&request, call.version(), &admin.partitions, config) {
         return call.reply(&ApiVersionsResponse { error_code, ..Default::default() });
     }
-    let supported = |&(name, level): &(&'static str, i16)| SupportedFeature {
-        name: name.into(),
-        min_version: level,
-        max_version: level,
+    let supported = |feature: &Feature| SupportedFeature {
+        name: feature.name.into(),
+        min_version: *feature.supported.start(),
+        max_version: *feature.supported.end(),
     };
-    let finalized = |&(name, level): &(&'static str, i16)| FinalizedFeature {
-        name: name.into(),
-        min_version_level: level,
-        max_version_level: level,
+    let finalized = |feature: &Feature| FinalizedFeature {
+        name: feature.name.into(),
+        min_version_level: feature.finalized,
+        max_version_level: feature.finalized,
     };
-    let features = [GROUP_VERSION, METADATA_VERSION, TRANSACTION_VERSION];
+    let features = features::all(&admin.quorum);
     call.reply(&ApiVersionsResponse {
         api_keys: advertised().collect(),
         supported_features: features.iter().map(supported).collect(),
-        finalized_features_epoch: 0,
+        // It must rise whenever a finalized level changes, and levels only rise.
+        finalized_features_epoch: features.iter().map(|it| i64::from(it.finalized)).sum(),
         finalized_features: features.iter().map(finalized).collect(),
         ..Default::default()
     })

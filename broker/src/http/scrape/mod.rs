@@ -9,6 +9,7 @@ mod disks;
 mod groups;
 mod limits;
 mod partitions;
+mod release;
 mod requests;
 
 use std::sync::Arc;
@@ -35,6 +36,9 @@ impl Scraper {
         partitions::write(&mut page, vitals);
         groups::write(&mut page, vitals).await;
         self.requests.write(&mut page, vitals);
+        if let Some((quorum, _)) = vitals.recovering.get() {
+            release::write(&mut page, quorum);
+        }
         clock::write(&mut page, vitals);
         limits::write(&mut page, vitals);
         disks::write(&mut page, vitals, &self.pool).await;

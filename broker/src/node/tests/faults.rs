@@ -199,3 +199,20 @@ fn a_leader_that_can_call_the_others_but_not_be_called_is_replaced() {
     world.sim.bounce(format!("gate{leader}"));
     world.converge(&VOTERS);
 }
+
+#[test]
+fn a_node_that_loses_the_race_for_a_change_does_not_hold_up_the_next() {
+    let mut world = World::founded(0);
+    world.converge(&VOTERS);
+    let leader = world.controller(1);
+    let loser = world.others(leader)[0];
+    let same_topic = async |quorum: Quorum| quorum.create_topics(vec![new_topic(1)], false).await;
+    let [won, lost] = [leader, loser].map(|node| world.begin(node, same_topic));
+    assert!(world.finish(won).unwrap()[0].is_ok() && world.finish(lost).unwrap()[0].is_err());
+
+    let began = world.sim.elapsed();
+    world.ask(leader, async |quorum| create(&quorum, 2).await).unwrap();
+
+    let took = world.sim.elapsed() - began;
+    assert!(took < Duration::from_millis(120), "{took:?} passed on the simulated clock");
+}

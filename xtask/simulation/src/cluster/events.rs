@@ -28,8 +28,14 @@ events! {
     DISTRUSTED_CLOCKS = milestone::DISTRUSTED_CLOCKS, 10;
     STALE_LOGS = milestone::STALE_LOGS, 3;
     STALE_VOTERS = milestone::STALE_VOTERS, 3;
+    SHARED_ENTRIES = milestone::SHARED_ENTRIES, 10;
+    WITHHELD_CALLS = milestone::WITHHELD_CALLS, 20;
+    WITHHELD_RECORDS = milestone::WITHHELD_RECORDS, 20;
+    NEWER_RECORDS = milestone::NEWER_RECORDS, 20;
 
     // Faults.
+    UPGRADES = "nodes upgraded", 40;
+    ROLLBACKS = "nodes rolled back", 10;
     KILLS = "kills", 100;
     ORDERLY_STOPS = "orderly stops", 30;
     POWER_CUTS = "power cuts", 100;
@@ -75,6 +81,8 @@ events! {
     EXPIRED_BY_TIME = "records that retention took by time", 300;
     EXPIRED_BY_SIZE = "records that retention took by size", 300;
     RECREATIONS = "topics deleted and created again", 20;
+    FINALIZATIONS = "upgrades finalized", 10;
+    REFUSED_FINALIZATIONS = "finalizations refused", 20;
     REASSIGNMENTS = "completed reassignments", 30;
     CANCELLED_REASSIGNMENTS = "requests to cancel a reassignment", 5;
 }

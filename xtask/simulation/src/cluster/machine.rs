@@ -3,8 +3,8 @@
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
-use ottla_broker::{Config, Node};
-use ottla_network::SimClock;
+use ottla_broker::{Build, Config, Node};
+use ottla_network::{Host, SimClock};
 use ottla_storage::SimDisk;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
@@ -52,7 +52,17 @@ struct Shared {
     max_skew_ms: i64,
     clock_error_ms: Cell<i64>,
     state: Cell<State>,
+    installed: Cell<Installed>,
+    /// What the node ran when it last served.
+    served_as: Cell<Option<Installed>>,
     stop: RefCell<Rc<Notify>>,
+}
+
+/// The release that the node's next start runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Installed {
+    Current,
+    Next,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -73,6 +83,8 @@ impl Machine {
             max_skew_ms,
             clock_error_ms: Cell::new(0),
             state: Cell::new(State::Starting),
+            installed: Cell::new(Installed::Current),
+            served_as: Cell::new(None),
             stop: RefCell::default(),
         });
         let (name, on_host) = (host_name(id), shared.clone());
@@ -94,6 +106,14 @@ impl Machine {
 
     pub(super) fn is_serving(&self) -> bool {
         self.shared.state.get() == State::Serving
+    }
+
+    pub(super) fn install(&self, release: Installed) {
+        self.shared.installed.set(release);
+    }
+
+    pub(super) fn has_served_as_installed(&self) -> bool {
+        self.shared.served_as.get() == Some(self.shared.installed.get())
     }
 
     /// Steps the wall clock. The error stays across restarts.
@@ -156,7 +176,10 @@ impl Shared {
         };
         let (disk, stop) = (self.disk.borrow().clone(), self.stop.borrow().clone());
         self.clock.set_skew_ms(skew_ms + self.clock_error_ms.get());
-        let node = Node::start_with_clock(self.config()?, &disk, seed, &self.clock).await?;
+        let (installed, host) = (self.installed.get(), Host::with_clock(seed, &self.clock));
+        let build = if installed == Installed::Next { Build::next() } else { Build::current() };
+        let node = Node::start_as(build, self.config()?, &disk, host).await?;
+        self.served_as.set(Some(installed));
         self.state.set(State::Serving);
         tokio::select! {
             biased;

@@ -26,6 +26,7 @@ pub(super) struct Plan {
     pub(super) clock_jumps: bool,
     pub(super) restores: bool,
     pub(super) bit_flips: bool,
+    pub(super) upgrade: bool,
 }
 
 impl Plan {
@@ -45,6 +46,7 @@ impl Plan {
             clock_jumps: random.random_bool(0.4),
             restores: random.random_bool(0.5) && durability != Durability::Lone,
             bit_flips: random.random_bool(0.35),
+            upgrade: random.random_bool(0.3),
         }
     }
 

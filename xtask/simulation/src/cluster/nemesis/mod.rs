@@ -3,15 +3,17 @@
 mod bit_flips;
 mod clocks;
 mod restores;
+mod upgrade;
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use rand::RngExt;
 use rand::seq::SliceRandom;
 
 use self::bit_flips::Rot;
 use self::restores::Backup;
+use self::upgrade::Rollout;
 use super::{CLIENT_HOST, Durability, NODES, World, events};
 
 /// How long a fault waits for the node that the last one damaged to be whole again.
@@ -31,8 +33,11 @@ pub(super) struct Nemesis {
 impl Nemesis {
     /// Strikes for about `time`, and then mends everything.
     pub(super) fn strike(mut self, world: &mut World, time: Duration) -> Result<()> {
-        let end = world.sim.elapsed() + time;
-        while world.sim.elapsed() < end {
+        let (end, mut rollout) = (world.sim.elapsed() + time, Rollout::draw(world));
+        // An upgrade goes on under faults to its end, and so does the attempt to finalize it.
+        while world.sim.elapsed() < end || !rollout.is_done() {
+            ensure!(world.sim.elapsed() < end + 10 * time, "the upgrade does not get on");
+            rollout.advance(world)?;
             self.round(world)?;
             mend(world);
             if world.random.random_bool(0.4) {

@@ -6,6 +6,7 @@ mod reassignment;
 mod recreation;
 mod retention;
 mod transactions;
+pub(super) mod upgrade;
 mod writer;
 
 use std::cell::RefCell;
@@ -49,6 +50,7 @@ pub(super) enum Act {
 #[derive(Default)]
 pub(super) struct Notebook {
     pub(super) act: Act,
+    pub(super) finalization: upgrade::Finalization,
     /// What each workload that has not ended is waiting for, in case it never comes.
     awaited: BTreeMap<&'static str, String>,
     last_error: String,
@@ -183,6 +185,10 @@ fn add_workloads<'a>(
         let topic = new_topic(&client, plan, recreation::TOPIC);
         let work = async move { recreation::run(notes, &client, topic, seed).await };
         jobs.push(job(notes, recreation::TOPIC, work));
+    }
+    if plan.upgrade {
+        let (client, _) = next_client()?;
+        jobs.push(job(notes, upgrade::NAME, async move { upgrade::run(notes, &client).await }));
     }
     if plan.reassignment {
         let (client, seed) = next_client()?;
