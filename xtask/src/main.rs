@@ -1,7 +1,7 @@
 //! `cargo xtask`: builds and starts the program that does a task.
 //!
-//! Each program is a crate in this directory, and this one depends on none of them. A task therefore
-//! builds only what it needs, and in the profile that suits it.
+//! Each program is a crate in this directory, and this one depends on none of them. A task
+//! therefore builds only what it needs, and in the profile that suits it.
 
 use std::env;
 use std::ffi::OsString;

@@ -19,20 +19,18 @@ use crate::{cluster, neighbours, partitions, single_node};
 /// A figure with a ratio below this is more than a tenth worse than the baseline's.
 const TOLERATED: f64 = 1.0 / 1.1;
 
-/// The baseline, as a copy of `binary` that no build can overwrite.
-pub(crate) fn subject(binary: &Path, settings: &[String], report: &mut Report) -> Result<Subject> {
+/// The subject `name`, which runs a copy of `binary` in `target/bench`.
+///
+/// No build can overwrite that copy. Both subjects get one, since a process's resident memory
+/// depends on how its binary came into the page cache.
+pub(crate) fn subject(name: &'static str, binary: &Path, settings: &[String]) -> Result<Subject> {
     let directory = target_dir().join("bench");
     fs::create_dir_all(&directory)?;
     // By way of another name, since `binary` may be the copy that an earlier run left.
-    let (partial, copy) = (directory.join("baseline.partial"), directory.join("baseline-ottla"));
+    let (partial, copy) = (directory.join("partial"), directory.join(format!("{name}-ottla")));
     fs::copy(binary, &partial).with_context(|| format!("cannot copy {}", binary.display()))?;
     fs::rename(partial, &copy)?;
-    report.note(format!(
-        "The baseline was `{}`. A copy is in `{}`.",
-        binary.display(),
-        copy.display()
-    ));
-    Ok(Subject { name: "baseline", program: Program::Ottla(copy), settings: settings.to_vec() })
+    Ok(Subject { name, program: Program::Ottla(copy), settings: settings.to_vec() })
 }
 
 /// The results of both `subjects`, in their order. Each row has one sample for each round.

@@ -1,5 +1,5 @@
-//! `cargo xtask bench`: Ottla beside Apache Kafka, or beside another build of itself, under the same
-//! load. `docs/benchmarks.md` gives the method.
+//! `cargo xtask bench`: Ottla beside Apache Kafka, or beside another build of itself, under the
+//! same load. `docs/benchmarks.md` gives the method.
 
 mod bare;
 mod baseline;
@@ -25,7 +25,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
-use ottla_harness::{BrokerKind, Kafka, Program, console, target_dir};
+use ottla_harness::{BrokerKind, Kafka, Program, console, ottla_binary, target_dir};
 
 use crate::report::Report;
 use crate::results::Subject;
@@ -82,12 +82,6 @@ impl Options {
             HEADLINE.to_vec()
         }
     }
-
-    /// Builds Ottla, unless `--ottla` names a binary.
-    fn ottla(&self) -> Result<Subject> {
-        let program = Program::ottla(self.ottla.as_deref())?;
-        Ok(Subject { name: "ottla", program, settings: self.set.clone() })
-    }
 }
 
 fn main() -> ExitCode {
@@ -133,10 +127,12 @@ fn beside_baseline(
     if !selection.clients.is_empty() {
         report.note("The client rows were left out, since they do not measure a broker.");
     }
+    report.note(format!("The baseline was `{}`.", baseline.display()));
     // Before Ottla is built, since that would overwrite a baseline in `target/release`.
-    let baseline = baseline::subject(baseline, &options.set, &mut report)?;
-    let ottla = options.ottla()?;
-    report.results = baseline::measure([baseline, ottla], selection, options.runs)?;
+    let baseline = baseline::subject("baseline", baseline, &options.set)?;
+    let binary = ottla_binary(options.ottla.as_deref())?;
+    let current = baseline::subject("current", &binary, &options.set)?;
+    report.results = baseline::measure([baseline, current], selection, options.runs)?;
     println!("{}", baseline::markdown(&report, selection));
     save(&report, "baseline.json")
 }
@@ -195,7 +191,8 @@ fn beside_kafka(options: &Options, selection: &Selection, mut report: Report) ->
 fn subjects(options: &Options, report: &mut Report) -> Result<Vec<Subject>> {
     let mut subjects = Vec::new();
     if options.only != Some(BrokerKind::Kafka) {
-        subjects.push(options.ottla()?);
+        let program = Program::ottla(options.ottla.as_deref())?;
+        subjects.push(Subject { name: "ottla", program, settings: options.set.clone() });
     }
     match (options.only, Kafka::check_tools()) {
         (Some(BrokerKind::Ottla), _) => report.note("Ottla was measured alone."),

@@ -1,4 +1,5 @@
-//! `cargo xtask fuzz`: builds `xtask/fuzz` with coverage counters, and runs each target under libFuzzer.
+//! `cargo xtask fuzz`: builds `xtask/fuzz` with coverage counters, and runs each target under
+//! libFuzzer.
 
 use std::fs;
 use std::path::Path;

@@ -62,8 +62,8 @@ pub(crate) fn run(options: &Options) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// Writes a project that uses the library `package`, and returns the names of its programs. They are
-/// the library's examples, or else one that only links it.
+/// Writes a project that uses the library `package`, and returns the names of its programs. They
+/// are the library's examples, or else one that only links it.
 fn write_project(project: &Path, package: &Package) -> Result<Vec<String>> {
     fs::create_dir_all(project)?;
     let (mut programs, mut source, mut own_features) =
@@ -120,7 +120,8 @@ fn example_source(example: &Target) -> Result<String> {
     .with_context(|| format!("cannot read the example {}", example.name))
 }
 
-/// One target directory for all the builds, so that other people's crates are seldom compiled twice.
+/// One target directory for all the builds, so that other people's crates are seldom compiled
+/// twice.
 fn build_dir() -> PathBuf {
     target_dir().join("outside")
 }
@@ -133,8 +134,8 @@ fn cargo(directory: &Path, arguments: &[&str]) -> Result<()> {
     Ok(())
 }
 
-/// Unpacks the packages, and returns the path of a Cargo configuration that uses them in place of the
-/// registry's.
+/// Unpacks the packages, and returns the path of a Cargo configuration that uses them in place of
+/// the registry's.
 fn unpack(root: &Path, published: &[Package]) -> Result<String> {
     let (unpacked, mut patches) = (root.join("packages"), "[patch.crates-io]\n".to_owned());
     fs::create_dir(&unpacked)?;

@@ -141,7 +141,8 @@ struct Runner<'a> {
 }
 
 impl Runner<'_> {
-    /// Adjacent scenarios that ask for the same settings share a broker, since a JVM is slow to start.
+    /// Adjacent scenarios that ask for the same settings share a broker, since a JVM is slow to
+    /// start.
     fn all(&self, scenarios: &[&Scenario], program: &Program) -> Result<Vec<Outcome>> {
         let mut outcomes = Vec::new();
         for (number, sharing) in scenarios.chunk_by(|a, b| a.settings == b.settings).enumerate() {

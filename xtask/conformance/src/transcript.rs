@@ -1,8 +1,8 @@
 //! What Apache Kafka answered in each raw scenario, kept in `transcripts/`.
 //!
-//! A transcript has two lines for each observation: `> ` and its label, then `< ` and what was seen.
-//! Only `--record` writes one, and only from a real Kafka. Every run with Kafka checks that it is
-//! still what Kafka answers.
+//! A transcript has two lines for each observation: `> ` and its label, then `< ` and what was
+//! seen. Only `--record` writes one, and only from a real Kafka. Every run with Kafka checks that
+//! it is still what Kafka answers.
 
 use std::fs;
 use std::path::{Path, PathBuf};

@@ -1,7 +1,8 @@
 //! The targets of `cargo xtask fuzz`. Each takes any bytes, and panics if a parser misbehaves.
 //!
 //! `OTTLA_FUZZ_TARGET` chooses one. Under `--cfg fuzzing` this is a libFuzzer program, which first
-//! writes the target's seeds into `OTTLA_FUZZ_CORPUS`. Otherwise it replays the files that it is given.
+//! writes the target's seeds into `OTTLA_FUZZ_CORPUS`. Otherwise it replays the files that it is
+//! given.
 
 #![cfg_attr(fuzzing, no_main)]
 

@@ -1,7 +1,7 @@
 //! A data directory as a crash left it, damaged as the input says, and opened.
 //!
-//! The input is a byte whose lowest bit says whether checksums are mended afterwards, and then edits:
-//! a byte for the file, two for the place, one for the kind and length, and the new bytes.
+//! The input is a byte whose lowest bit says whether checksums are mended afterwards, and then
+//! edits: a byte for the file, two for the place, one for the kind and length, and the new bytes.
 
 use std::collections::BTreeMap;
 use std::fs;

@@ -54,14 +54,18 @@ pub enum Program {
     Ottla(PathBuf),
 }
 
+/// The `prebuilt` binary, or else a release build of this workspace.
+pub fn ottla_binary(prebuilt: Option<&Path>) -> Result<PathBuf> {
+    match prebuilt {
+        Some(path) => path.canonicalize().with_context(|| format!("no {}", path.display())),
+        None => build_release(&workspace_dir().join("broker-bin"), &target_dir(), "ottla"),
+    }
+}
+
 impl Program {
-    /// The `prebuilt` binary, or else a release build of this workspace.
+    /// Runs [`ottla_binary`].
     pub fn ottla(prebuilt: Option<&Path>) -> Result<Self> {
-        if let Some(path) = prebuilt {
-            let found = path.canonicalize();
-            return Ok(Self::Ottla(found.with_context(|| format!("no {}", path.display()))?));
-        }
-        build_release(&workspace_dir().join("broker-bin"), &target_dir(), "ottla").map(Self::Ottla)
+        ottla_binary(prebuilt).map(Self::Ottla)
     }
 
     /// Which implementation it starts.
@@ -73,7 +77,8 @@ impl Program {
     }
 }
 
-/// One node, alone or of a [`Cluster`](crate::Cluster). It keeps its address and data across restarts.
+/// One node, alone or of a [`Cluster`](crate::Cluster). It keeps its address and data across
+/// restarts.
 #[derive(Debug)]
 pub struct Broker {
     program: Program,

@@ -12,7 +12,8 @@ use crate::{Broker, Program, empty_directory, wait_for};
 
 const NODES: usize = 3;
 
-/// Nodes 1 to 3, all voters. A topic has 3 replicas and a minimum ISR of 2 unless it says otherwise.
+/// Nodes 1 to 3, all voters. A topic has 3 replicas and a minimum ISR of 2 unless it says
+/// otherwise.
 #[derive(Debug)]
 pub struct Cluster {
     /// In the order of their ids.

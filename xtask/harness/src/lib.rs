@@ -17,7 +17,7 @@ use std::time::{Duration, Instant};
 use std::{env, fs, io, thread};
 
 use anyhow::{Context, Result, bail};
-pub use broker::{Broker, BrokerKind, Program};
+pub use broker::{Broker, BrokerKind, Program, ottla_binary};
 pub use cargo::{TestProgram, build_release, build_tests, cargo, workspace_packages};
 pub use certificates::{certificates, write_certificates};
 pub use cluster::Cluster;

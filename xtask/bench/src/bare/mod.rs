@@ -88,7 +88,8 @@ fn topic(partitions: i32) -> Topic {
     Topic { name: "bare".to_owned(), id: Uuid::from_u128(1), partitions }
 }
 
-/// Runs `load` against `threads` threads that each `serve` a listener, and charges it their CPU time.
+/// Runs `load` against `threads` threads that each `serve` a listener, and charges it their CPU
+/// time.
 fn with_servers(
     threads: usize,
     serve: impl Fn(&TcpListener) -> Result<()> + Sync,

@@ -116,7 +116,8 @@ pub(super) fn deliver(directory: &Path, time: Duration) -> Result<Sample> {
     with_servers(1, serve, |address| Delivery::between(address, &topic(1), 0)?.run(&[], time))
 }
 
-/// What lies around the records in a reply that has `bytes` of them from each of `width` partitions.
+/// What lies around the records in a reply that has `bytes` of them from each of `width`
+/// partitions.
 fn gaps(bytes: usize, width: usize) -> Result<Vec<Vec<u8>>> {
     let records = Bytes::from(vec![FILLER; bytes]);
     let partitions = vec![PartitionData::default().with_records(Some(records.clone())); width];

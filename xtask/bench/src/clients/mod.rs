@@ -67,7 +67,8 @@ pub(crate) struct ClientProgram {
     command: Command,
 }
 
-/// Builds Ottla's program and, `with_others`, those of the other libraries that this machine can run.
+/// Builds Ottla's program and, `with_others`, those of the other libraries that this machine can
+/// run.
 pub(crate) fn programs(with_others: bool, notes: &mut Vec<String>) -> Result<Vec<ClientProgram>> {
     let native = |name: &str, target: PathBuf| {
         let directory = workspace_dir().join("xtask/bench/clients").join(name);

@@ -65,7 +65,8 @@ impl Disk {
     /// Copies the image as it is at one instant, and flushes nothing. The node must be frozen.
     ///
     /// The kernel may still write back on its own, and a copy that such a write runs through is a
-    /// state that no disk was ever in. So the copy counts only if the device took no write meanwhile.
+    /// state that no disk was ever in. So the copy counts only if the device took no write
+    /// meanwhile.
     pub(super) fn snapshot(&self) -> Result<()> {
         let counters = self.counters()?;
         wait_for(

@@ -95,8 +95,8 @@ impl PowerCuts {
         self.nemesis.cluster.ensure_running()?;
         self.nemesis.await_in_sync()?;
 
-        // The workload is not polled here: a loss may have ended the clients, and that error would hide
-        // the count of what was lost.
+        // The workload is not polled here: a loss may have ended the clients, and that error would
+        // hide the count of what was lost.
         let (values, offsets) = self.runtime.block_on(read_back(&addresses, group))?;
         let acknowledged = &self.nemesis.workload.acknowledged;
         let lost = acknowledged.iter().filter(|value| !values.contains(value)).count();

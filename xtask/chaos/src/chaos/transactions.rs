@@ -48,7 +48,8 @@ impl Transactions {
         Ok(fs::read_to_string(&self.printed)?.matches("committed").count())
     }
 
-    /// Ends the load, and checks what is committed against what the writer was told. Counts the commits.
+    /// Ends the load, and checks what is committed against what the writer was told. Counts the
+    /// commits.
     pub(super) fn finish(mut self) -> Result<usize> {
         drop(self.stdin);
         let status =

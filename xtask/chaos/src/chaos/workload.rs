@@ -117,7 +117,8 @@ impl Workload {
         Ok(())
     }
 
-    /// Whether each writer, in each partition, has had a record acknowledged that it sent after `time`.
+    /// Whether each writer, in each partition, has had a record acknowledged that it sent after
+    /// `time`.
     pub(super) fn has_written_since(&self, time: Instant) -> bool {
         let fresh = self.newest.values().filter(|&&sent_at| sent_at > time);
         fresh.count() == Self::WRITERS * self.partitions

@@ -42,8 +42,8 @@ impl Sandbox {
         Ok(sandbox)
     }
 
-    /// Runs the crate's tests that match `filter`, with no bug in place. Fails if there are none, or if
-    /// one fails.
+    /// Runs the crate's tests that match `filter`, with no bug in place. Fails if there are none,
+    /// or if one fails.
     pub(super) fn passing_tests(
         &self,
         directory: &str,
@@ -82,8 +82,8 @@ impl Sandbox {
         Ok(TestResult::Passed)
     }
 
-    /// Runs the simulator with `bug` in place. A failure counts as a catch, so `cargo xtask sim` must
-    /// pass without the bug.
+    /// Runs the simulator with `bug` in place. A failure counts as a catch, so `cargo xtask sim`
+    /// must pass without the bug.
     pub(super) fn simulate_bug(&self, bug: &Bug) -> Result<TestResult> {
         let mut run = cargo(&self.tree);
         run.env("CARGO_TARGET_DIR", self.builds.join("plain"));
@@ -133,7 +133,8 @@ impl Sandbox {
     }
 }
 
-/// Makes `to` hold the sources in `from`. Files that are the same keep their times, and so their builds.
+/// Makes `to` hold the sources in `from`. Files that are the same keep their times, and so their
+/// builds.
 fn mirror(from: &Path, to: &Path) -> Result<()> {
     fs::create_dir_all(to)?;
     for entry in fs::read_dir(to)? {

@@ -177,8 +177,8 @@ impl ConsumerGroup {
     }
 }
 
-/// Waits until every group has divided its partitions into `shares`, such as `a:3+b:3`, and has read
-/// and committed every record. A group that does not get there ends the scenario.
+/// Waits until every group has divided its partitions into `shares`, such as `a:3+b:3`, and has
+/// read and committed every record. A group that does not get there ends the scenario.
 pub(crate) fn see_settled(
     run: &mut Run,
     step: &str,

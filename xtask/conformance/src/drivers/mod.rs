@@ -52,7 +52,8 @@ pub(crate) enum Library {
 impl Library {
     /// Those that most scenarios use. The next five have theirs in [`crate::external::libraries`].
     pub(crate) const ALL: [Self; 3] = [Self::Java, Self::Librdkafka, Self::KafkaPython];
-    /// Those that are run into each deliberate difference from Kafka, in [`crate::external::differences`].
+    /// Those that are run into each deliberate difference from Kafka, in
+    /// [`crate::external::differences`].
     pub(crate) const SIX: [Self; 6] =
         [Self::Java, Self::Librdkafka, Self::FranzGo, Self::Sarama, Self::KafkaGo, Self::KafkaJs];
 }

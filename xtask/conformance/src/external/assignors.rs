@@ -1,8 +1,8 @@
 //! Compares our range and round-robin assignments with the Java client's, on generated groups.
 //!
 //! `Assignors.java` reads the lines `group`, `topic NAME COUNT` and `member ID INSTANCE TOPIC...`,
-//! with `-` for no instance id. To a strategy's name it answers one line: the members' shares in the
-//! order given, with `;` between them, each a sorted list of `TOPIC-PARTITION`.
+//! with `-` for no instance id. To a strategy's name it answers one line: the members' shares in
+//! the order given, with `;` between them, each a sorted list of `TOPIC-PARTITION`.
 
 use std::collections::BTreeSet;
 use std::fmt::Write;

@@ -195,8 +195,8 @@ pub(crate) fn the_broker_matches_patterns(run: &mut Run) -> Result<()> {
         // A pattern must match the whole name.
         run.topic(&format!("{library}-uniform-1x"), 1, &[])?;
     }
-    // Java's commit before a rebalance retries UNKNOWN_TOPIC_ID for minutes, on either broker, if it
-    // names a deleted topic before the client's metadata has dropped that.
+    // Java's commit before a rebalance retries UNKNOWN_TOPIC_ID for minutes, on either broker, if
+    // it names a deleted topic before the client's metadata has dropped that.
     let settings = |library| if library == Java { "enable.auto.commit=false" } else { "" };
     let join = |set: &GroupSet, name| {
         set.each(&drivers, |group, driver| group.join_with(driver, name, settings(driver.library)))

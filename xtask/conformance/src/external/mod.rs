@@ -1,4 +1,5 @@
-//! Scenarios that need other people's software: client libraries, Kafka's tools and jars, and strace.
+//! Scenarios that need other people's software: client libraries, Kafka's tools and jars, and
+//! strace.
 
 pub(crate) mod assignors;
 pub(crate) mod clients;

@@ -1,7 +1,7 @@
 //! Compares our protocol tables with the message schemas inside Kafka's jars.
 //!
-//! Both sides are flattened to a [`FlatField`] per field, with version ranges cut down to the versions in
-//! which the field can occur. Two ways of writing the same thing then compare equal.
+//! Both sides are flattened to a [`FlatField`] per field, with version ranges cut down to the
+//! versions in which the field can occur. Two ways of writing the same thing then compare equal.
 
 use std::fs::File;
 use std::io;

@@ -132,7 +132,8 @@ pub(crate) fn topics(run: &mut Run) -> Result<()> {
     shell.see_rows(run, TOPICS, "--list", "t rows=1 exit=0")?;
     shell.see(run, TOPICS, "--alter --topic $t --partitions 3", "exit=0")?;
     let described = "Topic: t PartitionCount: 3 ReplicationFactor: 1 Partition: 2 Leader: 1 Replicas: 1 Isr: 1 exit=0";
-    // Kafka sets this for the whole cluster at its first start, and the tool lists it for every topic.
+    // Kafka sets this for the whole cluster at its first start, and the tool lists it for every
+    // topic.
     let describe = |run: &Run| {
         let output = shell.output(run, TOPICS, "--describe --topic $t")?;
         Ok(output.replace("min.insync.replicas=1,", ""))

@@ -51,7 +51,8 @@ impl Consumer {
             .with_member_epoch(self.epoch)
     }
 
-    /// Joins, or reports that it owns its last assignment. Returns how many partitions it is now assigned.
+    /// Joins, or reports that it owns its last assignment. Returns how many partitions it is now
+    /// assigned.
     fn reconcile(&mut self, run: &Run) -> Result<usize> {
         let request = match self.epoch {
             0 => self.join.clone(),

@@ -24,7 +24,8 @@ pub(crate) struct TestNode {
 }
 
 impl TestNode {
-    /// Takes `settings` as [`ottla_harness::Broker::start`] does, and puts every listener on port 0.
+    /// Takes `settings` as [`ottla_harness::Broker::start`] does, and puts every listener on port
+    /// 0.
     pub(crate) fn start(settings: &[&str]) -> Result<Self> {
         let directory = TempDir::with_prefix("ottla-conformance-")?;
         let mut text = settings.join("\n");
@@ -62,8 +63,8 @@ impl EmbeddedNode for TestNode {
     }
 
     fn crash(&mut self) -> Result<()> {
-        // A node that is dropped leaves its files as a crash would. Its directory stays locked until
-        // its threads have ended, so the first starts may be refused.
+        // A node that is dropped leaves its files as a crash would. Its directory stays locked
+        // until its threads have ended, so the first starts may be refused.
         self.node = None;
         let mut refusal = None;
         let started = wait_for("the node to start again", TIMEOUT, || {

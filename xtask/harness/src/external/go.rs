@@ -1,4 +1,5 @@
-//! Programs in Go, from the module in `xtask/clients/go`. Go's own cache makes a second build quick.
+//! Programs in Go, from the module in `xtask/clients/go`. Go's own cache makes a second build
+//! quick.
 
 use std::path::PathBuf;
 use std::process::Command;

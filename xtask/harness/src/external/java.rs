@@ -107,7 +107,8 @@ impl Kafka {
     }
 }
 
-/// The directory of the jars that `pom` asks for. They are downloaded unless an earlier run did that.
+/// The directory of the jars that `pom` asks for. They are downloaded unless an earlier run did
+/// that.
 fn fetch_jars(name: &str, pom: &str, version: &str) -> Result<PathBuf> {
     let jars = target_dir().join(format!("external/{name}-{version}"));
     if !jars.is_dir() {
