@@ -79,14 +79,16 @@ fn write_project(project: &Path, package: &Package) -> Result<Vec<String>> {
             &main,
             format!("use {} as _;\nfn main() {{}}\n", package.name.replace('-', "_")),
         )?;
-        programs.insert("nothing".to_owned(), main);
+        programs.insert("an-empty-main".to_owned(), main);
     }
 
+    let words = source.split(|it: char| !it.is_alphanumeric() && it != '_' && it != ':');
+    let paths = BTreeSet::from_iter(words.filter_map(|word| Some(word.split_once("::")?.0)));
     // As a user would, it adds only the crates that the examples name.
     let mut dependencies =
         BTreeMap::from([(package.name.as_str(), (VERSION.to_owned(), own_features))]);
     for dependency in package.dependencies.iter().filter(|it| it.kind != DependencyKind::Build) {
-        let is_named = source.contains(&format!("{}::", dependency.name.replace('-', "_")));
+        let is_named = paths.contains(dependency.name.replace('-', "_").as_str());
         if is_named && package.name != dependency.name {
             let (_, features) = dependencies
                 .entry(&dependency.name)
