@@ -73,7 +73,7 @@ pub(crate) fn markdown(report: &Report, selection: &Selection) -> String {
         "Worst and best round",
         "",
     ];
-    let mut table = console::table(&header, 2..7);
+    let mut table = console::Table::new(&header, 2..7);
     let figures = figures(&selection.single_node)
         .chain(figures(&selection.partitions))
         .chain(figures(&selection.neighbours))

@@ -75,7 +75,7 @@ impl Report {
     fn brokers<W>(&self, heading: &str, rows: &[&Row<W>]) -> String {
         let header =
             [heading, "Figure", "Bare loop", "Kafka", "Ottla", "Spreads", "Times better", "Goal"];
-        let mut table = console::table(&header, 2..7);
+        let mut table = console::Table::new(&header, 2..7);
         for row in rows {
             for (index, &(figure, target)) in row.figures.iter().enumerate() {
                 let title = if index == 0 { row.title } else { "" };
@@ -110,8 +110,10 @@ impl Report {
     }
 
     fn neighbours(&self, rows: &[&Row<Neighbour>]) -> String {
-        let mut table =
-            console::table(&["Ottla's delivery beside", "Figures, each with its spread"], []);
+        let mut table = console::Table::new(
+            &["Ottla's delivery beside", "Figures, each with its spread"],
+            0..0,
+        );
         for row in rows {
             let figures = row.figures.iter().filter_map(|&(figure, _)| {
                 let (_, ottla) = self.best(Some(BrokerKind::Ottla), row.name, figure)?;

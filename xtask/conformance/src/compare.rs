@@ -83,7 +83,7 @@ impl Outcome {
 
 /// Prints the details of each failure, then a table. Returns how many scenarios failed.
 pub(crate) fn report(rows: &[(&str, Vec<Outcome>)], verbose: bool) -> usize {
-    let mut table = console::table(&["Scenario", "Checks", "Result", "Ottla", "Kafka"], [1]);
+    let mut table = console::Table::new(&["Scenario", "Checks", "Result", "Ottla", "Kafka"], 1..2);
     let mut failed = 0;
     for (name, outcomes) in rows {
         let (passed, details) = judge(outcomes, verbose);

@@ -1,22 +1,45 @@
 //! How the programs show tables, progress, durations and failure.
 
+use std::fmt;
+use std::io::Write;
+use std::ops::Range;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use comfy_table::presets::ASCII_MARKDOWN;
-use comfy_table::{CellAlignment, Table};
 use indicatif::{ProgressBar, ProgressFinish};
+use tabwriter::TabWriter;
 
 /// A table that is aligned in a terminal and is Markdown too, so that it can be pasted into the
-/// manual. The columns whose indexes are in `numeric` are aligned to the right.
-pub fn table(header: &[&str], numeric: impl IntoIterator<Item = usize>) -> Table {
-    let mut table = Table::new();
-    table.load_style(ASCII_MARKDOWN).set_header(header);
-    for index in numeric {
-        let column = table.column_mut(index).expect("the header has such a column");
-        column.set_cell_alignment(CellAlignment::Right);
+/// manual.
+#[derive(Debug)]
+pub struct Table {
+    lines: Vec<String>,
+}
+
+impl Table {
+    /// Markdown aligns the columns whose indexes are in `numeric` to the right.
+    pub fn new(header: &[&str], numeric: Range<usize>) -> Self {
+        let rule = |index| if numeric.contains(&index) { "--:" } else { "---" };
+        let mut table = Self { lines: Vec::new() };
+        table.add_row(header);
+        table.add_row((0..header.len()).map(rule));
+        table
     }
-    table
+
+    /// No cell may hold a tab or a line break.
+    pub fn add_row(&mut self, cells: impl IntoIterator<Item: fmt::Display>) {
+        let cells = cells.into_iter().map(|cell| format!("| {cell}\t"));
+        self.lines.push(String::from_iter(cells) + "|");
+    }
+}
+
+impl fmt::Display for Table {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut aligned = TabWriter::new(Vec::new()).padding(1);
+        aligned.write_all(self.lines.join("\n").as_bytes()).expect("a vector takes any bytes");
+        let bytes = aligned.into_inner().expect("a vector takes any bytes");
+        f.write_str(&String::from_utf8_lossy(&bytes))
+    }
 }
 
 /// A line on stderr for each step that is done, above a bar if stderr is a terminal.

@@ -27,7 +27,7 @@ pub(crate) fn markdown(samples: &Samples) -> String {
         "Times better than the next best",
         "Goal",
     ];
-    let mut table = console::table(&header, 2..7);
+    let mut table = console::Table::new(&header, 2..7);
     let summary = |row, library, of: Of| {
         Summary::of(samples.get(row)?.get(&library)?.iter().filter_map(of).collect())
     };

@@ -92,7 +92,7 @@ pub(crate) fn run(options: &Options) -> Result<ExitCode> {
     good.round()?;
 
     let header = ["Flood", "What was done", "Good rounds", "Slowest", "Peak memory so far"];
-    let mut table = console::table(&header, 2..5);
+    let mut table = console::Table::new(&header, 2..5);
     let floods = Vec::from_iter(FLOODS.iter().filter(|(name, _)| chosen(name)));
     let progress = Progress::new(floods.len());
     let outcome = floods.into_iter().try_for_each(|(name, flood)| {

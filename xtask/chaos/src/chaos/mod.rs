@@ -138,7 +138,7 @@ fn inflict_faults(
     let truncations = nemesis.truncations()?;
 
     let mut table =
-        console::table(&["Fault", "Times", "Acknowledged", "Longest wait of a send"], 1..4);
+        console::Table::new(&["Fault", "Times", "Acknowledged", "Longest wait of a send"], 1..4);
     for (fault, stats) in &by_kind {
         table.add_row([
             format!("{fault:?}"),
