@@ -27,6 +27,8 @@ pub(super) struct Bug {
     replace: String,
     /// A filter for the tests of which one must fail.
     pub(super) test: String,
+    /// The directory of the crate that has those tests, if it is not this one.
+    tests_in: Option<String>,
     #[serde(default)]
     pub(super) loom: bool,
     /// Whether the simulator of a whole cluster must catch it too.
@@ -56,8 +58,16 @@ impl Bug {
             let source = fs::read_to_string(bug.path(workspace_dir()));
             let lost = || format!("cannot read the file of {:?} in {}", bug.name, bug.directory);
             bug.planted_in(&source.with_context(lost)?)?;
+            let tests = bug.test_directory();
+            let is_crate = workspace_dir().join(tests).join("Cargo.toml").is_file();
+            ensure!(is_crate, "the tests of {:?} are in {tests}, which is no crate", bug.name);
         }
         Ok(bugs)
+    }
+
+    /// The directory of the crate whose tests must catch it.
+    pub(super) fn test_directory(&self) -> &str {
+        self.tests_in.as_ref().unwrap_or(&self.directory)
     }
 
     pub(super) fn path(&self, root: &Path) -> PathBuf {

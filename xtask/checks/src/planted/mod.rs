@@ -51,11 +51,12 @@ pub(crate) fn run(options: &Options) -> Result<ExitCode> {
 pub(crate) fn loom(is_quick: bool) -> Result<ExitCode> {
     let bugs: Vec<Bug> = Bug::load_all()?.into_iter().filter(|bug| bug.loom).collect();
     let sandbox = Sandbox::prepare()?;
-    for directory in bugs.iter().map(|bug| &bug.directory).collect::<BTreeSet<_>>() {
+    for directory in bugs.iter().map(Bug::test_directory).collect::<BTreeSet<_>>() {
         for model in sandbox.passing_tests(directory, "loom_models", true)?.names {
             println!("holds   {directory}: {model}");
-            let has_bug =
-                bugs.iter().any(|bug| bug.directory == *directory && model.contains(&bug.test));
+            let has_bug = bugs
+                .iter()
+                .any(|bug| bug.test_directory() == directory && model.contains(&bug.test));
             ensure!(has_bug, "no planted bug shows that {model} can fail");
         }
     }
@@ -64,12 +65,15 @@ pub(crate) fn loom(is_quick: bool) -> Result<ExitCode> {
 
 fn plant(sandbox: &Sandbox, bugs: &[Bug]) -> Result<ExitCode> {
     // A test that fails anyway would seem to catch everything.
-    let tests: BTreeSet<_> = bugs.iter().map(|bug| (&bug.directory, &bug.test, bug.loom)).collect();
+    let tests: BTreeSet<_> =
+        bugs.iter().map(|bug| (bug.test_directory(), &bug.test, bug.loom)).collect();
     let mut selections = BTreeMap::new();
     for key @ (directory, test, loom) in tests {
         selections.insert(key, sandbox.passing_tests(directory, test, loom)?);
     }
-    try_each(bugs, |bug| sandbox.try_bug(bug, &selections[&(&bug.directory, &bug.test, bug.loom)]))
+    try_each(bugs, |bug| {
+        sandbox.try_bug(bug, &selections[&(bug.test_directory(), &bug.test, bug.loom)])
+    })
 }
 
 fn try_each(bugs: &[Bug], try_bug: impl Fn(&Bug) -> Result<TestResult>) -> Result<ExitCode> {

@@ -70,7 +70,7 @@ impl Sandbox {
     }
 
     pub(super) fn try_bug(&self, bug: &Bug, tests: &Selection) -> Result<TestResult> {
-        let build = || self.build(&bug.directory, bug.loom, &tests.selectors);
+        let build = || self.build(bug.test_directory(), bug.loom, &tests.selectors);
         for (_, mut test) in self.with_bug(bug, build)? {
             let quiet = test.arg(&bug.test).stdout(Stdio::null()).stderr(Stdio::null());
             match Process::spawn(quiet)?.wait(HANG) {
