@@ -12,8 +12,8 @@ use crate::external::{
     libraries, mirror, rust, schemas, tool_modes, tools,
 };
 use crate::raw::{
-    batches, classic_groups, cluster, commits, configs, connections, consumer_groups, fetch,
-    group_admin, idempotence, lifecycle, metadata, offsets, produce, sessions, topics,
+    batches, classic_groups, cluster, commits, configs, connections, consumer_groups, features,
+    fetch, group_admin, idempotence, lifecycle, metadata, offsets, produce, sessions, topics,
     transactions, versions,
 };
 use crate::run::{Run, Target};
@@ -198,6 +198,8 @@ pub(crate) const SCENARIOS: &[Scenario] = &[
     raw!(metadata::by_id),
     raw!(metadata::all_topics),
     raw!(metadata::authorized_operations),
+    raw!(features::every_version),
+    raw!(features::upgrade_types_and_dry_runs),
     raw!(topics::names),
     raw!(topics::counts),
     raw!(topics::manual_assignments),
@@ -350,6 +352,7 @@ pub(crate) const SCENARIOS: &[Scenario] = &[
         .on_ottla_alone()
         .slowest(),
     scenario!(tool_modes::the_cluster, FIXED_LEADERS).on_three_nodes().on_ottla_alone().slowest(),
+    scenario!(tool_modes::finalizing_an_upgrade, FIXED_LEADERS).on_three_nodes().on_ottla_alone(),
     scenario!(tool_modes::groups_and_transactions, FIXED_LEADERS).on_three_nodes().on_ottla_alone(),
     scenario!(cluster_tools::reassignment, FIXED_LEADERS).on_three_nodes().lengthy(),
     scenario!(cluster_tools::elections, FIXED_LEADERS).on_three_nodes().lengthy(),

@@ -57,8 +57,10 @@ async fn update(request: &UpdateFeaturesRequest, admin: &Admin) -> Result<(), Ap
 
 /// Whether each node supports a format level is left to the controller.
 fn check(update: &FeatureUpdate, features: &[Feature]) -> Result<(), String> {
-    let finalized = features.iter().find(|it| update.feature == it.name).map(|it| it.finalized);
-    let (level, finalized) = (update.max_version_level, finalized.unwrap_or(0));
+    let Some(feature) = features.iter().find(|it| update.feature == it.name) else {
+        return Err("Ottla has no such feature.".to_owned());
+    };
+    let (level, finalized) = (update.max_version_level, feature.finalized);
     let is_upgrade = update.upgrade_type == UPGRADE && !update.allow_downgrade;
     Err(if !(UPGRADE..=UNSAFE_DOWNGRADE).contains(&update.upgrade_type) {
         "The upgrade type is unknown.".to_owned()

@@ -5,11 +5,13 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use ottla_protocol::describe_releases::FORMAT_FEATURE;
 
 use crate::compare::contains_words;
 use crate::external::cluster_tools::{CLUSTER, ELECT, QUORUM, REASSIGN, file, path};
 use crate::external::tools::{CONFIGS, CONSUMER, GROUPS, OFFSETS, PRODUCER, Shell, TOPICS};
+use crate::raw::versions::hello;
 use crate::run::Run;
 
 /// A tool, its arguments, and what it must print before `exit=0`.
@@ -144,6 +146,28 @@ pub(crate) fn the_cluster(run: &mut Run) -> Result<()> {
         (REASSIGN, &with("--cancel", &fewer), "None of the specified"),
     ];
     see(&shell, run, &modes)
+}
+
+/// A new cluster is at its newest format level, so that can be finalized again and the next cannot.
+pub(crate) fn finalizing_an_upgrade(run: &mut Run) -> Result<()> {
+    let shell = Shell::start(run)?;
+    let features = run.call(3, &hello("xtask"))?.finalized_features;
+    let format = features.iter().find(|feature| feature.name.as_str() == FORMAT_FEATURE);
+    let level = format.context("the format level is not among the features")?.max_version_level;
+    for (level, flag, expected) in [
+        (level, " --dry-run", "can be upgraded exit=0"),
+        (level, "", "was upgraded exit=0"),
+        (level + 1, " --dry-run", "Can not upgrade exit=1"),
+        (level + 1, "", "Could not upgrade exit=1"),
+    ] {
+        let command = format!("upgrade --feature {FORMAT_FEATURE}={level}{flag}");
+        let arguments = format!("--bootstrap-server {} {command}", run.address());
+        let output = shell.output(run, "FeatureCommand", &arguments)?;
+        run.see(&command, output, expected);
+    }
+    let unchanged =
+        format!("{FORMAT_FEATURE} SupportedMaxVersion: {level} FinalizedVersionLevel: {level}");
+    see(&shell, run, &[("FeatureCommand", "describe", &unchanged)])
 }
 
 pub(crate) fn groups_and_transactions(run: &mut Run) -> Result<()> {

@@ -7,6 +7,7 @@ pub(crate) mod commits;
 pub(crate) mod configs;
 pub(crate) mod connections;
 pub(crate) mod consumer_groups;
+pub(crate) mod features;
 pub(crate) mod fetch;
 pub(crate) mod group_admin;
 pub(crate) mod idempotence;

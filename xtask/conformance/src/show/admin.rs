@@ -5,6 +5,7 @@ use kafka_protocol::messages::{
     DescribeAclsResponse, DescribeClusterResponse, DescribeConfigsResponse,
     DescribeLogDirsResponse, DescribeTopicPartitionsResponse, IncrementalAlterConfigsResponse,
     ListConfigResourcesResponse, ListPartitionReassignmentsResponse, OffsetForLeaderEpochResponse,
+    UpdateFeaturesResponse,
 };
 
 use super::{Line, Names, Show, line, throttle};
@@ -225,5 +226,12 @@ impl Show for DescribeAclsResponse {
     fn show(&self, _: &Names) -> String {
         let line = throttle(self.throttle_time_ms).error(self.error_code);
         line.field("resources", self.resources.len()).end()
+    }
+}
+
+impl Show for UpdateFeaturesResponse {
+    fn show(&self, _: &Names) -> String {
+        let results = self.results.iter().map(|it| line().word(&it.feature).error(it.error_code));
+        throttle(self.throttle_time_ms).error(self.error_code).sorted(results).end()
     }
 }

@@ -354,10 +354,10 @@ impl Show for FindCoordinatorResponse {
 }
 
 /// The APIs that Ottla serves. Kafka has more, and those are left out of comparisons.
-pub(crate) const SERVED_APIS: [i16; 53] = [
+pub(crate) const SERVED_APIS: [i16; 54] = [
     0, 1, 2, 3, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28,
-    29, 30, 31, 32, 33, 35, 36, 37, 42, 43, 44, 45, 46, 47, 48, 49, 50, 51, 55, 60, 61, 64, 65, 66,
-    68, 69, 74, 75,
+    29, 30, 31, 32, 33, 35, 36, 37, 42, 43, 44, 45, 46, 47, 48, 49, 50, 51, 55, 57, 60, 61, 64, 65,
+    66, 68, 69, 74, 75,
 ];
 
 impl Show for ApiVersionsResponse {
