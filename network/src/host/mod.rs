@@ -56,6 +56,15 @@ impl Host {
         Self(Kind::Simulated(simulated::Dice::new(seed, clock.clone())), Resolver::new())
     }
 
+    /// Makes each further job of the pools called `pool` hold its thread for `time`, as a slow or
+    /// hung disk would. It does nothing on a real host.
+    #[cfg(feature = "sim")]
+    pub fn set_job_time(&self, pool: &str, time: std::time::Duration) {
+        if let Kind::Simulated(dice) = &self.0 {
+            dice.job_times.lock().insert(pool.to_owned(), time);
+        }
+    }
+
     /// Milliseconds since 1970 by the wall clock, which can step in either direction.
     pub fn now_ms(&self) -> i64 {
         let (since_epoch, skew_ms) = match &self.0 {
@@ -91,11 +100,11 @@ impl Host {
         Thread::spawn(self, name, main)
     }
 
-    /// Starts `threads` threads (at least one) behind a queue of `queue_len` jobs. Each is called
-    /// `name` and its number.
+    /// Makes a pool of up to `threads` threads (at least one) behind a queue of `queue_len` jobs.
+    /// Each starts when it is first needed, and is called `name` and a number.
     ///
     /// # Errors
-    /// When the system refuses another thread.
+    /// When the system refuses what a runtime needs.
     pub fn pool(&self, name: &str, threads: usize, queue_len: usize) -> io::Result<Pool> {
         Pool::start(self, name, threads.max(1), queue_len)
     }

@@ -2,31 +2,41 @@
 
 use std::io;
 use std::panic::{self, AssertUnwindSafe};
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
 
+use tokio::runtime::{Builder, Runtime};
 use tokio::sync::{Semaphore, oneshot};
 
 use super::{Host, Kind};
-use crate::lock::Lock;
 
-type Job = Box<dyn FnOnce() + Send>;
+/// A thread ends when it has had no job for this long.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// A fixed set of threads. Clones share them, and they end once the last clone is dropped and the
-/// queued jobs have run.
+/// Threads that run jobs in the order of their arrival. Clones share them.
+///
+/// A thread starts only when a job finds none free, and ends when it has long been idle, so a pool
+/// that is not used costs no thread. All end once the last clone is dropped and the queued jobs have
+/// run.
 #[derive(Clone, Debug)]
 pub struct Pool {
     workers: Workers,
-    /// One permit per job that is queued or running. This is the bound on the channel below.
+    /// One permit for each job that is queued or running. This bounds the workers' own queue.
     room: Arc<Semaphore>,
     capacity: u32,
 }
 
 #[derive(Clone, Debug)]
 enum Workers {
-    Threads(mpsc::Sender<Job>),
+    Threads(Arc<BlockingThreads>),
     #[cfg(feature = "sim")]
-    Tasks(super::simulated::Dice),
+    Tasks(Arc<super::simulated::PoolTasks>),
 }
+
+/// A runtime that is never driven. Only its threads for blocking work are used.
+#[derive(Debug)]
+struct BlockingThreads(Option<Runtime>);
 
 impl Pool {
     pub(super) fn start(
@@ -36,9 +46,9 @@ impl Pool {
         queue_len: usize,
     ) -> io::Result<Self> {
         let workers = match &host.0 {
-            Kind::Real => Workers::Threads(start_threads(name, threads)?),
+            Kind::Real => Workers::Threads(Arc::new(BlockingThreads::new(name, threads)?)),
             #[cfg(feature = "sim")]
-            Kind::Simulated(dice) => Workers::Tasks(dice.clone()),
+            Kind::Simulated(dice) => Workers::Tasks(Arc::new(dice.pool(name, threads))),
         };
         let capacity = threads.saturating_add(queue_len).min(1 << 24);
         Ok(Self { workers, room: Arc::new(Semaphore::new(capacity)), capacity: capacity as u32 })
@@ -46,26 +56,23 @@ impl Pool {
 
     /// Runs `job` on one of the threads, first waiting in line if the queue is full.
     ///
-    /// If this future is dropped, the job runs either to its end or not at all. If the job panics,
-    /// so does the caller.
+    /// If this future is dropped, the job runs either to its end or not at all.
+    ///
+    /// # Panics
+    /// If the job does, or if the pool has no thread and the system refuses to start one.
     pub async fn run<T: Send + 'static>(&self, job: impl FnOnce() -> T + Send + 'static) -> T {
         let permit = self.room.clone().acquire_owned().await.expect("the queue is never closed");
         let (done, outcome) = oneshot::channel();
-        let job: Job = Box::new(move || {
+        // Boxed, so that the workers' code is compiled once and not for each kind of job.
+        let job: Box<dyn FnOnce() + Send> = Box::new(move || {
             // A caller that has gone away has no use for the outcome.
             drop(done.send(panic::catch_unwind(AssertUnwindSafe(job))));
             drop(permit);
         });
         match &self.workers {
-            Workers::Threads(queue) => queue.send(job).expect("the threads outlive the pool"),
+            Workers::Threads(threads) => threads.spawn(job),
             #[cfg(feature = "sim")]
-            Workers::Tasks(dice) => {
-                let delay = dice.job_delay();
-                tokio::spawn(async move {
-                    tokio::time::sleep(delay).await;
-                    job();
-                });
-            }
+            Workers::Tasks(tasks) => tasks.spawn(job),
         }
         let outcome = outcome.await.expect("every queued job is run");
         outcome.unwrap_or_else(|panic| panic::resume_unwind(panic))
@@ -78,26 +85,42 @@ impl Pool {
     }
 }
 
-fn start_threads(name: &str, threads: usize) -> io::Result<mpsc::Sender<Job>> {
-    let (queue, jobs) = mpsc::channel::<Job>();
-    let jobs = Arc::new(Lock::new(jobs));
-    for index in 0..threads {
-        let jobs = jobs.clone();
-        std::thread::Builder::new().name(format!("{name}-{index}")).spawn(move || {
-            // A closure, so that the lock is released before the job runs.
-            let next = || jobs.lock().recv();
-            while let Ok(job) = next() {
-                job();
-            }
-        })?;
+impl BlockingThreads {
+    fn new(name: &str, threads: usize) -> io::Result<Self> {
+        let (name, started) = (name.to_owned(), AtomicUsize::new(0));
+        let next_name =
+            move || format!("{name}-{}", started.fetch_add(1, Ordering::Relaxed) % threads);
+        let runtime = Builder::new_current_thread()
+            .max_blocking_threads(threads)
+            .thread_keep_alive(IDLE_TIMEOUT)
+            .thread_name_fn(next_name)
+            .build()?;
+        Ok(Self(Some(runtime)))
     }
-    Ok(queue)
+
+    fn spawn(self: &Arc<Self>, job: Box<dyn FnOnce() + Send>) {
+        // A runtime that ends drops its queued jobs, so each job keeps it alive.
+        let threads = self.clone();
+        self.0.as_ref().expect("only a drop takes the runtime").spawn_blocking(move || {
+            job();
+            drop(threads);
+        });
+    }
+}
+
+/// A plain drop would wait for the threads, which tokio refuses inside another runtime.
+impl Drop for BlockingThreads {
+    fn drop(&mut self) {
+        if let Some(runtime) = self.0.take() {
+            runtime.shutdown_background();
+        }
+    }
 }
 
 #[cfg(all(test, not(ottla_loom)))]
 mod tests {
-    use std::sync::Barrier;
-    use std::sync::atomic::{AtomicBool, Ordering};
+    use std::sync::atomic::AtomicBool;
+    use std::sync::{Barrier, mpsc};
 
     use super::*;
 
@@ -130,6 +153,22 @@ mod tests {
             ran.load(Ordering::SeqCst)
         };
         assert!(tokio::join!(biased; drained, async { release.send(()).unwrap() }).0);
+    }
+
+    #[tokio::test]
+    async fn a_queued_job_outlives_the_pool() {
+        let pool = Host::real().pool("test", 1, 1).unwrap();
+        let ((release, released), (ran, has_run)) = (mpsc::channel(), oneshot::channel());
+        let first = pool.run(move || released.recv().unwrap());
+        let second = pool.run(move || ran.send(()).unwrap());
+        tokio::select! {
+            biased;
+            _ = async { tokio::join!(biased; first, second) } => panic!("no job was released"),
+            () = async {} => {}
+        }
+        drop(pool);
+        release.send(()).unwrap();
+        has_run.await.unwrap();
     }
 
     #[tokio::test]

@@ -1,11 +1,14 @@
-//! The seeded chance and the wall clock of a simulated host.
+//! The seeded chance, the wall clock and the pools of a simulated host.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::Duration;
 
 use rand::rngs::StdRng;
 use rand::{Rng, RngExt, SeedableRng};
+use tokio::sync::Semaphore;
+use tokio::time::sleep;
 
 use crate::lock::Lock;
 
@@ -31,11 +34,27 @@ impl SimClock {
 pub(crate) struct Dice {
     random: Arc<Lock<StdRng>>,
     pub(super) clock: SimClock,
+    /// By the name of the pool. See [`Host::set_job_time`](super::Host::set_job_time).
+    pub(super) job_times: Arc<Lock<BTreeMap<String, Duration>>>,
+}
+
+/// The threads of a simulated pool. Each job is a task.
+#[derive(Debug)]
+pub(super) struct PoolTasks {
+    dice: Dice,
+    name: String,
+    threads: Semaphore,
 }
 
 impl Dice {
     pub(super) fn new(seed: u64, clock: SimClock) -> Self {
-        Self { random: Arc::new(Lock::new(StdRng::seed_from_u64(seed))), clock }
+        let random = Arc::new(Lock::new(StdRng::seed_from_u64(seed)));
+        Self { random, clock, job_times: Arc::new(Lock::new(BTreeMap::new())) }
+    }
+
+    pub(super) fn pool(&self, name: &str, threads: usize) -> PoolTasks {
+        let threads = Semaphore::new(threads.min(Semaphore::MAX_PERMITS));
+        PoolTasks { dice: self.clone(), name: name.to_owned(), threads }
     }
 
     pub(super) fn fill(&self, bytes: &mut [u8]) {
@@ -43,7 +62,22 @@ impl Dice {
     }
 
     /// How long a job waits for a pool's thread: enough to let jobs and requests overtake it.
-    pub(super) fn job_delay(&self) -> Duration {
+    fn job_delay(&self) -> Duration {
         Duration::from_millis(self.random.lock().random_range(0..3))
+    }
+}
+
+impl PoolTasks {
+    pub(super) fn spawn(self: &Arc<Self>, job: Box<dyn FnOnce() + Send>) {
+        let (pool, delay) = (self.clone(), self.dice.job_delay());
+        tokio::spawn(async move {
+            sleep(delay).await;
+            let _thread = pool.threads.acquire().await;
+            let job_time = pool.dice.job_times.lock().get(&pool.name).copied();
+            if let Some(job_time) = job_time {
+                sleep(job_time).await;
+            }
+            job();
+        });
     }
 }
