@@ -24,8 +24,8 @@
 //! The API promise covers the items on this page, the names of settings and the names of metrics.
 //! It leaves out the feature `sim`, and the wording of errors, warnings and log lines.
 
-// Imports run one way: `api`, `coordinators`, `partitions`, `clock`. Only `node`
-// sees everything.
+// Imports run one way: `api`, `coordinators`, `partitions`, `clock`. `replication` and `upkeep`
+// also stand on `partitions`. Only `node` sees everything.
 mod api;
 mod clock;
 
@@ -37,8 +37,10 @@ mod metrics;
 pub mod milestone;
 mod node;
 mod partitions;
+mod replication;
 mod security;
 mod test_cluster;
+mod upkeep;
 
 pub use config::{Config, ConfigBuilder, ConfigError};
 pub use node::{Node, NodeError};

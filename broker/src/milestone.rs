@@ -13,6 +13,18 @@ pub const TRUNCATIONS: &str = "truncations";
 pub const ISR_GROWTH_REQUESTS: &str = "requests to grow the ISR";
 /// A leader saw its ISR grow.
 pub const ISR_RETURNS: &str = "returns to the ISR";
+/// A follower refused to truncate committed records, and asked the controller for another leader.
+pub const SHORT_LEADERS: &str = "short leaders reported";
+/// A node asked the controller to raise a leader epoch past the one in its log.
+pub const LEADER_EPOCHS_ADVANCED: &str = "leader epochs advanced";
+/// A node set aside a log that the metadata does not know.
+pub const LOGS_SET_ASIDE: &str = "logs set aside";
+/// A partition forgot idle producers to make room for new ones.
+pub const PRODUCER_EVICTIONS: &str = "evictions of producers";
+/// A replica took the lead from the ISR.
+pub const ISR_ELECTIONS: &str = "elections from the ISR";
+/// A replica took the lead though it may lack committed records.
+pub const UNCLEAN_ELECTIONS: &str = "unclean elections";
 /// A replica took the lead from the ELR.
 pub const ELIGIBLE_ELECTIONS: &str = "elections from eligible replicas";
 /// A replica took the lead because no other had a longer log.

@@ -94,13 +94,27 @@ impl Connection {
         call: &C,
         timeout: Duration,
     ) -> Result<(C::Reply, Bytes), CallError> {
+        self.send(call, timeout).await?.await
+    }
+
+    /// Like [`Self::call_with_payload`], in two steps. It returns once the call is queued, so that
+    /// nothing sent later can overtake it, and gives the wait for the reply.
+    ///
+    /// # Errors
+    /// See [`CallError`].
+    pub async fn send<C: Call>(
+        &self,
+        call: &C,
+        timeout: Duration,
+    ) -> Result<impl Future<Output = Result<(C::Reply, Bytes), CallError>> + use<C>, CallError>
+    {
         let frame = RequestFrame::new(call)?;
         let permit = self.in_flight.clone().acquire_owned().await.expect("it is never closed");
         let (reply, replied) = oneshot::channel();
         let caller = Some(Caller { reply, _in_flight: permit });
-        self.send(Request { frame, since: C::SINCE, timeout, caller }).await?;
+        self.queue(Request { frame, since: C::SINCE, timeout, caller }).await?;
         let runtime_ended = |_| CallError::no_reply(io::ErrorKind::ConnectionAborted);
-        decode::<C>(replied.await.map_err(runtime_ended)??)
+        Ok(async move { decode::<C>(replied.await.map_err(runtime_ended)??) })
     }
 
     /// Queues `call` for a handler that [sends no reply](crate::Router::on_notification). It is
@@ -110,10 +124,10 @@ impl Connection {
     /// [`CallError::NotSent`] if the connection has broken already.
     pub async fn notify<C: Call<Reply = ()>>(&self, call: &C) -> Result<(), CallError> {
         let frame = RequestFrame::new(call)?;
-        self.send(Request { frame, since: C::SINCE, timeout: NOTIFY_TIMEOUT, caller: None }).await
+        self.queue(Request { frame, since: C::SINCE, timeout: NOTIFY_TIMEOUT, caller: None }).await
     }
 
-    async fn send(&self, request: Request) -> Result<(), CallError> {
+    async fn queue(&self, request: Request) -> Result<(), CallError> {
         let sent = self.requests.send(request).await;
         sent.map_err(|_| CallError::not_sent(io::Error::other("the connection has closed")))
     }

@@ -12,7 +12,7 @@ use crate::QuorumError;
 const BLANKS_KEPT: usize = 16;
 
 /// All that was committed between two calls of [`Quorum::next_change`](crate::Quorum::next_change).
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct MetadataChange {
     /// The newest committed image.
     pub image: Arc<Image>,

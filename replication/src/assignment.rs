@@ -2,10 +2,11 @@
 
 use crate::{BrokerEpoch, LeaderEpoch, NodeId};
 
-/// A partition's roles and terms, as the controller has committed them.
+/// A partition's leader, replicas and ISR, as the controller has committed them.
+#[doc(alias = "LeaderAndIsr")]
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Assignment {
-    /// The replica that takes writes, if any does. It is in sync.
+    /// The replica that takes writes, if any does. It is in the ISR.
     pub leader: Option<NodeId>,
     /// Rises with each new leader, and when the leader's process restarts.
     pub leader_epoch: LeaderEpoch,
@@ -13,9 +14,11 @@ pub struct Assignment {
     pub partition_epoch: i32,
     /// Every node that keeps a copy.
     pub replicas: Vec<NodeId>,
-    /// The replicas that hold all that is committed.
+    /// The ISR: the replicas that hold all that is committed.
+    #[doc(alias = "isr")]
     pub in_sync: Vec<NodeId>,
-    /// Nothing commits while fewer are in sync. It is held to the number of replicas.
+    /// Nothing commits while the ISR is smaller. It is held to the number of replicas.
+    #[doc(alias = "min.insync.replicas")]
     pub min_in_sync: usize,
     /// Whether a replica holds a record only once it has synced it.
     pub fsync: AckFsync,
@@ -34,37 +37,38 @@ pub enum AckFsync {
     Never,
 }
 
-/// A change of the in-sync set that a leader asks for.
+/// A change of the ISR that a leader asks for: Kafka's AlterPartition.
 ///
 /// The controller must ignore it unless both epochs are its own. If they are, it must raise the
 /// partition epoch even when it refuses: only that tells the leader that no copy of the request can
 /// still take effect.
+#[doc(alias = "AlterPartition")]
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Proposal {
-    /// The leadership in which it was made.
+    /// The leader epoch in which it was made.
     pub leader_epoch: LeaderEpoch,
     /// The epoch of the assignment that it changes.
     pub partition_epoch: i32,
     /// The present members that remain, the leader among them.
     pub staying: Vec<NodeId>,
-    /// The new members. The controller must refuse one whose run is over.
+    /// The new members. The controller must refuse one whose broker epoch is over.
     pub joining: Vec<(NodeId, BrokerEpoch)>,
 }
 
 impl Assignment {
     pub(crate) fn syncs(&self) -> bool {
         match self.fsync {
-            AckFsync::Auto => self.needed() < 2,
+            AckFsync::Auto => self.min_isr() < 2,
             AckFsync::Always => true,
             AckFsync::Never => false,
         }
     }
 
-    pub(crate) fn has_enough_in_sync(&self) -> bool {
-        self.in_sync.len() >= self.needed()
+    pub(crate) fn has_min_isr(&self) -> bool {
+        self.in_sync.len() >= self.min_isr()
     }
 
-    fn needed(&self) -> usize {
+    fn min_isr(&self) -> usize {
         self.min_in_sync.min(self.replicas.len())
     }
 }

@@ -1,6 +1,6 @@
 //! Why a replica did not do as asked.
 
-use crate::Cut;
+use crate::Truncation;
 
 /// Why a replica does not serve a request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -8,10 +8,10 @@ pub enum NotLeading {
     /// It does not lead the partition.
     #[error("this broker does not lead the partition")]
     NotLeader,
-    /// The requester knows an earlier leadership, and must refresh its metadata.
+    /// The requester knows an earlier leader epoch, and must refresh its metadata.
     #[error("the request's leader epoch is over")]
     OldEpoch,
-    /// The requester knows a leadership that this replica has yet to hear of.
+    /// The requester knows a leader epoch that this replica has yet to hear of.
     #[error("the request's leader epoch has not begun here")]
     FutureEpoch,
 }
@@ -22,7 +22,7 @@ pub enum AppendError {
     /// The replica does not lead.
     #[error(transparent)]
     NotLeading(#[from] NotLeading),
-    /// The batch could not commit, and its producer wants to wait for that.
+    /// The ISR is too small for the batch to commit, and its producer wants to wait for that.
     #[error("fewer replicas are in sync than a write needs")]
     NotEnoughReplicas,
     /// The log did not take the batch.
@@ -48,9 +48,9 @@ pub enum AnswerError {
     /// The replica does not lead in the follower's epoch.
     #[error(transparent)]
     NotLeading(#[from] NotLeading),
-    /// The node keeps no copy of the partition, or a later run of it has been heard from.
+    /// The node keeps no copy of the partition, or it has fetched with a later broker epoch.
     #[error("the requester does not follow the partition")]
-    Stranger,
+    UnknownFollower,
     /// The log is out of use.
     #[error(transparent)]
     Log(#[from] ottla_storage::Error),
@@ -62,16 +62,17 @@ pub enum CopyError {
     /// The replica has moved on since it asked. Nothing has changed.
     #[error("the answer is for an earlier position")]
     Stale,
-    /// Give this to [`Replica::begin_repair`](crate::Replica::begin_repair), then ask again.
-    #[error("the log must be cut first")]
-    MustCut(Cut),
-    /// The log did not take all the batches: it needs a job, after which the same delivery can go
+    /// Give this to [`begin_truncation`](crate::Replica::begin_truncation), and then fetch again.
+    #[error("the log must be truncated first")]
+    MustTruncate(Truncation),
+    /// The log did not take all the batches: it needs a job, after which the same answer can go
     /// on, or its storage failed. It refuses a copy for no other reason.
     #[error(transparent)]
     Log(#[from] ottla_storage::AppendError),
 }
 
-/// Why [`Replica::catch_up_with`](crate::Replica::catch_up_with) stopped short.
+/// Why [`catch_up_with`](crate::Replica::catch_up_with) or [`copy_now`](crate::Replica::copy_now)
+/// stopped short.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum CatchUpError {
@@ -84,6 +85,9 @@ pub enum CatchUpError {
     /// The leader's log is damaged.
     #[error(transparent)]
     BadCopy(#[from] ottla_storage::BadCopy),
+    /// The log refused the leader's batches.
+    #[error(transparent)]
+    Append(#[from] ottla_storage::AppendError),
     /// A disk failed.
     #[error(transparent)]
     Log(#[from] ottla_storage::Error),

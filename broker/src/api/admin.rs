@@ -3,6 +3,7 @@
 
 use std::iter;
 use std::sync::Arc;
+use std::time::Instant;
 
 use ottla_controller::access::AccessError;
 use ottla_controller::{
@@ -33,9 +34,18 @@ pub(crate) struct Admin {
 
 /// How long a reply waits for partitions to be made or removed. When the time is up the reply
 /// leaves all the same, since the change is committed.
+#[derive(Clone, Copy)]
 pub(super) struct ReconcileWait<'a> {
-    pub(super) purgatory: &'a Purgatory,
-    pub(super) timeout_ms: Option<i32>,
+    purgatory: &'a Purgatory,
+    deadline: Instant,
+}
+
+impl<'a> ReconcileWait<'a> {
+    /// Begins now, and lasts for the request's timeout if it names one.
+    pub(super) fn new(purgatory: &'a Purgatory, timeout_ms: Option<i32>) -> Self {
+        let timeout_ms = timeout_ms.filter(|&ms| ms > 0).unwrap_or(DEFAULT_WAIT_MS);
+        Self { purgatory, deadline: deadline_in(timeout_ms) }
+    }
 }
 
 /// How settings are to be altered.
@@ -61,8 +71,13 @@ impl Admin {
             }
             Ok((TopicId::from_random(self.host.random_bytes()), topic))
         };
+        // Also those that exist already: whoever hears that goes on to use the topic.
+        let names = Vec::from_iter(topics.iter().flatten().map(|topic| topic.name.clone()));
         let topics = topics.into_iter().map(|topic| with_id(topic?));
-        self.decide(topics, wait, |topics| self.quorum.create_topics(topics, validate_only)).await
+        let create = |topics| self.quorum.create_topics(topics, validate_only);
+        let results = self.decide(topics, wait, create).await;
+        self.await_logs(&names, wait).await;
+        results
     }
 
     /// Makes sure that a coordinator's topic exists, with all its replicas or not at all.
@@ -77,9 +92,11 @@ impl Admin {
         }
         let topic = config.coordinator_topic(name).ok_or(ErrorCode::INVALID_TOPIC_EXCEPTION)?;
         let topic = (TopicId::from_random(self.host.random_bytes()), topic);
-        let wait = ReconcileWait { purgatory, timeout_ms: None };
+        let wait = ReconcileWait::new(purgatory, None);
         let create = |topics| self.quorum.create_topics(topics, false);
-        match self.decide(iter::once(Ok(topic)), wait, create).await.remove(0) {
+        let result = self.decide(iter::once(Ok(topic)), wait, create).await.remove(0);
+        self.await_logs(&[name], wait).await;
+        match result {
             Err(refusal) if refusal.code != ErrorCode::TOPIC_ALREADY_EXISTS => Err(refusal),
             _ => Ok(()),
         }
@@ -91,8 +108,11 @@ impl Admin {
         max_partitions: usize,
         purgatory: &Purgatory,
     ) -> Result<(), ApiError> {
-        let wait = ReconcileWait { purgatory, timeout_ms: None };
-        self.decide_one(wait, move |image| image.adopt_logs(&adoption, max_partitions)).await
+        let wait = ReconcileWait::new(purgatory, None);
+        let name = adoption.name.clone();
+        self.decide_one(wait, move |image| image.adopt_logs(&adoption, max_partitions)).await?;
+        self.await_logs(&[name], wait).await;
+        Ok(())
     }
 
     /// Deletes the topics that have not been refused already. Gives a result for each, in order.
@@ -101,7 +121,11 @@ impl Admin {
         topics: Vec<Result<TopicRef, ApiError>>,
         wait: ReconcileWait<'_>,
     ) -> Vec<Result<Arc<Topic>, ApiError>> {
-        self.decide(topics.into_iter(), wait, |topics| self.quorum.delete_topics(topics)).await
+        let delete = |topics| self.quorum.delete_topics(topics);
+        let results = self.decide(topics.into_iter(), wait, delete).await;
+        let names = Vec::from_iter(results.iter().flatten().map(|topic| topic.name().clone()));
+        self.await_logs(&names, wait).await;
+        results
     }
 
     /// Grows the topics that have not been refused already. Gives a result for each, in order.
@@ -112,7 +136,10 @@ impl Admin {
         wait: ReconcileWait<'_>,
     ) -> Vec<Result<(), ApiError>> {
         let grow = |topics| self.quorum.grow_topics(topics, validate_only);
-        self.decide(topics.into_iter(), wait, grow).await
+        let names = Vec::from_iter(topics.iter().flatten().map(|growth| growth.name.clone()));
+        let results = self.decide(topics.into_iter(), wait, grow).await;
+        self.await_logs(&names, wait).await;
+        results
     }
 
     /// Makes the changes that have not been refused already. Gives a result for each, in order.
@@ -131,7 +158,7 @@ impl Admin {
                 image.alter_settings(&changes, &edit).dry_run_if(how.validate_only)
             })
         };
-        self.decide(changes.into_iter(), ReconcileWait { purgatory, timeout_ms: None }, alter).await
+        self.decide(changes.into_iter(), ReconcileWait::new(purgatory, None), alter).await
     }
 
     /// Holds an election in each partition. Gives a result for each, in order.
@@ -170,8 +197,7 @@ impl Admin {
         command: impl Fn(&Image, &[I]) -> Decision<Vec<Result<T, AccessError>>> + Send + 'static,
     ) -> Vec<Result<T, ApiError>> {
         let submit = |changes: Vec<I>| self.quorum.submit(move |image| command(image, &changes));
-        self.decide(changes.into_iter(), ReconcileWait { purgatory, timeout_ms: None }, submit)
-            .await
+        self.decide(changes.into_iter(), ReconcileWait::new(purgatory, None), submit).await
     }
 
     pub(super) async fn unregister(
@@ -179,13 +205,23 @@ impl Admin {
         node: NodeId,
         purgatory: &Purgatory,
     ) -> Result<(), ApiError> {
-        let wait = ReconcileWait { purgatory, timeout_ms: None };
+        let wait = ReconcileWait::new(purgatory, None);
         self.decide_one(wait, move |image| image.unregister_broker(node)).await
     }
 
     /// Waits until this node has acted on all that the cluster had committed before the call.
     pub(super) async fn catch_up(&self, wait: ReconcileWait<'_>) -> Result<(), ApiError> {
         self.decide_one(wait, |_| Decision { records: Vec::new(), reply: Ok(()) }).await
+    }
+
+    /// Waits until this node has opened or removed its logs of those topics, and of no others.
+    async fn await_logs(&self, topics: &[impl AsRef<str> + Sync], wait: ReconcileWait<'_>) {
+        let settled = async {
+            for topic in topics {
+                self.partitions.logs_settled(topic.as_ref()).await;
+            }
+        };
+        wait.purgatory.park(wait.deadline, settled).await;
     }
 
     async fn decide_one(
@@ -208,7 +244,6 @@ impl Admin {
         F: Future<Output = Result<Vec<Result<T, E>>, QuorumError>>,
         ApiError: From<E>,
     {
-        let deadline = deadline_in(wait.timeout_ms.filter(|&ms| ms > 0).unwrap_or(DEFAULT_WAIT_MS));
         let mut accepted = Vec::new();
         let checks: Vec<_> = items.map(|item| item.map(|item| accepted.push(item))).collect();
         let answers = if accepted.is_empty() { Ok(Vec::new()) } else { command(accepted).await };
@@ -216,7 +251,7 @@ impl Admin {
         if checks.iter().any(Result::is_ok) {
             // Also after "already exists": whoever hears that goes on to use the topic.
             let reconciled = self.partitions.reconciled(self.quorum.position());
-            wait.purgatory.park(deadline, reconciled).await;
+            wait.purgatory.park(wait.deadline, reconciled).await;
         }
         let mut next_answer = || match &mut answers {
             Ok(answers) => Ok(answers.next().expect("the controller answers each item")?),

@@ -6,7 +6,6 @@ use ottla_controller::TopicError;
 use ottla_controller::access::AccessError;
 use ottla_protocol::{ErrorCode, Str};
 use ottla_record::{BatchError, BatchErrorKind};
-use ottla_replication::NotLeading;
 
 use crate::config::{ConfigError, EditError};
 use crate::partitions::PartitionError;
@@ -58,40 +57,6 @@ impl From<BatchError> for ApiError {
         let is_of_record = error.record_index().is_some() && !is_malformed;
         let records = Vec::from_iter(is_of_record.then(|| error.clone()));
         Self { records, is_from_log, ..Self::new(code, error) }
-    }
-}
-
-impl From<&PartitionError> for ErrorCode {
-    fn from(error: &PartitionError) -> Self {
-        match error {
-            PartitionError::Unknown => Self::UNKNOWN_TOPIC_OR_PARTITION,
-            PartitionError::NotLeading(NotLeading::NotLeader) => Self::NOT_LEADER_OR_FOLLOWER,
-            PartitionError::NotLeading(NotLeading::OldEpoch) => Self::FENCED_LEADER_EPOCH,
-            PartitionError::NotLeading(NotLeading::FutureEpoch) => Self::UNKNOWN_LEADER_EPOCH,
-            PartitionError::OutOfRange => Self::OFFSET_OUT_OF_RANGE,
-            PartitionError::NotEnoughReplicas => Self::NOT_ENOUGH_REPLICAS,
-            PartitionError::NotEnoughReplicasAfterAppend => Self::NOT_ENOUGH_REPLICAS_AFTER_APPEND,
-            PartitionError::NotCurrent => Self::OFFSET_NOT_AVAILABLE,
-            PartitionError::LargerThanSegment => Self::RECORD_LIST_TOO_LARGE,
-            PartitionError::OutOfOrder(_) => Self::OUT_OF_ORDER_SEQUENCE_NUMBER,
-            PartitionError::StaleProducer(_) => Self::INVALID_PRODUCER_EPOCH,
-            // A code that every producer retries, and at the same leader.
-            PartitionError::NotAdmitted | PartitionError::TooManyProducers => {
-                Self::NOT_ENOUGH_REPLICAS
-            }
-            PartitionError::StaleMarker => Self::TRANSACTION_COORDINATOR_FENCED,
-            PartitionError::InTransaction => Self::INVALID_TXN_STATE,
-            PartitionError::DiskFull | PartitionError::Storage => Self::KAFKA_STORAGE_ERROR,
-            // Java and librdkafka retry a storage error in silence. This one they hand to the
-            // application, and they keep their position.
-            PartitionError::Damaged => Self::CORRUPT_MESSAGE,
-        }
-    }
-}
-
-impl From<PartitionError> for ErrorCode {
-    fn from(error: PartitionError) -> Self {
-        Self::from(&error)
     }
 }
 

@@ -9,8 +9,11 @@ use super::layer::Layer;
 use super::spec::Spec;
 use super::stored::{Named, StoredLayer};
 use super::table::{self, ACK_FSYNC, FLUSH_INTERVALS};
-use super::tuning::TUNING;
+use super::tuning::{REPLICA_FETCHERS, TUNING};
 use super::{Config, ConfigError};
+
+/// `num.replica.fetchers` takes what Kafka does, and has no more effect than this.
+const MAX_REPLICA_FETCHERS: usize = 64;
 
 /// Where a value comes from. An earlier one overrules a later one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -43,6 +46,12 @@ impl Config {
     /// This node's settings, with the changes that `image` holds.
     pub(crate) fn levels(&self, image: &Image) -> Levels<'_> {
         self.levels_of(image.broker_settings(self.node_id), image.cluster_settings())
+    }
+
+    /// How many threads copy from leaders. By default as many as serve followers.
+    pub(crate) fn replica_fetchers(&self, image: &Image) -> usize {
+        let set = self.levels(image).under(&StoredLayer::default()).get(REPLICA_FETCHERS);
+        set.unwrap_or(self.network_threads.div_ceil(2)).min(MAX_REPLICA_FETCHERS)
     }
 
     pub(super) fn levels_of(&self, broker: &Settings, cluster: &Settings) -> Levels<'_> {

@@ -97,9 +97,10 @@ keys! {
     NETWORK_THREADS: Option<usize> = Spec::new("num.network.threads", Int(1, 1024),
         "Threads that serve connections. By default one for each core, up to 8");
     IO_THREADS: usize = Spec::new("num.io.threads", Int(1, 1024),
-        "Threads for work that can block or take long").default("8");
+        "The most threads in each pool. A data directory has one each for writes, cold reads and \
+         background work, and the node has one for work on the CPU. Threads start when needed").default("8");
     QUEUED_REQUESTS: usize = Spec::new("queued.max.requests", Int(1, 1_000_000),
-        "Jobs that may wait for an I/O thread").default("500");
+        "Jobs that may wait in each of those pools").default("500");
     MEMORY_BUDGET: Option<usize> = Spec::new("queued.max.request.bytes", IntOrMinusOne(1, MEMORY),
         "Memory for requests and replies, over all connections. -1 is 128 MiB").default("-1");
     MAX_REQUEST: usize = Spec::new("socket.request.max.bytes", Int(1, INT),

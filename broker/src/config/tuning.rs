@@ -1,5 +1,5 @@
 //! The rest of the [table](super::table): the settings of a group, and those that Kafka lets change
-//! on a running broker and that tune something which Ottla lacks.
+//! on a running broker. Most of those tune something which Ottla lacks.
 
 use std::time::Duration;
 
@@ -27,7 +27,9 @@ keys! {
     _ = Spec::new("background.threads", Int(1, INT), NO_POOL).default("10").no_effect();
     _ = Spec::new("num.recovery.threads.per.data.dir", Int(1, INT), NO_POOL)
         .default("2").no_effect();
-    _ = Spec::new("num.replica.fetchers", Int(1, INT), NO_POOL).default("1").no_effect();
+    REPLICA_FETCHERS: Option<usize> = Spec::new("num.replica.fetchers", Int(1, INT),
+        "Threads that copy from leaders, up to 64. By default half of `num.network.threads`. A \
+         change holds from the node's next start");
     _ = Spec::new("log.cleaner.threads", Int(1, INT), NO_POOL).default("1").no_effect();
     _ = Spec::new("log.cleaner.io.buffer.size", Int(0, INT), NO_BUFFER)
         .default("524288").no_effect();

@@ -18,7 +18,7 @@ use super::alarms::Alarms;
 use super::door::Door;
 use super::load::{Fault, load};
 use super::{Machine, Term};
-use crate::partitions::{Commit, Partition, PartitionError, Partitions, Writer};
+use crate::partitions::{AppendOrigin, Commit, Partition, PartitionError, Partitions};
 
 /// How many requests may wait for a shard. Further senders wait for a place.
 const MAILBOX_LEN: usize = 256;
@@ -59,9 +59,8 @@ impl<M: Machine> Driver<M> {
     }
 
     async fn load_and_serve(&self) -> Result<Infallible, Fault> {
-        let topic = self.partitions.by_id(self.term.topic).ok_or(PartitionError::Unknown)?;
-        let partition = topic.partition(self.term.index)?.clone();
-        let loader = load::<M>(&partition, self.term.epoch, self.partitions.pool()).await?;
+        let partition = self.partitions.opened(self.term.topic, self.term.index).await?;
+        let loader = load::<M>(&partition, self.term.epoch, self.partitions.cpu_pool()).await?;
         // Starting removes what belongs to topics that are gone by now.
         let pruned = self.partitions.position();
         let machine = M::start(loader, self.term.epoch, self.shared.clone());
@@ -130,11 +129,11 @@ impl<M: Machine> Driver<M> {
         batch: &ValidBatch,
         decided_at: Option<Offset>,
     ) -> Result<Result<(Offset, Option<Commit>), WriteError>, PartitionError> {
-        let writer = match batch.header().is_control() {
-            true => Writer::Marker { epoch: Some(self.term.epoch), decided_at },
-            false => Writer::Coordinator(self.term.epoch),
+        let origin = match batch.header().is_control() {
+            true => AppendOrigin::Marker { epoch: Some(self.term.epoch), decided_at },
+            false => AppendOrigin::Coordinator(self.term.epoch),
         };
-        match partition.append(batch, writer, self.partitions.now_ms()).await {
+        match partition.append(batch, origin, self.partitions.now_ms()).await {
             Ok(written) => {
                 let end = written.base_offset.get() + i64::from(batch.header().record_count());
                 Ok(Ok((Offset::new(end), written.commit)))
@@ -143,7 +142,7 @@ impl<M: Machine> Driver<M> {
             Err(
                 PartitionError::DiskFull
                 | PartitionError::NotEnoughReplicas
-                | PartitionError::NotAdmitted,
+                | PartitionError::NotVerified,
             ) => Ok(Err(WriteError::Unavailable)),
             Err(error @ (PartitionError::StaleProducer(_) | PartitionError::StaleMarker)) => {
                 Ok(Err(WriteError::Fenced(ErrorCode::from(error))))

@@ -8,7 +8,7 @@ use ottla_record::{Batch, LeaderEpoch, Offset};
 use ottla_replication::NotLeading;
 
 use super::Machine;
-use crate::partitions::{Batches, Found, Isolation, Partition, PartitionError, Position};
+use crate::partitions::{Batches, FetchPosition, Found, Isolation, Partition, PartitionError};
 
 const CHUNK_BYTES: usize = 1 << 20;
 
@@ -35,7 +35,7 @@ pub(super) async fn load<M: Machine>(
     let (mut loader, mut offset) = (M::Loader::default(), start);
     loop {
         let (leader_epoch, isolation) = (Some(epoch), Isolation::Uncommitted);
-        let position = Position { offset, leader_epoch, last_fetched_epoch: None, isolation };
+        let position = FetchPosition { offset, leader_epoch, last_fetched_epoch: None, isolation };
         let fetched = partition.read(position, CHUNK_BYTES, true).await?;
         if let Found::Batches(batches) = fetched.found {
             (loader, offset) = pool.run(move || replay::<M>(loader, batches, offset)).await?;

@@ -1,6 +1,6 @@
 //! Changes in the partitions that this node leads, found by comparing metadata.
 
-use ottla_controller::{Mandate, Topic};
+use ottla_controller::{Mandate, Partition};
 use ottla_ids::NodeId;
 
 use super::Counter;
@@ -15,11 +15,9 @@ pub(crate) struct LeadershipChanges {
 
 impl LeadershipChanges {
     /// Only the leader counts a change, so that a sum over all nodes has it once.
-    pub(crate) fn compare(&self, node: NodeId, before: &Topic, after: &Topic) {
-        for (before, after) in before.partitions().iter().zip(after.partitions()) {
-            if after.leader() == Some(node) {
-                self.note(node, before.isr(), after.isr(), after.mandate());
-            }
+    pub(crate) fn compare(&self, node: NodeId, before: &Partition, after: &Partition) {
+        if after.leader() == Some(node) {
+            self.note(node, before.isr(), after.isr(), after.mandate());
         }
     }
 

@@ -26,7 +26,9 @@ use self::error::Cause;
 use self::lifecycle::Lifecycle;
 use crate::Config;
 use crate::http::Vitals;
-use crate::partitions::{DataDir, Partitions, Upkeep};
+use crate::partitions::{DataDir, Partitions};
+use crate::replication::ReplicaFetchers;
+use crate::upkeep::Upkeep;
 use ottla_quorum::{Build, Quorum, QuorumError};
 
 /// How long a node goes on answering after a hand-over, so that its clients are told of the new
@@ -59,11 +61,13 @@ struct Running {
     /// Compares the wall clock with the voters'.
     clock: Option<Thread>,
     syncers: Vec<(Arc<DataDir>, Thread)>,
-    upkeep: Option<(Arc<Upkeep>, Thread)>,
+    upkeep: Option<Upkeep>,
+    /// Follows the metadata, and tells the controller of ISR changes.
+    reconciler: Option<Thread>,
     partitions: Option<Arc<Partitions>>,
     /// Serves the followers.
     data_lane: Option<Server>,
-    fetchers: Option<Thread>,
+    fetchers: Option<ReplicaFetchers>,
     coordinators: Vec<Thread>,
     /// Serves the other nodes' coordinators and leaders.
     transactions_lane: Option<Server>,
@@ -275,17 +279,18 @@ impl Running {
         if let Some((lifecycle, _)) = lifecycle.as_ref().filter(|_| has_handed_over) {
             lifecycle.leave().await;
         }
-        for thread in std::mem::take(&mut self.coordinators).into_iter().chain(self.fetchers.take())
-        {
+        for thread in std::mem::take(&mut self.coordinators) {
             thread.stop().await;
         }
-        if let Some(thread) = self.clock.take() {
+        if let Some(fetchers) = self.fetchers.take() {
+            fetchers.stop().await;
+        }
+        for thread in [self.clock.take(), self.reconciler.take()].into_iter().flatten() {
             thread.stop().await;
         }
-        let mut upkeep = None;
-        if let Some((work, thread)) = self.upkeep.take() {
-            thread.stop().await;
-            upkeep = Some(work);
+        let mut upkeep = self.upkeep.take();
+        if let Some(upkeep) = &mut upkeep {
+            upkeep.stop().await;
         }
         for (data_dir, thread) in std::mem::take(&mut self.syncers) {
             data_dir.stop_syncing();

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use ottla_controller::{Endpoint, Registration};
-use ottla_network::{Host, Listener, Pool, Server, ServerOptions, Thread};
+use ottla_network::{Host, Listener, Server, ServerOptions, Thread};
 use ottla_peer::{Lane, Peers, PeersOptions};
 use ottla_quorum::{Build, Quorum, QuorumError, QuorumOptions};
 use ottla_storage::Disk;
@@ -23,17 +23,16 @@ use crate::clock::Clock;
 use crate::config::{HostPort, PEER_LISTENER};
 use crate::coordinators::{GroupCoordinator, TransactionCoordinator};
 use crate::http::{self, Serving, Vitals};
-use crate::partitions::{
-    Bells, DataDir, Fetchers, FollowerSession, Liaison, Partitions, Reconciler, Seats, Upkeep,
-};
+use crate::partitions::{DataDir, IoPools, Partitions, Reconciler};
+use crate::replication::{IsrUpdater, ReplicaFetchers, serve_followers};
 use crate::security::{Authorizer, QuotaManager, Revocations, SaslAuthenticator};
+use crate::upkeep::Upkeep;
 
 /// The data directories, with their syncers running.
 struct DataDirs {
     all: Vec<Arc<DataDir>>,
     /// The one with the metadata log.
     vital: Arc<DataDir>,
-    bells: Arc<Bells>,
 }
 
 impl Running {
@@ -63,8 +62,10 @@ impl Running {
                 Some(host.spawn("reloader", secure::reload_certificates(certificates))?);
         }
 
-        let pool = host.pool("io", config.io_threads, config.queued_max_requests)?;
-        self.pools.push(pool.clone());
+        // For the node's own small files. Each data directory has pools for its logs.
+        let pool = host.pool("node-io", 1, 8)?;
+        let cpu_pool = host.pool("cpu", config.io_threads, config.queued_max_requests)?;
+        self.pools.extend([pool.clone(), cpu_pool.clone()]);
         let (claimer, paths, node) = (host.clone(), config.log_dirs.clone(), config.node_id);
         let is_alone = config.peering.is_none();
         let claim = move || identity::claim(&claimer, &disk, &paths, node, is_alone);
@@ -105,15 +106,19 @@ impl Running {
         let epoch = lifecycle.epoch;
         let (clock, keeper) = Clock::start(&host, node, &peers, claimed.home().1, &pool).await?;
         self.clock = Some(keeper);
-        let data_dirs = self.start_data_dirs(&config, &host, &pool, claimed)?;
-        let partitions = Arc::new(Partitions::new(clock, pool.clone(), data_dirs.all.clone()));
-        let new_liaison =
-            || Liaison::new(partitions.clone(), &config, quorum.clone(), epoch, &last_run);
-        self.start_partitions(&config, &host, &quorum, &partitions, data_dirs, new_liaison).await?;
+        let data_dirs = self.start_data_dirs(&config, &host, claimed)?;
+        let partitions = Arc::new(Partitions::new(clock, cpu_pool.clone(), data_dirs.all));
+        let new_isr_updater =
+            || IsrUpdater::new(partitions.clone(), &config, quorum.clone(), epoch, &last_run);
+        let vital = &data_dirs.vital;
+        self.start_partitions(&config, &host, &quorum, &partitions, vital, new_isr_updater).await?;
         self.partitions = Some(partitions.clone());
         if let Some(listener) = data_lane {
-            let fetchers = Fetchers::new(partitions.clone(), config.clone(), peers.clone(), epoch);
-            self.start_replication(&config, &host, listener, &partitions, fetchers).await?;
+            let threads = config.network_threads.div_ceil(2);
+            self.data_lane =
+                Some(serve_followers(&host, listener, threads, partitions.clone()).await?);
+            self.fetchers =
+                Some(ReplicaFetchers::start(&host, &config, &partitions, &peers, epoch)?);
             self.join(&host, &quorum, lifecycle, &partitions).await?;
         }
 
@@ -135,11 +140,11 @@ impl Running {
             },
             producer_ids: ProducerIds::new(quorum.clone()),
             refused_batches: RefusedBatches::new(),
-            validator: Validator::new(pool.clone()),
+            validator: Validator::new(cpu_pool.clone()),
             authenticator: SaslAuthenticator::new(
                 host.clone(),
                 quorum.clone(),
-                pool,
+                cpu_pool,
                 revocations,
                 &config.security,
             ),
@@ -156,7 +161,7 @@ impl Running {
         let new_handler = move |peer| ApiHandler::new(services.clone(), &peer);
         let server = Server::start(&host, listeners, server_options(&config), new_handler).await?;
         if let Some(vitals) = &self.vitals {
-            let upkeep = self.upkeep.iter().map(|(_, thread)| thread);
+            let upkeep = self.upkeep.iter().flat_map(Upkeep::threads).chain(&self.reconciler);
             let threads =
                 upkeep.chain(&self.quorum_thread).chain(&self.coordinators).map(Thread::pulse);
             vitals.on_serving(Serving {
@@ -231,35 +236,34 @@ impl Running {
         &mut self,
         config: &Config,
         host: &Host,
-        pool: &Pool,
         claimed: Claimed,
     ) -> Result<DataDirs, Cause> {
-        let bells = Arc::new(Bells::default());
         let mut data_dirs = Vec::new();
         for (id, storage) in claimed.data_dirs {
             storage.set_max_open_files(Descriptors::share(config).files_per_data_dir);
             storage.set_max_producers(config.max_producers / config.log_dirs.len());
             let reserve_bytes = config.disk_reserve_bytes;
             storage.set_journal_bytes(config.journal_bytes, reserve_bytes.saturating_mul(2));
-            let data_dir =
-                Arc::new(DataDir::new(id, storage, pool.clone(), bells.clone(), reserve_bytes));
+            let pools = IoPools::new(host, data_dirs.len(), config)?;
+            self.pools.extend(pools.all());
+            let data_dir = Arc::new(DataDir::new(id, storage, pools, reserve_bytes));
             let syncer =
                 host.spawn(&format!("syncer-{}", data_dirs.len()), data_dir.clone().run_syncer())?;
             self.syncers.push((data_dir.clone(), syncer));
             data_dirs.push(data_dir);
         }
-        Ok(DataDirs { vital: data_dirs[claimed.metadata].clone(), all: data_dirs, bells })
+        Ok(DataDirs { vital: data_dirs[claimed.metadata].clone(), all: data_dirs })
     }
 
-    /// `new_liaison` is called once the logs are open.
+    /// `new_isr_updater` is called once the logs are open.
     async fn start_partitions(
         &mut self,
         config: &Arc<Config>,
         host: &Host,
         quorum: &Quorum,
         partitions: &Arc<Partitions>,
-        DataDirs { vital, bells, .. }: DataDirs,
-        new_liaison: impl FnOnce() -> Liaison,
+        vital: &DataDir,
+        new_isr_updater: impl FnOnce() -> IsrUpdater,
     ) -> Result<(), Cause> {
         if let Some(vitals) = &self.vitals {
             vitals.on_recovering(quorum.clone(), partitions.clone());
@@ -269,39 +273,23 @@ impl Running {
         if let Some(error) = vital.failure() {
             return Err(error.into());
         }
-        let liaison = new_liaison();
-        liaison.account_for_logs().await?;
+        let isr_updater = new_isr_updater();
+        isr_updater.report_recovery().await?;
 
-        let upkeep = Arc::new(Upkeep::new(partitions.clone(), config.clone(), bells));
-        let (work, failure) = (upkeep.clone(), self.failure.clone());
-        let thread = host.spawn("upkeep", async move {
+        let failure = self.failure.clone();
+        let fail = move |error| {
+            let _only_the_first_counts = failure.set(NodeError::new(error));
+        };
+        self.upkeep = Some(Upkeep::start(host, config, partitions, vital.id, fail)?);
+        let failure = self.failure.clone();
+        self.reconciler = Some(host.spawn("reconciler", async move {
             let error = tokio::select! {
                 biased;
-                error = work.run(&vital) => NodeError::new(error),
-                error = reconciler.run() => NodeError::new(error),
-                never = liaison.run() => match never {},
+                error = reconciler.run() => error,
+                never = isr_updater.run() => match never {},
             };
-            let _only_the_first_counts = failure.set(error);
-        })?;
-        self.upkeep = Some((upkeep, thread));
-        Ok(())
-    }
-
-    /// Followers are served, and leaders followed, on threads that no client uses.
-    async fn start_replication(
-        &mut self,
-        config: &Arc<Config>,
-        host: &Host,
-        listener: Listener,
-        partitions: &Arc<Partitions>,
-        fetchers: Arc<Fetchers>,
-    ) -> Result<(), Cause> {
-        let options = ServerOptions::default().name("replication");
-        let options = options.processors(config.network_threads.div_ceil(2));
-        let (partitions, seats) = (partitions.clone(), Arc::<Seats>::default());
-        let new_session = move |peer| FollowerSession::new(partitions.clone(), &seats, &peer);
-        self.data_lane = Some(Server::start(host, vec![listener], options, new_session).await?);
-        self.fetchers = Some(host.spawn("fetchers", fetchers.run())?);
+            let _only_the_first_counts = failure.set(NodeError::new(error));
+        })?);
         Ok(())
     }
 

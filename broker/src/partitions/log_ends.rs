@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use ottla_replication::{LeaderEpoch, Replica};
 use serde::{Deserialize, Serialize};
 
-use super::{Key, Partitions};
+use super::{PartitionId, Partitions};
 
 /// One log. It is stored in postcard, so the order of the fields is the format.
 #[derive(Serialize, Deserialize)]
@@ -48,20 +48,19 @@ impl Partitions {
         let mut ends = Vec::new();
         for topic in self.topics() {
             for (index, partition) in topic.partitions().filter(|(_, it)| !it.is_lost()) {
-                let replica = &partition.lock().replica;
-                ends.push(StoredLogEnd {
+                ends.push(partition.inspect(|state| StoredLogEnd {
                     topic: topic.id().to_bytes(),
                     index,
-                    extent: Extent::of(replica),
-                    may_be_older_copy: replica.may_be_older_copy(),
-                });
+                    extent: Extent::of(&state.replica),
+                    may_be_older_copy: state.replica.may_be_older_copy(),
+                }));
             }
         }
         ends
     }
 
     /// Marks each log that may be an older copy, and returns those that are known to be.
-    pub(super) fn check_log_ends(&self, last_run: &LastRun) -> Vec<Key> {
+    pub(crate) fn check_log_ends(&self, last_run: &LastRun) -> Vec<PartitionId> {
         let listed = match last_run {
             LastRun::Clean(None) => return Vec::new(),
             LastRun::Clean(Some(ends)) => &ends[..],
@@ -73,15 +72,15 @@ impl Partitions {
             let is_replicated =
                 |index: usize| topic.metadata.partitions()[index].replicas().len() > 1;
             for (index, partition) in topic.partitions().filter(|it| is_replicated(it.0 as usize)) {
-                let replica = &mut partition.lock().replica;
+                let extent = partition.inspect(|state| Extent::of(&state.replica));
                 let noted = listed.get(&(topic.id().to_bytes(), index));
                 let is_stale = matches!(last_run, LastRun::Restored)
-                    || noted.is_some_and(|noted| noted.extent != Extent::of(replica));
+                    || noted.is_some_and(|noted| noted.extent != extent);
                 if is_stale || noted.is_none_or(|noted| noted.may_be_older_copy) {
-                    replica.suspect_older_copy();
+                    partition.mutate(|state| state.replica.suspect_older_copy());
                 }
                 if is_stale {
-                    stale.push((topic.id(), index));
+                    stale.push(partition.id());
                 }
             }
         }

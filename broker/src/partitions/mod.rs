@@ -1,26 +1,24 @@
-//! The partitions that live on this node, and the work that keeps them in step with the metadata.
+//! The partitions that live on this node, and the reconciler that keeps them in step with the
+//! metadata. This is the part of Kafka's ReplicaManager that serves produce and fetch.
 //!
 //! Each partition has one mutex. It is never held across an await, an fsync, a decompression or a
-//! cold read, and never together with another. Waiters are woken after it is released.
+//! cold read, and never together with another. All changes go through [`Partition::mutate`], which
+//! wakes waiters after the mutex is released.
 
-mod chronicle;
-mod cleaner;
 mod data_dir;
+mod delete_records;
 mod error;
-mod gate;
-mod liaison;
+mod leadership_log;
 mod log_ends;
 mod logs;
 mod partition;
-mod producers;
+mod pending;
 mod read;
 mod reconcile;
-mod replicate;
-mod retention;
 mod status;
-mod strays;
+mod subscription;
 mod topic;
-mod upkeep;
+mod verification;
 mod write;
 
 use std::sync::Arc;
@@ -28,74 +26,75 @@ use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
 
 use arc_swap::ArcSwap;
 use dashmap::DashMap;
-pub(crate) use data_dir::{DataDir, Space};
+pub(crate) use data_dir::{DataDir, IoClass, IoPools, Space};
 pub(crate) use error::PartitionError;
-pub(crate) use gate::Permit;
-use liaison::Agenda;
-pub(crate) use liaison::Liaison;
 pub(crate) use log_ends::{LastRun, StoredLogEnd};
-use ottla_controller::Image;
-use ottla_ids::{BrokerEpoch, NodeId, TopicId};
+use ottla_controller::{Delta, Image};
+use ottla_ids::TopicId;
 use ottla_network::{Pool, WaitList, Watch};
+use ottla_quorum::MetadataChange;
+pub(crate) use ottla_replication::fetch::PartitionId;
 pub(crate) use partition::Partition;
-pub(crate) use read::{Batches, Fetched, Found, Isolation, Landmark, Located, Position};
+use pending::PendingPartitions;
+pub(crate) use read::{Batches, FetchPosition, Fetched, Found, Isolation, Located, OffsetQuery};
 pub(crate) use reconcile::Reconciler;
-pub(crate) use replicate::{Fetchers, FollowerSession, Seats};
 pub(crate) use status::Status;
+pub(crate) use subscription::Subscription;
+use subscription::{Subscribers, whole_image};
 pub(crate) use topic::HostedTopic;
-pub(crate) use upkeep::{Bells, Upkeep};
-pub(crate) use write::{Commit, Writer, Written};
+pub(crate) use verification::Verified;
+pub(crate) use write::{Acks, AppendOrigin, Commit, Written};
 
 use crate::clock::{Clock, Time};
 use crate::metrics::{LeadershipChanges, Progress};
 
-/// A partition, by its topic and its index.
-type Key = (TopicId, i32);
-
-/// The registry. Only the [`Reconciler`] changes it.
+/// The registry of topics and partitions. Only the [`Reconciler`] changes it.
+#[doc(alias = "ReplicaManager")]
 pub(crate) struct Partitions {
     clock: Clock,
-    pool: Pool,
+    cpu_pool: Pool,
     data_dirs: Vec<Arc<DataDir>>,
     by_id: DashMap<TopicId, Arc<HostedTopic>>,
     by_name: DashMap<Arc<str>, Arc<HostedTopic>>,
+    /// By topic name, how many of its logs have yet to be opened or disposed of. Never 0.
+    log_jobs: DashMap<Arc<str>, usize>,
     image: ArcSwap<Image>,
     /// The position in the metadata log that `image` stands for.
-    position: WaitList,
-    position_reached: AtomicU64,
-    /// Counts the times that logs and roles were brought in line with the metadata.
-    settlings: WaitList,
-    settling_count: AtomicI64,
-    agenda: Agenda,
-    /// The bits of an `f64`. See [`Self::fullest_producer_table`].
-    fullest_producer_table: AtomicU64,
-    /// Of the logs that are being opened.
+    position: AtomicU64,
+    position_waiters: WaitList,
+    /// Counts the times that roles or logs have changed.
+    version: AtomicI64,
+    version_waiters: WaitList,
+    subscribers: Subscribers,
+    /// The partitions about which the controller may have to be told something.
+    pub(crate) to_report: PendingPartitions,
+    /// Of the logs that are opened as the node starts.
     pub(crate) opening: Progress,
     pub(crate) leadership_changes: LeadershipChanges,
 }
 
 impl Partitions {
-    pub(crate) fn new(clock: Clock, pool: Pool, data_dirs: Vec<Arc<DataDir>>) -> Self {
+    pub(crate) fn new(clock: Clock, cpu_pool: Pool, data_dirs: Vec<Arc<DataDir>>) -> Self {
         Self {
             clock,
-            pool,
+            cpu_pool,
             data_dirs,
             by_id: DashMap::new(),
             by_name: DashMap::new(),
+            log_jobs: DashMap::new(),
             image: ArcSwap::default(),
-            position: WaitList::new(-1),
-            position_reached: AtomicU64::new(0),
-            settlings: WaitList::new(0),
-            settling_count: AtomicI64::new(0),
-            agenda: Agenda::default(),
-            fullest_producer_table: AtomicU64::new(0),
+            position: AtomicU64::new(0),
+            position_waiters: WaitList::new(-1),
+            version: AtomicI64::new(0),
+            version_waiters: WaitList::new(0),
+            subscribers: Subscribers::default(),
+            to_report: PendingPartitions::default(),
             opening: Progress::default(),
             leadership_changes: LeadershipChanges::default(),
         }
     }
 
-    /// The newest metadata that this node has acted on. A client that is told of a partition from
-    /// here finds it ready.
+    /// The newest metadata whose roles this node has taken. Logs that it adds may still be opening.
     pub(crate) fn image(&self) -> Arc<Image> {
         self.image.load_full()
     }
@@ -105,15 +104,46 @@ impl Partitions {
         read(&self.image.load())
     }
 
-    /// A position in the metadata log that [`Self::image`] covers. To follow the image, take this
-    /// first and the image next, and then wait until the position after it is reconciled.
+    /// A position in the metadata log that [`Self::image`] covers, if this is read first.
     pub(crate) fn position(&self) -> u64 {
-        self.position_reached.load(Ordering::Acquire)
+        self.position.load(Ordering::Acquire)
     }
 
-    /// Resolves once [`Self::image`] covers `position` of the metadata log.
+    /// Resolves once [`Self::image`] covers `position` of the metadata log. That waits for no disk.
     pub(crate) fn reconciled(&self, position: u64) -> Watch {
-        self.position.watch(position as i64)
+        self.position_waiters.watch(position as i64)
+    }
+
+    /// Follows the changes of [`Self::image`], and the opening of logs. The first change is ready at
+    /// once, and has every topic.
+    pub(crate) fn subscribe(&self) -> Subscription {
+        self.subscribers.add(|| whole_image(self.image(), self.position()))
+    }
+
+    /// Resolves once a role may have changed, or a log been opened or closed, after this call.
+    pub(crate) fn next_change(&self) -> Watch {
+        self.version_waiters.watch(self.version.load(Ordering::Acquire) + 1)
+    }
+
+    /// Waits until this node has tried to open every log that [`Self::image`] gives the topic, and
+    /// has disposed of those that it takes away.
+    pub(crate) async fn logs_settled(&self, topic: &str) {
+        self.wait_for(|| (!self.log_jobs.contains_key(topic)).then_some(())).await;
+    }
+
+    /// Like [`HostedTopic::partition`], but waits while the log is opening.
+    pub(crate) async fn opened(
+        &self,
+        topic: TopicId,
+        index: i32,
+    ) -> Result<Arc<Partition>, PartitionError> {
+        let get = || self.by_id(topic).ok_or(PartitionError::Unknown)?.partition(index).cloned();
+        self.wait_for(|| Some(get()).filter(|it| !matches!(it, Err(PartitionError::Opening)))).await
+    }
+
+    /// The partition, if its log is open here.
+    pub(crate) fn get(&self, id: PartitionId) -> Option<Arc<Partition>> {
+        self.by_id.get(&id.topic)?.partition(id.index).ok().cloned()
     }
 
     pub(crate) fn by_id(&self, id: TopicId) -> Option<Arc<HostedTopic>> {
@@ -136,8 +166,9 @@ impl Partitions {
         &self.data_dirs
     }
 
-    pub(crate) fn pool(&self) -> &Pool {
-        &self.pool
+    /// For work that takes long without waiting for a disk.
+    pub(crate) fn cpu_pool(&self) -> &Pool {
+        &self.cpu_pool
     }
 
     pub(crate) fn time(&self) -> Time {
@@ -149,31 +180,14 @@ impl Partitions {
         self.time().stamp_ms
     }
 
-    fn get(&self, (topic, index): Key) -> Option<Arc<Partition>> {
-        self.by_id.get(&topic)?.partition(index).ok().cloned()
-    }
-
-    /// Whether the controller would let that run of `node` into the partition's in-sync set. Takes
-    /// no lock.
-    fn may_join(&self, (topic, index): Key, node: NodeId, run: BrokerEpoch) -> bool {
-        let image = self.image.load();
-        let partition = image.topic_by_id(topic).and_then(|it| it.partitions().get(index as usize));
-        image.may_join_isr(node, run)
-            && partition.is_some_and(|partition| !partition.offline().contains(&node))
-    }
-
-    /// Resolves once a log may have been opened or closed, or a role changed, after this call.
-    fn next_settling(&self) -> Watch {
-        self.settlings.watch(self.settling_count.load(Ordering::Acquire) + 1)
-    }
-
-    fn on_settled(&self) {
-        self.settlings.advance(self.settling_count.fetch_add(1, Ordering::AcqRel) + 1);
-    }
-
-    /// Every open partition, in an order that does not depend on hashing.
-    fn all(&self) -> Vec<Arc<Partition>> {
-        self.topics().iter().flat_map(|topic| topic.open_partitions().cloned()).collect()
+    async fn wait_for<T>(&self, check: impl Fn() -> Option<T>) -> T {
+        loop {
+            let changed = self.next_change();
+            match check() {
+                Some(value) => return value,
+                None => changed.await.expect("the list is never closed"),
+            }
+        }
     }
 
     fn insert(&self, topic: HostedTopic) {
@@ -188,10 +202,12 @@ impl Partitions {
         Some(topic)
     }
 
-    fn publish(&self, image: Arc<Image>, position: u64) {
-        self.image.store(image);
-        self.position_reached.store(position, Ordering::Release);
-        self.position.advance(position as i64);
-        self.on_settled();
+    /// Call it once the registry is as `image` says.
+    fn publish(&self, image: Arc<Image>, position: u64, delta: Delta) {
+        self.image.store(image.clone());
+        self.position.store(position, Ordering::Release);
+        self.subscribers.publish(&MetadataChange { image, position, delta });
+        self.position_waiters.advance(position as i64);
+        self.version_waiters.advance(self.version.fetch_add(1, Ordering::AcqRel) + 1);
     }
 }

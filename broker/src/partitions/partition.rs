@@ -1,198 +1,195 @@
-//! One partition: its replica under its lock, its role, and its part in syncs and checkpoints.
+//! One partition: its replica under its lock, and the one way to change it.
 
 use std::mem;
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
 use ottla_network::{WaitList, Watch};
-use ottla_replication::{Assignment, LeaderEpoch, Marks, NotLeading, Offset, Position, Replica};
+use ottla_replication::{
+    Assignment, LeaderEpoch, LeaderOffsets, NotLeading, Offset, Position, Replica,
+};
 use ottla_storage::{Error, IoJob, PendingSync, SyncTarget, Synced};
 
-use super::gate::Gate;
-use super::status::StatusBoard;
-use super::{DataDir, PartitionError, Status, logs};
-use crate::config::TopicConfig;
+use super::status::PublishedStatus;
+use super::verification::TxnVerification;
+use super::{DataDir, IoClass, PartitionError, PartitionId, Status};
 
 pub(crate) struct Partition {
+    id: PartitionId,
     pub(super) data_dir: Arc<DataDir>,
     state: Mutex<State>,
-    board: StatusBoard,
-    /// Follows [`State::revision`].
-    news: WaitList,
-    /// Set if a cut failed half-way. Only the next start can tell what the log holds.
+    pub(super) status: PublishedStatus,
+    /// Follows [`State::version`].
+    version_waiters: WaitList,
+    /// Set if a truncation failed half-way. Only the next start can tell what the log holds.
     is_broken: AtomicBool,
+    /// To hand to the syncer.
+    this: Weak<Self>,
 }
 
-pub(super) struct State {
-    pub(super) replica: Replica,
-    /// Follows the high watermark for one leadership, and closes with it, or when too few replicas
-    /// are in sync. So a write that waits here is never acknowledged on the strength of a later
-    /// leader's records.
-    pub(super) committed: WaitList,
-    /// The end of the last batch that waits only for this node's disk, and whose producer did not.
-    pub(super) acknowledged_early: Offset,
-    /// For one leadership.
-    pub(super) gate: Gate,
+pub(crate) struct State {
+    pub(crate) replica: Replica,
     /// The epoch of a leader that lacks committed records, until the controller has been told.
-    pub(super) short_leader: Option<LeaderEpoch>,
-    /// Rises with each assignment, and each change of `outline`.
-    revision: i64,
-    outline: Outline,
+    pub(crate) short_leader: Option<LeaderEpoch>,
+    /// End of the last acks=0 or acks=1 batch that waits only for this node's sync. Fetches wait for
+    /// it, so that a client reads its own writes.
+    pub(super) acked_before_sync: Offset,
+    /// For one leader epoch.
+    pub(super) verification: TxnVerification,
+    /// Follows the high watermark for one leader epoch. It closes when that ends, or when the ISR
+    /// gets too small, so a write that waits here is never acknowledged because a later leader's
+    /// records have reached its offset.
+    commit_waiters: WaitList,
+    /// Rises with each change of [`Summary::replication`].
+    version: i64,
+    /// As of the end of the last mutation.
+    summary: Summary,
+}
+
+/// All about a replica that somebody waits for. A mutation's effects follow from comparing two.
+#[derive(Clone, Copy)]
+struct Summary {
+    /// The epoch in which it leads.
+    leader_epoch: Option<LeaderEpoch>,
+    can_commit: bool,
+    high_watermark: Offset,
+    log_start: Offset,
+    /// The LEO, if the high watermark waits for this replica's disk.
+    sync_to: Option<Offset>,
+    wants_checkpoint: bool,
+    replication: ReplicationState,
 }
 
 /// What the other replicas should hear of without delay.
-#[derive(Default, PartialEq)]
-enum Outline {
-    #[default]
-    Nothing,
-    /// The marks are without the high watermark.
+#[derive(Clone, Copy, PartialEq)]
+enum ReplicationState {
+    /// It has no role, or no other replica.
+    Idle,
     Leading {
-        end: Offset,
-        marks: Marks,
+        leader_epoch: LeaderEpoch,
+        partition_epoch: i32,
+        log_end: Offset,
+        /// Without the high watermark, which followers hear of with the next records.
+        offsets: LeaderOffsets,
         deleted_by_all: Option<Offset>,
     },
     Following(Position),
 }
 
+/// What a mutation calls for once the lock is released.
+struct Effects {
+    /// The waiters of a leader epoch that has ended, or that can no longer commit.
+    failed: Option<WaitList>,
+    /// The present waiters, if the high watermark or the log start offset has moved.
+    woken: Option<WaitList>,
+    high_watermark: Offset,
+    has_start_moved: bool,
+    new_version: Option<i64>,
+    needs_sync: bool,
+    needs_checkpoint: bool,
+}
+
 impl Partition {
-    pub(super) fn new(data_dir: Arc<DataDir>, replica: Replica) -> Self {
-        let committed = WaitList::new(replica.high_watermark().get());
-        let board = StatusBoard::default();
-        board.post(&replica);
-        let (gate, revision, outline, is_broken) = Default::default();
-        let (acknowledged_early, short_leader) = (Offset::ZERO, None);
-        let state =
-            State { replica, committed, acknowledged_early, gate, short_leader, revision, outline };
-        Self { data_dir, board, state: Mutex::new(state), news: WaitList::new(0), is_broken }
+    /// `replica` must have no role yet.
+    pub(super) fn new(id: PartitionId, data_dir: Arc<DataDir>, replica: Replica) -> Arc<Self> {
+        let status = PublishedStatus::new(&replica);
+        let state = State {
+            short_leader: None,
+            acked_before_sync: Offset::ZERO,
+            verification: TxnVerification::default(),
+            commit_waiters: WaitList::new(replica.high_watermark().get()),
+            version: 0,
+            // So that the first mutation asks for a checkpoint of what recovery has read.
+            summary: Summary { wants_checkpoint: false, ..Summary::of(&replica) },
+            replica,
+        };
+        Arc::new_cyclic(|this| Self {
+            id,
+            data_dir,
+            state: Mutex::new(state),
+            status,
+            version_waiters: WaitList::new(0),
+            is_broken: AtomicBool::new(false),
+            this: this.clone(),
+        })
     }
 
-    /// Applies the topic's settings for segments, indexes, retention and compaction from now on.
-    pub(super) fn configure(&self, config: &TopicConfig) {
-        let applied = self.lock().replica.set_options(logs::options(config));
-        applied.expect("the table of settings allows only what a log takes");
-    }
-
-    /// Takes no lock.
-    pub(crate) fn status(&self) -> Status {
-        self.board.status()
-    }
-
-    /// Takes no lock.
-    pub(crate) fn is_leading(&self) -> bool {
-        self.board.is_leading()
+    pub(crate) fn id(&self) -> PartitionId {
+        self.id
     }
 
     pub(crate) fn data_dir(&self) -> &Arc<DataDir> {
         &self.data_dir
     }
 
+    /// The log's directory, for messages.
+    pub(crate) fn path(&self) -> PathBuf {
+        self.inspect(|state| state.replica.log().path().to_owned())
+    }
+
+    /// Takes no lock.
+    pub(crate) fn status(&self) -> Status {
+        self.status.load()
+    }
+
+    /// Takes no lock.
+    pub(crate) fn is_leading(&self) -> bool {
+        self.status.is_leading()
+    }
+
+    /// Runs `read` under the lock. It must not block.
+    pub(crate) fn inspect<T>(&self, read: impl FnOnce(&State) -> T) -> T {
+        read(&self.lock())
+    }
+
+    /// Runs `change` under the lock, and then does all that follows from it: wakes fetches and
+    /// writes, fails those of a leader epoch that has ended, and asks for a sync or a checkpoint.
+    /// `change` must not block.
+    pub(crate) fn mutate<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
+        let mut state = self.lock();
+        let outcome = change(&mut state);
+        self.unlock(state);
+        outcome
+    }
+
+    /// Resolves when the role, or what the other replicas should hear of, has moved on from `state`.
+    pub(crate) fn next_change(&self, state: &State) -> Watch {
+        self.version_waiters.watch(state.version + 1)
+    }
+
     /// Whether its log is out of use until the next start.
-    pub(super) fn is_lost(&self) -> bool {
+    pub(crate) fn is_lost(&self) -> bool {
         self.data_dir.is_failed() || self.is_broken.load(Ordering::Relaxed)
     }
 
-    /// Call it under the lock, so that no assignment can slip in.
-    pub(super) fn give_up(&self) {
+    /// Call it within a mutation, so that no assignment can slip in.
+    pub(crate) fn mark_broken(&self) {
         self.is_broken.store(true, Ordering::Relaxed);
     }
 
-    pub(super) fn assign(self: &Arc<Self>, assignment: Assignment) {
-        if self.is_lost() || self.lock().replica.assignment() != Some(&assignment) {
-            self.change_role(|replica| match self.is_lost() {
-                true => replica.resign(),
-                false => replica.assign(assignment),
-            });
-        }
+    pub(super) fn assign(&self, assignment: Assignment) {
+        self.mutate(|state| match self.is_lost() {
+            true => state.replica.resign(),
+            false => state.replica.assign(assignment),
+        });
     }
 
     /// Stops leading or following, and fails all who wait.
-    pub(super) fn resign(self: &Arc<Self>) {
-        self.change_role(Replica::resign);
-    }
-
-    /// Makes a change that may begin or end a leadership.
-    pub(super) fn change_role<T>(self: &Arc<Self>, change: impl FnOnce(&mut Replica) -> T) -> T {
-        let mut state = self.lock();
-        let (epoch, could_commit) = (state.replica.check_leading(None), state.replica.can_commit());
-        let outcome = change(&mut state.replica);
-        let is_new_term = state.replica.check_leading(None) != epoch;
-        if is_new_term {
-            state.gate = Gate::default();
-        }
-        let is_over = is_new_term || (could_commit && !state.replica.can_commit());
-        let ended = is_over.then(|| {
-            state.acknowledged_early = Offset::ZERO;
-            let fresh = WaitList::new(state.replica.high_watermark().get());
-            mem::replace(&mut state.committed, fresh)
-        });
-        state.revision += 1;
-        let revision = state.revision;
-        self.carry_on(state);
-        self.news.advance(revision);
-        if let Some(ended) = ended {
-            ended.close();
-        }
-        outcome
-    }
-
-    /// Resolves when the role or the outline has moved on from `state`.
-    pub(super) fn next_news(&self, state: &State) -> Watch {
-        self.news.watch(state.revision + 1)
+    pub(crate) fn resign(&self) {
+        self.mutate(|state| state.replica.resign());
     }
 
     /// Asks again for a sync that could not be made.
-    pub(super) fn resume_syncing(self: &Arc<Self>) {
-        self.carry_on(self.lock());
+    pub(crate) fn retry_sync(&self) {
+        self.mutate(|state| state.summary.sync_to = None);
     }
 
-    pub(super) fn wants_checkpoint(&self) -> bool {
-        self.lock().replica.log().wants_checkpoint()
-    }
-
-    pub(super) fn begin_checkpoint(&self) -> Option<IoJob> {
-        self.lock().replica.begin_checkpoint()
-    }
-
-    pub(super) fn begin_writeback(&self) -> Option<IoJob> {
-        self.lock().replica.begin_writeback()
-    }
-
-    pub(super) fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().expect("a thread panicked while it held a partition")
-    }
-
-    /// Unlocks after a change, and sets going whatever the change calls for.
-    pub(super) fn carry_on(self: &Arc<Self>, mut state: MutexGuard<'_, State>) {
-        let wants_sync = state.replica.request_sync();
-        let wants_checkpoint = state.replica.log().wants_checkpoint();
-        self.publish(state);
-        if wants_sync {
-            // Refused only while the node stops, when no reply is owed any more.
-            self.data_dir.syncer.enqueue(self.clone());
-        }
-        if wants_checkpoint {
-            self.data_dir.bells.checkpoint_wanted.notify_one();
-        }
-    }
-
-    pub(super) async fn run(&self, job: IoJob) -> Result<(), Error> {
-        let done = self.data_dir.pool.run(move || job.run()).await?;
-        self.change(|replica| replica.finish(done));
+    /// Runs a job that the log has handed out, and gives the log its result.
+    pub(crate) async fn run(&self, class: IoClass, job: IoJob) -> Result<(), Error> {
+        let done = self.data_dir.run(class, move || job.run()).await?;
+        self.mutate(|state| state.replica.finish(done));
         Ok(())
-    }
-
-    /// Makes a change that appends nothing and leaves the high watermark alone.
-    pub(super) fn change<T>(&self, change: impl FnOnce(&mut Replica) -> T) -> T {
-        let mut state = self.lock();
-        let start = state.replica.log().start_offset();
-        let outcome = change(&mut state.replica);
-        let readers =
-            (state.replica.log().start_offset() != start).then(|| state.committed.clone());
-        self.publish(state);
-        if let Some(readers) = readers {
-            readers.nudge();
-        }
-        outcome
     }
 
     /// A partition of a failed directory has resigned, but its clients should hear the real reason.
@@ -200,54 +197,118 @@ impl Partition {
         if self.is_lost() { PartitionError::Storage } else { why.into() }
     }
 
-    /// Unlocks after a change, and wakes those who wait for it.
-    pub(super) fn publish(&self, mut state: MutexGuard<'_, State>) {
-        self.board.post(&state.replica);
-        let outline = Outline::of(&state.replica);
-        let revision = (outline != state.outline).then(|| {
-            (state.outline, state.revision) = (outline, state.revision + 1);
-            state.revision
-        });
-        let (committed, high_watermark) = (state.committed.clone(), state.replica.high_watermark());
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().expect("a thread panicked while it held a partition")
+    }
+
+    fn unlock(&self, mut state: MutexGuard<'_, State>) {
+        self.status.store(&state.replica);
+        let effects = state.take_effects();
         drop(state);
-        committed.advance(high_watermark.get());
-        if let Some(revision) = revision {
-            self.news.advance(revision);
+        if let Some(waiters) = effects.woken {
+            waiters.advance(effects.high_watermark.get());
+            if effects.has_start_moved {
+                waiters.nudge();
+            }
+        }
+        if let Some(version) = effects.new_version {
+            self.version_waiters.advance(version);
+        }
+        if effects.needs_sync {
+            let this = self.this.upgrade().expect("the caller holds the partition");
+            // Refused only while the node stops, when no reply is owed any more.
+            self.data_dir.syncer.enqueue(this);
+        }
+        if effects.needs_checkpoint {
+            self.data_dir.signals.checkpoints.add(self.id);
+        }
+        if let Some(waiters) = effects.failed {
+            waiters.close();
         }
     }
 }
 
-impl Outline {
-    fn of(replica: &Replica) -> Self {
-        if replica.assignment().is_none_or(|assignment| assignment.replicas.len() == 1) {
-            return Self::Nothing;
+impl State {
+    /// Resolves once the high watermark has reached `offset`. Fails if the leader epoch ends first,
+    /// or the ISR gets too small.
+    pub(super) fn committed(&self, offset: Offset) -> Watch {
+        self.commit_waiters.watch(offset.get())
+    }
+
+    fn take_effects(&mut self) -> Effects {
+        let after = Summary::of(&self.replica);
+        let before = mem::replace(&mut self.summary, after);
+        let is_new_epoch = after.leader_epoch != before.leader_epoch;
+        if is_new_epoch {
+            self.verification = TxnVerification::default();
         }
-        match replica.marks() {
-            Some(marks) => Self::Leading {
-                end: replica.log().end_offset(),
-                marks: Marks { high_watermark: Offset::ZERO, ..marks },
+        let fails_waiters = is_new_epoch || (before.can_commit && !after.can_commit);
+        let failed = fails_waiters.then(|| {
+            self.acked_before_sync = Offset::ZERO;
+            mem::replace(&mut self.commit_waiters, WaitList::new(after.high_watermark.get()))
+        });
+        let has_start_moved = after.log_start != before.log_start;
+        let wakes_waiters = has_start_moved || after.high_watermark != before.high_watermark;
+        Effects {
+            failed,
+            woken: wakes_waiters.then(|| self.commit_waiters.clone()),
+            high_watermark: after.high_watermark,
+            has_start_moved,
+            new_version: (after.replication != before.replication).then(|| {
+                self.version += 1;
+                self.version
+            }),
+            // Only on a change, or the start of each sync would ask for another.
+            needs_sync: after.sync_to != before.sync_to && self.replica.request_sync(),
+            needs_checkpoint: after.wants_checkpoint && !before.wants_checkpoint,
+        }
+    }
+}
+
+impl Summary {
+    fn of(replica: &Replica) -> Self {
+        let log = replica.log();
+        Self {
+            leader_epoch: replica.check_leading(None).ok(),
+            can_commit: replica.can_commit(),
+            high_watermark: replica.high_watermark(),
+            log_start: log.start_offset(),
+            sync_to: replica.must_sync().then(|| log.end_offset()),
+            wants_checkpoint: log.wants_checkpoint(),
+            replication: ReplicationState::of(replica),
+        }
+    }
+}
+
+impl ReplicationState {
+    fn of(replica: &Replica) -> Self {
+        let Some(assignment) = replica.assignment().filter(|it| it.replicas.len() > 1) else {
+            return Self::Idle;
+        };
+        match replica.leader_offsets() {
+            Some(offsets) => Self::Leading {
+                leader_epoch: assignment.leader_epoch,
+                partition_epoch: assignment.partition_epoch,
+                log_end: replica.log().end_offset(),
+                offsets: LeaderOffsets { high_watermark: Offset::ZERO, ..offsets },
                 deleted_by_all: replica.deleted_by_all(),
             },
-            None => replica.position().map_or(Self::Nothing, Self::Following),
+            None => replica.position().map_or(Self::Idle, Self::Following),
         }
     }
 }
 
 impl SyncTarget for Partition {
     fn begin_sync(&self) -> Option<PendingSync> {
-        self.lock().replica.begin_sync()
+        self.mutate(|state| state.replica.begin_sync())
     }
 
     fn end_sync(&self, outcome: Result<Synced, Error>) {
         match outcome {
-            Ok(synced) => {
-                let mut state = self.lock();
-                state.replica.end_sync(synced);
-                self.publish(state);
-            }
+            Ok(synced) => self.mutate(|state| state.replica.end_sync(synced)),
             Err(error) => {
                 self.data_dir.report(&error);
-                self.data_dir.bells.sync_failed.notify_one();
+                self.data_dir.signals.sync_failed.notify_one();
             }
         }
     }

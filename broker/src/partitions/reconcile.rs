@@ -1,21 +1,28 @@
-//! Makes the logs on disk, and their roles, match the committed metadata.
+//! Makes the partitions' roles, and the logs on disk, match the committed metadata.
+//!
+//! Roles are taken and the image is published at once, with no disk in between, so that a failover
+//! never waits for a large topic or a hung directory. Logs are opened and disposed of behind that, by
+//! the [`LogQueue`]. A change costs what its delta names.
 //!
 //! Logs are told apart by topic id, never by name alone, and one is deleted only when committed
 //! metadata says that its topic was deleted or its replica moved away. Any other is set aside.
 
-use std::collections::BTreeSet;
+use std::cell::LazyCell;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
+use std::{iter, mem};
 
-use futures_util::{StreamExt, stream};
-use ottla_controller::{Image, Topic};
-use ottla_ids::TopicId;
+use futures_util::future::join_all;
+use ottla_controller::{Delta, Image, Topic, TopicDelta};
+use ottla_ids::{NodeId, TopicId};
 use ottla_replication::Assignment;
+use tokio::time::{Instant, sleep_until};
 
-use super::logs::{self, Directory, Wanted};
+use super::logs::{self, LogQueue, OpenReason, Opened};
 use super::topic::Slot;
-use super::{HostedTopic, Key, Partitions};
-use crate::config::{Config, Levels};
+use super::{HostedTopic, Partition, PartitionId, Partitions, leadership_log};
+use crate::config::{Config, TopicConfig};
 use ottla_quorum::{MetadataChange, Quorum, QuorumError};
 
 /// How often a log is tried again that did not open for want of space or descriptors.
@@ -24,234 +31,273 @@ const RETRY_EVERY: Duration = Duration::from_secs(1);
 pub(crate) struct Reconciler {
     partitions: Arc<Partitions>,
     config: Arc<Config>,
+    node: NodeId,
     quorum: Quorum,
-    /// Topics with a log that is worth trying again.
-    unfinished: BTreeSet<TopicId>,
-    is_recovering: bool,
+    logs: LogQueue,
+    /// Why the log of a replica that is new to the registry is opened.
+    reason: OpenReason,
+    /// The logs that are worth trying again.
+    failed: BTreeSet<PartitionId>,
+    /// A deadline and not a pause, so that a stream of metadata changes cannot put the retry off.
+    retry_at: Instant,
 }
 
 impl Reconciler {
     pub(crate) fn new(partitions: Arc<Partitions>, config: Arc<Config>, quorum: Quorum) -> Self {
-        Self { partitions, config, quorum, unfinished: BTreeSet::new(), is_recovering: true }
+        Self {
+            logs: LogQueue::new(partitions.clone(), config.node_id, config.io_threads),
+            node: config.node_id,
+            partitions,
+            config,
+            quorum,
+            reason: OpenReason::Recovery,
+            failed: BTreeSet::new(),
+            retry_at: Instant::now(),
+        }
     }
 
     /// Finishes the deletions that the last run did not, and opens every log.
     pub(crate) async fn recover(&mut self) -> Result<(), QuorumError> {
-        let change = self.next_change().await?;
-        for data_dir in self.partitions.data_dirs.clone() {
-            let (swept, image) = (data_dir.clone(), change.image.clone());
-            let node = self.config.node_id;
-            if let Err(error) =
-                self.partitions.pool.run(move || logs::sweep(&swept, &image, node)).await
-            {
-                data_dir.report(&error);
-            }
+        let change = next_change(&self.quorum).await?;
+        let data_dirs = self.partitions.data_dirs.iter();
+        join_all(data_dirs.map(|data_dir| logs::sweep(data_dir, &change.image, self.node))).await;
+        self.apply(change);
+        self.partitions.opening.begin(self.logs.len());
+        while let Some(opened) = self.logs.next_finished().await {
+            self.install(opened);
         }
-        self.apply(change).await;
-        self.is_recovering = false;
+        self.reason = OpenReason::Assigned;
+        self.retry_at = Instant::now();
         Ok(())
     }
 
     /// Follows the metadata until the quorum stops, and says why it did.
+    ///
+    /// Call it only once the controller knows which logs did not open. A missing log is created
+    /// here, and until then a crash would hide that its records are lost.
     pub(crate) async fn run(mut self) -> QuorumError {
         loop {
             tokio::select! {
                 biased;
-                change = self.next_change() => match change {
-                    Ok(change) => self.apply(change).await,
+                change = next_change(&self.quorum) => match change {
+                    Ok(change) => self.apply(change),
                     Err(error) => return error,
                 },
-                () = tokio::time::sleep(RETRY_EVERY), if !self.unfinished.is_empty() => {
-                    let topics = std::mem::take(&mut self.unfinished);
-                    self.settle(&self.partitions.image(), topics).await;
-                    self.partitions.on_settled();
-                }
+                Some(opened) = self.logs.next_finished() => self.install(opened),
+                () = sleep_until(self.retry_at), if !self.failed.is_empty() => {}
+            }
+            if self.retry_at <= Instant::now() {
+                self.retry_failed();
             }
         }
     }
 
-    async fn next_change(&self) -> Result<MetadataChange, QuorumError> {
-        match self.quorum.next_change().await {
-            Some(change) => Ok(change),
-            None => Err(self.quorum.failed().await),
-        }
-    }
-
-    async fn apply(&mut self, change: MetadataChange) {
-        self.settle(&change.image, change.delta.topics().map(|(id, _)| id).collect()).await;
-        self.partitions.publish(change.image, change.position);
-    }
-
-    async fn settle(&mut self, image: &Arc<Image>, topics: BTreeSet<TopicId>) {
+    fn apply(&mut self, MetadataChange { image, delta, position }: MetadataChange) {
         // Removals come first, since a new topic may take the name of an old one.
-        let removed = topics.iter().filter(|&&id| image.topic_by_id(id).is_none());
-        let removed: Vec<_> = removed.filter_map(|&id| self.partitions.remove(id)).collect();
-        let mut doomed = Vec::new();
-        for topic in removed {
-            doomed.extend((0..topic.slots.len()).map(|index| (topic.clone(), index)));
+        for (id, _) in delta.topics().filter(|&(id, _)| image.topic_by_id(id).is_none()) {
+            self.remove_topic(&image, id);
         }
-        self.dispose(image, doomed).await;
-
-        let present = topics.iter().filter_map(|&id| image.topic_by_id(id));
-        let levels = self.config.levels(image);
-        let mut planned: Vec<_> = present.map(|topic| self.plan(&levels, topic)).collect();
-        // A failover must not wait for other logs to open.
-        planned.iter().for_each(|topic| self.assign_roles(image, topic));
-        self.open(image, &mut planned).await;
-        let mut moved_away = Vec::new();
-        for topic in planned {
-            self.assign_roles(image, &topic);
-            if let Some(before) = self.partitions.by_id(topic.id()) {
-                let is_here =
-                    |topic: &HostedTopic, i: usize| !matches!(topic.slots[i], Slot::Elsewhere);
-                let gone =
-                    (0..before.slots.len()).filter(|&i| is_here(&before, i) && !is_here(&topic, i));
-                moved_away.extend(gone.map(|index| (before.clone(), index)));
-                let changes = &self.partitions.leadership_changes;
-                changes.compare(self.config.node_id, &before.metadata, &topic.metadata);
-                super::chronicle::record(self.config.node_id, &before.metadata, &topic.metadata);
-            }
-            if topic.slots.iter().any(Slot::is_worth_opening) {
-                self.unfinished.insert(topic.id());
-            }
-            let troubled = self.troubled(&topic);
-            self.partitions.insert(topic);
-            self.partitions.agenda.add(troubled);
-        }
-        self.dispose(image, moved_away).await;
-    }
-
-    /// The partitions about whose logs the controller may have to be told.
-    fn troubled(&self, topic: &HostedTopic) -> Vec<Key> {
-        let all = (0..).zip(topic.metadata.partitions());
-        all.filter(|(index, it)| {
-            topic.is_offline(*index) || it.awaits_log_from(self.config.node_id)
-        })
-        .map(|(index, _)| (topic.id(), index))
-        .collect()
-    }
-
-    /// The topic with the partitions that it has open already. The others are still to be opened.
-    fn plan(&self, levels: &Levels<'_>, metadata: &Arc<Topic>) -> HostedTopic {
-        let before = self.partitions.by_id(metadata.id());
-        let node = self.config.node_id;
-        let slots = metadata.partitions().iter().enumerate().map(|(index, partition)| {
-            let had = before.as_ref().and_then(|topic| {
-                Some((topic.slots.get(index)?, &topic.metadata.partitions()[index]))
-            });
-            match had {
-                _ if !partition.replicas().contains(&node) => {
-                    if let Some((Slot::Open(open), _)) = had {
-                        open.resign();
-                    }
-                    Slot::Elsewhere
+        let config = self.config.clone();
+        let levels = LazyCell::new(|| config.levels(&image));
+        for (id, change) in delta.topics() {
+            let Some(metadata) = image.topic_by_id(id) else { continue };
+            let before = self.partitions.by_id(id);
+            let before = before.as_deref();
+            match (change, before) {
+                (TopicDelta::Partitions(indexes), Some(known)) => {
+                    let topic = HostedTopic { metadata: metadata.clone(), ..known.clone() };
+                    self.update_topic(&image, before, topic, indexes.iter().copied());
                 }
-                // Leaving raises the epoch, and this node may have missed that it left.
-                Some((slot @ Slot::Open(open), was))
-                    if partition.is_newcomer(node)
-                        && was.leader_epoch() != partition.leader_epoch() =>
+                _ => {
+                    let topic = reconfigure(before, metadata, levels.of(metadata));
+                    self.update_topic(&image, before, topic, 0..metadata.partitions().len());
+                }
+            }
+        }
+        self.partitions.publish(image.clone(), position, delta);
+    }
+
+    fn remove_topic(&mut self, image: &Arc<Image>, id: TopicId) {
+        self.partitions.data_dirs.iter().for_each(|data_dir| data_dir.on_topic_deleted(id));
+        if let Some(topic) = self.partitions.remove(id) {
+            (0..topic.slots.len()).for_each(|index| self.retire(image, &topic, index));
+        }
+    }
+
+    /// Reconciles the partitions of `topic` that have these `indexes`, and puts it in the registry.
+    fn update_topic(
+        &mut self,
+        image: &Arc<Image>,
+        before: Option<&HostedTopic>,
+        mut topic: HostedTopic,
+        indexes: impl Iterator<Item = usize> + Clone,
+    ) {
+        let min_isr = image.min_in_sync(&topic.metadata);
+        for index in indexes.clone() {
+            let was = before.and_then(|topic| topic.metadata.partitions().get(index));
+            self.update_partition(image, &mut topic, index, was, min_isr);
+            if let Some(was) = was {
+                let now = &topic.metadata.partitions()[index];
+                self.partitions.leadership_changes.compare(self.node, was, now);
+                leadership_log::record(self.node, topic.name(), index, was, now);
+            }
+        }
+        self.register(topic, indexes);
+    }
+
+    /// `was` is the partition's metadata as of which its slot was decided.
+    fn update_partition(
+        &mut self,
+        image: &Arc<Image>,
+        topic: &mut HostedTopic,
+        index: usize,
+        was: Option<&ottla_controller::Partition>,
+        min_isr: usize,
+    ) {
+        let (now, node) = (&topic.metadata.partitions()[index], self.node);
+        let reason = match &topic.slots[index] {
+            Slot::Elsewhere if !now.replicas().contains(&node) => return,
+            _ if !now.replicas().contains(&node) => {
+                self.retire(image, topic, index);
+                return topic.set_slot(index, Slot::Elsewhere);
+            }
+            Slot::Open(partition) => {
+                // Leaving raises the epoch. This node may have missed that it left and came back,
+                // and meanwhile the leader held no tombstone back for its log.
+                if now.is_newcomer(node)
+                    && was.is_some_and(|it| it.leader_epoch() != now.leader_epoch())
                 {
-                    open.resign();
-                    open.lock().replica.suspect_older_copy();
-                    slot.clone()
+                    partition.mutate(|state| {
+                        state.replica.resign();
+                        state.replica.suspect_older_copy();
+                    });
                 }
-                Some((slot @ Slot::Open(_), _)) => slot.clone(),
-                Some((&Slot::AheadOfMetadata { last_epoch }, _))
-                    if last_epoch <= partition.leader_epoch() =>
-                {
-                    Slot::Offline { may_recover: true }
-                }
-                Some((slot, was)) if was.directory(node) == partition.directory(node) => {
-                    slot.clone()
-                }
-                _ => Slot::Offline { may_recover: true },
+                return partition.assign(assignment(now, min_isr, &topic.config));
             }
-        });
-        let slots = slots.collect();
-        HostedTopic {
-            metadata: metadata.clone(),
-            config: levels.of(metadata),
-            slots,
-            traffic: before.map(|topic| topic.traffic.clone()).unwrap_or_default(),
-        }
-    }
-
-    async fn open(&self, image: &Arc<Image>, topics: &mut [HostedTopic]) {
-        let (mut places, mut wanted) = (Vec::new(), Vec::new());
-        for (place, topic) in topics.iter().enumerate() {
-            for index in
-                (0..topic.slots.len()).filter(|&index| topic.slots[index].is_worth_opening())
-            {
-                places.push((place, index));
-                wanted.push(Wanted::new(topic, index, self.config.node_id, self.is_recovering));
+            Slot::Opening => return,
+            Slot::Elsewhere => self.reason,
+            &Slot::AheadOfMetadata { last_epoch } if last_epoch <= now.leader_epoch() => {
+                OpenReason::Retry
             }
-        }
-        self.partitions.opening.begin(wanted.len());
-        if wanted.len() > 1 && !self.is_recovering {
-            let data_dirs = self.partitions.data_dirs.clone();
-            let create = move || {
-                logs::create_in_bulk(&data_dirs, &wanted);
-                wanted
-            };
-            wanted = self.partitions.pool.run(create).await;
-        }
-        let jobs = places.into_iter().zip(wanted).map(|(at, wanted)| {
-            let (partitions, now_ms) = (self.partitions.clone(), self.partitions.now_ms());
-            let image = image.clone();
-            move || {
-                let slot = wanted.open(&partitions.data_dirs, &image, now_ms);
-                partitions.opening.advance();
-                (at, slot)
+            _ if was.is_some_and(|it| it.directory(node) != now.directory(node)) => {
+                OpenReason::Retry
             }
-        });
-        for ((place, index), slot) in self.run_all(jobs.collect()).await {
-            topics[place].slots[index] = slot;
-        }
-    }
-
-    async fn dispose(&self, image: &Arc<Image>, partitions: Vec<(Arc<HostedTopic>, usize)>) {
-        let mut jobs = Vec::new();
-        for (topic, index) in partitions {
-            if let Slot::Open(partition) = &topic.slots[index] {
-                partition.resign();
-            }
-            // In every directory, since a partition that is offline may have a directory too.
-            let directory = Directory::new(&topic, index, self.config.node_id);
-            let (data_dirs, image) = (self.partitions.data_dirs.clone(), image.clone());
-            jobs.push(move || directory.dispose(&data_dirs, &image));
-        }
-        self.run_all(jobs).await;
-    }
-
-    fn assign_roles(&self, image: &Image, topic: &HostedTopic) {
-        let min_in_sync = image.min_in_sync(&topic.metadata);
-        for (slot, assigned) in topic.slots.iter().zip(topic.metadata.partitions()) {
-            let Slot::Open(partition) = slot else { continue };
-            partition.configure(&topic.config);
-            partition.assign(Assignment {
-                leader: assigned.leader(),
-                leader_epoch: assigned.leader_epoch(),
-                partition_epoch: assigned.partition_epoch(),
-                replicas: assigned.replicas().to_vec(),
-                in_sync: assigned.isr().to_vec(),
-                min_in_sync: assigned.required_in_sync(min_in_sync),
-                fsync: topic.config.ack_fsync,
-            });
-        }
-    }
-
-    /// Once the node serves, half of the pool is left to requests.
-    async fn run_all<T: Send + 'static>(
-        &self,
-        jobs: Vec<impl FnOnce() -> T + Send + 'static>,
-    ) -> Vec<T> {
-        let threads = self.config.io_threads;
-        let at_once = if self.is_recovering { threads } else { threads.div_ceil(2) };
-        let pool = self.partitions.pool.clone();
-        let run = move |job| {
-            let pool = pool.clone();
-            async move { pool.run(job).await }
+            Slot::Offline { .. } | Slot::AheadOfMetadata { .. } => return,
         };
-        stream::iter(jobs).map(run).buffer_unordered(at_once).collect().await
+        self.logs.open(topic, index, reason);
+        topic.set_slot(index, Slot::Opening);
+    }
+
+    /// Takes a replica out of service, and has its log deleted or set aside.
+    fn retire(&mut self, image: &Arc<Image>, topic: &HostedTopic, index: usize) {
+        if let Slot::Open(partition) = &topic.slots[index] {
+            partition.resign();
+            partition.data_dir.remove_partition(partition.id());
+        }
+        self.logs.dispose(topic, index, image);
+    }
+
+    /// Puts the outcomes of opening into their slots, and catches up with the metadata that has
+    /// come meanwhile.
+    fn install(&mut self, opened: Vec<Opened>) {
+        let mut by_topic = BTreeMap::<_, Vec<_>>::new();
+        opened.into_iter().for_each(|it| by_topic.entry(it.metadata.id()).or_default().push(it));
+        let (image, mut delta) = (self.partitions.image(), Delta::default());
+        for (id, opened) in by_topic {
+            let topic = self.partitions.by_id(id).expect("a deleted topic's logs are not given");
+            let (mut topic, min_isr) =
+                (HostedTopic::clone(&topic), image.min_in_sync(&topic.metadata));
+            let indexes: BTreeSet<_> = opened.iter().map(|it| it.index).collect();
+            for Opened { metadata, index, slot } in opened {
+                match &slot {
+                    Slot::Open(partition) => {
+                        configure(partition, &topic.config);
+                        partition.data_dir.add_partition(partition);
+                    }
+                    Slot::Offline { may_recover: true } => self.retry_later(id, index),
+                    _ => {}
+                }
+                topic.set_slot(index, slot);
+                let was = metadata.partitions().get(index);
+                self.update_partition(&image, &mut topic, index, was, min_isr);
+            }
+            self.register(topic, indexes.iter().copied());
+            delta.add(id, TopicDelta::Partitions(indexes));
+        }
+        self.logs.acknowledge();
+        self.partitions.publish(image, self.partitions.position(), delta);
+    }
+
+    /// Puts `topic` in the registry, and notes of which `changed` logs the controller must hear.
+    fn register(&self, topic: HostedTopic, changed: impl Iterator<Item = usize>) {
+        let is_to_report = |&index: &usize| {
+            topic.is_offline(index as i32)
+                || topic.metadata.partitions()[index].awaits_log_from(self.node)
+        };
+        let (id, to_report) = (topic.id(), Vec::from_iter(changed.filter(is_to_report)));
+        self.partitions.insert(topic);
+        for index in to_report {
+            self.partitions.to_report.add(PartitionId { topic: id, index: index as i32 });
+        }
+    }
+
+    fn retry_later(&mut self, topic: TopicId, index: usize) {
+        if self.failed.is_empty() {
+            self.retry_at = Instant::now() + RETRY_EVERY;
+        }
+        self.failed.insert(PartitionId { topic, index: index as i32 });
+    }
+
+    /// Their slots stay offline meanwhile, so that the node's health does not flap.
+    fn retry_failed(&mut self) {
+        for PartitionId { topic, index } in mem::take(&mut self.failed) {
+            if let Some(topic) = self.partitions.by_id(topic)
+                && let Slot::Offline { may_recover: true } = topic.slots[index as usize]
+            {
+                self.logs.open(&topic, index as usize, OpenReason::Retry);
+            }
+        }
+    }
+}
+
+async fn next_change(quorum: &Quorum) -> Result<MetadataChange, QuorumError> {
+    match quorum.next_change().await {
+        Some(change) => Ok(change),
+        None => Err(quorum.failed().await),
+    }
+}
+
+/// The topic with new settings, which its open logs take at once, and a slot for each partition.
+fn reconfigure(
+    before: Option<&HostedTopic>,
+    metadata: &Arc<Topic>,
+    config: TopicConfig,
+) -> HostedTopic {
+    let known = before.map_or(&[][..], |topic| &topic.slots).iter().cloned();
+    let slots = known.chain(iter::repeat(Slot::Elsewhere)).take(metadata.partitions().len());
+    let traffic = before.map(|topic| topic.traffic.clone()).unwrap_or_default();
+    let topic = HostedTopic { metadata: metadata.clone(), config, slots: slots.collect(), traffic };
+    topic.partitions().for_each(|(_, partition)| configure(partition, &topic.config));
+    topic
+}
+
+fn configure(partition: &Partition, config: &TopicConfig) {
+    let applied = partition.mutate(|state| state.replica.set_options(logs::options(config)));
+    applied.expect("the table of settings allows only what a log takes");
+}
+
+fn assignment(
+    partition: &ottla_controller::Partition,
+    min_isr: usize,
+    config: &TopicConfig,
+) -> Assignment {
+    Assignment {
+        leader: partition.leader(),
+        leader_epoch: partition.leader_epoch(),
+        partition_epoch: partition.partition_epoch(),
+        replicas: partition.replicas().to_vec(),
+        in_sync: partition.isr().to_vec(),
+        min_in_sync: partition.required_in_sync(min_isr),
+        fsync: config.ack_fsync,
     }
 }

@@ -1,33 +1,45 @@
-//! What can be told of a partition without its lock.
+//! What can be told of a partition without its lock, so that no probe waits for a stuck write.
 
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering};
 
 use ottla_replication::{Offset, Replica};
 
+use super::Partition;
+
 /// The offsets and size of a partition, as of its last change.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Status {
     pub(crate) log_start: Offset,
-    pub(crate) stable: Offset,
+    /// The LSO.
+    pub(crate) last_stable_offset: Offset,
     pub(crate) high_watermark: Offset,
+    /// The LEO.
     pub(crate) log_end: Offset,
     pub(crate) size_bytes: u64,
 }
 
 /// Written under the partition's lock. The offsets are read in the opposite order, so a reader
-/// never sees a start past the high watermark, or that past the end, except as a log is cut.
+/// never sees a start past the high watermark, or that past the end, except during a truncation.
 #[derive(Default)]
-pub(super) struct StatusBoard {
+pub(super) struct PublishedStatus {
     log_start: AtomicI64,
-    stable: AtomicI64,
+    last_stable_offset: AtomicI64,
     high_watermark: AtomicI64,
     log_end: AtomicI64,
     size_bytes: AtomicU64,
     is_leading: AtomicBool,
+    /// See [`Partition::has_transaction_idle_since`]. `i64::MAX` if none is open.
+    oldest_transaction_write_ms: AtomicI64,
 }
 
-impl StatusBoard {
-    pub(super) fn post(&self, replica: &Replica) {
+impl PublishedStatus {
+    pub(super) fn new(replica: &Replica) -> Self {
+        let status = Self { oldest_transaction_write_ms: i64::MAX.into(), ..Self::default() };
+        status.store(replica);
+        status
+    }
+
+    pub(super) fn store(&self, replica: &Replica) {
         let log = replica.log();
         self.is_leading.store(replica.check_leading(None).is_ok(), Ordering::Relaxed);
         if log.is_lent() {
@@ -36,14 +48,14 @@ impl StatusBoard {
         self.size_bytes.store(log.size_bytes(), Ordering::Relaxed);
         self.log_end.store(log.end_offset().get(), Ordering::Release);
         self.high_watermark.store(replica.high_watermark().get(), Ordering::Release);
-        self.stable.store(log.stable_offset().get(), Ordering::Release);
+        self.last_stable_offset.store(log.stable_offset().get(), Ordering::Release);
         self.log_start.store(log.start_offset().get(), Ordering::Release);
     }
 
-    pub(super) fn status(&self) -> Status {
+    pub(super) fn load(&self) -> Status {
         Status {
             log_start: Offset::new(self.log_start.load(Ordering::Acquire)),
-            stable: Offset::new(self.stable.load(Ordering::Acquire)),
+            last_stable_offset: Offset::new(self.last_stable_offset.load(Ordering::Acquire)),
             high_watermark: Offset::new(self.high_watermark.load(Ordering::Acquire)),
             log_end: Offset::new(self.log_end.load(Ordering::Acquire)),
             size_bytes: self.size_bytes.load(Ordering::Relaxed),
@@ -52,5 +64,30 @@ impl StatusBoard {
 
     pub(super) fn is_leading(&self) -> bool {
         self.is_leading.load(Ordering::Relaxed)
+    }
+}
+
+impl Partition {
+    /// Whether a transaction holds the LSO back whose producer last wrote before `time_ms`, as of
+    /// the last [survey](Self::survey_transactions). Takes no lock.
+    pub(crate) fn has_transaction_idle_since(&self, time_ms: i64) -> bool {
+        self.is_held_back()
+            && self.status.oldest_transaction_write_ms.load(Ordering::Relaxed) < time_ms
+    }
+
+    /// Walks the producers, which costs too much to do at each append.
+    pub(crate) fn survey_transactions(&self) {
+        let oldest_write_ms = |replica: &Replica| {
+            let open = replica.log().producers().filter(|it| it.open_since.is_some());
+            open.map(|it| it.last_seen_ms).min()
+        };
+        let oldest = self.is_held_back().then(|| self.inspect(|it| oldest_write_ms(&it.replica)));
+        let oldest = oldest.flatten().unwrap_or(i64::MAX);
+        self.status.oldest_transaction_write_ms.store(oldest, Ordering::Relaxed);
+    }
+
+    fn is_held_back(&self) -> bool {
+        let status = self.status();
+        status.last_stable_offset < status.high_watermark
     }
 }

@@ -10,19 +10,26 @@ use super::{Partition, PartitionError};
 use crate::config::TopicConfig;
 use crate::metrics::Traffic;
 
+/// A clone costs the same however many partitions there are.
+#[derive(Clone)]
 pub(crate) struct HostedTopic {
     pub(super) metadata: Arc<Topic>,
     pub(super) config: TopicConfig,
-    /// One for each of the topic's partitions.
-    pub(super) slots: Vec<Slot>,
-    /// Passed on to the topic that replaces this one.
+    /// One for each of the topic's partitions. Copied only when one of them changes.
+    pub(super) slots: Arc<[Slot]>,
+    /// Shared with the topic that replaces this one.
     pub(crate) traffic: Traffic,
 }
 
+/// What this node has of one partition.
 #[derive(Clone)]
 pub(super) enum Slot {
+    /// It is not a replica.
+    Elsewhere,
+    /// Its log is being created or recovered.
+    Opening,
     Open(Arc<Partition>),
-    /// Assigned to this node, but its log did not open. It is tried again if that may help.
+    /// Its log did not open. It is tried again if that may help.
     Offline {
         may_recover: bool,
     },
@@ -31,7 +38,6 @@ pub(super) enum Slot {
     AheadOfMetadata {
         last_epoch: LeaderEpoch,
     },
-    Elsewhere,
 }
 
 impl HostedTopic {
@@ -43,19 +49,29 @@ impl HostedTopic {
         self.metadata.name()
     }
 
+    /// The metadata that its partitions have their roles from.
+    pub(crate) fn metadata(&self) -> &Topic {
+        &self.metadata
+    }
+
     pub(crate) fn config(&self) -> &TopicConfig {
         &self.config
     }
 
     pub(crate) fn partition(&self, index: i32) -> Result<&Arc<Partition>, PartitionError> {
-        match usize::try_from(index).ok().and_then(|index| self.slots.get(index)) {
+        match self.slot(index) {
             Some(Slot::Open(partition)) => Ok(partition),
+            Some(Slot::Opening) => Err(PartitionError::Opening),
             Some(Slot::Offline { .. } | Slot::AheadOfMetadata { .. }) => {
                 Err(PartitionError::Storage)
             }
             Some(Slot::Elsewhere) => Err(NotLeading::NotLeader.into()),
             None => Err(PartitionError::Unknown),
         }
+    }
+
+    pub(crate) fn is_opening(&self, index: i32) -> bool {
+        matches!(self.slot(index), Some(Slot::Opening))
     }
 
     /// Whether this node should hold the partition and cannot.
@@ -66,21 +82,27 @@ impl HostedTopic {
         }
     }
 
+    /// The last leader epoch in the partition's log, if the metadata has yet to reach it.
+    pub(crate) fn epoch_ahead_of_metadata(&self, index: i32) -> Option<LeaderEpoch> {
+        match self.slot(index)? {
+            &Slot::AheadOfMetadata { last_epoch } => Some(last_epoch),
+            _ => None,
+        }
+    }
+
     /// The partitions that are open on this node, with their indexes, in order.
     pub(crate) fn partitions(&self) -> impl Iterator<Item = (i32, &Arc<Partition>)> {
-        (0..).zip(&self.slots).filter_map(|(index, slot)| match slot {
+        (0..).zip(&*self.slots).filter_map(|(index, slot)| match slot {
             Slot::Open(partition) => Some((index, partition)),
-            Slot::Offline { .. } | Slot::AheadOfMetadata { .. } | Slot::Elsewhere => None,
+            _ => None,
         })
     }
 
-    pub(super) fn open_partitions(&self) -> impl Iterator<Item = &Arc<Partition>> {
-        self.partitions().map(|(_, partition)| partition)
+    pub(super) fn set_slot(&mut self, index: usize, slot: Slot) {
+        Arc::make_mut(&mut self.slots)[index] = slot;
     }
-}
 
-impl Slot {
-    pub(super) fn is_worth_opening(&self) -> bool {
-        matches!(self, Self::Offline { may_recover: true })
+    fn slot(&self, index: i32) -> Option<&Slot> {
+        self.slots.get(usize::try_from(index).ok()?)
     }
 }

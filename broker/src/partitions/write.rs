@@ -3,25 +3,33 @@
 use std::sync::Arc;
 
 use ottla_network::Watch;
-use ottla_record::{LeaderEpoch, Offset, TimestampType, ValidBatch};
+use ottla_record::{LeaderEpoch, Offset, ProducerId, TimestampType, ValidBatch};
 use ottla_replication::{AppendError, NotLeading};
 use ottla_storage::AppendError as LogError;
 
-use super::{Partition, PartitionError, Space};
+use super::partition::State;
+use super::{IoClass, Partition, PartitionError, Space};
 
 /// Who appends a batch.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Writer {
-    /// A producer with acks=0 or acks=1.
-    Hasty,
-    /// A producer with acks=all.
-    Patient,
+pub(crate) enum AppendOrigin {
+    /// A producer.
+    Client(Acks),
     /// A coordinator, whose state stands for the log as of this epoch. It waits for the commit, and
     /// may use the disk's reserve, so that consumers can go on while a full disk waits for room.
     Coordinator(LeaderEpoch),
     /// The end of a transaction, which waits and uses the reserve likewise. A coordinator's marker
-    /// says which leadership it is meant for and where it was decided. An operator's says neither.
+    /// says which leader epoch it is meant for and where it was decided. An operator's says neither.
     Marker { epoch: Option<LeaderEpoch>, decided_at: Option<Offset> },
+}
+
+/// What a producer waits for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Acks {
+    /// acks=0 or acks=1: the append, at most.
+    Leader,
+    /// acks=all: the high watermark.
+    All,
 }
 
 /// A batch that is in the log, though maybe not yet committed.
@@ -36,11 +44,20 @@ pub(crate) struct Written {
 }
 
 /// The wait for the high watermark to pass a batch.
+#[doc(alias = "DelayedProduce")]
 pub(crate) struct Commit {
     partition: Arc<Partition>,
     epoch: LeaderEpoch,
     is_local: bool,
     watch: Watch,
+}
+
+/// Why a batch was not appended, as found under the lock. Logging it waits until that is released.
+#[derive(Debug, thiserror::Error)]
+#[error(transparent)]
+enum NotAppended {
+    Verification(#[from] PartitionError),
+    Replica(#[from] AppendError),
 }
 
 impl Commit {
@@ -51,8 +68,7 @@ impl Commit {
 
     pub(crate) async fn wait(self) -> Result<(), PartitionError> {
         self.watch.await.map_err(|_closed| {
-            let leading = self.partition.lock().replica.check_leading(Some(self.epoch));
-            match leading {
+            match self.partition.inspect(|state| state.replica.check_leading(Some(self.epoch))) {
                 Ok(_) => PartitionError::NotEnoughReplicasAfterAppend,
                 Err(_) => self.partition.not_leading(NotLeading::NotLeader),
             }
@@ -61,93 +77,112 @@ impl Commit {
 }
 
 impl Partition {
-    /// Ready at once, unless the log must first open a file or the free space is due a check.
+    /// Ready at once, unless the log must first roll or open a file, or the disk is nearly full.
     pub(crate) async fn append(
         self: &Arc<Self>,
         batch: &ValidBatch,
-        writer: Writer,
+        origin: AppendOrigin,
         now_ms: i64,
     ) -> Result<Written, PartitionError> {
-        let space = match writer {
-            Writer::Hasty | Writer::Patient => Space::Ordinary,
-            Writer::Coordinator(_) | Writer::Marker { .. } => Space::Reserve,
+        let space = match origin {
+            AppendOrigin::Client(_) => Space::Ordinary,
+            AppendOrigin::Coordinator(_) | AppendOrigin::Marker { .. } => Space::Reserve,
         };
         loop {
             // Again after a job: a measurement made meanwhile knew nothing of this batch.
             self.data_dir.claim_space(batch.header().size(), space).await?;
-            let refusal = match self.try_append(batch, writer, now_ms)? {
+            let job = match self.mutate(|state| self.try_append(state, batch, origin, now_ms)) {
                 Ok(written) => return Ok(written),
-                Err(AppendError::NotLeading(why)) => return Err(self.not_leading(why)),
-                Err(AppendError::NotEnoughReplicas) => {
-                    return Err(PartitionError::NotEnoughReplicas);
-                }
-                Err(AppendError::Log(refusal)) => refusal,
+                Err(NotAppended::Replica(AppendError::Log(LogError::NotReady(job)))) => job,
+                Err(NotAppended::Replica(refusal)) => return Err(self.explain(refusal)),
+                Err(NotAppended::Verification(refusal)) => return Err(refusal),
             };
-            return Err(match refusal {
-                LogError::NotReady(job) => match self.run(job).await {
-                    Ok(()) => continue,
-                    Err(error) => self.data_dir.report(&error),
-                },
-                LogError::LargerThanSegment => PartitionError::LargerThanSegment,
-                LogError::OutOfOrderSequence { .. } => {
-                    PartitionError::OutOfOrder(refusal.to_string())
-                }
-                LogError::StaleProducerEpoch { .. } => {
-                    PartitionError::StaleProducer(refusal.to_string())
-                }
-                LogError::TooManyProducers => self.refuse_producer(),
-                LogError::StaleCoordinator { .. } => PartitionError::StaleMarker,
-                LogError::InTransaction { .. } => PartitionError::InTransaction,
-                LogError::Storage(error) => self.data_dir.report(&error),
-                _ => unreachable!("the log refused for a reason that has no code: {refusal}"),
-            });
+            let done = self.run(IoClass::Foreground, job).await;
+            done.map_err(|error| self.data_dir.report(&error))?;
         }
     }
 
-    /// The outer error is the gate's.
+    /// Whether the log has state for `producer`.
+    pub(crate) fn remembers(&self, producer: ProducerId) -> bool {
+        self.inspect(|state| state.replica.log().producer(producer).is_some())
+    }
+
     fn try_append(
         self: &Arc<Self>,
+        state: &mut State,
         batch: &ValidBatch,
-        writer: Writer,
+        origin: AppendOrigin,
         now_ms: i64,
-    ) -> Result<Result<Written, AppendError>, PartitionError> {
-        let (known, wants_commit) = match writer {
-            Writer::Hasty => (None, false),
-            Writer::Patient => (None, true),
-            Writer::Coordinator(epoch) => (Some(epoch), true),
-            Writer::Marker { epoch, .. } => (epoch, true),
+    ) -> Result<Written, NotAppended> {
+        let (known_epoch, wants_commit) = match origin {
+            AppendOrigin::Client(acks) => (None, acks == Acks::All),
+            AppendOrigin::Coordinator(epoch) => (Some(epoch), true),
+            AppendOrigin::Marker { epoch, .. } => (epoch, true),
         };
-        let mut state = self.lock();
-        let epoch = state.replica.check_leading(known).map_err(|why| self.not_leading(why))?;
-        let ending = match (writer, batch.header().producer()) {
-            (Writer::Marker { decided_at, .. }, Some(stamp)) => {
-                state.gate.check_marker(stamp.id(), decided_at).map(|()| Some(stamp.id()))
+        let epoch = state.replica.check_leading(known_epoch).map_err(AppendError::from)?;
+        let ended_producer = match (origin, batch.header().producer()) {
+            (AppendOrigin::Marker { decided_at, .. }, Some(stamp)) => {
+                state.verification.check_marker(stamp.id(), decided_at)?;
+                Some(stamp.id())
             }
-            _ => state.gate.check(batch.header(), state.replica.log()).map(|()| None),
-        }?;
-        let appended = match state.replica.append(batch, wants_commit, now_ms) {
-            Ok(appended) => appended,
-            Err(refusal) => return Ok(Err(refusal)),
+            _ => {
+                state.verification.check_batch(batch.header(), state.replica.log())?;
+                None
+            }
         };
-        if let Some(producer) = ending {
-            state.gate.shut_out(producer);
+        let appended = state.replica.append(batch, wants_commit, now_ms)?;
+        if let Some(producer) = ended_producer {
+            state.verification.on_marker(producer);
         }
         let (offsets, is_local) = (appended.offsets(), state.replica.commits_alone());
         if !wants_commit && is_local {
-            state.acknowledged_early = state.acknowledged_early.max(offsets.end);
+            state.acked_before_sync = state.acked_before_sync.max(offsets.end);
         }
         let must_wait = wants_commit && state.replica.high_watermark() < offsets.end;
-        let watch = must_wait.then(|| state.committed.watch(offsets.end.get()));
-        let log_start = state.replica.log().start_offset();
-        self.carry_on(state);
-
+        let watch = must_wait.then(|| state.committed(offsets.end));
         let is_stamped = batch.header().timestamp_type() == TimestampType::LogAppendTime;
-        Ok(Ok(Written {
+        Ok(Written {
             base_offset: offsets.start,
             append_time_ms: (is_stamped || appended.is_duplicate())
                 .then(|| appended.max_timestamp()),
-            log_start,
+            log_start: state.replica.log().start_offset(),
             commit: watch.map(|watch| Commit { partition: self.clone(), epoch, is_local, watch }),
-        }))
+        })
+    }
+
+    /// What the client hears. What the operator must know is logged.
+    fn explain(&self, refusal: AppendError) -> PartitionError {
+        let refusal = match refusal {
+            AppendError::NotLeading(why) => return self.not_leading(why),
+            AppendError::NotEnoughReplicas => return PartitionError::NotEnoughReplicas,
+            AppendError::Log(refusal) => refusal,
+        };
+        match refusal {
+            LogError::LargerThanSegment => PartitionError::LargerThanSegment,
+            LogError::OutOfOrderSequence { .. } => PartitionError::OutOfOrder(refusal.to_string()),
+            LogError::StaleProducerEpoch { .. } => {
+                PartitionError::StaleProducer(refusal.to_string())
+            }
+            LogError::TooManyProducers => self.too_many_producers(),
+            LogError::StaleCoordinator { .. } => PartitionError::StaleMarker,
+            LogError::InTransaction { .. } => PartitionError::InTransaction,
+            LogError::Storage(error) => self.data_dir.report(&error),
+            // Storage may gain reasons. Each leaves the log as it was, so a retry is safe.
+            _ => {
+                let path = self.path();
+                self.data_dir.log_error(format_args!("{path:?} refused a batch: {refusal}"));
+                PartitionError::Storage
+            }
+        }
+    }
+
+    fn too_many_producers(&self) -> PartitionError {
+        let (count, _) = self.inspect(|state| state.replica.log().producers_and_limit());
+        self.data_dir.log_error(format_args!(
+            "new producers of {:?} must wait: it remembers {count}, which is its own limit or its \
+             share of max.producers.per.node; reuse producers, or raise that setting",
+            self.path()
+        ));
+        PartitionError::TooManyProducers
     }
 }

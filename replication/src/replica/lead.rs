@@ -7,10 +7,10 @@ use ottla_record::ValidBatch;
 use ottla_storage::{Appended, Read};
 
 use super::{Replica, Role};
-use crate::followers::Followers;
+use crate::isr::Followers;
 use crate::{
-    Answer, AnswerError, AppendError, Assignment, BrokerEpoch, LeaderEpoch, Marks, News, NodeId,
-    NotLeading, Offset, Position, Proposal, Tip,
+    Answer, AnswerError, AppendError, Assignment, BrokerEpoch, FetchOutcome, LeaderEpoch,
+    LeaderOffsets, LogEnd, NodeId, NotLeading, Offset, Position, Proposal,
 };
 
 impl Replica {
@@ -27,7 +27,8 @@ impl Replica {
     /// Appends a producer's batch. It is committed once the high watermark has passed it, which may
     /// take the followers and a [sync](Self::request_sync). That holds for a retry too.
     ///
-    /// If the producer `awaits_commit`, the batch is refused unless the replica [`Self::can_commit`].
+    /// If the producer `awaits_commit`, as with acks=all, the batch is refused unless the replica
+    /// [`Self::can_commit`].
     pub fn append(
         &mut self,
         batch: &ValidBatch,
@@ -43,14 +44,14 @@ impl Replica {
         Ok(appended)
     }
 
-    /// Whether it leads, with enough replicas in sync for the high watermark to move.
+    /// Whether it leads, with an ISR that is large enough for the high watermark to move.
     pub fn can_commit(&self) -> bool {
-        self.leadership().is_some_and(|(assignment, _)| assignment.has_enough_in_sync())
+        self.leadership().is_some_and(|(assignment, _)| assignment.has_min_isr())
     }
 
     /// Whether it leads, and the high watermark waits for nothing but its own disk.
     pub fn commits_alone(&self) -> bool {
-        self.can_commit() && self.leadership().is_some_and(|(_, it)| !it.has_members())
+        self.can_commit() && self.leadership().is_some_and(|(_, it)| !it.has_isr_member())
     }
 
     /// Whether it leads, and its high watermark is known to be no lower than any earlier leader's.
@@ -67,8 +68,8 @@ impl Replica {
         }
     }
 
-    /// As [`Log::end_of_epoch`](ottla_storage::Log::end_of_epoch), likewise. `None` unless it leads,
-    /// in `epoch` or a later one.
+    /// As [`Log::end_of_epoch`](ottla_storage::Log::end_of_epoch), likewise. `None` unless it
+    /// leads, in `epoch` or a later one.
     pub fn end_of_epoch(&self, epoch: LeaderEpoch) -> Option<(LeaderEpoch, Offset)> {
         match epoch.cmp(&self.check_leading(None).ok()?) {
             Ordering::Less => Some(self.log.end_of_epoch(epoch)),
@@ -82,42 +83,40 @@ impl Replica {
     pub fn answer(
         &mut self,
         follower: NodeId,
-        run: BrokerEpoch,
+        broker_epoch: BrokerEpoch,
         position: &Position,
     ) -> Result<Answer<Read>, AnswerError> {
-        let tip = position.tip;
-        self.check_leading(Some(tip.leader_epoch))?;
-        let disagreement = self.disagreement(&tip);
+        let log_end = position.log_end;
+        self.check_leading(Some(log_end.leader_epoch))?;
+        let divergence = self.divergence(&log_end);
         let Role::Leader(followers) = &mut self.role else { unreachable!("it was seen to lead") };
-        if !followers.note(follower, run, disagreement.is_none().then_some(*position)) {
-            return Err(AnswerError::Stranger);
+        if !followers.on_fetch(follower, broker_epoch, divergence.is_none().then_some(*position)) {
+            return Err(AnswerError::UnknownFollower);
         }
         self.advance_high_watermark();
-        let (from, end) = (tip.end.max(self.log.start_offset()), self.log.end_offset());
-        let news = match disagreement {
-            Some(news) => news,
-            None if from < end => News::Batches(self.log.read_from(from, end)?),
-            None => News::Nothing,
+        let (from, end) = (log_end.offset.max(self.log.start_offset()), self.log.end_offset());
+        let outcome = match divergence {
+            Some(outcome) => outcome,
+            None if from < end => FetchOutcome::Batches(self.log.read_from(from, end)?),
+            None => FetchOutcome::UpToDate,
         };
         let epochs = self.log.compacted_epochs(from).to_vec();
-        let marks = self.marks().expect("it was seen to lead");
-        let may_begin_again = match news {
-            News::Nothing => false,
-            News::Batches(_) => {
-                tip.last_epoch.is_none() || tip.end < marks.start.max(marks.compacted)
-            }
-            News::Diverged { .. } | News::Restart => true,
+        let offsets = self.leader_offsets().expect("it was seen to lead");
+        let may_restart = match outcome {
+            FetchOutcome::UpToDate => false,
+            // A follower that finds another reason to restart asks, since the state can be large.
+            FetchOutcome::Batches(_) => log_end.last_epoch.is_none() || position.needs_producers,
+            FetchOutcome::Diverged { .. } | FetchOutcome::Restart => true,
         };
-        let producers =
-            if may_begin_again { self.log.producers_before_start() } else { Vec::new() };
-        Ok(Answer { tip, marks, news, epochs, producers })
+        let producers = may_restart.then(|| self.log.producers_before_start());
+        Ok(Answer { log_end, offsets, outcome, epochs, producers })
     }
 
     /// What its answers would say now, if it leads.
-    pub fn marks(&self) -> Option<Marks> {
+    pub fn leader_offsets(&self) -> Option<LeaderOffsets> {
         let ((assignment, followers), compacted) =
             (self.leadership()?, self.log.compacted_offset());
-        Some(Marks {
+        Some(LeaderOffsets {
             high_watermark: self.high_watermark(),
             start: self.log.start_offset(),
             compacted,
@@ -129,14 +128,14 @@ impl Replica {
         })
     }
 
-    /// If it leads, an offset below which no replica in sync could bring a record back.
+    /// If it leads, an offset below which no replica in the ISR could bring a record back.
     pub fn deleted_by_all(&self) -> Option<Offset> {
         let own = self.log.durable_start_offset();
-        Some(self.leadership()?.1.start_of_members().map_or(own, |theirs| theirs.min(own)))
+        Some(self.leadership()?.1.min_start_of_isr().map_or(own, |theirs| theirs.min(own)))
     }
 
-    /// Finds the followers that have taken longer than `max_lag` to reach what was the end of the
-    /// log at an earlier call. Call it several times in that span.
+    /// Finds the followers that have taken longer than `max_lag` to reach what was the leader's LEO
+    /// at an earlier call. Call it several times in that span.
     pub fn check_lag(&mut self, now: Instant, max_lag: Duration) {
         if let Role::Leader(followers) = &mut self.role {
             followers.check_lag(self.log.end_offset(), now, max_lag);
@@ -144,12 +143,12 @@ impl Replica {
     }
 
     /// Whether [`Self::propose`] would give something, if every follower may join.
-    pub fn wants_change(&self) -> bool {
-        self.leadership().is_some_and(|(_, it)| it.wants_change(self.high_watermark()))
+    pub fn wants_isr_change(&self) -> bool {
+        self.leadership().is_some_and(|(_, it)| it.wants_isr_change(self.high_watermark()))
     }
 
-    /// The change of the in-sync set to ask the controller for, if any. `may_join` should say what
-    /// the controller would.
+    /// The change of the ISR to ask the controller for, if any. `may_join` should say what the
+    /// controller would.
     ///
     /// It gives the same one until an assignment with a higher partition epoch arrives. Meanwhile
     /// the high watermark waits for the old and the new members alike.
@@ -158,30 +157,33 @@ impl Replica {
         followers.propose(self.assignment.as_ref()?, self.log.committed_offset(), may_join)
     }
 
-    /// With too few in sync it stands still, so that those who left still hold all that is
-    /// committed, and can be elected.
+    /// Below the minimum ISR the high watermark stands still, so that the replicas which left still
+    /// hold all that is committed, and can be elected.
     pub(super) fn advance_high_watermark(&mut self) {
         let Some((assignment, followers)) = self.leadership() else { return };
-        if assignment.has_enough_in_sync() {
+        if assignment.has_min_isr() {
             let own =
                 if assignment.syncs() { self.log.durable_offset() } else { self.log.end_offset() };
-            let held = followers.held_by_members().map_or(own, |theirs| theirs.min(own));
+            let held = followers.min_held_by_isr().map_or(own, |theirs| theirs.min(own));
             self.log.commit(held);
         }
     }
 
     /// What a follower must hear, unless its log can go on from where it ends.
-    fn disagreement(&self, tip: &Tip) -> Option<News<Read>> {
+    fn divergence(&self, log_end: &LogEnd) -> Option<FetchOutcome<Read>> {
         let (start, end) = (self.log.start_offset(), self.log.end_offset());
-        let Some(last_epoch) = tip.last_epoch else {
+        let Some(last_epoch) = log_end.last_epoch else {
             // An empty log may have to begin below the start, with the batch that lies across it.
-            return (tip.end > end || (tip.end < start && start == end)).then_some(News::Restart);
+            return (log_end.offset > end || (log_end.offset < start && start == end))
+                .then_some(FetchOutcome::Restart);
         };
-        if tip.end < start || self.log.epoch_at(start).is_none_or(|first| last_epoch < first) {
-            return Some(News::Restart);
+        if log_end.offset < start || self.log.epoch_at(start).is_none_or(|first| last_epoch < first)
+        {
+            return Some(FetchOutcome::Restart);
         }
         let (epoch, end) = self.log.end_of_epoch(last_epoch);
-        (epoch < last_epoch || end < tip.end).then_some(News::Diverged { epoch, end })
+        (epoch < last_epoch || end < log_end.offset)
+            .then_some(FetchOutcome::Diverged { epoch, end })
     }
 
     fn leadership(&self) -> Option<(&Assignment, &Followers)> {

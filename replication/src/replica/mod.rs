@@ -1,39 +1,41 @@
 //! A log and its role. This file holds the state; each of the others holds one kind of work.
 
+mod blocking;
 mod follow;
 mod lead;
-mod plain;
-mod repair;
+mod truncate;
 mod upkeep;
 
 use ottla_storage::Log;
 
-pub use self::follow::Delivery;
-pub use self::repair::{Conflict, Cut, Repair, Repaired};
-use crate::followers::Followers;
+pub use self::follow::CheckedAnswer;
+pub use self::truncate::{Conflict, Truncated, Truncation, TruncationJob};
+use crate::isr::Followers;
 use crate::{Assignment, NodeId, Offset};
 
 /// One node's copy of a partition.
 ///
 /// It starts without a role, and serves clients only while it leads. Slow work is handed out as
-/// tickets, jobs and repairs: only [`Self::append_now`] and [`Self::catch_up_with`] block.
+/// syncs, I/O jobs and truncations: only [`Self::append_now`], [`Self::copy_now`] and
+/// [`Self::catch_up_with`] block.
 #[derive(Debug)]
 pub struct Replica {
     node: NodeId,
     log: Log,
-    /// Those of the last answer, for the repair that it may call for.
-    leaders_producers: Vec<u8>,
     assignment: Option<Assignment>,
     role: Role,
     /// See [`Self::suspect_older_copy`].
     may_be_older_copy: bool,
-    /// See [`Marks`](crate::Marks). After a start it is all that is compacted, since no file holds it.
+    /// See [`Position::needs_producers`](crate::Position::needs_producers).
+    needs_producers: bool,
+    /// See [`LeaderOffsets`](crate::LeaderOffsets). No file holds it, so after a start it covers
+    /// all that is compacted.
     tombstones_dropped_below: Offset,
 }
 
 #[derive(Debug)]
 enum Role {
-    /// It has no assignment, the partition has no leader, or the log is away for repair.
+    /// It has no assignment, the partition has no leader, or the log is being truncated.
     Idle,
     Leader(Followers),
     Follower {
@@ -49,14 +51,14 @@ impl Replica {
             node,
             tombstones_dropped_below: log.compacted_offset(),
             log,
-            leaders_producers: Vec::new(),
             assignment: None,
             role: Role::Idle,
             may_be_older_copy: false,
+            needs_producers: false,
         }
     }
 
-    /// Takes the role that `assignment` gives it: at once, or when a repair under way has ended.
+    /// Takes the role that `assignment` gives it: at once, or when a truncation under way ends.
     /// Give assignments in the order in which the controller committed them.
     ///
     /// If [`Self::check_leading`] then gives another result than before, whoever waited for the
@@ -87,15 +89,16 @@ impl Replica {
 
     /// All below this offset is committed, and consumers see nothing else.
     ///
-    /// It goes back only with a crash, or a cut after an unclean election. A follower's lags behind
-    /// its leader's, and so may that of a leader which is not yet [current](Self::is_current).
+    /// It goes back only with a crash, or a truncation after an unclean election. A follower's
+    /// lags behind its leader's, and so may that of a leader which is not yet
+    /// [current](Self::is_current).
     pub fn high_watermark(&self) -> Offset {
         self.log.committed_offset()
     }
 
     /// Says that the log may be from a backup, or from an earlier time as a replica. The leader has
     /// held no tombstone back for such a log, so it could keep deleted keys for good. If tombstones
-    /// past its end may be gone, it begins again instead of catching up.
+    /// past its end may be gone, it restarts its log instead of catching up.
     pub fn suspect_older_copy(&mut self) {
         self.may_be_older_copy = !matches!(self.role, Role::Leader(_));
     }

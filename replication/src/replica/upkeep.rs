@@ -8,12 +8,16 @@ use super::{Replica, Role};
 use crate::{Assignment, DeleteError, Offset};
 
 impl Replica {
-    /// If the high watermark waits for this replica's disk, does as [`Log::request_sync`].
+    /// Whether the high watermark waits for this replica's disk.
+    pub fn must_sync(&self) -> bool {
+        matches!(self.role, Role::Follower { leader_syncs: true, .. })
+            || self.assignment.as_ref().is_some_and(Assignment::syncs)
+    }
+
+    /// Does as [`Log::request_sync`], if the replica [must sync](Self::must_sync).
     #[must_use]
     pub fn request_sync(&mut self) -> bool {
-        let is_awaited = matches!(self.role, Role::Follower { leader_syncs: true, .. })
-            || self.assignment.as_ref().is_some_and(Assignment::syncs);
-        is_awaited && self.log.request_sync()
+        self.must_sync() && self.log.request_sync()
     }
 
     /// See [`Log::begin_sync`].
@@ -47,8 +51,8 @@ impl Replica {
         self.log.set_options(options)
     }
 
-    /// Moves the start up to `offset`, or to the high watermark if none is given. Follow it with
-    /// [`Self::begin_removal`].
+    /// Moves the log start offset up to `offset`, or to the high watermark if none is given. Follow
+    /// it with [`Self::begin_removal`].
     pub fn delete_records(&mut self, offset: Option<Offset>) -> Result<(), DeleteError> {
         self.check_leading(None)?;
         let offset = offset.unwrap_or(self.high_watermark());
@@ -59,7 +63,7 @@ impl Replica {
         Ok(())
     }
 
-    /// Does as [`Log::apply_retention`], to committed records below every open transaction.
+    /// Does as [`Log::apply_retention`], to the records below the last stable offset (LSO).
     ///
     /// Only a leader that is given a time removes by age. Followers take its start, so that one
     /// follower's wrong clock empties no log that may be elected.
@@ -85,8 +89,8 @@ impl Replica {
         self.log.compaction_due(self.compaction_bound(), now_ms)
     }
 
-    /// Does as [`Log::begin_compaction`], to committed records below every open transaction. A
-    /// tombstone stays until every replica has compacted past it.
+    /// Does as [`Log::begin_compaction`], to the records below the LSO. A tombstone stays
+    /// until every replica has compacted past it.
     pub fn begin_compaction(&mut self, now_ms: i64, max_key_bytes: usize) -> Option<Compaction> {
         let (held_from, bound) = (self.hold_tombstones(), self.compaction_bound());
         let round = self.log.begin_compaction(bound, now_ms, max_key_bytes)?;

@@ -4,13 +4,15 @@ use std::collections::BTreeMap;
 
 use ottla_replication::record::{Batch, BatchBuilder, Compression};
 use ottla_replication::storage::{Blocking, CompactionPolicy};
-use ottla_replication::{LeaderEpoch, Replica};
+use ottla_replication::{CopyError, LeaderEpoch, ProducerId, Replica};
 
 use crate::fixtures::*;
 
+const PRODUCER: ProducerId = ProducerId::new(7);
+
 #[test]
 fn a_deletion_counts_once_every_replica_in_sync_has_it_on_disk() {
-    let [mut a, mut b, _] = trio(&terms(0, &[A, B]));
+    let [mut a, mut b, _] = trio(&assignment(0, &[A, B]));
     write(&mut a, &["1", "2"]);
     follow(&mut b, &mut a);
     a.delete_records(Some(at(1))).unwrap();
@@ -27,7 +29,7 @@ fn a_deletion_counts_once_every_replica_in_sync_has_it_on_disk() {
 #[test]
 fn a_follower_behind_the_start_begins_again_there_wherever_that_lies() {
     for (start, has_records) in (2..=5).flat_map(|start| [(start, false), (start, true)]) {
-        let [mut a, mut b, mut c] = trio(&terms(0, &[A, B]));
+        let [mut a, mut b, mut c] = trio(&assignment(0, &[A, B]));
         write(&mut a, &["0"]);
         if has_records {
             follow(&mut c, &mut a);
@@ -44,7 +46,7 @@ fn a_follower_behind_the_start_begins_again_there_wherever_that_lies() {
 
 fn compacting_trio() -> [Replica; 3] {
     let policy = CompactionPolicy::default().min_dirty_ratio(0.0).tombstone_retention_ms(10);
-    trio(&terms(0, &[A, B])).map(|mut replica| {
+    trio(&assignment(0, &[A, B])).map(|mut replica| {
         replica.set_options(options().compaction(Some(policy))).unwrap();
         replica
     })
@@ -126,7 +128,7 @@ fn a_new_follower_copies_a_compacted_log_across_its_gaps() {
 fn a_copy_of_a_compacted_log_knows_where_each_epoch_ended_though_no_batch_is_left_to_say() {
     let [mut a, mut b, mut c] = compacting_trio();
     for epoch in 0..5 {
-        assign([&mut a, &mut b, &mut c], &terms(epoch, &[A, B]));
+        assign([&mut a, &mut b, &mut c], &assignment(epoch, &[A, B]));
         put(&mut a, "k", Some("v"));
     }
     follow(&mut b, &mut a);
@@ -136,4 +138,58 @@ fn a_copy_of_a_compacted_log_knows_where_each_epoch_ended_though_no_batch_is_lef
     for epoch in (0..5).map(LeaderEpoch::new) {
         assert_eq!(c.log().end_of_epoch(epoch), b.log().end_of_epoch(epoch));
     }
+}
+
+/// `a` has compacted its log, and deleted the one batch of `PRODUCER`. `c` has copied a little.
+fn part_way_through_a_trimmed_compacted_log() -> [Replica; 2] {
+    let [mut a, mut b, mut c] = compacting_trio();
+    let mut builder = BatchBuilder::new(Compression::None).producer(PRODUCER, 0, 0);
+    builder.push(0, Some(b"first"), Some(b"v"), &[]);
+    a.append_now(&builder.finish().unwrap(), 0).unwrap();
+    ["k", "l", "m", "n"].into_iter().for_each(|key| put(&mut a, key, Some("v")));
+    follow(&mut b, &mut a);
+    a.delete_records(Some(at(1))).unwrap();
+    finish_removal(&mut a);
+    compact(&mut a, 0);
+    while c.log().last_epoch().is_none() {
+        let sent = answer(&mut a, (C, BROKER_EPOCH), &c.position().unwrap(), 1).unwrap();
+        if let Err(CopyError::MustTruncate(truncation)) = take(&mut c, sent) {
+            let truncated = c.begin_truncation(truncation).unwrap().run();
+            c.end_truncation(truncated).unwrap();
+        }
+    }
+    assert!(c.log().end_offset() < a.log().compacted_offset());
+    [a, c]
+}
+
+#[test]
+fn a_follower_that_copies_a_compacted_log_is_not_sent_the_producer_state_with_each_answer() {
+    let [mut a, c] = part_way_through_a_trimmed_compacted_log();
+    assert!(c.log().producer(PRODUCER).is_some());
+    let sent = ask(&mut a, C, &c);
+    assert_eq!((sent.is_up_to_date(), sent.producers), (false, None));
+}
+
+#[test]
+fn a_follower_that_must_restart_among_compacted_records_first_asks_for_the_producer_state() {
+    let [mut a, mut c] = part_way_through_a_trimmed_compacted_log();
+    c.suspect_older_copy();
+    let end = c.log().end_offset();
+    let answer = |a: &mut Replica, c: &Replica| {
+        let mut sent = ask(a, C, c);
+        sent.offsets.tombstones_dropped_below = sent.offsets.compacted;
+        sent
+    };
+    let without = answer(&mut a, &c);
+    take(&mut c, without).unwrap();
+    assert_eq!((c.log().end_offset(), c.position().unwrap().needs_producers), (end, true));
+
+    let with = answer(&mut a, &c);
+    let Err(CopyError::MustTruncate(truncation)) = take(&mut c, with) else {
+        panic!("the log should restart");
+    };
+    let truncated = c.begin_truncation(truncation).unwrap().run();
+    c.end_truncation(truncated).unwrap();
+    assert_eq!((c.log().end_offset(), c.position().unwrap().needs_producers), (at(1), false));
+    assert!(c.log().producer(PRODUCER).is_some());
 }

@@ -3,15 +3,13 @@
 use std::convert::Infallible;
 
 use ottla_replication::record::{BatchBuilder, Compression, ValidBatch};
-use ottla_replication::storage::{
-    AppendError as LogError, Blocking, Folder, Log, LogOptions, SimDisk,
-};
+use ottla_replication::storage::{AppendError as LogError, Folder, Log, LogOptions, SimDisk};
 use ottla_replication::{
-    AckFsync, Answer, AnswerError, AppendError, Assignment, BrokerEpoch, CopyError, Delivery,
+    AckFsync, Answer, AnswerError, AppendError, Assignment, BrokerEpoch, CheckedAnswer, CopyError,
     LeaderEpoch, NodeId, Offset, Position, Replica,
 };
 
-pub(crate) const RUN: BrokerEpoch = BrokerEpoch::new(1);
+pub(crate) const BROKER_EPOCH: BrokerEpoch = BrokerEpoch::new(1);
 pub(crate) const A: NodeId = NodeId::new(0);
 pub(crate) const B: NodeId = NodeId::new(1);
 pub(crate) const C: NodeId = NodeId::new(2);
@@ -34,7 +32,7 @@ pub(crate) fn open(node: NodeId, disk: &SimDisk) -> Replica {
 }
 
 /// The first of `in_sync` leads. Two must be in sync, and nobody syncs.
-pub(crate) fn terms(epoch: i32, in_sync: &[NodeId]) -> Assignment {
+pub(crate) fn assignment(epoch: i32, in_sync: &[NodeId]) -> Assignment {
     Assignment {
         leader: in_sync.first().copied(),
         leader_epoch: LeaderEpoch::new(epoch),
@@ -59,7 +57,7 @@ pub(crate) fn assign<const N: usize>(replicas: [&mut Replica; N], assignment: &A
 }
 
 /// Changes who is in sync, within the leader's epoch.
-pub(crate) fn set_in_sync(leader: &mut Replica, in_sync: &[NodeId]) {
+pub(crate) fn set_isr(leader: &mut Replica, in_sync: &[NodeId]) {
     let old = leader.assignment().unwrap().clone();
     let partition_epoch = old.partition_epoch + 1;
     leader.assign(Assignment { in_sync: in_sync.to_vec(), partition_epoch, ..old });
@@ -82,8 +80,8 @@ pub(crate) fn write(leader: &mut Replica, values: &[&str]) {
 }
 
 pub(crate) fn sync(replica: &mut Replica) {
-    if let Some(ticket) = replica.begin_sync() {
-        replica.end_sync(ticket.sync().unwrap());
+    if let Some(pending) = replica.begin_sync() {
+        replica.end_sync(pending.sync().unwrap());
     }
 }
 
@@ -96,26 +94,22 @@ pub(crate) fn finish_removal(replica: &mut Replica) {
 /// The leader's answer, with up to `max_bytes` of batches but for the first.
 pub(crate) fn answer(
     leader: &mut Replica,
-    (node, run): (NodeId, BrokerEpoch),
+    (node, broker_epoch): (NodeId, BrokerEpoch),
     position: &Position,
     max_bytes: usize,
 ) -> Result<Answer<Vec<u8>>, AnswerError> {
-    Ok(leader.answer(node, run, position)?.try_map(|read| {
-        let region = read.region(max_bytes, true, Blocking::Allowed)?.unwrap();
-        let mut bytes = vec![0; region.len()];
-        region.read_exact_at(&mut bytes, 0).map(|()| bytes)
-    })?)
+    Ok(leader.answer(node, broker_epoch, position)?.load(max_bytes)?)
 }
 
 /// Tells the leader where `follower` stands, and gives the answer without taking it in.
 pub(crate) fn ask(leader: &mut Replica, node: NodeId, follower: &Replica) -> Answer<Vec<u8>> {
-    answer(leader, (node, RUN), &follower.position().unwrap(), usize::MAX).unwrap()
+    answer(leader, (node, BROKER_EPOCH), &follower.position().unwrap(), usize::MAX).unwrap()
 }
 
 pub(crate) fn take(follower: &mut Replica, answer: Answer<Vec<u8>>) -> Result<(), CopyError> {
     let mut bytes = Vec::new();
     let Ok(answer) = answer.try_map(|batches| Ok::<_, Infallible>(keep(&mut bytes, batches)));
-    let mut delivery = Delivery::check(answer).unwrap();
+    let mut delivery = CheckedAnswer::check(answer).unwrap();
     loop {
         match follower.copy(&mut delivery, 0) {
             Err(CopyError::Log(LogError::NotReady(job))) => follower.finish(job.run().unwrap()),
@@ -130,7 +124,7 @@ fn keep(place: &mut Vec<u8>, bytes: Vec<u8>) -> &[u8] {
 }
 
 pub(crate) fn follow(follower: &mut Replica, leader: &mut Replica) {
-    follower.catch_up_with(leader, RUN, 0).unwrap();
+    follower.catch_up_with(leader, BROKER_EPOCH, 0).unwrap();
 }
 
 /// All in the log, committed or not.

@@ -3,6 +3,7 @@
 mod cleaning;
 mod commits;
 mod fixtures;
-mod in_sync;
+mod isr;
 mod model;
+mod sessions;
 mod truncation;

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use ottla_replication::storage::SimDisk;
 use ottla_replication::{
     AckFsync, Answer, Assignment, BrokerEpoch, CopyError, LeaderEpoch, NodeId, Offset, Position,
-    Proposal, Repair, Replica,
+    Proposal, Replica, TruncationJob,
 };
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
@@ -18,8 +18,8 @@ const MAX_LAG: Duration = Duration::from_secs(10);
 struct Node {
     disk: SimDisk,
     replica: Replica,
-    run: BrokerEpoch,
-    repair: Option<Repair>,
+    broker_epoch: BrokerEpoch,
+    truncation: Option<TruncationJob>,
     /// The writes that wait for the high watermark: their epoch, last offset and value.
     waiting: Vec<(LeaderEpoch, Offset, String)>,
 }
@@ -39,7 +39,7 @@ struct World {
     now: Instant,
     /// The controller's.
     truth: Assignment,
-    /// Those that left the in-sync set while the high watermark could not move.
+    /// Those that left the ISR while the high watermark could not move.
     eligible: Vec<NodeId>,
     acknowledged: BTreeMap<Offset, (LeaderEpoch, String)>,
     seen: BTreeMap<&'static str, usize>,
@@ -48,12 +48,18 @@ struct World {
 impl World {
     fn new(seed: u64) -> Self {
         let fsync = if seed.is_multiple_of(3) { AckFsync::Always } else { AckFsync::Auto };
-        let truth = Assignment { fsync, ..terms(0, &[A, B, C]) };
+        let truth = Assignment { fsync, ..assignment(0, &[A, B, C]) };
         let nodes = [A, B, C].map(|node| {
             let disk = SimDisk::new(seed + node.get() as u64);
             let mut replica = open(node, &disk);
             replica.assign(truth.clone());
-            Node { disk, replica, run: RUN, repair: None, waiting: Vec::new() }
+            Node {
+                disk,
+                replica,
+                broker_epoch: BROKER_EPOCH,
+                truncation: None,
+                waiting: Vec::new(),
+            }
         });
         let (messages, eligible, acknowledged, seen) = Default::default();
         let (random, now) = (Xoshiro256PlusPlus::seed_from_u64(seed), Instant::now());
@@ -66,7 +72,7 @@ impl World {
             0..80 => self.deliver(with_faults),
             80..120 => self.report(id),
             120..135 => sync(&mut self.node(id).replica),
-            135..145 => self.end_repair(id),
+            135..145 => self.end_truncation(id),
             145..155 => self.propose(id),
             155..160 => self.messages.push(Message::Assignment(id, self.truth.clone())),
             160..180 => self.write(id),
@@ -103,9 +109,9 @@ impl World {
     }
 
     fn report(&mut self, id: NodeId) {
-        let Node { replica, run, .. } = self.node(id);
+        let Node { replica, broker_epoch, .. } = self.node(id);
         let Some(position) = replica.position() else { return };
-        let (to, from) = (replica.assignment().unwrap().leader.unwrap(), (id, *run));
+        let (to, from) = (replica.assignment().unwrap().leader.unwrap(), (id, *broker_epoch));
         self.messages.push(Message::Position { to, from, position });
     }
 
@@ -120,11 +126,11 @@ impl World {
         self.messages.extend(proposal.map(Message::Proposal));
     }
 
-    fn end_repair(&mut self, id: NodeId) {
+    fn end_truncation(&mut self, id: NodeId) {
         let node = self.node(id);
-        let Some(repair) = node.repair.take() else { return };
-        node.replica.end_repair(repair.run()).unwrap();
-        self.count("cuts");
+        let Some(truncation) = node.truncation.take() else { return };
+        node.replica.end_truncation(truncation.run()).unwrap();
+        self.count("truncations");
     }
 
     fn deliver(&mut self, with_faults: bool) {
@@ -154,10 +160,14 @@ impl World {
                 let answer = answer(&mut self.node(to).replica, from, &position, max_bytes);
                 self.messages.extend(answer.ok().map(|it| Message::Answer(from.0, from.1, it)));
             }
-            Message::Answer(to, run, answer) if self.node(to).run == run => {
+            Message::Answer(to, broker_epoch, answer)
+                if self.node(to).broker_epoch == broker_epoch =>
+            {
                 let node = self.node(to);
                 match take(&mut node.replica, answer) {
-                    Err(CopyError::MustCut(cut)) => node.repair = node.replica.begin_repair(cut),
+                    Err(CopyError::MustTruncate(truncation)) => {
+                        node.truncation = node.replica.begin_truncation(truncation)
+                    }
                     Err(CopyError::Stale) => self.count("stale answers"),
                     outcome => outcome.unwrap(),
                 }
@@ -172,7 +182,11 @@ impl World {
             return;
         }
         let mut in_sync = self.truth.in_sync.clone();
-        if proposal.joining.iter().all(|&(id, run)| self.node(id).run == run) {
+        if proposal
+            .joining
+            .iter()
+            .all(|&(id, broker_epoch)| self.node(id).broker_epoch == broker_epoch)
+        {
             self.count(if proposal.joining.is_empty() { "departures" } else { "joins" });
             in_sync = proposal.staying;
             in_sync.extend(proposal.joining.iter().map(|&(id, _)| id));
@@ -192,7 +206,8 @@ impl World {
         }
         let node = self.node(id);
         node.disk.power_cut();
-        (node.repair, node.run) = (None, BrokerEpoch::new(node.run.get() + 1));
+        (node.truncation, node.broker_epoch) =
+            (None, BrokerEpoch::new(node.broker_epoch.get() + 1));
         node.replica = open(id, &node.disk);
         node.waiting.clear();
         let others = self.truth.in_sync.iter().copied().filter(|&it| it != id).collect();

@@ -37,10 +37,8 @@ pub(in crate::api) async fn handle(
         let path = std::path::absolute(data_dir.storage.path());
         let path = path.as_deref().unwrap_or(data_dir.storage.path()).to_string_lossy();
         let described = LogDir { log_dir: Str::copy_of(&path), ..Default::default() };
-        let storage = data_dir.storage.clone();
-        let measure = move || Some((storage.total_bytes().ok()?, storage.free_bytes().ok()?));
         results.push(
-            match partitions.pool().run(measure).await.filter(|_| !data_dir.is_failed()) {
+            match data_dir.total_and_free_bytes().await.ok().filter(|_| !data_dir.is_failed()) {
                 Some((total, usable)) => LogDir {
                     topics: topics
                         .iter()

@@ -62,7 +62,7 @@ async fn delete(
     if !topic.config().allows_delete_records {
         return Err(ErrorCode::POLICY_VIOLATION);
     }
-    call.await_syncs(partition.catch_up()).await;
+    call.await_syncs(partition.pending_sync()).await;
     let offset = (asked.offset != ALL_COMMITTED).then_some(Offset::new(asked.offset));
     let start = partition.delete_records(offset).await?;
     let deleted = call.purgatory().park(deadline, partition.deleted_by_all(start)).await;

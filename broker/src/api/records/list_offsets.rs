@@ -10,7 +10,7 @@ use ottla_protocol::list_offsets::{
 
 use crate::api::Call;
 use crate::api::call::known_epoch;
-use crate::partitions::{HostedTopic, Isolation, Landmark, Located, PartitionError, Partitions};
+use crate::partitions::{HostedTopic, Isolation, Located, OffsetQuery, PartitionError, Partitions};
 use crate::security::Operation;
 
 pub(in crate::api) async fn handle(
@@ -52,19 +52,19 @@ async fn locate(
     query: &PartitionQuery,
     isolation: Isolation,
 ) -> Result<Option<Located>, ErrorCode> {
-    let landmark = match (query.timestamp, call.version()) {
-        (time_ms @ 0.., _) => Landmark::Time(time_ms),
-        (-1, _) => Landmark::End,
+    let wanted = match (query.timestamp, call.version()) {
+        (time_ms @ 0.., _) => OffsetQuery::Time(time_ms),
+        (-1, _) => OffsetQuery::End,
         // The start, and the start of the part on local disks, which is all of it.
-        (-2, _) | (-4, 8..) => Landmark::Start,
-        (-3, 7..) => Landmark::LatestTime,
+        (-2, _) | (-4, 8..) => OffsetQuery::Start,
+        (-3, 7..) => OffsetQuery::LatestTime,
         // The end of the part in remote storage, and the start of the part bound for it.
-        (-5, 9..) | (-6, 11..) => Landmark::Remote,
+        (-5, 9..) | (-6, 11..) => OffsetQuery::Remote,
         _ => return Err(ErrorCode::UNSUPPORTED_VERSION),
     };
     let partition = topic.partition(query.partition_index)?;
-    call.await_syncs(partition.catch_up()).await;
-    match partition.locate(landmark, known_epoch(query.current_leader_epoch), isolation).await {
+    call.await_syncs(partition.pending_sync()).await;
+    match partition.locate(wanted, known_epoch(query.current_leader_epoch), isolation).await {
         // Older clients would not retry OFFSET_NOT_AVAILABLE.
         Err(PartitionError::NotCurrent) if call.version() < 5 => {
             Err(ErrorCode::LEADER_NOT_AVAILABLE)

@@ -39,7 +39,7 @@ pub(in crate::api) async fn handle(
     };
     let moves = request.topics.iter().flat_map(|it| it.partitions.iter().map(|p| plan(it, p)));
     let limits = MoveLimits { max_partitions: config.max_partitions, may_change_factor };
-    let wait = ReconcileWait { purgatory: call.purgatory(), timeout_ms: Some(request.timeout_ms) };
+    let wait = ReconcileWait::new(call.purgatory(), Some(request.timeout_ms));
     let mut outcomes = admin.reassign(moves.collect(), limits, wait).await.into_iter();
 
     for MovedTopic { name, partitions } in request.topics {

@@ -32,7 +32,7 @@ pub(in crate::api) async fn handle(
         let assignments = topic.assignments.as_ref().map(|all| all.iter().map(nodes).collect());
         Ok(Growth { name: topic.name.to_string(), count: topic.count, assignments })
     };
-    let wait = ReconcileWait { purgatory: call.purgatory(), timeout_ms: Some(request.timeout_ms) };
+    let wait = ReconcileWait::new(call.purgatory(), Some(request.timeout_ms));
     let planned = request.topics.iter().map(plan).collect();
     let outcomes = admin.grow(planned, request.validate_only, wait).await;
     let added = |(topic, outcome): (&GrownTopic, &Result<(), _>)| {

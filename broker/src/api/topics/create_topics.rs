@@ -58,7 +58,7 @@ pub(in crate::api) async fn handle(
         planned.push(plan(topic));
         consume_budget().await;
     }
-    let wait = ReconcileWait { purgatory: call.purgatory(), timeout_ms: Some(request.timeout_ms) };
+    let wait = ReconcileWait::new(call.purgatory(), Some(request.timeout_ms));
     let results = admin.create(planned, request.validate_only, wait).await;
     let made = results.iter().flatten().filter(|_| !request.validate_only);
     let throttle_time_ms = quota.charge(made.map(|it| it.partitions as usize).sum());

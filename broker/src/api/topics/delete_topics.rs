@@ -44,7 +44,7 @@ pub(in crate::api) async fn handle(
         let topic = authorized(&call, topic, &image)?;
         quota.admit().map(|()| topic)
     };
-    let wait = ReconcileWait { purgatory: call.purgatory(), timeout_ms: Some(request.timeout_ms) };
+    let wait = ReconcileWait::new(call.purgatory(), Some(request.timeout_ms));
     let results = admin.delete(topics.iter().map(plan).collect(), wait).await;
     let throttle_time_ms =
         quota.charge(results.iter().flatten().map(|it| it.partitions().len()).sum());

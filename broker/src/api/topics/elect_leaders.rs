@@ -31,7 +31,7 @@ pub(in crate::api) async fn handle(
         (None, Ok(election)) => in_need(admin, election),
         (None, Err(_)) => Vec::new(),
     };
-    let wait = ReconcileWait { purgatory: call.purgatory(), timeout_ms: Some(request.timeout_ms) };
+    let wait = ReconcileWait::new(call.purgatory(), Some(request.timeout_ms));
     let outcomes = match election {
         Ok(election) => admin.elect(election, partitions.clone(), wait).await,
         Err(code) => vec![Err(ApiError::from(code)); partitions.len()],

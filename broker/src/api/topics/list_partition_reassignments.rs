@@ -23,7 +23,7 @@ pub(in crate::api) async fn handle(
     request: ListPartitionReassignmentsRequest,
     admin: &Admin,
 ) -> Outcome {
-    let wait = ReconcileWait { purgatory: call.purgatory(), timeout_ms: Some(request.timeout_ms) };
+    let wait = ReconcileWait::new(call.purgatory(), Some(request.timeout_ms));
     let outcome = match call.authorize(Operation::Describe, Resource::Cluster) {
         Ok(()) => admin.catch_up(wait).await,
         Err(code) => Err(code.into()),

@@ -130,7 +130,7 @@ async fn create_missing(
         };
         Ok(NewTopic { name: name.to_string(), layout, settings: BTreeMap::new() })
     };
-    let wait = ReconcileWait { purgatory: call.purgatory(), timeout_ms: None };
+    let wait = ReconcileWait::new(call.purgatory(), None);
     let results = admin.create(missing.iter().map(plan).collect(), false, wait).await;
     let mut results: Vec<_> = results.into_iter().map(|result| result.map(drop)).collect();
     for name in &own {
@@ -173,7 +173,8 @@ pub(in crate::api) fn node_ids(nodes: &[NodeId]) -> Vec<i32> {
 }
 
 impl ListenerView<'_> {
-    /// A partition as the metadata has it, and as this node knows better if its replica is offline.
+    /// A partition as the metadata has it, and as this node knows better if its replica is offline
+    /// or opening.
     pub(in crate::api) fn describe(
         &self,
         topic: &Topic,
@@ -189,7 +190,10 @@ impl ListenerView<'_> {
             let broker = self.image.broker(node).filter(|broker| !broker.is_fenced());
             broker.is_some_and(|broker| broker.endpoint(self.listener).is_some())
         };
-        let (error_code, leader_id) = match partition.leader().filter(|&it| !is_broken(it)) {
+        // So that a client which this node sends to itself finds the partition ready.
+        let is_opening = |node| node == self.node && hosted.is_some_and(|it| it.is_opening(index));
+        let leader = partition.leader().filter(|&it| !is_broken(it) && !is_opening(it));
+        let (error_code, leader_id) = match leader {
             Some(leader) if is_reachable(leader) => (ErrorCode::NONE, leader.get()),
             Some(_) => (ErrorCode::LISTENER_NOT_FOUND, -1),
             None => (ErrorCode::LEADER_NOT_AVAILABLE, -1),

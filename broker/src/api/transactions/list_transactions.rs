@@ -27,7 +27,7 @@ pub(in crate::api) async fn handle(
     let now_ms = partitions.now_ms();
     let listed = match transactions.list().await {
         // A pattern can take a while to compile and to run.
-        Ok(all) => partitions.pool().run(move || filter(all, request, now_ms)).await,
+        Ok(all) => partitions.cpu_pool().run(move || filter(all, request, now_ms)).await,
         Err(code) => Err(code),
     };
     call.reply(&match listed {

@@ -12,7 +12,7 @@ use super::PATIENCE;
 use super::wire::{Markers, Target};
 use crate::config::OFFSETS_TOPIC;
 use crate::coordinators::GroupCoordinator;
-use crate::partitions::{PartitionError, Partitions, Writer};
+use crate::partitions::{AppendOrigin, PartitionError, Partitions};
 
 #[derive(Clone)]
 pub(super) struct Scribe {
@@ -20,7 +20,7 @@ pub(super) struct Scribe {
     pub(super) groups: GroupCoordinator,
 }
 
-/// One marker for one partition. See [`Writer::Marker`].
+/// One marker for one partition. See [`AppendOrigin::Marker`].
 #[derive(Clone, Copy)]
 pub(in crate::coordinators) struct Marking {
     pub(in crate::coordinators) producer: Producer,
@@ -62,8 +62,8 @@ impl Scribe {
             }
             let now_ms = self.partitions.now_ms();
             let batch = it.marker.to_batch(it.producer.id, it.producer.epoch, now_ms);
-            let writer = Writer::Marker { epoch: it.leader_epoch, decided_at: it.decided_at };
-            match partition.append(&batch, writer, now_ms).await?.commit {
+            let origin = AppendOrigin::Marker { epoch: it.leader_epoch, decided_at: it.decided_at };
+            match partition.append(&batch, origin, now_ms).await?.commit {
                 Some(commit) => Ok(commit.wait().await?),
                 None => Ok(()),
             }

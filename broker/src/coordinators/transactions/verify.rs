@@ -8,7 +8,7 @@ use ottla_record::{Offset, ProducerId};
 
 use super::wire::{self, Call, Enlistment, Verdict, Vouched};
 use super::{Granted, TransactionCoordinator};
-use crate::partitions::{Partition, Permit};
+use crate::partitions::{Partition, Verified};
 
 /// A round is lost to a marker that lands during it, which is usual for the first.
 const MAX_ROUNDS: usize = 3;
@@ -77,7 +77,7 @@ impl TransactionCoordinator {
             if *outcome != Err(VerifyError::Unavailable) {
                 continue;
             }
-            match partition.apply(producer) {
+            match partition.begin_verification(producer.id, producer.epoch) {
                 Some(application) => {
                     applicants.push((partition, application, outcome));
                     partitions.push((topic.to_owned(), index));
@@ -98,9 +98,8 @@ impl TransactionCoordinator {
                 }
                 &Ok(Vouched { as_of, coordinator_epoch, .. }) => {
                     let as_of = Offset::new(as_of);
-                    let permit =
-                        Permit { producer, as_of, coordinator_epoch, starts_at_zero: adds };
-                    match partition.admit(application, permit) {
+                    let permit = Verified { as_of, coordinator_epoch, starts_at_zero: adds };
+                    match partition.complete_verification(application, permit) {
                         true => *outcome = Ok(()),
                         false => goes_again = true,
                     }

@@ -97,9 +97,7 @@ fn write_replicas(page: &mut Page, vitals: &Vitals, rows: &[Row<'_>]) {
     let late_before_ms = vitals.partitions().map_or(0, Partitions::now_ms) - late_ms;
     let help = "Partitions led here with a transaction that should have timed out long ago.";
     gauge("partitionswithlatetransactionscount", help, &|row| {
-        let held = row.leading().filter(|it| it.status().stable < it.status().high_watermark);
-        let producers = held.and_then(|partition| partition.producers().ok()).unwrap_or_default();
-        producers.iter().any(|it| it.open_since.is_some() && it.last_seen_ms < late_before_ms)
+        row.leading().is_some_and(|partition| partition.has_transaction_idle_since(late_before_ms))
     });
 
     let mut led = |name, help, is: fn(&Row<'_>) -> bool| {
@@ -181,7 +179,7 @@ fn write_each(page: &mut Page, rows: &[Row<'_>]) {
     let name = "kafka_cluster_partition_laststableoffsetlag";
     add_all(page.gauge(name, "Offsets that open transactions keep from readers."), |row| {
         let status = row.leading()?.status();
-        Some((status.high_watermark.get() - status.stable.get()) as f64)
+        Some((status.high_watermark.get() - status.last_stable_offset.get()) as f64)
     });
     add_all(page.gauge("kafka_log_log_size", "Bytes in this node's replica."), |row| {
         Some(row.open?.status().size_bytes as f64)

@@ -1,25 +1,26 @@
-//! Reading a partition as a consumer: bounds are taken under the lock, and the rest done outside.
+//! Reading a partition: bounds are taken under the lock, and the rest done outside.
 
 mod batches;
 
 use std::ops::Range;
-use std::sync::MutexGuard;
 
 use ottla_network::Watch;
 use ottla_record::{LeaderEpoch, Offset};
 use ottla_replication::Replica;
-use ottla_storage::{AbortSearch, AbortedTxn, Blocking, ErrorKind, ProducerState, Read};
+use ottla_storage::{
+    AbortSearch, AbortedTxn, Blocking, ErrorKind, ProducerState, Read, TimeSearch,
+};
 
 pub(crate) use self::batches::Batches;
 pub(super) use self::batches::ReplyFiles;
 use super::partition::State;
-use super::{Partition, PartitionError};
+use super::{IoClass, Partition, PartitionError};
 
 /// Where a consumer stands.
 #[derive(Clone, Copy)]
-pub(crate) struct Position {
+pub(crate) struct FetchPosition {
     pub(crate) offset: Offset,
-    /// The leadership that it believes to be the present one.
+    /// The leader epoch that it believes to be the present one.
     pub(crate) leader_epoch: Option<LeaderEpoch>,
     /// The epoch of the last batch that it read.
     pub(crate) last_fetched_epoch: Option<LeaderEpoch>,
@@ -51,14 +52,14 @@ pub(crate) struct Fetched {
     /// The transactions in what was found that a reader of committed records must leave out.
     pub(crate) aborted: Vec<AbortedTxn>,
     pub(crate) high_watermark: Offset,
-    pub(crate) stable: Offset,
-    /// One of those two: how far this reader may go.
+    pub(crate) last_stable_offset: Offset,
+    /// The high watermark or the LSO: how far this reader may go.
     pub(crate) visible_end: Offset,
     pub(crate) log_start: Offset,
-    /// Resolves when the high watermark has moved on from the one above, or the leadership ends.
+    /// Resolves when the high watermark has moved on from the one above, or the leader epoch ends.
     pub(crate) more: Watch,
-    /// See [`Partition::catch_up`]. `None` also if the read was full without those records.
-    pub(crate) catch_up: Option<Watch>,
+    /// See [`Partition::pending_sync`]. `None` also if the read was full without those records.
+    pub(crate) pending_sync: Option<Watch>,
 }
 
 pub(crate) enum Found {
@@ -71,9 +72,9 @@ pub(crate) enum Found {
     },
 }
 
-/// A place in a log that can be asked for.
+/// What ListOffsets asks for.
 #[derive(Clone, Copy)]
-pub(crate) enum Landmark {
+pub(crate) enum OffsetQuery {
     Start,
     End,
     /// The first record with this time or a later one.
@@ -82,6 +83,12 @@ pub(crate) enum Landmark {
     LatestTime,
     /// A place in remote storage, where nothing ever is.
     Remote,
+}
+
+/// What is known of an [`OffsetQuery`] under the lock.
+enum Lookup {
+    Done(Option<Located>),
+    Search(TimeSearch),
 }
 
 pub(crate) struct Located {
@@ -95,7 +102,7 @@ impl Partition {
     /// Ready at once, unless they are not in the page cache, or many have yet to be checked.
     pub(crate) async fn read(
         &self,
-        position: Position,
+        position: FetchPosition,
         max_bytes: usize,
         whole_batch: bool,
     ) -> Result<Fetched, PartitionError> {
@@ -107,13 +114,13 @@ impl Partition {
                 Err(error) if error.would_block() => {
                     let files = files.clone();
                     let cold = move || read.run(max_bytes, whole_batch, &files, Blocking::Allowed);
-                    self.data_dir.pool.run(cold).await
+                    self.data_dir.run(IoClass::ColdRead, cold).await
                 }
                 warm => warm,
             };
             match outcome {
                 Ok(Outcome::Batches(batches, aborted)) => {
-                    fetched.catch_up.take_if(|_| batches.len() >= max_bytes);
+                    fetched.pending_sync.take_if(|_| batches.len() >= max_bytes);
                     (fetched.found, fetched.aborted) = (Found::Batches(batches), aborted);
                 }
                 Ok(Outcome::Nothing) => {}
@@ -132,8 +139,9 @@ impl Partition {
 
     /// All that the log holds, committed or not, if this node leads in `epoch`.
     pub(crate) fn extent(&self, epoch: LeaderEpoch) -> Result<Range<Offset>, PartitionError> {
-        let (state, _) = self.lock_leading(Some(epoch))?;
-        Ok(state.replica.log().start_offset()..state.replica.log().end_offset())
+        self.inspect_leader(Some(epoch), |state, _| {
+            Ok(state.replica.log().start_offset()..state.replica.log().end_offset())
+        })
     }
 
     /// The greatest epoch here that is no greater than `asked`, and the offset at which it ends.
@@ -142,7 +150,7 @@ impl Partition {
         known: Option<LeaderEpoch>,
         asked: LeaderEpoch,
     ) -> Result<Option<(LeaderEpoch, Offset)>, PartitionError> {
-        Ok(self.lock_leading(known)?.0.replica.end_of_epoch(asked))
+        self.inspect_leader(known, |state, _| Ok(state.replica.end_of_epoch(asked)))
     }
 
     /// What the log remembers of its producers. As in Kafka a follower tells too, so that a tool can
@@ -151,50 +159,39 @@ impl Partition {
         if self.is_lost() {
             return Err(PartitionError::Storage);
         }
-        Ok(self.lock().replica.log().producers().collect())
+        Ok(self.inspect(|state| state.replica.log().producers().collect()))
     }
 
     /// The wait for records that were acknowledged with acks=1 and still await their sync, if any.
     ///
     /// On a lone Kafka broker a client can read what it has just written, and programs rely on it.
     /// Readers here see only what is synced, so they get the same by waiting for that sync.
-    pub(crate) fn catch_up(&self) -> Option<Watch> {
-        self.lock().catch_up()
+    pub(crate) fn pending_sync(&self) -> Option<Watch> {
+        self.inspect(State::pending_sync)
     }
 
-    /// `None` if no committed record is there.
+    /// Answers ListOffsets. `None` if no committed record is there.
     pub(crate) async fn locate(
         &self,
-        landmark: Landmark,
+        query: OffsetQuery,
         known_epoch: Option<LeaderEpoch>,
         isolation: Isolation,
     ) -> Result<Option<Located>, PartitionError> {
-        let mut is_current;
-        let found = loop {
-            let search = {
-                let (state, epoch) = self.lock_leading(known_epoch)?;
-                let (log, end) = (state.replica.log(), isolation.end(&state.replica));
-                let start = log.start_offset();
-                is_current = state.replica.is_current();
-                let at = |offset, leader_epoch| Located { offset, time_ms: None, leader_epoch };
-                match landmark {
-                    Landmark::Start => return Ok(Some(at(start, state.replica.epoch_at(start)))),
-                    // A client may have been told of a higher one, or of records beyond it.
-                    Landmark::End if !is_current => return Err(PartitionError::NotCurrent),
-                    Landmark::End => return Ok(Some(at(end, Some(epoch)))),
-                    Landmark::Remote => return Ok(None),
-                    Landmark::Time(time_ms) => log.search_time(time_ms, end),
-                    Landmark::LatestTime => log.search_max_time(end),
-                }
+        let (found, is_current) = loop {
+            let (lookup, is_current) = self.inspect_leader(known_epoch, |state, epoch| {
+                Ok((query.look_up(&state.replica, epoch, isolation)?, state.replica.is_current()))
+            })?;
+            let search = match lookup {
+                Lookup::Done(located) => return Ok(located),
+                Lookup::Search(search) => search,
             };
-            match self.data_dir.pool.run(move || search.run()).await {
+            match self.data_dir.run(IoClass::ColdRead, move || search.run()).await {
                 // As for a read. A partition resigns before its whole log is deleted.
                 Err(error) if error.kind() == ErrorKind::Deleted => {}
-                found => break found,
+                found => break (found.map_err(|error| self.data_dir.report(&error))?, is_current),
             }
         };
-        let found = found.map_err(|error| self.data_dir.report(&error))?;
-        if !is_current && (found.is_none() || matches!(landmark, Landmark::LatestTime)) {
+        if !is_current && (found.is_none() || matches!(query, OffsetQuery::LatestTime)) {
             return Err(PartitionError::NotCurrent);
         }
         Ok(found.map(|found| Located {
@@ -204,43 +201,90 @@ impl Partition {
         }))
     }
 
-    fn prepare_read(
+    /// Up to `max_bytes` of the batches that a follower lacks, and always the first. Ready at once,
+    /// unless they are not in the page cache, or many have yet to be checked.
+    pub(crate) async fn read_for_follower(
         &self,
-        position: Position,
-        from: Offset,
-    ) -> Result<(Fetched, Option<Prepared>), PartitionError> {
-        let (state, _) = self.lock_leading(position.leader_epoch)?;
-        let (log, high_watermark) = (state.replica.log(), state.replica.high_watermark());
-        let mut fetched = Fetched {
-            found: Found::Nothing,
-            aborted: Vec::new(),
-            high_watermark,
-            stable: log.stable_offset(),
-            visible_end: position.isolation.end(&state.replica),
-            log_start: log.start_offset(),
-            more: state.committed.watch(high_watermark.get() + 1),
-            catch_up: state.catch_up(),
+        read: &Read,
+        max_bytes: usize,
+        class: IoClass,
+    ) -> Result<Option<Batches>, PartitionError> {
+        let run = move |read: &Read, files: &ReplyFiles, blocking| {
+            read.region(max_bytes, true, blocking)?.map(|region| files.hold(region)).transpose()
         };
-        if let Some(diverged) = divergence(&state.replica, &position)? {
-            fetched.found = diverged;
-            return Ok((fetched, None));
-        }
-        let read = log.read_from(from, fetched.visible_end);
-        let aborts = (position.isolation == Isolation::Committed)
-            .then(|| log.search_aborts(from, fetched.visible_end));
-        drop(state);
-        let read = read.map_err(|error| self.data_dir.report(&error))?;
-        Ok((fetched, Some(Prepared { read, aborts })))
+        let files = &self.data_dir.reply_files;
+        let found = match run(read, files, Blocking::Refused) {
+            Err(error) if error.would_block() => {
+                let (read, files) = (read.clone(), files.clone());
+                self.data_dir.run(class, move || run(&read, &files, Blocking::Allowed)).await
+            }
+            warm => warm,
+        };
+        found.map_err(|error| self.data_dir.report(&error))
     }
 
-    fn lock_leading(
+    fn prepare_read(
+        &self,
+        position: FetchPosition,
+        from: Offset,
+    ) -> Result<(Fetched, Option<Prepared>), PartitionError> {
+        let (fetched, prepared) = self.inspect_leader(position.leader_epoch, |state, _| {
+            let (log, high_watermark) = (state.replica.log(), state.replica.high_watermark());
+            let mut fetched = Fetched {
+                found: Found::Nothing,
+                aborted: Vec::new(),
+                high_watermark,
+                last_stable_offset: log.stable_offset(),
+                visible_end: position.isolation.end(&state.replica),
+                log_start: log.start_offset(),
+                more: state.committed(high_watermark + 1),
+                pending_sync: state.pending_sync(),
+            };
+            if let Some(diverged) = divergence(&state.replica, &position)? {
+                fetched.found = diverged;
+                return Ok((fetched, None));
+            }
+            let read = log.read_from(from, fetched.visible_end);
+            let aborts = (position.isolation == Isolation::Committed)
+                .then(|| log.search_aborts(from, fetched.visible_end));
+            Ok((fetched, Some(read.map(|read| Prepared { read, aborts }))))
+        })?;
+        Ok((fetched, prepared.transpose().map_err(|error| self.data_dir.report(&error))?))
+    }
+
+    /// Runs `read` under the lock if this node leads, in `known_epoch` if that is given.
+    fn inspect_leader<T>(
         &self,
         known_epoch: Option<LeaderEpoch>,
-    ) -> Result<(MutexGuard<'_, State>, LeaderEpoch), PartitionError> {
-        let state = self.lock();
-        let epoch =
-            state.replica.check_leading(known_epoch).map_err(|why| self.not_leading(why))?;
-        Ok((state, epoch))
+        read: impl FnOnce(&State, LeaderEpoch) -> Result<T, PartitionError>,
+    ) -> Result<T, PartitionError> {
+        self.inspect(|state| match state.replica.check_leading(known_epoch) {
+            Ok(epoch) => read(state, epoch),
+            Err(why) => Err(self.not_leading(why)),
+        })
+    }
+}
+
+impl OffsetQuery {
+    fn look_up(
+        self,
+        leader: &Replica,
+        epoch: LeaderEpoch,
+        isolation: Isolation,
+    ) -> Result<Lookup, PartitionError> {
+        let (log, end) = (leader.log(), isolation.end(leader));
+        let at = |offset, leader_epoch| Some(Located { offset, time_ms: None, leader_epoch });
+        Ok(match self {
+            Self::Start => {
+                Lookup::Done(at(log.start_offset(), leader.epoch_at(log.start_offset())))
+            }
+            // An earlier leader may have told a client of a higher offset, or of records beyond it.
+            Self::End if !leader.is_current() => return Err(PartitionError::NotCurrent),
+            Self::End => Lookup::Done(at(end, Some(epoch))),
+            Self::Remote => Lookup::Done(None),
+            Self::Time(time_ms) => Lookup::Search(log.search_time(time_ms, end)),
+            Self::LatestTime => Lookup::Search(log.search_max_time(end)),
+        })
     }
 }
 
@@ -278,13 +322,16 @@ impl Prepared {
 }
 
 impl State {
-    fn catch_up(&self) -> Option<Watch> {
-        let is_behind = self.replica.high_watermark() < self.acknowledged_early;
-        is_behind.then(|| self.committed.watch(self.acknowledged_early.get()))
+    fn pending_sync(&self) -> Option<Watch> {
+        let is_behind = self.replica.high_watermark() < self.acked_before_sync;
+        is_behind.then(|| self.committed(self.acked_before_sync))
     }
 }
 
-fn divergence(replica: &Replica, position: &Position) -> Result<Option<Found>, PartitionError> {
+fn divergence(
+    replica: &Replica,
+    position: &FetchPosition,
+) -> Result<Option<Found>, PartitionError> {
     let Some(last_fetched) = position.last_fetched_epoch else { return Ok(None) };
     let shared = replica
         .end_of_epoch(last_fetched)

@@ -21,7 +21,7 @@ use crate::api::Call;
 use crate::api::call::{Responder, deadline_in, known_epoch};
 use crate::api::context::ConnectionContext;
 use crate::config::Config;
-use crate::partitions::{Fetched, HostedTopic, Isolation, Partitions, Position};
+use crate::partitions::{FetchPosition, Fetched, HostedTopic, Isolation, Partitions};
 use crate::security::Quota;
 use crate::security::{Operation, Resource};
 
@@ -50,7 +50,7 @@ struct ReadPass {
     bytes: usize,
     copied_bytes: usize,
     /// The syncs after which this pass would have found more that was acknowledged.
-    catch_up: Vec<Watch>,
+    pending_sync: Vec<Watch>,
 }
 
 pub(in crate::api) async fn handle(
@@ -84,8 +84,8 @@ pub(in crate::api) async fn handle(
         claims_to_follow: request.replica_id.max(request.replica_state.replica_id) >= 0,
     };
     let mut pass = fetch.read_due().await;
-    if !pass.catch_up.is_empty() {
-        fetch.client.await_syncs(pass.catch_up).await;
+    if !pass.pending_sync.is_empty() {
+        fetch.client.await_syncs(pass.pending_sync).await;
         pass = fetch.read_due().await;
     }
     // An unknown partition ends the wait only if all are unknown, or if it has just been deleted.
@@ -128,7 +128,7 @@ impl Fetch {
             let mut read = PartitionRead { key: key.clone(), offset: asked.fetch_offset, fetched };
             pass.bytes += read.bytes();
             pass.copied_bytes += read.copied_bytes();
-            pass.catch_up.extend(read.take_catch_up());
+            pass.pending_sync.extend(read.take_pending_sync());
             pass.reads.push(read);
         }
         pass
@@ -150,7 +150,7 @@ impl Fetch {
         asked: &FetchPartition,
         so_far: &ReadPass,
     ) -> Result<Fetched, ErrorCode> {
-        let position = Position {
+        let position = FetchPosition {
             offset: Offset::new(asked.fetch_offset),
             leader_epoch: known_epoch(asked.current_leader_epoch),
             last_fetched_epoch: known_epoch(asked.last_fetched_epoch),

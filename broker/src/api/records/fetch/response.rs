@@ -52,7 +52,7 @@ impl PartitionRead {
         let (_, fetched) = self.fetched.as_ref().ok()?;
         Some(PartitionOffsets {
             log_start: fetched.log_start,
-            last_stable: fetched.stable,
+            last_stable: fetched.last_stable_offset,
             high_watermark: fetched.high_watermark,
         })
     }
@@ -77,8 +77,8 @@ impl PartitionRead {
         self.is_urgent() || !self.fetched.as_ref().is_ok_and(is_at_end)
     }
 
-    pub(super) fn take_catch_up(&mut self) -> Option<Watch> {
-        self.fetched.as_mut().ok()?.1.catch_up.take()
+    pub(super) fn take_pending_sync(&mut self) -> Option<Watch> {
+        self.fetched.as_mut().ok()?.1.pending_sync.take()
     }
 
     fn found(&self) -> Option<&Found> {
@@ -155,7 +155,7 @@ impl ResponseBuilder {
         fetched: &mut Fetched,
     ) -> PartitionResponse {
         response.high_watermark = fetched.high_watermark.get();
-        response.last_stable_offset = fetched.stable.get();
+        response.last_stable_offset = fetched.last_stable_offset.get();
         response.log_start_offset = fetched.log_start.get();
         let aborted = fetched.aborted.iter().map(|it| AbortedTransaction {
             producer_id: it.producer().get(),

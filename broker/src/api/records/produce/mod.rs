@@ -25,7 +25,9 @@ use crate::api::call::deadline_in;
 use crate::api::codes::{ApiError, for_old_clients};
 use crate::config::is_internal;
 use crate::coordinators::TransactionCoordinator;
-use crate::partitions::{Commit, HostedTopic, PartitionError, Partitions, Writer, Written};
+use crate::partitions::{
+    Acks, AppendOrigin, Commit, HostedTopic, PartitionError, Partitions, Written,
+};
 use crate::security::Operation;
 
 /// A request's timeout is meant for replication, so clients set it as low as 0 for a lone broker.
@@ -182,8 +184,8 @@ impl Appender<'_> {
             MAX_RECORD_ERRORS.saturating_sub(self.record_errors).min(MAX_RECORD_ERRORS_PER_BATCH);
         let batch =
             self.validator.validate(records, codec, topic.config(), now_ms, max_listed).await?;
-        let writer = if self.acks == -1 { Writer::Patient } else { Writer::Hasty };
-        let written = partition.append(&batch, writer, now_ms).await.map_err(|error| {
+        let origin = AppendOrigin::Client(if self.acks == -1 { Acks::All } else { Acks::Leader });
+        let written = partition.append(&batch, origin, now_ms).await.map_err(|error| {
             // Kafka refuses a transactional batch's stale epoch before it looks at the log, so its
             // answer has no log start offset.
             let is_fenced = matches!(error, PartitionError::StaleProducer(_));

@@ -8,6 +8,7 @@ mod logs;
 mod names;
 mod power_cut;
 mod restores;
+mod slow_disks;
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
@@ -41,6 +42,8 @@ struct Fleet {
 
 struct Machine {
     disk: SimDisk,
+    /// That of the node's present run.
+    host: RefCell<Option<ottla_network::Host>>,
     stop: Notify,
     is_up: Cell<bool>,
 }
@@ -86,8 +89,12 @@ fn simulate_with_dns(
         .max_message_latency(Duration::from_millis(3))
         .tcp_capacity(1024)
         .build();
-    let machine =
-        |seed| Machine { disk: SimDisk::new(seed), stop: Notify::new(), is_up: false.into() };
+    let machine = |seed| Machine {
+        disk: SimDisk::new(seed),
+        host: None.into(),
+        stop: Notify::new(),
+        is_up: false.into(),
+    };
     let machines = (0..nodes).map(|node| machine(seed * nodes as u64 + node as u64)).collect();
     let fleet = Rc::new(Fleet { dns, machines, ..Fleet::default() });
     for (node, config) in configs.into_iter().enumerate() {
@@ -124,6 +131,7 @@ async fn serve(fleet: Rc<Fleet>, id: usize, config: Config) -> turmoil::Result {
     let machine = &fleet.machines[id];
     let host = ottla_network::Host::simulated(machine.disk.operations() + id as u64);
     let host = fleet.dns.into_iter().fold(host, ottla_network::Host::with_dns);
+    machine.host.replace(Some(host.clone()));
     let node = Node::start_on_host(config, &machine.disk, host).await?;
     machine.is_up.set(true);
     tokio::select! {
@@ -150,6 +158,11 @@ impl Fleet {
     async fn start(&self, node: usize) {
         self.orders.borrow_mut().push((node, Order::Start));
         self.wait_until_up(node, true).await;
+    }
+
+    /// Makes each job of one of the node's pools take that long, until the node restarts.
+    fn set_job_time(&self, node: usize, pool: &str, time: Duration) {
+        self.machines[node].host.borrow().as_ref().unwrap().set_job_time(pool, time);
     }
 
     fn disk(&self, node: usize) -> &SimDisk {

@@ -1,0 +1,232 @@
+//! One of `log.dirs` in service: its partitions, syncer, pools and free space, and its errors.
+
+mod pools;
+mod space;
+mod strays;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
+use std::time::Duration;
+
+use ottla_ids::DirectoryId;
+use ottla_replication::NotLeading;
+use ottla_storage::{DetachedLog, Error, ErrorKind, Folder, Syncer};
+pub(crate) use pools::{IoClass, IoPools};
+use prometheus::Histogram;
+use space::FreeSpace;
+pub(crate) use space::Space;
+pub(super) use strays::StrayLog;
+use strays::Strays;
+use tokio::sync::Notify;
+use tokio::time::Instant;
+
+use super::read::ReplyFiles;
+use super::{Partition, PartitionError, PartitionId, PendingPartitions};
+use crate::metrics::sync_histogram;
+
+/// Clients retry, so a directory's errors are logged no more often than this.
+const LOG_ERRORS_EVERY: Duration = Duration::from_secs(10);
+/// Damage is logged at this many places of a directory between two expiries of its checks.
+const MAX_DAMAGE_REPORTS: usize = 16;
+/// For a partition's log, not for the metadata's.
+pub(super) const DAMAGE_ADVICE: &str = "if another replica is sound, stop this node and move the \
+    partition's directory away, and it is copied anew; otherwise restore that directory from a backup";
+
+#[doc(alias = "log directory")]
+pub(crate) struct DataDir {
+    pub(crate) id: DirectoryId,
+    pub(crate) storage: Folder,
+    /// How long the rounds of the syncer took, in seconds.
+    pub(crate) sync_times: Histogram,
+    pub(crate) signals: UpkeepSignals,
+    pub(super) reply_files: ReplyFiles,
+    pub(super) syncer: Syncer,
+    pools: IoPools,
+    space: FreeSpace,
+    strays: Strays,
+    /// Those that are open here. Weak, since each holds its directory.
+    partitions: Mutex<BTreeMap<PartitionId, Weak<Partition>>>,
+    /// The deleted logs that have yet to be unlinked.
+    detached: Mutex<Vec<DetachedLog>>,
+    /// See [`Self::has_leftover_logs`].
+    has_leftover_logs: AtomicBool,
+    /// The bits of an `f64`. See [`Self::fullest_producer_table`].
+    fullest_producer_table: AtomicU64,
+    last_error_at: Mutex<Option<Instant>>,
+    /// What has been logged since the checks last expired.
+    reported_damage: Mutex<BTreeSet<String>>,
+}
+
+/// How the rest of the node calls for a directory's upkeep between its rounds.
+#[derive(Default)]
+pub(crate) struct UpkeepSignals {
+    /// For good, which has failed the directory, or for now, as when descriptors ran out.
+    pub(crate) sync_failed: Notify,
+    /// The logs that have rolled, or grown much, since their last checkpoint.
+    pub(crate) checkpoints: PendingPartitions,
+    pub(crate) journal_trim_due: Notify,
+    /// The directory has taken up to 32 MiB since the last signal.
+    pub(crate) much_written: Notify,
+    pub(crate) measurement_due: Notify,
+    pub(crate) log_detached: Notify,
+    pub(crate) disk_full: Notify,
+}
+
+impl DataDir {
+    pub(crate) fn new(
+        id: DirectoryId,
+        storage: Folder,
+        pools: IoPools,
+        reserve_bytes: u64,
+    ) -> Self {
+        Self {
+            id,
+            reply_files: ReplyFiles::new(&storage),
+            storage,
+            sync_times: sync_histogram(),
+            signals: UpkeepSignals::default(),
+            syncer: Syncer::default(),
+            pools,
+            space: FreeSpace::new(reserve_bytes),
+            strays: Strays::default(),
+            partitions: Mutex::default(),
+            detached: Mutex::default(),
+            has_leftover_logs: AtomicBool::new(false),
+            fullest_producer_table: AtomicU64::new(0),
+            last_error_at: Mutex::default(),
+            reported_damage: Mutex::default(),
+        }
+    }
+
+    /// Runs a job that waits for this directory's disk.
+    pub(crate) async fn run<T: Send + 'static>(
+        &self,
+        class: IoClass,
+        job: impl FnOnce() -> T + Send + 'static,
+    ) -> T {
+        self.pools.of(class).run(job).await
+    }
+
+    pub(crate) fn is_failed(&self) -> bool {
+        self.storage.is_failed()
+    }
+
+    /// The failed sync that took the directory out of service, if one has.
+    pub(crate) fn failure(&self) -> Option<Error> {
+        self.storage.check().err()
+    }
+
+    /// Syncs logs as they ask for it, until [`Self::stop_syncing`]. Blocks its thread meanwhile.
+    pub(crate) async fn run_syncer(self: Arc<Self>) {
+        while let Some(round) = self.syncer.next_round().await {
+            // Free on a thread of its own. In a simulation, it lets writes land during a round.
+            tokio::task::yield_now().await;
+            let started = Instant::now();
+            let synced = round.sync();
+            self.sync_times.observe(started.elapsed().as_secs_f64());
+            synced.publish();
+            if self.storage.journal_wants_trim() {
+                self.signals.journal_trim_due.notify_one();
+            }
+        }
+    }
+
+    pub(crate) fn stop_syncing(&self) {
+        self.syncer.close();
+    }
+
+    /// The partitions that are open here, in the order of their ids.
+    pub(crate) fn partitions(&self) -> Vec<Arc<Partition>> {
+        lock(&self.partitions).values().filter_map(Weak::upgrade).collect()
+    }
+
+    pub(crate) fn partition(&self, id: PartitionId) -> Option<Arc<Partition>> {
+        lock(&self.partitions).get(&id)?.upgrade()
+    }
+
+    pub(super) fn add_partition(&self, partition: &Arc<Partition>) {
+        lock(&self.partitions).insert(partition.id(), Arc::downgrade(partition));
+    }
+
+    pub(super) fn remove_partition(&self, id: PartitionId) {
+        lock(&self.partitions).remove(&id);
+    }
+
+    /// Whether it may hold a log that the registry has no slot for, since one could not be removed.
+    pub(super) fn has_leftover_logs(&self) -> bool {
+        self.has_leftover_logs.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn note_leftover_log(&self) {
+        self.has_leftover_logs.store(true, Ordering::Relaxed);
+    }
+
+    /// Leaves the unlinking to upkeep, so that the log's name is free at once.
+    pub(super) fn unlink_later(&self, log: DetachedLog) {
+        lock(&self.detached).push(log);
+        self.signals.log_detached.notify_one();
+    }
+
+    pub(crate) fn take_detached_log(&self) -> Option<DetachedLog> {
+        lock(&self.detached).pop()
+    }
+
+    /// The greatest share of its own limit on producers that any partition was lately seen to use.
+    pub(crate) fn fullest_producer_table(&self) -> f64 {
+        f64::from_bits(self.fullest_producer_table.load(Ordering::Relaxed))
+    }
+
+    pub(crate) fn set_fullest_producer_table(&self, share: f64) {
+        self.fullest_producer_table.store(share.to_bits(), Ordering::Relaxed);
+    }
+
+    /// Tells the operator of a storage error, and returns what a client may hear of it.
+    pub(crate) fn report(&self, error: &Error) -> PartitionError {
+        match error.kind() {
+            ErrorKind::OutOfRange => return PartitionError::OutOfRange,
+            ErrorKind::Deleted => return NotLeading::NotLeader.into(),
+            _ if self.is_failed() => self.signals.sync_failed.notify_one(),
+            ErrorKind::Damaged => self.report_damage(error),
+            _ => self.log_error(format_args!("{error}")),
+        }
+        match error.kind() {
+            ErrorKind::Full => {
+                self.note_full(1);
+                PartitionError::DiskFull
+            }
+            ErrorKind::Damaged => PartitionError::Damaged,
+            _ => PartitionError::Storage,
+        }
+    }
+
+    /// Has all records checked again before they are served, and damage logged again when it is met.
+    pub(crate) fn expire_checks(&self) {
+        self.storage.expire_checks();
+        lock(&self.reported_damage).clear();
+    }
+
+    /// Logs `message`, unless the directory has lately logged another.
+    pub(crate) fn log_error(&self, message: fmt::Arguments<'_>) {
+        let mut last = lock(&self.last_error_at);
+        if last.is_none_or(|last| last.elapsed() >= LOG_ERRORS_EVERY) {
+            *last = Some(Instant::now());
+            drop(last);
+            tracing::error!("{message}");
+        }
+    }
+
+    /// Once for each place, so that readers who retry at one neither flood the log nor hide another.
+    fn report_damage(&self, error: &Error) {
+        let mut reported = lock(&self.reported_damage);
+        if reported.len() < MAX_DAMAGE_REPORTS && reported.insert(error.to_string()) {
+            drop(reported);
+            tracing::error!("{error}; {DAMAGE_ADVICE}");
+        }
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().expect("no panic while a directory's state is held")
+}

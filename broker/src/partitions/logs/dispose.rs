@@ -1,0 +1,135 @@
+//! Deleting, or setting aside, the logs that the metadata does not place on this node.
+
+use std::sync::Arc;
+
+use ottla_controller::{Image, LogFate};
+use ottla_ids::{NodeId, TopicId};
+use ottla_storage::{Error, ErrorKind};
+
+use super::{ARRIVAL_FILE, ARRIVAL_MAGIC, LogDirectory, parse_name};
+use crate::partitions::{DataDir, IoClass};
+use ottla_quorum::METADATA_LOG;
+
+/// A log that is to leave service.
+pub(super) struct DisposeLog {
+    pub(super) directory: LogDirectory,
+    /// Those that may hold it.
+    pub(super) data_dirs: Vec<Arc<DataDir>>,
+    /// The metadata that took it away.
+    pub(super) image: Arc<Image>,
+}
+
+impl DisposeLog {
+    /// What this leaves behind after an error, the next start sweeps up.
+    pub(super) async fn run(self) {
+        let this = Arc::new(self);
+        for data_dir in &this.data_dirs {
+            let (job, holder) = (this.clone(), data_dir.clone());
+            if let Err(error) = data_dir.run(IoClass::Background, move || job.run_in(&holder)).await
+            {
+                on_error(data_dir, &error);
+            }
+        }
+    }
+
+    /// Blocks.
+    fn run_in(&self, data_dir: &DataDir) -> Result<(), Error> {
+        let LogDirectory { topic, index, node, names } = &self.directory;
+        let dispose_if_ours = |name: &String| {
+            let is_ours = match data_dir.storage.log_id(name) {
+                // Only its name tells whose it is, so no other topic may answer to that.
+                Err(error)
+                    if error.kind() == ErrorKind::Damaged && !is_shared(name, &self.image) =>
+                {
+                    true
+                }
+                id => id? == Some(topic.to_bytes()),
+            };
+            match is_ours {
+                true => dispose(data_dir, name, &self.image, *node, *topic, *index),
+                false => Ok(()),
+            }
+        };
+        // Trouble with one name is no reason to leave a log under the other.
+        names.iter().map(dispose_if_ours).fold(Ok(()), Result::and)
+    }
+}
+
+/// Deals with each log in `data_dir` that `image` does not place on `node`, and points out the
+/// directories that are no log of ours.
+pub(in crate::partitions) async fn sweep(
+    data_dir: &Arc<DataDir>,
+    image: &Arc<Image>,
+    node: NodeId,
+) {
+    let (swept, image) = (data_dir.clone(), image.clone());
+    let outcome = data_dir.run(IoClass::Background, move || sweep_now(&swept, &image, node)).await;
+    if let Err(error) = outcome {
+        on_error(data_dir, &error);
+    }
+}
+
+/// Does with the log `name`, which is of that partition, what `image` says. Blocks.
+pub(super) fn dispose(
+    data_dir: &DataDir,
+    name: &str,
+    image: &Image,
+    node: NodeId,
+    topic: TopicId,
+    index: usize,
+) -> Result<(), Error> {
+    let arrival = match data_dir.storage.read_log_state(name, ARRIVAL_FILE, ARRIVAL_MAGIC, 1) {
+        // No move away is then known to be later than the arrival, so none deletes the log.
+        Err(error) if error.kind() == ErrorKind::Damaged => Some(i32::MAX),
+        stored => stored?.map(|bytes| bytes.try_into().map_or(i32::MAX, i32::from_be_bytes)),
+    };
+    match image.fate_of_log(node, topic, index, arrival) {
+        LogFate::Keep => {}
+        LogFate::Delete => {
+            if let Some(detached) = data_dir.storage.detach_log(name)? {
+                data_dir.unlink_later(detached);
+            }
+        }
+        LogFate::SetAside => data_dir.set_aside(name)?,
+    }
+    Ok(())
+}
+
+fn sweep_now(data_dir: &DataDir, image: &Image, node: NodeId) -> Result<(), Error> {
+    data_dir.load_strays()?;
+    for name in data_dir.storage.logs()?.into_iter().filter(|name| name != METADATA_LOG) {
+        let parts = parse_name(&name);
+        let assigned = parts.and_then(|(topic, index)| image.topic(topic)?.partitions().get(index));
+        if assigned.is_some_and(|it| it.replicas().contains(&node)) && !name.contains('+') {
+            continue;
+        }
+        let found = match (parts, data_dir.storage.log_id(&name)) {
+            (Some((topic, index)), Ok(Some(id))) => Some((topic, TopicId::from_bytes(id), index)),
+            _ => None,
+        };
+        // A copy that somebody made under another name is theirs.
+        let is_ours = |&(topic, id, _): &(&str, TopicId, usize)| {
+            name.contains('+') || image.topic_by_id(id).is_none_or(|it| **it.name() == *topic)
+        };
+        if let Some((_, id, index)) = found.filter(is_ours) {
+            dispose(data_dir, &name, image, node, id, index)?;
+            continue;
+        }
+        tracing::warn!(path = ?data_dir.storage.path().join(&name), "is no partition; left alone");
+        if parts.is_some() {
+            data_dir.note_leftover_log();
+        }
+    }
+    Ok(())
+}
+
+fn on_error(data_dir: &DataDir, error: &Error) {
+    data_dir.note_leftover_log();
+    data_dir.report(error);
+}
+
+/// Whether a file system that ignores case would take `name` for a directory of another topic.
+fn is_shared(name: &str, image: &Image) -> bool {
+    let Some((own, _)) = parse_name(name) else { return false };
+    image.topics().any(|it| **it.name() != *own && it.name().eq_ignore_ascii_case(own))
+}

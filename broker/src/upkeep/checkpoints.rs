@@ -1,0 +1,100 @@
+//! Getting written records onto the disk: write-back, recovery checkpoints and the journal's trim.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::{StreamExt, stream};
+use ottla_storage::{Error, Folder, IoJob};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+
+use super::DirectoryUpkeep;
+use crate::partitions::{IoClass, Partition};
+
+/// Unsynced appends gather for this long before they are sent to the disk.
+const WRITEBACK_PAUSE: Duration = Duration::from_secs(1);
+/// This long without a sync means that a load is over.
+const QUIET: Duration = Duration::from_secs(1);
+/// This many checkpoints begin together, so that they can share a sync of the whole file system.
+const CHECKPOINTS_AT_ONCE: usize = 4096;
+
+impl DirectoryUpkeep {
+    /// Checkpoints all logs at each interval, and in between those that ask for it. One log at a
+    /// time, so that checkpoints never take much of the disk from producers.
+    pub(super) async fn checkpoint(&self) -> Infallible {
+        let wanted = &self.data_dir.signals.checkpoints;
+        let mut next_round = Instant::now() + self.config.checkpoint_interval;
+        loop {
+            let is_round = next_round <= Instant::now()
+                || timeout_at(next_round, wanted.grown()).await.is_err();
+            let wanted = wanted.take().into_iter().filter_map(|id| self.data_dir.partition(id));
+            let due = if is_round { self.data_dir.partitions() } else { wanted.collect() };
+            for (partition, job) in due.chunks(CHECKPOINTS_AT_ONCE).flat_map(begin_checkpoints) {
+                self.report(partition.run(IoClass::Background, job).await);
+            }
+            if is_round {
+                self.report(self.on_journal(Folder::empty_journal).await);
+                next_round = Instant::now() + self.config.checkpoint_interval;
+            }
+        }
+    }
+
+    /// Returns the first error.
+    pub(super) async fn checkpoint_for_shutdown(&self) -> Result<(), Error> {
+        let mut outcome = self.on_journal(Folder::empty_journal).await;
+        for some in self.data_dir.partitions().chunks(CHECKPOINTS_AT_ONCE) {
+            let checkpoints = stream::iter(begin_checkpoints(some))
+                .map(
+                    |(partition, job)| async move { partition.run(IoClass::Background, job).await },
+                )
+                .buffer_unordered(self.config.io_threads);
+            outcome = checkpoints.fold(outcome, async |first, next| first.and(next)).await;
+        }
+        outcome
+    }
+
+    /// One log at a time, which keeps the disk's queue short for those who wait for a sync.
+    pub(super) async fn write_back(&self) -> Infallible {
+        loop {
+            self.data_dir.signals.much_written.notified().await;
+            sleep(WRITEBACK_PAUSE).await;
+            for partition in self.data_dir.partitions() {
+                if let Some(job) = partition.mutate(|state| state.replica.begin_writeback()) {
+                    self.report(partition.run(IoClass::Background, job).await);
+                }
+            }
+        }
+    }
+
+    /// Once a load that has filled half the journal is over, the rest is emptied too, so that a crash
+    /// leaves little to replay.
+    pub(super) async fn trim_journal(&self) -> Infallible {
+        let due = &self.data_dir.signals.journal_trim_due;
+        let sync_rounds = || self.data_dir.sync_times.get_sample_count();
+        loop {
+            due.notified().await;
+            loop {
+                self.report(self.on_journal(Folder::trim_journal).await);
+                let before = sync_rounds();
+                if timeout(QUIET, due.notified()).await.is_err() && sync_rounds() == before {
+                    break self.report(self.on_journal(Folder::empty_journal).await);
+                }
+            }
+        }
+    }
+
+    async fn on_journal(&self, work: fn(&Folder) -> Result<(), Error>) -> Result<(), Error> {
+        if self.data_dir.is_failed() {
+            return Ok(());
+        }
+        let storage = self.data_dir.storage.clone();
+        self.data_dir.run(IoClass::Background, move || work(&storage)).await
+    }
+}
+
+fn begin_checkpoints(partitions: &[Arc<Partition>]) -> Vec<(Arc<Partition>, IoJob)> {
+    let begin = |partition: &Arc<Partition>| {
+        Some((partition.clone(), partition.mutate(|state| state.replica.begin_checkpoint())?))
+    };
+    partitions.iter().filter_map(begin).collect()
+}

@@ -1,0 +1,200 @@
+//! Slow work on a node's disks holds up neither its roles, nor its metadata, nor other writes.
+
+use std::io::ErrorKind;
+
+use futures_util::future::join_all;
+use tokio::time::Instant;
+
+use super::logs::move_to;
+use super::*;
+
+const HUNG: Duration = Duration::from_secs(200);
+const SECOND: Duration = Duration::from_secs(1);
+
+/// Asks `node` to create a topic with each partition on `replicas`.
+async fn create_on(node: usize, name: &str, partitions: i32, replicas: &[i32]) {
+    let place = |partition_index| Assignment { partition_index, broker_ids: replicas.to_vec() };
+    let topic =
+        NewTopic { assignments: (0..partitions).map(place).collect(), ..new_topic(name, -1, &[]) };
+    let request = CreateTopicsRequest { topics: vec![topic], ..Default::default() };
+    let created = connect(node).await.call(7, &request).await.unwrap().topics.remove(0);
+    assert_eq!(created.error_code, ErrorCode::NONE);
+}
+
+/// Waits until `node` has heard of the topic, and gives each partition's leader as it tells them.
+async fn leaders(node: usize, topic: &str) -> Vec<i32> {
+    let mut client = connect(node).await;
+    eventually(async || !client.describe(topic, false).await.partitions.is_empty()).await;
+    client.describe(topic, false).await.partitions.iter().map(|it| it.leader_id).collect()
+}
+
+#[track_caller]
+fn within<T>(limit: Duration, work: impl Future<Output = T>) -> impl Future<Output = T> {
+    let caller = std::panic::Location::caller();
+    async move { timeout(limit, work).await.unwrap_or_else(|_| panic!("too slow, at {caller}")) }
+}
+
+#[test]
+fn a_hung_directory_delays_neither_a_failover_nor_the_logs_of_another_directory() {
+    simulate(&[("log.dirs", "/a,/b")], async |fleet| {
+        create(1, &[1, 2, 3], &[]).await.produce("t", 0, batch("a")).await.unwrap();
+        for pool in ["dir1-write", "dir1-read", "dir1-bg"] {
+            fleet.set_job_time(2, pool, HUNG);
+        }
+        create_on(0, "new", 4, &[2]).await;
+        let count =
+            async |leader| leaders(2, "new").await.iter().filter(|&&it| it == leader).count();
+        within(SECOND, eventually(async || count(2).await == 2)).await;
+        let (mut client, leaders) = (connect(2).await, leaders(2, "new").await);
+        for (index, leader) in (0..).zip(leaders) {
+            let expected = if leader == 2 { Ok(0) } else { Err(ErrorCode::NOT_LEADER_OR_FOLLOWER) };
+            assert_eq!(client.produce("new", index, batch("a")).await, expected);
+        }
+
+        fleet.stop(1).await;
+        let mut leader = within(SECOND, led_by(2, &[2, 3])).await;
+        assert_eq!(within(SECOND, leader.produce("t", 0, batch("b"))).await, Ok(1));
+        fleet.start(1).await;
+        within(5 * SECOND, eventually(async || partition(2).await.unwrap().isr_nodes.len() == 3))
+            .await;
+    });
+}
+
+#[test]
+fn a_large_topic_holds_up_no_other_and_is_usable_once_its_creation_returns() {
+    simulate(&[], async |fleet| {
+        create(1, &[1, 2, 3], &[]).await.produce("t", 0, batch("a")).await.unwrap();
+        fleet.set_job_time(2, "dir0-bg", Duration::from_millis(200));
+        let is_created = Cell::new(false);
+        let large = async {
+            create_on(2, "large", 120, &[2]).await;
+            is_created.set(true);
+            assert_eq!(leaders(2, "large").await, [2; 120]);
+            assert_eq!(connect(2).await.produce("large", 119, batch("a")).await, Ok(0));
+        };
+        let others = async {
+            assert_eq!(leaders(2, "large").await, [-1; 120]);
+            fleet.stop(1).await;
+            assert_eq!(led_by(2, &[2, 3]).await.produce("t", 0, batch("b")).await, Ok(1));
+            create_on(2, "small", 1, &[2]).await;
+            assert_eq!(connect(2).await.produce("small", 0, batch("a")).await, Ok(0));
+            assert!(!is_created.get());
+        };
+        tokio::join!(biased; large, others);
+    });
+}
+
+#[test]
+fn a_topic_that_is_deleted_and_created_again_while_its_log_opens_keeps_its_new_records() {
+    simulate(&[], async |fleet| {
+        fleet.set_job_time(1, "dir0-bg", SECOND);
+        create_on(0, "t", 1, &[1]).await;
+        assert_eq!(leaders(1, "t").await, [-1]);
+        assert_eq!(connect(0).await.delete("t").await.unwrap(), ErrorCode::NONE);
+        create(1, &[1], &[]).await.produce("t", 0, batch("new")).await.unwrap();
+        fleet.set_job_time(1, "dir0-bg", Duration::ZERO);
+        sleep(3 * SECOND).await;
+        fleet.stop(1).await;
+        fleet.start(1).await;
+        assert_reads(&mut led_by(1, &[1]).await, &["new"]).await;
+    });
+}
+
+#[test]
+fn a_log_that_failed_to_open_is_tried_again_however_often_the_metadata_changes() {
+    simulate(&[], async |fleet| {
+        fleet.set_job_time(1, "dir0-bg", SECOND);
+        create_on(0, "t", 1, &[1]).await;
+        assert_eq!(leaders(1, "t").await, [-1]);
+        sleep(SECOND / 2).await;
+        fleet.disk(1).fail_at(fleet.disk(1).operations(), ErrorKind::Other);
+        eventually(async || partition(1).await.unwrap().offline_replicas == [1]).await;
+
+        let change_metadata = async {
+            for number in 0..50 {
+                create_on(0, &format!("other-{number}"), 1, &[2]).await;
+                sleep(SECOND / 10).await;
+            }
+        };
+        tokio::select! {
+            biased;
+            () = change_metadata => panic!("the log was not tried again"),
+            mut client = led_by(1, &[1]) => assert_eq!(client.produce("t", 0, batch("a")).await, Ok(0)),
+        }
+    });
+}
+
+#[test]
+fn segments_roll_while_cold_readers_fill_their_pool() {
+    simulate(&[("log.segment.bytes", "1048576")], async |fleet| {
+        let mut client = create(1, &[1], &[]).await;
+        client.produce("t", 0, batch("old")).await.unwrap();
+        create_on(1, "hot", 1, &[1]).await;
+        fleet.disk(1).drop_caches();
+        fleet.set_job_time(1, "dir0-read", 2 * SECOND);
+
+        let read = async |_| {
+            let (mut reader, began) = (connect(1).await, Instant::now());
+            reader.send(FETCH, &fetch_request("t", 0, 0, 10_000)).await.unwrap();
+            assert_eq!(records(&reader.fetched().await.unwrap()), [(0, "old".to_owned())]);
+            assert!(began.elapsed() >= 2 * SECOND, "the read should have been cold");
+        };
+        let write = async {
+            sleep(SECOND / 10).await;
+            for _ in 0..3 {
+                let large = batch(&"x".repeat(600_000));
+                within(SECOND / 2, client.produce("hot", 0, large)).await.unwrap();
+            }
+        };
+        tokio::join!(biased; join_all((0..32).map(read)), write);
+    });
+}
+
+#[test]
+fn producers_go_on_while_the_free_space_is_measured() {
+    simulate(&[("log.ack.fsync", "never")], async |fleet| {
+        let mut client = create(1, &[1], &[]).await;
+        client.produce("t", 0, batch("first")).await.unwrap();
+        fleet.set_job_time(1, "dir0-write", HUNG);
+        let megabyte = batch(&"x".repeat(1_000_000));
+        // A measurement is due after 32 MiB.
+        for _ in 0..36 {
+            within(SECOND, client.produce("t", 0, megabyte.clone())).await.unwrap();
+        }
+    });
+}
+
+#[test]
+fn a_replica_that_catches_up_from_a_slow_disk_delays_no_write_to_another_partition() {
+    simulate(&[("num.replica.fetchers", "1")], async |fleet| {
+        let mut client = create(1, &[1], &[]).await;
+        client.produce("t", 0, batch("old")).await.unwrap();
+        create_on(1, "hot", 1, &[1, 2]).await;
+        client.produce("hot", 0, batch("first")).await.unwrap();
+        fleet.disk(1).drop_caches();
+        fleet.set_job_time(1, "dir0-read", 5 * SECOND);
+
+        move_to(&[1, 2]).await;
+        for _ in 0..10 {
+            sleep(SECOND / 5).await;
+            within(SECOND, client.produce("hot", 0, batch("more"))).await.unwrap();
+        }
+        assert_eq!(partition(1).await.unwrap().isr_nodes, [1], "its read should have been cold");
+        led_by(1, &[1, 2]).await;
+    });
+}
+
+#[test]
+fn several_fetcher_threads_copy_every_partition_before_and_after_a_failover() {
+    simulate(&[("num.replica.fetchers", "3")], async |fleet| {
+        create_on(1, "t", 12, &[1, 2, 3]).await;
+        for (leader, isr, offset) in [(1, &[1, 2, 3][..], 0), (2, &[2, 3], 1)] {
+            let mut client = led_by(leader, isr).await;
+            for index in 0..12 {
+                let written = within(SECOND, client.produce("t", index, batch("a"))).await;
+                assert_eq!(written, Ok(offset));
+            }
+            fleet.stop(leader).await;
+        }
+    });
+}
