@@ -114,10 +114,14 @@ impl Partitions {
         self.position_waiters.watch(position as i64)
     }
 
-    /// Follows the changes of [`Self::image`], and the opening of logs. The first change is ready at
-    /// once, and has every topic.
+    /// Follows the changes of [`Self::image`], and the opening of logs. The first change is ready
+    /// at once, and has every topic.
     pub(crate) fn subscribe(&self) -> Subscription {
-        self.subscribers.add(|| whole_image(self.image(), self.position()))
+        self.subscribers.add(|| {
+            // First, or it could be the position of a later image.
+            let position = self.position();
+            whole_image(self.image(), position)
+        })
     }
 
     /// Resolves once a role may have changed, or a log been opened or closed, after this call.

@@ -32,8 +32,8 @@ pub(crate) struct State {
     pub(crate) replica: Replica,
     /// The epoch of a leader that lacks committed records, until the controller has been told.
     pub(crate) short_leader: Option<LeaderEpoch>,
-    /// End of the last acks=0 or acks=1 batch that waits only for this node's sync. Fetches wait for
-    /// it, so that a client reads its own writes.
+    /// End of the last acks=0 or acks=1 batch that waits only for this node's sync. Fetches wait
+    /// for it, so that a client reads its own writes.
     pub(super) acked_before_sync: Offset,
     /// For one leader epoch.
     pub(super) verification: TxnVerification,
@@ -41,7 +41,7 @@ pub(crate) struct State {
     /// gets too small, so a write that waits here is never acknowledged because a later leader's
     /// records have reached its offset.
     commit_waiters: WaitList,
-    /// Rises with each change of [`Summary::replication`].
+    /// Rises when it begins or ceases to lead, and with each change of [`Summary::replication`].
     version: i64,
     /// As of the end of the last mutation.
     summary: Summary,
@@ -153,7 +153,8 @@ impl Partition {
         outcome
     }
 
-    /// Resolves when the role, or what the other replicas should hear of, has moved on from `state`.
+    /// Resolves when the role, or what the other replicas should hear of, has moved on from
+    /// `state`.
     pub(crate) fn next_change(&self, state: &State) -> Watch {
         self.version_waiters.watch(state.version + 1)
     }
@@ -254,7 +255,7 @@ impl State {
             woken: wakes_waiters.then(|| self.commit_waiters.clone()),
             high_watermark: after.high_watermark,
             has_start_moved,
-            new_version: (after.replication != before.replication).then(|| {
+            new_version: (is_new_epoch || after.replication != before.replication).then(|| {
                 self.version += 1;
                 self.version
             }),

@@ -1,8 +1,8 @@
 //! Makes the partitions' roles, and the logs on disk, match the committed metadata.
 //!
 //! Roles are taken and the image is published at once, with no disk in between, so that a failover
-//! never waits for a large topic or a hung directory. Logs are opened and disposed of behind that, by
-//! the [`LogQueue`]. A change costs what its delta names.
+//! never waits for a large topic or a hung directory. Logs are opened and disposed of behind that,
+//! by the [`LogQueue`]. A change costs what its delta names.
 //!
 //! Logs are told apart by topic id, never by name alone, and one is deleted only when committed
 //! metadata says that its topic was deleted or its replica moved away. Any other is set aside.

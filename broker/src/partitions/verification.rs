@@ -2,9 +2,9 @@
 //! coordinator has confirmed that it is in the producer's open transaction.
 //!
 //! A batch that arrived after its transaction's marker would open a transaction that nobody ends.
-//! So the leader takes a [`VerificationGuard`], asks the coordinator, and accepts the answer only if
-//! the log has not heard from the producer meanwhile. The producer's marker, or the end of the leader
-//! epoch, makes it unverified again.
+//! So the leader takes a [`VerificationGuard`], asks the coordinator, and accepts the answer only
+//! if the log has not heard from the producer meanwhile. The producer's marker, or the end of the
+//! leader epoch, makes it unverified again.
 
 use std::collections::BTreeMap;
 
@@ -27,8 +27,8 @@ struct Entry {
 /// A coordinator's answer that a partition is in a producer's open transaction.
 #[derive(Clone, Copy)]
 pub(crate) struct Verified {
-    /// The offset in the coordinator's log as of which that holds. A marker that was decided no later
-    /// belongs to an earlier transaction.
+    /// The offset in the coordinator's log as of which that holds. A marker that was decided no
+    /// later belongs to an earlier transaction.
     pub(crate) as_of: Offset,
     pub(crate) coordinator_epoch: i32,
     /// Whether the producer numbers each transaction's records from 0.

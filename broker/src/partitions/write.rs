@@ -19,7 +19,8 @@ pub(crate) enum AppendOrigin {
     /// may use the disk's reserve, so that consumers can go on while a full disk waits for room.
     Coordinator(LeaderEpoch),
     /// The end of a transaction, which waits and uses the reserve likewise. A coordinator's marker
-    /// says which leader epoch it is meant for and where it was decided. An operator's says neither.
+    /// says which leader epoch it is meant for and where it was decided. An operator's says
+    /// neither.
     Marker { epoch: Option<LeaderEpoch>, decided_at: Option<Offset> },
 }
 

@@ -1,7 +1,7 @@
 //! Which connection speaks for each of a follower's fetchers.
 //!
-//! A fetcher that connects anew leaves a fetch behind, and the leader may not hear that it was given
-//! up. Both would go on stating their positions, each undoing the other's and waking it.
+//! A fetcher that connects anew leaves a fetch behind, and the leader may not hear that it was
+//! given up. Both would go on stating their positions, each undoing the other's and waking it.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering};

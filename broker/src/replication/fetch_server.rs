@@ -137,8 +137,8 @@ impl FetchSession {
         }
     }
 
-    /// Notes the follower's position, which wakes the writes that were waiting for it, and adds what
-    /// it lacks to `round`.
+    /// Notes the follower's position, which wakes the writes that were waiting for it, and adds
+    /// what it lacks to `round`.
     async fn answer(
         &self,
         id: PartitionId,

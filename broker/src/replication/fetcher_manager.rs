@@ -1,8 +1,8 @@
 //! Shares the partitions that this node follows out among threads, and on each among connections.
 //!
 //! A thread has up to two connections to each leader. One is for replicas in the ISR, which writes
-//! with acks=all wait for. The other is for replicas that are catching up, whose large and cold reads
-//! would delay those.
+//! with acks=all wait for. The other is for replicas that are catching up, whose large and cold
+//! reads would delay those.
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
@@ -188,8 +188,9 @@ impl FetcherManager {
     }
 }
 
-/// Leaders take turns within a topic, so the index alone would give all of one leader's partitions to
-/// one thread if there were as many threads as replicas. Each turn moves on by one thread instead.
+/// Leaders take turns within a topic, so the index alone would give all of one leader's partitions
+/// to one thread if there were as many threads as replicas. Each turn moves on by one thread
+/// instead.
 fn thread_of(
     topic: TopicId,
     index: usize,

@@ -75,7 +75,8 @@ pub(super) fn approve(
     let Some(conflict) = truncation.conflict() else { return Some(truncation) };
     let (image, log_end) = (partitions.image(), truncation.log_end());
     let (topic, index) = (partition.id().topic, partition.id().index as usize);
-    // Roles are taken before their image is published, and only that tells if the election was clean.
+    // Roles are taken before their image is published, and only that tells if the election was
+    // clean.
     if image.topic_by_id(topic)?.partitions().get(index)?.leader_epoch() < log_end.leader_epoch {
         return None;
     }

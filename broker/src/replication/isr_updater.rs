@@ -1,6 +1,6 @@
 //! Tells the controller about this node's replicas: which ISRs should shrink or expand (Kafka's
-//! AlterPartition), where a log ends, and which logs are lost. Each of those is safe to say twice, so
-//! it is said until the metadata shows it.
+//! AlterPartition), where a log ends, and which logs are lost. Each of those is safe to say twice,
+//! so it is said until the metadata shows it.
 
 use std::collections::BTreeSet;
 use std::convert::Infallible;
@@ -54,8 +54,8 @@ impl IsrUpdater {
         }
     }
 
-    /// Returns once the controller knows which logs did not open, or are older copies. Until then the
-    /// node must not be unfenced, or such a replica could be elected for records that it lacks.
+    /// Returns once the controller knows which logs did not open, or are older copies. Until then
+    /// the node must not be unfenced, or such a replica could be elected for records that it lacks.
     pub(crate) async fn report_recovery(&self) -> Result<(), QuorumError> {
         if !self.stale.is_empty() {
             let partitions = self.stale.len();

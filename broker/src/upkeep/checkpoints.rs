@@ -66,8 +66,8 @@ impl DirectoryUpkeep {
         }
     }
 
-    /// Once a load that has filled half the journal is over, the rest is emptied too, so that a crash
-    /// leaves little to replay.
+    /// Once a load that has filled half the journal is over, the rest is emptied too, so that a
+    /// crash leaves little to replay.
     pub(super) async fn trim_journal(&self) -> Infallible {
         let due = &self.data_dir.signals.journal_trim_due;
         let sync_rounds = || self.data_dir.sync_times.get_sample_count();

@@ -27,8 +27,8 @@ use crate::partitions::{DataDir, IoClass, Partitions};
 const RESYNC_PAUSE: Duration = Duration::from_millis(100);
 /// How often a full directory is measured, and its retention applied.
 const ROOM_CHECK_PAUSE: Duration = Duration::from_secs(1);
-/// A check of cached records holds this long at most. The kernel does not tell when their pages were
-/// dropped and then read back from the disk for another program.
+/// A check of cached records holds this long at most. The kernel does not tell when their pages
+/// were dropped and then read back from the disk for another program.
 const CHECKS_EXPIRE_EVERY: Duration = Duration::from_secs(60);
 
 /// The upkeep of all data directories. Dropping it stops that without waiting.
@@ -81,7 +81,8 @@ impl Upkeep {
         }
     }
 
-    /// Checkpoints every log, so that the next start has nothing to recover. Returns the first error.
+    /// Checkpoints every log, so that the next start has nothing to recover. Returns the first
+    /// error.
     pub(crate) async fn checkpoint_for_shutdown(&self) -> Result<(), Error> {
         let finish = async |directory: &Arc<DirectoryUpkeep>| {
             if !directory.data_dir.is_failed() {

@@ -26,8 +26,8 @@ impl DirectoryUpkeep {
         }
     }
 
-    /// Makes room before a limit is reached, so that under steady churn no newcomer has to wait. Also
-    /// publishes what the metrics say about producers.
+    /// Makes room before a limit is reached, so that under steady churn no newcomer has to wait.
+    /// Also publishes what the metrics say about producers.
     pub(super) async fn survey_producers(&self) -> Infallible {
         loop {
             sleep(SURVEY_INTERVAL).await;

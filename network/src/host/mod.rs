@@ -34,7 +34,7 @@ pub struct Host(pub(crate) Kind, Resolver);
 pub(crate) enum Kind {
     Real,
     #[cfg(feature = "sim")]
-    Simulated(simulated::Dice),
+    Simulated(simulated::SimState),
 }
 
 impl Host {
@@ -53,15 +53,15 @@ impl Host {
     /// Like [`Self::simulated`], with a wall clock that the caller can step at any time.
     #[cfg(feature = "sim")]
     pub fn with_clock(seed: u64, clock: &SimClock) -> Self {
-        Self(Kind::Simulated(simulated::Dice::new(seed, clock.clone())), Resolver::new())
+        Self(Kind::Simulated(simulated::SimState::new(seed, clock.clone())), Resolver::new())
     }
 
     /// Makes each further job of the pools called `pool` hold its thread for `time`, as a slow or
     /// hung disk would. It does nothing on a real host.
     #[cfg(feature = "sim")]
     pub fn set_job_time(&self, pool: &str, time: std::time::Duration) {
-        if let Kind::Simulated(dice) = &self.0 {
-            dice.job_times.lock().insert(pool.to_owned(), time);
+        if let Kind::Simulated(state) = &self.0 {
+            state.job_times.lock().insert(pool.to_owned(), time);
         }
     }
 
@@ -70,7 +70,7 @@ impl Host {
         let (since_epoch, skew_ms) = match &self.0 {
             Kind::Real => (SystemTime::now().duration_since(UNIX_EPOCH).ok(), 0),
             #[cfg(feature = "sim")]
-            Kind::Simulated(dice) => (turmoil::since_epoch(), dice.clock.skew_ms()),
+            Kind::Simulated(state) => (turmoil::since_epoch(), state.clock.skew_ms()),
         };
         since_epoch.map_or(0, |time| time.as_millis() as i64 + skew_ms)
     }
@@ -82,7 +82,7 @@ impl Host {
         match &self.0 {
             Kind::Real => rand::rng().fill_bytes(&mut bytes),
             #[cfg(feature = "sim")]
-            Kind::Simulated(dice) => dice.fill(&mut bytes),
+            Kind::Simulated(state) => state.fill(&mut bytes),
         }
         bytes
     }

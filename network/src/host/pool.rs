@@ -17,8 +17,8 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
 /// Threads that run jobs in the order of their arrival. Clones share them.
 ///
 /// A thread starts only when a job finds none free, and ends when it has long been idle, so a pool
-/// that is not used costs no thread. All end once the last clone is dropped and the queued jobs have
-/// run.
+/// that is not used costs no thread. All end once the last clone is dropped and the queued jobs
+/// have run.
 #[derive(Clone, Debug)]
 pub struct Pool {
     workers: Workers,
@@ -48,7 +48,7 @@ impl Pool {
         let workers = match &host.0 {
             Kind::Real => Workers::Threads(Arc::new(BlockingThreads::new(name, threads)?)),
             #[cfg(feature = "sim")]
-            Kind::Simulated(dice) => Workers::Tasks(Arc::new(dice.pool(name, threads))),
+            Kind::Simulated(state) => Workers::Tasks(Arc::new(state.pool(name, threads))),
         };
         let capacity = threads.saturating_add(queue_len).min(1 << 24);
         Ok(Self { workers, room: Arc::new(Semaphore::new(capacity)), capacity: capacity as u32 })

@@ -31,7 +31,7 @@ impl SimClock {
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct Dice {
+pub(crate) struct SimState {
     random: Arc<Lock<StdRng>>,
     pub(super) clock: SimClock,
     /// By the name of the pool. See [`Host::set_job_time`](super::Host::set_job_time).
@@ -41,12 +41,12 @@ pub(crate) struct Dice {
 /// The threads of a simulated pool. Each job is a task.
 #[derive(Debug)]
 pub(super) struct PoolTasks {
-    dice: Dice,
+    state: SimState,
     name: String,
     threads: Semaphore,
 }
 
-impl Dice {
+impl SimState {
     pub(super) fn new(seed: u64, clock: SimClock) -> Self {
         let random = Arc::new(Lock::new(StdRng::seed_from_u64(seed)));
         Self { random, clock, job_times: Arc::new(Lock::new(BTreeMap::new())) }
@@ -54,7 +54,7 @@ impl Dice {
 
     pub(super) fn pool(&self, name: &str, threads: usize) -> PoolTasks {
         let threads = Semaphore::new(threads.min(Semaphore::MAX_PERMITS));
-        PoolTasks { dice: self.clone(), name: name.to_owned(), threads }
+        PoolTasks { state: self.clone(), name: name.to_owned(), threads }
     }
 
     pub(super) fn fill(&self, bytes: &mut [u8]) {
@@ -69,11 +69,11 @@ impl Dice {
 
 impl PoolTasks {
     pub(super) fn spawn(self: &Arc<Self>, job: Box<dyn FnOnce() + Send>) {
-        let (pool, delay) = (self.clone(), self.dice.job_delay());
+        let (pool, delay) = (self.clone(), self.state.job_delay());
         tokio::spawn(async move {
             sleep(delay).await;
             let _thread = pool.threads.acquire().await;
-            let job_time = pool.dice.job_times.lock().get(&pool.name).copied();
+            let job_time = pool.state.job_times.lock().get(&pool.name).copied();
             if let Some(job_time) = job_time {
                 sleep(job_time).await;
             }

@@ -35,8 +35,8 @@ pub struct Position {
 
 /// A leader's answer to a [`Position`].
 ///
-/// `B` stands for the batches: a [`Read`](ottla_storage::Read) as it leaves the leader, their length
-/// in a [`FetchResponse`](super::FetchResponse), and bytes as it reaches the follower.
+/// `B` stands for the batches: a [`Read`](ottla_storage::Read) as it leaves the leader, their
+/// length in a [`FetchResponse`](super::FetchResponse), and bytes as it reaches the follower.
 #[doc(alias = "PartitionData")]
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Answer<B> {
@@ -48,8 +48,9 @@ pub struct Answer<B> {
     pub outcome: FetchOutcome<B>,
     /// Where each leader epoch begins whose first batches compaction may have removed.
     pub epochs: Vec<(LeaderEpoch, Offset)>,
-    /// The leader's [producer state below its log start](ottla_storage::Log::producers_before_start),
-    /// if the follower is likely to restart its log or has asked for it.
+    /// The leader's [producer state below its log
+    /// start](ottla_storage::Log::producers_before_start), if the follower is likely to restart its
+    /// log or has asked for it.
     pub producers: Option<Vec<u8>>,
 }
 

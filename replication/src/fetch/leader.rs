@@ -91,8 +91,9 @@ impl LeaderSession {
         Ok(())
     }
 
-    /// Says that the partition's replica has changed in more than its high watermark. This is needed
-    /// only after the replica gave no answer, or one that was [up to date](Answer::is_up_to_date).
+    /// Says that the partition's replica has changed in more than its high watermark. This is
+    /// needed only after the replica gave no answer, or one that was [up to
+    /// date](Answer::is_up_to_date).
     pub fn on_changed(&mut self, partition: PartitionId) {
         if let Some(followed) = self.partitions.get_mut(&partition)
             && !mem::replace(&mut followed.is_due, true)

@@ -201,7 +201,8 @@ impl DataDir {
         }
     }
 
-    /// Has all records checked again before they are served, and damage logged again when it is met.
+    /// Has all records checked again before they are served, and damage logged again when it is
+    /// met.
     pub(crate) fn expire_checks(&self) {
         self.storage.expire_checks();
         lock(&self.reported_damage).clear();
@@ -217,7 +218,8 @@ impl DataDir {
         }
     }
 
-    /// Once for each place, so that readers who retry at one neither flood the log nor hide another.
+    /// Once for each place, so that readers who retry at one neither flood the log nor hide
+    /// another.
     fn report_damage(&self, error: &Error) {
         let mut reported = lock(&self.reported_damage);
         if reported.len() < MAX_DAMAGE_REPORTS && reported.insert(error.to_string()) {

@@ -1,7 +1,7 @@
 //! The threads that wait for one data directory's disk.
 //!
-//! Each directory has its own, so that a slow or hung disk holds up no other. Each class of work has
-//! its own, so that no write queues behind a reader of old records or behind compaction.
+//! Each directory has its own, so that a slow or hung disk holds up no other. Each class of work
+//! has its own, so that no write queues behind a reader of old records or behind compaction.
 
 use std::io;
 

@@ -1,7 +1,8 @@
 //! Keeps writes out of the space that is reserved for the metadata log.
 //!
-//! A measurement lets writers use half of what is free above the reserve. Upkeep measures again after
-//! each 32 MiB while they go on, so a writer waits for `statvfs` only on a disk that is nearly full.
+//! A measurement lets writers use half of what is free above the reserve. Upkeep measures again
+//! after each 32 MiB while they go on, so a writer waits for `statvfs` only on a disk that is
+//! nearly full.
 
 use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
 
@@ -132,14 +133,19 @@ impl DataDir {
         Ok(free)
     }
 
-    /// Gives the free space, having set the allowance by what is left after `bytes` and the reserve.
+    /// Gives the free space, having set the allowance by what is left after `bytes` and the
+    /// reserve.
     async fn measure(&self, bytes: u64) -> Result<u64, PartitionError> {
         let FreeSpace { reserve_bytes, allowance, overdraft, .. } = &self.space;
         let unspent =
             || (allowance.load(Ordering::Relaxed) + overdraft.load(Ordering::Relaxed)).max(0);
         let (storage, unspent_before) = (self.storage.clone(), unspent());
         let free = self.run(IoClass::Foreground, move || storage.free_bytes()).await;
-        let free = free.map_err(|error| self.report(&error))?;
+        let free = free.map_err(|error| {
+            // Writers must not go on for long without a measurement.
+            overdraft.store(0, Ordering::Relaxed);
+            self.report(&error)
+        })?;
         // Half, because files take whole blocks, and indexes are not counted here.
         let granted = (free.saturating_sub(reserve_bytes.saturating_add(bytes)) / 2) as i64;
         // The measurement may not have seen what was claimed while it was made.

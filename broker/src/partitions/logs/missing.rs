@@ -23,8 +23,8 @@ pub(super) enum Fate {
     Create,
     /// It gets an empty log, with a warning. No other replica can be truncated to match it.
     StartEmpty,
-    /// It is offline until the controller has taken it out of the ISR and the ELR, and only then gets
-    /// an empty log. Otherwise it could be elected, and whole replicas truncated to match it.
+    /// It is offline until the controller has taken it out of the ISR and the ELR, and only then
+    /// gets an empty log. Otherwise it could be elected, and whole replicas truncated to match it.
     CopyAnew,
     /// Its disk may only be unmounted, and an empty log elsewhere would hide the records on it.
     StayOffline,

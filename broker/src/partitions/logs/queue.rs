@@ -1,8 +1,8 @@
 //! The order in which logs are opened and disposed of, behind the reconciler.
 //!
-//! Jobs that could touch the same directory name run one after another. Otherwise the deletion of an
-//! old topic's log could remove the log that a new topic has just created under its name. All other
-//! jobs run side by side, in batches that each wait only for the disks that they touch.
+//! Jobs that could touch the same directory name run one after another. Otherwise the deletion of
+//! an old topic's log could remove the log that a new topic has just created under its name. All
+//! other jobs run side by side, in batches that each wait only for the disks that they touch.
 
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, VecDeque};

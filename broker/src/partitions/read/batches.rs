@@ -1,7 +1,8 @@
 //! Batches that wait in a reply, and the bound on the files that they keep open.
 //!
-//! A region holds its file after the directory's cache has let go of it. Without a bound, one fetch of
-//! thousands of partitions would take every descriptor, and the node could not write its metadata.
+//! A region holds its file after the directory's cache has let go of it. Without a bound, one fetch
+//! of thousands of partitions would take every descriptor, and the node could not write its
+//! metadata.
 
 use std::io;
 use std::os::fd::BorrowedFd;
@@ -41,7 +42,8 @@ impl ReplyFiles {
         Self { holders: Arc::default(), max }
     }
 
-    /// Keeps the region if the bound allows, and otherwise copies it, so that its file can be closed.
+    /// Keeps the region if the bound allows, and otherwise copies it, so that its file can be
+    /// closed.
     pub(in crate::partitions) fn hold(&self, region: Region) -> Result<Batches, Error> {
         let has_later_segment = region.has_later_segment();
         let counted = Arc::clone(&*self.holders);

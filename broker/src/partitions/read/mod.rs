@@ -153,8 +153,8 @@ impl Partition {
         self.inspect_leader(known, |state, _| Ok(state.replica.end_of_epoch(asked)))
     }
 
-    /// What the log remembers of its producers. As in Kafka a follower tells too, so that a tool can
-    /// search one broker for hanging transactions.
+    /// What the log remembers of its producers. As in Kafka a follower tells too, so that a tool
+    /// can search one broker for hanging transactions.
     pub(crate) fn producers(&self) -> Result<Vec<ProducerState>, PartitionError> {
         if self.is_lost() {
             return Err(PartitionError::Storage);
