@@ -74,6 +74,7 @@ impl Followers {
         broker_epoch: BrokerEpoch,
         position: Option<Position>,
     ) -> bool {
+        let is_member = self.maximal_isr().any(|follower| follower.node == node);
         let follower = self.all.iter_mut().find(|follower| follower.node == node);
         let Some(follower) =
             follower.filter(|follower| follower.broker_epoch <= Some(broker_epoch))
@@ -86,7 +87,7 @@ impl Followers {
             position.map(|it| (it.log_end.offset, it.durable, it.durable_start, it.compacted))
         };
         let is_overtaken = follower.broker_epoch == Some(broker_epoch)
-            && follower.is_in_isr
+            && is_member
             && order(position) < order(follower.position);
         if !is_overtaken {
             (follower.broker_epoch, follower.position) = (Some(broker_epoch), position);

@@ -70,7 +70,8 @@ enum ReplicationState {
         leader_epoch: LeaderEpoch,
         partition_epoch: i32,
         log_end: Offset,
-        /// Without the high watermark, which followers hear of with the next records.
+        /// Without the two that fetches move. See
+        /// [`LeaderSession::on_changed`](ottla_replication::fetch::LeaderSession::on_changed).
         offsets: LeaderOffsets,
         deleted_by_all: Option<Offset>,
     },
@@ -291,7 +292,11 @@ impl ReplicationState {
                 leader_epoch: assignment.leader_epoch,
                 partition_epoch: assignment.partition_epoch,
                 log_end: replica.log().end_offset(),
-                offsets: LeaderOffsets { high_watermark: Offset::ZERO, ..offsets },
+                offsets: LeaderOffsets {
+                    high_watermark: Offset::ZERO,
+                    compacted_by_all: Offset::ZERO,
+                    ..offsets
+                },
                 deleted_by_all: replica.deleted_by_all(),
             },
             None => replica.position().map_or(Self::Idle, Self::Following),

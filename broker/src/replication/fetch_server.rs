@@ -179,6 +179,11 @@ impl FetchSession {
         };
         if answer.is_up_to_date() {
             idle.insert(id, changed);
+            if !is_in_isr {
+                // A late report on the follower's other connection may replace this position, and
+                // would keep it out of the ISR until the next write.
+                round.defer(id);
+            }
         }
         if !round.wants(id, &answer) {
             return;

@@ -91,9 +91,12 @@ impl LeaderSession {
         Ok(())
     }
 
-    /// Says that the partition's replica has changed in more than its high watermark. This is
-    /// needed only after the replica gave no answer, or one that was [up to
-    /// date](Answer::is_up_to_date).
+    /// Says that the partition's replica has changed. This is needed only after the replica gave no
+    /// answer, or one that was [up to date](Answer::is_up_to_date).
+    ///
+    /// Leave out changes of `high_watermark` and `compacted_by_all`, which the session looks for at
+    /// its deadline. Answering moves those, so two sessions of one follower would wake each other
+    /// without end.
     pub fn on_changed(&mut self, partition: PartitionId) {
         if let Some(followed) = self.partitions.get_mut(&partition)
             && !mem::replace(&mut followed.is_due, true)
@@ -175,7 +178,7 @@ impl<B> Round<'_, B> {
         self.response.answers.push(PartitionAnswer { partition, answer });
     }
 
-    /// Says that the partition's batches could not be read. It is due again at the deadline.
+    /// Makes the partition due again at the deadline, as when its batches could not be read.
     pub fn defer(&mut self, partition: PartitionId) {
         self.session.deferred.insert(partition);
     }
@@ -196,8 +199,9 @@ impl<B> Round<'_, B> {
         // DeleteRecords waits until the follower has the new log start offset.
         let known_start = last_sent.map_or(position.durable_start, |sent| sent.start);
         let is_wanted = is_new && (self.is_at_deadline || answer.offsets.start > known_start);
-        // A slower follower may yet move the high watermark, and nobody tells the session of that.
-        let may_rise = answer.offsets.high_watermark < position.log_end.offset;
+        // A slower follower may yet move these, and nobody tells the session of that.
+        let may_rise = answer.offsets.high_watermark < position.log_end.offset
+            || answer.offsets.compacted_by_all < answer.offsets.compacted;
         if may_rise || (is_new && !is_wanted) {
             self.defer(partition);
         }

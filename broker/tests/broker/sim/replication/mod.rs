@@ -64,7 +64,7 @@ fn simulate(settings: &[(&str, &str)], script: impl AsyncFnOnce(&Fleet) + 'stati
 }
 
 fn builder(node: usize, voters: &str) -> ConfigBuilder {
-    (Config::builder().node_id(node as i32).data_dir("/a").peers(voters))
+    (Config::builder().node_id(node as i32).set("log.dirs", "/a").peers(voters))
         .listen("0.0.0.0:9092")
         .advertise(&format!("n{node}:9092"))
         .cluster_listen("0.0.0.0:9093")
