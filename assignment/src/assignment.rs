@@ -1,4 +1,4 @@
-//! The answer: each member's partitions.
+//! An assignor's result: each member's partitions.
 
 use std::collections::BTreeMap;
 

@@ -1,4 +1,4 @@
-//! The question: which topics there are, and who wants and holds what.
+//! An assignor's input: which topics there are, and who wants and holds what.
 
 use std::collections::BTreeMap;
 

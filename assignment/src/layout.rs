@@ -1,4 +1,4 @@
-//! A group in numbers, which is how the strategies see it. Members are numbered in the Java
+//! A group in numbers, which is how the assignors see it. Members are numbered in the Java
 //! client's order, and partitions straight through all the topics.
 
 use std::cmp::Ordering;
@@ -11,15 +11,16 @@ pub(crate) struct Layout<'a, T> {
     pub(crate) members: Vec<&'a Member<T>>,
     /// Those that somebody subscribes to, in order.
     pub(crate) topics: Vec<Topic<'a, T>>,
-    /// For each set of members that is the audience of a topic, their numbers in order. Topics
+    /// For each set of members that subscribes to some topic, their numbers in order. Topics
     /// share these, so a group whose members all want the same has just one.
-    pub(crate) audiences: Vec<Vec<usize>>,
+    pub(crate) subscriber_sets: Vec<Vec<usize>>,
 }
 
 pub(crate) struct Topic<'a, T> {
     key: &'a T,
     pub(crate) partitions: Range<usize>,
-    pub(crate) audience: usize,
+    /// An index into [`Layout::subscriber_sets`].
+    pub(crate) subscriber_set: usize,
 }
 
 impl<'a, T: Ord> Layout<'a, T> {
@@ -43,21 +44,25 @@ impl<'a, T: Ord> Layout<'a, T> {
         }
 
         let classes: Vec<_> = classes.into_values().collect();
-        let mut layout = Self { members, topics: Vec::new(), audiences: Vec::new() };
-        let mut audience_of = BTreeMap::new();
+        let mut layout = Self { members, topics: Vec::new(), subscriber_sets: Vec::new() };
+        let mut set_of = BTreeMap::new();
         for ((key, &count), wanted_by) in known.into_iter().zip(&classes_of_topic) {
             if wanted_by.is_empty() {
                 continue;
             }
-            let audience = *audience_of.entry(wanted_by).or_insert_with(|| {
-                let mut audience: Vec<_> =
+            let subscriber_set = *set_of.entry(wanted_by).or_insert_with(|| {
+                let mut subscribers: Vec<_> =
                     wanted_by.iter().flat_map(|&class| &classes[class]).copied().collect();
-                audience.sort_unstable();
-                layout.audiences.push(audience);
-                layout.audiences.len() - 1
+                subscribers.sort_unstable();
+                layout.subscriber_sets.push(subscribers);
+                layout.subscriber_sets.len() - 1
             });
             let first = layout.partition_count();
-            layout.topics.push(Topic { key, partitions: first..first + count as usize, audience });
+            layout.topics.push(Topic {
+                key,
+                partitions: first..first + count as usize,
+                subscriber_set,
+            });
         }
         layout
     }
@@ -72,15 +77,15 @@ impl<'a, T: Ord> Layout<'a, T> {
         self.topics[topic].partitions.clone().nth(usize::try_from(partition).ok()?)
     }
 
-    /// Puts the names back. `holders` has the member, if any, that gets each partition.
-    pub(crate) fn assignment(&self, holders: &[Option<usize>]) -> Assignment<T>
+    /// Puts the names back. `assignees` has the member, if any, that gets each partition.
+    pub(crate) fn assignment(&self, assignees: &[Option<usize>]) -> Assignment<T>
     where
         T: Clone,
     {
         let mut shares = vec![Vec::new(); self.members.len()];
         for topic in &self.topics {
-            for (holder, partition) in holders[topic.partitions.clone()].iter().zip(0..) {
-                if let Some(member) = *holder {
+            for (assignee, partition) in assignees[topic.partitions.clone()].iter().zip(0..) {
+                if let Some(member) = *assignee {
                     shares[member].push((topic.key.clone(), partition));
                 }
             }

@@ -1,4 +1,4 @@
-//! Shares the partitions of topics among the members of a consumer group.
+//! Kafka's partition assignors, which share the partitions of topics among a group's members.
 //!
 //! Describe a [`Group`], pick a [`Strategy`], and read each member's share from the [`Assignment`].
 //! There is no I/O, clock or randomness: the same group gives the same result, in whatever order it
@@ -22,14 +22,14 @@
 //! ```
 
 mod assignment;
+mod assignor;
 mod group;
 mod layout;
 mod sticky;
-mod strategy;
 
 pub use assignment::Assignment;
+pub use assignor::Strategy;
 pub use group::{Group, Member};
-pub use strategy::Strategy;
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]

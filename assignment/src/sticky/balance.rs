@@ -3,9 +3,9 @@
 //!
 //! Start with the whole group as one *block*, and try to give each member the average, rounded down
 //! or up. That is a flow from the pools to the members, and the cheapest one moves the least. If
-//! there is none, the failed flow shows why: some members are the only audience of more partitions
-//! than their part. An even assignment gives those members nothing else, so they and their pools
-//! become one block, the others a second, and each is solved in the same way.
+//! there is none, the failed flow shows why: some members are the only subscribers of more
+//! partitions than their part. An even assignment gives those members nothing else, so they and
+//! their pools become one block, the others a second, and each is solved in the same way.
 //!
 //! One half's loads are at least, and the other's at most, a value next to the average. So blocks
 //! nest no deeper than there are different loads, which is about √(2 × partitions) at worst.
@@ -14,11 +14,11 @@ use super::flow::{EdgeId, Network};
 
 pub(super) struct Pool {
     pub(super) size: usize,
-    /// The audience, in the members' order.
-    pub(super) takers: Vec<Taker>,
+    /// In the members' order.
+    pub(super) subscribers: Vec<Subscriber>,
 }
 
-pub(super) struct Taker {
+pub(super) struct Subscriber {
     pub(super) member: usize,
     /// How many of the pool's partitions it owns.
     pub(super) owned: usize,
@@ -27,13 +27,14 @@ pub(super) struct Taker {
 }
 
 impl Pool {
-    pub(super) fn new(audience: &[usize]) -> Self {
-        let takers = audience.iter().map(|&member| Taker { member, owned: 0, share: 0 });
-        Self { size: 0, takers: takers.collect() }
+    pub(super) fn new(subscribers: &[usize]) -> Self {
+        let subscribers =
+            subscribers.iter().map(|&member| Subscriber { member, owned: 0, share: 0 });
+        Self { size: 0, subscribers: subscribers.collect() }
     }
 }
 
-/// Sets every taker's share. Each pool must have partitions and an audience.
+/// Sets every subscriber's share. Each pool must have partitions and subscribers.
 pub(super) fn set_shares(pools: &mut [Pool], member_count: usize) {
     let whole = Block { pools: (0..pools.len()).collect(), members: (0..member_count).collect() };
     let mut blocks = vec![whole];
@@ -78,8 +79,8 @@ struct Attempt {
     network: Network,
     /// Into each pool: its partitions.
     supplies: Vec<EdgeId>,
-    /// From a pool to a taker, with their places.
-    takings: Vec<(usize, usize, EdgeId)>,
+    /// From a pool to a subscriber, with their indexes.
+    transfers: Vec<(usize, usize, EdgeId)>,
     /// Out of each member: the average rounded down, and one more.
     loads: Vec<(EdgeId, EdgeId)>,
 }
@@ -88,30 +89,30 @@ impl Attempt {
     fn make(block: &Block, pools: &[Pool]) -> Self {
         let first_member = block.pools.len();
         let mut network = Network::new(first_member + block.members.len());
-        let (mut supplies, mut takings, mut total) = (Vec::new(), Vec::new(), 0);
+        let (mut supplies, mut transfers, mut total) = (Vec::new(), Vec::new(), 0);
         for (node, &pool) in block.pools.iter().enumerate() {
-            let Pool { size, takers } = &pools[pool];
+            let Pool { size, subscribers } = &pools[pool];
             total += size;
             supplies.push(network.add(network.source(), node, *size, 0));
-            for (place, taker) in takers.iter().enumerate() {
-                let Ok(member) = block.members.binary_search(&taker.member) else { continue };
+            for (place, subscriber) in subscribers.iter().enumerate() {
+                let Ok(member) = block.members.binary_search(&subscriber.member) else { continue };
                 // Keeping a partition is free, and any other costs one.
-                for (capacity, cost) in [(taker.owned, 0), (usize::MAX, 1)] {
+                for (capacity, cost) in [(subscriber.owned, 0), (usize::MAX, 1)] {
                     if capacity > 0 {
                         let edge = network.add(node, first_member + member, capacity, cost);
-                        takings.push((pool, place, edge));
+                        transfers.push((pool, place, edge));
                     }
                 }
             }
         }
         // Evenness comes first, so going above the average costs more than any chain of moves.
-        let (average, dear) = (total / block.members.len(), block.members.len() as i64 + 1);
+        let (average, penalty) = (total / block.members.len(), block.members.len() as i64 + 1);
         let sink = network.sink();
         let loads = (first_member..first_member + block.members.len())
-            .map(|node| (network.add(node, sink, average, 0), network.add(node, sink, 1, dear)))
+            .map(|node| (network.add(node, sink, average, 0), network.add(node, sink, 1, penalty)))
             .collect();
         network.send_cheapest();
-        Self { network, supplies, takings, loads }
+        Self { network, supplies, transfers, loads }
     }
 
     /// If the flow is not even, marks the pools and members that cannot shed their excess.
@@ -128,8 +129,8 @@ impl Attempt {
     }
 
     fn record(&self, pools: &mut [Pool]) {
-        for &(pool, place, edge) in &self.takings {
-            pools[pool].takers[place].share += self.network.flow(edge);
+        for &(pool, place, edge) in &self.transfers {
+            pools[pool].subscribers[place].share += self.network.flow(edge);
         }
     }
 }

@@ -1,7 +1,7 @@
-//! The sticky strategies: settle who owns what, count what each member should get, then pick the
+//! The sticky assignors: settle who owns what, count what each member should get, then pick the
 //! partitions.
 //!
-//! Partitions with the same audience are interchangeable but for their owners. So they form one
+//! Partitions with the same subscribers are interchangeable but for their owners. So they form one
 //! *pool*, and the hard part, in [`balance`], deals in counts per pool.
 
 mod balance;
@@ -10,7 +10,7 @@ mod flow;
 use std::collections::VecDeque;
 
 use crate::layout::Layout;
-use balance::{Pool, Taker};
+use balance::{Pool, Subscriber};
 
 /// What the members say about one partition.
 #[derive(Clone, Copy)]
@@ -28,15 +28,15 @@ pub(crate) fn eager<T: Ord>(layout: &Layout<'_, T>) -> Vec<Option<usize>> {
 /// everything that is owned. The second target can only be as good.
 pub(crate) fn cooperative<T: Ord>(layout: &Layout<'_, T>) -> Vec<Option<usize>> {
     let claims = claims(layout);
-    let mut holders = target(layout, &claims);
-    for (holder, claim) in holders.iter_mut().zip(claims) {
-        holder.take_if(|holder| match claim {
+    let mut assignees = target(layout, &claims);
+    for (assignee, claim) in assignees.iter_mut().zip(claims) {
+        assignee.take_if(|assignee| match claim {
             Claim::Free => false,
-            Claim::Owned { member, .. } => member != *holder,
+            Claim::Owned { member, .. } => member != *assignee,
             Claim::Tied { .. } => true,
         });
     }
-    holders
+    assignees
 }
 
 /// A member that has left a topic still holds its partitions, so its claims count too.
@@ -69,12 +69,13 @@ impl Claim {
 }
 
 fn target<T>(layout: &Layout<'_, T>, claims: &[Claim]) -> Vec<Option<usize>> {
-    let mut pools: Vec<_> = layout.audiences.iter().map(|members| Pool::new(members)).collect();
+    let mut pools: Vec<_> =
+        layout.subscriber_sets.iter().map(|members| Pool::new(members)).collect();
     let mut contents = vec![Vec::new(); pools.len()];
     for topic in &layout.topics {
-        let pool = &mut pools[topic.audience];
+        let pool = &mut pools[topic.subscriber_set];
         pool.size += topic.partitions.len();
-        contents[topic.audience].extend(topic.partitions.clone());
+        contents[topic.subscriber_set].extend(topic.partitions.clone());
         for &claim in &claims[topic.partitions.clone()] {
             if let Some(owner) = owner_in(pool, claim) {
                 owner.owned += 1;
@@ -83,11 +84,11 @@ fn target<T>(layout: &Layout<'_, T>, claims: &[Claim]) -> Vec<Option<usize>> {
     }
     balance::set_shares(&mut pools, layout.members.len());
 
-    let mut holders = vec![None; claims.len()];
+    let mut assignees = vec![None; claims.len()];
     for (pool, partitions) in pools.into_iter().zip(contents) {
-        hand_out(pool, partitions, claims, &mut holders);
+        hand_out(pool, partitions, claims, &mut assignees);
     }
-    holders
+    assignees
 }
 
 /// Owners keep what fits their share. The rest is dealt in turn, which spreads each topic out.
@@ -95,29 +96,31 @@ fn hand_out(
     mut pool: Pool,
     mut partitions: Vec<usize>,
     claims: &[Claim],
-    holders: &mut [Option<usize>],
+    assignees: &mut [Option<usize>],
 ) {
-    let mut give = |partition: usize, taker: &mut Taker| {
-        holders[partition] = Some(taker.member);
-        taker.share -= 1;
+    let mut give = |partition: usize, subscriber: &mut Subscriber| {
+        assignees[partition] = Some(subscriber.member);
+        subscriber.share -= 1;
     };
     partitions.retain(|&partition| {
         let keeper = owner_in(&mut pool, claims[partition]).filter(|owner| owner.share > 0);
         keeper.map(|keeper| give(partition, keeper)).is_none()
     });
-    let mut turns: VecDeque<_> = pool.takers.into_iter().filter(|taker| taker.share > 0).collect();
+    let mut queue: VecDeque<_> =
+        pool.subscribers.into_iter().filter(|subscriber| subscriber.share > 0).collect();
     for partition in partitions {
-        let mut taker = turns.pop_front().expect("the shares of a pool add up to its size");
-        give(partition, &mut taker);
-        if taker.share > 0 {
-            turns.push_back(taker);
+        let mut subscriber = queue.pop_front().expect("the shares of a pool add up to its size");
+        give(partition, &mut subscriber);
+        if subscriber.share > 0 {
+            queue.push_back(subscriber);
         }
     }
 }
 
 /// The owner, if there is one and it still subscribes.
-fn owner_in(pool: &mut Pool, claim: Claim) -> Option<&mut Taker> {
+fn owner_in(pool: &mut Pool, claim: Claim) -> Option<&mut Subscriber> {
     let Claim::Owned { member, .. } = claim else { return None };
-    let place = pool.takers.binary_search_by_key(&member, |taker| taker.member).ok()?;
-    Some(&mut pool.takers[place])
+    let place =
+        pool.subscribers.binary_search_by_key(&member, |subscriber| subscriber.member).ok()?;
+    Some(&mut pool.subscribers[place])
 }
