@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use ottla_protocol::ErrorCode;
 use regex::bytes::{Regex, RegexBuilder};
 
-use crate::{Refusal, limits};
+use crate::{CoordinatorError, limits};
 
 /// Matches whole names, in time linear in their length.
 #[derive(Debug)]
@@ -16,10 +16,10 @@ impl Pattern {
     ///
     /// # Errors
     /// `INVALID_REGULAR_EXPRESSION` if it is not valid, or is over 16 KiB, or 2 MiB once compiled.
-    pub fn compile(source: &str) -> Result<Self, Refusal> {
+    pub fn compile(source: &str) -> Result<Self, CoordinatorError> {
         let refuse = |why: &str| {
             let message = format_args!("The regular expression {why}.");
-            Refusal::new(ErrorCode::INVALID_REGULAR_EXPRESSION, message)
+            CoordinatorError::new(ErrorCode::INVALID_REGULAR_EXPRESSION, message)
         };
         if source.len() > limits::PATTERN_BYTES {
             return Err(refuse(&format!("is longer than {} bytes", limits::PATTERN_BYTES)));
@@ -30,8 +30,8 @@ impl Pattern {
             let mut builder = RegexBuilder::new(&whole);
             builder.unicode(unicode).octal(true).size_limit(limits::COMPILED_PATTERN_BYTES).build()
         };
-        // Topic names are ASCII, and Unicode makes a class such as `\w` hundreds of times larger. So it is
-        // left to the patterns that name something outside ASCII.
+        // Topic names are ASCII, and Unicode makes a class such as `\w` hundreds of times larger.
+        // So it is left to the patterns that name something outside ASCII.
         match build(false).or_else(|_| build(true)) {
             Ok(regex) => Ok(Self(regex)),
             Err(regex::Error::CompiledTooBig(_)) => Err(refuse("is too complex")),
@@ -45,8 +45,8 @@ impl Pattern {
     }
 }
 
-/// Anchors `source`, and escapes what is plain text to RE2 but syntax to `regex`. `None` if it would
-/// close the group that anchors it.
+/// Anchors `source`, and escapes what is plain text to RE2 but syntax to `regex`. `None` if it
+/// would close the group that anchors it.
 fn translate(source: &str) -> Option<String> {
     /// What both read alike though it begins with a character that would be escaped: a count, a
     /// named class, or an escape with braces.
@@ -124,7 +124,7 @@ mod tests {
     fn a_pattern_that_is_malformed_or_huge_is_refused() {
         let long = "a".repeat(limits::PATTERN_BYTES + 1);
         for pattern in ["[", "(a", "a)(b", "*", "a\\", "(?=a)", "((a{1000}){1000}){1000}", &long] {
-            let code = Pattern::compile(pattern).err().map(|refusal| refusal.code);
+            let code = Pattern::compile(pattern).err().map(|error| error.code);
             assert_eq!(code, Some(ErrorCode::INVALID_REGULAR_EXPRESSION), "{pattern}");
         }
     }

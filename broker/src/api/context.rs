@@ -3,7 +3,7 @@
 use std::ops::Deref;
 use std::sync::Arc;
 
-use ottla_coordinator::command::TopicFilter;
+use ottla_coordinator::group::command::TopicFilter;
 use ottla_ids::TopicId;
 use ottla_network::{Peer, Purgatory, Watch};
 use ottla_protocol::ErrorCode;

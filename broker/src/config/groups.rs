@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use ottla_controller::Settings;
-use ottla_coordinator::ConsumerTiming;
+use ottla_coordinator::group::ConsumerTiming;
 
 use super::key::{FOR_EVER, Key};
 use super::layer::Layer;

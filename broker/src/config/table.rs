@@ -219,7 +219,7 @@ keys! {
     TRANSACTIONAL_ID_EXPIRATION: Duration = Spec::new("transactional.id.expiration.ms", Int(1, INT),
         "How long an unused transactional id is remembered").default("604800000");
     MAX_TRANSACTIONAL_IDS: usize = Spec::new("max.transactional.ids.per.node", Int(1, INT),
-        "Near this, finished transactional ids are evicted, and at it new ones wait. Ottla's own")
+        "Near this, idle transactional ids are evicted, and at it new ones wait. Ottla's own")
         .default("100000");
     TRANSACTIONS_PARTITIONS: i32 = Spec::new("transaction.state.log.num.partitions", Int(1, 10_000),
         "Partitions that `__transaction_state` is created with").default("50");

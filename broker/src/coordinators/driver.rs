@@ -1,4 +1,4 @@
-//! The life of one shard: load, then take requests, append their records and report the commits.
+//! The task of one shard: load, then take requests, append their records and await the commits.
 
 use std::convert::Infallible;
 use std::pin::pin;
@@ -8,49 +8,57 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use futures_util::stream::{FuturesOrdered, FuturesUnordered};
 use ottla_coordinator::WriteError;
-use ottla_network::WaitList;
-use ottla_protocol::ErrorCode;
-use ottla_record::{Offset, ValidBatch};
-use tokio::sync::mpsc;
+use ottla_coordinator::runtime::{Loader, PendingBatch};
+use ottla_ids::{LeaderEpoch, Offset, TopicId};
+use ottla_protocol::{ErrorCode, Str};
+use tokio::sync::{broadcast, mpsc};
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::alarms::Alarms;
-use super::door::Door;
-use super::load::{Fault, load};
-use super::{Machine, Term};
-use crate::partitions::{AppendOrigin, Commit, Partition, PartitionError, Partitions};
+use super::handle::{ShardHandle, ShardRequest, ShardSlot};
+use super::host::{Coordinator, ShardHost};
+use super::loader::{ShardError, load};
+use super::metadata::DeletedTopics;
+use super::runtime::CoordinatorRuntime;
+use super::timers::Timers;
+use crate::partitions::{AppendOrigin, Commit, Partition, PartitionError};
 
 /// How many requests may wait for a shard. Further senders wait for a place.
-const MAILBOX_LEN: usize = 256;
+const QUEUED_REQUESTS: usize = 256;
 const RELOAD_AFTER: Duration = Duration::from_secs(1);
 
-pub(super) struct Driver<M: Machine> {
-    pub(super) term: Term,
-    pub(super) partitions: Arc<Partitions>,
-    pub(super) shared: Arc<M::Shared>,
-    pub(super) door: Arc<Door<M>>,
-    /// The position in the metadata log by which the latest deletion of a topic had happened.
-    pub(super) deletions: WaitList,
+/// One leader epoch of one partition.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Leadership {
+    pub(super) topic: TopicId,
+    pub(super) index: i32,
+    pub(super) epoch: LeaderEpoch,
 }
 
-impl<M: Machine> Driver<M> {
-    /// Runs until it is dropped. After a fault only the log knows which writes took effect, so the
-    /// shard starts over from there.
+pub(super) struct Driver<C: Coordinator> {
+    pub(super) leadership: Leadership,
+    pub(super) runtime: Arc<CoordinatorRuntime<C>>,
+    pub(super) slot: Arc<ShardSlot<C::Machine>>,
+}
+
+impl<C: Coordinator> Driver<C> {
+    /// Runs until it is dropped. After an error only the log knows which writes took effect, so the
+    /// shard is loaded again.
     pub(super) async fn run(self) {
-        let (topic, partition) = (M::TOPIC, self.term.index);
-        let mut is_known_offline = false;
+        let (topic, partition) = (C::KIND.topic, self.leadership.index);
+        let mut has_failed = false;
         loop {
-            let Err(fault) = self.load_and_serve().await;
-            let is_news = self.door.shut() || !is_known_offline;
-            is_known_offline = true;
-            match fault {
-                Fault::Damaged { .. } | Fault::Partition(PartitionError::Damaged) => {
-                    tracing::error!(topic, partition, "its coordinator stays offline: {fault}");
+            let Err(error) = self.load_and_serve().await;
+            let has_just_gone_offline = self.slot.clear() || !has_failed;
+            has_failed = true;
+            match error {
+                ShardError::Damaged { .. } | ShardError::Partition(PartitionError::Damaged) => {
+                    tracing::error!(topic, partition, "its coordinator stays offline: {error}");
                     std::future::pending().await
                 }
-                Fault::Partition(PartitionError::NotLeading(_)) => {}
-                _ if is_news => {
-                    tracing::warn!(topic, partition, "its coordinator is offline: {fault}")
+                // The supervisor is about to stop this task.
+                ShardError::Partition(PartitionError::NotLeading(_)) => {}
+                _ if has_just_gone_offline => {
+                    tracing::warn!(topic, partition, "its coordinator is offline: {error}")
                 }
                 _ => {}
             }
@@ -58,82 +66,90 @@ impl<M: Machine> Driver<M> {
         }
     }
 
-    async fn load_and_serve(&self) -> Result<Infallible, Fault> {
-        let partition = self.partitions.opened(self.term.topic, self.term.index).await?;
-        let loader = load::<M>(&partition, self.term.epoch, self.partitions.cpu_pool()).await?;
-        // Starting removes what belongs to topics that are gone by now.
-        let pruned = self.partitions.position();
-        let machine = M::start(loader, self.term.epoch, self.shared.clone());
-        let (mailbox, requests) = mpsc::channel(MAILBOX_LEN);
-        self.door.open(mailbox);
-        Ok(self.serve(machine, &partition, requests, pruned).await?)
+    async fn load_and_serve(&self) -> Result<Infallible, ShardError> {
+        let (Leadership { topic, index, epoch }, partitions) =
+            (self.leadership, &self.runtime.partitions);
+        let partition = partitions.opened(topic, index).await?;
+        let loader = load(&partition, epoch, partitions.cpu_pool()).await?;
+        Ok(self.serve(loader, &partition).await?)
     }
 
     async fn serve(
         &self,
-        mut machine: M,
+        loader: Loader<C::Machine>,
         partition: &Arc<Partition>,
-        mut requests: mpsc::Receiver<M::Request>,
-        pruned: u64,
     ) -> Result<Infallible, PartitionError> {
-        let mut alarms = Alarms::new(Instant::now().into_std());
-        let mut timer = pin!(sleep(Duration::ZERO));
-        let mut deletion = self.deletions.watch(pruned as i64 + 1);
+        // Before the shard starts and looks for deleted topics, so that none falls in between.
+        let deletions = self.runtime.deletions.subscribe();
+        let mut host = ShardHost::new(loader, &self.runtime);
+        let (sender, mut requests) = mpsc::channel(QUEUED_REQUESTS);
+        let leader_epoch = self.leadership.epoch;
+        self.slot.fill(ShardHandle { leader_epoch, requests: sender });
+
+        let perform = |key: Str, action| async move {
+            let task = self.runtime.coordinator.perform(&key, action, leader_epoch).await;
+            ShardRequest::Task(key, task)
+        };
+        let mut timers = Timers::new(Instant::now().into_std());
+        let mut next_timer = pin!(sleep(Duration::ZERO));
+        let mut deletion = pin!(next_deletion(deletions));
         let mut commits = FuturesOrdered::new();
-        let mut errands = FuturesUnordered::new();
+        let mut actions = FuturesUnordered::new();
         loop {
-            while let Some((batch, decided_at)) = machine.poll_batch() {
-                match self.append(partition, &batch, decided_at).await? {
-                    Ok((end, commit)) => {
-                        machine.appended(Ok(end));
-                        commits.push_back(committed(end, commit));
-                    }
-                    Err(refusal) => machine.appended(Err(refusal)),
-                }
+            while let Some(batch) = host.poll_batch() {
+                let appended = self.append(partition, &batch).await?.map(|(end, commit)| {
+                    commits.push_back(committed(end, commit));
+                    end
+                });
+                host.update(|shard, env| shard.on_appended(appended, env));
             }
-            machine.flush(|key, deadline| alarms.set(key, deadline));
-            errands.extend(std::iter::from_fn(|| machine.poll_errand()));
-            let next_check = alarms.next_check().map(Instant::from_std);
-            if let Some(next_check) = next_check.filter(|&at| at != timer.deadline()) {
-                timer.set(sleep_until(next_check));
+            host.flush(&mut timers, |key, action| actions.push(perform(key, action)));
+            let next_check = timers.next_check().map(Instant::from_std);
+            if let Some(next_check) = next_check.filter(|&at| at != next_timer.deadline()) {
+                next_timer.set(sleep_until(next_check));
             }
 
-            // A shard that always has work must still let the others run.
+            // A shard that always has work must still let the others on its thread run.
             tokio::task::coop::consume_budget().await;
             tokio::select! {
                 biased;
-                Ok(()) = &mut deletion => {
-                    deletion = self.deletions.watch(self.partitions.position() as i64 + 1);
-                    machine.forget_deleted_topics();
+                (deleted, deletions) = &mut deletion => {
+                    deletion.set(next_deletion(deletions));
+                    host.update(|shard, env| C::on_topics_deleted(shard, &deleted, env));
                 }
-                Some(end) = commits.next() => machine.committed(end?),
-                Some(done) = errands.next() => machine.handle(done),
-                () = &mut timer, if next_check.is_some() => {}
-                Some(request) = requests.recv() => machine.handle(request),
+                Some(end) = commits.next() => {
+                    let end = end?;
+                    host.update(|shard, env| shard.on_committed(end, env));
+                }
+                Some(task) = actions.next() => host.handle(task),
+                () = &mut next_timer, if next_check.is_some() => {}
+                Some(request) = requests.recv() => host.handle(request),
             }
-            // Requests that wait together share a batch. They also go before the alarms, so that no
-            // session ends for a heartbeat that has arrived.
+            // Requests that wait together share a batch. They also go before the timers, so that no
+            // session ends for want of a heartbeat that has arrived.
             let now = Instant::now().into_std();
             let waiting = std::iter::from_fn(|| requests.try_recv().ok());
-            waiting.take(MAILBOX_LEN).for_each(|request| machine.handle(request));
-            while let Some(key) = alarms.pop_due(now) {
-                machine.wake(&key);
+            waiting.take(QUEUED_REQUESTS).for_each(|request| host.handle(request));
+            while let Some(key) = timers.pop_due(now) {
+                host.update(|shard, env| shard.on_timer(&key, env));
             }
         }
     }
 
-    /// The outer error leaves it open whether the batch is in the log.
+    /// Gives where the batch ends, and the wait for its commit. After the inner error the batch is
+    /// certainly not in the log, and after the outer one that is unknown.
     async fn append(
         &self,
         partition: &Arc<Partition>,
-        batch: &ValidBatch,
-        decided_at: Option<Offset>,
+        PendingBatch { batch, decided_at }: &PendingBatch,
     ) -> Result<Result<(Offset, Option<Commit>), WriteError>, PartitionError> {
         let origin = match batch.header().is_control() {
-            true => AppendOrigin::Marker { epoch: Some(self.term.epoch), decided_at },
-            false => AppendOrigin::Coordinator(self.term.epoch),
+            true => {
+                AppendOrigin::Marker { epoch: Some(self.leadership.epoch), decided_at: *decided_at }
+            }
+            false => AppendOrigin::Coordinator(self.leadership.epoch),
         };
-        match partition.append(batch, origin, self.partitions.now_ms()).await {
+        match partition.append(batch, origin, self.runtime.partitions.now_ms()).await {
             Ok(written) => {
                 let end = written.base_offset.get() + i64::from(batch.header().record_count());
                 Ok(Ok((Offset::new(end), written.commit)))
@@ -157,4 +173,13 @@ async fn committed(end: Offset, commit: Option<Commit>) -> Result<Offset, Partit
         commit.wait().await?;
     }
     Ok(end)
+}
+
+/// Owns the receiver, so that one wait can outlast many turns of the driver's loop. Each new wait
+/// takes a lock that all shards share.
+async fn next_deletion(
+    mut deletions: broadcast::Receiver<DeletedTopics>,
+) -> (DeletedTopics, broadcast::Receiver<DeletedTopics>) {
+    // The runtime keeps the channel open, so an error means that the shard has missed deletions.
+    (deletions.recv().await.unwrap_or(DeletedTopics::Unknown), deletions)
 }

@@ -123,7 +123,7 @@ impl Running {
         }
 
         let (groups, transactions) =
-            self.start_coordinators(&config, &host, &partitions, &quorum, peers)?;
+            self.start_coordinators(&config, &host, &partitions, &quorum, &peers).await?;
         if let Some(listener) = transactions_lane {
             self.transactions_lane = Some(transactions.serve_peers(&host, listener).await?);
         }
@@ -293,21 +293,27 @@ impl Running {
         Ok(())
     }
 
-    fn start_coordinators(
+    async fn start_coordinators(
         &mut self,
         config: &Config,
         host: &Host,
         partitions: &Arc<Partitions>,
         quorum: &Quorum,
-        peers: Peers,
+        peers: &Peers,
     ) -> Result<(GroupCoordinator, TransactionCoordinator), Cause> {
         let (partitions, quorum) = (partitions.clone(), quorum.clone());
         let groups =
             GroupCoordinator::new(host.clone(), partitions.clone(), quorum.clone(), config);
-        let transactions =
-            TransactionCoordinator::new(partitions, quorum, peers, groups.clone(), config);
-        self.coordinators.push(host.spawn("groups", groups.clone().run())?);
-        self.coordinators.push(host.spawn("transactions", transactions.clone().run())?);
+        let transactions = TransactionCoordinator::new(
+            host.clone(),
+            partitions,
+            quorum,
+            peers,
+            groups.clone(),
+            config,
+        );
+        groups.start(&mut self.coordinators).await?;
+        transactions.start(&mut self.coordinators).await?;
         Ok((groups, transactions))
     }
 

@@ -38,6 +38,12 @@ pub struct Asker<'a> {
 }
 
 impl Acls {
+    /// True only if the two are equal, and always if one is an unchanged clone of the other. Unlike
+    /// `==`, it takes constant time.
+    pub fn is_same_version_as(&self, other: &Self) -> bool {
+        self.tree.ptr_eq(&other.tree)
+    }
+
     /// What the rules say: any that denies wins, and without one that allows the answer is no too.
     /// `None` if no rule applies to the resource, for anyone.
     pub fn judge(

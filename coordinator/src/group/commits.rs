@@ -6,33 +6,34 @@ use ottla_protocol::consumer_offsets::OffsetCommitValue;
 use ottla_protocol::offset_fetch::TopicOffsets;
 use ottla_protocol::{ErrorCode, Str};
 
-use super::Group;
-use crate::command::{CommitOffsets, FetchOffsets, Identity, NewOffset};
+use super::command::{CommitOffsets, FetchOffsets, MemberIdentity, NewOffset};
+use super::context::GroupContext;
+use super::record::Record;
+use super::{Group, Membership};
 use crate::limits;
-use crate::record::Record;
-use crate::turn::Turn;
-use crate::writes::Kind;
 
 impl Group {
     pub(super) fn commit(
         &mut self,
         commit: &CommitOffsets,
-        turn: &mut Turn<'_>,
+        cx: &mut GroupContext<'_>,
     ) -> Result<Vec<ErrorCode>, ErrorCode> {
-        self.check_committer(commit, turn)?;
+        self.check_committer(commit, cx)?;
         let (mut latest, mut results) = (BTreeMap::new(), Vec::new());
         for new in &commit.offsets {
-            let topic = self.check_offset(new, turn);
+            let topic = self.check_offset(new, cx);
             latest.extend(topic.map(|topic| ((topic, new.partition), new)));
             results.push(topic.err().unwrap_or(ErrorCode::NONE));
         }
-        let excess = turn.group_id.len().saturating_sub(limits::SHORT_ID_BYTES);
+        let excess = cx.key.len().saturating_sub(limits::SHORT_ID_BYTES);
         if excess * latest.len() > limits::REPEATED_ID_BYTES {
             return Err(ErrorCode::INVALID_COMMIT_OFFSET_SIZE);
         }
-        turn.draft.kind = commit.producer.map_or(Kind::Plain, Kind::Pending);
+        if let Some(producer) = commit.producer {
+            cx.join_transaction(producer);
+        }
         for ((topic, _), new) in latest {
-            write_offset(topic, new, commit.retention_ms, turn);
+            write_offset(topic, new, commit.retention_ms, cx);
         }
         Ok(results)
     }
@@ -40,12 +41,14 @@ impl Group {
     pub(super) fn fetch(
         &self,
         fetch: &FetchOffsets,
-        turn: &Turn<'_>,
+        cx: &GroupContext<'_>,
     ) -> Result<Vec<TopicOffsets>, ErrorCode> {
-        if let (Some(consumer), Some((member_id, epoch))) = (&self.consumer, &fetch.member) {
+        if let (Membership::Consumer(consumer), Some((member_id, epoch))) =
+            (&self.membership, &fetch.member)
+        {
             consumer.check_fetcher(member_id, *epoch)?;
         }
-        let topics = turn.context.topics;
+        let topics = cx.env.topics;
         let of_topic =
             |(name, partitions): &(Str, Vec<i32>)| self.offsets.fetch(name, partitions, topics);
         let mut found = match &fetch.topics {
@@ -61,35 +64,40 @@ impl Group {
     fn check_committer(
         &mut self,
         commit: &CommitOffsets,
-        turn: &mut Turn<'_>,
+        cx: &mut GroupContext<'_>,
     ) -> Result<(), ErrorCode> {
-        // Older transactional clients cannot name a member. Only their producer's epoch fences them.
-        let Identity { member_id, instance_id } = &commit.identity;
-        let is_nameless =
+        // Older transactional clients cannot name a member. Only their producer's epoch fences
+        // them.
+        let MemberIdentity { member_id, instance_id } = &commit.identity;
+        let is_anonymous =
             commit.producer.is_some() && member_id.is_empty() && instance_id.is_none();
-        if commit.epoch < 0 && (is_nameless || self.member_count() == 0) {
+        if commit.epoch < 0 && (is_anonymous || self.member_count() == 0) {
             return Ok(());
         }
-        match (&mut self.classic, &self.consumer) {
-            (Some(classic), _) => classic.check_committer(commit, turn),
-            (_, Some(consumer)) => consumer.check_committer(commit),
-            (None, None) if !self.offsets.is_empty() => Err(ErrorCode::UNKNOWN_MEMBER_ID),
-            (None, None) if commit.knows_member_epochs => Err(ErrorCode::GROUP_ID_NOT_FOUND),
-            (None, None) => Err(ErrorCode::ILLEGAL_GENERATION),
+        match &mut self.membership {
+            Membership::Classic(classic) => classic.check_committer(commit, cx),
+            Membership::Consumer(consumer) => consumer.check_committer(commit),
+            Membership::Simple if !self.offsets.is_empty() => Err(ErrorCode::UNKNOWN_MEMBER_ID),
+            Membership::Simple if commit.knows_member_epochs => Err(ErrorCode::GROUP_ID_NOT_FOUND),
+            Membership::Simple => Err(ErrorCode::ILLEGAL_GENERATION),
         }
     }
 
     /// Gives the name of the offset's topic.
-    fn check_offset<'a>(&self, new: &NewOffset, turn: &Turn<'a>) -> Result<&'a str, ErrorCode> {
+    fn check_offset<'a>(
+        &self,
+        new: &NewOffset,
+        cx: &GroupContext<'a>,
+    ) -> Result<&'a str, ErrorCode> {
         // The topic may have been deleted while the commit was queued.
-        let topic = turn.context.topics.by_id(new.topic_id);
+        let topic = cx.env.topics.by_id(new.topic_id);
         let topic = topic.filter(|topic| (0..topic.partitions).contains(&new.partition));
         let topic = topic.ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)?;
-        if new.metadata.len() > turn.settings.max_offset_metadata_bytes {
+        if new.metadata.len() > cx.settings.max_offset_metadata_bytes {
             return Err(ErrorCode::OFFSET_METADATA_TOO_LARGE);
         }
         let is_larger = |old: &OffsetCommitValue| new.metadata.len() > old.metadata.len();
-        if !turn.context.has_room_to_grow
+        if !cx.env.has_room_to_grow
             && self.offsets.get(topic.name, new.partition).is_none_or(is_larger)
         {
             return Err(ErrorCode::POLICY_VIOLATION);
@@ -98,8 +106,13 @@ impl Group {
     }
 }
 
-fn write_offset(topic: &str, new: &NewOffset, retention_ms: Option<i64>, turn: &mut Turn<'_>) {
-    let now_ms = turn.context.wall_ms;
+fn write_offset(
+    topic: &str,
+    new: &NewOffset,
+    retention_ms: Option<i64>,
+    cx: &mut GroupContext<'_>,
+) {
+    let now_ms = cx.env.wall_ms;
     let common = OffsetCommitValue {
         offset: new.offset,
         metadata: new.metadata.clone(),
@@ -114,5 +127,5 @@ fn write_offset(topic: &str, new: &NewOffset, retention_ms: Option<i64>, turn: &
         None => OffsetCommitValue { leader_epoch: new.leader_epoch, ..common },
     };
     let topic = Str::copy_of(topic);
-    turn.write(Record::Offset { topic, partition: new.partition, value: Some(value) });
+    cx.write(Record::Offset { topic, partition: new.partition, value: Some(value) });
 }

@@ -1,262 +1,211 @@
-//! One group: its offsets, and beside them the state machine of the protocol that it speaks.
+//! The group coordinator's state machine: one group's offsets and its members.
+//!
+//! Heartbeats, deadlines and the joins of a classic rebalance live only in memory. All else changes
+//! by replay.
 
+mod classic;
+pub mod command;
 mod commits;
+mod consumer;
+mod context;
+mod membership;
+mod offsets;
+mod record;
 mod removal;
+#[cfg(feature = "replay-check")]
+mod replay_check;
+mod settings;
+mod subscription;
 mod views;
 
+use std::convert::Infallible;
 use std::time::Instant;
 
-use ottla_protocol::ErrorCode;
+use command::{Command, Reply};
+use context::GroupContext;
+use membership::Membership;
+use offsets::Offsets;
+use ottla_protocol::{ErrorCode, Str};
 use ottla_record::{Decision, ProducerId};
+use record::Record;
+pub use settings::{ConsumerTiming, GroupOverrides, Settings};
 pub use views::GroupSummary;
 
-use crate::classic::Classic;
-use crate::command::{ConsumerHeartbeat, Join, Leave};
-use crate::consumer::{self, Consumer};
-use crate::offsets::Offsets;
-use crate::record::Record;
-use crate::turn::{RETRY_AFTER, Step, Turn};
-use crate::{Answer, Command, Refusal, classic};
+use crate::runtime::{
+    AfterCommit, Environment, Event, RETRY_AFTER, RawRecord, RecordOrigin, Shard, StateMachine,
+    Usage, entry_bytes,
+};
+use crate::{CoordinatorError, LoadError};
 
-/// With neither state machine, it is what Kafka calls a simple group. It has both only while a
-/// loader is part of the way through a compacted log.
+/// One group, of either protocol or of none.
 #[derive(Debug, Default)]
-pub(crate) struct Group {
+pub struct Group {
     offsets: Offsets,
-    classic: Option<Box<Classic>>,
-    consumer: Option<Box<Consumer>>,
+    membership: Membership,
+    /// When its offsets are next checked against their retention. Set by its first event.
+    next_expiration: Option<Instant>,
 }
 
-/// What a group can be given a turn for.
+/// The upkeep of a group.
 #[derive(Debug)]
-#[expect(clippy::large_enum_variant, reason = "nearly all work is a command")]
-pub(crate) enum Work {
-    Command(Command),
-    /// It has been loaded.
-    Resume,
-    /// Its alarm rang at this time. Heartbeats that came later may still be queued, so later
-    /// deadlines have not been missed.
-    Wake(Instant),
-    /// Its last write other than a commit has been replayed, or refused.
-    Settled(Result<(), Refusal>),
-    /// Remove what has outlived the retention.
+pub enum Task {
+    /// Removes the offsets that have outlived their retention, and the group if it is then empty.
     Expire,
-    /// Remove the offsets of deleted topics, and give a topic id to those that lack one.
+    /// Removes the offsets of deleted topics, and gives a topic id to those that lack one.
     Prune,
 }
 
-/// What work depends on and what it changes, which decides what it must wait for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Access {
-    /// Writes nothing, and may be answered from what is committed.
-    Read,
-    /// Depends on the members and changes offsets, so commits do not wait for each other.
-    Commit,
-    /// Depends on the members and changes them. It need not wait for commits: whoever is handed a
-    /// partition hears so from a later record, and by then they have been replayed.
-    Change,
-    /// Depends on everything.
-    Removal,
+impl Shard<Group> {
+    /// Removes the offsets of deleted topics. Only groups that use a name for which
+    /// `may_be_deleted` holds are searched for them.
+    pub fn on_topics_deleted(
+        &mut self,
+        may_be_deleted: impl Fn(&str) -> bool,
+        env: Environment<'_>,
+    ) {
+        // A group that is not idle may have an uncommitted offset of such a topic.
+        let affected = self.iter_with_idleness().filter(|(_, group, is_idle)| {
+            !is_idle || group.offsets.topics().any(|name| may_be_deleted(name))
+        });
+        for id in Vec::from_iter(affected.map(|(id, ..)| id.clone())) {
+            self.run_task(&id, Task::Prune, env);
+        }
+    }
 }
 
-impl Work {
-    pub(crate) fn access(&self) -> Access {
-        use Command::*;
-        match self {
-            Self::Command(Heartbeat(_) | FetchOffsets(_)) => Access::Read,
-            Self::Command(DescribeClassic(_) | DescribeConsumer(_)) => Access::Read,
-            Self::Command(CommitOffsets(_)) => Access::Commit,
-            Self::Command(Join(_) | Synchronize(_) | Leave(_) | ConsumerHeartbeat(_)) => {
-                Access::Change
+impl StateMachine for Group {
+    type Settings = Settings;
+    type Command = Command;
+    type Reply = Reply;
+    type Task = Task;
+    type Action = Infallible;
+    type Record = Record;
+
+    fn decode(record: RawRecord) -> Result<Option<(Str, Record)>, LoadError> {
+        Ok(Record::decode(record)?)
+    }
+
+    fn replay(&mut self, record: Record, origin: RecordOrigin) {
+        match record {
+            Record::Offset { topic, partition, value } => {
+                self.offsets.replay(&topic, partition, value, origin.transaction);
             }
-            Self::Resume | Self::Wake(_) | Self::Settled(_) => Access::Change,
-            Self::Command(DeleteOffsets(_) | DeleteGroup(_)) => Access::Removal,
-            Self::Expire | Self::Prune => Access::Removal,
+            Record::Classic(value) => self.membership.replay_classic(value),
+            Record::Consumer(record) => self.membership.replay_consumer(record),
         }
+    }
+
+    fn replay_marker(&mut self, producer: ProducerId, decision: Decision) {
+        self.offsets.end_transaction(producer, decision);
+    }
+
+    fn admit(
+        command: &Command,
+        queued: Option<usize>,
+        env: Environment<'_>,
+    ) -> Result<(), CoordinatorError> {
+        if queued.is_some() || !command.may_create_group() {
+            Ok(())
+        } else if !env.has_room_for_key {
+            let message = "This broker coordinates as many groups as its settings allow.";
+            Err(CoordinatorError::new(ErrorCode::POLICY_VIOLATION, message))
+        } else if !env.has_room_to_grow {
+            Err(CoordinatorError::group_memory_full())
+        } else {
+            Ok(())
+        }
+    }
+
+    fn handle_command(
+        &mut self,
+        command: &Command,
+        cx: &mut GroupContext<'_>,
+    ) -> Result<AfterCommit<Reply>, CoordinatorError> {
+        let result = self.dispatch(command, cx);
+        self.after_handling(cx);
+        result
+    }
+
+    fn handle_event(&mut self, event: &Event<Task>, cx: &mut GroupContext<'_>) -> AfterCommit {
+        let mut next = AfterCommit::Nothing;
+        match event {
+            Event::Loaded => {
+                self.membership.on_loaded(cx);
+                cx.enqueue(Task::Prune);
+            }
+            Event::Timer(fired_at) => {
+                next = self.membership.on_timer(*fired_at, cx);
+                if self.next_expiration.take_if(|due| *due <= cx.now()).is_some() {
+                    cx.enqueue(Task::Expire);
+                }
+            }
+            Event::Written(result) => {
+                self.membership.on_written(result, cx);
+                if result.is_err() {
+                    cx.wake_by(cx.now() + RETRY_AFTER);
+                }
+            }
+            Event::Task(Task::Expire) => next = self.expire(cx),
+            Event::Task(Task::Prune) => next = self.prune(cx),
+        }
+        self.after_handling(cx);
+        next
+    }
+
+    fn exists(&self) -> bool {
+        !matches!(self.membership, Membership::Simple) || !self.offsets.is_empty()
+    }
+
+    /// Costs the same in a group of any size.
+    fn usage(&self, id: &str) -> Usage {
+        let held_bytes = self.offsets.held_bytes() + self.membership.held_bytes();
+        Usage { keys: 1, size: entry_bytes::<Self>() + id.len() + held_bytes }
     }
 }
 
 impl Group {
-    pub(crate) fn exists(&self) -> bool {
-        self.classic.is_some() || self.consumer.is_some() || !self.offsets.is_empty()
-    }
-
-    /// Roughly the memory that it takes. Costs the same in a group of any size.
-    pub(crate) fn held_bytes(&self) -> usize {
-        let classic = self.classic.as_ref().map_or(0, |classic| classic.held_bytes());
-        let consumer = self.consumer.as_ref().map_or(0, |consumer| consumer.held_bytes());
-        self.offsets.held_bytes() + classic + consumer
-    }
-
-    /// `producer` is that of the record's transaction, if it has one.
-    pub(crate) fn replay(&mut self, record: Record, producer: Option<ProducerId>) {
-        match record {
-            Record::Offset { topic, partition, value } => {
-                self.offsets.replay(&topic, partition, value, producer)
-            }
-            Record::Classic(Some(value)) => self.classic.get_or_insert_default().replay(value),
-            Record::Classic(None) => self.classic = None,
-            Record::Consumer(record) => {
-                self.consumer.get_or_insert_default().replay(record);
-                self.consumer.take_if(|consumer| consumer.is_vacant());
-            }
-        }
-    }
-
-    pub(crate) fn end_transaction(&mut self, producer: ProducerId, decision: Decision) {
-        self.offsets.end_transaction(producer, decision);
-    }
-
-    /// All that replay has built, if anything.
-    pub(crate) fn durable(&self) -> Option<impl PartialEq> {
-        let classic = self.classic.as_ref().and_then(|classic| classic.durable());
-        let consumer = self.consumer.as_ref().map(|consumer| consumer.durable());
-        let is_any = classic.is_some() || consumer.is_some() || !self.offsets.is_empty();
-        is_any.then_some((&self.offsets, classic, consumer))
-    }
-
-    pub(crate) fn run(&mut self, work: &Work, turn: &mut Turn<'_>) -> Result<Step, Refusal> {
-        let step = match work {
-            Work::Command(command) => self.obey(command, turn),
-            Work::Expire => Ok(self.expire(turn)),
-            Work::Prune => Ok(self.prune(turn)),
-            Work::Resume => {
-                self.classic.iter_mut().for_each(|classic| classic.resume(turn));
-                self.consumer.iter_mut().for_each(|consumer| consumer.resume(turn));
-                Ok(Step::Done)
-            }
-            Work::Wake(rang_at) => {
-                self.classic.iter_mut().for_each(|classic| classic.wake(*rang_at, turn));
-                Ok(self
-                    .consumer
-                    .as_mut()
-                    .map_or(Step::Done, |consumer| consumer.wake(*rang_at, turn)))
-            }
-            Work::Settled(outcome) => {
-                self.classic.iter_mut().for_each(|classic| classic.settled(outcome, turn));
-                self.consumer.iter_mut().for_each(|consumer| consumer.settled(turn));
-                if outcome.is_err() {
-                    turn.wake_by(turn.now() + RETRY_AFTER);
-                }
-                Ok(Step::Done)
-            }
-        };
-        // Whatever removed the last member of the consumer protocol has been replayed by now. The
-        // alarm tries again if the log refuses.
-        if matches!(work, Work::Resume | Work::Wake(_) | Work::Settled(Ok(())))
-            && turn.draft.records.is_empty()
-            && let Some(consumer) = &self.consumer
-        {
-            consumer.downgrade(turn);
-        }
-        self.classic.take_if(|classic| classic.is_vacant());
-        step
-    }
-
-    fn obey(&mut self, command: &Command, turn: &mut Turn<'_>) -> Result<Step, Refusal> {
-        let answer = match command {
-            Command::Join(join) => return self.join(join, turn),
-            Command::Synchronize(sync) => match &mut self.consumer {
-                Some(consumer) => Answer::Synchronize(consumer.classic_sync(sync, turn)?),
-                None => return self.classic_mut()?.synchronize(sync, turn),
-            },
-            Command::DeleteOffsets(delete) => return self.delete_offsets(delete, turn),
-            Command::DeleteGroup(_) => return self.delete(turn),
-            Command::Heartbeat(beat) => match &mut self.consumer {
-                Some(consumer) => consumer.classic_heartbeat(beat, turn),
-                None => self.classic_mut()?.heartbeat(beat, turn),
-            }
-            .map(Answer::Heartbeat)?,
-            Command::Leave(leave) => Answer::Leave(self.leave(leave, turn)),
-            Command::ConsumerHeartbeat(beat) => self.consumer_heartbeat(beat, turn)?,
-            Command::CommitOffsets(commit) => Answer::CommitOffsets(self.commit(commit, turn)?),
-            Command::FetchOffsets(fetch) => Answer::FetchOffsets(self.fetch(fetch, turn)?),
-            Command::DescribeClassic(_) => Answer::DescribeClassic(self.describe_classic(turn)?),
-            Command::DescribeConsumer(_) => Answer::DescribeConsumer(self.describe_consumer(turn)?),
-        };
-        Ok(Step::Answer(answer))
-    }
-
-    fn join(&mut self, join: &Join, turn: &mut Turn<'_>) -> Result<Step, Refusal> {
-        classic::check_join(join, turn.settings)?;
-        let is_newcomer = join.identity.member_id.is_empty();
-        match &mut self.consumer {
-            Some(consumer) if consumer.member_count() > 0 => {
-                Ok(Step::Answer(Answer::Join(consumer.classic_join(join, turn)?)))
-            }
-            Some(consumer) if is_newcomer => {
-                consumer.write_tombstones(turn);
-                // The join may come to nothing, and retention must then go on from the same time.
-                classic::write_empty(
-                    consumer.emptied_at_ms().unwrap_or(turn.context.wall_ms),
-                    turn,
-                );
-                Ok(Step::Again)
-            }
-            None if is_newcomer => self.classic.get_or_insert_default().join(join, turn),
-            _ => self.classic_mut()?.join(join, turn),
-        }
-    }
-
-    fn consumer_heartbeat(
+    fn dispatch(
         &mut self,
-        beat: &ConsumerHeartbeat,
-        turn: &mut Turn<'_>,
-    ) -> Result<Answer, Refusal> {
-        consumer::check_heartbeat(beat)?;
-        let has_classic_consumers = (self.classic.as_ref()).is_some_and(|classic| {
-            classic.member_count() > 0 && *classic.protocol_type() == "consumer"
-        });
-        let response = match &mut self.consumer {
-            Some(consumer) => consumer.heartbeat(beat, turn)?,
-            // It may have stalled past its session, and its removal made the group classic again.
-            // Kafka says that there is no such group, which ends Java's consumer. This has it rejoin.
-            None if beat.epoch != 0 && has_classic_consumers => {
-                return Err(ErrorCode::UNKNOWN_MEMBER_ID.into());
+        command: &Command,
+        cx: &mut GroupContext<'_>,
+    ) -> Result<AfterCommit<Reply>, CoordinatorError> {
+        let reply = match command {
+            Command::JoinGroup(join) => return self.membership.join(join, cx),
+            Command::SyncGroup(sync) => return self.membership.sync(sync, cx),
+            Command::DeleteOffsets(delete) => return self.delete_offsets(delete, cx),
+            Command::DeleteGroup(_) => return self.delete(cx),
+            Command::Heartbeat(beat) => {
+                self.membership.heartbeat(beat, cx).map(Reply::Heartbeat)?
             }
-            None if beat.epoch != 0 => return Err(self.not_found("consumer")),
-            None => {
-                let mut consumer = match &self.classic {
-                    Some(classic) if classic.member_count() > 0 => {
-                        Consumer::upgrade(classic, turn)?
-                    }
-                    _ => Consumer::default(),
-                };
-                // Decided on a stand-in, so that a refusal converts nothing. Replay makes the real one.
-                let response = consumer.heartbeat(beat, turn)?;
-                if let Some(classic) = &mut self.classic {
-                    classic.release_parked(turn);
-                    turn.write(Record::Classic(None));
-                }
-                response
+            Command::LeaveGroup(leave) => Reply::LeaveGroup(self.membership.leave(leave, cx)),
+            Command::ConsumerHeartbeat(beat) => {
+                let response = self.membership.consumer_heartbeat(beat, cx)?;
+                Reply::ConsumerHeartbeat(response.ok_or_else(|| self.not_found("consumer"))?)
             }
+            Command::CommitOffsets(commit) => Reply::CommitOffsets(self.commit(commit, cx)?),
+            Command::FetchOffsets(fetch) => Reply::FetchOffsets(self.fetch(fetch, cx)?),
+            Command::DescribeClassic(_) => Reply::DescribeClassic(self.describe_classic(cx)?),
+            Command::DescribeConsumer(_) => Reply::DescribeConsumer(self.describe_consumer(cx)?),
         };
-        Ok(Answer::ConsumerHeartbeat(response))
+        Ok(AfterCommit::Reply(reply))
     }
 
-    fn leave(&mut self, leave: &Leave, turn: &mut Turn<'_>) -> Vec<ErrorCode> {
-        match (&mut self.classic, &mut self.consumer) {
-            (Some(classic), _) => classic.leave(&leave.members, turn),
-            (_, Some(consumer)) => consumer.remove(&leave.members, turn),
-            (None, None) => vec![ErrorCode::UNKNOWN_MEMBER_ID; leave.members.len()],
-        }
-    }
-
-    fn classic_mut(&mut self) -> Result<&mut Classic, ErrorCode> {
-        self.classic.as_deref_mut().ok_or(ErrorCode::UNKNOWN_MEMBER_ID)
+    fn after_handling(&mut self, cx: &mut GroupContext<'_>) {
+        self.membership.drop_vacant_classic();
+        let interval = cx.settings.retention_check_interval;
+        cx.wake_by(*self.next_expiration.get_or_insert(cx.now() + interval));
     }
 
     fn member_count(&self) -> usize {
-        let classic = self.classic.as_ref().map_or(0, |classic| classic.member_count());
-        classic + self.consumer.as_ref().map_or(0, |consumer| consumer.member_count())
+        self.membership.member_count()
     }
 
     /// For a request that needs a group of this `kind`.
-    fn not_found(&self, kind: &str) -> Refusal {
+    fn not_found(&self, kind: &str) -> CoordinatorError {
         let code = ErrorCode::GROUP_ID_NOT_FOUND;
         match self.exists() {
-            true => Refusal::new(code, format_args!("The group is not a {kind} group.")),
-            false => Refusal::new(code, "The group does not exist."),
+            true => CoordinatorError::new(code, format_args!("The group is not a {kind} group.")),
+            false => CoordinatorError::new(code, "The group does not exist."),
         }
     }
 }

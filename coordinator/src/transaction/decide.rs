@@ -1,170 +1,211 @@
-//! What each command does to a transaction that is not ending. Pure.
+//! What each command does to a transaction that is not being committed or aborted. Pure.
 
 use std::collections::BTreeMap;
 
 use ottla_protocol::{ErrorCode, Str};
 use ottla_record::{Decision, ProducerId};
 
-use super::{Command, Context, MAX_EPOCH, Phase, Producer, Settings, Transaction};
+use super::{Command, MAX_EPOCH, Settings, TransactionMetadata, TransactionState};
+use crate::Producer;
 use crate::limits::ASSURED_PARTITIONS;
-use crate::turn::millis;
+use crate::runtime::{Environment, millis};
 
-pub(super) enum Step {
-    /// Grant the command as things stand.
-    Grant,
-    /// Store this, and then grant it.
-    Store(Transaction),
-    /// Store this, let the transaction end, and then decide again.
-    Again(Transaction),
+/// The change that a command needs before it succeeds.
+pub(super) enum Transition {
+    /// The command succeeds as things stand.
+    None,
+    /// The command succeeds once this is committed.
+    Final(TransactionMetadata),
+    /// This ends the transaction. Once that is complete, the command is decided again.
+    Intermediate(TransactionMetadata),
 }
 
 pub(super) fn decide(
-    stored: Option<&Transaction>,
+    stored: Option<&TransactionMetadata>,
     command: &Command,
     settings: &Settings,
-    context: Context,
-) -> Result<Step, ErrorCode> {
+    env: Environment<'_>,
+) -> Result<Transition, ErrorCode> {
     let known = stored.ok_or(ErrorCode::INVALID_PRODUCER_ID_MAPPING);
     match *command {
-        Command::Init { timeout_ms, .. }
+        Command::InitProducerId { timeout_ms, .. }
             if timeout_ms <= 0 || millis(timeout_ms) > settings.max_timeout =>
         {
             Err(ErrorCode::INVALID_TRANSACTION_TIMEOUT)
         }
-        Command::Init { timeout_ms, claim, spare } => match stored {
-            Some(stored) => stored.init(timeout_ms, claim, spare),
-            // A claim's epoch goes on under the new id, so that a repeat of this is recognised.
+        Command::InitProducerId { timeout_ms, expected, new_producer_id } => match stored {
+            Some(stored) => stored.init(timeout_ms, expected, new_producer_id),
+            // The expected epoch goes on under the new id, so that a retry is recognised.
             None => {
-                let last = claim.map(|it| it.epoch).filter(|it| (0..MAX_EPOCH).contains(it));
-                let producer = Producer { id: spare, epoch: last.map_or(0, |last| last + 1) };
-                Ok(Step::Store(fresh(producer, claim.map(|it| it.id), timeout_ms)))
+                let last = expected.map(|it| it.epoch).filter(|it| (0..MAX_EPOCH).contains(it));
+                let producer =
+                    Producer { id: new_producer_id, epoch: last.map_or(0, |last| last + 1) };
+                Ok(Transition::Final(empty(producer, expected.map(|it| it.id), timeout_ms)))
             }
         },
-        Command::Add(producer, ref partitions) => known?.add(producer, partitions, context),
-        Command::Verify(producer, _) => known?.check(producer).map(|()| Step::Grant),
-        Command::End { producer, decision, bumps: false, .. } => known?.end(producer, decision),
-        Command::End { producer, decision, bumps: true, spare } => {
-            known?.end_and_bump(producer, decision, spare, context.wall_ms)
+        Command::AddPartitions(producer, ref partitions) => known?.add(producer, partitions, env),
+        Command::VerifyPartitions(producer, _) => known?.check(producer).map(|()| Transition::None),
+        Command::EndTxn { producer, decision, bumps_epoch: false, .. } => {
+            known?.end(producer, decision)
+        }
+        Command::EndTxn { producer, decision, bumps_epoch: true, new_producer_id } => {
+            known?.end_and_bump(producer, decision, new_producer_id, env.wall_ms)
         }
     }
 }
 
-impl Transaction {
-    /// Its producer may still ask for the new epoch and go on.
+impl TransactionMetadata {
+    /// The abort of a transaction that has timed out. Its producer may still ask for the new epoch,
+    /// and go on.
     pub(super) fn timed_out(&self) -> Self {
-        self.bumped(Decision::Abort)
+        self.prepare_with_epoch_bump(Decision::Abort)
     }
 
-    /// With all markers written.
+    /// The transaction once all its markers are written.
     pub(super) fn completed(&self, decision: Decision) -> Self {
-        Self { phase: Phase::Ended(decision), partitions: BTreeMap::new(), ..*self }
+        Self { state: TransactionState::Complete(decision), partitions: BTreeMap::new(), ..*self }
     }
 
     fn init(
         &self,
         timeout_ms: i32,
-        claim: Option<Producer>,
-        spare: ProducerId,
-    ) -> Result<Step, ErrorCode> {
-        let is_repeat = claim.is_some_and(|claim| self.follows(claim));
-        if !is_repeat && claim.is_some_and(|claim| self.check(claim).is_err()) {
+        expected: Option<Producer>,
+        new_producer_id: ProducerId,
+    ) -> Result<Transition, ErrorCode> {
+        let is_retry = expected.is_some_and(|expected| self.is_previous_epoch(expected));
+        if !is_retry && expected.is_some_and(|expected| self.check(expected).is_err()) {
             return Err(ErrorCode::PRODUCER_FENCED);
         }
-        let predecessor = claim.map(|claim| claim.id);
-        if self.phase == Phase::Open {
-            return Ok(Step::Again(Self { predecessor, ..self.bumped(Decision::Abort) }));
+        let previous_producer_id = expected.map(|expected| expected.id);
+        if self.state == TransactionState::Ongoing {
+            return Ok(Transition::Intermediate(Self {
+                previous_producer_id,
+                ..self.prepare_with_epoch_bump(Decision::Abort)
+            }));
         }
-        let producer = match self.producer.epoch.saturating_add((!is_repeat).into()) {
+        let producer = match self.producer.epoch.saturating_add((!is_retry).into()) {
             epoch @ ..=MAX_EPOCH => Producer { epoch, ..self.producer },
-            _ => Producer { id: spare, epoch: 0 },
+            _ => Producer { id: new_producer_id, epoch: 0 },
         };
-        Ok(Step::Store(fresh(producer, predecessor, timeout_ms)))
+        Ok(Transition::Final(empty(producer, previous_producer_id, timeout_ms)))
     }
 
     fn add(
         &self,
         producer: Producer,
         partitions: &[(Str, i32)],
-        context: Context,
-    ) -> Result<Step, ErrorCode> {
+        env: Environment<'_>,
+    ) -> Result<Transition, ErrorCode> {
         self.check(producer)?;
         if partitions.iter().all(|(topic, index)| self.includes(topic, *index)) {
-            return Ok(Step::Grant);
+            return Ok(Transition::None);
         }
-        let started_ms = if self.phase == Phase::Open { self.started_ms } else { context.wall_ms };
-        let mut next = Self { phase: Phase::Open, started_ms, predecessor: None, ..self.clone() };
+        let started_ms =
+            if self.state == TransactionState::Ongoing { self.started_ms } else { env.wall_ms };
+        let mut next = Self {
+            state: TransactionState::Ongoing,
+            started_ms,
+            previous_producer_id: None,
+            ..self.clone()
+        };
         for (topic, index) in partitions {
             next.partitions.entry(topic.clone()).or_default().insert(*index);
         }
-        if !context.has_room_for_partitions && next.partition_count() > ASSURED_PARTITIONS {
+        if !env.has_room_to_grow && next.partition_count() > ASSURED_PARTITIONS {
             // Clients retry this, and there is room again as other transactions end.
             return Err(ErrorCode::COORDINATOR_NOT_AVAILABLE);
         }
-        Ok(Step::Store(next))
+        Ok(Transition::Final(next))
     }
 
-    fn end(&self, producer: Producer, decision: Decision) -> Result<Step, ErrorCode> {
+    fn end(&self, producer: Producer, decision: Decision) -> Result<Transition, ErrorCode> {
         self.check(producer)?;
-        match self.phase {
-            Phase::Open => Ok(Step::Store(Self { phase: Phase::Ending(decision), ..self.clone() })),
-            phase if phase == Phase::Ended(decision) => Ok(Step::Grant),
+        match self.state {
+            TransactionState::Ongoing => Ok(Transition::Final(Self {
+                state: TransactionState::Prepare(decision),
+                ..self.clone()
+            })),
+            state if state == TransactionState::Complete(decision) => Ok(Transition::None),
             _ => Err(ErrorCode::INVALID_TXN_STATE),
         }
     }
 
-    /// The epoch tells a repeat from a new request, so one that is late cannot end the wrong
+    /// The epoch tells a retry from a new request, so one that is late cannot end the wrong
     /// transaction.
     fn end_and_bump(
         &self,
         producer: Producer,
         decision: Decision,
-        spare: Option<ProducerId>,
+        new_producer_id: Option<ProducerId>,
         now_ms: i64,
-    ) -> Result<Step, ErrorCode> {
-        if self.follows(producer) {
-            return match self.phase {
-                Phase::Ended(ended) if ended != decision => Err(ErrorCode::INVALID_TXN_STATE),
-                Phase::Ended(_) if self.producer.epoch <= MAX_EPOCH => Ok(Step::Grant),
-                Phase::Ended(_) => {
-                    let id = spare.expect("an end from the last epoch brings a spare id");
-                    Ok(Step::Store(Self { producer: Producer { id, epoch: 0 }, ..self.clone() }))
+    ) -> Result<Transition, ErrorCode> {
+        if self.is_previous_epoch(producer) {
+            return match self.state {
+                TransactionState::Complete(ended) if ended != decision => {
+                    Err(ErrorCode::INVALID_TXN_STATE)
+                }
+                TransactionState::Complete(_) if self.producer.epoch <= MAX_EPOCH => {
+                    Ok(Transition::None)
+                }
+                TransactionState::Complete(_) => {
+                    let id = new_producer_id.expect("an end from the last epoch brings a new id");
+                    Ok(Transition::Final(Self {
+                        producer: Producer { id, epoch: 0 },
+                        ..self.clone()
+                    }))
                 }
                 _ => Err(ErrorCode::PRODUCER_FENCED),
             };
         }
         self.check(producer)?;
-        let next = match (self.phase, decision) {
-            (Phase::Open, _) => self.bumped(decision),
+        let next = match (self.state, decision) {
+            (TransactionState::Ongoing, _) => self.prepare_with_epoch_bump(decision),
             // A client cannot know whether its first write got as far as opening the transaction.
-            (_, Decision::Abort) => Self { started_ms: now_ms, ..self.bumped(decision) },
+            (_, Decision::Abort) => {
+                Self { started_ms: now_ms, ..self.prepare_with_epoch_bump(decision) }
+            }
             (_, Decision::Commit) => return Err(ErrorCode::INVALID_TXN_STATE),
         };
         // The markers need the old id, so a new one is taken only after them.
-        Ok(if next.producer.epoch > MAX_EPOCH { Step::Again(next) } else { Step::Store(next) })
+        Ok(if next.producer.epoch > MAX_EPOCH {
+            Transition::Intermediate(next)
+        } else {
+            Transition::Final(next)
+        })
     }
 
-    fn bumped(&self, decision: Decision) -> Self {
+    fn prepare_with_epoch_bump(&self, decision: Decision) -> Self {
         Self {
             producer: Producer { epoch: self.producer.epoch + 1, ..self.producer },
-            phase: Phase::Ending(decision),
-            predecessor: Some(self.producer.id),
+            state: TransactionState::Prepare(decision),
+            previous_producer_id: Some(self.producer.id),
             ..self.clone()
         }
     }
 
-    fn check(&self, claim: Producer) -> Result<(), ErrorCode> {
-        if claim.id != self.producer.id {
+    fn check(&self, expected: Producer) -> Result<(), ErrorCode> {
+        if expected.id != self.producer.id {
             return Err(ErrorCode::INVALID_PRODUCER_ID_MAPPING);
         }
-        if claim.epoch != self.producer.epoch || claim.epoch > MAX_EPOCH {
+        if expected.epoch != self.producer.epoch || expected.epoch > MAX_EPOCH {
             return Err(ErrorCode::PRODUCER_FENCED);
         }
         Ok(())
     }
 }
 
-fn fresh(producer: Producer, predecessor: Option<ProducerId>, timeout_ms: i32) -> Transaction {
-    let (phase, partitions) = (Phase::Empty, BTreeMap::new());
-    let (started_ms, updated_ms) = (-1, -1);
-    Transaction { producer, phase, timeout_ms, started_ms, partitions, updated_ms, predecessor }
+fn empty(
+    producer: Producer,
+    previous_producer_id: Option<ProducerId>,
+    timeout_ms: i32,
+) -> TransactionMetadata {
+    TransactionMetadata {
+        producer,
+        state: TransactionState::Empty,
+        timeout_ms,
+        started_ms: -1,
+        partitions: BTreeMap::new(),
+        updated_ms: -1,
+        previous_producer_id,
+    }
 }

@@ -1,7 +1,8 @@
-//! Which ids make way when a node holds as many as it may. Pure.
+//! Which transactional ids are evicted when a node holds as many as it may. Pure.
 //!
-//! Flink's sink takes a new id for each checkpoint, `<prefix>-<subtask>-<checkpoint>`. A job that is
-//! restored commits the transactions in its checkpoint again, and fails if their ids are forgotten.
+//! Flink's sink takes a new id for each checkpoint, `<prefix>-<subtask>-<checkpoint>`. A job that
+//! is restored commits the transactions in its checkpoint again, and fails if their ids are
+//! forgotten.
 
 use std::cmp::Reverse;
 
@@ -9,7 +10,7 @@ use ottla_protocol::Str;
 
 /// An id with no transaction under way.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Finished {
+pub struct IdleId {
     /// The transactional id.
     pub id: Str,
     /// When its last transaction began, if that was committed.
@@ -24,12 +25,7 @@ const SUPERSEDED_IDLE_MS: i64 = 60_000;
 ///
 /// An id may go once it has been idle for `idle_ms`, or for a minute if it is a checkpoint's that a
 /// later one has superseded. A checkpoint that was committed and is not superseded stays.
-pub fn choose_evictions(
-    all: &[Finished],
-    now_ms: i64,
-    idle_ms: i64,
-    count: usize,
-) -> Vec<&Finished> {
+pub fn choose_evictions(all: &[IdleId], now_ms: i64, idle_ms: i64, count: usize) -> Vec<&IdleId> {
     let mut sorted = Vec::from_iter(all.iter().map(|it| (checkpoint_of(&it.id), it)));
     sorted.sort_by_key(|&(checkpoint, _)| Reverse(checkpoint));
     let mut chosen = Vec::new();
@@ -67,7 +63,7 @@ mod tests {
 
     /// Each id has the start of its committed transaction, if any, and its last use.
     fn chosen(all: &[(&'static str, Option<i64>, i64)], minutes_later: i64) -> Vec<String> {
-        let all = Vec::from_iter(all.iter().map(|&(id, commit_began_ms, updated_ms)| Finished {
+        let all = Vec::from_iter(all.iter().map(|&(id, commit_began_ms, updated_ms)| IdleId {
             id: id.into(),
             commit_began_ms,
             updated_ms,

@@ -1,140 +1,129 @@
-//! The transactions of one partition of `__transaction_state`.
+//! The transaction coordinator's state machine: one transactional id and its latest transaction.
 //!
 //! A transaction ends in three steps, each of which is durable before the next begins: the decision
 //! is recorded, a marker is written to each of its partitions, and it is recorded as complete. The
-//! producer is answered after the first. A shard that is loaded in between sends the markers again.
+//! producer gets its reply after the first. A shard that is loaded in between sends the markers
+//! again.
 //!
-//! Commands for one id run one at a time, against what is committed. While a transaction is ending
-//! they wait, where Kafka would tell the client to back off and ask again.
+//! Commands for one id run one at a time. Between the first step and the last they wait, where
+//! Kafka would answer CONCURRENT_TRANSACTIONS and have the client back off.
 
-// `state` is what is stored, `decide` how commands change it, and `shard` when.
+// `metadata` is what is stored, `decide` how commands change it, and `machine` when.
 mod decide;
 mod eviction;
-mod shard;
-mod state;
+mod machine;
+mod metadata;
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-pub use eviction::{Finished, choose_evictions};
-use ottla_protocol::{ErrorCode, Str};
+pub use eviction::{IdleId, choose_evictions};
+pub use machine::Transaction;
+pub use metadata::{TransactionMetadata, TransactionState};
+use ottla_protocol::Str;
 use ottla_record::{Decision, Offset, ProducerId};
-pub use shard::{Loader, Shard};
-pub use state::{Phase, Transaction};
 
-use crate::Ticket;
+use crate::Producer;
+use crate::runtime::{Access, Request};
 
 /// The greatest epoch that a client is given. The one above it is kept for a last marker.
 pub const MAX_EPOCH: i16 = i16::MAX - 1;
 
-/// One incarnation of a producer. A greater epoch fences it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Producer {
-    /// What logs know it by.
-    pub id: ProducerId,
-    /// Rises when it is replaced, and under version 2 of the protocol with each transaction.
-    pub epoch: i16,
-}
-
-/// What a transactional id can be asked. Its strings must be copies, as for a group's commands.
+/// What a transactional id can be asked. It keeps the strings, so they must be copies, and not
+/// slices of a request's frame.
 #[derive(Clone, Debug)]
 pub enum Command {
-    /// Aborts what is open, fences whoever held the id, and gives it to the sender.
-    Init {
-        /// How long each of its transactions may stay open.
+    /// Aborts an ongoing transaction, fences whoever held the id, and gives it to the sender.
+    InitProducerId {
+        /// How long each of the sender's transactions may stay open.
         timeout_ms: i32,
-        /// What the sender held it as. If given, it fails where someone else has taken over.
-        claim: Option<Producer>,
-        /// An id that nobody has had, in case one is needed.
-        spare: ProducerId,
+        /// The producer id and epoch that the sender had (KIP-360). If given, the command fails
+        /// where another producer has taken over since.
+        expected: Option<Producer>,
+        /// An id that no producer has had, in case one is needed.
+        new_producer_id: ProducerId,
     },
-    /// Adds partitions to the open transaction, or opens one with them.
-    Add(Producer, Vec<(Str, i32)>),
-    /// Asks which of these partitions are in the open transaction.
-    Verify(Producer, Vec<(Str, i32)>),
+    /// Adds partitions to the ongoing transaction, or begins one with them.
+    AddPartitions(Producer, Vec<(Str, i32)>),
+    /// Asks which of these partitions are in the ongoing transaction (KIP-890).
+    VerifyPartitions(Producer, Vec<(Str, i32)>),
     /// Commits or aborts.
-    End {
-        /// Who asks.
+    EndTxn {
+        /// Whose transaction ends.
         producer: Producer,
-        /// For what.
+        /// How it ends.
         decision: Decision,
-        /// Whether it speaks version 2 of the protocol, and so goes on under the next epoch.
-        bumps: bool,
-        /// As for `Init`. Needed if it `bumps` from [`MAX_EPOCH`].
-        spare: Option<ProducerId>,
+        /// Whether the producer speaks version 2 of the protocol, and so goes on under the next
+        /// epoch.
+        bumps_epoch: bool,
+        /// An id that no producer has had. Needed to bump from [`MAX_EPOCH`].
+        new_producer_id: Option<ProducerId>,
     },
 }
 
 /// What a [`Command`] gives if it succeeds.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Grant {
-    /// What the sender goes on as.
+pub struct Reply {
+    /// The id and epoch that the producer goes on with.
     pub producer: Producer,
-    /// A place in the shard's log. The decision that ends the open transaction will lie beyond it,
-    /// and no earlier decision does.
+    /// An offset in the shard's log. The decision that ends the ongoing transaction will lie beyond
+    /// it, and no earlier decision does.
     pub as_of: Offset,
-    /// For each partition that was named, whether it is in the open transaction.
+    /// For each partition that was named, whether it is in the ongoing transaction.
     pub includes: Vec<bool>,
-    /// Whether a record was committed for it. If not, it is only as current as the shard.
+    /// Whether a record was committed for the command. If not, a coordinator that has been replaced
+    /// without knowing it could have given this reply.
     pub is_recorded: bool,
 }
 
-/// Something that a shard's driver has to do.
+/// What the shard's driver tells a transactional id.
 #[derive(Debug)]
-pub enum Effect {
-    /// Answer a command.
-    Answer(Ticket, Result<Grant, ErrorCode>),
-    /// Call [`Shard::wake`] for this id at this time or soon after, or with `None` not at all.
-    /// Replaces its last alarm.
-    Alarm(Str, Option<Instant>),
-    /// Write these markers, however long that takes, and then call [`Shard::marked`] for this id.
-    Mark(Str, Ending),
+pub enum Task {
+    /// Every marker of its [`PreparedTransaction`] is committed.
+    Complete,
+    /// It expires now, unless it has been used since it was listed as idle.
+    Evict(IdleId),
 }
 
-/// A decision that is committed, and has yet to reach its partitions.
+/// A decision that is committed. The shard's driver has to write its markers, however long that
+/// takes, and then run [`Task::Complete`].
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Ending {
+pub struct PreparedTransaction {
     /// What the markers are stamped with.
     pub producer: Producer,
-    /// What they say.
+    /// What the markers say.
     pub decision: Decision,
-    /// See [`Grant::as_of`].
+    /// Where the decision ends in the shard's log. See [`Reply::as_of`].
     pub decided_at: Offset,
-    /// Where they go.
+    /// Where the markers go.
     pub partitions: Vec<(Str, i32)>,
 }
 
-/// What the operator has chosen.
+/// The settings of all transactions of a node.
 #[derive(Clone, Copy, Debug)]
 pub struct Settings {
     /// The longest timeout that a producer may ask for.
     pub max_timeout: Duration,
-    /// How long an id without an open transaction is remembered.
+    /// How long an id without an ongoing transaction is remembered.
     pub id_expiration: Duration,
 }
 
-/// The moment of a call.
-#[derive(Clone, Copy, Debug)]
-pub struct Context {
-    /// Never goes back.
-    pub now: Instant,
-    /// Milliseconds since 1970. Records are stamped with it.
-    pub wall_ms: i64,
-    /// A time that has certainly come, if one is known. It tells a new shard how much of each
-    /// timeout is spent. Without it they all begin anew.
-    pub expiry_ms: Option<i64>,
-    /// Whether the node may take on one more id.
-    pub has_room_for_id: bool,
-    /// Whether its transactions may take on more partitions than the few that each is assured of.
-    pub has_room_for_partitions: bool,
+impl Command {
+    fn partitions(&self) -> &[(Str, i32)] {
+        match self {
+            Self::AddPartitions(_, named) | Self::VerifyPartitions(_, named) => named,
+            Self::InitProducerId { .. } | Self::EndTxn { .. } => &[],
+        }
+    }
 }
 
-impl Command {
-    /// Roughly the memory that it holds.
-    fn weight(&self) -> usize {
-        let (Self::Add(_, partitions) | Self::Verify(_, partitions)) = self else {
-            return size_of::<Self>();
-        };
-        let names = partitions.iter().map(|(topic, _)| topic.len()).sum::<usize>();
-        size_of::<Self>() + size_of_val(&**partitions) + names
+impl Request for Command {
+    /// Even a verification waits for uncommitted writes: one of them may end the transaction.
+    fn access(&self) -> Access {
+        Access::Serial
+    }
+
+    fn held_bytes(&self) -> usize {
+        let names = self.partitions().iter().map(|(topic, _)| topic.len()).sum::<usize>();
+        size_of::<Self>() + size_of_val(self.partitions()) + names
     }
 }

@@ -1,6 +1,6 @@
 //! What keeps a group's memory, writes and work within bounds.
 
-use ottla_coordinator::command::{CommitOffsets, ConsumerHeartbeat, DeleteGroup, Join};
+use ottla_coordinator::group::command::{CommitOffsets, ConsumerHeartbeat, DeleteGroup, JoinGroup};
 use ottla_protocol::{ErrorCode, Str};
 
 use crate::requests::{assigned, beat, commit, join, member, offset_of, share, sync};
@@ -17,13 +17,13 @@ fn roomy() -> Rig {
     rig
 }
 
-fn noted(partition: i32, note_bytes: usize) -> CommitOffsets {
+fn with_metadata(partition: i32, metadata_bytes: usize) -> CommitOffsets {
     let mut commit = commit(member(""), -1, &[partition], 1);
-    commit.offsets[0].metadata = "n".repeat(note_bytes).into();
+    commit.offsets[0].metadata = "n".repeat(metadata_bytes).into();
     commit
 }
 
-fn large_join(id: &str) -> Join {
+fn large_join(id: &str) -> JoinGroup {
     let mut join = join(member(id));
     join.protocols[0].metadata = vec![0; LARGE].into();
     join
@@ -37,9 +37,9 @@ fn by_pattern(id: usize, pattern: String) -> ConsumerHeartbeat {
 #[test]
 fn all_that_a_group_holds_is_counted_until_it_goes() {
     let mut rig = roomy();
-    rig.call(noted(0, 4000)).unwrap();
+    rig.call(with_metadata(0, 4000)).unwrap();
     let offsets = rig.held_bytes();
-    rig.call(noted(0, 1000)).unwrap();
+    rig.call(with_metadata(0, 1000)).unwrap();
     assert_eq!(rig.held_bytes(), offsets - 3000);
 
     let joined = rig.call(large_join("")).unwrap();
@@ -64,13 +64,13 @@ fn all_that_a_group_holds_is_counted_until_it_goes() {
 #[test]
 fn a_full_node_takes_only_commits_that_replace_as_much() {
     let mut rig = roomy();
-    rig.call(noted(0, 5)).unwrap();
+    rig.call(with_metadata(0, 5)).unwrap();
     rig.world.has_room_to_grow = false;
-    assert_eq!(rig.call(noted(0, 5)), Ok(vec![ErrorCode::NONE]));
-    assert_eq!(rig.call(noted(0, 6)), Ok(vec![FULL]));
-    assert_eq!(rig.call(noted(1, 0)), Ok(vec![FULL]));
+    assert_eq!(rig.call(with_metadata(0, 5)), Ok(vec![ErrorCode::NONE]));
+    assert_eq!(rig.call(with_metadata(0, 6)), Ok(vec![FULL]));
+    assert_eq!(rig.call(with_metadata(1, 0)), Ok(vec![FULL]));
     rig.group = "new".into();
-    assert_eq!(rig.call(noted(0, 0)), Err(FULL));
+    assert_eq!(rig.call(with_metadata(0, 0)), Err(FULL));
 }
 
 #[test]

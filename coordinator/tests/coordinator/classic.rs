@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use ottla_coordinator::command::{Heartbeat, Identity, Join, Synchronize};
+use ottla_coordinator::group::command::{Heartbeat, JoinGroup, MemberIdentity, SyncGroup};
 use ottla_protocol::ErrorCode;
 use ottla_protocol::join_group::JoinGroupResponse;
 
@@ -11,7 +11,7 @@ fn heartbeat(joined: &JoinGroupResponse) -> Heartbeat {
     Heartbeat { identity: member(&joined.member_id), generation: joined.generation_id }
 }
 
-fn settle_alone(rig: &mut Rig, identity: Identity) -> JoinGroupResponse {
+fn settle_alone(rig: &mut Rig, identity: MemberIdentity) -> JoinGroupResponse {
     let joined = rig.call(join(identity)).unwrap();
     assert_eq!(share(&rig.call(sync(&joined)).unwrap()).len(), 6);
     joined
@@ -23,16 +23,16 @@ fn join_two(rig: &mut Rig) -> [JoinGroupResponse; 2] {
     let second = rig.send(join(member("")));
     assert_eq!(rig.call(heartbeat(&first)), Err(ErrorCode::REBALANCE_IN_PROGRESS));
     let leader = rig.call(join(member(&first.member_id))).unwrap();
-    [leader, rig.answer::<Join>(second).unwrap().unwrap()]
+    [leader, rig.reply::<JoinGroup>(second).unwrap().unwrap()]
 }
 
 #[test]
 fn nobody_hears_of_an_assignment_before_it_is_committed() {
     let mut rig = Rig::new();
-    let tickets = join_two(&mut rig).map(|joined| rig.send(sync(&joined)));
+    let tokens = join_two(&mut rig).map(|joined| rig.send(sync(&joined)));
     assert_eq!(rig.unanswered(), 2);
     rig.commit_all();
-    let shares = tickets.map(|ticket| share(&rig.answer::<Synchronize>(ticket).unwrap().unwrap()));
+    let shares = tokens.map(|token| share(&rig.reply::<SyncGroup>(token).unwrap().unwrap()));
     assert_eq!(shares, [&[0, 2, 4][..], &[1, 3, 5]]);
 }
 
@@ -56,7 +56,7 @@ fn a_member_that_beats_but_never_joins_again_is_left_behind() {
         assert_eq!(rig.call(heartbeat(&stuck)), Err(ErrorCode::REBALANCE_IN_PROGRESS));
         rig.wait(Duration::from_secs(1));
     }
-    assert_eq!(rig.answer::<Join>(newcomer).unwrap().unwrap().members.len(), 1);
+    assert_eq!(rig.reply::<JoinGroup>(newcomer).unwrap().unwrap().members.len(), 1);
     assert_eq!(rig.call(heartbeat(&stuck)), Err(ErrorCode::UNKNOWN_MEMBER_ID));
 }
 
@@ -74,7 +74,7 @@ fn a_parked_sync_is_answered_when_the_leader_dies_or_the_log_refuses() {
             rig.wait(SESSION);
             ErrorCode::REBALANCE_IN_PROGRESS
         };
-        assert_eq!(rig.answer::<Synchronize>(parked), Some(Err(expected)));
+        assert_eq!(rig.reply::<SyncGroup>(parked), Some(Err(expected)));
     }
 }
 
@@ -94,7 +94,7 @@ fn only_the_present_generation_commits() {
 #[test]
 fn a_static_member_replaces_its_old_self_without_a_rebalance() {
     let mut rig = Rig::new();
-    let named = |id: &str| Identity { instance_id: Some("i".into()), ..member(id) };
+    let named = |id: &str| MemberIdentity { instance_id: Some("i".into()), ..member(id) };
     let old = settle_alone(&mut rig, named(""));
     let new = rig.call(join(named(""))).unwrap();
     assert_eq!((new.generation_id, new.skip_assignment), (old.generation_id, true));
@@ -107,9 +107,9 @@ fn a_static_member_replaces_its_old_self_without_a_rebalance() {
 #[test]
 fn groups_and_their_members_are_bounded() {
     let mut rig = Rig::new();
-    rig.world.has_room_for_group = false;
+    rig.world.has_room_for_key = false;
     assert_eq!(rig.call(join(member(""))), Err(ErrorCode::POLICY_VIOLATION));
-    rig.world.has_room_for_group = true;
+    rig.world.has_room_for_key = true;
     settle_alone(&mut rig, member(""));
     (0..5).for_each(|_| _ = rig.send(join(member(""))));
     assert_eq!(rig.call(join(member(""))), Err(ErrorCode::GROUP_MAX_SIZE_REACHED));

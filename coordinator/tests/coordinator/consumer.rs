@@ -1,7 +1,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use ottla_coordinator::command::{ConsumerHeartbeat, Identity, TopicFilter};
+use ottla_coordinator::group::command::{ConsumerHeartbeat, MemberIdentity, TopicFilter};
 use ottla_protocol::ErrorCode;
 
 use crate::requests::{REBALANCE_MS, assigned, beat, commit, member};
@@ -49,7 +49,7 @@ fn a_member_that_holds_on_too_long_is_fenced() {
 #[test]
 fn a_static_members_partitions_wait_for_it_for_one_session() {
     let mut rig = Rig::new();
-    let named = |id| Identity { instance_id: Some("i".into()), ..member(id) };
+    let named = |id| MemberIdentity { instance_id: Some("i".into()), ..member(id) };
     rig.call(beat(named("a"), 0, &[])).unwrap();
     assert_eq!(rig.call(beat(named("b"), 0, &[])), Err(ErrorCode::UNRELEASED_INSTANCE_ID));
     rig.call(beat(named("a"), -2, &[])).unwrap();

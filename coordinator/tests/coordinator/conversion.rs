@@ -1,6 +1,6 @@
 //! A running group that changes its protocol.
 
-use ottla_coordinator::command::{DescribeConsumer, Heartbeat, Identity, Join};
+use ottla_coordinator::group::command::{DescribeConsumer, Heartbeat, JoinGroup, MemberIdentity};
 use ottla_protocol::consumer_protocol::ConsumerProtocolAssignment;
 use ottla_protocol::join_group::{JoinGroupResponse, Protocol};
 use ottla_protocol::{Data, ErrorCode};
@@ -14,7 +14,7 @@ const ALL: [i32; 6] = [0, 1, 2, 3, 4, 5];
 const REBALANCING: Result<(), ErrorCode> = Err(ErrorCode::REBALANCE_IN_PROGRESS);
 
 /// Joins and syncs.
-fn enter(rig: &mut Rig, join: Join) -> (JoinGroupResponse, Vec<i32>) {
+fn enter(rig: &mut Rig, join: JoinGroup) -> (JoinGroupResponse, Vec<i32>) {
     let joined = rig.call(join).unwrap();
     let share = share(&rig.call(sync(&joined)).unwrap());
     (joined, share)
@@ -75,7 +75,7 @@ fn a_join_that_is_parked_when_the_group_is_converted_is_answered() {
     enter(&mut rig, join(member("")));
     let parked = rig.send(join(member("")));
     rig.call(beat(member("new"), 0, &[])).unwrap();
-    assert_eq!(rig.answer::<Join>(parked), Some(Err(ErrorCode::REBALANCE_IN_PROGRESS)));
+    assert_eq!(rig.reply::<JoinGroup>(parked), Some(Err(ErrorCode::REBALANCE_IN_PROGRESS)));
 }
 
 #[test]
@@ -111,7 +111,7 @@ fn a_member_whose_removal_made_the_group_classic_is_told_to_join_again() {
 
 #[test]
 fn a_static_member_restarts_with_the_other_protocol_and_keeps_its_partitions() {
-    let instance = |id: &str| Identity { instance_id: Some("i".into()), ..member(id) };
+    let instance = |id: &str| MemberIdentity { instance_id: Some("i".into()), ..member(id) };
     let mut rig = Rig::new();
     let (old, _) = enter(&mut rig, join(instance("")));
     assert_eq!(assigned(&rig.call(beat(instance("new"), 0, &[])).unwrap()), ALL);
@@ -160,10 +160,26 @@ fn a_consumer_group_takes_only_consumers_that_share_an_assignor_with_its_classic
     let renamed = Protocol { name: "other".into(), ..usual.protocols[0].clone() };
     let unreadable = Protocol { metadata: "x".into(), ..usual.protocols[0].clone() };
     for odd in [
-        Join { protocol_type: "connect".into(), ..usual.clone() },
-        Join { protocols: vec![renamed], ..usual.clone() },
-        Join { protocols: vec![unreadable], ..usual },
+        JoinGroup { protocol_type: "connect".into(), ..usual.clone() },
+        JoinGroup { protocols: vec![renamed], ..usual.clone() },
+        JoinGroup { protocols: vec![unreadable], ..usual },
     ] {
         assert_eq!(rig.call(odd), Err(ErrorCode::INCONSISTENT_GROUP_PROTOCOL));
     }
+}
+
+#[test]
+fn a_log_of_several_conversions_loads_alike_however_far_it_is_compacted() {
+    let mut rig = Rig::new();
+    let check_every_compaction = |rig: &Rig| (0..40).for_each(|batches| rig.check_replay(batches));
+    mixed(&mut rig);
+    for _ in 0..2 {
+        check_every_compaction(&rig);
+        rig.call(beat(member("new"), -1, &[])).unwrap();
+        assert_eq!(rig.group_type().unwrap(), "classic");
+        check_every_compaction(&rig);
+        rig.call(beat(member("new"), 0, &[])).unwrap();
+        assert_eq!(rig.group_type().unwrap(), "consumer");
+    }
+    check_every_compaction(&rig);
 }

@@ -1,6 +1,9 @@
 //! What loading makes of the records that a later release may write.
 
-use ottla_coordinator::{LoadError, Loader, transaction};
+use ottla_coordinator::LoadError;
+use ottla_coordinator::group::Group;
+use ottla_coordinator::runtime::Loader;
+use ottla_coordinator::transaction::Transaction;
 use ottla_record::{Batch, BatchBuilder, Compression};
 
 /// Type 1: group `g`, topic `t`, partition 0.
@@ -18,15 +21,15 @@ fn batch_of(key: &[u8], value: &[u8]) -> Vec<u8> {
 
 fn load_group(key: &[u8], value: &[u8]) -> Result<(), LoadError> {
     let bytes = batch_of(key, value);
-    Loader::default().replay(&Batch::parse(&bytes).unwrap())
+    Loader::<Group>::default().replay(&Batch::parse(&bytes).unwrap())
 }
 
 fn load_transaction(key: &[u8], value: &[u8]) -> Result<(), LoadError> {
     let bytes = batch_of(key, value);
-    transaction::Loader::default().replay(&Batch::parse(&bytes).unwrap())
+    Loader::<Transaction>::default().replay(&Batch::parse(&bytes).unwrap())
 }
 
-/// Laid out as in version 4: offset and epoch, an empty note, and a time.
+/// Laid out as in version 4: offset and epoch, empty metadata, and a time.
 fn offset_value(version: u8) -> Vec<u8> {
     let parts: [&[u8]; 5] = [&[0, version], &[0; 12], &[1], &[0; 8], UNKNOWN_FIELD];
     parts.concat()

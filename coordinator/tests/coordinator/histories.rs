@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use ottla_coordinator::Answer;
-use ottla_coordinator::command::{Heartbeat, Leave};
+use ottla_coordinator::group::command::Reply;
+use ottla_coordinator::group::command::{Heartbeat, LeaveGroup};
 use ottla_protocol::join_group::JoinGroupResponse;
 use ottla_protocol::{ErrorCode, Str};
 use rand::rngs::SmallRng;
@@ -83,14 +83,14 @@ impl History {
             99 | 100 => self.members[who].is_stalled = !self.members[who].owned.is_empty(),
             _ => {
                 let leaver = std::mem::take(&mut self.members[who]);
-                self.rig.send(Leave { members: vec![member(&leaver.id)] });
+                self.rig.send(LeaveGroup { members: vec![member(&leaver.id)] });
             }
         }
-        while let Some((ticket, answer)) = self.rig.answers.pop_front() {
+        while let Some((token, reply)) = self.rig.replies.pop_front() {
             let is_lost = with_faults && self.random.random_bool(0.05);
-            let waits = |member: &Member| member.waiting.is_some_and(|(own, _)| own == ticket);
+            let waits = |member: &Member| member.waiting.is_some_and(|(own, _)| own == token);
             if let Some(who) = self.members.iter().position(waits) {
-                self.hear(who, answer, is_lost);
+                self.hear(who, reply, is_lost);
             }
         }
         let is_running = self.members.iter().any(|member| !member.owned.is_empty());
@@ -123,46 +123,44 @@ impl History {
         }
         let identity = member(&me.id);
         if !me.owned.is_empty() && (was_stalled || self.random.random_bool(0.5)) {
-            let ticket = rig.send(commit(identity, me.epoch, &me.owned, self.steps));
-            return me.waiting = Some((ticket, Some(self.steps)));
+            let token = rig.send(commit(identity, me.epoch, &me.owned, self.steps));
+            return me.waiting = Some((token, Some(self.steps)));
         }
         let joins = me.epoch == 0 || me.must_join;
-        let ticket = match (protocol, &me.joined) {
+        let token = match (protocol, &me.joined) {
             (Protocol::Consumer, _) => rig.send(beat(identity, me.epoch, &me.owned)),
             (_, Some(joined)) => rig.send(sync(joined)),
             (_, None) if joins && me.told.is_none() => rig.send(join_owning(identity, &me.owned)),
             (_, None) => rig.send(Heartbeat { identity, generation: me.epoch }),
         };
-        me.waiting = Some((ticket, None));
+        me.waiting = Some((token, None));
     }
 
-    fn hear(&mut self, who: usize, answer: Result<Answer, ErrorCode>, is_lost: bool) {
+    fn hear(&mut self, who: usize, reply: Result<Reply, ErrorCode>, is_lost: bool) {
         let me = &mut self.members[who];
         let (_, offset) = me.waiting.take().unwrap();
         let is_cooperative = me.protocol == Some(Protocol::Cooperative);
-        let share = match &answer {
-            Ok(Answer::Synchronize(synced)) => share(synced),
-            Ok(Answer::ConsumerHeartbeat(response)) => assigned(response),
+        let share = match &reply {
+            Ok(Reply::SyncGroup(synced)) => share(synced),
+            Ok(Reply::ConsumerHeartbeat(response)) => assigned(response),
             _ => Vec::new(),
         };
         share.iter().for_each(|&partition| self.owners[partition as usize] = Some(who));
-        match answer {
-            Ok(Answer::CommitOffsets(_)) => {
+        match reply {
+            Ok(Reply::CommitOffsets(_)) => {
                 for partition in me.owned.iter().map(|&partition| partition as usize) {
                     assert_eq!(self.owners[partition], Some(who), "two members own a partition");
                     self.acknowledged[partition] = offset.unwrap();
                 }
             }
             _ if is_lost => {}
-            Ok(Answer::Join(joined)) => {
+            Ok(Reply::JoinGroup(joined)) => {
                 (me.epoch, me.must_join) = (joined.generation_id, false);
                 (me.id, me.joined) = (joined.member_id.clone(), Some(joined));
             }
-            Ok(Answer::Synchronize(_)) if is_cooperative => {
-                (me.joined, me.told) = (None, Some(share))
-            }
-            Ok(Answer::Synchronize(_)) => (me.joined, me.owned) = (None, share),
-            Ok(Answer::ConsumerHeartbeat(response)) => {
+            Ok(Reply::SyncGroup(_)) if is_cooperative => (me.joined, me.told) = (None, Some(share)),
+            Ok(Reply::SyncGroup(_)) => (me.joined, me.owned) = (None, share),
+            Ok(Reply::ConsumerHeartbeat(response)) => {
                 (me.id, me.epoch) = (response.member_id.unwrap(), response.member_epoch);
                 me.told = Some(share);
             }
@@ -189,18 +187,15 @@ impl History {
 }
 
 fn play(protocols: &'static [Protocol], seed: u64) -> Counts {
-    let (members, owners, counts) = Default::default();
-    let (rig, random) = (Rig::new(), SmallRng::seed_from_u64(seed));
-    let acknowledged = [-1; _];
     let mut history = History {
-        rig,
-        random,
+        rig: Rig::new(),
+        random: SmallRng::seed_from_u64(seed),
         protocols,
-        members,
-        owners,
-        acknowledged,
+        members: Default::default(),
+        owners: Default::default(),
+        acknowledged: [-1; _],
         steps: 0,
-        counts,
+        counts: Counts::default(),
         running_as: None,
     };
     for _ in 0..4 {

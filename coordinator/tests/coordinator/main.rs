@@ -9,4 +9,5 @@ mod histories;
 mod offsets;
 mod requests;
 mod rig;
+mod runtime;
 mod transactions;

@@ -1,8 +1,10 @@
 use std::time::Duration;
 
-use ottla_coordinator::command::{CommitOffsets, DeleteGroup, DeleteOffsets, FetchOffsets, Join};
-use ottla_coordinator::partition_of;
-use ottla_coordinator::transaction::Producer;
+use ottla_coordinator::Producer;
+use ottla_coordinator::group::command::{
+    CommitOffsets, DeleteGroup, DeleteOffsets, FetchOffsets, JoinGroup,
+};
+use ottla_coordinator::runtime::partition_of;
 use ottla_protocol::consumer_offsets::{OffsetCommitKey, OffsetCommitValue};
 use ottla_protocol::{Data, ErrorCode, RecordKey};
 use ottla_record::{Decision, ProducerId};
@@ -63,10 +65,10 @@ fn what_follows_a_pending_offset_in_the_log_prevails_over_it() {
 fn an_offset_is_neither_acknowledged_nor_shown_until_it_is_committed() {
     let mut rig = Rig::new();
     rig.call(at(1)).unwrap();
-    let ticket = rig.send(at(2));
-    assert_eq!((rig.answer::<CommitOffsets>(ticket), offset_of(&mut rig, 0)), (None, 1));
+    let token = rig.send(at(2));
+    assert_eq!((rig.reply::<CommitOffsets>(token), offset_of(&mut rig, 0)), (None, 1));
     rig.commit_all();
-    assert!(rig.answer::<CommitOffsets>(ticket).unwrap().is_ok());
+    assert!(rig.reply::<CommitOffsets>(token).unwrap().is_ok());
     assert_eq!(offset_of(&mut rig, 0), 2);
 
     rig.is_disk_full = true;
@@ -90,7 +92,17 @@ fn offsets_do_not_pass_to_a_new_topic_of_the_same_name() {
     rig.call(at(1)).unwrap();
     rig.world.topic = Some(topic_id(2));
     assert_eq!(offset_of(&mut rig, 0), -1);
-    rig.forget_deleted_topics();
+    rig.on_topics_deleted();
+    rig.commit_all();
+    assert!(!rig.has_group());
+}
+
+#[test]
+fn an_offset_that_is_uncommitted_when_its_topic_is_deleted_is_removed_too() {
+    let mut rig = Rig::new();
+    rig.send(at(1));
+    rig.world.topic = None;
+    rig.on_topics_deleted();
     rig.commit_all();
     assert!(!rig.has_group());
 }
@@ -129,7 +141,7 @@ fn a_coordinator_whose_metadata_is_behind_keeps_the_offsets_of_topics_that_it_do
         rig.call(at(7)).unwrap();
         (rig.world.topic, rig.world.is_behind) = (known, true);
         rig.fail_over(0);
-        rig.forget_deleted_topics();
+        rig.on_topics_deleted();
         rig.wait(RETENTION / 2);
         assert_eq!(offset_of(&mut rig, 0), -1);
         rig.world.topic = Some(topic_id(1));
@@ -195,7 +207,7 @@ fn a_change_of_protocol_that_comes_to_nothing_leaves_retention_as_it_was() {
     rig.call(beat(member("a"), 0, &[])).unwrap();
     rig.call(beat(member("a"), -1, &[])).unwrap();
     rig.wait(RETENTION / 4);
-    let promised = rig.call(Join { can_rejoin_with_id: true, ..join(member("")) }).unwrap();
+    let promised = rig.call(JoinGroup { can_rejoin_with_id: true, ..join(member("")) }).unwrap();
     assert_eq!(promised.error_code, ErrorCode::MEMBER_ID_REQUIRED);
     rig.fail_over(0);
     rig.wait(RETENTION / 2);

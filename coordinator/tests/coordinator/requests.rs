@@ -1,7 +1,7 @@
 //! Commands about the topic `t`, as a consumer would send them.
 
-use ottla_coordinator::command::{
-    CommitOffsets, ConsumerHeartbeat, FetchOffsets, Identity, Join, NewOffset, Synchronize,
+use ottla_coordinator::group::command::{
+    CommitOffsets, ConsumerHeartbeat, FetchOffsets, JoinGroup, MemberIdentity, NewOffset, SyncGroup,
 };
 use ottla_protocol::consumer_group_heartbeat::{ConsumerGroupHeartbeatResponse, TopicPartitions};
 use ottla_protocol::consumer_protocol::{
@@ -15,22 +15,22 @@ use crate::rig::{PARTITIONS, Rig, SESSION, topic_id};
 
 pub(crate) const REBALANCE_MS: i32 = 30_000;
 
-pub(crate) fn member(id: &str) -> Identity {
-    Identity { member_id: Str::copy_of(id), instance_id: None }
+pub(crate) fn member(id: &str) -> MemberIdentity {
+    MemberIdentity { member_id: Str::copy_of(id), instance_id: None }
 }
 
-pub(crate) fn join(identity: Identity) -> Join {
+pub(crate) fn join(identity: MemberIdentity) -> JoinGroup {
     join_owning(identity, &[])
 }
 
 /// As a member with a cooperative assignor joins.
-pub(crate) fn join_owning(identity: Identity, owned: &[i32]) -> Join {
+pub(crate) fn join_owning(identity: MemberIdentity, owned: &[i32]) -> JoinGroup {
     let subscription = ConsumerProtocolSubscription {
         topics: vec!["t".into()],
         owned_partitions: of_topic(owned.to_vec()),
         ..Default::default()
     };
-    Join {
+    JoinGroup {
         identity,
         client: Default::default(),
         session_timeout_ms: SESSION.as_millis() as i32,
@@ -48,7 +48,7 @@ fn of_topic(partitions: Vec<i32>) -> Vec<consumer_protocol::TopicPartitions> {
 
 /// A leader deals the partitions out, and holds back those that another member still owns. If
 /// nobody owns any, it starts elsewhere in each generation.
-pub(crate) fn sync(joined: &JoinGroupResponse) -> Synchronize {
+pub(crate) fn sync(joined: &JoinGroupResponse) -> SyncGroup {
     let (count, generation) = (joined.members.len() as i32, joined.generation_id);
     let mut claims = Vec::new();
     for member in &joined.members {
@@ -67,7 +67,7 @@ pub(crate) fn sync(joined: &JoinGroupResponse) -> Synchronize {
             assignment: assignment.encode(1).unwrap(),
         }
     });
-    Synchronize {
+    SyncGroup {
         identity: member(&joined.member_id),
         generation,
         assignments: assignments.collect(),
@@ -83,7 +83,7 @@ pub(crate) fn share(synced: &SyncGroupResponse) -> Vec<i32> {
     assignment.assigned_partitions.into_iter().flat_map(|topic| topic.partitions).collect()
 }
 
-pub(crate) fn beat(identity: Identity, epoch: i32, owned: &[i32]) -> ConsumerHeartbeat {
+pub(crate) fn beat(identity: MemberIdentity, epoch: i32, owned: &[i32]) -> ConsumerHeartbeat {
     let owned = TopicPartitions { topic_id: topic_id(1), partitions: owned.to_vec() };
     ConsumerHeartbeat {
         identity,
@@ -101,7 +101,7 @@ pub(crate) fn assigned(response: &ConsumerGroupHeartbeatResponse) -> Vec<i32> {
 }
 
 pub(crate) fn commit(
-    identity: Identity,
+    identity: MemberIdentity,
     epoch: i32,
     partitions: &[i32],
     offset: i64,
@@ -125,9 +125,9 @@ pub(crate) fn commit(
 
 /// What a client would be told of `partition` now, with nothing committed meanwhile.
 pub(crate) fn offset_of(rig: &mut Rig, partition: i32) -> i64 {
-    let ticket = rig.send(FetchOffsets {
+    let token = rig.send(FetchOffsets {
         topics: Some(vec![("t".into(), vec![partition])]),
         ..Default::default()
     });
-    rig.answer::<FetchOffsets>(ticket).unwrap().unwrap()[0].partitions[0].committed_offset
+    rig.reply::<FetchOffsets>(token).unwrap().unwrap()[0].partitions[0].committed_offset
 }

@@ -2,13 +2,16 @@
 
 use std::cell::Cell;
 use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use ottla_coordinator::command::Ask;
-use ottla_coordinator::transaction::Producer;
-use ottla_coordinator::{
-    Answer, Context, Effect, Loader, Settings, Shard, Ticket, Topic, Topics, WriteError,
+use ottla_coordinator::Producer;
+use ottla_coordinator::WriteError;
+use ottla_coordinator::group::command::{Reply, TypedCommand};
+use ottla_coordinator::group::{Group, GroupOverrides, Settings};
+use ottla_coordinator::runtime::{
+    Effect, Environment, Loader, PendingBatch, ReplyToken, Shard, Topic, Topics, TxnMarker,
 };
 use ottla_protocol::{ErrorCode, Str, TopicId};
 use ottla_record::{Batch, BatchBuilder, Compression, Decision, Marker, Offset};
@@ -18,24 +21,24 @@ pub(crate) const RETENTION: Duration = Duration::from_secs(3600);
 pub(crate) const PARTITIONS: i32 = 6;
 
 pub(crate) struct Rig {
-    shard: Shard,
+    shard: Shard<Group>,
     pub(crate) world: World,
     /// Where commands go.
     pub(crate) group: Str,
     log: Vec<Bytes>,
     /// How many of the log's batches are committed.
     committed: usize,
-    alarms: BTreeMap<Str, Instant>,
+    timers: BTreeMap<Str, Instant>,
     /// By ticket, whether the command is still to be answered.
     is_open: Vec<bool>,
     /// In the order in which they were given.
-    pub(crate) answers: VecDeque<(usize, Result<Answer, ErrorCode>)>,
+    pub(crate) replies: VecDeque<(usize, Result<Reply, ErrorCode>)>,
     pub(crate) is_disk_full: bool,
 }
 
 pub(crate) struct World {
     start: Instant,
-    elapsed: Duration,
+    pub(crate) elapsed: Duration,
     draws: Cell<u128>,
     /// The id of the one topic, `t`.
     pub(crate) topic: Option<TopicId>,
@@ -45,7 +48,7 @@ pub(crate) struct World {
     pub(crate) partitions: i32,
     /// Topics without partitions, which only a pattern finds.
     pub(crate) nameless_topics: u32,
-    pub(crate) has_room_for_group: bool,
+    pub(crate) has_room_for_key: bool,
     pub(crate) has_room_to_grow: bool,
     /// For the next shard that is loaded.
     pub(crate) settings: Settings,
@@ -67,27 +70,46 @@ fn settings() -> Settings {
         offsets_retention: RETENTION,
         retention_check_interval: Duration::from_secs(60),
         max_offset_metadata_bytes: 10,
+        overrides: GroupOverrides(Arc::new(|_| Default::default())),
     }
 }
 
 impl World {
-    fn with<T>(&self, call: impl FnOnce(Context<'_>) -> T) -> T {
-        call(Context {
-            timing: &|_| Default::default(),
-            now: self.start + self.elapsed,
+    pub(crate) fn new() -> Self {
+        Self {
+            start: Instant::now(),
+            elapsed: Duration::ZERO,
+            draws: Cell::new(1),
+            topic: Some(topic_id(1)),
+            is_behind: false,
+            partitions: PARTITIONS,
+            nameless_topics: 0,
+            has_room_for_key: true,
+            has_room_to_grow: true,
+            settings: settings(),
+        }
+    }
+
+    pub(crate) fn now(&self) -> Instant {
+        self.start + self.elapsed
+    }
+
+    pub(crate) fn with<T>(&self, call: impl FnOnce(Environment<'_>) -> T) -> T {
+        call(Environment {
+            now: self.now(),
             wall_ms: 1_000_000 + self.elapsed.as_millis() as i64,
             expiry_ms: Some(1_000_000 + self.elapsed.as_millis() as i64),
             topics: self,
             random: &|| self.draws.replace(self.draws.get() + 1).to_be_bytes(),
-            has_room_for_group: self.has_room_for_group,
+            has_room_for_key: self.has_room_for_key,
             has_room_to_grow: self.has_room_to_grow,
         })
     }
 
-    fn load(&self, log: &[Bytes]) -> Shard {
+    fn load(&self, log: &[Bytes]) -> Shard<Group> {
         let mut loader = Loader::default();
         log.iter().for_each(|batch| loader.replay(&Batch::parse(batch).unwrap()).unwrap());
-        self.with(|context| loader.finish(self.settings.clone(), context))
+        self.with(|env| loader.finish(self.settings.clone(), env))
     }
 }
 
@@ -121,61 +143,52 @@ impl Topics for World {
 
 impl Rig {
     pub(crate) fn new() -> Self {
-        let world = World {
-            start: Instant::now(),
-            elapsed: Duration::ZERO,
-            draws: Cell::new(1),
-            topic: Some(topic_id(1)),
-            is_behind: false,
-            partitions: PARTITIONS,
-            nameless_topics: 0,
-            has_room_for_group: true,
-            has_room_to_grow: true,
-            settings: settings(),
-        };
-        let (log, alarms, is_open, answers) = Default::default();
-        let shard = world.load(&[]);
+        let world = World::new();
         Self {
-            shard,
+            shard: world.load(&[]),
             world,
             group: "g".into(),
-            log,
+            log: Vec::new(),
             committed: 0,
-            alarms,
-            is_open,
-            answers,
+            timers: BTreeMap::new(),
+            is_open: Vec::new(),
+            replies: VecDeque::new(),
             is_disk_full: false,
         }
     }
 
     /// Sends `command` to the group. What it writes is appended, but not committed.
-    pub(crate) fn send(&mut self, command: impl Ask) -> usize {
-        let ticket = self.is_open.len();
+    pub(crate) fn send(&mut self, command: impl TypedCommand) -> usize {
+        let token = self.is_open.len();
         self.is_open.push(true);
         let group = self.group.clone();
-        self.drive(|shard, now| shard.handle(&group, command.into(), Ticket(ticket), now));
-        ticket
+        self.drive(|shard, now| shard.handle(&group, command.into(), ReplyToken(token), now));
+        token
     }
 
     /// Ends a transaction, and commits everything.
     pub(crate) fn mark(&mut self, producer: Producer, decision: Decision) {
-        let ticket = Ticket(self.is_open.len());
+        let token = ReplyToken(self.is_open.len());
         self.is_open.push(true);
-        self.drive(|shard, _| shard.mark(producer, Marker::new(decision, 0), ticket).unwrap());
+        let marker = TxnMarker { producer, marker: Marker::new(decision, 0), decided_at: None };
+        self.drive(|shard, _| shard.write_marker(marker, token));
         self.commit_all();
     }
 
     /// `None` if the command has not been answered yet.
-    pub(crate) fn answer<A: Ask>(&mut self, ticket: usize) -> Option<Result<A::Answer, ErrorCode>> {
-        let place = self.answers.iter().position(|(answered, _)| *answered == ticket)?;
-        Some(self.answers.remove(place)?.1.map(A::unwrap))
+    pub(crate) fn reply<A: TypedCommand>(
+        &mut self,
+        token: usize,
+    ) -> Option<Result<A::Reply, ErrorCode>> {
+        let place = self.replies.iter().position(|(answered, _)| *answered == token)?;
+        Some(self.replies.remove(place)?.1.map(A::unwrap_reply))
     }
 
     /// Sends `command`, commits everything, and expects an answer.
-    pub(crate) fn call<A: Ask>(&mut self, command: A) -> Result<A::Answer, ErrorCode> {
-        let ticket = self.send(command);
+    pub(crate) fn call<A: TypedCommand>(&mut self, command: A) -> Result<A::Reply, ErrorCode> {
+        let token = self.send(command);
         self.commit_all();
-        self.answer::<A>(ticket).expect("no answer")
+        self.reply::<A>(token).expect("no answer")
     }
 
     /// Tells whether there was a batch to commit.
@@ -183,7 +196,7 @@ impl Rig {
         let is_any = self.committed < self.log.len();
         self.committed += usize::from(is_any);
         let end = Offset::new(self.committed as i64);
-        self.drive(|shard, now| shard.committed(end, now));
+        self.drive(|shard, now| shard.on_committed(end, now));
         is_any
     }
 
@@ -193,9 +206,9 @@ impl Rig {
 
     pub(crate) fn pass(&mut self, time: Duration) {
         self.world.elapsed += time;
-        let now = self.world.start + self.world.elapsed;
-        while let Some((group, _)) = self.alarms.extract_if(.., |_, at| *at <= now).next() {
-            self.drive(|shard, now| shard.wake(&group, now));
+        let now = self.world.now();
+        while let Some((group, _)) = self.timers.extract_if(.., |_, at| *at <= now).next() {
+            self.drive(|shard, now| shard.on_timer(&group, now));
         }
     }
 
@@ -205,19 +218,19 @@ impl Rig {
         self.commit_all();
     }
 
-    pub(crate) fn forget_deleted_topics(&mut self) {
-        self.drive(Shard::forget_deleted_topics);
+    pub(crate) fn on_topics_deleted(&mut self) {
+        self.drive(|shard, now| shard.on_topics_deleted(|name| name == "t", now));
     }
 
     /// Hands the log to a new coordinator, with up to `kept` of its uncommitted batches.
     pub(crate) fn fail_over(&mut self, kept: usize) {
         self.log.truncate(self.committed + kept);
         self.committed = self.log.len();
-        for (ticket, is_open) in self.is_open.iter_mut().enumerate().filter(|(_, open)| **open) {
+        for (token, is_open) in self.is_open.iter_mut().enumerate().filter(|(_, open)| **open) {
             *is_open = false;
-            self.answers.push_back((ticket, Err(ErrorCode::NOT_COORDINATOR)));
+            self.replies.push_back((token, Err(ErrorCode::NOT_COORDINATOR)));
         }
-        self.alarms.clear();
+        self.timers.clear();
         self.shard = self.world.load(&self.log);
         self.drive(|_, _| ());
     }
@@ -232,15 +245,15 @@ impl Rig {
 
     /// `classic` or `consumer`.
     pub(crate) fn group_type(&self) -> Option<Str> {
-        self.shard.list().next().map(|group| group.group_type)
+        self.shard.iter().next().map(|(id, group)| group.listed(id).group_type)
     }
 
     pub(crate) fn has_group(&self) -> bool {
-        self.shard.list().next().is_some()
+        self.shard.iter().next().is_some()
     }
 
     pub(crate) fn held_bytes(&self) -> usize {
-        self.shard.held_bytes()
+        self.shard.usage().size
     }
 
     pub(crate) fn logged_bytes(&self) -> usize {
@@ -271,33 +284,37 @@ impl Rig {
         }
         let batches = records.into_iter().map(|(_, batch)| batch);
         let log: Vec<_> = batches.chain(new.iter().cloned()).collect();
-        assert!(self.shard.has_same_records_as(&self.world.load(&log)), "replay differs");
+        let loaded = self.world.load(&log);
+        let [live, loaded] = [&self.shard, &loaded].map(|shard| {
+            shard.iter().filter_map(|(id, group)| Some((id, group.replayed_state()?)))
+        });
+        assert!(live.eq(loaded), "replay differs");
     }
 
-    fn drive(&mut self, call: impl FnOnce(&mut Shard, Context<'_>)) {
-        self.world.with(|context| {
-            call(&mut self.shard, context);
-            while let Some(batch) = self.shard.poll_batch(context.wall_ms) {
+    fn drive(&mut self, call: impl FnOnce(&mut Shard<Group>, Environment<'_>)) {
+        self.world.with(|env| {
+            call(&mut self.shard, env);
+            while let Some(PendingBatch { batch, .. }) = self.shard.poll_batch(env.wall_ms) {
                 let mut outcome = Err(WriteError::Unavailable);
                 if !self.is_disk_full {
                     self.log.push(batch.to_bytes());
                     outcome = Ok(Offset::new(self.log.len() as i64));
                 }
-                self.shard.appended(outcome, context);
+                self.shard.on_appended(outcome, env);
             }
         });
         while let Some(effect) = self.shard.poll_effect() {
             match effect {
-                Effect::Answer(Ticket(ticket), answer) => {
-                    assert!(std::mem::take(&mut self.is_open[ticket]), "answered twice");
-                    self.answers.push_back((ticket, answer.map_err(|refusal| refusal.code)));
+                Effect::Reply(ReplyToken(token), reply) => {
+                    assert!(std::mem::take(&mut self.is_open[token]), "answered twice");
+                    self.replies.push_back((token, reply.map_err(|error| error.code)));
                 }
-                Effect::Marked(Ticket(ticket), outcome) => {
-                    assert!(std::mem::take(&mut self.is_open[ticket]), "answered twice");
+                Effect::MarkerWritten(ReplyToken(token), outcome) => {
+                    assert!(std::mem::take(&mut self.is_open[token]), "answered twice");
                     outcome.unwrap();
                 }
-                Effect::Alarm(group, Some(at)) => drop(self.alarms.insert(group, at)),
-                Effect::Alarm(group, None) => drop(self.alarms.remove(&group)),
+                Effect::Timer(group, Some(at)) => drop(self.timers.insert(group, at)),
+                Effect::Timer(group, None) => drop(self.timers.remove(&group)),
             }
         }
     }

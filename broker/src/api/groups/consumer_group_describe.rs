@@ -1,13 +1,13 @@
 //! ConsumerGroupDescribe.
 
-use ottla_coordinator::Refusal;
-use ottla_coordinator::command::DescribeConsumer;
+use ottla_coordinator::CoordinatorError;
+use ottla_coordinator::group::command::DescribeConsumer;
 use ottla_network::Outcome;
 use ottla_protocol::consumer_group_describe::{
     ConsumerGroupDescribeRequest, ConsumerGroupDescribeResponse, DescribedGroup,
 };
 
-use super::group_call::without_repeats;
+use super::common::without_repeats;
 use crate::api::Call;
 use crate::coordinators::GroupCoordinator;
 use crate::security::{Operation, Resource};
@@ -21,9 +21,9 @@ pub(in crate::api) async fn handle(
     let commands = ids.iter().map(|id| {
         call.authorize_named_group(Operation::Describe, id).map(|()| (&**id, DescribeConsumer))
     });
-    let answers = call.ask_each(groups, commands.collect()).await;
+    let replies = call.execute_each(groups, commands.collect()).await;
 
-    let reveal = |mut group: DescribedGroup| {
+    let authorize_topics = |mut group: DescribedGroup| {
         let assignments = group.members.iter().flat_map(|m| [&m.assignment, &m.target_assignment]);
         for topic in assignments.flat_map(|assignment| &assignment.topic_partitions) {
             call.authorize(Operation::Describe, Resource::Topic(&topic.topic_name))?;
@@ -34,14 +34,16 @@ pub(in crate::api) async fn handle(
         }
         Ok(group)
     };
-    let describe = |(group_id, answer): (_, Result<_, Refusal>)| {
-        answer.and_then(reveal).unwrap_or_else(|Refusal { code, message }| DescribedGroup {
-            group_id,
-            error_code: code,
-            error_message: message,
-            ..Default::default()
+    let describe = |(group_id, reply): (_, Result<_, CoordinatorError>)| {
+        reply.and_then(authorize_topics).unwrap_or_else(|CoordinatorError { code, message }| {
+            DescribedGroup {
+                group_id,
+                error_code: code,
+                error_message: message,
+                ..Default::default()
+            }
         })
     };
-    let groups = ids.into_iter().zip(answers).map(describe).collect();
+    let groups = ids.into_iter().zip(replies).map(describe).collect();
     call.reply(&ConsumerGroupDescribeResponse { groups, ..Default::default() })
 }

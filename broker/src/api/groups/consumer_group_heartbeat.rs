@@ -1,14 +1,14 @@
 //! ConsumerGroupHeartbeat, the one request of a member under KIP-848.
 
-use ottla_coordinator::Refusal;
-use ottla_coordinator::command::ConsumerHeartbeat;
+use ottla_coordinator::CoordinatorError;
+use ottla_coordinator::group::command::ConsumerHeartbeat;
 use ottla_network::Outcome;
 use ottla_protocol::consumer_group_heartbeat::{
     ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse,
 };
 use ottla_protocol::{ErrorCode, Str};
 
-use super::group_call::{copy, identity};
+use super::common::{copy, identity};
 use crate::api::Call;
 use crate::coordinators::GroupCoordinator;
 use crate::security::{Operation, Resource};
@@ -33,11 +33,11 @@ pub(in crate::api) async fn handle(
             owned: request.topic_partitions,
             topic_filter: call.topic_filter(),
         };
-        call.ask(groups, &request.group_id, beat).await
+        call.execute(groups, &request.group_id, beat).await
     };
-    call.reply(&outcome.await.unwrap_or_else(|refusal| ConsumerGroupHeartbeatResponse {
-        error_code: refusal.code,
-        error_message: refusal.message,
+    call.reply(&outcome.await.unwrap_or_else(|error| ConsumerGroupHeartbeatResponse {
+        error_code: error.code,
+        error_message: error.message,
         ..Default::default()
     }))
 }
@@ -45,16 +45,16 @@ pub(in crate::api) async fn handle(
 fn check(
     call: &Call<'_, ConsumerGroupHeartbeatRequest>,
     request: &ConsumerGroupHeartbeatRequest,
-) -> Result<(), Refusal> {
+) -> Result<(), CoordinatorError> {
     call.authorize(Operation::Read, Resource::Group(&request.group_id))?;
     for topic in request.subscribed_topic_names.iter().flatten() {
         call.authorize(Operation::Describe, Resource::Topic(topic))?;
     }
     let may_be_given_id = call.version() == 0 && request.member_epoch == 0;
     if request.group_id.trim().is_empty() {
-        Err(Refusal::new(ErrorCode::INVALID_REQUEST, "The group id is empty."))
+        Err(CoordinatorError::new(ErrorCode::INVALID_REQUEST, "The group id is empty."))
     } else if request.member_id.trim().is_empty() && !may_be_given_id {
-        Err(Refusal::new(ErrorCode::INVALID_REQUEST, "The member id is empty."))
+        Err(CoordinatorError::new(ErrorCode::INVALID_REQUEST, "The member id is empty."))
     } else {
         Ok(())
     }

@@ -1,12 +1,12 @@
 //! JoinGroup. The request stays parked until the rebalance has gathered its members.
 
 use bytes::Bytes;
-use ottla_coordinator::command::Join;
+use ottla_coordinator::group::command::JoinGroup;
 use ottla_network::Outcome;
 use ottla_protocol::join_group::{JoinGroupRequest, JoinGroupResponse, Protocol};
 use ottla_protocol::{ErrorCode, Str};
 
-use super::group_call::{PARKED_BYTES, identity};
+use super::common::{PARKED_BYTES, identity};
 use crate::api::Call;
 use crate::coordinators::GroupCoordinator;
 use crate::security::Operation;
@@ -26,7 +26,7 @@ pub(in crate::api) async fn handle(
         name: Str::copy_of(&protocol.name),
         metadata: Bytes::copy_from_slice(&protocol.metadata),
     };
-    let join = Join {
+    let join = JoinGroup {
         identity,
         client: call.group_client(),
         session_timeout_ms: request.session_timeout_ms,
@@ -36,12 +36,12 @@ pub(in crate::api) async fn handle(
         can_rejoin_with_id: version >= 4,
         can_skip_assignment: version >= 9,
     };
-    let (answer, responder) = (groups.submit(&request.group_id, join).await, call.responder);
+    let (reply, responder) = (groups.submit(&request.group_id, join).await, call.responder);
     Outcome::later(PARKED_BYTES + member_id.len(), async move {
-        responder.reply(&match answer.await {
+        responder.reply(&match reply.await {
             Ok(joined) if joined.error_code == ErrorCode::NONE => joined,
-            Ok(promise) => refused(promise.error_code, promise.member_id, version),
-            Err(refusal) => refused(refusal.code, member_id, version),
+            Ok(response) => refused(response.error_code, response.member_id, version),
+            Err(error) => refused(error.code, member_id, version),
         })
     })
 }

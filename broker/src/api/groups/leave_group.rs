@@ -1,10 +1,10 @@
 //! LeaveGroup.
 
-use ottla_coordinator::command::Leave;
+use ottla_coordinator::group::command::LeaveGroup;
 use ottla_network::Outcome;
 use ottla_protocol::leave_group::{LeaveGroupRequest, LeaveGroupResponse, Member, MemberResult};
 
-use super::group_call::identity;
+use super::common::identity;
 use crate::api::Call;
 use crate::coordinators::GroupCoordinator;
 use crate::security::Operation;
@@ -23,7 +23,7 @@ pub(in crate::api) async fn handle(
         call.authorize_named_group(Operation::Read, &request.group_id)?;
         let members =
             members.iter().map(|m| identity(&m.member_id, &m.group_instance_id)).collect();
-        call.ask(groups, &request.group_id, Leave { members }).await
+        call.execute(groups, &request.group_id, LeaveGroup { members }).await
     };
     let result = |(member, error_code): (Member, _)| {
         let Member { member_id, group_instance_id, .. } = member;
@@ -35,6 +35,6 @@ pub(in crate::api) async fn handle(
             LeaveGroupResponse { members, ..Default::default() }
         }
         Ok(codes) => LeaveGroupResponse { error_code: codes[0], ..Default::default() },
-        Err(refusal) => LeaveGroupResponse { error_code: refusal.code, ..Default::default() },
+        Err(error) => LeaveGroupResponse { error_code: error.code, ..Default::default() },
     })
 }

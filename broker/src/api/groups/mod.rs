@@ -1,11 +1,12 @@
 //! Handlers of consumer groups and their offsets.
 
+pub(super) mod checked_partitions;
+pub(super) mod common;
 pub(super) mod consumer_group_describe;
 pub(super) mod consumer_group_heartbeat;
 pub(super) mod delete_groups;
 pub(super) mod describe_groups;
 pub(super) mod find_coordinator;
-pub(super) mod group_call;
 pub(super) mod heartbeat;
 pub(super) mod join_group;
 pub(super) mod leave_group;

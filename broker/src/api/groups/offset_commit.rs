@@ -1,14 +1,14 @@
 //! OffsetCommit. The answer waits until the offsets are committed to the coordinator's log.
 
-use ottla_coordinator::command::{CommitOffsets, NewOffset};
+use ottla_coordinator::group::command::{CommitOffsets, NewOffset};
 use ottla_ids::TopicId;
 use ottla_network::Outcome;
-use ottla_protocol::ErrorCode;
 use ottla_protocol::offset_commit::{
     CommitPartition, OffsetCommitRequest, OffsetCommitResponse, PartitionResult, TopicResult,
 };
 
-use super::group_call::{copy, has_partition, identity};
+use super::checked_partitions::CheckedPartitions;
+use super::common::{copy, identity};
 use crate::api::Call;
 use crate::coordinators::GroupCoordinator;
 use crate::partitions::Partitions;
@@ -21,26 +21,16 @@ pub(in crate::api) async fn handle(
     partitions: &Partitions,
 ) -> Outcome {
     let allowed = call.authorize(Operation::Read, Resource::Group(&request.group_id));
-    let (mut offsets, mut topics) = (Vec::new(), Vec::with_capacity(request.topics.len()));
-    for wanted in request.topics {
+    let (mut checked, mut offsets) = (CheckedPartitions::default(), Vec::new());
+    for wanted in &request.topics {
         let id = (call.version() >= 10).then_some(wanted.topic_id);
-        let topic =
-            allowed.and_then(|()| call.topic(partitions, Operation::Read, &wanted.name, id));
-        let check = |partition: &CommitPartition| {
-            let error_code = match &topic {
-                Ok(topic) if has_partition(topic, partition.partition_index) => {
-                    offsets.push(new_offset(topic.id(), partition));
-                    ErrorCode::NONE
-                }
-                Ok(_) => ErrorCode::UNKNOWN_TOPIC_OR_PARTITION,
-                Err(code) => *code,
-            };
-            PartitionResult { partition_index: partition.partition_index, error_code }
-        };
-        let partitions = wanted.partitions.iter().map(check).collect();
-        topics.push(TopicResult { name: wanted.name, topic_id: wanted.topic_id, partitions });
+        checked.check_topic(
+            allowed.and_then(|()| call.topic(partitions, Operation::Read, &wanted.name, id)),
+            &wanted.partitions,
+            |partition| partition.partition_index,
+            |topic, partition| offsets.push(new_offset(topic.id(), partition)),
+        );
     }
-
     if !offsets.is_empty() {
         let commit = CommitOffsets {
             identity: identity(&request.member_id, &request.group_instance_id),
@@ -50,16 +40,19 @@ pub(in crate::api) async fn handle(
             producer: None,
             offsets,
         };
-        let outcome = call.ask(groups, &request.group_id, commit).await;
-        let results = topics.iter_mut().flat_map(|topic| &mut topic.partitions);
-        for (place, result) in
-            results.filter(|result| result.error_code == ErrorCode::NONE).enumerate()
-        {
-            result.error_code =
-                outcome.as_ref().map_or_else(|refusal| refusal.code, |codes| codes[place]);
-        }
+        let outcome = call.execute(groups, &request.group_id, commit).await;
+        checked.record(outcome.map_err(|error| error.code));
     }
-    call.reply(&OffsetCommitResponse { topics, ..Default::default() })
+    let results = checked.into_results(|partition_index, error_code| PartitionResult {
+        partition_index,
+        error_code,
+    });
+    let topics = request.topics.into_iter().zip(results).map(|(topic, partitions)| TopicResult {
+        name: topic.name,
+        topic_id: topic.topic_id,
+        partitions,
+    });
+    call.reply(&OffsetCommitResponse { topics: topics.collect(), ..Default::default() })
 }
 
 fn new_offset(topic_id: TopicId, partition: &CommitPartition) -> NewOffset {

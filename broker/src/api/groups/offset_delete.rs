@@ -1,14 +1,14 @@
 //! OffsetDelete.
 
-use ottla_coordinator::Refusal;
-use ottla_coordinator::command::DeleteOffsets;
+use ottla_coordinator::CoordinatorError;
+use ottla_coordinator::group::command::DeleteOffsets;
 use ottla_network::Outcome;
+use ottla_protocol::Str;
 use ottla_protocol::offset_delete::{
-    OffsetDeleteRequest, OffsetDeleteResponse, PartitionResult, RequestedPartition, TopicResult,
+    OffsetDeleteRequest, OffsetDeleteResponse, PartitionResult, TopicResult,
 };
-use ottla_protocol::{ErrorCode, Str};
 
-use super::group_call::has_partition;
+use super::checked_partitions::CheckedPartitions;
 use crate::api::Call;
 use crate::coordinators::GroupCoordinator;
 use crate::partitions::Partitions;
@@ -22,7 +22,7 @@ pub(in crate::api) async fn handle(
 ) -> Outcome {
     call.reply(&match delete(&call, request, groups, partitions).await {
         Ok(topics) => OffsetDeleteResponse { topics, ..Default::default() },
-        Err(refusal) => OffsetDeleteResponse { error_code: refusal.code, ..Default::default() },
+        Err(error) => OffsetDeleteResponse { error_code: error.code, ..Default::default() },
     })
 }
 
@@ -31,33 +31,24 @@ async fn delete(
     request: OffsetDeleteRequest,
     groups: &GroupCoordinator,
     partitions: &Partitions,
-) -> Result<Vec<TopicResult>, Refusal> {
+) -> Result<Vec<TopicResult>, CoordinatorError> {
     call.authorize_named_group(Operation::Delete, &request.group_id)?;
-    let (mut doomed, mut topics) = (Vec::new(), Vec::with_capacity(request.topics.len()));
-    for wanted in request.topics {
-        let (topic, name) = (
-            call.topic(partitions, Operation::Read, &wanted.name, None),
-            Str::copy_of(&wanted.name),
+    let (mut checked, mut deleted) = (CheckedPartitions::default(), Vec::new());
+    for wanted in &request.topics {
+        let name = Str::copy_of(&wanted.name);
+        checked.check_topic(
+            call.topic(partitions, Operation::Read, &name, None),
+            &wanted.partitions,
+            |partition| partition.partition_index,
+            |_, partition| deleted.push((name.clone(), partition.partition_index)),
         );
-        let check = |&RequestedPartition { partition_index }: &RequestedPartition| {
-            let error_code = match &topic {
-                Ok(topic) if has_partition(topic, partition_index) => {
-                    doomed.push((name.clone(), partition_index));
-                    ErrorCode::NONE
-                }
-                Ok(_) => ErrorCode::UNKNOWN_TOPIC_OR_PARTITION,
-                Err(code) => *code,
-            };
-            PartitionResult { partition_index, error_code }
-        };
-        let partitions = wanted.partitions.iter().map(check).collect();
-        topics.push(TopicResult { name, partitions });
     }
-
-    let codes = call.ask(groups, &request.group_id, DeleteOffsets { partitions: doomed }).await?;
-    let results = topics.iter_mut().flat_map(|topic| &mut topic.partitions);
-    for (result, code) in results.filter(|result| result.error_code == ErrorCode::NONE).zip(codes) {
-        result.error_code = code;
-    }
-    Ok(topics)
+    let delete = DeleteOffsets { partitions: deleted };
+    checked.record(Ok(call.execute(groups, &request.group_id, delete).await?));
+    let results = checked.into_results(|partition_index, error_code| PartitionResult {
+        partition_index,
+        error_code,
+    });
+    let topics = request.topics.into_iter().zip(results);
+    Ok(topics.map(|(topic, partitions)| TopicResult { name: topic.name, partitions }).collect())
 }

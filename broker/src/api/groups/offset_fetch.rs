@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use ottla_controller::Image;
-use ottla_coordinator::command::FetchOffsets;
+use ottla_coordinator::group::command::FetchOffsets;
 use ottla_network::Outcome;
 use ottla_protocol::offset_fetch::{
     GroupOffsets, OffsetFetchRequest, OffsetFetchResponse, PartitionOffset, RequestedGroup,
@@ -29,32 +29,40 @@ pub(in crate::api) async fn handle(
     }
     drop_repeats(&mut wanted);
 
-    // A member that resumed from a deposed coordinator's offsets would repeat committed work.
-    let is_current = call.confirm_leaderships(groups).await;
+    let authorize = |group: &RequestedGroup| {
+        call.authorize(Operation::Describe, Resource::Group(&group.group_id))
+    };
+    let allowed = Vec::from_iter(wanted.iter().map(authorize));
+    // A member that resumed from a deposed coordinator's offsets would repeat committed work. The
+    // check costs the quorum a round, which a client without rights must not be able to ask for.
+    let is_current = match allowed.iter().any(Result::is_ok) {
+        true => call.confirm_leaderships(groups).await,
+        false => Ok(()),
+    };
     let image = partitions.image();
     let mut refused = vec![Vec::new(); wanted.len()];
-    let commands = wanted.iter().zip(&mut refused).map(|(group, refused)| {
-        call.authorize(Operation::Describe, Resource::Group(&group.group_id))?;
-        is_current?;
-        Ok((&*group.group_id, command(&call, group, require_stable, &image, refused)))
-    });
-    let answers = call.ask_each(groups, commands.collect()).await;
+    let commands =
+        wanted.iter().zip(allowed).zip(&mut refused).map(|((group, allowed), refused)| {
+            allowed.and(is_current)?;
+            Ok((&*group.group_id, command(&call, group, require_stable, &image, refused)))
+        });
+    let replies = call.execute_each(groups, commands.collect()).await;
 
     let mut results = Vec::with_capacity(wanted.len());
-    for ((group, refused), answer) in wanted.into_iter().zip(refused).zip(answers) {
-        let (topics, error_code) = match answer {
+    for ((group, refused), reply) in wanted.into_iter().zip(refused).zip(replies) {
+        let (topics, error_code) = match reply {
             Ok(mut topics) => {
                 topics.retain(|topic| call.may(Operation::Describe, Resource::Topic(&topic.name)));
                 topics.extend(refused);
                 (topics, ErrorCode::NONE)
             }
             // This version has no place for the group's error but its partitions.
-            Err(refusal) if call.version() < 2 => {
+            Err(error) if call.version() < 2 => {
                 let topics =
-                    group.topics.iter().flatten().map(|topic| without_offsets(topic, refusal.code));
+                    group.topics.iter().flatten().map(|topic| without_offsets(topic, error.code));
                 (topics.collect(), ErrorCode::NONE)
             }
-            Err(refusal) => (Vec::new(), refusal.code),
+            Err(error) => (Vec::new(), error.code),
         };
         results.push(GroupOffsets { group_id: group.group_id, topics, error_code });
     }

@@ -1,12 +1,12 @@
 //! SyncGroup. The request stays parked until the leader's assignment is committed.
 
 use bytes::Bytes;
-use ottla_coordinator::command::Synchronize;
+use ottla_coordinator::group::command::SyncGroup;
 use ottla_network::Outcome;
 use ottla_protocol::sync_group::{Assignment, SyncGroupRequest, SyncGroupResponse};
 use ottla_protocol::{ErrorCode, Str};
 
-use super::group_call::{PARKED_BYTES, copy, identity};
+use super::common::{PARKED_BYTES, copy, identity};
 use crate::api::Call;
 use crate::coordinators::GroupCoordinator;
 use crate::security::Operation;
@@ -22,20 +22,20 @@ pub(in crate::api) async fn handle(
     if call.version() >= 5 && (request.protocol_type.is_none() || request.protocol_name.is_none()) {
         return call.reply(&refused(ErrorCode::INCONSISTENT_GROUP_PROTOCOL));
     }
-    let copy_share = |share: &Assignment| Assignment {
-        member_id: Str::copy_of(&share.member_id),
-        assignment: Bytes::copy_from_slice(&share.assignment),
+    let copy_assignment = |member: &Assignment| Assignment {
+        member_id: Str::copy_of(&member.member_id),
+        assignment: Bytes::copy_from_slice(&member.assignment),
     };
-    let sync = Synchronize {
+    let sync = SyncGroup {
         identity: identity(&request.member_id, &request.group_instance_id),
         generation: request.generation_id,
         protocol_type: copy(&request.protocol_type),
         protocol: copy(&request.protocol_name),
-        assignments: request.assignments.iter().map(copy_share).collect(),
+        assignments: request.assignments.iter().map(copy_assignment).collect(),
     };
-    let (answer, responder) = (groups.submit(&request.group_id, sync).await, call.responder);
+    let (reply, responder) = (groups.submit(&request.group_id, sync).await, call.responder);
     Outcome::later(PARKED_BYTES, async move {
-        responder.reply(&answer.await.unwrap_or_else(|refusal| refused(refusal.code)))
+        responder.reply(&reply.await.unwrap_or_else(|error| refused(error.code)))
     })
 }
 

@@ -9,9 +9,9 @@ use ottla_protocol::add_partitions_to_txn::{
 };
 use ottla_protocol::{ErrorCode, Str};
 
-use super::transaction_call::producer;
+use super::common::producer;
 use crate::api::Call;
-use crate::api::groups::group_call::has_partition;
+use crate::api::groups::checked_partitions::CheckedPartitions;
 use crate::config::is_internal;
 use crate::coordinators::TransactionCoordinator;
 use crate::partitions::Partitions;
@@ -25,41 +25,35 @@ pub(in crate::api) async fn handle(
 ) -> Outcome {
     let id = &request.v3_and_below_transactional_id;
     let allowed = call.authorize_transaction(id);
-    let (mut added, mut topics) = (BTreeSet::new(), Vec::new());
-    for wanted in request.v3_and_below_topics {
-        let topic = allowed.and_then(|()| match is_internal(&wanted.name) {
-            true => Err(ErrorCode::TOPIC_AUTHORIZATION_FAILED),
-            false => call.topic(partitions, Operation::Write, &wanted.name, None),
-        });
+    let (mut checked, mut added) = (CheckedPartitions::default(), BTreeSet::new());
+    for wanted in &request.v3_and_below_topics {
         let name = Str::copy_of(&wanted.name);
-        let check = |&partition_index: &i32| {
-            let partition_error_code = match &topic {
-                Ok(topic) if has_partition(topic, partition_index) => {
-                    added.insert((name.clone(), partition_index));
-                    ErrorCode::NONE
-                }
-                Ok(_) => ErrorCode::UNKNOWN_TOPIC_OR_PARTITION,
-                Err(code) => *code,
-            };
-            PartitionResult { partition_index, partition_error_code }
-        };
-        let results_by_partition = wanted.partitions.iter().map(check).collect();
-        topics.push(TopicResult { name, results_by_partition });
+        let topic = allowed.and_then(|()| match is_internal(&name) {
+            true => Err(ErrorCode::TOPIC_AUTHORIZATION_FAILED),
+            false => call.topic(partitions, Operation::Write, &name, None),
+        });
+        let add = |_: &_, &index: &i32| _ = added.insert((name.clone(), index));
+        checked.check_topic(topic, &wanted.partitions, |&index| index, add);
     }
 
-    let results = topics.iter_mut().flat_map(|topic| &mut topic.results_by_partition);
-    let (passed, failed): (Vec<_>, Vec<_>) =
-        results.partition(|result| result.partition_error_code == ErrorCode::NONE);
-    let code = if failed.is_empty() && allowed.is_ok() {
-        let by = producer(request.v3_and_below_producer_id, request.v3_and_below_producer_epoch);
-        let outcome = transactions.ask(id, Command::Add(by, Vec::from_iter(added))).await;
-        call.fenced_since(2, outcome.err().unwrap_or_default())
+    if allowed.is_err() || !checked.are_all_accepted() {
+        checked.record(Err(ErrorCode::OPERATION_NOT_ATTEMPTED));
     } else {
-        ErrorCode::OPERATION_NOT_ATTEMPTED
-    };
-    passed.into_iter().for_each(|result| result.partition_error_code = code);
+        let by = producer(request.v3_and_below_producer_id, request.v3_and_below_producer_epoch);
+        let command = Command::AddPartitions(by, Vec::from_iter(added));
+        if let Err(code) = transactions.execute(id, command).await {
+            checked.record(Err(call.fenced_since(2, code)));
+        }
+    }
+    let results = checked.into_results(|partition_index, partition_error_code| PartitionResult {
+        partition_index,
+        partition_error_code,
+    });
+    let topics = request.v3_and_below_topics.into_iter().zip(results).map(
+        |(topic, results_by_partition)| TopicResult { name: topic.name, results_by_partition },
+    );
     call.reply(&AddPartitionsToTxnResponse {
-        results_by_topic_v3_and_below: topics,
+        results_by_topic_v3_and_below: topics.collect(),
         ..Default::default()
     })
 }

@@ -1,13 +1,13 @@
 //! DescribeTransactions.
 
-use ottla_coordinator::transaction::Transaction;
+use ottla_coordinator::transaction::TransactionMetadata;
 use ottla_network::Outcome;
 use ottla_protocol::describe_transactions::{
     DescribeTransactionsRequest, DescribeTransactionsResponse, DescribedTransaction, InvolvedTopic,
 };
 use ottla_protocol::{ErrorCode, Str};
 
-use crate::api::groups::group_call::without_repeats;
+use crate::api::groups::common::without_repeats;
 use crate::coordinators::TransactionCoordinator;
 use crate::security::{Operation, Resource};
 
@@ -34,7 +34,7 @@ async fn find(
     call: &Call<'_>,
     id: &str,
     all: &TransactionCoordinator,
-) -> Result<Transaction, ErrorCode> {
+) -> Result<TransactionMetadata, ErrorCode> {
     call.authorize(Operation::Describe, Resource::TransactionalId(id))?;
     if id.is_empty() {
         return Err(ErrorCode::INVALID_REQUEST);
@@ -42,14 +42,18 @@ async fn find(
     all.describe(id).await?.ok_or(ErrorCode::TRANSACTIONAL_ID_NOT_FOUND)
 }
 
-fn describe(call: &Call<'_>, transactional_id: Str, found: Transaction) -> DescribedTransaction {
+fn describe(
+    call: &Call<'_>,
+    transactional_id: Str,
+    found: TransactionMetadata,
+) -> DescribedTransaction {
     let topics = (found.partitions.into_iter())
         .filter(|(topic, _)| call.may(Operation::Describe, Resource::Topic(topic)))
         .map(|(topic, indexes)| InvolvedTopic { topic, partitions: Vec::from_iter(indexes) });
     DescribedTransaction {
         error_code: ErrorCode::NONE,
         transactional_id,
-        transaction_state: found.phase.name().into(),
+        transaction_state: found.state.name().into(),
         transaction_timeout_ms: found.timeout_ms,
         transaction_start_time_ms: found.started_ms,
         producer_id: found.producer.id.get(),

@@ -5,7 +5,7 @@ use ottla_network::Outcome;
 use ottla_protocol::end_txn::{EndTxnRequest, EndTxnResponse};
 use ottla_record::Decision;
 
-use super::transaction_call::producer;
+use super::common::producer;
 use crate::api::{Call, ProducerIds};
 use crate::coordinators::TransactionCoordinator;
 
@@ -19,18 +19,18 @@ pub(in crate::api) async fn handle(
         call.authorize_transaction(&request.transactional_id)?;
         let producer = producer(request.producer_id, request.producer_epoch);
         let decision = if request.committed { Decision::Commit } else { Decision::Abort };
-        let bumps = call.version() >= 5;
-        let spare = match bumps && producer.epoch >= MAX_EPOCH {
+        let bumps_epoch = call.version() >= 5;
+        let new_producer_id = match bumps_epoch && producer.epoch >= MAX_EPOCH {
             true => Some(ids.next().await?),
             false => None,
         };
-        let command = Command::End { producer, decision, bumps, spare };
-        transactions.ask(&request.transactional_id, command).await
+        let command = Command::EndTxn { producer, decision, bumps_epoch, new_producer_id };
+        transactions.execute(&request.transactional_id, command).await
     };
     call.reply(&match end.await {
-        Ok(grant) if call.version() >= 5 => EndTxnResponse {
-            producer_id: grant.producer.id.get(),
-            producer_epoch: grant.producer.epoch,
+        Ok(ended) if call.version() >= 5 => EndTxnResponse {
+            producer_id: ended.producer.id.get(),
+            producer_epoch: ended.producer.epoch,
             ..Default::default()
         },
         Ok(_) => EndTxnResponse::default(),

@@ -2,14 +2,15 @@
 
 use std::ops::Range;
 
-use ottla_coordinator::transaction::{Command, Producer};
+use ottla_coordinator::Producer;
+use ottla_coordinator::transaction::Command;
 use ottla_network::Outcome;
 use ottla_protocol::ErrorCode;
 use ottla_protocol::init_producer_id::{InitProducerIdRequest, InitProducerIdResponse};
 use ottla_record::ProducerId;
 use tokio::sync::Mutex;
 
-use super::transaction_call::producer;
+use super::common::producer;
 use crate::api::Call;
 use crate::coordinators::TransactionCoordinator;
 use crate::security::{Operation, Resource};
@@ -72,14 +73,20 @@ async fn issue(
         None if call.may_write_any_topic() => {}
         None => call.authorize(Operation::IdempotentWrite, Resource::Cluster)?,
     }
-    let claim = match (request.producer_id, request.producer_epoch) {
+    let expected = match (request.producer_id, request.producer_epoch) {
         (-1, -1) => None,
         (-1, _) | (_, -1) => return Err(ErrorCode::INVALID_REQUEST),
         (id, epoch) => Some(producer(id, epoch)),
     };
-    let spare = ids.next().await?;
+    let new_producer_id = ids.next().await?;
     // As in Kafka, a producer that is only idempotent gets a new id even if it names its old one.
-    let Some(id) = &request.transactional_id else { return Ok(Producer { id: spare, epoch: 0 }) };
-    let command = Command::Init { timeout_ms: request.transaction_timeout_ms, claim, spare };
-    Ok(transactions.ask(id, command).await?.producer)
+    let Some(id) = &request.transactional_id else {
+        return Ok(Producer { id: new_producer_id, epoch: 0 });
+    };
+    let command = Command::InitProducerId {
+        timeout_ms: request.transaction_timeout_ms,
+        expected,
+        new_producer_id,
+    };
+    Ok(transactions.execute(id, command).await?.producer)
 }

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use ottla_coordinator::Pattern;
-use ottla_coordinator::transaction::Phase;
+use ottla_coordinator::transaction::TransactionState;
 use ottla_network::Outcome;
 use ottla_protocol::list_transactions::{
     ListTransactionsRequest, ListTransactionsResponse, ListedTransaction,
@@ -11,8 +11,8 @@ use ottla_protocol::list_transactions::{
 use ottla_protocol::{ErrorCode, Str};
 
 use crate::api::Call;
-use crate::api::groups::group_call::without_repeats;
-use crate::coordinators::{Listed, TransactionCoordinator};
+use crate::api::groups::common::without_repeats;
+use crate::coordinators::{TransactionCoordinator, TransactionListing};
 use crate::partitions::Partitions;
 use crate::security::{Operation, Resource};
 
@@ -23,7 +23,7 @@ pub(in crate::api) async fn handle(
     partitions: &Partitions,
 ) -> Outcome {
     let mut unknown_state_filters = without_repeats(request.state_filters.clone());
-    unknown_state_filters.retain(|name| !Phase::is_name(name));
+    unknown_state_filters.retain(|name| !TransactionState::is_name(name));
     let now_ms = partitions.now_ms();
     let listed = match transactions.list().await {
         // A pattern can take a while to compile and to run.
@@ -47,7 +47,7 @@ pub(in crate::api) async fn handle(
 }
 
 fn filter(
-    all: Vec<Listed>,
+    all: Vec<TransactionListing>,
     request: ListTransactionsRequest,
     now_ms: i64,
 ) -> Result<Vec<ListedTransaction>, ErrorCode> {
@@ -55,16 +55,16 @@ fn filter(
     let pattern = source.map(|it| Pattern::compile(&it)).transpose().map_err(|it| it.code)?;
     let states: HashSet<&str> = request.state_filters.iter().map(Str::as_str).collect();
     let producers: HashSet<i64> = request.producer_id_filters.into_iter().collect();
-    let is_wanted = |it: &Listed| {
-        (states.is_empty() || states.contains(it.phase.name()))
+    let is_wanted = |it: &TransactionListing| {
+        (states.is_empty() || states.contains(it.state.name()))
             && (producers.is_empty() || producers.contains(&it.producer.get()))
             && (request.duration_filter < 0 || now_ms - it.started_ms > request.duration_filter)
             && pattern.as_ref().is_none_or(|pattern| pattern.matches(&it.id))
     };
-    let describe = |it: Listed| ListedTransaction {
+    let describe = |it: TransactionListing| ListedTransaction {
         transactional_id: it.id,
         producer_id: it.producer.get(),
-        transaction_state: it.phase.name().into(),
+        transaction_state: it.state.name().into(),
     };
     Ok(all.into_iter().filter(is_wanted).map(describe).collect())
 }

@@ -1,16 +1,18 @@
 //! TxnOffsetCommit. The offsets are written now, and count once their transaction commits.
 
-use ottla_coordinator::command::{CommitOffsets, NewOffset};
+use ottla_coordinator::group::command::{CommitOffsets, NewOffset};
+use ottla_ids::TopicId;
 use ottla_network::Outcome;
 use ottla_protocol::ErrorCode;
 use ottla_protocol::txn_offset_commit::{
     CommitPartition, PartitionResult, TopicResult, TxnOffsetCommitRequest, TxnOffsetCommitResponse,
 };
 
-use super::transaction_call::{producer, verify_error_code};
-use crate::api::groups::group_call::{copy, has_partition, identity};
-use crate::config::OFFSETS_TOPIC;
-use crate::coordinators::{GroupCoordinator, TransactionCoordinator};
+use super::common::{producer, verify_error_code};
+use crate::api::groups::checked_partitions::CheckedPartitions;
+use crate::api::groups::common::{copy, identity};
+use crate::config::{CoordinatorKind, OFFSETS_TOPIC};
+use crate::coordinators::{GroupCoordinator, TransactionCoordinator, partition_for};
 use crate::partitions::Partitions;
 use crate::security::{Operation, Resource};
 
@@ -25,62 +27,58 @@ pub(in crate::api) async fn handle(
 ) -> Outcome {
     let allowed = (call.authorize_transaction(&request.transactional_id))
         .and_then(|()| call.authorize(Operation::Read, Resource::Group(&request.group_id)));
-    let (mut offsets, mut topics) = (Vec::new(), Vec::with_capacity(request.topics.len()));
+    let (mut checked, mut offsets) = (CheckedPartitions::default(), Vec::new());
     for wanted in &request.topics {
         let id = (call.version() >= 6).then_some(wanted.topic_id);
-        let topic =
-            allowed.and_then(|()| call.topic(partitions, Operation::Read, &wanted.name, id));
-        let check = |it: &CommitPartition| {
-            let error_code = match &topic {
-                Ok(topic) if has_partition(topic, it.partition_index) => {
-                    offsets.push(NewOffset {
-                        topic_id: topic.id(),
-                        partition: it.partition_index,
-                        offset: it.committed_offset,
-                        leader_epoch: it.committed_leader_epoch,
-                        metadata: copy(&it.committed_metadata).unwrap_or_default(),
-                    });
-                    ErrorCode::NONE
-                }
-                Ok(_) => ErrorCode::UNKNOWN_TOPIC_OR_PARTITION,
-                Err(code) => *code,
-            };
-            PartitionResult { partition_index: it.partition_index, error_code }
-        };
-        let partitions = wanted.partitions.iter().map(check).collect();
-        topics.push(TopicResult {
-            name: wanted.name.clone(),
-            topic_id: wanted.topic_id,
-            partitions,
-        });
+        checked.check_topic(
+            allowed.and_then(|()| call.topic(partitions, Operation::Read, &wanted.name, id)),
+            &wanted.partitions,
+            |partition| partition.partition_index,
+            |topic, partition| offsets.push(new_offset(topic.id(), partition)),
+        );
     }
-
     if !offsets.is_empty() {
-        let outcome = match verify(&call, &request, transactions, partitions).await {
+        checked.record(match verify(&call, &request, transactions, partitions).await {
             Ok(()) => commit(&call, &request, offsets, groups).await,
             Err(code) => Err(code),
-        };
-        let results = topics.iter_mut().flat_map(|topic| &mut topic.partitions);
-        for (place, result) in results.filter(|it| it.error_code == ErrorCode::NONE).enumerate() {
-            result.error_code = outcome.as_ref().map_or_else(|&code| code, |codes| codes[place]);
-        }
+        });
     }
-    call.reply(&TxnOffsetCommitResponse { topics, ..Default::default() })
+    let results = checked.into_results(|partition_index, error_code| PartitionResult {
+        partition_index,
+        error_code,
+    });
+    let topics = request.topics.into_iter().zip(results).map(|(topic, partitions)| TopicResult {
+        name: topic.name,
+        topic_id: topic.topic_id,
+        partitions,
+    });
+    call.reply(&TxnOffsetCommitResponse { topics: topics.collect(), ..Default::default() })
 }
 
+fn new_offset(topic_id: TopicId, partition: &CommitPartition) -> NewOffset {
+    NewOffset {
+        topic_id,
+        partition: partition.partition_index,
+        offset: partition.committed_offset,
+        leader_epoch: partition.committed_leader_epoch,
+        metadata: copy(&partition.committed_metadata).unwrap_or_default(),
+    }
+}
+
+/// Verifies that the group's partition of the offsets topic is in the transaction.
 async fn verify(
     call: &Call<'_>,
     request: &TxnOffsetCommitRequest,
     transactions: &TransactionCoordinator,
     partitions: &Partitions,
 ) -> Result<(), ErrorCode> {
-    let index = GroupCoordinator::partition(&partitions.image(), &request.group_id);
+    let index = partition_for(CoordinatorKind::GROUP, &partitions.image(), &request.group_id);
     let (index, topic) =
         index.zip(partitions.by_name(OFFSETS_TOPIC)).ok_or(ErrorCode::NOT_COORDINATOR)?;
     let partition = topic.partition(index).map_err(|_| ErrorCode::NOT_COORDINATOR)?;
     let (by, adds) = (producer(request.producer_id, request.producer_epoch), call.version() >= 5);
-    let candidates = [(OFFSETS_TOPIC, index, partition)];
-    let outcomes = transactions.verify(&request.transactional_id, by, adds, &candidates).await;
+    let named = [(OFFSETS_TOPIC, index, partition)];
+    let outcomes = transactions.verify(&request.transactional_id, by, adds, &named).await;
     outcomes[0].map_err(|error| {
         verify_error_code(error, call.version() >= 4)
             .unwrap_or(ErrorCode::COORDINATOR_LOAD_IN_PROGRESS)
@@ -101,7 +99,7 @@ async fn commit(
         producer: Some(producer(request.producer_id, request.producer_epoch)),
         offsets,
     };
-    call.ask(groups, &request.group_id, commit).await.map_err(|refusal| match refusal.code {
+    call.execute(groups, &request.group_id, commit).await.map_err(|error| match error.code {
         ErrorCode::STALE_MEMBER_EPOCH | ErrorCode::GROUP_ID_NOT_FOUND if call.version() < 6 => {
             ErrorCode::ILLEGAL_GENERATION
         }

@@ -1,5 +1,6 @@
 //! WriteTxnMarkers, with which an operator ends a transaction that has no coordinator.
 
+use ottla_coordinator::runtime::TxnMarker;
 use ottla_network::Outcome;
 use ottla_protocol::ErrorCode;
 use ottla_protocol::write_txn_markers::{
@@ -8,7 +9,7 @@ use ottla_protocol::write_txn_markers::{
 };
 use ottla_record::{Decision, Marker};
 
-use super::transaction_call::producer;
+use super::common::producer;
 use crate::config::{CoordinatorKind, is_internal};
 use crate::coordinators::TransactionCoordinator;
 use crate::security::{Operation, Resource};
@@ -26,7 +27,7 @@ pub(in crate::api) async fn handle(
         for topic in &wanted.topics {
             let mut partitions = Vec::with_capacity(topic.partition_indexes.len());
             for &partition_index in &topic.partition_indexes {
-                let written = write(&call, wanted, (&topic.name, partition_index), transactions);
+                let written = write(&call, wanted, &topic.name, partition_index, transactions);
                 let error_code = written.await.err().unwrap_or_default();
                 partitions.push(PartitionResult { partition_index, error_code });
             }
@@ -40,7 +41,8 @@ pub(in crate::api) async fn handle(
 async fn write(
     call: &Call<'_>,
     wanted: &WritableMarker,
-    target @ (topic, _): (&str, i32),
+    topic: &str,
+    index: i32,
     transactions: &TransactionCoordinator,
 ) -> Result<(), ErrorCode> {
     if !call.may(Operation::ClusterAction, Resource::Cluster) {
@@ -54,8 +56,12 @@ async fn write(
         return Err(ErrorCode::INVALID_REQUEST);
     }
     let decision = if wanted.transaction_result { Decision::Commit } else { Decision::Abort };
-    let by = producer(wanted.producer_id, wanted.producer_epoch);
-    let outcome = transactions.mark(target, by, Marker::new(decision, wanted.coordinator_epoch));
+    let marker = TxnMarker {
+        producer: producer(wanted.producer_id, wanted.producer_epoch),
+        marker: Marker::new(decision, wanted.coordinator_epoch),
+        decided_at: None,
+    };
+    let outcome = transactions.write_marker(topic, index, marker);
     outcome.await.map_err(|code| match code {
         // From the coordinator of groups, which the client knows only as a partition's leader.
         ErrorCode::NOT_COORDINATOR

@@ -1,143 +1,170 @@
 //! The transaction coordinator, as handlers see it.
 //!
-//! Coordinators and the leaders of partitions have two things to say to each other. A leader has a
-//! partition [enlisted](verify) before it takes a transaction's first batch, and a coordinator's
-//! [courier] brings it the marker. Between nodes both go over a [link] to a [session].
+//! Coordinators and the leaders of partitions have two things to say to each other. A leader
+//! [verifies](verify) that a partition is in a transaction before it takes the first batch, and a
+//! coordinator's [`MarkerSender`] has the leader's [`MarkerWriter`] end it. Between nodes both are
+//! [calls].
 
-mod courier;
+mod calls;
 mod eviction;
-mod host;
-mod link;
-mod scribe;
-mod session;
+mod marker_sender;
+mod marker_writer;
 mod verify;
-mod wire;
 
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use courier::Courier;
-pub(crate) use host::Listed;
-use host::{Granted, Request, Shared, TransactionShard};
-use link::Links;
-use ottla_controller::Image;
-use ottla_coordinator::transaction::{Command, Grant, Producer, Transaction};
-use ottla_ids::NodeId;
+use marker_sender::MarkerSender;
+use marker_writer::MarkerWriter;
+use ottla_coordinator::runtime::{Shard, TxnMarker, Usage};
+use ottla_coordinator::transaction::{
+    Command, PreparedTransaction, Reply, Settings, Task, Transaction, TransactionMetadata,
+    TransactionState,
+};
+use ottla_ids::{LeaderEpoch, ProducerId};
+use ottla_network::{Host, Thread};
+use ottla_peer::{Channels, Lane, Peers};
 use ottla_protocol::{ErrorCode, Str};
-use ottla_record::Marker;
-pub(super) use scribe::Marking;
-use scribe::Scribe;
+use ottla_quorum::Quorum;
+use tokio::sync::Notify;
 use tokio::time::timeout;
 pub(crate) use verify::VerifyError;
 
-use super::{GroupCoordinator, Shards, send};
-use crate::config::Config;
+use super::GroupCoordinator;
+use super::host::Coordinator;
+use super::runtime::CoordinatorRuntime;
+use crate::config::{Config, CoordinatorKind};
 use crate::partitions::Partitions;
-use ottla_peer::Peers;
-use ottla_quorum::Quorum;
 
-/// How long a command or a marker may take. The asker is then told to try again.
-const PATIENCE: Duration = Duration::from_secs(5);
+/// How long a command or a marker may take. Its sender is then told to try again.
+const WRITE_TIMEOUT: Duration = Duration::from_secs(5);
+/// The open transactions of a node may have this many partitions for each id that it may hold.
+const PARTITIONS_PER_ID: usize = 4;
 
-/// A handle on the transactions that this node coordinates, for use from any runtime.
+/// A handle on the transactions that this node coordinates, for use from any thread.
 #[derive(Clone)]
-pub(crate) struct TransactionCoordinator(Arc<Inner>);
+pub(crate) struct TransactionCoordinator(Arc<CoordinatorRuntime<Transactions>>);
 
-struct Inner {
-    shards: Shards<TransactionShard>,
-    /// To other coordinators. They are not the courier's, since an enlistment may wait for markers.
-    links: Links,
-    scribe: Scribe,
+struct Transactions {
+    settings: Settings,
+    marker_sender: MarkerSender,
+    marker_writer: MarkerWriter,
+    /// To other coordinators. A verification may wait for its producer's last markers, so on the
+    /// markers' channel enough of them would leave no room for the very calls that they wait for.
+    verification_channels: Channels,
+    /// A producer has asked for an id while the node is nearly full.
+    eviction_wanted: Notify,
+}
+
+/// As much of a transactional id as ListTransactions needs.
+pub(crate) struct TransactionListing {
+    pub(crate) id: Str,
+    pub(crate) producer: ProducerId,
+    pub(crate) state: TransactionState,
+    pub(crate) started_ms: i64,
+}
+
+/// A reply, with the epoch of the coordinator that gave it.
+struct EpochReply {
+    reply: Reply,
+    coordinator_epoch: LeaderEpoch,
 }
 
 impl TransactionCoordinator {
     pub(crate) fn new(
+        host: Host,
         partitions: Arc<Partitions>,
         quorum: Quorum,
-        peers: Peers,
+        peers: &Peers,
         groups: GroupCoordinator,
         config: &Config,
     ) -> Self {
-        let scribe = Scribe { partitions: partitions.clone(), groups };
-        let courier = Courier {
-            node: config.node_id,
-            quorum: quorum.clone(),
-            links: Links::new(peers.clone()),
-            scribe: scribe.clone(),
+        let marker_writer = MarkerWriter { partitions: partitions.clone(), groups };
+        let coordinator = Transactions {
+            settings: Settings {
+                max_timeout: config.max_transaction_timeout,
+                id_expiration: config.transactional_id_expiration,
+            },
+            marker_sender: MarkerSender {
+                node: config.node_id,
+                quorum: quorum.clone(),
+                partitions: partitions.clone(),
+                channels: Channels::new(peers, Lane::Transactions),
+                local_writer: marker_writer.clone(),
+            },
+            marker_writer,
+            verification_channels: Channels::new(peers, Lane::Transactions),
+            eviction_wanted: Notify::new(),
         };
-        let shared = Shared::new(partitions.clone(), courier, config);
-        let shards = Shards::new(config.node_id, partitions, quorum, shared);
-        Self(Arc::new(Inner { shards, links: Links::new(peers), scribe }))
+        let max_ids = config.max_transactional_ids;
+        let limits = Usage { keys: max_ids, size: max_ids.saturating_mul(PARTITIONS_PER_ID) };
+        Self(CoordinatorRuntime::new(coordinator, limits, host, partitions, quorum, config))
     }
 
-    /// Does the coordinator's work, on the current runtime. Never returns.
-    pub(crate) async fn run(self) {
-        tokio::join!(self.0.shards.run(), eviction::run(&self.0.shards));
+    /// Adds the coordinator's threads to `threads`, in the order in which to stop them.
+    pub(crate) async fn start(&self, threads: &mut Vec<Thread>) -> io::Result<()> {
+        self.0.start(self.clone().run_eviction(), threads).await
     }
 
     /// The share of `max.transactional.ids.per.node` that is in use.
     pub(crate) fn id_usage(&self) -> f64 {
-        let shared = &self.0.shards.shared;
-        shared.id_count() as f64 / shared.max_ids as f64
+        self.0.usage.key_ratio()
     }
 
     /// The same for the limit on the partitions of open transactions.
     pub(crate) fn partition_usage(&self) -> f64 {
-        self.0.shards.shared.partition_usage()
-    }
-
-    /// The node that coordinates `id`, if the topic of transactions exists and that partition is led.
-    pub(crate) fn coordinator(image: &Image, id: &str) -> Option<NodeId> {
-        Shards::<TransactionShard>::home_of(image, id)?.1
+        self.0.usage.size_ratio()
     }
 
     /// When the time is up the command may still take effect, as the client's retry would.
-    pub(crate) async fn ask(&self, id: &str, command: Command) -> Result<Grant, ErrorCode> {
-        Ok(self.ask_current(id, command).await?.grant)
+    pub(crate) async fn execute(&self, id: &str, command: Command) -> Result<Reply, ErrorCode> {
+        Ok(self.execute_as_leader(id, command).await?.reply)
     }
 
     /// `None` if the id is not known.
-    pub(crate) async fn describe(&self, id: &str) -> Result<Option<Transaction>, ErrorCode> {
+    pub(crate) async fn describe(
+        &self,
+        id: &str,
+    ) -> Result<Option<TransactionMetadata>, ErrorCode> {
         self.confirm_leaderships().await?;
-        let mailbox = self.0.shards.mailbox_of(id).await;
-        send(mailbox, |answer| Request::Describe(Str::copy_of(id), answer)).await.await
+        let (shard, id) = (self.0.shard_of(id).await?, Str::copy_of(id));
+        shard.read(move |shard, _| shard.get(&id)?.metadata().cloned()).await
     }
 
     /// Fails unless every shard answers, since a partial list would pass for the whole.
-    pub(crate) async fn list(&self) -> Result<Vec<Listed>, ErrorCode> {
+    pub(crate) async fn list(&self) -> Result<Vec<TransactionListing>, ErrorCode> {
         self.confirm_leaderships().await?;
-        let lists = self.0.shards.ask_all(Request::List).await;
+        let lists = self.0.read_all(|shard, _| Vec::from_iter(listings(shard))).await;
         Ok(lists.into_iter().collect::<Result<Vec<_>, _>>()?.into_iter().flatten().collect())
     }
 
     /// Writes an operator's marker to a partition that this node leads.
-    pub(crate) async fn mark(
+    pub(crate) async fn write_marker(
         &self,
-        (topic, index): (&str, i32),
-        producer: Producer,
-        marker: Marker,
+        topic: &str,
+        index: i32,
+        marker: TxnMarker,
     ) -> Result<(), ErrorCode> {
-        let marking = Marking { producer, marker, leader_epoch: None, decided_at: None };
-        self.0.scribe.write(topic, index, marking).await
+        self.0.coordinator.marker_writer.write(topic, index, marker, None).await
     }
 
-    /// An operator who is told that no coordinator has a transaction may abort one part of it.
+    /// An operator who is told that no coordinator has a transaction may abort one part of it, so
+    /// a coordinator that has been replaced must not say so.
     async fn confirm_leaderships(&self) -> Result<(), ErrorCode> {
-        let confirmed = timeout(PATIENCE, self.0.shards.confirm_leaderships()).await;
+        let confirmed = timeout(WRITE_TIMEOUT, self.0.confirm_leaderships()).await;
         confirmed.unwrap_or(Err(ErrorCode::COORDINATOR_NOT_AVAILABLE))
     }
 
-    /// A coordinator that has been replaced without knowing it cannot record anything, but it could
-    /// fence a healthy producer, or take the end of a new transaction for a repeat. So it makes
-    /// sure of its post before it says either.
-    async fn ask_current(&self, id: &str, command: Command) -> Result<Granted, ErrorCode> {
-        let asking = async {
-            let answer = self.submit(id, command.clone()).await;
-            let is_final = match &answer {
-                Ok(Granted { grant, .. }) if matches!(command, Command::End { .. }) => {
-                    !grant.is_recorded
-                }
-                Ok(Granted { grant, .. }) => grant.includes.contains(&false),
+    /// A coordinator that has been replaced without knowing it cannot commit a record. But it could
+    /// fence a healthy producer, or take the end of a new transaction for a retry. So before it
+    /// gives such a reply, it confirms with the controller that it still leads, and decides again.
+    async fn execute_as_leader(&self, id: &str, command: Command) -> Result<EpochReply, ErrorCode> {
+        let executing = async {
+            let result = self.submit(id, command.clone()).await;
+            let is_harmful_if_stale = match &result {
+                Ok(it) if matches!(command, Command::EndTxn { .. }) => !it.reply.is_recorded,
+                Ok(it) => it.reply.includes.contains(&false),
                 Err(code) => matches!(
                     *code,
                     ErrorCode::PRODUCER_FENCED
@@ -145,17 +172,50 @@ impl TransactionCoordinator {
                         | ErrorCode::INVALID_TXN_STATE
                 ),
             };
-            if is_final {
-                self.0.shards.confirm_leaderships().await?;
+            if is_harmful_if_stale {
+                self.0.confirm_leaderships().await?;
                 return self.submit(id, command).await;
             }
-            answer
+            result
         };
-        timeout(PATIENCE, asking).await.unwrap_or(Err(ErrorCode::COORDINATOR_NOT_AVAILABLE))
+        timeout(WRITE_TIMEOUT, executing).await.unwrap_or(Err(ErrorCode::COORDINATOR_NOT_AVAILABLE))
     }
 
-    async fn submit(&self, id: &str, command: Command) -> Result<Granted, ErrorCode> {
-        let mailbox = self.0.shards.mailbox_of(id).await;
-        send(mailbox, |answer| Request::Command(Str::copy_of(id), command, answer)).await.await?
+    async fn submit(&self, id: &str, command: Command) -> Result<EpochReply, ErrorCode> {
+        let shard = self.0.shard_of(id).await?;
+        if matches!(command, Command::InitProducerId { .. }) && self.is_nearly_full() {
+            self.0.coordinator.eviction_wanted.notify_one();
+        }
+        let reply = shard.submit(id, command).await?.wait().await.map_err(|error| error.code)?;
+        Ok(EpochReply { reply, coordinator_epoch: shard.leader_epoch })
     }
+}
+
+impl Coordinator for Transactions {
+    const KIND: &'static CoordinatorKind = CoordinatorKind::TRANSACTION;
+
+    type Machine = Transaction;
+
+    fn settings(&self) -> Settings {
+        self.settings
+    }
+
+    async fn perform(&self, id: &Str, prepared: PreparedTransaction, epoch: LeaderEpoch) -> Task {
+        self.marker_sender.send_all(id, prepared, epoch).await;
+        Task::Complete
+    }
+
+    fn on_loaded(shard: &Shard<Transaction>) {
+        for it in listings(shard).filter(|it| matches!(it.state, TransactionState::Prepare(_))) {
+            let milestone = crate::milestone::INHERITED_TRANSACTIONS;
+            tracing::debug!(milestone, id = ?it.id, "sending a transaction's markers again");
+        }
+    }
+}
+
+fn listings(shard: &Shard<Transaction>) -> impl Iterator<Item = TransactionListing> {
+    shard.iter().filter_map(|(id, transaction)| {
+        let &TransactionMetadata { producer, state, started_ms, .. } = transaction.metadata()?;
+        Some(TransactionListing { id: id.clone(), producer: producer.id, state, started_ms })
+    })
 }

@@ -1,20 +1,25 @@
-//! Has a transaction's coordinator vouch for partitions, so that they take its batches.
+//! Transaction verification (KIP-890): a leader asks the coordinator before it takes a
+//! transaction's first batch. A batch that came after its marker would open a transaction that
+//! nobody ends.
 
 use std::sync::Arc;
 
-use ottla_coordinator::transaction::{Command, Producer};
+use ottla_coordinator::Producer;
+use ottla_coordinator::transaction::Command;
 use ottla_protocol::{ErrorCode, Str};
-use ottla_record::{Offset, ProducerId};
 
-use super::wire::{self, Call, Enlistment, Verdict, Vouched};
-use super::{Granted, TransactionCoordinator};
+use super::calls::{CALL_TIMEOUT, MAX_PARTITIONS, TopicPartition, Verification, VerifyPartitions};
+use super::{EpochReply, TransactionCoordinator};
+use crate::config::CoordinatorKind;
+use crate::coordinators::coordinator_of;
 use crate::partitions::{Partition, Verified};
 
-/// A round is lost to a marker that lands during it, which is usual for the first.
-const MAX_ROUNDS: usize = 3;
+/// A marker that lands during an attempt voids it. That is usual for the first attempt, which waits
+/// for the markers of the producer's last transaction.
+const MAX_ATTEMPTS: usize = 3;
 
 /// A partition, with its topic's name and its index.
-type Candidate<'a> = (&'a str, i32, &'a Arc<Partition>);
+type NamedPartition<'a> = (&'a str, i32, &'a Arc<Partition>);
 
 /// Why a partition will not take a producer's batch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,102 +30,119 @@ pub(crate) enum VerifyError {
     UnknownProducer,
     /// The partition is not in an open transaction.
     NotAdded,
-    /// The coordinator could not be asked. This passes.
+    /// The coordinator could not be asked. The client should try again.
     Unavailable,
 }
 
 impl TransactionCoordinator {
-    /// Makes sure that each of `candidates` is in the open transaction of `producer`, first adding
-    /// it if the producer relies on that. Ready at once for those that are known to be.
+    /// Makes sure that each of `partitions` is in the open transaction of `producer`, and with
+    /// `adds` first adds it. Ready at once for those that are verified already.
     pub(crate) async fn verify(
         &self,
         id: &str,
         producer: Producer,
         adds: bool,
-        candidates: &[Candidate<'_>],
+        partitions: &[NamedPartition<'_>],
     ) -> Vec<Result<(), VerifyError>> {
-        let mut outcomes = Vec::with_capacity(candidates.len());
-        for candidates in candidates.chunks(wire::MAX_PARTITIONS) {
-            let first = outcomes.len();
-            outcomes.resize(first + candidates.len(), Err(VerifyError::Unavailable));
-            for _ in 0..MAX_ROUNDS {
-                if !self.try_enlist(id, producer, adds, candidates, &mut outcomes[first..]).await {
+        let mut results = vec![Err(VerifyError::Unavailable); partitions.len()];
+        let chunks = partitions.chunks(MAX_PARTITIONS).zip(results.chunks_mut(MAX_PARTITIONS));
+        for (partitions, results) in chunks {
+            for _ in 0..MAX_ATTEMPTS {
+                if !self.try_verify(id, producer, adds, partitions, results).await {
                     break;
                 }
             }
         }
-        outcomes
+        results
     }
 
-    /// Answers a leader, here or elsewhere.
-    pub(super) async fn vouch(&self, enlistment: Enlistment) -> Verdict {
-        let Enlistment { id, producer: (producer, epoch), adds, partitions } = enlistment;
-        let producer = Producer { id: ProducerId::new(producer), epoch };
-        let partitions = partitions.into_iter().map(|(topic, index)| (Str::from(topic), index));
-        let command = if adds { Command::Add } else { Command::Verify };
-        let granted = self.ask_current(&id, command(producer, partitions.collect())).await;
-        let Granted { grant, coordinator_epoch } = granted.map_err(|code| code.0)?;
-        Ok(Vouched { as_of: grant.as_of.get(), coordinator_epoch, includes: grant.includes })
+    /// Answers a leader, on this node or another.
+    pub(super) async fn verify_as_coordinator(
+        &self,
+        call: VerifyPartitions,
+    ) -> Result<Verification, ErrorCode> {
+        let producer = Producer { id: call.producer_id, epoch: call.producer_epoch };
+        let partitions = call.partitions.into_iter().map(|it| (Str::from(it.topic), it.index));
+        let command = match call.verify_only {
+            true => Command::VerifyPartitions(producer, partitions.collect()),
+            false => Command::AddPartitions(producer, partitions.collect()),
+        };
+        let EpochReply { reply, coordinator_epoch } =
+            self.execute_as_leader(&call.transactional_id, command).await?;
+        Ok(Verification { as_of: reply.as_of, coordinator_epoch, includes: reply.includes })
     }
 
-    /// Settles what it can of the outcomes that are still open, and tells whether to go again.
-    async fn try_enlist(
+    /// Fills in what it can of the `results` that are still `Unavailable`. True if a marker has
+    /// voided one, so that another attempt may succeed.
+    async fn try_verify(
         &self,
         id: &str,
         producer: Producer,
         adds: bool,
-        candidates: &[Candidate<'_>],
-        outcomes: &mut [Result<(), VerifyError>],
+        partitions: &[NamedPartition<'_>],
+        results: &mut [Result<(), VerifyError>],
     ) -> bool {
-        let (mut applicants, mut partitions) = (Vec::new(), Vec::new());
-        for (&(topic, index, partition), outcome) in candidates.iter().zip(outcomes) {
-            if *outcome != Err(VerifyError::Unavailable) {
+        let (mut unverified, mut names) = (Vec::new(), Vec::new());
+        for (&(topic, index, partition), result) in partitions.iter().zip(results) {
+            if *result != Err(VerifyError::Unavailable) {
                 continue;
             }
             match partition.begin_verification(producer.id, producer.epoch) {
-                Some(application) => {
-                    applicants.push((partition, application, outcome));
-                    partitions.push((topic.to_owned(), index));
+                Some(guard) => {
+                    unverified.push((partition, guard, result));
+                    names.push(TopicPartition { topic: topic.to_owned(), index });
                 }
-                None => *outcome = Ok(()),
+                None => *result = Ok(()),
             }
         }
-        if applicants.is_empty() {
+        if unverified.is_empty() {
             return false;
         }
-        let (id, named) = (id.to_owned(), (producer.id.get(), producer.epoch));
-        let verdict = self.consult(Enlistment { id, producer: named, adds, partitions }).await;
-        let mut goes_again = false;
-        for (place, (partition, application, outcome)) in applicants.into_iter().enumerate() {
-            match &verdict {
-                Ok(Vouched { includes, .. }) if includes.get(place) != Some(&true) => {
-                    *outcome = Err(VerifyError::NotAdded);
-                }
-                &Ok(Vouched { as_of, coordinator_epoch, .. }) => {
-                    let as_of = Offset::new(as_of);
-                    let permit = Verified { as_of, coordinator_epoch, starts_at_zero: adds };
-                    match partition.complete_verification(application, permit) {
-                        true => *outcome = Ok(()),
-                        false => goes_again = true,
+        let call = VerifyPartitions {
+            transactional_id: id.to_owned(),
+            producer_id: producer.id,
+            producer_epoch: producer.epoch,
+            verify_only: !adds,
+            partitions: names,
+        };
+        let reply = self.ask_coordinator(call).await;
+        let mut is_any_void = false;
+        for (place, (partition, guard, result)) in unverified.into_iter().enumerate() {
+            match &reply {
+                Ok(reply) if reply.includes.get(place) == Some(&true) => {
+                    let verified = Verified {
+                        as_of: reply.as_of,
+                        coordinator_epoch: reply.coordinator_epoch.get(),
+                        starts_at_zero: adds,
+                    };
+                    match partition.complete_verification(guard, verified) {
+                        true => *result = Ok(()),
+                        false => is_any_void = true,
                     }
                 }
-                Err(error) => *outcome = Err(*error),
+                Ok(_) => *result = Err(VerifyError::NotAdded),
+                Err(error) => *result = Err(*error),
             }
         }
-        goes_again
+        is_any_void
     }
 
-    async fn consult(&self, enlistment: Enlistment) -> Result<Vouched, VerifyError> {
-        let shards = &self.0.shards;
-        let coordinator = Self::coordinator(&shards.partitions.image(), &enlistment.id);
-        let verdict = match coordinator.ok_or(VerifyError::Unavailable)? {
-            node if node == shards.node => self.vouch(enlistment).await,
-            node => {
-                let answer = self.0.links.call(node, &Call::Enlist(enlistment)).await;
-                answer.map_err(|_logged| VerifyError::Unavailable)?
-            }
+    async fn ask_coordinator(&self, call: VerifyPartitions) -> Result<Verification, VerifyError> {
+        let coordinator = self.0.partitions.with_image(|image| {
+            coordinator_of(CoordinatorKind::TRANSACTION, image, &call.transactional_id)
+        });
+        let node = coordinator.ok_or(VerifyError::Unavailable)?;
+        let reply = if node == self.0.node {
+            self.verify_as_coordinator(call).await
+        } else {
+            let channel = self.0.coordinator.verification_channels.to(node);
+            let reply = channel.call(&call, CALL_TIMEOUT).await.map_err(|error| {
+                tracing::debug!(%node, "cannot verify a transaction with its coordinator: {error}");
+                VerifyError::Unavailable
+            });
+            reply?.map_err(ErrorCode)
         };
-        verdict.map_err(|code| match ErrorCode(code) {
+        reply.map_err(|code| match code {
             ErrorCode::PRODUCER_FENCED => VerifyError::Fenced,
             ErrorCode::INVALID_PRODUCER_ID_MAPPING => VerifyError::UnknownProducer,
             _ => VerifyError::Unavailable,

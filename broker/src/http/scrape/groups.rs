@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ottla_coordinator::GroupSummary;
+use ottla_coordinator::group::GroupSummary;
 use ottla_protocol::offset_fetch::PartitionOffset;
 use tokio::time::timeout;
 

@@ -3,6 +3,8 @@
 mod access;
 mod authentication;
 mod cluster;
+#[cfg(target_os = "linux")]
+mod coordinators;
 mod data_dirs;
 mod full_disk;
 mod health;

@@ -4,14 +4,14 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use ottla_coordinator::transaction::Producer;
+use ottla_coordinator::Producer;
 use ottla_protocol::produce::ProduceRequest;
 use ottla_protocol::{ErrorCode, Records};
 use ottla_record::BatchHeader;
 
 use crate::api::Call;
 use crate::api::codes::ApiError;
-use crate::api::transactions::transaction_call::verify_error_code;
+use crate::api::transactions::common::verify_error_code;
 use crate::config::is_internal;
 use crate::coordinators::{TransactionCoordinator, VerifyError};
 use crate::partitions::HostedTopic;

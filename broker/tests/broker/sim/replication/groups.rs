@@ -1,5 +1,6 @@
 //! A group coordinator that moves.
 
+use ottla_protocol::create_acls::{CreateAclsRequest, Creation};
 use ottla_protocol::delete_topics::DeleteTopicsRequest;
 use ottla_protocol::heartbeat::HeartbeatRequest;
 use ottla_protocol::offset_commit::{CommitPartition, CommitTopic, OffsetCommitRequest};
@@ -67,5 +68,31 @@ fn a_commit_with_a_retention_does_not_pass_to_a_topic_that_is_created_again_duri
         release(3, &[2]);
         eventually(async || fetch_offsets(&mut new).await.error_code == ErrorCode::NONE).await;
         assert_eq!(fetch_offsets(&mut new).await.topics, []);
+    });
+}
+
+#[test]
+fn an_offset_fetch_that_is_not_authorized_does_not_wait_for_the_quorum() {
+    let authorizer = "org.apache.kafka.metadata.authorizer.StandardAuthorizer";
+    let settings =
+        [("authorizer.class.name", authorizer), ("allow.everyone.if.no.acl.found", "true")];
+    simulate(&settings, async |_| {
+        let mut client = connect(1).await;
+        // With an ACL for another user, the group is no longer open to everyone.
+        let (group, literal, all, allow) = (3, 3, 2, 3);
+        let acl = Creation {
+            resource_type: group,
+            resource_name: "g".into(),
+            resource_pattern_type: literal,
+            principal: "User:other".into(),
+            host: "*".into(),
+            operation: all,
+            permission_type: allow,
+        };
+        let created = client.call(3, &CreateAclsRequest { creations: vec![acl] }).await.unwrap();
+        assert_eq!(created.results[0].error_code, ErrorCode::NONE);
+        hold(1, &[0]);
+        let fetched = timeout(Duration::from_millis(100), fetch_offsets(&mut client)).await;
+        assert_eq!(fetched.unwrap().error_code, ErrorCode::GROUP_AUTHORIZATION_FAILED);
     });
 }

@@ -9,6 +9,7 @@ mod names;
 mod power_cut;
 mod restores;
 mod slow_disks;
+mod transactions;
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
