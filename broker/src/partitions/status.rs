@@ -91,3 +91,55 @@ impl Partition {
         status.last_stable_offset < status.high_watermark
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use ottla_ids::{DirectoryId, LeaderEpoch, NodeId, ProducerId, TopicId};
+    use ottla_network::Host;
+    use ottla_record::{BatchBuilder, Compression, Decision, Marker, ValidBatch};
+    use ottla_replication::{AckFsync, Assignment};
+    use ottla_storage::{Folder, Log, SimDisk};
+
+    use super::*;
+    use crate::Config;
+    use crate::partitions::{DataDir, IoPools, PartitionId};
+
+    fn sole_leader() -> Arc<Partition> {
+        let storage = Folder::open(&SimDisk::new(0).disk(), "/data").unwrap();
+        let (node, log) = (NodeId::new(1), Log::options().create_in(&storage, "t-0", [7; 16]));
+        let pools = IoPools::new(&Host::real(), 0, &Config::builder().build().unwrap()).unwrap();
+        let data_dir = Arc::new(DataDir::new(DirectoryId::ZERO, storage, pools, 0));
+        let id = PartitionId { topic: TopicId::from_bytes([7; 16]), index: 0 };
+        let partition = Partition::new(id, data_dir, Replica::new(node, log.unwrap()));
+        partition.assign(Assignment {
+            leader: Some(node),
+            leader_epoch: LeaderEpoch::ZERO,
+            partition_epoch: 0,
+            replicas: vec![node],
+            in_sync: vec![node],
+            min_in_sync: 1,
+            fsync: AckFsync::Never,
+        });
+        partition
+    }
+
+    #[test]
+    fn an_idle_transaction_shows_while_the_partition_is_locked_and_until_it_ends() {
+        let (partition, producer) = (sole_leader(), ProducerId::new(7));
+        let append = |batch: ValidBatch| {
+            partition.mutate(|state| state.replica.append_now(&batch, 1000).map(drop)).unwrap();
+        };
+        let mut builder =
+            BatchBuilder::new(Compression::None).producer(producer, 0, 0).transactional();
+        builder.push(0, None, None, &[]);
+        append(builder.finish().unwrap());
+        partition.survey_transactions();
+        let is_idle_since = |time_ms| partition.has_transaction_idle_since(time_ms);
+        assert_eq!(partition.inspect(|_locked| [1000, 1001].map(is_idle_since)), [false, true]);
+
+        append(Marker::new(Decision::Abort, 0).to_batch(producer, 0, 0));
+        assert!(!is_idle_since(1001));
+    }
+}
