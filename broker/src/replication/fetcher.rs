@@ -6,6 +6,7 @@ use std::pin::pin;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::{io, mem, panic};
 
+use futures_util::future::OptionFuture;
 use ottla_ids::{BrokerEpoch, NodeId};
 use ottla_network::WatchSet;
 use ottla_peer::{Connection, Lane, Peers};
@@ -159,13 +160,14 @@ impl ReplicaFetcher {
             let fetch = Fetch(self.session.fetch(now(), |id| self.positions.report(id)));
             let mut response = pin!(connection.send(&fetch, timeout).await?);
             let (response, payload) = loop {
-                let retry_at = self.session.retry_at();
+                let retry =
+                    OptionFuture::from(self.session.retry_at().map(|at| sleep_until(at.into())));
                 tokio::select! {
                     biased;
                     response = &mut response => break response?,
                     () = self.positions.reported.wait() => {}
                     () = self.control.changed.notified() => {}
-                    Some(()) = async { Some(sleep_until(retry_at?.into()).await) } => {}
+                    Some(()) = retry => {}
                 }
                 self.note_changes();
                 if let Some(update) = self.session.update(now(), |id| self.positions.report(id)) {
