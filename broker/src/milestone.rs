@@ -31,3 +31,5 @@ pub const ELIGIBLE_ELECTIONS: &str = "elections from eligible replicas";
 pub const LONGEST_LOG_ELECTIONS: &str = "elections by the longest log";
 /// A coordinator sent the markers of a transaction that its predecessor had decided.
 pub const INHERITED_TRANSACTIONS: &str = "transactions finished by a new coordinator";
+/// A coordinator forgot a finished transactional id to make room for another.
+pub const EVICTED_TRANSACTIONAL_IDS: &str = "evictions of transactional ids";

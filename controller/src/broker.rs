@@ -20,7 +20,7 @@ pub struct Registration {
     /// The epoch of its last run, if that ended with every log synced.
     pub clean_epoch: Option<BrokerEpoch>,
     /// The `min.insync.replicas` that it was started with.
-    pub min_in_sync: usize,
+    pub min_isr: usize,
     /// The `unclean.leader.election.enable` that it was started with.
     pub unclean_election: bool,
 }

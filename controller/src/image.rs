@@ -12,7 +12,7 @@ use crate::name::{Quoted, collision_key};
 use crate::record::{ClusterRecord, Kind, Owner, ReleaseRecord};
 use crate::removals::Removals;
 use crate::{
-    Broker, BrokerEpoch, ClusterId, FormatLevel, Mandate, Partition, Record, Release, Topic,
+    Broker, BrokerEpoch, ClusterId, ElectionKind, FormatLevel, Partition, Record, Release, Topic,
     TopicError, TopicId,
 };
 
@@ -124,8 +124,8 @@ impl Image {
     /// an earlier one may hold committed records that the cluster has given up.
     pub fn last_unclean_epoch(&self, topic: TopicId, index: usize) -> Option<LeaderEpoch> {
         let partition = self.topic_by_id(topic)?.partitions.get(index)?;
-        match partition.mandate {
-            Mandate::Unclean => Some(partition.leader_epoch),
+        match partition.election_kind {
+            ElectionKind::Unclean => Some(partition.leader_epoch),
             _ => self.unclean_epochs.get(&(topic, index)).copied(),
         }
     }

@@ -51,7 +51,7 @@ pub use fencing::{Fencing, FencingReason, Heartbeat, SessionTimeouts, Sessions};
 pub use image::{Image, Settings};
 pub use name::check_topic_name;
 pub use ottla_ids::{BrokerEpoch, ClusterId, DirectoryId, TopicId};
-pub use partition::{Mandate, Partition};
+pub use partition::{ElectionKind, Partition};
 pub use record::{DecodeError, Record};
 pub use release::{FormatLevel, Release};
 pub use removals::LogFate;

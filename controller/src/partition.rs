@@ -8,8 +8,8 @@ use crate::DirectoryId;
 
 /// Where a partition is kept, and who leads it.
 ///
-/// Three sets that never overlap say who may lead. The ISR and the eligible replicas each hold
-/// every committed record. The survivors did, until something may have cost them part of their log.
+/// Three sets that never overlap say who may lead. The ISR and the ELR each hold
+/// every committed record. The last known ELR did, until something may have cost its members part of their logs.
 /// The last two are empty whenever the ISR is large enough for the high watermark to move.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Partition {
@@ -18,23 +18,23 @@ pub struct Partition {
     pub(crate) directories: Arc<[DirectoryId]>,
     pub(crate) reassignment: Option<Arc<Reassignment>>,
     pub(crate) isr: Arc<[NodeId]>,
-    pub(crate) eligible: Vec<NodeId>,
-    pub(crate) survivors: Vec<Survivor>,
+    pub(crate) elr: Vec<NodeId>,
+    pub(crate) last_known_elr: Vec<LastKnownReplica>,
     pub(crate) offline: Vec<NodeId>,
     pub(crate) leader: Option<NodeId>,
-    pub(crate) mandate: Mandate,
+    pub(crate) election_kind: ElectionKind,
     pub(crate) leader_epoch: LeaderEpoch,
     pub(crate) partition_epoch: i32,
 }
 
 /// On what grounds a leader was elected.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Mandate {
+pub enum ElectionKind {
     /// It was in the ISR.
     InSync,
     /// The ISR was empty, and it was an eligible replica.
     Eligible,
-    /// No replica was eligible, and it had the longest log of the survivors.
+    /// No replica was eligible, and it had the longest log in the last known ELR.
     LongestLog,
     /// None. Committed records may have been lost.
     Unclean,
@@ -48,7 +48,7 @@ pub(crate) struct Reassignment {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Survivor {
+pub(crate) struct LastKnownReplica {
     pub(crate) node: NodeId,
     /// What it has reported since it last started, and since the last leader.
     pub(crate) log: Option<LogEnd>,
@@ -68,8 +68,8 @@ impl Partition {
     }
 
     /// Why the latest leader was chosen.
-    pub fn mandate(&self) -> Mandate {
-        self.mandate
+    pub fn election_kind(&self) -> ElectionKind {
+        self.election_kind
     }
 
     /// Rises when the leader comes, goes or changes, and when a replica is taken away.
@@ -93,13 +93,13 @@ impl Partition {
     }
 
     /// Kafka's ELR: replicas that left the ISR while the high watermark could not move.
-    pub fn eligible(&self) -> &[NodeId] {
-        &self.eligible
+    pub fn elr(&self) -> &[NodeId] {
+        &self.elr
     }
 
     /// Kafka's last known ELR: replicas that would be eligible, but for a crash or a failed disk.
-    pub fn survivors(&self) -> impl ExactSizeIterator<Item = NodeId> {
-        self.survivors.iter().map(|survivor| survivor.node)
+    pub fn last_known_elr(&self) -> impl ExactSizeIterator<Item = NodeId> {
+        self.last_known_elr.iter().map(|member| member.node)
     }
 
     /// Replicas whose broker cannot use their log, whether or not it is fenced.
@@ -108,9 +108,9 @@ impl Partition {
     }
 
     /// How large the ISR must be for the high watermark to move, given the topic's
-    /// [`min_in_sync`](crate::Image::min_in_sync). Replicas that a move is adding do not raise it.
-    pub fn required_in_sync(&self, min_in_sync: usize) -> usize {
-        min_in_sync.min(self.replication_factor())
+    /// [`min_isr`](crate::Image::min_isr). Replicas that a move is adding do not raise it.
+    pub fn effective_min_isr(&self, min_isr: usize) -> usize {
+        min_isr.min(self.replication_factor())
     }
 
     /// The number of replicas, as it was before any move that is under way.
@@ -121,7 +121,7 @@ impl Partition {
     /// Whether `node` should [report its log](crate::Image::report_logs), if it has it open and
     /// sound: because an election waits for it, or because the log counts as offline.
     pub fn awaits_log_from(&self, node: NodeId) -> bool {
-        let is_silent = self.survivors.contains(&Survivor { node, log: None });
+        let is_silent = self.last_known_elr.contains(&LastKnownReplica { node, log: None });
         self.offline.contains(&node) || (self.leader.is_none() && self.compares_logs() && is_silent)
     }
 
@@ -167,14 +167,14 @@ impl Partition {
 
     /// The replicas on which the committed records depend.
     pub(crate) fn holders(&self) -> impl Iterator<Item = NodeId> {
-        self.isr.iter().chain(&self.eligible).copied().chain(self.survivors())
+        self.isr.iter().chain(&self.elr).copied().chain(self.last_known_elr())
     }
 
     pub(crate) fn is_holder(&self, node: NodeId) -> bool {
         self.holders().any(|holder| holder == node)
     }
 
-    /// Whether an election among the survivors needs their reports. A sole replica has no rival.
+    /// Whether an election from the last known ELR needs reports. A sole replica has no rival.
     pub(crate) fn compares_logs(&self) -> bool {
         self.replicas.len() > 1
     }

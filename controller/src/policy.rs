@@ -2,16 +2,16 @@
 
 use crate::{Broker, Image, Topic};
 
-const MIN_IN_SYNC: &str = "min.insync.replicas";
+const MIN_ISR: &str = "min.insync.replicas";
 const UNCLEAN_ELECTION: &str = "unclean.leader.election.enable";
 
 impl Image {
     /// The topic's `min.insync.replicas`: its own, else the cluster's, else the highest that any
-    /// broker was started with. See also [`required_in_sync`](crate::Partition::required_in_sync).
+    /// broker was started with. See also [`effective_min_isr`](crate::Partition::effective_min_isr).
     ///
     /// A leader that used a lower value would commit records that the eligible replicas lack.
-    pub fn min_in_sync(&self, topic: &Topic) -> usize {
-        let set = self.setting(topic, MIN_IN_SYNC).and_then(|text| text.parse().ok());
+    pub fn min_isr(&self, topic: &Topic) -> usize {
+        let set = self.setting(topic, MIN_ISR).and_then(|text| text.parse().ok());
         set.unwrap_or_else(|| self.registered_defaults().0).max(1)
     }
 
@@ -25,8 +25,8 @@ impl Image {
     /// Where brokers differ, the more careful one decides.
     pub(crate) fn registered_defaults(&self) -> (usize, bool) {
         let all = || self.brokers().map(|broker: &Broker| &broker.registration);
-        let min_in_sync = all().map(|it| it.min_in_sync).max().unwrap_or(1);
-        (min_in_sync, all().all(|it| it.unclean_election))
+        let min_isr = all().map(|it| it.min_isr).max().unwrap_or(1);
+        (min_isr, all().all(|it| it.unclean_election))
     }
 
     fn setting<'a>(&'a self, topic: &'a Topic, name: &str) -> Option<&'a str> {

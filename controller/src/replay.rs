@@ -10,8 +10,8 @@ use crate::record::{
     ReleaseRecord,
 };
 use crate::{
-    Broker, BrokerEpoch, Delta, FormatLevel, Image, Mandate, Partition, Record, Settings, Topic,
-    TopicDelta, TopicId, check_topic_name,
+    Broker, BrokerEpoch, Delta, ElectionKind, FormatLevel, Image, Partition, Record, Settings,
+    Topic, TopicDelta, TopicId, check_topic_name,
 };
 
 /// Why records do not fit the image that they were replayed into.
@@ -340,7 +340,8 @@ impl Image {
         for &node in old.replicas.iter().filter(|node| !new.replicas.contains(node)) {
             self.removals.add_replica(id, index, node, new.partition_epoch);
         }
-        if old.mandate == Mandate::Unclean && new.mandate != Mandate::Unclean {
+        if old.election_kind == ElectionKind::Unclean && new.election_kind != ElectionKind::Unclean
+        {
             self.unclean_epochs.insert_mut((id, index), old.leader_epoch);
         }
     }

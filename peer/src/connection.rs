@@ -153,7 +153,7 @@ fn invalid(why: &str) -> io::Error {
 async fn drive(peers: Peers, node: NodeId, lane: Lane, mut queue: mpsc::Receiver<Request>) {
     let pending = Pending::default();
     let Err(error) = async {
-        let (stream, version) = peers.connect_lane(node, lane).await?;
+        let (stream, version) = peers.connect(node, lane).await?;
         let (reader, writer) = tokio::io::split(stream);
         tokio::select! {
             biased;

@@ -4,7 +4,6 @@ use std::io;
 use std::time::Duration;
 
 use bytes::{BufMut, Bytes, BytesMut};
-use futures_util::FutureExt;
 use ottla_network::Stream;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::time::Instant;
@@ -15,14 +14,14 @@ const SMALL_FRAME_BYTES: usize = 16 << 10;
 const KEEP_BUFFER_FOR: Duration = Duration::from_secs(1);
 
 /// If cancelled, the stream is of no further use.
-pub async fn write_frame(stream: &mut Stream, payload: &[u8]) -> io::Result<()> {
+pub(crate) async fn write_frame(stream: &mut Stream, payload: &[u8]) -> io::Result<()> {
     let len = i32::try_from(payload.len()).map_err(io::Error::other)?;
     stream.write_all(&[&len.to_be_bytes(), payload].concat()).await?;
     stream.flush().await
 }
 
 /// Reads nothing past the frame. If cancelled, the stream is of no further use.
-pub async fn read_frame(stream: &mut Stream, max_bytes: usize) -> io::Result<Vec<u8>> {
+pub(crate) async fn read_frame(stream: &mut Stream, max_bytes: usize) -> io::Result<Vec<u8>> {
     let len = stream.read_u32().await? as usize;
     if len > max_bytes {
         let why = format!("a frame claims {len} bytes, and at most {max_bytes} are allowed");
@@ -31,12 +30,6 @@ pub async fn read_frame(stream: &mut Stream, max_bytes: usize) -> io::Result<Vec
     let mut payload = vec![0; len];
     stream.read_exact(&mut payload).await?;
     Ok(payload)
-}
-
-/// For a connection between two calls. Nothing comes unasked, so one that can be read has been
-/// closed.
-pub fn is_still_open(stream: &mut Stream) -> bool {
-    stream.read_u8().now_or_never().is_none()
 }
 
 /// Reads the replies of a connection. A frame has less than 4 GiB, and its memory grows only as its

@@ -39,7 +39,6 @@ pub use auth::{Certificates, Credentials, Security, SecurityProtocol};
 pub use call::{Call, CallError};
 pub use channel::{Channel, Channels};
 pub use connection::Connection;
-pub use frame::{is_still_open, read_frame, write_frame};
 pub use greeting::{Lane, NodeInfo, Versions, peek_caller};
 pub use listener::Lanes;
 pub use peers::{Peers, PeersOptions};

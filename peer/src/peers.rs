@@ -150,17 +150,9 @@ impl Peers {
         self.address_for(node, None)
     }
 
-    /// Opens a connection to `node`, if it is that node and of this cluster.
-    ///
-    /// # Errors
-    /// If it does not answer within 2 s.
-    pub async fn connect(&self, node: NodeId, lane: Lane) -> io::Result<Stream> {
-        Ok(self.connect_lane(node, lane).await?.0)
-    }
-
     /// Opens a connection to `node`, if it is that node and of this cluster. Also gives the protocol
     /// version.
-    pub(crate) async fn connect_lane(&self, node: NodeId, lane: Lane) -> io::Result<(Stream, u16)> {
+    pub(crate) async fn connect(&self, node: NodeId, lane: Lane) -> io::Result<(Stream, u16)> {
         let (stream, other) = self.greet(node, Some(lane)).await?;
         let version = self.0.versions.negotiate(other.versions).expect("the greeting checks that");
         match other.cluster {

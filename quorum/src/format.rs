@@ -1,7 +1,7 @@
 //! The bytes of entries, of the voter's state and of snapshots.
 //!
 //! They are postcard over the plain types in this file, whose order of fields and variants is
-//! therefore the format. None is openraft's, so a data directory outlives the engine.
+//! therefore the format. None is openraft's, so a data directory outlives openraft.
 //!
 //! The files of the state and the snapshot have a version, and the controller's records a format
 //! level. An entry's header has neither: it can grow only by new kinds, under a new version of the

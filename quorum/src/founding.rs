@@ -142,7 +142,7 @@ impl VoterProbes {
         let founder = |(node, answer): &(NodeId, io::Result<NodeInfo>)| {
             let info = answer.as_ref().ok()?;
             let is_ready = info.cluster.is_none() && lists_same_voters(info, peers);
-            is_ready.then(|| Voter { node: *node, directory: info.directory })
+            is_ready.then_some(Voter { node: *node, directory: info.directory })
         };
         self.0.iter().map(founder).collect()
     }

@@ -7,7 +7,7 @@ use ottla_controller::{
     Created, Decision, FormatLevel, Growth, Image, NewTopic, PartitionUpdates, Registration,
     Release, Topic, TopicError, TopicRef,
 };
-use ottla_ids::{BrokerEpoch, ClusterId, NodeId, TopicId};
+use ottla_ids::{BrokerEpoch, ClusterId, DirectoryId, NodeId, TopicId};
 use tokio::sync::{Notify, mpsc};
 use tokio::time::timeout;
 
@@ -121,6 +121,12 @@ impl Quorum {
     /// Whether the node started with less of the metadata than it had once acknowledged.
     pub fn is_from_older_copy(&self) -> bool {
         self.local.state().is_stale
+    }
+
+    /// Raft's voters, each a node and the directory of its metadata log. A node that the settings
+    /// list may have yet to become one, as after the loss of its disk.
+    pub fn voters(&self) -> Vec<(NodeId, DirectoryId)> {
+        self.local.voters().iter().map(|voter| (voter.node, voter.directory)).collect()
     }
 
     /// What this node runs.
@@ -318,7 +324,7 @@ impl Quorum {
 
     /// If this node leads, spares the others the wait for an election.
     pub async fn resign(&self) {
-        let patience = self.local.liveness.controller_timeout;
-        let _they_elect_by_themselves = timeout(patience, election::resign(&self.local)).await;
+        let limit = self.local.liveness.controller_timeout;
+        let _they_elect_by_themselves = timeout(limit, election::resign(&self.local)).await;
     }
 }

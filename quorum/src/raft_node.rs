@@ -142,7 +142,7 @@ impl RaftNode {
         timeout(COMMIT_TIMEOUT, votes).await.is_ok()
     }
 
-    /// Resolves when the engine has failed.
+    /// Resolves when openraft has failed.
     pub(crate) async fn failure(&self) -> QuorumError {
         let mut metrics = self.raft.metrics();
         loop {

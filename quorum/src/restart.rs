@@ -137,7 +137,7 @@ impl Survey<'_> {
     }
 }
 
-/// This node's answer to a survey. `None` if the engine has stopped.
+/// This node's answer to a survey. `None` if openraft has stopped.
 pub(crate) async fn own_log(local: &RaftNode) -> Option<VoterLog> {
     let last = local.raft.with_raft_state(|state| state.log_ids.last().copied()).await.ok()?;
     let acknowledged = local.acknowledged.all();

@@ -4,7 +4,7 @@
 //! still wanted. One that is behind would stamp times that a right clock later finds expired. So
 //! nothing in the broker that stamps or expires reads the host's wall clock: it asks the [`Clock`].
 
-mod keeper;
+mod monitor;
 mod trust;
 
 use std::sync::Arc;
@@ -24,7 +24,7 @@ struct Shared {
     host: Host,
     /// Monotonic time counts from here.
     origin: Instant,
-    /// Only the [`keeper`] changes it.
+    /// Only the [`monitor`] changes it.
     evidence: ArcSwap<Evidence>,
 }
 
@@ -34,9 +34,9 @@ impl Clock {
         Self(Arc::new(Shared { host, origin: Instant::now(), evidence }))
     }
 
-    /// That of a lone node, with nobody to keep it.
+    /// That of a lone node, with no monitor.
     #[cfg(test)]
-    pub(crate) fn unkept(host: Host) -> Self {
+    pub(crate) fn unmonitored(host: Host) -> Self {
         Self::new(host, Voters { count: 1, includes_self: true })
     }
 

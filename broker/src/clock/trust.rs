@@ -54,17 +54,17 @@ pub(super) struct Voters {
 pub(super) struct Evidence {
     voters: Voters,
     /// Of the other voters' clocks.
-    readings: BTreeMap<NodeId, Sighting>,
+    readings: BTreeMap<NodeId, Reading>,
     /// The leads of `readings`, in rising order.
     leads: Vec<i64>,
     /// The lead of the time that was last trusted.
     trusted: Option<i64>,
     /// The time after a jump, and when it was first seen.
-    jump: Option<Sighting>,
+    jump: Option<Reading>,
 }
 
 #[derive(Clone, Copy, Debug)]
-struct Sighting {
+struct Reading {
     lead: i64,
     monotonic_ms: i64,
 }
@@ -118,7 +118,7 @@ impl Evidence {
 
     /// Takes in what another voter's wall clock has just shown.
     pub(super) fn on_reading(&mut self, voter: NodeId, wall_ms: i64, monotonic_ms: i64) {
-        self.readings.insert(voter, Sighting { lead: wall_ms - monotonic_ms, monotonic_ms });
+        self.readings.insert(voter, Reading { lead: wall_ms - monotonic_ms, monotonic_ms });
         self.sort_leads();
     }
 
@@ -129,7 +129,7 @@ impl Evidence {
         let agreed = self.bounds(wall_ms - monotonic_ms).filter(Bounds::is_narrow);
         let Some(Bounds { earliest: lead, .. }) = agreed else { return self.jump = None };
         let same = self.jump.filter(|jump| is_near(jump.lead, lead, self.max_step_ms()));
-        let jump = same.unwrap_or(Sighting { lead, monotonic_ms });
+        let jump = same.unwrap_or(Reading { lead, monotonic_ms });
         if self.has_jumped_to(lead) && monotonic_ms - jump.monotonic_ms < HOLD_MS {
             self.jump = Some(jump);
         } else {

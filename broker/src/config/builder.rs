@@ -185,7 +185,7 @@ impl ConfigBuilder {
             replica_fetch_response_max_bytes: settings.get(table::REPLICA_RESPONSE_MAX),
             replica_fetch_backoff: settings.get(table::REPLICA_BACKOFF),
             replica_socket_timeout: settings.get(table::REPLICA_TIMEOUT),
-            default_min_in_sync: settings.get(table::MIN_INSYNC_REPLICAS),
+            default_min_isr: settings.get(table::MIN_INSYNC_REPLICAS),
             default_unclean_election: settings.get(table::UNCLEAN_ELECTION),
             network_threads: settings.get(table::NETWORK_THREADS).unwrap_or_else(|| {
                 let cores = thread::available_parallelism().map_or(1, NonZero::get);

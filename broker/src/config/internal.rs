@@ -61,7 +61,7 @@ impl CoordinatorKind {
         partitions: table::TRANSACTIONS_PARTITIONS,
         replication_factor: table::TRANSACTIONS_REPLICATION_FACTOR,
         segment_bytes: table::TRANSACTIONS_SEGMENT_BYTES,
-        min_isr: Some(table::TRANSACTIONS_MIN_IN_SYNC),
+        min_isr: Some(table::TRANSACTIONS_MIN_ISR),
         // A lost decision could leave a transaction committed in only some of its partitions.
         forbids_unclean_election: true,
     };

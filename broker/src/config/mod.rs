@@ -80,7 +80,7 @@ pub struct Config {
     /// On top of `replica_fetch_wait_max`.
     pub(crate) replica_socket_timeout: Duration,
     /// For topics, unless they or the cluster's settings say otherwise.
-    pub(crate) default_min_in_sync: usize,
+    pub(crate) default_min_isr: usize,
     /// For topics, unless they or the cluster's settings say otherwise.
     pub(crate) default_unclean_election: bool,
     pub(crate) network_threads: usize,

@@ -19,14 +19,14 @@ pub(crate) const PEER_LISTENER: &str = "CONTROLLER";
 /// Each change waits for a majority, so more voters would only slow it.
 const MAX_VOTERS: usize = 9;
 const DEFAULT_REPLICAS: usize = 3;
-const DEFAULT_MIN_IN_SYNC: usize = 2;
+const DEFAULT_MIN_ISR: usize = 2;
 /// The settings that count on other nodes, and their defaults in a cluster. Alone, each is 1.
 const CLUSTER_DEFAULTS: [(&Spec, usize); 5] = [
     (table::REPLICATION_FACTOR.spec(), DEFAULT_REPLICAS),
     (table::OFFSETS_REPLICATION_FACTOR.spec(), DEFAULT_REPLICAS),
     (table::TRANSACTIONS_REPLICATION_FACTOR.spec(), DEFAULT_REPLICAS),
-    (table::TRANSACTIONS_MIN_IN_SYNC.spec(), DEFAULT_MIN_IN_SYNC),
-    (table::MIN_INSYNC_REPLICAS.spec(), DEFAULT_MIN_IN_SYNC),
+    (table::TRANSACTIONS_MIN_ISR.spec(), DEFAULT_MIN_ISR),
+    (table::MIN_INSYNC_REPLICAS.spec(), DEFAULT_MIN_ISR),
 ];
 const ALONE: &str = "with no --peers this is a single node";
 pub(super) const HOW_TO_JOIN: &str =

@@ -234,7 +234,7 @@ keys! {
     TRANSACTIONS_REPLICATION_FACTOR: i16 = Spec::new("transaction.state.log.replication.factor",
         Int(1, SHORT), "Replicas of transactions' state. In a cluster, one for each voter up to 3")
         .default("1");
-    TRANSACTIONS_MIN_IN_SYNC: usize = Spec::new("transaction.state.log.min.isr", Int(1, INT),
+    TRANSACTIONS_MIN_ISR: usize = Spec::new("transaction.state.log.min.isr", Int(1, INT),
         "The `min.insync.replicas` that `__transaction_state` is created with. In a cluster, 2")
         .default("1");
 

@@ -120,7 +120,7 @@ mod tests {
             cluster_endpoint: None,
             directories,
             clean_epoch: None,
-            min_in_sync: 1,
+            min_isr: 1,
             unclean_election: false,
         };
         let register = |it: &Image| it.register_broker(broker.clone()).records;

@@ -4,12 +4,11 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use ottla_controller::{Broker, Image};
-use ottla_ids::NodeId;
+use ottla_ids::{DirectoryId, NodeId};
 use ottla_network::Pulse;
 use tokio::time::timeout;
 
 use super::Vitals;
-use crate::Config;
 
 /// A loop that takes this long over one turn is stuck, not busy.
 const TURN_TIMEOUT: Duration = Duration::from_secs(5);
@@ -50,14 +49,16 @@ pub(super) fn readiness(vitals: &Vitals) -> Vec<String> {
 /// Readiness, and what the cluster would lose if this node stopped now.
 pub(super) fn restart_safety(vitals: &Vitals) -> Vec<String> {
     let mut objections = readiness(vitals);
-    let Some(partitions) = vitals.partitions().filter(|_| vitals.serving.get().is_some()) else {
+    let Some((quorum, partitions)) =
+        vitals.recovering.get().filter(|_| vitals.serving.get().is_some())
+    else {
         return objections;
     };
     let image = partitions.image();
     if vitals.controller().is_none() {
         objections.push("the cluster has no controller".to_owned());
     }
-    if !has_quorum_without(&vitals.config, &image) {
+    if !has_quorum_without(vitals.config.node_id, &quorum.voters(), &image) {
         objections.push("without this node the metadata has no quorum".to_owned());
     }
     let mut at_min_isr = depending_on(vitals.config.node_id, &image);
@@ -80,20 +81,22 @@ async fn stuck(loops: impl Iterator<Item = &Pulse>, limit: Duration) -> Vec<Stri
 }
 
 /// Whether the other voters that are up are a majority.
-fn has_quorum_without(config: &Config, image: &Image) -> bool {
-    config.peering.as_ref().is_some_and(|peering| {
-        let others = peering.voters.keys().filter(|&&voter| voter != config.node_id);
-        let up = others.filter(|&&voter| image.broker(voter).is_some_and(Broker::is_active));
-        up.count() > peering.voters.len() / 2
-    })
+fn has_quorum_without(node: NodeId, voters: &[(NodeId, DirectoryId)], image: &Image) -> bool {
+    // A node that has lost its disk is up, but is no longer the voter that it was.
+    let is_up = |&&(voter, directory): &&(NodeId, DirectoryId)| {
+        image
+            .broker(voter)
+            .is_some_and(|it| it.is_active() && it.directories().contains(&directory))
+    };
+    voters.iter().filter(|(voter, _)| *voter != node).filter(is_up).count() > voters.len() / 2
 }
 
 /// The partitions whose ISR would fall below `min.insync.replicas` without `node`.
 fn depending_on(node: NodeId, image: &Image) -> impl Iterator<Item = (&str, usize)> {
     image.topics().flat_map(move |topic| {
-        let (min, all) = (image.min_in_sync(topic), topic.partitions().iter().enumerate());
+        let (min, all) = (image.min_isr(topic), topic.partitions().iter().enumerate());
         all.filter(move |(_, it)| {
-            it.isr().contains(&node) && it.isr().len() <= it.required_in_sync(min)
+            it.isr().contains(&node) && it.isr().len() <= it.effective_min_isr(min)
         })
         .map(|(index, _)| (&**topic.name(), index))
     })
@@ -101,9 +104,42 @@ fn depending_on(node: NodeId, image: &Image) -> impl Iterator<Item = (&str, usiz
 
 #[cfg(test)]
 mod tests {
+    use ottla_controller::{ClusterId, Decision, Delta, FormatLevel, Registration};
     use ottla_network::Host;
 
     use super::*;
+
+    #[test]
+    fn a_node_that_has_lost_its_disk_does_not_count_as_a_voter_that_is_up() {
+        fn commit<T>(image: &mut Image, command: impl FnOnce(&Image) -> Decision<T>) -> T {
+            let Decision { records, reply } = command(image);
+            image.replay(&records, &mut Delta::default()).unwrap();
+            reply
+        }
+        let start = |image: &mut Image, node, directory| {
+            let registration = Registration {
+                node,
+                rack: None,
+                endpoints: Vec::new(),
+                directories: vec![directory],
+                cluster_endpoint: None,
+                clean_epoch: None,
+                min_isr: 1,
+                unclean_election: false,
+            };
+            let epoch = commit(image, |it| it.register_broker(registration));
+            commit(image, |it| it.unfence_broker(node, epoch));
+        };
+        let voters = [1, 2, 3].map(|it| (NodeId::new(it), DirectoryId::from_bytes([it as u8; 16])));
+        let mut image = Image::default();
+        commit(&mut image, |it| it.found_cluster(ClusterId::ZERO, FormatLevel::CURRENT));
+        voters.iter().for_each(|&(node, directory)| start(&mut image, node, directory));
+        assert!(has_quorum_without(voters[0].0, &voters, &image));
+
+        start(&mut image, voters[2].0, DirectoryId::from_bytes([9; 16]));
+
+        assert!(!has_quorum_without(voters[0].0, &voters, &image));
+    }
 
     #[tokio::test]
     async fn a_stuck_thread_is_named_until_it_turns_again() {

@@ -18,7 +18,7 @@ const KAFKA_FILE: &str = "meta.properties";
 const MANY_LOGS: usize = 1024;
 
 /// The node's directories, locked and known to belong together.
-pub(super) struct Claimed {
+pub(super) struct LockedDirs {
     /// `None` until a new node has found its cluster.
     pub(super) cluster: Option<ClusterId>,
     node: NodeId,
@@ -40,14 +40,14 @@ struct Identity {
 
 /// Opens the directories and formats the new ones, unless any of them gives cause for doubt. Blocks.
 ///
-/// A node that `is_alone` makes up its cluster's id. Any other is left to [`Claimed::enter`] one.
+/// A node that `is_alone` makes up its cluster's id. Any other is left to [`LockedDirs::enter`] one.
 pub(super) fn claim(
     host: &Host,
     disk: &Disk,
     paths: &[PathBuf],
     node: NodeId,
     is_alone: bool,
-) -> Result<Claimed, Cause> {
+) -> Result<LockedDirs, Cause> {
     let mut opened = Vec::<(Option<Identity>, Folder)>::new();
     let (mut has_metadata, mut holds_partitions) = (false, None);
     for (path, data_dir) in paths.iter().zip(Folder::open_all(disk, paths)?) {
@@ -102,10 +102,10 @@ pub(super) fn claim(
         }
         data_dirs.push((directory, data_dir));
     }
-    Ok(Claimed { cluster, node, data_dirs, metadata })
+    Ok(LockedDirs { cluster, node, data_dirs, metadata })
 }
 
-impl Claimed {
+impl LockedDirs {
     /// The directory of the metadata log.
     pub(super) fn home(&self) -> (DirectoryId, Folder) {
         self.data_dirs[self.metadata].clone()

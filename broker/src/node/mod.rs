@@ -79,7 +79,7 @@ struct Running {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Manner {
+enum Shutdown {
     Orderly,
     /// Leaves the disk as a crash would.
     Abrupt,
@@ -112,32 +112,8 @@ impl Node {
         Self::start_on(config, Host::simulated(seed), disk.disk(), Build::current()).await
     }
 
-    /// Like [`Self::start_simulated`], with a wall clock that the caller can step. Outside the API
-    /// promise.
-    #[cfg(feature = "sim")]
-    #[doc(hidden)]
-    pub async fn start_with_clock(
-        config: Config,
-        disk: &ottla_storage::SimDisk,
-        seed: u64,
-        clock: &ottla_network::SimClock,
-    ) -> Result<Self, NodeError> {
-        Self::start_on(config, Host::with_clock(seed, clock), disk.disk(), Build::current()).await
-    }
-
-    /// Like [`Self::start_simulated`], on a simulated host of the caller's making. Outside the API
-    /// promise.
-    #[cfg(feature = "sim")]
-    #[doc(hidden)]
-    pub async fn start_on_host(
-        config: Config,
-        disk: &ottla_storage::SimDisk,
-        host: Host,
-    ) -> Result<Self, NodeError> {
-        Self::start_on(config, host, disk.disk(), Build::current()).await
-    }
-
-    /// Like [`Self::start_on_host`], as a node of the given release. Outside the API promise.
+    /// Like [`Self::start_simulated`], as a node of the given release on a simulated host of the
+    /// caller's making. Outside the API promise.
     #[cfg(feature = "sim")]
     #[doc(hidden)]
     pub async fn start_as(
@@ -192,7 +168,8 @@ impl Node {
                 };
             let starts_again = matches!(cause, Cause::Quorum(QuorumError::Forked));
             running.fail(NodeError::new(cause));
-            let error = running.stop(Manner::Orderly).await.expect_err("a failure was just noted");
+            let error =
+                running.stop(Shutdown::Orderly).await.expect_err("a failure was just noted");
             if !starts_again {
                 return Err(error);
             }
@@ -223,7 +200,7 @@ impl Node {
     /// # Errors
     /// When the node had failed, or a log could not be synced. It has stopped all the same.
     pub async fn stop(self) -> Result<(), NodeError> {
-        self.running.stop(Manner::Orderly).await?;
+        self.running.stop(Shutdown::Orderly).await?;
         tracing::info!("stopped");
         Ok(())
     }
@@ -241,7 +218,7 @@ impl Node {
 
     /// Like a drop, but returns once the ports and directories are free.
     pub(crate) async fn kill(self) -> Result<(), NodeError> {
-        self.running.stop(Manner::Abrupt).await
+        self.running.stop(Shutdown::Abrupt).await
     }
 }
 
@@ -256,7 +233,7 @@ impl Running {
         let _only_the_first_counts = self.failure.set(error);
     }
 
-    async fn stop(mut self, manner: Manner) -> Result<(), NodeError> {
+    async fn stop(mut self, shutdown: Shutdown) -> Result<(), NodeError> {
         if let Some(vitals) = self.vitals.take() {
             vitals.on_stopping();
         }
@@ -266,7 +243,7 @@ impl Running {
         {
             thread.stop().await;
             has_handed_over =
-                manner == Manner::Orderly && own.controlled_shutdown(&partitions).await;
+                shutdown == Shutdown::Orderly && own.controlled_shutdown(&partitions).await;
             lifecycle = Some((own, partitions));
         }
         if has_handed_over {
@@ -298,7 +275,7 @@ impl Running {
         }
         self.drain_pools().await;
         if let Some(upkeep) = upkeep
-            && manner == Manner::Orderly
+            && shutdown == Shutdown::Orderly
         {
             let synced = async {
                 upkeep.checkpoint_for_shutdown().await?;

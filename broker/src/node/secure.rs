@@ -13,7 +13,7 @@ use ottla_quorum::Quorum;
 
 const RELOAD_EVERY: Duration = Duration::from_secs(2);
 
-/// Creates the first user if there is none and the key of the decoys, and warns if nobody can log in.
+/// Creates the first user if there is none and the key of the decoys, and warns if nobody can authenticate.
 pub(super) async fn ensure_user(
     security: &Security,
     host: &Host,
@@ -47,7 +47,7 @@ pub(super) async fn ensure_user(
     let needs_users = security.all_sasl().any(|sasl| sasl.accounts.is_empty());
     if needs_users && quorum.image().users().names().next().is_none() {
         tracing::warn!(
-            "the cluster has no user to log in as; set first.user.name and first.user.password.file"
+            "the cluster has no user to authenticate as; set first.user.name and first.user.password.file"
         );
     }
     Ok(())

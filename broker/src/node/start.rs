@@ -11,7 +11,7 @@ use ottla_storage::Disk;
 use tokio::sync::oneshot;
 
 use super::error::Cause;
-use super::identity::{self, Claimed};
+use super::identity::{self, LockedDirs};
 use super::lifecycle::Lifecycle;
 use super::limits::Descriptors;
 use super::{NodeError, Running, secure};
@@ -69,11 +69,11 @@ impl Running {
         let (claimer, paths, node) = (host.clone(), config.log_dirs.clone(), config.node_id);
         let is_alone = config.peering.is_none();
         let claim = move || identity::claim(&claimer, &disk, &paths, node, is_alone);
-        let mut claimed = pool.run(claim).await?;
+        let mut locked = pool.run(claim).await?;
 
         let options = PeersOptions {
             node,
-            directory: claimed.home().0,
+            directory: locked.home().0,
             voters: config.peering.as_ref().map(|it| it.voters.clone()).unwrap_or_default(),
             security: config.security.peers.to_security(),
             versions: build.peer_versions,
@@ -81,32 +81,32 @@ impl Running {
         let peers = Peers::new(host.clone(), options);
         let (mut control_lane, mut data_lane, mut transactions_lane) = (None, None, None);
         if let Some((listener, address)) = for_peers {
-            claimed.cluster.inspect(|&cluster| peers.enter(cluster));
+            locked.cluster.inspect(|&cluster| peers.enter(cluster));
             let (acceptor, mut lanes) = peers.listen(listener).await?;
             self.peer_acceptor = Some(acceptor);
             control_lane = lanes.take(Lane::Control).map(|lane| (lane, address));
             data_lane = lanes.take(Lane::Data);
             transactions_lane = lanes.take(Lane::Transactions);
         }
-        if claimed.cluster.is_none() {
+        if locked.cluster.is_none() {
             let cluster = ottla_quorum::discover(&host, &peers, node).await;
-            claimed = pool.run(move || claimed.enter(cluster)).await?;
+            locked = pool.run(move || locked.enter(cluster)).await?;
             peers.enter(cluster);
         }
         let quorum =
-            self.start_quorum(&config, &host, &claimed, &peers, build, control_lane).await?;
+            self.start_quorum(&config, &host, &locked, &peers, build, control_lane).await?;
         secure::ensure_user(&config.security, &host, &quorum).await?;
-        let registration = registration(&config, &endpoints, &claimed);
+        let registration = registration(&config, &endpoints, &locked);
         let (lifecycle, last_run) =
-            Lifecycle::register(&quorum, registration, claimed.home().1, pool.clone()).await?;
+            Lifecycle::register(&quorum, registration, locked.home().1, pool.clone()).await?;
         // No other replica could be elected in its place, so its logs may as well open as leaders.
         if is_alone {
             lifecycle.unfence().await?;
         }
         let epoch = lifecycle.epoch;
-        let (clock, keeper) = Clock::start(&host, node, &peers, claimed.home().1, &pool).await?;
-        self.clock = Some(keeper);
-        let data_dirs = self.start_data_dirs(&config, &host, claimed)?;
+        let (clock, monitor) = Clock::start(&host, node, &peers, locked.home().1, &pool).await?;
+        self.clock = Some(monitor);
+        let data_dirs = self.start_data_dirs(&config, &host, locked)?;
         let partitions = Arc::new(Partitions::new(clock, cpu_pool.clone(), data_dirs.all));
         let new_isr_updater =
             || IsrUpdater::new(partitions.clone(), &config, quorum.clone(), epoch, &last_run);
@@ -201,20 +201,20 @@ impl Running {
         &mut self,
         config: &Config,
         host: &Host,
-        claimed: &Claimed,
+        locked: &LockedDirs,
         peers: &Peers,
         build: &Build,
         lane: Option<(Listener, HostPort)>,
     ) -> Result<Quorum, Cause> {
         let pool = host.pool("quorum-io", 1, 8)?;
         self.pools.push(pool.clone());
-        let (directory, data_dir) = claimed.home();
+        let (directory, data_dir) = locked.home();
         let options = QuorumOptions {
             data_dir,
             pool,
             node: config.node_id,
             directory,
-            cluster: claimed.cluster.expect("the node has entered a cluster"),
+            cluster: locked.cluster.expect("the node has entered a cluster"),
             release: build.release.clone(),
             max_partitions: config.max_partitions,
             host: host.clone(),
@@ -236,10 +236,10 @@ impl Running {
         &mut self,
         config: &Config,
         host: &Host,
-        claimed: Claimed,
+        locked: LockedDirs,
     ) -> Result<DataDirs, Cause> {
         let mut data_dirs = Vec::new();
-        for (id, storage) in claimed.data_dirs {
+        for (id, storage) in locked.data_dirs {
             storage.set_max_open_files(Descriptors::share(config).files_per_data_dir);
             storage.set_max_producers(config.max_producers / config.log_dirs.len());
             let reserve_bytes = config.disk_reserve_bytes;
@@ -252,7 +252,7 @@ impl Running {
             self.syncers.push((data_dir.clone(), syncer));
             data_dirs.push(data_dir);
         }
-        Ok(DataDirs { vital: data_dirs[claimed.metadata].clone(), all: data_dirs })
+        Ok(DataDirs { vital: data_dirs[locked.metadata].clone(), all: data_dirs })
     }
 
     /// `new_isr_updater` is called once the logs are open.
@@ -355,16 +355,16 @@ impl Running {
     }
 }
 
-fn registration(config: &Config, endpoints: &[Endpoint], claimed: &Claimed) -> Registration {
+fn registration(config: &Config, endpoints: &[Endpoint], locked: &LockedDirs) -> Registration {
     let for_peers = config.peering.as_ref().map(|peering| &peering.advertised);
     Registration {
         node: config.node_id,
         rack: config.rack.clone(),
         endpoints: endpoints.to_vec(),
-        directories: claimed.data_dirs.iter().map(|(id, _)| *id).collect(),
+        directories: locked.data_dirs.iter().map(|(id, _)| *id).collect(),
         cluster_endpoint: for_peers.map(|it| Endpoint::new(PEER_LISTENER, &it.host, it.port)),
         clean_epoch: None,
-        min_in_sync: config.default_min_in_sync,
+        min_isr: config.default_min_isr,
         unclean_election: config.default_unclean_election,
     }
 }

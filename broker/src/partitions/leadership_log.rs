@@ -1,7 +1,7 @@
 //! What a leader logs of the elections and ISR changes of its partitions, as Kafka's state change
 //! log does. The simulator counts the milestones.
 
-use ottla_controller::{Mandate, Partition};
+use ottla_controller::{ElectionKind, Partition};
 use ottla_ids::NodeId;
 
 use crate::milestone;
@@ -18,11 +18,11 @@ pub(super) fn record(
     }
     let (epoch, isr) = (new.leader_epoch().get(), new.isr());
     if old.leader() != Some(node) {
-        let milestone = match new.mandate() {
-            Mandate::InSync => milestone::ISR_ELECTIONS,
-            Mandate::Eligible => milestone::ELIGIBLE_ELECTIONS,
-            Mandate::LongestLog => milestone::LONGEST_LOG_ELECTIONS,
-            Mandate::Unclean => milestone::UNCLEAN_ELECTIONS,
+        let milestone = match new.election_kind() {
+            ElectionKind::InSync => milestone::ISR_ELECTIONS,
+            ElectionKind::Eligible => milestone::ELIGIBLE_ELECTIONS,
+            ElectionKind::LongestLog => milestone::LONGEST_LOG_ELECTIONS,
+            ElectionKind::Unclean => milestone::UNCLEAN_ELECTIONS,
         };
         tracing::debug!(topic, partition, epoch, milestone, "leads");
     } else if isr.iter().any(|replica| !old.isr().contains(replica)) {

@@ -132,7 +132,7 @@ impl Reconciler {
         mut topic: HostedTopic,
         indexes: impl Iterator<Item = usize> + Clone,
     ) {
-        let min_isr = image.min_in_sync(&topic.metadata);
+        let min_isr = image.min_isr(&topic.metadata);
         for index in indexes.clone() {
             let was = before.and_then(|topic| topic.metadata.partitions().get(index));
             self.update_partition(image, &mut topic, index, was, min_isr);
@@ -205,8 +205,7 @@ impl Reconciler {
         let (image, mut delta) = (self.partitions.image(), Delta::default());
         for (id, opened) in by_topic {
             let topic = self.partitions.by_id(id).expect("a deleted topic's logs are not given");
-            let (mut topic, min_isr) =
-                (HostedTopic::clone(&topic), image.min_in_sync(&topic.metadata));
+            let (mut topic, min_isr) = (HostedTopic::clone(&topic), image.min_isr(&topic.metadata));
             let indexes: BTreeSet<_> = opened.iter().map(|it| it.index).collect();
             for Opened { metadata, index, slot } in opened {
                 match &slot {
@@ -297,7 +296,7 @@ fn assignment(
         partition_epoch: partition.partition_epoch(),
         replicas: partition.replicas().to_vec(),
         in_sync: partition.isr().to_vec(),
-        min_in_sync: partition.required_in_sync(min_isr),
+        min_in_sync: partition.effective_min_isr(min_isr),
         fsync: config.ack_fsync,
     }
 }

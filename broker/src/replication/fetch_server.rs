@@ -236,7 +236,8 @@ mod tests {
     async fn each_fetcher_of_a_follower_is_heard_only_on_its_newest_connection() {
         let host = Host::real();
         let pool = host.pool("cpu", 1, 1).unwrap();
-        let partitions = Arc::new(Partitions::new(Clock::unkept(host.clone()), pool, Vec::new()));
+        let partitions =
+            Arc::new(Partitions::new(Clock::unmonitored(host.clone()), pool, Vec::new()));
         let listener = Listener::bind(&host, "127.0.0.1", 0).await.unwrap();
         let address = listener.local_addr();
         let _server = serve_followers(&host, listener, 1, partitions).await.unwrap();

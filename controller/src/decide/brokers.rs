@@ -24,7 +24,7 @@ impl Image {
             builder.partition.offline.retain(|&offline| offline != node);
             builder.forget_report(node);
             if !is_intact {
-                builder.distrust(node);
+                builder.move_to_last_known_elr(node);
             }
             if builder.is_lost(node) {
                 builder.take_offline(node);

@@ -6,7 +6,7 @@ use ottla_ids::NodeId;
 
 use super::change_set::ChangeSet;
 use super::partition_change::PartitionChangeBuilder;
-use crate::{Decision, Image, Mandate, TopicError};
+use crate::{Decision, ElectionKind, Image, TopicError};
 
 /// Kafka's limit. It spreads the clients' search for new leaders over several rounds.
 const MAX_RESTORED_AT_ONCE: usize = 1000;
@@ -65,12 +65,12 @@ impl PartitionChangeBuilder<'_, '_> {
         if self.partition.leader.is_some_and(|leader| self.partition.isr.contains(&leader)) {
             return;
         }
-        let choice = (self.first_usable(&self.partition.isr).map(|it| (it, Mandate::InSync)))
-            .or_else(|| Some((self.first_usable(&self.partition.eligible)?, Mandate::Eligible)))
-            .or_else(|| Some((self.longest_log()?, Mandate::LongestLog)))
-            .or_else(|| Some((self.unclean_by_setting()?, Mandate::Unclean)));
+        let choice = (self.first_usable(&self.partition.isr).map(|it| (it, ElectionKind::InSync)))
+            .or_else(|| Some((self.first_usable(&self.partition.elr)?, ElectionKind::Eligible)))
+            .or_else(|| Some((self.longest_log()?, ElectionKind::LongestLog)))
+            .or_else(|| Some((self.unclean_by_setting()?, ElectionKind::Unclean)));
         match choice {
-            Some((leader, mandate)) => self.install(leader, mandate),
+            Some((leader, election_kind)) => self.install(leader, election_kind),
             None if self.partition.leader.take().is_some() => self.bump_leader_epoch(),
             None => {}
         }
@@ -86,7 +86,7 @@ impl PartitionChangeBuilder<'_, '_> {
                 "Its preferred replica, on broker {preferred}, is not in sync."
             )));
         }
-        self.install(preferred, Mandate::InSync);
+        self.install(preferred, ElectionKind::InSync);
         Ok(())
     }
 
@@ -95,26 +95,26 @@ impl PartitionChangeBuilder<'_, '_> {
             return Err(TopicError::ElectionNotNeeded("It has a leader.".to_owned()));
         }
         let none = || TopicError::EligibleLeadersNotAvailable("No replica is up.".to_owned());
-        self.install(self.best_guess().ok_or_else(none)?, Mandate::Unclean);
+        self.install(self.best_guess().ok_or_else(none)?, ElectionKind::Unclean);
         Ok(())
     }
 
-    pub(super) fn install(&mut self, leader: NodeId, mandate: Mandate) {
+    pub(super) fn install(&mut self, leader: NodeId, election_kind: ElectionKind) {
         if self.is_lost(leader) {
             self.start_afresh(leader);
         }
-        if mandate != Mandate::InSync {
+        if election_kind != ElectionKind::InSync {
             self.set_isr(|node| node == leader);
         }
-        if mandate == Mandate::Unclean {
+        if election_kind == ElectionKind::Unclean {
             // What is committed is now whatever this one holds.
-            self.partition.eligible.clear();
-            self.partition.survivors.clear();
+            self.partition.elr.clear();
+            self.partition.last_known_elr.clear();
             self.replace_lost_logs();
         }
         // They will follow, and so their logs will change.
-        self.partition.survivors.iter_mut().for_each(|survivor| survivor.log = None);
-        (self.partition.leader, self.partition.mandate) = (Some(leader), mandate);
+        self.partition.last_known_elr.iter_mut().for_each(|member| member.log = None);
+        (self.partition.leader, self.partition.election_kind) = (Some(leader), election_kind);
         self.bump_leader_epoch();
     }
 
@@ -124,17 +124,17 @@ impl PartitionChangeBuilder<'_, '_> {
         replicas.find(|&node| nodes.contains(&node) && self.is_usable(node))
     }
 
-    /// Any survivor may be the only one that kept its tail, so every one must have been heard.
+    /// Any member of the last known ELR may be the only one that kept its tail, so every one must have been heard.
     fn longest_log(&self) -> Option<NodeId> {
-        let survivors = &self.partition.survivors;
+        let last_known_elr = &self.partition.last_known_elr;
         let all_heard =
-            !self.partition.compares_logs() || survivors.iter().all(|it| it.log.is_some());
-        if !self.partition.eligible.is_empty() || !all_heard {
+            !self.partition.compares_logs() || last_known_elr.iter().all(|it| it.log.is_some());
+        if !self.partition.elr.is_empty() || !all_heard {
             return None;
         }
-        let longest = survivors.iter().map(|survivor| survivor.log).max()?;
-        let equals = survivors.iter().filter(|survivor| survivor.log == longest);
-        self.first_usable(&equals.map(|survivor| survivor.node).collect::<Vec<_>>())
+        let longest = last_known_elr.iter().map(|member| member.log).max()?;
+        let equals = last_known_elr.iter().filter(|member| member.log == longest);
+        self.first_usable(&equals.map(|member| member.node).collect::<Vec<_>>())
     }
 
     /// Not while all that a clean election lacks is the word of brokers that are up.
@@ -143,7 +143,7 @@ impl PartitionChangeBuilder<'_, '_> {
         if self.policy.allows_unclean && !is_imminent { self.best_guess() } else { None }
     }
 
-    /// A survivor before another replica, that before one which a move is still filling, and that
+    /// A member of the last known ELR before another replica, that before one which a move is still filling, and that
     /// before one which must start from nothing.
     fn best_guess(&self) -> Option<NodeId> {
         let can_restart = |node| {
@@ -152,10 +152,10 @@ impl PartitionChangeBuilder<'_, '_> {
                 && broker.is_some_and(|it| it.is_active() && !it.directories().is_empty())
         };
         let merit = |node| {
-            let survivor = self.partition.survivors.iter().find(|it| it.node == node);
+            let member = self.partition.last_known_elr.iter().find(|it| it.node == node);
             (
                 self.is_usable(node),
-                survivor.map(|survivor| survivor.log),
+                member.map(|member| member.log),
                 !self.partition.is_newcomer(node),
             )
         };

@@ -5,20 +5,20 @@ use std::sync::Arc;
 use ottla_ids::{LeaderEpoch, NodeId};
 
 use super::placement::PlannedLoad;
-use crate::partition::Survivor;
+use crate::partition::LastKnownReplica;
 use crate::{Broker, DirectoryId, Image, Partition, Topic};
 
 /// What a topic's settings ask of its partitions.
 #[derive(Clone, Copy)]
 pub(super) struct TopicPolicy {
-    pub(super) min_in_sync: usize,
+    pub(super) min_isr: usize,
     pub(super) allows_unclean: bool,
 }
 
 impl TopicPolicy {
     pub(super) fn of(image: &Image, topic: &Topic) -> Self {
         let allows_unclean = image.allows_unclean_election(topic);
-        Self { min_in_sync: image.min_in_sync(topic), allows_unclean }
+        Self { min_isr: image.min_isr(topic), allows_unclean }
     }
 }
 
@@ -38,10 +38,10 @@ impl PartitionChangeBuilder<'_, '_> {
         self.elect_if_leaderless();
         self.advance_reassignment();
         let partition = &mut self.partition;
-        if partition.isr.len() >= partition.required_in_sync(self.policy.min_in_sync) {
+        if partition.isr.len() >= partition.effective_min_isr(self.policy.min_isr) {
             // The high watermark can move again, and will leave them behind.
-            partition.eligible.clear();
-            partition.survivors.clear();
+            partition.elr.clear();
+            partition.last_known_elr.clear();
         }
     }
 
@@ -53,42 +53,42 @@ impl PartitionChangeBuilder<'_, '_> {
             return;
         }
         let isr: Arc<[NodeId]> = members().collect();
-        partition.eligible.extend(partition.isr.iter());
-        partition.eligible.retain(|node| !isr.contains(node));
-        partition.survivors.retain(|survivor| !isr.contains(&survivor.node));
+        partition.elr.extend(partition.isr.iter());
+        partition.elr.retain(|node| !isr.contains(node));
+        partition.last_known_elr.retain(|member| !isr.contains(&member.node));
         partition.isr = isr;
     }
 
     /// Stops counting on `node` to hold what it has confirmed.
-    pub(super) fn distrust(&mut self, node: NodeId) {
+    pub(super) fn move_to_last_known_elr(&mut self, node: NodeId) {
         if !self.partition.is_holder(node) {
             return;
         }
         let isr = self.partition.isr.clone();
         self.set_isr(|member| member != node && isr.contains(&member));
-        self.partition.eligible.retain(|&eligible| eligible != node);
-        self.partition.survivors.retain(|survivor| survivor.node != node);
-        self.partition.survivors.push(Survivor { node, log: None });
+        self.partition.elr.retain(|&eligible| eligible != node);
+        self.partition.last_known_elr.retain(|member| member.node != node);
+        self.partition.last_known_elr.push(LastKnownReplica { node, log: None });
     }
 
     /// Anything may have happened to a log while its broker was down.
     pub(super) fn forget_report(&mut self, node: NodeId) {
-        let own = self.partition.survivors.iter_mut().filter(|survivor| survivor.node == node);
-        own.for_each(|survivor| survivor.log = None);
+        let own = self.partition.last_known_elr.iter_mut().filter(|member| member.node == node);
+        own.for_each(|member| member.log = None);
     }
 
     /// Has every replica's log compared before the next election.
     pub(super) fn ask_all_replicas(&mut self) {
         for &node in self.partition.replicas.clone().iter() {
             if !self.partition.is_holder(node) {
-                self.partition.survivors.push(Survivor { node, log: None });
+                self.partition.last_known_elr.push(LastKnownReplica { node, log: None });
             }
         }
     }
 
     pub(super) fn take_offline(&mut self, node: NodeId) {
         if self.partition.replicas.contains(&node) && !self.partition.offline.contains(&node) {
-            self.distrust(node);
+            self.move_to_last_known_elr(node);
             self.partition.offline.push(node);
         }
     }
@@ -121,7 +121,7 @@ impl PartitionChangeBuilder<'_, '_> {
         let directory = |(replica, id): (_, DirectoryId)| if replica == node { fresh } else { id };
         self.partition.directories = self.partition.places().map(directory).collect();
         self.partition.offline.retain(|&offline| offline != node);
-        self.partition.survivors.retain(|survivor| survivor.node != node);
+        self.partition.last_known_elr.retain(|member| member.node != node);
     }
 
     /// The last copy is waited for, since its disk may only be unmounted.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use ottla_ids::{LeaderEpoch, NodeId};
 
 use crate::load::{Counter, Load};
-use crate::{Broker, DirectoryId, Image, Mandate, Partition, Topic, TopicError};
+use crate::{Broker, DirectoryId, ElectionKind, Image, Partition, Topic, TopicError};
 
 /// Kafka's limit. It also bounds what one request can make the controller allocate.
 const MAX_PARTITIONS_PER_REQUEST: usize = 10_000;
@@ -32,11 +32,9 @@ impl Image {
     /// Makes the absent replicas of new partitions eligible where too few are in sync to commit.
     /// Otherwise the loss of one disk would leave an empty partition waiting for its "last copy".
     pub(super) fn count_on_absent_replicas(&self, topic: &Topic, partitions: &mut [Partition]) {
-        let min_in_sync = self.min_in_sync(topic);
-        for it in partitions.iter_mut().filter(|it| it.isr.len() < it.required_in_sync(min_in_sync))
-        {
-            it.eligible =
-                it.replicas.iter().copied().filter(|node| !it.isr.contains(node)).collect();
+        let min_isr = self.min_isr(topic);
+        for it in partitions.iter_mut().filter(|it| it.isr.len() < it.effective_min_isr(min_isr)) {
+            it.elr = it.replicas.iter().copied().filter(|node| !it.isr.contains(node)).collect();
         }
     }
 }
@@ -197,10 +195,10 @@ impl<'a> Placer<'a> {
             reassignment: None,
             leader: Some(isr[0]),
             isr,
-            eligible: Vec::new(),
-            survivors: Vec::new(),
+            elr: Vec::new(),
+            last_known_elr: Vec::new(),
             offline: Vec::new(),
-            mandate: Mandate::InSync,
+            election_kind: ElectionKind::InSync,
             leader_epoch: LeaderEpoch::ZERO,
             partition_epoch: 0,
         }

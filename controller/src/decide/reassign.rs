@@ -77,7 +77,7 @@ impl PartitionChangeBuilder<'_, '_> {
         let target = partition.target().to_vec();
         let in_sync = target.iter().filter(|node| partition.isr.contains(node)).count();
         let drops_a_holder = partition.holders().any(|node| !target.contains(&node));
-        let is_enough = in_sync >= self.policy.min_in_sync.min(target.len()) || !drops_a_holder;
+        let is_enough = in_sync >= self.policy.min_isr.min(target.len()) || !drops_a_holder;
         if is_enough && partition.adding().all(|node| partition.isr.contains(&node)) {
             self.partition.reassignment = None;
             self.set_replicas(&target);
@@ -157,8 +157,8 @@ impl PartitionChangeBuilder<'_, '_> {
         partition.directories = replicas.iter().map(directory).collect();
         partition.replicas = replicas.into();
         partition.isr = replicas.iter().copied().filter(|it| partition.isr.contains(it)).collect();
-        partition.eligible.retain(|node| replicas.contains(node));
-        partition.survivors.retain(|survivor| replicas.contains(&survivor.node));
+        partition.elr.retain(|node| replicas.contains(node));
+        partition.last_known_elr.retain(|member| replicas.contains(&member.node));
         partition.offline.retain(|node| replicas.contains(node));
     }
 }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::change_set::ChangeSet;
 use super::partition_change::PartitionChangeBuilder;
 use crate::partition::LogEnd;
-use crate::{BrokerEpoch, Decision, Delta, Image, Mandate, TopicId};
+use crate::{BrokerEpoch, Decision, Delta, ElectionKind, Image, TopicId};
 
 /// A leader's proposal for the ISR of one partition.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -243,9 +243,9 @@ impl PartitionChangeBuilder<'_, '_> {
         }
         let partition = &mut self.partition;
         partition.offline.retain(|&offline| offline != node);
-        let survivor = partition.survivors.iter_mut().find(|survivor| survivor.node == node);
-        if let Some(survivor) = survivor.filter(|_| partition.leader.is_none()) {
-            survivor.log = Some(LogEnd { last_epoch: report.last_epoch, end: report.end });
+        let member = partition.last_known_elr.iter_mut().find(|member| member.node == node);
+        if let Some(member) = member.filter(|_| partition.leader.is_none()) {
+            member.log = Some(LogEnd { last_epoch: report.last_epoch, end: report.end });
             // Its directory may have been removed or restored, and any other replica may hold more.
             if (report.end == Offset::ZERO || report.is_stale) && partition.holders().count() == 1 {
                 self.ask_all_replicas();
@@ -257,7 +257,7 @@ impl PartitionChangeBuilder<'_, '_> {
         let now = &self.partition;
         let Some(leader) = now.leader.filter(|&leader| leader != follower) else { return };
         if now.leader_epoch != leader_epoch
-            || now.mandate == Mandate::Unclean
+            || now.election_kind == ElectionKind::Unclean
             || !now.replicas.contains(&follower)
             || !self.is_usable(follower)
         {
@@ -265,11 +265,11 @@ impl PartitionChangeBuilder<'_, '_> {
         }
         let isr = now.isr.clone();
         self.set_isr(|node| node != leader && isr.contains(&node));
-        self.partition.eligible.retain(|&node| node != leader);
+        self.partition.elr.retain(|&node| node != leader);
         if isr.contains(&follower) {
-            self.install(follower, Mandate::InSync);
-        } else if self.partition.isr.is_empty() && self.partition.eligible.is_empty() {
-            self.install(follower, Mandate::LongestLog);
+            self.install(follower, ElectionKind::InSync);
+        } else if self.partition.isr.is_empty() && self.partition.elr.is_empty() {
+            self.install(follower, ElectionKind::LongestLog);
         }
     }
 }

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use ottla_ids::{LeaderEpoch, NodeId, Offset};
 
 use super::{
-    BrokerRecord, Leadership, LogEndRecord, MandateRecord, PartitionRecord, ReleaseRecord,
+    BrokerRecord, ElectionRecord, Leadership, LogEndRecord, PartitionRecord, ReleaseRecord,
     TopicRecord,
 };
 use crate::broker::BrokerState;
-use crate::partition::{LogEnd, Reassignment, Survivor};
+use crate::partition::{LastKnownReplica, LogEnd, Reassignment};
 use crate::{
-    Broker, BrokerEpoch, DirectoryId, Endpoint, FormatLevel, Mandate, Partition, Registration,
+    Broker, BrokerEpoch, DirectoryId, ElectionKind, Endpoint, FormatLevel, Partition, Registration,
     Release, Topic, TopicId,
 };
 
@@ -26,7 +26,7 @@ impl From<&Broker> for BrokerRecord {
             directories: registration.directories.iter().map(|id| id.to_bytes()).collect(),
             cluster_endpoint: registration.cluster_endpoint.as_ref().map(endpoint),
             clean_epoch: registration.clean_epoch.map(BrokerEpoch::get),
-            min_in_sync: registration.min_in_sync as u64,
+            min_isr: registration.min_isr as u64,
             unclean_election: registration.unclean_election,
             is_fenced: state.is_fenced,
             is_stopping: state.is_stopping,
@@ -45,7 +45,7 @@ impl From<&BrokerRecord> for Broker {
             directories: record.directories.iter().copied().map(DirectoryId::from_bytes).collect(),
             cluster_endpoint: record.cluster_endpoint.as_ref().map(endpoint),
             clean_epoch: record.clean_epoch.map(BrokerEpoch::new),
-            min_in_sync: usize::try_from(record.min_in_sync).unwrap_or(usize::MAX),
+            min_isr: usize::try_from(record.min_isr).unwrap_or(usize::MAX),
             unclean_election: record.unclean_election,
         };
         let state = BrokerState { is_fenced: record.is_fenced, is_stopping: record.is_stopping };
@@ -119,20 +119,20 @@ impl From<&PartitionRecord> for Partition {
 impl From<&Partition> for Leadership {
     fn from(partition: &Partition) -> Self {
         let log = |log: LogEnd| (log.last_epoch.map(LeaderEpoch::get), log.end.get());
-        let survivors = partition.survivors.iter();
+        let last_known_elr = partition.last_known_elr.iter();
         Self {
             leader: partition.leader.map(NodeId::get),
             isr: numbers(&partition.isr),
             leader_epoch: partition.leader_epoch.get(),
             partition_epoch: partition.partition_epoch,
-            mandate: match partition.mandate {
-                Mandate::InSync => MandateRecord::InSync,
-                Mandate::Eligible => MandateRecord::Eligible,
-                Mandate::LongestLog => MandateRecord::LongestLog,
-                Mandate::Unclean => MandateRecord::Unclean,
+            election_kind: match partition.election_kind {
+                ElectionKind::InSync => ElectionRecord::InSync,
+                ElectionKind::Eligible => ElectionRecord::Eligible,
+                ElectionKind::LongestLog => ElectionRecord::LongestLog,
+                ElectionKind::Unclean => ElectionRecord::Unclean,
             },
-            eligible: numbers(&partition.eligible),
-            survivors: survivors.map(|it| (it.node.get(), it.log.map(log))).collect(),
+            elr: numbers(&partition.elr),
+            last_known_elr: last_known_elr.map(|it| (it.node.get(), it.log.map(log))).collect(),
             offline: numbers(&partition.offline),
         }
     }
@@ -156,7 +156,7 @@ impl Leadership {
             last_epoch: last_epoch.map(LeaderEpoch::new),
             end: Offset::new(end),
         };
-        let survivor = |&(node, end): &(i32, Option<_>)| Survivor {
+        let member = |&(node, end): &(i32, Option<_>)| LastKnownReplica {
             node: NodeId::new(node),
             log: end.map(log),
         };
@@ -165,15 +165,15 @@ impl Leadership {
             replicas,
             directories,
             reassignment,
-            eligible: nodes(&self.eligible),
-            survivors: self.survivors.iter().map(survivor).collect(),
+            elr: nodes(&self.elr),
+            last_known_elr: self.last_known_elr.iter().map(member).collect(),
             offline: nodes(&self.offline),
             leader: self.leader.map(NodeId::new),
-            mandate: match self.mandate {
-                MandateRecord::InSync => Mandate::InSync,
-                MandateRecord::Eligible => Mandate::Eligible,
-                MandateRecord::LongestLog => Mandate::LongestLog,
-                MandateRecord::Unclean => Mandate::Unclean,
+            election_kind: match self.election_kind {
+                ElectionRecord::InSync => ElectionKind::InSync,
+                ElectionRecord::Eligible => ElectionKind::Eligible,
+                ElectionRecord::LongestLog => ElectionKind::LongestLog,
+                ElectionRecord::Unclean => ElectionKind::Unclean,
             },
             leader_epoch: LeaderEpoch::new(self.leader_epoch),
             partition_epoch: self.partition_epoch,

@@ -12,7 +12,7 @@
 //! 1. Add a variant at the end of [`Kind`]. A record that needs another field gets a successor.
 //! 2. Raise [`FormatLevel::CURRENT`], and have [`Kind::level`] give that for the variant. The same
 //!    goes for a record that holds a new value of an old field: a variant at the end of [`Owner`] or
-//!    [`MandateRecord`], or another number in an ACL or a credential.
+//!    [`ElectionRecord`], or another number in an ACL or a credential.
 //! 3. Write it, in decisions and snapshots alike, only once [`Image::format_level`] has reached its
 //!    level. Replay refuses it before then, so nodes of the earlier release read all that the later
 //!    one writes until an operator finalizes the upgrade.
@@ -220,7 +220,7 @@ pub(crate) struct BrokerRecord {
     directories: Vec<[u8; 16]>,
     cluster_endpoint: Option<(String, String, u16)>,
     clean_epoch: Option<i64>,
-    min_in_sync: u64,
+    min_isr: u64,
     unclean_election: bool,
     is_fenced: bool,
     is_stopping: bool,
@@ -250,9 +250,9 @@ pub(crate) struct Leadership {
     isr: Vec<i32>,
     leader_epoch: i32,
     partition_epoch: i32,
-    mandate: MandateRecord,
-    eligible: Vec<i32>,
-    survivors: Vec<(i32, Option<LogEndRecord>)>,
+    election_kind: ElectionRecord,
+    elr: Vec<i32>,
+    last_known_elr: Vec<(i32, Option<LogEndRecord>)>,
     offline: Vec<i32>,
 }
 
@@ -260,7 +260,7 @@ pub(crate) struct Leadership {
 type LogEndRecord = (Option<i32>, i64);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-enum MandateRecord {
+enum ElectionRecord {
     InSync,
     Eligible,
     LongestLog,

@@ -1,9 +1,9 @@
 //! Who leads after each kind of fault. See [`Cluster::state`] for the notation.
 
-use ottla_controller::{Election, Mandate, Registration, Scope, TopicError};
+use ottla_controller::{Election, ElectionKind, Registration, Scope, TopicError};
 use ottla_ids::NodeId;
 
-use crate::partition::{MIN_IN_SYNC, UNCLEAN};
+use crate::partition::{MIN_ISR, UNCLEAN};
 use crate::{Cluster, assigned, broker, directory, nodes, topic};
 
 /// Every node has lost power and is back, and none has reported yet.
@@ -21,7 +21,7 @@ fn the_next_replica_in_sync_takes_over_under_a_new_epoch() {
     cluster.fence(&[1]);
     assert_eq!(cluster.state(), "3 / 23 / - / -");
     assert_eq!(cluster.partition().leader_epoch().get(), 1);
-    assert_eq!(cluster.partition().mandate(), Mandate::InSync);
+    assert_eq!(cluster.partition().election_kind(), ElectionKind::InSync);
 
     cluster.fence(&[2]);
     assert_eq!(cluster.partition().leader_epoch().get(), 1, "losing a follower is no new term");
@@ -37,7 +37,7 @@ fn only_a_replica_that_left_a_stalled_isr_is_eligible() {
     assert_eq!(cluster.state(), "- / - / 12 / -");
     cluster.unfence(2);
     assert_eq!(cluster.state(), "2 / 2 / 1 / -");
-    assert_eq!(cluster.partition().mandate(), Mandate::Eligible);
+    assert_eq!(cluster.partition().election_kind(), ElectionKind::Eligible);
 
     cluster.propose(&[2, 3]);
     assert_eq!(cluster.state(), "2 / 23 / - / -");
@@ -57,7 +57,7 @@ fn a_last_leader_that_may_have_lost_its_tail_waits_for_the_eligible_replica() {
 }
 
 #[test]
-fn a_clean_stop_of_an_earlier_run_vouches_for_nothing() {
+fn a_clean_stop_of_an_earlier_run_proves_nothing() {
     let mut cluster = Cluster::with_partition(&[1, 2]);
     let clean_epoch = Some(cluster.broker_at_epoch(1).1);
     cluster.fence(&[2]);
@@ -81,8 +81,8 @@ fn after_a_blackout_the_latest_epoch_wins_and_then_the_longest_log() {
         assert!(!cluster.partition().awaits_log_from(NodeId::new(2)));
         cluster.report(3, third.0, third.1);
         assert_eq!(
-            (&*cluster.state(), cluster.partition().mandate()),
-            (state, Mandate::LongestLog)
+            (&*cluster.state(), cluster.partition().election_kind()),
+            (state, ElectionKind::LongestLog)
         );
     }
 }
@@ -131,7 +131,7 @@ fn lowering_the_minimum_ends_eligibility() {
         let mut cluster = Cluster::with_partition(&[1, 2]);
         cluster.fence(&[2]);
         assert_eq!(cluster.state(), "1 / 1 / 2 / -");
-        cluster.set(scope, MIN_IN_SYNC, "1");
+        cluster.set(scope, MIN_ISR, "1");
         assert_eq!(cluster.state(), "1 / 1 / - / -");
     }
 }
@@ -142,16 +142,16 @@ fn without_a_setting_the_most_careful_broker_decides() {
     let id = cluster.create(topic("t", 1, 1)).unwrap().id;
     let policy = |cluster: &Cluster| {
         let topic = cluster.image.topic("t").unwrap();
-        (cluster.image.min_in_sync(topic), cluster.image.allows_unclean_election(topic))
+        (cluster.image.min_isr(topic), cluster.image.allows_unclean_election(topic))
     };
     cluster.delta = Default::default();
-    cluster.start(Registration { min_in_sync: 3, unclean_election: true, ..broker(2, &[1]) });
+    cluster.start(Registration { min_isr: 3, unclean_election: true, ..broker(2, &[1]) });
     assert_eq!(policy(&cluster), (3, false));
     assert_eq!(cluster.delta.topics().map(|(id, _)| id).collect::<Vec<_>>(), [id]);
 
     cluster.start(Registration { unclean_election: true, ..broker(1, &[1]) });
     assert_eq!(policy(&cluster), (3, true));
-    cluster.set(Scope::Cluster, MIN_IN_SYNC, " 2");
+    cluster.set(Scope::Cluster, MIN_ISR, " 2");
     cluster.set(Scope::Topic("t".to_owned()), UNCLEAN, "FALSE");
     assert_eq!(policy(&cluster), (2, false));
 }
@@ -172,7 +172,7 @@ fn an_unclean_election_takes_a_setting_or_a_request() {
     by_request.elect(Election::Unclean).unwrap();
     for mut cluster in [by_setting, by_request] {
         assert_eq!(cluster.state(), "3 / 3 / - / -");
-        assert_eq!(cluster.partition().mandate(), Mandate::Unclean);
+        assert_eq!(cluster.partition().election_kind(), ElectionKind::Unclean);
         assert!(matches!(cluster.elect(Election::Unclean), Err(TopicError::ElectionNotNeeded(_))));
     }
 }
@@ -184,7 +184,7 @@ fn allowing_unclean_elections_does_not_preempt_a_clean_one() {
     cluster.report(3, 0, 10);
     assert_eq!(cluster.partition().leader(), None);
     cluster.fence(&[2]);
-    assert_eq!(cluster.state(), "3 / 3 / - / -", "a survivor comes before the first replica");
+    assert_eq!(cluster.state(), "3 / 3 / - / -", "a member comes before the first replica");
 }
 
 #[test]
@@ -240,9 +240,9 @@ fn a_wiped_replica_starts_afresh_and_counts_for_nothing() {
 
 #[test]
 fn a_partition_made_while_one_broker_was_up_outlives_that_brokers_disk() {
-    let created_alone = |min_in_sync| {
+    let created_alone = |min_isr| {
         let mut cluster = Cluster::with_brokers(3);
-        cluster.set(Scope::Cluster, MIN_IN_SYNC, min_in_sync);
+        cluster.set(Scope::Cluster, MIN_ISR, min_isr);
         cluster.fence(&[2, 3]);
         cluster.create(assigned("t", &[(0, &[1, 2, 3])])).unwrap();
         cluster.start(broker(1, &[7]));
@@ -256,7 +256,7 @@ fn a_partition_made_while_one_broker_was_up_outlives_that_brokers_disk() {
 #[test]
 fn an_empty_last_holder_is_compared_with_every_other_replica() {
     let mut cluster = Cluster::with_partition(&[1, 2, 3]);
-    cluster.set(Scope::Cluster, MIN_IN_SYNC, "1");
+    cluster.set(Scope::Cluster, MIN_ISR, "1");
     cluster.fence(&[1, 2]);
     (1..=2).for_each(|node| cluster.restart_cleanly(node));
     cluster.abandon(3);

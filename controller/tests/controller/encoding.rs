@@ -25,8 +25,8 @@ fn state_bytes(epoch: u8) -> Vec<u8> {
 }
 
 /// Led by node 3, which is the whole ISR.
-fn leadership_bytes(epoch: u8, mandate: u8) -> [u8; 10] {
-    [1, 6, 1, 6, epoch * 2, epoch * 2, mandate, 0, 0, 0]
+fn leadership_bytes(epoch: u8, election_kind: u8) -> [u8; 10] {
+    [1, 6, 1, 6, epoch * 2, epoch * 2, election_kind, 0, 0, 0]
 }
 
 /// Topic `t`, with `k=v` and one partition on node 3.
@@ -47,7 +47,7 @@ fn sample() -> Cluster {
         endpoints: vec![Endpoint::new("L", "h", 9092)],
         cluster_endpoint: Some(Endpoint::new("C", "p", 5)),
         clean_epoch: Some(BrokerEpoch::new(9)),
-        min_in_sync: 2,
+        min_isr: 2,
         ..broker(3, &[0xd1])
     };
     cluster.start(registration.clone());
@@ -68,7 +68,7 @@ fn every_kind_of_record_keeps_its_bytes() {
         state_bytes(1),
         topic_bytes(leadership_bytes(0, 0)),
         broker_bytes(2, true),
-        // No leader, no ISR, epochs of 1, and node 3 as the one survivor.
+        // No leader, no ISR, epochs of 1, and node 3 as the last known ELR.
         [&[3], TOPIC_ID, &[1, 0], &[0, 0, 2, 2, 0, 0, 1, 6, 0, 0]].concat(),
         state_bytes(2),
         [&[3], TOPIC_ID, &[1, 0], &leadership_bytes(2, 2)].concat(),
@@ -98,8 +98,8 @@ fn a_troubled_partition_and_a_removed_broker_keep_their_bytes() {
 
     let replicas = [6, 2, 4].map(|node| [&[node][..], &[1; 16]].concat()).concat();
     let (reassignment, epochs) = (&[1, 2, 2, 4, 1], &[2, 8]);
-    let (eligible, survivors) = (&[1, 4], &[1, 2, 1, 1, 0, 14]);
-    let leadership = [&[0, 0][..], epochs, &[0], eligible, survivors, &[0]].concat();
+    let (eligible, last_known_elr) = (&[1, 4], &[1, 2, 1, 1, 0, 14]);
+    let leadership = [&[0, 0][..], epochs, &[0], eligible, last_known_elr, &[0]].concat();
     let moved = [&[9], TOPIC_ID, &[1, 0, 3], &replicas, reassignment, &leadership].concat();
     assert_eq!(Record::encode_all(&cluster.log), list(&[moved, vec![10, 10]]));
     assert_eq!(Record::encode_all(&cluster.image.snapshot()[5..6]), list(&[vec![11, 10]]));

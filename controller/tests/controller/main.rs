@@ -105,7 +105,7 @@ fn broker(node: i32, directories: &[u8]) -> Registration {
         directories: directories.iter().copied().map(directory).collect(),
         cluster_endpoint: None,
         clean_epoch: None,
-        min_in_sync: 1,
+        min_isr: 1,
         unclean_election: false,
     }
 }

@@ -8,14 +8,14 @@ use ottla_ids::{LeaderEpoch, NodeId, Offset};
 
 use crate::{Cluster, assigned, broker, nodes};
 
-pub(crate) const MIN_IN_SYNC: &str = "min.insync.replicas";
+pub(crate) const MIN_ISR: &str = "min.insync.replicas";
 pub(crate) const UNCLEAN: &str = "unclean.leader.election.enable";
 
 impl Cluster {
     /// Five brokers, and a minimum ISR of 2.
     pub(crate) fn with_partition(replicas: &[i32]) -> Self {
         let mut cluster = Self::with_brokers(5);
-        cluster.set(Scope::Cluster, MIN_IN_SYNC, "2");
+        cluster.set(Scope::Cluster, MIN_ISR, "2");
         cluster.create(assigned("t", &[(0, replicas)])).unwrap();
         cluster
     }
@@ -36,8 +36,8 @@ impl Cluster {
             digits.sort();
             if digits.is_empty() { "-".to_owned() } else { digits.concat() }
         };
-        let (leader, survivors) = (it.leader(), Vec::from_iter(it.survivors()));
-        [leader.as_slice(), it.isr(), it.eligible(), &survivors].map(digits).join(" / ")
+        let (leader, last_known_elr) = (it.leader(), Vec::from_iter(it.last_known_elr()));
+        [leader.as_slice(), it.isr(), it.elr(), &last_known_elr].map(digits).join(" / ")
     }
 
     pub(crate) fn broker_at_epoch(&self, node: i32) -> (NodeId, BrokerEpoch) {

@@ -52,7 +52,7 @@ fn no_move_takes_the_isr_below_its_minimum() {
 fn moving_a_sole_replica_does_not_stall_its_writes() {
     let mut cluster = Cluster::with_partition(&[1]);
     cluster.reassign(Some(&[2])).unwrap();
-    assert_eq!(cluster.partition().required_in_sync(2), 1);
+    assert_eq!(cluster.partition().effective_min_isr(2), 1);
     cluster.propose(&[1, 2]);
     assert_eq!(cluster.state(), "2 / 2 / - / -");
 }

@@ -85,7 +85,7 @@ fn an_unclean_election_stands_and_is_remembered() {
 #[test]
 fn a_last_replica_that_is_an_older_copy_has_every_log_compared() {
     let mut cluster = Cluster::with_partition(&[1, 2]);
-    cluster.set(ottla_controller::Scope::Cluster, partition::MIN_IN_SYNC, "1");
+    cluster.set(ottla_controller::Scope::Cluster, partition::MIN_ISR, "1");
     cluster.propose(&[1]);
     cluster.restart_after_crash(1);
     let ((node, epoch), report) =

@@ -26,7 +26,6 @@ pub(super) struct EventProcessor<M: StateMachine> {
 
 /// Who waits for a write.
 #[derive(Debug)]
-#[expect(clippy::large_enum_variant, reason = "most writes are a key's")]
 pub(super) enum Continuation<M: StateMachine> {
     Key(Str, Deferred<M>),
     Marker(ReplyToken),

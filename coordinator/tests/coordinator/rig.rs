@@ -29,7 +29,7 @@ pub(crate) struct Rig {
     /// How many of the log's batches are committed.
     committed: usize,
     timers: BTreeMap<Str, Instant>,
-    /// By ticket, whether the command is still to be answered.
+    /// By token, whether the command is still to be answered.
     is_open: Vec<bool>,
     /// In the order in which they were given.
     pub(crate) replies: VecDeque<(usize, Result<Reply, ErrorCode>)>,

@@ -104,7 +104,7 @@ fn registration() -> Registration {
         directories: vec![DIRECTORY],
         cluster_endpoint: None,
         clean_epoch: None,
-        min_in_sync: 1,
+        min_isr: 1,
         unclean_election: false,
     }
 }

@@ -91,12 +91,14 @@ impl FetchLimits {
     }
 }
 
+type AnswerWithBatches<'a> = (PartitionId, Answer<&'a [u8]>);
+
 impl FetchResponse {
     /// Gives each answer its batches out of `payload`.
     pub fn with_payload(
         self,
         mut payload: &[u8],
-    ) -> Result<Vec<(PartitionId, Answer<&[u8]>)>, WrongPayloadLength> {
+    ) -> Result<Vec<AnswerWithBatches<'_>>, WrongPayloadLength> {
         let mut answers = Vec::with_capacity(self.answers.len());
         for PartitionAnswer { partition, answer } in self.answers {
             let batches = |len| payload.split_off(..len).ok_or(WrongPayloadLength);

@@ -46,18 +46,18 @@ pub struct History {
 }
 
 impl History {
-    /// Notes a record. Call it with [`Outcome::Unknown`] before the send, and again with the answer.
+    /// Shared a record. Call it with [`Outcome::Unknown`] before the send, and again with the answer.
     pub fn sent(&mut self, value: Value, outcome: Outcome) {
         self.sends.insert(value, outcome);
     }
 
-    /// Notes that these records are one transaction, which is in the logs whole or not at all. Its
+    /// Shared that these records are one transaction, which is in the logs whole or not at all. Its
     /// outcome is that of each record, and the logs are those that a reader of committed records sees.
     pub fn bound(&mut self, writer: u32, numbers: Range<u64>) {
         self.transactions.push((writer, numbers));
     }
 
-    /// Notes that `reader`, which reads every partition once from its start, was given a record.
+    /// Shared that `reader`, which reads every partition once from its start, was given a record.
     pub fn read(&mut self, reader: u32, partition: i32, offset: i64, value: Value) {
         self.reads.entry((reader, partition)).or_default().push((offset, value));
     }

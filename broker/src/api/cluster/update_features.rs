@@ -40,8 +40,8 @@ async fn update(request: &UpdateFeaturesRequest, admin: &Admin) -> Result<(), Ap
     for update in &request.feature_updates {
         check(update, &features).map_err(|why| invalid(update, why))?;
     }
-    let updates = request.feature_updates.iter();
-    let Some(update) = updates.filter(|it| it.feature == FORMAT_FEATURE).next_back() else {
+    let mut updates = request.feature_updates.iter();
+    let Some(update) = updates.rfind(|it| it.feature == FORMAT_FEATURE) else {
         return Ok(());
     };
     let level = FormatLevel::new(update.max_version_level.cast_unsigned());

@@ -94,7 +94,6 @@ fn authorized(
     let (name, reference) = match (&topic.name, topic.topic_id) {
         (Some(name), TopicId::ZERO) => (name.as_str(), TopicRef::Name(name.to_string())),
         (None, id) if id != TopicId::ZERO => {
-            let id = id;
             (&**image.topic_by_id(id).ok_or(ErrorCode::UNKNOWN_TOPIC_ID)?.name(), TopicRef::Id(id))
         }
         _ => {

@@ -77,8 +77,8 @@ pub(in crate::api) async fn handle(
                 leader_epoch: seen.leader_epoch,
                 replica_nodes: seen.replica_nodes,
                 isr_nodes: seen.isr_nodes,
-                eligible_leader_replicas: Some(node_ids(partition.eligible())),
-                last_known_elr: Some(partition.survivors().map(|node| node.get()).collect()),
+                eligible_leader_replicas: Some(node_ids(partition.elr())),
+                last_known_elr: Some(partition.last_known_elr().map(|node| node.get()).collect()),
                 offline_replicas: seen.offline_replicas,
             }
         };

@@ -114,7 +114,7 @@ pub(super) fn read(
     let settings = of_listener(node, rest, &name, protocol)?;
     let mut protection = PeerProtection { super_users: super_users(node)?, ..Default::default() };
     if protocol.has_tls {
-        let role = if protocol.has_sasl { Role::ForPeersWithSasl } else { Role::ForPeers };
+        let role = if protocol.has_sasl { Role::PeersWithSasl } else { Role::Peers };
         protection.tls = Some(Arc::new(Tls::new(&name, settings.clone(), role)?));
     }
     if protocol.has_sasl {

@@ -24,11 +24,11 @@ pub(crate) struct Tls {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Role {
-    ForClients,
+    Clients,
     /// Nodes authenticate by their certificates (mTLS).
-    ForPeers,
+    Peers,
     /// Nodes authenticate by SASL, and TLS only encrypts.
-    ForPeersWithSasl,
+    PeersWithSasl,
 }
 
 #[derive(Debug)]
@@ -49,7 +49,7 @@ struct Stores {
 
 impl Tls {
     pub(super) fn for_clients(listener: &str, settings: Layer) -> Result<Self, ConfigError> {
-        Self::new(listener, settings, Role::ForClients)
+        Self::new(listener, settings, Role::Clients)
     }
 
     pub(super) fn new(listener: &str, settings: Layer, role: Role) -> Result<Self, ConfigError> {
@@ -115,7 +115,7 @@ impl Stores {
                 (None, _) => return Err(lacks(table::KEYSTORE, "its key and its certificate")),
             };
         let mut trusted = None;
-        if role != Role::ForClients || settings.get(table::CLIENT_AUTH) != "none" {
+        if role != Role::Clients || settings.get(table::CLIENT_AUTH) != "none" {
             // Java would fall back on the public CAs, which issue certificates to anyone.
             let found = pem(settings, table::TRUSTED, table::TRUSTSTORE)?;
             trusted = Some(found.ok_or_else(|| lacks(table::TRUSTSTORE, "the CAs to trust"))?);
@@ -133,7 +133,7 @@ impl Stores {
         let password = settings.get(table::KEY_PASSWORD);
         let identity = Identity::new(&self.chain, &self.key, password.as_ref().map(Secret::expose));
         let identity = identity.map_err(blame(table::KEY, table::KEYSTORE))?;
-        if role == Role::ForPeers && identity.subject().is_empty() {
+        if role == Role::Peers && identity.subject().is_empty() {
             let advice = "nodes know each other by subject, so give the certificate a common name";
             return Err(settings.refuse(table::KEYSTORE, advice));
         }
@@ -141,7 +141,7 @@ impl Stores {
         let roots = roots.map_err(blame(table::TRUSTED, table::TRUSTSTORE))?;
 
         let clients = match (roots.clone(), role, settings.get(table::CLIENT_AUTH).as_str()) {
-            (Some(roots), Role::ForPeers, _) | (Some(roots), _, "required") => {
+            (Some(roots), Role::Peers, _) | (Some(roots), _, "required") => {
                 ClientAuth::Required(roots)
             }
             (Some(roots), _, "requested") => ClientAuth::Requested(roots),
@@ -149,9 +149,8 @@ impl Stores {
         };
         let (policy, narrowest) = policy(settings);
         let refuse = |error| settings.refuse(narrowest, error);
-        let client = roots
-            .filter(|_| role != Role::ForClients)
-            .map(|it| policy.client(&it, Some(&identity)));
+        let client =
+            roots.filter(|_| role != Role::Clients).map(|it| policy.client(&it, Some(&identity)));
         Ok(Loaded {
             server: policy.server(&identity, clients).map_err(refuse)?,
             client: client.transpose().map_err(refuse)?,

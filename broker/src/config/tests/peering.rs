@@ -33,7 +33,7 @@ fn node_beyond_the_voters_needs_an_address() {
 fn cluster_replicates_by_default_as_far_as_it_has_voters() {
     let defaults = |builder: ConfigBuilder| {
         let config = builder.build().unwrap();
-        (config.default_replication_factor, config.default_min_in_sync)
+        (config.default_replication_factor, config.default_min_isr)
     };
     assert_eq!(defaults(builder("").peers("1@a:1")), (1, 1));
     assert_eq!(defaults(builder("").peers("1@a:1,2@a:2")), (2, 2));

@@ -31,7 +31,7 @@ impl TransactionCoordinator {
             let evicted = self.evict(ids.saturating_sub(limit - limit.div_ceil(8))).await;
             if evicted > 0 {
                 tracing::info!(ids, limit, evicted, "evicting idle transactional ids to make room");
-                tracing::debug!(milestone = "evictions of transactional ids");
+                tracing::debug!(milestone = crate::milestone::EVICTED_TRANSACTIONAL_IDS);
                 has_warned = false;
             } else if !std::mem::replace(&mut has_warned, true) {
                 tracing::warn!(

@@ -18,7 +18,7 @@ struct Row<'a> {
     topic: &'a HostedTopic,
     index: i32,
     assigned: &'a ottla_controller::Partition,
-    required_in_sync: usize,
+    effective_min_isr: usize,
     open: Option<&'a Arc<Partition>>,
 }
 
@@ -30,7 +30,7 @@ pub(super) fn write(page: &mut Page, vitals: &Vitals) {
         topics.extend(image.topics().filter_map(hosted));
     }
     let rows: Vec<_> = (topics.iter())
-        .flat_map(|(metadata, topic)| rows(metadata, topic, image.min_in_sync(metadata)))
+        .flat_map(|(metadata, topic)| rows(metadata, topic, image.min_isr(metadata)))
         .collect();
     write_controller(page, vitals, &rows);
     write_replicas(page, vitals, &rows);
@@ -44,13 +44,13 @@ pub(super) fn write(page: &mut Page, vitals: &Vitals) {
 fn rows<'a>(
     metadata: &'a Topic,
     topic: &'a HostedTopic,
-    min_in_sync: usize,
+    min_isr: usize,
 ) -> impl Iterator<Item = Row<'a>> {
     (0..).zip(metadata.partitions()).map(move |(index, assigned)| Row {
         topic,
         index,
         assigned,
-        required_in_sync: assigned.required_in_sync(min_in_sync),
+        effective_min_isr: assigned.effective_min_isr(min_isr),
         open: topic.partition(index).ok(),
     })
 }
@@ -112,10 +112,10 @@ fn write_replicas(page: &mut Page, vitals: &Vitals, rows: &[Row<'_>]) {
     led(
         "underminisrpartitioncount",
         "Partitions led here that have fewer replicas in sync than min.insync.replicas.",
-        |row| row.assigned.isr().len() < row.required_in_sync,
+        |row| row.assigned.isr().len() < row.effective_min_isr,
     );
     led("atminisrpartitioncount", "Partitions led here that have no replica to spare.", |row| {
-        row.assigned.isr().len() == row.required_in_sync
+        row.assigned.isr().len() == row.effective_min_isr
     });
     led("reassigningpartitions", "Partitions led here whose replicas are being moved.", |row| {
         row.assigned.is_reassigning()

@@ -116,7 +116,7 @@ impl OpenLog {
             has_data_dir: self.placed.is_some(),
             should_exist: self.reason == OpenReason::Recovery,
             is_replicated: assigned.replicas().len() > 1,
-            is_electable: assigned.isr().contains(&node) || assigned.eligible().contains(&node),
+            is_electable: assigned.isr().contains(&node) || assigned.elr().contains(&node),
         };
         let partition = self.directory.name();
         match (missing.fate(), stray, &self.placed) {

@@ -1,4 +1,4 @@
-//! Access rules and quotas, as a logged-in client meets them.
+//! ACLs and quotas, as an authenticated client meets them.
 
 use std::collections::BTreeMap;
 

@@ -19,7 +19,7 @@ use crate::client::{Client, DEADLINE, batch};
 
 const JAAS: &str = "ScramLoginModule required username=node password=pw user_app=pw user_root=pw;";
 
-/// `NAME.pem` for each of them, with its key, and `all.pem`, which believes them all.
+/// `NAME.pem` for each of them, with its key, and `all.pem`, which trusts them all.
 fn certificates(names: &[&str]) -> TempDir {
     let (data_dir, mut all) = (TempDir::new().unwrap(), String::new());
     for name in names {
@@ -57,7 +57,7 @@ async fn voter(protocol: &str, data_dir: &Path) -> (Node, u16) {
     (Node::start(settings.data_dir(data_dir.join("data")).build().unwrap()).await.unwrap(), port)
 }
 
-async fn knock(port: u16, has_tls: bool, has_sasl: bool) -> Stream {
+async fn send_preface(port: u16, has_tls: bool, has_sasl: bool) -> Stream {
     let mut stream = Host::real().connect("127.0.0.1", port).await.unwrap();
     stream.write_all(b"\0\0\0\x08OTPR\x02\x04").await.unwrap();
     stream.write_all(&[has_tls.into(), has_sasl.into()]).await.unwrap();
@@ -79,7 +79,7 @@ async fn with_certificate(port: u16, own: &Path, trusted: &Path) -> Option<Strea
     let [own, trusted] = [own, trusted].map(|path| Pem::read(path).unwrap());
     let identity = Identity::new(&own, &own, None).unwrap();
     let tls = Policy::default().client(&Roots::new(&trusted).unwrap(), Some(&identity)).unwrap();
-    tls.connect(knock(port, true, false).await, "127.0.0.1").await.ok()
+    tls.connect(send_preface(port, true, false).await, "127.0.0.1").await.ok()
 }
 
 #[tokio::test]
@@ -118,7 +118,7 @@ async fn a_clients_certificate_does_not_make_it_a_node() {
         .await;
         assert_eq!(is_greeted(stream.unwrap()).await, is_node, "{name}");
     }
-    assert!(!is_greeted(knock(port, false, false).await).await);
+    assert!(!is_greeted(send_preface(port, false, false).await).await);
 }
 
 #[tokio::test]
@@ -128,7 +128,7 @@ async fn a_clients_password_does_not_make_it_a_node() {
     for (user, password, is_node) in
         [("node", "pw", true), ("root", "pw", true), ("app", "pw", false), ("node", "guess", false)]
     {
-        let mut stream = knock(port, false, true).await;
+        let mut stream = send_preface(port, false, true).await;
         let (opening, claim) = ScramClient::new(Hash::Sha256, user, &password.into(), [0; 24]);
         let (_, proof) = opening.answer(&ask(&mut stream, &claim).await.unwrap()).unwrap();
         ask(&mut stream, &proof).await.unwrap();

@@ -8,12 +8,12 @@ mod node;
 use std::collections::BTreeMap;
 
 use ottla_controller::{
-    BrokerEpoch, Election, Image, IsrChange, LogReport, Mandate, Registration, Scope,
+    BrokerEpoch, Election, ElectionKind, Image, IsrChange, LogReport, Registration, Scope,
 };
 use ottla_ids::NodeId;
 
 use self::node::{Entry, Node};
-use crate::partition::MIN_IN_SYNC;
+use crate::partition::MIN_ISR;
 use crate::{Cluster, broker};
 
 const SEEDS: u64 = 400;
@@ -40,7 +40,7 @@ struct World {
     victim: Option<usize>,
     /// Which run wrote in each leader epoch.
     writers: BTreeMap<i32, BrokerEpoch>,
-    elections: BTreeMap<Mandate, usize>,
+    elections: BTreeMap<ElectionKind, usize>,
     losses: usize,
 }
 
@@ -58,7 +58,11 @@ fn no_elected_replica_lacks_a_committed_record() {
     }
     assert!(committed > 5000 && losses > 100, "{committed} records, {losses} losses");
     let kinds: Vec<_> = elections.iter().filter(|&(_, &n)| n > 100).map(|(&why, _)| why).collect();
-    assert_eq!(kinds, [Mandate::InSync, Mandate::Eligible, Mandate::LongestLog], "{elections:?}");
+    assert_eq!(
+        kinds,
+        [ElectionKind::InSync, ElectionKind::Eligible, ElectionKind::LongestLog],
+        "{elections:?}"
+    );
 }
 
 impl World {
@@ -117,7 +121,7 @@ impl World {
             395 => drop(self.cluster.elect(Election::Preferred)),
             396 if self.syncs => {
                 let min = 1 + self.below(3);
-                self.cluster.set(Scope::Topic("t".to_owned()), MIN_IN_SYNC, &min.to_string());
+                self.cluster.set(Scope::Topic("t".to_owned()), MIN_ISR, &min.to_string());
             }
             397 => drop(self.cluster.reassign(None)),
             _ => {
@@ -139,11 +143,10 @@ impl World {
 
         let partition = self.cluster.partition();
         if partition.leader().is_some_and(|leader| Some(leader) != before) {
-            *self.elections.entry(partition.mandate()).or_default() += 1;
+            *self.elections.entry(partition.election_kind()).or_default() += 1;
         }
         for (at, node) in self.nodes.iter().enumerate() {
-            let is_trusted =
-                partition.isr().iter().chain(partition.eligible()).any(|&id| id == node.id);
+            let is_trusted = partition.isr().iter().chain(partition.elr()).any(|&id| id == node.id);
             // The controller cannot know of a loss before the node is back.
             let is_excused = self.victim == Some(at) && !node.is_up;
             assert!(

@@ -109,8 +109,7 @@ impl Node {
             return &[];
         }
         let partition = self.partition();
-        if partition.isr().len() >= partition.required_in_sync(self.view.min_in_sync(self.topic()))
-        {
+        if partition.isr().len() >= partition.effective_min_isr(self.view.min_isr(self.topic())) {
             let proposed = self.term.proposal.iter().flat_map(|it| &it.isr).map(|(node, _)| node);
             let others = partition.isr().iter().chain(proposed).filter(|&&node| node != self.id);
             let held = others.map(|node| self.term.followers.get(node).map_or(0, |it| it.1));

@@ -19,7 +19,7 @@ use super::events;
 
 thread_local! {
     /// The host that last passed each milestone.
-    static SIGHTINGS: RefCell<BTreeMap<String, String>> = RefCell::default();
+    static LAST_HOSTS: RefCell<BTreeMap<String, String>> = RefCell::default();
 }
 
 /// How often each thing happened.
@@ -68,8 +68,8 @@ impl FromStr for Counts {
 }
 
 /// The host that has passed `milestone` since the last call, if any has.
-pub(super) fn take_sighting(milestone: &str) -> Option<String> {
-    SIGHTINGS.with_borrow_mut(|sightings| sightings.remove(milestone))
+pub(super) fn take_last_host(milestone: &str) -> Option<String> {
+    LAST_HOSTS.with_borrow_mut(|hosts| hosts.remove(milestone))
 }
 
 /// Counts the milestones that `run` passes on this thread.
@@ -122,7 +122,7 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Listener {
         let host = span.and_then(|span| Some(span.extensions().get::<Fields>()?.text.clone()));
         if let Some(milestone) = fields.milestone {
             if let Some(host) = &host {
-                SIGHTINGS.with_borrow_mut(|all| all.insert(milestone.clone(), host.trim().into()));
+                LAST_HOSTS.with_borrow_mut(|all| all.insert(milestone.clone(), host.trim().into()));
             }
             let mut counts = self.counts.lock().expect("counting does not panic");
             *counts.0.entry(milestone).or_default() += 1;

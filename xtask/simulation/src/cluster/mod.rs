@@ -1,6 +1,6 @@
 //! Three nodes and their clients under turmoil, on simulated disks.
 //!
-//! A run has four acts: the cluster forms; faults strike while the clients work; all is mended and
+//! A run has four phases: the cluster forms; faults strike while the clients work; all is mended and
 //! the clients must get on again; the nodes stop and their disks are read.
 
 mod counts;
@@ -27,7 +27,7 @@ use self::events::Event;
 use self::machine::Machine;
 use self::nemesis::Nemesis;
 use self::plan::{Durability, Plan};
-use self::workload::{Act, Notebook};
+use self::workload::{Phase, SharedState};
 
 const NODES: usize = 3;
 const TOPIC: &str = "t";
@@ -38,7 +38,7 @@ const CLIENT_HOST: &str = "client";
 const TICK: Duration = Duration::from_millis(5);
 const TIME_OF_FAULTS: Duration = Duration::from_secs(12);
 /// For anything that must happen once no fault stands in its way.
-const PATIENCE: Duration = Duration::from_secs(30);
+const DEADLINE: Duration = Duration::from_secs(30);
 
 /// What a run that passed has done.
 #[derive(Debug)]
@@ -55,7 +55,7 @@ struct World {
     plan: Plan,
     max_latency_ms: u64,
     machines: Vec<Machine>,
-    notebook: Rc<RefCell<Notebook>>,
+    shared: Rc<RefCell<SharedState>>,
 }
 
 /// Runs one seed. If `is_verbose`, its faults and the nodes' logs go to stderr.
@@ -95,25 +95,24 @@ fn run(seed: u64) -> Result<u64> {
     let machines = (1..=NODES)
         .map(|id| Machine::new(&mut sim, id, plan.max_skew_ms(), random.random()))
         .collect();
-    let notebook = Rc::new(RefCell::new(Notebook::default()));
-    sim.client(CLIENT_HOST, workload::run(notebook.clone(), plan, random.random()));
-    let mut world = World { sim, random, plan, max_latency_ms, machines, notebook };
+    let shared = Rc::new(RefCell::new(SharedState::default()));
+    sim.client(CLIENT_HOST, workload::run(shared.clone(), plan, random.random()));
+    let mut world = World { sim, random, plan, max_latency_ms, machines, shared };
 
-    world.await_act(Act::Working, "the cluster to form")?;
+    world.await_phase(Phase::Working, "the cluster to form")?;
     Nemesis::default().strike(&mut world, TIME_OF_FAULTS)?;
-    world.notebook.borrow_mut().act = Act::Recovering;
-    world.await_act(Act::Done, "progress to resume")?;
+    world.shared.borrow_mut().phase = Phase::Recovering;
+    world.await_phase(Phase::Done, "progress to resume")?;
     world.machines.iter().for_each(Machine::begin_stop);
     world.run_until("the nodes to stop", |world| world.machines.iter().all(Machine::is_down))?;
 
-    let notebook = world.notebook.borrow();
-    notebook.check()?;
+    let shared = world.shared.borrow();
+    shared.check()?;
     let now_ms = world.sim.since_epoch().as_millis() as i64;
-    replicas::check(&world.machines, &plan, &notebook, now_ms)?;
-    events::ACKNOWLEDGEMENTS.count_many(notebook.history.acknowledged());
+    replicas::check(&world.machines, &plan, &shared, now_ms)?;
+    events::ACKNOWLEDGEMENTS.count_many(shared.history.acknowledged());
     let mut digest = DefaultHasher::new();
-    (&notebook.history, &notebook.account, &notebook.compaction, &notebook.retention)
-        .hash(&mut digest);
+    (&shared.history, &shared.account, &shared.compaction, &shared.retention).hash(&mut digest);
     world.machines.iter().for_each(|machine| machine.disk().digest().hash(&mut digest));
     Ok(digest.finish())
 }
@@ -128,12 +127,12 @@ impl World {
     }
 
     fn run_until(&mut self, what: &str, holds: impl Fn(&Self) -> bool) -> Result<()> {
-        let deadline = self.sim.elapsed() + PATIENCE;
+        let deadline = self.sim.elapsed() + DEADLINE;
         while !holds(self) {
             ensure!(
                 self.sim.elapsed() < deadline,
                 "waited in vain for {what}: {}",
-                self.notebook.borrow().hindrances()
+                self.shared.borrow().blocked_on()
             );
             self.step()?;
         }
@@ -141,20 +140,20 @@ impl World {
     }
 
     /// Runs until a node passes `milestone` and gives that node, or else for all of `time`.
-    fn lie_in_wait(&mut self, milestone: Event, time: Duration) -> Result<Option<usize>> {
+    fn run_until_milestone(&mut self, milestone: Event, time: Duration) -> Result<Option<usize>> {
         let deadline = self.sim.elapsed() + time;
-        counts::take_sighting(milestone.name);
+        counts::take_last_host(milestone.name);
         while self.sim.elapsed() < deadline {
             self.step()?;
-            if let Some(host) = counts::take_sighting(milestone.name) {
+            if let Some(host) = counts::take_last_host(milestone.name) {
                 return Ok(self.machines.iter().position(|machine| machine.name == host));
             }
         }
         Ok(None)
     }
 
-    fn await_act(&mut self, act: Act, what: &str) -> Result<()> {
-        self.run_until(what, |world| world.notebook.borrow().act == act)
+    fn await_phase(&mut self, phase: Phase, what: &str) -> Result<()> {
+        self.run_until(what, |world| world.shared.borrow().phase == phase)
     }
 }
 

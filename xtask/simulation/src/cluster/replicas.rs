@@ -8,7 +8,7 @@ use ottla_storage::{Folder, Log, StoredEntry};
 
 use super::files::{DATA, batches, files_ending};
 use super::machine::Machine;
-use super::workload::{Notebook, compaction};
+use super::workload::{SharedState, compaction};
 use super::{Plan, TOPIC};
 
 /// What one node holds of one partition.
@@ -32,11 +32,11 @@ impl Replica {
     }
 }
 
-/// The notebook's logs are what lay below the high watermarks once all replicas were in sync.
+/// The logs that the clients read are what lay below the high watermarks once all replicas were in sync.
 pub(super) fn check(
     machines: &[Machine],
     plan: &Plan,
-    notebook: &Notebook,
+    shared: &SharedState,
     now_ms: i64,
 ) -> Result<()> {
     for machine in machines {
@@ -49,17 +49,17 @@ pub(super) fn check(
             (Replica::read(&data_dir, &name).and_then(|replica| check(&replica)))
                 .with_context(|| format!("the replica of {name} on {}", machine.name))
         };
-        for (partition, expected) in notebook.logs.iter().enumerate() {
+        for (partition, expected) in shared.logs.iter().enumerate() {
             check(TOPIC, partition, &|replica| check_prefix(expected, &replica.values()?))?;
         }
         if plan.compaction {
-            check(compaction::TOPIC, 0, &|replica| notebook.compaction.check_replica(replica))?;
+            check(compaction::TOPIC, 0, &|replica| shared.compaction.check_replica(replica))?;
         }
-        for (limit, account) in &notebook.retention {
+        for (limit, account) in &shared.retention {
             check(limit.topic(), 0, &|replica| account.check_replica(replica, now_ms))?;
         }
     }
-    (0..).zip(&notebook.logs).try_for_each(|(partition, log)| {
+    (0..).zip(&shared.logs).try_for_each(|(partition, log)| {
         let end = log.last().map_or(0, |(offset, _)| offset + 1);
         check_same_bytes(machines, &format!("{DATA}/{TOPIC}-{partition}"), end)
     })

@@ -83,7 +83,13 @@ fn simulate(
             async move {
                 let Machine { disk, clock, is_up } = &machines.all[node];
                 let seed = disk.operations() + node as u64;
-                let node = Node::start_with_clock(config, disk, seed, clock).await?;
+                let node = Node::start_as(
+                    ottla_broker::Build::current(),
+                    config,
+                    disk,
+                    ottla_network::Host::with_clock(seed, clock),
+                )
+                .await?;
                 is_up.set(true);
                 node.failed().await;
                 Ok(node.stop().await?)

@@ -133,7 +133,7 @@ async fn serve(fleet: Rc<Fleet>, id: usize, config: Config) -> turmoil::Result {
     let host = ottla_network::Host::simulated(machine.disk.operations() + id as u64);
     let host = fleet.dns.into_iter().fold(host, ottla_network::Host::with_dns);
     machine.host.replace(Some(host.clone()));
-    let node = Node::start_on_host(config, &machine.disk, host).await?;
+    let node = Node::start_as(ottla_broker::Build::current(), config, &machine.disk, host).await?;
     machine.is_up.set(true);
     tokio::select! {
         biased;

@@ -23,8 +23,8 @@ impl Nemesis {
     pub(super) fn flip_bits(&mut self, world: &mut World, order: [usize; NODES]) -> Result<()> {
         let [node, behind, _] = order;
         let node = self.rot.as_ref().map_or(node, |rot| rot.node);
-        let may_damage =
-            world.plan.durability != Durability::Lone && self.await_leave_to_damage(world, node)?;
+        let may_damage = world.plan.durability != Durability::Lone
+            && self.wait_until_damage_is_safe(world, node)?;
         let is_behind = behind != node && world.random.random_bool(0.4);
         if is_behind {
             tracing::info!("FAULT: {} is killed", world.machines[behind].name);

@@ -82,7 +82,7 @@ impl Nemesis {
             5 => self.last_one_standing(world, order),
             6..9 => self.ambush_truncation(world, order),
             9..11 if plan.durability == Durability::Default => power_failure(world, order),
-            _ => self.skirmish(world),
+            _ => self.mixed_faults(world),
         }
     }
 
@@ -138,7 +138,9 @@ impl Nemesis {
         world.sim.partition_oneway(from, to);
         pause(world, 0..40 + 2 * world.max_latency_ms)?;
         self.end_process(world, first);
-        if let Some(node) = world.lie_in_wait(events::TRUNCATIONS, Duration::from_millis(1200))? {
+        if let Some(node) =
+            world.run_until_milestone(events::TRUNCATIONS, Duration::from_millis(1200))?
+        {
             events::TRUNCATION_AMBUSHES.count();
             others(node).filter(|&it| it != first).for_each(|it| self.end_process(world, it));
         }
@@ -146,7 +148,7 @@ impl Nemesis {
     }
 
     /// A few faults of any kind, close together.
-    fn skirmish(&mut self, world: &mut World) -> Result<()> {
+    fn mixed_faults(&mut self, world: &mut World) -> Result<()> {
         for _ in 0..world.random.random_range(1..5) {
             let node = world.random.random_range(0..NODES);
             let other = (node + world.random.random_range(1..NODES)) % NODES;
@@ -200,13 +202,13 @@ impl Nemesis {
 
     /// Whether every other node holds all that it has confirmed.
     fn may_damage(&mut self, world: &World, node: usize) -> bool {
-        let is_whole = world.notebook.borrow().is_whole;
+        let is_whole = world.shared.borrow().is_whole;
         self.damaged.take_if(|damaged| is_whole[*damaged] && self.rot.is_none());
         self.damaged.is_none_or(|damaged| damaged == node)
     }
 
     /// Waits a little for [`Self::may_damage`], and tells whether it holds.
-    fn await_leave_to_damage(&mut self, world: &mut World, node: usize) -> Result<bool> {
+    fn wait_until_damage_is_safe(&mut self, world: &mut World, node: usize) -> Result<bool> {
         let deadline = world.sim.elapsed() + HEALING;
         while !self.may_damage(world, node) && self.rot.is_none() && world.sim.elapsed() < deadline
         {
@@ -218,7 +220,7 @@ impl Nemesis {
     /// Keeps damage away from the other nodes, until this one is seen in every ISR again.
     fn suspect(&mut self, world: &World, node: usize) {
         self.damaged = Some(node);
-        world.notebook.borrow_mut().doubt(node);
+        world.shared.borrow_mut().doubt(node);
     }
 }
 
@@ -245,7 +247,9 @@ fn stop(world: &mut World, nodes: &[usize]) -> Result<()> {
 
 /// Cuts a leader off once it has asked for a larger ISR, so that it may not hear the outcome.
 fn ambush_growth(world: &mut World) -> Result<()> {
-    if let Some(node) = world.lie_in_wait(events::ISR_GROWTH_REQUESTS, Duration::from_secs(1))? {
+    if let Some(node) =
+        world.run_until_milestone(events::ISR_GROWTH_REQUESTS, Duration::from_secs(1))?
+    {
         events::GROWTH_AMBUSHES.count();
         pause(world, 0..10 + world.max_latency_ms)?;
         others(node).for_each(|other| cut(world, node, other));

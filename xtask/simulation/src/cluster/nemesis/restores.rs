@@ -50,7 +50,7 @@ impl Nemesis {
             self.back_up(world, node)?;
             pause(world, 500..2500)?;
         }
-        if !self.await_leave_to_damage(world, node)? {
+        if !self.wait_until_damage_is_safe(world, node)? {
             return Ok(());
         }
         let Some(backup) = self.backups[node].take() else { return Ok(()) };

@@ -29,7 +29,7 @@ impl Rollout {
         steps.insert(upgraded + 1, (back, Next));
         // While one node has never been upgraded, only the controller's refusal protects the rollback.
         if upgraded < NODES {
-            world.notebook.borrow_mut().finalization = Finalization::Premature;
+            world.shared.borrow_mut().finalization = Finalization::Premature;
         }
         Self(steps)
     }
@@ -54,7 +54,7 @@ impl Rollout {
         }
         world.machines[node].install(release);
         if self.is_done() {
-            world.notebook.borrow_mut().finalization = Finalization::Due;
+            world.shared.borrow_mut().finalization = Finalization::Due;
         }
         rejoin(world, node);
         Ok(())

@@ -11,7 +11,7 @@ use rand::{RngExt, SeedableRng};
 use tokio::time::{Instant, sleep};
 
 use super::writer::{ENDLESS, Writer};
-use super::{GLANCE, Notes, patiently};
+use super::{POLL_INTERVAL, Shared, ok_if_transient};
 use crate::cluster::events;
 use crate::cluster::replicas::Replica;
 use crate::{Outcome, Value};
@@ -103,19 +103,19 @@ impl Account {
 }
 
 /// Returns once the faults are over, and a reader has then seen the whole topic.
-pub(super) async fn run(notes: &Notes, client: &Client, seed: u64) -> Result<()> {
+pub(super) async fn run(shared: &Shared, client: &Client, seed: u64) -> Result<()> {
     tokio::select! {
         biased;
-        outcome = write(notes, client, seed) => outcome?,
-        Err(error) = keep_reading(notes, client) => return Err(error),
+        outcome = write(shared, client, seed) => outcome?,
+        Err(error) = keep_reading(shared, client) => return Err(error),
     }
-    notes.borrow_mut().awaited.insert(TOPIC, "a reader to reach its end".to_owned());
+    shared.borrow_mut().awaited.insert(TOPIC, "a reader to reach its end".to_owned());
     let (view, records) = loop {
-        if let Some(read) = read(notes, client).await? {
+        if let Some(read) = read(shared, client).await? {
             break read;
         }
     };
-    let account = &notes.borrow().compaction;
+    let account = &shared.borrow().compaction;
     let written =
         account.0.values().filter(|it| matches!(it.outcome, Outcome::Acknowledged { .. }));
     events::COMPACTED_RECORDS.count_many(written.count().saturating_sub(records));
@@ -124,44 +124,44 @@ pub(super) async fn run(notes: &Notes, client: &Client, seed: u64) -> Result<()>
     Ok(())
 }
 
-async fn write(notes: &Notes, client: &Client, seed: u64) -> Result<()> {
+async fn write(shared: &Shared, client: &Client, seed: u64) -> Result<()> {
     let make = |value: Value, random: &mut StdRng| {
         let (key, is_tombstone) =
             (value.number / 8 + random.random_range(0..6), random.random_bool(0.35));
         let write = Write { key, is_tombstone, outcome: Outcome::Failed };
-        notes.borrow_mut().compaction.0.insert(value.number, write);
+        shared.borrow_mut().compaction.0.insert(value.number, write);
         let record = Record::new(TOPIC).key(key.to_string());
         if is_tombstone { record } else { record.value(value.to_string()) }
     };
     let note = |value: Value, outcome| {
-        let writes = &mut notes.borrow_mut().compaction.0;
+        let writes = &mut shared.borrow_mut().compaction.0;
         writes.get_mut(&value.number).expect("it was noted when it was made").outcome = outcome;
     };
-    let writer = Writer { notes, client, id: 0, partitions: 1, delivery_timeout: ENDLESS };
+    let writer = Writer { shared, client, id: 0, partitions: 1, delivery_timeout: ENDLESS };
     writer.run(StdRng::seed_from_u64(seed), make, note).await
 }
 
-async fn keep_reading(notes: &Notes, client: &Client) -> Result<Infallible> {
+async fn keep_reading(shared: &Shared, client: &Client) -> Result<Infallible> {
     loop {
-        sleep(3 * GLANCE).await;
-        read(notes, client).await?;
+        sleep(3 * POLL_INTERVAL).await;
+        read(shared, client).await?;
     }
 }
 
 /// Reads the topic to its end, and checks the keys that were not written meanwhile. Gives what it
 /// saw, and in how many records, unless it was too slow to judge the deleted keys.
-async fn read(notes: &Notes, client: &Client) -> Result<Option<(View, usize)>> {
-    let mut settled = notes.borrow().compaction.settled();
-    let builder = client.reader(TOPIC).stop(Stop::End).fetch_max_wait(GLANCE);
-    let Some(mut reader) = patiently(builder.build().await)? else { return Ok(None) };
+async fn read(shared: &Shared, client: &Client) -> Result<Option<(View, usize)>> {
+    let mut settled = shared.borrow().compaction.settled();
+    let builder = client.reader(TOPIC).stop(Stop::End).fetch_max_wait(POLL_INTERVAL);
+    let Some(mut reader) = ok_if_transient(builder.build().await)? else { return Ok(None) };
     let (mut view, mut records, began) = (View::new(), 0, Instant::now());
     loop {
-        let Some(next) = patiently(reader.recv().await)? else { continue };
+        let Some(next) = ok_if_transient(reader.recv().await)? else { continue };
         let Some(it) = next else { break };
-        notes.borrow().compaction.apply(&mut view, it.offset(), it.key(), it.value())?;
+        shared.borrow().compaction.apply(&mut view, it.offset(), it.key(), it.value())?;
         records += 1;
     }
-    let (account, is_brief) = (&notes.borrow().compaction, began.elapsed() < BRIEF_READ);
+    let (account, is_brief) = (&shared.borrow().compaction, began.elapsed() < BRIEF_READ);
     let still = account.settled();
     settled.retain(|key, last| {
         still.get(key) == Some(last) && (is_brief || !account.0[last].is_tombstone)

@@ -35,10 +35,10 @@ use crate::{History, Log, Value};
 const GROUP: &str = "g";
 const WRITERS: u32 = 2;
 const CALL_TIMEOUT: Duration = Duration::from_secs(3);
-const GLANCE: Duration = Duration::from_millis(200);
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) enum Act {
+pub(super) enum Phase {
     #[default]
     Forming,
     Working,
@@ -48,8 +48,8 @@ pub(super) enum Act {
 
 /// What the clients and the world tell each other.
 #[derive(Default)]
-pub(super) struct Notebook {
-    pub(super) act: Act,
+pub(super) struct SharedState {
+    pub(super) phase: Phase,
     pub(super) finalization: upgrade::Finalization,
     /// What each workload that has not ended is waiting for, in case it never comes.
     awaited: BTreeMap<&'static str, String>,
@@ -68,15 +68,15 @@ pub(super) struct Notebook {
     consumed: BTreeSet<(i32, i64, Value)>,
 }
 
-pub(super) type Notes = Rc<RefCell<Notebook>>;
+pub(super) type Shared = Rc<RefCell<SharedState>>;
 
-impl Notebook {
+impl SharedState {
     pub(super) fn doubt(&mut self, node: usize) {
         self.is_whole[node] = false;
         self.doubts += 1;
     }
 
-    pub(super) fn hindrances(&self) -> String {
+    pub(super) fn blocked_on(&self) -> String {
         format!("{:?}; the last error was {:?}", self.awaited, self.last_error)
     }
 
@@ -93,38 +93,38 @@ impl Notebook {
     }
 }
 
-pub(super) async fn run(notes: Notes, plan: Plan, seed: u64) -> turmoil::Result {
+pub(super) async fn run(shared: Shared, plan: Plan, seed: u64) -> turmoil::Result {
     let client = connect_everywhere(seed)?;
     let mut topics = vec![new_topic(&client, &plan, TOPIC).partitions(PARTITIONS)];
     let mut jobs = Vec::from_iter(
-        (0..WRITERS).map(|id| job(&notes, "the writers", write(&notes, &client, id, seed))),
+        (0..WRITERS).map(|id| job(&shared, "the writers", write(&shared, &client, id, seed))),
     );
-    add_workloads(&notes, &plan, seed, &mut topics, &mut jobs)?;
-    let admin = client.admin().timeout(super::PATIENCE);
+    add_workloads(&shared, &plan, seed, &mut topics, &mut jobs)?;
+    let admin = client.admin().timeout(super::DEADLINE);
     while let Some(Err(error)) =
         admin.create_topics(topics.clone()).await.into_iter().find(Result::is_err)
     {
-        notes.borrow_mut().last_error = error.to_string();
-        sleep(GLANCE).await;
+        shared.borrow_mut().last_error = error.to_string();
+        sleep(POLL_INTERVAL).await;
     }
-    let reader = client.reader(TOPIC).fetch_max_wait(GLANCE).build().await?;
+    let reader = client.reader(TOPIC).fetch_max_wait(POLL_INTERVAL).build().await?;
     let consumer = member(&client, GROUP, TOPIC).build().await?;
-    notes.borrow_mut().act = Act::Working;
+    shared.borrow_mut().phase = Phase::Working;
 
-    let watchers = join_all((0..NODES).map(|node| watch(&notes, node, seed)));
+    let watchers = join_all((0..NODES).map(|node| watch(&shared, node, seed)));
     let outcome = tokio::select! {
         biased;
         outcome = async {
             try_join_all(jobs).await?;
-            finish(&notes, &client).await
+            finish(&shared, &client).await
         } => outcome,
-        Err(error) = read(&notes, reader) => Err(error),
-        Err(error) = consume(&notes, &client, consumer) => Err(error),
-        Err(error) = reread(&notes, &plan, seed), if plan.bit_flips => Err(error),
+        Err(error) = read(&shared, reader) => Err(error),
+        Err(error) = consume(&shared, &client, consumer) => Err(error),
+        Err(error) = reread(&shared, &plan, seed), if plan.bit_flips => Err(error),
         _ = watchers => unreachable!("they never end"),
     };
     outcome.map_err(|error| format!("{error:#}"))?;
-    notes.borrow_mut().act = Act::Done;
+    shared.borrow_mut().phase = Phase::Done;
     Ok(())
 }
 
@@ -132,14 +132,14 @@ pub(super) async fn run(notes: Notes, plan: Plan, seed: u64) -> turmoil::Result 
 type Job<'a> = LocalBoxFuture<'a, Result<()>>;
 
 fn job<'a>(
-    notes: &'a Notes,
+    shared: &'a Shared,
     name: &'static str,
     work: impl Future<Output = Result<()>> + 'a,
 ) -> Job<'a> {
     async move {
-        notes.borrow_mut().awaited.insert(name, "a write".to_owned());
+        shared.borrow_mut().awaited.insert(name, "a write".to_owned());
         work.await.context(name)?;
-        notes.borrow_mut().awaited.remove(name);
+        shared.borrow_mut().awaited.remove(name);
         Ok(())
     }
     .boxed_local()
@@ -147,7 +147,7 @@ fn job<'a>(
 
 /// Each has a client of its own, so that a request which a node holds delays none of the others.
 fn add_workloads<'a>(
-    notes: &'a Notes,
+    shared: &'a Shared,
     plan: &Plan,
     seed: u64,
     topics: &mut Vec<CreateTopic>,
@@ -164,36 +164,36 @@ fn add_workloads<'a>(
         topics
             .extend([INPUT, OUTPUT].map(|it| new_topic(&client, plan, it).partitions(PARTITIONS)));
         movable.push(TopicPartition::new(INPUT, 0));
-        let work = async move { transactions::run(notes, &client, seed).await };
-        jobs.push(job(notes, transactions::NAME, work));
+        let work = async move { transactions::run(shared, &client, seed).await };
+        jobs.push(job(shared, transactions::NAME, work));
     }
     if plan.compaction {
         let (client, seed) = next_client()?;
         topics.push(with(new_topic(&client, plan, compaction::TOPIC), compaction::SETTINGS));
         movable.push(TopicPartition::new(compaction::TOPIC, 0));
-        let work = async move { compaction::run(notes, &client, seed).await };
-        jobs.push(job(notes, compaction::TOPIC, work));
+        let work = async move { compaction::run(shared, &client, seed).await };
+        jobs.push(job(shared, compaction::TOPIC, work));
     }
     for limit in Limit::ALL.into_iter().filter(|_| plan.retention) {
         let ((client, _), max_skew_ms) = (next_client()?, plan.max_skew_ms());
         topics.push(with(new_topic(&client, plan, limit.topic()), &limit.settings()));
-        let work = async move { retention::run(notes, &client, limit, max_skew_ms).await };
-        jobs.push(job(notes, limit.topic(), work));
+        let work = async move { retention::run(shared, &client, limit, max_skew_ms).await };
+        jobs.push(job(shared, limit.topic(), work));
     }
     if plan.recreation {
         let (client, seed) = next_client()?;
         let topic = new_topic(&client, plan, recreation::TOPIC);
-        let work = async move { recreation::run(notes, &client, topic, seed).await };
-        jobs.push(job(notes, recreation::TOPIC, work));
+        let work = async move { recreation::run(shared, &client, topic, seed).await };
+        jobs.push(job(shared, recreation::TOPIC, work));
     }
     if plan.upgrade {
         let (client, _) = next_client()?;
-        jobs.push(job(notes, upgrade::NAME, async move { upgrade::run(notes, &client).await }));
+        jobs.push(job(shared, upgrade::NAME, async move { upgrade::run(shared, &client).await }));
     }
     if plan.reassignment {
         let (client, seed) = next_client()?;
-        let work = async move { reassignment::run(notes, &client, &movable, seed).await };
-        jobs.push(job(notes, reassignment::NAME, work));
+        let work = async move { reassignment::run(shared, &client, &movable, seed).await };
+        jobs.push(job(shared, reassignment::NAME, work));
     }
     Ok(())
 }
@@ -225,13 +225,13 @@ fn connect(bootstrap: &str, seed: u64) -> Result<Client, Error> {
 }
 
 fn member(client: &Client, group: &str, topic: &str) -> ConsumerBuilder {
-    (client.consumer(group).topics([topic]).fetch_max_wait(GLANCE))
+    (client.consumer(group).topics([topic]).fetch_max_wait(POLL_INTERVAL))
         .session_timeout(Duration::from_secs(2))
         .heartbeat_interval(Duration::from_millis(300))
         .max_poll_interval(Duration::from_secs(4))
 }
 
-async fn write(notes: &Notes, client: &Client, id: u32, seed: u64) -> Result<()> {
+async fn write(shared: &Shared, client: &Client, id: u32, seed: u64) -> Result<()> {
     // One gives up soon, and so meets unknown outcomes and new epochs.
     let delivery_timeout = if id == 0 { Duration::from_secs(2) } else { ENDLESS };
     let make = |value: Value, random: &mut StdRng| {
@@ -239,40 +239,40 @@ async fn write(notes: &Notes, client: &Client, id: u32, seed: u64) -> Result<()>
         let text = format!("{:1$}", value.to_string(), random.random_range(0..700));
         Record::new(TOPIC).partition(random.random_range(0..PARTITIONS)).value(text)
     };
-    let note = |value, outcome| notes.borrow_mut().history.sent(value, outcome);
-    let writer = Writer { notes, client, id, partitions: PARTITIONS, delivery_timeout };
+    let note = |value, outcome| shared.borrow_mut().history.sent(value, outcome);
+    let writer = Writer { shared, client, id, partitions: PARTITIONS, delivery_timeout };
     writer.run(StdRng::seed_from_u64(seed.wrapping_add(id.into())), make, note).await
 }
 
-async fn read(notes: &Notes, mut reader: ottla_client::Reader) -> Result<Infallible> {
+async fn read(shared: &Shared, mut reader: ottla_client::Reader) -> Result<Infallible> {
     loop {
-        if let Some(Some(record)) = patiently(reader.recv().await).context("the reader")? {
-            let mut notes = notes.borrow_mut();
-            notes.history.read(0, record.partition(), record.offset(), value_of(&record)?);
-            notes.read += 1;
+        if let Some(Some(record)) = ok_if_transient(reader.recv().await).context("the reader")? {
+            let mut shared = shared.borrow_mut();
+            shared.history.read(0, record.partition(), record.offset(), value_of(&record)?);
+            shared.read += 1;
         }
     }
 }
 
 /// Reads from the start again and again, so that damage to old segments meets a reader. Small
 /// fetches make the nodes search their indexes.
-async fn reread(notes: &Notes, plan: &Plan, seed: u64) -> Result<Infallible> {
+async fn reread(shared: &Shared, plan: &Plan, seed: u64) -> Result<Infallible> {
     let mut random = StdRng::seed_from_u64(seed.rotate_left(1));
     let (client, mut id) = (connect_everywhere(random.random())?, 0);
     loop {
-        sleep(GLANCE).await;
+        sleep(POLL_INTERVAL).await;
         id += 1;
         let topic = if plan.transactions && random.random_bool(0.4) { INPUT } else { TOPIC };
-        let builder = client.reader(topic).stop(Stop::End).fetch_max_wait(GLANCE);
+        let builder = client.reader(topic).stop(Stop::End).fetch_max_wait(POLL_INTERVAL);
         let builder = builder.partition_fetch_bytes(random.random_range(2000..20_000));
-        let Some(mut reader) = patiently(builder.build().await)? else { continue };
+        let Some(mut reader) = ok_if_transient(builder.build().await)? else { continue };
         events::REREADS.count();
-        while let Ok(next) = timeout(3 * GLANCE, reader.recv()).await
-            && let Some(Some(it)) = patiently(next).context("a reader from the start")?
+        while let Ok(next) = timeout(3 * POLL_INTERVAL, reader.recv()).await
+            && let Some(Some(it)) = ok_if_transient(next).context("a reader from the start")?
         {
-            let notes = &mut *notes.borrow_mut();
+            let shared = &mut *shared.borrow_mut();
             let history =
-                if topic == TOPIC { &mut notes.history } else { &mut notes.account.history };
+                if topic == TOPIC { &mut shared.history } else { &mut shared.account.history };
             history.read(id, it.partition(), it.offset(), value_of(&it)?);
         }
     }
@@ -280,14 +280,14 @@ async fn reread(notes: &Notes, plan: &Plan, seed: u64) -> Result<Infallible> {
 
 /// Also checks that a commit which was acknowledged never goes back.
 async fn consume(
-    notes: &Notes,
+    shared: &Shared,
     client: &Client,
     mut consumer: ottla_client::Consumer,
 ) -> Result<Infallible> {
     let mut promised = BTreeMap::new();
     loop {
         let mut reached = BTreeMap::new();
-        for message in patiently(consumer.recv_batch(usize::MAX).await)
+        for message in ok_if_transient(consumer.recv_batch(usize::MAX).await)
             .context("the group")?
             .unwrap_or_default()
         {
@@ -296,14 +296,14 @@ async fn consume(
                 promised.get(&partition) <= Some(&offset),
                 "offset {offset} of partition {partition} came again after its commit"
             );
-            notes.borrow_mut().consumed.insert((partition, offset, value_of(&message)?));
+            shared.borrow_mut().consumed.insert((partition, offset, value_of(&message)?));
             reached.insert(partition, offset + 1);
             message.ack();
         }
-        if patiently(consumer.commit().await)?.is_some() {
+        if ok_if_transient(consumer.commit().await)?.is_some() {
             promised.extend(reached);
         }
-        if let Some(stored) = patiently(client.admin().committed_offsets(GROUP).await)? {
+        if let Some(stored) = ok_if_transient(client.admin().committed_offsets(GROUP).await)? {
             let stored = BTreeMap::from_iter(
                 stored.into_iter().map(|(one, offset)| (one.partition(), offset)),
             );
@@ -311,22 +311,22 @@ async fn consume(
                 promised.iter().all(|(partition, offset)| stored.get(partition) >= Some(offset));
             ensure!(is_kept, "the group committed {promised:?}, and then had {stored:?}");
         }
-        sleep(GLANCE).await;
+        sleep(POLL_INTERVAL).await;
     }
 }
 
 /// A node that serves has seen its own registration, so an ISR that it shows is from after its fault.
-async fn watch(notes: &Notes, node: usize, seed: u64) -> Infallible {
+async fn watch(shared: &Shared, node: usize, seed: u64) -> Infallible {
     loop {
-        sleep(GLANCE).await;
-        let doubts = notes.borrow().doubts;
+        sleep(POLL_INTERVAL).await;
+        let doubts = shared.borrow().doubts;
         // A new client each time, since one that knows the cluster may ask another node.
-        if !notes.borrow().is_whole[node]
+        if !shared.borrow().is_whole[node]
             && let Ok(client) = connect(&host_name(node + 1), seed)
             && is_in_sync(&client, &[node as i32 + 1]).await
         {
-            let mut notes = notes.borrow_mut();
-            notes.is_whole[node] = notes.doubts == doubts;
+            let mut shared = shared.borrow_mut();
+            shared.is_whole[node] = shared.doubts == doubts;
         }
     }
 }
@@ -342,31 +342,31 @@ async fn is_in_sync(client: &Client, nodes: &[i32]) -> bool {
 }
 
 /// Waits for the replicas and the readers to catch up, and reads the topic once more.
-async fn finish(notes: &Notes, client: &Client) -> Result<()> {
-    notes.borrow_mut().awaited.insert(TOPIC, "the replicas to be in sync".to_owned());
+async fn finish(shared: &Shared, client: &Client) -> Result<()> {
+    shared.borrow_mut().awaited.insert(TOPIC, "the replicas to be in sync".to_owned());
     while !is_in_sync(client, &[1, 2, 3]).await {
-        sleep(GLANCE).await;
+        sleep(POLL_INTERVAL).await;
     }
     loop {
         let mut logs = vec![Log::new(); PARTITIONS as usize];
-        if let Some(reader) = patiently(client.reader(TOPIC).stop(Stop::End).build().await)? {
+        if let Some(reader) = ok_if_transient(client.reader(TOPIC).stop(Stop::End).build().await)? {
             logs = read_to_end(reader).await?;
         }
         {
-            let (mut notes, total) = (notes.borrow_mut(), logs.iter().map(Vec::len).sum());
+            let (mut shared, total) = (shared.borrow_mut(), logs.iter().map(Vec::len).sum());
             // A reader that has seen more than there is would otherwise be waited for in vain.
-            if total > 0 && notes.read >= total && notes.consumed.len() >= total {
-                notes.logs = logs;
+            if total > 0 && shared.read >= total && shared.consumed.len() >= total {
+                shared.logs = logs;
                 return Ok(());
             }
             let awaited = format!(
                 "{total} records, of which {} are read and {} consumed",
-                notes.read,
-                notes.consumed.len()
+                shared.read,
+                shared.consumed.len()
             );
-            notes.awaited.insert(TOPIC, awaited);
+            shared.awaited.insert(TOPIC, awaited);
         }
-        sleep(GLANCE).await;
+        sleep(POLL_INTERVAL).await;
     }
 }
 
@@ -381,7 +381,7 @@ async fn read_to_end(mut reader: ottla_client::Reader) -> Result<Vec<Log>> {
 
 /// `None` for the errors that faults excuse. A node may refuse to send damaged bytes, but damage
 /// that the client finds by itself was sent, and many clients would not have looked.
-fn patiently<T>(outcome: Result<T, Error>) -> Result<Option<T>, Error> {
+fn ok_if_transient<T>(outcome: Result<T, Error>) -> Result<Option<T>, Error> {
     match outcome {
         Err(error) if matches!(error.kind(), ErrorKind::Timeout | ErrorKind::Evicted) => Ok(None),
         Err(error) if error.kind() == ErrorKind::Corrupt && error.code().is_some() => {

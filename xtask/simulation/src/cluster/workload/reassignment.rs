@@ -9,7 +9,7 @@ use rand::seq::{IndexedRandom, SliceRandom};
 use rand::{RngExt, SeedableRng};
 use tokio::time::sleep;
 
-use super::{Act, CALL_TIMEOUT, GLANCE, Notes, patiently};
+use super::{CALL_TIMEOUT, POLL_INTERVAL, Phase, Shared, ok_if_transient};
 use crate::cluster::{NODES, events};
 
 pub(super) const NAME: &str = "reassignment";
@@ -18,13 +18,13 @@ const LOOKS: usize = 8;
 
 /// Returns once the faults are over, and each partition is on every node again.
 pub(super) async fn run(
-    notes: &Notes,
+    shared: &Shared,
     client: &Client,
     partitions: &[TopicPartition],
     seed: u64,
 ) -> Result<()> {
     let (mut random, everywhere) = (StdRng::seed_from_u64(seed), Vec::from_iter(1..=NODES as i32));
-    while notes.borrow().act == Act::Working {
+    while shared.borrow().phase == Phase::Working {
         let partition = partitions.choose(&mut random).expect("there is always a topic");
         let mut target = everywhere.clone();
         target.shuffle(&mut random);
@@ -33,7 +33,7 @@ pub(super) async fn run(
         if random.random_bool(0.25) {
             events::CANCELLED_REASSIGNMENTS.count();
             for outcome in client.admin().cancel_reassignments([partition.clone()]).await {
-                patiently(outcome)?;
+                ok_if_transient(outcome)?;
             }
         } else {
             for _ in 0..LOOKS {
@@ -41,7 +41,7 @@ pub(super) async fn run(
                     events::REASSIGNMENTS.count();
                     break;
                 }
-                sleep(GLANCE).await;
+                sleep(POLL_INTERVAL).await;
             }
         }
         sleep(Duration::from_millis(random.random_range(0..400))).await;
@@ -50,10 +50,10 @@ pub(super) async fn run(
     // A request that timed out may still be carried out, for as long as a node holds it.
     sleep(CALL_TIMEOUT).await;
     for partition in partitions {
-        notes.borrow_mut().awaited.insert(NAME, format!("{partition} to be on every node"));
+        shared.borrow_mut().awaited.insert(NAME, format!("{partition} to be on every node"));
         while !has_arrived(client, partition, &everywhere).await? {
             start(client, partition, &everywhere).await?;
-            sleep(GLANCE).await;
+            sleep(POLL_INTERVAL).await;
         }
     }
     Ok(())
@@ -61,13 +61,13 @@ pub(super) async fn run(
 
 async fn start(client: &Client, partition: &TopicPartition, target: &[i32]) -> Result<()> {
     for outcome in client.admin().reassign([(partition.clone(), target.to_vec())]).await {
-        patiently(outcome)?;
+        ok_if_transient(outcome)?;
     }
     Ok(())
 }
 
 async fn has_arrived(client: &Client, partition: &TopicPartition, target: &[i32]) -> Result<bool> {
-    let topic = patiently(client.admin().describe_topic(partition.topic()).await)?;
+    let topic = ok_if_transient(client.admin().describe_topic(partition.topic()).await)?;
     Ok(topic.iter().flat_map(|topic| topic.partitions()).any(|it| {
         it.partition() == partition.partition()
             && it.replicas() == target

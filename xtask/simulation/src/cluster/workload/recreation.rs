@@ -15,7 +15,7 @@ use rand::{RngExt, SeedableRng};
 use tokio::time::sleep;
 
 use super::writer::outcome_of;
-use super::{Act, GLANCE, Notes, patiently, value_of};
+use super::{POLL_INTERVAL, Phase, Shared, ok_if_transient, value_of};
 use crate::cluster::events;
 use crate::{History, Log, Outcome, Value};
 
@@ -26,12 +26,12 @@ type TopicId = [u8; 16];
 
 /// Returns once the faults are over, and the last topic of the name has then taken a record.
 pub(super) async fn run(
-    notes: &Notes,
+    shared: &Shared,
     client: &Client,
     topic: CreateTopic,
     seed: u64,
 ) -> Result<()> {
-    let life = Lifecycle { notes, client, sends: RefCell::default() };
+    let life = Lifecycle { shared, client, sends: RefCell::default() };
     tokio::select! {
         biased;
         outcome = life.cycle(topic, StdRng::seed_from_u64(seed)) => outcome,
@@ -40,7 +40,7 @@ pub(super) async fn run(
 }
 
 struct Lifecycle<'a> {
-    notes: &'a Notes,
+    shared: &'a Shared,
     client: &'a Client,
     /// By number.
     sends: RefCell<BTreeMap<u64, Outcome>>,
@@ -63,7 +63,7 @@ impl Lifecycle<'_> {
         loop {
             sleep(Duration::from_millis(40)).await;
             while let Some(Some((number, receipt))) = deliveries.next().now_or_never() {
-                self.sends.borrow_mut().insert(number, outcome_of(self.notes, &receipt));
+                self.sends.borrow_mut().insert(number, outcome_of(self.shared, &receipt));
             }
             let number = self.sends.borrow().len() as u64;
             self.sends.borrow_mut().insert(number, Outcome::Unknown);
@@ -82,10 +82,10 @@ impl Lifecycle<'_> {
             let id = self.create(&topic, &deleted).await?;
             let present = Incarnation { id, older, first_own: self.sends.borrow().len() as u64 };
             sleep(Duration::from_millis(random.random_range(100..2000))).await;
-            let is_last = self.notes.borrow().act == Act::Recovering;
+            let is_last = self.shared.borrow().phase == Phase::Recovering;
             self.awaits("the producer to go on");
             while is_last && self.acknowledged().range(present.first_own..).next().is_none() {
-                sleep(GLANCE).await;
+                sleep(POLL_INTERVAL).await;
             }
             self.verify(&present).await?;
             if is_last {
@@ -113,7 +113,7 @@ impl Lifecycle<'_> {
                 Some(id) => return Ok(id),
                 None => {}
             }
-            sleep(GLANCE).await;
+            sleep(POLL_INTERVAL).await;
         }
     }
 
@@ -122,8 +122,8 @@ impl Lifecycle<'_> {
         loop {
             match self.client.admin().delete_topic(TOPIC).await {
                 Err(error) if error.kind() == ErrorKind::UnknownTopic => return Ok(()),
-                outcome if patiently(outcome.clone())?.is_some() => return Ok(()),
-                _ => sleep(GLANCE).await,
+                outcome if ok_if_transient(outcome.clone())?.is_some() => return Ok(()),
+                _ => sleep(POLL_INTERVAL).await,
             }
         }
     }
@@ -136,7 +136,7 @@ impl Lifecycle<'_> {
             if let Some(log) = self.read(present.id).await? {
                 break (promised, log);
             }
-            sleep(GLANCE).await;
+            sleep(POLL_INTERVAL).await;
         };
         for (offset, value) in &log {
             ensure!(
@@ -156,7 +156,7 @@ impl Lifecycle<'_> {
 
     /// `None` if a fault is in the way, such as a node that still knows a predecessor.
     async fn read(&self, id: TopicId) -> Result<Option<Log>> {
-        let builder = self.client.reader(TOPIC).stop(Stop::End).fetch_max_wait(GLANCE);
+        let builder = self.client.reader(TOPIC).stop(Stop::End).fetch_max_wait(POLL_INTERVAL);
         if self.id().await? != Some(id) {
             return Ok(None);
         }
@@ -184,11 +184,11 @@ impl Lifecycle<'_> {
     }
 
     fn awaits(&self, what: &str) {
-        self.notes.borrow_mut().awaited.insert(TOPIC, what.to_owned());
+        self.shared.borrow_mut().awaited.insert(TOPIC, what.to_owned());
     }
 }
 
-/// Like [`patiently`], where a node may not have heard of the topic yet, or still names its predecessor.
+/// Like [`ok_if_transient`], where a node may not have heard of the topic yet, or still names its predecessor.
 fn unless_absent<T>(outcome: Result<T, Error>) -> Result<Option<T>, Error> {
     match outcome {
         Err(error)
@@ -196,6 +196,6 @@ fn unless_absent<T>(outcome: Result<T, Error>) -> Result<Option<T>, Error> {
         {
             Ok(None)
         }
-        outcome => patiently(outcome),
+        outcome => ok_if_transient(outcome),
     }
 }

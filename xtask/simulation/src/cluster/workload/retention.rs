@@ -9,7 +9,7 @@ use ottla_client::{Client, Producer, Record};
 use tokio::time::sleep;
 
 use super::writer::{ENDLESS, outcome_of};
-use super::{Act, GLANCE, Notes, patiently};
+use super::{POLL_INTERVAL, Phase, Shared, ok_if_transient};
 use crate::cluster::events;
 use crate::cluster::replicas::Replica;
 use crate::{Outcome, Value};
@@ -104,16 +104,16 @@ impl Account {
 
 /// Returns once the faults are over, and all that is due has gone.
 pub(super) async fn run(
-    notes: &Notes,
+    shared: &Shared,
     client: &Client,
     limit: Limit,
     max_skew_ms: i64,
 ) -> Result<()> {
     let acknowledged = BTreeMap::new();
     let account = Account { limit, max_skew_ms, acknowledged, max_end: 0, last_start: 0 };
-    notes.borrow_mut().retention.insert(limit, account);
+    shared.borrow_mut().retention.insert(limit, account);
     let producer = client.producer().delivery_timeout(ENDLESS).create_topics(false).build().await?;
-    let topic = Topic { notes, client, producer, limit };
+    let topic = Topic { shared, client, producer, limit };
     let start = topic.work().await?;
     topic.with_account(|account| account.last_start = start);
     let event =
@@ -124,7 +124,7 @@ pub(super) async fn run(
 }
 
 struct Topic<'a> {
-    notes: &'a Notes,
+    shared: &'a Shared,
     client: &'a Client,
     producer: Producer,
     limit: Limit,
@@ -137,7 +137,7 @@ impl Topic<'_> {
         tokio::select! {
             biased;
             () = async {
-                while self.notes.borrow().act == Act::Working {
+                while self.shared.borrow().phase == Phase::Working {
                     self.write(&mut number).await;
                 }
             } => {}
@@ -148,7 +148,7 @@ impl Topic<'_> {
             if self.limit == Limit::Size {
                 self.write(&mut number).await;
             }
-            sleep(GLANCE).await;
+            sleep(POLL_INTERVAL).await;
             let Some((start, end)) = self.look().await? else { continue };
             let may_stay = match self.limit {
                 Limit::Time => 0,
@@ -158,7 +158,7 @@ impl Topic<'_> {
                 return Ok(start);
             }
             let awaited = format!("retention to take more of {start}..{end}");
-            self.notes.borrow_mut().awaited.insert(self.limit.topic(), awaited);
+            self.shared.borrow_mut().awaited.insert(self.limit.topic(), awaited);
         }
     }
 
@@ -169,7 +169,7 @@ impl Topic<'_> {
         self.with_account(|account| account.max_end += 1);
         let text = format!("{:VALUE_BYTES$}", value.to_string());
         let record = Record::new(self.limit.topic()).value(text).timestamp_ms(sent_ms);
-        let outcome = outcome_of(self.notes, &self.producer.send(record).await);
+        let outcome = outcome_of(self.shared, &self.producer.send(record).await);
         self.with_account(|account| match outcome {
             Outcome::Acknowledged { offset, .. } => {
                 account.acknowledged.extend(offset.map(|offset| (offset, (value, sent_ms))));
@@ -181,22 +181,24 @@ impl Topic<'_> {
 
     async fn watch(&self) -> Result<Infallible> {
         loop {
-            sleep(GLANCE).await;
+            sleep(POLL_INTERVAL).await;
             self.look().await?;
         }
     }
 
     /// Checks the partition's start. Gives that and its end, if it has a leader.
     async fn look(&self) -> Result<Option<(i64, i64)>> {
-        let offsets = patiently(self.client.admin().topic_offsets(self.limit.topic()).await)?;
+        let offsets = ok_if_transient(self.client.admin().topic_offsets(self.limit.topic()).await)?;
         let Some(it) = offsets.unwrap_or_default().pop() else { return Ok(None) };
         self.with_account(|account| account.check_start(it.start(), true_time_ms()))
             .with_context(|| format!("the start is {}", it.start()))?;
         Ok(Some((it.start(), it.end())))
     }
 
-    fn with_account<T>(&self, act: impl FnOnce(&mut Account) -> T) -> T {
-        act(self.notes.borrow_mut().retention.get_mut(&self.limit).expect("it was opened first"))
+    fn with_account<T>(&self, change: impl FnOnce(&mut Account) -> T) -> T {
+        change(
+            self.shared.borrow_mut().retention.get_mut(&self.limit).expect("it was opened first"),
+        )
     }
 }
 

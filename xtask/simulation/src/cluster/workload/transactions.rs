@@ -13,7 +13,7 @@ use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use tokio::time::sleep;
 
-use super::{Act, GLANCE, Notes, member, patiently, read_to_end, value_of};
+use super::{POLL_INTERVAL, Phase, Shared, member, ok_if_transient, read_to_end, value_of};
 use crate::cluster::{PARTITIONS, events};
 use crate::{History, Log, Outcome, Value, check_copy};
 
@@ -39,12 +39,12 @@ impl Account {
 }
 
 /// Returns once the faults are over, and all that was committed has been copied.
-pub(super) async fn run(notes: &Notes, client: &Client, seed: u64) -> Result<()> {
+pub(super) async fn run(shared: &Shared, client: &Client, seed: u64) -> Result<()> {
     let pipes = try_join_all((1..=2).map(|id| copy(client, id, seed)));
     tokio::select! {
         biased;
-        outcome = async { write(notes, client, seed).await?; finish(notes, client).await } => outcome,
-        Err(error) = read(notes, client) => Err(error.context("the reader of transactions")),
+        outcome = async { write(shared, client, seed).await?; finish(shared, client).await } => outcome,
+        Err(error) = read(shared, client) => Err(error.context("the reader of transactions")),
         Err(error) = pipes => Err(error.context("a pipe")),
     }
 }
@@ -55,29 +55,30 @@ fn producer(client: &Client) -> ProducerBuilder {
 }
 
 /// Writes until the faults are over, and then until it has committed once more.
-async fn write(notes: &Notes, client: &Client, seed: u64) -> Result<()> {
+async fn write(shared: &Shared, client: &Client, seed: u64) -> Result<()> {
     let (mut random, mut next) = (StdRng::seed_from_u64(seed), 0);
     loop {
         // Under the same id it fences its predecessor. Otherwise that has to time out.
         let id = format!("writer-{}", random.random_range(0..3));
-        let Some(mut producer) = patiently(producer(client).build_transactional(id).await)? else {
+        let Some(mut producer) = ok_if_transient(producer(client).build_transactional(id).await)?
+        else {
             continue;
         };
         while let Ok(transaction) = producer.begin().await {
-            let is_recovering = notes.borrow().act == Act::Recovering;
+            let is_recovering = shared.borrow().phase == Phase::Recovering;
             let (first, mut sent) = (next, Vec::new());
             for _ in 0..random.random_range(1..6) {
                 let (value, partition) =
                     (Value { writer: WRITER, number: next }, random.random_range(0..PARTITIONS));
                 let record = Record::new(INPUT).partition(partition).value(value.to_string());
                 if transaction.enqueue(record).await.is_ok() {
-                    notes.borrow_mut().account.history.sent(value, Outcome::Unknown);
+                    shared.borrow_mut().account.history.sent(value, Outcome::Unknown);
                     sent.push((value, partition));
                     next += 1;
                 }
                 sleep(Duration::from_millis(random.random_range(0..30))).await;
             }
-            notes.borrow_mut().account.history.bound(WRITER, first..next);
+            shared.borrow_mut().account.history.bound(WRITER, first..next);
             let (is_committed, goes_on) = end(transaction, &mut random).await;
             for (value, partition) in sent {
                 let outcome = match is_committed {
@@ -85,7 +86,7 @@ async fn write(notes: &Notes, client: &Client, seed: u64) -> Result<()> {
                     Some(false) => Outcome::Failed,
                     None => Outcome::Unknown,
                 };
-                notes.borrow_mut().account.history.sent(value, outcome);
+                shared.borrow_mut().account.history.sent(value, outcome);
             }
             if is_recovering && is_committed == Some(true) {
                 return Ok(());
@@ -125,16 +126,21 @@ async fn end(transaction: Transaction<'_>, random: &mut StdRng) -> (Option<bool>
     }
 }
 
-async fn read(notes: &Notes, client: &Client) -> Result<Infallible> {
+async fn read(shared: &Shared, client: &Client) -> Result<Infallible> {
     let mut reader = loop {
-        let builder = client.reader(INPUT).fetch_max_wait(GLANCE);
-        if let Some(reader) = patiently(builder.build().await)? {
+        let builder = client.reader(INPUT).fetch_max_wait(POLL_INTERVAL);
+        if let Some(reader) = ok_if_transient(builder.build().await)? {
             break reader;
         }
     };
     loop {
-        if let Some(Some(it)) = patiently(reader.recv().await)? {
-            notes.borrow_mut().account.history.read(0, it.partition(), it.offset(), value_of(&it)?);
+        if let Some(Some(it)) = ok_if_transient(reader.recv().await)? {
+            shared.borrow_mut().account.history.read(
+                0,
+                it.partition(),
+                it.offset(),
+                value_of(&it)?,
+            );
         }
     }
 }
@@ -145,7 +151,7 @@ async fn copy(client: &Client, id: u64, seed: u64) -> Result<Infallible> {
     loop {
         let builder = member(client, GROUP, INPUT).assignor(assignor);
         let built = builder.build_transactional_with(format!("pipe-{id}"), producer(client));
-        if let Some(mut pipe) = patiently(built.await)? {
+        if let Some(mut pipe) = ok_if_transient(built.await)? {
             while copy_some(&mut pipe, &mut random).await? {}
         }
     }
@@ -167,11 +173,15 @@ async fn copy_some(pipe: &mut Pipe, random: &mut StdRng) -> Result<bool> {
 }
 
 /// Waits for every transaction to end, and for the pipes to say that they are done.
-async fn finish(notes: &Notes, client: &Client) -> Result<()> {
-    let inputs = read_settled(notes, client, INPUT).await?;
-    notes.borrow_mut().awaited.insert(NAME, "the pipes to reach the end of their input".to_owned());
+async fn finish(shared: &Shared, client: &Client) -> Result<()> {
+    let inputs = read_settled(shared, client, INPUT).await?;
+    shared
+        .borrow_mut()
+        .awaited
+        .insert(NAME, "the pipes to reach the end of their input".to_owned());
     loop {
-        let stored = patiently(client.admin().committed_offsets(GROUP).await)?.unwrap_or_default();
+        let stored =
+            ok_if_transient(client.admin().committed_offsets(GROUP).await)?.unwrap_or_default();
         let stored = BTreeMap::from_iter(stored.into_iter().map(|(it, at)| (it.partition(), at)));
         let is_copied = |(partition, log): (i32, &Log)| {
             log.last().is_none_or(|(last, _)| stored.get(&partition) > Some(last))
@@ -179,26 +189,28 @@ async fn finish(notes: &Notes, client: &Client) -> Result<()> {
         if (0..).zip(&inputs).all(is_copied) {
             break;
         }
-        sleep(GLANCE).await;
+        sleep(POLL_INTERVAL).await;
     }
-    let outputs = read_settled(notes, client, OUTPUT).await?;
-    let account = &mut notes.borrow_mut().account;
+    let outputs = read_settled(shared, client, OUTPUT).await?;
+    let account = &mut shared.borrow_mut().account;
     (account.inputs, account.outputs) = (inputs, outputs);
     Ok(())
 }
 
 /// Reads what is committed, once the last stable offset has caught up with all that is written.
-async fn read_settled(notes: &Notes, client: &Client, topic: &str) -> Result<Vec<Log>> {
+async fn read_settled(shared: &Shared, client: &Client, topic: &str) -> Result<Vec<Log>> {
     loop {
         let awaited = format!("the last stable offset of {topic} to catch up");
-        notes.borrow_mut().awaited.insert(NAME, awaited);
-        sleep(GLANCE).await;
-        let Some(ends) = patiently(client.admin().topic_offsets(topic).await)? else { continue };
+        shared.borrow_mut().awaited.insert(NAME, awaited);
+        sleep(POLL_INTERVAL).await;
+        let Some(ends) = ok_if_transient(client.admin().topic_offsets(topic).await)? else {
+            continue;
+        };
         if ends.iter().any(|it| it.last_stable_offset() < it.end()) {
             continue;
         }
         let builder = client.reader(topic).stop(Stop::End);
-        let Some(reader) = patiently(builder.build().await)? else { continue };
+        let Some(reader) = ok_if_transient(builder.build().await)? else { continue };
         return read_to_end(reader).await;
     }
 }

@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use ottla_client::Client;
 use tokio::time::sleep;
 
-use super::{GLANCE, Notes};
+use super::{POLL_INTERVAL, Shared};
 use crate::cluster::events;
 
 pub(super) const NAME: &str = "the upgrade";
@@ -22,12 +22,12 @@ pub(in crate::cluster) enum Finalization {
 }
 
 /// Returns once the upgrade is final. A node that met a record past its release would have failed.
-pub(super) async fn run(notes: &Notes, client: &Client) -> Result<()> {
+pub(super) async fn run(shared: &Shared, client: &Client) -> Result<()> {
     let admin = client.admin();
     let level = ottla_broker::Build::next().release.levels.end().get().cast_signed();
     loop {
-        sleep(GLANCE).await;
-        if notes.borrow().finalization == Finalization::Forbidden {
+        sleep(POLL_INTERVAL).await;
+        if shared.borrow().finalization == Finalization::Forbidden {
             continue;
         }
         match admin.finalize_upgrade(level).await {
@@ -36,17 +36,17 @@ pub(super) async fn run(notes: &Notes, client: &Client) -> Result<()> {
                 if !error.is_retriable() && !error.maybe_written() {
                     events::REFUSED_FINALIZATIONS.count();
                 }
-                notes.borrow_mut().last_error = error.to_string();
+                shared.borrow_mut().last_error = error.to_string();
             }
         }
     }
-    let is_due = notes.borrow().finalization == Finalization::Due;
+    let is_due = shared.borrow().finalization == Finalization::Due;
     ensure!(is_due, "the upgrade was finalized while a node ran the earlier release");
     events::FINALIZATIONS.count();
     while !admin.upgrade_status().await.is_ok_and(|status| {
         status.format_level() == level && status.nodes_to_upgrade().next().is_none()
     }) {
-        sleep(GLANCE).await;
+        sleep(POLL_INTERVAL).await;
     }
     Ok(())
 }

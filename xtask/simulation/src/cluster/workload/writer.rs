@@ -11,7 +11,7 @@ use rand::RngExt;
 use rand::rngs::StdRng;
 use tokio::time::sleep;
 
-use super::{Act, Notes};
+use super::{Phase, Shared};
 use crate::cluster::events;
 use crate::{Outcome, Value};
 
@@ -19,7 +19,7 @@ use crate::{Outcome, Value};
 pub(super) const ENDLESS: Duration = Duration::from_secs(60);
 
 pub(super) struct Writer<'a> {
-    pub(super) notes: &'a Notes,
+    pub(super) shared: &'a Shared,
     pub(super) client: &'a Client,
     pub(super) id: u32,
     pub(super) partitions: i32,
@@ -35,7 +35,7 @@ impl Writer<'_> {
         make: impl Fn(Value, &mut StdRng) -> Record<'static>,
         note: impl Fn(Value, Outcome),
     ) -> Result<()> {
-        let Self { notes, client, id, partitions, delivery_timeout } = self;
+        let Self { shared, client, id, partitions, delivery_timeout } = self;
         let builder = client.producer().delivery_timeout(delivery_timeout).create_topics(false);
         let (producer, note) = (builder.build().await?, &note);
         let (mut deliveries, mut unproven) =
@@ -46,7 +46,7 @@ impl Writer<'_> {
                 unproven.retain(|&partition| Some(partition) != proven);
             }
             let (value, is_recovering) =
-                (Value { writer: id, number }, notes.borrow().act == Act::Recovering);
+                (Value { writer: id, number }, shared.borrow().phase == Phase::Recovering);
             if unproven.is_empty() {
                 break;
             }
@@ -54,7 +54,7 @@ impl Writer<'_> {
             note(value, Outcome::Unknown);
             deliveries.push(async move {
                 let receipt = delivery.await;
-                note(value, outcome_of(notes, &receipt));
+                note(value, outcome_of(shared, &receipt));
                 receipt.ok().filter(|_| is_recovering).map(|receipt| receipt.partition())
             });
         }
@@ -63,7 +63,7 @@ impl Writer<'_> {
     }
 }
 
-pub(super) fn outcome_of(notes: &Notes, receipt: &Result<RecordMetadata, Error>) -> Outcome {
+pub(super) fn outcome_of(shared: &Shared, receipt: &Result<RecordMetadata, Error>) -> Outcome {
     let error = match receipt {
         Ok(it) => return Outcome::Acknowledged { partition: it.partition(), offset: it.offset() },
         Err(error) => error,
@@ -71,6 +71,6 @@ pub(super) fn outcome_of(notes: &Notes, receipt: &Result<RecordMetadata, Error>)
     if error.kind() == ErrorKind::InvalidRecord {
         events::REFUSED_TIMESTAMPS.count();
     }
-    notes.borrow_mut().last_error = error.to_string();
+    shared.borrow_mut().last_error = error.to_string();
     if error.maybe_written() { Outcome::Unknown } else { Outcome::Failed }
 }

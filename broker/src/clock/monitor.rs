@@ -31,7 +31,7 @@ const MAX_ROUND_TRIP: Duration = Duration::from_secs(2);
 /// No working clock is outside this range, and no sum of times within it overflows.
 const PLAUSIBLE_MS: std::ops::Range<i64> = 0..1 << 60;
 
-struct Keeper {
+struct ClockMonitor {
     clock: Clock,
     peers: Peers,
     /// The voters other than this node.
@@ -57,7 +57,7 @@ impl Clock {
         let count = others.len() + usize::from(includes_self);
         let clock = Self::new(host.clone(), Voters { count, includes_self });
         let has_compared = Arc::new(SetOnce::new());
-        let keeper = Keeper {
+        let monitor = ClockMonitor {
             clock: clock.clone(),
             peers: peers.clone(),
             home: others.is_empty().then_some(home),
@@ -65,15 +65,15 @@ impl Clock {
             pool: pool.clone(),
             has_compared: has_compared.clone(),
         };
-        keeper.recall().await;
-        keeper.update(|_, _| {});
-        let thread = host.spawn("clock", keeper.run())?;
+        monitor.recall().await;
+        monitor.update(|_, _| {});
+        let thread = host.spawn("clock", monitor.run())?;
         let _the_keeper_logs_a_failure = timeout(MAX_ROUND_TRIP, has_compared.wait()).await;
         Ok((clock, thread))
     }
 }
 
-impl Keeper {
+impl ClockMonitor {
     async fn run(self) {
         let comparing = join_all(self.others.iter().map(|&voter| self.compare_with(voter)));
         tokio::select! {
