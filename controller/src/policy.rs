@@ -11,7 +11,8 @@ impl Image {
     ///
     /// A leader that used a lower value would commit records that the eligible replicas lack.
     pub fn min_isr(&self, topic: &Topic) -> usize {
-        let set = self.setting(topic, MIN_ISR).and_then(|text| text.parse().ok());
+        // A value that only a newer release can read asks for all replicas, and never for too few.
+        let set = self.setting(topic, MIN_ISR).map(|text| text.parse().unwrap_or(usize::MAX));
         set.unwrap_or_else(|| self.registered_defaults().0).max(1)
     }
 
@@ -31,6 +32,7 @@ impl Image {
 
     fn setting<'a>(&'a self, topic: &'a Topic, name: &str) -> Option<&'a str> {
         let text = topic.settings.get(name).or_else(|| self.cluster_settings().get(name));
-        text.map(|text| text.trim())
+        // As Java trims, and so as the broker did when it checked the value.
+        text.map(|text| text.trim_matches(|char| char <= ' '))
     }
 }

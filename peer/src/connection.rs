@@ -74,7 +74,8 @@ impl Connection {
 
     /// Sends `call` and waits for its reply.
     ///
-    /// If none has come `timeout` after the call was sent, the connection counts as broken and is
+    /// If none has come `timeout` after the call was sent, or after the last part of a large reply
+    /// arrived, the connection counts as broken and is
     /// closed, whether or not the caller still waits. So `timeout` should exceed the time after
     /// which the handler gives up. A call that is cancelled may still take effect.
     ///
@@ -197,10 +198,26 @@ struct Pending {
 #[derive(Default)]
 struct State {
     last_id: u32,
-    /// By correlation id, each with its deadline.
-    calls: BTreeMap<u32, (Caller, Instant)>,
+    /// By correlation id.
+    calls: BTreeMap<u32, (Caller, Deadline)>,
+    /// When a part of a large reply last arrived.
+    progress_at: Option<Instant>,
     /// When the deadlines are next looked at. Most calls leave it alone, since moving a timer costs.
     next_check: Option<Instant>,
+}
+
+#[derive(Clone, Copy)]
+struct Deadline {
+    sent_at: Instant,
+    timeout: Duration,
+}
+
+impl Deadline {
+    /// It counts from the last progress, or a reply that takes a slow link longer than the timeout
+    /// would be asked for again and again, and never arrive.
+    fn at(self, progress_at: Option<Instant>) -> Instant {
+        progress_at.map_or(self.sent_at, |it| it.max(self.sent_at)) + self.timeout
+    }
 }
 
 impl Pending {
@@ -218,13 +235,13 @@ impl Pending {
             }
             let Request { frame, timeout, caller, .. } = request;
             let timeout = timeout + Duration::from_millis((frame.len() / BYTES_PER_MS) as u64);
-            let deadline = Instant::now() + timeout;
+            let deadline = Deadline { sent_at: Instant::now(), timeout };
             let id = caller.map_or(NO_REPLY, |caller| self.add(caller, deadline));
             let write = async {
                 writer.write_all(&frame.with_id(id)).await?;
                 writer.flush().await
             };
-            timeout_at(deadline, write).await??;
+            timeout_at(deadline.at(None), write).await??;
         }
         Err(io::Error::other("nobody uses the connection"))
     }
@@ -232,7 +249,7 @@ impl Pending {
     async fn read_replies(&self, reader: impl AsyncRead + Unpin) -> io::Result<Infallible> {
         let mut frames = FrameReader::new(reader);
         loop {
-            let mut frame = frames.next().await?;
+            let mut frame = frames.next(|| self.lock().progress_at = Some(Instant::now())).await?;
             let call = frame.try_get_u32().ok().and_then(|id| self.lock().calls.remove(&id));
             let (caller, _) =
                 call.ok_or_else(|| invalid("it answered a call that was not made"))?;
@@ -244,7 +261,8 @@ impl Pending {
         loop {
             let earliest = {
                 let mut state = self.lock();
-                state.next_check = state.calls.values().map(|&(_, deadline)| deadline).min();
+                let deadlines = state.calls.values().map(|(_, it)| it.at(state.progress_at));
+                state.next_check = deadlines.min();
                 state.next_check
             };
             match earliest {
@@ -262,12 +280,12 @@ impl Pending {
     }
 
     /// Returns the call's correlation id.
-    fn add(&self, caller: Caller, deadline: Instant) -> u32 {
+    fn add(&self, caller: Caller, deadline: Deadline) -> u32 {
         let mut state = self.lock();
         let id = state.last_id.checked_add(1).unwrap_or(NO_REPLY + 1);
         state.last_id = id;
         state.calls.insert(id, (caller, deadline));
-        if state.next_check.is_none_or(|next_check| deadline < next_check) {
+        if state.next_check.is_none_or(|next_check| deadline.at(None) < next_check) {
             self.has_earlier_deadline.notify_one();
         }
         id

@@ -47,8 +47,9 @@ impl<R: AsyncRead + Unpin> FrameReader<R> {
         Self { reader, buffer: BytesMut::new(), buffer_used_at: Instant::now() }
     }
 
-    /// If cancelled, the reader is of no further use.
-    pub(crate) async fn next(&mut self) -> io::Result<Bytes> {
+    /// Calls `on_progress` for each part of a large frame. If cancelled, the reader is of no further
+    /// use.
+    pub(crate) async fn next(&mut self, on_progress: impl Fn()) -> io::Result<Bytes> {
         let len = self.reader.read_u32().await.map_err(name_the_end)? as usize;
         if len <= SMALL_FRAME_BYTES {
             if self.buffer_used_at.elapsed() > KEEP_BUFFER_FOR {
@@ -66,6 +67,7 @@ impl<R: AsyncRead + Unpin> FrameReader<R> {
             if self.reader.read_buf(&mut (&mut self.buffer).limit(missing)).await? == 0 {
                 return Err(name_the_end(io::ErrorKind::UnexpectedEof.into()));
             }
+            on_progress();
         }
         self.buffer_used_at = Instant::now();
         Ok(self.buffer.split().freeze())

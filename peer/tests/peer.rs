@@ -13,6 +13,7 @@ use ottla_peer::{
     Versions,
 };
 use serde::{Deserialize, Serialize};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::{Instant, sleep, timeout};
 
 const SERVER: NodeId = NodeId::new(2);
@@ -177,6 +178,37 @@ fn a_silent_connection_is_replaced_though_every_caller_left_early() {
 
         assert_eq!(timeout(SECOND / 2, channel.call(&Sleep(1), SECOND)).await.unwrap().unwrap(), 1);
     });
+}
+
+/// Passes the server's bytes on at 100 KB a second.
+async fn slow_link() -> turmoil::Result {
+    let listener = turmoil::net::TcpListener::bind("0.0.0.0:9093").await?;
+    let (mut from_client, mut to_client) = listener.accept().await?.0.into_split();
+    let server = turmoil::net::TcpStream::connect("behind:9093").await?;
+    let (mut from_server, mut to_server) = server.into_split();
+    tokio::spawn(async move { tokio::io::copy(&mut from_client, &mut to_server).await });
+    let mut buffer = [0; 10_000];
+    while let len @ 1.. = from_server.read(&mut buffer).await? {
+        to_client.write_all(&buffer[..len]).await?;
+        sleep(SECOND / 10).await;
+    }
+    Ok(())
+}
+
+#[test]
+fn a_reply_that_keeps_arriving_may_take_longer_than_the_timeout() {
+    let mut sim = turmoil::Builder::new().max_message_latency(SECOND / 100).build();
+    sim.host("behind", || serve(OLD));
+    sim.host("server", slow_link);
+    sim.client("client", async {
+        sleep(SECOND / 10).await;
+        let (connection, began) =
+            (Connection::open(&peers(1, OLD), SERVER, Lane::Data), Instant::now());
+        let ((), payload) = connection.call_with_payload(&Read(400_000), SECOND).await?;
+        assert!(payload.len() == 400_000 && began.elapsed() > 3 * SECOND);
+        Ok(())
+    });
+    sim.run().unwrap();
 }
 
 #[test]

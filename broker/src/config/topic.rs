@@ -15,12 +15,13 @@ use super::{ConfigError, Levels, is_internal, table};
 /// The settings that keep records from being deleted. While any of them is unreadable, this node
 /// applies neither retention nor compaction to the topic: a lower level's value, or the default,
 /// could delete what the unreadable one would keep.
-const PROTECT_RECORDS: [&Spec; 5] = [
+const PROTECT_RECORDS: [&Spec; 6] = [
     table::CLEANUP_POLICY.spec(),
     table::RETENTION_MS.spec(),
     table::RETENTION_BYTES.spec(),
     table::TOMBSTONE_RETENTION.spec(),
     table::MIN_COMPACTION_LAG.spec(),
+    table::TIMESTAMP_TYPE.spec(),
 ];
 
 /// What a topic's partitions need to know. `min.insync.replicas` is not here: all nodes must agree

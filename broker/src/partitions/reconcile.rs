@@ -210,8 +210,9 @@ impl Reconciler {
             for Opened { metadata, index, slot } in opened {
                 match &slot {
                     Slot::Open(partition) => {
-                        configure(partition, &topic.config);
+                        // First, since a change may ask upkeep for a checkpoint of the partition.
                         partition.data_dir.add_partition(partition);
+                        configure(partition, &topic.config);
                     }
                     Slot::Offline { may_recover: true } => self.retry_later(id, index),
                     _ => {}

@@ -15,7 +15,7 @@ use ottla_replication::fetch::FetcherId;
 pub(super) struct FollowerConnections {
     accepted: AtomicU64,
     /// By the follower and the number of its fetcher.
-    newest: Mutex<BTreeMap<(NodeId, u16), Age>>,
+    newest: Mutex<BTreeMap<(NodeId, u32), Age>>,
 }
 
 /// A greater one is newer.
@@ -38,7 +38,7 @@ impl FollowerConnections {
         FollowerConnection { all: self.clone(), number }
     }
 
-    fn lock(&self) -> MutexGuard<'_, BTreeMap<(NodeId, u16), Age>> {
+    fn lock(&self) -> MutexGuard<'_, BTreeMap<(NodeId, u32), Age>> {
         self.newest.lock().expect("no panic while the connections are held")
     }
 }

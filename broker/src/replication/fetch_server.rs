@@ -219,7 +219,7 @@ mod tests {
     use super::*;
     use crate::clock::Clock;
 
-    fn is_served(stream: &mut TcpStream, node: i32, number: u16) -> bool {
+    fn is_served(stream: &mut TcpStream, node: i32, number: u32) -> bool {
         let fetcher =
             FetcherId { node: NodeId::new(node), broker_epoch: BrokerEpoch::new(5), number };
         let limits = FetchLimits { max_wait_ms: 0, max_bytes: 1, partition_max_bytes: 1 };

@@ -31,7 +31,13 @@ pub(super) struct FetcherContext {
     peers: Peers,
     broker_epoch: BrokerEpoch,
     /// For each data directory, in the order of `log.dirs`.
-    disk_jobs: Vec<Semaphore>,
+    disk_jobs: Vec<DiskJobs>,
+}
+
+/// Apart, since writes with acks=all wait for a truncation, and nothing waits for a removal.
+struct DiskJobs {
+    truncations: Semaphore,
+    removals: Semaphore,
 }
 
 /// How the manager steers a fetcher.
@@ -76,14 +82,18 @@ impl FetcherContext {
         peers: Peers,
         broker_epoch: BrokerEpoch,
     ) -> Self {
-        let disk_jobs = partitions.data_dirs().iter().map(|_| Semaphore::new(MAX_DISK_JOBS));
+        let disk_jobs = partitions.data_dirs().iter().map(|_| DiskJobs {
+            truncations: Semaphore::new(MAX_DISK_JOBS),
+            removals: Semaphore::new(MAX_DISK_JOBS),
+        });
         Self { disk_jobs: disk_jobs.collect(), partitions, config, peers, broker_epoch }
     }
 
-    fn disk_jobs_of(&self, partition: &Partition) -> &Semaphore {
-        let mut all = self.partitions.data_dirs().iter().zip(&self.disk_jobs);
-        let own = all.find(|(data_dir, _)| Arc::ptr_eq(data_dir, partition.data_dir()));
-        own.expect("a partition is in one of the node's directories").1
+    /// The place in `log.dirs` of the partition's data directory.
+    pub(super) fn directory_of(&self, partition: &Partition) -> usize {
+        let mut all = self.partitions.data_dirs().iter();
+        let own = all.position(|data_dir| Arc::ptr_eq(data_dir, partition.data_dir()));
+        own.expect("a partition is in one of the node's directories")
     }
 }
 
@@ -110,7 +120,7 @@ impl ReplicaFetcher {
         context: Arc<FetcherContext>,
         control: Arc<FetcherControl>,
         leader: NodeId,
-        number: u16,
+        number: u32,
     ) -> Self {
         let config = &context.config;
         let id = FetcherId { node: config.node_id, broker_epoch: context.broker_epoch, number };
@@ -250,7 +260,9 @@ async fn run_job(
     partition: Arc<Partition>,
     truncation: Option<Truncation>,
 ) -> PartitionId {
-    let (id, turn) = (partition.id(), context.disk_jobs_of(&partition).acquire().await);
+    let jobs = &context.disk_jobs[context.directory_of(&partition)];
+    let turns = if truncation.is_some() { &jobs.truncations } else { &jobs.removals };
+    let (id, turn) = (partition.id(), turns.acquire().await);
     let outcome = match truncation {
         Some(truncation) => {
             let (truncated, partitions) = (partition.clone(), context.partitions.clone());

@@ -1,8 +1,9 @@
 //! Shares the partitions that this node follows out among threads, and on each among connections.
 //!
-//! A thread has up to two connections to each leader. One is for replicas in the ISR, which writes
-//! with acks=all wait for. The other is for replicas that are catching up, whose large and cold
-//! reads would delay those.
+//! For each data directory, a thread has up to two connections to each leader. One is for replicas in
+//! the ISR, which writes with acks=all wait for. The other is for replicas that are catching up,
+//! whose large and cold reads would delay those. A fetcher waits while its disk rolls a segment, so
+//! directories share none: one that hangs would stop the copying to all.
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
@@ -39,6 +40,8 @@ struct FetcherManager {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Route {
     leader: NodeId,
+    /// Its place in `log.dirs`.
+    directory: usize,
     is_catching_up: bool,
 }
 
@@ -143,7 +146,7 @@ impl FetcherManager {
     fn reroute(&mut self, image: &Image, id: PartitionId, topic: Option<&HostedTopic>) {
         let wanted = topic.and_then(|topic| {
             let partition = topic.partition(id.index).ok()?;
-            Some((self.route_of(topic, id.index as usize)?, partition, topic))
+            Some((self.route_of(topic, partition)?, partition, topic))
         });
         if let Some(((route, partition), (wanted_route, wanted, _))) =
             self.routes.get(&id).zip(wanted)
@@ -167,19 +170,24 @@ impl FetcherManager {
     }
 
     /// `None` if this node does not follow the partition, or does so on another thread.
-    fn route_of(&self, topic: &HostedTopic, index: usize) -> Option<Route> {
+    fn route_of(&self, topic: &HostedTopic, partition: &Partition) -> Option<Route> {
+        let index = partition.id().index as usize;
         let (assigned, node) = (&topic.metadata().partitions()[index], self.context.config.node_id);
         let leader = assigned.leader().filter(|&leader| leader != node)?;
         let thread =
             thread_of(topic.id(), index, assigned.replication_factor(), leader, self.threads);
-        (thread == self.thread)
-            .then(|| Route { leader, is_catching_up: !assigned.isr().contains(&node) })
+        (thread == self.thread).then(|| Route {
+            leader,
+            directory: self.context.directory_of(partition),
+            is_catching_up: !assigned.isr().contains(&node),
+        })
     }
 
     fn fetcher(&mut self, image: &Image, route: Route) -> &mut Running {
         self.fetchers.entry(route).or_insert_with(|| {
             let control = Arc::<FetcherControl>::default();
-            let number = 2 * self.thread as u16 + u16::from(route.is_catching_up);
+            let number = 2 * (route.directory * self.threads + self.thread) as u32
+                + u32::from(route.is_catching_up);
             let fetcher =
                 ReplicaFetcher::new(self.context.clone(), control.clone(), route.leader, number);
             let ends = Ends::of(image, route.leader, self.context.config.node_id);

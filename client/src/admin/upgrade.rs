@@ -29,8 +29,10 @@ impl Admin {
     /// [`Unsupported`](crate::ErrorKind::Unsupported) from Apache Kafka, and from Ottla 0.1.
     pub async fn upgrade_status(&self) -> Result<UpgradeStatus> {
         let attempt = || async {
-            let (reply, from) = self.try_at_controller(&DescribeReleasesRequest {}).await?;
-            check_code(reply.error_code, None, &from)?;
+            let connection = self.client.any_connection().await?;
+            let reply = connection.call(&DescribeReleasesRequest {});
+            let reply = self.client.with_short_timeout(&connection, reply).await?;
+            check_code(reply.error_code, None, connection.endpoint())?;
             let nodes = reply.nodes.into_iter().map(NodeRelease).collect();
             Ok(UpgradeStatus { format_level: reply.format_level, nodes })
         };

@@ -312,3 +312,13 @@ fn an_abandoned_log_stays_out_until_its_broker_reports_it() {
     cluster.propose(&[1, 2]);
     assert_eq!(cluster.state(), "2 / 12 / - / -");
 }
+
+#[test]
+fn a_min_isr_that_cannot_be_read_asks_for_every_replica() {
+    let mut cluster = Cluster::with_partition(&[1, 2, 3]);
+    for (text, wanted) in [("2\0", 2), ("majority", 3)] {
+        cluster.set(Scope::Topic("t".into()), MIN_ISR, text);
+        let min_isr = cluster.image.min_isr(cluster.image.topic("t").unwrap());
+        assert_eq!(cluster.partition().effective_min_isr(min_isr), wanted, "{text:?}");
+    }
+}

@@ -181,7 +181,7 @@ pub struct TopicFilter(pub std::sync::Arc<dyn Fn(&str) -> bool + Send + Sync>);
 
 impl std::fmt::Debug for TopicFilter {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("Sight")
+        f.write_str("TopicFilter")
     }
 }
 

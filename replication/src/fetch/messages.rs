@@ -24,7 +24,7 @@ pub struct FetcherId {
     /// That of the follower's process.
     pub broker_epoch: BrokerEpoch,
     /// Tells apart the connections that one follower keeps to one leader.
-    pub number: u16,
+    pub number: u32,
 }
 
 /// How long a fetch may wait, and how much it may bring.

@@ -1,6 +1,6 @@
 //! Keeps writes out of the space that is reserved for the metadata log.
 //!
-//! A measurement lets writers use half of what is free above the reserve. Upkeep measures again
+//! A measurement lets writers use a part of what is free above the reserve. Upkeep measures again
 //! after each 32 MiB while they go on, so a writer waits for `statvfs` only on a disk that is
 //! nearly full.
 
@@ -13,6 +13,9 @@ use crate::partitions::PartitionError;
 
 /// Free space is measured again after this many bytes, since others may be filling the disk too.
 const MEASURE_EVERY_BYTES: i64 = 32 << 20;
+/// Writers may overdraw by one part in this many of what they could be granted. Several data
+/// directories may be on one file system, and each counts on the same free bytes.
+const OVERDRAFT_PARTS: i64 = 16;
 
 /// How full a write may leave the disk.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -150,7 +153,8 @@ impl DataDir {
         let granted = (free.saturating_sub(reserve_bytes.saturating_add(bytes)) / 2) as i64;
         // The measurement may not have seen what was claimed while it was made.
         let granted = (granted - (unspent_before - unspent())).max(0);
-        overdraft.store((granted - MEASURE_EVERY_BYTES).max(0), Ordering::Relaxed);
+        overdraft
+            .store((granted - MEASURE_EVERY_BYTES).max(0) / OVERDRAFT_PARTS, Ordering::Relaxed);
         allowance.store(granted.min(MEASURE_EVERY_BYTES), Ordering::Relaxed);
         Ok(free)
     }

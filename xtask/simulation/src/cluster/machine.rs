@@ -191,7 +191,10 @@ impl Shared {
 
     fn config(&self) -> turmoil::Result<Config> {
         let peers = Vec::from_iter((1..=NODES).map(|id| format!("{id}@{}:9093", host_name(id))));
+        let threads = self.random.borrow_mut().random_range(1..=2).to_string();
         let builder = Config::builder()
+            .set("num.replica.fetchers", &threads)
+            .set("transaction.coordinator.threads", &threads)
             .node_id(self.id as i32)
             .data_dir(DATA)
             .listen("0.0.0.0:9092")

@@ -61,6 +61,24 @@ fn a_hung_directory_delays_neither_a_failover_nor_the_logs_of_another_directory(
 }
 
 #[test]
+fn a_follower_with_one_hung_directory_goes_on_copying_to_the_other() {
+    simulate(&[("log.dirs", "/a,/b"), ("log.segment.bytes", "1048576")], async |fleet| {
+        create_on(1, "t", 2, &[1, 2]).await;
+        let mut client = led_by(1, &[1, 2]).await;
+        for index in 0..2 {
+            client.produce("t", index, batch(&"x".repeat(600_000))).await.unwrap();
+        }
+        fleet.set_job_time(2, "dir1-write", HUNG);
+
+        // The follower's second partition has to roll, and its directory never does that.
+        let mut other = connect(1).await;
+        assert!(timeout(SECOND, other.produce("t", 1, batch(&"x".repeat(600_000)))).await.is_err());
+
+        assert_eq!(within(SECOND / 2, client.produce("t", 0, batch("a"))).await, Ok(1));
+    });
+}
+
+#[test]
 fn a_large_topic_holds_up_no_other_and_is_usable_once_its_creation_returns() {
     simulate(&[], async |fleet| {
         create(1, &[1, 2, 3], &[]).await.produce("t", 0, batch("a")).await.unwrap();
