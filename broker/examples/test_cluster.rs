@@ -1,4 +1,5 @@
-//! Three nodes in one process lose their controller: `cargo run -p ottla-broker --example test_cluster`
+//! Three nodes in one process lose their controller: `cargo run -p ottla-broker --example
+//! test_cluster`
 
 use ottla_broker::{Cluster, ClusterError};
 

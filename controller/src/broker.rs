@@ -55,7 +55,8 @@ impl Broker {
         self.epoch
     }
 
-    /// Whether it has yet to catch up after its start, or has gone silent. Clients are not told of it.
+    /// Whether it has yet to catch up after its start, or has gone silent. Clients are not told of
+    /// it.
     pub fn is_fenced(&self) -> bool {
         self.state.is_fenced
     }

@@ -1,6 +1,7 @@
 //! Broker heartbeats, and who is fenced for the lack of them. Pure: the caller supplies the time.
 //!
-//! Sessions are the Raft leader's own knowledge, and are in no log. A new leader starts them afresh.
+//! Sessions are the Raft leader's own knowledge, and are in no log. A new leader starts them
+//! afresh.
 
 use std::collections::BTreeMap;
 use std::fmt;

@@ -9,8 +9,9 @@ use crate::DirectoryId;
 /// Where a partition is kept, and who leads it.
 ///
 /// Three sets that never overlap say who may lead. The ISR and the ELR each hold
-/// every committed record. The last known ELR did, until something may have cost its members part of their logs.
-/// The last two are empty whenever the ISR is large enough for the high watermark to move.
+/// every committed record. The last known ELR did, until something may have cost its members part
+/// of their logs. The last two are empty whenever the ISR is large enough for the high watermark to
+/// move.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Partition {
     pub(crate) replicas: Arc<[NodeId]>,

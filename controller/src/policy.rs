@@ -7,7 +7,8 @@ const UNCLEAN_ELECTION: &str = "unclean.leader.election.enable";
 
 impl Image {
     /// The topic's `min.insync.replicas`: its own, else the cluster's, else the highest that any
-    /// broker was started with. See also [`effective_min_isr`](crate::Partition::effective_min_isr).
+    /// broker was started with. See also
+    /// [`effective_min_isr`](crate::Partition::effective_min_isr).
     ///
     /// A leader that used a lower value would commit records that the eligible replicas lack.
     pub fn min_isr(&self, topic: &Topic) -> usize {

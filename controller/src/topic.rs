@@ -38,7 +38,8 @@ impl Topic {
     }
 }
 
-/// Why one topic, partition or broker was left as it is. Each variant is one of Kafka's error codes.
+/// Why one topic, partition or broker was left as it is. Each variant is one of Kafka's error
+/// codes.
 ///
 /// The message is meant for the client. What it quotes of the request is escaped and cut short.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

@@ -1,4 +1,5 @@
-//! The calling end of one connection: a task that writes requests, and hands each reply to its caller.
+//! The calling end of one connection: a task that writes requests, and hands each reply to its
+//! caller.
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
@@ -202,7 +203,8 @@ struct State {
     calls: BTreeMap<u32, (Caller, Deadline)>,
     /// When a part of a large reply last arrived.
     progress_at: Option<Instant>,
-    /// When the deadlines are next looked at. Most calls leave it alone, since moving a timer costs.
+    /// When the deadlines are next looked at. Most calls leave it alone, since moving a timer
+    /// costs.
     next_check: Option<Instant>,
 }
 

@@ -47,8 +47,8 @@ impl<R: AsyncRead + Unpin> FrameReader<R> {
         Self { reader, buffer: BytesMut::new(), buffer_used_at: Instant::now() }
     }
 
-    /// Calls `on_progress` for each part of a large frame. If cancelled, the reader is of no further
-    /// use.
+    /// Calls `on_progress` for each part of a large frame. If cancelled, the reader is of no
+    /// further use.
     pub(crate) async fn next(&mut self, on_progress: impl Fn()) -> io::Result<Bytes> {
         let len = self.reader.read_u32().await.map_err(name_the_end)? as usize;
         if len <= SMALL_FRAME_BYTES {

@@ -56,7 +56,8 @@ struct State {
     is_founded: bool,
     /// What the metadata says.
     registered: BTreeMap<NodeId, HostPort>,
-    /// What nodes with a session told the controller. A node must be reached before it can register.
+    /// What nodes with a session told the controller. A node must be reached before it can
+    /// register.
     announced: BTreeMap<NodeId, HostPort>,
     /// When the last connection began, for each node that refused it.
     refused: BTreeMap<NodeId, Instant>,
@@ -150,8 +151,8 @@ impl Peers {
         self.address_for(node, None)
     }
 
-    /// Opens a connection to `node`, if it is that node and of this cluster. Also gives the protocol
-    /// version.
+    /// Opens a connection to `node`, if it is that node and of this cluster. Also gives the
+    /// protocol version.
     pub(crate) async fn connect(&self, node: NodeId, lane: Lane) -> io::Result<(Stream, u16)> {
         let (stream, other) = self.greet(node, Some(lane)).await?;
         let version = self.0.versions.negotiate(other.versions).expect("the greeting checks that");

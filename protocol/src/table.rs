@@ -24,8 +24,8 @@
 //!
 //! Fields come in wire order, and tags in rising order. To add an API, write its table in a file
 //! under `apis/` and list it in `apis/mod.rs`. The tests, and the comparison with Kafka's own
-//! schemas in `cargo xtask conformance`, find it there; `tests/protocol/oracle.rs` asks for one line
-//! more.
+//! schemas in `cargo xtask conformance`, find it there; `tests/protocol/oracle.rs` asks for one
+//! line more.
 
 use std::fmt::Debug;
 use std::ops::RangeInclusive;

@@ -1,5 +1,5 @@
-//! How many committed entries each voter has acknowledged. The leader state it, tells the others, and
-//! all store it. A voter that later starts with fewer has been restored from an older copy.
+//! How many committed entries each voter has acknowledged. The leader state it, tells the others,
+//! and all store it. A voter that later starts with fewer has been restored from an older copy.
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;

@@ -1,7 +1,7 @@
 //! The calls of the control lane.
 //!
-//! They are plain types, here and in [`format`](crate::format), and none is openraft's: their fields
-//! are the nodes' protocol, which must outlive an upgrade of that library.
+//! They are plain types, here and in [`format`](crate::format), and none is openraft's: their
+//! fields are the nodes' protocol, which must outlive an upgrade of that library.
 
 use openraft::raft::{AppendEntriesRequest, AppendEntriesResponse, VoteRequest, VoteResponse};
 use ottla_controller::{Heartbeat, PartitionUpdates};

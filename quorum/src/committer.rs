@@ -68,7 +68,8 @@ pub(crate) async fn propose(local: &RaftNode, proposal: Propose) -> ProposalOutc
     }
 }
 
-/// Decides a node's partition updates in the next batch. `None` if they may not have been committed.
+/// Decides a node's partition updates in the next batch. `None` if they may not have been
+/// committed.
 pub(crate) async fn update(local: &RaftNode, call: UpdatePartitions) -> Option<u64> {
     let (answer, answered) = oneshot::channel();
     local.committer.updates.send((call, answer)).await.ok()?;

@@ -1,7 +1,8 @@
-//! Controller election: when a voter becomes a candidate, and when the leader sends Raft heartbeats.
+//! Controller election: when a voter becomes a candidate, and when the leader sends Raft
+//! heartbeats.
 //!
-//! Openraft's own election timer is off: it cannot tell a leader that is gone from one that is slow,
-//! and its randomness would not come from the host.
+//! Openraft's own election timer is off: it cannot tell a leader that is gone from one that is
+//! slow, and its randomness would not come from the host.
 //!
 //! Every attempt starts with a pre-vote, so one that is mistaken disturbs nobody.
 

@@ -8,9 +8,9 @@ use ottla_ids::{ClusterId, NodeId};
 
 use ottla_network::HostPort;
 
-/// After [`QuorumError::TooLarge`], [`QuorumError::Refused`] and [`QuorumError::NoLeader`], a command
-/// has had no effect. After any other error it may or may not be committed. The quorum carries on
-/// after those three and [`QuorumError::Unknown`], and has otherwise stopped.
+/// After [`QuorumError::TooLarge`], [`QuorumError::Refused`] and [`QuorumError::NoLeader`], a
+/// command has had no effect. After any other error it may or may not be committed. The quorum
+/// carries on after those three and [`QuorumError::Unknown`], and has otherwise stopped.
 #[derive(Clone, Debug, thiserror::Error)]
 #[allow(missing_docs, reason = "each message says what its fields are")]
 pub enum QuorumError {

@@ -74,8 +74,8 @@ pub(crate) async fn watch_start(local: &RaftNode, expected: ClusterId) -> Quorum
     }
 }
 
-/// Resolves if another process runs as this node, where the settings or the metadata have it. One of
-/// the two was started on a copy of the other's files, and the one that came first stays.
+/// Resolves if another process runs as this node, where the settings or the metadata have it. One
+/// of the two was started on a copy of the other's files, and the one that came first stays.
 pub(crate) async fn find_duplicate(local: &RaftNode) -> QuorumError {
     let node = local.me.node;
     loop {

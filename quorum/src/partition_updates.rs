@@ -1,8 +1,8 @@
 //! Takes a node's ISR changes and log reports to the controller, as Kafka's AlterPartition does.
 //!
 //! They travel as commands and not as records, so they cannot be overtaken by another commit and
-//! have to be decided again. But a command that the network holds up could undo a later one. So each
-//! names the leader's term and has a sequence number, and the leader takes them only in order.
+//! have to be decided again. But a command that the network holds up could undo a later one. So
+//! each names the leader's term and has a sequence number, and the leader takes them only in order.
 
 use std::collections::BTreeMap;
 

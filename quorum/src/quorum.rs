@@ -150,7 +150,8 @@ impl Quorum {
         describe::ask_leader(&self.local).await
     }
 
-    /// The [`MetadataChange::position`] of the newest image. It covers every command that was answered.
+    /// The [`MetadataChange::position`] of the newest image. It covers every command that was
+    /// answered.
     pub fn position(&self) -> u64 {
         self.local.publisher.position()
     }
@@ -290,7 +291,8 @@ impl Quorum {
         Err(self.local.publisher.ended().await)
     }
 
-    /// Submits until a leader answers. Only for a command that does no harm if it takes effect twice.
+    /// Submits until a leader answers. Only for a command that does no harm if it takes effect
+    /// twice.
     pub async fn submit_until_answered<T: Send + 'static>(
         &self,
         decide: impl Fn(&Image) -> Decision<T> + Clone + Send + 'static,
@@ -303,7 +305,8 @@ impl Quorum {
         }
     }
 
-    /// Gives up on `work` when the quorum stops, or a controller could have been elected many times.
+    /// Gives up on `work` when the quorum stops, or a controller could have been elected many
+    /// times.
     async fn with_controller(&self, work: impl Future<Output = ()>) -> Result<(), QuorumError> {
         tokio::select! {
             biased;

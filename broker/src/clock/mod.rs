@@ -40,7 +40,8 @@ impl Clock {
         Self::new(host, Voters { count: 1, includes_self: true })
     }
 
-    /// Judges the wall clock as it is at this call, so a jump is never acted on before it is noticed.
+    /// Judges the wall clock as it is at this call, so a jump is never acted on before it is
+    /// noticed.
     pub(crate) fn read(&self) -> Time {
         self.0.evidence.load().judge(self.0.host.now_ms(), self.monotonic_ms())
     }

@@ -129,8 +129,10 @@ mod tests {
         image
     }
 
+    type Decide<'a> = &'a dyn Fn(&Image) -> Vec<Record>;
+
     /// Replays the records of `decisions` as one delta.
-    fn change(image: &mut Image, decisions: &[&dyn Fn(&Image) -> Vec<Record>]) -> TopicChanges {
+    fn change(image: &mut Image, decisions: &[Decide<'_>]) -> TopicChanges {
         let (before, mut delta) = (image.clone(), Delta::default());
         decisions.iter().for_each(|decide| image.replay(&decide(image), &mut delta).unwrap());
         TopicChanges::of(&delta, &before, image, OWN)

@@ -33,14 +33,16 @@ struct Identity {
     cluster: Option<ClusterId>,
     directory: DirectoryId,
     node: NodeId,
-    /// The directory that holds the node's metadata log. Without this, a start that lacked that directory
-    /// could found a second log.
+    /// The directory that holds the node's metadata log. Without this, a start that lacked that
+    /// directory could found a second log.
     home: DirectoryId,
 }
 
-/// Opens the directories and formats the new ones, unless any of them gives cause for doubt. Blocks.
+/// Opens the directories and formats the new ones, unless any of them gives cause for doubt.
+/// Blocks.
 ///
-/// A node that `is_alone` makes up its cluster's id. Any other is left to [`LockedDirs::enter`] one.
+/// A node that `is_alone` makes up its cluster's id. Any other is left to [`LockedDirs::enter`]
+/// one.
 pub(super) fn claim(
     host: &Host,
     disk: &Disk,

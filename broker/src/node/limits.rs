@@ -12,8 +12,8 @@ pub(super) struct Descriptors {
 
 impl Descriptors {
     /// Half for connections and a third for open logs, which also get what `max.connections` leaves
-    /// of that half. The rest is for runtimes, and for files that replies still hold after the cache
-    /// has let go of them.
+    /// of that half. The rest is for runtimes, and for files that replies still hold after the
+    /// cache has let go of them.
     pub(super) fn share(config: &Config) -> Self {
         let limit = rlimit::Resource::NOFILE.get_soft().unwrap_or(USUAL_LIMIT);
         let limit = limit.min(1 << 20) as usize;

@@ -86,16 +86,17 @@ enum Shutdown {
 }
 
 impl Node {
-    /// Binds the listeners, formats or recovers the data directories, and returns once the node serves.
+    /// Binds the listeners, formats or recovers the data directories, and returns once the node
+    /// serves.
     ///
     /// With peers, that waits for a majority of the voters, and for all of them the first time. It
     /// has no deadline. If cancelled, what had been started ends as on a drop, and the ports and
     /// directories may stay taken for a moment.
     ///
     /// # Errors
-    /// When a port is taken, or a directory is locked, belongs to another node or cluster, has a format
-    /// that this release does not read, or has lost its metadata. A damaged partition is no error:
-    /// it stays offline, and the log says why.
+    /// When a port is taken, or a directory is locked, belongs to another node or cluster, has a
+    /// format that this release does not read, or has lost its metadata. A damaged partition is no
+    /// error: it stays offline, and the log says why.
     pub async fn start(config: Config) -> Result<Self, NodeError> {
         Self::start_on(config, Host::real(), Disk::real(), Build::current()).await
     }
@@ -125,8 +126,8 @@ impl Node {
         Self::start_on(config, host, disk.disk(), build).await
     }
 
-    /// Stores a topic's setting without checking it, as a node of a newer release could. Outside the
-    /// API promise.
+    /// Stores a topic's setting without checking it, as a node of a newer release could. Outside
+    /// the API promise.
     #[cfg(feature = "sim")]
     #[doc(hidden)]
     pub async fn store_unchecked_setting(&self, topic: &str, name: &str, value: &str) {
@@ -177,7 +178,8 @@ impl Node {
         }
     }
 
-    /// Where each listener for clients is bound, in the order of the settings. There is at least one.
+    /// Where each listener for clients is bound, in the order of the settings. There is at least
+    /// one.
     pub fn addresses(&self) -> &[SocketAddr] {
         &self.addresses
     }
@@ -194,8 +196,8 @@ impl Node {
     }
 
     /// Hands the node's leaderships to its peers, if it has any. Then closes all connections, syncs
-    /// and checkpoints every log, and frees the ports and directories. If cancelled, the rest happens as
-    /// on a drop.
+    /// and checkpoints every log, and frees the ports and directories. If cancelled, the rest
+    /// happens as on a drop.
     ///
     /// # Errors
     /// When the node had failed, or a log could not be synced. It has stopped all the same.

@@ -13,7 +13,8 @@ use ottla_quorum::Quorum;
 
 const RELOAD_EVERY: Duration = Duration::from_secs(2);
 
-/// Creates the first user if there is none and the key of the decoys, and warns if nobody can authenticate.
+/// Creates the first user if there is none and the key of the decoys, and warns if nobody can
+/// authenticate.
 pub(super) async fn ensure_user(
     security: &Security,
     host: &Host,

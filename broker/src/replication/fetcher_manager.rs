@@ -1,7 +1,7 @@
 //! Shares the partitions that this node follows out among threads, and on each among connections.
 //!
-//! For each data directory, a thread has up to two connections to each leader. One is for replicas in
-//! the ISR, which writes with acks=all wait for. The other is for replicas that are catching up,
+//! For each data directory, a thread has up to two connections to each leader. One is for replicas
+//! in the ISR, which writes with acks=all wait for. The other is for replicas that are catching up,
 //! whose large and cold reads would delay those. A fetcher waits while its disk rolls a segment, so
 //! directories share none: one that hangs would stop the copying to all.
 

@@ -15,7 +15,8 @@ use crate::units::duration;
 
 #[derive(Debug, clap::Subcommand)]
 pub(crate) enum Command {
-    /// Show the controller and every node with its version, and which brokers can be reached from here
+    /// Show the controller and every node with its version, and which brokers can be reached from
+    /// here
     Describe,
     /// Check that every node is up, and every partition has a leader and all replicas in its ISR
     Health {

@@ -135,8 +135,8 @@ impl Image {
 
     /// Makes the changes in order, each whole or not at all. The reply has a result for each.
     ///
-    /// Refused are an entity with no part or with an address beside another, a name of over 1,024 bytes, and a new entity when
-    /// there are 100,000.
+    /// Refused are an entity with no part or with an address beside another, a name of over 1,024
+    /// bytes, and a new entity when there are 100,000.
     pub fn alter_quotas(&self, changes: &[QuotaChange]) -> Decision<Vec<Result<(), AccessError>>> {
         let (mut builder, mut records) = (self.quotas.clone(), Vec::new());
         let alter = |(entity, changes): &QuotaChange| {

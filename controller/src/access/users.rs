@@ -109,8 +109,8 @@ impl Image {
         self.alter_users_except(changes, |_, _| false)
     }
 
-    /// Like [`Self::alter_users`], but removes no credential of a user who `is_last_admin` among the
-    /// users that are left at that point.
+    /// Like [`Self::alter_users`], but removes no credential of a user who `is_last_admin` among
+    /// the users that are left at that point.
     pub fn alter_users_except(
         &self,
         changes: &[(String, UserChange)],

@@ -32,10 +32,11 @@ impl Image {
         })
     }
 
-    /// Raises the leader epochs of `node`'s partitions by some thousands, as a stopped quorum starts.
+    /// Raises the leader epochs of `node`'s partitions by some thousands, as a stopped quorum
+    /// starts.
     ///
-    /// Its metadata may be an older copy, and a broker that has yet to start may hold records of the
-    /// next epochs. Were those used again, its log would pass for a prefix of the new leader's.
+    /// Its metadata may be an older copy, and a broker that has yet to start may hold records of
+    /// the next epochs. Were those used again, its log would pass for a prefix of the new leader's.
     pub fn skip_leader_epochs(&self, node: NodeId, random: u16) -> Decision<()> {
         let (skipped, mut change_set) = (4096 + i32::from(random % 4096), ChangeSet::new(self));
         change_set.revise_replicas_on(node, |PartitionChangeBuilder { partition, .. }| {
@@ -48,7 +49,8 @@ impl Image {
         change_set.decide(())
     }
 
-    /// Lets a broker that has caught up with the metadata lead and join ISRs, unless it is stopping.
+    /// Lets a broker that has caught up with the metadata lead and join ISRs, unless it is
+    /// stopping.
     ///
     /// The reply is whether `epoch` is the broker's latest. If not, nothing changes.
     pub fn unfence_broker(&self, node: NodeId, epoch: BrokerEpoch) -> Decision<bool> {

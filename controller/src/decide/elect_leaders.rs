@@ -124,7 +124,8 @@ impl PartitionChangeBuilder<'_, '_> {
         replicas.find(|&node| nodes.contains(&node) && self.is_usable(node))
     }
 
-    /// Any member of the last known ELR may be the only one that kept its tail, so every one must have been heard.
+    /// Any member of the last known ELR may be the only one that kept its tail, so every one must
+    /// have been heard.
     fn longest_log(&self) -> Option<NodeId> {
         let last_known_elr = &self.partition.last_known_elr;
         let all_heard =
@@ -143,8 +144,8 @@ impl PartitionChangeBuilder<'_, '_> {
         if self.policy.allows_unclean && !is_imminent { self.best_guess() } else { None }
     }
 
-    /// A member of the last known ELR before another replica, that before one which a move is still filling, and that
-    /// before one which must start from nothing.
+    /// A member of the last known ELR before another replica, that before one which a move is still
+    /// filling, and that before one which must start from nothing.
     fn best_guess(&self) -> Option<NodeId> {
         let can_restart = |node| {
             let broker = self.image.broker(node);

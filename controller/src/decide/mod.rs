@@ -47,7 +47,8 @@ impl<T> Decision<T> {
         self
     }
 
-    /// Adds what `next` decides on the image that this decision leaves. This one was made on `image`.
+    /// Adds what `next` decides on the image that this decision leaves. This one was made on
+    /// `image`.
     pub fn then(mut self, image: &Image, next: impl FnOnce(&Image) -> Decision<()>) -> Self {
         let mut image = image.clone();
         // Otherwise the caller's own replay will fail, and say why.

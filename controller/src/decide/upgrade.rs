@@ -43,7 +43,8 @@ impl Image {
     }
 
     /// Migrates a cluster of Ottla 0.1, all of whose nodes have been stopped, and says whether this
-    /// was one. It is one record, so a crash leaves all of it or none, and 0.1 refuses what follows.
+    /// was one. It is one record, so a crash leaves all of it or none, and 0.1 refuses what
+    /// follows.
     pub fn migrate_first_level(&self) -> Decision<bool> {
         let is_first = self.format_level() == FormatLevel::FIRST;
         let record = is_first.then(|| raise_to(FormatLevel::FIRST_ROLLING));

@@ -1,8 +1,8 @@
 //! The records of the metadata log, and their bytes.
 //!
 //! The encoding is postcard's, which writes neither names nor tags, so the order of the variants
-//! and fields in this module is the format. The types here hold only plain values, so that no change
-//! elsewhere can alter the bytes.
+//! and fields in this module is the format. The types here hold only plain values, so that no
+//! change elsewhere can alter the bytes.
 //!
 //! # Extending the format
 //!

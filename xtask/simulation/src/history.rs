@@ -7,7 +7,8 @@ use std::str::FromStr;
 
 use anyhow::{Context, Result, bail, ensure};
 
-/// The value of one record, as `writer:number`. A writer sends its numbers in rising order, once each.
+/// The value of one record, as `writer:number`. A writer sends its numbers in rising order, once
+/// each.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Value {
     /// Stands for one producer.
@@ -46,13 +47,15 @@ pub struct History {
 }
 
 impl History {
-    /// Shared a record. Call it with [`Outcome::Unknown`] before the send, and again with the answer.
+    /// Shared a record. Call it with [`Outcome::Unknown`] before the send, and again with the
+    /// answer.
     pub fn sent(&mut self, value: Value, outcome: Outcome) {
         self.sends.insert(value, outcome);
     }
 
     /// Shared that these records are one transaction, which is in the logs whole or not at all. Its
-    /// outcome is that of each record, and the logs are those that a reader of committed records sees.
+    /// outcome is that of each record, and the logs are those that a reader of committed records
+    /// sees.
     pub fn bound(&mut self, writer: u32, numbers: Range<u64>) {
         self.transactions.push((writer, numbers));
     }
@@ -70,8 +73,8 @@ impl History {
             .count()
     }
 
-    /// Checks that no acknowledged record was lost, and none doubled, reordered or made up, and that
-    /// nobody read what was then taken back. `logs` has the topic's partitions, by index.
+    /// Checks that no acknowledged record was lost, and none doubled, reordered or made up, and
+    /// that nobody read what was then taken back. `logs` has the topic's partitions, by index.
     ///
     /// # Errors
     /// Describes the first broken promise that it finds.

@@ -63,8 +63,8 @@ fn run_here(seed: u64, is_verbose: bool) -> Exit {
     }
 }
 
-/// A seed needs a process of its own to go as its replay will: see [`simulate`]. `None` if it fails,
-/// which it has then said itself.
+/// A seed needs a process of its own to go as its replay will: see [`simulate`]. `None` if it
+/// fails, which it has then said itself.
 fn run_apart(seed: u64) -> Result<Option<Counts>> {
     let mut worker = Command::new(env::current_exe()?);
     worker.args(["--worker", &seed.to_string()]).stdin(Stdio::null()).stdout(Stdio::piped());

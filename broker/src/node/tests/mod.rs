@@ -1,7 +1,7 @@
 //! Whole nodes under turmoil, on disks that lose power.
 //!
-//! The load is the allocation of producer ids. Each block follows from all before it, so one that is
-//! handed out twice proves that a commit was lost, or that two leaders both committed.
+//! The load is the allocation of producer ids. Each block follows from all before it, so one that
+//! is handed out twice proves that a commit was lost, or that two leaders both committed.
 
 mod copies;
 mod faults;

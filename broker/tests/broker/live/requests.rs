@@ -1,4 +1,5 @@
-//! Answers that other brokers have got wrong. `cargo xtask conformance` checks far more against Kafka.
+//! Answers that other brokers have got wrong. `cargo xtask conformance` checks far more against
+//! Kafka.
 
 use bytes::Bytes;
 use ottla_protocol::api_versions::ApiVersionsRequest;

@@ -1,7 +1,8 @@
 //! Seeded histories of one partition, whose brokers are a model: they act on stale metadata, their
 //! messages come late, twice or never, and they crash, lose power and lose disks.
 //!
-//! The model knows which records were committed. No replica that the controller trusts may lack one.
+//! The model knows which records were committed. No replica that the controller trusts may lack
+//! one.
 
 mod node;
 

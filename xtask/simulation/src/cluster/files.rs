@@ -27,7 +27,8 @@ pub(super) fn files_ending(disk: &SimDisk, directory: &str, end: &str) -> io::Re
     Ok(names.map(|name| format!("{directory}/{name}")).collect())
 }
 
-/// A segment's batches, each with its position, up to the first that is torn or has no sound header.
+/// A segment's batches, each with its position, up to the first that is torn or has no sound
+/// header.
 pub(super) fn batches(segment: &[u8]) -> impl Iterator<Item = (usize, &[u8])> {
     let mut end = 0;
     std::iter::from_fn(move || {

@@ -1,7 +1,7 @@
 //! Three nodes and their clients under turmoil, on simulated disks.
 //!
-//! A run has four phases: the cluster forms; faults strike while the clients work; all is mended and
-//! the clients must get on again; the nodes stop and their disks are read.
+//! A run has four phases: the cluster forms; faults strike while the clients work; all is mended
+//! and the clients must get on again; the nodes stop and their disks are read.
 
 mod counts;
 mod events;
@@ -45,7 +45,8 @@ const DEADLINE: Duration = Duration::from_secs(30);
 pub struct Report {
     /// How often things happened.
     pub counts: Counts,
-    /// Of the history and of every disk operation. The same seed gives the same one, within a build.
+    /// Of the history and of every disk operation. The same seed gives the same one, within a
+    /// build.
     pub digest: u64,
 }
 

@@ -32,7 +32,8 @@ impl Replica {
     }
 }
 
-/// The logs that the clients read are what lay below the high watermarks once all replicas were in sync.
+/// The logs that the clients read are what lay below the high watermarks once all replicas were in
+/// sync.
 pub(super) fn check(
     machines: &[Machine],
     plan: &Plan,

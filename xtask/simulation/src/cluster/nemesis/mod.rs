@@ -23,7 +23,8 @@ const HEALING: Duration = Duration::from_millis(1500);
 pub(super) struct Nemesis {
     /// The node that may lack what it had written.
     damaged: Option<usize>,
-    /// Whether a voter has lost its metadata, or the end of it. Clients cannot see when it votes again.
+    /// Whether a voter has lost its metadata, or the end of it. Clients cannot see when it votes
+    /// again.
     has_lost_votes: bool,
     wrong_clock: Option<usize>,
     backups: [Option<Backup>; NODES],

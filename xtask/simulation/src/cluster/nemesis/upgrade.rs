@@ -1,4 +1,5 @@
-//! A rolling upgrade to the release that only tests have, with one rollback, among the other faults.
+//! A rolling upgrade to the release that only tests have, with one rollback, among the other
+//! faults.
 
 use std::collections::VecDeque;
 
@@ -27,7 +28,8 @@ impl Rollout {
         let back = order[world.random.random_range(0..upgraded)];
         steps.insert(upgraded, (back, Current));
         steps.insert(upgraded + 1, (back, Next));
-        // While one node has never been upgraded, only the controller's refusal protects the rollback.
+        // While one node has never been upgraded, only the controller's refusal protects the
+        // rollback.
         if upgraded < NODES {
             world.shared.borrow_mut().finalization = Finalization::Premature;
         }

@@ -23,7 +23,8 @@ pub(super) const SETTINGS: &[(&str, &str)] = &[
     ("min.cleanable.dirty.ratio", "0.1"),
     ("segment.index.bytes", "120"),
 ];
-/// A reader that takes longer than `delete.retention.ms`, less the clocks' skew, may miss a tombstone.
+/// A reader that takes longer than `delete.retention.ms`, less the clocks' skew, may miss a
+/// tombstone.
 const BRIEF_READ: Duration = Duration::from_millis(800);
 
 /// Every write, by its number.

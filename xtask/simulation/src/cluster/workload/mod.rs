@@ -315,7 +315,8 @@ async fn consume(
     }
 }
 
-/// A node that serves has seen its own registration, so an ISR that it shows is from after its fault.
+/// A node that serves has seen its own registration, so an ISR that it shows is from after its
+/// fault.
 async fn watch(shared: &Shared, node: usize, seed: u64) -> Infallible {
     loop {
         sleep(POLL_INTERVAL).await;

@@ -188,7 +188,8 @@ impl Lifecycle<'_> {
     }
 }
 
-/// Like [`ok_if_transient`], where a node may not have heard of the topic yet, or still names its predecessor.
+/// Like [`ok_if_transient`], where a node may not have heard of the topic yet, or still names its
+/// predecessor.
 fn unless_absent<T>(outcome: Result<T, Error>) -> Result<Option<T>, Error> {
     match outcome {
         Err(error)
