@@ -27,6 +27,7 @@ mod format;
 mod founding;
 mod heartbeats;
 mod members;
+mod migration;
 pub mod milestone;
 mod network;
 #[cfg(feature = "sim")]

@@ -19,7 +19,7 @@ use crate::read_index::SharedReads;
 use crate::restart::Resumption;
 use crate::{
     MetadataChange, QuorumError, QuorumInfo, QuorumOptions, describe, election, founding,
-    partition_updates,
+    migration, partition_updates,
 };
 
 /// How many commands may wait. Further callers wait for a place.
@@ -92,6 +92,7 @@ impl Quorum {
         if found != expected {
             return Err(QuorumError::WrongCluster { found, expected });
         }
+        migration::wait_until_0_1_has_stopped(local).await;
         if self.image().format_level() == FormatLevel::FIRST
             && self.submit_until_answered(Image::migrate_first_level).await?
         {

@@ -53,7 +53,7 @@ pub(crate) async fn serve_followers(
                     Err(why) => Err(why),
                 };
                 served.unwrap_or_else(|why| {
-                    tracing::info!(follower = fetcher.node.get(), "refused a fetch: {why}");
+                    tracing::debug!(follower = fetcher.node.get(), "refused a fetch: {why}");
                     Response::refuse(why)
                 })
             }

@@ -21,6 +21,7 @@ pub struct Growth {
 impl Image {
     /// Grows each topic that passes its checks, within the limits of [`Image::create_topics`].
     /// The reply has a result for each, in order.
+    #[doc(alias = "CreatePartitions")]
     pub fn grow_topics(
         &self,
         topics: &[Growth],

@@ -13,7 +13,8 @@ pub enum UpgradeError {
     Downgrade(FormatLevel),
     /// A node's release lacks the level.
     #[error(
-        "Node {node} runs Ottla {}, which supports format levels {} to {}. Upgrade it first.",
+        "Node {node} runs Ottla {}, which supports format levels {} to {}. Every node \
+         must first run a release that has the level.",
         release.version, release.levels.start(), release.levels.end()
     )]
     Unsupported {

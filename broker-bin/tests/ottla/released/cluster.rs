@@ -5,8 +5,8 @@
 //! `billing` read. Node 3 was killed, and each partition got 50 more. Then node 2 was stopped, and
 //! node 1 killed.
 
-use std::io::Write;
-use std::net::TcpStream;
+use std::io::{BufRead, BufReader, Write};
+use std::net::{TcpListener, TcpStream};
 
 use nix::sys::signal::Signal;
 use serde_json::json;
@@ -66,4 +66,21 @@ fn a_node_does_not_start_while_one_of_0_1_runs() {
         TcpStream::connect(&nodes.peers[0]).and_then(|mut it| it.write_all(greeting_of_0_1)).is_ok()
     });
     nodes.processes.remove(0).end().exits(1, "still runs Ottla 0.1");
+}
+
+#[test]
+fn the_migration_waits_for_a_node_that_hangs_and_not_for_one_that_has_stopped() {
+    let mut nodes = released();
+    let hung = TcpListener::bind(&nodes.peers[2]).unwrap();
+    (1..=2).for_each(|id| nodes.start_node(id));
+    let mut log = BufReader::new(nodes.processes[0].0.stderr.take().unwrap()).lines();
+    eventually("node 1 waits for node 3", || {
+        let line = log.next().unwrap().unwrap();
+        line.contains("waiting to migrate") && line.contains("node 3")
+    });
+
+    drop(hung);
+
+    eventually("the other two serve", || command(&nodes, "topic list").code == Some(0));
+    assert_eq!(command(&nodes, "cluster upgrade status --json").json()["format_level"], 2);
 }
