@@ -31,6 +31,7 @@ mod clock;
 
 mod config;
 mod coordinators;
+mod health;
 mod http;
 mod metrics;
 #[doc(hidden)]

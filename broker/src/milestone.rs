@@ -33,3 +33,5 @@ pub const LONGEST_LOG_ELECTIONS: &str = "elections by the longest log";
 pub const INHERITED_TRANSACTIONS: &str = "transactions finished by a new coordinator";
 /// A coordinator forgot a finished transactional id to make room for another.
 pub const EVICTED_TRANSACTIONAL_IDS: &str = "evictions of transactional ids";
+/// A node that was cut off or had been replaced closed its clients' connections.
+pub const CLIENTS_SENT_AWAY: &str = "clients sent to other nodes";

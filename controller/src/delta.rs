@@ -28,7 +28,8 @@ impl Delta {
         self.topics.iter().map(|(&id, change)| (id, change))
     }
 
-    /// Whether a broker registered, was fenced or unfenced, began to stop, or was removed.
+    /// Whether a broker registered, was fenced or unfenced, began to stop, was removed, or
+    /// gained or lost a fault.
     pub fn has_broker_changes(&self) -> bool {
         self.has_broker_changes
     }

@@ -12,8 +12,8 @@ use crate::name::{Quoted, collision_key};
 use crate::record::{ClusterRecord, Kind, Owner, ReleaseRecord};
 use crate::removals::Removals;
 use crate::{
-    Broker, BrokerEpoch, ClusterId, ElectionKind, FormatLevel, Partition, Record, Release, Topic,
-    TopicError, TopicId,
+    Broker, BrokerEpoch, ClusterId, ElectionKind, Faults, FormatLevel, Partition, Record, Release,
+    Topic, TopicError, TopicId,
 };
 
 /// For all topics together. Nothing else that a client chooses could outgrow a snapshot.
@@ -34,6 +34,8 @@ pub struct Image {
     pub(crate) brokers: RedBlackTreeMapSync<NodeId, Broker>,
     /// What each broker runs, unless it last registered under Ottla 0.1.
     pub(crate) releases: RedBlackTreeMapSync<NodeId, Release>,
+    /// Of the brokers' present runs. No set is empty.
+    pub(crate) faults: RedBlackTreeMapSync<NodeId, Faults>,
     pub(crate) last_broker_epoch: BrokerEpoch,
     pub(crate) next_producer_id: i64,
     pub(crate) topics: Topics,
@@ -73,11 +75,6 @@ impl Image {
     /// The broker with this id, if it has registered.
     pub fn broker(&self, node: NodeId) -> Option<&Broker> {
         self.brokers.get(&node)
-    }
-
-    /// Whether a replica that caught up under this broker epoch may be added to an ISR.
-    pub fn may_join_isr(&self, node: NodeId, epoch: BrokerEpoch) -> bool {
-        self.broker_at_epoch(node, epoch).is_some_and(Broker::is_active)
     }
 
     /// The broker, if this is its latest epoch.
@@ -140,6 +137,11 @@ impl Image {
         self.settings.get(&Owner::Broker(node.get())).unwrap_or(&NO_SETTINGS)
     }
 
+    /// The brokers that have set logs aside.
+    pub fn nodes_with_strays(&self) -> impl Iterator<Item = NodeId> {
+        self.stray_topics.keys().copied()
+    }
+
     /// What has been set on all brokers.
     pub fn cluster_settings(&self) -> &Settings {
         self.settings.get(&Owner::Cluster).unwrap_or(&NO_SETTINGS)
@@ -174,7 +176,10 @@ impl Image {
         let history = self.removals.snapshot().into_iter().chain(unclean).chain(strays);
         let releases = self.releases.iter();
         let releases = releases.map(|(&node, it)| Kind::Release(ReleaseRecord::new(node, it)));
+        let faults = self.faults.iter();
+        let faults = faults.map(|(node, it)| Kind::Faults { node: node.get(), faults: it.clone() });
         let kinds = kinds.chain(producer_ids).chain(access).chain(releases).chain(history);
+        let kinds = kinds.chain(faults);
         #[cfg(feature = "next-level")]
         let kinds = kinds.chain((self.pings > 0).then_some(Kind::Pings { count: self.pings }));
         kinds.map(Record).collect()

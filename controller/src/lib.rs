@@ -30,6 +30,7 @@ mod broker;
 mod decide;
 mod delta;
 mod fencing;
+mod health;
 mod image;
 mod load;
 mod name;
@@ -48,6 +49,10 @@ pub use decide::{
 };
 pub use delta::{Delta, TopicDelta};
 pub use fencing::{Fencing, FencingReason, Heartbeat, SessionTimeouts, Sessions};
+pub use health::{
+    DirectoryFault, DirectoryReport, Fault, Faults, HUNG_AFTER, HealthMonitor, HealthReport,
+    ReplicaFault, SyncTimes,
+};
 pub use image::{Image, Settings};
 pub use name::check_topic_name;
 pub use ottla_ids::{BrokerEpoch, ClusterId, DirectoryId, TopicId};

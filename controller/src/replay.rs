@@ -10,8 +10,8 @@ use crate::record::{
     ReleaseRecord,
 };
 use crate::{
-    Broker, BrokerEpoch, Delta, ElectionKind, FormatLevel, Image, Partition, Record, Settings,
-    Topic, TopicDelta, TopicId, check_topic_name,
+    Broker, BrokerEpoch, Delta, ElectionKind, Faults, FormatLevel, Image, Partition, Record,
+    Settings, Topic, TopicDelta, TopicId, check_topic_name,
 };
 
 /// Why records do not fit the image that they were replayed into.
@@ -63,7 +63,7 @@ impl Image {
         for id in ids.filter(|&id| self.topic_by_id(id) != next.topic_by_id(id)) {
             delta.add(id, TopicDelta::Whole);
         }
-        if self.brokers != next.brokers {
+        if self.brokers != next.brokers || self.faults != next.faults {
             delta.add_broker_change();
         }
         next.add_changed_defaults(self, delta);
@@ -106,6 +106,10 @@ impl Image {
             }
             Kind::BrokerEpochs { last } => self.set_last_broker_epoch(BrokerEpoch::new(*last))?,
             Kind::Release(release) => self.set_release(release)?,
+            Kind::Faults { node, faults } => {
+                self.put_faults(NodeId::new(*node), faults)?;
+                delta.add_broker_change();
+            }
             Kind::Topic(topic) => delta.add(self.add_topic(topic.into())?, TopicDelta::Whole),
             Kind::RemoveTopic { topic } => {
                 self.remove_topic(id(topic))?;
@@ -198,12 +202,22 @@ impl Image {
         Ok(())
     }
 
+    fn put_faults(&mut self, node: NodeId, faults: &Faults) -> Result<(), ReplayError> {
+        require!(self.broker(node).is_some(), "broker {node} does not exist");
+        self.faults.remove_mut(&node);
+        if !faults.is_empty() {
+            self.faults.insert_mut(node, faults.clone());
+        }
+        Ok(())
+    }
+
     fn set_broker(&mut self, broker: Broker) -> Result<(), ReplayError> {
         let (node, epoch) = (broker.id(), broker.epoch);
         let newer = self.broker(node).is_none_or(|old| epoch > old.epoch);
         require!(newer, "broker {node} registers with the stale epoch {epoch}");
         self.last_broker_epoch = self.last_broker_epoch.max(epoch);
         self.brokers.insert_mut(node, broker);
+        self.faults.remove_mut(&node);
         Ok(())
     }
 
@@ -227,6 +241,7 @@ impl Image {
         self.put_settings(&Owner::Broker(node.get()), Settings::new());
         self.stray_topics.remove_mut(&node);
         self.releases.remove_mut(&node);
+        self.faults.remove_mut(&node);
         Ok(())
     }
 

@@ -28,8 +28,8 @@ pub use host::{Host, HostPort, Pool, Pulse, Stream, Thread};
 pub use purgatory::Purgatory;
 #[cfg(feature = "server")]
 pub use server::{
-    Acceptor, FileRegion, Handler, Listener, Outcome, Peer, Relay, Reply, Server, ServerOptions,
-    Stalls,
+    Acceptor, Connections, FileRegion, Handler, Listener, Outcome, Peer, Relay, Reply, Server,
+    ServerOptions, Stalls,
 };
 pub use wait_list::{Closed, WaitList, Watch};
 pub use watch_set::WatchSet;

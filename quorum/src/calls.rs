@@ -4,15 +4,15 @@
 //! fields are the nodes' protocol, which must outlive an upgrade of that library.
 
 use openraft::raft::{AppendEntriesRequest, AppendEntriesResponse, VoteRequest, VoteResponse};
-use ottla_controller::{Heartbeat, PartitionUpdates};
+use ottla_controller::{HealthReport, Heartbeat, PartitionUpdates};
 use ottla_ids::{BrokerEpoch, NodeId};
 use ottla_peer::Call;
 use serde::{Deserialize, Serialize};
 
-use crate::QuorumInfo;
 use crate::engine::{Entry, Types, Voter};
 use crate::format::{self, LogIdRecord, Malformed, VoteRecord, VoterRecord};
 use crate::restart::VoterLog;
+use crate::{QuorumInfo, Standing};
 
 /// Room for the largest snapshot, and for as many of the largest entries as one request carries.
 pub(crate) const MAX_REQUEST_BYTES: usize = 512 << 20;
@@ -33,7 +33,7 @@ calls! {
     1: To<RequestVote> => Option<Voted>,
     2: To<InstallSnapshot> => Option<VoteRecord>,
     3: To<TransferLeader> => Option<()>,
-    4: BrokerHeartbeat => bool,
+    4: BrokerHeartbeat => Option<Standing>,
     5: Propose => ProposalOutcome,
     6: UpdatePartitions => Option<u64>,
     7: ReadIndex => Option<u64>,
@@ -63,10 +63,11 @@ pub(crate) struct TransferLeader {
     pub(crate) last: Option<LogIdRecord>,
 }
 
-/// Answered by whether the node leads and has taken it.
+/// Answered if the node leads and has taken it.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct BrokerHeartbeat {
     pub(crate) heartbeat: Heartbeat,
+    pub(crate) health: HealthReport,
     /// Of the sender's controller listener.
     pub(crate) host: String,
     pub(crate) port: u16,

@@ -55,9 +55,7 @@ pub(crate) fn as_leader(local: &RaftNode) -> Option<QuorumInfo> {
     let now = local.with_metrics(Clone::clone);
     let (held, heard) = (now.replication.as_ref()?, now.heartbeat.as_ref()?);
     let members = now.membership_config.membership();
-    let is_backed =
-        now.last_quorum_acked.is_some_and(|at| at.elapsed() < local.liveness.controller_timeout);
-    if !is_backed && members.voter_ids().count() > 1 {
+    if !local.is_backed() {
         return None;
     }
     let progress = members.nodes().map(|(&member, _)| {

@@ -15,6 +15,7 @@ use crate::acknowledged::{self, Acknowledged};
 use crate::committer::{self, Committer};
 use crate::engine::{self, Voter};
 use crate::files::Files;
+use crate::health::{self, Health};
 use crate::network::Network;
 use crate::options::Sizes;
 use crate::proposer::{Command, Proposer};
@@ -83,6 +84,7 @@ impl Driver {
             liveness,
             release,
             committer,
+            health: Health::new(liveness),
             state: Mutex::new(VolatileState::new(liveness)),
             acknowledged,
             forked: Notify::new(),
@@ -126,6 +128,7 @@ impl Driver {
                 never = election::run_timers(&local) => never,
                 never = heartbeats::send(&local, address) => never,
                 never = heartbeats::watch_brokers(&local) => never,
+                never = health::watch(&local) => never,
             }
         };
         let reason = tokio::select! {

@@ -27,6 +27,7 @@ pub(crate) async fn run_timers(local: &RaftNode) -> Infallible {
         // A leader that most voters cannot reach falls silent, so that they elect another.
         if local.leads()
             && !local.state().sessions.hears_minority()
+            && !local.health.is_resigning()
             && next_heartbeat <= Instant::now()
         {
             next_heartbeat = Instant::now() + heartbeat_every;
@@ -63,7 +64,11 @@ async fn is_election_due(local: &RaftNode, step: Duration) -> bool {
     // One after another, so that the votes are not split.
     let (leader_heard_at, timeout_full) =
         (local.state().leader_heard_at, local.liveness.controller_timeout);
-    let silence = leader_heard_at.elapsed().saturating_sub(step * rank as u32);
+    // One whose disk is at fault lets all the others try first.
+    let is_impaired =
+        local.publisher.with_image(|it| it.is_directory_faulty(local.me.node, local.me.directory));
+    let turn = rank + if is_impaired { voters.len() } else { 0 };
+    let silence = leader_heard_at.elapsed().saturating_sub(step * turn as u32);
     let Some(leader) = leader else { return voters.len() == 1 || silence >= step };
     if silence < engine::lease(timeout_full) {
         return false;
@@ -72,13 +77,16 @@ async fn is_election_due(local: &RaftNode, step: Duration) -> bool {
     silence >= timeout_full || local.peers.refused_at(leader).is_some_and(|at| at > leader_heard_at)
 }
 
-/// If this node leads, has the voter that it heard from last take over, and waits until it has.
+/// If this node leads, has the fittest voter take over, and waits until it has.
 pub(crate) async fn resign(local: &RaftNode) {
+    let image = local.publisher.image();
     let successor = local.with_metrics(|now| {
         let (held, heard) = (now.replication.as_ref()?, now.heartbeat.as_ref()?);
         let others = now.membership_config.voter_ids().filter(|&voter| voter != local.me);
         let others = others.filter(|voter| local.peers.refused_at(voter.node).is_none());
-        others.max_by_key(|voter| (held.get(voter).copied(), heard.get(voter).copied()))
+        others.max_by_key(|voter| {
+            (!image.is_demoted(voter.node), held.get(voter).copied(), heard.get(voter).copied())
+        })
     });
     let Some(successor) = successor else { return };
     if local.raft.trigger().transfer_leader(successor).await.is_ok() {

@@ -12,24 +12,24 @@ use ottla_peer::{Channels, Lane};
 use tokio::time::{Instant, sleep};
 
 use crate::calls::BrokerHeartbeat;
-use crate::committer;
 use crate::raft_node::RaftNode;
+use crate::{Standing, committer, health};
 
 const TICK: Duration = Duration::from_millis(50);
 /// A tick that is this late means that the controller itself was not running.
 const STALL: Duration = Duration::from_millis(500);
 
-/// Returns whether this node leads, and has taken the heartbeat.
-pub(crate) fn on_heartbeat(local: &RaftNode, call: BrokerHeartbeat) -> bool {
-    let BrokerHeartbeat { heartbeat, host, port } = call;
+/// `None` unless this node leads, and has taken the heartbeat.
+pub(crate) fn on_heartbeat(local: &RaftNode, call: BrokerHeartbeat) -> Option<Standing> {
+    let BrokerHeartbeat { heartbeat, health, host, port } = call;
     let is_impostor = heartbeat.node == local.me.node && heartbeat.directory != local.me.directory;
     let is_taken = local.leads()
         && !is_impostor
         && local.state().sessions.on_heartbeat(heartbeat, Instant::now().into_std());
-    if is_taken {
+    is_taken.then(|| {
         local.peers.set_announced(heartbeat.node, Some(HostPort { host, port }));
-    }
-    is_taken
+        health::on_report(local, heartbeat, health)
+    })
 }
 
 /// A node that is no member yet is told of no leader, so it tries each voter.
@@ -49,16 +49,27 @@ pub(crate) async fn send(local: &RaftNode, address: HostPort) -> Infallible {
             epoch: local.state().epoch,
             incarnation: local.peers.incarnation(),
         };
-        let call = BrokerHeartbeat { heartbeat, host: address.host.clone(), port: address.port };
+        let call = || BrokerHeartbeat {
+            heartbeat,
+            health: local.health.report(),
+            host: address.host.clone(),
+            port: address.port,
+        };
+        // A leader that is hung or cut off does not know that it has been replaced. It keeps its
+        // own session, and looks for the controller like any other node.
+        let own = local.leads().then(|| on_heartbeat(local, call())).flatten();
         let exchange = async {
-            let is_taken = if target == local.me.node {
-                on_heartbeat(local, call)
+            let standing = if target == local.me.node {
+                own.filter(|_| local.is_backed())
             } else {
                 let timeout = local.liveness.session_timeout / 2;
-                channels.only_to(target).call(&call, timeout).await.unwrap_or(false)
+                channels.only_to(target).call(&call(), timeout).await.ok().flatten()
             };
-            sleep(if is_taken { local.liveness.heartbeat_interval } else { TICK }).await;
-            is_taken
+            match standing {
+                Some(it) => local.health.on_answer(it, local.liveness.heartbeat_interval).await,
+                None => sleep(TICK).await,
+            }
+            standing.is_some()
         };
         tokio::select! {
             biased;

@@ -8,7 +8,7 @@
 //! | What | Decided by | File |
 //! |---|---|---|
 //! | An admin's command | The node that took it, and committed at exactly that position or decided again | `proposer.rs` |
-//! | ISR changes, reports of logs, fencing | The leader, in batches | `committer.rs` |
+//! | ISR changes, reports of logs, fencing, faults | The leader, in batches | `committer.rs` |
 //! | A linearizable read | Nobody: the node waits for the leader's ReadIndex | `read_index.rs` |
 //!
 //! All of that runs on the runtime that started the [`Quorum`], and the disk work on a pool.
@@ -25,6 +25,7 @@ mod error;
 mod files;
 mod format;
 mod founding;
+mod health;
 mod heartbeats;
 mod members;
 mod migration;
@@ -51,6 +52,7 @@ pub use build::Build;
 pub use describe::{QuorumInfo, ReplicaInfo};
 pub use error::QuorumError;
 pub use founding::discover;
+pub use health::Standing;
 pub use options::{Liveness, QuorumOptions};
 pub use publisher::MetadataChange;
 pub use quorum::Quorum;

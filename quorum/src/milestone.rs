@@ -15,3 +15,6 @@ pub const WITHHELD_RECORDS: &str = "newer records kept back until the upgrade is
 /// A record of the next release was committed.
 #[cfg(feature = "sim")]
 pub const NEWER_RECORDS: &str = "newer records committed";
+
+/// The controller has committed a change of some node's faults.
+pub const FAULT_RECORDS: &str = "fault records";

@@ -4,8 +4,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use ottla_controller::{
-    Created, Decision, FormatLevel, Growth, Image, NewTopic, PartitionUpdates, Registration,
-    Release, Topic, TopicError, TopicRef,
+    Created, Decision, FormatLevel, Growth, HealthReport, Image, NewTopic, PartitionUpdates,
+    Registration, Release, Topic, TopicError, TopicRef,
 };
 use ottla_ids::{BrokerEpoch, ClusterId, DirectoryId, NodeId, TopicId};
 use tokio::sync::{Notify, mpsc};
@@ -18,7 +18,7 @@ use crate::raft_node::RaftNode;
 use crate::read_index::SharedReads;
 use crate::restart::Resumption;
 use crate::{
-    MetadataChange, QuorumError, QuorumInfo, QuorumOptions, describe, election, founding,
+    MetadataChange, QuorumError, QuorumInfo, QuorumOptions, Standing, describe, election, founding,
     migration, partition_updates,
 };
 
@@ -128,6 +128,21 @@ impl Quorum {
     /// list may have yet to become one, as after the loss of its disk.
     pub fn voters(&self) -> Vec<(NodeId, DirectoryId)> {
         self.local.voters().iter().map(|voter| (voter.node, voter.directory)).collect()
+    }
+
+    /// The nodes that this node's settings name as voters.
+    pub fn listed_voters(&self) -> Vec<NodeId> {
+        self.local.peers.voters().collect()
+    }
+
+    /// Sets what this node's heartbeats say. A new fault goes to the controller at once.
+    pub fn report_health(&self, report: HealthReport) {
+        self.local.health.set_report(report);
+    }
+
+    /// The controller's answer to this node's last heartbeat, if one has come since the last call.
+    pub fn take_standing(&self) -> Option<Standing> {
+        self.local.health.take_standing()
     }
 
     /// What this node runs.

@@ -3,8 +3,8 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use openraft::Raft;
 use openraft::rt::WatchReceiver;
+use openraft::{Instant as _, Raft};
 use ottla_controller::{Release, SessionTimeouts, Sessions};
 use ottla_ids::{BrokerEpoch, NodeId};
 use ottla_network::Host;
@@ -15,6 +15,7 @@ use tokio::time::{Instant, sleep, timeout};
 use crate::acknowledged::Acknowledged;
 use crate::committer::{CALL_TIMEOUT, COMMIT_TIMEOUT, Senders};
 use crate::engine::{Metrics, Types, Voter};
+use crate::health::Health;
 use crate::publisher::ImagePublisher;
 use crate::restart::{Participation, Resumption};
 use crate::state_machine::StateMachine;
@@ -35,6 +36,7 @@ pub(crate) struct RaftNode {
     pub(crate) channels: Channels,
     pub(crate) committer: Senders,
     pub(crate) state: Mutex<VolatileState>,
+    pub(crate) health: Health,
     pub(crate) acknowledged: Arc<Acknowledged>,
     /// Notified when a leader's log contradicts what this node has applied.
     pub(crate) forked: Notify,
@@ -115,6 +117,16 @@ impl RaftNode {
 
     pub(crate) fn leads(&self) -> bool {
         self.with_metrics(|now| now.state.is_leader())
+    }
+
+    /// Whether a majority of the voters has lately answered this node as its leader.
+    pub(crate) fn is_backed(&self) -> bool {
+        self.with_metrics(|now| {
+            now.membership_config.voter_ids().count() == 1
+                || now
+                    .last_quorum_acked
+                    .is_some_and(|at| at.elapsed() < self.liveness.controller_timeout)
+        })
     }
 
     /// Those of the newest membership, committed or not.

@@ -48,6 +48,7 @@ use ottla_protocol::describe_client_quotas::DescribeClientQuotasRequest;
 use ottla_protocol::describe_cluster::DescribeClusterRequest;
 use ottla_protocol::describe_configs::DescribeConfigsRequest;
 use ottla_protocol::describe_groups::DescribeGroupsRequest;
+use ottla_protocol::describe_health::DescribeHealthRequest;
 use ottla_protocol::describe_log_dirs::DescribeLogDirsRequest;
 use ottla_protocol::describe_producers::DescribeProducersRequest;
 use ottla_protocol::describe_quorum::DescribeQuorumRequest;
@@ -196,6 +197,7 @@ handlers! {
     DescribeStrayLogsRequest, 0..=0 => cluster::describe_stray_logs(partitions);
     AlterStrayLogsRequest, 0..=0 => cluster::alter_stray_logs(admin, config);
     DescribeReleasesRequest, 0..=0 => cluster::describe_releases(admin);
+    DescribeHealthRequest, 0..=0 => cluster::describe_health(admin, config);
 }
 
 /// Serves one connection.

@@ -20,7 +20,8 @@ use super::loader::{ShardError, load};
 use super::metadata::DeletedTopics;
 use super::runtime::CoordinatorRuntime;
 use super::timers::Timers;
-use crate::partitions::{AppendOrigin, Commit, Partition, PartitionError};
+use crate::health::ShardState;
+use crate::partitions::{AppendOrigin, Commit, Partition, PartitionError, PartitionId};
 
 /// How many requests may wait for a shard. Further senders wait for a place.
 const QUEUED_REQUESTS: usize = 256;
@@ -45,9 +46,11 @@ impl<C: Coordinator> Driver<C> {
     /// shard is loaded again.
     pub(super) async fn run(self) {
         let (topic, partition) = (C::KIND.topic, self.leadership.index);
+        let id = PartitionId { topic: self.leadership.topic, index: partition };
+        let watch = self.runtime.partitions.health.shards.watch(id, self.leadership.epoch);
         let mut has_failed = false;
         loop {
-            let Err(error) = self.load_and_serve().await;
+            let Err(error) = self.load_and_serve(|state| watch.set(state)).await;
             let has_just_gone_offline = self.slot.clear() || !has_failed;
             has_failed = true;
             match error {
@@ -66,12 +69,21 @@ impl<C: Coordinator> Driver<C> {
         }
     }
 
-    async fn load_and_serve(&self) -> Result<Infallible, ShardError> {
+    async fn load_and_serve(&self, note: impl Fn(ShardState)) -> Result<Infallible, ShardError> {
         let (Leadership { topic, index, epoch }, partitions) =
             (self.leadership, &self.runtime.partitions);
+        note(ShardState::Loading);
         let partition = partitions.opened(topic, index).await?;
-        let loader = load(&partition, epoch, partitions.cpu_pool()).await?;
-        Ok(self.serve(loader, &partition).await?)
+        let loaded = load(&partition, epoch, partitions.cpu_pool()).await;
+        note(match &loaded {
+            Ok(_) => ShardState::Loaded,
+            Err(ShardError::Damaged { .. }) => ShardState::Unreplayable,
+            Err(ShardError::Partition(PartitionError::NotLeading(_) | PartitionError::Healing)) => {
+                ShardState::Loading
+            }
+            Err(_) => ShardState::Failed,
+        });
+        Ok(self.serve(loaded?, &partition).await?)
     }
 
     async fn serve(

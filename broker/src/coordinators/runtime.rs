@@ -111,6 +111,10 @@ impl<C: Coordinator> CoordinatorRuntime<C> {
         &self,
         choose: impl Fn(usize) -> usize,
     ) -> Result<ShardHandle<C::Machine>, ErrorCode> {
+        // It would go on answering heartbeats for a group that has moved.
+        if self.partitions.health.is_withdrawn() {
+            return Err(ErrorCode::NOT_COORDINATOR);
+        }
         let find = |slots: &Slots<C::Machine>| match slots.len() {
             0 => None,
             count => slots.get(choose(count))?.clone(),

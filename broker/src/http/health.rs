@@ -9,6 +9,7 @@ use ottla_network::Pulse;
 use tokio::time::timeout;
 
 use super::Vitals;
+use crate::health::{Checker, Problem};
 
 /// A loop that takes this long over one turn is stuck, not busy.
 const TURN_TIMEOUT: Duration = Duration::from_secs(5);
@@ -35,15 +36,17 @@ pub(super) fn readiness(vitals: &Vitals) -> Vec<String> {
     } else if partitions.image().broker(vitals.config.node_id).is_none_or(Broker::is_fenced) {
         objections.push("fenced: the controller has not heard from this node".to_owned());
     }
-    for data_dir in partitions.data_dirs() {
-        let path = data_dir.storage.path();
-        if data_dir.is_failed() {
-            objections.push(format!("the disk of {path:?} has failed"));
-        } else if data_dir.is_full() {
-            objections.push(format!("the disk of {path:?} is full"));
-        }
-    }
     objections
+        .extend(vitals.checker().iter().flat_map(Checker::readiness).map(|it| it.to_string()));
+    objections
+}
+
+/// Readiness, and all else that this node knows to be wrong anywhere in the cluster.
+pub(super) fn cluster(vitals: &Vitals) -> Vec<String> {
+    let own = readiness(vitals);
+    let problems = vitals.checker().map(|it| it.cluster()).unwrap_or_default();
+    let others = problems.iter().map(Problem::to_string).filter(|it| !own.contains(it));
+    own.iter().cloned().chain(others).collect()
 }
 
 /// Readiness, and what the cluster would lose if this node stopped now.

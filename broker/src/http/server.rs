@@ -109,9 +109,10 @@ impl Endpoints {
             ("/livez", _) => health_response(&health::liveness(&self.vitals).await),
             ("/readyz", "") => health_response(&health::readiness(&self.vitals)),
             ("/readyz", "check=restart") => health_response(&health::restart_safety(&self.vitals)),
+            ("/readyz", "check=cluster") => health_response(&health::cluster(&self.vitals)),
             // A misspelt check must not pass for one that was made.
             ("/readyz", _) => {
-                respond(StatusCode::BAD_REQUEST, PLAIN, "the only query is ?check=restart\n")
+                respond(StatusCode::BAD_REQUEST, PLAIN, "try ?check=restart or ?check=cluster\n")
             }
             ("/metrics", _) => self.metrics().await,
             _ => respond(StatusCode::NOT_FOUND, PLAIN, "try /livez, /readyz or /metrics\n"),

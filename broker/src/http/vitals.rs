@@ -9,6 +9,7 @@ use ottla_network::{Pulse, Stalls};
 
 use crate::Config;
 use crate::coordinators::{GroupCoordinator, TransactionCoordinator};
+use crate::health::Checker;
 use crate::metrics::RequestMeters;
 use crate::partitions::Partitions;
 use ottla_quorum::Quorum;
@@ -61,6 +62,11 @@ impl Vitals {
 
     pub(super) fn partitions(&self) -> Option<&Partitions> {
         self.recovering.get().map(|(_, partitions)| &**partitions)
+    }
+
+    pub(super) fn checker(&self) -> Option<Checker<'_>> {
+        let (quorum, partitions) = self.recovering.get()?;
+        Some(Checker { node: self.config.node_id, partitions, quorum })
     }
 
     pub(super) fn has_quorum_stopped(&self) -> bool {

@@ -72,6 +72,8 @@ struct Running {
     /// Serves the other nodes' coordinators and leaders.
     transactions_lane: Option<Server>,
     server: Option<Server>,
+    /// Probes the disks, threads and links, and reports to the controller.
+    health: Option<Thread>,
     /// Unless the node is alone. The thread keeps it unfenced.
     lifecycle: Option<(Lifecycle, Thread)>,
     /// The first thing that went wrong for good.
@@ -238,6 +240,9 @@ impl Running {
     async fn stop(mut self, shutdown: Shutdown) -> Result<(), NodeError> {
         if let Some(vitals) = self.vitals.take() {
             vitals.on_stopping();
+        }
+        if let Some(thread) = self.health.take() {
+            thread.stop().await;
         }
         let (mut lifecycle, mut has_handed_over) = (None, false);
         if let (Some(partitions), Some((own, thread))) =

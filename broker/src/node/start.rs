@@ -22,6 +22,7 @@ use crate::api::{
 use crate::clock::Clock;
 use crate::config::{HostPort, PEER_LISTENER};
 use crate::coordinators::{GroupCoordinator, TransactionCoordinator};
+use crate::health::Monitor;
 use crate::http::{self, Serving, Vitals};
 use crate::partitions::{DataDir, IoPools, Partitions, Reconciler};
 use crate::replication::{IsrUpdater, ReplicaFetchers, serve_followers};
@@ -152,11 +153,11 @@ impl Running {
                 .security
                 .authorizer
                 .clone()
-                .map(|rules| Authorizer::new(rules, quorum)),
+                .map(|rules| Authorizer::new(rules, quorum.clone())),
             quotas: Arc::new(QuotaManager::new(partitions.clone(), config.security.quota_burst)),
             meters: self.vitals.as_ref().map(|vitals| vitals.requests.clone()),
             config: config.clone(),
-            partitions,
+            partitions: partitions.clone(),
         });
         let new_handler = move |peer| ApiHandler::new(services.clone(), &peer);
         let server = Server::start(&host, listeners, server_options(&config), new_handler).await?;
@@ -172,7 +173,17 @@ impl Running {
                 transactions,
             });
         }
-        self.server = Some(server);
+        let server = self.server.insert(server);
+        let monitor = Monitor {
+            config: config.clone(),
+            connections: server.connections(),
+            processors: server.processors().collect(),
+            fetchers: self.fetchers.iter().flat_map(ReplicaFetchers::pulses).collect(),
+            partitions,
+            quorum,
+            peers,
+        };
+        self.health = Some(host.spawn("health", async { match monitor.run().await {} })?);
         for (address, endpoint) in addresses.iter().zip(&endpoints) {
             let data_dirs = Vec::from_iter(config.log_dirs.iter().map(|it| it.to_string_lossy()));
             let (node, data) = (node.get(), data_dirs.join(","));

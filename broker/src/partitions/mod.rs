@@ -5,6 +5,7 @@
 //! cold read, and never together with another. All changes go through [`Partition::mutate`], which
 //! wakes waiters after the mutex is released.
 
+mod admission;
 mod data_dir;
 mod delete_records;
 mod error;
@@ -24,6 +25,7 @@ mod write;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
 
+pub(crate) use admission::Admission;
 use arc_swap::ArcSwap;
 use dashmap::DashMap;
 pub(crate) use data_dir::{DataDir, IoClass, IoPools, Space};
@@ -46,6 +48,7 @@ pub(crate) use verification::Verified;
 pub(crate) use write::{Acks, AppendOrigin, Commit, Written};
 
 use crate::clock::{Clock, Time};
+use crate::health::NodeHealth;
 use crate::metrics::{LeadershipChanges, Progress};
 
 /// The registry of topics and partitions. Only the [`Reconciler`] changes it.
@@ -71,6 +74,7 @@ pub(crate) struct Partitions {
     /// Of the logs that are opened as the node starts.
     pub(crate) opening: Progress,
     pub(crate) leadership_changes: LeadershipChanges,
+    pub(crate) health: NodeHealth,
 }
 
 impl Partitions {
@@ -91,6 +95,7 @@ impl Partitions {
             to_report: PendingPartitions::default(),
             opening: Progress::default(),
             leadership_changes: LeadershipChanges::default(),
+            health: NodeHealth::default(),
         }
     }
 

@@ -28,6 +28,7 @@ pub(super) struct PublishedStatus {
     log_end: AtomicI64,
     size_bytes: AtomicU64,
     is_leading: AtomicBool,
+    is_replicated: AtomicBool,
     /// See [`Partition::has_transaction_idle_since`]. `i64::MAX` if none is open.
     oldest_transaction_write_ms: AtomicI64,
 }
@@ -42,6 +43,8 @@ impl PublishedStatus {
     pub(super) fn store(&self, replica: &Replica) {
         let log = replica.log();
         self.is_leading.store(replica.check_leading(None).is_ok(), Ordering::Relaxed);
+        let is_replicated = replica.assignment().is_some_and(|it| it.replicas.len() > 1);
+        self.is_replicated.store(is_replicated, Ordering::Relaxed);
         if log.is_lent() {
             return;
         }
@@ -60,6 +63,10 @@ impl PublishedStatus {
             log_end: Offset::new(self.log_end.load(Ordering::Acquire)),
             size_bytes: self.size_bytes.load(Ordering::Relaxed),
         }
+    }
+
+    pub(super) fn is_replicated(&self) -> bool {
+        self.is_replicated.load(Ordering::Relaxed)
     }
 
     pub(super) fn is_leading(&self) -> bool {

@@ -90,6 +90,7 @@ impl Partition {
             AppendOrigin::Coordinator(_) | AppendOrigin::Marker { .. } => Space::Reserve,
         };
         loop {
+            self.check_admission()?;
             // Again after a job: a measurement made meanwhile knew nothing of this batch.
             self.data_dir.claim_space(batch.header().size(), space).await?;
             let job = match self.mutate(|state| self.try_append(state, batch, origin, now_ms)) {

@@ -16,6 +16,7 @@ use tokio::time::Instant;
 use super::calls::{Fetch, UpdatePositions};
 use super::connections::{FollowerConnection, FollowerConnections};
 use super::may_join_isr;
+use crate::health::Echo;
 use crate::partitions::{Batches, IoClass, PartitionId, Partitions};
 
 /// The leader's end of one connection.
@@ -58,6 +59,7 @@ pub(crate) async fn serve_followers(
                 })
             }
         })
+        .on(|_, Echo(text)| async move { text })
         .on_notification(|session, UpdatePositions(update)| {
             session.queue(update.reports)?;
             // A follower's sync must count as soon as it ends, not when the next records come.

@@ -12,7 +12,7 @@ use std::{io, panic};
 
 use ottla_controller::{Image, TopicDelta};
 use ottla_ids::{BrokerEpoch, NodeId, TopicId};
-use ottla_network::{Host, Thread};
+use ottla_network::{Host, Pulse, Thread};
 use ottla_peer::Peers;
 use ottla_quorum::MetadataChange;
 use tokio::task::{AbortHandle, JoinSet};
@@ -85,6 +85,10 @@ impl ReplicaFetchers {
             host.spawn(&format!("fetcher-{thread}"), async { match manager.run().await {} })
         };
         (0..threads).map(start).collect::<Result<_, _>>().map(Self)
+    }
+
+    pub(crate) fn pulses(&self) -> impl Iterator<Item = Pulse> {
+        self.0.iter().map(Thread::pulse)
     }
 
     /// Jobs that are on the pools go on.

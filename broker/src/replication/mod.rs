@@ -33,9 +33,5 @@ fn may_join_isr(
     node: NodeId,
     epoch: BrokerEpoch,
 ) -> bool {
-    partitions.with_image(|image| {
-        let partition =
-            image.topic_by_id(id.topic).and_then(|it| it.partitions().get(id.index as usize));
-        image.may_join_isr(node, epoch) && partition.is_some_and(|it| !it.offline().contains(&node))
-    })
+    partitions.with_image(|image| image.may_join_isr(id.topic, id.index as usize, node, epoch))
 }

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use ottla_client::admin::{Admin, Health, HealthProblem};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::connection::ConnectionArgs;
 use crate::failure::{Exit, Failure};
@@ -32,6 +32,7 @@ pub(super) async fn run(
         "healthy": health.is_healthy(), "brokers": health.live_brokers(),
         "partitions": health.partitions(), "offline": health.offline_partitions(),
         "under_replicated": health.under_replicated_partitions(), "problems": problems,
+        "faults": Vec::from_iter(health.problems().iter().filter_map(fault_json)),
     });
     out.show(json, &[summary])?;
     if health.is_healthy() {
@@ -61,6 +62,14 @@ async fn wait_until_healthy(
         }
         tokio::time::sleep(POLL_INTERVAL).await;
     }
+}
+
+fn fault_json(problem: &HealthProblem) -> Option<Value> {
+    let HealthProblem::Fault(fault) = problem else { return None };
+    Some(json!({
+        "node": fault.node(), "cause": fault.cause(),
+        "message": fault.message(), "advice": fault.advice(),
+    }))
 }
 
 fn with_advice(problem: &HealthProblem) -> String {

@@ -18,7 +18,7 @@ pub(crate) enum Command {
     /// Show the controller and every node with its version, and which brokers can be reached from
     /// here
     Describe,
-    /// Check that every node is up, and every partition has a leader and all replicas in its ISR
+    /// Check that every node is up and has no fault, and that every partition has a leader and all replicas in its ISR
     Health {
         /// Keep checking for this long, until it is healthy
         #[arg(long, value_name = "TIME", value_parser = duration)]

@@ -1,9 +1,9 @@
 //! Whether a cluster is healthy, and if not, which node or replica is at fault.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
-use super::{Admin, ClusterInfo, Nodes, PartitionInfo, Reassignment, StrayLog, TopicInfo};
+use super::{Admin, ClusterInfo, Fault, Nodes, PartitionInfo, Reassignment, StrayLog, TopicInfo};
 use crate::error::{counted, some_of};
 use crate::{Error, ErrorKind, Result, TopicPartition};
 
@@ -24,6 +24,8 @@ pub struct Health {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum HealthProblem {
+    /// An Ottla broker reports a fault, in itself or in another.
+    Fault(Fault),
     /// The brokers know of no controller.
     NoController,
     /// The quorum did not answer.
@@ -57,9 +59,10 @@ pub enum ReplicaFault {
 }
 
 impl Admin {
-    /// Checks that every node is up and reachable, the controller answers, no log is set aside, and
-    /// every partition has a leader and all its replicas in the ISR. A replica that a reassignment
-    /// is adding may be out of sync. What the client may not describe is not checked.
+    /// Checks that every node is up and reachable, the controller answers, no broker reports a
+    /// [`Fault`], no log is set aside, and every partition has a leader and all its replicas in the
+    /// ISR. A replica that a reassignment is adding may be out of sync. What the client may not
+    /// describe is not checked.
     ///
     /// Cancelling it changes nothing.
     pub async fn health(&self) -> Result<Health> {
@@ -69,12 +72,18 @@ impl Admin {
         if cluster.controller().is_none() {
             problems.push(HealthProblem::NoController);
         }
-        let mut reassignments = Vec::new();
+        let (mut faults, mut reassignments) = (Vec::new(), Vec::new());
         let is_quorum_down = nodes.quorum().is_err_and(|error| !is_hidden(error));
         for (broker, ping) in cluster.brokers().iter().zip(self.ping_all(cluster).await) {
             if let Err(error) = ping {
                 problems.push(HealthProblem::BrokerUnreachable(broker.id(), error));
                 continue;
+            }
+            // Each is asked, since one that is cut off or behind cannot tell the others of itself.
+            match self.faults(broker.id()).await {
+                Ok(found) => faults.extend(found),
+                Err(error) if is_hidden(&error) => {}
+                Err(error) => problems.push(HealthProblem::BrokerUnreachable(broker.id(), error)),
             }
             problems.extend(self.stray_problem(broker.id()).await);
             if !is_quorum_down && cluster.controller() == Some(broker.id()) {
@@ -85,6 +94,9 @@ impl Admin {
                 }
             }
         }
+        let mut seen = BTreeSet::new();
+        faults.retain(|fault| seen.insert(fault.message().to_owned()));
+        problems.splice(..0, faults.into_iter().map(HealthProblem::Fault));
         let live_brokers = cluster.brokers().len();
         let mut health = Health { live_brokers, problems, ..Health::default() };
         health.check_partitions(&nodes, &self.list_topics().await?, &reassignments);
@@ -144,7 +156,8 @@ impl Health {
         self.problems.is_empty()
     }
 
-    /// What is wrong: with the quorum first, then with brokers, then with partitions.
+    /// What is wrong: the faults that brokers report first, then what is wrong with the quorum,
+    /// with brokers and with partitions.
     pub fn problems(&self) -> &[HealthProblem] {
         &self.problems
     }
@@ -229,6 +242,7 @@ impl ReplicaFault {
 impl fmt::Display for HealthProblem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
+            Self::Fault(fault) => fault.fmt(f),
             Self::NoController => f.write_str("there is no controller"),
             Self::ControllerUnavailable(error) => {
                 write!(f, "the controller does not answer: {error}")

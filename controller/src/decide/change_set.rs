@@ -79,8 +79,15 @@ impl<'a> ChangeSet<'a> {
         let earlier = self.changed.get(&topic.id).and_then(|changed| changed.get(&index));
         let partition = earlier.unwrap_or(committed).clone();
         let planned = &mut self.planned;
-        let mut builder =
-            PartitionChangeBuilder { image: self.image, planned, policy, committed, partition };
+        let mut builder = PartitionChangeBuilder {
+            image: self.image,
+            planned,
+            policy,
+            topic,
+            index,
+            committed,
+            partition,
+        };
         let outcome = change(&mut builder);
         builder.build();
         if builder.partition != *earlier.unwrap_or(committed) {

@@ -119,7 +119,7 @@ impl Image {
             settings: new.settings.clone(),
             partitions: Default::default(),
         };
-        self.count_on_absent_replicas(&topic, &mut partitions);
+        self.settle_new_partitions(&topic, &mut partitions);
         Ok(Topic { partitions: partitions.into_iter().collect(), ..topic })
     }
 

@@ -14,7 +14,7 @@ const MAX_RESTORED_AT_ONCE: usize = 1000;
 /// An election that an operator asks for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Election {
-    /// The first replica takes over, if it is in sync.
+    /// The first replica takes over, if it is in sync and no more impaired than the leader.
     Preferred,
     /// A partition without a leader takes the best replica that is up, whatever that one lacks.
     Unclean,
@@ -48,6 +48,10 @@ impl Image {
             partitions
                 .filter(|(_, it)| it.leader != Some(it.replicas[0]))
                 .filter(|(_, it)| it.isr.contains(&it.replicas[0]))
+                .filter(|&(index, it)| {
+                    let fitness = self.fitness(topic, index, it);
+                    fitness.is_none_or(|fitness| fitness.may_take_over(it.replicas[0]))
+                })
                 .map(|(index, _)| (topic.id, index))
         });
         let mut change_set = ChangeSet::new(self);
@@ -84,6 +88,11 @@ impl PartitionChangeBuilder<'_, '_> {
         if !self.partition.isr.contains(&preferred) {
             return Err(TopicError::PreferredLeaderNotAvailable(format!(
                 "Its preferred replica, on broker {preferred}, is not in sync."
+            )));
+        }
+        if self.fitness().is_some_and(|it| !it.may_take_over(preferred)) {
+            return Err(TopicError::PreferredLeaderNotAvailable(format!(
+                "Its preferred replica, on broker {preferred}, has a fault. See `ottla cluster health`."
             )));
         }
         self.install(preferred, ElectionKind::InSync);

@@ -44,7 +44,7 @@ impl Image {
             }
             let topic = self.topic_named(&growth.name)?;
             let mut added = builder.plan_growth(topic, growth, max_partitions)?;
-            self.count_on_absent_replicas(topic, &mut added);
+            self.settle_new_partitions(topic, &mut added);
             let partitions = added.iter().map(Into::into).collect();
             records.push(Record(Kind::Partitions { topic: topic.id.to_bytes(), partitions }));
             builder.topics.change(topic.id, |topic| topic.partitions.extend(added));

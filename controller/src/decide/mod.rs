@@ -8,6 +8,7 @@ mod cluster;
 mod create_topics;
 mod delete_topics;
 mod elect_leaders;
+mod faults;
 mod grow_topics;
 mod partition_change;
 mod placement;

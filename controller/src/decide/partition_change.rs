@@ -26,6 +26,8 @@ pub(super) struct PartitionChangeBuilder<'r, 'a> {
     pub(super) image: &'a Image,
     pub(super) planned: &'r mut PlannedLoad<'a>,
     pub(super) policy: TopicPolicy,
+    pub(super) topic: &'r Topic,
+    pub(super) index: usize,
     pub(super) committed: &'r Partition,
     pub(super) partition: Partition,
 }
@@ -37,6 +39,7 @@ impl PartitionChangeBuilder<'_, '_> {
         self.replace_lost_logs();
         self.elect_if_leaderless();
         self.advance_reassignment();
+        self.avoid_faults();
         let partition = &mut self.partition;
         if partition.isr.len() >= partition.effective_min_isr(self.policy.min_isr) {
             // The high watermark can move again, and will leave them behind.
@@ -101,8 +104,7 @@ impl PartitionChangeBuilder<'_, '_> {
 
     /// Whether this replica could lead or follow now.
     pub(super) fn is_usable(&self, node: NodeId) -> bool {
-        self.image.broker(node).is_some_and(Broker::is_active)
-            && !self.partition.offline.contains(&node)
+        self.image.is_usable(&self.partition, node)
     }
 
     /// Raises the partition epoch. One that cannot rise any more is refused at replay.

@@ -29,12 +29,23 @@ pub(super) struct PlannedLoad<'a> {
 }
 
 impl Image {
-    /// Makes the absent replicas of new partitions eligible where too few are in sync to commit.
-    /// Otherwise the loss of one disk would leave an empty partition waiting for its "last copy".
-    pub(super) fn count_on_absent_replicas(&self, topic: &Topic, partitions: &mut [Partition]) {
+    /// Has the partitions that are about to follow `topic`'s last avoid impaired replicas.
+    ///
+    /// Absent replicas become eligible where too few are in sync to commit. Otherwise the loss of
+    /// one disk would leave an empty partition waiting for its "last copy".
+    pub(super) fn settle_new_partitions(&self, topic: &Topic, partitions: &mut [Partition]) {
         let min_isr = self.min_isr(topic);
-        for it in partitions.iter_mut().filter(|it| it.isr.len() < it.effective_min_isr(min_isr)) {
-            it.elr = it.replicas.iter().copied().filter(|node| !it.isr.contains(node)).collect();
+        for (index, it) in (topic.partitions.len()..).zip(partitions) {
+            if let Some(leader) = self.fitness(topic, index, it).and_then(|it| it.better_leader()) {
+                it.leader = Some(leader);
+            }
+            if let Some(isr) = self.fitness(topic, index, it).map(|it| it.trimmed_isr()) {
+                it.isr = isr.into();
+            }
+            if it.isr.len() < it.effective_min_isr(min_isr) {
+                it.elr =
+                    it.replicas.iter().copied().filter(|node| !it.isr.contains(node)).collect();
+            }
         }
     }
 }
@@ -48,10 +59,12 @@ impl<'a> PlannedLoad<'a> {
         self.before.replicas(node) + self.added.replicas(node)
     }
 
-    /// Counts one more replica in the broker's emptiest directory, if it has any.
+    /// Counts one more replica in the broker's emptiest directory, if it has any. One with a fault
+    /// is taken only if all have one.
     pub(super) fn take_directory(&mut self, node: NodeId) -> Option<DirectoryId> {
         let held = |&id: &_| self.before.replicas_in(node, id) + self.added.replicas_in(node, id);
-        let emptiest = self.image.broker(node)?.directories().iter().copied().min_by_key(held)?;
+        let cost = |id: &_| (self.image.is_directory_faulty(node, *id), held(id));
+        let emptiest = self.image.broker(node)?.directories().iter().copied().min_by_key(cost)?;
         self.added.add_replica(node, emptiest);
         Some(emptiest)
     }
@@ -163,7 +176,7 @@ impl<'a> Placer<'a> {
     /// The brokers of the next partition, the preferred leader first. One that is down is taken
     /// only if there are too few others, so that topics can be created during a rolling restart.
     pub(super) fn choose(&self, factor: usize) -> Result<Vec<NodeId>, TopicError> {
-        let PlannedLoad { before, added, .. } = &self.planned;
+        let PlannedLoad { image, before, added } = &self.planned;
         let mut open: Vec<_> = self.brokers.values().filter(|it| self.room(it.id()) > 0).collect();
         if open.len() < factor || !open.iter().any(|broker| broker.is_active()) {
             return Err(self.full());
@@ -172,7 +185,10 @@ impl<'a> Placer<'a> {
         let mut racks = Counter::default();
         let mut nodes = Vec::with_capacity(factor);
         for _ in 0..factor {
-            let cost = |&at: &usize| (!open[at].is_active(), racks.get(&open[at].rack()));
+            let cost = |&at: &usize| {
+                let broker = open[at];
+                (!broker.is_active(), racks.get(&broker.rack()), image.is_demoted(broker.id()))
+            };
             let broker = open.remove((0..open.len()).min_by_key(cost).expect("there are enough"));
             racks.add(broker.rack());
             nodes.push(broker.id());

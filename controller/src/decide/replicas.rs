@@ -227,8 +227,8 @@ impl PartitionChangeBuilder<'_, '_> {
             return;
         }
         let may_belong = |&(node, epoch): &(NodeId, BrokerEpoch)| {
-            let has_log = now.replicas.contains(&node) && !now.offline.contains(&node);
-            now.isr.contains(&node) || (has_log && self.image.may_join_isr(node, epoch))
+            now.isr.contains(&node)
+                || self.image.may_join_isr(change.topic, change.index, node, epoch)
         };
         let is_member = |node| change.isr.iter().any(|&(member, _)| member == node);
         if is_member(leader) && change.isr.iter().all(may_belong) {

@@ -1,8 +1,8 @@
 //! The records of the metadata log, and their bytes.
 //!
 //! The encoding is postcard's, which writes neither names nor tags, so the order of the variants
-//! and fields in this module is the format. The types here hold only plain values, so that no
-//! change elsewhere can alter the bytes.
+//! and fields in this module is the format. The types here hold only plain values and
+//! [`Fault`](crate::Fault)s, so that no change elsewhere can alter the bytes.
 //!
 //! # Extending the format
 //!
@@ -32,7 +32,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::access::{AclRecord, CredentialRecord};
 use self::access::{AllQuotasRecord, QuotaRecord};
-use crate::FormatLevel;
+use crate::{Faults, FormatLevel};
 
 mod access;
 mod convert;
@@ -143,6 +143,8 @@ pub(crate) enum Kind {
     FormatLevel { level: u16 },
     /// Replaces what a broker runs.
     Release(ReleaseRecord),
+    /// Replaces what is wrong with a broker, until it registers again.
+    Faults { node: i32, faults: Faults },
     /// The record of the level that only tests have. It stays last.
     #[cfg(feature = "next-level")]
     Pings { count: u64 },
@@ -173,7 +175,8 @@ impl Kind {
             | Self::GroupSettings { .. }
             | Self::AllQuotas(_)
             | Self::StrayTopics { .. }
-            | Self::Release(_) => 2,
+            | Self::Release(_)
+            | Self::Faults { .. } => 2,
             Self::FormatLevel { level } => *level,
             #[cfg(feature = "next-level")]
             Self::Pings { .. } => FormatLevel::NEXT.get(),

@@ -10,6 +10,7 @@ use bytes::Bytes;
 use tokio::sync::Mutex;
 use tokio::time::{Instant, Sleep};
 
+use super::connections::Registration;
 use super::handler::{Action, Handler, Outcome};
 use super::inbox::Inbox;
 use super::outbox::Outbox;
@@ -32,6 +33,8 @@ const NEGLIGIBLE_BYTES: usize = 16 << 10;
 
 pub(super) struct Connection {
     shared: Arc<Shared>,
+    /// Before the stream, so that it is dropped first.
+    registration: Registration,
     stream: Stream,
     inbox: Inbox,
     outbox: Outbox,
@@ -49,9 +52,15 @@ pub(super) struct Connection {
 }
 
 impl Connection {
-    pub(super) fn new(stream: Stream, shared: &Arc<Shared>, admit_by: Instant) -> Self {
+    pub(super) fn new(
+        registration: Registration,
+        stream: Stream,
+        shared: &Arc<Shared>,
+        admit_by: Instant,
+    ) -> Self {
         Self {
             shared: shared.clone(),
+            registration,
             stream,
             inbox: Inbox::new(shared),
             outbox: Outbox::new(shared),
@@ -119,6 +128,9 @@ impl Connection {
         cx: &mut Context<'_>,
         handler: &impl Handler,
     ) -> Poll<Result<(Bytes, bool), CloseReason>> {
+        if self.registration.is_closed() {
+            return Poll::Ready(Err(CloseReason::AllClosed));
+        }
         self.check_probation(handler)?;
         if let Poll::Ready(reason) = handler.poll_revoked(cx) {
             // It may have been this connection's own request that revoked it.

@@ -2,6 +2,7 @@
 
 mod budget;
 mod connection;
+mod connections;
 mod handler;
 mod inbox;
 mod listener;
@@ -15,12 +16,16 @@ mod stalls;
 mod stream;
 mod writer;
 
+use std::future::poll_fn;
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::Duration;
 
 use connection::Connection;
+pub use connections::Connections;
+use connections::Registration;
 pub use handler::{Handler, Outcome, Peer};
 use listener::ActiveListener;
 pub use listener::Listener;
@@ -33,7 +38,7 @@ pub use stalls::Stalls;
 use stream::Accepted;
 use tokio::sync::{Mutex, mpsc, oneshot};
 use tokio::task::JoinSet;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::{Host, Pulse, Purgatory, Stream, Thread, tls};
 
@@ -41,6 +46,9 @@ use crate::{Host, Pulse, Purgatory, Stream, Thread, tls};
 const PREFIX_BYTES: usize = 4;
 /// Connections that wait for one processor to pick them up.
 const HANDOVER_QUEUE_LEN: usize = 64;
+/// After this long a connection goes to the next processor instead.
+const HANDOVER_TIMEOUT: Duration = Duration::from_millis(250);
+
 /// The pause after a failed accept, whose usual cause, a lack of descriptors, takes time to pass.
 const ACCEPT_BACKOFF: Duration = Duration::from_millis(250);
 
@@ -53,6 +61,7 @@ pub struct Server {
     processors: Vec<Thread>,
     acceptors: Vec<Thread>,
     stalls: Stalls,
+    connections: Connections,
 }
 
 /// What all connections of a server share.
@@ -63,9 +72,12 @@ struct Shared {
     /// By listener.
     tls: Vec<Option<tls::Server>>,
     stalls: Stalls,
+    connections: Connections,
 }
 
 struct NewConnection {
+    /// First, so that it is dropped before the socket.
+    registration: Registration,
     socket: Accepted,
     address: SocketAddr,
     listener: usize,
@@ -77,6 +89,8 @@ struct NewConnection {
 enum CloseReason {
     #[error("the peer closed it")]
     HungUp,
+    #[error("the server closed all its connections")]
+    AllClosed,
     #[error("it was idle for too long")]
     Idle,
     #[error(transparent)]
@@ -119,6 +133,7 @@ impl Server {
             quotas: ConnectionQuotas::new(&options),
             tls: listeners.iter().map(|listener| listener.tls.clone()).collect(),
             stalls: Stalls::default(),
+            connections: Connections::new(options.processors),
             options,
         });
         let (mut processors, mut acceptors, mut queues) = (Vec::new(), Vec::new(), Vec::new());
@@ -132,7 +147,8 @@ impl Server {
             listener.configure(&shared.options)?;
             acceptors.push(start_acceptor(host, listener, index, &shared, queues.clone()).await?);
         }
-        Ok(Self { processors, acceptors, stalls: shared.stalls.clone() })
+        let (stalls, connections) = (shared.stalls.clone(), shared.connections.clone());
+        Ok(Self { processors, acceptors, stalls, connections })
     }
 
     /// The threads that own connections, in the order of [`Peer::processor`].
@@ -143,6 +159,11 @@ impl Server {
     /// For how long connections have held up their processors.
     pub fn stalls(&self) -> Stalls {
         self.stalls.clone()
+    }
+
+    /// A way to close the connections from another thread.
+    pub fn connections(&self) -> Connections {
+        self.connections.clone()
     }
 
     /// The threads that accept connections, in the order of the listeners.
@@ -186,15 +207,36 @@ async fn accept(
     shared: &Shared,
     processors: Vec<mpsc::Sender<NewConnection>>,
 ) {
-    for processor in processors.iter().cycle() {
+    let mut turns = (0..processors.len()).cycle();
+    loop {
         let (socket, address) = next_connection(&mut listener).await;
         // Taken after the accept, so that a quiet listener does not sit on the last slot.
         let Some(slot) = shared.quotas.admit(address.ip(), &shared.options).await else {
             tracing::warn!(peer = %address, "closed a connection: its address has too many");
             continue;
         };
-        if processor.send(NewConnection { socket, address, listener: index, slot }).await.is_err() {
-            return;
+        let Some((processor, place)) = next_processor(&mut turns, &processors, shared).await else {
+            continue;
+        };
+        let registration = shared.connections.register(processor, socket.raw_fd(), None);
+        // Again, since a processor that was found stuck just now did not have this connection.
+        if !shared.connections.is_stuck(processor) {
+            place.send(NewConnection { registration, socket, address, listener: index, slot });
+        }
+    }
+}
+
+/// A place in the queue of the next processor that is not stuck. `None` if all are, or have ended.
+async fn next_processor<'a>(
+    turns: &mut impl Iterator<Item = usize>,
+    processors: &'a [mpsc::Sender<NewConnection>],
+    shared: &Shared,
+) -> Option<(usize, mpsc::Permit<'a, NewConnection>)> {
+    loop {
+        let mut round = turns.by_ref().take(processors.len());
+        let processor = round.find(|&it| !shared.connections.is_stuck(it))?;
+        if let Ok(place) = timeout(HANDOVER_TIMEOUT, processors[processor].reserve()).await {
+            return Some((processor, place.ok()?));
         }
     }
 }
@@ -249,20 +291,27 @@ async fn serve<H: Handler>(
     new_handler: impl FnOnce(Peer) -> H,
 ) {
     let admit_by = Instant::now() + shared.options.probation_timeout;
+    // A handshake that fails closes the socket.
+    drop(accepted.registration);
     let reason = match open(accepted.socket, accepted.listener, &shared, admit_by).await {
         Ok(stream) => {
             let subject = stream.peer_subject().map(str::to_owned);
+            let task = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
+            let registration =
+                shared.connections.register(peer.processor, stream.raw_fd(), Some(task));
+            let connection = Connection::new(registration, stream, &shared, admit_by);
             let handler = new_handler(Peer { subject, ..peer });
-            let serving = std::pin::pin!(
-                Connection::new(stream, &shared, admit_by).serve(handler, &heavy_reply_lock)
-            );
+            let serving = std::pin::pin!(connection.serve(handler, &heavy_reply_lock));
             shared.stalls.watch(serving).await
         }
         Err(reason) => reason,
     };
     let peer = accepted.address;
     match reason {
-        CloseReason::HungUp | CloseReason::Idle | CloseReason::Socket(_) => {
+        CloseReason::HungUp
+        | CloseReason::AllClosed
+        | CloseReason::Idle
+        | CloseReason::Socket(_) => {
             tracing::debug!(%peer, "connection ended: {reason}");
         }
         _ => tracing::warn!(%peer, "closed a connection: {reason}"),

@@ -1,7 +1,7 @@
 //! What a server needs of a connection beyond reads and writes.
 
 use std::io;
-use std::os::fd::BorrowedFd;
+use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 use std::pin::pin;
 use std::task::{Context, Poll};
 
@@ -25,6 +25,14 @@ enum Detached {
 }
 
 impl Accepted {
+    pub(super) fn raw_fd(&self) -> Option<RawFd> {
+        match &self.socket {
+            Detached::Real(socket) => Some(socket.as_raw_fd()),
+            #[cfg(feature = "sim")]
+            Detached::Simulated(_) => None,
+        }
+    }
+
     /// Registers with the caller's runtime.
     pub(super) fn activate(self) -> io::Result<Stream> {
         let socket = match self.socket {
@@ -54,6 +62,14 @@ impl TryFrom<Stream> for Accepted {
 }
 
 impl Stream {
+    pub(super) fn raw_fd(&self) -> Option<RawFd> {
+        match &self.socket {
+            Socket::Real(socket) => Some(socket.as_raw_fd()),
+            #[cfg(feature = "sim")]
+            Socket::Simulated(_) => None,
+        }
+    }
+
     /// Resolves when a read is likely to find something, so that a quiet peer needs no buffer.
     pub(super) fn poll_readable(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         match &mut self.socket {

@@ -22,6 +22,7 @@ pub mod describe_client_quotas;
 pub mod describe_cluster;
 pub mod describe_configs;
 pub mod describe_groups;
+pub mod describe_health;
 pub mod describe_log_dirs;
 pub mod describe_producers;
 pub mod describe_quorum;
@@ -82,6 +83,7 @@ pub(crate) fn visit_all(visitor: &mut impl crate::schema::Visitor) {
     visitor.visit::<describe_cluster::DescribeClusterRequest>();
     visitor.visit::<describe_configs::DescribeConfigsRequest>();
     visitor.visit::<describe_groups::DescribeGroupsRequest>();
+    visitor.visit::<describe_health::DescribeHealthRequest>();
     visitor.visit::<describe_log_dirs::DescribeLogDirsRequest>();
     visitor.visit::<describe_producers::DescribeProducersRequest>();
     visitor.visit::<describe_quorum::DescribeQuorumRequest>();

@@ -4,7 +4,7 @@
 use std::io;
 use std::path::Path;
 
-use super::Folder;
+use super::{Folder, LOCK_FILE};
 use crate::disk::{Disk, File, Mode, Stat};
 use crate::envelope::{Envelope, MAX_WHOLE_FILE_BYTES};
 use crate::error::{Cause, Context, Error, Result};
@@ -14,6 +14,17 @@ impl Folder {
     /// offline.
     pub fn check(&self) -> Result<()> {
         self.0.failure.get().map_or(Ok(()), |failure| Err(failure.clone()))
+    }
+
+    /// Writes one byte and syncs it, so that the caller can time the disk. Blocks.
+    ///
+    /// The byte goes to `.lock`, which is open already, so no descriptor is needed, and no space
+    /// after the first time.
+    pub fn probe(&self) -> Result<()> {
+        self.check()?;
+        let (file, path) = (&self.0.lock_file, self.path().join(LOCK_FILE));
+        file.write_all_at([b"\n"], 0).context("write", &path)?;
+        self.sync_file(file, &path)
     }
 
     /// Takes the data directory offline for good.

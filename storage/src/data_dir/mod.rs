@@ -64,7 +64,7 @@ struct Shared {
     path: PathBuf,
     /// Kept open, so that a rename is never left unsynced for want of a descriptor.
     directory: Mutex<File>,
-    _lock: File,
+    lock_file: File,
     file_system: FileSystem,
     journal: Journal,
     failure: OnceLock<Error>,
@@ -113,7 +113,7 @@ impl Folder {
             disk: disk.clone(),
             path: path.to_owned(),
             directory: Mutex::new(directory),
-            _lock: lock_file,
+            lock_file,
             file_system: FileSystem::new(disk.open(path, Mode::Read).context("open", path)?, path),
             journal: Journal::new(path),
             failure: OnceLock::new(),

@@ -3,6 +3,7 @@
 pub(super) mod alter_stray_logs;
 pub(super) mod api_versions;
 pub(super) mod describe_cluster;
+pub(super) mod describe_health;
 pub(super) mod describe_log_dirs;
 pub(super) mod describe_quorum;
 pub(super) mod describe_releases;

@@ -37,6 +37,7 @@ pub(in crate::api) async fn handle(
     let image = partitions.image();
     let locate = |key: &str| {
         let node = coordinator_of(authorize(key)?, &image, key);
+        let node = node.filter(|&it| it != config.node_id || !partitions.health.is_withdrawn());
         let found =
             node.and_then(|node| Some((node, image.broker(node)?.endpoint(call.listener())?)));
         found.ok_or(ErrorCode::COORDINATOR_NOT_AVAILABLE)

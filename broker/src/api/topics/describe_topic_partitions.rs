@@ -22,7 +22,7 @@ pub(in crate::api) async fn handle(
     config: &Config,
 ) -> Outcome {
     let image = partitions.image();
-    let view = ListenerView { image: &image, node: config.node_id, listener: call.listener() };
+    let view = ListenerView::new(&image, partitions, config.node_id, call.listener());
     let mut response = DescribeTopicPartitionsResponse::default();
     let named: BTreeSet<&str> = request.topics.iter().map(|topic| topic.name.as_str()).collect();
     let (from_topic, from_index) = match &request.cursor {

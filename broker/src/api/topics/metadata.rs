@@ -24,9 +24,11 @@ enum TopicSelector {
 
 /// The metadata as a client of one node's listener gets to see it.
 pub(in crate::api) struct ListenerView<'a> {
-    pub(in crate::api) image: &'a Image,
-    pub(in crate::api) node: NodeId,
-    pub(in crate::api) listener: &'a str,
+    image: &'a Image,
+    node: NodeId,
+    listener: &'a str,
+    /// This node, if it is withdrawn. It then shows itself as down, so that the client asks another.
+    hidden: Option<NodeId>,
 }
 
 struct Describer<'a> {
@@ -58,7 +60,7 @@ pub(in crate::api) async fn handle(
 
     let image = partitions.image();
     let with_operations = request.include_topic_authorized_operations;
-    let view = ListenerView { image: &image, node: config.node_id, listener: call.listener() };
+    let view = ListenerView::new(&image, partitions, config.node_id, call.listener());
     let describer = Describer { call: &call, partitions, view, with_operations };
     let topics = match &wanted {
         None => (image.topics())
@@ -68,9 +70,9 @@ pub(in crate::api) async fn handle(
         Some(wanted) => wanted.iter().map(|w| describer.wanted(w, &image, &refused)).collect(),
     };
     let mut response = MetadataResponse {
-        brokers: brokers(&image, call.listener()),
+        brokers: describer.view.brokers(),
         cluster_id: image.cluster_id().map(|id| id.to_string().into()),
-        controller_id: controller_id(&image, config.node_id),
+        controller_id: describer.view.controller_id(),
         topics,
         ..Default::default()
     };
@@ -149,19 +151,6 @@ async fn create_missing(
     missing.into_iter().chain(own).zip(results).filter_map(refusal).collect()
 }
 
-fn brokers(image: &Image, listener: &str) -> Vec<wire::Broker> {
-    let describe = |broker: &ottla_controller::Broker| {
-        let endpoint = broker.endpoint(listener)?;
-        Some(wire::Broker {
-            node_id: broker.id().get(),
-            host: Str::copy_of(endpoint.host()),
-            port: endpoint.port().into(),
-            rack: broker.rack().map(Str::copy_of),
-        })
-    };
-    image.brokers().filter(|broker| !broker.is_fenced()).filter_map(describe).collect()
-}
-
 /// Where admin clients are sent. Any node will do, and this one shows them their own changes.
 pub(in crate::api) fn controller_id(image: &Image, node: NodeId) -> i32 {
     let mut nodes = image.broker(node).into_iter().chain(image.brokers());
@@ -172,7 +161,40 @@ pub(in crate::api) fn node_ids(nodes: &[NodeId]) -> Vec<i32> {
     nodes.iter().map(|node| node.get()).collect()
 }
 
-impl ListenerView<'_> {
+impl<'a> ListenerView<'a> {
+    pub(in crate::api) fn new(
+        image: &'a Image,
+        partitions: &Partitions,
+        node: NodeId,
+        listener: &'a str,
+    ) -> Self {
+        Self { image, node, listener, hidden: partitions.health.is_withdrawn().then_some(node) }
+    }
+
+    fn brokers(&self) -> Vec<wire::Broker> {
+        let describe = |broker: &ottla_controller::Broker| {
+            let endpoint = broker.endpoint(self.listener)?;
+            Some(wire::Broker {
+                node_id: broker.id().get(),
+                host: Str::copy_of(endpoint.host()),
+                port: endpoint.port().into(),
+                rack: broker.rack().map(Str::copy_of),
+            })
+        };
+        let shown =
+            self.image.brokers().filter(|it| !it.is_fenced() && Some(it.id()) != self.hidden);
+        shown.filter_map(describe).collect()
+    }
+
+    /// A withdrawn node sends admin clients to any other.
+    fn controller_id(&self) -> i32 {
+        let mut others = self.image.brokers().filter(|it| it.is_active() && it.id() != self.node);
+        controller_id(
+            self.image,
+            self.hidden.and_then(|_| others.next()).map_or(self.node, |it| it.id()),
+        )
+    }
+
     /// A partition as the metadata has it, and as this node knows better if its replica is offline
     /// or opening.
     pub(in crate::api) fn describe(
@@ -192,7 +214,8 @@ impl ListenerView<'_> {
         };
         // So that a client which this node sends to itself finds the partition ready.
         let is_opening = |node| node == self.node && hosted.is_some_and(|it| it.is_opening(index));
-        let leader = partition.leader().filter(|&it| !is_broken(it) && !is_opening(it));
+        let leader = partition.leader().filter(|&it| Some(it) != self.hidden);
+        let leader = leader.filter(|&it| !is_broken(it) && !is_opening(it));
         let (error_code, leader_id) = match leader {
             Some(leader) if is_reachable(leader) => (ErrorCode::NONE, leader.get()),
             Some(_) => (ErrorCode::LISTENER_NOT_FOUND, -1),

@@ -7,6 +7,7 @@
 mod clock;
 mod disks;
 mod groups;
+mod health;
 mod limits;
 mod partitions;
 mod release;
@@ -39,6 +40,7 @@ impl Scraper {
         if let Some((quorum, _)) = vitals.recovering.get() {
             release::write(&mut page, quorum);
         }
+        health::write(&mut page, vitals);
         clock::write(&mut page, vitals);
         limits::write(&mut page, vitals);
         disks::write(&mut page, vitals, &self.pool).await;

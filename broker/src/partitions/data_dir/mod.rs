@@ -22,6 +22,7 @@ use strays::Strays;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
+use super::admission::AdmissionCell;
 use super::read::ReplyFiles;
 use super::{Partition, PartitionError, PartitionId, PendingPartitions};
 use crate::metrics::sync_histogram;
@@ -43,6 +44,7 @@ pub(crate) struct DataDir {
     pub(crate) signals: UpkeepSignals,
     pub(super) reply_files: ReplyFiles,
     pub(super) syncer: Syncer,
+    pub(super) admission: AdmissionCell,
     pools: IoPools,
     space: FreeSpace,
     strays: Strays,
@@ -88,6 +90,7 @@ impl DataDir {
             sync_times: sync_histogram(),
             signals: UpkeepSignals::default(),
             syncer: Syncer::default(),
+            admission: AdmissionCell::default(),
             pools,
             space: FreeSpace::new(reserve_bytes),
             strays: Strays::default(),

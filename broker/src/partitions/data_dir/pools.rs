@@ -18,12 +18,15 @@ pub(crate) enum IoClass {
     ColdRead,
     /// Opening and deleting logs, checkpoints, write-back, retention and compaction.
     Background,
+    /// Timing the disk, which no queue may add to.
+    Probe,
 }
 
 pub(crate) struct IoPools {
     foreground: Pool,
     cold_reads: Pool,
     background: Pool,
+    probe: Pool,
 }
 
 impl IoPools {
@@ -36,11 +39,16 @@ impl IoPools {
                 config.queued_max_requests,
             )
         };
-        Ok(Self { foreground: pool("write")?, cold_reads: pool("read")?, background: pool("bg")? })
+        Ok(Self {
+            foreground: pool("write")?,
+            cold_reads: pool("read")?,
+            background: pool("bg")?,
+            probe: pool("probe")?,
+        })
     }
 
-    pub(crate) fn all(&self) -> [Pool; 3] {
-        [&self.foreground, &self.cold_reads, &self.background].map(Pool::clone)
+    pub(crate) fn all(&self) -> [Pool; 4] {
+        [&self.foreground, &self.cold_reads, &self.background, &self.probe].map(Pool::clone)
     }
 
     pub(super) fn of(&self, class: IoClass) -> &Pool {
@@ -48,6 +56,7 @@ impl IoPools {
             IoClass::Foreground => &self.foreground,
             IoClass::ColdRead => &self.cold_reads,
             IoClass::Background => &self.background,
+            IoClass::Probe => &self.probe,
         }
     }
 }

@@ -98,6 +98,18 @@ impl DataDir {
         }
     }
 
+    /// Syncs a byte, and notes if the disk is full although no write has found that out. Blocks.
+    pub(crate) fn probe(&self) {
+        if self.is_failed() {
+            return;
+        }
+        match self.storage.probe().and_then(|()| self.storage.free_bytes()) {
+            Ok(free) if free <= self.space.reserve_bytes && !self.is_full() => self.note_full(1),
+            Ok(_) => {}
+            Err(error) => drop(self.report(&error)),
+        }
+    }
+
     /// The size of the directory's file system and its free space, in bytes.
     pub(crate) async fn total_and_free_bytes(&self) -> Result<(u64, u64), PartitionError> {
         let storage = self.storage.clone();

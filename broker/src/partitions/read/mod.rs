@@ -258,6 +258,7 @@ impl Partition {
         known_epoch: Option<LeaderEpoch>,
         read: impl FnOnce(&State, LeaderEpoch) -> Result<T, PartitionError>,
     ) -> Result<T, PartitionError> {
+        self.check_admission()?;
         self.inspect(|state| match state.replica.check_leading(known_epoch) {
             Ok(epoch) => read(state, epoch),
             Err(why) => Err(self.not_leading(why)),

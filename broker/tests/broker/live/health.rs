@@ -84,7 +84,7 @@ async fn a_node_that_refuses_writes_for_space_is_live_but_not_ready() {
     client.create("t", 1, &[]).await.unwrap();
     assert_eq!(client.produce("t", 0, batch("a")).await, Err(ErrorCode::KAFKA_STORAGE_ERROR));
     let (status, reasons) = get(http, "/readyz").await;
-    assert!(status == 503 && reasons.ends_with("is full\n"), "{status} {reasons}");
+    assert!(status == 503 && reasons.contains("is full; free space"), "{status} {reasons}");
     assert_eq!(get(http, "/livez").await, ok());
 }
 

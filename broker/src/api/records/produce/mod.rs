@@ -34,6 +34,9 @@ use crate::security::Operation;
 /// A write that waits only for the disk gets at least this long.
 const MIN_COMMIT_WAIT_MS: i32 = 10_000;
 
+/// How long a write waits for followers on a node that may have been replaced without knowing it.
+const CUT_OFF_WAIT_MS: i32 = 1000;
+
 /// How many records a reply names as at fault, in one batch and in all. A few compressed bytes can
 /// hold a great many, and each takes about 100 bytes to name.
 const MAX_RECORD_ERRORS_PER_BATCH: usize = 10_000;
@@ -228,14 +231,23 @@ fn await_commits(
             size_of_val(topic) + topic.name.len() + size_of_val(&*topic.partition_responses);
     }
     let is_local = pending.iter().all(|pending| pending.commit.is_local());
-    let deadline =
-        deadline_in(if is_local { timeout_ms.max(MIN_COMMIT_WAIT_MS) } else { timeout_ms });
+    let gives_up_early =
+        !is_local && partitions.health.is_cut_off() && timeout_ms > CUT_OFF_WAIT_MS;
+    let deadline = deadline_in(match is_local {
+        true => timeout_ms.max(MIN_COMMIT_WAIT_MS),
+        false if gives_up_early => CUT_OFF_WAIT_MS,
+        false => timeout_ms,
+    });
     let (client, responder) = (call.client().clone(), call.responder);
     Outcome::later(held_bytes, async move {
         for PendingCommit { topic, partition, commit } in pending {
             let refusal = match client.purgatory().park(deadline, commit.wait()).await {
                 Some(Ok(())) => continue,
                 Some(Err(error)) => error.into(),
+                // No error code would make the client ask another node who leads.
+                None if gives_up_early => {
+                    return Outcome::close("its write does not commit, and no controller answers");
+                }
                 None => ErrorCode::REQUEST_TIMED_OUT.into(),
             };
             let place = &mut response.responses[topic].partition_responses[partition];

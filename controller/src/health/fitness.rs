@@ -1,0 +1,140 @@
+//! What the nodes' faults mean for one partition: who should lead it, and who holds up its writes.
+//!
+//! Every rule compares replicas with each other. Where all are equally impaired nothing changes,
+//! and no rule takes the ISR below its minimum or takes out its last undamaged member.
+
+use std::cmp::Reverse;
+
+use ottla_ids::{NodeId, TopicId};
+
+use super::{DirectoryFault, Fault, ReplicaFault};
+use crate::{Image, Partition};
+
+/// One partition, as it is or is about to be, in the light of the faults in an image.
+pub(crate) struct Fitness<'a> {
+    pub(crate) image: &'a Image,
+    pub(crate) topic: TopicId,
+    pub(crate) index: usize,
+    pub(crate) partition: &'a Partition,
+    /// The topic's setting.
+    pub(crate) min_isr: usize,
+}
+
+/// How badly a replica would lead. An earlier field outweighs all later ones.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+struct Impairment {
+    is_unresponsive: bool,
+    is_full: bool,
+    /// Too few members of the ISR can fetch from it for anything to commit.
+    strands_followers: bool,
+    /// It has records that nobody can mend, or could not load its coordinator.
+    is_incomplete: bool,
+    is_slow: bool,
+    is_damaged: bool,
+}
+
+impl Impairment {
+    /// The part that also delays a follower.
+    fn lag(self) -> (bool, bool, bool) {
+        (self.is_unresponsive, self.is_full, self.is_slow)
+    }
+}
+
+impl Fitness<'_> {
+    /// Whether `candidate` would lead no worse than the present leader does.
+    pub(crate) fn may_take_over(&self, candidate: NodeId) -> bool {
+        self.partition.leader.is_none_or(|it| self.impairment(candidate) <= self.impairment(it))
+    }
+
+    /// The member of the ISR that would lead best, if it would lead better than the leader.
+    pub(crate) fn better_leader(&self) -> Option<NodeId> {
+        let (leader, best) = (self.partition.leader?, self.fittest(&self.partition.isr)?);
+        (self.impairment(best) < self.impairment(leader)).then_some(best)
+    }
+
+    /// The member of the ELR to elect, if the leader cannot even let it catch up and join the ISR.
+    pub(crate) fn eligible_successor(&self) -> Option<NodeId> {
+        let best = self.fittest(&self.partition.elr)?;
+        let is_unresponsive = |node| self.impairment(node).is_unresponsive;
+        (is_unresponsive(self.partition.leader?) && !is_unresponsive(best)).then_some(best)
+    }
+
+    /// The ISR without the followers that hold up writes, as far as they can be spared.
+    pub(crate) fn trimmed_isr(&self) -> Vec<NodeId> {
+        let mut isr = self.partition.isr.to_vec();
+        let mut laggards = Vec::from_iter(isr.iter().copied().filter(|&it| self.lags(it)));
+        laggards.sort_by_key(|&it| Reverse((self.is_cut_from_leader(it), self.impairment(it))));
+        for laggard in laggards {
+            let is_whole = |node| !self.impairment(node).is_damaged;
+            let has_other_copy = isr.iter().any(|&it| it != laggard && is_whole(it));
+            if isr.len() > self.min_isr() && (has_other_copy || !is_whole(laggard)) {
+                isr.retain(|&node| node != laggard);
+            }
+        }
+        isr
+    }
+
+    /// Whether a follower that has caught up is welcome in the ISR. Slow writes are better than
+    /// none, so an ISR that is too small takes anybody.
+    pub(crate) fn admits(&self, follower: NodeId) -> bool {
+        self.partition.isr.len() < self.min_isr() || !self.lags(follower)
+    }
+
+    fn lags(&self, follower: NodeId) -> bool {
+        let lag = |node| self.impairment(node).lag();
+        self.is_cut_from_leader(follower)
+            || self.partition.leader.is_some_and(|leader| lag(follower) > lag(leader))
+    }
+
+    fn is_cut_from_leader(&self, follower: NodeId) -> bool {
+        self.partition.leader.is_some_and(|leader| self.is_cut(follower, leader))
+    }
+
+    fn is_cut(&self, follower: NodeId, leader: NodeId) -> bool {
+        self.image.faults(follower).contains(&Fault::BrokenLink { to: leader })
+    }
+
+    /// The first in the order of the replicas, among equals.
+    fn fittest(&self, nodes: &[NodeId]) -> Option<NodeId> {
+        let replicas = self.partition.replicas.iter().copied();
+        replicas
+            .filter(|&node| nodes.contains(&node) && self.image.is_usable(self.partition, node))
+            .min_by_key(|&node| self.impairment(node))
+    }
+
+    fn min_isr(&self) -> usize {
+        self.partition.effective_min_isr(self.min_isr)
+    }
+
+    fn impairment(&self, node: NodeId) -> Impairment {
+        let (isr, directory) = (&self.partition.isr, self.partition.directory(node));
+        let cut = isr.iter().filter(|&&follower| self.is_cut(follower, node)).count();
+        let strands_followers = cut > 0 && isr.len() - cut < self.min_isr();
+        let mut found = Impairment { strands_followers, ..Impairment::default() };
+        let own = self.image.faults(node).range(Fault::of_replica(self.topic, self.index));
+        for fault in self.image.node_faults(node).chain(own) {
+            match fault {
+                Fault::Directory { id, .. } if Some(*id) != directory => {}
+                Fault::Directory { cause: DirectoryFault::Slow, .. } => found.is_slow = true,
+                Fault::Directory { cause: DirectoryFault::Full, .. } => found.is_full = true,
+                Fault::Directory {
+                    cause: DirectoryFault::Hung | DirectoryFault::Failed, ..
+                }
+                | Fault::StuckThread
+                | Fault::StaleMetadata
+                | Fault::Unreachable => found.is_unresponsive = true,
+                Fault::BrokenLink { .. } => {}
+                Fault::Replica { cause: ReplicaFault::Coordinator, .. } => {
+                    found.is_incomplete = true
+                }
+                Fault::Replica {
+                    cause: ReplicaFault::Damaged { has_no_whole_copy, .. }, ..
+                } => {
+                    found.is_damaged = true;
+                    found.is_incomplete |= has_no_whole_copy;
+                }
+            }
+        }
+        found
+    }
+}
