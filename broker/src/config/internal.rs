@@ -66,7 +66,7 @@ impl CoordinatorKind {
         forbids_unclean_election: true,
     };
 
-    const ALL: [&Self; 2] = [Self::GROUP, Self::TRANSACTION];
+    pub(crate) const ALL: [&Self; 2] = [Self::GROUP, Self::TRANSACTION];
 
     /// The coordinator that keeps its state in the topic `name`.
     pub(crate) fn of_topic(name: &str) -> Option<&'static Self> {

@@ -3,5 +3,6 @@
 mod limits;
 mod order;
 mod regions;
+mod stuck;
 mod tls;
 mod toy;

@@ -65,6 +65,13 @@ impl Handler for Toy {
                 self.gate.watch(threshold()).await.unwrap();
                 Outcome::reply(name)
             }
+            // Blocks the whole processor until the gate opens.
+            Some(b'x') => {
+                let open = self.gate.watch(threshold());
+                let runtime = || tokio::runtime::Builder::new_current_thread().build().unwrap();
+                std::thread::spawn(move || runtime().block_on(open)).join().unwrap().unwrap();
+                Outcome::reply(name)
+            }
             Some(b's') => Outcome::silence(),
             Some(b'w') => Outcome::reply(Bytes::from(self.subject.clone().unwrap_or_default())),
             // More than a socket takes.
@@ -92,7 +99,7 @@ pub(crate) struct Fixture {
     pub(crate) file: Arc<File>,
     pub(crate) server: Server,
     pub(crate) address: SocketAddr,
-    started: Arc<Mutex<Vec<Vec<u8>>>>,
+    pub(crate) started: Arc<Mutex<Vec<Vec<u8>>>>,
 }
 
 impl Fixture {

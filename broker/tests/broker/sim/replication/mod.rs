@@ -8,6 +8,7 @@ mod logs;
 mod names;
 mod power_cut;
 mod restores;
+mod sick_nodes;
 mod slow_disks;
 mod transactions;
 
