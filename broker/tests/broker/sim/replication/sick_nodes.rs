@@ -2,7 +2,7 @@
 
 use ottla_network::{Host, PacketLoss};
 use ottla_protocol::describe_health::DescribeHealthRequest;
-use ottla_protocol::describe_quorum::{DescribeQuorumRequest, PartitionQuery, TopicQuery};
+use ottla_protocol::describe_quorum::{DescribeQuorumRequest, RequestedPartition, RequestedTopic};
 use ottla_protocol::produce::ProduceRequest;
 use tokio::time::Instant;
 
@@ -81,8 +81,8 @@ enum Sick {
 }
 
 async fn controller(asked: usize) -> usize {
-    let partitions = vec![PartitionQuery::default()];
-    let topics = vec![TopicQuery { topic_name: "__cluster_metadata".into(), partitions }];
+    let partitions = vec![RequestedPartition::default()];
+    let topics = vec![RequestedTopic { topic_name: "__cluster_metadata".into(), partitions }];
     let reply = connect(asked).await.call(1, &DescribeQuorumRequest { topics }).await.unwrap();
     reply.topics[0].partitions[0].leader_id as usize
 }
