@@ -11,12 +11,12 @@ pub(crate) fn disk(cause: DirectoryFault) -> Fault {
 }
 
 impl Cluster {
-    fn impair(&mut self, node: i32, faults: &[Fault]) {
+    pub(crate) fn impair(&mut self, node: i32, faults: &[Fault]) {
         let changes = [(NodeId::new(node), faults.iter().cloned().collect())];
         self.run(|image| image.set_faults(&changes));
     }
 
-    fn damage(&self, has_no_whole_copy: bool) -> Fault {
+    pub(crate) fn damage(&self, has_no_whole_copy: bool) -> Fault {
         let offsets = vec![(Offset::new(3), Offset::new(5))];
         let cause = ReplicaFault::Damaged { offsets, has_no_whole_copy };
         Fault::Replica { topic: self.id(), index: 0, cause }

@@ -9,7 +9,7 @@ mod node;
 use std::collections::BTreeMap;
 
 use ottla_controller::{
-    BrokerEpoch, Election, ElectionKind, Image, IsrChange, LogReport, Registration, Scope,
+    BrokerEpoch, Election, ElectionKind, Fault, Image, IsrChange, LogReport, Registration, Scope,
 };
 use ottla_ids::NodeId;
 
@@ -106,7 +106,8 @@ impl World {
             }
             220..280 => self.speak(at, other, true),
             280..286 => self.speak(at, other, false),
-            286..340 => self.deliver_any(),
+            286..336 => self.deliver_any(),
+            336..340 => self.impair(at, other),
             340..380 => self.start(at),
             380..384 => drop(self.cluster.run(|image| image.fence_broker(id, epoch))),
             384..386 => self.nodes[at].is_up = false,
@@ -161,6 +162,14 @@ impl World {
         if partition.isr().len() >= 2 {
             self.victim.take_if(|&mut at| self.nodes[at].is_up);
         }
+    }
+
+    /// Faults move leaders and shrink ISRs, whatever the nodes hold or believe at that moment.
+    fn impair(&mut self, at: usize, other: usize) {
+        let link = Fault::BrokenLink { to: self.nodes[other].id };
+        let all = [Fault::Unreachable, link, self.cluster.damage(false)];
+        let fault = all.into_iter().nth(self.below(8));
+        self.cluster.impair(self.nodes[at].id.get(), fault.as_slice());
     }
 
     fn write(&mut self, at: usize) {
@@ -254,6 +263,7 @@ impl World {
     /// With the faults over, the partition must recover with no operator, and commit again.
     fn heal(&mut self) {
         let known = self.committed.len();
+        (1..=NODES as i32).for_each(|node| self.cluster.impair(node, &[]));
         for (at, other) in (0..12 * NODES * NODES).map(|turn| (turn % NODES, turn / NODES % NODES))
         {
             self.checked(|world| world.start(at));
