@@ -29,7 +29,7 @@ impl Image {
             for fault in faults.symmetric_difference(self.faults(*node)) {
                 match *fault {
                     Fault::Replica { topic, index, .. } => {
-                        drop(change_set.revise(topic, index, |_| ()))
+                        _ = change_set.revise(topic, index, |_| ())
                     }
                     _ => is_node_wide = true,
                 }

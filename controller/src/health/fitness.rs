@@ -91,7 +91,8 @@ impl Fitness<'_> {
     }
 
     fn is_cut(&self, follower: NodeId, leader: NodeId) -> bool {
-        self.image.faults(follower).contains(&Fault::BrokenLink { to: leader })
+        follower != leader
+            && self.image.faults(follower).contains(&Fault::BrokenLink { to: leader })
     }
 
     /// The first in the order of the replicas, among equals.

@@ -110,11 +110,11 @@ fn old_metadata_is_a_fault_only_if_the_others_have_the_new() {
 
 #[test]
 fn broken_links_are_put_down_to_the_node_that_they_have_in_common() {
-    let judge = |links: [&[i32]; 3]| Watch::new().beat(&links.map(cannot_reach));
-    assert_eq!(judge([&[], &[1], &[1]]), only_first(Fault::Unreachable));
-    assert_eq!(judge([&[2, 3], &[], &[]]), only_first(Fault::Unreachable));
-    assert_eq!(judge([&[2], &[], &[]]), only_first(Fault::BrokenLink { to: NodeId::new(2) }));
-    assert_eq!(judge([&[2, 3], &[1, 3], &[1, 2]]), NONE);
+    let judge = |a: &[i32], b: &[i32], c: &[i32]| Watch::new().beat(&[a, b, c].map(cannot_reach));
+    assert_eq!(judge(&[], &[1], &[1]), only_first(Fault::Unreachable));
+    assert_eq!(judge(&[2, 3], &[], &[]), only_first(Fault::Unreachable));
+    assert_eq!(judge(&[2], &[], &[]), only_first(Fault::BrokenLink { to: NodeId::new(2) }));
+    assert_eq!(judge(&[2, 3], &[1, 3], &[1, 2]), NONE);
 }
 
 #[test]
