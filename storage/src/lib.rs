@@ -33,6 +33,7 @@
 //! | Retention | [`Log::apply_retention`], [`Log::begin_removal`] | [`IoJob::run`] | [`Log::finish`] |
 //! | Compaction | [`Log::begin_compaction`] | [`Compaction::step`] | [`Log::swap_in`] |
 //! | Truncation | [`Log::lend`] | [`Log::truncate_from`] | [`Log::take_back`] |
+//! | Scrub | [`Log::begin_scrub`] | [`Scrub::run`] | |
 //! | Search | [`Log::search_time`] | [`TimeSearch::run`] | |
 //! | Aborted transactions | [`Log::search_aborts`] | [`AbortSearch::within`] | |
 //!
@@ -60,6 +61,7 @@
 //! It needs Unix, and is tuned for Linux. The feature `sim` adds `SimDisk`, for tests.
 
 mod aborts;
+mod bit_flip;
 mod data_dir;
 mod disk;
 mod envelope;
@@ -82,7 +84,8 @@ pub use crate::error::{Error, ErrorKind, Result};
 pub use crate::log::{
     AbortSearch, AppendError, Appended, BadCopy, Compaction, CompactionPolicy, Copies, Entries,
     Entry, IndexSummary, IoJob, IoJobDone, Log, LogOptions, LogSummary, PendingSync, Read, Reader,
-    Recovery, Region, SegmentSummary, StoredEntry, Stray, Synced, TimeMatch, TimeSearch,
+    Recovery, Region, Scrub, ScrubPosition, Scrubbed, SegmentSummary, StoredEntry, Stray, Synced,
+    TimeMatch, TimeSearch,
 };
 pub use crate::producers::ProducerState;
 pub use crate::syncer::{SyncRound, SyncTarget, SyncedRound, Syncer};

@@ -214,6 +214,7 @@ impl ConfigBuilder {
             max_transactional_ids: settings.get(table::MAX_TRANSACTIONAL_IDS),
             checkpoint_interval: settings.get(table::CHECKPOINT_INTERVAL),
             journal_bytes: settings.get(table::JOURNAL_BYTES),
+            scrub_interval: settings.get(table::SCRUB_INTERVAL),
             disk_reserve_bytes: settings.get(table::DISK_RESERVE),
             retention_check_interval: settings.get(table::RETENTION_CHECK),
             cleaner_enable: settings.get(table::CLEANER),

@@ -143,6 +143,9 @@ keys! {
     JOURNAL_BYTES: u64 = Spec::new("log.journal.bytes", Int(0, LONG),
         "The most that a directory's journal takes, and that is replayed after a crash. With 0, each \
         partition is synced by itself. Ottla's own").default("268435456");
+    SCRUB_INTERVAL: Duration = Spec::new("log.scrub.interval.ms", Int(0, LONG),
+        "Damage in data that nobody reads is found within this time. With 0, nothing is scrubbed. \
+        Ottla's own").default("604800000");
     MAX_PRODUCERS: usize = Spec::new("max.producers.per.node", Int(1, INT),
         "Near this, idle idempotent producers are forgotten early, and at it new ones wait. \
         Ottla's own").default("1000000");

@@ -4,12 +4,14 @@ use std::path::PathBuf;
 
 use ottla_ids::{ClusterId, DirectoryId, NodeId};
 use ottla_network::Host;
-use ottla_storage::{Disk, Folder};
+use ottla_storage::{Disk, Error, ErrorKind, Folder};
 
 use super::error::Cause;
 use ottla_quorum::METADATA_LOG;
 
 const FILE: &str = "identity";
+/// Holds the same, since nothing else could tell whose a directory with a damaged [`FILE`] is.
+const SPARE_FILE: &str = "identity.spare";
 const MAGIC: [u8; 4] = *b"OTID";
 const VERSION: u16 = 1;
 /// What Apache Kafka keeps in each of its directories.
@@ -102,9 +104,35 @@ pub(super) fn claim(
         if identity.is_none_or(|identity| identity.cluster != cluster) {
             Identity { cluster, directory, node, home }.write(&data_dir)?;
         }
+        // Release 0.1.0 kept no spare. A full disk must not keep the node from starting.
+        if let Err(error) = renew_spare(&data_dir) {
+            tracing::warn!("the directory's identity has no spare: {error}");
+        }
         data_dirs.push((directory, data_dir));
     }
     Ok(LockedDirs { cluster, node, data_dirs, metadata })
+}
+
+/// Checks both files of a directory's identity on the disk, and mends either. Blocks.
+pub(crate) fn scrub_identity(data_dir: &Folder) -> Result<(), Error> {
+    let scrub = |name, other| match data_dir.scrub_state(name) {
+        Err(error) if error.kind() == ErrorKind::Damaged => {
+            let bytes = data_dir.read_state(other, MAGIC, VERSION)?.ok_or(error)?;
+            data_dir.write_state(name, MAGIC, VERSION, &bytes)
+        }
+        outcome => outcome,
+    };
+    scrub(FILE, SPARE_FILE).and(scrub(SPARE_FILE, FILE))
+}
+
+fn renew_spare(data_dir: &Folder) -> Result<(), Error> {
+    let spare = data_dir.read_state(SPARE_FILE, MAGIC, VERSION).unwrap_or_default();
+    match data_dir.read_state(FILE, MAGIC, VERSION)? {
+        Some(bytes) if spare.as_ref() != Some(&bytes) => {
+            data_dir.write_state(SPARE_FILE, MAGIC, VERSION, &bytes)
+        }
+        _ => Ok(()),
+    }
 }
 
 impl LockedDirs {
@@ -118,6 +146,7 @@ impl LockedDirs {
         let (cluster, node, home) = (Some(cluster), self.node, self.home().0);
         for (directory, data_dir) in &self.data_dirs {
             Identity { cluster, directory: *directory, node, home }.write(data_dir)?;
+            renew_spare(data_dir)?;
         }
         Ok(Self { cluster, ..self })
     }
@@ -125,7 +154,11 @@ impl LockedDirs {
 
 impl Identity {
     fn read(data_dir: &Folder) -> Result<Option<Self>, Cause> {
-        let Some(bytes) = data_dir.read_state(FILE, MAGIC, VERSION)? else { return Ok(None) };
+        let read = || data_dir.read_state(FILE, MAGIC, VERSION);
+        if read().is_err_and(|error| error.kind() == ErrorKind::Damaged) {
+            scrub_identity(data_dir)?;
+        }
+        let Some(bytes) = read()? else { return Ok(None) };
         let parse = || {
             let (cluster, rest) = bytes.split_first_chunk()?;
             let (directory, rest) = rest.split_first_chunk()?;

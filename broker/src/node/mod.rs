@@ -16,6 +16,7 @@ use std::time::Duration;
 
 pub use error::NodeError;
 use futures_util::future::BoxFuture;
+pub(crate) use identity::scrub_identity;
 use ottla_controller::Image;
 use ottla_ids::NodeId;
 use ottla_network::{Host, Pool, Server, Thread};

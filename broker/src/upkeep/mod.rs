@@ -7,6 +7,7 @@ mod checkpoints;
 mod cleaner;
 mod producers;
 mod retention;
+mod scrubber;
 
 use std::convert::Infallible;
 use std::io;
@@ -20,6 +21,7 @@ use ottla_storage::Error;
 use tokio::time::sleep;
 
 use self::cleaner::Cleaner;
+use self::scrubber::Scrubber;
 use crate::config::Config;
 use crate::partitions::{DataDir, IoClass, Partitions};
 
@@ -111,6 +113,7 @@ impl DirectoryUpkeep {
             never = self.watch_for_room() => match never {},
             never = self.enforce_retention() => match never {},
             never = Cleaner::new(self).run() => match never {},
+            never = Scrubber::run(self) => match never {},
         }
     }
 

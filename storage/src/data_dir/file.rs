@@ -102,6 +102,15 @@ impl CachedFile {
         self.keep(opened)
     }
 
+    /// Opens the file for reads that go past the page cache. The descriptor is not cached.
+    pub(crate) fn open_uncached(&self) -> Result<File> {
+        let disk = self.dir.data_dir().disk();
+        let opened =
+            disk.open(lock(&self.temporary_path).as_deref().unwrap_or(&self.path), Mode::Uncached);
+        self.check()?;
+        opened.context("open", &self.path)
+    }
+
     /// Opens the file if neither that nor closing another can wait for the disk.
     pub(crate) fn open_at_once(self: &Arc<Self>) -> Option<Arc<File>> {
         let data_dir = Some(self.dir.data_dir()).filter(|data_dir| data_dir.can_syncfs())?;

@@ -5,6 +5,7 @@ mod checked;
 mod durable;
 mod file;
 mod log_dir;
+mod mend;
 mod syncfs;
 
 use std::collections::BTreeMap;

@@ -40,6 +40,8 @@ enum Backend {
 pub(crate) enum Mode {
     /// An existing file or directory, for reading and syncing.
     Read,
+    /// An existing file, for [`File::read_uncached_at`] only.
+    Uncached,
     /// An existing file, for writing too.
     Write,
     /// Like `Write`, but a missing file is created.
@@ -151,6 +153,14 @@ impl File {
         either!(self, File,
             (file) => file.read_exact_at(buffer, position),
             sim => sim.read_exact_at(buffer, position))
+    }
+
+    /// Reads what the disk holds, and leaves the page cache as it is. The file must have been
+    /// opened as [`Mode::Uncached`].
+    pub(crate) fn read_uncached_at(&self, buffer: &mut [u8], position: u64) -> io::Result<()> {
+        either!(self, File,
+            (file) => real::read_aligned_at(file, buffer, position),
+            sim => sim.read_uncached_at(buffer, position))
     }
 
     /// Writes the parts one after the other. After an error, any prefix may have been written.

@@ -4,7 +4,7 @@
 use std::fs::{self, File, OpenOptions, TryLockError};
 use std::io::{self, IoSlice};
 use std::ops::Range;
-use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{FileExt, OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 
 use memmap2::{Mmap, MmapOptions};
@@ -15,6 +15,17 @@ use super::{Mode, Stat};
 
 pub(super) fn open(path: &Path, mode: Mode) -> io::Result<File> {
     let mut options = OpenOptions::new();
+    if mode == Mode::Uncached {
+        let flags = platform::DIRECT | platform::NO_ACCESS_TIME;
+        return match options.read(true).custom_flags(flags).open(path) {
+            Err(error) if error.raw_os_error() == Some(libc::EPERM) => {
+                options.custom_flags(platform::DIRECT).open(path)
+            }
+            // The file system has no direct I/O, and reading through its cache is all there is.
+            Err(error) if error.raw_os_error() == Some(libc::EINVAL) => open(path, Mode::Read),
+            opened => opened,
+        };
+    }
     options
         .read(true)
         .write(mode != Mode::Read)
@@ -68,6 +79,30 @@ fn measure(path: &Path, blocks: fn(&Statvfs) -> libc::fsblkcnt_t) -> io::Result<
         return Ok(u64::MAX);
     }
     Ok(u64::from(blocks(&stats)).saturating_mul(u64::from(stats.fragment_size())))
+}
+
+/// Direct I/O takes only whole blocks, into memory that is aligned likewise.
+pub(super) fn read_aligned_at(file: &File, buffer: &mut [u8], position: u64) -> io::Result<()> {
+    const BLOCK: usize = 4096;
+    let skipped = (position % BLOCK as u64) as usize;
+    let (start, wanted) = (position - skipped as u64, skipped + buffer.len());
+    let mut memory = vec![0; wanted.next_multiple_of(BLOCK) + BLOCK];
+    let padding = memory.as_ptr().addr().wrapping_neg() % BLOCK;
+    let blocks = &mut memory[padding..][..wanted.next_multiple_of(BLOCK)];
+    let mut filled = 0;
+    while filled < wanted {
+        match file.read_at(&mut blocks[filled..], start + filled as u64) {
+            // Only the end of the file gives a part of a block.
+            Ok(read) if filled + read < wanted && (read == 0 || !read.is_multiple_of(BLOCK)) => {
+                return Err(io::ErrorKind::UnexpectedEof.into());
+            }
+            Ok(read) => filled += read,
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            Err(error) => return Err(error),
+        }
+    }
+    buffer.copy_from_slice(&blocks[skipped..wanted]);
+    Ok(())
 }
 
 pub(super) fn write_at(file: &File, parts: &[IoSlice<'_>], position: u64) -> io::Result<usize> {
@@ -155,6 +190,7 @@ mod platform {
     use nix::sys::statfs::{self, fstatfs};
 
     pub(super) const NO_ACCESS_TIME: libc::c_int = libc::O_NOATIME;
+    pub(super) const DIRECT: libc::c_int = libc::O_DIRECT;
 
     /// `syncfs` reports failed writes since Linux 5.8. Stacked, user-space and network file systems
     /// need not pass it on, or its errors back. And a log may be a link to another disk, or a
@@ -238,6 +274,7 @@ mod platform {
     use std::fs::File;
 
     pub(super) const NO_ACCESS_TIME: i32 = 0;
+    pub(super) const DIRECT: i32 = 0;
 
     pub(in crate::disk) fn can_sync_file_system(_: &File, _: &std::path::Path) -> bool {
         false

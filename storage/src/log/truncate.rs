@@ -144,7 +144,8 @@ impl Log {
     fn replay(&self, span: &Span, end: Offset) -> Result<(Span, ProducerTable)> {
         let mut kept = Span::empty(Arc::new(span.segment.successor()));
         kept.extent.appended_ms = span.extent.appended_ms;
-        let mut producers = span.segment.load_snapshot()?;
+        let previous = self.spans[..self.span_index(span.extent.base)].last();
+        let mut producers = span.segment.load_or_replay_snapshot(previous)?;
         let mut cursor = span.cursor(SCAN_WINDOW, Blocking::Allowed)?;
         while kept.extent.end < end {
             let header = cursor.verified_header()?;

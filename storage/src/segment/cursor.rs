@@ -37,6 +37,8 @@ pub(crate) struct Cursor {
     path: Arc<Path>,
     file: Arc<File>,
     blocking: Blocking,
+    /// Whether `file` is read past the page cache.
+    is_uncached: bool,
     limit: u64,
     position: u64,
     /// Where the next batch begins, or in a compacted segment the least that it may begin at.
@@ -46,6 +48,13 @@ pub(crate) struct Cursor {
     window: Vec<u8>,
     window_start: u64,
     window_bytes: usize,
+}
+
+/// Where a cursor stood, and the digest of the offsets that it had passed.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Bookmark {
+    at: Boundary,
+    digest: Option<u64>,
 }
 
 /// What is checked of a segment whose offsets have gaps.
@@ -68,8 +77,30 @@ impl Cursor {
         window_bytes: usize,
         blocking: Blocking,
     ) -> Result<Self> {
-        Ok(Self {
-            file: source.get(blocking)?,
+        Ok(Self::on(source.get(blocking)?, source, extent, window_bytes, blocking))
+    }
+
+    /// Like [`Self::new`], for what the disk holds, whatever the page cache does.
+    pub(crate) fn uncached(
+        source: &Arc<CachedFile>,
+        extent: &Extent,
+        window_bytes: usize,
+    ) -> Result<Self> {
+        let file = Arc::new(source.open_uncached()?);
+        let cursor = Self::on(file, source, extent, window_bytes, Blocking::Allowed);
+        Ok(Self { is_uncached: true, ..cursor })
+    }
+
+    fn on(
+        file: Arc<File>,
+        source: &Arc<CachedFile>,
+        extent: &Extent,
+        window_bytes: usize,
+        blocking: Blocking,
+    ) -> Self {
+        Self {
+            file,
+            is_uncached: false,
             source: Arc::downgrade(source),
             path: Arc::clone(source.path()),
             blocking,
@@ -87,7 +118,7 @@ impl Cursor {
             window: Vec::new(),
             window_start: 0,
             window_bytes,
-        })
+        }
     }
 
     /// Has [`Self::verified_header`] check what no checksum covers: each batch's leader epoch, and
@@ -110,6 +141,7 @@ impl Cursor {
             source: Weak::clone(&self.source),
             path: Arc::clone(&self.path),
             file: Arc::clone(&self.file),
+            is_uncached: self.is_uncached,
             blocking,
             limit: self.limit,
             position: at.position,
@@ -127,6 +159,18 @@ impl Cursor {
         (self.position, self.offset) = (position, offset);
         if let Some(compacted) = &mut self.compacted {
             compacted.digest = None;
+        }
+    }
+
+    pub(crate) fn bookmark(&self) -> Bookmark {
+        Bookmark { at: self.boundary(), digest: self.compacted.as_ref().and_then(|it| it.digest) }
+    }
+
+    /// Goes on where another cursor of the same segment left off.
+    pub(crate) fn resume(&mut self, Bookmark { at, digest }: Bookmark) {
+        self.jump(at.position, at.offset);
+        if let Some(compacted) = &mut self.compacted {
+            compacted.digest = digest;
         }
     }
 
@@ -344,10 +388,13 @@ impl Cursor {
         let window_end = self.window_start + self.window.len() as u64;
         if position < self.window_start || position + len as u64 > window_end {
             let len = (self.limit - position).min(len.max(self.window_bytes) as u64);
-            self.prepare_to_read(position..position + len)?;
+            if !self.is_uncached {
+                self.prepare_to_read(position..position + len)?;
+            }
             self.window.resize(len as usize, 0);
             self.window_start = position;
-            if let Err(error) = self.file.read_exact_at(&mut self.window, position) {
+            let read = if self.is_uncached { File::read_uncached_at } else { File::read_exact_at };
+            if let Err(error) = read(&self.file, &mut self.window, position) {
                 self.window.clear();
                 return Err(self.read_error(error));
             }

@@ -160,6 +160,36 @@ impl Segment {
         Ok(fingerprints)
     }
 
+    /// Holds the index files on the disk to their checksums, and returns their size. If one is
+    /// damaged, the next checkpoint writes them anew.
+    pub(crate) fn scrub_indexes(&self) -> Result<u64> {
+        let mut stored = lock(&self.stored_indexes);
+        let Some(fingerprints) = *stored else { return Ok(0) };
+        let mut is_intact = true;
+        for (kind, expected) in KINDS.into_iter().zip(fingerprints).filter(|it| it.1.len > 0) {
+            let data_dir = self.file.dir().data_dir();
+            let bytes = data_dir.read_uncached(&self.path(kind), Some(expected.len.into()))?;
+            is_intact &= bytes.is_some_and(|bytes| crc32_iscsi(&bytes) == expected.checksum);
+        }
+        self.file.check()?;
+        if !is_intact {
+            let is_in_memory = matches!(*lock(&self.indexes), Indexes::Buffered(_));
+            if !is_in_memory {
+                let rebuilt = self.rebuild_sealed_indexes()?;
+                *lock(&self.indexes) = Indexes::Buffered(rebuilt);
+            }
+            *stored = None;
+            self.request_checkpoint();
+        }
+        Ok(fingerprints.iter().map(|it| u64::from(it.len)).sum())
+    }
+
+    /// Makes its log's next checkpoint due even if nothing else changes. Its indexes must be in
+    /// memory, as the active segment's are.
+    pub(crate) fn request_checkpoint(&self) {
+        self.index_rebuilt.store(true, Ordering::Relaxed);
+    }
+
     /// Whether rebuilt indexes wait for a checkpoint to write them out.
     pub(crate) fn has_rebuilt_indexes(&self) -> bool {
         self.index_rebuilt.load(Ordering::Relaxed)

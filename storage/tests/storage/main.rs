@@ -14,5 +14,6 @@ mod model;
 mod reader;
 mod reads;
 mod real_disk;
+mod scrub;
 mod sim_disk;
 mod workload;

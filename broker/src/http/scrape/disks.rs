@@ -1,5 +1,6 @@
 //! The series about the data directories.
 
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use ottla_network::Pool;
@@ -30,6 +31,24 @@ pub(super) async fn write(page: &mut Page, vitals: &Vitals, pool: &Pool) {
     for data_dir in data_dirs {
         let path = data_dir.storage.path().to_string_lossy();
         family.add_histogram(&[("dir", &path)], &data_dir.sync_times);
+    }
+    drop(family);
+
+    let mut family =
+        page.counter("ottla_scrubbed_bytes_total", "Bytes that the scrubber has found sound.");
+    for data_dir in data_dirs {
+        let bytes = data_dir.scrubbing.bytes.load(Ordering::Relaxed);
+        family.add(&[("dir", &data_dir.storage.path().to_string_lossy())], bytes as f64);
+    }
+    drop(family);
+
+    let mut family = page.gauge(
+        "ottla_scrub_last_pass_timestamp_seconds",
+        "When the scrubber last ended a pass over a data directory, or 0 if it never has.",
+    );
+    for data_dir in data_dirs {
+        let ended_ms = data_dir.scrubbing.last_pass_ended_ms.load(Ordering::Relaxed);
+        family.add(&[("dir", &data_dir.storage.path().to_string_lossy())], ended_ms as f64 / 1e3);
     }
     drop(family);
 

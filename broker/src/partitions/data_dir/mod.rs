@@ -6,7 +6,7 @@ mod strays;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::Duration;
 
@@ -41,6 +41,7 @@ pub(crate) struct DataDir {
     pub(crate) storage: Folder,
     /// How long the rounds of the syncer took, in seconds.
     pub(crate) sync_times: Histogram,
+    pub(crate) scrubbing: ScrubMeters,
     pub(crate) signals: UpkeepSignals,
     pub(super) reply_files: ReplyFiles,
     pub(super) syncer: Syncer,
@@ -59,6 +60,15 @@ pub(crate) struct DataDir {
     last_error_at: Mutex<Option<Instant>>,
     /// What has been logged since the checks last expired.
     reported_damage: Mutex<BTreeSet<String>>,
+}
+
+/// What the scrubber has done in a directory.
+#[derive(Default)]
+pub(crate) struct ScrubMeters {
+    /// Since the node started.
+    pub(crate) bytes: AtomicU64,
+    /// In milliseconds since 1970, or 0 if no pass has ended.
+    pub(crate) last_pass_ended_ms: AtomicI64,
 }
 
 /// How the rest of the node calls for a directory's upkeep between its rounds.
@@ -88,6 +98,7 @@ impl DataDir {
             reply_files: ReplyFiles::new(&storage),
             storage,
             sync_times: sync_histogram(),
+            scrubbing: ScrubMeters::default(),
             signals: UpkeepSignals::default(),
             syncer: Syncer::default(),
             admission: AdmissionCell::default(),
@@ -147,6 +158,11 @@ impl DataDir {
 
     pub(crate) fn partition(&self, id: PartitionId) -> Option<Arc<Partition>> {
         lock(&self.partitions).get(&id)?.upgrade()
+    }
+
+    /// The first of [`Self::partitions`] that has that id or a later one.
+    pub(crate) fn partition_from(&self, id: PartitionId) -> Option<Arc<Partition>> {
+        lock(&self.partitions).range(id..).find_map(|(_, partition)| partition.upgrade())
     }
 
     pub(super) fn add_partition(&self, partition: &Arc<Partition>) {

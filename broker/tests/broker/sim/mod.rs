@@ -13,6 +13,7 @@ mod older_metadata;
 mod replay;
 mod replication;
 mod retention;
+mod scrubber;
 mod sessions;
 mod settings;
 mod timing;

@@ -120,6 +120,15 @@ impl Contents {
         }
     }
 
+    /// Reads as direct I/O does, which sees unsynced writes too. False if the file ends too soon.
+    pub(super) fn read_platter(&self, buffer: &mut [u8], position: usize) -> bool {
+        let range = position..position + buffer.len();
+        let Some(bytes) = self.bytes.get(range.clone()) else { return false };
+        buffer.copy_from_slice(bytes);
+        self.hidden_flips.range(range).for_each(|(at, mask)| buffer[at - position] ^= mask);
+        true
+    }
+
     pub(super) fn evict_pages(&mut self) {
         for (position, mask) in std::mem::take(&mut self.hidden_flips) {
             self.flip(position, mask);

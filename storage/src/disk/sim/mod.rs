@@ -237,6 +237,12 @@ impl File {
         Ok(())
     }
 
+    pub(super) fn read_uncached_at(&self, buffer: &mut [u8], position: u64) -> io::Result<()> {
+        let mut file_system = self.boot.operate(("read_uncached", self.id, position))?;
+        let is_there = file_system.file(self.id)?.read_platter(buffer, position as usize);
+        if is_there { Ok(()) } else { Err(ErrorKind::UnexpectedEof.into()) }
+    }
+
     pub(super) fn write_at(&self, parts: &[IoSlice<'_>], position: u64) -> io::Result<usize> {
         let mut bytes = Vec::new();
         parts.iter().for_each(|part| bytes.extend_from_slice(part));
