@@ -79,7 +79,7 @@ pub use crate::aborts::AbortedTxn;
 pub use crate::data_dir::{DetachedLog, Folder};
 #[cfg(feature = "sim")]
 pub use crate::disk::SimDisk;
-pub use crate::disk::{Blocking, Disk};
+pub use crate::disk::{Blocking, Disk, FaultyDisk, NoWaiting};
 pub use crate::error::{Error, ErrorKind, Result};
 pub use crate::log::{
     AbortSearch, AppendError, Appended, BadCopy, Compaction, CompactionPolicy, Copies, Entries,

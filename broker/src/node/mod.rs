@@ -148,7 +148,7 @@ impl Node {
 
     /// Boxed, or every crate that awaits it would compile the whole node again.
     #[inline(never)]
-    fn start_on(
+    pub(crate) fn start_on(
         config: Config,
         host: Host,
         disk: Disk,
@@ -214,6 +214,12 @@ impl Node {
     pub(crate) fn outlook(&self) -> Option<(Arc<Image>, Option<NodeId>)> {
         let Running { partitions, quorum, .. } = &self.running;
         Some((partitions.as_ref()?.image(), quorum.as_ref()?.leader()))
+    }
+
+    /// Has all records checked again before they are served, as if they had left the page cache.
+    pub(crate) fn expire_checks(&self) {
+        let data_dirs = self.running.partitions.iter().flat_map(|it| it.data_dirs());
+        data_dirs.for_each(|data_dir| data_dir.expire_checks());
     }
 
     #[cfg(test)]

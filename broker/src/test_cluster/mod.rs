@@ -1,5 +1,6 @@
 //! Nodes inside the caller's process, for its tests.
 
+mod faults;
 mod node;
 mod proxy;
 
@@ -12,12 +13,13 @@ use std::{fmt, io};
 use futures_util::future::try_join_all;
 use ottla_controller::{Image, Partition};
 use ottla_ids::NodeId;
+use ottla_storage::FaultyDisk;
 use tempfile::TempDir;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
 use self::node::{Ports, TestNode};
-use self::proxy::PeerProxy;
+use self::proxy::{LinkFault, PeerProxy};
 use crate::{Config, ConfigBuilder, ConfigError, NodeError};
 
 const MAX_NODES: i32 = 64;
@@ -50,7 +52,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(10);
 /// same.
 pub struct Cluster {
     members: Vec<TestNode>,
-    isolated: watch::Sender<BTreeSet<NodeId>>,
+    link_faults: watch::Sender<BTreeSet<LinkFault>>,
     _ports: Ports,
 }
 
@@ -77,6 +79,8 @@ enum Cause {
     Io(#[from] io::Error),
     #[error("the cluster has no node {0}; ids count from 1")]
     NoSuchNode(i32),
+    #[error("cannot corrupt offset {offset} of {log:?} on node {node}: {error}")]
+    Corrupt { node: i32, log: String, offset: i64, error: io::Error },
     #[error("a cluster has from 1 to {MAX_NODES} nodes, not {0}")]
     Size(i32),
     #[error("waited {limit} in vain for {0}", limit = humantime::format_duration(WAIT_TIMEOUT))]
@@ -88,6 +92,8 @@ struct NodeView {
     node: NodeId,
     image: Arc<Image>,
     controller: Option<NodeId>,
+    /// Its disk or one of its links has a fault, so it may be behind the others for good.
+    is_sick: bool,
 }
 
 impl Cluster {
@@ -145,18 +151,6 @@ impl Cluster {
         Ok(try_join_all(self.members.iter().map(TestNode::restart)).await.map(drop)?)
     }
 
-    /// Lets nothing pass between a node and the others. Clients still reach it.
-    pub fn isolate(&self, node: i32) -> Result<(), ClusterError> {
-        let node = self.member(node)?.config.node_id;
-        self.isolated.send_if_modified(|isolated| isolated.insert(node));
-        Ok(())
-    }
-
-    /// Ends every isolation.
-    pub fn heal(&self) {
-        self.isolated.send_modify(BTreeSet::clear);
-    }
-
     /// The node that leads the metadata quorum. Like [`Self::leader`], it waits for agreement.
     ///
     /// # Errors
@@ -166,7 +160,7 @@ impl Cluster {
     }
 
     /// The leader of a partition. Waits until all nodes that are up and not isolated name the same
-    /// one among themselves.
+    /// one among themselves. A node with a fault of its disk or links may be named, but is not asked.
     ///
     /// # Errors
     /// When they do not after a minute, as for a partition that does not exist.
@@ -178,22 +172,27 @@ impl Cluster {
     }
 
     /// Waits until the nodes that are up and not isolated hold exactly the in-sync replicas of
-    /// every partition, and each of them knows it.
+    /// every partition, and each of them knows it. A node with a fault of its disk or links may be
+    /// in sync or not.
     ///
     /// # Errors
     /// When that is not so after a minute.
     pub async fn wait_in_sync(&self) -> Result<(), ClusterError> {
         self.wait_for("every replica to be in sync", |views| {
-            let is_up = |node| views.iter().any(|view| view.node == node);
-            let is_in_sync = |it: &Partition| {
-                it.replicas().iter().all(|&node| it.isr().contains(&node) == is_up(node))
+            let is_as_due = |node, is_in_service: bool| {
+                let view = views.iter().find(|view| view.node == node);
+                view.map_or(!is_in_service, |view| is_in_service || view.is_sick)
             };
+            let is_in_sync = |it: &Partition| {
+                it.replicas().iter().all(|&node| is_as_due(node, it.isr().contains(&node)))
+            };
+            let first = witnesses(views).next();
             let is_settled = |NodeView { image, .. }: &NodeView| {
-                *image == views[0].image
-                    && image.brokers().all(|broker| broker.is_active() == is_up(broker.id()))
+                first.is_some_and(|first| *image == first.image)
+                    && image.brokers().all(|broker| is_as_due(broker.id(), broker.is_active()))
                     && image.topics().all(|topic| topic.partitions().iter().all(is_in_sync))
             };
-            views.iter().all(is_settled).then_some(())
+            witnesses(views).all(is_settled).then_some(())
         })
         .await
     }
@@ -217,7 +216,10 @@ impl Cluster {
     fn view(&self, member: &TestNode) -> Option<NodeView> {
         let node = member.config.node_id;
         let (image, controller) = member.run.try_lock().ok()?.as_ref()?.node.outlook()?;
-        (!self.isolated.borrow().contains(&node)).then_some(NodeView { node, image, controller })
+        let faults = self.link_faults.borrow();
+        let is_sick = member.disk.has_fault() || faults.iter().any(|it| it.involves(node));
+        let view = NodeView { node, image, controller, is_sick };
+        (!faults.contains(&LinkFault::Isolated(node))).then_some(view)
     }
 
     fn member(&self, node: i32) -> Result<&TestNode, Cause> {
@@ -226,10 +228,16 @@ impl Cluster {
     }
 }
 
-/// The one of `views` that they all name.
+/// The views of the nodes that are well, or all if none is.
+fn witnesses(views: &[NodeView]) -> impl Iterator<Item = &NodeView> {
+    let are_all_sick = views.iter().all(|view| view.is_sick);
+    views.iter().filter(move |view| are_all_sick || !view.is_sick)
+}
+
+/// The one of `views` that all their witnesses name.
 fn agreed(views: &[NodeView], name: impl Fn(&NodeView) -> Option<NodeId>) -> Option<i32> {
     let mut nodes = views.iter().map(|view| view.node);
-    nodes.find(|&node| views.iter().all(|view| name(view) == Some(node))).map(NodeId::get)
+    nodes.find(|&node| witnesses(views).all(|view| name(view) == Some(node))).map(NodeId::get)
 }
 
 impl ClusterBuilder {
@@ -261,11 +269,11 @@ impl ClusterBuilder {
         if !(1..=MAX_NODES).contains(&self.nodes) {
             return Err(Cause::Size(self.nodes));
         }
-        let (mut ports, isolated) = (Ports::default(), watch::Sender::default());
+        let (mut ports, link_faults) = (Ports::default(), watch::Sender::default());
         let mut proxies = Vec::new();
         for node in (1..=self.nodes).map(NodeId::new).filter(|_| self.nodes > 1) {
             let (outer, inner) = (ports.claim()?, ports.claim()?);
-            proxies.push(PeerProxy { node, outer, inner, isolated: isolated.subscribe() });
+            proxies.push(PeerProxy { node, outer, inner, faults: link_faults.subscribe() });
         }
         let voters = proxies.iter().take(VOTERS).map(|it| format!("{}@{}", it.node, it.outer));
         let voters = voters.collect::<Vec<_>>().join(",");
@@ -280,9 +288,10 @@ impl ClusterBuilder {
                 settings = settings.cluster_advertise(&outer.to_string());
             }
             let config = settings.data_dir(data_dir.path()).build()?;
-            members.push(TestNode { config, address, proxy, run: None.into(), data_dir });
+            let (run, disk) = (None.into(), FaultyDisk::new());
+            members.push(TestNode { config, address, proxy, run, disk, data_dir });
         }
-        Ok(Cluster { members, isolated, _ports: ports.share() })
+        Ok(Cluster { members, link_faults, _ports: ports.share() })
     }
 }
 

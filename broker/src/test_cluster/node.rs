@@ -3,7 +3,9 @@
 use std::net::{Ipv4Addr, SocketAddr};
 use std::{fs, io};
 
-use ottla_network::Thread;
+use ottla_network::{Host, Thread};
+use ottla_quorum::Build;
+use ottla_storage::FaultyDisk;
 use tempfile::TempDir;
 use tokio::net::TcpSocket;
 use tokio::sync::Mutex;
@@ -20,6 +22,7 @@ pub(super) struct TestNode {
     pub(super) proxy: Option<PeerProxy>,
     /// `None` while it is down.
     pub(super) run: Mutex<Option<RunningNode>>,
+    pub(super) disk: FaultyDisk,
     pub(super) data_dir: TempDir,
 }
 
@@ -49,16 +52,20 @@ impl Ports {
     }
 }
 
+/// Its disk does not wait while the node ends or starts, or a hung one would keep it from that.
 impl TestNode {
     pub(super) async fn kill(&self) -> Result<(), Cause> {
+        let _no_waiting = self.disk.without_waiting();
         kill(&mut *self.run.lock().await).await
     }
 
     pub(super) async fn stop(&self) -> Result<(), Cause> {
+        let _no_waiting = self.disk.without_waiting();
         stop(&mut *self.run.lock().await).await
     }
 
     pub(super) async fn wipe(&self) -> Result<(), Cause> {
+        let _no_waiting = self.disk.without_waiting();
         let mut slot = self.run.lock().await;
         kill(&mut slot).await?;
         fs::remove_dir_all(self.data_dir.path())?;
@@ -66,13 +73,16 @@ impl TestNode {
     }
 
     pub(super) async fn restart(&self) -> Result<(), Cause> {
+        let _no_waiting = self.disk.without_waiting();
         let mut slot = self.run.lock().await;
         stop(&mut slot).await?;
         let proxy = match self.proxy.clone() {
             Some(proxy) => Some(proxy.start().await?),
             None => None,
         };
-        *slot = Some(RunningNode { node: Node::start(self.config.clone()).await?, proxy });
+        let (config, disk) = (self.config.clone(), self.disk.disk());
+        let node = Node::start_on(config, Host::real(), disk, Build::current()).await?;
+        *slot = Some(RunningNode { node, proxy });
         Ok(())
     }
 }
@@ -97,6 +107,7 @@ async fn stop(slot: &mut Option<RunningNode>) -> Result<(), Cause> {
 /// A node that is still writing would keep its directory from being removed.
 impl Drop for TestNode {
     fn drop(&mut self) {
+        self.disk.heal();
         let slot = self.run.get_mut();
         // On a thread of its own, since the caller's may be inside a runtime.
         let end = || -> Result<(), Cause> {

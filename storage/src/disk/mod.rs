@@ -1,5 +1,6 @@
 //! The seam between the log and the file system: the real one, or a simulated one.
 
+mod faulty;
 mod real;
 #[cfg(feature = "sim")]
 mod sim;
@@ -12,6 +13,8 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
+pub use self::faulty::{FaultyDisk, NoWaiting};
+use self::faulty::{Injected, RealFile};
 #[cfg(feature = "sim")]
 pub use self::sim::SimDisk;
 use self::unlink::UnlinkedFile;
@@ -31,7 +34,7 @@ pub struct Disk(Backend);
 
 #[derive(Clone, Debug)]
 enum Backend {
-    Real,
+    Real(Injected),
     #[cfg(feature = "sim")]
     Sim(sim::Boot),
 }
@@ -58,9 +61,9 @@ pub(crate) enum Stat {
 
 /// Evaluates one of two expressions, by whether `$value` of enum `$kind` is real or simulated.
 macro_rules! either {
-    ($value:expr, $kind:ident, $(($real:pat))? => $on_real:expr, $sim:pat => $on_sim:expr) => {
+    ($value:expr, $kind:ident, ($real:pat) => $on_real:expr, $sim:pat => $on_sim:expr) => {
         match $value {
-            $kind::Real$(($real))? => $on_real,
+            $kind::Real($real) => $on_real,
             #[cfg(feature = "sim")]
             $kind::Sim($sim) => $on_sim,
         }
@@ -70,76 +73,89 @@ macro_rules! either {
 impl Disk {
     /// The operating system's file system.
     pub fn real() -> Self {
-        Self(Backend::Real)
+        Self(Backend::Real(Injected::default()))
     }
 
     pub(crate) fn open(&self, path: &Path, mode: Mode) -> io::Result<File> {
         either!(&self.0, Backend,
-            => real::open(path, mode).map(File::Real),
+            (faults) => match mode {
+                Mode::Read | Mode::Write => real::open(path, mode),
+                Mode::Create | Mode::Overwrite => faults.change(|| real::open(path, mode)),
+            }.map(|file| File::Real(faults.file(file))),
             sim => sim.open(path, mode).map(File::Sim))
     }
 
     /// Opens a file as [`Mode::Write`] does, if that is known not to wait for the disk.
     pub(crate) fn open_cached(&self, path: &Path) -> Option<File> {
         either!(&self.0, Backend,
-            => real::open_cached(path).map(File::Real),
+            (faults) => real::open_cached(path).map(|file| File::Real(faults.file(file))),
             sim => sim.open_cached(path).map(File::Sim))
     }
 
     pub(crate) fn stat(&self, path: &Path) -> io::Result<Stat> {
-        either!(&self.0, Backend, => real::stat(path), sim => sim.stat(path))
+        either!(&self.0, Backend, (_) => real::stat(path), sim => sim.stat(path))
     }
 
     /// The names in a directory, sorted. Those that are not UTF-8 cannot be ours and are left out.
     pub(crate) fn list(&self, path: &Path) -> io::Result<Vec<String>> {
-        either!(&self.0, Backend, => real::list(path), sim => sim.list(path))
+        either!(&self.0, Backend, (_) => real::list(path), sim => sim.list(path))
     }
 
     pub(crate) fn create_dir(&self, path: &Path) -> io::Result<()> {
-        either!(&self.0, Backend, => std::fs::create_dir(path), sim => sim.create_dir(path))
+        either!(&self.0, Backend,
+            (faults) => faults.allocate(|| std::fs::create_dir(path)),
+            sim => sim.create_dir(path))
     }
 
     /// Takes all access from the group and from others. A simulated disk has only one user.
     pub(crate) fn make_private(&self, path: &Path) -> io::Result<()> {
-        either!(&self.0, Backend, => real::make_private(path), _sim => Ok(()))
+        either!(&self.0, Backend, (_) => real::make_private(path), _sim => Ok(()))
     }
 
     /// Renames within one directory.
     pub(crate) fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
-        either!(&self.0, Backend, => std::fs::rename(from, to), sim => sim.rename(from, to))
+        either!(&self.0, Backend,
+            (faults) => faults.change(|| std::fs::rename(from, to)),
+            sim => sim.rename(from, to))
     }
 
     /// Holds a file that a rename is about to replace.
     pub(crate) fn hold_for_unlink(&self, path: &Path) -> UnlinkedFile {
-        either!(&self.0, Backend, => UnlinkedFile::hold(path), _ => UnlinkedFile::default())
+        either!(&self.0, Backend, (_) => UnlinkedFile::hold(path), _ => UnlinkedFile::default())
     }
 
     pub(crate) fn remove_file(&self, path: &Path) -> io::Result<()> {
-        either!(&self.0, Backend, => unlink::remove_file(path), sim => sim.remove(path))
+        either!(&self.0, Backend,
+            (faults) => faults.change(|| unlink::remove_file(path)),
+            sim => sim.remove(path))
     }
 
     pub(crate) fn remove_dir_all(&self, path: &Path) -> io::Result<()> {
-        either!(&self.0, Backend, => unlink::remove_dir_all(path), sim => sim.remove_all(path))
+        either!(&self.0, Backend,
+            (faults) => faults.change(|| unlink::remove_dir_all(path)),
+            sim => sim.remove_all(path))
     }
 
     /// A number that nobody outside the process can foresee.
     pub(crate) fn random(&self) -> u64 {
-        either!(&self.0, Backend, => RandomState::new().hash_one(()), sim => sim.random())
+        either!(&self.0, Backend, (_) => RandomState::new().hash_one(()), sim => sim.random())
     }
 
     pub(crate) fn free_bytes(&self, path: &Path) -> io::Result<u64> {
-        either!(&self.0, Backend, => real::free_bytes(path), sim => sim.free_bytes())
+        either!(&self.0, Backend,
+            (faults) => if faults.is_full() { Ok(0) } else { real::free_bytes(path) },
+            sim => sim.free_bytes())
     }
 
     pub(crate) fn total_bytes(&self, path: &Path) -> io::Result<u64> {
-        either!(&self.0, Backend, => real::total_bytes(path), sim => sim.total_bytes())
+        either!(&self.0, Backend, (_) => real::total_bytes(path), sim => sim.total_bytes())
     }
 }
 
 /// An open file or directory.
 #[derive(Debug)]
 pub(crate) enum File {
-    Real(std::fs::File),
+    Real(RealFile),
     #[cfg(feature = "sim")]
     Sim(sim::File),
 }
@@ -174,7 +190,10 @@ impl File {
         IoSlice::advance_slices(&mut rest, 0);
         while !rest.is_empty() {
             let outcome = either!(self, File,
-                (file) => real::write_at(file, rest, position),
+                (file) => {
+                    let end = || position + rest.iter().map(|it| it.len() as u64).sum::<u64>();
+                    file.write_up_to(end, || real::write_at(file, rest, position))
+                },
                 sim => sim.write_at(rest, position));
             match outcome {
                 Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
@@ -190,17 +209,23 @@ impl File {
     }
 
     pub(crate) fn set_len(&self, len: u64) -> io::Result<()> {
-        either!(self, File, (file) => file.set_len(len), sim => sim.set_len(len))
+        either!(self, File,
+            (file) => file.faults.change(|| file.set_len(len)),
+            sim => sim.set_len(len))
     }
 
     /// Makes a file's bytes and length durable, but not its name.
     pub(crate) fn sync_data(&self) -> io::Result<()> {
-        either!(self, File, (file) => real::sync_data(file), sim => sim.sync())
+        either!(self, File,
+            (file) => file.faults.sync(|| real::sync_data(file)),
+            sim => sim.sync())
     }
 
     /// Makes a directory's entries durable.
     pub(crate) fn sync_entries(&self) -> io::Result<()> {
-        either!(self, File, (file) => file.sync_all(), sim => sim.sync())
+        either!(self, File,
+            (file) => file.faults.sync(|| file.sync_all()),
+            sim => sim.sync())
     }
 
     /// Whether [`Self::sync_file_system`] covers all in this directory, and reports every failure.
@@ -210,7 +235,9 @@ impl File {
 
     /// Makes all files and names durable. Fails if any write has since this directory was opened.
     pub(crate) fn sync_file_system(&self) -> io::Result<()> {
-        either!(self, File, (file) => real::sync_file_system(file), sim => sim.sync_all())
+        either!(self, File,
+            (file) => file.faults.sync(|| real::sync_file_system(file)),
+            sim => sim.sync_all())
     }
 
     /// Has reads go to the disk again. The simulated one does that by itself when a sync fails.
