@@ -22,9 +22,9 @@ mod wait_list;
 mod watch_set;
 mod wheel;
 
-#[cfg(feature = "sim")]
-pub use host::SimClock;
 pub use host::{Host, HostPort, Pool, Pulse, Stream, Thread};
+#[cfg(feature = "sim")]
+pub use host::{PacketLoss, SimClock};
 pub use purgatory::Purgatory;
 #[cfg(feature = "server")]
 pub use server::{

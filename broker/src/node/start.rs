@@ -258,8 +258,8 @@ impl Running {
             let pools = IoPools::new(host, data_dirs.len(), config)?;
             self.pools.extend(pools.all());
             let data_dir = Arc::new(DataDir::new(id, storage, pools, reserve_bytes));
-            let syncer =
-                host.spawn(&format!("syncer-{}", data_dirs.len()), data_dir.clone().run_syncer())?;
+            let syncer = data_dir.clone().run_syncer(host.clone(), data_dirs.len());
+            let syncer = host.spawn(&format!("syncer-{}", data_dirs.len()), syncer)?;
             self.syncers.push((data_dir.clone(), syncer));
             data_dirs.push(data_dir);
         }

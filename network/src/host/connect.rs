@@ -92,15 +92,15 @@ impl Host {
     }
 
     async fn connect_to(self, address: SocketAddr) -> io::Result<Stream> {
-        match self.0 {
+        match &self.0 {
             Kind::Real => {
                 let socket = TcpStream::connect(address).await?;
                 socket.set_nodelay(true)?;
                 Ok(Socket::Real(socket).into())
             }
             #[cfg(feature = "sim")]
-            Kind::Simulated(_) => {
-                Ok(Socket::Simulated(turmoil::net::TcpStream::connect(address).await?).into())
+            Kind::Simulated(state) => {
+                Ok(Socket::Simulated(state.losses.connect(address).await?).into())
             }
         }
     }

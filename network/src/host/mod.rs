@@ -2,6 +2,8 @@
 
 mod address;
 mod connect;
+#[cfg(feature = "sim")]
+mod loss;
 mod pool;
 mod pulse;
 mod resolver;
@@ -14,6 +16,10 @@ use std::io;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 pub use address::HostPort;
+#[cfg(feature = "sim")]
+pub use loss::PacketLoss;
+#[cfg(feature = "sim")]
+pub(crate) use loss::SimSocket;
 pub use pool::Pool;
 pub use pulse::Pulse;
 use rand::Rng;
@@ -56,12 +62,43 @@ impl Host {
         Self(Kind::Simulated(simulated::SimState::new(seed, clock.clone())), Resolver::new())
     }
 
-    /// Makes each further job of the pools called `pool` hold its thread for `time`, as a slow or
-    /// hung disk would. It does nothing on a real host.
+    /// Makes each further job of the pools whose names begin with `pool` hold its thread for `time`,
+    /// as a slow disk would. It does nothing on a real host.
     #[cfg(feature = "sim")]
     pub fn set_job_time(&self, pool: &str, time: std::time::Duration) {
         if let Kind::Simulated(state) = &self.0 {
             state.job_times.lock().insert(pool.to_owned(), time);
+        }
+    }
+
+    /// Keeps the jobs of the pools whose names begin with `pool` from running, as a hung disk would,
+    /// or lets them go on. It does nothing on a real host.
+    #[cfg(feature = "sim")]
+    pub fn hold_jobs(&self, pool: &str, is_held: bool) {
+        if let Kind::Simulated(state) = &self.0 {
+            state.hold_jobs(pool, is_held);
+        }
+    }
+
+    /// Sets what is lost on the connections that this host opens, or has opened, to the turmoil host
+    /// at `to`. It does nothing on a real host.
+    #[cfg(feature = "sim")]
+    pub fn set_packet_loss(&self, to: std::net::IpAddr, loss: PacketLoss) {
+        if let Kind::Simulated(state) = &self.0 {
+            state.losses.set(to, loss);
+        }
+    }
+
+    /// For a thread of its own to await before it blocks on a disk. On a real host that is free.
+    /// A simulated one lets other tasks run, and delays it like a job of a pool called `name`.
+    pub async fn before_blocking(&self, name: &str) {
+        match &self.0 {
+            Kind::Real => _ = name,
+            #[cfg(feature = "sim")]
+            Kind::Simulated(state) => {
+                tokio::task::yield_now().await;
+                state.wait_as_job_of(name).await;
+            }
         }
     }
 

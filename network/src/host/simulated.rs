@@ -1,15 +1,16 @@
 //! The seeded chance, the wall clock and the pools of a simulated host.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::Duration;
 
 use rand::rngs::StdRng;
 use rand::{Rng, RngExt, SeedableRng};
-use tokio::sync::Semaphore;
+use tokio::sync::{Notify, Semaphore};
 use tokio::time::sleep;
 
+use super::loss::Losses;
 use crate::lock::Lock;
 
 /// The controls of a simulated host's wall clock. Clones control the same one.
@@ -34,8 +35,12 @@ impl SimClock {
 pub(crate) struct SimState {
     random: Arc<Lock<StdRng>>,
     pub(super) clock: SimClock,
-    /// By the name of the pool. See [`Host::set_job_time`](super::Host::set_job_time).
+    /// By how the names of the pools begin. See [`Host::set_job_time`](super::Host::set_job_time).
     pub(super) job_times: Arc<Lock<BTreeMap<String, Duration>>>,
+    /// Likewise. See [`Host::hold_jobs`](super::Host::hold_jobs).
+    held_pools: Arc<Lock<BTreeSet<String>>>,
+    released: Arc<Notify>,
+    pub(super) losses: Losses,
 }
 
 /// The threads of a simulated pool. Each job is a task.
@@ -49,7 +54,38 @@ pub(super) struct PoolTasks {
 impl SimState {
     pub(super) fn new(seed: u64, clock: SimClock) -> Self {
         let random = Arc::new(Lock::new(StdRng::seed_from_u64(seed)));
-        Self { random, clock, job_times: Arc::new(Lock::new(BTreeMap::new())) }
+        Self {
+            random,
+            clock,
+            job_times: Arc::new(Lock::new(BTreeMap::new())),
+            held_pools: Arc::new(Lock::new(BTreeSet::new())),
+            released: Arc::default(),
+            losses: Losses::new(),
+        }
+    }
+
+    pub(super) fn hold_jobs(&self, pool: &str, is_held: bool) {
+        if is_held {
+            self.held_pools.lock().insert(pool.to_owned());
+        } else if self.held_pools.lock().remove(pool) {
+            self.released.notify_waiters();
+        }
+    }
+
+    pub(super) async fn wait_as_job_of(&self, pool: &str) {
+        let time_if_named =
+            |(name, time): (&String, &Duration)| pool.starts_with(name).then_some(*time);
+        let job_time = self.job_times.lock().iter().filter_map(time_if_named).max();
+        if let Some(job_time) = job_time.filter(|time| !time.is_zero()) {
+            sleep(job_time).await;
+        }
+        while self.is_held(pool) {
+            self.released.notified().await;
+        }
+    }
+
+    fn is_held(&self, pool: &str) -> bool {
+        self.held_pools.lock().iter().any(|name| pool.starts_with(name))
     }
 
     pub(super) fn pool(&self, name: &str, threads: usize) -> PoolTasks {
@@ -73,10 +109,7 @@ impl PoolTasks {
         tokio::spawn(async move {
             sleep(delay).await;
             let _thread = pool.threads.acquire().await;
-            let job_time = pool.state.job_times.lock().get(&pool.name).copied();
-            if let Some(job_time) = job_time {
-                sleep(job_time).await;
-            }
+            pool.state.wait_as_job_of(&pool.name).await;
             job();
         });
     }

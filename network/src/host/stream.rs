@@ -22,7 +22,7 @@ pub struct Stream {
 pub(crate) enum Socket {
     Real(TcpStream),
     #[cfg(feature = "sim")]
-    Simulated(turmoil::net::TcpStream),
+    Simulated(super::SimSocket),
 }
 
 impl Stream {

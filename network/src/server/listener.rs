@@ -172,7 +172,7 @@ impl ActiveListener {
             #[cfg(feature = "sim")]
             Source::Simulated(listener) => {
                 let (socket, address) = listener.accept().await?;
-                Ok((Stream::from(host::Socket::Simulated(socket)).try_into()?, address))
+                Ok((Stream::from(host::Socket::Simulated(socket.into())).try_into()?, address))
             }
             Source::Relayed(passed) => match passed.recv().await {
                 Some(connection) => Ok(connection),

@@ -21,7 +21,7 @@ pub(super) struct Accepted {
 enum Detached {
     Real(std::net::TcpStream),
     #[cfg(feature = "sim")]
-    Simulated(turmoil::net::TcpStream),
+    Simulated(crate::host::SimSocket),
 }
 
 impl Accepted {
@@ -77,7 +77,7 @@ impl Stream {
             Socket::Real(socket) => socket.poll_read_ready(cx),
             #[cfg(feature = "sim")]
             Socket::Simulated(socket) => {
-                socket.poll_peek(cx, &mut tokio::io::ReadBuf::new(&mut [0])).map_ok(drop)
+                socket.stream.poll_peek(cx, &mut tokio::io::ReadBuf::new(&mut [0])).map_ok(drop)
             }
         }
     }

@@ -11,6 +11,7 @@ use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::Duration;
 
 use ottla_ids::DirectoryId;
+use ottla_network::Host;
 use ottla_replication::NotLeading;
 use ottla_storage::{DetachedLog, Error, ErrorKind, Folder, Syncer};
 pub(crate) use pools::{IoClass, IoPools};
@@ -133,11 +134,12 @@ impl DataDir {
     }
 
     /// Syncs logs as they ask for it, until [`Self::stop_syncing`]. Blocks its thread meanwhile.
-    pub(crate) async fn run_syncer(self: Arc<Self>) {
+    pub(crate) async fn run_syncer(self: Arc<Self>, host: Host, number: usize) {
+        let name = format!("dir{number}-sync");
         while let Some(round) = self.syncer.next_round().await {
-            // Free on a thread of its own. In a simulation, it lets writes land during a round.
-            tokio::task::yield_now().await;
             let started = Instant::now();
+            // In a simulation, this lets writes land during a round.
+            host.before_blocking(&name).await;
             let synced = round.sync();
             self.sync_times.observe(started.elapsed().as_secs_f64());
             synced.publish();
