@@ -13,8 +13,11 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// A storage failure. Its message is one line that includes the cause.
 #[derive(Clone, Debug, thiserror::Error)]
-#[error(transparent)]
-pub struct Error(Arc<Cause>);
+#[error("{cause}")]
+pub struct Error {
+    cause: Arc<Cause>,
+    damaged_offset: Option<Offset>,
+}
 
 /// The classes of [`Error`] that call for different responses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -87,7 +90,7 @@ pub(crate) enum Cause {
 impl Error {
     /// The class of this error.
     pub fn kind(&self) -> ErrorKind {
-        match *self.0 {
+        match *self.cause {
             Cause::Locked(_) => ErrorKind::Locked,
             Cause::Damaged { .. } => ErrorKind::Damaged,
             Cause::Unsupported { .. } => ErrorKind::Unsupported,
@@ -110,10 +113,21 @@ impl Error {
 
     /// For [`ErrorKind::OutOfRange`], the log's start and end offsets at the time.
     pub fn valid_range(&self) -> Option<Range<Offset>> {
-        match &*self.0 {
+        match &*self.cause {
             Cause::OutOfRange { valid, .. } => Some(valid.clone()),
             _ => None,
         }
+    }
+
+    /// If a segment's batches were damaged, or the disk could not read them: an offset of that
+    /// segment, at or near the place.
+    pub fn damaged_offset(&self) -> Option<Offset> {
+        self.damaged_offset
+    }
+
+    /// Sets the [damaged offset](Self::damaged_offset).
+    pub(crate) fn near(self, offset: Offset) -> Self {
+        Self { damaged_offset: Some(offset), ..self }
     }
 
     pub(crate) fn io(action: &'static str, path: &Path, error: io::Error) -> Self {
@@ -141,7 +155,7 @@ impl Error {
 
 impl From<Cause> for Error {
     fn from(cause: Cause) -> Self {
-        Self(Arc::new(cause))
+        Self { cause: Arc::new(cause), damaged_offset: None }
     }
 }
 

@@ -54,7 +54,7 @@ impl<C: Coordinator> Driver<C> {
             let has_just_gone_offline = self.slot.clear() || !has_failed;
             has_failed = true;
             match error {
-                ShardError::Damaged { .. } | ShardError::Partition(PartitionError::Damaged) => {
+                ShardError::Damaged { .. } => {
                     tracing::error!(topic, partition, "its coordinator stays offline: {error}");
                     std::future::pending().await
                 }

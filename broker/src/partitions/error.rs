@@ -38,7 +38,9 @@ pub(crate) enum PartitionError {
     DiskFull,
     #[error("the broker cannot use this partition's files; its log says why")]
     Storage,
-    #[error("the broker's copy of these records is damaged; its log says where")]
+    #[error("the broker's copy of these records is damaged, and is being healed")]
+    Healing,
+    #[error("these records are damaged, and no replica has a whole copy")]
     Damaged,
 }
 
@@ -65,7 +67,9 @@ impl From<&PartitionError> for ErrorCode {
             }
             PartitionError::StaleMarker => Self::TRANSACTION_COORDINATOR_FENCED,
             PartitionError::InTransaction => Self::INVALID_TXN_STATE,
-            PartitionError::DiskFull | PartitionError::Storage => Self::KAFKA_STORAGE_ERROR,
+            PartitionError::DiskFull | PartitionError::Storage | PartitionError::Healing => {
+                Self::KAFKA_STORAGE_ERROR
+            }
             // Java and librdkafka retry a storage error in silence. This one they hand to the
             // application, and they keep their position.
             PartitionError::Damaged => Self::CORRUPT_MESSAGE,

@@ -277,7 +277,7 @@ async fn run_job(
     };
     drop(turn);
     if let Err(error) = outcome {
-        partition.data_dir().report(&error);
+        partition.report(&error);
         sleep(context.config.replica_fetch_backoff).await;
     }
     id

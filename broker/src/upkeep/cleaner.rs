@@ -111,6 +111,11 @@ impl<'a> Cleaner<'a> {
             // Retention or the topic's deletion took the segments from under the round.
             Err(CleanError::Storage(error)) if error.kind() == ErrorKind::Deleted => false,
             Err(error) => {
+                if let CleanError::Storage(error) = &error
+                    && error.damaged_offset().is_some()
+                {
+                    partition.report(error);
+                }
                 let pause = match self.backoffs.get(&id) {
                     Some(backoff) => (2 * backoff.pause).min(MAX_RETRY_PAUSE),
                     None => {

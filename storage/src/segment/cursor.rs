@@ -43,6 +43,8 @@ pub(crate) struct Cursor {
     position: u64,
     /// Where the next batch begins, or in a compacted segment the least that it may begin at.
     offset: Offset,
+    /// The last offset of the extent, or its base if it is empty.
+    last_offset: Offset,
     compacted: Option<Compacted>,
     epochs: Option<LeaderEpochCache>,
     window: Vec<u8>,
@@ -107,6 +109,7 @@ impl Cursor {
             limit: extent.size,
             position: 0,
             offset: extent.base,
+            last_offset: extent.base.max(extent.end + -1),
             compacted: extent.rewrite.map(|rewrite| Compacted {
                 end: extent.end,
                 expected_digest: rewrite.offsets_digest,
@@ -146,6 +149,7 @@ impl Cursor {
             limit: self.limit,
             position: at.position,
             offset: at.offset,
+            last_offset: self.last_offset,
             compacted: compacted.map(|it| Compacted { digest: None, proven: 0..0, ..it }),
             epochs: self.epochs.clone(),
             window: Vec::new(),
@@ -366,7 +370,7 @@ impl Cursor {
         in_use.and_then(|source| source.check()).err().unwrap_or_else(|| {
             let Self { position, offset, .. } = self;
             let problem = format!("at byte {position}, where offset {offset} belongs, {problem}");
-            Error::damaged(&self.path, problem)
+            Error::damaged(&self.path, problem).near(self.offset.min(self.last_offset))
         })
     }
 
@@ -405,7 +409,16 @@ impl Cursor {
     fn read_error(&self, error: io::Error) -> Error {
         match error.kind() {
             io::ErrorKind::UnexpectedEof => self.flaw("the file ends early"),
+            _ if is_bad_sector(&error) => {
+                Error::io("read", &self.path, error).near(self.offset.min(self.last_offset))
+            }
             _ => Error::io("read", &self.path, error),
         }
     }
+}
+
+/// Whether the disk, or a file system with checksums, could not give the bytes.
+pub(super) fn is_bad_sector(error: &io::Error) -> bool {
+    const EIO: i32 = 5;
+    error.raw_os_error() == Some(EIO)
 }

@@ -1,5 +1,6 @@
 //! One of `log.dirs` in service: its partitions, syncer, pools and free space, and its errors.
 
+mod damage;
 mod pools;
 mod space;
 mod strays;
@@ -10,6 +11,8 @@ use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::Duration;
 
+pub(crate) use damage::Damage;
+use damage::DamagedLogs;
 use ottla_ids::DirectoryId;
 use ottla_network::Host;
 use ottla_replication::NotLeading;
@@ -32,7 +35,7 @@ use crate::metrics::sync_histogram;
 const LOG_ERRORS_EVERY: Duration = Duration::from_secs(10);
 /// Damage is logged at this many places of a directory between two expiries of its checks.
 const MAX_DAMAGE_REPORTS: usize = 16;
-/// For a partition's log, not for the metadata's.
+/// For damage to a partition's log that healing does not reach.
 pub(super) const DAMAGE_ADVICE: &str = "if another replica is sound, stop this node and move the \
     partition's directory away, and it is copied anew; otherwise restore that directory from a backup";
 
@@ -44,6 +47,7 @@ pub(crate) struct DataDir {
     pub(crate) sync_times: Histogram,
     pub(crate) scrubbing: ScrubMeters,
     pub(crate) signals: UpkeepSignals,
+    pub(crate) damaged_logs: DamagedLogs,
     pub(super) reply_files: ReplyFiles,
     pub(super) syncer: Syncer,
     pub(super) admission: AdmissionCell,
@@ -101,6 +105,7 @@ impl DataDir {
             sync_times: sync_histogram(),
             scrubbing: ScrubMeters::default(),
             signals: UpkeepSignals::default(),
+            damaged_logs: DamagedLogs::default(),
             syncer: Syncer::default(),
             admission: AdmissionCell::default(),
             pools,
@@ -245,7 +250,10 @@ impl DataDir {
         let mut reported = lock(&self.reported_damage);
         if reported.len() < MAX_DAMAGE_REPORTS && reported.insert(error.to_string()) {
             drop(reported);
-            tracing::error!("{error}; {DAMAGE_ADVICE}");
+            match error.damaged_offset() {
+                Some(_) => tracing::warn!("{error}"),
+                None => tracing::error!("{error}; {DAMAGE_ADVICE}"),
+            }
         }
     }
 }

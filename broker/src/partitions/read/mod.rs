@@ -131,7 +131,7 @@ impl Partition {
                 // The segment was compacted or expired meanwhile. If it was the whole log that
                 // went, preparing the read again says so.
                 Err(error) if error.kind() == ErrorKind::Deleted => continue,
-                Err(error) => return Err(self.data_dir.report(&error)),
+                Err(error) => return Err(self.report(&error)),
             }
             return Ok(fetched);
         }
@@ -188,7 +188,7 @@ impl Partition {
             match self.data_dir.run(IoClass::ColdRead, move || search.run()).await {
                 // As for a read. A partition resigns before its whole log is deleted.
                 Err(error) if error.kind() == ErrorKind::Deleted => {}
-                found => break (found.map_err(|error| self.data_dir.report(&error))?, is_current),
+                found => break (found.map_err(|error| self.report(&error))?, is_current),
             }
         };
         if !is_current && (found.is_none() || matches!(query, OffsetQuery::LatestTime)) {
@@ -220,7 +220,7 @@ impl Partition {
             }
             warm => warm,
         };
-        found.map_err(|error| self.data_dir.report(&error))
+        found.map_err(|error| self.report(&error))
     }
 
     fn prepare_read(
@@ -249,7 +249,7 @@ impl Partition {
                 .then(|| log.search_aborts(from, fetched.visible_end));
             Ok((fetched, Some(read.map(|read| Prepared { read, aborts }))))
         })?;
-        Ok((fetched, prepared.transpose().map_err(|error| self.data_dir.report(&error))?))
+        Ok((fetched, prepared.transpose().map_err(|error| self.report(&error))?))
     }
 
     /// Runs `read` under the lock if this node leads, in `known_epoch` if that is given.
