@@ -79,7 +79,7 @@ impl Disk {
     pub(crate) fn open(&self, path: &Path, mode: Mode) -> io::Result<File> {
         either!(&self.0, Backend,
             (faults) => match mode {
-                Mode::Read | Mode::Write => real::open(path, mode),
+                Mode::Read | Mode::Uncached | Mode::Write => real::open(path, mode),
                 Mode::Create | Mode::Overwrite => faults.change(|| real::open(path, mode)),
             }.map(|file| File::Real(faults.file(file))),
             sim => sim.open(path, mode).map(File::Sim))

@@ -20,7 +20,7 @@ const STEP_BYTES: u64 = 1 << 20;
 const READ_BYTES: usize = 128 << 10;
 
 /// How far the scrub of a log has come. The default is its start.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct ScrubPosition {
     offset: Offset,
     /// The log's end at the first step, so that the scrub of a growing log ends.
@@ -29,10 +29,16 @@ pub struct ScrubPosition {
     bookmark: Option<(Weak<Segment>, Bookmark)>,
 }
 
+impl Default for ScrubPosition {
+    fn default() -> Self {
+        Self::at(Offset::new(0))
+    }
+}
+
 impl ScrubPosition {
     /// Goes on from an [offset](Self::offset) that was stored, or from shortly before it.
     pub fn at(offset: Offset) -> Self {
-        Self { offset, ..Self::default() }
+        Self { offset, until: None, bookmark: None }
     }
 
     /// All below this offset has been scrubbed.

@@ -129,7 +129,7 @@ fn a_compacted_segment_is_held_to_its_digest_across_steps() {
     log.set_options(options().segment_bytes(3_050_000).compaction(Some(policy))).unwrap();
     [0..5, 0..25, 99..100].into_iter().for_each(|keys| append_large(&mut log, keys));
     log.commit(END);
-    let mut round = log.begin_compaction(0, 1 << 20).unwrap();
+    let mut round = log.begin_compaction(END, 0, 1 << 20).unwrap();
     while !round.is_done() {
         round.step().unwrap();
         log.swap_in(&mut round);
