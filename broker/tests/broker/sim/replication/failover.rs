@@ -133,7 +133,11 @@ fn a_coordinator_that_was_replaced_without_knowing_it_shows_no_offsets() {
         commit_at(second, &group_id, 8).await;
 
         let fetch = OffsetFetchRequest { group_id, topics: None, ..Default::default() };
-        let stale = connect(first).await.call(7, &fetch).await.unwrap();
+        // It closes its connections once, as it finds itself cut off.
+        let stale = match connect(first).await.call(7, &fetch).await {
+            Ok(reply) => reply,
+            Err(_) => connect(first).await.call(7, &fetch).await.unwrap(),
+        };
         assert_eq!(stale.error_code, ErrorCode::COORDINATOR_NOT_AVAILABLE);
     });
 }

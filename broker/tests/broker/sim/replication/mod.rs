@@ -164,7 +164,11 @@ impl Fleet {
 
     /// Makes each job of one of the node's pools take that long, until the node restarts.
     fn set_job_time(&self, node: usize, pool: &str, time: Duration) {
-        self.machines[node].host.borrow().as_ref().unwrap().set_job_time(pool, time);
+        self.host(node).set_job_time(pool, time);
+    }
+
+    fn host(&self, node: usize) -> ottla_network::Host {
+        self.machines[node].host.borrow().clone().unwrap()
     }
 
     fn disk(&self, node: usize) -> &SimDisk {

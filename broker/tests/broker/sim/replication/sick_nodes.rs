@@ -1,6 +1,6 @@
 //! A node that is up, and cannot do its job. Three voters, with the default settings.
 
-use ottla_network::{Host, PacketLoss};
+use ottla_network::PacketLoss;
 use ottla_protocol::describe_health::DescribeHealthRequest;
 use ottla_protocol::describe_quorum::{DescribeQuorumRequest, RequestedPartition, RequestedTopic};
 use ottla_protocol::produce::ProduceRequest;
@@ -93,10 +93,6 @@ async fn problems(node: usize) -> Vec<(String, i32)> {
     reply.problems.iter().map(|it| (it.cause.to_string(), it.node_id)).collect()
 }
 
-fn host_of(fleet: &Fleet, node: usize) -> Host {
-    fleet.machines[node].host.borrow().clone().unwrap()
-}
-
 fn with_three_voters(script: impl AsyncFnOnce(&Fleet) + 'static) {
     let config = |node| builder(node, "0@n0:9093,1@n1:9093,2@n2:9093").build().unwrap();
     simulate_nodes(0, (0..3).map(config).collect(), script);
@@ -114,7 +110,7 @@ fn assert_survives(
         let [sick, a, b] = [0, 1, 2].map(|step| (first + step) % 3);
         let replicas = if who == Sick::Follower { [a, sick, b] } else { [sick, a, b] };
         let ids = replicas.map(|node| node as i32);
-        let client = create(1, &ids, &[("min.insync.replicas", "2")]).await;
+        let client = create(1, &ids, &[("min.insync.replicas", "2"), ("retention.ms", "-1")]).await;
         let mut producer = Producer { node: replicas[0], client, sequence: 0 };
         assert!(producer.longest_wait(6 * SECOND).await < SECOND / 10);
 
@@ -150,7 +146,7 @@ fn fill(fleet: &Fleet, roles: Roles, is_on: bool) {
 }
 
 fn hang(fleet: &Fleet, roles: Roles, is_on: bool) {
-    DISK_POOLS.iter().for_each(|pool| host_of(fleet, roles.sick).hold_jobs(pool, is_on));
+    DISK_POOLS.iter().for_each(|pool| fleet.host(roles.sick).hold_jobs(pool, is_on));
 }
 
 fn slow_down(fleet: &Fleet, node: usize, is_on: bool) {
@@ -160,7 +156,7 @@ fn slow_down(fleet: &Fleet, node: usize, is_on: bool) {
 
 fn lose(fleet: &Fleet, from: usize, to: usize, loss: PacketLoss, is_on: bool) {
     let loss = if is_on { loss } else { PacketLoss::None };
-    host_of(fleet, from).set_packet_loss(turmoil::lookup(host(to)), loss);
+    fleet.host(from).set_packet_loss(turmoil::lookup(host(to)), loss);
 }
 
 const EVERY_ROLE: [Sick; 3] = [Sick::Leader, Sick::Follower, Sick::LeaderAndController];
@@ -240,7 +236,7 @@ fn nothing_moves_while_all_disks_are_equally_slow_or_all_pause() {
         (0..3).for_each(|node| slow_down(fleet, node, false));
         producer.longest_wait(10 * SECOND).await;
 
-        let pause = |is_on| (0..3).for_each(|node| host_of(fleet, node).hold_jobs("dir", is_on));
+        let pause = |is_on| (0..3).for_each(|node| fleet.host(node).hold_jobs("dir", is_on));
         pause(true);
         sleep(12 * SECOND).await;
         assert_eq!(problems(1).await, [("disk_hung".to_owned(), 1)]);

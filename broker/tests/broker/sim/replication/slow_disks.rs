@@ -121,12 +121,12 @@ fn a_topic_that_is_deleted_and_created_again_while_its_log_opens_keeps_its_new_r
 #[test]
 fn a_log_that_failed_to_open_is_tried_again_however_often_the_metadata_changes() {
     simulate(&[], async |fleet| {
-        fleet.set_job_time(1, "dir0-bg", 3 * SECOND);
+        fleet.host(1).hold_jobs("dir0-bg", true);
         create_on(0, "t", 1, &[1]).await;
         assert_eq!(leaders(1, "t").await, [-1]);
         // Until the quorum has finished its writes, so that the next operation is the log's.
         sleep(5 * SECOND / 2).await;
-        fleet.set_job_time(1, "dir0-bg", Duration::ZERO);
+        fleet.host(1).hold_jobs("dir0-bg", false);
         fleet.disk(1).fail_at(fleet.disk(1).operations(), ErrorKind::Other);
         eventually(async || partition(1).await.unwrap().offline_replicas == [1]).await;
 
