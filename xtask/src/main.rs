@@ -21,7 +21,7 @@ enum Task {
     Bench(Forwarded),
     /// Run a simulated cluster and its clients through the faults of many seeds
     Sim(Forwarded),
-    /// Kill, freeze and restart three nodes under load, and check that nothing is lost
+    /// Break three nodes, their disks and their links under load, and check that nothing is lost
     Chaos(Forwarded),
     /// Flood a node that has 512 MiB, and check that a good client is served throughout
     Abuse(Forwarded),

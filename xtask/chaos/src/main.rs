@@ -11,7 +11,7 @@ use ottla_harness::console;
 #[derive(Debug, Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
-    /// Kill, freeze and restart three nodes under load, and check that nothing is lost
+    /// Break three nodes, their disks and their links under load, and check that nothing is lost
     Chaos(chaos::Options),
     /// Flood a node that has 512 MiB, and check that a good client is served throughout
     Abuse(abuse::Options),

@@ -87,6 +87,8 @@ pub struct Broker {
     settings: Vec<String>,
     spare: Vec<SocketAddr>,
     max_descriptors: Option<u32>,
+    /// Where it listens for its peers, if they reach it through a proxy.
+    behind_proxy: Option<SocketAddr>,
     process: Option<Process>,
 }
 
@@ -132,6 +134,7 @@ impl Broker {
             settings: text.lines().map(str::to_owned).collect(),
             spare: taken.split_off(2),
             max_descriptors: None,
+            behind_proxy: None,
             process: None,
         };
         match program {
@@ -186,6 +189,13 @@ impl Broker {
         self.max_descriptors = Some(most);
     }
 
+    /// Has Ottla listen for its peers at `inner` from its next start on. Returns the address at
+    /// which they look for it, where the caller must put a proxy.
+    pub fn move_peer_listener(&mut self, inner: SocketAddr) -> SocketAddr {
+        self.behind_proxy = Some(inner);
+        self.ports.peer_address
+    }
+
     /// Starts the process and returns without waiting for it.
     pub fn launch(&mut self) -> Result<()> {
         let mut command = match &self.program {
@@ -212,6 +222,9 @@ impl Broker {
                         "--peers",
                         &self.ports.voters,
                     ]);
+                }
+                if let Some(inner) = self.behind_proxy {
+                    ottla.arg("--cluster-listen").arg(inner.to_string());
                 }
                 ottla.arg("--config").arg(self.properties());
                 ottla

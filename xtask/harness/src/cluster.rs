@@ -34,7 +34,17 @@ impl Cluster {
         nodes: usize,
         settings: &[&str],
     ) -> Result<Self> {
-        Self::launch(program, directory, NodePorts::anywhere(nodes)?, settings)
+        Self::prepare(program, directory, nodes, settings)?.launch()
+    }
+
+    /// Like [`Self::start_in`], but leaves the nodes to [`Self::ensure_running`].
+    pub fn prepare(
+        program: &Program,
+        directory: &Path,
+        nodes: usize,
+        settings: &[&str],
+    ) -> Result<Self> {
+        Self::on_ports(program, directory, NodePorts::anywhere(nodes)?, settings)
     }
 
     /// Starts a cluster on whatever `directory` holds, and on six ports from `port` up.
@@ -44,10 +54,10 @@ impl Cluster {
         port: u16,
         settings: &[&str],
     ) -> Result<Self> {
-        Self::launch(program, directory, NodePorts::from_port(NODES, port)?, settings)
+        Self::on_ports(program, directory, NodePorts::from_port(NODES, port)?, settings)?.launch()
     }
 
-    fn launch(
+    fn on_ports(
         program: &Program,
         directory: &Path,
         all: Vec<NodePorts>,
@@ -56,9 +66,11 @@ impl Cluster {
         let nodes = all.into_iter().map(|ports| {
             Broker::prepare(program, &directory.join(format!("node-{}", ports.id)), ports, settings)
         });
-        let mut cluster = Self { nodes: nodes.collect::<Result<_>>()? };
-        cluster.ensure_running()?;
-        Ok(cluster)
+        Ok(Self { nodes: nodes.collect::<Result<_>>()? })
+    }
+
+    fn launch(mut self) -> Result<Self> {
+        self.ensure_running().map(|()| self)
     }
 
     /// Starts the nodes that were stopped, and waits until every node lists them all.
@@ -98,6 +110,15 @@ impl Cluster {
             metadata.brokers.len() == nodes
                 && partitions
                     .all(|p| p.leader_id.0 >= 0 && p.isr_nodes.len() == p.replica_nodes.len())
+        })
+    }
+
+    /// Waits until each partition of `topic` is led by its first replica, so that all nodes lead.
+    pub fn wait_for_preferred_leaders(&mut self, topic: &Topic, limit: Duration) -> Result<()> {
+        self.wait_until("the preferred replicas to lead", limit, |metadata| {
+            let found = metadata.topics.iter().filter(|it| it.topic_id == topic.id);
+            let mut partitions = found.flat_map(|it| &it.partitions);
+            partitions.all(|it| it.replica_nodes.first() == Some(&it.leader_id))
         })
     }
 

@@ -6,11 +6,13 @@ mod cargo;
 mod certificates;
 mod cluster;
 pub mod console;
+pub mod disk;
 mod external;
 mod ports;
 mod process;
 mod repl;
 pub mod wire;
+mod write_probe;
 
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -25,6 +27,7 @@ pub use external::{Kafka, franz_go_tests, go_driver, node, python};
 pub use ports::free_address;
 pub use process::{Process, find_tool, output, tail};
 pub use repl::Repl;
+pub use write_probe::WriteProbe;
 
 /// The root of the workspace.
 pub fn workspace_dir() -> &'static Path {

@@ -1,13 +1,15 @@
-//! What the partitions hold in the end, read from the files of stopped nodes.
+//! What the partitions hold, read from the nodes' files.
 
 use std::fs;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use bytes::Bytes;
 use kafka_protocol::records::RecordBatchDecoder;
 use ottla_harness::wire::Topic;
-use ottla_harness::{Broker, Cluster};
+use ottla_harness::{Broker, Cluster, output};
 use ottla_simulation::Log;
 
 /// Each partition's records. Fails unless its replicas are the same, byte for byte.
@@ -54,12 +56,36 @@ impl Snapshot {
 }
 
 /// The segments of the replica in `directory`, joined.
-fn segments(directory: &Path) -> Result<Vec<u8>> {
+pub(super) fn segments(directory: &Path) -> Result<Vec<u8>> {
+    Ok(segment_paths(directory)?.iter().map(fs::read).collect::<Result<Vec<_>, _>>()?.concat())
+}
+
+/// Flips a bit at a `position` of those [`segments`]. The file then leaves the page cache, since
+/// that is the only way in which a node comes to read real rot.
+pub(super) fn flip_bit(directory: &Path, mut position: u64, bit: u8) -> Result<()> {
+    for path in segment_paths(directory)? {
+        let file = fs::File::options().read(true).write(true).open(&path)?;
+        if let Some(further) = position.checked_sub(file.metadata()?.len()) {
+            position = further;
+            continue;
+        }
+        let mut byte = [0];
+        file.read_exact_at(&mut byte, position)?;
+        file.write_all_at(&[byte[0] ^ (1 << bit)], position)?;
+        file.sync_data()?;
+        let mut evict = Command::new("dd");
+        evict.arg(format!("if={}", path.display())).args(["iflag=nocache", "count=0"]);
+        return output(&mut evict, b"").map(drop);
+    }
+    bail!("{} is shorter than the other replicas", directory.display())
+}
+
+fn segment_paths(directory: &Path) -> Result<Vec<PathBuf>> {
     let entries = fs::read_dir(directory).with_context(|| format!("no {}", directory.display()))?;
     let mut paths = entries.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
     paths.retain(|path| path.extension().is_some_and(|extension| extension == "log"));
     paths.sort();
-    Ok(paths.iter().map(fs::read).collect::<Result<Vec<_>, _>>()?.concat())
+    Ok(paths)
 }
 
 fn decode(mut batches: Bytes) -> Result<Log> {

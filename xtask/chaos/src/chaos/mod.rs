@@ -1,10 +1,11 @@
 //! `cargo xtask chaos`: three real processes under load and seeded faults. `docs/testing.md` says
 //! what is checked.
 
-mod disk;
 mod logs;
 mod nemesis;
 mod power;
+mod proxy;
+mod sickness;
 mod streams;
 mod transactions;
 mod workload;
@@ -17,26 +18,32 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use ottla_harness::console::{self, Progress};
+use ottla_harness::disk::{self, FileSystem};
 use ottla_harness::{Cluster, Program, target_dir};
 use rand::rngs::StdRng;
 use rand::seq::SliceRandom;
 
-use disk::FileSystem;
 use nemesis::{Fault, Nemesis};
+use sickness::Hardware;
 use transactions::Transactions;
 use workload::Workload;
 
 /// Short timers, so that a fault takes seconds.
-const SETTINGS: [&str; 8] = [
+const TIMERS: [&str; 6] = [
     "broker.heartbeat.interval.ms=100",
     "broker.session.timeout.ms=1000",
     "controller.quorum.fetch.timeout.ms=500",
     "replica.lag.time.max.ms=1000",
     "replica.fetch.wait.max.ms=200",
     "leader.imbalance.check.interval.seconds=1",
+];
+const SETTINGS: [&str; 3] = [
+    "log.scrub.interval.ms=5000",
     "offsets.topic.num.partitions=3",
     "transaction.state.log.num.partitions=3",
 ];
+const NO_MOUNTS: &str =
+    "fill-disk and hang-disk need disks of their own; --no-mounts leaves them out";
 const PARTITIONS: i32 = 6;
 /// Fewer would mean that the faults met no load. A healthy run has several times as many.
 const MIN_ACKNOWLEDGED_PER_FAULT: usize = 100;
@@ -53,6 +60,12 @@ pub(crate) struct Options {
     /// Inflict only these kinds
     #[arg(long, value_name = "FAULT", value_delimiter = ',')]
     only: Vec<Fault>,
+    /// Leave out the kinds that mount disks, which takes root
+    #[arg(long, conflicts_with_all = ["only", "streams", "power_cut"])]
+    no_mounts: bool,
+    /// Give the nodes their default timers, and not timers of about a second
+    #[arg(long, conflicts_with = "power_cut")]
+    default_timers: bool,
     /// Instead, have Kafka Streams count a million records while nodes and its instances are killed
     #[arg(long, conflicts_with_all = ["faults", "only"])]
     streams: bool,
@@ -73,28 +86,41 @@ pub(crate) struct Options {
     ottla: Option<PathBuf>,
 }
 
+impl Options {
+    /// The kinds of fault that the run draws.
+    fn kinds(&self) -> Vec<Fault> {
+        let kinds = if self.only.is_empty() { Fault::value_variants() } else { &self.only };
+        kinds.iter().copied().filter(|kind| !(self.no_mounts && kind.needs_mounts())).collect()
+    }
+}
+
 /// What became of one kind of fault.
 #[derive(Debug, Default)]
 struct FaultStats {
     faults: usize,
     acknowledged: usize,
     longest_wait: Duration,
+    default_client_wait: Option<Duration>,
 }
 
 pub(crate) fn run(options: &Options) -> Result<ExitCode> {
     if options.power_cut.is_some() {
         disk::isolate_mounts()?;
+    } else if !options.streams && options.kinds().into_iter().any(Fault::needs_mounts) {
+        disk::isolate_mounts().context(NO_MOUNTS)?;
     }
     let seed = options.seed.unwrap_or_else(|| rand::random::<u32>().into());
     let directory = target_dir().join("chaos");
     let program = Program::ottla(options.ottla.as_deref())?;
     eprintln!("Seed {seed}. The nodes' data and logs are in {}", directory.display());
-    let settings = Vec::from_iter(SETTINGS.into_iter().chain(options.set.iter().map(|s| &**s)));
-    let cluster = || Cluster::start(&program, &directory, &settings);
+    let timers = TIMERS.into_iter().filter(|_| !options.default_timers);
+    let settings = Vec::from_iter(timers.chain(SETTINGS).chain(options.set.iter().map(|s| &**s)));
     let outcome = match options.power_cut {
         Some(file_system) => power::run(options, file_system, &program, seed, &directory),
-        None if options.streams => streams::run(cluster()?, seed, &directory),
-        None => inflict_faults(options, cluster()?, seed, &directory),
+        None if options.streams => {
+            streams::run(Cluster::start(&program, &directory, &settings)?, seed, &directory)
+        }
+        None => inflict_faults(options, &program, &settings, seed, &directory),
     };
     outcome.with_context(|| format!("seed {seed}"))?;
     Ok(ExitCode::SUCCESS)
@@ -102,11 +128,13 @@ pub(crate) fn run(options: &Options) -> Result<ExitCode> {
 
 fn inflict_faults(
     options: &Options,
-    mut cluster: Cluster,
+    program: &Program,
+    settings: &[&str],
     seed: u64,
     directory: &Path,
 ) -> Result<()> {
-    let python = ottla_harness::python()?;
+    let (python, kinds) = (ottla_harness::python()?, &options.kinds());
+    let (hardware, mut cluster) = Hardware::start(program, directory, settings, kinds)?;
     let transactions = Transactions::start(&python, &mut cluster, directory)?;
     let topic = cluster.create_topic("chaos", PARTITIONS, &["segment.bytes=1048576"])?;
     let workload =
@@ -115,18 +143,20 @@ fn inflict_faults(
     nemesis.await_writes()?;
     nemesis.workload.take_longest_wait();
 
-    let kinds = if options.only.is_empty() { Fault::value_variants() } else { &options.only };
     let plan = plan(kinds, options.faults as usize, &mut nemesis.random);
     let (mut by_kind, start) = (BTreeMap::<_, FaultStats>::new(), Instant::now());
     let progress = Progress::new(plan.len());
     for (number, &fault) in (1..).zip(&plan) {
         let before = nemesis.workload.acknowledged.len();
-        nemesis.inflict(fault).with_context(|| format!("fault {number}, {fault:?}"))?;
+        let inflicted = nemesis.inflict(fault, &hardware);
+        let default_client_wait =
+            inflicted.with_context(|| format!("fault {number}, {fault:?}"))?;
         let (stats, wait) =
             (by_kind.entry(fault).or_default(), nemesis.workload.take_longest_wait());
         stats.faults += 1;
         stats.acknowledged += nemesis.workload.acknowledged.len() - before;
         stats.longest_wait = stats.longest_wait.max(wait);
+        stats.default_client_wait = stats.default_client_wait.max(default_client_wait);
         progress
             .step(&format!("fault {number}, {fault:?}: a send waited {}", console::duration(wait)));
     }
@@ -137,17 +167,7 @@ fn inflict_faults(
     let records = check_history(&mut nemesis)?;
     let truncations = nemesis.truncations()?;
 
-    let mut table =
-        console::Table::new(&["Fault", "Times", "Acknowledged", "Longest wait of a send"], 1..4);
-    for (fault, stats) in &by_kind {
-        table.add_row([
-            format!("{fault:?}"),
-            stats.faults.to_string(),
-            stats.acknowledged.to_string(),
-            console::duration(stats.longest_wait),
-        ]);
-    }
-    println!("{table}");
+    println!("{}", table(&by_kind));
     for kind in kinds {
         let FaultStats { faults, acknowledged, .. } = by_kind.remove(kind).unwrap_or_default();
         ensure!(faults >= plan.len() / kinds.len(), "{kind:?} came only {faults} times");
@@ -163,6 +183,22 @@ fn inflict_faults(
         console::duration(start.elapsed()),
     );
     Ok(())
+}
+
+fn table(by_kind: &BTreeMap<Fault, FaultStats>) -> console::Table {
+    let header =
+        ["Fault", "Times", "Acknowledged", "Longest wait of a send", "With default settings"];
+    let mut table = console::Table::new(&header, 1..5);
+    for (fault, stats) in by_kind {
+        table.add_row([
+            format!("{fault:?}"),
+            stats.faults.to_string(),
+            stats.acknowledged.to_string(),
+            console::duration(stats.longest_wait),
+            stats.default_client_wait.map_or_else(|| "-".to_owned(), console::duration),
+        ]);
+    }
+    table
 }
 
 /// Every kind equally often, in a random order.

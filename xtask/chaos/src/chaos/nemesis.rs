@@ -13,6 +13,7 @@ use rand::seq::SliceRandom;
 use rand::{RngExt, SeedableRng};
 
 use super::logs::Snapshot;
+use super::sickness::{self, Hardware};
 use super::workload::Workload;
 
 /// How long the cluster may take to get over a fault.
@@ -34,6 +35,20 @@ pub(super) enum Fault {
     KillAll,
     /// SIGTERM and a new start for each node in turn
     RollingRestart,
+    /// Another program takes all of a node's disk, until the others have taken over
+    FillDisk,
+    /// fsfreeze of a node's disk, until the others have taken over
+    HangDisk,
+    /// No node can connect to one whose own connections work, until the others have taken over
+    CutLink,
+    /// A bit flips in every replica of a partition, until they have healed each other
+    FlipBits,
+}
+
+impl Fault {
+    pub(super) fn needs_mounts(self) -> bool {
+        matches!(self, Self::FillDisk | Self::HangDisk)
+    }
 }
 
 /// Inflicts faults on a cluster that is under load.
@@ -58,16 +73,18 @@ impl Nemesis {
         self.stranded.iter().map(|replica| replica.was_truncated().map(usize::from)).sum()
     }
 
-    /// Returns once every partition takes writes again. Replicas may still be catching up.
-    pub(super) fn inflict(&mut self, fault: Fault) -> Result<()> {
+    /// Returns once every partition takes writes again. Replicas may still be catching up. For a
+    /// sick disk or link, it gives the longest wait of a client with default settings.
+    pub(super) fn inflict(&mut self, fault: Fault, on: &Hardware) -> Result<Option<Duration>> {
         let mut order = [0, 1, 2];
         order.shuffle(&mut self.random);
         let [victim, others @ ..] = order;
-        if matches!(fault, Fault::Kill | Fault::Freeze | Fault::Strand | Fault::RollingRestart) {
+        if !matches!(fault, Fault::Bounce | Fault::Stall | Fault::KillAll) {
             // Two nodes can take over from the third only if both are in the ISR.
             self.await_in_sync()?;
         }
         self.idle(0..200);
+        let mut default_client_wait = None;
         match fault {
             Fault::Kill => {
                 self.cluster.nodes[victim].kill()?;
@@ -97,16 +114,20 @@ impl Nemesis {
                 self.cluster.nodes.iter_mut().try_for_each(Broker::kill)?;
             }
             Fault::RollingRestart => order.into_iter().try_for_each(|node| self.restart(node))?,
+            Fault::FillDisk | Fault::HangDisk | Fault::CutLink => {
+                default_client_wait = Some(on.sicken(self, victim, fault)?);
+            }
+            Fault::FlipBits => sickness::flip_bits(self, order)?,
         }
         for node in order {
             if !self.cluster.nodes[node].is_running() {
                 self.cluster.nodes[node].launch()?;
             }
         }
-        self.await_writes()
+        self.await_writes().map(|()| default_client_wait)
     }
 
-    fn restart(&mut self, node: usize) -> Result<()> {
+    pub(super) fn restart(&mut self, node: usize) -> Result<()> {
         let node = &mut self.cluster.nodes[node];
         let status = node.stop()?;
         ensure!(status.success(), "node {} did not stop cleanly ({status})", node.id());
@@ -126,7 +147,7 @@ impl Nemesis {
         self.cluster.wait_in_sync(RECOVERY)
     }
 
-    fn await_writes_without(&mut self, node: usize) -> Result<()> {
+    pub(super) fn await_writes_without(&mut self, node: usize) -> Result<()> {
         self.await_writes()
             .with_context(|| format!("without node {}", self.cluster.nodes[node].id()))
     }

@@ -9,12 +9,12 @@ use anyhow::{Context, Result, ensure};
 use nix::sys::signal::Signal;
 use ottla_client::{Client, Start, Stop, TopicPartition};
 use ottla_harness::console::{self, Progress};
+use ottla_harness::disk::{Disk, FileSystem};
 use ottla_harness::{Broker, Cluster, Program, empty_directory, wait_for};
 use ottla_simulation::Value;
 use rand::RngExt;
 use tokio::runtime::Runtime;
 
-use super::disk::{Disk, FileSystem};
 use super::nemesis::{Nemesis, RECOVERY};
 use super::transactions::Transactions;
 use super::workload::Workload;

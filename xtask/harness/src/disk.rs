@@ -1,35 +1,55 @@
-//! A node's own file system, on an image that can lose what was never written to it.
+//! A node's own file system, on an image that can fill up, freeze, or lose what was never written
+//! to it.
 
+use std::io::{self, BufRead, BufReader, Read};
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 use std::{env, fs};
 
-use anyhow::{Context, Result, ensure};
-use ottla_harness::{find_tool, output, wait_for};
+use anyhow::{Context, Result, bail, ensure};
+
+use crate::{find_tool, output, wait_for};
 
 /// The image is sparse, so only what is used takes room.
 const IMAGE_BYTES: u64 = 4 << 30;
 /// Set in the process that has its own mount namespace.
-const IS_ISOLATED: &str = "OTTLA_CHAOS_HAS_MOUNT_NAMESPACE";
-const NEEDS_ROOT: &str = "a power cut mounts images on loop devices, which takes root on Linux";
+const IS_ISOLATED: &str = "OTTLA_XTASK_HAS_MOUNT_NAMESPACE";
+const NEEDS_ROOT: &str = "cannot mount an image on a loop device, which takes root on Linux";
+/// Freezes `$1` with the tool `$0`, and thaws it when stdin ends, as it does if the parent is killed.
+const FREEZE_SCRIPT: &str = r#"trap '' HUP INT PIPE TERM
+"$0" --freeze "$1" || exit
+echo frozen
+read -r _
+"$0" --unfreeze "$1""#;
 
+/// What a [`Disk`] is formatted as.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-pub(super) enum FileSystem {
+pub enum FileSystem {
+    /// Needs e2fsprogs
     Ext4,
+    /// Needs xfsprogs
     Xfs,
 }
 
+/// A mounted image. It is unmounted on drop.
 #[derive(Debug)]
-pub(super) struct Disk {
+pub struct Disk {
     image: PathBuf,
     mount_point: PathBuf,
 }
 
+/// A [`Disk`] is frozen until this is dropped, or this process ends in any way. A process that waits
+/// for the disk cannot be killed meanwhile.
+#[derive(Debug)]
+#[must_use = "dropping it thaws the disk"]
+pub struct Frozen(Child);
+
 /// Runs this program anew in a mount namespace of its own, unless it has one. However the run ends,
 /// even by `kill -9`, the kernel then unmounts its images and frees their loop devices.
-pub(super) fn isolate_mounts() -> Result<()> {
+pub fn isolate_mounts() -> Result<()> {
     if env::var_os(IS_ISOLATED).is_some() {
         return Ok(());
     }
@@ -47,7 +67,7 @@ pub(super) fn isolate_mounts() -> Result<()> {
 
 impl Disk {
     /// Makes an image beside `mount_point`, and mounts it with the default options.
-    pub(super) fn create(file_system: FileSystem, mount_point: &Path) -> Result<Self> {
+    pub fn create(file_system: FileSystem, mount_point: &Path) -> Result<Self> {
         fs::create_dir_all(mount_point)?;
         let image = mount_point.with_extension("img");
         fs::File::create(&image)?.set_len(IMAGE_BYTES)?;
@@ -62,12 +82,44 @@ impl Disk {
         Ok(disk)
     }
 
+    /// Takes every free block of an ext4 image, as another program might, until [`Self::free_up`].
+    pub fn fill(&self) -> Result<()> {
+        self.check_mounted()?;
+        let mut allocate = Command::new(find_tool("fallocate", "util-linux")?);
+        allocate.arg("--length").arg(IMAGE_BYTES.to_string()).arg(self.ballast());
+        // It keeps what it has got when the space runs out.
+        ensure!(output(&mut allocate, b"").is_err(), "the image has more room than its size");
+        let mut ballast = fs::File::options().append(true).open(self.ballast())?;
+        match io::copy(&mut io::repeat(0).take(IMAGE_BYTES), &mut ballast) {
+            Err(error) if error.kind() == io::ErrorKind::StorageFull => Ok(()),
+            outcome => bail!("cannot fill {}: {outcome:?}", self.mount_point.display()),
+        }
+    }
+
+    /// Gives back what [`Self::fill`] took.
+    pub fn free_up(&self) -> Result<()> {
+        Ok(fs::remove_file(self.ballast())?)
+    }
+
+    /// Blocks every write to the file system, with `fsfreeze`.
+    pub fn freeze(&self) -> Result<Frozen> {
+        self.check_mounted()?;
+        let mut shell = Command::new("sh");
+        shell.args(["-c", FREEZE_SCRIPT]).arg(find_tool("fsfreeze", "util-linux")?);
+        shell.arg(&self.mount_point).stdin(Stdio::piped()).stdout(Stdio::piped());
+        // Not a `Process`, and in a group of its own: it has to outlive this one to thaw the disk.
+        let (mut frozen, mut said) = (Frozen(shell.process_group(0).spawn()?), String::new());
+        BufReader::new(frozen.0.stdout.take().context("it has no pipe")?).read_line(&mut said)?;
+        ensure!(said == "frozen\n", "cannot freeze {}", self.mount_point.display());
+        Ok(frozen)
+    }
+
     /// Copies the image as it is at one instant, and flushes nothing. The node must be frozen.
     ///
     /// The kernel may still write back on its own, and a copy that such a write runs through is a
     /// state that no disk was ever in. So the copy counts only if the device took no write
     /// meanwhile.
-    pub(super) fn snapshot(&self) -> Result<()> {
+    pub fn snapshot(&self) -> Result<()> {
         let counters = self.counters()?;
         wait_for(
             "a copy of the image during which nothing is written",
@@ -82,7 +134,7 @@ impl Disk {
     }
 
     /// Puts the [snapshot](Self::snapshot) in the image's place. The node must have ended.
-    pub(super) fn restore(&self) -> Result<()> {
+    pub fn restore(&self) -> Result<()> {
         output(Command::new("umount").arg(&self.mount_point), b"")?;
         fs::rename(self.copy(), &self.image)?;
         self.mount()
@@ -94,6 +146,14 @@ impl Disk {
         output(mount.args(["-o", "loop"]).arg(&self.image).arg(&self.mount_point), b"").map(drop)
     }
 
+    /// Without the mount, a fault would strike the machine's own file system.
+    fn check_mounted(&self) -> Result<()> {
+        let device = |path: &Path| fs::metadata(path).map(|it| it.dev());
+        let is_mounted = device(&self.mount_point)? != device(&self.image)?;
+        ensure!(is_mounted, "no image is mounted on {}", self.mount_point.display());
+        Ok(())
+    }
+
     /// The file in which the kernel counts the loop device's requests.
     fn counters(&self) -> Result<PathBuf> {
         let mut find = Command::new(find_tool("findmnt", "util-linux")?);
@@ -103,6 +163,31 @@ impl Disk {
 
     fn copy(&self) -> PathBuf {
         self.image.with_extension("copy")
+    }
+
+    fn ballast(&self) -> PathBuf {
+        self.mount_point.join("ballast")
+    }
+}
+
+impl Drop for Disk {
+    fn drop(&mut self) {
+        let mut unmount = Command::new("umount");
+        if self.check_mounted().is_ok()
+            && let Err(error) = output(unmount.arg("--lazy").arg(&self.mount_point), b"")
+        {
+            eprintln!("warning: cannot unmount {}: {error:#}", self.mount_point.display());
+        }
+    }
+}
+
+impl Drop for Frozen {
+    fn drop(&mut self) {
+        // Waiting closes its stdin first.
+        match self.0.wait() {
+            Ok(status) if status.success() => {}
+            outcome => eprintln!("warning: fsfreeze failed: {outcome:?}"),
+        }
     }
 }
 
