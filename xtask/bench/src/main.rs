@@ -15,6 +15,7 @@ mod report;
 mod results;
 mod rows;
 mod selection;
+mod sick_disks;
 mod single_node;
 mod transactions;
 mod workloads;
@@ -25,7 +26,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
-use ottla_harness::{BrokerKind, Kafka, Program, console, ottla_binary, target_dir};
+use ottla_harness::{BrokerKind, Kafka, Program, console, disk, ottla_binary, target_dir};
 
 use crate::report::Report;
 use crate::results::Subject;
@@ -44,7 +45,7 @@ const PROMPT_DELETION: [&str; 2] =
 struct Options {
     /// Run only the rows whose names start with one of these: small, ingest, large-log, zstd,
     /// catch-up, delivery, synced, memory, defaults, transactions, restart, partitions, beside,
-    /// cluster, client
+    /// cluster, sick, client
     /// [default: the headline rows]
     filters: Vec<String>,
     /// Run every row
@@ -89,7 +90,7 @@ fn main() -> ExitCode {
 }
 
 fn run(options: &Options) -> Result<()> {
-    let selection = Selection::of(&options.prefixes())?;
+    let mut selection = Selection::of(&options.prefixes())?;
     ensure!(
         options.unoptimised || !cfg!(debug_assertions),
         "this load generator is not optimised; start it with `cargo xtask bench`"
@@ -97,6 +98,13 @@ fn run(options: &Options) -> Result<()> {
     rlimit::increase_nofile_limit(1 << 20).context("cannot raise the limit on descriptors")?;
 
     let mut report = Report::new(options.runs);
+    if options.baseline.is_none()
+        && !selection.sick_disks.is_empty()
+        && let Err(error) = disk::isolate_mounts()
+    {
+        report.note(format!("The rows of a sick node were left out: {error}."));
+        selection.sick_disks.clear();
+    }
     if cfg!(debug_assertions) {
         report.note("The load generator was not optimised: these figures mean nothing.");
     }
@@ -123,9 +131,9 @@ fn beside_baseline(
     selection: &Selection,
     mut report: Report,
 ) -> Result<()> {
-    ensure!(selection.has_broker_rows(), "--baseline compares brokers, so it has no client rows");
-    if !selection.clients.is_empty() {
-        report.note("The client rows were left out, since they do not measure a broker.");
+    ensure!(selection.has_baseline_rows(), "--baseline has no rows of clients or of a sick node");
+    if selection.sick_disks.len() + selection.clients.len() > 0 {
+        report.note("The rows of clients and of a sick node were left out.");
     }
     report.note(format!("The baseline was `{}`.", baseline.display()));
     // Before Ottla is built, since that would overwrite a baseline in `target/release`.
@@ -169,6 +177,12 @@ fn beside_kafka(options: &Options, selection: &Selection, mut report: Report) ->
         }
         if !rows.is_empty() {
             results.push(cluster::measure(subject, &rows, runs)?);
+        }
+    }
+    // Threads make no difference to how a fault is noticed.
+    for subject in subjects.iter().filter(|it| it.name != KAFKA_TUNED) {
+        if !selection.sick_disks.is_empty() {
+            results.push(sick_disks::measure(subject, &selection.sick_disks, runs)?);
         }
     }
     if let Some(programs) = programs {

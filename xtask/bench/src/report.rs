@@ -50,12 +50,13 @@ impl Report {
     }
 
     pub(crate) fn markdown(&self, selection: &Selection) -> String {
-        let Selection { single_node, partitions, neighbours, cluster, .. } = selection;
+        let Selection { single_node, partitions, neighbours, cluster, sick_disks, .. } = selection;
         let tables = [
             (!single_node.is_empty()).then(|| self.brokers("Scenario", single_node)),
             (!partitions.is_empty()).then(|| self.brokers("Many partitions", partitions)),
             (!neighbours.is_empty()).then(|| self.neighbours(neighbours)),
             (!cluster.is_empty()).then(|| self.brokers("Three nodes", cluster)),
+            (!sick_disks.is_empty()).then(|| self.brokers("One sick node of three", sick_disks)),
             (!self.clients.is_empty()).then(|| clients::markdown(&self.clients)),
         ];
         Vec::from_iter(tables.into_iter().flatten()).join("\n\n") + "\n" + &self.footnotes()
@@ -92,21 +93,32 @@ impl Report {
         let best = sides.map(|kind| self.best(kind, row, figure));
         let mark =
             if best[1].is_some_and(|(subject, _)| subject != KAFKA_STOCK) { "*" } else { "" };
+        let [_, kafka_over, ottla_over] =
+            best.map(|side| side.is_some_and(|(subject, _)| self.is_cut_short(subject, row)));
+        let show =
+            |value, is_over| format!("{}{}", if is_over { "over " } else { "" }, number(value));
         let summaries @ [bare, kafka, ottla] = best.map(|side| side.map(|(_, summary)| summary));
         let times_better =
             |other: Option<Summary>| Some(figure.times_better(ottla?.median, other?.median));
-        let ratio = times_better(kafka);
+        let ratio = times_better(kafka).filter(|_| !ottla_over);
         let is_missed = target.zip(ratio).is_some_and(|(target, ratio)| ratio < target);
         let is_near = is_missed && times_better(bare).is_some_and(|share| share >= NEAR_BARE);
         [
             figure.unit.to_owned(),
             or_dash(bare.map(|bare| number(bare.median))),
-            or_dash(kafka.map(|kafka| number(kafka.median) + mark)),
-            or_dash(ottla.map(|ottla| number(ottla.median))),
+            or_dash(kafka.map(|kafka| show(kafka.median, kafka_over) + mark)),
+            or_dash(ottla.map(|ottla| show(ottla.median, ottla_over))),
             summaries.map(spread).join(", "),
-            or_dash(ratio.map(number)),
+            or_dash(ratio.map(|ratio| show(ratio, kafka_over))),
             goal(target, ratio) + if is_near { ", within 15% of the bare loop" } else { "" },
         ]
+    }
+
+    /// Whether so many of a subject's runs gave up waiting that their median is only a lower bound.
+    fn is_cut_short(&self, subject: &str, row: &str) -> bool {
+        let results = self.results.iter().filter(|results| results.subject == subject);
+        let mut rows = results.filter_map(|results| results.rows.get(row));
+        rows.any(|runs| 2 * runs.iter().filter(|run| run.is_cut_short).count() >= runs.len().max(1))
     }
 
     fn neighbours(&self, rows: &[&Row<Neighbour>]) -> String {
@@ -235,6 +247,22 @@ mod tests {
         ]);
         assert!(table[0].ends_with("**missed**, within 15% of the bare loop |"), "{table:?}");
         assert!(table[1].ends_with("**missed** |"), "{table:?}");
+    }
+
+    #[test]
+    fn a_wait_that_was_given_up_is_shown_as_a_lower_bound() {
+        let hung = |subject, kind, seconds, is_cut_short| {
+            let runs = vec![Sample { seconds, is_cut_short, ..Sample::default() }];
+            Results { subject, kind: Some(kind), rows: [("sick-hung", runs)].into() }
+        };
+        let results = vec![
+            hung(KAFKA_STOCK, BrokerKind::Kafka, 60.0, true),
+            hung("ottla", BrokerKind::Ottla, 6.0, false),
+        ];
+        let text =
+            Report { results, ..Report::new(1) }.markdown(&Selection::of(&["sick-hung"]).unwrap());
+        let text = Vec::from_iter(text.split_whitespace()).join(" ");
+        assert!(text.contains("| over 60.0 | 6.00 | -, -, - | over 10.0 |"), "{text}");
     }
 
     #[test]

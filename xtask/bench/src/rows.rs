@@ -174,6 +174,8 @@ pub(crate) const ROWS: &[Row] = &[
 #[derive(Debug, Default, Serialize)]
 pub(crate) struct Sample {
     pub(crate) seconds: f64,
+    /// What it waited for had not come after `seconds`.
+    pub(crate) is_cut_short: bool,
     pub(crate) requests: u64,
     /// Bytes of record batches, as they were on the wire.
     pub(crate) bytes: u64,

@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 
 use crate::rows::{ROWS, Row};
-use crate::{clients, cluster, neighbours, partitions};
+use crate::{clients, cluster, neighbours, partitions, sick_disks};
 
 /// What runs unless rows are named.
 pub(crate) const HEADLINE: [&str; 7] = [
@@ -27,6 +27,7 @@ pub(crate) struct Selection {
     pub(crate) partitions: Vec<&'static Row<partitions::Workload>>,
     pub(crate) neighbours: Vec<&'static Row<neighbours::Neighbour>>,
     pub(crate) cluster: Vec<&'static Row<cluster::Workload>>,
+    pub(crate) sick_disks: Vec<&'static Row<sick_disks::DiskFault>>,
     pub(crate) clients: Vec<&'static str>,
 }
 
@@ -39,17 +40,19 @@ impl Selection {
             partitions: partitions::ROWS.iter().filter(|row| selects(row.name)).collect(),
             neighbours: neighbours::ROWS.iter().filter(|row| selects(row.name)).collect(),
             cluster: cluster::ROWS.iter().filter(|row| selects(row.name)).collect(),
+            sick_disks: sick_disks::ROWS.iter().filter(|row| selects(row.name)).collect(),
             clients: clients::ROWS.into_iter().filter(|name| selects(name)).collect(),
         };
         ensure!(
-            selection.has_broker_rows() || !selection.clients.is_empty(),
+            selection.has_baseline_rows()
+                || selection.sick_disks.len() + selection.clients.len() > 0,
             "no row's name starts with any of {prefixes:?}"
         );
         Ok(selection)
     }
 
-    /// Whether any row measures a broker, and not a client.
-    pub(crate) fn has_broker_rows(&self) -> bool {
+    /// Whether any row is one that `--baseline` compares.
+    pub(crate) fn has_baseline_rows(&self) -> bool {
         self.single_node.len() + self.partitions.len() + self.neighbours.len() + self.cluster.len()
             > 0
     }
