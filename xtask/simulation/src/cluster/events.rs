@@ -32,6 +32,8 @@ events! {
     WITHHELD_CALLS = milestone::WITHHELD_CALLS, 20;
     WITHHELD_RECORDS = milestone::WITHHELD_RECORDS, 20;
     NEWER_RECORDS = milestone::NEWER_RECORDS, 20;
+    FAULT_RECORDS = milestone::FAULT_RECORDS, 30;
+    CLIENTS_SENT_AWAY = milestone::CLIENTS_SENT_AWAY, 5;
 
     // Faults.
     UPGRADES = "nodes upgraded", 40;
@@ -43,6 +45,11 @@ events! {
     TOTAL_OUTAGES = "all nodes down at once", 10;
     WIPES = "wiped disks", 5;
     NETWORK_FAULTS = "network faults", 200;
+    FULL_DISKS = "full disks", 5;
+    HUNG_DISKS = "hung disks", 3;
+    SLOW_DISKS = "slow disks", 1;
+    ONE_WAY_CUTS = "links cut one way", 8;
+    LARGE_PACKET_LOSSES = "links that drop large packets", 1;
     TRUNCATION_AMBUSHES = "ambushes at a truncation", 3;
     GROWTH_AMBUSHES = "ambushes at a request to grow the ISR", 30;
     JUMPS_AHEAD = "clocks that jumped ahead", 10;
@@ -67,6 +74,8 @@ events! {
 
     // What the clients did and saw.
     ACKNOWLEDGEMENTS = "acknowledgements", 30_000;
+    TIMED_SICKNESSES = "sick nodes replaced in the promised time", 6;
+    TIMED_MOVES = "changes of leader for those", 8;
     COMMITS = "commits", 1000;
     ABORTS = "aborts", 100;
     UNKNOWN_COMMITS = "commits of unknown outcome", 5;

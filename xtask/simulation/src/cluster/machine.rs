@@ -1,10 +1,13 @@
 //! One host: its disk, its clock, and the runs of its node.
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::net::IpAddr;
 use std::rc::Rc;
+use std::time::Duration;
 
 use ottla_broker::{Build, Config, Node};
-use ottla_network::{Host, SimClock};
+use ottla_network::{Host, PacketLoss, SimClock};
 use ottla_storage::SimDisk;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
@@ -12,19 +15,23 @@ use tokio::sync::Notify;
 use turmoil::Sim;
 
 use super::files::DATA;
-use super::{NODES, host_name};
+use super::{NODES, Plan, host_name};
 
 /// Short timers, so that a few seconds hold many failovers.
-const SETTINGS: &[(&str, &str)] = &[
-    ("num.network.threads", "1"),
+const FAILOVER_TIMERS: &[(&str, &str)] = &[
     ("broker.heartbeat.interval.ms", "100"),
     ("broker.session.timeout.ms", "600"),
     ("controller.quorum.fetch.timeout.ms", "500"),
-    ("leader.imbalance.check.interval.seconds", "2"),
     ("replica.lag.time.max.ms", "400"),
     ("replica.fetch.wait.max.ms", "100"),
     ("replica.fetch.backoff.ms", "40"),
     ("replica.socket.timeout.ms", "500"),
+];
+
+/// Upkeep is frequent, so that a few seconds hold all of it.
+const SETTINGS: &[(&str, &str)] = &[
+    ("num.network.threads", "1"),
+    ("leader.imbalance.check.interval.seconds", "2"),
     ("log.flush.offset.checkpoint.interval.ms", "3000"),
     ("log.journal.bytes", "65536"),
     ("log.retention.check.interval.ms", "400"),
@@ -38,6 +45,9 @@ const SETTINGS: &[(&str, &str)] = &[
     ("group.min.session.timeout.ms", "1000"),
 ];
 
+/// How the names of the pools and threads that wait for the disk begin.
+const DISK_POOLS: [&str; 3] = ["dir", "quorum-io", "node-io"];
+
 pub(super) struct Machine {
     pub(super) name: String,
     shared: Rc<Shared>,
@@ -48,14 +58,26 @@ struct Shared {
     disk: RefCell<SimDisk>,
     random: RefCell<StdRng>,
     clock: SimClock,
-    /// Each start sets the clock up to this far off, besides its error.
-    max_skew_ms: i64,
+    plan: Plan,
+    /// That of the node's latest run.
+    host: RefCell<Option<Host>>,
+    disk_delay: Cell<DiskDelay>,
+    /// By the address that the node connects to.
+    packet_losses: RefCell<BTreeMap<IpAddr, PacketLoss>>,
     clock_error_ms: Cell<i64>,
     state: Cell<State>,
     installed: Cell<Installed>,
     /// What the node ran when it last served.
     served_as: Cell<Option<Installed>>,
     stop: RefCell<Rc<Notify>>,
+}
+
+/// How long work waits for the disk.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum DiskDelay {
+    None,
+    Slow(Duration),
+    Hung,
 }
 
 /// The release that the node's next start runs.
@@ -74,13 +96,16 @@ enum State {
 }
 
 impl Machine {
-    pub(super) fn new(sim: &mut Sim<'static>, id: usize, max_skew_ms: i64, seed: u64) -> Self {
+    pub(super) fn new(sim: &mut Sim<'static>, id: usize, plan: Plan, seed: u64) -> Self {
         let shared = Rc::new(Shared {
             id,
             disk: RefCell::new(SimDisk::new(seed)),
             random: RefCell::new(StdRng::seed_from_u64(seed)),
             clock: SimClock::default(),
-            max_skew_ms,
+            plan,
+            host: RefCell::default(),
+            disk_delay: Cell::new(DiskDelay::None),
+            packet_losses: RefCell::default(),
             clock_error_ms: Cell::new(0),
             state: Cell::new(State::Starting),
             installed: Cell::new(Installed::Current),
@@ -120,6 +145,22 @@ impl Machine {
     pub(super) fn set_clock_error(&self, error_ms: i64) {
         let step_ms = error_ms - self.shared.clock_error_ms.replace(error_ms);
         self.shared.clock.set_skew_ms(self.shared.clock.skew_ms() + step_ms);
+    }
+
+    pub(super) fn is_hung(&self) -> bool {
+        self.shared.disk_delay.get() == DiskDelay::Hung
+    }
+
+    /// It stays across restarts.
+    pub(super) fn set_disk_delay(&self, delay: DiskDelay) {
+        self.shared.disk_delay.set(delay);
+        self.shared.apply_faults();
+    }
+
+    /// For the connections that the node opens to `to`. It stays across restarts.
+    pub(super) fn set_packet_loss(&self, to: IpAddr, loss: PacketLoss) {
+        self.shared.packet_losses.borrow_mut().insert(to, loss);
+        self.shared.apply_faults();
     }
 
     /// SIGTERM. It does nothing to a node that is still starting.
@@ -171,12 +212,14 @@ impl Shared {
 
     async fn serve(&self) -> turmoil::Result {
         let (seed, skew_ms) = {
-            let mut random = self.random.borrow_mut();
-            (random.random(), random.random_range(-self.max_skew_ms..self.max_skew_ms))
+            let (mut random, max_skew_ms) = (self.random.borrow_mut(), self.plan.max_skew_ms());
+            (random.random(), random.random_range(-max_skew_ms..max_skew_ms))
         };
         let (disk, stop) = (self.disk.borrow().clone(), self.stop.borrow().clone());
         self.clock.set_skew_ms(skew_ms + self.clock_error_ms.get());
         let (installed, host) = (self.installed.get(), Host::with_clock(seed, &self.clock));
+        self.host.replace(Some(host.clone()));
+        self.apply_faults();
         let build = if installed == Installed::Next { Build::next() } else { Build::current() };
         let node = Node::start_as(build, self.config()?, &disk, host).await?;
         self.served_as.set(Some(installed));
@@ -187,6 +230,17 @@ impl Shared {
             () = stop.notified() => {}
         }
         Ok(node.stop().await?)
+    }
+
+    fn apply_faults(&self) {
+        let Some(host) = &*self.host.borrow() else { return };
+        let delay = self.disk_delay.get();
+        let job_time = if let DiskDelay::Slow(time) = delay { time } else { Duration::ZERO };
+        for pool in DISK_POOLS {
+            host.set_job_time(pool, job_time);
+            host.hold_jobs(pool, delay == DiskDelay::Hung);
+        }
+        self.packet_losses.borrow().iter().for_each(|(&to, &loss)| host.set_packet_loss(to, loss));
     }
 
     fn config(&self) -> turmoil::Result<Config> {
@@ -201,9 +255,8 @@ impl Shared {
             .advertise(&format!("{}:9092", host_name(self.id)))
             .peers(&peers.join(","))
             .cluster_listen("0.0.0.0:9093");
-        Ok(SETTINGS
-            .iter()
-            .fold(builder, |builder, (key, value)| builder.set(key, value))
-            .build()?)
+        let timers = FAILOVER_TIMERS.iter().filter(|_| !self.plan.is_timed);
+        let settings = SETTINGS.iter().chain(timers);
+        Ok(settings.fold(builder, |builder, (key, value)| builder.set(key, value)).build()?)
     }
 }

@@ -37,8 +37,6 @@ const CLIENT_HOST: &str = "client";
 /// The network delivers this often. Timers are finer.
 const TICK: Duration = Duration::from_millis(5);
 const TIME_OF_FAULTS: Duration = Duration::from_secs(12);
-/// For anything that must happen once no fault stands in its way.
-const DEADLINE: Duration = Duration::from_secs(30);
 
 /// What a run that passed has done.
 #[derive(Debug)]
@@ -84,7 +82,7 @@ fn run(seed: u64) -> Result<u64> {
     let mut random = StdRng::seed_from_u64(seed);
     let plan = Plan::draw(&mut random);
     tracing::info!("{plan:?}");
-    let max_latency_ms = random.random_range(1..40);
+    let max_latency_ms = random.random_range(1..plan.latency_limit_ms());
     let mut sim = turmoil::Builder::new()
         .rng_seed(seed)
         .epoch(UNIX_EPOCH + Duration::from_secs(1_700_000_000))
@@ -93,15 +91,18 @@ fn run(seed: u64) -> Result<u64> {
         .max_message_latency(Duration::from_millis(max_latency_ms))
         .tcp_capacity(4096)
         .build();
-    let machines = (1..=NODES)
-        .map(|id| Machine::new(&mut sim, id, plan.max_skew_ms(), random.random()))
-        .collect();
+    let machines =
+        (1..=NODES).map(|id| Machine::new(&mut sim, id, plan, random.random())).collect();
     let shared = Rc::new(RefCell::new(SharedState::default()));
     sim.client(CLIENT_HOST, workload::run(shared.clone(), plan, random.random()));
     let mut world = World { sim, random, plan, max_latency_ms, machines, shared };
 
     world.await_phase(Phase::Working, "the cluster to form")?;
-    Nemesis::default().strike(&mut world, TIME_OF_FAULTS)?;
+    if plan.is_timed {
+        nemesis::time_sickness(&mut world, TIME_OF_FAULTS)?;
+    } else {
+        Nemesis::default().strike(&mut world, TIME_OF_FAULTS)?;
+    }
     world.shared.borrow_mut().phase = Phase::Recovering;
     world.await_phase(Phase::Done, "progress to resume")?;
     world.machines.iter().for_each(Machine::begin_stop);
@@ -128,7 +129,7 @@ impl World {
     }
 
     fn run_until(&mut self, what: &str, holds: impl Fn(&Self) -> bool) -> Result<()> {
-        let deadline = self.sim.elapsed() + DEADLINE;
+        let deadline = self.sim.elapsed() + self.plan.deadline();
         while !holds(self) {
             ensure!(
                 self.sim.elapsed() < deadline,

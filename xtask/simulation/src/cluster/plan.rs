@@ -1,6 +1,8 @@
 //! What one seed does. Each takes some of the workloads and faults, which keeps it short, and lets
 //! no kind always mask another.
 
+use std::time::Duration;
+
 use rand::RngExt;
 use rand::rngs::StdRng;
 
@@ -18,6 +20,9 @@ pub(super) enum Durability {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Plan {
     pub(super) durability: Durability,
+    /// The only fault is one sick node at a time, and the nodes have their default timers. So the
+    /// run can hold them to the times that the manual promises.
+    pub(super) is_timed: bool,
     pub(super) transactions: bool,
     pub(super) compaction: bool,
     pub(super) retention: bool,
@@ -27,6 +32,7 @@ pub(super) struct Plan {
     pub(super) restores: bool,
     pub(super) bit_flips: bool,
     pub(super) upgrade: bool,
+    pub(super) sickness: bool,
 }
 
 impl Plan {
@@ -36,18 +42,32 @@ impl Plan {
             9..17 => Durability::Replicated,
             _ => Durability::Lone,
         };
+        let is_timed = random.random_bool(0.15);
         Self {
             durability,
+            is_timed,
             transactions: random.random_bool(0.5),
             compaction: random.random_bool(0.35),
             retention: random.random_bool(0.3),
             recreation: random.random_bool(0.3),
             reassignment: random.random_bool(0.3),
-            clock_jumps: random.random_bool(0.4),
-            restores: random.random_bool(0.5) && durability != Durability::Lone,
-            bit_flips: random.random_bool(0.35),
-            upgrade: random.random_bool(0.3),
+            clock_jumps: !is_timed && random.random_bool(0.4),
+            restores: !is_timed && random.random_bool(0.5) && durability != Durability::Lone,
+            bit_flips: !is_timed && random.random_bool(0.35),
+            upgrade: !is_timed && random.random_bool(0.3),
+            sickness: !is_timed && random.random_bool(0.35),
         }
+    }
+
+    /// For anything that must happen once no fault stands in its way. A connection that has lost a
+    /// packet stays silent, and by default a follower waits 30 s for it.
+    pub(super) fn deadline(&self) -> Duration {
+        Duration::from_secs(if self.is_timed { 60 } else { 30 })
+    }
+
+    /// The promised times are for a network within one region.
+    pub(super) fn latency_limit_ms(&self) -> u64 {
+        if self.is_timed { 10 } else { 40 }
     }
 
     /// How far a clock that counts as right may be from the true time. Records and tombstones that

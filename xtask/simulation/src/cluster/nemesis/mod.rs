@@ -3,6 +3,8 @@
 mod bit_flips;
 mod clocks;
 mod restores;
+mod sickness;
+mod timed;
 mod upgrade;
 
 use std::time::Duration;
@@ -13,6 +15,8 @@ use rand::seq::SliceRandom;
 
 use self::bit_flips::Rot;
 use self::restores::Backup;
+use self::sickness::Sickness;
+pub(super) use self::timed::time_sickness;
 use self::upgrade::Rollout;
 use super::{CLIENT_HOST, Durability, NODES, World, events};
 
@@ -27,6 +31,7 @@ pub(super) struct Nemesis {
     /// again.
     has_lost_votes: bool,
     wrong_clock: Option<usize>,
+    sickness: Option<Sickness>,
     backups: [Option<Backup>; NODES],
     rot: Option<Rot>,
 }
@@ -47,6 +52,7 @@ impl Nemesis {
             pause(world, 200..1500)?;
         }
         self.correct_clock(world);
+        self.cure(world);
         self.remove_damage(world)?;
         // A node that was stopping has to be started again too.
         while !world.machines.iter().all(|machine| machine.is_serving()) {
@@ -63,6 +69,9 @@ impl Nemesis {
         order.shuffle(&mut world.random);
         if plan.clock_jumps {
             self.tamper_with_clock(world)?;
+        }
+        if plan.sickness {
+            self.sicken_or_cure(world)?;
         }
         if world.random.random_bool(0.5) {
             self.remove_damage(world)?;
@@ -233,11 +242,11 @@ fn power_failure(world: &mut World, order: [usize; NODES]) -> Result<()> {
     order.into_iter().try_for_each(|node| pause(world, 0..500).map(|()| rejoin(world, node)))
 }
 
-/// Stops the nodes in good order, but kills one that is still starting.
+/// Stops the nodes in good order, but kills one that is still starting or whose disk hangs.
 fn stop(world: &mut World, nodes: &[usize]) -> Result<()> {
     for &node in nodes {
-        if world.machines[node].is_starting() {
-            tracing::info!("FAULT: {} is killed as it starts", world.machines[node].name);
+        if world.machines[node].is_starting() || world.machines[node].is_hung() {
+            tracing::info!("FAULT: {} is killed, since it cannot stop", world.machines[node].name);
             world.machines[node].kill(&mut world.sim);
         } else {
             terminate(world, node);

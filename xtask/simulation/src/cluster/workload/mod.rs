@@ -1,6 +1,7 @@
 //! The clients. Every seed has two writers, a reader, a member of a group and a watcher of each
 //! node. Its plan adds some of the others.
 
+mod availability;
 pub(super) mod compaction;
 mod reassignment;
 mod recreation;
@@ -18,7 +19,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use futures_util::FutureExt;
 use futures_util::future::{LocalBoxFuture, join_all, try_join_all};
-use ottla_client::admin::{CreateTopic, PartitionInfo};
+use ottla_client::admin::{CreateTopic, HealthProblem, PartitionInfo};
 use ottla_client::{
     Client, ConsumerBuilder, Error, ErrorKind, FetchedRecord, Record, Stop, TopicPartition,
 };
@@ -56,6 +57,7 @@ pub(super) struct SharedState {
     last_error: String,
     pub(super) history: History,
     pub(super) account: Account,
+    pub(super) availability: availability::Account,
     pub(super) compaction: compaction::Account,
     pub(super) retention: BTreeMap<Limit, retention::Account>,
     /// The partitions, as read once all was mended.
@@ -100,7 +102,7 @@ pub(super) async fn run(shared: Shared, plan: Plan, seed: u64) -> turmoil::Resul
         (0..WRITERS).map(|id| job(&shared, "the writers", write(&shared, &client, id, seed))),
     );
     add_workloads(&shared, &plan, seed, &mut topics, &mut jobs)?;
-    let admin = client.admin().timeout(super::DEADLINE);
+    let admin = client.admin().timeout(plan.deadline());
     while let Some(Err(error)) =
         admin.create_topics(topics.clone()).await.into_iter().find(Result::is_err)
     {
@@ -116,7 +118,9 @@ pub(super) async fn run(shared: Shared, plan: Plan, seed: u64) -> turmoil::Resul
         biased;
         outcome = async {
             try_join_all(jobs).await?;
-            finish(&shared, &client).await
+            finish(&shared, &client).await?;
+            await_health(&shared, &client, &plan).await;
+            Ok(())
         } => outcome,
         Err(error) = read(&shared, reader) => Err(error),
         Err(error) = consume(&shared, &client, consumer) => Err(error),
@@ -159,6 +163,13 @@ fn add_workloads<'a>(
         connect_everywhere(seed).map(|client| (client, seed))
     };
     let mut movable = Vec::from_iter((0..PARTITIONS).map(|it| TopicPartition::new(TOPIC, it)));
+    if plan.is_timed {
+        let (client, seed) = next_client()?;
+        let topic = client.admin().create_topic(availability::TOPIC).if_missing();
+        topics.push(topic.partitions(NODES as i32).replicas(3));
+        let work = async move { availability::run(shared, &client, !seed).await };
+        jobs.push(job(shared, availability::TOPIC, work));
+    }
     if plan.transactions {
         let (client, seed) = next_client()?;
         topics
@@ -214,8 +225,12 @@ fn with(topic: CreateTopic, settings: &[(&str, impl AsRef<str>)]) -> CreateTopic
     settings.iter().fold(topic, |topic, (key, value)| topic.config(*key, value.as_ref()))
 }
 
+fn all_nodes() -> String {
+    Vec::from_iter((1..=NODES).map(host_name)).join(",")
+}
+
 fn connect_everywhere(seed: u64) -> Result<Client, Error> {
-    connect(&Vec::from_iter((1..=NODES).map(host_name)).join(","), seed)
+    connect(&all_nodes(), seed)
 }
 
 fn connect(bootstrap: &str, seed: u64) -> Result<Client, Error> {
@@ -367,6 +382,25 @@ async fn finish(shared: &Shared, client: &Client) -> Result<()> {
             );
             shared.awaited.insert(TOPIC, awaited);
         }
+        sleep(POLL_INTERVAL).await;
+    }
+}
+
+/// Waits until health is green. Only a log that a restore has left stray may need the operator.
+async fn await_health(shared: &Shared, client: &Client, plan: &Plan) {
+    loop {
+        let problems = match client.admin().health().await {
+            Ok(health) => Vec::from_iter(
+                (health.problems().iter())
+                    .filter(|it| !(plan.restores && matches!(it, HealthProblem::StrayLogs(..))))
+                    .map(ToString::to_string),
+            ),
+            Err(error) => vec![error.to_string()],
+        };
+        if problems.is_empty() {
+            return;
+        }
+        shared.borrow_mut().awaited.insert(TOPIC, format!("health: {}", problems.join("; ")));
         sleep(POLL_INTERVAL).await;
     }
 }
