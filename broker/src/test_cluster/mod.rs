@@ -92,8 +92,8 @@ struct NodeView {
     node: NodeId,
     image: Arc<Image>,
     controller: Option<NodeId>,
-    /// Its disk or one of its links has a fault, so it may be behind the others for good.
-    is_sick: bool,
+    /// How many faults its disk and its links have. With any, it may be behind the others for good.
+    faults: usize,
 }
 
 impl Cluster {
@@ -181,7 +181,7 @@ impl Cluster {
         self.wait_for("every replica to be in sync", |views| {
             let is_as_due = |node, is_in_service: bool| {
                 let view = views.iter().find(|view| view.node == node);
-                view.map_or(!is_in_service, |view| is_in_service || view.is_sick)
+                view.map_or(!is_in_service, |view| is_in_service || view.faults > 0)
             };
             let is_in_sync = |it: &Partition| {
                 it.replicas().iter().all(|&node| is_as_due(node, it.isr().contains(&node)))
@@ -216,10 +216,11 @@ impl Cluster {
     fn view(&self, member: &TestNode) -> Option<NodeView> {
         let node = member.config.node_id;
         let (image, controller) = member.run.try_lock().ok()?.as_ref()?.node.outlook()?;
-        let faults = self.link_faults.borrow();
-        let is_sick = member.disk.has_fault() || faults.iter().any(|it| it.involves(node));
-        let view = NodeView { node, image, controller, is_sick };
-        (!faults.contains(&LinkFault::Isolated(node))).then_some(view)
+        let links = self.link_faults.borrow();
+        let broken_links = links.iter().filter(|it| it.involves(node)).count();
+        let faults = broken_links + usize::from(member.disk.has_fault());
+        let view = NodeView { node, image, controller, faults };
+        (!links.contains(&LinkFault::Isolated(node))).then_some(view)
     }
 
     fn member(&self, node: i32) -> Result<&TestNode, Cause> {
@@ -228,10 +229,10 @@ impl Cluster {
     }
 }
 
-/// The views of the nodes that are well, or all if none is.
+/// The views of the nodes with the fewest faults. Cuts from all others to one node involve them all.
 fn witnesses(views: &[NodeView]) -> impl Iterator<Item = &NodeView> {
-    let are_all_sick = views.iter().all(|view| view.is_sick);
-    views.iter().filter(move |view| are_all_sick || !view.is_sick)
+    let fewest = views.iter().map(|view| view.faults).min();
+    views.iter().filter(move |view| Some(view.faults) == fewest)
 }
 
 /// The one of `views` that all their witnesses name.

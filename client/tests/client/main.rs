@@ -10,4 +10,5 @@ mod producer;
 mod producer_faults;
 mod reader;
 mod security;
+mod sick_nodes;
 mod transactions;

@@ -171,6 +171,44 @@ fn segments_roll_while_cold_readers_fill_their_pool() {
 }
 
 #[test]
+fn no_write_to_another_topic_waits_for_32_cold_readers() {
+    const READ_TIME: Duration = Duration::from_millis(200);
+    simulate(&[], async |fleet| {
+        let mut client = create(1, &[1], &[]).await;
+        client.produce("t", 0, batch("old")).await.unwrap();
+        create_on(1, "hot", 1, &[1]).await;
+        client.produce("hot", 0, batch("first")).await.unwrap();
+        fleet.set_job_time(1, "dir0-read", READ_TIME);
+
+        let longest_read = std::cell::Cell::new(Duration::ZERO);
+        let read = async |_| {
+            let mut reader = connect(1).await;
+            loop {
+                let began = Instant::now();
+                fleet.disk(1).drop_caches();
+                reader.send(FETCH, &fetch_request("t", 0, 0, 10_000)).await.unwrap();
+                assert_eq!(records(&reader.fetched().await.unwrap()), [(0, "old".to_owned())]);
+                longest_read.set(longest_read.get().max(began.elapsed()));
+            }
+        };
+        // The free space is measured, and write-back begins, after 32 MiB.
+        let write = async {
+            let megabyte = batch(&"x".repeat(1_000_000));
+            for _ in 0..40 {
+                sleep(READ_TIME / 4).await;
+                within(READ_TIME / 2, client.produce("hot", 0, megabyte.clone())).await.unwrap();
+            }
+        };
+        tokio::select! {
+            biased;
+            () = write => {}
+            _ = join_all((0..32).map(read)) => unreachable!("they never end"),
+        }
+        assert!(longest_read.get() >= 2 * READ_TIME, "the readers should have filled their pool");
+    });
+}
+
+#[test]
 fn producers_go_on_while_the_free_space_is_measured() {
     simulate(&[("log.ack.fsync", "never")], async |fleet| {
         let mut client = create(1, &[1], &[]).await;
