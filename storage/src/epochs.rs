@@ -9,9 +9,33 @@ use crate::{LeaderEpoch, Offset};
 
 /// Both the epochs and their first offsets rise strictly. Cheap to clone, as each read does.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct LeaderEpochCache(Arc<Vec<(LeaderEpoch, Offset)>>);
+pub(crate) struct LeaderEpochCache(Arc<Vec<(LeaderEpoch, Offset)>>, Option<Arc<[EpochDoubt]>>);
+
+/// Damage has hidden where epochs begin among these offsets. The cache gives the lowest that each
+/// may be of.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct EpochDoubt {
+    pub(crate) offsets: Range<Offset>,
+    pub(crate) highest: LeaderEpoch,
+}
 
 impl LeaderEpochCache {
+    /// They are not encoded.
+    pub(crate) fn set_doubts(&mut self, doubts: Vec<EpochDoubt>) {
+        self.1 = (!doubts.is_empty()).then(|| doubts.into());
+    }
+
+    pub(crate) fn doubts(&self) -> &[EpochDoubt] {
+        self.1.as_deref().unwrap_or_default()
+    }
+
+    /// Whether the batch whose last offset is `offset` may be of `epoch`. The log forgets the
+    /// epochs of records that lie below its start, so those may be of any.
+    pub(crate) fn allows(&self, offset: Offset, epoch: LeaderEpoch) -> bool {
+        let doubt = self.doubts().iter().find(|doubt| doubt.offsets.contains(&offset));
+        self.at(offset).is_none_or(|it| (it..=doubt.map_or(it, |it| it.highest)).contains(&epoch))
+    }
+
     pub(crate) fn last(&self) -> Option<LeaderEpoch> {
         self.0.last().map(|&(epoch, _)| epoch)
     }
@@ -70,6 +94,6 @@ impl LeaderEpochCache {
                 Ok((LeaderEpoch::new(input.try_get_i32()?), Offset::new(input.try_get_i64()?)))
             })
             .collect::<Result<_, _>>()
-            .map(|epochs| Self(Arc::new(epochs)))
+            .map(|epochs| Self(Arc::new(epochs), None))
     }
 }

@@ -33,6 +33,7 @@
 //! | Retention | [`Log::apply_retention`], [`Log::begin_removal`] | [`IoJob::run`] | [`Log::finish`] |
 //! | Compaction | [`Log::begin_compaction`] | [`Compaction::step`] | [`Log::swap_in`] |
 //! | Truncation | [`Log::lend`] | [`Log::truncate_from`] | [`Log::take_back`] |
+//! | Rescan | [`Log::lend`] | [`Log::rescan`] | [`Log::take_back`] |
 //! | Scrub | [`Log::begin_scrub`] | [`Scrub::run`] | |
 //! | Search | [`Log::search_time`] | [`TimeSearch::run`] | |
 //! | Aborted transactions | [`Log::search_aborts`] | [`AbortSearch::within`] | |
@@ -85,7 +86,7 @@ pub use crate::log::{
     AbortSearch, AppendError, Appended, BadCopy, Compaction, CompactionPolicy, Copies, Entries,
     Entry, IndexSummary, IoJob, IoJobDone, Log, LogOptions, LogSummary, PendingSync, Read, Reader,
     Recovery, Region, Scrub, ScrubPosition, Scrubbed, SegmentSummary, StoredEntry, Stray, Synced,
-    TimeMatch, TimeSearch,
+    TimeMatch, TimeSearch, UnreadCheck,
 };
 pub use crate::producers::ProducerState;
 pub use crate::syncer::{SyncRound, SyncTarget, SyncedRound, Syncer};

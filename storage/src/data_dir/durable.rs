@@ -74,11 +74,6 @@ impl Folder {
         self.write_file(&temporary, envelope, payload)?;
         self.disk().rename(&temporary, path).context("replace", path)
     }
-
-    /// The payload of a file, or `None` if there is no such file.
-    pub(crate) fn read_file(&self, path: &Path, envelope: Envelope) -> Result<Option<Vec<u8>>> {
-        envelope.read(self.disk(), path)
-    }
 }
 
 /// Creates a directory and its missing ancestors, durably.

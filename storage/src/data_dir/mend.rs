@@ -63,11 +63,12 @@ impl Folder {
         Ok(true)
     }
 
-    /// Like [`Self::read_file`], but mends the file if that is needed and possible.
-    pub(crate) fn read_mending(&self, path: &Path, envelope: Envelope) -> Result<Option<Vec<u8>>> {
-        match self.read_file(path, envelope) {
+    /// The payload of a file, or `None` if there is no such file. Mends it if that is needed and
+    /// possible.
+    pub(crate) fn read_file(&self, path: &Path, envelope: Envelope) -> Result<Option<Vec<u8>>> {
+        match envelope.read(self.disk(), path) {
             Err(error) if error.kind() == ErrorKind::Damaged && self.mend_file(path)? => {
-                self.read_file(path, envelope)
+                envelope.read(self.disk(), path)
             }
             outcome => outcome,
         }

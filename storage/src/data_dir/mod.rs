@@ -240,7 +240,7 @@ impl Folder {
     }
 
     /// Reads what [`write_state`](Self::write_state) stored, or `None` if there is no such file.
-    /// Blocks.
+    /// Blocks. One flipped bit is [corrected](Self::mend_state).
     ///
     /// # Errors
     /// `Damaged` for another magic number or a bad checksum, and `Unsupported` for another version.

@@ -3,7 +3,7 @@
 use bytes::{Buf, BufMut};
 use crc_fast::crc32_iscsi;
 
-use crate::Offset;
+use crate::{Offset, bit_flip};
 
 /// Each record begins on a page and fills its last, so that no write has to read the disk first.
 pub(super) const PAGE: usize = 4096;
@@ -54,11 +54,11 @@ pub(super) enum Entry {
 }
 
 impl Header {
-    /// `None` unless it is whole.
-    pub(super) fn parse(bytes: &[u8; HEADER_BYTES]) -> Option<Self> {
-        let (covered, checksum) = bytes.split_last_chunk()?;
-        let mut fields = covered.strip_prefix(MAGIC)?;
-        (u32::from_be_bytes(*checksum) == crc32_iscsi(covered)).then(|| Self {
+    /// `None` unless it is whole, but for at most one bit.
+    pub(super) fn parse(mut bytes: [u8; HEADER_BYTES]) -> Option<Self> {
+        let is_whole = bit_flip::mend_sealed(&mut bytes);
+        let mut fields = bytes.strip_prefix(MAGIC)?;
+        is_whole.then(|| Self {
             version: fields.get_u16(),
             cycle: Cycle { number: fields.get_u64(), salt: fields.get_u64() },
             body_bytes: fields.get_u32() as usize,
@@ -68,6 +68,12 @@ impl Header {
 
     pub(super) fn matches_checksum(&self, body: &[u8]) -> bool {
         crc32_iscsi(body) == self.body_checksum
+    }
+
+    /// `body` with one bit flipped, if that makes it match.
+    pub(super) fn corrected(&self, body: &[u8]) -> Option<Vec<u8>> {
+        let mut corrected = body.to_vec();
+        bit_flip::correct(&mut corrected, self.body_checksum).then_some(corrected)
     }
 
     pub(super) fn record_bytes(&self) -> usize {
@@ -119,27 +125,34 @@ fn put_start(record: &mut Vec<u8>, kind: u8, log: &str) {
 
 /// Each entry, with the name of its log. `None` if `body` is not made of entries.
 pub(super) fn entries(body: &[u8]) -> Option<Vec<(&str, Entry)>> {
-    let (mut rest, mut entries) = (body, Vec::new());
-    while let Ok(kind) = rest.try_get_u8() {
-        let name_bytes = rest.try_get_u8().ok()?.into();
-        let name = str::from_utf8(rest.split_off(..name_bytes)?).ok()?;
-        let entry = match kind {
-            VOID => Entry::Void,
-            APPEND => {
-                let range = SegmentRange {
-                    log_id: rest.split_off(..16)?.try_into().ok()?,
-                    base: Offset::new(rest.try_get_i64().ok()?),
-                    position: rest.try_get_u32().ok()?,
-                    len: rest.try_get_u32().ok()?,
-                    end: Offset::new(rest.try_get_i64().ok()?),
-                };
-                let place = body.len() - rest.len();
-                rest.split_off(..range.len as usize)?;
-                Entry::Append(range, place)
-            }
-            _ => return None,
-        };
+    let (mut place, mut entries) = (0, Vec::new());
+    while place < body.len() {
+        let (name, entry, next) = entry_at(body, place)?;
         entries.push((name, entry));
+        place = next;
     }
     Some(entries)
+}
+
+/// The entry at that place in `body`, with the name of its log and the place of the next.
+pub(super) fn entry_at(body: &[u8], place: usize) -> Option<(&str, Entry, usize)> {
+    let mut rest = &body[place..];
+    let kind = rest.try_get_u8().ok().filter(|kind| [APPEND, VOID].contains(kind))?;
+    let name_bytes = rest.try_get_u8().ok().filter(|&bytes| bytes > 0)?.into();
+    let name = str::from_utf8(rest.split_off(..name_bytes)?).ok()?;
+    let entry = if kind == VOID {
+        Entry::Void
+    } else {
+        let range = SegmentRange {
+            log_id: rest.split_off(..16)?.try_into().ok()?,
+            base: Offset::new(rest.try_get_i64().ok()?),
+            position: rest.try_get_u32().ok()?,
+            len: rest.try_get_u32().ok()?,
+            end: Offset::new(rest.try_get_i64().ok()?),
+        };
+        let place = body.len() - rest.len();
+        rest.split_off(..range.len as usize)?;
+        Entry::Append(range, place)
+    };
+    Some((name, entry, body.len() - rest.len()))
 }

@@ -2,16 +2,20 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::sync::atomic::Ordering;
 
 use super::format::{self, Cycle, Entry, HEADER_BYTES, Header, PAGE, SegmentRange};
+use super::salvage::{self, Salvaged};
 use super::{FILES, MAX_RECORD_BYTES, file};
 use crate::data_dir::{FEW_FILES, Folder};
 use crate::disk::{File, Mode};
-use crate::error::{Cause, Context, Error, Result};
-use crate::log::JournalRestore;
+use crate::error::{Cause, Context, ErrorKind, Result};
+use crate::log::{JournalRestore, Trust};
 
 /// Ranges that follow each other are written together, up to this size.
 const WRITE_BYTES: usize = 1 << 20;
+/// A header with no more bits set than this was wiped, and has rotted since.
+const MAX_BITS_OF_WIPED_HEADER: u32 = 8;
 
 /// A file that has records.
 struct ReplayFile {
@@ -19,10 +23,27 @@ struct ReplayFile {
     path: PathBuf,
     len: u64,
     cycle: Cycle,
+    /// The least that is made of its entries. Without its first header, it may have been emptied.
+    trust: Trust,
 }
 
-/// By log, in order: some batches, and where in which source they are.
-type EntriesByLog<'a> = BTreeMap<String, Vec<(SegmentRange, &'a ReplayFile, u64)>>;
+/// What the journal holds.
+#[derive(Default)]
+struct Found<'a> {
+    /// By log, in order.
+    appends: BTreeMap<String, Vec<Append<'a>>>,
+    has_lost_entries: bool,
+}
+
+/// Some batches, and where in which file they are.
+struct Append<'a> {
+    range: SegmentRange,
+    source: &'a ReplayFile,
+    position: u64,
+    trust: Trust,
+    /// Whether its record is whole, and comes after entries that are lost.
+    may_skip: bool,
+}
 
 /// Leaves the journal empty. If it is interrupted, the next call does it all again. A log that has
 /// left `data_dir` is looked for in `others`.
@@ -30,33 +51,19 @@ pub(crate) fn replay(data_dir: &Folder, others: &[Folder]) -> Result<()> {
     let sources = FILES.iter().filter_map(|name| ReplayFile::open(data_dir, name).transpose());
     let mut sources = sources.collect::<Result<Vec<_>>>()?;
     sources.sort_by_key(|source| source.cycle.number);
-    let mut found = EntriesByLog::new();
+    let mut found = Found::default();
     sources.iter().try_for_each(|source| source.scan(&mut found))?;
+    data_dir.journal().has_lost_entries.store(found.has_lost_entries, Ordering::Relaxed);
 
-    let syncs_each = found.len() <= FEW_FILES || !data_dir.can_syncfs();
+    let syncs_each = found.appends.len() <= FEW_FILES || !data_dir.can_syncfs();
     let (mut buffer, mut restored) = (Vec::new(), Vec::new());
-    for (name, ranges) in &found {
+    for (name, appends) in &found.appends {
         let Some(home) = find_log(name, [data_dir].into_iter().chain(others))? else { continue };
         let syncs = syncs_each || !home.is(data_dir);
-        let Some(mut log) = JournalRestore::begin(home, name, syncs)? else { continue };
-        let follows = |(a, ..): &(SegmentRange, _, _), (b, ..): &(SegmentRange, _, _)| {
-            (a.log_id, a.base, a.position + a.len) == (b.log_id, b.base, b.position)
-        };
-        for run in ranges.chunk_by(follows) {
-            let mut start = run[0].0.position;
-            for (place, &(range, source, position)) in run.iter().enumerate() {
-                let filled = buffer.len();
-                buffer.resize(filled + range.len as usize, 0);
-                source.read(&mut buffer[filled..], position)?;
-                if buffer.len() >= WRITE_BYTES || place + 1 == run.len() {
-                    log.write(
-                        SegmentRange { position: start, len: buffer.len() as u32, ..range },
-                        &buffer,
-                    )?;
-                    start += buffer.len() as u32;
-                    buffer.clear();
-                }
-            }
+        let id = appends.iter().rfind(|it| it.trust == Trust::Sound).map(|it| it.range.log_id);
+        let Some(mut log) = JournalRestore::begin(home, name, id, syncs)? else { continue };
+        for run in appends.chunk_by(Append::is_followed_by) {
+            restore(&mut log, run, &mut buffer)?;
         }
         restored.push(log.finish()?);
     }
@@ -68,16 +75,70 @@ pub(crate) fn replay(data_dir: &Folder, others: &[Folder]) -> Result<()> {
     sources.iter().try_for_each(|source| file::empty(data_dir, &source.file, &source.path))
 }
 
+fn restore(log: &mut JournalRestore<'_>, run: &[Append<'_>], buffer: &mut Vec<u8>) -> Result<()> {
+    let mut start = run[0].range.position;
+    for (place, append) in run.iter().enumerate() {
+        let filled = buffer.len();
+        buffer.resize(filled + append.range.len as usize, 0);
+        append.source.read(&mut buffer[filled..], append.position)?;
+        if buffer.len() >= WRITE_BYTES || place + 1 == run.len() {
+            let range = SegmentRange { position: start, len: buffer.len() as u32, ..append.range };
+            log.write(range, buffer, append.trust, append.may_skip)?;
+            start = start.wrapping_add(range.len);
+            buffer.clear();
+        }
+    }
+    Ok(())
+}
+
 fn find_log<'a>(
     name: &str,
     data_dirs: impl Iterator<Item = &'a Folder>,
 ) -> Result<Option<&'a Folder>> {
     for data_dir in data_dirs {
-        if data_dir.has_file(name)? {
-            return Ok(Some(data_dir));
+        match data_dir.has_file(name) {
+            Ok(true) => return Ok(Some(data_dir)),
+            // A name from a damaged record may be no name at all.
+            Err(error) if error.kind() != ErrorKind::InvalidInput => return Err(error),
+            _ => {}
         }
     }
     Ok(None)
+}
+
+impl Append<'_> {
+    fn is_followed_by(&self, next: &Self) -> bool {
+        let (a, b) = (&self.range, &next.range);
+        (self.trust, next.trust) == (Trust::Sound, Trust::Sound)
+            && (a.log_id, a.base, a.position + a.len) == (b.log_id, b.base, b.position)
+    }
+}
+
+impl<'a> Found<'a> {
+    /// Takes in an entry of the record whose body begins at `start` in `source`.
+    fn add(&mut self, source: &'a ReplayFile, start: u64, log: &str, entry: Entry, trust: Trust) {
+        let Entry::Append(range, place) = entry else { return drop(self.appends.remove(log)) };
+        let may_skip = self.has_lost_entries && trust == Trust::Sound;
+        let trust = if trust == Trust::Sound { source.trust } else { trust };
+        let append = Append { range, source, position: start + place as u64, trust, may_skip };
+        match self.appends.get_mut(log) {
+            Some(all) => all.push(append),
+            None => drop(self.appends.insert(log.to_owned(), vec![append])),
+        }
+    }
+
+    fn add_salvaged(&mut self, source: &'a ReplayFile, start: u64, entries: Salvaged) {
+        for (log, entry, trust) in entries {
+            self.add(source, start, &log, entry, trust);
+        }
+    }
+
+    /// What is lost may have voided any entry so far.
+    fn lose_entries(&mut self) {
+        self.has_lost_entries = true;
+        let sound = self.appends.values_mut().flatten().filter(|it| it.trust == Trust::Sound);
+        sound.for_each(|append| append.trust = Trust::Doubtful);
+    }
 }
 
 impl ReplayFile {
@@ -90,12 +151,15 @@ impl ReplayFile {
         // replayed now must be what a power cut in the middle of that would leave.
         data_dir.sync_file(&file, &path)?;
         let len = file.len().context("inspect", &path)?;
-        let mut source = Self { file, path, len, cycle: Cycle::default() };
-        let Some(first) = source.header_at(0)? else {
-            let mut start = [0; 4];
-            source.read(&mut start[..len.min(4) as usize], 0)?;
-            let is_damaged = start != [0; 4] && source.is_followed(0, |_| true)?;
-            return if is_damaged { Err(source.damage(0)) } else { Ok(None) };
+        let mut source = Self { file, path, len, cycle: Cycle::default(), trust: Trust::Sound };
+        let first = match source.header_at(0)? {
+            Some(first) => first,
+            None if source.was_emptied()? => return Ok(None),
+            None => {
+                let Some((_, next)) = source.record_after(0, |_| true)? else { return Ok(None) };
+                source.trust = Trust::Doubtful;
+                next
+            }
         };
         if first.version != format::VERSION {
             let (path, found, known) = (source.path, first.version, format::VERSION);
@@ -105,44 +169,81 @@ impl ReplayFile {
         Ok(Some(source))
     }
 
-    fn scan<'a>(&'a self, found: &mut EntriesByLog<'a>) -> Result<()> {
+    /// Emptying wipes only the header, whereas a sector that reads as zeros takes an entry too.
+    fn was_emptied(&self) -> Result<bool> {
+        let mut start = [0_u8; 2 * HEADER_BYTES];
+        self.read(&mut start[..self.len.min(2 * HEADER_BYTES as u64) as usize], 0)?;
+        let (header, entry) = start.split_at(HEADER_BYTES);
+        let bits: u32 = header.iter().map(|byte| byte.count_ones()).sum();
+        Ok(bits <= MAX_BITS_OF_WIPED_HEADER && entry != [0; HEADER_BYTES])
+    }
+
+    fn scan<'a>(&'a self, found: &mut Found<'a>) -> Result<()> {
         let (mut position, mut body) = (0, Vec::new());
-        while let Some(header) = self.header_at(position)?.filter(|it| it.cycle == self.cycle) {
+        loop {
+            if let Some(header) = self.header_at(position)?.filter(|it| it.cycle == self.cycle)
+                && self.take_record(position, &header, &mut body, found)?
+            {
+                position += header.record_bytes() as u64;
+                continue;
+            }
+            // Each record is synced before the next is written, so only the last can be torn.
+            let Some((next, _)) = self.record_after(position, |it| it == self.cycle)? else {
+                return Ok(());
+            };
+            tracing::error!(
+                path = ?self.path,
+                "the journal is damaged between bytes {position} and {next}; after a power cut, \
+                 records that only it held are missing from their logs"
+            );
             let start = position + HEADER_BYTES as u64;
-            if header.body_bytes > MAX_RECORD_BYTES || start + header.body_bytes as u64 > self.len {
-                break;
-            }
-            body.resize(header.body_bytes, 0);
+            body.resize((next - start) as usize, 0);
             self.read(&mut body, start)?;
-            if !header.matches_checksum(&body) {
-                break;
-            }
-            for (log, entry) in format::entries(&body).ok_or_else(|| self.damage(position))? {
-                match (entry, found.get_mut(log)) {
-                    (Entry::Void, _) => drop(found.remove(log)),
-                    (Entry::Append(it, at), Some(all)) => all.push((it, self, start + at as u64)),
-                    (Entry::Append(it, at), None) => {
-                        found.insert(log.to_owned(), vec![(it, self, start + at as u64)]);
-                    }
-                }
-            }
-            position += header.record_bytes() as u64;
-        }
-        match self.is_followed(position, |cycle| cycle == self.cycle)? {
-            true => Err(self.damage(position)),
-            false => Ok(()),
+            found.lose_entries();
+            found.add_salvaged(self, start, salvage::appends(&body));
+            position = next;
         }
     }
 
-    /// Whether a record begins where the one after `position` could. Each is synced before the next
-    /// is written, so only the last can be torn.
-    fn is_followed(&self, position: u64, counts: impl Fn(Cycle) -> bool) -> Result<bool> {
+    /// Returns whether all the entries of the record at `position` could be made out.
+    fn take_record<'a>(
+        &'a self,
+        position: u64,
+        header: &Header,
+        body: &mut Vec<u8>,
+        found: &mut Found<'a>,
+    ) -> Result<bool> {
+        let start = position + HEADER_BYTES as u64;
+        if header.body_bytes > MAX_RECORD_BYTES || start + header.body_bytes as u64 > self.len {
+            return Ok(false);
+        }
+        body.resize(header.body_bytes, 0);
+        self.read(body, start)?;
+        if header.matches_checksum(body) {
+            let Some(entries) = format::entries(body) else { return Ok(false) };
+            for (log, entry) in entries {
+                found.add(self, start, log, entry, Trust::Sound);
+            }
+        } else {
+            let Some(entries) = salvage::after_one_flip(header, body) else { return Ok(false) };
+            tracing::warn!(path = ?self.path, position, "a bit of a journal record has flipped");
+            found.add_salvaged(self, start, entries);
+        }
+        Ok(true)
+    }
+
+    /// The first record that begins where the one after `position` could, and where that is.
+    fn record_after(
+        &self,
+        position: u64,
+        counts: impl Fn(Cycle) -> bool,
+    ) -> Result<Option<(u64, Header)>> {
         for later in (position..=position + MAX_RECORD_BYTES as u64).step_by(PAGE).skip(1) {
-            if self.header_at(later)?.is_some_and(|header| counts(header.cycle)) {
-                return Ok(true);
+            if let Some(header) = self.header_at(later)?.filter(|header| counts(header.cycle)) {
+                return Ok(Some((later, header)));
             }
         }
-        Ok(false)
+        Ok(None)
     }
 
     fn header_at(&self, position: u64) -> Result<Option<Header>> {
@@ -150,18 +251,10 @@ impl ReplayFile {
             return Ok(None);
         }
         let mut bytes = [0; HEADER_BYTES];
-        self.read(&mut bytes, position).map(|()| Header::parse(&bytes))
+        self.read(&mut bytes, position).map(|()| Header::parse(bytes))
     }
 
     fn read(&self, buffer: &mut [u8], position: u64) -> Result<()> {
         self.file.read_exact_at(buffer, position).context("read", &self.path)
-    }
-
-    fn damage(&self, position: u64) -> Error {
-        let problem = format_args!(
-            "the record at byte {position} had been synced, and is not whole; to go on, remove \
-             both journal files, which after a power cut loses the newest records"
-        );
-        Error::damaged(&self.path, problem)
     }
 }

@@ -17,6 +17,7 @@ mod recover;
 mod region;
 mod restore;
 mod retention;
+mod scan;
 mod scrub;
 mod search;
 mod start_file;
@@ -26,6 +27,7 @@ mod sync;
 mod synced_point;
 mod transactions;
 mod truncate;
+mod unread;
 mod writeback;
 
 use std::ops::Range;
@@ -47,16 +49,18 @@ use self::read::RecentBatches;
 pub use self::reader::Reader;
 pub use self::recover::Recovery;
 pub use self::region::Region;
-pub(crate) use self::restore::JournalRestore;
+pub(crate) use self::restore::{JournalRestore, Trust};
 use self::retention::Obsolete;
 pub use self::scrub::{Scrub, ScrubPosition, Scrubbed};
 pub use self::search::{TimeMatch, TimeSearch};
 pub use self::stray::Stray;
-pub(crate) use self::sync::JournaledSync;
+pub(crate) use self::sync::{JournaledSync, end_of_batches};
 pub use self::sync::{PendingSync, Synced};
 use self::synced_point::SyncedPoint;
 pub use self::transactions::AbortSearch;
 use self::transactions::UnreplicatedTxns;
+use self::unread::Unread;
+pub use self::unread::UnreadCheck;
 use crate::data_dir::{Boundary, Generation, LogDir};
 use crate::epochs::LeaderEpochCache;
 use crate::error::{Cause, Error, Result};
@@ -98,6 +102,8 @@ pub struct Log {
     /// How many of the producers the data directory has counted.
     counted_producers: usize,
     unreplicated_txns: UnreplicatedTxns,
+    /// In order.
+    unread: Vec<Unread>,
     recent: RecentBatches,
     reader: OnceLock<Reader>,
     /// Once set, the end offset stands still, so every roll job names the same new segment.

@@ -23,6 +23,7 @@ pub struct LogOptions {
     pub(super) index_bytes: usize,
     pub(super) max_producers: usize,
     pub(super) syncs_on_open: bool,
+    pub(super) keeps_damage: bool,
     pub(super) segment_ms: i64,
     pub(super) segment_jitter_ms: i64,
     pub(super) retention_ms: Option<i64>,
@@ -38,6 +39,7 @@ impl Default for LogOptions {
             index_bytes: 10 << 20,
             max_producers: 100_000,
             syncs_on_open: true,
+            keeps_damage: false,
             segment_ms: i64::MAX,
             segment_jitter_ms: 0,
             retention_ms: None,
@@ -117,11 +119,20 @@ impl LogOptions {
         Self { syncs_on_open, ..self }
     }
 
+    /// Whether a log opens although data that had been synced is damaged or missing: no unless set.
+    ///
+    /// The damage then stays in place with its offsets, and reading it is an error. The caller
+    /// should have the [damaged offsets](crate::Recovery::damaged_offsets) mended, and then
+    /// [rescan](Log::rescan) the log. A lost checkpoint is worked out from the segments.
+    pub fn keep_damage(self, keeps_damage: bool) -> Self {
+        Self { keeps_damage, ..self }
+    }
+
     /// Opens a log that exists in `data_dir`. Blocks.
     ///
     /// Checks what was written since the last checkpoint, cuts off a torn tail, and syncs the rest.
-    /// Damage to data that had been synced is an error, and changes nothing. Producers met on the
-    /// way count as seen at `now_ms`.
+    /// Damage to data that had been synced is an error, and changes nothing, unless it is to be
+    /// [kept](Self::keep_damage). Producers met on the way count as seen at `now_ms`.
     ///
     /// # Errors
     /// `NotFound` if nothing has the name, and `Locked` if the log is open already.

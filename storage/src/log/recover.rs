@@ -3,22 +3,23 @@
 use std::sync::{Arc, Mutex};
 
 use crc_fast::crc32_iscsi;
-use ottla_record::BatchHeader;
 
+use super::scan::{Scan, fill_with_zeros};
 use super::state::State;
 use super::synced_point::SyncedPoint;
 use super::{Log, LogOptions, Shared, start_file};
 use crate::Offset;
 use crate::data_dir::LogDir;
-use crate::disk::{Blocking, Mode, Stat};
+use crate::disk::{Mode, Stat};
 use crate::error::{Context, Error, ErrorKind, Result};
-use crate::segment::{Cursor, FileKind, SCAN_WINDOW, Segment, Span, parse_cleaned_name};
+use crate::segment::{FileKind, Segment, Span, parse_cleaned_name};
 
 /// What opening a log found.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Recovery {
-    truncated_bytes: u64,
-    scanned_bytes: u64,
+    pub(super) truncated_bytes: u64,
+    pub(super) scanned_bytes: u64,
+    damaged_offsets: Vec<Offset>,
 }
 
 impl Recovery {
@@ -30,6 +31,12 @@ impl Recovery {
     /// The size of the batches that were checked and kept: those after the last checkpoint.
     pub fn scanned_bytes(&self) -> u64 {
         self.scanned_bytes
+    }
+
+    /// An offset in or near each piece of damage that was [kept](LogOptions::keep_damage), in the
+    /// same segment.
+    pub fn damaged_offsets(&self) -> &[Offset] {
+        &self.damaged_offsets
     }
 }
 
@@ -48,23 +55,44 @@ pub(super) fn open(dir: Arc<LogDir>, options: &LogOptions, now_ms: i64) -> Resul
     if !is_synced {
         dir.sync()?;
     }
-    let mut state = State::read(&dir)?;
     let names = dir.list()?;
+    let (mut state, is_state_lost) = read_state(&dir, &names, options)?;
     let has_start_file = start_file::apply(&names, &mut state);
     let mut log = Log::from_state(dir, options, state);
     if has_start_file {
         log.checkpoints.note_change();
     }
-    let synced = log.shared.synced_point.load()?.max(log.start);
+    let mark = log.shared.synced_point.load()?;
+    let mut scan = Scan::new(FileKind::segment_bases(&names).collect(), mark, now_ms);
+    scan.assume_synced(log.start);
+    if is_state_lost {
+        scan.lose_checkpoint();
+        log.producers = log.producers_at_base(0)?;
+        log.checkpoints.note_roll();
+    }
     let mut names_changed = log.settle_cleaned_files(&names)?;
-    names_changed |= log.check_checkpointed_files(synced)?;
-    let active = log.active_mut();
-    active.extent = active.segment.load_for_appends(active.extent)?;
-
+    names_changed |= log.check_checkpointed_files(scan.synced())?;
     let (first_scanned, checkpointed) = (log.spans.len() - 1, log.end_offset());
-    log.scan(&names, synced, now_ms)?;
+    log.load_unread(&names)?;
+    let active = log.active_mut();
+    match active.segment.load_for_appends(active.extent) {
+        Ok(extent) => active.extent = extent,
+        // Its indexes are damaged, and so are the batches that they would be rebuilt from.
+        Err(error) if error.kind() == ErrorKind::Damaged && options.keeps_damage => {
+            log.rewind(first_scanned, &mut scan)?;
+        }
+        Err(error) => return Err(error),
+    }
+    let unread_before = log.unread.clone();
+    log.scan(&scan)?;
+    if log.unread != unread_before {
+        log.store_unread()?;
+    }
+    let (synced, unread) = (scan.synced(), log.unread().map(|unread| unread.offsets.start));
+    log.recovery.damaged_offsets =
+        [log.recovery.damaged_offsets.clone(), unread.collect()].concat();
 
-    // The log is sound, and only now is anything removed.
+    // The log will open, and only now is anything removed.
     names_changed |= log.remove_orphan_files(&names)?;
     if names_changed {
         log.shared.dir.sync()?;
@@ -76,7 +104,7 @@ pub(super) fn open(dir: Arc<LogDir>, options: &LogOptions, now_ms: i64) -> Resul
     }
     if is_cut || options.syncs_on_open || is_synced {
         (log.durable, log.durable_tail) = (log.end_offset(), Some(log.tail()));
-        log.shared.synced_point.raise_once(log.durable);
+        log.shared.synced_point.raise_once(log.durable, log.certain_last_epoch());
     } else {
         scanned.iter().try_for_each(|span| span.segment.file().adopt_changes())?;
         log.durable = synced.max(checkpointed);
@@ -84,6 +112,18 @@ pub(super) fn open(dir: Arc<LogDir>, options: &LogOptions, now_ms: i64) -> Resul
     // The checkpoint may have come between a deletion of everything and the roll that it needed.
     log.drop_spans_below_start();
     Ok(log)
+}
+
+/// Also tells whether the state only stands in for one that is lost.
+fn read_state(dir: &LogDir, names: &[String], options: &LogOptions) -> Result<(State, bool)> {
+    match State::read(dir) {
+        Err(error) if error.kind() == ErrorKind::Damaged && options.keeps_damage => {
+            let Some(state) = State::before_first_segment(dir, names)? else { return Err(error) };
+            tracing::warn!("{error}; it is worked out from the segments");
+            Ok((state, true))
+        }
+        state => Ok((state?, false)),
+    }
 }
 
 impl Log {
@@ -101,7 +141,7 @@ impl Log {
         dir.data_dir().recount_producers(0, counted_producers);
         Self {
             shared: Arc::new(Shared {
-                synced_point: SyncedPoint::new(&dir),
+                synced_point: SyncedPoint::new(&dir, state.id),
                 dir,
                 id: state.id,
                 newest_segment: Mutex::default(),
@@ -125,6 +165,7 @@ impl Log {
             counted_producers,
             producers: state.producers,
             unreplicated_txns: state.unreplicated_txns,
+            unread: Vec::new(),
             recent: Default::default(),
             reader: Default::default(),
             roll_is_due: false,
@@ -156,90 +197,33 @@ impl Log {
     }
 
     /// Checks that the checkpoint's segments are there, without opening them. An empty last one may
-    /// never have got its file: returns whether it was created now.
-    fn check_checkpointed_files(&self, synced: Offset) -> Result<bool> {
+    /// never have got its file. Returns whether a file was created.
+    fn check_checkpointed_files(&mut self, synced: Offset) -> Result<bool> {
+        let mut is_created = false;
         for Span { segment, extent } in &self.spans {
-            let problem = match self.file_len(extent.base)? {
+            let len = self.file_len(extent.base)?;
+            is_created |= len.is_none();
+            let problem = match len {
                 Some(len) if len >= extent.size => continue,
                 Some(len) => format!("it has {len} bytes, but {} had been synced", extent.size),
                 None if extent.size == 0 && synced <= extent.base => {
-                    return segment.file().open(Mode::Create).map(|_| true);
+                    segment.file().open(Mode::Create)?;
+                    continue;
                 }
                 None => format!("it is missing, but held synced records from {}", extent.base),
             };
-            return Err(Error::damaged(segment.file().path(), problem));
-        }
-        Ok(false)
-    }
-
-    /// Takes in every sound batch past the checkpoint. `names` is the directory, sorted.
-    fn scan(&mut self, names: &[String], synced: Offset, now_ms: i64) -> Result<()> {
-        let checkpointed = self.active().extent.base;
-        let mut later = (names.iter().filter_map(|name| FileKind::parse(name)))
-            .filter(|&(base, kind)| kind == FileKind::Batches && base > checkpointed)
-            .map(|(base, _)| base)
-            .peekable();
-        loop {
-            match self.scan_active(now_ms)? {
-                Some(flaw) if self.end_offset() < synced => return Err(flaw),
-                _ => {}
+            let error = Error::damaged(segment.file().path(), problem);
+            if !self.options.keeps_damage {
+                return Err(error);
             }
-            let Some(base) = later.next_if_eq(&self.end_offset()) else { break };
-            self.roll_to(self.new_segment(base));
+            tracing::warn!("{error}");
+            fill_with_zeros(segment, extent.size)?;
+            self.recovery.damaged_offsets.extend((extent.size > 0).then_some(extent.base));
         }
-        let end = self.end_offset();
-        if end < synced {
-            let problem = format!(
-                "it ends at byte {} and offset {end}, and no segment follows on, but the log had \
-                 been synced up to offset {synced}",
-                self.active().extent.size
-            );
-            return Err(Error::damaged(self.active().segment.file().path(), problem));
-        }
-        for base in later {
-            self.recovery.truncated_bytes += self.file_len(base)?.unwrap_or(0);
-        }
-        Ok(())
+        Ok(is_created)
     }
 
-    /// Scans the rest of the active segment's file. Returns the flaw that stopped it, if one did.
-    fn scan_active(&mut self, now_ms: i64) -> Result<Option<Error>> {
-        let before = self.active().extent;
-        let mut cursor = self.active().cursor(SCAN_WINDOW, Blocking::Allowed)?;
-        cursor.jump(before.size, before.end);
-        let file_len = cursor.extend_to_file_end()?;
-        // What is kept gets synced, and the disk can begin on that during the scan.
-        if self.options.syncs_on_open && file_len > before.size {
-            self.active().segment.file().start_writeback();
-        }
-        let flaw = loop {
-            match self.next_sound_batch(&mut cursor) {
-                Ok(Some(header)) => {
-                    self.track_batch(&header, cursor.marker(&header)?, now_ms);
-                    cursor.skip(&header);
-                }
-                Ok(None) => break None,
-                Err(flaw) if flaw.kind() == ErrorKind::Damaged => break Some(flaw),
-                // A read that fails says nothing about the bytes.
-                Err(error) => return Err(error),
-            }
-        };
-        self.recovery.scanned_bytes += cursor.position() - before.size;
-        self.recovery.truncated_bytes += file_len - cursor.position();
-        Ok(flaw)
-    }
-
-    fn next_sound_batch(&self, cursor: &mut Cursor) -> Result<Option<BatchHeader>> {
-        let header = cursor.verified_header()?;
-        match (header.map(|header| header.leader_epoch()), self.epochs.last()) {
-            (Some(epoch), Some(last)) if epoch < last => {
-                Err(cursor.flaw(format_args!("leader epoch {epoch} follows epoch {last}")))
-            }
-            _ => Ok(header),
-        }
-    }
-
-    fn file_len(&self, base: Offset) -> Result<Option<u64>> {
+    pub(super) fn file_len(&self, base: Offset) -> Result<Option<u64>> {
         let path = self.path().join(FileKind::Batches.name(base));
         Ok(match self.shared.dir.data_dir().disk().stat(&path).optional("inspect", &path)? {
             Some(Stat::File { len }) => Some(len),

@@ -38,10 +38,8 @@ pub(super) fn apply(names: &[String], state: &mut State) -> bool {
     state.epochs.delete_before(start);
 
     let last = state.segments.last().expect("a state has a segment").extent;
-    let holder = (names.iter().filter_map(|name| FileKind::parse(name)))
-        .filter(|&(base, kind)| kind == FileKind::Batches && base > last.base && base <= start)
-        .map(|(base, _)| base)
-        .max();
+    let holder =
+        FileKind::segment_bases(names).filter(|&base| base > last.base && base <= start).max();
     match holder {
         Some(base) => {
             if base > last.end {

@@ -4,15 +4,16 @@ use std::path::Path;
 
 use bytes::{Buf, BufMut, TryGetError};
 
+use super::synced_point;
 use super::transactions::UnreplicatedTxns;
 use crate::Offset;
 use crate::data_dir::{Folder, LogDir};
-use crate::disk::{Disk, Mode};
+use crate::disk::{Disk, Mode, Stat};
 use crate::envelope::Envelope;
 use crate::epochs::LeaderEpochCache;
-use crate::error::{Context, Error, Result};
+use crate::error::{Context, Error, ErrorKind, Result};
 use crate::producers::ProducerTable;
-use crate::segment::{AppendTimes, Extent, Fingerprint, Rewrite, StoredSegment};
+use crate::segment::{AppendTimes, Extent, FileKind, Fingerprint, Rewrite, StoredSegment};
 
 const ENVELOPE: Envelope = Envelope { magic: *b"OTLS", version: 1 };
 
@@ -33,8 +34,25 @@ impl Folder {
     /// The id of the log of that name, without recovering it. `None` if nothing has the name, and
     /// an error if what has it is not a log. Blocks.
     pub fn log_id(&self, name: &str) -> Result<Option<[u8; 16]>> {
-        let read = || Ok(State::read_in(self, &self.path().join(name))?.id);
+        let directory = self.path().join(name);
+        let read = || match State::read_in(self, &directory) {
+            Err(error) if error.kind() == ErrorKind::Damaged => {
+                synced_point::read_in(self, &directory)?.log_id.ok_or(error)
+            }
+            state => Ok(state?.id),
+        };
         self.has_file(name)?.then(read).transpose()
+    }
+
+    /// Whether the log of that name has never held a record, going by its files alone. Blocks.
+    pub fn is_unused_log(&self, name: &str) -> Result<bool> {
+        let (directory, first) = (self.path().join(name), FileKind::Batches.name(Offset::ZERO));
+        let names = self.disk().list(&directory).context("list", &directory)?;
+        let is_later = |name: &String| FileKind::parse(name).is_some_and(|it| it.0 > Offset::ZERO);
+        let first = directory.join(first);
+        Ok(!names.iter().any(is_later)
+            && self.disk().stat(&first).optional("inspect", &first)? == Some(Stat::File { len: 0 })
+            && synced_point::read_in(self, &directory)?.offset == Offset::ZERO)
     }
 }
 
@@ -60,17 +78,32 @@ impl State {
     }
 
     pub(super) fn read_in(data_dir: &Folder, directory: &Path) -> Result<Self> {
-        Self::read_on(data_dir.disk(), directory)
+        let path = directory.join(Self::FILE);
+        Self::parse(data_dir.read_file(&path, ENVELOPE)?, &path)
     }
 
+    /// Like [`Self::read_in`], but mends nothing.
     pub(super) fn read_on(disk: &Disk, directory: &Path) -> Result<Self> {
         let path = directory.join(Self::FILE);
-        let payload = ENVELOPE.read(disk, &path)?;
-        let payload = payload.ok_or_else(|| Error::damaged(&path, "it is missing"))?;
-        let state =
-            Self::decode(&mut &payload[..]).map_err(|error| Error::damaged(&path, error))?;
+        Self::parse(ENVELOPE.read(disk, &path)?, &path)
+    }
+
+    /// Stands in for a state that is lost: a checkpoint at the base of the first segment among
+    /// `names`, from which recovery works out the rest. `None` unless the log's id is known.
+    pub(super) fn before_first_segment(dir: &LogDir, names: &[String]) -> Result<Option<Self>> {
+        let id = synced_point::read_in(dir.data_dir(), dir.path())?.log_id;
+        Ok(id.zip(FileKind::segment_bases(names).next()).map(|(id, base)| {
+            let has_snapshot = names.contains(&FileKind::ProducerSnapshot.name(base));
+            let segments = vec![StoredSegment { has_snapshot, ..StoredSegment::empty(base) }];
+            Self { start: base, committed: base, cleaned: base, segments, ..Self::empty(id) }
+        }))
+    }
+
+    fn parse(payload: Option<Vec<u8>>, path: &Path) -> Result<Self> {
+        let payload = payload.ok_or_else(|| Error::damaged(path, "it is missing"))?;
+        let state = Self::decode(&mut &payload[..]).map_err(|error| Error::damaged(path, error))?;
         if !state.is_consistent() {
-            return Err(Error::damaged(&path, "its segments do not form one range of offsets"));
+            return Err(Error::damaged(path, "its segments do not form one range of offsets"));
         }
         Ok(state)
     }

@@ -8,12 +8,12 @@ use std::sync::{Arc, Weak};
 use ottla_record::Batch;
 
 use super::{Log, Shared};
-use crate::Offset;
 use crate::data_dir::{CachedFile, Folder, Generation, SyncfsId};
 use crate::disk::{Blocking, Mode};
 use crate::error::{Context, Result};
 use crate::journal::SegmentRange;
 use crate::segment::Segment;
+use crate::{LeaderEpoch, Offset};
 
 /// All that a log had not synced at one moment.
 #[derive(Debug)]
@@ -22,6 +22,7 @@ pub struct PendingSync {
     shared: Arc<Shared>,
     generation: Generation,
     end: Offset,
+    last_epoch: Option<LeaderEpoch>,
     /// A log that restarts past its end has no records below the new start, so the synced point
     /// moves only with records.
     covers_records: bool,
@@ -47,6 +48,7 @@ pub(crate) struct JournaledSync {
     shared: Weak<Shared>,
     generation: Generation,
     end: Offset,
+    last_epoch: Option<LeaderEpoch>,
     file: Weak<CachedFile>,
     path: Arc<Path>,
     syncfs: SyncfsId,
@@ -111,6 +113,7 @@ impl Log {
             shared: Arc::clone(&self.shared),
             generation: self.generation,
             end: self.end_offset(),
+            last_epoch: self.certain_last_epoch(),
             covers_records: self.durable < self.end_offset(),
             segments,
             tail,
@@ -138,7 +141,7 @@ impl PendingSync {
                 segments.iter().for_each(|segment| segment.set_name_durable());
             }
             if covers_records {
-                shared.synced_point.raise(end);
+                shared.synced_point.raise(end, self.last_epoch);
             }
         }
         Ok(self.into_synced())
@@ -187,6 +190,7 @@ impl PendingSync {
             shared: Arc::downgrade(&self.shared),
             generation: self.generation,
             end: self.end,
+            last_epoch: self.last_epoch,
             file: Arc::downgrade(file),
             path: Arc::clone(file.path()),
             syncfs: self.syncfs,
@@ -199,7 +203,7 @@ impl PendingSync {
 }
 
 /// `None` unless `bytes` are whole batches with the right checksums.
-fn end_of_batches(mut bytes: &[u8]) -> Option<Offset> {
+pub(crate) fn end_of_batches(mut bytes: &[u8]) -> Option<Offset> {
     loop {
         let batch = Batch::parse(bytes).ok().filter(|batch| batch.verify_checksum().is_ok())?;
         bytes = &bytes[batch.header().size()..];
@@ -232,7 +236,7 @@ impl JournaledSync {
         if let Some(shared) = self.shared.upgrade()
             && let Ok(Some(_entered)) = shared.dir.enter(self.generation)
         {
-            shared.synced_point.raise_once(self.end);
+            shared.synced_point.raise_once(self.end, self.last_epoch);
         }
     }
 }

@@ -61,6 +61,7 @@ impl Log {
     pub fn stable_offset(&self) -> Offset {
         let unreplicated_txns = self.unreplicated_txns.0.front().map(|ended| ended.start);
         let held = self.producers.first_open().into_iter().chain(unreplicated_txns);
+        let held = held.chain(self.unread().filter_map(|unread| unread.transactions_from));
         held.fold(self.committed, Offset::min).max(self.start)
     }
 

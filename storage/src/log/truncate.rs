@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{Log, start_file};
 use crate::disk::{Blocking, Mode};
-use crate::error::{Cause, Error, Result};
+use crate::error::{Cause, Error, ErrorKind, Result};
 use crate::producers::ProducerTable;
 use crate::segment::{FileKind, LOOKUP_WINDOW, SCAN_WINDOW, Span};
 use crate::{Offset, lock};
@@ -19,7 +19,8 @@ impl Log {
     /// go back to where they stood. Blocks; on return the whole log is durable.
     ///
     /// A crash on the way leaves the log ending anywhere from `offset` to its old end. Regions past
-    /// the cut come up short, but never show a later append.
+    /// the cut come up short, but never show a later append. Damage that recovery could not read is
+    /// not cut in two: all of it goes.
     ///
     /// # Errors
     /// `OutOfRange` for an offset below the start, and `InvalidInput` for one inside a batch or in
@@ -29,6 +30,8 @@ impl Log {
         if offset >= self.end_offset() {
             return self.sync();
         }
+        let unread = self.unread().find(|unread| unread.offsets.contains(&offset));
+        let offset = unread.map_or(offset, |unread| unread.offsets.start.max(self.start));
         let index = self.span_index(offset);
         let before = self.spans[..index].last().filter(|before| before.extent.end == offset);
         if self.spans[index..].iter().any(|span| span.extent.rewrite.is_some())
@@ -90,6 +93,7 @@ impl Log {
             log.producers = producers;
             log.unreplicated_txns = Default::default();
             log.epochs = Default::default();
+            log.forget_unread_from(Offset::ZERO);
             log.recount_producers();
             (log.start, log.stored_start, log.cleaned) = (offset, offset, offset);
             log.committed = offset;
@@ -134,6 +138,7 @@ impl Log {
     fn cut_back_to(&mut self, index: usize, last: Span) -> Result<()> {
         self.shared.synced_point.lower(last.extent.end)?;
         self.committed = self.committed.min(last.extent.end);
+        self.forget_unread_from(last.extent.end);
         self.replace_spans(index, last)?;
         self.remove_orphan_files(&self.shared.dir.list()?)?;
         self.cut_active()?;
@@ -144,8 +149,7 @@ impl Log {
     fn replay(&self, span: &Span, end: Offset) -> Result<(Span, ProducerTable)> {
         let mut kept = Span::empty(Arc::new(span.segment.successor()));
         kept.extent.appended_ms = span.extent.appended_ms;
-        let previous = self.spans[..self.span_index(span.extent.base)].last();
-        let mut producers = span.segment.load_or_replay_snapshot(previous)?;
+        let mut producers = self.producers_at_base(self.span_index(span.extent.base))?;
         let mut cursor = span.cursor(SCAN_WINDOW, Blocking::Allowed)?;
         while kept.extent.end < end {
             let header = cursor.verified_header()?;
@@ -168,8 +172,24 @@ impl Log {
         Ok((kept, producers))
     }
 
+    /// The producers as they stood at the base of the segment at `index`.
+    pub(super) fn producers_at_base(&self, index: usize) -> Result<ProducerTable> {
+        let Span { segment, extent } = &self.spans[index];
+        match segment.load_or_replay_snapshot(self.spans[..index].last()) {
+            // The live table does not tell where a transaction began that has ended since. That
+            // matters only if it was aborted, and has records in an earlier segment.
+            Err(error)
+                if error.kind() == ErrorKind::Damaged && (index == 0 || extent.aborts == 0) =>
+            {
+                tracing::warn!(%error, "the producers are taken from what the log remembers");
+                Ok(self.producers.before(extent.base))
+            }
+            outcome => outcome,
+        }
+    }
+
     /// Runs steps that change the log's history, having voided every pending sync and I/O job.
-    fn rewrite(&mut self, steps: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+    pub(super) fn rewrite(&mut self, steps: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
         self.generation = self.shared.dir.next_generation();
         *lock(&self.shared.newest_segment) = None;
         self.roll_is_due = false;

@@ -274,10 +274,10 @@ impl Cursor {
             return Err(self.flaw("the batch's checksum does not match"));
         }
         self.verify_offset()?;
-        // The log forgets the epochs of records that lie below its start.
-        match self.epochs.as_ref().and_then(|epochs| epochs.at(header.last_offset())) {
-            Some(epoch) if epoch != header.leader_epoch() => {
-                let claimed = header.leader_epoch();
+        let (last, claimed) = (header.last_offset(), header.leader_epoch());
+        let objecting = self.epochs.as_ref().filter(|epochs| !epochs.allows(last, claimed));
+        match objecting.and_then(|epochs| epochs.at(last)) {
+            Some(epoch) => {
                 Err(self.flaw(format_args!("the batch claims leader epoch {claimed}, not {epoch}")))
             }
             _ => Ok(Some(header)),

@@ -64,6 +64,12 @@ impl FileKind {
         Some((parse_offset(digits)?, kind))
     }
 
+    /// The base offsets of the `.log` files among `names`, in their order.
+    pub(crate) fn segment_bases(names: &[String]) -> impl Iterator<Item = Offset> {
+        let files = names.iter().filter_map(|name| Self::parse(name));
+        files.filter(|&(_, kind)| kind == Self::Batches).map(|(base, _)| base)
+    }
+
     /// Whether the index has no file while it has no entry.
     fn is_optional(self) -> bool {
         self == Self::AbortIndex
@@ -210,6 +216,17 @@ impl Span {
         if let Some(abort) = abort {
             self.extent.push_abort(&abort);
             abort.encode(&mut buffer.aborts);
+        }
+    }
+
+    /// Gives an index entry to the batch that was just pushed at `position`, due or not.
+    pub(crate) fn index_last_batch(&mut self, position: u64) {
+        if let Indexes::Buffered(buffer) = &mut *lock(&self.segment.indexes)
+            && self.extent.last_indexed_position < position
+        {
+            self.extent.indexed_batches += 1;
+            self.extent.last_indexed_position = position;
+            buffer.push(&self.extent);
         }
     }
 

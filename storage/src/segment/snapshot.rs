@@ -65,7 +65,7 @@ impl Segment {
         let encoded = match snapshot {
             Snapshot::NoProducers => return Ok(ProducerTable::default()),
             Snapshot::Pending(encoded) => encoded,
-            Snapshot::Stored => (self.file.dir().data_dir().read_mending(&path, ENVELOPE)?)
+            Snapshot::Stored => (self.file.dir().data_dir().read_file(&path, ENVELOPE)?)
                 .ok_or_else(|| Error::damaged(&path, "it is missing"))?,
         };
         ProducerTable::decode(&mut &encoded[..]).map_err(|error| Error::damaged(&path, error))

@@ -60,7 +60,7 @@ fn reader_reports_damage_below_the_checkpoint() {
 fn damaged_state_is_reported() {
     let (sim, _, _log) = new_log(0);
     sim.kill();
-    sim.flip_byte("/data/t-0/ottla.state", 10).unwrap();
+    flip(&sim, "/data/t-0/ottla.state", [10, 11]);
     assert_eq!(reopen(&sim).unwrap_err().kind(), ErrorKind::Damaged);
 }
 

@@ -105,6 +105,8 @@ fn state_file_of_another_kind_or_version_is_refused() {
     assert_eq!(refusal(*b"TEST", 1), ErrorKind::Unsupported);
     assert_eq!(refusal(*b"ELSE", 2), ErrorKind::Damaged);
     sim.flip_byte("/data/vote", 6).unwrap();
+    assert_eq!(data_dir.read_state("vote", *b"TEST", 2).unwrap().unwrap(), b"x");
+    flip(&sim, "/data/vote", [5, 6]);
     assert_eq!(refusal(*b"TEST", 2), ErrorKind::Damaged);
 }
 

@@ -101,3 +101,18 @@ pub(crate) fn bytes(region: &Region) -> Result<Vec<u8>, Error> {
     let mut bytes = vec![0; region.len()];
     region.read_exact_at(&mut bytes, 0).map(|()| bytes)
 }
+
+/// Opens the log with whatever damage it has.
+pub(crate) fn reopen_damaged(sim: &SimDisk) -> Log {
+    options().keep_damage(true).open_in(&open_data_dir(sim), NAME, 0).unwrap()
+}
+
+/// Flips a bit in each of these bytes. Doing it again undoes it.
+pub(crate) fn flip(sim: &SimDisk, path: &str, positions: impl IntoIterator<Item = u64>) {
+    positions.into_iter().for_each(|position| sim.flip_byte(path, position).unwrap());
+}
+
+/// The first and the end offset of each stretch that recovery passed over.
+pub(crate) fn unread(log: &Log) -> Vec<(i64, i64)> {
+    log.unread_offsets().iter().map(|it| (it.start.get(), it.end.get())).collect()
+}

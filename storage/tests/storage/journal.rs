@@ -12,7 +12,7 @@ use ottla_storage::{
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
-use crate::fixtures::{append, at, open_data_dir, options};
+use crate::fixtures::{append, at, file, flip, open_data_dir, options, unread};
 
 const JOURNAL_BYTES: u64 = 24 << 10;
 
@@ -260,19 +260,106 @@ fn many_logs_are_whole_whether_the_journal_is_replayed_or_emptied() {
 }
 
 #[test]
-fn damage_is_not_taken_for_a_torn_tail() {
-    for position in [0, 20, 100] {
-        let (sim, _data_dir, _targets) = journaled(2);
-        sim.kill();
-        sim.flip_byte("/data/+journal-0", position).unwrap();
-        assert_eq!(Folder::open(&sim.disk(), "/data").unwrap_err().kind(), ErrorKind::Damaged);
-    }
-
+fn damage_to_a_segment_is_not_taken_for_a_torn_tail_once_the_journal_is_emptied() {
     let (sim, data_dir, _targets) = journaled(2);
     data_dir.empty_journal().unwrap();
     sim.kill();
-    sim.flip_byte(crate::fixtures::file(0, "log"), 70).unwrap();
+    sim.flip_byte(file(0, "log"), 70).unwrap();
     assert_eq!(crate::fixtures::reopen(&sim).unwrap_err().kind(), ErrorKind::Damaged);
+}
+
+const JOURNAL: &str = "/data/+journal-0";
+const PAGE: u64 = 4096;
+/// Those of a record's header, of an entry before its batch, and of a batch.
+const RECORD_BYTES: [u64; 3] = [34, 45, 73];
+
+/// A disk on which only the journal has the records of [`journaled`].
+fn with_empty_segments(sim: &SimDisk) -> SimDisk {
+    let (copy, empty) = (sim.backup(0), crate::fixtures::new_log(0).0);
+    for log in 0..2 {
+        copy.copy_from(&empty, file(0, "log"), file(0, "log").replace("t-0", &name(log))).unwrap();
+    }
+    copy
+}
+
+/// Whether entries were lost, and each log's end offset and unread stretches.
+fn replayed(sim: &SimDisk) -> (bool, [(i64, Vec<(i64, i64)>); 2]) {
+    let data_dir = open_data_dir(sim);
+    let open = |log| options().keep_damage(true).open_in(&data_dir, &name(log), 0).unwrap();
+    let logs = [0, 1].map(open).map(|log| (log.end_offset().get(), unread(&log)));
+    (data_dir.has_lost_journal_entries(), logs)
+}
+
+#[test]
+fn a_flipped_bit_in_any_record_costs_at_most_its_batch_and_never_its_offsets() {
+    let (sim, _data_dir, _targets) = journaled(2);
+    let [header, entry, batch] = RECORD_BYTES;
+    for (record, byte) in (0..2).flat_map(|it| (0..header + entry + batch).map(move |at| (it, at)))
+    {
+        let (whole, lacking) = (sim.backup(0), with_empty_segments(&sim));
+        for disk in [&whole, &lacking] {
+            flip(disk, JOURNAL, [record as u64 * PAGE + byte]);
+        }
+        assert_eq!(replayed(&whole), (false, [(2, vec![]), (2, vec![])]), "byte {byte}");
+        let (has_lost, [(end, damage), other]) = replayed(&lacking);
+        assert_eq!((has_lost, end, other), (false, 2, (2, vec![])), "byte {byte}");
+        // No checksum covers the leader epoch, and the journal was the only other witness.
+        let is_epoch = (12..16).contains(&byte.wrapping_sub(header + entry));
+        let expected = Vec::from_iter((byte >= header + entry).then_some((record, record + 1)));
+        assert!(damage == expected || is_epoch, "record {record}, byte {byte}: {damage:?}");
+    }
+}
+
+#[test]
+fn the_sound_entries_of_a_damaged_record_and_all_later_ones_are_replayed() {
+    let (sim, _data_dir, _targets) = journaled(2);
+    let [header, entry, batch] = RECORD_BYTES;
+    let lost = || (2, vec![(0, 1)]);
+    for (bytes, expected) in [
+        (0..header, [(2, vec![]), (2, vec![])]),
+        (header + entry + 30..header + entry + batch, [lost(), (2, vec![])]),
+        (10..header + entry + 30, [lost(), (2, vec![])]),
+        (0..512, [lost(), lost()]),
+    ] {
+        let disk = with_empty_segments(&sim);
+        flip(&disk, JOURNAL, bytes.clone());
+        assert_eq!(replayed(&disk), (true, expected), "{bytes:?}");
+    }
+}
+
+#[test]
+fn a_lost_void_entry_revives_nothing_over_later_records() {
+    for kept in [0, 1] {
+        let (sim, data_dir, targets) = journaled(2);
+        targets[0].log().truncate_from(at(kept)).unwrap();
+        targets[0].write(7).unwrap();
+        targets[0].log().sync().unwrap();
+        let others = [2, 3].map(|it| Target::create(&data_dir, &options(), it).unwrap());
+        others.iter().for_each(|target| target.write(0).unwrap());
+        sync(&others, || Ok(())).unwrap();
+        sim.kill();
+        flip(&sim, JOURNAL, 2 * PAGE..2 * PAGE + 40);
+        let log = crate::fixtures::reopen(&sim).unwrap();
+        assert_eq!(values(&log), [&[(0, 0)][..kept as usize], &[(kept as usize, 7)]].concat());
+    }
+}
+
+#[test]
+fn a_flipped_bit_does_not_bring_an_emptied_journal_back() {
+    let (sim, data_dir, targets) = journaled(2);
+    data_dir.empty_journal().unwrap();
+    targets[0].log().truncate_from(at(0)).unwrap();
+    sim.kill();
+    flip(&sim, JOURNAL, [2]);
+    assert_eq!(replayed(&sim), (false, [(0, vec![]), (2, vec![])]));
+}
+
+#[test]
+fn a_log_whose_state_is_lost_still_gets_its_records_from_the_journal() {
+    let (sim, _data_dir, _targets) = journaled(2);
+    let disk = with_empty_segments(&sim);
+    disk.remove("/data/t-0/ottla.state").unwrap();
+    assert_eq!(replayed(&disk), (false, [(2, vec![]), (2, vec![])]));
 }
 
 #[test]

@@ -10,6 +10,7 @@ mod fixtures;
 mod idempotence;
 mod jobs;
 mod journal;
+mod kept_damage;
 mod model;
 mod reader;
 mod reads;

@@ -109,6 +109,8 @@ impl Log {
         bound: Offset,
         now_ms: i64,
     ) -> &[Span] {
+        // A rescan needs every batch from there on.
+        let bound = self.unread().next().map_or(bound, |first| first.offsets.start.min(bound));
         let is_cleanable = |Span { extent, .. }: &&Span| {
             extent.end <= bound
                 && (extent.end <= self.cleaned || policy.is_past_min_lag(extent, now_ms))

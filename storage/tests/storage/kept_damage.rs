@@ -1,0 +1,267 @@
+//! A log that opens with its damage in place, and is rescanned once that is mended.
+
+use ottla_record::{BatchBuilder, Compression, Decision, Marker};
+use ottla_storage::{Blocking, CompactionPolicy, ErrorKind, LeaderEpoch, Log, ProducerId, SimDisk};
+
+use crate::fixtures::*;
+
+const STATE: &str = "/data/t-0/ottla.state";
+
+fn is_readable(log: &Log, offset: i64) -> bool {
+    match region(log, offset, Blocking::Allowed) {
+        Ok(region) => bytes(&region).unwrap()[..8] == offset.to_be_bytes(),
+        Err(error) => {
+            assert_eq!(error.kind(), ErrorKind::Damaged, "{error}");
+            false
+        }
+    }
+}
+
+fn unreadable(log: &Log) -> Vec<i64> {
+    (0..log.end_offset().get()).filter(|&offset| !is_readable(log, offset)).collect()
+}
+
+/// Batches in these leader epochs, synced but not checkpointed.
+fn crashed_after(epochs: impl IntoIterator<Item = i32>) -> SimDisk {
+    let (sim, _, mut log) = new_log(0);
+    for epoch in epochs {
+        append_in(&mut log, &plain(0), LeaderEpoch::new(epoch), 0).unwrap();
+    }
+    log.sync().unwrap();
+    sim.kill();
+    sim
+}
+
+#[test]
+fn any_flipped_byte_in_the_recovery_range_costs_only_its_batch() {
+    let crashed = crashed_after([2; 15]);
+    for (offset, byte) in [2, 9, 10, 14].into_iter().flat_map(|it| (0..100).map(move |b| (it, b))) {
+        let sim = crashed.backup(0);
+        flip(&sim, &file(offset / 10 * 10, "log"), [offset as u64 % 10 * BATCH_BYTES + byte]);
+        let mut log = reopen_damaged(&sim);
+        let case = format!("offset {offset}, byte {byte}");
+        assert_eq!(unread(&log), [(offset, offset + 1)], "{case}");
+        assert_eq!(log.recovery().damaged_offsets(), [at(offset)], "{case}");
+        assert_eq!(log.last_epoch(), Some(LeaderEpoch::new(2)), "{case}");
+        assert_eq!(append(&mut log, &plain(0)).unwrap().offsets().start, at(15), "{case}");
+        assert_eq!(unreadable(&log), [offset], "{case}");
+    }
+}
+
+#[test]
+fn unread_stretches_outlast_checkpoints_and_crashes_until_a_rescan() {
+    let sim = crashed_after([0; 25]);
+    let damage = || [0, 10].map(|base| flip(&sim, &file(base, "log"), 190..420));
+    damage();
+    for is_checkpointed in [false, true, true] {
+        let mut log = reopen_damaged(&sim);
+        assert_eq!(unread(&log), [(1, 5), (11, 15)]);
+        assert!(!log.check_unread().run().unwrap());
+        if is_checkpointed {
+            log.checkpoint().unwrap();
+        }
+        sim.power_cut();
+    }
+    damage();
+    for operation in 0.. {
+        let sim = sim.backup(operation);
+        let mut log = reopen_damaged(&sim);
+        assert!(log.check_unread().run().unwrap());
+        sim.cut_power_at(sim.operations() + operation);
+        let is_done = log.rescan(0).is_ok();
+        assert!(!is_done || unread(&log).is_empty());
+        sim.power_cut();
+        let mut log = reopen_damaged(&sim);
+        log.rescan(0).unwrap();
+        assert_eq!((log.end_offset(), unread(&log), unreadable(&log)), (at(25), vec![], vec![]));
+        if is_done {
+            break;
+        }
+    }
+}
+
+#[test]
+fn synced_records_that_are_missing_keep_their_offsets() {
+    for (base, lost) in [(10, (10, 20)), (20, (20, 25))] {
+        let sim = crashed_after([0; 25]);
+        sim.remove(file(base, "log")).unwrap();
+        let log = reopen_damaged(&sim);
+        assert_eq!((log.end_offset(), unread(&log)), (at(25), vec![lost]));
+        assert_eq!(unreadable(&log), Vec::from_iter(lost.0..lost.1));
+    }
+}
+
+#[test]
+fn a_missing_segment_below_the_checkpoint_is_damage_like_any_other() {
+    for (base, end) in [(10, 20), (20, 25)] {
+        let sim = crashed_after([0; 25]);
+        reopen(&sim).unwrap().checkpoint().unwrap();
+        sim.remove(file(base, "log")).unwrap();
+        let mut log = reopen_damaged(&sim);
+        assert_eq!(log.recovery().damaged_offsets(), [at(base)]);
+        fill(&mut log, 1);
+        assert_eq!(unreadable(&log), Vec::from_iter(base..end));
+    }
+}
+
+#[test]
+fn a_torn_tail_after_damage_is_still_cut() {
+    let (sim, _, mut log) = new_log(0);
+    fill(&mut log, 3);
+    log.sync().unwrap();
+    fill(&mut log, 4);
+    sim.kill();
+    flip(&sim, &file(0, "log"), [180, 480]);
+    let log = reopen_damaged(&sim);
+    assert_eq!((log.end_offset(), unread(&log)), (at(4), vec![(1, 2)]));
+}
+
+#[test]
+fn a_batch_within_a_damaged_record_is_not_taken_for_the_next() {
+    let (sim, _, mut log) = new_log(0);
+    fill(&mut log, 3);
+    let inner = bytes(&region(&log, 2, Blocking::Allowed).unwrap()).unwrap();
+    log.truncate_from(at(0)).unwrap();
+    let mut outer = BatchBuilder::new(Compression::None);
+    outer.push(0, None, Some(&inner), &[]);
+    append(&mut log, &outer.finish().unwrap()).unwrap();
+    fill(&mut log, 4);
+    log.sync().unwrap();
+    sim.kill();
+    flip(&sim, &file(0, "log"), 0..20);
+    assert_eq!(unread(&reopen_damaged(&sim)), [(0, 1)]);
+}
+
+#[test]
+fn epochs_that_damage_hides_are_in_doubt_until_a_rescan() {
+    let sim = crashed_after([1, 1, 1, 3, 5, 5, 5]);
+    let damage = || flip(&sim, &file(0, "log"), 200..500);
+    damage();
+    let mut log = reopen_damaged(&sim);
+    let in_doubt = |log: &Log| {
+        [(1, 2), (1, 3), (3, 4), (5, 5)]
+            .map(|(epoch, end)| log.is_epoch_in_doubt(LeaderEpoch::new(epoch), at(end)))
+    };
+    assert_eq!(in_doubt(&log), [false, true, true, false]);
+    damage();
+    assert!(log.check_unread().run().unwrap());
+    log.rescan(0).unwrap();
+    assert_eq!(in_doubt(&log), [false; 4]);
+    assert_eq!(log.end_of_epoch(LeaderEpoch::new(3)), (LeaderEpoch::new(3), at(4)));
+}
+
+#[test]
+fn a_marker_that_was_not_read_lets_no_aborted_record_pass_for_committed() {
+    let (sim, _, mut log) = new_log(0);
+    let producer = ProducerId::new(1);
+    fill(&mut log, 1);
+    let mut marker_at = 0;
+    for (sequence, decision) in [(0, Decision::Abort), (1, Decision::Commit)] {
+        let builder = BatchBuilder::new(Compression::None).producer(producer, 0, sequence);
+        let mut builder = builder.transactional();
+        builder.push(0, None, Some(b"v"), &[]);
+        append(&mut log, &builder.finish().unwrap()).unwrap();
+        marker_at = if sequence == 0 { log.size_bytes() } else { marker_at };
+        append(&mut log, &Marker::new(decision, 0).to_batch(producer, 0, 0)).unwrap();
+    }
+    log.sync().unwrap();
+    sim.kill();
+    let damage = || flip(&sim, &file(0, "log"), [marker_at + 65]);
+    damage();
+    let mut log = reopen_damaged(&sim);
+    log.commit(END);
+    assert_eq!(log.stable_offset(), at(1));
+
+    damage();
+    log.rescan(0).unwrap();
+    assert_eq!(log.stable_offset(), at(5));
+    let read = region(&log, 0, Blocking::Allowed).unwrap();
+    let aborted = log.search_aborts(at(0), END).within(&read, Blocking::Allowed).unwrap();
+    assert_eq!(aborted.len(), 1);
+}
+
+#[test]
+fn a_rescan_learns_the_producers_of_the_mended_batches() {
+    let (sim, _, mut log) = new_log(0);
+    append(&mut log, &stamped(1, 0, 0)).unwrap();
+    fill(&mut log, 12);
+    log.sync().unwrap();
+    sim.kill();
+    flip(&sim, &file(0, "log"), [80]);
+    let mut log = reopen_damaged(&sim);
+    flip(&sim, &file(0, "log"), [80]);
+    log.rescan(0).unwrap();
+    assert!(append(&mut log, &stamped(1, 0, 0)).unwrap().is_duplicate());
+}
+
+#[test]
+fn a_truncation_into_an_unread_stretch_removes_all_of_it() {
+    let sim = crashed_after([0; 8]);
+    flip(&sim, &file(0, "log"), 200..500);
+    let mut log = reopen_damaged(&sim);
+    log.truncate_from(at(4)).unwrap();
+    assert_eq!((log.end_offset(), unread(&log)), (at(2), vec![]));
+}
+
+#[test]
+fn one_flipped_bit_in_the_state_is_corrected() {
+    let stopped = crashed_after([0; 15]);
+    reopen(&stopped).unwrap().checkpoint().unwrap();
+    let sound = stopped.read(STATE).unwrap();
+    for position in 0..sound.len() as u64 {
+        let sim = stopped.backup(0);
+        flip(&sim, STATE, [position]);
+        assert_eq!(reopen(&sim).unwrap().recovery().scanned_bytes(), 0);
+        assert_eq!(sim.read(STATE).unwrap(), sound);
+    }
+}
+
+#[test]
+fn a_lost_state_is_worked_out_from_the_segments() {
+    let (sim, _, mut log) = new_log(0);
+    append(&mut log, &stamped(1, 0, 0)).unwrap();
+    fill(&mut log, 14);
+    append_in(&mut log, &plain(0), LeaderEpoch::new(4), 0).unwrap();
+    fill(&mut log, 9);
+    log.delete_before(at(10)).unwrap();
+    sim.kill();
+    flip(&sim, STATE, 0..40);
+
+    assert_eq!(open_data_dir(&sim).log_id(NAME).unwrap(), Some([7; 16]));
+    let mut log = reopen_damaged(&sim);
+    assert_eq!((log.start_offset(), log.end_offset(), unread(&log)), (at(10), at(25), vec![]));
+    assert_eq!(log.end_of_epoch(LeaderEpoch::ZERO), (LeaderEpoch::ZERO, at(15)));
+    assert!(append(&mut log, &stamped(1, 0, 0)).unwrap().is_duplicate());
+    log.checkpoint().unwrap();
+    sim.power_cut();
+    assert_eq!(reopen(&sim).unwrap().id(), [7; 16]);
+}
+
+#[test]
+fn a_lost_state_is_worked_out_from_compacted_segments_too() {
+    let (sim, data_dir, mut log) = new_log(0);
+    let compacted = options().compaction(Some(CompactionPolicy::default())).keep_damage(true);
+    log.set_options(compacted.clone()).unwrap();
+    for number in 0..60_u8 {
+        let mut builder = BatchBuilder::new(Compression::None);
+        builder.push(0, Some(&[if number % 7 == 0 { number } else { 0 }]), Some(b"v"), &[]);
+        append(&mut log, &builder.finish().unwrap()).unwrap();
+    }
+    let mut round = log.begin_compaction(END, 0, 1 << 16).unwrap();
+    while !round.is_done() {
+        round.step().unwrap();
+        log.swap_in(&mut round);
+    }
+    log.checkpoint().unwrap();
+    let offsets = |log: &Log| {
+        Vec::from_iter(log.iter_from(at(0)).unwrap().map(|entry| entry.unwrap().offset()))
+    };
+    let before = offsets(&log);
+    assert!(before.len() < 30);
+    drop((round, log));
+    sim.remove(STATE).unwrap();
+
+    let log = compacted.open_in(&data_dir, NAME, 0).unwrap();
+    assert_eq!((offsets(&log), unread(&log)), (before, vec![]));
+    assert!(is_readable(&log, 7));
+}
