@@ -51,6 +51,9 @@ pub enum AnswerError {
     /// The node keeps no copy of the partition, or it has fetched with a later broker epoch.
     #[error("the requester does not follow the partition")]
     UnknownFollower,
+    /// Damage hides whether the follower's log agrees with this one. It must be healed first.
+    #[error("damage hides where the follower's last leader epoch ends")]
+    EpochInDoubt,
     /// The log is out of use.
     #[error(transparent)]
     Log(#[from] ottla_storage::Error),

@@ -33,7 +33,7 @@ pub use fetch::answer::{Answer, FetchOutcome, LeaderOffsets, LogEnd, Position};
 pub use ottla_ids::{BrokerEpoch, NodeId, TopicId};
 pub use ottla_record as record;
 pub use ottla_storage::{self as storage, LeaderEpoch, Offset, ProducerId};
-pub use replica::{CheckedAnswer, Conflict, Replica, Truncated, Truncation, TruncationJob};
+pub use replica::{CheckedAnswer, Conflict, Replica, Rescan, Truncated, Truncation, TruncationJob};
 
 /// One run of a node's process, which Kafka tells from the others by its broker epoch.
 #[doc(alias = "broker epoch")]

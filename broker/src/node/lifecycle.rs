@@ -5,7 +5,7 @@ use std::sync::Arc;
 use ottla_controller::{Decision, Image, Registration};
 use ottla_ids::{BrokerEpoch, NodeId};
 use ottla_network::Pool;
-use ottla_storage::Folder;
+use ottla_storage::{ErrorKind, Folder};
 
 use super::error::Cause;
 use crate::partitions::{LastRun, Partitions, StoredLogEnd};
@@ -42,7 +42,14 @@ impl Lifecycle {
             let data_dir = home.clone();
             pool.run(move || data_dir.read_state(name, magic, VERSION))
         };
-        let (mark, ends) = (read(CLEAN_FILE, MAGIC).await?, read(ENDS_FILE, ENDS_MAGIC).await?);
+        let (mark, ends) = match (read(CLEAN_FILE, MAGIC).await, read(ENDS_FILE, ENDS_MAGIC).await)
+        {
+            (Err(error), _) | (_, Err(error)) if error.kind() == ErrorKind::Damaged => {
+                tracing::warn!("{error}; the last run counts as a crash");
+                (None, None)
+            }
+            (mark, ends) => (mark?, ends?),
+        };
         let epoch = mark.and_then(|bytes| bytes.try_into().ok()).map(i64::from_be_bytes);
         registration.clean_epoch = epoch.map(BrokerEpoch::new);
         let node = registration.node;

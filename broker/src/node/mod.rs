@@ -99,7 +99,7 @@ impl Node {
     /// # Errors
     /// When a port is taken, or a directory is locked, belongs to another node or cluster, has a
     /// format that this release does not read, or has lost its metadata. A damaged partition is no
-    /// error: it stays offline, and the log says why.
+    /// error: it is healed, or the node's health says what it lacks.
     pub async fn start(config: Config) -> Result<Self, NodeError> {
         Self::start_on(config, Host::real(), Disk::real(), Build::current()).await
     }

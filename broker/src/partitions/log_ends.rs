@@ -74,7 +74,10 @@ impl Partitions {
             for (index, partition) in topic.partitions().filter(|it| is_replicated(it.0 as usize)) {
                 let extent = partition.inspect(|state| Extent::of(&state.replica));
                 let noted = listed.get(&(topic.id().to_bytes(), index));
+                let may_lack_synced_records = matches!(last_run, LastRun::Unclean)
+                    && partition.data_dir().storage.has_lost_journal_entries();
                 let is_stale = matches!(last_run, LastRun::Restored)
+                    || may_lack_synced_records
                     || noted.is_some_and(|noted| noted.extent != extent);
                 if is_stale || noted.is_none_or(|noted| noted.may_be_older_copy) {
                     partition.mutate(|state| state.replica.suspect_older_copy());

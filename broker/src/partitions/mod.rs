@@ -10,6 +10,7 @@ mod data_dir;
 mod delete_records;
 mod error;
 mod leadership_log;
+mod lock;
 mod log_ends;
 mod logs;
 mod partition;

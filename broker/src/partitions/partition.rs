@@ -3,14 +3,13 @@
 use std::mem;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, Weak};
+use std::sync::{Arc, MutexGuard, Weak};
 
 use ottla_network::{WaitList, Watch};
-use ottla_replication::{
-    Assignment, LeaderEpoch, LeaderOffsets, NotLeading, Offset, Position, Replica,
-};
+use ottla_replication::{LeaderEpoch, LeaderOffsets, NotLeading, Offset, Position, Replica};
 use ottla_storage::{Error, IoJob, PendingSync, SyncTarget, Synced};
 
+use super::lock::PartitionLock;
 use super::status::PublishedStatus;
 use super::verification::TxnVerification;
 use super::{DataDir, IoClass, PartitionError, PartitionId, Status};
@@ -18,7 +17,7 @@ use super::{DataDir, IoClass, PartitionError, PartitionId, Status};
 pub(crate) struct Partition {
     id: PartitionId,
     pub(super) data_dir: Arc<DataDir>,
-    state: Mutex<State>,
+    state: PartitionLock<State>,
     pub(super) status: PublishedStatus,
     /// Follows [`State::version`].
     version_waiters: WaitList,
@@ -108,7 +107,7 @@ impl Partition {
         Arc::new_cyclic(|this| Self {
             id,
             data_dir,
-            state: Mutex::new(state),
+            state: PartitionLock::new(state),
             status,
             version_waiters: WaitList::new(0),
             is_broken: AtomicBool::new(false),
@@ -154,6 +153,15 @@ impl Partition {
         outcome
     }
 
+    /// Like [`Self::mutate`], unless the lock stays taken, as by an append to a disk that hangs.
+    /// For a thread that serves all partitions.
+    pub(crate) fn try_mutate<T>(&self, change: impl FnOnce(&mut State) -> T) -> Option<T> {
+        let mut state = self.state.lock_unless_stuck()?;
+        let outcome = change(&mut state);
+        self.unlock(state);
+        Some(outcome)
+    }
+
     /// Resolves when the role, or what the other replicas should hear of, has moved on from
     /// `state`.
     pub(crate) fn next_change(&self, state: &State) -> Watch {
@@ -168,13 +176,6 @@ impl Partition {
     /// Call it within a mutation, so that no assignment can slip in.
     pub(crate) fn mark_broken(&self) {
         self.is_broken.store(true, Ordering::Relaxed);
-    }
-
-    pub(super) fn assign(&self, assignment: Assignment) {
-        self.mutate(|state| match self.is_lost() {
-            true => state.replica.resign(),
-            false => state.replica.assign(assignment),
-        });
     }
 
     /// Stops leading or following, and fails all who wait.
@@ -200,7 +201,7 @@ impl Partition {
     }
 
     fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().expect("a thread panicked while it held a partition")
+        self.state.lock()
     }
 
     fn unlock(&self, mut state: MutexGuard<'_, State>) {

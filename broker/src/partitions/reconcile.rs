@@ -17,9 +17,11 @@ use futures_util::future::join_all;
 use ottla_controller::{Delta, Image, Topic, TopicDelta};
 use ottla_ids::{NodeId, TopicId};
 use ottla_replication::Assignment;
+use ottla_storage::LogOptions;
 use tokio::time::{Instant, sleep_until};
 
 use super::logs::{self, LogQueue, OpenReason, Opened};
+use super::partition::State;
 use super::topic::Slot;
 use super::{HostedTopic, Partition, PartitionId, Partitions, leadership_log};
 use crate::config::{Config, TopicConfig};
@@ -27,6 +29,8 @@ use ottla_quorum::{MetadataChange, Quorum, QuorumError};
 
 /// How often a log is tried again that did not open for want of space or descriptors.
 const RETRY_EVERY: Duration = Duration::from_secs(1);
+/// How often a partition is tried again whose lock is stuck.
+const STUCK_RETRY_EVERY: Duration = Duration::from_millis(10);
 
 pub(crate) struct Reconciler {
     partitions: Arc<Partitions>,
@@ -40,6 +44,18 @@ pub(crate) struct Reconciler {
     failed: BTreeSet<PartitionId>,
     /// A deadline and not a pause, so that a stream of metadata changes cannot put the retry off.
     retry_at: Instant,
+    /// What waits for partitions whose lock is stuck, so that no other partition waits for them.
+    stuck: Vec<(Arc<Partition>, Update)>,
+    stuck_retry_at: Instant,
+}
+
+/// What the metadata asks of an open replica.
+#[derive(Default)]
+struct Update {
+    /// `None` takes its role away.
+    assignment: Option<Assignment>,
+    options: Option<LogOptions>,
+    may_be_older_copy: bool,
 }
 
 impl Reconciler {
@@ -53,6 +69,8 @@ impl Reconciler {
             reason: OpenReason::Recovery,
             failed: BTreeSet::new(),
             retry_at: Instant::now(),
+            stuck: Vec::new(),
+            stuck_retry_at: Instant::now(),
         }
     }
 
@@ -85,6 +103,10 @@ impl Reconciler {
                 },
                 Some(opened) = self.logs.next_finished() => self.install(opened),
                 () = sleep_until(self.retry_at), if !self.failed.is_empty() => {}
+                () = sleep_until(self.stuck_retry_at), if !self.stuck.is_empty() => {}
+            }
+            if self.stuck_retry_at <= Instant::now() {
+                self.retry_stuck();
             }
             if self.retry_at <= Instant::now() {
                 self.retry_failed();
@@ -106,11 +128,11 @@ impl Reconciler {
             match (change, before) {
                 (TopicDelta::Partitions(indexes), Some(known)) => {
                     let topic = HostedTopic { metadata: metadata.clone(), ..known.clone() };
-                    self.update_topic(&image, before, topic, indexes.iter().copied());
+                    self.update_topic(&image, before, topic, indexes.iter().copied(), false);
                 }
                 _ => {
                     let topic = reconfigure(before, metadata, levels.of(metadata));
-                    self.update_topic(&image, before, topic, 0..metadata.partitions().len());
+                    self.update_topic(&image, before, topic, 0..metadata.partitions().len(), true);
                 }
             }
         }
@@ -131,11 +153,12 @@ impl Reconciler {
         before: Option<&HostedTopic>,
         mut topic: HostedTopic,
         indexes: impl Iterator<Item = usize> + Clone,
+        has_new_settings: bool,
     ) {
         let min_isr = image.min_isr(&topic.metadata);
         for index in indexes.clone() {
             let was = before.and_then(|topic| topic.metadata.partitions().get(index));
-            self.update_partition(image, &mut topic, index, was, min_isr);
+            self.update_partition(image, &mut topic, index, was, min_isr, has_new_settings);
             if let Some(was) = was {
                 let now = &topic.metadata.partitions()[index];
                 self.partitions.leadership_changes.compare(self.node, was, now);
@@ -153,6 +176,7 @@ impl Reconciler {
         index: usize,
         was: Option<&ottla_controller::Partition>,
         min_isr: usize,
+        has_new_settings: bool,
     ) {
         let (now, node) = (&topic.metadata.partitions()[index], self.node);
         let reason = match &topic.slots[index] {
@@ -164,15 +188,14 @@ impl Reconciler {
             Slot::Open(partition) => {
                 // Leaving raises the epoch. This node may have missed that it left and came back,
                 // and meanwhile the leader held no tombstone back for its log.
-                if now.is_newcomer(node)
-                    && was.is_some_and(|it| it.leader_epoch() != now.leader_epoch())
-                {
-                    partition.mutate(|state| {
-                        state.replica.resign();
-                        state.replica.suspect_older_copy();
-                    });
-                }
-                return partition.assign(assignment(now, min_isr, &topic.config));
+                let may_be_older_copy = now.is_newcomer(node)
+                    && was.is_some_and(|it| it.leader_epoch() != now.leader_epoch());
+                let update = Update {
+                    assignment: Some(assignment(now, min_isr, &topic.config)),
+                    options: has_new_settings.then(|| logs::options(&topic.config)),
+                    may_be_older_copy,
+                };
+                return self.update_replica(partition, update);
             }
             Slot::Opening => return,
             Slot::Elsewhere => self.reason,
@@ -188,10 +211,37 @@ impl Reconciler {
         topic.set_slot(index, Slot::Opening);
     }
 
+    /// Applies `update` after any that waits for the partition: at once, unless its lock is stuck.
+    fn update_replica(&mut self, partition: &Arc<Partition>, mut update: Update) {
+        if let Some(place) = self.stuck.iter().position(|it| Arc::ptr_eq(&it.0, partition)) {
+            let (_, earlier) = self.stuck.swap_remove(place);
+            update.options = update.options.or(earlier.options);
+            update.may_be_older_copy |= earlier.may_be_older_copy;
+        }
+        if !update.try_apply(partition) {
+            self.stuck.push((partition.clone(), update));
+        }
+    }
+
+    /// Those who follow the metadata hear of these partitions again, now that they have their roles.
+    fn retry_stuck(&mut self) {
+        self.stuck_retry_at = Instant::now() + STUCK_RETRY_EVERY;
+        let mut by_topic = BTreeMap::<_, BTreeSet<_>>::new();
+        for (partition, _) in self.stuck.extract_if(.., |(it, update)| update.try_apply(it)) {
+            by_topic.entry(partition.id().topic).or_default().insert(partition.id().index as usize);
+        }
+        by_topic.retain(|&id, _| self.partitions.by_id(id).is_some());
+        if !by_topic.is_empty() {
+            let mut delta = Delta::default();
+            by_topic.into_iter().for_each(|(id, it)| delta.add(id, TopicDelta::Partitions(it)));
+            self.partitions.publish(self.partitions.image(), self.partitions.position(), delta);
+        }
+    }
+
     /// Takes a replica out of service, and has its log deleted or set aside.
     fn retire(&mut self, image: &Arc<Image>, topic: &HostedTopic, index: usize) {
         if let Slot::Open(partition) = &topic.slots[index] {
-            partition.resign();
+            self.update_replica(partition, Update::default());
             partition.data_dir.remove_partition(partition.id());
         }
         self.logs.dispose(topic, index, image);
@@ -212,14 +262,14 @@ impl Reconciler {
                     Slot::Open(partition) => {
                         // First, since a change may ask upkeep for a checkpoint of the partition.
                         partition.data_dir.add_partition(partition);
-                        configure(partition, &topic.config);
+                        report_damage(partition);
                     }
                     Slot::Offline { may_recover: true } => self.retry_later(id, index),
                     _ => {}
                 }
                 topic.set_slot(index, slot);
                 let was = metadata.partitions().get(index);
-                self.update_partition(&image, &mut topic, index, was, min_isr);
+                self.update_partition(&image, &mut topic, index, was, min_isr, true);
             }
             self.register(topic, indexes.iter().copied());
             delta.add(id, TopicDelta::Partitions(indexes));
@@ -260,6 +310,28 @@ impl Reconciler {
     }
 }
 
+impl Update {
+    /// Returns false, and is unchanged, if the partition's lock is stuck.
+    fn try_apply(&mut self, partition: &Partition) -> bool {
+        let apply = |state: &mut State| {
+            let replica = &mut state.replica;
+            if let Some(options) = self.options.take() {
+                let applied = replica.set_options(options);
+                applied.expect("the table of settings allows only what a log takes");
+            }
+            if self.may_be_older_copy {
+                replica.resign();
+                replica.suspect_older_copy();
+            }
+            match self.assignment.take().filter(|_| !partition.is_lost()) {
+                Some(assignment) => replica.assign(assignment),
+                None => replica.resign(),
+            }
+        };
+        partition.try_mutate(apply).is_some()
+    }
+}
+
 async fn next_change(quorum: &Quorum) -> Result<MetadataChange, QuorumError> {
     match quorum.next_change().await {
         Some(change) => Ok(change),
@@ -267,7 +339,7 @@ async fn next_change(quorum: &Quorum) -> Result<MetadataChange, QuorumError> {
     }
 }
 
-/// The topic with new settings, which its open logs take at once, and a slot for each partition.
+/// The topic with new settings, and a slot for each partition.
 fn reconfigure(
     before: Option<&HostedTopic>,
     metadata: &Arc<Topic>,
@@ -276,14 +348,19 @@ fn reconfigure(
     let known = before.map_or(&[][..], |topic| &topic.slots).iter().cloned();
     let slots = known.chain(iter::repeat(Slot::Elsewhere)).take(metadata.partitions().len());
     let traffic = before.map(|topic| topic.traffic.clone()).unwrap_or_default();
-    let topic = HostedTopic { metadata: metadata.clone(), config, slots: slots.collect(), traffic };
-    topic.partitions().for_each(|(_, partition)| configure(partition, &topic.config));
-    topic
+    HostedTopic { metadata: metadata.clone(), config, slots: slots.collect(), traffic }
 }
 
-fn configure(partition: &Partition, config: &TopicConfig) {
-    let applied = partition.mutate(|state| state.replica.set_options(logs::options(config)));
-    applied.expect("the table of settings allows only what a log takes");
+/// Has the damage that opening its log has found healed.
+fn report_damage(partition: &Partition) {
+    let (damaged, has_unread) = partition.inspect(|state| {
+        let log = state.replica.log();
+        (log.recovery().damaged_offsets().to_vec(), !log.unread_offsets().is_empty())
+    });
+    damaged.into_iter().for_each(|offset| partition.suspect(offset));
+    if has_unread {
+        partition.data_dir.signals.rescans.add(partition.id());
+    }
 }
 
 fn assignment(

@@ -120,14 +120,16 @@ mod tests {
         let data_dir = Arc::new(DataDir::new(DirectoryId::ZERO, storage, pools, 0));
         let id = PartitionId { topic: TopicId::from_bytes([7; 16]), index: 0 };
         let partition = Partition::new(id, data_dir, Replica::new(node, log.unwrap()));
-        partition.assign(Assignment {
-            leader: Some(node),
-            leader_epoch: LeaderEpoch::ZERO,
-            partition_epoch: 0,
-            replicas: vec![node],
-            in_sync: vec![node],
-            min_in_sync: 1,
-            fsync: AckFsync::Never,
+        partition.mutate(|state| {
+            state.replica.assign(Assignment {
+                leader: Some(node),
+                leader_epoch: LeaderEpoch::ZERO,
+                partition_epoch: 0,
+                replicas: vec![node],
+                in_sync: vec![node],
+                min_in_sync: 1,
+                fsync: AckFsync::Never,
+            })
         });
         partition
     }

@@ -126,11 +126,11 @@ impl IsrUpdater {
             let now = Instant::now().into_std();
             let all = self.partitions.data_dirs().iter().flat_map(|data_dir| data_dir.partitions());
             for partition in all.filter(|partition| partition.is_leading()) {
-                let wants_isr_change = partition.mutate(|state| {
+                let wants_isr_change = partition.try_mutate(|state| {
                     state.replica.check_lag(now, self.max_lag);
                     state.replica.wants_isr_change()
                 });
-                if wants_isr_change {
+                if wants_isr_change == Some(true) {
                     self.partitions.to_report.add(partition.id());
                 }
             }
@@ -193,7 +193,7 @@ impl IsrUpdater {
         }
         // A log that is opening becomes pending again once it has opened.
         let Ok(partition) = hosted.partition(id.index) else { return false };
-        partition.mutate(|state| {
+        let is_unfinished = partition.try_mutate(|state| {
             if let Some(leader_epoch) = state.short_leader.take() {
                 out.short_leaders.push(ShortLeader { topic, index, leader_epoch });
             }
@@ -215,7 +215,8 @@ impl IsrUpdater {
                 replica.propose(|node, epoch| may_join_isr(&self.partitions, id, node, epoch));
             out.isr_changes.extend(proposal.map(|proposal| isr_change(id, proposal)));
             replica.wants_isr_change()
-        })
+        });
+        is_unfinished.unwrap_or(true)
     }
 }
 

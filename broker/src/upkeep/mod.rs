@@ -6,6 +6,7 @@
 mod checkpoints;
 mod cleaner;
 mod producers;
+mod rescans;
 mod retention;
 mod scrubber;
 
@@ -113,6 +114,7 @@ impl DirectoryUpkeep {
             never = self.watch_for_room() => match never {},
             never = self.enforce_retention() => match never {},
             never = Cleaner::new(self).run() => match never {},
+            never = self.rescan_healed_logs() => match never {},
             never = Scrubber::run(self) => match never {},
         }
     }

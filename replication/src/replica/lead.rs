@@ -88,6 +88,10 @@ impl Replica {
     ) -> Result<Answer<Read>, AnswerError> {
         let log_end = position.log_end;
         self.check_leading(Some(log_end.leader_epoch))?;
+        // A guess could have the follower truncate the last whole copy, or keep diverged records.
+        if log_end.last_epoch.is_some_and(|it| self.log.is_epoch_in_doubt(it, log_end.offset)) {
+            return Err(AnswerError::EpochInDoubt);
+        }
         let divergence = self.divergence(&log_end);
         let Role::Leader(followers) = &mut self.role else { unreachable!("it was seen to lead") };
         if !followers.on_fetch(follower, broker_epoch, divergence.is_none().then_some(*position)) {

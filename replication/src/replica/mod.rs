@@ -3,12 +3,14 @@
 mod blocking;
 mod follow;
 mod lead;
+mod rescan;
 mod truncate;
 mod upkeep;
 
 use ottla_storage::Log;
 
 pub use self::follow::CheckedAnswer;
+pub use self::rescan::Rescan;
 pub use self::truncate::{Conflict, Truncated, Truncation, TruncationJob};
 use crate::isr::Followers;
 use crate::{Assignment, NodeId, Offset};

@@ -8,6 +8,7 @@ mod faults;
 mod leaving;
 mod members;
 mod reads;
+mod stuck_lock;
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};

@@ -7,7 +7,7 @@ mod strays;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
-use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::Duration;
 
@@ -58,8 +58,8 @@ pub(crate) struct DataDir {
     partitions: Mutex<BTreeMap<PartitionId, Weak<Partition>>>,
     /// The deleted logs that have yet to be unlinked.
     detached: Mutex<Vec<DetachedLog>>,
-    /// See [`Self::has_leftover_logs`].
-    has_leftover_logs: AtomicBool,
+    /// See [`Self::may_hold_log`]. `None` until the directory has been listed.
+    log_names: Mutex<Option<BTreeSet<String>>>,
     /// The bits of an `f64`. See [`Self::fullest_producer_table`].
     fullest_producer_table: AtomicU64,
     last_error_at: Mutex<Option<Instant>>,
@@ -83,6 +83,8 @@ pub(crate) struct UpkeepSignals {
     pub(crate) sync_failed: Notify,
     /// The logs that have rolled, or grown much, since their last checkpoint.
     pub(crate) checkpoints: PendingPartitions,
+    /// The logs that have opened with damage which recovery could not read.
+    pub(crate) rescans: PendingPartitions,
     pub(crate) journal_trim_due: Notify,
     /// The directory has taken up to 32 MiB since the last signal.
     pub(crate) much_written: Notify,
@@ -113,7 +115,7 @@ impl DataDir {
             strays: Strays::default(),
             partitions: Mutex::default(),
             detached: Mutex::default(),
-            has_leftover_logs: AtomicBool::new(false),
+            log_names: Mutex::default(),
             fullest_producer_table: AtomicU64::new(0),
             last_error_at: Mutex::default(),
             reported_damage: Mutex::default(),
@@ -180,13 +182,24 @@ impl DataDir {
         lock(&self.partitions).remove(&id);
     }
 
-    /// Whether it may hold a log that the registry has no slot for, since one could not be removed.
-    pub(super) fn has_leftover_logs(&self) -> bool {
-        self.has_leftover_logs.load(Ordering::Relaxed)
+    /// Whether it may hold a log of that name. It is known without the disk, so that work on a log
+    /// in another directory never waits for this one, which may hang.
+    pub(super) fn may_hold_log(&self, name: &str) -> bool {
+        lock(&self.log_names).as_ref().is_none_or(|names| names.contains(name))
     }
 
-    pub(super) fn note_leftover_log(&self) {
-        self.has_leftover_logs.store(true, Ordering::Relaxed);
+    pub(super) fn set_log_names(&self, names: &[String]) {
+        *lock(&self.log_names) = Some(names.iter().cloned().collect());
+    }
+
+    /// Call it before a log gets that name here.
+    pub(super) fn note_log_name(&self, name: &str) {
+        lock(&self.log_names).as_mut().map(|names| names.insert(name.to_owned()));
+    }
+
+    /// Call it once no log has that name here.
+    pub(super) fn forget_log_name(&self, name: &str) {
+        lock(&self.log_names).as_mut().map(|names| names.remove(name));
     }
 
     /// Leaves the unlinking to upkeep, so that the log's name is free at once.

@@ -13,21 +13,20 @@ use ottla_quorum::METADATA_LOG;
 /// A log that is to leave service.
 pub(super) struct DisposeLog {
     pub(super) directory: LogDirectory,
-    /// Those that may hold it.
-    pub(super) data_dirs: Vec<Arc<DataDir>>,
     /// The metadata that took it away.
     pub(super) image: Arc<Image>,
 }
 
 impl DisposeLog {
-    /// What this leaves behind after an error, the next start sweeps up.
-    pub(super) async fn run(self) {
+    /// `data_dirs` are those that may hold it. What this leaves behind after an error, the next
+    /// start sweeps up.
+    pub(super) async fn run(self, data_dirs: Vec<Arc<DataDir>>) {
         let this = Arc::new(self);
-        for data_dir in &this.data_dirs {
+        for data_dir in &data_dirs {
             let (job, holder) = (this.clone(), data_dir.clone());
             if let Err(error) = data_dir.run(IoClass::Background, move || job.run_in(&holder)).await
             {
-                on_error(data_dir, &error);
+                data_dir.report(&error);
             }
         }
     }
@@ -65,7 +64,7 @@ pub(in crate::partitions) async fn sweep(
     let (swept, image) = (data_dir.clone(), image.clone());
     let outcome = data_dir.run(IoClass::Background, move || sweep_now(&swept, &image, node)).await;
     if let Err(error) = outcome {
-        on_error(data_dir, &error);
+        data_dir.report(&error);
     }
 }
 
@@ -84,7 +83,7 @@ pub(super) fn dispose(
         stored => stored?.map(|bytes| bytes.try_into().map_or(i32::MAX, i32::from_be_bytes)),
     };
     match image.fate_of_log(node, topic, index, arrival) {
-        LogFate::Keep => {}
+        LogFate::Keep => return Ok(()),
         LogFate::Delete => {
             if let Some(detached) = data_dir.storage.detach_log(name)? {
                 data_dir.unlink_later(detached);
@@ -92,12 +91,15 @@ pub(super) fn dispose(
         }
         LogFate::SetAside => data_dir.set_aside(name)?,
     }
+    data_dir.forget_log_name(name);
     Ok(())
 }
 
 fn sweep_now(data_dir: &DataDir, image: &Image, node: NodeId) -> Result<(), Error> {
     data_dir.load_strays()?;
-    for name in data_dir.storage.logs()?.into_iter().filter(|name| name != METADATA_LOG) {
+    let names = data_dir.storage.logs()?;
+    data_dir.set_log_names(&names);
+    for name in names.into_iter().filter(|name| name != METADATA_LOG) {
         let parts = parse_name(&name);
         let assigned = parts.and_then(|(topic, index)| image.topic(topic)?.partitions().get(index));
         if assigned.is_some_and(|it| it.replicas().contains(&node)) && !name.contains('+') {
@@ -116,16 +118,8 @@ fn sweep_now(data_dir: &DataDir, image: &Image, node: NodeId) -> Result<(), Erro
             continue;
         }
         tracing::warn!(path = ?data_dir.storage.path().join(&name), "is no partition; left alone");
-        if parts.is_some() {
-            data_dir.note_leftover_log();
-        }
     }
     Ok(())
-}
-
-fn on_error(data_dir: &DataDir, error: &Error) {
-    data_dir.note_leftover_log();
-    data_dir.report(error);
 }
 
 /// Whether a file system that ignores case would take `name` for a directory of another topic.

@@ -14,7 +14,7 @@ use ottla_replication::AckFsync;
 use ottla_storage::{Log, LogOptions};
 pub(super) use queue::{LogQueue, Opened};
 
-use super::HostedTopic;
+use super::{DataDir, HostedTopic};
 use crate::config::TopicConfig;
 
 /// In the directory of a log that a move has brought: the partition epoch at that time. Older
@@ -43,6 +43,10 @@ impl LogDirectory {
     fn name(&self) -> &str {
         &self.names[0]
     }
+
+    fn may_be_in(&self, data_dir: &DataDir) -> bool {
+        self.names.iter().any(|name| data_dir.may_hold_log(name))
+    }
 }
 
 /// The topic and the index in the name of a partition's directory.
@@ -62,5 +66,6 @@ pub(super) fn options(config: &TopicConfig) -> LogOptions {
         .retention_ms(config.retention_ms)
         .retention_bytes(config.retention_bytes)
         .sync_on_open(config.ack_fsync != AckFsync::Never)
+        .keep_damage(true)
         .compaction(config.compacts.then_some(config.compaction))
 }

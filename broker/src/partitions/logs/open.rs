@@ -11,6 +11,7 @@ use ottla_storage::{Error, ErrorKind, Log, LogOptions};
 use super::dispose::dispose;
 use super::missing::{Fate, MissingLog};
 use super::{ARRIVAL_FILE, ARRIVAL_MAGIC, LogDirectory, options};
+use crate::milestone;
 use crate::partitions::data_dir::{DAMAGE_ADVICE, StrayLog};
 use crate::partitions::topic::Slot;
 use crate::partitions::{DataDir, HostedTopic, IoClass, Partition, PartitionId, Partitions};
@@ -56,22 +57,20 @@ impl OpenLog {
     ) -> Self {
         let (all, placed) =
             (partitions.data_dirs(), topic.metadata.partitions()[index].directory(node));
-        // A start sweeps out all logs that are not assigned, so a new replica need not wait for the
-        // other disks, one of which may hang.
+        let directory = LogDirectory::new(topic, index, node);
         let may_hold = |data_dir: &&Arc<DataDir>| {
-            Some(data_dir.id) != placed
-                && !data_dir.is_failed()
-                && (reason != OpenReason::Assigned || data_dir.has_leftover_logs())
+            Some(data_dir.id) != placed && !data_dir.is_failed() && directory.may_be_in(data_dir)
         };
+        let others = all.iter().filter(may_hold).cloned().collect();
         Self {
-            directory: LogDirectory::new(topic, index, node),
+            directory,
             reason,
             metadata: topic.metadata.clone(),
             options: options(&topic.config),
             image: partitions.image(),
             partitions: partitions.clone(),
             placed: all.iter().find(|data_dir| Some(data_dir.id) == placed).cloned(),
-            others: all.iter().filter(may_hold).cloned().collect(),
+            others,
         }
     }
 
@@ -89,14 +88,17 @@ impl OpenLog {
                 Err(error) => return self.failed(data_dir, &error),
             }
         }
-        let home = self.placed.iter().chain(found.first().map(|it| &it.data_dir));
+        let home = found.first().map(|it| &it.data_dir).into_iter().chain(&self.placed);
         let home = home.chain(self.partitions.data_dirs()).next().expect("a node has a directory");
         home.clone().run(IoClass::Background, move || self.open(found)).await
     }
 
     /// Blocks. `found` is what the other data directories hold.
     fn open(&self, mut found: Vec<Location>) -> Slot {
-        if let Some(data_dir) = self.placed.as_ref().filter(|it| !it.is_failed()) {
+        let is_searched = |it: &&Arc<DataDir>| {
+            !it.is_failed() && (found.is_empty() || self.directory.may_be_in(it))
+        };
+        if let Some(data_dir) = self.placed.as_ref().filter(is_searched) {
             match self.find_in(data_dir) {
                 Ok(location) => found.extend(location),
                 Err(error) => return self.failed(data_dir, &error),
@@ -162,6 +164,10 @@ impl OpenLog {
             return Slot::AheadOfMetadata { last_epoch };
         }
         let id = PartitionId { topic: self.directory.topic, index: self.index() as i32 };
+        if let Some(offset) = log.recovery().damaged_offsets().first() {
+            tracing::warn!(partition, %offset, "opened with damage, which is to be healed");
+            tracing::debug!(milestone = milestone::DAMAGED_LOGS_OPENED);
+        }
         match self.replica(data_dir, log) {
             Ok(replica) => Slot::Open(Partition::new(id, data_dir.clone(), replica)),
             Err(error) => self.failed(data_dir, &error),
@@ -185,7 +191,18 @@ impl OpenLog {
     fn find_in(&self, data_dir: &Arc<DataDir>) -> Result<Option<Location>, Error> {
         let LogDirectory { topic, index, node, names } = &self.directory;
         for name in names {
-            match data_dir.storage.log_id(name)?.map(TopicId::from_bytes) {
+            let id = match data_dir.storage.log_id(name) {
+                // Whoever's it is, it can be made anew.
+                Err(error)
+                    if error.kind() == ErrorKind::Damaged
+                        && data_dir.storage.is_unused_log(name)? =>
+                {
+                    tracing::warn!("{error}; its log never had a record, and is removed");
+                    data_dir.storage.delete_log(name).map(|()| None)
+                }
+                id => id,
+            };
+            match id?.map(TopicId::from_bytes) {
                 Some(id) if id == *topic => {
                     return Ok(Some(Location { data_dir: data_dir.clone(), name: name.clone() }));
                 }
@@ -204,6 +221,10 @@ impl OpenLog {
         make: impl Fn(&'a str) -> Result<T, Error>,
     ) -> Result<T, Error> {
         let [usual, other] = &self.directory.names;
+        let make = |name: &'a String| {
+            data_dir.note_log_name(name);
+            make(name)
+        };
         make(usual).or_else(|error| match data_dir.storage.log_id(usual)? {
             Some(id) if id != self.directory.topic.to_bytes() => make(other),
             _ => Err(error),
@@ -246,6 +267,7 @@ pub(super) fn create_in_bulk(data_dir: &DataDir, logs: &[Arc<OpenLog>]) {
     };
     let new = logs.iter().filter(is_new).map(|log| &log.directory);
     let new: Vec<_> = new.map(|it| (it.name().to_owned(), it.topic.to_bytes())).collect();
+    new.iter().for_each(|(name, _)| data_dir.note_log_name(name));
     if let Err(error) = data_dir.storage.create_in_bulk(&new) {
         data_dir.report(&error);
     }

@@ -21,6 +21,7 @@ use crate::partitions::topic::Slot;
 use crate::partitions::{DataDir, HostedTopic, IoClass, Partitions};
 
 /// The reconciler copies a topic's slots for each group of outcomes, so they come in large ones.
+/// All jobs of a group wait for the same disks.
 const OUTCOMES_AT_ONCE: usize = 256;
 
 /// Holds one job for each replica that has come or gone and whose log has yet to follow.
@@ -120,16 +121,9 @@ impl LogQueue {
         index: usize,
         image: &Arc<Image>,
     ) {
-        let may_hold = |data_dir: &&Arc<DataDir>| match &topic.slots[index] {
-            _ if data_dir.has_leftover_logs() => true,
-            Slot::Elsewhere => false,
-            Slot::Open(partition) => Arc::ptr_eq(partition.data_dir(), data_dir),
-            Slot::Opening | Slot::Offline { .. } | Slot::AheadOfMetadata { .. } => true,
-        };
-        let data_dirs = Vec::from_iter(self.partitions.data_dirs.iter().filter(may_hold).cloned());
-        if !data_dirs.is_empty() {
-            let directory = LogDirectory::new(topic, index, self.node);
-            let log = DisposeLog { directory, data_dirs, image: image.clone() };
+        let directory = LogDirectory::new(topic, index, self.node);
+        if !matches!(topic.slots[index], Slot::Elsewhere) || !self.holders(&directory).is_empty() {
+            let log = DisposeLog { directory, image: image.clone() };
             self.push(Name::new(topic, index), topic, Work::Dispose(Some(log)));
         }
     }
@@ -178,7 +172,9 @@ impl LogQueue {
                 (Work::Open(_), None) => skipped.push(Finished { name, opened: None }),
                 (Work::Dispose(log), _) => {
                     let log = log.take().expect("a job starts once");
-                    disposals.entry(ids(&log.data_dirs)).or_default().push((name, log));
+                    // Only now, since an opening that came before may have created the log.
+                    let holders = self.holders(&log.directory);
+                    disposals.entry(ids(&holders)).or_default().push((name, log, holders));
                 }
             }
         }
@@ -187,11 +183,15 @@ impl LogQueue {
         }
         opens.into_iter().for_each(|(batch, logs)| self.start_opening(&batch, logs));
         for logs in disposals.into_values() {
-            let dispose = |(name, log): (Name, DisposeLog)| {
-                log.run().map(|()| Finished { name, opened: None })
+            let dispose = |(name, log, holders): (Name, DisposeLog, _)| {
+                log.run(holders).map(|()| Finished { name, opened: None })
             };
             self.start(stream::iter(logs).map(dispose), self.io_threads.div_ceil(2));
         }
+    }
+
+    fn holders(&self, log: &LogDirectory) -> Vec<Arc<DataDir>> {
+        self.partitions.data_dirs.iter().filter(|it| log.may_be_in(it)).cloned().collect()
     }
 
     fn start_opening(&mut self, batch: &OpenBatch, logs: Vec<(Name, Arc<OpenLog>)>) {

@@ -104,7 +104,7 @@ fn a_failed_sync_takes_its_directory_offline_for_good_and_spares_the_others() {
 }
 
 #[test]
-fn damage_to_acknowledged_records_takes_the_partition_offline_and_cuts_nothing() {
+fn damage_to_acknowledged_records_cuts_nothing_and_the_partition_takes_writes() {
     let machine = Machine::new(0);
     machine.run(End::Kill, async {
         let mut client = connect().await;
@@ -117,13 +117,13 @@ fn damage_to_acknowledged_records_takes_the_partition_offline_and_cuts_nothing()
     flip();
     machine.run(End::Stop, async {
         let mut client = connect().await;
-        assert_eq!(client.produce("t", 0, batch("d")).await, Err(STORAGE_ERROR));
-        assert_eq!(client.describe("t", false).await.partitions[0].offline_replicas, [1]);
+        assert_eq!(client.produce("t", 0, batch("d")).await, Ok(2));
+        assert!(client.read_all("t", 0).await.is_err());
         assert_eq!(client.read_all("t", 1).await.unwrap(), ["c"]);
     });
     flip();
     let kept = machine.run(End::Kill, async { connect().await.read_all("t", 0).await.unwrap() });
-    assert_eq!(kept, ["a", "b"]);
+    assert_eq!(kept, ["a", "b", "d"]);
 }
 
 #[test]

@@ -73,9 +73,13 @@ fn a_replica_whose_directory_was_removed_is_not_elected_and_is_copied_anew() {
 }
 
 #[test]
-fn a_replica_whose_log_is_damaged_is_not_elected_and_is_shown_as_offline() {
+fn a_replica_whose_log_could_be_another_topics_is_not_elected_and_is_shown_as_offline() {
     simulate(&[], async |fleet| {
-        let damage = |fleet: &Fleet| fleet.disk(2).flip_byte("/a/t-0/ottla.state", 9).unwrap();
+        let damage = |fleet: &Fleet| {
+            for file in ["/a/t-0/ottla.state", "/a/t-0/ottla.synced"] {
+                fleet.disk(2).remove(file).unwrap();
+            }
+        };
         assert_reads(&mut return_first_after(fleet, damage).await, &["a"]).await;
         assert_eq!(partition(0).await.unwrap().offline_replicas, [2]);
     });

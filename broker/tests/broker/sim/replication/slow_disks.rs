@@ -61,6 +61,51 @@ fn a_hung_directory_delays_neither_a_failover_nor_the_logs_of_another_directory(
 }
 
 #[test]
+fn a_log_is_opened_again_and_disposed_of_while_another_directory_hangs() {
+    simulate(&[("log.dirs", "/a,/b")], async |fleet| {
+        let host = fleet.machines[1].host.borrow().clone().unwrap();
+        fleet.set_job_time(1, "dir1-bg", HUNG);
+        host.hold_jobs("dir0-bg", true);
+        // It is deleted before its log is open, and its successor's log fails to open once.
+        create_on(0, "t", 1, &[1]).await;
+        assert_eq!(leaders(1, "t").await, [-1]);
+        assert_eq!(connect(0).await.delete("t").await.unwrap(), ErrorCode::NONE);
+        create_on(0, "t", 1, &[1]).await;
+        sleep(SECOND).await;
+        fleet.disk(1).set_capacity(fleet.disk(1).used_bytes());
+        host.hold_jobs("dir0-bg", false);
+        within(SECOND, eventually(async || partition(1).await.unwrap().offline_replicas == [1]))
+            .await;
+        fleet.disk(1).set_capacity(1 << 40);
+        within(3 * SECOND, led_by(1, &[1])).await;
+    });
+}
+
+/// How long "t" takes no writes when its leader dies while a topic of that size is being created.
+fn pause_of_a_failover_beside(new_partitions: i32) -> Duration {
+    let pause = Rc::new(Cell::new(Duration::ZERO));
+    let result = pause.clone();
+    simulate(&[], async move |fleet| {
+        create(1, &[1, 2, 3], &[]).await.produce("t", 0, batch("a")).await.unwrap();
+        (1..NODES).for_each(|node| fleet.set_job_time(node, "dir0-bg", SECOND / 10));
+        create_on(0, "large", new_partitions, &[1, 2]).await;
+        let began = Instant::now();
+        fleet.cut_power(1).await;
+        assert_eq!(led_by(2, &[2, 3]).await.produce("t", 0, batch("b")).await, Ok(1));
+        result.set(began.elapsed());
+        let is_opening = leaders(2, "large").await.contains(&-1);
+        assert_eq!(is_opening, new_partitions > 1);
+    });
+    pause.get()
+}
+
+#[test]
+fn a_failover_takes_no_longer_while_ten_thousand_partitions_are_being_created() {
+    let (ordinary, beside) = (pause_of_a_failover_beside(1), pause_of_a_failover_beside(10_000));
+    assert!(beside <= ordinary + SECOND / 10, "{beside:?} against {ordinary:?}");
+}
+
+#[test]
 fn a_follower_with_one_hung_directory_goes_on_copying_to_the_other() {
     simulate(&[("log.dirs", "/a,/b"), ("log.segment.bytes", "1048576")], async |fleet| {
         create_on(1, "t", 2, &[1, 2]).await;
