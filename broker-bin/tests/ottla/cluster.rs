@@ -35,8 +35,29 @@ fn a_sound_cluster_is_described_and_healthy() {
     );
     assert_eq!(
         node.run("cluster health --json").json(),
-        json!({"healthy": true, "brokers": 1, "partitions": 3, "offline": 0, "under_replicated": 0, "problems": []})
+        json!({"healthy": true, "brokers": 1, "partitions": 3, "offline": 0, "under_replicated": 0, "problems": [], "faults": []})
     );
+}
+
+#[test]
+fn health_names_a_sick_node_with_the_cause_and_what_helps_whichever_node_is_asked() {
+    let (cluster, _runtime) = three_nodes();
+    ask(&cluster, 1, "cluster health --wait 1m").ok();
+    cluster.hang_disk(2).unwrap();
+    let check = |node| ask(&cluster, node, "cluster health --json");
+    eventually("the fault is found", || check(1).stderr.contains("does not answer"));
+
+    for node in 1..=3 {
+        let failed = check(node);
+        let shown: serde_json::Value = serde_json::from_slice(&failed.stdout).unwrap();
+        let fault = &shown["faults"][0];
+        assert_eq!((&fault["node"], &fault["cause"]), (&json!(2), &json!("disk_hung")));
+        assert!(fault["advice"].as_str().unwrap().contains("ottla cluster decommission 2"));
+    }
+    ask(&cluster, 3, "cluster health").exits(6, "node 2: the disk of");
+
+    cluster.heal();
+    ask(&cluster, 2, "cluster health --wait 1m").ok();
 }
 
 #[test]

@@ -33,8 +33,13 @@ impl ThreeNodes {
     }
 
     pub(crate) fn start_node(&mut self, id: usize) {
+        self.start_as("serve -q", id);
+    }
+
+    /// `serve` is that command, with any flags of its own.
+    pub(crate) fn start_as(&mut self, serve: &str, id: usize) {
         let (address, flags) = (&self.addresses[id - 1], &self.flags);
-        let line = format!("serve -q --data-dir {id} --listen {address} --node-id {id} {flags}");
+        let line = format!("{serve} --data-dir {id} --listen {address} --node-id {id} {flags}");
         self.processes.push(Running::start(ottla(&line).current_dir(&self.directory)));
     }
 

@@ -72,7 +72,8 @@ fn a_node_does_not_start_while_one_of_0_1_runs() {
 fn the_migration_waits_for_a_node_that_hangs_and_not_for_one_that_has_stopped() {
     let mut nodes = released();
     let hung = TcpListener::bind(&nodes.peers[2]).unwrap();
-    (1..=2).for_each(|id| nodes.start_node(id));
+    nodes.start_as("serve", 1);
+    nodes.start_node(2);
     let mut log = BufReader::new(nodes.processes[0].0.stderr.take().unwrap()).lines();
     eventually("node 1 waits for node 3", || {
         let line = log.next().unwrap().unwrap();

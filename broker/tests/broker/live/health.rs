@@ -2,13 +2,14 @@
 
 use std::net::SocketAddr;
 use std::path::Path;
+use std::time::Duration;
 
-use ottla_broker::Node;
+use ottla_broker::{Cluster, Node};
 use ottla_protocol::ErrorCode;
 use tempfile::TempDir;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use super::{connect, settings, start};
 use crate::client::{DEADLINE, batch};
@@ -86,6 +87,43 @@ async fn a_node_that_refuses_writes_for_space_is_live_but_not_ready() {
     let (status, reasons) = get(http, "/readyz").await;
     assert!(status == 503 && reasons.contains("is full; free space"), "{status} {reasons}");
     assert_eq!(get(http, "/livez").await, ok());
+}
+
+/// Asks until the answer has that status, and `text` in its body.
+async fn await_answer(address: SocketAddr, target: &str, status: u16, text: &str) {
+    let mut last = None;
+    let ask = async {
+        while !last.as_ref().is_some_and(|it: &(u16, String)| it.0 == status && it.1.contains(text))
+        {
+            sleep(Duration::from_millis(50)).await;
+            last = Some(get(address, target).await);
+        }
+    };
+    let outcome = timeout(DEADLINE, ask).await;
+    assert!(outcome.is_ok(), "{target} still answers {last:?}");
+}
+
+#[tokio::test]
+async fn a_hung_disk_and_a_missing_voter_show_in_the_checks_and_in_the_metrics() {
+    let builder = Cluster::builder().nodes(3).set("http.listener", "127.0.0.1:0");
+    let cluster = builder.start().await.unwrap();
+    let well = cluster.http_address(1).await.unwrap();
+    let sick = cluster.http_address(2).await.unwrap();
+    await_answer(well, "/readyz?check=cluster", 200, "ok").await;
+
+    cluster.hang_disk(2).unwrap();
+    await_answer(sick, "/readyz", 503, "does not answer; check the device").await;
+    await_answer(well, "/readyz?check=cluster", 503, "node 2: the disk of").await;
+    await_answer(well, "/metrics", 200, r#"problems{cause="disk_hung",node="2"} 1"#).await;
+    await_answer(well, "/metrics", 200, "\nottla_cluster_healthy 0").await;
+    await_answer(well, "/readyz", 200, "ok").await;
+
+    cluster.heal();
+    await_answer(sick, "/readyz", 200, "ok").await;
+    await_answer(well, "/metrics", 200, "\nottla_cluster_healthy 1").await;
+
+    cluster.kill(3).await.unwrap();
+    await_answer(well, "/readyz?check=cluster", 503, "node 3 is down").await;
 }
 
 #[tokio::test]

@@ -143,6 +143,39 @@ fn a_coordinator_that_was_replaced_without_knowing_it_shows_no_offsets() {
 }
 
 #[test]
+fn a_replica_that_cannot_load_its_coordinator_hands_it_on_and_is_named() {
+    let settings =
+        [("offsets.topic.num.partitions", "4"), ("offsets.topic.replication.factor", "4")];
+    simulate(&settings, async |fleet| {
+        create(1, &[1, 2, 3], &[]).await;
+        let (group_id, first, second) = group_away_from_the_voter().await;
+        commit_at(first, &group_id, 7).await;
+        let shards = connect(0).await.describe("__consumer_offsets", false).await.partitions;
+        let index = shards.iter().position(|it| it.leader_id == first as i32).unwrap();
+        // Adding CRC-32C's own polynomial garbles the first record and leaves its checksum right.
+        let segment = format!("/a/__consumer_offsets-{index}/00000000000000000000.log");
+        for bit in (0..40).filter(|bit| 0x1_05EC_76F1_u64 >> bit & 1 == 1) {
+            fleet.disk(second).flip_bit(&segment, 61 + bit / 8, bit as u8 % 8).unwrap();
+        }
+
+        fleet.stop(first).await;
+        let find = FindCoordinatorRequest { key: group_id.clone(), ..Default::default() };
+        let fetch = OffsetFetchRequest { group_id, topics: None, ..Default::default() };
+        eventually(async || {
+            let node = connect(0).await.call(3, &find).await.unwrap().node_id;
+            let Some(node) = usize::try_from(node).ok().filter(|&it| it != first) else {
+                return false;
+            };
+            let reply = connect(node).await.call(7, &fetch).await.unwrap();
+            reply.topics.first().is_some_and(|it| it.partitions[0].committed_offset == 7)
+        })
+        .await;
+        sleep(Duration::from_secs(20)).await;
+        assert_eq!(problems(0).await, [("coordinator_failed".to_owned(), second as i32)]);
+    });
+}
+
+#[test]
 fn a_committed_offset_follows_its_group_to_the_next_coordinator() {
     let settings = [
         ("offsets.topic.num.partitions", "4"),

@@ -18,6 +18,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use ottla_broker::{Config, ConfigBuilder, Node};
 use ottla_protocol::create_topics::{Assignment, CreateTopicsRequest, NewTopic};
+use ottla_protocol::describe_health::DescribeHealthRequest;
 use ottla_protocol::{ErrorCode, metadata};
 use ottla_storage::SimDisk;
 use tokio::sync::Notify;
@@ -230,6 +231,12 @@ async fn create(
 /// Partition 0, as `node` knows it.
 async fn partition(node: usize) -> Option<metadata::Partition> {
     connect(node).await.describe("t", false).await.partitions.into_iter().next()
+}
+
+/// What `node` knows to be wrong, as causes and nodes.
+async fn problems(node: usize) -> Vec<(String, i32)> {
+    let reply = connect(node).await.call(0, &DescribeHealthRequest {}).await.unwrap();
+    reply.problems.iter().map(|it| (it.cause.to_string(), it.node_id)).collect()
 }
 
 /// Waits until `node` knows that it leads partition 0 with these in sync, and connects to it.

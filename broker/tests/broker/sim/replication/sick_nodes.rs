@@ -1,7 +1,6 @@
 //! A node that is up, and cannot do its job. Three voters, with the default settings.
 
 use ottla_network::PacketLoss;
-use ottla_protocol::describe_health::DescribeHealthRequest;
 use ottla_protocol::describe_quorum::{DescribeQuorumRequest, RequestedPartition, RequestedTopic};
 use ottla_protocol::produce::ProduceRequest;
 use tokio::time::Instant;
@@ -85,12 +84,6 @@ async fn controller(asked: usize) -> usize {
     let topics = vec![RequestedTopic { topic_name: "__cluster_metadata".into(), partitions }];
     let reply = connect(asked).await.call(1, &DescribeQuorumRequest { topics }).await.unwrap();
     reply.topics[0].partitions[0].leader_id as usize
-}
-
-/// What `node` knows to be wrong, as causes and nodes.
-async fn problems(node: usize) -> Vec<(String, i32)> {
-    let reply = connect(node).await.call(0, &DescribeHealthRequest {}).await.unwrap();
-    reply.problems.iter().map(|it| (it.cause.to_string(), it.node_id)).collect()
 }
 
 fn with_three_voters(script: impl AsyncFnOnce(&Fleet) + 'static) {
