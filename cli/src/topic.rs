@@ -36,6 +36,8 @@ pub(crate) enum Command {
     Alter(Alter),
     /// Delete a topic's oldest records
     Trim(Trim),
+    /// Give up the damaged records of a partition that no replica has whole
+    DiscardDamaged(DiscardDamaged),
     /// Delete a topic with all its records
     Delete {
         topic: String,
@@ -99,6 +101,22 @@ pub(crate) struct Trim {
     confirmation: Confirmation,
 }
 
+#[derive(Debug, clap::Args)]
+pub(crate) struct DiscardDamaged {
+    topic: String,
+
+    /// The partition that `ottla cluster health` names
+    #[arg(short, long, value_name = "N", value_parser = clap::value_parser!(i32).range(0..))]
+    partition: i32,
+
+    /// Go ahead even though a replica that may have the records whole is down
+    #[arg(long)]
+    ignore_unavailable_replicas: bool,
+
+    #[command(flatten)]
+    confirmation: Confirmation,
+}
+
 pub(crate) async fn run(
     command: Command,
     connection: &ConnectionArgs,
@@ -111,6 +129,7 @@ pub(crate) async fn run(
         Command::Create(args) => create(admin, args, out).await,
         Command::Alter(args) => alter(admin, args, out).await,
         Command::Trim(args) => trim(admin, args, out).await,
+        Command::DiscardDamaged(args) => discard_damaged(admin, args, out).await,
         Command::Delete { topic, confirmation } => delete(admin, &topic, confirmation, out).await,
     }
 }
@@ -257,6 +276,39 @@ async fn trim(admin: &Admin, args: Trim, out: Output) -> Result<(), Failure> {
         json!({"topic": topic, "partitions": offset_changes::json(changes)}),
         format_args!("trimmed topic {topic:?}"),
     )
+}
+
+async fn discard_damaged(admin: &Admin, args: DiscardDamaged, out: Output) -> Result<(), Failure> {
+    let DiscardDamaged { topic, partition, ignore_unavailable_replicas, confirmation } = args;
+    let mut plan = admin.plan_discard(&topic, partition).await?;
+    let name = format!("partition {partition} of topic {topic:?}");
+    let (mut table, mut discarded, mut most) = (Table::new(&["FIRST", "LAST"]), Vec::new(), 0);
+    for offsets in plan.offsets() {
+        table.row(&[&offsets.start, &(offsets.end - 1)]);
+        discarded.push(json!({"first": offsets.start, "last": offsets.end - 1}));
+        most += offsets.end - offsets.start;
+    }
+    let json = json!({"topic": topic, "partition": partition, "discarded": discarded});
+    if plan.offsets().is_empty() {
+        return out.done(json, format_args!("{name} has no known damage that cannot be healed"));
+    }
+    let mut action = format!("give up {} of {name}, for good", counted(most, "damaged offset"));
+    if !plan.unavailable_replicas().is_empty() {
+        let brokers = Vec::from_iter(plan.unavailable_replicas().iter().map(i32::to_string));
+        let brokers = format!("broker {}", brokers.join(" and broker "));
+        if !ignore_unavailable_replicas {
+            return Err(Failure::failed(format!(
+                "nothing was changed: {brokers} may have the damaged records whole, and cannot be \
+                 asked; they heal once it is back, and if it is gone for good, add \
+                 --ignore-unavailable-replicas"
+            )));
+        }
+        action += &format!(", though {brokers} may have them whole");
+        plan = plan.ignoring_unavailable_replicas();
+    }
+    confirmation.ask(out, &action, Some(table))?;
+    plan.apply().await?;
+    out.done(json, format_args!("discarded the damaged records of {name}"))
 }
 
 async fn delete(

@@ -216,6 +216,17 @@ impl BatchHeader {
         header.placed_at(offsets.start, leader_epoch)
     }
 
+    /// The same [filler](Self::filler), in the place of a producer's batch whose records are gone.
+    /// A log that replays it learns the producer's sequence.
+    #[must_use]
+    pub fn standing_for(mut self, producer: ProducerId, epoch: i16, first_sequence: i32) -> Self {
+        self.set(PRODUCER_ID, producer.get().to_be_bytes());
+        self.set(PRODUCER_EPOCH, epoch.to_be_bytes());
+        self.set(BASE_SEQUENCE, first_sequence.to_be_bytes());
+        self.seal(&[]);
+        self
+    }
+
     /// Whether the batch says nothing but that its offsets are taken.
     pub fn is_filler(&self) -> bool {
         self.record_count() == 0 && self.producer().is_none() && !self.is_control()

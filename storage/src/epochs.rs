@@ -51,6 +51,11 @@ impl LeaderEpochCache {
         (floor, self.0.get(next).map_or(end, |&(_, first)| first))
     }
 
+    /// Where the first epoch begins that does so past `offset`.
+    pub(crate) fn next_begins_after(&self, offset: Offset) -> Option<Offset> {
+        self.0.get(self.begun_by(offset)).map(|&(_, first)| first)
+    }
+
     pub(crate) fn within(&self, offsets: Range<Offset>) -> &[(LeaderEpoch, Offset)] {
         if offsets.is_empty() {
             return &[];

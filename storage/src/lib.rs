@@ -35,6 +35,9 @@
 //! | Truncation | [`Log::lend`] | [`Log::truncate_from`] | [`Log::take_back`] |
 //! | Rescan | [`Log::lend`] | [`Log::rescan`] | [`Log::take_back`] |
 //! | Scrub | [`Log::begin_scrub`] | [`Scrub::run`] | |
+//! | Survey of damage | [`Log::begin_survey`] | [`Survey::step`], then a [`Patch`] | |
+//! | Batches for another's patch | [`Log::read_excerpt`] | [`ExcerptRead::run`] | |
+//! | Rewrite with a patch | [`Log::begin_rewrite`] | [`SegmentRewrite::step`] | [`Log::end_rewrite`] |
 //! | Search | [`Log::search_time`] | [`TimeSearch::run`] | |
 //! | Aborted transactions | [`Log::search_aborts`] | [`AbortSearch::within`] | |
 //!
@@ -83,10 +86,11 @@ pub use crate::disk::SimDisk;
 pub use crate::disk::{Blocking, Disk, FaultyDisk, NoWaiting};
 pub use crate::error::{Error, ErrorKind, Result};
 pub use crate::log::{
-    AbortSearch, AppendError, Appended, BadCopy, Compaction, CompactionPolicy, Copies, Entries,
-    Entry, IndexSummary, IoJob, IoJobDone, Log, LogOptions, LogSummary, PendingSync, Read, Reader,
-    Recovery, Region, Scrub, ScrubPosition, Scrubbed, SegmentSummary, StoredEntry, Stray, Synced,
-    TimeMatch, TimeSearch, UnreadCheck,
+    AbortSearch, AppendError, Appended, BadCopy, Compaction, CompactionPolicy, Copies,
+    DamagedSegment, Entries, Entry, Excerpt, ExcerptRead, Healed, IndexSummary, IoJob, IoJobDone,
+    Log, LogOptions, LogSummary, Patch, PendingSync, Read, Reader, Recovery, Region, Scrub,
+    ScrubPosition, Scrubbed, SegmentRewrite, SegmentSummary, StoredEntry, Stray, Survey, Synced,
+    TimeMatch, TimeSearch, UnreadCheck, Wanted,
 };
 pub use crate::producers::ProducerState;
 pub use crate::syncer::{SyncRound, SyncTarget, SyncedRound, Syncer};

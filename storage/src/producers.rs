@@ -4,6 +4,7 @@
 //! retry is recognised, and where an open transaction begins.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::ops::Range;
 
 use bytes::{Buf, BufMut, TryGetError};
 use ottla_record::{BatchHeader, Decision, Marker, ProducerStamp};
@@ -12,6 +13,8 @@ use crate::{AbortedTxn, AppendError, Appended, Offset, ProducerId};
 
 /// A client has at most this many batches in flight to a partition, so it can retry no older one.
 const REMEMBERED_BATCHES: usize = 5;
+/// A replay for aborts needs only the producers with an open transaction, which are never forgotten.
+const REPLAYED_IDLE_PRODUCERS: usize = 1024;
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct ProducerTable {
@@ -188,6 +191,27 @@ impl ProducerTable {
         let stable = self.first_open().unwrap_or(end);
         let abort = AbortedTxn { producer: stamp.id(), first, marker: base, stable };
         Some(CompletedTxn { first, abort: (marker.decision() == Decision::Abort).then_some(abort) })
+    }
+
+    /// Replays a batch only to learn which transaction it aborts.
+    pub(crate) fn replay_abort(
+        &mut self,
+        header: &BatchHeader,
+        marker: Option<Marker>,
+    ) -> Option<AbortedTxn> {
+        let completed = header.is_transactional().then(|| self.record(header, marker, 0))?;
+        if self.idle_count() > REPLAYED_IDLE_PRODUCERS {
+            self.expire(i64::MAX);
+        }
+        completed?.abort
+    }
+
+    /// Each producer that has a batch, with the offsets and the first sequence of its last.
+    pub(crate) fn last_batches(&self) -> impl Iterator<Item = (ProducerState, Range<Offset>, i32)> {
+        self.all.iter().filter_map(|(&id, producer)| {
+            let last = producer.batches.back()?;
+            Some((producer.state(id), last.base_offset..last.next_offset, last.first_sequence))
+        })
     }
 
     /// Forgets up to `count` of those that can send no retry, the longest idle first: they were

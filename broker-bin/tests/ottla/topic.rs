@@ -117,3 +117,39 @@ fn a_terminal_is_asked_and_only_yes_is_yes() {
     }
     node.run("topic describe t").exits(4, "");
 }
+
+#[test]
+fn discard_damaged_shows_the_offsets_waits_for_a_yes_and_gives_up_only_those() {
+    let mut node = Node::start();
+    for line in ["first\n", "rotten\n", "last\n"] {
+        node.feed("produce t", line).ok();
+    }
+    node.run("topic discard-damaged t -p 0 --yes").exits(0, "no known damage");
+    node.run("topic discard-damaged t -p 1 --yes").exits(4, "t-1");
+    node.run("topic discard-damaged u -p 0 --yes").exits(4, "\"u\"");
+    node.run("topic discard-damaged t --yes").exits(2, "--partition");
+    node.stop(nix::sys::signal::Signal::SIGTERM);
+    let segment = node.file("t-0/00000000000000000000.log");
+    let mut bytes = std::fs::read(&segment).unwrap();
+    let place = bytes.windows(6).position(|it| it == b"rotten").unwrap();
+    bytes[place] ^= 1;
+    std::fs::write(&segment, &bytes).unwrap();
+
+    let node = node.restart();
+    assert_eq!(node.run("consume t").exits(1, "offset 1").text(), "first\n");
+    let advice = "ottla topic discard-damaged t --partition 0";
+    crate::harness::eventually("health names the damage", || {
+        let health = node.command("cluster health").output().unwrap();
+        String::from_utf8_lossy(&health.stderr).contains(advice)
+    });
+    node.run("topic discard-damaged t -p 0").exits(2, "1 damaged offset").exits(2, "--yes");
+    assert!(std::fs::read(&segment).unwrap() == bytes);
+
+    assert_eq!(
+        node.run("topic discard-damaged t --partition 0 --yes --json").json(),
+        json!({"topic": "t", "partition": 0, "discarded": [{"first": 1, "last": 1}]})
+    );
+    assert_eq!(node.run("consume t").ok(), "first\nlast\n");
+    node.run("cluster health --wait 60s").ok();
+    node.run("log verify data").ok();
+}

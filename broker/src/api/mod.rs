@@ -57,6 +57,7 @@ use ottla_protocol::describe_stray_logs::DescribeStrayLogsRequest;
 use ottla_protocol::describe_topic_partitions::DescribeTopicPartitionsRequest;
 use ottla_protocol::describe_transactions::DescribeTransactionsRequest;
 use ottla_protocol::describe_user_scram_credentials::DescribeUserScramCredentialsRequest;
+use ottla_protocol::discard_damaged_records::DiscardDamagedRecordsRequest;
 use ottla_protocol::elect_leaders::ElectLeadersRequest;
 use ottla_protocol::end_txn::EndTxnRequest;
 use ottla_protocol::fetch::FetchRequest;
@@ -198,6 +199,7 @@ handlers! {
     AlterStrayLogsRequest, 0..=0 => cluster::alter_stray_logs(admin, config);
     DescribeReleasesRequest, 0..=0 => cluster::describe_releases(admin);
     DescribeHealthRequest, 0..=0 => cluster::describe_health(admin, config);
+    DiscardDamagedRecordsRequest, 0..=0 => records::discard_damaged_records(partitions);
 }
 
 /// Serves one connection.

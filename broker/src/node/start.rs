@@ -112,7 +112,8 @@ impl Running {
         let new_isr_updater =
             || IsrUpdater::new(partitions.clone(), &config, quorum.clone(), epoch, &last_run);
         let vital = &data_dirs.vital;
-        self.start_partitions(&config, &host, &quorum, &partitions, vital, new_isr_updater).await?;
+        self.start_partitions(&config, &host, &quorum, &peers, &partitions, vital, new_isr_updater)
+            .await?;
         self.partitions = Some(partitions.clone());
         if let Some(listener) = data_lane {
             let threads = config.network_threads.div_ceil(2);
@@ -267,11 +268,13 @@ impl Running {
     }
 
     /// `new_isr_updater` is called once the logs are open.
+    #[expect(clippy::too_many_arguments, reason = "it wires these together")]
     async fn start_partitions(
         &mut self,
         config: &Arc<Config>,
         host: &Host,
         quorum: &Quorum,
+        peers: &Peers,
         partitions: &Arc<Partitions>,
         vital: &DataDir,
         new_isr_updater: impl FnOnce() -> IsrUpdater,
@@ -291,7 +294,7 @@ impl Running {
         let fail = move |error| {
             let _only_the_first_counts = failure.set(NodeError::new(error));
         };
-        self.upkeep = Some(Upkeep::start(host, config, partitions, vital.id, fail)?);
+        self.upkeep = Some(Upkeep::start(host, config, partitions, peers, vital.id, fail)?);
         let failure = self.failure.clone();
         self.reconciler = Some(host.spawn("reconciler", async move {
             let error = tokio::select! {

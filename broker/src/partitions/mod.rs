@@ -29,7 +29,9 @@ use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
 pub(crate) use admission::Admission;
 use arc_swap::ArcSwap;
 use dashmap::DashMap;
-pub(crate) use data_dir::{Damage, DataDir, IoClass, IoPools, Space};
+pub(crate) use data_dir::{
+    Damage, DataDir, DiscardError, DiscardRequest, Discarded, IoClass, IoPools, Space,
+};
 pub(crate) use error::PartitionError;
 pub(crate) use log_ends::{LastRun, StoredLogEnd};
 use ottla_controller::{Delta, Image};

@@ -15,6 +15,7 @@ use tokio::time::Instant;
 
 use super::calls::{Fetch, UpdatePositions};
 use super::connections::{FollowerConnection, FollowerConnections};
+use super::excerpts::ReadExcerpt;
 use super::may_join_isr;
 use crate::health::Echo;
 use crate::partitions::{Batches, IoClass, PartitionId, Partitions};
@@ -59,6 +60,7 @@ pub(crate) async fn serve_followers(
                 })
             }
         })
+        .on(|session, call: ReadExcerpt| async move { call.serve(&session.partitions).await })
         .on(|_, Echo(text)| async move { text })
         .on_notification(|session, UpdatePositions(update)| {
             session.queue(update.reports)?;

@@ -9,15 +9,18 @@
 //! | `ReplicaFetcher` | Follower | Fetches on one connection, and appends or truncates |
 //! | [`serve_followers`] | Leader | Holds each fetch until there are records, and moves the high watermark |
 //! | [`IsrUpdater`] | Both | Asks the controller to shrink or expand the ISR, and reports lost logs |
+//! | [`ExcerptClient`] | Both | Asks any replica for batches that are damaged here |
 
 mod calls;
 mod connections;
+mod excerpts;
 mod fetch_server;
 mod fetcher;
 mod fetcher_manager;
 mod follow;
 mod isr_updater;
 
+pub(crate) use excerpts::{ExcerptClient, ExcerptReply, read_excerpt};
 pub(crate) use fetch_server::serve_followers;
 pub(crate) use fetcher_manager::ReplicaFetchers;
 pub(crate) use isr_updater::IsrUpdater;

@@ -94,7 +94,7 @@ impl<'a> Cleaner<'a> {
 
     /// Returns whether a round ran to its end.
     async fn clean(&mut self, Candidate { topic, partition, .. }: &Candidate) -> bool {
-        let DirectoryUpkeep { data_dir, partitions, config } = self.upkeep;
+        let DirectoryUpkeep { data_dir, partitions, config, .. } = self.upkeep;
         let Some(now_ms) = partitions.time().undoubted_ms() else { return false };
         // The directories' cleaners share the buffer, as Kafka's cleaner threads do.
         let key_bytes = config.cleaner_buffer_bytes / partitions.data_dirs().len();

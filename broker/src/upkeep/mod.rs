@@ -5,6 +5,7 @@
 
 mod checkpoints;
 mod cleaner;
+mod healer;
 mod producers;
 mod rescans;
 mod retention;
@@ -18,10 +19,12 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use ottla_ids::DirectoryId;
 use ottla_network::{Host, Thread};
+use ottla_peer::Peers;
 use ottla_storage::Error;
 use tokio::time::sleep;
 
 use self::cleaner::Cleaner;
+use self::healer::Healer;
 use self::scrubber::Scrubber;
 use crate::config::Config;
 use crate::partitions::{DataDir, IoClass, Partitions};
@@ -45,6 +48,7 @@ struct DirectoryUpkeep {
     data_dir: Arc<DataDir>,
     partitions: Arc<Partitions>,
     config: Arc<Config>,
+    peers: Peers,
 }
 
 impl Upkeep {
@@ -53,13 +57,15 @@ impl Upkeep {
         host: &Host,
         config: &Arc<Config>,
         partitions: &Arc<Partitions>,
+        peers: &Peers,
         vital: DirectoryId,
         fail: impl FnOnce(Error) + Clone + Send + 'static,
     ) -> io::Result<Self> {
         let mut upkeep = Self { directories: Vec::new(), threads: Vec::new() };
         for (number, data_dir) in partitions.data_dirs().iter().cloned().enumerate() {
             let (partitions, config, fail) = (partitions.clone(), config.clone(), fail.clone());
-            let directory = Arc::new(DirectoryUpkeep { data_dir, partitions, config });
+            let peers = peers.clone();
+            let directory = Arc::new(DirectoryUpkeep { data_dir, partitions, config, peers });
             upkeep.directories.push(directory.clone());
             upkeep.threads.push(host.spawn(&format!("upkeep-{number}"), async move {
                 match directory.run().await {
@@ -116,6 +122,7 @@ impl DirectoryUpkeep {
             never = Cleaner::new(self).run() => match never {},
             never = self.rescan_healed_logs() => match never {},
             never = Scrubber::run(self) => match never {},
+            never = Healer::run(self) => match never {},
         }
     }
 

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use ottla_protocol::delete_records::{DeleteRecordsRequest, RequestedPartition, RequestedTopic};
+use ottla_protocol::discard_damaged_records::{DiscardDamagedRecordsRequest, OffsetRange};
 use ottla_protocol::incremental_alter_configs::{Change, IncrementalAlterConfigsRequest, Resource};
 use ottla_protocol::{ErrorCode, Records, Str};
 use ottla_record::{Batch, BatchBuilder, Compression};
@@ -68,6 +69,27 @@ pub(crate) async fn delete_before(
     let result = client.call(2, &request).await.unwrap().topics.remove(0).partitions.remove(0);
     match result.error_code {
         ErrorCode::NONE => Ok(result.low_watermark),
+        code => Err(code),
+    }
+}
+
+/// Gives up the damaged records of partition 0 among `offsets`, or with none asks which there are.
+pub(crate) async fn discard(
+    client: &mut Client,
+    topic: &str,
+    offsets: &[(i64, i64)],
+    ignore_unavailable_replicas: bool,
+) -> Result<Vec<(i64, i64)>, ErrorCode> {
+    let request = DiscardDamagedRecordsRequest {
+        topic: Str::copy_of(topic),
+        partition_index: 0,
+        timeout_ms: 30_000,
+        offsets: offsets.iter().map(|&(start, end)| OffsetRange { start, end }).collect(),
+        ignore_unavailable_replicas,
+    };
+    let reply = client.call(0, &request).await.unwrap();
+    match reply.error_code {
+        ErrorCode::NONE => Ok(reply.offsets.iter().map(|it| (it.start, it.end)).collect()),
         code => Err(code),
     }
 }

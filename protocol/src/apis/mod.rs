@@ -31,6 +31,7 @@ pub mod describe_stray_logs;
 pub mod describe_topic_partitions;
 pub mod describe_transactions;
 pub mod describe_user_scram_credentials;
+pub mod discard_damaged_records;
 pub mod elect_leaders;
 pub mod end_txn;
 pub mod fetch;
@@ -92,6 +93,7 @@ pub(crate) fn visit_all(visitor: &mut impl crate::schema::Visitor) {
     visitor.visit::<describe_topic_partitions::DescribeTopicPartitionsRequest>();
     visitor.visit::<describe_transactions::DescribeTransactionsRequest>();
     visitor.visit::<describe_user_scram_credentials::DescribeUserScramCredentialsRequest>();
+    visitor.visit::<discard_damaged_records::DiscardDamagedRecordsRequest>();
     visitor.visit::<elect_leaders::ElectLeadersRequest>();
     visitor.visit::<end_txn::EndTxnRequest>();
     visitor.visit::<fetch::FetchRequest>();

@@ -1,8 +1,14 @@
-//! The work on a log that is the same in every role: syncs, checkpoints, retention, compaction.
+//! The work on a log that is the same in every role: syncs, checkpoints, retention, compaction
+//! and healing.
+
+use std::sync::Arc;
 
 #[cfg(doc)]
 use ottla_storage::Log;
-use ottla_storage::{Compaction, IoJob, IoJobDone, LogOptions, PendingSync, Synced};
+use ottla_storage::{
+    Compaction, DamagedSegment, Healed, IoJob, IoJobDone, LogOptions, Patch, PendingSync,
+    SegmentRewrite, Synced,
+};
 
 use super::{Replica, Role};
 use crate::{Assignment, DeleteError, Offset};
@@ -102,6 +108,21 @@ impl Replica {
     /// See [`Log::swap_in`].
     pub fn swap_in(&mut self, round: &mut Compaction) {
         self.log.swap_in(round);
+    }
+
+    /// See [`Log::begin_roll_past`].
+    pub fn begin_roll_past(&mut self, damaged: &DamagedSegment) -> Option<IoJob> {
+        self.log.begin_roll_past(damaged)
+    }
+
+    /// See [`Log::begin_rewrite`].
+    pub fn begin_rewrite(&mut self, patch: &Arc<Patch>) -> Option<SegmentRewrite> {
+        self.log.begin_rewrite(patch)
+    }
+
+    /// See [`Log::end_rewrite`].
+    pub fn end_rewrite(&mut self, rewrite: &mut SegmentRewrite) -> Option<Healed> {
+        self.log.end_rewrite(rewrite)
     }
 
     /// See [`Log::expire_producers`].

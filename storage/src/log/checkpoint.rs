@@ -107,6 +107,7 @@ impl Log {
                     start: self.start,
                     committed: self.committed,
                     cleaned: self.cleaned,
+                    recompact_from: self.recompact_from,
                     segments: Vec::new(),
                     epochs: self.epochs.clone(),
                     producers: self.producers.clone(),

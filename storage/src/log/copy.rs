@@ -78,7 +78,7 @@ impl<'a> Copies<'a> {
         self.batches().map(|batch| *batch.header())
     }
 
-    fn batches(&self) -> impl Iterator<Item = Batch<'a>> + use<'a> {
+    pub(super) fn batches(&self) -> impl Iterator<Item = Batch<'a>> + use<'a> {
         let mut rest = self.rest;
         std::iter::from_fn(move || {
             let batch = Batch::parse(rest).ok()?;

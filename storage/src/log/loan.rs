@@ -28,6 +28,7 @@ impl Log {
             stored_start: self.start,
             committed: self.start,
             cleaned: self.start,
+            recompact_from: None,
             tombstones_held_from: None,
             compaction_guard: Arc::default(),
             jitter_seed: self.jitter_seed,

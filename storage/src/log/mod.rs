@@ -6,6 +6,7 @@ mod checkpoint;
 mod compact;
 mod copy;
 mod entries;
+mod heal;
 mod inspect;
 mod job;
 mod loan;
@@ -40,6 +41,9 @@ pub use self::append::{AppendError, Appended};
 pub use self::compact::{Compaction, CompactionPolicy};
 pub use self::copy::{BadCopy, Copies};
 pub use self::entries::{Entries, Entry, StoredEntry};
+pub use self::heal::{
+    DamagedSegment, Excerpt, ExcerptRead, Healed, Patch, SegmentRewrite, Survey, Wanted,
+};
 pub use self::inspect::{IndexSummary, LogSummary, SegmentSummary};
 pub use self::job::{IoJob, IoJobDone};
 pub use self::options::LogOptions;
@@ -92,8 +96,11 @@ pub struct Log {
     committed: Offset,
     /// Below this offset no key occurs twice.
     cleaned: Offset,
+    /// Unless it lies past this one, from where healing has put back records of a copy that may
+    /// have been compacted less.
+    recompact_from: Option<Offset>,
     tombstones_held_from: Option<Offset>,
-    /// A round of compaction holds a clone.
+    /// A round of compaction holds a clone, and so does the rewrite of a damaged segment.
     compaction_guard: Arc<()>,
     /// Spreads the rolls of logs that were filled together. The same after a restart.
     jitter_seed: u32,
@@ -277,6 +284,11 @@ impl Log {
 
     fn new_segment(&self, base: Offset) -> Arc<Segment> {
         Arc::new(Segment::new(&self.shared.dir, base, self.options.index_interval_bytes))
+    }
+
+    /// Whether the segment's offsets may have gaps. Healing leaves none where there were none.
+    fn is_compacted(&self, span: &Span) -> bool {
+        span.extent.rewrite.is_some() && span.extent.base < self.cleaned
     }
 
     fn sealed(&self) -> &[Span] {

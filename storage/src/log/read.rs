@@ -205,6 +205,11 @@ impl ReadPlan {
             return Ok(known);
         }
         cursor.jump_to_indexed(self.span.floor(self.offset, blocking)?)?;
+        // A damaged header would hide the batches between it and the next indexed one.
+        let mark = self.span.segment.findings().and_then(|it| it.mark_before(self.offset));
+        if let Some(mark) = mark.filter(|mark| mark.position > cursor.position()) {
+            cursor.jump(mark.position, mark.offset);
+        }
         let indexed = cursor.boundary();
         let (offset, size) = match cursor.seek(self.offset)? {
             Some(header) => (header.base_offset(), header.size() as u64),

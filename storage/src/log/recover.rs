@@ -158,6 +158,7 @@ impl Log {
             stored_start: state.start,
             committed: state.committed,
             cleaned: state.cleaned,
+            recompact_from: state.recompact_from,
             tombstones_held_from: None,
             compaction_guard: Arc::default(),
             jitter_seed,

@@ -23,6 +23,7 @@ pub(super) struct State {
     pub(super) start: Offset,
     pub(super) committed: Offset,
     pub(super) cleaned: Offset,
+    pub(super) recompact_from: Option<Offset>,
     /// The end of the last one is the recovery point.
     pub(super) segments: Vec<StoredSegment>,
     pub(super) epochs: LeaderEpochCache,
@@ -66,6 +67,7 @@ impl State {
             start: Offset::ZERO,
             committed: Offset::ZERO,
             cleaned: Offset::ZERO,
+            recompact_from: None,
             segments,
             epochs: LeaderEpochCache::default(),
             producers: ProducerTable::default(),
@@ -142,6 +144,7 @@ impl State {
         self.epochs.encode(&mut out);
         self.producers.encode(&mut out);
         self.unreplicated_txns.encode(&mut out);
+        self.recompact_from.iter().for_each(|offset| out.put_i64(offset.get()));
         out
     }
 
@@ -157,6 +160,7 @@ impl State {
             epochs: LeaderEpochCache::decode(input)?,
             producers: ProducerTable::decode(input)?,
             unreplicated_txns: UnreplicatedTxns::decode(input)?,
+            recompact_from: input.try_get_i64().ok().map(Offset::new),
         })
     }
 }

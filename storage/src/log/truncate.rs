@@ -34,11 +34,15 @@ impl Log {
         let offset = unread.map_or(offset, |unread| unread.offsets.start.max(self.start));
         let index = self.span_index(offset);
         let before = self.spans[..index].last().filter(|before| before.extent.end == offset);
-        if self.spans[index..].iter().any(|span| span.extent.rewrite.is_some())
+        if self.spans[index..].iter().any(|span| self.is_compacted(span))
             // No batch would be left to take a reader from that gap to the end of the log.
             || before.map_or(Ok(false), ends_in_gap)?
         {
             return Err(Error::invalid(self.path(), format!("offset {offset} has been compacted")));
+        }
+        if self.spans[index..].iter().any(|span| span.extent.rewrite.is_some()) {
+            // A healed segment gets its name from the checkpoint that follows its rewrite.
+            self.checkpoint()?;
         }
         let (kept, producers) = self.replay(&self.spans[index], offset)?;
         self.sync()?;
@@ -96,7 +100,7 @@ impl Log {
             log.forget_unread_from(Offset::ZERO);
             log.recount_producers();
             (log.start, log.stored_start, log.cleaned) = (offset, offset, offset);
-            log.committed = offset;
+            (log.committed, log.recompact_from) = (offset, None);
             log.cut_back_to(0, Span::empty(segment))
         })
     }

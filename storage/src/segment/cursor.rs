@@ -25,7 +25,7 @@ pub(crate) const SCAN_WINDOW: usize = 1 << 20;
 pub(crate) const INLINE_CHECK_BYTES: usize = 16 << 10;
 
 /// Where a batch's checksum lies. It covers all that follows.
-const CHECKSUM: Range<usize> = 17..21;
+pub(super) const CHECKSUM: Range<usize> = 17..21;
 /// Batches were held to the broker's own, lower limit before they were appended.
 const MAX_DECOMPRESSED_BYTES: usize = i32::MAX as usize;
 
@@ -164,6 +164,11 @@ impl Cursor {
         if let Some(compacted) = &mut self.compacted {
             compacted.digest = None;
         }
+    }
+
+    /// Reads nothing from `position` on, where a batch must end. Call it after a [jump](Self::jump).
+    pub(crate) fn stop_at(&mut self, position: u64) {
+        self.limit = position;
     }
 
     pub(crate) fn bookmark(&self) -> Bookmark {

@@ -33,8 +33,8 @@ pub(crate) struct Extent {
     pub(crate) first_aborted: Offset,
     /// Meaningless while the segment is empty.
     pub(crate) appended_ms: AppendTimes,
-    /// Set if compaction wrote the segment. Only then may its offsets have gaps, also between its
-    /// last batch and `end`. It has at least one batch.
+    /// Set if compaction or healing wrote the segment. Only then may its offsets have gaps, also
+    /// between its last batch and `end`. It has at least one batch.
     pub(crate) rewrite: Option<Rewrite>,
 }
 
@@ -68,9 +68,12 @@ pub(crate) fn dated_ms(header: &BatchHeader, now_ms: i64) -> i64 {
     Some(header.max_timestamp()).filter(|&timestamp| timestamp > NO_TIMESTAMP).unwrap_or(now_ms)
 }
 
-/// Adds a batch to a digest. The factor is odd, so a change to any one offset changes the result.
+/// It is odd, so a change to any one offset changes the digest.
+pub(crate) const DIGEST_FACTOR: u64 = 31;
+
+/// Adds a batch to a digest.
 pub(super) fn digest_offset(digest: u64, header: &BatchHeader) -> u64 {
-    digest.wrapping_mul(31).wrapping_add(header.base_offset().get() as u64)
+    digest.wrapping_mul(DIGEST_FACTOR).wrapping_add(header.base_offset().get() as u64)
 }
 
 impl Extent {

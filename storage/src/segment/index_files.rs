@@ -8,17 +8,15 @@ use std::sync::atomic::Ordering;
 
 use crc_fast::{CrcAlgorithm, checksum_combine, crc32_iscsi};
 
+use super::cursor::is_bad_sector;
 use super::index::{Index, IndexBuffer};
 use super::{Cursor, Extent, FileKind, SCAN_WINDOW, Segment};
 use crate::data_dir::Evict;
 use crate::disk::{Blocking, File, Mapping, Mode};
 use crate::error::{Cause, Context, Result};
-use crate::lock;
+use crate::{AbortedTxn, lock};
 
 const KINDS: [FileKind; 3] = [FileKind::OffsetIndex, FileKind::TimeIndex, FileKind::AbortIndex];
-
-/// A rebuild needs only the producers with an open transaction, which are never forgotten.
-const REBUILD_PRODUCERS: usize = 1024;
 
 /// What an index file begins with.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -184,6 +182,17 @@ impl Segment {
         Ok(fingerprints.iter().map(|it| u64::from(it.len)).sum())
     }
 
+    /// The whole transaction index, without a look at the batches. `None` if it is damaged.
+    pub(crate) fn aborts(&self) -> Result<Option<Vec<AbortedTxn>>> {
+        let decode = |bytes: &[u8]| bytes.as_chunks().0.iter().map(AbortedTxn::decode).collect();
+        let stored = lock(&self.stored_indexes);
+        if let Indexes::Buffered(buffer) = &*lock(&self.indexes) {
+            return Ok(Some(decode(&buffer.aborts)));
+        }
+        let [.., expected] = stored.unwrap_or_default();
+        Ok(self.read_index(FileKind::AbortIndex, expected)?.map(|index| decode(&index.bytes)))
+    }
+
     /// Makes its log's next checkpoint due even if nothing else changes. Its indexes must be in
     /// memory, as the active segment's are.
     pub(crate) fn request_checkpoint(&self) {
@@ -235,7 +244,10 @@ impl Segment {
             return Ok(None);
         }
         let mut bytes = vec![0; expected.len as usize];
-        file.read_exact_at(&mut bytes, 0).context("read", &path)?;
+        match file.read_exact_at(&mut bytes, 0) {
+            Err(error) if is_bad_sector(&error) => return Ok(None),
+            outcome => outcome.context("read", &path)?,
+        }
         let is_intact = crc32_iscsi(&bytes) == expected.checksum;
         let is_exact = len == u64::from(expected.len);
         Ok(is_intact.then_some(IndexFile { file: Some(file), bytes, is_exact }))
@@ -260,15 +272,11 @@ impl Segment {
             if scanned.push(&header, self.index_interval_bytes) {
                 buffer.push(&scanned);
             }
-            if let Some(producers) = producers.as_mut().filter(|_| header.is_transactional()) {
-                let completed = producers.record(&header, cursor.marker(&header)?, 0);
-                if producers.idle_count() > REBUILD_PRODUCERS {
-                    producers.expire(i64::MAX);
-                }
-                if let Some(abort) = completed.and_then(|completed| completed.abort) {
-                    scanned.push_abort(&abort);
-                    abort.encode(&mut buffer.aborts);
-                }
+            if let Some(producers) = &mut producers
+                && let Some(abort) = producers.replay_abort(&header, cursor.marker(&header)?)
+            {
+                scanned.push_abort(&abort);
+                abort.encode(&mut buffer.aborts);
             }
             cursor.skip(&header);
         }

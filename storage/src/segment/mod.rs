@@ -5,9 +5,11 @@
 
 mod cleaned;
 mod cursor;
+mod findings;
 mod index;
 mod index_files;
 mod offset_digests;
+mod raw_file;
 mod snapshot;
 
 use std::ops::Range;
@@ -19,13 +21,15 @@ use ottla_record::BatchHeader;
 
 pub(crate) use self::cleaned::{CleanedSegment, cleaned_name, parse_cleaned_name};
 pub(crate) use self::cursor::{Bookmark, Cursor, INLINE_CHECK_BYTES, LOOKUP_WINDOW, SCAN_WINDOW};
+pub(crate) use self::findings::{Findings, Stretch};
 use self::index::IndexBuffer;
 pub(crate) use self::index::{
-    AppendTimes, Extent, NO_TIMESTAMP, OffsetPosition, Rewrite, dated_ms,
+    AppendTimes, DIGEST_FACTOR, Extent, NO_TIMESTAMP, OffsetPosition, Rewrite, dated_ms,
 };
 use self::index_files::Indexes;
 pub(crate) use self::index_files::{Fingerprint, Fingerprints};
 use self::offset_digests::LazyOffsetDigests;
+pub(crate) use self::raw_file::RawFile;
 use self::snapshot::Snapshot;
 use crate::data_dir::{CachedFile, CheckPeriod, Evict, LogDir};
 use crate::disk::Blocking;
@@ -122,6 +126,7 @@ pub(crate) struct Segment {
     index_used: AtomicBool,
     index_rebuilt: AtomicBool,
     offset_digests: LazyOffsetDigests,
+    findings: Mutex<Option<Arc<Findings>>>,
     /// Shared with its successors, as the file is.
     snapshot: Arc<Mutex<Snapshot>>,
 }
@@ -141,6 +146,7 @@ impl Segment {
             index_used: AtomicBool::new(false),
             index_rebuilt: AtomicBool::new(false),
             offset_digests: LazyOffsetDigests::default(),
+            findings: Mutex::default(),
             snapshot: Arc::new(Mutex::new(Snapshot::NoProducers)),
         }
     }

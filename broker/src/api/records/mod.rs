@@ -2,6 +2,7 @@
 
 pub(super) mod delete_records;
 pub(super) mod describe_producers;
+pub(super) mod discard_damaged_records;
 pub(super) mod fetch;
 pub(super) mod leaders;
 pub(super) mod list_offsets;

@@ -42,6 +42,20 @@ pub(super) async fn write(page: &mut Page, vitals: &Vitals, pool: &Pool) {
     }
     drop(family);
 
+    let healed =
+        data_dirs.iter().map(|it| (it.storage.path().to_string_lossy(), it.damaged_logs.healed()));
+    let mut family = page.counter(
+        "ottla_healed_stretches_total",
+        "Damaged stretches of segments that were put back from other replicas.",
+    );
+    healed.clone().for_each(|(dir, (stretches, _))| family.add(&[("dir", &dir)], stretches as f64));
+    drop(family);
+
+    let mut family =
+        page.counter("ottla_healed_bytes_total", "Bytes that were copied to heal them.");
+    healed.for_each(|(dir, (_, bytes))| family.add(&[("dir", &dir)], bytes as f64));
+    drop(family);
+
     let mut family = page.gauge(
         "ottla_scrub_last_pass_timestamp_seconds",
         "When the scrubber last ended a pass over a data directory, or 0 if it never has.",

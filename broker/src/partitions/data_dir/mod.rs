@@ -11,8 +11,8 @@ use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::Duration;
 
-pub(crate) use damage::Damage;
 use damage::DamagedLogs;
+pub(crate) use damage::{Damage, DiscardError, DiscardRequest, Discarded};
 use ottla_ids::DirectoryId;
 use ottla_network::Host;
 use ottla_replication::NotLeading;
@@ -180,6 +180,7 @@ impl DataDir {
 
     pub(super) fn remove_partition(&self, id: PartitionId) {
         lock(&self.partitions).remove(&id);
+        self.damaged_logs.forget(id);
     }
 
     /// Whether it may hold a log of that name. It is known without the disk, so that work on a log

@@ -29,6 +29,8 @@ pub(super) struct Contents {
     cold_pages: BTreeSet<u64>,
     /// Bits that have flipped on the platter under a cached page, by position.
     hidden_flips: BTreeMap<usize, u8>,
+    /// They cannot be read until they are written whole.
+    bad_pages: BTreeSet<u64>,
 }
 
 #[derive(Clone, Debug)]
@@ -50,6 +52,8 @@ impl Contents {
         let written = position..position + bytes.len();
         self.warm(written.start as u64..written.end as u64);
         self.hidden_flips.retain(|at, _| !written.contains(at));
+        let (start, end, len) = (position as u64, written.end as u64, self.bytes.len() as u64);
+        self.bad_pages.retain(|page| page * PAGE < start || len.min((page + 1) * PAGE) > end);
         self.unsynced.push(Change::Write { position, bytes });
     }
 
@@ -118,6 +122,17 @@ impl Contents {
         } else {
             self.flip(position, mask);
         }
+    }
+
+    pub(super) fn spoil_page(&mut self, position: u64) {
+        self.bad_pages.insert(position / PAGE);
+        self.cold_pages.insert(position / PAGE);
+    }
+
+    pub(super) fn check_pages(&self, range: Range<u64>) -> std::io::Result<()> {
+        const EIO: i32 = 5;
+        let bad = self.bad_pages.range(pages(range)).next();
+        bad.map_or(Ok(()), |_| Err(std::io::Error::from_raw_os_error(EIO)))
     }
 
     /// Reads as direct I/O does, which sees unsynced writes too. False if the file ends too soon.

@@ -114,6 +114,27 @@ impl SimDisk {
         Ok(())
     }
 
+    /// Makes reads of the 4 KiB page around a file's byte fail with `EIO`, until one write covers it.
+    ///
+    /// # Errors
+    /// If there is no such file, or it ends at or before `position`.
+    pub fn spoil_page(&self, path: impl AsRef<Path>, position: u64) -> io::Result<()> {
+        lock(&self.0).file_with(path.as_ref(), position)?.spoil_page(position);
+        Ok(())
+    }
+
+    /// Cuts a file off at `position`, durably, and even while it is open.
+    ///
+    /// # Errors
+    /// If there is no such file, or it ends at or before `position`.
+    pub fn cut_file(&self, path: impl AsRef<Path>, position: u64) -> io::Result<()> {
+        let mut file_system = lock(&self.0);
+        let file = file_system.file_with(path.as_ref(), position)?;
+        file.set_len(position as usize);
+        file.sync();
+        Ok(())
+    }
+
     /// A hash of all operations so far and of all contents. Comparable within one build.
     pub fn digest(&self) -> u64 {
         lock(&self.0).digest()
@@ -231,6 +252,7 @@ impl File {
         let end = position + buffer.len() as u64;
         let mut file_system = self.boot.operate(("read", self.id, position, end))?;
         let file = file_system.file(self.id)?;
+        file.check_pages(position..end)?;
         let bytes = file.bytes.get(position as usize..end as usize);
         buffer.copy_from_slice(bytes.ok_or(ErrorKind::UnexpectedEof)?);
         file.warm(position..end);
@@ -239,7 +261,9 @@ impl File {
 
     pub(super) fn read_uncached_at(&self, buffer: &mut [u8], position: u64) -> io::Result<()> {
         let mut file_system = self.boot.operate(("read_uncached", self.id, position))?;
-        let is_there = file_system.file(self.id)?.read_platter(buffer, position as usize);
+        let file = file_system.file(self.id)?;
+        file.check_pages(position..position + buffer.len() as u64)?;
+        let is_there = file.read_platter(buffer, position as usize);
         if is_there { Ok(()) } else { Err(ErrorKind::UnexpectedEof.into()) }
     }
 

@@ -83,7 +83,7 @@ impl Log {
         let policy = self.options.compaction?;
         let spans = self.cleanable(&policy, bound, now_ms).to_vec();
         let end = spans.last()?.extent.end;
-        let mapped = self.cleaned.max(self.start).min(end)..end;
+        let mapped = self.first_dirty().max(self.start).min(end)..end;
         Some(Compaction {
             shared: Arc::clone(&self.shared),
             generation: self.generation,
@@ -100,7 +100,8 @@ impl Log {
                 now_ms,
                 tombstone_retention_ms: policy.tombstone_retention_ms,
                 // A copied tombstone may come with a horizon from before this log compacted it.
-                tombstones_held_from: self.tombstones_held_from.unwrap_or(end).min(self.cleaned),
+                tombstones_held_from: (self.tombstones_held_from.unwrap_or(end))
+                    .min(self.first_dirty()),
             },
             spans,
             aborting: self.spans.iter().filter(|span| span.extent.aborts > 0).cloned().collect(),
@@ -125,7 +126,10 @@ impl Log {
             return;
         };
         let copy = round.output.take().expect("it was just seen").1.take();
-        self.cleaned = self.cleaned.max(copy.extent.end.min(round.filter.mapped.end));
+        let cleaned = copy.extent.end.min(round.filter.mapped.end);
+        self.cleaned = self.cleaned.max(cleaned);
+        self.recompact_from =
+            self.recompact_from.map(|it| it.max(cleaned)).filter(|&it| it < self.cleaned);
         self.splice_spans(place, Some(copy));
         round.stage = if round.next_to_copy().is_some() { Stage::Copying } else { Stage::Done };
     }

@@ -91,15 +91,20 @@ impl Log {
         let (mut dirty_bytes, mut bytes, mut is_forced) = (0, 0, false);
         for Span { extent, .. } in self.cleanable(&policy, bound, now_ms) {
             bytes += extent.size;
-            if extent.end > self.cleaned {
+            if extent.end > self.first_dirty() {
                 dirty_bytes += extent.size;
-                is_forced |= policy.is_overdue(extent, now_ms);
+                is_forced |= policy.is_overdue(extent, now_ms) || self.recompact_from.is_some();
             }
             is_forced |= extent.rewrite.is_some_and(|rewrite| rewrite.first_horizon <= now_ms)
                 && self.tombstones_held_from.is_none_or(|held| extent.end <= held);
         }
         let ratio = dirty_bytes as f64 / bytes.max(1) as f64;
         (is_forced || ratio > policy.min_dirty_ratio).then_some(ratio)
+    }
+
+    /// Where the next round begins to map keys.
+    pub(super) fn first_dirty(&self) -> Offset {
+        self.recompact_from.unwrap_or(self.cleaned)
     }
 
     /// The closed segments below `bound`, up to the first that is too young.

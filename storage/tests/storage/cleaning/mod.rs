@@ -2,6 +2,7 @@
 
 mod compaction;
 mod faults;
+mod healing;
 mod history;
 mod retention;
 mod transactions;

@@ -12,17 +12,17 @@ use crate::fixtures::{NAME, append, at, bytes, new_log, open_data_dir, options};
 
 /// What is at one offset. Producer 0 writes outside transactions.
 #[derive(Clone, Copy, Debug)]
-enum Event {
+pub(super) enum Event {
     Write { by: i64, key: u8 },
     End { by: i64, decision: Decision },
 }
 
-fn compacted() -> LogOptions {
+pub(super) fn compacted() -> LogOptions {
     let policy = CompactionPolicy::default().min_dirty_ratio(0.0).tombstone_retention_ms(10);
     options().compaction(Some(policy))
 }
 
-fn play(log: &mut Log, event: Event) {
+pub(super) fn play(log: &mut Log, event: Event) {
     let batch = match event {
         Event::Write { by: 0, key } => keyed(0, &[(&key.to_string(), Some("v"))]),
         Event::Write { by, key } => {
@@ -39,7 +39,7 @@ fn play(log: &mut Log, event: Event) {
 }
 
 /// The last stable offset of `events`, and the key at each offset below it that counts.
-fn expected(events: &[Event]) -> (i64, BTreeMap<i64, u8>) {
+pub(super) fn expected(events: &[Event]) -> (i64, BTreeMap<i64, u8>) {
     let mut visible = BTreeMap::new();
     for (offset, event) in events.iter().enumerate() {
         let &Event::Write { by, key } = event else { continue };
@@ -57,7 +57,7 @@ fn expected(events: &[Event]) -> (i64, BTreeMap<i64, u8>) {
 }
 
 /// Reads as Kafka's consumer does, a few batches at a time.
-fn read_committed(log: &Log, max_bytes: usize) -> BTreeMap<i64, u8> {
+pub(super) fn read_committed(log: &Log, max_bytes: usize) -> BTreeMap<i64, u8> {
     let (mut from, stable, mut visible) =
         (log.start_offset(), log.stable_offset(), BTreeMap::new());
     while from < stable {

@@ -3,6 +3,7 @@
 
 mod failover;
 mod groups;
+mod healing;
 mod in_sync;
 mod logs;
 mod names;

@@ -1,0 +1,298 @@
+//! The healer of one data directory: surveys the segments in which damage was met, and puts their
+//! damaged stretches back from any replica that has them whole.
+//!
+//! It works on one segment at a time. What it cannot heal it keeps as it is, reports to health,
+//! and tries again, until a replica has it or an operator gives it up.
+
+mod discard;
+mod gather;
+mod steps;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::convert::Infallible;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::OptionFuture;
+use ottla_ids::Offset;
+use ottla_storage::{DamagedSegment, Error, ErrorKind, Healed};
+use tokio::time::{Instant, sleep_until};
+
+use self::gather::Gathered;
+use super::DirectoryUpkeep;
+use crate::milestone;
+use crate::partitions::{Damage, IoClass, Partition, PartitionError, PartitionId};
+use crate::replication::ExcerptClient;
+
+/// The segments that are known to be damaged, so that a restart does not turn health green.
+const FILE: &str = "damaged-segments";
+const MAGIC: [u8; 4] = *b"OTDS";
+const VERSION: u16 = 1;
+
+/// The pause between two attempts at one segment doubles between these bounds.
+const MIN_PAUSE: Duration = Duration::from_millis(50);
+const MAX_PAUSE: Duration = Duration::from_secs(4);
+/// It is also this many times as long as the attempt took.
+const PAUSE_PER_WORK: u32 = 4;
+/// A rewrite takes a survey's word for the batches that it keeps, if it is no older than this.
+const SURVEY_HOLDS_FOR: Duration = Duration::from_secs(60);
+/// Further segments are looked into when they are met again.
+const MAX_CASES: usize = 1 << 16;
+
+/// A partition, and the first offset of a segment.
+type CaseId = (PartitionId, Offset);
+
+pub(super) struct Healer<'a> {
+    upkeep: &'a DirectoryUpkeep,
+    client: ExcerptClient,
+    cases: BTreeMap<CaseId, Case>,
+    /// What [`FILE`] holds.
+    stored: BTreeSet<CaseId>,
+}
+
+/// A segment that is damaged, or is suspected to be, or has only just been found sound.
+struct Case {
+    /// The offset that follows the segment, as far as that is known.
+    end: Offset,
+    /// With the time of its survey.
+    damaged: Option<(DamagedSegment, Instant)>,
+    damaged_since: Option<Instant>,
+    /// The offsets that every replica has answered that it lacks.
+    lost: Vec<Range<Offset>>,
+    needs_survey: bool,
+    pause: Duration,
+    due: Instant,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum HealError {
+    #[error(transparent)]
+    Storage(#[from] Error),
+    #[error(transparent)]
+    Partition(#[from] PartitionError),
+    #[error("the log is being compacted or truncated")]
+    Busy,
+}
+
+impl<'a> Healer<'a> {
+    pub(super) async fn run(upkeep: &'a DirectoryUpkeep) -> Infallible {
+        let client = ExcerptClient::new(upkeep.peers.clone());
+        let mut healer = Self { upkeep, client, cases: BTreeMap::new(), stored: BTreeSet::new() };
+        healer.recall().await;
+        let logs = &upkeep.data_dir.damaged_logs;
+        loop {
+            logs.take_suspects().into_iter().for_each(|(id, offset)| healer.suspect(id, offset));
+            while let Some((request, reply)) = logs.take_discard() {
+                let _may_have_left = reply.send(healer.discard(request).await);
+            }
+            let next = healer.cases.iter().map(|(&id, case)| (case.due, id)).min();
+            if let Some((_, id)) = next.filter(|&(due, _)| due <= Instant::now()) {
+                healer.attend_to(id).await;
+                continue;
+            }
+            healer.client.disconnect();
+            healer.store().await;
+            tokio::select! {
+                biased;
+                () = logs.has_work() => {}
+                Some(()) = OptionFuture::from(next.map(|(due, _)| sleep_until(due))) => {}
+            }
+        }
+    }
+
+    fn suspect(&mut self, id: PartitionId, offset: Offset) {
+        let Some(partition) = self.upkeep.data_dir.partition(id) else { return };
+        let segment = partition.inspect(|state| state.replica.log().segment_around(offset));
+        let Some(segment) = segment else { return };
+        if self.cases.len() < MAX_CASES {
+            self.cases.entry((id, segment.start)).or_insert_with(|| Case::new(segment.end));
+        }
+        let Some(case) = self.cases.get_mut(&(id, segment.start)) else { return };
+        let holds = |range: Range<Offset>| range.start == offset || range.contains(&offset);
+        case.needs_survey |= !case.damaged.as_ref().is_some_and(|(it, _)| it.offsets().any(holds));
+    }
+
+    async fn attend_to(&mut self, id: CaseId) {
+        let mut case = self.cases.remove(&id).expect("it was just seen");
+        let began = Instant::now();
+        match self.upkeep.data_dir.partition(id.0) {
+            _ if !case.is_open() => return,
+            Some(partition) if !partition.is_lost() => {
+                let outcome = self.attempt(&partition, id, &mut case).await;
+                self.note_failure(&partition, &mut case, outcome.err().as_ref());
+            }
+            None if self.may_yet_open(id.0) => {}
+            _ => case.close(),
+        }
+        // A case that was just closed stays for the pause too, or an error that no survey bears
+        // out could have one segment read without end.
+        case.due = Instant::now() + case.pause.max(began.elapsed() * PAUSE_PER_WORK);
+        case.pause = (2 * case.pause).min(MAX_PAUSE);
+        self.publish(id, &case);
+        self.cases.insert(id, case);
+    }
+
+    async fn attempt(
+        &mut self,
+        partition: &Partition,
+        id: CaseId,
+        case: &mut Case,
+    ) -> Result<(), HealError> {
+        self.survey_if_needed(partition, id, case).await?;
+        let Some((damaged, surveyed_at)) = case.damaged.clone() else { return Ok(()) };
+        let is_survey_fresh = surveyed_at.elapsed() < SURVEY_HOLDS_FOR;
+        let Gathered { patch, lost, .. } = self.gather(partition, &damaged, false).await?;
+        if !lost.is_empty() && lost != case.lost {
+            let (path, offsets) = (partition.path(), describe(&lost));
+            tracing::error!(
+                ?path,
+                offsets,
+                "no replica has these whole; see `ottla cluster health`"
+            );
+            tracing::debug!(milestone = milestone::RECORDS_LOST);
+        }
+        case.lost = lost;
+        let (is_complete, shared) = (patch.missing().is_empty(), Arc::clone(&patch));
+        match partition.data_dir().run(IoClass::Background, move || shared.write_in_place()).await {
+            Ok((healed, is_whole)) => {
+                self.count(partition, healed);
+                if is_whole {
+                    (case.damaged, case.damaged_since) = (None, None);
+                    return Ok(());
+                }
+                case.needs_survey |= healed.bytes > 0 && !is_complete;
+            }
+            // A sector that cannot be written any more is left behind with its file.
+            Err(error) if error.kind() == ErrorKind::Io && is_complete => {}
+            Err(error) => return Err(error.into()),
+        }
+        if is_complete && !is_survey_fresh {
+            case.needs_survey = true;
+        } else if is_complete {
+            self.count(partition, steps::rewrite(partition, &damaged, &patch).await?);
+            tracing::debug!(milestone = milestone::SEGMENTS_REWRITTEN);
+            case.close();
+        }
+        Ok(())
+    }
+
+    async fn survey_if_needed(
+        &self,
+        partition: &Partition,
+        id: CaseId,
+        case: &mut Case,
+    ) -> Result<(), HealError> {
+        let is_held = |it: &_| partition.inspect(|state| state.replica.log().holds(it));
+        if !case.needs_survey && case.damaged.as_ref().is_none_or(|(it, _)| is_held(it)) {
+            return Ok(());
+        }
+        let Some(damaged) = steps::survey(partition, id.1).await? else {
+            case.close();
+            return Ok(());
+        };
+        if case.damaged_since.is_none() {
+            let offsets = describe(&Vec::from_iter(damaged.offsets()));
+            tracing::warn!(path = ?partition.path(), offsets, "these records are damaged");
+        }
+        (case.end, case.needs_survey) = (damaged.segment_offsets().end, false);
+        case.damaged = Some((damaged, Instant::now()));
+        case.damaged_since.get_or_insert_with(Instant::now);
+        self.publish(id, case);
+        Ok(())
+    }
+
+    fn note_failure(&self, partition: &Partition, case: &mut Case, error: Option<&HealError>) {
+        match error {
+            Some(HealError::Storage(error)) if error.kind() != ErrorKind::Deleted => {
+                case.needs_survey |= error.damaged_offset().is_some();
+                partition.report(error);
+            }
+            Some(error) => tracing::debug!("healing has to wait: {error}"),
+            None => {}
+        }
+    }
+
+    fn count(&self, partition: &Partition, Healed { stretches, bytes, .. }: Healed) {
+        self.upkeep.data_dir.damaged_logs.count_healed(stretches, bytes);
+        if stretches > 0 {
+            tracing::info!(path = ?partition.path(), stretches, bytes, "healed a segment");
+            tracing::debug!(milestone = milestone::SEGMENTS_HEALED);
+        }
+    }
+
+    /// Tells readers and health.
+    fn publish(&self, (id, base): CaseId, case: &Case) {
+        let damage = case.damaged.as_ref().zip(case.damaged_since).map(|((damaged, _), since)| {
+            let has_no_whole_copy = !case.lost.is_empty();
+            let offsets =
+                if has_no_whole_copy { case.lost.clone() } else { damaged.offsets().collect() };
+            Damage { offsets, since, has_no_whole_copy }
+        });
+        self.upkeep.data_dir.damaged_logs.set(id, base..case.end, damage);
+    }
+
+    /// Whether this node is a replica of the partition, and has yet to open its log anywhere.
+    fn may_yet_open(&self, id: PartitionId) -> bool {
+        self.upkeep.partitions.get(id).is_none()
+            && self.replicas(id).iter().any(|&(node, _)| node == self.upkeep.config.node_id)
+    }
+
+    /// Without a sound file, damage is forgotten until a reader or the scrubber meets it again.
+    async fn recall(&mut self) {
+        let data_dir = &self.upkeep.data_dir;
+        let storage = data_dir.storage.clone();
+        let read = move || storage.read_state(FILE, MAGIC, VERSION);
+        let bytes = data_dir.run(IoClass::Background, read).await.unwrap_or_else(|error| {
+            tracing::warn!("the list of damaged segments begins anew: {error}");
+            None
+        });
+        self.stored = bytes.and_then(|bytes| postcard::from_bytes(&bytes).ok()).unwrap_or_default();
+        self.cases.extend(self.stored.iter().map(|&id| (id, Case::new(id.1))));
+    }
+
+    async fn store(&mut self) {
+        let is_listed = |(id, case): &(&CaseId, &Case)| {
+            case.damaged.is_some() || (case.needs_survey && self.stored.contains(id))
+        };
+        let listed = BTreeSet::from_iter(self.cases.iter().filter(is_listed).map(|(&id, _)| id));
+        if listed == self.stored {
+            return;
+        }
+        let bytes = postcard::to_stdvec(&listed).expect("plain values always encode");
+        let storage = self.upkeep.data_dir.storage.clone();
+        let write = move || storage.write_state(FILE, MAGIC, VERSION, &bytes);
+        self.upkeep.report(self.upkeep.data_dir.run(IoClass::Background, write).await);
+        self.stored = listed;
+    }
+}
+
+impl Case {
+    fn new(end: Offset) -> Self {
+        Self {
+            end,
+            damaged: None,
+            damaged_since: None,
+            lost: Vec::new(),
+            needs_survey: true,
+            pause: MIN_PAUSE,
+            due: Instant::now(),
+        }
+    }
+
+    fn is_open(&self) -> bool {
+        self.needs_survey || self.damaged.is_some()
+    }
+
+    fn close(&mut self) {
+        *self = Self { needs_survey: false, pause: self.pause, ..Self::new(self.end) };
+    }
+}
+
+/// The first few ranges, for the log.
+fn describe(ranges: &[Range<Offset>]) -> String {
+    const SHOWN: usize = 16;
+    let shown = ranges.iter().take(SHOWN).map(|it| format!("{}..{}", it.start, it.end));
+    let more = (ranges.len() > SHOWN).then(|| format!("{} more", ranges.len() - SHOWN));
+    Vec::from_iter(shown.chain(more)).join(", ")
+}
