@@ -25,7 +25,7 @@ pub(crate) const SCAN_WINDOW: usize = 1 << 20;
 pub(crate) const INLINE_CHECK_BYTES: usize = 16 << 10;
 
 /// Where a batch's checksum lies. It covers all that follows.
-pub(super) const CHECKSUM: Range<usize> = 17..21;
+pub(crate) const CHECKSUM: Range<usize> = 17..21;
 /// Batches were held to the broker's own, lower limit before they were appended.
 const MAX_DECOMPRESSED_BYTES: usize = i32::MAX as usize;
 

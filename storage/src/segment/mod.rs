@@ -20,7 +20,9 @@ use std::sync::{Arc, Mutex, OnceLock};
 use ottla_record::BatchHeader;
 
 pub(crate) use self::cleaned::{CleanedSegment, cleaned_name, parse_cleaned_name};
-pub(crate) use self::cursor::{Bookmark, Cursor, INLINE_CHECK_BYTES, LOOKUP_WINDOW, SCAN_WINDOW};
+pub(crate) use self::cursor::{
+    Bookmark, CHECKSUM, Cursor, INLINE_CHECK_BYTES, LOOKUP_WINDOW, SCAN_WINDOW,
+};
 pub(crate) use self::findings::{Findings, Stretch};
 use self::index::IndexBuffer;
 pub(crate) use self::index::{

@@ -43,10 +43,18 @@ impl RawFile {
 
     /// The bytes where a header should be.
     pub(crate) fn header_bytes(&mut self, position: u64) -> Result<[u8; BatchHeader::LEN]> {
-        let (mut header, bytes) = ([0; BatchHeader::LEN], self.bytes(position)?);
-        let len = bytes.len().min(header.len());
-        header[..len].copy_from_slice(&bytes[..len]);
-        Ok(header)
+        self.array(position)
+    }
+
+    pub(crate) fn array<const N: usize>(&mut self, position: u64) -> Result<[u8; N]> {
+        let (mut array, mut filled) = ([0; N], 0);
+        while filled < N && position + (filled as u64) < self.end {
+            let bytes = self.bytes(position + filled as u64)?;
+            let len = bytes.len().min(N - filled);
+            array[filled..filled + len].copy_from_slice(&bytes[..len]);
+            filled += len;
+        }
+        Ok(array)
     }
 
     /// Whether the batch has its true length, and all that its checksum covers.

@@ -8,7 +8,7 @@ mod discard;
 mod gather;
 mod steps;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::convert::Infallible;
 use std::ops::Range;
 use std::sync::Arc;
@@ -47,6 +47,8 @@ pub(super) struct Healer<'a> {
     upkeep: &'a DirectoryUpkeep,
     client: ExcerptClient,
     cases: BTreeMap<CaseId, Case>,
+    /// The cases whose turn has come.
+    due: VecDeque<CaseId>,
     /// What [`FILE`] holds.
     stored: BTreeSet<CaseId>,
 }
@@ -78,43 +80,60 @@ enum HealError {
 impl<'a> Healer<'a> {
     pub(super) async fn run(upkeep: &'a DirectoryUpkeep) -> Infallible {
         let client = ExcerptClient::new(upkeep.peers.clone());
-        let mut healer = Self { upkeep, client, cases: BTreeMap::new(), stored: BTreeSet::new() };
+        let (cases, due, stored) = (BTreeMap::new(), VecDeque::new(), BTreeSet::new());
+        let mut healer = Self { upkeep, client, cases, due, stored };
         healer.recall().await;
         let logs = &upkeep.data_dir.damaged_logs;
+        let mut unplaced = Vec::new();
         loop {
-            logs.take_suspects().into_iter().for_each(|(id, offset)| healer.suspect(id, offset));
+            unplaced.extend(logs.take_suspects());
+            unplaced.retain(|&(id, offset)| !healer.suspect(id, offset));
+            unplaced.truncate(MAX_CASES);
             while let Some((request, reply)) = logs.take_discard() {
                 let _may_have_left = reply.send(healer.discard(request).await);
             }
-            let next = healer.cases.iter().map(|(&id, case)| (case.due, id)).min();
-            if let Some((_, id)) = next.filter(|&(due, _)| due <= Instant::now()) {
+            if let Some(id) = healer.due.pop_front() {
                 healer.attend_to(id).await;
                 continue;
             }
             healer.client.disconnect();
             healer.store().await;
+            let retry = (!unplaced.is_empty()).then(|| Instant::now() + MIN_PAUSE);
+            let next = healer.cases.values().map(|case| case.due).chain(retry).min();
             tokio::select! {
                 biased;
+                Some(()) = OptionFuture::from(next.map(sleep_until)) => {
+                    let due = healer.cases.iter().filter(|(_, case)| case.due <= Instant::now());
+                    healer.due = due.map(|(&id, _)| id).collect();
+                }
                 () = logs.has_work() => {}
-                Some(()) = OptionFuture::from(next.map(|(due, _)| sleep_until(due))) => {}
             }
         }
     }
 
-    fn suspect(&mut self, id: PartitionId, offset: Offset) {
-        let Some(partition) = self.upkeep.data_dir.partition(id) else { return };
-        let segment = partition.inspect(|state| state.replica.log().segment_around(offset));
-        let Some(segment) = segment else { return };
-        if self.cases.len() < MAX_CASES {
-            self.cases.entry((id, segment.start)).or_insert_with(|| Case::new(segment.end));
+    /// Returns false if the log is lent, and cannot tell which segment that is.
+    fn suspect(&mut self, id: PartitionId, offset: Offset) -> bool {
+        let partition = self.upkeep.data_dir.partition(id).filter(|it| !it.is_lost());
+        let Some(partition) = partition else { return true };
+        let (segment, is_lent) = partition.inspect(|state| {
+            (state.replica.log().segment_around(offset), state.replica.log().is_lent())
+        });
+        let Some(segment) = segment else { return !is_lent };
+        let id = (id, segment.start);
+        if let Some(case) = self.cases.get_mut(&id) {
+            let holds = |range: Range<Offset>| range.start == offset || range.contains(&offset);
+            let is_known = case.damaged.as_ref().is_some_and(|(it, _)| it.offsets().any(holds));
+            case.needs_survey |= !is_known;
+        } else if self.cases.len() < MAX_CASES {
+            // Somebody waits for it, so it goes before the retries.
+            self.cases.insert(id, Case::new(segment.end));
+            self.due.push_front(id);
         }
-        let Some(case) = self.cases.get_mut(&(id, segment.start)) else { return };
-        let holds = |range: Range<Offset>| range.start == offset || range.contains(&offset);
-        case.needs_survey |= !case.damaged.as_ref().is_some_and(|(it, _)| it.offsets().any(holds));
+        true
     }
 
     async fn attend_to(&mut self, id: CaseId) {
-        let mut case = self.cases.remove(&id).expect("it was just seen");
+        let Some(mut case) = self.cases.remove(&id) else { return };
         let began = Instant::now();
         match self.upkeep.data_dir.partition(id.0) {
             _ if !case.is_open() => return,

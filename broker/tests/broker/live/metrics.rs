@@ -10,6 +10,7 @@ use tempfile::TempDir;
 
 use super::connect;
 use super::health::{get, observed};
+use crate::cleaning::until;
 use crate::client::{FETCH, batch, fetch_request};
 
 const BYTES_IN: &str = "kafka_server_brokertopicmetrics_bytesin_total";
@@ -181,4 +182,28 @@ async fn every_series_of_0_1_0_keeps_its_name_and_its_labels() {
         let labels = BTreeSet::from_iter(series.labels.keys().map(String::as_str));
         assert_eq!(labels, words.collect(), "{name}");
     }
+}
+
+#[tokio::test]
+async fn what_a_node_heals_is_counted() {
+    let builder = ottla_broker::Cluster::builder().nodes(3).set("http.listener", "127.0.0.1:0");
+    let cluster = builder.set("default.replication.factor", "3").start().await.unwrap();
+    let connect = async |node| {
+        let socket = tokio::net::TcpStream::connect(cluster.address(node).unwrap());
+        crate::client::Client::new(socket.await.unwrap())
+    };
+    connect(cluster.controller().await.unwrap()).await.create("t", 1, &[]).await.unwrap();
+    cluster.wait_in_sync().await.unwrap();
+    let leader = cluster.leader("t", 0).await.unwrap();
+    let mut client = connect(leader).await;
+    until("it takes writes", async || client.produce("t", 0, batch("a")).await.is_ok()).await;
+    cluster.corrupt(leader, "t", 0, 0).await.unwrap();
+    let http = cluster.http_address(leader).await.unwrap();
+    until("the stretch is counted", async || {
+        let _met_or_healed = client.read_all("t", 0).await;
+        scrape(http).await.value("ottla_healed_stretches_total", &[]) == 1.0
+    })
+    .await;
+    let bytes = scrape(http).await.value("ottla_healed_bytes_total", &[]);
+    assert_eq!(bytes, batch("a").len() as f64);
 }

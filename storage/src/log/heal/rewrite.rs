@@ -6,13 +6,14 @@ use std::sync::Arc;
 
 use ottla_record::{Batch, BatchError, BatchHeader};
 
-use super::stand_ins::{StandIn, StandIns};
+use super::patch::Part;
+use super::stand_ins::{MARKER_BYTES, StandIn, StandIns};
 use super::{DamagedSegment, Healed, Patch, STEP_BYTES};
 use crate::disk::Blocking;
 use crate::epochs::LeaderEpochCache;
 use crate::error::{Error, Result};
 use crate::producers::ProducerTable;
-use crate::segment::{CleanedSegment, Cursor, SCAN_WINDOW, Segment, Span};
+use crate::segment::{CleanedSegment, Cursor, RawFile, SCAN_WINDOW, Segment, Span};
 use crate::{IoJob, LeaderEpoch, Log, Offset};
 
 /// [Step](Self::step) it until it [is done](Self::is_done), give it to [`Log::end_rewrite`], and
@@ -193,7 +194,15 @@ impl Source {
     fn begin_plan(&self) -> Result<StandIns> {
         let Span { segment, extent } = &self.span;
         let (at_base, at_end) = (self.producers_at_base()?, self.next.load_snapshot()?);
-        Ok(StandIns::new(extent.base, [&at_base, &at_end], segment.aborts()?.ok_or(extent.aborts)))
+        let (mut file, mut salvaged) = (RawFile::open(&self.span)?, Vec::new());
+        for Part { stretch, .. } in self.patch.parts.iter().filter(|it| it.spooled.is_empty()) {
+            if stretch.bytes.end - stretch.bytes.start == MARKER_BYTES as u64 {
+                let marker = StandIn::salvage(file.array(stretch.bytes.start)?);
+                salvaged.extend(marker.map(|marker| (stretch.offsets.start, marker)));
+            }
+        }
+        let aborts = segment.aborts()?.ok_or(extent.aborts);
+        Ok(StandIns::new(extent.base, [&at_base, &at_end], aborts, salvaged))
     }
 }
 

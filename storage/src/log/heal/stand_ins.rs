@@ -9,10 +9,14 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
-use ottla_record::{BatchHeader, Decision, Marker};
+use ottla_record::{Batch, BatchHeader, Decision, Marker};
 
 use crate::producers::ProducerTable;
-use crate::{AbortedTxn, LeaderEpoch, Offset, ProducerId};
+use crate::segment::CHECKSUM;
+use crate::{AbortedTxn, LeaderEpoch, Offset, ProducerId, bit_flip};
+
+/// The size of a batch that holds a marker.
+pub(super) const MARKER_BYTES: usize = 78;
 
 /// A batch that has yet to be given its leader epoch.
 #[derive(Clone, Debug)]
@@ -41,7 +45,8 @@ pub(super) struct StandIns {
 enum Event {
     Begins(ProducerId),
     Aborts(ProducerId),
-    LastBatch(StandIn),
+    /// The batch here is known well enough to be made again.
+    Was(StandIn),
 }
 
 #[derive(Debug)]
@@ -59,8 +64,9 @@ impl StandIns {
         base: Offset,
         [at_base, at_end]: [&ProducerTable; 2],
         aborts: Result<Vec<AbortedTxn>, u32>,
+        salvaged: Vec<(Offset, StandIn)>,
     ) -> Self {
-        let mut events = Vec::new();
+        let mut events = Vec::from_iter(salvaged.into_iter().map(|(at, it)| (at, Event::Was(it))));
         for abort in aborts.iter().flatten() {
             events.push((abort.first, Event::Begins(abort.producer)));
             events.push((abort.marker, Event::Aborts(abort.producer)));
@@ -69,7 +75,7 @@ impl StandIns {
         for (state, offsets, first_sequence) in at_end.last_batches() {
             let (producer, epoch, end) = (state.id, state.epoch, offsets.end);
             let stand_in = StandIn::LastBatch { producer, epoch, first_sequence, end };
-            events.push((offsets.start, Event::LastBatch(stand_in)));
+            events.push((offsets.start, Event::Was(stand_in)));
         }
         events.retain(|&(offset, _)| offset >= base);
         events.sort_by_key(|&(offset, _)| offset);
@@ -104,10 +110,13 @@ impl StandIns {
                         self.choose(offset, txn.marker(producer, Decision::Abort));
                     }
                 }
-                Event::LastBatch(stand_in) => {
-                    if let StandIn::LastBatch { producer, epoch, .. } = stand_in {
+                Event::Was(stand_in) => {
+                    match stand_in {
+                        StandIn::Marker { producer, .. } => drop(self.open.remove(&producer)),
                         // A later marker with an older epoch would have the batch forgotten.
-                        self.open.entry(producer).and_modify(|txn| txn.epoch = epoch);
+                        StandIn::LastBatch { producer, epoch, .. } => {
+                            self.open.entry(producer).and_modify(|txn| txn.epoch = epoch);
+                        }
                     }
                     self.choose(offset, stand_in);
                 }
@@ -129,7 +138,7 @@ impl StandIns {
             match event {
                 Event::Begins(producer) => self.end_earlier_txn(producer, offset),
                 Event::Aborts(_) => is_indexed = true,
-                Event::LastBatch(_) => {}
+                Event::Was(_) => {}
             }
         }
         let Some(stamp) = header.producer().filter(|_| header.is_transactional()) else { return };
@@ -204,6 +213,22 @@ impl OpenTxn {
 }
 
 impl StandIn {
+    /// The marker in a damaged batch, if at most one bit under its checksum has flipped. Neither the
+    /// index nor a snapshot knows of a marker that was damaged before recovery could read it.
+    pub(super) fn salvage(mut batch: [u8; MARKER_BYTES]) -> Option<Self> {
+        let (unchecked, checked) = batch.split_at_mut(CHECKSUM.end);
+        let checksum = u32::from_be_bytes(*unchecked.last_chunk()?);
+        if !bit_flip::correct(checked, checksum) {
+            return None;
+        }
+        // All markers have the same length and magic number.
+        let any = Marker::new(Decision::Abort, 0).to_batch(ProducerId::new(0), 0, 0);
+        unchecked.copy_from_slice(&any.header().as_bytes()[..CHECKSUM.end]);
+        let batch = Batch::parse(&batch).ok()?;
+        let stamp = batch.header().producer()?;
+        Some(Self::Marker { producer: stamp.id(), epoch: stamp.epoch(), marker: batch.marker()? })
+    }
+
     fn end(&self, offset: Offset) -> Offset {
         match self {
             Self::Marker { .. } => offset + 1,

@@ -289,9 +289,7 @@ impl Walk {
         file: &mut RawFile,
         Surveyed { span, epochs, is_compacted, .. }: &Surveyed,
     ) -> Result<bool> {
-        // The log forgets the epochs of records that lie below its start.
-        let has_epoch =
-            epochs.at(header.last_offset()).is_none_or(|it| it == header.leader_epoch());
+        let has_epoch = epochs.allows(header.last_offset(), header.leader_epoch());
         if !(has_epoch && self.is_in_order(header, span.extent.end)) {
             return Ok(false);
         }

@@ -362,7 +362,8 @@ fn giving_up_any_batches_changes_the_outcome_of_no_transaction_here_or_on_a_new_
         while let Some(segment) = log.segment_around(base) {
             for (position, offset) in batches_in(&sim, base.get()) {
                 if random.random_bool(0.25) {
-                    flip(&sim, base.get(), position + 65, 0);
+                    // With one flipped bit, a marker could be read all the same.
+                    (0..=seed % 2).for_each(|it| flip(&sim, base.get(), position + 65 + it, 0));
                     lost.push(offset);
                     lost_markers +=
                         usize::from(matches!(events[offset as usize], Event::End { .. }));
@@ -419,5 +420,28 @@ fn a_power_cut_at_any_step_of_healing_leaves_the_segment_healed_or_no_worse() {
                 break;
             }
         }
+    }
+}
+
+#[test]
+fn a_marker_that_recovery_could_not_read_keeps_its_outcome_when_it_is_given_up() {
+    let (write, end) =
+        (|key| Event::Write { by: 1, key }, |decision| Event::End { by: 1, decision });
+    for [first, second] in
+        [[Decision::Abort, Decision::Commit], [Decision::Commit, Decision::Abort]]
+    {
+        let (events, (sim, _, mut log)) =
+            ([write(0), end(first), write(2), end(second)], new_log(0));
+        events.iter().for_each(|&event| play(&mut log, event));
+        log.sync().unwrap();
+        drop(log);
+        sim.kill();
+        flip(&sim, 0, batches_in(&sim, 0)[1].0 + 69, 0);
+        let mut log = options().keep_damage(true).open_in(&open_data_dir(&sim), NAME, 0).unwrap();
+        assert_eq!(pairs(log.unread_offsets()), [(1, 2)]);
+        assert_eq!(heal(&mut log, 0, &[]), [(1, 2)]);
+        log.rescan(0).unwrap();
+        log.commit(log.end_offset());
+        assert_eq!((log.stable_offset().get(), read_committed(&log, 300)), expected(&events));
     }
 }

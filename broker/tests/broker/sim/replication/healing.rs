@@ -312,6 +312,42 @@ fn a_discard_that_ignores_a_lost_replica_lets_the_coordinator_load_and_a_new_dis
     });
 }
 
+#[test]
+fn a_damaged_batch_that_only_the_leader_has_goes_with_its_leadership_and_needs_no_operator() {
+    simulate(&[], async |fleet| {
+        let (mut leader, written) = with_records(fleet).await;
+        // The fetches that wait would carry the batch out before it rots.
+        hold(1, &[2, 3]);
+        sleep(Duration::from_millis(700)).await;
+        send(&mut leader, -1, "never acknowledged").await;
+        eventually(async || stored(fleet, 1, "t").len() == 11).await;
+        rot(fleet, 1, "t", &[(10, RECORDS)]);
+        release(1, &[2, 3]);
+        eventually(async || partition(0).await.unwrap().leader_id > 1).await;
+        assert_same(fleet, "t").await;
+        assert_eq!(consume("t").await, Ok(written));
+        eventually(async || problems().await.is_empty()).await;
+    });
+}
+
+#[test]
+fn a_follower_heals_damage_that_keeps_it_from_truncating() {
+    simulate(&[], async |fleet| {
+        let (mut old, mut written) = with_records(fleet).await;
+        hold(1, &[2, 3]);
+        sleep(Duration::from_millis(700)).await;
+        send(&mut old, -1, "diverges").await;
+        eventually(async || stored(fleet, 1, "t").len() == 11).await;
+        rot(fleet, 1, "t", &[(4, RECORDS)]);
+        hold(1, &[0]);
+        let offset = led_by(2, &[2, 3]).await.produce("t", 0, batch("new")).await.unwrap();
+        written.insert(offset, "new".to_owned());
+        release(1, &[0, 2, 3]);
+        assert_same(fleet, "t").await;
+        assert_eq!(consume("t").await, Ok(written));
+    });
+}
+
 /// What the clients have been told.
 #[derive(Default)]
 struct Load {
