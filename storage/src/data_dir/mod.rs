@@ -6,6 +6,8 @@ mod durable;
 mod file;
 mod log_dir;
 mod mend;
+mod names;
+mod salvage;
 mod syncfs;
 
 use std::collections::BTreeMap;
