@@ -2,13 +2,14 @@
 
 mod logging;
 mod memory;
+mod recover;
 mod serve;
 mod signals;
 
 use std::process::ExitCode;
 
 use clap::{ArgAction, CommandFactory, Parser, Subcommand};
-use ottla_cli::{Exit, Failure, Options};
+use ottla_cli::{Exit, Failure, NodeArgs, Options};
 use tracing::Level;
 
 use crate::logging::{Format, Logger};
@@ -40,7 +41,7 @@ struct Cli {
 #[derive(Debug, Subcommand)]
 enum Command {
     /// Run a node until SIGTERM or Ctrl-C
-    Serve(serve::Args),
+    Serve(NodeArgs),
     #[command(flatten)]
     Tool(ottla_cli::Command),
 }
@@ -48,7 +49,7 @@ enum Command {
 fn main() -> ExitCode {
     let Cli { command, mut options, verbose, log_format } = Cli::parse();
     options.gather_settings(Cli::command());
-    let command = command.unwrap_or_else(|| Command::Serve(serve::Args::default()));
+    let command = command.unwrap_or_else(|| Command::Serve(NodeArgs::default()));
     let level = match verbose {
         _ if options.quiet => Level::ERROR,
         0 if matches!(command, Command::Serve(_)) => Level::INFO,
@@ -65,7 +66,10 @@ fn main() -> ExitCode {
     };
     let outcome = match command {
         Command::Serve(args) => serve::run(args, &options),
-        Command::Tool(command) => run_tool(command, &options),
+        Command::Tool(command) => match command.as_recovery() {
+            Some(args) => recover::run(args, &options),
+            None => run_tool(command, &options),
+        },
     };
     let failure = outcome.err().filter(|failure| failure.exit != Exit::ClosedPipe);
     logger.finish(failure.as_ref());

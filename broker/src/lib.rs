@@ -44,6 +44,8 @@ mod test_cluster;
 mod upkeep;
 
 pub use config::{Config, ConfigBuilder, ConfigError};
+#[doc(hidden)]
+pub use node::Recovery;
 pub use node::{Node, NodeError};
 #[cfg(feature = "sim")]
 #[doc(hidden)]

@@ -17,6 +17,7 @@ mod failure;
 mod group;
 mod interrupt;
 mod log;
+mod node;
 mod offset_changes;
 mod output;
 mod position;
@@ -27,10 +28,12 @@ mod txn;
 mod units;
 mod user;
 
+pub use self::cluster::RecoverArgs;
 use self::connection::ConnectionArgs;
 pub use self::credentials::refuse_secret;
 pub use self::failure::{Exit, Failure};
 pub use self::interrupt::Interrupter;
+pub use self::node::NodeArgs;
 pub use self::output::Escaped;
 use self::output::Output;
 
@@ -104,7 +107,15 @@ impl Options {
 }
 
 impl Command {
-    /// Runs the subcommand. `root` describes the whole command line, for completions.
+    /// The arguments of `ottla cluster recover`, which the caller must carry out itself.
+    pub fn as_recovery(&self) -> Option<&RecoverArgs> {
+        match self {
+            Self::Cluster(cluster::Command::Recover(args)) => Some(args),
+            _ => None,
+        }
+    }
+
+    /// Runs any other subcommand. `root` describes the whole command line, for completions.
     ///
     /// It blocks on stdin and stdout, so the runtime needs another thread for the client's tasks.
     pub async fn run(self, options: &Options, root: fn() -> clap::Command) -> Result<(), Failure> {

@@ -45,7 +45,8 @@ mod topic;
 pub use broker::{Broker, Endpoint, Registration};
 pub use decide::{
     Adoption, Created, Decision, Election, Growth, IsrChange, Layout, LogReport, Move, MoveLimits,
-    NewTopic, PartitionUpdates, Scope, ShortLeader, StrayReplicas, TopicRef, UpgradeError,
+    NewTopic, PartitionAtRisk, PartitionUpdates, RecoveryPlan, Scope, ShortLeader, StrayReplicas,
+    TopicRef, UpgradeError, spans_recovery,
 };
 pub use delta::{Delta, TopicDelta};
 pub use fencing::{Fencing, FencingReason, Heartbeat, SessionTimeouts, Sessions};

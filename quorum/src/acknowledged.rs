@@ -1,4 +1,4 @@
-//! How many committed entries each voter has acknowledged. The leader state it, tells the others,
+//! How many committed entries each voter has acknowledged. The leader counts them, tells the others,
 //! and all store it. A voter that later starts with fewer has been restored from an older copy.
 
 use std::collections::BTreeMap;
@@ -6,14 +6,15 @@ use std::convert::Infallible;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use crate::engine::Voter;
 use crate::raft_node::RaftNode;
-use crate::store::Store;
 
 /// A stored count is a lower bound, so it may trail.
 const STORE_EVERY: Duration = Duration::from_secs(1);
+/// A slow disk spends at most one part in this many of its time on that.
+const PAUSE_FACTOR: u32 = 10;
 
 #[derive(Debug, Default)]
 pub(crate) struct Acknowledged(Mutex<BTreeMap<Voter, u64>>);
@@ -41,19 +42,23 @@ impl Acknowledged {
     }
 }
 
-pub(crate) async fn keep_stored(local: &RaftNode, store: &Store) -> Infallible {
+/// Stores the counts, and with them the committed position.
+pub(crate) async fn keep_stored(local: &RaftNode) -> Infallible {
+    let mut pause = STORE_EVERY;
     loop {
         let position = local.publisher.position();
-        sleep(STORE_EVERY).await;
-        store_now(local, store).await;
+        sleep(pause).await;
+        let began_at = Instant::now();
+        store_now(local);
+        let _the_driver_reports_a_failure = local.store.flushed().await;
+        pause = (began_at.elapsed() * PAUSE_FACTOR).clamp(STORE_EVERY, STORE_EVERY * PAUSE_FACTOR);
         local.publisher.reached(position + 1).await;
     }
 }
 
 /// Forgets those that are voters no longer.
-pub(crate) async fn store_now(local: &RaftNode, store: &Store) {
+pub(crate) fn store_now(local: &RaftNode) {
     let voters = local.voters();
     local.acknowledged.lock().retain(|voter, _| voters.contains(voter));
-    let counts = local.acknowledged.all();
-    let _the_store_keeps_a_failure = store.run(move |files| files.save_acknowledged(counts)).await;
+    local.store.save_progress(local.acknowledged.all(), local.host.now_ms());
 }

@@ -10,7 +10,9 @@ use ottla_peer::Call;
 use serde::{Deserialize, Serialize};
 
 use crate::engine::{Entry, Types, Voter};
-use crate::format::{self, LogIdRecord, Malformed, VoteRecord, VoterRecord};
+use crate::format::{
+    self, LogIdRecord, LossRecord, Malformed, RemainsRecord, VoteRecord, VoterRecord,
+};
 use crate::restart::VoterLog;
 use crate::{QuorumInfo, Standing};
 
@@ -39,6 +41,8 @@ calls! {
     7: ReadIndex => Option<u64>,
     8: DescribeQuorum => Option<QuorumInfo>,
     9: DescribeLog => Option<LogReport>,
+    10: FetchEntries => Option<AppendEntries>,
+    11: FetchRemains => Vec<RemainsRecord>,
 }
 
 /// One of Raft's own calls. It names the voter, since a node that has lost its disk has forgotten
@@ -103,6 +107,16 @@ pub(crate) struct DescribeQuorum;
 #[derive(Serialize, Deserialize)]
 pub(crate) struct DescribeLog;
 
+/// Asks the leader for committed entries. See [`stalled`](crate::stalled).
+#[derive(Serialize, Deserialize)]
+pub(crate) struct FetchEntries {
+    pub(crate) from: u64,
+}
+
+/// Asks any node for all that it has of the log. See [`remains`](crate::remains).
+#[derive(Serialize, Deserialize)]
+pub(crate) struct FetchRemains;
+
 /// What became of a proposal.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum ProposalOutcome {
@@ -133,6 +147,8 @@ pub(crate) struct LogReport {
     last: Option<LogIdRecord>,
     acknowledged: Vec<(VoterRecord, u64)>,
     leads: bool,
+    term: u64,
+    loss: LossRecord,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -159,20 +175,42 @@ pub(crate) struct Voted {
 }
 
 impl From<VoterLog> for LogReport {
-    fn from(VoterLog { voter, last, acknowledged, leads }: VoterLog) -> Self {
+    fn from(VoterLog { voter, last, acknowledged, leads, term, loss }: VoterLog) -> Self {
         let acknowledged = format::convert_counts(&acknowledged);
-        Self { member: voter.into(), last: last.map(Into::into), acknowledged, leads }
+        Self {
+            member: voter.into(),
+            last: last.map(Into::into),
+            acknowledged,
+            leads,
+            term,
+            loss: loss.into(),
+        }
     }
 }
 
 impl From<LogReport> for VoterLog {
-    fn from(LogReport { member, last, acknowledged, leads }: LogReport) -> Self {
+    fn from(LogReport { member, last, acknowledged, leads, term, loss }: LogReport) -> Self {
         let acknowledged = format::convert_counts(&acknowledged);
-        Self { voter: member.into(), last: last.map(Into::into), acknowledged, leads }
+        Self {
+            voter: member.into(),
+            last: last.map(Into::into),
+            acknowledged,
+            leads,
+            term,
+            loss: loss.into(),
+        }
     }
 }
 
 impl AppendEntries {
+    pub(crate) fn term(&self) -> u64 {
+        self.vote.term
+    }
+
+    pub(crate) fn has_entries(&self) -> bool {
+        !self.entries.is_empty()
+    }
+
     pub(crate) fn acknowledged(&self) -> Vec<(Voter, u64)> {
         format::convert_counts(&self.acknowledged)
     }

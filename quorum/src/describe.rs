@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 
 use crate::calls::DescribeQuorum;
+use crate::generation::Generation;
 use crate::raft_node::RaftNode;
 
 const TIMEOUT: Duration = Duration::from_secs(2);
@@ -17,7 +18,7 @@ const TIMEOUT: Duration = Duration::from_secs(2);
 pub struct QuorumInfo {
     /// The controller.
     pub leader: NodeId,
-    /// Its Raft term.
+    /// Its Raft term, counted from the last recovery if there was one.
     pub term: u64,
     /// The number of committed entries.
     pub committed: u64,
@@ -75,7 +76,7 @@ pub(crate) fn as_leader(local: &RaftNode) -> Option<QuorumInfo> {
     });
     Some(QuorumInfo {
         leader: local.me.node,
-        term: now.current_term,
+        term: now.current_term - Generation::of(now.current_term).first_term(),
         committed: now.last_applied.next_index(),
         members: progress.collect(),
     })

@@ -1,39 +1,56 @@
 //! The one task that runs all of a node's duties in the quorum, and ends them.
 
+use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::future::pending;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use openraft::Raft;
-use ottla_controller::Broker;
+use ottla_controller::{Broker, Image};
+use ottla_ids::NodeId;
 use ottla_network::{HostPort, Server};
 use ottla_peer::{Channels, Lane};
 use tokio::runtime::Handle;
 use tokio::sync::{Notify, mpsc};
+use tokio::time::sleep;
 
 use crate::acknowledged::{self, Acknowledged};
 use crate::committer::{self, Committer};
+use crate::contents::entry_bytes;
 use crate::engine::{self, Voter};
-use crate::files::Files;
+use crate::generation::Generation;
 use crate::health::{self, Health};
 use crate::network::Network;
 use crate::options::Sizes;
 use crate::proposer::{Command, Proposer};
 use crate::publisher::ImagePublisher;
 use crate::raft_node::{RaftNode, VolatileState};
+use crate::remains::{self, Remains};
 use crate::restart::{self, Participation};
 use crate::state_machine::StateMachine;
 use crate::store::Store;
-use crate::{QuorumError, QuorumOptions, election, heartbeats, server};
+use crate::{QuorumError, QuorumOptions, election, generation, heartbeats, server, stalled};
+
+/// Entries that the snapshot covers are kept for peers that lag, unless they take more than this.
+const MAX_KEPT_BYTES: usize = 16 << 20;
+const TRIM_EVERY: Duration = Duration::from_secs(1);
 
 pub(crate) struct Driver {
     pub(crate) local: Arc<RaftNode>,
     committer: Committer,
     proposer: Proposer,
-    store: Store,
+    scrub_interval: Option<Duration>,
     /// Unless the node is alone: the control lane's server, and where peers reach it.
     serving: Option<(Server, HostPort)>,
     _ending: EndOnDrop,
+}
+
+/// Why the driver stops.
+enum End {
+    Error(QuorumError),
+    Superseded(Generation),
+    Mended(Remains),
 }
 
 impl Driver {
@@ -49,10 +66,12 @@ impl Driver {
             liveness,
             lane,
             release,
+            scrub_interval,
             ..
         } = options;
         let (me, publisher) = (Voter { node, directory }, Arc::<ImagePublisher>::default());
-        let store = Store::open(data_dir, pool, me, sizes.segment_bytes).await?;
+        let can_copy = peers.voters().any(|voter| voter != node);
+        let store = Store::open(data_dir, pool, me, sizes.segment_bytes, can_copy).await?;
         let machine = StateMachine::new(
             store.clone(),
             publisher.clone(),
@@ -64,9 +83,12 @@ impl Driver {
             None => engine::config(),
         };
         let acknowledged = Arc::<Acknowledged>::default();
-        let stored = store.run(|files| Ok(files.acknowledged().to_vec())).await;
-        acknowledged.raise(stored.map_err(QuorumError::engine)?);
-        let network = Network { peers: peers.clone(), acknowledged: acknowledged.clone() };
+        acknowledged.raise(store.read(|contents| contents.voters.acknowledged.clone()));
+        let network = Network {
+            peers: peers.clone(),
+            acknowledged: acknowledged.clone(),
+            store: store.clone(),
+        };
         let raft = match Raft::new(me, Arc::new(config), network, store.clone(), machine).await {
             Ok(raft) => raft,
             Err(fatal) => {
@@ -77,6 +99,7 @@ impl Driver {
         let local = Arc::new(RaftNode {
             me,
             raft,
+            store,
             publisher,
             host,
             channels: Channels::new(&peers, Lane::Control).driven_by(Handle::current()),
@@ -92,7 +115,7 @@ impl Driver {
         let mut driver = Self {
             committer: Committer::new(local.clone(), queues),
             proposer: Proposer::new(local.clone(), sizes.max_entry_bytes),
-            store,
+            scrub_interval,
             serving: None,
             _ending: EndOnDrop(local.publisher.clone()),
             local,
@@ -100,7 +123,9 @@ impl Driver {
         if let Some((listener, address)) = lane {
             match server::start(&driver.local, listener).await {
                 Ok(server) => driver.serving = Some((server, address)),
-                Err(error) => return Err(driver.stop(QuorumError::engine(error)).await),
+                Err(error) => {
+                    return Err(driver.stop(End::Error(QuorumError::engine(error))).await);
+                }
             }
         }
         Ok(driver)
@@ -108,67 +133,119 @@ impl Driver {
 
     /// Serves commands until `stop` is notified, the last handle is dropped, or Raft fails.
     pub(crate) async fn run(mut self, commands: mpsc::Receiver<Command>, stop: Arc<Notify>) {
-        let (local, store) = (self.local.clone(), self.store.clone());
+        let local = self.local.clone();
         let address = self.serving.as_ref().map(|(_, address)| address.clone());
         let with_peers = async {
             let Some(address) = address else { return pending().await };
             let take_part = async {
-                restart::run(&local).await;
-                acknowledged::keep_stored(&local, &store).await
+                match restart::run(&local).await {
+                    Some(successor) => End::Superseded(successor),
+                    None => match acknowledged::keep_stored(&local).await {},
+                }
             };
             #[cfg(feature = "sim")]
             let take_part = async {
                 let pings = crate::next_release::send_pings(&local);
-                tokio::select! { biased; never = take_part => never, never = pings => never }
+                tokio::select! { biased; end = take_part => end, never = pings => match never {} }
             };
             tokio::select! {
                 biased;
-                never = follow_addresses(&local) => never,
-                never = take_part => never,
-                never = election::run_timers(&local) => never,
-                never = heartbeats::send(&local, address) => never,
-                never = heartbeats::watch_brokers(&local) => never,
-                never = health::watch(&local) => never,
+                never = follow_addresses(&local) => match never {},
+                end = take_part => end,
+                never = election::run_timers(&local) => match never {},
+                never = heartbeats::send(&local, address) => match never {},
+                never = heartbeats::watch_brokers(&local) => match never {},
+                never = health::watch(&local) => match never {},
+                never = stalled::run(&local) => match never {},
+                never = trim_log(&local) => match never {},
+                successor = generation::watch(&local) => End::Superseded(successor),
+                remains = remains::gather(&local) => End::Mended(remains),
             }
         };
-        let reason = tokio::select! {
+        let end = tokio::select! {
             biased;
-            () = self.proposer.run(commands, &stop) => QuorumError::Stopped,
-            failure = local.failure() => failure,
-            () = local.forked.notified() => QuorumError::Forked,
+            () = self.proposer.run(commands, &stop) => End::Error(QuorumError::Stopped),
+            failure = local.store.failure() => End::Error(failure),
+            failure = local.failure() => End::Error(failure),
+            () = local.forked.notified() => End::Error(QuorumError::Forked),
             never = self.committer.run() => match never {},
-            never = with_peers => match never {},
+            never = keep_scrubbed(&local.store, self.scrub_interval) => match never {},
+            end = with_peers => end,
         };
-        local.publisher.end(self.stop(reason).await);
+        local.publisher.end(self.stop(end).await);
     }
 
     /// Returns the root cause, which is the store's failure if it has had one.
-    async fn stop(&mut self, reason: QuorumError) -> QuorumError {
+    async fn stop(&mut self, end: End) -> QuorumError {
         if let Some((server, _)) = self.serving.take() {
             server.stop().await;
         }
         let stopped = self.local.raft.shutdown().await.map_err(QuorumError::engine);
-        if matches!(reason, QuorumError::Forked) {
-            let _the_store_keeps_a_failure = self.store.run(Files::mark_forked).await;
-        } else if self.local.state().participation == Participation::Full {
-            acknowledged::store_now(&self.local, &self.store).await;
+        let reason = match end {
+            End::Error(QuorumError::Forked) => {
+                self.local.store.forget_entries(None);
+                QuorumError::Forked
+            }
+            End::Superseded(successor) => {
+                self.local.store.forget_entries(Some(successor));
+                QuorumError::Superseded
+            }
+            End::Mended(remains) => {
+                self.local.store.extend_from(&remains);
+                QuorumError::Mended
+            }
+            End::Error(error) => {
+                if self.local.state().participation == Participation::Full {
+                    acknowledged::store_now(&self.local);
+                }
+                error
+            }
+        };
+        self.local.store.close().await.and(stopped).err().unwrap_or(reason)
+    }
+}
+
+/// The controller listeners of the registered nodes.
+pub(crate) fn addresses(image: &Image) -> BTreeMap<NodeId, HostPort> {
+    let address = |broker: &Broker| {
+        let endpoint = broker.cluster_endpoint()?;
+        Some((broker.id(), HostPort { host: endpoint.host().to_owned(), port: endpoint.port() }))
+    };
+    image.brokers().filter_map(address).collect()
+}
+
+async fn keep_scrubbed(store: &Store, interval: Option<Duration>) -> Infallible {
+    let Some(interval) = interval else { return pending().await };
+    loop {
+        sleep(interval).await;
+        let _the_driver_reports_a_failure = store.scrub().await;
+    }
+}
+
+/// Bounds the memory that the log takes.
+async fn trim_log(local: &RaftNode) -> Infallible {
+    loop {
+        let contents = local.store.read(Clone::clone);
+        if let Some(last) = contents.in_snapshot() {
+            let kept = contents.entries.range(..=last.index).map(|(_, entry)| entry_bytes(entry));
+            if kept.sum::<usize>() > MAX_KEPT_BYTES {
+                let _the_driver_reports_a_failure =
+                    local.raft.trigger().purge_log(last.index).await;
+            }
         }
-        self.store.close().await.and(stopped).err().unwrap_or(reason)
+        drop(contents);
+        sleep(TRIM_EVERY).await;
     }
 }
 
 /// Tells [`Peers`](ottla_peer::Peers) where the registered nodes are.
 async fn follow_addresses(local: &RaftNode) -> Infallible {
-    let address = |broker: &Broker| {
-        let endpoint = broker.cluster_endpoint()?;
-        Some((broker.id(), HostPort { host: endpoint.host().to_owned(), port: endpoint.port() }))
-    };
     loop {
         let (image, position) = local.publisher.latest();
         if position > 0 {
             local.peers.on_founded();
         }
-        local.peers.set_registered(image.brokers().filter_map(address).collect());
+        local.peers.set_registered(addresses(&image));
         local.publisher.reached(position + 1).await;
     }
 }

@@ -46,6 +46,11 @@ impl fmt::Display for Voter {
     }
 }
 
+/// Keeps a node from voting in `term` and all before it, but not from following that term's leader.
+pub(crate) fn vote_for_nobody(term: u64) -> Vote {
+    Vote::new(term, Voter { node: NodeId::new(-1), directory: DirectoryId::ZERO })
+}
+
 /// The controller's records, encoded: those of one command, or of a whole image.
 #[derive(Clone, PartialEq, Eq)]
 pub(crate) struct Records(pub(crate) Vec<u8>);

@@ -17,10 +17,11 @@ pub enum QuorumError {
     /// A file of the metadata log could not be read or written.
     #[error(transparent)]
     Storage(#[from] ottla_storage::Error),
-    /// The files do not hold all that was committed.
+    /// The files do not hold all that was committed, and no other voter could make up for that.
     #[error(
         "the cluster's metadata in {path:?} is damaged: {why}; restore everything there whose \
-         name begins with __cluster_metadata from one backup, and leave the partitions as they are"
+         name begins with __cluster_metadata from one backup and leave the partitions as they are, \
+         or keep what is whole of it with `ottla cluster recover`"
     )]
     Damaged { path: PathBuf, why: String },
     /// A committed record is of a newer format, or contradicts those before it.
@@ -50,6 +51,15 @@ pub enum QuorumError {
          copies theirs as it starts again, and sets aside the logs that they do not know"
     )]
     Forked,
+    /// Another node has been recovered since this one was last in touch.
+    #[error(
+        "the cluster was recovered from another node while this one was away; it copies that \
+         node's metadata as it starts again, and sets aside whatever only this node has"
+    )]
+    Superseded,
+    /// No voter had a whole log, and this one has filled the gaps in its own.
+    #[error("this node has mended its metadata from the other voters' copies, and starts again")]
+    Mended,
     /// The data has yet to be migrated from Ottla 0.1, and a node of that release still runs.
     #[error(
         "a node at {0} still runs Ottla 0.1, which cannot be in a cluster with a later release; \
@@ -86,6 +96,11 @@ pub enum QuorumError {
 }
 
 impl QuorumError {
+    /// Whether the node has only stopped in order to replace its metadata, and may start again.
+    pub fn calls_for_restart(&self) -> bool {
+        matches!(self, Self::Forked | Self::Superseded | Self::Mended)
+    }
+
     pub(crate) fn engine(error: impl ToString) -> Self {
         Self::Engine(error.to_string())
     }

@@ -1,72 +1,77 @@
 //! The quorum's log, state and snapshot on disk. Everything here blocks, and syncs what it writes.
 
-use std::ops::Range;
-use std::path::{Path, PathBuf};
-
 use openraft::LogIdOptionExt;
-use ottla_storage::{Folder, Log, Offset};
+use ottla_storage::{Error, ErrorKind, Folder, Log, LogOptions, Offset};
 
-use crate::engine::{Entry, LogId, Snapshot, Voter};
-use crate::format::{self, Malformed, VoterState, VotersState};
-use crate::{METADATA_LOG, QuorumError};
+use crate::contents::{Contents, LostEntries, VoterState};
+use crate::engine::{Entry, Voter};
+use crate::remains::Remains;
+use crate::salvage::{self, Found};
+use crate::{METADATA_LOG, QuorumError, format, milestone};
 
 /// Kafka's id for its own metadata log, which no topic is ever given.
 const LOG_ID: [u8; 16] = 1u128.to_be_bytes();
 
-/// The log wants the time only to expire idempotent producers, and this one has none.
-const NO_TIME: i64 = 0;
-
 pub(crate) const STATE: StateFile = StateFile { name: "__cluster_metadata.state", magic: *b"OTQV" };
 pub(crate) const SNAPSHOT: StateFile =
     StateFile { name: "__cluster_metadata.snapshot", magic: *b"OTQS" };
-const VOTERS: StateFile = StateFile { name: "__cluster_metadata.voters", magic: *b"OTQA" };
+pub(crate) const VOTERS: StateFile =
+    StateFile { name: "__cluster_metadata.voters", magic: *b"OTQA" };
+/// Holds all of the others' contents while they are being replaced, and counts in their place.
+pub(crate) const REWRITE: StateFile =
+    StateFile { name: "__cluster_metadata.rewrite", magic: *b"OTQR" };
+
+const NAMES: [&str; 4] = [METADATA_LOG, STATE.name, SNAPSHOT.name, VOTERS.name];
 
 pub(crate) struct Files {
     data_dir: Folder,
-    /// One entry to a batch, at the offset that is its index.
-    log: Log,
-    state: VoterState,
-    voters: VotersState,
-    /// The last entry that the snapshot covers.
-    in_snapshot: Option<LogId>,
+    options: LogOptions,
+    /// `None` if the files must be rewritten.
+    log: Option<Log>,
+    /// What they hold, or are to be rewritten with.
+    stored: Contents,
+    old_files: OldFiles,
+}
+
+/// What a rewrite does with the files that it replaces.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum OldFiles {
+    /// They hold nothing that the new ones lack.
+    Delete,
+    /// They get the suffix `.old`, in the place of any that had it.
+    SetAside,
+    /// As before, in a rewrite that has begun: whatever has that suffix is theirs.
+    PartlySetAside,
+}
+
+/// Whether `data_dir` holds any part of a metadata log. Blocks.
+///
+/// # Errors
+/// If the directory cannot be read.
+pub fn holds_metadata(data_dir: &Folder) -> Result<bool, Error> {
+    let names = [METADATA_LOG, STATE.name, SNAPSHOT.name, REWRITE.name];
+    names.into_iter().try_fold(false, |found, name| Ok(found || data_dir.has_file(name)?))
 }
 
 impl Files {
     /// Opens the files, or creates them in a directory that has never held a log.
+    ///
+    /// Damage that has cost a vote or entries is an error, unless there are other voters from which
+    /// the node `can_copy`. Damaged files stay as they are until the first [`Self::write`].
     pub(crate) fn open(
         data_dir: Folder,
         voter: Voter,
         segment_bytes: u64,
+        can_copy: bool,
     ) -> Result<Self, QuorumError> {
-        let state = STATE.read(&data_dir, format::decode_state)?;
-        let snapshot = SNAPSHOT.read(&data_dir, format::decode_snapshot)?;
-        let in_snapshot = snapshot.and_then(|snapshot| snapshot.meta.last_log_id);
-        if let Some(found) = state.as_ref().map(|state| state.voter).filter(|&it| it != voter) {
-            let (found, expected) = (found.to_string(), voter.to_string());
-            return Err(QuorumError::WrongVoter { path: data_dir.path().into(), found, expected });
-        }
-
-        let logs = data_dir.logs()?;
-        let unused = state.is_none() && in_snapshot.is_none();
         let options = Log::options().segment_bytes(segment_bytes);
-        let log = if logs.iter().any(|name| name == METADATA_LOG) {
-            options.open_in(&data_dir, METADATA_LOG, NO_TIME)?
-        } else if unused && logs.is_empty() {
-            options.create_in(&data_dir, METADATA_LOG, LOG_ID)?
-        } else {
-            return Err(damaged(data_dir.path(), format!("{METADATA_LOG} is missing")));
+        let found = match salvage::read(&data_dir, voter, &options, can_copy)? {
+            Some(found) => found,
+            None => Self::format(&data_dir, voter, &options)?,
         };
-
-        let state = match state {
-            Some(state) => state,
-            // The state is written last, so a crash while formatting leaves only an empty log.
-            None if unused && logs.len() <= 1 && log.end_offset() == Offset::ZERO => {
-                let state = VoterState { voter, vote: None, committed: None, purged: None };
-                STATE.write(&data_dir, &format::encode_state(&state))?;
-                state
-            }
-            None => return Err(damaged(data_dir.path(), format!("{} is missing", STATE.name))),
-        };
+        if found.contents.state.loss.is_any() && !can_copy {
+            return Err(QuorumError::Damaged { path: data_dir.path().into(), why: found.why() });
+        }
         // They hold the users' credentials. Not every file system has modes.
         for name in [METADATA_LOG, SNAPSHOT.name] {
             if let Err(error) = data_dir.make_private(name) {
@@ -75,166 +80,185 @@ impl Files {
                 );
             }
         }
-        let voters = VOTERS.read(&data_dir, format::decode_voters)?.unwrap_or_default();
-        let mut files = Self { data_dir, log, state, voters, in_snapshot };
-        if files.voters.is_forked {
-            files.forget_entries()?;
+        if !found.damage.is_empty() {
+            tracing::debug!(milestone = milestone::METADATA_REPAIRS);
+            let remedy = match found.old_files {
+                OldFiles::Delete => "nothing is lost, and it is written again",
+                _ => "its files are set aside, and the other voters make up for them",
+            };
+            tracing::warn!("this node's metadata is damaged: {}; {remedy}", found.why());
         }
-        files.check_nothing_is_lost()?;
-        // A crash may have come between the two steps of a purge.
-        files.delete_before(files.state.purged.next_index())?;
-        Ok(files)
+        Ok(Self::of(data_dir, options, found))
     }
 
-    /// Has the next start drop the log and the snapshot.
-    pub(crate) fn mark_forked(&mut self) -> Result<(), QuorumError> {
-        self.save_voters(VotersState { acknowledged: Vec::new(), is_forked: true })
+    pub(crate) fn of(data_dir: Folder, options: LogOptions, found: Found) -> Self {
+        let Found { contents, log, old_files, .. } = found;
+        Self { data_dir, options, log, stored: contents, old_files }
     }
 
-    /// Keeps the vote. The mark goes last, so that a start after a crash does it all again.
-    fn forget_entries(&mut self) -> Result<(), QuorumError> {
-        self.update_state(|state| (state.committed, state.purged) = (None, None))?;
-        self.data_dir.remove_state(SNAPSHOT.name)?;
-        self.in_snapshot = None;
-        self.log.reset_to(Offset::ZERO)?;
-        self.save_voters(VotersState::default())
+    /// The state is written last, so a crash while formatting leaves only an empty log.
+    fn format(data_dir: &Folder, voter: Voter, options: &LogOptions) -> Result<Found, Error> {
+        data_dir.delete_log(METADATA_LOG)?;
+        let log = options.create_in(data_dir, METADATA_LOG, LOG_ID)?;
+        let contents = Contents::empty(voter, None);
+        STATE.write(data_dir, &format::encode_state(&contents.state))?;
+        Ok(Found { contents, log: Some(log), old_files: OldFiles::Delete, damage: Vec::new() })
     }
 
-    pub(crate) fn acknowledged(&self) -> &[(Voter, u64)] {
-        &self.voters.acknowledged
+    pub(crate) fn contents(&self) -> &Contents {
+        &self.stored
     }
 
-    pub(crate) fn save_acknowledged(
-        &mut self,
-        counts: Vec<(Voter, u64)>,
-    ) -> Result<(), QuorumError> {
-        if counts == self.voters.acknowledged {
-            return Ok(());
+    /// The whole entries of a log that has lost some. Call it before the first [`Self::write`].
+    pub(crate) fn salvage(&self) -> Result<Remains, Error> {
+        if self.stored.state.loss.entries == LostEntries::None {
+            return Ok(Remains::default());
         }
-        self.save_voters(VotersState { acknowledged: counts, ..self.voters })
+        let aside = old(METADATA_LOG);
+        let is_aside = self.old_files != OldFiles::SetAside && self.data_dir.has_file(&aside)?;
+        let name = if is_aside { &aside } else { METADATA_LOG };
+        Ok(Remains { snapshot: None, entries: salvage::whole_entries(&self.data_dir, name)? })
     }
 
-    fn save_voters(&mut self, voters: VotersState) -> Result<(), QuorumError> {
-        self.voters = voters;
-        VOTERS.write(&self.data_dir, &format::encode_voters(&self.voters))
-    }
-
-    /// Each file is sound by its checksums. This checks that together they hold every entry.
-    fn check_nothing_is_lost(&self) -> Result<(), QuorumError> {
-        let Range { start, end } = self.indexes();
-        let covered = self.in_snapshot.next_index();
-        let start = start.max(self.state.purged.next_index());
-        if start > covered {
-            let why = format!("entries {covered} to {} are in neither log nor snapshot", start - 1);
-            return Err(damaged(self.data_dir.path(), why));
-        }
-        let (held, committed) = (end.max(covered), self.state.committed.next_index());
-        if held < committed {
-            let why = format!("{committed} entries were committed, but only {held} are left");
-            return Err(damaged(self.data_dir.path(), why));
-        }
-        Ok(())
-    }
-
-    pub(crate) fn path(&self) -> PathBuf {
-        self.data_dir.path().into()
-    }
-
-    pub(crate) fn state(&self) -> &VoterState {
-        &self.state
-    }
-
-    pub(crate) fn update_state(
-        &mut self,
-        update: impl FnOnce(&mut VoterState),
-    ) -> Result<(), QuorumError> {
-        update(&mut self.state);
-        STATE.write(&self.data_dir, &format::encode_state(&self.state))
-    }
-
-    /// The id of the last entry, even if it has been purged.
-    pub(crate) fn last(&self) -> Result<Option<LogId>, QuorumError> {
-        let end = self.indexes().end;
-        let last = self.entries(end.saturating_sub(1)..end)?.pop();
-        Ok(last.map(|entry| entry.log_id).or(self.state.purged))
-    }
-
-    /// Those of the wanted entries that are in the log.
-    pub(crate) fn entries(&self, wanted: Range<u64>) -> Result<Vec<Entry>, QuorumError> {
-        let held = self.indexes();
-        let indexes = wanted.start.max(held.start)..wanted.end.min(held.end);
-        if indexes.is_empty() {
-            return Ok(Vec::new());
-        }
-        let mut stored = self.log.iter_from(offset(indexes.start))?;
-        let lost = |why| damaged(self.data_dir.path(), why);
-        let read = |index| match stored.next().transpose()? {
-            Some(entry) if entry.offset() == offset(index) => {
-                let decoded = format::decode_entry(index, entry.value());
-                decoded.map_err(|malformed| lost(format!("entry {index} {malformed}")))
+    /// Makes the files hold `new`. After an error of kind `Full` it may be called again, with the
+    /// same contents or with later ones.
+    pub(crate) fn write(&mut self, new: &Contents) -> Result<(), Error> {
+        let Some(mut log) = self.log.take() else { return self.rewrite(new) };
+        match self.write_changes(&mut log, new) {
+            // Without a failed sync, `Failed` is a truncation that stopped half way.
+            Err(error)
+                if matches!(error.kind(), ErrorKind::Damaged | ErrorKind::Failed)
+                    && !self.data_dir.is_failed() =>
+            {
+                tracing::warn!("the metadata is written again from memory: {error}");
+                drop(log);
+                self.rewrite(new)
             }
-            _ => Err(lost(format!("entry {index} is missing"))),
-        };
-        indexes.map(read).collect()
-    }
-
-    pub(crate) fn append(&mut self, entries: &[Entry]) -> Result<(), QuorumError> {
-        for entry in entries {
-            let (index, held) = (entry.log_id.index, self.indexes());
-            // An empty log may begin anywhere.
-            if held.is_empty() {
-                self.delete_before(index)?;
+            outcome => {
+                self.log = Some(log);
+                outcome
             }
-            if index != self.indexes().end {
-                return Err(QuorumError::Engine(format!("entry {index} does not follow {held:?}")));
+        }
+    }
+
+    /// Has the next [`Self::write`] start afresh, and keep the present files as they are.
+    pub(crate) fn set_aside(&mut self) {
+        self.log = None;
+        // After a loss, what is aside already may hold entries that exist nowhere else.
+        if self.old_files == OldFiles::Delete && self.stored.state.loss.entries == LostEntries::None
+        {
+            self.old_files = OldFiles::SetAside;
+        }
+    }
+
+    /// Compares what the disk holds with what was written, and rewrites the files if they differ.
+    pub(crate) fn scrub(&mut self) -> Result<(), Error> {
+        // Opened anew, so that all is checked which the next start depends on.
+        self.log = None;
+        match self.verify() {
+            Ok(log) => self.log = Some(log),
+            Err(why) => {
+                self.data_dir.check()?;
+                tracing::warn!("this node's metadata is damaged: {why}; it is written again");
+                tracing::debug!(milestone = milestone::METADATA_REPAIRS);
+                self.rewrite(&self.stored.clone())?;
             }
-            self.log.append([ottla_storage::Entry::new(format::encode_entry(entry))])?;
-        }
-        self.log.sync()?;
-        Ok(())
-    }
-
-    pub(crate) fn truncate_from(&mut self, index: u64) -> Result<(), QuorumError> {
-        let held = self.indexes();
-        if index < held.end {
-            self.log.truncate_from(offset(index.max(held.start)))?;
-        }
-        Ok(())
-    }
-
-    /// Drops the entries up to `last`. Its id is saved first: Raft needs it when the entry is gone.
-    pub(crate) fn purge(&mut self, last: LogId) -> Result<(), QuorumError> {
-        self.update_state(|state| state.purged = state.purged.max(Some(last)))?;
-        self.delete_before(last.index + 1)
-    }
-
-    pub(crate) fn snapshot(&self) -> Result<Option<Snapshot>, QuorumError> {
-        SNAPSHOT.read(&self.data_dir, format::decode_snapshot)
-    }
-
-    /// Keeps `snapshot`, unless the one on disk covers as much.
-    pub(crate) fn save_snapshot(&mut self, snapshot: &Snapshot) -> Result<(), QuorumError> {
-        if snapshot.meta.last_log_id > self.in_snapshot {
-            SNAPSHOT.write(&self.data_dir, &format::encode_snapshot(snapshot))?;
-            self.in_snapshot = snapshot.meta.last_log_id;
         }
         Ok(())
     }
 
     /// Spares the next start from scanning what is in the log now.
-    pub(crate) fn close(mut self) -> Result<(), QuorumError> {
-        Ok(self.log.checkpoint()?)
+    pub(crate) fn checkpoint(&mut self) -> Result<(), Error> {
+        self.log.as_mut().map_or(Ok(()), Log::checkpoint)
     }
 
-    fn delete_before(&mut self, index: u64) -> Result<(), QuorumError> {
-        if index > self.indexes().start {
-            self.log.delete_before(offset(index))?;
+    fn verify(&self) -> Result<Log, String> {
+        for name in NAMES {
+            self.data_dir.check_cached(name).map_err(|error| error.to_string())?;
+        }
+        let found = salvage::read(&self.data_dir, self.stored.state.voter, &self.options, false);
+        match found.map_err(|error| error.to_string())? {
+            Some(Found { log: Some(log), contents, .. }) if contents == self.stored => Ok(log),
+            Some(found) if !found.damage.is_empty() => Err(found.why()),
+            _ => Err("its files are not those that it wrote".to_owned()),
+        }
+    }
+
+    /// Each step leaves what a voter could have had, so a crash may come between any two.
+    fn write_changes(&mut self, log: &mut Log, new: &Contents) -> Result<(), Error> {
+        // First, since no entry may be of a later term than the vote.
+        self.save_state(VoterState { vote: new.state.vote, ..self.stored.state })?;
+
+        let purged = new.state.purged;
+        let is_overruled = |(index, entry): &(&u64, &Entry)| {
+            new.entries.get(*index).is_none_or(|it| it.log_id != entry.log_id)
+        };
+        let overruled = self.stored.entries.range(purged.next_index()..).rev();
+        if let Some((&index, _)) = overruled.take_while(is_overruled).last() {
+            log.truncate_from(offset(index))?;
+            self.stored.truncate_from(index);
+        }
+
+        if let Some(snapshot) = &new.snapshot
+            && new.in_snapshot() != self.stored.in_snapshot()
+        {
+            SNAPSHOT.write(&self.data_dir, &format::encode_snapshot(snapshot))?;
+            self.stored.snapshot = new.snapshot.clone();
+        }
+
+        self.save_state(VoterState { purged, ..self.stored.state })?;
+        self.stored.purge(purged);
+        delete_before(log, purged.next_index())?;
+
+        let next = self.stored.entries.last().map_or(0, |(last, _)| last + 1);
+        for (_, entry) in new.entries.range(next..) {
+            append(log, entry)?;
+            self.stored.append([entry.clone()]);
+        }
+        if log.durable_offset() < log.end_offset() {
+            log.sync()?;
+        }
+
+        // Last, since it vouches for the entries.
+        self.save_state(new.state.clone())?;
+        if new.voters != self.stored.voters {
+            VOTERS.write(&self.data_dir, &format::encode_voters(&new.voters))?;
+            self.stored.voters = new.voters.clone();
         }
         Ok(())
     }
 
-    fn indexes(&self) -> Range<u64> {
-        self.log.start_offset().get().cast_unsigned()..self.log.end_offset().get().cast_unsigned()
+    fn save_state(&mut self, state: VoterState) -> Result<(), Error> {
+        if state != self.stored.state {
+            STATE.write(&self.data_dir, &format::encode_state(&state))?;
+            self.stored.state = state;
+        }
+        Ok(())
+    }
+
+    /// Replaces all the files at once: a crash leaves the old contents or the new.
+    fn rewrite(&mut self, new: &Contents) -> Result<(), Error> {
+        let data_dir = self.data_dir.clone();
+        if self.old_files == OldFiles::SetAside {
+            NAMES.into_iter().try_for_each(|name| remove(&data_dir, &old(name)))?;
+            self.old_files = OldFiles::PartlySetAside;
+        }
+        let sets_aside = self.old_files == OldFiles::PartlySetAside;
+        REWRITE.write(&data_dir, &format::encode_contents(new, sets_aside))?;
+        for name in NAMES {
+            if sets_aside && data_dir.has_file(name)? && !data_dir.has_file(&old(name))? {
+                data_dir.rename(name, &old(name))?;
+            }
+            remove(&data_dir, name)?;
+        }
+
+        let mut log = self.options.create_in(&data_dir, METADATA_LOG, LOG_ID)?;
+        self.stored = Contents::empty(new.state.voter, None);
+        STATE.write(&data_dir, &format::encode_state(&self.stored.state))?;
+        self.write_changes(&mut log, new)?;
+        data_dir.remove_state(REWRITE.name)?;
+        (self.log, self.old_files) = (Some(log), OldFiles::Delete);
+        Ok(())
     }
 }
 
@@ -247,25 +271,41 @@ pub(crate) struct StateFile {
 impl StateFile {
     const VERSION: u16 = 1;
 
-    fn read<T>(
-        &self,
-        data_dir: &Folder,
-        decode: fn(&[u8]) -> Result<T, Malformed>,
-    ) -> Result<Option<T>, QuorumError> {
-        let bytes = data_dir.read_state(self.name, self.magic, Self::VERSION)?;
-        let decoded = bytes.as_deref().map(decode).transpose();
-        decoded.map_err(|malformed| damaged(data_dir.path(), format!("{} {malformed}", self.name)))
+    pub(crate) fn read(&self, data_dir: &Folder) -> Result<Option<Vec<u8>>, Error> {
+        data_dir.read_state(self.name, self.magic, Self::VERSION)
     }
 
-    fn write(&self, data_dir: &Folder, bytes: &[u8]) -> Result<(), QuorumError> {
-        Ok(data_dir.write_state(self.name, self.magic, Self::VERSION, bytes)?)
+    fn write(&self, data_dir: &Folder, bytes: &[u8]) -> Result<(), Error> {
+        data_dir.write_state(self.name, self.magic, Self::VERSION, bytes)
     }
 }
 
-fn offset(index: u64) -> Offset {
+/// One entry to a batch, at the offset that is its index.
+fn append(log: &mut Log, entry: &Entry) -> Result<(), Error> {
+    let index = entry.log_id.index;
+    // An empty log may begin anywhere.
+    if log.start_offset() == log.end_offset() {
+        delete_before(log, index)?;
+    }
+    assert_eq!(offset(index), log.end_offset(), "the metadata log would have a gap");
+    log.append([ottla_storage::Entry::new(format::encode_entry(entry))]).map(drop)
+}
+
+fn delete_before(log: &mut Log, index: u64) -> Result<(), Error> {
+    if offset(index) > log.start_offset() { log.delete_before(offset(index)) } else { Ok(()) }
+}
+
+/// The name that a file has once it is set aside.
+fn old(name: &str) -> String {
+    format!("{name}.old")
+}
+
+/// Removes a log or a file, if there is one.
+fn remove(data_dir: &Folder, name: &str) -> Result<(), Error> {
+    data_dir.delete_log(name)?;
+    data_dir.remove_state(name)
+}
+
+pub(crate) fn offset(index: u64) -> Offset {
     Offset::new(index.cast_signed())
-}
-
-fn damaged(path: &Path, why: String) -> QuorumError {
-    QuorumError::Damaged { path: path.into(), why }
 }

@@ -8,35 +8,18 @@
 //! state, which a node reads before its log.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use openraft::{EmptyNode, EntryPayload};
 use ottla_ids::{DirectoryId, NodeId};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::contents::{Contents, Loss, LostEntries, VoterState, VotersState};
 use crate::engine::{
     Entry, LogId, Membership, Records, Snapshot, SnapshotMeta, StoredMembership, Vote, Voter,
 };
-
-/// What a voter keeps beside its log.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct VoterState {
-    pub(crate) voter: Voter,
-    pub(crate) vote: Option<Vote>,
-    /// The last entry that anyone may have been told of.
-    pub(crate) committed: Option<LogId>,
-    /// The last entry that has left the log for the snapshot.
-    pub(crate) purged: Option<LogId>,
-}
-
-/// What a node keeps about the other voters.
-#[derive(Debug, Default)]
-pub(crate) struct VotersState {
-    /// See [`Acknowledged`](crate::acknowledged::Acknowledged).
-    pub(crate) acknowledged: Vec<(Voter, u64)>,
-    /// Whether they have committed other entries in the place of this node's, which must go.
-    pub(crate) is_forked: bool,
-}
+use crate::remains::Remains;
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot be decoded: {0}")]
@@ -70,15 +53,16 @@ pub(crate) fn encode_state(state: &VoterState) -> Vec<u8> {
         committed: state.committed.map(Into::into),
         purged: state.purged.map(Into::into),
     };
-    encode(&file, &[])
+    // Left out unless there is one, so that 0.1.0 reads the file until the migration.
+    let loss = state.loss.is_any().then(|| encode(&LossRecord::from(state.loss), &[]));
+    encode(&file, &loss.unwrap_or_default())
 }
 
 pub(crate) fn decode_state(bytes: &[u8]) -> Result<VoterState, Malformed> {
     let (file, rest) = decode::<StateFile>(bytes)?;
-    if !rest.is_empty() {
-        return Err(left_over(rest));
-    }
+    let loss = (!rest.is_empty()).then(|| decode_whole::<LossRecord>(rest)).transpose()?;
     Ok(VoterState {
+        loss: loss.map(Into::into).unwrap_or_default(),
         voter: file.voter.into(),
         vote: file.vote.map(Into::into),
         committed: file.committed.map(Into::into),
@@ -87,16 +71,30 @@ pub(crate) fn decode_state(bytes: &[u8]) -> Result<VoterState, Malformed> {
 }
 
 pub(crate) fn encode_voters(voters: &VotersState) -> Vec<u8> {
-    encode(&(convert_counts::<_, VoterRecord>(&voters.acknowledged), voters.is_forked), &[])
+    encode(&(convert_counts::<_, VoterRecord>(&voters.acknowledged), voters.changed_at_ms), &[])
 }
 
 pub(crate) fn decode_voters(bytes: &[u8]) -> Result<VotersState, Malformed> {
-    match decode::<(Vec<(VoterRecord, u64)>, bool)>(bytes)? {
-        ((counts, is_forked), []) => {
-            Ok(VotersState { acknowledged: convert_counts(&counts), is_forked })
-        }
-        (_, rest) => Err(left_over(rest)),
-    }
+    let (counts, changed_at_ms) = decode_whole::<(Vec<(VoterRecord, u64)>, _)>(bytes)?;
+    Ok(VotersState { acknowledged: convert_counts(&counts), changed_at_ms })
+}
+
+/// `sets_aside` says that the files which these contents replace are to be kept.
+pub(crate) fn encode_contents(contents: &Contents, sets_aside: bool) -> Vec<u8> {
+    let file = RewriteFile {
+        sets_aside,
+        state: encode_state(&contents.state),
+        voters: encode_voters(&contents.voters),
+        log: Remains::of(contents).into(),
+    };
+    encode(&file, &[])
+}
+
+pub(crate) fn decode_contents(bytes: &[u8]) -> Result<(Contents, bool), Malformed> {
+    let RewriteFile { sets_aside, state, voters, log } = decode_whole(bytes)?;
+    let Remains { snapshot, entries } = log.try_into()?;
+    let (state, voters) = (decode_state(&state)?, decode_voters(&voters)?);
+    Ok((Contents { state, voters, snapshot, entries: entries.into_iter().collect() }, sets_aside))
 }
 
 /// Between [`Voter`] and [`VoterRecord`].
@@ -133,6 +131,13 @@ fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<(T, &[u8]), Malformed> {
     postcard::take_from_bytes(bytes).map_err(|error| Malformed(error.to_string()))
 }
 
+fn decode_whole<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Malformed> {
+    match decode(bytes)? {
+        (value, []) => Ok(value),
+        (_, rest) => Err(left_over(rest)),
+    }
+}
+
 fn left_over(rest: &[u8]) -> Malformed {
     Malformed(format!("{} bytes are left over", rest.len()))
 }
@@ -161,8 +166,30 @@ struct StateFile {
 }
 
 #[derive(Serialize, Deserialize)]
+pub(crate) struct LossRecord {
+    vote: bool,
+    /// If any are lost: where the log ended, if that is known.
+    entries: Option<Option<LogIdRecord>>,
+}
+
+/// Each part as its own file holds it.
+#[derive(Serialize, Deserialize)]
+struct RewriteFile {
+    sets_aside: bool,
+    state: Vec<u8>,
+    voters: Vec<u8>,
+    log: RemainsRecord,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct RemainsRecord {
+    snapshot: Option<Vec<u8>>,
+    entries: Vec<(u64, Vec<u8>)>,
+}
+
+#[derive(Serialize, Deserialize)]
 pub(crate) struct VoteRecord {
-    term: u64,
+    pub(crate) term: u64,
     candidate: VoterRecord,
     won: bool,
 }
@@ -192,6 +219,49 @@ struct MembershipRecord {
 pub(crate) struct VoterRecord {
     node: i32,
     directory: [u8; 16],
+}
+
+impl From<Remains> for RemainsRecord {
+    fn from(Remains { snapshot, entries }: Remains) -> Self {
+        Self {
+            snapshot: snapshot.as_deref().map(encode_snapshot),
+            entries: entries.iter().map(|(&index, entry)| (index, encode_entry(entry))).collect(),
+        }
+    }
+}
+
+impl TryFrom<RemainsRecord> for Remains {
+    type Error = Malformed;
+
+    fn try_from(RemainsRecord { snapshot, entries }: RemainsRecord) -> Result<Self, Malformed> {
+        let entry = |(index, bytes): (u64, Vec<u8>)| Ok((index, decode_entry(index, &bytes)?));
+        Ok(Self {
+            snapshot: snapshot.as_deref().map(decode_snapshot).transpose()?.map(Arc::new),
+            entries: entries.into_iter().map(entry).collect::<Result<_, Malformed>>()?,
+        })
+    }
+}
+
+impl From<Loss> for LossRecord {
+    fn from(Loss { vote, entries }: Loss) -> Self {
+        let entries = match entries {
+            LostEntries::None => None,
+            LostEntries::UpTo(last) => Some(Some(last.into())),
+            LostEntries::Unknown => Some(None),
+        };
+        Self { vote, entries }
+    }
+}
+
+impl From<LossRecord> for Loss {
+    fn from(LossRecord { vote, entries }: LossRecord) -> Self {
+        let entries = match entries {
+            None => LostEntries::None,
+            Some(Some(last)) => LostEntries::UpTo(last.into()),
+            Some(None) => LostEntries::Unknown,
+        };
+        Self { vote, entries }
+    }
 }
 
 impl From<Vote> for VoteRecord {

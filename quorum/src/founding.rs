@@ -40,7 +40,9 @@ pub async fn discover(host: &Host, peers: &Peers, node: NodeId) -> ClusterId {
 /// Returns once this node has a log, or has seen that the cluster has one for it.
 pub(crate) async fn found_or_join(local: &RaftNode, cluster: ClusterId) -> Result<(), QuorumError> {
     let (peers, mut reported_at) = (&local.peers, Instant::now());
-    while !local.raft.is_initialized().await.map_err(QuorumError::engine)? {
+    // One whose log was damaged is no new node, however empty the others are.
+    let is_damaged = local.store.read(|contents| contents.state.loss.is_any());
+    while !is_damaged && !local.raft.is_initialized().await.map_err(QuorumError::engine)? {
         let probes = VoterProbes::take(peers, local.me.node).await;
         if probes.founded().any(|founded| founded == cluster) {
             return Ok(());

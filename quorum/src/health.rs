@@ -165,7 +165,10 @@ fn has_fitter_voter(local: &RaftNode) -> bool {
     let impairs_raft = |fault: &Fault| match fault {
         Fault::Directory { id, cause, .. } => {
             *id == local.me.directory
-                && matches!(cause, DirectoryFault::Slow | DirectoryFault::Hung)
+                && matches!(
+                    cause,
+                    DirectoryFault::Slow | DirectoryFault::Full | DirectoryFault::Hung
+                )
         }
         _ => *fault == Fault::Unreachable,
     };

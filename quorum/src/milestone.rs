@@ -4,6 +4,8 @@
 pub const STALE_VOTERS: &str = "stale voters noticed";
 /// A voter found that the others have committed other entries in the place of its own.
 pub const METADATA_FORKS: &str = "metadata forks";
+/// A node found damage in its metadata, and wrote it again or had it copied.
+pub const METADATA_REPAIRS: &str = "metadata repairs";
 /// The controller committed the partition updates of several nodes in one entry.
 pub const SHARED_ENTRIES: &str = "entries with the ISR changes of several nodes";
 /// A node of the next release kept its new call from a node that lacks it.

@@ -16,6 +16,7 @@ use crate::acknowledged::Acknowledged;
 use crate::calls::{AppendEntries, Appended, InstallSnapshot, RequestVote, To, TransferLeader};
 use crate::engine::{Records, Snapshot, Types, Vote, Voter};
 use crate::format;
+use crate::store::Store;
 
 /// A call may wait for the other node's disk.
 const RAFT_TIMEOUT: Duration = Duration::from_secs(2);
@@ -23,6 +24,7 @@ const RAFT_TIMEOUT: Duration = Duration::from_secs(2);
 pub(crate) struct Network {
     pub(crate) peers: Peers,
     pub(crate) acknowledged: Arc<Acknowledged>,
+    pub(crate) store: Store,
 }
 
 impl RaftNetworkFactory<Types> for Network {
@@ -35,6 +37,7 @@ impl RaftNetworkFactory<Types> for Network {
             // Openraft gives up on a call sooner than a slow node answers it, and calls again.
             channel: Channel::new(&self.peers, to.node, Lane::Control).one_at_a_time(),
             acknowledged: self.acknowledged.clone(),
+            store: self.store.clone(),
         }
     }
 }
@@ -46,9 +49,20 @@ pub(crate) struct RaftClient {
     is_listed: bool,
     channel: Channel,
     acknowledged: Arc<Acknowledged>,
+    store: Store,
 }
 
 impl RaftClient {
+    /// Openraft counts a candidate's own vote before it is written. Asked for earlier, the others'
+    /// could elect a node that forgets it. This also keeps one that cannot write from standing.
+    async fn request_vote(
+        &self,
+        call: RequestVote,
+    ) -> Result<VoteResponse<Types>, RPCError<Types>> {
+        self.store.flushed().await.map_err(|error| Unreachable::new(&error))?;
+        Ok(self.call(call).await?.into())
+    }
+
     async fn call<T, R>(&self, request: T) -> Result<R, Unreachable<Types>>
     where
         To<T>: Call<Reply = Option<R>> + Sync,
@@ -73,8 +87,8 @@ impl RaftNetworkV2<Types> for RaftClient {
     ) -> Result<AppendEntriesResponse<Types>, RPCError<Types>> {
         let last = request.entries.last().map(|entry| entry.log_id).or(request.prev_log_id);
         let committed = last.next_index().min(request.leader_commit.next_index());
-        // The entries were read from the leader's own log.
-        self.acknowledged.raise([(request.vote.leader_id.voted_for, committed)]);
+        let own = committed.min(self.store.durable_count());
+        self.acknowledged.raise([(request.vote.leader_id.voted_for, own)]);
         let append = AppendEntries::new(request, self.acknowledged.all());
         let appended = self.call(append).await?;
         if matches!(appended, Appended::All) && self.is_listed {
@@ -88,7 +102,7 @@ impl RaftNetworkV2<Types> for RaftClient {
         request: VoteRequest<Types>,
         _: RPCOption,
     ) -> Result<VoteResponse<Types>, RPCError<Types>> {
-        Ok(self.call(RequestVote::new(request, false)).await?.into())
+        self.request_vote(RequestVote::new(request, false)).await
     }
 
     async fn pre_vote(
@@ -96,7 +110,7 @@ impl RaftNetworkV2<Types> for RaftClient {
         request: VoteRequest<Types>,
         _: RPCOption,
     ) -> Result<VoteResponse<Types>, RPCError<Types>> {
-        Ok(self.call(RequestVote::new(request, true)).await?.into())
+        self.request_vote(RequestVote::new(request, true)).await
     }
 
     async fn full_snapshot(

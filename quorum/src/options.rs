@@ -32,6 +32,9 @@ pub struct QuorumOptions {
     pub peers: Peers,
     /// The timeouts.
     pub liveness: Liveness,
+    /// How often the metadata's files are checked on the disk, and written again from memory if
+    /// they are damaged. That also happens as the quorum stops.
+    pub scrub_interval: Option<Duration>,
     /// Unless the node is alone: the control lane, and the address at which peers reach it.
     pub lane: Option<(Listener, HostPort)>,
 }

@@ -18,8 +18,8 @@ use crate::raft_node::RaftNode;
 use crate::read_index::SharedReads;
 use crate::restart::Resumption;
 use crate::{
-    MetadataChange, QuorumError, QuorumInfo, QuorumOptions, Standing, describe, election, founding,
-    migration, partition_updates,
+    MetadataChange, QuorumError, QuorumInfo, QuorumOptions, Standing, acknowledged, describe,
+    election, founding, migration, partition_updates,
 };
 
 /// How many commands may wait. Further callers wait for a place.
@@ -42,7 +42,7 @@ impl Quorum {
     ///
     /// Returns once the cluster is founded and this node has replayed all that is committed, which
     /// takes as long as a majority of the voters is away. Metadata that has lost anything committed
-    /// is an error, never an older image.
+    /// is copied from the other voters. Without any it is an error, never an older image.
     pub async fn start(options: QuorumOptions) -> Result<Self, QuorumError> {
         Self::start_with(options, SIZES).await
     }
@@ -213,6 +213,8 @@ impl Quorum {
         };
         let epoch = self.submit_until_answered(register).await?;
         self.local.state().epoch = Some(epoch);
+        // A clone of these files finds this process by its registration, once that is committed.
+        acknowledged::store_now(&self.local);
         Ok(epoch)
     }
 
@@ -288,6 +290,7 @@ impl Quorum {
     ///
     /// If the quorum had failed, or fails now, [`Quorum::failed`] says why.
     pub async fn shutdown(&self) {
+        self.local.store.stop_waiting_for_room();
         self.stop.notify_one();
         self.local.publisher.ended().await;
     }

@@ -19,6 +19,7 @@ use crate::health::Health;
 use crate::publisher::ImagePublisher;
 use crate::restart::{Participation, Resumption};
 use crate::state_machine::StateMachine;
+use crate::store::Store;
 use crate::{Liveness, QuorumError};
 
 /// How often a call to the leader looks whether another has been elected.
@@ -27,6 +28,7 @@ const LEADER_CHECK: Duration = Duration::from_millis(50);
 pub(crate) struct RaftNode {
     pub(crate) me: Voter,
     pub(crate) raft: Raft<Types, StateMachine>,
+    pub(crate) store: Store,
     pub(crate) publisher: Arc<ImagePublisher>,
     pub(crate) host: Host,
     pub(crate) peers: Peers,

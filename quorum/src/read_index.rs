@@ -11,6 +11,7 @@ use crate::calls::ReadIndex;
 use crate::committer::COMMIT_TIMEOUT;
 use crate::proposer::RETRY_AFTER;
 use crate::raft_node::RaftNode;
+use crate::stalled;
 
 /// How long to wait for a leader's entries before asking again who leads.
 pub(crate) const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(1);
@@ -48,7 +49,7 @@ pub(crate) async fn try_catch_up(local: &RaftNode) -> bool {
     };
     // A leader that is behind this node has been restored, and their metadata has forked.
     let Some(position) = position.filter(|&position| position >= replayed) else { return false };
-    timeout(CATCH_UP_TIMEOUT, local.publisher.reached(position)).await.is_ok()
+    timeout(CATCH_UP_TIMEOUT, stalled::reach(local, position)).await.is_ok()
 }
 
 /// The newest committed position, if this node leads. A leader that is cut off does not know that

@@ -10,14 +10,16 @@ use ottla_peer::{Response, Router};
 use tokio::time::Instant;
 
 use crate::calls::{
-    AppendEntries, Appended, DescribeLog, DescribeQuorum, InstallSnapshot, LogReport,
-    MAX_REQUEST_BYTES, ReadIndex, RequestVote, To, TransferLeader, Voted,
+    AppendEntries, Appended, DescribeLog, DescribeQuorum, FetchEntries, FetchRemains,
+    InstallSnapshot, LogReport, MAX_REQUEST_BYTES, ReadIndex, RequestVote, To, TransferLeader,
+    Voted,
 };
+use crate::contents::Contents;
 use crate::engine::{LogId, Types, Vote, Voter};
 use crate::format::{self, VoteRecord};
 use crate::raft_node::RaftNode;
 use crate::restart::{self, Participation};
-use crate::{committer, describe, heartbeats, milestone, read_index};
+use crate::{committer, describe, generation, heartbeats, milestone, read_index, remains, stalled};
 
 /// `None` abstains.
 type Answer<T> = Result<Option<T>, Box<dyn Error + Send + Sync>>;
@@ -32,6 +34,8 @@ pub(crate) async fn start(local: &Arc<RaftNode>, listener: Listener) -> io::Resu
         .on(|local, call| async move { committer::propose(&local, call).await })
         .on(|local, call| async move { committer::update(&local, call).await })
         .on(|local, ReadIndex| async move { read_index::as_leader(&local).await })
+        .on(|local, FetchEntries { from }| async move { stalled::as_leader(&local, from) })
+        .on(|local, FetchRemains| async move { Vec::from(remains::own(&local).map(Into::into)) })
         .on(|local, DescribeQuorum| async move { describe::as_leader(&local) })
         .on(
             |local, DescribeLog| async move { restart::own_log(&local).await.map(LogReport::from) },
@@ -51,27 +55,46 @@ async fn as_voter<T, R: serde::Serialize, F: Future<Output = Answer<R>>>(
     if Voter::from(voter) != local.me {
         return None.into();
     }
-    handler(local, request).await.map_or_else(Response::refuse, Response::from)
+    let answer = handler(local.clone(), request).await;
+    // Openraft takes a vote for written too soon, and with it all that came before.
+    if let Err(failure) = local.store.vote_flushed().await {
+        return Response::refuse(failure);
+    }
+    answer.map_or_else(Response::refuse, Response::from)
 }
 
 async fn append_entries(local: Arc<RaftNode>, call: AppendEntries) -> Answer<Appended> {
+    // Not only with the answer, which a full disk may hold up for good.
+    if call.term() >= local.store.read(Contents::term)
+        && local.state().participation.may_follow(call.term())
+        && !is_foreign(&local, call.term())
+    {
+        on_leader_heard(&local);
+    }
+    follow(&local, call).await
+}
+
+/// Takes a leader's entries. The answer must not leave the node before its vote is written.
+pub(crate) async fn follow(local: &RaftNode, call: AppendEntries) -> Answer<Appended> {
     let acknowledged = call.acknowledged();
     let request: AppendEntriesRequest<Types> = call.try_into()?;
     let ids = request.entries.iter().map(|entry| entry.log_id);
-    if !may_follow(&local, request.vote, ids.chain(request.prev_log_id)) {
+    if !may_follow(local, request.vote, ids.chain(request.prev_log_id)) {
         return Ok(None);
     }
     let appended = Appended::from(local.raft.append_entries(request).await?);
     if !matches!(appended, Appended::HigherVote(_)) {
         local.acknowledged.raise(acknowledged);
-        on_leader_heard(&local);
+        local.state().leader_heard_at = Instant::now();
     }
     Ok(Some(appended))
 }
 
 async fn request_vote(local: Arc<RaftNode>, call: RequestVote) -> Answer<Voted> {
     let (is_pre_vote, request) = (call.is_pre_vote, VoteRequest::from(call));
-    if !local.state().participation.may_vote_for(request.last_log_id) {
+    if is_foreign(&local, request.vote.leader_id.term)
+        || !local.state().participation.may_vote_for(request.last_log_id)
+    {
         return Ok(None);
     }
     let response = match is_pre_vote {
@@ -109,7 +132,7 @@ async fn transfer_leader(local: Arc<RaftNode>, call: TransferLeader) -> Answer<(
 /// `ids` are of entries in that leader's log.
 fn may_follow(local: &RaftNode, leader: Vote, ids: impl Iterator<Item = LogId>) -> bool {
     let term = leader.leader_id.term;
-    if !local.state().participation.may_follow(term) {
+    if is_foreign(local, term) || !local.state().participation.may_follow(term) {
         return false;
     }
     let is_fork = restart::is_fork(local, term, ids);
@@ -118,6 +141,11 @@ fn may_follow(local: &RaftNode, leader: Vote, ids: impl Iterator<Item = LogId>) 
         local.forked.notify_one();
     }
     !is_fork
+}
+
+/// Any answer would let one of the two take the other's term, and with it lose its generation.
+fn is_foreign(local: &RaftNode, term: u64) -> bool {
+    !generation::is_shared(local.store.read(Contents::term), term)
 }
 
 fn on_leader_heard(local: &RaftNode) {

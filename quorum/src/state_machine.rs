@@ -9,12 +9,10 @@ use openraft::{EntryPayload, LogIdOptionExt, RaftSnapshotBuilder};
 use ottla_controller::{Delta, Image, Record, Release, ReplayError};
 
 use crate::QuorumError;
+use crate::contents::entry_bytes;
 use crate::engine::{Entry, LogId, Records, Snapshot, SnapshotMeta, StoredMembership, Types};
 use crate::publisher::ImagePublisher;
 use crate::store::Store;
-
-/// About what the log adds to each entry.
-const ENTRY_OVERHEAD_BYTES: usize = 80;
 
 /// About what a snapshot spends on each partition.
 const PARTITION_BYTES: usize = 32;
@@ -52,7 +50,9 @@ impl StateMachine {
         }
     }
 
-    async fn apply_entry(&mut self, Entry { log_id, payload }: Entry) -> io::Result<()> {
+    fn apply_entry(&mut self, entry: Entry) -> io::Result<()> {
+        self.bytes_since_snapshot += entry_bytes(&entry);
+        let Entry { log_id, payload } = entry;
         let mut delta = Delta::default();
         match payload {
             EntryPayload::Blank => self.publisher.on_blank(log_id.index),
@@ -60,14 +60,11 @@ impl StateMachine {
                 self.applied.last_membership = StoredMembership::new(Some(log_id), members);
             }
             EntryPayload::Normal(records) => {
-                self.bytes_since_snapshot += records.0.len();
-                match self.change_image(&records, Image::replay) {
-                    Ok(touched) => delta = touched,
-                    Err(why) => return self.fail(format!("entry {}: {why}", log_id.index)).await,
-                }
+                let replayed = self.change_image(&records, Image::replay);
+                delta =
+                    replayed.map_err(|why| self.fail(format!("entry {}: {why}", log_id.index)))?;
             }
         }
-        self.bytes_since_snapshot += ENTRY_OVERHEAD_BYTES;
         self.applied.last_log_id = Some(log_id);
         self.publish(delta);
         Ok(())
@@ -90,9 +87,8 @@ impl StateMachine {
     }
 
     /// Committed records cannot be skipped: the image would be one that the cluster never had.
-    async fn fail(&self, why: String) -> io::Result<()> {
-        let error = move |path| QuorumError::Unusable { path, why };
-        self.store.run(move |files| Err(error(files.path()))).await
+    fn fail(&self, why: String) -> io::Error {
+        self.store.fail(QuorumError::Unusable { path: self.store.path.clone(), why })
     }
 
     /// Waiting until the log is as large as the image keeps the cost of snapshots in proportion to
@@ -117,7 +113,7 @@ impl RaftStateMachine<Types> for StateMachine {
         S: Stream<Item = io::Result<EntryResponder<Types>>> + Unpin + Send,
     {
         while let Some((entry, responder)) = entries.try_next().await? {
-            self.apply_entry(entry).await?;
+            self.apply_entry(entry)?;
             if let Some(responder) = responder {
                 responder.send(());
             }
@@ -136,12 +132,9 @@ impl RaftStateMachine<Types> for StateMachine {
     }
 
     async fn install_snapshot(&mut self, meta: &SnapshotMeta, records: Records) -> io::Result<()> {
-        let delta = match self.change_image(&records, Image::restore) {
-            Ok(delta) => delta,
-            Err(why) => return self.fail(format!("the snapshot: {why}")).await,
-        };
-        let snapshot = Snapshot { meta: meta.clone(), snapshot: records };
-        self.store.run(move |files| files.save_snapshot(&snapshot)).await?;
+        let restored = self.change_image(&records, Image::restore);
+        let delta = restored.map_err(|why| self.fail(format!("the snapshot: {why}")))?;
+        self.store.save_snapshot(Snapshot { meta: meta.clone(), snapshot: records }).await?;
         self.applied = meta.clone();
         self.bytes_since_snapshot = 0;
         self.publish(delta);
@@ -149,7 +142,7 @@ impl RaftStateMachine<Types> for StateMachine {
     }
 
     async fn get_current_snapshot(&mut self) -> io::Result<Option<Snapshot>> {
-        self.store.run(|files| files.snapshot()).await
+        Ok(self.store.read(|contents| contents.snapshot.clone()).map(Arc::unwrap_or_clone))
     }
 }
 
@@ -165,11 +158,8 @@ impl RaftSnapshotBuilder<Types> for SnapshotBuilder {
 
     async fn build_snapshot(&mut self) -> io::Result<Snapshot> {
         let (image, meta) = (self.image.clone(), self.meta.clone());
-        self.store
-            .run(move |files| {
-                let snapshot = Snapshot { meta, snapshot: Records::encode(&image.snapshot()) };
-                files.save_snapshot(&snapshot).map(|()| snapshot)
-            })
-            .await
+        let records = self.store.pool.run(move || Records::encode(&image.snapshot())).await;
+        let snapshot = Snapshot { meta, snapshot: records };
+        self.store.save_snapshot(snapshot.clone()).await.map(|()| snapshot)
     }
 }

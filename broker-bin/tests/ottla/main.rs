@@ -9,6 +9,7 @@ mod log;
 mod moves;
 mod produce;
 mod readme;
+mod recover;
 mod released;
 mod security;
 mod serve;

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use tempfile::TempDir;
 
-use crate::harness::{Running, ottla};
+use crate::harness::{Ended, Running, ottla, run};
 
 pub(crate) struct ThreeNodes {
     pub(crate) addresses: [String; 3],
@@ -41,6 +41,12 @@ impl ThreeNodes {
         let (address, flags) = (&self.addresses[id - 1], &self.flags);
         let line = format!("{serve} --data-dir {id} --listen {address} --node-id {id} {flags}");
         self.processes.push(Running::start(ottla(&line).current_dir(&self.directory)));
+    }
+
+    /// Runs `ottla cluster recover` with the flags of that node, and `more`.
+    pub(crate) fn recover(&self, id: usize, more: &str) -> Ended {
+        let line = format!("cluster recover --data-dir {id} --node-id {id} {} {more}", self.flags);
+        run(ottla(&line).current_dir(&self.directory), b"")
     }
 
     /// Holds the data directories `1` to `3`.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use ottla_ids::{ClusterId, NodeId};
 
-use ottla_quorum::QuorumError;
+use ottla_quorum::{QuorumError, RecoveryError};
 
 /// A failure of a whole node. Its message is one line that gives the cause and what to do.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -23,6 +23,8 @@ pub(super) enum Cause {
     Storage(#[from] ottla_storage::Error),
     #[error(transparent)]
     Quorum(#[from] QuorumError),
+    #[error(transparent)]
+    Recovery(#[from] RecoveryError),
     #[error(
         "{0:?} holds Apache Kafka's data, which Ottla cannot take over; choose an empty directory"
     )]

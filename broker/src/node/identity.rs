@@ -7,7 +7,7 @@ use ottla_network::Host;
 use ottla_storage::{Disk, Error, ErrorKind, Folder};
 
 use super::error::Cause;
-use ottla_quorum::METADATA_LOG;
+use ottla_quorum::holds_metadata;
 
 const FILE: &str = "identity";
 /// Holds the same, since nothing else could tell whose a directory with a damaged [`FILE`] is.
@@ -69,7 +69,7 @@ pub(super) fn claim(
         if logs.len() > MANY_LOGS {
             data_dir.prepare_to_open_many()?;
         }
-        if logs.iter().any(|log| log == METADATA_LOG) {
+        if holds_metadata(&data_dir)? {
             has_metadata = true;
         } else if !logs.is_empty() {
             holds_partitions = Some(path);

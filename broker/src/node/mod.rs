@@ -4,6 +4,7 @@ mod error;
 mod identity;
 mod lifecycle;
 mod limits;
+mod recovery;
 mod secure;
 mod start;
 #[cfg(test)]
@@ -21,6 +22,7 @@ use ottla_controller::Image;
 use ottla_ids::NodeId;
 use ottla_network::{Host, Pool, Server, Thread};
 use ottla_storage::Disk;
+pub use recovery::Recovery;
 use tokio::sync::SetOnce;
 
 use self::error::Cause;
@@ -170,7 +172,7 @@ impl Node {
                     Ok(addresses) => return Ok(Self { addresses, running }),
                     Err(cause) => cause,
                 };
-            let starts_again = matches!(cause, Cause::Quorum(QuorumError::Forked));
+            let starts_again = matches!(&cause, Cause::Quorum(it) if it.calls_for_restart());
             running.fail(NodeError::new(cause));
             let error =
                 running.stop(Shutdown::Orderly).await.expect_err("a failure was just noted");

@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use ottla_controller::{Endpoint, Registration};
 use ottla_network::{Host, Listener, Server, ServerOptions, Thread};
@@ -28,6 +29,11 @@ use crate::partitions::{DataDir, IoPools, Partitions, Reconciler};
 use crate::replication::{IsrUpdater, ReplicaFetchers, serve_followers};
 use crate::security::{Authorizer, QuotaManager, Revocations, SaslAuthenticator};
 use crate::upkeep::Upkeep;
+
+/// The least and the most time between two scrubs of the metadata. Its files are small, and a
+/// running node mends them from memory where a starting one needs the other voters.
+const MIN_METADATA_SCRUB: Duration = Duration::from_secs(1);
+const MAX_METADATA_SCRUB: Duration = Duration::from_secs(3600);
 
 /// The data directories, with their syncers running.
 struct DataDirs {
@@ -232,6 +238,8 @@ impl Running {
             host: host.clone(),
             peers: peers.clone(),
             liveness: config.liveness,
+            scrub_interval: (!config.scrub_interval.is_zero())
+                .then(|| (config.scrub_interval / 2).clamp(MIN_METADATA_SCRUB, MAX_METADATA_SCRUB)),
             lane,
         };
         let (started, outcome) = oneshot::channel();

@@ -1,5 +1,6 @@
 //! What a follower does with its leader's answer for one partition: append, or truncate.
 
+use ottla_controller::spans_recovery;
 use ottla_replication::{Answer, CheckedAnswer, Conflict, CopyError, FetchOutcome, Truncation};
 use ottla_storage::{AppendError, Error, ErrorKind};
 
@@ -72,6 +73,10 @@ pub(super) fn approve(
     truncation: Truncation,
     partitions: &Partitions,
 ) -> Option<Truncation> {
+    // This node may not know what the voters committed before they were lost. Nobody else does.
+    let end = truncation.log_end();
+    let is_old = end.last_epoch.is_some_and(|last| spans_recovery(last, end.leader_epoch));
+    let truncation = if is_old { truncation.saving_tail() } else { truncation };
     let Some(conflict) = truncation.conflict() else { return Some(truncation) };
     let (image, log_end) = (partitions.image(), truncation.log_end());
     let (topic, index) = (partition.id().topic, partition.id().index as usize);

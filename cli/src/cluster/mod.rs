@@ -3,11 +3,13 @@
 mod describe;
 mod health;
 mod moves;
+mod recover;
 mod strays;
 mod upgrade;
 
 use std::time::Duration;
 
+pub use self::recover::RecoverArgs;
 use crate::connection::ConnectionArgs;
 use crate::failure::Failure;
 use crate::output::Output;
@@ -47,6 +49,11 @@ pub(crate) enum Command {
         #[command(subcommand)]
         action: Option<strays::Action>,
     },
+    /// Make a stopped node the only voter, after most voters have lost their disks
+    ///
+    /// Run it on that node's machine, with the flags of its `ottla serve`. It shows what may be
+    /// lost, and asks. First start the lost voters on empty directories, or name them in --lost.
+    Recover(Box<RecoverArgs>),
     /// Show how far a rolling upgrade has come, or finalize it
     Upgrade {
         #[command(subcommand)]
@@ -70,6 +77,7 @@ pub(crate) async fn run(
         Command::Strays { action } => {
             strays::run(&admin().await?, action.unwrap_or(strays::Action::List), out).await
         }
+        Command::Recover(_) => unreachable!("the binary carries it out"),
         Command::Upgrade { action } => {
             upgrade::run(&admin().await?, action.unwrap_or(upgrade::Action::Status), out).await
         }

@@ -13,6 +13,7 @@ mod grow_topics;
 mod partition_change;
 mod placement;
 mod reassign;
+mod recover;
 mod replicas;
 mod upgrade;
 
@@ -23,6 +24,7 @@ pub use delete_topics::TopicRef;
 pub use elect_leaders::Election;
 pub use grow_topics::Growth;
 pub use reassign::{Move, MoveLimits};
+pub use recover::{PartitionAtRisk, RecoveryPlan, spans_recovery};
 pub use replicas::{IsrChange, LogReport, PartitionUpdates, ShortLeader};
 pub use upgrade::UpgradeError;
 

@@ -120,27 +120,38 @@ fn an_io_error_at_every_operation_loses_nothing_that_was_answered() {
 fn a_vote_survives_a_power_cut() {
     let disk = SimDisk::new(0);
     let vote = Some(Vote::new(7, Voter::from(2)));
-    open_files(&disk).update_state(|state| state.vote = vote).unwrap();
+    change_files(&disk, |contents| contents.state.vote = vote);
 
     disk.power_cut();
 
-    assert_eq!(open_files(&disk).state().vote, vote);
+    assert_eq!(open_files(&disk).contents().state.vote, vote);
 }
 
 #[test]
 fn a_purge_that_was_cut_short_is_finished() {
-    let disk = SimDisk::new(0);
-    run(start_registered(&disk, SIZES));
-    let mut files = open_files(&disk);
-    let last = files.last().unwrap();
+    let source = SimDisk::new(0);
+    run(start_registered(&source, SIZES));
+    let mut purged = open_files(&source).contents().clone();
+    let last = purged.last();
     let meta = SnapshotMeta { last_log_id: last, ..SnapshotMeta::default() };
-    files.save_snapshot(&Snapshot { meta, snapshot: Records::encode(&[]) }).unwrap();
-    files.update_state(|state| state.purged = last).unwrap();
+    purged.snapshot = Some(Arc::new(Snapshot { meta, snapshot: Records::encode(&[]) }));
+    purged.purge(last);
+    for cut in 0.. {
+        let disk = source.backup(cut);
+        let mut files = open_files(&disk);
+        disk.cut_power_at(disk.operations() + cut);
+        let is_done = files.write(&purged).is_ok();
+        disk.power_cut();
 
-    disk.power_cut();
-
-    let files = open_files(&disk);
-    assert_eq!((files.entries(0..u64::MAX).unwrap(), files.last().unwrap()), (vec![], last));
+        let mut files = open_files(&disk);
+        assert_eq!((files.contents().last(), files.contents().state.loss.is_any()), (last, false));
+        files.write(&purged).unwrap();
+        assert!(first_index(&disk) > 0);
+        assert_eq!(*open_files(&disk).contents(), purged);
+        if is_done {
+            break;
+        }
+    }
 }
 
 #[test]

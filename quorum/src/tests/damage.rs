@@ -158,13 +158,14 @@ fn a_committed_entry_that_does_not_replay_stops_start_up() {
     for (bytes, why) in [(newer_format, "run a newer release"), (founded_again, "founded twice")] {
         let disk = SimDisk::new(0);
         run(start(&disk, SIZES)).unwrap();
-        let mut files = open_files(&disk);
-        let last = files.last().unwrap().unwrap();
-        let log_id = LogId { index: last.index + 1, ..last };
-        files
-            .append(&[Entry { log_id, payload: openraft::EntryPayload::Normal(Records(bytes)) }])
-            .unwrap();
-        drop(files);
+        change_files(&disk, |contents| {
+            let last = contents.last().unwrap();
+            let log_id = LogId { index: last.index + 1, ..last };
+            contents.append([Entry {
+                log_id,
+                payload: openraft::EntryPayload::Normal(Records(bytes)),
+            }]);
+        });
 
         // Committed by the first start, and found committed by the second.
         assert_says(run(start(&disk, SIZES)).err(), why);

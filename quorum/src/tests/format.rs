@@ -5,10 +5,11 @@ use std::collections::BTreeSet;
 use openraft::EntryPayload;
 
 use super::*;
+use crate::contents::{Loss, LostEntries, VoterState};
 use crate::engine::{
     Entry, LogId, Membership, Records, Snapshot, SnapshotMeta, StoredMembership, Vote,
 };
-use crate::format::{self, VoterState};
+use crate::format;
 
 /// A node id is a zigzag varint.
 fn member(node: u8) -> Vec<u8> {
@@ -42,9 +43,15 @@ fn the_state_keeps_its_bytes() {
         vote: Some(Vote::new_committed(7, Voter::from(2))),
         committed: Some(LogId::new_term_index(6, 300)),
         purged: Some(LogId::new_term_index(5, 4)),
+        loss: Loss::default(),
     };
     let vote = [vec![1, 7], member(2), vec![1]].concat();
     let bytes = [member(1), vote, vec![1, 6, 0xac, 0x02], vec![1, 5, 4]].concat();
+    assert_eq!(format::encode_state(&state), bytes);
+    assert_eq!(format::decode_state(&bytes).unwrap(), state);
+
+    let loss = Loss { vote: true, entries: LostEntries::UpTo(LogId::new_term_index(7, 9)) };
+    let (state, bytes) = (VoterState { loss, ..state }, [bytes, vec![1, 1, 1, 7, 9]].concat());
     assert_eq!(format::encode_state(&state), bytes);
     assert_eq!(format::decode_state(&bytes).unwrap(), state);
 }

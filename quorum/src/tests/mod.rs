@@ -4,6 +4,9 @@ mod commands;
 mod crashes;
 mod damage;
 mod format;
+mod recovery;
+mod remains;
+mod repair;
 mod suites;
 mod updates;
 mod upgrade;
@@ -21,6 +24,7 @@ use ottla_storage::{Folder, SimDisk};
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::contents::Contents;
 use super::engine::Voter;
 use super::files::Files;
 use super::options::{SIZES, Sizes};
@@ -30,6 +34,7 @@ use super::*;
 const PATH: &str = "/data";
 const NODE: NodeId = NodeId::new(1);
 const DIRECTORY: DirectoryId = DirectoryId::from_bytes([0xd1; 16]);
+const VOTER: Voter = Voter { node: NODE, directory: DIRECTORY };
 const CLUSTER: ClusterId = ClusterId::from_bytes([0xc1; 16]);
 
 const LIVENESS: Liveness = Liveness {
@@ -71,6 +76,7 @@ fn options(disk: &SimDisk, seed: u64) -> Result<QuorumOptions, QuorumError> {
         peers: Peers::new(Host::simulated(seed), alone),
         release: Release::current(),
         liveness: LIVENESS,
+        scrub_interval: None,
         lane: None,
     })
 }
@@ -92,7 +98,14 @@ async fn join(quorum: &Quorum) -> Result<BrokerEpoch, QuorumError> {
 
 fn open_files(disk: &SimDisk) -> Files {
     let data_dir = Folder::open(&disk.disk(), PATH).unwrap();
-    Files::open(data_dir, Voter { node: NODE, directory: DIRECTORY }, SIZES.segment_bytes).unwrap()
+    Files::open(data_dir, VOTER, SIZES.segment_bytes, true).unwrap()
+}
+
+fn change_files(disk: &SimDisk, change: impl FnOnce(&mut Contents)) {
+    let mut files = open_files(disk);
+    let mut contents = files.contents().clone();
+    change(&mut contents);
+    files.write(&contents).unwrap();
 }
 
 fn registration() -> Registration {
@@ -131,4 +144,32 @@ async fn delete(quorum: &Quorum, number: u8) -> Result<(), QuorumError> {
 /// Lets snapshots and purges that are under way finish.
 async fn settle() {
     tokio::time::sleep(Duration::from_secs(1)).await;
+}
+
+/// A disk with a snapshot and entries after it, and the image that they hold.
+fn used_disk() -> (SimDisk, Arc<Image>) {
+    let disk = SimDisk::new(0);
+    let image = run(async {
+        let quorum = start_registered(&disk, TINY).await;
+        for number in 0..4 {
+            create(&quorum, number).await.unwrap();
+            settle().await;
+        }
+        quorum.shutdown().await;
+        quorum.image()
+    });
+    disk.kill();
+    (disk, image)
+}
+
+/// The path of the newest segment of the log `name`.
+fn segment(disk: &SimDisk, name: &str) -> String {
+    let files = disk.list(format!("{PATH}/{name}")).unwrap();
+    format!("{PATH}/{name}/{}", files.iter().rfind(|it| it.ends_with(".log")).unwrap())
+}
+
+/// Flips two bits at the end of a file, on the platter: one more than a checksum can correct.
+fn rot(disk: &SimDisk, path: &str) {
+    let len = disk.read(path).unwrap().len() as u64;
+    [2, 6].into_iter().for_each(|back| disk.flip_bit(path, len - back, 3).unwrap());
 }

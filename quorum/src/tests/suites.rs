@@ -24,7 +24,8 @@ struct OnFreshDisk;
 impl StoreBuilder<Types, Store, StateMachine> for OnFreshDisk {
     async fn build(&self) -> Result<((), Store, StateMachine), StorageError<Types>> {
         let QuorumOptions { data_dir, pool, .. } = options(&SimDisk::new(0), 0).unwrap();
-        let store = Store::open(data_dir, pool, Voter::from(0), TINY.segment_bytes).await.unwrap();
+        let store =
+            Store::open(data_dir, pool, Voter::from(0), TINY.segment_bytes, false).await.unwrap();
         Ok(((), store.clone(), StateMachine::new(store, Arc::default(), Release::current(), 0)))
     }
 }

@@ -5,7 +5,6 @@ use ottla_controller::{Delta, FormatLevel, Record};
 
 use super::*;
 use crate::engine::{Entry, Membership, Records, Vote};
-use crate::format;
 
 async fn start_as(disk: &SimDisk, release: Release) -> Result<Quorum, QuorumError> {
     let quorum = Quorum::start_with(QuorumOptions { release, ..options(disk, 0)? }, TINY).await?;
@@ -34,12 +33,11 @@ fn disk_of_0_1() -> SimDisk {
     let entries = Vec::from_iter(
         (0..).zip(payloads).map(|(index, payload)| Entry { log_id: id(index), payload }),
     );
-    let mut files = open_files(&disk);
-    files.append(&entries).unwrap();
-    let vote = Some(Vote::new_committed(1, me));
-    let state = format::VoterState { voter: me, vote, committed: Some(id(4)), purged: None };
-    files.update_state(|stored| *stored = state).unwrap();
-    files.close().unwrap();
+    change_files(&disk, |contents| {
+        contents.append(entries);
+        contents.state.vote = Some(Vote::new_committed(1, me));
+        contents.state.committed = Some(id(4));
+    });
     disk
 }
 

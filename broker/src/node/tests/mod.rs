@@ -4,10 +4,13 @@
 //! is handed out twice proves that a commit was lost, or that two leaders both committed.
 
 mod copies;
+mod damage;
+mod disks;
 mod faults;
 mod leaving;
 mod members;
 mod reads;
+mod recovery;
 mod stuck_lock;
 
 use std::cell::RefCell;
@@ -22,7 +25,8 @@ use tokio::time::sleep;
 
 use ottla_controller::{Decision, Image, Layout, NewTopic};
 use ottla_ids::{NodeId, TopicId};
-use ottla_quorum::{Quorum, QuorumError};
+use ottla_network::Host;
+use ottla_quorum::{Build, Quorum, QuorumError};
 use ottla_storage::{Folder, SimDisk};
 
 use crate::{Config, Node};
@@ -56,6 +60,7 @@ struct Shared {
 
 struct Serving {
     quorum: Quorum,
+    host: Host,
     orders: UnboundedSender<Order>,
 }
 
@@ -183,6 +188,20 @@ impl World {
         self.shared.borrow().serving[&node].quorum.clone()
     }
 
+    fn disk(&self, node: i32) -> SimDisk {
+        self.shared.borrow().disks[&node].clone()
+    }
+
+    fn host(&self, node: i32) -> Host {
+        self.shared.borrow().serving[&node].host.clone()
+    }
+
+    /// The controller, and the two other voters.
+    fn roles(&self) -> [i32; 3] {
+        let leader = self.controller(1);
+        [leader, self.others(leader)[0], self.others(leader)[1]]
+    }
+
     fn controller(&self, asked: i32) -> i32 {
         self.quorum(asked).leader().unwrap().get()
     }
@@ -285,9 +304,10 @@ async fn serve(id: i32, seed: u64, shared: Rc<RefCell<Shared>>) -> Result<(), cr
     let config = shared.borrow().configs[&id].clone();
     shared.borrow_mut().runs += 1;
     let (disk, run) = (shared.borrow().disks[&id].clone(), shared.borrow().runs);
-    let node = Node::start_simulated(config, &disk, seed << 16 | run).await?;
+    let host = Host::simulated(seed << 16 | run);
+    let node = Node::start_as(Build::current(), config, &disk, host.clone()).await?;
     let (quorum, (orders, mut given)) = (node.quorum(), unbounded_channel());
-    shared.borrow_mut().serving.insert(id, Serving { quorum: quorum.clone(), orders });
+    shared.borrow_mut().serving.insert(id, Serving { quorum: quorum.clone(), host, orders });
     tokio::task::spawn_local(allocate(id, quorum, shared));
     loop {
         let order = tokio::select! {

@@ -99,7 +99,7 @@ fn sweep_now(data_dir: &DataDir, image: &Image, node: NodeId) -> Result<(), Erro
     data_dir.load_strays()?;
     let names = data_dir.storage.logs()?;
     data_dir.set_log_names(&names);
-    for name in names.into_iter().filter(|name| name != METADATA_LOG) {
+    for name in names.into_iter().filter(|name| !is_metadata(name)) {
         let parts = parse_name(&name);
         let assigned = parts.and_then(|(topic, index)| image.topic(topic)?.partitions().get(index));
         if assigned.is_some_and(|it| it.replicas().contains(&node)) && !name.contains('+') {
@@ -120,6 +120,11 @@ fn sweep_now(data_dir: &DataDir, image: &Image, node: NodeId) -> Result<(), Erro
         tracing::warn!(path = ?data_dir.storage.path().join(&name), "is no partition; left alone");
     }
     Ok(())
+}
+
+/// The metadata log, or one that was set aside.
+fn is_metadata(name: &str) -> bool {
+    matches!(name.strip_prefix(METADATA_LOG), Some("" | ".old"))
 }
 
 /// Whether a file system that ignores case would take `name` for a directory of another topic.

@@ -27,6 +27,8 @@ fn a_topic_that_older_metadata_does_not_know_returns_with_the_newer_metadata() {
     let machine = Machine::new(0);
     machine.run(End::Stop, create_with("again", "first"));
     let older = machine.disk.backup(0);
+    // With the same seed, a topic of this run could draw the id of one from the last.
+    let machine = Machine { seed: 1, ..machine };
     machine.run(End::PowerCut, async {
         connect().await.delete("again").await.unwrap();
         create_with("again", "second").await;

@@ -8,6 +8,7 @@ mod in_sync;
 mod logs;
 mod names;
 mod power_cut;
+mod recovery;
 mod restores;
 mod sick_nodes;
 mod slow_disks;

@@ -9,7 +9,7 @@ use crate::cleaning::{contents, delete_before, keyed};
 const ALL: [usize; 3] = [0, 1, 2];
 const ORDERS: [[usize; 3]; 6] = [[0, 1, 2], [0, 2, 1], [1, 0, 2], [1, 2, 0], [2, 0, 1], [2, 1, 0]];
 
-fn simulate_voters(seed: u64, script: impl AsyncFnOnce(&Fleet) + 'static) {
+pub(super) fn simulate_voters(seed: u64, script: impl AsyncFnOnce(&Fleet) + 'static) {
     let config = |node| {
         let builder = builder(node, "0@n0:9093,1@n1:9093,2@n2:9093");
         builder.set("log.cleaner.backoff.ms", "100").build().unwrap()
@@ -19,11 +19,11 @@ fn simulate_voters(seed: u64, script: impl AsyncFnOnce(&Fleet) + 'static) {
 
 impl Fleet {
     /// Does not wait until it serves.
-    fn launch(&self, node: usize) {
+    pub(super) fn launch(&self, node: usize) {
         self.orders.borrow_mut().push((node, Order::Start));
     }
 
-    async fn start_all(&self, order: &[usize], pause: Duration) {
+    pub(super) async fn start_all(&self, order: &[usize], pause: Duration) {
         for &node in order {
             self.launch(node);
             sleep(pause).await;
@@ -47,7 +47,7 @@ impl Fleet {
 }
 
 /// Waits until partition 0 has these in sync, as `asked` sees it, and connects to its leader.
-async fn leader_with(asked: usize, in_sync: usize) -> Client {
+pub(super) async fn leader_with(asked: usize, in_sync: usize) -> Client {
     let mut leader = None;
     eventually(async || {
         let seen = partition(asked).await.filter(|it| it.isr_nodes.len() == in_sync);
@@ -61,13 +61,13 @@ async fn leader_with(asked: usize, in_sync: usize) -> Client {
     connect(leader.unwrap()).await
 }
 
-async fn write(client: &mut Client, values: &[&str]) {
+pub(super) async fn write(client: &mut Client, values: &[&str]) {
     for value in values {
         client.produce("t", 0, batch(value)).await.unwrap();
     }
 }
 
-async fn strays(node: usize) -> Vec<StrayLog> {
+pub(super) async fn strays(node: usize) -> Vec<StrayLog> {
     connect(node).await.call(0, &DescribeStrayLogsRequest::default()).await.unwrap().logs
 }
 

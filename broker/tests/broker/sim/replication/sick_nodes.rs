@@ -2,6 +2,8 @@
 
 use ottla_network::PacketLoss;
 use ottla_protocol::describe_quorum::{DescribeQuorumRequest, RequestedPartition, RequestedTopic};
+use ottla_protocol::offset_commit::{CommitPartition, CommitTopic, OffsetCommitRequest};
+use ottla_protocol::offset_fetch::OffsetFetchRequest;
 use ottla_protocol::produce::ProduceRequest;
 use tokio::time::Instant;
 
@@ -253,4 +255,50 @@ fn a_hung_node_keeps_the_partition_that_nobody_else_has() {
         sleep(SECOND).await;
         assert_eq!(connect(1).await.produce("t", 0, batch("b")).await, Ok(1));
     });
+}
+
+#[test]
+fn a_voter_that_syncs_slowly_while_the_metadata_changes_delays_no_offset_fetch() {
+    // The slow node and the coordinator, each counted from the controller.
+    for (slow, coordinator) in [(1, 1), (1, 2), (0, 0), (0, 1)] {
+        with_three_voters(async move |fleet| {
+            let first = controller(0).await;
+            let [slow, coordinator] = [slow, coordinator].map(|step| (first + step) % 3);
+            let broker_ids = vec![coordinator as i32];
+            let assignments = vec![Assignment { partition_index: 0, broker_ids }];
+            let topics = vec![NewTopic { assignments, ..new_topic("__consumer_offsets", -1, &[]) }];
+            let mut admin = connect((first + 2) % 3).await;
+            admin.call(7, &CreateTopicsRequest { topics, ..Default::default() }).await.unwrap();
+            let mut client = create(1, &[coordinator as i32], &[]).await;
+            let partitions = vec![CommitPartition { committed_offset: 7, ..Default::default() }];
+            let topics = vec![CommitTopic { name: "t".into(), partitions, ..Default::default() }];
+            let commit = OffsetCommitRequest { group_id: "g".into(), topics, ..Default::default() };
+            client.call(2, &commit).await.unwrap();
+
+            // Only the metadata's disk work, so that the node is not relieved of its roles.
+            fleet.set_job_time(slow, "quorum-io", SECOND / 5);
+            let change = async {
+                for number in 0..50 {
+                    let name = format!("c{number}");
+                    let (created, ()) =
+                        tokio::join!(admin.create(&name, 1, &[]), sleep(SECOND / 10));
+                    assert_eq!(created.unwrap(), ErrorCode::NONE);
+                }
+            };
+            let fetch = async {
+                let request =
+                    OffsetFetchRequest { group_id: "g".into(), topics: None, ..Default::default() };
+                for _ in 0..200 {
+                    let began = Instant::now();
+                    let fetched = client.call(7, &request).await.unwrap();
+                    assert_eq!(fetched.topics[0].partitions[0].committed_offset, 7);
+                    assert!(began.elapsed() < Duration::from_millis(40), "{:?}", began.elapsed());
+                    sleep(Duration::from_millis(13)).await;
+                }
+            };
+            let began = Instant::now();
+            tokio::join!(change, fetch);
+            assert!(began.elapsed() < 8 * SECOND, "the changes took {:?}", began.elapsed());
+        });
+    }
 }
