@@ -29,10 +29,26 @@ impl LeaderEpochCache {
         self.1.as_deref().unwrap_or_default()
     }
 
+    pub(crate) fn doubt_at(&self, offset: Offset) -> Option<&EpochDoubt> {
+        self.doubts().iter().find(|doubt| doubt.offsets.contains(&offset))
+    }
+
+    /// The offset just after `doubt` if its epoch is the highest there, or else the last offset in
+    /// it, with that highest epoch.
+    pub(crate) fn witness_of(&self, doubt: &EpochDoubt) -> (Offset, LeaderEpoch) {
+        let last = doubt.offsets.end + -1;
+        match self.at(doubt.offsets.end) {
+            Some(after) if after == doubt.highest && self.at(last) != Some(after) => {
+                (doubt.offsets.end, after)
+            }
+            _ => (last, doubt.highest),
+        }
+    }
+
     /// Whether the batch whose last offset is `offset` may be of `epoch`. The log forgets the
     /// epochs of records that lie below its start, so those may be of any.
     pub(crate) fn allows(&self, offset: Offset, epoch: LeaderEpoch) -> bool {
-        let doubt = self.doubts().iter().find(|doubt| doubt.offsets.contains(&offset));
+        let doubt = self.doubt_at(offset);
         self.at(offset).is_none_or(|it| (it..=doubt.map_or(it, |it| it.highest)).contains(&epoch))
     }
 

@@ -75,7 +75,8 @@ impl Partitions {
                 let extent = partition.inspect(|state| Extent::of(&state.replica));
                 let noted = listed.get(&(topic.id().to_bytes(), index));
                 let may_lack_synced_records = matches!(last_run, LastRun::Unclean)
-                    && partition.data_dir().storage.has_lost_journal_entries();
+                    && (partition.data_dir().storage.has_lost_journal_entries()
+                        || partition.inspect(|it| it.replica.log().recovery().has_cut_damage()));
                 let is_stale = matches!(last_run, LastRun::Restored)
                     || may_lack_synced_records
                     || noted.is_some_and(|noted| noted.extent != extent);

@@ -20,6 +20,7 @@ pub(super) struct ReadExcerpt {
     start: Offset,
     end: Offset,
     epoch: LeaderEpoch,
+    witness: Option<(Offset, LeaderEpoch)>,
 }
 
 /// The first two are an [`Excerpt`].
@@ -62,14 +63,20 @@ impl ExcerptClient {
         &mut self,
         node: NodeId,
         partition: PartitionId,
-        Wanted { offsets, epoch }: &Wanted,
+        Wanted { offsets, epoch, witness }: &Wanted,
     ) -> ExcerptReply {
         let began = Instant::now();
         if self.silent_until.get(&node).is_some_and(|&until| began < until) {
             return ExcerptReply::Unavailable;
         }
         let open = || Connection::open(&self.peers, node, Lane::Data);
-        let call = ReadExcerpt { partition, start: offsets.start, end: offsets.end, epoch: *epoch };
+        let call = ReadExcerpt {
+            partition,
+            start: offsets.start,
+            end: offsets.end,
+            epoch: *epoch,
+            witness: *witness,
+        };
         let reply = self.connections.entry(node).or_insert_with(open).call(&call, TIMEOUT).await;
         reply.unwrap_or_else(|error| {
             tracing::debug!(node = node.get(), "cannot ask for damaged records: {error}");
@@ -87,7 +94,8 @@ impl ExcerptClient {
 
 impl ReadExcerpt {
     pub(super) async fn serve(self, partitions: &Partitions) -> ExcerptReply {
-        let wanted = Wanted { offsets: self.start..self.end, epoch: self.epoch };
+        let wanted =
+            Wanted { offsets: self.start..self.end, epoch: self.epoch, witness: self.witness };
         match partitions.get(self.partition).filter(|_| !wanted.offsets.is_empty()) {
             Some(partition) => read_excerpt(&partition, &wanted).await,
             None => ExcerptReply::Unavailable,

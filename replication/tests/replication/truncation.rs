@@ -1,7 +1,8 @@
 //! How a follower comes to agree with a new leader.
 
 use ottla_replication::record::{BatchBuilder, Compression};
-use ottla_replication::{CopyError, NotLeading, ProducerId, Replica, Truncation};
+use ottla_replication::storage::{Folder, SimDisk};
+use ottla_replication::{AnswerError, CopyError, NotLeading, ProducerId, Replica, Truncation};
 
 use crate::fixtures::*;
 
@@ -135,4 +136,39 @@ fn after_an_unclean_election_a_follower_gives_up_even_what_lay_below_its_start()
     write(&mut c, &["new"]);
     follow(&mut a, &mut c);
     assert_eq!(values(&a), ["1", "new"]);
+}
+
+#[test]
+fn a_leader_whose_damage_hides_an_epoch_has_no_follower_truncate_until_it_is_rescanned() {
+    const SEGMENT: &str = "/data/t-0/00000000000000000000.log";
+    let disk = SimDisk::new(0);
+    let (mut a, [_, mut b, _]) = (open(A, &disk), trio(&assignment(0, &[A, B])));
+    for (epoch, value) in (0..).zip(["a", "b", "c"]) {
+        assign([&mut a, &mut b], &assignment(epoch, &[A, B]));
+        write(&mut a, &[value]);
+        if epoch < 2 {
+            follow(&mut b, &mut a);
+        }
+    }
+    write(&mut a, &["d"]);
+    sync(&mut a);
+    let batch_bytes = a.log().size_bytes() / 4;
+    drop(a);
+    let damage =
+        || (batch_bytes..3 * batch_bytes).for_each(|it| disk.flip_byte(SEGMENT, it).unwrap());
+    damage();
+    let data_dir = Folder::open(&disk.disk(), "/data").unwrap();
+    let log = options().keep_damage(true).open_in(&data_dir, "t-0", 0).unwrap();
+    let mut a = Replica::new(A, log);
+    assign([&mut a, &mut b], &assignment(3, &[A, B]));
+
+    let refusal = answer(&mut a, (B, BROKER_EPOCH), &b.position().unwrap(), usize::MAX);
+    assert!(matches!(refusal, Err(AnswerError::EpochInDoubt)));
+
+    damage();
+    let mut rescan = a.begin_rescan().unwrap();
+    rescan.run(0);
+    a.end_rescan(rescan).unwrap();
+    follow(&mut b, &mut a);
+    assert_eq!(values(&b), ["a", "b", "c", "d"]);
 }

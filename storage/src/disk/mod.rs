@@ -19,6 +19,10 @@ use self::faulty::{Injected, RealFile};
 pub use self::sim::SimDisk;
 use self::unlink::UnlinkedFile;
 
+/// The least that a disk is taken to write whole. It is less than any real sector, so that the
+/// simulated disk can tear small writes too.
+pub(crate) const SECTOR_BYTES: usize = 64;
+
 /// Whether a call may wait for the disk.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Blocking {

@@ -4,10 +4,8 @@
 //! is, so that its offsets are not given out again and it can be healed.
 
 use super::format::{self, Entry, HEADER_BYTES, Header, SegmentRange};
+use crate::disk::SECTOR_BYTES;
 use crate::log::{Trust, end_of_batches};
-
-/// The least that a disk writes whole.
-const SECTOR: usize = 512;
 
 pub(super) type Salvaged = Vec<(String, Entry, Trust)>;
 
@@ -16,8 +14,9 @@ pub(super) fn after_one_flip(header: &Header, body: &[u8]) -> Option<Salvaged> {
     let corrected = header.corrected(body)?;
     // Unless a sector was never written, and would have had just that bit set.
     let is_unwritten = |flipped: usize| {
-        let start = (flipped + HEADER_BYTES) / SECTOR * SECTOR;
-        let sector = start.checked_sub(HEADER_BYTES).map(|start| body[start..].iter().take(SECTOR));
+        let start = (flipped + HEADER_BYTES) / SECTOR_BYTES * SECTOR_BYTES;
+        let sector =
+            start.checked_sub(HEADER_BYTES).map(|start| body[start..].iter().take(SECTOR_BYTES));
         sector.is_some_and(|mut sector| sector.all(|&byte| byte == 0))
     };
     if body.iter().zip(&corrected).position(|(a, b)| a != b).is_some_and(is_unwritten) {

@@ -19,6 +19,7 @@ mod region;
 mod restore;
 mod retention;
 mod scan;
+mod scan_damage;
 mod scrub;
 mod search;
 mod start_file;

@@ -19,6 +19,7 @@ use crate::segment::{FileKind, Segment, Span, parse_cleaned_name};
 pub struct Recovery {
     pub(super) truncated_bytes: u64,
     pub(super) scanned_bytes: u64,
+    pub(super) has_cut_damage: bool,
     damaged_offsets: Vec<Offset>,
 }
 
@@ -26,6 +27,12 @@ impl Recovery {
     /// The size of the torn tail that was removed. None of it had been noted as synced.
     pub fn truncated_bytes(&self) -> u64 {
         self.truncated_bytes
+    }
+
+    /// Whether that tail did not look torn, but was too damaged to tell its offsets. It may have
+    /// been synced in the last seconds before a power cut.
+    pub fn has_cut_damage(&self) -> bool {
+        self.has_cut_damage
     }
 
     /// The size of the batches that were checked and kept: those after the last checkpoint.

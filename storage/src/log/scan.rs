@@ -5,7 +5,6 @@ use ottla_record::BatchHeader;
 use super::Log;
 use super::synced_point::SyncedMark;
 use super::unread::Unread;
-use crate::data_dir::Boundary;
 use crate::disk::{Blocking, Mode};
 use crate::error::{Context, Error, ErrorKind, Result};
 use crate::segment::{Cursor, Extent, LOOKUP_WINDOW, Rewrite, SCAN_WINDOW, Segment};
@@ -16,12 +15,12 @@ pub(super) struct Scan {
     /// Of the segment files, in order.
     bases: Vec<Offset>,
     synced: Offset,
-    mark: SyncedMark,
+    pub(super) mark: SyncedMark,
     /// The segments that are scanned for a second time, in order.
     known: Vec<Extent>,
     /// Nothing then says which segments are compacted.
     is_checkpoint_lost: bool,
-    now_ms: i64,
+    pub(super) now_ms: i64,
 }
 
 impl Scan {
@@ -51,13 +50,13 @@ impl Scan {
     }
 
     /// The base of the segment that could follow on from `extent`, or that comes after a gap.
-    fn base_after(&self, extent: &Extent) -> Option<Offset> {
+    pub(super) fn base_after(&self, extent: &Extent) -> Option<Offset> {
         let least = extent.end.max(extent.base + 1);
         self.bases.get(self.bases.partition_point(|&base| base < least)).copied()
     }
 
     /// The highest leader epoch that a batch at `offset` can have.
-    fn highest_epoch_at(&self, offset: Offset) -> Option<LeaderEpoch> {
+    pub(super) fn highest_epoch_at(&self, offset: Offset) -> Option<LeaderEpoch> {
         self.mark.last_epoch.filter(|_| offset < self.mark.offset)
     }
 }
@@ -116,16 +115,24 @@ impl Log {
         let ends_in_damage = loop {
             let flaw = self.take_sound_batches(&mut cursor, scan)?;
             let extent = self.active().extent;
-            let limit = scan.base_after(&extent).map_or(scan.synced, |it| it.min(scan.synced));
-            match flaw {
-                Some(flaw) if !self.options.keeps_damage && extent.end < scan.synced => {
-                    return Err(flaw);
-                }
-                None if compacted.is_some() => break false,
-                _ if !self.options.keeps_damage || extent.end >= limit => break false,
-                Some(flaw) => tracing::warn!("{flaw}"),
-                None => tracing::warn!("{}", cursor.flaw("the file ends early")),
-            }
+            let next_base = scan.base_after(&extent);
+            let mut limit = next_base.map_or(scan.synced, |it| it.min(scan.synced));
+            let (keeps_damage, is_synced) = (self.options.keeps_damage, extent.end < scan.synced);
+            let flaw = match flaw {
+                Some(flaw) if is_synced && !keeps_damage => return Err(flaw),
+                None if compacted.is_some() || !keeps_damage || extent.end >= limit => break false,
+                None => cursor.flaw("the file ends early"),
+                Some(_) if !keeps_damage || next_base == Some(extent.end) => break false,
+                Some(flaw) if is_synced => flaw,
+                Some(flaw) => match self.end_of_rot(&cursor, file_len, scan)? {
+                    Some(end) => {
+                        limit = end;
+                        flaw
+                    }
+                    None => break false,
+                },
+            };
+            tracing::warn!("{flaw}");
             if !self.pass_damage(&mut cursor, file_len, limit, scan)? {
                 break true;
             }
@@ -136,7 +143,8 @@ impl Log {
             (extent.rewrite, extent.appended_ms) = (known.rewrite, known.appended_ms);
         } else if compacted.is_some() {
             // The round that wrote it may have covered only part of it.
-            self.cleaned = before.base;
+            self.cleaned = self.end_offset();
+            self.recompact_from.get_or_insert(before.base);
         }
         let size = self.active().extent.size;
         self.recovery.scanned_bytes += size - before.size;
@@ -198,7 +206,11 @@ impl Log {
         }
     }
 
-    fn next_sound_batch(&self, cursor: &mut Cursor, scan: &Scan) -> Result<Option<BatchHeader>> {
+    pub(super) fn next_sound_batch(
+        &self,
+        cursor: &mut Cursor,
+        scan: &Scan,
+    ) -> Result<Option<BatchHeader>> {
         let Some(header) = cursor.verified_header()? else { return Ok(None) };
         let epoch = header.leader_epoch();
         match self.epochs.last() {
@@ -234,109 +246,6 @@ impl Log {
             && second >= self.epochs.last()
             && second < Some(epoch)
             && third != Some(epoch))
-    }
-
-    /// Gives the damage at the cursor its place in the log, up to the next sound batch or else to
-    /// the offset `limit`. Returns whether there is such a batch.
-    fn pass_damage(
-        &mut self,
-        cursor: &mut Cursor,
-        file_len: u64,
-        limit: Offset,
-        scan: &Scan,
-    ) -> Result<bool> {
-        let (from, claimed) = (cursor.boundary(), unless_damaged(cursor.header())?);
-        let found = self.find_sound_batch(cursor, claimed, file_len, limit, scan)?;
-        let offsets = from.offset..found.map_or(limit, |(_, header)| header.base_offset());
-        let sole_batch = claimed.filter(|header| header.next_offset() == offsets.end);
-        let size = match (found, sole_batch) {
-            (Some((position, _)), _) => position,
-            (None, Some(header)) => from.position + header.size() as u64,
-            // Readers and the scrubber notice damage only where there are bytes.
-            (None, None) => file_len.max(from.position + BatchHeader::LEN as u64),
-        };
-        if size > file_len {
-            fill_with_zeros(&self.active().segment, size)?;
-        }
-
-        let lowest = self.epochs.last().unwrap_or(LeaderEpoch::ZERO);
-        let highest = found.map(|(_, header)| header.leader_epoch());
-        let highest = highest.or(scan.highest_epoch_at(offsets.end + -1));
-        let highest = highest.unwrap_or(LeaderEpoch::new(i32::MAX)).max(lowest);
-        let last_epoch = scan.mark.last_epoch.filter(|_| offsets.end == scan.mark.offset);
-        let certain = (sole_batch.map(|header| header.leader_epoch()))
-            .filter(|epoch| (lowest..=highest).contains(epoch))
-            .or(last_epoch.filter(|_| sole_batch.is_some() || offsets.end - offsets.start == 1))
-            .or((lowest == highest).then_some(lowest));
-        self.epochs.note(certain.unwrap_or(lowest), offsets.start);
-        if let Some(epoch) = last_epoch {
-            self.epochs.note(epoch, offsets.end + -1);
-        }
-
-        let extent = &mut self.active_mut().extent;
-        if extent.size == 0 {
-            extent.appended_ms.first = scan.now_ms;
-        }
-        (extent.size, extent.end, extent.appended_ms.last) = (size, offsets.end, scan.now_ms);
-        cursor.jump(size, offsets.end);
-        self.recent.clear();
-        self.checkpoints.note_change();
-        self.add_unread(Unread {
-            offsets,
-            highest_epoch: certain.is_none().then_some(highest),
-            transactions_from: self.producers.first_open(),
-        });
-        Ok(found.is_some())
-    }
-
-    /// The first sound batch after the damage at the cursor that begins by `limit`, and its
-    /// position. `claimed` is the damaged batch's header, if that is in place.
-    fn find_sound_batch(
-        &self,
-        damage: &Cursor,
-        claimed: Option<BatchHeader>,
-        file_len: u64,
-        limit: Offset,
-        scan: &Scan,
-    ) -> Result<Option<(u64, BatchHeader)>> {
-        let fork = |position, offset| {
-            damage.fork(Boundary { position, offset }, LOOKUP_WINDOW, Blocking::Allowed)
-        };
-        let is_in_range =
-            |header: &BatchHeader| (damage.offset() + 1..=limit).contains(&header.base_offset());
-        if let Some(claimed) = claimed {
-            let position = damage.position() + claimed.size() as u64;
-            let next = self.next_sound_batch(&mut fork(position, claimed.next_offset()), scan);
-            if let Some(header) = unless_damaged(next)?.filter(is_in_range) {
-                return Ok(Some((position, header)));
-            }
-        }
-        let (mut start, mut window) = (damage.position() + 1, Vec::new());
-        while start + BatchHeader::LEN as u64 <= file_len {
-            window.resize((file_len - start).min(SCAN_WINDOW as u64) as usize, 0);
-            damage.file().read_exact_at(&mut window, start).context("read", damage.path())?;
-            let mut resume_at = start;
-            for (position, bytes) in (start..).zip(window.windows(BatchHeader::LEN)) {
-                let header = BatchHeader::parse(bytes).ok().filter(is_in_range);
-                let Some(header) = header.filter(|_| position >= resume_at) else { continue };
-                let mut cursor = fork(position, header.base_offset());
-                if unless_damaged(self.next_sound_batch(&mut cursor, scan))?.is_none() {
-                    continue;
-                }
-                // A record's value may hold batches too. True ones lead on to the limit.
-                while cursor.offset() < limit
-                    && let Some(header) = unless_damaged(cursor.header())?
-                {
-                    cursor.skip(&header);
-                }
-                if cursor.offset() == limit || cursor.position() == file_len {
-                    return Ok(Some((position, header)));
-                }
-                resume_at = cursor.position();
-            }
-            start = resume_at.max(start + (window.len() - BatchHeader::LEN + 1) as u64);
-        }
-        Ok(None)
     }
 }
 

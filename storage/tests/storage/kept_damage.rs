@@ -25,7 +25,7 @@ fn unreadable(log: &Log) -> Vec<i64> {
 fn crashed_after(epochs: impl IntoIterator<Item = i32>) -> SimDisk {
     let (sim, _, mut log) = new_log(0);
     for epoch in epochs {
-        append_in(&mut log, &plain(0), LeaderEpoch::new(epoch), 0).unwrap();
+        append_in(&mut log, &plain(1), LeaderEpoch::new(epoch), 0).unwrap();
     }
     log.sync().unwrap();
     sim.kill();
@@ -105,15 +105,37 @@ fn a_missing_segment_below_the_checkpoint_is_damage_like_any_other() {
 }
 
 #[test]
-fn a_torn_tail_after_damage_is_still_cut() {
+fn a_torn_tail_is_cut_and_never_taken_for_damage() {
     let (sim, _, mut log) = new_log(0);
     fill(&mut log, 3);
     log.sync().unwrap();
-    fill(&mut log, 4);
-    sim.kill();
-    flip(&sim, &file(0, "log"), [180, 480]);
-    let log = reopen_damaged(&sim);
-    assert_eq!((log.end_offset(), unread(&log)), (at(4), vec![(1, 2)]));
+    fill(&mut log, 14);
+    flip(&sim, &file(0, "log"), [180]);
+    let ends = (0..300).map(|seed| {
+        let log = reopen_damaged(&sim.snapshot(seed));
+        assert!(unread(&log) == [(1, 2)] && !log.recovery().has_cut_damage(), "seed {seed}");
+        log.end_offset()
+    });
+    assert!(ends.collect::<std::collections::BTreeSet<_>>().len() > 5);
+}
+
+#[test]
+fn rot_past_a_synced_point_that_lags_is_not_taken_for_a_torn_tail() {
+    let crashed = crashed_after([0; 4]);
+    crashed.remove("/data/t-0/ottla.synced").unwrap();
+    for (bytes, end, expected) in [
+        (180..181, 4, vec![(1, 2)]),
+        (100..200, 4, vec![(1, 2)]),
+        (307..308, 4, vec![(3, 4)]),
+        (380..381, 4, vec![(3, 4)]),
+        (300..400, 3, vec![]),
+    ] {
+        let sim = crashed.backup(0);
+        flip(&sim, &file(0, "log"), bytes.clone());
+        let log = reopen_damaged(&sim);
+        assert_eq!((log.end_offset(), unread(&log)), (at(end), expected), "{bytes:?}");
+        assert_eq!(log.recovery().has_cut_damage(), end == 3);
+    }
 }
 
 #[test]

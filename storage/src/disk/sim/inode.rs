@@ -4,11 +4,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
+use crate::disk::SECTOR_BYTES;
 use rand::RngExt;
 use rand::rngs::Xoshiro256PlusPlus as Random;
 
-/// The unit that reaches the platter whole. Far below a real one, so that small batches tear too.
-const SECTOR: usize = 64;
 const PAGE: u64 = 4096;
 
 pub(super) type InodeId = u64;
@@ -87,9 +86,10 @@ impl Contents {
                 Change::SetLen(len) if random.random_bool(survival) => self.durable.resize(len, 0),
                 Change::SetLen(_) => {}
                 Change::Write { position, bytes } => {
-                    let (head, tail) = bytes.split_at(bytes.len().min(SECTOR - position % SECTOR));
+                    let (head, tail) =
+                        bytes.split_at(bytes.len().min(SECTOR_BYTES - position % SECTOR_BYTES));
                     let mut position = position;
-                    for sector in [head].into_iter().chain(tail.chunks(SECTOR)) {
+                    for sector in [head].into_iter().chain(tail.chunks(SECTOR_BYTES)) {
                         if random.random_bool(survival) {
                             write(&mut self.durable, position, sector);
                         }

@@ -17,8 +17,11 @@ const WINDOW: usize = 64 << 10;
 pub struct Wanted {
     /// Never empty.
     pub offsets: Range<Offset>,
-    /// The one in which all of them were written.
+    /// The one in which all of them were written, or with a `witness` the lowest that may be.
     pub epoch: LeaderEpoch,
+    /// Set if damage hides their epochs: a later offset, and the highest epoch that it can have. A
+    /// copy that has this epoch there has the same batches before it.
+    pub witness: Option<(Offset, LeaderEpoch)>,
 }
 
 /// What one copy of a log has of some [`Wanted`] offsets, from the first of them on.
@@ -53,12 +56,12 @@ struct Plan {
     epochs: LeaderEpochCache,
     offsets: Range<Offset>,
     compacted: Offset,
-    awaits_compaction: bool,
+    is_last_resort: bool,
 }
 
 impl Log {
     /// Prepares to read what another copy wants. `None` while the log is lent.
-    pub fn read_excerpt(&self, Wanted { offsets, epoch }: &Wanted) -> Option<ExcerptRead> {
+    pub fn read_excerpt(&self, Wanted { offsets, epoch, witness }: &Wanted) -> Option<ExcerptRead> {
         if self.is_placeholder {
             return None;
         }
@@ -66,17 +69,22 @@ impl Log {
             return Some(ExcerptRead(Err(self.start.min(offsets.end))));
         }
         // With another epoch at this offset, one of the two logs has diverged.
-        if offsets.start >= self.end_offset() || self.epochs.at(offsets.start) != Some(*epoch) {
+        let epochs = *epoch..=witness.map_or(*epoch, |(_, highest)| highest);
+        let own = self.epochs.at(offsets.start).filter(|own| epochs.contains(own));
+        let Some(epoch) = own.filter(|_| offsets.start < self.end_offset()) else {
             return Some(ExcerptRead(Err(offsets.end)));
-        }
+        };
+        let may_have_diverged = witness.is_some_and(|(offset, epoch)| {
+            offset >= self.end_offset() || self.epochs.at(offset) != Some(epoch)
+        });
         let span = self.spans[self.span_index(offsets.start)].clone();
-        let end = offsets.end.min(span.extent.end).min(self.end_of_epoch(*epoch).1);
+        let end = offsets.end.min(span.extent.end).min(self.end_of_epoch(epoch).1);
         Some(ExcerptRead(Ok(Plan {
             span,
             epochs: self.epochs.clone(),
             offsets: offsets.start..end,
             compacted: self.cleaned,
-            awaits_compaction: self.recompact_from.is_some_and(|from| from < end),
+            is_last_resort: may_have_diverged || self.recompact_from.is_some_and(|from| from < end),
         })))
     }
 }
@@ -124,7 +132,7 @@ impl Plan {
                 end = end.min(cursor.offset());
             }
         }
-        let is_last_resort = self.awaits_compaction || findings.is_some_and(|it| !it.is_proven);
+        let is_last_resort = self.is_last_resort || findings.is_some_and(|it| !it.is_proven);
         Ok(Excerpt::Whole { batches, end, compacted: self.compacted, is_last_resort })
     }
 

@@ -78,8 +78,12 @@ impl Patch {
         let stretch = &self.parts.get(self.current)?.stretch;
         let end = if stretch.is_one_batch { self.at + 1 } else { stretch.offsets.end };
         let epoch = self.surveyed.epochs.at(self.at).unwrap_or(LeaderEpoch::ZERO);
-        let epoch_end = self.surveyed.epochs.next_begins_after(self.at).unwrap_or(end);
-        Some(Wanted { offsets: self.at..end.min(epoch_end), epoch })
+        let epochs = &self.surveyed.epochs;
+        let (until, witness) = match epochs.doubt_at(self.at) {
+            Some(doubt) => (doubt.offsets.end, Some(epochs.witness_of(doubt))),
+            None => (epochs.next_begins_after(self.at).unwrap_or(end), None),
+        };
+        Some(Wanted { offsets: self.at..end.min(until), epoch, witness })
     }
 
     /// Takes the fields of a [whole excerpt](crate::Excerpt::Whole) of what is wanted. May block.
@@ -90,15 +94,19 @@ impl Patch {
     /// # Panics
     /// If nothing is wanted.
     pub fn take(&mut self, bytes: &[u8], end: Offset, compacted: Offset) -> Result<()> {
-        let Wanted { offsets, epoch } = self.wanted().expect("something is wanted");
+        let Wanted { offsets, epoch, witness } = self.wanted().expect("something is wanted");
+        let epochs = epoch..=witness.map_or(epoch, |(_, highest)| highest);
         let refuse = |problem: &dyn std::fmt::Display| {
             let problem = format!("the other copy of offset {} is unfit: {problem}", offsets.start);
             Error::invalid(self.surveyed.span.segment.file().path(), problem)
         };
-        let copies = Copies::check(bytes, offsets.start, compacted, epoch);
+        let copies = Copies::check(bytes, offsets.start, compacted, *epochs.end());
         let headers =
             Vec::from_iter(copies.map_err(|it| refuse(&it))?.batches().map(|it| *it.header()));
-        if headers.iter().any(|it| it.leader_epoch() != epoch || it.base_offset() >= offsets.end) {
+        if headers
+            .iter()
+            .any(|it| !epochs.contains(&it.leader_epoch()) || it.base_offset() >= offsets.end)
+        {
             return Err(refuse(&"a batch has another leader epoch or offset"));
         }
         let reached = headers.last().map_or(offsets.start, BatchHeader::next_offset);

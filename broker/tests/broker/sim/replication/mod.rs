@@ -12,6 +12,7 @@ mod recovery;
 mod restores;
 mod sick_nodes;
 mod slow_disks;
+mod start_up_damage;
 mod transactions;
 
 use std::cell::{Cell, RefCell};
