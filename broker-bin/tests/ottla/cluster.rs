@@ -61,6 +61,36 @@ fn health_names_a_sick_node_with_the_cause_and_what_helps_whichever_node_is_aske
 }
 
 #[test]
+fn health_blames_lost_records_on_the_leader_and_not_on_the_follower_that_waits_for_them() {
+    let (cluster, runtime) = three_nodes();
+    ask(&cluster, 1, "topic create t --partitions 1 --replicas 3").ok();
+    let produce = format!("produce t -b {}", cluster.bootstrap());
+    for _ in 0..3 {
+        run(&mut ottla(&produce), b"a\n").ok();
+    }
+    runtime
+        .block_on(async {
+            cluster.wait_in_sync().await?;
+            cluster.wipe(3).await?;
+            cluster.corrupt(1, "t", 0, 1).await?;
+            cluster.corrupt(2, "t", 0, 1).await?;
+            cluster.restart(3).await
+        })
+        .unwrap();
+
+    let check = || ask(&cluster, 1, "cluster health");
+    eventually("the loss is found", || check().stderr.contains("no replica has them whole"));
+    let found = check().stderr;
+    assert!(
+        found.contains("t-0 is damaged at offsets 1,") && !found.contains("out of sync"),
+        "{found}"
+    );
+
+    ask(&cluster, 1, "topic discard-damaged t --partition 0 --yes").ok();
+    ask(&cluster, 1, "cluster health --wait 1m").ok();
+}
+
+#[test]
 fn a_wrong_advertised_address_is_explained() {
     let (_held, dead) = dead_address();
     let node = Node::with(&format!("--advertise {dead}"));

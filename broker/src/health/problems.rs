@@ -17,6 +17,8 @@ pub(crate) struct Problem {
     pub(crate) cause: Cause,
     /// `None` if no one node is at fault.
     pub(crate) node: Option<NodeId>,
+    /// The topic and the partition, if it is about one replica.
+    pub(crate) replica: Option<(String, usize)>,
     pub(crate) message: String,
     pub(crate) advice: String,
 }
@@ -212,12 +214,13 @@ impl Problem {
         message: String,
         advice: impl Into<String>,
     ) -> Self {
-        Self { cause, node: node.into(), message, advice: advice.into() }
+        Self { cause, node: node.into(), replica: None, message, advice: advice.into() }
     }
 
     /// `None` if the fault is about a replica that is gone.
     pub(super) fn of(image: &Image, node: NodeId, fault: &Fault) -> Option<Self> {
         let retire = format!("run `ottla cluster decommission {node}`");
+        let mut replica = None;
         let (cause, what, advice) = match fault {
             Fault::Directory { cause, path, .. } => {
                 let (cause, state, advice) = match cause {
@@ -268,10 +271,11 @@ impl Problem {
             Fault::Replica { topic, index, cause } => {
                 let topic = image.topic_by_id(*topic)?;
                 topic.partitions().get(*index).filter(|it| it.replicas().contains(&node))?;
+                replica = Some((topic.name().to_string(), *index));
                 describe_replica(topic.name(), *index, cause)
             }
         };
-        Some(Self::new(cause, node, format!("node {node}: {what}"), advice))
+        Some(Self { replica, ..Self::new(cause, node, format!("node {node}: {what}"), advice) })
     }
 }
 

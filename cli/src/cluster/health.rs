@@ -66,8 +66,11 @@ async fn wait_until_healthy(
 
 fn fault_json(problem: &HealthProblem) -> Option<Value> {
     let HealthProblem::Fault(fault) = problem else { return None };
+    let replica = fault.topic_partition();
     Some(json!({
         "node": fault.node(), "cause": fault.cause(),
+        "topic": replica.as_ref().map(|it| it.topic()),
+        "partition": replica.as_ref().map(|it| it.partition()),
         "message": fault.message(), "advice": fault.advice(),
     }))
 }

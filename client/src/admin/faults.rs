@@ -6,7 +6,7 @@ use ottla_protocol::describe_health::{DescribeHealthRequest, Problem};
 
 use super::Admin;
 use super::route::check_code;
-use crate::Result;
+use crate::{Result, TopicPartition};
 
 /// A fault that a broker reports, such as a hung disk. It displays as one line, with its advice.
 #[derive(Clone, Debug, PartialEq)]
@@ -28,6 +28,11 @@ impl Fault {
     /// The node at fault, if it is one node.
     pub fn node(&self) -> Option<i32> {
         (self.0.node_id >= 0).then_some(self.0.node_id)
+    }
+
+    /// The partition, if it is about that node's replica of one.
+    pub fn topic_partition(&self) -> Option<TopicPartition> {
+        (!self.0.topic.is_empty()).then(|| TopicPartition::new(&*self.0.topic, self.0.partition))
     }
 
     /// A name for its kind that programs can rely on, such as `disk_full`.

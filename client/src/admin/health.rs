@@ -185,6 +185,11 @@ impl Health {
     fn check_partitions(&mut self, nodes: &Nodes, topics: &[TopicInfo], moves: &[Reassignment]) {
         let adding: BTreeMap<_, _> =
             moves.iter().map(|it| (it.topic_partition(), it.adding())).collect();
+        let replica_at_fault = |problem: &HealthProblem| match problem {
+            HealthProblem::Fault(fault) => fault.topic_partition().zip(fault.node()),
+            _ => None,
+        };
+        let at_fault = BTreeSet::from_iter(self.problems.iter().filter_map(replica_at_fault));
         let mut offline = Vec::new();
         let mut faults = BTreeMap::<_, Vec<_>>::new();
         for topic in topics {
@@ -196,9 +201,13 @@ impl Health {
                 if partition.replicas().iter().any(is_missing) {
                     self.under_replicated_partitions += 1;
                 }
+                // A follower cannot copy what its leader cannot read, and is not to blame for that.
+                let is_leader_at_fault =
+                    partition.leader().is_some_and(|it| at_fault.contains(&(name.clone(), it)));
                 for &broker in partition.replicas() {
                     match ReplicaFault::of(nodes.cluster(), partition, broker) {
-                        Some(ReplicaFault::OutOfSync) if adding.contains(&broker) => {}
+                        Some(ReplicaFault::OutOfSync)
+                            if is_leader_at_fault || adding.contains(&broker) => {}
                         Some(fault) => {
                             faults.entry((broker, fault)).or_default().push(name.clone())
                         }

@@ -18,9 +18,12 @@ table! {
         problems: Vec<Problem>,
     }
 
-    /// One problem. Its node is -1 if no one node is at fault.
+    /// One problem. Its node is -1 if no one node is at fault, and its topic is empty unless it is
+    /// about that node's replica of one partition.
     struct Problem {
         node_id: i32,
+        topic: Str,
+        partition: i32,
         cause: Str,
         message: Str,
         advice: Str,

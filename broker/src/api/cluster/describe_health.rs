@@ -20,12 +20,18 @@ pub(in crate::api) async fn handle(
     }
     let checker =
         Checker { node: config.node_id, partitions: &admin.partitions, quorum: &admin.quorum };
-    let on_wire = |Problem { cause, node, message, advice }| describe_health::Problem {
-        node_id: node.map_or(-1, NodeId::get),
-        cause: cause.name().into(),
-        message: message.into(),
-        advice: advice.into(),
-    };
     let problems = checker.faults().into_iter().map(on_wire).collect();
     call.reply(&DescribeHealthResponse { problems, ..Default::default() })
+}
+
+fn on_wire(problem: Problem) -> describe_health::Problem {
+    let (topic, index) = problem.replica.unwrap_or_default();
+    describe_health::Problem {
+        node_id: problem.node.map_or(-1, NodeId::get),
+        topic: topic.into(),
+        partition: index as i32,
+        cause: problem.cause.name().into(),
+        message: problem.message.into(),
+        advice: problem.advice.into(),
+    }
 }

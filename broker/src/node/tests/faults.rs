@@ -2,6 +2,7 @@
 
 use std::process::Command;
 
+use ottla_controller::Fault;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
@@ -193,7 +194,10 @@ fn a_leader_that_can_call_the_others_but_not_be_called_is_replaced() {
 
     world.sim.crash(format!("gate{leader}"));
 
-    world.until("it is fenced", |world| world.is_fenced(others[0], leader));
+    // Its heartbeats reach its successor, so it is not fenced.
+    world.until("it is found unreachable", |world| {
+        world.quorum(others[0]).image().faults(NodeId::new(leader)).contains(&Fault::Unreachable)
+    });
     world.work(&others, 3);
     world.converge(&others);
     world.sim.bounce(format!("gate{leader}"));

@@ -152,11 +152,18 @@ fn a_replica_that_cannot_load_its_coordinator_hands_it_on_and_is_named() {
         commit_at(first, &group_id, 7).await;
         let shards = connect(0).await.describe("__consumer_offsets", false).await.partitions;
         let index = shards.iter().position(|it| it.leader_id == first as i32).unwrap();
+        fleet.stop(second).await;
         // Adding CRC-32C's own polynomial garbles the first record and leaves its checksum right.
         let segment = format!("/a/__consumer_offsets-{index}/00000000000000000000.log");
         for bit in (0..40).filter(|bit| 0x1_05EC_76F1_u64 >> bit & 1 == 1) {
             fleet.disk(second).flip_bit(&segment, 61 + bit / 8, bit as u8 % 8).unwrap();
         }
+        fleet.disk(second).drop_caches();
+        fleet.start(second).await;
+        let shard = async || {
+            connect(0).await.describe("__consumer_offsets", false).await.partitions.remove(index)
+        };
+        eventually(async || shard().await.isr_nodes.len() == NODES).await;
 
         fleet.stop(first).await;
         let find = FindCoordinatorRequest { key: group_id.clone(), ..Default::default() };
