@@ -1,4 +1,5 @@
-//! A node that is up, and cannot do its job. Three voters, with the default settings.
+//! A node that is up, and cannot do its job. Three voters, with the default settings but for
+//! a more frequent check for preferred leaders.
 
 use ottla_network::PacketLoss;
 use ottla_protocol::describe_quorum::{DescribeQuorumRequest, RequestedPartition, RequestedTopic};
@@ -89,7 +90,10 @@ async fn controller(asked: usize) -> usize {
 }
 
 fn with_three_voters(script: impl AsyncFnOnce(&Fleet) + 'static) {
-    let config = |node| builder(node, "0@n0:9093,1@n1:9093,2@n2:9093").build().unwrap();
+    let config = |node| {
+        let builder = builder(node, "0@n0:9093,1@n1:9093,2@n2:9093");
+        builder.set("leader.imbalance.check.interval.seconds", "3").build().unwrap()
+    };
     simulate_nodes(0, (0..3).map(config).collect(), script);
 }
 
@@ -120,12 +124,12 @@ fn assert_survives(
             "{:?}",
             problems(a).await
         );
-        // Two checks for preferred leaders later, nothing has moved back.
-        assert!(producer.longest_wait(60 * SECOND).await < SECOND / 10);
+        // Past the time for which a fault is held, and some checks, nothing has moved back.
+        assert!(producer.longest_wait(12 * SECOND).await < SECOND / 10);
         assert_eq!(partition(a).await.unwrap(), during);
 
         set_fault(fleet, roles, false);
-        assert!(producer.longest_wait(50 * SECOND).await < SECOND);
+        assert!(producer.longest_wait(20 * SECOND).await < SECOND);
         let mut leader = led_by(replicas[0], &ids).await;
         for node in 0..3 {
             assert_eq!(problems(node).await, []);
