@@ -151,9 +151,11 @@ impl ReadPlan {
         let Span { segment, extent } = &self.span;
         let mut cursor = self.span.cursor(LOOKUP_WINDOW, blocking)?;
         cursor.verify_against(&self.epochs, self.span.offset_digests(blocking)?);
+        let sound_until = self.sound_until();
+        cursor.stop_at(sound_until);
         let first = self.find_first_batch(&mut cursor, blocking)?;
         if first.start.position == extent.size {
-            self.check(&cursor, &first, extent.size, blocking)?;
+            self.check(&cursor, &first, extent.size, true, blocking)?;
             let next = self.in_next_segment();
             return next
                 .map_or(Ok(None), |next| next.region(max_bytes, first_batch_whole, blocking));
@@ -165,17 +167,21 @@ impl ReadPlan {
             }
             end = first.end;
         }
-        let end = match self.hold_to_bound(end, &mut cursor, blocking) {
-            Ok(end) if end >= first.end => end,
-            Err(error) if error.kind() != ErrorKind::Damaged => return Err(error),
+        let (end, is_bounded) = match self.hold_to_bound(end, &mut cursor, blocking) {
+            Ok(end) if end >= first.end => (end, true),
+            Err(error)
+                if error.kind() != ErrorKind::Damaged && error.damaged_offset().is_none() =>
+            {
+                return Err(error);
+            }
             // A damaged header must neither hide the batches before it nor pass for the bound. The
             // check stops at whichever it is.
             _ => {
                 segment.file().forget_checks();
-                end.min(extent.size)
+                (end.min(extent.size), false)
             }
         };
-        let end = self.check(&cursor, &first, end, blocking)?;
+        let end = self.check(&cursor, &first, end.min(sound_until), is_bounded, blocking)?;
         Ok((end >= first.end).then(|| Region {
             start: Box::new(cursor.fork(first.start, CHECK_WINDOW, Blocking::Allowed)),
             len: (end - first.start.position) as usize,
@@ -183,6 +189,16 @@ impl ReadPlan {
             segment_end: extent.end,
             bound: self.bound,
         }))
+    }
+
+    /// Where the next known damage begins, or else the segment ends. A read that went on into a bad
+    /// sector would fail for the batches before it too.
+    fn sound_until(&self) -> u64 {
+        let Span { segment, extent } = &self.span;
+        // Among gaps, a reader that stopped short would take the damaged batches for one.
+        let findings = extent.rewrite.is_none().then(|| segment.findings()).flatten();
+        let next = findings.as_ref().and_then(|it| it.stretch_from(self.offset));
+        next.filter(|it| it.offsets.start > self.offset).map_or(extent.size, |it| it.bytes.start)
     }
 
     fn in_next_segment(&self) -> Option<Self> {
@@ -204,9 +220,14 @@ impl ReadPlan {
         if let Some(known) = self.first_batch {
             return Ok(known);
         }
-        cursor.jump_to_indexed(self.span.floor(self.offset, blocking)?)?;
+        let findings = self.span.segment.findings();
+        match self.span.floor(self.offset, blocking).and_then(|it| cursor.jump_to_indexed(it)) {
+            // A damaged index cannot be rebuilt from a damaged segment. The survey's marks will do.
+            Err(error) if findings.is_some() && error.damaged_offset().is_some() => {}
+            outcome => outcome?,
+        }
         // A damaged header would hide the batches between it and the next indexed one.
-        let mark = self.span.segment.findings().and_then(|it| it.mark_before(self.offset));
+        let mark = findings.and_then(|it| it.mark_before(self.offset));
         if let Some(mark) = mark.filter(|mark| mark.position > cursor.position()) {
             cursor.jump(mark.position, mark.offset);
         }
@@ -222,17 +243,19 @@ impl ReadPlan {
     }
 
     /// Verifies the batches that begin before `end`, unless that has been done. Returns how far
-    /// they are sound and below the bound.
+    /// they are sound and below the bound, which `end` is known to be if it `is_bounded`.
     fn check(
         &self,
         cursor: &Cursor,
         first: &BatchLocation,
         end: u64,
+        is_bounded: bool,
         blocking: Blocking,
     ) -> Result<u64> {
         let (file, start) = (self.span.segment.file(), first.check_from.position);
         let is_cached = cursor.prepare_to_read(start..end)?;
-        let checked = is_cached.then(|| file.checked_from(start)).flatten();
+        // What another reader has checked meanwhile may reach past this one's bound.
+        let checked = (is_cached && is_bounded).then(|| file.checked_from(start)).flatten();
         let from = checked.unwrap_or(first.check_from);
         let unchecked_bytes = end.saturating_sub(from.position) as usize;
         if unchecked_bytes == 0 {

@@ -166,7 +166,7 @@ impl Cursor {
         }
     }
 
-    /// Reads nothing from `position` on, where a batch must end. Call it after a [jump](Self::jump).
+    /// Reads nothing from `position` on, where a batch must end.
     pub(crate) fn stop_at(&mut self, position: u64) {
         self.limit = position;
     }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::Segment;
+use super::{OffsetDigests, Segment};
 use crate::data_dir::Boundary;
 use crate::{Offset, lock};
 
@@ -25,6 +25,9 @@ pub(crate) struct Findings {
     /// False if the digest of a compacted segment can no longer vouch for the offsets of the
     /// batches outside the stretches.
     pub(crate) is_proven: bool,
+    /// If it can: digests on either side of each stretch, so that no check of a sound batch has to
+    /// walk through the damage.
+    pub(crate) digests: Option<Arc<OffsetDigests>>,
 }
 
 impl Findings {

@@ -31,6 +31,7 @@ pub(crate) use self::index::{
 use self::index_files::Indexes;
 pub(crate) use self::index_files::{Fingerprint, Fingerprints};
 use self::offset_digests::LazyOffsetDigests;
+pub(crate) use self::offset_digests::{OffsetDigests, PrefixDigest};
 pub(crate) use self::raw_file::RawFile;
 use self::snapshot::Snapshot;
 use crate::data_dir::{CachedFile, CheckPeriod, Evict, LogDir};

@@ -20,14 +20,14 @@ const MIN_BYTES_APART: u64 = 64 << 10;
 
 /// The digest of the base offsets of all batches before a position.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct PrefixDigest {
-    pub(super) position: u64,
-    pub(super) digest: u64,
+pub(crate) struct PrefixDigest {
+    pub(crate) position: u64,
+    pub(crate) digest: u64,
 }
 
 /// In order, from the start of the segment to its end.
 #[derive(Debug)]
-pub(crate) struct OffsetDigests(Vec<PrefixDigest>);
+pub(crate) struct OffsetDigests(pub(crate) Vec<PrefixDigest>);
 
 #[derive(Debug, Default)]
 pub(super) struct LazyOffsetDigests {
@@ -49,6 +49,9 @@ impl Span {
     pub(crate) fn offset_digests(&self, blocking: Blocking) -> Result<Option<Arc<OffsetDigests>>> {
         if self.extent.rewrite.is_none() {
             return Ok(None);
+        }
+        if let Some(digests) = self.segment.findings().and_then(|it| it.digests.clone()) {
+            return Ok(Some(digests));
         }
         let LazyOffsetDigests { digests, last_damage } = &self.segment.offset_digests;
         if digests.get().is_none() && blocking == Blocking::Refused {

@@ -13,7 +13,9 @@ use ottla_record::BatchHeader;
 use super::{DamagedSegment, STEP_BYTES, Surveyed};
 use crate::data_dir::Boundary;
 use crate::error::Result;
-use crate::segment::{DIGEST_FACTOR, Findings, RawFile, Span, Stretch};
+use crate::segment::{
+    DIGEST_FACTOR, Findings, OffsetDigests, PrefixDigest, RawFile, Span, Stretch,
+};
 use crate::{Log, Offset};
 
 /// With more damaged batches than this, all the rest of the segment counts as damaged.
@@ -54,6 +56,7 @@ struct Walk {
     single_batches: Vec<Stretch>,
     marks: Vec<Boundary>,
     digest: u64,
+    prefixes: Vec<PrefixDigest>,
     batches: u32,
     /// An intact batch of a compacted segment is out of order, and it is not known which moved.
     is_out_of_order: bool,
@@ -142,18 +145,25 @@ impl Survey {
         assert!(self.is_done, "the survey has not ended");
         let is_proven = self.digest_error() == 0 && !self.walk.is_out_of_order;
         let Self { surveyed, walk: Walk { mut stretches, mut marks, .. }, .. } = self;
-        let extent = surveyed.span.extent;
+        let (extent, mut digests) = (surveyed.span.extent, None);
         if surveyed.is_compacted && is_proven {
             stretches = self.walk.single_batches;
+            let mut prefixes = self.walk.prefixes;
+            prefixes.push(PrefixDigest { position: extent.size, digest: self.walk.digest });
+            digests = Some(Arc::new(OffsetDigests(prefixes)));
         } else if !is_proven && (self.walk.is_out_of_order || stretches.is_empty()) {
             // Some batch that looks sound has a wrong offset, and it could be any.
             let (bytes, offsets) = (0..extent.size, extent.base..extent.end);
             (stretches, marks) =
                 (vec![Stretch { bytes, offsets, is_one_batch: false }], Vec::new());
         }
-        let findings = (!stretches.is_empty()).then_some(Findings { stretches, marks, is_proven });
+        let findings =
+            (!stretches.is_empty()).then_some(Findings { stretches, marks, is_proven, digests });
         let findings = findings.map(Arc::new);
         surveyed.span.segment.set_findings(findings.clone());
+        if findings.is_some() {
+            surveyed.span.segment.file().forget_checks();
+        }
         findings.map(|findings| DamagedSegment { surveyed, findings })
     }
 
@@ -194,6 +204,7 @@ impl Walk {
             single_batches: Vec::new(),
             marks: Vec::new(),
             digest: 0,
+            prefixes: vec![PrefixDigest::default()],
             batches: 0,
             is_out_of_order: false,
             correction,
@@ -204,7 +215,11 @@ impl Walk {
     fn examine(&mut self, file: &mut RawFile, surveyed: &Surveyed) -> Result<()> {
         let (position, extent) = (self.position, &surveyed.span.extent);
         let bytes = file.header_bytes(position)?;
-        let claims = Claims::of(&bytes);
+        let (claims, prefix) = (Claims::of(&bytes), PrefixDigest { position, digest: self.digest });
+        let last_prefix = self.prefixes.last().map_or(0, |it| it.position);
+        if !self.damaged.is_empty() || position - last_prefix >= STEP_BYTES {
+            self.prefixes.push(prefix);
+        }
         let base = self.digest_offset(claims.base, extent.base..extent.end);
         let intact = match BatchHeader::parse(&bytes) {
             Ok(header) => file.is_intact(position, &header)?.then_some(header),
@@ -219,6 +234,7 @@ impl Walk {
                 surveyed.is_compacted && (extent.base..self.sound_end).contains(&base);
         }
         self.damaged.push(Boundary { position, offset: base });
+        self.prefixes.push(prefix);
         self.expected = self.expected + claims.offsets;
         let end = position + claims.size;
         if self.damaged.len() + self.single_batches.len() > MAX_DAMAGED_BATCHES {

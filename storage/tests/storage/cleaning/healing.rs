@@ -163,6 +163,10 @@ fn bad_sectors_a_short_file_and_a_damaged_index_are_healed() {
     sim.spoil_page(file(0, "index"), 0).unwrap();
     assert!(region(&log, 50, Blocking::Allowed).unwrap_err().damaged_offset().is_some());
     assert_eq!(damage(&log, 0), [(40, 82), (190, 200)]);
+    for (offset, batches) in [(0, 40), (39, 1), (82, 108), (189, 1)] {
+        let served = region(&log, offset, Blocking::Allowed).unwrap();
+        assert_eq!(served.len() as u64, batches * BATCH_BYTES);
+    }
     assert_eq!(heal(&mut log, 0, &[&whole]), []);
     assert!(sim.read(file(0, "log")).unwrap() == sound);
     assert_eq!(consume(&log, at(50)).unwrap().len(), 200);
@@ -270,6 +274,16 @@ fn any_flipped_bit_in_a_compacted_segment_is_traced_to_its_batch_and_healed() {
         for bit in 0..8 * 72 {
             flip(&sim, 0, batch * 72 + bit / 8, (bit % 8) as u8);
             assert_eq!(damage(&log, 0), [offsets], "bit {bit}");
+            for offset in (0..40).step_by(4).chain([39]) {
+                let served = region(&log, offset, Blocking::Allowed).and_then(|it| bytes(&it));
+                match served {
+                    Ok(served) => {
+                        assert_ne!(offset, offsets.0, "bit {bit}");
+                        assert!(sound[(offset as usize).div_ceil(4) * 72..].starts_with(&served));
+                    }
+                    Err(error) => assert_eq!(offset, offsets.0, "bit {bit}: {error}"),
+                }
+            }
             assert_eq!(heal(&mut log, 0, &[&whole]), []);
             assert!(sim.read(file(0, "log")).unwrap() == sound, "bit {bit} of batch {batch}");
         }
