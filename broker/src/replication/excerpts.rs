@@ -35,6 +35,10 @@ pub(crate) enum ExcerptReply {
     Lacking {
         until: Offset,
     },
+    /// It lacks them since its log start offset has passed them.
+    Deleted {
+        until: Offset,
+    },
     /// It will soon be able to tell: it has only now met damage there, or is being truncated.
     Busy,
     /// Its node is down, or its log is out of use.
@@ -108,8 +112,9 @@ pub(crate) async fn read_excerpt(partition: &Partition, wanted: &Wanted) -> Exce
     if partition.is_lost() {
         return ExcerptReply::Unavailable;
     }
-    let (read, may_be_older_copy) = partition.inspect(|state| {
-        (state.replica.log().read_excerpt(wanted), state.replica.may_be_older_copy())
+    let (read, start, may_be_older_copy) = partition.inspect(|state| {
+        let log = state.replica.log();
+        (log.read_excerpt(wanted), log.start_offset(), state.replica.may_be_older_copy())
     });
     let Some(read) = read else { return ExcerptReply::Busy };
     match partition.data_dir().run(IoClass::ColdRead, move || read.run()).await {
@@ -117,6 +122,9 @@ pub(crate) async fn read_excerpt(partition: &Partition, wanted: &Wanted) -> Exce
             // An older copy may hold values whose tombstones are gone.
             let is_last_resort = is_last_resort || may_be_older_copy;
             ExcerptReply::Whole { batches, end, compacted, is_last_resort }
+        }
+        Ok(Excerpt::Lacking { until }) if wanted.offsets.start < start => {
+            ExcerptReply::Deleted { until }
         }
         Ok(Excerpt::Lacking { until }) => ExcerptReply::Lacking { until },
         Err(error) => {

@@ -113,7 +113,10 @@ impl Healer<'_> {
                     }
                     answers.unavailable.push(node);
                 }
-                ExcerptReply::Lacking { until } => {
+                ExcerptReply::Lacking { until } | ExcerptReply::Deleted { until } => {
+                    // A follower is about to take its leader's start, and then needs them no more.
+                    answers.is_in_doubt |= matches!(reply, ExcerptReply::Deleted { .. })
+                        && (node == own || !partition.is_leading());
                     answers.lacking_until = answers.lacking_until.into_iter().chain([until]).min();
                 }
                 ExcerptReply::Busy => answers.is_in_doubt = true,

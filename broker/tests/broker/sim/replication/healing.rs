@@ -12,7 +12,7 @@ use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
 use super::*;
-use crate::cleaning::{contents, discard, keyed};
+use crate::cleaning::{contents, delete_before, discard, keyed};
 
 const OFFSETS: &str = "__consumer_offsets";
 const TRANSACTIONS: &str = "__transaction_state";
@@ -345,6 +345,29 @@ fn a_follower_heals_damage_that_keeps_it_from_truncating() {
         release(1, &[0, 2, 3]);
         assert_same(fleet, "t").await;
         assert_eq!(consume("t").await, Ok(written));
+    });
+}
+
+#[test]
+fn damage_in_records_that_the_leader_has_deleted_is_not_called_lost() {
+    simulate(&[("log.scrub.interval.ms", "1000")], async |fleet| {
+        let (mut leader, _) = with_records(fleet).await;
+        fleet.stop(3).await;
+        leader.produce("t", 0, batch("later")).await.unwrap();
+        assert_eq!(delete_before(&mut leader, "t", 6).await, Ok(6));
+        // Until the leader can serve offset 10 again, node 3 does not hear of the new start.
+        fleet.set_job_time(1, "dir0-bg", Duration::from_secs(10));
+        sleep(Duration::from_secs(1)).await;
+        rot(fleet, 1, "t", &[(10, RECORDS)]);
+        rot(fleet, 3, "t", &[(4, RECORDS)]);
+        fleet.start(3).await;
+        eventually(async || {
+            problems().await.iter().any(|it| it.1 == 3 && it.0.starts_with("records"))
+        })
+        .await;
+        assert!(!has_problem("records_lost", 3).await);
+        fleet.set_job_time(1, "dir0-bg", Duration::ZERO);
+        eventually(async || problems().await.is_empty()).await;
     });
 }
 
