@@ -282,8 +282,10 @@ fn with_empty_segments(sim: &SimDisk) -> SimDisk {
     copy
 }
 
+type EndAndUnread = (i64, Vec<(i64, i64)>);
+
 /// Whether entries were lost, and each log's end offset and unread stretches.
-fn replayed(sim: &SimDisk) -> (bool, [(i64, Vec<(i64, i64)>); 2]) {
+fn replayed(sim: &SimDisk) -> (bool, [EndAndUnread; 2]) {
     let data_dir = open_data_dir(sim);
     let open = |log| options().keep_damage(true).open_in(&data_dir, &name(log), 0).unwrap();
     let logs = [0, 1].map(open).map(|log| (log.end_offset().get(), unread(&log)));

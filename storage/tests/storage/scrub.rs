@@ -37,7 +37,7 @@ fn scrub(log: &mut Log) -> Pass {
 /// Three segments of one producer's batches, checkpointed.
 fn filled() -> (SimDisk, Log) {
     let (sim, _, mut log) = new_log(0);
-    (0..25).for_each(|sequence| drop(append(&mut log, &stamped(1, 0, sequence)).unwrap()));
+    (0..25).for_each(|sequence| _ = append(&mut log, &stamped(1, 0, sequence)).unwrap());
     log.checkpoint().unwrap();
     (sim, log)
 }
