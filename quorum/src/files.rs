@@ -191,9 +191,10 @@ impl Files {
 
         let purged = new.state.purged;
         let is_overruled = |(index, entry): &(&u64, &Entry)| {
-            new.entries.get(*index).is_none_or(|it| it.log_id != entry.log_id)
+            let id = new.entries.get(*index).map(|it| it.log_id);
+            id != Some(entry.log_id) && purged != Some(entry.log_id)
         };
-        let overruled = self.stored.entries.range(purged.next_index()..).rev();
+        let overruled = self.stored.entries.range(purged.map_or(0, |it| it.index)..).rev();
         if let Some((&index, _)) = overruled.take_while(is_overruled).last() {
             log.truncate_from(offset(index))?;
             self.stored.truncate_from(index);

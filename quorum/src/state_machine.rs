@@ -134,7 +134,7 @@ impl RaftStateMachine<Types> for StateMachine {
     async fn install_snapshot(&mut self, meta: &SnapshotMeta, records: Records) -> io::Result<()> {
         let restored = self.change_image(&records, Image::restore);
         let delta = restored.map_err(|why| self.fail(format!("the snapshot: {why}")))?;
-        self.store.save_snapshot(Snapshot { meta: meta.clone(), snapshot: records }).await?;
+        self.store.install_snapshot(Snapshot { meta: meta.clone(), snapshot: records }).await?;
         self.applied = meta.clone();
         self.bytes_since_snapshot = 0;
         self.publish(delta);

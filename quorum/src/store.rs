@@ -71,9 +71,9 @@ impl Store {
         self.written(version).await
     }
 
-    /// Waits until the disk holds the latest vote, and all that came before it.
+    /// Waits until the disk holds the latest vote or installed snapshot, and all before it.
     ///
-    /// Openraft takes those for written as soon as it has saved the vote. So nothing that it
+    /// Openraft takes those for written as soon as it has handed them over. So nothing that it
     /// answers may leave the node before this has returned.
     pub(crate) async fn vote_flushed(&self) -> io::Result<()> {
         let version = self.shared.lock().vote_version;
@@ -151,18 +151,20 @@ impl Store {
 
     /// Keeps `snapshot`, unless the present one covers as much, and waits for the disk.
     pub(crate) async fn save_snapshot(&self, snapshot: Snapshot) -> io::Result<()> {
-        let last = snapshot.meta.last_log_id;
-        if last <= self.read(Contents::in_snapshot) {
+        self.written(self.shared.change(|memory| memory.keep_snapshot(snapshot))).await
+    }
+
+    /// Like [`Self::save_snapshot`] for one from the leader, which a node must be able to replay
+    /// whatever its disk does. See [`Self::vote_flushed`].
+    pub(crate) async fn install_snapshot(&self, snapshot: Snapshot) -> io::Result<()> {
+        if snapshot.meta.last_log_id <= self.read(Contents::in_snapshot) {
             return Ok(());
         }
-        let version = self.shared.change(|memory| {
-            memory.contents.snapshot = Some(Arc::new(snapshot));
-            // Should the snapshot be lost, the state still tells how much this node had.
-            memory.committed = memory.committed.max(last);
-            memory.contents.state.committed = memory.committed;
-            memory.count_voters();
-        });
-        self.written(version).await
+        self.change(|memory| {
+            memory.keep_snapshot(snapshot);
+            memory.vote_version = memory.version;
+        })
+        .await
     }
 
     /// Sets the files aside, and starts afresh with the same vote, or in a `successor` generation.

@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep};
 
 use crate::QuorumError;
 use crate::contents::Contents;
-use crate::engine::{LogId, Types};
+use crate::engine::{LogId, Snapshot, Types};
 use crate::files::Files;
 use crate::remains::Remains;
 
@@ -32,11 +32,11 @@ pub(crate) struct Memory {
     pub(crate) salvaged: Remains,
     /// What openraft last said. The contents take it only when it is to be written.
     pub(crate) committed: Option<LogId>,
-    /// Whether the newest membership has no voter but one.
+    /// Whether the newest membership has no voter but this node.
     pub(crate) is_sole_voter: bool,
     /// Counts the changes.
     pub(crate) version: u64,
-    /// Of the last change of the vote.
+    /// Of the last change of the vote, or the last installed snapshot.
     pub(crate) vote_version: u64,
     /// Of the last change that is on the disk.
     written_version: u64,
@@ -148,7 +148,19 @@ impl Shared {
 
 impl Memory {
     pub(crate) fn count_voters(&mut self) {
-        self.is_sole_voter = self.contents.members().len() <= 1;
+        self.is_sole_voter =
+            self.contents.members().iter().all(|&it| it == self.contents.state.voter);
+    }
+
+    pub(crate) fn keep_snapshot(&mut self, snapshot: Snapshot) {
+        let last = snapshot.meta.last_log_id;
+        if last > self.contents.in_snapshot() {
+            self.contents.snapshot = Some(Arc::new(snapshot));
+            // Should the snapshot be lost, the state still tells how much this node had.
+            self.committed = self.committed.max(last);
+            self.contents.state.committed = self.committed;
+            self.count_voters();
+        }
     }
 
     /// `Some(None)` once there is to be no further one.

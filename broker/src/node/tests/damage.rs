@@ -128,6 +128,24 @@ fn voters_that_are_each_damaged_in_another_place_make_up_for_each_other() {
 }
 
 #[test]
+fn one_voters_snapshot_and_the_others_logs_make_a_whole() {
+    const SNAPSHOT: &str = "/data/__cluster_metadata.snapshot";
+    let mut world = World::founded(0);
+    world.outgrow_log(1);
+    world.converge(&VOTERS);
+    VOTERS.into_iter().for_each(|node| world.crash(node));
+    world.rot(1, SNAPSHOT, 10);
+    world.rot(2, SNAPSHOT, 70);
+    world.rot(3, SEGMENT, 95);
+
+    world.start_serving(&VOTERS);
+
+    assert!(VOTERS.into_iter().all(|node| world.has_set_aside(node)));
+    assert_eq!(world.quorum(1).image().topics().len(), 10);
+    world.rely_on(1);
+}
+
+#[test]
 fn with_no_whole_copy_of_an_entry_nothing_is_destroyed_until_an_operator_recovers() {
     let mut world = busy_world(0);
     VOTERS.into_iter().for_each(|node| world.end(node, Order::Stop));

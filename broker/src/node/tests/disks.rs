@@ -94,3 +94,22 @@ fn a_voter_stops_and_starts_on_a_disk_with_no_room() {
     world.work(&VOTERS, 3);
     world.end(sick, Order::Stop);
 }
+
+#[test]
+fn a_voter_that_cannot_write_replays_a_snapshot_and_does_not_acknowledge_it() {
+    let mut world = World::founded(0);
+    let [leader, sick, _] = world.roles();
+    hang(&world, sick, true);
+    world.isolate(sick);
+    world.outgrow_log(leader);
+
+    world.heal(sick);
+
+    world.until("it has the topics", |world| world.quorum(sick).image().topics().len() == 10);
+    world.pass(3000);
+    let members = world.ask(leader, async |quorum| quorum.describe().await).unwrap().members;
+    assert!(members.iter().any(|it| it.node.get() == sick && it.held < Some(50)), "{members:?}");
+    world.cut_power(sick);
+    world.start_serving(&[sick]);
+    world.converge(&VOTERS);
+}

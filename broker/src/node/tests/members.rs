@@ -75,20 +75,7 @@ fn a_wiped_voter_does_not_vote_as_its_old_self_but_gets_a_vote_back() {
 #[test]
 fn a_learner_that_comes_after_the_log_was_purged_gets_a_snapshot() {
     let mut world = World::founded(0);
-    world.ask(1, async |quorum| {
-        for number in 0..10 {
-            let (id, mut topic) = new_topic(number);
-            let setting = ("leader.replication.throttled.replicas".into(), "0:1,".repeat(8000));
-            topic.settings = [setting].into();
-            quorum.create_topics(vec![(id, topic)], false).await.unwrap().remove(0).unwrap();
-            // Entries before the snapshot are dropped only beyond the number that is kept.
-            for _ in 0..8 {
-                quorum.allocate_producer_ids().await.unwrap();
-            }
-        }
-    });
-    let leader = world.quorum(world.controller(1));
-    world.until("the log is purged", |_| leader.has_purged());
+    world.outgrow_log(1);
 
     // Until a cut comes too late to catch it half way.
     for moment in 1.. {

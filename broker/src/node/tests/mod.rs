@@ -248,6 +248,24 @@ impl World {
         })
     }
 
+    /// Has `node` create ten topics, so large that a snapshot replaces the start of the log.
+    fn outgrow_log(&mut self, node: i32) {
+        self.ask(node, async |quorum| {
+            for number in 0..10 {
+                let (id, mut topic) = new_topic(number);
+                let setting = ("leader.replication.throttled.replicas".into(), "0:1,".repeat(8000));
+                topic.settings = [setting].into();
+                quorum.create_topics(vec![(id, topic)], false).await.unwrap().remove(0).unwrap();
+                // Entries before the snapshot are dropped only beyond the number that is kept.
+                for _ in 0..8 {
+                    quorum.allocate_producer_ids().await.unwrap();
+                }
+            }
+        });
+        let leader = self.quorum(self.controller(node));
+        self.until("the log is purged", |_| leader.has_purged());
+    }
+
     fn set_load(&self, is_loaded: bool) {
         self.shared.borrow_mut().is_loaded = is_loaded;
     }
