@@ -90,12 +90,16 @@ fn old_voters_that_come_back_with_their_disks_join_the_recovered_cluster() {
     for node in [2, 3] {
         world.sim.set_link_latency(name(1), name(node), Duration::from_millis(60));
     }
+    let segment = |log: &str| format!("/data/{log}/{:020}.log", 0);
+    let before = world.disk(2).read(segment("__cluster_metadata")).unwrap();
 
     world.start_serving(&[2, 3]);
 
     for node in VOTERS {
         assert!(world.has_topic(node, "t2") && !world.has_topic(node, "t1"));
     }
+    let after = world.disk(2).read(segment("__cluster_metadata.old")).unwrap();
+    assert!(after == before, "the old voters have elected a leader");
     world.work(&VOTERS, 3);
 }
 
