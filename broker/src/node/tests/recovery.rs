@@ -3,6 +3,8 @@
 use super::*;
 use crate::Recovery;
 
+const FIVE: [i32; 5] = [1, 2, 3, 4, 5];
+
 impl World {
     /// Recovers a node that does not run. Gives the lost voters, or the error.
     pub(super) fn recover(&mut self, node: i32, lost: &'static [i32]) -> Result<Vec<i32>, String> {
@@ -81,26 +83,34 @@ fn a_survivor_becomes_a_quorum_again_and_gives_out_nothing_that_the_lost_voters_
 
 #[test]
 fn old_voters_that_come_back_with_their_disks_join_the_recovered_cluster() {
-    let mut world = with_node_1_behind();
-    [2, 3].into_iter().for_each(|node| world.cut_power(node));
-    world.recover(1, &[2, 3]).unwrap();
+    // Of five, since four can start without a word from the fifth.
+    const OLD: [i32; 4] = [2, 3, 4, 5];
+    let mut world = World { voters: &FIVE, ..World::new(0) };
+    world.start_serving(&FIVE);
+    world.cut_power(1);
+    world.work(&[2], 1);
+    world.ask(2, async |quorum| create(&quorum, 1).await).unwrap();
+    world.converge(&OLD);
+    world.pass(100);
+    OLD.into_iter().for_each(|node| world.cut_power(node));
+    world.recover(1, &OLD).unwrap();
     world.start_serving(&[1]);
     world.ask(1, async |quorum| create(&quorum, 2).await).unwrap();
-    // They hear each other first, and are a majority of the old quorum.
-    for node in [2, 3] {
-        world.sim.set_link_latency(name(1), name(node), Duration::from_millis(60));
+    // They hear each other first.
+    for node in OLD {
+        world.sim.set_link_latency(name(1), name(node), Duration::from_millis(80));
     }
     let segment = |log: &str| format!("/data/{log}/{:020}.log", 0);
     let before = world.disk(2).read(segment("__cluster_metadata")).unwrap();
 
-    world.start_serving(&[2, 3]);
+    world.start_serving(&OLD);
 
-    for node in VOTERS {
+    for node in FIVE {
         assert!(world.has_topic(node, "t2") && !world.has_topic(node, "t1"));
     }
     let after = world.disk(2).read(segment("__cluster_metadata.old")).unwrap();
     assert!(after == before, "the old voters have elected a leader");
-    world.work(&VOTERS, 3);
+    world.work(&FIVE, 1);
 }
 
 #[test]
@@ -149,7 +159,6 @@ fn a_recovery_is_refused_while_the_quorum_lives_or_can_or_another_node_has_more(
 
 #[test]
 fn of_two_survivors_the_one_with_more_is_recovered_and_the_other_joins_it() {
-    const FIVE: [i32; 5] = [1, 2, 3, 4, 5];
     let mut world = World::new(0);
     world.voters = &FIVE;
     world.start_serving(&FIVE);
