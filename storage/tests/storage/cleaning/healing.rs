@@ -177,7 +177,9 @@ fn a_stretch_larger_than_memory_may_hold_is_healed() {
     let large = || {
         log_with(&Log::options(), |log| {
             let value = "v".repeat(700_000);
-            (0..10).for_each(|i| drop(append(log, &keyed(i, &[("k", Some(&value))])).unwrap()));
+            for i in 0..10 {
+                append(log, &keyed(i, &[("k", Some(&value))])).unwrap();
+            }
         })
     };
     let ((_, whole), (sim, mut log)) = (large(), large());
@@ -204,7 +206,9 @@ fn batches_of_a_log_that_has_diverged_are_not_copied_in() {
     let (sim, log) = filled(8);
     let (_, diverged) = log_with(&options(), |log| {
         fill(log, 4);
-        (0..4).for_each(|_| drop(append_in(log, &plain(99), LeaderEpoch::new(1), 0).unwrap()));
+        for _ in 0..4 {
+            append_in(log, &plain(99), LeaderEpoch::new(1), 0).unwrap();
+        }
     });
     (3..6).for_each(|batch| flip(&sim, 0, batch * BATCH_BYTES + VALUE, 0));
     let damaged = try_survey(&log, at(0)).unwrap().unwrap();
