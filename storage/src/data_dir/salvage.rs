@@ -66,7 +66,9 @@ mod tests {
         let disk = SimDisk::new(0);
         let data_dir = Folder::open(&disk.disk(), "/a").unwrap();
         let mut log = Log::options().create_in(&data_dir, "log", [1; 16]).unwrap();
-        (0..6).for_each(|number| drop(log.append([Entry::new([number; 9])]).unwrap()));
+        for number in 0..6 {
+            log.append([Entry::new([number; 9])]).unwrap();
+        }
         log.sync().unwrap();
         assert_eq!(data_dir.salvage_entries("log").unwrap().len(), 6);
         assert!(data_dir.salvage_entries("absent").unwrap().is_empty());
