@@ -20,16 +20,20 @@ const TICK: Duration = Duration::from_millis(50);
 const STALL: Duration = Duration::from_millis(500);
 
 /// `None` unless this node leads, and has taken the heartbeat.
+///
+/// A leader that the voters no longer answer notes it, and gives `None` too. It may have been
+/// replaced, and the sender would stay with it while the real controller fenced that sender.
 pub(crate) fn on_heartbeat(local: &RaftNode, call: BrokerHeartbeat) -> Option<Standing> {
     let BrokerHeartbeat { heartbeat, health, host, port } = call;
     let is_impostor = heartbeat.node == local.me.node && heartbeat.directory != local.me.directory;
     let is_taken = local.leads()
         && !is_impostor
         && local.state().sessions.on_heartbeat(heartbeat, Instant::now().into_std());
-    is_taken.then(|| {
+    let standing = is_taken.then(|| {
         local.peers.set_announced(heartbeat.node, Some(HostPort { host, port }));
         health::on_report(local, heartbeat, health)
-    })
+    });
+    standing.filter(|_| local.is_backed())
 }
 
 /// A node that is no member yet is told of no leader, so it tries each voter.
@@ -60,7 +64,7 @@ pub(crate) async fn send(local: &RaftNode, address: HostPort) -> Infallible {
         let own = local.leads().then(|| on_heartbeat(local, call())).flatten();
         let exchange = async {
             let standing = if target == local.me.node {
-                own.filter(|_| local.is_backed())
+                own
             } else {
                 let timeout = local.liveness.session_timeout / 2;
                 channels.only_to(target).call(&call(), timeout).await.ok().flatten()
