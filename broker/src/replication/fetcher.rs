@@ -268,16 +268,19 @@ async fn run_job(
             let (truncated, partitions) = (partition.clone(), context.partitions.clone());
             // The report is part of the job, since this task may be cancelled while the job runs.
             let truncate = move || {
-                follow::truncate(&truncated, truncation)
-                    .inspect_err(|_| partitions.to_report.add(id))
+                if !truncated.data_dir().has_room_to_rewrite()? {
+                    return Ok(false);
+                }
+                let outcome = follow::truncate(&truncated, truncation);
+                outcome.map(|()| true).inspect_err(|_| partitions.to_report.add(id))
             };
             partition.data_dir().run(IoClass::Foreground, truncate).await
         }
-        None => partition.finish_removal(IoClass::Background).await,
+        None => partition.finish_removal(IoClass::Background).await.map(|()| true),
     };
     drop(turn);
-    if let Err(error) = outcome {
-        partition.report(&error);
+    let is_done = outcome.map_err(|error| partition.report(&error)).unwrap_or(false);
+    if !is_done {
         sleep(context.config.replica_fetch_backoff).await;
     }
     id

@@ -47,7 +47,10 @@ impl DirectoryUpkeep {
             return is_lent.then(Instant::now);
         }
         let (now_ms, shared) = (self.partitions.now_ms(), partition.clone());
-        let work = move || check.run()?.then(|| rescan(&shared, now_ms)).transpose();
+        let work = move || {
+            let is_due = shared.data_dir().has_room_to_rewrite()? && check.run()?;
+            is_due.then(|| rescan(&shared, now_ms)).transpose()
+        };
         let outcome = self.data_dir.run(IoClass::Background, work).await;
         let left = partition.inspect(|state| state.replica.log().unread_offsets());
         let is_fruitless = match outcome {

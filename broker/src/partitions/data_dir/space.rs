@@ -6,6 +6,7 @@
 
 use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
 
+use ottla_storage::Error;
 use tokio::sync::Mutex;
 
 use super::{DataDir, IoClass};
@@ -108,6 +109,12 @@ impl DataDir {
             Ok(_) => {}
             Err(error) => drop(self.report(&error)),
         }
+    }
+
+    /// Whether a truncation or a rescan can be expected to store its checkpoint. One that fails half
+    /// way leaves its log out of use until the node restarts, so it has to wait for room. Blocks.
+    pub(crate) fn has_room_to_rewrite(&self) -> Result<bool, Error> {
+        Ok(self.storage.free_bytes()? > self.space.reserve_bytes / 4)
     }
 
     /// The size of the directory's file system and its free space, in bytes.

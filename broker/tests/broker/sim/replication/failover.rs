@@ -207,3 +207,23 @@ fn a_committed_offset_follows_its_group_to_the_next_coordinator() {
         assert_eq!(new.call(7, &fetch).await.unwrap().topics[0].partitions[0].committed_offset, 7);
     });
 }
+
+#[test]
+fn a_deposed_leader_whose_disk_is_full_truncates_once_it_has_room_and_needs_no_restart() {
+    simulate(&[], async |fleet| {
+        let mut old = create(1, &[1, 2, 3], &[]).await;
+        assert_eq!(old.produce("t", 0, batch("a")).await, Ok(0));
+        hold(1, &[0, 2, 3]);
+        send(&mut old, -1, "lost").await;
+        assert_eq!(led_by(2, &[2, 3]).await.produce("t", 0, batch("b")).await, Ok(1));
+
+        let disk = fleet.disk(1);
+        disk.set_capacity(disk.used_bytes());
+        release(1, &[0, 2, 3]);
+        sleep(Duration::from_secs(5)).await;
+        disk.set_capacity(u64::MAX);
+        eventually(async || partition(2).await.unwrap().isr_nodes.len() == 3).await;
+        fleet.stop(2).await;
+        assert_reads(&mut led_by(1, &[1, 3]).await, &["a", "b"]).await;
+    });
+}
