@@ -23,9 +23,10 @@ struct Orders {
 impl Orders {
     async fn start() -> Self {
         let cluster = Cluster::builder().nodes(3).start().await.unwrap();
-        let client = Client::builder(&cluster.bootstrap()).connect_lazy().unwrap();
+        let client = Client::builder(cluster.bootstrap()).connect_lazy().unwrap();
         client.admin().create_topic(TOPIC).partitions(1).replicas(3).await.unwrap();
         let producer = client.producer().build().await.unwrap();
+        cluster.wait_in_sync().await.unwrap();
         let first_leader = cluster.leader(TOPIC, 0).await.unwrap();
         let orders = Self { cluster, client, producer, first_leader };
         orders.write(0..10).await;
@@ -86,6 +87,11 @@ fn others(node: i32) -> impl Iterator<Item = i32> {
 }
 
 #[tokio::test]
+async fn a_leader_with_a_full_disk_is_replaced() {
+    assert_leader_is_replaced("disk_full", Cluster::fill_disk).await;
+}
+
+#[tokio::test]
 async fn a_leader_with_a_hung_disk_is_replaced() {
     assert_leader_is_replaced("disk_hung", Cluster::hang_disk).await;
 }
@@ -105,4 +111,21 @@ async fn a_leader_that_no_node_can_connect_to_is_replaced() {
 #[tokio::test]
 async fn a_leader_whose_large_packets_are_dropped_is_replaced() {
     assert_leader_is_replaced("unreachable", Cluster::drop_large_packets).await;
+}
+
+#[tokio::test]
+async fn replicas_that_are_corrupted_in_different_places_heal_each_other() {
+    let orders = Orders::start().await;
+    let cluster = &orders.cluster;
+    for node in 1..=3 {
+        cluster.corrupt(node, TOPIC, 0, 2 * i64::from(node)).await.unwrap();
+    }
+    orders.assert_holds(0..10).await;
+
+    // The next leader meets its own damage, and the first one's copy is not there to help.
+    let leader = cluster.leader(TOPIC, 0).await.unwrap();
+    cluster.kill(leader).await.unwrap();
+    orders.assert_holds(0..10).await;
+    cluster.restart(leader).await.unwrap();
+    orders.await_health("the cluster is healthy", Health::is_healthy).await;
 }
