@@ -34,6 +34,13 @@ events! {
     NEWER_RECORDS = milestone::NEWER_RECORDS, 20;
     FAULT_RECORDS = milestone::FAULT_RECORDS, 30;
     CLIENTS_SENT_AWAY = milestone::CLIENTS_SENT_AWAY, 5;
+    SEGMENTS_HEALED = milestone::SEGMENTS_HEALED, 25;
+    SEGMENTS_REWRITTEN = milestone::SEGMENTS_REWRITTEN, 1;
+    DAMAGED_LOGS_OPENED = milestone::DAMAGED_LOGS_OPENED, 2;
+    METADATA_REPAIRS = milestone::METADATA_REPAIRS, 2;
+    LOGS_RESCANNED = milestone::LOGS_RESCANNED, 1;
+    // Every batch keeps a whole copy, so one of these fails its seed.
+    RECORDS_LOST = milestone::RECORDS_LOST, 0;
 
     // Faults.
     UPGRADES = "nodes upgraded", 40;
@@ -46,6 +53,7 @@ events! {
     WIPES = "wiped disks", 5;
     NETWORK_FAULTS = "network faults", 200;
     FULL_DISKS = "full disks", 5;
+    FULL_DISK_STOPS = "orderly stops that a full disk made unclean", 0;
     HUNG_DISKS = "hung disks", 3;
     SLOW_DISKS = "slow disks", 1;
     ONE_WAY_CUTS = "links cut one way", 8;
@@ -70,7 +78,12 @@ events! {
     LENGTH_FLIPS = "bit flips in a batch's length", 3;
     EPOCH_FLIPS = "bit flips in a leader epoch", 3;
     INDEX_FLIPS = "bit flips in an index", 10;
-    REPAIRS = "damaged replicas that the operator removed", 15;
+    JOURNAL_FLIPS = "bit flips in a journal", 2;
+    METADATA_LOG_FLIPS = "bit flips in the metadata log's directory", 2;
+    METADATA_STATE_FLIPS = "bit flips in the metadata's other files", 2;
+    SMALL_FILE_FLIPS = "bit flips in other small files", 5;
+    SPREAD_FLIPS = "partitions damaged on several replicas at once", 5;
+    FLIPS_GONE = "flipped bits that left the disk with no operator", 25;
 
     // What the clients did and saw.
     ACKNOWLEDGEMENTS = "acknowledgements", 30_000;
@@ -81,7 +94,6 @@ events! {
     UNKNOWN_COMMITS = "commits of unknown outcome", 5;
     ABANDONED_TRANSACTIONS = "abandoned transactions", 50;
     REREADS = "reads from the start beside bit flips", 50;
-    REFUSED_READS = "reads that a node refused as damaged", 3;
     // Only a node that cannot ask the voters for the time goes by its own.
     REFUSED_TIMESTAMPS = "records refused for their timestamps", 0;
     COMPACTED_READS = "reads of a compacted topic to its end", 50;

@@ -27,6 +27,23 @@ pub(super) fn files_ending(disk: &SimDisk, directory: &str, end: &str) -> io::Re
     Ok(names.map(|name| format!("{directory}/{name}")).collect())
 }
 
+/// The paths of the files in a directory and below it. There are none if it is missing.
+pub(super) fn all_files(disk: &SimDisk, directory: &str) -> Vec<String> {
+    let paths = files_ending(disk, directory, "").unwrap_or_default().into_iter();
+    paths
+        .flat_map(|path| if disk.list(&path).is_ok() { all_files(disk, &path) } else { vec![path] })
+        .collect()
+}
+
+/// The path and the bytes of each segment in a directory. There are none if it is missing.
+pub(super) fn segments(disk: &SimDisk, directory: &str) -> impl Iterator<Item = (String, Vec<u8>)> {
+    let files = files_ending(disk, directory, ".log").unwrap_or_default();
+    files.into_iter().map(|file| {
+        let bytes = disk.read(&file).expect("it has just been listed");
+        (file, bytes)
+    })
+}
+
 /// A segment's batches, each with its position, up to the first that is torn or has no sound
 /// header.
 pub(super) fn batches(segment: &[u8]) -> impl Iterator<Item = (usize, &[u8])> {

@@ -15,7 +15,7 @@ use tokio::sync::Notify;
 use turmoil::Sim;
 
 use super::files::DATA;
-use super::{NODES, Plan, host_name};
+use super::{NODES, Plan, events, host_name};
 
 /// Short timers, so that a few seconds hold many failovers.
 const FAILOVER_TIMERS: &[(&str, &str)] = &[
@@ -61,6 +61,7 @@ struct Shared {
     plan: Plan,
     /// That of the node's latest run.
     host: RefCell<Option<Host>>,
+    is_disk_full: Cell<bool>,
     disk_delay: Cell<DiskDelay>,
     /// By the address that the node connects to.
     packet_losses: RefCell<BTreeMap<IpAddr, PacketLoss>>,
@@ -104,6 +105,7 @@ impl Machine {
             clock: SimClock::default(),
             plan,
             host: RefCell::default(),
+            is_disk_full: Cell::new(false),
             disk_delay: Cell::new(DiskDelay::None),
             packet_losses: RefCell::default(),
             clock_error_ms: Cell::new(0),
@@ -149,6 +151,13 @@ impl Machine {
 
     pub(super) fn is_hung(&self) -> bool {
         self.shared.disk_delay.get() == DiskDelay::Hung
+    }
+
+    /// Leaves the disk so many bytes, or with `None` all that the node wants.
+    pub(super) fn set_free_bytes(&self, free_bytes: Option<u64>) {
+        let disk = self.disk();
+        disk.set_capacity(free_bytes.map_or(u64::MAX, |free| disk.used_bytes() + free));
+        self.shared.is_disk_full.set(free_bytes.is_some());
     }
 
     /// It stays across restarts.
@@ -224,12 +233,21 @@ impl Shared {
         let node = Node::start_as(build, self.config()?, &disk, host).await?;
         self.served_as.set(Some(installed));
         self.state.set(State::Serving);
-        tokio::select! {
+        let is_asked = tokio::select! {
             biased;
-            () = node.failed() => {}
-            () = stop.notified() => {}
+            () = node.failed() => false,
+            () = stop.notified() => true,
+        };
+        let was_full = self.is_disk_full.get();
+        match node.stop().await {
+            // With no room for its checkpoints it says so, and its next start recovers the logs.
+            Err(error) if is_asked && (was_full || self.is_disk_full.get()) => {
+                tracing::info!("the stop was not clean: {error}");
+                events::FULL_DISK_STOPS.count();
+                Ok(())
+            }
+            outcome => Ok(outcome?),
         }
-        Ok(node.stop().await?)
     }
 
     fn apply_faults(&self) {
@@ -255,6 +273,10 @@ impl Shared {
             .advertise(&format!("{}:9092", host_name(self.id)))
             .peers(&peers.join(","))
             .cluster_listen("0.0.0.0:9093");
+        let builder = match self.plan.bit_flips {
+            true => builder.set("log.scrub.interval.ms", "6000"),
+            false => builder,
+        };
         let timers = FAILOVER_TIMERS.iter().filter(|_| !self.plan.is_timed);
         let settings = SETTINGS.iter().chain(timers);
         Ok(settings.fold(builder, |builder, (key, value)| builder.set(key, value)).build()?)

@@ -68,8 +68,8 @@ pub fn simulate(seed: u64, is_verbose: bool) -> Result<Report> {
     let (outcome, counts) = counts::gather(is_verbose, || catch_unwind(|| run(seed)));
     let digest = outcome.unwrap_or_else(|_| Err(anyhow!("a panic, shown above")))?;
     ensure!(
-        counts.of(events::SEGMENT_FLIPS) > 0 || counts.of(events::REFUSED_READS) == 0,
-        "a node refused a read as damaged, and nothing was"
+        counts.of(events::RECORDS_LOST) == 0,
+        "a node found no whole copy of some records, and there was one"
     );
     ensure!(
         counts.of(events::JUMPS_BACK) > 0 || counts.of(events::REFUSED_TIMESTAMPS) == 0,

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use ottla_record::BatchHeader;
 use ottla_storage::{Folder, Log, StoredEntry};
 
-use super::files::{DATA, batches, files_ending};
+use super::files::{DATA, batches, files_ending, partition_directories};
 use super::machine::Machine;
 use super::workload::{SharedState, compaction};
 use super::{Plan, TOPIC};
@@ -50,6 +50,11 @@ pub(super) fn check(
             (Replica::read(&data_dir, &name).and_then(|replica| check(&replica)))
                 .with_context(|| format!("the replica of {name} on {}", machine.name))
         };
+        for directory in partition_directories(&disk)?.iter().filter(|_| plan.bit_flips) {
+            let name = &directory[DATA.len() + 1..];
+            Replica::read(&data_dir, name)
+                .with_context(|| format!("the replica of {name} on {}", machine.name))?;
+        }
         for (partition, expected) in shared.logs.iter().enumerate() {
             check(TOPIC, partition, &|replica| check_prefix(expected, &replica.values()?))?;
         }

@@ -2,6 +2,7 @@
 
 mod bit_flips;
 mod clocks;
+mod file_flips;
 mod restores;
 mod sickness;
 mod timed;
@@ -13,7 +14,7 @@ use anyhow::{Result, ensure};
 use rand::RngExt;
 use rand::seq::SliceRandom;
 
-use self::bit_flips::Rot;
+use self::bit_flips::Flip;
 use self::restores::Backup;
 use self::sickness::Sickness;
 pub(super) use self::timed::time_sickness;
@@ -33,7 +34,8 @@ pub(super) struct Nemesis {
     wrong_clock: Option<usize>,
     sickness: Option<Sickness>,
     backups: [Option<Backup>; NODES],
-    rot: Option<Rot>,
+    /// Those that the nodes have yet to heal.
+    flips: Vec<Flip>,
 }
 
 impl Nemesis {
@@ -53,7 +55,6 @@ impl Nemesis {
         }
         self.correct_clock(world);
         self.cure(world);
-        self.remove_damage(world)?;
         // A node that was stopping has to be started again too.
         while !world.machines.iter().all(|machine| machine.is_serving()) {
             mend(world);
@@ -61,7 +62,7 @@ impl Nemesis {
                 world.machines.iter().all(|machine| machine.is_serving() || machine.is_down())
             })?;
         }
-        Ok(())
+        self.await_healing(world)
     }
 
     fn round(&mut self, world: &mut World) -> Result<()> {
@@ -73,9 +74,7 @@ impl Nemesis {
         if plan.sickness {
             self.sicken_or_cure(world)?;
         }
-        if world.random.random_bool(0.5) {
-            self.remove_damage(world)?;
-        }
+        self.note_healing(world);
         if plan.restores && self.backups.iter().all(Option::is_none) {
             self.back_up(world, order[0])?;
             order.shuffle(&mut world.random);
@@ -83,6 +82,7 @@ impl Nemesis {
         }
         match world.random.random_range(0..10) {
             0..4 if plan.restores => return self.restore(world, order),
+            4..6 if plan.bit_flips => return self.flip_in_files(world, order[0]),
             6.. if plan.bit_flips => return self.flip_bits(world, order),
             _ => {}
         }
@@ -210,21 +210,31 @@ impl Nemesis {
         }
     }
 
-    /// Whether every other node holds all that it has confirmed.
-    fn may_damage(&mut self, world: &World, node: usize) -> bool {
+    /// The node that may still lack what it had confirmed.
+    fn lacking(&mut self, world: &World) -> Option<usize> {
         let is_whole = world.shared.borrow().is_whole;
-        self.damaged.take_if(|damaged| is_whole[*damaged] && self.rot.is_none());
-        self.damaged.is_none_or(|damaged| damaged == node)
+        self.damaged.take_if(|damaged| is_whole[*damaged]);
+        self.damaged
     }
 
-    /// Waits a little for [`Self::may_damage`], and tells whether it holds.
-    fn wait_until_damage_is_safe(&mut self, world: &mut World, node: usize) -> Result<bool> {
+    /// Whether every other node holds all that it has confirmed, and holds it whole.
+    fn may_damage(&mut self, world: &World, node: usize) -> bool {
+        self.lacking(world).is_none_or(|damaged| damaged == node)
+            && self.flips.iter().all(|flip| flip.node == node)
+    }
+
+    /// Waits a little for a condition on the damage so far, and tells whether it holds.
+    fn wait_until(
+        &mut self,
+        world: &mut World,
+        holds: impl Fn(&mut Self, &World) -> bool,
+    ) -> Result<bool> {
         let deadline = world.sim.elapsed() + HEALING;
-        while !self.may_damage(world, node) && self.rot.is_none() && world.sim.elapsed() < deadline
-        {
-            world.step()?;
+        while !holds(self, world) && world.sim.elapsed() < deadline {
+            world.run_for(HEALING / 30)?;
+            self.note_healing(world);
         }
-        Ok(self.may_damage(world, node))
+        Ok(holds(self, world))
     }
 
     /// Keeps damage away from the other nodes, until this one is seen in every ISR again.

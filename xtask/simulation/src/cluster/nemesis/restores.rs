@@ -19,8 +19,8 @@ pub(super) struct Backup {
 impl Nemesis {
     /// Copies a node's disk, after stopping the node or while it runs.
     pub(super) fn back_up(&mut self, world: &mut World, node: usize) -> Result<()> {
-        // A copy of damage would bring it back after the operator had removed it.
-        if self.rot.as_ref().is_some_and(|rot| rot.node == node) {
+        // A copy of damage would bring it back after it was healed.
+        if self.flips.iter().any(|flip| flip.node == node) {
             return Ok(());
         }
         let seed = world.random.random();
@@ -50,7 +50,7 @@ impl Nemesis {
             self.back_up(world, node)?;
             pause(world, 500..2500)?;
         }
-        if !self.wait_until_damage_is_safe(world, node)? {
+        if !self.wait_until(world, |nemesis, world| nemesis.may_damage(world, node))? {
             return Ok(());
         }
         let Some(backup) = self.backups[node].take() else { return Ok(()) };

@@ -82,10 +82,7 @@ impl Sickness {
             world.machines[from].set_packet_loss(to, if is_on { loss } else { PacketLoss::None });
         };
         match self.kind {
-            Kind::FullDisk { free_bytes } => {
-                let disk = machine.disk();
-                disk.set_capacity(if is_on { disk.used_bytes() + free_bytes } else { u64::MAX });
-            }
+            Kind::FullDisk { free_bytes } => machine.set_free_bytes(is_on.then_some(free_bytes)),
             Kind::HungDisk => delay(DiskDelay::Hung),
             Kind::SlowDisk(time) => delay(DiskDelay::Slow(time)),
             Kind::CutTo(to) => lose(node, to, PacketLoss::All),

@@ -84,7 +84,7 @@ impl Account {
 
 /// Returns once the faults are over.
 pub(super) async fn run(shared: &Shared, observer: &Client, seed: u64) -> Result<()> {
-    let client = Client::builder(&all_nodes()).simulated(seed).connect_lazy()?;
+    let client = Client::builder(all_nodes()).simulated(seed).connect_lazy()?;
     let producer = client.producer().build().await?;
     tokio::select! {
         biased;

@@ -30,6 +30,7 @@ use tokio::time::{sleep, timeout};
 use self::retention::Limit;
 use self::transactions::{Account, INPUT, OUTPUT};
 use self::writer::{ENDLESS, Writer};
+use super::files::DATA;
 use super::{Durability, NODES, PARTITIONS, Plan, TOPIC, events, host_name};
 use crate::{History, Log, Value};
 
@@ -64,6 +65,8 @@ pub(super) struct SharedState {
     pub(super) logs: Vec<Log>,
     /// Whether each node has been seen in every ISR since it was last in doubt.
     pub(super) is_whole: [bool; NODES],
+    /// By the path of the partition's directory. Kept only beside bit flips.
+    pub(super) high_watermarks: BTreeMap<String, i64>,
     doubts: u64,
     read: usize,
     /// Partitions and offsets, with what the group was given there.
@@ -125,6 +128,7 @@ pub(super) async fn run(shared: Shared, plan: Plan, seed: u64) -> turmoil::Resul
         Err(error) = read(&shared, reader) => Err(error),
         Err(error) = consume(&shared, &client, consumer) => Err(error),
         Err(error) = reread(&shared, &plan, seed), if plan.bit_flips => Err(error),
+        Err(error) = watch_offsets(&shared, seed), if plan.bit_flips => Err(error),
         _ = watchers => unreachable!("they never end"),
     };
     outcome.map_err(|error| format!("{error:#}"))?;
@@ -347,6 +351,21 @@ async fn watch(shared: &Shared, node: usize, seed: u64) -> Infallible {
     }
 }
 
+/// Tells the nemesis which batches are committed, and so must have a copy.
+async fn watch_offsets(shared: &Shared, seed: u64) -> Result<Infallible> {
+    let admin = connect_everywhere(seed.rotate_left(2))?.admin();
+    loop {
+        sleep(2 * POLL_INTERVAL).await;
+        let Some(topics) = ok_if_transient(admin.list_topics().await)? else { continue };
+        let ranges = join_all(topics.iter().map(|it| admin.topic_offsets(it.name()))).await;
+        // A topic may have been deleted meanwhile.
+        for range in ranges.into_iter().flatten().flatten() {
+            let directory = format!("{DATA}/{}", range.topic_partition());
+            shared.borrow_mut().high_watermarks.insert(directory, range.end());
+        }
+    }
+}
+
 async fn is_in_sync(client: &Client, nodes: &[i32]) -> bool {
     let Ok(topics) = client.admin().list_topics().await else { return false };
     let mut partitions = topics.iter().flat_map(|topic| topic.partitions());
@@ -414,15 +433,11 @@ async fn read_to_end(mut reader: ottla_client::Reader) -> Result<Vec<Log>> {
     Ok(logs)
 }
 
-/// `None` for the errors that faults excuse. A node may refuse to send damaged bytes, but damage
-/// that the client finds by itself was sent, and many clients would not have looked.
+/// `None` for the errors that faults excuse. Damage is none of them, since another replica has the
+/// records whole.
 fn ok_if_transient<T>(outcome: Result<T, Error>) -> Result<Option<T>, Error> {
     match outcome {
         Err(error) if matches!(error.kind(), ErrorKind::Timeout | ErrorKind::Evicted) => Ok(None),
-        Err(error) if error.kind() == ErrorKind::Corrupt && error.code().is_some() => {
-            events::REFUSED_READS.count();
-            Ok(None)
-        }
         outcome => outcome.map(Some),
     }
 }
