@@ -59,8 +59,8 @@ impl Health {
 
     pub(crate) fn set_report(&self, report: HealthReport) {
         let (evident, mut state) = (report.evident_faults(), self.state());
-        let has_broken_link = report.broken_links.len() > state.report.broken_links.len();
-        if has_broken_link || !evident.is_subset(&state.evident) {
+        let bad_links = |it: &HealthReport| it.broken_links.len() + it.doubtful_links.len();
+        if bad_links(&report) > bad_links(&state.report) || !evident.is_subset(&state.evident) {
             self.worsened.notify_one();
         }
         (state.report, state.evident) = (report, evident);

@@ -35,7 +35,7 @@ fn a_sound_cluster_is_described_and_healthy() {
     );
     assert_eq!(
         node.run("cluster health --json").json(),
-        json!({"healthy": true, "brokers": 1, "partitions": 3, "offline": 0, "under_replicated": 0, "problems": [], "faults": []})
+        json!({"healthy": true, "brokers": 1, "partitions": 3, "offline": 0, "under_replicated": 0, "problems": [], "faults": [], "partial": false})
     );
 }
 

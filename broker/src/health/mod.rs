@@ -16,13 +16,15 @@ mod probes;
 mod problems;
 mod shards;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 pub(crate) use monitor::Monitor;
-use ottla_controller::{DirectoryReport, Fault, HealthReport, ReplicaFault, SyncTimes};
+use ottla_controller::{
+    DirectoryReport, Fault, Faults, HealthReport, Image, ReplicaFault, SyncTimes,
+};
 use ottla_ids::{DirectoryId, NodeId};
 pub(crate) use probes::Echo;
 pub(crate) use problems::{Checker, Problem};
@@ -52,7 +54,8 @@ struct Measurements {
     disks: BTreeMap<DirectoryId, DiskTimes>,
     /// For each watched thread, how long it has left a probe unanswered. Processors come first.
     stuck_for: Vec<Duration>,
-    broken_links: BTreeSet<NodeId>,
+    broken_links: Vec<NodeId>,
+    doubtful_links: Vec<NodeId>,
     behind_for: Duration,
 }
 
@@ -89,6 +92,7 @@ fn report(partitions: &Partitions) -> HealthReport {
             id: data_dir.id,
             path: data_dir.storage.path().to_string_lossy().into_owned(),
             is_full: data_dir.is_full(),
+            has_write_errors: data_dir.has_write_errors(),
             is_failed: data_dir.is_failed(),
             stalled_for,
             sync_times,
@@ -98,9 +102,18 @@ fn report(partitions: &Partitions) -> HealthReport {
         directories: partitions.data_dirs().iter().map(directory).collect(),
         stuck_for: measured.stuck_for.iter().copied().max().unwrap_or_default(),
         behind_for: measured.behind_for,
-        broken_links: measured.broken_links.iter().copied().collect(),
+        broken_links: measured.broken_links.clone(),
+        doubtful_links: measured.doubtful_links.clone(),
         replicas,
     }
+}
+
+/// The faults that this node can tell by itself, whether or not the controller records them.
+fn own_faults(partitions: &Partitions, image: &Image, node: NodeId) -> Faults {
+    let (report, is_well) = (report(partitions), |it| !image.is_demoted(it));
+    // Any other broken link is explained by the fault of one of its ends.
+    let links = report.broken_links.iter().filter(|&&to| is_well(node) && is_well(to));
+    report.evident_faults().into_iter().chain(links.map(|&to| Fault::BrokenLink { to })).collect()
 }
 
 fn replica_faults(partitions: &Partitions) -> Vec<Fault> {

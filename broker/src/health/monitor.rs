@@ -15,7 +15,7 @@ use ottla_quorum::Quorum;
 use tokio::time::sleep;
 
 use super::contact::{Contact, ContactTracker, OwnView};
-use super::{Problem, probes, report};
+use super::{Problem, own_faults, probes, report};
 use crate::partitions::{Admission, Partitions};
 use crate::{Config, milestone};
 
@@ -39,14 +39,15 @@ pub(crate) struct Monitor {
     /// Those of clients.
     pub(crate) connections: Connections,
     pub(crate) processors: Vec<Pulse>,
-    pub(crate) fetchers: Vec<Pulse>,
+    /// The threads of the replica fetchers and the coordinators.
+    pub(crate) workers: Vec<Pulse>,
 }
 
 impl Monitor {
     pub(crate) async fn run(self) -> Infallible {
         let (health, is_alone) = (&self.partitions.health, self.config.peering.is_none());
         let interval = if is_alone { LONE_INTERVAL } else { PROBE_INTERVAL };
-        let threads = self.processors.iter().chain(&self.fetchers).enumerate();
+        let threads = self.processors.iter().chain(&self.workers).enumerate();
         health.measured().stuck_for = vec![Duration::ZERO; threads.clone().count()];
 
         let disks = self.partitions.data_dirs().iter();
@@ -124,7 +125,7 @@ impl Monitor {
         loop {
             sleep(interval).await;
             let image = self.partitions.image();
-            let mut faults = report(&self.partitions).evident_faults();
+            let mut faults = own_faults(&self.partitions, &image, node);
             faults.extend(image.faults(node).iter().cloned());
             faults.retain(|fault| !matches!(fault, Fault::Replica { .. }));
             for problem in faults.difference(&logged).filter_map(|it| Problem::of(&image, node, it))

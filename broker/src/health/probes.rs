@@ -46,6 +46,7 @@ struct Link {
     channel: Channel,
     /// When the first of the latest probes that all failed began, and how many they are.
     failures: Option<(Instant, u32)>,
+    last_failed_at: Option<Instant>,
 }
 
 /// Syncs a byte and measures the free space.
@@ -105,15 +106,27 @@ pub(super) async fn links(
         links.retain(|target, _| targets.contains(target));
         for target in targets {
             let channel = || Channel::new(peers, target.0, Lane::Data);
-            links.entry(target).or_insert_with(|| Link { channel: channel(), failures: None });
+            links.entry(target).or_insert_with(|| Link {
+                channel: channel(),
+                failures: None,
+                last_failed_at: None,
+            });
         }
         join_all(links.values_mut().map(|link| link.probe(&echo, started, patience / 2))).await;
 
         let is_broken = |link: &Link| {
             link.failures.is_some_and(|(since, count)| count > 1 && since.elapsed() >= patience)
         };
-        let broken = links.iter().filter(|(_, link)| is_broken(link)).map(|(target, _)| target.0);
-        health.measured().broken_links = broken.collect();
+        let is_doubtful =
+            |link: &Link| link.last_failed_at.is_some_and(|at| at.elapsed() < patience);
+        let select = |is_wanted: &dyn Fn(&Link) -> bool| {
+            Vec::from_iter(links.iter().filter(|it| is_wanted(it.1)).map(|(target, _)| target.0))
+        };
+        {
+            let mut measured = health.measured();
+            measured.broken_links = select(&is_broken);
+            measured.doubtful_links = select(&is_doubtful);
+        }
         sleep_until(started + LINK_INTERVAL).await;
     }
 }
@@ -124,6 +137,7 @@ impl Link {
         let reply = timeout(limit + STEP, self.channel.call(echo, limit)).await;
         let (since, count) = self.failures.unwrap_or((started, 0));
         self.failures = (!matches!(reply, Ok(Ok(_)))).then_some((since, count + 1));
+        self.last_failed_at = self.failures.map(|_| Instant::now()).or(self.last_failed_at);
     }
 }
 

@@ -7,7 +7,7 @@ use ottla_controller::{DirectoryFault, Fault, Image, Partition, ReplicaFault, To
 use ottla_ids::{NodeId, Offset};
 use ottla_quorum::Quorum;
 
-use super::report;
+use super::{own_faults, report};
 use crate::config::CoordinatorKind;
 use crate::partitions::Partitions;
 
@@ -46,6 +46,7 @@ causes! {
     DiskFailed = "disk_failed",
     DiskHung = "disk_hung",
     DiskFull = "disk_full",
+    DiskErrors = "disk_errors",
     DiskSlow = "disk_slow",
     StuckThread = "stuck_thread",
     Unreachable = "unreachable",
@@ -91,7 +92,7 @@ impl Checker<'_> {
     /// and the votes.
     pub(crate) fn faults(&self) -> Vec<Problem> {
         let (image, health) = (self.partitions.image(), &self.partitions.health);
-        let own = report(self.partitions).evident_faults();
+        let own = own_faults(self.partitions, &image, self.node);
         let mut problems =
             Vec::from_iter(own.iter().filter_map(|it| Problem::of(&image, self.node, it)));
         problems.extend(self.slow_coordinators(&image));
@@ -234,6 +235,11 @@ impl Problem {
                         "is full",
                         "free space on it, or delete records with `ottla topic trim`".to_owned(),
                     ),
+                    DirectoryFault::WriteErrors => (
+                        Cause::DiskErrors,
+                        "keeps refusing writes",
+                        "the node's log has the error: check the device, its mount, the permissions and `ulimit -n`".to_owned(),
+                    ),
                     DirectoryFault::Hung => (
                         Cause::DiskHung,
                         "does not answer",
@@ -287,7 +293,7 @@ impl fmt::Display for Problem {
 
 fn describe_replica(topic: &str, index: usize, fault: &ReplicaFault) -> (Cause, String, String) {
     let ReplicaFault::Damaged { offsets, has_no_whole_copy } = fault else {
-        let advice = "its log says why; if a newer release wrote the records, upgrade the node";
+        let advice = "its log says why; restart the node once that is mended, or upgrade it";
         let what = format!("it cannot load the coordinator of {topic}-{index}");
         return (Cause::CoordinatorFailed, what, advice.to_owned());
     };

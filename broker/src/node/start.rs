@@ -168,10 +168,12 @@ impl Running {
         });
         let new_handler = move |peer| ApiHandler::new(services.clone(), &peer);
         let server = Server::start(&host, listeners, server_options(&config), new_handler).await?;
+        let fetchers = self.fetchers.iter().flat_map(ReplicaFetchers::pulses);
+        let workers = Vec::from_iter(fetchers.chain(self.coordinators.iter().map(Thread::pulse)));
         if let Some(vitals) = &self.vitals {
             let upkeep = self.upkeep.iter().flat_map(Upkeep::threads).chain(&self.reconciler);
             let threads =
-                upkeep.chain(&self.quorum_thread).chain(&self.coordinators).map(Thread::pulse);
+                upkeep.chain(&self.quorum_thread).map(Thread::pulse).chain(workers.clone());
             vitals.on_serving(Serving {
                 processors: server.processors().collect(),
                 stalls: server.stalls(),
@@ -185,7 +187,7 @@ impl Running {
             config: config.clone(),
             connections: server.connections(),
             processors: server.processors().collect(),
-            fetchers: self.fetchers.iter().flat_map(ReplicaFetchers::pulses).collect(),
+            workers,
             partitions,
             quorum,
             peers,

@@ -100,7 +100,7 @@ impl Partition {
                 Err(NotAppended::Verification(refusal)) => return Err(refusal),
             };
             let done = self.run(IoClass::Foreground, job).await;
-            done.map_err(|error| self.data_dir.report(&error))?;
+            done.map_err(|error| self.data_dir.report_write(&error))?;
         }
     }
 
@@ -168,7 +168,7 @@ impl Partition {
             LogError::TooManyProducers => self.too_many_producers(),
             LogError::StaleCoordinator { .. } => PartitionError::StaleMarker,
             LogError::InTransaction { .. } => PartitionError::InTransaction,
-            LogError::Storage(error) => self.data_dir.report(&error),
+            LogError::Storage(error) => self.data_dir.report_write(&error),
             // Storage may gain reasons. Each leaves the log as it was, so a retry is safe.
             _ => {
                 let path = self.path();

@@ -3,6 +3,7 @@
 use std::io;
 use std::sync::{Arc, Mutex, MutexGuard};
 
+use ottla_controller::Image;
 use ottla_network::{Host, Listener, Peer, Purgatory, Server, ServerOptions, WatchSet};
 use ottla_peer::{Response, Router};
 use ottla_replication::fetch::{
@@ -158,12 +159,14 @@ impl FetchSession {
         let (answer, changed, wants_isr_change, is_in_isr) = partition.mutate(|state| {
             let replica = &mut state.replica;
             let answer = replica.answer(fetcher.node, fetcher.broker_epoch, position);
-            let wants_isr_change = replica.wants_isr_change();
-            if wants_isr_change {
-                // At once: under load, a follower that has caught up is behind again by the time
-                // that the IsrUpdater looks.
-                replica.propose(|node, epoch| may_join_isr(&self.partitions, id, node, epoch));
-            }
+            let may_join = |node, epoch| may_join_isr(&self.partitions, id, node, epoch);
+            // A fault may keep a follower out for days, and its partitions are left to the check
+            // for lag. Otherwise each fetch would have the IsrUpdater look at them all.
+            let is_any_sick = || self.partitions.with_image(Image::has_node_faults);
+            // It proposes at once: under load, a follower that has caught up is behind again by
+            // the time that the IsrUpdater looks.
+            let wants_isr_change = replica.wants_isr_change()
+                && (replica.propose(may_join).is_some() || !is_any_sick());
             let is_in_isr =
                 replica.assignment().is_some_and(|it| it.in_sync.contains(&fetcher.node));
             (answer, partition.next_change(state), wants_isr_change, is_in_isr)
@@ -217,6 +220,7 @@ mod tests {
     use std::io::{Read, Write};
     use std::net::TcpStream;
 
+    use ottla_controller::Image;
     use ottla_ids::{BrokerEpoch, NodeId};
     use ottla_peer::Call;
 

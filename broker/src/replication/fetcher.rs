@@ -216,6 +216,10 @@ impl ReplicaFetcher {
                 NextStep::Report => self.session.on_changed(id),
                 NextStep::Retry => self.retry_later(id),
                 NextStep::RemoveSegments => self.begin_job(partition.clone(), None),
+                NextStep::RemoveSegmentsAndRetry => {
+                    self.begin_job(partition.clone(), None);
+                    self.retry_later(id);
+                }
                 NextStep::Truncate(truncation) => {
                     match follow::approve(partition, truncation, &self.context.partitions) {
                         Some(truncation) => self.begin_job(partition.clone(), Some(truncation)),

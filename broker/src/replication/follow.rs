@@ -1,7 +1,9 @@
 //! What a follower does with its leader's answer for one partition: append, or truncate.
 
 use ottla_controller::spans_recovery;
-use ottla_replication::{Answer, CheckedAnswer, Conflict, CopyError, FetchOutcome, Truncation};
+use ottla_replication::{
+    Answer, CheckedAnswer, Conflict, CopyError, FetchOutcome, Replica, Truncation,
+};
 use ottla_storage::{AppendError, Error, ErrorKind};
 
 use crate::milestone;
@@ -17,6 +19,8 @@ pub(super) enum NextStep {
     Truncate(Truncation),
     /// The log start offset has moved, and the disk has yet to follow.
     RemoveSegments,
+    /// There was no room for the batches, and removing segments may make some.
+    RemoveSegmentsAndRetry,
 }
 
 /// Ready at once, unless the log must first roll or open a file, or the disk is nearly full.
@@ -30,7 +34,13 @@ pub(super) async fn copy(
     if let FetchOutcome::Batches(bytes) = answer.outcome
         && data_dir.claim_space(bytes.len(), space).await.is_err()
     {
-        return NextStep::Retry;
+        return partition.mutate(|state| {
+            state.replica.skip_batches(&answer);
+            match has_start_moved(&state.replica) {
+                true => NextStep::RemoveSegmentsAndRetry,
+                false => NextStep::Retry,
+            }
+        });
     }
     let refuse = |why: &dyn std::fmt::Display| {
         let path = partition.path();
@@ -44,9 +54,11 @@ pub(super) async fn copy(
     loop {
         let copied = partition.mutate(|state| {
             state.replica.copy(&mut answer, now_ms)?;
-            let log = state.replica.log();
-            let has_start_moved = log.durable_start_offset() < log.start_offset();
-            Ok(if has_start_moved { NextStep::RemoveSegments } else { NextStep::Nothing })
+            Ok(if has_start_moved(&state.replica) {
+                NextStep::RemoveSegments
+            } else {
+                NextStep::Nothing
+            })
         });
         let job = match copied {
             Ok(next) => return next,
@@ -54,16 +66,20 @@ pub(super) async fn copy(
             Err(CopyError::MustTruncate(truncation)) => return NextStep::Truncate(truncation),
             Err(CopyError::Log(AppendError::NotReady(job))) => job,
             Err(CopyError::Log(AppendError::Storage(error))) => {
-                data_dir.report(&error);
+                data_dir.report_write(&error);
                 return NextStep::Retry;
             }
             Err(CopyError::Log(refusal)) => return refuse(&refusal),
         };
         if let Err(error) = partition.run(IoClass::Foreground, job).await {
-            data_dir.report(&error);
+            data_dir.report_write(&error);
             return NextStep::Retry;
         }
     }
+}
+
+fn has_start_moved(replica: &Replica) -> bool {
+    replica.log().durable_start_offset() < replica.log().start_offset()
 }
 
 /// The truncation to carry out, or `None` if the log must stay as it is for now. Committed records

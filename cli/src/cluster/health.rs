@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use ottla_client::admin::{Admin, Health, HealthProblem};
+use ottla_client::admin::{Admin, Health, HealthProblem, ReplicaFault};
 use serde_json::{Value, json};
 
 use crate::connection::ConnectionArgs;
@@ -21,8 +21,15 @@ pub(super) async fn run(
     let health = wait_until_healthy(&admin, wait, out).await?;
 
     let problems = Vec::from_iter(health.problems().iter().map(with_advice));
+    let verdict = match (health.is_healthy(), health.is_partial()) {
+        (true, false) => "yes",
+        (true, true) => {
+            "yes, but disks and coordinators need the ACL Describe on the cluster to be checked"
+        }
+        (false, _) => "no",
+    };
     let summary = Table::key_values(&[
-        ("Healthy", &if health.is_healthy() { "yes" } else { "no" }),
+        ("Healthy", &verdict),
         ("Brokers", &health.live_brokers()),
         ("Partitions", &health.partitions()),
         ("Offline", &health.offline_partitions()),
@@ -32,6 +39,7 @@ pub(super) async fn run(
         "healthy": health.is_healthy(), "brokers": health.live_brokers(),
         "partitions": health.partitions(), "offline": health.offline_partitions(),
         "under_replicated": health.under_replicated_partitions(), "problems": problems,
+        "partial": health.is_partial(),
         "faults": Vec::from_iter(health.problems().iter().filter_map(fault_json)),
     });
     out.show(json, &[summary])?;
@@ -80,6 +88,20 @@ fn with_advice(problem: &HealthProblem) -> String {
         HealthProblem::BrokerFenced(id) => {
             format!("{problem}; if it is gone for good, run `ottla cluster decommission {id}`")
         }
+        HealthProblem::Replicas(id, ReplicaFault::BrokerDown, _) => {
+            format!(
+                "{problem}; start it, or run `ottla cluster decommission {id}` if it is gone for good"
+            )
+        }
+        HealthProblem::Replicas(_, ReplicaFault::LogOffline, _) => {
+            format!("{problem}; its log says why")
+        }
+        HealthProblem::VoterDown(_) => {
+            format!("{problem}; start it, on an empty directory if need be")
+        }
+        HealthProblem::NoController => format!(
+            "{problem}; start the voters, or see `ottla cluster recover --help` if most have lost their disks"
+        ),
         HealthProblem::StrayLogs(..) => format!("{problem}; see `ottla cluster strays`"),
         _ => problem.to_string(),
     }

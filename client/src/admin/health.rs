@@ -18,6 +18,7 @@ pub struct Health {
     offline_partitions: usize,
     under_replicated_partitions: usize,
     problems: Vec<HealthProblem>,
+    is_partial: bool,
 }
 
 /// One reason why a cluster is not healthy. It displays as one line.
@@ -72,7 +73,7 @@ impl Admin {
         if cluster.controller().is_none() {
             problems.push(HealthProblem::NoController);
         }
-        let (mut faults, mut reassignments) = (Vec::new(), Vec::new());
+        let (mut faults, mut reassignments, mut is_partial) = (Vec::new(), Vec::new(), false);
         let is_quorum_down = nodes.quorum().is_err_and(|error| !is_hidden(error));
         for (broker, ping) in cluster.brokers().iter().zip(self.ping_all(cluster).await) {
             if let Err(error) = ping {
@@ -82,6 +83,7 @@ impl Admin {
             // Each is asked, since one that is cut off or behind cannot tell the others of itself.
             match self.faults(broker.id()).await {
                 Ok(found) => faults.extend(found),
+                Err(error) if error.kind() == ErrorKind::Authorization => is_partial = true,
                 Err(error) if is_hidden(&error) => {}
                 Err(error) => problems.push(HealthProblem::BrokerUnreachable(broker.id(), error)),
             }
@@ -98,7 +100,7 @@ impl Admin {
         faults.retain(|fault| seen.insert(fault.message().to_owned()));
         problems.splice(..0, faults.into_iter().map(HealthProblem::Fault));
         let live_brokers = cluster.brokers().len();
-        let mut health = Health { live_brokers, problems, ..Health::default() };
+        let mut health = Health { live_brokers, problems, is_partial, ..Health::default() };
         health.check_partitions(&nodes, &self.list_topics().await?, &reassignments);
         Ok(health)
     }
@@ -160,6 +162,11 @@ impl Health {
     /// with brokers and with partitions.
     pub fn problems(&self) -> &[HealthProblem] {
         &self.problems
+    }
+
+    /// Whether the brokers' faults were left out, because the client may not describe the cluster.
+    pub fn is_partial(&self) -> bool {
+        self.is_partial
     }
 
     /// How many brokers are live.

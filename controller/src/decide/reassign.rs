@@ -78,7 +78,12 @@ impl PartitionChangeBuilder<'_, '_> {
         let in_sync = target.iter().filter(|node| partition.isr.contains(node)).count();
         let drops_a_holder = partition.holders().any(|node| !target.contains(&node));
         let is_enough = in_sync >= self.policy.min_isr.min(target.len()) || !drops_a_holder;
-        if is_enough && partition.adding().all(|node| partition.isr.contains(&node)) {
+        let drops_a_source = partition.replicas.len() > target.len()
+            && self.fitness().is_some_and(|it| it.lacks_whole_copy(&target));
+        if is_enough
+            && !drops_a_source
+            && partition.adding().all(|node| partition.isr.contains(&node))
+        {
             self.partition.reassignment = None;
             self.set_replicas(&target);
             self.elect_if_leaderless();

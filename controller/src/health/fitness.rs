@@ -24,7 +24,7 @@ pub(crate) struct Fitness<'a> {
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 struct Impairment {
     is_unresponsive: bool,
-    is_full: bool,
+    is_unwritable: bool,
     /// Too few members of the ISR can fetch from it for anything to commit.
     strands_followers: bool,
     /// It has records that nobody can mend, or could not load its coordinator.
@@ -36,7 +36,7 @@ struct Impairment {
 impl Impairment {
     /// The part that also delays a follower.
     fn lag(self) -> (bool, bool, bool) {
-        (self.is_unresponsive, self.is_full, self.is_slow)
+        (self.is_unresponsive, self.is_unwritable, self.is_slow)
     }
 }
 
@@ -53,10 +53,23 @@ impl Fitness<'_> {
     }
 
     /// The member of the ELR to elect, if the leader cannot even let it catch up and join the ISR.
+    /// That costs the leader's acks=1 writes since the high watermark stopped, so it is done only if
+    /// enough other replicas are fit for it to move again.
     pub(crate) fn eligible_successor(&self) -> Option<NodeId> {
-        let best = self.fittest(&self.partition.elr)?;
-        let is_unresponsive = |node| self.impairment(node).is_unresponsive;
-        (is_unresponsive(self.partition.leader?) && !is_unresponsive(best)).then_some(best)
+        let is_fit = |&node: &NodeId| {
+            let found = Impairment { is_slow: false, ..self.impairment(node) };
+            found == Impairment::default() && self.image.is_usable(self.partition, node)
+        };
+        let fit = self.partition.replicas.iter().copied().filter(is_fit).count();
+        let helps =
+            self.impairment(self.partition.leader?).is_unresponsive && fit >= self.min_isr();
+        self.fittest(&self.partition.elr).filter(|best| helps && is_fit(best))
+    }
+
+    /// Whether `nodes` lack an undamaged member of the ISR, and so may need other replicas to heal.
+    pub(crate) fn lacks_whole_copy(&self, nodes: &[NodeId]) -> bool {
+        let in_sync = || nodes.iter().filter(|node| self.partition.isr.contains(node));
+        in_sync().next().is_some() && in_sync().all(|&node| self.impairment(node).is_damaged)
     }
 
     /// The ISR without the followers that hold up writes, as far as they can be spared.
@@ -81,9 +94,11 @@ impl Fitness<'_> {
     }
 
     fn lags(&self, follower: NodeId) -> bool {
-        let lag = |node| self.impairment(node).lag();
+        let mut own = self.impairment(follower);
+        // A reassignment ends only once the replicas that it adds are in the ISR.
+        own.is_slow &= self.partition.adding().all(|node| node != follower);
         self.is_cut_from_leader(follower)
-            || self.partition.leader.is_some_and(|leader| lag(follower) > lag(leader))
+            || self.partition.leader.is_some_and(|it| own.lag() > self.impairment(it).lag())
     }
 
     fn is_cut_from_leader(&self, follower: NodeId) -> bool {
@@ -117,7 +132,10 @@ impl Fitness<'_> {
             match fault {
                 Fault::Directory { id, .. } if Some(*id) != directory => {}
                 Fault::Directory { cause: DirectoryFault::Slow, .. } => found.is_slow = true,
-                Fault::Directory { cause: DirectoryFault::Full, .. } => found.is_full = true,
+                Fault::Directory {
+                    cause: DirectoryFault::Full | DirectoryFault::WriteErrors,
+                    ..
+                } => found.is_unwritable = true,
                 Fault::Directory {
                     cause: DirectoryFault::Hung | DirectoryFault::Failed, ..
                 }

@@ -40,11 +40,11 @@ pub enum Fault {
         /// For the operator.
         path: String,
     },
-    /// A thread that serves clients or copies from leaders has stopped running.
+    /// A thread that serves clients, runs coordinators or copies from leaders has stopped running.
     StuckThread,
     /// It does not get, store or act on the changes of the metadata.
     StaleMetadata,
-    /// Its links to several nodes are broken, and theirs to each other are not.
+    /// Its links to several nodes are broken, and most of those have fewer broken links.
     Unreachable,
     /// It cannot exchange data with one other node over connections that it opens.
     BrokenLink {
@@ -73,6 +73,8 @@ pub enum DirectoryFault {
     Hung,
     /// A sync has failed, so it is out of use until the node restarts.
     Failed,
+    /// Writes keep failing, and not for want of space.
+    WriteErrors,
 }
 
 /// What is wrong with a replica whose log is open.
@@ -112,6 +114,12 @@ impl Image {
     pub fn is_demoted(&self, node: NodeId) -> bool {
         self.broker(node).is_none_or(Broker::is_fenced)
             || self.faults(node).first().is_some_and(Fault::demotes_node)
+    }
+
+    /// Whether any node that is up has a fault that is not about one replica.
+    pub fn has_node_faults(&self) -> bool {
+        let is_up = |node| self.broker(node).is_some_and(Broker::is_active);
+        self.faults.keys().any(|&node| is_up(node) && self.node_faults(node).next().is_some())
     }
 
     /// Those of a node's faults that are not about one replica. There are only a few.

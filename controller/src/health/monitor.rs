@@ -43,8 +43,14 @@ struct Watched {
     recovered_at: Option<Instant>,
 }
 
-/// The links that do not work, each from the node that opens it.
-struct BrokenLinks(BTreeSet<(NodeId, NodeId)>);
+/// Some links, each from the node that opens it.
+struct Links(BTreeSet<(NodeId, NodeId)>);
+
+/// See the fields of these names in [`HealthReport`].
+struct Network {
+    broken_links: Links,
+    doubtful_links: Links,
+}
 
 impl HealthMonitor {
     /// Has heard nobody.
@@ -92,10 +98,15 @@ impl HealthMonitor {
         let is_serving = |node: &NodeId| {
             fresh.contains_key(node) && image.broker(*node).is_some_and(Broker::is_active)
         };
-        let links =
-            fresh.iter().flat_map(|(&from, it)| it.broken_links.iter().map(move |&to| (from, to)));
-        let links =
-            BrokenLinks(links.filter(|(from, to)| is_serving(from) && is_serving(to)).collect());
+        let links = |select: fn(&HealthReport) -> &[NodeId]| {
+            let all =
+                fresh.iter().flat_map(|(&from, it)| select(it).iter().map(move |&to| (from, to)));
+            Links(all.filter(|(from, to)| is_serving(from) && is_serving(to)).collect())
+        };
+        let network = Network {
+            broken_links: links(|it| &it.broken_links),
+            doubtful_links: links(|it| &it.doubtful_links),
+        };
 
         let observe = |(&node, report): (&NodeId, &&HealthReport)| {
             let known = image.faults(node);
@@ -111,7 +122,7 @@ impl HealthMonitor {
             if !is_serving(&node) {
                 faults.remove(&Fault::StaleMetadata);
             }
-            faults.extend(links.faults_of(node));
+            faults.extend(network.faults_of(node));
             (node, faults)
         };
         fresh.iter().map(observe).collect()
@@ -147,26 +158,32 @@ impl Watched {
     }
 }
 
-impl BrokenLinks {
-    /// A node with more broken links than all at their other ends is the cause of them. If both
-    /// ends have several, the whole network is in trouble, and moving leaders would not help.
+impl Network {
+    /// A node with more broken links than most at their other ends is the cause of them. If all
+    /// ends have as many, the whole network is in trouble, and moving leaders would not help.
     fn faults_of(&self, node: NodeId) -> Vec<Fault> {
         if self.is_unreachable(node) {
             return vec![Fault::Unreachable];
         }
-        let is_isolated_case = |&to: &NodeId| {
-            !self.is_unreachable(to) && self.ends(node).len().min(self.ends(to).len()) == 1
-        };
-        let opened = self.0.iter().filter(|link| link.0 == node).map(|link| link.1);
+        let is_isolated_case =
+            |&to: &NodeId| !self.is_unreachable(to) && self.doubts(node).min(self.doubts(to)) == 1;
+        let opened = self.broken_links.0.iter().filter(|link| link.0 == node).map(|link| link.1);
         opened.filter(is_isolated_case).map(|to| Fault::BrokenLink { to }).collect()
     }
 
     fn is_unreachable(&self, node: NodeId) -> bool {
-        let ends = self.ends(node);
-        ends.len() > 1 && ends.iter().all(|&other| self.ends(other).len() < ends.len())
+        let ends = self.broken_links.ends(node);
+        let better_off = ends.iter().filter(|&&other| self.doubts(other) < ends.len());
+        ends.len() > 1 && better_off.count() > ends.len() / 2
     }
 
-    /// The nodes to or from which `node` has a broken link.
+    fn doubts(&self, node: NodeId) -> usize {
+        self.doubtful_links.ends(node).len()
+    }
+}
+
+impl Links {
+    /// The nodes to or from which `node` has one of them.
     fn ends(&self, node: NodeId) -> BTreeSet<NodeId> {
         let own = self.0.iter().filter(|&&(from, to)| from == node || to == node);
         own.map(|&(from, to)| if from == node { to } else { from }).collect()

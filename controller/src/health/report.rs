@@ -28,12 +28,15 @@ const SLOW_FACTOR: u32 = 10;
 pub struct HealthReport {
     /// One for each of `log.dirs`.
     pub directories: Vec<DirectoryReport>,
-    /// The longest that any of its network and fetcher threads has been unresponsive by now.
+    /// The longest that any of its network, coordinator and fetcher threads has been unresponsive by now.
     pub stuck_for: Duration,
     /// For how long it has known of committed metadata that it has yet to act on.
     pub behind_for: Duration,
     /// The nodes that do not answer its probes.
     pub broken_links: Vec<NodeId>,
+    /// Those, and the nodes that have lately missed a probe. Nodes find a fault of the whole network
+    /// at different moments, and this keeps the first and the last from being blamed for it.
+    pub doubtful_links: Vec<NodeId>,
     /// Each is a [`Fault::Replica`].
     pub replicas: Vec<Fault>,
 }
@@ -47,6 +50,8 @@ pub struct DirectoryReport {
     pub path: String,
     /// See [`DirectoryFault::Full`].
     pub is_full: bool,
+    /// See [`DirectoryFault::WriteErrors`].
+    pub has_write_errors: bool,
     /// See [`DirectoryFault::Failed`].
     pub is_failed: bool,
     /// For how long the probe that is under way has waited.
@@ -117,6 +122,7 @@ impl HealthReport {
                 (DirectoryFault::Full, directory.is_full),
                 (DirectoryFault::Hung, is_hung(directory.stalled_for)),
                 (DirectoryFault::Failed, directory.is_failed),
+                (DirectoryFault::WriteErrors, directory.has_write_errors),
             ];
             faults.extend(causes.into_iter().filter(|it| it.1).map(|it| fault(it.0)));
         }

@@ -51,6 +51,7 @@ fn with_disk(change: impl FnOnce(&mut DirectoryReport)) -> HealthReport {
         id: directory(1),
         path: "/a".to_owned(),
         is_full: false,
+        has_write_errors: false,
         is_failed: false,
         stalled_for: Duration::ZERO,
         sync_times: SyncTimes::default(),
@@ -73,7 +74,7 @@ fn stalled(seconds: u64) -> HealthReport {
 }
 
 fn cannot_reach(others: &[i32]) -> HealthReport {
-    HealthReport { broken_links: nodes(others), ..well() }
+    HealthReport { broken_links: nodes(others), doubtful_links: nodes(others), ..well() }
 }
 
 fn only_first(fault: Fault) -> [Vec<Fault>; 3] {
@@ -115,6 +116,20 @@ fn broken_links_are_put_down_to_the_node_that_they_have_in_common() {
     assert_eq!(judge(&[2, 3], &[], &[]), only_first(Fault::Unreachable));
     assert_eq!(judge(&[2], &[], &[]), only_first(Fault::BrokenLink { to: NodeId::new(2) }));
     assert_eq!(judge(&[2, 3], &[1, 3], &[1, 2]), NONE);
+}
+
+#[test]
+fn the_first_node_to_find_the_whole_network_broken_is_not_blamed() {
+    let doubts = |others| HealthReport { doubtful_links: nodes(others), ..well() };
+    assert_eq!(Watch::new().beat(&[cannot_reach(&[2, 3]), doubts(&[1, 3]), doubts(&[1, 2])]), NONE);
+}
+
+#[test]
+fn two_nodes_that_nobody_can_reach_are_both_found() {
+    let mut watch = Watch { cluster: Cluster::with_brokers(4), ..Watch::new() };
+    let links: [&[i32]; 4] = [&[2, 3, 4], &[1, 3, 4], &[1, 2], &[1, 2]];
+    let unreachable = || vec![Fault::Unreachable];
+    assert_eq!(watch.beat(&links.map(cannot_reach)), [unreachable(), unreachable(), Vec::new()]);
 }
 
 #[test]

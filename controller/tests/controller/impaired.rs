@@ -25,9 +25,9 @@ impl Cluster {
 
 #[test]
 fn a_sick_leader_is_replaced_and_returns_only_once_it_is_well() {
-    use DirectoryFault::{Full, Hung, Slow};
+    use DirectoryFault::{Full, Hung, Slow, WriteErrors};
     let others = [Fault::StuckThread, Fault::StaleMetadata, Fault::Unreachable];
-    for fault in [Full, Hung, Slow].map(disk).into_iter().chain(others) {
+    for fault in [Full, Hung, Slow, WriteErrors].map(disk).into_iter().chain(others) {
         let mut cluster = Cluster::with_partition(&[1, 2, 3]);
         cluster.impair(1, &[fault]);
         assert_eq!(cluster.state(), "2 / 23 / - / -");
@@ -100,6 +100,38 @@ fn only_a_leader_that_nobody_can_copy_gives_way_to_an_eligible_replica() {
     assert_eq!(cluster.state(), "1 / 1 / 2 / -");
     cluster.impair(1, &[Fault::Unreachable]);
     assert_eq!(cluster.state(), "2 / 2 / 1 / -");
+}
+
+#[test]
+fn a_leader_keeps_its_uncommitted_records_if_no_successor_could_take_writes() {
+    for full in [2, 3] {
+        let mut cluster = Cluster::with_partition(&[1, 2, 3]);
+        cluster.propose(&[1, 2]);
+        cluster.propose(&[1]);
+        cluster.impair(full, &[disk(DirectoryFault::Full)]);
+        cluster.impair(1, &[Fault::StuckThread]);
+        assert_eq!(cluster.state(), "1 / 1 / 2 / -");
+    }
+}
+
+#[test]
+fn a_move_keeps_the_replica_that_a_damaged_one_must_heal_from() {
+    let mut cluster = Cluster::with_partition(&[1, 2]);
+    cluster.impair(1, &[cluster.damage(false)]);
+    cluster.reassign(Some(&[1])).unwrap();
+    assert_eq!(cluster.partition().replicas(), nodes(&[1, 2]));
+    cluster.impair(1, &[]);
+    assert_eq!(cluster.partition().replicas(), nodes(&[1]));
+}
+
+#[test]
+fn a_move_onto_a_slow_node_ends() {
+    let mut cluster = Cluster::with_partition(&[1, 2, 3]);
+    cluster.impair(4, &[disk(DirectoryFault::Slow)]);
+    cluster.reassign(Some(&[1, 2, 4])).unwrap();
+    cluster.propose(&[1, 2, 3, 4]);
+    assert_eq!(cluster.partition().replicas(), nodes(&[1, 2, 4]));
+    assert_eq!(cluster.state(), "1 / 12 / - / -");
 }
 
 #[test]

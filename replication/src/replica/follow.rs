@@ -68,6 +68,18 @@ impl Replica {
         Ok(())
     }
 
+    /// Takes only the high watermark and the log start offset from an answer whose batches there is
+    /// no room for. Otherwise a full follower would never free what its leader has deleted.
+    pub fn skip_batches<B>(&mut self, answer: &Answer<B>) {
+        // The leader sends batches only to a log that agrees with its own.
+        if matches!(answer.outcome, FetchOutcome::Batches(_))
+            && self.log_end() == Some(answer.log_end)
+        {
+            self.log.commit(answer.offsets.high_watermark);
+            self.log.advance_start(answer.offsets.start);
+        }
+    }
+
     /// What must go from the log before it can go on with `answer`.
     fn truncation_for(&self, answer: &Answer<Copies<'_>>) -> Option<Truncation> {
         let (leo, leader) = (answer.log_end.offset, &answer.offsets);

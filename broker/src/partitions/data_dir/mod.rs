@@ -4,6 +4,7 @@ mod damage;
 mod pools;
 mod space;
 mod strays;
+mod write_errors;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -25,6 +26,7 @@ pub(super) use strays::StrayLog;
 use strays::Strays;
 use tokio::sync::Notify;
 use tokio::time::Instant;
+use write_errors::WriteErrors;
 
 use super::admission::AdmissionCell;
 use super::read::ReplyFiles;
@@ -63,6 +65,7 @@ pub(crate) struct DataDir {
     /// The bits of an `f64`. See [`Self::fullest_producer_table`].
     fullest_producer_table: AtomicU64,
     last_error_at: Mutex<Option<Instant>>,
+    write_errors: Mutex<Option<WriteErrors>>,
     /// What has been logged since the checks last expired.
     reported_damage: Mutex<BTreeSet<String>>,
 }
@@ -118,6 +121,7 @@ impl DataDir {
             log_names: Mutex::default(),
             fullest_producer_table: AtomicU64::new(0),
             last_error_at: Mutex::default(),
+            write_errors: Mutex::default(),
             reported_damage: Mutex::default(),
         }
     }

@@ -107,7 +107,7 @@ impl DataDir {
         match self.storage.probe().and_then(|()| self.storage.free_bytes()) {
             Ok(free) if free <= self.space.reserve_bytes && !self.is_full() => self.note_full(1),
             Ok(_) => {}
-            Err(error) => drop(self.report(&error)),
+            Err(error) => drop(self.report_write(&error)),
         }
     }
 

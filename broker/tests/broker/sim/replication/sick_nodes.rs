@@ -9,6 +9,7 @@ use ottla_protocol::produce::ProduceRequest;
 use tokio::time::Instant;
 
 use super::*;
+use crate::cleaning::delete_before;
 
 const SECOND: Duration = Duration::from_secs(1);
 const DISK_POOLS: [&str; 3] = ["dir", "quorum-io", "node-io"];
@@ -305,4 +306,57 @@ fn a_voter_that_syncs_slowly_while_the_metadata_changes_delays_no_offset_fetch()
             assert!(began.elapsed() < 8 * SECOND, "the changes took {:?}", began.elapsed());
         });
     }
+}
+
+const SMALL_SEGMENTS: (&str, &str) = ("segment.bytes", "1048576");
+
+#[test]
+fn a_trim_frees_space_on_a_follower_that_is_too_full_to_copy() {
+    simulate(&[("log.disk.reserve.bytes", "4000000")], async |fleet| {
+        let mut client = create(1, &[1, 2, 3], &[SMALL_SEGMENTS]).await;
+        let large = batch(&"x".repeat(600_000));
+        for _ in 0..6 {
+            client.produce("t", 0, large.clone()).await.unwrap();
+        }
+        fleet.disk(3).set_capacity(fleet.disk(3).used_bytes() + 3_900_000);
+        led_by(1, &[1, 2]).await;
+        client.produce("t", 0, large).await.unwrap();
+
+        assert_eq!(delete_before(&mut client, "t", 5).await, Ok(5));
+        led_by(1, &[1, 2, 3]).await;
+    });
+}
+
+#[test]
+fn a_leader_whose_writes_keep_failing_is_replaced() {
+    simulate(&[], async |fleet| {
+        let mut client = create(1, &[1, 2, 3], &[SMALL_SEGMENTS]).await;
+        let large = batch(&"x".repeat(600_000));
+        client.produce("t", 0, large.clone()).await.unwrap();
+        fleet.disk(1).remove("/a/t-0").unwrap();
+        eventually(async || {
+            sleep(SECOND / 2).await;
+            let refusal = client.produce("t", 0, large.clone()).await.unwrap_err();
+            refusal != ErrorCode::KAFKA_STORAGE_ERROR
+        })
+        .await;
+        assert_eq!(led_by(2, &[2, 3]).await.produce("t", 0, large).await, Ok(1));
+        assert_eq!(problems(0).await, [("disk_errors".to_owned(), 1)]);
+    });
+}
+
+#[test]
+fn links_that_are_all_broken_move_nothing_and_are_named() {
+    simulate(&[], async |fleet| {
+        create(1, &[1, 2, 3], &[]).await;
+        let before = partition(0).await;
+        for is_on in [true, false] {
+            for (from, to) in (0..NODES).flat_map(|from| (0..NODES).map(move |to| (from, to))) {
+                lose(fleet, from, to, PacketLoss::LargeSent, is_on && from != to);
+            }
+            sleep(8 * SECOND).await;
+            assert_eq!(problems(1).await.contains(&("broken_link".to_owned(), 1)), is_on);
+            assert_eq!(partition(0).await, before);
+        }
+    });
 }
