@@ -313,7 +313,7 @@ const SMALL_SEGMENTS: (&str, &str) = ("segment.bytes", "1048576");
 #[test]
 fn a_trim_frees_space_on_a_follower_that_is_too_full_to_copy() {
     simulate(&[("log.disk.reserve.bytes", "4000000")], async |fleet| {
-        let mut client = create(1, &[1, 2, 3], &[SMALL_SEGMENTS]).await;
+        let mut client = create(1, &[1, 2, 3], &[SMALL_SEGMENTS, ("retention.ms", "-1")]).await;
         let large = batch(&"x".repeat(600_000));
         for _ in 0..6 {
             client.produce("t", 0, large.clone()).await.unwrap();
