@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
+use std::ops::ControlFlow;
 use std::pin::pin;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::{io, mem, panic};
@@ -268,26 +269,40 @@ async fn run_job(
     let turns = if truncation.is_some() { &jobs.truncations } else { &jobs.removals };
     let (id, turn) = (partition.id(), turns.acquire().await);
     let outcome = match truncation {
-        Some(truncation) => {
-            let (truncated, partitions) = (partition.clone(), context.partitions.clone());
-            // The report is part of the job, since this task may be cancelled while the job runs.
-            let truncate = move || {
-                if !truncated.data_dir().has_room_to_rewrite()? {
-                    return Ok(false);
-                }
-                let outcome = follow::truncate(&truncated, truncation);
-                outcome.map(|()| true).inspect_err(|_| partitions.to_report.add(id))
-            };
-            partition.data_dir().run(IoClass::Foreground, truncate).await
-        }
-        None => partition.finish_removal(IoClass::Background).await.map(|()| true),
+        Some(truncation) => truncate(&context, &partition, truncation).await,
+        None => partition.finish_removal(IoClass::Background).await,
     };
     drop(turn);
-    let is_done = outcome.map_err(|error| partition.report(&error)).unwrap_or(false);
-    if !is_done {
+    if let Err(error) = outcome {
+        partition.report(&error);
         sleep(context.config.replica_fetch_backoff).await;
     }
     id
+}
+
+/// Waits for room if it must. Giving up would change nothing in the partition, and the leader is
+/// asked again only after a change.
+async fn truncate(
+    context: &FetcherContext,
+    partition: &Arc<Partition>,
+    mut truncation: Truncation,
+) -> Result<(), ottla_storage::Error> {
+    loop {
+        let (truncated, partitions) = (partition.clone(), context.partitions.clone());
+        // The report is part of the job, since this task may be cancelled while the job runs.
+        let job = move || {
+            if truncated.data_dir().is_too_full_to_rewrite() {
+                return ControlFlow::Continue(truncation);
+            }
+            let outcome = follow::truncate(&truncated, truncation);
+            ControlFlow::Break(outcome.inspect_err(|_| partitions.to_report.add(truncated.id())))
+        };
+        match partition.data_dir().run(IoClass::Foreground, job).await {
+            ControlFlow::Break(outcome) => return outcome,
+            ControlFlow::Continue(waiting) => truncation = waiting,
+        }
+        sleep(context.config.replica_fetch_backoff).await;
+    }
 }
 
 /// By tokio's clock, which a simulation controls.

@@ -48,7 +48,7 @@ impl DirectoryUpkeep {
         }
         let (now_ms, shared) = (self.partitions.now_ms(), partition.clone());
         let work = move || {
-            let is_due = shared.data_dir().has_room_to_rewrite()? && check.run()?;
+            let is_due = !shared.data_dir().is_too_full_to_rewrite() && check.run()?;
             is_due.then(|| rescan(&shared, now_ms)).transpose()
         };
         let outcome = self.data_dir.run(IoClass::Background, work).await;

@@ -6,7 +6,6 @@
 
 use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
 
-use ottla_storage::Error;
 use tokio::sync::Mutex;
 
 use super::{DataDir, IoClass};
@@ -111,10 +110,12 @@ impl DataDir {
         }
     }
 
-    /// Whether a truncation or a rescan can be expected to store its checkpoint. One that fails half
-    /// way leaves its log out of use until the node restarts, so it has to wait for room. Blocks.
-    pub(crate) fn has_room_to_rewrite(&self) -> Result<bool, Error> {
-        Ok(self.storage.free_bytes()? > self.space.reserve_bytes / 4)
+    /// Whether a truncation or a rescan has to wait for room. One that cannot store its checkpoint
+    /// leaves its log out of use until the node restarts. Blocks.
+    ///
+    /// A disk that cannot be measured is not waited for, so that the work itself meets its error.
+    pub(crate) fn is_too_full_to_rewrite(&self) -> bool {
+        self.storage.free_bytes().is_ok_and(|free| free <= self.space.reserve_bytes / 4)
     }
 
     /// The size of the directory's file system and its free space, in bytes.
