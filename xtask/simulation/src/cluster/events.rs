@@ -37,7 +37,7 @@ events! {
     SEGMENTS_HEALED = milestone::SEGMENTS_HEALED, 25;
     SEGMENTS_REWRITTEN = milestone::SEGMENTS_REWRITTEN, 1;
     DAMAGED_LOGS_OPENED = milestone::DAMAGED_LOGS_OPENED, 2;
-    METADATA_REPAIRS = milestone::METADATA_REPAIRS, 2;
+    METADATA_REPAIRS = milestone::METADATA_REPAIRS, 1;
     LOGS_RESCANNED = milestone::LOGS_RESCANNED, 1;
     // Every batch keeps a whole copy, so one of these fails its seed.
     RECORDS_LOST = milestone::RECORDS_LOST, 0;
@@ -79,7 +79,7 @@ events! {
     EPOCH_FLIPS = "bit flips in a leader epoch", 3;
     INDEX_FLIPS = "bit flips in an index", 10;
     JOURNAL_FLIPS = "bit flips in a journal", 2;
-    METADATA_LOG_FLIPS = "bit flips in the metadata log's directory", 2;
+    METADATA_LOG_FLIPS = "bit flips in the metadata log", 1;
     METADATA_STATE_FLIPS = "bit flips in the metadata's other files", 2;
     SMALL_FILE_FLIPS = "bit flips in other small files", 5;
     SPREAD_FLIPS = "partitions damaged on several replicas at once", 5;

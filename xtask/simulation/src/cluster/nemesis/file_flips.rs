@@ -29,8 +29,8 @@ impl FileKind {
     fn of(path: &str) -> Option<Self> {
         let name = &path[DATA.len() + 1..];
         match (name.starts_with(METADATA), name.contains('/')) {
-            (true, true) => Some(Self::MetadataLog),
-            (true, false) => Some(Self::MetadataState),
+            (true, _) if name.ends_with(".log") => Some(Self::MetadataLog),
+            (true, _) => Some(Self::MetadataState),
             (false, false) if name.starts_with("+journal") => Some(Self::Journal),
             (false, false) => Some(Self::OfDirectory),
             (false, true) if name.ends_with(".log") || name.ends_with("index") => None,
@@ -69,10 +69,11 @@ impl Nemesis {
             _ => world.machines[node].cut_power(&mut world.sim),
         }
         tracing::info!("FAULT: {} is down", world.machines[node].name);
-        let (disk, count) = (world.machines[node].disk(), world.random.random_range(1..4));
+        let (disk, count) = (world.machines[node].disk(), world.random.random_range(2..5));
+        let may_damage_metadata = !self.has_lost_votes;
         for &kind in Vec::from_iter(FileKind::ALL.sample(&mut world.random, count)) {
             let is_metadata = matches!(kind, FileKind::MetadataLog | FileKind::MetadataState);
-            if !(is_metadata && self.has_lost_votes)
+            if (may_damage_metadata || !is_metadata)
                 && let Some(file) = kind.files(&disk).choose(&mut world.random)
                 && flip_anywhere(world, node, file)?
             {
