@@ -125,6 +125,10 @@ impl Error {
         self.damaged_offset
     }
 
+    pub(crate) fn is_bad_sector(&self) -> bool {
+        matches!(&*self.cause, Cause::Io { error, .. } if crate::disk::is_bad_sector(error))
+    }
+
     /// Sets the [damaged offset](Self::damaged_offset).
     pub(crate) fn near(self, offset: Offset) -> Self {
         Self { damaged_offset: Some(offset), ..self }

@@ -74,8 +74,10 @@ impl Partitions {
             for (index, partition) in topic.partitions().filter(|it| is_replicated(it.0 as usize)) {
                 let extent = partition.inspect(|state| Extent::of(&state.replica));
                 let noted = listed.get(&(topic.id().to_bytes(), index));
-                let may_lack_synced_records = matches!(last_run, LastRun::Unclean)
-                    && (partition.data_dir().storage.has_lost_journal_entries()
+                let is_uncompared = noted.is_some_and(|noted| noted.may_be_older_copy);
+                let may_lack_synced_records = (matches!(last_run, LastRun::Unclean)
+                    || is_uncompared)
+                    && (partition.data_dir().storage.may_lack_synced_records()
                         || partition.inspect(|it| it.replica.log().recovery().has_cut_damage()));
                 let is_stale = matches!(last_run, LastRun::Restored)
                     || may_lack_synced_records

@@ -15,7 +15,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 use super::may_join_isr;
 use crate::config::Config;
 use crate::milestone;
-use crate::partitions::{HostedTopic, LastRun, Partition, PartitionId, Partitions};
+use crate::partitions::{HostedTopic, IoClass, LastRun, Partition, PartitionId, Partitions};
 use ottla_quorum::{Quorum, QuorumError};
 
 const LAG_CHECKS_PER_LIMIT: u32 = 8;
@@ -23,6 +23,7 @@ const LAG_CHECKS_PER_LIMIT: u32 = 8;
 const ROUND_PAUSE: Duration = Duration::from_millis(10);
 /// Before saying again what had no effect, if the metadata does not change sooner.
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
+const LOSS_CHECK_PAUSE: Duration = Duration::from_secs(1);
 
 #[doc(alias = "AlterPartitionManager")]
 pub(crate) struct IsrUpdater {
@@ -88,7 +89,31 @@ impl IsrUpdater {
             never = self.check_lag() => never,
             never = self.send_updates() => never,
             never = self.report_strays() => never,
+            never = self.clear_losses() => never,
         }
+    }
+
+    /// Until each older copy in a directory has followed or led, the next start must know of it too.
+    async fn clear_losses(&self) -> Infallible {
+        let is_uncompared = |partition: &Arc<Partition>| {
+            self.stale.contains(&partition.id())
+                && partition.try_mutate(|state| state.replica.may_be_older_copy()) != Some(false)
+        };
+        let mut waiting = self.partitions.data_dirs().to_vec();
+        while !waiting.is_empty() {
+            sleep(LOSS_CHECK_PAUSE).await;
+            for data_dir in std::mem::take(&mut waiting) {
+                let storage = data_dir.storage.clone();
+                if data_dir.partitions().iter().any(is_uncompared) {
+                    waiting.push(data_dir);
+                } else if let Err(error) =
+                    data_dir.run(IoClass::Background, move || storage.clear_loss()).await
+                {
+                    data_dir.report(&error);
+                }
+            }
+        }
+        std::future::pending().await
     }
 
     /// Such metadata would give out producer ids again, and a new producer's first batches would be

@@ -5,6 +5,7 @@ mod checked;
 mod durable;
 mod file;
 mod log_dir;
+mod loss;
 mod mend;
 mod names;
 mod salvage;
@@ -45,9 +46,9 @@ const MAX_MAPPED_SEGMENTS: usize = 2048;
 /// The lock lasts until every clone, and every log opened in the data directory, is dropped.
 ///
 /// The name of a log or a state file is one path component of up to 255 bytes, without a backslash.
-/// The data directory keeps for itself `.lock`, `lost+found`, `+journal-0`, `+journal-1` and all
-/// that begin with `+staging-` or `+stray-`. A method given a name that breaks these rules fails
-/// with `InvalidInput`.
+/// The data directory keeps for itself `.lock`, `lost+found`, `+journal-0`, `+journal-1`,
+/// `+may-lack-records` and all that begin with `+staging-` or `+stray-`. A method given a name that
+/// breaks these rules fails with `InvalidInput`.
 #[derive(Clone)]
 #[doc(alias("LogManager", "data directory", "log directory", "log.dirs"))]
 pub struct Folder(Arc<Shared>);
@@ -70,6 +71,7 @@ struct Shared {
     lock_file: File,
     file_system: FileSystem,
     journal: Journal,
+    loss: loss::Loss,
     failure: OnceLock<Error>,
     descriptors: Cache,
     mappings: Cache,
@@ -119,6 +121,7 @@ impl Folder {
             lock_file,
             file_system: FileSystem::new(disk.open(path, Mode::Read).context("open", path)?, path),
             journal: Journal::new(path),
+            loss: loss::Loss::default(),
             failure: OnceLock::new(),
             descriptors: Cache::new(DEFAULT_MAX_OPEN_FILES),
             mappings: Cache::new(MAX_MAPPED_SEGMENTS),
@@ -132,7 +135,9 @@ impl Folder {
         // A killed process may have left renames unsynced. Nothing may build on those.
         data_dir.sync_names()?;
         for name in disk.list(path).context("list", path)? {
-            if name.starts_with(STAGING_PREFIX) {
+            if name == loss::FILE {
+                data_dir.0.loss.recall();
+            } else if name.starts_with(STAGING_PREFIX) {
                 let staging = path.join(name);
                 disk.remove_dir_all(&staging).context("remove", &staging)?;
             }
@@ -443,7 +448,7 @@ impl Folder {
             format!("a name has at most {MAX_NAME_BYTES} bytes, not {}", name.len())
         } else if matches!(name, "" | "." | "..") || name.contains(['/', '\\', '\0']) {
             format!("the name {name:?} is not one plain path component")
-        } else if matches!(name, LOCK_FILE | "lost+found")
+        } else if matches!(name, LOCK_FILE | loss::FILE | "lost+found")
             || journal::FILES.contains(&name)
             || name.starts_with(STAGING_PREFIX)
             || name.starts_with(STRAY_PREFIX)

@@ -1,5 +1,6 @@
 //! The seam between the log and the file system: the real one, or a simulated one.
 
+mod bad_sectors;
 mod faulty;
 mod real;
 #[cfg(feature = "sim")]
@@ -13,6 +14,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
+pub(crate) use self::bad_sectors::{BadPages, is_bad_sector};
 pub use self::faulty::{FaultyDisk, NoWaiting};
 use self::faulty::{Injected, RealFile};
 #[cfg(feature = "sim")]

@@ -124,9 +124,21 @@ impl JournalFile {
     }
 }
 
-/// Wipes the first header, without which no record counts.
+/// Wipes the first header, without which no record counts. The mark that it leaves, in the same
+/// sector, tells that from a sector that has been lost.
 pub(super) fn empty(data_dir: &Folder, file: &File, path: &std::path::Path) -> Result<()> {
-    let bytes = file.len().context("inspect", path)?.min(format::HEADER_BYTES as u64);
-    file.write_all_at([&[0; format::HEADER_BYTES][..bytes as usize]], 0).context("write", path)?;
+    wipe(data_dir, file, path, format::HEADER_BYTES + format::EMPTIED.len())
+}
+
+/// Like [`empty`], but writes `len` bytes.
+pub(super) fn wipe(
+    data_dir: &Folder,
+    file: &File,
+    path: &std::path::Path,
+    len: usize,
+) -> Result<()> {
+    let mut start = [&[0; format::HEADER_BYTES], format::EMPTIED].concat();
+    start.resize(file.len().context("inspect", path)?.min(len as u64) as usize, 0);
+    file.write_all_at([&start], 0).context("write", path)?;
     data_dir.sync_file(file, path)
 }

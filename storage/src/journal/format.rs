@@ -13,6 +13,8 @@ pub(super) const ENTRY_BYTES: usize = 2 + 255 + 40;
 
 const MAGIC: &[u8; 4] = b"OTJR";
 pub(super) const VERSION: u16 = 1;
+/// Follows the wiped header of an emptied file. No entry begins so.
+pub(super) const EMPTIED: &[u8] = b"emptied";
 const APPEND: u8 = 0;
 const VOID: u8 = 1;
 

@@ -38,7 +38,6 @@ pub(crate) struct Journal {
     spare: Mutex<JournalFile>,
     /// Whether the spare file has yet to be emptied.
     wants_trim: AtomicBool,
-    has_lost_entries: AtomicBool,
 }
 
 #[derive(Debug)]
@@ -58,12 +57,6 @@ impl Folder {
     pub fn set_journal_bytes(&self, bytes: u64, keep_free_bytes: u64) {
         let file_bytes = bytes / 2 - bytes / 2 % format::PAGE as u64;
         lock(&self.journal().active).limits = Limits { file_bytes, keep_free_bytes };
-    }
-
-    /// Whether opening the data directory found part of the journal unreadable. After a power cut,
-    /// any of its logs may then lack records that had been synced, with nothing to show it.
-    pub fn has_lost_journal_entries(&self) -> bool {
-        self.journal().has_lost_entries.load(Ordering::Relaxed)
     }
 
     /// Whether half of the journal is full. Takes no lock.
@@ -93,7 +86,7 @@ impl Journal {
         let limits = Limits { file_bytes: DEFAULT_BYTES / 2, keep_free_bytes: DEFAULT_BYTES };
         let active = Active { file, limits, earlier: BTreeSet::new(), record: Vec::new() };
         let (active, spare) = (Mutex::new(active), Mutex::new(spare));
-        Self { active, spare, wants_trim: false.into(), has_lost_entries: false.into() }
+        Self { active, spare, wants_trim: false.into() }
     }
 
     /// Makes durable what it can of `syncs`, and tells for each whether it did. The rest are to

@@ -1,14 +1,14 @@
 //! Writes what a crash has left in the journal back into the segments, before any log is opened.
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::sync::atomic::Ordering;
 
 use super::format::{self, Cycle, Entry, HEADER_BYTES, Header, PAGE, SegmentRange};
 use super::salvage::{self, Salvaged};
 use super::{FILES, MAX_RECORD_BYTES, file};
 use crate::data_dir::{FEW_FILES, Folder};
-use crate::disk::{File, Mode};
+use crate::disk::{BadPages, File, Mode};
 use crate::error::{Cause, Context, ErrorKind, Result};
 use crate::log::{JournalRestore, Trust};
 
@@ -22,6 +22,7 @@ struct ReplayFile {
     file: File,
     path: PathBuf,
     len: u64,
+    bad_pages: RefCell<BadPages>,
     cycle: Cycle,
     /// The least that is made of its entries. Without its first header, it may have been emptied.
     trust: Trust,
@@ -53,7 +54,9 @@ pub(crate) fn replay(data_dir: &Folder, others: &[Folder]) -> Result<()> {
     sources.sort_by_key(|source| source.cycle.number);
     let mut found = Found::default();
     sources.iter().try_for_each(|source| source.scan(&mut found))?;
-    data_dir.journal().has_lost_entries.store(found.has_lost_entries, Ordering::Relaxed);
+    if found.has_lost_entries {
+        data_dir.note_loss()?;
+    }
 
     let syncs_each = found.appends.len() <= FEW_FILES || !data_dir.can_syncfs();
     let (mut buffer, mut restored) = (Vec::new(), Vec::new());
@@ -72,7 +75,7 @@ pub(crate) fn replay(data_dir: &Folder, others: &[Folder]) -> Result<()> {
     }
     restored.iter().flatten().for_each(|restored| restored.note_synced(data_dir));
     // The older first, since the newer may void its entries.
-    sources.iter().try_for_each(|source| file::empty(data_dir, &source.file, &source.path))
+    sources.iter().try_for_each(|source| source.empty(data_dir))
 }
 
 fn restore(log: &mut JournalRestore<'_>, run: &[Append<'_>], buffer: &mut Vec<u8>) -> Result<()> {
@@ -80,7 +83,12 @@ fn restore(log: &mut JournalRestore<'_>, run: &[Append<'_>], buffer: &mut Vec<u8
     for (place, append) in run.iter().enumerate() {
         let filled = buffer.len();
         buffer.resize(filled + append.range.len as usize, 0);
-        append.source.read(&mut buffer[filled..], append.position)?;
+        let (source, bytes) = (append.source, &mut buffer[filled..]);
+        match append.trust {
+            Trust::Damaged => source.read(bytes, append.position)?,
+            // A sector that has gone bad since the scan must not put zeros over sound batches.
+            _ => source.file.read_exact_at(bytes, append.position).context("read", &source.path)?,
+        }
         if buffer.len() >= WRITE_BYTES || place + 1 == run.len() {
             let range = SegmentRange { position: start, len: buffer.len() as u32, ..append.range };
             log.write(range, buffer, append.trust, append.may_skip)?;
@@ -151,12 +159,15 @@ impl ReplayFile {
         // replayed now must be what a power cut in the middle of that would leave.
         data_dir.sync_file(&file, &path)?;
         let len = file.len().context("inspect", &path)?;
-        let mut source = Self { file, path, len, cycle: Cycle::default(), trust: Trust::Sound };
+        let (bad_pages, cycle) = (RefCell::new(BadPages::for_recovery(0)), Cycle::default());
+        let mut source = Self { file, path, len, bad_pages, cycle, trust: Trust::Sound };
         let first = match source.header_at(0)? {
             Some(first) => first,
             None if source.was_emptied()? => return Ok(None),
             None => {
-                let Some((_, next)) = source.record_after(0, |_| true)? else { return Ok(None) };
+                let Some((_, next)) = source.record_after(0, |_| true)? else {
+                    return Ok(source.is_unreadable(0, PAGE).then_some(source));
+                };
                 source.trust = Trust::Doubtful;
                 next
             }
@@ -169,27 +180,43 @@ impl ReplayFile {
         Ok(Some(source))
     }
 
-    /// Emptying wipes only the header, whereas a sector that reads as zeros takes an entry too.
+    fn empty(&self, data_dir: &Folder) -> Result<()> {
+        match self.is_unreadable(0, PAGE) {
+            // A write into part of a page would read the rest of it.
+            true => file::wipe(data_dir, &self.file, &self.path, PAGE),
+            false => file::empty(data_dir, &self.file, &self.path),
+        }
+    }
+
+    /// Release 0.1.0 left no mark, and wiped only the header. A sector that reads as zeros takes an
+    /// entry too.
     fn was_emptied(&self) -> Result<bool> {
         let mut start = [0_u8; 2 * HEADER_BYTES];
         self.read(&mut start[..self.len.min(2 * HEADER_BYTES as u64) as usize], 0)?;
         let (header, entry) = start.split_at(HEADER_BYTES);
         let bits: u32 = header.iter().map(|byte| byte.count_ones()).sum();
-        Ok(bits <= MAX_BITS_OF_WIPED_HEADER && entry != [0; HEADER_BYTES])
+        Ok(entry.starts_with(format::EMPTIED)
+            || (bits <= MAX_BITS_OF_WIPED_HEADER && entry != [0; HEADER_BYTES]))
     }
 
     fn scan<'a>(&'a self, found: &mut Found<'a>) -> Result<()> {
         let (mut position, mut body) = (0, Vec::new());
         loop {
-            if let Some(header) = self.header_at(position)?.filter(|it| it.cycle == self.cycle)
+            let header = self.header_at(position)?.filter(|it| it.cycle == self.cycle);
+            if let Some(header) = header
                 && self.take_record(position, &header, &mut body, found)?
             {
                 position += header.record_bytes() as u64;
                 continue;
             }
             // Each record is synced before the next is written, so only the last can be torn.
-            let Some((next, _)) = self.record_after(position, |it| it == self.cycle)? else {
-                return Ok(());
+            let bytes = header.map_or(PAGE, |header| header.record_bytes());
+            let next = match self.record_after(position, |it| it == self.cycle)? {
+                Some((next, _)) => next,
+                None if self.is_unreadable(position, bytes) => {
+                    self.len.min(position + bytes.min(MAX_RECORD_BYTES) as u64)
+                }
+                None => return Ok(()),
             };
             tracing::error!(
                 path = ?self.path,
@@ -197,7 +224,7 @@ impl ReplayFile {
                  records that only it held are missing from their logs"
             );
             let start = position + HEADER_BYTES as u64;
-            body.resize((next - start) as usize, 0);
+            body.resize(next.saturating_sub(start) as usize, 0);
             self.read(&mut body, start)?;
             found.lose_entries();
             found.add_salvaged(self, start, salvage::appends(&body));
@@ -254,7 +281,12 @@ impl ReplayFile {
         self.read(&mut bytes, position).map(|()| Header::parse(bytes))
     }
 
+    /// What the disk cannot give is read as zeros.
     fn read(&self, buffer: &mut [u8], position: u64) -> Result<()> {
-        self.file.read_exact_at(buffer, position).context("read", &self.path)
+        self.bad_pages.borrow_mut().read(&self.file, buffer, position).context("read", &self.path)
+    }
+
+    fn is_unreadable(&self, position: u64, len: usize) -> bool {
+        position < self.len && self.bad_pages.borrow().touch(position..position + len as u64)
     }
 }

@@ -62,6 +62,8 @@ struct Contents {
     spans: Vec<Span>,
     obsolete: Vec<Obsolete>,
     moves_start: bool,
+    /// Whether the log would open without its state, and so begin at its first segment.
+    outlives_state: bool,
     /// Its segments are filled in as their indexes are stored.
     state: State,
 }
@@ -102,6 +104,7 @@ impl Log {
                 spans: self.spans.clone(),
                 obsolete: self.obsolete.clone(),
                 moves_start: self.stored_start < self.start,
+                outlives_state: self.options.keeps_damage,
                 state: State {
                     id: self.id(),
                     start: self.start,
@@ -143,6 +146,13 @@ impl Checkpoint {
             outcome => outcome?,
         }
         contents.remove(|_| true)?;
+        if contents.moves_start && contents.outlives_state && contents.spans[0].extent.base < start
+        {
+            match start_file::write(&shared.dir, start) {
+                Err(error) if is_full(&error) => tracing::warn!("the start has no spare: {error}"),
+                outcome => outcome?,
+            }
+        }
         contents.spans.iter().try_for_each(|span| span.segment.file().settle())?;
         Ok(JobOutcome::Checkpointed { changes, start })
     }

@@ -29,8 +29,9 @@ impl Recovery {
         self.truncated_bytes
     }
 
-    /// Whether that tail did not look torn, but was too damaged to tell its offsets. It may have
-    /// been synced in the last seconds before a power cut.
+    /// Whether the log ended in damage whose offsets could not be told. Records that were synced in
+    /// the last seconds before a power cut may be missing. The data directory
+    /// [remembers that](crate::Folder::may_lack_synced_records) for its next opening.
     pub fn has_cut_damage(&self) -> bool {
         self.has_cut_damage
     }
@@ -92,6 +93,9 @@ pub(super) fn open(dir: Arc<LogDir>, options: &LogOptions, now_ms: i64) -> Resul
     }
     let unread_before = log.unread.clone();
     log.scan(&scan)?;
+    if log.recovery.has_cut_damage {
+        log.shared.dir.data_dir().store_loss()?;
+    }
     if log.unread != unread_before {
         log.store_unread()?;
     }

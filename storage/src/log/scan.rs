@@ -158,6 +158,9 @@ impl Log {
         let mut cursor =
             Cursor::new(active.segment.file(), extent, SCAN_WINDOW, Blocking::Allowed)?;
         cursor.jump(active.extent.size, active.extent.end);
+        if self.options.keeps_damage {
+            cursor.pass_bad_sectors();
+        }
         Ok(cursor)
     }
 
@@ -230,9 +233,6 @@ impl Log {
         let (epoch, highest) = (header.leader_epoch(), scan.highest_epoch_at(header.base_offset()));
         if highest.is_some_and(|highest| epoch > highest) {
             return Ok(true);
-        }
-        if header.next_offset() >= scan.synced {
-            return Ok(false);
         }
         let mut cursor = at.fork(at.boundary(), LOOKUP_WINDOW, Blocking::Allowed);
         cursor.skip(header);

@@ -2,7 +2,7 @@
 //!
 //! A checkpoint needs room, and on a full disk the room has to come from the segments that wait for
 //! that checkpoint. An empty file takes no block, so it can record the new start offset instead,
-//! and let them be unlinked.
+//! and let them be unlinked. It also keeps a start within a segment, should the state be lost.
 
 use super::state::State;
 use crate::Offset;

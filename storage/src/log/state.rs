@@ -81,7 +81,11 @@ impl State {
 
     pub(super) fn read_in(data_dir: &Folder, directory: &Path) -> Result<Self> {
         let path = directory.join(Self::FILE);
-        Self::parse(data_dir.read_file(&path, ENVELOPE)?, &path)
+        let read = || data_dir.read_file(&path, ENVELOPE);
+        match read().or_else(|error| if error.is_bad_sector() { read() } else { Err(error) }) {
+            Err(error) if error.is_bad_sector() => Err(Error::damaged(&path, error)),
+            payload => Self::parse(payload?, &path),
+        }
     }
 
     /// Like [`Self::read_in`], but mends nothing.

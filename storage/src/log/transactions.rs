@@ -9,7 +9,7 @@ use bytes::{Buf, BufMut, TryGetError};
 use super::{Log, Region};
 use crate::disk::Blocking;
 use crate::error::Result;
-use crate::segment::Span;
+use crate::segment::{LOOKUP_WINDOW, Span};
 use crate::{AbortedTxn, Offset, ProducerId, ProducerState};
 
 /// The transactions whose markers are in the log but not yet committed, each from its first offset
@@ -52,6 +52,8 @@ pub struct AbortSearch {
     readable: Vec<Span>,
     /// The segments that hold the abort markers.
     spans: Vec<Span>,
+    /// The log does not know of the transactions in these.
+    unread: Vec<Range<Offset>>,
 }
 
 impl Log {
@@ -74,7 +76,7 @@ impl Log {
         let later = self.spans[self.span_index(from)..].iter().filter(|_| !offsets.is_empty());
         let spans = Vec::from_iter(later.filter(|span| span.aborts_any_of(&offsets)).cloned());
         let readable = if spans.is_empty() { Vec::new() } else { readable.to_vec() };
-        AbortSearch { offsets, readable, spans }
+        AbortSearch { offsets, readable, spans, unread: self.unread_offsets() }
     }
 
     /// What it remembers of a producer. One with an open transaction is never forgotten.
@@ -98,7 +100,11 @@ impl AbortSearch {
     /// The aborted transactions that have records in `region`, which that read gave. Those of up
     /// to an index interval past it may be among them. Blocks, or refuses to, as
     /// [`Read::region`](crate::Read::region) does.
+    ///
+    /// # Errors
+    /// `Damaged` if it has a batch of a transaction among the [unread](Log::unread_offsets) offsets.
     pub fn within(&self, region: &Region, blocking: Blocking) -> Result<Vec<AbortedTxn>> {
+        self.check_unread(region, blocking)?;
         let span = self.readable.iter().find(|span| span.extent.end == region.segment_end);
         let Some(Span { segment, extent }) = span else { return Ok(Vec::new()) };
         let region_end = region.position() + region.len() as u64;
@@ -106,6 +112,26 @@ impl AbortSearch {
             segment.look_up(extent, blocking, |index| index.ceiling_by_position(region_end))?;
         let end = next.map_or(extent.end, |next| next.last_offset).min(self.offsets.end);
         find_aborts(&self.spans, self.offsets.start..end, blocking)
+    }
+
+    /// A stretch can be read as soon as it is healed, but only a rescan tells how a transaction in
+    /// it has ended, or that it has not.
+    fn check_unread(&self, region: &Region, blocking: Blocking) -> Result<()> {
+        let (from, end) = (region.start.boundary(), region.position() + region.len() as u64);
+        if !self.unread.iter().any(|it| it.end > from.offset && it.start < region.segment_end) {
+            return Ok(());
+        }
+        let mut cursor = region.start.fork(from, LOOKUP_WINDOW, blocking);
+        while cursor.position() < end
+            && let Some(header) = cursor.header()?
+        {
+            let is_unread = self.unread.iter().any(|it| it.contains(&header.base_offset()));
+            if is_unread && header.is_transactional() {
+                return Err(cursor.flaw("a transaction waits for the log to be rescanned"));
+            }
+            cursor.skip(&header);
+        }
+        Ok(())
     }
 }
 

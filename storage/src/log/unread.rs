@@ -15,7 +15,7 @@ use super::synced_point::SyncedMark;
 use crate::disk::Blocking;
 use crate::envelope::Envelope;
 use crate::epochs::{EpochDoubt, LeaderEpochCache};
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::segment::{LOOKUP_WINDOW, Span};
 use crate::{LeaderEpoch, Offset};
 
@@ -206,8 +206,10 @@ impl UnreadCheck {
     /// Whether any stretch can be read by now. Blocks.
     pub fn run(self) -> Result<bool> {
         for (span, offsets) in &self.stretches {
-            if unless_damaged(self.read(span, offsets).map(Some))?.is_some() {
-                return Ok(true);
+            match self.read(span, offsets) {
+                Ok(()) => return Ok(true),
+                Err(error) if error.kind() == ErrorKind::Damaged || error.is_bad_sector() => {}
+                Err(error) => return Err(error),
             }
         }
         Ok(false)

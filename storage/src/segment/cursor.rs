@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::io;
 use std::ops::Range;
 use std::path::Path;
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, Mutex, Weak};
 
 use crc_fast::{CrcAlgorithm, Digest};
 use ottla_record::{Batch, BatchError, BatchHeader, Marker, Record};
@@ -12,11 +12,11 @@ use ottla_record::{Batch, BatchError, BatchHeader, Marker, Record};
 use super::index::digest_offset;
 use super::offset_digests::{OffsetDigests, PrefixDigest};
 use super::{Extent, OffsetPosition};
-use crate::Offset;
 use crate::data_dir::{Boundary, CachedFile};
-use crate::disk::{Blocking, File};
+use crate::disk::{BadPages, Blocking, File, is_bad_sector};
 use crate::epochs::LeaderEpochCache;
 use crate::error::{Cause, Error, Result};
+use crate::{Offset, lock};
 
 /// One read usually reaches from an index entry to the batch that is wanted.
 pub(crate) const LOOKUP_WINDOW: usize = 4096 + 2 * BatchHeader::LEN;
@@ -39,6 +39,8 @@ pub(crate) struct Cursor {
     blocking: Blocking,
     /// Whether `file` is read past the page cache.
     is_uncached: bool,
+    /// Shared with its forks. See [`Self::pass_bad_sectors`].
+    bad_pages: Option<Arc<Mutex<BadPages>>>,
     limit: u64,
     position: u64,
     /// Where the next batch begins, or in a compacted segment the least that it may begin at.
@@ -103,6 +105,7 @@ impl Cursor {
         Self {
             file,
             is_uncached: false,
+            bad_pages: None,
             source: Arc::downgrade(source),
             path: Arc::clone(source.path()),
             blocking,
@@ -137,6 +140,21 @@ impl Cursor {
         }
     }
 
+    /// Makes a bad sector a flaw like any other. It is read as ones, which no torn write leaves.
+    pub(crate) fn pass_bad_sectors(&mut self) {
+        self.bad_pages = Some(Arc::new(Mutex::new(BadPages::for_recovery(0xFF))));
+    }
+
+    /// Reads bytes from anywhere in the file, and checks nothing.
+    pub(crate) fn read_at(&self, buffer: &mut [u8], position: u64) -> Result<()> {
+        let read = match &self.bad_pages {
+            Some(bad_pages) => lock(bad_pages).read(&self.file, buffer, position),
+            None if self.is_uncached => self.file.read_uncached_at(buffer, position),
+            None => self.file.read_exact_at(buffer, position),
+        };
+        read.map_err(|error| self.read_error(error))
+    }
+
     /// A cursor at another place of the same open file, which has read nothing yet.
     pub(crate) fn fork(&self, at: Boundary, window_bytes: usize, blocking: Blocking) -> Self {
         let compacted = self.compacted.clone();
@@ -145,6 +163,7 @@ impl Cursor {
             path: Arc::clone(&self.path),
             file: Arc::clone(&self.file),
             is_uncached: self.is_uncached,
+            bad_pages: self.bad_pages.clone(),
             blocking,
             limit: self.limit,
             position: at.position,
@@ -400,13 +419,10 @@ impl Cursor {
             if !self.is_uncached {
                 self.prepare_to_read(position..position + len)?;
             }
-            self.window.resize(len as usize, 0);
-            self.window_start = position;
-            let read = if self.is_uncached { File::read_uncached_at } else { File::read_exact_at };
-            if let Err(error) = read(&self.file, &mut self.window, position) {
-                self.window.clear();
-                return Err(self.read_error(error));
-            }
+            let mut window = std::mem::take(&mut self.window);
+            window.resize(len as usize, 0);
+            self.read_at(&mut window, position)?;
+            (self.window, self.window_start) = (window, position);
         }
         Ok(&self.window[(position - self.window_start) as usize..])
     }
@@ -420,10 +436,4 @@ impl Cursor {
             _ => Error::io("read", &self.path, error),
         }
     }
-}
-
-/// Whether the disk, or a file system with checksums, could not give the bytes.
-pub(super) fn is_bad_sector(error: &io::Error) -> bool {
-    const EIO: i32 = 5;
-    error.raw_os_error() == Some(EIO)
 }

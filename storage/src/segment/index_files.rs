@@ -8,11 +8,10 @@ use std::sync::atomic::Ordering;
 
 use crc_fast::{CrcAlgorithm, checksum_combine, crc32_iscsi};
 
-use super::cursor::is_bad_sector;
 use super::index::{Index, IndexBuffer};
 use super::{Cursor, Extent, FileKind, SCAN_WINDOW, Segment};
 use crate::data_dir::Evict;
-use crate::disk::{Blocking, File, Mapping, Mode};
+use crate::disk::{Blocking, File, Mapping, Mode, is_bad_sector};
 use crate::error::{Cause, Context, Result};
 use crate::{AbortedTxn, lock};
 

@@ -1,16 +1,14 @@
 //! Reading a segment whose file may be short, or have sectors that the disk cannot give.
 
-use std::collections::BTreeSet;
-use std::ops::Range;
 use std::sync::Arc;
 
 use crc_fast::{CrcAlgorithm, Digest};
 use ottla_record::BatchHeader;
 
 use super::Span;
-use super::cursor::{CHECKSUM, is_bad_sector};
+use super::cursor::CHECKSUM;
 use crate::data_dir::CachedFile;
-use crate::disk::{Blocking, File};
+use crate::disk::{BadPages, Blocking, File};
 use crate::error::{Context, Result};
 
 const PAGE: u64 = 4096;
@@ -23,7 +21,7 @@ pub(crate) struct RawFile {
     file: Arc<File>,
     /// Where the extent ends, or the file if that is sooner.
     end: u64,
-    unreadable_pages: BTreeSet<u64>,
+    unreadable_pages: BadPages,
     window: Vec<u8>,
     window_start: u64,
 }
@@ -33,7 +31,7 @@ impl RawFile {
         let source = Arc::clone(span.segment.file());
         let file = source.get(Blocking::Allowed)?;
         let end = file.len().context("inspect", source.path())?.min(span.extent.size);
-        let unreadable_pages = BTreeSet::new();
+        let unreadable_pages = BadPages::any_number(0);
         Ok(Self { source, file, end, unreadable_pages, window: Vec::new(), window_start: 0 })
     }
 
@@ -72,7 +70,7 @@ impl RawFile {
             at += piece.len() as u64;
         }
         Ok((digest.finalize() as u32).to_be_bytes() == header.as_bytes()[CHECKSUM]
-            && self.unreadable_pages.range(pages(position..end)).next().is_none())
+            && !self.unreadable_pages.touch(position..end))
     }
 
     /// Some bytes from `position` on: at least a header's worth, unless the end comes first.
@@ -96,23 +94,7 @@ impl RawFile {
         }
         self.window.resize((bytes.end - start) as usize, 0);
         self.window_start = start;
-        match self.file.read_exact_at(&mut self.window, start) {
-            Err(error) if is_bad_sector(&error) => {}
-            outcome => return outcome.context("read", self.source.path()),
-        }
-        for (page, buffer) in pages(bytes).zip(self.window.chunks_mut(PAGE as usize)) {
-            match self.file.read_exact_at(buffer, page * PAGE) {
-                Err(error) if is_bad_sector(&error) => {
-                    buffer.fill(0);
-                    self.unreadable_pages.insert(page);
-                }
-                outcome => outcome.context("read", self.source.path())?,
-            }
-        }
-        Ok(())
+        let read = self.unreadable_pages.read(&self.file, &mut self.window, start);
+        read.context("read", self.source.path())
     }
-}
-
-fn pages(bytes: Range<u64>) -> Range<u64> {
-    bytes.start / PAGE..bytes.end.div_ceil(PAGE)
 }

@@ -289,7 +289,7 @@ fn replayed(sim: &SimDisk) -> (bool, [EndAndUnread; 2]) {
     let data_dir = open_data_dir(sim);
     let open = |log| options().keep_damage(true).open_in(&data_dir, &name(log), 0).unwrap();
     let logs = [0, 1].map(open).map(|log| (log.end_offset().get(), unread(&log)));
-    (data_dir.has_lost_journal_entries(), logs)
+    (data_dir.may_lack_synced_records(), logs)
 }
 
 #[test]
@@ -354,6 +354,99 @@ fn a_flipped_bit_does_not_bring_an_emptied_journal_back() {
     sim.kill();
     flip(&sim, JOURNAL, [2]);
     assert_eq!(replayed(&sim), (false, [(0, vec![]), (2, vec![])]));
+}
+
+#[test]
+fn an_emptied_journal_stays_so_though_its_first_record_had_no_entries() {
+    let sim = SimDisk::new(0);
+    let data_dir = open_data_dir(&sim);
+    let targets = [0, 1].map(|it| Target::create(&data_dir, &options(), it).unwrap());
+    targets.iter().for_each(|target| target.write(2).unwrap());
+    sync(&targets, || targets.iter().try_for_each(|it| it.log().truncate_from(at(0)))).unwrap();
+    for value in 0..2 {
+        targets.iter().for_each(|target| target.write(value).unwrap());
+        sync(&targets, || Ok(())).unwrap();
+    }
+    data_dir.empty_journal().unwrap();
+    targets[0].log().truncate_from(at(1)).unwrap();
+    data_dir.empty_journal().unwrap();
+    sim.kill();
+    assert_eq!(replayed(&sim), (false, [(1, vec![]), (2, vec![])]));
+}
+
+#[test]
+fn a_journal_whose_first_sector_is_lost_is_replayed_only_once() {
+    for is_unreadable in [false, true] {
+        let (sim, _data_dir, _targets) = journaled(2);
+        sim.kill();
+        if is_unreadable {
+            sim.spoil_page(JOURNAL, 0).unwrap();
+        }
+        for (position, byte) in (0..512).zip(sim.read(JOURNAL).unwrap()) {
+            let set_bits = (0..8).filter(|bit| byte >> bit & 1 == 1);
+            set_bits.for_each(|bit| sim.flip_bit(JOURNAL, position, bit).unwrap());
+        }
+        sim.drop_caches();
+        crate::fixtures::reopen(&sim).unwrap().truncate_from(at(1)).unwrap();
+        sim.kill();
+        assert_eq!(replayed(&sim).1, [(1, vec![]), (2, vec![])]);
+    }
+}
+
+#[test]
+fn a_bad_sector_in_the_journal_costs_only_its_records() {
+    let (sim, _data_dir, _targets) = journaled(2);
+    for (page, has_lost, log) in
+        [(0, true, (2, vec![(0, 1)])), (1, true, (1, vec![])), (9, false, (2, vec![]))]
+    {
+        let disk = with_empty_segments(&sim);
+        disk.spoil_page(JOURNAL, page * PAGE).unwrap();
+        assert_eq!(replayed(&disk), (has_lost, [log.clone(), log]), "page {page}");
+    }
+}
+
+#[test]
+fn damage_to_the_second_file_costs_no_record_that_a_segment_has() {
+    let (sim, data_dir, targets) = journaled(2);
+    data_dir.empty_journal().unwrap();
+    for value in 2..4 {
+        targets.iter().for_each(|target| target.write(value).unwrap());
+        sync(&targets, || Ok(())).unwrap();
+    }
+    for (bytes, has_lost) in [(100..101, false), (100..200, true), (0..512, true)] {
+        let disk = sim.backup(0);
+        flip(&disk, "/data/+journal-1", bytes.clone());
+        assert_eq!(replayed(&disk), (has_lost, [(4, vec![]), (4, vec![])]), "{bytes:?}");
+    }
+}
+
+#[test]
+fn a_journal_on_a_disk_that_reads_nothing_is_kept() {
+    let (sim, _data_dir, _targets) = journaled(2);
+    let disk = with_empty_segments(&sim);
+    let before = disk.read(JOURNAL).unwrap();
+    (0..before.len() as u64).step_by(4096).for_each(|at| disk.spoil_page(JOURNAL, at).unwrap());
+    assert_eq!(Folder::open(&disk.disk(), "/data").unwrap_err().kind(), ErrorKind::Io);
+    assert_eq!(disk.read(JOURNAL).unwrap(), before);
+}
+
+#[test]
+fn the_loss_of_entries_outlasts_a_power_cut_at_any_operation_of_the_start() {
+    let (sim, _data_dir, _targets) = journaled(2);
+    for operation in 0.. {
+        let disk = with_empty_segments(&sim);
+        flip(&disk, JOURNAL, 0..512);
+        disk.cut_power_at(disk.operations() + operation);
+        let is_done = Folder::open(&disk.disk(), "/data").is_ok();
+        disk.power_cut();
+        assert!(replayed(&disk).0, "operation {operation}");
+        open_data_dir(&disk).clear_loss().unwrap();
+        disk.power_cut();
+        assert!(!replayed(&disk).0, "operation {operation}");
+        if is_done {
+            break;
+        }
+    }
 }
 
 #[test]

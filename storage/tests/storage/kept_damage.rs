@@ -6,6 +6,7 @@ use ottla_storage::{Blocking, CompactionPolicy, ErrorKind, LeaderEpoch, Log, Pro
 use crate::fixtures::*;
 
 const STATE: &str = "/data/t-0/ottla.state";
+const SYNCED: &str = "/data/t-0/ottla.synced";
 
 fn is_readable(log: &Log, offset: i64) -> bool {
     match region(log, offset, Blocking::Allowed) {
@@ -122,7 +123,7 @@ fn a_torn_tail_is_cut_and_never_taken_for_damage() {
 #[test]
 fn rot_past_a_synced_point_that_lags_is_not_taken_for_a_torn_tail() {
     let crashed = crashed_after([0; 4]);
-    crashed.remove("/data/t-0/ottla.synced").unwrap();
+    crashed.remove(SYNCED).unwrap();
     for (bytes, end, expected) in [
         (180..181, 4, vec![(1, 2)]),
         (100..200, 4, vec![(1, 2)]),
@@ -136,6 +137,167 @@ fn rot_past_a_synced_point_that_lags_is_not_taken_for_a_torn_tail() {
         assert_eq!((log.end_offset(), unread(&log)), (at(end), expected), "{bytes:?}");
         assert_eq!(log.recovery().has_cut_damage(), end == 3);
     }
+}
+
+#[test]
+fn no_flipped_bit_past_a_lagging_synced_point_costs_a_later_batch() {
+    let crashed = crashed_after([2; 8]);
+    crashed.remove(SYNCED).unwrap();
+    for byte in 0..BATCH_BYTES {
+        let sim = crashed.backup(0);
+        flip(&sim, &file(0, "log"), [200 + byte]);
+        let log = reopen_damaged(&sim);
+        assert_eq!((log.end_offset(), unread(&log)), (at(8), vec![(2, 3)]), "byte {byte}");
+        assert_eq!(log.last_epoch(), Some(LeaderEpoch::new(2)), "byte {byte}");
+    }
+}
+
+/// Batches of which only the first `noted` are below the synced point.
+fn crashed_with_lag(noted: usize, batches: usize) -> SimDisk {
+    let (sim, _, mut log) = new_log(0);
+    fill(&mut log, noted);
+    log.sync().unwrap();
+    let earlier = sim.backup(0);
+    fill(&mut log, batches - noted);
+    log.sync().unwrap();
+    sim.kill();
+    sim.restore(&earlier, SYNCED).unwrap();
+    sim
+}
+
+#[test]
+fn rot_across_batches_costs_no_later_batch_wherever_the_synced_point_lags() {
+    for (noted, first) in (1..5).flat_map(|noted| [(noted, 100), (noted, 180)]) {
+        let sim = crashed_with_lag(noted, 8);
+        flip(&sim, &file(0, "log"), first..320);
+        let log = reopen_damaged(&sim);
+        assert_eq!((log.end_offset(), unread(&log)), (at(8), vec![(1, 4)]), "{noted}, {first}");
+    }
+}
+
+#[test]
+fn damage_that_may_hide_records_past_the_synced_point_is_remembered_through_crashes() {
+    for noted in [1, 3] {
+        let sim = crashed_with_lag(noted, 4);
+        flip(&sim, &file(0, "log"), 200..400);
+        assert!(reopen_damaged(&sim).recovery().has_cut_damage(), "{noted}");
+        sim.power_cut();
+        assert!(open_data_dir(&sim).may_lack_synced_records(), "{noted}");
+    }
+}
+
+#[test]
+fn a_torn_tail_right_after_damage_is_cut() {
+    let (sim, _, mut log) = new_log(0);
+    fill(&mut log, 3);
+    log.sync().unwrap();
+    fill(&mut log, 14);
+    flip(&sim, &file(0, "log"), [280]);
+    for seed in 0..300 {
+        let log = reopen_damaged(&sim.snapshot(seed));
+        assert!(unread(&log) == [(2, 3)] && !log.recovery().has_cut_damage(), "seed {seed}");
+    }
+}
+
+/// One segment of 200 batches, in five pages.
+fn crashed_with_bad_sector(position: u64) -> SimDisk {
+    let (sim, _, mut log) = new_log(0);
+    log.set_options(Log::options()).unwrap();
+    fill(&mut log, 200);
+    log.sync().unwrap();
+    sim.kill();
+    sim.spoil_page(file(0, "log"), position).unwrap();
+    sim
+}
+
+#[test]
+fn a_bad_sector_in_the_recovery_range_costs_only_the_batches_that_touch_it() {
+    for (position, lost) in [(0, (0, 41)), (5000, (40, 82)), (19_999, (163, 200))] {
+        let sim = crashed_with_bad_sector(position);
+        let before = sim.read(file(0, "log")).unwrap();
+        let mut log = reopen_damaged(&sim);
+        assert_eq!((log.end_offset(), unread(&log)), (at(200), vec![lost]));
+        assert_eq!(sim.read(file(0, "log")).unwrap(), before, "the disk may yet give them");
+        assert!(!log.check_unread().run().unwrap());
+        fill(&mut log, 1);
+        assert!(is_readable(&log, 200));
+    }
+}
+
+#[test]
+fn a_tail_that_the_disk_cannot_read_is_never_cut() {
+    let sim = crashed_with_bad_sector(19_999);
+    sim.remove(SYNCED).unwrap();
+    let opened = options().keep_damage(true).open_in(&open_data_dir(&sim), NAME, 0);
+    assert_eq!(opened.err().map(|error| error.kind()), Some(ErrorKind::Io));
+    assert_eq!(sim.read(file(0, "log")).unwrap().len(), 20_000);
+}
+
+#[test]
+fn a_state_in_a_bad_sector_is_worked_out_from_the_segments() {
+    let sim = crashed_after([0; 15]);
+    sim.spoil_page(STATE, 0).unwrap();
+    assert_eq!(open_data_dir(&sim).log_id(NAME).unwrap(), Some([7; 16]));
+    assert_eq!(reopen_damaged(&sim).end_offset(), at(15));
+}
+
+#[test]
+fn records_that_were_deleted_stay_so_when_the_state_is_lost() {
+    let (sim, _, mut log) = new_log(0);
+    log.set_options(options().keep_damage(true)).unwrap();
+    fill(&mut log, 25);
+    for start in [4, 10, 13] {
+        log.delete_before(at(start)).unwrap();
+        let copy = sim.backup(0);
+        copy.remove(STATE).unwrap();
+        let log = reopen_damaged(&copy);
+        assert_eq!((log.start_offset(), log.end_offset()), (at(start), at(25)));
+    }
+    log.reset_to(at(2)).unwrap();
+    sim.power_cut();
+    assert_eq!(reopen_damaged(&sim).start_offset(), at(2));
+}
+
+#[test]
+fn a_lost_list_of_unread_stretches_has_the_whole_log_rescanned() {
+    let sim = crashed_after([0; 25]);
+    let damage = || flip(&sim, &file(10, "log"), [180]);
+    damage();
+    reopen_damaged(&sim).checkpoint().unwrap();
+    flip(&sim, "/data/t-0/ottla.unread", 10..30);
+    let mut log = reopen_damaged(&sim);
+    log.commit(END);
+    assert_eq!(log.stable_offset(), at(0));
+    log.rescan(0).unwrap();
+    assert_eq!(unread(&log), [(11, 12)]);
+}
+
+#[test]
+fn a_healed_batch_of_an_open_transaction_is_not_read_as_committed_before_the_rescan() {
+    let (sim, _, mut log) = new_log(0);
+    fill(&mut log, 1);
+    let builder = BatchBuilder::new(Compression::None).producer(ProducerId::new(1), 0, 0);
+    let mut builder = builder.transactional();
+    builder.push(0, None, Some(b"v"), &[]);
+    append(&mut log, &builder.finish().unwrap()).unwrap();
+    fill(&mut log, 1);
+    log.sync().unwrap();
+    sim.kill();
+    let damage = || flip(&sim, &file(0, "log"), [165]);
+    damage();
+    let mut log = reopen_damaged(&sim);
+    log.commit(END);
+    damage();
+
+    let is_served = |log: &Log, offset| {
+        let (from, bound) = (at(offset), log.stable_offset());
+        let read = log.read_from(from, bound).unwrap().region(usize::MAX, true, Blocking::Allowed);
+        let search = log.search_aborts(from, bound);
+        read.unwrap().is_some_and(|region| search.within(&region, Blocking::Allowed).is_ok())
+    };
+    assert!(!is_served(&log, 1));
+    log.rescan(0).unwrap();
+    assert!(is_served(&log, 0) && !is_served(&log, 1));
 }
 
 #[test]

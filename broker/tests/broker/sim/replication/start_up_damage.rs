@@ -32,6 +32,7 @@ enum Harm {
     OneBit,
     /// A bit in each of many bytes, which no checksum can correct.
     ManyBits,
+    BadSector,
 }
 
 /// Writes to all partitions at once, so that the journal is used.
@@ -111,6 +112,10 @@ fn damage(disk: &SimDisk, ending: &str, harm: Harm) -> bool {
     let mut paths = [files(disk, "/a", ending), files(disk, "/a/t-0", ending)].concat();
     paths.drain(paths.len().min(1)..paths.len().max(2) - 1).for_each(drop);
     for path in &paths {
+        if harm == Harm::BadSector {
+            disk.spoil_page(path, 0).unwrap();
+            continue;
+        }
         // The journal's first record lies at the start of a long file.
         let len = disk.read(path).unwrap().len().min(200) as u64;
         let bytes = if harm == Harm::OneBit { len / 2..len / 2 + 1 } else { len / 2..len };
@@ -182,6 +187,30 @@ fn a_node_that_lost_power_ends_up_whole_after_a_flipped_bit_in_any_file() {
 #[test]
 fn a_node_that_lost_power_ends_up_whole_after_much_damage_to_any_file() {
     sweep_a_cluster(false, Harm::ManyBits);
+}
+
+#[test]
+fn a_node_that_lost_power_ends_up_whole_after_a_bad_sector_in_what_recovery_reads() {
+    with_nodes(3, async |fleet| {
+        let mut load = Load::default();
+        for ending in [".log", "+journal-0", "ottla.state"] {
+            eprintln!("damaging {ending}");
+            load.write(3).await;
+            wait_until_whole(fleet, &load).await;
+            fleet.cut_power(1).await;
+            let disk = fleet.disk(1);
+            if ending == ".log" {
+                // Or else the replay would write over the sector.
+                drop(ottla_storage::Folder::open(&disk.disk(), "/a").unwrap());
+            }
+            assert!(damage(disk, ending, Harm::BadSector), "there is no {ending}");
+            fleet.start(1).await;
+            let has_mark = || disk.list("/a").unwrap().contains(&"+may-lack-records".to_owned());
+            assert!(has_mark() || ending != "+journal-0");
+            wait_until_whole(fleet, &load).await;
+            eventually(async || !has_mark()).await;
+        }
+    });
 }
 
 #[test]
