@@ -31,6 +31,8 @@ pub(crate) struct Files {
     /// What they hold, or are to be rewritten with.
     stored: Contents,
     old_files: OldFiles,
+    /// Whether there are other voters, which count on this one to know what it has acknowledged.
+    has_peers: bool,
 }
 
 /// What a rewrite does with the files that it replaces.
@@ -88,12 +90,12 @@ impl Files {
             };
             tracing::warn!("this node's metadata is damaged: {}; {remedy}", found.why());
         }
-        Ok(Self::of(data_dir, options, found))
+        Ok(Self { has_peers: can_copy, ..Self::of(data_dir, options, found) })
     }
 
     pub(crate) fn of(data_dir: Folder, options: LogOptions, found: Found) -> Self {
         let Found { contents, log, old_files, .. } = found;
-        Self { data_dir, options, log, stored: contents, old_files }
+        Self { data_dir, options, log, stored: contents, old_files, has_peers: false }
     }
 
     /// The state is written last, so a crash while formatting leaves only an empty log.
@@ -218,6 +220,11 @@ impl Files {
         }
         if log.durable_offset() < log.end_offset() {
             log.sync()?;
+        }
+        // Or rot in what is acknowledged next could pass for a torn tail. A lone node has stored
+        // the committed position before it answers, which tells as much.
+        if self.has_peers && !self.stored.entries.is_empty() {
+            log.store_synced_point()?;
         }
 
         // Last, since it vouches for the entries.

@@ -1,8 +1,10 @@
 //! Damaged files, and a disk with no room.
 
+use openraft::{EntryPayload, LogIdOptionExt};
+
 use super::*;
 use crate::contents::{Loss, LostEntries};
-use crate::engine::LogId;
+use crate::engine::{Entry, LogId, Records};
 use crate::files::{SNAPSHOT, STATE};
 use crate::restart::{Survey, TERMS_SKIPPED, VoterLog};
 
@@ -56,6 +58,29 @@ fn a_power_cut_at_any_step_of_a_rewrite_keeps_the_damaged_files_and_the_memory_o
         if is_done {
             break;
         }
+    }
+}
+
+#[test]
+fn rot_in_an_entry_that_was_synced_just_before_a_power_cut_is_not_taken_for_a_torn_tail() {
+    let (source, _) = used_disk();
+    for seed in 0..20 {
+        let disk = source.backup(seed);
+        let mut acknowledged = None;
+        change_files(&disk, |contents| {
+            let log_id = LogId::new_term_index(contents.term(), contents.last().next_index());
+            // A torn write leaves such zeros too.
+            let payload = EntryPayload::Normal(Records(vec![0; 300]));
+            contents.append([Entry { log_id, payload }]);
+            acknowledged = Some(log_id);
+        });
+        disk.power_cut();
+        rot(&disk, &segment(&disk, METADATA_LOG));
+        disk.drop_caches();
+
+        let lost = open_files(&disk).contents().state.loss.entries;
+
+        assert!(lost >= LostEntries::UpTo(acknowledged.unwrap()), "seed {seed}: {lost:?}");
     }
 }
 

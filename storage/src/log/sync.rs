@@ -98,6 +98,13 @@ impl Log {
         self.pending_sync().sync().map(|synced| self.end_sync(synced))
     }
 
+    /// Makes it durable how far the log has been synced, at the cost of one more sync. Damage before
+    /// there is then never taken for a torn tail, even after a power cut. Blocks.
+    pub fn store_synced_point(&mut self) -> Result<()> {
+        let is_whole = self.durable == self.end_offset();
+        self.shared.synced_point.store(self.durable, self.certain_last_epoch().filter(|_| is_whole))
+    }
+
     pub(super) fn pending_sync(&self) -> PendingSync {
         // A segment that ends at the durable offset may hold the unsynced cut of a failed write.
         let first = self.spans.partition_point(|span| span.extent.end < self.durable);

@@ -22,6 +22,8 @@ pub(super) struct SyncedPoint {
     file: Arc<CachedFile>,
     log_id: [u8; 16],
     written: Mutex<Offset>,
+    /// What [`Self::store`] last made durable, unless the point was lowered since.
+    stored: Mutex<Option<Offset>>,
 }
 
 /// What the file holds. Release 0.1.0 wrote only the offset.
@@ -36,7 +38,8 @@ pub(super) struct SyncedMark {
 
 impl SyncedPoint {
     pub(super) fn new(dir: &Arc<LogDir>, log_id: [u8; 16]) -> Self {
-        Self { file: CachedFile::new(dir, FILE), log_id, written: Mutex::new(Offset::ZERO) }
+        let (written, stored) = (Mutex::new(Offset::ZERO), Mutex::new(None));
+        Self { file: CachedFile::new(dir, FILE), log_id, written, stored }
     }
 
     /// Reads the synced point. One that is missing or torn bounds nothing.
@@ -60,6 +63,21 @@ impl SyncedPoint {
         self.raise_by(offset, || write_once(data_dir, self.file.path(), &bytes));
     }
 
+    /// Like [`Self::raise`], but durably.
+    pub(super) fn store(&self, offset: Offset, last_epoch: Option<LeaderEpoch>) -> Result<()> {
+        let (mut written, mut stored) = (lock(&self.written), lock(&self.stored));
+        if *stored != Some(offset) {
+            let file = self.write(offset, last_epoch)?;
+            *written = offset;
+            self.file.dir().data_dir().sync_file(&file, self.file.path())?;
+            if stored.is_none() {
+                self.file.dir().sync()?;
+            }
+            *stored = Some(offset);
+        }
+        Ok(())
+    }
+
     fn raise_by(&self, offset: Offset, write: impl FnOnce() -> Result<()>) {
         let mut written = lock(&self.written);
         if offset > *written {
@@ -75,6 +93,7 @@ impl SyncedPoint {
     pub(super) fn lower(&self, offset: Offset) -> Result<()> {
         let mut written = lock(&self.written);
         *written = offset.min(*written);
+        *lock(&self.stored) = None;
         let file = self.write(*written, None)?;
         self.file.dir().data_dir().sync_file(&file, self.file.path())
     }
