@@ -58,6 +58,7 @@ pub use image::{Image, Settings};
 pub use name::check_topic_name;
 pub use ottla_ids::{BrokerEpoch, ClusterId, DirectoryId, TopicId};
 pub use partition::{ElectionKind, Partition};
+pub use policy::CLEANUP_PAUSED;
 pub use record::{DecodeError, Record};
 pub use release::{FormatLevel, Release};
 pub use removals::LogFate;

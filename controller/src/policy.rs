@@ -1,9 +1,11 @@
-//! The two settings on which leaders and the controller must agree, and so are read from the image.
+//! The settings on which leaders and the controller must agree, and so are read from the image.
 
 use crate::{Broker, Image, Topic};
 
 const MIN_ISR: &str = "min.insync.replicas";
 const UNCLEAN_ELECTION: &str = "unclean.leader.election.enable";
+/// The cluster setting that keeps retention and compaction from deleting. A recovery sets it.
+pub const CLEANUP_PAUSED: &str = "log.cleanup.paused";
 
 impl Image {
     /// The topic's `min.insync.replicas`: its own, else the cluster's, else the highest that any
@@ -22,6 +24,12 @@ impl Image {
     pub fn allows_unclean_election(&self, topic: &Topic) -> bool {
         let set = self.setting(topic, UNCLEAN_ELECTION);
         set.map_or_else(|| self.registered_defaults().1, |text| text.eq_ignore_ascii_case("true"))
+    }
+
+    /// Whether [`CLEANUP_PAUSED`] is set for the cluster, to anything but `false`.
+    pub fn is_cleanup_paused(&self) -> bool {
+        let set = self.cluster_settings().get(CLEANUP_PAUSED);
+        set.is_some_and(|text| !text.trim().eq_ignore_ascii_case("false"))
     }
 
     /// Where brokers differ, the more careful one decides.

@@ -38,6 +38,11 @@ fn a_cluster_serves_again_after_two_of_three_voters_have_lost_their_disks() {
     nodes.start_node(1);
     nodes.start_node(3);
 
+    eventually("health names the pause", || {
+        ask(&nodes, "cluster health", "").stderr.contains("ottla cluster resume-cleanup")
+    });
+    ask(&nodes, "cluster resume-cleanup", "").exits(2, "add --yes");
+    ask(&nodes, "cluster resume-cleanup --yes", "").exits(0, "are resumed");
     ask(&nodes, "cluster health --wait 50s", "").ok();
     ask(&nodes, "produce orders", "c\n").ok();
     assert_eq!(ask(&nodes, "consume orders", "").ok(), "a\nb\nc\n");

@@ -8,12 +8,12 @@ use super::error::{Given, Origin, Shown};
 use super::spec::{self, Kind, Spec, Status, split, trim};
 use super::stored::{Named, StoredLayer};
 use super::table::CLEANUP_POLICY;
-use super::tuning::GROUP;
+use super::tuning::{CLEANUP_PAUSED, GROUP};
 use super::{Config, ConfigError, ValueType, groups, is_internal, levels, table, topic};
 
-/// Topic keys whose default must be the same on every node.
-const CLUSTER_WIDE: [&Spec; 2] =
-    [table::MIN_INSYNC_REPLICAS.spec(), table::UNCLEAN_ELECTION.spec()];
+/// Keys that must be the same on every node.
+const CLUSTER_WIDE: [&Spec; 3] =
+    [table::MIN_INSYNC_REPLICAS.spec(), table::UNCLEAN_ELECTION.spec(), CLEANUP_PAUSED.spec()];
 
 /// By the name of the setting.
 pub(crate) type Edits = Vec<(String, Edit)>;
@@ -50,7 +50,11 @@ impl Config {
         if replaces {
             // DescribeConfigs does not list an unknown setting, so no client could restate it.
             let is_named = |name: &String| edits.iter().any(|(edited, _)| edited == name);
-            settings.retain(|name, _| is_named(name) || known(scope).all(|(it, _)| it != name));
+            let is_unknown = |name: &String| known(scope).all(|(it, _)| it != name);
+            // A tool that writes its own list of settings does not mean to resume deletion.
+            settings.retain(|name, _| {
+                is_named(name) || is_unknown(name) || name == CLEANUP_PAUSED.name
+            });
         }
         apply(scope, edits, settings)?;
         let stored = StoredLayer::read(settings, known(scope));

@@ -10,6 +10,7 @@ use super::layer::Layer;
 use super::levels::own_names;
 use super::spec::{self, Spec, trim};
 use super::stored::StoredLayer;
+use super::tuning::CLEANUP_PAUSED;
 use super::{ConfigError, Levels, is_internal, table};
 
 /// The settings that keep records from being deleted. While any of them is unreadable, this node
@@ -73,7 +74,10 @@ impl Levels<'_> {
             None => levels.get(table::CLEANUP_POLICY),
         };
         let has = |word| policy.iter().any(|item| item == word);
-        let may_clean = PROTECT_RECORDS.iter().all(|key| levels.unreadable(key).is_none());
+        let is_paused = levels.get(CLEANUP_PAUSED) || levels.unreadable(CLEANUP_PAUSED).is_some();
+        // An internal topic is always compacted, so no setting that was lost can have kept more.
+        let may_clean = (!is_paused || is_internal(topic))
+            && PROTECT_RECORDS.iter().all(|key| levels.unreadable(key).is_none());
         let limit = |key| Some(levels.get(key)).filter(|&it| may_clean && has("delete") && it >= 0);
         let max_decompressed_bytes = levels.get(table::MAX_DECOMPRESSED);
         let compression = levels.get(table::COMPRESSION);

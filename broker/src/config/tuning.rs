@@ -18,6 +18,9 @@ keys! {
     /// Of a node. Tools that set them on Kafka go on working.
     TUNING:
 
+    CLEANUP_PAUSED: bool = Spec::new(ottla_controller::CLEANUP_PAUSED, Bool,
+        "Whether retention and compaction delete nothing, except in the internal topics. A \
+         [recovery](recovery.md) sets it for the cluster. Ottla's own").default("false");
     _ = Spec::new("leader.replication.throttled.rate", Int(0, LONG),
         "No effect. Replication is not throttled").no_effect();
     _ = Spec::new("follower.replication.throttled.rate", Int(0, LONG),

@@ -58,6 +58,7 @@ causes! {
     RecordsDamaged = "records_damaged",
     CoordinatorFailed = "coordinator_failed",
     CoordinatorDown = "coordinator_down",
+    CleanupPaused = "cleanup_paused",
     NodeDown = "node_down",
     StrayLogs = "stray_logs",
     NoLeader = "no_leader",
@@ -112,6 +113,7 @@ impl Checker<'_> {
             }
             problems.extend(self.missing_votes(&image));
             problems.extend(leaderless_coordinators(&image));
+            problems.extend(paused_cleanup(&image));
         }
         problems.sort();
         problems.dedup();
@@ -324,6 +326,15 @@ fn leaderless_coordinators(image: &Image) -> impl Iterator<Item = Problem> {
         let advice = format!("start the replicas that `ottla topic describe {}` names", kind.topic);
         Some(Problem::new(Cause::CoordinatorDown, None, message, advice))
     })
+}
+
+fn paused_cleanup(image: &Image) -> Option<Problem> {
+    let message = "retention and compaction are paused, as they are after a recovery";
+    let advice =
+        "check each topic's retention and cleanup.policy, and run `ottla cluster resume-cleanup`";
+    image
+        .is_cleanup_paused()
+        .then(|| Problem::new(Cause::CleanupPaused, None, message.to_owned(), advice))
 }
 
 /// Names the first partition that is wanted, and counts the others.

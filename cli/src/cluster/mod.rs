@@ -10,6 +10,7 @@ mod upgrade;
 use std::time::Duration;
 
 pub use self::recover::RecoverArgs;
+use crate::confirm::Confirmation;
 use crate::connection::ConnectionArgs;
 use crate::failure::Failure;
 use crate::output::Output;
@@ -54,6 +55,10 @@ pub(crate) enum Command {
     /// Run it on that node's machine, with the flags of its `ottla serve`. It shows what may be
     /// lost, and asks. First start the lost voters on empty directories, or name them in --lost.
     Recover(Box<RecoverArgs>),
+    /// Let retention and compaction delete records again, after a recovery has paused them
+    ///
+    /// First check each topic's retention and cleanup.policy, which may be older than you expect.
+    ResumeCleanup(Confirmation),
     /// Show how far a rolling upgrade has come, or finalize it
     Upgrade {
         #[command(subcommand)]
@@ -78,6 +83,9 @@ pub(crate) async fn run(
             strays::run(&admin().await?, action.unwrap_or(strays::Action::List), out).await
         }
         Command::Recover(_) => unreachable!("the binary carries it out"),
+        Command::ResumeCleanup(confirmation) => {
+            recover::resume_cleanup(&admin().await?, &confirmation, out).await
+        }
         Command::Upgrade { action } => {
             upgrade::run(&admin().await?, action.unwrap_or(upgrade::Action::Status), out).await
         }

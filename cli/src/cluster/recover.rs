@@ -1,9 +1,10 @@
 //! The flags and the words of `ottla cluster recover`. The binary carries it out, since it works on
-//! a node's own files.
+//! a node's own files. `ottla cluster resume-cleanup` is a recovery's last step.
 
 use std::fmt::Display;
 
 use chrono::{DateTime, SecondsFormat};
+use ottla_client::admin::Admin;
 use ottla_controller::RecoveryPlan;
 use serde_json::{Value, json};
 
@@ -54,9 +55,24 @@ impl RecoverArgs {
         }
         carry_out.await?;
         let state = if plan.is_done { "was recovered already" } else { "is now the only voter" };
-        let message = format!("node {node} {state}; start it, and the other nodes join it");
+        let message = format!(
+            "node {node} {state}; start it, and the other nodes join it; then check the topics' \
+             settings, and run `ottla cluster resume-cleanup`"
+        );
         out.done(to_json(plan, !plan.is_done), message)
     }
+}
+
+pub(super) async fn resume_cleanup(
+    admin: &Admin,
+    confirmation: &Confirmation,
+    out: Output,
+) -> Result<(), Failure> {
+    let action =
+        "let retention and compaction delete records, by the settings that each topic has now";
+    confirmation.ask(out, action, None)?;
+    admin.resume_cleanup().await?;
+    out.done(json!({"cleanup_paused": false}), "retention and compaction are resumed")
 }
 
 fn table(plan: &RecoveryPlan) -> Table {

@@ -96,6 +96,40 @@ impl Admin {
     pub fn alter_topic(&self, name: impl Into<String>) -> AlterTopic {
         AlterTopic { admin: self.clone(), name: name.into().into(), changes: BTreeMap::new() }
     }
+
+    /// Lets retention and compaction delete records again after a recovery of the quorum, by taking
+    /// `log.cleanup.paused` from the cluster's settings. Only Ottla has that setting.
+    ///
+    /// If cancelled, the change may or may not be made.
+    pub async fn resume_cleanup(&self) -> Result<()> {
+        let changes = BTreeMap::from([("log.cleanup.paused".into(), None)]);
+        let attempt = || async { alter(self, BROKER, "", &changes).await? };
+        self.retry("resume retention and compaction".to_owned()).run(attempt).await
+    }
+}
+
+/// The inner error is the broker's answer.
+async fn alter(
+    admin: &Admin,
+    kind: i8,
+    name: &str,
+    changes: &BTreeMap<Str, Option<Str>>,
+) -> Result<Result<()>> {
+    let changes = changes.iter().map(|(name, value)| Change {
+        name: name.clone(),
+        config_operation: if value.is_some() { SET } else { DELETE },
+        value: value.clone(),
+    });
+    let resource = Resource {
+        resource_type: kind,
+        resource_name: Str::copy_of(name),
+        configs: changes.collect(),
+    };
+    let request =
+        IncrementalAlterConfigsRequest { resources: vec![resource], validate_only: false };
+    let (reply, from) = admin.try_at_controller(&request).await?;
+    let result = reply.responses.first().ok_or_else(|| Error::missing_from_reply(&from))?;
+    Ok(check_code(result.error_code, result.error_message.as_deref(), &from))
 }
 
 /// The inner error is the broker's answer.
@@ -128,23 +162,8 @@ impl AlterTopic {
 
     async fn run(self) -> Result<()> {
         let Self { admin, name, changes } = self;
-        let changes = changes.into_iter().map(|(name, value)| Change {
-            name,
-            config_operation: if value.is_some() { SET } else { DELETE },
-            value,
-        });
-        let resource = Resource {
-            resource_type: TOPIC,
-            resource_name: name.clone(),
-            configs: changes.collect(),
-        };
-        let request =
-            IncrementalAlterConfigsRequest { resources: vec![resource], validate_only: false };
         let attempt = || async {
-            let (reply, from) = admin.try_at_controller(&request).await?;
-            let result = reply.responses.first().ok_or_else(|| Error::missing_from_reply(&from))?;
-            check_code(result.error_code, result.error_message.as_deref(), &from)
-                .map_err(|error| about(&name, error))
+            alter(&admin, TOPIC, &name, &changes).await?.map_err(|error| about(&name, error))
         };
         admin.retry(format!("change the settings of topic {}", quoted(&name))).run(attempt).await
     }

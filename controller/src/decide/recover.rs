@@ -6,8 +6,8 @@ use super::change_set::ChangeSet;
 use super::partition_change::PartitionChangeBuilder;
 use crate::broker::BrokerState;
 use crate::partition::LastKnownReplica;
-use crate::record::Kind;
-use crate::{Broker, BrokerEpoch, Decision, Delta, Image, Record};
+use crate::record::{Kind, Owner};
+use crate::{Broker, BrokerEpoch, CLEANUP_PAUSED, Decision, Delta, Image, Record};
 
 /// A recovery raises every leader epoch by this and up to a sixteenth more, which is far past what
 /// the old voters can have reached, or can reach if they come back.
@@ -60,9 +60,13 @@ impl Image {
     ///
     /// Every broker is fenced, and no epoch or producer id that later metadata may have given out
     /// can come again. The ISRs may be out of date too, so the longest log that is left leads.
+    /// So may the topics' settings, so retention and compaction are paused.
     pub fn recover(&self, lost: &[NodeId], random: u32) -> Decision<Vec<PartitionAtRisk>> {
         let mut epoch = self.last_broker_epoch.get() + BROKER_EPOCHS_SKIPPED + i64::from(random);
         let mut records = self.skip_producer_ids(random).records;
+        let mut settings = self.cluster_settings().clone();
+        settings.insert(CLEANUP_PAUSED.into(), "true".into());
+        records.push(Record(Kind::Settings { owner: Owner::Cluster, settings }));
         for broker in self.brokers() {
             let mut registration = broker.registration.clone();
             if lost.contains(&broker.id()) {

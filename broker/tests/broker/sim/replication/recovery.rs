@@ -1,13 +1,18 @@
 //! The partitions of a cluster whose quorum is recovered from node 0.
 
 use ottla_broker::Recovery;
+use ottla_protocol::alter_configs::{self, AlterConfigsRequest};
 
 use super::restores::{leader_with, simulate_voters, strays, write};
 use super::*;
+use crate::cleaning::{contents, keyed, set};
+use crate::sim::retention::now_ms;
+
+const VOTERS: &str = "0@n0:9093,1@n1:9093,2@n2:9093";
 
 /// Gives the partitions at risk.
 async fn recover(fleet: &Fleet) -> usize {
-    let config = builder(0, "0@n0:9093,1@n1:9093,2@n2:9093").build().unwrap();
+    let config = builder(0, VOTERS).build().unwrap();
     let recovery = Recovery::plan_simulated(config, &[1, 2], fleet.disk(0), 7).await.unwrap();
     let at_risk = recovery.outline().partitions.len();
     recovery.carry_out().await.map(|()| at_risk).unwrap()
@@ -81,4 +86,59 @@ fn what_only_a_voter_that_was_given_up_holds_is_set_aside_when_it_returns() {
         kept.sort_unstable();
         assert_eq!(kept, [(false, 2), (true, 1)]);
     });
+}
+
+/// For the cluster, with AlterConfigs, which deletes the settings that it leaves out.
+async fn replace_settings(key: &'static str, value: &'static str) -> ErrorCode {
+    let configs = vec![alter_configs::Config { name: key.into(), value: Some(value.into()) }];
+    let resources =
+        vec![alter_configs::Resource { resource_type: 4, resource_name: "".into(), configs }];
+    let request = AlterConfigsRequest { resources, validate_only: false };
+    connect(0).await.call(2, &request).await.unwrap().responses[0].error_code
+}
+
+#[test]
+fn settings_that_only_the_lost_voters_had_changed_delete_nothing_until_cleanup_is_resumed() {
+    for (key, older, newer) in [
+        ("retention.ms", "1", "-1"),
+        ("retention.bytes", "0", "-1"),
+        ("cleanup.policy", "compact", "delete"),
+    ] {
+        let config = |node| {
+            let builder = builder(node, VOTERS).set("log.cleaner.backoff.ms", "100");
+            builder.set("log.retention.check.interval.ms", "100").build().unwrap()
+        };
+        simulate_nodes(0, [0, 1, 2].map(config).into(), async move |fleet| {
+            create(1, &[0, 1, 2], &[(key, older), ("segment.ms", "100")]).await;
+            fleet.stop(0).await;
+            let backup = fleet.disk(0).backup(0);
+            fleet.start(0).await;
+            set(&mut leader_with(0, 3).await, "t", key, newer).await;
+            for record in ["k=1", "k=2", "k=3"] {
+                sleep(Duration::from_millis(200)).await;
+                let mut client = leader_with(0, 3).await;
+                client.produce("t", 0, keyed(now_ms(), &[record])).await.unwrap();
+            }
+            lose_disks(fleet).await;
+            fleet.cut_power(0).await;
+            // As if its metadata had lagged, while its replica kept up.
+            for name in ["", ".state", ".voters"] {
+                fleet.disk(0).restore(&backup, format!("/a/__cluster_metadata{name}")).unwrap();
+            }
+            recover(fleet).await;
+            fleet.start_all(&[0, 1, 2], Duration::ZERO).await;
+            leader_with(0, 3).await;
+
+            assert_eq!(replace_settings("num.replica.fetchers", "2").await, ErrorCode::NONE);
+            sleep(Duration::from_secs(3)).await;
+            let read = async || contents(&mut leader_with(0, 3).await, "t").await;
+            let is_paused = async || problems(0).await.iter().any(|it| it.0 == "cleanup_paused");
+            assert_eq!(read().await, ["0:k=1", "1:k=2", "2:k=3"], "{key}");
+            assert!(is_paused().await);
+
+            assert_eq!(replace_settings("log.cleanup.paused", "false").await, ErrorCode::NONE);
+            sleep(Duration::from_secs(3)).await;
+            assert!(read().await.len() < 3 && !is_paused().await, "{key}");
+        });
+    }
 }
