@@ -220,7 +220,6 @@ mod tests {
     use std::io::{Read, Write};
     use std::net::TcpStream;
 
-    use ottla_controller::Image;
     use ottla_ids::{BrokerEpoch, NodeId};
     use ottla_peer::Call;
 
