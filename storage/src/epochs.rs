@@ -33,12 +33,12 @@ impl LeaderEpochCache {
         self.doubts().iter().find(|doubt| doubt.offsets.contains(&offset))
     }
 
-    /// The offset just after `doubt` if its epoch is the highest there, or else the last offset in
-    /// it, with that highest epoch.
+    /// The offset just after `doubt` with its epoch, if that is known and bounds those in it. Or
+    /// else the last offset in it, with the highest epoch that it can have.
     pub(crate) fn witness_of(&self, doubt: &EpochDoubt) -> (Offset, LeaderEpoch) {
         let last = doubt.offsets.end + -1;
         match self.at(doubt.offsets.end) {
-            Some(after) if after == doubt.highest && self.at(last) != Some(after) => {
+            Some(after) if after <= doubt.highest && self.at(last) != Some(after) => {
                 (doubt.offsets.end, after)
             }
             _ => (last, doubt.highest),

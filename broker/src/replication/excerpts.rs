@@ -31,9 +31,12 @@ pub(crate) enum ExcerptReply {
         end: Offset,
         compacted: Offset,
         is_last_resort: bool,
+        /// Of its whole log.
+        last_epoch: Option<LeaderEpoch>,
     },
     Lacking {
         until: Offset,
+        last_epoch: Option<LeaderEpoch>,
     },
     /// It lacks them since its log start offset has passed them.
     Deleted {
@@ -112,21 +115,26 @@ pub(crate) async fn read_excerpt(partition: &Partition, wanted: &Wanted) -> Exce
     if partition.is_lost() {
         return ExcerptReply::Unavailable;
     }
-    let (read, start, may_be_older_copy) = partition.inspect(|state| {
+    let (read, start, last_epoch, may_be_older_copy) = partition.inspect(|state| {
         let log = state.replica.log();
-        (log.read_excerpt(wanted), log.start_offset(), state.replica.may_be_older_copy())
+        (
+            log.read_excerpt(wanted),
+            log.start_offset(),
+            log.last_epoch(),
+            state.replica.may_be_older_copy(),
+        )
     });
     let Some(read) = read else { return ExcerptReply::Busy };
     match partition.data_dir().run(IoClass::ColdRead, move || read.run()).await {
         Ok(Excerpt::Whole { batches, end, compacted, is_last_resort }) => {
             // An older copy may hold values whose tombstones are gone.
             let is_last_resort = is_last_resort || may_be_older_copy;
-            ExcerptReply::Whole { batches, end, compacted, is_last_resort }
+            ExcerptReply::Whole { batches, end, compacted, is_last_resort, last_epoch }
         }
         Ok(Excerpt::Lacking { until }) if wanted.offsets.start < start => {
             ExcerptReply::Deleted { until }
         }
-        Ok(Excerpt::Lacking { until }) => ExcerptReply::Lacking { until },
+        Ok(Excerpt::Lacking { until }) => ExcerptReply::Lacking { until, last_epoch },
         Err(error) => {
             partition.report(&error);
             ExcerptReply::Busy

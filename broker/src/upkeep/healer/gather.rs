@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 
-use ottla_ids::{NodeId, Offset};
+use ottla_ids::{LeaderEpoch, NodeId, Offset};
 use ottla_storage::{DamagedSegment, ErrorKind, Patch, Wanted};
 
 use super::{HealError, Healer, steps};
@@ -24,11 +24,21 @@ pub(super) struct Gathered {
 /// The answers about one wanted place, none of which could simply be taken.
 #[derive(Default)]
 struct Answers {
-    last_resort: Option<Copy>,
+    last_resort: Option<(Rank, Copy)>,
+    /// The latest epoch in the logs of the others that lack the place.
+    latest_epoch: Option<LeaderEpoch>,
     /// The first offset that one of those who lack the place may have.
     lacking_until: Option<Offset>,
     unavailable: Vec<NodeId>,
     is_in_doubt: bool,
+}
+
+/// Of two last resorts, the higher is taken.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Rank {
+    /// With the last epoch of its log. If two have diverged, the later has what was committed.
+    Other(Option<LeaderEpoch>),
+    Own,
 }
 
 struct Copy {
@@ -49,6 +59,7 @@ impl Healer<'_> {
         let mut patch = patch.ok_or(HealError::Busy)?;
         let (mut lost, mut unavailable) = (Vec::<Range<Offset>>::new(), BTreeSet::new());
         let mut is_in_doubt = false;
+        let commits_alone = self.commits_alone(partition.id());
         while let Some(wanted) = patch.wanted() {
             let answers;
             (patch, answers) = self.ask_around(partition, patch, &wanted).await?;
@@ -56,7 +67,8 @@ impl Healer<'_> {
             let is_final =
                 !answers.is_in_doubt && (ignores_unavailable || answers.unavailable.is_empty());
             unavailable.extend(answers.unavailable.drain(..));
-            if let Some(copy) = answers.last_resort.take().filter(|_| is_final) {
+            let last_resort = answers.take_last_resort(&wanted, commits_alone);
+            if let Some(copy) = last_resort.filter(|_| is_final) {
                 let is_taken;
                 (patch, is_taken) = take(partition, patch, copy).await?;
                 if is_taken {
@@ -75,9 +87,7 @@ impl Healer<'_> {
             }
         }
         // The patch may have begun anew, and found more.
-        lost.retain(|it| {
-            patch.missing().iter().any(|all| all.start <= it.start && it.end <= all.end)
-        });
+        lost.retain(|it| covers(patch.missing(), it));
         lost.sort_by_key(|range| range.start);
         lost.dedup();
         Ok(Gathered { patch: Arc::new(patch), lost, unavailable, is_in_doubt })
@@ -100,10 +110,11 @@ impl Healer<'_> {
                 false => ExcerptReply::Unavailable,
             };
             match reply {
-                ExcerptReply::Whole { batches, end, compacted, is_last_resort } => {
+                ExcerptReply::Whole { batches, end, compacted, is_last_resort, last_epoch } => {
                     let copy = Copy { batches, end, compacted };
                     if is_last_resort || node == own {
-                        answers.last_resort = Some(copy);
+                        let rank = if node == own { Rank::Own } else { Rank::Other(last_epoch) };
+                        answers.offer(rank, copy);
                         continue;
                     }
                     let is_taken;
@@ -113,7 +124,12 @@ impl Healer<'_> {
                     }
                     answers.unavailable.push(node);
                 }
-                ExcerptReply::Lacking { until } | ExcerptReply::Deleted { until } => {
+                ExcerptReply::Lacking { until, .. } | ExcerptReply::Deleted { until } => {
+                    if let ExcerptReply::Lacking { last_epoch, .. } = reply
+                        && node != own
+                    {
+                        answers.latest_epoch = answers.latest_epoch.max(last_epoch);
+                    }
                     // A follower is about to take its leader's start, and then needs them no more.
                     answers.is_in_doubt |= matches!(reply, ExcerptReply::Deleted { .. })
                         && (node == own || !partition.is_leading());
@@ -126,6 +142,12 @@ impl Healer<'_> {
         Ok((patch, Some(answers)))
     }
 
+    /// Whether a record can be committed that only one replica has.
+    fn commits_alone(&self, id: PartitionId) -> bool {
+        let image = self.upkeep.partitions.image();
+        image.topic_by_id(id.topic).is_none_or(|topic| image.min_isr(topic) <= 1)
+    }
+
     /// The partition's replicas, each with whether its node is up. Nodes with faults come last.
     pub(super) fn replicas(&self, id: PartitionId) -> Vec<(NodeId, bool)> {
         let image = self.upkeep.partitions.image();
@@ -136,6 +158,35 @@ impl Healer<'_> {
         let is_up = |node| image.broker(node).is_some_and(|broker| !broker.is_fenced());
         replicas.into_iter().map(|node| (node, is_up(node))).collect()
     }
+}
+
+impl Answers {
+    fn offer(&mut self, rank: Rank, copy: Copy) {
+        if self.last_resort.as_ref().is_none_or(|(best, _)| rank > *best) {
+            self.last_resort = Some((rank, copy));
+        }
+    }
+
+    /// Where damage hides the epochs, a replica that has missed one in which records may have been
+    /// committed can hold others at their offsets.
+    fn take_last_resort(&mut self, wanted: &Wanted, commits_alone: bool) -> Option<Copy> {
+        let (rank, copy) = self.last_resort.take()?;
+        let needed = wanted.witness.and_then(|(_, highest)| {
+            let is_bounded = highest.get() < i32::MAX;
+            if commits_alone && is_bounded {
+                Some(highest)
+            } else {
+                self.latest_epoch.min(Some(highest))
+            }
+        });
+        (rank >= Rank::Other(needed)).then_some(copy)
+    }
+}
+
+/// Whether one of the `ranges`, which are in order, has all of the `offsets`.
+pub(super) fn covers(ranges: &[Range<Offset>], offsets: &Range<Offset>) -> bool {
+    let nearest = ranges.get(ranges.partition_point(|it| it.end <= offsets.start));
+    nearest.is_some_and(|it| it.start <= offsets.start && offsets.end <= it.end)
 }
 
 /// Also returns whether the copy was fit to be taken.
@@ -155,5 +206,35 @@ async fn take(
             Ok((patch, false))
         }
         Err(error) => Err(error.into()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The last epoch of the replica whose copy is taken, for damage that hides epochs up to 3.
+    fn taken(offered: &[u8], lacking: Option<i32>, commits_alone: bool) -> Option<u8> {
+        let mut answers =
+            Answers { latest_epoch: lacking.map(LeaderEpoch::new), ..Answers::default() };
+        for &epoch in offered {
+            let copy = Copy { batches: vec![epoch], end: Offset::new(9), compacted: Offset::ZERO };
+            answers.offer(Rank::Other(Some(LeaderEpoch::new(epoch.into()))), copy);
+        }
+        let (offsets, epoch) = (Offset::new(5)..Offset::new(9), LeaderEpoch::new(1));
+        let wanted =
+            Wanted { offsets, epoch, witness: Some((Offset::new(9), LeaderEpoch::new(3))) };
+        answers.take_last_resort(&wanted, commits_alone).map(|copy| copy.batches[0])
+    }
+
+    #[test]
+    fn of_two_copies_that_may_have_diverged_that_of_the_later_log_is_taken() {
+        assert_eq!([taken(&[3, 1], None, false), taken(&[1, 3], None, false)], [Some(3); 2]);
+    }
+
+    #[test]
+    fn a_copy_is_not_taken_from_a_replica_that_may_have_missed_committed_records() {
+        assert_eq!([taken(&[1], Some(3), false), taken(&[1], None, true)], [None; 2]);
+        assert_eq!([taken(&[1], Some(1), false), taken(&[3], Some(4), true)], [Some(1), Some(3)]);
     }
 }
