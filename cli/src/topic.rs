@@ -288,7 +288,7 @@ async fn discard_damaged(admin: &Admin, args: DiscardDamaged, out: Output) -> Re
         discarded.push(json!({"first": offsets.start, "last": offsets.end - 1}));
         most += offsets.end - offsets.start;
     }
-    let json = json!({"topic": topic, "partition": partition, "discarded": discarded});
+    let json = json!({"topic": topic, "partition": partition, "discarded": discarded, "may_abort_transactions": plan.may_abort_transactions()});
     if plan.offsets().is_empty() {
         return out.done(json, format_args!("{name} has no known damage that cannot be healed"));
     }
@@ -305,6 +305,9 @@ async fn discard_damaged(admin: &Admin, args: DiscardDamaged, out: Output) -> Re
         }
         action += &format!(", though {brokers} may have them whole");
         plan = plan.ignoring_unavailable_replicas();
+    }
+    if plan.may_abort_transactions() {
+        action += ", and abort any transaction that is open there, which may have been committed";
     }
     confirmation.ask(out, &action, Some(table))?;
     plan.apply().await?;

@@ -147,7 +147,7 @@ fn discard_damaged_shows_the_offsets_waits_for_a_yes_and_gives_up_only_those() {
 
     assert_eq!(
         node.run("topic discard-damaged t --partition 0 --yes --json").json(),
-        json!({"topic": "t", "partition": 0, "discarded": [{"first": 1, "last": 1}]})
+        json!({"topic": "t", "partition": 0, "discarded": [{"first": 1, "last": 1}], "may_abort_transactions": false})
     );
     assert_eq!(node.run("consume t").ok(), "first\nlast\n");
     node.run("cluster health --wait 60s").ok();

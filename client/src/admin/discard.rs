@@ -19,6 +19,7 @@ pub struct Discard {
     partition: TopicPartition,
     offsets: Vec<Range<i64>>,
     unavailable_replicas: Vec<i32>,
+    may_abort_transactions: bool,
     ignores_unavailable_replicas: bool,
 }
 
@@ -36,10 +37,12 @@ impl Admin {
             partition: TopicPartition::new(topic, partition),
             offsets: Vec::new(),
             unavailable_replicas: Vec::new(),
+            may_abort_transactions: false,
             ignores_unavailable_replicas: false,
         };
         let what = format!("find the damaged records of {}-{partition}", escaped(topic));
         let reply = self.read(what, || plan.try_send()).await?;
+        plan.may_abort_transactions = reply.may_abort_transactions;
         (plan.offsets, plan.unavailable_replicas) = (ranges(&reply), reply.unavailable_replicas);
         Ok(plan)
     }
@@ -54,6 +57,12 @@ impl Discard {
     /// The brokers that may have those records whole, and could not be asked.
     pub fn unavailable_replicas(&self) -> &[i32] {
         &self.unavailable_replicas
+    }
+
+    /// Whether the offsets may have held markers that nothing else knows of. The transactions that
+    /// are open there are then aborted, though they may have been committed.
+    pub fn may_abort_transactions(&self) -> bool {
+        self.may_abort_transactions
     }
 
     /// Lets the records go even while there are such brokers.

@@ -27,6 +27,8 @@ table! {
         offsets: Vec<OffsetRange>,
         /// The brokers that could not be asked for them.
         unavailable_replicas: Vec<i32>,
+        /// In a plan: whether transactions that are open at those offsets may be aborted.
+        may_abort_transactions: bool,
     }
 
     /// Offsets that follow each other.

@@ -23,13 +23,16 @@ pub(in crate::api) async fn handle(
     partitions: &Partitions,
 ) -> Outcome {
     call.reply(&match discard(&call, &request, partitions).await {
-        Ok(Discarded { offsets, unavailable }) => DiscardDamagedRecordsResponse {
-            offsets: (offsets.iter().take(MAX_RANGES))
-                .map(|it| OffsetRange { start: it.start.get(), end: it.end.get() })
-                .collect(),
-            unavailable_replicas: unavailable.iter().map(|node| node.get()).collect(),
-            ..Default::default()
-        },
+        Ok(Discarded { offsets, unavailable, may_abort_transactions }) => {
+            DiscardDamagedRecordsResponse {
+                offsets: (offsets.iter().take(MAX_RANGES))
+                    .map(|it| OffsetRange { start: it.start.get(), end: it.end.get() })
+                    .collect(),
+                unavailable_replicas: unavailable.iter().map(|node| node.get()).collect(),
+                may_abort_transactions,
+                ..Default::default()
+            }
+        }
         Err(ApiError { code, message, .. }) => DiscardDamagedRecordsResponse {
             error_code: code,
             error_message: message,
@@ -68,7 +71,9 @@ async fn discard(
     outcome.ok_or(ErrorCode::REQUEST_TIMED_OUT)?.map_err(|error| {
         let code = match error {
             DiscardError::Busy => ErrorCode::REPLICA_NOT_AVAILABLE,
-            DiscardError::Outdated | DiscardError::Unavailable(_) => ErrorCode::POLICY_VIOLATION,
+            DiscardError::Outdated | DiscardError::Unavailable(_) | DiscardError::Refused(_) => {
+                ErrorCode::POLICY_VIOLATION
+            }
             DiscardError::Failed(_) => ErrorCode::KAFKA_STORAGE_ERROR,
         };
         ApiError::new(code, error)

@@ -46,6 +46,8 @@ pub(crate) struct Discarded {
     pub(crate) offsets: Vec<Range<Offset>>,
     /// The replicas that could not be asked.
     pub(crate) unavailable: BTreeSet<NodeId>,
+    /// In a plan: whether transactions that are open at those offsets may be aborted.
+    pub(crate) may_abort_transactions: bool,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -56,6 +58,8 @@ pub(crate) enum DiscardError {
     Outdated,
     #[error("broker {0} may have these records whole, but cannot be asked; bring it back first")]
     Unavailable(NodeId),
+    #[error("{0}")]
+    Refused(String),
     #[error("{0}")]
     Failed(String),
 }
@@ -102,6 +106,11 @@ impl DamagedLogs {
         if segments.is_empty() {
             confirmed.remove(&id);
         }
+    }
+
+    /// Whether the replica has damage that is confirmed and not healed.
+    pub(crate) fn has(&self, id: PartitionId) -> bool {
+        lock(&self.confirmed).contains_key(&id)
     }
 
     pub(super) fn forget(&self, id: PartitionId) {

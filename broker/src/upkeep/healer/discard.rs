@@ -4,13 +4,15 @@
 //! lack them too, then heal from it or fetch past the place.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use ottla_ids::Offset;
+use ottla_storage::ErrorKind;
 
-use super::gather::Gathered;
+use super::gather::{Gathered, covers};
 use super::{Case, CaseId, HealError, Healer, describe, steps};
 use crate::milestone;
-use crate::partitions::{DiscardError, DiscardRequest, Discarded, Partition};
+use crate::partitions::{DiscardError, DiscardRequest, Discarded, IoClass, Partition};
 
 impl Healer<'_> {
     pub(super) async fn discard(
@@ -59,12 +61,9 @@ impl Healer<'_> {
             let nearest =
                 |a: &Range<Offset>| agreed.get(agreed.partition_point(|b| b.end <= a.start));
             let overlaps = |a: &Range<Offset>| nearest(a).is_some_and(|b| b.start < a.end);
-            let is_agreed = |a: &Range<Offset>| {
-                nearest(a).is_some_and(|b| b.start <= a.start && a.end <= b.end)
-            };
             if !missing.iter().any(overlaps) {
                 return Ok(());
-            } else if !missing.iter().all(is_agreed) {
+            } else if !missing.iter().all(|it| covers(agreed, it)) {
                 return Err(DiscardError::Outdated);
             } else if let Some(&node) = unavailable.first().filter(|_| !ignores_unavailable) {
                 return Err(DiscardError::Unavailable(node));
@@ -75,6 +74,12 @@ impl Healer<'_> {
             tracing::warn!(?path, offsets, "gave up damaged records, as an operator asked");
             tracing::debug!(milestone = milestone::RECORDS_DISCARDED);
             case.close();
+        } else {
+            let patch = Arc::clone(&patch);
+            let look = move || patch.may_abort_transactions();
+            let may_abort = partition.data_dir().run(IoClass::Background, look).await;
+            discarded.may_abort_transactions |=
+                may_abort.map_err(|error| self.explain(partition, case, error.into()))?;
         }
         discarded.offsets.extend_from_slice(missing);
         discarded.unavailable.extend(unavailable);
@@ -85,6 +90,9 @@ impl Healer<'_> {
         self.note_failure(partition, case, Some(&error));
         match error {
             HealError::Busy => DiscardError::Busy,
+            HealError::Storage(error) if error.kind() == ErrorKind::InvalidInput => {
+                DiscardError::Refused(error.to_string())
+            }
             error => DiscardError::Failed(error.to_string()),
         }
     }

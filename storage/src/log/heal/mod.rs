@@ -13,6 +13,7 @@
 
 mod excerpt;
 mod patch;
+mod remains;
 mod rewrite;
 mod spool;
 mod stand_ins;
@@ -91,4 +92,10 @@ impl Surveyed {
     fn gone(&self) -> Error {
         Error::deleted(self.span.segment.file().path())
     }
+}
+
+/// Whether any of the `ranges`, which are in order, has one of the `offsets`.
+fn overlaps(ranges: &[Range<Offset>], offsets: &Range<Offset>) -> bool {
+    let nearest = ranges.get(ranges.partition_point(|it| it.end <= offsets.start));
+    nearest.is_some_and(|it| it.start < offsets.end)
 }

@@ -8,6 +8,7 @@ use super::spool::Spool;
 use super::{DamagedSegment, Healed, STEP_BYTES, Surveyed, Wanted};
 use crate::disk::Blocking;
 use crate::error::{Context, Error, Result};
+use crate::log::unread::Unread;
 use crate::segment::Stretch;
 use crate::{Copies, LeaderEpoch, Log, Offset};
 
@@ -22,6 +23,8 @@ pub struct Patch {
     pub(super) spool: Spool,
     /// The stretches that the survey found, which one part may stand for.
     pub(super) stretches: usize,
+    /// Those of the log. A rescan that changes them for this segment also replaces it.
+    pub(super) unread: Vec<Unread>,
     /// Nothing below it is wanted.
     log_start: Offset,
     /// Whether its copies all hold the same bytes.
@@ -55,6 +58,7 @@ impl Log {
             parts: Vec::new(),
             spool: Spool::new(&self.shared.dir, surveyed.span.extent.base),
             stretches: findings.stretches.len(),
+            unread: self.unread.clone(),
             log_start: self.start,
             is_verbatim: self.options.compaction.is_none(),
             current: 0,

@@ -2,18 +2,18 @@
 //! the damage byte for byte. The copy takes the segment's place as a compacted one does.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use ottla_record::{Batch, BatchError, BatchHeader};
 
-use super::patch::Part;
-use super::stand_ins::{MARKER_BYTES, StandIn, StandIns};
+use super::stand_ins::{StandIn, StandIns};
 use super::{DamagedSegment, Healed, Patch, STEP_BYTES};
 use crate::disk::Blocking;
 use crate::epochs::LeaderEpochCache;
 use crate::error::{Error, Result};
 use crate::producers::ProducerTable;
-use crate::segment::{CleanedSegment, Cursor, RawFile, SCAN_WINDOW, Segment, Span};
+use crate::segment::{CleanedSegment, Cursor, SCAN_WINDOW, Segment, Span};
 use crate::{IoJob, LeaderEpoch, Log, Offset};
 
 /// [Step](Self::step) it until it [is done](Self::is_done), give it to [`Log::end_rewrite`], and
@@ -140,6 +140,9 @@ impl SegmentRewrite {
     }
 
     /// Reads about a mebibyte, and returns how many bytes it wrote. Blocks. An error ends it.
+    ///
+    /// # Errors
+    /// `InvalidInput` if giving the missing offsets up could make aborted records visible.
     pub fn step(&mut self) -> Result<usize> {
         let (source, mut written) = (&self.source, 0);
         let end = source.span.extent.end;
@@ -154,7 +157,8 @@ impl SegmentRewrite {
                 if has_more {
                     Stage::Planning(merge, plan)
                 } else {
-                    let output = Output::create(source, plan.finish(merge.end..end))?;
+                    let stand_ins = plan.finish(merge.end..end).map_err(|it| source.refusal(it))?;
+                    let output = Output::create(source, stand_ins)?;
                     Stage::Copying(Merge::new(source)?, Box::new(output))
                 }
             }
@@ -191,18 +195,22 @@ impl Source {
         Error::damaged(self.span.segment.file().path(), problem).near(self.span.extent.base)
     }
 
+    fn refusal(&self, Range { start, end }: Range<Offset>) -> Error {
+        let problem = format!(
+            "offsets {start} to {} may have held a transaction's marker, and more transactions were \
+             open there than they have room to abort; to get past them, delete the records before \
+             offset {end} with `ottla topic trim`",
+            end + -1
+        );
+        Error::invalid(self.span.segment.file().path(), problem)
+    }
+
     fn begin_plan(&self) -> Result<StandIns> {
         let Span { segment, extent } = &self.span;
         let (at_base, at_end) = (self.producers_at_base()?, self.next.load_snapshot()?);
-        let (mut file, mut salvaged) = (RawFile::open(&self.span)?, Vec::new());
-        for Part { stretch, .. } in self.patch.parts.iter().filter(|it| it.spooled.is_empty()) {
-            if stretch.bytes.end - stretch.bytes.start == MARKER_BYTES as u64 {
-                let marker = StandIn::salvage(file.array(stretch.bytes.start)?);
-                salvaged.extend(marker.map(|marker| (stretch.offsets.start, marker)));
-            }
-        }
+        let unread = self.patch.unread.iter().map(|it| it.offsets.clone()).collect();
         let aborts = segment.aborts()?.ok_or(extent.aborts);
-        Ok(StandIns::new(extent.base, [&at_base, &at_end], aborts, salvaged))
+        Ok(StandIns::new(extent.base, [&at_base, &at_end], aborts, self.patch.remains()?, unread))
     }
 }
 

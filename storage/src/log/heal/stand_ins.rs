@@ -5,18 +5,19 @@
 //! its producer's next one. Without its last batch, a producer would be out of sequence there.
 //! The transaction index and the producer snapshots on either side of the segment tell enough to
 //! make both again: a transaction that is neither aborted nor still open was committed.
+//!
+//! They know nothing of the batches that recovery could not read. A transaction whose end may be
+//! lost among those is aborted.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
-use ottla_record::{Batch, BatchHeader, Decision, Marker};
+use ottla_record::{BatchHeader, Decision, Marker};
 
+use super::overlaps;
+use super::remains::Remains;
 use crate::producers::ProducerTable;
-use crate::segment::CHECKSUM;
-use crate::{AbortedTxn, LeaderEpoch, Offset, ProducerId, bit_flip};
-
-/// The size of a batch that holds a marker.
-pub(super) const MARKER_BYTES: usize = 78;
+use crate::{AbortedTxn, LeaderEpoch, Offset, ProducerId};
 
 /// A batch that has yet to be given its leader epoch.
 #[derive(Clone, Debug)]
@@ -39,6 +40,10 @@ pub(super) struct StandIns {
     chosen: BTreeMap<Offset, StandIn>,
     /// The chosen markers that are commits only because the transaction index does not have them.
     undecided: Vec<Offset>,
+    /// The offsets that recovery could not read.
+    unread: Vec<Range<Offset>>,
+    /// Illegible offsets that are too few to abort all that they may have ended.
+    too_few: Option<Range<Offset>>,
 }
 
 #[derive(Debug)]
@@ -47,6 +52,8 @@ enum Event {
     Aborts(ProducerId),
     /// The batch here is known well enough to be made again.
     Was(StandIn),
+    /// The batches from here to this offset are missing, and may have been any markers.
+    IllegibleUntil(Offset),
 }
 
 #[derive(Debug)]
@@ -56,6 +63,8 @@ struct OpenTxn {
     end: Offset,
     epoch: i16,
     coordinator_epoch: i32,
+    /// Whether the log has read any of its batches, without which it has not noted its end.
+    is_known: bool,
 }
 
 impl StandIns {
@@ -64,9 +73,10 @@ impl StandIns {
         base: Offset,
         [at_base, at_end]: [&ProducerTable; 2],
         aborts: Result<Vec<AbortedTxn>, u32>,
-        salvaged: Vec<(Offset, StandIn)>,
+        Remains { markers, illegible }: Remains,
+        unread: Vec<Range<Offset>>,
     ) -> Self {
-        let mut events = Vec::from_iter(salvaged.into_iter().map(|(at, it)| (at, Event::Was(it))));
+        let mut events = Vec::from_iter(markers.into_iter().map(|(at, it)| (at, Event::Was(it))));
         for abort in aborts.iter().flatten() {
             events.push((abort.first, Event::Begins(abort.producer)));
             events.push((abort.marker, Event::Aborts(abort.producer)));
@@ -77,11 +87,13 @@ impl StandIns {
             let stand_in = StandIn::LastBatch { producer, epoch, first_sequence, end };
             events.push((offsets.start, Event::Was(stand_in)));
         }
+        events.extend(illegible.iter().map(|it| (it.start, Event::IllegibleUntil(it.end))));
         events.retain(|&(offset, _)| offset >= base);
         events.sort_by_key(|&(offset, _)| offset);
         let open = at_base.iter().filter_map(|it| {
             let (epoch, coordinator_epoch) = (it.epoch, it.coordinator_epoch);
-            Some((it.id, OpenTxn { since: it.open_since?, end: base, epoch, coordinator_epoch }))
+            let since = it.open_since?;
+            Some((it.id, OpenTxn { since, end: base, epoch, coordinator_epoch, is_known: true }))
         });
         Self {
             events: events.into(),
@@ -91,6 +103,8 @@ impl StandIns {
             unknown_aborts: aborts.err(),
             chosen: BTreeMap::new(),
             undecided: Vec::new(),
+            unread,
+            too_few: None,
         }
     }
 
@@ -120,6 +134,7 @@ impl StandIns {
                     }
                     self.choose(offset, stand_in);
                 }
+                Event::IllegibleUntil(end) => self.abort_any_ended_in(offset..end),
             }
         }
     }
@@ -138,15 +153,18 @@ impl StandIns {
             match event {
                 Event::Begins(producer) => self.end_earlier_txn(producer, offset),
                 Event::Aborts(_) => is_indexed = true,
-                Event::Was(_) => {}
+                Event::Was(_) | Event::IllegibleUntil(_) => {}
             }
         }
         let Some(stamp) = header.producer().filter(|_| header.is_transactional()) else { return };
+        let was_read = !overlaps(&self.unread, &(since..end));
         if let Some(marker) = marker {
             let is_abort = marker.decision() == Decision::Abort;
             match &mut self.unknown_aborts {
                 // It aborted nothing, so what seems to be open had been committed.
-                None if is_abort && !is_indexed => self.end_earlier_txn(stamp.id(), since),
+                None if is_abort && was_read && !is_indexed => {
+                    self.end_earlier_txn(stamp.id(), since)
+                }
                 Some(count) if is_abort && self.open.contains_key(&stamp.id()) => {
                     *count = count.saturating_sub(1);
                 }
@@ -155,14 +173,19 @@ impl StandIns {
             self.open.remove(&stamp.id());
         } else if !header.is_control() {
             let epoch = stamp.epoch();
-            let new = OpenTxn { since, end, epoch, coordinator_epoch: -1 };
+            let new = OpenTxn { since, end, epoch, coordinator_epoch: -1, is_known: false };
             let txn = self.open.entry(stamp.id()).or_insert(new);
             (txn.end, txn.epoch) = (end, epoch);
+            txn.is_known |= was_read;
         }
     }
 
-    /// The stand-ins by their offsets, for a segment that ends with `gap`, which may be empty.
-    pub(super) fn finish(mut self, gap: Range<Offset>) -> BTreeMap<Offset, StandIn> {
+    /// The stand-ins by their offsets, for a segment that ends with `gap`, which may be empty. Fails
+    /// with the offsets that are too few for those that they need.
+    pub(super) fn finish(
+        mut self,
+        gap: Range<Offset>,
+    ) -> Result<BTreeMap<Offset, StandIn>, Range<Offset>> {
         let end = gap.end;
         self.on_gap(gap);
         let is_over = |producer: &&ProducerId| self.open_at_end.binary_search(producer).is_err();
@@ -175,13 +198,29 @@ impl StandIns {
                 *marker = Marker::new(Decision::Abort, marker.coordinator_epoch());
             }
         }
-        self.chosen
+        self.too_few.map_or(Ok(self.chosen), Err)
+    }
+
+    /// Aborts the open transactions of which nothing tells whether these offsets ended them. Left
+    /// open, an aborted one would be committed along with its producer's next.
+    fn abort_any_ended_in(&mut self, offsets: Range<Offset>) {
+        let is_unread = overlaps(&self.unread, &offsets);
+        let in_doubt = Vec::from_iter(self.open.extract_if(.., |_, it| is_unread || !it.is_known));
+        for (index, (producer, txn)) in (0..).zip(in_doubt) {
+            let place = offsets.start + index;
+            if place < offsets.end && !self.chosen.contains_key(&place) {
+                self.choose(place, txn.marker(producer, Decision::Abort));
+            } else {
+                self.too_few = Some(offsets.clone());
+            }
+        }
     }
 
     /// Commits the producer's transaction, if one is open from before `offset`. Calls come in the
     /// order of their offsets, so the earliest free place leaves one for every other marker.
     fn end_earlier_txn(&mut self, producer: ProducerId, offset: Offset) {
-        let Some(txn) = self.open.get(&producer).filter(|txn| txn.since < offset) else { return };
+        let txn = self.open.get(&producer).filter(|txn| txn.is_known && txn.since < offset);
+        let Some(txn) = txn else { return };
         let free = self.free.get(self.free.partition_point(|free| free.end <= txn.end));
         let place = free.map(|free| free.start.max(txn.end)).filter(|&place| place < offset);
         let stand_in = txn.marker(producer, Decision::Commit);
@@ -213,22 +252,6 @@ impl OpenTxn {
 }
 
 impl StandIn {
-    /// The marker in a damaged batch, if at most one bit under its checksum has flipped. Neither the
-    /// index nor a snapshot knows of a marker that was damaged before recovery could read it.
-    pub(super) fn salvage(mut batch: [u8; MARKER_BYTES]) -> Option<Self> {
-        let (unchecked, checked) = batch.split_at_mut(CHECKSUM.end);
-        let checksum = u32::from_be_bytes(*unchecked.last_chunk()?);
-        if !bit_flip::correct(checked, checksum) {
-            return None;
-        }
-        // All markers have the same length and magic number.
-        let any = Marker::new(Decision::Abort, 0).to_batch(ProducerId::new(0), 0, 0);
-        unchecked.copy_from_slice(&any.header().as_bytes()[..CHECKSUM.end]);
-        let batch = Batch::parse(&batch).ok()?;
-        let stamp = batch.header().producer()?;
-        Some(Self::Marker { producer: stamp.id(), epoch: stamp.epoch(), marker: batch.marker()? })
-    }
-
     fn end(&self, offset: Offset) -> Offset {
         match self {
             Self::Marker { .. } => offset + 1,

@@ -24,6 +24,7 @@ const HEADER_BYTES: u64 = BatchHeader::LEN as u64;
 /// Where a header has these fields, of four bytes each.
 const LENGTH: usize = 8;
 const LAST_OFFSET_DELTA: usize = 23;
+const RECORD_COUNT: usize = 57;
 /// Multiplying by it undoes a multiplication by the digest's factor.
 const INVERSE_FACTOR: u64 = 0xEF7B_DEF7_BDEF_7BDF;
 const _: () = assert!(INVERSE_FACTOR.wrapping_mul(DIGEST_FACTOR) == 1);
@@ -65,10 +66,11 @@ struct Walk {
 }
 
 /// What a header says, even one that does not parse.
-struct Claims {
-    base: Offset,
-    size: u64,
-    offsets: i64,
+pub(super) struct Claims {
+    pub(super) base: Offset,
+    pub(super) size: u64,
+    pub(super) offsets: i64,
+    pub(super) records: i64,
 }
 
 impl Log {
@@ -393,12 +395,13 @@ impl Walk {
 }
 
 impl Claims {
-    fn of(header: &[u8; BatchHeader::LEN]) -> Self {
+    pub(super) fn of(header: &[u8; BatchHeader::LEN]) -> Self {
         let word = |at: usize| u32::from_be_bytes(std::array::from_fn(|i| header[at + i]));
         Self {
             base: Offset::new(i64::from_be_bytes(std::array::from_fn(|i| header[i]))),
             size: (LENGTH + 4) as u64 + u64::from(word(LENGTH)),
             offsets: i64::from(word(LAST_OFFSET_DELTA)) + 1,
+            records: i64::from(word(RECORD_COUNT)),
         }
     }
 }

@@ -441,25 +441,136 @@ fn a_power_cut_at_any_step_of_healing_leaves_the_segment_healed_or_no_worse() {
     }
 }
 
+fn write(by: i64, key: u8) -> Event {
+    Event::Write { by, key }
+}
+
+fn end(by: i64, decision: Decision) -> Event {
+    Event::End { by, decision }
+}
+
+/// A log that recovery has found damaged, in these bytes of the batches at these offsets.
+fn recovered(events: &[Event], damage: &[(usize, Range<u64>)]) -> Log {
+    let (sim, _, mut log) = new_log(0);
+    events.iter().for_each(|&event| play(&mut log, event));
+    log.sync().unwrap();
+    drop(log);
+    sim.kill();
+    let batches = batches_in(&sim, 0);
+    for (offset, bytes) in damage {
+        bytes.clone().for_each(|byte| flip(&sim, 0, batches[*offset].0 + byte, 0));
+    }
+    options().keep_damage(true).open_in(&open_data_dir(&sim), NAME, 0).unwrap()
+}
+
+fn may_abort(log: &Log) -> bool {
+    let damaged = try_survey(log, at(0)).unwrap().unwrap();
+    gather(log, &damaged, &[]).unwrap().may_abort_transactions().unwrap()
+}
+
+/// The offsets that a reader of committed records gets, the same here and on a new replica.
+fn visible_after_rescan(log: &mut Log) -> Vec<i64> {
+    log.rescan(0).unwrap();
+    log.commit(log.end_offset());
+    assert_eq!(log.stable_offset(), log.end_offset());
+    let visible = read_committed(log, 300);
+    assert_eq!(read_committed(&replica_of(log), 300), visible);
+    visible.into_keys().collect()
+}
+
 #[test]
 fn a_marker_that_recovery_could_not_read_keeps_its_outcome_when_it_is_given_up() {
-    let (write, end) =
-        (|key| Event::Write { by: 1, key }, |decision| Event::End { by: 1, decision });
-    for [first, second] in
-        [[Decision::Abort, Decision::Commit], [Decision::Commit, Decision::Abort]]
-    {
-        let (events, (sim, _, mut log)) =
-            ([write(0), end(first), write(2), end(second)], new_log(0));
-        events.iter().for_each(|&event| play(&mut log, event));
-        log.sync().unwrap();
-        drop(log);
-        sim.kill();
-        flip(&sim, 0, batches_in(&sim, 0)[1].0 + 69, 0);
-        let mut log = options().keep_damage(true).open_in(&open_data_dir(&sim), NAME, 0).unwrap();
-        assert_eq!(pairs(log.unread_offsets()), [(1, 2)]);
-        assert_eq!(heal(&mut log, 0, &[]), [(1, 2)]);
-        log.rescan(0).unwrap();
-        log.commit(log.end_offset());
-        assert_eq!((log.stable_offset().get(), read_committed(&log, 300)), expected(&events));
+    // Its decision, all of its record but the coordinator's epoch, and a timestamp with what precedes it.
+    for bytes in [69..70, 61..73, 21..35] {
+        for (first, second, visible) in
+            [(Decision::Abort, Decision::Commit, 2), (Decision::Commit, Decision::Abort, 0)]
+        {
+            let events = [write(1, 0), end(1, first), write(1, 2), end(1, second)];
+            let mut log = recovered(&events, &[(1, bytes.clone())]);
+            assert_eq!(pairs(log.unread_offsets()), [(1, 2)]);
+            assert!(!may_abort(&log));
+            assert_eq!(heal(&mut log, 0, &[]), [(1, 2)]);
+            assert_eq!(visible_after_rescan(&mut log), [visible], "{bytes:?}");
+        }
     }
+}
+
+#[test]
+fn a_transaction_whose_unread_marker_is_destroyed_is_aborted_and_does_not_share_the_next_commit() {
+    let events = [write(1, 0), end(1, Decision::Abort), write(1, 2), end(1, Decision::Commit)];
+    let mut log = recovered(&events, &[(1, 0..78)]);
+    assert!(may_abort(&log));
+    assert_eq!(heal(&mut log, 0, &[]), [(1, 2)]);
+    assert_eq!(visible_after_rescan(&mut log), [2]);
+}
+
+#[test]
+fn unread_batches_that_were_no_markers_are_given_up_without_aborting_anything() {
+    let events = [write(1, 0), write(1, 1), write(0, 2), write(1, 3), end(1, Decision::Commit)];
+    let mut log = recovered(&events, &[(1, 30..68), (2, 10..11)]);
+    assert!(!may_abort(&log));
+    assert_eq!(heal(&mut log, 0, &[]), [(1, 3)]);
+    assert_eq!(visible_after_rescan(&mut log), [0, 3]);
+}
+
+#[test]
+fn a_destroyed_marker_that_could_have_ended_either_of_two_transactions_is_not_given_up() {
+    let (abort, commit) = (end(2, Decision::Abort), |by| end(by, Decision::Commit));
+    let events = [write(1, 0), write(2, 1), abort, write(2, 3), commit(2), commit(1)];
+    let mut log = recovered(&events, &[(2, 0..78)]);
+    assert_eq!(try_heal(&mut log, 0, &[]).unwrap_err().kind(), ErrorKind::InvalidInput);
+    assert_eq!(damage(&log, 0), [(2, 3)]);
+
+    // As the error advises.
+    log.delete_before(at(3)).unwrap();
+    assert_eq!(heal(&mut log, 0, &[]), []);
+    log.rescan(0).unwrap();
+    log.commit(log.end_offset());
+    assert_eq!(
+        (log.stable_offset(), Vec::from_iter(read_committed(&log, 300))),
+        (at(6), vec![(3, 3)])
+    );
+}
+
+#[test]
+fn no_commit_is_made_up_for_a_transaction_of_which_recovery_missed_a_part() {
+    let events = [write(1, 0), write(0, 1), write(1, 2), end(1, Decision::Abort), write(0, 4)];
+    let (other_sim, other) =
+        log_with(&options(), |log| events.iter().for_each(|&it| play(log, it)));
+    flip(&other_sim, 0, batches_in(&other_sim, 0)[1].0 + 65, 0);
+    assert_eq!(damage(&other, 0), [(1, 2)]);
+    // Its first batch, or its last and its marker. The other copy has those.
+    for offsets in [0..2, 1..4] {
+        let mut log = recovered(&events, &Vec::from_iter(offsets.map(|it| (it, 65..66))));
+        assert_eq!(heal(&mut log, 0, &[&other]), [(1, 2)]);
+        assert_eq!(visible_after_rescan(&mut log), [4]);
+    }
+}
+
+/// Batches in these leader epochs.
+fn in_epochs(epochs: &[i32]) -> (SimDisk, Log) {
+    let (sim, _, mut log) = new_log(0);
+    for &epoch in epochs {
+        append_in(&mut log, &plain(1), LeaderEpoch::new(epoch), 0).unwrap();
+    }
+    log.sync().unwrap();
+    (sim, log)
+}
+
+#[test]
+fn the_batch_after_damage_that_hides_epochs_tells_a_true_copy_from_one_that_has_diverged() {
+    // The damage ends a segment, so that only the synced point bounds its epochs.
+    let epochs = [1, 1, 1, 1, 1, 1, 1, 1, 3, 3, 3, 5];
+    let (sim, log) = in_epochs(&epochs);
+    drop(log);
+    sim.kill();
+    (7..10).for_each(|batch| flip(&sim, 0, batch * BATCH_BYTES + VALUE, 0));
+    let log = options().keep_damage(true).open_in(&open_data_dir(&sim), NAME, 0).unwrap();
+    let damaged = try_survey(&log, at(0)).unwrap().unwrap();
+    let wanted = log.begin_patch(&damaged).unwrap().wanted().unwrap();
+    let is_last_resort = |epochs| match in_epochs(epochs).1.read_excerpt(&wanted).unwrap().run() {
+        Ok(Excerpt::Whole { is_last_resort, .. }) => is_last_resort,
+        other => panic!("{other:?}"),
+    };
+    assert_eq!([is_last_resort(&epochs[..]), is_last_resort(&[1; 12])], [false, true]);
 }
