@@ -25,6 +25,8 @@ pub(super) struct Cleaner<'a> {
 struct Backoff {
     pause: Duration,
     retry_at: Instant,
+    /// Whether the log was known to be damaged. The pause then ends with the damage.
+    is_for_damage: bool,
 }
 
 struct Candidate {
@@ -66,7 +68,10 @@ impl<'a> Cleaner<'a> {
     /// Rolls the segments that have waited too long, and lists the partitions that are due.
     async fn find_candidates(&mut self) -> Vec<Candidate> {
         let DirectoryUpkeep { data_dir, partitions, .. } = self.upkeep;
-        self.backoffs.retain(|&id, _| data_dir.partition(id).is_some());
+        self.backoffs.retain(|&id, backoff| {
+            data_dir.partition(id).is_some()
+                && (!backoff.is_for_damage || data_dir.damaged_logs.has(id))
+        });
         let mut due = Vec::new();
         // A round drops tombstones by the time, and stamps the rest with when they may go.
         let Some(now_ms) = partitions.time().undoubted_ms() else { return due };
@@ -123,7 +128,9 @@ impl<'a> Cleaner<'a> {
                         MIN_RETRY_PAUSE
                     }
                 };
-                self.backoffs.insert(id, Backoff { pause, retry_at: Instant::now() + pause });
+                let (retry_at, is_for_damage) =
+                    (Instant::now() + pause, data_dir.damaged_logs.has(id));
+                self.backoffs.insert(id, Backoff { pause, retry_at, is_for_damage });
                 if data_dir.is_failed() {
                     data_dir.signals.sync_failed.notify_one();
                 }

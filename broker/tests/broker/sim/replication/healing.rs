@@ -271,6 +271,23 @@ fn records_that_no_replica_has_are_kept_and_named_until_they_are_discarded_on_al
 }
 
 #[test]
+fn compaction_goes_on_as_soon_as_damage_of_long_standing_is_given_up() {
+    simulate(&[("log.cleaner.backoff.ms", "300")], async |fleet| {
+        let settings = [("cleanup.policy", "compact"), ("max.compaction.lag.ms", "1500")];
+        let mut leader = create(1, &[1], &settings).await;
+        for record in ["a=1", "b=1", "a=2"] {
+            leader.produce("t", 0, keyed(1_700_000_000_000, &[record])).await.unwrap();
+        }
+        rot(fleet, 1, "t", &[(1, RECORDS)]);
+        // The cleaner's pause has by then grown to 32 seconds.
+        sleep(Duration::from_secs(40)).await;
+        assert_eq!(discard(&mut leader, "t", &[(1, 2)], false).await, Ok(vec![(1, 2)]));
+        sleep(Duration::from_secs(2)).await;
+        assert_eq!(Vec::from_iter(consume("t").await.unwrap().into_keys()), [2]);
+    });
+}
+
+#[test]
 fn a_discard_waits_for_a_replica_that_is_down_and_whose_return_heals_the_others() {
     simulate(&[], async |fleet| {
         let (mut leader, written) = with_records(fleet).await;
