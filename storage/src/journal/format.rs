@@ -12,7 +12,9 @@ pub(super) const HEADER_BYTES: usize = 34;
 pub(super) const ENTRY_BYTES: usize = 2 + 255 + 40;
 
 const MAGIC: &[u8; 4] = b"OTJR";
-pub(super) const VERSION: u16 = 1;
+pub(super) const VERSION: u16 = 2;
+/// The same layout, from a release that did not write [`EMPTIED`].
+pub(super) const UNMARKED_VERSION: u16 = 1;
 /// Follows the wiped header of an emptied file. No entry begins so.
 pub(super) const EMPTIED: &[u8] = b"emptied";
 const APPEND: u8 = 0;

@@ -163,16 +163,21 @@ impl ReplayFile {
         let mut source = Self { file, path, len, bad_pages, cycle, trust: Trust::Sound };
         let first = match source.header_at(0)? {
             Some(first) => first,
-            None if source.was_emptied()? => return Ok(None),
+            None if source.start()?[HEADER_BYTES..].starts_with(format::EMPTIED) => {
+                return Ok(None);
+            }
             None => {
                 let Some((_, next)) = source.record_after(0, |_| true)? else {
                     return Ok(source.is_unreadable(0, PAGE).then_some(source));
                 };
+                if source.was_emptied(&next)? {
+                    return Ok(None);
+                }
                 source.trust = Trust::Doubtful;
                 next
             }
         };
-        if first.version != format::VERSION {
+        if ![format::UNMARKED_VERSION, format::VERSION].contains(&first.version) {
             let (path, found, known) = (source.path, first.version, format::VERSION);
             return Err(Cause::Unsupported { path, found, known }.into());
         }
@@ -188,15 +193,21 @@ impl ReplayFile {
         }
     }
 
-    /// Release 0.1.0 left no mark, and wiped only the header. A sector that reads as zeros takes an
-    /// entry too.
-    fn was_emptied(&self) -> Result<bool> {
-        let mut start = [0_u8; 2 * HEADER_BYTES];
+    /// The first header, and as much again.
+    fn start(&self) -> Result<[u8; 2 * HEADER_BYTES]> {
+        let mut start = [0; 2 * HEADER_BYTES];
         self.read(&mut start[..self.len.min(2 * HEADER_BYTES as u64) as usize], 0)?;
+        Ok(start)
+    }
+
+    /// Whether a file with no mark, and `next` for its second record, was emptied all the same. The
+    /// mark may have rotted, or never have been written. A sector that is lost reads as all zeros.
+    fn was_emptied(&self, next: &Header) -> Result<bool> {
+        let start = self.start()?;
         let (header, entry) = start.split_at(HEADER_BYTES);
         let bits: u32 = header.iter().map(|byte| byte.count_ones()).sum();
-        Ok(entry.starts_with(format::EMPTIED)
-            || (bits <= MAX_BITS_OF_WIPED_HEADER && entry != [0; HEADER_BYTES]))
+        let is_unmarked = next.version == format::UNMARKED_VERSION && !self.is_unreadable(0, PAGE);
+        Ok(bits <= MAX_BITS_OF_WIPED_HEADER && (is_unmarked || entry != [0; HEADER_BYTES]))
     }
 
     fn scan<'a>(&'a self, found: &mut Found<'a>) -> Result<()> {

@@ -358,6 +358,29 @@ fn a_flipped_bit_does_not_bring_an_emptied_journal_back() {
 
 #[test]
 fn an_emptied_journal_stays_so_though_its_first_record_had_no_entries() {
+    assert_eq!(replayed(&emptied_after_an_empty_record()), (false, [(1, vec![]), (2, vec![])]));
+}
+
+#[test]
+fn an_emptied_journal_of_version_1_stays_so_though_it_has_no_mark() {
+    let sim = emptied_after_an_empty_record();
+    let before = sim.read(JOURNAL).unwrap();
+    let mut after = before.clone();
+    after[..512].fill(0);
+    for header in after.chunks_mut(4096).filter(|page| page.starts_with(b"OTJR")) {
+        header[5] = 1;
+        let checksum = crc_fast::crc32_iscsi(&header[..30]);
+        header[30..34].copy_from_slice(&checksum.to_be_bytes());
+    }
+    for (position, changed) in (0..).zip(before.iter().zip(after).map(|(old, new)| old ^ new)) {
+        let bits = (0..8).filter(|bit| changed >> bit & 1 == 1);
+        bits.for_each(|bit| sim.flip_bit(JOURNAL, position, bit).unwrap());
+    }
+    sim.drop_caches();
+    assert_eq!(replayed(&sim), (false, [(1, vec![]), (2, vec![])]));
+}
+
+fn emptied_after_an_empty_record() -> SimDisk {
     let sim = SimDisk::new(0);
     let data_dir = open_data_dir(&sim);
     let targets = [0, 1].map(|it| Target::create(&data_dir, &options(), it).unwrap());
@@ -371,7 +394,7 @@ fn an_emptied_journal_stays_so_though_its_first_record_had_no_entries() {
     targets[0].log().truncate_from(at(1)).unwrap();
     data_dir.empty_journal().unwrap();
     sim.kill();
-    assert_eq!(replayed(&sim), (false, [(1, vec![]), (2, vec![])]));
+    sim
 }
 
 #[test]
