@@ -247,7 +247,8 @@ impl PartitionChangeBuilder<'_, '_> {
         if let Some(member) = member.filter(|_| partition.leader.is_none()) {
             member.log = Some(LogEnd { last_epoch: report.last_epoch, end: report.end });
             // Its directory may have been removed or restored, and any other replica may hold more.
-            if (report.end == Offset::ZERO || report.is_stale) && partition.holders().count() == 1 {
+            // The other candidates may have been restored with it.
+            if report.is_stale || (report.end == Offset::ZERO && partition.holders().count() == 1) {
                 self.ask_all_replicas();
             }
         }

@@ -96,6 +96,23 @@ fn a_last_replica_that_is_an_older_copy_has_every_log_compared() {
 }
 
 #[test]
+fn two_last_replicas_that_are_both_older_copies_do_not_outvote_the_one_that_stopped_first() {
+    let mut cluster = Cluster::with_partition(&[1, 2, 3]);
+    cluster.propose(&[1, 2]);
+    cluster.fence(&[1, 2]);
+    (1..=2).for_each(|node| cluster.restart_after_crash(node));
+    for node in 1..=2 {
+        let ((node, epoch), report) = (
+            cluster.broker_at_epoch(node),
+            LogReport { is_stale: true, ..cluster.log_report(0, 5) },
+        );
+        cluster.run(|image| image.report_logs(node, epoch, &[report]));
+    }
+    cluster.report(3, 0, 9);
+    assert_eq!(cluster.partition().leader(), Some(NodeId::new(3)));
+}
+
+#[test]
 fn an_adopted_partition_is_led_by_its_longest_log_in_a_later_epoch() {
     let mut cluster = Cluster::with_brokers(3);
     let id = TopicId::from_bytes([9; 16]);
