@@ -71,7 +71,9 @@ pub(crate) async fn watch_start(local: &RaftNode, expected: ClusterId) -> Quorum
             return QuorumError::OtherCluster { found: foreign[0], expected };
         }
         if !local.voters().is_empty() || probes.founded().next().is_some() {
-            probes.report("a majority of the voters", &local.peers, &mut reported_at);
+            let awaited = "a majority of the voters to elect a controller (if most have lost their \
+                disks, see `ottla cluster recover --help`)";
+            probes.report(awaited, &local.peers, &mut reported_at);
         }
     }
 }
@@ -162,9 +164,9 @@ impl VoterProbes {
         let state = |(node, answer): &(NodeId, io::Result<NodeInfo>)| match answer {
             Err(error) => format!("node {node}: {error}"),
             Ok(it) if !lists_same_voters(it, peers) => format!("node {node} lists other voters"),
-            Ok(it) => match it.cluster {
-                Some(cluster) => format!("node {node} is in cluster {cluster}"),
-                None => format!("node {node} is empty"),
+            Ok(it) => match it.cluster.filter(|_| it.is_founded) {
+                Some(cluster) => format!("node {node} has metadata of cluster {cluster}"),
+                None => format!("node {node} has no metadata"),
             },
         };
         let states: Vec<_> = self.0.iter().map(state).collect();

@@ -141,16 +141,16 @@ impl Recovery {
         let decision = image.recover(&lost_voters, random);
         let replayed = image.replay(&decision.records, &mut Delta::default());
         replayed.map_err(|why| unusable(why.to_string()))?;
-        let entries = old.last_held().next_index();
+        let position = old.last_held().next_index();
         let last = LogId::new_term_index(
             generation.next(random).first_term(),
-            entries + ENTRIES_SKIPPED + u64::from(random),
+            position + ENTRIES_SKIPPED + u64::from(random),
         );
         let plan = RecoveryPlan {
             cluster,
             node,
             is_done,
-            entries,
+            position,
             changed_at_ms: old.voters.changed_at_ms,
             topics: image.topics().len(),
             damage,

@@ -52,7 +52,7 @@ fn health_names_a_sick_node_with_the_cause_and_what_helps_whichever_node_is_aske
         let shown: serde_json::Value = serde_json::from_slice(&failed.stdout).unwrap();
         let fault = &shown["faults"][0];
         assert_eq!((&fault["node"], &fault["cause"]), (&json!(2), &json!("disk_hung")));
-        assert!(fault["advice"].as_str().unwrap().contains("ottla cluster decommission 2"));
+        assert!(fault["advice"].as_str().unwrap().contains("replace the disk"));
     }
     ask(&cluster, 3, "cluster health").exits(6, "node 2: the disk of");
 
@@ -82,7 +82,7 @@ fn health_blames_lost_records_on_the_leader_and_not_on_the_follower_that_waits_f
     eventually("the loss is found", || check().stderr.contains("no replica has them whole"));
     let found = check().stderr;
     assert!(
-        found.contains("t-0 is damaged at offsets 1,") && !found.contains("out of sync"),
+        found.contains("t-0 is damaged at offset 1,") && !found.contains("out of sync"),
         "{found}"
     );
 

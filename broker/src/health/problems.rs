@@ -1,6 +1,7 @@
 //! The health model in words: the node, the cause, and what helps. `/readyz`, the metrics and
 //! `ottla cluster health` all show these.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 use ottla_controller::{DirectoryFault, Fault, Image, Partition, ReplicaFault, Topic};
@@ -138,7 +139,9 @@ impl Checker<'_> {
                 advice,
             ));
         }
-        for node in image.nodes_with_strays() {
+        // The metadata knows only of whole logs that could be adopted.
+        let own = (!self.partitions.strays().is_empty()).then_some(self.node);
+        for node in BTreeSet::from_iter(image.nodes_with_strays().chain(own)) {
             let message = format!("node {node} has set logs aside");
             problems.push(Problem::new(
                 Cause::StrayLogs,
@@ -220,22 +223,34 @@ impl Problem {
         Self { cause, node: node.into(), replica: None, message, advice: advice.into() }
     }
 
-    /// `None` if the fault is about a replica that is gone.
+    /// `None` if the fault is about a replica that is gone, or follows from another.
     pub(super) fn of(image: &Image, node: NodeId, fault: &Fault) -> Option<Self> {
-        let retire = format!("run `ottla cluster decommission {node}`");
+        // With the usual three replicas, only a fourth node can take this one's.
+        let or_retire = match image.brokers().count() {
+            ..=1 => String::new(),
+            2..=3 => ", or replace the disk or the machine and run `ottla serve` there".to_owned(),
+            4.. => format!(", or run `ottla cluster decommission {node}`"),
+        };
         let mut replica = None;
+        // A hung disk can hold up the thread that answers the other nodes' probes.
+        let is_hung = |node| {
+            (image.faults(node).iter().take_while(|it| it.demotes_node()))
+                .any(|it| matches!(it, Fault::Directory { cause: DirectoryFault::Hung, .. }))
+        };
         let (cause, what, advice) = match fault {
+            Fault::Unreachable | Fault::BrokenLink { .. } if is_hung(node) => return None,
+            Fault::BrokenLink { to } if is_hung(*to) => return None,
             Fault::Directory { cause, path, .. } => {
                 let (cause, state, advice) = match cause {
                     DirectoryFault::Slow => (
                         Cause::DiskSlow,
                         "is far slower than those of the other nodes",
-                        format!("find what else uses the disk, or {retire}"),
+                        format!("find what else uses the disk{or_retire}"),
                     ),
                     DirectoryFault::Full => (
                         Cause::DiskFull,
                         "is full",
-                        "free space on it, or delete records with `ottla topic trim`".to_owned(),
+                        "free space on it, or delete whole segments with `ottla topic trim`".to_owned(),
                     ),
                     DirectoryFault::WriteErrors => (
                         Cause::DiskErrors,
@@ -245,12 +260,12 @@ impl Problem {
                     DirectoryFault::Hung => (
                         Cause::DiskHung,
                         "does not answer",
-                        format!("check the device and its mount, or stop the node and {retire}"),
+                        format!("check the device and its mount{or_retire}"),
                     ),
                     DirectoryFault::Failed => (
                         Cause::DiskFailed,
                         "has failed",
-                        format!("repair or replace it and restart the node, or {retire}"),
+                        format!("repair it and restart the node{or_retire}"),
                     ),
                 };
                 (cause, format!("the disk of {path:?} {state}"), advice)
@@ -269,7 +284,7 @@ impl Problem {
             Fault::Unreachable => (
                 Cause::Unreachable,
                 "its links to the other nodes fail".to_owned(),
-                format!("check its firewall, its MTU and its --cluster-advertise, or {retire}"),
+                "check its firewall, its MTU and its --cluster-advertise".to_owned(),
             ),
             Fault::BrokenLink { to } => (
                 Cause::BrokenLink,
@@ -295,7 +310,8 @@ impl fmt::Display for Problem {
 
 fn describe_replica(topic: &str, index: usize, fault: &ReplicaFault) -> (Cause, String, String) {
     let ReplicaFault::Damaged { offsets, has_no_whole_copy } = fault else {
-        let advice = "its log says why; restart the node once that is mended, or upgrade it";
+        let advice =
+            "its log says why; give up any lost records, or else mend the cause and restart it";
         let what = format!("it cannot load the coordinator of {topic}-{index}");
         return (Cause::CoordinatorFailed, what, advice.to_owned());
     };
@@ -303,8 +319,10 @@ fn describe_replica(topic: &str, index: usize, fault: &ReplicaFault) -> (Cause, 
         last if last > first.get() => format!("{first} to {last}"),
         _ => first.to_string(),
     };
-    let offsets = Vec::from_iter(offsets.iter().map(range)).join(", ");
-    let what = format!("its copy of {topic}-{index} is damaged at offsets {offsets}");
+    let is_one = matches!(offsets[..], [(first, end)] if end.get() - first.get() <= 1);
+    let (noun, offsets) = (if is_one { "offset" } else { "offsets" }, offsets.iter().map(range));
+    let offsets = Vec::from_iter(offsets).join(", ");
+    let what = format!("its copy of {topic}-{index} is damaged at {noun} {offsets}");
     if *has_no_whole_copy {
         let advice = format!(
             "restore the partition from a backup, or give those records up with \

@@ -25,7 +25,10 @@ pub(super) fn readiness(vitals: &Vitals) -> Vec<String> {
         return vec!["stopping".to_owned()];
     }
     let Some(partitions) = vitals.partitions() else {
-        return vec!["recovering: loading the metadata".to_owned()];
+        return vec![
+            "recovering: loading the metadata; if that lasts, the node's log says what it waits for"
+                .to_owned(),
+        ];
     };
     let mut objections = Vec::new();
     if vitals.serving.get().is_none() {

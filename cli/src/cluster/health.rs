@@ -94,7 +94,9 @@ fn with_advice(problem: &HealthProblem) -> String {
             )
         }
         HealthProblem::Replicas(_, ReplicaFault::LogOffline, _) => {
-            format!("{problem}; its log says why")
+            format!(
+                "{problem}; its log says why. A log whose only disk is gone needs a backup, or `ottla topic delete`"
+            )
         }
         HealthProblem::VoterDown(_) => {
             format!("{problem}; start it, on an empty directory if need be")

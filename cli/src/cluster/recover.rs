@@ -80,9 +80,10 @@ fn table(plan: &RecoveryPlan) -> Table {
     if plan.is_done {
         facts.push(("Left to do", format!("nothing, as node {} was recovered already", plan.node)));
     } else {
-        let until = changed_at(plan).unwrap_or_else(|| "at an unknown time".to_owned());
+        let until = changed_at(plan)
+            .unwrap_or_else(|| "its last whole entry, whose time is unknown".to_owned());
         facts.push(("Lost voters", some_of(plan.lost_voters.iter().map(ToString::to_string))));
-        facts.push(("Metadata kept", format!("{} entries, last changed {until}", plan.entries)));
+        facts.push(("Metadata kept", format!("as of {until}")));
         facts.push(("Topics kept", plan.topics.to_string()));
         facts.extend(plan.damage.iter().map(|damage| ("Damage", damage.clone())));
         let later = "later changes to topics, settings, users, ACLs and quotas, and records that \
@@ -107,7 +108,7 @@ fn to_json(plan: &RecoveryPlan, has_changed: bool) -> Value {
         "node": plan.node.get(),
         "changed": has_changed,
         "already_recovered": plan.is_done,
-        "entries": plan.entries,
+        "position": plan.position,
         "topics": plan.topics,
         "last_change": changed_at(plan),
         "damage": plan.damage,

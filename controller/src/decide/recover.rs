@@ -23,8 +23,8 @@ pub struct RecoveryPlan {
     pub node: NodeId,
     /// Whether an earlier run has done it all, so that nothing is left to change.
     pub is_done: bool,
-    /// How many entries of the metadata log the node holds.
-    pub entries: u64,
+    /// Where the node's metadata log ends.
+    pub position: u64,
     /// When it last learnt of a commit, by its own clock, in milliseconds since 1970.
     pub changed_at_ms: Option<i64>,
     /// How many topics its metadata has.
