@@ -149,8 +149,21 @@ impl Sessions {
             self.restart();
             Fencing::Nobody
         } else {
-            gone.unwrap_or(Fencing::Nobody)
+            let is_silent =
+                matches!(gone, Some(Fencing::Fence { reason: FencingReason::SessionExpired, .. }));
+            gone.filter(|_| !is_silent || self.has_lately_heard_most(voters, now))
+                .unwrap_or(Fencing::Nobody)
         }
+    }
+
+    /// When the controller itself is cut off, the sessions end one after another. The node whose
+    /// session ends first must not be fenced for that.
+    fn has_lately_heard_most(&self, voters: &[NodeId], now: Instant) -> bool {
+        let SessionTimeouts { heartbeat_interval, session_timeout } = self.timeouts;
+        let lately = (session_timeout / 2).max(2 * heartbeat_interval);
+        let is_heard =
+            |voter: &&NodeId| self.heard.get(voter).is_some_and(|it| now - it.1 <= lately);
+        2 * voters.iter().filter(is_heard).count() > voters.len()
     }
 
     /// To be called once a fencing is committed. The broker may unfence itself before the next

@@ -144,7 +144,9 @@ async fn record_faults(local: &Arc<RaftNode>) -> Infallible {
 async fn resign_when_impaired(local: &RaftNode) -> Infallible {
     loop {
         sleep(5 * TICK).await;
-        if local.leads() && has_fitter_voter(local) {
+        // Falling silent is not enough, since each entry that it appends puts off an election.
+        let is_unreachable = || local.state().sessions.hears_minority();
+        if local.leads() && ((is_unreachable() && local.is_backed()) || has_fitter_voter(local)) {
             tracing::warn!(
                 "this node's disk or network holds up the metadata; it resigns as controller"
             );

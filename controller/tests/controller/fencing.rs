@@ -62,6 +62,15 @@ fn a_broker_is_fenced_a_session_timeout_after_its_last_heartbeat() {
 }
 
 #[test]
+fn a_controller_that_nobody_reaches_does_not_fence_the_broker_whose_session_ends_first() {
+    let mut controller = Controller::new();
+    controller.tick(0, &[1, 2, 3]);
+    controller.tick(400, &[1, 2]);
+    assert_eq!(controller.tick(3001, &[1]), Fencing::Nobody);
+    assert_eq!(controller.tick(3401, &[1]), Fencing::HearsMinority);
+}
+
+#[test]
 fn a_controller_that_could_not_listen_gives_every_broker_a_whole_session() {
     let mut controller = Controller::new();
     controller.tick(0, &[1, 2, 3]);
