@@ -78,13 +78,12 @@ fn health_blames_lost_records_on_the_leader_and_not_on_the_follower_that_waits_f
         })
         .unwrap();
 
-    let check = || ask(&cluster, 1, "cluster health");
-    eventually("the loss is found", || check().stderr.contains("no replica has them whole"));
-    let found = check().stderr;
-    assert!(
-        found.contains("t-0 is damaged at offset 1,") && !found.contains("out of sync"),
-        "{found}"
-    );
+    // The leadership moves once, before the second replica is known to be damaged too.
+    eventually("both copies are named, and the follower is not", || {
+        let found = ask(&cluster, 1, "cluster health").stderr;
+        let lost = found.matches("t-0 is damaged at offset 1, and no replica has them whole");
+        lost.count() == 2 && !found.contains("out of sync")
+    });
 
     ask(&cluster, 1, "topic discard-damaged t --partition 0 --yes").ok();
     ask(&cluster, 1, "cluster health --wait 1m").ok();
@@ -109,8 +108,11 @@ fn a_wrong_advertised_address_is_explained() {
 fn an_offline_partition_fails_the_check() {
     let mut node = Node::start();
     node.run("topic create t --partitions 2").ok();
+    run(&mut ottla(&format!("produce t --partition 1 -b {}", node.address)), b"a\n").ok();
     node.stop(Signal::SIGTERM);
-    std::fs::write(node.file("t-1/ottla.state"), "damaged").unwrap();
+    for file in ["t-1/ottla.state", "t-1/ottla.synced"] {
+        std::fs::write(node.file(file), "damaged").unwrap();
+    }
 
     let node = Node::with(&format!("--data-dir {}", node.file("").display()));
 
