@@ -138,6 +138,11 @@ impl Partition {
         self.status.is_leading()
     }
 
+    /// The latest that this replica has been told of.
+    pub(crate) fn leader_epoch(&self) -> Option<LeaderEpoch> {
+        self.inspect(|state| state.replica.assignment().map(|it| it.leader_epoch))
+    }
+
     /// Runs `read` under the lock. It must not block.
     pub(crate) fn inspect<T>(&self, read: impl FnOnce(&State) -> T) -> T {
         read(&self.lock())

@@ -41,6 +41,8 @@ pub(crate) enum ExcerptReply {
     /// It lacks them since its log start offset has passed them.
     Deleted {
         until: Offset,
+        /// The partition's, as far as it knows.
+        leader_epoch: Option<LeaderEpoch>,
     },
     /// It will soon be able to tell: it has only now met damage there, or is being truncated.
     Busy,
@@ -132,7 +134,7 @@ pub(crate) async fn read_excerpt(partition: &Partition, wanted: &Wanted) -> Exce
             ExcerptReply::Whole { batches, end, compacted, is_last_resort, last_epoch }
         }
         Ok(Excerpt::Lacking { until }) if wanted.offsets.start < start => {
-            ExcerptReply::Deleted { until }
+            ExcerptReply::Deleted { until, leader_epoch: partition.leader_epoch() }
         }
         Ok(Excerpt::Lacking { until }) => ExcerptReply::Lacking { until, last_epoch },
         Err(error) => {

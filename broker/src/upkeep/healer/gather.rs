@@ -76,6 +76,7 @@ impl Healer<'_> {
                 }
                 answers.is_in_doubt = true;
             }
+            answers.is_in_doubt |= may_be_truncated(partition, wanted.offsets.start);
             is_in_doubt |= answers.is_in_doubt;
             patch.skip(answers.lacking_until.unwrap_or(wanted.offsets.end));
             if is_final && !answers.is_in_doubt {
@@ -85,6 +86,10 @@ impl Healer<'_> {
                     None => lost.push(wanted.offsets.start..end),
                 }
             }
+        }
+        // After a truncation, the answers are about batches that the log no longer has.
+        if !partition.inspect(|state| state.replica.log().holds(damaged)) {
+            return Err(HealError::Busy);
         }
         // The patch may have begun anew, and found more.
         lost.retain(|it| covers(patch.missing(), it));
@@ -124,16 +129,19 @@ impl Healer<'_> {
                     }
                     answers.unavailable.push(node);
                 }
-                ExcerptReply::Lacking { until, .. } | ExcerptReply::Deleted { until } => {
-                    if let ExcerptReply::Lacking { last_epoch, .. } = reply
-                        && node != own
-                    {
+                ExcerptReply::Lacking { until, last_epoch } => {
+                    if node != own {
                         answers.latest_epoch = answers.latest_epoch.max(last_epoch);
                     }
+                    answers.lack(until);
+                }
+                ExcerptReply::Deleted { until, leader_epoch } => {
                     // A follower is about to take its leader's start, and then needs them no more.
-                    answers.is_in_doubt |= matches!(reply, ExcerptReply::Deleted { .. })
-                        && (node == own || !partition.is_leading());
-                    answers.lacking_until = answers.lacking_until.into_iter().chain([until]).min();
+                    // So is a leader that has yet to hear that it was replaced.
+                    let follows =
+                        !partition.is_leading() || partition.leader_epoch() < leader_epoch;
+                    answers.is_in_doubt |= node == own || follows;
+                    answers.lack(until);
                 }
                 ExcerptReply::Busy => answers.is_in_doubt = true,
                 ExcerptReply::Unavailable => answers.unavailable.push(node),
@@ -161,6 +169,10 @@ impl Healer<'_> {
 }
 
 impl Answers {
+    fn lack(&mut self, until: Offset) {
+        self.lacking_until = self.lacking_until.into_iter().chain([until]).min();
+    }
+
     fn offer(&mut self, rank: Rank, copy: Copy) {
         if self.last_resort.as_ref().is_none_or(|(best, _)| rank > *best) {
             self.last_resort = Some((rank, copy));
@@ -181,6 +193,12 @@ impl Answers {
         });
         (rank >= Rank::Other(needed)).then_some(copy)
     }
+}
+
+/// Past its high watermark a follower may have diverged, or have misread a damaged epoch. Then no
+/// other replica has what it asks for, and it is about to fetch the leader's batches instead.
+fn may_be_truncated(partition: &Partition, offset: Offset) -> bool {
+    !partition.is_leading() && partition.inspect(|state| state.replica.high_watermark() <= offset)
 }
 
 /// Whether one of the `ranges`, which are in order, has all of the `offsets`.

@@ -251,7 +251,7 @@ fn records_that_no_replica_has_are_kept_and_named_until_they_are_discarded_on_al
         assert_eq!(consume("t").await, Err(ErrorCode::CORRUPT_MESSAGE));
         for node in [1, 2, 3] {
             let is_named = |it: &(String, i32, String)| {
-                it.0 == "records_lost" && it.1 == node && it.2.contains("offsets 4,")
+                it.0 == "records_lost" && it.1 == node && it.2.contains("at offset 4,")
             };
             eventually(async || problems().await.iter().any(is_named)).await;
         }
@@ -384,6 +384,23 @@ fn damage_in_records_that_the_leader_has_deleted_is_not_called_lost() {
         .await;
         assert!(!has_problem("records_lost", 3).await);
         fleet.set_job_time(1, "dir0-bg", Duration::ZERO);
+        eventually(async || problems().await.is_empty()).await;
+    });
+}
+
+#[test]
+fn a_replaced_leader_does_not_call_records_lost_that_its_successor_has_deleted() {
+    simulate(&[("log.scrub.interval.ms", "1000")], async |fleet| {
+        with_records(fleet).await;
+        hold(1, &[0]);
+        assert_eq!(delete_before(&mut led_by(2, &[2, 3]).await, "t", 6).await, Ok(6));
+        rot(fleet, 1, "t", &[(4, RECORDS)]);
+        let has = async |cause: &str| super::problems(1).await.contains(&(cause.to_owned(), 1));
+        eventually(async || has("records_damaged").await || has("records_lost").await).await;
+        sleep(Duration::from_secs(5)).await;
+        assert!(!has("records_lost").await);
+        release(1, &[0]);
+        led_by(2, &[1, 2, 3]).await;
         eventually(async || problems().await.is_empty()).await;
     });
 }
