@@ -14,7 +14,7 @@ use rand::{RngExt, SeedableRng};
 use tokio::sync::Notify;
 use turmoil::Sim;
 
-use super::files::DATA;
+use super::files::{DATA, all_files};
 use super::{NODES, Plan, events, host_name};
 
 /// Short timers, so that a few seconds hold many failovers.
@@ -61,7 +61,8 @@ struct Shared {
     plan: Plan,
     /// That of the node's latest run.
     host: RefCell<Option<Host>>,
-    is_disk_full: Cell<bool>,
+    /// Set while the disk is full.
+    capacity: Cell<Option<u64>>,
     disk_delay: Cell<DiskDelay>,
     /// By the address that the node connects to.
     packet_losses: RefCell<BTreeMap<IpAddr, PacketLoss>>,
@@ -105,7 +106,7 @@ impl Machine {
             clock: SimClock::default(),
             plan,
             host: RefCell::default(),
-            is_disk_full: Cell::new(false),
+            capacity: Cell::new(None),
             disk_delay: Cell::new(DiskDelay::None),
             packet_losses: RefCell::default(),
             clock_error_ms: Cell::new(0),
@@ -155,9 +156,12 @@ impl Machine {
 
     /// Leaves the disk so many bytes, or with `None` all that the node wants.
     pub(super) fn set_free_bytes(&self, free_bytes: Option<u64>) {
-        let disk = self.disk();
-        disk.set_capacity(free_bytes.map_or(u64::MAX, |free| disk.used_bytes() + free));
-        self.shared.is_disk_full.set(free_bytes.is_some());
+        self.set_capacity(free_bytes.map(|free| self.disk().used_bytes() + free));
+    }
+
+    fn set_capacity(&self, capacity: Option<u64>) {
+        self.disk().set_capacity(capacity.unwrap_or(u64::MAX));
+        self.shared.capacity.set(capacity);
     }
 
     /// It stays across restarts.
@@ -189,7 +193,17 @@ impl Machine {
 
     /// What was not synced may be lost, and the host falls silent.
     pub(super) fn cut_power(&self, sim: &mut Sim<'static>) {
-        self.disk().power_cut();
+        let disk = self.disk();
+        let full = self.shared.capacity.get().map(|capacity| (capacity, all_files(&disk, DATA)));
+        disk.power_cut();
+        // The simulated disk reuses a file's space before its deletion is durable, which no real
+        // one does. A file that comes back must bring its space, or the disk would be overfull.
+        if let Some((capacity, before)) = full {
+            let returned = all_files(&disk, DATA).into_iter().filter(|it| !before.contains(it));
+            let bytes =
+                returned.flat_map(|it| disk.read(it)).map(|it| it.len() as u64).sum::<u64>();
+            self.set_capacity(Some(capacity + bytes));
+        }
         self.shared.state.set(State::Down);
         sim.crash(&*self.name);
     }
@@ -238,10 +252,10 @@ impl Shared {
             () = node.failed() => false,
             () = stop.notified() => true,
         };
-        let was_full = self.is_disk_full.get();
+        let was_full = self.capacity.get().is_some();
         match node.stop().await {
             // With no room for its checkpoints it says so, and its next start recovers the logs.
-            Err(error) if is_asked && (was_full || self.is_disk_full.get()) => {
+            Err(error) if is_asked && (was_full || self.capacity.get().is_some()) => {
                 tracing::info!("the stop was not clean: {error}");
                 events::FULL_DISK_STOPS.count();
                 Ok(())

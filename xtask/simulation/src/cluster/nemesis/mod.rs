@@ -55,11 +55,12 @@ impl Nemesis {
         }
         self.correct_clock(world);
         self.cure(world);
-        // A node that was stopping has to be started again too.
+        // A node that was stopping has to be started again too, and the others may be waiting for it.
         while !world.machines.iter().all(|machine| machine.is_serving()) {
             mend(world);
             world.run_until("the nodes to serve", |world| {
-                world.machines.iter().all(|machine| machine.is_serving() || machine.is_down())
+                world.machines.iter().all(|machine| machine.is_serving())
+                    || world.machines.iter().any(|machine| machine.is_down())
             })?;
         }
         self.await_healing(world)

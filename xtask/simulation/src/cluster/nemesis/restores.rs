@@ -62,9 +62,18 @@ impl Nemesis {
             nodes.iter().for_each(|&it| world.machines[it].kill(&mut world.sim));
         }
 
-        let extent = self.put_back(world, node, &backup.disk)?;
-        let company = if is_offline { events::OFFLINE_RESTORES } else { events::ONLINE_RESTORES };
-        [extent, backup.origin, company].into_iter().for_each(Event::count);
+        // A wiped node may have yet to join. It rightly refuses partitions without a metadata log.
+        if world.machines[node].disk().list(format!("{DATA}/{METADATA}")).is_ok() {
+            let extent = self.put_back(world, node, &backup.disk)?;
+            let company =
+                if is_offline { events::OFFLINE_RESTORES } else { events::ONLINE_RESTORES };
+            [extent, backup.origin, company].into_iter().for_each(Event::count);
+        } else {
+            tracing::info!(
+                "{} has no metadata log, so nothing is put back",
+                world.machines[node].name
+            );
+        }
         self.suspect(world, node);
         order.shuffle(&mut world.random);
         order.into_iter().try_for_each(|node| pause(world, 0..400).map(|()| rejoin(world, node)))
