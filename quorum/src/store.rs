@@ -12,8 +12,8 @@ use std::time::Duration;
 use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::{EntryPayload, LogIdOptionExt, LogState, RaftLogReader};
 use ottla_network::Pool;
-use ottla_storage::Folder;
-use tokio::time::{sleep_until, timeout};
+use ottla_storage::{ErrorKind, Folder};
+use tokio::time::{sleep, sleep_until, timeout};
 
 use crate::QuorumError;
 use crate::contents::{Contents, Loss, VotersState, entry_bytes};
@@ -52,7 +52,19 @@ impl Store {
             let files = Files::open(data_dir, voter, segment_bytes, can_copy)?;
             Ok::<_, QuorumError>((files.salvage()?, files))
         };
-        let (salvaged, files) = pool.run(open).await?;
+        let mut has_warned = false;
+        // Recovery notes any damage that it finds, which takes room.
+        let (salvaged, files) = loop {
+            match pool.run(open.clone()).await {
+                Err(QuorumError::Storage(error)) if error.kind() == ErrorKind::Full => {
+                    if !std::mem::replace(&mut has_warned, true) {
+                        tracing::warn!("waiting for room to open the metadata: {error}");
+                    }
+                    sleep(writer::RETRY_EVERY).await;
+                }
+                outcome => break outcome?,
+            }
+        };
         let shared = Arc::new(Shared::new(files.contents().clone(), salvaged));
         tokio::spawn(writer::run(shared.clone(), files, pool.clone()));
         let store = Self { _closing: Arc::new(CloseOnDrop(shared.clone())), shared, pool, path };

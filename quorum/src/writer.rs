@@ -19,7 +19,7 @@ use crate::files::Files;
 use crate::remains::Remains;
 
 /// How often a full disk is tried again.
-const RETRY_EVERY: Duration = Duration::from_millis(100);
+pub(crate) const RETRY_EVERY: Duration = Duration::from_millis(100);
 
 /// What the writer shares with the [`Store`](crate::store::Store).
 pub(crate) struct Shared {

@@ -61,11 +61,17 @@ pub(crate) struct ExcerptClient {
     connections: BTreeMap<NodeId, Connection>,
     /// A node that let a call wait in vain is left alone for as long again.
     silent_until: BTreeMap<NodeId, Instant>,
+    waited_in_vain: Duration,
 }
 
 impl ExcerptClient {
     pub(crate) fn new(peers: Peers) -> Self {
-        Self { peers, connections: BTreeMap::new(), silent_until: BTreeMap::new() }
+        Self {
+            peers,
+            connections: BTreeMap::new(),
+            silent_until: BTreeMap::new(),
+            waited_in_vain: Duration::ZERO,
+        }
     }
 
     pub(crate) async fn ask(
@@ -91,8 +97,14 @@ impl ExcerptClient {
             tracing::debug!(node = node.get(), "cannot ask for damaged records: {error}");
             self.connections.remove(&node);
             self.silent_until.insert(node, Instant::now() + began.elapsed());
+            self.waited_in_vain += began.elapsed();
             ExcerptReply::Unavailable
         })
+    }
+
+    /// How long the calls that got no reply have taken, in all.
+    pub(crate) fn waited_in_vain(&self) -> Duration {
+        self.waited_in_vain
     }
 
     /// An idle connection to a machine that has lost power would swallow the next call.
