@@ -61,7 +61,7 @@ pub(crate) struct ExcerptClient {
     connections: BTreeMap<NodeId, Connection>,
     /// A node that let a call wait in vain is left alone for as long again.
     silent_until: BTreeMap<NodeId, Instant>,
-    waited_in_vain: Duration,
+    waited: Duration,
 }
 
 impl ExcerptClient {
@@ -70,7 +70,7 @@ impl ExcerptClient {
             peers,
             connections: BTreeMap::new(),
             silent_until: BTreeMap::new(),
-            waited_in_vain: Duration::ZERO,
+            waited: Duration::ZERO,
         }
     }
 
@@ -93,18 +93,18 @@ impl ExcerptClient {
             witness: *witness,
         };
         let reply = self.connections.entry(node).or_insert_with(open).call(&call, TIMEOUT).await;
+        self.waited += began.elapsed();
         reply.unwrap_or_else(|error| {
             tracing::debug!(node = node.get(), "cannot ask for damaged records: {error}");
             self.connections.remove(&node);
             self.silent_until.insert(node, Instant::now() + began.elapsed());
-            self.waited_in_vain += began.elapsed();
             ExcerptReply::Unavailable
         })
     }
 
-    /// How long the calls that got no reply have taken, in all.
-    pub(crate) fn waited_in_vain(&self) -> Duration {
-        self.waited_in_vain
+    /// How long its calls have taken, in all.
+    pub(crate) fn waited(&self) -> Duration {
+        self.waited
     }
 
     /// An idle connection to a machine that has lost power would swallow the next call.

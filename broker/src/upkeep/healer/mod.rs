@@ -33,7 +33,7 @@ const VERSION: u16 = 1;
 /// The pause between two attempts at one segment doubles between these bounds.
 const MIN_PAUSE: Duration = Duration::from_millis(50);
 const MAX_PAUSE: Duration = Duration::from_secs(4);
-/// It is also this many times as long as the attempt took, without its waits for silent nodes.
+/// It is also this many times as long as the attempt took, without its waits for other nodes.
 const PAUSE_PER_WORK: u32 = 4;
 /// A rewrite takes a survey's word for the batches that it keeps, if it is no older than this.
 const SURVEY_HOLDS_FOR: Duration = Duration::from_secs(60);
@@ -134,7 +134,7 @@ impl<'a> Healer<'a> {
 
     async fn attend_to(&mut self, id: CaseId) {
         let Some(mut case) = self.cases.remove(&id) else { return };
-        let (began, waited) = (Instant::now(), self.client.waited_in_vain());
+        let (began, waited) = (Instant::now(), self.client.waited());
         match self.upkeep.data_dir.partition(id.0) {
             _ if !case.is_open() => return,
             Some(partition) if !partition.is_lost() => {
@@ -144,7 +144,7 @@ impl<'a> Healer<'a> {
             None if self.may_yet_open(id.0) => {}
             _ => case.close(),
         }
-        let work = began.elapsed().saturating_sub(self.client.waited_in_vain() - waited);
+        let work = began.elapsed().saturating_sub(self.client.waited() - waited);
         // A case that was just closed stays for the pause too, or an error that no survey bears
         // out could have one segment read without end.
         case.due = Instant::now() + case.pause.max(work * PAUSE_PER_WORK);
