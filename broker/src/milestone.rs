@@ -43,7 +43,7 @@ pub const LOGS_RESCANNED: &str = "logs rescanned";
 pub const SEGMENTS_HEALED: &str = "segments healed";
 /// It had to write the segment anew for that.
 pub const SEGMENTS_REWRITTEN: &str = "damaged segments rewritten";
-/// A replica learnt that no replica has some records whole.
+/// A replica learnt that no replica has some records whole, and not because retention took them.
 pub const RECORDS_LOST: &str = "records without a whole copy";
 /// A leader gave such records up, as an operator asked.
 pub const RECORDS_DISCARDED: &str = "discards of damaged records";

@@ -162,15 +162,19 @@ impl<'a> Healer<'a> {
         self.survey_if_needed(partition, id, case).await?;
         let Some((damaged, surveyed_at)) = case.damaged.clone() else { return Ok(()) };
         let is_survey_fresh = surveyed_at.elapsed() < SURVEY_HOLDS_FOR;
-        let Gathered { patch, lost, .. } = self.gather(partition, &damaged, false).await?;
+        let Gathered { patch, lost, has_expired_elsewhere, .. } =
+            self.gather(partition, &damaged, false).await?;
         if !lost.is_empty() && lost != case.lost {
             let (path, offsets) = (partition.path(), describe(&lost));
             tracing::error!(
                 ?path,
                 offsets,
+                has_expired_elsewhere,
                 "no replica has these whole; see `ottla cluster health`"
             );
-            tracing::debug!(milestone = milestone::RECORDS_LOST);
+            if !has_expired_elsewhere {
+                tracing::debug!(milestone = milestone::RECORDS_LOST);
+            }
         }
         case.lost = lost;
         let (is_complete, shared) = (patch.missing().is_empty(), Arc::clone(&patch));

@@ -39,7 +39,7 @@ events! {
     DAMAGED_LOGS_OPENED = milestone::DAMAGED_LOGS_OPENED, 2;
     METADATA_REPAIRS = milestone::METADATA_REPAIRS, 1;
     LOGS_RESCANNED = milestone::LOGS_RESCANNED, 1;
-    // Every batch keeps a whole copy, so one of these fails its seed.
+    // Every batch keeps a whole copy until retention takes it, so one of these fails its seed.
     RECORDS_LOST = milestone::RECORDS_LOST, 0;
 
     // Faults.
