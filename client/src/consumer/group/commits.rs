@@ -204,12 +204,15 @@ impl Group {
 }
 
 /// Makes a commit's error retriable if a rebalance caused it: the member is about to learn its new
-/// generation, or that it has lost the partition.
+/// generation, or that it has lost the partition. A group with no offsets is removed once its last
+/// member has expired, so a missing group is such a case too.
 pub(super) fn commit_error(error: Error) -> Error {
     let is_transient = error.kind() == ErrorKind::Evicted
         || matches!(
             error.error_code(),
-            ErrorCode::REBALANCE_IN_PROGRESS | ErrorCode::STALE_MEMBER_EPOCH
+            ErrorCode::REBALANCE_IN_PROGRESS
+                | ErrorCode::STALE_MEMBER_EPOCH
+                | ErrorCode::GROUP_ID_NOT_FOUND
         );
     if is_transient { error.retriable(true) } else { error }
 }
