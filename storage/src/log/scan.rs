@@ -220,6 +220,10 @@ impl Log {
             Some(last) if epoch < last => {
                 Err(cursor.flaw(format_args!("leader epoch {epoch} follows epoch {last}")))
             }
+            // A log's first batch has no earlier one to show that up. Kafka's "unknown" is -1.
+            None if epoch.get() < -1 => {
+                Err(cursor.flaw(format_args!("its leader epoch is {epoch}")))
+            }
             last if last < Some(epoch) && self.is_epoch_too_high(cursor, &header, scan)? => {
                 Err(cursor.flaw(format_args!("leader epoch {epoch} precedes a lower one")))
             }

@@ -152,6 +152,14 @@ fn no_flipped_bit_past_a_lagging_synced_point_costs_a_later_batch() {
     }
 }
 
+#[test]
+fn a_negative_leader_epoch_in_the_first_batch_is_damage() {
+    let sim = crashed_after([2; 8]);
+    sim.flip_bit(file(0, "log"), 12, 7).unwrap();
+    sim.drop_caches();
+    assert_eq!(unread(&reopen_damaged(&sim)), [(0, 1)]);
+}
+
 /// Batches of which only the first `noted` are below the synced point.
 fn crashed_with_lag(noted: usize, batches: usize) -> SimDisk {
     let (sim, _, mut log) = new_log(0);
