@@ -71,7 +71,7 @@ impl<M: StateMachine> EventContext<'_, M> {
         self.buffer.bytes
     }
 
-    /// Takes on the duty to [reply](Self::reply) to the command from a later handler.
+    /// Takes on the duty to reply to the command from a later handler.
     ///
     /// # Panics
     /// If this is not a command's handler, or it has deferred its reply already.
