@@ -168,7 +168,7 @@ keys! {
     CLEANER_BACKOFF: Duration = Spec::new("log.cleaner.backoff.ms", Int(0, LONG),
         "How long the cleaner rests when no partition is due").default("15000");
     CLEANER_BUFFER: usize = Spec::new("log.cleaner.dedupe.buffer.size", Int(1024, MEMORY),
-        "The most memory for the keys of one round of compaction. More keys take more rounds")
+        "The most memory for the keys of one round of compaction. More keys go through a temporary file")
         .default("33554432");
 
     REBALANCE_DELAY: Duration = Spec::new("group.initial.rebalance.delay.ms", Int(0, INT),

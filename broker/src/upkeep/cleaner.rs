@@ -14,6 +14,8 @@ use crate::partitions::{IoClass, Partition, PartitionId, Space};
 /// A round that fails is tried again after a pause that doubles between these bounds.
 const MIN_RETRY_PAUSE: Duration = Duration::from_secs(1);
 const MAX_RETRY_PAUSE: Duration = Duration::from_secs(3600);
+/// With less than this to spare on the disk, each segment is removed as soon as it is replaced.
+const ROOM_TO_DEFER_REMOVAL: u64 = 256 << 20;
 
 #[doc(alias = "LogCleaner")]
 pub(super) struct Cleaner<'a> {
@@ -144,10 +146,12 @@ impl<'a> Cleaner<'a> {
 /// that a stop waits for one step only.
 async fn compact(partition: &Partition, mut round: Compaction) -> Result<(), CleanError> {
     let (data_dir, mut outcome) = (partition.data_dir(), Ok(()));
+    let spare_bytes = data_dir.spare_bytes().await;
+    round.allow_spill(spare_bytes / 4);
     while outcome.is_ok() && !round.is_done() {
         let written;
         (written, round) = data_dir.run(IoClass::Background, move || (round.step(), round)).await;
-        outcome = finish_step(partition, &mut round, written).await;
+        outcome = finish_step(partition, &mut round, written, spare_bytes).await;
     }
     // It may have a file to unlink, and many pages to free.
     data_dir.run(IoClass::Background, move || drop(round)).await;
@@ -158,10 +162,16 @@ async fn finish_step(
     partition: &Partition,
     round: &mut Compaction,
     written: Result<usize, Error>,
+    spare_bytes: u64,
 ) -> Result<(), CleanError> {
     let written = written?;
-    partition.mutate(|state| state.replica.swap_in(round));
-    partition.finish_removal(IoClass::Background).await?;
+    let wants_removal = partition.mutate(|state| {
+        state.replica.swap_in(round);
+        state.replica.log().wants_removal()
+    });
+    if wants_removal || round.is_done() || spare_bytes < ROOM_TO_DEFER_REMOVAL {
+        partition.finish_removal(IoClass::Background).await?;
+    }
     if written > 0 && !round.is_done() {
         // It may dip into the reserve, since it is how a compacted topic gives space back.
         let claimed = partition.data_dir().claim_space(written, Space::Reserve).await;

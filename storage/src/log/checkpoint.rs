@@ -13,6 +13,9 @@ use crate::segment::{Span, StoredSegment};
 
 /// Scanning this much takes recovery a fraction of a second.
 const CHECKPOINT_AFTER_BYTES: u64 = 128 << 20;
+/// A checkpoint lists every segment. So that its cost for each segment that is added or replaced
+/// does not grow with the log, one is due only when a segment in this many has changed.
+pub(super) const SEGMENTS_PER_CHANGE: usize = 32;
 
 /// How far the log has moved on from its last checkpoint.
 #[derive(Debug, Default)]
@@ -21,7 +24,8 @@ pub(super) struct CheckpointProgress {
     changes_written: u64,
     begun: u64,
     bytes_since_begun: u64,
-    rolled_since_begun: bool,
+    /// The rolls since then justify a checkpoint of a log with up to this many segments.
+    roll_credit: usize,
 }
 
 impl CheckpointProgress {
@@ -38,9 +42,15 @@ impl CheckpointProgress {
         self.bytes_since_begun += bytes as u64;
     }
 
-    pub(super) fn note_roll(&mut self) {
+    /// Each of the `producers` counts too, since their snapshot waits in memory for a checkpoint.
+    pub(super) fn note_roll(&mut self, producers: usize) {
         self.note_change();
-        self.rolled_since_begun = true;
+        self.roll_credit = self.roll_credit.saturating_add(SEGMENTS_PER_CHANGE + producers);
+    }
+
+    pub(super) fn note_state_lost(&mut self) {
+        self.note_change();
+        self.roll_credit = usize::MAX;
     }
 
     pub(super) fn note_written(&mut self, changes: u64) {
@@ -69,10 +79,12 @@ struct Contents {
 }
 
 impl Log {
-    /// Whether the log has rolled, or grown by 128 MiB, since the last checkpoint began.
+    /// Whether the log has rolled, or grown by 128 MiB, since the last checkpoint began. A log of
+    /// more than 32 segments waits until one in 32 is new.
     pub fn wants_checkpoint(&self) -> bool {
         let progress = &self.checkpoints;
-        progress.rolled_since_begun || progress.bytes_since_begun >= CHECKPOINT_AFTER_BYTES
+        progress.roll_credit >= self.spans.len()
+            || progress.bytes_since_begun >= CHECKPOINT_AFTER_BYTES
     }
 
     /// A job that syncs the log as it is now and stores its indexes, producers and epochs, so
@@ -95,7 +107,7 @@ impl Log {
     pub(super) fn checkpoint_job(&mut self) -> IoJob {
         let progress = &mut self.checkpoints;
         progress.begun += 1;
-        (progress.bytes_since_begun, progress.rolled_since_begun) = (0, false);
+        (progress.bytes_since_begun, progress.roll_credit) = (0, 0);
         self.job(JobKind::Checkpoint(Box::new(Checkpoint {
             number: self.checkpoints.begun,
             changes: self.checkpoints.changes,

@@ -22,6 +22,7 @@ mod scan;
 mod scan_damage;
 mod scrub;
 mod search;
+mod spool;
 mod start_file;
 mod state;
 mod stray;
@@ -279,7 +280,7 @@ impl Log {
         self.spans.push(Span::empty(segment));
         self.recent.clear();
         self.roll_is_due = false;
-        self.checkpoints.note_roll();
+        self.checkpoints.note_roll(self.counted_producers);
         self.publish();
     }
 

@@ -3,9 +3,13 @@
 
 use std::ops::Range;
 
+use super::checkpoint::SEGMENTS_PER_CHANGE;
 use super::{IoJob, Log};
 use crate::Offset;
 use crate::segment::Span;
+
+/// Segments that have left the log may wait for their removal until they take this much.
+const MAX_OBSOLETE_BYTES: u64 = 128 << 20;
 
 /// A segment that has left the log, but that the state on disk may still name.
 #[derive(Clone, Debug)]
@@ -69,6 +73,13 @@ impl Log {
         }
         let is_behind = self.stored_start < self.start || !self.obsolete.is_empty();
         is_behind.then(|| self.checkpoint_job())
+    }
+
+    /// Whether enough segments have left the log to be worth [a removal](Self::begin_removal), which
+    /// lists all the others: one in 32, or 128 MiB.
+    pub fn wants_removal(&self) -> bool {
+        self.obsolete.len() * SEGMENTS_PER_CHANGE >= self.spans.len()
+            || self.obsolete.iter().map(|it| it.span.extent.size).sum::<u64>() >= MAX_OBSOLETE_BYTES
     }
 
     /// The size of its segments, counting any records in the first that lie below the start.

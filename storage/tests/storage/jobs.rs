@@ -23,6 +23,28 @@ fn append_is_one_write_and_a_roll_one_create() {
 }
 
 #[test]
+fn a_roll_writes_no_more_in_a_long_log_than_in_a_short_one() {
+    let (sim, _, mut log) = new_log(0);
+    log.set_options(options().segment_bytes(BATCH_BYTES)).unwrap();
+    let [first, .., last] = [(); 4].map(|()| {
+        let before = sim.written_bytes();
+        for _ in 0..300 {
+            fill(&mut log, 1);
+            if log.wants_checkpoint() {
+                log.checkpoint().unwrap();
+            }
+        }
+        sim.written_bytes() - before
+    });
+    assert!(last < first * 5 / 4, "the first rolls wrote {first} bytes, and the last {last}");
+    log.sync().unwrap();
+    sim.power_cut();
+    let log = reopen(&sim).unwrap();
+    assert_eq!(log.end_offset(), at(1200));
+    assert!(log.recovery().scanned_bytes() <= 1200 / 32 * BATCH_BYTES);
+}
+
+#[test]
 fn once_a_roll_is_due_smaller_batches_wait_too() {
     let (_, _, mut log) = new_log(0);
     let sized = |bytes| {

@@ -125,6 +125,12 @@ impl DataDir {
         self.run(IoClass::Background, measure).await.map_err(|error| self.report(&error))
     }
 
+    /// How much is free above the reserve. Nothing is if measuring fails, which is logged.
+    pub(crate) async fn spare_bytes(&self) -> u64 {
+        let measured = self.total_and_free_bytes().await;
+        measured.map_or(0, |(_, free)| free.saturating_sub(self.space.reserve_bytes))
+    }
+
     pub(super) fn note_full(&self, bytes: u64) {
         self.space.overdraft.store(0, Ordering::Relaxed);
         self.space.allowance.store(0, Ordering::Relaxed);

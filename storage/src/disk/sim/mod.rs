@@ -55,6 +55,11 @@ impl SimDisk {
         lock(&self.0).operations
     }
 
+    /// How many bytes all writes so far have put into files.
+    pub fn written_bytes(&self) -> u64 {
+        lock(&self.0).written_bytes
+    }
+
     /// Makes that operation and all later ones fail, until a kill or a power cut.
     pub fn cut_power_at(&self, operation: u64) {
         lock(&self.0).power_ends_at = Some(operation);
@@ -283,6 +288,7 @@ impl File {
         let written = room.min(wanted as u64) as usize;
         bytes.truncate(written);
         file.write(position as usize, bytes);
+        file_system.written_bytes += written as u64;
         fault.map_or(Ok(written), Err)
     }
 

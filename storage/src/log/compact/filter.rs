@@ -1,4 +1,4 @@
-//! Which records and batches survive a round of compaction. Pure.
+//! Which records and batches survive a round of compaction.
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
@@ -6,7 +6,8 @@ use std::ops::Range;
 
 use ottla_record::{Batch, BatchError, BatchHeader, Record};
 
-use super::offset_map::OffsetMap;
+use super::keys::Keys;
+use crate::error::Error;
 use crate::{AbortedTxn, Offset, ProducerId};
 
 /// What is left of a batch, and the transaction that this still aborts.
@@ -14,9 +15,11 @@ type Retained<'a> = (Cow<'a, [u8]>, Option<AbortedTxn>);
 
 #[derive(Debug)]
 pub(super) struct RecordFilter {
-    pub(super) latest: OffsetMap,
+    pub(super) keys: Keys,
+    /// How many records the batches had that this pass over the segments has been given.
+    pub(super) records_passed: u64,
     pub(super) log_start: Offset,
-    /// The offsets whose keys are in `latest`. Its end comes down if they do not all fit.
+    /// The offsets whose keys are in `keys`. Its end comes down if they do not all fit.
     pub(super) mapped: Range<Offset>,
     /// Where the last batch of each remembered producer ends. A copy of the log learns the
     /// producer's sequence from that batch.
@@ -30,19 +33,44 @@ pub(super) struct RecordFilter {
     pub(super) tombstones_held_from: Offset,
 }
 
+/// Why the keys of a batch were not noted.
+pub(super) enum MapError {
+    Batch(BatchError),
+    Spill(Error),
+}
+
+impl From<BatchError> for MapError {
+    fn from(error: BatchError) -> Self {
+        Self::Batch(error)
+    }
+}
+
 impl RecordFilter {
-    /// Notes the keys of a batch, or of as much of it as there is room for.
-    pub(super) fn map_keys(&mut self, bytes: &[u8], limit: usize) -> Result<(), BatchError> {
+    /// Notes the keys of a batch, or of as much of it as there is room for. Blocks if they spill.
+    pub(super) fn map_keys(&mut self, bytes: &[u8], limit: usize) -> Result<(), MapError> {
         let batch = Batch::parse(bytes)?;
+        let numbers = self.number_records(batch.header());
+        if matches!(&self.keys, Keys::Spilling(spill) if numbers.end > spill.max_records()) {
+            self.mapped.end = self.mapped.end.min(batch.header().base_offset());
+            return Ok(());
+        }
         if batch.header().is_control() || self.abort_of(batch.header()).is_some() {
             return Ok(());
         }
-        for record in batch.records(limit)?.iter() {
+        for (record, number) in batch.records(limit)?.iter().zip(numbers.start..) {
             let record = record?;
-            if let Some(key) = record.key().filter(|_| self.mapped.contains(&record.offset()))
-                && !self.latest.insert(key, record.offset())
-            {
-                self.mapped.end = record.offset();
+            let offset = record.offset();
+            let Some(key) = record.key().filter(|_| self.mapped.contains(&offset)) else {
+                continue;
+            };
+            match &mut self.keys {
+                Keys::InMemory(hasher, latest) => {
+                    if latest.replace(hasher.hash(key), offset.get() as u64).is_err() {
+                        self.mapped.end = offset;
+                    }
+                }
+                Keys::Spilling(spill) => spill.push(key, number).map_err(MapError::Spill)?,
+                Keys::Superseded(_) => unreachable!("mapping has ended by then"),
             }
         }
         Ok(())
@@ -56,13 +84,14 @@ impl RecordFilter {
         limit: usize,
     ) -> Result<Option<Retained<'a>>, BatchError> {
         let header = BatchHeader::parse(bytes)?;
+        let first_number = self.number_records(&header).start;
         let producer = header.producer().filter(|_| header.is_transactional()).map(|it| it.id());
         // Even an empty batch opens a transaction in a copy of the log, so its marker must stay.
         let is_awaited =
             header.is_control() && producer.is_some_and(|id| self.open_txns.remove(&id));
         let left = match is_awaited || header.base_offset() >= self.mapped.end {
             true => Some(bytes.into()),
-            false => self.thin(bytes, must_stay, limit)?,
+            false => self.thin(bytes, first_number, must_stay, limit)?,
         };
         let Some(left) = left else { return Ok(None) };
         self.open_txns.extend(producer.filter(|_| !header.is_control()));
@@ -72,10 +101,18 @@ impl RecordFilter {
         Ok(Some((left, self.abort_of(&header).filter(|_| is_marker))))
     }
 
+    /// The numbers of the next batch's records.
+    fn number_records(&mut self, header: &BatchHeader) -> Range<u64> {
+        let first = self.records_passed;
+        self.records_passed += u64::try_from(header.record_count()).unwrap_or(0);
+        first..self.records_passed
+    }
+
     /// A marker that no record needs any more goes as a tombstone does.
     fn thin<'a>(
         &self,
         bytes: &'a [u8],
+        first_number: u64,
         must_stay: bool,
         limit: usize,
     ) -> Result<Option<Cow<'a, [u8]>>, BatchError> {
@@ -87,11 +124,11 @@ impl RecordFilter {
             && header.next_offset() <= self.tombstones_held_from;
         let records = batch.records(limit)?;
         let (mut verdicts, mut has_tombstone) = (Vec::new(), false);
-        for record in records.iter() {
+        for (record, number) in records.iter().zip(first_number..) {
             let record = record?;
             let is_kept = match header.is_control() {
                 true => !tombstones_are_due,
-                false => !is_aborted && self.keeps(&record, tombstones_are_due),
+                false => !is_aborted && self.keeps(&record, number, tombstones_are_due),
             };
             has_tombstone |= is_kept && (record.value().is_none() || header.is_control());
             verdicts.push(is_kept);
@@ -119,12 +156,12 @@ impl RecordFilter {
         (next.producer == producer && next.first <= header.base_offset()).then_some(*next)
     }
 
-    fn keeps(&self, record: &Record<'_>, tombstones_are_due: bool) -> bool {
+    fn keeps(&self, record: &Record<'_>, number: u64, tombstones_are_due: bool) -> bool {
         let offset = record.offset();
         if tombstones_are_due && record.value().is_none() {
             return false;
         }
-        let is_latest = |key| !self.latest.supersedes(key, offset);
+        let is_latest = |key| !self.keys.supersede(key, record, number);
         offset >= self.mapped.end
             || (offset >= self.log_start && record.key().is_some_and(is_latest))
     }

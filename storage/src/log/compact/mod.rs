@@ -3,19 +3,27 @@
 //! A round first maps the keys that are new since the last one. It then copies what survives of
 //! the segments, oldest first, and swaps each copy in as it is finished. In that order a crash
 //! never leaves a value whose tombstone is gone.
+//!
+//! Kafka's cleaner takes as many rounds as the keys need to fit in memory, and each copies the whole
+//! log. Here a round that may [use the disk](Compaction::allow_spill) covers them all.
 
 mod filter;
+mod keys;
 mod offset_map;
 mod policy;
+mod spill;
 
+use std::mem;
 use std::ops::Range;
 use std::sync::Arc;
 
 use ottla_record::{BatchError, BatchErrorKind};
 
-use self::filter::RecordFilter;
-use self::offset_map::OffsetMap;
+use self::filter::{MapError, RecordFilter};
+use self::keys::Keys;
 pub use self::policy::CompactionPolicy;
+use self::spill::{KeySpill, Resolution};
+use super::spool::Spool;
 use super::transactions::find_aborts;
 use super::{Log, LogOptions, Shared};
 use crate::Offset;
@@ -32,7 +40,8 @@ const REWRITE_GROWTH: usize = 3;
 /// One round of compaction, which needs its log only to swap segments in.
 ///
 /// Until it [is done](Self::is_done), call [`step`](Self::step), give it to [`Log::swap_in`], and
-/// run the jobs of [`Log::begin_removal`]. It may be dropped at any point, which can block.
+/// run the jobs of [`Log::begin_removal`]: at the end, and meanwhile at least when the log
+/// [wants that](Log::wants_removal). It may be dropped at any point, which can block.
 #[derive(Debug)]
 #[must_use = "a round does nothing until it is stepped"]
 pub struct Compaction {
@@ -40,6 +49,13 @@ pub struct Compaction {
     generation: Generation,
     options: LogOptions,
     max_decompressed_bytes: usize,
+    max_key_bytes: usize,
+    /// How much of the disk the keys may take, until they have been tried there.
+    max_spill_bytes: u64,
+    /// The offsets that are new since the last round.
+    dirty: Range<Offset>,
+    /// How far they fitted in memory.
+    fitted_end: Offset,
     filter: RecordFilter,
     spans: Vec<Span>,
     /// The segments that hold abort markers. Some may lie past `spans`.
@@ -59,6 +75,8 @@ pub struct Compaction {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Stage {
     Mapping,
+    /// The keys have spilled, and are read back bucket by bucket.
+    Resolving,
     Copying,
     /// The cleaned segment is durable, and waits for the log.
     Swapping,
@@ -71,7 +89,7 @@ impl Log {
     /// Nothing at or past `bound` is changed, or makes an older record go, so it must lie at or
     /// below all that could yet be truncated, and every open transaction. The keys take up to
     /// `max_key_bytes`, at 24 to 28 bytes each; if they do not fit, the round covers less and
-    /// leaves the rest to the next.
+    /// leaves the rest to the next, unless it [may spill](Compaction::allow_spill) them.
     pub fn begin_compaction(
         &mut self,
         bound: Offset,
@@ -89,9 +107,14 @@ impl Log {
             generation: self.generation,
             options: self.options.clone(),
             max_decompressed_bytes: policy.max_decompressed_bytes,
+            max_key_bytes,
+            max_spill_bytes: 0,
+            dirty: mapped.clone(),
+            fitted_end: mapped.start,
             reading: spans.partition_point(|span| span.extent.end <= mapped.start),
             filter: RecordFilter {
-                latest: OffsetMap::new((mapped.end - mapped.start) as u64, max_key_bytes),
+                keys: Keys::in_memory(&mapped, max_key_bytes),
+                records_passed: 0,
                 log_start: self.start,
                 mapped,
                 producer_ends: self.producers.batch_ends().collect(),
@@ -144,6 +167,13 @@ impl Log {
 }
 
 impl Compaction {
+    /// Lets keys that do not fit in memory take up to `max_bytes` of the log's disk, in a temporary
+    /// file: 20 bytes for each record of the round's segments. The round then covers up to four
+    /// records for each byte of memory. Call it before the first step.
+    pub fn allow_spill(&mut self, max_bytes: u64) {
+        self.max_spill_bytes = max_bytes;
+    }
+
     /// Whether the round has ended, with or without finishing its work.
     pub fn is_done(&self) -> bool {
         self.stage == Stage::Done
@@ -156,7 +186,11 @@ impl Compaction {
     /// `InvalidInput` at a batch past [`CompactionPolicy::max_decompressed_bytes`].
     pub fn step(&mut self) -> Result<usize> {
         let outcome = match self.stage {
-            Stage::Mapping => self.map().map(|()| 0),
+            Stage::Mapping => {
+                let before = self.spilled_bytes();
+                self.map().map(|()| self.spilled_bytes().saturating_sub(before) as usize)
+            }
+            Stage::Resolving => self.resolve().map(|()| 0),
             Stage::Copying => self.copy(),
             Stage::Swapping | Stage::Done => Ok(0),
         };
@@ -171,8 +205,7 @@ impl Compaction {
         let Some(span) =
             span.filter(|span| span.extent.end.min(self.filter.mapped.end) > self.place())
         else {
-            (self.stage, self.reading, self.cursor) = (Stage::Copying, 0, None);
-            return Ok(());
+            return self.end_mapping();
         };
         let limit = self.decompression_limit(&span.extent);
         let cursor = resume(&mut self.cursor, span, &self.aborting, &mut self.filter)?;
@@ -180,8 +213,11 @@ impl Compaction {
         while read < STEP_BYTES && cursor.offset() < self.filter.mapped.end {
             let header = cursor.verified_header()?.expect("the offset is short of the end");
             if header.next_offset() > self.filter.mapped.start {
-                let learnt = self.filter.map_keys(cursor.batch(&header)?, limit);
-                learnt.map_err(|error| explain(cursor, span, error))?;
+                match self.filter.map_keys(cursor.batch(&header)?, limit) {
+                    Ok(()) => {}
+                    Err(MapError::Batch(error)) => return Err(explain(cursor, span, error)),
+                    Err(MapError::Spill(error)) => return Err(error),
+                }
             }
             cursor.skip(&header);
             read += header.size();
@@ -191,6 +227,64 @@ impl Compaction {
             }
         }
         Ok(())
+    }
+
+    fn end_mapping(&mut self) -> Result<()> {
+        let end = self.filter.mapped.end;
+        match &mut self.filter.keys {
+            Keys::Spilling(spill) if end > self.fitted_end => {
+                spill.seal()?;
+                self.stage = Stage::Resolving;
+            }
+            Keys::Spilling(_) => self.map_in_memory(),
+            _ if end < self.dirty.end && self.max_spill_bytes > 0 => self.begin_spill(),
+            _ => self.begin_pass(Stage::Copying, Offset::ZERO),
+        }
+        Ok(())
+    }
+
+    /// Maps all segments again, the clean ones too, since no table will be there to look them up in.
+    fn begin_spill(&mut self) {
+        let all = self.spans[0].extent.base..self.dirty.end;
+        let (records, spool) =
+            ((all.end - all.start) as u64, Spool::new(&self.shared.dir, all.end));
+        let disk_bytes = mem::take(&mut self.max_spill_bytes);
+        self.filter.keys =
+            Keys::Spilling(KeySpill::new(spool, records, self.max_key_bytes, disk_bytes));
+        self.fitted_end = mem::replace(&mut self.filter.mapped, all).end;
+        self.begin_pass(Stage::Mapping, Offset::ZERO);
+    }
+
+    /// Makes do with what fits, after a spill that came to nothing.
+    fn map_in_memory(&mut self) {
+        self.filter.keys = Keys::in_memory(&self.dirty, self.max_key_bytes);
+        self.filter.mapped = self.dirty.clone();
+        self.begin_pass(Stage::Mapping, self.dirty.start);
+    }
+
+    fn resolve(&mut self) -> Result<()> {
+        let Keys::Spilling(spill) = &mut self.filter.keys else { unreachable!("they spilled") };
+        match spill.resolve_next()? {
+            Resolution::Unfinished => {}
+            Resolution::Superseded(records) => {
+                self.filter.keys = Keys::Superseded(records);
+                self.begin_pass(Stage::Copying, Offset::ZERO);
+            }
+            Resolution::Overflow => self.map_in_memory(),
+        }
+        Ok(())
+    }
+
+    fn begin_pass(&mut self, stage: Stage, from: Offset) {
+        self.reading = self.spans.partition_point(|span| span.extent.end <= from);
+        (self.stage, self.cursor, self.filter.records_passed) = (stage, None, 0);
+    }
+
+    fn spilled_bytes(&self) -> u64 {
+        match &self.filter.keys {
+            Keys::Spilling(spill) => spill.written_bytes(),
+            _ => 0,
+        }
     }
 
     /// The offset that reading has reached, in a segment that exists.

@@ -15,7 +15,6 @@ mod excerpt;
 mod patch;
 mod remains;
 mod rewrite;
-mod spool;
 mod stand_ins;
 mod survey;
 

@@ -4,10 +4,10 @@ use std::ops::Range;
 
 use ottla_record::BatchHeader;
 
-use super::spool::Spool;
 use super::{DamagedSegment, Healed, STEP_BYTES, Surveyed, Wanted};
 use crate::disk::Blocking;
 use crate::error::{Context, Error, Result};
+use crate::log::spool::Spool;
 use crate::log::unread::Unread;
 use crate::segment::Stretch;
 use crate::{Copies, LeaderEpoch, Log, Offset};

@@ -5,6 +5,7 @@ mod faults;
 mod healing;
 mod history;
 mod retention;
+mod scale;
 mod transactions;
 mod workload;
 
@@ -81,10 +82,21 @@ fn finish_round(log: &mut Log, mut round: Compaction) -> Result<(), Error> {
 
 /// Runs rounds until none is due, and counts them.
 fn compact(log: &mut Log, bound: Offset, now_ms: i64, key_bytes: usize) -> Result<usize, Error> {
+    compact_spilling(log, bound, now_ms, key_bytes, 0)
+}
+
+fn compact_spilling(
+    log: &mut Log,
+    bound: Offset,
+    now_ms: i64,
+    key_bytes: usize,
+    spill_bytes: u64,
+) -> Result<usize, Error> {
     for rounds in 0..1000 {
-        let Some(round) = log.begin_compaction(bound, now_ms, key_bytes) else {
+        let Some(mut round) = log.begin_compaction(bound, now_ms, key_bytes) else {
             return Ok(rounds);
         };
+        round.allow_spill(spill_bytes);
         finish_round(log, round)?;
     }
     panic!("compaction never comes to rest")

@@ -100,16 +100,13 @@ fn a_region_outlives_its_expired_segment() {
 fn an_append_rolls_a_segment_that_is_too_old() {
     // By the batches' timestamps, or by their arrival if they have none.
     let segments_after = |jitter_ms, wait_ms: i64, is_dated: bool| {
-        let (_, _, mut log) = new_log(0);
+        let (sim, _, mut log) = new_log(0);
         log.set_options(options().segment_age(1000, jitter_ms)).unwrap();
-        let mut rolls = 0;
         for n in 0..40 {
             let (timestamp, now_ms) = if is_dated { (n * wait_ms, 0) } else { (-1, n * wait_ms) };
             append_at(&mut log, &super::keyed(timestamp, &[("k", None)]), now_ms).unwrap();
-            rolls += usize::from(log.wants_checkpoint());
-            log.checkpoint().unwrap();
         }
-        rolls + 1
+        sim.list(log.path()).unwrap().iter().filter(|name| name.ends_with(".log")).count()
     };
     for is_dated in [true, false] {
         assert_eq!([1000, 1001].map(|wait_ms| segments_after(0, wait_ms, is_dated)), [20, 40]);

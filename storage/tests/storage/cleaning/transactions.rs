@@ -7,7 +7,7 @@ use ottla_storage::{AppendError, Blocking, CompactionPolicy, Log, LogOptions, Pr
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
-use super::{compact, keyed};
+use super::{compact, compact_spilling, keyed};
 use crate::fixtures::{NAME, append, at, bytes, new_log, open_data_dir, options};
 
 /// What is at one offset. Producer 0 writes outside transactions.
@@ -111,7 +111,9 @@ fn readers_see_committed_records_and_no_others() {
                 3..6 => committed = random.random_range(committed..=events.len()),
                 6 => {
                     let stable = log.stable_offset();
-                    compact(&mut log, stable, now_ms, 1 << 20).unwrap();
+                    // The smaller holds three of the six keys.
+                    let key_bytes = if seed % 4 == 1 { 1 << 20 } else { 100 };
+                    compact_spilling(&mut log, stable, now_ms, key_bytes, u64::MAX).unwrap();
                 }
                 kind => {
                     let (by, key) = (random.random_range(0..4), random.random_range(0..6));

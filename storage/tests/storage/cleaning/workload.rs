@@ -160,6 +160,8 @@ impl Workload {
             self.bound = self.bound.max(log.end_offset() + -self.random.random_range(0..12));
             let key_bytes = [0, 150, 1 << 20][self.random.random_range(0..3)];
             self.pending.round = log.begin_compaction(self.bound, self.now_ms, key_bytes);
+            let spill_bytes = [0, 200, 1 << 20][self.random.random_range(0..3)];
+            self.pending.round.iter_mut().for_each(|round| round.allow_spill(spill_bytes));
             return Ok(());
         };
         for _ in 0..self.random.random_range(1..4) {

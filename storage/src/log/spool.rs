@@ -1,7 +1,8 @@
-//! Where a patch keeps its batches: in memory, or past a bound in a file without a name.
+//! Where healing and compaction keep bytes for a while: in memory, or past a bound in a file without
+//! a name.
 
 use std::ops::Range;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crate::Offset;
@@ -27,6 +28,10 @@ impl Spool {
     pub(super) fn new(dir: &Arc<LogDir>, base: Offset) -> Self {
         let path = dir.path().join(cleaned_name(base, 0));
         Self { dir: Arc::clone(dir), path, file: None, spilled: 0, memory: Vec::new() }
+    }
+
+    pub(super) fn path(&self) -> &Path {
+        &self.path
     }
 
     pub(super) fn len(&self) -> u64 {
@@ -62,6 +67,8 @@ impl Spool {
             }
         };
         file.write_all_at([&self.memory], self.spilled).context("write", &self.path)?;
+        // A heap of dirty pages would hold up the next sync of the whole file system.
+        file.start_writeback();
         self.spilled += self.memory.len() as u64;
         self.memory.clear();
         Ok(())
