@@ -8,7 +8,7 @@ use tokio::net::TcpStream;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
-use super::{Host, Kind, Socket, Stream};
+use super::{Host, Kind, Socket, Stream, tune};
 
 /// How long an address may stay silent before the next is tried beside it, as in RFC 8305.
 const HEAD_START: Duration = Duration::from_millis(250);
@@ -95,7 +95,7 @@ impl Host {
         match &self.0 {
             Kind::Real => {
                 let socket = TcpStream::connect(address).await?;
-                socket.set_nodelay(true)?;
+                tune((&socket).into())?;
                 Ok(Socket::Real(socket).into())
             }
             #[cfg(feature = "sim")]

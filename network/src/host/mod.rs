@@ -11,6 +11,7 @@ mod resolver;
 mod simulated;
 mod stream;
 mod thread;
+mod tuning;
 
 use std::io;
 use std::time::{SystemTime, UNIX_EPOCH};
@@ -29,6 +30,7 @@ pub use simulated::SimClock;
 pub(crate) use stream::Socket;
 pub use stream::Stream;
 pub use thread::Thread;
+pub(crate) use tuning::tune;
 
 /// The source of threads, sockets, wall-clock time and randomness. Cheap to clone.
 ///

@@ -3,18 +3,18 @@
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
-use tokio::sync::Mutex;
 use tokio::time::{Instant, Sleep};
 
 use super::connections::Registration;
 use super::handler::{Action, Handler, Outcome};
+use super::handoff::{self, Task};
 use super::inbox::Inbox;
 use super::outbox::Outbox;
-use super::{CloseReason, Shared};
+use super::{CloseReason, Local, Shared};
 use crate::Stream;
 
 /// How long replies may still take once no more requests will be read. A peer that has closed only
@@ -36,6 +36,7 @@ pub(super) struct Connection {
     /// Before the stream, so that it is dropped first.
     registration: Registration,
     stream: Stream,
+    task: Arc<Task>,
     inbox: Inbox,
     outbox: Outbox,
     /// Set once no more requests will be read: why, and when to stop waiting for replies.
@@ -55,6 +56,7 @@ impl Connection {
     pub(super) fn new(
         registration: Registration,
         stream: Stream,
+        task: Arc<Task>,
         shared: &Arc<Shared>,
         admit_by: Instant,
     ) -> Self {
@@ -62,6 +64,7 @@ impl Connection {
             shared: shared.clone(),
             registration,
             stream,
+            task,
             inbox: Inbox::new(shared),
             outbox: Outbox::new(shared),
             closing: None,
@@ -81,7 +84,7 @@ impl Connection {
     pub(super) async fn serve(
         mut self,
         mut handler: impl Handler,
-        heavy_reply_lock: &Mutex<()>,
+        local: Arc<Local>,
     ) -> CloseReason {
         let mut was_heavy = false;
         loop {
@@ -95,7 +98,7 @@ impl Connection {
             }
             let work = async {
                 if was_heavy {
-                    let _guard = heavy_reply_lock.lock().await;
+                    let _guard = local.heavy_reply_lock.lock().await;
                     tokio::task::yield_now().await;
                 }
                 handler.handle(request).await
@@ -128,6 +131,8 @@ impl Connection {
         cx: &mut Context<'_>,
         handler: &impl Handler,
     ) -> Poll<Result<(Bytes, bool), CloseReason>> {
+        self.task.set_awaits_replies(false);
+        handoff::run_woken();
         if self.registration.is_closed() {
             return Poll::Ready(Err(CloseReason::AllClosed));
         }
@@ -147,6 +152,7 @@ impl Connection {
             }
             match next {
                 Some((len, overlaps)) if self.admits(overlaps) => {
+                    ready!(self.task.poll_home());
                     (self.idle_since, self.quiet_since, self.has_served) = (None, None, true);
                     return Poll::Ready(Ok((self.inbox.take(len), overlaps)));
                 }
@@ -267,6 +273,7 @@ impl Connection {
                 cx.waker().wake_by_ref();
             }
         }
+        self.task.set_awaits_replies(owes_replies);
         Poll::Pending
     }
 

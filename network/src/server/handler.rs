@@ -74,7 +74,8 @@ impl Outcome {
     /// Keeps the request's place among the replies until `outcome` resolves.
     ///
     /// `outcome` is first polled when all earlier replies are on their way, and is dropped if the
-    /// peer leaves. `held_bytes` is roughly the memory that it holds, for the budget.
+    /// peer leaves. `held_bytes` is roughly the memory that it holds, for the budget. When another
+    /// connection's request wakes it, that connection's processor may be the one to poll it.
     pub fn later(held_bytes: usize, outcome: impl Future<Output = Self> + Send + 'static) -> Self {
         Self(Action::Later { held_bytes, outcome: Box::pin(outcome) })
     }
@@ -144,7 +145,7 @@ impl Peer {
     }
 
     /// Which processor owns it for life, counted from 0. State that is kept per processor is
-    /// written by one thread only.
+    /// seldom contended.
     pub fn processor(&self) -> usize {
         self.processor
     }

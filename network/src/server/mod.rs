@@ -4,6 +4,7 @@ mod budget;
 mod connection;
 mod connections;
 mod handler;
+mod handoff;
 mod inbox;
 mod listener;
 mod memory;
@@ -27,6 +28,7 @@ use connection::Connection;
 pub use connections::Connections;
 use connections::Registration;
 pub use handler::{Handler, Outcome, Peer};
+use handoff::{Load, ServerId, Task};
 use listener::ActiveListener;
 pub use listener::Listener;
 use memory::Memory;
@@ -40,6 +42,7 @@ use tokio::sync::{Mutex, mpsc, oneshot};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout, timeout_at};
 
+use crate::lock::Lock;
 use crate::{Host, Pulse, Purgatory, Stream, Thread, tls};
 
 /// A frame starts with the length of the rest, as a big-endian `i32`.
@@ -73,6 +76,12 @@ struct Shared {
     tls: Vec<Option<tls::Server>>,
     stalls: Stalls,
     connections: Connections,
+}
+
+/// What the connections of one processor share.
+struct Local {
+    heavy_reply_lock: Mutex<()>,
+    load: Lock<Load>,
 }
 
 struct NewConnection {
@@ -262,7 +271,9 @@ async fn process<H: Handler>(
 ) {
     let purgatory = Purgatory::new();
     let mut deadlines = std::pin::pin!(purgatory.drive());
-    let (mut connections, heavy_reply_lock) = (JoinSet::new(), Arc::default());
+    let mut connections = JoinSet::new();
+    let local =
+        Arc::new(Local { heavy_reply_lock: Mutex::new(()), load: Lock::new(Load::default()) });
     loop {
         tokio::select! {
             biased;
@@ -276,8 +287,8 @@ async fn process<H: Handler>(
                 let NewConnection { address, listener, .. } = accepted;
                 let purgatory = purgatory.clone();
                 let peer = Peer { address, listener, processor, purgatory, subject: None };
-                let (shared, heavy_reply_lock) = (shared.clone(), Arc::clone(&heavy_reply_lock));
-                connections.spawn(serve(accepted, peer, shared, heavy_reply_lock, new_handler.clone()));
+                let (shared, local) = (shared.clone(), local.clone());
+                connections.spawn(serve(accepted, peer, shared, local, new_handler.clone()));
             }
         }
     }
@@ -287,7 +298,7 @@ async fn serve<H: Handler>(
     accepted: NewConnection,
     peer: Peer,
     shared: Arc<Shared>,
-    heavy_reply_lock: Arc<Mutex<()>>,
+    local: Arc<Local>,
     new_handler: impl FnOnce(Peer) -> H,
 ) {
     let admit_by = Instant::now() + shared.options.probation_timeout;
@@ -296,13 +307,14 @@ async fn serve<H: Handler>(
     let reason = match open(accepted.socket, accepted.listener, &shared, admit_by).await {
         Ok(stream) => {
             let subject = stream.peer_subject().map(str::to_owned);
-            let task = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
+            let home = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
+            let task = Task::new(ServerId(Arc::as_ptr(&shared).addr()), home.clone());
             let registration =
-                shared.connections.register(peer.processor, stream.raw_fd(), Some(task));
-            let connection = Connection::new(registration, stream, &shared, admit_by);
+                shared.connections.register(peer.processor, stream.raw_fd(), Some(home));
+            let connection = Connection::new(registration, stream, task.clone(), &shared, admit_by);
             let handler = new_handler(Peer { subject, ..peer });
-            let serving = std::pin::pin!(connection.serve(handler, &heavy_reply_lock));
-            shared.stalls.watch(serving).await
+            let serving = Box::pin(connection.serve(handler, local.clone()));
+            shared.stalls.watch(std::pin::pin!(task.run(serving, &local.load))).await
         }
         Err(reason) => reason,
     };

@@ -11,7 +11,7 @@ use super::budget::Account;
 use super::handler::{Action, Outcome};
 use super::reply::Reply;
 use super::writer::Writer;
-use super::{CloseReason, Shared};
+use super::{CloseReason, Shared, handoff};
 use crate::Stream;
 
 /// A connection with this many replies outstanding admits no further request.
@@ -104,6 +104,7 @@ impl Outbox {
             while self.writer.has_room() && (self.advance_front(cx)? || self.advance_unordered(cx))
             {
             }
+            handoff::run_woken();
             if self.writer.is_empty() || self.writer.poll_flush(cx, stream)?.is_pending() {
                 return Ok(());
             }

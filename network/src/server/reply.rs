@@ -3,7 +3,7 @@
 use std::os::fd::BorrowedFd;
 use std::{fmt, io};
 
-use bytes::Bytes;
+use bytes::{Buf, Bytes};
 
 /// A stretch of a file that a [`Reply`] carries without reading it into memory.
 ///
@@ -20,6 +20,12 @@ pub trait FileRegion: Send + 'static {
 
     /// The open file and where in it the region starts, or `None` if it can only be copied.
     fn file(&self) -> Option<(BorrowedFd<'_>, u64)>;
+
+    /// If the region is held in memory: what lies in one piece from `offset` bytes into it, which
+    /// is at least one byte. Large pieces go to the socket without a copy.
+    fn in_memory(&self, _offset: usize) -> Option<&[u8]> {
+        None
+    }
 
     /// Called before each `sendfile` of what lies `offset` bytes into the region and beyond.
     ///
@@ -80,6 +86,23 @@ impl Part {
         match self {
             Self::Bytes(bytes) => bytes.len(),
             Self::Region { region, sent } => region.size() - sent,
+        }
+    }
+
+    /// What is in memory, in one piece, from `skip` bytes into what remains.
+    pub(super) fn piece(&self, skip: usize) -> Option<&[u8]> {
+        let piece = match self {
+            _ if skip == self.remaining() => return None,
+            Self::Bytes(bytes) => &bytes[skip..],
+            Self::Region { region, sent } => region.in_memory(sent + skip)?,
+        };
+        Some(&piece[..piece.len().min(self.remaining() - skip)])
+    }
+
+    pub(super) fn advance(&mut self, len: usize) {
+        match self {
+            Self::Bytes(bytes) => bytes.advance(len),
+            Self::Region { sent, .. } => *sent += len,
         }
     }
 

@@ -9,7 +9,7 @@ use bytes::BytesMut;
 use socket2::SockRef;
 use tokio::io::AsyncReadExt;
 
-use crate::host::{Socket, Stream};
+use crate::host::{Socket, Stream, tune};
 use crate::tls::Session;
 
 /// A connection on its way from the acceptor's runtime to a processor's.
@@ -37,7 +37,7 @@ impl Accepted {
     pub(super) fn activate(self) -> io::Result<Stream> {
         let socket = match self.socket {
             Detached::Real(socket) => {
-                socket.set_nodelay(true)?;
+                tune(SockRef::from(&socket))?;
                 SockRef::from(&socket).set_keepalive(true)?;
                 Socket::Real(tokio::net::TcpStream::from_std(socket)?)
             }

@@ -1,10 +1,11 @@
 //! Puts replies on the wire in as few system calls as pays, and large ones with zero copy.
 //!
 //! Small pieces, from memory or from files, are gathered into one write. A large file region goes
-//! by `sendfile`, which copies nothing but costs a call and a packet of its own.
+//! by `sendfile`, which copies nothing but costs a call and a packet of its own. Large pieces
+//! of memory go by `writev`, from where they are.
 
 use std::collections::VecDeque;
-use std::io;
+use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
@@ -14,14 +15,16 @@ use tokio::time::Instant;
 
 use super::CloseReason;
 use super::reply::{Part, Reply};
-use crate::Stream;
+use crate::{Stream, tls};
 
 /// From this size up, `sendfile` is cheaper than a read and a write.
 const SEND_FILE_BYTES: usize = 64 << 10;
 /// How much is gathered for one write. File regions are read only this far ahead of the socket.
 const GATHER_BYTES: usize = 256 << 10;
-/// Under TLS every region is copied, so each slow reader holds this much, and as much encrypted.
-const ENCRYPTED_GATHER_BYTES: usize = 32 << 10;
+/// From this size up, a piece of memory is not worth copying to join it to its neighbours.
+const IN_PLACE_BYTES: usize = 8 << 10;
+/// The most pieces in one write.
+const MAX_PIECES: usize = 64;
 /// A gathering buffer up to this size is kept between replies.
 const KEPT_BYTES: usize = 1 << 10;
 
@@ -56,7 +59,7 @@ impl Writer {
     pub(super) fn push(&mut self, reply: Reply) -> Result<(), CloseReason> {
         let len = i32::try_from(reply.len()).map_err(|_| CloseReason::ReplyTooLong(reply.len()))?;
         self.gathered.put_i32(len);
-        if reply.rest.is_empty() && reply.head.len() <= GATHER_BYTES {
+        if reply.rest.is_empty() && reply.head.len() < IN_PLACE_BYTES {
             self.gathered.put_slice(&reply.head);
         } else {
             self.parts_held_bytes = reply.held_bytes();
@@ -83,16 +86,20 @@ impl Writer {
         stream: &mut Stream,
     ) -> Poll<Result<(), CloseReason>> {
         loop {
+            if stream.unflushed_bytes() > 0 {
+                // A slow reader holds what has been encrypted for it, and nothing is read ahead.
+                ready!(Pin::new(&mut *stream).poll_flush(cx))?;
+            }
             self.gather(stream).map_err(CloseReason::File)?;
             self.has_grown |= self.gathered.capacity() > KEPT_BYTES;
-            if !self.gathered.is_empty() {
-                match ready!(Pin::new(&mut *stream).poll_write(cx, &self.gathered))? {
+            if let Some(written) = self.poll_write_memory(cx, stream) {
+                match ready!(written)? {
                     0 => {
                         return Poll::Ready(Err(CloseReason::Socket(
                             io::ErrorKind::WriteZero.into(),
                         )));
                     }
-                    written => self.gathered.advance(written),
+                    written => self.advance(written),
                 }
             } else if let Some(Part::Region { region, sent }) = self.parts.front_mut()
                 && let Some((file, start)) = region.file()
@@ -116,10 +123,51 @@ impl Writer {
         }
     }
 
+    /// Writes `gathered` and the pieces of memory that follow it. `None` if there are none.
+    fn poll_write_memory(
+        &self,
+        cx: &mut Context<'_>,
+        stream: &mut Stream,
+    ) -> Option<Poll<io::Result<usize>>> {
+        let stream = Pin::new(stream);
+        if self.parts.front().and_then(|part| part.piece(0)).is_none() {
+            return (!self.gathered.is_empty()).then(|| stream.poll_write(cx, &self.gathered));
+        }
+        let mut pieces = Vec::with_capacity(MAX_PIECES);
+        pieces.push(IoSlice::new(&self.gathered));
+        for part in &self.parts {
+            let mut listed = 0;
+            while let Some(piece) = part.piece(listed).filter(|_| pieces.len() < MAX_PIECES) {
+                pieces.push(IoSlice::new(piece));
+                listed += piece.len();
+            }
+            if listed < part.remaining() {
+                break;
+            }
+        }
+        Some(stream.poll_write_vectored(cx, &pieces))
+    }
+
+    fn advance(&mut self, written: usize) {
+        let mut rest = written.saturating_sub(self.gathered.len());
+        self.gathered.advance(written - rest);
+        for part in &mut self.parts {
+            if rest == 0 {
+                break;
+            }
+            let len = part.remaining().min(rest);
+            part.advance(len);
+            rest -= len;
+        }
+    }
+
     /// Gives back the memory that a wait does not need. Returns since when the socket has been
     /// full, if it is.
     pub(super) fn rest(&mut self, now: Instant) -> Option<Instant> {
         if !self.is_empty() {
+            if self.has_grown && self.gathered.is_empty() {
+                (self.gathered, self.has_grown) = (BytesMut::new(), false);
+            }
             return Some(*self.blocked_since.get_or_insert(now));
         }
         if self.has_grown || self.parts.capacity() > 0 {
@@ -128,15 +176,16 @@ impl Writer {
         None
     }
 
-    /// Copies parts into `gathered` until it is full or the next one should go by `sendfile`.
+    /// Copies parts into `gathered` until it is full or the next one should go without a copy.
     fn gather(&mut self, stream: &Stream) -> io::Result<()> {
-        let most = if stream.is_encrypted() { ENCRYPTED_GATHER_BYTES } else { GATHER_BYTES };
+        let most = if stream.is_encrypted() { tls::WRITE_BYTES } else { GATHER_BYTES };
         let can_send_file = stream.can_send_file();
         while let Some(part) = self.parts.front_mut() {
             let len = part.remaining().min(most.saturating_sub(self.gathered.len()));
             match part {
                 _ if part.remaining() == 0 => drop(self.parts.pop_front()),
                 _ if len == 0 => break,
+                _ if part.piece(0).is_some_and(|piece| piece.len() >= IN_PLACE_BYTES) => break,
                 Part::Bytes(bytes) => self.gathered.put_slice(&bytes.split_to(len)),
                 Part::Region { region, sent } => {
                     if can_send_file && region.size() >= SEND_FILE_BYTES && region.file().is_some()

@@ -23,6 +23,8 @@ use rustls::{
     ClientConfig, ClientConnection, ServerConfig, ServerConnection, SupportedCipherSuite,
 };
 pub(crate) use session::Session;
+#[cfg(feature = "server")]
+pub(crate) use session::WRITE_BYTES;
 
 use self::verifier::{ClientVerifier, ServerVerifier};
 use crate::Stream;

@@ -16,7 +16,9 @@ use crate::host::Socket;
 
 /// One read from the socket takes about what the reader has room for, within these bounds.
 const MIN_READ_BYTES: usize = 4 << 10;
-const MAX_READ_BYTES: usize = 64 << 10;
+const MAX_READ_BYTES: usize = 256 << 10;
+/// One write encrypts up to this much, which a slow reader then holds.
+pub(crate) const WRITE_BYTES: usize = 128 << 10;
 
 #[derive(Debug)]
 pub(crate) struct Session {
@@ -31,7 +33,11 @@ pub(crate) struct Session {
 
 impl Session {
     /// Whatever the peer got wrong is [`io::ErrorKind::InvalidData`].
-    pub(super) async fn negotiate(tls: Connection, socket: &mut Socket) -> io::Result<Box<Self>> {
+    pub(super) async fn negotiate(
+        mut tls: Connection,
+        socket: &mut Socket,
+    ) -> io::Result<Box<Self>> {
+        tls.set_buffer_limit(Some(WRITE_BYTES));
         let mut session = Box::new(Self {
             tls,
             ciphertext: Vec::new(),
@@ -94,7 +100,7 @@ impl Session {
         Poll::Ready(Ok(()))
     }
 
-    /// Takes up to 64 KiB, once all that it took before has gone.
+    /// Takes up to [`WRITE_BYTES`], once all that it took before has gone.
     pub(crate) fn poll_write(
         &mut self,
         cx: &mut Context<'_>,

@@ -1,5 +1,6 @@
 //! The server, driven over loopback by a toy protocol.
 
+mod handoff;
 mod limits;
 mod order;
 mod regions;

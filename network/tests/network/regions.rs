@@ -14,16 +14,18 @@ async fn copied_and_sent_regions_arrive_in_place() {
     let mut regions = vec![(7, 100), (0, 8_000_000), (5, 0), (11, 65_535), (13, 65_536)];
     regions.extend((0..20).map(|i| (i * 1000, 50_000)));
 
-    let (mut request, mut expected) = (String::from("f"), b"|".to_vec());
+    let (mut request, mut expected) = (String::new(), b"|".to_vec());
     for (start, len) in regions {
         request += &format!(" {start} {len}");
         expected.extend(&content[start..start + len]);
         expected.push(b'|');
     }
     let mut client = toy.connect().await;
-    client.send([request.as_str(), "echo"]).await;
-    assert!(client.receive().await.unwrap() == expected);
-    client.expect(&["echo"]).await;
+    for kind in ["f", "F"] {
+        client.send([&format!("{kind}{request}"), "echo"]).await;
+        assert!(client.receive().await.unwrap() == expected);
+        client.expect(&["echo"]).await;
+    }
 }
 
 #[tokio::test]

@@ -42,11 +42,15 @@ async fn pipelined_frames_and_file_regions_arrive_whole() {
         let mut client = dial(&toy, &policy.client(&roots, None).unwrap(), "server").await.unwrap();
 
         let echoes = [1, 16_380, 70_000, 3].map(|len| vec![b'e'; len]);
-        client.send(echoes.iter().chain([&b"f 1 7999999".to_vec()])).await;
+        client
+            .send(echoes.iter().chain([&b"f 1 7999999".to_vec(), &b"F 1 7999999".to_vec()]))
+            .await;
         for echo in echoes {
             assert!(client.receive().await.unwrap() == echo);
         }
-        assert!(client.receive().await.unwrap() == [b"|", &file[1..], b"|"].concat());
+        for _ in ["from the file", "from memory"] {
+            assert!(client.receive().await.unwrap() == [b"|", &file[1..], b"|"].concat());
+        }
     }
 }
 

@@ -42,6 +42,32 @@ impl FileRegion for Region {
     }
 }
 
+/// Lies in memory in pieces of 10,000 bytes.
+struct Pieces(Vec<u8>);
+
+impl FileRegion for Pieces {
+    fn size(&self) -> usize {
+        self.0.len()
+    }
+
+    fn file(&self) -> Option<(BorrowedFd<'_>, u64)> {
+        None
+    }
+
+    fn in_memory(&self, offset: usize) -> Option<&[u8]> {
+        Some(&self.0[offset..self.0.len().min((offset + 1).next_multiple_of(10_000))])
+    }
+
+    fn read_exact_at(&self, buffer: &mut [u8], offset: usize) -> io::Result<()> {
+        buffer.copy_from_slice(&self.0[offset..][..buffer.len()]);
+        Ok(())
+    }
+}
+
+fn thread_name() -> Outcome {
+    Outcome::reply(Bytes::from(std::thread::current().name().unwrap().to_owned()))
+}
+
 impl Handler for Toy {
     fn may_overlap(&self, request: &[u8]) -> bool {
         matches!(request.first(), Some(b'o' | b's' | b'h'))
@@ -51,7 +77,18 @@ impl Handler for Toy {
         let name = Bytes::copy_from_slice(&request[..request.len().min(8)]);
         self.started.lock().unwrap().push(name.to_vec());
         let threshold = || i64::from(request[1] - b'0');
+        let number = || str::from_utf8(&request[1..]).unwrap().parse().unwrap();
         match request.first() {
+            // Names the thread that answers: at once, when the gate opens, and after opening it.
+            Some(b'n') => thread_name(),
+            Some(b't') => {
+                let watch = self.gate.watch(number());
+                Outcome::later(0, async { watch.await.map(|()| thread_name()).unwrap() })
+            }
+            Some(b'g') => {
+                self.gate.advance(number());
+                thread_name()
+            }
             // Overlapping and barrier waits for the gate.
             Some(b'o' | b'b') => {
                 let (watch, purgatory) = (self.gate.watch(threshold()), self.purgatory.clone());
@@ -77,15 +114,22 @@ impl Handler for Toy {
             // More than a socket takes.
             Some(b'm') => Outcome::reply(Bytes::from(vec![0; 32 << 20])),
             Some(b'c') => Outcome::close("asked to"),
-            // `f START LEN START LEN ..`: those regions, each followed by `|`.
-            Some(b'f') => {
+            // `f START LEN START LEN ..`: those regions, each followed by `|`. With `F` they
+            // are held in memory.
+            Some(kind @ (b'f' | b'F')) => {
                 let text = str::from_utf8(&request[1..]).unwrap();
                 let numbers: Vec<usize> =
                     text.split_whitespace().map(|n| n.parse().unwrap()).collect();
                 let mut reply = Reply::from(Bytes::from_static(b"|"));
                 for pair in numbers.chunks(2) {
                     let region = Region(self.file.clone(), pair[0] as u64, pair[1]);
-                    reply.push_region(region, Bytes::from_static(b"|"));
+                    if *kind == b'f' {
+                        reply.push_region(region, Bytes::from_static(b"|"));
+                    } else {
+                        let mut bytes = vec![0; region.size()];
+                        region.read_exact_at(&mut bytes, 0).unwrap();
+                        reply.push_region(Pieces(bytes), Bytes::from_static(b"|"));
+                    }
                 }
                 Outcome::reply(reply)
             }
