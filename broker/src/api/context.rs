@@ -10,6 +10,7 @@ use ottla_protocol::ErrorCode;
 
 use super::Services;
 use super::call::deadline_in;
+use super::records::fetch::ColdReads;
 use crate::metrics::ProcessorMeter;
 use crate::partitions::{HostedTopic, Partitions};
 use crate::security::{ClientSecurity, Operation, Resource, Throttle};
@@ -23,6 +24,7 @@ pub(super) struct ConnectionContext {
     pub(super) throttle: Throttle,
     listener: String,
     purgatory: Purgatory,
+    pub(super) cold_reads: ColdReads,
     /// `None` if the node serves no metrics.
     pub(super) meter: Option<Arc<ProcessorMeter>>,
 }
@@ -35,6 +37,7 @@ impl ConnectionContext {
             throttle: Throttle::new(quotas.clone(), peer.address().ip()),
             listener: config.listeners[peer.listener()].name.clone(),
             purgatory: peer.purgatory().clone(),
+            cold_reads: ColdReads::new(),
             meter: meters.as_ref().map(|meters| meters.of(peer.processor())),
         }
     }

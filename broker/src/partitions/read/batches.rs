@@ -103,6 +103,11 @@ impl FileRegion for Batches {
         Some((region.as_fd()?, region.position()))
     }
 
+    fn in_memory(&self, offset: usize) -> Option<&[u8]> {
+        let Source::Copy(copy) = &self.source else { return None };
+        Some(&copy[offset..])
+    }
+
     fn before_send(&self, offset: usize) -> io::Result<()> {
         let Source::File { region, .. } = &self.source else { return Ok(()) };
         region.check_if_evicted(offset).map_err(io::Error::other)

@@ -65,6 +65,8 @@ pub(crate) struct Fetched {
 pub(crate) enum Found {
     Nothing,
     Batches(Batches),
+    /// There are batches, but only a read that waits for the disk gets them.
+    Cold,
     /// The consumer has read records that this log lacks. The two agree up to `end` of `epoch`.
     Diverged {
         epoch: LeaderEpoch,
@@ -106,11 +108,26 @@ impl Partition {
         max_bytes: usize,
         whole_batch: bool,
     ) -> Result<Fetched, PartitionError> {
+        self.read_if(Blocking::Allowed, position, max_bytes, whole_batch).await
+    }
+
+    /// Like [`Self::read`]. With [`Blocking::Refused`] it is always ready at once, and finds
+    /// [`Found::Cold`] where that would wait.
+    pub(crate) async fn read_if(
+        &self,
+        blocking: Blocking,
+        position: FetchPosition,
+        max_bytes: usize,
+        whole_batch: bool,
+    ) -> Result<Fetched, PartitionError> {
         let (files, mut from) = (&self.data_dir.reply_files, position.offset);
         loop {
             let (mut fetched, read) = self.prepare_read(position, from)?;
             let Some(read) = read else { return Ok(fetched) };
             let outcome = match read.run(max_bytes, whole_batch, files, Blocking::Refused) {
+                Err(error) if error.would_block() && blocking == Blocking::Refused => {
+                    return Ok(Fetched { found: Found::Cold, pending_sync: None, ..fetched });
+                }
                 Err(error) if error.would_block() => {
                     let files = files.clone();
                     let cold = move || read.run(max_bytes, whole_batch, &files, Blocking::Allowed);

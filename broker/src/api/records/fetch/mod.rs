@@ -1,18 +1,23 @@
 //! Fetch: finds a region of a segment for each partition, and waits in the purgatory while there
 //! are fewer than `min_bytes`.
 
+mod cold;
 mod partitions;
 mod response;
 mod sessions;
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use ottla_controller::access::QuotaKind;
 use ottla_network::{Outcome, Watch};
 use ottla_protocol::ErrorCode;
 use ottla_protocol::fetch::{FetchPartition, FetchRequest, FetchResponse};
 use ottla_record::Offset;
+use ottla_storage::Blocking;
 
+use self::cold::ColdRead;
+pub(in crate::api) use self::cold::ColdReads;
 use self::partitions::PartitionKey;
 use self::response::{PartitionRead, ResponseBuilder};
 pub(crate) use self::sessions::FetchSessions;
@@ -21,12 +26,15 @@ use crate::api::Call;
 use crate::api::call::{Responder, deadline_in, known_epoch};
 use crate::api::context::ConnectionContext;
 use crate::config::Config;
-use crate::partitions::{FetchPosition, Fetched, HostedTopic, Isolation, Partitions};
+use crate::partitions::{FetchPosition, Fetched, Found, HostedTopic, Isolation, Partitions};
 use crate::security::Quota;
 use crate::security::{Operation, Resource};
 
 /// A reply is full once this much of it had to be copied into memory, for want of descriptors.
 const MAX_COPIED_BYTES: usize = 1 << 20;
+/// A fetch that is past its deadline, and waits for the disk, looks this often whether the node still
+/// leads.
+const OVERDUE_WAIT_MS: i32 = 500;
 
 /// A request, holding nothing of its frame.
 struct Fetch {
@@ -51,6 +59,8 @@ struct ReadPass {
     copied_bytes: usize,
     /// The syncs after which this pass would have found more that was acknowledged.
     pending_sync: Vec<Watch>,
+    /// Until when it waits for the disk. Set at its first cold partition.
+    patience: Option<Instant>,
 }
 
 pub(in crate::api) async fn handle(
@@ -90,7 +100,7 @@ pub(in crate::api) async fn handle(
     }
     // An unknown partition ends the wait only if all are unknown, or if it has just been deleted.
     // Otherwise a client with stale metadata would spin.
-    if request.max_wait_ms <= 0 || fetch.is_satisfied_by(&pass) {
+    if (request.max_wait_ms <= 0 || fetch.is_satisfied_by(&pass)) && !pass.awaits_disk() {
         return fetch.answer(pass);
     }
 
@@ -99,19 +109,33 @@ pub(in crate::api) async fn handle(
     // A session's partitions are charged to the memory budget too: another connection may close the
     // session, and its cache then counts them no more.
     Outcome::later(fetch.session.partitions.held_bytes(), async move {
+        let mut wake_at = deadline;
         loop {
             for read in pass.reads {
                 fetch.session.partitions.defer(read);
             }
-            fetch.client.purgatory().park(deadline, fetch.session.partitions.wait()).await;
+            fetch.client.purgatory().park(wake_at, fetch.session.partitions.wait()).await;
             pass = fetch.read_due().await;
             let is_deleted = pass.reads.iter().filter(|read| read.is_unknown()).count() > unknown;
-            let is_over = is_deleted || deadline <= deadline_in(0);
-            if is_over || fetch.is_satisfied_by(&pass) {
+            let is_over = deadline <= deadline_in(0);
+            if is_deleted || ((is_over || fetch.is_satisfied_by(&pass)) && !pass.awaits_disk()) {
                 return fetch.answer(pass);
+            }
+            if is_over {
+                wake_at = deadline_in(OVERDUE_WAIT_MS);
             }
         }
     })
+}
+
+impl ReadPass {
+    /// Whether all that there is to tell is still being read. As in Kafka, a fetch then outlasts its
+    /// deadline, and does not answer that there is nothing.
+    fn awaits_disk(&self) -> bool {
+        self.bytes == 0
+            && self.reads.iter().any(PartitionRead::is_cold)
+            && !self.reads.iter().any(PartitionRead::is_urgent)
+    }
 }
 
 impl Fetch {
@@ -122,7 +146,9 @@ impl Fetch {
         for (key, asked) in self.session.partitions.due() {
             topic.take_if(|(last, _)| last.topic != key.topic);
             let fetched = match &topic.get_or_insert_with(|| (key, self.topic(key))).1 {
-                Ok(topic) => self.read(topic, asked, &pass).await.map(|f| (topic.clone(), f)),
+                Ok(topic) => {
+                    self.read(topic, key, asked, &mut pass).await.map(|f| (topic.clone(), f))
+                }
                 Err(code) => Err(*code),
             };
             let mut read = PartitionRead { key: key.clone(), offset: asked.fetch_offset, fetched };
@@ -146,9 +172,10 @@ impl Fetch {
 
     async fn read(
         &self,
-        topic: &HostedTopic,
+        topic: &Arc<HostedTopic>,
+        key: &PartitionKey,
         asked: &FetchPartition,
-        so_far: &ReadPass,
+        so_far: &mut ReadPass,
     ) -> Result<Fetched, ErrorCode> {
         let position = FetchPosition {
             offset: Offset::new(asked.fetch_offset),
@@ -162,7 +189,26 @@ impl Fetch {
         // The reply's first batch comes whole whatever the limits, or a large one would stall its
         // reader.
         let is_first = so_far.bytes == 0 && !self.is_throttled;
-        Ok(topic.partition(asked.partition)?.read(position, room, is_first).await?)
+        let (index, cold_reads) = (asked.partition, &self.client.cold_reads);
+        let warm =
+            topic.partition(index)?.read_if(Blocking::Refused, position, room, is_first).await?;
+        if !matches!(warm.found, Found::Cold) {
+            if matches!(warm.found, Found::Batches(_)) {
+                cold_reads.note_warm(key);
+            }
+            return Ok(warm);
+        }
+        let topic = topic.clone();
+        let read = async move { Ok(topic.partition(index)?.read(position, room, is_first).await?) };
+        let until = *so_far
+            .patience
+            .get_or_insert_with(|| cold::patience(self.session.partitions.due().len()));
+        // Boxed, or every fetch would carry room for it.
+        let cold = cold_reads.read((key, position.offset), self.client.purgatory(), until, read);
+        match Box::pin(cold).await {
+            ColdRead::Done(fetched) => fetched,
+            ColdRead::Later(more) => Ok(Fetched { more, ..warm }),
+        }
     }
 
     fn is_satisfied_by(&self, pass: &ReadPass) -> bool {

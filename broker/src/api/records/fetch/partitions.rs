@@ -104,7 +104,7 @@ impl FetchPartitions {
         }
     }
 
-    pub(super) fn due(&self) -> impl Iterator<Item = (&PartitionKey, &FetchPartition)> {
+    pub(super) fn due(&self) -> impl ExactSizeIterator<Item = (&PartitionKey, &FetchPartition)> {
         self.due.iter().map(|key| (key, &self.partitions[key].asked))
     }
 

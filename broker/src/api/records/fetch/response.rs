@@ -61,10 +61,14 @@ impl PartitionRead {
         self.fetched.as_ref().is_err_and(|&code| is_unknown(code))
     }
 
+    pub(super) fn is_cold(&self) -> bool {
+        matches!(self.found(), Some(Found::Cold))
+    }
+
     /// Whether there is something to tell that waiting would not improve.
     pub(super) fn is_urgent(&self) -> bool {
         match self.found() {
-            Some(Found::Nothing) => false,
+            Some(Found::Nothing | Found::Cold) => false,
             Some(Found::Batches(batches)) => batches.has_later_segment(),
             Some(Found::Diverged { .. }) => true,
             None => !self.is_unknown(),
@@ -164,7 +168,7 @@ impl ResponseBuilder {
         response.aborted_transactions =
             (self.isolation == Isolation::Committed).then(|| aborted.collect());
         match mem::replace(&mut fetched.found, Found::Nothing) {
-            Found::Nothing => {}
+            Found::Nothing | Found::Cold => {}
             Found::Batches(batches) => {
                 topic.traffic.count_out(batches.len());
                 response.records = Some(Records::Detached(batches.len()));

@@ -3,6 +3,7 @@
 use std::io::ErrorKind;
 
 use futures_util::future::join_all;
+use ottla_protocol::fetch::FetchRequest;
 use tokio::time::Instant;
 
 use super::logs::move_to;
@@ -250,6 +251,106 @@ fn no_write_to_another_topic_waits_for_32_cold_readers() {
             _ = join_all((0..32).map(read)) => unreachable!("they never end"),
         }
         assert!(longest_read.get() >= 2 * READ_TIME, "the readers should have filled their pool");
+    });
+}
+
+/// A consumer of the first `partitions` of `t`, which always names them all.
+struct Follower {
+    client: Client,
+    request: FetchRequest,
+    received: Vec<usize>,
+}
+
+impl Follower {
+    async fn new(partitions: i32, session_epoch: i32) -> Self {
+        let mut request = FetchRequest { session_epoch, ..fetch_request("t", 0, 0, 500) };
+        let asked = |index| fetch_request("t", index, 0, 0).topics.remove(0).partitions.remove(0);
+        request.topics[0].partitions = (0..partitions).map(asked).collect();
+        Self { client: connect(1).await, request, received: vec![0; partitions as usize] }
+    }
+
+    async fn fetch(&mut self) {
+        let response = self.client.call(FETCH, &self.request).await.unwrap();
+        assert_eq!(response.error_code, ErrorCode::NONE);
+        if response.session_id != 0 {
+            self.request.session_id = response.session_id;
+            self.request.session_epoch += 1;
+        }
+        for partition in response.responses.iter().flat_map(|topic| &topic.partitions) {
+            assert_eq!(partition.error_code, ErrorCode::NONE);
+            let index = partition.partition_index as usize;
+            self.received[index] += records(partition).len();
+            self.request.topics[0].partitions[index].fetch_offset = self.received[index] as i64;
+        }
+    }
+}
+
+/// Creates `t` with one record on the disk only in each of its first `cold` partitions, and one more
+/// partition that is empty.
+async fn cold_partitions(fleet: &Fleet, cold: i32, read_time: Duration) -> Client {
+    create_on(1, "t", cold + 1, &[1]).await;
+    let is_led = async || leaders(1, "t").await.iter().all(|&it| it == 1);
+    eventually(is_led).await;
+    let mut client = connect(1).await;
+    for index in 0..cold {
+        client.produce("t", index, batch("old")).await.unwrap();
+    }
+    fleet.stop(1).await;
+    fleet.start(1).await;
+    eventually(is_led).await;
+    fleet.disk(1).drop_caches();
+    fleet.set_job_time(1, "dir0-read", read_time);
+    connect(1).await
+}
+
+#[test]
+fn cold_partitions_neither_hold_up_a_warm_one_nor_starve() {
+    const COLD: i32 = 20;
+    for session_epoch in [-1, 0] {
+        simulate(&[], async move |fleet| {
+            let mut producer = cold_partitions(fleet, COLD, SECOND).await;
+            let (mut consumer, began) =
+                (Follower::new(COLD + 1, session_epoch).await, Instant::now());
+            let mut written = 0;
+            while consumer.received.contains(&0) {
+                assert!(began.elapsed() < 5 * SECOND, "starved: {:?}", consumer.received);
+                producer.produce("t", COLD, batch("new")).await.unwrap();
+                written += 1;
+                within(SECOND / 5, consumer.fetch()).await;
+                assert_eq!(consumer.received[COLD as usize], written);
+                sleep(SECOND / 20).await;
+            }
+            assert!(began.elapsed() >= SECOND, "the reads should have been cold");
+        });
+    }
+}
+
+#[test]
+fn a_fetch_that_waits_for_the_disk_is_answered_when_another_partition_gets_a_record() {
+    simulate(&[], async |fleet| {
+        let mut producer = cold_partitions(fleet, 1, HUNG).await;
+        let mut consumer = Follower::new(2, -1).await;
+        let write = async {
+            sleep(2 * SECOND).await;
+            producer.produce("t", 1, batch("new")).await.unwrap();
+        };
+        tokio::join!(biased; within(2 * SECOND + SECOND / 5, consumer.fetch()), write);
+        assert_eq!(consumer.received, [0, 1]);
+    });
+}
+
+#[test]
+fn a_partition_that_does_not_stay_in_the_cache_is_still_delivered() {
+    simulate(&[], async |fleet| {
+        let mut producer = cold_partitions(fleet, 1, SECOND).await;
+        let (mut consumer, began) = (Follower::new(2, -1).await, Instant::now());
+        while consumer.received[0] == 0 {
+            assert!(began.elapsed() < 10 * SECOND, "it starved");
+            fleet.disk(1).drop_caches();
+            producer.produce("t", 1, batch("new")).await.unwrap();
+            consumer.fetch().await;
+            sleep(2 * SECOND).await;
+        }
     });
 }
 
