@@ -7,62 +7,65 @@
 use std::fs;
 use std::path::Path;
 
-use anyhow::{Context, Result};
-use ottla_harness::{Program, console, target_dir};
+use anyhow::{Context, Result, ensure};
+use ottla_harness::{Program, console, ottla_binary};
 
-use crate::report::{Report, Summary, number, spread};
-use crate::results::{Results, Subject};
-use crate::rows::{Figure, Row};
-use crate::selection::Selection;
-use crate::{cluster, neighbours, partitions, single_node};
+use crate::Options;
+use crate::figure::Figure;
+use crate::report::{footnotes, number, spread};
+use crate::results::{BASELINE, OTTLA, Results, Summary};
+use crate::row::Table;
+use crate::session::Session;
+use crate::testbed::{Subject, bench_dir};
+use crate::workloads::Workload;
 
+const ROUNDS: u8 = 3;
 /// A figure with a ratio below this is more than a tenth worse than the baseline's.
 const TOLERATED: f64 = 1.0 / 1.1;
+
+pub(crate) fn run(
+    options: &Options,
+    baseline: &Path,
+    mut tables: Vec<Table>,
+    session: &mut Session,
+) -> Result<()> {
+    let selected = tables.len();
+    tables.retain(|it| !matches!(it.rows[0].workload, Workload::Client(_) | Workload::Sick(_)));
+    ensure!(!tables.is_empty(), "--baseline has no rows of clients or of a sick node");
+    if tables.len() < selected {
+        session.note("The rows of clients and of a sick node were left out.");
+    }
+    session.note(format!("The baseline was `{}`.", baseline.display()));
+    // Before Ottla is built, since that would overwrite a baseline in `target/release`.
+    let baseline = subject(BASELINE, baseline, &options.set)?;
+    let current = subject(OTTLA, &ottla_binary(options.ottla.as_deref())?, &options.set)?;
+    let (mut subjects, rounds) = ([baseline, current], session.runs.replace(1).unwrap_or(ROUNDS));
+    for round in 1..=rounds {
+        eprintln!("Round {round} of {rounds}");
+        // Table by table, so that the two runs of a row are close in time.
+        for table in &tables {
+            subjects.iter().try_for_each(|subject| session.measure_broker(table, subject))?;
+        }
+        subjects.reverse();
+    }
+    println!("{}", markdown(&session.results, &tables));
+    Ok(())
+}
 
 /// The subject `name`, which runs a copy of `binary` in `target/bench`.
 ///
 /// No build can overwrite that copy. Both subjects get one, since a process's resident memory
 /// depends on how its binary came into the page cache.
-pub(crate) fn subject(name: &'static str, binary: &Path, settings: &[String]) -> Result<Subject> {
-    let directory = target_dir().join("bench");
-    fs::create_dir_all(&directory)?;
+fn subject(name: &'static str, binary: &Path, settings: &[String]) -> Result<Subject> {
+    let (directory, file) = (bench_dir(), format!("{}-ottla", name.to_lowercase()));
     // By way of another name, since `binary` may be the copy that an earlier run left.
-    let (partial, copy) = (directory.join("partial"), directory.join(format!("{name}-ottla")));
+    let (partial, copy) = (directory.join("partial"), directory.join(file));
     fs::copy(binary, &partial).with_context(|| format!("cannot copy {}", binary.display()))?;
     fs::rename(partial, &copy)?;
     Ok(Subject { name, program: Program::Ottla(copy), settings: settings.to_vec() })
 }
 
-/// The results of both `subjects`, in their order. Each row has one sample for each round.
-pub(crate) fn measure(
-    subjects: [Subject; 2],
-    selection: &Selection,
-    rounds: u8,
-) -> Result<Vec<Results>> {
-    let mut results = Vec::from_iter(subjects.iter().map(Results::of));
-    for round in 0..rounds {
-        eprintln!("Round {} of {rounds}", round + 1);
-        let order = if round % 2 == 0 { [0, 1] } else { [1, 0] };
-        // Table by table, so that the two runs of a row are close in time.
-        let mut in_turns = |is_empty: bool, measure: &dyn Fn(&Subject) -> Result<Results>| {
-            for index in order.into_iter().filter(|_| !is_empty) {
-                for (row, samples) in measure(&subjects[index])?.rows {
-                    results[index].rows.entry(row).or_default().extend(samples);
-                }
-            }
-            anyhow::Ok(())
-        };
-        let Selection { single_node, partitions, neighbours, cluster, .. } = selection;
-        in_turns(single_node.is_empty(), &|it| single_node::measure(it, single_node, 1))?;
-        in_turns(partitions.is_empty(), &|it| partitions::measure(it, partitions, 1))?;
-        in_turns(neighbours.is_empty(), &|it| neighbours::measure(it, neighbours, 1))?;
-        in_turns(cluster.is_empty(), &|it| cluster::measure(it, cluster, 1))?;
-    }
-    Ok(results)
-}
-
-/// The table of a `report` whose results are those of [`measure`]: the baseline's, then Ottla's.
-pub(crate) fn markdown(report: &Report, selection: &Selection) -> String {
+fn markdown(results: &Results, tables: &[Table]) -> String {
     let header = [
         "Row",
         "Figure",
@@ -74,12 +77,9 @@ pub(crate) fn markdown(report: &Report, selection: &Selection) -> String {
         "",
     ];
     let mut table = console::Table::new(&header, 2..7);
-    let figures = figures(&selection.single_node)
-        .chain(figures(&selection.partitions))
-        .chain(figures(&selection.neighbours))
-        .chain(figures(&selection.cluster));
-    for (row, figure) in figures {
-        let [baseline, ottla] = [0, 1].map(|index| report.results[index].values(row, figure));
+    let rows = tables.iter().flat_map(|table| &table.rows);
+    for (row, figure) in rows.flat_map(|row| row.figures.iter().map(|&it| (row.name, it))) {
+        let [baseline, ottla] = [BASELINE, OTTLA].map(|it| results.values(row, it, figure));
         if let Some(comparison) = Comparison::of(figure, baseline, ottla) {
             table.add_row(
                 [format!("`{row}`"), figure.unit.to_owned()].into_iter().chain(comparison.cells()),
@@ -87,13 +87,9 @@ pub(crate) fn markdown(report: &Report, selection: &Selection) -> String {
         }
     }
     format!(
-        "{table}\n\n- Times better is the median of the rounds' ratios, and above 1 favours Ottla.{}",
-        report.footnotes()
+        "{table}\n\n- Times better is the median of the rounds' ratios, and above 1 favours Ottla.\n- {}",
+        footnotes(results).join("\n- ")
     )
-}
-
-fn figures<'a, W>(rows: &'a [&Row<W>]) -> impl Iterator<Item = (&'static str, Figure)> + 'a {
-    rows.iter().flat_map(|row| row.figures.iter().map(|&(figure, _)| (row.name, figure)))
 }
 
 /// One figure of one row, over all rounds.
@@ -142,7 +138,7 @@ impl Comparison {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::rows::{P99, THROUGHPUT};
+    use crate::figure::{P99, THROUGHPUT};
 
     fn cells(figure: Figure, baseline: &[f64], ottla: &[f64]) -> [String; 6] {
         Comparison::of(figure, baseline.to_vec(), ottla.to_vec()).unwrap().cells()

@@ -1,20 +1,18 @@
 //! The two charts, as SVG. Each has a line for each broker, on a logarithmic scale.
 
 use anyhow::Result;
-use ottla_harness::BrokerKind;
 use plotters::prelude::*;
 use plotters::style::text_anchor::{HPos, Pos, VPos};
 
-use crate::report::{Report, number};
-use crate::rows::{Figure, P50, P90, P99, P999, THROUGHPUT};
+use crate::figure::{Figure, P50, P90, P99, P999, THROUGHPUT};
+use crate::report::number;
+use crate::results::{KAFKA, OTTLA, Results};
 
 const SIZE: (u32, u32) = (440, 280);
 /// The reader's browser chooses the font, so none is needed to draw.
 const FONT: (&str, u32) = ("sans-serif", 15);
-const LINES: [(BrokerKind, RGBColor); 2] = [
-    (BrokerKind::Ottla, RGBColor(0x0b, 0x6b, 0xcb)),
-    (BrokerKind::Kafka, RGBColor(0xb3, 0x59, 0x00)),
-];
+const LINES: [(&str, RGBColor); 2] =
+    [(OTTLA, RGBColor(0x0b, 0x6b, 0xcb)), (KAFKA, RGBColor(0xb3, 0x59, 0x00))];
 const LABEL: RGBColor = RGBColor(0x69, 0x69, 0x69);
 const GRID: RGBColor = RGBColor(0xdc, 0xdc, 0xdc);
 
@@ -42,7 +40,7 @@ pub(crate) const CHARTS: [Chart; 2] = [
     },
     Chart {
         file: "latency.svg",
-        title: "From producer to consumer, µs (lower is better)",
+        title: "Delivery at defaults, µs (lower is better)",
         axis: "Percentile",
         legend: SeriesLabelPosition::UpperLeft,
         points: &[
@@ -56,10 +54,10 @@ pub(crate) const CHARTS: [Chart; 2] = [
 
 impl Chart {
     /// `None` unless both brokers have all its figures.
-    pub(crate) fn draw(&self, report: &Report) -> Result<Option<String>> {
-        let [ottla, kafka] = LINES.map(|(kind, _)| {
+    pub(crate) fn draw(&self, results: &Results) -> Result<Option<String>> {
+        let [ottla, kafka] = LINES.map(|(subject, _)| {
             let best =
-                self.points.iter().map(|&(_, row, figure)| report.best(Some(kind), row, figure));
+                self.points.iter().map(|&(_, row, figure)| results.best(row, subject, figure));
             best.map(|best| Some(best?.1.median)).collect::<Option<Vec<_>>>()
         });
         ottla.zip(kafka).map(|(ottla, kafka)| self.plot(&[ottla, kafka])).transpose()
@@ -100,12 +98,12 @@ impl Chart {
             .y_label_formatter(&|value| format!("{value:.0}"))
             .draw()?;
 
-        for (line, (kind, colour)) in LINES.into_iter().enumerate() {
+        for (line, (subject, colour)) in LINES.into_iter().enumerate() {
             let point = |index: usize| (SegmentValue::CenterOf(index), values[line][index]);
             let indexes = 0..self.points.len();
             chart
                 .draw_series(LineSeries::new(indexes.clone().map(point), colour.stroke_width(2)))?
-                .label(kind.to_string())
+                .label(subject)
                 .legend(move |(x, y)| {
                     PathElement::new([(x, y), (x + 18, y)], colour.stroke_width(2))
                 });
@@ -142,6 +140,6 @@ mod tests {
 
     #[test]
     fn no_chart_is_drawn_without_its_figures() {
-        assert!(CHARTS[0].draw(&Report::new(1)).unwrap().is_none());
+        assert!(CHARTS[0].draw(&Results::new()).unwrap().is_none());
     }
 }

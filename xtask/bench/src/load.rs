@@ -11,9 +11,6 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use ottla_harness::wire::{self, TIMEOUT};
 use socket2::{Domain, Socket, Type};
 
-pub(crate) const CONNECTIONS: usize = 4;
-const IN_FLIGHT: usize = 5;
-
 /// A blocking socket that sends at once.
 pub(crate) fn connect(address: SocketAddr) -> Result<TcpStream> {
     let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
@@ -37,7 +34,8 @@ pub(crate) struct Limit {
 pub(crate) struct Pipeline {
     stream: TcpStream,
     version: i16,
-    /// The cycle twice, so that the requests in flight are always one slice.
+    in_flight: usize,
+    /// The cycle, and as much of it again as makes the requests in flight always one slice.
     frames: Vec<u8>,
     frame_bytes: usize,
     cycle: usize,
@@ -49,9 +47,15 @@ pub(crate) struct Pipeline {
 }
 
 impl Pipeline {
-    pub(crate) fn open<R: Request>(address: SocketAddr, version: i16, cycle: &[R]) -> Result<Self> {
-        ensure!(cycle.len() >= IN_FLIGHT, "requests in flight must have distinct correlation ids");
-        let frames = cycle.iter().zip(0..).map(|(request, id)| wire::frame(version, id, request));
+    pub(crate) fn open<R: Request>(
+        address: SocketAddr,
+        version: i16,
+        cycle: &[R],
+        in_flight: usize,
+    ) -> Result<Self> {
+        ensure!(!cycle.is_empty(), "a connection has nothing to send");
+        let numbered = cycle.iter().zip(0..).cycle().take(cycle.len() + in_flight);
+        let frames = numbered.map(|(request, id)| wire::frame(version, id, request));
         let frames = frames.collect::<Result<Vec<_>>>()?;
         let frame_bytes = frames[0].len();
         ensure!(frames.iter().all(|frame| frame.len() == frame_bytes), "requests differ in length");
@@ -60,7 +64,8 @@ impl Pipeline {
         Ok(Self {
             stream,
             version,
-            frames: frames.concat().repeat(2),
+            in_flight,
+            frames: frames.concat(),
             frame_bytes,
             cycle: cycle.len(),
             issued: 0,
@@ -77,7 +82,7 @@ impl Pipeline {
 
     /// Tops the window up from `budget`, and writes all that is owed in one call.
     fn refill(&mut self, budget: &mut usize) -> Result<()> {
-        let more = (IN_FLIGHT - (self.issued - self.answered)).min(*budget);
+        let more = (self.in_flight - (self.issued - self.answered)).min(*budget);
         self.issued += more;
         *budget -= more;
         if self.unwritten_bytes() > 0 {
@@ -125,8 +130,8 @@ impl Pipeline {
 }
 
 /// Sends until `limit`, waits for the last reply, and returns how many there were.
-pub(crate) fn drive<R: Request, const N: usize>(
-    pipelines: &mut [Pipeline; N],
+pub(crate) fn drive<R: Request>(
+    pipelines: &mut [Pipeline],
     limit: Limit,
     mut check: impl FnMut(usize, R::Response) -> Result<()>,
 ) -> Result<usize> {
@@ -150,13 +155,13 @@ pub(crate) fn drive<R: Request, const N: usize>(
     Ok(pipelines.iter().map(|pipeline| pipeline.answered).sum())
 }
 
-fn wait<const N: usize>(pipelines: &[Pipeline; N]) -> Result<[PollFlags; N]> {
-    let mut polled = pipelines.each_ref().map(|pipeline| {
+fn wait(pipelines: &[Pipeline]) -> Result<Vec<PollFlags>> {
+    let mut polled = Vec::from_iter(pipelines.iter().map(|pipeline| {
         let mut wanted = PollFlags::POLLIN;
         wanted.set(PollFlags::POLLOUT, pipeline.unwritten_bytes() > 0);
         PollFd::new(pipeline.stream.as_fd(), wanted)
-    });
+    }));
     let ready = poll(&mut polled, PollTimeout::try_from(TIMEOUT)?)?;
     ensure!(ready > 0, "the broker answered nothing for {TIMEOUT:?}");
-    Ok(polled.map(|fd| fd.revents().unwrap_or(PollFlags::POLLERR)))
+    Ok(polled.into_iter().map(|fd| fd.revents().unwrap_or(PollFlags::POLLERR)).collect())
 }

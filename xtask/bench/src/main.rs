@@ -5,58 +5,61 @@ mod bare;
 mod baseline;
 mod charts;
 mod clients;
-mod cluster;
-mod delivery;
+mod comparison;
+mod disk;
+mod figure;
 mod load;
 mod machine;
-mod neighbours;
-mod partitions;
+mod plan;
 mod report;
 mod results;
-mod rows;
-mod selection;
+mod row;
+mod session;
 mod sick_disks;
-mod single_node;
-mod transactions;
+mod tables;
+mod testbed;
+mod topic;
 mod workloads;
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
-use ottla_harness::{BrokerKind, Kafka, Program, console, disk, ottla_binary, target_dir};
+use ottla_harness::{BrokerKind, console};
 
-use crate::report::Report;
-use crate::results::Subject;
-use crate::selection::{CLUSTER_HEADLINE, HEADLINE, Selection};
-
-const KAFKA_TUNED: &str = "kafka-1+1";
-
-/// Without these Kafka keeps a deleted topic's files for a minute, and writes them back during
-/// later runs.
-const PROMPT_DELETION: [&str; 2] =
-    ["log.segment.delete.delay.ms=200", "log.initial.task.delay.ms=200"];
+use crate::results::Results;
+use crate::row::Tier;
+use crate::session::Session;
+use crate::testbed::bench_dir;
 
 /// Measure Ottla beside Apache Kafka, or beside another build of itself
 #[derive(Debug, Parser)]
 #[command(bin_name = "cargo xtask bench")]
 struct Options {
-    /// Run only the rows whose names start with one of these: small, ingest, large-log, zstd,
-    /// catch-up, delivery, synced, memory, defaults, transactions, restart, partitions, beside,
-    /// cluster, sick, client
-    /// [default: the headline rows]
+    /// Run only these rows, or those whose names start with these words. docs/benchmarks.md lists
+    /// them [default: the headline rows]
     filters: Vec<String>,
-    /// Run every row
+    /// Run every row that the manual's results have
     #[arg(long, conflicts_with = "filters")]
     full: bool,
-    /// Measured runs per row
-    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..))]
-    runs: u8,
-    /// Measure one broker alone, and no bare loop. With `ottla`, its client is measured alone too
+    /// Keep what the last run has measured, and measure only the rest
+    #[arg(long, conflicts_with = "baseline")]
+    resume: bool,
+    /// Measured runs per row [default: 3, and 1 for a sustained row]
+    #[arg(long, value_parser = clap::value_parser!(u8).range(1..))]
+    runs: Option<u8>,
+    /// The longest that a run sends for, such as `5s` [default: the row's own]
+    #[arg(long, value_parser = humantime::parse_duration)]
+    time: Option<Duration>,
+    /// Measure one broker alone, and no bare loop. With `ottla`, its clients are measured alone too
     #[arg(long, value_name = "BROKER")]
     only: Option<BrokerKind>,
+    /// Measure the bare loops, even with --only
+    #[arg(long, requires = "only")]
+    bare: bool,
     /// Measure Ottla beside this other `ottla` binary, in turns, and not beside Kafka
     #[arg(long, value_name = "PATH", conflicts_with = "only")]
     baseline: Option<PathBuf>,
@@ -71,166 +74,50 @@ struct Options {
     unoptimised: bool,
 }
 
-impl Options {
-    fn prefixes(&self) -> Vec<&str> {
-        if self.full {
-            vec![""]
-        } else if !self.filters.is_empty() {
-            self.filters.iter().map(String::as_str).collect()
-        } else if self.baseline.is_some() {
-            [&HEADLINE[..], &CLUSTER_HEADLINE].concat()
-        } else {
-            HEADLINE.to_vec()
-        }
-    }
-}
-
 fn main() -> ExitCode {
-    console::exit_code(run(&Options::parse()).map(|()| ExitCode::SUCCESS))
+    console::exit_code(run(&Options::parse()))
 }
 
-fn run(options: &Options) -> Result<()> {
-    let mut selection = Selection::of(&options.prefixes())?;
+fn run(options: &Options) -> Result<ExitCode> {
+    let tables = match &options.filters[..] {
+        [] => row::up_to(if options.full { Tier::Full } else { Tier::Headline }),
+        filters => row::named(filters)?,
+    };
     ensure!(
         options.unoptimised || !cfg!(debug_assertions),
         "this load generator is not optimised; start it with `cargo xtask bench`"
     );
     rlimit::increase_nofile_limit(1 << 20).context("cannot raise the limit on descriptors")?;
+    let mut session = start_session(options)?;
+    match &options.baseline {
+        Some(baseline) => baseline::run(options, baseline, tables, &mut session)?,
+        None => comparison::run(options, tables, &mut session)?,
+    }
+    eprintln!("Every run's raw figures are in {}", session.file.display());
+    Ok(if session.failures.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
 
-    let mut report = Report::new(options.runs);
-    if options.baseline.is_none()
-        && !selection.sick_disks.is_empty()
-        && let Err(error) = disk::isolate_mounts()
-    {
-        report.note(format!("The rows of a sick node were left out: {error}."));
-        selection.sick_disks.clear();
+fn start_session(options: &Options) -> Result<Session> {
+    fs::create_dir_all(bench_dir())?;
+    let name = if options.baseline.is_some() { "baseline.json" } else { "results.json" };
+    let file = bench_dir().join(name);
+    let results = if options.resume { Results::load(&file)? } else { Results::new() };
+    let Options { runs, time, .. } = *options;
+    let mut session = Session { results, file, runs, time, failures: Vec::new() };
+    if options.resume {
+        session.note("The run was made in parts, with `--resume`.");
+    }
+    if let Some(runs) = runs {
+        session.note(format!("Runs per row: {runs}."));
+    }
+    if let Some(time) = time {
+        session.note(format!("A run sent for {} at most.", console::duration(time)));
     }
     if cfg!(debug_assertions) {
-        report.note("The load generator was not optimised: these figures mean nothing.");
+        session.note("The load generator was not optimised: these figures mean nothing.");
     }
-    if options.only != Some(BrokerKind::Kafka) {
-        if !options.set.is_empty() {
-            report.note(format!("Ottla ran with `{}`.", options.set.join("`, `")));
-        }
-        if !selection.partitions.is_empty() {
-            report.note(format!(
-                "With many partitions Ottla ran with `{}`, which leaves more descriptors to files.",
-                partitions::FEW_CONNECTIONS
-            ));
-        }
+    if !options.set.is_empty() {
+        session.note(format!("Ottla ran with `{}`.", options.set.join("`, `")));
     }
-    match &options.baseline {
-        Some(baseline) => beside_baseline(options, baseline, &selection, report),
-        None => beside_kafka(options, &selection, report),
-    }
-}
-
-fn beside_baseline(
-    options: &Options,
-    baseline: &Path,
-    selection: &Selection,
-    mut report: Report,
-) -> Result<()> {
-    ensure!(selection.has_baseline_rows(), "--baseline has no rows of clients or of a sick node");
-    if selection.sick_disks.len() + selection.clients.len() > 0 {
-        report.note("The rows of clients and of a sick node were left out.");
-    }
-    report.note(format!("The baseline was `{}`.", baseline.display()));
-    // Before Ottla is built, since that would overwrite a baseline in `target/release`.
-    let baseline = baseline::subject("baseline", baseline, &options.set)?;
-    let binary = ottla_binary(options.ottla.as_deref())?;
-    let current = baseline::subject("current", &binary, &options.set)?;
-    report.results = baseline::measure([baseline, current], selection, options.runs)?;
-    println!("{}", baseline::markdown(&report, selection));
-    save(&report, "baseline.json")
-}
-
-fn beside_kafka(options: &Options, selection: &Selection, mut report: Report) -> Result<()> {
-    // Everything is built and fetched before anything is measured.
-    let subjects = subjects(options, &mut report)?;
-    let with_others = options.only != Some(BrokerKind::Ottla);
-    let programs = (!selection.clients.is_empty())
-        .then(|| clients::programs(with_others, &mut report.notes))
-        .transpose()?;
-
-    let (results, runs) = (&mut report.results, options.runs);
-    if options.only.is_none() {
-        results.push(bare::measure(&selection.single_node, &[], runs)?);
-    }
-    for subject in subjects.iter().filter(|_| !selection.single_node.is_empty()) {
-        results.push(single_node::measure(subject, &selection.single_node, runs)?);
-    }
-    if options.only.is_none() {
-        results.push(bare::measure(&[], &selection.partitions, runs)?);
-    }
-    for subject in subjects.iter().filter(|_| !selection.partitions.is_empty()) {
-        results.push(partitions::measure(subject, &selection.partitions, runs)?);
-    }
-    if options.only != Some(BrokerKind::Kafka) && !selection.neighbours.is_empty() {
-        results.push(neighbours::measure(&subjects[0], &selection.neighbours, runs)?);
-    }
-    for subject in &subjects {
-        let mut rows = selection.cluster.clone();
-        // Kafka's failover is a matter of its timers, and takes minutes to measure.
-        if subject.name == KAFKA_TUNED {
-            rows.retain(|row| !matches!(row.workload, cluster::Workload::Failover));
-        }
-        if !rows.is_empty() {
-            results.push(cluster::measure(subject, &rows, runs)?);
-        }
-    }
-    // Threads make no difference to how a fault is noticed.
-    for subject in subjects.iter().filter(|it| it.name != KAFKA_TUNED) {
-        if !selection.sick_disks.is_empty() {
-            results.push(sick_disks::measure(subject, &selection.sick_disks, runs)?);
-        }
-    }
-    if let Some(programs) = programs {
-        report.clients =
-            clients::measure(&subjects[0], programs, &selection.clients, runs, &mut report.notes)?;
-    }
-
-    println!("{}", report.markdown(selection));
-    save(&report, "results.json")?;
-    for chart in charts::CHARTS {
-        if let Some(svg) = chart.draw(&report)? {
-            fs::write(target_dir().join("bench").join(chart.file), svg)?;
-            eprintln!("A chart is beside it, in {}", chart.file);
-        }
-    }
-    Ok(())
-}
-
-/// Ottla, and then Kafka with its stock threads and with one of each, as far as they are wanted.
-fn subjects(options: &Options, report: &mut Report) -> Result<Vec<Subject>> {
-    let mut subjects = Vec::new();
-    if options.only != Some(BrokerKind::Kafka) {
-        let program = Program::ottla(options.ottla.as_deref())?;
-        subjects.push(Subject { name: "ottla", program, settings: options.set.clone() });
-    }
-    match (options.only, Kafka::check_tools()) {
-        (Some(BrokerKind::Ottla), _) => report.note("Ottla was measured alone."),
-        (None, Err(missing)) => report.note(format!("Ottla was measured alone: {missing}.")),
-        _ => {
-            let kafka = Kafka::fetch()?;
-            report.note(format!(
-                "{}, warmed up. Each figure is the better of its stock threads and, marked *, one \
-                 network plus one I/O thread.",
-                kafka.describe()
-            ));
-            let one_each = ["num.network.threads=1", "num.io.threads=1"];
-            for (name, threads) in [(report::KAFKA_STOCK, &[][..]), (KAFKA_TUNED, &one_each)] {
-                let settings = PROMPT_DELETION.iter().chain(threads).map(|&s| s.into()).collect();
-                subjects.push(Subject { name, program: Program::Kafka(kafka.clone()), settings });
-            }
-        }
-    }
-    Ok(subjects)
-}
-
-fn save(report: &Report, file: &str) -> Result<()> {
-    let path = target_dir().join("bench").join(file);
-    fs::write(&path, serde_json::to_vec_pretty(report)?)?;
-    eprintln!("Every run's raw figures are in {}", path.display());
-    Ok(())
+    Ok(session)
 }

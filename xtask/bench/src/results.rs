@@ -1,59 +1,101 @@
-//! What is measured, and the runs of each row.
+//! The runs of each row and subject.
 
-use std::collections::BTreeMap;
-use std::time::Instant;
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::path::Path;
 
 use anyhow::{Context, Result};
-use ottla_harness::{BrokerKind, Program, console};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-use crate::rows::{Figure, Row, Sample};
+use crate::figure::{Figure, Sample};
+use crate::machine;
 
-/// What is measured: a broker with its settings.
-#[derive(Clone, Debug)]
-pub(crate) struct Subject {
-    pub(crate) name: &'static str,
-    pub(crate) program: Program,
-    pub(crate) settings: Vec<String>,
+// The subjects.
+pub(crate) const OTTLA: &str = "Ottla";
+pub(crate) const BASELINE: &str = "Baseline";
+pub(crate) const BARE: &str = "Bare loop";
+pub(crate) const KAFKA: &str = "Kafka";
+/// Kafka with one network thread and one I/O thread.
+pub(crate) const KAFKA_TUNED: &str = "Kafka*";
+pub(crate) const JAVA: &str = "Java";
+pub(crate) const LIBRDKAFKA: &str = "librdkafka";
+
+/// All that a run has measured.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Results {
+    pub(crate) machine: String,
+    /// Sentences for below the tables.
+    pub(crate) notes: BTreeSet<String>,
+    /// By row, and then by subject.
+    rows: BTreeMap<String, BTreeMap<String, Vec<Sample>>>,
 }
 
-/// Every run of one subject, by row.
-#[derive(Debug, Serialize)]
-pub(crate) struct Results {
-    pub(crate) subject: &'static str,
-    /// `None` for the bare loops.
-    #[serde(skip)]
-    pub(crate) kind: Option<BrokerKind>,
-    pub(crate) rows: BTreeMap<&'static str, Vec<Sample>>,
+/// One figure over several runs.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Summary {
+    pub(crate) median: f64,
+    pub(crate) lowest: f64,
+    pub(crate) highest: f64,
+    pub(crate) runs: usize,
 }
 
 impl Results {
-    pub(crate) fn new(subject: &'static str, kind: Option<BrokerKind>) -> Self {
-        Self { subject, kind, rows: BTreeMap::new() }
+    pub(crate) fn new() -> Self {
+        Self { machine: machine::describe(), notes: BTreeSet::new(), rows: BTreeMap::new() }
     }
 
-    pub(crate) fn of(subject: &Subject) -> Self {
-        Self::new(subject.name, Some(subject.program.kind()))
+    pub(crate) fn load(path: &Path) -> Result<Self> {
+        let read = || anyhow::Ok(serde_json::from_slice(&fs::read(path)?)?);
+        read().with_context(|| format!("cannot resume from {}", path.display()))
     }
 
-    /// `figure` in each run of `row`.
-    pub(crate) fn values(&self, row: &str, figure: Figure) -> Vec<f64> {
-        self.rows.get(row).into_iter().flatten().filter_map(figure.of).collect()
+    /// Replaces the file in one step, so that a run that is killed leaves a whole one.
+    pub(crate) fn save(&self, path: &Path) -> Result<()> {
+        let partial = path.with_extension("partial");
+        fs::write(&partial, serde_json::to_vec_pretty(self)?)?;
+        Ok(fs::rename(partial, path)?)
     }
 
-    /// Keeps the runs of a row that began at `start`, and shows them as progress.
-    pub(crate) fn add<W>(
-        &mut self,
-        row: &Row<W>,
-        samples: Result<Vec<Sample>>,
-        start: Instant,
-    ) -> Result<()> {
-        let (name, took) = (self.subject, console::duration(start.elapsed()));
-        let samples = samples.with_context(|| format!("{name} in row {}", row.name))?;
-        let (figure, _) = row.figures[0];
-        let values: Vec<_> = samples.iter().filter_map(figure.of).collect();
-        eprintln!("{name}: {}: {values:.2?} {} ({took})", row.name, figure.unit);
-        self.rows.insert(row.name, samples);
-        Ok(())
+    pub(crate) fn add(&mut self, row: &str, subject: &str, samples: Vec<Sample>) {
+        let row = self.rows.entry(row.to_owned()).or_default();
+        row.entry(subject.to_owned()).or_default().extend(samples);
+    }
+
+    pub(crate) fn remove(&mut self, row: &str, subject: &str) {
+        self.rows.get_mut(row).and_then(|row| row.remove(subject));
+    }
+
+    /// `None` unless `subject` has been through `row`.
+    pub(crate) fn samples(&self, row: &str, subject: &str) -> Option<&[Sample]> {
+        Some(self.rows.get(row)?.get(subject)?)
+    }
+
+    /// `figure` in each run.
+    pub(crate) fn values(&self, row: &str, subject: &str, figure: Figure) -> Vec<f64> {
+        self.samples(row, subject).into_iter().flatten().filter_map(figure.of).collect()
+    }
+
+    /// The summary of `subject`, and whose it is: for Kafka, that of its better threads.
+    pub(crate) fn best(
+        &self,
+        row: &str,
+        subject: &'static str,
+        figure: Figure,
+    ) -> Option<(&'static str, Summary)> {
+        let merit = |it: &Summary| if figure.more_is_better { it.median } else { -it.median };
+        let subjects = (subject == KAFKA).then_some(KAFKA_TUNED).into_iter().chain([subject]);
+        subjects
+            .filter_map(|subject| Some((subject, Summary::of(self.values(row, subject, figure))?)))
+            .max_by(|(_, a), (_, b)| merit(a).total_cmp(&merit(b)))
+    }
+}
+
+impl Summary {
+    /// `None` if there are no values.
+    pub(crate) fn of(mut values: Vec<f64>) -> Option<Self> {
+        values.sort_by(f64::total_cmp);
+        let (lowest, highest, runs) = (*values.first()?, *values.last()?, values.len());
+        let median = f64::midpoint(values[(runs - 1) / 2], values[runs / 2]);
+        Some(Self { median, lowest, highest, runs })
     }
 }

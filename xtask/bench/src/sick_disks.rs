@@ -3,22 +3,24 @@
 
 use std::fs;
 use std::path::Path;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Result;
 use ottla_harness::disk::{Disk, FileSystem};
 use ottla_harness::wire::TIMEOUT;
-use ottla_harness::{BrokerKind, Cluster, WriteProbe, empty_directory, target_dir};
+use ottla_harness::{BrokerKind, Cluster, WriteProbe, empty_directory};
 
-use crate::results::{Results, Subject};
-use crate::rows::{Figure, Row, Sample, cost};
+use crate::figure::Sample;
+use crate::row::Table;
+use crate::session::Session;
+use crate::testbed::{Subject, bench_dir};
+use crate::workloads::Workload;
 
 const NODES: usize = 3;
 const PARTITIONS: i32 = 6;
 /// A write may never be taken. This is longer than Kafka's `replica.lag.time.max.ms` and the half
 /// of it that passes between two checks.
 const MAX_WAIT: Duration = Duration::from_secs(60);
-const LONGEST_WAIT: Figure = cost("longest wait, s", |sample| Some(sample.seconds));
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum DiskFault {
@@ -26,35 +28,18 @@ pub(crate) enum DiskFault {
     Hung,
 }
 
-pub(crate) const ROWS: &[Row<DiskFault>] = &[
-    Row {
-        name: "sick-full",
-        title: "Its disk is full, until every partition takes writes",
-        workload: DiskFault::Full,
-        warm_up_seconds: 0,
-        figures: &[(LONGEST_WAIT, None)],
-    },
-    Row {
-        name: "sick-hung",
-        title: "Its disk hangs, until every partition takes writes",
-        workload: DiskFault::Hung,
-        warm_up_seconds: 0,
-        figures: &[(LONGEST_WAIT, None)],
-    },
-];
-
 /// The nodes take turns to be the sick one. Kafka has one run, since each takes it minutes.
-pub(crate) fn measure(subject: &Subject, rows: &[&Row<DiskFault>], runs: u8) -> Result<Results> {
-    let directory = target_dir().join("bench").join(format!("{}-sick", subject.name));
-    let runs = if subject.program.kind() == BrokerKind::Kafka { 1 } else { usize::from(runs) };
-    let mut results = Results::of(subject);
-    for row in rows {
-        let start = Instant::now();
-        let samples =
-            (0..runs).map(|run| time_fault(subject, &directory, row.workload, run % NODES));
-        results.add(row, samples.collect(), start)?;
+pub(crate) fn measure(table: &Table, subject: &Subject, session: &mut Session) -> Result<()> {
+    let directory = bench_dir().join(format!("{}-sick", subject.name));
+    for row in &table.rows {
+        let Workload::Sick(fault) = row.workload else { continue };
+        session.record(row, subject.name, |plan| {
+            let is_kafka = subject.program.kind() == BrokerKind::Kafka;
+            let runs = 0..if is_kafka { 1 } else { usize::from(plan.runs) };
+            runs.map(|run| time_fault(subject, &directory, fault, run % NODES)).collect()
+        })?;
     }
-    Ok(results)
+    Ok(())
 }
 
 fn time_fault(

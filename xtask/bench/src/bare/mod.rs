@@ -11,81 +11,77 @@ use std::io::{ErrorKind, Read};
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::path::Path;
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, bail};
 use kafka_protocol::messages::produce_response::{PartitionProduceResponse, TopicProduceResponse};
 use kafka_protocol::messages::{ProduceResponse, ResponseHeader};
 use kafka_protocol::protocol::{Encodable, HeaderVersion};
 use nix::time::ClockId;
+use ottla_harness::empty_directory;
 use ottla_harness::wire::Topic;
-use ottla_harness::{empty_directory, target_dir};
 use uuid::Uuid;
 
-use crate::partitions;
-use crate::results::Results;
-use crate::rows::{Row, Sample, Workload, Writes};
-use crate::single_node::{NATIVE_WARM_UP, RUN_TIME, touch_page_cache};
-use crate::workloads::PRODUCE;
+use crate::disk;
+use crate::figure::Sample;
+use crate::plan::{Plan, Run};
+use crate::results::BARE;
+use crate::row::Row;
+use crate::session::Session;
+use crate::testbed::bench_dir;
+use crate::topic::LedTopic;
+use crate::workloads::{PRODUCE, Workload, Writes};
 
 /// Where a request, less its size, has its correlation id, and where a whole reply has it.
 const CORRELATION: std::ops::Range<usize> = 4..8;
 
-pub(crate) fn measure(
-    rows: &[&Row],
-    partition_rows: &[&Row<partitions::Workload>],
-    runs: u8,
-) -> Result<Results> {
-    let directory = target_dir().join("bench/bare");
-    let mut results = Results::new("bare", None);
-    for row in rows {
-        let start = Instant::now();
-        empty_directory(&directory)?;
-        let samples = match &row.workload {
-            Workload::Write(writes) => repeat(runs, RUN_TIME, |time| {
-                empty_directory(&directory)?;
-                write(&writes::Logs::create(&directory, writes)?, &directory, writes, time)
-            }),
-            Workload::CatchUp => {
-                let files = reads::backlog(&directory)?;
-                repeat(runs, RUN_TIME, |time| reads::catch_up(&files, time))
-            }
-            Workload::Delivery => repeat(runs, RUN_TIME, |time| reads::deliver(&directory, time)),
-            _ => continue,
-        };
-        results.add(row, samples, start)?;
-    }
-    for row in partition_rows {
-        let partitions::Workload::Write(count, durability) = row.workload else { continue };
-        let (start, writes) = (Instant::now(), partitions::writes(count, durability));
-        empty_directory(&directory)?;
-        let logs = writes::Logs::create(&directory, &writes)?;
-        let samples =
-            repeat(runs, partitions::RUN_TIME, |time| write(&logs, &directory, &writes, time));
-        results.add(row, samples, start)?;
-    }
+pub(crate) fn has_loop(row: &Row) -> bool {
+    use Workload::{CatchUp, Delivery, Sustained, Write, WriteToKept};
+    matches!(row.workload, Write(_) | Sustained(_) | WriteToKept(_) | CatchUp | Delivery(_))
+}
+
+pub(crate) fn measure(rows: &[&Row], session: &mut Session) -> Result<()> {
+    let directory = bench_dir().join("bare");
     empty_directory(&directory)?;
-    nix::unistd::sync();
-    Ok(results)
+    for row in rows {
+        let measured = session.record(row, BARE, |plan| run(&row.workload, &directory, plan));
+        empty_directory(&directory)?;
+        nix::unistd::sync();
+        measured?;
+    }
+    Ok(())
 }
 
-fn repeat(
-    runs: u8,
-    time: Duration,
-    run: impl Fn(Duration) -> Result<Sample>,
-) -> Result<Vec<Sample>> {
-    run(NATIVE_WARM_UP)?;
-    (0..runs).map(|_| run(time)).collect()
+fn run(workload: &Workload, directory: &Path, plan: Plan) -> Result<Vec<Sample>> {
+    match workload {
+        Workload::Write(writes) | Workload::Sustained(writes) => plan.repeat(|run| {
+            empty_directory(directory)?;
+            write(&writes::Logs::create(directory, writes)?, directory, writes, run)
+        }),
+        Workload::WriteToKept(writes) => {
+            let logs = writes::Logs::create(directory, writes)?;
+            plan.repeat(|run| write(&logs, directory, writes, run))
+        }
+        Workload::CatchUp => {
+            let files = reads::backlog(directory)?;
+            plan.repeat(|run| reads::catch_up(&files, run.time))
+        }
+        Workload::Delivery(durability) => {
+            plan.repeat(|run| reads::deliver(directory, *durability, run.time))
+        }
+        _ => bail!("{workload:?} has no bare loop"),
+    }
 }
 
-fn write(logs: &writes::Logs, directory: &Path, writes: &Writes, time: Duration) -> Result<Sample> {
-    nix::unistd::sync();
-    touch_page_cache(directory, 2 * writes.max_bytes)?;
-    logs.take(writes, time)
+fn write(logs: &writes::Logs, directory: &Path, writes: &Writes, run: Run) -> Result<Sample> {
+    if run.is_measured {
+        disk::prepare_for(directory, writes.max_bytes)?;
+    }
+    disk::counting_writes(directory, 1, || logs.take(writes, run.time))
 }
 
-fn topic(partitions: i32) -> Topic {
-    Topic { name: "bare".to_owned(), id: Uuid::from_u128(1), partitions }
+fn topic(address: SocketAddr, partitions: i32) -> LedTopic {
+    LedTopic::at(address, Topic { name: "bare".to_owned(), id: Uuid::from_u128(1), partitions })
 }
 
 /// Runs `load` against `threads` threads that each `serve` a listener, and charges it their CPU
@@ -109,7 +105,7 @@ fn with_servers(
         let cpu =
             servers.into_iter().map(|it| it.join().map_err(|_| anyhow!("a loop panicked"))?);
         let cpu = cpu.sum::<Result<Duration>>()?;
-        Ok(Sample { broker_cpu_seconds: Some(cpu.as_secs_f64()), ..sample? })
+        Ok(Sample { cpu_seconds: Some(cpu.as_secs_f64()), ..sample? })
     })
 }
 

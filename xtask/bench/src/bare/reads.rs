@@ -15,10 +15,10 @@ use ottla_harness::wire::batch::LENGTH;
 
 use super::writes::{batches, check};
 use super::{Requests, acknowledgement, address_to, create, reply, topic, with_servers};
-use crate::delivery::Delivery;
-use crate::load::CONNECTIONS;
-use crate::rows::{BACKLOG, MIB, SMALL, Sample};
-use crate::workloads::{FETCH, batch_for, catch_up_to};
+use crate::figure::{MIB, Sample};
+use crate::topic::FETCH;
+use crate::workloads::delivery::Delivery;
+use crate::workloads::{BACKLOG, Durability, SMALL, batch_for, catch_up};
 
 /// What stands for the records in the pattern of a reply.
 const FILLER: u8 = 0xA5;
@@ -42,7 +42,7 @@ pub(super) fn backlog(directory: &Path) -> Result<Vec<File>> {
 }
 
 pub(super) fn catch_up(files: &[File], time: Duration) -> Result<Sample> {
-    let (batch_bytes, width) = (batch_for(&BACKLOG).len(), files.len() / CONNECTIONS);
+    let (batch_bytes, width) = (batch_for(&BACKLOG).len(), catch_up::WIDTH);
     let gaps = gaps(MIB, width)?;
     let serve = |listener: &TcpListener| {
         let (mut incoming, mut gaps) = (Requests::accept(listener)?, gaps.clone());
@@ -65,8 +65,9 @@ pub(super) fn catch_up(files: &[File], time: Duration) -> Result<Sample> {
     };
     // One batch is left for the last read to end in.
     let end = ((batches_per_file() - 1) * BACKLOG.records_per_batch) as i64;
-    let topic = topic(BACKLOG.partitions);
-    with_servers(CONNECTIONS, serve, |address| catch_up_to(&[], address, &topic, end, time))
+    with_servers(BACKLOG.connections, serve, |address| {
+        catch_up::read(&[], address, &topic(address, BACKLOG.partitions).topic, end, time)
+    })
 }
 
 /// Sends 1 MiB. Between a file and a socket, the standard library would copy it.
@@ -89,7 +90,7 @@ fn send(mut stream: &TcpStream, file: &File, start: usize) -> Result<()> {
 }
 
 /// One thread has both connections, so no thread has to wake another.
-pub(super) fn deliver(directory: &Path, time: Duration) -> Result<Sample> {
+pub(super) fn deliver(directory: &Path, durability: Durability, time: Duration) -> Result<Sample> {
     let batch_bytes = batch_for(&SMALL).len();
     let serve = |listener: &TcpListener| {
         let (mut producer, mut consumer) =
@@ -108,12 +109,17 @@ pub(super) fn deliver(directory: &Path, time: Duration) -> Result<Sample> {
             stored.copy_from_slice(batch);
             stored[..LENGTH].copy_from_slice(&offset.to_be_bytes());
             file.write_all(stored)?;
+            if durability != Durability::Unsynced {
+                file.sync_data()?;
+            }
             consumer.stream.write_all(&delivery)?;
             producer.stream.write_all(&acknowledgement)?;
         }
         Ok(())
     };
-    with_servers(1, serve, |address| Delivery::between(address, &topic(1), 0)?.run(&[], time))
+    with_servers(1, serve, |address| {
+        Delivery::from_offset(&topic(address, 1), durability, 0)?.run(&[], time)
+    })
 }
 
 /// What lies around the records in a reply that has `bytes` of them from each of `width`

@@ -14,9 +14,8 @@ use kafka_protocol::records::Compression;
 use ottla_harness::wire::batch::{ATTRIBUTES, CRC, RECORDS};
 
 use super::{Requests, acknowledgement, address_to, create, topic, with_servers};
-use crate::load::CONNECTIONS;
-use crate::rows::{Durability, MIB, Sample, Writes};
-use crate::workloads::{batch_for, write_to};
+use crate::figure::{MIB, Sample};
+use crate::workloads::{Durability, Writes, batch_for, write};
 
 /// As much as Ottla journals between two syncs of its segments.
 const JOURNAL_BYTES: u64 = 128 * MIB as u64;
@@ -42,14 +41,12 @@ impl Logs {
     }
 
     pub(super) fn take(&self, writes: &Writes, time: Duration) -> Result<Sample> {
-        let topic = topic(writes.partitions);
-        let load = |address| Ok(write_to(&[], address, &topic, writes, time)?.0);
-        with_servers(CONNECTIONS, |listener| self.serve(listener, writes), load)
+        let load = |address| write(&[], &topic(address, writes.partitions), writes, time);
+        with_servers(writes.connections, |listener| self.serve(listener, writes), load)
     }
 
     fn serve(&self, listener: &TcpListener, writes: &Writes) -> Result<()> {
-        let (batch_bytes, width) =
-            (batch_for(writes).len(), writes.partitions_per_request as usize);
+        let (batch_bytes, width) = (batch_for(writes).len(), writes.partitions_per_request);
         let (mut reply, mut replies) = (acknowledgement(width)?, Vec::new());
         let (mut zstd, mut plain) = (zstd::bulk::Decompressor::new()?, Vec::with_capacity(MIB));
         let mut incoming = Requests::accept(listener)?;

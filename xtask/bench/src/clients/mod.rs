@@ -10,193 +10,151 @@
 //! | `consume TOPIC COUNT PARTITIONS` | Reads from the start, without a group | The bytes of all values |
 //! | `version` | librdkafka only | Its version |
 
-mod report;
-
-use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::process::Command;
-use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
-use ottla_harness::wire::Topic;
-use ottla_harness::{Kafka, Repl, build_release, find_tool, target_dir, workspace_dir};
-pub(crate) use report::markdown;
-use serde::Serialize;
+use anyhow::{Result, ensure};
+use ottla_harness::{BrokerKind, Kafka, Repl, build_release, find_tool, target_dir, workspace_dir};
 
-use crate::results::Subject;
-use crate::rows::{INGEST, Writes};
-use crate::single_node::{AMPLE_TIME, SingleNode};
-use crate::workloads;
-
-pub(crate) const ROWS: [&str; 3] = [PRODUCER, CONSUMER, SEND];
-const PRODUCER: &str = "client-producer";
-const CONSUMER: &str = "client-consumer";
-const SEND: &str = "client-send";
+use crate::figure::Sample;
+use crate::plan::{AMPLE_TIME, Plan};
+use crate::results::{JAVA, LIBRDKAFKA, OTTLA};
+use crate::row::Table;
+use crate::session::Session;
+use crate::testbed::{Subject, Testbed, timed_on};
+use crate::workloads::{INGEST, Workload, Writes, write};
+use crate::{Options, disk};
 
 const VALUE_BYTES: usize = 100;
 /// They come to 420 MiB. An unoptimised run only tests the benchmark.
 const RECORDS: usize = if cfg!(debug_assertions) { 100_000 } else { 4_000_000 };
-const AWAITED_RECORDS: usize = RECORDS / 200;
 /// What consumers read: about as many records, in batches of just under 128 KiB.
 const BACKLOG: Writes = Writes { records_per_batch: 1180, max_bytes: RECORDS * 110, ..INGEST };
-const JVM_WARM_UP: Duration = Duration::from_secs(if cfg!(debug_assertions) { 0 } else { 10 });
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-pub(crate) enum Library {
-    Java,
-    Librdkafka,
-    Ottla,
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct ClientLoad {
+    pub(crate) verb: Verb,
 }
 
-/// The raw figures of one run.
-#[derive(Debug, Serialize)]
-pub(crate) struct ClientSample {
-    records: usize,
-    seconds: f64,
-    /// `None` where the system does not tell.
-    client_cpu_seconds: Option<f64>,
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Verb {
+    Produce,
+    Send,
+    Consume,
 }
 
-/// Every run, by row and library.
-pub(crate) type Samples = BTreeMap<&'static str, BTreeMap<Library, Vec<ClientSample>>>;
+/// Each library with what starts its program.
+pub(crate) struct Clients(Vec<(&'static str, Box<dyn Fn() -> Command>)>);
 
-/// A library's program, not yet started.
-#[derive(Debug)]
-pub(crate) struct ClientProgram {
-    library: Library,
-    command: Command,
-}
+impl Clients {
+    /// Builds the programs that `tables` need and this machine can run.
+    pub(crate) fn prepare(
+        options: &Options,
+        tables: &[Table],
+        session: &mut Session,
+    ) -> Result<Self> {
+        let mut clients = Self(Vec::new());
+        if !tables.iter().any(|table| table.rivals.contains(&JAVA)) {
+            return Ok(clients);
+        }
+        let native = |name: &str, target: PathBuf| -> Result<Box<dyn Fn() -> Command>> {
+            let directory = workspace_dir().join("xtask/bench/clients").join(name);
+            let program = build_release(&directory, &target, &format!("{name}-bench-client"))?;
+            Ok(Box::new(move || Command::new(&program)))
+        };
+        clients.0.push((OTTLA, native("ottla", target_dir())?));
+        if options.only == Some(BrokerKind::Ottla) {
+            return Ok(clients);
+        }
+        match find_tool("make", "make") {
+            Ok(_) => clients
+                .0
+                .push((LIBRDKAFKA, native("rdkafka", target_dir().join("external/rdkafka"))?)),
+            Err(missing) => session.note(format!("librdkafka was left out: {missing}.")),
+        }
+        match Kafka::check_tools() {
+            Ok(()) => {
+                let kafka = Kafka::fetch()?;
+                clients.0.push((
+                    JAVA,
+                    Box::new(move || {
+                        let mut java = kafka.java();
+                        // The collector that uses the least CPU, with room enough that it seldom runs.
+                        java.args([
+                            "-Xms1G",
+                            "-Xmx1G",
+                            "-XX:+AlwaysPreTouch",
+                            "-XX:+UseParallelGC",
+                            "BenchClient",
+                        ]);
+                        java
+                    }),
+                ));
+            }
+            Err(missing) => session.note(format!("The Java client was left out: {missing}.")),
+        }
+        Ok(clients)
+    }
 
-/// Builds Ottla's program and, `with_others`, those of the other libraries that this machine can
-/// run.
-pub(crate) fn programs(with_others: bool, notes: &mut Vec<String>) -> Result<Vec<ClientProgram>> {
-    let native = |name: &str, target: PathBuf| {
-        let directory = workspace_dir().join("xtask/bench/clients").join(name);
-        build_release(&directory, &target, &format!("{name}-bench-client")).map(Command::new)
-    };
-    let mut programs =
-        vec![ClientProgram { library: Library::Ottla, command: native("ottla", target_dir())? }];
-    if !with_others {
-        return Ok(programs);
-    }
-    match find_tool("make", "make") {
-        Ok(_) => {
-            let command = native("rdkafka", target_dir().join("external/rdkafka"))?;
-            programs.push(ClientProgram { library: Library::Librdkafka, command });
-        }
-        Err(missing) => notes.push(format!("librdkafka was not measured: {missing}.")),
-    }
-    match Kafka::check_tools() {
-        Ok(()) => {
-            let mut java = Kafka::fetch()?.java();
-            // The collector that uses the least CPU, with room enough that it seldom runs.
-            java.args([
-                "-Xms1G",
-                "-Xmx1G",
-                "-XX:+AlwaysPreTouch",
-                "-XX:+UseParallelGC",
-                "BenchClient",
-            ]);
-            programs.push(ClientProgram { library: Library::Java, command: java });
-        }
-        Err(missing) => notes.push(format!("The Java client was not measured: {missing}.")),
-    }
-    Ok(programs)
-}
-
-/// Takes one program after another through `rows`, all on one process of `broker`.
-pub(crate) fn measure(
-    broker: &Subject,
-    programs: Vec<ClientProgram>,
-    rows: &[&'static str],
-    runs: u8,
-    notes: &mut Vec<String>,
-) -> Result<Samples> {
-    let (mut node, mut samples) = (SingleNode::start(broker)?, Samples::new());
-    notes.push(format!("The clients ran against {}.", broker.program.kind()));
-    for ClientProgram { library, mut command } in programs {
-        command.arg(node.broker.address().to_string());
-        let program = Repl::start(format!("the {library:?} program"), &mut command)?;
-        if library == Library::Librdkafka {
-            let version = program.call("version".into())?.concat();
-            notes.push(format!("librdkafka {version}, through the `rdkafka` crate."));
-        }
-        for &row in rows.iter().filter(|&&row| row != SEND || library == Library::Ottla) {
-            let warm_up = if library == Library::Java { JVM_WARM_UP } else { Duration::ZERO };
-            let measured = measure_row(&mut node, &program, row, warm_up, runs);
-            node.broker.check_alive()?;
-            let measured = measured.with_context(|| format!("{library:?} in row {row}"))?;
-            let costs = Vec::from_iter(measured.iter().filter_map(ClientSample::cpu_micros));
-            eprintln!("{library:?}: {row}: {costs:.3?} CPU-µs/record");
-            samples.entry(row).or_default().insert(library, measured);
+    pub(crate) fn measure(&self, table: &Table, broker: &Subject, session: &mut Session) {
+        for &(library, ref command) in &self.0 {
+            let loads = Vec::from_iter(table.rows.iter().filter_map(|row| match row.workload {
+                Workload::Client(load) if load.verb != Verb::Send || library == OTTLA => {
+                    Some((row, load))
+                }
+                _ => None,
+            }));
+            session.part(&Vec::from_iter(loads.iter().map(|&(row, _)| row)), library, |session| {
+                let mut testbed = Testbed::start(broker, table)?;
+                let program =
+                    Repl::start(library.to_owned(), command().arg(testbed.address().to_string()))?;
+                loads.iter().try_for_each(|&(row, load)| {
+                    session.record(row, library, |plan| {
+                        let plan = if library == JAVA { plan.on_jvm(row.warm_up) } else { plan };
+                        measure_row(&mut testbed, &program, load.verb, plan)
+                    })
+                })
+            });
         }
     }
-    node.broker.discard()?;
-    Ok(samples)
 }
 
 fn measure_row(
-    node: &mut SingleNode,
+    testbed: &mut Testbed,
     program: &Repl,
-    row: &str,
-    warm_up: Duration,
-    runs: u8,
-) -> Result<Vec<ClientSample>> {
-    let (verb, records) =
-        if row == SEND { ("send", AWAITED_RECORDS) } else { ("produce", RECORDS) };
-    let write = |node: &mut SingleNode, topic: &Topic| {
-        node.touch_page_cache(2 * records * VALUE_BYTES)?;
-        let command = format!("{verb} {} {records} {}", topic.name, "x".repeat(VALUE_BYTES));
-        let (sample, _) = timed(program, records, command)?;
-        workloads::read_back(&node.broker, topic, records)?;
-        Ok(sample)
-    };
-    if row != CONSUMER {
-        return repeat(warm_up, runs, || node.on_topic(&INGEST, write));
+    verb: Verb,
+    plan: Plan,
+) -> Result<Vec<Sample>> {
+    if verb == Verb::Consume {
+        return testbed.on_topic(&INGEST, |testbed, led| {
+            // The load generator writes them, so that every library reads the same batches.
+            let count = write(testbed.nodes(), led, &BACKLOG, AMPLE_TIME)?.count
+                * BACKLOG.records_per_batch as u64;
+            nix::unistd::sync();
+            let command = format!("consume {} {count} {}", led.topic.name, led.topic.partitions);
+            plan.repeat(|_| {
+                timed_on(&[&program.process], || {
+                    let bytes = program.call(command.clone())?.concat();
+                    ensure!(
+                        bytes.parse() == Ok(count * VALUE_BYTES as u64),
+                        "it read {bytes} bytes"
+                    );
+                    Ok(Sample { count, ..Sample::default() })
+                })
+            })
+        });
     }
-    node.on_topic(&INGEST, |node, topic| {
-        // The load generator writes them, so that every library reads the same batches.
-        let (_, records) = workloads::write(&node.broker, topic, &BACKLOG, AMPLE_TIME)?;
-        nix::unistd::sync();
-        repeat(warm_up, runs, || {
-            let command = format!("consume {} {records} {}", topic.name, topic.partitions);
-            let (sample, bytes) = timed(program, records, command)?;
-            ensure!(bytes.parse() == Ok(records * VALUE_BYTES), "it read {bytes} bytes");
-            Ok(sample)
+    let (word, count) =
+        if verb == Verb::Send { ("send", RECORDS / 200) } else { ("produce", RECORDS) };
+    plan.repeat(|_| {
+        testbed.on_topic(&INGEST, |testbed, led| {
+            disk::prepare_for(&testbed.directory, count * VALUE_BYTES)?;
+            let command = format!("{word} {} {count} {}", led.topic.name, "x".repeat(VALUE_BYTES));
+            let sample = timed_on(&[&program.process], || {
+                program.call(command).map(|_| Sample { count: count as u64, ..Sample::default() })
+            })?;
+            led.acknowledge(sample.count);
+            led.read_back().map(|()| sample)
         })
     })
-}
-
-/// Throws away runs that take `warm_up` together, and one at least. Keeps the next `runs`.
-fn repeat(
-    warm_up: Duration,
-    runs: u8,
-    mut run: impl FnMut() -> Result<ClientSample>,
-) -> Result<Vec<ClientSample>> {
-    let mut seconds = run()?.seconds;
-    while seconds < warm_up.as_secs_f64() {
-        seconds += run()?.seconds;
-    }
-    (0..runs).map(|_| run()).collect()
-}
-
-fn timed(program: &Repl, records: usize, command: String) -> Result<(ClientSample, String)> {
-    let (cpu, start) = (program.process.cpu_time(), Instant::now());
-    let reply = program.call(command)?.concat();
-    let seconds = start.elapsed().as_secs_f64();
-    let used = program.process.cpu_time().zip(cpu).map(|(after, before)| after - before);
-    Ok((
-        ClientSample { records, seconds, client_cpu_seconds: used.map(|used| used.as_secs_f64()) },
-        reply,
-    ))
-}
-
-impl ClientSample {
-    fn cpu_micros(&self) -> Option<f64> {
-        Some(self.client_cpu_seconds? * 1e6 / self.records as f64)
-    }
-
-    fn rate(&self) -> Option<f64> {
-        Some(self.records as f64 / self.seconds)
-    }
 }

@@ -3,22 +3,22 @@
 use std::fs::File;
 use std::io::{Read, Write};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant};
-use std::{slice, thread};
+use std::thread;
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use kafka_protocol::messages::FetchRequest;
 use ottla_harness::Broker;
 use ottla_harness::wire::{self, Connection, Topic, request};
 
-use crate::delivery::Delivery;
+use super::delivery::Delivery;
+use super::{BACKLOG, Durability, SMALL, Writes, write, write_one};
+use crate::disk::segment_bytes;
+use crate::figure::{MIB, Sample};
 use crate::load;
-use crate::results::{Results, Subject};
-use crate::rows::{
-    BACKLOG, Durability, MIB, P50, P99, P999, PEAK_MEMORY, Row, SMALL, Sample, Writes,
-};
-use crate::single_node::{AMPLE_TIME, RUN_TIME, SingleNode, segment_bytes};
-use crate::workloads::{self, FETCH, PRODUCE, batch_for, check_acknowledged, fetched};
+use crate::plan::{AMPLE_TIME, Plan};
+use crate::testbed::{Testbed, administer};
+use crate::topic::{FETCH, LedTopic, fetched, read_partition};
 
 const ONE_PARTITION: Writes = Writes { partitions: 1, durability: Durability::Shipped, ..SMALL };
 /// Leaves time for a sync, which each record waits for before it is delivered.
@@ -35,61 +35,40 @@ pub(crate) enum Neighbour {
     Deletion,
 }
 
-const fn row(name: &'static str, title: &'static str, workload: Neighbour) -> Row<Neighbour> {
-    let figures = &[(P50, None), (P99, None), (P999, None)];
-    Row { name, title, workload, warm_up_seconds: 0, figures }
+pub(super) fn measure(
+    testbed: &mut Testbed,
+    neighbour: Neighbour,
+    plan: Plan,
+) -> Result<Vec<Sample>> {
+    plan.cold().repeat(|run| {
+        testbed.on_topic(&ONE_PARTITION, |testbed, led| {
+            beside(neighbour, testbed, |broker| {
+                let delivery = Delivery::at(led, Durability::Shipped)?.every(INTERVAL);
+                delivery.run(std::slice::from_ref(broker), run.time)
+            })
+        })
+    })
 }
 
-pub(crate) const ROWS: &[Row<Neighbour>] = &[
-    row("beside-nothing", "Nothing", Neighbour::Nothing),
-    Row {
-        figures: &[(P50, None), (P99, None), (P999, None), (PEAK_MEMORY, None)],
-        ..row(
-            "beside-connections",
-            "5,000 connections with a parked fetch",
-            Neighbour::ParkedFetches,
-        )
-    },
-    row("beside-cold", "A consumer that reads from the disk", Neighbour::ColdReader),
-    row("beside-slow", "A consumer that takes its replies slowly", Neighbour::SlowReader),
-    row("beside-compaction", "Compaction of 512 MiB that repeat a few keys", Neighbour::Compaction),
-    row("beside-deletion", "Deletion of 2 GiB", Neighbour::Deletion),
-];
-
-pub(crate) fn measure(ottla: &Subject, rows: &[&Row<Neighbour>], runs: u8) -> Result<Results> {
-    let mut ottla = ottla.clone();
-    ottla.settings.push("log.cleaner.backoff.ms=100".to_owned());
-    let mut node = SingleNode::start(&ottla)?;
-    let mut results = Results::of(&ottla);
-    for row in rows {
-        let start = Instant::now();
-        let mut run =
-            |_| node.on_topic(&ONE_PARTITION, |node, topic| beside(row.workload, node, topic));
-        results.add(row, (0..runs).map(&mut run).collect(), start)?;
-    }
-    node.broker.discard()?;
-    Ok(results)
-}
-
-fn beside(neighbour: Neighbour, node: &mut SingleNode, topic: &Topic) -> Result<Sample> {
-    let address = node.broker.address();
-    let deliver = |broker: &Broker| {
-        Delivery::at(address, topic)?.every(INTERVAL).run(slice::from_ref(broker), RUN_TIME)
-    };
+fn beside(
+    neighbour: Neighbour,
+    testbed: &mut Testbed,
+    deliver: impl Fn(&Broker) -> Result<Sample>,
+) -> Result<Sample> {
     match neighbour {
-        Neighbour::Nothing => deliver(&node.broker),
-        Neighbour::ParkedFetches => node.on_topic(&ONE_PARTITION, |node, quiet| {
-            beside_parked_fetches(&node.broker, quiet, || deliver(&node.broker))
+        Neighbour::Nothing => deliver(testbed.node()),
+        Neighbour::ParkedFetches => testbed.on_topic(&ONE_PARTITION, |testbed, quiet| {
+            beside_parked_fetches(testbed.node(), quiet, || deliver(testbed.node()))
         }),
-        Neighbour::ColdReader => with_backlog(node, &BACKLOG, |broker, backlog| {
+        Neighbour::ColdReader => with_backlog(testbed, &BACKLOG, |broker, backlog| {
             meanwhile(|| deliver(broker), |is_over| read_cold(broker, backlog, is_over))
         }),
-        Neighbour::SlowReader => with_backlog(node, &BACKLOG, |broker, backlog| {
+        Neighbour::SlowReader => with_backlog(testbed, &BACKLOG, |broker, backlog| {
             meanwhile(|| deliver(broker), |is_over| read_slowly(broker, backlog, is_over))
         }),
         Neighbour::Compaction => {
             let keyed = Writes { has_keys: true, max_bytes: 512 * MIB, ..BACKLOG };
-            with_backlog(node, &keyed, |broker, backlog| {
+            with_backlog(testbed, &keyed, |broker, backlog| {
                 let before = segment_bytes(&broker.data())?;
                 let sample = meanwhile(|| deliver(broker), |_| start_compacting(broker, backlog))?;
                 ensure!(segment_bytes(&broker.data())? < before, "nothing was compacted in time");
@@ -98,7 +77,7 @@ fn beside(neighbour: Neighbour, node: &mut SingleNode, topic: &Topic) -> Result<
         }
         Neighbour::Deletion => {
             let large = Writes { max_bytes: 2048 * MIB, ..BACKLOG };
-            with_backlog(node, &large, |broker, backlog| {
+            with_backlog(testbed, &large, |broker, backlog| {
                 meanwhile(|| deliver(broker), |_| delete_records(broker, backlog))
             })
         }
@@ -107,14 +86,14 @@ fn beside(neighbour: Neighbour, node: &mut SingleNode, topic: &Topic) -> Result<
 
 /// Runs `work` beside a topic whose records have reached the disk.
 fn with_backlog(
-    node: &mut SingleNode,
+    testbed: &mut Testbed,
     writes: &Writes,
     work: impl FnOnce(&Broker, &Topic) -> Result<Sample>,
 ) -> Result<Sample> {
-    node.on_topic(writes, |node, backlog| {
-        workloads::write(&node.broker, backlog, writes, AMPLE_TIME)?;
+    testbed.on_topic(writes, |testbed, backlog| {
+        write(testbed.nodes(), backlog, writes, AMPLE_TIME)?;
         nix::unistd::sync();
-        work(&node.broker, backlog)
+        work(testbed.node(), &backlog.topic)
     })
 }
 
@@ -138,19 +117,18 @@ fn meanwhile(
 /// Afterwards, one record must reach every one of them.
 fn beside_parked_fetches(
     broker: &Broker,
-    quiet: &Topic,
+    quiet: &LedTopic,
     measure: impl FnOnce() -> Result<Sample>,
 ) -> Result<Sample> {
-    let fetch = request::fetch(quiet, 0).with_max_wait_ms(60_000);
+    let fetch = request::fetch(&quiet.topic, 0).with_max_wait_ms(60_000);
     let park = |_| {
         let mut connection = Connection::open(broker.address())?;
-        connection.call(12, &request::metadata(&[&quiet.name]))?;
+        connection.call(12, &request::metadata(&[&quiet.topic.name]))?;
         connection.send(FETCH, &fetch).map(|()| connection)
     };
     let parked = (0..PARKED_FETCHES).map(park).collect::<Result<Vec<_>>>()?;
     let sample = measure()?;
-    let produce = request::produce(quiet, batch_for(&SMALL));
-    check_acknowledged(&Connection::open(broker.address())?.call(PRODUCE, &produce)?, 1)?;
+    write_one(&mut Connection::open(broker.address())?, quiet, 0, &SMALL)?;
     for mut connection in parked {
         let reply = connection.receive::<FetchRequest>(FETCH)?.context("one was closed")?;
         ensure!(fetched(reply)?.iter().any(|it| !it.is_empty()), "a parked fetch got no record");
@@ -167,7 +145,7 @@ fn read_cold(broker: &Broker, backlog: &Topic, is_over: &AtomicBool) -> Result<(
         }
         let segment = format!("{}-{partition}/{:020}.log", backlog.name, 0);
         drop_from_page_cache(&File::open(broker.data().join(segment))?)?;
-        workloads::read_partition(&mut connection, backlog, partition, end)?;
+        read_partition(&mut connection, backlog, partition, end)?;
     }
     Ok(())
 }
@@ -197,7 +175,7 @@ fn read_slowly(broker: &Broker, backlog: &Topic, is_over: &AtomicBool) -> Result
 }
 
 fn start_compacting(broker: &Broker, backlog: &Topic) -> Result<()> {
-    workloads::administer(broker, async |admin| {
+    administer(broker.address(), async |admin| {
         let change = admin.alter_topic(&backlog.name).set("cleanup.policy", "compact");
         change.set("max.compaction.lag.ms", "1").await
     })

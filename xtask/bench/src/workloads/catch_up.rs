@@ -1,0 +1,68 @@
+//! Reading a backlog that is in the page cache, again and again.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use bytes::Bytes;
+use kafka_protocol::messages::FetchRequest;
+use ottla_harness::Broker;
+use ottla_harness::wire::{Topic, batch, request};
+
+use super::{BACKLOG, batch_for, write};
+use crate::figure::{MIB, Sample};
+use crate::load::{self, Limit, Pipeline};
+use crate::plan::{AMPLE_TIME, Plan};
+use crate::testbed::{Testbed, timed};
+use crate::topic::{FETCH, fetched};
+
+/// A fetch takes 1 MiB from each of this many partitions.
+pub(crate) const WIDTH: usize = 4;
+
+pub(super) fn measure(testbed: &mut Testbed, plan: Plan) -> Result<Vec<Sample>> {
+    testbed.on_topic(&BACKLOG, |testbed, led| {
+        write(testbed.nodes(), led, &BACKLOG, AMPLE_TIME)?;
+        led.read_back()?;
+        nix::unistd::sync();
+        let end = led.end_offsets()?.into_iter().min().context("the topic has no partitions")?;
+        plan.repeat(|run| read(testbed.nodes(), testbed.address(), &led.topic, end, run.time))
+    })
+}
+
+/// Reads a [`BACKLOG`] up to the offset `end`, over and over, at the cost of `nodes`.
+pub(crate) fn read(
+    nodes: &[Broker],
+    address: SocketAddr,
+    topic: &Topic,
+    end: i64,
+    time: Duration,
+) -> Result<Sample> {
+    let batch_bytes = batch_for(&BACKLOG).len();
+    let batches_per_read = MIB / batch_bytes;
+    // All batches are alike, so each read's offset is known without waiting for the one before.
+    let stride = (batches_per_read * BACKLOG.records_per_batch) as i64;
+    let open = |connection: usize| {
+        let request = |step| {
+            let partitions = ((connection * WIDTH) as i32..).take(WIDTH);
+            request::fetch_from(topic, partitions.map(|n| request::position(n, step * stride)))
+        };
+        let cycle = Vec::from_iter((0..end / stride).map(request));
+        Pipeline::open(address, FETCH, &cycle, BACKLOG.in_flight)
+    };
+    let mut pipelines = (0..BACKLOG.connections).map(open).collect::<Result<Vec<_>>>()?;
+    timed(nodes, || {
+        let limit = Limit { requests: usize::MAX, time };
+        let count = load::drive::<FetchRequest>(&mut pipelines, limit, |step, response| {
+            let wanted = (step as i64 * stride..).step_by(BACKLOG.records_per_batch);
+            let wanted = wanted.take(batches_per_read);
+            let whole = |records: &&Bytes| {
+                batch::split(records).map(|b| b.base_offset()).eq(wanted.clone())
+            };
+            let complete = fetched(response)?.iter().filter(whole).count();
+            ensure!(complete == WIDTH, "a fetch did not return the batches asked for");
+            Ok(())
+        })? as u64;
+        let bytes = count * (WIDTH * batches_per_read * batch_bytes) as u64;
+        Ok(Sample { count, bytes, ..Sample::default() })
+    })
+}
