@@ -115,6 +115,20 @@ pub(crate) struct Services {
     pub(crate) meters: Option<RequestMeters>,
 }
 
+/// A future is as large as the largest that it may await, and is copied as it is passed on. So all
+/// handlers but the two busiest go on the heap, or every request would copy 50 KiB.
+macro_rules! pinned {
+    (produce, $handler:expr) => {
+        pin!($handler)
+    };
+    (fetch, $handler:expr) => {
+        pin!($handler)
+    };
+    ($other:ident, $handler:expr) => {
+        Box::pin($handler)
+    };
+}
+
 macro_rules! handlers {
     ($($request:ty, $versions:expr => $group:ident::$module:ident($($service:ident),*);)+) => {
         /// Every API that is served, and its versions. ApiVersions answers from this.
@@ -128,8 +142,8 @@ macro_rules! handlers {
                         Ok((header, request)) => {
                             let call = Call::new(&connection.client, prefix, header.client_id);
                             let quota = call.quota(QuotaKind::RequestTime);
-                            let handler = pin!($group::$module::handle(call, request, $(&connection.services.$service),*));
-                            connection.client.throttle.charge_time(quota, handler).await
+                            let mut handler = pinned!($module, $group::$module::handle(call, request, $(&connection.services.$service),*));
+                            connection.client.throttle.charge_time(quota, handler.as_mut()).await
                         }
                         Err(error) => Outcome::close(error),
                     }

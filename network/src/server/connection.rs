@@ -103,7 +103,7 @@ impl Connection {
                 }
                 handler.handle(request).await
             };
-            let outcome = self.complete(work).await;
+            let outcome = self.complete(pin!(work)).await;
             was_heavy = matches!(
                 &outcome,
                 Ok(Outcome(Action::Reply(reply))) if reply.held_bytes() > HEAVY_REPLY_BYTES
@@ -209,9 +209,8 @@ impl Connection {
     /// meanwhile.
     async fn complete(
         &mut self,
-        work: impl Future<Output = Outcome>,
+        mut work: Pin<&mut impl Future<Output = Outcome>>,
     ) -> Result<Outcome, CloseReason> {
-        let mut work = pin!(work);
         let mut health = Ok(());
         let outcome = poll_fn(|cx| {
             let poll = work.as_mut().poll(cx);

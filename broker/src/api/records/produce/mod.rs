@@ -83,7 +83,11 @@ pub(in crate::api) async fn handle(
         true => request.topic_data.iter().map(resolve).collect(),
         false => Vec::new(),
     };
-    let mut unverified = transaction::verify(&call, &request, &resolved, transactions).await;
+    let mut unverified = match has_transactional_id {
+        // Boxed, or every produce would copy room for it.
+        true => Box::pin(transaction::verify(&call, &request, &resolved, transactions)).await,
+        false => Default::default(),
+    };
     let mut resolved = resolved.into_iter();
     let mut appender =
         Appender { partitions, validator, version, acks, has_transactional_id, record_errors: 0 };
