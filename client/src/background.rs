@@ -11,6 +11,10 @@ use crate::connection::Connection;
 use crate::retry::{Backoff, UNKNOWN_TOPIC_GRACE};
 use crate::{Client, Error, ErrorKind, Result};
 
+/// A task yields after 128 units of tokio's budget. That costs a system call, which is as much as
+/// dozens of records cost, so this many share a unit.
+pub(crate) const RECORDS_PER_BUDGET_UNIT: u32 = 8;
+
 /// A new leader is noticed within this time.
 const REFRESH_PAUSE: Duration = Duration::from_millis(100);
 

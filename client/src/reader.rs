@@ -6,6 +6,7 @@ use std::fmt;
 use futures_util::{Stream, stream};
 use ottla_protocol::Str;
 
+use crate::background::RECORDS_PER_BUDGET_UNIT;
 use crate::error::quoted;
 use crate::fetch::{
     FetchCollector, FetchPosition, FetchedRecord, Options, Position, fetch_options,
@@ -20,6 +21,8 @@ pub struct Reader {
     collector: FetchCollector<()>,
     /// An error that came after the records of the last batch.
     deferred: Option<Error>,
+    /// Counts the calls of [`Self::recv`], and wraps.
+    calls: u32,
 }
 
 /// Sets up a [`Reader`]. Mistakes are reported by [`build`](Self::build).
@@ -113,7 +116,7 @@ impl ReaderBuilder {
                 false,
             );
         }
-        Ok(Reader { collector, deferred: None })
+        Ok(Reader { collector, deferred: None, calls: 0 })
     }
 
     async fn try_locate(&self, names: &[Str]) -> Result<Vec<(TopicPartition, i64, Option<i64>)>> {
@@ -158,7 +161,10 @@ impl Reader {
     /// two.
     #[inline]
     pub async fn recv(&mut self) -> Result<Option<FetchedRecord>> {
-        tokio::task::coop::consume_budget().await;
+        if self.calls.is_multiple_of(RECORDS_PER_BUDGET_UNIT) {
+            tokio::task::coop::consume_budget().await;
+        }
+        self.calls = self.calls.wrapping_add(1);
         loop {
             if let Some(record) = self.try_recv()? {
                 return Ok(Some(record));
@@ -232,7 +238,9 @@ impl Reader {
 
     #[inline]
     fn try_recv(&mut self) -> Result<Option<FetchedRecord>> {
-        self.deferred.take().map_or(Ok(()), Err)?;
+        if let Some(error) = self.deferred.take() {
+            return Err(error);
+        }
         while let Some(fetch) = self.collector.current()? {
             match fetch.records.next() {
                 Ok(Some(record)) => return Ok(Some(record)),

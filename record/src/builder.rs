@@ -1,6 +1,7 @@
 //! Making a batch.
 
 use std::fmt;
+use std::mem::MaybeUninit;
 
 use crate::compression::Encoder;
 use crate::header::{MAX_BATCH_BYTES, NO_TIMESTAMP};
@@ -8,6 +9,9 @@ use crate::{
     BatchError, BatchHeader, Compression, ProducerId, ProducerStamp, TimestampType, ValidBatch,
     varint,
 };
+
+/// How much of a batch's memory is brought into the CPU's cache at a time.
+const WARMED_BYTES: usize = 2 << 10;
 
 /// Collects records into one batch, with offsets from 0 and the producer's timestamps.
 #[derive(Clone)]
@@ -96,18 +100,22 @@ impl BatchBuilder {
             self.base_timestamp = timestamp_ms;
         }
         let timestamp_delta = timestamp_ms.wrapping_sub(self.base_timestamp);
-        let header_fields = headers.iter().flat_map(|&(key, value)| [Some(key.as_bytes()), value]);
-        let numbers = [timestamp_delta, self.count.into(), headers.len() as i64];
-        let len = (header_fields.clone().chain([key, value]).map(field_len))
-            .chain(numbers.map(varint::len))
-            .fold(1, usize::saturating_add);
+        let pair_len = |key, value| field_len(key).saturating_add(field_len(value));
+        let numbers_len = varint::len(timestamp_delta)
+            + varint::len(self.count.into())
+            + varint::len(headers.len() as i64);
+        let mut len = pair_len(key, value).saturating_add(1 + numbers_len);
+        for &(key, value) in headers {
+            len = len.saturating_add(pair_len(Some(key.as_bytes()), value));
+        }
         self.size = self.size.saturating_add(len).saturating_add(varint::len(len as i64));
         if self.size > MAX_BATCH_BYTES {
             return;
         }
 
         let out = &mut self.records;
-        out.reserve(self.size - BatchHeader::LEN - out.len());
+        let start = out.len();
+        out.reserve(self.size - BatchHeader::LEN - start);
         varint::write(out, len as i64);
         out.push(0); // No attribute of a record is defined.
         varint::write(out, timestamp_delta);
@@ -115,7 +123,13 @@ impl BatchBuilder {
         write_field(out, key);
         write_field(out, value);
         varint::write(out, headers.len() as i64);
-        header_fields.for_each(|field| write_field(out, field));
+        for &(key, value) in headers {
+            write_field(out, Some(key.as_bytes()));
+            write_field(out, value);
+        }
+        if start / WARMED_BYTES != out.len() / WARMED_BYTES && len < WARMED_BYTES {
+            warm(out);
+        }
         self.count += 1;
         self.max_timestamp = self.max_timestamp.max(timestamp_ms);
     }
@@ -169,10 +183,20 @@ impl fmt::Debug for BatchBuilder {
     }
 }
 
+/// Writes to the memory that the next records will take. The CPU fetches it all at once for that,
+/// where each small record would wait for its own cache lines.
+fn warm(out: &mut Vec<u8>) {
+    let spare = out.spare_capacity_mut();
+    let len = spare.len().min(WARMED_BYTES);
+    spare[..len].fill(MaybeUninit::new(0));
+}
+
+#[inline(always)]
 pub(crate) fn field_len(field: Option<&[u8]>) -> usize {
     field.map_or(varint::len(-1), |bytes| varint::len(bytes.len() as i64) + bytes.len())
 }
 
+#[inline(always)]
 pub(crate) fn write_field(out: &mut Vec<u8>, field: Option<&[u8]>) {
     varint::write(out, field.map_or(-1, |bytes| bytes.len() as i64));
     out.extend_from_slice(field.unwrap_or_default());

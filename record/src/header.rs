@@ -302,8 +302,9 @@ impl BatchHeader {
         u16::from_be_bytes(self.get(ATTRIBUTES))
     }
 
+    #[inline(always)]
     fn get<const N: usize>(&self, at: usize) -> [u8; N] {
-        std::array::from_fn(|i| self.0[at + i])
+        *self.0[at..].first_chunk().expect("a field lies within the header")
     }
 
     fn set<const N: usize>(&mut self, at: usize, value: [u8; N]) {

@@ -32,6 +32,7 @@ fn read<const BITS: u32>(input: &mut impl Input) -> Result<i64, Flaw> {
     }
 }
 
+#[inline(always)]
 pub(crate) fn write(out: &mut Vec<u8>, value: i64) {
     let mut rest = zigzag(value);
     while rest >= u64::from(MORE) {
@@ -42,10 +43,12 @@ pub(crate) fn write(out: &mut Vec<u8>, value: i64) {
 }
 
 /// The number of bytes that [`write()`] takes for `value`.
+#[inline(always)]
 pub(crate) fn len(value: i64) -> usize {
     (zigzag(value) | 1).ilog2() as usize / 7 + 1
 }
 
+#[inline(always)]
 fn zigzag(value: i64) -> u64 {
     ((value << 1) ^ (value >> 63)) as u64
 }

@@ -8,7 +8,7 @@ use crate::failure::Failure;
 
 /// No record is larger than this, whatever the producer's settings.
 const MAX_LINE_BYTES: usize = 128 << 20;
-const READ_BYTES: usize = 64 << 10;
+const READ_BYTES: usize = 256 << 10;
 const UTF8_BOM: &[u8] = b"\xef\xbb\xbf";
 
 pub(super) type Chunks = mpsc::Receiver<Result<Vec<u8>, Failure>>;
@@ -27,10 +27,12 @@ pub(super) fn read_stdin(is_raw: bool) -> Result<Chunks, Failure> {
 }
 
 /// The lines of a chunk, without their LF or CRLF.
-pub(super) fn split(chunk: &[u8]) -> impl Iterator<Item = &[u8]> {
-    chunk
-        .split_inclusive(|&byte| byte == b'\n')
-        .map(|line| line.strip_suffix(b"\r\n").or(line.strip_suffix(b"\n")).unwrap_or(line))
+pub(super) fn split(mut chunk: &[u8]) -> impl Iterator<Item = &[u8]> {
+    std::iter::from_fn(move || {
+        let len = memchr::memchr(b'\n', chunk).map_or(chunk.len(), |at| at + 1);
+        let line = chunk.split_off(..len).filter(|line| !line.is_empty())?;
+        Some(line.strip_suffix(b"\r\n").or(line.strip_suffix(b"\n")).unwrap_or(line))
+    })
 }
 
 fn read_chunks(
@@ -46,11 +48,7 @@ fn read_chunks(
             Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
             Err(error) => return Err(unreadable(error)),
         };
-        let lines_end = block
-            .iter()
-            .rposition(|&byte| byte == b'\n')
-            .filter(|_| !is_raw)
-            .map_or(0, |at| at + 1);
+        let lines_end = memchr::memrchr(b'\n', block).filter(|_| !is_raw).map_or(0, |at| at + 1);
         if lines_end > 0 {
             pending.extend_from_slice(&block[..lines_end]);
             if std::mem::take(&mut is_first) {

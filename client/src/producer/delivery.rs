@@ -76,6 +76,12 @@ impl Delivery {
     pub(super) fn new(result: Arc<ProduceResult>, index: u32, timestamp_ms: i64) -> Self {
         Self { result, index, timestamp_ms }
     }
+
+    /// The record's place in its batch.
+    #[inline]
+    pub(super) fn index(&self) -> u32 {
+        self.index
+    }
 }
 
 impl Future for Delivery {

@@ -31,6 +31,7 @@ use tokio::task::coop;
 use self::builder::Options;
 use self::sender::Sender;
 use self::shared::Shared;
+use crate::background::RECORDS_PER_BUDGET_UNIT;
 use crate::{Client, Error, ErrorKind, Result};
 
 /// Writes records to any topics. Cheap to clone, and clones share their batches. Made by
@@ -70,15 +71,23 @@ impl Producer {
         // A loop of these calls must yield, since the sender may share its thread. But a call may
         // yield only once it has joined the wait queue, or the records of one task could be
         // reordered.
-        let mut at_once = Ok(None);
-        if coop::has_budget_remaining() {
-            coop::consume_budget().await;
-            at_once = self.shared().try_push(&record, &self.owner);
-        }
+        let at_once = match coop::has_budget_remaining() {
+            true => self.shared().try_push(&record, &self.owner),
+            false => Ok(None),
+        };
         let queued = match at_once {
-            Ok(Some(delivery)) => return Ok(delivery),
+            Ok(Some(delivery)) => {
+                if delivery.index().is_multiple_of(RECORDS_PER_BUDGET_UNIT) {
+                    // Ready at once, since some remains.
+                    coop::consume_budget().await;
+                }
+                return Ok(delivery);
+            }
             Ok(None) => Box::pin(self.shared().push_when_possible(&record, &self.owner)).await,
-            Err(error) => Err(error),
+            Err(error) => {
+                coop::consume_budget().await;
+                Err(error)
+            }
         };
         queued.map_err(|error| Refused::new(error, record))
     }

@@ -107,9 +107,13 @@ impl<'a> Record<'a> {
 
     #[inline]
     pub(super) fn write(&self, batch: &mut BatchBuilder, timestamp_ms: i64) {
+        let (key, value) = (bytes(&self.key), bytes(&self.value));
+        if self.headers.is_empty() {
+            return batch.push(timestamp_ms, key, value, &[]);
+        }
         let headers =
             Vec::from_iter(self.headers.iter().map(|(key, value)| (&**key, bytes(value))));
-        batch.push(timestamp_ms, bytes(&self.key), bytes(&self.value), &headers);
+        batch.push(timestamp_ms, key, value, &headers);
     }
 }
 

@@ -20,6 +20,7 @@ use crate::{Error, Result, TopicPartition, cluster};
 /// How many buffers of full batches are kept for reuse, since fresh pages cost more than filling
 /// them does.
 const MAX_SPARE_BUFFERS: usize = 32;
+const MAX_SPARE_BYTES: usize = 1 << 20;
 
 #[derive(Default)]
 pub(super) struct RecordAccumulator {
@@ -189,7 +190,8 @@ impl RecordAccumulator {
             self.unfinished.insert(id, Unfinished::default());
             self.events
                 .push((TopicPartition::of(name, index as i32), BatchEvent::Opened(id, opened_at)));
-            let spare = is_busy.then(|| self.spare_buffers.pop()).flatten();
+            let fresh = || Vec::with_capacity(options.batch_bytes.min(MAX_SPARE_BYTES));
+            let spare = is_busy.then(|| self.spare_buffers.pop().unwrap_or_else(fresh));
             OpenBatch {
                 origin: BatchOrigin {
                     id,
@@ -269,7 +271,8 @@ impl RecordAccumulator {
         let freed = if *records == 0 { mem::take(reserved_bytes) } else { return 0 };
         self.unfinished.remove(&id);
         if self.spare_buffers.len() < MAX_SPARE_BUFFERS {
-            let is_worth_keeping = |buffer: &Vec<u8>| (16 << 10..=1 << 20).contains(&buffer.len());
+            let is_worth_keeping =
+                |buffer: &Vec<u8>| (16 << 10..=MAX_SPARE_BYTES).contains(&buffer.len());
             self.spare_buffers.extend(batch.into_buffer().filter(is_worth_keeping));
         }
         freed
