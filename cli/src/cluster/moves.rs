@@ -10,12 +10,15 @@ use crate::confirm::Confirmation;
 use crate::failure::{Exit, Failure, SEE_MOVES};
 use crate::output::{Output, Table, counted, listed};
 
+/// How many of the moves under way the progress bar names.
+const NAMED_MOVES: usize = 8;
+
 #[derive(Debug, clap::Args)]
 pub(crate) struct PlanArgs {
     /// Print the plan and change nothing
     #[arg(long, conflicts_with = "yes")]
     dry_run: bool,
-    /// How many partitions are copied at once, each at full speed
+    /// How many partitions are copied at once, each at full speed. 128 of up to 1 MiB count as one
     #[arg(long, value_name = "N", default_value = "8")]
     parallel: NonZeroUsize,
     #[command(flatten)]
@@ -117,7 +120,8 @@ fn draw(bar: &ProgressBar, ReassignmentProgress { running, queued, .. }: Reassig
     let left = (running.len() + queued) as u64;
     // Somebody else may start moves meanwhile.
     let total = bar.length().unwrap_or(0).max(left);
-    let names = Vec::from_iter(running.iter().map(|it| it.topic_partition().to_string()));
+    let names =
+        Vec::from_iter(running.iter().take(NAMED_MOVES).map(|it| it.topic_partition().to_string()));
     bar.set_length(total);
     bar.set_position(total - left);
     bar.set_message(names.join(", "));

@@ -1,17 +1,21 @@
 //! Plans that rebalance a cluster or empty a broker, and applying them a few moves at a time.
 
+mod pacing;
 mod placement;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroUsize;
 use std::time::Duration;
 
+use self::pacing::MoveQueue;
 use self::placement::Layout;
 use super::{Admin, ElectionType, PlanError, Reassignment, TopicInfo};
 use crate::{Result, TopicPartition};
 
-/// How often the controller is asked which reassignments are left.
-const POLL_INTERVAL: Duration = Duration::from_millis(250);
+/// The controller is asked which reassignments are left after a pause that doubles between these
+/// bounds, for as long as no move can start.
+const MIN_POLL_PAUSE: Duration = Duration::from_millis(10);
+const MAX_POLL_PAUSE: Duration = Duration::from_millis(250);
 
 /// The reassignments that take a cluster from its present placement to a better one. Made by
 /// [`Admin::plan_rebalance`] or [`Admin::plan_decommission`].
@@ -107,7 +111,7 @@ impl Admin {
         &self,
         on_progress: impl FnMut(ReassignmentProgress<'_>),
     ) -> Result<()> {
-        self.drive_reassignments(&[], 0, on_progress).await
+        self.drive_reassignments(MoveQueue::default(), on_progress).await
     }
 
     async fn plan_reassignment(
@@ -144,31 +148,25 @@ impl Admin {
         Ok(plan)
     }
 
-    /// Starts the `queued` moves in turn, with at most `parallel` in progress, until none is.
+    /// Starts the `queued` moves as their turns come, until none is in progress.
     async fn drive_reassignments(
         &self,
-        mut queued: &[PlannedMove],
-        parallel: usize,
+        mut queued: MoveQueue<'_>,
         mut on_progress: impl FnMut(ReassignmentProgress<'_>),
     ) -> Result<()> {
+        let mut pause = MIN_POLL_PAUSE;
         loop {
             let running = self.reassignments().await?;
-            if running.is_empty() && queued.is_empty() {
+            if running.is_empty() && queued.len() == 0 {
                 return Ok(());
             }
             on_progress(ReassignmentProgress { running: &running, queued: queued.len() });
-            let free = parallel.saturating_sub(running.len()).min(queued.len());
-            let next = Vec::from_iter(
-                queued[..free].iter().map(|it| (it.partition.clone(), it.to.clone())),
-            );
-            queued = &queued[free..];
-            if next.is_empty() {
-                tokio::time::sleep(POLL_INTERVAL).await;
-            }
-            self.reassign_keeping_replication_factor(next)
-                .await
-                .into_iter()
-                .collect::<Result<()>>()?;
+            let next = queued.take_next(running.iter().map(Reassignment::topic_partition));
+            let next = Vec::from_iter(next.iter().map(|it| (it.partition.clone(), it.to.clone())));
+            pause = if next.is_empty() { MAX_POLL_PAUSE.min(2 * pause) } else { MIN_POLL_PAUSE };
+            let outcomes = self.reassign_keeping_replication_factor(next).await;
+            outcomes.into_iter().collect::<Result<()>>()?;
+            tokio::time::sleep(pause).await;
         }
     }
 }
@@ -186,8 +184,7 @@ impl ReassignmentPlan {
 
     /// How many replicas have to be copied. A move that only changes the preferred leader has none.
     pub fn replicas_to_copy(&self) -> usize {
-        let added = |it: &PlannedMove| it.to.iter().filter(|to| !it.from.contains(to)).count();
-        self.moves.iter().map(added).sum()
+        self.moves.iter().map(PlannedMove::replicas_to_copy).sum()
     }
 
     /// Whether `broker` was live when the plan was made.
@@ -206,6 +203,7 @@ impl ReassignmentPlan {
     }
 
     /// Makes the moves, `parallel` at a time, and waits with no deadline until all have finished.
+    /// Partitions of up to 1 MiB go first, and 128 of those count as one.
     ///
     /// If it fails or is cancelled, the moves that have started carry on, and the rest never start.
     ///
@@ -217,7 +215,9 @@ impl ReassignmentPlan {
         on_progress: impl FnMut(ReassignmentProgress<'_>),
     ) -> Result<(), PlanError> {
         self.check()?;
-        Ok(self.admin.drive_reassignments(&self.moves, parallel.get(), on_progress).await?)
+        let sizes = self.admin.partition_sizes(&self.live_brokers).await;
+        let queued = MoveQueue::new(&self.moves, &sizes, parallel.get());
+        Ok(self.admin.drive_reassignments(queued, on_progress).await?)
     }
 
     /// Makes the preferred replica lead in each partition that has moved. Call it after
@@ -256,6 +256,10 @@ impl PlannedMove {
     /// Its replicas once the plan is applied.
     pub fn to(&self) -> &[i32] {
         &self.to
+    }
+
+    fn replicas_to_copy(&self) -> usize {
+        self.to.iter().filter(|to| !self.from.contains(to)).count()
     }
 }
 

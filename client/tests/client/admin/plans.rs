@@ -39,6 +39,22 @@ async fn a_plan_says_what_each_broker_will_hold_and_can_run_on_a_task_of_its_own
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn empty_partitions_all_move_in_one_turn() {
+    let (_cluster, admin) = start().await;
+    admin.create_topic("many").partitions(60).replicas(1).await.unwrap();
+    // A log that has yet to open has no size, and is taken to be large.
+    admin.topic_offsets("many").await.unwrap();
+    admin.topic_offsets("t").await.unwrap();
+
+    let (plan, mut queued) = (admin.plan_decommission(3).await.unwrap(), Vec::new());
+    plan.apply(NonZeroUsize::MIN, |it| queued.push(it.queued)).await.unwrap();
+
+    queued.retain(|&count| count > 0);
+    assert_eq!(queued, [21]);
+    assert!(admin.plan_decommission(3).await.unwrap().moves().is_empty());
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_stopped_broker_is_a_typed_problem_and_stops_the_plans_that_need_it() {
     let (cluster, admin) = start().await;
     let topic = admin.describe_topic("t").await.unwrap();
