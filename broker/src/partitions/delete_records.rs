@@ -1,9 +1,14 @@
 //! Raising a partition's log start offset, and removing what then lies below it.
 
+use futures_util::future::OptionFuture;
 use ottla_replication::{DeleteError, NotLeading, Offset};
 use ottla_storage::Error;
 
 use super::{IoClass, Partition, PartitionError};
+
+/// Removals that free more than this take turns. Side by side they would keep the disk and every
+/// core from the writes that wait for a sync.
+const LARGE_REMOVAL_BYTES: u64 = 8 << 20;
 
 impl Partition {
     /// Deletes the records below `offset`, or all that are committed. Gives the log start offset,
@@ -37,11 +42,20 @@ impl Partition {
         }
     }
 
+    /// Whether its next checkpoint would free so much that it should wait for its turn.
+    pub(crate) fn has_large_removal(&self) -> bool {
+        self.inspect(|state| state.replica.log().obsolete_bytes()) > LARGE_REMOVAL_BYTES
+    }
+
     /// Brings the disk up to date with what has left the log.
     pub(crate) async fn finish_removal(&self, class: IoClass) -> Result<(), Error> {
-        while let Some(job) = self.mutate(|state| state.replica.begin_removal()) {
-            self.run(class, job).await?;
+        loop {
+            let turn = self.has_large_removal().then(|| self.data_dir.large_removal.lock());
+            let _turn = OptionFuture::from(turn).await;
+            match self.mutate(|state| state.replica.begin_removal()) {
+                Some(job) => self.run(class, job).await?,
+                None => return Ok(()),
+            }
         }
-        Ok(())
     }
 }

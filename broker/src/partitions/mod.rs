@@ -178,6 +178,11 @@ impl Partitions {
         &self.data_dirs
     }
 
+    /// If not, no partition [is lost](Partition::is_lost), and nobody need ask each of them.
+    pub(crate) fn may_have_lost_logs(&self) -> bool {
+        self.data_dirs.iter().any(|it| it.is_failed() || it.has_broken_log.load(Ordering::Relaxed))
+    }
+
     /// For work that takes long without waiting for a disk.
     pub(crate) fn cpu_pool(&self) -> &Pool {
         &self.cpu_pool

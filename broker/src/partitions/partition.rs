@@ -180,6 +180,7 @@ impl Partition {
 
     /// Call it within a mutation, so that no assignment can slip in.
     pub(crate) fn mark_broken(&self) {
+        self.data_dir.has_broken_log.store(true, Ordering::Relaxed);
         self.is_broken.store(true, Ordering::Relaxed);
     }
 

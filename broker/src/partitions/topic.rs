@@ -76,10 +76,11 @@ impl HostedTopic {
 
     /// Whether this node should hold the partition and cannot.
     pub(crate) fn is_offline(&self, index: i32) -> bool {
-        match self.partition(index) {
-            Ok(partition) => partition.is_lost(),
-            Err(error) => matches!(error, PartitionError::Storage),
-        }
+        self.failed_to_open(index) || self.partition(index).is_ok_and(|it| it.is_lost())
+    }
+
+    pub(crate) fn failed_to_open(&self, index: i32) -> bool {
+        matches!(self.slot(index), Some(Slot::Offline { .. } | Slot::AheadOfMetadata { .. }))
     }
 
     /// The last leader epoch in the partition's log, if the metadata has yet to reach it.

@@ -4,6 +4,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};
 use ottla_storage::{Error, Folder, IoJob};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
@@ -17,6 +18,8 @@ const WRITEBACK_PAUSE: Duration = Duration::from_secs(1);
 const QUIET: Duration = Duration::from_secs(1);
 /// This many checkpoints begin together, so that they can share a sync of the whole file system.
 const CHECKPOINTS_AT_ONCE: usize = 4096;
+/// At a stop, one thread writes this many of them between two such syncs.
+const CHECKPOINTS_PER_THREAD: usize = 1024;
 
 impl DirectoryUpkeep {
     /// Checkpoints all logs at each interval, and in between those that ask for it. One log at a
@@ -28,6 +31,8 @@ impl DirectoryUpkeep {
             let is_round = next_round <= Instant::now()
                 || timeout_at(next_round, wanted.grown()).await.is_err();
             let wanted = wanted.take().into_iter().filter_map(|id| self.data_dir.partition(id));
+            // Such a removal is a checkpoint too.
+            let wanted = wanted.filter(|partition| !partition.has_large_removal());
             let due = if is_round { self.data_dir.partitions() } else { wanted.collect() };
             for (partition, job) in due.chunks(CHECKPOINTS_AT_ONCE).flat_map(begin_checkpoints) {
                 self.report(partition.run(IoClass::Background, job).await);
@@ -39,10 +44,25 @@ impl DirectoryUpkeep {
         }
     }
 
+    /// Returns the first error. Some of the logs may still want a checkpoint afterwards.
+    async fn checkpoint_in_bulk(&self, partitions: &[Arc<Partition>]) -> Result<(), Error> {
+        let (partitions, jobs): (Vec<_>, Vec<_>) =
+            begin_checkpoints(partitions).into_iter().unzip();
+        let storage = self.data_dir.storage.clone();
+        let run = move || storage.checkpoint_in_bulk(jobs);
+        let results = self.data_dir.run(IoClass::Background, run).await;
+        let finished = partitions.iter().zip(results).map(|(partition, result)| {
+            result.map(|done| partition.mutate(|state| state.replica.finish(done)))
+        });
+        finished.fold(Ok(()), Result::and)
+    }
+
     /// Returns the first error.
     pub(super) async fn checkpoint_for_shutdown(&self) -> Result<(), Error> {
         let mut outcome = self.on_journal(Folder::empty_journal).await;
         for some in self.data_dir.partitions().chunks(CHECKPOINTS_AT_ONCE) {
+            let shares = some.chunks(CHECKPOINTS_PER_THREAD).map(|it| self.checkpoint_in_bulk(it));
+            outcome = join_all(shares).await.into_iter().fold(outcome, Result::and);
             let checkpoints = stream::iter(begin_checkpoints(some))
                 .map(
                     |(partition, job)| async move { partition.run(IoClass::Background, job).await },

@@ -468,7 +468,7 @@ fn is_partition_name(name: &str) -> bool {
 }
 
 impl DetachedLog {
-    /// Unlinks the files. Blocks, for about a second for each few GiB.
+    /// Unlinks the files. Blocks, for about a second for each 2 GiB.
     pub fn remove(self) -> Result<()> {
         // Close the cached descriptors first. Otherwise the last close would free all the blocks at
         // once, on the thread of the log's owner.

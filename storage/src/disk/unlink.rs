@@ -2,15 +2,19 @@
 //! long as that takes, which is seconds where freed blocks are discarded.
 
 use std::fs::{self, File};
-use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+use std::time::{Duration, Instant};
+use std::{io, thread};
 
 use super::{Mode, real};
 
 /// No unit of the page cache is larger. A cut inside one would zero the rest of it, which
 /// `sendfile` may have lent to a socket.
 const STEP_PAGES: u64 = 2048;
+/// Each step is followed by a pause as long as itself, up to this, so that what has queued behind
+/// it, for the disk or for the core, is through before the next.
+const MAX_PAUSE: Duration = Duration::from_millis(10);
 
 /// A file that is about to lose its name, held so that its space is not freed by that.
 #[derive(Debug, Default)]
@@ -31,9 +35,10 @@ impl UnlinkedFile {
         let Ok(metadata) = file.metadata() else { return };
         if metadata.nlink() == 0 && real::is_open_nowhere_else(&file) {
             // After an error, closing frees the rest.
-            let _ = (1..metadata.len().div_ceil(step()))
-                .rev()
-                .try_for_each(|n| file.set_len(n * step()));
+            let _ = (1..metadata.len().div_ceil(step())).rev().try_for_each(|n| {
+                let began = Instant::now();
+                file.set_len(n * step()).map(|()| thread::sleep(began.elapsed().min(MAX_PAUSE)))
+            });
         }
     }
 }

@@ -1,6 +1,9 @@
-//! Creating thousands of logs for the price of two syncs.
+//! Creating or checkpointing thousands of logs for the price of a few syncs.
 
+use super::checkpoint::StagedCheckpoint;
+use super::job::{JobKind, JobOutcome};
 use super::state::State;
+use super::{IoJob, IoJobDone};
 use crate::Offset;
 use crate::data_dir::{FEW_FILES, Folder};
 use crate::disk::Mode;
@@ -27,7 +30,7 @@ impl Folder {
             staged.push((staging.clone(), self.path().join(name)));
             let segment = staging.join(FileKind::Batches.name(Offset::ZERO));
             self.disk().open(&segment, Mode::Create).context("create", &segment)?;
-            State::empty(*id).write_unsynced(self, &staging)
+            State::empty(*id).write_unsynced(self, &staging.join(State::FILE))
         });
         let created = created.and_then(|()| self.sync_all()).and_then(|()| {
             staged
@@ -39,5 +42,40 @@ impl Folder {
             let _ = self.disk().remove_dir_all(staging);
         }
         self.sync_names().and(created)
+    }
+
+    /// Runs [checkpoints](super::Log::begin_checkpoint) of this data directory's logs, if they are
+    /// many and the system can sync them all at once. Blocks, and gives their results in order.
+    ///
+    /// This only saves time. It leaves out what it cannot do cheaply, so ask each log again for a
+    /// checkpoint once it has [finished](super::Log::finish) this one.
+    pub fn checkpoint_in_bulk(&self, jobs: Vec<IoJob>) -> Vec<Result<IoJobDone>> {
+        let is_cheaper = jobs.len() > FEW_FILES && self.can_syncfs();
+        let stage = |IoJob { shared, generation, kind }| {
+            let staged = match kind {
+                JobKind::Checkpoint(it) if is_cheaper && shared.dir.data_dir().is(self) => {
+                    it.stage(&shared, generation)
+                }
+                _ => Ok(None),
+            };
+            (shared, generation, staged)
+        };
+        let sync_all = || if is_cheaper { self.sync_all() } else { Ok(()) };
+        // Spares each log the sync of its segments.
+        let synced = sync_all();
+        let staged = Vec::from_iter(jobs.into_iter().map(stage));
+        // No state may take its name before it and its indexes are durable.
+        let synced = synced.and_then(|()| sync_all());
+        let renamed = Vec::from_iter(staged.into_iter().map(|(shared, generation, staged)| {
+            let rename = |it: StagedCheckpoint| it.rename(&shared, generation);
+            let renamed = synced.clone().and(staged).and_then(|it| it.map_or(Ok(None), rename));
+            (shared, generation, renamed)
+        }));
+        let synced = synced.and_then(|()| sync_all());
+        let finish = |(shared, generation, renamed): (_, _, Result<Option<StagedCheckpoint>>)| {
+            let outcome = synced.clone().and(renamed)?.map_or(JobOutcome::Nothing, |it| it.outcome);
+            Ok(IoJobDone { shared, generation, outcome })
+        };
+        renamed.into_iter().map(finish).collect()
     }
 }

@@ -9,7 +9,7 @@ use super::{IoJob, Log, Obsolete, PendingSync, Shared, start_file};
 use crate::data_dir::{Generation, LogDir};
 use crate::error::{Error, ErrorKind, Result};
 use crate::lock;
-use crate::segment::{Span, StoredSegment};
+use crate::segment::{Fingerprints, Span, StoredSegment};
 
 /// Scanning this much takes recovery a fraction of a second.
 const CHECKPOINT_AFTER_BYTES: u64 = 128 << 20;
@@ -170,17 +170,75 @@ impl Checkpoint {
     }
 }
 
+/// A checkpoint whose state is written under a temporary name, and not synced.
+pub(super) struct StagedCheckpoint {
+    number: u64,
+    pub(super) outcome: JobOutcome,
+}
+
+impl Checkpoint {
+    /// The first half of [`Self::write`], for a caller that syncs the whole file system after each
+    /// half. `None` if it was overtaken, or has files to remove.
+    pub(super) fn stage(
+        self,
+        shared: &Shared,
+        generation: Generation,
+    ) -> Result<Option<StagedCheckpoint>> {
+        let Self { number, changes, sync, mut contents } = self;
+        if contents.moves_start || !contents.obsolete.is_empty() {
+            return Ok(None);
+        }
+        let _synced = sync.sync()?;
+        let Some(_entered) = shared.dir.enter(generation)? else { return Ok(None) };
+        let mut newest = lock(&shared.newest_checkpoint);
+        if number < *newest {
+            return Ok(None);
+        }
+        *newest = number;
+        contents
+            .describe_segments(|active| active.segment.write_indexes_unsynced(&active.extent))?;
+        let path = shared.dir.path().join(State::NEW_FILE);
+        contents.state.write_unsynced(shared.dir.data_dir(), &path)?;
+        let outcome = JobOutcome::Checkpointed { changes, start: contents.state.start };
+        Ok(Some(StagedCheckpoint { number, outcome }))
+    }
+}
+
+impl StagedCheckpoint {
+    /// Puts the state in place, unless a later checkpoint has taken its temporary name.
+    pub(super) fn rename(self, shared: &Shared, generation: Generation) -> Result<Option<Self>> {
+        let Some(_entered) = shared.dir.enter(generation)? else { return Ok(None) };
+        let newest = lock(&shared.newest_checkpoint);
+        if *newest != self.number {
+            return Ok(None);
+        }
+        shared.dir.rename(State::NEW_FILE, State::FILE).map(|()| Some(self))
+    }
+}
+
 impl Contents {
     fn store(&mut self, dir: &LogDir) -> Result<()> {
+        self.describe_segments(|active| active.segment.store_indexes(&active.extent, false))?;
+        self.state.replace(dir)
+    }
+
+    /// Stores the files that go with the segments, and lists those in the state.
+    fn describe_segments(
+        &mut self,
+        write_active_indexes: impl Fn(&Span) -> Result<Fingerprints>,
+    ) -> Result<()> {
         self.state.segments.clear();
-        for (i, Span { segment, extent }) in self.spans.iter().enumerate() {
+        for (i, span @ Span { segment, extent }) in self.spans.iter().enumerate() {
             self.state.segments.push(StoredSegment {
                 extent: *extent,
-                indexes: segment.store_indexes(extent, i + 1 < self.spans.len())?,
+                indexes: match i + 1 < self.spans.len() {
+                    true => segment.store_indexes(extent, true)?,
+                    false => write_active_indexes(span)?,
+                },
                 has_snapshot: segment.store_snapshot()?,
             });
         }
-        self.state.replace(dir)
+        Ok(())
     }
 
     fn can_make_room(&self) -> bool {

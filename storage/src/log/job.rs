@@ -17,9 +17,9 @@ use crate::{Offset, lock};
 #[derive(Debug)]
 #[must_use = "run it, and give the result to `Log::finish`"]
 pub struct IoJob {
-    shared: Arc<Shared>,
-    generation: Generation,
-    kind: JobKind,
+    pub(super) shared: Arc<Shared>,
+    pub(super) generation: Generation,
+    pub(super) kind: JobKind,
 }
 
 #[derive(Debug)]
@@ -34,9 +34,9 @@ pub(super) enum JobKind {
 #[derive(Debug)]
 #[must_use = "give it to `Log::finish`"]
 pub struct IoJobDone {
-    shared: Arc<Shared>,
-    generation: Generation,
-    outcome: JobOutcome,
+    pub(super) shared: Arc<Shared>,
+    pub(super) generation: Generation,
+    pub(super) outcome: JobOutcome,
 }
 
 #[derive(Debug)]

@@ -79,7 +79,12 @@ impl Log {
     /// lists all the others: one in 32, or 128 MiB.
     pub fn wants_removal(&self) -> bool {
         self.obsolete.len() * SEGMENTS_PER_CHANGE >= self.spans.len()
-            || self.obsolete.iter().map(|it| it.span.extent.size).sum::<u64>() >= MAX_OBSOLETE_BYTES
+            || self.obsolete_bytes() >= MAX_OBSOLETE_BYTES
+    }
+
+    /// The size of the segments that have left the log, and that a removal has yet to free.
+    pub fn obsolete_bytes(&self) -> u64 {
+        self.obsolete.iter().map(|it| it.span.extent.size).sum()
     }
 
     /// The size of its segments, counting any records in the first that lie below the start.

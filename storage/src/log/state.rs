@@ -59,6 +59,7 @@ impl Folder {
 
 impl State {
     pub(super) const FILE: &str = "ottla.state";
+    pub(super) const NEW_FILE: &str = "ottla.state.new";
 
     pub(super) fn empty(id: [u8; 16]) -> Self {
         let segments = vec![StoredSegment::empty(Offset::ZERO)];
@@ -119,11 +120,10 @@ impl State {
         data_dir.write_file(&staging.join(Self::FILE), ENVELOPE, &self.encode())
     }
 
-    /// Like [`Self::write_new`], for a caller that will sync the whole file system.
-    pub(super) fn write_unsynced(&self, data_dir: &Folder, staging: &Path) -> Result<()> {
-        let path = staging.join(Self::FILE);
-        let file = data_dir.disk().open(&path, Mode::Create).context("create", &path)?;
-        file.write_all_at([&ENVELOPE.wrap(&self.encode())], 0).context("write", &path)
+    /// Writes the file at `path`, for a caller that will sync the whole file system.
+    pub(super) fn write_unsynced(&self, data_dir: &Folder, path: &Path) -> Result<()> {
+        let file = data_dir.disk().open(path, Mode::Overwrite).context("create", path)?;
+        file.write_all_at([&ENVELOPE.wrap(&self.encode())], 0).context("write", path)
     }
 
     /// Replaces the file, atomically and durably.

@@ -128,6 +128,16 @@ impl Segment {
 
     /// Makes the files cover `extent`, durably. A sealed segment then frees its buffer.
     pub(crate) fn store_indexes(&self, extent: &Extent, is_sealed: bool) -> Result<Fingerprints> {
+        self.write_indexes(extent, is_sealed, true)
+    }
+
+    /// Like [`Self::store_indexes`], for the active segment and a caller that will sync the whole
+    /// file system.
+    pub(crate) fn write_indexes_unsynced(&self, extent: &Extent) -> Result<Fingerprints> {
+        self.write_indexes(extent, false, false)
+    }
+
+    fn write_indexes(&self, extent: &Extent, is_sealed: bool, syncs: bool) -> Result<Fingerprints> {
         let mut stored = lock(&self.stored_indexes);
         let mut fingerprints = stored.unwrap_or_default();
         let additions = match &*lock(&self.indexes) {
@@ -147,7 +157,7 @@ impl Segment {
             if added.is_empty() && (stored.is_some() || kind.is_optional()) {
                 continue;
             }
-            *fingerprint = self.extend_index(kind, *fingerprint, &added)?;
+            *fingerprint = self.extend_index(kind, *fingerprint, &added, syncs)?;
         }
         *stored = Some(fingerprints);
         self.index_rebuilt.store(false, Ordering::Relaxed);
@@ -203,14 +213,22 @@ impl Segment {
         self.index_rebuilt.load(Ordering::Relaxed)
     }
 
-    fn extend_index(&self, kind: FileKind, old: Fingerprint, added: &[u8]) -> Result<Fingerprint> {
+    fn extend_index(
+        &self,
+        kind: FileKind,
+        old: Fingerprint,
+        added: &[u8],
+        syncs: bool,
+    ) -> Result<Fingerprint> {
         let (data_dir, path) = (self.file.dir().data_dir(), self.path(kind));
         let file = data_dir.disk().open(&path, Mode::Create).context("create", &path)?;
         if added.is_empty() {
             return Ok(old);
         }
         file.write_all_at([added], old.len.into()).context("write", &path)?;
-        data_dir.sync_file(&file, &path)?;
+        if syncs {
+            data_dir.sync_file(&file, &path)?;
+        }
         let (first, second) = (old.checksum.into(), crc32_iscsi(added).into());
         let checksum =
             checksum_combine(CrcAlgorithm::Crc32Iscsi, first, second, added.len() as u64);

@@ -1,5 +1,6 @@
 //! The log, judged through its public API on the simulated disk and on the real one.
 
+mod bulk_checkpoints;
 mod checked_reads;
 mod cleaning;
 mod copies;

@@ -68,8 +68,8 @@ pub(in crate::api) async fn handle(
         let page = first..count.min(first + room);
         room -= page.len();
         let describe = |index: usize| {
-            let seen = view.describe(topic, index, hosted.as_deref());
             let partition = &topic.partitions()[index];
+            let seen = view.describe(partition, index as i32, hosted.as_deref());
             Partition {
                 error_code: seen.error_code,
                 partition_index: seen.partition_index,

@@ -29,6 +29,9 @@ pub(in crate::api) struct ListenerView<'a> {
     listener: &'a str,
     /// This node, if it is withdrawn. It then shows itself as down, so that the client asks another.
     hidden: Option<NodeId>,
+    /// The unfenced brokers that have the listener, in order.
+    reachable: Vec<NodeId>,
+    may_have_lost_logs: bool,
 }
 
 struct Describer<'a> {
@@ -168,7 +171,16 @@ impl<'a> ListenerView<'a> {
         node: NodeId,
         listener: &'a str,
     ) -> Self {
-        Self { image, node, listener, hidden: partitions.health.is_withdrawn().then_some(node) }
+        let reachable =
+            image.brokers().filter(|it| !it.is_fenced() && it.endpoint(listener).is_some());
+        Self {
+            image,
+            node,
+            listener,
+            hidden: partitions.health.is_withdrawn().then_some(node),
+            reachable: reachable.map(|broker| broker.id()).collect(),
+            may_have_lost_logs: partitions.may_have_lost_logs(),
+        }
     }
 
     fn brokers(&self) -> Vec<wire::Broker> {
@@ -199,19 +211,18 @@ impl<'a> ListenerView<'a> {
     /// or opening.
     pub(in crate::api) fn describe(
         &self,
-        topic: &Topic,
-        index: usize,
+        partition: &ottla_controller::Partition,
+        index: i32,
         hosted: Option<&HostedTopic>,
     ) -> wire::Partition {
-        let (partition, index) = (&topic.partitions()[index], index as i32);
-        let is_broken = |node| {
-            partition.offline().contains(&node)
-                || (node == self.node && hosted.is_some_and(|hosted| hosted.is_offline(index)))
-        };
-        let is_reachable = |node| {
-            let broker = self.image.broker(node).filter(|broker| !broker.is_fenced());
-            broker.is_some_and(|broker| broker.endpoint(self.listener).is_some())
-        };
+        // A look at each open partition would cost a cache miss, and a third of the reply's time.
+        let is_offline_here = hosted.is_some_and(|hosted| match self.may_have_lost_logs {
+            true => hosted.is_offline(index),
+            false => hosted.failed_to_open(index),
+        });
+        let is_broken =
+            |node| partition.offline().contains(&node) || (node == self.node && is_offline_here);
+        let is_reachable = |node| self.reachable.binary_search(&node).is_ok();
         // So that a client which this node sends to itself finds the partition ready.
         let is_opening = |node| node == self.node && hosted.is_some_and(|it| it.is_opening(index));
         let leader = partition.leader().filter(|&it| Some(it) != self.hidden);
@@ -271,8 +282,8 @@ impl Describer<'_> {
 
     fn topic(&self, topic: &Topic) -> wire::Topic {
         let hosted = self.partitions.by_id(topic.id());
-        let partitions = (0..topic.partitions().len()).map(|index| {
-            let mut seen = self.view.describe(topic, index, hosted.as_deref());
+        let partitions = topic.partitions().iter().enumerate().map(|(index, partition)| {
+            let mut seen = self.view.describe(partition, index as i32, hosted.as_deref());
             if seen.error_code == ErrorCode::LISTENER_NOT_FOUND && self.call.version() < 6 {
                 seen.error_code = ErrorCode::LEADER_NOT_AVAILABLE;
             }

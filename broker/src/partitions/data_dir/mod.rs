@@ -8,7 +8,7 @@ mod write_errors;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
-use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::Duration;
 
@@ -53,6 +53,10 @@ pub(crate) struct DataDir {
     pub(super) reply_files: ReplyFiles,
     pub(super) syncer: Syncer,
     pub(super) admission: AdmissionCell,
+    /// Whether any of its logs has been [marked](Partition::mark_broken) so since the start.
+    pub(super) has_broken_log: AtomicBool,
+    /// Held while many bytes are being freed.
+    pub(super) large_removal: tokio::sync::Mutex<()>,
     pools: IoPools,
     space: FreeSpace,
     strays: Strays,
@@ -113,6 +117,8 @@ impl DataDir {
             damaged_logs: DamagedLogs::default(),
             syncer: Syncer::default(),
             admission: AdmissionCell::default(),
+            has_broken_log: AtomicBool::new(false),
+            large_removal: Default::default(),
             pools,
             space: FreeSpace::new(reserve_bytes),
             strays: Strays::default(),

@@ -20,6 +20,7 @@ pub(super) struct SimFileSystem {
     /// Counts kills and power cuts. A handle works only in the boot that made it.
     pub(super) boot: u64,
     pub(super) operations: u64,
+    pub(super) syncs: u64,
     pub(super) written_bytes: u64,
     pub(super) power_ends_at: Option<u64>,
     pub(super) faults: BTreeMap<u64, io::Error>,
@@ -37,6 +38,7 @@ impl SimFileSystem {
             inodes: BTreeMap::from([(ROOT, Inode::Directory(Directory::default()))]),
             boot: 0,
             operations: 0,
+            syncs: 0,
             written_bytes: 0,
             power_ends_at: None,
             faults: BTreeMap::new(),

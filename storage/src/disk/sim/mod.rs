@@ -55,6 +55,11 @@ impl SimDisk {
         lock(&self.0).operations
     }
 
+    /// How many of the operations were syncs: of a file, a directory or the whole file system.
+    pub fn syncs(&self) -> u64 {
+        lock(&self.0).syncs
+    }
+
     /// How many bytes all writes so far have put into files.
     pub fn written_bytes(&self) -> u64 {
         lock(&self.0).written_bytes
@@ -300,6 +305,7 @@ impl File {
     pub(super) fn sync(&self) -> io::Result<()> {
         let mut file_system = lock(&self.boot.disk.0);
         let fault = file_system.begin(self.boot.number, ("sync", self.id))?;
+        file_system.syncs += 1;
         match (file_system.inodes.get_mut(&self.id), &fault) {
             (Some(Inode::File(file)), None) => file.sync(),
             (Some(Inode::File(file)), Some(_)) => file.drop_unsynced(),
@@ -316,6 +322,7 @@ impl File {
     pub(super) fn sync_all(&self) -> io::Result<()> {
         let mut file_system = lock(&self.boot.disk.0);
         let fault = file_system.begin(self.boot.number, "sync_all")?;
+        file_system.syncs += 1;
         for inode in file_system.inodes.values_mut() {
             match (inode, &fault) {
                 (Inode::File(file), None) => file.sync(),

@@ -402,3 +402,33 @@ fn several_fetcher_threads_copy_every_partition_before_and_after_a_failover() {
         }
     });
 }
+
+#[test]
+fn large_deletions_take_turns_at_the_disk_and_small_ones_do_not_wait() {
+    use ottla_protocol::delete_records::{
+        DeleteRecordsRequest, RequestedPartition, RequestedTopic,
+    };
+
+    simulate(&[], async |fleet| {
+        create_on(0, "t", 6, &[0]).await;
+        let (mut client, record) = (connect(0).await, batch(&"x".repeat(1_000_000)));
+        for (index, records) in (0..).zip([9, 9, 9, 1, 1, 1]) {
+            for _ in 0..records {
+                client.produce("t", index, record.clone()).await.unwrap();
+            }
+        }
+        fleet.set_job_time(0, "dir0-write", SECOND);
+        let mut jobs_in_a_row = async |indexes: [i32; 3]| {
+            let all = |partition_index| RequestedPartition { partition_index, offset: -1 };
+            let topic = RequestedTopic { name: "t".into(), partitions: indexes.map(all).into() };
+            let request = DeleteRecordsRequest { topics: vec![topic], timeout_ms: 60_000 };
+            let began = Instant::now();
+            let results = client.call(2, &request).await.unwrap().topics.remove(0).partitions;
+            assert!(results.iter().all(|it| it.low_watermark > 0), "{results:?}");
+            began.elapsed().as_secs()
+        };
+        // Each log rolls, and then removes its old segment.
+        assert_eq!(jobs_in_a_row([0, 1, 2]).await, 1 + 3);
+        assert_eq!(jobs_in_a_row([3, 4, 5]).await, 1 + 1);
+    });
+}
