@@ -6,9 +6,7 @@ use super::change_set::ChangeSet;
 use super::partition_change::PartitionChangeBuilder;
 use crate::health::Fitness;
 use crate::record::Kind;
-use crate::{
-    Broker, Decision, Delta, ElectionKind, Fault, Faults, Image, Partition, Record, Topic,
-};
+use crate::{Broker, Decision, ElectionKind, Fault, Faults, Image, Partition, Record, Topic};
 
 impl Image {
     /// Replaces the faults of registered brokers, and has each partition avoid its impaired
@@ -18,15 +16,16 @@ impl Image {
         let record = |(node, faults): &(NodeId, Faults)| {
             Record(Kind::Faults { node: node.get(), faults: faults.clone() })
         };
-        let (records, mut next) = (Vec::from_iter(changes.iter().map(record)), self.clone());
-        if next.replay(&records, &mut Delta::default()).is_err() {
-            // The caller's own replay will say why.
-            return Decision { records, reply: () };
-        }
-        let mut change_set = ChangeSet::new(&next);
+        Decision { records: changes.iter().map(record).collect(), reply: () }
+            .then(self, |next| next.revise_for_faults(self, changes))
+    }
+
+    /// Revises the partitions that are affected by how `changes` differ from the faults `before`.
+    fn revise_for_faults(&self, before: &Image, changes: &[(NodeId, Faults)]) -> Decision<()> {
+        let mut change_set = ChangeSet::new(self);
         for (node, faults) in changes {
             let mut is_node_wide = false;
-            for fault in faults.symmetric_difference(self.faults(*node)) {
+            for fault in faults.symmetric_difference(before.faults(*node)) {
                 match *fault {
                     Fault::Replica { topic, index, .. } => {
                         _ = change_set.revise(topic, index, |_| ())
@@ -38,7 +37,7 @@ impl Image {
                 change_set.revise_replicas_on(*node, |_| ());
             }
         }
-        change_set.decide_after(records, ())
+        change_set.decide(())
     }
 
     /// Whether a replica that caught up under this broker epoch may be added to the ISR.
@@ -86,7 +85,10 @@ impl PartitionChangeBuilder<'_, '_> {
         if let Some(leader) = self.fitness().and_then(|it| it.better_leader()) {
             self.install(leader, ElectionKind::InSync);
         }
-        if let Some(leader) = self.fitness().and_then(|it| it.eligible_successor()) {
+        // The leader lives, and may hold the only copy of writes with acks=1.
+        if self.policy.allows_unclean
+            && let Some(leader) = self.fitness().and_then(|it| it.eligible_successor())
+        {
             self.install(leader, ElectionKind::Eligible);
         }
         if let Some(isr) = self.fitness().map(|it| it.trimmed_isr()) {

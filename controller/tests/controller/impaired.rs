@@ -3,7 +3,7 @@
 use ottla_controller::{DirectoryFault, Election, Fault, ReplicaFault, Scope, TopicError};
 use ottla_ids::{NodeId, Offset};
 
-use crate::partition::MIN_ISR;
+use crate::partition::{MIN_ISR, UNCLEAN};
 use crate::{Cluster, assigned, broker, directory, nodes, topic};
 
 pub(crate) fn disk(cause: DirectoryFault) -> Fault {
@@ -92,8 +92,25 @@ fn the_last_undamaged_copy_stays_in_the_isr() {
 }
 
 #[test]
+fn a_living_leader_keeps_its_uncommitted_records_until_it_dies_or_unclean_elections_are_allowed() {
+    let with_hung_leader = || {
+        let mut cluster = Cluster::with_partition(&[1, 2, 3]);
+        cluster.propose(&[1, 2]);
+        cluster.propose(&[1]);
+        cluster.impair(1, &[disk(DirectoryFault::Hung), Fault::Unreachable]);
+        assert_eq!(cluster.state(), "1 / 1 / 2 / -");
+        cluster
+    };
+    let (mut fenced, mut allowed) = (with_hung_leader(), with_hung_leader());
+    fenced.fence(&[1]);
+    allowed.set(Scope::Cluster, UNCLEAN, "true");
+    assert_eq!([fenced.state(), allowed.state()], ["2 / 2 / 1 / -"; 2]);
+}
+
+#[test]
 fn only_a_leader_that_nobody_can_copy_gives_way_to_an_eligible_replica() {
     let mut cluster = Cluster::with_partition(&[1, 2, 3]);
+    cluster.set(Scope::Cluster, UNCLEAN, "true");
     cluster.propose(&[1, 2]);
     cluster.propose(&[1]);
     cluster.impair(1, &[disk(DirectoryFault::Full)]);
@@ -106,6 +123,7 @@ fn only_a_leader_that_nobody_can_copy_gives_way_to_an_eligible_replica() {
 fn a_leader_keeps_its_uncommitted_records_if_no_successor_could_take_writes() {
     for full in [2, 3] {
         let mut cluster = Cluster::with_partition(&[1, 2, 3]);
+        cluster.set(Scope::Cluster, UNCLEAN, "true");
         cluster.propose(&[1, 2]);
         cluster.propose(&[1]);
         cluster.impair(full, &[disk(DirectoryFault::Full)]);
