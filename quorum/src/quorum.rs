@@ -196,8 +196,13 @@ impl Quorum {
         self.local.publisher.next_change().await
     }
 
-    /// See [`Image::register_broker`]. Waits for as long as there is no leader.
-    pub async fn register(&self, broker: Registration) -> Result<BrokerEpoch, QuorumError> {
+    /// See [`Image::register_broker`] and [`Image::check_last_run`]. Waits for as long as there is
+    /// no leader.
+    pub async fn register(
+        &self,
+        broker: Registration,
+        last_run: Option<BrokerEpoch>,
+    ) -> Result<BrokerEpoch, QuorumError> {
         let (node, resumption) = (broker.node, self.local.state().resumption);
         if resumption != Resumption::UnderLeader {
             let random = u16::from_be_bytes(self.local.host.random_bytes());
@@ -209,6 +214,8 @@ impl Quorum {
         let release = self.local.release.clone();
         let register = move |image: &Image| {
             let registration = image.register_broker(broker.clone());
+            // By the image from before the registration, which has yet to replace the last epoch.
+            let registration = registration.then(image, |_| image.check_last_run(node, last_run));
             registration.then(image, |image| image.report_release(node, &release))
         };
         let epoch = self.submit_until_answered(register).await?;

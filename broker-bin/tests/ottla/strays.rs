@@ -45,6 +45,8 @@ fn logs_that_the_metadata_does_not_know_are_reported_and_can_be_adopted() {
     node.run("cluster strays adopt new --yes").exits(0, "keeps all records");
     node.run("cluster strays adopt old --yes").ok();
 
+    node.run("cluster health").exits(6, "ottla cluster resume-cleanup");
+    node.run("cluster resume-cleanup --yes").ok();
     node.run("cluster health --wait 60s").ok();
     node.feed("produce new --partition 1", "n3\n").ok();
     assert_eq!(node.run("consume new").ok(), "n1\nn2\nn3\n");

@@ -233,10 +233,7 @@ impl Problem {
         };
         let mut replica = None;
         // A hung disk can hold up the thread that answers the other nodes' probes.
-        let is_hung = |node| {
-            (image.faults(node).iter().take_while(|it| it.demotes_node()))
-                .any(|it| matches!(it, Fault::Directory { cause: DirectoryFault::Hung, .. }))
-        };
+        let is_hung = |node| image.has_directory_fault(node, DirectoryFault::Hung);
         let (cause, what, advice) = match fault {
             Fault::Unreachable | Fault::BrokenLink { .. } if is_hung(node) => return None,
             Fault::BrokenLink { to } if is_hung(*to) => return None,
@@ -347,7 +344,7 @@ fn leaderless_coordinators(image: &Image) -> impl Iterator<Item = Problem> {
 }
 
 fn paused_cleanup(image: &Image) -> Option<Problem> {
-    let message = "retention and compaction are paused, as they are after a recovery";
+    let message = "retention and compaction are paused, as they are after a recovery or a restore of the metadata";
     let advice =
         "check each topic's retention and cleanup.policy, and run `ottla cluster resume-cleanup`";
     image

@@ -19,6 +19,10 @@ const VERSION: u16 = 1;
 /// Holds that epoch again, and where each log ended.
 const ENDS_FILE: &str = "clean-shutdown.logs";
 const ENDS_MAGIC: [u8; 4] = *b"OTCL";
+/// Holds the epoch of the latest run. It lies outside the metadata, and so shows up an older copy
+/// of that.
+const RUN_FILE: &str = "broker-epoch";
+const RUN_MAGIC: [u8; 4] = *b"OTBE";
 
 #[derive(Clone)]
 pub(super) struct Lifecycle {
@@ -50,7 +54,7 @@ impl Lifecycle {
             }
             (mark, ends) => (mark?, ends?),
         };
-        let epoch = mark.and_then(|bytes| bytes.try_into().ok()).map(i64::from_be_bytes);
+        let epoch = mark.and_then(decode_epoch);
         registration.clean_epoch = epoch.map(BrokerEpoch::new);
         let node = registration.node;
         let last_epoch = quorum.image().broker(node).map(|own| own.epoch().get());
@@ -62,7 +66,18 @@ impl Lifecycle {
             Some(Ok((listed, ends))) if Some(listed) == epoch => LastRun::Clean(Some(ends)),
             Some(_) => LastRun::Restored,
         };
-        let epoch = quorum.register(registration).await?;
+        let stored_epoch = read(RUN_FILE, RUN_MAGIC).await.unwrap_or_else(|error| {
+            tracing::warn!("{error}; an older copy of the metadata may go unnoticed");
+            None
+        });
+        let stored_epoch = stored_epoch.and_then(decode_epoch).map(BrokerEpoch::new);
+        let epoch = quorum.register(registration, stored_epoch).await?;
+        let (data_dir, bytes) = (home.clone(), epoch.get().to_be_bytes());
+        let store = move || data_dir.write_state(RUN_FILE, RUN_MAGIC, VERSION, &bytes);
+        // A full disk must not keep the node from starting.
+        if let Err(error) = pool.run(store).await {
+            tracing::warn!("the broker epoch was not stored: {error}");
+        }
         Ok((Self { quorum: quorum.clone(), node, epoch, home, pool }, last_run))
     }
 
@@ -136,4 +151,8 @@ impl Lifecycle {
         let (node, epoch) = (self.node, self.epoch);
         self.quorum.submit_until_answered(move |image| command(image, node, epoch)).await
     }
+}
+
+fn decode_epoch(bytes: Vec<u8>) -> Option<i64> {
+    bytes.try_into().ok().map(i64::from_be_bytes)
 }

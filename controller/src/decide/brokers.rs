@@ -6,7 +6,7 @@ use super::change_set::ChangeSet;
 use super::partition_change::PartitionChangeBuilder;
 use crate::broker::BrokerState;
 use crate::record::Kind;
-use crate::{Broker, BrokerEpoch, Decision, Delta, Image, Record, Registration, TopicError};
+use crate::{Broker, BrokerEpoch, Decision, Image, Record, Registration, TopicError};
 
 impl Image {
     /// Registers a broker whose process has just started, fenced and under a new broker epoch.
@@ -30,6 +30,15 @@ impl Image {
                 builder.take_offline(node);
             }
         })
+    }
+
+    /// Pauses retention and compaction if `node` last ran under a later epoch than this metadata
+    /// knows. The metadata is then an older copy, whose settings may delete newer records.
+    pub fn check_last_run(&self, node: NodeId, last_run: Option<BrokerEpoch>) -> Decision<()> {
+        match self.broker(node).is_some_and(|known| Some(known.epoch) < last_run) {
+            true => self.pause_cleanup(),
+            false => Decision { records: Vec::new(), reply: () },
+        }
     }
 
     /// Raises the leader epochs of `node`'s partitions by some thousands, as a stopped quorum
@@ -122,17 +131,14 @@ impl Image {
         reply: T,
         change: impl FnMut(&mut PartitionChangeBuilder),
     ) -> Decision<T> {
-        let (records, mut next) = (vec![Record(kind)], self.clone());
-        if next.replay(&records, &mut Delta::default()).is_err() {
-            // As before the founding. The caller's own replay will say why.
-            return Decision { records, reply };
-        }
-        let mut change_set = ChangeSet::new(&next);
-        if next.registered_defaults() == self.registered_defaults() {
-            change_set.revise_replicas_on(node, change);
-        } else {
-            change_set.revise_all(change);
-        }
-        change_set.decide_after(records, reply)
+        Decision { records: vec![Record(kind)], reply }.then(self, |next| {
+            let mut change_set = ChangeSet::new(next);
+            if next.registered_defaults() == self.registered_defaults() {
+                change_set.revise_replicas_on(node, change);
+            } else {
+                change_set.revise_all(change);
+            }
+            change_set.decide(())
+        })
     }
 }

@@ -7,7 +7,7 @@ use super::partition_change::PartitionChangeBuilder;
 use crate::broker::BrokerState;
 use crate::partition::LastKnownReplica;
 use crate::record::{Kind, Owner};
-use crate::{Broker, BrokerEpoch, CLEANUP_PAUSED, Decision, Delta, Image, Record};
+use crate::{Broker, BrokerEpoch, CLEANUP_PAUSED, Decision, Image, Record};
 
 /// A recovery raises every leader epoch by this and up to a sixteenth more, which is far past what
 /// the old voters can have reached, or can reach if they come back.
@@ -64,9 +64,7 @@ impl Image {
     pub fn recover(&self, lost: &[NodeId], random: u32) -> Decision<Vec<PartitionAtRisk>> {
         let mut epoch = self.last_broker_epoch.get() + BROKER_EPOCHS_SKIPPED + i64::from(random);
         let mut records = self.skip_producer_ids(random).records;
-        let mut settings = self.cluster_settings().clone();
-        settings.insert(CLEANUP_PAUSED.into(), "true".into());
-        records.push(Record(Kind::Settings { owner: Owner::Cluster, settings }));
+        records.extend(self.pause_cleanup().records);
         for broker in self.brokers() {
             let mut registration = broker.registration.clone();
             if lost.contains(&broker.id()) {
@@ -77,15 +75,20 @@ impl Image {
             let broker = Broker { registration, epoch, state: BrokerState::STARTING };
             records.push(Record(Kind::Broker((&broker).into())));
         }
-        let (reply, mut next) = (self.partitions_at_risk(lost), self.clone());
-        if next.replay(&records, &mut Delta::default()).is_err() {
-            // As before the founding. The caller's own replay will say why.
-            return Decision { records, reply };
-        }
         let skipped = LEADER_EPOCHS_SKIPPED + (random >> 12).cast_signed();
-        let mut change_set = ChangeSet::new(&next);
-        change_set.revise_all(|builder| builder.recover(lost, skipped));
-        change_set.decide_after(records, reply)
+        Decision { records, reply: self.partitions_at_risk(lost) }.then(self, |next| {
+            let mut change_set = ChangeSet::new(next);
+            change_set.revise_all(|builder| builder.recover(lost, skipped));
+            change_set.decide(())
+        })
+    }
+
+    /// Stops retention and compaction, whose settings may be older than the records.
+    pub(super) fn pause_cleanup(&self) -> Decision<()> {
+        let mut settings = self.cluster_settings().clone();
+        settings.insert(CLEANUP_PAUSED.into(), "true".into());
+        let record = Record(Kind::Settings { owner: Owner::Cluster, settings });
+        Decision { records: vec![record], reply: () }
     }
 
     fn partitions_at_risk(&self, lost: &[NodeId]) -> Vec<PartitionAtRisk> {

@@ -127,6 +127,12 @@ impl Image {
         self.faults(node).iter().take_while(|fault| !matches!(fault, Fault::Replica { .. }))
     }
 
+    /// Whether any directory of `node` has that fault.
+    pub fn has_directory_fault(&self, node: NodeId, fault: DirectoryFault) -> bool {
+        self.node_faults(node)
+            .any(|it| matches!(it, Fault::Directory { cause, .. } if *cause == fault))
+    }
+
     /// Whether `node` has a fault in that directory.
     pub fn is_directory_faulty(&self, node: NodeId, directory: DirectoryId) -> bool {
         self.node_faults(node)

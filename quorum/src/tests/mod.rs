@@ -92,7 +92,7 @@ async fn start_registered(disk: &SimDisk, sizes: Sizes) -> Quorum {
 }
 
 async fn join(quorum: &Quorum) -> Result<BrokerEpoch, QuorumError> {
-    let epoch = quorum.register(registration()).await?;
+    let epoch = quorum.register(registration(), None).await?;
     quorum.submit(move |image| image.unfence_broker(NODE, epoch)).await.map(|_| epoch)
 }
 

@@ -2,8 +2,9 @@
 
 use ottla_protocol::ErrorCode;
 
+use super::retention::{brisk, pass, put, with_topic};
 use super::*;
-use crate::cleaning::until;
+use crate::cleaning::{contents, set, until};
 use crate::client::{batch, sequenced};
 
 const METADATA: [&str; 2] = ["/a/__cluster_metadata", "/a/__cluster_metadata.state"];
@@ -90,6 +91,25 @@ fn a_log_that_is_newer_than_the_metadata_serves_and_its_producer_ids_are_not_giv
 
         assert_eq!(machine.run(End::Stop, write("c")), ["a", "b", "c"]);
     }
+}
+
+#[test]
+fn the_retention_of_older_metadata_deletes_no_newer_record() {
+    let machine = brisk(0);
+    machine.run(End::Stop, async { drop(with_topic(&[("retention.ms", "1000")]).await) });
+    let older = machine.disk.backup(0);
+    machine.run(End::PowerCut, async {
+        let client = &mut connect().await;
+        set(client, "t", "retention.ms", "-1").await;
+        put(client, &["k=1"]).await;
+    });
+
+    restore_metadata(&machine, &older);
+
+    machine.run(End::Stop, async {
+        pass(5000).await;
+        assert_eq!(contents(&mut connect().await, "t").await, ["0:k=1"]);
+    });
 }
 
 #[test]
