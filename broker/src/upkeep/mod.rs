@@ -10,6 +10,7 @@ mod producers;
 mod rescans;
 mod retention;
 mod scrubber;
+mod state_file;
 
 use std::convert::Infallible;
 use std::io;
@@ -119,6 +120,7 @@ impl DirectoryUpkeep {
             never = self.expire_checks() => match never {},
             never = self.watch_for_room() => match never {},
             never = self.enforce_retention() => match never {},
+            never = self.make_room_for_followers() => match never {},
             never = Cleaner::new(self).run() => match never {},
             never = self.rescan_healed_logs() => match never {},
             never = Scrubber::run(self) => match never {},

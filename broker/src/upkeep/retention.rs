@@ -3,9 +3,10 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
+use ottla_controller::DirectoryFault;
 use tokio::time::sleep;
 
-use super::DirectoryUpkeep;
+use super::{DirectoryUpkeep, ROOM_CHECK_PAUSE};
 use crate::partitions::IoClass;
 
 /// So that a node which restarts more often than it checks still deletes.
@@ -19,6 +20,25 @@ impl DirectoryUpkeep {
             self.apply_retention().await;
             sleep(interval).await;
         }
+    }
+
+    /// A full node hands over its leaderships, and then frees only what the new leaders delete.
+    pub(super) async fn make_room_for_followers(&self) -> Infallible {
+        loop {
+            let position = self.partitions.position();
+            if self.is_another_node_full() {
+                sleep(ROOM_CHECK_PAUSE).await;
+                self.apply_retention().await;
+            } else if self.partitions.reconciled(position + 1).await.is_err() {
+                return std::future::pending().await;
+            }
+        }
+    }
+
+    fn is_another_node_full(&self) -> bool {
+        let image = self.partitions.image();
+        let mut others = image.brokers().filter(|it| it.id() != self.config.node_id);
+        others.any(|it| !it.is_fenced() && image.has_directory_fault(it.id(), DirectoryFault::Full))
     }
 
     /// One partition at a time.

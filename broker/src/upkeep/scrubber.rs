@@ -15,12 +15,11 @@ use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep};
 
 use super::DirectoryUpkeep;
+use super::state_file::StateFile;
 use crate::node::scrub_identity;
 use crate::partitions::{IoClass, Partition, PartitionId};
 
-const FILE: &str = "scrub-progress";
-const MAGIC: [u8; 4] = *b"OTSP";
-const VERSION: u16 = 1;
+const FILE: StateFile<StoredProgress> = StateFile::new("scrub-progress", *b"OTSP");
 
 /// A log counts as this many bytes more than it has, for the opening of its files.
 const BYTES_PER_LOG: u64 = 64 << 10;
@@ -79,7 +78,7 @@ impl<'a> Scrubber<'a> {
             stored_at: Instant::now(),
         };
         scrubber.begin_pass();
-        scrubber.recall().await;
+        scrubber.resume().await;
         // A node that has just started has its disk busy with catching up.
         sleep(scrubber.pace.tick()).await;
         loop {
@@ -174,15 +173,8 @@ impl<'a> Scrubber<'a> {
     }
 
     /// Goes on where the last run stopped. Without a sound file, it stays at the start of a pass.
-    async fn recall(&mut self) {
-        let data_dir = &self.upkeep.data_dir;
-        let storage = data_dir.storage.clone();
-        let read = move || storage.read_state(FILE, MAGIC, VERSION);
-        let bytes = data_dir.run(IoClass::Background, read).await.unwrap_or_else(|error| {
-            tracing::warn!("the scrubber begins a new pass: {error}");
-            None
-        });
-        let stored = bytes.and_then(|bytes| postcard::from_bytes(&bytes).ok());
+    async fn resume(&mut self) {
+        let (data_dir, stored) = (&self.upkeep.data_dir, self.upkeep.load(FILE).await);
         let Some(StoredProgress { began_ms, last_pass_ended_ms, next }) = stored else { return };
         data_dir.scrubbing.last_pass_ended_ms.store(last_pass_ended_ms, Ordering::Relaxed);
         let age_ms = self.began_ms.saturating_sub(began_ms).max(0);
@@ -200,10 +192,7 @@ impl<'a> Scrubber<'a> {
             last_pass_ended_ms: data_dir.scrubbing.last_pass_ended_ms.load(Ordering::Relaxed),
             next: self.partition.map(|id| (id.topic.to_bytes(), id.index, offset)),
         };
-        let bytes = postcard::to_stdvec(&progress).expect("plain values always encode");
-        let storage = data_dir.storage.clone();
-        let write = move || storage.write_state(FILE, MAGIC, VERSION, &bytes);
-        self.upkeep.report(data_dir.run(IoClass::Background, write).await);
+        self.upkeep.store(FILE, &progress).await;
         self.stored_at = Instant::now();
     }
 }

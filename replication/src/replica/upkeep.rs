@@ -71,12 +71,14 @@ impl Replica {
 
     /// Does as [`Log::apply_retention`], to the records below the last stable offset (LSO).
     ///
-    /// Only a leader that is given a time removes by age. Followers take its start, so that one
-    /// follower's wrong clock empties no log that may be elected.
+    /// Only a leader removes any, and by age only if it is given a time. Followers take its start.
+    /// So one follower's wrong clock empties no log that may be elected, and no follower deletes
+    /// records that its leader may need for healing.
     pub fn apply_retention(&mut self, now_ms: impl Into<Option<i64>>) {
-        let now_ms = now_ms.into().filter(|_| matches!(self.role, Role::Leader(_)));
-        // Nothing is old at the earliest time.
-        self.log.apply_retention(self.log.stable_offset(), now_ms.unwrap_or(i64::MIN));
+        if matches!(self.role, Role::Leader(_)) {
+            // Nothing is old at the earliest time.
+            self.log.apply_retention(self.log.stable_offset(), now_ms.into().unwrap_or(i64::MIN));
+        }
     }
 
     /// See [`Log::begin_removal`].

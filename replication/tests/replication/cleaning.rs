@@ -27,6 +27,24 @@ fn a_deletion_counts_once_every_replica_in_sync_has_it_on_disk() {
 }
 
 #[test]
+fn a_follower_expires_nothing_by_size_ahead_of_its_leader() {
+    let [mut a, mut b, _] = trio(&assignment(0, &[A, B])).map(|mut replica| {
+        replica.set_options(options().retention_bytes(Some(1))).unwrap();
+        replica
+    });
+    (0..20).for_each(|_| _ = write(&mut a, &["x"]));
+    follow(&mut b, &mut a);
+    b.apply_retention(0);
+    assert_eq!((b.log().start_offset(), b.high_watermark()), (at(0), at(20)));
+
+    a.apply_retention(0);
+    finish_removal(&mut a);
+    follow(&mut b, &mut a);
+    assert!(a.log().start_offset() > at(0));
+    assert_eq!(b.log().start_offset(), a.log().start_offset());
+}
+
+#[test]
 fn a_follower_behind_the_start_begins_again_there_wherever_that_lies() {
     for (start, has_records) in (2..=5).flat_map(|start| [(start, false), (start, true)]) {
         let [mut a, mut b, mut c] = trio(&assignment(0, &[A, B]));

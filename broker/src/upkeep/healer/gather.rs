@@ -19,8 +19,6 @@ pub(super) struct Gathered {
     pub(super) unavailable: BTreeSet<NodeId>,
     /// Whether a replica could not yet tell about something that no other had.
     pub(super) is_in_doubt: bool,
-    /// Whether another replica had deleted each of the lost places, as its own retention by size may.
-    pub(super) has_expired_elsewhere: bool,
 }
 
 /// The answers about one wanted place, none of which could simply be taken.
@@ -33,7 +31,6 @@ struct Answers {
     lacking_until: Option<Offset>,
     unavailable: Vec<NodeId>,
     is_in_doubt: bool,
-    has_expired_elsewhere: bool,
 }
 
 /// Of two last resorts, the higher is taken.
@@ -61,7 +58,7 @@ impl Healer<'_> {
         let patch = partition.inspect(|state| state.replica.log().begin_patch(damaged));
         let mut patch = patch.ok_or(HealError::Busy)?;
         let (mut lost, mut unavailable) = (Vec::<Range<Offset>>::new(), BTreeSet::new());
-        let (mut is_in_doubt, mut has_expired_elsewhere) = (false, true);
+        let mut is_in_doubt = false;
         let commits_alone = self.commits_alone(partition.id());
         while let Some(wanted) = patch.wanted() {
             let answers;
@@ -83,7 +80,6 @@ impl Healer<'_> {
             is_in_doubt |= answers.is_in_doubt;
             patch.skip(answers.lacking_until.unwrap_or(wanted.offsets.end));
             if is_final && !answers.is_in_doubt {
-                has_expired_elsewhere &= answers.has_expired_elsewhere;
                 let end = patch.missing().last().expect("it has just skipped some").end;
                 match lost.last_mut().filter(|last| last.end == wanted.offsets.start) {
                     Some(last) => last.end = end,
@@ -99,13 +95,7 @@ impl Healer<'_> {
         lost.retain(|it| covers(patch.missing(), it));
         lost.sort_by_key(|range| range.start);
         lost.dedup();
-        Ok(Gathered {
-            patch: Arc::new(patch),
-            lost,
-            unavailable,
-            is_in_doubt,
-            has_expired_elsewhere,
-        })
+        Ok(Gathered { patch: Arc::new(patch), lost, unavailable, is_in_doubt })
     }
 
     /// Gives no answers if the patch has taken one.
@@ -151,7 +141,6 @@ impl Healer<'_> {
                     let follows =
                         !partition.is_leading() || partition.leader_epoch() < leader_epoch;
                     answers.is_in_doubt |= node == own || follows;
-                    answers.has_expired_elsewhere = true;
                     answers.lack(until);
                 }
                 ExcerptReply::Busy => answers.is_in_doubt = true,

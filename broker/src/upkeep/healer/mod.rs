@@ -21,14 +21,13 @@ use tokio::time::{Instant, sleep_until};
 
 use self::gather::Gathered;
 use super::DirectoryUpkeep;
+use super::state_file::StateFile;
 use crate::milestone;
 use crate::partitions::{Damage, IoClass, Partition, PartitionError, PartitionId};
 use crate::replication::ExcerptClient;
 
 /// The segments that are known to be damaged, so that a restart does not turn health green.
-const FILE: &str = "damaged-segments";
-const MAGIC: [u8; 4] = *b"OTDS";
-const VERSION: u16 = 1;
+const FILE: StateFile<BTreeSet<CaseId>> = StateFile::new("damaged-segments", *b"OTDS");
 
 /// The pause between two attempts at one segment doubles between these bounds.
 const MIN_PAUSE: Duration = Duration::from_millis(50);
@@ -82,7 +81,7 @@ impl<'a> Healer<'a> {
         let client = ExcerptClient::new(upkeep.peers.clone());
         let (cases, due, stored) = (BTreeMap::new(), VecDeque::new(), BTreeSet::new());
         let mut healer = Self { upkeep, client, cases, due, stored };
-        healer.recall().await;
+        healer.resume().await;
         let logs = &upkeep.data_dir.damaged_logs;
         let mut unplaced = Vec::new();
         loop {
@@ -162,19 +161,15 @@ impl<'a> Healer<'a> {
         self.survey_if_needed(partition, id, case).await?;
         let Some((damaged, surveyed_at)) = case.damaged.clone() else { return Ok(()) };
         let is_survey_fresh = surveyed_at.elapsed() < SURVEY_HOLDS_FOR;
-        let Gathered { patch, lost, has_expired_elsewhere, .. } =
-            self.gather(partition, &damaged, false).await?;
+        let Gathered { patch, lost, .. } = self.gather(partition, &damaged, false).await?;
         if !lost.is_empty() && lost != case.lost {
             let (path, offsets) = (partition.path(), describe(&lost));
             tracing::error!(
                 ?path,
                 offsets,
-                has_expired_elsewhere,
                 "no replica has these whole; see `ottla cluster health`"
             );
-            if !has_expired_elsewhere {
-                tracing::debug!(milestone = milestone::RECORDS_LOST);
-            }
+            tracing::debug!(milestone = milestone::RECORDS_LOST);
         }
         case.lost = lost;
         let (is_complete, shared) = (patch.missing().is_empty(), Arc::clone(&patch));
@@ -263,15 +258,8 @@ impl<'a> Healer<'a> {
     }
 
     /// Without a sound file, damage is forgotten until a reader or the scrubber meets it again.
-    async fn recall(&mut self) {
-        let data_dir = &self.upkeep.data_dir;
-        let storage = data_dir.storage.clone();
-        let read = move || storage.read_state(FILE, MAGIC, VERSION);
-        let bytes = data_dir.run(IoClass::Background, read).await.unwrap_or_else(|error| {
-            tracing::warn!("the list of damaged segments begins anew: {error}");
-            None
-        });
-        self.stored = bytes.and_then(|bytes| postcard::from_bytes(&bytes).ok()).unwrap_or_default();
+    async fn resume(&mut self) {
+        self.stored = self.upkeep.load(FILE).await.unwrap_or_default();
         self.cases.extend(self.stored.iter().map(|&id| (id, Case::new(id.1))));
     }
 
@@ -283,10 +271,7 @@ impl<'a> Healer<'a> {
         if listed == self.stored {
             return;
         }
-        let bytes = postcard::to_stdvec(&listed).expect("plain values always encode");
-        let storage = self.upkeep.data_dir.storage.clone();
-        let write = move || storage.write_state(FILE, MAGIC, VERSION, &bytes);
-        self.upkeep.report(self.upkeep.data_dir.run(IoClass::Background, write).await);
+        self.upkeep.store(FILE, &listed).await;
         self.stored = listed;
     }
 }

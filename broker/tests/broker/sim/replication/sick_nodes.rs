@@ -9,7 +9,7 @@ use ottla_protocol::produce::ProduceRequest;
 use tokio::time::Instant;
 
 use super::*;
-use crate::cleaning::delete_before;
+use crate::cleaning::{delete_before, set};
 
 const SECOND: Duration = Duration::from_secs(1);
 const DISK_POOLS: [&str; 3] = ["dir", "quorum-io", "node-io"];
@@ -310,9 +310,11 @@ fn a_voter_that_syncs_slowly_while_the_metadata_changes_delays_no_offset_fetch()
 
 const SMALL_SEGMENTS: (&str, &str) = ("segment.bytes", "1048576");
 
-#[test]
-fn a_trim_frees_space_on_a_follower_that_is_too_full_to_copy() {
+/// A follower that is too full to copy rejoins the ISR, once `delete` has been given its leader.
+fn assert_frees_space_on_a_follower(delete: impl AsyncFnOnce(&mut Client) + 'static) {
     simulate(&[("log.disk.reserve.bytes", "4000000")], async |fleet| {
+        // Past the first check of retention. The next is minutes away.
+        sleep(31 * SECOND).await;
         let mut client = create(1, &[1, 2, 3], &[SMALL_SEGMENTS, ("retention.ms", "-1")]).await;
         let large = batch(&"x".repeat(600_000));
         for _ in 0..6 {
@@ -322,9 +324,19 @@ fn a_trim_frees_space_on_a_follower_that_is_too_full_to_copy() {
         led_by(1, &[1, 2]).await;
         client.produce("t", 0, large).await.unwrap();
 
-        assert_eq!(delete_before(&mut client, "t", 5).await, Ok(5));
+        delete(&mut client).await;
         led_by(1, &[1, 2, 3]).await;
     });
+}
+
+#[test]
+fn a_trim_frees_space_on_a_follower_that_is_too_full_to_copy() {
+    assert_frees_space_on_a_follower(async |it| assert_eq!(delete_before(it, "t", 5).await, Ok(5)));
+}
+
+#[test]
+fn a_lower_retention_frees_space_at_once_on_a_follower_that_is_too_full_to_copy() {
+    assert_frees_space_on_a_follower(async |it| set(it, "t", "retention.bytes", "1000000").await);
 }
 
 #[test]
