@@ -269,7 +269,10 @@ async fn trim(admin: &Admin, args: Trim, out: Output) -> Result<(), Failure> {
     }
     let changes = trim.changes();
     let most: i64 = changes.iter().filter_map(|change| Some(change.to() - change.from()?)).sum();
-    let action = format!("delete up to {} of topic {topic:?}", counted(most, "record"));
+    let action = format!(
+        "delete up to {} of topic {topic:?}, and free the segments that lie wholly before the new start",
+        counted(most, "record")
+    );
     args.confirmation.ask(out, &action, Some(offset_changes::table("START", changes)))?;
     trim.apply().await?;
     out.done(

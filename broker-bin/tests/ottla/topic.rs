@@ -91,7 +91,10 @@ fn trim_and_delete_show_their_plan_and_wait_for_a_yes() {
     let node = Node::start();
     node.feed("produce t", "a\nb\nc\n").ok();
 
-    node.feed("topic trim t --before end-1", "y\n").exits(2, "up to 2 records").exits(2, "--yes");
+    node.feed("topic trim t --before end-1", "y\n")
+        .exits(2, "up to 2 records")
+        .exits(2, "free the segments")
+        .exits(2, "--yes");
     node.feed("topic delete t", "y\n").exits(2, "up to 3 records in 1 partition");
     assert_eq!(node.run("consume t").ok(), "a\nb\nc\n");
 
