@@ -95,8 +95,8 @@ impl Node {
     /// serves.
     ///
     /// With peers, that waits for a majority of the voters, and for all of them the first time. It
-    /// has no deadline. If cancelled, what had been started ends as on a drop, and the ports and
-    /// directories may stay taken for a moment.
+    /// also waits while a disk is too full for recovery. It has no deadline. If cancelled, what had
+    /// been started ends as on a drop, and the ports and directories may stay taken for a moment.
     ///
     /// # Errors
     /// When a port is taken, or a directory is locked, belongs to another node or cluster, has a

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ottla_controller::{Endpoint, Registration};
-use ottla_network::{Host, Listener, Server, ServerOptions, Thread};
+use ottla_network::{Host, Listener, Pool, Server, ServerOptions, Thread};
 use ottla_peer::{Lane, Peers, PeersOptions};
 use ottla_quorum::{Build, Quorum, QuorumError, QuorumOptions};
-use ottla_storage::Disk;
+use ottla_storage::{Disk, ErrorKind};
 use tokio::sync::oneshot;
 
 use super::error::Cause;
@@ -34,6 +34,8 @@ use crate::upkeep::Upkeep;
 /// running node mends them from memory where a starting one needs the other voters.
 const MIN_METADATA_SCRUB: Duration = Duration::from_secs(1);
 const MAX_METADATA_SCRUB: Duration = Duration::from_secs(3600);
+/// How often a start that has found a disk full is tried again.
+const ROOM_RETRY_PAUSE: Duration = Duration::from_secs(1);
 
 /// The data directories, with their syncers running.
 struct DataDirs {
@@ -73,10 +75,8 @@ impl Running {
         let pool = host.pool("node-io", 1, 8)?;
         let cpu_pool = host.pool("cpu", config.io_threads, config.queued_max_requests)?;
         self.pools.extend([pool.clone(), cpu_pool.clone()]);
-        let (claimer, paths, node) = (host.clone(), config.log_dirs.clone(), config.node_id);
-        let is_alone = config.peering.is_none();
-        let claim = move || identity::claim(&claimer, &disk, &paths, node, is_alone);
-        let mut locked = pool.run(claim).await?;
+        let (node, is_alone) = (config.node_id, config.peering.is_none());
+        let mut locked = claim_data_dirs(&config, &host, &disk, &pool).await?;
 
         let options = PeersOptions {
             node,
@@ -390,6 +390,31 @@ fn registration(config: &Config, endpoints: &[Endpoint], locked: &LockedDirs) ->
         clean_epoch: None,
         min_isr: config.default_min_isr,
         unclean_election: config.default_unclean_election,
+    }
+}
+
+/// Waits for as long as a disk is too full. After a power cut the journal may hold the only copy of
+/// acknowledged records, so no log may open before they are back in their segments.
+async fn claim_data_dirs(
+    config: &Config,
+    host: &Host,
+    disk: &Disk,
+    pool: &Pool,
+) -> Result<LockedDirs, Cause> {
+    let (host, disk, paths) = (host.clone(), disk.clone(), config.log_dirs.clone());
+    let (node, is_alone) = (config.node_id, config.peering.is_none());
+    let claim = move || identity::claim(&host, &disk, &paths, node, is_alone);
+    let mut has_warned = false;
+    loop {
+        match pool.run(claim.clone()).await {
+            Err(Cause::Storage(error)) if error.kind() == ErrorKind::Full => {
+                if !std::mem::replace(&mut has_warned, true) {
+                    tracing::warn!("waiting for room to open the data directories: {error}");
+                }
+                tokio::time::sleep(ROOM_RETRY_PAUSE).await;
+            }
+            outcome => return outcome,
+        }
     }
 }
 

@@ -128,6 +128,9 @@ impl Partition {
                 Some(stamp.id())
             }
             _ => {
+                if let AppendOrigin::Client(_) = origin {
+                    self.check_knows_retries(batch.header(), state.replica.log())?;
+                }
                 state.verification.check_batch(batch.header(), state.replica.log())?;
                 None
             }

@@ -9,7 +9,8 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use ottla_ids::{NodeId, Offset};
-use ottla_storage::Error;
+use ottla_record::BatchHeader;
+use ottla_storage::{Error, Log};
 use tokio::sync::{Notify, oneshot};
 use tokio::time::Instant;
 
@@ -194,6 +195,25 @@ impl Partition {
             true => PartitionError::Damaged,
             false => PartitionError::Healing,
         }
+    }
+
+    /// Refuses an idempotent producer's batch that may be a retry of one which recovery could not
+    /// read. Records that no replica has whole are not waited for, since no reader can get those.
+    pub(crate) fn check_knows_retries(
+        &self,
+        batch: &BatchHeader,
+        log: &Log,
+    ) -> Result<(), PartitionError> {
+        let mut unread =
+            log.unread_offsets().into_iter().map(|it| it.start.max(log.start_offset()));
+        let may_heal =
+            |&offset: &Offset| !self.data_dir.damaged_logs.waits_for_operator(self.id(), offset);
+        let Some(offset) = batch.producer().and_then(|_| unread.find(may_heal)) else {
+            return Ok(());
+        };
+        // The healer may have forgotten the place in a restart.
+        self.suspect(offset);
+        Err(PartitionError::Healing)
     }
 
     /// Has the whole segment that holds `offset` surveyed, and healed if it is damaged.

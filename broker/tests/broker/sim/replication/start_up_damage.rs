@@ -11,7 +11,7 @@ const VOTERS: &str = "0@n0:9093,1@n1:9093,2@n2:9093";
 const SMALL_SEGMENTS: &[(&str, &str)] =
     &[("segment.index.bytes", "72"), ("index.interval.bytes", "0"), ("retention.ms", "-1")];
 /// The ends of the files' names. A name that several files have stands for the first and the last.
-const FILES: [&str; 13] = [
+const FILES: [&str; 14] = [
     ".log",
     ".index",
     ".timeindex",
@@ -25,6 +25,7 @@ const FILES: [&str; 13] = [
     "clean-shutdown",
     "clean-shutdown.logs",
     "trusted-time",
+    "broker-epoch",
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -239,6 +240,82 @@ fn replicas_that_all_crash_and_are_each_damaged_elsewhere_lose_nothing() {
             let mut leader = leader_of(0).await.unwrap();
             assert_eq!(leader.produce("t", 0, sequenced(0, 3, "value 3")).await, Ok(3));
         }
+    });
+}
+
+/// Each replica is damaged in another batch, and that of node `sick` in the producer's last.
+fn assert_retry_is_stored_once(sick: usize) {
+    with_nodes(3, async move |fleet| {
+        let mut load = Load::default();
+        load.write(4).await;
+        wait_until_whole(fleet, &load).await;
+        cut_all_power(fleet).await;
+        for node in 0..3 {
+            let (disk, damaged_batch) = (fleet.disk(node), 3 - (node + 3 - sick) as u64 % 3);
+            let path = &files(disk, "/a/t-0", ".log")[0];
+            let batch_bytes = disk.read(path).unwrap().len() as u64 / 4;
+            disk.flip_byte(path, (damaged_batch + 1) * batch_bytes - 2).unwrap();
+        }
+        join_all((0..3).map(|node| fleet.start(node))).await;
+        eventually(async || {
+            let Some(mut leader) = leader_of(0).await else { return false };
+            let retry = leader.produce("t", 0, sequenced(0, 3, "value 3")).await;
+            retry.map(|offset| assert_eq!(offset, 3)).is_ok()
+        })
+        .await;
+        wait_until_whole(fleet, &load).await;
+    });
+}
+
+#[test]
+fn a_retry_of_a_batch_that_recovery_could_not_read_is_stored_once() {
+    // Any of them may be elected.
+    (0..3).for_each(assert_retry_is_stored_once);
+}
+
+#[test]
+fn an_idempotent_producer_does_not_wait_for_records_that_no_replica_has() {
+    with_nodes(1, async |fleet| {
+        let mut load = Load::default();
+        load.write(4).await;
+        let disk = fleet.disk(0);
+        let before = disk.backup(0);
+        fleet.cut_power(0).await;
+        disk.restore(&before, "/a/t-0").unwrap();
+        drop(ottla_storage::Folder::open(&disk.disk(), "/a").unwrap());
+        let path = &files(disk, "/a/t-0", ".log")[0];
+        disk.flip_byte(path, disk.read(path).unwrap().len() as u64 / 2 - 2).unwrap();
+        fleet.start(0).await;
+        load.write(1).await;
+        eventually(async || problems().await.contains(&"records_lost".to_owned())).await;
+    });
+}
+
+#[test]
+fn a_node_with_no_room_to_replay_its_journal_waits_for_some_and_loses_nothing() {
+    with_nodes(1, async |fleet| {
+        // Only logs that wait for a sync together go through the journal.
+        fleet.set_job_time(0, "dir", Duration::from_millis(20));
+        let mut load = Load::default();
+        load.write(4).await;
+        let disk = fleet.disk(0);
+        let lacks_room = |&seed: &u64| {
+            let after_cut = disk.snapshot(seed);
+            after_cut.set_capacity(after_cut.used_bytes());
+            ottla_storage::Folder::open(&after_cut.disk(), "/a")
+                .is_err_and(|error| error.kind() == ottla_storage::ErrorKind::Full)
+        };
+        let after_cut =
+            disk.snapshot((0..100).find(lacks_room).expect("no cut shortens a segment"));
+        fleet.cut_power(0).await;
+        disk.restore(&after_cut, "/a").unwrap();
+        disk.set_capacity(disk.used_bytes());
+
+        fleet.launch(0);
+        sleep(Duration::from_secs(5)).await;
+        disk.set_capacity(u64::MAX);
+        fleet.wait_until_up(0, true).await;
+        eventually(async || load.is_readable().await).await;
     });
 }
 
