@@ -39,11 +39,11 @@ pub const CLIENTS_SENT_AWAY: &str = "clients sent to other nodes";
 pub const DAMAGED_LOGS_OPENED: &str = "damaged logs opened";
 /// Damage that recovery had passed over was healed, and the log was read again.
 pub const LOGS_RESCANNED: &str = "logs rescanned";
-/// A replica put damaged stretches of a segment back from other replicas.
+/// A replica put damaged ranges of a segment back from other replicas.
 pub const SEGMENTS_HEALED: &str = "segments healed";
 /// It had to write the segment anew for that.
 pub const SEGMENTS_REWRITTEN: &str = "damaged segments rewritten";
 /// A replica learnt that no replica has some records whole, and not because retention took them.
 pub const RECORDS_LOST: &str = "records without a whole copy";
-/// A leader gave such records up, as an operator asked.
+/// A leader discarded such records, as an operator asked.
 pub const RECORDS_DISCARDED: &str = "discards of damaged records";

@@ -36,7 +36,7 @@ pub(crate) enum Command {
     Alter(Alter),
     /// Delete a topic's oldest records
     Trim(Trim),
-    /// Give up the damaged records of a partition that no replica has whole
+    /// Discard the damaged records of a partition that no replica has whole
     DiscardDamaged(DiscardDamaged),
     /// Delete a topic with all its records
     Delete {
@@ -295,7 +295,7 @@ async fn discard_damaged(admin: &Admin, args: DiscardDamaged, out: Output) -> Re
     if plan.offsets().is_empty() {
         return out.done(json, format_args!("{name} has no known damage that cannot be healed"));
     }
-    let mut action = format!("give up {} of {name}, for good", counted(most, "damaged offset"));
+    let mut action = format!("discard {} of {name}, for good", counted(most, "damaged offset"));
     if !plan.unavailable_replicas().is_empty() {
         let brokers = Vec::from_iter(plan.unavailable_replicas().iter().map(i32::to_string));
         let brokers = format!("broker {}", brokers.join(" and broker "));

@@ -118,7 +118,7 @@ impl Image {
     }
 
     /// The last leader epoch of a partition that rested on an unclean election. A log that ends in
-    /// an earlier one may hold committed records that the cluster has given up.
+    /// an earlier one may hold committed records that the cluster has discarded.
     pub fn last_unclean_epoch(&self, topic: TopicId, index: usize) -> Option<LeaderEpoch> {
         let partition = self.topic_by_id(topic)?.partitions.get(index)?;
         match partition.election_kind {

@@ -1,5 +1,5 @@
-//! The logs that the cluster has given up. A broker deletes a log only on this evidence: a log that
-//! the metadata merely does not know may be newer than the metadata.
+//! The logs that the cluster has discarded. A broker deletes a log only on this evidence: a log
+//! that the metadata merely does not know may be newer than the metadata.
 
 use ottla_ids::NodeId;
 use rpds::{QueueSync, RedBlackTreeSetSync};

@@ -9,7 +9,7 @@ use bytes::{Buf, Bytes};
 use ottla_network::*;
 
 struct Tail(Arc<File>, WaitList, Purgatory);
-struct Stretch(Arc<File>, Range<u64>);
+struct Excerpt(Arc<File>, Range<u64>);
 
 impl Handler for Tail {
     async fn handle(&mut self, mut request: Bytes) -> Outcome {
@@ -20,13 +20,13 @@ impl Handler for Tail {
             purgatory.park(Instant::now() + Duration::from_secs(30), grown).await;
             let Ok(end) = file.metadata().map(|it| it.len()) else { return Outcome::close("EIO") };
             let mut reply = Reply::from(Bytes::new());
-            reply.push_region(Stretch(file, end.min(from.into())..end), Bytes::new());
+            reply.push_region(Excerpt(file, end.min(from.into())..end), Bytes::new());
             Outcome::reply(reply)
         })
     }
 }
 
-impl FileRegion for Stretch {
+impl FileRegion for Excerpt {
     fn size(&self) -> usize {
         (self.1.end - self.1.start) as usize
     }

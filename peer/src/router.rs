@@ -110,7 +110,7 @@ impl<R: serde::Serialize> Response<R> {
         Self { reply: Err(why.to_string()), payload: Bytes::new().into() }
     }
 
-    /// Appends a stretch of a file to the [payload](crate::Connection::call_with_payload). A large
+    /// Appends a region of a file to the [payload](crate::Connection::call_with_payload). A large
     /// one leaves by `sendfile`.
     pub fn push_region(&mut self, region: impl FileRegion) {
         self.payload.push_region(region, Bytes::new());

@@ -50,7 +50,7 @@ pub(crate) struct Driver {
 enum End {
     Error(QuorumError),
     Superseded(Generation),
-    Mended(Remains),
+    Repaired(Remains),
 }
 
 impl Driver {
@@ -159,7 +159,7 @@ impl Driver {
                 never = stalled::run(&local) => match never {},
                 never = trim_log(&local) => match never {},
                 successor = generation::watch(&local) => End::Superseded(successor),
-                remains = remains::gather(&local) => End::Mended(remains),
+                remains = remains::gather(&local) => End::Repaired(remains),
             }
         };
         let end = tokio::select! {
@@ -190,9 +190,9 @@ impl Driver {
                 self.local.store.forget_entries(Some(successor));
                 QuorumError::Superseded
             }
-            End::Mended(remains) => {
+            End::Repaired(remains) => {
                 self.local.store.extend_from(&remains);
-                QuorumError::Mended
+                QuorumError::Repaired
             }
             End::Error(error) => {
                 if self.local.state().participation == Participation::Full {

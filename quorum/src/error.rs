@@ -58,8 +58,8 @@ pub enum QuorumError {
     )]
     Superseded,
     /// No voter had a whole log, and this one has filled the gaps in its own.
-    #[error("this node has mended its metadata from the other voters' copies, and starts again")]
-    Mended,
+    #[error("this node has healed its metadata from the other voters' copies, and starts again")]
+    Repaired,
     /// The data has yet to be migrated from Ottla 0.1, and a node of that release still runs.
     #[error(
         "a node at {0} still runs Ottla 0.1, which cannot be in a cluster with a later release; \
@@ -98,7 +98,7 @@ pub enum QuorumError {
 impl QuorumError {
     /// Whether the node has only stopped in order to replace its metadata, and may start again.
     pub fn calls_for_restart(&self) -> bool {
-        matches!(self, Self::Forked | Self::Superseded | Self::Mended)
+        matches!(self, Self::Forked | Self::Superseded | Self::Repaired)
     }
 
     pub(crate) fn engine(error: impl ToString) -> Self {

@@ -102,7 +102,7 @@ pub(crate) async fn watch(local: &RaftNode) -> Generation {
             has_warned = true;
             tracing::error!(
                 "node {} was recovered apart from this node, and serves a cluster of its own; \
-                 restart whichever of the two is to give up its metadata",
+                 restart whichever of the two is to discard its metadata",
                 rival.voter.node
             );
         }

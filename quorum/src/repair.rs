@@ -5,9 +5,9 @@
 
 use crate::contents::LostEntries;
 use crate::engine::LogId;
-use crate::restart::{Survey, TERMS_SKIPPED, VoterLog};
+use crate::restart::{TERMS_SKIPPED, VoterLog, VoterPoll};
 
-impl Survey<'_> {
+impl VoterPoll<'_> {
     /// For a node that has lost its vote: a term after which it has never voted, if that is known.
     pub(crate) fn last_possible_term(&self) -> Option<u64> {
         let latest = self.others.iter().map(|log| log.term).fold(self.own.term, u64::max);

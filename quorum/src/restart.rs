@@ -69,7 +69,7 @@ pub(crate) struct VoterLog {
 }
 
 /// What a starting node has heard.
-pub(crate) struct Survey<'a> {
+pub(crate) struct VoterPoll<'a> {
     pub(crate) own: VoterLog,
     /// Those of its generation.
     pub(crate) others: Vec<VoterLog>,
@@ -97,7 +97,7 @@ impl Participation {
     }
 }
 
-impl Survey<'_> {
+impl VoterPoll<'_> {
     /// The nodes that hold fewer entries than they are known to have acknowledged. It holds only
     /// while this node takes no part, so that its own log and counts are older than any answer.
     /// One that says itself that it has lost entries is no copy, and keeps its own promises.
@@ -154,7 +154,7 @@ impl Survey<'_> {
     }
 }
 
-/// This node's answer to a survey. `None` if openraft has stopped.
+/// This node's answer to a poll. `None` if openraft has stopped.
 pub(crate) async fn own_log(local: &RaftNode) -> Option<VoterLog> {
     let last = local.raft.with_raft_state(|state| state.log_ids.last().copied()).await.ok()?;
     let acknowledged = local.acknowledged.all();
@@ -162,7 +162,7 @@ pub(crate) async fn own_log(local: &RaftNode) -> Option<VoterLog> {
     Some(VoterLog { voter: local.me, last, acknowledged, leads: local.leads(), term, loss })
 }
 
-/// Surveys the voters until this node takes part in full, or finds the generation that has
+/// Polls the voters until this node takes part in full, or finds the generation that has
 /// superseded its own.
 pub(crate) async fn run(local: &RaftNode) -> Option<Generation> {
     let members = local.raft.with_raft_state(|state| {
@@ -220,37 +220,37 @@ async fn decide(
             return Some(successor);
         }
         others.retain(|log| generation::is_shared(own.term, log.term));
-        let survey = Survey { own, others, members, asked };
+        let poll = VoterPoll { own, others, members, asked };
         let is_first = local.state().participation == Participation::None;
-        for node in survey.stale().into_iter().filter(|&node| is_first && stale.insert(node)) {
+        for node in poll.stale().into_iter().filter(|&node| is_first && stale.insert(node)) {
             tracing::warn!("node {node} has started from an older copy of its metadata");
             tracing::debug!(milestone = crate::milestone::STALE_VOTERS);
             local.state().is_stale |= node == local.me.node;
         }
-        let is_bounded = bound_loss(local, &survey, &mut lost_end).await;
+        let is_bounded = bound_loss(local, &poll, &mut lost_end).await;
         // With no sign of a copy, a voter that stays away must not keep the others from working.
         let gives_up = stale.is_empty()
             && started_at.elapsed() >= local.liveness.session_timeout
-            && (survey.members.is_empty() || survey.has_majority());
-        if is_bounded && has_tried_all && (survey.is_complete() || gives_up) {
+            && (poll.members.is_empty() || poll.has_majority());
+        if is_bounded && has_tried_all && (poll.is_complete() || gives_up) {
             if is_first {
-                begin(local, &survey).await;
+                begin(local, &poll).await;
             }
-            // Entries that came after the first survey owe nothing to this node's past.
-            let owed = survey.furthest().map(|last| (*furthest.get_or_insert(last)).min(last));
+            // Entries that came after the first poll owe nothing to this node's past.
+            let owed = poll.furthest().map(|last| (*furthest.get_or_insert(last)).min(last));
             local.state().participation = match owed.max(lost_end) {
-                Some(last) if survey.own.last < Some(last) => Participation::Behind(last),
+                Some(last) if poll.own.last < Some(last) => Participation::Behind(last),
                 _ => Participation::Full,
             };
         }
-        if local.state().participation.may_vote_for(survey.own.last) {
+        if local.state().participation.may_vote_for(poll.own.last) {
             local.state().participation = Participation::Full;
             local.store.set_loss(Loss::default());
             return None;
         }
         if reported_at.elapsed() >= REPORT_EVERY {
             reported_at = Instant::now();
-            report_wait(survey.own.loss, is_first && !stale.is_empty());
+            report_wait(poll.own.loss, is_first && !stale.is_empty());
         }
         sleep(DECIDE_EVERY).await;
     }
@@ -258,11 +258,11 @@ async fn decide(
 
 /// Returns whether this node knows enough of what damage has made it forget, if anything. Its log
 /// must then reach `lost_end` before it counts as whole.
-async fn bound_loss(local: &RaftNode, survey: &Survey<'_>, lost_end: &mut Option<LogId>) -> bool {
-    let loss = survey.own.loss;
+async fn bound_loss(local: &RaftNode, poll: &VoterPoll<'_>, lost_end: &mut Option<LogId>) -> bool {
+    let loss = poll.own.loss;
     if loss.vote {
-        if let Some(term) = survey.last_possible_term()
-            && vote_for_nobody(local, survey, term).await
+        if let Some(term) = poll.last_possible_term()
+            && vote_for_nobody(local, poll, term).await
         {
             local.store.set_loss(Loss { vote: false, ..loss });
         }
@@ -271,7 +271,7 @@ async fn bound_loss(local: &RaftNode, survey: &Survey<'_>, lost_end: &mut Option
     if loss.entries == LostEntries::None {
         return true;
     }
-    *lost_end = [*lost_end, survey.lost_entries_end()].into_iter().flatten().min();
+    *lost_end = [*lost_end, poll.lost_entries_end()].into_iter().flatten().min();
     lost_end.is_some()
 }
 
@@ -288,34 +288,34 @@ fn report_wait(loss: Loss, awaits_witnesses: bool) {
     }
 }
 
-async fn begin(local: &RaftNode, survey: &Survey<'_>) {
-    if survey.is_complete() {
-        local.acknowledged.lower_to(survey.furthest().max(survey.own.last).next_index());
+async fn begin(local: &RaftNode, poll: &VoterPoll<'_>) {
+    if poll.is_complete() {
+        local.acknowledged.lower_to(poll.furthest().max(poll.own.last).next_index());
     }
-    if survey.others.iter().any(|log| log.leads) {
+    if poll.others.iter().any(|log| log.leads) {
         return;
     }
-    if survey.is_complete() || survey.members.len() < 2 {
+    if poll.is_complete() || poll.members.len() < 2 {
         local.state().resumption = Resumption::Leaderless;
     } else {
         local.state().resumption = Resumption::Unconfirmed;
-        skip_terms(local, survey).await;
+        skip_terms(local, poll).await;
     }
 }
 
 /// An older copy can go unnoticed while the voters that know better are away. The next leader then
 /// needs a term that they have not used, so that they can tell its entries from their own.
-async fn skip_terms(local: &RaftNode, survey: &Survey<'_>) {
-    if !survey.members.contains(&local.me) {
+async fn skip_terms(local: &RaftNode, poll: &VoterPoll<'_>) {
+    if !poll.members.contains(&local.me) {
         return;
     }
     let term = local.with_metrics(|now| now.current_term) + TERMS_SKIPPED;
-    vote_for_nobody(local, survey, term).await;
+    vote_for_nobody(local, poll, term).await;
 }
 
 /// Returns whether openraft has answered. If it refuses, it has a vote that is no earlier.
-async fn vote_for_nobody(local: &RaftNode, survey: &Survey<'_>, term: u64) -> bool {
-    let (vote, last_log_id) = (engine::vote_for_nobody(term), survey.own.last);
+async fn vote_for_nobody(local: &RaftNode, poll: &VoterPoll<'_>, term: u64) -> bool {
+    let (vote, last_log_id) = (engine::vote_for_nobody(term), poll.own.last);
     local.raft.vote(VoteRequest { vote, last_log_id, leadership_transfer: true }).await.is_ok()
 }
 

@@ -179,7 +179,7 @@ impl Memory {
             bytes: self.pending_bytes,
             began_at: Instant::now(),
             sets_aside: mem::take(&mut self.sets_aside),
-            // A running node can mend what a starting one cannot.
+            // A running node can repair what a starting one cannot.
             scrubs: mem::take(&mut self.wants_scrub) || self.is_closing,
             is_last: self.is_closing,
         }))

@@ -35,7 +35,7 @@
 //! | Truncation | [`Log::lend`] | [`Log::truncate_from`] | [`Log::take_back`] |
 //! | Rescan | [`Log::lend`] | [`Log::rescan`] | [`Log::take_back`] |
 //! | Scrub | [`Log::begin_scrub`] | [`Scrub::run`] | |
-//! | Survey of damage | [`Log::begin_survey`] | [`Survey::step`], then a [`Patch`] | |
+//! | Scan of damage | [`Log::begin_segment_scan`] | [`SegmentScan::step`], then a [`Patch`] | |
 //! | Batches for another's patch | [`Log::read_excerpt`] | [`ExcerptRead::run`] | |
 //! | Rewrite with a patch | [`Log::begin_rewrite`] | [`SegmentRewrite::step`] | [`Log::end_rewrite`] |
 //! | Search | [`Log::search_time`] | [`TimeSearch::run`] | |
@@ -89,8 +89,8 @@ pub use crate::log::{
     AbortSearch, AppendError, Appended, BadCopy, Compaction, CompactionPolicy, Copies,
     DamagedSegment, Entries, Entry, Excerpt, ExcerptRead, Healed, IndexSummary, IoJob, IoJobDone,
     Log, LogOptions, LogSummary, Patch, PendingSync, Read, Reader, Recovery, Region, Scrub,
-    ScrubPosition, Scrubbed, SegmentRewrite, SegmentSummary, StoredEntry, Stray, Survey, Synced,
-    TimeMatch, TimeSearch, UnreadCheck, Wanted,
+    ScrubPosition, Scrubbed, SegmentRewrite, SegmentScan, SegmentSummary, StoredEntry, Stray,
+    Synced, TimeMatch, TimeSearch, UnreadCheck, Wanted,
 };
 pub use crate::producers::ProducerState;
 pub use crate::syncer::{SyncRound, SyncTarget, SyncedRound, Syncer};

@@ -122,7 +122,7 @@ fn a_terminal_is_asked_and_only_yes_is_yes() {
 }
 
 #[test]
-fn discard_damaged_shows_the_offsets_waits_for_a_yes_and_gives_up_only_those() {
+fn discard_damaged_shows_the_offsets_waits_for_a_yes_and_discards_only_those() {
     let mut node = Node::start();
     for line in ["first\n", "rotten\n", "last\n"] {
         node.feed("produce t", line).ok();

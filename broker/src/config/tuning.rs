@@ -9,7 +9,7 @@ use super::table::{INT, LONG, NEVER, keys};
 
 const NO_POOL: &str = "No effect. Ottla has no such pool of threads";
 const NO_BUFFER: &str = "No effect. Ottla has no such buffer";
-const AT_ONCE: &str = "No effect. An assignment is worked out as soon as it is needed";
+const AT_ONCE: &str = "No effect. An assignment is computed as soon as it is needed";
 const NO_SHARE: &str = "No effect. Ottla has no share groups";
 const NO_STREAMS: &str = "No effect. Ottla has no streams groups";
 const NO_TIERS: &str = "No effect. Ottla has no tiered storage";

@@ -33,7 +33,7 @@ pub(crate) use shards::ShardState;
 use self::shards::Shards;
 use crate::partitions::{DataDir, Partitions};
 
-/// The rest are reported as these are mended. It keeps a heartbeat below about 200 KiB.
+/// The rest are reported as these heal. It keeps a heartbeat below about 200 KiB.
 const MAX_REPLICA_FAULTS: usize = 1024;
 const MAX_RANGES_PER_REPLICA: usize = 16;
 

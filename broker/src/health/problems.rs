@@ -308,7 +308,7 @@ impl fmt::Display for Problem {
 fn describe_replica(topic: &str, index: usize, fault: &ReplicaFault) -> (Cause, String, String) {
     let ReplicaFault::Damaged { offsets, has_no_whole_copy } = fault else {
         let advice =
-            "its log says why; give up any lost records, or else mend the cause and restart it";
+            "its log says why; discard any lost records, or else repair the cause and restart it";
         let what = format!("it cannot load the coordinator of {topic}-{index}");
         return (Cause::CoordinatorFailed, what, advice.to_owned());
     };
@@ -322,7 +322,7 @@ fn describe_replica(topic: &str, index: usize, fault: &ReplicaFault) -> (Cause, 
     let what = format!("its copy of {topic}-{index} is damaged at {noun} {offsets}");
     if *has_no_whole_copy {
         let advice = format!(
-            "restore the partition from a backup, or give those records up with \
+            "restore the partition from a backup, or discard those records with \
              `ottla topic discard-damaged {topic} --partition {index}`"
         );
         (Cause::RecordsLost, format!("{what}, and no replica has them whole"), advice)

@@ -1,6 +1,6 @@
 //! A histogram of durations that one thread fills while another reads it.
 //!
-//! Its counts only rise, so the durations of any stretch of time are the difference of two
+//! Its counts only rise, so the durations of any span of time are the difference of two
 //! readings.
 
 use std::time::Duration;

@@ -113,7 +113,7 @@ pub(super) fn claim(
     Ok(LockedDirs { cluster, node, data_dirs, metadata })
 }
 
-/// Checks both files of a directory's identity on the disk, and mends either. Blocks.
+/// Checks both files of a directory's identity on the disk, and repairs either. Blocks.
 pub(crate) fn scrub_identity(data_dir: &Folder) -> Result<(), Error> {
     let scrub = |name, other| match data_dir.scrub_state(name) {
         Err(error) if error.kind() == ErrorKind::Damaged => {

@@ -31,7 +31,7 @@ use crate::security::{Authorizer, QuotaManager, Revocations, SaslAuthenticator};
 use crate::upkeep::Upkeep;
 
 /// The least and the most time between two scrubs of the metadata. Its files are small, and a
-/// running node mends them from memory where a starting one needs the other voters.
+/// running node repairs them from memory where a starting one needs the other voters.
 const MIN_METADATA_SCRUB: Duration = Duration::from_secs(1);
 const MAX_METADATA_SCRUB: Duration = Duration::from_secs(3600);
 /// How often a start that has found a disk full is tried again.

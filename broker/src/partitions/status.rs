@@ -76,14 +76,14 @@ impl PublishedStatus {
 
 impl Partition {
     /// Whether a transaction holds the LSO back whose producer last wrote before `time_ms`, as of
-    /// the last [survey](Self::survey_transactions). Takes no lock.
+    /// the last [measurement](Self::measure_transactions). Takes no lock.
     pub(crate) fn has_transaction_idle_since(&self, time_ms: i64) -> bool {
         self.is_held_back()
             && self.status.oldest_transaction_write_ms.load(Ordering::Relaxed) < time_ms
     }
 
     /// Walks the producers, which costs too much to do at each append.
-    pub(crate) fn survey_transactions(&self) {
+    pub(crate) fn measure_transactions(&self) {
         let oldest_write_ms = |replica: &Replica| {
             let open = replica.log().producers().filter(|it| it.open_since.is_some());
             open.map(|it| it.last_seen_ms).min()
@@ -144,7 +144,7 @@ mod tests {
             BatchBuilder::new(Compression::None).producer(producer, 0, 0).transactional();
         builder.push(0, None, None, &[]);
         append(builder.finish().unwrap());
-        partition.survey_transactions();
+        partition.measure_transactions();
         let is_idle_since = |time_ms| partition.has_transaction_idle_since(time_ms);
         assert_eq!(partition.inspect(|_locked| [1000, 1001].map(is_idle_since)), [false, true]);
 

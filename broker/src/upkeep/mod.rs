@@ -116,7 +116,7 @@ impl DirectoryUpkeep {
             never = self.trim_journal() => match never {},
             never = self.unlink_deleted_logs() => match never {},
             never = self.expire_producers() => match never {},
-            never = self.survey_producers() => match never {},
+            never = self.measure_producers() => match never {},
             never = self.expire_checks() => match never {},
             never = self.watch_for_room() => match never {},
             never = self.enforce_retention() => match never {},

@@ -12,7 +12,7 @@ use crate::milestone;
 /// No replica forgets a producer sooner than this to make room. It is three times as long as
 /// librdkafka retries by default, and Java gives up sooner.
 const RETRY_HORIZON_MS: i64 = 15 * 60_000;
-const SURVEY_INTERVAL: Duration = Duration::from_secs(10);
+const MEASURE_INTERVAL: Duration = Duration::from_secs(10);
 
 impl DirectoryUpkeep {
     pub(super) async fn expire_producers(&self) -> Infallible {
@@ -28,9 +28,9 @@ impl DirectoryUpkeep {
 
     /// Makes room before a limit is reached, so that under steady churn no newcomer has to wait.
     /// Also publishes what the metrics say about producers.
-    pub(super) async fn survey_producers(&self) -> Infallible {
+    pub(super) async fn measure_producers(&self) -> Infallible {
         loop {
-            sleep(SURVEY_INTERVAL).await;
+            sleep(MEASURE_INTERVAL).await;
             let expiry_ms = self.partitions.time().expiry_ms;
             let idle_since_ms = expiry_ms.map_or(i64::MIN, |now_ms| now_ms - RETRY_HORIZON_MS);
             let mut fullest = 0.0_f64;
@@ -43,7 +43,7 @@ impl DirectoryUpkeep {
                     tracing::debug!(milestone = milestone::PRODUCER_EVICTIONS, evicted);
                 }
                 fullest = fullest.max(count as f64 / limit as f64);
-                partition.survey_transactions();
+                partition.measure_transactions();
                 consume_budget().await;
             }
             self.data_dir.set_fullest_producer_table(fullest);

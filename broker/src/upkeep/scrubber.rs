@@ -1,5 +1,5 @@
 //! The scrubber of one data directory: reads all its logs from the disk, slowly, and hands the
-//! damage that it finds to those who mend it.
+//! damage that it finds to the healer.
 //!
 //! A pass takes half of `log.scrub.interval.ms`. A byte that comes first in one pass and last in
 //! the next is then still read again within the interval.

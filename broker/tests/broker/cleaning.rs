@@ -73,7 +73,7 @@ pub(crate) async fn delete_before(
     }
 }
 
-/// Gives up the damaged records of partition 0 among `offsets`, or with none asks which there are.
+/// Discards the damaged records of partition 0 among `offsets`, or with none asks which there are.
 pub(crate) async fn discard(
     client: &mut Client,
     topic: &str,

@@ -49,7 +49,7 @@ impl RecoverArgs {
         }
         if !plan.is_done {
             let action = format!(
-                "make node {node} the only voter, and give up all that only the lost voters held"
+                "make node {node} the only voter, and discard all that only the lost voters held"
             );
             self.confirmation.ask(out, &action, Some(table(plan)))?;
         }

@@ -1,4 +1,4 @@
-//! Giving up the records of a partition that no replica has whole. Only Ottla's brokers can.
+//! Discarding the records of a partition that no replica has whole. Only Ottla's brokers can.
 
 use std::ops::Range;
 
@@ -11,9 +11,9 @@ use super::route::{absence_is_final, check_code};
 use crate::error::escaped;
 use crate::{Result, TopicPartition};
 
-/// A plan to give up damaged records. Made by [`Admin::plan_discard`].
+/// A plan to discard damaged records. Made by [`Admin::plan_discard`].
 #[derive(Clone, Debug)]
-#[must_use = "nothing is given up until the plan is applied"]
+#[must_use = "nothing is discarded until the plan is applied"]
 pub struct Discard {
     admin: Admin,
     partition: TopicPartition,
@@ -70,7 +70,7 @@ impl Discard {
         Self { ignores_unavailable_replicas: true, ..self }
     }
 
-    /// Gives the records up, for good, and no others. Any that a replica turns out to have whole by
+    /// Discards the records, for good, and no others. Any that a replica turns out to have whole by
     /// now are healed instead.
     ///
     /// If it fails or is cancelled, some may have gone. It is safe to repeat.

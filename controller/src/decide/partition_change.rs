@@ -83,7 +83,7 @@ impl PartitionChangeBuilder<'_, '_> {
     /// Has every replica's log compared before the next election.
     pub(super) fn ask_all_replicas(&mut self) {
         for &node in self.partition.replicas.clone().iter() {
-            // A recovery has given up the logs of a broker that has no directory.
+            // A recovery has discarded the logs of a broker that has no directory.
             let is_given_up = self.image.broker(node).is_some_and(|it| it.directories().is_empty());
             if !self.partition.is_holder(node) && !is_given_up {
                 self.partition.last_known_elr.push(LastKnownReplica { node, log: None });

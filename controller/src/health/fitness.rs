@@ -27,7 +27,7 @@ struct Impairment {
     is_unwritable: bool,
     /// Too few members of the ISR can fetch from it for anything to commit.
     strands_followers: bool,
-    /// It has records that nobody can mend, or could not load its coordinator.
+    /// It has records that nobody can heal, or could not load its coordinator.
     is_incomplete: bool,
     is_slow: bool,
     is_damaged: bool,

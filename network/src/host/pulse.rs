@@ -42,7 +42,7 @@ impl Pulse {
     }
 
     /// How long the thread has spent running tasks, rather than asking or waiting for events. A
-    /// stretch of work is added when it ends.
+    /// span of work is added when it ends.
     pub fn busy_time(&self) -> Duration {
         self.0.runtime.metrics().worker_total_busy_duration(0)
     }

@@ -1,11 +1,11 @@
-//! A reply: bytes in memory, with stretches of files between them.
+//! A reply: bytes in memory, with regions of files between them.
 
 use std::os::fd::BorrowedFd;
 use std::{fmt, io};
 
 use bytes::{Buf, Bytes};
 
-/// A stretch of a file that a [`Reply`] carries without reading it into memory.
+/// A region of a file that a [`Reply`] carries without reading it into memory.
 ///
 /// Its bytes must never change, even after it is dropped: `sendfile` hands the socket the file's
 /// own pages. They should be in the page cache, since a processor waits while they are read.
@@ -56,7 +56,7 @@ pub(super) enum Part {
 }
 
 impl Reply {
-    /// Appends a stretch of a file, and the bytes that follow it.
+    /// Appends a region of a file, and the bytes that follow it.
     pub fn push_region(&mut self, region: impl FileRegion, then: Bytes) {
         self.rest.push(Part::Region { region: Box::new(region), sent: 0 });
         self.rest.push(Part::Bytes(then));

@@ -1,4 +1,4 @@
-//! DiscardDamagedRecords, which is Ottla's own: gives up the records of a partition that no replica
+//! DiscardDamagedRecords, which is Ottla's own: discards the records of a partition that no replica
 //! has whole, or says which those are.
 
 use crate::table::table;
@@ -19,7 +19,7 @@ table! {
         ignore_unavailable_replicas: bool,
     }
 
-    /// What was given up, or would be.
+    /// What was discarded, or would be.
     struct DiscardDamagedRecordsResponse {
         throttle_time_ms: i32,
         error_code: ErrorCode,

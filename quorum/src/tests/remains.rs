@@ -16,7 +16,7 @@ fn remains(terms: &str) -> Remains {
 }
 
 /// What becomes of a voter at term 3 that holds `current`, and has set `aside` aside.
-fn mended(current: &str, aside: &str, others: &[&str]) -> Option<String> {
+fn repaired(current: &str, aside: &str, others: &[&str]) -> Option<String> {
     let mut contents = Contents::empty(VOTER, Some(engine::vote_for_nobody(3)));
     contents.append_run(&remains(current).entries);
     let mut own = remains(aside);
@@ -27,19 +27,19 @@ fn mended(current: &str, aside: &str, others: &[&str]) -> Option<String> {
 
 #[test]
 fn gaps_are_filled_from_logs_that_share_a_later_entry() {
-    assert_eq!(mended("1", "1.2.3", &["11..3", "1..23"]).unwrap(), "11223");
+    assert_eq!(repaired("1", "1.2.3", &["11..3", "1..23"]).unwrap(), "11223");
     // The first shares an entry only once the second has given it.
-    assert_eq!(mended("1", "1...3", &["112", "..223"]).unwrap(), "11223");
+    assert_eq!(repaired("1", "1...3", &["112", "..223"]).unwrap(), "11223");
 }
 
 #[test]
 fn nothing_is_taken_from_a_log_that_may_have_diverged_before_the_gap() {
-    assert_eq!(mended("1", "1.33", &["1222"]), None);
-    assert_eq!(mended("1", "1.33", &["12"]), None);
+    assert_eq!(repaired("1", "1.33", &["1222"]), None);
+    assert_eq!(repaired("1", "1.33", &["12"]), None);
 }
 
 #[test]
 fn a_log_loses_no_entry_and_gains_none_past_its_vote() {
-    assert_eq!(mended("13", "1.22", &["1222"]), None);
-    assert_eq!(mended("1", "1.44", &["1444"]), None);
+    assert_eq!(repaired("13", "1.22", &["1222"]), None);
+    assert_eq!(repaired("1", "1.44", &["1444"]), None);
 }

@@ -6,7 +6,7 @@ use super::*;
 use crate::contents::{Loss, LostEntries};
 use crate::engine::{Entry, LogId, Records};
 use crate::files::{SNAPSHOT, STATE};
-use crate::restart::{Survey, TERMS_SKIPPED, VoterLog};
+use crate::restart::{TERMS_SKIPPED, VoterLog, VoterPoll};
 
 fn parts(disk: &SimDisk) -> [String; 3] {
     let path = |name| format!("{PATH}/{name}");
@@ -122,10 +122,10 @@ fn log(node: u64, term: u64, last: u64, loss: Loss) -> VoterLog {
 }
 
 /// Of `voters` in all.
-fn with_survey<T>(own: VoterLog, others: &[VoterLog], voters: u64, read: fn(&Survey) -> T) -> T {
+fn with_poll<T>(own: VoterLog, others: &[VoterLog], voters: u64, read: fn(&VoterPoll) -> T) -> T {
     let members = Vec::from_iter((1..=voters).map(Voter::from));
     let asked = members.iter().map(|voter| voter.node).collect();
-    read(&Survey { own, others: others.to_vec(), members: &members, asked: &asked })
+    read(&VoterPoll { own, others: others.to_vec(), members: &members, asked: &asked })
 }
 
 #[test]
@@ -133,7 +133,7 @@ fn a_lost_vote_is_bounded_only_by_voters_that_meet_every_majority() {
     let own = log(1, 3, 9, Loss { vote: true, entries: LostEntries::None });
     let others = [2, 3, 4].map(|node| log(node, node + 3, 9, Loss::default()));
     let term = |heard, voters| {
-        with_survey(own.clone(), &others[..heard], voters, |it| it.last_possible_term())
+        with_poll(own.clone(), &others[..heard], voters, |it| it.last_possible_term())
     };
     assert_eq!([term(1, 3), term(2, 3)], [None, Some(6)]);
     assert_eq!([term(2, 5), term(3, 5)], [None, Some(7 + TERMS_SKIPPED)]);
@@ -143,7 +143,7 @@ fn a_lost_vote_is_bounded_only_by_voters_that_meet_every_majority() {
 fn entries_lost_up_to_an_unknown_end_are_bounded_by_all_others_or_a_current_leader() {
     let lost = Loss { vote: false, entries: LostEntries::Unknown };
     let end = |own_term, others: &[VoterLog]| {
-        with_survey(log(1, own_term, 2, lost), others, 3, |it| it.lost_entries_end())
+        with_poll(log(1, own_term, 2, lost), others, 3, |it| it.lost_entries_end())
             .map(|id| id.index)
     };
     let [short, long] = [log(2, 3, 5, Loss::default()), log(3, 3, 9, Loss::default())];

@@ -1,4 +1,4 @@
-//! Rescanning a log whose damage has been mended, away from the caller's lock.
+//! Rescanning a log whose damage has been healed, away from the caller's lock.
 
 use ottla_storage::{Error, ErrorKind, Log};
 

@@ -1,4 +1,4 @@
-//! Checking and mending the small files that end with their own checksum.
+//! Checking and repairing the small files that end with their own checksum.
 
 use std::path::Path;
 
@@ -16,7 +16,7 @@ impl Folder {
     }
 
     /// Checks a file of [`write_state`](Self::write_state) as the disk holds it, past the page
-    /// cache. If it is damaged it is written again from the cache, or [mended](Self::mend_state).
+    /// cache. If it is damaged it is written again from the cache, or [repaired](Self::mend_state).
     /// Blocks.
     ///
     /// # Errors
@@ -59,11 +59,11 @@ impl Folder {
         }
         file.write_all_at([&bytes], 0).context("write", path)?;
         self.sync_file(&file, path)?;
-        tracing::warn!(?path, "mended a damaged file");
+        tracing::warn!(?path, "repaired a damaged file");
         Ok(true)
     }
 
-    /// The payload of a file, or `None` if there is no such file. Mends it if that is needed and
+    /// The payload of a file, or `None` if there is no such file. Repairs it if that is needed and
     /// possible.
     pub(crate) fn read_file(&self, path: &Path, envelope: Envelope) -> Result<Option<Vec<u8>>> {
         match envelope.read(self.disk(), path) {

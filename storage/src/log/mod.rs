@@ -44,7 +44,7 @@ pub use self::compact::{Compaction, CompactionPolicy};
 pub use self::copy::{BadCopy, Copies};
 pub use self::entries::{Entries, Entry, StoredEntry};
 pub use self::heal::{
-    DamagedSegment, Excerpt, ExcerptRead, Healed, Patch, SegmentRewrite, Survey, Wanted,
+    DamagedSegment, Excerpt, ExcerptRead, Healed, Patch, SegmentRewrite, SegmentScan, Wanted,
 };
 pub use self::inspect::{IndexSummary, LogSummary, SegmentSummary};
 pub use self::job::{IoJob, IoJobDone};

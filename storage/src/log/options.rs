@@ -122,8 +122,8 @@ impl LogOptions {
     /// Whether a log opens although data that had been synced is damaged or missing: no unless set.
     ///
     /// The damage then stays in place with its offsets, and reading it is an error. The caller
-    /// should have the [damaged offsets](crate::Recovery::damaged_offsets) mended, and then
-    /// [rescan](Log::rescan) the log. A lost checkpoint is worked out from the segments.
+    /// should have the [damaged offsets](crate::Recovery::damaged_offsets) healed, and then
+    /// [rescan](Log::rescan) the log. A lost checkpoint is rebuilt from the segments.
     pub fn keep_damage(self, keeps_damage: bool) -> Self {
         Self { keeps_damage, ..self }
     }

@@ -222,7 +222,7 @@ impl ReadPlan {
         }
         let findings = self.span.segment.findings();
         match self.span.floor(self.offset, blocking).and_then(|it| cursor.jump_to_indexed(it)) {
-            // A damaged index cannot be rebuilt from a damaged segment. The survey's marks will do.
+            // A damaged index cannot be rebuilt from a damaged segment. The scan's marks will do.
             Err(error) if findings.is_some() && error.damaged_offset().is_some() => {}
             outcome => outcome?,
         }

@@ -130,7 +130,7 @@ fn read_state(dir: &LogDir, names: &[String], options: &LogOptions) -> Result<(S
     match State::read(dir) {
         Err(error) if error.kind() == ErrorKind::Damaged && options.keeps_damage => {
             let Some(state) = State::before_first_segment(dir, names)? else { return Err(error) };
-            tracing::warn!("{error}; it is worked out from the segments");
+            tracing::warn!("{error}; it is rebuilt from the segments");
             Ok((state, true))
         }
         state => Ok((state?, false)),

@@ -1,4 +1,4 @@
-//! Working out a log's state from its batches, and telling a torn tail from damage on the way.
+//! Rebuilding a log's state from its batches, and telling a torn tail from damage on the way.
 
 use ottla_record::BatchHeader;
 

@@ -1,7 +1,7 @@
 //! Scrubbing: reading all of a log from the disk, in small steps, to find rot that nobody reads.
 //!
 //! What can be had from the page cache, from memory or from other files is written again. Damage
-//! to batches is otherwise only reported, since it takes another replica to mend it.
+//! to batches is otherwise only reported, since it takes another replica to heal it.
 
 use std::sync::{Arc, Weak};
 
@@ -70,7 +70,7 @@ pub struct Scrubbed {
     pub next: Option<ScrubPosition>,
     /// The size of the batches and indexes that were found sound.
     pub bytes: u64,
-    /// What could not be read or mended. The scrub goes on with the next segment.
+    /// What could not be read or repaired. The scrub goes on with the next segment.
     pub error: Option<Error>,
     /// Whether a damaged file waits for [a checkpoint](Log::begin_checkpoint) to write it anew.
     pub wants_checkpoint: bool,
@@ -188,7 +188,7 @@ impl Scrub {
         descriptor.write_all_at([batch], position).context("write", file.path())?;
         file.adopt_changes()?;
         file.sync()?;
-        tracing::warn!(path = ?file.path(), position, "mended a damaged batch from the page cache");
+        tracing::warn!(path = ?file.path(), position, "repaired a damaged batch from the page cache");
         cursor.skip(&header);
         Ok(Some(cursor.bookmark()))
     }

@@ -89,14 +89,14 @@ impl State {
         }
     }
 
-    /// Like [`Self::read_in`], but mends nothing.
+    /// Like [`Self::read_in`], but repairs nothing.
     pub(super) fn read_on(disk: &Disk, directory: &Path) -> Result<Self> {
         let path = directory.join(Self::FILE);
         Self::parse(ENVELOPE.read(disk, &path)?, &path)
     }
 
     /// Stands in for a state that is lost: a checkpoint at the base of the first segment among
-    /// `names`, from which recovery works out the rest. `None` unless the log's id is known.
+    /// `names`, from which recovery rebuilds the rest. `None` unless the log's id is known.
     pub(super) fn before_first_segment(dir: &LogDir, names: &[String]) -> Result<Option<Self>> {
         let id = synced_point::read_in(dir.data_dir(), dir.path())?.log_id;
         Ok(id.zip(FileKind::segment_bases(names).next()).map(|(id, base)| {

@@ -128,7 +128,7 @@ pub(super) fn read_in(data_dir: &Folder, directory: &Path) -> Result<SyncedMark>
     decode(data_dir.read_file(&directory.join(FILE), ENVELOPE))
 }
 
-/// Like [`read_in`], but mends nothing.
+/// Like [`read_in`], but repairs nothing.
 pub(super) fn read_on(disk: &Disk, directory: &Path) -> Result<Offset> {
     Ok(decode(ENVELOPE.read(disk, &directory.join(FILE)))?.offset)
 }

@@ -114,7 +114,7 @@ impl AbortSearch {
         find_aborts(&self.spans, self.offsets.start..end, blocking)
     }
 
-    /// A stretch can be read as soon as it is healed, but only a rescan tells how a transaction in
+    /// A range can be read as soon as it is healed, but only a rescan tells how a transaction in
     /// it has ended, or that it has not.
     fn check_unread(&self, region: &Region, blocking: Blocking) -> Result<()> {
         let (from, end) = (region.start.boundary(), region.position() + region.len() as u64);

@@ -1,8 +1,8 @@
-//! Damage that recovery had to pass over, and the rescan once it has been mended.
+//! Damage that recovery had to pass over, and the rescan once it has been healed.
 //!
-//! A log knows its producers, transactions and leader epochs from reading its batches. Of a stretch
+//! A log knows its producers, transactions and leader epochs from reading its batches. Of a range
 //! that it never read, it knows only the offsets. So it holds back whatever could be wrong without
-//! the rest, and works all of it out again when the stretch can be read.
+//! the rest, and rebuilds all of it when the range can be read.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -19,11 +19,11 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::segment::{LOOKUP_WINDOW, Span};
 use crate::{LeaderEpoch, Offset};
 
-/// Lists the stretches, since a checkpoint moves the recovery point past them. One that is listed
+/// Lists the ranges, since a checkpoint moves the recovery point past them. One that is listed
 /// wrongly costs only a rescan.
 const FILE: &str = "ottla.unread";
 const ENVELOPE: Envelope = Envelope { magic: *b"OTUR", version: 1 };
-/// Any further stretch is joined to the last.
+/// Any further range is joined to the last.
 const MAX_UNREAD: usize = 256;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -36,7 +36,7 @@ pub(super) struct Unread {
     pub(super) transactions_from: Option<Offset>,
 }
 
-/// A look at the stretches that recovery could not read, which no longer needs the log.
+/// A look at the ranges that recovery could not read, which no longer needs the log.
 #[derive(Debug)]
 #[must_use = "run it"]
 pub struct UnreadCheck {
@@ -56,7 +56,7 @@ impl Log {
     /// `epoch`. [`Self::end_of_epoch`] may then be wrong either way.
     pub fn is_epoch_in_doubt(&self, epoch: LeaderEpoch, end: Offset) -> bool {
         self.epochs.doubts().iter().any(|EpochDoubt { offsets, highest }| {
-            // The first batch after the stretch bounds its epochs too.
+            // The first batch after the range bounds its epochs too.
             let after = self.epochs.at(offsets.end).filter(|_| offsets.end < self.end_offset());
             offsets.end > self.start
                 && end > offsets.start
@@ -74,7 +74,7 @@ impl Log {
         UnreadCheck { stretches: self.unread().map(stretch).collect(), epochs: self.epochs.clone() }
     }
 
-    /// Works out the producers, transactions, epochs and indexes again, from the first segment with
+    /// Rebuilds the producers, transactions, epochs and indexes, from the first segment with
     /// [unread offsets](Self::unread_offsets) on. Blocks while it reads all that; on return the
     /// whole log is durable. No record changes.
     pub fn rescan(&mut self, now_ms: i64) -> Result<()> {
@@ -150,7 +150,7 @@ impl Log {
         self.note_doubts();
     }
 
-    /// Takes in the stretches that lie below the recovery point. Recovery finds the others again.
+    /// Takes in the ranges that lie below the recovery point. Recovery finds the others again.
     pub(super) fn load_unread(&mut self, names: &[String]) -> Result<()> {
         if !names.iter().any(|name| name == FILE) {
             return Ok(());
@@ -196,14 +196,14 @@ impl Log {
 }
 
 impl Unread {
-    /// Notes that the log has transactions after the stretch.
+    /// Notes that the log has transactions after the range.
     pub(super) fn note_transactions(&mut self) {
         self.transactions_from.get_or_insert(self.offsets.start);
     }
 }
 
 impl UnreadCheck {
-    /// Whether any stretch can be read by now. Blocks.
+    /// Whether any range can be read by now. Blocks.
     pub fn run(self) -> Result<bool> {
         for (span, offsets) in &self.stretches {
             match self.read(span, offsets) {

@@ -71,7 +71,7 @@ impl Segment {
         ProducerTable::decode(&mut &encoded[..]).map_err(|error| Error::damaged(&path, error))
     }
 
-    /// Like [`Self::load_snapshot`], but a damaged one is worked out from the `previous` segment.
+    /// Like [`Self::load_snapshot`], but a damaged one is rebuilt from the `previous` segment.
     pub(crate) fn load_or_replay_snapshot(&self, previous: Option<&Span>) -> Result<ProducerTable> {
         // Compaction removes batches that a replay would need.
         match (self.load_snapshot(), previous.filter(|it| it.extent.rewrite.is_none())) {

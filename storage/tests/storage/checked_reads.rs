@@ -128,7 +128,7 @@ fn whichever_bit_flips_among_gaps_no_batch_is_moved_or_passed_over() {
 }
 
 #[test]
-fn a_checked_stretch_is_not_read_again_while_it_is_cached() {
+fn a_checked_range_is_not_read_again_while_it_is_cached() {
     let (sim, _, log) = checkpointed();
     let cost = || {
         let before = sim.operations();

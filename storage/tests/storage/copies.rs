@@ -17,7 +17,7 @@ fn placed(batch: &ValidBatch, offset: i64, epoch: i32) -> Vec<u8> {
 }
 
 /// Batches of one record, which is filled with `epoch`.
-fn stretch(offsets: impl IntoIterator<Item = i64>, epoch: i32) -> Vec<u8> {
+fn batches_at(offsets: impl IntoIterator<Item = i64>, epoch: i32) -> Vec<u8> {
     offsets.into_iter().flat_map(|offset| placed(&plain(epoch as u8), offset, epoch)).collect()
 }
 
@@ -47,11 +47,11 @@ fn contents(log: &Log) -> Vec<(i64, i32)> {
 #[test]
 fn copies_cost_one_write_for_each_segment() {
     let (sim, _, mut log) = new_log(0);
-    copy(&mut log, &stretch([0], 1)).unwrap();
+    copy(&mut log, &batches_at([0], 1)).unwrap();
     let before = sim.operations();
-    copy(&mut log, &stretch(1..10, 1)).unwrap();
+    copy(&mut log, &batches_at(1..10, 1)).unwrap();
     assert_eq!(sim.operations(), before + 1);
-    copy(&mut log, &stretch(10..35, 2)).unwrap();
+    copy(&mut log, &batches_at(10..35, 2)).unwrap();
     assert_eq!(
         contents(&log),
         (0..35).map(|i| (i, if i < 10 { 1 } else { 2 })).collect::<Vec<_>>()
@@ -62,7 +62,7 @@ fn copies_cost_one_write_for_each_segment() {
 fn a_last_batch_that_was_cut_short_is_left_out() {
     for len in BATCH_BYTES..2 * BATCH_BYTES {
         let (_, _, mut log) = new_log(0);
-        copy(&mut log, &stretch(0..2, 1)[..len as usize]).unwrap();
+        copy(&mut log, &batches_at(0..2, 1)[..len as usize]).unwrap();
         assert_eq!(log.end_offset(), at(1));
     }
 }
@@ -70,18 +70,18 @@ fn a_last_batch_that_was_cut_short_is_left_out() {
 #[test]
 fn copies_that_are_damaged_or_out_of_place_are_refused() {
     let check = |bytes: &[u8]| Copies::check(bytes, at(5), at(8), LeaderEpoch::new(3)).map(drop);
-    assert_eq!(check(&stretch([6, 8, 9], 3)), Ok(()));
+    assert_eq!(check(&batches_at([6, 8, 9], 3)), Ok(()));
     for bytes in [
-        stretch([4], 3),
-        stretch([9], 3),
-        stretch([5, 5], 3),
-        stretch([8, 10], 3),
-        stretch([5], 4),
-        [stretch([5], 3), stretch([6], 2)].concat(),
+        batches_at([4], 3),
+        batches_at([9], 3),
+        batches_at([5, 5], 3),
+        batches_at([8, 10], 3),
+        batches_at([5], 4),
+        [batches_at([5], 3), batches_at([6], 2)].concat(),
     ] {
         assert!(matches!(check(&bytes), Err(BadCopy::OutOfPlace { .. })));
     }
-    let mut damaged = stretch(5..7, 3);
+    let mut damaged = batches_at(5..7, 3);
     damaged[190] ^= 1;
     assert!(matches!(check(&damaged), Err(BadCopy::Batch(_))));
 }
@@ -89,7 +89,7 @@ fn copies_that_are_damaged_or_out_of_place_are_refused() {
 #[test]
 fn gaps_in_a_copy_survive_recovery() {
     let (sim, _, mut log) = new_log(0);
-    copy(&mut log, &[stretch([3, 7], 1), stretch([1 << 32], 2)].concat()).unwrap();
+    copy(&mut log, &[batches_at([3, 7], 1), batches_at([1 << 32], 2)].concat()).unwrap();
     log.sync().unwrap();
     sim.power_cut();
     assert_eq!(contents(&reopen(&sim).unwrap()), [(3, 1), (7, 1), (1 << 32, 2)]);
@@ -98,9 +98,9 @@ fn gaps_in_a_copy_survive_recovery() {
 #[test]
 fn a_filler_that_lies_across_the_end_is_shortened() {
     let (_, _, mut log) = new_log(0);
-    copy(&mut log, &stretch(0..3, 1)).unwrap();
+    copy(&mut log, &batches_at(0..3, 1)).unwrap();
     let filler = BatchHeader::filler(at(1)..at(6), LeaderEpoch::new(1));
-    copy(&mut log, &[filler.as_bytes(), &stretch([6], 1)[..]].concat()).unwrap();
+    copy(&mut log, &[filler.as_bytes(), &batches_at([6], 1)[..]].concat()).unwrap();
     assert_eq!(contents(&log), [0, 1, 2, 6].map(|offset| (offset, 1)));
 }
 
@@ -114,16 +114,16 @@ fn a_copy_remembers_producers_as_the_original_does() {
 #[test]
 fn a_placeholder_takes_no_append_and_no_sync_that_began_before_the_cut() {
     let (_, _, mut log) = new_log(0);
-    copy(&mut log, &stretch(0..5, 1)).unwrap();
+    copy(&mut log, &batches_at(0..5, 1)).unwrap();
     let synced = log.begin_sync().unwrap().sync().unwrap();
     let mut lent = log.lend();
     log.end_sync(synced);
     assert_eq!((log.is_lent(), log.durable_offset()), (true, at(0)));
-    assert_eq!(copy(&mut log, &stretch([0], 1)).unwrap_err().kind(), ErrorKind::InvalidInput);
+    assert_eq!(copy(&mut log, &batches_at([0], 1)).unwrap_err().kind(), ErrorKind::InvalidInput);
     assert!(log.begin_checkpoint().is_none() && log.begin_removal().is_none());
     lent.truncate_from(at(2)).unwrap();
     log.take_back(lent);
-    copy(&mut log, &stretch([2], 2)).unwrap();
+    copy(&mut log, &batches_at([2], 2)).unwrap();
     assert_eq!((contents(&log), log.durable_offset()), (vec![(0, 1), (1, 1), (2, 2)], at(2)));
 }
 
@@ -194,7 +194,7 @@ fn stages() -> Vec<Stage> {
         };
         stages.push((Box::new(repair), start, held.clone()));
         held.extend(offsets.iter().map(|&offset| (offset, epoch)));
-        let bytes = stretch(offsets, epoch);
+        let bytes = batches_at(offsets, epoch);
         stages.push((
             Box::new(move |log| copy(log, &bytes).and_then(|()| log.sync())),
             start,
@@ -234,7 +234,7 @@ fn follow_until(fault: fn(&SimDisk, u64), crash: fn(&SimDisk)) {
         assert!(is_possible, "at {operation}, in stage {stopped}: {found:?}");
 
         let end = log.end_offset().get();
-        copy(&mut log, &stretch([end], 9)).and_then(|()| log.sync()).unwrap();
+        copy(&mut log, &batches_at([end], 9)).and_then(|()| log.sync()).unwrap();
         sim.power_cut();
         assert_eq!(contents(&reopen(&sim).unwrap()), [found, vec![(end, 9)]].concat());
     }

@@ -112,7 +112,7 @@ pub(crate) fn flip(sim: &SimDisk, path: &str, positions: impl IntoIterator<Item 
     positions.into_iter().for_each(|position| sim.flip_byte(path, position).unwrap());
 }
 
-/// The first and the end offset of each stretch that recovery passed over.
+/// The first and the end offset of each range that recovery passed over.
 pub(crate) fn unread(log: &Log) -> Vec<(i64, i64)> {
     log.unread_offsets().iter().map(|it| (it.start.get(), it.end.get())).collect()
 }

@@ -284,7 +284,7 @@ fn with_empty_segments(sim: &SimDisk) -> SimDisk {
 
 type EndAndUnread = (i64, Vec<(i64, i64)>);
 
-/// Whether entries were lost, and each log's end offset and unread stretches.
+/// Whether entries were lost, and each log's end offset and unread ranges.
 fn replayed(sim: &SimDisk) -> (bool, [EndAndUnread; 2]) {
     let data_dir = open_data_dir(sim);
     let open = |log| options().keep_damage(true).open_in(&data_dir, &name(log), 0).unwrap();

@@ -1,4 +1,4 @@
-//! A log that opens with its damage in place, and is rescanned once that is mended.
+//! A log that opens with its damage in place, and is rescanned once that is healed.
 
 use ottla_record::{BatchBuilder, Compression, Decision, Marker};
 use ottla_storage::{Blocking, CompactionPolicy, ErrorKind, LeaderEpoch, Log, ProducerId, SimDisk};
@@ -50,7 +50,7 @@ fn any_flipped_byte_in_the_recovery_range_costs_only_its_batch() {
 }
 
 #[test]
-fn unread_stretches_outlast_checkpoints_and_crashes_until_a_rescan() {
+fn unread_ranges_outlast_checkpoints_and_crashes_until_a_rescan() {
     let sim = crashed_after([0; 25]);
     let damage = || [0, 10].map(|base| flip(&sim, &file(base, "log"), 190..420));
     damage();
@@ -267,7 +267,7 @@ fn records_that_were_deleted_stay_so_when_the_state_is_lost() {
 }
 
 #[test]
-fn a_lost_list_of_unread_stretches_has_the_whole_log_rescanned() {
+fn a_lost_list_of_unread_ranges_has_the_whole_log_rescanned() {
     let sim = crashed_after([0; 25]);
     let damage = || flip(&sim, &file(10, "log"), [180]);
     damage();
@@ -373,7 +373,7 @@ fn a_marker_that_was_not_read_lets_no_aborted_record_pass_for_committed() {
 }
 
 #[test]
-fn a_rescan_learns_the_producers_of_the_mended_batches() {
+fn a_rescan_learns_the_producers_of_the_healed_batches() {
     let (sim, _, mut log) = new_log(0);
     append(&mut log, &stamped(1, 0, 0)).unwrap();
     fill(&mut log, 12);
@@ -387,7 +387,7 @@ fn a_rescan_learns_the_producers_of_the_mended_batches() {
 }
 
 #[test]
-fn a_truncation_into_an_unread_stretch_removes_all_of_it() {
+fn a_truncation_into_an_unread_range_removes_all_of_it() {
     let sim = crashed_after([0; 8]);
     flip(&sim, &file(0, "log"), 200..500);
     let mut log = reopen_damaged(&sim);

@@ -1,4 +1,4 @@
-//! The scrub reads the disk and not the cache, mends what it can, and reports the rest.
+//! The scrub reads the disk and not the cache, repairs what it can, and reports the rest.
 
 use ottla_record::{BatchBuilder, Compression};
 use ottla_storage::{Blocking, CompactionPolicy, Error, ErrorKind, Log, ScrubPosition, SimDisk};
@@ -73,7 +73,7 @@ fn a_scrub_leaves_a_cold_segment_cold() {
 }
 
 #[test]
-fn rot_under_a_cached_page_is_found_and_mended_from_the_cache() {
+fn rot_under_a_cached_page_is_found_and_repaired_from_the_cache() {
     let (sim, mut log) = filled();
     let sound = sim.read(file(10, "log")).unwrap();
     sim.flip_bit(file(10, "log"), 480, 3).unwrap();

@@ -25,7 +25,7 @@ pub(crate) fn seeds() -> Vec<Vec<u8>> {
 }
 
 /// Gives a batch the length and the checksum that fit it, at which a fuzzer would never guess.
-pub(crate) fn mend(batch: &mut [u8]) {
+pub(crate) fn repair(batch: &mut [u8]) {
     if batch.len() >= CHECKSUM_END {
         let (length, checksum) =
             ((batch.len() - LENGTH_END) as u32, crc32_iscsi(&batch[CHECKSUM_END..]));
@@ -35,10 +35,10 @@ pub(crate) fn mend(batch: &mut [u8]) {
 }
 
 pub(crate) fn run(input: &[u8]) {
-    let mut mended = input.to_vec();
-    mend(&mut mended);
+    let mut repaired = input.to_vec();
+    repair(&mut repaired);
     // As a client reads it, which takes whatever a broker sends.
-    for bytes in [input, &mended] {
+    for bytes in [input, &repaired] {
         if let Ok(records) = Batch::parse(bytes).and_then(|it| it.records(MAX_DECOMPRESSED_BYTES)) {
             records.iter().take_while(Result::is_ok).for_each(drop);
         }
@@ -46,7 +46,8 @@ pub(crate) fn run(input: &[u8]) {
     for stored_as in [None, Some(Compression::Lz4)] {
         let rules =
             Rules::default().max_decompressed_bytes(MAX_DECOMPRESSED_BYTES).compression(stored_as);
-        if let Ok(stored) = rules.validate(mended.clone().into(), 0).map(|valid| valid.to_bytes()) {
+        if let Ok(stored) = rules.validate(repaired.clone().into(), 0).map(|valid| valid.to_bytes())
+        {
             let batch = Batch::parse(&stored).expect("a stored batch parses");
             batch.verify_checksum().expect("a stored batch has its checksum");
             let records =

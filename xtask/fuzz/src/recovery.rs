@@ -1,6 +1,6 @@
 //! A data directory as a crash left it, damaged as the input says, and opened.
 //!
-//! The input is a byte whose lowest bit says whether checksums are mended afterwards, and then
+//! The input is a byte whose lowest bit says whether checksums are repaired afterwards, and then
 //! edits: a byte for the file, two for the place, one for the kind and length, and the new bytes.
 
 use std::collections::BTreeMap;
@@ -26,7 +26,7 @@ const JOURNAL_PAGE_BYTES: usize = 4096;
 type Files = BTreeMap<PathBuf, Vec<u8>>;
 
 pub(crate) fn seeds() -> Vec<Vec<u8>> {
-    let seed = |file| [0, 1].map(|mends| vec![mends, file, 0, 40, 1, 0xff]);
+    let seed = |file| [0, 1].map(|repairs| vec![repairs, file, 0, 40, 1, 0xff]);
     (0..16).flat_map(seed).chain([vec![0]]).collect()
 }
 
@@ -78,18 +78,18 @@ fn damage_and_open(mut files: Files, input: &[u8], may_damage: fn(&Path) -> bool
             _ => drop(bytes.splice(at..bytes.len().min(at + new.len()), new.iter().copied())),
         }
     }
-    let mends = flags % 2 == 1;
+    let repairs = flags % 2 == 1;
     let directory = TempDir::new().expect("a directory");
     for (path, mut bytes) in files {
-        if mends {
-            mend(&path, &mut bytes);
+        if repairs {
+            repair(&path, &mut bytes);
         }
         let path = directory.path().join(path);
         fs::create_dir_all(path.parent().expect("it is in the directory"))
             .and_then(|()| fs::write(path, bytes))
             .expect("a copy");
     }
-    let _refusing_is_fine = open_and_use(directory.path(), mends);
+    let _refusing_is_fine = open_and_use(directory.path(), repairs);
 }
 
 fn open_and_use(path: &Path, is_forged: bool) -> Result<(), Error> {
@@ -108,14 +108,14 @@ fn open_and_use(path: &Path, is_forged: bool) -> Result<(), Error> {
     Ok(())
 }
 
-fn mend(path: &Path, mut bytes: &mut [u8]) {
+fn repair(path: &Path, mut bytes: &mut [u8]) {
     let length_at = |bytes: &[u8], at: usize| {
         Some(u32::from_be_bytes(*bytes.get(at..)?.first_chunk()?) as usize)
     };
     if path.extension().is_some_and(|it| it == "log") {
         while let Some(batch) = length_at(bytes, 8).and_then(|len| bytes.split_off_mut(..len + 12))
         {
-            crate::batch::mend(batch);
+            crate::batch::repair(batch);
         }
     } else if is_journal(path) {
         for start in (0..bytes.len()).step_by(JOURNAL_PAGE_BYTES) {

@@ -20,7 +20,7 @@ use crate::partitions::Partitions;
 
 const MIN_BACKOFF: Duration = Duration::from_millis(10);
 const MAX_BACKOFF: Duration = Duration::from_millis(500);
-/// Well beyond a failover, so that the warning means that an operator has something to mend.
+/// Well beyond a failover, so that the warning means that an operator has something to repair.
 const WARN_AFTER: Duration = Duration::from_secs(30);
 /// The last two mean that the producer, or a newer coordinator, has got past the marker.
 const FINAL_CODES: [ErrorCode; 3] =

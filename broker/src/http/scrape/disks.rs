@@ -45,10 +45,10 @@ pub(super) async fn write(page: &mut Page, vitals: &Vitals, pool: &Pool) {
     let healed =
         data_dirs.iter().map(|it| (it.storage.path().to_string_lossy(), it.damaged_logs.healed()));
     let mut family = page.counter(
-        "ottla_healed_stretches_total",
-        "Damaged stretches of segments that were put back from other replicas.",
+        "ottla_healed_ranges_total",
+        "Damaged ranges of segments that were put back from other replicas.",
     );
-    healed.clone().for_each(|(dir, (stretches, _))| family.add(&[("dir", &dir)], stretches as f64));
+    healed.clone().for_each(|(dir, (ranges, _))| family.add(&[("dir", &dir)], ranges as f64));
     drop(family);
 
     let mut family =

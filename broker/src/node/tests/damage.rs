@@ -56,7 +56,7 @@ fn a_controller_with_rot_in_its_log_fills_a_voter_whose_disk_was_replaced() {
     world.work(&VOTERS, 3);
     world.end(leader, Order::Stop);
     world.start_serving(&[leader]);
-    assert!(!world.has_set_aside(leader), "it had mended its files as it stopped");
+    assert!(!world.has_set_aside(leader), "it had repaired its files as it stopped");
     world.rely_on(replaced);
 }
 

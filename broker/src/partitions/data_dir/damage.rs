@@ -1,6 +1,6 @@
 //! Which open logs of a directory are damaged, or are suspected to be.
 //!
-//! Whoever meets damage only names a place. The healer surveys that segment, and keeps what it
+//! Whoever meets damage only names a place. The healer scans that segment, and keeps what it
 //! finds here for readers and for the node's health.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -17,12 +17,12 @@ use tokio::time::Instant;
 use super::{DataDir, lock};
 use crate::partitions::{Partition, PartitionError, PartitionId};
 
-/// Places that wait for a survey, in one directory. Any further one is noted when it is met again.
+/// Places that wait for a scan, in one directory. Any further one is noted when it is met again.
 const MAX_SUSPECTS: usize = 4096;
 /// Requests to discard that wait for one directory's healer.
 const MAX_DISCARDS: usize = 16;
 
-/// What a survey has confirmed of one replica.
+/// What a scan has confirmed of one replica.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Damage {
     /// Those that have no whole copy, or if none do all that it cannot serve. In order.
@@ -32,7 +32,7 @@ pub(crate) struct Damage {
     pub(crate) has_no_whole_copy: bool,
 }
 
-/// An operator's request to give up the records of a partition that no replica has whole.
+/// An operator's request to discard the records of a partition that no replica has whole.
 pub(crate) struct DiscardRequest {
     pub(crate) partition: PartitionId,
     /// The offsets that may go, in order. With `None` nothing does, and the answer is a plan.
@@ -41,7 +41,7 @@ pub(crate) struct DiscardRequest {
     pub(crate) ignores_unavailable: bool,
 }
 
-/// What has been given up, or would be.
+/// What has been discarded, or would be.
 #[derive(Default)]
 pub(crate) struct Discarded {
     pub(crate) offsets: Vec<Range<Offset>>,
@@ -75,7 +75,7 @@ pub(crate) struct DamagedLogs {
     discards: Mutex<VecDeque<(DiscardRequest, DiscardReply)>>,
     has_work: Notify,
     confirmed: Mutex<BTreeMap<PartitionId, DamagedSegments>>,
-    healed_stretches: AtomicU64,
+    healed_ranges: AtomicU64,
     healed_bytes: AtomicU64,
 }
 
@@ -118,14 +118,14 @@ impl DamagedLogs {
         lock(&self.confirmed).remove(&id);
     }
 
-    pub(crate) fn count_healed(&self, stretches: usize, bytes: u64) {
-        self.healed_stretches.fetch_add(stretches as u64, Ordering::Relaxed);
+    pub(crate) fn count_healed(&self, ranges: usize, bytes: u64) {
+        self.healed_ranges.fetch_add(ranges as u64, Ordering::Relaxed);
         self.healed_bytes.fetch_add(bytes, Ordering::Relaxed);
     }
 
-    /// The stretches, and their bytes, since the node started.
+    /// The ranges, and their bytes, since the node started.
     pub(crate) fn healed(&self) -> (u64, u64) {
-        (self.healed_stretches.load(Ordering::Relaxed), self.healed_bytes.load(Ordering::Relaxed))
+        (self.healed_ranges.load(Ordering::Relaxed), self.healed_bytes.load(Ordering::Relaxed))
     }
 
     fn suspect(&self, id: PartitionId, offset: Offset) {
@@ -216,7 +216,7 @@ impl Partition {
         Err(PartitionError::Healing)
     }
 
-    /// Has the whole segment that holds `offset` surveyed, and healed if it is damaged.
+    /// Has the whole segment that holds `offset` scanned, and healed if it is damaged.
     pub(crate) fn suspect(&self, offset: Offset) {
         self.data_dir.damaged_logs.suspect(self.id(), offset);
     }

@@ -25,7 +25,7 @@ pub(in crate::partitions) struct ReplyFiles {
     max: usize,
 }
 
-/// A stretch of a segment, in the form that the network sends.
+/// A region of a segment, in the form that the network sends.
 pub(crate) struct Batches {
     source: Source,
     has_later_segment: bool,

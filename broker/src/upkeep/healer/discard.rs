@@ -1,4 +1,4 @@
-//! Giving up the records that no replica has whole, at an operator's word.
+//! Discarding the records that no replica has whole, at an operator's word.
 //!
 //! Only the leader does. It writes the segment anew without them, and the other replicas, which
 //! lack them too, then heal from it or fetch past the place.
@@ -42,10 +42,10 @@ impl Healer<'_> {
         discarded: &mut Discarded,
     ) -> Result<(), DiscardError> {
         let DiscardRequest { agreed, ignores_unavailable, .. } = request;
-        // Nothing goes on the word of an old survey.
-        case.needs_survey |= agreed.is_some() && case.damaged.is_some();
-        let surveyed = self.survey_if_needed(partition, id, case).await;
-        surveyed.map_err(|error| self.explain(partition, case, error))?;
+        // Nothing goes on the word of an old scan.
+        case.needs_scan |= agreed.is_some() && case.damaged.is_some();
+        let scanned = self.scan_if_needed(partition, id, case).await;
+        scanned.map_err(|error| self.explain(partition, case, error))?;
         let Some((damaged, _)) = case.damaged.clone() else { return Ok(()) };
         let gathered = self.gather(partition, &damaged, true).await;
         let Gathered { patch, unavailable, is_in_doubt, .. } =
@@ -71,7 +71,7 @@ impl Healer<'_> {
             let rewritten = steps::rewrite(partition, &damaged, &patch).await;
             rewritten.map_err(|error| self.explain(partition, case, error))?;
             let (path, offsets) = (partition.path(), describe(missing));
-            tracing::warn!(?path, offsets, "gave up damaged records, as an operator asked");
+            tracing::warn!(?path, offsets, "discarded damaged records, as an operator asked");
             tracing::debug!(milestone = milestone::RECORDS_DISCARDED);
             case.close();
         } else {

@@ -1,8 +1,8 @@
-//! The healer of one data directory: surveys the segments in which damage was met, and puts their
-//! damaged stretches back from any replica that has them whole.
+//! The healer of one data directory: scans the segments in which damage was met, and puts their
+//! damaged ranges back from any replica that has them whole.
 //!
 //! It works on one segment at a time. What it cannot heal it keeps as it is, reports to health,
-//! and tries again, until a replica has it or an operator gives it up.
+//! and tries again, until a replica has it or an operator discards it.
 
 mod discard;
 mod gather;
@@ -34,8 +34,8 @@ const MIN_PAUSE: Duration = Duration::from_millis(50);
 const MAX_PAUSE: Duration = Duration::from_secs(4);
 /// It is also this many times as long as the attempt took, without its waits for other nodes.
 const PAUSE_PER_WORK: u32 = 4;
-/// A rewrite takes a survey's word for the batches that it keeps, if it is no older than this.
-const SURVEY_HOLDS_FOR: Duration = Duration::from_secs(60);
+/// A rewrite takes a scan's word for the batches that it keeps, if it is no older than this.
+const SCAN_HOLDS_FOR: Duration = Duration::from_secs(60);
 /// Further segments are looked into when they are met again.
 const MAX_CASES: usize = 1 << 16;
 
@@ -56,12 +56,12 @@ pub(super) struct Healer<'a> {
 struct Case {
     /// The offset that follows the segment, as far as that is known.
     end: Offset,
-    /// With the time of its survey.
+    /// With the time of its scan.
     damaged: Option<(DamagedSegment, Instant)>,
     damaged_since: Option<Instant>,
     /// The offsets that every replica has answered that it lacks.
     lost: Vec<Range<Offset>>,
-    needs_survey: bool,
+    needs_scan: bool,
     pause: Duration,
     due: Instant,
 }
@@ -122,7 +122,7 @@ impl<'a> Healer<'a> {
         if let Some(case) = self.cases.get_mut(&id) {
             let holds = |range: Range<Offset>| range.start == offset || range.contains(&offset);
             let is_known = case.damaged.as_ref().is_some_and(|(it, _)| it.offsets().any(holds));
-            case.needs_survey |= !is_known;
+            case.needs_scan |= !is_known;
         } else if self.cases.len() < MAX_CASES {
             // Somebody waits for it, so it goes before the retries.
             self.cases.insert(id, Case::new(segment.end));
@@ -144,7 +144,7 @@ impl<'a> Healer<'a> {
             _ => case.close(),
         }
         let work = began.elapsed().saturating_sub(self.client.waited() - waited);
-        // A case that was just closed stays for the pause too, or an error that no survey bears
+        // A case that was just closed stays for the pause too, or an error that no scan bears
         // out could have one segment read without end.
         case.due = Instant::now() + case.pause.max(work * PAUSE_PER_WORK);
         case.pause = (2 * case.pause).min(MAX_PAUSE);
@@ -158,9 +158,9 @@ impl<'a> Healer<'a> {
         id: CaseId,
         case: &mut Case,
     ) -> Result<(), HealError> {
-        self.survey_if_needed(partition, id, case).await?;
-        let Some((damaged, surveyed_at)) = case.damaged.clone() else { return Ok(()) };
-        let is_survey_fresh = surveyed_at.elapsed() < SURVEY_HOLDS_FOR;
+        self.scan_if_needed(partition, id, case).await?;
+        let Some((damaged, scanned_at)) = case.damaged.clone() else { return Ok(()) };
+        let is_scan_fresh = scanned_at.elapsed() < SCAN_HOLDS_FOR;
         let Gathered { patch, lost, .. } = self.gather(partition, &damaged, false).await?;
         if !lost.is_empty() && lost != case.lost {
             let (path, offsets) = (partition.path(), describe(&lost));
@@ -180,14 +180,14 @@ impl<'a> Healer<'a> {
                     (case.damaged, case.damaged_since) = (None, None);
                     return Ok(());
                 }
-                case.needs_survey |= healed.bytes > 0 && !is_complete;
+                case.needs_scan |= healed.bytes > 0 && !is_complete;
             }
             // A sector that cannot be written any more is left behind with its file.
             Err(error) if error.kind() == ErrorKind::Io && is_complete => {}
             Err(error) => return Err(error.into()),
         }
-        if is_complete && !is_survey_fresh {
-            case.needs_survey = true;
+        if is_complete && !is_scan_fresh {
+            case.needs_scan = true;
         } else if is_complete {
             self.count(partition, steps::rewrite(partition, &damaged, &patch).await?);
             tracing::debug!(milestone = milestone::SEGMENTS_REWRITTEN);
@@ -196,17 +196,17 @@ impl<'a> Healer<'a> {
         Ok(())
     }
 
-    async fn survey_if_needed(
+    async fn scan_if_needed(
         &self,
         partition: &Partition,
         id: CaseId,
         case: &mut Case,
     ) -> Result<(), HealError> {
         let is_held = |it: &_| partition.inspect(|state| state.replica.log().holds(it));
-        if !case.needs_survey && case.damaged.as_ref().is_none_or(|(it, _)| is_held(it)) {
+        if !case.needs_scan && case.damaged.as_ref().is_none_or(|(it, _)| is_held(it)) {
             return Ok(());
         }
-        let Some(damaged) = steps::survey(partition, id.1).await? else {
+        let Some(damaged) = steps::scan(partition, id.1).await? else {
             case.close();
             return Ok(());
         };
@@ -214,7 +214,7 @@ impl<'a> Healer<'a> {
             let offsets = describe(&Vec::from_iter(damaged.offsets()));
             tracing::warn!(path = ?partition.path(), offsets, "these records are damaged");
         }
-        (case.end, case.needs_survey) = (damaged.segment_offsets().end, false);
+        (case.end, case.needs_scan) = (damaged.segment_offsets().end, false);
         case.damaged = Some((damaged, Instant::now()));
         case.damaged_since.get_or_insert_with(Instant::now);
         self.publish(id, case);
@@ -224,7 +224,7 @@ impl<'a> Healer<'a> {
     fn note_failure(&self, partition: &Partition, case: &mut Case, error: Option<&HealError>) {
         match error {
             Some(HealError::Storage(error)) if error.kind() != ErrorKind::Deleted => {
-                case.needs_survey |= error.damaged_offset().is_some();
+                case.needs_scan |= error.damaged_offset().is_some();
                 partition.report(error);
             }
             Some(error) => tracing::debug!("healing has to wait: {error}"),
@@ -232,10 +232,10 @@ impl<'a> Healer<'a> {
         }
     }
 
-    fn count(&self, partition: &Partition, Healed { stretches, bytes, .. }: Healed) {
-        self.upkeep.data_dir.damaged_logs.count_healed(stretches, bytes);
-        if stretches > 0 {
-            tracing::info!(path = ?partition.path(), stretches, bytes, "healed a segment");
+    fn count(&self, partition: &Partition, Healed { ranges, bytes, .. }: Healed) {
+        self.upkeep.data_dir.damaged_logs.count_healed(ranges, bytes);
+        if ranges > 0 {
+            tracing::info!(path = ?partition.path(), ranges, bytes, "healed a segment");
             tracing::debug!(milestone = milestone::SEGMENTS_HEALED);
         }
     }
@@ -265,7 +265,7 @@ impl<'a> Healer<'a> {
 
     async fn store(&mut self) {
         let is_listed = |(id, case): &(&CaseId, &Case)| {
-            case.damaged.is_some() || (case.needs_survey && self.stored.contains(id))
+            case.damaged.is_some() || (case.needs_scan && self.stored.contains(id))
         };
         let listed = BTreeSet::from_iter(self.cases.iter().filter(is_listed).map(|(&id, _)| id));
         if listed == self.stored {
@@ -283,18 +283,18 @@ impl Case {
             damaged: None,
             damaged_since: None,
             lost: Vec::new(),
-            needs_survey: true,
+            needs_scan: true,
             pause: MIN_PAUSE,
             due: Instant::now(),
         }
     }
 
     fn is_open(&self) -> bool {
-        self.needs_survey || self.damaged.is_some()
+        self.needs_scan || self.damaged.is_some()
     }
 
     fn close(&mut self) {
-        *self = Self { needs_survey: false, pause: self.pause, ..Self::new(self.end) };
+        *self = Self { needs_scan: false, pause: self.pause, ..Self::new(self.end) };
     }
 }
 

@@ -21,25 +21,25 @@ pub(super) async fn pace(bytes: u64) {
 }
 
 /// `None` if the segment that began at `base` is sound, or has left the log.
-pub(super) async fn survey(
+pub(super) async fn scan(
     partition: &Partition,
     base: Offset,
 ) -> Result<Option<DamagedSegment>, HealError> {
-    let survey = partition.inspect(|state| match state.replica.log() {
+    let scan = partition.inspect(|state| match state.replica.log() {
         log if log.is_lent() => Err(HealError::Busy),
-        log => Ok(log.begin_survey(base)),
+        log => Ok(log.begin_segment_scan(base)),
     })?;
     // Compaction reads all that it merges into an earlier segment, and so found it sound.
-    let Some(mut survey) = survey.filter(|it| it.segment_offsets().start == base) else {
+    let Some(mut scan) = scan.filter(|it| it.segment_offsets().start == base) else {
         return Ok(None);
     };
-    while !survey.is_done() {
+    while !scan.is_done() {
         let read;
-        (read, survey) =
-            partition.data_dir().run(IoClass::Background, move || (survey.step(), survey)).await;
+        (read, scan) =
+            partition.data_dir().run(IoClass::Background, move || (scan.step(), scan)).await;
         pace(read?).await;
     }
-    Ok(survey.finish())
+    Ok(scan.finish())
 }
 
 /// Durably puts a new segment in the place of the damaged one, without what the patch is missing.

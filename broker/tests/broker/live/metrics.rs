@@ -199,9 +199,9 @@ async fn what_a_node_heals_is_counted() {
     until("it takes writes", async || client.produce("t", 0, batch("a")).await.is_ok()).await;
     cluster.corrupt(leader, "t", 0, 0).await.unwrap();
     let http = cluster.http_address(leader).await.unwrap();
-    until("the stretch is counted", async || {
+    until("the range is counted", async || {
         let _met_or_healed = client.read_all("t", 0).await;
-        scrape(http).await.value("ottla_healed_stretches_total", &[]) == 1.0
+        scrape(http).await.value("ottla_healed_ranges_total", &[]) == 1.0
     })
     .await;
     let bytes = scrape(http).await.value("ottla_healed_bytes_total", &[]);

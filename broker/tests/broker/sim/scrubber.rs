@@ -19,8 +19,8 @@ async fn fill() {
 }
 
 /// Rots a record, the last log's state and the identity under cached pages, waits, and loses the
-/// cache. Tells whether the disk had been mended.
-fn is_mended_after(interval_ms: &'static str, wait_ms: u64) -> bool {
+/// cache. Tells whether the disk had been repaired.
+fn is_repaired_after(interval_ms: &'static str, wait_ms: u64) -> bool {
     let machine = Machine::new(0).set("log.scrub.interval.ms", interval_ms);
     let (disk, state) = (machine.disk.clone(), format!("/a/t-{}/ottla.state", PARTITIONS - 1));
     let paths = [segment(0), segment(PARTITIONS - 1), "/a/identity".to_owned()];
@@ -38,9 +38,9 @@ fn is_mended_after(interval_ms: &'static str, wait_ms: u64) -> bool {
 }
 
 #[test]
-fn rot_is_mended_within_the_interval_unless_the_scrubber_is_off() {
-    assert!(is_mended_after("4000", 4000));
-    assert!(!is_mended_after("0", 4000));
+fn rot_is_repaired_within_the_interval_unless_the_scrubber_is_off() {
+    assert!(is_repaired_after("4000", 4000));
+    assert!(!is_repaired_after("0", 4000));
 }
 
 /// A step comes every 100 ms, and no run lasts for half of a pass.
@@ -51,7 +51,7 @@ fn a_node_that_keeps_restarting_still_ends_a_pass() {
     // It is checked at the end of a pass.
     let (disk, spare) = (&machine.disk, "/a/identity.spare");
     let sound = disk.read(spare).unwrap();
-    let is_mended_by_a_run = |_| {
+    let is_repaired_by_a_run = |_| {
         let disk = disk.clone();
         machine.run(End::Kill, async move {
             disk.flip_byte(spare, 9).unwrap();
@@ -59,5 +59,5 @@ fn a_node_that_keeps_restarting_still_ends_a_pass() {
         });
         machine.disk.read(spare).unwrap() == sound
     };
-    assert!(matches!((0..6).position(is_mended_by_a_run), Some(2..)));
+    assert!(matches!((0..6).position(is_repaired_by_a_run), Some(2..)));
 }

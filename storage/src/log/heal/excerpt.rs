@@ -1,5 +1,5 @@
 //! Reading batches for another copy of the log, which has lost them. It reads around any damage
-//! that a survey has found here.
+//! that a scan has found here.
 
 use std::ops::Range;
 
@@ -93,7 +93,7 @@ impl ExcerptRead {
     /// Reads and checks the batches. Blocks.
     ///
     /// # Errors
-    /// `Damaged` at damage that no survey has found yet.
+    /// `Damaged` at damage that no scan has found yet.
     pub fn run(self) -> Result<Excerpt> {
         match self.0 {
             Ok(plan) => plan.run(),
@@ -136,7 +136,7 @@ impl Plan {
         Ok(Excerpt::Whole { batches, end, compacted: self.compacted, is_last_resort })
     }
 
-    /// At or before the first batch. After a survey it needs neither the index nor the digests,
+    /// At or before the first batch. After a scan it needs neither the index nor the digests,
     /// which cannot be had from a damaged segment.
     fn cursor(&self, findings: Option<&Findings>) -> Result<Cursor> {
         let (span, first) = (&self.span, self.offsets.start);

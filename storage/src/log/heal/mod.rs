@@ -1,8 +1,8 @@
-//! Healing: putting the damaged stretches of a segment back from other copies of the log.
+//! Healing: putting the damaged ranges of a segment back from other copies of the log.
 //!
 //! | Step | Type | Job |
 //! |---|---|---|
-//! | 1 | [`Survey`] | Finds which bytes and offsets of a segment are damaged |
+//! | 1 | [`SegmentScan`] | Finds which bytes and offsets of a segment are damaged |
 //! | 2 | [`ExcerptRead`] | On another copy: reads the batches that are [`Wanted`] |
 //! | 3 | [`Patch`] | Checks and gathers them, and writes them over the damage if they fit exactly |
 //! | 4 | [`SegmentRewrite`] | Otherwise writes the segment anew, as compaction does |
@@ -15,8 +15,8 @@ mod excerpt;
 mod patch;
 mod remains;
 mod rewrite;
+mod segment_scan;
 mod stand_ins;
-mod survey;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -24,7 +24,7 @@ use std::sync::Arc;
 pub use self::excerpt::{Excerpt, ExcerptRead, Wanted};
 pub use self::patch::Patch;
 pub use self::rewrite::SegmentRewrite;
-pub use self::survey::Survey;
+pub use self::segment_scan::SegmentScan;
 use super::{Log, Shared};
 use crate::Offset;
 use crate::data_dir::Generation;
@@ -35,9 +35,9 @@ use crate::segment::{Findings, Span};
 /// A step ends with the batch that takes it past this.
 const STEP_BYTES: u64 = 1 << 20;
 
-/// A segment, and what its log knew of it when the survey began.
+/// A segment, and what its log knew of it when the scan began.
 #[derive(Clone, Debug)]
-struct Surveyed {
+struct Scanned {
     shared: Arc<Shared>,
     generation: Generation,
     span: Span,
@@ -45,10 +45,10 @@ struct Surveyed {
     is_compacted: bool,
 }
 
-/// A segment in which a [`Survey`] found damage.
+/// A segment in which a [`SegmentScan`] found damage.
 #[derive(Clone, Debug)]
 pub struct DamagedSegment {
-    surveyed: Surveyed,
+    scanned: Scanned,
     findings: Arc<Findings>,
 }
 
@@ -56,38 +56,38 @@ pub struct DamagedSegment {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Healed {
-    /// The stretches that are whole again.
-    pub stretches: usize,
+    /// The ranges that are whole again.
+    pub ranges: usize,
     /// The size of the batches that were copied in.
     pub bytes: u64,
 }
 
 impl DamagedSegment {
-    /// The offsets that the segment had when it was surveyed.
+    /// The offsets that the segment had when it was scanned.
     pub fn segment_offsets(&self) -> Range<Offset> {
-        self.surveyed.span.extent.base..self.surveyed.span.extent.end
+        self.scanned.span.extent.base..self.scanned.span.extent.end
     }
 
-    /// The offsets of each damaged stretch, in order.
+    /// The offsets of each damaged range, in order.
     pub fn offsets(&self) -> impl Iterator<Item = Range<Offset>> {
         self.findings.stretches.iter().map(|stretch| stretch.offsets.clone())
     }
 }
 
 impl Log {
-    /// Whether the segment is still part of the log, which has not been truncated since the survey.
+    /// Whether the segment is still part of the log, which has not been truncated since the scan.
     pub fn holds(&self, damaged: &DamagedSegment) -> bool {
-        self.index_of(&damaged.surveyed).is_some()
+        self.index_of(&damaged.scanned).is_some()
     }
 
-    fn index_of(&self, Surveyed { shared, generation, span, .. }: &Surveyed) -> Option<usize> {
+    fn index_of(&self, Scanned { shared, generation, span, .. }: &Scanned) -> Option<usize> {
         let index = self.spans.binary_search_by_key(&span.extent.base, |it| it.extent.base).ok()?;
         let is_same = Arc::ptr_eq(&self.spans[index].segment, &span.segment);
         (is_same && self.is_current(shared, *generation)).then_some(index)
     }
 }
 
-impl Surveyed {
+impl Scanned {
     fn gone(&self) -> Error {
         Error::deleted(self.span.segment.file().path())
     }

@@ -1,10 +1,10 @@
-//! Gathering the batches of damaged stretches, and writing them over the damage.
+//! Gathering the batches of damaged ranges, and writing them over the damage.
 
 use std::ops::Range;
 
 use ottla_record::BatchHeader;
 
-use super::{DamagedSegment, Healed, STEP_BYTES, Surveyed, Wanted};
+use super::{DamagedSegment, Healed, STEP_BYTES, Scanned, Wanted};
 use crate::disk::Blocking;
 use crate::error::{Context, Error, Result};
 use crate::log::spool::Spool;
@@ -18,10 +18,10 @@ use crate::{Copies, LeaderEpoch, Log, Offset};
 /// [write it in place](Self::write_in_place), and if that is not all, [rewrite](Log::begin_rewrite).
 #[derive(Debug)]
 pub struct Patch {
-    pub(super) surveyed: Surveyed,
+    pub(super) scanned: Scanned,
     pub(super) parts: Vec<Part>,
     pub(super) spool: Spool,
-    /// The stretches that the survey found, which one part may stand for.
+    /// The ranges that the scan found, which one part may stand for.
     pub(super) stretches: usize,
     /// Those of the log. A rescan that changes them for this segment also replaces it.
     pub(super) unread: Vec<Unread>,
@@ -35,14 +35,14 @@ pub struct Patch {
     missing: Vec<Range<Offset>>,
 }
 
-/// A stretch, and the batches that take its place.
+/// A range, and the batches that take its place.
 #[derive(Debug)]
 pub(super) struct Part {
     pub(super) stretch: Stretch,
     pub(super) spooled: Range<u64>,
     /// The offset that follows the last of them.
     end: Offset,
-    /// How many of the bytes follow on from the start of the stretch without a gap.
+    /// How many of the bytes follow on from the start of the range without a gap.
     head_bytes: u64,
     /// How many of them follow the last gap.
     tail_bytes: u64,
@@ -51,12 +51,12 @@ pub(super) struct Part {
 impl Log {
     /// An empty patch. `None` unless the log [holds](Self::holds) the segment.
     pub fn begin_patch(&self, damaged: &DamagedSegment) -> Option<Patch> {
-        let DamagedSegment { surveyed, findings } = damaged;
-        self.index_of(surveyed)?;
+        let DamagedSegment { scanned, findings } = damaged;
+        self.index_of(scanned)?;
         let mut patch = Patch {
-            surveyed: surveyed.clone(),
+            scanned: scanned.clone(),
             parts: Vec::new(),
-            spool: Spool::new(&self.shared.dir, surveyed.span.extent.base),
+            spool: Spool::new(&self.shared.dir, scanned.span.extent.base),
             stretches: findings.stretches.len(),
             unread: self.unread.clone(),
             log_start: self.start,
@@ -81,8 +81,8 @@ impl Patch {
     pub fn wanted(&self) -> Option<Wanted> {
         let stretch = &self.parts.get(self.current)?.stretch;
         let end = if stretch.is_one_batch { self.at + 1 } else { stretch.offsets.end };
-        let epoch = self.surveyed.epochs.at(self.at).unwrap_or(LeaderEpoch::ZERO);
-        let epochs = &self.surveyed.epochs;
+        let epoch = self.scanned.epochs.at(self.at).unwrap_or(LeaderEpoch::ZERO);
+        let epochs = &self.scanned.epochs;
         let (until, witness) = match epochs.doubt_at(self.at) {
             Some(doubt) => (doubt.offsets.end, Some(epochs.witness_of(doubt))),
             None => (epochs.next_begins_after(self.at).unwrap_or(end), None),
@@ -102,7 +102,7 @@ impl Patch {
         let epochs = epoch..=witness.map_or(epoch, |(_, highest)| highest);
         let refuse = |problem: &dyn std::fmt::Display| {
             let problem = format!("the other copy of offset {} is unfit: {problem}", offsets.start);
-            Error::invalid(self.surveyed.span.segment.file().path(), problem)
+            Error::invalid(self.scanned.span.segment.file().path(), problem)
         };
         let copies = Copies::check(bytes, offsets.start, compacted, *epochs.end());
         let headers =
@@ -125,7 +125,7 @@ impl Patch {
             if part.stretch == self.whole_segment() {
                 return Err(refuse(&"a batch lies across another, or across the segment's end"));
             }
-            // The survey took a record that holds a batch for the batch that follows the damage.
+            // The scan took a record that holds a batch for the batch that follows the damage.
             self.is_verbatim = false;
             self.gather(vec![self.whole_segment()]);
             return Ok(());
@@ -157,7 +157,7 @@ impl Patch {
         self.go_to(until);
     }
 
-    /// The offsets that were skipped, in order. A rewrite gives them up.
+    /// The offsets that were skipped, in order. A rewrite discards them.
     pub fn missing(&self) -> &[Range<Offset>] {
         &self.missing
     }
@@ -167,7 +167,7 @@ impl Patch {
     ///
     /// Only damaged bytes are written, so a crash leaves the segment no worse than it was.
     pub fn write_in_place(&self) -> Result<(Healed, bool)> {
-        let Surveyed { span, .. } = &self.surveyed;
+        let Scanned { span, .. } = &self.scanned;
         let mut healed = Healed::default();
         if span.extent.rewrite.is_some() {
             return Ok((healed, false));
@@ -178,7 +178,7 @@ impl Patch {
             let reaches_end = part.end == offsets.end;
             if reaches_end && part.head_bytes == len && len == room {
                 healed.bytes += self.write(spooled.clone(), bytes.start)?;
-                healed.stretches += 1;
+                healed.ranges += 1;
             } else if self.is_verbatim && !self.missing.is_empty() && len < room {
                 // The rest may have to wait for long, and readers need not wait for these.
                 let tail_bytes = if reaches_end { part.tail_bytes } else { 0 };
@@ -192,7 +192,7 @@ impl Patch {
             span.segment.file().adopt_changes()?;
             span.segment.file().sync()?;
         }
-        let is_whole = healed.stretches == self.parts.len();
+        let is_whole = healed.ranges == self.parts.len();
         if is_whole {
             span.segment.set_findings(None);
         }
@@ -200,7 +200,7 @@ impl Patch {
     }
 
     fn write(&self, mut spooled: Range<u64>, mut position: u64) -> Result<u64> {
-        let Surveyed { shared, generation, span, .. } = &self.surveyed;
+        let Scanned { shared, generation, span, .. } = &self.scanned;
         let (file, len) = (span.segment.file(), spooled.end - spooled.start);
         while !spooled.is_empty() {
             // A write into part of a page reads the rest of it, which a bad sector would fail.
@@ -208,7 +208,7 @@ impl Patch {
             let (bytes, opened) =
                 (self.spool.read(spooled.start..end)?, file.get(Blocking::Allowed)?);
             // After a truncation, the write would bring the batches back.
-            let _entered = shared.dir.enter(*generation)?.ok_or_else(|| self.surveyed.gone())?;
+            let _entered = shared.dir.enter(*generation)?.ok_or_else(|| self.scanned.gone())?;
             file.forget_checks();
             opened.write_all_at([&bytes], position).context("write", file.path())?;
             (spooled.start, position) = (end, position + bytes.len() as u64);
@@ -217,7 +217,7 @@ impl Patch {
     }
 
     fn whole_segment(&self) -> Stretch {
-        let extent = &self.surveyed.span.extent;
+        let extent = &self.scanned.span.extent;
         Stretch { bytes: 0..extent.size, offsets: extent.base..extent.end, is_one_batch: false }
     }
 

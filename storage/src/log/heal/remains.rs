@@ -1,12 +1,12 @@
-//! What the bytes of a damaged stretch still tell about the markers that it held. Neither the
+//! What the bytes of a damaged range still tell about the markers that it held. Neither the
 //! transaction index nor a snapshot knows of one that was damaged before recovery could read it.
 
 use std::ops::Range;
 
 use ottla_record::{Batch, BatchHeader, Decision, Marker};
 
+use super::segment_scan::Claims;
 use super::stand_ins::StandIn;
-use super::survey::Claims;
 use super::{Patch, overlaps};
 use crate::error::Result;
 use crate::segment::{CHECKSUM, RawFile, Stretch};
@@ -29,7 +29,7 @@ pub(super) struct Remains {
 }
 
 impl Patch {
-    /// Whether giving up what is [missing](Self::missing) may abort transactions, even committed
+    /// Whether discarding what is [missing](Self::missing) may abort transactions, even committed
     /// ones, since it may have held markers that are known from nowhere else. Blocks.
     pub fn may_abort_transactions(&self) -> Result<bool> {
         let first = self.unread.iter().find(|it| it.transactions_from.is_some());
@@ -38,7 +38,7 @@ impl Patch {
     }
 
     pub(super) fn remains(&self) -> Result<Remains> {
-        let (mut file, mut remains) = (RawFile::open(&self.surveyed.span)?, Remains::default());
+        let (mut file, mut remains) = (RawFile::open(&self.scanned.span)?, Remains::default());
         let missing = self.missing();
         for part in &self.parts {
             let is_needed = part.spooled.is_empty()
@@ -80,14 +80,14 @@ fn read(
             illegible.push(offset..offsets.end);
             break;
         };
-        // Where the file was short, a marker's stretch may be too.
+        // Where the file was short, a marker's range may be too.
         if size <= MARKER_BYTES as u64 && (count == 1 || *is_one_batch) {
             let (batch, size) = (file.array(position)?, size as usize);
-            let mended = match size == MARKER_BYTES {
-                true => mend(batch, size).or_else(|| rebuild(&batch)),
-                false => mend(batch, size),
+            let repaired = match size == MARKER_BYTES {
+                true => repair(batch, size).or_else(|| rebuild(&batch)),
+                false => repair(batch, size),
             };
-            match mended {
+            match repaired {
                 Some(batch) => markers.extend(marker_in(batch, size).map(|it| (offset, it))),
                 None if size < MARKER_BYTES && claims.size == size as u64 => {}
                 None => illegible.push(offset..offset + 1),
@@ -99,7 +99,7 @@ fn read(
 }
 
 /// The batch of `size` bytes, if at most one bit under its checksum has flipped.
-fn mend(mut batch: [u8; MARKER_BYTES], size: usize) -> Option<[u8; MARKER_BYTES]> {
+fn repair(mut batch: [u8; MARKER_BYTES], size: usize) -> Option<[u8; MARKER_BYTES]> {
     let checksum = u32::from_be_bytes(field(&batch, CHECKSUM.start));
     let checked = batch.get_mut(CHECKSUM.end..size).filter(|_| size >= BatchHeader::LEN)?;
     bit_flip::correct(checked, checksum).then_some(batch)
@@ -121,7 +121,7 @@ fn rebuild(damaged: &[u8; MARKER_BYTES]) -> Option<[u8; MARKER_BYTES]> {
         ] {
             batch[to..to + len].copy_from_slice(&damaged[from..from + len]);
         }
-        mend(batch, MARKER_BYTES)
+        repair(batch, MARKER_BYTES)
     })
 }
 

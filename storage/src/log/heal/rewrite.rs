@@ -30,7 +30,7 @@ pub struct SegmentRewrite {
 #[derive(Debug)]
 struct Source {
     patch: Arc<Patch>,
-    /// The segment may have grown since its survey.
+    /// The segment may have grown since its scan.
     span: Span,
     previous: Option<Span>,
     next: Arc<Segment>,
@@ -72,13 +72,13 @@ impl Log {
     /// A job that closes the damaged segment, if it is the active one. A rewrite needs that.
     /// Follow it with a checkpoint, so that no recovery has to read the damage.
     pub fn begin_roll_past(&mut self, damaged: &DamagedSegment) -> Option<IoJob> {
-        (self.index_of(&damaged.surveyed)? == self.sealed().len()).then(|| {
+        (self.index_of(&damaged.scanned)? == self.sealed().len()).then(|| {
             self.roll_is_due = true;
             self.roll_job()
         })
     }
 
-    /// Begins to write the patch's segment anew. That **gives up** the offsets that the patch is
+    /// Begins to write the patch's segment anew. That **discards** the offsets that the patch is
     /// [missing](Patch::missing), though not the ends of transactions among them.
     ///
     /// `None` if the segment is active or has left the log, or while the log is being compacted.
@@ -87,7 +87,7 @@ impl Log {
     /// If the patch still wants something.
     pub fn begin_rewrite(&mut self, patch: &Arc<Patch>) -> Option<SegmentRewrite> {
         assert!(patch.wanted().is_none(), "the patch is not complete");
-        let index = self.index_of(&patch.surveyed)?;
+        let index = self.index_of(&patch.scanned)?;
         let next = Arc::clone(&self.spans.get(index + 1)?.segment);
         Arc::get_mut(&mut self.compaction_guard)?;
         let span = self.spans[index].clone();
@@ -110,7 +110,7 @@ impl Log {
     /// or the rewrite is not finished.
     pub fn end_rewrite(&mut self, rewrite: &mut SegmentRewrite) -> Option<Healed> {
         let patch = &rewrite.source.patch;
-        let index = self.index_of(&patch.surveyed)?;
+        let index = self.index_of(&patch.scanned)?;
         let output = match std::mem::replace(&mut rewrite.stage, Stage::Ended) {
             Stage::Sealed(output) => output,
             unfinished => {
@@ -129,7 +129,7 @@ impl Log {
             .filter(|&it| it < self.cleaned);
         self.splice_spans(index..index + 1, Some(output.segment.take()));
         let bytes = patch.parts.iter().map(|part| part.spooled.end - part.spooled.start).sum();
-        Some(Healed { stretches: patch.stretches, bytes })
+        Some(Healed { ranges: patch.stretches, bytes })
     }
 }
 
@@ -142,7 +142,7 @@ impl SegmentRewrite {
     /// Reads about a mebibyte, and returns how many bytes it wrote. Blocks. An error ends it.
     ///
     /// # Errors
-    /// `InvalidInput` if giving the missing offsets up could make aborted records visible.
+    /// `InvalidInput` if discarding the missing offsets could make aborted records visible.
     pub fn step(&mut self) -> Result<usize> {
         let (source, mut written) = (&self.source, 0);
         let end = source.span.extent.end;

@@ -1,4 +1,4 @@
-//! Putting damaged stretches back from other copies, and giving up those that no copy has.
+//! Putting damaged ranges back from other copies, and discarding those that no copy has.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -36,17 +36,17 @@ fn flip(sim: &SimDisk, base: i64, position: u64, bit: u8) {
     sim.drop_caches();
 }
 
-fn try_survey(log: &Log, offset: Offset) -> Result<Option<DamagedSegment>, Error> {
-    let mut survey = log.begin_survey(offset).unwrap();
-    while !survey.is_done() {
-        survey.step()?;
+fn try_scan(log: &Log, offset: Offset) -> Result<Option<DamagedSegment>, Error> {
+    let mut scan = log.begin_segment_scan(offset).unwrap();
+    while !scan.is_done() {
+        scan.step()?;
     }
-    Ok(survey.finish())
+    Ok(scan.finish())
 }
 
-/// The first offset of each damaged stretch in a segment, and the one after its last.
+/// The first offset of each damaged range in a segment, and the one after its last.
 fn damage(log: &Log, offset: i64) -> Vec<(i64, i64)> {
-    let found = try_survey(log, at(offset)).unwrap();
+    let found = try_scan(log, at(offset)).unwrap();
     pairs(found.iter().flat_map(DamagedSegment::offsets))
 }
 
@@ -72,9 +72,9 @@ fn gather(log: &Log, damaged: &DamagedSegment, others: &[&Log]) -> Result<Patch,
     Ok(patch)
 }
 
-/// Heals the segment that holds `offset`, and gives up and returns what `others` lack too.
+/// Heals the segment that holds `offset`, and discards and returns what `others` lack too.
 fn try_heal(log: &mut Log, offset: i64, others: &[&Log]) -> Result<Vec<(i64, i64)>, Error> {
-    let Some(damaged) = try_survey(log, at(offset))? else { return Ok(Vec::new()) };
+    let Some(damaged) = try_scan(log, at(offset))? else { return Ok(Vec::new()) };
     let patch = Arc::new(gather(log, &damaged, others)?);
     if !patch.write_in_place()?.1 {
         if let Some(roll) = log.begin_roll_past(&damaged) {
@@ -144,7 +144,7 @@ fn any_flipped_bit_costs_exactly_its_batch_and_is_healed_byte_for_byte() {
 }
 
 #[test]
-fn a_destroyed_header_hides_no_other_batch_once_it_has_been_surveyed() {
+fn a_destroyed_header_hides_no_other_batch_once_it_has_been_scanned() {
     let (sim, log) = filled(15);
     (0..30).for_each(|byte| flip(&sim, 0, 4 * BATCH_BYTES + byte, 6));
     assert_eq!(region(&log, 5, Blocking::Allowed).unwrap_err().kind(), ErrorKind::Damaged);
@@ -173,7 +173,7 @@ fn bad_sectors_a_short_file_and_a_damaged_index_are_healed() {
 }
 
 #[test]
-fn a_stretch_larger_than_memory_may_hold_is_healed() {
+fn a_range_larger_than_memory_may_hold_is_healed() {
     let large = || {
         log_with(&Log::options(), |log| {
             let value = "v".repeat(700_000);
@@ -195,7 +195,7 @@ fn of_overlapping_damage_only_what_both_copies_lack_is_missing_and_the_rest_is_s
     (2..8).for_each(|batch| flip(&sim, 0, batch * BATCH_BYTES + VALUE, 0));
     (4..6).for_each(|batch| flip(&other_sim, 0, batch * BATCH_BYTES + VALUE, 1));
     assert_eq!(damage(&other, 0), [(4, 6)]);
-    let patch = gather(&log, &try_survey(&log, at(0)).unwrap().unwrap(), &[&other]).unwrap();
+    let patch = gather(&log, &try_scan(&log, at(0)).unwrap().unwrap(), &[&other]).unwrap();
     assert_eq!(pairs(patch.missing().iter().cloned()), [(4, 6)]);
     assert!(!patch.write_in_place().unwrap().1);
     assert_eq!(damage(&log, 0), [(4, 6)]);
@@ -211,7 +211,7 @@ fn batches_of_a_log_that_has_diverged_are_not_copied_in() {
         }
     });
     (3..6).for_each(|batch| flip(&sim, 0, batch * BATCH_BYTES + VALUE, 0));
-    let damaged = try_survey(&log, at(0)).unwrap().unwrap();
+    let damaged = try_scan(&log, at(0)).unwrap().unwrap();
     let patch = gather(&log, &damaged, &[&diverged]).unwrap();
     assert_eq!(pairs(patch.missing().iter().cloned()), [(4, 6)]);
 
@@ -232,7 +232,7 @@ fn batches_of_a_log_that_has_diverged_are_not_copied_in() {
 fn a_patch_that_a_truncation_has_overtaken_writes_nothing() {
     let ((_, whole), (sim, mut log)) = (filled(8), filled(8));
     flip(&sim, 0, 5 * BATCH_BYTES + VALUE, 0);
-    let patch = gather(&log, &try_survey(&log, at(0)).unwrap().unwrap(), &[&whole]).unwrap();
+    let patch = gather(&log, &try_scan(&log, at(0)).unwrap().unwrap(), &[&whole]).unwrap();
     log.truncate_from(at(3)).unwrap();
     assert_eq!(patch.write_in_place().unwrap_err().kind(), ErrorKind::Deleted);
     assert_eq!(sim.read(file(0, "log")).unwrap().len() as u64, 3 * BATCH_BYTES);
@@ -338,7 +338,7 @@ fn a_deleted_value_that_comes_back_from_a_copy_compacted_less_does_not_outlive_i
 }
 
 #[test]
-fn a_log_that_has_given_records_up_can_be_read_copied_and_truncated() {
+fn a_log_that_has_discarded_records_can_be_read_copied_and_truncated() {
     let (sim, mut log) = filled(8);
     flip(&sim, 0, 2 * BATCH_BYTES + VALUE, 0);
     flip(&sim, 0, 7 * BATCH_BYTES + 9, 0);
@@ -364,7 +364,7 @@ fn damage_below_the_start_needs_no_copy() {
 }
 
 #[test]
-fn giving_up_any_batches_changes_the_outcome_of_no_transaction_here_or_on_a_new_replica() {
+fn discarding_any_batches_changes_the_outcome_of_no_transaction_here_or_on_a_new_replica() {
     let mut lost_markers = 0;
     for seed in 0..300 {
         let mut random = StdRng::seed_from_u64(seed);
@@ -464,7 +464,7 @@ fn recovered(events: &[Event], damage: &[(usize, Range<u64>)]) -> Log {
 }
 
 fn may_abort(log: &Log) -> bool {
-    let damaged = try_survey(log, at(0)).unwrap().unwrap();
+    let damaged = try_scan(log, at(0)).unwrap().unwrap();
     gather(log, &damaged, &[]).unwrap().may_abort_transactions().unwrap()
 }
 
@@ -479,7 +479,7 @@ fn visible_after_rescan(log: &mut Log) -> Vec<i64> {
 }
 
 #[test]
-fn a_marker_that_recovery_could_not_read_keeps_its_outcome_when_it_is_given_up() {
+fn a_marker_that_recovery_could_not_read_keeps_its_outcome_when_it_is_discarded() {
     // Its decision, all of its record but the coordinator's epoch, and a timestamp with what precedes it.
     for bytes in [69..70, 61..73, 21..35] {
         for (first, second, visible) in
@@ -505,7 +505,7 @@ fn a_transaction_whose_unread_marker_is_destroyed_is_aborted_and_does_not_share_
 }
 
 #[test]
-fn unread_batches_that_were_no_markers_are_given_up_without_aborting_anything() {
+fn unread_batches_that_were_no_markers_are_discarded_without_aborting_anything() {
     let events = [write(1, 0), write(1, 1), write(0, 2), write(1, 3), end(1, Decision::Commit)];
     let mut log = recovered(&events, &[(1, 30..68), (2, 10..11)]);
     assert!(!may_abort(&log));
@@ -514,7 +514,7 @@ fn unread_batches_that_were_no_markers_are_given_up_without_aborting_anything() 
 }
 
 #[test]
-fn a_destroyed_marker_that_could_have_ended_either_of_two_transactions_is_not_given_up() {
+fn a_destroyed_marker_that_could_have_ended_either_of_two_transactions_is_not_discarded() {
     let (abort, commit) = (end(2, Decision::Abort), |by| end(by, Decision::Commit));
     let events = [write(1, 0), write(2, 1), abort, write(2, 3), commit(2), commit(1)];
     let mut log = recovered(&events, &[(2, 0..78)]);
@@ -566,7 +566,7 @@ fn the_batch_after_damage_that_hides_epochs_tells_a_true_copy_from_one_that_has_
     sim.kill();
     (7..10).for_each(|batch| flip(&sim, 0, batch * BATCH_BYTES + VALUE, 0));
     let log = options().keep_damage(true).open_in(&open_data_dir(&sim), NAME, 0).unwrap();
-    let damaged = try_survey(&log, at(0)).unwrap().unwrap();
+    let damaged = try_scan(&log, at(0)).unwrap().unwrap();
     let wanted = log.begin_patch(&damaged).unwrap().wanted().unwrap();
     let is_last_resort = |epochs| match in_epochs(epochs).1.read_excerpt(&wanted).unwrap().run() {
         Ok(Excerpt::Whole { is_last_resort, .. }) => is_last_resort,

@@ -1,6 +1,6 @@
 //! Three nodes and their clients under turmoil, on simulated disks.
 //!
-//! A run has four phases: the cluster forms; faults strike while the clients work; all is mended
+//! A run has four phases: the cluster forms; faults strike while the clients work; all is repaired
 //! and the clients must get on again; the nodes stop and their disks are read.
 
 mod counts;

@@ -1,4 +1,4 @@
-//! Rot in open logs: it is healed from other replicas, or kept until an operator gives it up.
+//! Rot in open logs: it is healed from other replicas, or kept until an operator discards it.
 
 use std::collections::BTreeMap;
 
@@ -231,7 +231,7 @@ fn a_follower_with_a_new_disk_syncs_from_a_leader_that_has_rot() {
 fn a_leader_that_cannot_heal_hands_its_readers_to_a_whole_replica() {
     simulate(&[], async |fleet| {
         let (_, written) = with_records(fleet).await;
-        // It can survey the segment, but then not write to it in time.
+        // It can scan the segment, but then not write to it in time.
         fleet.set_job_time(1, "dir0-bg", Duration::from_secs(3));
         rot(fleet, 1, "t", &[(4, RECORDS)]);
         assert_eq!(consume("t").await, Ok(written));
@@ -271,7 +271,7 @@ fn records_that_no_replica_has_are_kept_and_named_until_they_are_discarded_on_al
 }
 
 #[test]
-fn compaction_goes_on_as_soon_as_damage_of_long_standing_is_given_up() {
+fn compaction_goes_on_as_soon_as_damage_of_long_standing_is_discarded() {
     simulate(&[("log.cleaner.backoff.ms", "300")], async |fleet| {
         let settings = [("cleanup.policy", "compact"), ("max.compaction.lag.ms", "1500")];
         let mut leader = create(1, &[1], &settings).await;

@@ -372,7 +372,7 @@ fn a_lone_node_starts_after_damage_to_any_file_and_serves_all_that_is_whole() {
             let mut lost = 0;
             for index in 0..PARTITIONS {
                 assert_eq!(client.produce("t", index, batch("after")).await, Ok(14));
-                // The scrubber and the survey have by then found all of it.
+                // The scrubber and the scan have by then found all of it.
                 sleep(Duration::from_secs(1)).await;
                 let expected = load.written.iter().map(String::as_str).chain(["after"]);
                 for (offset, value) in (0..).zip(expected) {

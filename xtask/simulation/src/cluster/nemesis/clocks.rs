@@ -41,7 +41,7 @@ impl Nemesis {
 
     pub(super) fn correct_clock(&mut self, world: &World) {
         if let Some(node) = self.wrong_clock.take() {
-            tracing::info!("MEND: the clock of {}", world.machines[node].name);
+            tracing::info!("REPAIR: the clock of {}", world.machines[node].name);
             world.machines[node].set_clock_error(0);
         }
     }

@@ -39,7 +39,7 @@ pub(super) struct Nemesis {
 }
 
 impl Nemesis {
-    /// Strikes for about `time`, and then mends everything.
+    /// Strikes for about `time`, and then repairs everything.
     pub(super) fn strike(mut self, world: &mut World, time: Duration) -> Result<()> {
         let (end, mut rollout) = (world.sim.elapsed() + time, Rollout::draw(world));
         // An upgrade goes on under faults to its end, and so does the attempt to finalize it.
@@ -47,7 +47,7 @@ impl Nemesis {
             ensure!(world.sim.elapsed() < end + 10 * time, "the upgrade does not get on");
             rollout.advance(world)?;
             self.round(world)?;
-            mend(world);
+            repair(world);
             if world.random.random_bool(0.4) {
                 ambush_growth(world)?;
             }
@@ -57,7 +57,7 @@ impl Nemesis {
         self.cure(world);
         // A node that was stopping has to be started again too, and the others may be waiting for it.
         while !world.machines.iter().all(|machine| machine.is_serving()) {
-            mend(world);
+            repair(world);
             world.run_until("the nodes to serve", |world| {
                 world.machines.iter().all(|machine| machine.is_serving())
                     || world.machines.iter().any(|machine| machine.is_down())
@@ -105,7 +105,7 @@ impl Nemesis {
         pause(world, 0..1200)?;
         if world.random.random_bool(0.5) {
             // The quorum has to hear of the next loss.
-            mend(world);
+            repair(world);
             cut(world, first, second);
         }
         self.harm(world, second);
@@ -275,7 +275,7 @@ fn ambush_growth(world: &mut World) -> Result<()> {
         pause(world, 0..10 + world.max_latency_ms)?;
         others(node).for_each(|other| cut(world, node, other));
         pause(world, 300..1200)?;
-        mend(world);
+        repair(world);
     }
     Ok(())
 }
@@ -308,7 +308,7 @@ fn cut(world: &mut World, from: usize, to: usize) {
 
 fn rejoin(world: &mut World, node: usize) {
     let name = &*world.machines[node].name;
-    tracing::info!("MEND: {name}");
+    tracing::info!("REPAIR: {name}");
     let others = world.machines.iter().map(|other| &*other.name).chain([CLIENT_HOST]);
     for other in others.filter(|&other| other != name) {
         world.sim.release(name, other);
@@ -317,7 +317,7 @@ fn rejoin(world: &mut World, node: usize) {
     world.machines[node].start(&mut world.sim);
 }
 
-fn mend(world: &mut World) {
+fn repair(world: &mut World) {
     (0..NODES).for_each(|node| rejoin(world, node));
 }
 

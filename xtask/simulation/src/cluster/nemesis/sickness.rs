@@ -62,7 +62,7 @@ impl Sickness {
     }
 
     pub(super) fn cure(self, world: &World) {
-        tracing::info!("MEND: {}", self.describe(world));
+        tracing::info!("REPAIR: {}", self.describe(world));
         self.set(world, false);
     }
 

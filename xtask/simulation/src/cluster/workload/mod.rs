@@ -61,7 +61,7 @@ pub(super) struct SharedState {
     pub(super) availability: availability::Account,
     pub(super) compaction: compaction::Account,
     pub(super) retention: BTreeMap<Limit, retention::Account>,
-    /// The partitions, as read once all was mended.
+    /// The partitions, as read once all was repaired.
     pub(super) logs: Vec<Log>,
     /// Whether each node has been seen in every ISR since it was last in doubt.
     pub(super) is_whole: [bool; NODES],

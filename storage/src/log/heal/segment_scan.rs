@@ -1,4 +1,4 @@
-//! Finding the damaged stretches of a segment.
+//! Finding the damaged ranges of a segment.
 //!
 //! A batch's checksum covers neither its offset, its length nor its leader epoch. A wrong length
 //! fails the checksum, and the next batch is then searched for. A wrong epoch differs from the
@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use ottla_record::BatchHeader;
 
-use super::{DamagedSegment, STEP_BYTES, Surveyed};
+use super::{DamagedSegment, STEP_BYTES, Scanned};
 use crate::data_dir::Boundary;
 use crate::error::Result;
 use crate::segment::{
@@ -33,9 +33,9 @@ const _: () = assert!(INVERSE_FACTOR.wrapping_mul(DIGEST_FACTOR) == 1);
 ///
 /// [Step](Self::step) it until it [is done](Self::is_done), and then [finish](Self::finish) it.
 #[derive(Debug)]
-#[must_use = "a survey does nothing until it is stepped"]
-pub struct Survey {
-    surveyed: Surveyed,
+#[must_use = "a scan does nothing until it is stepped"]
+pub struct SegmentScan {
+    scanned: Scanned,
     file: Option<RawFile>,
     walk: Walk,
     is_done: bool,
@@ -61,7 +61,7 @@ struct Walk {
     batches: u32,
     /// An intact batch of a compacted segment is out of order, and it is not known which moved.
     is_out_of_order: bool,
-    /// On a second walk: what would mend the digest, if it were added to the next batch's offset.
+    /// On a second walk: what would repair the digest, if it were added to the next batch's offset.
     correction: Option<u64>,
 }
 
@@ -84,19 +84,19 @@ impl Log {
         span.filter(|it| it.extent.base <= offset)
     }
 
-    /// Begins a survey of the segment that holds `offset`. `None` if there is no such segment, or
+    /// Begins a scan of the segment that holds `offset`. `None` if there is no such segment, or
     /// the log is lent.
-    pub fn begin_survey(&self, offset: Offset) -> Option<Survey> {
+    pub fn begin_segment_scan(&self, offset: Offset) -> Option<SegmentScan> {
         let span = self.span_around(offset)?;
-        let surveyed = Surveyed {
+        let scanned = Scanned {
             shared: Arc::clone(&self.shared),
             generation: self.generation,
             span: span.clone(),
             epochs: self.epochs.clone(),
             is_compacted: self.is_compacted(span),
         };
-        Some(Survey {
-            surveyed,
+        Some(SegmentScan {
+            scanned,
             file: None,
             walk: Walk::new(span.extent.base, None),
             is_done: false,
@@ -104,10 +104,10 @@ impl Log {
     }
 }
 
-impl Survey {
+impl SegmentScan {
     /// The offsets of its segment.
     pub fn segment_offsets(&self) -> Range<Offset> {
-        self.surveyed.span.extent.base..self.surveyed.span.extent.end
+        self.scanned.span.extent.base..self.scanned.span.extent.end
     }
 
     /// Whether all has been read.
@@ -120,16 +120,16 @@ impl Survey {
     /// # Errors
     /// Never `Damaged`, and never for a bad sector or a short file: those are findings.
     pub fn step(&mut self) -> Result<u64> {
-        let Self { surveyed, file, walk, .. } = self;
+        let Self { scanned, file, walk, .. } = self;
         let file = match file {
             Some(file) => file,
-            none => none.insert(RawFile::open(&surveyed.span)?),
+            none => none.insert(RawFile::open(&scanned.span)?),
         };
-        let (extent, start) = (&surveyed.span.extent, walk.position);
+        let (extent, start) = (&scanned.span.extent, walk.position);
         while walk.position < extent.size && walk.position - start < STEP_BYTES {
             match walk.is_searching {
-                true => walk.search(file, surveyed)?,
-                false => walk.examine(file, surveyed)?,
+                true => walk.search(file, scanned)?,
+                false => walk.examine(file, scanned)?,
             }
         }
         let read = walk.position.min(file.end()).saturating_sub(start);
@@ -144,11 +144,11 @@ impl Survey {
     /// # Panics
     /// Unless it is done.
     pub fn finish(self) -> Option<DamagedSegment> {
-        assert!(self.is_done, "the survey has not ended");
+        assert!(self.is_done, "the scan has not ended");
         let is_proven = self.digest_error() == 0 && !self.walk.is_out_of_order;
-        let Self { surveyed, walk: Walk { mut stretches, mut marks, .. }, .. } = self;
-        let (extent, mut digests) = (surveyed.span.extent, None);
-        if surveyed.is_compacted && is_proven {
+        let Self { scanned, walk: Walk { mut stretches, mut marks, .. }, .. } = self;
+        let (extent, mut digests) = (scanned.span.extent, None);
+        if scanned.is_compacted && is_proven {
             stretches = self.walk.single_batches;
             let mut prefixes = self.walk.prefixes;
             prefixes.push(PrefixDigest { position: extent.size, digest: self.walk.digest });
@@ -162,19 +162,19 @@ impl Survey {
         let findings =
             (!stretches.is_empty()).then_some(Findings { stretches, marks, is_proven, digests });
         let findings = findings.map(Arc::new);
-        surveyed.span.segment.set_findings(findings.clone());
+        scanned.span.segment.set_findings(findings.clone());
         if findings.is_some() {
-            surveyed.span.segment.file().forget_checks();
+            scanned.span.segment.file().forget_checks();
         }
-        findings.map(|findings| DamagedSegment { surveyed, findings })
+        findings.map(|findings| DamagedSegment { scanned, findings })
     }
 
     /// The digest is a polynomial in the offsets, so its error tells what each batch would have to
     /// be off by. A second walk looks for the one for which that is a single flipped bit.
     fn end_walk(&mut self) {
-        let extent = self.surveyed.span.extent;
+        let extent = self.scanned.span.extent;
         if self.walk.damaged.is_empty()
-            && !self.surveyed.is_compacted
+            && !self.scanned.is_compacted
             && self.walk.sound_end < extent.end
         {
             self.walk.damaged.push(Boundary { position: extent.size, offset: self.walk.sound_end });
@@ -189,7 +189,7 @@ impl Survey {
     }
 
     fn digest_error(&self) -> u64 {
-        let rewrite = self.surveyed.span.extent.rewrite.filter(|_| self.surveyed.is_compacted);
+        let rewrite = self.scanned.span.extent.rewrite.filter(|_| self.scanned.is_compacted);
         rewrite.map_or(0, |it| it.offsets_digest.wrapping_sub(self.walk.digest))
     }
 }
@@ -214,8 +214,8 @@ impl Walk {
     }
 
     /// Judges the batch that begins at the position, and moves past it if its end is known.
-    fn examine(&mut self, file: &mut RawFile, surveyed: &Surveyed) -> Result<()> {
-        let (position, extent) = (self.position, &surveyed.span.extent);
+    fn examine(&mut self, file: &mut RawFile, scanned: &Scanned) -> Result<()> {
+        let (position, extent) = (self.position, &scanned.span.extent);
         let bytes = file.header_bytes(position)?;
         let (claims, prefix) = (Claims::of(&bytes), PrefixDigest { position, digest: self.digest });
         let last_prefix = self.prefixes.last().map_or(0, |it| it.position);
@@ -228,12 +228,12 @@ impl Walk {
             Err(_) => None,
         };
         if let Some(header) = intact.filter(|_| base == claims.base) {
-            if self.is_in_place(&header, file, surveyed)? {
+            if self.is_in_place(&header, file, scanned)? {
                 self.take_sound(&header);
                 return Ok(());
             }
             self.is_out_of_order |=
-                surveyed.is_compacted && (extent.base..self.sound_end).contains(&base);
+                scanned.is_compacted && (extent.base..self.sound_end).contains(&base);
         }
         self.damaged.push(Boundary { position, offset: base });
         self.prefixes.push(prefix);
@@ -241,9 +241,9 @@ impl Walk {
         let end = position + claims.size;
         if self.damaged.len() + self.single_batches.len() > MAX_DAMAGED_BATCHES {
             self.position = extent.size;
-        } else if intact.is_some() || self.is_boundary(end, file, surveyed)? {
+        } else if intact.is_some() || self.is_boundary(end, file, scanned)? {
             self.position = end;
-        } else if let Some(end) = self.end_by_checksum(bytes, file, surveyed)? {
+        } else if let Some(end) = self.end_by_checksum(bytes, file, scanned)? {
             self.position = end;
         } else {
             (self.position, self.is_searching) = (position + HEADER_BYTES, true);
@@ -256,14 +256,14 @@ impl Walk {
         &self,
         header: [u8; BatchHeader::LEN],
         file: &mut RawFile,
-        surveyed: &Surveyed,
+        scanned: &Scanned,
     ) -> Result<Option<u64>> {
         for bit in 0..32 {
-            let mut mended = header;
-            mended[LENGTH + bit / 8] ^= 1 << (bit % 8);
-            let Ok(mended) = BatchHeader::parse(&mended) else { continue };
-            let end = self.position + mended.size() as u64;
-            if self.is_boundary(end, file, surveyed)? && file.is_intact(self.position, &mended)? {
+            let mut repaired = header;
+            repaired[LENGTH + bit / 8] ^= 1 << (bit % 8);
+            let Ok(repaired) = BatchHeader::parse(&repaired) else { continue };
+            let end = self.position + repaired.size() as u64;
+            if self.is_boundary(end, file, scanned)? && file.is_intact(self.position, &repaired)? {
                 return Ok(Some(end));
             }
         }
@@ -271,10 +271,10 @@ impl Walk {
     }
 
     /// Moves on to the next sound batch among the bytes in hand, or else past those bytes.
-    fn search(&mut self, file: &mut RawFile, surveyed: &Surveyed) -> Result<()> {
-        let (bytes, end) = (file.bytes(self.position)?, surveyed.span.extent.end);
+    fn search(&mut self, file: &mut RawFile, scanned: &Scanned) -> Result<()> {
+        let (bytes, end) = (file.bytes(self.position)?, scanned.span.extent.end);
         if bytes.len() < BatchHeader::LEN {
-            self.position = surveyed.span.extent.size;
+            self.position = scanned.span.extent.size;
             return Ok(());
         }
         let mut places = bytes.windows(BatchHeader::LEN).enumerate();
@@ -287,9 +287,7 @@ impl Walk {
             return Ok(());
         };
         self.position += skipped as u64;
-        match self.is_in_place(&header, file, surveyed)?
-            && file.is_intact(self.position, &header)?
-        {
+        match self.is_in_place(&header, file, scanned)? && file.is_intact(self.position, &header)? {
             true => self.is_searching = false,
             false => self.position += 1,
         }
@@ -305,7 +303,7 @@ impl Walk {
         &self,
         header: &BatchHeader,
         file: &mut RawFile,
-        Surveyed { span, epochs, is_compacted, .. }: &Surveyed,
+        Scanned { span, epochs, is_compacted, .. }: &Scanned,
     ) -> Result<bool> {
         let has_epoch = epochs.allows(header.last_offset(), header.leader_epoch());
         if !(has_epoch && self.is_in_order(header, span.extent.end)) {
@@ -324,17 +322,17 @@ impl Walk {
     }
 
     /// Whether a damaged batch ends at `position`, as it claims to.
-    fn is_boundary(&self, position: u64, file: &mut RawFile, surveyed: &Surveyed) -> Result<bool> {
-        let extent = &surveyed.span.extent;
+    fn is_boundary(&self, position: u64, file: &mut RawFile, scanned: &Scanned) -> Result<bool> {
+        let extent = &scanned.span.extent;
         if position < self.position + HEADER_BYTES || position > extent.size {
             return Ok(false);
         }
         if position == extent.size {
-            return Ok(surveyed.is_compacted || self.expected == extent.end);
+            return Ok(scanned.is_compacted || self.expected == extent.end);
         }
         let bytes = file.header_bytes(position)?;
         let next = Claims::of(&bytes).base;
-        Ok(match surveyed.is_compacted {
+        Ok(match scanned.is_compacted {
             true => {
                 (next > self.sound_end && next < extent.end) || BatchHeader::parse(&bytes).is_ok()
             }
