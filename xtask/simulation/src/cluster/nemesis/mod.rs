@@ -195,7 +195,7 @@ impl Nemesis {
                 machine.wipe(&mut world.sim);
                 (events::WIPES, true)
             }
-            1..8 if may_lose || durability != Durability::Replicated => {
+            1..7 if may_lose || durability != Durability::Replicated => {
                 machine.cut_power(&mut world.sim);
                 (events::POWER_CUTS, durability == Durability::Replicated)
             }
