@@ -32,7 +32,7 @@ fn a_follower_expires_nothing_by_size_ahead_of_its_leader() {
         replica.set_options(options().retention_bytes(Some(1))).unwrap();
         replica
     });
-    (0..20).for_each(|_| _ = write(&mut a, &["x"]));
+    (0..20).for_each(|_| write(&mut a, &["x"]));
     follow(&mut b, &mut a);
     b.apply_retention(0);
     assert_eq!((b.log().start_offset(), b.high_watermark()), (at(0), at(20)));
