@@ -18,6 +18,8 @@ pub struct EventContext<'a, M: StateMachine> {
     pub(crate) key: &'a Str,
     pub(crate) env: Environment<'a>,
     pub(crate) settings: &'a M::Settings,
+    /// Whether further commands or events wait behind this one in the key's queue.
+    pub(crate) has_backlog: bool,
     pub(super) effects: &'a mut VecDeque<Effect<M>>,
     pub(super) deadline: &'a mut Option<Instant>,
     /// Of the command that is being handled, until its reply is deferred.

@@ -111,6 +111,7 @@ impl<M: StateMachine> EventProcessor<M> {
             key: &entry.key,
             env,
             settings: &self.settings,
+            has_backlog: entry.queue.len() > 0,
             effects: &mut self.effects,
             deadline: &mut entry.deadline,
             token: None,

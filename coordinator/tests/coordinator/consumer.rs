@@ -33,6 +33,29 @@ fn a_partition_moves_only_once_its_owner_has_released_it() {
 }
 
 #[test]
+fn a_burst_of_joins_shares_a_run_of_the_assignor() {
+    let mut rig = Rig::new();
+    let (first, _) = step(&mut rig, "a", 0, &[]);
+    let ids = ["b", "c", "d", "e"];
+    let tokens = ids.map(|id| rig.send(beat(member(id), 0, &[])));
+    rig.commit_all();
+    let epochs = tokens.map(|it| rig.reply::<ConsumerHeartbeat>(it).unwrap().unwrap().member_epoch);
+    // Each run makes a target with a new epoch. Nothing waited behind the first and the last.
+    assert_eq!(epochs.map(|epoch| epoch - first), [1, 1, 1, 4]);
+
+    rig.fail_over(0);
+    let (_, mut all) = step(&mut rig, "a", first, &ALL);
+    step(&mut rig, "a", first, &all);
+    for (id, epoch) in ids.into_iter().zip(epochs) {
+        let (epoch, partitions) = step(&mut rig, id, epoch, &[]);
+        assert_eq!((epoch, partitions.len()), (first + 4, 1));
+        all.extend(partitions);
+    }
+    all.sort_unstable();
+    assert_eq!(all, ALL);
+}
+
+#[test]
 fn a_member_that_holds_on_too_long_is_fenced() {
     let mut rig = Rig::new();
     let (old, _) = step(&mut rig, "a", 0, &[]);

@@ -19,7 +19,7 @@ use super::sessions::{revocation_end, session_end};
 use super::stored::{StoredState, member_bytes};
 use super::subscriptions::{Subscriptions, pattern_of, subscribe_alike};
 use super::target_assignment::{ASSIGNORS, target_record, write_target};
-use super::{ConsumerGroup, Partition, by_topic, write_epoch, write_member_tombstones};
+use super::{ConsumerGroup, GroupSize, Partition, by_topic, write_epoch, write_member_tombstones};
 use crate::group::command::ConsumerHeartbeat;
 use crate::group::context::GroupContext;
 use crate::group::record::{ConsumerRecord, MemberMetadata};
@@ -284,6 +284,10 @@ impl ConsumerGroup {
         new_metadata: Option<&MemberMetadata>,
         cx: &mut GroupContext<'_>,
     ) -> Result<Option<NewTarget>, CoordinatorError> {
+        let newcomer = new_metadata.filter(|_| self.stored.member(&requester.known_as).is_none());
+        if newcomer.is_some_and(|newcomer| self.defer_target(newcomer, cx)) {
+            return Ok(None);
+        }
         let (stored, topics) = (&self.stored, cx.env.topics);
         let old_metadata = stored.member(&requester.known_as);
         let has_changed = new_metadata.is_some_and(|new| {
@@ -304,7 +308,7 @@ impl ConsumerGroup {
         let mut epoch = stored.epoch();
         if has_changed || subscriptions.topics_hash() != stored.topics_hash() {
             epoch += 1;
-            write_epoch(epoch, &subscriptions, cx);
+            write_epoch(epoch, subscriptions.topics_hash(), cx);
         } else {
             // Only here: the log may refuse a new epoch, and the topics must then be checked again.
             self.checked_topics = Some(topics.version());
@@ -313,10 +317,40 @@ impl ConsumerGroup {
             return Ok(None);
         }
         check_size(&subscriptions, stored, cx)?;
+        self.size = Some(GroupSize {
+            epoch,
+            topics_version: topics.version(),
+            subscriptions: subscriptions.size(),
+            partitions: subscriptions.partition_count(),
+        });
         let before =
             |id: &Str| stored.target(if *id == requester.id { &requester.known_as } else { id });
         let assignment = write_target(epoch, &subscriptions, before, cx);
         Ok(Some((epoch, assignment.of(&requester.id).iter().copied().collect())))
+    }
+
+    /// Raises the group epoch and leaves the target lagging, if others wait behind a newcomer that
+    /// reads what they do. The assignor takes time that follows the group's size, and a burst of
+    /// joins then shares one run of it.
+    ///
+    /// That delays nobody while all partitions are held: the newcomer can be given none before a
+    /// holder's next heartbeat, and that one finds the target lagging.
+    fn defer_target(&mut self, newcomer: &MemberMetadata, cx: &mut GroupContext<'_>) -> bool {
+        let (stored, Some(size)) = (&self.stored, &mut self.size) else { return false };
+        let subscriptions = size.subscriptions + newcomer.subscribed_topic_names.len();
+        let defers = cx.has_backlog
+            && (size.epoch, size.topics_version) == (stored.epoch(), cx.env.topics.version())
+            && stored.target_epoch() > JOIN_EPOCH
+            && stored.held_partitions() >= size.partitions
+            && subscriptions <= limits::SUBSCRIBED_TOPICS
+            && newcomer.classic_member_metadata.is_none()
+            && pattern_of(newcomer).is_none()
+            && stored.members().next().is_some_and(|(_, other)| subscribe_alike(other, newcomer));
+        if defers {
+            (size.epoch, size.subscriptions) = (size.epoch + 1, subscriptions);
+            write_epoch(size.epoch, stored.topics_hash(), cx);
+        }
+        defers
     }
 
     /// Gives the requester's current assignment, and the next one if this has written one.

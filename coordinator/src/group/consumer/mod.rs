@@ -45,6 +45,16 @@ pub(crate) struct ConsumerGroup {
     matches: RegexMatches,
     /// The version of the topics that the group epoch is known to account for.
     checked_topics: Option<u64>,
+    size: Option<GroupSize>,
+}
+
+/// What the assignor has to hold in one group epoch, with one version of the topics.
+#[derive(Debug)]
+struct GroupSize {
+    epoch: i32,
+    topics_version: u64,
+    subscriptions: usize,
+    partitions: usize,
 }
 
 impl ConsumerGroup {
@@ -142,7 +152,7 @@ impl ConsumerGroup {
         let remaining = self.stored.members().filter(|(id, _)| !gone.contains(*id));
         let subscriptions = Subscriptions::resolve(remaining, &mut self.matches, cx.env.topics);
         let epoch = self.stored.epoch() + 1;
-        write_epoch(epoch, &subscriptions, cx);
+        write_epoch(epoch, subscriptions.topics_hash(), cx);
         if gone.len() == self.member_count() {
             // The time of this empty target tells any later coordinator when retention began.
             target_assignment::write_target(epoch, &subscriptions, |_| None, cx);
@@ -150,8 +160,7 @@ impl ConsumerGroup {
     }
 }
 
-fn write_epoch(epoch: i32, subscriptions: &Subscriptions<'_>, cx: &mut GroupContext<'_>) {
-    let metadata_hash = subscriptions.topics_hash();
+fn write_epoch(epoch: i32, metadata_hash: i64, cx: &mut GroupContext<'_>) {
     cx.write(ConsumerRecord::GroupMetadata(Some(ConsumerGroupMetadataValue {
         epoch,
         metadata_hash,

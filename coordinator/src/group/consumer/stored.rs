@@ -73,6 +73,10 @@ impl StoredState {
         self.targeted
     }
 
+    pub(super) fn held_partitions(&self) -> usize {
+        self.owners.len()
+    }
+
     pub(super) fn epoch(&self) -> i32 {
         self.epoch.as_ref().map_or(0, |value| value.epoch)
     }
