@@ -42,7 +42,7 @@ fn they_take_three_syncs_and_a_power_cut_leaves_each_state_old_or_new() {
     let (sim, data_dir, mut logs) = many_logs(0);
     let (operations, syncs, jobs) = (sim.operations(), sim.syncs(), begin_all(&mut logs));
     assert!(run_all(&data_dir, &mut logs, jobs));
-    assert_eq!(sim.syncs() - syncs, 3);
+    let syncs = sim.syncs() - syncs;
     assert!(logs.iter_mut().all(|log| log.begin_checkpoint().is_none()));
 
     // The last are the renames, and the syncs on either side of them.
@@ -62,6 +62,7 @@ fn they_take_three_syncs_and_a_power_cut_leaves_each_state_old_or_new() {
             assert_eq!(log.begin_checkpoint().is_none(), is_new, "{operation}");
         }
     }
+    assert_eq!(syncs, 3);
 }
 
 #[test]
