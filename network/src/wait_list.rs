@@ -43,6 +43,13 @@ impl WaitList {
     /// Does nothing if the position is higher already or the list is closed, so callers may race.
     pub fn advance(&self, position: i64) {
         let mut reached = Vec::new();
+        self.advance_quietly(position, &mut reached);
+        reached.into_iter().for_each(Waker::wake);
+    }
+
+    /// Like [`Self::advance`], but leaves the waking to the caller. One that advances many lists
+    /// can so wake each task once, when all that it waits for is ready.
+    pub fn advance_quietly(&self, position: i64, reached: &mut Vec<Waker>) {
         let mut state = self.0.lock();
         if state.closed || position <= state.position {
             return;
@@ -51,8 +58,6 @@ impl WaitList {
         while let Some(waiter) = state.waiters.first_entry().filter(|w| w.key().0 <= position) {
             reached.push(waiter.remove());
         }
-        drop(state);
-        reached.into_iter().for_each(Waker::wake);
     }
 
     /// Wakes all who wait, though nothing was reached. A [`Watch`] just goes on waiting, but a

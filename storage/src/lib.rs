@@ -80,7 +80,7 @@ mod syncer;
 pub use ottla_record::{LeaderEpoch, Offset, ProducerId};
 
 pub use crate::aborts::AbortedTxn;
-pub use crate::data_dir::{DetachedLog, Folder};
+pub use crate::data_dir::{DetachedLog, Folder, WriteMode};
 #[cfg(feature = "sim")]
 pub use crate::disk::SimDisk;
 pub use crate::disk::{Blocking, Disk, FaultyDisk, NoWaiting};
@@ -93,7 +93,7 @@ pub use crate::log::{
     Synced, TimeMatch, TimeSearch, UnreadCheck, Wanted,
 };
 pub use crate::producers::ProducerState;
-pub use crate::syncer::{SyncRound, SyncTarget, SyncedRound, Syncer};
+pub use crate::syncer::{SyncRound, SyncTarget, SyncedRound, Syncer, WrittenRound};
 
 /// Locks a mutex. A panic under one of ours is a broken invariant, so it spreads.
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

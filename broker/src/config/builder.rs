@@ -214,6 +214,8 @@ impl ConfigBuilder {
             max_transactional_ids: settings.get(table::MAX_TRANSACTIONAL_IDS),
             checkpoint_interval: settings.get(table::CHECKPOINT_INTERVAL),
             journal_bytes: settings.get(table::JOURNAL_BYTES),
+            tail_bytes: settings.get(table::TAIL_BYTES),
+            write_cache_bytes: settings.get(table::WRITE_CACHE_BYTES),
             scrub_interval: settings.get(table::SCRUB_INTERVAL),
             disk_reserve_bytes: settings.get(table::DISK_RESERVE),
             retention_check_interval: settings.get(table::RETENTION_CHECK),

@@ -16,12 +16,13 @@ const MEMORY_PER_TLS_CONNECTION: u64 = 512 << 10;
 
 /// Each key's default is at most the memory limit over this. With every one of them used up, a node
 /// holds about four fifths of the limit.
-const SHARES: [(&Spec, u64); 8] = [
+const SHARES: [(&Spec, u64); 9] = [
     (table::MEMORY_BUDGET.spec(), 8),
     (table::MAX_DECOMPRESSED.spec(), 8),
     (table::MAX_REQUEST.spec(), 16),
     (table::MAX_GROUP_BYTES.spec(), 16),
     (table::CLEANER_BUFFER.spec(), 32),
+    (table::TAIL_BYTES.spec(), 32),
     (table::MAX_PRODUCERS.spec(), 4 << 10),
     (table::MAX_TRANSACTIONAL_IDS.spec(), 16 << 10),
     (table::MAX_PARTITIONS.spec(), 32 << 10),

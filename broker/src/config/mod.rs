@@ -110,6 +110,8 @@ pub struct Config {
     pub(crate) max_transactional_ids: usize,
     pub(crate) checkpoint_interval: Duration,
     pub(crate) journal_bytes: u64,
+    pub(crate) tail_bytes: usize,
+    pub(crate) write_cache_bytes: u64,
     /// Zero turns the scrubber off.
     pub(crate) scrub_interval: Duration,
     pub(crate) disk_reserve_bytes: u64,

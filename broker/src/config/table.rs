@@ -143,6 +143,12 @@ keys! {
     JOURNAL_BYTES: u64 = Spec::new("log.journal.bytes", Int(0, LONG),
         "The most that a directory's journal takes, and that is replayed after a crash. With 0, each \
         partition is synced by itself. Ottla's own").default("268435456");
+    TAIL_BYTES: usize = Spec::new("log.tail.bytes", Int(0, INT),
+        "The memory in which synced appends wait to be written to their segments together. With 0, \
+        each is written at once. Ottla's own").default("67108864");
+    WRITE_CACHE_BYTES: u64 = Spec::new("log.write.cache.bytes", Int(0, LONG),
+        "When a directory takes more than this in 10 seconds, older pages that no reader waits for \
+        leave the page cache. Ottla's own").default("536870912");
     SCRUB_INTERVAL: Duration = Spec::new("log.scrub.interval.ms", Int(0, LONG),
         "Damage in data that nobody reads is found within this time. With 0, nothing is scrubbed. \
         Ottla's own").default("604800000");

@@ -218,6 +218,12 @@ impl Node {
         Some((partitions.as_ref()?.image(), quorum.as_ref()?.leader()))
     }
 
+    /// Has every synced record written to its segment, so that the journal holds none. Blocks.
+    pub(crate) fn empty_journals(&self) -> Result<(), ottla_storage::Error> {
+        let mut data_dirs = self.running.partitions.iter().flat_map(|it| it.data_dirs());
+        data_dirs.try_for_each(|data_dir| data_dir.storage.empty_journal())
+    }
+
     /// Has all records checked again before they are served, as if they had left the page cache.
     pub(crate) fn expire_checks(&self) {
         let data_dirs = self.running.partitions.iter().flat_map(|it| it.data_dirs());

@@ -25,7 +25,7 @@ use crate::config::{HostPort, PEER_LISTENER};
 use crate::coordinators::{GroupCoordinator, TransactionCoordinator};
 use crate::health::Monitor;
 use crate::http::{self, Serving, Vitals};
-use crate::partitions::{DataDir, IoPools, Partitions, Reconciler};
+use crate::partitions::{DataDir, IoPools, Partitions, Reconciler, SyncerThread, Syncs};
 use crate::replication::{IsrUpdater, ReplicaFetchers, serve_followers};
 use crate::security::{Authorizer, QuotaManager, Revocations, SaslAuthenticator};
 use crate::upkeep::Upkeep;
@@ -264,14 +264,18 @@ impl Running {
         for (id, storage) in locked.data_dirs {
             storage.set_max_open_files(Descriptors::share(config).files_per_data_dir);
             storage.set_max_producers(config.max_producers / config.log_dirs.len());
+            storage.set_tail_bytes(config.tail_bytes / config.log_dirs.len());
             let reserve_bytes = config.disk_reserve_bytes;
             storage.set_journal_bytes(config.journal_bytes, reserve_bytes.saturating_mul(2));
             let pools = IoPools::new(host, data_dirs.len(), config)?;
             self.pools.extend(pools.all());
-            let data_dir = Arc::new(DataDir::new(id, storage, pools, reserve_bytes));
-            let syncer = data_dir.clone().run_syncer(host.clone(), data_dirs.len());
-            let syncer = host.spawn(&format!("syncer-{}", data_dirs.len()), syncer)?;
-            self.syncers.push((data_dir.clone(), syncer));
+            let syncs = Syncs::new(host, data_dirs.len(), config.log_dirs.len());
+            let data_dir = Arc::new(DataDir::new(id, storage, pools, syncs, reserve_bytes));
+            for thread in [SyncerThread::First, SyncerThread::Second] {
+                let name = format!("syncer-{}", data_dirs.len());
+                let syncer = host.spawn(&name, data_dir.clone().run_syncer(thread))?;
+                self.syncers.push((data_dir.clone(), syncer));
+            }
             data_dirs.push(data_dir);
         }
         Ok(DataDirs { vital: data_dirs[locked.metadata].clone(), all: data_dirs })

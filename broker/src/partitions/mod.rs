@@ -31,6 +31,7 @@ use arc_swap::ArcSwap;
 use dashmap::DashMap;
 pub(crate) use data_dir::{
     Damage, DataDir, DiscardError, DiscardRequest, Discarded, IoClass, IoPools, Space,
+    SyncerThread, Syncs,
 };
 pub(crate) use error::PartitionError;
 pub(crate) use log_ends::{LastRun, StoredLogEnd};

@@ -4,6 +4,7 @@ use std::mem;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, MutexGuard, Weak};
+use std::task::Waker;
 
 use ottla_network::{WaitList, Watch};
 use ottla_replication::{LeaderEpoch, LeaderOffsets, NotLeading, Offset, Position, Replica};
@@ -77,6 +78,13 @@ enum ReplicationState {
     Following(Position),
 }
 
+enum Caller<'a> {
+    Appender,
+    /// It wakes the waiters itself.
+    Syncer(&'a mut Vec<Waker>),
+    Other,
+}
+
 /// What a mutation calls for once the lock is released.
 struct Effects {
     /// The waiters of a leader epoch that has ended, or that can no longer commit.
@@ -86,6 +94,7 @@ struct Effects {
     high_watermark: Offset,
     has_start_moved: bool,
     new_version: Option<i64>,
+    has_more_to_sync: bool,
     needs_sync: bool,
     needs_checkpoint: bool,
 }
@@ -152,10 +161,12 @@ impl Partition {
     /// writes, fails those of a leader epoch that has ended, and asks for a sync or a checkpoint.
     /// `change` must not block.
     pub(crate) fn mutate<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
-        let mut state = self.lock();
-        let outcome = change(&mut state);
-        self.unlock(state);
-        outcome
+        self.mutate_as(Caller::Other, change)
+    }
+
+    /// Like [`Self::mutate`], for a task that appends. Its thread may be given the sync to do.
+    pub(crate) fn mutate_appending<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
+        self.mutate_as(Caller::Appender, change)
     }
 
     /// Like [`Self::mutate`], unless the lock stays taken, as by an append to a disk that hangs.
@@ -163,7 +174,7 @@ impl Partition {
     pub(crate) fn try_mutate<T>(&self, change: impl FnOnce(&mut State) -> T) -> Option<T> {
         let mut state = self.state.lock_unless_stuck()?;
         let outcome = change(&mut state);
-        self.unlock(state);
+        self.unlock(state, Caller::Other);
         Some(outcome)
     }
 
@@ -206,27 +217,41 @@ impl Partition {
         if self.is_lost() { PartitionError::Storage } else { why.into() }
     }
 
+    fn mutate_as<T>(&self, caller: Caller<'_>, change: impl FnOnce(&mut State) -> T) -> T {
+        let mut state = self.lock();
+        let outcome = change(&mut state);
+        self.unlock(state, caller);
+        outcome
+    }
+
     fn lock(&self) -> MutexGuard<'_, State> {
         self.state.lock()
     }
 
-    fn unlock(&self, mut state: MutexGuard<'_, State>) {
+    fn unlock(&self, mut state: MutexGuard<'_, State>, caller: Caller<'_>) {
         self.status.store(&state.replica);
         let effects = state.take_effects();
         drop(state);
+        let is_append = matches!(caller, Caller::Appender);
+        let mut later = if let Caller::Syncer(later) = caller { Some(later) } else { None };
+        let mut advance = |waiters: &WaitList, position| match &mut later {
+            Some(later) => waiters.advance_quietly(position, later),
+            None => waiters.advance(position),
+        };
         if let Some(waiters) = effects.woken {
-            waiters.advance(effects.high_watermark.get());
+            advance(&waiters, effects.high_watermark.get());
             if effects.has_start_moved {
                 waiters.nudge();
             }
         }
         if let Some(version) = effects.new_version {
-            self.version_waiters.advance(version);
+            advance(&self.version_waiters, version);
         }
-        if effects.needs_sync {
-            let this = self.this.upgrade().expect("the caller holds the partition");
-            // Refused only while the node stops, when no reply is owed any more.
-            self.data_dir.syncer.enqueue(this);
+        let this = || self.this.upgrade().expect("the caller holds the partition");
+        if is_append && effects.has_more_to_sync {
+            self.data_dir.sync_append(effects.needs_sync.then(this));
+        } else if effects.needs_sync {
+            self.data_dir.request_sync(this());
         }
         if effects.needs_checkpoint {
             self.data_dir.signals.checkpoints.add(self.id);
@@ -258,6 +283,7 @@ impl State {
         });
         let has_start_moved = after.log_start != before.log_start;
         let wakes_waiters = has_start_moved || after.high_watermark != before.high_watermark;
+        let has_more_to_sync = after.sync_to != before.sync_to;
         Effects {
             failed,
             woken: wakes_waiters.then(|| self.commit_waiters.clone()),
@@ -267,8 +293,9 @@ impl State {
                 self.version += 1;
                 self.version
             }),
+            has_more_to_sync,
             // Only on a change, or the start of each sync would ask for another.
-            needs_sync: after.sync_to != before.sync_to && self.replica.request_sync(),
+            needs_sync: has_more_to_sync && self.replica.request_sync(),
             needs_checkpoint: after.wants_checkpoint && !before.wants_checkpoint,
         }
     }
@@ -316,9 +343,11 @@ impl SyncTarget for Partition {
         self.mutate(|state| state.replica.begin_sync())
     }
 
-    fn end_sync(&self, outcome: Result<Synced, Error>) {
+    fn end_sync(&self, outcome: Result<Synced, Error>, waiters: &mut Vec<Waker>) {
         match outcome {
-            Ok(synced) => self.mutate(|state| state.replica.end_sync(synced)),
+            Ok(synced) => {
+                self.mutate_as(Caller::Syncer(waiters), |state| state.replica.end_sync(synced))
+            }
             Err(error) => {
                 self.data_dir.report(&error);
                 self.data_dir.signals.sync_failed.notify_one();

@@ -111,13 +111,14 @@ mod tests {
 
     use super::*;
     use crate::Config;
-    use crate::partitions::{DataDir, IoPools, PartitionId};
+    use crate::partitions::{DataDir, IoPools, PartitionId, Syncs};
 
     fn sole_leader() -> Arc<Partition> {
         let storage = Folder::open(&SimDisk::new(0).disk(), "/data").unwrap();
         let (node, log) = (NodeId::new(1), Log::options().create_in(&storage, "t-0", [7; 16]));
         let pools = IoPools::new(&Host::real(), 0, &Config::builder().build().unwrap()).unwrap();
-        let data_dir = Arc::new(DataDir::new(DirectoryId::ZERO, storage, pools, 0));
+        let syncs = Syncs::new(&Host::real(), 0, 1);
+        let data_dir = Arc::new(DataDir::new(DirectoryId::ZERO, storage, pools, syncs, 0));
         let id = PartitionId { topic: TopicId::from_bytes([7; 16]), index: 0 };
         let partition = Partition::new(id, data_dir, Replica::new(node, log.unwrap()));
         partition.mutate(|state| {

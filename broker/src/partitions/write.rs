@@ -68,6 +68,8 @@ impl Commit {
     }
 
     pub(crate) async fn wait(self) -> Result<(), PartitionError> {
+        // Within the connection's turn, the fetches that the sync wakes can be answered at once.
+        self.partition.data_dir.sync_lone_append();
         self.watch.await.map_err(|_closed| {
             match self.partition.inspect(|state| state.replica.check_leading(Some(self.epoch))) {
                 Ok(_) => PartitionError::NotEnoughReplicasAfterAppend,
@@ -93,7 +95,9 @@ impl Partition {
             self.check_admission()?;
             // Again after a job: a measurement made meanwhile knew nothing of this batch.
             self.data_dir.claim_space(batch.header().size(), space).await?;
-            let job = match self.mutate(|state| self.try_append(state, batch, origin, now_ms)) {
+            let job = match self
+                .mutate_appending(|state| self.try_append(state, batch, origin, now_ms))
+            {
                 Ok(written) => return Ok(written),
                 Err(NotAppended::Replica(AppendError::Log(LogError::NotReady(job)))) => job,
                 Err(NotAppended::Replica(refusal)) => return Err(self.explain(refusal)),

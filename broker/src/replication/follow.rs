@@ -52,7 +52,7 @@ pub(super) async fn copy(
         Err(error) => return refuse(&error),
     };
     loop {
-        let copied = partition.mutate(|state| {
+        let copied = partition.mutate_appending(|state| {
             state.replica.copy(&mut answer, now_ms)?;
             Ok(if has_start_moved(&state.replica) {
                 NextStep::RemoveSegments

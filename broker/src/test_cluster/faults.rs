@@ -64,12 +64,10 @@ impl Cluster {
         let member = self.member(node)?;
         let run = member.run.lock().await;
         let log = format!("{topic}-{partition}");
-        flip_bit(&member.data_dir.path().join(&log), offset).map_err(|error| Cause::Corrupt {
-            node,
-            log,
-            offset,
-            error,
-        })?;
+        let written =
+            run.iter().try_for_each(|run| run.node.empty_journals()).map_err(io::Error::other);
+        let flipped = written.and_then(|()| flip_bit(&member.data_dir.path().join(&log), offset));
+        flipped.map_err(|error| Cause::Corrupt { node, log, offset, error })?;
         // Real rot shows when a page comes from the disk again, which makes the node check it.
         if let Some(run) = &*run {
             run.node.expire_checks();

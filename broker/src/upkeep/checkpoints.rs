@@ -1,4 +1,4 @@
-//! Getting written records onto the disk: write-back, recovery checkpoints and the journal's trim.
+//! Getting written records onto the disk: tails, write-back, recovery checkpoints and the journal's trim.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -12,8 +12,8 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 use super::DirectoryUpkeep;
 use crate::partitions::{IoClass, Partition};
 
-/// Unsynced appends gather for this long before they are sent to the disk.
-const WRITEBACK_PAUSE: Duration = Duration::from_secs(1);
+/// An append waits in its log's tail for at most twice this long.
+const TAIL_PAUSE: Duration = Duration::from_millis(500);
 /// This long without a sync means that a load is over.
 const QUIET: Duration = Duration::from_secs(1);
 /// This many checkpoints begin together, so that they can share a sync of the whole file system.
@@ -38,7 +38,7 @@ impl DirectoryUpkeep {
                 self.report(partition.run(IoClass::Background, job).await);
             }
             if is_round {
-                self.report(self.on_journal(Folder::empty_journal).await);
+                self.report(self.on_storage(Folder::empty_journal).await);
                 next_round = Instant::now() + self.config.checkpoint_interval;
             }
         }
@@ -59,7 +59,7 @@ impl DirectoryUpkeep {
 
     /// Returns the first error.
     pub(super) async fn checkpoint_for_shutdown(&self) -> Result<(), Error> {
-        let mut outcome = self.on_journal(Folder::empty_journal).await;
+        let mut outcome = self.on_storage(Folder::empty_journal).await;
         for some in self.data_dir.partitions().chunks(CHECKPOINTS_AT_ONCE) {
             let shares = some.chunks(CHECKPOINTS_PER_THREAD).map(|it| self.checkpoint_in_bulk(it));
             outcome = join_all(shares).await.into_iter().fold(outcome, Result::and);
@@ -73,16 +73,26 @@ impl DirectoryUpkeep {
         outcome
     }
 
-    /// One log at a time, which keeps the disk's queue short for those who wait for a sync.
-    pub(super) async fn write_back(&self) -> Infallible {
+    /// Writes the tails that fill too slowly to be written by an append.
+    pub(super) async fn write_tails(&self) -> Infallible {
         loop {
-            self.data_dir.signals.much_written.notified().await;
-            sleep(WRITEBACK_PAUSE).await;
-            for partition in self.data_dir.partitions() {
-                if let Some(job) = partition.mutate(|state| state.replica.begin_writeback()) {
-                    self.report(partition.run(IoClass::Background, job).await);
+            self.data_dir.signals.tails_held.notified().await;
+            while self.data_dir.storage.tail_bytes() > 0 {
+                sleep(TAIL_PAUSE).await;
+                if let Err(error) = self.on_storage(Folder::write_tails).await {
+                    self.data_dir.report_write(&error);
                 }
             }
+        }
+    }
+
+    pub(super) async fn write_back(&self) -> Infallible {
+        let (started, cache_bytes) = (Instant::now(), self.config.write_cache_bytes);
+        loop {
+            self.data_dir.signals.much_written.notified().await;
+            let (storage, now_ms) = (self.data_dir.storage.clone(), started.elapsed().as_millis());
+            let write_back = move || storage.write_back(cache_bytes, now_ms as i64);
+            self.data_dir.run(IoClass::Background, write_back).await;
         }
     }
 
@@ -94,16 +104,16 @@ impl DirectoryUpkeep {
         loop {
             due.notified().await;
             loop {
-                self.report(self.on_journal(Folder::trim_journal).await);
+                self.report(self.on_storage(Folder::trim_journal).await);
                 let before = sync_rounds();
                 if timeout(QUIET, due.notified()).await.is_err() && sync_rounds() == before {
-                    break self.report(self.on_journal(Folder::empty_journal).await);
+                    break self.report(self.on_storage(Folder::empty_journal).await);
                 }
             }
         }
     }
 
-    async fn on_journal(&self, work: fn(&Folder) -> Result<(), Error>) -> Result<(), Error> {
+    async fn on_storage(&self, work: fn(&Folder) -> Result<(), Error>) -> Result<(), Error> {
         if self.data_dir.is_failed() {
             return Ok(());
         }

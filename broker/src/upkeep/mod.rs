@@ -112,6 +112,7 @@ impl DirectoryUpkeep {
             error = self.watch_syncs() => error,
             never = self.measure_free_space() => match never {},
             never = self.checkpoint() => match never {},
+            never = self.write_tails() => match never {},
             never = self.write_back() => match never {},
             never = self.trim_journal() => match never {},
             never = self.unlink_deleted_logs() => match never {},

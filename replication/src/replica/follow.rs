@@ -1,6 +1,6 @@
 //! Following: saying where the log stands, and taking in what the leader answers.
 
-use ottla_storage::{BadCopy, Copies};
+use ottla_storage::{BadCopy, Copies, WriteMode};
 
 use super::{Conflict, Replica, Role, Truncation};
 use crate::{Answer, CopyError, FetchOutcome, LeaderOffsets, LogEnd, Offset, Position};
@@ -54,7 +54,9 @@ impl Replica {
         (self.may_be_older_copy, self.needs_producers) = (false, false);
         let Answer { log_end, offsets, outcome, epochs, .. } = answer;
         if let FetchOutcome::Batches(copies) = outcome {
-            let appended = self.log.append_copies(copies, epochs, now_ms);
+            // A leader that syncs counts only what its followers have synced.
+            let mode = if offsets.syncs { WriteMode::Behind } else { WriteMode::Through };
+            let appended = self.log.append_copies(copies, epochs, now_ms, mode);
             // So that the rest of the answer still fits, if the log stopped for a job.
             (log_end.offset, log_end.last_epoch) = (self.log.end_offset(), self.log.last_epoch());
             appended?;

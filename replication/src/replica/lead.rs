@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 use std::time::{Duration, Instant};
 
 use ottla_record::ValidBatch;
-use ottla_storage::{Appended, Read};
+use ottla_storage::{Appended, Read, WriteMode};
 
 use super::{Replica, Role};
 use crate::isr::Followers;
@@ -39,7 +39,10 @@ impl Replica {
         if awaits_commit && !self.can_commit() {
             return Err(AppendError::NotEnoughReplicas);
         }
-        let appended = self.log.append_batch(batch, epoch, now_ms)?;
+        // A producer that waits for the sync hears nothing until the journal has its batch.
+        let is_behind = awaits_commit && self.must_sync();
+        let mode = if is_behind { WriteMode::Behind } else { WriteMode::Through };
+        let appended = self.log.append_batch_as(batch, epoch, now_ms, mode)?;
         self.advance_high_watermark();
         Ok(appended)
     }
@@ -166,8 +169,11 @@ impl Replica {
     pub(super) fn advance_high_watermark(&mut self) {
         let Some((assignment, followers)) = self.leadership() else { return };
         if assignment.has_min_isr() {
-            let own =
-                if assignment.syncs() { self.log.durable_offset() } else { self.log.end_offset() };
+            let own = if assignment.syncs() {
+                self.log.durable_offset()
+            } else {
+                self.log.written_offset()
+            };
             let held = followers.min_held_by_isr().map_or(own, |theirs| theirs.min(own));
             self.log.commit(held);
         }

@@ -23,7 +23,9 @@ impl Replica {
     /// Does as [`Log::request_sync`], if the replica [must sync](Self::must_sync).
     #[must_use]
     pub fn request_sync(&mut self) -> bool {
-        self.must_sync() && self.log.request_sync()
+        // What was written behind needs its sync even if the topic has stopped syncing since.
+        let is_behind = self.log.written_offset() < self.log.end_offset();
+        (self.must_sync() || is_behind) && self.log.request_sync()
     }
 
     /// See [`Log::begin_sync`].
@@ -40,11 +42,6 @@ impl Replica {
     /// See [`Log::begin_checkpoint`].
     pub fn begin_checkpoint(&mut self) -> Option<IoJob> {
         self.log.begin_checkpoint()
-    }
-
-    /// See [`Log::begin_writeback`].
-    pub fn begin_writeback(&mut self) -> Option<IoJob> {
-        self.log.begin_writeback()
     }
 
     /// See [`Log::finish`].

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 use super::checked::CheckedRanges;
-use super::{Boundary, Evict, LogDir, SyncfsId};
+use super::{Boundary, Evict, LogDir, SyncfsId, Tail};
 use crate::disk::{Blocking, File, Mode};
 use crate::error::{Cause, Context, Error, Result};
 use crate::lock;
@@ -32,6 +32,7 @@ pub(crate) struct CachedFile {
     /// directory has failed before the next one can succeed.
     sync_lock: Mutex<()>,
     checked: Mutex<CheckedRanges>,
+    tail: Arc<Tail>,
 }
 
 impl CachedFile {
@@ -47,6 +48,7 @@ impl CachedFile {
             retired: AtomicBool::new(false),
             sync_lock: Mutex::default(),
             checked: Mutex::default(),
+            tail: dir.data_dir().0.tails.new_tail(),
         })
     }
 
@@ -82,11 +84,24 @@ impl CachedFile {
         &self.path
     }
 
+    pub(crate) fn tail(&self) -> &Arc<Tail> {
+        &self.tail
+    }
+
+    /// The descriptor, for a reader that does not look at the [tail](Self::tail). Blocks.
+    pub(crate) fn get_whole(self: &Arc<Self>) -> Result<Arc<File>> {
+        self.write_tail()?;
+        self.get(Blocking::Allowed)
+    }
+
+    pub(super) fn if_open(&self) -> Option<Arc<File>> {
+        lock(&self.descriptor).clone()
+    }
+
     /// The descriptor, for reading.
     pub(crate) fn get(self: &Arc<Self>, blocking: Blocking) -> Result<Arc<File>> {
         self.used.store(true, Ordering::Relaxed);
-        let cached = lock(&self.descriptor).clone();
-        match (cached, blocking) {
+        match (self.if_open(), blocking) {
             (Some(file), _) => Ok(file),
             (None, Blocking::Allowed) => self.open(Mode::Write),
             (None, Blocking::Refused) => Err(Cause::WouldBlock.into()),
@@ -122,8 +137,9 @@ impl CachedFile {
 
     fn keep(self: &Arc<Self>, opened: io::Result<File>) -> Result<Arc<File>> {
         // A file is retired before its name is reused. So if the check passes after the open, the
-        // descriptor is this file's, and not that of a successor with the same name.
-        self.check()?;
+        // descriptor is this file's, and not that of a successor with the same name. The same
+        // goes for a tail that is still to be written.
+        self.check().or_else(|error| if self.owes_tail() { Ok(()) } else { Err(error) })?;
         let opened = Arc::new(opened.context("open", &self.path)?);
         let mut descriptor = lock(&self.descriptor);
         if let Some(rival) = &*descriptor {
@@ -133,6 +149,10 @@ impl CachedFile {
         drop(descriptor);
         self.dir.data_dir().descriptors().admit(Arc::downgrade(self) as _);
         Ok(opened)
+    }
+
+    fn owes_tail(&self) -> bool {
+        self.tail.is_pending() && !self.dir.data_dir().is_failed()
     }
 
     /// Makes a change that the next sync will cover, or returns `None` if the file is not open.
@@ -175,14 +195,14 @@ impl CachedFile {
     }
 
     pub(crate) fn start_writeback(&self) {
-        let descriptor = lock(&self.descriptor).clone();
-        if let Some(file) = descriptor {
+        if let Some(file) = self.if_open() {
             file.start_writeback();
         }
     }
 
     /// Makes every finished change durable. Costs no system call if there was none.
-    pub(crate) fn sync(&self) -> Result<()> {
+    pub(crate) fn sync(self: &Arc<Self>) -> Result<()> {
+        self.write_tail()?;
         self.sync_with(|descriptor| descriptor.clone())?;
         let needed_syncfs = *lock(&self.needed_syncfs);
         self.dir.data_dir().ensure_syncfs(needed_syncfs)

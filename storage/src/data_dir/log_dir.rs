@@ -1,10 +1,11 @@
 //! The directory of an open log, and whether work on it may still go ahead.
 
+use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, OnceLock, RwLock, RwLockReadGuard};
+use std::sync::atomic::{AtomicBool, AtomicI64, Ordering};
+use std::sync::{Arc, Mutex, OnceLock, RwLock, RwLockReadGuard, Weak};
 
-use super::Folder;
+use super::{CachedFile, Folder};
 use crate::error::{Context, Error, Result};
 use crate::{POISONED, lock};
 
@@ -27,6 +28,10 @@ pub(crate) struct LogDir {
     generation: RwLock<Generation>,
     /// As with a file, a sync must not succeed while an earlier one's failure is still unreported.
     sync_lock: Mutex<()>,
+    /// The last segment to have used its tail. A roll writes the tail of the one before.
+    tail: Mutex<Weak<CachedFile>>,
+    /// By the time of the directory's [write-back](Folder::write_back).
+    reader_lagged_ms: AtomicI64,
 }
 
 impl LogDir {
@@ -46,6 +51,8 @@ impl LogDir {
             ended: OnceLock::new(),
             generation: RwLock::default(),
             sync_lock: Mutex::default(),
+            tail: Mutex::default(),
+            reader_lagged_ms: AtomicI64::new(i64::MIN),
         }
     }
 
@@ -108,14 +115,43 @@ impl LogDir {
         *current
     }
 
-    /// Takes the log out of use, and waits for the work that has entered.
+    /// Takes the log out of use, waits for the work that has entered, and writes its tail. If that
+    /// fails, so does the data directory.
     pub(crate) fn end(&self, reason: Error) {
         self.ended.get_or_init(|| reason);
         drop(self.generation.write());
+        if let Err(error) = self.write_tail() {
+            // The journal may hold the only copy of synced records, and a failed directory keeps it.
+            self.data_dir.fail("write the newest records of", &self.path, io::Error::other(error));
+        }
+        self.file_with_tail().inspect(|file| file.tail().abandon());
     }
 
-    pub(super) fn has_ended(&self) -> bool {
+    /// Whether the log has ended, and its files hold all that they ever will.
+    pub(super) fn is_free(&self) -> bool {
         self.ended.get().is_some()
+            && !self.file_with_tail().is_some_and(|it| it.tail().is_pending())
+    }
+
+    pub(super) fn note_tail(&self, file: &Arc<CachedFile>) {
+        *lock(&self.tail) = Arc::downgrade(file);
+    }
+
+    pub(super) fn write_tail(&self) -> Result<()> {
+        self.file_with_tail().map_or(Ok(()), |file| file.write_tail())
+    }
+
+    fn file_with_tail(&self) -> Option<Arc<CachedFile>> {
+        lock(&self.tail).upgrade()
+    }
+
+    /// Notes that a reader has more before it than one read takes.
+    pub(crate) fn note_lagging_reader(&self) {
+        self.reader_lagged_ms.store(self.data_dir.write_back_time_ms(), Ordering::Relaxed);
+    }
+
+    pub(super) fn reader_lagged_ms(&self) -> i64 {
+        self.reader_lagged_ms.load(Ordering::Relaxed)
     }
 
     /// Makes the names in the directory durable.

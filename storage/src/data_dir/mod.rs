@@ -10,6 +10,8 @@ mod mend;
 mod names;
 mod salvage;
 mod syncfs;
+mod tail;
+mod write_back;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -23,6 +25,8 @@ pub(crate) use self::file::CachedFile;
 pub(crate) use self::log_dir::{Generation, LogDir};
 use self::syncfs::FileSystem;
 pub(crate) use self::syncfs::{FEW_FILES, SyncfsId};
+pub(crate) use self::tail::Tail;
+pub use self::tail::WriteMode;
 use crate::disk::{Disk, File, Mode, Stat};
 use crate::envelope::Envelope;
 use crate::error::{Cause, Context, Error, Result};
@@ -71,6 +75,8 @@ struct Shared {
     lock_file: File,
     file_system: FileSystem,
     journal: Journal,
+    tails: tail::Tails,
+    write_back: write_back::WriteBack,
     loss: loss::Loss,
     failure: OnceLock<Error>,
     descriptors: Cache,
@@ -121,6 +127,8 @@ impl Folder {
             lock_file,
             file_system: FileSystem::new(disk.open(path, Mode::Read).context("open", path)?, path),
             journal: Journal::new(path),
+            tails: tail::Tails::new(),
+            write_back: write_back::WriteBack::default(),
             loss: loss::Loss::default(),
             failure: OnceLock::new(),
             descriptors: Cache::new(DEFAULT_MAX_OPEN_FILES),
@@ -338,9 +346,11 @@ impl Folder {
         self.check()?;
         let open = lock(&self.0.open_logs).get(name).and_then(Weak::upgrade);
         if let Some(dir) = open {
+            // While the log is still in use, a refusal costs nothing.
+            dir.write_tail()?;
             dir.end(Error::deleted(&path));
         }
-        Ok(path)
+        self.check().map(|()| path)
     }
 
     /// Readies a free name for another log, and gives its path.
@@ -379,7 +389,7 @@ impl Folder {
         let path = self.child(name)?;
         let is_journaled = self.journal().mentions(name);
         let mut open_logs = lock(&self.0.open_logs);
-        if open_logs.get(name).and_then(Weak::upgrade).is_some_and(|dir| !dir.has_ended()) {
+        if open_logs.get(name).and_then(Weak::upgrade).is_some_and(|dir| !dir.is_free()) {
             return Err(Cause::Locked(path).into());
         }
         let is_synced = self.has_run_syncfs() && !open_logs.contains_key(name);

@@ -3,6 +3,7 @@
 use std::fs;
 use std::io;
 use std::ops::Deref;
+use std::os::unix::fs::MetadataExt;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::time::Duration;
 
@@ -11,7 +12,7 @@ use nix::errno::Errno;
 use super::{Backend, Disk};
 use crate::{POISONED, lock};
 
-/// A full disk still takes the writes that end within a file's last block.
+/// A full disk still takes the writes that end within the blocks that a file has.
 const BLOCK_BYTES: u64 = 4096;
 
 /// The controls of a real disk that fills up, hangs or slows down on demand, for tests. Clones
@@ -159,8 +160,9 @@ impl RealFile {
         call: impl FnOnce() -> io::Result<T>,
     ) -> io::Result<T> {
         self.faults.change(|| {
-            if self.faults.is_full() && end() > self.metadata()?.len().next_multiple_of(BLOCK_BYTES)
-            {
+            let allocated =
+                |it: fs::Metadata| it.len().next_multiple_of(BLOCK_BYTES).max(it.blocks() * 512);
+            if self.faults.is_full() && end() > allocated(self.metadata()?) {
                 return Err(Errno::ENOSPC.into());
             }
             call()

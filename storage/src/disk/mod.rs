@@ -55,6 +55,9 @@ pub(crate) enum Mode {
     Write,
     /// Like `Write`, but a missing file is created.
     Create,
+    /// Like `Create`, for writes that go past the page cache where the file system can. Their
+    /// memory, position and length must be multiples of 4 KiB.
+    Direct,
     /// Like `Create`, but an existing file is emptied.
     Overwrite,
 }
@@ -86,7 +89,7 @@ impl Disk {
         either!(&self.0, Backend,
             (faults) => match mode {
                 Mode::Read | Mode::Uncached | Mode::Write => real::open(path, mode),
-                Mode::Create | Mode::Overwrite => faults.change(|| real::open(path, mode)),
+                Mode::Create | Mode::Direct | Mode::Overwrite => faults.change(|| real::open(path, mode)),
             }.map(|file| File::Real(faults.file(file))),
             sim => sim.open(path, mode).map(File::Sim))
     }
@@ -214,6 +217,14 @@ impl File {
         Ok(())
     }
 
+    /// Gives the file blocks for `bytes`, and leaves its length. Setting that frees those past it.
+    /// Fails with `Unsupported` where the system cannot.
+    pub(crate) fn reserve(&self, bytes: Range<u64>) -> io::Result<()> {
+        either!(self, File,
+            (file) => file.write_up_to(|| bytes.end, || real::reserve(file, bytes.clone())),
+            sim => sim.reserve(bytes.end))
+    }
+
     pub(crate) fn set_len(&self, len: u64) -> io::Result<()> {
         either!(self, File,
             (file) => file.faults.change(|| file.set_len(len)),
@@ -248,12 +259,22 @@ impl File {
 
     /// Has reads go to the disk again. The simulated one does that by itself when a sync fails.
     pub(crate) fn forget_cached_pages(&self) {
-        either!(self, File, (file) => real::forget_cached_pages(file), _ => ())
+        either!(self, File, (file) => real::forget_cached_pages(file, None), _ => ())
+    }
+
+    /// Frees the clean pages that lie before `end`.
+    pub(crate) fn forget_cached_pages_before(&self, end: u64) {
+        either!(self, File, (file) => real::forget_cached_pages(file, Some(end)), sim => sim.evict(end))
     }
 
     /// Asks the kernel to begin writing dirty pages. It promises nothing.
     pub(crate) fn start_writeback(&self) {
-        either!(self, File, (file) => real::start_writeback(file), _ => ())
+        either!(self, File, (file) => real::start_writeback(file, None), _ => ())
+    }
+
+    /// Like [`Self::start_writeback`], for a part of the file.
+    pub(crate) fn start_writeback_of(&self, bytes: Range<u64>) {
+        either!(self, File, (file) => real::start_writeback(file, Some(bytes)), _ => ())
     }
 
     /// Whether the whole range is known to be in the page cache.

@@ -14,29 +14,29 @@ use nix::sys::statvfs::{Statvfs, statvfs};
 use super::{Mode, Stat};
 
 pub(super) fn open(path: &Path, mode: Mode) -> io::Result<File> {
-    let mut options = OpenOptions::new();
-    if mode == Mode::Uncached {
-        let flags = platform::DIRECT | platform::NO_ACCESS_TIME;
-        return match options.read(true).custom_flags(flags).open(path) {
-            Err(error) if error.raw_os_error() == Some(libc::EPERM) => {
-                options.custom_flags(platform::DIRECT).open(path)
-            }
-            // The file system has no direct I/O, and reading through its cache is all there is.
-            Err(error) if error.raw_os_error() == Some(libc::EINVAL) => open(path, Mode::Read),
-            opened => opened,
-        };
+    if !matches!(mode, Mode::Uncached | Mode::Direct) {
+        return open_with(path, mode, 0);
     }
+    match open_with(path, mode, platform::DIRECT) {
+        // The file system has no direct I/O, and going through its cache is all there is.
+        Err(error) if error.raw_os_error() == Some(libc::EINVAL) => open_with(path, mode, 0),
+        opened => opened,
+    }
+}
+
+fn open_with(path: &Path, mode: Mode, flags: libc::c_int) -> io::Result<File> {
+    let mut options = OpenOptions::new();
     options
         .read(true)
-        .write(mode != Mode::Read)
-        .create(matches!(mode, Mode::Create | Mode::Overwrite))
+        .write(!matches!(mode, Mode::Read | Mode::Uncached))
+        .create(matches!(mode, Mode::Create | Mode::Direct | Mode::Overwrite))
         .truncate(mode == Mode::Overwrite)
         // A log may hold credentials, or records that not every user of the machine may read.
         .mode(0o600);
     // Otherwise each read that follows a write changes the inode. Only its owner may ask for this.
-    match options.custom_flags(platform::NO_ACCESS_TIME).open(path) {
+    match options.custom_flags(flags | platform::NO_ACCESS_TIME).open(path) {
         Err(error) if error.raw_os_error() == Some(libc::EPERM) => {
-            options.custom_flags(0).open(path)
+            options.custom_flags(flags).open(path)
         }
         opened => opened,
     }
@@ -111,7 +111,7 @@ pub(super) fn write_at(file: &File, parts: &[IoSlice<'_>], position: u64) -> io:
 }
 
 pub(super) fn sync_data(file: &File) -> io::Result<()> {
-    file.sync_data().inspect_err(|_| forget_cached_pages(file))
+    file.sync_data().inspect_err(|_| forget_cached_pages(file, None))
 }
 
 pub(super) fn try_lock(file: &File) -> io::Result<bool> {
@@ -176,8 +176,8 @@ pub(super) fn page_size() -> usize {
 }
 
 pub(super) use self::platform::{
-    can_sync_file_system, forget_cached_pages, is_open_nowhere_else, open_cached, start_writeback,
-    sync_file_system,
+    can_sync_file_system, forget_cached_pages, is_open_nowhere_else, open_cached, reserve,
+    start_writeback, sync_file_system,
 };
 
 #[cfg(target_os = "linux")]
@@ -230,6 +230,15 @@ mod platform {
             && set(libc::F_SETLEASE, libc::F_UNLCK)
     }
 
+    pub(in crate::disk) fn reserve(
+        file: &File,
+        bytes: std::ops::Range<u64>,
+    ) -> std::io::Result<()> {
+        use nix::fcntl::{FallocateFlags, fallocate};
+        let (start, len) = (bytes.start as _, (bytes.end - bytes.start) as _);
+        Ok(fallocate(file, FallocateFlags::FALLOC_FL_KEEP_SIZE, start, len)?)
+    }
+
     /// `nix` lacks it on musl.
     const XFS: statfs::FsType = statfs::FsType(0x5846_5342);
 
@@ -239,17 +248,20 @@ mod platform {
         directory.sync_all()
     }
 
-    pub(in crate::disk) fn start_writeback(file: &File) {
+    pub(in crate::disk) fn start_writeback(file: &File, bytes: Option<std::ops::Range<u64>>) {
+        // A length of 0 reaches to the end of the file.
+        let (start, len) = bytes.map_or((0, 0), |it| (it.start as _, (it.end - it.start) as _));
         // Without a WAIT flag this consumes no write error: the fdatasync that follows reports it.
         // SAFETY: it takes no pointers, and the descriptor is open.
-        unsafe { libc::sync_file_range(file.as_raw_fd(), 0, 0, libc::SYNC_FILE_RANGE_WRITE) };
+        unsafe { libc::sync_file_range(file.as_raw_fd(), start, len, libc::SYNC_FILE_RANGE_WRITE) };
     }
 
     /// Linux keeps the pages of a failed write-back and calls them clean. Dropping them lets the
     /// next process recover from what the disk really holds.
-    pub(in crate::disk) fn forget_cached_pages(file: &File) {
+    pub(in crate::disk) fn forget_cached_pages(file: &File, before: Option<u64>) {
+        let len = before.map_or(0, |end| end as _);
         // SAFETY: it takes no pointers, and the descriptor is open.
-        unsafe { libc::posix_fadvise(file.as_raw_fd(), 0, 0, libc::POSIX_FADV_DONTNEED) };
+        unsafe { libc::posix_fadvise(file.as_raw_fd(), 0, len, libc::POSIX_FADV_DONTNEED) };
     }
 
     /// What `cachestat` counts in the range, unless that call is missing (before Linux 6.5).
@@ -284,6 +296,10 @@ mod platform {
         Err(std::io::ErrorKind::Unsupported.into())
     }
 
+    pub(in crate::disk) fn reserve(_: &File, _: std::ops::Range<u64>) -> std::io::Result<()> {
+        Err(std::io::ErrorKind::Unsupported.into())
+    }
+
     pub(in crate::disk) fn open_cached(_: &std::path::Path) -> Option<File> {
         None
     }
@@ -292,9 +308,9 @@ mod platform {
         false
     }
 
-    pub(in crate::disk) fn start_writeback(_: &File) {}
+    pub(in crate::disk) fn start_writeback(_: &File, _: Option<std::ops::Range<u64>>) {}
 
-    pub(in crate::disk) fn forget_cached_pages(_: &File) {}
+    pub(in crate::disk) fn forget_cached_pages(_: &File, _before: Option<u64>) {}
 
     pub(super) fn cached_pages(_: &File, _start: u64, _len: u64) -> Option<u64> {
         None

@@ -1,6 +1,6 @@
 //! The records of the journal. Pure. `docs/formats.md` has their layout.
 
-use bytes::{Buf, BufMut};
+use bytes::{Buf, BufMut, BytesMut};
 use crc_fast::crc32_iscsi;
 
 use crate::{Offset, bit_flip};
@@ -24,7 +24,7 @@ const VOID: u8 = 1;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Cycle {
     /// The other file's number is one more or one less.
-    pub(super) number: u64,
+    pub(super) number: u32,
     /// Random, so that a producer cannot craft a batch whose bytes, left over from an earlier
     /// cycle, would be replayed as a record.
     pub(super) salt: u64,
@@ -34,6 +34,8 @@ pub(super) struct Cycle {
 pub(super) struct Header {
     pub(super) version: u16,
     pub(super) cycle: Cycle,
+    /// How many of the pages just before the record were not yet synced when it was written.
+    unsynced_pages: u32,
     pub(super) body_bytes: usize,
     body_checksum: u32,
 }
@@ -64,7 +66,8 @@ impl Header {
         let mut fields = bytes.strip_prefix(MAGIC)?;
         is_whole.then(|| Self {
             version: fields.get_u16(),
-            cycle: Cycle { number: fields.get_u64(), salt: fields.get_u64() },
+            unsynced_pages: fields.get_u32(),
+            cycle: Cycle { number: fields.get_u32(), salt: fields.get_u64() },
             body_bytes: fields.get_u32() as usize,
             body_checksum: fields.get_u32(),
         })
@@ -80,19 +83,38 @@ impl Header {
         bit_flip::correct(&mut corrected, self.body_checksum).then_some(corrected)
     }
 
+    /// All that lies before this place was synced when the record at `position` was written.
+    pub(super) fn synced_before(&self, position: u64) -> u64 {
+        position.saturating_sub(u64::from(self.unsynced_pages) * PAGE as u64)
+    }
+
     pub(super) fn record_bytes(&self) -> usize {
         (HEADER_BYTES + self.body_bytes).next_multiple_of(PAGE)
     }
 }
 
+/// What an emptied file begins with: a wiped header, without which no record counts, and a mark in
+/// the same sector, which tells that from a sector that has been lost.
+pub(super) fn emptied_start() -> Vec<u8> {
+    [&[0; HEADER_BYTES], EMPTIED].concat()
+}
+
+/// An empty buffer for up to `bytes`, aligned for direct I/O. Memory is touched only as it fills.
+pub(super) fn aligned_buffer(bytes: usize) -> BytesMut {
+    let mut buffer = BytesMut::with_capacity(bytes + PAGE);
+    let padding = buffer.as_ptr().addr().wrapping_neg() % PAGE;
+    buffer.split_off(padding)
+}
+
 /// Fills in the header, for which `record` begins with room, and pads it.
-pub(super) fn seal(record: &mut Vec<u8>, cycle: Cycle) {
+pub(super) fn seal(record: &mut BytesMut, cycle: Cycle, unsynced_bytes: u64) {
     let (header, body) = record.split_at_mut(HEADER_BYTES);
     let (covered, checksum) = header.split_at_mut(HEADER_BYTES - 4);
     let mut fields = &mut *covered;
     fields.put_slice(MAGIC);
     fields.put_u16(VERSION);
-    fields.put_u64(cycle.number);
+    fields.put_u32((unsynced_bytes / PAGE as u64) as u32);
+    fields.put_u32(cycle.number);
     fields.put_u64(cycle.salt);
     fields.put_u32(body.len() as u32);
     fields.put_u32(crc32_iscsi(body));
@@ -100,28 +122,21 @@ pub(super) fn seal(record: &mut Vec<u8>, cycle: Cycle) {
     record.resize(record.len().next_multiple_of(PAGE), 0);
 }
 
-/// Gives the room for the batches.
-pub(super) fn put_append<'a>(
-    record: &'a mut Vec<u8>,
-    log: &str,
-    it: &SegmentRange,
-) -> &'a mut [u8] {
+/// The batches must follow.
+pub(super) fn put_append(record: &mut BytesMut, log: &str, it: &SegmentRange) {
     put_start(record, APPEND, log);
     record.put_slice(&it.log_id);
     record.put_i64(it.base.get());
     record.put_u32(it.position);
     record.put_u32(it.len);
     record.put_i64(it.end.get());
-    let start = record.len();
-    record.resize(start + it.len as usize, 0);
-    &mut record[start..]
 }
 
-pub(super) fn put_void(record: &mut Vec<u8>, log: &str) {
+pub(super) fn put_void(record: &mut BytesMut, log: &str) {
     put_start(record, VOID, log);
 }
 
-fn put_start(record: &mut Vec<u8>, kind: u8, log: &str) {
+fn put_start(record: &mut BytesMut, kind: u8, log: &str) {
     record.put_u8(kind);
     record.put_u8(log.len() as u8);
     record.put_slice(log.as_bytes());

@@ -1,14 +1,15 @@
 //! The data directory's journal, with which one sync makes many logs durable.
 //!
-//! What a round of logs has appended is copied into one record, and only that is synced. The
-//! segments stay what readers read, and the journal is read only after a crash. Two files take
-//! turns. While one fills, the segments that rely on the other are synced, and it is emptied. If
-//! that is not done in time the round does it, and so producers are slowed to the disk's pace.
+//! What a round of logs has appended is copied from their tails into one record, and only that is
+//! synced. The journal is read only after a crash. Two files take turns. While one fills, the
+//! segments that rely on the other are written and synced, and it is emptied. If that is not done in
+//! time the round does it, and so producers are slowed to the disk's pace.
 //!
-//! Locks are taken in this order: the active file's, the spare one's, a log's directory.
+//! Locks are taken in this order: the active file's, the spare one's, a log's directory, its tail.
 
 mod file;
 mod format;
+mod record;
 mod replay;
 mod salvage;
 
@@ -18,18 +19,22 @@ use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
+use bytes::BytesMut;
+
 use self::file::{JournalFile, Limits};
 pub(crate) use self::format::SegmentRange;
+use self::record::Slot;
+pub(crate) use self::record::WrittenRecord;
 pub(crate) use self::replay::replay;
 use crate::data_dir::Folder;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::{PendingSync, lock};
 
 pub(crate) const FILES: [&str; 2] = ["+journal-0", "+journal-1"];
 const DEFAULT_BYTES: u64 = 256 << 20;
-/// Past this size, writing the bytes twice costs more than an fsync of the segment.
-const MAX_RANGE_BYTES: usize = 512 << 10;
-/// A larger round takes several records, and a sync for each.
+/// From this size on, writing the bytes twice costs more than an fsync of the segment.
+pub(crate) const LARGE_BYTES: usize = 192 << 10;
+/// A larger round takes several records.
 const MAX_RECORD_BYTES: usize = 4 << 20;
 
 #[derive(Debug)]
@@ -38,7 +43,19 @@ pub(crate) struct Journal {
     spare: Mutex<JournalFile>,
     /// Whether the spare file has yet to be emptied.
     wants_trim: AtomicBool,
+    /// For records. There are as many as have ever been in flight at once.
+    buffers: Mutex<Vec<BytesMut>>,
 }
+
+/// How far the journal has copied a segment, and in which cycle.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct JournalMark {
+    pub(crate) cycle: u32,
+    pub(crate) position: u64,
+}
+
+/// A record, and which of a round's pending syncs are durable once it is.
+pub(crate) type Cover = (WrittenRecord, Vec<usize>);
 
 #[derive(Debug)]
 struct Active {
@@ -46,14 +63,13 @@ struct Active {
     limits: Limits,
     /// The logs that relied on the spare file, and may still.
     earlier: BTreeSet<Arc<str>>,
-    record: Vec<u8>,
 }
 
 impl Folder {
     /// Bounds the journal, through which a [`Syncer`](crate::Syncer) covers many logs with one
     /// sync: 256 MiB unless set, and 0 for none. That is also the most that is replayed after a
     /// crash. It grows only while the disk would still have `keep_free_bytes`, which is also
-    /// 256 MiB unless set. Waits for a round that is being synced.
+    /// 256 MiB unless set. Waits for a record that is being made.
     pub fn set_journal_bytes(&self, bytes: u64, keep_free_bytes: u64) {
         let file_bytes = bytes / 2 - bytes / 2 % format::PAGE as u64;
         lock(&self.journal().active).limits = Limits { file_bytes, keep_free_bytes };
@@ -84,45 +100,87 @@ impl Journal {
     pub(crate) fn new(data_dir: &Path) -> Self {
         let [file, spare] = FILES.map(|name| JournalFile::new(data_dir.join(name)));
         let limits = Limits { file_bytes: DEFAULT_BYTES / 2, keep_free_bytes: DEFAULT_BYTES };
-        let active = Active { file, limits, earlier: BTreeSet::new(), record: Vec::new() };
+        let active = Active { file, limits, earlier: BTreeSet::new() };
         let (active, spare) = (Mutex::new(active), Mutex::new(spare));
-        Self { active, spare, wants_trim: false.into() }
+        Self { active, spare, wants_trim: false.into(), buffers: Mutex::default() }
     }
 
-    /// Makes durable what it can of `syncs`, and tells for each whether it did. The rest are to
+    /// Writes what it can of `syncs`, but for each that has `large_bytes` or more. The rest are to
     /// be synced by themselves, which also brings any error to light.
-    pub(crate) fn cover(&self, data_dir: &Folder, syncs: &[PendingSync]) -> Vec<bool> {
-        let (mut active, mut covered) = (lock(&self.active), vec![false; syncs.len()]);
-        let max_record = MAX_RECORD_BYTES.min(active.limits.file_bytes as usize);
-        let size = |pending: &PendingSync| {
-            let bytes = pending.range_in(data_dir)?.1.len as usize + format::ENTRY_BYTES;
-            let is_worth_it = bytes <= MAX_RANGE_BYTES || pending.needs_syncfs();
-            (is_worth_it && format::HEADER_BYTES + bytes <= max_record).then_some(bytes)
-        };
-        let mut waiting = (syncs.iter().zip(&mut covered))
-            .filter_map(|(pending, covered)| Some((size(pending)?, pending, covered)))
-            .peekable();
-        while waiting.peek().is_some() {
-            let (mut bytes, mut group) = (format::HEADER_BYTES, Vec::new());
-            while let Some((more, pending, covered)) =
-                waiting.next_if(|it| bytes + it.0 <= max_record)
+    pub(crate) fn write(
+        &self,
+        data_dir: &Folder,
+        syncs: &[PendingSync],
+        large_bytes: usize,
+    ) -> Vec<Cover> {
+        let (mut covers, mut next) = (Vec::new(), 0);
+        let written = self.with_buffer(|record| {
+            while let Some((slot, members)) =
+                self.fill(data_dir, syncs, &mut next, large_bytes, record)?
             {
-                bytes += more;
-                group.push((pending, covered));
+                covers.push((slot.write(record)?, members));
             }
-            let written = self.append(data_dir, &mut active, bytes, |file, record| {
-                group.retain(|(pending, _)| copy(data_dir, pending, file, record));
-            });
-            match written {
-                Ok(true) => group.into_iter().for_each(|(_, covered)| *covered = true),
-                Ok(false) => break,
-                Err(error) => {
-                    tracing::debug!(%error, "the journal failed, so each log is synced by itself");
-                    break;
-                }
-            }
+            Ok(())
+        });
+        if let Err(error) = written {
+            tracing::debug!(%error, "the journal failed, so each log is synced by itself");
         }
-        covered
+        covers
+    }
+
+    /// Makes a record of the pending syncs from `next` on that fit one, and moves `next` past them.
+    /// `None` if none is left, or there is no room.
+    fn fill(
+        &self,
+        data_dir: &Folder,
+        syncs: &[PendingSync],
+        next: &mut usize,
+        large_bytes: usize,
+        record: &mut BytesMut,
+    ) -> Result<Option<(Slot, Vec<usize>)>> {
+        if *next == syncs.len() {
+            return Ok(None);
+        }
+        let mut active = lock(&self.active);
+        // What a log has to copy depends on the cycle, so a new one means choosing again.
+        let (chosen, end) = loop {
+            let (chosen, bytes, end) = active.choose(data_dir, syncs, *next, large_bytes);
+            if chosen.is_empty() {
+                return Ok(None);
+            }
+            data_dir.check()?;
+            let limits = active.limits;
+            if active.file.make_room(data_dir, bytes, limits)? {
+                break (chosen, end);
+            }
+            if !active.file.is_used() {
+                return Ok(None);
+            }
+            self.switch(data_dir, &mut active)?;
+        };
+        *next = end;
+        begin(record);
+        let file = &mut active.file;
+        let copy = |(member, log, range): Chosen<'_>| {
+            let before = record.len();
+            format::put_append(record, log, &range);
+            let Some(cover) = syncs[member].copy_range(&range, file.cycle.number, record) else {
+                record.truncate(before);
+                return None;
+            };
+            file.journaled.insert(Arc::clone(log), cover);
+            Some(member)
+        };
+        let members = chosen.into_iter().filter_map(copy).collect();
+        Ok(Some((file.place(data_dir, record), members)))
+    }
+
+    fn with_buffer(&self, work: impl FnOnce(&mut BytesMut) -> Result<()>) -> Result<()> {
+        let spare = lock(&self.buffers).pop();
+        let mut buffer = spare.unwrap_or_else(|| format::aligned_buffer(MAX_RECORD_BYTES));
+        let outcome = work(&mut buffer);
+        lock(&self.buffers).push(buffer);
+        outcome
     }
 
     /// Whether it may have entries for a log of that name.
@@ -135,37 +193,25 @@ impl Journal {
     /// its pending syncs so far must be void.
     pub(crate) fn void(&self, data_dir: &Folder, log: &str) -> Result<()> {
         let mut active = lock(&self.active);
-        let bytes = format::HEADER_BYTES + format::ENTRY_BYTES;
-        let put = |_: &mut JournalFile, record: &mut Vec<u8>| format::put_void(record, log);
-        if !matches!(self.append(data_dir, &mut active, bytes, put), Ok(true)) {
+        let mut is_written = false;
+        let outcome = self.with_buffer(|record| {
+            data_dir.check()?;
+            begin(record);
+            format::put_void(record, log);
+            let limits = active.limits;
+            is_written = active.file.make_room(data_dir, record.len(), limits)?;
+            match is_written {
+                true => active.file.place(data_dir, record).write(record)?.sync(data_dir),
+                false => Ok(()),
+            }
+        });
+        if outcome.is_err() || !is_written {
             // There is no room for a void entry. Emptying both files voids the log's entries too,
             // and needs no room.
             self.switch(data_dir, &mut active)?;
             lock(&self.spare).retire(data_dir)?;
         }
         Ok(())
-    }
-
-    /// Writes and syncs the record of up to `bytes` that `fill` makes. False if there is no room.
-    fn append(
-        &self,
-        data_dir: &Folder,
-        active: &mut Active,
-        bytes: usize,
-        fill: impl FnOnce(&mut JournalFile, &mut Vec<u8>),
-    ) -> Result<bool, Error> {
-        data_dir.check()?;
-        if !active.file.has_room(data_dir, bytes, active.limits)? {
-            self.switch(data_dir, active)?;
-            if !active.file.has_room(data_dir, bytes, active.limits)? {
-                return Ok(false);
-            }
-        }
-        let Active { file, limits, record, .. } = active;
-        record.clear();
-        record.resize(format::HEADER_BYTES, 0);
-        fill(file, record);
-        file.append(data_dir, record, *limits).map(|()| true)
     }
 
     /// Goes on in the other file, unless this one is empty.
@@ -182,18 +228,42 @@ impl Journal {
     }
 }
 
-/// Adds a pending sync's batches to `record`, and tells whether it could.
-fn copy(
-    data_dir: &Folder,
-    pending: &PendingSync,
-    file: &mut JournalFile,
-    record: &mut Vec<u8>,
-) -> bool {
-    let (log, range) = pending.range_in(data_dir).expect("it was chosen for that");
-    let before = record.len();
-    match pending.copy_range(format::put_append(record, log, &range)) {
-        Some(cover) => drop(file.journaled.insert(log.clone(), cover)),
-        None => record.truncate(before),
+/// A pending sync's place in its round, its log's name, and what is to be copied.
+type Chosen<'a> = (usize, &'a Arc<str>, SegmentRange);
+
+impl Active {
+    /// The pending syncs from `first` on for one record, the most that it takes, and the first that
+    /// is left for the next.
+    fn choose<'a>(
+        &self,
+        data_dir: &Folder,
+        syncs: &'a [PendingSync],
+        first: usize,
+        large_bytes: usize,
+    ) -> (Vec<Chosen<'a>>, usize, usize) {
+        let max_bytes = MAX_RECORD_BYTES.min(self.limits.file_bytes as usize);
+        let (mut chosen, mut bytes) =
+            (Vec::with_capacity(syncs.len() - first), format::HEADER_BYTES);
+        for (member, pending) in syncs.iter().enumerate().skip(first) {
+            let Some((log, range)) = pending.range_in(data_dir, self.file.cycle.number) else {
+                continue;
+            };
+            let more = range.len as usize + format::ENTRY_BYTES;
+            let is_worth_it = (range.len as usize) < large_bytes || pending.needs_syncfs();
+            if !is_worth_it || format::HEADER_BYTES + more > max_bytes {
+                continue;
+            }
+            if bytes + more > max_bytes {
+                return (chosen, bytes, member);
+            }
+            bytes += more;
+            chosen.push((member, log, range));
+        }
+        (chosen, bytes, syncs.len())
     }
-    record.len() > before
+}
+
+fn begin(record: &mut BytesMut) {
+    record.clear();
+    record.resize(format::HEADER_BYTES, 0);
 }

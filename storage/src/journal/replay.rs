@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use super::format::{self, Cycle, Entry, HEADER_BYTES, Header, PAGE, SegmentRange};
 use super::salvage::{self, Salvaged};
-use super::{FILES, MAX_RECORD_BYTES, file};
+use super::{FILES, MAX_RECORD_BYTES};
 use crate::data_dir::{FEW_FILES, Folder};
 use crate::disk::{BadPages, File, Mode};
 use crate::error::{Cause, Context, ErrorKind, Result};
@@ -186,11 +186,12 @@ impl ReplayFile {
     }
 
     fn empty(&self, data_dir: &Folder) -> Result<()> {
-        match self.is_unreadable(0, PAGE) {
-            // A write into part of a page would read the rest of it.
-            true => file::wipe(data_dir, &self.file, &self.path, PAGE),
-            false => file::empty(data_dir, &self.file, &self.path),
-        }
+        let mut start = format::emptied_start();
+        // A write into part of a page would read the rest of it.
+        let len = if self.is_unreadable(0, PAGE) { PAGE } else { start.len() };
+        start.resize(self.len.min(len as u64) as usize, 0);
+        self.file.write_all_at([&start], 0).context("write", &self.path)?;
+        data_dir.sync_file(&self.file, &self.path)
     }
 
     /// The first header, and as much again.
@@ -220,14 +221,15 @@ impl ReplayFile {
                 position += header.record_bytes() as u64;
                 continue;
             }
-            // Each record is synced before the next is written, so only the last can be torn.
             let bytes = header.map_or(PAGE, |header| header.record_bytes());
+            let is_unreadable = self.is_unreadable(position, bytes);
             let next = match self.record_after(position, |it| it == self.cycle)? {
-                Some((next, _)) => next,
-                None if self.is_unreadable(position, bytes) => {
+                Some((next, _)) if is_unreadable || self.was_synced(position)? => next,
+                None if is_unreadable => {
                     self.len.min(position + bytes.min(MAX_RECORD_BYTES) as u64)
                 }
-                None => return Ok(()),
+                // It is torn. Later records were in flight with it, and none was acknowledged.
+                _ => return Ok(()),
             };
             tracing::error!(
                 path = ?self.path,
@@ -241,6 +243,18 @@ impl ReplayFile {
             found.add_salvaged(self, start, salvage::appends(&body));
             position = next;
         }
+    }
+
+    /// Whether a later record was written after the one at `position` had been synced.
+    fn was_synced(&self, position: u64) -> Result<bool> {
+        let mut from = position;
+        while let Some((later, header)) = self.record_after(from, |it| it == self.cycle)? {
+            if header.synced_before(later) > position {
+                return Ok(true);
+            }
+            from = later;
+        }
+        Ok(false)
     }
 
     /// Returns whether all the entries of the record at `position` could be made out.

@@ -1,4 +1,4 @@
-//! Appending a batch: one write, and nothing else that can block.
+//! Appending a batch: at most one write, and nothing else that can block.
 
 use std::ops::Range;
 
@@ -6,10 +6,9 @@ use crc_fast::crc32_iscsi;
 use ottla_record::{BatchHeader, Marker, ValidBatch};
 
 use super::{IoJob, Log};
-use crate::disk::File;
 use crate::error::{Error, Result};
 use crate::segment::{Extent, Span, dated_ms};
-use crate::{LeaderEpoch, Offset, ProducerId};
+use crate::{LeaderEpoch, Offset, ProducerId, WriteMode};
 
 /// Where a batch lies in the log.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -110,9 +109,24 @@ impl Log {
         epoch: LeaderEpoch,
         now_ms: i64,
     ) -> Result<Appended, AppendError> {
+        self.append_batch_as(batch, epoch, now_ms, WriteMode::Through)
+    }
+
+    /// Like [`Self::append_batch`], but `mode` says when the batch is written.
+    pub fn append_batch_as(
+        &mut self,
+        batch: &ValidBatch,
+        epoch: LeaderEpoch,
+        now_ms: i64,
+        mode: WriteMode,
+    ) -> Result<Appended, AppendError> {
         self.check_appendable(epoch)?;
         let marker = Marker::read(batch.header(), batch.body());
         if let Some(original) = self.producers.check(batch.header(), marker)? {
+            if mode == WriteMode::Through {
+                // The original may have been written behind.
+                self.when_open(self.active().segment.file().write_tail_if_open())?;
+            }
             return Ok(original);
         }
         if self.producers.is_new_producer(batch.header()) && !self.has_room_for_producer() {
@@ -123,8 +137,9 @@ impl Log {
         }
         let header = batch.header().placed_at(self.end_offset(), epoch);
         let has_room = self.has_room(&self.active().extent, &header, now_ms);
-        self.write_or_roll([header.as_bytes(), batch.body()], has_room)?;
+        self.write_or_roll([header.as_bytes(), batch.body()], has_room, mode)?;
         self.track_batch(&header, marker, now_ms);
+        self.note_append(mode);
         Ok(Appended {
             offsets: header.base_offset()..header.next_offset(),
             max_timestamp: header.max_timestamp(),
@@ -145,21 +160,30 @@ impl Log {
     }
 
     /// Writes whole batches at the end of the active segment, which the caller must then absorb.
-    pub(super) fn write_or_roll<const N: usize>(
+    pub(super) fn write_or_roll(
         &mut self,
-        parts: [&[u8]; N],
+        parts: [&[u8]; 2],
         has_room: bool,
+        mode: WriteMode,
     ) -> Result<(), AppendError> {
         self.roll_is_due |= !has_room;
         if self.roll_is_due {
             return Err(AppendError::NotReady(self.roll_job()));
         }
-        let file = self.active().segment.file();
-        let write = || file.change(|file| self.write(file, parts));
-        match write().or_else(|| file.open_at_once().and_then(|_| write())) {
-            Some(outcome) => Ok(outcome?),
-            None => Err(AppendError::NotReady(self.open_job())),
-        }
+        let Span { segment, extent } = self.active();
+        self.when_open(segment.file().append(parts, extent.size, self.options.segment_bytes, mode))
+    }
+
+    pub(super) fn note_append(&mut self, mode: WriteMode) {
+        self.written_behind_until = match mode {
+            WriteMode::Through => Offset::ZERO,
+            WriteMode::Behind => self.end_offset(),
+        };
+    }
+
+    /// Turns a write that found the active segment closed into a job that opens it.
+    fn when_open(&self, written: Option<Result<()>>) -> Result<(), AppendError> {
+        Ok(written.ok_or_else(|| AppendError::NotReady(self.open_job()))??)
     }
 
     pub(super) fn has_room(&self, extent: &Extent, header: &BatchHeader, now_ms: i64) -> bool {
@@ -183,19 +207,5 @@ impl Log {
         let limit = self.options.segment_jitter_ms.min(self.options.segment_ms);
         let draw = self.jitter_seed ^ crc32_iscsi(&self.active().extent.base.get().to_be_bytes());
         ((i128::from(limit) * i128::from(draw)) >> 32) as i64
-    }
-
-    fn write<const N: usize>(&self, file: &File, parts: [&[u8]; N]) -> Result<()> {
-        let Span { segment, extent } = self.active();
-        let path = segment.file().path();
-        // A write into part of a page reads the rest of it, with earlier batches, from the disk.
-        segment.file().forget_checks_if_evicted(file, extent.size.saturating_sub(1)..extent.size);
-        let Err(error) = file.write_all_at(parts, extent.size) else {
-            return Ok(());
-        };
-        Err(match file.set_len(extent.size) {
-            Ok(()) => Error::io("append to", path, error),
-            Err(error) => self.shared.dir.data_dir().fail("cut a partial batch from", path, error),
-        })
     }
 }

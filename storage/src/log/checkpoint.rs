@@ -105,6 +105,9 @@ impl Log {
     }
 
     pub(super) fn checkpoint_job(&mut self) -> IoJob {
+        // Checkpoints that begin together can share a `syncfs` only if their files lack nothing.
+        // If this fails, the job tries again.
+        let _retried = self.active().segment.file().write_tail_if_open();
         let progress = &mut self.checkpoints;
         progress.begun += 1;
         (progress.bytes_since_begun, progress.roll_credit) = (0, 0);

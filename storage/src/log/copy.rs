@@ -4,7 +4,7 @@ use ottla_record::{Batch, BatchError, BatchHeader};
 
 use super::{AppendError, Log};
 use crate::error::Error;
-use crate::{LeaderEpoch, Offset};
+use crate::{LeaderEpoch, Offset, WriteMode};
 
 /// Batches read from another log, checked and on their way into this one.
 #[derive(Clone, Debug)]
@@ -104,6 +104,7 @@ impl Log {
         copies: &mut Copies<'_>,
         epochs: &[(LeaderEpoch, Offset)],
         now_ms: i64,
+        mode: WriteMode,
     ) -> Result<(), AppendError> {
         while let Some(first) = copies.headers().next() {
             self.check_appendable(first.leader_epoch())?;
@@ -113,13 +114,13 @@ impl Log {
                 return Err(Error::invalid(self.path(), problem).into());
             }
             if first.base_offset() == end {
-                let written = self.append_run(copies, now_ms)?;
+                let written = self.append_run(copies, now_ms, mode)?;
                 copies.rest = &copies.rest[written..];
             } else if first.next_offset() <= end {
                 copies.rest = &copies.rest[first.size()..];
             } else {
                 let filler = self.filler_before(&first, epochs);
-                self.append_run(&Copies { rest: filler.as_bytes() }, now_ms)?;
+                self.append_run(&Copies { rest: filler.as_bytes() }, now_ms, mode)?;
             }
         }
         Ok(())
@@ -141,7 +142,12 @@ impl Log {
     }
 
     /// Makes one write of the batches that follow on and fit the segment. Returns their size.
-    fn append_run(&mut self, copies: &Copies<'_>, now_ms: i64) -> Result<usize, AppendError> {
+    fn append_run(
+        &mut self,
+        copies: &Copies<'_>,
+        now_ms: i64,
+        mode: WriteMode,
+    ) -> Result<usize, AppendError> {
         let before = self.active().extent;
         let mut extent = before;
         for header in copies.headers() {
@@ -152,8 +158,9 @@ impl Log {
             extent.push(&header, self.options.index_interval_bytes);
         }
         let run = Copies { rest: &copies.rest[..(extent.size - before.size) as usize] };
-        self.write_or_roll([run.rest], !run.rest.is_empty())?;
+        self.write_or_roll([run.rest, &[]], !run.rest.is_empty(), mode)?;
         run.batches().for_each(|batch| self.track_batch(batch.header(), batch.marker(), now_ms));
+        self.note_append(mode);
         Ok(run.rest.len())
     }
 }

@@ -25,8 +25,7 @@ pub struct IoJob {
 #[derive(Debug)]
 pub(super) enum JobKind {
     Open(Arc<Segment>),
-    Roll(Arc<Segment>),
-    Writeback(Arc<Segment>),
+    Roll { previous: Arc<Segment>, next: Arc<Segment> },
     Checkpoint(Box<Checkpoint>),
 }
 
@@ -59,10 +58,7 @@ impl IoJob {
         let Self { shared, generation, kind } = self;
         let outcome = match kind {
             JobKind::Open(segment) => open(&shared, &segment)?,
-            JobKind::Roll(segment) => roll(&shared, generation, segment)?,
-            JobKind::Writeback(segment) => {
-                open(&shared, &segment).inspect(|_| segment.file().start_writeback())?
-            }
+            JobKind::Roll { previous, next } => roll(&shared, generation, &previous, next)?,
             JobKind::Checkpoint(checkpoint) => checkpoint.write(&shared, generation)?,
         };
         Ok(IoJobDone { shared, generation, outcome })
@@ -80,12 +76,19 @@ fn open(shared: &Shared, segment: &Segment) -> Result<JobOutcome> {
 
 /// Creates the next segment's file, and syncs nothing: the next pending sync covers both the old
 /// segment and the new name.
-fn roll(shared: &Shared, generation: Generation, segment: Arc<Segment>) -> Result<JobOutcome> {
+fn roll(
+    shared: &Shared,
+    generation: Generation,
+    previous: &Segment,
+    segment: Arc<Segment>,
+) -> Result<JobOutcome> {
     let Some(_entered) = shared.dir.enter(generation)? else { return Ok(JobOutcome::Nothing) };
     let mut newest = lock(&shared.newest_segment);
     if let Some(created) = newest.as_ref().filter(|created| created.base() >= segment.base()) {
         return Ok(JobOutcome::Rolled(Arc::clone(created)));
     }
+    // After `kill -9`, a gap in the previous segment would cost all that was written to the next.
+    previous.file().end_appends()?;
     segment.file().open(Mode::Overwrite)?;
     *newest = Some(Arc::clone(&segment));
     Ok(JobOutcome::Rolled(segment))
@@ -131,7 +134,8 @@ impl Log {
     }
 
     pub(super) fn roll_job(&self) -> IoJob {
-        self.job(JobKind::Roll(self.new_segment(self.end_offset())))
+        let previous = Arc::clone(&self.active().segment);
+        self.job(JobKind::Roll { previous, next: self.new_segment(self.end_offset()) })
     }
 
     pub(super) fn job(&self, kind: JobKind) -> IoJob {

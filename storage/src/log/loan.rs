@@ -44,7 +44,7 @@ impl Log {
             // The syncer's queue holds the log's owner, and so will find the placeholder.
             sync_is_requested: self.sync_is_requested,
             counted_producers: 0,
-            unwritten_bytes: 0,
+            written_behind_until: self.start,
             checkpoints: Default::default(),
         };
         mem::replace(self, placeholder)

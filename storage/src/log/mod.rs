@@ -31,7 +31,6 @@ mod synced_point;
 mod transactions;
 mod truncate;
 mod unread;
-mod writeback;
 
 use std::ops::Range;
 use std::path::Path;
@@ -77,7 +76,8 @@ use crate::{LeaderEpoch, Offset};
 /// An append-only sequence of record batches, kept in one directory.
 ///
 /// Methods that block say so; the rest are cheap enough to call under a lock. Dropping a log syncs
-/// nothing, and waits only for a job that is changing its directory.
+/// nothing. It writes what was [held back](crate::WriteMode::Behind), and waits for a job that is
+/// changing its directory.
 #[derive(Debug)]
 pub struct Log {
     shared: Arc<Shared>,
@@ -121,8 +121,8 @@ pub struct Log {
     /// Where `durable` lies in the segments, if that is known.
     durable_tail: Option<sync::TailPosition>,
     sync_is_requested: bool,
-    /// Appended since a write-back or a sync last began.
-    unwritten_bytes: u64,
+    /// The end of the last append, if that may be only in the active segment's tail.
+    written_behind_until: Offset,
     checkpoints: checkpoint::CheckpointProgress,
 }
 
@@ -183,6 +183,12 @@ impl Log {
     /// Every record below this offset survives a power cut. A checkpoint does not move it.
     pub fn durable_offset(&self) -> Offset {
         self.durable
+    }
+
+    /// Every record below this offset survives the end of the process. It is the end offset, unless
+    /// appends that are [written behind](crate::WriteMode::Behind) have yet to be synced.
+    pub fn written_offset(&self) -> Offset {
+        if self.written_behind_until > self.durable { self.durable } else { self.end_offset() }
     }
 
     /// The least that a crash could leave the start offset at.
@@ -262,7 +268,6 @@ impl Log {
         let end = Boundary { position: active.extent.size, offset: active.extent.end };
         active.segment.file().note_checked(start, end);
         self.checkpoints.note_bytes(header.size());
-        self.unwritten_bytes += header.size() as u64;
         self.publish_append();
     }
 

@@ -80,7 +80,21 @@ impl Log {
             self.recent.find(bound, size).map(|batch| batch.start.position)
         };
         let epochs = self.epochs.clone();
-        Ok(Read(Some(ReadPlan { span, next, epochs, offset, bound, first_batch, bound_position })))
+        let later_bytes = match &self.spans[self.span_index(offset) + 1..] {
+            [] => 0,
+            [active] => active.extent.size,
+            _ => u64::MAX,
+        };
+        Ok(Read(Some(ReadPlan {
+            span,
+            next,
+            epochs,
+            offset,
+            bound,
+            first_batch,
+            bound_position,
+            later_bytes,
+        })))
     }
 
     /// The segment of `offset`, and the next if compaction may have left nothing from there to its
@@ -106,6 +120,8 @@ struct ReadPlan {
     first_batch: Option<BatchLocation>,
     /// Where the last batch below `bound` ends, if the log knew.
     bound_position: Option<u64>,
+    /// The size of the later segments, or `u64::MAX` if there are several.
+    later_bytes: u64,
 }
 
 impl Read {
@@ -182,6 +198,10 @@ impl ReadPlan {
             }
         };
         let end = self.check(&cursor, &first, end.min(sound_until), is_bounded, blocking)?;
+        if (extent.size - first.start.position).saturating_add(self.later_bytes) > max_bytes as u64
+        {
+            segment.file().dir().note_lagging_reader();
+        }
         Ok((end >= first.end).then(|| Region {
             start: Box::new(cursor.fork(first.start, CHECK_WINDOW, Blocking::Allowed)),
             len: (end - first.start.position) as usize,
@@ -212,6 +232,7 @@ impl ReadPlan {
             bound: self.bound,
             first_batch: None,
             bound_position: (self.bound >= end).then_some(size),
+            later_bytes: self.later_bytes,
         })
     }
 

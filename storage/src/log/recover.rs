@@ -184,7 +184,7 @@ impl Log {
             durable: state.start,
             durable_tail: None,
             sync_is_requested: false,
-            unwritten_bytes: 0,
+            written_behind_until: Offset::ZERO,
             checkpoints: Default::default(),
         }
     }

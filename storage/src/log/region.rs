@@ -40,11 +40,13 @@ impl Region {
         self.start.position()
     }
 
-    /// The file, for `sendfile`. `None` on a simulated disk. A truncation can make it end early.
+    /// The file, for `sendfile`. A truncation can make it end early. `None` on a simulated disk,
+    /// and while some of the region has yet to be [written](crate::WriteMode::Behind) to the file.
     ///
     /// Call [`Self::check_if_evicted`] before each `sendfile`.
     pub fn as_fd(&self) -> Option<BorrowedFd<'_>> {
-        self.start.file().as_fd()
+        let bytes = self.position()..self.position() + self.len as u64;
+        self.start.file().as_fd().filter(|_| self.start.tail().in_file(bytes.clone()) == bytes)
     }
 
     /// Whether there is more below the bound in a later segment. No new record can then make the
@@ -103,12 +105,17 @@ impl Region {
             return Err(Error::invalid(path, "the read goes past the end of the region"));
         }
         self.check_if_any_evicted(offset..offset + buffer.len())?;
-        file.read_exact_at(buffer, self.position() + offset as u64).context("read", path)
+        let position = self.position() + offset as u64;
+        match self.start.tail().read(buffer, position) {
+            [] => Ok(()),
+            in_file => file.read_exact_at(in_file, position).context("read", path),
+        }
     }
 
     fn check_if_any_evicted(&self, part: Range<usize>) -> Result<()> {
         let position = |offset: usize| self.position() + offset as u64;
-        if !self.start.file().is_evicted(position(part.start)..position(part.end)) {
+        let in_file = self.start.tail().in_file(position(part.start)..position(part.end));
+        if in_file.is_empty() || !self.start.file().is_evicted(in_file) {
             return Ok(());
         }
         let mut cursor = Cursor::clone(&self.start);

@@ -183,6 +183,8 @@ impl Scrub {
         {
             return Ok(None);
         }
+        // Otherwise this write could leave a hole in the file.
+        file.write_tail()?;
         // After a truncation, the write would bring the batch back.
         let _entered = self.shared.dir.enter(self.generation)?.ok_or_else(|| self.gone())?;
         descriptor.write_all_at([batch], position).context("write", file.path())?;

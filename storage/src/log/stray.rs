@@ -11,7 +11,7 @@ use bytes::{Buf, BufMut, TryGetError};
 use super::Log;
 use super::state::State;
 use crate::data_dir::{Folder, STRAY_PREFIX};
-use crate::disk::{Blocking, Mode};
+use crate::disk::Mode;
 use crate::envelope::Envelope;
 use crate::error::{Context, Error, Result};
 use crate::segment::{FileKind, Span};
@@ -150,7 +150,7 @@ impl Log {
 
 fn copy_segment(data_dir: &Folder, span: &Span, into: &Path) -> Result<()> {
     let (source, path) = (span.segment.file(), into.join(FileKind::Batches.name(span.extent.base)));
-    let from = source.get(Blocking::Allowed)?;
+    let from = source.get_whole()?;
     let to = data_dir.disk().open(&path, Mode::Create).context("create", &path)?;
     let mut buffer = Vec::new();
     for position in (0..span.extent.size).step_by(COPY_BYTES as usize) {

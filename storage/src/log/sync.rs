@@ -5,13 +5,14 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::{Arc, Weak};
 
+use bytes::BytesMut;
 use ottla_record::Batch;
 
 use super::{Log, Shared};
 use crate::data_dir::{CachedFile, Folder, Generation, SyncfsId};
 use crate::disk::{Blocking, Mode};
 use crate::error::{Context, Result};
-use crate::journal::SegmentRange;
+use crate::journal::{JournalMark, SegmentRange};
 use crate::segment::Segment;
 use crate::{LeaderEpoch, Offset};
 
@@ -32,7 +33,8 @@ pub struct PendingSync {
     /// take them.
     range: Option<Range<u64>>,
     /// Once this `syncfs` has finished, the segments are durable and need no sync of their own.
-    syncfs: SyncfsId,
+    /// `None` if their files lacked a tail.
+    syncfs: Option<SyncfsId>,
 }
 
 /// The base and the size of a log's last segment, at some moment.
@@ -51,7 +53,6 @@ pub(crate) struct JournaledSync {
     last_epoch: Option<LeaderEpoch>,
     file: Weak<CachedFile>,
     path: Arc<Path>,
-    syncfs: SyncfsId,
 }
 
 /// Proof that a [`PendingSync`] was synced.
@@ -80,7 +81,6 @@ impl Log {
     ///
     /// `None` only if nothing is unsynced and no request is waiting, so each request is answered.
     pub fn begin_sync(&mut self) -> Option<PendingSync> {
-        self.unwritten_bytes = 0;
         let was_requested = std::mem::take(&mut self.sync_is_requested);
         (was_requested || self.durable < self.end_offset()).then(|| self.pending_sync())
     }
@@ -94,7 +94,6 @@ impl Log {
 
     /// Makes all that has been appended durable. Blocks. If the disk refuses, that is final.
     pub fn sync(&mut self) -> Result<()> {
-        self.unwritten_bytes = 0;
         self.pending_sync().sync().map(|synced| self.end_sync(synced))
     }
 
@@ -116,6 +115,7 @@ impl Log {
         let tail = self.tail();
         let from = self.durable_tail.filter(|old| old.base == tail.base && old.size < tail.size);
         let is_plain = matches!(&segments[..], [only] if only.name_is_durable());
+        let is_written = !segments.iter().any(|segment| segment.file().tail().is_pending());
         PendingSync {
             shared: Arc::clone(&self.shared),
             generation: self.generation,
@@ -125,7 +125,7 @@ impl Log {
             segments,
             tail,
             range: from.filter(|_| is_plain).map(|from| from.size..tail.size),
-            syncfs: self.shared.dir.data_dir().next_syncfs(),
+            syncfs: is_written.then(|| self.shared.dir.data_dir().next_syncfs()),
         }
     }
 
@@ -139,7 +139,7 @@ impl PendingSync {
     /// refuses, that is final for every log in the data directory.
     pub fn sync(self) -> Result<Synced> {
         let &Self { ref shared, ref segments, generation, end, covers_records, .. } = &self;
-        if !self.data_dir().has_done(self.syncfs) {
+        if !self.syncfs.is_some_and(|syncfs| self.data_dir().has_done(syncfs)) {
             segments.iter().try_for_each(|segment| segment.file().sync())?;
         }
         if let Some(_entered) = shared.dir.enter(generation)? {
@@ -167,9 +167,18 @@ impl PendingSync {
         self.segments.iter().any(|segment| segment.file().needs_syncfs())
     }
 
-    /// Its log's name and what it has to make durable, if the journal of `data_dir` could do that.
-    pub(crate) fn range_in(&self, data_dir: &Folder) -> Option<(&Arc<str>, SegmentRange)> {
+    /// Its log's name and what the journal of `data_dir` has yet to copy in that cycle, if it
+    /// could make the log durable.
+    pub(crate) fn range_in(
+        &self,
+        data_dir: &Folder,
+        cycle: u32,
+    ) -> Option<(&Arc<str>, SegmentRange)> {
         let Range { start, end } = self.range.clone().filter(|_| self.data_dir().is(data_dir))?;
+        // An earlier record may still be in flight. A later one's sync covers it too.
+        let mark = self.segments[0].file().tail().journaled();
+        let mark = mark.filter(|it| it.cycle == cycle && (start..end).contains(&it.position));
+        let start = mark.map_or(start, |mark| mark.position);
         let (position, len) = (start.try_into().ok()?, (end - start).try_into().ok()?);
         let range = SegmentRange {
             log_id: self.shared.id,
@@ -181,18 +190,24 @@ impl PendingSync {
         Some((self.shared.dir.name()?, range))
     }
 
-    /// Reads that range, under the journal's lock. `None` if it cannot, or the pending sync is
-    /// void.
-    pub(crate) fn copy_range(&self, into: &mut [u8]) -> Option<JournaledSync> {
+    /// Adds that range to `record`, under the journal's lock. `None` if it cannot, or the pending
+    /// sync is void.
+    pub(crate) fn copy_range(
+        &self,
+        range: &SegmentRange,
+        cycle: u32,
+        record: &mut BytesMut,
+    ) -> Option<JournaledSync> {
         let _entered = self.shared.dir.enter(self.generation).ok()??;
-        let (file, position) = (self.segments[0].file(), self.range.as_ref()?.start);
-        let opened = file.get(Blocking::Allowed).ok()?;
-        file.forget_checks_if_evicted(&opened, position..position + into.len() as u64);
-        opened.read_exact_at(into, position).ok()?;
-        // After a failed write-back the page cache may have lost these bytes, and the journal would
-        // store garbage as durable. So they are verified; if that fails, the segment's own fsync
-        // reports the error.
-        (end_of_batches(into)? == self.end).then(|| self.shared.dir.note_journaled())?;
+        let (file, start) = (self.segments[0].file(), u64::from(range.position));
+        let end = start + u64::from(range.len);
+        if !file.tail().copy(start..end, record) {
+            let filled = record.len();
+            record.resize(filled + range.len as usize, 0);
+            self.read_back(&mut record[filled..], start)?;
+        }
+        file.tail().note_journaled(JournalMark { cycle, position: end });
+        self.shared.dir.note_journaled();
         Some(JournaledSync {
             shared: Arc::downgrade(&self.shared),
             generation: self.generation,
@@ -200,12 +215,23 @@ impl PendingSync {
             last_epoch: self.last_epoch,
             file: Arc::downgrade(file),
             path: Arc::clone(file.path()),
-            syncfs: self.syncfs,
         })
     }
 
-    pub(crate) fn dirty_files(&self) -> impl Iterator<Item = &Arc<CachedFile>> {
-        self.segments.iter().map(|segment| segment.file()).filter(|file| file.is_dirty())
+    fn read_back(&self, into: &mut [u8], position: u64) -> Option<()> {
+        let file = self.segments[0].file();
+        let (opened, in_file) =
+            (file.get(Blocking::Allowed).ok()?, file.tail().read(into, position));
+        file.forget_checks_if_evicted(&opened, position..position + in_file.len() as u64);
+        opened.read_exact_at(in_file, position).ok()?;
+        // After a failed write-back the page cache may have lost these bytes, and the journal would
+        // store garbage as durable. So they are verified; if that fails, the segment's own fsync
+        // reports the error.
+        (end_of_batches(into)? == self.end).then_some(())
+    }
+
+    pub(crate) fn files(&self) -> impl Iterator<Item = &Arc<CachedFile>> {
+        self.segments.iter().map(|segment| segment.file())
     }
 }
 
@@ -221,17 +247,23 @@ pub(crate) fn end_of_batches(mut bytes: &[u8]) -> Option<Offset> {
 }
 
 impl JournaledSync {
+    /// Gives the segment's file what only its tail and the journal have. A log does that as it ends.
+    pub(crate) fn write_tail(&self) -> Result<()> {
+        self.file.upgrade().map_or(Ok(()), |file| file.write_tail())
+    }
+
     pub(crate) fn start_writeback(&self) {
         self.file.upgrade().inspect(|file| file.start_writeback());
     }
 
-    pub(crate) fn sync(&self, data_dir: &Folder) -> Result<()> {
+    /// `syncfs` is one that covers all that has been written so far.
+    pub(crate) fn sync(&self, data_dir: &Folder, syncfs: SyncfsId) -> Result<()> {
         if let Some(file) = self.file.upgrade() {
             return file.sync();
         }
         // Its segment was removed, or its log was closed with no checkpoint.
         match data_dir.disk().open(&self.path, Mode::Read).optional("open", &self.path)? {
-            Some(_) if data_dir.can_syncfs() => data_dir.ensure_syncfs(self.syncfs),
+            Some(_) if data_dir.can_syncfs() => data_dir.ensure_syncfs(syncfs),
             Some(file) => data_dir.sync_file(&file, &self.path),
             None => Ok(()),
         }

@@ -196,7 +196,7 @@ impl Log {
     pub(super) fn rewrite(&mut self, steps: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
         self.generation = self.shared.dir.next_generation();
         *lock(&self.shared.newest_segment) = None;
-        self.roll_is_due = false;
+        (self.roll_is_due, self.written_behind_until) = (false, Offset::ZERO);
         self.recent.clear();
         // The log is synced by now, and its entries in the journal would undo the steps.
         (self.shared.dir.void_journal().and_then(|()| steps(self)))

@@ -12,7 +12,7 @@ use ottla_record::{Batch, BatchError, BatchHeader, Marker, Record};
 use super::index::digest_offset;
 use super::offset_digests::{OffsetDigests, PrefixDigest};
 use super::{Extent, OffsetPosition};
-use crate::data_dir::{Boundary, CachedFile};
+use crate::data_dir::{Boundary, CachedFile, Tail};
 use crate::disk::{BadPages, Blocking, File, is_bad_sector};
 use crate::epochs::LeaderEpochCache;
 use crate::error::{Cause, Error, Result};
@@ -36,6 +36,7 @@ pub(crate) struct Cursor {
     source: Weak<CachedFile>,
     path: Arc<Path>,
     file: Arc<File>,
+    tail: Arc<Tail>,
     blocking: Blocking,
     /// Whether `file` is read past the page cache.
     is_uncached: bool,
@@ -104,6 +105,7 @@ impl Cursor {
     ) -> Self {
         Self {
             file,
+            tail: Arc::clone(source.tail()),
             is_uncached: false,
             bad_pages: None,
             source: Arc::downgrade(source),
@@ -147,7 +149,9 @@ impl Cursor {
 
     /// Reads bytes from anywhere in the file, and checks nothing.
     pub(crate) fn read_at(&self, buffer: &mut [u8], position: u64) -> Result<()> {
+        let buffer = self.tail.read(buffer, position);
         let read = match &self.bad_pages {
+            _ if buffer.is_empty() => Ok(()),
             Some(bad_pages) => lock(bad_pages).read(&self.file, buffer, position),
             None if self.is_uncached => self.file.read_uncached_at(buffer, position),
             None => self.file.read_exact_at(buffer, position),
@@ -162,6 +166,7 @@ impl Cursor {
             source: Weak::clone(&self.source),
             path: Arc::clone(&self.path),
             file: Arc::clone(&self.file),
+            tail: Arc::clone(&self.tail),
             is_uncached: self.is_uncached,
             bad_pages: self.bad_pages.clone(),
             blocking,
@@ -246,6 +251,10 @@ impl Cursor {
 
     pub(crate) fn file(&self) -> &Arc<File> {
         &self.file
+    }
+
+    pub(crate) fn tail(&self) -> &Tail {
+        &self.tail
     }
 
     /// The header of the batch at the cursor, or `None` at the end.
@@ -398,10 +407,11 @@ impl Cursor {
         })
     }
 
-    /// Whether the bytes are in the page cache. If not, fails unless they may be read from the
-    /// disk.
+    /// Whether the bytes are in the tail or the page cache. If not, fails unless they may be read
+    /// from the disk.
     pub(crate) fn prepare_to_read(&self, bytes: Range<u64>) -> Result<bool> {
-        let is_cached = self.file.is_cached(bytes);
+        let bytes = self.tail.in_file(bytes);
+        let is_cached = bytes.is_empty() || self.file.is_cached(bytes);
         if !is_cached && self.blocking == Blocking::Refused {
             return Err(Cause::WouldBlock.into());
         }

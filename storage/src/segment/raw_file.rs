@@ -8,7 +8,7 @@ use ottla_record::BatchHeader;
 use super::Span;
 use super::cursor::CHECKSUM;
 use crate::data_dir::CachedFile;
-use crate::disk::{BadPages, Blocking, File};
+use crate::disk::{BadPages, File};
 use crate::error::{Context, Result};
 
 const PAGE: u64 = 4096;
@@ -29,7 +29,7 @@ pub(crate) struct RawFile {
 impl RawFile {
     pub(crate) fn open(span: &Span) -> Result<Self> {
         let source = Arc::clone(span.segment.file());
-        let file = source.get(Blocking::Allowed)?;
+        let file = source.get_whole()?;
         let end = file.len().context("inspect", source.path())?.min(span.extent.size);
         let unreadable_pages = BadPages::any_number(0);
         Ok(Self { source, file, end, unreadable_pages, window: Vec::new(), window_start: 0 })

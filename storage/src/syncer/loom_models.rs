@@ -1,6 +1,7 @@
 //! Interleavings of producers with the real syncer, over a real log on the simulated disk.
 
 use std::sync::Arc;
+use std::task::Waker;
 
 use loom::sync::{Condvar, Mutex};
 use loom::thread::{Builder, JoinHandle};
@@ -17,7 +18,7 @@ impl SyncTarget for Partition {
         self.log.lock().unwrap().begin_sync()
     }
 
-    fn end_sync(&self, outcome: Result<Synced, Error>) {
+    fn end_sync(&self, outcome: Result<Synced, Error>, _: &mut Vec<Waker>) {
         self.log.lock().unwrap().end_sync(outcome.unwrap());
         self.synced.notify_all();
     }

@@ -1,7 +1,8 @@
-//! Group commit: one loop per data directory syncs whichever logs have asked since its last round.
+//! Group commit: each round syncs whichever logs of a data directory have asked since the last began.
 
 #[cfg(all(test, ottla_loom))]
 mod loom_models;
+mod round;
 
 use std::future::poll_fn;
 use std::sync::Arc;
@@ -13,6 +14,7 @@ use std::{fmt, mem};
 #[cfg(ottla_loom)]
 use loom::sync::{Mutex, MutexGuard};
 
+pub use self::round::{SyncRound, SyncedRound, WrittenRound};
 use crate::{Error, POISONED, PendingSync, Synced};
 
 /// The owner of a log, as the [`Syncer`] sees it. The syncer holds no lock when it calls.
@@ -22,12 +24,15 @@ pub trait SyncTarget: Send + Sync {
 
     /// Called once for each pending sync. Locks the log, calls
     /// [`Log::end_sync`](crate::Log::end_sync) and wakes those who wait for it; or fails them all.
-    fn end_sync(&self, outcome: Result<Synced, Error>);
+    ///
+    /// Wakers that it adds to `waiters` are woken once all logs of the round have their outcomes.
+    /// A task that waits for several of them then runs once, and not for each.
+    fn end_sync(&self, outcome: Result<Synced, Error>, waiters: &mut Vec<Waker>);
 }
 
 /// The queue of logs that wait for a sync. It holds each log at most once. Cheap to clone.
 ///
-/// One thread or task drives it:
+/// One thread or task drives it, or two, so that a round can begin before the last has ended:
 ///
 /// ```
 /// # async fn drive(syncer: ottla_storage::Syncer) {
@@ -42,7 +47,11 @@ pub struct Syncer(Arc<Mutex<Queue>>);
 #[derive(Default)]
 struct Queue {
     targets: Vec<Arc<dyn SyncTarget>>,
-    driver: Option<Waker>,
+    /// The drivers that wait, each with its ticket. The last is the first to be woken.
+    drivers: Vec<(u64, Waker)>,
+    tickets: u64,
+    /// Whether one has been woken for `targets`.
+    is_driver_woken: bool,
     closed: bool,
 }
 
@@ -57,45 +66,48 @@ impl Syncer {
     /// Returns false if the syncer is closed. The log will then not be synced.
     pub fn enqueue(&self, target: Arc<dyn SyncTarget>) -> bool {
         let mut queue = self.queue();
-        if queue.closed {
-            return false;
-        }
-        queue.targets.push(target);
+        let is_open = queue.push(target);
         wake_driver(queue);
-        true
+        is_open
+    }
+
+    /// Like [`Self::enqueue`], but wakes no driver. The caller must soon either
+    /// [take the round](Self::try_next_round) itself, or [wake one](Self::wake).
+    pub fn enqueue_quietly(&self, target: Arc<dyn SyncTarget>) -> bool {
+        self.queue().push(target)
+    }
+
+    /// Wakes a driver if any log waits.
+    pub fn wake(&self) {
+        wake_driver(self.queue());
     }
 
     /// Refuses further logs. Those already queued still get their round.
     pub fn close(&self) {
         let mut queue = self.queue();
         queue.closed = true;
-        wake_driver(queue);
+        let drivers = mem::take(&mut queue.drivers);
+        drop(queue);
+        drivers.into_iter().for_each(|(_, driver)| driver.wake());
     }
 
     /// Waits for queued logs and begins a sync of each. `None` once closed and drained.
     ///
-    /// It needs no runtime, and dropping the future loses nothing. Only one caller may wait.
+    /// It needs no runtime, and dropping the future loses nothing.
     pub async fn next_round(&self) -> Option<SyncRound> {
         loop {
-            let targets = poll_fn(|context| self.poll_targets(context.waker())).await?;
-            let begin = |target: Arc<dyn SyncTarget>| Some((target.begin_sync()?, target));
-            let (syncs, targets): (Vec<_>, _) = targets.into_iter().filter_map(begin).unzip();
-            if !syncs.is_empty() {
-                return Some(SyncRound { syncs, targets });
+            let mut wait = Wait { syncer: self, ticket: None };
+            let targets = poll_fn(|context| wait.poll(context.waker())).await?;
+            if let Some(round) = SyncRound::begin(targets) {
+                return Some(round);
             }
         }
     }
 
-    fn poll_targets(&self, waker: &Waker) -> Poll<Option<Vec<Arc<dyn SyncTarget>>>> {
-        let mut queue = self.queue();
-        if !queue.targets.is_empty() {
-            Poll::Ready(Some(mem::take(&mut queue.targets)))
-        } else if queue.closed {
-            Poll::Ready(None)
-        } else {
-            queue.driver = Some(waker.clone());
-            Poll::Pending
-        }
+    /// Like [`Self::next_round`], but `None` if no log waits.
+    pub fn try_next_round(&self) -> Option<SyncRound> {
+        let targets = self.queue().take();
+        SyncRound::begin(targets)
     }
 
     fn queue(&self) -> MutexGuard<'_, Queue> {
@@ -103,56 +115,70 @@ impl Syncer {
     }
 }
 
+impl Queue {
+    fn push(&mut self, target: Arc<dyn SyncTarget>) -> bool {
+        if !self.closed {
+            self.targets.push(target);
+        }
+        !self.closed
+    }
+
+    fn take(&mut self) -> Vec<Arc<dyn SyncTarget>> {
+        self.is_driver_woken = false;
+        mem::take(&mut self.targets)
+    }
+}
+
+/// Wakes one driver for all the logs that wait, so that they make one round.
 fn wake_driver(mut queue: MutexGuard<'_, Queue>) {
-    let driver = queue.driver.take();
-    drop(queue);
-    if let Some(driver) = driver {
+    if queue.targets.is_empty() || queue.is_driver_woken {
+        return;
+    }
+    if let Some((_, driver)) = queue.drivers.pop() {
+        queue.is_driver_woken = true;
+        drop(queue);
         driver.wake();
     }
 }
 
-/// The logs that are synced together.
-#[must_use = "the logs' waiters hang unless the round is synced and published"]
-pub struct SyncRound {
-    syncs: Vec<PendingSync>,
-    targets: Vec<Arc<dyn SyncTarget>>,
+/// A driver's wait for logs.
+struct Wait<'a> {
+    syncer: &'a Syncer,
+    /// Set while it is among the queue's drivers, or has been woken and not polled since.
+    ticket: Option<u64>,
 }
 
-impl SyncRound {
-    /// Syncs all the logs: through their data directory's journal, unless there is only one.
-    /// Blocks, and takes no log's lock.
-    pub fn sync(self) -> SyncedRound {
-        let covered = match &self.syncs[..] {
-            [only] if !only.needs_syncfs() => vec![false],
-            all => all[0].data_dir().journal().cover(all[0].data_dir(), all),
-        };
-        let others = || self.syncs.iter().zip(&covered).filter(|&(_, &is_covered)| !is_covered);
-        let dirty_files = || others().flat_map(|(pending, _)| pending.dirty_files());
-        if dirty_files().nth(1).is_some() {
-            // The device then works on all of them while we wait for the first.
-            dirty_files().for_each(|file| file.start_writeback());
+impl Wait<'_> {
+    fn poll(&mut self, waker: &Waker) -> Poll<Option<Vec<Arc<dyn SyncTarget>>>> {
+        let mut queue = self.syncer.queue();
+        self.leave(&mut queue);
+        if !queue.targets.is_empty() {
+            return Poll::Ready(Some(queue.take()));
         }
-        let sync = |(pending, is_covered): (PendingSync, bool)| match is_covered {
-            true => Ok(pending.into_synced()),
-            false => pending.sync(),
-        };
-        let outcomes = self.syncs.into_iter().zip(covered).map(sync).collect();
-        SyncedRound { outcomes, targets: self.targets }
+        if queue.closed {
+            return Poll::Ready(None);
+        }
+        queue.tickets += 1;
+        let ticket = *self.ticket.insert(queue.tickets);
+        queue.drivers.push((ticket, waker.clone()));
+        Poll::Pending
+    }
+
+    fn leave(&mut self, queue: &mut Queue) {
+        if let Some(ticket) = self.ticket.take() {
+            queue.drivers.retain(|&(other, _)| other != ticket);
+        }
     }
 }
 
-/// A round whose outcomes are not yet known to its logs.
-#[must_use = "the logs' waiters hang unless the round is published"]
-pub struct SyncedRound {
-    outcomes: Vec<Result<Synced, Error>>,
-    targets: Vec<Arc<dyn SyncTarget>>,
-}
-
-impl SyncedRound {
-    /// Hands each target its outcome.
-    pub fn publish(self) {
-        for (target, outcome) in self.targets.into_iter().zip(self.outcomes) {
-            target.end_sync(outcome);
+impl Drop for Wait<'_> {
+    /// It may have been woken for logs that another driver must now take.
+    fn drop(&mut self) {
+        if self.ticket.is_some() {
+            let mut queue = self.syncer.queue();
+            self.leave(&mut queue);
+            queue.is_driver_woken = false;
+            wake_driver(queue);
         }
     }
 }
@@ -160,17 +186,5 @@ impl SyncedRound {
 impl fmt::Debug for Syncer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Syncer").finish_non_exhaustive()
-    }
-}
-
-impl fmt::Debug for SyncRound {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("SyncRound").field(&self.syncs).finish()
-    }
-}
-
-impl fmt::Debug for SyncedRound {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("SyncedRound").field(&self.outcomes).finish()
     }
 }

@@ -25,7 +25,7 @@ fn batches_at(offsets: impl IntoIterator<Item = i64>, epoch: i32) -> Vec<u8> {
 fn copy(log: &mut Log, bytes: &[u8]) -> Result<(), Error> {
     let mut copies = Copies::check(bytes, log.end_offset(), END, LATEST).unwrap();
     loop {
-        match log.append_copies(&mut copies, &[], 0) {
+        match log.append_copies(&mut copies, &[], 0, ottla_storage::WriteMode::Through) {
             Ok(()) => return Ok(()),
             Err(AppendError::NotReady(job)) => log.finish(job.run()?),
             Err(AppendError::Storage(error)) => return Err(error),

@@ -6,8 +6,8 @@ use std::task::{Context, Poll, Waker};
 
 use ottla_record::{BatchBuilder, Compression};
 use ottla_storage::{
-    AppendError, Entry, Error, ErrorKind, LeaderEpoch, Log, PendingSync, SyncRound, SyncTarget,
-    Synced, Syncer,
+    AppendError, Error, ErrorKind, LeaderEpoch, Log, PendingSync, SyncRound, SyncTarget, Synced,
+    Syncer,
 };
 
 use crate::fixtures::*;
@@ -144,7 +144,7 @@ impl SyncTarget for Owner {
         self.0.lock().unwrap().begin_sync()
     }
 
-    fn end_sync(&self, outcome: Result<Synced, Error>) {
+    fn end_sync(&self, outcome: Result<Synced, Error>, _: &mut Vec<Waker>) {
         self.0.lock().unwrap().end_sync(outcome.unwrap());
     }
 }
@@ -177,22 +177,4 @@ fn one_round_covers_every_request_made_before_it() {
     round.sync().publish();
     assert_eq!(owners.map(|owner| owner.0.lock().unwrap().durable_offset()), [at(2); 2]);
     assert!(matches!(poll_round(&syncer), Poll::Ready(None)));
-}
-
-#[test]
-fn write_back_is_offered_once_for_each_unsynced_mebibyte() {
-    let (_, _, mut log) = new_log(0);
-    log.set_options(Log::options()).unwrap();
-    let mut offered = Vec::new();
-    for step in 0..7 {
-        log.append([Entry::new(vec![0; 600 << 10])]).unwrap();
-        if step == 4 {
-            log.sync().unwrap();
-        }
-        let job = log.begin_writeback();
-        offered.push(job.is_some());
-        job.into_iter().for_each(|job| log.finish(job.run().unwrap()));
-    }
-    assert_eq!(offered, [false, true, false, true, false, false, true]);
-    assert_eq!(log.durable_offset(), at(5));
 }

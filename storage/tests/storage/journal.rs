@@ -1,219 +1,11 @@
-//! Many logs behind one sync, through a fault at every operation.
+//! The journal: what a round costs, and what a replay makes of damage.
 
-use std::pin::pin;
-use std::sync::{Arc, Mutex, MutexGuard};
-use std::task::{Context, Poll, Waker};
+use std::sync::Arc;
 
-use ottla_record::{BatchBuilder, Compression};
-use ottla_storage::{
-    AppendError, CompactionPolicy, Error, ErrorKind, Folder, Log, LogOptions, PendingSync, SimDisk,
-    SyncTarget, Synced, Syncer,
-};
-use rand::rngs::StdRng;
-use rand::{RngExt, SeedableRng};
+use ottla_storage::{ErrorKind, Folder, Log, SimDisk};
 
-use crate::fixtures::{append, at, file, flip, open_data_dir, options, unread};
-
-const JOURNAL_BYTES: u64 = 24 << 10;
-
-struct Target {
-    log: Mutex<Log>,
-    failure: Mutex<Option<Error>>,
-}
-
-impl SyncTarget for Target {
-    fn begin_sync(&self) -> Option<PendingSync> {
-        self.log().begin_sync()
-    }
-
-    fn end_sync(&self, outcome: Result<Synced, Error>) {
-        match outcome {
-            Ok(synced) => self.log().end_sync(synced),
-            Err(error) => *self.failure.lock().unwrap() = Some(error),
-        }
-    }
-}
-
-impl Target {
-    fn create(data_dir: &Folder, options: &LogOptions, number: usize) -> Result<Arc<Self>, Error> {
-        let log = options.create_in(data_dir, &name(number), [7; 16])?;
-        Ok(Arc::new(Self { log: Mutex::new(log), failure: Mutex::default() }))
-    }
-
-    fn log(&self) -> MutexGuard<'_, Log> {
-        self.log.lock().unwrap()
-    }
-
-    /// Records of one key, so that compaction leaves the last.
-    fn write(&self, value: u32) -> Result<(), Error> {
-        let mut builder = BatchBuilder::new(Compression::None);
-        builder.push(0, Some(b"k"), Some(&value.to_be_bytes()), &[]);
-        match append(&mut self.log(), &builder.finish().unwrap()) {
-            Err(AppendError::Storage(error)) => Err(error),
-            outcome => outcome.map(drop).map_err(|refusal| panic!("{refusal}")),
-        }
-    }
-}
-
-fn name(number: usize) -> String {
-    format!("t-{number}")
-}
-
-/// One round for them all, with `meanwhile` between the taking of its pending syncs and their sync.
-fn sync(
-    targets: &[Arc<Target>],
-    meanwhile: impl FnOnce() -> Result<(), Error>,
-) -> Result<(), Error> {
-    let syncer = Syncer::new();
-    targets.iter().for_each(|target| assert!(syncer.enqueue(target.clone())));
-    syncer.close();
-    let Poll::Ready(round) =
-        pin!(syncer.next_round()).poll(&mut Context::from_waker(Waker::noop()))
-    else {
-        panic!("a closed syncer never waits")
-    };
-    meanwhile()?;
-    round.into_iter().for_each(|round| round.sync().publish());
-    targets.iter().find_map(|it| it.failure.lock().unwrap().take()).map_or(Ok(()), Err)
-}
-
-fn values(log: &Log) -> Vec<(usize, u32)> {
-    let entries = log.iter_from(log.start_offset()).unwrap().map(Result::unwrap);
-    entries
-        .map(|it| (it.offset().get() as usize, u32::from_be_bytes(it.value().try_into().unwrap())))
-        .collect()
-}
-
-/// What one log may hold after a crash: a prefix of `written`, no shorter than `durable`.
-#[derive(Clone, Debug, Default)]
-struct Promise {
-    written: Vec<u32>,
-    durable: usize,
-    may_be_missing: bool,
-}
-
-/// Log 0 is compacted, 1 is truncated and 2 is deleted and made again.
-fn work(sim: &SimDisk, seed: u64, promises: &mut [Promise; 3]) -> Result<(), Error> {
-    let (mut random, data_dir) = (StdRng::seed_from_u64(seed), Folder::open(&sim.disk(), "/data")?);
-    data_dir.set_journal_bytes(JOURNAL_BYTES * (1 + seed % 3 * 4), 0);
-    data_dir.set_max_open_files(if seed % 4 == 3 { 2 } else { 100 });
-    let compacted = options().compaction(Some(CompactionPolicy::default().min_dirty_ratio(0.0)));
-    let mut targets = Vec::new();
-    for (number, options) in [compacted, options(), options()].iter().enumerate() {
-        targets.push(Target::create(&data_dir, options, number)?);
-        promises[number].may_be_missing = false;
-    }
-    for step in 0..22 {
-        for (number, target) in targets.iter().enumerate() {
-            for more in 0..random.random_range(0..3) {
-                promises[number].written.push(step * 10 + more);
-                target.write(step * 10 + more)?;
-            }
-        }
-        let kept = random.random_bool(0.2).then(|| promises[1].written.len().saturating_sub(3));
-        sync(&targets, || {
-            let Some(kept) = kept else { return Ok(()) };
-            promises[1].durable = promises[1].durable.min(kept);
-            targets[1].log().truncate_from(at(kept as i64))?;
-            promises[1].written.truncate(kept);
-            Ok(())
-        })?;
-        for (promise, target) in promises.iter_mut().zip(&targets) {
-            assert_eq!(target.log().durable_offset(), at(promise.written.len() as i64));
-            promise.durable = promise.written.len();
-        }
-        match random.random_range(0..10) {
-            0 => data_dir.trim_journal()?,
-            1 => targets[step as usize % 3].log().checkpoint()?,
-            2 => {
-                promises[2].may_be_missing = true;
-                data_dir.delete_log(&name(2))?;
-                promises[2] = Promise { may_be_missing: true, ..Promise::default() };
-                targets[2] = Target::create(&data_dir, &options(), 2)?;
-                promises[2].may_be_missing = false;
-            }
-            3 | 4 => compact(&mut targets[0].log())?,
-            _ => {}
-        }
-    }
-    Ok(())
-}
-
-fn compact(log: &mut Log) -> Result<(), Error> {
-    let Some(mut round) = log.begin_compaction(log.end_offset(), 0, 1 << 16) else { return Ok(()) };
-    while !round.is_done() {
-        round.step()?;
-        log.swap_in(&mut round);
-    }
-    log.checkpoint()
-}
-
-fn check(sim: &SimDisk, promises: &[Promise; 3], case: &str) {
-    let data_dir = Folder::open(&sim.disk(), "/data").expect(case);
-    for (number, promise) in promises.iter().enumerate() {
-        let log = match options().open_in(&data_dir, &name(number), 0) {
-            Err(error) if error.kind() == ErrorKind::NotFound && promise.may_be_missing => continue,
-            log => log.expect(case),
-        };
-        let (held, end) = (values(&log), log.end_offset().get() as usize);
-        assert!(end >= promise.durable, "{case}: log {number} has lost records: {held:?}");
-        let is_written =
-            |&(offset, value): &(usize, u32)| promise.written.get(offset) == Some(&value);
-        assert!(held.iter().all(is_written), "{case}: log {number} has revived records: {held:?}");
-        assert!(number == 0 || held.len() == end, "{case}: log {number} has gaps");
-    }
-}
-
-/// Runs the workload with a fault at each of its operations in turn, and then a power cut.
-fn at_every_operation(
-    seeds: std::ops::Range<u64>,
-    plant: impl Fn(&SimDisk, u64),
-    after: impl Fn(&SimDisk, u64),
-) {
-    for seed in seeds {
-        let run = |operation: u64| {
-            let sim = SimDisk::new(seed << 16 | operation);
-            if seed % 8 == 7 {
-                sim.sync_files_only();
-            }
-            plant(&sim, operation);
-            let mut promises =
-                [(); 3].map(|()| Promise { may_be_missing: true, ..Promise::default() });
-            let _the_fault_may_show = work(&sim, seed, &mut promises);
-            let is_reached = sim.operations() > operation;
-            after(&sim, operation);
-            sim.power_cut();
-            if is_reached {
-                check(&sim, &promises, &format!("seed {seed}, operation {operation}"));
-            }
-            is_reached
-        };
-        assert!((0..).take_while(|&operation| run(operation)).count() > 200);
-    }
-}
-
-#[test]
-fn a_power_cut_at_any_operation_loses_nothing_and_revives_nothing() {
-    at_every_operation(0..8, SimDisk::cut_power_at, |_, _| ());
-}
-
-#[test]
-fn nor_does_a_failure_of_any_operation() {
-    at_every_operation(
-        1..4,
-        |sim, operation| sim.fail_at(operation, std::io::ErrorKind::Other),
-        |_, _| (),
-    );
-}
-
-#[test]
-fn nor_does_a_power_cut_during_the_replay_after_a_kill() {
-    at_every_operation(4..6, SimDisk::cut_power_at, |sim, operation| {
-        sim.kill();
-        sim.cut_power_at(sim.operations() + operation % 60);
-        let _may_fail = Folder::open(&sim.disk(), "/data");
-    });
-}
+use crate::fixtures::{at, file, flip, open_data_dir, options, unread};
+use crate::rounds::{Target, begin_round, name, outcome, sync, values};
 
 /// Logs with two records each, of which only the journal is synced.
 fn journaled(logs: usize) -> (SimDisk, Folder, Vec<Arc<Target>>) {
@@ -230,18 +22,74 @@ fn journaled(logs: usize) -> (SimDisk, Folder, Vec<Arc<Target>>) {
 }
 
 #[test]
-fn a_round_costs_a_read_for_each_log_and_one_write_and_sync() {
-    let (sim, _data_dir, targets) = journaled(200);
-    targets.iter().for_each(|target| target.write(2).unwrap());
-    let before = sim.operations();
+fn a_round_costs_one_write_and_one_sync() {
+    for write in [Target::write, Target::write_behind] {
+        let (sim, _data_dir, targets) = journaled(200);
+        targets.iter().for_each(|target| write(target, 2).unwrap());
+        let before = sim.operations();
+        sync(&targets, || Ok(())).unwrap();
+        assert_eq!(sim.operations() - before, 2);
+    }
+}
+
+/// A disk whose power was cut with two more records in flight after those of [`journaled`], of
+/// which only the second has reached it. With `was_first_synced`, the first has rotted instead.
+fn with_a_gap(was_first_synced: bool) -> SimDisk {
+    let (sim, _data_dir, targets) = journaled(2);
+    let mut in_flight = Vec::new();
+    for value in 2..4 {
+        targets.iter().for_each(|target| target.write_behind(value).unwrap());
+        in_flight.push(begin_round(&targets).unwrap().write());
+        in_flight.pop_if(|_| was_first_synced).into_iter().for_each(|it| it.sync().publish());
+    }
+    let disk = sim.backup(0);
+    flip(&disk, JOURNAL, 2 * PAGE..2 * PAGE + 512);
+    disk
+}
+
+#[test]
+fn a_torn_record_is_no_damage_though_a_later_one_in_flight_is_whole() {
+    assert_eq!(replayed(&with_a_gap(false)), (false, [(2, vec![]), (2, vec![])]));
+    assert_eq!(replayed(&with_a_gap(true)), (true, [(4, vec![(2, 3)]), (4, vec![(2, 3)])]));
+}
+
+#[test]
+fn overlapping_rounds_copy_each_batch_once() {
+    let (sim, _data_dir, targets) = journaled(1);
+    let rounds = [2, 3].map(|value| {
+        targets[0].write_behind(value).unwrap();
+        begin_round(&targets).unwrap().write()
+    });
+    let (journal, [_, entry, batch]) = (sim.read(JOURNAL).unwrap(), RECORD_BYTES);
+    for page in [2, 3] {
+        let body_bytes = journal[page * PAGE as usize + 22..][..4].try_into().unwrap();
+        assert_eq!(u64::from(u32::from_be_bytes(body_bytes)), entry + batch);
+    }
+    drop(rounds);
+}
+
+#[test]
+fn no_record_counts_after_one_whose_write_failed() {
+    let (sim, _data_dir, targets) = journaled(1);
+    targets[0].write_behind(2).unwrap();
+    sim.fail_at(sim.operations(), std::io::ErrorKind::Other);
+    let failed = begin_round(&targets).unwrap().write();
+    targets[0].write_behind(3).unwrap();
     sync(&targets, || Ok(())).unwrap();
-    assert_eq!(sim.operations() - before, 200 + 2);
+    outcome(&targets).unwrap();
+    for seed in 0..8 {
+        let log = crate::fixtures::reopen(&sim.snapshot(seed)).unwrap();
+        assert_eq!(values(&log), [(0, 0), (1, 1), (2, 2), (3, 3)]);
+    }
+    drop(failed);
 }
 
 #[test]
 fn many_logs_are_whole_whether_the_journal_is_replayed_or_emptied() {
     for is_emptied in [false, true] {
-        let (sim, data_dir, _targets) = journaled(200);
+        let (sim, data_dir, targets) = journaled(200);
+        targets.iter().for_each(|target| target.write_behind(2).unwrap());
+        sync(&targets, || Ok(())).unwrap();
         if is_emptied {
             data_dir.empty_journal().unwrap();
         }
@@ -253,7 +101,7 @@ fn many_logs_are_whole_whether_the_journal_is_replayed_or_emptied() {
         for number in 0..200 {
             assert_eq!(
                 values(&options().open_in(&data_dir, &name(number), 0).unwrap()),
-                [(0, 0), (1, 1)]
+                [(0, 0), (1, 1), (2, 2)]
             );
         }
     }

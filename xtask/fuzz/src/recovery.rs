@@ -180,7 +180,7 @@ impl SyncTarget for Shared {
         self.0.lock().expect("one thread").begin_sync()
     }
 
-    fn end_sync(&self, outcome: Result<Synced, Error>) {
+    fn end_sync(&self, outcome: Result<Synced, Error>, _: &mut Vec<Waker>) {
         self.0.lock().expect("one thread").end_sync(outcome.expect("a sync"));
     }
 }

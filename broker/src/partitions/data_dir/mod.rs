@@ -2,8 +2,10 @@
 
 mod damage;
 mod pools;
+mod route;
 mod space;
 mod strays;
+mod syncs;
 mod write_errors;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -15,15 +17,15 @@ use std::time::Duration;
 use damage::DamagedLogs;
 pub(crate) use damage::{Damage, DiscardError, DiscardRequest, Discarded};
 use ottla_ids::DirectoryId;
-use ottla_network::Host;
 use ottla_replication::NotLeading;
-use ottla_storage::{DetachedLog, Error, ErrorKind, Folder, Syncer};
+use ottla_storage::{DetachedLog, Error, ErrorKind, Folder};
 pub(crate) use pools::{IoClass, IoPools};
 use prometheus::Histogram;
 use space::FreeSpace;
 pub(crate) use space::Space;
 pub(super) use strays::StrayLog;
 use strays::Strays;
+pub(crate) use syncs::{SyncerThread, Syncs};
 use tokio::sync::Notify;
 use tokio::time::Instant;
 use write_errors::WriteErrors;
@@ -51,13 +53,13 @@ pub(crate) struct DataDir {
     pub(crate) signals: UpkeepSignals,
     pub(crate) damaged_logs: DamagedLogs,
     pub(super) reply_files: ReplyFiles,
-    pub(super) syncer: Syncer,
     pub(super) admission: AdmissionCell,
     /// Whether any of its logs has been [marked](Partition::mark_broken) so since the start.
     pub(super) has_broken_log: AtomicBool,
     /// Held while many bytes are being freed.
     pub(super) large_removal: tokio::sync::Mutex<()>,
     pools: IoPools,
+    syncs: Syncs,
     space: FreeSpace,
     strays: Strays,
     /// Those that are open here. Weak, since each holds its directory.
@@ -93,6 +95,8 @@ pub(crate) struct UpkeepSignals {
     /// The logs that have opened with damage which recovery could not read.
     pub(crate) rescans: PendingPartitions,
     pub(crate) journal_trim_due: Notify,
+    /// Some appends wait in memory to be written to their segments.
+    pub(crate) tails_held: Notify,
     /// The directory has taken up to 32 MiB since the last signal.
     pub(crate) much_written: Notify,
     pub(crate) measurement_due: Notify,
@@ -105,6 +109,7 @@ impl DataDir {
         id: DirectoryId,
         storage: Folder,
         pools: IoPools,
+        syncs: Syncs,
         reserve_bytes: u64,
     ) -> Self {
         Self {
@@ -115,7 +120,7 @@ impl DataDir {
             scrubbing: ScrubMeters::default(),
             signals: UpkeepSignals::default(),
             damaged_logs: DamagedLogs::default(),
-            syncer: Syncer::default(),
+            syncs,
             admission: AdmissionCell::default(),
             has_broken_log: AtomicBool::new(false),
             large_removal: Default::default(),
@@ -148,26 +153,6 @@ impl DataDir {
     /// The failed sync that took the directory out of service, if one has.
     pub(crate) fn failure(&self) -> Option<Error> {
         self.storage.check().err()
-    }
-
-    /// Syncs logs as they ask for it, until [`Self::stop_syncing`]. Blocks its thread meanwhile.
-    pub(crate) async fn run_syncer(self: Arc<Self>, host: Host, number: usize) {
-        let name = format!("dir{number}-sync");
-        while let Some(round) = self.syncer.next_round().await {
-            let started = Instant::now();
-            // In a simulation, this lets writes land during a round.
-            host.before_blocking(&name).await;
-            let synced = round.sync();
-            self.sync_times.observe(started.elapsed().as_secs_f64());
-            synced.publish();
-            if self.storage.journal_wants_trim() {
-                self.signals.journal_trim_due.notify_one();
-            }
-        }
-    }
-
-    pub(crate) fn stop_syncing(&self) {
-        self.syncer.close();
     }
 
     /// The partitions that are open here, in the order of their ids.

@@ -17,6 +17,8 @@ const MEASURE_EVERY_BYTES: i64 = 32 << 20;
 /// directories may be on one file system, and each counts on the same free bytes.
 const OVERDRAFT_PARTS: i64 = 16;
 
+const PREALLOCATION_PARTS: u64 = 4;
+
 /// How full a write may leave the disk.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Space {
@@ -39,6 +41,8 @@ pub(super) struct FreeSpace {
     measuring: Mutex<()>,
     /// The size of the last write that found no room, or 0 if there is room.
     refused_bytes: AtomicU64,
+    /// Since the node started.
+    claimed_bytes: AtomicU64,
 }
 
 impl FreeSpace {
@@ -59,6 +63,7 @@ impl DataDir {
         bytes: usize,
         space: Space,
     ) -> Result<(), PartitionError> {
+        self.space.claimed_bytes.fetch_add(bytes as u64, Ordering::Relaxed);
         if self.draw_allowance(bytes) {
             return Ok(());
         }
@@ -131,6 +136,10 @@ impl DataDir {
         measured.map_or(0, |(_, free)| free.saturating_sub(self.space.reserve_bytes))
     }
 
+    pub(super) fn claimed_bytes(&self) -> u64 {
+        self.space.claimed_bytes.load(Ordering::Relaxed)
+    }
+
     pub(super) fn note_full(&self, bytes: u64) {
         self.space.overdraft.store(0, Ordering::Relaxed);
         self.space.allowance.store(0, Ordering::Relaxed);
@@ -179,6 +188,8 @@ impl DataDir {
         let granted = (free.saturating_sub(reserve_bytes.saturating_add(bytes)) / 2) as i64;
         // The measurement may not have seen what was claimed while it was made.
         let granted = (granted - (unspent_before - unspent())).max(0);
+        // Nobody claims what segments take ahead, so it gets only a part of the other half.
+        self.storage.allow_preallocation(granted as u64 / PREALLOCATION_PARTS);
         overdraft
             .store((granted - MEASURE_EVERY_BYTES).max(0) / OVERDRAFT_PARTS, Ordering::Relaxed);
         allowance.store(granted.min(MEASURE_EVERY_BYTES), Ordering::Relaxed);

@@ -62,7 +62,8 @@ async fn with_record() -> (Cluster, Client) {
 
 #[tokio::test]
 async fn a_filled_disk_refuses_writes_until_it_is_healed() {
-    let ((cluster, mut client), large) = (with_record().await, batch(&"x".repeat(10_000)));
+    // More than the segment has taken ahead.
+    let ((cluster, mut client), large) = (with_record().await, batch(&"x".repeat(100_000)));
     cluster.fill_disk(1).unwrap();
     assert!(client.produce("t", 0, large.clone()).await.is_err());
     assert_eq!(client.read_all("t", 0).await.unwrap(), ["first"]);

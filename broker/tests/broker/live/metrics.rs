@@ -95,8 +95,7 @@ async fn the_series_of_a_topic_follow_its_records_and_go_with_it() {
     for _ in 0..2 {
         client.read_all("t", 1).await.unwrap();
     }
-    let on_disk = data_dir.path().join("t-1/00000000000000000000.log").metadata().unwrap().len();
-    let (page, bytes) = (scrape(http).await, on_disk as f64);
+    let (page, bytes) = (scrape(http).await, 3.0 * batch("value").len() as f64);
     let (topic, partition) = ([("topic", "t")], [("topic", "t"), ("partition", "1")]);
     assert_eq!([page.value(BYTES_IN, &topic), page.value(BYTES_OUT, &topic)], [bytes, 2.0 * bytes]);
     assert_eq!(page.value("kafka_log_log_size", &partition), bytes);

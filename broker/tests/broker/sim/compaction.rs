@@ -136,10 +136,10 @@ fn a_round_that_found_no_room_is_tried_again() {
     machine.run(End::Kill, async move {
         let client = &mut with_topic(&[COMPACT, SOON]).await;
         client.produce("t", 0, keyed(now_ms(), &["a=1", "a=2"])).await.unwrap();
-        disk.set_capacity(disk.used_bytes());
+        disk.set_capacity(0);
         pass(2000).await;
         assert_eq!(contents(client, "t").await, ["0:a=1", "1:a=2"]);
-        disk.set_capacity(1 << 20);
+        disk.set_capacity(4 << 20);
         until("it is compacted", async || contents(client, "t").await == ["1:a=2"]).await;
     });
 }

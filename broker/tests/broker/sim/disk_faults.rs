@@ -105,7 +105,8 @@ fn a_failed_sync_takes_its_directory_offline_for_good_and_spares_the_others() {
 
 #[test]
 fn damage_to_acknowledged_records_cuts_nothing_and_the_partition_takes_writes() {
-    let machine = Machine::new(0);
+    // A journal would put the records back.
+    let machine = Machine::new(0).set("log.journal.bytes", "0");
     machine.run(End::Kill, async {
         let mut client = connect().await;
         client.create("t", 2, &[]).await.unwrap();

@@ -21,7 +21,9 @@ async fn fill() {
 /// Rots a record, the last log's state and the identity under cached pages, waits, and loses the
 /// cache. Tells whether the disk had been repaired.
 fn is_repaired_after(interval_ms: &'static str, wait_ms: u64) -> bool {
-    let machine = Machine::new(0).set("log.scrub.interval.ms", interval_ms);
+    // Without a journal, a synced record is in its segment and nowhere else.
+    let machine =
+        Machine::new(0).set("log.scrub.interval.ms", interval_ms).set("log.journal.bytes", "0");
     let (disk, state) = (machine.disk.clone(), format!("/a/t-{}/ottla.state", PARTITIONS - 1));
     let paths = [segment(0), segment(PARTITIONS - 1), "/a/identity".to_owned()];
     let rotten = paths.clone();

@@ -120,7 +120,7 @@ impl SimFileSystem {
     }
 
     pub(super) fn used_bytes(&mut self) -> u64 {
-        self.files().filter(|file| !file.unlinked).map(|file| file.bytes.len() as u64).sum()
+        self.files().filter(|file| !file.unlinked).map(|file| file.allocated_bytes()).sum()
     }
 
     pub(super) fn files(&mut self) -> impl Iterator<Item = &mut Contents> {

@@ -23,6 +23,8 @@ pub(super) struct Contents {
     pub(super) bytes: Vec<u8>,
     pub(super) locked: bool,
     pub(super) unlinked: bool,
+    /// It has blocks up to here, until it is cut or the power is.
+    pub(super) reserved: u64,
     durable: Vec<u8>,
     unsynced: Vec<Change>,
     cold_pages: BTreeSet<u64>,
@@ -56,7 +58,12 @@ impl Contents {
         self.unsynced.push(Change::Write { position, bytes });
     }
 
+    pub(super) fn allocated_bytes(&self) -> u64 {
+        self.reserved.max(self.bytes.len() as u64)
+    }
+
     pub(super) fn set_len(&mut self, len: usize) {
+        self.reserved = 0;
         self.bytes.resize(len, 0);
         self.hidden_flips.retain(|&at, _| at < len);
         self.unsynced.push(Change::SetLen(len));
@@ -79,6 +86,7 @@ impl Contents {
     }
 
     pub(super) fn lose_power(&mut self, random: &mut Random) {
+        self.reserved = 0;
         let synced_len = self.durable.len();
         let survival = survival(random);
         for change in self.unsynced.drain(..) {
@@ -145,10 +153,16 @@ impl Contents {
     }
 
     pub(super) fn evict_pages(&mut self) {
-        for (position, mask) in std::mem::take(&mut self.hidden_flips) {
+        self.cold_pages.clear();
+        self.evict_pages_before(u64::MAX);
+    }
+
+    pub(super) fn evict_pages_before(&mut self, end: u64) {
+        let still_hidden = self.hidden_flips.split_off(&(end as usize));
+        for (position, mask) in std::mem::replace(&mut self.hidden_flips, still_hidden) {
             self.flip(position, mask);
         }
-        self.cold_pages = pages(0..self.bytes.len() as u64).collect();
+        self.cold_pages.extend(pages(0..end.min(self.bytes.len() as u64)));
     }
 
     pub(super) fn warm(&mut self, range: Range<u64>) {

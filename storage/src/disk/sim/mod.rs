@@ -92,7 +92,7 @@ impl SimDisk {
         lock(&self.0).ignores_case = true;
     }
 
-    /// The total length of all files, which is what the capacity limits.
+    /// The total length of all files, with what they have taken ahead. The capacity limits this.
     pub fn used_bytes(&self) -> u64 {
         lock(&self.0).used_bytes()
     }
@@ -172,7 +172,7 @@ impl Boot {
                 file_system.file(id)?.set_len(0);
                 id
             }
-            Err(_) if matches!(mode, Mode::Create | Mode::Overwrite) => {
+            Err(_) if matches!(mode, Mode::Create | Mode::Direct | Mode::Overwrite) => {
                 file_system.create(path, Inode::File(Contents::default()))?
             }
             found => found?,
@@ -285,7 +285,7 @@ impl File {
             file_system.begin(self.boot.number, ("write", self.id, position, bytes.len()))?;
         let free = file_system.free_bytes();
         let file = file_system.file(self.id)?;
-        let room = free.saturating_add(file.bytes.len() as u64).saturating_sub(position);
+        let room = free.saturating_add(file.allocated_bytes()).saturating_sub(position);
         if room == 0 {
             return Err(ErrorKind::StorageFull.into());
         }
@@ -295,6 +295,17 @@ impl File {
         file.write(position as usize, bytes);
         file_system.written_bytes += written as u64;
         fault.map_or(Ok(written), Err)
+    }
+
+    pub(super) fn reserve(&self, end: u64) -> io::Result<()> {
+        let mut file_system = self.boot.operate(("reserve", self.id, end))?;
+        let free = file_system.free_bytes();
+        let file = file_system.file(self.id)?;
+        if end > free.saturating_add(file.allocated_bytes()) {
+            return Err(ErrorKind::StorageFull.into());
+        }
+        file.reserved = file.reserved.max(end);
+        Ok(())
     }
 
     pub(super) fn set_len(&self, len: u64) -> io::Result<()> {
@@ -336,6 +347,15 @@ impl File {
 
     pub(super) fn is_cached(&self, range: Range<u64>) -> bool {
         self.boot.is_cached(self.id, range)
+    }
+
+    pub(super) fn evict(&self, end: u64) {
+        let mut file_system = lock(&self.boot.disk.0);
+        if file_system.boot == self.boot.number
+            && let Ok(file) = file_system.file(self.id)
+        {
+            file.evict_pages_before(end);
+        }
     }
 
     pub(super) fn try_lock(&self) -> io::Result<bool> {

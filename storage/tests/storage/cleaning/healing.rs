@@ -107,7 +107,12 @@ fn replica_of(leader: &Log) -> Log {
         let bytes = bytes(&region(leader, from.get(), Blocking::Allowed).unwrap()).unwrap();
         let epoch = leader.last_epoch().unwrap();
         let mut copies = Copies::check(&bytes, from, leader.compacted_offset(), epoch).unwrap();
-        while let Err(error) = log.append_copies(&mut copies, leader.compacted_epochs(from), 0) {
+        while let Err(error) = log.append_copies(
+            &mut copies,
+            leader.compacted_epochs(from),
+            0,
+            ottla_storage::WriteMode::Behind,
+        ) {
             let AppendError::NotReady(job) = error else { panic!("{error}") };
             log.finish(job.run().unwrap());
         }

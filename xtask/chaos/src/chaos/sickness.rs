@@ -108,7 +108,9 @@ pub(super) fn flip_bits(nemesis: &mut Nemesis, order: [usize; NODES]) -> Result<
     let replicas = order.map(|node| nemesis.cluster.nodes[node].data().join(&name));
     let whole = wait_for("a partition to grow", RECOVERY, || {
         nemesis.workload.poll()?;
-        let mut bytes = logs::segments(&replicas[0])?;
+        // Each replica writes its segments in its own time.
+        let copies = replicas.iter().map(|it| logs::segments(it)).collect::<Result<Vec<_>>>()?;
+        let mut bytes = copies.into_iter().min_by_key(Vec::len).unwrap_or_default();
         bytes.truncate(bytes.len().saturating_sub(TAIL_BYTES));
         Ok((bytes.len() >= NODES * MIN_PART_BYTES).then_some(bytes))
     })?;

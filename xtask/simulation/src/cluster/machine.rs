@@ -34,6 +34,7 @@ const SETTINGS: &[(&str, &str)] = &[
     ("leader.imbalance.check.interval.seconds", "2"),
     ("log.flush.offset.checkpoint.interval.ms", "3000"),
     ("log.journal.bytes", "65536"),
+    ("log.tail.bytes", "8192"),
     ("log.retention.check.interval.ms", "400"),
     ("log.cleaner.backoff.ms", "300"),
     ("log.cleaner.dedupe.buffer.size", "16384"),

@@ -17,6 +17,7 @@ use crate::cleaning::{contents, delete_before, discard, keyed};
 const OFFSETS: &str = "__consumer_offsets";
 const TRANSACTIONS: &str = "__transaction_state";
 const REPLICAS: [usize; 3] = [1, 2, 3];
+const TAILS_WRITTEN_AFTER: Duration = Duration::from_millis(1100);
 /// Places in a batch.
 const LENGTH: u64 = 10;
 const RECORDS: u64 = 66;
@@ -118,6 +119,8 @@ async fn with_records(fleet: &Fleet) -> (Client, BTreeMap<i64, String>) {
 }
 
 async fn assert_same(fleet: &Fleet, topic: &str) {
+    // Until then, the segments may all lack the same last batches.
+    sleep(TAILS_WRITTEN_AFTER).await;
     let is_same = |node| bytes_of(fleet, node, topic) == bytes_of(fleet, 1, topic);
     eventually(async || REPLICAS.into_iter().all(is_same)).await;
 }
@@ -222,7 +225,8 @@ fn a_follower_with_a_new_disk_syncs_from_a_leader_that_has_rot() {
         fleet.disk(3).remove("/a").unwrap();
         fleet.start(3).await;
         led_by(1, &[1, 2, 3]).await;
-        assert!(REPLICAS.iter().all(|&node| bytes_of(fleet, node, "t") == sound));
+        assert_same(fleet, "t").await;
+        assert!(bytes_of(fleet, 1, "t") == sound);
         assert_eq!(problems().await, []);
     });
 }
@@ -278,6 +282,7 @@ fn compaction_goes_on_as_soon_as_damage_of_long_standing_is_discarded() {
         for record in ["a=1", "b=1", "a=2"] {
             leader.produce("t", 0, keyed(1_700_000_000_000, &[record])).await.unwrap();
         }
+        sleep(TAILS_WRITTEN_AFTER).await;
         rot(fleet, 1, "t", &[(1, RECORDS)]);
         // The cleaner's pause has by then grown to 32 seconds.
         sleep(Duration::from_secs(40)).await;
