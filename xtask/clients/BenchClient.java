@@ -2,7 +2,12 @@ import static java.nio.charset.StandardCharsets.UTF_8;
 
 import java.io.BufferedReader;
 import java.io.InputStreamReader;
+import java.nio.file.Files;
+import java.nio.file.Path;
 import java.time.Duration;
+import java.util.Arrays;
+import java.util.HashMap;
+import java.util.List;
 import java.util.Map;
 import java.util.concurrent.atomic.AtomicReference;
 import java.util.stream.IntStream;
@@ -14,7 +19,10 @@ import org.apache.kafka.common.TopicPartition;
 import org.apache.kafka.common.serialization.ByteArraySerializer;
 import org.apache.kafka.common.serialization.ByteBufferDeserializer;
 
-/** The Java client's side of the client benchmark. `bench::clients` defines the commands. */
+/**
+ * The Java client's side of the client benchmark. `bench::clients::libraries` defines the commands.
+ * `tool NAME ARGUMENTS` also runs one of Kafka's tools.
+ */
 public class BenchClient {
     public static void main(String[] args) throws Exception {
         var in = new BufferedReader(new InputStreamReader(System.in, UTF_8));
@@ -23,19 +31,30 @@ public class BenchClient {
         System.setOut(System.err);
         for (String line; (line = in.readLine()) != null; ) {
             var words = line.split(" ");
-            var count = Integer.parseInt(words[2]);
             switch (words[0]) {
-                case "produce" -> produce(args[0], words[1], count, words[3].getBytes(UTF_8));
-                case "consume" -> out.println(consume(args[0], words[1], count, Integer.parseInt(words[3])));
+                case "produce" -> produce(words, Integer.parseInt(words[4]), Integer.parseInt(words[6]));
+                case "consume" -> out.println(consume(words, Integer.parseInt(words[4]), Integer.parseInt(words[5])));
+                case "tool" -> out.println(new Tool().run(words[1], List.of(words).subList(2, words.length), ""));
                 default -> throw new IllegalArgumentException("unknown command " + words[0]);
             }
             out.println(".");
         }
     }
 
-    private static void produce(String address, String topic, int count, byte[] value) throws Exception {
-        Map<String, Object> config =
-                Map.of("bootstrap.servers", address, "enable.idempotence", true, "batch.size", 131072, "linger.ms", 5);
+    private static Map<String, Object> config(String[] words, Map<String, Object> own) {
+        var config = new HashMap<>(own);
+        config.put("bootstrap.servers", words[1]);
+        if (!words[2].equals("-")) {
+            config.putAll(Map.of("security.protocol", "SSL", "ssl.truststore.type", "PEM", "ssl.truststore.location", words[2]));
+        }
+        return config;
+    }
+
+    private static void produce(String[] words, int count, int keyBytes) throws Exception {
+        var config = config(words,
+                Map.of("enable.idempotence", true, "batch.size", 131072, "linger.ms", 5, "compression.type", words[7]));
+        var values = Files.readAllLines(Path.of(words[5])).stream().map(it -> it.getBytes(UTF_8)).toArray(byte[][]::new);
+        var keys = Arrays.stream(values).map(it -> keyBytes == 0 ? null : Arrays.copyOf(it, keyBytes)).toArray(byte[][]::new);
         var failure = new AtomicReference<Exception>();
         Callback onDelivery = (metadata, error) -> {
             if (error != null) {
@@ -44,7 +63,7 @@ public class BenchClient {
         };
         try (var producer = new KafkaProducer<>(config, new ByteArraySerializer(), new ByteArraySerializer())) {
             for (int n = 0; n < count; n++) {
-                producer.send(new ProducerRecord<>(topic, value), onDelivery);
+                producer.send(new ProducerRecord<>(words[3], keys[n % keys.length], values[n % values.length]), onDelivery);
             }
         }
         if (failure.get() != null) {
@@ -52,13 +71,12 @@ public class BenchClient {
         }
     }
 
-    private static long consume(String address, String topic, int count, int partitions) {
-        Map<String, Object> config = Map.of("bootstrap.servers", address, "check.crcs", true,
-                "max.poll.records", 10_000, "receive.buffer.bytes", -1);
+    private static long consume(String[] words, int count, int partitions) {
+        var config = config(words, Map.of("check.crcs", true, "max.poll.records", 10_000, "receive.buffer.bytes", -1));
         long bytes = 0;
         // This deserializer does not copy.
         try (var consumer = new KafkaConsumer<>(config, new ByteBufferDeserializer(), new ByteBufferDeserializer())) {
-            var assignment = IntStream.range(0, partitions).mapToObj(n -> new TopicPartition(topic, n)).toList();
+            var assignment = IntStream.range(0, partitions).mapToObj(n -> new TopicPartition(words[3], n)).toList();
             consumer.assign(assignment);
             consumer.seekToBeginning(assignment);
             while (count > 0) {

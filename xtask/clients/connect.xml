@@ -12,7 +12,7 @@
     <dependency>
       <groupId>org.apache.kafka</groupId>
       <artifactId>connect-mirror</artifactId>
-      <version>${kafka.version}</version>
+      <version>${release}</version>
     </dependency>
     <dependency>
       <groupId>org.apache.kafka</groupId>

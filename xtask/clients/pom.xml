@@ -1,4 +1,4 @@
-<!-- What xtask downloads: Kafka's broker, tools, client and Streams. xtask passes kafka.version. -->
+<!-- What xtask downloads: Kafka's broker, tools, client and Streams. xtask passes the release. -->
 <project xmlns="http://maven.apache.org/POM/4.0.0">
   <modelVersion>4.0.0</modelVersion>
   <groupId>ottla</groupId>
@@ -12,17 +12,17 @@
     <dependency>
       <groupId>org.apache.kafka</groupId>
       <artifactId>kafka_2.13</artifactId>
-      <version>${kafka.version}</version>
+      <version>${release}</version>
     </dependency>
     <dependency>
       <groupId>org.apache.kafka</groupId>
       <artifactId>kafka-tools</artifactId>
-      <version>${kafka.version}</version>
+      <version>${release}</version>
     </dependency>
     <dependency>
       <groupId>org.apache.kafka</groupId>
       <artifactId>kafka-streams</artifactId>
-      <version>${kafka.version}</version>
+      <version>${release}</version>
       <exclusions>
         <!-- Large, and the stores that are used live in memory. -->
         <exclusion>

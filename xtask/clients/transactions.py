@@ -1,10 +1,6 @@
-"""Transactions on librdkafka: the driver's commands, and the benchmark's load.
-
-Usage: transactions.py ADDRESS TOPIC SECONDS. Prints the commits and the seconds that they took.
-"""
+"""Transactions on librdkafka: the driver's commands."""
 
 import sys
-import time
 from collections.abc import Iterator
 from contextlib import closing
 from typing import Any
@@ -19,8 +15,6 @@ READING = {
     "auto.offset.reset": "earliest",
     "fetch.wait.max.ms": 20,
 }
-RECORDS = 10
-PARTITIONS = 4
 
 
 def producer_of(config: Config, transactional_id: str) -> Producer:
@@ -111,31 +105,3 @@ def visible(config: Config, topic: str, partitions: int) -> Iterator[Any]:
                     unfinished.discard(message.partition())
                 else:
                     raise KafkaException(error)
-
-
-def load(address: str, topic: str, seconds: float) -> None:
-    config = {"bootstrap.servers": address}
-    producer, value = producer_of(config, topic), bytes(100)
-    producer.list_topics(topic, TIMEOUT)
-
-    def commit_one() -> None:
-        producer.begin_transaction()
-        for number in range(RECORDS):
-            producer.produce(topic, value, partition=number % PARTITIONS)
-        producer.commit_transaction(TIMEOUT)
-
-    commit_one()
-    start, commits = time.perf_counter(), 0
-    while (elapsed := time.perf_counter() - start) < seconds:
-        commit_one()
-        commits += 1
-    # A successor is answered only once the last markers are written.
-    producer_of(config, topic)
-    read = sum(1 for _ in visible(config, topic, PARTITIONS))
-    if read != (commits + 1) * RECORDS:
-        raise ValueError(f"{commits + 1} commits left {read} records")
-    print(commits, elapsed)
-
-
-if __name__ == "__main__":
-    load(sys.argv[1], sys.argv[2], float(sys.argv[3]))

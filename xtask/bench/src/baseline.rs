@@ -30,10 +30,16 @@ pub(crate) fn run(
     session: &mut Session,
 ) -> Result<()> {
     let selected = tables.len();
-    tables.retain(|it| !matches!(it.rows[0].workload, Workload::Client(_) | Workload::Sick(_)));
-    ensure!(!tables.is_empty(), "--baseline has no rows of clients or of a sick node");
+    tables.retain(|table| {
+        let workload = &table.rows[0].workload;
+        !(table.has_long_link() || workload.is_of_client() || matches!(workload, Workload::Sick(_)))
+    });
+    ensure!(
+        !tables.is_empty(),
+        "--baseline has no rows of clients, of a long link or of a sick node"
+    );
     if tables.len() < selected {
-        session.note("The rows of clients and of a sick node were left out.");
+        session.note("The rows of clients, of a long link and of a sick node were left out.");
     }
     session.note(format!("The baseline was `{}`.", baseline.display()));
     // Before Ottla is built, since that would overwrite a baseline in `target/release`.

@@ -4,15 +4,15 @@ use std::fs;
 use std::time::Instant;
 
 use anyhow::Result;
-use ottla_harness::{BrokerKind, Kafka, Program, console, disk};
+use ottla_harness::{BrokerKind, Kafka, Program, RocketMq, console, disk};
 
 use crate::clients::Clients;
-use crate::results::{BARE, KAFKA, OTTLA};
+use crate::results::{BARE, KAFKA, OTTLA, ROCKETMQ};
 use crate::row::Table;
 use crate::session::Session;
 use crate::testbed::{Subject, bench_dir};
 use crate::workloads::Workload;
-use crate::{Options, bare, charts, report, sick_disks};
+use crate::{Options, bare, charts, long_link, report, rocketmq, sick_disks};
 
 /// Without these Kafka keeps a deleted topic's files for a minute, and writes them back during
 /// later runs.
@@ -25,25 +25,33 @@ struct Subjects {
     brokers: Vec<Subject>,
     has_bare: bool,
     clients: Clients,
+    rocketmq: Option<RocketMq>,
 }
 
 pub(crate) fn run(options: &Options, mut tables: Vec<Table>, session: &mut Session) -> Result<()> {
-    let is_sick = |table: &Table| matches!(table.rows[0].workload, Workload::Sick(_));
-    if tables.iter().any(is_sick)
-        && let Err(error) = disk::isolate_mounts()
-    {
-        session.note(format!("The rows of a sick node were left out: {error}."));
-        tables.retain(|table| !is_sick(table));
-    }
+    tables.retain(|table| {
+        let is_possible = match table.rows[0].workload {
+            Workload::Sick(_) => disk::isolate_mounts(),
+            Workload::PerfTest(_) => Kafka::check_tools(),
+            _ => Ok(()),
+        };
+        let leave_out = |why| session.note(format!("\"{}\" was left out: {why}.", table.heading));
+        is_possible.map_err(leave_out).is_ok()
+    });
     let subjects = Subjects {
         brokers: brokers(options, session)?,
         has_bare: options.bare || options.only.is_none(),
         clients: Clients::prepare(options, &tables, session)?,
+        rocketmq: fetch_rocketmq(options, &tables, session),
     };
     let mut markdown = String::new();
     for table in &tables {
         let start = Instant::now();
-        subjects.measure(table, session);
+        if !table.has_long_link() {
+            subjects.measure(table, session);
+        } else if let Err(error) = long_link::within(|| subjects.measure(table, session)) {
+            session.note(format!("`{}` was left out: {error:#}.", table.rows[0].name));
+        }
         eprintln!("{}: {}\n", table.heading, console::duration(start.elapsed()));
         markdown = report::markdown(&session.results, &tables);
         markdown.extend(session.failures.iter().map(|failure| format!("\n- **{failure}**")));
@@ -81,13 +89,25 @@ fn brokers(options: &Options, session: &mut Session) -> Result<Vec<Subject>> {
     Ok(subjects)
 }
 
+fn fetch_rocketmq(options: &Options, tables: &[Table], session: &mut Session) -> Option<RocketMq> {
+    if options.only.is_some() || !tables.iter().any(|table| table.rivals == [ROCKETMQ]) {
+        return None;
+    }
+    let fetched = Kafka::check_tools().and_then(|()| RocketMq::fetch());
+    session.note(match &fetched {
+        Ok(rocketmq) => format!("{}, warmed up.", rocketmq.describe()),
+        Err(why) => format!("RocketMQ was left out: {why}."),
+    });
+    fetched.ok()
+}
+
 impl Subjects {
     fn measure(&self, table: &Table, session: &mut Session) {
         let rows = Vec::from_iter(&table.rows);
-        if let Workload::Client(_) = rows[0].workload {
+        if rows[0].workload.is_of_client() {
             return self.clients.measure(table, &self.brokers[0], session);
         }
-        if self.has_bare && table.nodes == 1 {
+        if self.has_bare && table.nodes == 1 && table.rivals == [KAFKA] {
             let rows = Vec::from_iter(rows.iter().copied().filter(|row| bare::has_loop(row)));
             session.part(&rows, BARE, |session| bare::measure(&rows, session));
         }
@@ -97,6 +117,9 @@ impl Subjects {
                 Workload::Sick(_) => sick_disks::measure(table, subject, session),
                 _ => session.measure_broker(table, subject),
             });
+        }
+        if let Some(rival) = self.rocketmq.as_ref().filter(|_| table.rivals == [ROCKETMQ]) {
+            session.part(&rows, ROCKETMQ, |session| rocketmq::measure(rival, table, session));
         }
     }
 }

@@ -10,6 +10,7 @@ use anyhow::{Result, ensure};
 use ottla_harness::wait_for;
 
 use crate::figure::{GIB, MIB, Sample};
+use crate::threads::on_threads;
 
 /// Runs `work`, and fills in what the device under `directory` wrote for each of `replicas`, up to
 /// the end of a `sync` that follows it. Other processes' writes to that device count too.
@@ -58,6 +59,32 @@ pub(crate) fn await_quiet(path: &Path, bytes: u64) -> Result<()> {
     })?;
     nix::unistd::sync();
     Ok(())
+}
+
+/// Deletes all that `directory` holds, and waits until nothing is left to write.
+pub(crate) fn clear(directory: &Path) -> Result<()> {
+    remove_contents(directory)?;
+    nix::unistd::sync();
+    Ok(())
+}
+
+fn remove_contents(directory: &Path) -> Result<()> {
+    // Each deletion may wait for the disk, so thousands of them go on side by side.
+    const ENTRIES_PER_THREAD: usize = 500;
+    let entries = fs::read_dir(directory)?.collect::<io::Result<Vec<_>>>()?;
+    let remove = |entries: &[fs::DirEntry]| {
+        entries.iter().try_for_each(|entry| {
+            if !entry.file_type()?.is_dir() {
+                return Ok(fs::remove_file(entry.path())?);
+            }
+            remove_contents(&entry.path())?;
+            Ok(fs::remove_dir(entry.path())?)
+        })
+    };
+    match Vec::from_iter(entries.chunks(ENTRIES_PER_THREAD)) {
+        few if few.len() <= 1 => remove(&entries),
+        shares => on_threads(shares.len(), |index| remove(shares[index])).map(drop),
+    }
 }
 
 /// The size of all `.log` files under `path`, which the broker may be deleting meanwhile.

@@ -105,4 +105,7 @@ pub(crate) const IDLE_MEMORY: Figure = cost("idle, MiB", |s| s.idle_bytes.map(mi
 pub(crate) const PEAK_MEMORY: Figure = cost("peak, MiB", |s| s.peak_bytes.map(mib));
 /// For one unit of work.
 pub(crate) const ELAPSED: Figure = cost("ms", |s| Some(s.seconds * 1e3 / s.count as f64));
+/// For one unit of work.
+pub(crate) const CPU_MILLIS: Figure =
+    cost("CPU-ms", |s| Some(s.cpu_seconds? * 1e3 / s.count as f64));
 pub(crate) const LONGEST_WAIT: Figure = cost("longest wait, s", |s| Some(s.seconds));

@@ -14,12 +14,21 @@ use socket2::{Domain, Socket, Type};
 /// A blocking socket that sends at once.
 pub(crate) fn connect(address: SocketAddr) -> Result<TcpStream> {
     let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
-    // BBR paces its sends even on loopback, which triples their cost. Reno is always allowed.
-    #[cfg(target_os = "linux")]
-    socket.set_tcp_congestion(b"reno")?;
+    avoid_pacing(&socket)?;
     socket.set_tcp_nodelay(true)?;
     socket.connect_timeout(&address.into(), TIMEOUT)?;
     Ok(socket.into())
+}
+
+/// BBR paces its sends even on loopback, which triples their cost. Reno is always allowed.
+#[cfg(target_os = "linux")]
+pub(crate) fn avoid_pacing(socket: &impl AsFd) -> Result<()> {
+    Ok(socket2::SockRef::from(socket).set_tcp_congestion(b"reno")?)
+}
+
+#[cfg(not(target_os = "linux"))]
+pub(crate) fn avoid_pacing(_: &impl AsFd) -> Result<()> {
+    Ok(())
 }
 
 /// When to stop sending: at whichever comes first.

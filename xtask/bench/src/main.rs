@@ -3,21 +3,25 @@
 
 mod bare;
 mod baseline;
+mod callers;
 mod charts;
 mod clients;
 mod comparison;
 mod disk;
 mod figure;
 mod load;
+mod long_link;
 mod machine;
 mod plan;
 mod report;
 mod results;
+mod rocketmq;
 mod row;
 mod session;
 mod sick_disks;
 mod tables;
 mod testbed;
+mod threads;
 mod topic;
 mod workloads;
 
@@ -54,6 +58,9 @@ struct Options {
     /// The longest that a run sends for, such as `5s` [default: the row's own]
     #[arg(long, value_parser = humantime::parse_duration)]
     time: Option<Duration>,
+    /// The longest that a JVM warms up for a row. A short one tests the row, and wrongs the JVM
+    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+    warm_up: Option<Duration>,
     /// Measure one broker alone, and no bare loop. With `ottla`, its clients are measured alone too
     #[arg(long, value_name = "BROKER")]
     only: Option<BrokerKind>,
@@ -69,6 +76,9 @@ struct Options {
     /// Use this `ottla` binary instead of building one
     #[arg(long, value_name = "PATH")]
     ottla: Option<PathBuf>,
+    /// Use this `ottla-bench-client` binary instead of building one
+    #[arg(long, value_name = "PATH")]
+    ottla_client: Option<PathBuf>,
     /// Keep the unoptimised load generator. This tests the benchmark; the figures mean nothing
     #[arg(long)]
     unoptimised: bool,
@@ -103,7 +113,9 @@ fn start_session(options: &Options) -> Result<Session> {
     let file = bench_dir().join(name);
     let results = if options.resume { Results::load(&file)? } else { Results::new() };
     let Options { runs, time, .. } = *options;
-    let mut session = Session { results, file, runs, time, failures: Vec::new() };
+    // An unoptimised run only tests the benchmark, so it need not wait for a JIT compiler.
+    let max_warm_up = options.warm_up.or(cfg!(debug_assertions).then_some(Duration::ZERO));
+    let mut session = Session { results, file, runs, time, max_warm_up, failures: Vec::new() };
     if options.resume {
         session.note("The run was made in parts, with `--resume`.");
     }
@@ -112,6 +124,9 @@ fn start_session(options: &Options) -> Result<Session> {
     }
     if let Some(time) = time {
         session.note(format!("A run sent for {} at most.", console::duration(time)));
+    }
+    if let Some(most) = options.warm_up {
+        session.note(format!("**A JVM warmed up for {} at most.**", console::duration(most)));
     }
     if cfg!(debug_assertions) {
         session.note("The load generator was not optimised: these figures mean nothing.");

@@ -14,6 +14,8 @@ pub(crate) const AMPLE_TIME: Duration = Duration::from_secs(120);
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Plan {
     pub(crate) warm_up: Duration,
+    /// The most that [`Self::on_jvm`] makes of it.
+    pub(crate) max_warm_up: Option<Duration>,
     pub(crate) runs: u8,
     /// The most that one run sends for.
     pub(crate) time: Duration,
@@ -45,11 +47,7 @@ impl Plan {
 
     /// For a JVM, which must first run the load for `warm_up`.
     pub(crate) fn on_jvm(self, warm_up: Duration) -> Self {
-        // An unoptimised run only tests the benchmark, so it need not wait for the compiler.
-        if cfg!(debug_assertions) {
-            self
-        } else {
-            Self { warm_up: warm_up.max(self.warm_up), ..self }
-        }
+        let warm_up = warm_up.min(self.max_warm_up.unwrap_or(Duration::MAX));
+        Self { warm_up: warm_up.max(self.warm_up), ..self }
     }
 }

@@ -19,6 +19,8 @@ pub(crate) const KAFKA: &str = "Kafka";
 pub(crate) const KAFKA_TUNED: &str = "Kafka*";
 pub(crate) const JAVA: &str = "Java";
 pub(crate) const LIBRDKAFKA: &str = "librdkafka";
+pub(crate) const KCAT: &str = "kcat";
+pub(crate) const ROCKETMQ: &str = "RocketMQ";
 
 /// All that a run has measured.
 #[derive(Debug, Serialize, Deserialize)]

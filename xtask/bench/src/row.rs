@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 
 use crate::figure::Figure;
 use crate::tables;
-use crate::workloads::Workload;
+use crate::workloads::{Link, Workload};
 
 /// Rows that are measured on the same processes, in their order, and shown together.
 #[derive(Debug)]
@@ -43,6 +43,13 @@ pub(crate) enum Tier {
     Full,
     /// It runs only when it is asked for by name.
     Named,
+}
+
+impl Table {
+    /// Whether it must be measured [within a long link](crate::long_link::within).
+    pub(crate) fn has_long_link(&self) -> bool {
+        self.rows.iter().any(|row| matches!(row.workload, Workload::CatchUp(Link::Long)))
+    }
 }
 
 impl Row {

@@ -23,6 +23,7 @@ pub(crate) struct Session {
     pub(crate) runs: Option<u8>,
     /// In place of each row's own.
     pub(crate) time: Option<Duration>,
+    pub(crate) max_warm_up: Option<Duration>,
     /// What could not be measured, and why.
     pub(crate) failures: Vec<String>,
 }
@@ -66,7 +67,7 @@ impl Session {
     ) -> Result<()> {
         let (start, own) = (Instant::now(), row.workload.plan());
         let (runs, time) = (self.runs.unwrap_or(own.runs), self.time.unwrap_or(own.time));
-        let samples = measure(Plan { runs, time, ..own });
+        let samples = measure(Plan { runs, time, max_warm_up: self.max_warm_up, ..own });
         let samples = samples.with_context(|| format!("in row {}", row.name))?;
         let shown = row.figures.iter().filter_map(|figure| {
             let summary = Summary::of(samples.iter().filter_map(figure.of).collect())?;

@@ -4,19 +4,31 @@ use std::time::Duration;
 
 use kafka_protocol::records::Compression;
 
-use crate::clients::{ClientLoad, Verb};
+use crate::clients::{CommandLoad, LibraryLoad, Variant, Verb};
 use crate::figure::{
-    CPU_PER_GIB, CPU_PER_RECORD, DISK_BYTES, ELAPSED, GIB, IDLE_CPU, IDLE_MEMORY, LONGEST_WAIT,
-    MIB, P50, P99, P999, PEAK_MEMORY, RECORD_RATE, REQUEST_RATE, THROUGHPUT, rate,
+    CPU_MILLIS, CPU_PER_GIB, CPU_PER_RECORD, DISK_BYTES, ELAPSED, GIB, IDLE_CPU, IDLE_MEMORY,
+    LONGEST_WAIT, MIB, P50, P99, P999, PEAK_MEMORY, RECORD_RATE, REQUEST_RATE, THROUGHPUT,
+    cpu_each, rate,
 };
-use crate::results::{JAVA, KAFKA, LIBRDKAFKA};
+use crate::results::{JAVA, KAFKA, KCAT, LIBRDKAFKA, ROCKETMQ};
 use crate::row::{Row, Table, Tier};
 use crate::sick_disks::DiskFault;
 use crate::workloads::Durability::{Shipped, Synced, Unsynced};
-use crate::workloads::{INGEST, Neighbour, SMALL, Workload, Writes, many_partitions};
+use crate::workloads::{
+    GroupProtocol, INGEST, Link, Listener, Neighbour, PerfTest, SECURE_LISTENERS, SMALL, Workload,
+    Writes, many_partitions,
+};
 
 /// Ottla would keep half of its descriptors for connections, while Kafka's files may take them all.
 const FEW_CONNECTIONS: &str = "max.connections=512";
+/// A new group waits 3 s for more members on Kafka, and 100 ms on Ottla.
+const NO_INITIAL_DELAY: &str = "group.initial.rebalance.delay.ms=0";
+/// Or else these timers, and not its work, would set Kafka's pace.
+const NO_PAUSES: [&str; 3] = [
+    "controller.quorum.append.linger.ms=0",
+    "add.partitions.to.txn.retry.backoff.ms=1",
+    "group.consumer.assignment.interval.ms=0",
+];
 
 /// In the order of a run: what a run that is cut short would miss most comes first.
 pub(crate) fn all() -> Vec<Table> {
@@ -25,8 +37,12 @@ pub(crate) fn all() -> Vec<Table> {
         three_nodes(),
         like_for_like(),
         partitions(),
+        perf_tests(),
         coordinators(),
-        clients(),
+        libraries(),
+        commands(),
+        rocketmq(),
+        long_link(),
         neighbours(),
         sick_disks(),
     ]
@@ -120,7 +136,7 @@ fn like_for_like() -> Table {
         Row::new("unsynced-delivery", "a lone record", Workload::Delivery(Unsynced))
             .warm_up_seconds(8)
             .shows([P50.must(1.4).goal(1.7), P99.must(2.0).goal(3.0), CPU_PER_RECORD]),
-        Row::new("catch-up", "a backlog in the page cache", Workload::CatchUp)
+        Row::new("catch-up", "a backlog in the page cache", Workload::CatchUp(Link::Loopback))
             .warm_up_seconds(4)
             .shows([THROUGHPUT.must(1.1).goal(1.5), CPU_PER_GIB.must(1.1).goal(1.5)]),
         Row::new("synced-1", "both sync, 1 KiB batches, 1 partition", Workload::Write(synced))
@@ -145,6 +161,9 @@ fn partitions() -> Table {
         writing("partitions-1000-unsynced", 1000, Unsynced, THROUGHPUT).tier(Tier::Named),
         writing("partitions-1000-synced", 1000, Synced, THROUGHPUT),
         Row::new("partitions-10000-idle", "no load", Workload::Idle).shows([IDLE_CPU]),
+        Row::new("partitions-10000-metadata", "Metadata for all", Workload::Metadata)
+            .warm_up_seconds(4)
+            .shows([REQUEST_RATE.must(2.0).goal(4.0), cpu_each("CPU-µs/request")]),
         writing("partitions-10000-unsynced", 10_000, Unsynced, THROUGHPUT.must(5.0).goal(8.0)),
         Row::new("partitions-10000-delivery", "in a fetch session", Workload::SessionDelivery)
             .warm_up_seconds(3)
@@ -166,22 +185,108 @@ fn partitions() -> Table {
     }
 }
 
-fn coordinators() -> Table {
-    let rows = vec![
-        Row::new("transactions", "one producer", Workload::Transactions).shows([rate("commits/s")]),
-    ];
-    table("Transactions, groups, topics and connections", rows)
+/// The same with listeners for TLS and SCRAM, and groups that form at once.
+fn secure_table(heading: &'static str, rows: Vec<Row>) -> Table {
+    let settings = [&SECURE_LISTENERS[..], &[NO_INITIAL_DELAY]].concat();
+    let kafka_settings = [&settings[..], &NO_PAUSES].concat();
+    Table { ottla_settings: settings, kafka_settings, ..table(heading, rows) }
 }
 
-fn clients() -> Table {
-    let client = |name, title, verb| Row::new(name, title, Workload::Client(ClientLoad { verb }));
-    let judged = [CPU_PER_RECORD.must(3.0).goal(5.0), RECORD_RATE];
+fn perf_tests() -> Table {
+    let test = |name, title, consumes, has_tls| {
+        let (must, goal) = if consumes { (3.0, 4.0) } else { (2.0, 3.0) };
+        Row::new(name, title, Workload::PerfTest(PerfTest { consumes, has_tls }))
+            .warm_up_seconds(5)
+            .shows([CPU_PER_GIB.must(must).goal(goal), THROUGHPUT])
+    };
     let rows = vec![
-        client("client-producer", "100 B records", Verb::Produce).warm_up_seconds(10).shows(judged),
-        client("client-consumer", "the same", Verb::Consume).warm_up_seconds(10).shows(judged),
-        client("client-send", "awaiting each", Verb::Send).shows([CPU_PER_RECORD, RECORD_RATE]),
+        test("perf-producer", "1 KB records", false, false),
+        test("perf-consumer", "1 KB records", true, false),
+        test("perf-producer-tls", "over TLS", false, true),
+        test("perf-consumer-tls", "over TLS", true, true),
     ];
-    Table { rivals: &[JAVA, LIBRDKAFKA], ..table("The Rust client", rows) }
+    let table = secure_table("Under Kafka's own tests, both at their defaults", rows);
+    Table { first_warm_up: Duration::from_secs(12), ..table }
+}
+
+fn coordinators() -> Table {
+    let row = |name, title, workload, [per_second, cpu]: [&'static str; 2]| {
+        let (must, goal) = if name == "transactions" { (4.0, 8.0) } else { (2.0, 4.0) };
+        let figures = [rate(per_second).must(must).goal(goal), cpu_each(cpu)];
+        Row::new(name, title, workload).warm_up_seconds(8).shows(figures)
+    };
+    let commits = ["commits/s", "CPU-µs/commit"];
+    let joins = ["joins/s", "CPU-µs/join"];
+    let connects = ["connects/s", "CPU-µs/connect"];
+    let rows = vec![
+        row("transactions", "32 producers", Workload::Transactions, commits),
+        row("commits", "offsets of 32 groups", Workload::Commits, commits),
+        row("connects-tls", "TLS 1.3", Workload::Connects(Listener::Tls), connects),
+        row("connects-scram", "SCRAM-SHA-512", Workload::Connects(Listener::Scram), connects),
+        row("joins-classic", "500 members", Workload::Joins(GroupProtocol::Classic), joins),
+        row("joins-consumer", "500 members", Workload::Joins(GroupProtocol::Consumer), joins),
+        row("topics", "created", Workload::TopicCreation, ["topics/s", "CPU-µs/topic"])
+            .warm_up_seconds(4),
+    ];
+    secure_table("Transactions, groups, connections and topics", rows)
+}
+
+fn long_link() -> Table {
+    let row = Row::new("far-catch-up", "one connection", Workload::CatchUp(Link::Long));
+    let table = table("Over 50 ms of round trip", vec![row.shows([THROUGHPUT])]);
+    Table { first_warm_up: Duration::ZERO, ..table }
+}
+
+fn libraries() -> Table {
+    let row = |name, title, verb, variant| {
+        // Every variant shares most of its code with the plain row before it.
+        Row::new(name, title, Workload::Library(LibraryLoad { verb, variant }))
+            .warm_up_seconds(if variant == Variant::Plain { 6 } else { 3 })
+            .shows([CPU_PER_RECORD.must(3.0).goal(5.0), RECORD_RATE])
+    };
+    let rows = vec![
+        row("client-producer", "100 B records", Verb::Produce, Variant::Plain),
+        row("client-producer-keyed", "with keys", Verb::Produce, Variant::Keyed),
+        row("client-producer-lz4", "compressed", Verb::Produce, Variant::Lz4),
+        row("client-producer-tls", "over TLS", Verb::Produce, Variant::Tls),
+        row("client-consumer", "100 B records", Verb::Consume, Variant::Plain),
+        row("client-consumer-lz4", "compressed", Verb::Consume, Variant::Lz4),
+        row("client-consumer-tls", "over TLS", Verb::Consume, Variant::Tls),
+        row("client-send", "awaiting each record", Verb::Send, Variant::Plain)
+            .shows([CPU_PER_RECORD, RECORD_RATE]),
+    ];
+    Table { rivals: &[JAVA, LIBRDKAFKA], ..secure_table("The Rust client", rows) }
+}
+
+fn commands() -> Table {
+    let row = |name, verb, lines| {
+        let title = if lines == 1 { "one line" } else { "1 GB" };
+        Row::new(name, title, Workload::Command(CommandLoad { verb, lines }))
+            .shows([ELAPSED.must(1.5).goal(3.0), CPU_MILLIS])
+    };
+    let rows = vec![
+        row("cli-produce-line", Verb::Produce, 1),
+        row("cli-consume-line", Verb::Consume, 1),
+        row("cli-produce-gb", Verb::Produce, 10_000_000),
+        row("cli-consume-gb", Verb::Consume, 10_000_000),
+    ];
+    Table { rivals: &[KCAT], ..table("The command line", rows) }
+}
+
+fn rocketmq() -> Table {
+    // As the 64 threads of RocketMQ's own benchmark, each connection awaits every record.
+    let awaited =
+        Writes { value_bytes: 1024, connections: 64, in_flight: 1, is_divided: true, ..SMALL };
+    let row = |name, title, partitions| {
+        let writes = Writes { partitions, durability: Shipped, max_bytes: 512 * MIB, ..awaited };
+        Row::new(name, title, Workload::WriteToKept(writes))
+            .warm_up_seconds(10)
+            .shows([CPU_PER_RECORD.must(2.0), RECORD_RATE])
+    };
+    let rows =
+        vec![row("rocketmq-64", "64 queues", 64), row("rocketmq-10000", "10,000 queues", 10_000)];
+    let table = table("Beside RocketMQ, both syncing 1 KiB messages", rows);
+    Table { rivals: &[ROCKETMQ], ottla_settings: vec![FEW_CONNECTIONS], ..table }
 }
 
 fn neighbours() -> Table {

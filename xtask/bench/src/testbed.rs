@@ -17,7 +17,7 @@ use ottla_client::admin::Admin;
 use ottla_harness::wire::request::text;
 use ottla_harness::wire::{Connection, TIMEOUT, check, request};
 use ottla_harness::{
-    Broker, BrokerKind, Cluster, Process, Program, empty_directory, target_dir, wait_for,
+    Broker, BrokerKind, Cluster, Process, Program, Repl, empty_directory, target_dir, wait_for,
 };
 
 use crate::disk;
@@ -44,6 +44,8 @@ pub(crate) struct Testbed {
     pub(crate) directory: PathBuf,
     /// Its resident memory before any load, if a row asks for that.
     pub(crate) idle_bytes: Option<u64>,
+    /// A JVM for Kafka's tools, once a row has needed it.
+    pub(crate) tools: Option<Repl>,
     names: usize,
     /// By their number of partitions.
     kept: BTreeMap<i32, (Rc<LedTopic>, Durability)>,
@@ -75,7 +77,15 @@ impl Testbed {
             thread::sleep(Duration::from_secs(2));
             idle_bytes = cluster.nodes[0].process()?.resident_memory();
         }
-        Ok(Self { cluster, kind, directory, idle_bytes, names: 0, kept: BTreeMap::new() })
+        Ok(Self {
+            cluster,
+            kind,
+            directory,
+            idle_bytes,
+            tools: None,
+            names: 0,
+            kept: BTreeMap::new(),
+        })
     }
 
     pub(crate) fn nodes(&self) -> &[Broker] {
@@ -217,12 +227,12 @@ impl Testbed {
 
 impl Drop for Testbed {
     fn drop(&mut self) {
-        for node in self.cluster.nodes.drain(..) {
-            if let Err(error) = node.discard() {
-                eprintln!("warning: {error:#}");
+        // Dropping a node ends its process.
+        for data in Vec::from_iter(self.cluster.nodes.drain(..).map(|node| node.data())) {
+            if let Err(error) = disk::clear(&data) {
+                eprintln!("warning: cannot empty {}: {error:#}", data.display());
             }
         }
-        nix::unistd::sync();
     }
 }
 

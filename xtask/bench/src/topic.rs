@@ -1,15 +1,17 @@
 //! A topic under load: who leads it, what has been acknowledged, and the check that it holds that.
 
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::thread;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
 use kafka_protocol::messages::FetchResponse;
 use kafka_protocol::messages::metadata_response::MetadataResponsePartition;
 use ottla_harness::wire::{Connection, TIMEOUT, Topic, batch, check, request};
 use ottla_harness::{Broker, wait_for};
+
+use crate::threads::on_threads;
 
 /// What Kafka's newest client sends.
 pub(crate) const FETCH: i16 = 18;
@@ -46,7 +48,7 @@ impl LedTopic {
 
     /// Each leader with its partitions.
     pub(crate) fn by_leader(&self) -> Vec<(SocketAddr, Vec<i32>)> {
-        let mut led = std::collections::BTreeMap::<_, Vec<_>>::new();
+        let mut led = BTreeMap::<_, Vec<_>>::new();
         (0..).zip(&self.leaders).for_each(|(index, &at)| led.entry(at).or_default().push(index));
         led.into_iter().collect()
     }
@@ -103,18 +105,6 @@ impl LedTopic {
         }
         Ok(())
     }
-}
-
-/// Runs `work` on each of `threads` threads, which it is told the number of.
-pub(crate) fn on_threads<T: Send>(
-    threads: usize,
-    work: impl Fn(usize) -> Result<T> + Sync,
-) -> Result<Vec<T>> {
-    thread::scope(|scope| {
-        let work = &work;
-        let all = Vec::from_iter((0..threads).map(|index| scope.spawn(move || work(index))));
-        all.into_iter().map(|it| it.join().map_err(|_| anyhow!("a thread panicked"))?).collect()
-    })
 }
 
 /// What `node` knows of each partition, in their order.

@@ -32,7 +32,7 @@ pub fn write_certificates(directory: &Path) -> Result<()> {
     for (file, name, issuer) in
         [("node", "node", &trusted), ("app", "app", &trusted), ("forged", "app", &untrusted)]
     {
-        let key = KeyPair::generate()?;
+        let key = new_key()?;
         let certificate = params(name, &["127.0.0.1"])?.signed_by(&key, issuer)?;
         fs::write(directory.join(format!("{file}.pem")), key.serialize_pem() + &certificate.pem())?;
     }
@@ -42,7 +42,12 @@ pub fn write_certificates(directory: &Path) -> Result<()> {
 fn new_ca() -> Result<CertifiedIssuer<'static, KeyPair>> {
     let mut params = params("Authority", &[])?;
     params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-    Ok(CertifiedIssuer::self_signed(params, KeyPair::generate()?)?)
+    Ok(CertifiedIssuer::self_signed(params, new_key()?)?)
+}
+
+/// P-256, as in the manual's own steps.
+fn new_key() -> Result<KeyPair> {
+    Ok(KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?)
 }
 
 fn params(name: &str, hosts: &[&str]) -> Result<CertificateParams> {

@@ -23,7 +23,7 @@ pub use broker::{Broker, BrokerKind, Program, ottla_binary};
 pub use cargo::{TestProgram, build_release, build_tests, cargo, workspace_packages};
 pub use certificates::{certificates, write_certificates};
 pub use cluster::Cluster;
-pub use external::{Kafka, franz_go_tests, go_driver, node, python};
+pub use external::{Kafka, RocketMq, franz_go_tests, go_driver, node, python};
 pub use ports::free_address;
 pub use process::{Process, find_tool, output, tail};
 pub use repl::Repl;

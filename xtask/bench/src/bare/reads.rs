@@ -13,15 +13,19 @@ use kafka_protocol::messages::{FetchRequest, FetchResponse, RequestHeader};
 use kafka_protocol::protocol::{Decodable, HeaderVersion};
 use ottla_harness::wire::batch::LENGTH;
 
+use super::journal::Journal;
 use super::writes::{batches, check};
-use super::{Requests, acknowledgement, address_to, create, reply, topic, with_servers};
+use super::{Requests, acknowledgement, address_to, reply, topic, with_servers};
 use crate::figure::{MIB, Sample};
+use crate::plan::Plan;
 use crate::topic::FETCH;
 use crate::workloads::delivery::Delivery;
-use crate::workloads::{BACKLOG, Durability, SMALL, batch_for, catch_up};
+use crate::workloads::{BACKLOG, Durability, Link, SMALL, batch_for, catch_up};
 
 /// What stands for the records in the pattern of a reply.
 const FILLER: u8 = 0xA5;
+/// On loopback. A larger one costs the sender more in waking the reader.
+const SEND_BUFFER_BYTES: usize = 100 << 10;
 
 fn batches_per_file() -> usize {
     BACKLOG.max_bytes / BACKLOG.partitions as usize / batch_for(&BACKLOG).len()
@@ -29,8 +33,8 @@ fn batches_per_file() -> usize {
 
 pub(super) fn backlog(directory: &Path) -> Result<Vec<File>> {
     let mut batch = batch_for(&BACKLOG).to_vec();
-    let mut fill = |index| {
-        let mut file = create(directory, index)?;
+    let mut fill = |index: i32| {
+        let mut file = File::create_new(directory.join(index.to_string()))?;
         for offset in (0_i64..).step_by(BACKLOG.records_per_batch).take(batches_per_file()) {
             batch[..LENGTH].copy_from_slice(&offset.to_be_bytes());
             file.write_all(&batch)?;
@@ -41,14 +45,18 @@ pub(super) fn backlog(directory: &Path) -> Result<Vec<File>> {
     (0..BACKLOG.partitions).map(&mut fill).collect()
 }
 
-pub(super) fn catch_up(files: &[File], time: Duration) -> Result<Sample> {
+pub(super) fn catch_up(files: &[File], link: Link, time: Duration) -> Result<Sample> {
     let (batch_bytes, width) = (batch_for(&BACKLOG).len(), catch_up::WIDTH);
     let gaps = gaps(MIB, width)?;
     let serve = |listener: &TcpListener| {
         let (mut incoming, mut gaps) = (Requests::accept(listener)?, gaps.clone());
         let mut stream = incoming.stream.try_clone()?;
-        while let Some((requests, length)) = incoming.receive()? {
-            for request in requests.chunks(length) {
+        if link == Link::Loopback {
+            crate::load::avoid_pacing(&stream)?;
+            socket2::SockRef::from(&stream).set_send_buffer_size(SEND_BUFFER_BYTES)?;
+        }
+        while incoming.receive()? {
+            for request in incoming.received() {
                 address_to(&mut gaps[0], request);
                 let mut fields = &request[4..];
                 RequestHeader::decode(&mut fields, FetchRequest::header_version(FETCH))?;
@@ -65,8 +73,8 @@ pub(super) fn catch_up(files: &[File], time: Duration) -> Result<Sample> {
     };
     // One batch is left for the last read to end in.
     let end = ((batches_per_file() - 1) * BACKLOG.records_per_batch) as i64;
-    with_servers(BACKLOG.connections, serve, |address| {
-        catch_up::read(&[], address, &topic(address, BACKLOG.partitions).topic, end, time)
+    with_servers(link.connections(), serve, |address| {
+        catch_up::read(&[], address, &topic(address, BACKLOG.partitions).topic, end, link, time)
     })
 }
 
@@ -90,35 +98,35 @@ fn send(mut stream: &TcpStream, file: &File, start: usize) -> Result<()> {
 }
 
 /// One thread has both connections, so no thread has to wake another.
-pub(super) fn deliver(directory: &Path, durability: Durability, time: Duration) -> Result<Sample> {
+pub(super) fn deliver(directory: &Path, durability: Durability, plan: Plan) -> Result<Vec<Sample>> {
     let batch_bytes = batch_for(&SMALL).len();
+    let journal = Journal::create(directory, durability != Durability::Unsynced)?;
     let serve = |listener: &TcpListener| {
         let (mut producer, mut consumer) =
             (Requests::accept(listener)?, Requests::accept(listener)?);
-        let (mut file, mut acknowledgement) = (create(directory, 0)?, acknowledgement(1)?);
-        let gaps = gaps(batch_bytes, 1)?;
+        let (mut acknowledgement, gaps) = (acknowledgement(1)?, gaps(batch_bytes, 1)?);
         let mut delivery = [&gaps[0][..], &vec![0; batch_bytes], &gaps[1]].concat();
-        for offset in 0_i64.. {
-            let Some((fetch, _)) = consumer.receive()? else { break };
-            address_to(&mut delivery, fetch);
-            let Some((produce, _)) = producer.receive()? else { break };
+        let mut offset = 0_i64;
+        while consumer.receive()? && producer.receive()? {
+            let produce = &producer.buffer[..producer.taken];
+            address_to(&mut delivery, &consumer.buffer);
             address_to(&mut acknowledgement, produce);
             let (_, batch) = batches(produce, batch_bytes, 1).next().context("it is empty")?;
             check(batch)?;
+            journal.write([(&producer.buffer, producer.taken)].into_iter())?;
             let stored = &mut delivery[gaps[0].len()..][..batch_bytes];
             stored.copy_from_slice(batch);
             stored[..LENGTH].copy_from_slice(&offset.to_be_bytes());
-            file.write_all(stored)?;
-            if durability != Durability::Unsynced {
-                file.sync_data()?;
-            }
             consumer.stream.write_all(&delivery)?;
             producer.stream.write_all(&acknowledgement)?;
+            offset += 1;
         }
         Ok(())
     };
-    with_servers(1, serve, |address| {
-        Delivery::from_offset(&topic(address, 1), durability, 0)?.run(&[], time)
+    plan.repeat(|run| {
+        with_servers(1, serve, |address| {
+            Delivery::from_offset(&topic(address, 1), durability, 0)?.run(&[], run.time)
+        })
     })
 }
 

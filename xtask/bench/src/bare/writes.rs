@@ -1,103 +1,139 @@
-//! Receive, checksum, append, sync if the row does, and reply. Batches that have arrived together
-//! for one file share a write.
+//! Receive, checksum, journal and reply, all on the thread that read the request. Segments are
+//! written behind that.
 
-use std::fs::File;
-use std::io::{IoSlice, Write};
+use std::io::Write;
 use std::net::TcpListener;
-use std::os::unix::fs::FileExt;
+use std::os::fd::AsFd;
 use std::path::Path;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::mpsc::SyncSender;
+use std::thread;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use kafka_protocol::records::Compression;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use ottla_harness::wire::batch::{ATTRIBUTES, CRC, RECORDS};
 
-use super::{Requests, acknowledgement, address_to, create, topic, with_servers};
+use super::journal::Journal;
+use super::segments::{Job, LARGE_BYTES, Segments};
+use super::{Requests, acknowledgement, address_to, cpu_of, topic, with_servers};
 use crate::figure::{MIB, Sample};
+use crate::threads::join;
 use crate::workloads::{Durability, Writes, batch_for, write};
 
-/// As much as Ottla journals between two syncs of its segments.
-const JOURNAL_BYTES: u64 = 128 * MIB as u64;
-const PAGE: usize = 4096;
+/// How long each number of threads is tried.
+const TRIAL: Duration = Duration::from_millis(250);
 
 pub(super) struct Logs {
-    files: Vec<File>,
-    /// For a row that syncs several files.
-    journal: Option<File>,
-    journaled_bytes: AtomicU64,
+    writes: Writes,
+    journal: Journal,
+    segments: Segments,
 }
 
 impl Logs {
     pub(super) fn create(directory: &Path, writes: &Writes) -> Result<Self> {
-        let files = (0..writes.partitions).map(|index| create(directory, index));
-        let mut journal = None;
-        if writes.durability != Durability::Unsynced && writes.partitions > 1 {
-            let file = journal.insert(File::create(directory.join("journal"))?);
-            // Page by page, since a write dirties the whole of the folio that it lands in.
-            (0..JOURNAL_BYTES as usize / PAGE).try_for_each(|_| file.write_all(&[0; PAGE]))?;
+        Ok(Self {
+            writes: *writes,
+            journal: Journal::create(directory, writes.durability != Durability::Unsynced)?,
+            segments: Segments::create(directory, writes.partitions as usize)?,
+        })
+    }
+
+    /// Few threads share their syncs, and many overlap them. Which is faster depends on the row.
+    pub(super) fn fastest_threads(&self) -> Result<usize> {
+        self.take(1, TRIAL)?;
+        let mut best = (0.0, 1);
+        for threads in
+            (1..=self.writes.connections).filter(|n| self.writes.connections.is_multiple_of(*n))
+        {
+            let trial = self.take(threads, TRIAL)?;
+            let rate = trial.bytes as f64 / trial.seconds;
+            if rate > best.0 {
+                best = (rate, threads);
+            }
         }
-        Ok(Self { files: files.collect::<Result<_>>()?, journal, journaled_bytes: 0.into() })
+        Ok(best.1)
     }
 
-    pub(super) fn take(&self, writes: &Writes, time: Duration) -> Result<Sample> {
-        let load = |address| write(&[], &topic(address, writes.partitions), writes, time);
-        with_servers(writes.connections, |listener| self.serve(listener, writes), load)
+    /// One run, with the connections divided among `threads`.
+    pub(super) fn take(&self, threads: usize, time: Duration) -> Result<Sample> {
+        let (queue, jobs) = self.segments.queue();
+        thread::scope(|scope| {
+            let writer = scope.spawn(|| cpu_of(|| self.segments.write_behind(jobs)));
+            let connections = self.writes.connections / threads;
+            let sample = with_servers(
+                threads,
+                move |listener| self.serve(listener, connections, &queue),
+                |address| write(&[], &topic(address, self.writes.partitions), &self.writes, time),
+            );
+            let (behind, sample) = (join(writer)?, sample?);
+            Ok(Sample { cpu_seconds: sample.cpu_seconds.map(|it| it + behind), ..sample })
+        })
     }
 
-    fn serve(&self, listener: &TcpListener, writes: &Writes) -> Result<()> {
+    fn serve(
+        &self,
+        listener: &TcpListener,
+        connections: usize,
+        queue: &SyncSender<Job>,
+    ) -> Result<()> {
+        let Self { writes, journal, segments } = self;
         let (batch_bytes, width) = (batch_for(writes).len(), writes.partitions_per_request);
+        let is_written_once =
+            batch_bytes >= LARGE_BYTES && writes.durability != Durability::Unsynced;
         let (mut reply, mut replies) = (acknowledgement(width)?, Vec::new());
         let (mut zstd, mut plain) = (zstd::bulk::Decompressor::new()?, Vec::with_capacity(MIB));
-        let mut incoming = Requests::accept(listener)?;
-        while let Some((requests, length)) = incoming.receive()? {
-            replies.clear();
-            let mut arrived = Vec::with_capacity(requests.len() / length * width);
-            for request in requests.chunks(length) {
-                for (index, batch) in batches(request, batch_bytes, width) {
+        let all = (0..connections).map(|_| Requests::accept(listener));
+        let mut all = all.collect::<Result<Vec<_>>>()?;
+        while let Some(round) = receive_round(&mut all)? {
+            for request in round.iter().flat_map(|connection| connection.received()) {
+                for (partition, batch) in batches(request, batch_bytes, width) {
                     check(batch)?;
                     if writes.compression == Compression::Zstd {
                         zstd.decompress_to_buffer(&batch[RECORDS..], &mut plain)?;
                     }
-                    arrived.push((index, batch));
+                    if is_written_once {
+                        segments.append_synced(partition, batch)?;
+                    } else {
+                        segments.append(partition, batch, queue)?;
+                    }
                 }
-                address_to(&mut reply, request);
-                replies.extend_from_slice(&reply);
             }
-            self.append(arrived)?;
-            if writes.durability != Durability::Unsynced {
-                self.sync(requests)?;
+            if !is_written_once && journal.write(round.iter().map(|it| (&it.buffer, it.taken)))? {
+                queue.send(Job::Checkpoint).ok().context("no thread writes segments")?;
             }
-            incoming.stream.write_all(&replies)?;
+            for connection in round {
+                replies.clear();
+                for request in connection.received() {
+                    address_to(&mut reply, request);
+                    replies.extend_from_slice(&reply);
+                }
+                (&connection.stream).write_all(&replies)?;
+            }
         }
         Ok(())
     }
+}
 
-    fn append(&self, mut arrived: Vec<(usize, &[u8])>) -> Result<()> {
-        arrived.sort_by_key(|&(index, _)| index);
-        let mut parts = Vec::new();
-        for own in arrived.chunk_by(|a, b| a.0 == b.0) {
-            parts.clear();
-            parts.extend(own.iter().map(|&(_, batch)| IoSlice::new(batch)));
-            let written = (&self.files[own[0].0]).write_vectored(&parts)?;
-            ensure!(written == own.len() * own[0].1.len(), "the disk is full");
-        }
-        Ok(())
+/// Receives on each connection that has something to read, and returns those. `None` once the load
+/// generator has closed one.
+fn receive_round(all: &mut [Requests]) -> Result<Option<Vec<&Requests>>> {
+    let mut polled =
+        Vec::from_iter(all.iter().map(|it| PollFd::new(it.stream.as_fd(), PollFlags::POLLIN)));
+    // A lone connection waits in its read.
+    let is_alone = all.len() == 1;
+    if !is_alone {
+        poll(&mut polled, PollTimeout::NONE)?;
     }
-
-    fn sync(&self, requests: &[u8]) -> Result<()> {
-        let Some(journal) = &self.journal else { return Ok(self.files[0].sync_data()?) };
-        let bytes = requests.len().next_multiple_of(PAGE) as u64;
-        let mut position = self.journaled_bytes.fetch_add(bytes, Ordering::Relaxed) % JOURNAL_BYTES;
-        if position + bytes >= JOURNAL_BYTES {
-            // Before the journal is used again, what it covers must be durable without it.
-            #[cfg(target_os = "linux")]
-            nix::unistd::syncfs(journal)?;
-            position = JOURNAL_BYTES - bytes;
+    let ready = Vec::from_iter(polled.iter().map(|it| is_alone || it.any() != Some(false)));
+    let mut round = Vec::new();
+    for (connection, _) in all.iter_mut().zip(ready).filter(|&(_, is_ready)| is_ready) {
+        if !connection.receive()? {
+            return Ok(None);
         }
-        journal.write_all_at(requests, position)?;
-        Ok(journal.sync_data()?)
+        round.push(&*connection);
     }
+    Ok(Some(round))
 }
 
 /// Each partition's index and batch. They end a request, but for two bytes of empty tags.

@@ -1,160 +1,89 @@
-//! The client rows: what a record costs the process that writes or reads it.
-//!
-//! Each library runs in a program of its own, which does as told and measures nothing. Its argument
-//! is the broker's address. Every command makes a client of its own.
-//!
-//! | Command | Work | Reply |
-//! |---|---|---|
-//! | `produce TOPIC COUNT VALUE` | Queues the records, and waits until all are acknowledged | Nothing |
-//! | `send TOPIC COUNT VALUE` | Awaits each record before the next. Ottla's client only | Nothing |
-//! | `consume TOPIC COUNT PARTITIONS` | Reads from the start, without a group | The bytes of all values |
-//! | `version` | librdkafka only | Its version |
+//! The rows that measure a client and not the broker: libraries, and command-line tools. They take
+//! turns, each with a broker of its own.
 
-use std::path::PathBuf;
-use std::process::Command;
+mod commands;
+mod libraries;
 
-use anyhow::{Result, ensure};
-use ottla_harness::{BrokerKind, Kafka, Repl, build_release, find_tool, target_dir, workspace_dir};
+use anyhow::Result;
+pub(crate) use commands::CommandLoad;
+pub(crate) use libraries::{LibraryLoad, Variant};
+use ottla_harness::BrokerKind;
 
-use crate::figure::Sample;
-use crate::plan::{AMPLE_TIME, Plan};
-use crate::results::{JAVA, LIBRDKAFKA, OTTLA};
-use crate::row::Table;
+use crate::Options;
+use crate::results::{JAVA, KCAT, OTTLA};
+use crate::row::{Row, Table};
 use crate::session::Session;
-use crate::testbed::{Subject, Testbed, timed_on};
-use crate::workloads::{INGEST, Workload, Writes, write};
-use crate::{Options, disk};
-
-const VALUE_BYTES: usize = 100;
-/// They come to 420 MiB. An unoptimised run only tests the benchmark.
-const RECORDS: usize = if cfg!(debug_assertions) { 100_000 } else { 4_000_000 };
-/// What consumers read: about as many records, in batches of just under 128 KiB.
-const BACKLOG: Writes = Writes { records_per_batch: 1180, max_bytes: RECORDS * 110, ..INGEST };
-
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct ClientLoad {
-    pub(crate) verb: Verb,
-}
+use crate::testbed::{Subject, Testbed};
+use crate::workloads::Workload;
+use commands::Tool;
+use libraries::Library;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Verb {
     Produce,
+    /// Awaits each record before the next.
     Send,
     Consume,
 }
 
-/// Each library with what starts its program.
-pub(crate) struct Clients(Vec<(&'static str, Box<dyn Fn() -> Command>)>);
+/// The programs that this run needs and this machine has.
+#[derive(Default)]
+pub(crate) struct Clients {
+    libraries: Vec<Library>,
+    tools: Vec<Tool>,
+}
 
 impl Clients {
-    /// Builds the programs that `tables` need and this machine can run.
+    /// Builds or finds those that `tables` need.
     pub(crate) fn prepare(
         options: &Options,
         tables: &[Table],
         session: &mut Session,
     ) -> Result<Self> {
-        let mut clients = Self(Vec::new());
-        if !tables.iter().any(|table| table.rivals.contains(&JAVA)) {
-            return Ok(clients);
-        }
-        let native = |name: &str, target: PathBuf| -> Result<Box<dyn Fn() -> Command>> {
-            let directory = workspace_dir().join("xtask/bench/clients").join(name);
-            let program = build_release(&directory, &target, &format!("{name}-bench-client"))?;
-            Ok(Box::new(move || Command::new(&program)))
-        };
-        clients.0.push((OTTLA, native("ottla", target_dir())?));
-        if options.only == Some(BrokerKind::Ottla) {
-            return Ok(clients);
-        }
-        match find_tool("make", "make") {
-            Ok(_) => clients
-                .0
-                .push((LIBRDKAFKA, native("rdkafka", target_dir().join("external/rdkafka"))?)),
-            Err(missing) => session.note(format!("librdkafka was left out: {missing}.")),
-        }
-        match Kafka::check_tools() {
-            Ok(()) => {
-                let kafka = Kafka::fetch()?;
-                clients.0.push((
-                    JAVA,
-                    Box::new(move || {
-                        let mut java = kafka.java();
-                        // The collector that uses the least CPU, with room enough that it seldom runs.
-                        java.args([
-                            "-Xms1G",
-                            "-Xmx1G",
-                            "-XX:+AlwaysPreTouch",
-                            "-XX:+UseParallelGC",
-                            "BenchClient",
-                        ]);
-                        java
-                    }),
-                ));
+        let has_rival = |rival| tables.iter().any(|table| table.rivals.contains(&rival));
+        let with_rivals = options.only != Some(BrokerKind::Ottla);
+        let mut clients = Self::default();
+        if has_rival(JAVA) {
+            clients.libraries.push(Library::ottla(options.ottla_client.as_deref())?);
+            if with_rivals {
+                clients.libraries.extend(Library::rivals(session)?);
             }
-            Err(missing) => session.note(format!("The Java client was left out: {missing}.")),
+        }
+        if has_rival(KCAT) {
+            clients.tools.push(Tool::ottla(options.ottla.as_deref())?);
+            clients.tools.extend(with_rivals.then(|| Tool::kcat(session)).flatten());
         }
         Ok(clients)
     }
 
     pub(crate) fn measure(&self, table: &Table, broker: &Subject, session: &mut Session) {
-        for &(library, ref command) in &self.0 {
-            let loads = Vec::from_iter(table.rows.iter().filter_map(|row| match row.workload {
-                Workload::Client(load) if load.verb != Verb::Send || library == OTTLA => {
-                    Some((row, load))
+        session.note(format!("The clients and tools ran against {}.", broker.name));
+        for library in &self.libraries {
+            let rows = loads(table, |workload| match *workload {
+                Workload::Library(load) if load.verb != Verb::Send || library.name == OTTLA => {
+                    Some(load)
                 }
                 _ => None,
-            }));
-            session.part(&Vec::from_iter(loads.iter().map(|&(row, _)| row)), library, |session| {
+            });
+            session.part(&Vec::from_iter(rows.iter().map(|it| it.0)), library.name, |session| {
+                library.measure(&mut Testbed::start(broker, table)?, &rows, session)
+            });
+        }
+        for tool in &self.tools {
+            let rows = loads(table, |workload| match *workload {
+                Workload::Command(load) => Some(load),
+                _ => None,
+            });
+            session.part(&Vec::from_iter(rows.iter().map(|it| it.0)), tool.name, |session| {
                 let mut testbed = Testbed::start(broker, table)?;
-                let program =
-                    Repl::start(library.to_owned(), command().arg(testbed.address().to_string()))?;
-                loads.iter().try_for_each(|&(row, load)| {
-                    session.record(row, library, |plan| {
-                        let plan = if library == JAVA { plan.on_jvm(row.warm_up) } else { plan };
-                        measure_row(&mut testbed, &program, load.verb, plan)
-                    })
+                rows.iter().try_for_each(|&(row, load)| {
+                    session.record(row, tool.name, |plan| tool.measure(&mut testbed, load, plan))
                 })
             });
         }
     }
 }
 
-fn measure_row(
-    testbed: &mut Testbed,
-    program: &Repl,
-    verb: Verb,
-    plan: Plan,
-) -> Result<Vec<Sample>> {
-    if verb == Verb::Consume {
-        return testbed.on_topic(&INGEST, |testbed, led| {
-            // The load generator writes them, so that every library reads the same batches.
-            let count = write(testbed.nodes(), led, &BACKLOG, AMPLE_TIME)?.count
-                * BACKLOG.records_per_batch as u64;
-            nix::unistd::sync();
-            let command = format!("consume {} {count} {}", led.topic.name, led.topic.partitions);
-            plan.repeat(|_| {
-                timed_on(&[&program.process], || {
-                    let bytes = program.call(command.clone())?.concat();
-                    ensure!(
-                        bytes.parse() == Ok(count * VALUE_BYTES as u64),
-                        "it read {bytes} bytes"
-                    );
-                    Ok(Sample { count, ..Sample::default() })
-                })
-            })
-        });
-    }
-    let (word, count) =
-        if verb == Verb::Send { ("send", RECORDS / 200) } else { ("produce", RECORDS) };
-    plan.repeat(|_| {
-        testbed.on_topic(&INGEST, |testbed, led| {
-            disk::prepare_for(&testbed.directory, count * VALUE_BYTES)?;
-            let command = format!("{word} {} {count} {}", led.topic.name, "x".repeat(VALUE_BYTES));
-            let sample = timed_on(&[&program.process], || {
-                program.call(command).map(|_| Sample { count: count as u64, ..Sample::default() })
-            })?;
-            led.acknowledge(sample.count);
-            led.read_back().map(|()| sample)
-        })
-    })
+fn loads<T>(table: &Table, load_of: impl Fn(&Workload) -> Option<T>) -> Vec<(&Row, T)> {
+    table.rows.iter().filter_map(|row| Some((row, load_of(&row.workload)?))).collect()
 }

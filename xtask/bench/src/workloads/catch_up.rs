@@ -12,6 +12,7 @@ use ottla_harness::wire::{Topic, batch, request};
 use super::{BACKLOG, batch_for, write};
 use crate::figure::{MIB, Sample};
 use crate::load::{self, Limit, Pipeline};
+use crate::long_link;
 use crate::plan::{AMPLE_TIME, Plan};
 use crate::testbed::{Testbed, timed};
 use crate::topic::{FETCH, fetched};
@@ -19,13 +20,27 @@ use crate::topic::{FETCH, fetched};
 /// A fetch takes 1 MiB from each of this many partitions.
 pub(crate) const WIDTH: usize = 4;
 
-pub(super) fn measure(testbed: &mut Testbed, plan: Plan) -> Result<Vec<Sample>> {
+/// What lies between the reader and the broker.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Link {
+    Loopback,
+    /// That of [`long_link`].
+    Long,
+}
+
+impl Link {
+    pub(crate) fn connections(self) -> usize {
+        if self == Self::Long { 1 } else { BACKLOG.connections }
+    }
+}
+
+pub(super) fn measure(testbed: &mut Testbed, link: Link, plan: Plan) -> Result<Vec<Sample>> {
     testbed.on_topic(&BACKLOG, |testbed, led| {
         write(testbed.nodes(), led, &BACKLOG, AMPLE_TIME)?;
         led.read_back()?;
         nix::unistd::sync();
         let end = led.end_offsets()?.into_iter().min().context("the topic has no partitions")?;
-        plan.repeat(|run| read(testbed.nodes(), testbed.address(), &led.topic, end, run.time))
+        plan.repeat(|run| read(testbed.nodes(), testbed.address(), &led.topic, end, link, run.time))
     })
 }
 
@@ -35,6 +50,7 @@ pub(crate) fn read(
     address: SocketAddr,
     topic: &Topic,
     end: i64,
+    link: Link,
     time: Duration,
 ) -> Result<Sample> {
     let batch_bytes = batch_for(&BACKLOG).len();
@@ -47,9 +63,13 @@ pub(crate) fn read(
             request::fetch_from(topic, partitions.map(|n| request::position(n, step * stride)))
         };
         let cycle = Vec::from_iter((0..end / stride).map(request));
-        Pipeline::open(address, FETCH, &cycle, BACKLOG.in_flight)
+        match link {
+            Link::Loopback => Pipeline::open(address, FETCH, &cycle, BACKLOG.in_flight),
+            // Two keep the link busy, and more would take a capped sender long to finish.
+            Link::Long => Pipeline::open(long_link::across(address), FETCH, &cycle, 2),
+        }
     };
-    let mut pipelines = (0..BACKLOG.connections).map(open).collect::<Result<Vec<_>>>()?;
+    let mut pipelines = (0..link.connections()).map(open).collect::<Result<Vec<_>>>()?;
     timed(nodes, || {
         let limit = Limit { requests: usize::MAX, time };
         let count = load::drive::<FetchRequest>(&mut pipelines, limit, |step, response| {

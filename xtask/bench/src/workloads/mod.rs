@@ -1,24 +1,33 @@
 //! The traffic of each row. Every reply is checked, and what was written is read back.
 
 pub(crate) mod catch_up;
+mod commits;
+mod connects;
 mod crashes;
 pub(crate) mod delivery;
+mod joins;
+mod metadata;
 mod neighbours;
 mod partitions;
+mod perf_tests;
 mod transactions;
 mod writes;
 
 use std::time::Duration;
 
 use anyhow::{Result, bail};
+pub(crate) use catch_up::Link;
+pub(crate) use connects::{Listener, SECURE_LISTENERS};
+pub(crate) use joins::GroupProtocol;
 pub(crate) use neighbours::Neighbour;
 use ottla_harness::BrokerKind;
 pub(crate) use partitions::many_partitions;
+pub(crate) use perf_tests::PerfTest;
 pub(crate) use writes::{
-    BACKLOG, Durability, INGEST, PRODUCE, SMALL, Writes, batch_for, write, write_one,
+    BACKLOG, Durability, INGEST, PRODUCE, SMALL, Writes, batch_for, log_lines, write, write_one,
 };
 
-use crate::clients::ClientLoad;
+use crate::clients::{CommandLoad, LibraryLoad};
 use crate::figure::Sample;
 use crate::plan::{NATIVE_WARM_UP, Plan};
 use crate::sick_disks::DiskFault;
@@ -33,7 +42,7 @@ pub(crate) enum Workload {
     /// To a topic that stays.
     WriteToKept(Writes),
     Delivery(Durability),
-    CatchUp,
+    CatchUp(Link),
     /// The process's size when it had just started, and its peak over the rows above.
     Memory,
     Restart,
@@ -42,9 +51,16 @@ pub(crate) enum Workload {
     SessionDelivery,
     RestartWithMany,
     FewDescriptors,
+    Metadata,
+    PerfTest(PerfTest),
     Transactions,
+    Commits,
+    Joins(GroupProtocol),
+    Connects(Listener),
+    TopicCreation,
     Beside(Neighbour),
-    Client(ClientLoad),
+    Library(LibraryLoad),
+    Command(CommandLoad),
     Sick(DiskFault),
 }
 
@@ -55,19 +71,33 @@ impl Workload {
             Self::Sustained(_) => (1, 25),
             // With the byte limit, long enough for Ottla's journal to be emptied several times.
             Self::WriteToKept(_) | Self::FewDescriptors | Self::Idle => (3, 4),
+            // TCP takes the first second to find the link's rate.
+            Self::CatchUp(Link::Long) => (1, 6),
+            // kcat takes long enough over a gigabyte.
+            Self::Command(load) if load.lines > 1 => (1, 0),
             _ => (3, 2),
         };
-        Plan { warm_up: NATIVE_WARM_UP, runs, time: Duration::from_secs(seconds) }
+        Plan {
+            warm_up: NATIVE_WARM_UP,
+            max_warm_up: None,
+            runs,
+            time: Duration::from_secs(seconds),
+        }
     }
 
-    /// Whether Kafka may do better with fewer threads. It does not when it waits for timers, or for
-    /// syncs, of which each I/O thread makes one at a time.
+    /// Whether what it measures is a client.
+    pub(crate) fn is_of_client(&self) -> bool {
+        matches!(self, Self::Library(_) | Self::Command(_))
+    }
+
+    /// Whether Kafka may do better with fewer threads. It does not when it waits for a timer, a
+    /// link or syncs, of which each I/O thread makes one at a time.
     pub(crate) fn depends_on_threads(&self) -> bool {
         match self {
             Self::Write(writes) | Self::WriteToKept(writes) => {
                 writes.durability != Durability::Synced
             }
-            Self::Memory | Self::Sick(_) => false,
+            Self::Memory | Self::CatchUp(Link::Long) | Self::Sick(_) => false,
             _ => !self.kills(),
         }
     }
@@ -85,7 +115,7 @@ impl Workload {
             Self::Write(load) | Self::Sustained(load) => writes::measure(testbed, load, plan),
             Self::WriteToKept(load) => partitions::write_to_kept(testbed, load, plan),
             Self::Delivery(durability) => delivery::measure(testbed, *durability, plan),
-            Self::CatchUp => catch_up::measure(testbed, plan),
+            Self::CatchUp(link) => catch_up::measure(testbed, *link, plan),
             Self::Memory => {
                 let peak_bytes = testbed.node().process()?.peak_memory();
                 Ok(vec![Sample { idle_bytes: testbed.idle_bytes, peak_bytes, ..Sample::default() }])
@@ -101,8 +131,16 @@ impl Workload {
             Self::RestartWithMany => partitions::restart(testbed),
             Self::FewDescriptors => partitions::write_with_few_descriptors(testbed, plan),
             Self::Transactions => transactions::measure(testbed, plan),
+            Self::Metadata => metadata::describe(testbed, plan),
+            Self::PerfTest(test) => perf_tests::measure(testbed, *test, plan),
+            Self::Commits => commits::measure(testbed, plan),
+            Self::Joins(protocol) => joins::measure(testbed, *protocol, plan),
+            Self::Connects(listener) => connects::measure(testbed, *listener, plan),
+            Self::TopicCreation => metadata::create_topics(testbed, plan),
             Self::Beside(neighbour) => neighbours::measure(testbed, *neighbour, plan),
-            Self::Client(_) | Self::Sick(_) => bail!("{self:?} has processes of its own"),
+            Self::Library(_) | Self::Command(_) | Self::Sick(_) => {
+                bail!("{self:?} has processes of its own")
+            }
         }
     }
 }

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use kafka_protocol::messages::FetchRequest;
 use ottla_harness::Broker;
 use ottla_harness::wire::{self, Connection, Topic, request};
@@ -18,6 +18,7 @@ use crate::figure::{MIB, Sample};
 use crate::load;
 use crate::plan::{AMPLE_TIME, Plan};
 use crate::testbed::{Testbed, administer};
+use crate::threads::join;
 use crate::topic::{FETCH, LedTopic, fetched, read_partition};
 
 const ONE_PARTITION: Writes = Writes { partitions: 1, durability: Durability::Shipped, ..SMALL };
@@ -110,7 +111,7 @@ fn meanwhile(
         });
         let sample = measure();
         is_over.store(true, Ordering::Relaxed);
-        disturbance.join().map_err(|_| anyhow!("the neighbour panicked"))?.and(sample)
+        join(disturbance).and(sample)
     })
 }
 

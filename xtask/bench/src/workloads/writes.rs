@@ -13,7 +13,7 @@ use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
 use crate::disk;
-use crate::figure::{MIB, Sample};
+use crate::figure::{GIB, MIB, Sample};
 use crate::load::{self, Limit, Pipeline};
 use crate::plan::Plan;
 use crate::testbed::{Testbed, timed};
@@ -21,6 +21,8 @@ use crate::topic::LedTopic;
 
 /// What Kafka's newest client sends.
 pub(crate) const PRODUCE: i16 = 13;
+/// More bytes than any broker has stored in a second, so a brief run needs less room than its limit.
+const MAX_DISK_RATE: usize = 3 * GIB;
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Writes {
@@ -94,7 +96,8 @@ pub(super) fn measure(testbed: &mut Testbed, writes: &Writes, plan: Plan) -> Res
             if !run.is_measured {
                 return write(nodes, led, writes, run.time);
             }
-            disk::prepare_for(directory, nodes.len() * writes.max_bytes)?;
+            let reachable = (run.time.as_secs_f64() * MAX_DISK_RATE as f64) as usize;
+            disk::prepare_for(directory, reachable.min(nodes.len() * writes.max_bytes))?;
             // What a broker writes to its segments late has been written once it is read back.
             disk::counting_writes(directory, nodes.len(), || {
                 let sample = write(nodes, led, writes, run.time)?;
@@ -104,18 +107,22 @@ pub(super) fn measure(testbed: &mut Testbed, writes: &Writes, plan: Plan) -> Res
     })
 }
 
-/// A batch of records that look like log lines, and compress like them.
-pub(crate) fn batch_for(writes: &Writes) -> Bytes {
+/// Lines of JSON that look like a log's, and compress like them. They are the same on each call.
+pub(crate) fn log_lines(bytes: usize) -> impl Iterator<Item = String> {
     let mut random = StdRng::seed_from_u64(0);
-    let now = now_ms();
-    let records = (0..writes.records_per_batch).map(|_| {
+    std::iter::repeat_with(move || {
         let (user, item): (u32, u64) = (random.random_range(0..1_000_000), random.random());
         let action = ["view", "click", "order", "leave"][random.random_range(0..4)];
         let took = random.random_range(0..5000);
         let line =
             format!(r#"{{"user":{user},"action":"{action}","item":"{item:x}","ms":{took}}}"#);
-        (now, format!("{line:0$}", writes.value_bytes))
-    });
+        format!("{line:bytes$}")
+    })
+}
+
+pub(crate) fn batch_for(writes: &Writes) -> Bytes {
+    let now = now_ms();
+    let records = log_lines(writes.value_bytes).take(writes.records_per_batch).map(|it| (now, it));
     if writes.has_keys {
         let pairs = Vec::from_iter(records.zip(0..).map(|((_, line), n)| format!("{n}={line}")));
         let pairs = Vec::from_iter(pairs.iter().map(String::as_str));

@@ -22,8 +22,8 @@ pub struct Kafka {
 }
 
 #[derive(Debug, Clone)]
-struct Jvm {
-    java: PathBuf,
+pub(super) struct Jvm {
+    pub(super) java: PathBuf,
     version: Vec<u32>,
 }
 
@@ -102,14 +102,13 @@ impl Kafka {
 
     /// For example "Apache Kafka 4.4.0 on Java 25.0.1".
     pub fn describe(&self) -> String {
-        let java: Vec<_> = self.jvm.version.iter().map(u32::to_string).collect();
-        format!("Apache Kafka {} on Java {}", Self::VERSION, java.join("."))
+        format!("Apache Kafka {} on {}", Self::VERSION, self.jvm.describe())
     }
 }
 
 /// The directory of the jars that `pom` asks for. They are downloaded unless an earlier run did
 /// that.
-fn fetch_jars(name: &str, pom: &str, version: &str) -> Result<PathBuf> {
+pub(super) fn fetch_jars(name: &str, pom: &str, version: &str) -> Result<PathBuf> {
     let jars = target_dir().join(format!("external/{name}-{version}"));
     if !jars.is_dir() {
         eprintln!("Fetching {name} {version}");
@@ -118,7 +117,7 @@ fn fetch_jars(name: &str, pom: &str, version: &str) -> Result<PathBuf> {
         let mut maven = Command::new("mvn");
         maven.args(["--quiet", "--batch-mode", "dependency:copy-dependencies", "--file"]);
         maven.arg(workspace_dir().join("xtask/clients").join(pom));
-        maven.arg(format!("-Dkafka.version={version}"));
+        maven.arg(format!("-Drelease={version}"));
         maven.arg(format!("-DoutputDirectory={}", partial.display()));
         output(&mut maven, b"")?;
         fs::rename(&partial, &jars)?;
@@ -127,7 +126,12 @@ fn fetch_jars(name: &str, pom: &str, version: &str) -> Result<PathBuf> {
 }
 
 impl Jvm {
-    fn newest() -> Result<Self> {
+    /// For example "Java 25.0.1".
+    pub(super) fn describe(&self) -> String {
+        format!("Java {}", Vec::from_iter(self.version.iter().map(u32::to_string)).join("."))
+    }
+
+    pub(super) fn newest() -> Result<Self> {
         let installed =
             [("/usr/lib/jvm", ""), ("/Library/Java/JavaVirtualMachines", "Contents/Home")]
                 .into_iter()

@@ -4,8 +4,10 @@ mod go;
 mod java;
 mod node;
 mod python;
+mod rocketmq;
 
 pub use go::{franz_go_tests, go_driver};
 pub use java::Kafka;
 pub use node::node;
 pub use python::python;
+pub use rocketmq::RocketMq;

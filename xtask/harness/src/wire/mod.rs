@@ -28,8 +28,8 @@ const MAX_REPLY_BYTES: usize = 128 << 20;
 
 /// A connection whose every read and write has a deadline.
 #[derive(Debug)]
-pub struct Connection {
-    stream: TcpStream,
+pub struct Connection<S = TcpStream> {
+    stream: S,
     last_correlation: i32,
 }
 
@@ -46,7 +46,14 @@ impl Connection {
         stream.set_nodelay(true)?;
         stream.set_read_timeout(Some(TIMEOUT))?;
         stream.set_write_timeout(Some(TIMEOUT))?;
-        Ok(Self { stream, last_correlation: 0 })
+        Ok(Self::through(stream))
+    }
+}
+
+impl<S: Read + Write> Connection<S> {
+    /// Takes over any stream, such as one with TLS. Its deadlines are the caller's to set.
+    pub fn through(stream: S) -> Self {
+        Self { stream, last_correlation: 0 }
     }
 
     /// Sends `request` and returns its response.

@@ -1,8 +1,8 @@
-//! librdkafka's side of the client benchmark. `bench::clients` defines the commands.
+//! librdkafka's side of the client benchmark. `bench::clients::libraries` defines the commands.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
-use std::{env, io, thread};
+use std::{fs, io, thread};
 
 use anyhow::{Context, Result, bail, ensure};
 use rdkafka::consumer::{BaseConsumer, Consumer};
@@ -13,13 +13,19 @@ use rdkafka::{ClientConfig, ClientContext, Message, Offset, TopicPartitionList};
 const TIMEOUT: Duration = Duration::from_secs(60);
 
 fn main() -> Result<()> {
-    let mut config = ClientConfig::new();
-    config.set("bootstrap.servers", env::args().nth(1).context("no address")?);
     for line in io::stdin().lines() {
         match Vec::from_iter(line?.split(' '))[..] {
             ["version"] => println!("{}", rdkafka::util::get_rdkafka_version().1),
-            ["produce", topic, count, value] => produce(&config, topic, count.parse()?, value)?,
-            ["consume", topic, count, partitions] => {
+            ["produce", address, ca, topic, count, values, key_bytes, codec] => {
+                let mut config = config(address, ca);
+                config.set("compression.type", codec);
+                let values = fs::read_to_string(values)?;
+                let values = Vec::from_iter(values.lines());
+                let values = values.iter().copied().cycle().take(count.parse()?);
+                produce(&config, topic, values, key_bytes.parse()?)?;
+            }
+            ["consume", address, ca, topic, count, partitions] => {
+                let config = config(address, ca);
                 println!("{}", consume(&config, topic, count.parse()?, partitions.parse()?)?);
             }
             _ => bail!("unknown command"),
@@ -27,6 +33,15 @@ fn main() -> Result<()> {
         println!(".");
     }
     Ok(())
+}
+
+fn config(address: &str, ca: &str) -> ClientConfig {
+    let mut config = ClientConfig::new();
+    config.set("bootstrap.servers", address);
+    if ca != "-" {
+        config.set("security.protocol", "ssl").set("ssl.ca.location", ca);
+    }
+    config
 }
 
 #[derive(Default)]
@@ -42,15 +57,21 @@ impl ProducerContext for Failures {
     }
 }
 
-fn produce(config: &ClientConfig, topic: &str, count: usize, value: &str) -> Result<()> {
+fn produce<'a>(
+    config: &ClientConfig,
+    topic: &str,
+    values: impl Iterator<Item = &'a str>,
+    key_bytes: usize,
+) -> Result<()> {
     let producer: BaseProducer<_> = (config.clone())
         .set("enable.idempotence", "true")
         .set("batch.size", "131072")
         .set("linger.ms", "5")
         .set("delivery.report.only.error", "true")
         .create_with_context(Failures::default())?;
-    for _ in 0..count {
-        let mut record = BaseRecord::<(), _>::to(topic).payload(value);
+    for value in values {
+        let mut record = BaseRecord::to(topic).payload(value);
+        record.key = (key_bytes > 0).then(|| &value[..key_bytes]);
         while let Err((error, refused)) = producer.send(record) {
             ensure!(error == KafkaError::MessageProduction(RDKafkaErrorCode::QueueFull), error);
             record = refused;
