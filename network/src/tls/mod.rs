@@ -208,7 +208,10 @@ impl Client {
 /// rustls deprecates it.
 #[allow(deprecated)]
 fn cryptography() -> CryptoProvider {
-    ring::default_provider()
+    let mut provider = ring::default_provider();
+    // A client sends a key for its first group, and `ring`'s P-384 is by far the slowest.
+    provider.kx_groups.sort_by_key(|group| group.name() == rustls::NamedGroup::secp384r1);
+    provider
 }
 
 async fn secure(mut stream: Stream, tls: rustls::Connection) -> io::Result<Stream> {
