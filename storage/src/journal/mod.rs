@@ -168,7 +168,10 @@ impl Journal {
                 record.truncate(before);
                 return None;
             };
-            file.journaled.insert(Arc::clone(log), cover);
+            // A round that was overtaken may name a segment before the one that relies on the file.
+            if !file.journaled.get(log).is_some_and(|known| cover.precedes(known)) {
+                file.journaled.insert(Arc::clone(log), cover);
+            }
             Some(member)
         };
         let members = chosen.into_iter().filter_map(copy).collect();

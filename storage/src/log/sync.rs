@@ -247,6 +247,13 @@ pub(crate) fn end_of_batches(mut bytes: &[u8]) -> Option<Offset> {
 }
 
 impl JournaledSync {
+    /// Whether `other` reaches further in the same log, and so stands for this one too.
+    pub(crate) fn precedes(&self, other: &Self) -> bool {
+        self.shared.ptr_eq(&other.shared)
+            && self.generation == other.generation
+            && self.end < other.end
+    }
+
     /// Gives the segment's file what only its tail and the journal have. A log does that as it ends.
     pub(crate) fn write_tail(&self) -> Result<()> {
         self.file.upgrade().map_or(Ok(()), |file| file.write_tail())

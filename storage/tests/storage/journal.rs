@@ -69,6 +69,23 @@ fn overlapping_rounds_copy_each_batch_once() {
 }
 
 #[test]
+fn a_round_that_was_overtaken_across_a_roll_does_not_hide_the_new_segment() {
+    let (sim, data_dir, targets) = journaled(1);
+    targets[0].write_behind(2).unwrap();
+    let late = begin_round(&targets).unwrap();
+    targets[0].log().set_options(options().segment_bytes(3 * RECORD_BYTES[2])).unwrap();
+    for value in 3..5 {
+        targets[0].write_behind(value).unwrap();
+        sync(&targets, || Ok(())).unwrap();
+    }
+    late.sync().publish();
+    data_dir.empty_journal().unwrap();
+    sim.power_cut();
+    let log = crate::fixtures::reopen(&sim).unwrap();
+    assert_eq!(values(&log), [(0, 0), (1, 1), (2, 2), (3, 3), (4, 4)]);
+}
+
+#[test]
 fn no_record_counts_after_one_whose_write_failed() {
     let (sim, _data_dir, targets) = journaled(1);
     targets[0].write_behind(2).unwrap();
