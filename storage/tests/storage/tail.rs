@@ -1,9 +1,13 @@
 //! Appends that are written behind: what they cost, who sees them, and what may not lose them.
 
 use std::sync::Arc;
+use std::thread;
+use std::time::Duration;
 
 use ottla_record::{BatchBuilder, Compression};
-use ottla_storage::{Blocking, ErrorKind, Folder, LeaderEpoch, Log, SimDisk, WriteMode};
+use ottla_storage::{
+    Blocking, ErrorKind, FaultyDisk, Folder, LeaderEpoch, Log, SimDisk, WriteMode,
+};
 
 use crate::fixtures::{NAME, at, bytes, file, open_data_dir, region, stamped};
 use crate::rounds::{Target, sync, values};
@@ -134,6 +138,28 @@ fn a_log_that_is_set_aside_keeps_its_tail() {
     let stray = data_dir.set_aside(NAME).unwrap();
     data_dir.put_back(&stray, NAME).unwrap();
     assert_whole(&open(&data_dir));
+}
+
+#[test]
+fn an_append_that_is_under_way_as_its_log_is_deleted_never_reaches_the_next_of_that_name() {
+    let (directory, faulty) = (tempfile::tempdir().unwrap(), FaultyDisk::new());
+    let data_dir = Folder::open(&faulty.disk(), directory.path()).unwrap();
+    let old = Target::create(&data_dir, &Log::options(), 0).unwrap();
+    old.write(100).unwrap();
+    faulty.hang();
+    thread::scope(|scope| {
+        // The pauses only bring the race about. Every other order must end as well.
+        let append = scope.spawn(|| old.write_behind(101));
+        thread::sleep(Duration::from_millis(200));
+        scope.spawn(|| data_dir.delete_log(NAME).unwrap());
+        thread::sleep(Duration::from_millis(200));
+        faulty.heal();
+        assert!(append.join().unwrap().err().is_none_or(|it| it.kind() == ErrorKind::Deleted));
+    });
+    let new = Target::create(&data_dir, &Log::options(), 0).unwrap();
+    (0..3).for_each(|value| new.write(value).unwrap());
+    drop(old);
+    assert_whole(&new.log());
 }
 
 #[test]

@@ -66,6 +66,8 @@ struct State {
     feeds_journal: bool,
     /// Whether it is among the directory's [`Tails`].
     is_listed: bool,
+    /// Whether the end of its log will write it.
+    is_known_to_log: bool,
     /// Whether it has had unwritten bytes since the last call of [`Folder::write_tails`].
     is_old: bool,
 }
@@ -87,6 +89,7 @@ impl Tails {
             journaled: None,
             feeds_journal: false,
             is_listed: false,
+            is_known_to_log: false,
             is_old: false,
         };
         Arc::new(Tail {
@@ -195,8 +198,12 @@ impl CachedFile {
         mode: WriteMode,
     ) -> Option<Result<()>> {
         let mut state = lock(&self.tail().state);
-        if self.tail().is_abandoned.load(Ordering::SeqCst) {
-            return Some(Err(Error::deleted(self.path())));
+        // In this order, a log that ends meanwhile either waits for the append or refuses it.
+        if mode == WriteMode::Behind && !std::mem::replace(&mut state.is_known_to_log, true) {
+            self.dir().note_tail(self);
+        }
+        if let Err(error) = self.dir().check() {
+            return Some(Err(error));
         }
         // A large append is a large write already, and will not go through the journal.
         let len = parts[0].len() + parts[1].len();
@@ -304,7 +311,6 @@ impl CachedFile {
     fn list_tail(self: &Arc<Self>, state: &mut State) {
         if !std::mem::replace(&mut state.is_listed, true) {
             lock(&self.dir().data_dir().0.tails.files).push(Arc::downgrade(self));
-            self.dir().note_tail(self);
         }
     }
 }
