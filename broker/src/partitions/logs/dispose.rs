@@ -7,7 +7,7 @@ use ottla_ids::{NodeId, TopicId};
 use ottla_storage::{Error, ErrorKind};
 
 use super::{ARRIVAL_FILE, ARRIVAL_MAGIC, LogDirectory, parse_name};
-use crate::partitions::{DataDir, IoClass};
+use crate::partitions::{DataDir, IoClass, Partition};
 use ottla_quorum::METADATA_LOG;
 
 /// A log that is to leave service.
@@ -15,6 +15,9 @@ pub(super) struct DisposeLog {
     pub(super) directory: LogDirectory,
     /// The metadata that took it away.
     pub(super) image: Arc<Image>,
+    /// Kept until its log has been ended on a pool. Dropping it sooner would write the log's tail,
+    /// and so have the reconciler wait for a disk.
+    pub(super) _partition: Option<Arc<Partition>>,
 }
 
 impl DisposeLog {

@@ -123,7 +123,8 @@ impl LogQueue {
     ) {
         let directory = LogDirectory::new(topic, index, self.node);
         if !matches!(topic.slots[index], Slot::Elsewhere) || !self.holders(&directory).is_empty() {
-            let log = DisposeLog { directory, image: image.clone() };
+            let partition = topic.partition(index as i32).ok().cloned();
+            let log = DisposeLog { directory, image: image.clone(), _partition: partition };
             self.push(Name::new(topic, index), topic, Work::Dispose(Some(log)));
         }
     }

@@ -82,6 +82,26 @@ fn a_log_is_opened_again_and_disposed_of_while_another_directory_hangs() {
     });
 }
 
+#[test]
+fn a_deletion_leaves_the_tail_of_its_log_to_the_pool_of_a_hung_directory() {
+    simulate(&[], async |fleet| {
+        let mut client = create(1, &[1], &[]).await;
+        client.produce("t", 0, batch("a")).await.unwrap();
+        fleet.host(1).hold_jobs("dir0-bg", true);
+        let segment = || fleet.disk(1).read("/a/t-0/00000000000000000000.log").ok();
+        let before = segment().unwrap();
+        client.produce("t", 0, batch("b")).await.unwrap();
+
+        assert_eq!(connect(0).await.delete("t").await.unwrap(), ErrorCode::NONE);
+        sleep(3 * SECOND).await;
+
+        // On a real disk, any other thread that wrote there would hang with it.
+        assert_eq!(segment(), Some(before));
+        fleet.host(1).hold_jobs("dir0-bg", false);
+        eventually(async || segment().is_none()).await;
+    });
+}
+
 /// How long "t" takes no writes when its leader dies while a topic of that size is being created.
 fn pause_of_a_failover_beside(new_partitions: i32) -> Duration {
     let pause = Rc::new(Cell::new(Duration::ZERO));
