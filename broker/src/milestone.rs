@@ -35,7 +35,7 @@ pub const INHERITED_TRANSACTIONS: &str = "transactions finished by a new coordin
 pub const EVICTED_TRANSACTIONAL_IDS: &str = "evictions of transactional ids";
 /// A node that was cut off or had been replaced closed its clients' connections.
 pub const CLIENTS_SENT_AWAY: &str = "clients sent to other nodes";
-/// The thread of a lone append synced it.
+/// A lone append, or a fetcher's copies, were synced by the same thread.
 pub const LONE_SYNCS: &str = "syncs by the appending thread";
 /// A round of syncs began while another was in flight.
 pub const OVERLAPPING_SYNCS: &str = "overlapping syncs";

@@ -30,7 +30,7 @@ pub(crate) use admission::Admission;
 use arc_swap::ArcSwap;
 use dashmap::DashMap;
 pub(crate) use data_dir::{
-    Damage, DataDir, DiscardError, DiscardRequest, Discarded, IoClass, IoPools, Space,
+    CopySyncs, Damage, DataDir, DiscardError, DiscardRequest, Discarded, IoClass, IoPools, Space,
     SyncerThread, Syncs,
 };
 pub(crate) use error::PartitionError;

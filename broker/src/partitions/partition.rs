@@ -13,7 +13,7 @@ use ottla_storage::{Error, IoJob, PendingSync, SyncTarget, Synced};
 use super::lock::PartitionLock;
 use super::status::PublishedStatus;
 use super::verification::TxnVerification;
-use super::{DataDir, IoClass, PartitionError, PartitionId, Status};
+use super::{CopySyncs, DataDir, IoClass, PartitionError, PartitionId, Status};
 
 pub(crate) struct Partition {
     id: PartitionId,
@@ -80,6 +80,7 @@ enum ReplicationState {
 
 enum Caller<'a> {
     Appender,
+    Fetcher(&'a mut CopySyncs),
     /// It wakes the waiters itself.
     Syncer(&'a mut Vec<Waker>),
     Other,
@@ -94,7 +95,8 @@ struct Effects {
     high_watermark: Offset,
     has_start_moved: bool,
     new_version: Option<i64>,
-    has_more_to_sync: bool,
+    /// Whether it has more to sync, all of which the journal can take.
+    has_small_sync: bool,
     needs_sync: bool,
     needs_checkpoint: bool,
 }
@@ -169,6 +171,15 @@ impl Partition {
         self.mutate_as(Caller::Appender, change)
     }
 
+    /// Like [`Self::mutate`], for a fetcher. The sync is left to `syncs`.
+    pub(crate) fn mutate_copying<T>(
+        &self,
+        syncs: &mut CopySyncs,
+        change: impl FnOnce(&mut State) -> T,
+    ) -> T {
+        self.mutate_as(Caller::Fetcher(syncs), change)
+    }
+
     /// Like [`Self::mutate`], unless the lock stays taken, as by an append to a disk that hangs.
     /// For a thread that serves all partitions.
     pub(crate) fn try_mutate<T>(&self, change: impl FnOnce(&mut State) -> T) -> Option<T> {
@@ -228,15 +239,13 @@ impl Partition {
         self.state.lock()
     }
 
-    fn unlock(&self, mut state: MutexGuard<'_, State>, caller: Caller<'_>) {
+    fn unlock(&self, mut state: MutexGuard<'_, State>, mut caller: Caller<'_>) {
         self.status.store(&state.replica);
         let effects = state.take_effects();
         drop(state);
-        let is_append = matches!(caller, Caller::Appender);
-        let mut later = if let Caller::Syncer(later) = caller { Some(later) } else { None };
-        let mut advance = |waiters: &WaitList, position| match &mut later {
-            Some(later) => waiters.advance_quietly(position, later),
-            None => waiters.advance(position),
+        let mut advance = |waiters: &WaitList, position| match &mut caller {
+            Caller::Syncer(later) => waiters.advance_quietly(position, later),
+            _ => waiters.advance(position),
         };
         if let Some(waiters) = effects.woken {
             advance(&waiters, effects.high_watermark.get());
@@ -248,10 +257,13 @@ impl Partition {
             advance(&self.version_waiters, version);
         }
         let this = || self.this.upgrade().expect("the caller holds the partition");
-        if is_append && effects.has_more_to_sync {
-            self.data_dir.sync_append(effects.needs_sync.then(this));
-        } else if effects.needs_sync {
-            self.data_dir.request_sync(this());
+        match caller {
+            Caller::Appender if effects.has_small_sync => {
+                self.data_dir.sync_append(effects.needs_sync.then(this));
+            }
+            _ if !effects.needs_sync => {}
+            Caller::Fetcher(syncs) if effects.has_small_sync => syncs.add(this()),
+            _ => self.data_dir.request_sync(this()),
         }
         if effects.needs_checkpoint {
             self.data_dir.signals.checkpoints.add(self.id);
@@ -293,7 +305,7 @@ impl State {
                 self.version += 1;
                 self.version
             }),
-            has_more_to_sync,
+            has_small_sync: has_more_to_sync && self.replica.log().has_small_sync(),
             // Only on a change, or the start of each sync would ask for another.
             needs_sync: has_more_to_sync && self.replica.request_sync(),
             needs_checkpoint: after.wants_checkpoint && !before.wants_checkpoint,

@@ -20,7 +20,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 use super::calls::{Fetch, UpdatePositions};
 use super::follow::{self, NextStep};
 use crate::config::Config;
-use crate::partitions::{IoClass, Partition, PartitionId, Partitions, Space};
+use crate::partitions::{CopySyncs, IoClass, Partition, PartitionId, Partitions, Space};
 
 /// Truncations and removals wait for several syncs each, so some overlap, but do not fill a pool.
 const MAX_DISK_JOBS: usize = 4;
@@ -207,12 +207,12 @@ impl ReplicaFetcher {
     }
 
     async fn take_in(&mut self, response: FetchResponse, payload: &[u8]) -> io::Result<()> {
-        let now_ms = self.context.partitions.now_ms();
+        let (now_ms, mut syncs) = (self.context.partitions.now_ms(), CopySyncs::default());
         for (id, answer) in response.with_payload(payload).map_err(io::Error::other)? {
             let Some(Followed { partition, space }) = self.positions.followed.get(&id) else {
                 continue;
             };
-            match follow::copy(partition, answer, *space, now_ms).await {
+            match follow::copy(partition, answer, *space, now_ms, &mut syncs).await {
                 NextStep::Nothing => {}
                 NextStep::Report => self.session.on_changed(id),
                 NextStep::Retry => self.retry_later(id),
@@ -229,6 +229,7 @@ impl ReplicaFetcher {
                 }
             }
         }
+        syncs.run();
         Ok(())
     }
 

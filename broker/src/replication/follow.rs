@@ -7,7 +7,7 @@ use ottla_replication::{
 use ottla_storage::{AppendError, Error, ErrorKind};
 
 use crate::milestone;
-use crate::partitions::{IoClass, Partition, Partitions, Space};
+use crate::partitions::{CopySyncs, IoClass, Partition, Partitions, Space};
 
 /// What is left to do about an answer.
 pub(super) enum NextStep {
@@ -29,6 +29,7 @@ pub(super) async fn copy(
     answer: Answer<&[u8]>,
     space: Space,
     now_ms: i64,
+    syncs: &mut CopySyncs,
 ) -> NextStep {
     let data_dir = partition.data_dir();
     if let FetchOutcome::Batches(bytes) = answer.outcome
@@ -52,7 +53,7 @@ pub(super) async fn copy(
         Err(error) => return refuse(&error),
     };
     loop {
-        let copied = partition.mutate_appending(|state| {
+        let copied = partition.mutate_copying(syncs, |state| {
             state.replica.copy(&mut answer, now_ms)?;
             Ok(if has_start_moved(&state.replica) {
                 NextStep::RemoveSegments

@@ -12,7 +12,7 @@ use super::{Log, Shared};
 use crate::data_dir::{CachedFile, Folder, Generation, SyncfsId};
 use crate::disk::{Blocking, Mode};
 use crate::error::{Context, Result};
-use crate::journal::{JournalMark, SegmentRange};
+use crate::journal::{JournalMark, LARGE_BYTES, SegmentRange};
 use crate::segment::Segment;
 use crate::{LeaderEpoch, Offset};
 
@@ -75,6 +75,15 @@ impl Log {
         let must_enqueue = !self.sync_is_requested && self.durable < self.end_offset();
         self.sync_is_requested |= must_enqueue;
         must_enqueue
+    }
+
+    /// Whether the journal could take what is unsynced: it is little, and all in a segment that has
+    /// been synced before.
+    pub fn has_small_sync(&self) -> bool {
+        let tail = self.tail();
+        let is_small =
+            |old: TailPosition| old.base == tail.base && tail.size - old.size < LARGE_BYTES as u64;
+        self.durable_tail.is_some_and(is_small) && self.active().segment.name_is_durable()
     }
 
     /// Begins a sync of all that has been appended. Later appends need a new request.

@@ -25,7 +25,7 @@ use space::FreeSpace;
 pub(crate) use space::Space;
 pub(super) use strays::StrayLog;
 use strays::Strays;
-pub(crate) use syncs::{SyncerThread, Syncs};
+pub(crate) use syncs::{CopySyncs, SyncerThread, Syncs};
 use tokio::sync::Notify;
 use tokio::time::Instant;
 use write_errors::WriteErrors;

@@ -6,7 +6,7 @@
 //! | Rounds are quick | The first syncer | More rounds at once would only be smaller, and each costs processor time |
 //! | Rounds are slow | Whichever syncer is free | An append then need not wait for the round before its own |
 
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -23,8 +23,9 @@ use crate::partitions::Partition;
 
 /// A thread that serves connections may be kept from them for about this long.
 const QUICK_ROUND: Duration = Duration::from_micros(400);
-/// The latest round counts for one part in this many of the mean.
-const MEAN_PARTS: u64 = 8;
+/// A disk is slow once this many rounds in a row were. Busy processors make some rounds slow too,
+/// and a second round in flight would only add to their work.
+const SLOW_ROUNDS: u32 = 16;
 
 pub(crate) struct Syncs {
     syncer: Syncer,
@@ -38,7 +39,8 @@ pub(crate) struct Syncs {
     in_flight: AtomicU32,
     /// Whether the last round was quick, and had the disk to one append.
     is_quiet: AtomicBool,
-    mean_round_micros: AtomicU64,
+    /// Since the last quick one, up to [`SLOW_ROUNDS`].
+    slow_rounds: AtomicU32,
     is_stopping: AtomicBool,
     /// For the second syncer.
     wanted: Notify,
@@ -55,6 +57,11 @@ pub(crate) enum SyncerThread {
 /// Hands the queued logs to a syncer thread when it is dropped, unless they have been taken.
 struct QueuedQuietly(Arc<DataDir>);
 
+/// The syncs that the copies of one fetch response call for. They begin together, once this is
+/// [run](Self::run) or dropped.
+#[derive(Default)]
+pub(crate) struct CopySyncs(Vec<QueuedQuietly>);
+
 impl Syncs {
     /// For the directory with that number among `count`.
     pub(crate) fn new(host: &Host, number: usize, count: usize) -> Self {
@@ -66,7 +73,7 @@ impl Syncs {
             appends: AtomicU32::new(0),
             in_flight: AtomicU32::new(0),
             is_quiet: AtomicBool::new(false),
-            mean_round_micros: AtomicU64::new(0),
+            slow_rounds: AtomicU32::new(0),
             is_stopping: AtomicBool::new(false),
             wanted: Notify::new(),
             route: Mutex::new(RouteChoice::new(Instant::now())),
@@ -74,18 +81,14 @@ impl Syncs {
     }
 
     fn is_slow(&self) -> bool {
-        self.mean_round_micros.load(Ordering::Relaxed) >= QUICK_ROUND.as_micros() as u64
+        self.slow_rounds.load(Ordering::Relaxed) == SLOW_ROUNDS
     }
 
-    /// Two rounds that end together may lose one's time, which the next makes up for.
     fn note_round(&self, took: Duration, was_lone: bool) {
         let is_quiet = was_lone && took < QUICK_ROUND && self.appends.load(Ordering::Relaxed) == 0;
         self.is_quiet.store(self.is_only_directory && is_quiet, Ordering::Relaxed);
-        // One stall says little of the next rounds.
-        let micros = took.min(4 * QUICK_ROUND).as_micros() as u64;
-        let mean = self.mean_round_micros.load(Ordering::Relaxed);
-        let mean = (mean * (MEAN_PARTS - 1) + micros) / MEAN_PARTS;
-        self.mean_round_micros.store(mean, Ordering::Relaxed);
+        let slow_rounds = SLOW_ROUNDS.min(self.slow_rounds.load(Ordering::Relaxed) + 1);
+        self.slow_rounds.store(if took < QUICK_ROUND { 0 } else { slow_rounds }, Ordering::Relaxed);
         if self.is_slow() {
             self.wanted.notify_one();
         }
@@ -116,11 +119,13 @@ impl DataDir {
 
     /// Refused only while the node stops, when no reply is owed any more.
     pub(in crate::partitions) fn request_sync(&self, partition: Arc<Partition>) {
+        // The next round may be of any size now.
+        self.syncs.is_quiet.store(false, Ordering::Relaxed);
         self.syncs.syncer.enqueue(partition);
     }
 
-    /// Like [`Self::request_sync`], for the task that has appended. `partition` is `None` if it is
-    /// queued already.
+    /// Like [`Self::request_sync`], for a task whose append needs a small sync. `partition` is
+    /// `None` if it is queued already.
     pub(in crate::partitions) fn sync_append(self: &Arc<Self>, partition: Option<Arc<Partition>>) {
         let Syncs { syncer, appends, is_quiet, .. } = &self.syncs;
         let is_first = appends.fetch_add(1, Ordering::Relaxed) == 0;
@@ -137,24 +142,32 @@ impl DataDir {
     /// Runs a round on this thread, if just one append waits and the last round was as quick and
     /// as small.
     pub(in crate::partitions) fn sync_lone_append(self: &Arc<Self>) {
-        let Syncs { syncer, appends, is_quiet, .. } = &self.syncs;
+        let Syncs { appends, is_quiet, .. } = &self.syncs;
+        // A round may have to wait for a half of the journal that is yet to be emptied.
         if is_quiet.load(Ordering::Relaxed)
             && appends.load(Ordering::Relaxed) == 1
-            && let Some(round) = syncer.try_next_round()
+            && !self.storage.journal_wants_trim()
         {
-            tracing::debug!(milestone = milestone::LONE_SYNCS);
-            let data_dir = Arc::clone(self);
-            let mut round = async move { data_dir.run_round(round).await }.boxed();
-            // It waits only on a simulated host, and must then end even if the caller does not.
-            if (&mut round).now_or_never().is_none() {
-                tokio::spawn(round);
-            }
+            self.run_round_here();
+        }
+    }
+
+    fn run_round_here(self: &Arc<Self>) {
+        let Some(round) = self.syncs.syncer.try_next_round() else { return };
+        tracing::debug!(milestone = milestone::LONE_SYNCS);
+        let data_dir = Arc::clone(self);
+        let mut round = async move { data_dir.run_round(round).await }.boxed();
+        // It waits only on a simulated host, and must then end even if the caller does not.
+        if (&mut round).now_or_never().is_none() {
+            tokio::spawn(round);
         }
     }
 
     async fn run_round(&self, round: SyncRound) {
-        let Syncs { host, name, appends, in_flight, route, .. } = &self.syncs;
-        let (started, was_lone) = (Instant::now(), appends.swap(0, Ordering::Relaxed) <= 1);
+        let Syncs { host, name, appends, in_flight, is_quiet, route, .. } = &self.syncs;
+        let (started, was_lone) = (Instant::now(), appends.swap(0, Ordering::Relaxed) == 1);
+        // So a disk that hangs catches at most one thread that serves connections.
+        is_quiet.store(false, Ordering::Relaxed);
         if in_flight.fetch_add(1, Ordering::Relaxed) > 0 {
             tracing::debug!(milestone = milestone::OVERLAPPING_SYNCS);
         }
@@ -182,6 +195,22 @@ impl DataDir {
         if self.storage.tail_bytes() > 0 {
             self.signals.tails_held.notify_one();
         }
+    }
+}
+
+impl CopySyncs {
+    pub(in crate::partitions) fn add(&mut self, partition: Arc<Partition>) {
+        let data_dir = Arc::clone(partition.data_dir());
+        data_dir.syncs.appends.fetch_add(1, Ordering::Relaxed);
+        data_dir.syncs.syncer.enqueue_quietly(partition);
+        if !self.0.iter().any(|queued| Arc::ptr_eq(&queued.0, &data_dir)) {
+            self.0.push(QueuedQuietly(data_dir));
+        }
+    }
+
+    /// A lone copy is synced here, so that the next fetch reports the sync too.
+    pub(crate) fn run(self) {
+        self.0.into_iter().for_each(QueuedQuietly::sync_or_hand_over);
     }
 }
 
