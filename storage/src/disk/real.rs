@@ -235,10 +235,15 @@ mod platform {
         bytes: std::ops::Range<u64>,
     ) -> std::io::Result<()> {
         use nix::fcntl::{FallocateFlags, fallocate};
+        // It reports success, and reserves nothing.
+        if fstatfs(file)?.filesystem_type() == ZFS {
+            return Err(std::io::ErrorKind::Unsupported.into());
+        }
         let (start, len) = (bytes.start as _, (bytes.end - bytes.start) as _);
         Ok(fallocate(file, FallocateFlags::FALLOC_FL_KEEP_SIZE, start, len)?)
     }
 
+    const ZFS: statfs::FsType = statfs::FsType(0x2FC1_2FC1);
     /// `nix` lacks it on musl.
     const XFS: statfs::FsType = statfs::FsType(0x5846_5342);
 

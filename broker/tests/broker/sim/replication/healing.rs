@@ -17,7 +17,6 @@ use crate::cleaning::{contents, delete_before, discard, keyed};
 const OFFSETS: &str = "__consumer_offsets";
 const TRANSACTIONS: &str = "__transaction_state";
 const REPLICAS: [usize; 3] = [1, 2, 3];
-const TAILS_WRITTEN_AFTER: Duration = Duration::from_millis(1100);
 /// Places in a batch.
 const LENGTH: u64 = 10;
 const RECORDS: u64 = 66;

@@ -29,6 +29,8 @@ use tokio::time::{sleep, timeout};
 
 use crate::client::*;
 
+/// By then a record is in its segment, and no longer only in memory and the journal.
+const TAILS_WRITTEN_AFTER: Duration = Duration::from_millis(1100);
 const NODES: usize = 4;
 /// Records are acknowledged once the replicas have them, whether or not they have synced them.
 const UNSYNCED: &[(&str, &str)] = &[("log.ack.fsync", "auto")];

@@ -216,6 +216,7 @@ fn segments_roll_while_cold_readers_fill_their_pool() {
         let mut client = create(1, &[1], &[]).await;
         client.produce("t", 0, batch("old")).await.unwrap();
         create_on(1, "hot", 1, &[1]).await;
+        sleep(TAILS_WRITTEN_AFTER).await;
         fleet.disk(1).drop_caches();
         fleet.set_job_time(1, "dir0-read", 2 * SECOND);
 
@@ -244,6 +245,7 @@ fn no_write_to_another_topic_waits_for_32_cold_readers() {
         client.produce("t", 0, batch("old")).await.unwrap();
         create_on(1, "hot", 1, &[1]).await;
         client.produce("hot", 0, batch("first")).await.unwrap();
+        sleep(TAILS_WRITTEN_AFTER).await;
         fleet.set_job_time(1, "dir0-read", READ_TIME);
 
         let longest_read = std::cell::Cell::new(Duration::ZERO);
@@ -395,6 +397,7 @@ fn a_replica_that_catches_up_from_a_slow_disk_delays_no_write_to_another_partiti
         client.produce("t", 0, batch("old")).await.unwrap();
         create_on(1, "hot", 1, &[1, 2]).await;
         client.produce("hot", 0, batch("first")).await.unwrap();
+        sleep(TAILS_WRITTEN_AFTER).await;
         fleet.disk(1).drop_caches();
         fleet.set_job_time(1, "dir0-read", 5 * SECOND);
 
