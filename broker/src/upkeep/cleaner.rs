@@ -108,7 +108,11 @@ impl<'a> Cleaner<'a> {
         let round = partition.mutate(|state| state.replica.begin_compaction(now_ms, key_bytes));
         let Some(round) = round else { return false };
         let (id, topic) = (partition.id(), &**topic);
-        match compact(partition, round).await {
+        let began = Instant::now();
+        let outcome = compact(partition, round).await;
+        let took_ms = began.elapsed().as_millis() as i64;
+        partition.mutate(|state| state.replica.note_compaction_time(took_ms));
+        match outcome {
             Ok(()) => {
                 if self.backoffs.remove(&id).is_some() {
                     tracing::info!(topic, partition = id.index, "compaction works again");

@@ -104,6 +104,11 @@ impl Replica {
         Some(round)
     }
 
+    /// See [`Log::note_compaction_time`].
+    pub fn note_compaction_time(&mut self, took_ms: i64) {
+        self.log.note_compaction_time(took_ms);
+    }
+
     /// See [`Log::swap_in`].
     pub fn swap_in(&mut self, round: &mut Compaction) {
         self.log.swap_in(round);

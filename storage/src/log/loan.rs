@@ -30,6 +30,7 @@ impl Log {
             cleaned: self.start,
             recompact_from: None,
             tombstones_held_from: None,
+            longest_compaction_ms: 0,
             compaction_guard: Arc::default(),
             jitter_seed: self.jitter_seed,
             epochs: Default::default(),

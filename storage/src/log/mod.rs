@@ -102,6 +102,7 @@ pub struct Log {
     /// have been compacted less.
     recompact_from: Option<Offset>,
     tombstones_held_from: Option<Offset>,
+    longest_compaction_ms: i64,
     /// A round of compaction holds a clone, and so does the rewrite of a damaged segment.
     compaction_guard: Arc<()>,
     /// Spreads the rolls of logs that were filled together. The same after a restart.

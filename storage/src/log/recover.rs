@@ -171,6 +171,7 @@ impl Log {
             cleaned: state.cleaned,
             recompact_from: state.recompact_from,
             tombstones_held_from: None,
+            longest_compaction_ms: 0,
             compaction_guard: Arc::default(),
             jitter_seed,
             epochs: state.epochs,

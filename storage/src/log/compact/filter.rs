@@ -29,6 +29,7 @@ pub(super) struct RecordFilter {
     /// The producers of which the round has kept a transactional batch since their last marker.
     pub(super) open_txns: BTreeSet<ProducerId>,
     pub(super) now_ms: i64,
+    pub(super) due_horizon: i64,
     pub(super) tombstone_retention_ms: i64,
     pub(super) tombstones_held_from: Offset,
 }
@@ -120,7 +121,7 @@ impl RecordFilter {
         let header = batch.header();
         let is_aborted = self.abort_of(header).is_some();
         let old_horizon = header.delete_horizon();
-        let tombstones_are_due = old_horizon.is_some_and(|horizon| horizon <= self.now_ms)
+        let tombstones_are_due = old_horizon.is_some_and(|horizon| horizon <= self.due_horizon)
             && header.next_offset() <= self.tombstones_held_from;
         let records = batch.records(limit)?;
         let (mut verdicts, mut has_tombstone) = (Vec::new(), false);

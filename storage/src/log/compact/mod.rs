@@ -121,6 +121,7 @@ impl Log {
                 aborts: Default::default(),
                 open_txns: Default::default(),
                 now_ms,
+                due_horizon: self.due_horizon(now_ms),
                 tombstone_retention_ms: policy.tombstone_retention_ms,
                 // A copied tombstone may come with a horizon from before this log compacted it.
                 tombstones_held_from: (self.tombstones_held_from.unwrap_or(end))

@@ -76,6 +76,18 @@ impl Log {
         self.tombstones_held_from = offset;
     }
 
+    /// Notes how long a round took. A delete horizon counts from the start of its round, while
+    /// readers can get the deleted values until its end. So tombstones stay past their horizons
+    /// for as long as the longest round has taken since the log was opened.
+    pub fn note_compaction_time(&mut self, took_ms: i64) {
+        self.longest_compaction_ms = self.longest_compaction_ms.max(took_ms);
+    }
+
+    /// The latest delete horizon whose tombstones may go.
+    pub(super) fn due_horizon(&self, now_ms: i64) -> i64 {
+        now_ms.saturating_sub(self.longest_compaction_ms)
+    }
+
     /// A job that closes the active segment, if its first record has waited longer for
     /// compaction than the policy allows.
     pub fn begin_overdue_roll(&mut self, now_ms: i64) -> Option<IoJob> {
@@ -88,6 +100,7 @@ impl Log {
     /// If [`Self::begin_compaction`] is due, the share of the bytes that were never compacted.
     pub fn compaction_due(&self, bound: Offset, now_ms: i64) -> Option<f64> {
         let policy = self.options.compaction?;
+        let due_horizon = self.due_horizon(now_ms);
         let (mut dirty_bytes, mut bytes, mut is_forced) = (0, 0, false);
         for Span { extent, .. } in self.cleanable(&policy, bound, now_ms) {
             bytes += extent.size;
@@ -95,7 +108,7 @@ impl Log {
                 dirty_bytes += extent.size;
                 is_forced |= policy.is_overdue(extent, now_ms) || self.recompact_from.is_some();
             }
-            is_forced |= extent.rewrite.is_some_and(|rewrite| rewrite.first_horizon <= now_ms)
+            is_forced |= extent.rewrite.is_some_and(|rewrite| rewrite.first_horizon <= due_horizon)
                 && self.tombstones_held_from.is_none_or(|held| extent.end <= held);
         }
         let ratio = dirty_bytes as f64 / bytes.max(1) as f64;

@@ -128,6 +128,28 @@ fn a_replica_that_was_moved_away_and_back_behind_its_nodes_back_keeps_no_deleted
 }
 
 #[test]
+fn a_tombstone_stays_for_its_whole_time_after_a_compaction_that_took_longer_than_that() {
+    simulate(&[("log.cleaner.backoff.ms", "100")], async |fleet| {
+        let settings =
+            [("cleanup.policy", "compact"), ("segment.ms", "100"), ("delete.retention.ms", "3000")];
+        let mut client = create(1, &[1], &settings).await;
+        fleet.host(1).hold_jobs("dir0-bg", true);
+        for records in [&["k=1", "k"][..], &["x=1"]] {
+            let batch = keyed(crate::sim::retention::now_ms(), records);
+            client.produce("t", 0, batch).await.unwrap();
+            sleep(Duration::from_millis(200)).await;
+        }
+        sleep(Duration::from_secs(4)).await;
+        assert_eq!(contents(&mut client, "t").await, ["0:k=1", "1:k", "2:x=1"]);
+
+        fleet.host(1).hold_jobs("dir0-bg", false);
+        sleep(Duration::from_millis(2500)).await;
+        assert_eq!(contents(&mut client, "t").await, ["1:k", "2:x=1"]);
+        eventually(async || contents(&mut client, "t").await == ["2:x=1"]).await;
+    });
+}
+
+#[test]
 fn a_replica_that_copied_a_compacted_log_serves_no_fetch_of_empty_batches() {
     simulate(&[("log.cleaner.backoff.ms", "100")], async |fleet| {
         let settings = [
