@@ -81,13 +81,15 @@ fn put(leader: &mut Replica, key: &str, value: Option<&str>) {
 
 /// Runs rounds at times far enough apart for any tombstone to fall due.
 fn compact(replica: &mut Replica, from_ms: i64) {
-    for now_ms in [from_ms, from_ms + 100] {
-        let Some(mut round) = replica.begin_compaction(now_ms, 1 << 10) else { continue };
-        while !round.is_done() {
-            round.step().unwrap();
-            replica.swap_in(&mut round);
-            finish_removal(replica);
-        }
+    [from_ms, from_ms + 100].into_iter().for_each(|now_ms| compact_once(replica, now_ms));
+}
+
+fn compact_once(replica: &mut Replica, now_ms: i64) {
+    let Some(mut round) = replica.begin_compaction(now_ms, 1 << 10) else { return };
+    while !round.is_done() {
+        round.step().unwrap();
+        replica.swap_in(&mut round);
+        finish_removal(replica);
     }
 }
 
@@ -129,6 +131,24 @@ fn a_tombstone_stays_on_leader_and_follower_until_an_absent_replica_has_compacte
         [&mut a, &mut b, &mut c].into_iter().for_each(|replica| compact(replica, 1000 * round));
     }
     assert_eq!([&a, &b, &c].map(|replica| table(replica).contains_key("k")), [false; 3]);
+}
+
+#[test]
+fn a_copied_tombstone_stays_for_its_whole_time_after_the_copy_has_lost_the_deleted_value() {
+    let [mut a, mut b, mut c] = compacting_trio();
+    put(&mut a, "k", Some("v"));
+    follow(&mut c, &mut a);
+    put(&mut a, "k", None);
+    // The leader gives the tombstone a horizon, which has long passed when `c` compacts.
+    for (now_ms, has_tombstone) in [(1000, true), (1003, true), (1006, true), (1100, false)] {
+        put(&mut a, "other", Some("v"));
+        follow(&mut b, &mut a);
+        [&mut a, &mut b].into_iter().for_each(|replica| compact_once(replica, 0));
+        follow(&mut b, &mut a);
+        follow(&mut c, &mut a);
+        compact_once(&mut c, now_ms);
+        assert_eq!(table(&c).get("k"), has_tombstone.then_some(&false), "at {now_ms}");
+    }
 }
 
 #[test]

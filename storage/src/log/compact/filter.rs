@@ -141,7 +141,12 @@ impl RecordFilter {
         // A tombstone's time runs only once all that it deletes is gone.
         let new_horizon = (header.next_offset() <= self.mapped.end)
             .then(|| self.now_ms.saturating_add(self.tombstone_retention_ms));
-        let horizon = old_horizon.or(new_horizon).filter(|_| has_tombstone);
+        // A copied one may have a horizon already, while this log still served what it deletes.
+        let horizon = match header.next_offset() > self.mapped.start {
+            true => old_horizon.max(new_horizon),
+            false => old_horizon.or(new_horizon),
+        };
+        let horizon = horizon.filter(|_| has_tombstone);
         if horizon == old_horizon && !verdicts.contains(&false) {
             return Ok(Some(bytes.into()));
         }
