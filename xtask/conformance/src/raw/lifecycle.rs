@@ -123,7 +123,9 @@ pub(crate) fn rolling_by_age(run: &mut Run) -> Result<()> {
         for file in fs::read_dir(run.data_dir()?.join(format!("{}-0", topic.name)))? {
             let path = file?.path();
             let is_log = path.extension().is_some_and(|found| found == "log");
-            segments += usize::from(is_log && path.metadata()?.len() > 0);
+            // By its name, since Ottla may not have written a record to its segment yet.
+            let base = path.file_stem().and_then(|stem| stem.to_str()?.parse::<i64>().ok());
+            segments += usize::from(is_log && base.is_some_and(|base| base < 2));
         }
         run.see("after two writes", format!("{} segments={segments}", topic.name), expected);
     }

@@ -211,7 +211,8 @@ fn a_committed_offset_follows_its_group_to_the_next_coordinator() {
 #[test]
 fn a_deposed_leader_whose_disk_is_full_truncates_once_it_has_room_and_needs_no_restart() {
     simulate(&[], async |fleet| {
-        let mut old = create(1, &[1, 2, 3], &[]).await;
+        // A full node has retention checked at once, and the records are dated 1970.
+        let mut old = create(1, &[1, 2, 3], &[("retention.ms", "-1")]).await;
         assert_eq!(old.produce("t", 0, batch("a")).await, Ok(0));
         hold(1, &[0, 2, 3]);
         send(&mut old, -1, "lost").await;
