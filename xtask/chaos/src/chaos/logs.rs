@@ -11,9 +11,12 @@ use kafka_protocol::records::RecordBatchDecoder;
 use ottla_harness::wire::Topic;
 use ottla_harness::{Broker, Cluster, output};
 use ottla_simulation::Log;
+use ottla_storage::{Disk, Folder};
 
-/// Each partition's records. Fails unless its replicas are the same, byte for byte.
+/// Each partition's records. Fails unless its replicas are the same, byte for byte. The nodes must
+/// have ended.
 pub(super) fn read(cluster: &Cluster, topic: &Topic) -> Result<Vec<Log>> {
+    cluster.nodes.iter().try_for_each(replay_journal)?;
     let read = |index| {
         let partition = format!("{}-{index}", topic.name);
         let copies = cluster.nodes.iter().map(|node| segments(&node.data().join(&partition)));
@@ -29,6 +32,11 @@ pub(super) fn read(cluster: &Cluster, topic: &Topic) -> Result<Vec<Log>> {
     (0..topic.partitions).map(read).collect()
 }
 
+/// Does what the node's next start would: a killed node's newest records are only in its journal.
+fn replay_journal(node: &Broker) -> Result<()> {
+    Folder::open(&Disk::real(), node.data()).map(drop).context("cannot replay a node's journal")
+}
+
 /// What one replica held at some time.
 #[derive(Debug)]
 pub(super) struct Snapshot {
@@ -40,6 +48,7 @@ pub(super) struct Snapshot {
 impl Snapshot {
     /// One for each partition of `topic` on `node`, which must have ended.
     pub(super) fn take(node: &Broker, topic: &Topic) -> Result<Vec<Self>> {
+        replay_journal(node)?;
         let take = |index| {
             let directory = node.data().join(format!("{}-{index}", topic.name));
             let bytes = segments(&directory)?;
