@@ -6,7 +6,12 @@ use std::task::Waker;
 use loom::sync::{Condvar, Mutex};
 use loom::thread::{Builder, JoinHandle};
 
-use crate::{Entry, Error, Folder, Log, Offset, PendingSync, SimDisk, SyncTarget, Synced, Syncer};
+use ottla_record::{BatchBuilder, Compression};
+
+use crate::{
+    AppendError, Error, Folder, LeaderEpoch, Log, Offset, PendingSync, SimDisk, SyncTarget, Synced,
+    Syncer, WriteMode,
+};
 
 struct Partition {
     log: Mutex<Log>,
@@ -27,7 +32,7 @@ impl SyncTarget for Partition {
 impl Partition {
     fn append_and_request_sync(self: &Arc<Self>, syncer: &Syncer) -> Offset {
         let mut log = self.log.lock().unwrap();
-        let end = log.append([Entry::new("v")]).unwrap().end;
+        let end = append(&mut log);
         let must_enqueue = log.request_sync();
         drop(log);
         assert!(!must_enqueue || syncer.enqueue(self.clone()));
@@ -42,36 +47,46 @@ impl Partition {
     }
 }
 
+/// The record stays in memory until a sync takes it, so a crash is sure to lose one that none did.
+fn append(log: &mut Log) -> Offset {
+    let mut builder = BatchBuilder::new(Compression::None);
+    builder.push(0, None, Some(b"v"), &[]);
+    let batch = builder.finish().unwrap();
+    loop {
+        match log.append_batch_as(&batch, LeaderEpoch::ZERO, 0, WriteMode::Behind) {
+            Err(AppendError::NotReady(job)) => log.finish(job.run().unwrap()),
+            appended => return appended.unwrap().offsets().end,
+        }
+    }
+}
+
 /// Loom's own stacks are too small for a log in a debug build.
 fn spawn(work: impl FnOnce() + Send + 'static) -> JoinHandle<()> {
     Builder::new().stack_size(1 << 16).spawn(work).unwrap()
 }
 
-/// Runs `scenario` beside the syncer, then checks that what was published is durable.
-fn model(scenario: fn(&Arc<Partition>, &Syncer)) {
+/// Runs `scenario` beside the syncer's drivers, then checks that what was published is durable.
+fn model(drivers: usize, scenario: fn(&Arc<Partition>, &Syncer)) {
     let run = move || {
         let sim = SimDisk::new(0);
         let open_data_dir = || Folder::open(&sim.disk(), "/data").unwrap();
-        let log = Log::options().create_in(&open_data_dir(), "log", [0; 16]).unwrap();
+        let data_dir = open_data_dir();
+        data_dir.set_journal_bytes(32 << 10, 0);
+        let log = Log::options().create_in(&data_dir, "log", [0; 16]).unwrap();
         let partition = Arc::new(Partition { log: Mutex::new(log), synced: Condvar::new() });
         let syncer = Syncer::new();
-        let driven = syncer.clone();
-        let driver = spawn(move || {
-            while let Some(round) = loom::future::block_on(driven.next_round()) {
-                round.sync().publish();
-            }
-        });
+        let drivers = Vec::from_iter(std::iter::repeat_n(syncer.clone(), drivers).map(|driven| {
+            spawn(move || {
+                while let Some(round) = loom::future::block_on(driven.next_round()) {
+                    round.sync().publish();
+                }
+            })
+        }));
         scenario(&partition, &syncer);
         syncer.close();
-        driver.join().unwrap();
+        drivers.into_iter().for_each(|driver| driver.join().unwrap());
 
-        let mut log = partition.log.lock().unwrap();
-        let (published, operations) = (log.durable_offset(), sim.operations());
-        // A power cut may happen to spare unsynced bytes, but a sync always finds them.
-        if published == log.end_offset() {
-            log.sync().unwrap();
-            assert_eq!(sim.operations(), operations, "unsynced records were published");
-        }
+        let published = partition.log.lock().unwrap().durable_offset();
         sim.power_cut();
         assert!(
             Log::options().open_in(&open_data_dir(), "log", 0).unwrap().end_offset() >= published
@@ -84,7 +99,7 @@ fn model(scenario: fn(&Arc<Partition>, &Syncer)) {
 
 #[test]
 fn every_waiter_is_woken() {
-    model(|partition, syncer| {
+    model(1, |partition, syncer| {
         let (other_partition, other_syncer) = (partition.clone(), syncer.clone());
         let other = spawn(move || {
             other_partition
@@ -96,19 +111,27 @@ fn every_waiter_is_woken() {
 }
 
 #[test]
-fn append_during_a_sync_is_not_published_by_it() {
-    model(|partition, syncer| {
+fn either_of_two_drivers_takes_each_request() {
+    model(2, |partition, syncer| {
         partition.append_and_request_sync(syncer);
-        partition.log.lock().unwrap().append([Entry::new("unrequested")]).unwrap();
+        partition.wait_until_durable(partition.append_and_request_sync(syncer));
+    });
+}
+
+#[test]
+fn append_during_a_sync_is_not_published_by_it() {
+    model(1, |partition, syncer| {
+        partition.append_and_request_sync(syncer);
+        append(&mut partition.log.lock().unwrap());
     });
 }
 
 #[test]
 fn sync_from_before_a_truncation_is_not_published() {
-    model(|partition, syncer| {
+    model(1, |partition, syncer| {
         partition.append_and_request_sync(syncer);
         let mut log = partition.log.lock().unwrap();
         log.truncate_from(Offset::ZERO).unwrap();
-        log.append([Entry::new("replacement")]).unwrap();
+        append(&mut log);
     });
 }
