@@ -72,17 +72,22 @@ pub(crate) fn read(
     let mut pipelines = (0..link.connections()).map(open).collect::<Result<Vec<_>>>()?;
     timed(nodes, || {
         let limit = Limit { requests: usize::MAX, time };
+        let mut reads = 0;
         let count = load::drive::<FetchRequest>(&mut pipelines, limit, |step, response| {
             let wanted = (step as i64 * stride..).step_by(BACKLOG.records_per_batch);
             let wanted = wanted.take(batches_per_read);
             let whole = |records: &&Bytes| {
                 batch::split(records).map(|b| b.base_offset()).eq(wanted.clone())
             };
-            let complete = fetched(response)?.iter().filter(whole).count();
-            ensure!(complete == WIDTH, "a fetch did not return the batches asked for");
+            // A broker may answer without a partition that it has yet to read. That earns it nothing.
+            let partitions = fetched(response)?;
+            let complete = partitions.iter().filter(whole).count();
+            let empty = partitions.iter().filter(|records| records.is_empty()).count();
+            ensure!(complete + empty == WIDTH, "a fetch did not return the batches asked for");
+            reads += complete;
             Ok(())
         })? as u64;
-        let bytes = count * (WIDTH * batches_per_read * batch_bytes) as u64;
+        let bytes = (reads * batches_per_read * batch_bytes) as u64;
         Ok(Sample { count, bytes, ..Sample::default() })
     })
 }
