@@ -14,6 +14,9 @@ use crate::log::JournaledSync;
 /// A file grows by this much at a time. A write within its length changes no metadata, and so
 /// costs a cheaper sync.
 const GROWTH_BYTES: u64 = 1 << 20;
+/// A file grows only while this many bytes are spare for each that it has, so that a small disk is
+/// left to the records.
+const FREE_PER_BYTE: u64 = 4;
 
 #[derive(Debug)]
 pub(super) struct JournalFile {
@@ -78,7 +81,8 @@ impl JournalFile {
         let (file, len) = self.open(data_dir)?;
         if end > *len {
             let growth = end.next_multiple_of(GROWTH_BYTES).min(limits.file_bytes) - *len;
-            if data_dir.free_bytes()? < limits.keep_free_bytes.saturating_add(growth) {
+            let needed = limits.keep_free_bytes.saturating_add(growth + FREE_PER_BYTE * *len);
+            if data_dir.free_bytes()? < needed {
                 return Ok(false);
             }
             let mut zeros = format::aligned_buffer(growth as usize);
