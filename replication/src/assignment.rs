@@ -68,7 +68,7 @@ impl Assignment {
         self.in_sync.len() >= self.min_isr()
     }
 
-    fn min_isr(&self) -> usize {
+    pub(crate) fn min_isr(&self) -> usize {
         self.min_in_sync.min(self.replicas.len())
     }
 }

@@ -128,6 +128,15 @@ impl Followers {
         }
     }
 
+    pub(crate) fn spare_isr_if_all_lag(&mut self, now: Instant, max_lag: Duration) {
+        if self.all.iter().all(|it| !it.is_in_isr || it.is_late(self.syncs)) {
+            let members = self.all.iter_mut().filter(|it| it.is_in_isr);
+            for target in members.filter_map(|it| it.target.as_mut()) {
+                target.is_overdue &= now.saturating_duration_since(target.set_at) > max_lag;
+            }
+        }
+    }
+
     pub(crate) fn wants_isr_change(&self, high_watermark: Offset) -> bool {
         self.proposal.is_some()
             || self.all.iter().any(|it| it.is_in_isr != self.belongs_in_isr(it, high_watermark))
@@ -163,12 +172,9 @@ impl Followers {
 
     fn belongs_in_isr(&self, follower: &Follower, high_watermark: Offset) -> bool {
         let held = follower.held(self.syncs);
-        let is_late = follower
-            .target
-            .is_some_and(|target| target.is_overdue && held < Some(target.leader_leo));
         // Early in an epoch the high watermark may be short of what the last leader acknowledged.
         let has_all_committed = held >= Some(high_watermark.max(self.epoch_start));
-        !is_late && (follower.is_in_isr || has_all_committed)
+        !follower.is_late(self.syncs) && (follower.is_in_isr || has_all_committed)
     }
 
     /// The followers that are in the ISR, or that an open proposal may have added already.
@@ -180,6 +186,10 @@ impl Followers {
 }
 
 impl Follower {
+    fn is_late(&self, syncs: bool) -> bool {
+        self.target.is_some_and(|it| it.is_overdue && self.held(syncs) < Some(it.leader_leo))
+    }
+
     fn held(&self, syncs: bool) -> Option<Offset> {
         self.position
             .map(|it| if syncs { it.durable.min(it.log_end.offset) } else { it.log_end.offset })

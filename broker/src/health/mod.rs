@@ -21,7 +21,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
-pub(crate) use monitor::Monitor;
+pub(crate) use monitor::{Monitor, patience};
 use ottla_controller::{
     DirectoryReport, Fault, Faults, HealthReport, Image, ReplicaFault, SyncTimes,
 };

@@ -43,6 +43,11 @@ pub(crate) struct Monitor {
     pub(crate) workers: Vec<Pulse>,
 }
 
+/// How long a link or the controller is waited for.
+pub(crate) fn patience(config: &Config) -> Duration {
+    config.liveness.session_timeout.max(MIN_PATIENCE)
+}
+
 impl Monitor {
     pub(crate) async fn run(self) -> Infallible {
         let (health, is_alone) = (&self.partitions.health, self.config.peering.is_none());
@@ -56,7 +61,7 @@ impl Monitor {
         tasks.extend(threads.map(|(at, it)| probes::thread(health, at, it, interval).boxed()));
         tasks.push(self.log_faults(interval).boxed());
         if !is_alone {
-            let patience = self.config.liveness.session_timeout.max(MIN_PATIENCE);
+            let patience = patience(&self.config);
             let node = self.config.node_id;
             tasks.push(probes::links(&self.partitions, &self.peers, node, patience).boxed());
             // By then the controller has fenced it, if there is one.

@@ -14,8 +14,8 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use super::may_join_isr;
 use crate::config::Config;
-use crate::milestone;
 use crate::partitions::{HostedTopic, IoClass, LastRun, Partition, PartitionId, Partitions};
+use crate::{health, milestone};
 use ottla_quorum::{Quorum, QuorumError};
 
 const LAG_CHECKS_PER_LIMIT: u32 = 8;
@@ -32,6 +32,8 @@ pub(crate) struct IsrUpdater {
     node: NodeId,
     broker_epoch: BrokerEpoch,
     max_lag: Duration,
+    /// For the last followers of an ISR: long enough for the controller to hear of broken links.
+    max_lag_of_all: Duration,
     /// The logs that this start found to be older copies.
     stale: BTreeSet<PartitionId>,
 }
@@ -52,6 +54,7 @@ impl IsrUpdater {
             node: config.node_id,
             broker_epoch,
             max_lag: config.replica_lag_time_max,
+            max_lag_of_all: config.replica_lag_time_max.max(3 * health::patience(config)),
         }
     }
 
@@ -153,6 +156,7 @@ impl IsrUpdater {
             for partition in all.filter(|partition| partition.is_leading()) {
                 let wants_isr_change = partition.try_mutate(|state| {
                     state.replica.check_lag(now, self.max_lag);
+                    state.replica.spare_last_followers(now, self.max_lag_of_all);
                     state.replica.wants_isr_change()
                 });
                 if wants_isr_change == Some(true) {

@@ -25,7 +25,8 @@ pub(crate) struct Fitness<'a> {
 struct Impairment {
     is_unresponsive: bool,
     is_unwritable: bool,
-    /// Too few members of the ISR can fetch from it for anything to commit.
+    /// Too few members of the ISR can fetch from it for anything to commit, or several replicas
+    /// cannot and it would be left alone.
     strands_followers: bool,
     /// It has records that nobody can heal, or could not load its coordinator.
     is_incomplete: bool,
@@ -125,7 +126,9 @@ impl Fitness<'_> {
     fn impairment(&self, node: NodeId) -> Impairment {
         let (isr, directory) = (&self.partition.isr, self.partition.directory(node));
         let cut = isr.iter().filter(|&&follower| self.is_cut(follower, node)).count();
-        let strands_followers = cut > 0 && isr.len() - cut < self.min_isr();
+        let is_deserted = isr.len() - cut == 1
+            && self.partition.replicas.iter().filter(|&&it| self.is_cut(it, node)).count() > 1;
+        let strands_followers = cut > 0 && (isr.len() - cut < self.min_isr() || is_deserted);
         let mut found = Impairment { strands_followers, ..Impairment::default() };
         let own = self.image.faults(node).range(Fault::of_replica(self.topic, self.index));
         for fault in self.image.node_faults(node).chain(own) {

@@ -168,6 +168,16 @@ fn a_broken_link_costs_only_the_follower_that_needs_it() {
 }
 
 #[test]
+fn a_leader_that_loses_its_links_one_by_one_is_replaced_before_it_is_left_alone() {
+    let to_leader = [Fault::BrokenLink { to: NodeId::new(1) }];
+    let mut cluster = Cluster::with_partition(&[1, 2, 3]);
+    cluster.set(Scope::Cluster, MIN_ISR, "1");
+    cluster.impair(2, &to_leader);
+    cluster.impair(3, &to_leader);
+    assert_eq!(cluster.state(), "3 / 13 / - / -");
+}
+
+#[test]
 fn a_fault_bears_only_on_its_own_directory_or_replica() {
     let mut cluster = Cluster::with_brokers(0);
     (1..=2).for_each(|node| _ = cluster.start(broker(node, &[1, 2])));

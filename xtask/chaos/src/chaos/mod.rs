@@ -33,9 +33,7 @@ const TIMERS: [&str; 6] = [
     "broker.heartbeat.interval.ms=100",
     "broker.session.timeout.ms=1000",
     "controller.quorum.fetch.timeout.ms=500",
-    // Longer than a broken link takes to find, as with the defaults. A leader that has shrunk its
-    // ISR to itself before then is not replaced.
-    "replica.lag.time.max.ms=5000",
+    "replica.lag.time.max.ms=1000",
     "replica.fetch.wait.max.ms=200",
     "leader.imbalance.check.interval.seconds=1",
 ];

@@ -69,8 +69,8 @@ fn a_follower_that_lags_is_left_behind_and_taken_back_once_it_has_caught_up() {
 #[test]
 fn with_too_few_in_sync_writes_that_wait_are_refused_and_the_others_stay_unseen() {
     simulate(SHORT_LAG, async |_| {
-        let mut client = create(1, &[1, 2, 3], &[]).await;
-        hold(1, &[2, 3]);
+        let mut client = create(1, &[1, 2], &[]).await;
+        hold(1, &[2]);
         let refusal = client.produce("t", 0, batch("written")).await;
         assert_eq!(refusal, Err(ErrorCode::NOT_ENOUGH_REPLICAS_AFTER_APPEND));
         let refusal = client.produce("t", 0, batch("refused")).await;

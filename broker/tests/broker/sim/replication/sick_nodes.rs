@@ -188,6 +188,17 @@ fn a_node_that_sends_heartbeats_but_cannot_be_connected_to_is_replaced() {
 }
 
 #[test]
+fn it_is_replaced_even_if_its_followers_lag_sooner_than_that_is_found() {
+    simulate(&[("replica.lag.time.max.ms", "1000")], async |fleet| {
+        let client = create(1, &[1, 2, 3], &[]).await;
+        let mut producer = Producer { node: 1, client, sequence: 0 };
+        producer.write().await;
+        [2, 3].into_iter().for_each(|other| lose(fleet, other, 1, PacketLoss::All, true));
+        assert!(producer.longest_wait(SECOND).await <= 10 * SECOND);
+    });
+}
+
+#[test]
 fn a_node_whose_large_packets_are_dropped_is_replaced() {
     for who in EVERY_ROLE {
         assert_survives(who, "unreachable", 10 * SECOND, |fleet, it, is_on| {
