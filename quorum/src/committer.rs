@@ -94,7 +94,7 @@ pub(crate) async fn decide<T: Send + 'static>(
 }
 
 /// A committed entry that does not replay would stop every start-up from then on.
-pub(crate) fn check_replay(image: &Image, records: &[Record]) -> Result<(), ReplayError> {
+fn check_replay(image: &Image, records: &[Record]) -> Result<(), ReplayError> {
     image.clone().replay(records, &mut Delta::default())
 }
 

@@ -1,4 +1,5 @@
-//! Decides this node's commands, one at a time, and takes their records to the leader.
+//! Decides this node's commands in order, and takes their records to the leader. Those that came
+//! while the last entry was being committed share the next.
 //!
 //! Records travel with the position of the image that they were decided against, and are committed
 //! at that position or not at all. So a command is never serialized, and can be decided again.
@@ -6,7 +7,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use ottla_controller::{Decision, Image, Record};
+use ottla_controller::{Decision, Delta, Image, Record};
 use ottla_ids::NodeId;
 use ottla_peer::{CallError, Channels, Lane};
 use tokio::sync::{Notify, mpsc, oneshot};
@@ -22,6 +23,9 @@ use crate::{QuorumError, read_index};
 /// How long a command is tried again. It outlasts several elections.
 pub(crate) const RETRY_FOR: Duration = Duration::from_secs(10);
 pub(crate) const RETRY_AFTER: Duration = Duration::from_millis(25);
+
+/// The most that share an entry.
+const MAX_COMMANDS: usize = 16;
 
 pub(crate) struct Command {
     work: Box<dyn Work>,
@@ -87,30 +91,43 @@ impl Proposer {
     pub(crate) async fn run(&self, mut commands: mpsc::Receiver<Command>, stop: &Notify) {
         // With peers, finishing the command in hand could take as long as they are away.
         let may_abandon = !self.local.is_alone();
+        let mut waiting = Vec::new();
         loop {
-            let command = tokio::select! {
-                biased;
-                () = stop.notified() => None,
-                command = commands.recv() => command,
-            };
-            let Some(mut command) = command else { return };
+            let room = MAX_COMMANDS - waiting.len();
+            let has_work = !waiting.is_empty();
             tokio::select! {
                 biased;
-                () = stop.notified(), if may_abandon => return,
-                outcome = self.carry_out(&mut command) => command.work.finish(outcome),
+                () = stop.notified() => return,
+                _ = commands.recv_many(&mut waiting, room) => {}
+                () = async {}, if has_work => {}
             }
+            if waiting.is_empty() {
+                return;
+            }
+            let mut decided = 1;
+            let outcome = tokio::select! {
+                biased;
+                () = stop.notified(), if may_abandon => return,
+                outcome = self.carry_out(&mut waiting, &mut decided) => outcome,
+            };
+            waiting.drain(..decided).for_each(|command| command.work.finish(outcome.clone()));
         }
     }
 
-    async fn carry_out(&self, command: &mut Command) -> Result<(), QuorumError> {
+    /// The outcome is that of the first command and of some that follow it, `decided` in all.
+    async fn carry_out(
+        &self,
+        commands: &mut [Command],
+        decided: &mut usize,
+    ) -> Result<(), QuorumError> {
         let (local, publisher) = (&*self.local, &self.local.publisher);
-        // Whether the image covers all that was committed before the command came.
+        // Whether the image covers all that was committed before the commands came.
         let (mut is_fresh, mut has_proposed) = (false, false);
         loop {
             let is_reached = local.state().has_heard_leader || local.leads();
             if let Some(leader) = local.leader().filter(|_| is_reached) {
                 let (image, position) = publisher.latest();
-                let records = self.check(&image, &command.work.decide(&image));
+                let records = self.decide(&image, commands, decided);
                 let proposes = matches!(records, Ok(Some(_)));
                 if std::mem::replace(&mut has_proposed, proposes) && !proposes {
                     // Another node has made the same change. The leader must not wait for this one.
@@ -118,7 +135,8 @@ impl Proposer {
                 }
                 match records? {
                     Some(records) => {
-                        if self.commit(leader, position, records, command.deadline).await? {
+                        let deadline = commands[*decided - 1].deadline;
+                        if self.commit(leader, position, records, deadline).await? {
                             return Ok(());
                         }
                     }
@@ -135,7 +153,8 @@ impl Proposer {
             } else {
                 sleep(RETRY_AFTER).await;
             }
-            if Instant::now() >= command.deadline || !command.work.is_awaited() {
+            if Instant::now() >= commands[0].deadline || !commands[0].work.is_awaited() {
+                *decided = 1;
                 return Err(QuorumError::NoLeader);
             }
         }
@@ -168,18 +187,32 @@ impl Proposer {
         Ok(false)
     }
 
-    /// `None` for no records.
-    fn check(&self, image: &Image, records: &[Record]) -> Result<Option<Records>, QuorumError> {
-        if records.is_empty() {
-            return Ok(None);
+    /// Decides each command against the image that those before it leave. It stops before one that
+    /// does not fit or replay, unless that is the first. `None` for no records.
+    fn decide(
+        &self,
+        image: &Image,
+        commands: &mut [Command],
+        decided: &mut usize,
+    ) -> Result<Option<Records>, QuorumError> {
+        let (mut image, mut all, mut bytes) = (image.clone(), Vec::new(), 0);
+        for (place, command) in commands.iter_mut().enumerate() {
+            let (records, limit) = (command.work.decide(&image), self.max_entry_bytes);
+            bytes += Records::encode(&records).0.len();
+            let checked = match bytes > limit {
+                true => Err(QuorumError::TooLarge { bytes, limit }),
+                false => {
+                    image.replay(&records, &mut Delta::default()).map_err(QuorumError::Refused)
+                }
+            };
+            if checked.is_err() && place > 0 {
+                break;
+            }
+            *decided = place + 1;
+            checked?;
+            all.extend(records);
         }
-        let encoded = Records::encode(records);
-        let (bytes, limit) = (encoded.0.len(), self.max_entry_bytes);
-        if bytes > limit {
-            return Err(QuorumError::TooLarge { bytes, limit });
-        }
-        committer::check_replay(image, records).map_err(QuorumError::Refused)?;
-        Ok(Some(encoded))
+        Ok((!all.is_empty()).then(|| Records::encode(&all)))
     }
 
     async fn propose(

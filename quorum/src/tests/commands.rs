@@ -91,6 +91,22 @@ fn commands_sent_together_are_decided_one_after_another() {
 }
 
 #[test]
+fn commands_that_wait_together_share_an_entry_and_outlast_a_power_cut() {
+    let disk = SimDisk::new(0);
+    run(async {
+        let quorum = start_registered(&disk, SIZES).await;
+        let before = quorum.position();
+
+        let replies = join_all((1..=16).map(|number| create(&quorum, number))).await;
+
+        assert!(replies.iter().all(Result::is_ok));
+        assert!(quorum.position() <= before + 2);
+        disk.power_cut();
+    });
+    assert_eq!(run(async { start_registered(&disk, SIZES).await.image().topics().count() }), 16);
+}
+
+#[test]
 fn a_command_without_records_writes_nothing() {
     let disk = SimDisk::new(0);
     run(async {
@@ -158,13 +174,13 @@ fn shutdown_releases_the_directory_and_answers_everyone() {
     let disk = SimDisk::new(0);
     run(async {
         let quorum = start_registered(&disk, TINY).await;
-        let commands = join_all((0..20).map(|number| create(&quorum, number)));
+        let commands = join_all((0..250).map(|number| create(&quorum, number)));
         let stop = sleep(Duration::from_millis(30)).then(|()| quorum.shutdown());
 
         let (replies, ()) = tokio::join!(biased; commands, stop);
 
         let created = replies.iter().take_while(|reply| reply.is_ok()).count();
-        assert!((1..20).contains(&created), "{created}");
+        assert!((1..250).contains(&created), "{created}");
         assert!(replies[created..].iter().all(|it| matches!(it, Err(QuorumError::Stopped))));
         assert!(quorum.next_change().await.is_none());
         assert!(matches!(quorum.failed().await, QuorumError::Stopped));

@@ -24,7 +24,7 @@ fn a_read_waits_behind_no_command() {
     world.converge(&VOTERS);
     let follower = world.others(world.controller(1))[0];
     let commands = world.begin(follower, async |quorum| {
-        futures_util::future::join_all((0..50).map(|number| create(&quorum, number))).await
+        futures_util::future::join_all((0..250).map(|number| create(&quorum, number))).await
     });
     world.pass(10);
 
@@ -33,7 +33,7 @@ fn a_read_waits_behind_no_command() {
         quorum.image().topics().len()
     });
 
-    assert!(topics < 10, "the read came after {topics} commands");
+    assert!(topics < 50, "the read came after {topics} commands");
     assert!(world.finish(commands).iter().all(Result::is_ok));
 }
 
