@@ -15,6 +15,11 @@ use tracing::Level;
 use crate::logging::{Format, Logger};
 use crate::signals::Signals;
 
+/// Requests and replies are often freed by another thread than the one that made them, which in
+/// glibc takes a lock.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// A streaming log that speaks Kafka's protocol.
 ///
 /// With no command, runs `serve`.

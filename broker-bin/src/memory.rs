@@ -6,13 +6,14 @@ use std::path::Path;
 /// Version 1 spells "no limit" as a number near 2^63.
 const UNLIMITED: u64 = 1 << 60;
 
-/// Left alone, glibc comes to keep freed blocks of up to 32 MiB in the arena of each thread that
-/// has used one, where no budget sees them. Call it before the node's threads start.
+/// C libraries such as zstd allocate with glibc. Left alone, that comes to keep freed blocks of up to
+/// 32 MiB in the arena of each thread that has used one, where no budget sees them. Call it before
+/// the node's threads start.
 pub(crate) fn return_large_blocks() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     {
         use nix::libc::{M_MMAP_THRESHOLD, M_TRIM_THRESHOLD, mallopt};
-        // Above the requests of usual producers, which would pay for fresh pages each time.
+        // Above the window of a usual decoder, which would pay for fresh pages each time.
         for (setting, bytes) in [(M_MMAP_THRESHOLD, (2 << 20) + 4096), (M_TRIM_THRESHOLD, 8 << 20)]
         {
             // SAFETY: it takes no pointers, and holds the allocator's lock.
