@@ -50,7 +50,8 @@ struct PendingCommit {
 }
 
 struct Appender<'a> {
-    partitions: &'a Partitions,
+    /// One for all the batches of a request.
+    now_ms: i64,
     validator: &'a Validator,
     version: i16,
     acks: i16,
@@ -89,8 +90,14 @@ pub(in crate::api) async fn handle(
         false => Default::default(),
     };
     let mut resolved = resolved.into_iter();
-    let mut appender =
-        Appender { partitions, validator, version, acks, has_transactional_id, record_errors: 0 };
+    let mut appender = Appender {
+        now_ms: partitions.now_ms(),
+        validator,
+        version,
+        acks,
+        has_transactional_id,
+        record_errors: 0,
+    };
     let mut responses = Vec::with_capacity(request.topic_data.len());
     let mut pending = Vec::new();
     for data in request.topic_data {
@@ -186,7 +193,7 @@ impl Appender<'_> {
             return Err(ApiError::new(ErrorCode::INVALID_RECORD, "the record set is null"));
         };
         let codec = self.check_features(&records)?;
-        let now_ms = self.partitions.now_ms();
+        let now_ms = self.now_ms;
         let max_listed =
             MAX_RECORD_ERRORS.saturating_sub(self.record_errors).min(MAX_RECORD_ERRORS_PER_BATCH);
         let batch =

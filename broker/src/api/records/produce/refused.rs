@@ -100,10 +100,9 @@ impl RefusedBatches {
 
     /// The code that an earlier batch of the same producer was lately refused with.
     pub(super) fn before(&self, Sequenced { key, sequence }: Sequenced) -> Option<ErrorCode> {
-        let now_ms = self.now_ms();
-        if now_ms >= self.remembers_until_ms.load(Ordering::Relaxed) {
-            return None;
-        }
+        let until_ms =
+            Some(self.remembers_until_ms.load(Ordering::Relaxed)).filter(|&it| it > 0)?;
+        let now_ms = Some(self.now_ms()).filter(|&it| it < until_ms)?;
         self.lock().get(&key, now_ms).filter(|it| it.sequence < sequence).map(|it| it.code)
     }
 
