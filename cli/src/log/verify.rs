@@ -60,7 +60,8 @@ pub(super) fn run(logs: &[LogFiles], out: Output) -> Result<(), Failure> {
         return Ok(());
     }
     let failure = Failure::failed(format!("damage in {}", counted(damaged, "log")));
-    Err(findings.into_iter().take(MAX_FINDINGS).fold(failure, Failure::advise))
+    let failure = findings.into_iter().take(MAX_FINDINGS).fold(failure, Failure::advise);
+    Err(failure.advise("Each segment was read and counted only up to its first damage."))
 }
 
 fn verify_all(logs: &[LogFiles], out: Output) -> Vec<Report> {

@@ -197,6 +197,11 @@ impl Health {
             _ => None,
         };
         let at_fault = BTreeSet::from_iter(self.problems.iter().filter_map(replica_at_fault));
+        let is_unreachable = |broker| {
+            let names_it =
+                |it: &_| matches!(it, HealthProblem::BrokerUnreachable(id, _) if *id == broker);
+            self.problems.iter().any(names_it)
+        };
         let mut offline = Vec::new();
         let mut faults = BTreeMap::<_, Vec<_>>::new();
         for topic in topics {
@@ -215,6 +220,8 @@ impl Health {
                     match ReplicaFault::of(nodes.cluster(), partition, broker) {
                         Some(ReplicaFault::OutOfSync)
                             if is_leader_at_fault || adding.contains(&broker) => {}
+                        // It was fenced while the check waited for its answer.
+                        Some(ReplicaFault::LogOffline) if is_unreachable(broker) => {}
                         Some(fault) => {
                             faults.entry((broker, fault)).or_default().push(name.clone())
                         }
