@@ -2,6 +2,7 @@
 //! them, and aims faults at some. Outside the API promise.
 
 pub use ottla_quorum::milestone::*;
+pub use ottla_storage::milestone::*;
 
 /// A node found its wall clock too far from the voters' to expire anything by it.
 pub const DISTRUSTED_CLOCKS: &str = "distrusted clocks";

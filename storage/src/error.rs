@@ -53,7 +53,7 @@ pub enum ErrorKind {
 // Paths are shown quoted and escaped, since users choose parts of them.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Cause {
-    #[error("{0:?} is in use; stop the process that has it open, or choose another directory")]
+    #[error("{0:?} is in use; stop the node or other process that has it open")]
     Locked(PathBuf),
     #[error("{path:?} is damaged: {problem}")]
     Damaged { path: PathBuf, problem: String },

@@ -73,6 +73,8 @@ mod epochs;
 mod error;
 mod journal;
 mod log;
+#[doc(hidden)]
+pub mod milestone;
 mod producers;
 mod segment;
 mod syncer;

@@ -144,8 +144,8 @@ keys! {
         "The most that a directory's journal takes, and that is replayed after a crash. With 0, each \
         partition is synced by itself. Ottla's own").default("268435456");
     TAIL_BYTES: usize = Spec::new("log.tail.bytes", Int(0, INT),
-        "The memory in which synced appends wait to be written to their segments together. With 0, \
-        each is written at once. Ottla's own").default("67108864");
+        "The memory in which appends wait to be written to their segments together, and the most \
+        that the ring takes. With 0, each is written at once. Ottla's own").default("67108864");
     WRITE_CACHE_BYTES: u64 = Spec::new("log.write.cache.bytes", Int(0, LONG),
         "When a directory takes more than this in 10 seconds, older pages that no reader waits for \
         leave the page cache. Ottla's own").default("536870912");

@@ -265,6 +265,8 @@ impl Running {
             storage.set_max_open_files(Descriptors::share(config).files_per_data_dir);
             storage.set_max_producers(config.max_producers / config.log_dirs.len());
             storage.set_tail_bytes(config.tail_bytes / config.log_dirs.len());
+            // A failed disk under the ring ends the process, and other directories must outlive it.
+            storage.set_ring_bytes(if config.log_dirs.len() == 1 { config.tail_bytes } else { 0 });
             let reserve_bytes = config.disk_reserve_bytes;
             storage.set_journal_bytes(config.journal_bytes, reserve_bytes.saturating_mul(2));
             let pools = IoPools::new(host, data_dirs.len(), config)?;

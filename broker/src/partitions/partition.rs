@@ -256,6 +256,9 @@ impl Partition {
         if let Some(version) = effects.new_version {
             advance(&self.version_waiters, version);
         }
+        if matches!(caller, Caller::Appender | Caller::Fetcher(_)) {
+            self.data_dir.signals.tails_held.raise();
+        }
         let this = || self.this.upgrade().expect("the caller holds the partition");
         match caller {
             Caller::Appender if effects.has_small_sync => {

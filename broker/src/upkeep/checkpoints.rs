@@ -76,12 +76,13 @@ impl DirectoryUpkeep {
     /// Writes the tails that fill too slowly to be written by an append.
     pub(super) async fn write_tails(&self) -> Infallible {
         loop {
-            self.data_dir.signals.tails_held.notified().await;
+            self.data_dir.signals.tails_held.take().await;
+            sleep(TAIL_PAUSE).await;
             while self.data_dir.storage.tail_bytes() > 0 {
-                sleep(TAIL_PAUSE).await;
                 if let Err(error) = self.on_storage(Folder::write_tails).await {
                     self.data_dir.report_write(&error);
                 }
+                sleep(TAIL_PAUSE).await;
             }
         }
     }

@@ -55,7 +55,7 @@ impl Replica {
         let Answer { log_end, offsets, outcome, epochs, .. } = answer;
         if let FetchOutcome::Batches(copies) = outcome {
             // A leader that syncs counts only what its followers have synced.
-            let mode = if offsets.syncs { WriteMode::Behind } else { WriteMode::Through };
+            let mode = if offsets.syncs { WriteMode::Behind } else { WriteMode::ViaRing };
             let appended = self.log.append_copies(copies, epochs, now_ms, mode);
             // So that the rest of the answer still fits, if the log stopped for a job.
             (log_end.offset, log_end.last_epoch) = (self.log.end_offset(), self.log.last_epoch());

@@ -41,7 +41,7 @@ impl Replica {
         }
         // A producer that waits for the sync hears nothing until the journal has its batch.
         let is_behind = awaits_commit && self.must_sync();
-        let mode = if is_behind { WriteMode::Behind } else { WriteMode::Through };
+        let mode = if is_behind { WriteMode::Behind } else { WriteMode::ViaRing };
         let appended = self.log.append_batch_as(batch, epoch, now_ms, mode)?;
         self.advance_high_watermark();
         Ok(appended)
@@ -146,6 +146,17 @@ impl Replica {
     pub fn check_lag(&mut self, now: Instant, max_lag: Duration) {
         if let Role::Leader(followers) = &mut self.role {
             followers.check_lag(self.log.end_offset(), now, max_lag);
+        }
+    }
+
+    /// If it needs followers to commit, and [has found](Self::check_lag) all those in the ISR to
+    /// lag, gives them until `max_lag`. Nobody may be able to reach this leader, and another can be
+    /// elected only while the ISR has one.
+    pub fn spare_last_followers(&mut self, now: Instant, max_lag: Duration) {
+        if let Role::Leader(followers) = &mut self.role
+            && self.assignment.as_ref().is_some_and(|it| it.min_isr() > 1)
+        {
+            followers.spare_isr_if_all_lag(now, max_lag);
         }
     }
 

@@ -78,6 +78,11 @@ impl LogDir {
         }
     }
 
+    /// See [`Ring::void`](crate::journal::Ring::void).
+    pub(crate) fn void_ring(&self) -> Result<()> {
+        self.name.as_ref().map_or(Ok(()), |name| self.data_dir.ring().void(&self.data_dir, name))
+    }
+
     pub(crate) fn data_dir(&self) -> &Folder {
         &self.data_dir
     }

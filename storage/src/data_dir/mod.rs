@@ -30,7 +30,7 @@ pub use self::tail::WriteMode;
 use crate::disk::{Disk, File, Mode, Stat};
 use crate::envelope::Envelope;
 use crate::error::{Cause, Context, Error, Result};
-use crate::journal::{self, Journal};
+use crate::journal::{self, Journal, RING_FILE, Ring};
 use crate::lock;
 use crate::log::is_log_file;
 
@@ -50,7 +50,7 @@ const MAX_MAPPED_SEGMENTS: usize = 2048;
 /// The lock lasts until every clone, and every log opened in the data directory, is dropped.
 ///
 /// The name of a log or a state file is one path component of up to 255 bytes, without a backslash.
-/// The data directory keeps for itself `.lock`, `lost+found`, `+journal-0`, `+journal-1`,
+/// The data directory keeps for itself `.lock`, `lost+found`, `+journal-0`, `+journal-1`, `+ring`,
 /// `+may-lack-records` and all that begin with `+staging-` or `+stray-`. A method given a name that
 /// breaks these rules fails with `InvalidInput`.
 #[derive(Clone)]
@@ -75,6 +75,7 @@ struct Shared {
     lock_file: File,
     file_system: FileSystem,
     journal: Journal,
+    ring: Ring,
     tails: tail::Tails,
     write_back: write_back::WriteBack,
     loss: loss::Loss,
@@ -127,6 +128,7 @@ impl Folder {
             lock_file,
             file_system: FileSystem::new(disk.open(path, Mode::Read).context("open", path)?, path),
             journal: Journal::new(path),
+            ring: Ring::default(),
             tails: tail::Tails::new(),
             write_back: write_back::WriteBack::default(),
             loss: loss::Loss::default(),
@@ -363,9 +365,10 @@ impl Folder {
         self.forget_journaled(name).map(|()| path)
     }
 
-    /// Voids the journal's entries for a log that has gone. Otherwise a replay would write them
-    /// into a later log of the same name, in any data directory.
+    /// Voids the entries of the journal and the ring for a log that has gone. Otherwise a replay would
+    /// write them into a later log of the same name, in any data directory.
     pub(crate) fn forget_journaled(&self, name: &str) -> Result<()> {
+        self.ring().void(self, name)?;
         if self.journal().mentions(name) { self.journal().void(self, name) } else { Ok(()) }
     }
 
@@ -436,6 +439,10 @@ impl Folder {
         &self.0.journal
     }
 
+    pub(crate) fn ring(&self) -> &Ring {
+        &self.0.ring
+    }
+
     pub(crate) fn disk(&self) -> &Disk {
         &self.0.disk
     }
@@ -458,7 +465,7 @@ impl Folder {
             format!("a name has at most {MAX_NAME_BYTES} bytes, not {}", name.len())
         } else if matches!(name, "" | "." | "..") || name.contains(['/', '\\', '\0']) {
             format!("the name {name:?} is not one plain path component")
-        } else if matches!(name, LOCK_FILE | loss::FILE | "lost+found")
+        } else if matches!(name, LOCK_FILE | RING_FILE | loss::FILE | "lost+found")
             || journal::FILES.contains(&name)
             || name.starts_with(STAGING_PREFIX)
             || name.starts_with(STRAY_PREFIX)

@@ -2,6 +2,7 @@
 
 mod bad_sectors;
 mod faulty;
+mod mapped;
 mod real;
 #[cfg(feature = "sim")]
 mod sim;
@@ -17,6 +18,7 @@ use std::path::Path;
 pub(crate) use self::bad_sectors::{BadPages, is_bad_sector};
 pub use self::faulty::{FaultyDisk, NoWaiting};
 use self::faulty::{Injected, RealFile};
+pub(crate) use self::mapped::MappedFile;
 #[cfg(feature = "sim")]
 pub use self::sim::SimDisk;
 use self::unlink::UnlinkedFile;

@@ -4,10 +4,11 @@
 use std::fs::{self, File, OpenOptions, TryLockError};
 use std::io::{self, IoSlice};
 use std::ops::Range;
+use std::os::fd::BorrowedFd;
 use std::os::unix::fs::{FileExt, OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 
-use memmap2::{Mmap, MmapOptions};
+use memmap2::{Mmap, MmapMut, MmapOptions};
 use nix::libc;
 use nix::sys::statvfs::{Statvfs, statvfs};
 
@@ -128,6 +129,12 @@ pub(super) fn map(file: &File, position: u64, len: usize) -> io::Result<Mmap> {
     unsafe { MmapOptions::new().offset(position).len(len).map(file) }
 }
 
+pub(super) fn map_for_writing(file: BorrowedFd<'_>, len: usize) -> io::Result<MmapMut> {
+    // SAFETY: the file lies in a locked data directory. Its one owner writes to it by other means
+    // only past its end, touches no page there, and unmaps it before it is cut or unlinked.
+    unsafe { MmapOptions::new().len(len).map_mut(&file) }
+}
+
 pub(super) fn is_cached(file: &File, range: Range<u64>) -> bool {
     // Only a yes from the cheap call counts: on overlayfs it sees no pages at all.
     has_all_pages(file, &range) == Some(true) || maps_all_pages(file, &range)
@@ -176,8 +183,8 @@ pub(super) fn page_size() -> usize {
 }
 
 pub(super) use self::platform::{
-    can_sync_file_system, forget_cached_pages, is_open_nowhere_else, open_cached, reserve,
-    start_writeback, sync_file_system,
+    can_map_for_writing, can_sync_file_system, forget_cached_pages, is_open_nowhere_else,
+    open_cached, reserve, start_writeback, sync_file_system,
 };
 
 #[cfg(target_os = "linux")]
@@ -196,15 +203,12 @@ mod platform {
     /// need not pass it on, or its errors back. And a log may be a link to another disk, or a
     /// mount.
     pub(in crate::disk) fn can_sync_file_system(directory: &File, path: &std::path::Path) -> bool {
-        let release = std::fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default();
-        let version =
-            release.split(['.', '-']).map_while(|number| number.trim().parse::<u32>().ok());
         let local = [statfs::EXT4_SUPER_MAGIC, XFS, statfs::BTRFS_SUPER_MAGIC];
         let device = |path: &std::path::Path| path.metadata().map(|it| it.dev()).ok();
         let own = device(path);
         let is_all_here =
             |mut all: std::fs::ReadDir| all.all(|it| it.is_ok_and(|it| device(&it.path()) == own));
-        version.ge([5, 8])
+        is_linux_at_least([5, 8])
             && path.read_dir().is_ok_and(is_all_here)
             && fstatfs(directory).is_ok_and(|it| local.contains(&it.filesystem_type()))
     }
@@ -241,6 +245,19 @@ mod platform {
         }
         let (start, len) = (bytes.start as _, (bytes.end - bytes.start) as _);
         Ok(fallocate(file, FallocateFlags::FALLOC_FL_KEEP_SIZE, start, len)?)
+    }
+
+    /// Where an overwrite needs a new block, a full disk raises `SIGBUS`. And before Linux 6.7, a
+    /// page fault that waits for a hung disk holds a lock that the whole process needs.
+    pub(in crate::disk) fn can_map_for_writing(directory: std::os::fd::BorrowedFd<'_>) -> bool {
+        let in_place = [statfs::EXT4_SUPER_MAGIC, XFS];
+        is_linux_at_least([6, 7])
+            && fstatfs(directory).is_ok_and(|it| in_place.contains(&it.filesystem_type()))
+    }
+
+    fn is_linux_at_least(version: [u32; 2]) -> bool {
+        let release = std::fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default();
+        release.split(['.', '-']).map_while(|number| number.trim().parse::<u32>().ok()).ge(version)
     }
 
     const ZFS: statfs::FsType = statfs::FsType(0x2FC1_2FC1);
@@ -303,6 +320,10 @@ mod platform {
 
     pub(in crate::disk) fn reserve(_: &File, _: std::ops::Range<u64>) -> std::io::Result<()> {
         Err(std::io::ErrorKind::Unsupported.into())
+    }
+
+    pub(in crate::disk) fn can_map_for_writing(_: std::os::fd::BorrowedFd<'_>) -> bool {
+        false
     }
 
     pub(in crate::disk) fn open_cached(_: &std::path::Path) -> Option<File> {

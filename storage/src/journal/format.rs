@@ -123,7 +123,7 @@ pub(super) fn seal(record: &mut BytesMut, cycle: Cycle, unsynced_bytes: u64) {
 }
 
 /// The batches must follow.
-pub(super) fn put_append(record: &mut BytesMut, log: &str, it: &SegmentRange) {
+pub(super) fn put_append(record: &mut impl BufMut, log: &str, it: &SegmentRange) {
     put_start(record, APPEND, log);
     record.put_slice(&it.log_id);
     record.put_i64(it.base.get());
@@ -136,7 +136,7 @@ pub(super) fn put_void(record: &mut BytesMut, log: &str) {
     put_start(record, VOID, log);
 }
 
-fn put_start(record: &mut BytesMut, kind: u8, log: &str) {
+fn put_start(record: &mut impl BufMut, kind: u8, log: &str) {
     record.put_u8(kind);
     record.put_u8(log.len() as u8);
     record.put_slice(log.as_bytes());

@@ -11,6 +11,7 @@ mod file;
 mod format;
 mod record;
 mod replay;
+mod ring;
 mod salvage;
 
 use std::collections::BTreeSet;
@@ -26,7 +27,9 @@ pub(crate) use self::format::SegmentRange;
 use self::record::Slot;
 pub(crate) use self::record::WrittenRecord;
 pub(crate) use self::replay::replay;
+pub(crate) use self::ring::{RING_FILE, Ring};
 use crate::data_dir::Folder;
+use crate::disk::{Disk, Mode};
 use crate::error::Result;
 use crate::{PendingSync, lock};
 
@@ -66,6 +69,18 @@ struct Active {
 }
 
 impl Folder {
+    /// Whether the data directory at `path` has a journal or a ring with records that its segments
+    /// may lack, as when it is open or its process has crashed. Changes nothing. Blocks.
+    pub fn awaits_replay(disk: &Disk, path: &Path) -> bool {
+        let has_record = |name: &&str| {
+            let mut header = [0; format::HEADER_BYTES];
+            let file = disk.open(&path.join(name), Mode::Read);
+            file.and_then(|file| file.read_exact_at(&mut header, 0)).is_ok()
+                && format::Header::parse(header).is_some()
+        };
+        disk.stat(&path.join(RING_FILE)).is_ok() || FILES.iter().any(has_record)
+    }
+
     /// Bounds the journal, through which a [`Syncer`](crate::Syncer) covers many logs with one
     /// sync: 256 MiB unless set, and 0 for none. That is also the most that is replayed after a
     /// crash. It grows only while the disk would still have `keep_free_bytes`, which is also
@@ -88,8 +103,10 @@ impl Folder {
         spare.retire(self)
     }
 
-    /// Frees all of the journal, so that no log relies on it for what was synced so far. Blocks.
+    /// Frees all of the journal and the [ring](Self::set_ring_bytes), so that no log relies on them
+    /// for what they hold so far. Blocks.
     pub fn empty_journal(&self) -> Result<()> {
+        self.ring().empty(self)?;
         self.trim_journal()?;
         self.journal().switch(self, &mut lock(&self.journal().active))?;
         self.trim_journal()
@@ -169,8 +186,10 @@ impl Journal {
                 return None;
             };
             // A round that was overtaken may name a segment before the one that relies on the file.
-            if !file.journaled.get(log).is_some_and(|known| cover.precedes(known)) {
-                file.journaled.insert(Arc::clone(log), cover);
+            match file.journaled.get_mut(log) {
+                Some(known) if cover.precedes(known) => {}
+                Some(known) => *known = cover,
+                None => drop(file.journaled.insert(Arc::clone(log), cover)),
             }
             Some(member)
         };
@@ -178,7 +197,7 @@ impl Journal {
         Ok(Some((file.place(data_dir, record), members)))
     }
 
-    fn with_buffer(&self, work: impl FnOnce(&mut BytesMut) -> Result<()>) -> Result<()> {
+    fn with_buffer<T>(&self, work: impl FnOnce(&mut BytesMut) -> Result<T>) -> Result<T> {
         let spare = lock(&self.buffers).pop();
         let mut buffer = spare.unwrap_or_else(|| format::aligned_buffer(MAX_RECORD_BYTES));
         let outcome = work(&mut buffer);
@@ -196,19 +215,17 @@ impl Journal {
     /// its pending syncs so far must be void.
     pub(crate) fn void(&self, data_dir: &Folder, log: &str) -> Result<()> {
         let mut active = lock(&self.active);
-        let mut is_written = false;
-        let outcome = self.with_buffer(|record| {
+        let is_written = self.with_buffer(|record| {
             data_dir.check()?;
             begin(record);
             format::put_void(record, log);
             let limits = active.limits;
-            is_written = active.file.make_room(data_dir, record.len(), limits)?;
-            match is_written {
-                true => active.file.place(data_dir, record).write(record)?.sync(data_dir),
-                false => Ok(()),
+            if !active.file.make_room(data_dir, record.len(), limits)? {
+                return Ok(false);
             }
+            active.file.place(data_dir, record).write(record)?.sync(data_dir).map(|()| true)
         });
-        if outcome.is_err() || !is_written {
+        if !is_written.unwrap_or(false) {
             // There is no room for a void entry. Emptying both files voids the log's entries too,
             // and needs no room.
             self.switch(data_dir, &mut active)?;

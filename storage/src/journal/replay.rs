@@ -1,4 +1,5 @@
-//! Writes what a crash has left in the journal back into the segments, before any log is opened.
+//! Writes what a crash has left in the journal and the ring back into the segments, before any log
+//! is opened.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -6,7 +7,7 @@ use std::path::PathBuf;
 
 use super::format::{self, Cycle, Entry, HEADER_BYTES, Header, PAGE, SegmentRange};
 use super::salvage::{self, Salvaged};
-use super::{FILES, MAX_RECORD_BYTES};
+use super::{FILES, MAX_RECORD_BYTES, ring};
 use crate::data_dir::{FEW_FILES, Folder};
 use crate::disk::{BadPages, File, Mode};
 use crate::error::{Cause, Context, ErrorKind, Result};
@@ -46,7 +47,7 @@ struct Append<'a> {
     may_skip: bool,
 }
 
-/// Leaves the journal empty. If it is interrupted, the next call does it all again. A log that has
+/// Leaves both empty. If it is interrupted, the next call does it all again. A log that has
 /// left `data_dir` is looked for in `others`.
 pub(crate) fn replay(data_dir: &Folder, others: &[Folder]) -> Result<()> {
     let sources = FILES.iter().filter_map(|name| ReplayFile::open(data_dir, name).transpose());
@@ -57,6 +58,11 @@ pub(crate) fn replay(data_dir: &Folder, others: &[Folder]) -> Result<()> {
     if found.has_lost_entries {
         data_dir.note_loss()?;
     }
+    let (ring, mut unsynced) = (ring::read(data_dir)?, BTreeMap::<_, Vec<_>>::new());
+    for (name, range, batches) in ring.iter().flat_map(|ring| ring::appends(ring)) {
+        unsynced.entry(name).or_default().push((range, batches));
+    }
+    unsynced.keys().for_each(|&name| _ = found.appends.entry(name.to_owned()).or_default());
 
     let syncs_each = found.appends.len() <= FEW_FILES || !data_dir.can_syncfs();
     let (mut buffer, mut restored) = (Vec::new(), Vec::new());
@@ -68,12 +74,18 @@ pub(crate) fn replay(data_dir: &Folder, others: &[Folder]) -> Result<()> {
         for run in appends.chunk_by(Append::is_followed_by) {
             restore(&mut log, run, &mut buffer)?;
         }
+        for (range, batches) in unsynced.get(name.as_str()).into_iter().flatten() {
+            log.extend(range, batches)?;
+        }
         restored.push(log.finish()?);
     }
     if !syncs_each {
         data_dir.sync_all()?;
     }
     restored.iter().flatten().for_each(|restored| restored.note_synced(data_dir));
+    if ring.is_some() {
+        ring::remove(data_dir)?;
+    }
     // The older first, since the newer may void its entries.
     sources.iter().try_for_each(|source| source.empty(data_dir))
 }

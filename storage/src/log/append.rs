@@ -7,6 +7,7 @@ use ottla_record::{BatchHeader, Marker, ValidBatch};
 
 use super::{IoJob, Log};
 use crate::error::{Error, Result};
+use crate::journal::SegmentRange;
 use crate::segment::{Extent, Span, dated_ms};
 use crate::{LeaderEpoch, Offset, ProducerId, WriteMode};
 
@@ -123,7 +124,7 @@ impl Log {
         self.check_appendable(epoch)?;
         let marker = Marker::read(batch.header(), batch.body());
         if let Some(original) = self.producers.check(batch.header(), marker)? {
-            if mode == WriteMode::Through {
+            if mode != WriteMode::Behind {
                 // The original may have been written behind.
                 self.when_open(self.active().segment.file().write_tail_if_open())?;
             }
@@ -137,7 +138,12 @@ impl Log {
         }
         let header = batch.header().placed_at(self.end_offset(), epoch);
         let has_room = self.has_room(&self.active().extent, &header, now_ms);
-        self.write_or_roll([header.as_bytes(), batch.body()], has_room, mode)?;
+        self.write_or_roll(
+            [header.as_bytes(), batch.body()],
+            header.next_offset(),
+            has_room,
+            mode,
+        )?;
         self.track_batch(&header, marker, now_ms);
         self.note_append(mode);
         Ok(Appended {
@@ -160,9 +166,11 @@ impl Log {
     }
 
     /// Writes whole batches at the end of the active segment, which the caller must then absorb.
+    /// The offset `end` follows them.
     pub(super) fn write_or_roll(
         &mut self,
         parts: [&[u8]; 2],
+        end: Offset,
         has_room: bool,
         mode: WriteMode,
     ) -> Result<(), AppendError> {
@@ -171,12 +179,14 @@ impl Log {
             return Err(AppendError::NotReady(self.roll_job()));
         }
         let Span { segment, extent } = self.active();
-        self.when_open(segment.file().append(parts, extent.size, self.options.segment_bytes, mode))
+        let (position, len) = (extent.size as u32, (parts[0].len() + parts[1].len()) as u32);
+        let range = SegmentRange { log_id: self.id(), base: extent.base, position, len, end };
+        self.when_open(segment.file().append(parts, &range, self.options.segment_bytes, mode))
     }
 
     pub(super) fn note_append(&mut self, mode: WriteMode) {
         self.written_behind_until = match mode {
-            WriteMode::Through => Offset::ZERO,
+            WriteMode::Through | WriteMode::ViaRing => Offset::ZERO,
             WriteMode::Behind => self.end_offset(),
         };
     }

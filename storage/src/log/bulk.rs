@@ -22,7 +22,7 @@ impl Folder {
         }
         let mut staged = Vec::new();
         let created = logs.iter().try_for_each(|(name, id)| {
-            if self.has_file(name)? || self.journal().mentions(name) {
+            if self.has_file(name)? || self.journal().mentions(name) || self.ring().mentions(name) {
                 return Ok(());
             }
             let staging = self.staging_path();

@@ -48,7 +48,7 @@ impl CheckpointProgress {
         self.roll_credit = self.roll_credit.saturating_add(SEGMENTS_PER_CHANGE + producers);
     }
 
-    pub(super) fn note_state_lost(&mut self) {
+    pub(super) fn note_urgent_change(&mut self) {
         self.note_change();
         self.roll_credit = usize::MAX;
     }
@@ -79,8 +79,8 @@ struct Contents {
 }
 
 impl Log {
-    /// Whether the log has rolled, or grown by 128 MiB, since the last checkpoint began. A log of
-    /// more than 32 segments waits until one in 32 is new.
+    /// Whether the log has rolled, begun a leader epoch or grown by 128 MiB since the last checkpoint
+    /// began. After a roll, a log of more than 32 segments waits until one in 32 is new.
     pub fn wants_checkpoint(&self) -> bool {
         let progress = &self.checkpoints;
         progress.roll_credit >= self.spans.len()

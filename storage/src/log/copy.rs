@@ -158,7 +158,7 @@ impl Log {
             extent.push(&header, self.options.index_interval_bytes);
         }
         let run = Copies { rest: &copies.rest[..(extent.size - before.size) as usize] };
-        self.write_or_roll([run.rest, &[]], !run.rest.is_empty(), mode)?;
+        self.write_or_roll([run.rest, &[]], extent.end, !run.rest.is_empty(), mode)?;
         run.batches().for_each(|batch| self.track_batch(batch.header(), batch.marker(), now_ms));
         self.note_append(mode);
         Ok(run.rest.len())

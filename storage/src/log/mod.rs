@@ -256,7 +256,7 @@ impl Log {
     /// Takes in a batch that lies at the end of the active segment, appended or recovered.
     fn track_batch(&mut self, header: &BatchHeader, marker: Option<Marker>, now_ms: i64) {
         self.recent.push(header.base_offset(), self.active().extent.size);
-        self.epochs.note(header.leader_epoch(), header.base_offset());
+        self.note_epoch(header.leader_epoch(), header.base_offset());
         let completed = self.producers.record(header, marker, now_ms);
         self.recount_producers();
         if let Some(completed) = completed {
@@ -270,6 +270,15 @@ impl Log {
         active.segment.file().note_checked(start, end);
         self.checkpoints.note_bytes(header.size());
         self.publish_append();
+    }
+
+    /// No checksum covers a batch's epoch, so recovery would believe one that has rotted to a lower
+    /// value. Only a checkpoint keeps it from having to. Epoch 0 has no lower value.
+    fn note_epoch(&mut self, epoch: LeaderEpoch, offset: Offset) {
+        if epoch > self.epochs.last().unwrap_or(LeaderEpoch::ZERO) {
+            self.checkpoints.note_urgent_change();
+        }
+        self.epochs.note(epoch, offset);
     }
 
     fn recount_producers(&mut self) {

@@ -76,7 +76,7 @@ pub(super) fn open(dir: Arc<LogDir>, options: &LogOptions, now_ms: i64) -> Resul
     if is_state_lost {
         scan.lose_checkpoint();
         log.producers = log.producers_at_base(0)?;
-        log.checkpoints.note_state_lost();
+        log.checkpoints.note_urgent_change();
     }
     let mut names_changed = log.settle_cleaned_files(&names)?;
     names_changed |= log.check_checkpointed_files(scan.synced())?;

@@ -11,7 +11,7 @@ use crate::disk::{File, Mode};
 use crate::error::{Context, ErrorKind, Result};
 use crate::journal::SegmentRange;
 use crate::segment::{Extent, FileKind};
-use crate::{LeaderEpoch, Offset};
+use crate::{LeaderEpoch, Offset, milestone};
 
 /// What damage to the journal leaves of an entry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -95,12 +95,9 @@ impl<'a> JournalRestore<'a> {
         trust: Trust,
         may_skip: bool,
     ) -> Result<()> {
-        if range.log_id != self.id || range.end <= self.checkpointed.end {
+        let (Some(len), Some(segment)) = (self.open_for(&range)?, &mut self.open) else {
             return Ok(());
-        }
-        self.switch_to(range.base)?;
-        let Some(segment) = &mut self.open else { return Ok(()) };
-        let len = segment.file.len().context("inspect", &segment.path)?;
+        };
         // The directory is an older copy, which lacks what came before these batches.
         if len < range.position.into() && !may_skip {
             return Ok(());
@@ -123,10 +120,33 @@ impl<'a> JournalRestore<'a> {
         Ok(())
     }
 
+    /// Adds batches that were never synced, if their segment ends among them or just before them.
+    pub(crate) fn extend(&mut self, range: &SegmentRange, bytes: &[u8]) -> Result<()> {
+        let start = u64::from(range.position);
+        match (self.open_for(range)?, &self.open) {
+            (Some(len), Some(segment))
+                if start >= segment.kept && (start..start + bytes.len() as u64).contains(&len) =>
+            {
+                tracing::debug!(milestone = milestone::RING_RESTORES);
+                segment.file.write_all_at([bytes], start).context("restore", &segment.path)
+            }
+            _ => Ok(()),
+        }
+    }
+
     pub(crate) fn finish(mut self) -> Result<Option<Restored>> {
         self.close()?;
         let (directory, id) = (self.directory, self.id);
         Ok(self.end.map(|(end, last_epoch)| Restored { directory, id, end, last_epoch }))
+    }
+
+    /// Opens the segment of `range` and gives its length, unless the log has no use for the range.
+    fn open_for(&mut self, range: &SegmentRange) -> Result<Option<u64>> {
+        if range.log_id != self.id || range.end <= self.checkpointed.end {
+            return Ok(None);
+        }
+        self.switch_to(range.base)?;
+        self.open.as_ref().map(|it| it.file.len().context("inspect", &it.path)).transpose()
     }
 
     fn switch_to(&mut self, base: Offset) -> Result<()> {

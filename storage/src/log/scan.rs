@@ -194,7 +194,7 @@ impl Log {
             };
             let (position, end) = (cursor.position(), self.end_offset());
             // After a gap that compaction left, the epoch before must not seem longer than it was.
-            self.epochs.note(header.leader_epoch(), end);
+            self.note_epoch(header.leader_epoch(), end);
             self.track_batch(&header, cursor.marker(&header)?, scan.now_ms);
             cursor.skip(&header);
             if self.unread.last().is_some_and(|last| last.offsets.end == end) {

@@ -209,13 +209,13 @@ impl PendingSync {
     ) -> Option<JournaledSync> {
         let _entered = self.shared.dir.enter(self.generation).ok()??;
         let (file, start) = (self.segments[0].file(), u64::from(range.position));
-        let end = start + u64::from(range.len);
-        if !file.tail().copy(start..end, record) {
+        let mark = JournalMark { cycle, position: start + u64::from(range.len) };
+        if !file.tail().copy_to_journal(start, mark, record) {
             let filled = record.len();
             record.resize(filled + range.len as usize, 0);
             self.read_back(&mut record[filled..], start)?;
+            file.tail().note_journaled(mark);
         }
-        file.tail().note_journaled(JournalMark { cycle, position: end });
         self.shared.dir.note_journaled();
         Some(JournaledSync {
             shared: Arc::downgrade(&self.shared),

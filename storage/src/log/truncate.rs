@@ -194,6 +194,8 @@ impl Log {
 
     /// Runs steps that change the log's history, having voided every pending sync and I/O job.
     pub(super) fn rewrite(&mut self, steps: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+        // First, since this writes other logs' tails too, and their errors must not end this one.
+        self.shared.dir.void_ring()?;
         self.generation = self.shared.dir.next_generation();
         *lock(&self.shared.newest_segment) = None;
         (self.roll_is_due, self.written_behind_until) = (false, Offset::ZERO);

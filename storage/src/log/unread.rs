@@ -128,7 +128,7 @@ impl Log {
         self.unreplicated_txns.truncate_from(base);
         self.forget_unread_from(base);
         self.count_sealed_bytes();
-        self.checkpoints.note_state_lost();
+        self.checkpoints.note_urgent_change();
         self.publish();
         Ok(())
     }

@@ -178,3 +178,18 @@ fn one_round_covers_every_request_made_before_it() {
     assert_eq!(owners.map(|owner| owner.0.lock().unwrap().durable_offset()), [at(2); 2]);
     assert!(matches!(poll_round(&syncer), Poll::Ready(None)));
 }
+
+#[test]
+fn a_new_leader_epoch_is_checkpointed_so_that_recovery_need_not_believe_its_first_batch() {
+    const LAST_BYTE_OF_EPOCH: u64 = 15;
+    let (sim, _data_dir, mut log) = new_log(0);
+    fill(&mut log, 1);
+    assert!(!log.wants_checkpoint());
+    append_in(&mut log, &plain(1), LeaderEpoch::new(3), 0).unwrap();
+    assert!(log.wants_checkpoint());
+    log.checkpoint().unwrap();
+
+    sim.power_cut();
+    flip(&sim, &file(0, "log"), [BATCH_BYTES + LAST_BYTE_OF_EPOCH]);
+    assert_eq!(reopen_damaged(&sim).epoch_at(at(1)), Some(LeaderEpoch::new(3)));
+}

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use ottla_storage::WriteMode::{Behind, Through, ViaRing};
 use ottla_storage::{CompactionPolicy, Error, ErrorKind, Folder, Log, SimDisk, WriteMode};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
@@ -10,6 +11,7 @@ use crate::fixtures::{at, options};
 use crate::rounds::{Target, begin_round, name, outcome, sync, values};
 
 const JOURNAL_BYTES: u64 = 24 << 10;
+const MODES: [WriteMode; 8] = [Behind, Behind, Behind, Behind, ViaRing, ViaRing, ViaRing, Through];
 
 /// What one log may hold after a crash: a prefix of `written`, no shorter than `durable`.
 #[derive(Clone, Debug, Default)]
@@ -33,6 +35,7 @@ fn work(
     data_dir.set_journal_bytes(JOURNAL_BYTES * (1 + seed % 3 * 4), 0);
     data_dir.set_max_open_files(if seed % 4 == 3 { 2 } else { 100 });
     data_dir.set_tail_bytes(if seed % 5 == 2 { 512 } else { 1 << 20 });
+    data_dir.set_ring_bytes([1024, 0, 64 << 10][seed as usize % 3]);
     let compacted = options().compaction(Some(CompactionPolicy::default().min_dirty_ratio(0.0)));
     for (number, options) in [compacted, options(), options()].iter().enumerate() {
         targets.push(Target::create(&data_dir, options, number)?);
@@ -93,10 +96,10 @@ fn append_some(
 ) -> Result<(), Error> {
     for (target, promise) in targets.iter().zip(promises) {
         for value in first..first + random.random_range(0..3) {
-            let mode = if random.random_bool(0.8) { WriteMode::Behind } else { WriteMode::Through };
+            let mode = MODES[random.random_range(0..MODES.len())];
             promise.written.push(value);
             target.write_as(value, mode)?;
-            if mode == WriteMode::Through {
+            if mode != Behind {
                 promise.written_through = promise.written.len();
             }
         }

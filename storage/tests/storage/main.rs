@@ -17,6 +17,7 @@ mod model;
 mod reader;
 mod reads;
 mod real_disk;
+mod ring;
 mod rounds;
 mod scrub;
 mod sim_disk;

@@ -95,13 +95,34 @@ pub(crate) struct UpkeepSignals {
     /// The logs that have opened with damage which recovery could not read.
     pub(crate) rescans: PendingPartitions,
     pub(crate) journal_trim_due: Notify,
-    /// Some appends wait in memory to be written to their segments.
-    pub(crate) tails_held: Notify,
+    /// Some appends may wait in memory to be written to their segments.
+    pub(crate) tails_held: Flag,
     /// The directory has taken up to 32 MiB since the last signal.
     pub(crate) much_written: Notify,
     pub(crate) measurement_due: Notify,
     pub(crate) log_detached: Notify,
     pub(crate) disk_full: Notify,
+}
+
+/// A signal that costs one read while it is up, for a caller that raises it at each append.
+#[derive(Default)]
+pub(crate) struct Flag {
+    is_up: AtomicBool,
+    raised: Notify,
+}
+
+impl Flag {
+    pub(crate) fn raise(&self) {
+        if !self.is_up.load(Ordering::Relaxed) && !self.is_up.swap(true, Ordering::Relaxed) {
+            self.raised.notify_one();
+        }
+    }
+
+    /// Waits until it is up, and takes it down.
+    pub(crate) async fn take(&self) {
+        self.raised.notified().await;
+        self.is_up.store(false, Ordering::Relaxed);
+    }
 }
 
 impl DataDir {

@@ -192,9 +192,6 @@ impl DataDir {
         if self.storage.journal_wants_trim() {
             self.signals.journal_trim_due.notify_one();
         }
-        if self.storage.tail_bytes() > 0 {
-            self.signals.tails_held.notify_one();
-        }
     }
 }
 

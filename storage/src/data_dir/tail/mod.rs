@@ -1,8 +1,8 @@
 //! The tail of a segment: appends that wait in memory, so that the file gets few and large writes.
 //!
 //! The journal copies from the tail, and readers get from it what the file lacks. An append may
-//! wait here only if nobody is told of it before a sync. From then on the journal has it, and is
-//! not emptied until the file does too.
+//! wait here if the ring has a copy, or if nobody is told of it before a sync, from when the journal
+//! has one. Neither copy is given up until the file has the append too.
 //!
 //! A tail's lock is taken after the journal's, and before its file's descriptor.
 
@@ -19,7 +19,7 @@ use self::buffer::{Budget, Buffer};
 use super::{CachedFile, Folder};
 use crate::disk::{File, Mode};
 use crate::error::{Error, Result};
-use crate::journal::{JournalMark, LARGE_BYTES};
+use crate::journal::{JournalMark, LARGE_BYTES, SegmentRange};
 use crate::lock;
 
 const DEFAULT_BUDGET_BYTES: usize = 64 << 20;
@@ -29,6 +29,9 @@ const DEFAULT_BUDGET_BYTES: usize = 64 << 20;
 pub enum WriteMode {
     /// Before the append returns, so that it survives the end of the process.
     Through,
+    /// Perhaps later, if the [ring](Folder::set_ring_bytes) takes a copy, and otherwise at once.
+    /// Either way it survives the end of the process.
+    ViaRing,
     /// Perhaps much later, in one write with its neighbours. Readers see it at once, but it
     /// survives the end of the process only once it is synced.
     ///
@@ -51,6 +54,8 @@ pub(crate) struct Tail {
     state: Mutex<State>,
     /// Where the bytes begin that the file lacks, or `u64::MAX`. It spares most readers the lock.
     unwritten_from: AtomicU64,
+    /// Which block of the ring has the first of those, or `u64::MAX`. Changes under the lock.
+    ring_stamp: AtomicU64,
     /// Set under the lock, before the file's name can pass to another file.
     is_abandoned: AtomicBool,
 }
@@ -61,6 +66,8 @@ struct State {
     /// The file has blocks up to here.
     reserved: u64,
     journaled: Option<JournalMark>,
+    /// Whether the ring has all that the file lacks.
+    is_in_ring: bool,
     /// Whether the journal has had to read the file. Batches that are written through are then
     /// kept for it too.
     feeds_journal: bool,
@@ -87,6 +94,7 @@ impl Tails {
             buffer: Buffer::new(Arc::clone(&self.budget)),
             reserved: 0,
             journaled: None,
+            is_in_ring: true,
             feeds_journal: false,
             is_listed: false,
             is_known_to_log: false,
@@ -95,6 +103,7 @@ impl Tails {
         Arc::new(Tail {
             state: Mutex::new(state),
             unwritten_from: u64::MAX.into(),
+            ring_stamp: u64::MAX.into(),
             is_abandoned: false.into(),
         })
     }
@@ -174,65 +183,109 @@ impl Tail {
         lock(&self.state).journaled
     }
 
-    /// Adds those bytes to `record` if they are all here.
-    pub(crate) fn copy(&self, range: Range<u64>, record: &mut BytesMut) -> bool {
-        let mut state = lock(&self.state);
-        let is_here = state.buffer.get(range).map(|it| record.extend_from_slice(it)).is_some();
-        state.feeds_journal |= !is_here;
-        is_here
+    /// Adds the bytes from `start` up to `mark` to `record`, and notes that, if they are all here.
+    pub(crate) fn copy_to_journal(
+        &self,
+        start: u64,
+        mark: JournalMark,
+        record: &mut BytesMut,
+    ) -> bool {
+        let state = &mut *lock(&self.state);
+        let Some(bytes) = state.buffer.get(start..mark.position) else {
+            state.feeds_journal = true;
+            return false;
+        };
+        record.extend_from_slice(bytes);
+        state.journaled = Some(mark);
+        true
     }
 
     pub(crate) fn note_journaled(&self, mark: JournalMark) {
         lock(&self.state).journaled = Some(mark);
     }
+
+    /// That of the oldest block of the ring that it relies on.
+    pub(crate) fn ring_stamp(&self) -> Option<u64> {
+        Some(self.ring_stamp.load(Ordering::Acquire)).filter(|&stamp| stamp != u64::MAX)
+    }
+
+    pub(crate) fn set_ring_stamp(&self, stamp: Option<u64>) {
+        self.ring_stamp.store(stamp.unwrap_or(u64::MAX), Ordering::Release);
+    }
 }
 
 impl CachedFile {
-    /// Adds whole batches at `position`, where the segment ends. After an error none of them is
-    /// there. `None` if the file must be opened first. The segment will not grow past `max_len`.
+    /// Adds whole batches as `range`, which begins where the segment ends. After an error none of
+    /// them is there. `None` if the file must be opened first. The segment will not grow past
+    /// `max_len`.
     pub(crate) fn append(
         self: &Arc<Self>,
         parts: [&[u8]; 2],
-        position: u64,
+        range: &SegmentRange,
         max_len: u64,
         mode: WriteMode,
     ) -> Option<Result<()>> {
         let mut state = lock(&self.tail().state);
         // In this order, a log that ends meanwhile either waits for the append or refuses it.
-        if mode == WriteMode::Behind && !std::mem::replace(&mut state.is_known_to_log, true) {
+        if !std::mem::replace(&mut state.is_known_to_log, true) {
             self.dir().note_tail(self);
         }
-        if let Err(error) = self.dir().check() {
-            return Some(Err(error));
+        let outcome = match self.dir().check() {
+            Ok(()) if self.hold_back(&mut state, parts, range, max_len, mode) => Some(Ok(())),
+            Ok(()) => self.write_now(&mut state, parts, range, mode),
+            refused => Some(refused),
+        };
+        if state.buffer.has_memory() && !std::mem::replace(&mut state.is_listed, true) {
+            lock(&self.dir().data_dir().0.tails.files).push(Arc::downgrade(self));
         }
-        // A large append is a large write already, and will not go through the journal.
-        let len = parts[0].len() + parts[1].len();
-        let is_small = (1..LARGE_BYTES).contains(&len);
-        if mode == WriteMode::Behind
-            && is_small
-            && state.buffer.make_room(len)
-            && self.reserve(&mut state, position..position + len as u64, max_len)
-        {
+        drop(state);
+        self.dir().data_dir().ring().free_block_if_full();
+        outcome
+    }
+
+    /// Adds the batches to the tail, if they may wait there.
+    fn hold_back(
+        self: &Arc<Self>,
+        state: &mut State,
+        parts: [&[u8]; 2],
+        range: &SegmentRange,
+        max_len: u64,
+        mode: WriteMode,
+    ) -> bool {
+        let (ring, position) = (self.dir().data_dir().ring(), u64::from(range.position));
+        let needs_ring = mode == WriteMode::ViaRing;
+        let is_held = mode != WriteMode::Through
+            && is_small(range)
+            && (!needs_ring || (state.is_in_ring && ring.takes(range)))
+            && state.buffer.make_room(range.len as usize)
+            && self.reserve(state, position..position + u64::from(range.len), max_len)
+            && (!needs_ring || ring.copy(self, range, parts));
+        if is_held {
             state.buffer.push(parts, position);
+            state.is_in_ring = needs_ring;
             let (from, _) = state.buffer.unwritten().expect("it has just been pushed");
             self.tail().unwritten_from.store(from, Ordering::Release);
-            self.list_tail(&mut state);
-            return Some(Ok(()));
         }
-        // It may have memory now, whatever becomes of the append.
-        if state.buffer.has_memory() {
-            self.list_tail(&mut state);
-        }
-        if let Err(error) = self.write_with_tail(&mut state, parts, position)? {
+        is_held
+    }
+
+    /// Writes the tail and the batches, and keeps in memory what the journal has yet to copy.
+    fn write_now(
+        self: &Arc<Self>,
+        state: &mut State,
+        parts: [&[u8]; 2],
+        range: &SegmentRange,
+        mode: WriteMode,
+    ) -> Option<Result<()>> {
+        if let Err(error) = self.write_with_tail(state, parts, range.position.into())? {
             return Some(Err(error));
         }
-        let journaled = state.journaled.map_or(0, |mark| mark.position);
-        state.buffer.discard_before(journaled);
-        let is_wanted = is_small && (mode == WriteMode::Behind || state.feeds_journal);
-        if is_wanted && state.buffer.make_room(len) {
-            state.buffer.push(parts, position);
+        let is_wanted = is_small(range)
+            && (mode == WriteMode::Behind || state.feeds_journal || state.journaled.is_some());
+        state.buffer.discard_before(state.journaled.map_or(0, |mark| mark.position));
+        if is_wanted && state.buffer.make_room(range.len as usize) {
+            state.buffer.push(parts, range.position.into());
             state.buffer.note_written();
-            self.list_tail(&mut state);
         } else {
             state.buffer.discard_before(u64::MAX);
         }
@@ -296,7 +349,8 @@ impl CachedFile {
         };
         if end >= position {
             state.buffer.note_written();
-            state.is_old = false;
+            (state.is_old, state.is_in_ring) = (false, true);
+            self.tail().set_ring_stamp(None);
             self.tail().unwritten_from.store(u64::MAX, Ordering::Release);
         }
         self.note_appended(start..end);
@@ -307,10 +361,9 @@ impl CachedFile {
             Err(error) => data_dir.fail("cut a partial batch from", self.path(), error),
         })
     }
+}
 
-    fn list_tail(self: &Arc<Self>, state: &mut State) {
-        if !std::mem::replace(&mut state.is_listed, true) {
-            lock(&self.dir().data_dir().0.tails.files).push(Arc::downgrade(self));
-        }
-    }
+/// A large append is a large write already, and will not go through the journal.
+fn is_small(range: &SegmentRange) -> bool {
+    (1..LARGE_BYTES).contains(&(range.len as usize))
 }

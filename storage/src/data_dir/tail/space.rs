@@ -36,11 +36,15 @@ impl Allowance {
 }
 
 impl Folder {
-    /// Bounds the disk space that segments may take from now on for appends that are
-    /// [written behind](crate::WriteMode::Behind): no bound unless set. Each takes 32 KiB to 4 MiB
-    /// at a time. An append that finds none is written at once.
+    /// Bounds the disk space that segments and the [ring](Self::set_ring_bytes) may take from now on
+    /// for appends that wait in memory: no bound unless set. Each takes 32 KiB to 4 MiB at a time.
+    /// An append that finds none is written at once.
     pub fn allow_preallocation(&self, bytes: u64) {
         self.0.tails.allowance.bytes.store(bytes, Ordering::Relaxed);
+    }
+
+    pub(crate) fn draw_preallocation(&self, bytes: usize) -> bool {
+        self.0.tails.allowance.draw(bytes as u64)
     }
 }
 
