@@ -5,7 +5,7 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use ottla_client::{Client, Record, Stop};
+use ottla_client::{Client, Record, Stop, TopicPartition};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use tokio::time::{Instant, sleep};
@@ -57,6 +57,14 @@ impl Account {
         let mut last = BTreeMap::from_iter(writes.map(|(&number, write)| (write.key, number)));
         last.retain(|_, number| self.0[number].outcome != Outcome::Unknown);
         last
+    }
+
+    fn last_acknowledged_offset(&self) -> Option<i64> {
+        let offset = |write: &Write| match write.outcome {
+            Outcome::Acknowledged { offset, .. } => offset,
+            Outcome::Unknown | Outcome::Failed => None,
+        };
+        self.0.values().filter_map(offset).max()
     }
 
     fn apply(
@@ -150,9 +158,11 @@ async fn keep_reading(shared: &Shared, client: &Client) -> Result<Infallible> {
 }
 
 /// Reads the topic to its end, and checks the keys that were not written meanwhile. Gives what it
-/// saw, and in how many records, unless it was too slow to judge the deleted keys.
+/// saw, and in how many records, unless it was too slow to judge the deleted keys, or a deposed
+/// leader gave it an old end. The seed cannot end before one read has reached every write.
 async fn read(shared: &Shared, client: &Client) -> Result<Option<(View, usize)>> {
     let mut settled = shared.borrow().compaction.settled();
+    let last_acknowledged = shared.borrow().compaction.last_acknowledged_offset();
     let builder = client.reader(TOPIC).stop(Stop::End).fetch_max_wait(POLL_INTERVAL);
     let Some(mut reader) = ok_if_transient(builder.build().await)? else { return Ok(None) };
     let (mut view, mut records, began) = (View::new(), 0, Instant::now());
@@ -161,6 +171,10 @@ async fn read(shared: &Shared, client: &Client) -> Result<Option<(View, usize)>>
         let Some(it) = next else { break };
         shared.borrow().compaction.apply(&mut view, it.offset(), it.key(), it.value())?;
         records += 1;
+    }
+    let end = reader.position(&TopicPartition::new(TOPIC, 0)).context("the reader has no end")?;
+    if Some(end) <= last_acknowledged {
+        return Ok(None);
     }
     let (account, is_brief) = (&shared.borrow().compaction, began.elapsed() < BRIEF_READ);
     let still = account.settled();

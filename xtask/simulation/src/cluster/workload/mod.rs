@@ -371,7 +371,9 @@ async fn is_in_sync(client: &Client, nodes: &[i32]) -> bool {
     let mut partitions = topics.iter().flat_map(|topic| topic.partitions());
     let is_whole = |partition: PartitionInfo<'_>| {
         let mut holders = nodes.iter().filter(|node| partition.replicas().contains(node));
-        holders.all(|node| partition.isr().contains(node))
+        // A move may have taken the partition from a node that lost it, and left one copy.
+        let has_two_copies = partition.isr().len() >= partition.replicas().len().min(2);
+        has_two_copies && holders.all(|node| partition.isr().contains(node))
     };
     !topics.is_empty() && partitions.all(is_whole)
 }
