@@ -68,9 +68,10 @@ fn a_follower_that_lags_is_left_behind_and_taken_back_once_it_has_caught_up() {
 
 #[test]
 fn with_too_few_in_sync_writes_that_wait_are_refused_and_the_others_stay_unseen() {
-    simulate(SHORT_LAG, async |_| {
-        let mut client = create(1, &[1, 2], &[]).await;
-        hold(1, &[2]);
+    simulate(SHORT_LAG, async |fleet| {
+        let mut client = create(1, &[1, 2, 3], &[]).await;
+        // Broken links would get the leader replaced.
+        [2, 3].into_iter().for_each(|node| fleet.host(node).hold_jobs("dir", true));
         let refusal = client.produce("t", 0, batch("written")).await;
         assert_eq!(refusal, Err(ErrorCode::NOT_ENOUGH_REPLICAS_AFTER_APPEND));
         let refusal = client.produce("t", 0, batch("refused")).await;
@@ -78,7 +79,7 @@ fn with_too_few_in_sync_writes_that_wait_are_refused_and_the_others_stay_unseen(
         send(&mut client, 1, "hasty").await;
         assert_eq!(client.acknowledgement().await.unwrap().base_offset, 1);
         assert_reads(&mut client, &[]).await;
-        release(1, &[2]);
+        fleet.host(2).hold_jobs("dir", false);
         assert_reads(&mut client, &["written", "hasty"]).await;
     });
 }
