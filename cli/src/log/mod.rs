@@ -31,7 +31,11 @@ pub(crate) enum Command {
 }
 
 pub(crate) fn run(command: Command, out: Output) -> Result<(), Failure> {
-    let (Command::Dump { path, .. } | Command::Verify { path }) = &command;
+    match &command {
+        Command::Dump { path, records } => dump::run(&files::find(path)?, *records, out)?,
+        Command::Verify { path } => verify::run(&files::find(path)?, out)?,
+    }
+    let (Command::Dump { path, .. } | Command::Verify { path }) = command;
     // A segment lies two levels below its data directory.
     let is_behind = |path: &Path| Folder::awaits_replay(&Disk::real(), path);
     if path.canonicalize().is_ok_and(|path| path.ancestors().take(3).any(is_behind)) {
@@ -40,8 +44,5 @@ pub(crate) fn run(command: Command, out: Output) -> Result<(), Failure> {
              yet. They are after a start and an orderly stop.",
         );
     }
-    match command {
-        Command::Dump { path, records } => dump::run(&files::find(&path)?, records, out),
-        Command::Verify { path } => verify::run(&files::find(&path)?, out),
-    }
+    Ok(())
 }
